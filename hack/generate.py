@@ -1,0 +1,26 @@
+"""Writes the files that are generated from the models. With --check, only compares them."""
+
+import sys
+from pathlib import Path
+
+from grove.api.crds import DEFINITIONS, as_yaml
+
+CRDS = Path(__file__).resolve().parent.parent / "manifests" / "crds"
+HEADER = "# Generated from src/grove/api by `make generate`. Do not edit.\n"
+
+
+def main() -> None:
+    wanted = {CRDS / f"{each.name}.yaml": HEADER + as_yaml(each) for each in DEFINITIONS}
+    present = {path: path.read_text() for path in CRDS.glob("*.yaml")}
+    stale = sorted(path for path in wanted | present if wanted.get(path) != present.get(path))
+    if stale and "--check" in sys.argv:
+        sys.exit(f"Out of date: {', '.join(path.name for path in stale)}. Run `make generate`.")
+    for path in stale:
+        if path in wanted:
+            path.write_text(wanted[path])
+        else:
+            path.unlink()
+
+
+if __name__ == "__main__":
+    main()

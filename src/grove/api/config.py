@@ -1,0 +1,199 @@
+"""OperatorConfiguration: the file given to `grove operator --config`."""
+
+from datetime import timedelta
+from typing import Annotated, Any, ClassVar, Final, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from grove.api.base import Manifest, Model
+from grove.api.units import parse_duration
+
+SchedulerName = Literal["default-scheduler", "kai-scheduler", "volcano", "lpx-scheduler"]
+DEFAULT_SCHEDULER: Final = "default-scheduler"
+
+
+def _duration(value: object) -> timedelta:
+    return value if isinstance(value, timedelta) else parse_duration(str(value))
+
+
+Duration = Annotated[timedelta, BeforeValidator(_duration)]
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+class Section(Model):
+    # Unknown keys are kept so that they can be warned about: files written for other releases
+    # have some, and must keep working.
+    model_config = ConfigDict(extra="allow", validate_by_name=False)
+
+    zero_means_default: ClassVar[bool] = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        blanks = (None, "", 0, "0s") if cls.zero_means_default else (None,)
+        return {str(key): value for key, value in data.items() if value not in blanks}
+
+    def unknown_keys(self) -> list[str]:
+        """The dotted paths of keys, here or below, that mean nothing to Grove."""
+        keys = list(self.model_extra or ())
+        for name, info in type(self).model_fields.items():
+            value = getattr(self, name)
+            for section in value if isinstance(value, list) else [value]:
+                if isinstance(section, Section):
+                    keys += [f"{info.alias}.{key}" for key in section.unknown_keys()]
+        return keys
+
+
+class ClientConnection(Section):
+    """Limits on requests to the API server."""
+
+    qps: float = 0
+    """Requests per second for each kind. By default only concurrency is limited."""
+    burst: Annotated[int, Field(ge=0)] = 120
+    """Requests that may exceed `qps` at once."""
+    content_type: str = ""
+    """Ignored: Grove speaks JSON."""
+    accept_content_types: str = ""
+    """Ignored: Grove speaks JSON."""
+
+
+class LeaderElection(Section):
+    """The Lease by which operator processes exclude each other."""
+
+    enabled: bool = False
+    lease_duration: Duration = timedelta(seconds=15)
+    renew_deadline: Duration = timedelta(seconds=10)
+    retry_period: Duration = timedelta(seconds=2)
+    resource_lock: str = "leases"
+    resource_name: str = "grove-operator-leader-election"
+    resource_namespace: str = ""
+
+    @model_validator(mode="after")
+    def _check_timing(self) -> Self:
+        if self.enabled:
+            if min(self.lease_duration, self.renew_deadline, self.retry_period) <= timedelta(0):
+                raise ValueError("leaseDuration, renewDeadline and retryPeriod must be positive")
+            if self.lease_duration <= self.renew_deadline:
+                raise ValueError("leaseDuration must be longer than renewDeadline")
+        return self
+
+
+class Listener(Section):
+    bind_address: str = ""
+
+
+class WebhookServer(Listener):
+    port: Port = 2750
+    server_cert_dir: str = "/etc/grove-operator/webhook-certs"
+    secret_name: str = "grove-webhook-server-cert"
+    cert_provision_mode: Literal["auto", "manual"] = "auto"
+
+
+class ProbeServer(Listener):
+    port: Port = 2751
+
+
+class MetricsServer(Listener):
+    port: Port = 2752
+
+
+class Servers(Section):
+    webhooks: WebhookServer = WebhookServer()
+    health_probes: ProbeServer = ProbeServer()
+    metrics: MetricsServer = MetricsServer()
+
+
+class Debugging(Section):
+    zero_means_default = False
+
+    enable_profiling: bool = False
+    pprof_bind_host: str = "127.0.0.1"
+    pprof_bind_port: Annotated[int, Field(ge=0, le=65535)] = 2753
+
+
+class Workers(Section):
+    zero_means_default = False
+
+    concurrent_syncs: Annotated[int, Field(gt=0)] = 10
+    """How many objects of the kind are reconciled at once."""
+
+
+class FewerWorkers(Workers):
+    concurrent_syncs: Annotated[int, Field(gt=0)] = 5
+
+
+class Controllers(Section):
+    pod_clique_set: Workers = Workers()
+    pod_clique: Workers = Workers()
+    pod_clique_scaling_group: FewerWorkers = FewerWorkers()
+    pod_gang: FewerWorkers = FewerWorkers()
+
+
+class Authorizer(Section):
+    enabled: bool = False
+    exempt_service_account_user_names: list[str] = []
+
+
+class TopologyAwareScheduling(Section):
+    enabled: bool = False
+
+
+class Network(Section):
+    auto_mnnvl_enabled: Annotated[bool, Field(alias="autoMNNVLEnabled")] = False
+    cluster_domain: str = "cluster.local"
+    """The cluster's DNS suffix, used in GROVE_HEADLESS_SERVICE."""
+
+
+class SchedulerProfile(Section):
+    name: SchedulerName
+    """Also the `schedulerName` by which a clique chooses the profile."""
+    config: Manifest = {}
+    """Settings of that scheduler's backend."""
+
+
+class Scheduler(Section):
+    profiles: list[SchedulerProfile] = []
+    """The schedulers that sets may use. `default-scheduler` is always among them."""
+    default_profile_name: str = DEFAULT_SCHEDULER
+    """The profile of cliques that name no scheduler."""
+
+    @property
+    def enabled_profiles(self) -> list[SchedulerProfile]:
+        if any(profile.name == DEFAULT_SCHEDULER for profile in self.profiles):
+            return self.profiles
+        return [*self.profiles, SchedulerProfile(name=DEFAULT_SCHEDULER)]
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        names = [profile.name for profile in self.enabled_profiles]
+        for name in names:
+            if names.count(name) > 1:
+                raise ValueError(f"profile {name!r} is listed twice; remove one")
+        if self.default_profile_name not in names:
+            raise ValueError(
+                f"defaultProfileName {self.default_profile_name!r} is not in profiles; "
+                f"add it there, or choose one of: {', '.join(names)}"
+            )
+        return self
+
+
+class OperatorConfiguration(Section):
+    """Read once, at start. An empty or zero value selects the default."""
+
+    api_version: Literal[
+        "operator.config.grove.io/v1alpha1", "operator.config.grove.io/v1beta1"
+    ] = "operator.config.grove.io/v1alpha1"
+    kind: Literal["OperatorConfiguration"] = "OperatorConfiguration"
+    runtime_client_connection: ClientConnection = ClientConnection()
+    leader_election: LeaderElection = LeaderElection()
+    server: Servers = Servers()
+    debugging: Debugging = Debugging()
+    controllers: Controllers = Controllers()
+    log_level: Literal["debug", "info", "error"] = "info"
+    log_format: Literal["json", "text"] = "json"
+    authorizer: Authorizer = Authorizer()
+    topology_aware_scheduling: TopologyAwareScheduling = TopologyAwareScheduling()
+    network: Network = Network()
+    scheduler: Scheduler = Scheduler()

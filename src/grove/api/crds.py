@@ -1,0 +1,175 @@
+"""Grove's CustomResourceDefinitions, generated from the models."""
+
+from dataclasses import dataclass
+
+import yaml
+
+from grove.api import kinds
+from grove.api.base import Manifest, Model
+from grove.api.kinds import Kind
+from grove.api.openapi import field_paths, structural_schema
+from grove.api.podclique import PodClique
+from grove.api.podcliqueset import PodCliqueSet
+from grove.api.podgang import PodGang
+from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.api.topology import ClusterTopologyBinding
+
+
+def _column(name: str, path: str, type_: str = "integer", *, wide: bool = False) -> Manifest:
+    return {"name": name, "type": type_, "jsonPath": path} | ({"priority": 1} if wide else {})
+
+
+def _condition_column(name: str, condition: str, field: str) -> Manifest:
+    path = f'.status.conditions[?(@.type=="{condition}")].{field}'
+    return _column(name, path, "string", wide=True)
+
+
+_AGE = _column("Age", ".metadata.creationTimestamp", "date")
+_MIN_AVAILABLE = _column("MinAvail", ".spec.minAvailable")
+_REPLICAS = _column("Replicas", ".spec.replicas")
+_AVAILABLE = _column("Available", ".status.availableReplicas")
+_SCHEDULED = _column("Scheduled", ".status.scheduledReplicas")
+_UPDATED = _column("Updated", ".status.updatedReplicas")
+_CLIQUES_UPDATED = _column("PCLQs-Updated", ".status.updateProgress.updatedPodCliquesCount")
+_CLIQUES_TOTAL = _column("PCLQs-Total", ".status.updateProgress.totalPodCliquesCount")
+_BREACHED = _condition_column("MinBreached", "MinAvailableBreached", "status")
+_UPDATE = _condition_column("Update", "UpdateInProgress", "reason")
+
+
+@dataclass(frozen=True)
+class Definition:
+    kind: Kind
+    model: type[Model]
+    short_name: str
+    columns: list[Manifest]
+    selector_path: str | None = None
+    scope: str = "Namespaced"
+    versions: tuple[str, ...] = ("v1alpha1", "v1beta1")
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind.plural}.{self.kind.group}"
+
+    def manifest(self) -> Manifest:
+        return {
+            "apiVersion": kinds.CRD.api_version,
+            "kind": kinds.CRD.kind,
+            "metadata": {"name": self.name},
+            "spec": {
+                "group": self.kind.group,
+                "names": {
+                    "kind": self.kind.kind,
+                    "listKind": f"{self.kind.kind}List",
+                    "plural": self.kind.plural,
+                    "singular": self.kind.kind.lower(),
+                    "shortNames": [self.short_name],
+                    "categories": ["grove"],
+                },
+                "scope": self.scope,
+                "versions": [self._version(version) for version in self.versions],
+            },
+        }
+
+    def _version(self, version: str) -> Manifest:
+        subresources: Manifest = {"status": {}}
+        if self.selector_path:
+            subresources["scale"] = {
+                "specReplicasPath": ".spec.replicas",
+                "statusReplicasPath": ".status.replicas",
+                "labelSelectorPath": self.selector_path,
+            }
+        return {
+            "name": version,
+            "served": True,
+            "storage": version == self.kind.version,
+            "subresources": subresources,
+            "additionalPrinterColumns": [*self.columns, _AGE],
+            "schema": {"openAPIV3Schema": structural_schema(self.model)},
+        }
+
+    def missing_from(self, installed: Manifest) -> list[str]:
+        """What an installed CRD lacks. The API server would silently drop such fields."""
+        for version in installed["spec"]["versions"]:
+            if version["name"] == self.kind.version and version["served"]:
+                present = set(field_paths(version["schema"]["openAPIV3Schema"]))
+                return [p for p in field_paths(structural_schema(self.model)) if p not in present]
+        return [f"version {self.kind.version}"]
+
+
+DEFINITIONS = (
+    Definition(
+        kinds.SET,
+        PodCliqueSet,
+        "pcs",
+        [
+            _REPLICAS,
+            _AVAILABLE,
+            _UPDATED,
+            _CLIQUES_UPDATED,
+            _CLIQUES_TOTAL,
+            _column("PCSGs-Updated", ".status.updateProgress.updatedPodCliqueScalingGroupsCount"),
+            _column("PCSGs-Total", ".status.updateProgress.totalPodCliqueScalingGroupsCount"),
+            _condition_column("Progress", "Progressing", "reason"),
+        ],
+        selector_path=".status.hpaPodSelector",
+    ),
+    Definition(
+        kinds.CLIQUE,
+        PodClique,
+        "pclq",
+        [
+            _MIN_AVAILABLE,
+            _REPLICAS,
+            _column("Ready", ".status.readyReplicas"),
+            _SCHEDULED,
+            _UPDATED,
+            _column("Gated", ".status.scheduleGatedReplicas", wide=True),
+            _BREACHED,
+            _UPDATE,
+        ],
+        selector_path=".status.hpaPodSelector",
+    ),
+    Definition(
+        kinds.GROUP,
+        PodCliqueScalingGroup,
+        "pcsg",
+        [
+            _MIN_AVAILABLE,
+            _REPLICAS,
+            _AVAILABLE,
+            _SCHEDULED,
+            _UPDATED,
+            _CLIQUES_UPDATED,
+            _CLIQUES_TOTAL,
+            _BREACHED,
+            _UPDATE,
+        ],
+        selector_path=".status.selector",
+    ),
+    Definition(
+        kinds.GANG,
+        PodGang,
+        "pg",
+        [_column("Phase", ".status.phase", "string")],
+        versions=("v1alpha1",),
+    ),
+    Definition(
+        kinds.BINDING,
+        ClusterTopologyBinding,
+        "ct",
+        [_column("Domains", ".spec.levels[*].domain", "string")],
+        scope="Cluster",
+    ),
+)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Repeats shared values instead of using anchors, which some manifest tools mishandle."""
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def as_yaml(*definitions: Definition) -> str:
+    manifests = [definition.manifest() for definition in definitions]
+    return yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False, explicit_start=True, width=100)

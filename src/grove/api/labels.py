@@ -1,0 +1,62 @@
+"""Keys and values of the labels, annotations, finalizers and gate that Grove writes."""
+
+from collections.abc import Mapping
+
+MANAGED_BY = "app.kubernetes.io/managed-by"
+PART_OF = "app.kubernetes.io/part-of"
+COMPONENT = "app.kubernetes.io/component"
+NAME = "app.kubernetes.io/name"
+SET_REPLICA = "grove.io/podcliqueset-replica-index"
+GROUP = "grove.io/podcliquescalinggroup"
+GROUP_REPLICA = "grove.io/podcliquescalinggroup-replica-index"
+GROUP_POD_INDEX = "grove.io/podcliquescalinggroup-pod-index"
+CLIQUE = "grove.io/podclique"
+POD_INDEX = "grove.io/podclique-pod-index"
+GANG = "grove.io/podgang"
+BASE_GANG = "grove.io/base-podgang"
+TEMPLATE_HASH = "grove.io/pod-template-hash"
+SCHEDULER = "grove.io/scheduler-name"
+
+PLACING = frozenset({GROUP, GROUP_REPLICA, GROUP_POD_INDEX, BASE_GANG, CLIQUE, POD_INDEX})
+"""Labels whose mere presence says where an object belongs, so a template cannot supply them."""
+
+OPERATOR = "grove-operator"
+MANAGED = {MANAGED_BY: OPERATOR}
+REVISION_COMPONENT = "pcs-revision"
+
+# Annotations.
+POD_INDEX_OFFSET = "grove.io/podcliquescalinggroup-pod-index-offset"
+TEMPLATE_REPLICAS = "grove.io/template-replicas"
+INHERITED_LABELS = "grove.io/inherited-labels"
+INHERITED_ANNOTATIONS = "grove.io/inherited-annotations"
+FAILURE_STREAK = "grove.io/failure-streak"
+TOPOLOGY_NAME = "grove.io/topology-name"
+MNNVL_GROUP = "grove.io/mnnvl-group"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+BOOKKEEPING = frozenset(
+    {POD_INDEX_OFFSET, TEMPLATE_REPLICAS, INHERITED_LABELS, INHERITED_ANNOTATIONS, FAILURE_STREAK}
+)
+"""Annotations that describe the object they are on, and are never passed down."""
+
+SET_FINALIZER = "grove.io/podcliqueset.grove.io"
+GROUP_FINALIZER = "grove.io/podcliquescalinggroup.grove.io"
+CLIQUE_FINALIZER = "grove.io/podclique.grove.io"
+
+GATE = "grove.io/podgang-pending-creation"
+
+
+def of_set(set_name: str) -> dict[str, str]:
+    """The labels on everything that is generated from a set."""
+    return {**MANAGED, PART_OF: set_name}
+
+
+def selector(labels: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in labels.items())
+
+
+def parse_index(text: str | None) -> int | None:
+    """A decimal index, or None for anything else: labels can be edited by anyone."""
+    if text and len(text) <= 10 and text.isascii() and text.isdigit():
+        return int(text)
+    return None

@@ -1,0 +1,121 @@
+"""Metadata and status parts that every kind shares."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Literal, Protocol
+
+from grove.api.base import Generation, Items, Model, View
+from grove.api.kinds import Kind
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+@dataclass(frozen=True, slots=True)
+class OwnerReference(View):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool | None = None
+    block_owner_deletion: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ObjectMeta(View):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime = _EPOCH
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    owner_references: tuple[OwnerReference, ...] = ()
+    finalizers: tuple[str, ...] = ()
+
+    @property
+    def terminating(self) -> bool:
+        return self.deletion_timestamp is not None
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        for owner in self.owner_references:
+            if owner.controller:
+                return owner
+        return None
+
+    def controlled_by(self, owner: "ObjectMeta") -> bool:
+        """Compares UIDs: a namesake that replaced the owner does not control its children."""
+        controller = self.controller
+        return controller is not None and controller.uid == owner.uid
+
+
+class Object(Protocol):
+    @property
+    def metadata(self) -> ObjectMeta: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    """An object in its role as the controller of others."""
+
+    kind: Kind
+    metadata: ObjectMeta
+
+
+ConditionStatus = Literal["True", "False", "Unknown"]
+
+
+class Condition(Model):
+    """One aspect of an object's current state."""
+
+    type: str
+    """The aspect, in CamelCase."""
+    status: ConditionStatus
+    """Whether the aspect holds."""
+    reason: str
+    """Why, in one CamelCase word that programs can match."""
+    message: str = ""
+    """Why, for people."""
+    last_transition_time: datetime
+    """When `status` last changed."""
+    observed_generation: Generation | None = None
+    """The `metadata.generation` that this condition describes."""
+
+
+class LastError(Model):
+    """A request of the operator that failed."""
+
+    code: str
+    """What was attempted, as ERR_<ACTION>_<KIND>."""
+    description: str
+    """The API server's reason."""
+    observed_at: datetime
+    """When this error first occurred."""
+
+
+class Status(Model):
+    conditions: Items[Condition] = []
+    """The current state, one entry for each aspect."""
+
+    def condition(self, type_: str) -> Condition | None:
+        return next((each for each in self.conditions if each.type == type_), None)
+
+    def says(self, type_: str, status: ConditionStatus = "True") -> bool:
+        condition = self.condition(type_)
+        return condition is not None and condition.status == status
+
+
+class WorkloadStatus(Status):
+    observed_generation: Generation | None = None
+    """The newest `metadata.generation` that the operator has acted on."""
+    last_errors: Items[LastError] = []
+    """Requests for this object or its children that are failing now. Cleared on success."""
+
+
+class UpdateTimes(Model):
+    update_started_at: datetime | None = None
+    """When the update began."""
+    update_ended_at: datetime | None = None
+    """When the update finished. Absent while it runs."""

@@ -1,0 +1,101 @@
+"""PodClique: pods that play one role and share one pod spec."""
+
+from datetime import datetime
+from typing import Annotated
+
+from grove.api.base import Count, Items, Model, Opaque, schema
+from grove.api.meta import ObjectMeta, UpdateTimes, WorkloadStatus
+
+
+class AutoScaling(Model):
+    """The HorizontalPodAutoscaler that Grove keeps for a clique or a scaling group."""
+
+    min_replicas: Count | None = None
+    """The fewest replicas to scale in to. Defaults to `replicas`."""
+    max_replicas: Count = 0
+    """The most replicas to scale out to. Must be at least `minReplicas` and `replicas`."""
+    metrics: Annotated[Items[Opaque], schema(x_kubernetes_list_type="atomic")] = []
+    """What to scale on, as in `kubectl explain hpa.spec.metrics`. Defaults to 80% CPU."""
+
+
+class PodCliqueSpec(Model):
+    """The pods of a clique."""
+
+    role_name: str | None = None
+    """A description of the role for people and tools. It has no effect."""
+    pod_spec: Opaque
+    """The spec of every pod, as in `kubectl explain pod.spec`. Grove sets `hostname` and
+    `subdomain`, and adds a scheduling gate and the GROVE_* variables. `schedulerName` selects
+    a scheduler profile of the operator."""
+    replicas: Count = 1
+    """The number of pods. At 0 the clique leaves its gang and blocks nothing."""
+    min_available: Count | None = None
+    """How many pods are scheduled together with the rest of the gang, and must be ready for the
+    clique to be available. Defaults to the first value of `replicas`. Cannot be changed."""
+    starts_after: Items[str] = []
+    """The cliques to start before this one, under CliqueStartupTypeExplicit: clique names in a
+    template, PodClique names in a PodClique."""
+    auto_scaling_config: AutoScaling | None = None
+    """Autoscales the clique. Not allowed on a member of a scaling group."""
+
+    @property
+    def quorum(self) -> int:
+        """`minAvailable`, lowered to `replicas`: scaling in on purpose is not a failure."""
+        return min(self.replicas, self.min_available or self.replicas)
+
+
+class SelectedPods(Model):
+    """Written by older releases of Go Grove only."""
+
+    current: str
+    """The pod being replaced."""
+    completed: Items[str] = []
+    """The pods already replaced."""
+
+
+class CliqueUpdateProgress(UpdateTimes):
+    """The latest update of a clique's pods."""
+
+    pod_clique_set_generation_hash: str
+    """The set's generation hash that the update moves to."""
+    pod_template_hash: str
+    """The pod template hash that the update moves to."""
+    last_progressed_at: datetime | None = None
+    """When the number of updated pods last rose."""
+    updated_scheduled_replicas: Count = 0
+    """Updated pods that are bound to a node."""
+    ready_pods_selected_to_update: SelectedPods | None = None
+
+
+class PodCliqueStatus(WorkloadStatus):
+    """The state of a clique's pods. No count includes terminating pods."""
+
+    replicas: Count = 0
+    """Pods that exist."""
+    ready_replicas: Count = 0
+    """Pods that are ready."""
+    scheduled_replicas: Count = 0
+    """Pods that are bound to a node."""
+    schedule_gated_replicas: Count = 0
+    """Pods that a scheduling gate, Grove's or another, still holds back."""
+    updated_replicas: Count = 0
+    """Pods built from the clique's current pod template."""
+    hpa_pod_selector: str | None = None
+    """The label selector of the scale subresource. Absent on members of a scaling group."""
+    current_pod_template_hash: str | None = None
+    """The pod template hash that all pods have reached."""
+    current_pod_clique_set_generation_hash: str | None = None
+    """The set's generation hash that all pods have reached."""
+    last_scheduled: datetime | None = None
+    """When the condition PodCliqueScheduled last turned True."""
+    update_progress: CliqueUpdateProgress | None = None
+
+
+class PodClique(Model):
+    """A PodClique is a group of identical pods that play one role, such as the workers of one
+    model instance. Grove creates it from a PodCliqueSet; you may scale it, and other edits are
+    undone."""
+
+    metadata: ObjectMeta
+    spec: PodCliqueSpec
+    status: PodCliqueStatus = PodCliqueStatus()

@@ -1,0 +1,182 @@
+"""PodCliqueSet: the one object that users write."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from grove.api.base import Count, Items, Model, Strings, schema
+from grove.api.meta import ObjectMeta, Status, UpdateTimes, WorkloadStatus
+from grove.api.podclique import AutoScaling, PodCliqueSpec
+from grove.api.scalinggroup import ScalingGroupSpec
+from grove.api.sharing import ClaimTemplate, GroupSharing, SetSharing, Sharing
+from grove.api.topology import TopologyConstraint
+
+
+class StartupType(StrEnum):
+    ANY_ORDER = "CliqueStartupTypeAnyOrder"
+    IN_ORDER = "CliqueStartupTypeInOrder"
+    EXPLICIT = "CliqueStartupTypeExplicit"
+
+
+class UpdateType(StrEnum):
+    ROLLING_RECREATE = "RollingRecreate"
+    ON_DELETE = "OnDelete"
+    COHERENT = "Coherent"
+
+
+class RollingUpdate(Model):
+    """The pace of updates, in pods for a clique and in replicas for a scaling group."""
+
+    max_unavailable: Count | None = None
+    """How many may be unavailable at once. Defaults to 1, or under Coherent to `minAvailable`."""
+    progress_deadline: str | None = None
+    """How long an update may go without progress before it is reported as stalled, such as
+    `30m`. By default there is no deadline."""
+
+
+class CliqueTemplate(Model):
+    """One role in the workload, such as frontend, prefill leader or decode worker."""
+
+    name: str
+    """A DNS label, unique in the set. It becomes part of PodClique names and pod hostnames."""
+    labels: Strings = {}
+    """Labels for the PodClique and its pods."""
+    annotations: Strings = {}
+    """Annotations for the PodClique and its pods."""
+    spec: PodCliqueSpec
+    rolling_update: RollingUpdate | None = None
+    topology_constraint: TopologyConstraint | None = None
+    resource_sharing: Items[Sharing] = []
+    """Resource claims shared within this clique."""
+
+
+class GroupTemplate(ScalingGroupSpec):
+    """Cliques that scale together, such as the leader and workers of one model instance."""
+
+    name: str
+    """A DNS label, unique in the set. It becomes part of PodClique names and pod hostnames."""
+    annotations: Strings = {}
+    """Annotations for the PodCliqueScalingGroup. They do not reach pods."""
+    scale_config: AutoScaling | None = None
+    """Autoscales the group."""
+    rolling_update: RollingUpdate | None = None
+    topology_constraint: TopologyConstraint | None = None
+    resource_sharing: Items[GroupSharing] = []
+    """Resource claims shared within this group."""
+
+
+class HeadlessServiceConfig(Model):
+    """The headless Service that gives the pods of each set replica their DNS names."""
+
+    publish_not_ready_addresses: bool = True
+    """Publish pods before they are ready, so that ranks can find each other while starting."""
+
+
+class SetTemplate(Model):
+    """What one replica of the set consists of."""
+
+    cliques: Annotated[
+        list[CliqueTemplate],
+        schema(x_kubernetes_list_type="map", x_kubernetes_list_map_keys=["name"]),
+    ]
+    """The roles. None can be added or removed later."""
+    pod_clique_scaling_groups: Items[GroupTemplate] = []
+    """Cliques that scale together. A clique in no group is standalone."""
+    clique_startup_type: StartupType = StartupType.ANY_ORDER
+    """The order in which cliques start: any, that of `cliques`, or as their `startsAfter` says.
+    Cannot be changed."""
+    priority_class_name: str | None = None
+    """The PriorityClass of the gangs, and of pods that name none of their own."""
+    headless_service_config: HeadlessServiceConfig | None = None
+    termination_delay: str | None = None
+    """How long a replica may stay below `minAvailable` before it is recreated, such as `90s` or
+    `1h30m`. Defaults to 4h."""
+    topology_constraint: TopologyConstraint | None = None
+    resource_claim_templates: Items[ClaimTemplate] = []
+    """Claim templates for `resourceSharing` at any level."""
+    resource_sharing: Items[SetSharing] = []
+    """Resource claims shared across the set."""
+
+
+class UpdateStrategy(Model):
+    """How pods move to an edited template."""
+
+    type: UpdateType = UpdateType.ROLLING_RECREATE
+    """RollingRecreate replaces each component on its own, Coherent replaces the changed
+    components together, and OnDelete replaces a pod only when you delete it."""
+
+
+class PodCliqueSetSpec(Model):
+    """The workload, and how many copies of it to run."""
+
+    replicas: Count = 0
+    """The number of copies of the whole template."""
+    update_strategy: UpdateStrategy | None = None
+    template: SetTemplate
+
+
+class ReplicaUpdateProgress(UpdateTimes):
+    """The update of one set replica."""
+
+    replica_index: Count
+    """The replica."""
+    in_flight_epochs: Items[str] = []
+    """Written by Go Grove only."""
+    message: str | None = None
+    """What the update is waiting for."""
+
+
+class SetUpdateProgress(UpdateTimes):
+    """The latest update of the set."""
+
+    updated_pod_cliques_count: Count = 0
+    """Standalone cliques that are updated, over all replicas."""
+    total_pod_cliques_count: Count = 0
+    """Standalone cliques, over all replicas."""
+    updated_pod_clique_scaling_groups_count: Count = 0
+    """Scaling groups that are updated, over all replicas."""
+    total_pod_clique_scaling_groups_count: Count = 0
+    """Scaling groups, over all replicas."""
+    in_scope_standalone_pod_cliques: Items[str] = []
+    """The standalone cliques that a Coherent update replaces."""
+    in_scope_pod_clique_scaling_groups: Items[str] = []
+    """The scaling groups that a Coherent update replaces."""
+    currently_updating: Items[ReplicaUpdateProgress] = []
+    """The replicas being updated now."""
+
+
+class GangSummary(Status):
+    """The state of one gang."""
+
+    name: str
+    """The PodGang."""
+    phase: Literal["Pending", "Starting", "Running", "Failed", "Succeeded"]
+    """Its phase."""
+
+
+class PodCliqueSetStatus(WorkloadStatus):
+    """The state of the set. The condition Available says whether every replica can serve, and
+    Progressing what the set is waiting for."""
+
+    replicas: Count = 0
+    """A copy of `spec.replicas`."""
+    available_replicas: Count = 0
+    """Replicas in which every standalone clique and scaling group has `minAvailable` ready."""
+    updated_replicas: Count = 0
+    """Available replicas that run the current template."""
+    hpa_pod_selector: str | None = None
+    """The label selector of the scale subresource. It selects all pods of the set."""
+    current_generation_hash: str | None = None
+    """Names the current pod templates of all cliques together."""
+    pod_gang_statuses: Items[GangSummary] = []
+    """Never written: read the PodGangs themselves."""
+    update_progress: SetUpdateProgress | None = None
+
+
+class PodCliqueSet(Model):
+    """A PodCliqueSet describes a whole inference workload: its roles (cliques), which of them
+    scale together (scaling groups), and how many pods of each must run for it to serve. Grove
+    creates the pods and releases them to the scheduler in gangs."""
+
+    metadata: ObjectMeta
+    spec: PodCliqueSetSpec
+    status: PodCliqueSetStatus = PodCliqueSetStatus()

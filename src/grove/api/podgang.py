@@ -1,0 +1,90 @@
+"""PodGang: pods that are of use only if they are scheduled together."""
+
+from datetime import datetime
+
+from grove.api.base import Count, Items, Model
+from grove.api.meta import ObjectMeta, Status
+
+
+class NamespacedName(Model):
+    """A reference to an object."""
+
+    namespace: str
+    """Its namespace."""
+    name: str
+    """Its name."""
+
+
+class PackConstraint(Model):
+    """The topology level to pack pods into, as node label keys."""
+
+    required: str | None = None
+    """The pods' nodes must agree on this label."""
+    preferred: str | None = None
+    """The pods' nodes should agree on this label if there is room."""
+
+
+class GangTopologyConstraint(Model):
+    """Where the pods may be placed relative to each other."""
+
+    pack_constraint: PackConstraint | None = None
+
+
+class PodGroup(Model):
+    """The pods of one PodClique."""
+
+    name: str
+    """The PodClique."""
+    min_replicas: Count
+    """How many of its pods the gang needs."""
+    pod_references: list[NamespacedName]
+    """Its live pods, sorted by name."""
+    topology_constraint: GangTopologyConstraint | None = None
+
+
+class TopologyGroup(Model):
+    """Pod groups that are placed together."""
+
+    name: str
+    """Unique within the gang."""
+    pod_group_names: list[str]
+    """Entries of `podgroups`."""
+    topology_constraint: GangTopologyConstraint | None = None
+
+
+class PodGangSpec(Model):
+    """What a scheduler must place."""
+
+    podgroups: list[PodGroup]
+    """One entry for each PodClique of the gang that is not scaled to zero."""
+    priority_class_name: str | None = None
+    """The PriorityClass of the gang."""
+    topology_constraint: GangTopologyConstraint | None = None
+    topology_constraint_group_configs: Items[TopologyGroup] = []
+    """Constraints that cover several pod groups."""
+    reuse_reservation_ref: NamespacedName | None = None
+    """A gang whose place this one may take. Never written by Grove."""
+
+
+class PodGangStatus(Status):
+    """How far the gang has come."""
+
+    phase: str = "Pending"
+    """Pending until every pod group has `minReplicas` pods scheduled, Starting until as many are
+    ready, then Running. It falls back when pods are lost."""
+    last_scheduled: datetime | None = None
+    """When the condition Scheduled last turned True."""
+    last_ready: datetime | None = None
+    """When the condition Ready last turned True."""
+    placement_score: float | None = None
+    """Written by schedulers: how good the placement is, where 1.0 is best."""
+
+
+class PodGang(Model):
+    """A PodGang tells a scheduler which pods are of use only together. Grove keeps a base gang
+    for each replica of a PodCliqueSet, and a scaled gang for each scaling group replica beyond
+    the group's `minAvailable`."""
+
+    metadata: ObjectMeta
+    spec: PodGangSpec
+    status: PodGangStatus = PodGangStatus()

@@ -1,0 +1,74 @@
+"""PodCliqueScalingGroup: cliques that scale together."""
+
+from datetime import datetime
+
+from grove.api.base import Count, Items, Model
+from grove.api.meta import ObjectMeta, UpdateTimes, WorkloadStatus
+
+
+class ScalingGroupSpec(Model):
+    """The size and members of a scaling group."""
+
+    replicas: Count = 1
+    """The number of copies of the member cliques. At 0 the group blocks nothing."""
+    min_available: Count = 1
+    """How many replicas belong to the base gang, and must be available for the group to be.
+    Each further replica is a gang of its own. Cannot be changed."""
+    clique_names: list[str]
+    """The member cliques, by their names in the set's template. Cannot be changed."""
+
+    @property
+    def quorum(self) -> int:
+        """`minAvailable`, lowered to `replicas`: scaling in on purpose is not a failure."""
+        return min(self.replicas, self.min_available)
+
+
+class SelectedReplicas(Model):
+    """Written by older releases of Go Grove only."""
+
+    current: Count
+    """The replica being replaced."""
+    completed: Items[Count] = []
+    """The replicas already replaced."""
+
+
+class GroupUpdateProgress(UpdateTimes):
+    """The latest update of a group's replicas."""
+
+    pod_clique_set_generation_hash: str
+    """The set's generation hash that the update moves to."""
+    last_progressed_at: datetime | None = None
+    """When the number of updated replicas last rose."""
+    updated_pod_cliques_count: Count = 0
+    """Member cliques that are updated."""
+    total_pod_cliques_count: Count = 0
+    """Member cliques over all replicas."""
+    ready_replica_indices_selected_to_update: SelectedReplicas | None = None
+
+
+class ScalingGroupStatus(WorkloadStatus):
+    """The state of a group's replicas."""
+
+    replicas: Count = 0
+    """A copy of `spec.replicas`."""
+    scheduled_replicas: Count = 0
+    """Replicas in which every clique has `minAvailable` scheduled pods."""
+    available_replicas: Count = 0
+    """Replicas in which every clique has `minAvailable` ready pods."""
+    updated_replicas: Count = 0
+    """Available replicas that run the current template."""
+    selector: str | None = None
+    """The label selector of the scale subresource. It selects the pods of all members."""
+    current_pod_clique_set_generation_hash: str | None = None
+    """The set's generation hash that all replicas have reached."""
+    update_progress: GroupUpdateProgress | None = None
+
+
+class PodCliqueScalingGroup(Model):
+    """A PodCliqueScalingGroup scales several PodCliques as one unit, such as the leader and the
+    workers of a multi-node model instance. Grove creates it from a PodCliqueSet; you may scale
+    it, and other edits are undone."""
+
+    metadata: ObjectMeta
+    spec: ScalingGroupSpec
+    status: ScalingGroupStatus = ScalingGroupStatus()
