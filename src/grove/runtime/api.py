@@ -1,0 +1,159 @@
+"""The verbs of the Kubernetes API for one kind, with no cache."""
+
+import random
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from enum import StrEnum
+from typing import Generic, NamedTuple, TypeVar
+
+from grove.runtime import errors, wire
+from grove.runtime.client import Client, Request
+from grove.runtime.codec import Bookmark, Codec, ObjectEvent
+from grove.runtime.objects import Json, Key, Resource
+
+T = TypeVar("T")
+
+_WATCH_SECONDS = (300, 600)  # Random, so that watches do not all reconnect together.
+
+
+class PatchType(StrEnum):
+    MERGE = "application/merge-patch+json"
+    STRATEGIC = "application/strategic-merge-patch+json"
+    """For built-in kinds only."""
+
+
+class Listing(NamedTuple, Generic[T]):
+    items: list[T]
+    resource_version: str
+
+
+class Api(Generic[T]):
+    """Results are decoded as `model`: any type that pydantic can validate, or `dict`."""
+
+    def __init__(self, client: Client, resource: Resource, model: type[T]) -> None:
+        self.resource = resource
+        self._client = client
+        self._codec = Codec(model)
+
+    async def get(self, key: Key) -> T:
+        return self._codec.object(await self._call("GET", self._path(*key)))
+
+    async def list(
+        self,
+        namespace: str = "",
+        *,
+        labels: Mapping[str, str] | None = None,
+        fields: Mapping[str, str] | None = None,
+        page_size: int = 500,
+    ) -> Listing[T]:
+        """A consistent snapshot. No version is asked for, so it can never lie in the past."""
+        path, query = self._path(namespace), _selectors(labels, fields)
+        try:
+            return await self._read_pages(path, query | {"limit": str(page_size)})
+        except errors.Expired:
+            # Without pages there is no token that could expire again.
+            return await self._read_pages(path, query)
+
+    async def watch(
+        self, resource_version: str, *, labels: Mapping[str, str] | None = None
+    ) -> AsyncGenerator[ObjectEvent[T] | Bookmark, None]:
+        """Changes after a version, in all namespaces, until the server ends the watch."""
+        query = _selectors(labels) | {
+            "watch": "true",
+            "resourceVersion": resource_version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(random.randint(*_WATCH_SECONDS)),
+        }
+        async with aclosing(self._client.stream(Request("GET", self._path(), query))) as chunks:
+            async for lines in chunks:
+                for line in lines:
+                    yield self._codec.event(line)
+
+    async def create(self, manifest: Json) -> T:
+        """Unknown fields are refused, where by default the server would drop them."""
+        path = self._path(manifest["metadata"].get("namespace", ""))
+        return self._codec.object(
+            await self._call("POST", path, {"fieldValidation": "Strict"}, manifest)
+        )
+
+    async def patch(
+        self, key: Key, patch: Json, *, type_: PatchType = PatchType.MERGE, subresource: str = ""
+    ) -> T:
+        """Unconditional, unless the patch holds `metadata.resourceVersion`."""
+        path = self._path(*key, subresource)
+        return self._codec.object(await self._call("PATCH", path, None, patch, type_))
+
+    async def apply(self, manifest: Json, *, field_manager: str) -> T:
+        """Server-side apply, taking over conflicting fields."""
+        metadata = manifest["metadata"]
+        path = self._path(metadata.get("namespace", ""), metadata["name"])
+        query = {"fieldManager": field_manager, "force": "true"}
+        return self._codec.object(
+            await self._call("PATCH", path, query, manifest, "application/apply-patch+yaml")
+        )
+
+    async def delete(
+        self,
+        key: Key,
+        *,
+        uid: str,
+        resource_version: str | None = None,
+        grace_seconds: int | None = None,
+    ) -> T | None:
+        """Return the object if it lingers as terminating, or None if it is gone."""
+        options = {
+            "propagationPolicy": "Background",
+            "gracePeriodSeconds": grace_seconds,
+            "preconditions": {"uid": uid, "resourceVersion": resource_version},
+        }
+        try:
+            body = await self._call("DELETE", self._path(*key), None, options)
+        except errors.NotFound:
+            return None
+        lingers = "deletionTimestamp" in wire.decode(body).get("metadata", {})
+        return self._codec.object(body) if lingers else None
+
+    async def _read_pages(self, path: str, query: dict[str, str]) -> Listing[T]:
+        page = self._codec.page(await self._call("GET", path, query))
+        items = page.items
+        while token := page.metadata.next_page:
+            page = self._codec.page(await self._call("GET", path, query | {"continue": token}))
+            items += page.items
+        for item in items:
+            if isinstance(item, dict):  # Items of built-in lists do not say what they are.
+                item.update(apiVersion=self.resource.api_version, kind=self.resource.kind)
+        return Listing(items, page.metadata.resource_version)
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+        content_type: str = "application/json",
+    ) -> bytes:
+        encoded = None if body is None else wire.encode(body)
+        return await self._client.call(
+            Request(method, path, query or {}, encoded, content_type, self.resource.kind)
+        )
+
+    def _path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
+        version = self.resource.api_version
+        parts = (
+            f"/apis/{version}" if "/" in version else f"/api/{version}",
+            namespace and f"namespaces/{namespace}",
+            self.resource.plural,
+            name,
+            subresource,
+        )
+        return "/".join(filter(None, parts))
+
+
+def _selectors(
+    labels: Mapping[str, str] | None, fields: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    return {
+        parameter: ",".join(f"{key}={value}" for key, value in terms.items())
+        for parameter, terms in (("labelSelector", labels), ("fieldSelector", fields))
+        if terms
+    }

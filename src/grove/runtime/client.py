@@ -1,0 +1,178 @@
+"""HTTP to the API server: connections, timeouts, authentication, retries and load limits."""
+
+import asyncio
+import socket
+import time
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import aiohttp
+
+from grove.runtime import errors
+from grove.runtime.credentials import Access, Credentials
+from grove.runtime.pacing import TokenBucket
+from grove.runtime.wire import LineFramer
+
+_MAX_RETRIES = 10
+_CONNECT_TIMEOUT = 10.0
+_KEEPALIVE_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Limits:
+    concurrent_writes: int = 8
+    """More is no faster on a small API server, and makes its other clients wait."""
+    qps: float = 0
+    """Requests a second for each kind. Not positive means unlimited."""
+    burst: int = 120
+    request_timeout: float = 65
+    """A little over the server's own limit, so that its verdict arrives first."""
+    watch_silence: float = 70
+    """Bookmarks come about every minute, so a longer silence means a dead connection."""
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    params: Mapping[str, str] = field(default_factory=dict)
+    body: bytes | None = None
+    content_type: str = "application/json"
+    kind: str = ""
+    """The rate limit that the request counts against."""
+
+
+class Client:
+    """Create it inside the event loop, and close it with `async with`."""
+
+    def __init__(
+        self, credentials: Credentials, user_agent: str, limits: Limits | None = None
+    ) -> None:
+        self._credentials = credentials
+        self._limits = limits = limits or Limits()
+        self._write_slots = asyncio.Semaphore(limits.concurrent_writes)
+        self._buckets: dict[str, TokenBucket] = {}
+        # A watch holds its connection for minutes, so watches get a pool of their own.
+        self._calls = _session(user_agent, total=limits.request_timeout)
+        self._watches = _session(user_agent, sock_read=limits.watch_silence)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._calls.close()
+        await self._watches.close()
+
+    async def server(self) -> str:
+        return (await self._credentials.get()).server
+
+    async def call(self, request: Request) -> bytes:
+        """Return the body of a successful response, or raise a `ClientError`."""
+        await self._throttle(request.kind)
+        async with nullcontext() if request.method == "GET" else self._write_slots:
+            with _transport_errors():
+                async with await self._open(self._calls, request) as response:
+                    return await response.read()
+
+    async def stream(self, request: Request) -> AsyncGenerator[list[bytes], None]:
+        """Yield complete lines as they arrive. A line that the stream cuts short is dropped."""
+        framer = LineFramer()
+        with _transport_errors():
+            async with await self._open(self._watches, request) as response:
+                async for chunk in response.content.iter_any():
+                    yield framer.feed(chunk)
+
+    async def _throttle(self, kind: str) -> None:
+        if self._limits.qps > 0:
+            now = time.monotonic()
+            if kind not in self._buckets:
+                self._buckets[kind] = TokenBucket(self._limits.qps, self._limits.burst, now)
+            await asyncio.sleep(self._buckets[kind].reserve(now))
+
+    async def _open(
+        self, session: aiohttp.ClientSession, request: Request
+    ) -> aiohttp.ClientResponse:
+        """Send until the server accepts, or refuses without inviting another try."""
+        retries_left, reauthenticated = _MAX_RETRIES, False
+        while True:
+            access = await self._credentials.get()
+            response = await _send(session, request, access)
+            if response.status < 300:
+                return response
+            async with response:
+                error = errors.from_response(response.status, await response.read())
+            wait = _retry_after(response)
+            if error.code == 401 and not reauthenticated:
+                self._credentials.reject(access)
+                reauthenticated = True
+            elif wait is not None and retries_left and _safe_to_resend(request, error):
+                retries_left -= 1
+                await asyncio.sleep(wait)
+            else:
+                raise error
+
+
+async def _send(
+    session: aiohttp.ClientSession, request: Request, access: Access
+) -> aiohttp.ClientResponse:
+    headers = {"Authorization": access.authorization} if access.authorization else {}
+    if request.body is not None:
+        headers["Content-Type"] = request.content_type
+    return await session.request(
+        request.method,
+        access.server + request.path,
+        params=request.params,
+        data=request.body,
+        headers=headers,
+        ssl=access.tls,
+        server_hostname=access.server_name,
+        proxy=access.proxy,
+        allow_redirects=False,
+    )
+
+
+def _retry_after(response: aiohttp.ClientResponse) -> int | None:
+    header = response.headers.get("Retry-After", "")
+    retriable = response.status == 429 or response.status >= 500
+    return int(header) if retriable and header.isdecimal() else None
+
+
+def _safe_to_resend(request: Request, error: errors.ApiError) -> bool:
+    if isinstance(error, errors.Expired):
+        return False
+    # A create that may have committed would, with a generated name, make a second object.
+    return not (request.method == "POST" and error.may_have_committed)
+
+
+@contextmanager
+def _transport_errors() -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError as error:
+        raise errors.TransportError("the API server did not answer in time") from error
+    except aiohttp.ClientConnectorError as error:
+        reason = error.os_error.strerror or error.os_error
+        raise errors.TransportError(f"cannot connect to the API server: {reason}") from error
+    except (aiohttp.ClientError, OSError) as error:
+        raise errors.TransportError(f"the connection to the API server failed: {error}") from error
+
+
+def _session(user_agent: str, **timeouts: float) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, socket_factory=_keepalive_socket),
+        timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT, **timeouts),
+        headers={"User-Agent": user_agent, "Accept": "application/json"},
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
+
+
+def _keepalive_socket(address: tuple[Any, ...]) -> socket.socket:
+    """Load balancers drop idle connections without telling either end."""
+    sock = socket.socket(*address[:3])
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL"):
+        if option := getattr(socket, name, None):
+            sock.setsockopt(socket.IPPROTO_TCP, option, _KEEPALIVE_SECONDS)
+    return sock

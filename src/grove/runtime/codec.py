@@ -1,0 +1,119 @@
+"""Decodes objects, lists and watch events into a model, straight from bytes.
+
+One stored object that does not fit the model is reported and skipped, never an obstacle to
+reading the others.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+import structlog
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from grove.runtime import errors, wire
+from grove.runtime.objects import Json, Key
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+
+class ObjectEvent(BaseModel, Generic[T]):
+    type: Literal["ADDED", "MODIFIED", "DELETED"]
+    object: T
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    """The watch has reached this version, with nothing to deliver."""
+
+    resource_version: str
+    unreadable: Key | None = None
+    """An object that changed at this version into something that does not fit the model."""
+
+
+class ListMeta(BaseModel):
+    resource_version: str = Field(alias="resourceVersion")
+    next_page: str = Field("", alias="continue")
+
+
+class Page(BaseModel, Generic[T]):
+    metadata: ListMeta
+    items: list[T]
+
+
+class Codec(Generic[T]):
+    def __init__(self, model: type[T]) -> None:
+        parameter: Any = model
+        self._object = TypeAdapter(model)
+        self._event: Any = ObjectEvent[parameter]
+        self._page: Any = Page[parameter]
+
+    def object(self, data: bytes) -> T:
+        try:
+            return self._object.validate_json(data)
+        except ValidationError:
+            obj = self._salvage(_parse(data))
+        if obj is None:
+            raise errors.TransportError("the API server answered with an unexpected object")
+        return obj
+
+    def page(self, data: bytes) -> Page[T]:
+        page: Page[T]
+        try:
+            page = self._page.model_validate_json(data)
+        except ValidationError:
+            raw = _parse(data)
+            items = [obj for item in raw["items"] or () if (obj := self._salvage(item))]
+            page = Page.model_construct(metadata=ListMeta(**raw["metadata"]), items=items)
+        return page
+
+    def event(self, line: bytes) -> ObjectEvent[T] | Bookmark:
+        """Raises the failure that an ERROR event carries."""
+        event: ObjectEvent[T]
+        try:
+            event = self._event.model_validate_json(line)
+        except ValidationError:
+            return self._unusual_event(_parse(line))
+        return event
+
+    def _unusual_event(self, raw: Json) -> ObjectEvent[T] | Bookmark:
+        if raw["type"] == "ERROR":
+            raise errors.from_status(raw["object"])
+        version = raw["object"]["metadata"]["resourceVersion"]
+        if raw["type"] == "BOOKMARK":
+            return Bookmark(version)
+        obj = self._salvage(raw["object"])
+        if obj is None:
+            return Bookmark(version, unreadable=_key(raw["object"]))
+        event: ObjectEvent[T] = ObjectEvent(type=raw["type"], object=obj)
+        return event
+
+    def _salvage(self, raw: Json) -> T | None:
+        try:
+            return self._object.validate_python(raw)
+        except ValidationError as error:
+            first = error.errors()[0]
+            log.error(
+                "Ignoring an object that cannot be read",
+                kind=raw.get("kind"),
+                object=str(_key(raw)),
+                field=".".join(map(str, first["loc"])),
+                error=first["msg"],
+            )
+            return None
+
+
+def _parse(data: bytes) -> Json:
+    try:
+        raw = wire.decode(data)
+    except ValueError:
+        raw = None
+    if not isinstance(raw, dict):
+        raise errors.TransportError("the server's answer is not a JSON object")
+    return raw
+
+
+def _key(raw: Json) -> Key:
+    metadata = raw.get("metadata", {})
+    return Key(metadata.get("namespace", ""), metadata.get("name", ""))

@@ -1,0 +1,142 @@
+"""Turns changes into keys, and keys into calls of a reconcile function."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import structlog
+
+from grove.runtime.errors import ClientError
+from grove.runtime.objects import Key, Object
+from grove.runtime.pacing import doubling
+from grove.runtime.store import Change, Store
+from grove.runtime.workqueue import Priority, WorkQueue
+
+log = structlog.get_logger()
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T", bound=Object)
+
+_FIRST_BACKOFF = 0.005
+
+
+@dataclass(frozen=True)
+class Requeue:
+    """Returned by a pass that went well but wants another, in `after` seconds."""
+
+    after: float = 0
+
+
+class Retry(Exception):
+    """Raised by a pass that failed and has already said why."""
+
+
+class TerminalError(Exception):
+    """Raised by a pass that cannot succeed until something changes."""
+
+
+def controller_key(kind: str) -> Callable[[Object], Key | None]:
+    """Map an object to the `kind` that controls it, for `Controller.watch`."""
+
+    def key_of_controller(obj: Object) -> Key | None:
+        for owner in obj.metadata.owner_references:
+            if owner.controller and owner.kind == kind:
+                return Key(obj.metadata.namespace, owner.name)
+        return None
+
+    return key_of_controller
+
+
+class Controller(Generic[K]):
+    """A pass gets a key and no event: it acts on the state that it finds."""
+
+    def __init__(
+        self,
+        name: str,
+        reconcile: Callable[[K], Awaitable[Requeue | None]],
+        *,
+        workers: int = 1,
+        max_backoff: float = 1000,
+    ) -> None:
+        self.name = name
+        self.queue: WorkQueue[K] = WorkQueue()
+        self._reconcile = reconcile
+        self._workers = workers
+        self._max_backoff = max_backoff
+        self._failures: dict[K, int] = {}
+        self._idle: set[asyncio.Task[None]] = set()
+        self._stopping = False
+
+    def watch(
+        self,
+        store: Store[T],
+        key_of: Callable[[T], K | None],
+        *,
+        when: Callable[[T, T], bool] | None = None,
+        delay: float = 0,
+    ) -> None:
+        """Enqueue the key of each object that changes, as it was and as it is.
+
+        `when` selects among updates; additions and deletions always count. `delay` gathers a
+        burst of changes into one pass.
+        """
+
+        def on_change(change: Change[T]) -> None:
+            old, new = change.old, change.new
+            if when and old and new and not change.replayed and not when(old, new):
+                return
+            priority = Priority.LOW if change.replayed else Priority.NORMAL
+            for key in {key_of(obj) for obj in change.objects}:
+                if key is not None:
+                    self.queue.add(key, priority, delay=delay)
+
+        store.subscribe(on_change)
+
+    async def run(self) -> None:
+        """Work until `stop`, then return once the passes under way have finished."""
+        try:
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(self._workers):
+                    workers.create_task(self._work(), name=self.name)
+        finally:
+            self.queue.cancel_timers()
+
+    def stop(self) -> None:
+        self._stopping = True
+        for worker in self._idle:
+            worker.cancel()
+
+    async def _work(self) -> None:
+        worker = asyncio.current_task()
+        assert worker is not None
+        while not self._stopping:
+            self._idle.add(worker)
+            key, priority = await self.queue.get()
+            self._idle.remove(worker)
+            with structlog.contextvars.bound_contextvars(controller=self.name, key=str(key)):
+                delay = await self._pass(key)
+            if delay is not None:
+                self.queue.add(key, priority, delay=delay)
+            self.queue.done(key)
+            # A pass that writes nothing never suspends, and a run of them would starve the watches.
+            await asyncio.sleep(0)
+
+    async def _pass(self, key: K) -> float | None:
+        """Reconcile once, and return when to do so again."""
+        failures = self._failures.pop(key, 0)
+        try:
+            result = await self._reconcile(key)
+        except TerminalError as error:
+            log.error("Reconcile failed, and will not be retried", error=str(error))
+            return None
+        except Retry:
+            pass
+        except ClientError as error:
+            log.warning("Reconcile failed", error=str(error))
+        except Exception:
+            log.exception("Reconcile crashed")
+        else:
+            return None if result is None else result.after
+        self._failures[key] = failures + 1
+        return doubling(_FIRST_BACKOFF, self._max_backoff, failures)

@@ -1,0 +1,79 @@
+"""How a request can fail."""
+
+import orjson
+
+from grove.runtime.objects import Json
+
+
+class ClientError(Exception):
+    """A request did not succeed. The message is fit to show to users."""
+
+    @property
+    def may_have_committed(self) -> bool:
+        """Whether a write that failed this way could have taken effect, or still could."""
+        return False
+
+
+class CredentialsError(ClientError):
+    """There is no usable description of how to reach the cluster."""
+
+
+class TransportError(ClientError):
+    """No complete answer arrived."""
+
+    @property
+    def may_have_committed(self) -> bool:
+        return True
+
+
+class ApiError(ClientError):
+    """The server answered with a failure."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+    @property
+    def may_have_committed(self) -> bool:
+        return self.code >= 500
+
+
+class NotFound(ApiError):
+    pass
+
+
+class AlreadyExists(ApiError):
+    pass
+
+
+class Conflict(ApiError):
+    """The object changed, or was replaced, since it was read."""
+
+
+class Expired(ApiError):
+    """The server cannot serve from that resource version or continue token: list again."""
+
+
+def from_status(status: Json) -> ApiError:
+    code = status.get("code", 500)
+    causes = {cause.get("reason") for cause in status.get("details", {}).get("causes", ())}
+    error = ApiError
+    if code == 404:
+        error = NotFound
+    elif code == 409:
+        error = AlreadyExists if status.get("reason") == "AlreadyExists" else Conflict
+    elif code == 410 or "ResourceVersionTooLarge" in causes:
+        error = Expired
+    return error(code, status.get("message") or f"HTTP {code}")
+
+
+def from_response(code: int, body: bytes) -> ApiError:
+    """Proxies, and the API server under load, may answer with something other than a Status."""
+    try:
+        status = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        status = None
+    if not isinstance(status, dict) or status.get("kind") != "Status":
+        text = " ".join(body[:200].decode(errors="replace").split())
+        status = {"message": f"HTTP {code}: {text}" if text else ""}
+    return from_status(status | {"code": code})

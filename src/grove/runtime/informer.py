@@ -1,0 +1,155 @@
+"""Keeps a store in step with the API server, and writes through it."""
+
+import asyncio
+import random
+import time
+from collections.abc import Mapping
+from contextlib import aclosing, suppress
+from typing import TypeVar
+
+import structlog
+
+from grove.runtime import errors
+from grove.runtime.api import Api, PatchType
+from grove.runtime.codec import Bookmark
+from grove.runtime.objects import Json, Key, Metadata, Object
+from grove.runtime.pacing import doubling
+from grove.runtime.store import Store
+
+log = structlog.get_logger()
+
+T = TypeVar("T", bound=Object)
+
+_FIRST_RETRY, _LONGEST_RETRY, _RESET_BACKOFF_AFTER = 0.8, 30.0, 120.0
+_SHORTEST_QUIET_WATCH = 1.0
+_RESYNC_PERIOD = 10 * 3600.0
+
+
+class Informer(Store[T]):
+    """Caches the objects of one kind that carry `labels`, in all namespaces."""
+
+    def __init__(self, api: Api[T], labels: Mapping[str, str] | None = None) -> None:
+        super().__init__()
+        self.api = api
+        self.labels = dict(labels or {})
+        self.synced = asyncio.Event()
+        self._must_list = True
+
+    async def run(self) -> None:
+        """List and watch until cancelled. Only a refusal of the very first list ends it."""
+        failures, failed_at, resync_at = 0, 0.0, _next_resync()
+        while True:
+            try:
+                if self._must_list:
+                    await self._list()
+                await self._watch()
+            except errors.ClientError as error:
+                self._note_failure(error)
+                if time.monotonic() - failed_at > _RESET_BACKOFF_AFTER:
+                    failures = 0
+                delay = doubling(_FIRST_RETRY, _LONGEST_RETRY, failures) * random.uniform(1, 2)
+                await asyncio.sleep(delay)
+                failures, failed_at = failures + 1, time.monotonic()
+            if time.monotonic() >= resync_at:
+                self.resync()
+                resync_at = _next_resync()
+
+    async def _list(self) -> None:
+        self.begin_list()
+        self.finish_list(*await self.api.list(labels=self.labels))
+        self._must_list = False
+        self.synced.set()
+
+    async def _watch(self) -> None:
+        started_at, started_from = time.monotonic(), self.resource_version
+        async with aclosing(self.api.watch(started_from, labels=self.labels)) as events:
+            async for event in events:
+                if isinstance(event, Bookmark):
+                    self.resource_version = event.resource_version
+                    if event.unreadable:
+                        self.evict(event.unreadable)
+                else:
+                    self.watched(event.object, deleted=event.type == "DELETED")
+        quiet = self.resource_version == started_from
+        if quiet and time.monotonic() - started_at < _SHORTEST_QUIET_WATCH:
+            raise errors.TransportError("the API server ended the watch at once")
+
+    def _note_failure(self, error: errors.ClientError) -> None:
+        if isinstance(error, errors.ApiError) and error.code != 429:
+            if not self.synced.is_set() and error.code in (401, 403, 404):
+                raise error
+            self._must_list = True
+        report = log.info if isinstance(error, errors.Expired) else log.warning
+        report("Watch interrupted", kind=self.api.resource.kind, error=str(error))
+
+    # Requests whose results show in the store as soon as they return.
+
+    async def create(self, manifest: Json) -> T:
+        return self._take_in(await self.api.create(manifest))
+
+    async def patch(
+        self,
+        target: Metadata,
+        patch: Json,
+        *,
+        if_unchanged: bool = True,
+        type_: PatchType = PatchType.MERGE,
+        subresource: str = "",
+    ) -> T:
+        """Patch this very object, never a namesake, and by default only in this very version."""
+        key = Key(target.namespace, target.name)
+        guard = (
+            {"resourceVersion": target.resource_version} if if_unchanged else {"uid": target.uid}
+        )
+        patch = patch | {"metadata": patch.get("metadata", {}) | guard}
+        try:
+            obj = await self.api.patch(key, patch, type_=type_, subresource=subresource)
+        except (errors.Conflict, errors.NotFound):
+            await self._catch_up(target)
+            raise
+        return self._take_in(obj)
+
+    async def delete(
+        self, target: Metadata, *, if_unchanged: bool = False, grace_seconds: int | None = None
+    ) -> None:
+        key = Key(target.namespace, target.name)
+        version = target.resource_version if if_unchanged else None
+        try:
+            lingering = await self.api.delete(
+                key, uid=target.uid, resource_version=version, grace_seconds=grace_seconds
+            )
+        except errors.Conflict:
+            await self._catch_up(target)
+            raise
+        if lingering is None:
+            self.forget(key, target.uid)
+        else:
+            self._take_in(lingering)
+
+    async def get_live(self, key: Key) -> T:
+        """Ask the server. The object need not carry the informer's labels."""
+        return self._take_in(await self.api.get(key))
+
+    async def list_live(self, namespace: str, labels: Mapping[str, str]) -> list[T]:
+        """Ask the server, as after a write whose outcome is unknown."""
+        listing = await self.api.list(namespace, labels={**self.labels, **labels})
+        return [self._take_in(obj) for obj in listing.items]
+
+    async def _catch_up(self, stale: Metadata) -> None:
+        """Let the next decision start from fresh state, however far the watch lags."""
+        key = Key(stale.namespace, stale.name)
+        with suppress(errors.ClientError):
+            try:
+                await self.get_live(key)
+            except errors.NotFound:
+                self.forget(key, stale.uid)
+
+    def _take_in(self, obj: T) -> T:
+        # The watch would never report the end of an object outside the selector.
+        if self.labels.items() <= obj.metadata.labels.items():
+            self.remember(obj)
+        return obj
+
+
+def _next_resync() -> float:
+    return time.monotonic() + _RESYNC_PERIOD * random.uniform(0.9, 1.1)

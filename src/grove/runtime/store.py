@@ -1,0 +1,174 @@
+"""An indexed cache of one kind that reflects our own writes at once. It does no I/O.
+
+Two sources feed it: the watch, which is complete but late, and the responses to our own requests,
+which are early. Resource versions put them in order:
+
+- A response counts only if the watch has not yet passed its version. Otherwise the watch has
+  already shown it, and perhaps what became of it.
+- A watch event counts only if it is newer than what is cached.
+- An object that we deleted stays hidden until the watch reports the deletion.
+
+Cached objects are shared. Never mutate them.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from grove.runtime.objects import Key, Object, is_newer, key_of
+
+T = TypeVar("T", bound=Object)
+K = TypeVar("K", bound=Hashable)
+
+
+@dataclass(frozen=True, slots=True)
+class Change(Generic[T]):
+    """`old` is None for an addition, `new` for a deletion. With both, their UIDs are equal."""
+
+    old: T | None
+    new: T | None
+    replayed: bool = False
+    """Nothing happened just now: the object comes from the first list or from a resync."""
+
+    @property
+    def objects(self) -> list[T]:
+        return [obj for obj in (self.old, self.new) if obj is not None]
+
+
+class Index(Generic[K, T]):
+    """Cached objects, grouped by a value computed from each. None leaves an object out."""
+
+    def __init__(self, value_of: Callable[[T], K | None]) -> None:
+        self._value_of = value_of
+        self._groups: dict[K, dict[str, T]] = {}
+
+    def __getitem__(self, value: K) -> list[T]:
+        group = self._groups.get(value)
+        return list(group.values()) if group else []
+
+    def __contains__(self, value: K) -> bool:
+        return value in self._groups
+
+    def update(self, old: T | None, new: T | None) -> None:
+        if old is not None and (value := self._value_of(old)) is not None:
+            del self._groups[value][old.metadata.uid]
+            if not self._groups[value]:
+                del self._groups[value]
+        if new is not None and (value := self._value_of(new)) is not None:
+            self._groups.setdefault(value, {})[new.metadata.uid] = new
+
+
+class Store(Generic[T]):
+    def __init__(self) -> None:
+        self.resource_version = ""
+        """How far the list and the watch have come."""
+        self._objects: dict[Key, T] = {}
+        self._indexes: list[Index[Any, T]] = []
+        self._subscribers: list[Callable[[Change[T]], None]] = []
+        self._hidden: dict[str, str] = {}  # UID to last known version
+        self._touched_during_list: set[str] | None = None  # UIDs
+
+    def get(self, key: Key) -> T | None:
+        return self._objects.get(key)
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(list(self._objects.values()))
+
+    def index(self, value_of: Callable[[T], K | None]) -> Index[K, T]:
+        index = Index(value_of)
+        for obj in self:
+            index.update(None, obj)
+        self._indexes.append(index)
+        return index
+
+    def subscribe(self, subscriber: Callable[[Change[T]], None]) -> None:
+        """Subscribers run inside the watch loop, so they must only take notes or enqueue."""
+        self._subscribers.append(subscriber)
+
+    def resync(self) -> None:
+        for obj in self:
+            self._notify(Change(obj, obj, replayed=True))
+
+    # What the list and the watch report.
+
+    def begin_list(self) -> None:
+        self._touched_during_list = set()
+
+    def finish_list(self, items: Iterable[T], resource_version: str) -> None:
+        """Become the list, except for our own writes that came too late to be in it."""
+        first = not self.resource_version
+        touched, self._touched_during_list = self._touched_during_list or set(), None
+        listed = {key_of(obj): obj for obj in items}
+        listed_uids = {obj.metadata.uid for obj in listed.values()}
+        self._hidden = {
+            uid: version
+            for uid, version in self._hidden.items()
+            if uid in touched and (uid in listed_uids or is_newer(version, resource_version))
+        }
+        self.resource_version = resource_version
+
+        for key in [*listed, *(self._objects.keys() - listed.keys())]:
+            cached, obj = self._objects.get(key), listed.get(key)
+            if obj is not None and obj.metadata.uid in self._hidden:
+                obj = None
+            if cached is None or cached.metadata.uid not in touched or not self._is_ahead(cached):
+                self._set(key, obj, replayed=first)
+
+    def watched(self, obj: T, *, deleted: bool = False) -> None:
+        key, metadata = key_of(obj), obj.metadata
+        self.resource_version = metadata.resource_version
+        if metadata.uid in self._hidden:
+            if deleted:
+                del self._hidden[metadata.uid]
+        elif (cached := self._objects.get(key)) is None or not self._is_ahead(cached):
+            self._set(key, None if deleted else obj)
+
+    def evict(self, key: Key) -> None:
+        self._set(key, None)
+
+    # What our own requests reveal.
+
+    def remember(self, obj: T) -> None:
+        """Take in the response to a write, or to a live read."""
+        key, metadata = key_of(obj), obj.metadata
+        if metadata.uid in self._hidden or not self._is_ahead(obj):
+            return
+        cached = self._objects.get(key)
+        if cached is None or is_newer(metadata.resource_version, cached.metadata.resource_version):
+            self._touch(metadata.uid)
+            self._set(key, obj)
+
+    def forget(self, key: Key, uid: str) -> None:
+        """Take in that an object is gone."""
+        cached = self._objects.get(key)
+        if cached is not None and cached.metadata.uid == uid:
+            self._hidden[uid] = cached.metadata.resource_version
+            self._touch(uid)
+            self._set(key, None)
+
+    def _is_ahead(self, obj: T) -> bool:
+        return is_newer(obj.metadata.resource_version, self.resource_version)
+
+    def _touch(self, uid: str) -> None:
+        if self._touched_during_list is not None:
+            self._touched_during_list.add(uid)
+
+    def _set(self, key: Key, new: T | None, *, replayed: bool = False) -> None:
+        old = self._objects.get(key)
+        if old is not None and new is not None:
+            if old.metadata.uid != new.metadata.uid:
+                self._set(key, None)
+                old = None
+            elif old.metadata.resource_version == new.metadata.resource_version:
+                return
+        if new is not None:
+            self._objects[key] = new
+        elif self._objects.pop(key, None) is None:
+            return
+        for index in self._indexes:
+            index.update(old, new)
+        self._notify(Change(old, new, replayed))
+
+    def _notify(self, change: Change[T]) -> None:
+        for subscriber in self._subscribers:
+            subscriber(change)

@@ -1,0 +1,82 @@
+"""A queue of keys that need work: each at most once, and never on two workers."""
+
+import asyncio
+import itertools
+from collections.abc import Hashable
+from enum import IntEnum
+from typing import Generic, NamedTuple, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+
+
+class Priority(IntEnum):
+    LOW = -100
+    NORMAL = 0
+    HIGH = 100
+
+
+class _Ticket(NamedTuple):
+    """Sorts in the order of service: by priority, then first come."""
+
+    negated_priority: int
+    number: int
+
+
+class _Timer(NamedTuple):
+    due: float
+    priority: Priority
+    handle: asyncio.Handle
+
+
+class WorkQueue(Generic[K]):
+    def __init__(self) -> None:
+        self._waiting: dict[K, _Ticket] = {}
+        self._timers: dict[K, _Timer] = {}
+        self._running: set[K] = set()
+        # May hold tickets that were since replaced by a higher priority; `get` skips those.
+        self._line: asyncio.PriorityQueue[tuple[_Ticket, K]] = asyncio.PriorityQueue()
+        self._numbers = itertools.count()
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def add(self, key: K, priority: Priority = Priority.NORMAL, *, delay: float = 0) -> None:
+        """Of several requests for one key, the earliest time and the highest priority win.
+
+        A pass therefore has to ask again for any later wake-up that it still needs.
+        """
+        loop = asyncio.get_running_loop()
+        due = loop.time() + delay
+        if timer := self._timers.pop(key, None):
+            priority = max(priority, timer.priority)
+            if delay > 0 and timer.due <= due:
+                self._timers[key] = timer._replace(priority=priority)
+                return
+            timer.handle.cancel()
+        if delay > 0 and key not in self._waiting:
+            self._timers[key] = _Timer(due, priority, loop.call_later(delay, self._add_due, key))
+        elif key not in self._waiting or -priority < self._waiting[key].negated_priority:
+            self._waiting[key] = ticket = _Ticket(-priority, next(self._numbers))
+            if key not in self._running:
+                self._line.put_nowait((ticket, key))
+
+    def _add_due(self, key: K) -> None:
+        self.add(key, self._timers[key].priority)
+
+    async def get(self) -> tuple[K, Priority]:
+        """The next key. Nobody else gets it until `done` is called."""
+        while True:
+            ticket, key = await self._line.get()
+            if self._waiting.get(key) == ticket:
+                del self._waiting[key]
+                self._running.add(key)
+                return key, Priority(-ticket.negated_priority)
+
+    def done(self, key: K) -> None:
+        self._running.remove(key)
+        if key in self._waiting:
+            self._line.put_nowait((self._waiting[key], key))
+
+    def cancel_timers(self) -> None:
+        while self._timers:
+            self._timers.popitem()[1].handle.cancel()
