@@ -1,0 +1,172 @@
+"""From the children that an owner should have, and those it has, to writes."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from grove.api import labels
+from grove.api.base import Manifest
+from grove.api.kinds import Kind
+from grove.api.meta import Object, ObjectMeta, Owner, OwnerReference
+from grove.plan.writes import Create, Delete, Update, Write, merge_patch
+
+T = TypeVar("T", bound=Object)
+
+_INHERITANCE_RECORDS = {
+    "labels": labels.INHERITED_LABELS,
+    "annotations": labels.INHERITED_ANNOTATIONS,
+}
+
+
+@dataclass(frozen=True)
+class Child:
+    """A desired object. Labels and annotations that are not named here belong to others."""
+
+    name: str
+    spec: Manifest
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    inherited_labels: Mapping[str, str] = field(default_factory=dict)
+    inherited_annotations: Mapping[str, str] = field(default_factory=dict)
+    finalizer: str | None = None
+
+    def metadata(self) -> dict[str, dict[str, str]]:
+        """Grove's own keys win. Inherited keys are recorded, to remove them when they go."""
+        inherited = {
+            "labels": without(self.inherited_labels, labels.PLACING),
+            "annotations": without(self.inherited_annotations, labels.BOOKKEEPING),
+        }
+        records = {
+            record: ",".join(sorted(inherited[part]))
+            for part, record in _INHERITANCE_RECORDS.items()
+            if inherited[part]
+        }
+        return {
+            "labels": {**inherited["labels"], **self.labels},
+            "annotations": {**inherited["annotations"], **records, **self.annotations},
+        }
+
+
+def without(mapping: Mapping[str, str], keys: Iterable[str]) -> dict[str, str]:
+    unwanted = frozenset(keys)
+    return {key: value for key, value in mapping.items() if key not in unwanted}
+
+
+def new_manifest(owner: Owner, kind: Kind, metadata: Manifest, **body: object) -> Manifest:
+    """An object controlled by `owner`, in its namespace."""
+    return {
+        "apiVersion": kind.api_version,
+        "kind": kind.kind,
+        "metadata": {
+            **{key: value for key, value in metadata.items() if value},
+            "namespace": owner.metadata.namespace,
+            "ownerReferences": [_reference(_controller(owner))],
+        },
+        **body,
+    }
+
+
+def converge(
+    owner: Owner,
+    kind: Kind,
+    desired: Iterable[Child],
+    live: Iterable[T],
+    spec_of: Callable[[T, Child], Manifest],
+) -> Iterator[Write]:
+    """Create, repair and delete objects of one kind until `live` is `desired`.
+
+    `spec_of` gives the part of a live spec that Grove owns, in the form of the child's.
+    """
+    unmatched = {obj.metadata.name: obj for obj in live}
+    for child in desired:
+        obj = unmatched.pop(child.name, None)
+        if obj is None or _is_foreign(obj.metadata, owner):
+            # For a foreign object this fails, and the failure tells the user what is in the way.
+            yield Create(kind, _manifest(owner, kind, child))
+        elif not _is_leaving(obj.metadata, owner):
+            parts = {
+                "metadata": _metadata_patch(owner, obj.metadata, child),
+                "spec": merge_patch(spec_of(obj, child), child.spec),
+            }
+            if patch := {name: part for name, part in parts.items() if part}:
+                yield Update(kind, obj.metadata, patch)
+    for obj in unmatched.values():
+        if obj.metadata.controlled_by(owner.metadata) and not obj.metadata.terminating:
+            yield Delete(kind, obj.metadata)
+
+
+def owned(owner: ObjectMeta, objects: Iterable[T]) -> dict[str, T]:
+    """By name, the objects that `owner` controls and that are not being deleted."""
+    return {
+        obj.metadata.name: obj
+        for obj in objects
+        if obj.metadata.controlled_by(owner) and not obj.metadata.terminating
+    }
+
+
+def replicas_for(
+    template_replicas: int, live: tuple[ObjectMeta, int] | None, *, autoscaled: bool
+) -> int:
+    """The size of a clique or group, which belongs to whoever scales it.
+
+    The template's value applies at creation, and once more each time it changes. Each child
+    records the value it last saw, in the same write.
+    """
+    if live is None:
+        return template_replicas
+    metadata, replicas = live
+    recorded = labels.parse_index(metadata.annotations.get(labels.TEMPLATE_REPLICAS))
+    changed = recorded is not None and recorded != template_replicas
+    return template_replicas if changed and not autoscaled else replicas
+
+
+def _is_foreign(metadata: ObjectMeta, owner: Owner) -> bool:
+    controller = metadata.controller
+    if controller is None:
+        return False
+    return (controller.kind, controller.name) != (owner.kind.kind, owner.metadata.name)
+
+
+def _is_leaving(metadata: ObjectMeta, owner: Owner) -> bool:
+    """Being deleted, or left by an earlier owner of this name for the garbage collector."""
+    orphan = metadata.controller is None
+    return metadata.terminating or not (orphan or metadata.controlled_by(owner.metadata))
+
+
+def _manifest(owner: Owner, kind: Kind, child: Child) -> Manifest:
+    finalizers = [child.finalizer] if child.finalizer else []
+    metadata = {"name": child.name, **child.metadata(), "finalizers": finalizers}
+    return new_manifest(owner, kind, metadata, spec=child.spec)
+
+
+def _metadata_patch(owner: Owner, live: ObjectMeta, child: Child) -> Manifest:
+    patch: Manifest = {}
+    for part, desired in child.metadata().items():
+        ours = {*desired, *live.annotations.get(_INHERITANCE_RECORDS[part], "").split(",")}
+        ours |= labels.PLACING if part == "labels" else labels.BOOKKEEPING
+        current = {key: value for key, value in getattr(live, part).items() if key in ours}
+        if changes := merge_patch(current, desired):
+            patch[part] = changes
+    if child.finalizer and child.finalizer not in live.finalizers:
+        patch["finalizers"] = [*live.finalizers, child.finalizer]
+    if live.controller is None:
+        others = [each for each in live.owner_references if each.uid != owner.metadata.uid]
+        patch["ownerReferences"] = [_reference(each) for each in (*others, _controller(owner))]
+    return patch
+
+
+def _controller(owner: Owner) -> OwnerReference:
+    kind, metadata = owner.kind, owner.metadata
+    return OwnerReference(kind.api_version, kind.kind, metadata.name, metadata.uid, True, True)
+
+
+def _reference(owner: OwnerReference) -> Manifest:
+    fields = {
+        "apiVersion": owner.api_version,
+        "kind": owner.kind,
+        "name": owner.name,
+        "uid": owner.uid,
+        "controller": owner.controller,
+        "blockOwnerDeletion": owner.block_owner_deletion,
+    }
+    return {key: value for key, value in fields.items() if value is not None}

@@ -1,0 +1,153 @@
+"""The PodCliques of a set replica or of a group replica."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from grove.api import kinds, labels, names
+from grove.api.meta import Owner
+from grove.api.podclique import PodClique
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, StartupType
+from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.plan import variables
+from grove.plan.blueprint import Blueprint, set_replica_of
+from grove.plan.children import Child, converge, replicas_for, without
+from grove.plan.writes import Write
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where cliques live: directly in a set replica, or in one replica of a group there."""
+
+    blueprint: Blueprint
+    replica: int
+    group: GroupTemplate | None = None
+    group_replica: int = 0
+
+    @property
+    def group_name(self) -> str:
+        """The PodCliqueScalingGroup, or empty."""
+        return names.child(self.blueprint.name, self.replica, self.group.name) if self.group else ""
+
+    @property
+    def templates(self) -> list[CliqueTemplate]:
+        if self.group is None:
+            return self.blueprint.standalone
+        return [self.blueprint.cliques[name] for name in self.group.clique_names]
+
+    @property
+    def scaled(self) -> bool:
+        """Whether the cliques here form a gang of their own."""
+        return self.group is not None and self.group_replica >= self.group.min_available
+
+    @property
+    def base_gang(self) -> str:
+        return names.replica(self.blueprint.name, self.replica)
+
+    @property
+    def gang(self) -> str:
+        if self.group is None or not self.scaled:
+            return self.base_gang
+        return names.scaled_gang(self.group_name, self.group_replica, self.group.min_available)
+
+    @property
+    def group_labels(self) -> dict[str, str]:
+        return {labels.GROUP: self.group_name, labels.GROUP_REPLICA: str(self.group_replica)}
+
+    def clique_name(self, template_name: str) -> str:
+        if self.group is None:
+            return names.child(self.blueprint.name, self.replica, template_name)
+        return names.child(self.group_name, self.group_replica, template_name)
+
+
+def place_in(blueprint: Blueprint, group: PodCliqueScalingGroup, index: int) -> Place | None:
+    """One replica of a live group, or None if the set has no such group."""
+    replica = set_replica_of(group)
+    template = replica and blueprint.group_named(replica.number, group.metadata.name)
+    return Place(blueprint, replica.number, template, index) if replica and template else None
+
+
+def member_writes(
+    blueprint: Blueprint, group: PodCliqueScalingGroup, index: int, live: Iterable[PodClique]
+) -> Iterator[Write]:
+    """Bring one replica of a group into being, or remove it if it is beyond the group's size."""
+    place = place_in(blueprint, group, index)
+    if place is not None:
+        owner = Owner(kinds.GROUP, group.metadata)
+        yield from clique_writes(owner, place if index < group.spec.replicas else None, live)
+
+
+def clique_writes(owner: Owner, place: Place | None, live: Iterable[PodClique]) -> Iterator[Write]:
+    """With no place, no clique is wanted."""
+    by_name = {clique.metadata.name: clique for clique in live}
+    desired = _desired(place, by_name) if place else ()
+    return converge(owner, kinds.CLIQUE, desired, by_name.values(), lambda c, _: c.spec.manifest())
+
+
+def _desired(place: Place, live: Mapping[str, PodClique]) -> Iterator[Child]:
+    pods_before = 0
+    for template in place.templates:
+        existing = live.get(place.clique_name(template.name))
+        replicas = replicas_for(
+            template.spec.replicas,
+            (existing.metadata, existing.spec.replicas) if existing else None,
+            autoscaled=template.spec.auto_scaling_config is not None,
+        )
+        yield _clique(place, template, replicas, pods_before)
+        pods_before += replicas
+
+
+def _clique(place: Place, template: CliqueTemplate, replicas: int, pods_before: int) -> Child:
+    name = place.clique_name(template.name)
+    component = "pcsg-podclique" if place.group else "pcs-podclique"
+    own_labels = place.blueprint.child_labels(place.replica, component) | {
+        labels.NAME: name,
+        labels.GANG: place.gang,
+        labels.TEMPLATE_HASH: place.blueprint.revision.pod_template_hashes[template.name],
+    }
+    annotations = {labels.TEMPLATE_REPLICAS: str(template.spec.replicas)}
+    pod_spec = template.spec.pod_spec
+    if place.group:
+        own_labels |= place.group_labels
+        annotations[labels.POD_INDEX_OFFSET] = str(pods_before)
+        group_size = sum(member.spec.replicas for member in place.templates)
+        pod_spec = variables.inject(pod_spec, variables.of_group(group_size))
+    if place.scaled:
+        own_labels[labels.BASE_GANG] = place.base_gang
+
+    resolved = {"replicas": replicas, "starts_after": _parents(place, template)}
+    spec = template.spec.model_copy(update=resolved | {"pod_spec": pod_spec})
+    return Child(
+        name,
+        spec.manifest(),
+        own_labels,
+        annotations,
+        inherited_labels=template.labels,
+        inherited_annotations=without(template.annotations, [labels.TOPOLOGY_NAME]),
+        finalizer=labels.CLIQUE_FINALIZER,
+    )
+
+
+def _parents(place: Place, template: CliqueTemplate) -> list[str]:
+    """The PodCliques to start after. They are always in the clique's own gang."""
+    blueprint, parents = place.blueprint, []
+    for parent in _parent_templates(blueprint, template):
+        group = blueprint.group_of.get(parent)
+        if place.scaled:
+            places = [place] if group is place.group else []
+        elif group is None:
+            places = [Place(blueprint, place.replica)]
+        else:
+            places = [Place(blueprint, place.replica, group, j) for j in range(group.min_available)]
+        parents += [each.clique_name(parent) for each in places]
+    return parents
+
+
+def _parent_templates(blueprint: Blueprint, template: CliqueTemplate) -> list[str]:
+    match blueprint.template.clique_startup_type:
+        case StartupType.ANY_ORDER:
+            return []
+        case StartupType.IN_ORDER:
+            order = list(blueprint.cliques)
+            return order[: order.index(template.name)][-1:]
+        case StartupType.EXPLICIT:
+            return template.spec.starts_after

@@ -1,0 +1,115 @@
+"""Which pods a clique creates and deletes, so that each index has exactly one."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from grove.api import kinds, labels
+from grove.api.core import Pod
+from grove.api.podclique import PodClique
+from grove.api.podcliqueset import UpdateType
+from grove.plan.blueprint import Blueprint
+from grove.plan.environment import Environment
+from grove.plan.pod_manifest import build_pod, index_labels
+from grove.plan.writes import Create, Delete, Update, Write
+
+_LONGEST_REPLACEMENT_DELAY = 300
+_FORGIVEN_AFTER = timedelta(minutes=10)
+
+
+@dataclass(frozen=True)
+class PodPlan:
+    writes: Iterator[Write]
+    """Lazy: a pass takes only as many as it may make."""
+    look_again: datetime | None
+
+
+def plan_pods(
+    blueprint: Blueprint,
+    clique: PodClique,
+    pods: Iterable[Pod],
+    environment: Environment,
+    now: datetime,
+) -> PodPlan:
+    """`pods` are those that the clique controls. Terminating ones already count as gone."""
+    holders, duplicates = _assign_indices(pod for pod in pods if not pod.metadata.terminating)
+    surplus = [holders.pop(index) for index in _scale_in(blueprint, clique, holders)]
+    finished = {index: pod for index, pod in holders.items() if pod.finished}
+    due = {index: pod for index, pod in finished.items() if _replaceable_at(pod) <= now}
+    holders = {index: pod for index, pod in holders.items() if index not in due}
+
+    def writes() -> Iterator[Write]:
+        # Guarded, since a duplicate that was ungated meanwhile may be the one to keep.
+        yield from (Delete(kinds.POD, pod.metadata, if_unchanged=True) for pod in duplicates)
+        yield from (Delete(kinds.POD, pod.metadata) for pod in (*surplus, *due.values()))
+        free = (index for index in itertools.count() if index not in holders)
+        for index in itertools.islice(free, clique.spec.replicas - len(holders)):
+            streak = _next_streak(due[index], now) if index in due else 0
+            pod = build_pod(blueprint, clique, index, environment, failure_streak=streak)
+            if pod is None:
+                break
+            yield Create(kinds.POD, pod)
+        yield from _renumbering(clique, holders)
+
+    waiting = (_replaceable_at(pod) for index, pod in finished.items() if index not in due)
+    return PodPlan(writes(), min(waiting, default=None))
+
+
+def _assign_indices(pods: Iterable[Pod]) -> tuple[dict[int, Pod], list[Pod]]:
+    """The pod that holds each index, and the pods that hold none."""
+    holders: dict[int, Pod] = {}
+    duplicates = []
+    for pod in sorted(pods, key=_claim):
+        if (index := pod.index) is None or index in holders:
+            duplicates.append(pod)
+        else:
+            holders[index] = pod
+    return holders, duplicates
+
+
+def _claim(pod: Pod) -> tuple[object, ...]:
+    """Sorts the pod with the best claim to an index first: furthest along, then oldest."""
+    progress = (pod.finished, not pod.ready, not pod.scheduled, pod.gated)
+    return *progress, pod.metadata.creation_timestamp, pod.metadata.name
+
+
+def _scale_in(blueprint: Blueprint, clique: PodClique, holders: dict[int, Pod]) -> list[int]:
+    """The indices to give up, in order."""
+    size = clique.spec.replicas
+    excess = max(0, len(holders) - size)
+    highest_first = sorted(holders, reverse=True)
+    if blueprint.strategy is UpdateType.ON_DELETE:
+        current = clique.metadata.labels.get(labels.TEMPLATE_HASH)
+        if any(pod.template_hash != current for pod in holders.values()):
+            return sorted(highest_first, key=lambda i: holders[i].template_hash == current)[:excess]
+    if clique.status.replicas > size:
+        # A scale-in is under way. If a low index is vacant just now, counting would leave a hole.
+        return [index for index in highest_first if index >= size]
+    # Otherwise a hole is no reason to restart a pod.
+    return highest_first[:excess]
+
+
+def _renumbering(clique: PodClique, holders: dict[int, Pod]) -> Iterator[Write]:
+    """Scaling an earlier member of the group shifts the group-wide index of these pods."""
+    for index, pod in holders.items():
+        if changed := dict(index_labels(clique, index).items() - pod.metadata.labels.items()):
+            yield Update(kinds.POD, pod.metadata, {"metadata": {"labels": changed}})
+
+
+def _streak(pod: Pod) -> int:
+    """How many pods in a row ended young at this index, before this one."""
+    return labels.parse_index(pod.metadata.annotations.get(labels.FAILURE_STREAK)) or 0
+
+
+def _next_streak(finished: Pod, now: datetime) -> int:
+    young = now - finished.metadata.creation_timestamp < _FORGIVEN_AFTER
+    return _streak(finished) + 1 if young else 0
+
+
+def _replaceable_at(finished: Pod) -> datetime:
+    """At once the first time. Pods that keep ending stay longer, and their logs with them."""
+    streak = min(_streak(finished), 16)
+    delay = min(2**streak, _LONGEST_REPLACEMENT_DELAY)
+    created = finished.metadata.creation_timestamp
+    return created + timedelta(seconds=delay) if streak else datetime.min.replace(tzinfo=UTC)

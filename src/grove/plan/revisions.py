@@ -1,0 +1,102 @@
+"""The history of a set's accepted templates. It only grows at the end, and no entry is edited.
+
+Whether a pod template changed is decided by comparing content. A hash is merely the name that the
+content got when it was first seen.
+"""
+
+import base64
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+
+from grove.api import kinds, labels, names
+from grove.api.meta import ObjectMeta, Owner
+from grove.api.podcliqueset import CliqueTemplate, SetTemplate
+from grove.api.revision import Revision, RevisionData
+from grove.plan.canonical import as_text, canonical
+from grove.plan.children import new_manifest, owned
+from grove.plan.writes import Create, Delete, Write
+
+HISTORY_LIMIT = 10
+"""How many earlier revisions are kept although no pod uses them."""
+
+
+def history_of(set_metadata: ObjectMeta, revisions: Iterable[Revision]) -> list[Revision]:
+    """The set's own revisions, newest first."""
+    return sorted(owned(set_metadata, revisions).values(), key=lambda each: -each.revision)
+
+
+def record(
+    set_metadata: ObjectMeta, template: SetTemplate, revisions: Sequence[Revision]
+) -> list[Write]:
+    """Append an accepted template, unless it is the newest already.
+
+    `revisions` are all that are labelled for a set of this name, a predecessor's too.
+    """
+    history = history_of(set_metadata, revisions)
+    if history and history[0].data.template == template:
+        return []
+    number = max((each.revision for each in revisions), default=0) + 1
+    metadata = {
+        "name": names.revision(set_metadata.name, number),
+        "labels": labels.of_set(set_metadata.name) | {labels.COMPONENT: labels.REVISION_COMPONENT},
+    }
+    data = describe(template, [each.data for each in history]).manifest()
+    owner = Owner(kinds.SET, set_metadata)
+    return [
+        Create(
+            kinds.REVISION,
+            new_manifest(owner, kinds.REVISION, metadata, revision=number, data=data),
+        )
+    ]
+
+
+def describe(template: SetTemplate, history: Sequence[RevisionData]) -> RevisionData:
+    """Name the pod templates. Content that the history knows keeps its name."""
+    known = {
+        (clique.name, _content(data.template, clique)): data.pod_template_hashes[clique.name]
+        for data in reversed(history)
+        for clique in data.template.cliques
+    }
+    hashes = {}
+    for clique in template.cliques:
+        content = _content(template, clique)
+        hashes[clique.name] = known.get((clique.name, content)) or _digest(content)
+    generation_hash = next(
+        (data.generation_hash for data in history if data.pod_template_hashes == hashes),
+        _digest(as_text(hashes)),
+    )
+    return RevisionData(
+        template=template, pod_template_hashes=hashes, generation_hash=generation_hash
+    )
+
+
+def prune(history: Sequence[Revision], in_use: Callable[[str], bool]) -> list[Write]:
+    """Delete revisions that repeat a newer one's pod templates, and unused ones past the limit.
+
+    `in_use` says whether any pod of the set has a given template hash.
+    """
+    writes: list[Write] = []
+    generations: set[str] = set()
+    kept: set[tuple[str, str]] = set()
+    for revision in history:
+        hashes = set(revision.data.pod_template_hashes.items())
+        recent = len(generations) <= HISTORY_LIMIT
+        needed = any(in_use(hash_) for _, hash_ in hashes - kept)
+        if revision.data.generation_hash not in generations and (recent or needed):
+            generations.add(revision.data.generation_hash)
+            kept |= hashes
+        else:
+            writes.append(Delete(kinds.REVISION, revision.metadata))
+    return writes
+
+
+def _content(template: SetTemplate, clique: CliqueTemplate) -> str:
+    """All that would make a clique's pods different, and nothing else."""
+    pod_spec = canonical(clique.spec.pod_spec)
+    if template.priority_class_name:
+        pod_spec.setdefault("priorityClassName", template.priority_class_name)
+    return as_text([clique.labels, clique.annotations, pod_spec])
+
+
+def _digest(text: str) -> str:
+    return base64.b32encode(hashlib.sha256(text.encode()).digest()).decode().lower()[:12]

@@ -1,0 +1,117 @@
+"""The objects that one replica of a set consists of, apart from its gangs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from grove.api import kinds, labels, names
+from grove.api.base import Manifest
+from grove.api.core import Builtin
+from grove.api.podclique import PodClique
+from grove.api.podcliqueset import HeadlessServiceConfig
+from grove.api.scalinggroup import PodCliqueScalingGroup, ScalingGroupSpec
+from grove.plan.blueprint import Blueprint
+from grove.plan.canonical import canonical
+from grove.plan.children import Child, converge, replicas_for
+from grove.plan.cliques import Place, clique_writes
+from grove.plan.writes import Write
+
+# What the API server fills in for no metrics. Saying it ourselves keeps the two comparable.
+_DEFAULT_METRIC = {
+    "type": "Resource",
+    "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}},
+}
+
+
+@dataclass(frozen=True)
+class ReplicaObjects:
+    """What is labelled as part of one set replica, whoever controls it."""
+
+    services: Sequence[Builtin] = ()
+    autoscalers: Sequence[Builtin] = ()
+    cliques: Sequence[PodClique] = ()
+    """The standalone ones."""
+    groups: Sequence[PodCliqueScalingGroup] = ()
+
+
+def replica_writes(blueprint: Blueprint, replica: int, live: ReplicaObjects) -> Iterator[Write]:
+    """Bring one replica into being, or remove it if it is beyond the set's size."""
+    owner, wanted = blueprint.owner, replica < blueprint.replicas
+    services = [_service(blueprint, replica)] if wanted else []
+    autoscalers = _autoscalers(blueprint, replica) if wanted else ()
+    groups = _groups(blueprint, replica, live.groups) if wanted else ()
+
+    yield from converge(owner, kinds.SERVICE, services, live.services, _service_spec)
+    yield from converge(owner, kinds.HPA, autoscalers, live.autoscalers, _autoscaler_spec)
+    yield from clique_writes(owner, Place(blueprint, replica) if wanted else None, live.cliques)
+    yield from converge(owner, kinds.GROUP, groups, live.groups, lambda g, _: g.spec.manifest())
+
+
+def _service(blueprint: Blueprint, replica: int) -> Child:
+    name = names.replica(blueprint.name, replica)
+    config = blueprint.template.headless_service_config or HeadlessServiceConfig()
+    spec = {
+        "clusterIP": "None",
+        "publishNotReadyAddresses": config.publish_not_ready_addresses,
+        "selector": labels.of_set(blueprint.name) | {labels.SET_REPLICA: str(replica)},
+    }
+    own_labels = blueprint.child_labels(replica, "pcs-headless-service") | {labels.NAME: name}
+    return Child(name, spec, own_labels)
+
+
+def _service_spec(live: Builtin, desired: Child) -> Manifest:
+    spec = {"publishNotReadyAddresses": False} | live.spec  # The server omits it when false.
+    return {key: spec.get(key) for key in desired.spec}
+
+
+def _autoscalers(blueprint: Blueprint, replica: int) -> Iterator[Child]:
+    targets = [
+        *(
+            (kinds.CLIQUE, each.name, each.spec.auto_scaling_config)
+            for each in blueprint.standalone
+        ),
+        *((kinds.GROUP, each.name, each.scale_config) for each in blueprint.groups),
+    ]
+    for kind, template_name, scaling in targets:
+        if scaling is not None:
+            name = names.child(blueprint.name, replica, template_name)
+            spec = {
+                "scaleTargetRef": {"apiVersion": kind.api_version, "kind": kind.kind, "name": name},
+                "minReplicas": scaling.min_replicas,
+                "maxReplicas": scaling.max_replicas,
+                "metrics": scaling.metrics or [_DEFAULT_METRIC],
+            }
+            yield Child(
+                name, spec, blueprint.child_labels(replica, "pcs-hpa") | {labels.NAME: name}
+            )
+
+
+def _autoscaler_spec(live: Builtin, desired: Child) -> Manifest:
+    """`behavior` is left to the user. The server respells quantities, which is no difference."""
+    return {
+        key: value if canonical(value) == canonical(live.spec.get(key)) else live.spec.get(key)
+        for key, value in desired.spec.items()
+    }
+
+
+def _groups(
+    blueprint: Blueprint, replica: int, live: Sequence[PodCliqueScalingGroup]
+) -> Iterator[Child]:
+    sizes = {group.metadata.name: (group.metadata, group.spec.replicas) for group in live}
+    mnnvl_group = blueprint.metadata.annotations.get(labels.MNNVL_GROUP)
+    from_set = {} if mnnvl_group is None else {labels.MNNVL_GROUP: mnnvl_group}
+    for template in blueprint.groups:
+        name = names.child(blueprint.name, replica, template.name)
+        autoscaled = template.scale_config is not None
+        spec = ScalingGroupSpec(
+            replicas=replicas_for(template.replicas, sizes.get(name), autoscaled=autoscaled),
+            min_available=template.min_available,
+            clique_names=template.clique_names,
+        )
+        yield Child(
+            name,
+            spec.manifest(),
+            blueprint.child_labels(replica, "pcs-podcliquescalinggroup") | {labels.NAME: name},
+            {labels.TEMPLATE_REPLICAS: str(template.replicas)},
+            inherited_annotations=from_set | template.annotations,
+            finalizer=labels.GROUP_FINALIZER,
+        )

@@ -1,0 +1,43 @@
+"""The condition Progressing: the one thing that an object most needs in order to be complete."""
+
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from grove.plan.status.conditions import PROGRESSING, Failure, Finding
+
+
+class Reason(StrEnum):
+    """Causes come before their effects, and a parent reports the first that any child has."""
+
+    INVALID_SPEC = "InvalidSpec"
+    WRITE_FAILED = "WriteFailed"
+    PODS_FAILING = "PodsFailing"
+    UNSCHEDULABLE = "Unschedulable"
+    SCHEDULING_GATED = "SchedulingGated"
+    RECONCILING = "Reconciling"
+    SCHEDULING = "Scheduling"
+    PODS_NOT_READY = "PodsNotReady"
+    WAITING_FOR_GANG = "WaitingForGang"
+    OUTDATED_PODS = "OutdatedPods"
+    COMPLETE = "Complete"
+
+
+RANKS = {reason: rank for rank, reason in enumerate(Reason)}
+
+
+class Wait(NamedTuple):
+    reason: Reason
+    message: str
+
+
+def most_pressing(waits: Iterable[Wait | None]) -> Wait | None:
+    return min(filter(None, waits), key=lambda wait: RANKS[wait.reason], default=None)
+
+
+def progressing(waits: Iterable[Wait | None], failures: Sequence[Failure]) -> Finding:
+    """As on a Deployment, it stays True once complete. False means that Grove cannot go on."""
+    failed = [Wait(Reason.WRITE_FAILED, failure.description) for failure in failures[:1]]
+    wait = most_pressing([*failed, *waits]) or Wait(Reason.COMPLETE, "all pods are ready")
+    blocked = wait.reason in (Reason.INVALID_SPEC, Reason.WRITE_FAILED)
+    return Finding(PROGRESSING, not blocked, wait.reason.value, wait.message)

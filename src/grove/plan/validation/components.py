@@ -1,0 +1,82 @@
+"""Sizes, autoscaling bounds, durations and the membership of groups."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from grove.api.podclique import AutoScaling
+from grove.api.podcliqueset import SetTemplate
+from grove.api.units import parse_duration
+from grove.plan.environment import Problem
+from grove.plan.validation import paths
+
+
+def check(template: SetTemplate, *, is_new: bool) -> Iterator[Problem]:
+    if not template.cliques:
+        yield Problem(paths.CLIQUES, "add at least one clique")
+    yield from _duration(f"{paths.TEMPLATE}.terminationDelay", template.termination_delay)
+    for path, clique in paths.cliques(template):
+        spec, min_available = clique.spec, clique.spec.min_available or 0
+        yield from _minimum(f"{path}.spec", spec.replicas, min_available, is_new=is_new)
+        yield from _scaling(
+            f"{path}.spec.autoScalingConfig", spec.auto_scaling_config, spec.replicas, min_available
+        )
+    for path, group in paths.groups(template):
+        yield from _minimum(path, group.replicas, group.min_available, is_new=is_new)
+        yield from _scaling(
+            f"{path}.scaleConfig", group.scale_config, group.replicas, group.min_available
+        )
+    yield from _membership(template)
+
+
+def _duration(path: str, text: str | None) -> Iterator[Problem]:
+    try:
+        if text is not None and parse_duration(text) <= timedelta(0):
+            yield Problem(path, "must be longer than zero")
+    except ValueError as error:
+        yield Problem(path, str(error))
+
+
+def _minimum(path: str, replicas: int, min_available: int, *, is_new: bool) -> Iterator[Problem]:
+    if min_available < 1:
+        yield Problem(f"{path}.minAvailable", "must be at least 1; to run nothing, set replicas: 0")
+    elif 0 < replicas < min_available:
+        # On an existing set this is a scale-in, as /scale would allow.
+        advice = "lower it, or raise replicas" if is_new else f"{replicas} will count as enough"
+        message = f"{min_available} is more than replicas ({replicas}); {advice}"
+        yield Problem(f"{path}.minAvailable", message, fatal=is_new)
+
+
+def _scaling(
+    path: str, scaling: AutoScaling | None, replicas: int, min_available: int
+) -> Iterator[Problem]:
+    if scaling is None:
+        return
+    fewest = scaling.min_replicas or 0
+    if fewest < min_available:
+        yield Problem(f"{path}.minReplicas", f"must be at least minAvailable ({min_available})")
+    for name, floor in (("minReplicas", fewest), ("replicas", replicas)):
+        if scaling.max_replicas < floor:
+            yield Problem(f"{path}.maxReplicas", f"must be at least {name} ({floor})")
+            break
+
+
+def _membership(template: SetTemplate) -> Iterator[Problem]:
+    cliques = {clique.name: (path, clique) for path, clique in paths.cliques(template)}
+    group_of: dict[str, str] = {}
+    for path, group in paths.groups(template):
+        if not group.clique_names:
+            yield Problem(f"{path}.cliqueNames", "name at least one clique")
+        for position, name in enumerate(group.clique_names):
+            entry = f"{path}.cliqueNames[{position}]"
+            if name not in cliques:
+                yield Problem(
+                    entry, f"there is no clique {name!r}; there are: {', '.join(cliques)}"
+                )
+            elif name in group_of:
+                yield Problem(entry, f"clique {name!r} is already in group {group_of[name]!r}")
+            elif cliques[name][1].spec.auto_scaling_config is not None:
+                yield Problem(
+                    f"{cliques[name][0]}.spec.autoScalingConfig",
+                    f"a member of group {group.name!r} scales with it; use the group's scaleConfig",
+                )
+            group_of.setdefault(name, group.name)

@@ -1,0 +1,98 @@
+"""Names, labels and annotations must be ones that Kubernetes accepts on the generated objects."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from grove.api import names
+from grove.api.podclique import AutoScaling
+from grove.api.podcliqueset import SetTemplate
+from grove.plan.environment import Problem
+from grove.plan.validation import paths
+
+_MAX_LABEL = 63
+_MAX_ANNOTATION_BYTES = 256 * 1024
+
+_DNS_LABEL = re.compile(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?")
+_DNS_PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_DNS_PART}(?:\.{_DNS_PART})*/)?{_LABEL_VALUE.pattern}")
+
+_DNS_RULE = "use at most 63 lower-case letters, digits and '-', with no '-' at either end"
+_LABEL_RULE = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at both ends"
+
+
+def check(set_name: str, set_replicas: int, template: SetTemplate) -> Iterator[Problem]:
+    if not _DNS_LABEL.fullmatch(set_name) or not set_name[0].isalpha():
+        message = f"{set_name!r} cannot name a Service; start with a letter, and {_DNS_RULE}"
+        yield Problem("metadata.name", message)
+    for path, component in paths.components(template):
+        if not _DNS_LABEL.fullmatch(component.name):
+            message = f"{component.name!r} cannot be part of a hostname; {_DNS_RULE}"
+            yield Problem(f"{path}.name", message)
+        yield from _annotations(f"{path}.annotations", component.annotations)
+    for path, clique in paths.cliques(template):
+        yield from _labels(f"{path}.labels", clique.labels)
+    yield from _collisions(template)
+    yield from _hostnames(set_name, set_replicas, template)
+
+
+def _collisions(template: SetTemplate) -> Iterator[Problem]:
+    for parts in (paths.cliques(template), paths.groups(template)):
+        seen = set()
+        for path, part in parts:
+            if part.name in seen:
+                yield Problem(f"{path}.name", f"{part.name!r} is used twice; rename one")
+            seen.add(part.name)
+
+    groups = template.pod_clique_scaling_groups
+    members = {name for group in groups for name in group.clique_names}
+    for path, clique in paths.cliques(template):
+        for group in groups if clique.name not in members else ():
+            autoscaled = clique.spec.auto_scaling_config and group.scale_config
+            if clique.name == group.name and autoscaled:
+                message = f"its autoscaler and that of group {group.name!r} would share a name"
+                yield Problem(f"{path}.name", f"{message}; rename one")
+            as_member = re.fullmatch(rf"{re.escape(group.name)}-(?:0|[1-9]\d*)-(.+)", clique.name)
+            if as_member and as_member[1] in group.clique_names:
+                message = f"{clique.name!r} is also the name of a member of group {group.name!r}"
+                yield Problem(f"{path}.name", f"{message}; rename it")
+
+
+def _hostnames(set_name: str, set_replicas: int, template: SetTemplate) -> Iterator[Problem]:
+    group_of = {n: g for g in template.pod_clique_scaling_groups for n in g.clique_names}
+    for path, clique in paths.cliques(template):
+        parent, index = set_name, _last_index(set_replicas, None)
+        if group := group_of.get(clique.name):
+            parent = names.child(parent, index, group.name)
+            index = _last_index(group.replicas, group.scale_config)
+        pod_index = _last_index(clique.spec.replicas, clique.spec.auto_scaling_config)
+        hostname = names.hostname(names.child(parent, index, clique.name), pod_index)
+        if (excess := len(hostname) - _MAX_LABEL) > 0:
+            yield Problem(
+                f"{path}.name",
+                f"the hostname {hostname} is longer than {_MAX_LABEL} characters; "
+                f"shorten the names in it by {excess}",
+            )
+
+
+def _last_index(replicas: int, scaling: AutoScaling | None) -> int:
+    return max(1, replicas, scaling.max_replicas if scaling else 0) - 1
+
+
+def _labels(path: str, labels: Mapping[str, str]) -> Iterator[Problem]:
+    for key, value in labels.items():
+        if not _KEY.fullmatch(key):
+            yield _bad_key(path, key)
+        if value and not _LABEL_VALUE.fullmatch(value):
+            yield Problem(f"{path}[{key}]", f"{value!r} is not a label value; use {_LABEL_RULE}")
+
+
+def _annotations(path: str, annotations: Mapping[str, str]) -> Iterator[Problem]:
+    yield from (_bad_key(path, key) for key in annotations if not _KEY.fullmatch(key.lower()))
+    size = sum(len(f"{key}{value}".encode()) for key, value in annotations.items())
+    if size > _MAX_ANNOTATION_BYTES:
+        yield Problem(path, f"{size} bytes is more than the {_MAX_ANNOTATION_BYTES} allowed")
+
+
+def _bad_key(path: str, key: str) -> Problem:
+    return Problem(path, f"{key!r} is not a key; use an optional 'domain/', then {_LABEL_RULE}")

@@ -1,0 +1,70 @@
+"""The changes to the cluster that a decision can ask for."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from grove.api import kinds
+from grove.api.base import Manifest
+from grove.api.kinds import Kind
+from grove.api.meta import ObjectMeta, Owner
+
+
+@dataclass(frozen=True)
+class Create:
+    kind: Kind
+    manifest: Manifest
+
+
+@dataclass(frozen=True)
+class Update:
+    """A merge patch that holds only for the observed version of the target."""
+
+    kind: Kind
+    target: ObjectMeta
+    patch: Manifest
+
+    @property
+    def adopts(self) -> bool:
+        return "ownerReferences" in self.patch.get("metadata", ())
+
+
+@dataclass(frozen=True)
+class Delete:
+    kind: Kind
+    target: ObjectMeta
+    if_unchanged: bool = False
+    """Set when the target was chosen for a state that it might since have left."""
+
+
+@dataclass(frozen=True)
+class Ungate:
+    """Remove Grove's scheduling gate from a pod, and no other. This cannot be undone."""
+
+    target: ObjectMeta
+    kind: ClassVar[Kind] = kinds.POD
+
+
+Write = Create | Update | Delete | Ungate
+
+
+def merge_patch(old: Manifest, new: Manifest) -> Manifest:
+    """The JSON merge patch from `old` to `new`. Empty if they are equal."""
+    patch: Manifest = dict.fromkeys(old.keys() - new.keys())
+    for key, value in new.items():
+        if old.get(key) != value:
+            nested = isinstance(value, dict) and isinstance(old.get(key), dict)
+            patch[key] = merge_patch(old[key], value) if nested else value
+    return patch
+
+
+def finalizer_writes(owner: Owner, finalizer: str) -> list[Write]:
+    """Hold a finalizer while the object lives, and let go as soon as it is deleted.
+
+    The garbage collector removes the children, so there is nothing to wait for.
+    """
+    metadata = owner.metadata
+    if (finalizer in metadata.finalizers) != metadata.terminating:
+        return []
+    others = [each for each in metadata.finalizers if each != finalizer]
+    finalizers = others if metadata.terminating else [*others, finalizer]
+    return [Update(owner.kind, metadata, {"metadata": {"finalizers": finalizers}})]
