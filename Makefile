@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: help demo test lint format generate clean
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1 - \2/p' Makefile
+
+demo: $(INSTALLED) ## Bring up the disaggregated example in a sandbox
+	$(BIN)/grove sandbox --once examples/disaggregated.yaml
+
+test: $(INSTALLED) ## Run all tests; pass pytest arguments in ARGS
+	$(BIN)/pytest $(ARGS)
+
+lint: $(INSTALLED) ## Check style, types, the import rule and generated files
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/python hack/generate.py --check
+
+format: $(INSTALLED) ## Fix what ruff can
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+generate: $(INSTALLED) ## Rewrite manifests/crds from the models
+	$(BIN)/python hack/generate.py
+
+clean: ## Remove the virtual environment and the tools' caches
+	rm -rf $(VENV) dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Grove needs Python 3.11 or later; name one with: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	@touch $@

@@ -1,0 +1,18 @@
+"""How the command fails: one line, and an exit status that Go Grove would give too."""
+
+from enum import IntEnum
+
+
+class ExitCode(IntEnum):
+    FAILURE = 1
+    """Bad flags, or a command other than `operator` failed."""
+    CONFIGURATION = 2
+    SETUP = 4
+    SCHEDULER_BACKEND = 5
+    RUNNING = 6
+
+
+class CommandError(Exception):
+    def __init__(self, message: object, code: ExitCode = ExitCode.FAILURE) -> None:
+        super().__init__(str(message))
+        self.code = code

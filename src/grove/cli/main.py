@@ -1,0 +1,108 @@
+"""Commands and their flags. Each imports what it needs when it runs, so that help is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer.exceptions import TyperException
+
+from grove import __version__
+from grove.cli.exits import CommandError, ExitCode
+
+app = typer.Typer(
+    context_settings={"help_option_names": ["-h", "--help"]},
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"grove {__version__}")
+        raise typer.Exit
+
+
+Version = Annotated[
+    bool,
+    typer.Option(
+        "--version", "-v", help="Print the version.", callback=_print_version, is_eager=True
+    ),
+]
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", readable=False, help="An OperatorConfiguration, in YAML or JSON."),
+]
+
+
+@app.callback(invoke_without_command=True)
+def grove(context: typer.Context, version: Version = False) -> None:
+    """Run multi-node, disaggregated AI inference on Kubernetes."""
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+@app.command()
+def operator(
+    config: ConfigFile = None,
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            readable=False,
+            help="By default $KUBECONFIG, then the pod's own token, then ~/.kube/config.",
+        ),
+    ] = None,
+    context: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The kubeconfig context to use.")
+    ] = None,
+    version: Version = False,
+) -> None:
+    """Run the operator, in a cluster or outside one."""
+    from grove.cli.operator import run_operator
+
+    run_operator(config, kubeconfig, context)
+
+
+@app.command()
+def crds() -> None:
+    """Print the CustomResourceDefinitions."""
+    from grove.api.crds import DEFINITIONS, as_yaml
+
+    print(as_yaml(*DEFINITIONS), end="")
+
+
+@app.command()
+def sandbox(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="Manifests to apply; - is standard input."),
+    ] = None,
+    once: Annotated[
+        bool, typer.Option("--once", help="Exit when the sets in the files are available.")
+    ] = False,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, help="How long --once waits for them.")
+    ] = 120,
+    nodes: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Simulated nodes, with 8 GPUs each.")
+    ] = 16,
+    config: ConfigFile = None,
+    operator: Annotated[bool, typer.Option(help="Whether to start the operator.")] = True,
+) -> None:
+    """Run a real control plane here, with simulated GPU nodes."""
+    from grove.cli.sandbox import Options, run_sandbox
+
+    run_sandbox(Options(files or [], timeout if once else None, nodes, config, operator))
+
+
+def main() -> None:
+    try:
+        sys.exit(app(prog_name="grove", standalone_mode=False))
+    except TyperException as error:
+        message, code = f"{error.format_message()} (see --help)", ExitCode.FAILURE
+    except CommandError as error:
+        message, code = str(error), error.code
+    print(f"grove: {message}", file=sys.stderr)
+    sys.exit(code)

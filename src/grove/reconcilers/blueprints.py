@@ -1,0 +1,66 @@
+"""Hands each set's blueprint from the set's reconciler to those of its children.
+
+Children never read the set's spec. So they cannot act on a template that is not accepted yet, nor
+build a new replica from an old template when both change in one edit. This is derived state:
+after a restart, children rest until their set has had its first pass.
+"""
+
+from collections.abc import Callable
+
+from grove.api import kinds, labels
+from grove.api.meta import Object
+from grove.plan.blueprint import Blueprint, Replica, set_replica_of
+from grove.reconcilers.cache import Cache, set_key_of
+from grove.runtime.objects import Key
+
+
+class Blueprints:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._published: dict[Key, Blueprint] = {}
+        self._subscribers: list[Callable[[Replica], None]] = []
+
+    def subscribe(self, subscriber: Callable[[Replica], None]) -> None:
+        """`subscriber` is told of each set replica that a new blueprint may affect."""
+        self._subscribers.append(subscriber)
+
+    def publish(self, key: Key, blueprint: Blueprint) -> bool:
+        """Returns whether more than the number of replicas changed."""
+        old, self._published[key] = self._published.get(key), blueprint
+        if old is not None and old.builds_like(blueprint):
+            self._announce(key, set(range(*sorted((old.replicas, blueprint.replicas)))))
+            return False
+        existing = map(set_replica_of, self._cache.children_of(blueprint.metadata))
+        self._announce(key, {*range(blueprint.replicas), *(r.number for r in existing if r)})
+        return True
+
+    def withdraw(self, key: Key) -> None:
+        self._published.pop(key, None)
+
+    def get(self, key: Key) -> Blueprint | None:
+        """None unless the set is there to be served."""
+        blueprint, pcs = self._published.get(key), self._cache.sets.get(key)
+        if blueprint is None or pcs is None or pcs.metadata.terminating:
+            return None
+        return blueprint if blueprint.metadata.uid == pcs.metadata.uid else None
+
+    def governing(self, child: Object) -> Blueprint | None:
+        """The blueprint of the set that controls a group or clique, directly or by a group."""
+        metadata, controller = child.metadata, child.metadata.controller
+        key = set_key_of(child)
+        if key is None or controller is None or metadata.terminating:
+            return None
+        if metadata.labels.get(labels.MANAGED_BY) != labels.OPERATOR:
+            return None
+        if controller.kind == kinds.GROUP.kind and labels.GROUP in metadata.labels:
+            group = self._cache.groups.get(Key(metadata.namespace, controller.name))
+            if group is None or group.metadata.terminating or group.metadata.uid != controller.uid:
+                return None
+            metadata = group.metadata
+        blueprint = self.get(key)
+        return blueprint if blueprint and metadata.controlled_by(blueprint.metadata) else None
+
+    def _announce(self, key: Key, numbers: set[int]) -> None:
+        for number in sorted(numbers):
+            for subscriber in self._subscribers:
+                subscriber(Replica(*key, number))

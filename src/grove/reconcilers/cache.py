@@ -1,0 +1,111 @@
+"""Everything the operator watches, indexed so that no pass has to scan."""
+
+from typing import Any
+
+from grove.api import kinds, labels
+from grove.api.core import Builtin, Pod
+from grove.api.kinds import Kind
+from grove.api.meta import Object, ObjectMeta
+from grove.api.podclique import PodClique
+from grove.api.podcliqueset import PodCliqueSet
+from grove.api.podgang import PodGang
+from grove.api.revision import Revision
+from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.plan.blueprint import Replica, group_replica_of, set_replica_of
+from grove.plan.environment import Facts
+from grove.plan.gangs import GangKey, GangObjects, gang_key_of
+from grove.plan.set_replica import ReplicaObjects
+from grove.runtime.api import Api
+from grove.runtime.client import Client
+from grove.runtime.informer import Informer
+from grove.runtime.objects import Key
+
+
+def set_key_of(obj: Object) -> Key | None:
+    name = obj.metadata.labels.get(labels.PART_OF)
+    return None if name is None else Key(obj.metadata.namespace, name)
+
+
+def parent_key(replica: Replica) -> Key:
+    return Key(replica.namespace, replica.parent)
+
+
+def direct_replica_of(obj: Object) -> Replica | None:
+    """The set replica that an object is in, unless it is a member of a group there."""
+    return None if labels.GROUP in obj.metadata.labels else set_replica_of(obj)
+
+
+class Cache:
+    def __init__(self, client: Client) -> None:
+        self.sets = Informer(Api(client, kinds.SET, PodCliqueSet))
+        self.groups = Informer(Api(client, kinds.GROUP, PodCliqueScalingGroup))
+        self.cliques = Informer(Api(client, kinds.CLIQUE, PodClique))
+        self.gangs = Informer(Api(client, kinds.GANG, PodGang))
+        self.pods = Informer(Api(client, kinds.POD, Pod), labels.MANAGED)
+        self.services = Informer(Api(client, kinds.SERVICE, Builtin), labels.MANAGED)
+        self.autoscalers = Informer(Api(client, kinds.HPA, Builtin), labels.MANAGED)
+        self.revisions = Informer(
+            Api(client, kinds.REVISION, Revision),
+            labels.MANAGED | {labels.COMPONENT: labels.REVISION_COMPONENT},
+        )
+        self.priority_classes = Informer(Api(client, kinds.PRIORITY_CLASS, Builtin))
+        self.informers: dict[Kind, Informer[Any]] = {
+            kinds.SET: self.sets,
+            kinds.GROUP: self.groups,
+            kinds.CLIQUE: self.cliques,
+            kinds.GANG: self.gangs,
+            kinds.POD: self.pods,
+            kinds.SERVICE: self.services,
+            kinds.HPA: self.autoscalers,
+            kinds.REVISION: self.revisions,
+            kinds.PRIORITY_CLASS: self.priority_classes,
+        }
+
+        self.revisions_of = self.revisions.index(set_key_of)
+        self.services_in = self.services.index(set_replica_of)
+        self.autoscalers_in = self.autoscalers.index(set_replica_of)
+        self.groups_in = self.groups.index(set_replica_of)
+        self.standalone_cliques_in = self.cliques.index(direct_replica_of)
+        self.cliques_in = self.cliques.index(set_replica_of)
+        self.members_in = self.cliques.index(group_replica_of)
+        self.gangs_in = self.gangs.index(set_replica_of)
+        self.gangs_at = self.gangs.index(gang_key_of)
+        self.pods_behind_base_gang = self.pods.index(_awaited_replica)
+        self.pods_from_template = self.pods.index(lambda p: (set_key_of(p), p.template_hash))
+        self._cliques_of_gang = self.cliques.index(gang_key_of)
+        self._by_controller = {
+            kind: self.informers[kind].index(_controller_uid)
+            for kind in (kinds.GROUP, kinds.CLIQUE, kinds.GANG, kinds.SERVICE, kinds.HPA)
+        }
+        self._pods_by_controller = self.pods.index(_controller_uid)
+
+    def pods_of(self, clique: PodClique) -> list[Pod]:
+        return self._pods_by_controller[clique.metadata.uid]
+
+    def children_of(self, owner: ObjectMeta) -> list[Object]:
+        """Of a set or a group: everything that it controls, apart from revisions."""
+        return [child for index in self._by_controller.values() for child in index[owner.uid]]
+
+    def replica_objects(self, replica: Replica) -> ReplicaObjects:
+        return ReplicaObjects(
+            services=self.services_in[replica],
+            autoscalers=self.autoscalers_in[replica],
+            cliques=self.standalone_cliques_in[replica],
+            groups=self.groups_in[replica],
+        )
+
+    def gang_objects(self, key: GangKey) -> GangObjects:
+        cliques = [(clique, self.pods_of(clique)) for clique in self._cliques_of_gang[key]]
+        return GangObjects(self.groups_in[key.set_replica], cliques)
+
+    def facts(self) -> Facts:
+        return Facts(frozenset(each.metadata.name for each in self.priority_classes))
+
+
+def _controller_uid(obj: Object) -> str | None:
+    controller = obj.metadata.controller
+    return None if controller is None else controller.uid
+
+
+def _awaited_replica(pod: Pod) -> Replica | None:
+    return set_replica_of(pod) if labels.BASE_GANG in pod.metadata.labels and pod.gated else None

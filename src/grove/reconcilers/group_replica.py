@@ -1,0 +1,60 @@
+"""One replica of a PodCliqueScalingGroup: its member cliques."""
+
+from collections.abc import Iterable
+
+from grove.api import kinds
+from grove.api.meta import Owner
+from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.plan.blueprint import Replica, group_replica_of
+from grove.plan.cliques import member_writes
+from grove.reconcilers.cache import parent_key
+from grove.reconcilers.changes import edited, relinked
+from grove.reconcilers.context import Context, new_controller
+from grove.reconcilers.writer import Outcome
+from grove.runtime.controller import Requeue
+from grove.runtime.objects import key_of
+from grove.runtime.store import Change
+from grove.runtime.workqueue import Priority
+
+
+class GroupReplicaReconciler:
+    def __init__(self, context: Context, workers: int) -> None:
+        self._context = context
+        self._cache = cache = context.cache
+        self.controller = new_controller("podcliquescalinggroup-replica", self.reconcile, workers)
+        self.controller.watch(cache.cliques, group_replica_of, when=edited)
+        cache.groups.subscribe(self._on_group)
+        context.blueprints.subscribe(self._on_blueprint)
+
+    async def reconcile(self, replica: Replica) -> Requeue | None:
+        context, outcome = self._context, Outcome()
+        group = self._cache.groups.get(parent_key(replica))
+        if group is not None and (blueprint := context.blueprints.governing(group)):
+            writes = member_writes(
+                blueprint, group, replica.number, self._cache.members_in[replica]
+            )
+            await context.writer.apply(Owner(kinds.GROUP, group.metadata), writes, outcome)
+        context.group_failures.post(parent_key(replica), replica, outcome.failures)
+        return outcome.conclude()
+
+    def _on_group(self, change: Change[PodCliqueScalingGroup]) -> None:
+        old, new = change.old, change.new
+        if new is None or self._context.blueprints.governing(new) is None:
+            return
+        if old is None or relinked(old, new):
+            self._enqueue_all(new)
+        else:
+            self._enqueue(new, range(*sorted((old.spec.replicas, new.spec.replicas))))
+
+    def _on_blueprint(self, replica: Replica) -> None:
+        for group in self._cache.groups_in[replica]:
+            self._enqueue_all(group)
+
+    def _enqueue_all(self, group: PodCliqueScalingGroup) -> None:
+        existing = map(group_replica_of, self._cache.children_of(group.metadata))
+        numbers = {*range(group.spec.replicas), *(each.number for each in existing if each)}
+        self._enqueue(group, sorted(numbers))
+
+    def _enqueue(self, group: PodCliqueScalingGroup, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            self.controller.queue.add(Replica(*key_of(group), number), Priority.LOW)

@@ -1,0 +1,81 @@
+"""PodCliqueScalingGroup: sum up its replicas."""
+
+from grove.api import kinds, labels
+from grove.api.meta import Owner
+from grove.api.podclique import PodClique
+from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.plan.blueprint import Blueprint, Replica, group_replica_of
+from grove.plan.cliques import place_in
+from grove.plan.status.group import group_status
+from grove.plan.status.replica import summarise_group_replica
+from grove.plan.status.tally import Summary, Tally, Total
+from grove.plan.writes import finalizer_writes
+from grove.reconcilers import reporting
+from grove.reconcilers.cache import parent_key
+from grove.reconcilers.changes import GATHER, edited, relinked
+from grove.reconcilers.context import Context, new_controller, now
+from grove.reconcilers.writer import Outcome
+from grove.runtime.controller import Requeue
+from grove.runtime.objects import Key, key_of
+from grove.runtime.store import Change
+from grove.runtime.workqueue import Priority
+
+
+class GroupReconciler:
+    def __init__(self, context: Context, workers: int) -> None:
+        self._context = context
+        self._cache = cache = context.cache
+        self._tallies: dict[Key, Tally] = {}
+        self.controller = new_controller("podcliquescalinggroup", self.reconcile, workers)
+        self.controller.watch(cache.groups, key_of, when=edited, delay=GATHER)
+        cache.groups.subscribe(self._on_group)
+        cache.cliques.subscribe(self._on_member)
+        context.blueprints.subscribe(self._on_blueprint)
+        context.group_failures.subscribe(lambda key: self.controller.queue.add(key, delay=GATHER))
+
+    async def reconcile(self, key: Key) -> Requeue | None:
+        context, group = self._context, self._cache.groups.get(key)
+        if group is None:
+            return None
+        owner, outcome = Owner(kinds.GROUP, group.metadata), Outcome()
+        if group.metadata.terminating:
+            writes = finalizer_writes(owner, labels.GROUP_FINALIZER)
+            await context.writer.apply(owner, writes, outcome)
+        elif blueprint := context.blueprints.governing(group):
+            total, failures = self._total(blueprint, group), context.group_failures.read(key)
+            status = group_status(blueprint, group, total, failures, now())
+            written = await context.writer.set_status(owner, group.status, status, outcome)
+            if written and group.spec.replicas:
+                reporting.scheduled_count_changed(
+                    context.events,
+                    owner,
+                    group.status.scheduled_replicas,
+                    status.scheduled_replicas,
+                )
+        return outcome.conclude()
+
+    def _total(self, blueprint: Blueprint, group: PodCliqueScalingGroup) -> Total:
+        key = key_of(group)
+
+        def summarise(index: int) -> Summary:
+            place = place_in(blueprint, group, index)
+            members = self._cache.members_in[Replica(*key, index)]
+            return summarise_group_replica(place, group.metadata, members) if place else Summary()
+
+        return self._tallies.setdefault(key, Tally()).total(group.spec.replicas, summarise)
+
+    def _on_group(self, change: Change[PodCliqueScalingGroup]) -> None:
+        old, new = change.old, change.new
+        if old is not None and (new is None or relinked(old, new)):
+            self._tallies.pop(key_of(old), None)
+
+    def _on_member(self, change: Change[PodClique]) -> None:
+        for replica in filter(None, map(group_replica_of, change.objects)):
+            if tally := self._tallies.get(parent_key(replica)):
+                tally.invalidate(replica.number)
+                self.controller.queue.add(parent_key(replica), delay=GATHER)
+
+    def _on_blueprint(self, replica: Replica) -> None:
+        for key in map(key_of, self._cache.groups_in[replica]):
+            self._tallies.pop(key, None)
+            self.controller.queue.add(key, Priority.LOW)

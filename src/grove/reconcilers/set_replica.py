@@ -1,0 +1,31 @@
+"""One replica of a PodCliqueSet: its Service, autoscalers, standalone cliques and groups."""
+
+from grove.plan.blueprint import Replica, set_replica_of
+from grove.plan.set_replica import replica_writes
+from grove.reconcilers.cache import direct_replica_of, parent_key
+from grove.reconcilers.changes import builtin_edited, edited
+from grove.reconcilers.context import Context, new_controller
+from grove.reconcilers.writer import Outcome
+from grove.runtime.controller import Requeue
+from grove.runtime.workqueue import Priority
+
+
+class SetReplicaReconciler:
+    def __init__(self, context: Context, workers: int) -> None:
+        self._context = context
+        cache = context.cache
+        self.controller = new_controller("podcliqueset-replica", self.reconcile, workers)
+        self.controller.watch(cache.services, set_replica_of, when=builtin_edited)
+        self.controller.watch(cache.autoscalers, set_replica_of, when=builtin_edited)
+        self.controller.watch(cache.cliques, direct_replica_of, when=edited)
+        self.controller.watch(cache.groups, set_replica_of, when=edited)
+        context.blueprints.subscribe(lambda key: self.controller.queue.add(key, Priority.LOW))
+
+    async def reconcile(self, replica: Replica) -> Requeue | None:
+        context, outcome = self._context, Outcome()
+        if blueprint := context.blueprints.get(parent_key(replica)):
+            live = context.cache.replica_objects(replica)
+            writes = replica_writes(blueprint, replica.number, live)
+            await context.writer.apply(blueprint.owner, writes, outcome)
+        context.set_failures.post(parent_key(replica), replica, outcome.failures)
+        return outcome.conclude()

@@ -1,0 +1,175 @@
+"""Carries out planned writes, a bounded number in each pass."""
+
+import asyncio
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from grove.api import labels
+from grove.api.base import Model
+from grove.api.meta import Owner
+from grove.plan.status.conditions import Failure
+from grove.plan.writes import Create, Delete, Ungate, Update, Write, merge_patch
+from grove.reconcilers import reporting
+from grove.reconcilers.cache import Cache
+from grove.runtime import errors
+from grove.runtime.api import PatchType
+from grove.runtime.controller import Requeue, Retry
+from grove.runtime.events import EventRecorder
+from grove.runtime.objects import Key
+
+_WRITES_PER_PASS = 64
+_LARGEST_BATCH = 8
+_MAX_DESCRIPTION = 2000
+_REMOVE_GATE = {"spec": {"schedulingGates": [{"name": labels.GATE, "$patch": "delete"}]}}
+
+
+class _Stale(Exception):
+    """The plan rested on state that has changed. Nothing is wrong: decide again."""
+
+
+@dataclass
+class Outcome:
+    done: list[Write] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    stale: bool = False
+    unfinished: bool = False
+    """The plan had more writes than one pass may make."""
+    uncertain: bool = False
+    """A write that failed may have taken effect."""
+
+    @property
+    def complete(self) -> bool:
+        return not (self.failures or self.stale or self.unfinished)
+
+    def conclude(self, look_again: float | None = None) -> Requeue | None:
+        """End the pass as its writes demand, or else ask for another in `look_again` seconds."""
+        if self.failures or self.stale:
+            raise Retry
+        if self.unfinished:
+            return Requeue()
+        return None if look_again is None else Requeue(look_again)
+
+
+class Writer:
+    def __init__(self, cache: Cache, events: EventRecorder) -> None:
+        self._informers = cache.informers
+        self._events = events
+
+    async def apply(
+        self, owner: Owner, writes: Iterable[Write], outcome: Outcome | None = None
+    ) -> Outcome:
+        """Write in order, adding to `outcome`. A failure stops only further writes like it."""
+        outcome = outcome or Outcome()
+        planned = list(itertools.islice(writes, _WRITES_PER_PASS + 1))
+        outcome.unfinished |= len(planned) > _WRITES_PER_PASS
+        for _, alike in itertools.groupby(planned[:_WRITES_PER_PASS], lambda w: (w.kind, type(w))):
+            await self._apply_alike(owner, list(alike), outcome)
+        return outcome
+
+    async def set_status(self, owner: Owner, old: Model, new: Model, outcome: Outcome) -> bool:
+        """Write a status if it differs, and return whether it was written."""
+        if old == new:
+            return False
+        # Sent whole, since `old` may be mostly defaults that the server does not have.
+        after = new.manifest()
+        patch = {"status": after | merge_patch(old.manifest(), after)}
+        try:
+            await self._informers[owner.kind].patch(owner.metadata, patch, subresource="status")
+        except (errors.Conflict, errors.NotFound):
+            outcome.stale = True
+            return False
+        return True
+
+    async def _apply_alike(self, owner: Owner, writes: Sequence[Write], outcome: Outcome) -> None:
+        """Batches double in size, so that writes which are all doomed cost one request."""
+        done: list[tuple[Write, str]] = []
+        size = 1
+        while batch := writes[len(done) : len(done) + size]:
+            names = await asyncio.gather(*(self._attempt(owner, each, outcome) for each in batch))
+            done += [(write, name) for write, name in zip(batch, names, strict=True) if name]
+            if not all(names):
+                break
+            size = min(size * 2, _LARGEST_BATCH)
+        if done:
+            outcome.done += [write for write, _ in done]
+            reporting.succeeded(self._events, owner, writes[0], [name for _, name in done])
+
+    async def _attempt(self, owner: Owner, write: Write, outcome: Outcome) -> str | None:
+        """Returns the name of the object if the write succeeded."""
+        try:
+            return await self._send(owner, write)
+        except (_Stale, errors.Conflict):
+            outcome.stale = True
+        except errors.ClientError as error:
+            if isinstance(error, errors.NotFound) and not isinstance(write, Create):
+                outcome.stale = True
+                return None
+            outcome.uncertain |= error.may_have_committed
+            failure = _failure(write, error)
+            outcome.failures.append(failure)
+            reporting.failed(self._events, owner, write, failure)
+        return None
+
+    async def _send(self, owner: Owner, write: Write) -> str:
+        informer = self._informers[write.kind]
+        match write:
+            case Create():
+                return await self._create(owner, write)
+            case Update():
+                if write.adopts:
+                    await self._confirm_alive(owner)
+                await informer.patch(write.target, write.patch)
+            case Delete():
+                await informer.delete(write.target, if_unchanged=write.if_unchanged)
+            case Ungate():
+                await informer.patch(
+                    write.target, _REMOVE_GATE, if_unchanged=False, type_=PatchType.STRATEGIC
+                )
+        return write.target.name
+
+    async def _create(self, owner: Owner, write: Create) -> str:
+        informer, metadata = self._informers[write.kind], write.manifest["metadata"]
+        try:
+            return str((await informer.create(write.manifest)).metadata.name)
+        except errors.AlreadyExists:
+            if "name" not in metadata:
+                raise _Stale from None  # The server drew a name that was taken.
+        try:
+            live = (await informer.get_live(Key(metadata["namespace"], metadata["name"]))).metadata
+        except errors.NotFound:
+            raise _Stale from None
+        if not live.controlled_by(owner.metadata):
+            holder = live.controller
+            whose = f"belongs to {holder.kind} {holder.name}" if holder else "is not Grove's"
+            raise errors.AlreadyExists(
+                409, f"one of that name exists and {whose}; delete it, or rename the set"
+            )
+        if not metadata["labels"].items() <= live.labels.items():
+            # Ours, but out of sight since someone changed the labels by which we find it.
+            await informer.patch(live, {"metadata": {"labels": metadata["labels"]}})
+        raise _Stale
+
+    async def _confirm_alive(self, owner: Owner) -> None:
+        """An owner deleted with --cascade=orphan must not take its children back, and down."""
+        key = Key(owner.metadata.namespace, owner.metadata.name)
+        live = (await self._informers[owner.kind].get_live(key)).metadata
+        if live.uid != owner.metadata.uid or live.terminating:
+            raise _Stale
+
+
+def _failure(write: Write, error: errors.ClientError) -> Failure:
+    reason = str(error)
+    if isinstance(write, Create):
+        metadata = write.manifest["metadata"]
+        name = metadata.get("name") or f"{metadata['generateName']}*"
+        if prefix := metadata.get("generateName"):
+            # The server names the pod it would have made. That name differs with each attempt,
+            # and would make each attempt a new status.
+            reason = re.sub(rf"{re.escape(prefix[:58])}[a-z0-9]{{5}}\b", name, reason)
+    else:
+        name = write.target.name
+    verb, kind = type(write).__name__, write.kind.kind
+    description = f"cannot {verb.lower()} {kind} {name}: {reason}"
+    return Failure(f"ERR_{verb}_{kind}".upper(), description[:_MAX_DESCRIPTION])

@@ -1,0 +1,137 @@
+"""Brings the sandbox up, in order, and takes it down."""
+
+import asyncio
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from grove import __version__
+from grove.api import kinds
+from grove.api.crds import DEFINITIONS
+from grove.runtime import errors
+from grove.runtime.api import Api
+from grove.runtime.client import Client, Request
+from grove.runtime.credentials import Credentials
+from grove.runtime.manager import Manager
+from grove.runtime.objects import Json
+from grove.sandbox import SandboxError, binaries, nodes
+from grove.sandbox.control_plane import OPERATOR, ControlPlane
+from grove.sandbox.kubelet import Kubelet
+from grove.sandbox.processes import Process, ProcessGroup
+
+_START_TIMEOUT = 120
+_POLL_SECONDS = 0.1
+
+
+class Sandbox:
+    """Get one from `open_sandbox`."""
+
+    def __init__(
+        self,
+        processes: ProcessGroup,
+        programs: Mapping[str, Path],
+        control_plane: ControlPlane,
+        client: Client,
+    ) -> None:
+        self.control_plane = control_plane
+        self.client = client
+        self.folder = processes.folder
+        self.kubeconfig = control_plane.kubeconfig()
+        self.kubectl_path = programs["kubectl"]
+        self._processes = processes
+        self._vital: list[Process] = []
+        self._kubelet: asyncio.Task[None] | None = None
+
+    def start_operator(self, config: Path | None = None, kubeconfig: Path | None = None) -> Process:
+        kubeconfig = kubeconfig or self.control_plane.kubeconfig(OPERATOR)
+        command = [sys.executable, "-m", "grove", "operator", f"--kubeconfig={kubeconfig}"]
+        if config is not None:
+            command.append(f"--config={config.absolute()}")
+        return self._processes.start("operator", command)
+
+    async def kubectl(self, *arguments: str | Path, stdin: bytes | None = b"") -> str:
+        """Returns its output. With `stdin` None, it reads this process's own input."""
+        process = await asyncio.create_subprocess_exec(
+            self.kubectl_path,
+            f"--kubeconfig={self.kubeconfig}",
+            f"--cache-dir={self.folder / 'kubectl-cache'}",
+            *arguments,
+            stdin=None if stdin is None else subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+        try:
+            output, complaints = await process.communicate(stdin)
+        finally:
+            if process.returncode is None:
+                process.kill()
+        if process.returncode != 0:
+            raise SandboxError(f"kubectl: {complaints.decode(errors='replace').strip()}")
+        return output.decode()
+
+    def check_running(self) -> None:
+        """Raise if any part of the control plane has ended."""
+        for process in self._vital:
+            process.check_running()
+        if self._kubelet is not None and self._kubelet.done():
+            raise SandboxError(f"the simulated kubelet ended: {self._kubelet.exception()}")
+
+    async def _start(self, node_count: int) -> None:
+        plane = self.control_plane
+        self._vital += plane.start_etcd(), plane.start_api_server()
+        await self._wait_for("the API server", self._get("/readyz"))
+
+        # The garbage collector looks for new kinds only every 30 s, so they must come first.
+        crds: Api[Json] = Api(self.client, kinds.CRD, dict)
+        for definition in DEFINITIONS:
+            await crds.apply(definition.manifest(), field_manager="grove-sandbox")
+        for kind in (definition.kind for definition in DEFINITIONS):
+            await self._wait_for(kind.plural, Api(self.client, kind, dict).list)
+        self._vital += plane.start_controller_manager(), plane.start_scheduler()
+
+        api: Api[Json] = Api(self.client, kinds.NODE, dict)
+        await asyncio.gather(*(api.create(nodes.node(number)) for number in range(node_count)))
+        kubelet, manager = Kubelet(self.client), Manager()
+        manager.informers.append(kubelet.pods)
+        manager.controllers.append(kubelet.controller)
+        self._kubelet = asyncio.create_task(manager.run(asyncio.Event()))
+        default_account = self._get("/api/v1/namespaces/default/serviceaccounts/default")
+        await self._wait_for("the controller manager", default_account)
+
+    async def _stop(self) -> None:
+        if self._kubelet is not None:
+            self._kubelet.cancel()
+            await asyncio.gather(self._kubelet, return_exceptions=True)
+
+    def _get(self, path: str) -> Callable[[], Awaitable[bytes]]:
+        return lambda: self.client.call(Request("GET", path))
+
+    async def _wait_for(self, what: str, probe: Callable[[], Awaitable[object]]) -> None:
+        try:
+            async with asyncio.timeout(_START_TIMEOUT):
+                while True:
+                    self.check_running()
+                    with suppress(errors.ClientError):
+                        await probe()
+                        return
+                    await asyncio.sleep(_POLL_SECONDS)
+        except TimeoutError:
+            raise SandboxError(f"{what} did not come up within {_START_TIMEOUT} s") from None
+
+
+@asynccontextmanager
+async def open_sandbox(node_count: int = nodes.DEFAULT_COUNT) -> AsyncIterator[Sandbox]:
+    """A cluster with Grove's CRDs and no operator. Nothing of it remains afterwards."""
+    programs = await binaries.locate()
+    with ProcessGroup() as processes:
+        plane = ControlPlane(processes, programs)
+        credentials = Credentials(str(plane.kubeconfig()))
+        async with Client(credentials, f"grove-sandbox/{__version__}") as client:
+            sandbox = Sandbox(processes, programs, plane, client)
+            try:
+                await sandbox._start(node_count)
+                yield sandbox
+            finally:
+                await sandbox._stop()

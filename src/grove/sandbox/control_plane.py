@@ -1,0 +1,150 @@
+"""The files and command lines of etcd and of Kubernetes' own programs."""
+
+import base64
+import secrets
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+from typing import get_args
+
+import yaml
+
+from grove.api.config import SchedulerName
+from grove.sandbox import pki
+from grove.sandbox.processes import Process, ProcessGroup
+
+ADMIN, OPERATOR = "admin", "grove-operator"
+
+_ADDRESS = "127.0.0.1"
+# Sockets in the private folder: on a port, etcd would be open to every user of the machine.
+# It insists on the form host:port, and takes all of it as the file's name.
+_ETCD_CLIENTS, _ETCD_PEERS = "unix://etcd:1", "unix://etcd:2"
+_UNLIMITED_QPS = 10_000
+# Simulated nodes send no heartbeats, and loopback addresses are not valid endpoints.
+_CONTROLLERS = "*,-node-lifecycle-controller,-endpoints-controller,-endpointslice-controller"
+
+
+class ControlPlane:
+    def __init__(self, processes: ProcessGroup, programs: Mapping[str, Path]) -> None:
+        self._processes = processes
+        self._programs = programs
+        self._folder = processes.folder
+        self._port = _free_port()
+        self.audit_log = self._folder / "operator-writes.log"
+        """One JSON line for each write request of the operator."""
+        self._write_credentials()
+
+    def kubeconfig(self, user: str = ADMIN) -> Path:
+        return self._folder / ("kubeconfig" if user == ADMIN else f"{user}.kubeconfig")
+
+    def start_etcd(self) -> Process:
+        flags = {
+            "data-dir": "etcd-data",
+            "listen-client-urls": _ETCD_CLIENTS,
+            "advertise-client-urls": _ETCD_CLIENTS,
+            "listen-peer-urls": _ETCD_PEERS,
+            "initial-advertise-peer-urls": _ETCD_PEERS,
+            "initial-cluster": f"default={_ETCD_PEERS}",
+            "unsafe-no-fsync": "true",
+        }
+        return self._start("etcd", flags)
+
+    def start_api_server(self) -> Process:
+        verbs = ["create", "update", "patch", "delete", "deletecollection"]
+        policy = {
+            "apiVersion": "audit.k8s.io/v1",
+            "kind": "Policy",
+            "omitStages": ["RequestReceived"],
+            "rules": [{"level": "Metadata", "users": [OPERATOR], "verbs": verbs}],
+        }
+        flags = {
+            "etcd-servers": _ETCD_CLIENTS,
+            "bind-address": _ADDRESS,
+            "advertise-address": _ADDRESS,
+            "secure-port": self._port,
+            "endpoint-reconciler-type": "none",
+            "service-cluster-ip-range": "127.64.0.0/16",
+            "tls-cert-file": "serving.crt",
+            "tls-private-key-file": "serving.key",
+            "token-auth-file": "tokens.csv",
+            "authorization-mode": "RBAC",
+            "service-account-issuer": "grove-sandbox",
+            "service-account-key-file": "accounts.key",
+            "service-account-signing-key-file": "accounts.key",
+            # It taints new nodes, for the node lifecycle controller to untaint.
+            "disable-admission-plugins": "TaintNodesByCondition",
+            "allow-privileged": "true",
+            "audit-policy-file": self._write_yaml("audit-policy.yaml", policy),
+            "audit-log-path": self.audit_log,
+        }
+        return self._start("kube-apiserver", flags)
+
+    def start_controller_manager(self) -> Process:
+        flags = {
+            "kubeconfig": self.kubeconfig(),
+            "controllers": _CONTROLLERS,
+            "leader-elect": "false",
+            "secure-port": 0,
+            "kube-api-qps": _UNLIMITED_QPS,
+            "kube-api-burst": _UNLIMITED_QPS,
+            "root-ca-file": "serving.crt",
+            "service-account-private-key-file": "accounts.key",
+            "flex-volume-plugin-dir": self._folder / "volume-plugins",
+        }
+        return self._start("kube-controller-manager", flags)
+
+    def start_scheduler(self) -> Process:
+        """It answers to the name of every scheduler, with the logic of none but its own."""
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {
+                "kubeconfig": str(self.kubeconfig()),
+                "qps": _UNLIMITED_QPS,
+                "burst": _UNLIMITED_QPS,
+            },
+            "leaderElection": {"leaderElect": False},
+            "profiles": [{"schedulerName": name} for name in get_args(SchedulerName)],
+        }
+        flags = {"config": self._write_yaml("scheduler.yaml", config), "secure-port": 0}
+        return self._start("kube-scheduler", flags)
+
+    def _start(self, program: str, flags: Mapping[str, object]) -> Process:
+        arguments = [f"--{name}={value}" for name, value in flags.items()]
+        return self._processes.start(program, [self._programs[program], *arguments])
+
+    def _write_credentials(self) -> None:
+        serving_key = pki.new_key()
+        certificate = pki.self_signed_pem(serving_key, _ADDRESS)
+        (self._folder / "serving.crt").write_bytes(certificate)
+        (self._folder / "serving.key").write_bytes(pki.key_pem(serving_key))
+        (self._folder / "accounts.key").write_bytes(pki.key_pem(pki.new_key()))
+
+        tokens = {user: secrets.token_hex() for user in (ADMIN, OPERATOR)}
+        rows = (f"{token},{user},{user},system:masters\n" for user, token in tokens.items())
+        (self._folder / "tokens.csv").write_text("".join(rows))
+        cluster = {
+            "server": f"https://{_ADDRESS}:{self._port}",
+            "certificate-authority-data": base64.b64encode(certificate).decode(),
+        }
+        for user, token in tokens.items():
+            kubeconfig = {
+                "apiVersion": "v1",
+                "kind": "Config",
+                "clusters": [{"name": "sandbox", "cluster": cluster}],
+                "users": [{"name": user, "user": {"token": token}}],
+                "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": user}}],
+                "current-context": "sandbox",
+            }
+            self._write_yaml(self.kubeconfig(user).name, kubeconfig)
+
+    def _write_yaml(self, name: str, content: object) -> Path:
+        path = self._folder / name
+        path.write_text(yaml.safe_dump(content))
+        return path
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((_ADDRESS, 0))
+        return int(probe.getsockname()[1])
