@@ -46,8 +46,8 @@ class Codec(Generic[T]):
     def __init__(self, model: type[T]) -> None:
         parameter: Any = model
         self._object = TypeAdapter(model)
-        self._event: Any = ObjectEvent[parameter]
-        self._page: Any = Page[parameter]
+        self._event: type[ObjectEvent[T]] = ObjectEvent[parameter]
+        self._page: type[Page[T]] = Page[parameter]
 
     def object(self, data: bytes) -> T:
         try:
@@ -59,23 +59,19 @@ class Codec(Generic[T]):
         return obj
 
     def page(self, data: bytes) -> Page[T]:
-        page: Page[T]
         try:
-            page = self._page.model_validate_json(data)
+            return self._page.model_validate_json(data)
         except ValidationError:
             raw = _parse(data)
             items = [obj for item in raw["items"] or () if (obj := self._salvage(item))]
-            page = Page.model_construct(metadata=ListMeta(**raw["metadata"]), items=items)
-        return page
+            return Page(metadata=raw["metadata"], items=items)
 
     def event(self, line: bytes) -> ObjectEvent[T] | Bookmark:
         """Raises the failure that an ERROR event carries."""
-        event: ObjectEvent[T]
         try:
-            event = self._event.model_validate_json(line)
+            return self._event.model_validate_json(line)
         except ValidationError:
             return self._unusual_event(_parse(line))
-        return event
 
     def _unusual_event(self, raw: Json) -> ObjectEvent[T] | Bookmark:
         if raw["type"] == "ERROR":
@@ -86,8 +82,7 @@ class Codec(Generic[T]):
         obj = self._salvage(raw["object"])
         if obj is None:
             return Bookmark(version, unreadable=_key(raw["object"]))
-        event: ObjectEvent[T] = ObjectEvent(type=raw["type"], object=obj)
-        return event
+        return ObjectEvent(type=raw["type"], object=obj)
 
     def _salvage(self, raw: Json) -> T | None:
         try:

@@ -1,0 +1,107 @@
+"""When the server or the spec says no, the set says why, and other sets carry on."""
+
+import json
+
+import pytest
+
+from grove.api import kinds
+from tests.support.manifests import clique, group, pcs, pod_spec
+from tests.support.namespace import QUOTA, condition
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.usefixtures("operator")
+
+
+async def limit(ns, **hard):
+    await ns.apply(
+        {
+            "apiVersion": "v1",
+            "kind": QUOTA.kind,
+            "metadata": {"name": "cap"},
+            "spec": {"hard": hard},
+        }
+    )
+
+    async def counted():
+        status = (await ns.get(QUOTA, "cap")).get("status", {})
+        return status.get("hard") == hard and "used" in status
+
+    await eventually(counted)
+
+
+async def test_a_quota_shows_in_the_sets_status_until_it_is_raised(ns, new_namespace):
+    await limit(ns, pods="2")
+    await ns.apply(pcs(clique("w", 3), groups=[group("g", "w")]))
+
+    refused = await ns.progress("app", "WriteFailed", "exceeded quota: cap")
+    assert condition(refused, "Progressing")["status"] == "False"
+    (error,) = refused["status"]["lastErrors"]
+    assert error["code"] == "ERR_CREATE_POD"
+    assert 'pods "app-0-g-0-w-*" is forbidden: exceeded quota' in error["description"]
+    assert "exceeded quota" in (await ns.event("PodCreateFailed"))["message"]
+
+    await (await new_namespace()).deploy(pcs(clique("w")))
+    pods = await ns.pods()
+    assert [len(pod["spec"]["schedulingGates"]) for pod in pods.values()] == [1, 1]
+
+    await limit(ns, pods="3")
+    assert "lastErrors" not in (await ns.progress("app", "Complete"))["status"]
+
+
+async def test_a_misspelt_pod_field_is_named(ns):
+    await ns.apply(pcs(clique("w", podSpec=pod_spec(container={"resorces": {"limits": {}}}))))
+
+    await ns.progress("app", "WriteFailed", 'unknown field "spec.containers[0].resorces"')
+    assert await ns.pods() == {}
+    await ns.deploy(pcs(clique("w")))
+
+
+async def test_a_foreign_service_is_reported_left_alone_and_blocks_no_pod(ns):
+    await ns.kubectl("create", "service", "clusterip", "app-0", "--clusterip=None")
+    foreign = await ns.get(kinds.SERVICE, "app-0")
+
+    await ns.apply(pcs(clique("w")))
+
+    await ns.progress("app", "WriteFailed", "Service app-0: one of that name exists and is not")
+    await ns.ready_pods(["app-0-w-0"])
+    assert await ns.get(kinds.SERVICE, "app-0") == foreign
+    await ns.delete(kinds.SERVICE, "app-0")
+    await ns.progress("app", "Complete")
+
+
+async def test_two_sets_that_generate_one_name_do_not_fight(ns):
+    await ns.deploy(pcs(clique("0-w"), name="a"))
+    first = await ns.get(kinds.CLIQUE, "a-0-0-w")
+
+    await ns.apply(pcs(clique("w"), name="a-0"))
+
+    await ns.progress("a-0", "WriteFailed", "belongs to PodCliqueSet a;")
+    assert await ns.get(kinds.CLIQUE, "a-0-0-w") == first
+
+
+async def test_a_set_that_was_never_valid_creates_nothing_and_can_be_deleted(ns):
+    await ns.apply(pcs(clique("w", podSpec=pod_spec(schedulerName="nope")), terminationDelay="1d"))
+
+    refused = await ns.progress("app", "InvalidSpec", "nothing was created")
+    message = condition(refused, "Progressing")["message"]
+    assert "'1d' is not a duration" in message
+    assert "'nope' is not available; use one of: default-scheduler" in message
+    assert await ns.list(kinds.CLIQUE) == {}
+    await ns.kubectl("delete", "pcs/app", "--timeout=60s")
+
+
+async def test_absurd_nesting_stops_only_its_own_set_even_across_a_restart(ns, operator):
+    manifest = json.dumps(pcs(clique("w", podSpec=pod_spec(affinity="DEEP")), name="deep"))
+    deep = manifest.replace('"DEEP"', '{"a":' * 2000 + "1" + "}" * 2000).encode()
+    url = f"/apis/grove.io/v1alpha1/namespaces/{ns.name}/podcliquesets"
+    await ns.kubectl("create", "--raw", url, "-f", "-", stdin=deep)
+
+    await ns.progress("deep", "InvalidSpec", "levels deep")
+    await operator.start()
+    await ns.deploy(pcs(clique("w")))
+
+
+async def test_what_this_release_ignores_is_warned_about(ns):
+    await ns.deploy(pcs(clique("w"), topologyConstraint={"packDomain": "rack"}))
+
+    assert "topologyConstraint: is not enforced" in (await ns.event("SpecWarning"))["message"]

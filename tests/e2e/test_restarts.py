@@ -1,0 +1,148 @@
+"""The cluster is the only state: crashes, lost answers and late watches change no outcome."""
+
+import asyncio
+import json
+import signal
+
+from grove.api import kinds
+from grove.runtime.objects import ApiResource
+from tests.support.manifests import chat, clique, pcs, pod_spec
+from tests.support.namespace import GENERATED, uids
+from tests.support.proxy import Fault
+from tests.support.waiting import eventually
+
+LEASE = ApiResource("coordination.k8s.io/v1", "Lease", "leases")
+
+
+async def shape(ns):
+    """Every generated object, without what is bound to differ between two runs."""
+    objects = {}
+    for kind in set(GENERATED) - {kinds.POD}:
+        for name, obj in (await ns.list(kind)).items():
+            for podgroup in obj.get("spec", {}).get("podgroups", ()):
+                podgroup["podReferences"] = len(podgroup["podReferences"])
+            objects[kind.kind, name] = obj["metadata"]["labels"], obj.get("spec", obj.get("data"))
+    for hostname, pod in (await ns.pods()).items():
+        variables = json.dumps(pod["spec"]["containers"][0]["env"]).replace(ns.name, "NAMESPACE")
+        objects["Pod", hostname] = pod["metadata"]["labels"], variables
+    return objects
+
+
+def pod_writes(ns, verb):
+    return [w for w in ns.operator_writes() if w[:2] == (verb, "pods") and w[3] < 300]
+
+
+async def run_a_canary(ns):
+    """Takes the operator through every queue and every delay that it has."""
+    await ns.deploy(chat())
+    await ns.delete(kinds.SET, "chat")
+    await ns.has_exactly(kinds.POD, [])
+
+
+async def test_killing_the_operator_mid_creation_changes_nothing(operator, new_namespace):
+    calm, stormy = await new_namespace(), await new_namespace()
+    await calm.deploy(chat(replicas=8))
+
+    await stormy.apply(chat(replicas=8))
+    pods_at_kills = []
+    for progress in (2, 25, 25, 25, 25):
+        goal = len(stormy.operator_writes()) + progress
+        async with asyncio.timeout(60):
+            while len(stormy.operator_writes()) < goal:
+                await asyncio.sleep(0.005)
+        operator.launch()
+        pods_at_kills.append(len(await stormy.pods()))
+    await stormy.progress("chat", "Complete")
+
+    assert any(0 < pods < 88 for pods in pods_at_kills), pods_at_kills
+    assert await shape(stormy) == await shape(calm)
+    assert len(await stormy.list(kinds.POD)) == 88
+    assert pod_writes(stormy, "delete") == []
+
+
+async def test_at_rest_and_after_a_restart_nothing_is_written(operator, ns, new_namespace):
+    metric = {
+        "type": "Resource",
+        "resource": {"name": "cpu", "target": {"type": "AverageValue", "averageValue": "0.5"}},
+    }
+    awkward = clique(
+        "w",
+        labels={"tier": ""},
+        podSpec=pod_spec(container={"resources": {"requests": {"cpu": 0.1}}}, affinity=None),
+        autoScalingConfig={"maxReplicas": 2, "metrics": [metric]},
+    )
+    await ns.deploy(chat(replicas=2))
+    await ns.deploy(pcs(awkward, headlessServiceConfig={"publishNotReadyAddresses": False}))
+    await ns.apply(pcs(clique("w"), name="invalid", terminationDelay="never"))
+    await run_a_canary(await new_namespace())
+    settled = ns.operator_writes()
+    assert settled
+
+    await run_a_canary(await new_namespace())
+    assert ns.operator_writes() == settled
+
+    await operator.start()
+    await run_a_canary(await new_namespace())
+    assert ns.operator_writes() == settled
+
+
+async def test_changes_made_while_the_operator_is_down_are_caught_up_with(operator, ns):
+    await ns.deploy(pcs(clique("w", 3, minAvailable=1), replicas=3))
+    before = await ns.pods()
+    operator.kill()
+
+    await ns.kubectl("scale", "pcs/app", "--replicas=1")
+    await ns.kubectl("scale", "pclq/app-0-w", "--replicas=2")
+    await ns.delete(kinds.POD, before["app-0-w-0"]["metadata"]["name"])
+    await operator.start()
+
+    after = await ns.ready_pods(["app-0-w-0", "app-0-w-1"])
+    assert uids(after)["app-0-w-1"] == uids(before)["app-0-w-1"]
+    await ns.has_exactly(kinds.GANG, ["app-0"])
+    await ns.has_exactly(kinds.SERVICE, ["app-0"])
+
+
+async def test_with_dead_watches_and_lost_answers_each_pod_is_created_once(operator, proxy, ns):
+    operator.kill()
+    await ns.apply(pcs(clique("w", 6)))
+    proxy.watches_flow.clear()
+    proxy.faults += [
+        Fault("POST", f"{ns.name}/podcliques", commit=True),
+        Fault("POST", f"{ns.name}/pods", commit=True),
+        Fault("POST", f"{ns.name}/pods", commit=True, status=504, headers={"Retry-After": "0"}),
+        Fault("PATCH", f"{ns.name}/pods", commit=True),
+    ]
+    await operator.start(kubeconfig=proxy.kubeconfig)
+
+    await ns.ready_pods([f"app-0-w-{i}" for i in range(6)])
+    proxy.watches_flow.set()
+    await ns.progress("app", "Complete")
+
+    assert not any(fault.times for fault in proxy.faults)
+    assert (len(pod_writes(ns, "create")), pod_writes(ns, "delete")) == (6, [])
+    operator.kill()
+
+
+async def test_sigterm_ends_the_operator_cleanly(operator):
+    operator.process.popen.send_signal(signal.SIGTERM)
+
+    await eventually(lambda: operator.process.popen.poll() is not None)
+    assert operator.process.popen.returncode == 0
+    assert operator.log()[-1]["msg"] == "Stopping"
+
+
+async def test_nothing_starts_while_another_operator_holds_the_lease(operator, ns):
+    name = "grove-operator-leader-election"
+    spec = {"holderIdentity": "go-grove", "leaseDurationSeconds": 3600}
+    await ns.api(LEASE).create({"metadata": {"namespace": ns.name, "name": name}, "spec": spec})
+    try:
+        operator.launch()
+        await operator.says("another process holds the Lease")
+        await ns.apply(pcs(clique("w")))
+        assert "Started" not in [entry["msg"] for entry in operator.log()]
+
+        # As if its holder had died: nobody renews it.
+        await ns.patch(LEASE, name, {"spec": {"leaseDurationSeconds": 1}})
+        await ns.progress("app", "Complete")
+    finally:
+        await ns.delete(LEASE, name)

@@ -1,0 +1,151 @@
+"""One test's part of the sandbox, as a user sees it."""
+
+import json
+from contextlib import suppress
+
+from grove.api import kinds, labels
+from grove.runtime.api import Api, PatchType
+from grove.runtime.errors import NotFound
+from grove.runtime.objects import ApiResource, Key
+from tests.support.waiting import eventually
+
+NAMESPACE = ApiResource("v1", "Namespace", "namespaces")
+ACCOUNT = ApiResource("v1", "ServiceAccount", "serviceaccounts")
+EVENT = ApiResource("v1", "Event", "events")
+CONFIG_MAP = ApiResource("v1", "ConfigMap", "configmaps")
+QUOTA = ApiResource("v1", "ResourceQuota", "resourcequotas")
+GENERATED = (
+    kinds.GROUP,
+    kinds.CLIQUE,
+    kinds.GANG,
+    kinds.POD,
+    kinds.SERVICE,
+    kinds.HPA,
+    kinds.REVISION,
+)
+
+
+def condition(obj, type_):
+    found = [c for c in obj.get("status", {}).get("conditions", []) if c["type"] == type_]
+    assert found, f"{obj['metadata']['name']} has no condition {type_}"
+    return found[0]
+
+
+def uids(objects):
+    return {name: obj["metadata"]["uid"] for name, obj in objects.items()}
+
+
+class Namespace:
+    def __init__(self, sandbox, name):
+        self.sandbox = sandbox
+        self.name = name
+
+    @classmethod
+    async def create(cls, sandbox, name):
+        self = cls(sandbox, name)
+        await self.api(NAMESPACE).create({"metadata": {"name": name}})
+        await eventually(lambda: self.get(ACCOUNT, "default"))
+        return self
+
+    async def clear(self):
+        """Deleting the namespace itself would keep the control plane busy for long."""
+        for name in await self.list(kinds.SET):
+            with suppress(NotFound):
+                await self.delete(kinds.SET, name)
+
+    def api(self, kind):
+        return Api(self.sandbox.client, kind, dict)
+
+    async def kubectl(self, *arguments, **options):
+        return await self.sandbox.kubectl(f"--namespace={self.name}", *arguments, **options)
+
+    async def apply(self, manifest):
+        manifest = manifest | {"metadata": manifest["metadata"] | {"namespace": self.name}}
+        kind = manifest["kind"]
+        resource = ApiResource(manifest["apiVersion"], kind, f"{kind.lower()}s")
+        return await self.api(resource).apply(manifest, field_manager="test")
+
+    async def deploy(self, manifest):
+        await self.apply(manifest)
+        return await self.progress(manifest["metadata"]["name"], "Complete")
+
+    async def get(self, kind, name):
+        return await self.api(kind).get(Key(self.name, name))
+
+    async def list(self, kind, **options):
+        listing = await self.api(kind).list(self.name, **options)
+        return {obj["metadata"]["name"]: obj for obj in listing.items}
+
+    async def patch(self, kind, name, patch, **options):
+        return await self.api(kind).patch(Key(self.name, name), patch, **options)
+
+    async def set_pod_status(self, pod, **status):
+        options = {"type_": PatchType.STRATEGIC, "subresource": "status"}
+        await self.patch(kinds.POD, pod["metadata"]["name"], {"status": status}, **options)
+
+    async def delete(self, kind, name):
+        uid = (await self.get(kind, name))["metadata"]["uid"]
+        await self.api(kind).delete(Key(self.name, name), uid=uid)
+
+    async def pods(self):
+        """Pods that are not terminating, by hostname. No two may share one."""
+        pods = (await self.list(kinds.POD, labels=labels.MANAGED)).values()
+        present = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+        by_hostname = {pod["spec"]["hostname"]: pod for pod in present}
+        assert len(by_hostname) == len(present), "two pods share a hostname"
+        return by_hostname
+
+    async def ready_pods(self, hostnames):
+        """Wait until exactly these pods exist and are ready."""
+
+        async def check():
+            pods = await self.pods()
+            assert sorted(pods) == sorted(hostnames)
+            assert all(condition(pod, "Ready")["status"] == "True" for pod in pods.values())
+            return pods
+
+        return await eventually(check)
+
+    async def progress(self, name, reason, saying="", kind=kinds.SET):
+        """Wait until the current generation is Progressing for this reason, and return it."""
+
+        async def check():
+            obj = await self.get(kind, name)
+            progress = condition(obj, "Progressing")
+            assert progress["observedGeneration"] == obj["metadata"]["generation"]
+            assert progress["reason"] == reason, progress["message"]
+            assert saying in progress["message"]
+            return obj
+
+        return await eventually(check)
+
+    async def has_exactly(self, kind, names):
+        async def check():
+            objects = await self.list(kind)
+            assert sorted(objects) == sorted(names)
+            return objects
+
+        return await eventually(check)
+
+    async def event(self, reason):
+        async def check():
+            events = await self.list(EVENT, fields={"reason": reason})
+            assert events, f"no Event {reason}"
+            return next(iter(events.values()))
+
+        return await eventually(check)
+
+    def operator_writes(self):
+        """From the API server's audit log: verb, resource, name and status code."""
+        *lines, _unfinished = self.sandbox.control_plane.audit_log.read_text().split("\n")
+        entries = [json.loads(line) for line in lines if f'"{self.name}"' in line]
+        return [
+            (
+                entry["verb"],
+                "/".join(filter(None, (target["resource"], target.get("subresource")))),
+                target.get("name"),
+                entry["responseStatus"]["code"],
+            )
+            for entry in entries
+            if (target := entry["objectRef"]).get("namespace") == self.name
+        ]

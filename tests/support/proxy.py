@@ -1,0 +1,124 @@
+"""A proxy in front of the real API server that can lose, delay and refuse requests."""
+
+import asyncio
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+import aiohttp
+import yaml
+from aiohttp import web
+
+from grove.runtime.credentials import Credentials
+from grove.sandbox.control_plane import OPERATOR
+
+
+@dataclass
+class Fault:
+    """Strikes the next `times` requests whose method is `method` and whose URL has `url`.
+
+    The method of a watch is WATCH.
+    """
+
+    method: str
+    url: str
+    status: int | None = None
+    """Answer with this instead. If None, drop the connection."""
+    headers: dict = field(default_factory=dict)
+    body: bytes = b""
+    commit: bool = False
+    """Let the server carry the request out first."""
+    times: int = 1
+
+
+class Proxy:
+    def __init__(self, session, access, kubeconfig):
+        self.kubeconfig = kubeconfig
+        self.faults = []
+        self.requests = []
+        self.watches_flow = asyncio.Event()
+        self.watches_flow.set()
+        self._session = session
+        self._access = access
+        self._watches = set()
+
+    def cut_watches(self):
+        for transport in self._watches:
+            transport.abort()
+
+    def count(self, method, url=""):
+        return sum(seen == method and url in target for seen, target in self.requests)
+
+    async def handle(self, request):
+        method = "WATCH" if request.query.get("watch") else request.method
+        self.requests.append((method, request.path_qs))
+        fault = self._fault_for(method, request.path_qs)
+        if fault is None:
+            return await self._relay(request, watch=method == "WATCH")
+        if fault.commit:
+            async with await self._forward(request) as upstream:
+                await upstream.read()
+        if fault.status is None:
+            request.transport.abort()
+        return web.Response(status=fault.status or 500, headers=fault.headers, body=fault.body)
+
+    def _fault_for(self, method, url):
+        for fault in self.faults:
+            if fault.times and fault.method == method and fault.url in url:
+                fault.times -= 1
+                return fault
+        return None
+
+    async def _forward(self, request):
+        headers = {
+            "Authorization": self._access.authorization,
+            "Content-Type": request.headers.get("Content-Type", "application/json"),
+        }
+        url, body = self._access.server + request.path_qs, await request.read()
+        return await self._session.request(
+            request.method, url, data=body, headers=headers, ssl=self._access.tls
+        )
+
+    async def _relay(self, request, *, watch):
+        transport = request.transport
+        async with await self._forward(request) as upstream:
+            if not watch:
+                return web.Response(status=upstream.status, body=await upstream.read())
+            response = web.StreamResponse(status=upstream.status)
+            self._watches.add(transport)
+            try:
+                with suppress(ConnectionError):
+                    await response.prepare(request)
+                    async for chunk in upstream.content.iter_any():
+                        await self.watches_flow.wait()
+                        await response.write(chunk)
+            finally:
+                self._watches.discard(transport)
+            return response
+
+
+def kubeconfig_for(path, server, user=None, **cluster):
+    config = {
+        "clusters": [{"name": "test", "cluster": {"server": server, **cluster}}],
+        "users": [{"name": "test", "user": user or {"token": "unused"}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "current-context": "test",
+    }
+    path.write_text(yaml.safe_dump(config))
+    return path
+
+
+@asynccontextmanager
+async def open_proxy(sandbox, folder):
+    access = await Credentials(str(sandbox.control_plane.kubeconfig(OPERATOR))).get()
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session:
+        proxy = Proxy(session, access, folder / "proxy.kubeconfig")
+        app = web.Application(client_max_size=4 << 20)
+        app.router.add_route("*", "/{path:.*}", proxy.handle)
+        runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        kubeconfig_for(proxy.kubeconfig, f"http://127.0.0.1:{runner.addresses[0][1]}")
+        try:
+            yield proxy
+        finally:
+            await runner.cleanup()

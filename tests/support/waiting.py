@@ -1,0 +1,31 @@
+import asyncio
+import inspect
+import time
+from contextlib import asynccontextmanager
+
+from grove.runtime.errors import NotFound
+
+
+async def eventually(check, timeout=60):
+    """Call `check` until it passes its assertions and returns anything but False."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            result = check()
+            result = await result if inspect.isawaitable(result) else result
+            assert result is not False, "the condition never held"
+            return result
+        except (AssertionError, NotFound):
+            if time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(0.05)
+
+
+@asynccontextmanager
+async def running(coroutine):
+    task = asyncio.create_task(coroutine)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
