@@ -177,3 +177,31 @@ async def test_a_set_deleted_with_orphaning_takes_its_pods_back_when_recreated(n
     (owner,) = (await ns.get(kinds.GROUP, "app-0-g"))["metadata"]["ownerReferences"]
     assert owner["uid"] == adopter["metadata"]["uid"]
     assert uids(await ns.pods()) == before
+
+
+async def test_a_clique_deleted_with_orphaning_returns_to_its_pods(ns):
+    await ns.deploy(pcs(clique("w", 2)))
+    before, old = uids(await ns.pods()), await ns.get(kinds.CLIQUE, "app-0-w")
+
+    await ns.kubectl("delete", "pclq/app-0-w", "--cascade=orphan", "--wait=false")
+
+    async def adopted():
+        uid = (await ns.get(kinds.CLIQUE, "app-0-w"))["metadata"]["uid"]
+        pods = await ns.pods()
+        assert uid != old["metadata"]["uid"]
+        assert uids(pods) == before
+        for pod in pods.values():
+            assert [owner["uid"] for owner in pod["metadata"].get("ownerReferences", ())] == [uid]
+
+    await eventually(adopted)
+
+
+async def test_losing_the_revisions_does_not_change_a_kept_minimum(ns):
+    await ns.deploy(pcs(clique("w", 2)))
+    await ns.deploy(pcs(clique("w", 3)))
+    old = await ns.has_exactly(kinds.REVISION, ["app-rev-2"])
+
+    await ns.delete(kinds.REVISION, "app-rev-2")
+
+    new = await ns.has_exactly(kinds.REVISION, ["app-rev-1"])
+    assert new["app-rev-1"]["data"] == old["app-rev-2"]["data"]

@@ -48,6 +48,15 @@ async def test_a_quota_shows_in_the_sets_status_until_it_is_raised(ns, new_names
     assert "lastErrors" not in (await ns.progress("app", "Complete"))["status"]
 
 
+async def test_a_tight_quota_goes_to_the_base_gang_first(ns):
+    await limit(ns, pods="5")
+    groups = [group("g", "leader", "worker", replicas=3)]
+    await ns.apply(pcs(clique("leader"), clique("worker", 3), groups=groups))
+
+    await ns.kubectl("wait", "--for=condition=Available", "--timeout=60s", "pcs/app")
+    await ns.progress("app", "WriteFailed", "exceeded quota")
+
+
 async def test_a_misspelt_pod_field_is_named(ns):
     await ns.apply(pcs(clique("w", podSpec=pod_spec(container={"resorces": {"limits": {}}}))))
 
@@ -73,10 +82,11 @@ async def test_two_sets_that_generate_one_name_do_not_fight(ns):
     await ns.deploy(pcs(clique("0-w"), name="a"))
     first = await ns.get(kinds.CLIQUE, "a-0-0-w")
 
-    await ns.apply(pcs(clique("w"), name="a-0"))
+    await ns.apply(pcs(clique("w"), clique("x"), name="a-0"))
 
     await ns.progress("a-0", "WriteFailed", "belongs to PodCliqueSet a;")
     assert await ns.get(kinds.CLIQUE, "a-0-0-w") == first
+    await ns.has_exactly(kinds.CLIQUE, ["a-0-0-w", "a-0-0-x"])
 
 
 async def test_a_set_that_was_never_valid_creates_nothing_and_can_be_deleted(ns):

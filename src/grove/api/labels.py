@@ -30,12 +30,20 @@ TEMPLATE_REPLICAS = "grove.io/template-replicas"
 INHERITED_LABELS = "grove.io/inherited-labels"
 INHERITED_ANNOTATIONS = "grove.io/inherited-annotations"
 FAILURE_STREAK = "grove.io/failure-streak"
+SPARED = "grove.io/spared-by-scale-in"
 TOPOLOGY_NAME = "grove.io/topology-name"
 MNNVL_GROUP = "grove.io/mnnvl-group"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 BOOKKEEPING = frozenset(
-    {POD_INDEX_OFFSET, TEMPLATE_REPLICAS, INHERITED_LABELS, INHERITED_ANNOTATIONS, FAILURE_STREAK}
+    {
+        POD_INDEX_OFFSET,
+        TEMPLATE_REPLICAS,
+        INHERITED_LABELS,
+        INHERITED_ANNOTATIONS,
+        FAILURE_STREAK,
+        SPARED,
+    }
 )
 """Annotations that describe the object they are on, and are never passed down."""
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from grove.api import labels
+from grove.api import labels, names
 from grove.api.base import Manifest
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta, Owner, OwnerReference
@@ -68,12 +68,13 @@ def new_manifest(owner: Owner, kind: Kind, metadata: Manifest, **body: object) -
 
 def converge(
     owner: Owner,
+    replica: int,
     kind: Kind,
     desired: Iterable[Child],
     live: Iterable[T],
     spec_of: Callable[[T, Child], Manifest],
 ) -> Iterator[Write]:
-    """Create, repair and delete objects of one kind until `live` is `desired`.
+    """Create, repair and delete objects of one kind in one of the owner's replicas.
 
     `spec_of` gives the part of a live spec that Grove owns, in the form of the child's.
     """
@@ -90,9 +91,15 @@ def converge(
             }
             if patch := {name: part for name, part in parts.items() if part}:
                 yield Update(kind, obj.metadata, patch)
-    for obj in unmatched.values():
-        if obj.metadata.controlled_by(owner.metadata) and not obj.metadata.terminating:
+    # Labels can be edited and names cannot, so it takes both to condemn an object.
+    prefix = names.child(owner.metadata.name, replica, "")
+    for name, obj in owned(owner.metadata, unmatched.values()).items():
+        if f"{name}-".startswith(prefix):
             yield Delete(kind, obj.metadata)
+
+
+def adoption(owner: Owner, kind: Kind, orphan: ObjectMeta) -> Write:
+    return Update(kind, orphan, {"metadata": _adopting(owner, orphan)})
 
 
 def owned(owner: ObjectMeta, objects: Iterable[T]) -> dict[str, T]:
@@ -150,9 +157,13 @@ def _metadata_patch(owner: Owner, live: ObjectMeta, child: Child) -> Manifest:
     if child.finalizer and child.finalizer not in live.finalizers:
         patch["finalizers"] = [*live.finalizers, child.finalizer]
     if live.controller is None:
-        others = [each for each in live.owner_references if each.uid != owner.metadata.uid]
-        patch["ownerReferences"] = [_reference(each) for each in (*others, _controller(owner))]
+        patch |= _adopting(owner, live)
     return patch
+
+
+def _adopting(owner: Owner, orphan: ObjectMeta) -> Manifest:
+    others = [each for each in orphan.owner_references if each.uid != owner.metadata.uid]
+    return {"ownerReferences": [_reference(each) for each in (*others, _controller(owner))]}
 
 
 def _controller(owner: Owner) -> OwnerReference:

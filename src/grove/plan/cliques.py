@@ -73,14 +73,18 @@ def member_writes(
     place = place_in(blueprint, group, index)
     if place is not None:
         owner = Owner(kinds.GROUP, group.metadata)
-        yield from clique_writes(owner, place if index < group.spec.replicas else None, live)
+        yield from clique_writes(owner, index, place if index < group.spec.replicas else None, live)
 
 
-def clique_writes(owner: Owner, place: Place | None, live: Iterable[PodClique]) -> Iterator[Write]:
+def clique_writes(
+    owner: Owner, replica: int, place: Place | None, live: Iterable[PodClique]
+) -> Iterator[Write]:
     """With no place, no clique is wanted."""
     by_name = {clique.metadata.name: clique for clique in live}
     desired = _desired(place, by_name) if place else ()
-    return converge(owner, kinds.CLIQUE, desired, by_name.values(), lambda c, _: c.spec.manifest())
+    return converge(
+        owner, replica, kinds.CLIQUE, desired, by_name.values(), lambda c, _: c.spec.manifest()
+    )
 
 
 def _desired(place: Place, live: Mapping[str, PodClique]) -> Iterator[Child]:

@@ -17,13 +17,15 @@ MAX_NESTING = 32
 
 
 def with_defaults(template: SetTemplate, previous: SetTemplate | None = None) -> SetTemplate:
-    """`previous` is the last accepted template, from which an omitted `minAvailable` is kept."""
+    """From `previous`, the last accepted template, an omitted `minAvailable` is kept."""
     kept = {each.name: each.spec.min_available for each in previous.cliques} if previous else {}
     delay = template.termination_delay
     return template.model_copy(
         update={
             "cliques": [_clique(each, kept.get(each.name)) for each in template.cliques],
-            "pod_clique_scaling_groups": [_group(g) for g in template.pod_clique_scaling_groups],
+            "pod_clique_scaling_groups": [
+                _group(g, previous) for g in template.pod_clique_scaling_groups
+            ],
             "termination_delay": TERMINATION_DELAY if delay is None else delay,
             "headless_service_config": template.headless_service_config or HeadlessServiceConfig(),
         }
@@ -49,9 +51,13 @@ def _clique(clique: CliqueTemplate, kept_min_available: int | None) -> CliqueTem
     return clique.model_copy(update={"spec": spec})
 
 
-def _group(group: GroupTemplate) -> GroupTemplate:
+def _group(group: GroupTemplate, previous: SetTemplate | None) -> GroupTemplate:
+    members = group.clique_names
+    for before in previous.pod_clique_scaling_groups if previous else ():
+        if before.name == group.name and sorted(before.clique_names) == sorted(members):
+            members = before.clique_names  # Running pods took their ranks from this order.
     scaling = _scaling(group.scale_config, group.replicas, group.min_available)
-    return group.model_copy(update={"scale_config": scaling})
+    return group.model_copy(update={"clique_names": members, "scale_config": scaling})
 
 
 def _scaling(scaling: AutoScaling | None, replicas: int, min_available: int) -> AutoScaling | None:

@@ -126,10 +126,17 @@ def _members(
 
 
 def gang_writes(
-    blueprint: Blueprint, lineup: Lineup | None, live: Iterable[PodGang], environment: Environment
+    blueprint: Blueprint,
+    key: GangKey,
+    lineup: Lineup | None,
+    live: Iterable[PodGang],
+    environment: Environment,
 ) -> Iterator[Write]:
     desired = [_gang(lineup, environment)] if lineup else []
-    return converge(blueprint.owner, kinds.GANG, desired, live, lambda g, _: g.spec.manifest())
+    replica = key.set_replica.number
+    return converge(
+        blueprint.owner, replica, kinds.GANG, desired, live, lambda g, _: g.spec.manifest()
+    )
 
 
 def _gang(lineup: Lineup, environment: Environment) -> Child:

@@ -1,4 +1,4 @@
-"""When a pod is released to its scheduler."""
+"""When a gang's pods may be created, and when they are released to their scheduler."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -7,6 +7,15 @@ from grove.api.core import Pod
 from grove.api.podgang import PodGang
 from grove.plan.gangs import Lineup, Member
 from grove.plan.writes import Ungate
+
+
+def has_its_pods(gang: PodGang) -> bool:
+    """Until a base gang has, its scaled gangs create none.
+
+    Gated pods count against quotas. If all gangs created theirs at once, a tight quota could leave
+    each of them short, and none would ever be released.
+    """
+    return all(len(group.pod_references) >= group.min_replicas for group in gang.spec.podgroups)
 
 
 def release(gang: PodGang, lineup: Lineup, base_scheduled: Callable[[], bool]) -> Iterator[Ungate]:

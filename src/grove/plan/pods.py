@@ -16,6 +16,7 @@ from grove.plan.writes import Create, Delete, Update, Write
 
 _LONGEST_REPLACEMENT_DELAY = 300
 _FORGIVEN_AFTER = timedelta(minutes=10)
+_PLACING_LABELS = {labels.PART_OF, labels.SET_REPLICA, labels.GANG, *labels.PLACING}
 
 
 @dataclass(frozen=True)
@@ -31,26 +32,34 @@ def plan_pods(
     pods: Iterable[Pod],
     environment: Environment,
     now: datetime,
+    *,
+    may_create: bool = True,
 ) -> PodPlan:
     """`pods` are those that the clique controls. Terminating ones already count as gone."""
     holders, duplicates = _assign_indices(pod for pod in pods if not pod.metadata.terminating)
     surplus = [holders.pop(index) for index in _scale_in(blueprint, clique, holders)]
+    if spared := [p for i, p in holders.items() if i >= clique.spec.replicas and not _is_spared(p)]:
+        # Recorded first, or a pass after the deletions would take these for surplus as well.
+        mark = {"metadata": {"annotations": {labels.SPARED: "true"}}}
+        return PodPlan((Update(kinds.POD, pod.metadata, mark) for pod in spared), None)
+
     finished = {index: pod for index, pod in holders.items() if pod.finished}
     due = {index: pod for index, pod in finished.items() if _replaceable_at(pod) <= now}
     holders = {index: pod for index, pod in holders.items() if index not in due}
+    vacancies = clique.spec.replicas - len(holders) if may_create else 0
 
     def writes() -> Iterator[Write]:
         # Guarded, since a duplicate that was ungated meanwhile may be the one to keep.
         yield from (Delete(kinds.POD, pod.metadata, if_unchanged=True) for pod in duplicates)
         yield from (Delete(kinds.POD, pod.metadata) for pod in (*surplus, *due.values()))
         free = (index for index in itertools.count() if index not in holders)
-        for index in itertools.islice(free, clique.spec.replicas - len(holders)):
+        for index in itertools.islice(free, vacancies):
             streak = _next_streak(due[index], now) if index in due else 0
             pod = build_pod(blueprint, clique, index, environment, failure_streak=streak)
             if pod is None:
                 break
             yield Create(kinds.POD, pod)
-        yield from _renumbering(clique, holders)
+        yield from _relabelling(clique, holders)
 
     waiting = (_replaceable_at(pod) for index, pod in finished.items() if index not in due)
     return PodPlan(writes(), min(waiting, default=None))
@@ -75,25 +84,37 @@ def _claim(pod: Pod) -> tuple[object, ...]:
 
 
 def _scale_in(blueprint: Blueprint, clique: PodClique, holders: dict[int, Pod]) -> list[int]:
-    """The indices to give up, in order."""
-    size = clique.spec.replicas
-    excess = max(0, len(holders) - size)
-    highest_first = sorted(holders, reverse=True)
-    if blueprint.strategy is UpdateType.ON_DELETE:
-        current = clique.metadata.labels.get(labels.TEMPLATE_HASH)
-        if any(pod.template_hash != current for pod in holders.values()):
-            return sorted(highest_first, key=lambda i: holders[i].template_hash == current)[:excess]
-    if clique.status.replicas > size:
-        # A scale-in is under way. If a low index is vacant just now, counting would leave a hole.
-        return [index for index in highest_first if index >= size]
-    # Otherwise a hole is no reason to restart a pod.
-    return highest_first[:excess]
+    """The indices to give up, in order: the highest, so that ranks have no holes.
+
+    Under OnDelete a standalone clique gives up outdated pods first, and may so spare pods beyond
+    its size. A group's members never do: a spared pod would share its rank with another member's.
+    """
+    size, current = clique.spec.replicas, clique.metadata.labels.get(labels.TEMPLATE_HASH)
+    candidates, beyond = sorted(holders, reverse=True), []
+    outdated_first = (
+        blueprint.strategy is UpdateType.ON_DELETE
+        and labels.GROUP not in clique.metadata.labels
+        and any(pod.template_hash != current for pod in holders.values())
+    )
+    if outdated_first:
+        candidates.sort(key=lambda index: holders[index].template_hash == current)
+    else:
+        # Not by count: a low index that is vacant just now would stay so for good.
+        beyond = [index for index in candidates if index >= size and not _is_spared(holders[index])]
+        candidates = [index for index in candidates if index < size or _is_spared(holders[index])]
+    return beyond + candidates[: max(0, len(candidates) - size)]
 
 
-def _renumbering(clique: PodClique, holders: dict[int, Pod]) -> Iterator[Write]:
-    """Scaling an earlier member of the group shifts the group-wide index of these pods."""
+def _is_spared(pod: Pod) -> bool:
+    return labels.SPARED in pod.metadata.annotations
+
+
+def _relabelling(clique: PodClique, holders: dict[int, Pod]) -> Iterator[Write]:
+    """Undo edits to the labels that place a pod, and follow shifts of its group-wide index."""
+    placing = {k: v for k, v in clique.metadata.labels.items() if k in _PLACING_LABELS}
     for index, pod in holders.items():
-        if changed := dict(index_labels(clique, index).items() - pod.metadata.labels.items()):
+        wanted = placing | index_labels(clique, index)
+        if changed := dict(wanted.items() - pod.metadata.labels.items()):
             yield Update(kinds.POD, pod.metadata, {"metadata": {"labels": changed}})
 
 

@@ -40,10 +40,14 @@ def replica_writes(blueprint: Blueprint, replica: int, live: ReplicaObjects) -> 
     autoscalers = _autoscalers(blueprint, replica) if wanted else ()
     groups = _groups(blueprint, replica, live.groups) if wanted else ()
 
-    yield from converge(owner, kinds.SERVICE, services, live.services, _service_spec)
-    yield from converge(owner, kinds.HPA, autoscalers, live.autoscalers, _autoscaler_spec)
-    yield from clique_writes(owner, Place(blueprint, replica) if wanted else None, live.cliques)
-    yield from converge(owner, kinds.GROUP, groups, live.groups, lambda g, _: g.spec.manifest())
+    yield from converge(owner, replica, kinds.SERVICE, services, live.services, _service_spec)
+    yield from converge(owner, replica, kinds.HPA, autoscalers, live.autoscalers, _autoscaler_spec)
+    yield from clique_writes(
+        owner, replica, Place(blueprint, replica) if wanted else None, live.cliques
+    )
+    yield from converge(
+        owner, replica, kinds.GROUP, groups, live.groups, lambda g, _: g.spec.manifest()
+    )
 
 
 def _service(blueprint: Blueprint, replica: int) -> Child:

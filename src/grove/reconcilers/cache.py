@@ -35,6 +35,14 @@ def direct_replica_of(obj: Object) -> Replica | None:
     return None if labels.GROUP in obj.metadata.labels else set_replica_of(obj)
 
 
+def orphans_clique(pod: Pod) -> Key | None:
+    """The clique that a pod is labelled for, if nothing controls the pod."""
+    name = pod.metadata.labels.get(labels.CLIQUE)
+    if name is None or pod.metadata.controller or pod.metadata.terminating:
+        return None
+    return Key(pod.metadata.namespace, name)
+
+
 class Cache:
     def __init__(self, client: Client) -> None:
         self.sets = Informer(Api(client, kinds.SET, PodCliqueSet))
@@ -71,6 +79,7 @@ class Cache:
         self.gangs_in = self.gangs.index(set_replica_of)
         self.gangs_at = self.gangs.index(gang_key_of)
         self.pods_behind_base_gang = self.pods.index(_awaited_replica)
+        self.orphaned_pods_of = self.pods.index(orphans_clique)
         self.pods_from_template = self.pods.index(lambda p: (set_key_of(p), p.template_hash))
         self._cliques_of_gang = self.cliques.index(gang_key_of)
         self._by_controller = {

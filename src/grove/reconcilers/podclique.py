@@ -4,12 +4,17 @@ from grove.api import kinds, labels
 from grove.api.core import Pod
 from grove.api.meta import Owner
 from grove.api.podclique import PodClique
+from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.blueprint import Blueprint, Replica
+from grove.plan.children import adoption
+from grove.plan.gangs import GangKey, gang_key_of
+from grove.plan.gates import has_its_pods
 from grove.plan.pods import plan_pods
 from grove.plan.status.clique import clique_status
 from grove.plan.writes import Create, finalizer_writes
 from grove.reconcilers import reporting
+from grove.reconcilers.cache import orphans_clique
 from grove.reconcilers.changes import GATHER, edited, pod_changed, relinked
 from grove.reconcilers.context import Context, new_controller, now
 from grove.reconcilers.writer import Outcome
@@ -29,7 +34,9 @@ class CliqueReconciler:
         self.controller = new_controller("podclique", self.reconcile, workers)
         self.controller.watch(cache.cliques, key_of, when=edited)
         self.controller.watch(cache.pods, _clique_key, when=pod_changed, delay=GATHER)
+        self.controller.watch(cache.pods, orphans_clique)
         cache.pods.subscribe(self._on_pod)
+        cache.gangs.subscribe(self._on_gang)
         cache.groups.subscribe(self._on_group)
         context.blueprints.subscribe(self._on_blueprint)
 
@@ -50,10 +57,19 @@ class CliqueReconciler:
         if blueprint is None:
             return None
 
-        started = now()
-        pods = self._cache.pods_of(clique)
-        plan = plan_pods(blueprint, clique, pods, context.environment(), started)
-        outcome = await context.writer.apply(owner, plan.writes)
+        started, pods = now(), self._cache.pods_of(clique)
+        plan = plan_pods(
+            blueprint,
+            clique,
+            pods,
+            context.environment(),
+            started,
+            may_create=self._may_create(clique),
+        )
+        # Pods left by `kubectl delete --cascade=orphan` hold indices too, so they come first.
+        orphans = self._cache.orphaned_pods_of[key]
+        adoptions = [adoption(owner, kinds.POD, pod.metadata) for pod in orphans]
+        outcome = await context.writer.apply(owner, adoptions or plan.writes)
         if outcome.uncertain:
             self._uncertain.add(key)
         if outcome.complete and any(isinstance(write, Create) for write in outcome.done):
@@ -66,11 +82,29 @@ class CliqueReconciler:
 
     async def _report(self, blueprint: Blueprint, clique: PodClique, outcome: Outcome) -> None:
         owner, old = Owner(kinds.CLIQUE, clique.metadata), clique.status
-        new = clique_status(blueprint, clique, self._cache.pods_of(clique), outcome.failures, now())
+        pods, may_create = self._cache.pods_of(clique), self._may_create(clique)
+        new = clique_status(blueprint, clique, pods, outcome.failures, now(), may_create=may_create)
         if await self._context.writer.set_status(owner, old, new, outcome) and clique.spec.replicas:
             reporting.scheduled_count_changed(
                 self._context.events, owner, old.scheduled_replicas, new.scheduled_replicas
             )
+
+    def _may_create(self, clique: PodClique) -> bool:
+        key = gang_key_of(clique)
+        if key is None or key.group_replica is None:
+            return True
+        return any(map(has_its_pods, self._cache.gangs_at[GangKey(key.set_replica)]))
+
+    def _on_gang(self, change: Change[PodGang]) -> None:
+        """Wake the cliques of scaled gangs when their base gang gets its pods."""
+        old, new = change.old, change.new
+        key = gang_key_of(new) if new else None
+        if not (new and key) or key.group_replica or change.replayed:
+            return
+        if has_its_pods(new) and not (old and has_its_pods(old) and not relinked(old, new)):
+            for clique in self._cache.cliques_in[key.set_replica]:
+                if labels.BASE_GANG in clique.metadata.labels:
+                    self.controller.queue.add(key_of(clique), Priority.LOW)
 
     def _on_pod(self, change: Change[Pod]) -> None:
         """Replacing a lost pod goes ahead of all other work."""

@@ -63,9 +63,14 @@ class SetReconciler:
         """Judge the template, and store it as the newest revision if it is valid."""
         stored = self._cache.revisions_of[key]
         history = revisions.history_of(pcs.metadata, stored)
-        previous = history[0].data.template if history else None
+        # Should someone delete the revisions, the blueprint still knows what was accepted.
+        published = self._context.blueprints.get(key)
+        previous = (
+            history[0].data.template if history else published.template if published else None
+        )
         verdict = review(pcs, previous, self._context.environment())
-        writes = [] if verdict.errors else revisions.record(pcs.metadata, verdict.template, stored)
+        accepted = previous if verdict.errors else verdict.template
+        writes = revisions.record(pcs.metadata, accepted, stored) if accepted else []
         await self._context.writer.apply(Owner(kinds.SET, pcs.metadata), writes, outcome)
         if writes and outcome.complete:
             for warning in verdict.warnings:

@@ -42,7 +42,7 @@ class GangReconciler:
     async def _sync(self, blueprint: Blueprint, key: GangKey, outcome: Outcome) -> None:
         writer, live = self._context.writer, self._cache.gangs_at[key]
         writes = gang_writes(
-            blueprint, self._lineup(blueprint, key), live, self._context.environment()
+            blueprint, key, self._lineup(blueprint, key), live, self._context.environment()
         )
         await writer.apply(blueprint.owner, writes, outcome)
 

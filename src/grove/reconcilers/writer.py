@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from grove.api import labels
+from grove.api import kinds, labels
 from grove.api.base import Model
 from grove.api.meta import Owner
 from grove.plan.status.conditions import Failure
@@ -21,6 +21,7 @@ from grove.runtime.objects import Key
 
 _WRITES_PER_PASS = 64
 _LARGEST_BATCH = 8
+_RETRY_INVALID_AFTER = 300  # The usual cure is an edit, which brings a pass of its own.
 _MAX_DESCRIPTION = 2000
 _REMOVE_GATE = {"spec": {"schedulingGates": [{"name": labels.GATE, "$patch": "delete"}]}}
 
@@ -33,6 +34,8 @@ class _Stale(Exception):
 class Outcome:
     done: list[Write] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+    retriable: bool = False
+    """A failure was not the fault of the object that was written."""
     stale: bool = False
     unfinished: bool = False
     """The plan had more writes than one pass may make."""
@@ -45,8 +48,10 @@ class Outcome:
 
     def conclude(self, look_again: float | None = None) -> Requeue | None:
         """End the pass as its writes demand, or else ask for another in `look_again` seconds."""
-        if self.failures or self.stale:
+        if self.stale or self.retriable:
             raise Retry
+        if self.failures:
+            return Requeue(min(_RETRY_INVALID_AFTER, look_again or _RETRY_INVALID_AFTER))
         if self.unfinished:
             return Requeue()
         return None if look_again is None else Requeue(look_again)
@@ -60,7 +65,7 @@ class Writer:
     async def apply(
         self, owner: Owner, writes: Iterable[Write], outcome: Outcome | None = None
     ) -> Outcome:
-        """Write in order, adding to `outcome`. A failure stops only further writes like it."""
+        """Write in order, adding to `outcome`. A failure never stops writes of another kind."""
         outcome = outcome or Outcome()
         planned = list(itertools.islice(writes, _WRITES_PER_PASS + 1))
         outcome.unfinished |= len(planned) > _WRITES_PER_PASS
@@ -83,15 +88,18 @@ class Writer:
         return True
 
     async def _apply_alike(self, owner: Owner, writes: Sequence[Write], outcome: Outcome) -> None:
-        """Batches double in size, so that writes which are all doomed cost one request."""
+        """Batches double in size, so that pods which are all doomed cost one request.
+
+        Objects of other kinds differ from each other, and one's failure says nothing of the next.
+        """
         done: list[tuple[Write, str]] = []
-        size = 1
-        while batch := writes[len(done) : len(done) + size]:
+        start, size = 0, 1
+        while batch := writes[start : start + size]:
             names = await asyncio.gather(*(self._attempt(owner, each, outcome) for each in batch))
             done += [(write, name) for write, name in zip(batch, names, strict=True) if name]
-            if not all(names):
+            if writes[0].kind == kinds.POD and not all(names):
                 break
-            size = min(size * 2, _LARGEST_BATCH)
+            start, size = start + size, min(size * 2, _LARGEST_BATCH)
         if done:
             outcome.done += [write for write, _ in done]
             reporting.succeeded(self._events, owner, writes[0], [name for _, name in done])
@@ -107,6 +115,7 @@ class Writer:
                 outcome.stale = True
                 return None
             outcome.uncertain |= error.may_have_committed
+            outcome.retriable |= not isinstance(error, errors.Invalid)
             failure = _failure(write, error)
             outcome.failures.append(failure)
             reporting.failed(self._events, owner, write, failure)

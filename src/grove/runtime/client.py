@@ -4,7 +4,7 @@ import asyncio
 import socket
 import time
 from collections.abc import AsyncGenerator, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -30,7 +30,7 @@ class Limits:
     request_timeout: float = 65
     """A little over the server's own limit, so that its verdict arrives first."""
     watch_silence: float = 70
-    """Bookmarks come about every minute, so a longer silence means a dead connection."""
+    """Bookmarks tend to come every minute, so a longer silence may be a dead connection."""
 
 
 @dataclass(frozen=True)
@@ -77,12 +77,17 @@ class Client:
                     return await response.read()
 
     async def stream(self, request: Request) -> AsyncGenerator[list[bytes], None]:
-        """Yield complete lines as they arrive. A line that the stream cuts short is dropped."""
+        """Yield complete lines as they arrive. A line that the stream cuts short is dropped.
+
+        A long silence ends the stream without an error. The connection may be dead, but as
+        likely nothing has changed, and either way the cure is to watch again at once.
+        """
         framer = LineFramer()
         with _transport_errors():
             async with await self._open(self._watches, request) as response:
-                async for chunk in response.content.iter_any():
-                    yield framer.feed(chunk)
+                with suppress(aiohttp.SocketTimeoutError):
+                    async for chunk in response.content.iter_any():
+                        yield framer.feed(chunk)
 
     async def _throttle(self, kind: str) -> None:
         if self._limits.qps > 0:

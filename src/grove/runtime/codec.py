@@ -4,6 +4,8 @@ One stored object that does not fit the model is reported and skipped, never an 
 reading the others.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
@@ -53,25 +55,25 @@ class Codec(Generic[T]):
         try:
             return self._object.validate_json(data)
         except ValidationError:
-            obj = self._salvage(_parse(data))
-        if obj is None:
-            raise errors.TransportError("the API server answered with an unexpected object")
-        return obj
+            with _as_failed_request():
+                return self._object.validate_python(wire.decode(data))
 
     def page(self, data: bytes) -> Page[T]:
         try:
             return self._page.model_validate_json(data)
         except ValidationError:
-            raw = _parse(data)
-            items = [obj for item in raw["items"] or () if (obj := self._salvage(item))]
-            return Page(metadata=raw["metadata"], items=items)
+            with _as_failed_request():
+                raw = wire.decode(data)
+                items = [obj for item in raw["items"] or () if (obj := self._salvage(item))]
+                return Page(metadata=raw["metadata"], items=items)
 
     def event(self, line: bytes) -> ObjectEvent[T] | Bookmark:
         """Raises the failure that an ERROR event carries."""
         try:
             return self._event.model_validate_json(line)
         except ValidationError:
-            return self._unusual_event(_parse(line))
+            with _as_failed_request():
+                return self._unusual_event(wire.decode(line))
 
     def _unusual_event(self, raw: Json) -> ObjectEvent[T] | Bookmark:
         if raw["type"] == "ERROR":
@@ -99,14 +101,13 @@ class Codec(Generic[T]):
             return None
 
 
-def _parse(data: bytes) -> Json:
+@contextmanager
+def _as_failed_request() -> Iterator[None]:
+    """A proxy or a login page may answer 200 with anything at all."""
     try:
-        raw = wire.decode(data)
-    except ValueError:
-        raw = None
-    if not isinstance(raw, dict):
-        raise errors.TransportError("the server's answer is not a JSON object")
-    return raw
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise errors.TransportError("the answer is not one of a Kubernetes API server") from error
 
 
 def _key(raw: Json) -> Key:

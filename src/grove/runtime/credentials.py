@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import structlog
 from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import load_incluster_config, load_kube_config
+from kubernetes_asyncio.config import kube_config, load_incluster_config, load_kube_config
 
 from grove.runtime.errors import CredentialsError
 
@@ -98,6 +98,9 @@ class Credentials:
             source = f"kubeconfig {self._kubeconfig}" if self._kubeconfig else "the pod's token"
             reason = " ".join(str(error).split()) or type(error).__name__
             raise CredentialsError(f"cannot use {source}: {reason}") from error
+        finally:
+            # It copies embedded keys into temporary files, which a crash would leave behind.
+            kube_config._cleanup_temp_files()
         return Access(
             server=config.host,
             tls=tls,

@@ -38,6 +38,10 @@ class ApiError(ClientError):
         return self.code >= 500
 
 
+class Invalid(ApiError):
+    """The request itself is at fault."""
+
+
 class NotFound(ApiError):
     pass
 
@@ -58,7 +62,9 @@ def from_status(status: Json) -> ApiError:
     code = status.get("code", 500)
     causes = {cause.get("reason") for cause in status.get("details", {}).get("causes", ())}
     error = ApiError
-    if code == 404:
+    if code in (400, 422):
+        error = Invalid
+    elif code == 404:
         error = NotFound
     elif code == 409:
         error = AlreadyExists if status.get("reason") == "AlreadyExists" else Conflict

@@ -6,7 +6,8 @@ which are early. Resource versions put them in order:
 - A response counts only if the watch has not yet passed its version. Otherwise the watch has
   already shown it, and perhaps what became of it.
 - A watch event counts only if it is newer than what is cached.
-- An object that we deleted stays hidden until the watch reports the deletion.
+- An object that we deleted stays hidden, with earlier ones of its name, until the watch reports
+  the deletion.
 
 Cached objects are shared. Never mutate them.
 """
@@ -15,7 +16,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from grove.runtime.objects import Key, Object, is_newer, key_of
+from grove.runtime.objects import Key, Metadata, Object, is_newer, key_of
 
 T = TypeVar("T", bound=Object)
 K = TypeVar("K", bound=Hashable)
@@ -65,7 +66,7 @@ class Store(Generic[T]):
         self._objects: dict[Key, T] = {}
         self._indexes: list[Index[Any, T]] = []
         self._subscribers: list[Callable[[Change[T]], None]] = []
-        self._hidden: dict[str, str] = {}  # UID to last known version
+        self._tombstones: dict[Key, Metadata] = {}
         self._touched_during_list: set[str] | None = None  # UIDs
 
     def get(self, key: Key) -> T | None:
@@ -99,28 +100,28 @@ class Store(Generic[T]):
         first = not self.resource_version
         touched, self._touched_during_list = self._touched_during_list or set(), None
         listed = {key_of(obj): obj for obj in items}
-        listed_uids = {obj.metadata.uid for obj in listed.values()}
-        self._hidden = {
-            uid: version
-            for uid, version in self._hidden.items()
-            if uid in touched and (uid in listed_uids or is_newer(version, resource_version))
-        }
         self.resource_version = resource_version
+        self._tombstones = {
+            key: dead
+            for key, dead in self._tombstones.items()
+            if dead.uid in touched
+            and (self._is_ahead(dead) or (key in listed and listed[key].metadata.uid == dead.uid))
+        }
 
         for key in [*listed, *(self._objects.keys() - listed.keys())]:
             cached, obj = self._objects.get(key), listed.get(key)
-            if obj is not None and obj.metadata.uid in self._hidden:
+            if obj is not None and self._is_buried(obj):
                 obj = None
-            if cached is None or cached.metadata.uid not in touched or not self._is_ahead(cached):
+            if not (cached and cached.metadata.uid in touched and self._is_ahead(cached.metadata)):
                 self._set(key, obj, replayed=first)
 
     def watched(self, obj: T, *, deleted: bool = False) -> None:
         key, metadata = key_of(obj), obj.metadata
         self.resource_version = metadata.resource_version
-        if metadata.uid in self._hidden:
-            if deleted:
-                del self._hidden[metadata.uid]
-        elif (cached := self._objects.get(key)) is None or not self._is_ahead(cached):
+        if self._is_buried(obj):
+            if deleted and self._tombstones[key].uid == metadata.uid:
+                del self._tombstones[key]
+        elif (cached := self._objects.get(key)) is None or not self._is_ahead(cached.metadata):
             self._set(key, None if deleted else obj)
 
     def evict(self, key: Key) -> None:
@@ -131,7 +132,7 @@ class Store(Generic[T]):
     def remember(self, obj: T) -> None:
         """Take in the response to a write, or to a live read."""
         key, metadata = key_of(obj), obj.metadata
-        if metadata.uid in self._hidden or not self._is_ahead(obj):
+        if self._is_buried(obj) or not self._is_ahead(metadata):
             return
         cached = self._objects.get(key)
         if cached is None or is_newer(metadata.resource_version, cached.metadata.resource_version):
@@ -142,12 +143,20 @@ class Store(Generic[T]):
         """Take in that an object is gone."""
         cached = self._objects.get(key)
         if cached is not None and cached.metadata.uid == uid:
-            self._hidden[uid] = cached.metadata.resource_version
+            self._tombstones[key] = cached.metadata
             self._touch(uid)
             self._set(key, None)
 
-    def _is_ahead(self, obj: T) -> bool:
-        return is_newer(obj.metadata.resource_version, self.resource_version)
+    def _is_ahead(self, metadata: Metadata) -> bool:
+        return is_newer(metadata.resource_version, self.resource_version)
+
+    def _is_buried(self, obj: T) -> bool:
+        dead, metadata = self._tombstones.get(key_of(obj)), obj.metadata
+        if dead is None:
+            return False
+        return dead.uid == metadata.uid or is_newer(
+            dead.resource_version, metadata.resource_version
+        )
 
     def _touch(self, uid: str) -> None:
         if self._touched_during_list is not None:

@@ -37,7 +37,7 @@ class ProcessGroup:
         self._watchdog = subprocess.Popen(
             [sys.executable, "-I", watchdog.__file__, self.folder],
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,  # Closes when the clean-up is over.
             stderr=subprocess.DEVNULL,
             process_group=0,
         )

@@ -8,8 +8,20 @@ import os
 import shutil
 import signal
 import sys
+import time
+from pathlib import Path
 
 if __name__ == "__main__":
     sys.stdin.read()
-    shutil.rmtree(sys.argv[1], ignore_errors=True)
-    os.killpg(os.getpid(), signal.SIGKILL)
+    group = os.getpid()
+    if os.fork() == 0:
+        # Only a child can leave the group, to remove the folder once nothing writes to it.
+        os.setsid()
+        os.killpg(group, signal.SIGKILL)
+        for _ in range(50):
+            shutil.rmtree(sys.argv[1], ignore_errors=True)
+            if not Path(sys.argv[1]).exists():
+                break
+            time.sleep(0.1)
+    else:
+        os.wait()

@@ -20,6 +20,8 @@ def clique_status(
     pods: Iterable[Pod],
     failures: Sequence[Failure],
     now: datetime,
+    *,
+    may_create: bool = True,
 ) -> PodCliqueStatus:
     metadata, old, quorum = clique.metadata, clique.status, clique.spec.quorum
     present = sorted((p for p in pods if not p.metadata.terminating), key=lambda p: p.index or 0)
@@ -37,7 +39,7 @@ def clique_status(
             f"{count(len(scheduled), 'pod')} scheduled, {quorum} needed",
         ),
         _breach(scheduled, quorum),
-        progressing(_waits(clique, present, outdated=len(live) - updated), failures),
+        progressing(_waits(clique, present, len(live) - updated, may_create=may_create), failures),
     ]
     status = {
         "observed_generation": metadata.generation,
@@ -85,21 +87,29 @@ def _is_unhealthy(pod: Pod) -> bool:
         each.last_state.terminated and each.last_state.terminated.exit_code
         for each in _containers(pod)
     )
+    # A server has no business ending, whatever its exit code, and might never be restarted.
+    ended = any(not c.ready and (c.state.terminated or c.last_state.terminated) for c in main)
     failing_probe = any(each.started and not each.ready for each in main)
     # When a node is lost, only the pod's condition changes; its containers still claim readiness.
     ready = pod.condition("Ready")
     awaits_gates = ready is not None and ready.reason == "ReadinessGatesNotReady"
     node_lost = bool(main) and all(each.ready for each in main) and not awaits_gates
-    return crashed or failing_probe or node_lost
+    return crashed or ended or failing_probe or node_lost
 
 
 def _containers(pod: Pod) -> tuple[ContainerStatus, ...]:
     return pod.status.init_container_statuses + pod.status.container_statuses
 
 
-def _waits(clique: PodClique, present: Sequence[Pod], *, outdated: int) -> Iterator[Wait]:
+def _waits(
+    clique: PodClique, present: Sequence[Pod], outdated: int, *, may_create: bool
+) -> Iterator[Wait]:
     name, wanted = clique.metadata.name, clique.spec.replicas
-    if len(present) != wanted:
+    if len(present) < wanted and not may_create:
+        base = clique.metadata.labels.get(labels.BASE_GANG)
+        message = f"PodClique {name} creates no pods until base gang {base} has its own"
+        yield Wait(Reason.WAITING_FOR_GANG, message)
+    elif len(present) != wanted:
         yield Wait(Reason.RECONCILING, f"PodClique {name} is scaling to {count(wanted, 'pod')}")
     yield from (_wait_of(pod) for pod in present if pod.finished or not pod.ready)
     if outdated:
@@ -121,6 +131,10 @@ def _wait_of(pod: Pod) -> Wait:
         waiting = container.state.waiting
         if waiting and waiting.reason not in _ORDINARY_CONTAINER_WAITS:
             message = f"container {container.name} of {subject} is in {waiting.reason}"
+            return Wait(Reason.PODS_FAILING, message)
+    for container in pod.status.container_statuses:
+        if ended := container.state.terminated:
+            message = f"container {container.name} of {subject} exited with {ended.exit_code}"
             return Wait(Reason.PODS_FAILING, message)
     return Wait(Reason.PODS_NOT_READY, f"{subject} is not ready")
 

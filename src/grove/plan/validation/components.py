@@ -54,10 +54,12 @@ def _scaling(
     fewest = scaling.min_replicas or 0
     if fewest < min_available:
         yield Problem(f"{path}.minReplicas", f"must be at least minAvailable ({min_available})")
-    for name, floor in (("minReplicas", fewest), ("replicas", replicas)):
-        if scaling.max_replicas < floor:
-            yield Problem(f"{path}.maxReplicas", f"must be at least {name} ({floor})")
-            break
+    if scaling.max_replicas < fewest:
+        yield Problem(f"{path}.maxReplicas", f"must be at least minReplicas ({fewest})")
+    elif scaling.max_replicas < replicas:
+        # Go Grove refuses this for a clique only, and the autoscaler just scales in.
+        message = f"must be at least replicas ({replicas})"
+        yield Problem(f"{path}.maxReplicas", message, fatal=path.startswith(paths.CLIQUES))
 
 
 def _membership(template: SetTemplate) -> Iterator[Problem]:

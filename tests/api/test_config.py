@@ -1,0 +1,88 @@
+from datetime import timedelta
+
+import pytest
+
+from grove.api.config import OperatorConfiguration
+from grove.api.config_file import ConfigError, parse_configuration
+
+FULL = """\
+apiVersion: operator.config.grove.io/v1beta1
+kind: OperatorConfiguration
+runtimeClientConnection: {qps: 100, burst: 150}
+leaderElection: {enabled: true, leaseDuration: 1m, resourceNamespace: grove}
+server: {webhooks: {port: 9443, certProvisionMode: manual}, healthProbes: {port: 9444}}
+controllers: {podClique: {concurrentSyncs: 3}}
+logLevel: debug
+authorizer: {enabled: true, reconcilerServiceAccountUserName: x}
+network: {autoMNNVLEnabled: true}
+scheduler:
+  defaultProfileName: kai-scheduler
+  profiles: [{name: kai-scheduler, config: {anything: 1}, typo: 1}]
+"""
+
+
+def test_a_full_file_is_read():
+    config = parse_configuration(FULL.encode())
+
+    assert (config.runtime_client_connection.qps, config.server.health_probes.port) == (100, 9444)
+    assert config.leader_election.lease_duration == timedelta(minutes=1)
+    assert config.network.auto_mnnvl_enabled
+    assert config.controllers.pod_clique.concurrent_syncs == 3
+    assert config.controllers.pod_gang.concurrent_syncs == 5
+    profiles = config.scheduler.enabled_profiles
+    assert [profile.name for profile in profiles] == ["kai-scheduler", "default-scheduler"]
+
+
+def test_unknown_keys_are_accepted_and_listed():
+    assert parse_configuration(FULL.encode()).unknown_keys() == [
+        "authorizer.reconcilerServiceAccountUserName",
+        "scheduler.profiles.typo",
+    ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        FULL.encode("utf-8-sig"),
+        FULL.encode("utf-16"),
+        FULL.replace("\n", "\r\n").encode(),
+        f"---\n{FULL}---\n".encode(),
+    ],
+)
+def test_files_are_read_as_editors_save_them(content):
+    assert parse_configuration(content) == parse_configuration(FULL.encode())
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "{}", "logLevel: ''\nserver: {metrics: {port: 0}}\nleaderElection: {retryPeriod: 0s}"],
+)
+def test_empty_and_zero_select_the_default(text):
+    assert parse_configuration(text.encode()) == OperatorConfiguration()
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (b"logLevel: loud", "logLevel: should be 'debug', 'info' or 'error', not 'loud'"),
+        (b"a: 1\n b: 2", "line 2: not valid YAML"),
+        (b"\x00\x01\xff", "not text"),
+        (b"- a", "expected an OperatorConfiguration"),
+        (b"a: 1\n---\nb: 2", "2 YAML documents"),
+        (b"kind: PodCliqueSet", "kind: should be 'OperatorConfiguration'"),
+        (b"server: 5", "server: should be a mapping, not 5"),
+        (b"controllers: {podGang: {concurrentSyncs: 0}}", "controllers.podGang.concurrentSyncs"),
+        (b"leaderElection: {leaseDuration: 15}", "leaseDuration: '15' is not a duration"),
+        (b"leaderElection: {enabled: true, leaseDuration: 5s}", "longer than renewDeadline"),
+        (b"scheduler: {profiles: [{name: kueue}]}", "scheduler.profiles[0].name: should be"),
+        (b"scheduler: {profiles: [{}]}", "scheduler.profiles[0].name: is required"),
+        (b"scheduler: {profiles: [{name: volcano}, {name: volcano}]}", "listed twice"),
+        (b"scheduler: {defaultProfileName: volcano}", "'volcano' is not in profiles"),
+    ],
+)
+def test_a_bad_file_gets_one_line_that_names_the_cause(content, complaint):
+    with pytest.raises(ConfigError) as raised:
+        parse_configuration(content)
+
+    (line,) = str(raised.value).splitlines()
+    assert complaint in line

@@ -1,0 +1,98 @@
+"""Each way of failing to start gives one line that says what to do."""
+
+import json
+import os
+import socket
+
+import pytest
+import yaml
+
+from grove import __version__
+from grove.api import kinds
+from grove.api.crds import DEFINITIONS
+from grove.runtime.api import Api
+from grove.runtime.objects import Key
+from tests.support.commands import grove
+from tests.support.proxy import Fault, kubeconfig_for
+
+INSTALL = "grove crds | kubectl apply --server-side --force-conflicts -f -"
+
+
+async def test_version_and_crds_are_printed():
+    assert (await grove("operator", "-v")).stdout == f"grove {__version__}\n"
+    printed = yaml.safe_load_all((await grove("crds")).stdout)
+    assert list(printed) == [definition.manifest() for definition in DEFINITIONS]
+
+
+async def test_an_unknown_flag():
+    result = await grove("operator", "--confg=x")
+
+    assert (result.code, "--confg" in result.complaint()) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("content", "code", "complaint"),
+    [
+        (None, 2, "No such file or directory; correct --config"),
+        ("logFormat: xml", 2, "logFormat: should be 'json' or 'text', not 'xml'"),
+        ("scheduler: {defaultProfileName: volcano, profiles: [{name: volcano}]}", 5, "no backend"),
+    ],
+)
+async def test_a_bad_configuration(tmp_path, content, code, complaint):
+    config, kubeconfig = (
+        tmp_path / "config.yaml",
+        kubeconfig_for(tmp_path / "k", "http://127.0.0.1:1"),
+    )
+    if content:
+        config.write_text(content)
+
+    result = await grove("operator", f"--config={config}", f"--kubeconfig={kubeconfig}")
+
+    assert complaint in result.complaint()
+    assert result.code == code
+
+
+async def test_no_kubeconfig(tmp_path):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("KUBE")}
+
+    result = await grove("operator", env=environment | {"HOME": str(tmp_path)})
+
+    assert "no kubeconfig at ~/.kube/config; name a working one with" in result.complaint()
+    assert result.code == 4
+
+
+async def test_an_unreachable_server(tmp_path):
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        server = f"https://127.0.0.1:{not_listening.getsockname()[1]}"
+
+        result = await grove("operator", f"--kubeconfig={kubeconfig_for(tmp_path / 'k', server)}")
+
+    assert result.complaint().startswith(f"grove: {server}: cannot connect to the API server")
+    assert "check that the cluster is up" in result.stderr
+
+
+async def test_a_refused_token(sandbox, tmp_path):
+    cluster = yaml.safe_load(sandbox.kubeconfig.read_text())["clusters"][0]["cluster"]
+
+    result = await grove("operator", f"--kubeconfig={kubeconfig_for(tmp_path / 'k', **cluster)}")
+
+    assert "Unauthorized; log in again" in result.complaint()
+
+
+async def test_missing_crds(proxy):
+    proxy.faults = [Fault("GET", "customresourcedefinitions", status=404, times=5)]
+
+    result = await grove("operator", f"--kubeconfig={proxy.kubeconfig}")
+
+    assert result.complaint().endswith(f"lacks Grove's CRDs; install with: {INSTALL}")
+
+
+async def test_crds_that_would_drop_our_fields(sandbox, proxy):
+    name = "podgangs.scheduler.grove.io"
+    old = json.dumps(await Api(sandbox.client, kinds.CRD, dict).get(Key("", name)))
+    proxy.faults = [Fault("GET", name, status=200, body=old.replace("lastReady", "x").encode())]
+
+    result = await grove("operator", f"--kubeconfig={proxy.kubeconfig}")
+
+    assert result.complaint().endswith(f"(it lacks status.lastReady); upgrade with: {INSTALL}")

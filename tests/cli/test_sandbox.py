@@ -1,0 +1,97 @@
+"""`grove sandbox`, each time with a control plane of its own."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from grove.cli.tree import printable
+from tests.support.commands import GROVE, grove, run
+from tests.support.manifests import ROOT, clique, gpus, pcs
+from tests.support.waiting import eventually
+
+EXAMPLE = ROOT / "examples" / "disaggregated.yaml"
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    """Where the sandbox keeps its folder."""
+    (tmp_path / "scratch").mkdir()
+    return tmp_path / "scratch"
+
+
+async def members_of(process_group):
+    listing = (await run("ps", "-A", "-o", "pgid=,stat=,pid=")).stdout.splitlines()
+    rows = [row.split() for row in listing]
+    return [pid for group, state, pid in rows if int(group) == process_group and "Z" not in state]
+
+
+async def test_installed_from_a_wheel_it_brings_the_example_up_and_shows_it(tmp_path, scratch):
+    python, target = GROVE[0], tmp_path / "site"
+    built = await run(python, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
+    assert built.code == 0, built.stderr
+    (wheel,) = tmp_path.glob("*.whl")
+    await run(python, "-m", "pip", "install", "--no-deps", "--no-index", "--target", target, wheel)
+    environment = os.environ | {"PYTHONPATH": str(target), "TMPDIR": str(scratch)}
+    options = {"env": environment, "cwd": tmp_path}
+    assert str(target) in (await run(python, "-c", "import grove; print(grove)", **options)).stdout
+
+    result = await run(target / "bin" / "grove", "sandbox", "--once", EXAMPLE, **options)
+
+    assert result.code == 0, result.stderr
+    for line in (
+        "default/llm  Available",
+        "gang llm-0-prefill-0",
+        "clique llm-0-router",
+        "on rack",
+    ):
+        assert line in result.stdout
+    assert list(scratch.iterdir()) == []
+
+
+async def test_once_fails_and_says_why_when_a_set_is_not_available_in_time(tmp_path):
+    (tmp_path / "big.json").write_text(json.dumps(pcs(clique("w", podSpec=gpus(9)))))
+
+    result = await grove("sandbox", "--once", "--timeout=0", tmp_path / "big.json")
+
+    assert result.code == 1
+    assert result.stderr.splitlines()[-1].startswith("grove: default/app is not available: ")
+
+
+@pytest.mark.parametrize(("ending", "code"), [(signal.SIGINT, 0), (signal.SIGKILL, -9)])
+async def test_however_it_ends_no_process_and_no_file_remains(scratch, ending, code):
+    process = await asyncio.create_subprocess_exec(
+        *GROVE, "sandbox", stdout=subprocess.PIPE, env=os.environ | {"TMPDIR": str(scratch)}
+    )
+    try:
+        await process.stdout.readuntil(f"export KUBECONFIG={scratch}".encode())
+        rows = [
+            row.split() for row in (await run("ps", "-A", "-o", "ppid=,pgid=")).stdout.splitlines()
+        ]
+        (group,) = {int(group) for parent, group in rows if int(parent) == process.pid}
+        assert len(await members_of(group)) == 6
+    finally:
+        process.send_signal(ending)
+
+    assert await process.wait() == code
+
+    async def all_gone():
+        assert await members_of(group) == []
+        assert list(scratch.iterdir()) == []
+
+    await eventually(all_gone)
+
+
+async def test_mistakes_are_refused_before_anything_starts(tmp_path):
+    missing = await grove("sandbox", "--once", tmp_path / "typo.yaml")
+    assets = await grove("sandbox", env=os.environ | {"KUBEBUILDER_ASSETS": str(tmp_path)})
+
+    assert missing.complaint() == f"grove: there is no file {tmp_path / 'typo.yaml'}"
+    assert f"no programs in {tmp_path}" in assets.complaint()
+
+
+def test_text_from_the_cluster_cannot_steer_the_terminal():
+    assert printable("é\x1b[2J[red]\n") == "é [2J[red] "

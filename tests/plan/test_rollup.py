@@ -1,0 +1,129 @@
+"""From cliques to groups to the set."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from grove.plan.cliques import place_in
+from grove.plan.status.clique import clique_status
+from grove.plan.status.conditions import Failure
+from grove.plan.status.group import group_status
+from grove.plan.status.progress import Reason, Wait
+from grove.plan.status.replica import summarise_group_replica, summarise_set_replica
+from grove.plan.status.set import set_status
+from grove.plan.status.tally import Mark, Summary, Tally
+from tests.support.manifests import chat, clique, pcs
+from tests.support.views import NOW, Built, blueprint_of, changed, view
+
+BUILT = Built(chat())
+
+
+def roll_up(**states):
+    """The statuses of the group and the set. A clique is ready unless `states` says otherwise."""
+    blueprint, cliques = BUILT.blueprint, []
+    for name, each in BUILT.cliques.items():
+        state = states.get(name.removeprefix("chat-0-").replace("-", "_"), "ready")
+        if state == "unreported":
+            cliques.append(each)
+        elif state != "missing":
+            status = clique_status(blueprint, each, BUILT.pods(name, state), [], NOW)
+            cliques.append(changed(each, status=status))
+
+    group = BUILT.groups["chat-0-prefill"]
+    total = Tally().total(
+        3, lambda j: summarise_group_replica(place_in(blueprint, group, j), group.metadata, cliques)
+    )
+    group = changed(group, status=group_status(blueprint, group, total, [], NOW))
+    total = Tally().total(1, lambda r: summarise_set_replica(blueprint, r, cliques, [group]))
+    return group.status, set_status(view(chat()), (blueprint, total), [], [], NOW)
+
+
+@pytest.mark.parametrize(
+    ("states", "scheduled", "available", "breached", "serving", "reason"),
+    [
+        ({}, 3, 3, False, True, "Complete"),
+        ({"prefill_0_worker": "scheduled"}, 3, 2, False, True, "PodsNotReady"),
+        ({"prefill_2_leader": "missing"}, 2, 2, False, True, "Reconciling"),
+        (
+            {"prefill_0_worker": "gated", "prefill_1_leader": "failed"},
+            1,
+            1,
+            True,
+            False,
+            "PodsFailing",
+        ),
+        (
+            {"prefill_0_worker": "unreported", "prefill_1_worker": "unreported"},
+            1,
+            1,
+            True,
+            False,
+            "Reconciling",
+        ),
+        ({"frontend": "scheduled"}, 3, 3, False, False, "PodsNotReady"),
+    ],
+)
+def test_the_set_serves_with_its_frontend_and_any_two_instances(
+    states, scheduled, available, breached, serving, reason
+):
+    group, whole = roll_up(**states)
+
+    assert (group.scheduled_replicas, group.available_replicas) == (scheduled, available)
+    assert group.says("MinAvailableBreached") == breached
+    assert (whole.says("Available"), whole.available_replicas) == (serving, int(serving))
+    assert whole.condition("Progressing").reason == reason
+
+
+def test_the_set_is_not_complete_before_an_edit_has_reached_its_children():
+    built = Built(pcs(clique("w")))
+    live = built.cliques["app-0-w"]
+    live = changed(
+        live, status=clique_status(built.blueprint, live, built.pods("app-0-w"), [], NOW)
+    )
+
+    assert summarise_set_replica(built.blueprint, 0, [live], []).wait is None
+    resized = blueprint_of(pcs(clique("w", 2, minAvailable=1)))
+    assert summarise_set_replica(resized, 0, [live], []).wait.reason == Reason.RECONCILING
+
+
+def test_a_set_without_an_accepted_template_is_not_available_even_at_zero():
+    empty = view(chat(replicas=0))
+    nothing = Tally().total(0, lambda _: Summary())
+
+    assert not set_status(empty, None, [], [], NOW).says("Available")
+    assert set_status(empty, (BUILT.blueprint, nothing), [], [], NOW).says("Available")
+
+
+def test_one_changed_replica_costs_one_summary():
+    tally, asked = Tally(), []
+
+    def summarise(index):
+        asked.append(index)
+        return Summary(frozenset(Mark))
+
+    tally.total(5000, summarise)
+    asked.clear()
+    tally.invalidate(17)
+
+    assert tally.total(5001, summarise).counts[Mark.AVAILABLE] == 5001
+    assert sorted(asked) == [17, 5000]
+
+
+SUMMARIES = st.builds(
+    Summary,
+    st.frozensets(st.sampled_from(Mark)),
+    st.none() | st.builds(Wait, st.sampled_from(Reason), st.sampled_from("ab")),
+    st.sampled_from([(), (Failure("E", "a"),), (Failure("E", "b"),)]),
+)
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), SUMMARIES, st.integers(0, 6))))
+def test_a_running_tally_equals_a_fresh_one(steps):
+    summaries, tally = [Summary()] * 6, Tally()
+    for index, summary, size in steps:
+        summaries[index] = summary
+        tally.invalidate(index)
+
+        assert tally.total(size, summaries.__getitem__) == Tally().total(
+            size, summaries.__getitem__
+        )

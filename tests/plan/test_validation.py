@@ -1,0 +1,225 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from grove.plan.defaults import with_defaults
+from grove.plan.pod_manifest import build_pod
+from grove.plan.validation import review
+from tests.support.manifests import EXPLICIT, IN_ORDER, chat, clique, group, pcs, pod_spec
+from tests.support.views import ENVIRONMENT, Built, view
+
+C0, C1, G0 = "cliques[0]", "cliques[1]", "podCliqueScalingGroups[0]"
+A, B = clique("a"), clique("b")
+
+
+def verdict(manifest, previous=None):
+    accepted = with_defaults(view(previous).spec.template) if previous else None
+    return review(view(manifest), accepted, ENVIRONMENT)
+
+
+def lines(problems):
+    return [str(problem).removeprefix("spec.template.") for problem in problems]
+
+
+def explicit(*cliques):
+    return pcs(*cliques, cliqueStartupType=EXPLICIT)
+
+
+def with_pod(**fields):
+    return pcs(clique("a", podSpec=pod_spec(**fields)))
+
+
+def with_env(*env):
+    return with_pod(container={"env": list(env)})
+
+
+def scaling(**config):
+    return clique("a", 3, minAvailable=2, autoScalingConfig=config)
+
+
+REFUSED = [
+    (pcs(A, name="9lives"), "metadata.name: '9lives' cannot name a Service"),
+    (pcs(A, name="a.b"), "metadata.name: 'a.b' cannot name a Service"),
+    (pcs(), "cliques: add at least one clique"),
+    (pcs(A, terminationDelay="0s"), "terminationDelay: must be longer than zero"),
+    (pcs(A, terminationDelay="1d"), "terminationDelay: '1d' is not a duration"),
+    (pcs(clique("A_b")), f"{C0}.name: 'A_b' cannot be part of a hostname"),
+    (pcs(A, A), f"{C1}.name: 'a' is used twice"),
+    (pcs(clique("c" * 56)), f"{C0}.name: the hostname app-0-{'c' * 56}-0 is longer than 63"),
+    (pcs(clique("c" * 55, 11)), f"{C0}.name: the hostname app-0-{'c' * 55}-10 is longer"),
+    (pcs(clique("a", labels={"a b": "c"})), f"{C0}.labels: 'a b' is not a key"),
+    (pcs(clique("a", labels={"k": "-v"})), f"{C0}.labels[k]: '-v' is not a label value"),
+    (pcs(clique("a", annotations={"a/b/c": ""})), f"{C0}.annotations: 'a/b/c' is not a key"),
+    (pcs(clique("a", annotations={"k": "v" * 2**18})), f"{C0}.annotations: 262145 bytes is more"),
+    (pcs(clique("a", minAvailable=0)), f"{C0}.spec.minAvailable: must be at least 1"),
+    (pcs(clique("a", 2, minAvailable=3)), f"{C0}.spec.minAvailable: 3 is more than replicas (2)"),
+    (pcs(scaling(minReplicas=1, maxReplicas=5)), f"{C0}.spec.autoScalingConfig.minReplicas: must"),
+    (pcs(scaling(minReplicas=2, maxReplicas=2)), f"{C0}.spec.autoScalingConfig.maxReplicas: must"),
+    (pcs(scaling()), f"{C0}.spec.autoScalingConfig.maxReplicas: must be at least minReplicas (3)"),
+    (explicit(clique("a", startsAfter=["a"])), f"{C0}.spec.startsAfter[0]: a clique cannot start"),
+    (explicit(clique("a", startsAfter=["x"])), f"{C0}.spec.startsAfter[0]: there is no clique 'x'"),
+    (explicit(clique("a", startsAfter=["b", "b"]), B), f"{C0}.spec.startsAfter[1]: 'b' is listed"),
+    (
+        explicit(clique("a", startsAfter=["b"]), clique("b", startsAfter=["a"])),
+        "cliques: none of these could ever start: a starts after b starts after a",
+    ),
+    (pcs(clique("a", podSpec={"spec": pod_spec()})), f"{C0}.spec.podSpec.containers: at least one"),
+    (with_pod(containers="main"), f"{C0}.spec.podSpec.containers: must be a list of objects"),
+    (with_pod(nodeName="n"), f"{C0}.spec.podSpec.nodeName: would bypass the scheduler"),
+    (with_pod(schedulerName="x"), f"{C0}.spec.podSpec.schedulerName: 'x' is not available"),
+    (with_env({"name": "A=B"}), f"{C0}.spec.podSpec.containers[0].env[0].name: must be printable"),
+    (
+        with_env({"name": "A"}, {"name": "A"}),
+        f"{C0}.spec.podSpec.containers[0].env[1].name: 'A' is",
+    ),
+    (pcs(A, groups=[group("g.h", "a")]), f"{G0}.name: 'g.h' cannot be part of a hostname"),
+    (pcs(A, groups=[group("g")]), f"{G0}.cliqueNames: name at least one clique"),
+    (
+        pcs(A, groups=[group("g", "x")]),
+        f"{G0}.cliqueNames[0]: there is no clique 'x'; there are: a",
+    ),
+    (pcs(A, groups=[group("g", "a", "a")]), f"{G0}.cliqueNames[1]: clique 'a' is already in group"),
+    (
+        pcs(A, B, groups=[group("g", "a"), group("g", "b")]),
+        "podCliqueScalingGroups[1].name: 'g' is",
+    ),
+    (pcs(A, groups=[group("g", "a", minAvailable=2)]), f"{G0}.minAvailable: 2 is more than"),
+    (pcs(A, groups=[group("g", "a", scaleConfig={})]), f"{G0}.scaleConfig.maxReplicas: must be"),
+    (
+        pcs(scaling(maxReplicas=5), groups=[group("g", "a")]),
+        f"{C0}.spec.autoScalingConfig: a member of group 'g' scales with it",
+    ),
+    (
+        pcs(clique("g-0-b"), B, groups=[group("g", "b")]),
+        f"{C0}.name: 'g-0-b' is also the name of a member of group 'g'",
+    ),
+    (
+        pcs(scaling(maxReplicas=5), B, groups=[group("a", "b", scaleConfig={"maxReplicas": 2})]),
+        f"{C0}.name: its autoscaler and that of group 'a' would share a name",
+    ),
+]
+
+
+@pytest.mark.parametrize(("manifest", "complaint"), REFUSED, ids=[c[:70] for _, c in REFUSED])
+def test_a_mistake_is_named_at_its_path(manifest, complaint):
+    (line,) = lines(verdict(manifest).errors)
+
+    assert line.startswith(complaint)
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        pcs(clique("a", 0), B, groups=[group("g", "b", replicas=0)]),
+        pcs(clique("a", roleName="same"), clique("b", roleName="same")),
+        pcs(A, B, groups=[group("a", "b")]),
+        pcs(clique("c" * 15, 100), name="s" * 15, groups=[group("g" * 15, "c" * 15, replicas=999)]),
+        with_env({"name": "9 odd.name"}),
+        with_pod(topologySpreadConstraints=[{"maxSkew": 1}]),
+        pcs(clique("a", labels={"example.com/k": ""}, annotations={"Example.com/K": "any thing"})),
+    ],
+)
+def test_what_kubernetes_can_run_is_accepted_without_a_word(manifest):
+    result = verdict(manifest)
+
+    assert (result.errors, result.warnings) == ([], [])
+
+
+def test_all_mistakes_are_reported_together():
+    mixed = pcs(clique("A"), clique("b", podSpec=pod_spec(schedulerName="x")), terminationDelay="")
+
+    errors = lines(verdict(mixed).errors)
+
+    assert len(errors) == 4
+    assert (
+        "cliques: all cliques must use one scheduler, but they use default-scheduler (A) and x (b)"
+        in errors
+    )
+
+
+@pytest.mark.parametrize(
+    ("manifest", "warning"),
+    [
+        (pcs(clique("a", startsAfter=["b"]), B), f"{C0}.spec.startsAfter: has no effect unless"),
+        (with_pod(restartPolicy="Never"), f"{C0}.spec.podSpec.restartPolicy: a pod that ends"),
+        (pcs(A, priorityClassName="gone"), "priorityClassName: there is no PriorityClass 'gone'"),
+        (
+            pcs(
+                A,
+                groups=[
+                    group("g", "a", replicas=4, scaleConfig={"minReplicas": 1, "maxReplicas": 3})
+                ],
+            ),
+            f"{G0}.scaleConfig.maxReplicas: must be at least replicas (4)",
+        ),
+        (chat(), "cliqueStartupType: is accepted, but has no effect"),
+    ],
+)
+def test_what_works_but_may_surprise_is_a_warning(manifest, warning):
+    result = verdict(manifest)
+
+    assert result.errors == []
+    (line,) = lines(result.warnings)
+    assert line.startswith(warning)
+
+
+def grouped(*members, **fields):
+    return pcs(A, B, groups=[group("g", *members, replicas=2, **fields)])
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "path"),
+    [
+        (pcs(A), pcs(A, B), "cliques"),
+        (pcs(A), pcs(B), "cliques"),
+        (pcs(A, B, cliqueStartupType=IN_ORDER), pcs(B, A, cliqueStartupType=IN_ORDER), "cliques"),
+        (pcs(A), explicit(A), "cliqueStartupType"),
+        (pcs(clique("a", 2)), pcs(clique("a", 2, minAvailable=1)), f"{C0}.spec.minAvailable"),
+        (explicit(A, B), explicit(clique("a", startsAfter=["b"]), B), f"{C0}.spec.startsAfter"),
+        (with_pod(schedulerName="volcano"), with_pod(), f"{C0}.spec.podSpec.schedulerName"),
+        (pcs(A, B), grouped("a"), "podCliqueScalingGroups"),
+        (grouped("a"), grouped("a", "b"), f"{G0}.cliqueNames"),
+        (grouped("a"), grouped("a", minAvailable=2), f"{G0}.minAvailable"),
+    ],
+)
+def test_what_gangs_are_built_on_cannot_change(before, after, path):
+    (line,) = lines(verdict(after, before).errors)
+
+    assert line.startswith(f"{path}: cannot be changed from")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (explicit(A, B), explicit(B, A)),
+        (grouped("a", "b"), grouped("b", "a")),
+        (pcs(clique("a", 2)), pcs(clique("a", 5))),
+        (pcs(clique("a", 4)), pcs(clique("a", 2))),
+        (pcs(clique("a", roleName="x")), pcs(clique("a", roleName="y"))),
+        (with_pod(), with_pod(schedulerName="default-scheduler", image="model:2")),
+    ],
+)
+def test_other_edits_are_accepted(before, after):
+    assert verdict(after, before).errors == []
+
+
+FIELD_NAMES = st.sampled_from(
+    ["containers", "initContainers", "env", "name", "schedulingGates", "limits", "schedulerName"]
+)
+JUNK = st.recursive(
+    st.none() | st.booleans() | st.integers(-2, 2) | st.sampled_from(["", "a", "1Gi"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(FIELD_NAMES, inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@given(
+    st.dictionaries(FIELD_NAMES, JUNK, max_size=2), st.dictionaries(FIELD_NAMES, JUNK, max_size=2)
+)
+def test_any_pod_spec_is_either_refused_or_can_be_built(fields, container):
+    manifest = with_pod(container=container, **fields)
+
+    if not verdict(manifest).errors:
+        built = Built(manifest)
+        pod = build_pod(built.blueprint, built.cliques["app-0-a"], 0, ENVIRONMENT)
+        assert pod["spec"]["containers"][0]["env"][0]["name"] == "GROVE_PCS_NAME"

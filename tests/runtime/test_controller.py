@@ -1,0 +1,151 @@
+import asyncio
+
+import pytest
+
+from grove.api.core import Builtin
+from grove.api.meta import ObjectMeta, OwnerReference
+from grove.runtime.controller import Controller, Requeue, Retry, TerminalError, controller_key
+from grove.runtime.manager import Manager, ManagerError, unless_stopped
+from grove.runtime.objects import Key, key_of
+from grove.runtime.store import Store
+from grove.runtime.workqueue import Priority
+from tests.support.virtual_time import clock, virtual_time
+from tests.support.waiting import running
+
+
+async def times_of_passes(*outcomes, event_at=None, **options):
+    """Each pass returns or raises the next outcome."""
+    script, times = list(outcomes), []
+
+    async def reconcile(_):
+        times.append(clock())
+        outcome = script.pop(0) if script else None
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    controller = Controller("test", reconcile, **options)
+    controller.queue.add("key")
+    if event_at:
+        asyncio.get_running_loop().call_later(event_at, controller.queue.add, "key")
+    async with running(controller.run()):
+        await asyncio.sleep(10_000)
+    return times
+
+
+@virtual_time
+async def test_failures_back_off_doubling_up_to_a_limit_and_a_crash_is_a_failure():
+    times = await times_of_passes(Retry(), KeyError("bug"), Retry(), Retry(), max_backoff=0.02)
+
+    assert times == [0, 0.005, 0.015, 0.035, 0.055]
+
+
+@virtual_time
+async def test_a_good_pass_resets_the_backoff():
+    assert await times_of_passes(Retry(), Retry(), Requeue(1), Retry()) == [
+        0,
+        0.005,
+        0.015,
+        1.015,
+        1.02,
+    ]
+
+
+@virtual_time
+async def test_a_terminal_error_is_not_retried():
+    assert await times_of_passes(TerminalError("hopeless")) == [0]
+
+
+@virtual_time
+async def test_an_event_does_not_wait_out_the_backoff():
+    assert await times_of_passes(Retry(), event_at=0.001) == [0, 0.001]
+
+
+def child(version, owner, **spec):
+    owners = (
+        OwnerReference("v1", "Other", "x", "x"),
+        OwnerReference("v1", "Parent", owner, owner, True),
+    )
+    return Builtin(ObjectMeta("c", "ns", "c", str(version), owner_references=owners), spec)
+
+
+@virtual_time
+async def test_a_child_wakes_its_old_and_its_new_owner():
+    store, controller = Store(), Controller("test", None)
+    store.finish_list([child(1, "old")], "1")
+    controller.watch(store, controller_key("Parent"))
+
+    store.watched(child(2, "new"))
+
+    assert {(await controller.queue.get())[0] for _ in "12"} == {Key("ns", "old"), Key("ns", "new")}
+
+
+@virtual_time
+async def test_replays_come_last_and_a_filter_applies_to_real_updates_only():
+    store, controller = Store(), Controller("test", None)
+    controller.watch(store, key_of, when=lambda old, new: old.spec != new.spec)
+    seen = []
+    for change in (
+        lambda: store.finish_list([child(1, "a")], "1"),
+        lambda: store.watched(child(2, "a")),
+        lambda: store.watched(child(3, "a", size=2)),
+        store.resync,
+    ):
+        change()
+        seen.append(None)
+        if controller.queue:
+            key, seen[-1] = await controller.queue.get()
+            controller.queue.done(key)
+
+    assert seen == [Priority.LOW, None, Priority.NORMAL, Priority.LOW]
+
+
+@pytest.mark.parametrize(("seconds", "finished", "stopped_at"), [(5, ["a", "b"], 5), (99, [], 31)])
+@virtual_time
+async def test_shutdown_finishes_passes_under_way_within_the_grace_period(
+    seconds, finished, stopped_at
+):
+    done, stop, manager = [], asyncio.Event(), Manager()
+
+    async def reconcile(key):
+        await asyncio.sleep(seconds)
+        done.append(key)
+
+    manager.controllers += Controller("busy", reconcile, workers=2), Controller("idle", reconcile)
+    for key in "abc":
+        manager.controllers[0].queue.add(key)
+    asyncio.get_running_loop().call_later(1, stop.set)
+
+    await manager.run(stop)
+
+    assert (sorted(done), clock()) == (finished, stopped_at)
+    assert asyncio.all_tasks() == {asyncio.current_task()}
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"), [(OSError("disk full"), "disk full"), (None, "it ended")]
+)
+@virtual_time
+async def test_a_dead_background_task_ends_the_manager(error, reason):
+    async def mortal():
+        await asyncio.sleep(60)
+        if error:
+            raise error
+
+    manager = Manager()
+    manager.services["the janitor"] = mortal
+    manager.controllers.append(Controller("idle", None))
+
+    with pytest.raises(ManagerError, match=f"the janitor failed: {reason}"):
+        await manager.run(asyncio.Event())
+    assert asyncio.all_tasks() == {asyncio.current_task()}
+
+
+@virtual_time
+async def test_a_stop_interrupts_a_wait():
+    stop = asyncio.Event()
+    asyncio.get_running_loop().call_later(5, stop.set)
+
+    assert await unless_stopped(stop, asyncio.sleep(1))
+    assert not await unless_stopped(stop, asyncio.sleep(100))
+    assert clock() == 5

@@ -1,0 +1,50 @@
+from grove.api.meta import ObjectMeta
+from grove.runtime.correlator import Correlator, Event
+from grove.runtime.events import EventRecorder
+from grove.runtime.objects import Key
+from tests.support.namespace import CONFIG_MAP, EVENT
+from tests.support.waiting import eventually, running
+
+
+def event(message, type_="Warning", uid="uid"):
+    return Event(CONFIG_MAP, Key("ns", "a"), uid, "test", type_, "Failed", message)
+
+
+def test_from_the_tenth_different_message_they_are_combined_for_ten_minutes():
+    correlator = Correlator()
+
+    results = [correlator.correlate(event(f"m{i}"), now=i) for i in range(11)]
+
+    assert [series.count for _, series in results] == [1] * 9 + [2, 2]
+    assert results[-1][0].message == "(combined from similar events): m10"
+    assert correlator.correlate(event("later"), now=700)[0].message == "later"
+
+
+def test_each_object_and_type_gets_a_burst_and_then_a_trickle_that_counts_the_rest():
+    correlator = Correlator()
+
+    written = [correlator.correlate(event("same"), now=0) is not None for _ in range(30)]
+
+    assert written == [True] * 25 + [False] * 5
+    assert correlator.correlate(event("same", "Normal"), now=0)
+    assert correlator.correlate(event("same", uid="other"), now=0)
+    assert correlator.correlate(event("same"), now=301)[1].count == 31
+
+
+async def test_a_repeat_counts_on_the_same_event_even_after_that_expired(sandbox, ns):
+    recorder = EventRecorder(sandbox.client)
+
+    async def record_and_see(count):
+        recorder.record(CONFIG_MAP, ObjectMeta("a", ns.name, "uid"), "Warning", "Odd", "again")
+
+        async def counted():
+            events = await ns.list(EVENT)
+            assert [each["count"] for each in events.values()] == [count]
+            return next(iter(events))
+
+        return await eventually(counted)
+
+    async with running(recorder.run()):
+        await record_and_see(1)
+        await ns.delete(EVENT, await record_and_see(2))
+        await record_and_see(3)

@@ -1,0 +1,111 @@
+"""An informer on the real API server, through a proxy that injects faults."""
+
+import asyncio
+import json
+
+import pytest
+
+from grove.api.core import Builtin
+from grove.runtime import errors
+from grove.runtime.api import Api
+from grove.runtime.informer import Informer
+from grove.runtime.manager import Manager, ManagerError
+from grove.runtime.objects import Key
+from tests.support.namespace import CONFIG_MAP
+from tests.support.proxy import Fault
+from tests.support.waiting import eventually, running
+
+EXPIRED = json.dumps({"type": "ERROR", "object": {"kind": "Status", "code": 410}}).encode() + b"\n"
+
+
+@pytest.fixture
+async def informer(proxied_client, proxy, ns):
+    informer = Informer(Api(proxied_client, CONFIG_MAP, Builtin), {"test": ns.name})
+    async with running(informer.run()):
+        await eventually(lambda: proxy.count("WATCH") == 1)
+        yield informer
+
+
+def selected(ns, name, **fields):
+    return {"metadata": {"namespace": ns.name, "name": name, "labels": {"test": ns.name}}, **fields}
+
+
+async def holds(informer, *names):
+    await eventually(lambda: sorted(obj.metadata.name for obj in informer) == list(names))
+
+
+async def test_it_follows_objects_into_and_out_of_its_selector(informer, ns):
+    await ns.api(CONFIG_MAP).create(selected(ns, "huge", data={"k": "\x01" * 400_000}))
+    await holds(informer, "huge")
+
+    await ns.patch(CONFIG_MAP, "huge", {"metadata": {"labels": None}})
+    await holds(informer)
+
+
+async def test_our_writes_show_although_the_watch_is_stalled(informer, proxy, ns):
+    proxy.watches_flow.clear()
+
+    kept = await informer.create(selected(ns, "kept"))
+    kept = await informer.patch(kept.metadata, {"data": {"k": "v"}})
+    await informer.delete((await informer.create(selected(ns, "brief"))).metadata)
+    await informer.create({"metadata": {"namespace": ns.name, "name": "unlabelled"}})
+    assert list(informer) == [kept]
+
+    changes = []
+    informer.subscribe(changes.append)
+    proxy.watches_flow.set()
+    await ns.api(CONFIG_MAP).create(selected(ns, "last"))
+    await holds(informer, "kept", "last")
+    assert [change.new.metadata.name for change in changes] == ["last"]
+
+
+async def test_a_conflict_refreshes_the_object_for_the_next_decision(informer, proxy, ns):
+    proxy.watches_flow.clear()
+    stale = await informer.create(selected(ns, "a"))
+    await ns.patch(CONFIG_MAP, "a", {"metadata": {"annotations": {"by": "someone"}}})
+
+    with pytest.raises(errors.Conflict):
+        await informer.patch(stale.metadata, {"data": {"k": "v"}})
+
+    assert informer.get(Key(ns.name, "a")).metadata.annotations == {"by": "someone"}
+
+
+@pytest.mark.parametrize(
+    ("faults", "lists"),
+    [
+        ([], 1),
+        ([Fault("WATCH", "", status=429)], 1),
+        ([Fault("WATCH", "", status=410)], 2),
+        ([Fault("WATCH", "", status=200, body=EXPIRED)], 2),
+    ],
+    ids=["dropped", "429", "410", "410 event"],
+)
+async def test_a_broken_watch_resumes_and_relists_only_when_it_must(
+    informer, proxy, ns, faults, lists
+):
+    await ns.api(CONFIG_MAP).create(selected(ns, "before"))
+    await holds(informer, "before")
+
+    proxy.faults = faults
+    proxy.cut_watches()
+    await ns.delete(CONFIG_MAP, "before")
+    await ns.api(CONFIG_MAP).create(selected(ns, "during"))
+
+    await holds(informer, "during")
+    assert proxy.count("GET") == lists
+
+
+@pytest.mark.parametrize(
+    ("status", "timeout", "complaint"),
+    [(403, 60, "the ConfigMap informer failed: HTTP 403"), (500, 0.1, "could not list configmaps")],
+)
+async def test_a_cache_that_cannot_fill_ends_the_manager(
+    proxied_client, proxy, status, timeout, complaint
+):
+    proxy.faults = [Fault("GET", "configmaps", status=status, times=99)]
+    manager = Manager(sync_timeout=timeout)
+    manager.informers.append(Informer(Api(proxied_client, CONFIG_MAP, Builtin)))
+
+    with pytest.raises(ManagerError, match=complaint):
+        await manager.run(asyncio.Event())
+    assert not manager.started.is_set()

@@ -1,0 +1,65 @@
+import asyncio
+
+from grove.runtime.workqueue import Priority, WorkQueue
+from tests.support.virtual_time import clock, virtual_time
+
+
+async def drain(queue):
+    """Each key that comes within an hour, with the time at which it does."""
+    served = []
+    while True:
+        try:
+            key, _ = await asyncio.wait_for(queue.get(), 3600)
+        except TimeoutError:
+            return served
+        served.append((key, clock()))
+        queue.done(key)
+
+
+@virtual_time
+async def test_keys_come_once_by_priority_and_then_in_order():
+    queue = WorkQueue()
+    for key in ("low", "raised"):
+        queue.add(key, Priority.LOW)
+    for key in ("first", "second", "first"):
+        queue.add(key)
+    queue.add("raised", Priority.HIGH)
+    queue.add("first", Priority.LOW)
+
+    assert [key for key, _ in await drain(queue)] == ["raised", "first", "second", "low"]
+
+
+@virtual_time
+async def test_a_key_added_while_it_runs_waits_for_that_pass_and_runs_once_more():
+    queue = WorkQueue()
+    queue.add("a")
+    await queue.get()
+
+    queue.add("a")
+    queue.add("a", Priority.HIGH)
+    assert await drain(queue) == []
+
+    queue.done("a")
+    assert [key for key, _ in await drain(queue)] == ["a"]
+
+
+@virtual_time
+async def test_the_earliest_time_wins_and_supersedes_the_others():
+    queue = WorkQueue()
+    for delay in (30, 10, 20):
+        queue.add("later", delay=delay)
+    queue.add("now", delay=5)
+    queue.add("now")
+    queue.add("now", delay=7)
+
+    assert await drain(queue) == [("now", 0), ("later", 10)]
+
+
+@virtual_time
+async def test_a_delayed_key_keeps_the_highest_priority_asked_for():
+    queue = WorkQueue()
+    queue.add("a", Priority.LOW, delay=1)
+    queue.add("a", Priority.HIGH, delay=2)
+
+    assert await queue.get() == ("a", Priority.HIGH)
+    assert clock() == 1

@@ -1,0 +1,131 @@
+"""Builders of what decisions observe, made by the decisions themselves where possible."""
+
+import itertools
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from grove.api import kinds, labels
+from grove.api.config import Scheduler
+from grove.api.core import Builtin, Pod
+from grove.api.podclique import PodClique
+from grove.api.podcliqueset import PodCliqueSet
+from grove.api.podgang import PodGang
+from grove.api.revision import Revision
+from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.backends import select
+from grove.plan import revisions
+from grove.plan.blueprint import Blueprint
+from grove.plan.cliques import member_writes
+from grove.plan.defaults import with_defaults
+from grove.plan.environment import Environment
+from grove.plan.pod_manifest import build_pod
+from grove.plan.set_replica import ReplicaObjects, replica_writes
+from grove.plan.writes import Create
+from grove.runtime.codec import Codec
+from grove.runtime.wire import encode
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+ENVIRONMENT = Environment(select(Scheduler()), "cluster.local")
+
+_CODECS = {
+    kind.kind: Codec(model)
+    for kind, model in {
+        kinds.SET: PodCliqueSet,
+        kinds.GROUP: PodCliqueScalingGroup,
+        kinds.CLIQUE: PodClique,
+        kinds.GANG: PodGang,
+        kinds.REVISION: Revision,
+        kinds.SERVICE: Builtin,
+        kinds.HPA: Builtin,
+        kinds.POD: Pod,
+    }.items()
+}
+_serial = itertools.count()
+
+
+def seconds(count):
+    return timedelta(seconds=count)
+
+
+def view(manifest, **metadata):
+    """The manifest as an informer would hold it. Its UID follows from its name."""
+    given = manifest["metadata"] | metadata
+    name = given.get("name") or f"{given['generateName']}{next(_serial):05}"
+    defaults = {
+        "namespace": "demo",
+        "uid": f"uid-{name}",
+        "generation": 1,
+        "creationTimestamp": NOW,
+    }
+    return _CODECS[manifest["kind"]].object(
+        encode(manifest | {"metadata": defaults | given | {"name": name}})
+    )
+
+
+def changed(obj, *, spec=None, status=None, **metadata):
+    """A copy of a custom resource with other fields."""
+    parts = {"metadata": replace(obj.metadata, **metadata)}
+    parts["spec"] = obj.spec.model_copy(update=spec)
+    parts["status"] = obj.status.model_copy(update=status) if isinstance(status, dict) else status
+    return obj.model_copy(update={name: part for name, part in parts.items() if part})
+
+
+def created(writes, kind):
+    """By name, the objects of one kind that the writes create."""
+    objects = [view(w.manifest) for w in writes if isinstance(w, Create) and w.kind == kind]
+    return {obj.metadata.name: obj for obj in objects}
+
+
+def blueprint_of(manifest):
+    pcs = view(manifest)
+    return Blueprint.of(pcs, revisions.describe(with_defaults(pcs.spec.template), []))
+
+
+class Built:
+    """The first replica of a set, just after its cliques were created."""
+
+    def __init__(self, manifest):
+        self.blueprint = blueprint_of(manifest)
+        writes = list(replica_writes(self.blueprint, 0, ReplicaObjects()))
+        self.services = created(writes, kinds.SERVICE)
+        self.autoscalers = created(writes, kinds.HPA)
+        self.groups = created(writes, kinds.GROUP)
+        self.standalone = created(writes, kinds.CLIQUE)
+        self.cliques = dict(self.standalone)
+        for group in self.groups.values():
+            for index in range(group.spec.replicas):
+                self.cliques |= created(
+                    member_writes(self.blueprint, group, index, []), kinds.CLIQUE
+                )
+
+    def live(self, **overrides):
+        objects = {
+            "services": self.services,
+            "autoscalers": self.autoscalers,
+            "cliques": self.standalone,
+            "groups": self.groups,
+        }
+        return ReplicaObjects(**{k: list(v.values()) for k, v in objects.items()} | overrides)
+
+    def pod(self, clique, index, state="ready", *, age=0, streak=0, status=None, **metadata):
+        """`state` is gated, released, scheduled, ready, failed or terminating."""
+        manifest = build_pod(
+            self.blueprint, self.cliques[clique], index, ENVIRONMENT, failure_streak=streak
+        )
+        if state != "gated":
+            gates = manifest["spec"]["schedulingGates"]
+            gates.remove({"name": labels.GATE})
+        if state not in ("gated", "released"):
+            manifest["spec"]["nodeName"] = "node"
+        if state in ("ready", "terminating"):
+            manifest["status"] = {"conditions": [{"type": "Ready", "status": "True"}]}
+        if state == "failed":
+            manifest["status"] = {"phase": "Failed"}
+        if state == "terminating":
+            metadata["deletionTimestamp"] = NOW
+        if status:
+            manifest["status"] = status
+        return view(manifest, creationTimestamp=NOW - seconds(age), **metadata)
+
+    def pods(self, clique, state="ready"):
+        return [self.pod(clique, i, state) for i in range(self.cliques[clique].spec.replicas)]
