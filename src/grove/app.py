@@ -13,10 +13,9 @@ from grove.reconcilers.group_replica import GroupReplicaReconciler
 from grove.reconcilers.podclique import CliqueReconciler
 from grove.reconcilers.podcliqueset import SetReconciler
 from grove.reconcilers.podgang import GangReconciler
-from grove.reconcilers.preflight import check_cluster
+from grove.reconcilers.preflight import check_cluster, wait_for_other_operators
 from grove.reconcilers.scalinggroup import GroupReconciler
 from grove.reconcilers.set_replica import SetReplicaReconciler
-from grove.runtime import lease
 from grove.runtime.client import Client, Limits
 from grove.runtime.credentials import Credentials
 from grove.runtime.manager import Manager, unless_stopped
@@ -36,14 +35,7 @@ async def run(config: OperatorConfiguration, credentials: Credentials, stop: asy
         for setting in _ignored_settings(config, environment):
             log.warning("Ignoring a setting", setting=setting)
 
-        election = config.leader_election
-        lease_free = lease.wait_until_free(
-            client,
-            election.resource_namespace,
-            election.resource_name,
-            period=max(election.retry_period.total_seconds(), 0.1),
-        )
-        if await unless_stopped(stop, lease_free):
+        if await unless_stopped(stop, wait_for_other_operators(client, config.leader_election)):
             await _manager(config, Context(client, environment)).run(stop)
 
 

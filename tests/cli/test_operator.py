@@ -12,6 +12,7 @@ from grove.api import kinds
 from grove.api.crds import DEFINITIONS
 from grove.runtime.api import Api
 from grove.runtime.objects import Key
+from grove.sandbox.cluster import open_sandbox
 from tests.support.commands import grove
 from tests.support.proxy import Fault, kubeconfig_for
 
@@ -80,12 +81,32 @@ async def test_a_refused_token(sandbox, tmp_path):
     assert "Unauthorized; log in again" in result.complaint()
 
 
-async def test_missing_crds(proxy):
-    proxy.faults = [Fault("GET", "customresourcedefinitions", status=404, times=5)]
+async def test_missing_crds():
+    async with open_sandbox(node_count=0) as bare:
+        await bare.kubectl("delete", "crd", "--all")
 
-    result = await grove("operator", f"--kubeconfig={proxy.kubeconfig}")
+        result = await grove("operator", f"--kubeconfig={bare.kubeconfig}")
 
-    assert result.complaint().endswith(f"lacks Grove's CRDs; install with: {INSTALL}")
+        assert result.complaint().endswith(f"lacks Grove's CRDs; install with: {INSTALL}")
+        crds = (await grove("crds")).stdout.encode()
+        applied = await bare.kubectl(*INSTALL.partition("kubectl ")[2].split(), stdin=crds)
+        assert len(applied.splitlines()) == len(DEFINITIONS)
+
+
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        (Fault("GET", "", status=200, body=b'{"status": "ok"}'), "not one of a Kubernetes API"),
+        (
+            Fault("GET", "", status=404, body=b"nginx"),
+            "HTTP 404: nginx; check the server's address",
+        ),
+    ],
+)
+async def test_a_server_that_is_not_kubernetes(proxy, fault, complaint):
+    proxy.faults = [fault]
+
+    assert complaint in (await grove("operator", f"--kubeconfig={proxy.kubeconfig}")).complaint()
 
 
 async def test_crds_that_would_drop_our_fields(sandbox, proxy):

@@ -52,13 +52,26 @@ async def test_installed_from_a_wheel_it_brings_the_example_up_and_shows_it(tmp_
     assert list(scratch.iterdir()) == []
 
 
-async def test_once_fails_and_says_why_when_a_set_is_not_available_in_time(tmp_path):
-    (tmp_path / "big.json").write_text(json.dumps(pcs(clique("w", podSpec=gpus(9)))))
+@pytest.mark.parametrize(
+    ("manifest", "timeout", "cause"),
+    [
+        (pcs(clique("w", podSpec=gpus(9))), 0, ""),
+        (pcs(clique("w"), terminationDelay="1d"), 3600, "the spec is invalid"),
+    ],
+    ids=["too late", "invalid"],
+)
+async def test_once_fails_and_says_why_when_a_set_is_not_available(
+    tmp_path, manifest, timeout, cause
+):
+    file = tmp_path / 'a,"b".json'
+    file.write_text(json.dumps(manifest))
 
-    result = await grove("sandbox", "--once", "--timeout=0", tmp_path / "big.json")
+    result = await grove("sandbox", "--once", f"--timeout={timeout}", file)
 
     assert result.code == 1
-    assert result.stderr.splitlines()[-1].startswith("grove: default/app is not available: ")
+    assert result.stderr.splitlines()[-1].startswith(
+        f"grove: default/app is not available: {cause}"
+    )
 
 
 @pytest.mark.parametrize(("ending", "code"), [(signal.SIGINT, 0), (signal.SIGKILL, -9)])

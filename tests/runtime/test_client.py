@@ -12,6 +12,7 @@ from grove.runtime.objects import Key
 from grove.runtime.pacing import TokenBucket
 from tests.support.namespace import CONFIG_MAP
 from tests.support.proxy import Fault
+from tests.support.waiting import eventually, running
 
 NOW = {"Retry-After": "0"}
 
@@ -49,6 +50,17 @@ async def test_retry_after_is_obeyed_ten_times_and_no_more(api, proxy, ns):
         await api.get(Key(ns.name, "patient"))
 
     assert (proxy.count("POST"), proxy.count("GET")) == (11, 11)
+
+
+async def test_throttled_writes_do_not_hold_up_others(api, proxy, ns):
+    proxy.faults = [Fault("PATCH", "", 429, {"Retry-After": "3600"}, times=99)]
+    count = Limits.concurrent_writes + 1
+
+    async def write():
+        await asyncio.gather(*(api.patch(Key(ns.name, "a"), {}) for _ in range(count)))
+
+    async with running(write()):
+        await eventually(lambda: proxy.count("PATCH") == count, timeout=30)
 
 
 @pytest.mark.parametrize("fault", [{}, {"status": 504, "headers": NOW}], ids=["dropped", "timeout"])

@@ -20,7 +20,7 @@ async def times_of_passes(*outcomes, event_at=None, **options):
     async def reconcile(_):
         times.append(clock())
         outcome = script.pop(0) if script else None
-        if isinstance(outcome, Exception):
+        if isinstance(outcome, BaseException):
             raise outcome
         return outcome
 
@@ -35,7 +35,9 @@ async def times_of_passes(*outcomes, event_at=None, **options):
 
 @virtual_time
 async def test_failures_back_off_doubling_up_to_a_limit_and_a_crash_is_a_failure():
-    times = await times_of_passes(Retry(), KeyError("bug"), Retry(), Retry(), max_backoff=0.02)
+    times = await times_of_passes(
+        Retry(), KeyError("bug"), asyncio.CancelledError(), Retry(), max_backoff=0.02
+    )
 
     assert times == [0, 0.005, 0.015, 0.035, 0.055]
 

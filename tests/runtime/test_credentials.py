@@ -78,12 +78,47 @@ async def test_a_refresh_never_moves_to_another_cluster_or_loses_what_worked(tmp
         assert await credentials.get() is first
 
 
-@pytest.mark.parametrize("content", ["", "just text", "a: [", "current-context: missing"])
-async def test_a_malformed_kubeconfig_is_named_in_one_line(tmp_path, content):
+async def test_of_several_files_the_first_chooses_the_context_as_in_kubectl(tmp_path):
+    (tmp_path / "empty").touch()
+    for port, name in enumerate(("dev", "prod"), 1):
+        file = kubeconfig_for(tmp_path / name, f"http://127.0.0.1:{port}")
+        file.write_text(file.read_text().replace("test", name))
+    paths = ":".join(str(tmp_path / name) for name in ("absent", "empty", "dev", "prod"))
+
+    assert (await Credentials(paths).get()).server == "http://127.0.0.1:1"
+
+
+GOOD = """\
+current-context: c
+contexts: [{name: c, context: {cluster: c, user: u}}]
+clusters: [{name: c, cluster: {server: "https://127.0.0.1:1"}}]
+users: [{name: u, user: {token: SECRET}}]
+"""
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ("", "it sets no current-context"),
+        ("just text", "it does not hold clusters"),
+        (GOOD.replace("SECRET}", "SECRET"), "not valid YAML in line 4"),
+        (GOOD.replace("current-context: c", "current-context: d"), "with name d"),
+        (GOOD.replace("user: {token: SECRET}", "token: SECRET"), "Expected key user"),
+        (GOOD.replace('{server: "https://127.0.0.1:1"}', "{}"), "lacks a well-formed cluster"),
+        (GOOD.replace("https://", ""), "must start with https://"),
+        (GOOD.replace("SECRET", '"SECRET\\nx"'), "the token contains a line break"),
+        (GOOD.replace("token: SECRET", "exec: {apiVersion: v, command: /no/x}"), "cannot find"),
+    ],
+)
+async def test_a_bad_kubeconfig_is_explained_in_one_line_without_its_token(
+    tmp_path, content, complaint
+):
     (tmp_path / "config").write_text(content)
 
     with pytest.raises(errors.CredentialsError) as raised:
         await Credentials.find(tmp_path / "config").get()
 
     (line,) = str(raised.value).splitlines()
-    assert str(tmp_path / "config") in line
+    assert line.startswith(f"cannot use kubeconfig {tmp_path / 'config'}: ")
+    assert complaint in line
+    assert "SECRET" not in line

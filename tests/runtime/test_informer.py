@@ -92,7 +92,33 @@ async def test_a_broken_watch_resumes_and_relists_only_when_it_must(
     await ns.api(CONFIG_MAP).create(selected(ns, "during"))
 
     await holds(informer, "during")
-    assert proxy.count("GET") == lists
+    assert proxy.count("GET", "limit=500") == lists
+
+
+@pytest.mark.parametrize("creating", [False, True], ids=["idle", "creating"])
+async def test_a_server_that_went_back_in_time_is_listed_again(informer, proxy, ns, creating):
+    informer.resource_version = "9" * 12  # As it is when etcd was restored under us.
+    proxy.watches_flow.clear()
+
+    api = informer if creating else ns.api(CONFIG_MAP)
+    async with running(api.create(selected(ns, "a"))) as create:
+        await eventually(lambda: ns.get(CONFIG_MAP, "a"))
+        proxy.cut_watches()
+        await create
+
+    if creating:
+        assert informer.get(Key(ns.name, "a")) is not None
+    await holds(informer, "a")
+
+
+async def test_a_404_from_a_proxy_is_not_a_deletion(informer, proxy, ns):
+    obj = await informer.create(selected(ns, "a"))
+    proxy.faults = [Fault("DELETE", "configmaps", status=404, body=b"no such upstream")]
+
+    with pytest.raises(errors.ApiError, match="no such upstream"):
+        await informer.delete(obj.metadata)
+
+    assert list(informer) == [obj]
 
 
 @pytest.mark.parametrize(

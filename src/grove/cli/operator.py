@@ -17,7 +17,7 @@ from grove.runtime.manager import ManagerError, stop_on_signals
 
 
 def run_operator(config_file: Path | None, kubeconfig: Path | None, context: str | None) -> None:
-    config = load_config(config_file)
+    config, _ = load_config(config_file)
     logs.configure(config.log_level, config.log_format)
 
     async def run() -> None:
@@ -28,7 +28,7 @@ def run_operator(config_file: Path | None, kubeconfig: Path | None, context: str
     except CredentialsError as error:
         advice = "name a working one with --kubeconfig, or try Grove with `grove sandbox`"
         raise CommandError(f"{error}; {advice}", ExitCode.SETUP) from error
-    except (UnfitCluster, ClientError) as error:
+    except UnfitCluster as error:
         raise CommandError(error, ExitCode.SETUP) from error
     except BackendError as error:
         raise CommandError(error, ExitCode.SCHEDULER_BACKEND) from error

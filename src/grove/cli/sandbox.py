@@ -3,8 +3,10 @@
 import asyncio
 import shlex
 import signal
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,9 +28,13 @@ from grove.runtime.objects import key_of
 from grove.sandbox import SandboxError
 from grove.sandbox.cluster import Sandbox, open_sandbox
 
-_REDRAW_SECONDS = 0.25
-_SETTLE_SECONDS = 5
+_STANDARD_INPUT = Path("-")
+_FRAME_SECONDS = 0.25
+_FRAMES_TO_SETTLE = 4
+_SURPLUS_SECONDS = 5
 """How long --once lets pods beyond the minimum come up, so that the last picture shows them."""
+
+Frames = AsyncIterator[list[PodCliqueSet]]
 
 
 @dataclass(frozen=True)
@@ -41,16 +47,18 @@ class Options:
 
 
 def run_sandbox(options: Options) -> None:
-    load_config(options.config)  # Fail before the wait, not after it.
+    # Mistakes are reported before the wait, not after it.
+    _, config = load_config(options.config)
     for file in options.files:
-        if str(file) != "-" and not file.exists():
+        if file != _STANDARD_INPUT and not file.exists():
             raise CommandError(f"there is no file {file}")
+    stdin = sys.stdin.buffer.read() if _STANDARD_INPUT in options.files else b""
     logs.configure("error", "text")
 
     async def run() -> bool:
         stop = stop_on_signals()
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, stop.set)
-        return await unless_stopped(stop, _session(options, Console(highlight=False, markup=False)))
+        return await unless_stopped(stop, _session(options, config, stdin))
 
     try:
         finished = uvloop.run(run())
@@ -60,32 +68,39 @@ def run_sandbox(options: Options) -> None:
         raise CommandError("interrupted before the sets were available")
 
 
-async def _session(options: Options, console: Console) -> None:
+async def _session(options: Options, config: bytes, stdin: bytes) -> None:
+    console = Console(highlight=False, markup=False)
     console.print(f"Starting a control plane with {options.nodes} simulated GPU nodes")
     async with open_sandbox(options.nodes) as sandbox:
-        operator = sandbox.start_operator(options.config) if options.operator else None
+        checks = [sandbox.check_running]
+        if options.operator:
+            config_file = sandbox.folder / "operator.yaml"
+            config_file.write_bytes(config)
+            checks.append(sandbox.start_operator(config_file).check_running)
         if options.once_within is None:
             _print_directions(sandbox, console)
         if options.files:
-            flags = [f"--filename={file}" for file in options.files]
-            console.out(await sandbox.kubectl("apply", *flags, stdin=None), end="")
+            flags = map(_filename_flag, options.files)
+            console.out(await sandbox.kubectl("apply", *flags, stdin=stdin), end="")
 
-        def check_running() -> None:
-            sandbox.check_running()
-            if operator is not None:
-                operator.check_running()
+        cache = Cache(sandbox.client)
+        async with aclosing(_frames(cache, console, checks)) as frames:
+            if options.once_within is None:
+                await _follow(frames, cache, console)
+                return
+            sets = await _await_availability(frames, options.once_within)
+        console.print(_picture(sets, cache))
+        if options.files and not sets:
+            raise CommandError("there is no PodCliqueSet in the files to wait for")
+        invalid = [pcs for pcs in sets if _reason(pcs) == Reason.INVALID_SPEC]
+        if failed := invalid or [pcs for pcs in sets if not pcs.status.says(AVAILABLE)]:
+            raise CommandError("; ".join(map(_why_unavailable, failed)))
 
-        cache, manager = Cache(sandbox.client), Manager()
-        manager.informers += cache.sets, cache.gangs, cache.cliques, cache.pods
-        watching = asyncio.create_task(manager.run(asyncio.Event()))
-        try:
-            await manager.started.wait()
-            if options.files and options.once_within is not None and not list(cache.sets):
-                raise CommandError("there is no PodCliqueSet in the files to wait for")
-            await _show(cache, console, options.once_within, check_running)
-        finally:
-            watching.cancel()
-            await asyncio.gather(watching, return_exceptions=True)
+
+def _filename_flag(file: Path) -> str:
+    """kubectl reads the value as a line of CSV."""
+    quoted = str(file).replace('"', '""')
+    return f'--filename="{quoted}"'
 
 
 def _print_directions(sandbox: Sandbox, console: Console) -> None:
@@ -97,37 +112,50 @@ def _print_directions(sandbox: Sandbox, console: Console) -> None:
     )
 
 
-async def _show(
-    cache: Cache, console: Console, once_within: float | None, check_running: Callable[[], None]
-) -> None:
-    """Draw all sets, for ever or until they are available. A pipe gets only settled pictures."""
-    deadline = None if once_within is None else time.monotonic() + once_within
-    printed = None
-    with Live(console=console, auto_refresh=False, transient=True) as live:
-        while True:
-            check_running()
-            sets = sorted(cache.sets, key=key_of)
-            picture = Group(*(set_tree(pcs, cache) for pcs in sets))
-            waiting = [pcs for pcs in sets if not pcs.status.says(AVAILABLE)]
-            reasons = [_reason(pcs) for pcs in sets]
-            complete = all(reason == Reason.COMPLETE for reason in reasons)
-            if deadline is not None:
-                if not waiting:
-                    deadline = min(deadline, time.monotonic() + _SETTLE_SECONDS)
-                if complete or Reason.INVALID_SPEC in reasons or time.monotonic() >= deadline:
-                    break
-            if console.is_terminal:
-                live.update(picture, refresh=True)
-            elif deadline is None and complete:
-                state = [(pcs.metadata.uid, pcs.metadata.resource_version) for pcs in sets]
-                if state != printed:
-                    console.print(picture)
-                    printed = state
-            await asyncio.sleep(_REDRAW_SECONDS)
+async def _frames(
+    cache: Cache, console: Console, checks: Iterable[Callable[[], None]]
+) -> AsyncGenerator[list[PodCliqueSet], None]:
+    """All sets, several times a second. A terminal shows them live meanwhile."""
+    manager = Manager()
+    manager.informers += cache.sets, cache.gangs, cache.cliques, cache.pods
+    async with manager.running() as check_manager:
+        with Live(console=console, auto_refresh=False, transient=True) as live:
+            while True:
+                for check in (*checks, check_manager):
+                    check()
+                if manager.started.is_set():
+                    sets = sorted(cache.sets, key=key_of)
+                    if console.is_terminal:
+                        live.update(_picture(sets, cache), refresh=True)
+                    yield sets
+                await asyncio.sleep(_FRAME_SECONDS)
 
-    console.print(picture)
-    if waiting:
-        raise CommandError("; ".join(map(_why_unavailable, waiting)))
+
+async def _follow(frames: Frames, cache: Cache, console: Console) -> None:
+    """For ever. A pipe gets a picture each time the sets have settled."""
+    last, unchanged = None, 0
+    async for sets in frames:
+        versions = [pcs.metadata.resource_version for pcs in sets]
+        last, unchanged = versions, unchanged + 1 if versions == last else 0
+        if unchanged == _FRAMES_TO_SETTLE and not console.is_terminal:
+            console.print(_picture(sets, cache))
+
+
+async def _await_availability(frames: Frames, timeout: float) -> list[PodCliqueSet]:
+    """The sets, once they are available or waiting longer is of no use."""
+    deadline = time.monotonic() + timeout
+    while True:
+        sets = await anext(frames)
+        reasons = set(map(_reason, sets))
+        if all(pcs.status.says(AVAILABLE) for pcs in sets):
+            deadline = min(deadline, time.monotonic() + _SURPLUS_SECONDS)
+        settled = reasons <= {Reason.COMPLETE} or Reason.INVALID_SPEC in reasons
+        if settled or time.monotonic() >= deadline:
+            return sets
+
+
+def _picture(sets: list[PodCliqueSet], cache: Cache) -> Group:
+    return Group(*(set_tree(pcs, cache) for pcs in sets))
 
 
 def _reason(pcs: PodCliqueSet) -> str | None:

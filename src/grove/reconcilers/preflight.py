@@ -3,14 +3,16 @@
 import asyncio
 
 from grove.api import kinds
+from grove.api.config import LeaderElection
 from grove.api.crds import DEFINITIONS
-from grove.runtime import errors
+from grove.runtime import errors, lease
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.objects import Json, Key
 
 _INSTALL = "grove crds | kubectl apply --server-side --force-conflicts -f -"
 _TIMEOUT = 20
+_SHORTEST_RETRY = 0.1
 
 
 class UnfitCluster(Exception):
@@ -31,7 +33,7 @@ async def check_cluster(client: Client) -> None:
         advice = {
             401: "log in again, or renew the kubeconfig's credentials",
             403: "use an account that may read CustomResourceDefinitions",
-        }.get(error.code, "check that the API server is healthy")
+        }.get(error.code, "check the server's address and health")
         raise UnfitCluster(f"{server}: {error}; {advice}") from error
 
     if missing := [each.name for each in DEFINITIONS if each.name not in installed]:
@@ -45,12 +47,29 @@ async def check_cluster(client: Client) -> None:
             )
 
 
+async def wait_for_other_operators(client: Client, election: LeaderElection) -> None:
+    """Even with election off: a laptop must not fight the operator that runs in the cluster."""
+    period = max(election.retry_period.total_seconds(), _SHORTEST_RETRY)
+    try:
+        await lease.wait_until_free(
+            client, election.resource_namespace, election.resource_name, period=period
+        )
+    except errors.ApiError as error:
+        raise UnfitCluster(
+            f"cannot tell whether another operator is running: {error}; allow it, or set "
+            "leaderElection.resourceNamespace to a namespace whose Leases may be listed"
+        ) from error
+
+
 async def _installed_crds(client: Client) -> dict[str, Json]:
     crds: Api[Json] = Api(client, kinds.CRD, dict)
     installed = {}
     for definition in DEFINITIONS:
         try:
-            installed[definition.name] = await crds.get(Key("", definition.name))
+            crd = await crds.get(Key("", definition.name))
         except errors.NotFound:
             continue
+        if crd.get("kind") != kinds.CRD.kind:
+            raise errors.TransportError("the answer is not one of a Kubernetes API server")
+        installed[definition.name] = crd
     return installed

@@ -54,6 +54,10 @@ class Api(Generic[T]):
             # Without pages there is no token that could expire again.
             return await self._read_pages(path, query)
 
+    async def latest_version(self) -> str:
+        page = self._codec.page(await self._call("GET", self._path(), {"limit": "1"}))
+        return page.metadata.resource_version
+
     async def watch(
         self, resource_version: str, *, labels: Mapping[str, str] | None = None
     ) -> AsyncGenerator[ObjectEvent[T] | Bookmark, None]:

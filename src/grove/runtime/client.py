@@ -4,7 +4,7 @@ import asyncio
 import socket
 import time
 from collections.abc import AsyncGenerator, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from grove.runtime.pacing import TokenBucket
 from grove.runtime.wire import LineFramer
 
 _MAX_RETRIES = 10
+_LONGEST_RETRY_AFTER = 60
 _CONNECT_TIMEOUT = 10.0
 _KEEPALIVE_SECONDS = 30
 
@@ -71,10 +72,10 @@ class Client:
     async def call(self, request: Request) -> bytes:
         """Return the body of a successful response, or raise a `ClientError`."""
         await self._throttle(request.kind)
-        async with nullcontext() if request.method == "GET" else self._write_slots:
-            with _transport_errors():
-                async with await self._open(self._calls, request) as response:
-                    return await response.read()
+        slot = nullcontext() if request.method == "GET" else self._write_slots
+        with _transport_errors():
+            async with await self._open(self._calls, request, slot) as response:
+                return await response.read()
 
     async def stream(self, request: Request) -> AsyncGenerator[list[bytes], None]:
         """Yield complete lines as they arrive. A line that the stream cuts short is dropped.
@@ -84,7 +85,7 @@ class Client:
         """
         framer = LineFramer()
         with _transport_errors():
-            async with await self._open(self._watches, request) as response:
+            async with await self._open(self._watches, request, nullcontext()) as response:
                 with suppress(aiohttp.SocketTimeoutError):
                     async for chunk in response.content.iter_any():
                         yield framer.feed(chunk)
@@ -97,13 +98,17 @@ class Client:
             await asyncio.sleep(self._buckets[kind].reserve(now))
 
     async def _open(
-        self, session: aiohttp.ClientSession, request: Request
+        self,
+        session: aiohttp.ClientSession,
+        request: Request,
+        slot: AbstractAsyncContextManager[None],
     ) -> aiohttp.ClientResponse:
         """Send until the server accepts, or refuses without inviting another try."""
         retries_left, reauthenticated = _MAX_RETRIES, False
         while True:
             access = await self._credentials.get()
-            response = await _send(session, request, access)
+            async with slot:  # Not held while waiting to retry: other writes may be welcome.
+                response = await _send(session, request, access)
             if response.status < 300:
                 return response
             async with response:
@@ -141,7 +146,7 @@ async def _send(
 def _retry_after(response: aiohttp.ClientResponse) -> int | None:
     header = response.headers.get("Retry-After", "")
     retriable = response.status == 429 or response.status >= 500
-    return int(header) if retriable and header.isdecimal() else None
+    return min(int(header), _LONGEST_RETRY_AFTER) if retriable and header.isdecimal() else None
 
 
 def _safe_to_resend(request: Request, error: errors.ApiError) -> bool:

@@ -134,7 +134,10 @@ class Controller(Generic[K]):
             pass
         except ClientError as error:
             log.warning("Reconcile failed", error=str(error))
-        except Exception:
+        except (Exception, asyncio.CancelledError):
+            worker = asyncio.current_task()
+            if worker is not None and worker.cancelling():
+                raise
             log.exception("Reconcile crashed")
         else:
             return None if result is None else result.after

@@ -15,8 +15,9 @@ from typing import Any, Self
 
 import structlog
 from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import kube_config, load_incluster_config, load_kube_config
+from kubernetes_asyncio.config import kube_config, load_incluster_config
 
+from grove.runtime import kubeconfig
 from grove.runtime.errors import CredentialsError
 
 log = structlog.get_logger()
@@ -40,9 +41,9 @@ class Access:
 
 
 class Credentials:
-    def __init__(self, kubeconfig: str | None, context: str | None = None) -> None:
-        """Use `kubeconfig`, a list of paths as in KUBECONFIG, or if None the pod's own token."""
-        self._kubeconfig = kubeconfig
+    def __init__(self, paths: str | None, context: str | None = None) -> None:
+        """Use the kubeconfig in `paths`, listed as in KUBECONFIG, or if None the pod's token."""
+        self._paths = paths
         self._context = context
         self._access: Access | None = None
         self._stale_at = 0.0
@@ -50,9 +51,9 @@ class Credentials:
         self._loading = asyncio.Lock()
 
     @classmethod
-    def find(cls, kubeconfig: Path | None = None, context: str | None = None) -> Self:
+    def find(cls, file: Path | None = None, context: str | None = None) -> Self:
         """Look in order at the argument, KUBECONFIG, the pod's token and ~/.kube/config."""
-        paths = str(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
+        paths = str(file) if file else os.environ.get("KUBECONFIG")
         if not paths and "KUBERNETES_SERVICE_HOST" in os.environ:
             return cls(None)
         paths = paths or "~/.kube/config"
@@ -93,18 +94,25 @@ class Credentials:
         try:
             async with asyncio.timeout(_LOAD_TIMEOUT):
                 expires_at = await self._load_into(config)
-            tls = self._tls_context(config)
+            return self._access_from(config, expires_at)
         except Exception as error:  # The library fails in many ways on a malformed file.
-            source = f"kubeconfig {self._kubeconfig}" if self._kubeconfig else "the pod's token"
+            source = f"kubeconfig {self._paths}" if self._paths else "the pod's token"
             reason = " ".join(str(error).split()) or type(error).__name__
             raise CredentialsError(f"cannot use {source}: {reason}") from error
         finally:
             # It copies embedded keys into temporary files, which a crash would leave behind.
             kube_config._cleanup_temp_files()
+
+    def _access_from(self, config: Any, expires_at: float) -> Access:
+        authorization = config.api_key.get("BearerToken", "").strip()
+        if not authorization.isprintable():
+            raise ValueError("the token contains a line break or another control character")
+        if not config.host.startswith(("https://", "http://")):
+            raise ValueError(f"the server {config.host!r} must start with https://")
         return Access(
             server=config.host,
-            tls=tls,
-            authorization=config.api_key.get("BearerToken", "").strip() or None,
+            tls=self._tls_context(config),
+            authorization=authorization or None,
             server_name=config.tls_server_name,
             proxy=config.proxy,
             expires_at=expires_at,
@@ -112,11 +120,11 @@ class Credentials:
 
     async def _load_into(self, config: Any) -> float:
         """Fill in `config`, and return when to load again."""
-        if self._kubeconfig is None:
+        if self._paths is None:
             load_incluster_config(config, try_refresh_token=False)
             return time.time() + _REREAD_FILES_AFTER
 
-        loader: Any = await load_kube_config(self._kubeconfig, self._context, config)
+        loader = await kubeconfig.load(self._paths, self._context, config)
         # `kubectl config use-context` must not move a running process to another cluster.
         self._context = loader.current_context["name"]
         if "exec" not in (loader._user or ()):

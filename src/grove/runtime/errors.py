@@ -81,5 +81,7 @@ def from_response(code: int, body: bytes) -> ApiError:
         status = None
     if not isinstance(status, dict) or status.get("kind") != "Status":
         text = " ".join(body[:200].decode(errors="replace").split())
-        status = {"message": f"HTTP {code}: {text}" if text else ""}
+        status = {"message": f"HTTP {code}: {text}" if text else f"HTTP {code}"}
+        if code == 404:  # Only the API server itself can say that an object is gone.
+            return ApiError(code, status["message"])
     return from_status(status | {"code": code})

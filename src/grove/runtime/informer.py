@@ -12,7 +12,7 @@ import structlog
 from grove.runtime import errors
 from grove.runtime.api import Api, PatchType
 from grove.runtime.codec import Bookmark
-from grove.runtime.objects import Json, Key, Metadata, Object
+from grove.runtime.objects import Json, Key, Metadata, Object, is_newer
 from grove.runtime.pacing import doubling
 from grove.runtime.store import Store
 
@@ -39,12 +39,16 @@ class Informer(Store[T]):
         """List and watch until cancelled. Only a refusal of the very first list ends it."""
         failures, failed_at, resync_at = 0, 0.0, _next_resync()
         while True:
+            listing = self._must_list
             try:
-                if self._must_list:
+                if listing or await self._server_went_back():
                     await self._list()
                 await self._watch()
             except errors.ClientError as error:
                 self._note_failure(error)
+                if isinstance(error, errors.Expired) and not listing:
+                    failures = 0  # The server is well, and we are late already.
+                    continue
                 if time.monotonic() - failed_at > _RESET_BACKOFF_AFTER:
                     failures = 0
                 delay = doubling(_FIRST_RETRY, _LONGEST_RETRY, failures) * random.uniform(1, 2)
@@ -53,6 +57,10 @@ class Informer(Store[T]):
             if time.monotonic() >= resync_at:
                 self.resync()
                 resync_at = _next_resync()
+
+    async def _server_went_back(self) -> bool:
+        """As after a restore from backup. A watch from its future would just stay silent."""
+        return is_newer(self.resource_version, await self.api.latest_version())
 
     async def _list(self) -> None:
         self.begin_list()
@@ -76,7 +84,7 @@ class Informer(Store[T]):
 
     def _note_failure(self, error: errors.ClientError) -> None:
         if isinstance(error, errors.ApiError) and error.code != 429:
-            if not self.synced.is_set() and error.code in (401, 403, 404):
+            if not self.resource_version and error.code in (401, 403, 404):
                 raise error
             self._must_list = True
         report = log.info if isinstance(error, errors.Expired) else log.warning
@@ -85,7 +93,15 @@ class Informer(Store[T]):
     # Requests whose results show in the store as soon as they return.
 
     async def create(self, manifest: Json) -> T:
-        return self._take_in(await self.api.create(manifest))
+        seen = self.resource_version
+        obj = await self.api.create(manifest)
+        if is_newer(seen, obj.metadata.resource_version):
+            # The server went back in time. Until the next list, the store would not show the
+            # object, and the caller would create it again and again.
+            self._must_list = True
+            self.synced.clear()
+            await self.synced.wait()
+        return self._take_in(obj)
 
     async def patch(
         self,

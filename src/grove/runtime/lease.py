@@ -5,6 +5,7 @@ import time
 
 import structlog
 
+from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.objects import ApiResource, Json
@@ -25,7 +26,14 @@ async def wait_until_free(client: Client, namespace: str, name: str, *, period: 
     expiries: dict[str, float] = {}  # By resource version.
     announced = None
     while True:
-        listing = await leases.list(namespace, fields={"metadata.name": name})
+        try:
+            listing = await leases.list(namespace, fields={"metadata.name": name})
+        except errors.ClientError as error:
+            if isinstance(error, errors.ApiError) and error.code in (401, 403):
+                raise
+            log.warning("Cannot read the Lease", lease=name, error=str(error))
+            await asyncio.sleep(period)
+            continue
         now = time.monotonic()
         held = {
             lease["metadata"]["resourceVersion"]: lease["spec"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -43,7 +44,7 @@ async def _cached_prefix() -> Path:
     try:
         prefix.mkdir(parents=True, exist_ok=True)
         with (cache / "fetch.lock").open("w") as lock:
-            await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)
+            await _acquire(lock.fileno())
             if not complete.exists():
                 await _fetch(cache, prefix)
                 complete.touch()
@@ -52,6 +53,18 @@ async def _cached_prefix() -> Path:
             f"cannot write to {cache}: {error.strerror}; set XDG_CACHE_HOME to a folder of yours"
         ) from error
     return prefix
+
+
+async def _acquire(lock: int) -> None:
+    """Polls, since a thread that blocks on the lock could not be interrupted."""
+    for attempt in itertools.count():
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        except BlockingIOError:
+            if attempt == 0:
+                print("Waiting for another sandbox to fetch Kubernetes", file=sys.stderr)
+            await asyncio.sleep(0.5)
 
 
 async def _fetch(cache: Path, prefix: Path) -> None:

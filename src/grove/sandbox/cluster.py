@@ -41,8 +41,7 @@ class Sandbox:
         self.kubeconfig = control_plane.kubeconfig()
         self.kubectl_path = programs["kubectl"]
         self._processes = processes
-        self._vital: list[Process] = []
-        self._kubelet: asyncio.Task[None] | None = None
+        self._checks: list[Callable[[], None]] = []
 
     def start_operator(self, config: Path | None = None, kubeconfig: Path | None = None) -> Process:
         kubeconfig = kubeconfig or self.control_plane.kubeconfig(OPERATOR)
@@ -51,14 +50,14 @@ class Sandbox:
             command.append(f"--config={config.absolute()}")
         return self._processes.start("operator", command)
 
-    async def kubectl(self, *arguments: str | Path, stdin: bytes | None = b"") -> str:
-        """Returns its output. With `stdin` None, it reads this process's own input."""
+    async def kubectl(self, *arguments: str | Path, stdin: bytes = b"") -> str:
+        """Returns its output."""
         process = await asyncio.create_subprocess_exec(
             self.kubectl_path,
             f"--kubeconfig={self.kubeconfig}",
             f"--cache-dir={self.folder / 'kubectl-cache'}",
             *arguments,
-            stdin=None if stdin is None else subprocess.PIPE,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
         )
@@ -73,14 +72,26 @@ class Sandbox:
 
     def check_running(self) -> None:
         """Raise if any part of the control plane has ended."""
-        for process in self._vital:
-            process.check_running()
-        if self._kubelet is not None and self._kubelet.done():
-            raise SandboxError(f"the simulated kubelet ended: {self._kubelet.exception()}")
+        for check in self._checks:
+            check()
 
-    async def _start(self, node_count: int) -> None:
+    @asynccontextmanager
+    async def running(self, node_count: int) -> AsyncIterator[None]:
+        await self._start_control_plane()
+        api: Api[Json] = Api(self.client, kinds.NODE, dict)
+        await asyncio.gather(*(api.create(nodes.node(number)) for number in range(node_count)))
+        kubelet, manager = Kubelet(self.client), Manager()
+        manager.informers.append(kubelet.pods)
+        manager.controllers.append(kubelet.controller)
+        async with manager.running() as check_kubelet:
+            self._checks.append(check_kubelet)
+            default_account = self._get("/api/v1/namespaces/default/serviceaccounts/default")
+            await self._wait_for("the controller manager", default_account)
+            yield
+
+    async def _start_control_plane(self) -> None:
         plane = self.control_plane
-        self._vital += plane.start_etcd(), plane.start_api_server()
+        self._checks += plane.start_etcd().check_running, plane.start_api_server().check_running
         await self._wait_for("the API server", self._get("/readyz"))
 
         # The garbage collector looks for new kinds only every 30 s, so they must come first.
@@ -89,21 +100,8 @@ class Sandbox:
             await crds.apply(definition.manifest(), field_manager="grove-sandbox")
         for kind in (definition.kind for definition in DEFINITIONS):
             await self._wait_for(kind.plural, Api(self.client, kind, dict).list)
-        self._vital += plane.start_controller_manager(), plane.start_scheduler()
-
-        api: Api[Json] = Api(self.client, kinds.NODE, dict)
-        await asyncio.gather(*(api.create(nodes.node(number)) for number in range(node_count)))
-        kubelet, manager = Kubelet(self.client), Manager()
-        manager.informers.append(kubelet.pods)
-        manager.controllers.append(kubelet.controller)
-        self._kubelet = asyncio.create_task(manager.run(asyncio.Event()))
-        default_account = self._get("/api/v1/namespaces/default/serviceaccounts/default")
-        await self._wait_for("the controller manager", default_account)
-
-    async def _stop(self) -> None:
-        if self._kubelet is not None:
-            self._kubelet.cancel()
-            await asyncio.gather(self._kubelet, return_exceptions=True)
+        for process in (plane.start_controller_manager(), plane.start_scheduler()):
+            self._checks.append(process.check_running)
 
     def _get(self, path: str) -> Callable[[], Awaitable[bytes]]:
         return lambda: self.client.call(Request("GET", path))
@@ -130,8 +128,5 @@ async def open_sandbox(node_count: int = nodes.DEFAULT_COUNT) -> AsyncIterator[S
         credentials = Credentials(str(plane.kubeconfig()))
         async with Client(credentials, f"grove-sandbox/{__version__}") as client:
             sandbox = Sandbox(processes, programs, plane, client)
-            try:
-                await sandbox._start(node_count)
+            async with sandbox.running(node_count):
                 yield sandbox
-            finally:
-                await sandbox._stop()

@@ -12,6 +12,8 @@ import time
 from pathlib import Path
 
 if __name__ == "__main__":
+    for ending in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, signal.SIG_IGN)  # A supervisor may signal every process at once.
     sys.stdin.read()
     group = os.getpid()
     if os.fork() == 0:

@@ -1,0 +1,44 @@
+"""Reads a kubeconfig with kubernetes-asyncio, mending where that differs from kubectl."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+from kubernetes_asyncio.config import ConfigException, load_kube_config
+
+
+async def load(paths: str, context: str | None, config: Any) -> Any:
+    """Fill in the library's `config`, and return its loader. Raises ValueError or OSError."""
+    contents = {path: _read(Path(path).expanduser()) for path in paths.split(os.pathsep) if path}
+    files = {path: content for path, content in contents.items() if content}
+    # The first file to name a context wins. The library would take the last.
+    context = context or next(
+        filter(None, (f.get("current-context") for f in files.values())), None
+    )
+    if context is None:
+        raise ValueError("it sets no current-context")
+    try:
+        return await load_kube_config(os.pathsep.join(files), context, config)
+    except FileNotFoundError as error:
+        missing = error.filename or "the command of its exec plugin"
+        raise ValueError(f"cannot find {missing}") from error
+    except ConfigException as error:
+        # It quotes whole entries, with their tokens.
+        raise ValueError(re.sub(r"/\{.*", "", str(error), flags=re.DOTALL)) from None
+    except (AssertionError, AttributeError, LookupError, TypeError):
+        raise ValueError(f"context {context!r} lacks a well-formed cluster or user") from None
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    try:
+        content = yaml.safe_load(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)  # Its message would quote the line.
+        raise ValueError(f"not valid YAML{f' in line {mark.line + 1}' if mark else ''}") from None
+    if content is not None and not isinstance(content, dict):
+        raise ValueError("it does not hold clusters, users and contexts")
+    return content
