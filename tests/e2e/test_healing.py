@@ -5,8 +5,8 @@ import json
 import pytest
 
 from grove.api import kinds, labels
-from tests.support.manifests import chat, clique, group, pcs
-from tests.support.namespace import GENERATED, uids
+from tests.support.manifests import chat, clique, gpus, group, pcs
+from tests.support.namespace import GENERATED, condition, uids
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("operator")
@@ -205,3 +205,16 @@ async def test_losing_the_revisions_does_not_change_a_kept_minimum(ns):
 
     new = await ns.has_exactly(kinds.REVISION, ["app-rev-1"])
     assert new["app-rev-1"]["data"] == old["app-rev-2"]["data"]
+
+
+async def test_losing_every_scheduled_pod_is_an_event_and_a_breach(ns):
+    await ns.deploy(pcs(clique("w")))
+    await ns.apply(pcs(clique("w", podSpec=gpus(9))))
+    await ns.progress("app", "OutdatedPods")
+
+    await delete(ns, (await ns.pods())["app-0-w-0"])
+
+    assert condition(await ns.progress("app", "Unschedulable"), "Available")["status"] == "False"
+    breach = condition(await ns.get(kinds.CLIQUE, "app-0-w"), "MinAvailableBreached")
+    assert (breach["status"], breach["reason"]) == ("True", "ScheduledReplicasBelowMinAvailable")
+    assert (await ns.event("AllScheduledReplicasLost"))["involvedObject"]["name"] == "app-0-w"

@@ -77,7 +77,7 @@ def crds() -> None:
 def sandbox(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FILE]...", help="Manifests to apply; - is standard input."),
+        typer.Argument(metavar="FILE", help="Manifests to apply; - is standard input."),
     ] = None,
     once: Annotated[
         bool, typer.Option("--once", help="Exit when the sets in the files are available.")
