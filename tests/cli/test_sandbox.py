@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 
+import psutil
 import pytest
 
 from grove.cli.tree import printable
@@ -23,10 +24,11 @@ def scratch(tmp_path):
     return tmp_path / "scratch"
 
 
-async def members_of(process_group):
-    listing = (await run("ps", "-A", "-o", "pgid=,stat=,pid=")).stdout.splitlines()
-    rows = [row.split() for row in listing]
-    return [pid for group, state, pid in rows if int(group) == process_group and "Z" not in state]
+def is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 async def test_installed_from_a_wheel_it_brings_the_example_up_and_shows_it(tmp_path, scratch):
@@ -81,18 +83,15 @@ async def test_however_it_ends_no_process_and_no_file_remains(scratch, ending, c
     )
     try:
         await process.stdout.readuntil(f"export KUBECONFIG={scratch}".encode())
-        rows = [
-            row.split() for row in (await run("ps", "-A", "-o", "ppid=,pgid=")).stdout.splitlines()
-        ]
-        (group,) = {int(group) for parent, group in rows if int(parent) == process.pid}
-        assert len(await members_of(group)) == 6
+        children = psutil.Process(process.pid).children(recursive=True)
+        assert len(children) == 6
     finally:
         process.send_signal(ending)
 
     assert await process.wait() == code
 
-    async def all_gone():
-        assert await members_of(group) == []
+    def all_gone():
+        assert list(filter(is_running, children)) == []
         assert list(scratch.iterdir()) == []
 
     await eventually(all_gone)
