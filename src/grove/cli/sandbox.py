@@ -135,7 +135,7 @@ async def _follow(frames: Frames, cache: Cache, console: Console) -> None:
     """For ever. A pipe gets a picture each time the sets have settled."""
     last, unchanged = None, 0
     async for sets in frames:
-        versions = [pcs.metadata.resource_version for pcs in sets]
+        versions = [each.metadata.resource_version for each in (*sets, *cache.pods)]
         last, unchanged = versions, unchanged + 1 if versions == last else 0
         if unchanged == _FRAMES_TO_SETTLE and not console.is_terminal:
             console.print(_picture(sets, cache))
