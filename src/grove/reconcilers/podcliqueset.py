@@ -1,21 +1,20 @@
 """PodCliqueSet: accept its template, publish its blueprint, and sum up its replicas."""
 
-from collections.abc import Iterable
-
 from grove.api import kinds, labels
-from grove.api.meta import Object, Owner
+from grove.api.meta import Owner
 from grove.api.podcliqueset import PodCliqueSet
 from grove.plan import revisions
 from grove.plan.blueprint import Blueprint, Replica
 from grove.plan.status.conditions import PROGRESSING
 from grove.plan.status.replica import summarise_set_replica
 from grove.plan.status.set import set_status
-from grove.plan.status.tally import Summary, Tally, Total
+from grove.plan.status.tally import Summary, Total
 from grove.plan.validation import Verdict, review
 from grove.plan.writes import finalizer_writes
-from grove.reconcilers.cache import direct_replica_of, parent_key, set_key_of
+from grove.reconcilers.cache import direct_replica_of, set_key_of
 from grove.reconcilers.changes import GATHER, edited
 from grove.reconcilers.context import Context, new_controller, now
+from grove.reconcilers.tallies import Tallies
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
 from grove.runtime.objects import Key, key_of
@@ -25,12 +24,12 @@ class SetReconciler:
     def __init__(self, context: Context, workers: int) -> None:
         self._context = context
         self._cache = cache = context.cache
-        self._tallies: dict[Key, Tally] = {}
         self.controller = new_controller("podcliqueset", self.reconcile, workers)
+        self._tallies = Tallies(self.controller.queue)
         self.controller.watch(cache.sets, key_of, when=edited)
         self.controller.watch(cache.revisions, set_key_of)
-        cache.cliques.subscribe(lambda change: self._recount(change.objects))
-        cache.groups.subscribe(lambda change: self._recount(change.objects))
+        self._tallies.follow(cache.cliques, direct_replica_of)
+        self._tallies.follow(cache.groups, direct_replica_of)
         context.set_failures.subscribe(lambda key: self.controller.queue.add(key, delay=GATHER))
 
     async def reconcile(self, key: Key) -> Requeue | None:
@@ -41,7 +40,7 @@ class SetReconciler:
         pcs = self._cache.sets.get(key)
         if pcs is None or pcs.metadata.terminating:
             self._context.blueprints.withdraw(key)
-            self._tallies.pop(key, None)
+            self._tallies.discard(key)
             return outcome.conclude()
 
         verdict = await self._accept(key, pcs, outcome)
@@ -63,11 +62,9 @@ class SetReconciler:
         """Judge the template, and store it as the newest revision if it is valid."""
         stored = self._cache.revisions_of[key]
         history = revisions.history_of(pcs.metadata, stored)
-        # Should someone delete the revisions, the blueprint still knows what was accepted.
-        published = self._context.blueprints.get(key)
-        previous = (
-            history[0].data.template if history else published.template if published else None
-        )
+        previous = history[0].data.template if history else None
+        if previous is None and (published := self._context.blueprints.get(key)):
+            previous = published.template  # Someone deleted the revisions.
         verdict = review(pcs, previous, self._context.environment())
         accepted = previous if verdict.errors else verdict.template
         writes = revisions.record(pcs.metadata, accepted, stored) if accepted else []
@@ -83,7 +80,7 @@ class SetReconciler:
             return None
         blueprint = Blueprint.of(pcs, history[0].data)
         if self._context.blueprints.publish(key, blueprint):
-            self._tallies[key] = Tally()
+            self._tallies.discard(key)
         unused = revisions.prune(history, lambda h: (key, h) in self._cache.pods_from_template)
         await self._context.writer.apply(blueprint.owner, unused, outcome)
         return blueprint
@@ -94,13 +91,7 @@ class SetReconciler:
             cliques = self._cache.standalone_cliques_in[replica]
             return summarise_set_replica(blueprint, index, cliques, self._cache.groups_in[replica])
 
-        return self._tallies[key].total(blueprint.replicas, summarise)
-
-    def _recount(self, children: Iterable[Object]) -> None:
-        for replica in filter(None, map(direct_replica_of, children)):
-            if tally := self._tallies.get(parent_key(replica)):
-                tally.invalidate(replica.number)
-                self.controller.queue.add(parent_key(replica), delay=GATHER)
+        return self._tallies.total(key, blueprint.replicas, summarise)
 
     def _warn(self, pcs: PodCliqueSet, reason: str, message: str) -> None:
         self._context.events.record(kinds.SET, pcs.metadata, "Warning", reason, message)

@@ -2,18 +2,17 @@
 
 from grove.api import kinds, labels
 from grove.api.meta import Owner
-from grove.api.podclique import PodClique
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.blueprint import Blueprint, Replica, group_replica_of
 from grove.plan.cliques import place_in
 from grove.plan.status.group import group_status
 from grove.plan.status.replica import summarise_group_replica
-from grove.plan.status.tally import Summary, Tally, Total
+from grove.plan.status.tally import Summary, Total
 from grove.plan.writes import finalizer_writes
 from grove.reconcilers import reporting
-from grove.reconcilers.cache import parent_key
 from grove.reconcilers.changes import GATHER, edited, relinked
 from grove.reconcilers.context import Context, new_controller, now
+from grove.reconcilers.tallies import Tallies
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
 from grove.runtime.objects import Key, key_of
@@ -25,11 +24,11 @@ class GroupReconciler:
     def __init__(self, context: Context, workers: int) -> None:
         self._context = context
         self._cache = cache = context.cache
-        self._tallies: dict[Key, Tally] = {}
         self.controller = new_controller("podcliquescalinggroup", self.reconcile, workers)
+        self._tallies = Tallies(self.controller.queue)
         self.controller.watch(cache.groups, key_of, when=edited, delay=GATHER)
         cache.groups.subscribe(self._on_group)
-        cache.cliques.subscribe(self._on_member)
+        self._tallies.follow(cache.cliques, group_replica_of)
         context.blueprints.subscribe(self._on_blueprint)
         context.group_failures.subscribe(lambda key: self.controller.queue.add(key, delay=GATHER))
 
@@ -62,20 +61,14 @@ class GroupReconciler:
             members = self._cache.members_in[Replica(*key, index)]
             return summarise_group_replica(place, group.metadata, members) if place else Summary()
 
-        return self._tallies.setdefault(key, Tally()).total(group.spec.replicas, summarise)
+        return self._tallies.total(key, group.spec.replicas, summarise)
 
     def _on_group(self, change: Change[PodCliqueScalingGroup]) -> None:
         old, new = change.old, change.new
         if old is not None and (new is None or relinked(old, new)):
-            self._tallies.pop(key_of(old), None)
-
-    def _on_member(self, change: Change[PodClique]) -> None:
-        for replica in filter(None, map(group_replica_of, change.objects)):
-            if tally := self._tallies.get(parent_key(replica)):
-                tally.invalidate(replica.number)
-                self.controller.queue.add(parent_key(replica), delay=GATHER)
+            self._tallies.discard(key_of(old))
 
     def _on_blueprint(self, replica: Replica) -> None:
         for key in map(key_of, self._cache.groups_in[replica]):
-            self._tallies.pop(key, None)
+            self._tallies.discard(key)
             self.controller.queue.add(key, Priority.LOW)

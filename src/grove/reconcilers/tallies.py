@@ -1,0 +1,39 @@
+"""The tally of each set or group, kept in step with its children."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from grove.api.meta import Object
+from grove.plan.blueprint import Replica
+from grove.plan.status.tally import Summary, Tally, Total
+from grove.reconcilers.cache import parent_key
+from grove.reconcilers.changes import GATHER
+from grove.runtime.objects import Key
+from grove.runtime.store import Change, Store
+from grove.runtime.workqueue import WorkQueue
+
+T = TypeVar("T", bound=Object)
+
+
+class Tallies:
+    def __init__(self, parents: WorkQueue[Key]) -> None:
+        self._parents = parents
+        self._tallies: dict[Key, Tally] = {}
+
+    def follow(self, children: Store[T], replica_of: Callable[[Object], Replica | None]) -> None:
+        """When a child changes, have its replica summarised again in a pass of its parent."""
+
+        def on_change(change: Change[T]) -> None:
+            for replica in filter(None, map(replica_of, change.objects)):
+                if tally := self._tallies.get(key := parent_key(replica)):
+                    tally.invalidate(replica.number)
+                    self._parents.add(key, delay=GATHER)
+
+        children.subscribe(on_change)
+
+    def total(self, parent: Key, replicas: int, summarise: Callable[[int], Summary]) -> Total:
+        return self._tallies.setdefault(parent, Tally()).total(replicas, summarise)
+
+    def discard(self, parent: Key) -> None:
+        """For when the parent is gone, or any of its replicas may have changed."""
+        self._tallies.pop(parent, None)
