@@ -40,18 +40,17 @@ class GangReconciler:
         return outcome.conclude()
 
     async def _sync(self, blueprint: Blueprint, key: GangKey, outcome: Outcome) -> None:
-        writer, live = self._context.writer, self._cache.gangs_at[key]
-        writes = gang_writes(
-            blueprint, key, self._lineup(blueprint, key), live, self._context.environment()
-        )
-        await writer.apply(blueprint.owner, writes, outcome)
-
-        # Observe again: pods may have changed during the write, and a release is for good.
+        writer, gangs = self._context.writer, self._cache.gangs_at
         lineup = self._lineup(blueprint, key)
-        gang = lineup and owned(blueprint.metadata, self._cache.gangs_at[key]).get(
-            lineup.place.gang
-        )
-        if not lineup or not gang or outcome.stale:
+        environment = self._context.environment()
+        if writes := list(gang_writes(blueprint, key, lineup, gangs[key], environment)):
+            await writer.apply(blueprint.owner, writes, outcome)
+            # Observe again: pods may have changed during the write, and a release is for good.
+            lineup = self._lineup(blueprint, key)
+        if lineup is None or outcome.stale:
+            return
+        gang = owned(blueprint.metadata, gangs[key]).get(lineup.place.gang)
+        if gang is None:
             return
         if key.group_replica is None and lineup.scheduled:
             self._enqueue(self._cache.pods_behind_base_gang[key.set_replica], Priority.NORMAL)
@@ -79,15 +78,16 @@ class GangReconciler:
 
     def _on_group(self, change: Change[PodCliqueScalingGroup]) -> None:
         old, new = change.old, change.new
-        scaled_only = old is not None and new is not None and not relinked(old, new)
-        if old and new and scaled_only and old.spec.replicas == new.spec.replicas:
-            return
-        for replica in {each for each in map(set_replica_of, change.objects) if each}:
-            gangs = self._cache.gangs_in[replica]
-            if new and scaled_only:
-                gangs = [gang for gang in gangs if _beyond(gang, new)]
-            self._enqueue(gangs, Priority.LOW)
-            self.controller.queue.add(GangKey(replica), delay=GATHER)
+        if old is None or new is None or relinked(old, new):
+            for replica in filter(None, map(set_replica_of, change.objects)):
+                self._wake(replica, self._cache.gangs_in[replica])
+        elif old.spec.replicas != new.spec.replicas and (home := set_replica_of(new)):
+            self._wake(home, (gang for gang in self._cache.gangs_in[home] if _beyond(gang, new)))
+
+    def _wake(self, replica: Replica, gangs: Iterable[Object]) -> None:
+        """The base gang, which may not exist yet, and `gangs`."""
+        self._enqueue(gangs, Priority.LOW)
+        self.controller.queue.add(GangKey(replica), delay=GATHER)
 
     def _on_blueprint(self, replica: Replica) -> None:
         """A new replica's gangs follow its cliques, by when they have pods to list."""
