@@ -22,8 +22,8 @@ lint: $(INSTALLED) ## Check style, types, the import rule and generated files
 	$(BIN)/python hack/generate.py --check
 
 format: $(INSTALLED) ## Fix what ruff can
+	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
-	$(BIN)/ruff check --fix .
 
 generate: $(INSTALLED) ## Rewrite manifests/crds from the models
 	$(BIN)/python hack/generate.py
