@@ -5,10 +5,12 @@ import os
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import HealthCheck, settings
 
 from grove.runtime.client import Client
 from grove.runtime.credentials import Credentials
+from grove.sandbox import stand_ins
 from grove.sandbox.cluster import open_sandbox
 
 pytest.register_assert_rewrite("tests.support")
@@ -25,12 +27,25 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_TEST_DATA = Path(os.environ["GROVE_TEST_DATA"]) if "GROVE_TEST_DATA" in os.environ else None
 _namespace_numbers = itertools.count()
 
 
 @pytest.fixture(scope="session")
-async def sandbox():
-    async with open_sandbox() as sandbox:
+def scheduler_crds():
+    """KAI's and Volcano's own where they are at hand, and otherwise stand-ins."""
+    if _TEST_DATA is None:
+        return list(stand_ins.definitions(["kai-scheduler", "volcano"]))
+    files = sorted(_TEST_DATA.glob("crds/*/scheduling.*.yaml"))
+    crds = [yaml.safe_load(file.read_text()) for file in files]
+    for crd in crds:
+        crd["spec"]["names"].pop("shortNames", None)  # `pg` is to mean PodGang here.
+    return crds
+
+
+@pytest.fixture(scope="session")
+async def sandbox(scheduler_crds):
+    async with open_sandbox(definitions=scheduler_crds) as sandbox:
         yield sandbox
 
 
@@ -66,6 +81,11 @@ async def proxied_client(proxy):
 
 @pytest.fixture(scope="session")
 def test_data():
-    if "GROVE_TEST_DATA" not in os.environ:
-        pytest.skip("GROVE_TEST_DATA does not name a folder with Go Grove's CRDs and samples")
-    return Path(os.environ["GROVE_TEST_DATA"])
+    if _TEST_DATA is None:
+        pytest.skip("GROVE_TEST_DATA does not name a folder with third-party CRDs and manifests")
+    return _TEST_DATA
+
+
+@pytest.fixture(scope="session")
+def optional_test_data():
+    return _TEST_DATA

@@ -623,7 +623,7 @@ spec:
                 type: array
               replicas:
                 default: 0
-                description: A copy of `spec.replicas`.
+                description: A copy of `spec.replicas`, or of its last value within the limits.
                 format: int32
                 minimum: 0
                 type: integer
@@ -1391,7 +1391,7 @@ spec:
                 type: array
               replicas:
                 default: 0
-                description: A copy of `spec.replicas`.
+                description: A copy of `spec.replicas`, or of its last value within the limits.
                 format: int32
                 minimum: 0
                 type: integer

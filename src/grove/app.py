@@ -1,11 +1,11 @@
-"""Wires the configuration, the backends and the reconcilers into one operator."""
+"""Wires the configuration, the backends, the reconcilers and the webhooks into one operator."""
 
 import asyncio
 from collections.abc import Iterator
 
 import structlog
 
-from grove import __version__, backends
+from grove import __version__
 from grove.api.config import OperatorConfiguration
 from grove.plan.environment import Environment
 from grove.reconcilers.context import Context
@@ -19,31 +19,55 @@ from grove.reconcilers.set_replica import SetReplicaReconciler
 from grove.runtime.client import Client, Limits
 from grove.runtime.credentials import Credentials
 from grove.runtime.manager import Manager, unless_stopped
+from grove.webhooks import service
+from grove.webhooks.registration import Endpoint
 
 log = structlog.get_logger()
 
+_USER_AGENT = f"grove-operator/{__version__}"
 
-async def run(config: OperatorConfiguration, credentials: Credentials, stop: asyncio.Event) -> None:
+
+async def run(
+    config: OperatorConfiguration,
+    environment: Environment,
+    credentials: Credentials,
+    stop: asyncio.Event,
+    webhook_endpoint: Endpoint | None = None,
+) -> None:
     """Run the operator until `stop` is set."""
-    environment = Environment(backends.select(config.scheduler), config.network.cluster_domain)
     connection = config.runtime_client_connection
     limits = Limits(qps=connection.qps, burst=connection.burst)
-    async with Client(credentials, f"grove-operator/{__version__}", limits) as client:
+    admitting = service.is_wanted(config, webhook_endpoint)
+    async with (
+        Client(credentials, _USER_AGENT, limits) as client,
+        # Someone is waiting for each of its requests, so they must not queue behind bulk writes.
+        Client(credentials, _USER_AGENT) as admission_client,
+    ):
         if not await unless_stopped(stop, check_cluster(client)):
             return
         log.info("Starting", version=__version__, server=await client.server())
-        for setting in _ignored_settings(config, environment):
+        for setting in _ignored_settings(config, environment, admitting=admitting):
             log.warning("Ignoring a setting", setting=setting)
+        if not await unless_stopped(stop, wait_for_other_operators(client, config.leader_election)):
+            return
 
-        if await unless_stopped(stop, wait_for_other_operators(client, config.leader_election)):
-            await _manager(config, Context(client, environment)).run(stop)
+        context = Context(client, environment)
+        manager = _manager(config, context)
+
+        async def admission() -> None:
+            await manager.started.wait()  # Verdicts rest on the caches.
+            await service.serve_admission(config, webhook_endpoint, admission_client, context)
+
+        if admitting:
+            manager.services["the admission server"] = admission
+        await manager.run(stop)
 
 
 def _manager(config: OperatorConfiguration, context: Context) -> Manager:
     workers = config.controllers
     manager = Manager()
     manager.services["the event recorder"] = context.events.run
-    manager.informers += context.cache.informers.values()
+    manager.informers += *context.cache.informers.values(), *context.surroundings.informers
     manager.controllers += [
         reconciler(context, section.concurrent_syncs).controller
         for reconciler, section in (
@@ -58,18 +82,19 @@ def _manager(config: OperatorConfiguration, context: Context) -> Manager:
     return manager
 
 
-def _ignored_settings(config: OperatorConfiguration, environment: Environment) -> Iterator[str]:
+def _ignored_settings(
+    config: OperatorConfiguration, environment: Environment, *, admitting: bool
+) -> Iterator[str]:
     yield from (f"{key} (unknown)" for key in config.unknown_keys())
+    for name, backend in environment.schedulers.backends.items():
+        for key in backend.settings.unknown_keys():
+            yield f"scheduler.profiles[{name}].config.{key} (unknown)"
+    if config.authorizer.enabled and not admitting:
+        yield "authorizer.enabled (no webhooks are served)"
     switches = {
         "leaderElection.enabled": config.leader_election.enabled,
-        "authorizer.enabled": config.authorizer.enabled,
         "topologyAwareScheduling.enabled": config.topology_aware_scheduling.enabled,
         "network.autoMNNVLEnabled": config.network.auto_mnnvl_enabled,
         "debugging.enableProfiling": config.debugging.enable_profiling,
-        **{
-            f"scheduler.profiles[{profile.name}]": profile.name
-            not in environment.schedulers.backends
-            for profile in config.scheduler.profiles
-        },
     }
     yield from (f"{key} (not in this release)" for key, on in switches.items() if on)

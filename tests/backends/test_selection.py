@@ -1,27 +1,54 @@
 import pytest
 
-from grove.api.config import Scheduler
-from grove.backends import BackendError, select
+from grove.api import kinds
+from grove.api.config import SchedulerName
+from grove.backends import BACKENDS, BackendError
+from tests.support.manifests import EVERY_SCHEDULER, LPX, clique, on, pcs
+from tests.support.views import ENVIRONMENT, environment, lines, verdict
+from tests.support.world import World
 
 
-def test_default_scheduler_is_always_there_and_takes_cliques_that_name_none():
-    schedulers = select(Scheduler.model_validate({"profiles": [{"name": "kai-scheduler"}]}))
-
-    assert schedulers.backend_for({}).name == "default-scheduler"
-    assert schedulers.backend_for({"schedulerName": "volcano"}) is None
+def test_every_profile_name_has_a_backend():
+    assert set(BACKENDS) == set(SchedulerName.__args__)
 
 
-def test_a_default_profile_without_a_backend_is_refused():
-    config = {"profiles": [{"name": "volcano"}], "defaultProfileName": "volcano"}
+def test_default_scheduler_is_always_there_and_the_others_only_if_listed():
+    schedulers = environment({"profiles": [{"name": "kai-scheduler"}]}).schedulers
 
-    with pytest.raises(BackendError, match="no backend for volcano"):
-        select(Scheduler.model_validate(config))
+    assert set(schedulers.backends) == {"default-scheduler", "kai-scheduler"}
+    assert schedulers.default == "default-scheduler"
 
 
-def test_a_pod_always_names_its_scheduler_and_the_argument_is_not_changed():
-    pod = {"metadata": {}, "spec": {}}
+def test_a_profiles_config_is_checked():
+    profile = {"name": "kai-scheduler", "config": {"uniquePodGroupNames": "often"}}
 
-    prepared = select(Scheduler()).backend_for({}).prepare_pod(pod)
+    with pytest.raises(BackendError, match="kai-scheduler: uniquePodGroupNames: should be a"):
+        environment({"profiles": [profile]})
 
-    assert prepared["spec"] == {"schedulerName": "default-scheduler"}
-    assert pod["spec"] == {}
+
+def test_a_pod_always_names_its_scheduler():
+    world = World(pcs(clique("w")), ENVIRONMENT).settle()
+
+    assert world.manifest_of(world.pods()[0])["spec"]["schedulerName"] == "default-scheduler"
+
+
+def test_a_scheduler_that_is_not_enabled_is_refused_and_gets_no_pods():
+    manifest = pcs(on(LPX, clique("w")))
+
+    (error,) = lines(verdict(manifest).errors)
+
+    assert "'lpx-scheduler' is not enabled; add it to scheduler.profiles" in error
+    assert World(manifest, ENVIRONMENT).settle().pods() == []
+
+
+def test_lpx_needs_nothing_but_the_gang_and_takes_no_topology():
+    lpx = environment(EVERY_SCHEDULER)
+
+    world = World(pcs(on(LPX, clique("w"))), lpx).settle()
+    packed = pcs(on(LPX, clique("w")), topologyConstraint={"packDomain": "rack"})
+
+    assert {kind for kind, _, _ in world.stored.values()} == {kinds.GANG, kinds.POD}
+    assert world.released() == ["app-0-w-0"]
+    assert lines(verdict(packed, None, lpx).errors) == [
+        "topologyConstraint: lpx-scheduler cannot place by topology; remove it"
+    ]

@@ -36,7 +36,11 @@ async def test_an_unknown_flag():
     [
         (None, 2, "No such file or directory; correct --config"),
         ("logFormat: xml", 2, "logFormat: should be 'json' or 'text', not 'xml'"),
-        ("scheduler: {defaultProfileName: volcano, profiles: [{name: volcano}]}", 5, "no backend"),
+        (
+            "scheduler: {profiles: [{name: default-scheduler, config: {gangScheduling: maybe}}]}",
+            5,
+            "profile default-scheduler: gangScheduling: should be a valid boolean",
+        ),
     ],
 )
 async def test_a_bad_configuration(tmp_path, content, code, complaint):

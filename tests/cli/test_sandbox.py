@@ -9,9 +9,9 @@ import subprocess
 import psutil
 import pytest
 
-from grove.cli.tree import printable
+from grove.cli.text import printable
 from tests.support.commands import GROVE, grove, run
-from tests.support.manifests import ROOT, clique, gpus, pcs
+from tests.support.manifests import ROOT, clique, gpus, on_kai, pcs
 from tests.support.waiting import eventually
 
 EXAMPLE = ROOT / "examples" / "disaggregated.yaml"
@@ -54,26 +54,24 @@ async def test_installed_from_a_wheel_it_brings_the_example_up_and_shows_it(tmp_
     assert list(scratch.iterdir()) == []
 
 
-@pytest.mark.parametrize(
-    ("manifest", "timeout", "cause"),
-    [
-        (pcs(clique("w", podSpec=gpus(9))), 0, ""),
-        (pcs(clique("w"), terminationDelay="1d"), 3600, "the spec is invalid"),
-    ],
-    ids=["too late", "invalid"],
-)
-async def test_once_fails_and_says_why_when_a_set_is_not_available(
-    tmp_path, manifest, timeout, cause
-):
+async def test_once_fails_when_a_set_is_not_available_in_time(tmp_path):
     file = tmp_path / 'a,"b".json'
-    file.write_text(json.dumps(manifest))
+    file.write_text(json.dumps(pcs(clique("w", podSpec=gpus(9)))))
 
-    result = await grove("sandbox", "--once", f"--timeout={timeout}", file)
+    result = await grove("sandbox", "--once", "--timeout=0", file)
 
     assert result.code == 1
-    assert result.stderr.splitlines()[-1].startswith(
-        f"grove: default/app is not available: {cause}"
-    )
+    assert result.stderr.splitlines()[-1].startswith("grove: default/app is not available: ")
+
+
+async def test_its_webhooks_refuse_an_invalid_set_and_it_knows_every_scheduler(tmp_path):
+    sets = [on_kai(clique("w")), pcs(clique("w"), name="bad", terminationDelay="1d")]
+    (tmp_path / "sets.json").write_text("".join(map(json.dumps, sets)))
+
+    result = await grove("sandbox", "--once", tmp_path / "sets.json")
+
+    assert result.complaint().startswith('grove: kubectl: The PodCliqueSet "bad" is invalid: ')
+    assert "spec.template.terminationDelay: '1d' is not a duration" in result.complaint()
 
 
 @pytest.mark.parametrize(("ending", "code"), [(signal.SIGINT, 0), (signal.SIGKILL, -9)])

@@ -95,7 +95,7 @@ async def test_a_set_that_was_never_valid_creates_nothing_and_can_be_deleted(ns)
     refused = await ns.progress("app", "InvalidSpec", "nothing was created")
     message = condition(refused, "Progressing")["message"]
     assert "'1d' is not a duration" in message
-    assert "'nope' is not available; use one of: default-scheduler" in message
+    assert "'nope' is not enabled; use one of: default-scheduler" in message
     assert await ns.list(kinds.CLIQUE) == {}
     await ns.kubectl("delete", "pcs/app", "--timeout=60s")
 

@@ -62,3 +62,20 @@ def test_reordering_a_groups_members_does_not_renumber_its_ranks():
     reordered = defaulted(pcs(clique("a"), clique("b"), groups=[group("g", "b", "a")]), first)
 
     assert reordered == first
+
+
+def test_in_v1beta1_minimums_are_the_least_unless_one_is_stored():
+    scaling = {"maxReplicas": 9}
+    manifest = pcs(
+        clique("a", 3, autoScalingConfig=scaling),
+        clique("b"),
+        groups=[group("g", "b", replicas=4, minAvailable=2, scaleConfig=scaling)],
+    )
+
+    new = with_defaults(view(manifest).spec.template, None, "v1beta1")
+    updated = with_defaults(view(manifest).spec.template, defaulted(manifest), "v1beta1")
+
+    spec = new.cliques[0].spec
+    assert (spec.min_available, spec.auto_scaling_config.min_replicas) == (1, 1)
+    assert new.pod_clique_scaling_groups[0].scale_config.min_replicas == 2
+    assert updated.cliques[0].spec.min_available == 3

@@ -5,8 +5,10 @@ import pytest
 from grove.api import kinds, labels
 from grove.api.meta import Condition
 from grove.plan.blueprint import Replica
-from grove.plan.gangs import GangKey, GangObjects, gang_key_of, gang_writes, lineup_of
+from grove.plan.gangs import gang_writes
 from grove.plan.gates import release
+from grove.plan.handover import hand_over
+from grove.plan.lineup import GangKey, GangObjects, gang_key_of, lineup_of
 from grove.plan.status.gang import gang_status
 from tests.support.manifests import chat, clique, group, pcs
 from tests.support.views import ENVIRONMENT, NOW, Built, changed, created, seconds
@@ -20,8 +22,7 @@ class Gang:
     def __init__(self, pods=(), *, built=BUILT, key=BASE, cliques=None, groups=None):
         cliques = built.cliques.values() if cliques is None else cliques
         objects = GangObjects(
-            list(built.groups.values()) if groups is None else groups,
-            [(c, [p for p in pods if p.metadata.controlled_by(c.metadata)]) for c in cliques],
+            list(built.groups.values()) if groups is None else groups, cliques, pods
         )
         self.pods = pods
         self.lineup = lineup_of(built.blueprint, key, objects)
@@ -31,11 +32,16 @@ class Gang:
     def podgroups(self):
         return [(g.name, g.min_replicas, len(g.pod_references)) for g in self.stored.spec.podgroups]
 
+    def _handovers(self, stored):
+        return hand_over(self.lineup, [stored or self.stored], lambda _: {}, ENVIRONMENT)
+
+    def status(self, now, stored=None):
+        (handover,) = self._handovers(stored)
+        return gang_status(handover, [handover], now)[0]
+
     def released(self, *, base_scheduled=True, stored=None):
-        names = [
-            w.target.name
-            for w in release(stored or self.stored, self.lineup, lambda: base_scheduled)
-        ]
+        writes = release(self.lineup, self._handovers(stored), lambda: base_scheduled)
+        names = [write.target.name for write in writes]
         return sorted(pod.spec.hostname for pod in self.pods if pod.metadata.name in names)
 
 
@@ -145,7 +151,7 @@ def test_the_phase_follows_the_pods_up_and_down_but_initialized_stays():
     seen = []
     for second, state in enumerate([None, "gated", "scheduled", "ready", None]):
         pods = [*BUILT.pods(A, state), *BUILT.pods(B, state)] if state else []
-        status = gang_status(stored, Gang(pods).lineup, NOW + seconds(second))
+        status = Gang(pods).status(NOW + seconds(second), stored)
         stored = changed(stored, status=status)
         seen.append(
             (status.phase, *(status.says(t) for t in ("Initialized", "Scheduled", "Ready")))
@@ -165,7 +171,7 @@ def test_the_phase_follows_the_pods_up_and_down_but_initialized_stays():
 def test_an_empty_gang_does_not_claim_to_run_and_holds_back_no_other():
     gang = Gang(built=Built(pcs(clique("a", 0))))
 
-    status = gang_status(gang.stored, gang.lineup, NOW)
+    status = gang.status(NOW)
 
     assert (status.phase, status.condition("Scheduled").reason) == ("Pending", "PodGangEmpty")
     assert gang.lineup.scheduled

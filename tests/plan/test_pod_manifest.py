@@ -4,7 +4,8 @@ from dataclasses import replace
 import pytest
 
 from grove.api import labels
-from grove.plan.environment import Facts, Schedulers
+from grove.plan.backend import Marks
+from grove.plan.facts import Facts
 from grove.plan.pod_manifest import build_pod
 from tests.support.manifests import chat, clique, group, pcs, pod_spec
 from tests.support.views import ENVIRONMENT, Built
@@ -13,7 +14,7 @@ from tests.support.views import ENVIRONMENT, Built
 def pod_of(manifest, name="app-0-w", index=0, **environment):
     built = Built(manifest)
     return build_pod(
-        built.blueprint, built.cliques[name], index, replace(ENVIRONMENT, **environment)
+        built.blueprint, built.cliques[name], index, Marks(), replace(ENVIRONMENT, **environment)
     )
 
 
@@ -85,7 +86,7 @@ def test_building_a_pod_leaves_the_cached_clique_as_it_was():
     built = Built(pcs(clique("w", podSpec=pod_spec(schedulingGates=[{"name": "mine"}]))))
     before = copy.deepcopy(built.cliques)
 
-    pod = build_pod(built.blueprint, built.cliques["app-0-w"], 0, ENVIRONMENT)
+    pod = build_pod(built.blueprint, built.cliques["app-0-w"], 0, Marks(), ENVIRONMENT)
 
     assert pod["spec"]["schedulingGates"] == [{"name": "mine"}, {"name": labels.GATE}]
     assert built.cliques == before
@@ -108,7 +109,3 @@ def test_a_pod_inherits_the_sets_priority_class_where_the_server_would_accept_it
     pod = pod_of(manifest, facts=Facts(frozenset(existing)))
 
     assert pod["spec"].get("priorityClassName") == expected
-
-
-def test_no_pod_is_built_for_a_scheduler_that_was_disabled():
-    assert pod_of(pcs(clique("w")), schedulers=Schedulers({}, "volcano")) is None

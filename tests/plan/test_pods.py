@@ -8,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grove.api import labels
+from grove.plan.backend import Marks
+from grove.plan.limits import MAX_CLIQUE_PODS
 from grove.plan.pods import plan_pods
 from grove.plan.writes import Create, Delete, Update
 from tests.support.manifests import clique, group, pcs, pod_spec
@@ -39,9 +41,9 @@ def after(pods, writes):
 
 
 class Step:
-    def __init__(self, pods, replicas=3, *, built=BUILT, now=NOW, name=W, **options):
+    def __init__(self, pods, replicas=3, *, built=BUILT, now=NOW, name=W, marks=Marks):
         live = changed(built.cliques[name], spec={"replicas": replicas})
-        plan = plan_pods(built.blueprint, live, pods, ENVIRONMENT, now, **options)
+        plan = plan_pods(built.blueprint, live, pods, marks, ENVIRONMENT, now)
         self.writes, self.look_again = list(plan.writes), plan.look_again
         by_uid = {each.metadata.uid: each for each in pods}
         self.deleted = [by_uid[w.target.uid] for w in self.writes if isinstance(w, Delete)]
@@ -124,7 +126,7 @@ def test_members_of_a_group_never_leave_a_hole():
 
 
 def test_a_clique_that_may_not_create_still_deletes():
-    assert Step([pod(0, "failed")], may_create=False).indices == ([0], [])
+    assert Step([pod(0, "failed")], marks=lambda: None).indices == ([0], [])
 
 
 def test_an_edited_gang_label_is_restored():
@@ -149,9 +151,9 @@ def test_of_two_equal_pods_the_younger_goes():
 
 
 def test_a_huge_clique_is_planned_only_as_far_as_it_is_written():
-    huge = changed(BUILT.cliques[W], spec={"replicas": 2**31 - 1})
+    huge = changed(BUILT.cliques[W], spec={"replicas": MAX_CLIQUE_PODS})
 
-    writes = plan_pods(BUILT.blueprint, huge, [], ENVIRONMENT, NOW).writes
+    writes = plan_pods(BUILT.blueprint, huge, [], Marks, ENVIRONMENT, NOW).writes
 
     assert [view(w.manifest).index for w in itertools.islice(writes, 2)] == [0, 1]
 

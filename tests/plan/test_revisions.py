@@ -1,22 +1,19 @@
 """A pod is outdated only if the content of its template changed."""
 
+from dataclasses import replace
+
 import pytest
 
 from grove.api import kinds
 from grove.plan import revisions
-from grove.plan.defaults import with_defaults
 from tests.support.manifests import clique, group, pcs, pod_spec
-from tests.support.views import created, view
+from tests.support.views import created, intent_of, view
 
 SET = view(pcs(clique("w"))).metadata
 
 
-def template(manifest):
-    return with_defaults(view(manifest).spec.template)
-
-
 def hashes(manifest, history=()):
-    return revisions.describe(template(manifest), history)
+    return revisions.describe(intent_of(manifest), history)
 
 
 def main(**container):
@@ -30,9 +27,7 @@ def volume(**source):
 def history_after(*manifests):
     stored = []
     for manifest in manifests:
-        stored += created(
-            revisions.record(SET, template(manifest), stored), kinds.REVISION
-        ).values()
+        stored += created(revisions.record(intent_of(manifest), stored), kinds.REVISION).values()
     return revisions.history_of(SET, stored)
 
 
@@ -135,7 +130,7 @@ def test_only_a_change_is_recorded_and_as_it_was_written():
     history = history_after(image(1), image(1), image(2))
 
     assert [each.metadata.name for each in history] == ["app-rev-2", "app-rev-1"]
-    assert history[0].data.template == template(image(2))
+    assert history[0].data.template == intent_of(image(2)).template
 
 
 def test_a_predecessors_revisions_are_not_history_but_their_names_are_taken():
@@ -143,7 +138,7 @@ def test_a_predecessors_revisions_are_not_history_but_their_names_are_taken():
     successor = view(image(1), uid="another").metadata
 
     assert revisions.history_of(successor, stored) == []
-    writes = revisions.record(successor, template(image(1)), stored)
+    writes = revisions.record(replace(intent_of(image(1)), metadata=successor), stored)
     assert list(created(writes, kinds.REVISION)) == ["app-rev-2"]
 
 

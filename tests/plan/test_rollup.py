@@ -13,7 +13,7 @@ from grove.plan.status.replica import summarise_group_replica, summarise_set_rep
 from grove.plan.status.set import set_status
 from grove.plan.status.tally import Mark, Summary, Tally
 from tests.support.manifests import chat, clique, pcs
-from tests.support.views import NOW, Built, blueprint_of, changed, view
+from tests.support.views import ENVIRONMENT, NOW, Built, blueprint_of, changed, view
 
 BUILT = Built(chat())
 
@@ -35,7 +35,7 @@ def roll_up(**states):
     )
     group = changed(group, status=group_status(blueprint, group, total, [], NOW))
     total = Tally().total(1, lambda r: summarise_set_replica(blueprint, r, cliques, [group]))
-    return group.status, set_status(view(chat()), (blueprint, total), [], [], NOW)
+    return group.status, set_status(view(chat()), (blueprint, total), [], [], [], ENVIRONMENT, NOW)
 
 
 @pytest.mark.parametrize(
@@ -90,8 +90,9 @@ def test_a_set_without_an_accepted_template_is_not_available_even_at_zero():
     empty = view(chat(replicas=0))
     nothing = Tally().total(0, lambda _: Summary())
 
-    assert not set_status(empty, None, [], [], NOW).says("Available")
-    assert set_status(empty, (BUILT.blueprint, nothing), [], [], NOW).says("Available")
+    assert not set_status(empty, None, [], [], [], ENVIRONMENT, NOW).says("Available")
+    built = blueprint_of(chat(replicas=0)), nothing
+    assert set_status(empty, built, [], [], [], ENVIRONMENT, NOW).says("Available")
 
 
 def test_one_changed_replica_costs_one_summary():

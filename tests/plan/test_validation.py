@@ -2,23 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grove.plan.defaults import with_defaults
+from grove.plan.backend import Marks
 from grove.plan.pod_manifest import build_pod
-from grove.plan.validation import review
 from tests.support.manifests import EXPLICIT, IN_ORDER, chat, clique, group, pcs, pod_spec
-from tests.support.views import ENVIRONMENT, Built, view
+from tests.support.views import ENVIRONMENT, Built, lines, verdict
 
 C0, C1, G0 = "cliques[0]", "cliques[1]", "podCliqueScalingGroups[0]"
 A, B = clique("a"), clique("b")
-
-
-def verdict(manifest, previous=None):
-    accepted = with_defaults(view(previous).spec.template) if previous else None
-    return review(view(manifest), accepted, ENVIRONMENT)
-
-
-def lines(problems):
-    return [str(problem).removeprefix("spec.template.") for problem in problems]
 
 
 def explicit(*cliques):
@@ -63,10 +53,42 @@ REFUSED = [
         explicit(clique("a", startsAfter=["b"]), clique("b", startsAfter=["a"])),
         "cliques: none of these could ever start: a starts after b starts after a",
     ),
-    (pcs(clique("a", podSpec={"spec": pod_spec()})), f"{C0}.spec.podSpec.containers: at least one"),
+    (pcs(clique("a", podSpec={})), f"{C0}.spec.podSpec.containers: add at least one container"),
+    (pcs(clique("a", podSpec={"spec": pod_spec()})), f"{C0}.spec.podSpec: takes a pod's spec, but"),
+    (
+        pcs(clique("a", podSpec={"template": {"spec": pod_spec()}})),
+        f"{C0}.spec.podSpec: takes a pod's spec, but this is a pod template with its containers "
+        "under template.spec",
+    ),
+    (pcs(A, metadata={"labels": {"k": "a b"}}), "metadata.labels[k]: 'a b' is not a label value"),
+    (pcs(clique("")), f"{C0}.name: '' cannot be part of a hostname"),
+    (explicit(clique("a", startsAfter=[""])), f"{C0}.spec.startsAfter[0]: there is no clique ''"),
+    (
+        with_pod(initContainers=[{"name": "i", "env": [{"name": ""}]}]),
+        f"{C0}.spec.podSpec.initContainers[0].env[0].name: must be printable",
+    ),
+    (pcs(A, groups=[group("g", "a", minAvailable=0)]), f"{G0}.minAvailable: must be at least 1"),
+    (pcs(A, groups=[group("g", "a", annotations={"a b": ""})]), f"{G0}.annotations: 'a b' is not"),
+    (
+        pcs(A, groups=[group("g", "a"), group("h", "a")]),
+        "podCliqueScalingGroups[1].cliqueNames[0]: clique 'a' is already in group 'g'",
+    ),
+    (
+        pcs(clique("c" * 30), groups=[group("g" * 30, "c" * 30)]),
+        f"{C0}.name: the hostname app-0-{'g' * 30}-0-{'c' * 30}-0 is longer than 63",
+    ),
+    (
+        pcs(A, groups=[group("g", "a", scaleConfig={"minReplicas": 0, "maxReplicas": 2})]),
+        f"{G0}.scaleConfig.minReplicas: must be at least minAvailable (1)",
+    ),
+    (pcs(A, topologyConstraint={}), "topologyConstraint.pack: say where to pack"),
+    (
+        pcs(A, topologyConstraint={"packDomain": "rack", "pack": {"required": "rack"}}),
+        "topologyConstraint.packDomain: is the old name of pack.required",
+    ),
     (with_pod(containers="main"), f"{C0}.spec.podSpec.containers: must be a list of objects"),
     (with_pod(nodeName="n"), f"{C0}.spec.podSpec.nodeName: would bypass the scheduler"),
-    (with_pod(schedulerName="x"), f"{C0}.spec.podSpec.schedulerName: 'x' is not available"),
+    (with_pod(schedulerName="x"), f"{C0}.spec.podSpec.schedulerName: 'x' is not enabled; use one"),
     (with_env({"name": "A=B"}), f"{C0}.spec.podSpec.containers[0].env[0].name: must be printable"),
     (
         with_env({"name": "A"}, {"name": "A"}),
@@ -131,10 +153,7 @@ def test_all_mistakes_are_reported_together():
     errors = lines(verdict(mixed).errors)
 
     assert len(errors) == 4
-    assert (
-        "cliques: all cliques must use one scheduler, but they use default-scheduler (A) and x (b)"
-        in errors
-    )
+    assert any("but use default-scheduler (A) and x (b);" in error for error in errors)
 
 
 @pytest.mark.parametrize(
@@ -178,6 +197,7 @@ def grouped(*members, **fields):
         (explicit(A, B), explicit(clique("a", startsAfter=["b"]), B), f"{C0}.spec.startsAfter"),
         (with_pod(schedulerName="volcano"), with_pod(), f"{C0}.spec.podSpec.schedulerName"),
         (pcs(A, B), grouped("a"), "podCliqueScalingGroups"),
+        (grouped("a"), pcs(A, B, groups=[group("h", "a")]), "podCliqueScalingGroups"),
         (grouped("a"), grouped("a", "b"), f"{G0}.cliqueNames"),
         (grouped("a"), grouped("a", minAvailable=2), f"{G0}.minAvailable"),
     ],
@@ -193,6 +213,14 @@ def test_what_gangs_are_built_on_cannot_change(before, after, path):
     [
         (explicit(A, B), explicit(B, A)),
         (grouped("a", "b"), grouped("b", "a")),
+        (
+            explicit(A, B, clique("c", startsAfter=["a", "b"])),
+            explicit(A, B, clique("c", startsAfter=["b", "a"])),
+        ),
+        (
+            pcs(A, B, groups=[group("g", "a"), group("h", "b")]),
+            pcs(A, B, groups=[group("h", "b"), group("g", "a")]),
+        ),
         (pcs(clique("a", 2)), pcs(clique("a", 5))),
         (pcs(clique("a", 4)), pcs(clique("a", 2))),
         (pcs(clique("a", roleName="x")), pcs(clique("a", roleName="y"))),
@@ -221,5 +249,5 @@ def test_any_pod_spec_is_either_refused_or_can_be_built(fields, container):
 
     if not verdict(manifest).errors:
         built = Built(manifest)
-        pod = build_pod(built.blueprint, built.cliques["app-0-a"], 0, ENVIRONMENT)
+        pod = build_pod(built.blueprint, built.cliques["app-0-a"], 0, Marks(), ENVIRONMENT)
         assert pod["spec"]["containers"][0]["env"][0]["name"] == "GROVE_PCS_NAME"

@@ -18,16 +18,16 @@ class Result(NamedTuple):
         return line
 
 
-async def run(*command, **options):
+async def run(*command, stdin=b"", **options):
     process = await asyncio.create_subprocess_exec(
         *command,
-        stdin=subprocess.DEVNULL,
+        stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         **options,
     )
     try:
-        stdout, stderr = await process.communicate()
+        stdout, stderr = await process.communicate(stdin)
     finally:
         if process.returncode is None:
             process.kill()

@@ -5,6 +5,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 EXPLICIT = "CliqueStartupTypeExplicit"
 IN_ORDER = "CliqueStartupTypeInOrder"
+KAI, LPX = "kai-scheduler", "lpx-scheduler"
+
+# Values for the `scheduler` section of the operator's configuration.
+EVERY_SCHEDULER = {"profiles": [{"name": KAI}, {"name": "volcano"}, {"name": LPX}]}
+DISJOINT = EVERY_SCHEDULER | {"allowDisjointSchedulers": True}
+GANG_SCHEDULING = {"profiles": [{"name": "default-scheduler", "config": {"gangScheduling": True}}]}
 
 
 def pod_spec(image="model:1", container=None, **fields):
@@ -60,5 +66,33 @@ def chat(**fields):
         name="chat",
         groups=[group("prefill", "leader", "worker", replicas=3, minAvailable=2)],
         cliqueStartupType=EXPLICIT,
+        **fields,
+    )
+
+
+def on(scheduler, clique):
+    spec = clique["spec"]
+    return clique | {"spec": spec | {"podSpec": spec["podSpec"] | {"schedulerName": scheduler}}}
+
+
+def on_kai(*cliques, queue="default-queue", labels=None, annotations=None, **fields):
+    labels = ({"kai.scheduler/queue": queue} if queue else {}) | (labels or {})
+    metadata = {"labels": labels, "annotations": annotations or {}}
+    return pcs(*(on(KAI, each) for each in cliques), metadata=metadata, **fields)
+
+
+def on_volcano(*cliques, queue=None, **fields):
+    metadata = {"annotations": {"scheduling.grove.io/volcano-queue": queue} if queue else {}}
+    return pcs(*(on("volcano", each) for each in cliques), metadata=metadata, **fields)
+
+
+def disjoint(*, first=None, second=None, name="app", **fields):
+    """A group with a member on KAI and one on lpx. Its second replica is a scaled gang."""
+    return pcs(
+        on(KAI, first or clique("gpu", 2)),
+        on(LPX, second or clique("lpu")),
+        name=name,
+        groups=[group("g", "gpu", "lpu", replicas=2)],
+        metadata={"labels": {"kai.scheduler/queue": "default-queue"}},
         **fields,
     )

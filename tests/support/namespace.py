@@ -7,6 +7,7 @@ from grove.api import kinds, labels
 from grove.runtime.api import Api, PatchType
 from grove.runtime.errors import NotFound
 from grove.runtime.objects import ApiResource, Key
+from grove.sandbox import SandboxError
 from tests.support.waiting import eventually
 
 NAMESPACE = ApiResource("v1", "Namespace", "namespaces")
@@ -33,6 +34,10 @@ def condition(obj, type_):
 
 def uids(objects):
     return {name: obj["metadata"]["uid"] for name, obj in objects.items()}
+
+
+def gated(pods):
+    return sorted(name for name, pod in pods.items() if pod["spec"].get("schedulingGates"))
 
 
 class Namespace:
@@ -64,6 +69,14 @@ class Namespace:
         kind = manifest["kind"]
         resource = ApiResource(manifest["apiVersion"], kind, f"{kind.lower()}s")
         return await self.api(resource).apply(manifest, field_manager="test")
+
+    async def submit(self, manifest, *flags):
+        """As a user would. Returns what kubectl printed, warnings and refusals included."""
+        options = {"stdin": json.dumps(manifest).encode(), "with_warnings": True}
+        try:
+            return await self.kubectl("apply", "--filename=-", *flags, **options)
+        except SandboxError as error:
+            return str(error).removeprefix("kubectl: ")
 
     async def deploy(self, manifest):
         await self.apply(manifest)

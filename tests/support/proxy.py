@@ -9,6 +9,7 @@ import yaml
 from aiohttp import web
 
 from grove.runtime.credentials import Credentials
+from grove.runtime.wire import LineFramer
 from grove.sandbox.control_plane import OPERATOR
 
 
@@ -30,11 +31,25 @@ class Fault:
     times: int = 1
 
 
+class Verbatim:
+    """Changes nothing on the way to the server and back."""
+
+    def url(self, url):
+        return url
+
+    def request(self, url, body):
+        return body
+
+    def response(self, body):
+        return body
+
+
 class Proxy:
     def __init__(self, session, access, kubeconfig):
         self.kubeconfig = kubeconfig
         self.faults = []
         self.requests = []
+        self.translator = Verbatim()
         self.watches_flow = asyncio.Event()
         self.watches_flow.set()
         self._session = session
@@ -73,7 +88,8 @@ class Proxy:
             "Authorization": self._access.authorization,
             "Content-Type": request.headers.get("Content-Type", "application/json"),
         }
-        url, body = self._access.server + request.path_qs, await request.read()
+        url = self._access.server + self.translator.url(request.path_qs)
+        body = self.translator.request(request.path_qs, await request.read())
         return await self._session.request(
             request.method, url, data=body, headers=headers, ssl=self._access.tls
         )
@@ -82,15 +98,18 @@ class Proxy:
         transport = request.transport
         async with await self._forward(request) as upstream:
             if not watch:
-                return web.Response(status=upstream.status, body=await upstream.read())
+                body = self.translator.response(await upstream.read())
+                return web.Response(status=upstream.status, body=body)
             response = web.StreamResponse(status=upstream.status)
             self._watches.add(transport)
             try:
                 with suppress(ConnectionError):
                     await response.prepare(request)
+                    framer = LineFramer()
                     async for chunk in upstream.content.iter_any():
                         await self.watches_flow.wait()
-                        await response.write(chunk)
+                        for line in framer.feed(chunk):
+                            await response.write(self.translator.response(line) + b"\n")
             finally:
                 self._watches.discard(transport)
             return response

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from grove.api import kinds, labels
 from grove.api.config import Scheduler
-from grove.api.core import Builtin, Pod
+from grove.api.core import Builtin, Pod, Stateful
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.podgang import PodGang
@@ -14,18 +14,30 @@ from grove.api.revision import Revision
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.backends import select
 from grove.plan import revisions
+from grove.plan.backend import Marks
 from grove.plan.blueprint import Blueprint
 from grove.plan.cliques import member_writes
 from grove.plan.defaults import with_defaults
 from grove.plan.environment import Environment
+from grove.plan.facts import Facts
+from grove.plan.intent import Intent
 from grove.plan.pod_manifest import build_pod
 from grove.plan.set_replica import ReplicaObjects, replica_writes
+from grove.plan.validation import review
 from grove.plan.writes import Create
 from grove.runtime.codec import Codec
 from grove.runtime.wire import encode
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
-ENVIRONMENT = Environment(select(Scheduler()), "cluster.local")
+
+
+def environment(config=None, **facts):
+    """`config` is the `scheduler` section of the operator's configuration."""
+    schedulers = select(Scheduler.model_validate(config or {}))
+    return Environment(schedulers, "cluster.local", Facts(**facts))
+
+
+ENVIRONMENT = environment()
 
 _CODECS = {
     kind.kind: Codec(model)
@@ -40,6 +52,7 @@ _CODECS = {
         kinds.POD: Pod,
     }.items()
 }
+_OTHER = Codec(Stateful)
 _serial = itertools.count()
 
 
@@ -57,7 +70,7 @@ def view(manifest, **metadata):
         "generation": 1,
         "creationTimestamp": NOW,
     }
-    return _CODECS[manifest["kind"]].object(
+    return _CODECS.get(manifest["kind"], _OTHER).object(
         encode(manifest | {"metadata": defaults | given | {"name": name}})
     )
 
@@ -76,9 +89,21 @@ def created(writes, kind):
     return {obj.metadata.name: obj for obj in objects}
 
 
-def blueprint_of(manifest):
+def intent_of(manifest, default_scheduler="default-scheduler"):
     pcs = view(manifest)
-    return Blueprint.of(pcs, revisions.describe(with_defaults(pcs.spec.template), []))
+    return Intent(pcs.metadata, with_defaults(pcs.spec.template), default_scheduler)
+
+
+def blueprint_of(manifest):
+    return Blueprint.of(view(manifest), revisions.describe(intent_of(manifest), []))
+
+
+def verdict(manifest, previous=None, environment=ENVIRONMENT):
+    return review(view(manifest), intent_of(previous) if previous else None, environment)
+
+
+def lines(problems):
+    return [str(problem).removeprefix("spec.template.") for problem in problems]
 
 
 class Built:
@@ -110,7 +135,7 @@ class Built:
     def pod(self, clique, index, state="ready", *, age=0, streak=0, status=None, **metadata):
         """`state` is gated, released, scheduled, ready, failed or terminating."""
         manifest = build_pod(
-            self.blueprint, self.cliques[clique], index, ENVIRONMENT, failure_streak=streak
+            self.blueprint, self.cliques[clique], index, Marks(), ENVIRONMENT, failure_streak=streak
         )
         if state != "gated":
             gates = manifest["spec"]["schedulingGates"]

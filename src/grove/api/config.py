@@ -157,7 +157,10 @@ class Scheduler(Section):
     profiles: list[SchedulerProfile] = []
     """The schedulers that sets may use. `default-scheduler` is always among them."""
     default_profile_name: str = DEFAULT_SCHEDULER
-    """The profile of cliques that name no scheduler."""
+    """The profile of cliques that name no scheduler. A set keeps the one it started with."""
+    allow_disjoint_schedulers: bool = False
+    """Lets the cliques of one set use different schedulers. No gang is then placed atomically.
+    Turning it off again stops only new sets."""
 
     @property
     def enabled_profiles(self) -> list[SchedulerProfile]:

@@ -32,7 +32,11 @@ def parse_configuration(content: bytes) -> OperatorConfiguration:
     try:
         return OperatorConfiguration.model_validate(document)
     except ValidationError as error:
-        raise ConfigError("; ".join(map(_describe, error.errors()))) from None
+        raise ConfigError(describe_errors(error)) from None
+
+
+def describe_errors(error: ValidationError) -> str:
+    return "; ".join(map(_describe, error.errors()))
 
 
 def _describe(error: ErrorDetails) -> str:

@@ -6,6 +6,9 @@ from grove.api import labels
 from grove.api.base import Manifest, View
 from grove.api.meta import ObjectMeta
 
+GROUP_FIELDS = ("workloadRef", "schedulingGroup")
+"""The fields of a pod spec that refer to the Workload API, in Kubernetes 1.35 and later."""
+
 
 @dataclass(frozen=True, slots=True)
 class Builtin(View):
@@ -16,8 +19,20 @@ class Builtin(View):
 
 
 @dataclass(frozen=True, slots=True)
+class Stateful(Builtin):
+    """One whose status matters too, such as a queue."""
+
+    status: Manifest = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class Named(View):
     name: str
+
+
+@dataclass(frozen=True, slots=True)
+class SchedulingGroup(View):
+    pod_group_name: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +40,8 @@ class PodSpec(View):
     hostname: str = ""
     node_name: str = ""
     scheduling_gates: tuple[Named, ...] = ()
+    workload_ref: Named | None = None
+    scheduling_group: SchedulingGroup | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +120,18 @@ class Pod(View):
     @property
     def scheduled(self) -> bool:
         return bool(self.spec.node_name)
+
+    @property
+    def unschedulable(self) -> bool:
+        verdict = self.condition("PodScheduled")
+        return not self.scheduled and verdict is not None and verdict.reason == "Unschedulable"
+
+    @property
+    def scheduling_group(self) -> str | None:
+        """The Workload (Kubernetes 1.35) or PodGroup (later) that the pod refers to."""
+        if self.spec.scheduling_group:
+            return self.spec.scheduling_group.pod_group_name
+        return self.spec.workload_ref.name if self.spec.workload_ref else None
 
     @property
     def ready(self) -> bool:

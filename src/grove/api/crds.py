@@ -48,7 +48,7 @@ class Definition:
 
     @property
     def name(self) -> str:
-        return f"{self.kind.plural}.{self.kind.group}"
+        return self.kind.resource
 
     def manifest(self) -> Manifest:
         return {

@@ -16,6 +16,16 @@ class Kind(NamedTuple):
     def version(self) -> str:
         return self.api_version.rpartition("/")[2]
 
+    @property
+    def built_in(self) -> bool:
+        """Whether Kubernetes itself serves it, so that it has no CRD."""
+        return "." not in self.group or self.group.endswith(".k8s.io")
+
+    @property
+    def resource(self) -> str:
+        """As kubectl and RBAC name it, in any version. Also the name of its CRD, if it has one."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
 
 SET = Kind("grove.io/v1alpha1", "PodCliqueSet", "podcliquesets")
 GROUP = Kind("grove.io/v1alpha1", "PodCliqueScalingGroup", "podcliquescalinggroups")
@@ -24,6 +34,7 @@ BINDING = Kind("grove.io/v1alpha1", "ClusterTopologyBinding", "clustertopologybi
 GANG = Kind("scheduler.grove.io/v1alpha1", "PodGang", "podgangs")
 
 POD = Kind("v1", "Pod", "pods")
+POD_TEMPLATE = Kind("v1", "PodTemplate", "podtemplates")
 NODE = Kind("v1", "Node", "nodes")
 SERVICE = Kind("v1", "Service", "services")
 HPA = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")

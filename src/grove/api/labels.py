@@ -14,6 +14,7 @@ CLIQUE = "grove.io/podclique"
 POD_INDEX = "grove.io/podclique-pod-index"
 GANG = "grove.io/podgang"
 BASE_GANG = "grove.io/base-podgang"
+WHOLE_GANG = "grove.io/split-podgang"
 TEMPLATE_HASH = "grove.io/pod-template-hash"
 SCHEDULER = "grove.io/scheduler-name"
 
@@ -31,6 +32,9 @@ INHERITED_LABELS = "grove.io/inherited-labels"
 INHERITED_ANNOTATIONS = "grove.io/inherited-annotations"
 FAILURE_STREAK = "grove.io/failure-streak"
 SPARED = "grove.io/spared-by-scale-in"
+SCHEDULING_GROUP = "grove.io/scheduling-group"
+FORMATION = "grove.io/formation"
+UNPROTECTED = "grove.io/disable-managed-resource-protection"
 TOPOLOGY_NAME = "grove.io/topology-name"
 MNNVL_GROUP = "grove.io/mnnvl-group"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -43,6 +47,8 @@ BOOKKEEPING = frozenset(
         INHERITED_ANNOTATIONS,
         FAILURE_STREAK,
         SPARED,
+        SCHEDULING_GROUP,
+        FORMATION,
     }
 )
 """Annotations that describe the object they are on, and are never passed down."""

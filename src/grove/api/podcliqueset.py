@@ -158,7 +158,7 @@ class PodCliqueSetStatus(WorkloadStatus):
     Progressing what the set is waiting for."""
 
     replicas: Count = 0
-    """A copy of `spec.replicas`."""
+    """A copy of `spec.replicas`, or of its last value within the limits."""
     available_replicas: Count = 0
     """Replicas in which every standalone clique and scaling group has `minAvailable` ready."""
     updated_replicas: Count = 0

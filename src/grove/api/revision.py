@@ -1,6 +1,7 @@
 """What Grove stores in a ControllerRevision: one accepted template of a set."""
 
 from grove.api.base import Model
+from grove.api.config import DEFAULT_SCHEDULER
 from grove.api.meta import ObjectMeta
 from grove.api.podcliqueset import SetTemplate
 
@@ -13,6 +14,8 @@ class RevisionData(Model):
     hashes differently still recognises every pod."""
     generation_hash: str
     """The name of all pod templates together."""
+    default_scheduler: str = DEFAULT_SCHEDULER
+    """The scheduler of cliques that name none: the operator's default when it first saw the set."""
 
 
 class Revision(Model):

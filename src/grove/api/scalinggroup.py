@@ -50,7 +50,7 @@ class ScalingGroupStatus(WorkloadStatus):
     """The state of a group's replicas."""
 
     replicas: Count = 0
-    """A copy of `spec.replicas`."""
+    """A copy of `spec.replicas`, or of its last value within the limits."""
     scheduled_replicas: Count = 0
     """Replicas in which every clique has `minAvailable` scheduled pods."""
     available_replicas: Count = 0

@@ -1,14 +1,18 @@
 """One module for each scheduler, and the choice among them."""
 
-from collections.abc import Callable
+from pydantic import ValidationError
 
-from grove.api.base import Manifest
-from grove.api.config import Scheduler
+from grove.api.config import Scheduler, SchedulerProfile
+from grove.api.config_file import describe_errors
 from grove.backends.default_scheduler import DefaultScheduler
-from grove.plan.environment import Backend, Schedulers
+from grove.backends.kai import Kai
+from grove.backends.lpx import Lpx
+from grove.backends.volcano import Volcano
+from grove.plan.backend import Backend
+from grove.plan.environment import Schedulers
 
-_FACTORIES: dict[str, Callable[[Manifest], Backend]] = {
-    DefaultScheduler.name: DefaultScheduler,
+BACKENDS: dict[str, type[Backend]] = {
+    backend.name: backend for backend in (DefaultScheduler, Kai, Volcano, Lpx)
 }
 
 
@@ -17,15 +21,14 @@ class BackendError(Exception):
 
 
 def select(config: Scheduler) -> Schedulers:
-    """Backends for the enabled profiles. A profile without one stops only the sets that use it."""
-    backends = {
-        str(profile.name): _FACTORIES[profile.name](profile.config)
-        for profile in config.enabled_profiles
-        if profile.name in _FACTORIES
-    }
-    if config.default_profile_name not in backends:
-        raise BackendError(
-            f"this release has no backend for {config.default_profile_name}; "
-            f"set scheduler.defaultProfileName to one of: {', '.join(backends)}"
-        )
-    return Schedulers(backends, config.default_profile_name)
+    backends = {str(profile.name): _backend(profile) for profile in config.enabled_profiles}
+    return Schedulers(backends, config.default_profile_name, config.allow_disjoint_schedulers)
+
+
+def _backend(profile: SchedulerProfile) -> Backend:
+    backend = BACKENDS[profile.name]
+    try:
+        return backend(backend.Settings.model_validate(profile.config))
+    except ValidationError as error:
+        problems = describe_errors(error)
+        raise BackendError(f"fix the config of profile {profile.name}: {problems}") from None

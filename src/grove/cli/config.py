@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+from grove import backends
 from grove.api.config import OperatorConfiguration
 from grove.api.config_file import ConfigError, parse_configuration
 from grove.cli.exits import CommandError, ExitCode
+from grove.plan.environment import Environment
 
 
 def load_config(path: Path | None) -> tuple[OperatorConfiguration, bytes]:
@@ -17,3 +19,10 @@ def load_config(path: Path | None) -> tuple[OperatorConfiguration, bytes]:
     except ConfigError as error:
         message = f"fix the configuration in {path}: {error}"
     raise CommandError(message, ExitCode.CONFIGURATION)
+
+
+def load_environment(config: OperatorConfiguration) -> Environment:
+    try:
+        return Environment(backends.select(config.scheduler), config.network.cluster_domain)
+    except backends.BackendError as error:
+        raise CommandError(error, ExitCode.SCHEDULER_BACKEND) from error

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer.exceptions import TyperException
@@ -34,6 +34,12 @@ ConfigFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", readable=False, help="An OperatorConfiguration, in YAML or JSON."),
 ]
+Manifests = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="FILE...", readable=False, help="Files or folders; - is standard input."
+    ),
+]
 
 
 @app.callback(invoke_without_command=True)
@@ -57,12 +63,19 @@ def operator(
     context: Annotated[
         str | None, typer.Option(metavar="NAME", help="The kubeconfig context to use.")
     ] = None,
+    webhook_url: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Serve admission, and register it at this https://HOST:PORT until exit.",
+        ),
+    ] = None,
     version: Version = False,
 ) -> None:
     """Run the operator, in a cluster or outside one."""
     from grove.cli.operator import run_operator
 
-    run_operator(config, kubeconfig, context)
+    run_operator(config, kubeconfig, context, webhook_url)
 
 
 @app.command()
@@ -71,6 +84,33 @@ def crds() -> None:
     from grove.api.crds import DEFINITIONS, as_yaml
 
     print(as_yaml(*DEFINITIONS), end="")
+
+
+@app.command()
+def validate(files: Manifests, config: ConfigFile = None) -> None:
+    """Say what a cluster would refuse in the PodCliqueSets of these files, and where."""
+    from grove.cli.validate import run_validate
+
+    run_validate(files, config)
+
+
+@app.command()
+def render(
+    files: Manifests,
+    config: ConfigFile = None,
+    api_versions: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="GROUP/VERSION",
+            help="What the cluster serves of the Workload API, such as scheduling.k8s.io/v1alpha1.",
+        ),
+    ] = None,
+    output: Annotated[Literal["yaml", "json"], typer.Option("--output", "-o")] = "yaml",
+) -> None:
+    """Print every object that the operator would create for the sets in these files."""
+    from grove.cli.render import run_render
+
+    run_render(files, config, api_versions or [], as_json=output == "json")
 
 
 @app.command()

@@ -6,22 +6,31 @@ import structlog
 import uvloop
 
 from grove import app
-from grove.backends import BackendError
-from grove.cli.config import load_config
+from grove.cli.config import load_config, load_environment
 from grove.cli.exits import CommandError, ExitCode
 from grove.reconcilers.preflight import UnfitCluster
 from grove.runtime import logs
 from grove.runtime.credentials import Credentials
 from grove.runtime.errors import ClientError, CredentialsError
 from grove.runtime.manager import ManagerError, stop_on_signals
+from grove.webhooks import WebhookError
+from grove.webhooks.registration import Endpoint
 
 
-def run_operator(config_file: Path | None, kubeconfig: Path | None, context: str | None) -> None:
+def run_operator(
+    config_file: Path | None, kubeconfig: Path | None, context: str | None, webhook_url: str | None
+) -> None:
+    try:
+        endpoint = None if webhook_url is None else Endpoint.parse(webhook_url)
+    except ValueError as error:
+        raise CommandError(f"--webhook-url: {error}") from None
     config, _ = load_config(config_file)
+    environment = load_environment(config)
     logs.configure(config.log_level, config.log_format)
 
     async def run() -> None:
-        await app.run(config, Credentials.find(kubeconfig, context), stop_on_signals())
+        credentials = Credentials.find(kubeconfig, context)
+        await app.run(config, environment, credentials, stop_on_signals(), endpoint)
 
     try:
         uvloop.run(run())
@@ -30,9 +39,9 @@ def run_operator(config_file: Path | None, kubeconfig: Path | None, context: str
         raise CommandError(f"{error}; {advice}", ExitCode.SETUP) from error
     except UnfitCluster as error:
         raise CommandError(error, ExitCode.SETUP) from error
-    except BackendError as error:
-        raise CommandError(error, ExitCode.SCHEDULER_BACKEND) from error
     except ManagerError as error:
+        if isinstance(error.__cause__, WebhookError):
+            raise CommandError(error.__cause__, ExitCode.SETUP) from error
         if error.__cause__ is not None and not isinstance(error.__cause__, ClientError):
             structlog.get_logger().error("A background task crashed", exc_info=error.__cause__)
         raise CommandError(error, ExitCode.RUNNING) from error

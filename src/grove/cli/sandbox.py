@@ -10,14 +10,20 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
 
+import orjson
 import uvloop
 from rich.console import Console, Group
 from rich.live import Live
 
+from grove.api.config import OperatorConfiguration
+from grove.api.config_file import parse_configuration
 from grove.api.podcliqueset import PodCliqueSet
-from grove.cli.config import load_config
+from grove.backends import BACKENDS
+from grove.cli.config import load_config, load_environment
 from grove.cli.exits import CommandError
-from grove.cli.tree import printable, set_tree
+from grove.cli.manifests.files import STANDARD_INPUT
+from grove.cli.text import printable
+from grove.cli.tree import set_tree
 from grove.plan.status.conditions import AVAILABLE, PROGRESSING
 from grove.plan.status.progress import Reason
 from grove.reconcilers.cache import Cache
@@ -25,10 +31,9 @@ from grove.runtime import logs
 from grove.runtime.errors import ClientError
 from grove.runtime.manager import Manager, ManagerError, stop_on_signals, unless_stopped
 from grove.runtime.objects import key_of
-from grove.sandbox import SandboxError
+from grove.sandbox import SandboxError, stand_ins
 from grove.sandbox.cluster import Sandbox, open_sandbox
 
-_STANDARD_INPUT = Path("-")
 _FRAME_SECONDS = 0.25
 _FRAMES_TO_SETTLE = 4
 _SURPLUS_SECONDS = 5
@@ -48,17 +53,18 @@ class Options:
 
 def run_sandbox(options: Options) -> None:
     # Mistakes are reported before the wait, not after it.
-    _, config = load_config(options.config)
+    config, content = load_config(options.config) if options.config else _every_scheduler()
+    schedulers = list(load_environment(config).schedulers.backends)
     for file in options.files:
-        if file != _STANDARD_INPUT and not file.exists():
+        if file != STANDARD_INPUT and not file.exists():
             raise CommandError(f"there is no file {file}")
-    stdin = sys.stdin.buffer.read() if _STANDARD_INPUT in options.files else b""
+    stdin = sys.stdin.buffer.read() if STANDARD_INPUT in options.files else b""
     logs.configure("error", "text")
 
     async def run() -> bool:
         stop = stop_on_signals()
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, stop.set)
-        return await unless_stopped(stop, _session(options, config, stdin))
+        return await unless_stopped(stop, _session(options, content, schedulers, stdin))
 
     try:
         finished = uvloop.run(run())
@@ -68,20 +74,28 @@ def run_sandbox(options: Options) -> None:
         raise CommandError("interrupted before the sets were available")
 
 
-async def _session(options: Options, config: bytes, stdin: bytes) -> None:
+def _every_scheduler() -> tuple[OperatorConfiguration, bytes]:
+    content = orjson.dumps({"scheduler": {"profiles": [{"name": name} for name in BACKENDS]}})
+    return parse_configuration(content), content
+
+
+async def _session(options: Options, config: bytes, schedulers: list[str], stdin: bytes) -> None:
     console = Console(highlight=False, markup=False)
     console.print(f"Starting a control plane with {options.nodes} simulated GPU nodes")
-    async with open_sandbox(options.nodes) as sandbox:
+    async with open_sandbox(options.nodes, stand_ins.definitions(schedulers)) as sandbox:
         checks = [sandbox.check_running]
         if options.operator:
             config_file = sandbox.folder / "operator.yaml"
             config_file.write_bytes(config)
-            checks.append(sandbox.start_operator(config_file).check_running)
+            operator = sandbox.start_operator(config_file, webhooks=True)
+            checks.append(operator.check_running)
+            await sandbox.wait_for_admission(operator)
         if options.once_within is None:
             _print_directions(sandbox, console)
         if options.files:
             flags = map(_filename_flag, options.files)
-            console.out(await sandbox.kubectl("apply", *flags, stdin=stdin), end="")
+            applied = await sandbox.kubectl("apply", *flags, stdin=stdin, with_warnings=True)
+            console.out(applied, end="")
 
         cache = Cache(sandbox.client)
         async with aclosing(_frames(cache, console, checks)) as frames:
@@ -92,8 +106,7 @@ async def _session(options: Options, config: bytes, stdin: bytes) -> None:
         console.print(_picture(sets, cache))
         if options.files and not sets:
             raise CommandError("there is no PodCliqueSet in the files to wait for")
-        invalid = [pcs for pcs in sets if _reason(pcs) == Reason.INVALID_SPEC]
-        if failed := invalid or [pcs for pcs in sets if not pcs.status.says(AVAILABLE)]:
+        if failed := [pcs for pcs in sets if not pcs.status.says(AVAILABLE)]:
             raise CommandError("; ".join(map(_why_unavailable, failed)))
 
 
@@ -149,8 +162,7 @@ async def _await_availability(frames: Frames, timeout: float) -> list[PodCliqueS
         reasons = set(map(_reason, sets))
         if all(pcs.status.says(AVAILABLE) for pcs in sets):
             deadline = min(deadline, time.monotonic() + _SURPLUS_SECONDS)
-        settled = reasons <= {Reason.COMPLETE} or Reason.INVALID_SPEC in reasons
-        if settled or time.monotonic() >= deadline:
+        if reasons <= {Reason.COMPLETE} or time.monotonic() >= deadline:
             return sets
 
 

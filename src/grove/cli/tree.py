@@ -8,6 +8,7 @@ from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.podgang import PodGang
+from grove.cli.text import printable
 from grove.plan.blueprint import Replica, group_replica_of
 from grove.plan.status.conditions import AVAILABLE, PROGRESSING
 from grove.plan.status.progress import Reason
@@ -37,11 +38,6 @@ def set_tree(pcs: PodCliqueSet, cache: Cache) -> Tree:
             _add_gang(tree, gang, cache)
     _add_rest(tree, pcs.spec.replicas - _MAX_REPLICAS, "replicas")
     return tree
-
-
-def printable(text: str) -> str:
-    """Text from the cluster must not be able to steer the terminal."""
-    return "".join(char if char.isprintable() else " " for char in text)
 
 
 def _add_gang(tree: Tree, gang: PodGang, cache: Cache) -> None:

@@ -1,7 +1,7 @@
 """What a set's children are built from, and where each of them belongs."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 from grove.api import kinds, labels, names
@@ -15,6 +15,8 @@ from grove.api.podcliqueset import (
     UpdateType,
 )
 from grove.api.revision import RevisionData
+from grove.plan import limits
+from grove.plan.intent import Intent
 
 
 class Replica(NamedTuple):
@@ -54,7 +56,9 @@ class Blueprint:
     @classmethod
     def of(cls, pcs: PodCliqueSet, revision: RevisionData) -> Self:
         strategy = pcs.spec.update_strategy or UpdateStrategy()
-        return cls(pcs.metadata, pcs.spec.replicas, strategy.type, revision)
+        most = limits.most_set_replicas(revision.template)
+        replicas = limits.held(pcs.spec.replicas, most, lambda: pcs.status.replicas)
+        return cls(pcs.metadata, replicas, strategy.type, revision)
 
     @property
     def name(self) -> str:
@@ -71,6 +75,22 @@ class Blueprint:
     @property
     def groups(self) -> list[GroupTemplate]:
         return self.template.pod_clique_scaling_groups
+
+    @cached_property
+    def intent(self) -> Intent:
+        return Intent(self.metadata, self.template, self.revision.default_scheduler)
+
+    @cached_property
+    def most_pods(self) -> dict[str, int]:
+        """By template, the size that one PodClique may be scaled to."""
+        most = partial(limits.most_clique_replicas, self.template, self.replicas)
+        return {clique.name: most(clique) for clique in self.template.cliques}
+
+    @cached_property
+    def most_replicas(self) -> dict[str, int]:
+        """By template, the size that one group may be scaled to."""
+        most = partial(limits.most_group_replicas, self.template, self.replicas)
+        return {group.name: most(group) for group in self.groups}
 
     @cached_property
     def cliques(self) -> dict[str, CliqueTemplate]:
@@ -114,13 +134,17 @@ class Blueprint:
                 return group
         return None
 
-    def template_hash_of(self, clique: Object) -> str | None:
-        """The hash of the pod template that a PodClique should have."""
+    def template_of(self, clique: Object) -> CliqueTemplate | None:
         parent = group_replica_of(clique) or set_replica_of(clique)
         if parent is None:
             return None
-        name = clique.metadata.name.removeprefix(names.child(parent.parent, parent.number, ""))
-        return self.revision.pod_template_hashes.get(name)
+        prefix = names.child(parent.parent, parent.number, "")
+        return self.cliques.get(clique.metadata.name.removeprefix(prefix))
+
+    def template_hash_of(self, clique: Object) -> str | None:
+        """The hash of the pod template that a PodClique should have."""
+        template = self.template_of(clique)
+        return self.revision.pod_template_hashes.get(template.name) if template else None
 
 
 def _mirrored(metadata: dict[str, str]) -> dict[str, str]:

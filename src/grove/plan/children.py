@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from grove.api import labels, names
+from grove.api import kinds, labels, names
 from grove.api.base import Manifest
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta, Owner, OwnerReference
@@ -80,22 +80,29 @@ def converge(
     """
     unmatched = {obj.metadata.name: obj for obj in live}
     for child in desired:
-        obj = unmatched.pop(child.name, None)
-        if obj is None or _is_foreign(obj.metadata, owner):
-            # For a foreign object this fails, and the failure tells the user what is in the way.
-            yield Create(kind, _manifest(owner, kind, child))
-        elif not _is_leaving(obj.metadata, owner):
-            parts = {
-                "metadata": _metadata_patch(owner, obj.metadata, child),
-                "spec": merge_patch(spec_of(obj, child), child.spec),
-            }
-            if patch := {name: part for name, part in parts.items() if part}:
-                yield Update(kind, obj.metadata, patch)
+        yield from converge_one(owner, kind, child, unmatched.pop(child.name, None), spec_of)
     # Labels can be edited and names cannot, so it takes both to condemn an object.
     prefix = names.child(owner.metadata.name, replica, "")
+    if kind == kinds.GANG and len(prefix) > names.HASHED_PREFIX:
+        prefix = prefix[: names.HASHED_PREFIX].rstrip("-")
     for name, obj in owned(owner.metadata, unmatched.values()).items():
         if f"{name}-".startswith(prefix):
             yield Delete(kind, obj.metadata)
+
+
+def converge_one(
+    owner: Owner, kind: Kind, child: Child, live: T | None, spec_of: Callable[[T, Child], Manifest]
+) -> Iterator[Write]:
+    if live is None or _is_foreign(live.metadata, owner):
+        # For a foreign object this fails, and the failure tells the user what is in the way.
+        yield Create(kind, _manifest(owner, kind, child))
+    elif not _is_leaving(live.metadata, owner):
+        parts = {
+            "metadata": _metadata_patch(owner, live.metadata, child),
+            "spec": merge_patch(spec_of(live, child), child.spec),
+        }
+        if patch := {name: part for name, part in parts.items() if part}:
+            yield Update(kind, live.metadata, patch)
 
 
 def adoption(owner: Owner, kind: Kind, orphan: ObjectMeta) -> Write:

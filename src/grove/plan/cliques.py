@@ -11,6 +11,8 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan import variables
 from grove.plan.blueprint import Blueprint, set_replica_of
 from grove.plan.children import Child, converge, replicas_for, without
+from grove.plan.intent import Share
+from grove.plan.sizes import held_group
 from grove.plan.writes import Write
 
 
@@ -49,6 +51,17 @@ class Place:
             return self.base_gang
         return names.scaled_gang(self.group_name, self.group_replica, self.group.min_available)
 
+    def gang_of(self, template: CliqueTemplate) -> str:
+        """The PodGang: the part of `gang` that the clique's scheduler has."""
+        return self._share(template).gang_name(self.gang)
+
+    def base_gang_of(self, template: CliqueTemplate) -> str:
+        return self._share(template).gang_name(self.base_gang)
+
+    def _share(self, template: CliqueTemplate) -> Share:
+        intent = self.blueprint.intent
+        return intent.shares[intent.scheduler_of(template)]
+
     @property
     def group_labels(self) -> dict[str, str]:
         return {labels.GROUP: self.group_name, labels.GROUP_REPLICA: str(self.group_replica)}
@@ -72,8 +85,8 @@ def member_writes(
     """Bring one replica of a group into being, or remove it if it is beyond the group's size."""
     place = place_in(blueprint, group, index)
     if place is not None:
-        owner = Owner(kinds.GROUP, group.metadata)
-        yield from clique_writes(owner, index, place if index < group.spec.replicas else None, live)
+        owner, size = Owner(kinds.GROUP, group.metadata), held_group(blueprint, group).spec.replicas
+        yield from clique_writes(owner, index, place if index < size else None, live)
 
 
 def clique_writes(
@@ -97,7 +110,8 @@ def _desired(place: Place, live: Mapping[str, PodClique]) -> Iterator[Child]:
             autoscaled=template.spec.auto_scaling_config is not None,
         )
         yield _clique(place, template, replicas, pods_before)
-        pods_before += replicas
+        served = replicas <= place.blueprint.most_pods[template.name]
+        pods_before += replicas if served else template.spec.replicas
 
 
 def _clique(place: Place, template: CliqueTemplate, replicas: int, pods_before: int) -> Child:
@@ -105,7 +119,7 @@ def _clique(place: Place, template: CliqueTemplate, replicas: int, pods_before: 
     component = "pcsg-podclique" if place.group else "pcs-podclique"
     own_labels = place.blueprint.child_labels(place.replica, component) | {
         labels.NAME: name,
-        labels.GANG: place.gang,
+        labels.GANG: place.gang_of(template),
         labels.TEMPLATE_HASH: place.blueprint.revision.pod_template_hashes[template.name],
     }
     annotations = {labels.TEMPLATE_REPLICAS: str(template.spec.replicas)}
@@ -116,7 +130,7 @@ def _clique(place: Place, template: CliqueTemplate, replicas: int, pods_before: 
         group_size = sum(member.spec.replicas for member in place.templates)
         pod_spec = variables.inject(pod_spec, variables.of_group(group_size))
     if place.scaled:
-        own_labels[labels.BASE_GANG] = place.base_gang
+        own_labels[labels.BASE_GANG] = place.base_gang_of(template)
 
     resolved = {"replicas": replicas, "starts_after": _parents(place, template)}
     spec = template.spec.model_copy(update=resolved | {"pod_spec": pod_spec})

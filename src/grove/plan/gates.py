@@ -1,11 +1,12 @@
 """When a gang's pods may be created, and when they are released to their scheduler."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from grove.api.core import Pod
 from grove.api.podgang import PodGang
-from grove.plan.gangs import Lineup, Member
+from grove.plan.handover import Handover
+from grove.plan.lineup import Lineup, Member
 from grove.plan.writes import Ungate
 
 
@@ -18,33 +19,44 @@ def has_its_pods(gang: PodGang) -> bool:
     return all(len(group.pod_references) >= group.min_replicas for group in gang.spec.podgroups)
 
 
-def release(gang: PodGang, lineup: Lineup, base_scheduled: Callable[[], bool]) -> Iterator[Ungate]:
-    """Ungate the pods that the stored `gang` lists, if the gang can be whole.
+def release(
+    lineup: Lineup, handovers: Sequence[Handover], base_scheduled: Callable[[], bool]
+) -> Iterator[Ungate]:
+    """Ungate the pods that the stored PodGangs list, if the gang can be whole in all its parts.
 
     A scaled gang also waits for its base gang to be scheduled, so that it cannot take the room
     without which nothing serves. It does not wait for readiness: base pods may need it to start.
     """
-    if not any(pod.gated for member in lineup.members for pod in member.pods):
+    if not any(pod.gated for part in lineup.parts for pod in part.pods):
         return
     if lineup.place.scaled and not base_scheduled():
         return
 
-    listed = {ref.name for group in gang.spec.podgroups for ref in group.pod_references}
-    eligible = [(member, _eligible(member, listed)) for member in lineup.members]
+    eligible = [entry for handover in handovers for entry in _eligible(handover)]
     whole = all(len(pods) >= member.quorum for member, pods in eligible)
-    holds_nodes = any(member.scheduled for member in lineup.members)
+    holds_nodes = any(member.scheduled for member, _ in eligible)
     for member, pods in eligible:
         # In a gang that runs already, a replacement does not wait for pods that may never come.
         if whole or member.scheduled or (holds_nodes and len(pods) >= member.quorum):
-            lowest_first = sorted(pods, key=lambda pod: pod.index or 0)
-            yield from (Ungate(pod.metadata) for pod in lowest_first if pod.gated)
+            yield from (Ungate(pod.metadata) for pod in pods if pod.gated)
 
 
-def _eligible(member: Member, listed: set[str]) -> list[Pod]:
-    """A gated pod whose index is contested stays gated until its clique has deleted the loser."""
-    claims = Counter(pod.index for pod in member.pods)
-    return [
-        pod
-        for pod in member.pods
-        if pod.metadata.name in listed and (claims[pod.index] == 1 or not pod.gated)
-    ]
+def _eligible(handover: Handover) -> Iterator[tuple[Member, list[Pod]]]:
+    """Each member's pods that are released or could be, the latter by rising index."""
+    part, gang = handover.part, handover.gang
+    groups = gang.spec.podgroups if gang and handover.ready else ()
+    listed = {ref.name for group in groups for ref in group.pod_references}
+    # Where the scheduler only counts pods, one clique's surplus could stand in for another's need.
+    minimum_only = handover.stepped and not part.scheduled
+    for member in part.members:
+        claims = Counter(pod.index for pod in member.pods)
+        released = [pod for pod in member.pods if not pod.gated]
+        # A contested index stays gated until its clique has deleted the loser.
+        waiting = [
+            pod
+            for pod in sorted(member.pods, key=lambda pod: pod.index or 0)
+            if pod.gated and pod.metadata.name in listed and claims[pod.index] == 1
+        ]
+        if minimum_only:
+            waiting = waiting[: max(0, member.quorum - len(released))]
+        yield member, released + waiting

@@ -4,34 +4,34 @@ from grove.api import kinds, labels, names
 from grove.api.base import Manifest
 from grove.api.meta import Owner
 from grove.api.podclique import PodClique
+from grove.api.podcliqueset import SetTemplate
 from grove.plan import variables
+from grove.plan.backend import Marks
 from grove.plan.blueprint import Blueprint, set_replica_of
 from grove.plan.children import new_manifest, without
 from grove.plan.environment import Environment
+from grove.plan.facts import Facts
 
 
 def build_pod(
     blueprint: Blueprint,
     clique: PodClique,
     index: int,
+    marks: Marks,
     environment: Environment,
     *,
     failure_streak: int = 0,
-) -> Manifest | None:
-    """None if the clique's scheduler is not enabled, or it has lost its place in the set."""
-    backend = environment.schedulers.backend_for(clique.spec.pod_spec)
+) -> Manifest:
     replica = set_replica_of(clique)
-    if backend is None or replica is None:
-        return None
-
+    assert replica is not None, "a clique that has marks has its place in the set"
     name = clique.metadata.name
     annotations = without(clique.metadata.annotations, labels.BOOKKEEPING)
     if failure_streak:
         annotations[labels.FAILURE_STREAK] = str(failure_streak)
     metadata = {
         "generateName": f"{name}-",
-        "labels": clique.metadata.labels | index_labels(clique, index),
-        "annotations": annotations,
+        "labels": clique.metadata.labels | index_labels(clique, index) | dict(marks.labels),
+        "annotations": annotations | dict(marks.annotations),
     }
 
     member = labels.GROUP in clique.metadata.labels
@@ -43,11 +43,11 @@ def build_pod(
         "subdomain": names.replica(replica.parent, replica.number),
         "schedulingGates": [*gates, {"name": labels.GATE}],
     }
-    if _inherits_priority(blueprint, spec, environment):
-        spec["priorityClassName"] = blueprint.template.priority_class_name
+    if priority := priority_class_of(blueprint.template, spec, environment.facts):
+        spec["priorityClassName"] = priority
 
     owner = Owner(kinds.CLIQUE, clique.metadata)
-    return backend.prepare_pod(new_manifest(owner, kinds.POD, metadata, spec=spec))
+    return new_manifest(owner, kinds.POD, metadata, spec=spec | marks.spec)
 
 
 def index_labels(clique: PodClique, index: int) -> dict[str, str]:
@@ -59,8 +59,13 @@ def index_labels(clique: PodClique, index: int) -> dict[str, str]:
     return numbered
 
 
-def _inherits_priority(blueprint: Blueprint, spec: Manifest, environment: Environment) -> bool:
-    """Not where the server would then refuse the pod: a gang may name a class that is missing."""
-    has_own = any(spec.get(key) for key in ("priorityClassName", "preemptionPolicy"))
-    exists = blueprint.template.priority_class_name in environment.facts.priority_classes
-    return exists and not has_own and "priority" not in spec
+def priority_class_of(template: SetTemplate, pod_spec: Manifest, facts: Facts) -> str | None:
+    """The pod's own, or else its set's.
+
+    But not where the server would then refuse the pod: a gang may name a class that is missing.
+    """
+    if own := pod_spec.get("priorityClassName"):
+        return str(own)
+    exists = facts.offline or template.priority_class_name in facts.priority_classes
+    conflicts = pod_spec.get("preemptionPolicy") or "priority" in pod_spec
+    return template.priority_class_name if exists and not conflicts else None

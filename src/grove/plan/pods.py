@@ -1,17 +1,19 @@
 """Which pods a clique creates and deletes, so that each index has exactly one."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from grove.api import kinds, labels
-from grove.api.core import Pod
+from grove.api.core import GROUP_FIELDS, Pod
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import UpdateType
+from grove.plan.backend import Marks
 from grove.plan.blueprint import Blueprint
 from grove.plan.environment import Environment
 from grove.plan.pod_manifest import build_pod, index_labels
+from grove.plan.sizes import held_clique
 from grove.plan.writes import Create, Delete, Update, Write
 
 _LONGEST_REPLACEMENT_DELAY = 300
@@ -29,13 +31,16 @@ class PodPlan:
 def plan_pods(
     blueprint: Blueprint,
     clique: PodClique,
-    pods: Iterable[Pod],
+    pods: Sequence[Pod],
+    marks: Callable[[], Marks | None],
     environment: Environment,
     now: datetime,
-    *,
-    may_create: bool = True,
 ) -> PodPlan:
-    """`pods` are those that the clique controls. Terminating ones already count as gone."""
+    """`pods` are those that the clique controls. Terminating ones already count as gone.
+
+    `marks` gives those of new pods, or None if none may be created now.
+    """
+    clique = held_clique(blueprint, clique, pods)
     holders, duplicates = _assign_indices(pod for pod in pods if not pod.metadata.terminating)
     surplus = [holders.pop(index) for index in _scale_in(blueprint, clique, holders)]
     if spared := [p for i, p in holders.items() if i >= clique.spec.replicas and not _is_spared(p)]:
@@ -46,19 +51,21 @@ def plan_pods(
     finished = {index: pod for index, pod in holders.items() if pod.finished}
     due = {index: pod for index, pod in finished.items() if _replaceable_at(pod) <= now}
     holders = {index: pod for index, pod in holders.items() if index not in due}
-    vacancies = clique.spec.replicas - len(holders) if may_create else 0
+    vacancies = clique.spec.replicas - len(holders)
+    new_marks = marks() if vacancies > 0 else None
 
     def writes() -> Iterator[Write]:
         # Guarded, since a duplicate that was ungated meanwhile may be the one to keep.
         yield from (Delete(kinds.POD, pod.metadata, if_unchanged=True) for pod in duplicates)
         yield from (Delete(kinds.POD, pod.metadata) for pod in (*surplus, *due.values()))
         free = (index for index in itertools.count() if index not in holders)
-        for index in itertools.islice(free, vacancies):
-            streak = _next_streak(due[index], now) if index in due else 0
-            pod = build_pod(blueprint, clique, index, environment, failure_streak=streak)
-            if pod is None:
-                break
-            yield Create(kinds.POD, pod)
+        if new_marks is not None:
+            for index in itertools.islice(free, vacancies):
+                streak = _next_streak(due[index], now) if index in due else 0
+                pod = build_pod(
+                    blueprint, clique, index, new_marks, environment, failure_streak=streak
+                )
+                yield Create(kinds.POD, pod, dispensable=new_marks.spec.keys() & set(GROUP_FIELDS))
         yield from _relabelling(clique, holders)
 
     waiting = (_replaceable_at(pod) for index, pod in finished.items() if index not in due)

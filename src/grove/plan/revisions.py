@@ -14,6 +14,7 @@ from grove.api.podcliqueset import CliqueTemplate, SetTemplate
 from grove.api.revision import Revision, RevisionData
 from grove.plan.canonical import as_text, canonical
 from grove.plan.children import new_manifest, owned
+from grove.plan.intent import Intent
 from grove.plan.writes import Create, Delete, Write
 
 HISTORY_LIMIT = 10
@@ -25,22 +26,27 @@ def history_of(set_metadata: ObjectMeta, revisions: Iterable[Revision]) -> list[
     return sorted(owned(set_metadata, revisions).values(), key=lambda each: -each.revision)
 
 
-def record(
-    set_metadata: ObjectMeta, template: SetTemplate, revisions: Sequence[Revision]
-) -> list[Write]:
+def last_accepted(set_metadata: ObjectMeta, revisions: Iterable[Revision]) -> Intent | None:
+    for newest in history_of(set_metadata, revisions):
+        return Intent(set_metadata, newest.data.template, newest.data.default_scheduler)
+    return None
+
+
+def record(intent: Intent, revisions: Sequence[Revision]) -> list[Write]:
     """Append an accepted template, unless it is the newest already.
 
     `revisions` are all that are labelled for a set of this name, a predecessor's too.
     """
+    set_metadata = intent.metadata
     history = history_of(set_metadata, revisions)
-    if history and history[0].data.template == template:
+    if history and history[0].data.template == intent.template:
         return []
     number = max((each.revision for each in revisions), default=0) + 1
     metadata = {
         "name": names.revision(set_metadata.name, number),
         "labels": labels.of_set(set_metadata.name) | {labels.COMPONENT: labels.REVISION_COMPONENT},
     }
-    data = describe(template, [each.data for each in history]).manifest()
+    data = describe(intent, [each.data for each in history]).manifest()
     owner = Owner(kinds.SET, set_metadata)
     return [
         Create(
@@ -50,8 +56,9 @@ def record(
     ]
 
 
-def describe(template: SetTemplate, history: Sequence[RevisionData]) -> RevisionData:
+def describe(intent: Intent, history: Sequence[RevisionData]) -> RevisionData:
     """Name the pod templates. Content that the history knows keeps its name."""
+    template = intent.template
     known = {
         (clique.name, _content(data.template, clique)): data.pod_template_hashes[clique.name]
         for data in reversed(history)
@@ -66,7 +73,10 @@ def describe(template: SetTemplate, history: Sequence[RevisionData]) -> Revision
         _digest(as_text(hashes)),
     )
     return RevisionData(
-        template=template, pod_template_hashes=hashes, generation_hash=generation_hash
+        template=template,
+        pod_template_hashes=hashes,
+        generation_hash=generation_hash,
+        default_scheduler=intent.default_scheduler,
     )
 
 

@@ -1,5 +1,6 @@
 """The changes to the cluster that a decision can ask for."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -13,6 +14,8 @@ from grove.api.meta import ObjectMeta, Owner
 class Create:
     kind: Kind
     manifest: Manifest
+    dispensable: Collection[str] = ()
+    """Fields of the spec to leave out if the server does not know them."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Everything the operator watches, indexed so that no pass has to scan."""
+"""Grove's own objects, indexed so that no pass has to scan."""
 
 from typing import Any
 
@@ -12,9 +12,9 @@ from grove.api.podgang import PodGang
 from grove.api.revision import Revision
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.blueprint import Replica, group_replica_of, set_replica_of
-from grove.plan.environment import Facts
-from grove.plan.gangs import GangKey, GangObjects, gang_key_of
+from grove.plan.lineup import GangKey, GangObjects, gang_key_of
 from grove.plan.set_replica import ReplicaObjects
+from grove.plan.status.conditions import DEGRADED
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.informer import Informer
@@ -43,6 +43,10 @@ def orphans_clique(pod: Pod) -> Key | None:
     return Key(pod.metadata.namespace, name)
 
 
+def degraded_set(gang: PodGang) -> Key | None:
+    return set_key_of(gang) if gang.status.says(DEGRADED) else None
+
+
 class Cache:
     def __init__(self, client: Client) -> None:
         self.sets = Informer(Api(client, kinds.SET, PodCliqueSet))
@@ -56,7 +60,6 @@ class Cache:
             Api(client, kinds.REVISION, Revision),
             labels.MANAGED | {labels.COMPONENT: labels.REVISION_COMPONENT},
         )
-        self.priority_classes = Informer(Api(client, kinds.PRIORITY_CLASS, Builtin))
         self.informers: dict[Kind, Informer[Any]] = {
             kinds.SET: self.sets,
             kinds.GROUP: self.groups,
@@ -66,7 +69,6 @@ class Cache:
             kinds.SERVICE: self.services,
             kinds.HPA: self.autoscalers,
             kinds.REVISION: self.revisions,
-            kinds.PRIORITY_CLASS: self.priority_classes,
         }
 
         self.revisions_of = self.revisions.index(set_key_of)
@@ -78,10 +80,12 @@ class Cache:
         self.members_in = self.cliques.index(group_replica_of)
         self.gangs_in = self.gangs.index(set_replica_of)
         self.gangs_at = self.gangs.index(gang_key_of)
+        self.degraded_gangs_of = self.gangs.index(degraded_set)
         self.pods_behind_base_gang = self.pods.index(_awaited_replica)
         self.orphaned_pods_of = self.pods.index(orphans_clique)
         self.pods_from_template = self.pods.index(lambda p: (set_key_of(p), p.template_hash))
         self._cliques_of_gang = self.cliques.index(gang_key_of)
+        self._pods_of_gang = self.pods.index(gang_key_of)
         self._by_controller = {
             kind: self.informers[kind].index(_controller_uid)
             for kind in (kinds.GROUP, kinds.CLIQUE, kinds.GANG, kinds.SERVICE, kinds.HPA)
@@ -104,11 +108,8 @@ class Cache:
         )
 
     def gang_objects(self, key: GangKey) -> GangObjects:
-        cliques = [(clique, self.pods_of(clique)) for clique in self._cliques_of_gang[key]]
-        return GangObjects(self.groups_in[key.set_replica], cliques)
-
-    def facts(self) -> Facts:
-        return Facts(frozenset(each.metadata.name for each in self.priority_classes))
+        groups = self.groups_in[key.set_replica]
+        return GangObjects(groups, self._cliques_of_gang[key], self._pods_of_gang[key])
 
 
 def _controller_uid(obj: Object) -> str | None:

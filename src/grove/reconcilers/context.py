@@ -5,14 +5,23 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TypeVar
 
+from grove.api.meta import ObjectMeta, Owner
+from grove.api.podcliqueset import PodCliqueSet
+from grove.plan import revisions
+from grove.plan.blueprint import Replica
 from grove.plan.environment import Environment
+from grove.plan.intent import Intent
+from grove.plan.lineup import GangKey
+from grove.plan.pinning import default_scheduler_in_use
 from grove.reconcilers.blueprints import Blueprints
 from grove.reconcilers.cache import Cache
 from grove.reconcilers.failures import FailureBoard
+from grove.reconcilers.surroundings import Surroundings
 from grove.reconcilers.writer import Writer
 from grove.runtime.client import Client
 from grove.runtime.controller import Controller, Requeue
 from grove.runtime.events import EventRecorder
+from grove.runtime.objects import Key, key_of
 
 K = TypeVar("K", bound=Hashable)
 
@@ -23,15 +32,36 @@ _MAX_BACKOFF = 30
 class Context:
     def __init__(self, client: Client, environment: Environment) -> None:
         self.cache = Cache(client)
+        self.surroundings = Surroundings(client, environment.schedulers.backends.values())
         self.events = EventRecorder(client)
-        self.writer = Writer(self.cache, self.events)
+        self.writer = Writer({**self.cache.informers, **self.surroundings.written}, self.events)
         self.blueprints = Blueprints(self.cache)
         self.set_failures = FailureBoard()
         self.group_failures = FailureBoard()
         self._environment = environment
 
     def environment(self) -> Environment:
-        return replace(self._environment, facts=self.cache.facts())
+        return replace(self._environment, facts=self.surroundings.facts())
+
+    def accepted(self, metadata: ObjectMeta) -> Intent | None:
+        """What a set is being built from. None if no template of it was ever valid."""
+        key = Key(metadata.namespace, metadata.name)
+        if stored := revisions.last_accepted(metadata, self.cache.revisions_of[key]):
+            return stored
+        published = self.blueprints.get(key)  # Someone may have deleted the revisions.
+        if published and published.metadata.uid == metadata.uid:
+            return replace(published.intent, metadata=metadata)
+        return None
+
+    def environment_of(self, pcs: PodCliqueSet) -> Environment:
+        """With the default scheduler that the set's gangs have, if it has any."""
+        environment, first = self.environment(), Replica(*key_of(pcs), 0)
+        if in_use := default_scheduler_in_use(pcs, self.cache.gangs_at[GangKey(first)]):
+            return replace(environment, schedulers=replace(environment.schedulers, default=in_use))
+        return environment
+
+    def warn(self, about: Owner, reason: str, message: str) -> None:
+        self.events.record(about.kind, about.metadata, "Warning", reason, message)
 
 
 def new_controller(

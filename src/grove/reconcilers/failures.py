@@ -16,10 +16,11 @@ class FailureBoard:
     def subscribe(self, subscriber: Callable[[Key], None]) -> None:
         self._subscribers.append(subscriber)
 
-    def post(self, parent: Key, source: Hashable, failures: Sequence[Failure]) -> None:
+    def post(self, parent: Key, source: Hashable, failures: Sequence[Failure]) -> bool:
+        """Returns whether that is news."""
         entries = self._posted.get(parent, {})
         if list(entries.get(source, ())) == list(failures):
-            return
+            return False
         if failures:
             entries[source] = failures
             self._posted[parent] = entries
@@ -29,6 +30,7 @@ class FailureBoard:
                 del self._posted[parent]
         for subscriber in self._subscribers:
             subscriber(parent)
+        return True
 
     def read(self, parent: Key) -> list[Failure]:
         return sorted(each for entry in self._posted.get(parent, {}).values() for each in entry)

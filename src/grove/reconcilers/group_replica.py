@@ -7,6 +7,7 @@ from grove.api.meta import Owner
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.blueprint import Replica, group_replica_of
 from grove.plan.cliques import member_writes
+from grove.plan.sizes import held_group
 from grove.reconcilers.cache import parent_key
 from grove.reconcilers.changes import edited, relinked
 from grove.reconcilers.context import Context, new_controller
@@ -39,20 +40,23 @@ class GroupReplicaReconciler:
 
     def _on_group(self, change: Change[PodCliqueScalingGroup]) -> None:
         old, new = change.old, change.new
-        if new is None or self._context.blueprints.governing(new) is None:
+        if new is None or (blueprint := self._context.blueprints.governing(new)) is None:
             return
         if old is None or relinked(old, new):
             self._enqueue_all(new)
         else:
-            self._enqueue(new, range(*sorted((old.spec.replicas, new.spec.replicas))))
+            sizes = (held_group(blueprint, each).spec.replicas for each in (old, new))
+            self._enqueue(new, range(*sorted(sizes)))
 
     def _on_blueprint(self, replica: Replica) -> None:
         for group in self._cache.groups_in[replica]:
             self._enqueue_all(group)
 
     def _enqueue_all(self, group: PodCliqueScalingGroup) -> None:
+        blueprint = self._context.blueprints.governing(group)
+        size = held_group(blueprint, group).spec.replicas if blueprint else 0
         existing = map(group_replica_of, self._cache.children_of(group.metadata))
-        numbers = {*range(group.spec.replicas), *(each.number for each in existing if each)}
+        numbers = {*range(size), *(each.number for each in existing if each)}
         self._enqueue(group, sorted(numbers))
 
     def _enqueue(self, group: PodCliqueScalingGroup, numbers: Iterable[int]) -> None:

@@ -1,15 +1,19 @@
 """PodClique: one pod for each index."""
 
+from functools import partial
+
 from grove.api import kinds, labels
 from grove.api.core import Pod
 from grove.api.meta import Owner
 from grove.api.podclique import PodClique
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan.blueprint import Blueprint, Replica
+from grove.plan.backend import Marks
+from grove.plan.blueprint import Blueprint, Replica, group_replica_of
 from grove.plan.children import adoption
-from grove.plan.gangs import GangKey, gang_key_of
 from grove.plan.gates import has_its_pods
+from grove.plan.handover import marks_for
+from grove.plan.lineup import GangKey, gang_key_of, lineup_of
 from grove.plan.pods import plan_pods
 from grove.plan.status.clique import clique_status
 from grove.plan.writes import Create, finalizer_writes
@@ -58,14 +62,8 @@ class CliqueReconciler:
             return None
 
         started, pods = now(), self._cache.pods_of(clique)
-        plan = plan_pods(
-            blueprint,
-            clique,
-            pods,
-            context.environment(),
-            started,
-            may_create=self._may_create(clique),
-        )
+        marks = partial(self._marks, blueprint, clique)
+        plan = plan_pods(blueprint, clique, pods, marks, context.environment(), started)
         # Pods left by `kubectl delete --cascade=orphan` hold indices too, so they come first.
         orphans = self._cache.orphaned_pods_of[key]
         adoptions = [adoption(owner, kinds.POD, pod.metadata) for pod in orphans]
@@ -82,18 +80,27 @@ class CliqueReconciler:
 
     async def _report(self, blueprint: Blueprint, clique: PodClique, outcome: Outcome) -> None:
         owner, old = Owner(kinds.CLIQUE, clique.metadata), clique.status
-        pods, may_create = self._cache.pods_of(clique), self._may_create(clique)
+        pods, may_create = self._cache.pods_of(clique), self._may_create(blueprint, clique)
         new = clique_status(blueprint, clique, pods, outcome.failures, now(), may_create=may_create)
         if await self._context.writer.set_status(owner, old, new, outcome) and clique.spec.replicas:
             reporting.scheduled_count_changed(
                 self._context.events, owner, old.scheduled_replicas, new.scheduled_replicas
             )
 
-    def _may_create(self, clique: PodClique) -> bool:
+    def _marks(self, blueprint: Blueprint, clique: PodClique) -> Marks | None:
+        context, key = self._context, gang_key_of(clique)
+        if key is None or not self._may_create(blueprint, clique):
+            return None
+        lineup = lineup_of(blueprint, key, self._cache.gang_objects(key))
+        objects_of = context.surroundings.objects_of
+        return marks_for(clique.metadata.name, lineup, objects_of, context.environment())
+
+    def _may_create(self, blueprint: Blueprint, clique: PodClique) -> bool:
         key = gang_key_of(clique)
         if key is None or key.group_replica is None:
             return True
-        return any(map(has_its_pods, self._cache.gangs_at[GangKey(key.set_replica)]))
+        parts = self._cache.gangs_at[GangKey(key.set_replica)]
+        return sum(map(has_its_pods, parts)) >= len(blueprint.intent.shares)
 
     def _on_gang(self, change: Change[PodGang]) -> None:
         """Wake the cliques of scaled gangs when their base gang gets its pods."""
@@ -113,9 +120,13 @@ class CliqueReconciler:
             self.controller.queue.add(key, Priority.HIGH)
 
     def _on_group(self, change: Change[PodCliqueScalingGroup]) -> None:
-        if change.old and change.new and relinked(change.old, change.new):
-            for member in self._cache.children_of(change.new.metadata):
-                self.controller.queue.add(key_of(member), Priority.LOW)
+        """Members create no pods while they are beyond their group's size, or not its own."""
+        old, new = change.old, change.new
+        if old and new and (relinked(old, new) or new.spec.replicas > old.spec.replicas):
+            first = 0 if relinked(old, new) else old.spec.replicas
+            for member in self._cache.children_of(new.metadata):
+                if (replica := group_replica_of(member)) and replica.number >= first:
+                    self.controller.queue.add(key_of(member), Priority.LOW)
 
     def _on_blueprint(self, replica: Replica) -> None:
         for clique in self._cache.cliques_in[replica]:

@@ -5,19 +5,20 @@ from grove.api.meta import Owner
 from grove.api.podcliqueset import PodCliqueSet
 from grove.plan import revisions
 from grove.plan.blueprint import Blueprint, Replica
-from grove.plan.status.conditions import PROGRESSING
+from grove.plan.problems import Problem
 from grove.plan.status.replica import summarise_set_replica
-from grove.plan.status.set import set_status
+from grove.plan.status.set import new_troubles, set_status
 from grove.plan.status.tally import Summary, Total
-from grove.plan.validation import Verdict, review
+from grove.plan.validation import review
 from grove.plan.writes import finalizer_writes
-from grove.reconcilers.cache import direct_replica_of, set_key_of
+from grove.reconcilers.cache import degraded_set, direct_replica_of, set_key_of
 from grove.reconcilers.changes import GATHER, edited
 from grove.reconcilers.context import Context, new_controller, now
 from grove.reconcilers.tallies import Tallies
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
 from grove.runtime.objects import Key, key_of
+from grove.runtime.workqueue import Priority
 
 
 class SetReconciler:
@@ -28,6 +29,8 @@ class SetReconciler:
         self._tallies = Tallies(self.controller.queue)
         self.controller.watch(cache.sets, key_of, when=edited)
         self.controller.watch(cache.revisions, set_key_of)
+        self.controller.watch(cache.gangs, degraded_set, delay=GATHER)
+        context.surroundings.observe(self._enqueue_all)
         self._tallies.follow(cache.cliques, direct_replica_of)
         self._tallies.follow(cache.groups, direct_replica_of)
         context.set_failures.subscribe(lambda key: self.controller.queue.add(key, delay=GATHER))
@@ -43,36 +46,34 @@ class SetReconciler:
             self._tallies.discard(key)
             return outcome.conclude()
 
-        verdict = await self._accept(key, pcs, outcome)
+        errors = await self._accept(key, pcs, outcome)
         if outcome.stale:
             return outcome.conclude()
         blueprint = await self._publish(key, pcs, outcome)
 
         failures = [*outcome.failures, *self._context.set_failures.read(key)]
         built = (blueprint, self._total(key, blueprint)) if blueprint else None
-        status = set_status(pcs, built, verdict.errors, failures, now())
+        degraded, environment = self._cache.degraded_gangs_of[key], self._context.environment()
+        status = set_status(pcs, built, errors, failures, degraded, environment, now())
         owner = Owner(kinds.SET, pcs.metadata)
         if await writer.set_status(owner, pcs.status, status, outcome):
-            progress = status.condition(PROGRESSING)
-            if verdict.errors and progress and progress != pcs.status.condition(PROGRESSING):
-                self._warn(pcs, progress.reason, progress.message)
+            for trouble in new_troubles(pcs.status, status):
+                self._context.warn(owner, trouble.reason, trouble.message)
         return outcome.conclude()
 
-    async def _accept(self, key: Key, pcs: PodCliqueSet, outcome: Outcome) -> Verdict:
+    async def _accept(self, key: Key, pcs: PodCliqueSet, outcome: Outcome) -> list[Problem]:
         """Judge the template, and store it as the newest revision if it is valid."""
-        stored = self._cache.revisions_of[key]
-        history = revisions.history_of(pcs.metadata, stored)
-        previous = history[0].data.template if history else None
-        if previous is None and (published := self._context.blueprints.get(key)):
-            previous = published.template  # Someone deleted the revisions.
-        verdict = review(pcs, previous, self._context.environment())
-        accepted = previous if verdict.errors else verdict.template
-        writes = revisions.record(pcs.metadata, accepted, stored) if accepted else []
-        await self._context.writer.apply(Owner(kinds.SET, pcs.metadata), writes, outcome)
-        if writes and outcome.complete:
-            for warning in verdict.warnings:
-                self._warn(pcs, "SpecWarning", str(warning))
-        return verdict
+        context, owner = self._context, Owner(kinds.SET, pcs.metadata)
+        previous = context.accepted(pcs.metadata)
+        verdict = review(pcs, previous, context.environment_of(pcs))
+        errors = verdict.lasting_errors
+        accepted = previous if errors else verdict.intent
+        writes = revisions.record(accepted, self._cache.revisions_of[key]) if accepted else []
+        await context.writer.apply(owner, writes, outcome)
+        if writes and outcome.complete and not errors:
+            for warning in (*verdict.errors, *verdict.warnings):
+                context.warn(owner, "SpecWarning", str(warning))
+        return errors
 
     async def _publish(self, key: Key, pcs: PodCliqueSet, outcome: Outcome) -> Blueprint | None:
         history = revisions.history_of(pcs.metadata, self._cache.revisions_of[key])
@@ -93,5 +94,6 @@ class SetReconciler:
 
         return self._tallies.total(key, blueprint.replicas, summarise)
 
-    def _warn(self, pcs: PodCliqueSet, reason: str, message: str) -> None:
-        self._context.events.record(kinds.SET, pcs.metadata, "Warning", reason, message)
+    def _enqueue_all(self) -> None:
+        for pcs in self._cache.sets:
+            self.controller.queue.add(key_of(pcs), Priority.LOW, delay=GATHER)

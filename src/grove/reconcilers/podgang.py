@@ -1,19 +1,22 @@
-"""PodGang: list its pods, release them, and report how far they have come."""
+"""PodGang: list its pods, hand it to its schedulers, release it, and report how far it has come."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from grove.api import kinds
+from grove.api import kinds, labels
 from grove.api.core import Pod
 from grove.api.meta import Object, Owner
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.blueprint import Blueprint, Replica, group_replica_of, set_replica_of
-from grove.plan.children import owned
-from grove.plan.gangs import GangKey, Lineup, gang_key_of, gang_writes, lineup_of
+from grove.plan.gangs import gang_writes
 from grove.plan.gates import release
+from grove.plan.handover import Handover, hand_over
+from grove.plan.lineup import GangKey, Lineup, gang_key_of, lineup_of
+from grove.plan.status.conditions import Failure
 from grove.plan.status.gang import gang_status
 from grove.reconcilers.cache import parent_key
-from grove.reconcilers.changes import GATHER, edited, pod_changed, relinked
+from grove.reconcilers.changes import GATHER, builtin_edited, edited, pod_changed, relinked
 from grove.reconcilers.context import Context, new_controller, now
+from grove.reconcilers.surroundings import gang_of
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
 from grove.runtime.store import Change
@@ -24,50 +27,107 @@ class GangReconciler:
     def __init__(self, context: Context, workers: int) -> None:
         self._context = context
         self._cache = cache = context.cache
+        self._uncertain: set[GangKey] = set()
         self.controller = new_controller("podgang", self.reconcile, workers)
         self.controller.watch(cache.gangs, gang_key_of, when=edited, delay=GATHER)
         self.controller.watch(cache.cliques, gang_key_of, when=edited, delay=GATHER)
         self.controller.watch(cache.pods, gang_key_of, when=pod_changed, delay=GATHER)
+        for informer in context.surroundings.written.values():
+            self.controller.watch(informer, self._key_behind, when=builtin_edited, delay=GATHER)
         cache.pods.subscribe(self._on_pod)
         cache.groups.subscribe(self._on_group)
         context.blueprints.subscribe(self._on_blueprint)
+        context.surroundings.observe(lambda: self._enqueue(cache.gangs, Priority.LOW))
 
     async def reconcile(self, key: GangKey) -> Requeue | None:
-        set_key, outcome = parent_key(key.set_replica), Outcome()
-        if blueprint := self._context.blueprints.get(set_key):
-            await self._sync(blueprint, key, outcome)
-        self._context.set_failures.post(set_key, key, outcome.failures)
-        return outcome.conclude()
+        context, set_key = self._context, parent_key(key.set_replica)
+        if key in self._uncertain:
+            # A release that went unanswered must be counted, or one pod too many could follow.
+            replica = {
+                labels.PART_OF: set_key.name,
+                labels.SET_REPLICA: str(key.set_replica.number),
+            }
+            await self._cache.pods.list_live(set_key.namespace, replica)
+            self._uncertain.remove(key)
 
-    async def _sync(self, blueprint: Blueprint, key: GangKey, outcome: Outcome) -> None:
+        outcome, look_again = Outcome(), None
+        if blueprint := context.blueprints.get(set_key):
+            look_again = await self._sync(blueprint, key, outcome)
+        if context.set_failures.post(set_key, key, outcome.failures) and blueprint:
+            for failure in outcome.failures[:1]:
+                context.warn(blueprint.owner, "PodGangSyncFailed", failure.description)
+        return outcome.conclude(look_again)
+
+    async def _sync(self, blueprint: Blueprint, key: GangKey, outcome: Outcome) -> float | None:
+        """After each write it observes again: pods may have changed, and a release is for good."""
         writer, gangs = self._context.writer, self._cache.gangs_at
         lineup = self._lineup(blueprint, key)
         environment = self._context.environment()
         if writes := list(gang_writes(blueprint, key, lineup, gangs[key], environment)):
             await writer.apply(blueprint.owner, writes, outcome)
-            # Observe again: pods may have changed during the write, and a release is for good.
             lineup = self._lineup(blueprint, key)
+        handovers = self._handovers(key, lineup)
+        if not outcome.stale and await self._hand_over(handovers, outcome):
+            lineup = self._lineup(blueprint, key)
+            handovers = self._handovers(key, lineup)
         if lineup is None or outcome.stale:
-            return
-        gang = owned(blueprint.metadata, gangs[key]).get(lineup.place.gang)
-        if gang is None:
-            return
+            return None
         if key.group_replica is None and lineup.scheduled:
             self._enqueue(self._cache.pods_behind_base_gang[key.set_replica], Priority.NORMAL)
 
+        released = await self._release(key, lineup, handovers, outcome)
+        # Released pods bring another pass at once, which has more to report.
+        return None if released and outcome.complete else await self._report(handovers, outcome)
+
+    async def _hand_over(self, handovers: Sequence[Handover], outcome: Outcome) -> bool:
+        """Returns whether there was anything to write."""
+        for each in handovers:
+            if each.gang is not None:
+                owner = Owner(kinds.GANG, each.gang.metadata)
+                await self._context.writer.apply(owner, each.writes, outcome)
+                if each.error:
+                    message = f"cannot hand gang {each.part.name} to its scheduler: {each.error}"
+                    outcome.failures.append(Failure("ERR_MAP_PODGANG", message))
+                    self._context.warn(owner, each.error.reason, message)
+        return any(each.writes for each in handovers)
+
+    async def _release(
+        self, key: GangKey, lineup: Lineup, handovers: Sequence[Handover], outcome: Outcome
+    ) -> bool:
         def base_scheduled() -> bool:
-            base = self._lineup(blueprint, GangKey(key.set_replica))
+            base = self._lineup(lineup.place.blueprint, GangKey(key.set_replica))
             return base is not None and base.scheduled
 
-        owner = Owner(kinds.GANG, gang.metadata)
-        ungates = list(release(gang, lineup, base_scheduled))
-        await writer.apply(owner, ungates, outcome)
-        # Released pods bring another pass at once, which has more to report.
-        if not (ungates and outcome.complete):
-            await writer.set_status(owner, gang.status, gang_status(gang, lineup, now()), outcome)
+        ungates = list(release(lineup, handovers, base_scheduled))
+        gang = next((each.gang for each in handovers if each.gang), None)
+        if gang is not None and ungates:
+            await self._context.writer.apply(Owner(kinds.GANG, gang.metadata), ungates, outcome)
+            if outcome.uncertain and any(each.stepped for each in handovers):
+                self._uncertain.add(key)
+        return bool(ungates)
+
+    async def _report(self, handovers: Sequence[Handover], outcome: Outcome) -> float | None:
+        started, waits = now(), []
+        for each in handovers:
+            if each.gang is not None:
+                status, look_again = gang_status(each, handovers, started)
+                owner = Owner(kinds.GANG, each.gang.metadata)
+                await self._context.writer.set_status(owner, each.gang.status, status, outcome)
+                waits += [(look_again - started).total_seconds()] if look_again else []
+        return min(waits, default=None)
 
     def _lineup(self, blueprint: Blueprint, key: GangKey) -> Lineup | None:
         return lineup_of(blueprint, key, self._cache.gang_objects(key))
+
+    def _handovers(self, key: GangKey, lineup: Lineup | None) -> list[Handover]:
+        if lineup is None:
+            return []
+        context, gangs = self._context, self._cache.gangs_at[key]
+        return hand_over(lineup, gangs, context.surroundings.objects_of, context.environment())
+
+    def _key_behind(self, scheduler_object: Object) -> GangKey | None:
+        gang = self._cache.gangs.get(gang_of(scheduler_object))
+        return gang_key_of(gang) if gang else None
 
     def _on_pod(self, change: Change[Pod]) -> None:
         """Releasing a new pod into a gang that has been running goes ahead of new gangs."""

@@ -5,6 +5,7 @@ from grove.api.meta import Owner
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.blueprint import Blueprint, Replica, group_replica_of
 from grove.plan.cliques import place_in
+from grove.plan.sizes import held_group
 from grove.plan.status.group import group_status
 from grove.plan.status.replica import summarise_group_replica
 from grove.plan.status.tally import Summary, Total
@@ -61,7 +62,7 @@ class GroupReconciler:
             members = self._cache.members_in[Replica(*key, index)]
             return summarise_group_replica(place, group.metadata, members) if place else Summary()
 
-        return self._tallies.total(key, group.spec.replicas, summarise)
+        return self._tallies.total(key, held_group(blueprint, group).spec.replicas, summarise)
 
     def _on_group(self, change: Change[PodCliqueScalingGroup]) -> None:
         old, new = change.old, change.new

@@ -3,20 +3,22 @@
 import asyncio
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from grove.api import kinds, labels
 from grove.api.base import Model
+from grove.api.kinds import Kind
 from grove.api.meta import Owner
 from grove.plan.status.conditions import Failure
 from grove.plan.writes import Create, Delete, Ungate, Update, Write, merge_patch
 from grove.reconcilers import reporting
-from grove.reconcilers.cache import Cache
 from grove.runtime import errors
 from grove.runtime.api import PatchType
 from grove.runtime.controller import Requeue, Retry
 from grove.runtime.events import EventRecorder
+from grove.runtime.informer import Informer
 from grove.runtime.objects import Key
 
 _WRITES_PER_PASS = 64
@@ -58,8 +60,8 @@ class Outcome:
 
 
 class Writer:
-    def __init__(self, cache: Cache, events: EventRecorder) -> None:
-        self._informers = cache.informers
+    def __init__(self, informers: Mapping[Kind, Informer[Any]], events: EventRecorder) -> None:
+        self._informers = informers
         self._events = events
 
     async def apply(
@@ -142,6 +144,12 @@ class Writer:
         informer, metadata = self._informers[write.kind], write.manifest["metadata"]
         try:
             return str((await informer.create(write.manifest)).metadata.name)
+        except errors.Invalid as error:
+            unknown = {f for f in write.dispensable if f'unknown field "spec.{f}"' in str(error)}
+            if not unknown:
+                raise
+            spec = {k: v for k, v in write.manifest["spec"].items() if k not in unknown}
+            return await self._create(owner, Create(write.kind, write.manifest | {"spec": spec}))
         except errors.AlreadyExists:
             if "name" not in metadata:
                 raise _Stale from None  # The server drew a name that was taken.

@@ -54,15 +54,20 @@ class Api(Generic[T]):
             # Without pages there is no token that could expire again.
             return await self._read_pages(path, query)
 
-    async def latest_version(self) -> str:
-        page = self._codec.page(await self._call("GET", self._path(), {"limit": "1"}))
+    async def latest_version(self, fields: Mapping[str, str] | None = None) -> str:
+        query = _selectors(None, fields) | {"limit": "1"}
+        page = self._codec.page(await self._call("GET", self._path(), query))
         return page.metadata.resource_version
 
     async def watch(
-        self, resource_version: str, *, labels: Mapping[str, str] | None = None
+        self,
+        resource_version: str,
+        *,
+        labels: Mapping[str, str] | None = None,
+        fields: Mapping[str, str] | None = None,
     ) -> AsyncGenerator[ObjectEvent[T] | Bookmark, None]:
         """Changes after a version, in all namespaces, until the server ends the watch."""
-        query = _selectors(labels) | {
+        query = _selectors(labels, fields) | {
             "watch": "true",
             "resourceVersion": resource_version,
             "allowWatchBookmarks": "true",
@@ -73,12 +78,12 @@ class Api(Generic[T]):
                 for line in lines:
                     yield self._codec.event(line)
 
-    async def create(self, manifest: Json) -> T:
-        """Unknown fields are refused, where by default the server would drop them."""
+    async def create(self, manifest: Json, *, dry_run: bool = False, strict: bool = True) -> T:
+        """If `strict`, unknown fields are refused, where by default the server would drop them."""
         path = self._path(manifest["metadata"].get("namespace", ""))
-        return self._codec.object(
-            await self._call("POST", path, {"fieldValidation": "Strict"}, manifest)
-        )
+        query = {"fieldValidation": "Strict" if strict else "Ignore"}
+        query |= {"dryRun": "All"} if dry_run else {}
+        return self._codec.object(await self._call("POST", path, query, manifest))
 
     async def patch(
         self, key: Key, patch: Json, *, type_: PatchType = PatchType.MERGE, subresource: str = ""

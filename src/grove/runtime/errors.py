@@ -1,5 +1,7 @@
 """How a request can fail."""
 
+from collections.abc import Sequence
+
 import orjson
 
 from grove.runtime.objects import Json
@@ -29,9 +31,11 @@ class TransportError(ClientError):
 class ApiError(ClientError):
     """The server answered with a failure."""
 
-    def __init__(self, code: int, message: str) -> None:
+    def __init__(self, code: int, message: str, causes: Sequence[Json] = ()) -> None:
         super().__init__(message)
         self.code = code
+        self.causes = causes
+        """Each has a `reason` and a `message`, and may have a `field`."""
 
     @property
     def may_have_committed(self) -> bool:
@@ -60,7 +64,7 @@ class Expired(ApiError):
 
 def from_status(status: Json) -> ApiError:
     code = status.get("code", 500)
-    causes = {cause.get("reason") for cause in status.get("details", {}).get("causes", ())}
+    causes = status.get("details", {}).get("causes", ())
     error = ApiError
     if code in (400, 422):
         error = Invalid
@@ -68,9 +72,9 @@ def from_status(status: Json) -> ApiError:
         error = NotFound
     elif code == 409:
         error = AlreadyExists if status.get("reason") == "AlreadyExists" else Conflict
-    elif code == 410 or "ResourceVersionTooLarge" in causes:
+    elif code == 410 or any(cause.get("reason") == "ResourceVersionTooLarge" for cause in causes):
         error = Expired
-    return error(code, status.get("message") or f"HTTP {code}")
+    return error(code, status.get("message") or f"HTTP {code}", causes)
 
 
 def from_response(code: int, body: bytes) -> ApiError:

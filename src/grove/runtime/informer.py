@@ -26,12 +26,18 @@ _RESYNC_PERIOD = 10 * 3600.0
 
 
 class Informer(Store[T]):
-    """Caches the objects of one kind that carry `labels`, in all namespaces."""
+    """Caches the objects of one kind that match `labels` and `fields`, in all namespaces."""
 
-    def __init__(self, api: Api[T], labels: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        api: Api[T],
+        labels: Mapping[str, str] | None = None,
+        fields: Mapping[str, str] | None = None,
+    ) -> None:
         super().__init__()
         self.api = api
         self.labels = dict(labels or {})
+        self._fields = fields
         self.synced = asyncio.Event()
         self._must_list = True
 
@@ -60,17 +66,18 @@ class Informer(Store[T]):
 
     async def _server_went_back(self) -> bool:
         """As after a restore from backup. A watch from its future would just stay silent."""
-        return is_newer(self.resource_version, await self.api.latest_version())
+        return is_newer(self.resource_version, await self.api.latest_version(self._fields))
 
     async def _list(self) -> None:
         self.begin_list()
-        self.finish_list(*await self.api.list(labels=self.labels))
+        self.finish_list(*await self.api.list(labels=self.labels, fields=self._fields))
         self._must_list = False
         self.synced.set()
 
     async def _watch(self) -> None:
         started_at, started_from = time.monotonic(), self.resource_version
-        async with aclosing(self.api.watch(started_from, labels=self.labels)) as events:
+        watch = self.api.watch(started_from, labels=self.labels, fields=self._fields)
+        async with aclosing(watch) as events:
             async for event in events:
                 if isinstance(event, Bookmark):
                     self.resource_version = event.resource_version
@@ -84,11 +91,14 @@ class Informer(Store[T]):
 
     def _note_failure(self, error: errors.ClientError) -> None:
         if isinstance(error, errors.ApiError) and error.code != 429:
-            if not self.resource_version and error.code in (401, 403, 404):
+            if self._is_final(error):
                 raise error
             self._must_list = True
         report = log.info if isinstance(error, errors.Expired) else log.warning
         report("Watch interrupted", kind=self.api.resource.kind, error=str(error))
+
+    def _is_final(self, error: errors.ApiError) -> bool:
+        return not self.resource_version and error.code in (401, 403, 404)
 
     # Requests whose results show in the store as soon as they return.
 

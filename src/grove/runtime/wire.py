@@ -4,11 +4,14 @@ import re
 from typing import Any
 
 import orjson
+from pydantic_core import from_json
 
 _GO_ESCAPES = {
     char.encode(): b"\\u%04x" % ord(char) for char in "<>&\N{LINE SEPARATOR}\N{PARAGRAPH SEPARATOR}"
 }
-_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]|\\.)*+"|[\[\]{}]')
+_STRING_OR_BRACKETS = re.compile(
+    rb'"(?:[^"\\]|\\.)*+"?|(?P<opening>[\[{]+)|(?P<closing>[\]}]+)', re.DOTALL
+)
 _MAX_DEPTH = 128
 
 
@@ -26,30 +29,33 @@ def encode(body: object) -> bytes:
 
 
 def decode(data: bytes) -> Any:
-    """Decode JSON. Values nested too deeply for the parser become null.
+    """Decode JSON, or raise `ValueError`. Values nested too deeply become null.
 
-    The server stores deeper nesting than Python can parse, and one such object must not make
-    the list that contains it unreadable.
+    The server stores deeper nesting than Python can parse or compare, and one such object must
+    not make the list or request that contains it unreadable.
     """
     try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError:
-        return orjson.loads(_without_deep_values(data))
+        return from_json(data, allow_inf_nan=False)  # It stops at 200 levels.
+    except ValueError as error:
+        if "recursion limit" not in str(error):
+            raise
+    return from_json(_without_deep_values(data), allow_inf_nan=False)
 
 
 def _without_deep_values(data: bytes) -> bytes:
     kept: list[bytes] = []
     depth = keep_from = 0
-    for token in _STRING_OR_BRACKET.finditer(data):
-        if token[0] in b"[{":
-            depth += 1
-            if depth == _MAX_DEPTH:
-                kept += data[keep_from : token.start()], b"null"
-        elif token[0] in b"]}":
-            if depth == _MAX_DEPTH:
-                keep_from = token.end()
-            depth -= 1
-    return b"".join([*kept, data[keep_from:]])
+    for token in _STRING_OR_BRACKETS.finditer(data):
+        before = depth
+        if token["opening"]:
+            depth += len(token[0])
+            if before < _MAX_DEPTH <= depth:
+                kept += data[keep_from : token.start() + _MAX_DEPTH - before - 1], b"null"
+        elif token["closing"]:
+            depth -= len(token[0])
+            if depth < _MAX_DEPTH <= before:
+                keep_from = token.start() + before - _MAX_DEPTH + 1
+    return b"".join(kept if depth >= _MAX_DEPTH else [*kept, data[keep_from:]])
 
 
 class LineFramer:

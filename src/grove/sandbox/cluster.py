@@ -3,26 +3,29 @@
 import asyncio
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from grove import __version__
 from grove.api import kinds
 from grove.api.crds import DEFINITIONS
+from grove.api.kinds import Kind
 from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client, Request
 from grove.runtime.credentials import Credentials
 from grove.runtime.manager import Manager
 from grove.runtime.objects import Json
-from grove.sandbox import SandboxError, binaries, nodes
-from grove.sandbox.control_plane import OPERATOR, ControlPlane
+from grove.sandbox import SandboxError, binaries, nodes, stand_ins
+from grove.sandbox.control_plane import ADDRESS, OPERATOR, ControlPlane, free_port
 from grove.sandbox.kubelet import Kubelet
 from grove.sandbox.processes import Process, ProcessGroup
+from grove.webhooks.registration import is_in_effect
 
 _START_TIMEOUT = 120
 _POLL_SECONDS = 0.1
+_MANAGER = "grove-sandbox"
 
 
 class Sandbox:
@@ -43,14 +46,36 @@ class Sandbox:
         self._processes = processes
         self._checks: list[Callable[[], None]] = []
 
-    def start_operator(self, config: Path | None = None, kubeconfig: Path | None = None) -> Process:
+    def start_operator(
+        self, config: Path | None = None, kubeconfig: Path | None = None, *, webhooks: bool = False
+    ) -> Process:
         kubeconfig = kubeconfig or self.control_plane.kubeconfig(OPERATOR)
         command = [sys.executable, "-m", "grove", "operator", f"--kubeconfig={kubeconfig}"]
         if config is not None:
             command.append(f"--config={config.absolute()}")
+        if webhooks:
+            command.append(f"--webhook-url=https://{ADDRESS}:{free_port()}")
         return self._processes.start("operator", command)
 
-    async def kubectl(self, *arguments: str | Path, stdin: bytes = b"") -> str:
+    async def wait_for_admission(self, operator: Process) -> None:
+        async def in_effect() -> bool:
+            operator.check_running()
+            return await is_in_effect(self.client)
+
+        await self._wait_for("the admission webhooks", in_effect)
+
+    async def install(self, definitions: Iterable[Json]) -> None:
+        """Apply CRDs and wait until they are served. A queue's comes with its default queue."""
+        crds: Api[Json] = Api(self.client, kinds.CRD, dict)
+        installed = [_kind(await crds.apply(d, field_manager=_MANAGER)) for d in definitions]
+        for kind in installed:
+            await self._wait_for(kind.plural, Api(self.client, kind, dict).list)
+        for kind, queue in stand_ins.default_queues(installed):
+            await Api(self.client, kind, dict).apply(queue, field_manager=_MANAGER)
+
+    async def kubectl(
+        self, *arguments: str | Path, stdin: bytes = b"", with_warnings: bool = False
+    ) -> str:
         """Returns its output."""
         process = await asyncio.create_subprocess_exec(
             self.kubectl_path,
@@ -68,7 +93,7 @@ class Sandbox:
                 process.kill()
         if process.returncode != 0:
             raise SandboxError(f"kubectl: {complaints.decode(errors='replace').strip()}")
-        return output.decode()
+        return (complaints + output if with_warnings else output).decode()
 
     def check_running(self) -> None:
         """Raise if any part of the control plane has ended."""
@@ -76,8 +101,8 @@ class Sandbox:
             check()
 
     @asynccontextmanager
-    async def running(self, node_count: int) -> AsyncIterator[None]:
-        await self._start_control_plane()
+    async def running(self, node_count: int, definitions: Iterable[Json]) -> AsyncIterator[None]:
+        await self._start_control_plane(definitions)
         api: Api[Json] = Api(self.client, kinds.NODE, dict)
         await asyncio.gather(*(api.create(nodes.node(number)) for number in range(node_count)))
         kubelet, manager = Kubelet(self.client), Manager()
@@ -89,17 +114,13 @@ class Sandbox:
             await self._wait_for("the controller manager", default_account)
             yield
 
-    async def _start_control_plane(self) -> None:
+    async def _start_control_plane(self, definitions: Iterable[Json]) -> None:
         plane = self.control_plane
         self._checks += plane.start_etcd().check_running, plane.start_api_server().check_running
         await self._wait_for("the API server", self._get("/readyz"))
 
         # The garbage collector looks for new kinds only every 30 s, so they must come first.
-        crds: Api[Json] = Api(self.client, kinds.CRD, dict)
-        for definition in DEFINITIONS:
-            await crds.apply(definition.manifest(), field_manager="grove-sandbox")
-        for kind in (definition.kind for definition in DEFINITIONS):
-            await self._wait_for(kind.plural, Api(self.client, kind, dict).list)
+        await self.install([*(each.manifest() for each in DEFINITIONS), *definitions])
         for process in (plane.start_controller_manager(), plane.start_scheduler()):
             self._checks.append(process.check_running)
 
@@ -112,21 +133,29 @@ class Sandbox:
                 while True:
                     self.check_running()
                     with suppress(errors.ClientError):
-                        await probe()
-                        return
+                        if await probe() is not False:
+                            return
                     await asyncio.sleep(_POLL_SECONDS)
         except TimeoutError:
             raise SandboxError(f"{what} did not come up within {_START_TIMEOUT} s") from None
 
 
+def _kind(definition: Json) -> Kind:
+    spec = definition["spec"]
+    version = spec["versions"][0]["name"]
+    return Kind(f"{spec['group']}/{version}", spec["names"]["kind"], spec["names"]["plural"])
+
+
 @asynccontextmanager
-async def open_sandbox(node_count: int = nodes.DEFAULT_COUNT) -> AsyncIterator[Sandbox]:
-    """A cluster with Grove's CRDs and no operator. Nothing of it remains afterwards."""
+async def open_sandbox(
+    node_count: int = nodes.DEFAULT_COUNT, definitions: Iterable[Json] = ()
+) -> AsyncIterator[Sandbox]:
+    """A cluster with Grove's CRDs and these, and no operator. Nothing of it remains afterwards."""
     programs = await binaries.locate()
     with ProcessGroup() as processes:
         plane = ControlPlane(processes, programs)
         credentials = Credentials(str(plane.kubeconfig()))
         async with Client(credentials, f"grove-sandbox/{__version__}") as client:
             sandbox = Sandbox(processes, programs, plane, client)
-            async with sandbox.running(node_count):
+            async with sandbox.running(node_count, definitions):
                 yield sandbox

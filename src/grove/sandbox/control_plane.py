@@ -1,21 +1,25 @@
 """The files and command lines of etcd and of Kubernetes' own programs."""
 
 import base64
+import re
 import secrets
 import socket
+import subprocess
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import get_args
 
 import yaml
 
 from grove.api.config import SchedulerName
-from grove.sandbox import pki
 from grove.sandbox.processes import Process, ProcessGroup
+from grove.webhooks import pki
 
 ADMIN, OPERATOR = "admin", "grove-operator"
+_CONTROLLER_MANAGER = "system:kube-controller-manager"
 
-_ADDRESS = "127.0.0.1"
+ADDRESS = "127.0.0.1"
 # Sockets in the private folder: on a port, etcd would be open to every user of the machine.
 # It insists on the form host:port, and takes all of it as the file's name.
 _ETCD_CLIENTS, _ETCD_PEERS = "unix://etcd:1", "unix://etcd:2"
@@ -23,19 +27,32 @@ _UNLIMITED_QPS = 10_000
 # Simulated nodes send no heartbeats, and loopback addresses are not valid endpoints.
 _CONTROLLERS = "*,-node-lifecycle-controller,-endpoints-controller,-endpointslice-controller"
 
+# By minor version: the versions of scheduling.k8s.io, and the gates, that gangs need.
+_WORKLOAD_API = {
+    35: (["v1alpha1"], ["GenericWorkload", "GangScheduling"]),
+    36: (["v1alpha2"], ["GenericWorkload", "GangScheduling"]),
+    37: (
+        ["v1beta1", "v1alpha3"],
+        ["GenericWorkload", "TopologyAwareWorkloadScheduling", "CompositePodGroup"],
+    ),
+}
+
 
 class ControlPlane:
     def __init__(self, processes: ProcessGroup, programs: Mapping[str, Path]) -> None:
         self._processes = processes
         self._programs = programs
         self._folder = processes.folder
-        self._port = _free_port()
+        self._port = free_port()
         self.audit_log = self._folder / "operator-writes.log"
         """One JSON line for each write request of the operator."""
+        self.minor_version = _minor_version(programs["kube-apiserver"])
         self._write_credentials()
 
     def kubeconfig(self, user: str = ADMIN) -> Path:
-        return self._folder / ("kubeconfig" if user == ADMIN else f"{user}.kubeconfig")
+        return self._folder / (
+            "kubeconfig" if user == ADMIN else f"{user.split(':')[-1]}.kubeconfig"
+        )
 
     def start_etcd(self) -> Process:
         flags = {
@@ -59,8 +76,8 @@ class ControlPlane:
         }
         flags = {
             "etcd-servers": _ETCD_CLIENTS,
-            "bind-address": _ADDRESS,
-            "advertise-address": _ADDRESS,
+            "bind-address": ADDRESS,
+            "advertise-address": ADDRESS,
             "secure-port": self._port,
             "endpoint-reconciler-type": "none",
             "service-cluster-ip-range": "127.64.0.0/16",
@@ -77,11 +94,13 @@ class ControlPlane:
             "audit-policy-file": self._write_yaml("audit-policy.yaml", policy),
             "audit-log-path": self.audit_log,
         }
-        return self._start("kube-apiserver", flags)
+        if versions := _WORKLOAD_API.get(self.minor_version, ([], []))[0]:
+            flags["runtime-config"] = ",".join(f"scheduling.k8s.io/{v}=true" for v in versions)
+        return self._start_kubernetes("kube-apiserver", flags)
 
     def start_controller_manager(self) -> Process:
         flags = {
-            "kubeconfig": self.kubeconfig(),
+            "kubeconfig": self.kubeconfig(_CONTROLLER_MANAGER),
             "controllers": _CONTROLLERS,
             "leader-elect": "false",
             "secure-port": 0,
@@ -91,7 +110,7 @@ class ControlPlane:
             "service-account-private-key-file": "accounts.key",
             "flex-volume-plugin-dir": self._folder / "volume-plugins",
         }
-        return self._start("kube-controller-manager", flags)
+        return self._start_kubernetes("kube-controller-manager", flags)
 
     def start_scheduler(self) -> Process:
         """It answers to the name of every scheduler, with the logic of none but its own."""
@@ -107,7 +126,12 @@ class ControlPlane:
             "profiles": [{"schedulerName": name} for name in get_args(SchedulerName)],
         }
         flags = {"config": self._write_yaml("scheduler.yaml", config), "secure-port": 0}
-        return self._start("kube-scheduler", flags)
+        return self._start_kubernetes("kube-scheduler", flags)
+
+    def _start_kubernetes(self, program: str, flags: Mapping[str, object]) -> Process:
+        _, gates = _WORKLOAD_API.get(_minor_version(self._programs[program]), ([], []))
+        switches = {"feature-gates": ",".join(f"{gate}=true" for gate in gates)} if gates else {}
+        return self._start(program, {**flags, **switches})
 
     def _start(self, program: str, flags: Mapping[str, object]) -> Process:
         arguments = [f"--{name}={value}" for name, value in flags.items()]
@@ -115,16 +139,16 @@ class ControlPlane:
 
     def _write_credentials(self) -> None:
         serving_key = pki.new_key()
-        certificate = pki.self_signed_pem(serving_key, _ADDRESS)
+        certificate = pki.self_signed_pem(serving_key, ADDRESS)
         (self._folder / "serving.crt").write_bytes(certificate)
         (self._folder / "serving.key").write_bytes(pki.key_pem(serving_key))
         (self._folder / "accounts.key").write_bytes(pki.key_pem(pki.new_key()))
 
-        tokens = {user: secrets.token_hex() for user in (ADMIN, OPERATOR)}
+        tokens = {user: secrets.token_hex() for user in (ADMIN, OPERATOR, _CONTROLLER_MANAGER)}
         rows = (f"{token},{user},{user},system:masters\n" for user, token in tokens.items())
         (self._folder / "tokens.csv").write_text("".join(rows))
         cluster = {
-            "server": f"https://{_ADDRESS}:{self._port}",
+            "server": f"https://{ADDRESS}:{self._port}",
             "certificate-authority-data": base64.b64encode(certificate).decode(),
         }
         for user, token in tokens.items():
@@ -144,7 +168,18 @@ class ControlPlane:
         return path
 
 
-def _free_port() -> int:
+@cache
+def _minor_version(program: Path) -> int:
+    """0 if it does not say. A program that cannot run is reported when it is started."""
+    try:
+        printed = subprocess.run([program, "--version"], capture_output=True, check=False).stdout
+    except OSError:
+        return 0
+    version = re.search(rb"v1\.(\d+)", printed)
+    return int(version[1]) if version else 0
+
+
+def free_port() -> int:
     with socket.socket() as probe:
-        probe.bind((_ADDRESS, 0))
+        probe.bind((ADDRESS, 0))
         return int(probe.getsockname()[1])

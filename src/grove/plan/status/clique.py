@@ -1,12 +1,13 @@
 """The status of a PodClique, from its pods."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from grove.api import labels
 from grove.api.core import ContainerStatus, Pod
 from grove.api.podclique import PodClique, PodCliqueStatus
 from grove.plan.blueprint import Blueprint
+from grove.plan.sizes import excess, held_clique
 from grove.plan.status import conditions
 from grove.plan.status.conditions import Failure, Finding, count
 from grove.plan.status.progress import Reason, Wait, progressing
@@ -17,12 +18,13 @@ _ORDINARY_CONTAINER_WAITS = ("", "ContainerCreating", "PodInitializing")
 def clique_status(
     blueprint: Blueprint,
     clique: PodClique,
-    pods: Iterable[Pod],
+    pods: Sequence[Pod],
     failures: Sequence[Failure],
     now: datetime,
     *,
     may_create: bool = True,
 ) -> PodCliqueStatus:
+    past_limit, clique = excess(blueprint, clique), held_clique(blueprint, clique, pods)
     metadata, old, quorum = clique.metadata, clique.status, clique.spec.quorum
     present = sorted((p for p in pods if not p.metadata.terminating), key=lambda p: p.index or 0)
     live = [pod for pod in present if pod.live]
@@ -30,6 +32,7 @@ def clique_status(
     own_hash = metadata.labels.get(labels.TEMPLATE_HASH)
     updated = sum(pod.template_hash == own_hash for pod in live)
     placed = len(scheduled) >= quorum
+    waits = _waits(clique, present, len(live) - updated, may_create=may_create)
 
     findings = [
         Finding(
@@ -39,7 +42,7 @@ def clique_status(
             f"{count(len(scheduled), 'pod')} scheduled, {quorum} needed",
         ),
         _breach(scheduled, quorum),
-        progressing(_waits(clique, present, len(live) - updated, may_create=may_create), failures),
+        progressing([past_limit, *waits], failures),
     ]
     status = {
         "observed_generation": metadata.generation,
@@ -148,7 +151,6 @@ def _scheduling_wait(pod: Pod, subject: str) -> Wait:
     if pod.spec.scheduling_gates:
         gates = ", ".join(gate.name for gate in pod.spec.scheduling_gates)
         return Wait(Reason.SCHEDULING_GATED, f"{subject} is held by scheduling gates: {gates}")
-    verdict = pod.condition("PodScheduled")
-    if verdict is not None and verdict.reason == "Unschedulable":
+    if pod.unschedulable and (verdict := pod.condition("PodScheduled")):
         return Wait(Reason.UNSCHEDULABLE, f"{subject} cannot be scheduled: {verdict.message}")
     return Wait(Reason.SCHEDULING, f"{subject} is waiting for its scheduler")

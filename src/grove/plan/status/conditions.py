@@ -10,6 +10,8 @@ AVAILABLE = "Available"
 PROGRESSING = "Progressing"
 BREACHED = "MinAvailableBreached"
 CLIQUE_SCHEDULED = "PodCliqueScheduled"
+DEGRADED = "GangSchedulingDegraded"
+"""Present only while it is True."""
 GANG_INITIALIZED = "Initialized"
 GANG_SCHEDULED = "Scheduled"
 GANG_READY = "Ready"
@@ -38,6 +40,9 @@ def revise(
 ) -> list[Condition]:
     """Conditions of other types, such as a scheduler's, are kept."""
     conditions = {condition.type: condition for condition in old.conditions}
+    findings = list(findings)
+    if not any(finding.type == DEGRADED for finding in findings):
+        conditions.pop(DEGRADED, None)
     for finding in findings:
         status: ConditionStatus = "True" if finding.holds else "False"
         before = conditions.get(finding.type)

@@ -6,6 +6,7 @@ from datetime import datetime
 from grove.api import labels
 from grove.api.scalinggroup import PodCliqueScalingGroup, ScalingGroupStatus
 from grove.plan.blueprint import Blueprint
+from grove.plan.sizes import excess, held_group
 from grove.plan.status import conditions
 from grove.plan.status.conditions import Failure, Finding, count
 from grove.plan.status.progress import progressing
@@ -19,6 +20,7 @@ def group_status(
     failures: Sequence[Failure],
     now: datetime,
 ) -> ScalingGroupStatus:
+    past_limit, group = excess(blueprint, group), held_group(blueprint, group)
     metadata, old, counts = group.metadata, group.status, total.counts
     failures = [*failures, *total.failures]
     breached = counts[Mark.UNBREACHED] < group.spec.quorum
@@ -29,7 +31,7 @@ def group_status(
             f"{'Insufficient' if breached else 'Sufficient'}AvailablePodCliqueScalingGroupReplicas",
             f"{count(counts[Mark.UNBREACHED], 'replica')} healthy, {group.spec.quorum} needed",
         ),
-        progressing([total.wait], failures),
+        progressing([past_limit, total.wait], failures),
     ]
     status = {
         "observed_generation": metadata.generation,

@@ -11,6 +11,8 @@ class Reason(StrEnum):
     """Causes come before their effects, and a parent reports the first that any child has."""
 
     INVALID_SPEC = "InvalidSpec"
+    LIMIT_EXCEEDED = "LimitExceeded"
+    SCHEDULER_UNAVAILABLE = "SchedulerUnavailable"
     WRITE_FAILED = "WriteFailed"
     PODS_FAILING = "PodsFailing"
     UNSCHEDULABLE = "Unschedulable"
@@ -39,5 +41,5 @@ def progressing(waits: Iterable[Wait | None], failures: Sequence[Failure]) -> Fi
     """As on a Deployment, it stays True once complete. False means that Grove cannot go on."""
     failed = [Wait(Reason.WRITE_FAILED, failure.description) for failure in failures[:1]]
     wait = most_pressing([*failed, *waits]) or Wait(Reason.COMPLETE, "all pods are ready")
-    blocked = wait.reason in (Reason.INVALID_SPEC, Reason.WRITE_FAILED)
+    blocked = RANKS[wait.reason] <= RANKS[Reason.WRITE_FAILED]
     return Finding(PROGRESSING, not blocked, wait.reason.value, wait.message)

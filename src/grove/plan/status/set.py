@@ -1,13 +1,16 @@
 """The status of a PodCliqueSet, from the total of its replicas."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from grove.api import labels
+from grove.api.meta import Condition
 from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus
+from grove.api.podgang import PodGang
 from grove.plan.blueprint import Blueprint
-from grove.plan.environment import Problem
+from grove.plan.environment import Environment
+from grove.plan.problems import Problem
 from grove.plan.status import conditions
 from grove.plan.status.conditions import Failure, Finding, count
 from grove.plan.status.progress import Reason, Wait, progressing
@@ -21,11 +24,19 @@ def set_status(
     built: tuple[Blueprint, Total] | None,
     errors: Sequence[Problem],
     failures: Sequence[Failure],
+    degraded: Sequence[PodGang],
+    environment: Environment,
     now: datetime,
 ) -> PodCliqueSetStatus:
-    """`built` is None while no template of the set has been accepted and stored."""
+    """`built` is None while no template of the set has been accepted and stored.
+
+    `degraded` are its gangs that say so.
+    """
     blueprint, total = built or (None, Total(Counter(), None, ()))
-    metadata, old, replicas = pcs.metadata, pcs.status, pcs.spec.replicas
+    metadata, old = pcs.metadata, pcs.status
+    replicas = blueprint.replicas if blueprint else pcs.spec.replicas
+    waits = [_invalid(errors, running=blueprint is not None), total.wait]
+    waits += _unavailable_schedulers(blueprint, environment) if blueprint else ()
     failures = [*failures, *total.failures]
     available = total.counts[Mark.AVAILABLE]
     serving = blueprint is not None and available == replicas
@@ -36,7 +47,8 @@ def set_status(
             "AllReplicasAvailable" if serving else "ReplicasUnavailable",
             f"{available} of {count(replicas, 'replica')} available",
         ),
-        progressing([_invalid(errors, running=blueprint is not None), total.wait], failures),
+        progressing(waits, failures),
+        *_degradation(degraded),
     ]
     return old.model_copy(
         update={
@@ -50,6 +62,29 @@ def set_status(
             "current_generation_hash": blueprint and blueprint.revision.generation_hash,
         }
     )
+
+
+def new_troubles(old: PodCliqueSetStatus, new: PodCliqueSetStatus) -> Iterator[Condition]:
+    """Conditions that deserve an Event. A failed write has had its own."""
+    progress, degraded = new.condition(conditions.PROGRESSING), new.condition(conditions.DEGRADED)
+    stopped = progress and progress.status == "False" and progress.reason != Reason.WRITE_FAILED
+    for condition in filter(None, (progress if stopped else None, degraded)):
+        if condition != old.condition(condition.type):
+            yield condition
+
+
+def _unavailable_schedulers(blueprint: Blueprint, environment: Environment) -> Iterator[Wait]:
+    for scheduler in blueprint.intent.shares:
+        backend = environment.schedulers.backends.get(scheduler)
+        if backend and (cause := backend.why_unavailable(environment.facts)):
+            message = f"no pod is released to {scheduler}: {cause}"
+            yield Wait(Reason.SCHEDULER_UNAVAILABLE, message)
+
+
+def _degradation(gangs: Sequence[PodGang]) -> Iterator[Finding]:
+    first = min(gangs, key=lambda gang: gang.metadata.name, default=None)
+    if first and (condition := first.status.condition(conditions.DEGRADED)):
+        yield Finding(conditions.DEGRADED, True, condition.reason, condition.message)
 
 
 def _invalid(errors: Sequence[Problem], *, running: bool) -> Wait | None:

@@ -1,34 +1,94 @@
 """Whether a set may be built. Every problem is reported, each at its real path."""
 
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
-from grove.api.podcliqueset import PodCliqueSet, SetTemplate
+from grove.api.base import Manifest
+from grove.api.podcliqueset import PodCliqueSet
+from grove.plan import paths
 from grove.plan.defaults import with_defaults
-from grove.plan.environment import Environment, Problem
-from grove.plan.validation import changes, components, naming, pod_specs, scheduling, startup
+from grove.plan.environment import Environment
+from grove.plan.intent import Intent
+from grove.plan.problems import Problem
+from grove.plan.validation import (
+    changes,
+    components,
+    naming,
+    pod_specs,
+    scheduling,
+    size,
+    startup,
+)
+
+MAX_PROBLEMS = 200
+"""Errors, and as many warnings. Messages quote the input, so their total must be bounded."""
+_MAX_MESSAGE = 600
 
 
 @dataclass(frozen=True)
 class Verdict:
-    template: SetTemplate
-    """With defaults filled in."""
+    intent: Intent
     errors: list[Problem]
     warnings: list[Problem]
+    pod_specs: Mapping[str, Manifest]
+    """By path, those that are worth checking against Kubernetes' own rules."""
+
+    @property
+    def lasting_errors(self) -> list[Problem]:
+        """The state of the cluster can keep a set out, but must not stop one that is stored."""
+        return [error for error in self.errors if not error.external]
+
+    def extended(self, problems: Iterable[Problem]) -> "Verdict":
+        """With further problems, except about fields that have an error already."""
+        faulty = {error.path for error in self.errors}
+        added = (problem for problem in problems if problem.path not in faulty)
+        kept = list(bounded(itertools.chain(self.errors, self.warnings, added)))
+        errors, warnings = [p for p in kept if p.fatal], [p for p in kept if not p.fatal]
+        return replace(self, errors=errors, warnings=warnings)
 
 
-def review(pcs: PodCliqueSet, previous: SetTemplate | None, environment: Environment) -> Verdict:
-    """`previous` is the last accepted template, or None for a new set."""
-    template = with_defaults(pcs.spec.template, previous)
-    problems = [
-        *naming.check(pcs.metadata.name, pcs.spec.replicas, template),
-        *components.check(template, is_new=previous is None),
-        *pod_specs.check(template),
-        *startup.check(template),
-        *scheduling.check(pcs.metadata, template, environment),
-        *(changes.check(previous, template, environment.schedulers) if previous else ()),
-    ]
-    return Verdict(
-        template,
-        errors=[problem for problem in problems if problem.fatal],
-        warnings=[problem for problem in problems if not problem.fatal],
+def review(
+    pcs: PodCliqueSet,
+    previous: Intent | None,
+    environment: Environment,
+    version: str = "v1alpha1",
+) -> Verdict:
+    """`previous` is what was last accepted, or None for a new set.
+
+    `version` is the one that the set was written as, which decides some defaults.
+    """
+    template = with_defaults(pcs.spec.template, previous.template if previous else None, version)
+    default = previous.default_scheduler if previous else environment.schedulers.default
+    intent = Intent(pcs.metadata, template, default)
+    if excesses := list(size.of_template(template)):
+        return Verdict(intent, excesses, [], {})
+    problems = itertools.chain(
+        size.of_pods(pcs.spec.replicas, template),
+        naming.check(pcs.metadata, pcs.spec.replicas, template),
+        components.check(template, is_new=previous is None),
+        pod_specs.check(template),
+        startup.check(template),
+        scheduling.check(intent, previous, environment),
+        changes.check(previous, intent) if previous else (),
     )
+    specs = {f"{path}.spec.podSpec": each.spec.pod_spec for path, each in paths.cliques(template)}
+    specs = {path: spec for path, spec in specs.items() if not pod_specs.wrapper_in(spec)}
+    return Verdict(intent, [], [], specs).extended(problems)
+
+
+def bounded(problems: Iterable[Problem]) -> Iterator[Problem]:
+    errors = warnings = 0
+    for problem in problems:
+        errors, warnings = errors + problem.fatal, warnings + (not problem.fatal)
+        if errors > MAX_PROBLEMS:
+            yield Problem("spec", f"has more than {MAX_PROBLEMS} problems; fix these first")
+            return
+        if problem.fatal or warnings <= MAX_PROBLEMS:
+            yield problem._replace(path=_short(problem.path), message=_short(problem.message))
+
+
+def _short(text: str) -> str:
+    """The end stays, since that is where the advice is."""
+    half = _MAX_MESSAGE // 2
+    return text if len(text) <= _MAX_MESSAGE else f"{text[:half]}...{text[-half:]}"

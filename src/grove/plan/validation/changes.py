@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate, StartupType
-from grove.plan.environment import Problem, Schedulers
-from grove.plan.validation import paths
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, StartupType
+from grove.plan import paths
+from grove.plan.intent import Intent
+from grove.plan.problems import Problem
 
 _ADVICE = "restore it, or create a new set"
 
 
-def check(old: SetTemplate, new: SetTemplate, schedulers: Schedulers) -> Iterator[Problem]:
+def check(previous: Intent, intent: Intent) -> Iterator[Problem]:
+    old, new = previous.template, intent.template
     yield from _fixed(
         f"{paths.TEMPLATE}.cliqueStartupType", old.clique_startup_type, new.clique_startup_type
     )
@@ -19,18 +21,18 @@ def check(old: SetTemplate, new: SetTemplate, schedulers: Schedulers) -> Iterato
         paths.GROUPS, old.pod_clique_scaling_groups, new.pod_clique_scaling_groups
     )
 
-    old_specs = {clique.name: clique.spec for clique in old.cliques}
+    old_cliques = {clique.name: clique for clique in old.cliques}
     for path, clique in paths.cliques(new):
-        if was := old_specs.get(clique.name):
-            spec = clique.spec
+        if old_clique := old_cliques.get(clique.name):
+            was, spec = old_clique.spec, clique.spec
             yield from _fixed(f"{path}.spec.minAvailable", was.min_available, spec.min_available)
             yield from _fixed(
                 f"{path}.spec.startsAfter", sorted(was.starts_after), sorted(spec.starts_after)
             )
             yield from _fixed(
                 f"{path}.spec.podSpec.schedulerName",
-                schedulers.name_for(was.pod_spec),
-                schedulers.name_for(spec.pod_spec),
+                previous.scheduler_of(old_clique),
+                intent.scheduler_of(clique),
             )
 
     old_groups = {group.name: group for group in old.pod_clique_scaling_groups}

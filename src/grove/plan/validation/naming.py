@@ -4,24 +4,32 @@ import re
 from collections.abc import Iterator, Mapping
 
 from grove.api import names
+from grove.api.meta import ObjectMeta
 from grove.api.podclique import AutoScaling
 from grove.api.podcliqueset import SetTemplate
-from grove.plan.environment import Problem
-from grove.plan.validation import paths
+from grove.plan import paths
+from grove.plan.problems import Problem
 
-_MAX_LABEL = 63
 _MAX_ANNOTATION_BYTES = 256 * 1024
 
 _DNS_LABEL = re.compile(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?")
 _DNS_PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_DNS_SUBDOMAIN = re.compile(rf"{_DNS_PART}(?:\.{_DNS_PART})*")
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
-_KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_DNS_PART}(?:\.{_DNS_PART})*/)?{_LABEL_VALUE.pattern}")
+_KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_DNS_SUBDOMAIN.pattern}/)?{_LABEL_VALUE.pattern}")
 
 _DNS_RULE = "use at most 63 lower-case letters, digits and '-', with no '-' at either end"
 _LABEL_RULE = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at both ends"
 
 
-def check(set_name: str, set_replicas: int, template: SetTemplate) -> Iterator[Problem]:
+def is_subdomain(name: str) -> bool:
+    return len(name) <= 253 and _DNS_SUBDOMAIN.fullmatch(name) is not None
+
+
+def check(metadata: ObjectMeta, set_replicas: int, template: SetTemplate) -> Iterator[Problem]:
+    set_name = metadata.name
+    yield from _labels("metadata.labels", metadata.labels)
+    yield from _annotations("metadata.annotations", metadata.annotations)
     if not _DNS_LABEL.fullmatch(set_name) or not set_name[0].isalpha():
         message = f"{set_name!r} cannot name a Service; start with a letter, and {_DNS_RULE}"
         yield Problem("metadata.name", message)
@@ -67,10 +75,10 @@ def _hostnames(set_name: str, set_replicas: int, template: SetTemplate) -> Itera
             index = _last_index(group.replicas, group.scale_config)
         pod_index = _last_index(clique.spec.replicas, clique.spec.auto_scaling_config)
         hostname = names.hostname(names.child(parent, index, clique.name), pod_index)
-        if (excess := len(hostname) - _MAX_LABEL) > 0:
+        if (excess := len(hostname) - names.MAX_LABEL) > 0:
             yield Problem(
                 f"{path}.name",
-                f"the hostname {hostname} is longer than {_MAX_LABEL} characters; "
+                f"the hostname {hostname} is longer than {names.MAX_LABEL} characters; "
                 f"shorten the names in it by {excess}",
             )
 
@@ -91,7 +99,7 @@ def _annotations(path: str, annotations: Mapping[str, str]) -> Iterator[Problem]
     yield from (_bad_key(path, key) for key in annotations if not _KEY.fullmatch(key.lower()))
     size = sum(len(f"{key}{value}".encode()) for key, value in annotations.items())
     if size > _MAX_ANNOTATION_BYTES:
-        yield Problem(path, f"{size} bytes is more than the {_MAX_ANNOTATION_BYTES} allowed")
+        yield Problem(path, f"{size} bytes is more than {_MAX_ANNOTATION_BYTES}; shorten them")
 
 
 def _bad_key(path: str, key: str) -> Problem:

@@ -1,29 +1,42 @@
-"""The parts of a pod spec that Grove edits. The API server judges the rest when it gets a pod."""
+"""The parts of a pod spec that Grove edits. The API server judges the rest."""
 
 import re
 from collections.abc import Iterator
 
-from grove.api.base import Manifest, Model
+from grove.api.base import Manifest
 from grove.api.podcliqueset import SetTemplate
-from grove.plan.defaults import MAX_NESTING
-from grove.plan.environment import Problem
-from grove.plan.validation import paths
+from grove.plan import paths
+from grove.plan.problems import Problem
 from grove.plan.variables import CONTAINER_LISTS
 
 _VARIABLE_NAME = re.compile(r"[ -<>-~]+")  # Printable ASCII without "=".
 
 
 def check(template: SetTemplate) -> Iterator[Problem]:
-    if _is_too_deep(template, MAX_NESTING):
-        yield Problem(paths.TEMPLATE, f"is nested more than {MAX_NESTING} levels deep")
     for path, clique in paths.cliques(template):
         yield from _pod_spec(f"{path}.spec.podSpec", clique.spec.pod_spec)
 
 
+def wrapper_in(spec: Manifest) -> str | None:
+    """Where the containers are, if a pod template was written in place of a pod spec."""
+    if "containers" not in spec:
+        for wrapper in ("spec", "template"):
+            if isinstance(inner := spec.get(wrapper), dict):
+                return f"{wrapper}.spec" if "spec" in inner else wrapper
+    return None
+
+
 def _pod_spec(path: str, spec: Manifest) -> Iterator[Problem]:
+    if wrapper := wrapper_in(spec):
+        yield Problem(
+            path,
+            f"takes a pod's spec, but this is a pod template with its containers under {wrapper}; "
+            f"move what is under {wrapper} directly under podSpec, and labels and annotations "
+            "to the clique",
+        )
+        return
     if not spec.get("containers"):
-        hint = "; it belongs directly under podSpec" if spec.keys() & {"spec", "template"} else ""
-        yield Problem(f"{path}.containers", f"at least one container is required{hint}")
+        yield Problem(f"{path}.containers", "add at least one container")
     if spec.get("nodeName"):
         yield Problem(f"{path}.nodeName", "would bypass the scheduler; use nodeSelector instead")
     if spec["restartPolicy"] != "Always":
@@ -56,12 +69,3 @@ def _variables(path: str, env: list[Manifest]) -> Iterator[Problem]:
 
 def _is_list_of_objects(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(item, dict) for item in value)
-
-
-def _is_too_deep(value: object, levels: int) -> bool:
-    if isinstance(value, Model):
-        value = dict(value)
-    if not isinstance(value, dict | list):
-        return False
-    children = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_is_too_deep(child, levels - 1) for child in children)

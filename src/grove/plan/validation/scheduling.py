@@ -1,43 +1,63 @@
 """The choice of scheduler, and what a set asks for that it will not get."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 from grove.api import labels
+from grove.api.config import SchedulerName
 from grove.api.meta import ObjectMeta
 from grove.api.podcliqueset import SetTemplate, StartupType
-from grove.plan.environment import Environment, Problem
-from grove.plan.validation import paths
+from grove.plan import paths
+from grove.plan.environment import Environment
+from grove.plan.intent import Intent, Share
+from grove.plan.problems import Problem, unchecked
 
 
-def check(
-    metadata: ObjectMeta, template: SetTemplate, environment: Environment
-) -> Iterator[Problem]:
-    yield from _schedulers(template, environment)
-    priority = template.priority_class_name
-    if priority and priority not in environment.facts.priority_classes:
+def check(intent: Intent, previous: Intent | None, environment: Environment) -> Iterator[Problem]:
+    if len(intent.shares) > 1:
+        yield _disjoint(intent, previous, environment)
+    for share in intent.shares.values():
+        before = previous.shares.get(share.scheduler) if previous else None
+        yield from _share(share, before, environment)
+
+    path, priority = f"{paths.TEMPLATE}.priorityClassName", intent.template.priority_class_name
+    if priority and environment.facts.offline:
+        yield unchecked(path, f"whether PriorityClass {priority!r} exists")
+    elif priority and priority not in environment.facts.priority_classes:
         message = f"there is no PriorityClass {priority!r}, so pods get the default priority"
-        yield Problem(f"{paths.TEMPLATE}.priorityClassName", message, fatal=False)
-    for path in _unimplemented(metadata, template):
+        yield Problem(path, message, fatal=False, external=True)
+    for path in _unimplemented(intent.metadata, intent.template):
         yield Problem(path, "is accepted, but has no effect in this release", fatal=False)
 
 
-def _schedulers(template: SetTemplate, environment: Environment) -> Iterator[Problem]:
-    schedulers = environment.schedulers
-    users: dict[str, list[str]] = {}
-    for path, clique in paths.cliques(template):
-        name = schedulers.name_for(clique.spec.pod_spec)
-        users.setdefault(name, []).append(clique.name)
-        if name not in schedulers.backends:
-            yield Problem(
-                f"{path}.spec.podSpec.schedulerName",
-                f"{name!r} is not available; use one of: {', '.join(schedulers.backends)}",
-            )
-    if len(users) > 1:
-        uses = " and ".join(f"{name} ({', '.join(cliques)})" for name, cliques in users.items())
-        yield Problem(paths.CLIQUES, f"all cliques must use one scheduler, but they use {uses}")
-    for name in users:
-        if backend := schedulers.backends.get(name):
-            yield from backend.validate(template)
+def _disjoint(intent: Intent, previous: Intent | None, environment: Environment) -> Problem:
+    uses = " and ".join(
+        f"{scheduler} ({', '.join(clique.name for _, clique in share.cliques)})"
+        for scheduler, share in intent.shares.items()
+    )
+    if environment.schedulers.allow_disjoint or (previous and len(previous.shares) > 1):
+        message = f"use {uses}, so one scheduler may place its part of a gang while another cannot"
+        return Problem(paths.CLIQUES, message, fatal=False)
+    return Problem(
+        paths.CLIQUES,
+        f"must all use one scheduler, but use {uses}; give them one schedulerName, or set "
+        "scheduler.allowDisjointSchedulers in the operator's configuration",
+    )
+
+
+def _share(share: Share, previous: Share | None, environment: Environment) -> Iterator[Problem]:
+    backends, facts = environment.schedulers.backends, environment.facts
+    fields = [f"{path}.spec.podSpec.schedulerName" for path, _ in share.cliques]
+    backend = backends.get(share.scheduler)
+    if backend is None:
+        advice = f"use one of: {', '.join(backends)}"
+        if share.scheduler in get_args(SchedulerName):
+            advice = f"add it to scheduler.profiles in the operator's configuration, or {advice}"
+        yield from (Problem(f, f"{share.scheduler!r} is not enabled; {advice}") for f in fields)
+        return
+    if cause := backend.why_unavailable(facts):
+        yield Problem(fields[0], f"pods will stay gated: {cause}", fatal=False, external=True)
+    yield from backend.validate(share, previous, facts)
 
 
 def _unimplemented(metadata: ObjectMeta, template: SetTemplate) -> Iterator[str]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from grove.api.podcliqueset import SetTemplate, StartupType
-from grove.plan.environment import Problem
-from grove.plan.validation import paths
+from grove.plan import paths
+from grove.plan.problems import Problem
 
 
 def check(template: SetTemplate) -> Iterator[Problem]:

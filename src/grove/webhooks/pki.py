@@ -1,4 +1,4 @@
-"""Keys and a certificate for one sandbox."""
+"""Keys, and certificates that last as long as one process."""
 
 import ipaddress
 from datetime import UTC, datetime, timedelta
@@ -21,9 +21,9 @@ def key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
     )
 
 
-def self_signed_pem(key: ec.EllipticCurvePrivateKey, address: str) -> bytes:
-    """A serving certificate for an IP address, which is its own authority."""
-    name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "grove-sandbox")])
+def self_signed_pem(key: ec.EllipticCurvePrivateKey, host: str) -> bytes:
+    """A serving certificate for an IP address or a DNS name, which is its own authority."""
+    name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "grove")])
     now = datetime.now(UTC)
     certificate = (
         x509.CertificateBuilder()
@@ -34,10 +34,14 @@ def self_signed_pem(key: ec.EllipticCurvePrivateKey, address: str) -> bytes:
         .not_valid_before(now - timedelta(hours=1))
         .not_valid_after(now + timedelta(days=365))
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-        .add_extension(
-            x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]),
-            critical=False,
-        )
+        .add_extension(x509.SubjectAlternativeName([_alternative_name(host)]), critical=False)
         .sign(key, hashes.SHA256())
     )
     return certificate.public_bytes(serialization.Encoding.PEM)
+
+
+def _alternative_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)

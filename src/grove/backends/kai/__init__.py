@@ -1,0 +1,198 @@
+"""KAI Scheduler: one PodGroup for each gang, with a sub-group for each clique."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+
+from grove.api import names
+from grove.api.config import Section
+from grove.api.podgang import PodGang
+from grove.backends import rules
+from grove.backends.kai import options, subgroups
+from grove.backends.kai.api import (
+    NODE_POOL_KEY,
+    POD_GROUP,
+    POD_GROUP_KEY,
+    QUEUE,
+    QUEUE_KEY,
+    SKIP_GROUPER,
+    SUBGROUP_KEY,
+)
+from grove.plan import paths
+from grove.plan.backend import (
+    Arrangement,
+    Backend,
+    Caveat,
+    MappingError,
+    Marks,
+    SchedulerObject,
+    Situation,
+)
+from grove.plan.facts import Facts
+from grove.plan.intent import Share
+from grove.plan.lineup import Member
+from grove.plan.problems import Problem, unchecked
+
+_OWNED = ("minMember", "minSubGroup", "priorityClassName", "subGroups", "topologyConstraint")
+_STALENESS, _NEVER_STALE = "stalenessGracePeriod", "-1s"
+_REGROUPS = "KAI is older than v0.15, so its own pod grouper may regroup the pods; upgrade it"
+_EVICTS = (
+    "KAI is older than v0.17, so it evicts a whole gang after a minute below any minAvailable, "
+    "whatever terminationDelay says; upgrade it"
+)
+
+
+class KaiSettings(Section):
+    unique_pod_group_names: bool = False
+    """Ends the name of each new PodGroup with a hash of its namespace. KAI mixes up PodGroups
+    that share a name, even across namespaces."""
+
+
+class Kai(Backend):
+    name = "kai-scheduler"
+    Settings = KaiSettings
+    settings: KaiSettings
+    writes = (POD_GROUP,)
+    reads = (QUEUE,)
+    gang_annotations = SKIP_GROUPER
+
+    def why_unavailable(self, facts: Facts) -> str | None:
+        return facts.why_not_served(POD_GROUP)
+
+    def validate(self, share: Share, previous: Share | None, facts: Facts) -> Iterator[Problem]:
+        yield from options.queue_problems(share)
+        yield from options.spec_fields(share)[1]
+        yield from subgroups.collisions(share)
+        yield from rules.ignored_topology(share)
+        yield from _queue_warnings(share, previous, facts)
+        if not facts.has_field(POD_GROUP, _STALENESS):
+            message = _REGROUPS if _regroups(facts) else _EVICTS
+            yield Problem(paths.CLIQUES, message, fatal=False, external=True)
+        if previous is None and not self.settings.unique_pod_group_names:
+            yield from _namesakes(share, facts)
+
+    def marks(self, situation: Situation) -> Mapping[str, Marks]:
+        return {
+            clique: Marks({SUBGROUP_KEY: clique}, {POD_GROUP_KEY: pod_group, **SKIP_GROUPER})
+            for clique, pod_group in self._homes(situation).items()
+        }
+
+    def arrange(self, situation: Situation, gang: PodGang) -> Arrangement:
+        cliques_in: dict[str, set[str]] = {}
+        for clique, pod_group in self._homes(situation).items():
+            cliques_in.setdefault(pod_group, set()).add(clique)
+        objects = [_pod_group(situation, gang, *entry) for entry in cliques_in.items()]
+        if _regroups(situation.facts):  # Restoring the marks would be an endless fight.
+            return Arrangement(objects, caveat=Caveat("SchedulerTooOld", _REGROUPS))
+        return Arrangement(objects, marks=self.marks(situation))
+
+    def _homes(self, situation: Situation) -> dict[str, str]:
+        """Each clique's PodGroup.
+
+        Where eviction cannot be turned off, a clique that returns from zero must not join a
+        serving PodGroup: if it found no room within a minute, KAI would evict all the others.
+        """
+        members, main = situation.part.members, self._main_name(situation)
+        if situation.facts.has_field(POD_GROUP, _STALENESS):
+            return {member.name: main for member in members}
+        live = situation.find(POD_GROUP, main)
+        listed = {each.get("name") for each in live.spec.get("subGroups", ())} if live else set()
+        serving = any(member.scheduled for member in members if member.name in listed)
+
+        def home(member: Member) -> str:
+            place = member.place
+            unit = f"{place.group.name}-{place.group_replica}" if place.group else None
+            own = f"{main}.{unit or member.template.name}"
+            moved = any(pod.metadata.annotations.get(POD_GROUP_KEY) == own for pod in member.pods)
+            return own if moved or (serving and member.name not in listed) else main
+
+        return {member.name: home(member) for member in members}
+
+    def _main_name(self, situation: Situation) -> str:
+        """A gang keeps the name that it has, whatever the setting says now."""
+        part = situation.part
+        namespace = hashlib.sha256(part.share.metadata.namespace.encode()).hexdigest()[:8]
+        candidates = [part.name, f"{part.name}-{namespace}"]
+        if self.settings.unique_pod_group_names:
+            candidates.reverse()
+        in_use = {pod.metadata.annotations.get(POD_GROUP_KEY) for pod in part.pods}
+        in_use |= {each.metadata.name for each in situation.objects.get(POD_GROUP, ())}
+        return next((name for name in candidates if name in in_use), candidates[0])
+
+
+def _regroups(facts: Facts) -> bool:
+    """The field came with the annotation that keeps the grouper out."""
+    return not facts.has_field(POD_GROUP, "minSubGroup")
+
+
+def _pod_group(
+    situation: Situation, gang: PodGang, name: str, cliques: set[str]
+) -> SchedulerObject:
+    share, facts, live = situation.part.share, situation.facts, situation.find(POD_GROUP, name)
+    live_spec, live_labels = (live.spec, live.metadata.labels) if live else ({}, {})
+    spec = subgroups.hierarchy(gang, cliques, counts_children=not _regroups(facts))
+    if priority := gang.spec.priority_class_name or _pods_priority(share):
+        spec["priorityClassName"] = priority
+    # KAI moves PodGroups between queues and node pools, and must not be undone.
+    spec["queue"] = live_spec.get("queue") or _queue(share)
+    moved = {
+        key: value
+        for key in (QUEUE_KEY, NODE_POOL_KEY)
+        if (value := live_labels.get(key) or _label(share, key))
+    }
+    # `terminationDelay` is to decide when a broken gang goes, unless someone has said otherwise.
+    asked = {_STALENESS: live_spec.get(_STALENESS) or _NEVER_STALE} | options.spec_fields(share)[0]
+    asked = {field: value for field, value in asked.items() if facts.has_field(POD_GROUP, field)}
+    repaired = (*_OWNED, "queue", *asked)
+    return SchedulerObject(POD_GROUP, name, spec | asked, repaired, moved, copies_annotations=True)
+
+
+def _label(share: Share, key: str) -> str | None:
+    return next(filter(None, (each.labels.get(key) for _, each in share.labelled)), None)
+
+
+def _queue(share: Share) -> str | None:
+    for problem in options.queue_problems(share):
+        raise MappingError(subgroups.MAPPING_FAILED, str(problem))
+    return options.chosen(share, QUEUE_KEY)
+
+
+def _pods_priority(share: Share) -> str | None:
+    in_specs = (clique.spec.pod_spec.get("priorityClassName") for _, clique in share.cliques)
+    return _label(share, "priorityClassName") or next(filter(None, in_specs), None)
+
+
+def _queue_warnings(share: Share, previous: Share | None, facts: Facts) -> Iterator[Problem]:
+    before = previous and options.chosen(previous, QUEUE_KEY)
+    for path, name in options.choices(share, QUEUE_KEY)[:1]:
+        if name == before:
+            return
+        if before:
+            message = f"gangs that exist stay in queue {before!r}; only new ones go to {name!r}"
+            yield Problem(path, message, fatal=False)
+        if facts.offline:
+            yield unchecked(path, f"whether KAI has a Queue {name!r}")
+        elif QUEUE in facts.served and (flaw := _queue_flaw(name, facts)):
+            yield Problem(path, f"{flaw}, so no pod will be scheduled", fatal=False, external=True)
+
+
+def _queue_flaw(name: str, facts: Facts) -> str | None:
+    queues = facts.objects[QUEUE]
+    if name not in queues:
+        return f"KAI has no Queue {name!r}"
+    if any(queue.spec.get("parentQueue") == name for queue in queues.values()):
+        return f"Queue {name!r} has child queues"
+    parent = queues[name].spec.get("parentQueue")
+    return f"its parent Queue {parent!r} is missing" if parent and parent not in queues else None
+
+
+def _namesakes(share: Share, facts: Facts) -> Iterator[Problem]:
+    name = share.gang_name(names.replica(share.metadata.name, 0))
+    for other in sorted(set(facts.namespaces_with(POD_GROUP, name)) - {share.metadata.namespace}):
+        yield Problem(
+            "metadata.name",
+            f"KAI would mix up PodGroup {name} with its namesake in namespace {other}; rename the "
+            "set, or set uniquePodGroupNames in the profile's config",
+            fatal=False,
+            external=True,
+        )
+        return

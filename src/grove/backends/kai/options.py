@@ -1,0 +1,72 @@
+"""What a set tells KAI in labels and annotations, as it would tell KAI's own pod grouper."""
+
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from typing import NamedTuple
+
+from grove.api.units import parse_duration
+from grove.backends import rules
+from grove.backends.kai.api import QUEUE_KEY
+from grove.backends.rules import Choice
+from grove.plan.intent import Share
+from grove.plan.problems import Problem
+
+
+def choices(share: Share, key: str) -> list[Choice]:
+    """The set's, then its cliques'. On each, a label wins over an annotation."""
+    found = []
+    for path, holder in share.labelled:
+        if value := holder.labels.get(key):
+            found.append(Choice(f"{path}.labels[{key}]", value))
+        elif value := holder.annotations.get(key):
+            found.append(Choice(f"{path}.annotations[{key}]", value))
+    return found
+
+
+def chosen(share: Share, key: str) -> str | None:
+    return next((choice.value for choice in choices(share, key)), None)
+
+
+def queue_problems(share: Share) -> Iterator[Problem]:
+    queues = choices(share, QUEUE_KEY)
+    if not queues:
+        message = f"{share.scheduler} needs a queue; name one, such as default-queue"
+        yield Problem(f"metadata.labels[{QUEUE_KEY}]", message)
+    yield from rules.disagreements(queues, "queue")
+
+
+def _check_preemptibility(value: str) -> None:
+    if value not in ("preemptible", "non-preemptible"):
+        raise ValueError(f"{value!r} is neither preemptible nor non-preemptible")
+
+
+def _check_delay(value: str) -> None:
+    if parse_duration(value) < timedelta(0):
+        raise ValueError(f"{value!r} is negative")
+
+
+class _Option(NamedTuple):
+    key: str
+    field: str
+    check: Callable[[str], object]
+
+
+# The CRD takes any text for a duration, but KAI then cannot read its PodGroups.
+_OPTIONS = (
+    _Option("kai.scheduler/preemptibility", "preemptibility", _check_preemptibility),
+    _Option("kai.scheduler/preemption-delay", "preemptionDelay", _check_delay),
+    _Option("kai.scheduler/staleness-grace-period", "stalenessGracePeriod", parse_duration),
+)
+
+
+def spec_fields(share: Share) -> tuple[dict[str, str], list[Problem]]:
+    """The PodGroup fields that the set asks for, and warnings about values that are ignored."""
+    fields, problems = {}, []
+    for option in _OPTIONS:
+        for path, value in choices(share, option.key)[:1]:
+            try:
+                option.check(value)
+                fields[option.field] = value
+            except ValueError as error:
+                problems.append(Problem(path, f"is ignored: {error}", fatal=False))
+    return fields, problems

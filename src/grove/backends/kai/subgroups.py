@@ -1,0 +1,72 @@
+"""A PodGang's pod groups as KAI's hierarchy of sub-groups."""
+
+from collections.abc import Collection, Iterator
+
+from grove.api import labels, names
+from grove.api.base import Manifest
+from grove.api.podgang import GangTopologyConstraint, PodGang
+from grove.backends.kai.api import TOPOLOGY_KEY
+from grove.plan.backend import MappingError
+from grove.plan.intent import Share
+from grove.plan.problems import Problem
+
+MAPPING_FAILED = "KAIBackendMappingFailed"
+
+
+def hierarchy(gang: PodGang, cliques: Collection[str], *, counts_children: bool) -> Manifest:
+    """The fields of a PodGroup that holds these of the gang's cliques. Parents come first.
+
+    A parent that does not count its children needs them all just the same.
+    """
+    groups = [group for group in gang.spec.podgroups if group.name in cliques]
+    parents = []
+    parent_of: dict[str, str] = {}
+    for config in gang.spec.topology_constraint_group_configs:
+        if children := [name for name in config.pod_group_names if name in cliques]:
+            count = {"minSubGroup": len(children)} if counts_children else {}
+            constraint = _constraint(gang, config.topology_constraint)
+            parents.append({"name": config.name, **count, **constraint})
+            parent_of |= dict.fromkeys(children, config.name)
+    leaves = [
+        {
+            "name": group.name,
+            "minMember": group.min_replicas,
+            **({"parent": parent_of[group.name]} if group.name in parent_of else {}),
+            **_constraint(gang, group.topology_constraint),
+        }
+        for group in groups
+    ]
+    return {
+        "minMember": sum(group.min_replicas for group in groups),
+        "subGroups": [*parents, *leaves],
+        **_constraint(gang, gang.spec.topology_constraint),
+    }
+
+
+def collisions(share: Share) -> Iterator[Problem]:
+    """A group with a topology constraint has a parent sub-group for each replica in a base gang."""
+    group_of = {name: group for _, group in share.groups for name in group.clique_names}
+    parents = {
+        f"{group.name}-{index}": group.name
+        for _, group in share.groups
+        for index in range(group.min_available if group.topology_constraint else 0)
+    }
+    for path, clique in share.cliques if parents else ():
+        group, leaves = group_of.get(clique.name), [clique.name]
+        if group is not None:
+            leaves = [names.child(group.name, i, clique.name) for i in range(group.min_available)]
+        for taken in sorted(parents.keys() & leaves)[:1]:
+            message = f"in KAI it would share a name with a replica of group {parents[taken]!r}"
+            yield Problem(f"{path}.name", f"{message}; rename it")
+
+
+def _constraint(gang: PodGang, constraint: GangTopologyConstraint | None) -> Manifest:
+    pack = constraint.pack_constraint if constraint else None
+    if pack is None or not (pack.required or pack.preferred):
+        return {}
+    annotations = gang.metadata.annotations
+    topology = annotations.get(labels.TOPOLOGY_NAME) or annotations.get(TOPOLOGY_KEY)
+    if not topology:
+        raise MappingError(MAPPING_FAILED, "it has a topology constraint but names no topology")
+    levels = {"requiredTopologyLevel": pack.required, "preferredTopologyLevel": pack.preferred}
+    return {"topologyConstraint": {"topology": topology} | {k: v for k, v in levels.items() if v}}

@@ -1,0 +1,35 @@
+"""Admission rules that several backends share."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from grove.plan.intent import Share
+from grove.plan.problems import Problem
+
+
+class Choice(NamedTuple):
+    """A value that the user gave, and where."""
+
+    path: str
+    value: str
+
+
+def disagreements(choices: list[Choice], what: str) -> Iterator[Problem]:
+    """All must equal the first."""
+    for choice in choices[1:]:
+        if choice.value != choices[0].value:
+            yield Problem(
+                choice.path,
+                f"{choice.value!r} differs from {choices[0].value!r} at {choices[0].path}; "
+                f"a gang has one {what}, so use the same",
+            )
+
+
+def no_topology(share: Share) -> Iterator[Problem]:
+    for path in share.topology_constraints():
+        yield Problem(path, f"{share.scheduler} cannot place by topology; remove it")
+
+
+def ignored_topology(share: Share) -> Iterator[Problem]:
+    for path in share.topology_constraints():
+        yield Problem(path, f"is not enforced by {share.scheduler} in this release", fatal=False)

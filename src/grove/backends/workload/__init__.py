@@ -1,0 +1,1 @@
+"""Kubernetes' own gang scheduling, the Workload API."""

@@ -1,0 +1,90 @@
+"""`grove render`."""
+
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import orjson
+import yaml
+
+from grove.api.base import Manifest
+from grove.api.kinds import Kind
+from grove.api.meta import ObjectMeta
+from grove.backends.workload import layouts
+from grove.cli.exits import CommandError
+from grove.cli.manifests import scalars
+from grove.cli.validate import Report, examine, offline_environment
+from grove.plan.environment import Environment
+from grove.plan.preview import preview
+
+_UNFOLDED = 2**16
+_API_VERSION = re.compile(r"(?:[-a-z0-9.]+/)?v[0-9]\w*(?:/[A-Z]\w*)?")
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
+    """Also quote what only kubectl would take for something else, such as `y` or `1e3`."""
+    try:
+        plain = scalars.resolve(text) == text
+    except ValueError:
+        plain = False
+    style = "|" if "\n" in text else None if plain else '"'
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _represent_text)
+
+
+def run_render(
+    files: list[Path], config_file: Path | None, api_versions: list[str], *, as_json: bool
+) -> None:
+    environment = offline_environment(config_file, _workload_kinds(api_versions))
+    report = examine(files, environment)
+    for finding in report.findings:
+        print(finding, file=sys.stderr)
+    report.raise_if_refused()
+
+    objects, out = _objects(report, environment), sys.stdout.buffer
+    if as_json:
+        listing = {"apiVersion": "v1", "kind": "List", "items": list(objects)}
+        out.write(orjson.dumps(listing, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+    else:
+        yaml.dump_all(
+            objects,
+            out,
+            _Dumper,
+            encoding="utf-8",
+            allow_unicode=True,
+            explicit_start=True,
+            sort_keys=False,
+            width=_UNFOLDED,
+        )
+
+
+def _workload_kinds(api_versions: list[str]) -> list[Kind]:
+    """As for Helm, an entry may end in a kind, and several may be joined by commas."""
+    entries = {entry for value in api_versions for entry in re.split(r"[,\s]+", value) if entry}
+    for entry in sorted(entries):
+        if not _API_VERSION.fullmatch(entry):
+            raise CommandError(f"--api-versions: {entry!r} is not of the form GROUP/VERSION")
+    return [k for k in layouts.KINDS if entries & {k.api_version, f"{k.api_version}/{k.kind}"}]
+
+
+def _objects(report: Report, environment: Environment) -> Iterator[Manifest]:
+    for pcs, intent in report.admitted:
+        given = pcs.metadata
+        # Whatever else a saved set says of itself is about the cluster that it was saved from.
+        metadata = ObjectMeta(
+            given.name,
+            given.namespace or "default",
+            labels=given.labels,
+            annotations=given.annotations,
+        )
+        new = pcs.model_copy(update={"metadata": metadata})
+        yield from preview(new, replace(intent, metadata=metadata), environment)

@@ -1,0 +1,108 @@
+"""`grove validate`."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from grove.api import kinds
+from grove.api.crds import DEFINITIONS
+from grove.api.kinds import Kind
+from grove.api.podcliqueset import PodCliqueSet
+from grove.cli.config import load_config, load_environment
+from grove.cli.exits import CommandError
+from grove.cli.manifests.documents import Remark, objects_in
+from grove.cli.manifests.files import read_all
+from grove.cli.manifests.nodes import Node
+from grove.cli.text import printable
+from grove.plan.environment import Environment
+from grove.plan.facts import Facts
+from grove.plan.intent import Intent
+from grove.plan.problems import Problem
+from grove.plan.status.conditions import count
+from grove.webhooks import offline
+
+_VERSIONS = {
+    each.kind.kind: [f"{each.kind.group}/{version}" for version in each.versions]
+    for each in DEFINITIONS
+}
+
+
+class Finding(NamedTuple):
+    file: str
+    line: int
+    level: str
+    text: str
+
+    def __str__(self) -> str:
+        return printable(f"{self.file}:{self.line}: {self.level}: {self.text}")
+
+
+@dataclass
+class Report:
+    findings: list[Finding] = field(default_factory=list)
+    admitted: list[tuple[PodCliqueSet, Intent]] = field(default_factory=list)
+
+    def raise_if_refused(self) -> None:
+        if errors := sum(finding.level == "error" for finding in self.findings):
+            raise CommandError(f"found {count(errors, 'error')}")
+        if not self.admitted:
+            raise CommandError(f"found no {kinds.SET.kind}")
+
+
+def run_validate(files: list[Path], config_file: Path | None) -> None:
+    report = examine(files, offline_environment(config_file))
+    for finding in report.findings:
+        print(finding)
+    sys.stdout.flush()
+    report.raise_if_refused()
+    print(
+        f"{count(len(report.admitted), kinds.SET.kind)} valid. "
+        "Not checked without a cluster: the values in pod specs, and changes to stored sets."
+    )
+
+
+def offline_environment(config_file: Path | None, built_in: Iterable[Kind] = ()) -> Environment:
+    """The CRDs of every enabled scheduler are taken to be installed."""
+    environment = load_environment(load_config(config_file)[0])
+    written = (kind for each in environment.schedulers.backends.values() for kind in each.writes)
+    served = {*(kind for kind in written if not kind.built_in), *built_in}
+    return replace(environment, facts=Facts(served=frozenset(served), offline=True))
+
+
+def examine(files: list[Path], environment: Environment) -> Report:
+    report = Report()
+    for name, content in read_all(files):
+        for each in objects_in(content):
+            remarks = [each] if isinstance(each, Remark) else list(_type_remarks(each))
+            for line, message, fatal in remarks:
+                report.findings.append(
+                    Finding(name, line, "error" if fatal else "warning", message)
+                )
+            if isinstance(each, Node) and not remarks and _is_set(each):
+                judgement = offline.judge(each.value, environment)
+                found = (_finding(name, each, problem) for problem in judgement.problems)
+                report.findings += sorted(found, key=lambda finding: finding.line)
+                report.admitted += filter(None, [judgement.admitted])
+    return report
+
+
+def _is_set(node: Node) -> bool:
+    return bool(node.value["kind"] == kinds.SET.kind)
+
+
+def _type_remarks(node: Node) -> Iterator[Remark]:
+    """Other kinds are none of our business, but a mistyped set must not pass for one."""
+    api_version, kind = node.value["apiVersion"], node.value["kind"]
+    ours = api_version.partition("/")[0] == kinds.SET.group
+    if kind not in _VERSIONS and (ours or kind.lower() == kinds.SET.kind.lower()):
+        yield Remark(node.line_of("kind"), f"there is no kind {kind!r}; write {kinds.SET.kind}")
+    elif (ours or _is_set(node)) and api_version not in _VERSIONS[kind]:
+        message = f"{api_version!r} has no {kind}; use {' or '.join(_VERSIONS[kind])}"
+        yield Remark(node.line_of("apiVersion"), message)
+
+
+def _finding(file: str, node: Node, problem: Problem) -> Finding:
+    level = "error" if problem.fatal else "note" if problem.external else "warning"
+    return Finding(file, node.line_of(problem.path), level, str(problem))

@@ -1,0 +1,120 @@
+"""What a scheduler's backend is given, and what it answers."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+from grove.api.base import Manifest
+from grove.api.config import Section
+from grove.api.core import Builtin, Pod
+from grove.api.kinds import Kind
+from grove.api.podgang import PodGang
+from grove.plan.facts import Facts
+from grove.plan.intent import Share
+from grove.plan.lineup import Part
+from grove.plan.problems import Problem
+
+SchedulerObjects = Mapping[Kind, Sequence[Builtin]]
+
+
+@dataclass(frozen=True)
+class Situation:
+    """One scheduler's part of one gang, as it is now."""
+
+    part: Part
+    objects: SchedulerObjects
+    """Those that were made for it, of the kinds that the backend writes."""
+    facts: Facts
+
+    def find(self, kind: Kind, name: str) -> Builtin | None:
+        return next((o for o in self.objects.get(kind, ()) if o.metadata.name == name), None)
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What tells a scheduler where a pod belongs. They override what the user wrote."""
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    spec: Manifest = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SchedulerObject:
+    """It gets the PodGang's labels, and the PodGang as its controller."""
+
+    kind: Kind
+    name: str
+    spec: Manifest
+    repaired: Collection[str] = ()
+    """The fields of `spec` that are kept exactly so. The others are written at creation only."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    copies_annotations: bool = False
+    """Whether it gets the PodGang's annotations too."""
+
+
+class Caveat(NamedTuple):
+    """Why a gang's guarantee is weaker than its set asks for."""
+
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    objects: Sequence[SchedulerObject] = ()
+    """In the order of creation. No pod is released until all exist."""
+    retained: Collection[str] = ()
+    """The names of other objects that must stay. The rest are deleted."""
+    marks: Mapping[str, Marks] = field(default_factory=dict)
+    """By PodClique, the labels and annotations to restore on live pods."""
+    misfits: Sequence[Pod] = ()
+    """Unbound pods to recreate."""
+    stepped: bool = False
+    """Release only each clique's minimum until all cliques have theirs bound."""
+    caveat: Caveat | None = None
+
+
+class MappingError(Exception):
+    """The gang cannot be put in the scheduler's terms. Nothing is written or released."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Backend:
+    """Adapts Grove's gangs to one scheduler. Its methods are pure, like all of this package.
+
+    The defaults suit a scheduler that reads PodGangs itself.
+    """
+
+    name: ClassVar[str]
+    """The profile, and the `schedulerName` that selects it."""
+    Settings: ClassVar[type[Section]] = Section
+    """The model of the profile's `config`."""
+    writes: Sequence[Kind] = ()
+    """Every kind that it may make for a gang."""
+    reads: Sequence[Kind] = ()
+    """Cluster-scoped kinds that it wants in `Facts.objects`."""
+    gang_annotations: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, settings: Section) -> None:
+        self.settings = settings
+
+    def why_unavailable(self, facts: Facts) -> str | None:
+        """While there is a reason, its sets report it and their pods stay gated."""
+        return None
+
+    def validate(self, share: Share, previous: Share | None, facts: Facts) -> Iterable[Problem]:
+        """What this scheduler cannot do of what is asked. `previous` is None for a new set."""
+        return ()
+
+    def marks(self, situation: Situation) -> Mapping[str, Marks]:
+        """By PodClique, the marks of a pod that is created now."""
+        return {}
+
+    def arrange(self, situation: Situation, gang: PodGang) -> Arrangement:
+        """Never called for a gang without members. May raise `MappingError`."""
+        return Arrangement()

@@ -1,0 +1,34 @@
+"""What the cluster has at the moment, beyond Grove's own objects."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+
+from grove.api.core import Stateful
+from grove.api.kinds import Kind
+
+
+@dataclass(frozen=True)
+class Facts:
+    priority_classes: frozenset[str] = frozenset()
+    served: frozenset[Kind] = frozenset()
+    """Of the kinds that backends name, those that can be used."""
+    forbidden: frozenset[Kind] = frozenset()
+    """Those that the operator may not list."""
+    spec_fields: Mapping[Kind, frozenset[str]] = field(default_factory=dict)
+    """For served kinds whose CRD declares its fields."""
+    objects: Mapping[Kind, Mapping[str, Stateful]] = field(default_factory=dict)
+    """By name, the objects of the kinds that backends only read."""
+    namespaces_with: Callable[[Kind, str], Collection[str]] = lambda kind, name: ()
+    """Where Grove has made a scheduler's object of this kind and name."""
+    offline: bool = False
+    """There is no cluster, and all of the above is assumed."""
+
+    def has_field(self, kind: Kind, name: str) -> bool:
+        return kind not in self.spec_fields or name in self.spec_fields[kind]
+
+    def why_not_served(self, kind: Kind) -> str | None:
+        if kind in self.served:
+            return None
+        if kind in self.forbidden:
+            return f"the operator may not list {kind.resource}; allow it to"
+        return f"the cluster does not serve {kind.resource} {kind.version}; install it"

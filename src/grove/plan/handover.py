@@ -1,0 +1,147 @@
+"""Hands a gang to its schedulers: turns what each backend arranges into writes."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from grove.api import kinds, labels
+from grove.api.base import Manifest
+from grove.api.core import Builtin
+from grove.api.meta import Owner
+from grove.api.podgang import PodGang
+from grove.plan.backend import (
+    Arrangement,
+    Caveat,
+    MappingError,
+    Marks,
+    SchedulerObject,
+    SchedulerObjects,
+    Situation,
+)
+from grove.plan.children import Child, converge_one, owned
+from grove.plan.environment import Environment
+from grove.plan.lineup import Lineup, Part
+from grove.plan.writes import Delete, Update, Write
+
+ObjectsOf = Callable[[Part], SchedulerObjects]
+
+
+@dataclass(frozen=True)
+class Handover:
+    """How far one part is from being in its scheduler's hands."""
+
+    part: Part
+    gang: PodGang | None
+    writes: Sequence[Write] = ()
+    ready: bool = False
+    """The scheduler has all that it needs, so pods may be released."""
+    stepped: bool = False
+    caveat: Caveat | None = None
+    error: MappingError | None = None
+
+
+def hand_over(
+    lineup: Lineup, gangs: Iterable[PodGang], objects_of: ObjectsOf, environment: Environment
+) -> list[Handover]:
+    stored = owned(lineup.place.blueprint.metadata, gangs)
+    return [
+        _handover(Situation(p, objects_of(p), environment.facts), stored.get(p.name), environment)
+        for p in lineup.parts
+    ]
+
+
+def marks_for(
+    clique: str, lineup: Lineup | None, objects_of: ObjectsOf, environment: Environment
+) -> Marks | None:
+    """For a new pod. None if the clique is in no gang, or its scheduler is not enabled."""
+    part = lineup.part_of(clique) if lineup else None
+    backend = environment.schedulers.backends.get(part.share.scheduler) if part else None
+    if part is None or backend is None:
+        return None
+    marks = backend.marks(Situation(part, objects_of(part), environment.facts)).get(clique, Marks())
+    return Marks(marks.labels, marks.annotations, marks.spec | {"schedulerName": backend.name})
+
+
+def _handover(situation: Situation, gang: PodGang | None, environment: Environment) -> Handover:
+    part = situation.part
+    backend = environment.schedulers.backends.get(part.share.scheduler)
+    # The next pass follows at once if a clique was scaled while its PodGang was being written.
+    if gang is None or not _describes(gang, part):
+        return Handover(part, gang)
+    if backend is None or backend.why_unavailable(situation.facts):
+        return Handover(part, gang, ready=not part.members)
+    try:
+        arrangement = backend.arrange(situation, gang) if part.members else Arrangement()
+    except MappingError as error:
+        return Handover(part, gang, error=error)
+
+    needed = [
+        *_object_writes(situation, gang, arrangement.objects),
+        *(Delete(kinds.POD, pod.metadata, if_unchanged=True) for pod in arrangement.misfits),
+        *_restored_marks(part, arrangement),
+    ]
+    present = (situation.find(each.kind, each.name) for each in arrangement.objects)
+    return Handover(
+        part,
+        gang,
+        [*needed, *_leftovers(situation, gang, arrangement)],
+        ready=not needed and all(obj and owned(gang.metadata, [obj]) for obj in present),
+        stepped=arrangement.stepped,
+        caveat=arrangement.caveat,
+    )
+
+
+def _describes(gang: PodGang, part: Part) -> bool:
+    stored = [(group.name, group.min_replicas) for group in gang.spec.podgroups]
+    return stored == [(member.name, member.quorum) for member in part.members]
+
+
+def _object_writes(
+    situation: Situation, gang: PodGang, objects: Iterable[SchedulerObject]
+) -> Iterator[Write]:
+    owner, metadata = Owner(kinds.GANG, gang.metadata), gang.metadata
+    placing = {key: value for key, value in metadata.labels.items() if key in labels.PLACING}
+    for each in objects:
+        child = Child(
+            each.name,
+            each.spec,
+            {**placing, **each.labels, **labels.MANAGED},
+            each.annotations,
+            inherited_labels=metadata.labels,
+            inherited_annotations=metadata.annotations if each.copies_annotations else {},
+        )
+        live = situation.find(each.kind, each.name)
+        yield from converge_one(owner, each.kind, child, live, _repaired_part(each))
+
+
+def _repaired_part(desired: SchedulerObject) -> Callable[[Builtin, Child], Manifest]:
+    def spec_of(live: Builtin, _: Child) -> Manifest:
+        unrepaired = {k: v for k, v in desired.spec.items() if k not in desired.repaired}
+        return unrepaired | {k: v for k, v in live.spec.items() if k in desired.repaired}
+
+    return spec_of
+
+
+def _restored_marks(part: Part, arrangement: Arrangement) -> Iterator[Write]:
+    for member in part.members:
+        marks = arrangement.marks.get(member.name)
+        if marks is None:
+            continue
+        for pod in member.pods:
+            lacking = {
+                "labels": dict(marks.labels.items() - pod.metadata.labels.items()),
+                "annotations": dict(marks.annotations.items() - pod.metadata.annotations.items()),
+            }
+            if patch := {name: keys for name, keys in lacking.items() if keys}:
+                yield Update(kinds.POD, pod.metadata, {"metadata": patch})
+
+
+def _leftovers(situation: Situation, gang: PodGang, arrangement: Arrangement) -> Iterator[Write]:
+    # One object can be served as several versions, so kinds are compared without theirs.
+    wanted = {(each.kind.resource, each.name) for each in arrangement.objects}
+    deleted = set()
+    for kind, objects in situation.objects.items():
+        for name, obj in owned(gang.metadata, objects).items():
+            spared = (kind.resource, name) in wanted or name in arrangement.retained
+            if not spared and obj.metadata.uid not in deleted:
+                deleted.add(obj.metadata.uid)
+                yield Delete(kind, obj.metadata)

@@ -1,0 +1,69 @@
+"""What a set asks for, and each scheduler's share of it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from grove.api import names
+from grove.api.meta import ObjectMeta
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
+from grove.plan import paths
+
+
+@dataclass(frozen=True)
+class Share:
+    """The part of a set that one scheduler places. Components come with their field paths.
+
+    Admission and reconciliation give a backend this same view, so they cannot disagree.
+    """
+
+    scheduler: str
+    metadata: ObjectMeta
+    template: SetTemplate
+    """Whole: read only its own fields, not its lists of components."""
+    cliques: Sequence[tuple[str, CliqueTemplate]]
+    groups: Sequence[tuple[str, GroupTemplate]]
+    """Those that have a member among `cliques`."""
+
+    @property
+    def disjoint(self) -> bool:
+        """Whether other schedulers have a share too."""
+        return len(self.cliques) < len(self.template.cliques)
+
+    @property
+    def labelled(self) -> list[tuple[str, ObjectMeta | CliqueTemplate]]:
+        """What has labels and annotations: the set, then these cliques."""
+        return [("metadata", self.metadata), *self.cliques]
+
+    def gang_name(self, whole: str) -> str:
+        return names.gang_part(whole, self.scheduler) if self.disjoint else whole
+
+    def topology_constraints(self) -> Iterator[str]:
+        """The paths of those that cover any of these cliques."""
+        parts: list[tuple[str, SetTemplate | GroupTemplate | CliqueTemplate]]
+        parts = [(paths.TEMPLATE, self.template), *self.groups, *self.cliques]
+        return (f"{path}.topologyConstraint" for path, part in parts if part.topology_constraint)
+
+
+@dataclass(frozen=True)
+class Intent:
+    metadata: ObjectMeta
+    template: SetTemplate
+    """With defaults filled in."""
+    default_scheduler: str
+    """The operator's default when it first saw the set. A later default must not move its pods."""
+
+    def scheduler_of(self, clique: CliqueTemplate) -> str:
+        return str(clique.spec.pod_spec.get("schedulerName") or self.default_scheduler)
+
+    @cached_property
+    def shares(self) -> dict[str, Share]:
+        """In the order of the schedulers' names."""
+        schedulers = sorted(set(map(self.scheduler_of, self.template.cliques)))
+        return {scheduler: self._share(scheduler) for scheduler in schedulers}
+
+    def _share(self, scheduler: str) -> Share:
+        cliques = [e for e in paths.cliques(self.template) if self.scheduler_of(e[1]) == scheduler]
+        own = {clique.name for _, clique in cliques}
+        groups = [e for e in paths.groups(self.template) if own.intersection(e[1].clique_names)]
+        return Share(scheduler, self.metadata, self.template, cliques, groups)

@@ -1,0 +1,53 @@
+"""How large a set may be. The limits lie far above real use, and keep a typo from doing harm."""
+
+from collections.abc import Callable
+
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
+
+MAX_CLIQUES = 100
+MAX_CLIQUE_PODS = 10_000
+MAX_SET_PODS = 150_000
+"""The most that Kubernetes supports in a whole cluster."""
+MAX_TEMPLATE_BYTES = 1024 * 1024
+"""A template must fit into one revision, with room to spare below etcd's limit."""
+MAX_NESTING = 32
+"""About three times the depth of the deepest field of a pod spec."""
+
+
+def most_set_replicas(template: SetTemplate) -> int:
+    return MAX_SET_PODS // pods_per_replica(template)
+
+
+def most_group_replicas(template: SetTemplate, set_replicas: int, group: GroupTemplate) -> int:
+    """For one group object, with all else at the size that the template gives it."""
+    pods = sum(_pods(each) for each in template.cliques if each.name in group.clique_names)
+    return _copies(group) + _room(template, set_replicas) // max(1, pods)
+
+
+def most_clique_replicas(template: SetTemplate, set_replicas: int, clique: CliqueTemplate) -> int:
+    """For one PodClique, with all else at the size that the template gives it."""
+    return min(MAX_CLIQUE_PODS, _pods(clique) + _room(template, set_replicas))
+
+
+def pods_per_replica(template: SetTemplate) -> int:
+    """What is scaled to zero still costs objects, so it counts as one."""
+    groups = template.pod_clique_scaling_groups
+    copies = {name: _copies(group) for group in groups for name in group.clique_names}
+    return max(1, sum(_pods(each) * copies.get(each.name, 1) for each in template.cliques))
+
+
+def held(wanted: int, most: int, present: Callable[[], int]) -> int:
+    """The size to act on. Past its limit an object stays as it is: nothing comes, nothing goes."""
+    return wanted if wanted <= most else min(present(), MAX_SET_PODS)
+
+
+def _room(template: SetTemplate, set_replicas: int) -> int:
+    return max(0, MAX_SET_PODS - set_replicas * pods_per_replica(template))
+
+
+def _pods(clique: CliqueTemplate) -> int:
+    return max(1, clique.spec.replicas)
+
+
+def _copies(group: GroupTemplate) -> int:
+    return max(1, group.replicas, group.min_available)

@@ -1,0 +1,55 @@
+"""The size at which a group or clique is served, which `/scale` cannot push past the limits."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from grove.api.core import Pod
+from grove.api.podclique import PodClique
+from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.plan import limits
+from grove.plan.blueprint import Blueprint, set_replica_of
+from grove.plan.status.progress import Reason, Wait
+
+T = TypeVar("T", PodClique, PodCliqueScalingGroup)
+
+
+def held_group(blueprint: Blueprint, group: PodCliqueScalingGroup) -> PodCliqueScalingGroup:
+    """Its status repeats the last size that was served."""
+    most = _most(blueprint, group)
+    return _resized(group, limits.held(group.spec.replicas, most, lambda: group.status.replicas))
+
+
+def held_clique(blueprint: Blueprint, clique: PodClique, pods: Iterable[Pod]) -> PodClique:
+    def present() -> int:
+        size = max((pod.index + 1 for pod in pods if pod.index is not None), default=0)
+        return min(size, limits.MAX_CLIQUE_PODS)
+
+    return _resized(clique, limits.held(clique.spec.replicas, _most(blueprint, clique), present))
+
+
+def excess(blueprint: Blueprint, scaled: PodClique | PodCliqueScalingGroup) -> Wait | None:
+    most = _most(blueprint, scaled)
+    if scaled.spec.replicas <= most:
+        return None
+    return Wait(
+        Reason.LIMIT_EXCEEDED,
+        f"{type(scaled).__name__} {scaled.metadata.name} was scaled to {scaled.spec.replicas} and "
+        f"stays as it is, since a clique may have {limits.MAX_CLIQUE_PODS} pods and a set "
+        f"{limits.MAX_SET_PODS}; scale it to at most {most}",
+    )
+
+
+def _most(blueprint: Blueprint, scaled: PodClique | PodCliqueScalingGroup) -> int:
+    """0 for an object that the set does not call for."""
+    if isinstance(scaled, PodClique):
+        clique = blueprint.template_of(scaled)
+        return blueprint.most_pods[clique.name] if clique else 0
+    replica = set_replica_of(scaled)
+    group = replica and blueprint.group_named(replica.number, scaled.metadata.name)
+    return blueprint.most_replicas[group.name] if group else 0
+
+
+def _resized(scaled: T, replicas: int) -> T:
+    if replicas == scaled.spec.replicas:
+        return scaled
+    return scaled.model_copy(update={"spec": scaled.spec.model_copy(update={"replicas": replicas})})

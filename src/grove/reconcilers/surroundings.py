@@ -1,0 +1,147 @@
+"""Watches what backends and validation need to know of the cluster, and sums it up as facts."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from grove.api import kinds, labels
+from grove.api.base import Manifest, View
+from grove.api.core import Builtin, Stateful
+from grove.api.kinds import Kind
+from grove.api.meta import Object, ObjectMeta
+from grove.plan.backend import Backend, SchedulerObjects
+from grove.plan.facts import Facts
+from grove.plan.lineup import Part
+from grove.runtime.api import Api
+from grove.runtime.client import Client
+from grove.runtime.informer import Informer
+from grove.runtime.objects import Key
+from grove.runtime.optional import OptionalInformer
+
+
+@dataclass(frozen=True, slots=True)
+class _Version(View):
+    name: str
+    schema: Manifest = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class _DefinitionSpec(View):
+    versions: tuple[_Version, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class _Definition(View):
+    metadata: ObjectMeta
+    spec: _DefinitionSpec
+
+
+def gang_of(obj: Object) -> Key:
+    """The PodGang that a scheduler's object was made for. An orphan goes by its name."""
+    metadata, controller = obj.metadata, obj.metadata.controller
+    return Key(metadata.namespace, controller.name if controller else metadata.name)
+
+
+class Surroundings:
+    def __init__(self, client: Client, backends: Collection[Backend]) -> None:
+        self._writes = {backend.name: backend.writes for backend in backends}
+        self.written = {
+            kind: OptionalInformer(Api(client, kind, Builtin), labels.MANAGED)
+            for backend in backends
+            for kind in backend.writes
+        }
+        self._read = {
+            kind: OptionalInformer(Api(client, kind, Stateful))
+            for backend in backends
+            for kind in backend.reads
+        }
+        self._optional: dict[Kind, OptionalInformer[Any]] = {**self.written, **self._read}
+        # One watch for each name: the CRDs of a whole cluster can take hundreds of megabytes.
+        self._definitions = {
+            kind: OptionalInformer(
+                Api(client, kinds.CRD, _Definition), fields={"metadata.name": kind.resource}
+            )
+            for kind in self._optional
+            if not kind.built_in
+        }
+        self._priority_classes = Informer(Api(client, kinds.PRIORITY_CLASS, Builtin))
+        self.informers: list[Informer[Any]] = [
+            self._priority_classes,
+            *self._optional.values(),
+            *self._definitions.values(),
+        ]
+        self._of_gang = {kind: each.index(gang_of) for kind, each in self.written.items()}
+        self._named = {
+            kind: each.index(lambda obj: obj.metadata.name) for kind, each in self.written.items()
+        }
+        self._facts: Facts | None = None
+        self._observers: list[Callable[[], None]] = []
+        self._connect()
+
+    def observe(self, observer: Callable[[], None]) -> None:
+        """`observer` is called when a kind, or a field of one, may have come or gone."""
+        self._observers.append(observer)
+
+    def objects_of(self, part: Part) -> SchedulerObjects:
+        key = Key(part.share.metadata.namespace, part.name)
+        return {k: self._of_gang[k][key] for k in self._writes.get(part.share.scheduler, ())}
+
+    def facts(self) -> Facts:
+        if self._facts is None:
+            fields = {kind: self._spec_fields(kind) for kind in self._definitions}
+            self._facts = Facts(
+                priority_classes=frozenset(c.metadata.name for c in self._priority_classes),
+                served=frozenset(filter(self._is_usable, self._optional)),
+                forbidden=frozenset(k for k, each in self._optional.items() if each.forbidden),
+                spec_fields={kind: names for kind, names in fields.items() if names},
+                objects={
+                    kind: {obj.metadata.name: obj for obj in informer}
+                    for kind, informer in self._read.items()
+                },
+                namespaces_with=self._namespaces_with,
+            )
+        return self._facts
+
+    def _connect(self) -> None:
+        self._priority_classes.subscribe(self._forget_facts)
+        for informer in self._read.values():
+            informer.subscribe(self._forget_facts)
+        for optional in (*self._optional.values(), *self._definitions.values()):
+            optional.observe(self._announce)
+        for kind, definitions in self._definitions.items():
+            definitions.subscribe(self._announce)
+            definitions.subscribe(_ignoring_argument(self._optional[kind].expect))
+
+    def _forget_facts(self, *_: object) -> None:
+        self._facts = None
+
+    def _announce(self, *_: object) -> None:
+        self._forget_facts()
+        for observer in self._observers:
+            observer()
+
+    def _is_usable(self, kind: Kind) -> bool:
+        """Where its CRD can be read, not before the fields are known, nor while it is deleted."""
+        definitions = self._definitions.get(kind)
+        if definitions is not None and definitions.served:
+            definition = definitions.get(Key("", kind.resource))
+            if definition is None or definition.metadata.terminating:
+                return False
+        return self._optional[kind].served
+
+    def _spec_fields(self, kind: Kind) -> frozenset[str]:
+        """Empty if the CRD is missing, or takes any field."""
+        definition = self._definitions[kind].get(Key("", kind.resource))
+        for version in definition.spec.versions if definition else ():
+            if version.name == kind.version:
+                spec = version.schema["openAPIV3Schema"].get("properties", {}).get("spec", {})
+                if not spec.get("x-kubernetes-preserve-unknown-fields"):
+                    return frozenset(spec.get("properties", ()))
+        return frozenset()
+
+    def _namespaces_with(self, kind: Kind, name: str) -> list[str]:
+        return [obj.metadata.namespace for obj in self._named[kind][name]]
+
+
+def _ignoring_argument(action: Callable[[], None]) -> Callable[[object], None]:
+    return lambda _: action()

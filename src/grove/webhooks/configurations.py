@@ -1,0 +1,125 @@
+"""The objects that tell an API server when to call Grove."""
+
+import json
+from collections.abc import Callable
+from typing import NamedTuple
+
+from grove.api import kinds, labels
+from grove.api.base import Manifest
+from grove.api.crds import DEFINITIONS
+from grove.api.kinds import Kind
+
+_API = "admissionregistration.k8s.io/v1"
+MUTATING = Kind(_API, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations")
+VALIDATING = Kind(_API, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations")
+
+TIMEOUT_SECONDS = 10
+
+
+class Hook(NamedTuple):
+    """Names and paths are those of Go Grove."""
+
+    kind: Kind
+    configuration: str
+    name: str
+    path: str
+
+
+DEFAULTING = Hook(
+    MUTATING,
+    "podcliqueset-defaulting-webhook",
+    "pcs.defaulting.webhooks.grove.io",
+    "/webhooks/default-podcliqueset",
+)
+VALIDATION = Hook(
+    VALIDATING,
+    "podcliqueset-validating-webhook",
+    "pcs.validating.webhooks.grove.io",
+    "/webhooks/validate-podcliqueset",
+)
+AUTHORIZER = Hook(
+    VALIDATING, "authorizer-webhook", "authorizer.webhooks.grove.io", "/webhooks/authorizer-webhook"
+)
+HOOKS = (AUTHORIZER, DEFAULTING, VALIDATION)
+
+
+def _changed(field: str) -> str:
+    new, old = f"object.metadata.{field}", f"oldObject.metadata.{field}"
+    return f"(has({new}) ? {new} : {{}}) != (has({old}) ? {old} : {{}})"
+
+
+# The API server decides this itself, so finalizers come and go even while no operator answers.
+_IS_AN_EDIT = (
+    "oldObject == null || !has(oldObject.metadata.deletionTimestamp) && (!has(object.spec) || "
+    f"object.spec != oldObject.spec || {_changed('labels')} || {_changed('annotations')})"
+)
+
+
+def configuration(
+    hook: Hook, name: str, client_config: Callable[[Hook], Manifest], operator_user: str
+) -> Manifest:
+    scope = _authorizer_scope(operator_user) if hook is AUTHORIZER else _set_scope()
+    webhook = {
+        "name": hook.name,
+        "clientConfig": client_config(hook),
+        "admissionReviewVersions": ["v1"],
+        "failurePolicy": "Fail",
+        "matchPolicy": "Exact",
+        "sideEffects": "None",
+        "timeoutSeconds": TIMEOUT_SECONDS,
+        **scope,
+    }
+    return {
+        "apiVersion": hook.kind.api_version,
+        "kind": hook.kind.kind,
+        "metadata": {"name": name, "labels": labels.MANAGED},
+        "webhooks": [webhook],
+    }
+
+
+def _set_scope() -> Manifest:
+    return {
+        "rules": [_rule(kinds.SET, "CREATE", "UPDATE")],
+        "matchConditions": [{"name": "is-an-edit", "expression": _IS_AN_EDIT}],
+    }
+
+
+def _authorizer_scope(operator_user: str) -> Manifest:
+    """Secrets, accounts and roles are listed for those that Go Grove made."""
+    guarded = (
+        kinds.SERVICE,
+        kinds.HPA,
+        kinds.HPA._replace(api_version="autoscaling/v1"),
+        kinds.REVISION,
+        Kind("v1", "Secret", "secrets"),
+        Kind("v1", "ServiceAccount", "serviceaccounts"),
+        Kind("rbac.authorization.k8s.io/v1", "Role", "roles"),
+        Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings"),
+    )
+    own = (kinds.CLIQUE, kinds.GROUP, kinds.GANG)
+    # The webhook's own certificate must be writable while nothing serves with it.
+    not_the_certificate = {"key": labels.COMPONENT, "operator": "NotIn", "values": ["webhook"]}
+    by_another = f"request.userInfo.username != {json.dumps(operator_user, ensure_ascii=False)}"
+    return {
+        "rules": [
+            *(_rule(kind, "CREATE", "UPDATE", "DELETE") for kind in own),
+            *(_rule(kind, "UPDATE", "DELETE") for kind in guarded),
+            _rule(kinds.POD, "UPDATE"),
+        ],
+        "objectSelector": {
+            "matchLabels": labels.MANAGED,
+            "matchExpressions": [not_the_certificate],
+        },
+        "matchConditions": [{"name": "not-the-operator", "expression": by_another}],
+    }
+
+
+def _rule(kind: Kind, *operations: str) -> Manifest:
+    versions = next((each.versions for each in DEFINITIONS if each.kind == kind), (kind.version,))
+    return {
+        "apiGroups": [kind.group],
+        "apiVersions": list(versions),
+        "resources": [kind.plural],
+        "operations": list(operations),
+        "scope": "Namespaced",
+    }

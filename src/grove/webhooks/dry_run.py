@@ -1,0 +1,92 @@
+"""Has the API server judge pod specs, by creating a PodTemplate from each in a dry run.
+
+So the rules are always those of the cluster's own version, and no pod's admission is involved.
+"""
+
+import asyncio
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+
+from grove.api import kinds
+from grove.api.base import Manifest
+from grove.plan.problems import Problem
+from grove.plan.validation import MAX_PROBLEMS
+from grove.runtime import errors
+from grove.runtime.api import Api
+from grove.runtime.client import Client
+from grove.runtime.objects import Json
+from grove.webhooks import builtin_schemas, schemas
+from grove.webhooks.configurations import TIMEOUT_SECONDS
+
+_PATIENCE = TIMEOUT_SECONDS / 2
+_ROOT = "template.spec"
+_OVERRIDDEN = ("hostname", "subdomain")
+_UNDECODABLE = "cannot be handled as a PodTemplate: "
+_UNKNOWN_FIELD = re.compile(rf'unknown field "{re.escape(_ROOT)}\.((?:[^"\\]|\\.)*)"')
+
+
+class DryRun:
+    def __init__(self, client: Client) -> None:
+        self._templates: Api[Json] = Api(client, kinds.POD_TEMPLATE, dict)
+
+    async def check(self, namespace: str, pod_specs: Mapping[str, Manifest]) -> list[Problem]:
+        """`pod_specs` are by path. One that cannot be checked only earns a warning."""
+        found = await asyncio.gather(*(self._check(namespace, *e) for e in pod_specs.items()))
+        return [problem for problems in found for problem in problems]
+
+    async def _check(self, namespace: str, path: str, pod_spec: Manifest) -> list[Problem]:
+        spec = {key: value for key, value in pod_spec.items() if key not in _OVERRIDDEN}
+        manifest = {
+            "metadata": {"namespace": namespace, "generateName": "grove-check-"},
+            "template": {"spec": spec},
+        }
+        problems: list[Problem] = []
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                # Unknown fields end the first attempt before any value is looked at.
+                for strict in (True, False):
+                    refusal = await self._refusal(manifest, strict=strict)
+                    unknown = list(_unknown_fields(path, refusal)) if refusal else []
+                    problems += unknown or (_invalid_values(path, spec, refusal) if refusal else ())
+                    if not unknown:
+                        break
+        except (errors.ClientError, TimeoutError) as error:
+            cause = str(error) or "the API server did not answer in time"
+            problems.append(Problem(path, f"could not be checked: {cause}", fatal=False))
+        return problems
+
+    async def _refusal(self, manifest: Manifest, *, strict: bool) -> errors.Invalid | None:
+        try:
+            await self._templates.create(manifest, dry_run=True, strict=strict)
+        except errors.Invalid as error:
+            return error
+        return None
+
+
+def _unknown_fields(path: str, refusal: errors.Invalid) -> Iterator[Problem]:
+    _, undecodable, causes = str(refusal).partition(_UNDECODABLE)
+    for field in _UNKNOWN_FIELD.findall(causes) if undecodable else ():
+        parent, _, name = field.rpartition(".")
+        known = schemas.schema_at(builtin_schemas.pod_spec(), parent)
+        if name in known.get("properties", ()):
+            message = f"unknown field {name!r} in this version of Kubernetes; remove it"
+            yield Problem(f"{path}.{field}", message)
+        else:
+            yield schemas.unknown_field(f"{path}.{field}", name, known)
+
+
+def _invalid_values(path: str, spec: Manifest, refusal: errors.Invalid) -> list[Problem]:
+    """Raises the refusal if it is not about the spec, as when a policy forbids PodTemplates."""
+    _, undecodable, cause = str(refusal).partition(_UNDECODABLE)
+    if undecodable:  # The server stops at the first value of a wrong type, and gives no path.
+        located = schemas.check(spec, builtin_schemas.pod_spec(), path)
+        return list(itertools.islice(located, MAX_PROBLEMS)) or [Problem(path, cause)]
+    problems = [
+        Problem(path + each["field"].removeprefix(_ROOT), each.get("message", "is invalid"))
+        for each in refusal.causes
+        if each.get("field", "").startswith(_ROOT)
+    ]
+    if not problems:
+        raise refusal
+    return problems

@@ -1,0 +1,112 @@
+"""AdmissionReview v1: what the API server asks, and how to answer."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import orjson
+from pydantic import Field, ValidationError
+
+from grove.api.base import Manifest, Model
+from grove.api.config_file import describe_errors
+from grove.plan.problems import Problem
+from grove.runtime import wire
+
+_ENVELOPE = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
+_MAX_WARNINGS = 20
+
+
+class GroupVersionKind(Model):
+    group: str = ""
+    version: str
+    kind: str
+
+
+class UserInfo(Model):
+    username: str = ""
+
+
+class Request(Model):
+    uid: str
+    kind: GroupVersionKind
+    operation: Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
+    name: str = ""
+    # It ends up in the paths of our own requests, and anyone who can connect can send it.
+    namespace: Annotated[str, Field(pattern=r"^[-a-z0-9]{0,63}$")] = ""
+    user_info: UserInfo = UserInfo()
+    object: Manifest | None = None
+    old_object: Manifest | None = None
+
+
+class Malformed(Exception):
+    """The request cannot be understood."""
+
+    def __init__(self, message: str, uid: str = "") -> None:
+        super().__init__(message)
+        self.uid = uid
+
+
+@dataclass(frozen=True)
+class Answer:
+    refusal: Manifest | None = None
+    """A Status."""
+    warnings: Sequence[str] = ()
+    patch: Sequence[Manifest] = ()
+
+    def encode(self, uid: str) -> bytes:
+        response: Manifest = {"uid": uid, "allowed": self.refusal is None}
+        if self.refusal is not None:
+            response["status"] = {"status": "Failure", **self.refusal}
+        if self.warnings:
+            response["warnings"] = _fit(self.warnings)
+        if self.patch:
+            patch = base64.b64encode(orjson.dumps(self.patch)).decode()
+            response |= {"patchType": "JSONPatch", "patch": patch}
+        return orjson.dumps(_ENVELOPE | {"response": response})
+
+
+def parse(body: bytes) -> Request:
+    if not body.strip():
+        raise Malformed("the body is empty; send an AdmissionReview")
+    try:
+        review: Any = wire.decode(body)
+    except ValueError as error:
+        raise Malformed(f"the body is not JSON: {error}") from None
+    request = review.get("request") if isinstance(review, dict) else None
+    if not isinstance(request, dict):
+        raise Malformed("the body is not an AdmissionReview with a request")
+    uid = request["uid"] if isinstance(request.get("uid"), str) else ""
+    if any(review.get(key) != value for key, value in _ENVELOPE.items()):
+        raise Malformed(f"only an AdmissionReview of {_ENVELOPE['apiVersion']} is understood", uid)
+    try:
+        return Request.model_validate(request)
+    except ValidationError as error:
+        raise Malformed(f"the request is malformed: {describe_errors(error)}", uid) from None
+
+
+def refused(code: int, reason: str, message: str) -> Answer:
+    return Answer({"code": code, "reason": reason, "message": message})
+
+
+def invalid(request: Request, name: str, errors: Sequence[Problem], warnings: list[str]) -> Answer:
+    """As the API server refuses an invalid object, so that kubectl prints one line for each."""
+    kind = request.kind
+    causes = [
+        {"reason": "FieldValueInvalid", "field": error.path, "message": error.message}
+        for error in errors
+    ]
+    status = {
+        "code": 422,
+        "reason": "Invalid",
+        "message": f'{kind.kind} "{name}" is invalid: {"; ".join(map(str, errors))}',
+        "details": {"group": kind.group, "kind": kind.kind, "name": name, "causes": causes},
+    }
+    return Answer(status, warnings)
+
+
+def _fit(warnings: Sequence[str]) -> list[str]:
+    """They travel as HTTP headers, and the server drops one with a control character."""
+    kept = ["".join(c if c.isprintable() else " " for c in w) for w in warnings[:_MAX_WARNINGS]]
+    more = len(warnings) - len(kept)
+    return [*kept, f"and {more} more; `grove validate` lists them"] if more else kept

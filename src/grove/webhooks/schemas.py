@@ -1,0 +1,102 @@
+"""Checks a value against an OpenAPI schema without an API server, and says what to do."""
+
+import difflib
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from grove.api.base import Manifest
+from grove.api.units import parse_quantity
+from grove.plan.problems import Problem
+
+_INTEGER_BITS = {"int32": 31, "int64": 63}
+_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
+    "object": ((dict,), "a mapping"),
+    "array": ((list,), "a list"),
+    "string": ((str,), "text"),
+    "boolean": ((bool,), "true or false"),
+    "integer": ((int,), "a whole number"),
+    "number": ((int, float), "a number"),
+}
+_QUOTING: dict[type, str] = {
+    bool: "; put it in quotes (kubectl also reads y, n, yes, no, on and off as true or false)",
+    int: "; put it in quotes",
+    float: "; put it in quotes",
+}
+
+
+def check(value: Any, schema: Manifest, path: str = "") -> Iterator[Problem]:
+    """A null field counts as absent, as it does for Kubernetes."""
+    if schema.get("format") == "quantity":
+        yield from _quantity(value, path)
+    elif schema.get("x-kubernetes-int-or-string"):
+        if type(value) not in (int, str):
+            yield Problem(path, f"must be a whole number or text, not {_describe(value)}")
+    elif "type" in schema and type(value) not in _TYPES[schema["type"]][0]:
+        advice = _QUOTING.get(type(value), "") if schema["type"] == "string" else ""
+        yield Problem(path, f"must be {_TYPES[schema['type']][1]}, not {_describe(value)}{advice}")
+    elif isinstance(value, dict):
+        yield from _mapping(value, schema, path)
+    elif isinstance(value, list):
+        for position, item in enumerate(value):
+            yield from check(item, schema.get("items", {}), f"{path}[{position}]")
+    else:
+        yield from (Problem(path, message) for message in _scalar(value, schema))
+
+
+def unknown_field(path: str, name: str, parent: Manifest) -> Problem:
+    known = list(parent.get("properties", ()))
+    guesses = [each for each in known if each.lower() == name.lower()]
+    guesses += difflib.get_close_matches(name[:100], known, n=1, cutoff=0.75)
+    advice = f"did you mean {guesses[0]!r}?" if guesses else "remove it, or check its indentation"
+    return Problem(path, f"unknown field {name!r}; {advice}")
+
+
+def schema_at(schema: Manifest, path: str) -> Manifest:
+    """Empty if the path leads nowhere."""
+    for name, position in re.findall(r"([^.\[\]]+)|(\[\d+\])", path):
+        schema = schema.get("items", {}) if position else schema.get("properties", {}).get(name, {})
+    return schema
+
+
+def _mapping(value: Manifest, schema: Manifest, path: str) -> Iterator[Problem]:
+    properties, prefix = schema.get("properties"), f"{path}." if path else ""
+    for name in schema.get("required", ()):
+        if value.get(name) is None:
+            yield Problem(prefix + name, "is required; add it")
+    for name, content in value.items():
+        if properties is not None and name not in properties:
+            yield unknown_field(prefix + name, name, schema)
+        elif properties is not None and content is not None:
+            yield from check(content, properties[name], prefix + name)
+        elif content is not None and "additionalProperties" in schema:
+            yield from check(content, schema["additionalProperties"], f"{path}[{name}]")
+
+
+def _scalar(value: Any, schema: Manifest) -> Iterator[str]:
+    if "enum" in schema and value not in schema["enum"]:
+        yield f"{_describe(value)} is not allowed; use one of: {', '.join(schema['enum'])}"
+    if "minimum" in schema and value < schema["minimum"]:
+        yield f"must be at least {schema['minimum']}, not {value}"
+    if (bits := _INTEGER_BITS.get(schema.get("format", ""))) and value >= 2**bits:
+        yield f"must be at most {2**bits - 1}"
+    if "maxLength" in schema and len(value) > schema["maxLength"]:
+        yield f"must have at most {schema['maxLength']} characters"
+    elif "pattern" in schema and not re.search(schema["pattern"], value):
+        yield f"{_describe(value)} must match {schema['pattern']}"
+
+
+def _quantity(value: Any, path: str) -> Iterator[Problem]:
+    try:
+        parse_quantity(value if type(value) in (str, int, float) else _describe(value))
+    except ValueError as error:
+        yield Problem(path, str(error))
+
+
+def _describe(value: object) -> str:
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    words = {"True": "true", "False": "false", "None": "null"}
+    text = "".join(itertools.islice(repr(value), 80))
+    return words.get(text, text)

@@ -1,0 +1,139 @@
+"""Admission of PodCliqueSets: defaulting, then validation."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Protocol
+
+from pydantic import ValidationError
+
+from grove.api import kinds
+from grove.api.base import Manifest
+from grove.api.meta import ObjectMeta
+from grove.api.podcliqueset import PodCliqueSet, UpdateStrategy
+from grove.plan.defaults import with_defaults
+from grove.plan.environment import Environment
+from grove.plan.intent import Intent
+from grove.plan.validation import Verdict, review, size
+from grove.webhooks import offline
+from grove.webhooks.dry_run import DryRun
+from grove.webhooks.protocol import Answer, Malformed, Request, invalid
+
+
+class Cluster(Protocol):
+    """What the reconcilers know. Admission judges by the same, so the two cannot disagree."""
+
+    def accepted(self, metadata: ObjectMeta) -> Intent | None: ...
+    def environment_of(self, pcs: PodCliqueSet) -> Environment: ...
+
+
+class SetAdmission:
+    def __init__(self, cluster: Cluster, dry_run: DryRun) -> None:
+        self._cluster = cluster
+        self._dry_run = dry_run
+
+    async def default(self, request: Request) -> Answer:
+        """Only adds. A set that cannot be read is left to the schema, which is checked next."""
+        raw = _edited(request, "spec")
+        pcs, old = _read(raw), _read(request.old_object)
+        if raw is None or pcs is None:
+            return Answer()
+        previous = None
+        if old is not None:
+            accepted = self._cluster.accepted(old.metadata)
+            previous = accepted.template if accepted else with_defaults(old.spec.template)
+        template = with_defaults(pcs.spec.template, previous, request.kind.version)
+        if any(size.of_template(template)):
+            return Answer()
+        strategy = pcs.spec.update_strategy or UpdateStrategy()
+        filled = {"template": template.manifest(), "updateStrategy": strategy.manifest()}
+        return Answer(patch=list(_additions(raw["spec"], filled, "/spec")))
+
+    async def validate(self, request: Request) -> Answer:
+        raw = _edited(request, "spec", "labels", "annotations")
+        if raw is None:
+            return Answer()
+        pcs, old = _read(raw), _read(request.old_object)
+        if pcs is None:
+            causes = "; ".join(map(str, itertools.islice(offline.shape_problems(raw), 10)))
+            raise Malformed(f"the object is not a PodCliqueSet: {causes or 'it cannot be read'}")
+
+        environment, version = self._cluster.environment_of(pcs), request.kind.version
+        previous = self._previous(old, environment) if old else None
+        verdict = review(pcs, previous, environment, version)
+        before = review(old, previous, environment, version) if old else None
+        if before and before.intent.template == verdict.intent.template:
+            verdict = _without_old_problems(verdict, before)
+        else:
+            pod_specs = _changed_pod_specs(verdict, before)
+            verdict = verdict.extended(await self._dry_run.check(request.namespace, pod_specs))
+
+        warnings = [str(warning) for warning in verdict.warnings]
+        if verdict.errors:
+            return invalid(request, pcs.metadata.name, verdict.errors, warnings)
+        return Answer(warnings=warnings)
+
+    def _previous(self, old: PodCliqueSet, environment: Environment) -> Intent | None:
+        """Not simply the stored set, which may hold an invalid edit that this one takes back."""
+        if accepted := self._cluster.accepted(old.metadata):
+            return accepted
+        unseen = review(old, None, environment)
+        return None if unseen.lasting_errors else unseen.intent
+
+
+def _edited(request: Request, *parts: str) -> Manifest | None:
+    """The new set, unless it is being deleted or the request leaves these parts alone."""
+    if (request.kind.group, request.kind.kind) != (kinds.SET.group, kinds.SET.kind):
+        raise Malformed(f"this path admits a {kinds.SET.kind}, not a {request.kind.kind[:100]}")
+    new, old = request.object, request.old_object
+    if request.operation not in ("CREATE", "UPDATE"):
+        return None
+    if new is None or (old is None) != (request.operation == "CREATE"):
+        raise Malformed("CREATE needs an object, and UPDATE an object and an oldObject")
+    if old is None:
+        return new
+    same = all(_part(new, part) == _part(old, part) for part in parts)
+    return None if same or _part(old, "deletionTimestamp") else new
+
+
+def _part(obj: Manifest, name: str) -> object:
+    holder = obj if name == "spec" else obj.get("metadata")
+    return (holder.get(name) if isinstance(holder, dict) else None) or None
+
+
+def _read(raw: Manifest | None) -> PodCliqueSet | None:
+    try:
+        return None if raw is None else offline.read(raw)
+    except ValidationError:
+        return None
+
+
+def _additions(raw: Any, filled: Any, pointer: str) -> Iterator[Manifest]:
+    """A JSON patch that gives `raw` what only `filled` has, and changes nothing else."""
+    if isinstance(raw, list) and isinstance(filled, list):
+        for position, (given, complete) in enumerate(zip(raw, filled, strict=True)):
+            yield from _additions(given, complete, f"{pointer}/{position}")
+    elif isinstance(raw, dict) and isinstance(filled, dict):
+        for key, value in filled.items():
+            path = f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}"
+            if raw.get(key) in (None, "") and raw.get(key) != value:
+                yield {"op": "add", "path": path, "value": value}
+            else:
+                yield from _additions(raw.get(key), value, path)
+
+
+def _without_old_problems(verdict: Verdict, before: Verdict) -> Verdict:
+    """A set that has become invalid, as when its profile was disabled, can still be managed."""
+    known = {*before.errors, *before.warnings}
+    tolerated = [error for error in verdict.errors if error in known]
+    return replace(
+        verdict,
+        errors=[error for error in verdict.errors if error not in known],
+        warnings=[*tolerated, *(each for each in verdict.warnings if each not in known)],
+    )
+
+
+def _changed_pod_specs(verdict: Verdict, before: Verdict | None) -> dict[str, Manifest]:
+    cliques = before.intent.template.cliques if before else []
+    unchanged = [clique.spec.pod_spec for clique in cliques]
+    return {path: spec for path, spec in verdict.pod_specs.items() if spec not in unchanged}

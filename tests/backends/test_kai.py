@@ -1,0 +1,365 @@
+import re
+from collections import Counter
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from grove.api import kinds, labels
+from grove.backends.kai.api import POD_GROUP, QUEUE
+from grove.plan.handover import hand_over
+from grove.plan.lineup import gang_key_of
+from grove.plan.writes import Create
+from tests.support.manifests import EVERY_SCHEDULER, KAI, clique, group, on_kai, pod_spec
+from tests.support.strategies import components
+from tests.support.views import environment, lines, verdict, view
+from tests.support.world import World, merged
+
+V14 = frozenset({"minMember", "queue", "priorityClassName", "subGroups", "topologyConstraint"})
+V15 = V14 | {"minSubGroup", "preemptibility"}
+A, B = clique("a", 3, minAvailable=2), clique("b")
+
+
+def queue(name, **spec):
+    return view({"kind": "Queue", "metadata": {"name": name}, "spec": spec})
+
+
+def kai(fields=None, *, config=EVERY_SCHEDULER, queues=None, **facts):
+    queues = queues or [queue("default-queue"), queue("other")]
+    return environment(
+        config,
+        served=frozenset({POD_GROUP, QUEUE}),
+        spec_fields={POD_GROUP: fields} if fields else {},
+        objects={QUEUE: {each.metadata.name: each for each in queues}},
+        **facts,
+    )
+
+
+def spec_of(world, name="app-0"):
+    return world.manifests(POD_GROUP)[name]["spec"]
+
+
+def test_a_gang_becomes_a_pod_group_with_a_leaf_for_each_clique():
+    manifest = on_kai(A, B, annotations={"team": "x"}, priorityClassName="high")
+
+    world = World(manifest, kai()).settle()
+
+    assert spec_of(world) == {
+        "minMember": 3,
+        "queue": "default-queue",
+        "priorityClassName": "high",
+        "stalenessGracePeriod": "-1s",
+        "subGroups": [{"name": "app-0-a", "minMember": 2}, {"name": "app-0-b", "minMember": 1}],
+    }
+    (pod_group,), (gang,) = world.views(POD_GROUP), world.views(kinds.GANG)
+    assert pod_group.metadata.controlled_by(gang.metadata)
+    assert pod_group.metadata.labels == gang.metadata.labels
+    assert pod_group.metadata.annotations["team"] == "x"
+    assert gang.metadata.annotations["kai.scheduler/skip-podgrouper"] == "true"
+
+
+def test_a_pods_marks_override_the_users_and_are_restored():
+    world = World(on_kai(clique("a", annotations={"pod-group-name": "mine"})), kai()).settle()
+    born = world.manifest_of(world.pods()[0])
+
+    stripped = {"annotations": {"pod-group-name": "pg-app-0-uid"}}
+    stripped["labels"] = {"kai.scheduler/subgroup-name": None}
+    world.patch(world.pods()[0], {"metadata": stripped})
+
+    assert born["spec"]["schedulerName"] == KAI
+    assert born["metadata"]["labels"]["kai.scheduler/subgroup-name"] == "app-0-a"
+    assert born["metadata"]["annotations"] == {
+        "pod-group-name": "app-0",
+        "kai.scheduler/skip-podgrouper": "true",
+    }
+    assert world.manifest_of(world.settle().pods()[0]) == born
+
+
+def test_no_pod_is_released_until_the_pod_group_exists():
+    world = World(on_kai(A), kai())
+    world.admit = lambda kind, manifest: None if kind == POD_GROUP else manifest
+    assert (len(world.settle().pods()), world.released()) == (3, [])
+
+    world.admit = lambda kind, manifest: manifest
+    assert len(world.settle().released()) == 3
+
+
+def test_without_kai_pods_stay_gated_and_admission_warns():
+    absent = environment(EVERY_SCHEDULER)
+
+    result = verdict(on_kai(A), None, absent)
+
+    assert result.errors == []
+    assert "does not serve podgroups.scheduling.run.ai v2alpha2" in str(result.warnings[0])
+    assert World(on_kai(A), absent).settle().released() == []
+
+
+def test_what_kai_and_people_wrote_stays_while_grove_repairs_its_own():
+    world = World(on_kai(A, labels={"kai.scheduler/node-pool": "first"}), kai()).settle()
+    theirs = {
+        "metadata": {
+            "labels": {"kai.scheduler/queue": "moved", "kai.scheduler/node-pool": "second"},
+            "annotations": {"kai.scheduler/last-start-timestamp": "noon"},
+        },
+        "spec": {
+            "queue": "moved",
+            "markUnschedulable": False,
+            "schedulingBackoff": -1,
+            "preemptibility": "preemptible",
+            "preemptionDelay": "5m",
+            "stalenessGracePeriod": "10m",
+        },
+    }
+    expected = merged(world.manifests(POD_GROUP)["app-0"], theirs)
+    damage = {"spec": {"minMember": 9, "minSubGroup": 1, "subGroups": None}}
+
+    world.patch(world.views(POD_GROUP)[0], theirs)
+    world.patch(world.views(POD_GROUP)[0], damage)
+
+    assert world.settle().manifests(POD_GROUP)["app-0"] == expected
+
+
+def test_what_kais_own_grouper_would_read_is_honoured():
+    worker = clique(
+        "w",
+        labels={"kai.scheduler/node-pool": "gpus", "kai.scheduler/queue": "other"},
+        annotations={"kai.scheduler/preemption-delay": "5m"},
+        podSpec=pod_spec(priorityClassName="of-pods"),
+    )
+    asked = {
+        "labels": {"kai.scheduler/preemptibility": "non-preemptible"},
+        "annotations": {"kai.scheduler/staleness-grace-period": "1h"},
+    }
+
+    world = World(on_kai(worker, queue=None, **asked), kai()).settle()
+    by_label = World(on_kai(worker, queue=None, labels={"priorityClassName": "l"}), kai()).settle()
+
+    assert {(k, v) for k, v in spec_of(world).items() if k != "subGroups"} >= {
+        ("queue", "other"),
+        ("priorityClassName", "of-pods"),
+        ("preemptibility", "non-preemptible"),
+        ("preemptionDelay", "5m"),
+        ("stalenessGracePeriod", "1h"),
+    }
+    assert world.views(POD_GROUP)[0].metadata.labels["kai.scheduler/node-pool"] == "gpus"
+    assert spec_of(by_label)["priorityClassName"] == "l"
+
+
+def test_a_value_that_kai_could_not_read_is_warned_about_and_not_sent():
+    manifest = on_kai(A, annotations={"kai.scheduler/preemption-delay": "1d"})
+
+    (warning,) = lines(verdict(manifest, None, kai()).warnings)
+
+    assert warning.startswith("metadata.annotations[kai.scheduler/preemption-delay]: is ignored")
+    assert "preemptionDelay" not in spec_of(World(manifest, kai()).settle())
+
+
+def in_queue(name, queue, where="labels"):
+    return clique(name, **{where: {"kai.scheduler/queue": queue}})
+
+
+@pytest.mark.parametrize(
+    ("manifest", "complaint"),
+    [
+        (
+            on_kai(A, queue=None),
+            "metadata.labels[kai.scheduler/queue]: kai-scheduler needs a queue",
+        ),
+        (
+            on_kai(in_queue("a", "other", "annotations")),
+            "cliques[0].annotations[kai.scheduler/queue]: 'other' differs from 'default-queue'",
+        ),
+        (
+            on_kai(in_queue("a", "other"), in_queue("b", "default-queue"), queue=None),
+            "cliques[1].labels[kai.scheduler/queue]: 'default-queue' differs from 'other'",
+        ),
+    ],
+)
+def test_a_set_needs_exactly_one_queue(manifest, complaint):
+    (error,) = lines(verdict(manifest, None, kai()).errors)
+    world = World(manifest, kai()).settle()
+
+    assert error.startswith(complaint)
+    assert world.handovers()[0].error.reason == "KAIBackendMappingFailed"
+    assert (world.views(POD_GROUP), world.released()) == ([], [])
+
+
+def test_a_label_wins_over_an_annotation():
+    manifest = on_kai(A, annotations={"kai.scheduler/queue": "other"})
+
+    assert verdict(manifest, None, kai()).errors == []
+    assert spec_of(World(manifest, kai()).settle())["queue"] == "default-queue"
+
+
+@pytest.mark.parametrize(
+    ("name", "flaw"),
+    [("gone", "KAI has no Queue 'gone'"), ("top", "has child queues"), ("lost", "'x' is missing")],
+)
+def test_a_queue_that_cannot_schedule_is_warned_about_when_it_is_chosen(name, flaw):
+    cluster = kai(
+        queues=[queue("top"), queue("leaf", parentQueue="top"), queue("lost", parentQueue="x")]
+    )
+    manifest = on_kai(A, queue=name)
+
+    (warning,) = verdict(manifest, None, cluster).warnings
+
+    assert flaw in warning.message
+    assert verdict(manifest, manifest, cluster).warnings == []
+    assert verdict(on_kai(A, queue="leaf"), None, cluster).warnings == []
+
+
+def test_a_new_queue_is_said_not_to_reach_existing_gangs():
+    (warning,) = verdict(on_kai(A, queue="other"), on_kai(A), kai()).warnings
+
+    assert "gangs that exist stay in queue 'default-queue'" in warning.message
+
+
+def test_namesakes_are_warned_about_or_avoided_but_a_gang_is_never_renamed():
+    unique = {"profiles": [{"name": KAI, "config": {"uniquePodGroupNames": True}}]}
+    crowded = kai(namespaces_with=lambda kind, name: ["demo", "staging"] * (name == "app-0"))
+
+    (warning,) = verdict(on_kai(A), None, crowded).warnings
+    new = World(on_kai(A), kai(config=unique)).settle()
+    old = World(on_kai(A), kai()).settle()
+    old.environment = new.environment
+
+    assert "namesake in namespace staging" in warning.message
+    assert list(new.manifests(POD_GROUP)) == ["app-0-2a97516c"]
+    assert new.pods()[0].metadata.annotations["pod-group-name"] == "app-0-2a97516c"
+    assert list(old.settle().manifests(POD_GROUP)) == ["app-0"]
+
+
+def test_a_clique_at_zero_leaves_the_pod_group_and_an_empty_gang_has_none():
+    world = World(on_kai(A, B), kai()).run()
+
+    world.scale("app-0-a", 0)
+    assert spec_of(world.settle())["subGroups"] == [{"name": "app-0-b", "minMember": 1}]
+    world.scale("app-0-a", 3)
+    assert list(world.run().manifests(POD_GROUP)) == ["app-0"]
+    world.scale("app-0-a", 0)
+    world.scale("app-0-b", 0)
+    assert world.settle().views(POD_GROUP) == []
+
+
+def test_where_kai_always_evicts_a_returning_clique_cannot_endanger_the_serving_ones():
+    world = World(on_kai(A, B), kai(V15)).run()
+    world.scale("app-0-a", 0)
+    world.settle()
+
+    world.scale("app-0-a", 3)
+    world.run()
+
+    assert [each["name"] for each in spec_of(world)["subGroups"]] == ["app-0-b"]
+    assert spec_of(world, "app-0.a")["subGroups"] == [{"name": "app-0-a", "minMember": 2}]
+    assert {p.metadata.annotations["pod-group-name"] for p in world.pods("app-0-a")} == {"app-0.a"}
+    assert "stalenessGracePeriod" not in spec_of(world)
+    assert "older than v0.17" in str(verdict(on_kai(A), None, kai(V15)).warnings[0])
+
+
+def test_a_kai_that_regroups_pods_is_reported_and_not_fought():
+    world = World(on_kai(A), kai(V14)).settle()
+    world.patch(world.pods()[0], {"metadata": {"annotations": {"pod-group-name": "pg-x"}}})
+
+    assert world.settle().pods()[0].metadata.annotations["pod-group-name"] == "pg-x"
+    assert world.handovers()[0].caveat.reason == "SchedulerTooOld"
+
+
+def with_topology(world, key, *, named=True):
+    """The PodGroup for a stored gang that has been given its set's topology constraints."""
+    lineup, blueprint = world.lineup(key), world.blueprint
+    (gang,) = (each for each in world.views(kinds.GANG) if gang_key_of(each) == key)
+    spec, parents = world.manifest_of(gang)["spec"], {}
+
+    def packed(component):
+        given = component.topology_constraint
+        return {"topologyConstraint": {"packConstraint": given.pack.manifest()}} if given else {}
+
+    members = lineup.parts[0].members
+    for member in members:
+        place = member.place
+        if place.group and packed(place.group) and not place.scaled:
+            name = f"{place.group_name}-{place.group_replica}"
+            parent = {"name": name, "podGroupNames": [], **packed(place.group)}
+            parents.setdefault(name, parent)["podGroupNames"].append(member.name)
+    leaves = [g | packed(m.template) for g, m in zip(spec["podgroups"], members, strict=True)]
+    additions = {
+        "metadata": {"annotations": {labels.TOPOLOGY_NAME: "dc"} if named else {}},
+        "spec": {"podgroups": leaves, "topologyConstraintGroupConfigs": list(parents.values())}
+        | packed(blueprint.template),
+    }
+    stored = view(merged(world.manifest_of(gang), additions))
+    (handover,) = hand_over(lineup, [stored], lambda _: {}, world.environment)
+    return handover.error or [w.manifest["spec"] for w in handover.writes if isinstance(w, Create)]
+
+
+RACK, ZONE = {"pack": {"required": "rack"}}, {"pack": {"preferred": "zone"}}
+
+
+def test_topology_groups_become_parents():
+    groups = [group("dec", "a", "b", topologyConstraint=RACK)]
+    manifest = on_kai(clique("router"), A, B, groups=groups, topologyConstraint=ZONE)
+    world = World(manifest, kai()).settle()
+
+    (spec,) = with_topology(world, world.base)
+
+    assert spec["topologyConstraint"] == {"topology": "dc", "preferredTopologyLevel": "zone"}
+    assert spec["subGroups"] == [
+        {
+            "name": "app-0-dec-0",
+            "minSubGroup": 2,
+            "topologyConstraint": {"topology": "dc", "requiredTopologyLevel": "rack"},
+        },
+        {"name": "app-0-router", "minMember": 1},
+        {"name": "app-0-dec-0-a", "minMember": 2, "parent": "app-0-dec-0"},
+        {"name": "app-0-dec-0-b", "minMember": 1, "parent": "app-0-dec-0"},
+    ]
+    assert "names no topology" in str(with_topology(world, world.base, named=False))
+    world.environment = kai(V14)
+    assert "minSubGroup" not in with_topology(world, world.base)[0]["subGroups"][0]
+
+
+def test_a_clique_named_like_a_parent_is_refused():
+    manifest = on_kai(clique("g-0"), B, groups=[group("g", "b", topologyConstraint=RACK)])
+
+    (error,) = lines(verdict(manifest, None, kai()).errors)
+
+    assert error.startswith("cliques[0].name: in KAI it would share a name with a replica of")
+
+
+def assert_kais_rules(spec, pods):
+    """Those of its CRD, its webhook and its scheduler."""
+    subgroups = {each["name"]: each for each in spec["subGroups"]}
+    children = Counter(each["parent"] for each in spec["subGroups"] if "parent" in each)
+    assert len(subgroups) == len(spec["subGroups"])
+    assert spec["minMember"] >= 1
+    assert "minSubGroup" not in spec
+    assert children.keys() <= subgroups.keys()
+    for name, subgroup in subgroups.items():
+        assert re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name)
+        if name in children:
+            assert "minMember" not in subgroup
+            assert "parent" not in subgroup, "so there is no cycle"
+            assert subgroup["minSubGroup"] == children[name]
+        else:
+            assert "minSubGroup" not in subgroup
+            assert 1 <= subgroup["minMember"] <= pods[name]
+    assert pods.keys() == subgroups.keys() - children.keys(), "every pod is in a leaf"
+
+
+@given(components(st.sampled_from([None, RACK, ZONE])))
+def test_every_admitted_set_keeps_kais_rules(drawn):
+    cliques, groups = drawn
+    manifest = on_kai(*cliques, groups=groups)
+    assume(not verdict(manifest, None, kai()).errors)
+
+    world = World(manifest, kai()).run()
+
+    pods_in = {}
+    for pod in world.pods():
+        leaves = pods_in.setdefault(pod.metadata.annotations["pod-group-name"], Counter())
+        leaves[pod.metadata.labels["kai.scheduler/subgroup-name"]] += 1
+    assert pods_in.keys() == world.manifests(POD_GROUP).keys()
+    for gang in world.views(kinds.GANG):
+        if pods := pods_in.get(gang.metadata.name):
+            assert_kais_rules(spec_of(world, gang.metadata.name), pods)
+            assert_kais_rules(*with_topology(world, gang_key_of(gang)), pods)

@@ -1,0 +1,97 @@
+import pytest
+
+from grove.backends.volcano import POD_GROUP, QUEUE, QUEUE_KEY
+from tests.support.manifests import EVERY_SCHEDULER, clique, on_volcano
+from tests.support.views import environment, lines, verdict, view
+from tests.support.world import World
+
+QUEUES = {
+    name: view({"kind": "Queue", "metadata": {"name": name}, "status": {"state": state}})
+    for name, state in {"default": "Open", "gold": "Open", "shut": "Closed"}.items()
+}
+FACTS = {"served": frozenset({POD_GROUP, QUEUE}), "objects": {QUEUE: QUEUES}}
+VOLCANO = environment(EVERY_SCHEDULER, **FACTS)
+A = clique("a", 3, minAvailable=2)
+
+
+def in_queue(name, queue):
+    return clique(name, annotations={QUEUE_KEY: queue})
+
+
+def queue_of(world):
+    return world.settle().views(POD_GROUP)[0].spec["queue"]
+
+
+def test_a_gang_becomes_a_pod_group_with_a_policy_for_each_clique():
+    world = World(on_volcano(A, queue=" gold ", priorityClassName="high"), VOLCANO).settle()
+
+    (pod_group,) = world.views(POD_GROUP)
+    assert pod_group.spec == {
+        "minMember": 2,
+        "queue": "gold",
+        "priorityClassName": "high",
+        "subGroupPolicy": [
+            {
+                "name": "app-0-a",
+                "labelSelector": {"matchLabels": {"grove.io/podclique": "app-0-a"}},
+                "matchLabelKeys": ["grove.io/podclique"],
+                "subGroupSize": 2,
+                "minSubGroups": 1,
+            }
+        ],
+    }
+    assert QUEUE_KEY not in pod_group.metadata.annotations
+    assert world.pods()[0].metadata.annotations == {
+        "scheduling.volcano.sh/group-name": "app-0",
+        "scheduling.k8s.io/group-name": "app-0",
+    }
+
+
+def test_a_queue_given_only_on_the_cliques_is_used():
+    assert (
+        queue_of(World(on_volcano(in_queue("a", "gold"), in_queue("b", "gold")), VOLCANO)) == "gold"
+    )
+
+
+@pytest.mark.parametrize(("chosen", "kept"), [(None, "of-namespace"), ("gold", "gold")])
+def test_volcanos_own_choice_of_queue_stays_unless_the_set_made_one(chosen, kept):
+    world = World(on_volcano(A, queue=chosen), VOLCANO).settle()
+
+    world.patch(world.views(POD_GROUP)[0], {"spec": {"queue": "of-namespace"}})
+
+    assert queue_of(world) == kept
+
+
+@pytest.mark.parametrize(
+    ("manifest", "complaint"),
+    [
+        (on_volcano(A, queue="Gold!"), "'Gold!' cannot name a Queue"),
+        (on_volcano(in_queue("a", "shut"), queue="gold"), "'shut' differs from 'gold' at metadata"),
+        (on_volcano(in_queue("a", "gold"), clique("b")), "'default' differs from 'gold' at spec"),
+        (on_volcano(A, queue="none"), "Volcano has no Queue 'none'; create it"),
+        (on_volcano(A, queue="shut"), "Volcano's Queue 'shut' is Closed; open it"),
+        (
+            on_volcano(A | {"topologyConstraint": {"packDomain": "rack"}}),
+            "cannot place by topology",
+        ),
+    ],
+)
+def test_what_volcano_would_refuse_is_refused(manifest, complaint):
+    (error,) = lines(verdict(manifest, None, VOLCANO).errors)
+
+    assert complaint in error
+
+
+def test_a_queue_that_has_closed_blocks_neither_edits_nor_a_stored_set():
+    manifest = on_volcano(A, queue="shut")
+
+    assert verdict(manifest, manifest, VOLCANO).errors == []
+    assert verdict(manifest, None, VOLCANO).lasting_errors == []
+    assert len(verdict(manifest, on_volcano(A), VOLCANO).errors) == 1
+
+
+def test_a_volcano_without_sub_groups_gets_no_pods():
+    old = environment(EVERY_SCHEDULER, spec_fields={POD_GROUP: frozenset({"minMember"})}, **FACTS)
+
+    assert "upgrade to Volcano 1.14" in str(verdict(on_volcano(A), None, old).warnings[0])
+    assert World(on_volcano(A), old).settle().released() == []

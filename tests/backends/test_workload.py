@@ -1,0 +1,275 @@
+"""default-scheduler with `gangScheduling`."""
+
+import re
+
+import pytest
+from kubernetes_asyncio.client import models
+
+from grove.api import kinds
+from grove.api.core import GROUP_FIELDS
+from grove.backends.workload.layouts import COMPOSITE, KINDS
+from grove.plan.writes import Create, Delete
+from grove.webhooks import schemas
+from tests.support.manifests import GANG_SCHEDULING, clique, group, pcs, pod_spec
+from tests.support.views import NOW, environment, lines, verdict
+from tests.support.workload_api import V135, V136, V137, V137_COMPOSITE, published_schemas
+from tests.support.world import World, merged
+
+A, B = "app-0-a", "app-0-b"
+PAIR = pcs(clique("a", 3, minAvailable=2), clique("b", 3, minAvailable=2))
+TWENTY = pcs(*(clique(f"c{n}", 2) for n in range(20)), name="n" * 50)
+GROUPED = pcs(
+    clique("a"),
+    clique("b", 2),
+    groups=[group("g", "b", replicas=3, minAvailable=2)],
+    priorityClassName="high",
+)
+
+
+def cluster(release=V135, config=GANG_SCHEDULING):
+    return environment(config, served=frozenset(release.kinds), priority_classes={"high", "low"})
+
+
+def counts(world):
+    workloads = world.manifests(V135.workload).items()
+    return {name: w["spec"]["podGroups"][0]["policy"]["gang"]["minCount"] for name, w in workloads}
+
+
+def references(pods):
+    return [pod.scheduling_group for pod in pods]
+
+
+def pod_deletions(world):
+    return [w for w in world.history if isinstance(w, Delete) and w.kind == kinds.POD]
+
+
+def test_in_1_35_a_gang_is_one_flat_group():
+    world = World(PAIR, cluster()).settle()
+
+    assert world.manifests(V135.workload)["app-0"]["spec"] == {
+        "controllerRef": {"apiGroup": "scheduler.grove.io", "kind": "PodGang", "name": "app-0"},
+        "podGroups": [{"name": "gang", "policy": {"gang": {"minCount": 4}}}],
+    }
+    for pod in world.pods():
+        assert world.manifest_of(pod)["spec"]["workloadRef"] == {
+            "name": "app-0",
+            "podGroup": "gang",
+        }
+
+
+@pytest.mark.parametrize("release", [V135, V136, V137], ids=str)
+def test_a_flat_group_gets_each_cliques_minimum_and_the_rest_once_all_are_bound(release):
+    world = World(PAIR, cluster(release)).settle()
+    minimums = [f"{A}-0", f"{A}-1", f"{B}-0", f"{B}-1"]
+    assert world.released() == minimums
+
+    world.bind(*world.pods(A)[:2])
+    assert world.settle().released() == minimums
+    world.bind(*world.pods(B)[:2])
+    assert len(world.settle().released()) == 6
+
+
+def test_with_composites_each_clique_has_a_pod_group_and_all_pods_go_at_once():
+    world = World(GROUPED, cluster(V137_COMPOSITE)).settle()
+
+    workload, pod_group, _ = V137_COMPOSITE.kinds
+    priority = {"priorityClassName": "high"}
+    (tree,) = world.manifests(workload)["app-0"]["spec"]["compositePodGroupTemplates"]
+    assert [each["name"] for each in tree["podGroupTemplates"]] == ["a", "b"]
+    assert world.manifests(COMPOSITE)["app-0"]["spec"] == priority | {
+        "schedulingPolicy": {"gang": {"minGroupCount": 3}},
+        "workloadRef": {"workloadName": "app-0", "templateName": tree["name"]},
+    }
+    assert world.manifests(pod_group)["app-0-g-1-b"]["spec"] == priority | {
+        "schedulingPolicy": {"gang": {"minCount": 2}},
+        "parentCompositePodGroupName": "app-0",
+        "workloadRef": {"workloadName": "app-0", "templateName": "b"},
+    }
+    assert references(world.pods("app-0-g-1-b")) == ["app-0-g-1-b"] * 2
+    made = [w.kind.kind for w in world.history if isinstance(w, Create) and w.kind in KINDS]
+    assert made[:3] == ["Workload", "CompositePodGroup", "PodGroup"]
+    assert len(World(PAIR, cluster(V137_COMPOSITE)).settle().released()) == 6
+
+
+def assert_within_limits(value, field=""):
+    """Those that the schemas do not state."""
+    if isinstance(value, list):
+        assert 1 <= len(value) <= 8
+        assert len({item["name"] for item in value}) == len(value)
+        for item in value:
+            assert re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", item["name"])
+            assert_within_limits(item)
+    elif isinstance(value, dict):
+        for key, content in value.items():
+            assert_within_limits(content, key)
+    elif field in ("minCount", "minGroupCount"):
+        assert value >= 1
+
+
+def scheduler_objects(world):
+    return [(kind, m) for kind, m, _ in world.stored.values() if kind in KINDS]
+
+
+@pytest.mark.parametrize("release", [V135, V136], ids=str)
+@pytest.mark.parametrize("manifest", [PAIR, GROUPED, TWENTY], ids=["pair", "grouped", "twenty"])
+def test_objects_and_pods_fit_the_published_schemas(test_data, release, manifest):
+    published = published_schemas(test_data, release)
+
+    world = World(manifest, cluster(release)).run()
+
+    assert {kind for kind, _ in scheduler_objects(world)} == set(release.kinds)
+    for kind, each in scheduler_objects(world):
+        assert list(schemas.check(each, published[kind.kind])) == []
+        assert_within_limits(each["spec"])
+    for pod in world.manifests(kinds.POD).values():
+        (field,) = pod["spec"].keys() & set(GROUP_FIELDS)
+        assert list(schemas.check({field: pod["spec"][field]}, published["PodSpec"])) == []
+
+
+def assert_fits_model(value, type_name):
+    if isinstance(value, list):
+        for item in value:
+            assert_fits_model(item, re.fullmatch(r"list\[(.*)\]", type_name)[1])
+    elif isinstance(value, dict):
+        model = getattr(models, type_name)
+        attributes = {field: attribute for attribute, field in model.attribute_map.items()}
+        model(**{attributes[field]: content for field, content in value.items()})
+        for field, content in value.items():
+            assert_fits_model(content, model.openapi_types[attributes[field]])
+    else:
+        assert type(value).__name__ == type_name
+
+
+@pytest.mark.parametrize("release", [V137, V137_COMPOSITE], ids=str)
+@pytest.mark.parametrize("manifest", [PAIR, GROUPED, TWENTY], ids=["pair", "grouped", "twenty"])
+def test_objects_and_pods_fit_the_models_of_1_37(release, manifest):
+    world = World(manifest, cluster(release)).run()
+
+    expected = V137.kinds if manifest is TWENTY else release.kinds
+    assert {kind for kind, _ in scheduler_objects(world)} == set(expected)
+    for kind, each in scheduler_objects(world):
+        assert_fits_model(each["spec"], f"{kind.version.capitalize()}{kind.kind}Spec")
+        assert_within_limits(each["spec"])
+    for pod in world.manifests(kinds.POD).values():
+        assert_fits_model(pod["spec"]["schedulingGroup"], "V1PodSchedulingGroup")
+
+
+def test_a_changed_minimum_gets_a_new_workload_and_only_unbound_pods_move():
+    world = World(PAIR, cluster()).settle()
+
+    world.scale(A, 1)
+
+    assert counts(world.settle()) == {"app-0.1": 3}
+    assert references(world.pods()) == ["app-0.1"] * 4
+
+
+def test_a_clique_returning_from_zero_rejoins_its_workload():
+    world = World(PAIR, cluster()).run()
+    serving = world.pods(B)
+
+    world.scale(A, 0)
+    assert counts(world.settle()) == {"app-0": 4}
+    world.scale(A, 3)
+
+    assert references(world.settle().pods(A)) == ["app-0"] * 3
+    assert world.pods(B) == serving
+
+
+def test_a_clique_that_starts_at_zero_later_binds_whole():
+    world = World(pcs(clique("a", 0, minAvailable=3), clique("b")), cluster()).run()
+
+    world.scale(A, 4)
+
+    assert counts(world.settle()) == {"app-0": 1, "app-0.1": 3}
+    assert references(world.run().pods()) == ["app-0.1"] * 4 + ["app-0"]
+    assert pod_deletions(world) == []
+
+
+@pytest.mark.parametrize(("lost", "expected"), [(2, {}), (3, {"app-0": 2})])
+def test_among_pods_without_a_reference_replacements_wait_only_for_each_other(lost, expected):
+    world = World(PAIR, cluster(config={})).run()
+    world.environment = cluster()
+    assert counts(world.settle()) == {}
+
+    for pod in world.pods(A)[:lost]:
+        world.remove(pod)
+
+    assert counts(world.settle()) == expected
+    assert len(world.run().pods()) == 6
+    assert pod_deletions(world) == []
+
+
+def test_a_recreated_gang_is_not_counted_together_with_its_terminating_pods():
+    world = World(PAIR, cluster()).run()
+
+    for pod in world.pods():
+        world.delete(pod)
+
+    assert references(world.settle().pods()) == ["app-0.1"] * 6
+    for pod in [each for each in world.views(kinds.POD) if not each.live]:
+        world.remove(pod)
+    assert counts(world.settle()) == {"app-0.1": 4}
+    assert pod_deletions(world) == []
+
+
+def test_a_pod_group_that_is_being_deleted_takes_no_new_pods():
+    world = World(PAIR, cluster(V136)).run()
+    world.patch(world.views(V136.kinds[1])[0], {"metadata": {"deletionTimestamp": NOW}})
+
+    for pod in world.pods(A):
+        world.remove(pod)
+
+    assert references(world.run().pods(A)) == ["app-0.1"] * 3
+
+
+def test_turning_the_setting_off_frees_waiting_pods_and_no_others():
+    world = World(PAIR, cluster()).settle()
+    world.bind(*world.pods(A)[:2])
+
+    world.environment = cluster(config={})
+
+    assert references(world.settle().pods()) == ["app-0", "app-0", None, None, None, None]
+    assert counts(world) == {"app-0": 4}
+
+
+def test_a_dropped_reference_is_reported_and_nothing_loops():
+    world = World(PAIR, cluster())
+    world.admit = lambda kind, manifest: merged(manifest, {"spec": {"workloadRef": None}})
+
+    world.settle()
+
+    assert len(world.released()) == 6
+    assert pod_deletions(world) == []
+    assert world.handovers()[0].caveat.reason == "PodReferenceDropped"
+
+
+def test_without_the_api_pods_run_plain_and_admission_says_so():
+    plain = environment(GANG_SCHEDULING)
+
+    (warning,) = verdict(PAIR, None, plain).warnings
+    world = World(PAIR, plain).settle()
+
+    assert "the cluster does not serve the Workload API" in warning.message
+    assert (len(world.released()), set(references(world.pods()))) == (6, {None})
+
+
+def test_a_users_own_reference_is_refused_only_while_grove_sets_one():
+    manifest = pcs(clique("a", podSpec=pod_spec(workloadRef={"name": "mine", "podGroup": "p"})))
+
+    (error,) = lines(verdict(manifest, None, cluster()).errors)
+
+    assert error.startswith("cliques[0].spec.podSpec.workloadRef: is set by Grove")
+    assert verdict(manifest, None, cluster(config={})).errors == []
+    assert references(World(manifest, cluster(config={})).settle().pods()) == ["mine"]
+
+
+def test_on_1_37_the_cliques_of_a_gang_need_one_priority():
+    low = clique("b", podSpec=pod_spec(priorityClassName="low"))
+    manifest = pcs(clique("a"), low, priorityClassName="high")
+
+    (error,) = lines(verdict(manifest, None, cluster(V137)).errors)
+
+    assert error.startswith("cliques[1].spec.podSpec.priorityClassName: 'low' differs from 'high'")
+    assert verdict(manifest, None, cluster(V136)).errors == []
+    stored = World(manifest, cluster(V137)).settle()
+    assert (len(stored.released()), stored.handovers()[0].caveat.reason) == (2, "MixedPriorities")

@@ -1,0 +1,186 @@
+"""Sets whose cliques use different schedulers."""
+
+import hashlib
+from dataclasses import replace
+
+from grove.api import kinds, labels, names
+from grove.backends import volcano
+from grove.backends.kai.api import POD_GROUP
+from grove.plan import revisions
+from grove.plan.gangs import gang_writes
+from grove.plan.pinning import default_scheduler_in_use
+from grove.plan.status.gang import gang_status
+from grove.plan.validation import review
+from grove.plan.writes import Delete
+from tests.support.manifests import (
+    DISJOINT,
+    EVERY_SCHEDULER,
+    KAI,
+    LPX,
+    clique,
+    disjoint,
+    group,
+    on,
+    pcs,
+)
+from tests.support.views import NOW, changed, environment, intent_of, lines, seconds, verdict, view
+from tests.support.world import World
+
+SERVED = frozenset({POD_GROUP, volcano.POD_GROUP})
+RELAXED = environment(DISJOINT, served=SERVED)
+ENFORCED = environment(EVERY_SCHEDULER, served=SERVED)
+GPU, LPU = "app-0-g-0-gpu", "app-0-g-0-lpu"
+RACK = {"topologyConstraint": {"pack": {"preferred": "rack"}}}
+
+
+def test_by_default_the_refusal_names_cliques_schedulers_and_the_setting():
+    assert lines(verdict(disjoint(), None, ENFORCED).errors) == [
+        "cliques: must all use one scheduler, but use kai-scheduler (gpu) and lpx-scheduler (lpu); "
+        "give them one schedulerName, or set scheduler.allowDisjointSchedulers in the operator's "
+        "configuration"
+    ]
+
+
+def test_with_the_setting_it_is_a_warning_and_without_it_existing_sets_go_on():
+    for result in verdict(disjoint(), None, RELAXED), verdict(disjoint(), disjoint(), ENFORCED):
+        assert result.errors == []
+        assert "may place its part of a gang while another cannot" in str(result.warnings[0])
+
+
+def test_each_backend_judges_only_its_own_share():
+    foreign_queue = clique("lpu", labels={"kai.scheduler/queue": "elsewhere"})
+    fine = disjoint(first=clique("gpu") | RACK, second=foreign_queue)
+    spanning = disjoint()
+    spanning["spec"]["template"]["podCliqueScalingGroups"][0] |= RACK
+
+    assert verdict(fine, None, RELAXED).errors == []
+    assert len(World(fine, RELAXED).run().pods()) == 4
+    assert lines(verdict(spanning, None, RELAXED).errors) == [
+        "podCliqueScalingGroups[0].topologyConstraint: lpx-scheduler cannot place by topology; "
+        "remove it"
+    ]
+
+
+def test_every_gang_is_split_by_scheduler_and_each_pod_is_in_its_own_part():
+    world = World(disjoint(priorityClassName="high"), RELAXED).run()
+
+    gangs = {gang.metadata.name: gang for gang in world.views(kinds.GANG)}
+    assert {name: [g.name for g in gang.spec.podgroups] for name, gang in gangs.items()} == {
+        "app-0-kai-scheduler": [GPU],
+        "app-0-lpx-scheduler": [LPU],
+        "app-0-g-0-kai-scheduler": ["app-0-g-1-gpu"],
+        "app-0-g-0-lpx-scheduler": ["app-0-g-1-lpu"],
+    }
+    for pod in world.pods():
+        scheduler, gang = (
+            world.manifest_of(pod)["spec"]["schedulerName"],
+            gangs[pod.metadata.labels[labels.GANG]],
+        )
+        assert gang.metadata.labels[labels.SCHEDULER] == scheduler
+        assert gang.metadata.name == f"{gang.metadata.labels[labels.WHOLE_GANG]}-{scheduler}"
+        assert gang.spec.priority_class_name == "high"
+        assert pod.metadata.labels.get(labels.BASE_GANG) in (None, f"app-0-{scheduler}")
+    assert list(world.manifests(POD_GROUP)) == ["app-0-kai-scheduler", "app-0-g-0-kai-scheduler"]
+
+
+def test_a_gang_of_one_scheduler_in_a_mixed_set_has_one_suffixed_part():
+    manifest = pcs(clique("web"), on(LPX, clique("w")), groups=[group("g", "w", replicas=2)])
+
+    assert list(World(manifest, RELAXED).settle().manifests(kinds.GANG)) == [
+        "app-0-default-scheduler",
+        "app-0-lpx-scheduler",
+        "app-0-g-0-lpx-scheduler",
+    ]
+
+
+def test_a_long_name_ends_in_a_hash_and_its_gang_still_goes_on_scale_in():
+    name = "n" * 53 + "-x"
+    world = World(pcs(clique("a"), on(LPX, clique("b")), name=name), RELAXED).settle()
+    digest = hashlib.sha256(f"{name}-0-{LPX}".encode()).hexdigest()[:8]
+
+    gone = replace(world.blueprint, replicas=0)
+    writes = gang_writes(gone, world.base, None, world.views(kinds.GANG), RELAXED)
+
+    assert names.gang_part(f"{name}-0", LPX) == f"{'n' * 53}-{digest}"
+    assert f"{'n' * 53}-{digest}" in world.manifests(kinds.GANG)
+    assert [type(write) for write in writes] == [Delete, Delete]
+
+
+def test_no_part_is_released_until_all_have_their_pods_and_objects():
+    for refused in (POD_GROUP.kind, LPU):
+        world = World(disjoint(), RELAXED)
+        world.admit = lambda kind, manifest, refused=refused: (
+            None
+            if refused in (kind.kind, manifest["metadata"]["labels"].get(labels.CLIQUE))
+            else manifest
+        )
+
+        assert world.settle().pods(GPU) != []
+        assert world.released() == []
+
+
+def test_one_schedulers_absence_does_not_stop_repairs_in_anothers_running_part():
+    world = World(disjoint(), RELAXED).run()
+    world.environment = environment(DISJOINT)
+
+    world.remove(world.pods(LPU)[0])
+    world.remove(world.pods(GPU)[0])
+
+    assert [pod.spec.hostname for pod in world.settle().pods() if pod.gated] == [f"{GPU}-0"]
+
+
+def test_a_scaled_part_waits_for_every_base_part():
+    world = World(disjoint(), RELAXED).settle()
+
+    world.bind(*world.pods(GPU))
+    assert len(world.settle().released()) == 3
+    world.bind(*world.pods(LPU))
+    assert len(world.settle().released()) == 6
+
+
+def test_a_part_that_lags_is_reported_once_its_scheduler_gives_up_or_time_passes():
+    world = World(disjoint(), RELAXED).settle()
+    world.bind(*world.pods(GPU))
+
+    def report(now):
+        """That of the lpx part. Both parts' statuses are stored."""
+        handovers = world.handovers()
+        for each in handovers:
+            status, look_again = gang_status(each, handovers, now)
+            world.patch(each.gang, {"status": status.manifest()})
+        return status.condition("GangSchedulingDegraded"), look_again
+
+    assert report(NOW) == (None, NOW + seconds(30))
+    late, _ = report(NOW + seconds(30))
+    assert late.reason == "PartlyPlaced"
+    assert "lpx-scheduler has not placed gang app-0-lpx-scheduler" in late.message
+    verdict_ = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    world.patch(world.pods(LPU)[0], {"status": {"conditions": [verdict_]}})
+    assert report(NOW)[0].reason == "PartlyPlaced"
+    world.bind(*world.pods(LPU))
+    assert report(NOW + seconds(60)) == (None, None)
+
+
+def test_a_set_keeps_the_default_scheduler_that_it_started_with():
+    manifest = pcs(clique("a"), on("default-scheduler", clique("b")))
+    moved = environment(EVERY_SCHEDULER | {"defaultProfileName": LPX})
+
+    existing = review(view(manifest), intent_of(manifest), moved)
+    new = review(view(pcs(clique("a"))), None, moved)
+
+    assert (existing.errors, list(existing.intent.shares)) == ([], ["default-scheduler"])
+    assert revisions.describe(new.intent, []).default_scheduler == LPX
+
+
+def test_a_set_with_no_revision_takes_its_default_from_its_own_gangs():
+    manifest = pcs(on(LPX, clique("a")), clique("b"), groups=[group("g", "b")])
+    gangs = World(manifest, RELAXED).settle().views(kinds.GANG)
+    relabelled = [
+        changed(g, labels=g.metadata.labels | {labels.SCHEDULER: KAI})
+        if "default" in g.metadata.name
+        else g
+        for g in reversed(gangs)
+    ]
+
+    assert default_scheduler_in_use(view(manifest), relabelled) == KAI
+    assert default_scheduler_in_use(view(manifest, uid="a successor"), relabelled) is None

@@ -1,0 +1,97 @@
+import pytest
+
+from grove.plan import revisions
+from grove.plan.blueprint import Blueprint
+from grove.plan.cliques import member_writes
+from grove.plan.status.clique import clique_status
+from grove.plan.validation import MAX_PROBLEMS
+from tests.support.manifests import clique, group, pcs, pod_spec
+from tests.support.views import ENVIRONMENT, NOW, Built, changed, intent_of, lines, verdict, view
+from tests.support.world import World
+
+
+def many(count):
+    return pcs(*(clique(f"c{n}") for n in range(count)))
+
+
+def nested(levels):
+    value = 1
+    for _ in range(levels):
+        value = {"a": value}
+    return pcs(clique("a", podSpec=pod_spec(affinity=value)))
+
+
+def heavy(size):
+    return pcs(clique("a", podSpec=pod_spec(container={"args": ["x" * size]})))
+
+
+def grouped(replicas, **fields):
+    return pcs(clique("a", 10), groups=[group("g", "a", replicas=replicas, **fields)])
+
+
+@pytest.mark.parametrize(
+    ("largest", "too_large", "complaint"),
+    [
+        (many(100), many(101), "cliques: has 101 entries, and the limit is 100"),
+        (pcs(clique("a", 10_000)), pcs(clique("a", 10_001)), "cliques[0].spec.replicas: 10001 is"),
+        (
+            pcs(clique("a", 30), replicas=5000),
+            pcs(clique("a", 30), replicas=5001),
+            "spec.replicas: 5001 replicas have 150030 pods, past the limit of 150000 in a set; "
+            "use at most 5000",
+        ),
+        (
+            pcs(clique("a", 0), replicas=150_000),
+            pcs(clique("a", 0), replicas=150_001),
+            "spec.replicas: 150001 replicas",
+        ),
+        (grouped(15_000), grouped(15_001), "spec.template: one replica has 150010 pods"),
+        (grouped(0), grouped(0, minAvailable=2**31 - 1), "spec.template: one replica has"),
+        (heavy(1_000_000), heavy(2**20), "spec.template: takes 1048"),
+        (nested(27), nested(28), "spec.template: is nested more than 32 levels deep"),
+    ],
+    ids=["cliques", "clique", "set", "empty", "group", "minimum", "bytes", "nesting"],
+)
+def test_a_set_may_reach_each_limit_but_not_pass_it(largest, too_large, complaint):
+    (error,) = lines(verdict(too_large).errors)
+
+    assert verdict(largest).errors == []
+    assert error.startswith(complaint)
+
+
+def test_a_verdict_is_bounded_however_much_is_wrong():
+    errors = verdict(pcs(clique("A" * 9000), groups=[group("g", *["x"] * 50_000)])).errors
+
+    assert len(errors) == MAX_PROBLEMS + 1
+    assert errors[-1].message == "has more than 200 problems; fix these first"
+    assert max(len(str(error)) for error in errors) < 1000
+
+
+def test_a_set_scaled_past_the_limit_keeps_its_last_size():
+    manifest = pcs(clique("a"), replicas=2**31 - 1) | {"status": {"replicas": 3}}
+
+    assert Blueprint.of(view(manifest), revisions.describe(intent_of(manifest), [])).replicas == 3
+
+
+@pytest.mark.parametrize(("replicas", "served"), [(15_000, 4), (15_001, 2)])
+def test_a_group_scaled_past_the_limit_keeps_its_last_size(replicas, served):
+    built = Built(grouped(2))
+    scaled = changed(built.groups["app-0-g"], spec={"replicas": replicas}, status={"replicas": 2})
+
+    wanted = [any(member_writes(built.blueprint, scaled, index, [])) for index in range(4)]
+
+    assert sum(wanted) == served
+
+
+def test_a_clique_scaled_past_the_limit_heals_but_does_not_grow_and_says_so():
+    world = World(pcs(clique("a", 3), clique("b", 0)), ENVIRONMENT).run()
+    world.remove(world.pods()[1])
+
+    world.scale("app-0-a", 10_001)
+    world.scale("app-0-b", 10_001)
+
+    assert world.run().released() == ["app-0-a-0", "app-0-a-1", "app-0-a-2"]
+    status = clique_status(world.blueprint, world.cliques["app-0-a"], world.pods(), [], NOW)
+    progress = status.condition("Progressing")
+    assert (progress.status, progress.reason) == ("False", "LimitExceeded")
+    assert progress.message.endswith("scale it to at most 10000")
