@@ -6,31 +6,13 @@ import pytest
 
 from grove.api import kinds
 from tests.support.manifests import clique, group, pcs, pod_spec
-from tests.support.namespace import QUOTA, condition
-from tests.support.waiting import eventually
+from tests.support.namespace import condition
 
 pytestmark = pytest.mark.usefixtures("operator")
 
 
-async def limit(ns, **hard):
-    await ns.apply(
-        {
-            "apiVersion": "v1",
-            "kind": QUOTA.kind,
-            "metadata": {"name": "cap"},
-            "spec": {"hard": hard},
-        }
-    )
-
-    async def counted():
-        status = (await ns.get(QUOTA, "cap")).get("status", {})
-        return status.get("hard") == hard and "used" in status
-
-    await eventually(counted)
-
-
 async def test_a_quota_shows_in_the_sets_status_until_it_is_raised(ns, new_namespace):
-    await limit(ns, pods="2")
+    await ns.limit(pods="2")
     await ns.apply(pcs(clique("w", 3), groups=[group("g", "w")]))
 
     refused = await ns.progress("app", "WriteFailed", "exceeded quota: cap")
@@ -44,12 +26,12 @@ async def test_a_quota_shows_in_the_sets_status_until_it_is_raised(ns, new_names
     pods = await ns.pods()
     assert [len(pod["spec"]["schedulingGates"]) for pod in pods.values()] == [1, 1]
 
-    await limit(ns, pods="3")
+    await ns.limit(pods="3")
     assert "lastErrors" not in (await ns.progress("app", "Complete"))["status"]
 
 
 async def test_a_tight_quota_goes_to_the_base_gang_first(ns):
-    await limit(ns, pods="5")
+    await ns.limit(pods="5")
     groups = [group("g", "leader", "worker", replicas=3)]
     await ns.apply(pcs(clique("leader"), clique("worker", 3), groups=groups))
 

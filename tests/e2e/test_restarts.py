@@ -32,13 +32,6 @@ def pod_writes(ns, verb):
     return [w for w in ns.operator_writes() if w[:2] == (verb, "pods") and w[3] < 300]
 
 
-async def run_a_canary(ns):
-    """Takes the operator through every queue and every delay that it has."""
-    await ns.deploy(chat())
-    await ns.delete(kinds.SET, "chat")
-    await ns.has_exactly(kinds.POD, [])
-
-
 async def test_killing_the_operator_mid_creation_changes_nothing(operator, new_namespace):
     calm, stormy = await new_namespace(), await new_namespace()
     await calm.deploy(chat(replicas=8))
@@ -74,15 +67,15 @@ async def test_at_rest_and_after_a_restart_nothing_is_written(operator, ns, new_
     await ns.deploy(chat(replicas=2))
     await ns.deploy(pcs(awkward, headlessServiceConfig={"publishNotReadyAddresses": False}))
     await ns.apply(pcs(clique("w"), name="invalid", terminationDelay="never"))
-    await run_a_canary(await new_namespace())
+    await (await new_namespace()).run_a_canary()
     settled = ns.operator_writes()
     assert settled
 
-    await run_a_canary(await new_namespace())
+    await (await new_namespace()).run_a_canary()
     assert ns.operator_writes() == settled
 
     await operator.start()
-    await run_a_canary(await new_namespace())
+    await (await new_namespace()).run_a_canary()
     assert ns.operator_writes() == settled
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from grove.api import kinds, labels
 from tests.support.manifests import clique, group, pcs
-from tests.support.namespace import condition, uids
+from tests.support.namespace import GENERATED, condition, uids
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("operator")
@@ -134,3 +134,17 @@ async def test_the_real_autoscaler_can_scale_a_group(ns):
 
     await ns.ready_pods(hostnames(0, 1))
     assert (await ns.get(kinds.GROUP, "app-0-g"))["spec"]["replicas"] == 2
+
+
+@pytest.mark.parametrize("target", ["pcs/app", "pcsg/app-0-g", "pclq/app-0-a"])
+async def test_scaling_past_a_limit_is_reported_and_creates_and_deletes_nothing(ns, target):
+    await ns.deploy(pcs(clique("a", 2), clique("w"), groups=[group("g", "w", replicas=2)]))
+    before = {kind: uids(await ns.list(kind)) for kind in GENERATED}
+
+    await ns.kubectl("scale", target, "--replicas=2000000000")
+
+    await ns.progress("app", "InvalidSpec" if target == "pcs/app" else "LimitExceeded", "at most")
+    assert {kind: uids(await ns.list(kind)) for kind in GENERATED} == before
+    await ns.kubectl("scale", target, "--replicas=3")
+    await ns.progress("app", "Complete")
+    assert uids(await ns.list(kinds.POD)).items() > before[kinds.POD].items()

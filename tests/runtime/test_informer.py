@@ -6,11 +6,14 @@ import json
 import pytest
 
 from grove.api.core import Builtin
+from grove.api.kinds import Kind
 from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.informer import Informer
 from grove.runtime.manager import Manager, ManagerError
 from grove.runtime.objects import Key
+from grove.runtime.optional import OptionalInformer
+from grove.sandbox import stand_ins
 from tests.support.namespace import CONFIG_MAP
 from tests.support.proxy import Fault
 from tests.support.waiting import eventually, running
@@ -135,3 +138,37 @@ async def test_a_cache_that_cannot_fill_ends_the_manager(
     with pytest.raises(ManagerError, match=complaint):
         await manager.run(asyncio.Event())
     assert not manager.started.is_set()
+
+
+async def test_an_optional_informer_follows_a_kind_that_comes_and_goes(sandbox):
+    kind = Kind("optional.test.grove.io/v1", "Thing", "things")
+    informer, changes = OptionalInformer(Api(sandbox.client, kind, Builtin)), []
+    informer.observe(lambda: changes.append(informer.served))
+
+    async with running(informer.run()):
+        await eventually(informer.synced.is_set)
+        assert (informer.served, informer.forbidden) == (False, False)
+
+        await sandbox.install([stand_ins.definition(kind, "Cluster")])
+        await informer.api.create(
+            {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": "a"}}
+        )
+        informer.expect()
+        await holds(informer, "a")
+
+        await sandbox.kubectl("delete", "crd", kind.resource)
+        await eventually(lambda: not informer.served)
+
+    assert (changes, list(informer)) == ([True, False], [])
+
+
+async def test_an_optional_informer_that_may_not_list_says_so_until_it_may(proxied_client, proxy):
+    proxy.faults = [refusal := Fault("GET", "configmaps", status=403, times=1000)]
+    informer = OptionalInformer(Api(proxied_client, CONFIG_MAP, Builtin))
+
+    async with running(informer.run()):
+        await eventually(informer.synced.is_set)
+        assert (informer.served, informer.forbidden) == (False, True)
+
+        refusal.times = 0
+        await eventually(lambda: informer.served and not informer.forbidden)

@@ -8,6 +8,7 @@ from grove.runtime.api import Api, PatchType
 from grove.runtime.errors import NotFound
 from grove.runtime.objects import ApiResource, Key
 from grove.sandbox import SandboxError
+from tests.support.manifests import chat
 from tests.support.waiting import eventually
 
 NAMESPACE = ApiResource("v1", "Namespace", "namespaces")
@@ -81,6 +82,22 @@ class Namespace:
     async def deploy(self, manifest):
         await self.apply(manifest)
         return await self.progress(manifest["metadata"]["name"], "Complete")
+
+    async def run_a_canary(self, manifest=None):
+        """Takes the operator through every queue and every delay that it has."""
+        running = await self.deploy(manifest or chat())
+        await self.delete(kinds.SET, running["metadata"]["name"])
+        await self.has_exactly(kinds.POD, [])
+
+    async def limit(self, **hard):
+        quota = {"metadata": {"name": "cap"}, "spec": {"hard": hard}}
+        await self.apply({"apiVersion": QUOTA.api_version, "kind": QUOTA.kind, **quota})
+
+        async def counted():
+            status = (await self.get(QUOTA, "cap")).get("status", {})
+            return status.get("hard") == hard and status.get("used", {}).keys() == hard.keys()
+
+        await eventually(counted)
 
     async def get(self, kind, name):
         return await self.api(kind).get(Key(self.name, name))

@@ -16,7 +16,7 @@ from grove.runtime.api import Api
 from grove.runtime.client import Client, Request
 from grove.runtime.credentials import Credentials
 from grove.runtime.manager import Manager
-from grove.runtime.objects import Json
+from grove.runtime.objects import Json, Key
 from grove.sandbox import SandboxError, binaries, nodes, stand_ins
 from grove.sandbox.control_plane import ADDRESS, OPERATOR, ControlPlane, free_port
 from grove.sandbox.kubelet import Kubelet
@@ -71,7 +71,9 @@ class Sandbox:
         for kind in installed:
             await self._wait_for(kind.plural, Api(self.client, kind, dict).list)
         for kind, queue in stand_ins.default_queues(installed):
-            await Api(self.client, kind, dict).apply(queue, field_manager=_MANAGER)
+            queues: Api[Json] = Api(self.client, kind, dict)
+            await queues.apply(queue, field_manager=_MANAGER)
+            await queues.patch(Key("", queue["metadata"]["name"]), queue, subresource="status")
 
     async def kubectl(
         self, *arguments: str | Path, stdin: bytes = b"", with_warnings: bool = False

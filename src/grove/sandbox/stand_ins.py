@@ -23,6 +23,7 @@ def definitions(schedulers: Collection[str]) -> Iterator[Manifest]:
 def definition(kind: Kind, scope: str) -> Manifest:
     schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     version = {"name": kind.version, "served": True, "storage": True}
+    version["subresources"] = {"status": {}}
     return {
         "apiVersion": kinds.CRD.api_version,
         "kind": kinds.CRD.kind,

@@ -1,0 +1,145 @@
+"""Files are read as the real kubectl reads them."""
+
+import codecs
+import json
+
+import pytest
+
+from grove.cli.manifests.documents import Remark, objects_in
+from grove.sandbox import SandboxError
+
+HEAD = "apiVersion: test.io/v1\nkind: Thing\nmetadata: {name: t}\n"
+THING = {"apiVersion": "test.io/v1", "kind": "Thing", "metadata": {"name": "t"}, "text": "é 😀"}
+PLAIN = f"{HEAD}text: é 😀\nscript: |\n  one\n  two\n"
+SCALARS = [
+    "y",
+    "n",
+    "Y",
+    "yes",
+    "NO",
+    "on",
+    "Off",
+    "oN",
+    "true",
+    "TRUE",
+    "tRUE",
+    "~",
+    "null",
+    "Null",
+    "010",
+    "09",
+    "0o17",
+    "0x1F",
+    "0b11",
+    "1_000",
+    "_1",
+    "+1",
+    "-0",
+    "1.0",
+    "1.50",
+    ".5",
+    "1e3",
+    "1E-2",
+    "1.",
+    "12:30",
+    "2030-01-01",
+    "2030-01-01T00:00:00Z",
+    "1.2.3",
+    "500m",
+    "9223372036854775807",
+    "'010'",
+    '"y"',
+    "=",
+    "<<",
+    "0x",
+    "1e",
+]
+
+READABLE = {
+    "plain": PLAIN.encode(),
+    "BOM": codecs.BOM_UTF8 + PLAIN.encode(),
+    "CRLF": f"{PLAIN}---\n{PLAIN}".replace("\n", "\r\n").encode(),
+    "PowerShell": codecs.BOM_UTF16_LE
+    + f"{PLAIN}---\n{PLAIN}".replace("\n", "\r\n").encode("utf-16-le"),
+    "UTF-16 BE": codecs.BOM_UTF16_BE + PLAIN.encode("utf-16-be"),
+    "Windows-1252": f"{HEAD}# café\n".encode("cp1252"),
+    "documents": f"# Top\n---\n{PLAIN}--- # Next\n---\n# Nothing\n---  \n{PLAIN}...\n".encode(),
+    "JSON": json.dumps(THING, indent="\t").encode(),
+    "JSON stream": (json.dumps(THING) + json.dumps(THING, ensure_ascii=False)).encode(),
+    "JSON in UTF-16": json.dumps(THING, ensure_ascii=False).encode("utf-16"),
+    "JSON as documents": f"---\n{HEAD}---\n{json.dumps(THING, ensure_ascii=False)}\n".encode(),
+    "List": json.dumps({"apiVersion": "v1", "kind": "List", "items": [THING, THING]}).encode(),
+    "typed list": b"apiVersion: test.io/v1\nkind: ThingList\nitems: [{metadata: {name: t}}]",
+    "anchors": f"{HEAD}a: &a {{p: 1, q: [2]}}\nb: *a\nc: {{<<: *a, p: 3}}\n".encode(),
+    "merge order": f"{HEAD}a: &a {{p: 1}}\nb: &b {{p: 2}}\nc: {{p: 3, <<: [*a, *b]}}\n".encode(),
+    "repeated key": f"{HEAD}a: 1\na: 2\n".encode(),
+    "odd keys": f"{HEAD}a: {{1: a, y: b, 1.5: c, '<<': d}}\n".encode(),
+    "tags": f"{HEAD}a: !!str 1\nb: !!int '2'\n".encode(),
+    "scalars": (HEAD + "values:\n" + "".join(f"- {each}\n" for each in SCALARS)).encode(),
+}
+
+UNREADABLE = {
+    "tab": (f"{HEAD}a:\n\tb: 1\n", 5, "indent with spaces, not tabs"),
+    "indentation": (f"{HEAD}---\n{HEAD}a:\n    b: 1\n  c: 2\n", 10, "not valid YAML"),
+    "open quote": (f"{HEAD}a: 'b\n", 5, "from line 4"),
+    "foreign anchor": (f"{HEAD}a: &a 1\n---\n{HEAD}b: *a\n", 9, "there is no anchor &a"),
+    "circular anchor": (f"{HEAD}a: &a [*a]\n", 4, "there is no anchor &a"),
+    "infinity": (f"{HEAD}a: .inf\n", 4, "put it in quotes"),
+    "control character": (f"{HEAD}a: \x07\n", 4, "has a control character"),
+    "Helm template": (f"{HEAD}a: {{{{ .Values.a }}}}\n", 4, "a key must be text"),
+    "no kind": ("# Top\napiVersion: v1\n", 2, "the object has no kind"),
+    "prose": ("Hello\n", 1, "is not a Kubernetes object"),
+    "multiplying anchors": (
+        HEAD
+        + "a0: &a0 1\n"
+        + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9)),
+        11,
+        "its aliases expand to more than",
+    ),
+    "abyss": (f"{HEAD}a: {'[' * 20_000}{']' * 20_000}\n", 4, "nest"),
+}
+
+
+async def read_by_kubectl(sandbox, content):
+    """Without a server, kubectl prints objects only after changing them, so it changes nothing."""
+    printed = await sandbox.kubectl(
+        "patch", "--local", "-f-", "-ojson", "--type=json", "-p[]", stdin=content
+    )
+    return [json.loads(f"{each}}}") for each in printed.split("\n}\n")[:-1]]
+
+
+def errors_in(content):
+    return [each for each in objects_in(content) if isinstance(each, Remark) and each.fatal]
+
+
+@pytest.mark.parametrize("content", READABLE.values(), ids=READABLE)
+async def test_what_kubectl_reads_has_the_same_values(sandbox, content):
+    expected = await read_by_kubectl(sandbox, content)
+
+    values = [each.value for each in objects_in(content) if not isinstance(each, Remark)]
+
+    assert errors_in(content) == []
+    assert values
+    # As text, since True equals 1 in Python.
+    assert json.dumps(values, sort_keys=True) == json.dumps(expected, sort_keys=True)
+
+
+@pytest.mark.parametrize(("text", "line", "cause"), UNREADABLE.values(), ids=UNREADABLE)
+async def test_what_kubectl_refuses_is_refused_at_its_line(sandbox, text, line, cause):
+    (error,) = errors_in(text.encode())
+
+    assert cause in error.message
+    assert error.line == line
+    with pytest.raises(SandboxError):
+        await read_by_kubectl(sandbox, text.encode())
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "warning"),
+    [("repeated key", 5, "'a' is set twice"), ("Windows-1252", 4, "is not valid UTF-8 here")],
+)
+def test_what_kubectl_silently_loses_is_warned_about(name, line, warning):
+    (remark,) = (each for each in objects_in(READABLE[name]) if isinstance(each, Remark))
+
+    assert (remark.line, remark.fatal) == (line, False)
+    assert remark.message.startswith(warning)

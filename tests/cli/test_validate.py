@@ -1,0 +1,189 @@
+"""`grove validate` and `grove render`."""
+
+import json
+from collections import Counter
+
+import pytest
+import yaml
+
+from grove.cli.manifests.documents import objects_in
+from tests.support.commands import grove
+from tests.support.manifests import (
+    DISJOINT,
+    EVERY_SCHEDULER,
+    GANG_SCHEDULING,
+    ROOT,
+    chat,
+    clique,
+    disjoint,
+    on_kai,
+    pcs,
+    pod_spec,
+)
+
+MISTAKES = """\
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: other}
+---
+apiVersion: grove.io/v1alpha1
+kind: PodCliqueSet
+metadata:
+  name: app
+spec:
+  template:
+    cliques:
+    - name: a
+      spec:
+        minAvailable: 2
+        podSpec: &pod
+          containers:
+          - name: main
+            image: model:1
+            resorces: {}
+    - name: b
+      replicas: 2
+      spec:
+        podSpec: *pod
+"""
+C0, C1 = "spec.template.cliques[0]", "spec.template.cliques[1]"
+MISSPELT = (
+    "spec.podSpec.containers[0].resorces: unknown field 'resorces'; did you mean 'resources'?"
+)
+FINDINGS = [
+    f"14: error: {C0}.spec.minAvailable: 2 is more than replicas (1); lower it, or raise replicas",
+    f"19: error: {C0}.{MISSPELT}",
+    f"19: error: {C1}.{MISSPELT}",
+    f"21: error: {C1}.replicas: unknown field 'replicas'; remove it, or check its indentation",
+]
+
+
+def dump(manifest):
+    return json.dumps(manifest, indent=2).encode()
+
+
+def configured(folder, scheduler):
+    (folder / "config.json").write_text(json.dumps({"scheduler": scheduler}))
+    return f"--config={folder / 'config.json'}"
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+)
+async def test_every_mistake_has_its_file_and_line(tmp_path, encoding, newline):
+    file = tmp_path / "my set.yaml"
+    file.write_text(MISTAKES, encoding=encoding, newline=newline)
+
+    result = await grove("validate", file, "-", stdin=file.read_bytes())
+
+    expected = [f"{name}:{finding}" for name in (file, "<stdin>") for finding in FINDINGS]
+    assert result.stdout.splitlines() == expected
+    assert (result.code, result.complaint()) == (1, "grove: found 8 errors")
+
+
+async def test_an_item_of_a_json_list_has_its_line_too():
+    items = [pcs(clique("w")), pcs(clique("w"), terminationDelay="1d")]
+    content = dump({"apiVersion": "v1", "kind": "List", "items": items})
+
+    result = await grove("validate", "-", stdin=content)
+
+    line = content[: content.index(b'"1d"')].count(b"\n") + 1
+    assert result.stdout.startswith(f"<stdin>:{line}: error: spec.template.terminationDelay: ")
+
+
+async def test_the_examples_are_valid():
+    result = await grove("validate", ROOT / "examples")
+
+    count = len(list((ROOT / "examples").glob("*.yaml")))
+    assert result.code == 0
+    assert result.stdout.startswith(f"{count} PodCliqueSets valid. Not checked without a cluster")
+
+
+async def test_go_groves_samples_are_valid_and_a_real_mistake_is_named(test_data):
+    samples = await grove("validate", test_data / "go-grove/samples")
+    mistake = await grove("validate", test_data / "manifests/invalid-template-under-podspec.yaml")
+
+    assert samples.stdout.splitlines()[-1].startswith("11 PodCliqueSets valid")
+    assert (
+        f":22: error: {C0}.spec.podSpec: takes a pod's spec, but this is a pod t" in mistake.stdout
+    )
+
+
+async def test_the_configuration_counts_and_what_needs_a_cluster_is_noted(tmp_path):
+    content = dump(disjoint())
+
+    enforced = await grove("validate", "-", configured(tmp_path, EVERY_SCHEDULER), stdin=content)
+    relaxed = await grove("validate", "-", configured(tmp_path, DISJOINT), stdin=content)
+
+    assert (enforced.code, relaxed.code) == (1, 0)
+    assert "scheduler.allowDisjointSchedulers" in enforced.stdout
+    assert "note: metadata.labels[kai.scheduler/queue]: not checked without a c" in relaxed.stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (b"", "found no PodCliqueSet"),
+        (b"{apiVersion: v1, kind: Pod}", "found no PodCliqueSet"),
+        (dump(chat() | {"kind": "PodGangSet"}), "there is no kind 'PodGangSet'"),
+        (dump(chat() | {"apiVersion": "grove.io/v1"}), "use grove.io/v1alpha1 or grove.io/v1beta1"),
+        (dump(chat() | {"spec": []}), "spec: must be a mapping, not a list"),
+        (dump(pcs(clique("w"), replicas=2**31)), "spec.replicas: must be at most 2147483647"),
+        (
+            dump(pcs(clique("w", labels={"gpus": 8}))),
+            "labels[gpus]: must be text, not 8; put it in",
+        ),
+        (dump(pcs(clique("w") | {"\x1b[2J": 1})), "cliques[0]. [2J: unknown field"),
+    ],
+)
+async def test_what_is_no_sound_set_never_passes(content, complaint):
+    result = await grove("validate", "-", stdin=content)
+
+    assert complaint in result.stdout + result.complaint()
+
+
+async def test_a_missing_file(tmp_path):
+    result = await grove("validate", tmp_path / "no.yaml")
+
+    assert result.complaint() == f"grove: cannot read {tmp_path}/no.yaml: No such file or directory"
+
+
+async def test_render_prints_yaml_that_means_the_same_as_its_json_to_kubectl():
+    odd = ["y", "1e3", "010", "12:30", ".inf", "two\nlines ", "", "é"]
+    content = dump(pcs(clique("w", 2, podSpec=pod_spec(container={"args": odd}))))
+
+    as_yaml = await grove("render", "-", stdin=content)
+    as_json = await grove("render", "-", "-o", "json", stdin=content)
+
+    items = json.loads(as_json.stdout)["items"]
+    assert [node.value for node in objects_in(as_yaml.stdout.encode())] == items
+    assert list(yaml.safe_load_all(as_yaml.stdout)) == items
+    assert items[-1]["spec"]["containers"][0]["args"] == odd
+
+
+@pytest.mark.parametrize(
+    ("served", "expected"),
+    [
+        ("apps/v1", {}),
+        ("scheduling.k8s.io/v1alpha1", {"Workload": 2}),
+        ("scheduling.k8s.io/v1alpha2", {"Workload": 2, "PodGroup": 2}),
+        (
+            "scheduling.k8s.io/v1beta1,scheduling.k8s.io/v1alpha3",
+            {"Workload": 2, "CompositePodGroup": 2, "PodGroup": 7},
+        ),
+    ],
+)
+async def test_render_uses_the_workload_api_that_is_said_to_be_served(tmp_path, served, expected):
+    flags = configured(tmp_path, GANG_SCHEDULING), f"--api-versions={served}", "-ojson"
+
+    result = await grove("render", "-", *flags, stdin=dump(chat()))
+
+    items = json.loads(result.stdout)["items"]
+    assert Counter(i["kind"] for i in items if "scheduling.k8s.io" in i["apiVersion"]) == expected
+
+
+async def test_render_prints_nothing_for_what_would_be_refused():
+    result = await grove("render", "-", stdin=dump(on_kai(clique("w"))))
+
+    assert (result.code, result.stdout) == (1, "")
+    assert "'kai-scheduler' is not enabled; add it to scheduler.profiles" in result.stderr

@@ -1,0 +1,131 @@
+"""`gangScheduling: true`. A control plane with no Workload API gets each release's from a proxy."""
+
+from typing import NamedTuple
+
+import pytest
+
+from grove.api import kinds
+from grove.api.core import GROUP_FIELDS
+from tests.support.manifests import GANG_SCHEDULING, clique, gpus, pcs
+from tests.support.namespace import condition, gated, uids
+from tests.support.waiting import eventually
+from tests.support.workload_api import V135, V136, V137_COMPOSITE, Emulation, Release, carried
+
+CONFIG = {"scheduler": GANG_SCHEDULING}
+RELEASES = [V135, V136, V137_COMPOSITE]
+TWENTY = pcs(*(clique(f"c{n}") for n in range(20)))
+
+
+class Cluster(NamedTuple):
+    release: Release
+    emulation: Emulation | None
+
+    @property
+    def kinds(self):
+        """As the test can reach them."""
+        return [self.emulation.stored_as(k) if self.emulation else k for k in self.release.kinds]
+
+    def group_of(self, pod):
+        spec = pod["spec"] | carried(pod)
+        (reference,) = (spec[field] for field in GROUP_FIELDS if field in spec)
+        return reference.get("name") or reference["podGroupName"]
+
+
+def is_native(sandbox):
+    return sandbox.control_plane.minor_version >= V135.minor
+
+
+@pytest.fixture(params=RELEASES, ids=str)
+async def cluster(request, sandbox, _operator, proxy, optional_test_data):
+    release, minor = request.param, sandbox.control_plane.minor_version
+    if is_native(sandbox):
+        if minor != release.minor:
+            pytest.skip(f"the control plane has the Workload API of 1.{minor}")
+        await _operator.start(config=CONFIG, webhooks=True)
+        yield Cluster(release, None)
+    else:
+        proxy.translator = emulation = Emulation(release)
+        await sandbox.install(emulation.definitions(optional_test_data))
+        await _operator.start(config=CONFIG, kubeconfig=proxy.kubeconfig, webhooks=True)
+        yield Cluster(release, emulation)
+    assert [entry for entry in _operator.log() if entry["level"] == "error"] == []
+    _operator.kill()
+
+
+async def test_twenty_cliques_form_one_gang_that_is_repaired_and_then_at_rest(
+    cluster, ns, new_namespace
+):
+    assert await ns.submit(TWENTY) == "podcliqueset.grove.io/app created\n"
+
+    await ns.progress("app", "Complete")
+    pods = await ns.pods()
+    assert [cluster.group_of(pod) for pod in pods.values()] == ["app-0"] * 20
+    workloads = cluster.kinds[0]
+    spec = (await ns.get(workloads, "app-0"))["spec"]
+    assert "{'minCount': 20}" in str(spec)
+
+    await ns.delete(workloads, "app-0")
+    assert (await eventually(lambda: ns.get(workloads, "app-0")))["spec"] == spec
+    await ns.delete(kinds.POD, pods["app-0-c0-0"]["metadata"]["name"])
+    replaced = await ns.ready_pods(pods)
+    assert len(uids(replaced).items() - uids(pods).items()) == 1
+    await (await new_namespace()).run_a_canary(pcs(clique("w")))
+    settled = ns.operator_writes()
+    await (await new_namespace()).run_a_canary(pcs(clique("w")))
+    assert ns.operator_writes() == settled
+
+
+async def test_a_clique_that_cannot_fit_holds_back_the_others(cluster, ns):
+    """Only a real gang plugin holds back the minimum. What Grove must hold back is the surplus."""
+    await ns.apply(pcs(clique("prefill", 3, minAvailable=1), clique("decode", podSpec=gpus(9))))
+
+    await ns.progress("app", "Unschedulable")
+
+    pods = await ns.pods()
+    flat = cluster.release is not V137_COMPOSITE
+    assert gated(pods) == (["app-0-prefill-1", "app-0-prefill-2"] if flat else [])
+    if cluster.emulation is None:
+        await ns.deploy(pcs(clique("w"), name="later"))
+        bound = [name for name, pod in (await ns.pods()).items() if "nodeName" in pod["spec"]]
+        assert bound == ["later-0-w-0"]
+
+    await ns.kubectl("scale", "pclq/app-0-decode", "--replicas=0")
+    await ns.progress("app", "Complete")
+    assert gated(await ns.pods()) == []
+
+
+async def test_where_the_server_drops_the_reference_the_set_says_so_and_nothing_loops(
+    sandbox, operator, proxy, ns, new_namespace
+):
+    if is_native(sandbox):
+        pytest.skip("this API server keeps the reference")
+    proxy.translator = emulation = Emulation(V135)
+    emulation.keeps_references = False
+    await sandbox.install(emulation.definitions(None))
+    await operator.start(config=CONFIG, kubeconfig=proxy.kubeconfig)
+
+    await ns.deploy(pcs(clique("a", 2), clique("b", 2, minAvailable=1)))
+
+    await ns.event("PodReferenceDropped")
+    degraded = condition(await ns.get(kinds.SET, "app"), "GangSchedulingDegraded")
+    assert "turn on the feature gate GenericWorkload" in degraded["message"]
+    await (await new_namespace()).run_a_canary()
+    settled = ns.operator_writes()
+    await (await new_namespace()).run_a_canary()
+    assert ns.operator_writes() == settled
+    pod_writes = [(verb, code) for verb, resource, _, code in settled if resource == "pods"]
+    assert pod_writes.count(("create", 201)) == 4
+    assert all(verb != "delete" for verb, _ in pod_writes)
+    operator.kill()
+
+
+@pytest.mark.operator(config=CONFIG, webhooks=True)
+async def test_without_the_api_pods_run_plain_and_the_user_is_told(sandbox, operator, ns):
+    if is_native(sandbox):
+        pytest.skip("this API server has the Workload API")
+    told = "gangScheduling is on, but the cluster does not serve the Workload API"
+
+    assert told in await ns.submit(pcs(clique("w")))
+
+    await ns.progress("app", "Complete")
+    assert told in (await ns.event("SpecWarning"))["message"]
