@@ -225,6 +225,16 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              acceptedReplicas:
+                format: int32
+                minimum: 0
+                type: integer
+                description: A copy of `spec.replicas`, or of its last value within the limits.
+              established:
+                default: false
+                description: Whether the clique has had its minimum bound to nodes since it was last at
+                  zero.
+                type: boolean
               hpaPodSelector:
                 type: string
                 description: The label selector of the scale subresource. Absent on members of a scaling
@@ -496,6 +506,16 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              acceptedReplicas:
+                format: int32
+                minimum: 0
+                type: integer
+                description: A copy of `spec.replicas`, or of its last value within the limits.
+              established:
+                default: false
+                description: Whether the clique has had its minimum bound to nodes since it was last at
+                  zero.
+                type: boolean
               hpaPodSelector:
                 type: string
                 description: The label selector of the scale subresource. Absent on members of a scaling

@@ -145,6 +145,20 @@ def test_what_kais_own_grouper_would_read_is_honoured():
     assert spec_of(by_label)["priorityClassName"] == "l"
 
 
+def test_what_the_set_stops_asking_for_is_taken_back():
+    asked = {
+        "kai.scheduler/preemptibility": "preemptible",
+        "kai.scheduler/staleness-grace-period": "10s",
+    }
+    world = World(on_kai(A, annotations=asked), kai()).settle()
+    world.patch(world.views(POD_GROUP)[0], {"spec": {"preemptionDelay": "5m"}})
+
+    world.edit_metadata(annotations={})
+
+    plain = spec_of(World(on_kai(A), kai()).settle())
+    assert spec_of(world.settle()) == plain | {"preemptionDelay": "5m"}
+
+
 def test_a_value_that_kai_could_not_read_is_warned_about_and_not_sent():
     manifest = on_kai(A, annotations={"kai.scheduler/preemption-delay": "1d"})
 
@@ -214,6 +228,25 @@ def test_a_new_queue_is_said_not_to_reach_existing_gangs():
     assert "gangs that exist stay in queue 'default-queue'" in warning.message
 
 
+def test_so_is_a_new_node_pool():
+    first, second = (on_kai(A, labels={"kai.scheduler/node-pool": pool}) for pool in "ab")
+
+    (warning,) = verdict(second, first, kai()).warnings
+
+    assert "gangs that exist stay in node pool 'a'" in warning.message
+    assert verdict(first, first, kai()).warnings == []
+
+
+def test_an_orphan_is_adopted_although_it_is_not_named_like_its_gang():
+    unique = {"profiles": [{"name": KAI, "config": {"uniquePodGroupNames": True}}]}
+    world = World(on_kai(A), kai(config=unique)).settle()
+    before = world.manifests(POD_GROUP)
+
+    world.patch(world.views(POD_GROUP)[0], {"metadata": {"ownerReferences": None}})
+
+    assert world.settle().manifests(POD_GROUP) == before
+
+
 def test_namesakes_are_warned_about_or_avoided_but_a_gang_is_never_renamed():
     unique = {"profiles": [{"name": KAI, "config": {"uniquePodGroupNames": True}}]}
     crowded = kai(namespaces_with=lambda kind, name: ["demo", "staging"] * (name == "app-0"))
@@ -254,6 +287,20 @@ def test_where_kai_always_evicts_a_returning_clique_cannot_endanger_the_serving_
     assert {p.metadata.annotations["pod-group-name"] for p in world.pods("app-0-a")} == {"app-0.a"}
     assert "stalenessGracePeriod" not in spec_of(world)
     assert "older than v0.17" in str(verdict(on_kai(A), None, kai(V15)).warnings[0])
+
+
+def test_where_kai_always_evicts_a_minimum_rises_only_as_pods_bind():
+    world = World(on_kai(clique("a", 3), B), kai(V15)).run()
+    whole = spec_of(world)
+    world.scale("app-0-a", 1)
+    world.settle()
+
+    world.scale("app-0-a", 3)
+
+    assert spec_of(world.settle())["subGroups"][0] == {"name": "app-0-a", "minMember": 1}
+    assert spec_of(world.run()) == whole
+    world.patch(world.views(POD_GROUP)[0], {"spec": {"subGroups": whole["subGroups"][1:]}})
+    assert spec_of(world.settle()) == whole
 
 
 def test_a_kai_that_regroups_pods_is_reported_and_not_fought():

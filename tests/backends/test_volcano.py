@@ -95,3 +95,12 @@ def test_a_volcano_without_sub_groups_gets_no_pods():
 
     assert "upgrade to Volcano 1.14" in str(verdict(on_volcano(A), None, old).warnings[0])
     assert World(on_volcano(A), old).settle().released() == []
+
+
+def test_a_running_gang_heals_although_its_set_now_names_a_bad_queue():
+    world = World(on_volcano(A, queue="gold"), VOLCANO).run()
+
+    world.edit_metadata(annotations={QUEUE_KEY: "Not_A_Name"})
+    world.remove(world.pods()[0])
+
+    assert (len(world.run().pods()), queue_of(world)) == (3, "gold")

@@ -11,7 +11,7 @@ from grove.backends.workload.layouts import COMPOSITE, KINDS
 from grove.plan.writes import Create, Delete
 from grove.webhooks import schemas
 from tests.support.manifests import GANG_SCHEDULING, clique, group, pcs, pod_spec
-from tests.support.views import NOW, environment, lines, verdict
+from tests.support.views import NOW, blueprint_of, environment, lines, verdict
 from tests.support.workload_api import V135, V136, V137, V137_COMPOSITE, published_schemas
 from tests.support.world import World, merged
 
@@ -163,16 +163,43 @@ def test_a_changed_minimum_gets_a_new_workload_and_only_unbound_pods_move():
     assert references(world.pods()) == ["app-0.1"] * 4
 
 
-def test_a_clique_returning_from_zero_rejoins_its_workload():
+def test_cliques_that_return_from_zero_bind_together_and_hold_up_no_serving_clique():
+    world = World(pcs(clique("a", 2), clique("b", 2), clique("web")), cluster()).run()
+    for replicas in 0, 3:
+        world.scale(A, replicas)
+        world.scale(B, replicas)
+        world.settle()
+
+    world.scale("app-0-web", 2)
+    world.settle().bind(world.pods("app-0-web")[1])
+    world.remove(world.pods("app-0-web")[0])
+
+    assert references(world.settle().pods()) == ["app-0.1"] * 6 + [None, None]
+    assert counts(world)["app-0.1"] == 4
+    assert [pod.spec.hostname for pod in world.pods() if pod.gated] == [f"{A}-2", f"{B}-2"]
+
+
+@pytest.mark.parametrize("release", [V135, V136, V137_COMPOSITE], ids=str)
+def test_in_a_gang_that_has_nodes_a_replacement_waits_for_no_other_pod(release):
+    world = World(pcs(clique("a", 2), clique("b", 2), clique("c")), cluster(release)).run()
+    world.admit = lambda kind, m: None if m["metadata"].get("generateName") == f"{B}-" else m
+
+    for pod in world.pods(A) + world.pods(B):
+        world.remove(pod)
+
+    assert [(p.gated, p.scheduling_group) for p in world.settle().pods(A)] == [(False, None)] * 2
+    assert world.pods(B) == []
+
+
+def test_a_gang_that_is_half_way_through_binding_is_left_alone():
     world = World(PAIR, cluster()).run()
-    serving = world.pods(B)
+    for pod in world.pods():
+        world.remove(pod)
 
-    world.scale(A, 0)
-    assert counts(world.settle()) == {"app-0": 4}
-    world.scale(A, 3)
+    world.settle().bind(world.pods()[0])
 
-    assert references(world.settle().pods(A)) == ["app-0"] * 3
-    assert world.pods(B) == serving
+    assert references(world.settle().pods()) == ["app-0"] * 6
+    assert (len(world.released()), pod_deletions(world)) == (4, [])
 
 
 def test_a_clique_that_starts_at_zero_later_binds_whole():
@@ -185,18 +212,29 @@ def test_a_clique_that_starts_at_zero_later_binds_whole():
     assert pod_deletions(world) == []
 
 
-@pytest.mark.parametrize(("lost", "expected"), [(2, {}), (3, {"app-0": 2})])
-def test_among_pods_without_a_reference_replacements_wait_only_for_each_other(lost, expected):
+def test_a_gang_that_ran_before_the_setting_keeps_its_pods_and_next_binds_whole():
     world = World(PAIR, cluster(config={})).run()
     world.environment = cluster()
     assert counts(world.settle()) == {}
 
-    for pod in world.pods(A)[:lost]:
+    for pod in world.pods():
         world.remove(pod)
 
-    assert counts(world.settle()) == expected
-    assert len(world.run().pods()) == 6
+    assert counts(world.settle()) == {"app-0": 4}
     assert pod_deletions(world) == []
+
+
+def test_after_an_upgrade_from_1_35_only_waiting_pods_move_and_nothing_is_blamed():
+    running, waiting = World(PAIR, cluster()).run(), World(PAIR, cluster()).settle()
+
+    for world in running, waiting:
+        for pod in world.pods():
+            world.patch(pod, {"spec": {"workloadRef": None}})
+        world.environment = cluster(V136)
+        assert world.settle().handovers()[0].caveat is None
+
+    assert pod_deletions(running) == []
+    assert references(waiting.pods()) == ["app-0"] * 6
 
 
 def test_a_recreated_gang_is_not_counted_together_with_its_terminating_pods():
@@ -216,10 +254,10 @@ def test_a_pod_group_that_is_being_deleted_takes_no_new_pods():
     world = World(PAIR, cluster(V136)).run()
     world.patch(world.views(V136.kinds[1])[0], {"metadata": {"deletionTimestamp": NOW}})
 
-    for pod in world.pods(A):
+    for pod in world.pods():
         world.remove(pod)
 
-    assert references(world.run().pods(A)) == ["app-0.1"] * 3
+    assert references(world.run().pods()) == ["app-0.1"] * 6
 
 
 def test_turning_the_setting_off_frees_waiting_pods_and_no_others():
@@ -229,7 +267,6 @@ def test_turning_the_setting_off_frees_waiting_pods_and_no_others():
     world.environment = cluster(config={})
 
     assert references(world.settle().pods()) == ["app-0", "app-0", None, None, None, None]
-    assert counts(world) == {"app-0": 4}
 
 
 def test_a_dropped_reference_is_reported_and_nothing_loops():
@@ -251,6 +288,17 @@ def test_without_the_api_pods_run_plain_and_admission_says_so():
 
     assert "the cluster does not serve the Workload API" in warning.message
     assert (len(world.released()), set(references(world.pods()))) == (6, {None})
+    assert world.handovers()[0].caveat == ("WorkloadAPIUnavailable", warning.message)
+
+
+def test_while_the_server_does_not_say_whether_it_has_the_api_no_pod_is_released():
+    unsure = environment(GANG_SCHEDULING, unanswered=frozenset(V135.kinds))
+    world = World(PAIR, unsure).settle()
+    assert world.released() == []
+
+    world.environment = cluster()
+
+    assert references(world.settle().pods()) == ["app-0"] * 6
 
 
 def test_a_users_own_reference_is_refused_only_while_grove_sets_one():
@@ -273,3 +321,21 @@ def test_on_1_37_the_cliques_of_a_gang_need_one_priority():
     assert verdict(manifest, None, cluster(V136)).errors == []
     stored = World(manifest, cluster(V137)).settle()
     assert (len(stored.released()), stored.handovers()[0].caveat.reason) == (2, "MixedPriorities")
+
+
+def test_on_1_37_a_pod_never_waits_in_a_group_of_another_priority():
+    def classes(kind):
+        return {each["spec"].get("priorityClassName") for each in world.manifests(kind).values()}
+
+    before_the_class = environment(GANG_SCHEDULING, served=frozenset(V137.kinds))
+    world = World(pcs(clique("a", 2), priorityClassName="high"), before_the_class)
+    world.clique_pass(A)
+    world.environment = cluster(V137)
+    world.settle()
+    assert classes(kinds.POD) == classes(V137.kinds[1]) == {"high"}
+
+    # The set is edited, and its PodCliques have yet to follow.
+    world = World(pcs(clique("a", 2, podSpec=pod_spec(priorityClassName="low"))), cluster(V137))
+    world.settle().blueprint = blueprint_of(pcs(clique("a", 2)))
+    world.settle()
+    assert classes(kinds.POD) == classes(V137.kinds[1]) == {None}

@@ -1,6 +1,7 @@
 """KAI, Volcano and lpx. With GROVE_TEST_DATA, the PodGroups meet their real CRDs."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -25,6 +26,7 @@ from tests.support.manifests import (
 )
 from tests.support.namespace import GENERATED, QUOTA, Namespace, condition, gated, uids
 from tests.support.operator import Operator
+from tests.support.proxy import Fault
 from tests.support.waiting import eventually
 
 CONFIG = {"scheduler": DISJOINT}
@@ -228,3 +230,25 @@ async def test_a_missing_crd_stops_only_its_own_sets_until_it_is_installed(sched
         await eventually(lambda: ns.api(kai.POD_GROUP).get(Key(ns.name, "app-0")))
         assert uids(await ns.pods()) == pods
         assert [entry for entry in operator.log() if entry["level"] == "error"] == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (Fault("GET", "scheduling.run.ai/", status=500), "the API server fails to list"),
+        (Fault("GET", "customresourcedefinitions?", status=403), "may not list podgroups"),
+    ],
+    ids=["failing", "forbidden"],
+)
+async def test_a_kind_that_cannot_be_listed_stops_only_its_own_sets(
+    operator, ns, proxy, fault, cause
+):
+    proxy.faults = [fault := replace(fault, times=1000)]
+    await operator.start(config=CONFIG, kubeconfig=proxy.kubeconfig)
+
+    await ns.apply(on_kai(clique("w")))
+
+    await ns.deploy(pcs(clique("w"), name="plain"))
+    await ns.progress("app", "SchedulerUnavailable", cause)
+    fault.times = 0
+    await ns.progress("app", "Complete")

@@ -95,3 +95,20 @@ def test_a_clique_scaled_past_the_limit_heals_but_does_not_grow_and_says_so():
     progress = status.condition("Progressing")
     assert (progress.status, progress.reason) == ("False", "LimitExceeded")
     assert progress.message.endswith("scale it to at most 10000")
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_held_clique_has_its_last_size_whatever_pods_there_are(lost):
+    manifest = pcs(clique("a", 5, minAvailable=1), clique("b"), groups=[group("g", "a", "b")])
+    world, name = World(manifest, ENVIRONMENT).run(), "app-0-g-0-a"
+    world.scale(name, 2)
+    world.settle()
+
+    world.scale(name, 200_000)
+    for pod in world.pods(name) if lost else ():
+        world.remove(pod)
+
+    assert len(world.run().pods(name)) == 2
+    group_object = world.built.groups["app-0-g"]
+    (shift,) = member_writes(world.blueprint, group_object, 0, world.cliques.values())
+    assert list(shift.patch["metadata"]["annotations"].values()) == ["2"]

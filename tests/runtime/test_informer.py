@@ -12,7 +12,7 @@ from grove.runtime.api import Api
 from grove.runtime.informer import Informer
 from grove.runtime.manager import Manager, ManagerError
 from grove.runtime.objects import Key
-from grove.runtime.optional import OptionalInformer
+from grove.runtime.optional import Availability, OptionalInformer
 from grove.sandbox import stand_ins
 from tests.support.namespace import CONFIG_MAP
 from tests.support.proxy import Fault
@@ -147,7 +147,7 @@ async def test_an_optional_informer_follows_a_kind_that_comes_and_goes(sandbox):
 
     async with running(informer.run()):
         await eventually(informer.synced.is_set)
-        assert (informer.served, informer.forbidden) == (False, False)
+        assert informer.availability is Availability.ABSENT
 
         await sandbox.install([stand_ins.definition(kind, "Cluster")])
         await informer.api.create(
@@ -159,16 +159,21 @@ async def test_an_optional_informer_follows_a_kind_that_comes_and_goes(sandbox):
         await sandbox.kubectl("delete", "crd", kind.resource)
         await eventually(lambda: not informer.served)
 
-    assert (changes, list(informer)) == ([True, False], [])
+    assert (changes, list(informer)) == ([False, True, False], [])
 
 
-async def test_an_optional_informer_that_may_not_list_says_so_until_it_may(proxied_client, proxy):
-    proxy.faults = [refusal := Fault("GET", "configmaps", status=403, times=1000)]
+@pytest.mark.parametrize(
+    ("status", "meaning"), [(403, Availability.FORBIDDEN), (500, Availability.UNANSWERED)]
+)
+async def test_an_optional_informer_that_cannot_list_keeps_no_one_waiting(
+    proxied_client, proxy, status, meaning
+):
+    proxy.faults = [refusal := Fault("GET", "configmaps", status=status, times=1000)]
     informer = OptionalInformer(Api(proxied_client, CONFIG_MAP, Builtin))
 
     async with running(informer.run()):
         await eventually(informer.synced.is_set)
-        assert (informer.served, informer.forbidden) == (False, True)
+        assert informer.availability is meaning
 
         refusal.times = 0
-        await eventually(lambda: informer.served and not informer.forbidden)
+        await eventually(lambda: informer.served)

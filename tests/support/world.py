@@ -1,6 +1,7 @@
 """The first replica of a set, for telling stories about its gangs with the decisions alone."""
 
 import itertools
+from dataclasses import replace
 from functools import partial
 
 from grove.api import kinds, labels
@@ -10,7 +11,9 @@ from grove.plan.gates import release
 from grove.plan.handover import hand_over, marks_for
 from grove.plan.lineup import GangKey, GangObjects, gang_key_of, lineup_of
 from grove.plan.pods import plan_pods
+from grove.plan.status.clique import clique_status
 from grove.plan.writes import Create, Delete, Ungate
+from grove.reconcilers.surroundings import gang_of
 from tests.support.views import NOW, Built, changed, view
 
 _uids = itertools.count()
@@ -65,14 +68,11 @@ class World:
         return hand_over(self.lineup(key), gangs, self._objects_of, self.environment)
 
     def _objects_of(self, part):
-        found = {}
-        for kind, _, obj in self.stored.values():
-            if (
-                obj.metadata.controller.kind == "PodGang"
-                and obj.metadata.controller.name == part.name
-            ):
-                found.setdefault(kind, []).append(obj)
-        return found
+        backend = self.environment.schedulers.backends.get(part.share.scheduler)
+        made = {kind: self.views(kind) for kind in (backend.writes if backend else ())}
+        return {
+            k: [obj for obj in each if gang_of(obj).name == part.name] for k, each in made.items()
+        }
 
     # What the operator does. With a limit, it dies after that many writes.
 
@@ -83,6 +83,9 @@ class World:
         marks = partial(marks_for, name, lineup, self._objects_of, self.environment)
         plan = plan_pods(self.blueprint, clique, pods, marks, self.environment, NOW)
         self._write(itertools.islice(plan.writes, limit))
+        if limit is None:
+            status = clique_status(self.blueprint, clique, self.pods(name), [], NOW)
+            self.cliques[name] = changed(clique, status=status)
 
     def gang_pass(self, key=None, limit=None):
         self._write(itertools.islice(self._gang_writes(key or self.base), limit))
@@ -158,3 +161,8 @@ class World:
 
     def scale(self, name, replicas):
         self.cliques[name] = changed(self.cliques[name], spec={"replicas": replicas})
+
+    def edit_metadata(self, **fields):
+        self.blueprint = replace(
+            self.blueprint, metadata=replace(self.blueprint.metadata, **fields)
+        )

@@ -32,7 +32,8 @@ INHERITED_LABELS = "grove.io/inherited-labels"
 INHERITED_ANNOTATIONS = "grove.io/inherited-annotations"
 FAILURE_STREAK = "grove.io/failure-streak"
 SPARED = "grove.io/spared-by-scale-in"
-SCHEDULING_GROUP = "grove.io/scheduling-group"
+SCHEDULING_FIELDS = "grove.io/scheduling-fields"
+CHOSEN_FIELDS = "grove.io/chosen-fields"
 FORMATION = "grove.io/formation"
 UNPROTECTED = "grove.io/disable-managed-resource-protection"
 TOPOLOGY_NAME = "grove.io/topology-name"
@@ -47,7 +48,8 @@ BOOKKEEPING = frozenset(
         INHERITED_ANNOTATIONS,
         FAILURE_STREAK,
         SPARED,
-        SCHEDULING_GROUP,
+        SCHEDULING_FIELDS,
+        CHOSEN_FIELDS,
         FORMATION,
     }
 )

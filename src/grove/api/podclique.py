@@ -80,6 +80,10 @@ class PodCliqueStatus(WorkloadStatus):
     """Pods that a scheduling gate, Grove's or another, still holds back."""
     updated_replicas: Count = 0
     """Pods built from the clique's current pod template."""
+    accepted_replicas: Count | None = None
+    """A copy of `spec.replicas`, or of its last value within the limits."""
+    established: bool = False
+    """Whether the clique has had its minimum bound to nodes since it was last at zero."""
     hpa_pod_selector: str | None = None
     """The label selector of the scale subresource. Absent on members of a scaling group."""
     current_pod_template_hash: str | None = None

@@ -1,7 +1,6 @@
 """kube-scheduler. It binds pods one at a time, unless they are in a Workload."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from grove.api import labels
 from grove.api.config import DEFAULT_SCHEDULER, Section
@@ -10,38 +9,28 @@ from grove.api.podgang import PodGang
 from grove.backends import rules
 from grove.backends.rules import Choice
 from grove.backends.workload import formations, layouts
-from grove.backends.workload.layouts import Formation, Layout
+from grove.backends.workload.formations import Placement
+from grove.backends.workload.layouts import Layout
 from grove.plan import paths
 from grove.plan.backend import Arrangement, Backend, Caveat, Marks, Situation
+from grove.plan.canonical import as_text
 from grove.plan.facts import Facts
 from grove.plan.intent import Share
+from grove.plan.lineup import Member
 from grove.plan.pod_manifest import priority_class_of
 from grove.plan.problems import Problem, unchecked
 
 _ONE_BY_ONE = "so a gang may be placed only in part"
+_DROPPED = (
+    f"the API server dropped the pods' reference to their Workload, {_ONE_BY_ONE}; turn on the "
+    "feature gate GenericWorkload on every API server, and update any webhook that rewrites pods"
+)
+_MIXED = f"cliques of different priority cannot share a PodGroup, {_ONE_BY_ONE}"
 
 
 class DefaultSchedulerSettings(Section):
     gang_scheduling: bool = False
     """Places each gang whole or not at all, where the cluster serves the Workload API."""
-
-
-class _Plan(NamedTuple):
-    """With no formation, unbound pods go to the scheduler one by one."""
-
-    layout: Layout | None = None
-    formation: Formation | None = None
-    caveat: Caveat | None = None
-
-    def groups(self) -> dict[str, str]:
-        """By PodClique, what its unbound pods must refer to."""
-        layout, formation = self.layout, self.formation
-        if layout is None or formation is None:
-            return {}
-        return {
-            member.name: layout.group_name(formation.gang, member) + formation.suffix
-            for member, _ in formation.needs
-        }
 
 
 class DefaultScheduler(Backend):
@@ -53,13 +42,20 @@ class DefaultScheduler(Backend):
         super().__init__(settings)
         self.writes = layouts.KINDS if self.settings.gang_scheduling else ()
 
+    def why_unavailable(self, facts: Facts) -> str | None:
+        """Not knowing whether the API is served is no reason to release gangs without it."""
+        return next((facts.why_not_served(k) for k in self.writes if k in facts.unanswered), None)
+
     def validate(self, share: Share, previous: Share | None, facts: Facts) -> Iterator[Problem]:
         yield from rules.ignored_topology(share)
         if not self.settings.gang_scheduling:
             return
         layout = layouts.layout_for(share, facts)
         if layout is None:
-            yield _not_served(facts)
+            if facts.offline:
+                yield unchecked(paths.CLIQUES, "whether the Workload API is served")
+            else:
+                yield Problem(paths.CLIQUES, _not_served(facts), fatal=False, external=True)
             return
         for path, clique in share.cliques:
             for field in filter(clique.spec.pod_spec.get, GROUP_FIELDS):
@@ -70,63 +66,52 @@ class DefaultScheduler(Backend):
             yield from (problem._replace(external=True) for problem in problems)
 
     def marks(self, situation: Situation) -> Mapping[str, Marks]:
-        plan = self._plan(situation)
-        return {
-            # The annotation shows what was asked for, should the server drop the reference.
-            clique: Marks({}, {labels.SCHEDULING_GROUP: group}, plan.layout.reference(group))
-            for clique, group in plan.groups().items()
-            if plan.layout
-        }
+        placement = self._placement(situation)
+        if not isinstance(placement, Placement):
+            return {}
+        awaited = filter(placement.awaits, situation.part.members)
+        return {member.name: _marks(placement, member) for member in awaited}
 
     def arrange(self, situation: Situation, gang: PodGang) -> Arrangement:
-        part, plan = situation.part, self._plan(situation)
-        groups = plan.groups()
-        misfits = [
-            pod
-            for member in part.members
-            for pod in member.pods
-            if not pod.scheduled and _is_misfit(pod, groups.get(member.name))
-        ]
+        part, placement = situation.part, self._placement(situation)
         in_use = {formations.suffix_of(pod.scheduling_group) for pod in (*part.pods, *part.leaving)}
         existing = (obj.metadata.name for objects in situation.objects.values() for obj in objects)
         retained = {name for name in existing if formations.suffix_of(name) in in_use}
-        if plan.layout is None or plan.formation is None:
-            return Arrangement(retained=retained, misfits=misfits, caveat=plan.caveat)
-        return Arrangement(
-            formations.objects_of(plan.layout, plan.formation),
-            retained,
-            misfits=[*misfits, *formations.premature(situation, plan.layout, plan.formation)],
-            stepped=plan.layout.stepped,
-        )
+        if not isinstance(placement, Placement):
+            # A reference that Grove did not write would only come back on the replacement.
+            stranded = [
+                p for p in part.pods if _asked(p) and p.scheduling_group and not p.scheduled
+            ]
+            return Arrangement(retained=retained, misfits=stranded, caveat=placement)
 
-    def _plan(self, situation: Situation) -> _Plan:
+        misfits = [pod for member in part.members for pod in _misfits(placement, member)]
+        surplus = placement.surplus()
+        if not placement.has_nodes:  # Released before the gang lost its nodes.
+            misfits += (pod for pod in surplus if not pod.gated and pod not in misfits)
+        return Arrangement(placement.objects, retained, misfits=misfits, withheld=surplus)
+
+    def _placement(self, situation: Situation) -> Placement | Caveat | None:
+        """Without one, unbound pods go to the scheduler one by one."""
+        if not self.settings.gang_scheduling:
+            return None
         part, facts = situation.part, situation.facts
-        layout = layouts.layout_for(part.share, facts) if self.settings.gang_scheduling else None
+        layout = layouts.layout_for(part.share, facts)
         if layout is None:
-            return _Plan()
-        if any(map(_lost_its_reference, part.pods)):
-            message = (
-                f"the API server dropped the pods' reference to their Workload, {_ONE_BY_ONE}; "
-                "turn on the feature gate GenericWorkload on every API server, and update any "
-                "webhook that rewrites pods"
-            )
-            return _Plan(caveat=Caveat("PodReferenceDropped", message))
+            return Caveat("WorkloadAPIUnavailable", _not_served(facts))
+        if any(_lost_its_reference(pod, layout) for pod in part.pods):
+            return Caveat("PodReferenceDropped", _DROPPED)
         classes = {choice.value for choice in _priorities(part.share, facts)}
         if len(classes) > 1 and layout.needs_one_priority:
-            message = f"cliques of different priority cannot share a PodGroup, {_ONE_BY_ONE}"
-            return _Plan(caveat=Caveat("MixedPriorities", message))
+            return Caveat("MixedPriorities", _MIXED)
         priority_class = classes.pop() if len(classes) == 1 else ""
-        return _Plan(layout, formations.choose(situation, layout, priority_class or None))
+        return formations.choose(situation, layout, priority_class or None)
 
 
-def _not_served(facts: Facts) -> Problem:
-    if facts.offline:
-        return unchecked(paths.CLIQUES, "whether the Workload API is served")
+def _not_served(facts: Facts) -> str:
     cause = "the cluster does not serve the Workload API"
     if facts.forbidden.intersection(layouts.KINDS):
         cause = "the operator may not list Workloads and PodGroups of scheduling.k8s.io"
-    message = f"gangScheduling is on, but {cause}, {_ONE_BY_ONE}"
-    return Problem(paths.CLIQUES, message, fatal=False, external=True)
+    return f"gangScheduling is on, but {cause}, {_ONE_BY_ONE}"
 
 
 def _priorities(share: Share, facts: Facts) -> list[Choice]:
@@ -139,13 +124,28 @@ def _priorities(share: Share, facts: Facts) -> list[Choice]:
     ]
 
 
-def _lost_its_reference(pod: Pod) -> bool:
-    asked = pod.metadata.annotations.get(labels.SCHEDULING_GROUP)
-    return asked is not None and asked != pod.scheduling_group
+def _marks(placement: Placement, member: Member) -> Marks:
+    """The annotation keeps what was asked for. Servers and webhooks may make the spec differ."""
+    spec = placement.layout.reference(placement.group_of(member))
+    if placement.layout.needs_one_priority:
+        spec["priorityClassName"] = placement.priority_class
+    return Marks({}, {labels.SCHEDULING_FIELDS: as_text(spec)}, spec)
 
 
-def _is_misfit(pod: Pod, group: str | None) -> bool:
-    if group is not None:
-        return pod.scheduling_group != group
-    # A reference that Grove did not write would only come back on the replacement.
-    return labels.SCHEDULING_GROUP in pod.metadata.annotations and not _lost_its_reference(pod)
+def _asked(pod: Pod) -> str:
+    return pod.metadata.annotations.get(labels.SCHEDULING_FIELDS, "")
+
+
+def _lost_its_reference(pod: Pod, layout: Layout) -> bool:
+    """Not so a pod from before an upgrade of Kubernetes, whose field no longer exists."""
+    return pod.scheduling_group is None and f'"{layout.pod_field}":' in _asked(pod)
+
+
+def _misfits(placement: Placement, member: Member) -> Iterator[Pod]:
+    group = placement.group_of(member)
+    fields = _marks(placement, member).annotations[labels.SCHEDULING_FIELDS]
+    for pod in member.pods:
+        inside = pod.scheduling_group == group and _asked(pod) in (fields, "")
+        replacement = not placement.awaits(member) and not _asked(pod)
+        if not (pod.scheduled or inside or replacement):
+            yield pod

@@ -46,7 +46,8 @@ class Volcano(Backend):
 
     def arrange(self, situation: Situation, gang: PodGang) -> Arrangement:
         share = situation.part.share
-        for problem in _queue_problems(share):
+        problem = next(_queue_problems(share), None)
+        if problem and not situation.find(POD_GROUP, situation.part.name):
             raise MappingError("VolcanoBackendMappingFailed", str(problem))
         spec: Manifest = {
             "minMember": sum(group.min_replicas for group in gang.spec.podgroups),
@@ -57,7 +58,7 @@ class Volcano(Backend):
             spec["priorityClassName"] = gang.spec.priority_class_name
         # With no queue chosen, Volcano may put the namespace's in place of the default.
         repaired = ["minMember", "subGroupPolicy", "priorityClassName"]
-        repaired += ["queue"] if _choices(share) else []
+        repaired += ["queue"] if _choices(share) and not problem else []
         pod_group = SchedulerObject(POD_GROUP, situation.part.name, spec, repaired)
         return Arrangement([pod_group], marks=self.marks(situation))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from grove.api.base import Manifest
@@ -27,7 +28,11 @@ class Situation:
     facts: Facts
 
     def find(self, kind: Kind, name: str) -> Builtin | None:
-        return next((o for o in self.objects.get(kind, ()) if o.metadata.name == name), None)
+        return self._by_name.get((kind, name))
+
+    @cached_property
+    def _by_name(self) -> dict[tuple[Kind, str], Builtin]:
+        return {(k, obj.metadata.name): obj for k, each in self.objects.items() for obj in each}
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class Marks:
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
     spec: Manifest = field(default_factory=dict)
+    """A field that is None is removed."""
 
 
 @dataclass(frozen=True)
@@ -71,8 +77,8 @@ class Arrangement:
     """By PodClique, the labels and annotations to restore on live pods."""
     misfits: Sequence[Pod] = ()
     """Unbound pods to recreate."""
-    stepped: bool = False
-    """Release only each clique's minimum until all cliques have theirs bound."""
+    withheld: Sequence[Pod] = ()
+    """Pods to leave gated for now."""
     caveat: Caveat | None = None
 
 

@@ -57,7 +57,7 @@ class Blueprint:
     def of(cls, pcs: PodCliqueSet, revision: RevisionData) -> Self:
         strategy = pcs.spec.update_strategy or UpdateStrategy()
         most = limits.most_set_replicas(revision.template)
-        replicas = limits.held(pcs.spec.replicas, most, lambda: pcs.status.replicas)
+        replicas = limits.held(pcs.spec.replicas, most, pcs.status.replicas)
         return cls(pcs.metadata, replicas, strategy.type, revision)
 
     @property

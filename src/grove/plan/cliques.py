@@ -12,7 +12,7 @@ from grove.plan import variables
 from grove.plan.blueprint import Blueprint, set_replica_of
 from grove.plan.children import Child, converge, replicas_for, without
 from grove.plan.intent import Share
-from grove.plan.sizes import held_group
+from grove.plan.sizes import held_clique, held_group
 from grove.plan.writes import Write
 
 
@@ -110,8 +110,9 @@ def _desired(place: Place, live: Mapping[str, PodClique]) -> Iterator[Child]:
             autoscaled=template.spec.auto_scaling_config is not None,
         )
         yield _clique(place, template, replicas, pods_before)
-        served = replicas <= place.blueprint.most_pods[template.name]
-        pods_before += replicas if served else template.spec.replicas
+        if existing and replicas == existing.spec.replicas:
+            replicas = held_clique(place.blueprint, existing).spec.replicas
+        pods_before += replicas
 
 
 def _clique(place: Place, template: CliqueTemplate, replicas: int, pods_before: int) -> Child:

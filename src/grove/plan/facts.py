@@ -13,7 +13,9 @@ class Facts:
     served: frozenset[Kind] = frozenset()
     """Of the kinds that backends name, those that can be used."""
     forbidden: frozenset[Kind] = frozenset()
-    """Those that the operator may not list."""
+    """Those that the operator may not list, or whose CRD it may not."""
+    unanswered: frozenset[Kind] = frozenset()
+    """Those of which the server has not yet said whether it serves them."""
     spec_fields: Mapping[Kind, frozenset[str]] = field(default_factory=dict)
     """For served kinds whose CRD declares its fields."""
     objects: Mapping[Kind, Mapping[str, Stateful]] = field(default_factory=dict)
@@ -30,5 +32,7 @@ class Facts:
         if kind in self.served:
             return None
         if kind in self.forbidden:
-            return f"the operator may not list {kind.resource}; allow it to"
+            return f"the operator may not list {kind.resource} or its CRD; allow it to"
+        if kind in self.unanswered:
+            return f"the API server fails to list {kind.resource}; see the operator's log"
         return f"the cluster does not serve {kind.resource} {kind.version}; install it"

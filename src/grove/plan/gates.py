@@ -34,7 +34,7 @@ def release(
 
     eligible = [entry for handover in handovers for entry in _eligible(handover)]
     whole = all(len(pods) >= member.quorum for member, pods in eligible)
-    holds_nodes = any(member.scheduled for member, _ in eligible)
+    holds_nodes = any(part.holds_nodes for part in lineup.parts)
     for member, pods in eligible:
         # In a gang that runs already, a replacement does not wait for pods that may never come.
         if whole or member.scheduled or (holds_nodes and len(pods) >= member.quorum):
@@ -42,21 +42,19 @@ def release(
 
 
 def _eligible(handover: Handover) -> Iterator[tuple[Member, list[Pod]]]:
-    """Each member's pods that are released or could be, the latter by rising index."""
-    part, gang = handover.part, handover.gang
+    """Each member's pods that are released or could be."""
+    gang = handover.gang
     groups = gang.spec.podgroups if gang and handover.ready else ()
     listed = {ref.name for group in groups for ref in group.pod_references}
-    # Where the scheduler only counts pods, one clique's surplus could stand in for another's need.
-    minimum_only = handover.stepped and not part.scheduled
-    for member in part.members:
+    listed -= {pod.metadata.name for pod in handover.withheld}
+    for member in handover.part.members:
         claims = Counter(pod.index for pod in member.pods)
-        released = [pod for pod in member.pods if not pod.gated]
         # A contested index stays gated until its clique has deleted the loser.
-        waiting = [
-            pod
-            for pod in sorted(member.pods, key=lambda pod: pod.index or 0)
-            if pod.gated and pod.metadata.name in listed and claims[pod.index] == 1
-        ]
-        if minimum_only:
-            waiting = waiting[: max(0, member.quorum - len(released))]
-        yield member, released + waiting
+        yield (
+            member,
+            [
+                pod
+                for pod in member.pods
+                if not pod.gated or (pod.metadata.name in listed and claims[pod.index] == 1)
+            ],
+        )

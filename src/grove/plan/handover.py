@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from grove.api import kinds, labels
 from grove.api.base import Manifest
-from grove.api.core import Builtin
+from grove.api.core import Builtin, Pod
 from grove.api.meta import Owner
 from grove.api.podgang import PodGang
 from grove.plan.backend import (
@@ -34,7 +34,7 @@ class Handover:
     writes: Sequence[Write] = ()
     ready: bool = False
     """The scheduler has all that it needs, so pods may be released."""
-    stepped: bool = False
+    withheld: Sequence[Pod] = ()
     caveat: Caveat | None = None
     error: MappingError | None = None
 
@@ -85,7 +85,7 @@ def _handover(situation: Situation, gang: PodGang | None, environment: Environme
         gang,
         [*needed, *_leftovers(situation, gang, arrangement)],
         ready=not needed and all(obj and owned(gang.metadata, [obj]) for obj in present),
-        stepped=arrangement.stepped,
+        withheld=arrangement.withheld,
         caveat=arrangement.caveat,
     )
 
@@ -101,15 +101,17 @@ def _object_writes(
     owner, metadata = Owner(kinds.GANG, gang.metadata), gang.metadata
     placing = {key: value for key, value in metadata.labels.items() if key in labels.PLACING}
     for each in objects:
+        live = situation.find(each.kind, each.name)
+        # So that it can be found again if it loses its owner.
+        home = {} if each.name == metadata.name else {labels.GANG: metadata.name}
         child = Child(
             each.name,
             each.spec,
-            {**placing, **each.labels, **labels.MANAGED},
+            {**placing, **home, **each.labels, **labels.MANAGED},
             each.annotations,
             inherited_labels=metadata.labels,
             inherited_annotations=metadata.annotations if each.copies_annotations else {},
         )
-        live = situation.find(each.kind, each.name)
         yield from converge_one(owner, each.kind, child, live, _repaired_part(each))
 
 

@@ -1,7 +1,5 @@
 """How large a set may be. The limits lie far above real use, and keep a typo from doing harm."""
 
-from collections.abc import Callable
-
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
 
 MAX_CLIQUES = 100
@@ -36,9 +34,9 @@ def pods_per_replica(template: SetTemplate) -> int:
     return max(1, sum(_pods(each) * copies.get(each.name, 1) for each in template.cliques))
 
 
-def held(wanted: int, most: int, present: Callable[[], int]) -> int:
+def held(wanted: int, most: int, last: int) -> int:
     """The size to act on. Past its limit an object stays as it is: nothing comes, nothing goes."""
-    return wanted if wanted <= most else min(present(), MAX_SET_PODS)
+    return wanted if wanted <= most else min(last, MAX_SET_PODS)
 
 
 def _room(template: SetTemplate, set_replicas: int) -> int:

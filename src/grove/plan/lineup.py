@@ -60,6 +60,8 @@ class Member:
     quorum: int
     pods: Sequence[Pod]
     """The live ones."""
+    established: bool = False
+    """It has been placed since it was last at zero, so a pod that it lacks is a replacement."""
 
     @cached_property
     def scheduled(self) -> int:
@@ -88,6 +90,10 @@ class Part:
     @property
     def scheduled(self) -> bool:
         return all(member.scheduled >= member.quorum for member in self.members)
+
+    @cached_property
+    def holds_nodes(self) -> bool:
+        return any(member.scheduled for member in self.members)
 
 
 @dataclass(frozen=True)
@@ -162,9 +168,10 @@ class _Census:
         if clique is None or owner is None or not owned(owner, [clique]):
             return Member(place, template, name, template.spec.replicas, template.spec.quorum, ())
         pods, gang = self._pods_of.get(clique.metadata.uid, ()), place.gang_of(template)
-        spec = held_clique(place.blueprint, clique, pods).spec
+        spec = held_clique(place.blueprint, clique).spec
         live = [pod for pod in pods if pod.live and pod.metadata.labels.get(labels.GANG) == gang]
-        return Member(place, template, name, spec.replicas, spec.quorum, live)
+        established = clique.status.established
+        return Member(place, template, name, spec.replicas, spec.quorum, live, established)
 
     def part(self, place: Place, share: Share, members: list[Member]) -> Part:
         name, members = share.gang_name(place.gang), [each for each in members if each.replicas]

@@ -47,7 +47,8 @@ def build_pod(
         spec["priorityClassName"] = priority
 
     owner = Owner(kinds.CLIQUE, clique.metadata)
-    return new_manifest(owner, kinds.POD, metadata, spec=spec | marks.spec)
+    spec = {key: value for key, value in (spec | marks.spec).items() if value is not None}
+    return new_manifest(owner, kinds.POD, metadata, spec=spec)
 
 
 def index_labels(clique: PodClique, index: int) -> dict[str, str]:

@@ -40,7 +40,7 @@ def plan_pods(
 
     `marks` gives those of new pods, or None if none may be created now.
     """
-    clique = held_clique(blueprint, clique, pods)
+    clique = held_clique(blueprint, clique)
     holders, duplicates = _assign_indices(pod for pod in pods if not pod.metadata.terminating)
     surplus = [holders.pop(index) for index in _scale_in(blueprint, clique, holders)]
     if spared := [p for i, p in holders.items() if i >= clique.spec.replicas and not _is_spared(p)]:

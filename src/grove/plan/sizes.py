@@ -1,9 +1,7 @@
 """The size at which a group or clique is served, which `/scale` cannot push past the limits."""
 
-from collections.abc import Iterable
 from typing import TypeVar
 
-from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan import limits
@@ -14,17 +12,14 @@ T = TypeVar("T", PodClique, PodCliqueScalingGroup)
 
 
 def held_group(blueprint: Blueprint, group: PodCliqueScalingGroup) -> PodCliqueScalingGroup:
-    """Its status repeats the last size that was served."""
-    most = _most(blueprint, group)
-    return _resized(group, limits.held(group.spec.replicas, most, lambda: group.status.replicas))
+    size = limits.held(group.spec.replicas, _most(blueprint, group), group.status.replicas)
+    return _resized(group, size)
 
 
-def held_clique(blueprint: Blueprint, clique: PodClique, pods: Iterable[Pod]) -> PodClique:
-    def present() -> int:
-        size = max((pod.index + 1 for pod in pods if pod.index is not None), default=0)
-        return min(size, limits.MAX_CLIQUE_PODS)
-
-    return _resized(clique, limits.held(clique.spec.replicas, _most(blueprint, clique), present))
+def held_clique(blueprint: Blueprint, clique: PodClique) -> PodClique:
+    status = clique.status
+    last = status.replicas if status.accepted_replicas is None else status.accepted_replicas
+    return _resized(clique, limits.held(clique.spec.replicas, _most(blueprint, clique), last))
 
 
 def excess(blueprint: Blueprint, scaled: PodClique | PodCliqueScalingGroup) -> Wait | None:

@@ -81,7 +81,6 @@ class Cache:
         self.gangs_in = self.gangs.index(set_replica_of)
         self.gangs_at = self.gangs.index(gang_key_of)
         self.degraded_gangs_of = self.gangs.index(degraded_set)
-        self.pods_behind_base_gang = self.pods.index(_awaited_replica)
         self.orphaned_pods_of = self.pods.index(orphans_clique)
         self.pods_from_template = self.pods.index(lambda p: (set_key_of(p), p.template_hash))
         self._cliques_of_gang = self.cliques.index(gang_key_of)
@@ -115,7 +114,3 @@ class Cache:
 def _controller_uid(obj: Object) -> str | None:
     controller = obj.metadata.controller
     return None if controller is None else controller.uid
-
-
-def _awaited_replica(pod: Pod) -> Replica | None:
-    return set_replica_of(pod) if labels.BASE_GANG in pod.metadata.labels and pod.gated else None

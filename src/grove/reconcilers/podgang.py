@@ -28,6 +28,7 @@ class GangReconciler:
         self._context = context
         self._cache = cache = context.cache
         self._uncertain: set[GangKey] = set()
+        self._behind_base_gang: dict[Replica, set[GangKey]] = {}
         self.controller = new_controller("podgang", self.reconcile, workers)
         self.controller.watch(cache.gangs, gang_key_of, when=edited, delay=GATHER)
         self.controller.watch(cache.cliques, gang_key_of, when=edited, delay=GATHER)
@@ -53,6 +54,8 @@ class GangReconciler:
         outcome, look_again = Outcome(), None
         if blueprint := context.blueprints.get(set_key):
             look_again = await self._sync(blueprint, key, outcome)
+        else:
+            self._behind_base_gang.pop(key.set_replica, None)
         if context.set_failures.post(set_key, key, outcome.failures) and blueprint:
             for failure in outcome.failures[:1]:
                 context.warn(blueprint.owner, "PodGangSyncFailed", failure.description)
@@ -70,10 +73,11 @@ class GangReconciler:
         if not outcome.stale and await self._hand_over(handovers, outcome):
             lineup = self._lineup(blueprint, key)
             handovers = self._handovers(key, lineup)
+        if key.group_replica is None and (lineup is None or lineup.scheduled):
+            for scaled in self._behind_base_gang.pop(key.set_replica, ()):
+                self.controller.queue.add(scaled)
         if lineup is None or outcome.stale:
             return None
-        if key.group_replica is None and lineup.scheduled:
-            self._enqueue(self._cache.pods_behind_base_gang[key.set_replica], Priority.NORMAL)
 
         released = await self._release(key, lineup, handovers, outcome)
         # Released pods bring another pass at once, which has more to report.
@@ -96,13 +100,16 @@ class GangReconciler:
     ) -> bool:
         def base_scheduled() -> bool:
             base = self._lineup(lineup.place.blueprint, GangKey(key.set_replica))
-            return base is not None and base.scheduled
+            if base is not None and base.scheduled:
+                return True
+            self._behind_base_gang.setdefault(key.set_replica, set()).add(key)
+            return False
 
         ungates = list(release(lineup, handovers, base_scheduled))
         gang = next((each.gang for each in handovers if each.gang), None)
         if gang is not None and ungates:
             await self._context.writer.apply(Owner(kinds.GANG, gang.metadata), ungates, outcome)
-            if outcome.uncertain and any(each.stepped for each in handovers):
+            if outcome.uncertain:
                 self._uncertain.add(key)
         return bool(ungates)
 

@@ -16,7 +16,7 @@ from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Key
-from grove.runtime.optional import OptionalInformer
+from grove.runtime.optional import Availability, OptionalInformer
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +37,10 @@ class _Definition(View):
 
 
 def gang_of(obj: Object) -> Key:
-    """The PodGang that a scheduler's object was made for. An orphan goes by its name."""
+    """The PodGang that a scheduler's object was made for, even if it is an orphan."""
     metadata, controller = obj.metadata, obj.metadata.controller
-    return Key(metadata.namespace, controller.name if controller else metadata.name)
+    name = controller.name if controller else metadata.labels.get(labels.GANG, metadata.name)
+    return Key(metadata.namespace, name)
 
 
 class Surroundings:
@@ -91,8 +92,9 @@ class Surroundings:
             fields = {kind: self._spec_fields(kind) for kind in self._definitions}
             self._facts = Facts(
                 priority_classes=frozenset(c.metadata.name for c in self._priority_classes),
-                served=frozenset(filter(self._is_usable, self._optional)),
-                forbidden=frozenset(k for k, each in self._optional.items() if each.forbidden),
+                served=self._kinds_that_are(Availability.SERVED),
+                forbidden=self._kinds_that_are(Availability.FORBIDDEN),
+                unanswered=self._kinds_that_are(Availability.UNANSWERED),
                 spec_fields={kind: names for kind, names in fields.items() if names},
                 objects={
                     kind: {obj.metadata.name: obj for obj in informer}
@@ -110,7 +112,7 @@ class Surroundings:
             optional.observe(self._announce)
         for kind, definitions in self._definitions.items():
             definitions.subscribe(self._announce)
-            definitions.subscribe(_ignoring_argument(self._optional[kind].expect))
+            definitions.subscribe(self._optional[kind].expect)
 
     def _forget_facts(self, *_: object) -> None:
         self._facts = None
@@ -120,14 +122,19 @@ class Surroundings:
         for observer in self._observers:
             observer()
 
-    def _is_usable(self, kind: Kind) -> bool:
-        """Where its CRD can be read, not before the fields are known, nor while it is deleted."""
-        definitions = self._definitions.get(kind)
-        if definitions is not None and definitions.served:
-            definition = definitions.get(Key("", kind.resource))
-            if definition is None or definition.metadata.terminating:
-                return False
-        return self._optional[kind].served
+    def _kinds_that_are(self, wanted: Availability) -> frozenset[Kind]:
+        return frozenset(kind for kind in self._optional if self._availability(kind) is wanted)
+
+    def _availability(self, kind: Kind) -> Availability:
+        """A custom kind is of no use before its fields are known, nor while its CRD is deleted."""
+        informer, definitions = self._optional[kind], self._definitions.get(kind)
+        if definitions is None or not informer.served:
+            return informer.availability
+        if not definitions.served:
+            return definitions.availability
+        definition = definitions.get(Key("", kind.resource))
+        gone = definition is None or definition.metadata.terminating
+        return Availability.ABSENT if gone else Availability.SERVED
 
     def _spec_fields(self, kind: Kind) -> frozenset[str]:
         """Empty if the CRD is missing, or takes any field."""
@@ -141,7 +148,3 @@ class Surroundings:
 
     def _namespaces_with(self, kind: Kind, name: str) -> list[str]:
         return [obj.metadata.namespace for obj in self._named[kind][name]]
-
-
-def _ignoring_argument(action: Callable[[], None]) -> Callable[[object], None]:
-    return lambda _: action()

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from enum import StrEnum
 from typing import TypeVar
 
 import structlog
@@ -21,8 +22,16 @@ T = TypeVar("T", bound=Object)
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 300.0
 
 
+class Availability(StrEnum):
+    UNANSWERED = "No answer yet"
+    SERVED = "Watching"
+    ABSENT = "Not served"
+    FORBIDDEN = "May not list"
+
+
 class OptionalInformer(Informer[T]):
-    """It is empty while the kind is not served, and counts as synced once it knows.
+    """It is empty while the kind is not served. Its first attempt makes it synced, however that
+    ends, so that one troubled kind does not keep a manager from starting.
 
     The test is a list, not the discovery document, which can name kinds that answer 404.
     """
@@ -34,16 +43,19 @@ class OptionalInformer(Informer[T]):
         fields: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(api, labels, fields)
-        self.served = False
-        self.forbidden = False
+        self.availability = Availability.UNANSWERED
         self._expected = asyncio.Event()
         self._observers: list[Callable[[], None]] = []
 
+    @property
+    def served(self) -> bool:
+        return self.availability is Availability.SERVED
+
     def observe(self, observer: Callable[[], None]) -> None:
-        """`observer` is called when `served` or `forbidden` changes."""
+        """`observer` is called when `availability` changes."""
         self._observers.append(observer)
 
-    def expect(self) -> None:
+    def expect(self, *_: object) -> None:
         """There is reason to think that the kind is served now, or soon will be."""
         self._expected.set()
 
@@ -56,7 +68,7 @@ class OptionalInformer(Informer[T]):
                 refusals = 0 if self.served else refusals + 1
                 self._must_list = True
                 self.finish_list([], "")
-                self._become(served=False, forbidden=error.code == 403)
+                self._become(Availability.FORBIDDEN if error.code == 403 else Availability.ABSENT)
                 self.synced.set()
             with suppress(TimeoutError):
                 async with asyncio.timeout(doubling(_FIRST_RETRY, _LONGEST_RETRY, refusals)):
@@ -66,17 +78,23 @@ class OptionalInformer(Informer[T]):
 
     async def _list(self) -> None:
         await super()._list()
-        self._become(served=True, forbidden=False)
+        self._become(Availability.SERVED)
+
+    def _note_failure(self, error: errors.ClientError) -> None:
+        if self.availability is Availability.UNANSWERED:
+            self.synced.set()
+        super()._note_failure(error)
 
     def _is_final(self, error: errors.ApiError) -> bool:
         # A restarting server may refuse for a moment what it allowed before.
         return error.code == 404 or (error.code == 403 and not self.served)
 
-    def _become(self, *, served: bool, forbidden: bool) -> None:
-        if (served, forbidden) == (self.served, self.forbidden):
+    def _become(self, availability: Availability) -> None:
+        previous, self.availability = self.availability, availability
+        if availability is previous:
             return
-        self.served, self.forbidden = served, forbidden
-        state = "Watching" if served else "May not list" if forbidden else "No longer served"
-        log.info(state, kind=self.api.resource.kind, version=self.api.resource.api_version)
+        if (previous, availability) != (Availability.UNANSWERED, Availability.ABSENT):
+            resource = self.api.resource
+            log.info(availability.value, kind=resource.kind, version=resource.api_version)
         for observer in self._observers:
             observer()

@@ -1,9 +1,10 @@
 """KAI Scheduler: one PodGroup for each gang, with a sub-group for each clique."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from grove.api import names
+from grove.api import labels, names
+from grove.api.base import Manifest
 from grove.api.config import Section
 from grove.api.podgang import PodGang
 from grove.backends import rules
@@ -64,6 +65,14 @@ class Kai(Backend):
         yield from subgroups.collisions(share)
         yield from rules.ignored_topology(share)
         yield from _queue_warnings(share, previous, facts)
+        if previous and (pool := _label(previous, NODE_POOL_KEY)) not in (
+            None,
+            _label(share, NODE_POOL_KEY),
+        ):
+            message = (
+                f"gangs that exist stay in node pool {pool!r} until you relabel their PodGroups"
+            )
+            yield Problem(f"metadata.labels[{NODE_POOL_KEY}]", message, fatal=False)
         if not facts.has_field(POD_GROUP, _STALENESS):
             message = _REGROUPS if _regroups(facts) else _EVICTS
             yield Problem(paths.CLIQUES, message, fatal=False, external=True)
@@ -103,7 +112,8 @@ class Kai(Backend):
             unit = f"{place.group.name}-{place.group_replica}" if place.group else None
             own = f"{main}.{unit or member.template.name}"
             moved = any(pod.metadata.annotations.get(POD_GROUP_KEY) == own for pod in member.pods)
-            return own if moved or (serving and member.name not in listed) else main
+            returning = serving and member.name not in listed and not member.scheduled
+            return own if moved or returning else main
 
         return {member.name: home(member) for member in members}
 
@@ -129,6 +139,8 @@ def _pod_group(
 ) -> SchedulerObject:
     share, facts, live = situation.part.share, situation.facts, situation.find(POD_GROUP, name)
     live_spec, live_labels = (live.spec, live.metadata.labels) if live else ({}, {})
+    if not facts.has_field(POD_GROUP, _STALENESS):
+        gang = _within_reach(gang, situation.part.members, live_spec)
     spec = subgroups.hierarchy(gang, cliques, counts_children=not _regroups(facts))
     if priority := gang.spec.priority_class_name or _pods_priority(share):
         spec["priorityClassName"] = priority
@@ -139,11 +151,38 @@ def _pod_group(
         for key in (QUEUE_KEY, NODE_POOL_KEY)
         if (value := live_labels.get(key) or _label(share, key))
     }
-    # `terminationDelay` is to decide when a broken gang goes, unless someone has said otherwise.
-    asked = {_STALENESS: live_spec.get(_STALENESS) or _NEVER_STALE} | options.spec_fields(share)[0]
-    asked = {field: value for field, value in asked.items() if facts.has_field(POD_GROUP, field)}
-    repaired = (*_OWNED, "queue", *asked)
-    return SchedulerObject(POD_GROUP, name, spec | asked, repaired, moved, copies_annotations=True)
+    chosen = {
+        k: v for k, v in options.spec_fields(share)[0].items() if facts.has_field(POD_GROUP, k)
+    }
+    # What the set chose before goes when the set stops asking. What others wrote stays.
+    record = live.metadata.annotations.get(labels.CHOSEN_FIELDS, "") if live else ""
+    withdrawn = [field for field in options.FIELDS if field in record.split(",")]
+    if facts.has_field(POD_GROUP, _STALENESS):
+        # `terminationDelay` is to decide when a broken gang goes, unless someone says otherwise.
+        theirs = None if _STALENESS in withdrawn else live_spec.get(_STALENESS)
+        spec[_STALENESS] = theirs or _NEVER_STALE
+    return SchedulerObject(
+        POD_GROUP,
+        name,
+        spec | chosen,
+        repaired={*_OWNED, *spec, *chosen, *withdrawn},
+        labels=moved,
+        annotations={labels.CHOSEN_FIELDS: ",".join(chosen)} if chosen else {},
+        copies_annotations=True,
+    )
+
+
+def _within_reach(gang: PodGang, members: Sequence[Member], live_spec: Manifest) -> PodGang:
+    """A serving clique's minimum rises only as its pods bind, or KAI might evict the gang."""
+    before = {each.get("name"): each.get("minMember", 0) for each in live_spec.get("subGroups", ())}
+    reach = {m.name: max(m.scheduled, before.get(m.name, m.quorum)) for m in members if m.scheduled}
+    groups = [
+        group.model_copy(update={"min_replicas": reach[group.name]})
+        if reach.get(group.name, group.min_replicas) < group.min_replicas
+        else group
+        for group in gang.spec.podgroups
+    ]
+    return gang.model_copy(update={"spec": gang.spec.model_copy(update={"podgroups": groups})})
 
 
 def _label(share: Share, key: str) -> str | None:

@@ -57,6 +57,7 @@ _OPTIONS = (
     _Option("kai.scheduler/preemption-delay", "preemptionDelay", _check_delay),
     _Option("kai.scheduler/staleness-grace-period", "stalenessGracePeriod", parse_duration),
 )
+FIELDS = [option.field for option in _OPTIONS]
 
 
 def spec_fields(share: Share) -> tuple[dict[str, str], list[Problem]]:

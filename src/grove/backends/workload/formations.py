@@ -1,14 +1,14 @@
 """Chooses the formation that a gang's unbound pods belong in.
 
-Neither a pod's reference nor the count that it refers to can be changed. So when a gang's needs
-change, bound pods stay where they are, and a new formation asks for just what they do not supply.
-A pod then never waits for a count that cannot be reached.
+Neither a pod's reference nor the count that it refers to can be changed. So a formation serves for
+one placement: that of the whole gang, or of cliques that return from zero into a gang that has
+nodes. Replacements join none, and so never wait for a count that cannot be reached.
 """
 
 import hashlib
 import itertools
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from grove.api import labels
 from grove.api.core import Pod
@@ -23,75 +23,89 @@ def suffix_of(name: str | None) -> str | None:
     return None if name is None else "".join(name.partition(".")[1:])
 
 
-def choose(situation: Situation, layout: Layout, priority_class: str | None) -> Formation | None:
-    """None if the gang has nodes and lacks at most one pod, which needs no company."""
-    part = situation.part
-    for suffix in _candidates(situation, layout):
-        outside = [
-            (m, m.scheduled - sum(p.scheduled for p in _within(situation, layout, m, suffix)))
+@dataclass(frozen=True)
+class Placement:
+    """A gang's pods, seen from the formation with one suffix."""
+
+    situation: Situation
+    layout: Layout
+    priority_class: str | None
+    suffix: str
+
+    def group_of(self, member: Member) -> str:
+        return self.layout.group_name(self.situation.part.name, member) + self.suffix
+
+    def awaits(self, member: Member) -> bool:
+        """Whether the member is yet to be placed, so that its pods must be in the formation."""
+        return not self.situation.part.holds_nodes or not (member.scheduled or member.established)
+
+    @cached_property
+    def formation(self) -> Formation:
+        """Pods bind one by one, so a member that is placed counts for those that it has here."""
+        part = self.situation.part
+        needs = [
+            (m, m.quorum if self.awaits(m) else min(m.quorum, len(self._pods_of(m))))
             for m in part.members
         ]
-        needs = [(member, member.quorum - n) for member, n in outside if member.quorum > n]
-        formation = Formation(part.name, suffix, needs, priority_class)
-        if _is_usable(situation, layout, formation):
-            lone = formation.size <= 1 and any(n for _, n in outside)
-            return None if lone else formation
-    raise AssertionError("the candidates never end")
+        return Formation(part.name, self.suffix, [n for n in needs if n[1]], self.priority_class)
 
+    @cached_property
+    def objects(self) -> list[SchedulerObject]:
+        """Each records what the formation was made for. Its spec would not tell: servers add and
+        drop fields, and a sum hides which cliques are to supply it."""
+        needs = sorted((member.name, need) for member, need in self.formation.needs)
+        purpose = as_text([self.layout.stepped, self.priority_class, needs])
+        record = {labels.FORMATION: hashlib.sha256(purpose.encode()).hexdigest()[:16]}
+        return [replace(each, annotations=record) for each in self.layout.objects(self.formation)]
 
-def objects_of(layout: Layout, formation: Formation) -> list[SchedulerObject]:
-    """Each records what the formation was made for. Its spec would not tell: servers add and drop
-    fields, and a sum hides which cliques are to supply it."""
-    needs = [(member.name, need) for member, need in formation.needs]
-    purpose = as_text([layout.stepped, formation.priority_class, sorted(needs)])
-    record = {labels.FORMATION: hashlib.sha256(purpose.encode()).hexdigest()[:16]}
-    return [replace(each, annotations=record) for each in layout.objects(formation)]
+    @cached_property
+    def has_nodes(self) -> bool:
+        return any(p.scheduled for m in self.situation.part.members for p in self._pods_of(m))
 
+    def surplus(self) -> list[Pod]:
+        """Where the scheduler only counts pods, these could stand in for another clique's need."""
+        needs = [(self._pods_of(member), need) for member, need in self.formation.needs]
+        if not self.layout.stepped or all(sum(p.scheduled for p in ps) >= n for ps, n in needs):
+            return []
+        return [pod for pods, need in needs for pod in sorted(pods, key=_precedence)[need:]]
 
-def premature(situation: Situation, layout: Layout, formation: Formation) -> Iterator[Pod]:
-    """Released pods beyond their clique's need, left over from before the gang lost its nodes."""
-    if layout.stepped and not _has_nodes(situation, layout, formation):
-        for member, need in formation.needs:
-            pods = _within(situation, layout, member, formation.suffix)
-            yield from sorted((p for p in pods if not p.gated), key=lambda p: p.index or 0)[need:]
-
-
-def _candidates(situation: Situation, layout: Layout) -> Iterator[str]:
-    """First those that pods wait in, then others in use, so that as few as possible must move."""
-    in_use = {
-        (pod.scheduled, suffix)
-        for member in situation.part.members
-        for pod in member.pods
-        if (suffix := suffix_of(pod.scheduling_group)) is not None
-        and pod.scheduling_group == layout.group_name(situation.part.name, member) + suffix
-    }
-    yield from (suffix for _, suffix in sorted(in_use))
-    yield ""
-    yield from (f".{number}" for number in itertools.count(1))
-
-
-def _is_usable(situation: Situation, layout: Layout, formation: Formation) -> bool:
-    # The scheduler counts a terminating pod as bound, so new pods would bind before all fit.
-    crowded = any(suffix_of(p.scheduling_group) == formation.suffix for p in situation.part.leaving)
-    if crowded and not _has_nodes(situation, layout, formation):
-        return False
-    for desired in objects_of(layout, formation):
-        if live := situation.find(desired.kind, desired.name):
-            purpose = desired.annotations[labels.FORMATION]
-            recorded = live.metadata.annotations.get(labels.FORMATION, purpose)
-            if live.metadata.terminating or recorded != purpose:
+    def is_usable(self) -> bool:
+        # The scheduler counts bound pods, even terminating ones, so newcomers would bind too soon.
+        if self.has_nodes:
+            if any(len(self._pods_of(member)) < need for member, need in self.formation.needs):
                 return False
-    return True
+        elif any(suffix_of(p.scheduling_group) == self.suffix for p in self.situation.part.leaving):
+            return False
+        return all(map(self._may_be, self.objects))
+
+    def _may_be(self, desired: SchedulerObject) -> bool:
+        live = self.situation.find(desired.kind, desired.name)
+        if live is None:
+            return True
+        purpose = desired.annotations[labels.FORMATION]
+        recorded = live.metadata.annotations.get(labels.FORMATION, purpose)
+        return recorded == purpose and not live.metadata.terminating
+
+    def _pods_of(self, member: Member) -> list[Pod]:
+        group = self.group_of(member)
+        return [pod for pod in member.pods if pod.scheduling_group == group]
 
 
-def _has_nodes(situation: Situation, layout: Layout, formation: Formation) -> bool:
-    return any(
-        pod.scheduled
-        for member in situation.part.members
-        for pod in _within(situation, layout, member, formation.suffix)
+def choose(situation: Situation, layout: Layout, priority_class: str | None) -> Placement | None:
+    """None if the gang has nodes and at most one pod is yet to be placed: it needs no company."""
+    part = situation.part
+    in_use = {(pod.scheduled, suffix_of(pod.scheduling_group)) for pod in part.pods}
+    suffixes = itertools.chain(
+        # First those that pods wait in, then others in use, so that as few as possible must move.
+        (suffix for _, suffix in sorted((b, s) for b, s in in_use if s is not None)),
+        [""],
+        (f".{number}" for number in itertools.count(1)),
     )
+    candidates = (Placement(situation, layout, priority_class, suffix) for suffix in suffixes)
+    chosen = next(filter(Placement.is_usable, candidates))
+    lone = part.holds_nodes and not chosen.has_nodes and chosen.formation.size <= 1
+    return None if lone else chosen
 
 
-def _within(situation: Situation, layout: Layout, member: Member, suffix: str) -> list[Pod]:
-    group = layout.group_name(situation.part.name, member) + suffix
-    return [pod for pod in member.pods if pod.scheduling_group == group]
+def _precedence(pod: Pod) -> tuple[bool, bool, int]:
+    return not pod.scheduled, pod.gated, pod.index or 0

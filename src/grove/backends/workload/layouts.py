@@ -62,13 +62,14 @@ class Layout(ABC):
     stepped: ClassVar[bool] = True
     """Whether the scheduler only counts pods, and cannot tell cliques apart."""
     needs_one_priority: ClassVar[bool] = False
+    pod_field: ClassVar[str] = "schedulingGroup"
 
     def group_name(self, gang: str, member: Member) -> str:
         """What the member's pods refer to, before the formation's suffix."""
         return gang
 
     def reference(self, group: str) -> Manifest:
-        return {"schedulingGroup": {"podGroupName": group}}
+        return {self.pod_field: {"podGroupName": group}}
 
     @abstractmethod
     def objects(self, formation: Formation) -> list[SchedulerObject]:
@@ -81,8 +82,10 @@ class Layout(ABC):
 
 
 class Flat135(Layout):
+    pod_field = "workloadRef"
+
     def reference(self, group: str) -> Manifest:
-        return {"workloadRef": {"name": group, "podGroup": _TEMPLATE}}
+        return {self.pod_field: {"name": group, "podGroup": _TEMPLATE}}
 
     def objects(self, formation: Formation) -> list[SchedulerObject]:
         group = {"name": _TEMPLATE, "policy": {"gang": {"minCount": formation.size}}}

@@ -24,7 +24,7 @@ def clique_status(
     *,
     may_create: bool = True,
 ) -> PodCliqueStatus:
-    past_limit, clique = excess(blueprint, clique), held_clique(blueprint, clique, pods)
+    past_limit, clique = excess(blueprint, clique), held_clique(blueprint, clique)
     metadata, old, quorum = clique.metadata, clique.status, clique.spec.quorum
     present = sorted((p for p in pods if not p.metadata.terminating), key=lambda p: p.index or 0)
     live = [pod for pod in present if pod.live]
@@ -53,6 +53,8 @@ def clique_status(
         "scheduled_replicas": len(scheduled),
         "schedule_gated_replicas": sum(bool(pod.spec.scheduling_gates) for pod in live),
         "updated_replicas": updated,
+        "accepted_replicas": clique.spec.replicas,
+        "established": quorum > 0 and (placed or old.established),
         "hpa_pod_selector": _selector(blueprint, clique),
     }
     if updated == len(live) and own_hash == blueprint.template_hash_of(clique):
@@ -145,8 +147,8 @@ def _wait_of(pod: Pod) -> Wait:
 def _scheduling_wait(pod: Pod, subject: str) -> Wait:
     if pod.gated:
         gang, base = pod.metadata.labels.get(labels.GANG), pod.metadata.labels.get(labels.BASE_GANG)
-        condition = f" and base gang {base} is scheduled" if base else ""
-        message = f"{subject} is gated until gang {gang} has its pods{condition}"
+        other = f"base gang {base} is scheduled" if base else "its scheduler is ready for them"
+        message = f"{subject} is gated until gang {gang} has its pods and {other}"
         return Wait(Reason.WAITING_FOR_GANG, message)
     if pod.spec.scheduling_gates:
         gates = ", ".join(gate.name for gate in pod.spec.scheduling_gates)
