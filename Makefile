@@ -25,7 +25,7 @@ format: $(INSTALLED) ## Fix what ruff can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-generate: $(INSTALLED) ## Rewrite manifests/crds from the models
+generate: $(INSTALLED) ## Rewrite the CRDs and the reference pages from the models
 	$(BIN)/python hack/generate.py
 
 clean: ## Remove the virtual environment and the tools' caches

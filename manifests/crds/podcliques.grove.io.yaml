@@ -94,8 +94,8 @@ spec:
                 minimum: 0
                 type: integer
                 description: How many pods are scheduled together with the rest of the gang, and must
-                  be ready for the clique to be available. Defaults to the first value of `replicas`.
-                  Cannot be changed.
+                  be ready for the clique to be available. Defaults to the first value of `replicas`,
+                  or in v1beta1 to 1. Cannot be changed.
               startsAfter:
                 description: 'The cliques to start before this one, under CliqueStartupTypeExplicit: clique
                   names in a template, PodClique names in a PodClique.'
@@ -109,7 +109,8 @@ spec:
                     format: int32
                     minimum: 0
                     type: integer
-                    description: The fewest replicas to scale in to. Defaults to `replicas`.
+                    description: The fewest replicas to scale in to. Defaults to `replicas`, or in v1beta1
+                      to `minAvailable`.
                   maxReplicas:
                     default: 0
                     description: The most replicas to scale out to. Must be at least `minReplicas` and
@@ -375,8 +376,8 @@ spec:
                 minimum: 0
                 type: integer
                 description: How many pods are scheduled together with the rest of the gang, and must
-                  be ready for the clique to be available. Defaults to the first value of `replicas`.
-                  Cannot be changed.
+                  be ready for the clique to be available. Defaults to the first value of `replicas`,
+                  or in v1beta1 to 1. Cannot be changed.
               startsAfter:
                 description: 'The cliques to start before this one, under CliqueStartupTypeExplicit: clique
                   names in a template, PodClique names in a PodClique.'
@@ -390,7 +391,8 @@ spec:
                     format: int32
                     minimum: 0
                     type: integer
-                    description: The fewest replicas to scale in to. Defaults to `replicas`.
+                    description: The fewest replicas to scale in to. Defaults to `replicas`, or in v1beta1
+                      to `minAvailable`.
                   maxReplicas:
                     default: 0
                     description: The most replicas to scale out to. Must be at least `minReplicas` and

@@ -140,7 +140,7 @@ spec:
                               type: integer
                               description: How many pods are scheduled together with the rest of the gang,
                                 and must be ready for the clique to be available. Defaults to the first
-                                value of `replicas`. Cannot be changed.
+                                value of `replicas`, or in v1beta1 to 1. Cannot be changed.
                             startsAfter:
                               description: 'The cliques to start before this one, under CliqueStartupTypeExplicit:
                                 clique names in a template, PodClique names in a PodClique.'
@@ -155,7 +155,8 @@ spec:
                                   format: int32
                                   minimum: 0
                                   type: integer
-                                  description: The fewest replicas to scale in to. Defaults to `replicas`.
+                                  description: The fewest replicas to scale in to. Defaults to `replicas`,
+                                    or in v1beta1 to `minAvailable`.
                                 maxReplicas:
                                   default: 0
                                   description: The most replicas to scale out to. Must be at least `minReplicas`
@@ -309,7 +310,8 @@ spec:
                               format: int32
                               minimum: 0
                               type: integer
-                              description: The fewest replicas to scale in to. Defaults to `replicas`.
+                              description: The fewest replicas to scale in to. Defaults to `replicas`,
+                                or in v1beta1 to `minAvailable`.
                             maxReplicas:
                               default: 0
                               description: The most replicas to scale out to. Must be at least `minReplicas`
@@ -424,6 +426,9 @@ spec:
                       - name
                       type: object
                     type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                   cliqueStartupType:
                     enum:
                     - CliqueStartupTypeAnyOrder
@@ -908,7 +913,7 @@ spec:
                               type: integer
                               description: How many pods are scheduled together with the rest of the gang,
                                 and must be ready for the clique to be available. Defaults to the first
-                                value of `replicas`. Cannot be changed.
+                                value of `replicas`, or in v1beta1 to 1. Cannot be changed.
                             startsAfter:
                               description: 'The cliques to start before this one, under CliqueStartupTypeExplicit:
                                 clique names in a template, PodClique names in a PodClique.'
@@ -923,7 +928,8 @@ spec:
                                   format: int32
                                   minimum: 0
                                   type: integer
-                                  description: The fewest replicas to scale in to. Defaults to `replicas`.
+                                  description: The fewest replicas to scale in to. Defaults to `replicas`,
+                                    or in v1beta1 to `minAvailable`.
                                 maxReplicas:
                                   default: 0
                                   description: The most replicas to scale out to. Must be at least `minReplicas`
@@ -1077,7 +1083,8 @@ spec:
                               format: int32
                               minimum: 0
                               type: integer
-                              description: The fewest replicas to scale in to. Defaults to `replicas`.
+                              description: The fewest replicas to scale in to. Defaults to `replicas`,
+                                or in v1beta1 to `minAvailable`.
                             maxReplicas:
                               default: 0
                               description: The most replicas to scale out to. Must be at least `minReplicas`
@@ -1192,6 +1199,9 @@ spec:
                       - name
                       type: object
                     type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                   cliqueStartupType:
                     enum:
                     - CliqueStartupTypeAnyOrder

@@ -74,7 +74,7 @@ READABLE = {
     "merge order": f"{HEAD}a: &a {{p: 1}}\nb: &b {{p: 2}}\nc: {{p: 3, <<: [*a, *b]}}\n".encode(),
     "repeated key": f"{HEAD}a: 1\na: 2\n".encode(),
     "odd keys": f"{HEAD}a: {{1: a, y: b, 1.5: c, '<<': d}}\n".encode(),
-    "tags": f"{HEAD}a: !!str 1\nb: !!int '2'\n".encode(),
+    "tags": f"{HEAD}a: !!str 1\nb: !!int '2'\nc: !mine '5'\nd: !mine 6\n".encode(),
     "scalars": (HEAD + "values:\n" + "".join(f"- {each}\n" for each in SCALARS)).encode(),
 }
 
@@ -86,7 +86,8 @@ UNREADABLE = {
     "circular anchor": (f"{HEAD}a: &a [*a]\n", 4, "there is no anchor &a"),
     "infinity": (f"{HEAD}a: .inf\n", 4, "put it in quotes"),
     "control character": (f"{HEAD}a: \x07\n", 4, "has a control character"),
-    "Helm template": (f"{HEAD}a: {{{{ .Values.a }}}}\n", 4, "a key must be text"),
+    "Helm template": (f"{HEAD}a: {{{{ .Values.a }}}}\n", 4, "render it first"),
+    "crowded separator": (f"{HEAD}--- {json.dumps(THING)}\n", 4, "only a comment may follow"),
     "no kind": ("# Top\napiVersion: v1\n", 2, "the object has no kind"),
     "prose": ("Hello\n", 1, "is not a Kubernetes object"),
     "multiplying anchors": (

@@ -125,7 +125,12 @@ async def test_the_configuration_counts_and_what_needs_a_cluster_is_noted(tmp_pa
     [
         (b"", "found no PodCliqueSet"),
         (b"{apiVersion: v1, kind: Pod}", "found no PodCliqueSet"),
-        (dump(chat() | {"kind": "PodGangSet"}), "there is no kind 'PodGangSet'"),
+        (dump(chat() | {"kind": "PodGangSet"}), "'PodGangSet'; did you mean PodCliqueSet?"),
+        (dump(chat() | {"metadata": {}}), "metadata.name: is required"),
+        (
+            dump(pcs(clique("w", autoScalingConfig={"maxReplicas": 2, "metrics": [{}]}))),
+            "autoScalingConfig.metrics[0].type: is required",
+        ),
         (dump(chat() | {"apiVersion": "grove.io/v1"}), "use grove.io/v1alpha1 or grove.io/v1beta1"),
         (dump(chat() | {"spec": []}), "spec: must be a mapping, not a list"),
         (dump(pcs(clique("w"), replicas=2**31)), "spec.replicas: must be at most 2147483647"),
@@ -140,6 +145,19 @@ async def test_what_is_no_sound_set_never_passes(content, complaint):
     result = await grove("validate", "-", stdin=content)
 
     assert complaint in result.stdout + result.complaint()
+
+
+async def test_what_kubernetes_lets_be_empty_is_not_required():
+    probe = {"httpGet": {"port": 80, "httpHeaders": [{"name": "Accept"}]}}
+    manifest = pcs(clique("w", podSpec=pod_spec(container={"readinessProbe": probe})))
+
+    assert (await grove("validate", "-", stdin=dump(manifest))).code == 0
+
+
+async def test_a_mistyped_api_version_is_not_taken_for_one_that_is_not_served():
+    result = await grove("render", "-", "--api-versions=scheduling.k8s.io/v1alpah1")
+
+    assert "scheduling.k8s.io has only v1, v1alpha1, v1alpha2" in result.complaint()
 
 
 async def test_a_missing_file(tmp_path):

@@ -1,10 +1,13 @@
 """The real API server calls the webhooks over TLS, and kubectl shows what they say."""
 
+from functools import partial
+
 import pytest
 import yaml
 
 from grove.api import kinds
 from grove.runtime import errors
+from grove.sandbox import SandboxError
 from tests.support.manifests import (
     EVERY_SCHEDULER,
     chat,
@@ -104,6 +107,20 @@ async def test_what_the_schema_or_the_limits_forbid_is_refused_at_its_path(ns, m
     assert any(found.endswith(path) for found in causes(await ns.submit(manifest)))
 
 
+async def test_pod_annotations_and_metrics_are_checked_too(ns):
+    cost = "controller.kubernetes.io/pod-deletion-cost"
+    target = {"type": "Utilization", "averageUtilization": "80%"}
+    metric = {"type": "Resource", "resource": {"name": "cpu", "target": target}}
+    scaling = {"maxReplicas": 2, "metrics": [metric]}
+
+    printed = await ns.submit(pcs(clique("w", annotations={cost: "x"}, autoScalingConfig=scaling)))
+
+    assert causes(printed).keys() == {
+        f"{C0}.annotations[{cost}]",
+        f"{C0}.spec.autoScalingConfig.metrics[0].resource.target.averageUtilization",
+    }
+
+
 async def test_warnings_reach_the_user_with_either_verdict(ns):
     once = clique("w", podSpec=pod_spec(restartPolicy="Never"))
     warning = f"Warning: {C0}.spec.podSpec.restartPolicy: a pod that ends is deleted and replaced"
@@ -163,6 +180,35 @@ async def test_applying_a_manifest_again_changes_nothing_even_after_an_edit(ns, 
         assert [c["spec"]["minAvailable"] for c in after["spec"]["template"]["cliques"]] == [2, 2]
 
 
+async def test_another_tool_can_take_over_a_manifest_and_then_drop_its_autoscaling(ns):
+    def manifest(scaling):
+        scaled = clique("a", autoScalingConfig=scaling) if scaling else clique("a")
+        groups = [group("g", "b", **({"scaleConfig": scaling} if scaling else {}))]
+        return pcs(scaled, clique("b"), groups=groups)
+
+    await ns.submit(manifest({"maxReplicas": 3}), "--server-side", "--field-manager=first")
+    shared = await ns.submit(manifest({"maxReplicas": 3}), "--server-side")
+    assert (await ns.get(kinds.SET, "app"))["metadata"]["generation"] == 1, shared
+    assert shared.endswith("serverside-applied\n")
+    await ns.progress("app", "Complete")
+
+    for manager in "first", "kubectl":
+        printed = await ns.submit(manifest(None), "--server-side", f"--field-manager={manager}")
+        assert printed.endswith("serverside-applied\n")
+    await ns.has_exactly(kinds.HPA, [])
+
+
+async def test_a_set_that_was_scaled_below_its_minimum_can_be_restored(ns, new_namespace):
+    await ns.deploy(pcs(clique("w", 3)))
+    await ns.deploy(pcs(clique("w", 2)))
+    saved = await ns.get(kinds.SET, "app")
+
+    metadata = {key: saved["metadata"][key] for key in ("name", "finalizers")}
+    restored = await (await new_namespace()).deploy(saved | {"metadata": metadata})
+
+    assert restored["spec"] == saved["spec"]
+
+
 async def test_an_edit_gets_its_own_mistakes_and_its_forbidden_changes_in_one_denial(ns):
     await ns.deploy(pcs(clique("w", 2)))
     edit = clique("w", 2, minAvailable=1, podSpec=pod_spec(container={"imagePullPolicy": "Now"}))
@@ -208,6 +254,18 @@ async def test_the_set_that_dynamo_generates_is_admitted_and_runs_once_it_has_it
 
     assert condition(await ns.progress(name, "Complete"), "Available")["status"] == "True"
     assert (await ns.apply(manifest))["metadata"]["generation"] == 1
+
+
+async def test_as_a_file_it_has_two_values_that_kubectl_takes_for_false(ns, test_data):
+    text = (test_data / "manifests/dynamo-trtllm-multinode.yaml").read_text()
+    apply = partial(ns.kubectl, "apply", "--dry-run=server", "--filename=-")
+    text = text.replace("\n  namespace: ", "\n  # namespace: ")
+
+    with pytest.raises(SandboxError, match="not false; put it in quotes") as refusal:
+        await apply(stdin=text.encode())
+
+    assert len(causes(str(refusal.value))) == text.count("value: n\n") == 2
+    assert "created" in await apply(stdin=text.replace("value: n\n", "value: 'n'\n").encode())
 
 
 async def test_a_pod_template_in_place_of_a_pod_spec_is_named(ns, test_data):

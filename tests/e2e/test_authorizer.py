@@ -110,3 +110,23 @@ async def test_a_terminating_set_still_protects_but_the_garbage_collector_is_exe
     with pytest.raises(errors.ApiError, match="may not delete"):
         await ns.delete(kinds.SERVICE, "s")
     await ns.patch(kinds.SET, "app", {"metadata": {"finalizers": None}})
+
+
+async def test_with_no_operator_finalizers_and_garbage_can_still_be_removed(ns, app, operator):
+    pod = min(await ns.list(kinds.POD))
+    hold = '{"metadata": {"finalizers": ["test.io/a", "test.io/b"]}}'
+    await ns.kubectl("patch", f"pod/{pod}", "-p", hold, "--as=robot", "--as-group=system:masters")
+    operator.kill()
+
+    for other in {"labels": {"a": "b"}}, {"finalizers": ["test.io/c"]}:
+        with pytest.raises(errors.ApiError, match="failed calling webhook"):
+            await ns.patch(kinds.POD, pod, {"metadata": {"finalizers": None, **other}})
+    for finalizers in ["test.io/a"], None, None:
+        await ns.patch(kinds.POD, pod, {"metadata": {"finalizers": finalizers}})
+    for kind in kinds.CLIQUE, kinds.GROUP, kinds.SET:
+        for name in await ns.list(kind):
+            await ns.patch(kind, name, {"metadata": {"finalizers": None}})
+    await ns.delete(kinds.SET, "app")
+
+    for kind in GENERATED:
+        await ns.has_exactly(kind, [])

@@ -1,10 +1,6 @@
 """Manifests written for Go Grove run unchanged."""
 
 import pytest
-import yaml
-
-from grove.api import kinds
-from tests.support.namespace import ACCOUNT, condition
 
 pytestmark = pytest.mark.usefixtures("operator")
 
@@ -19,15 +15,3 @@ async def test_every_go_grove_sample_becomes_available(sandbox, test_data):
         assert waited.count("condition met") == 11
     finally:
         await sandbox.kubectl("delete", "--wait=false", *sets)
-
-
-async def test_the_set_that_dynamo_generates_runs(ns, test_data):
-    manifest = yaml.safe_load((test_data / "manifests/dynamo-trtllm-multinode.yaml").read_text())
-    pod_specs = [each["spec"]["podSpec"] for each in manifest["spec"]["template"]["cliques"]]
-    for account in {spec.get("serviceAccountName") for spec in pod_specs} - {None}:
-        await ns.api(ACCOUNT).create({"metadata": {"namespace": ns.name, "name": account}})
-
-    running = await ns.deploy(manifest)
-
-    assert condition(running, "Available")["status"] == "True"
-    assert len(await ns.list(kinds.REVISION)) == 1

@@ -25,6 +25,10 @@ def heavy(size):
     return pcs(clique("a", podSpec=pod_spec(container={"args": ["x" * size]})))
 
 
+def listing(count):
+    return pcs(clique("a", podSpec=pod_spec(container={"args": ["x"] * count})))
+
+
 def grouped(replicas, **fields):
     return pcs(clique("a", 10), groups=[group("g", "a", replicas=replicas, **fields)])
 
@@ -48,9 +52,10 @@ def grouped(replicas, **fields):
         (grouped(15_000), grouped(15_001), "spec.template: one replica has 150010 pods"),
         (grouped(0), grouped(0, minAvailable=2**31 - 1), "spec.template: one replica has"),
         (heavy(1_000_000), heavy(2**20), "spec.template: takes 1048"),
+        (listing(49_900), listing(50_000), "spec.template: has more than 50000 fields and list"),
         (nested(27), nested(28), "spec.template: is nested more than 32 levels deep"),
     ],
-    ids=["cliques", "clique", "set", "empty", "group", "minimum", "bytes", "nesting"],
+    ids=["cliques", "clique", "set", "empty", "group", "minimum", "bytes", "values", "nesting"],
 )
 def test_a_set_may_reach_each_limit_but_not_pass_it(largest, too_large, complaint):
     (error,) = lines(verdict(too_large).errors)
@@ -60,7 +65,7 @@ def test_a_set_may_reach_each_limit_but_not_pass_it(largest, too_large, complain
 
 
 def test_a_verdict_is_bounded_however_much_is_wrong():
-    errors = verdict(pcs(clique("A" * 9000), groups=[group("g", *["x"] * 50_000)])).errors
+    errors = verdict(pcs(clique("A" * 9000), groups=[group("g", *["x"] * 5000)])).errors
 
     assert len(errors) == MAX_PROBLEMS + 1
     assert errors[-1].message == "has more than 200 problems; fix these first"

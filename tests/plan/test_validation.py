@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from grove.api import labels
 from grove.plan.backend import Marks
 from grove.plan.pod_manifest import build_pod
 from tests.support.manifests import EXPLICIT, IN_ORDER, chat, clique, group, pcs, pod_spec
@@ -61,10 +62,22 @@ REFUSED = [
         "under template.spec",
     ),
     (pcs(A, metadata={"labels": {"k": "a b"}}), "metadata.labels[k]: 'a b' is not a label value"),
+    (pcs(A, terminationDelay="1s" * 17), "terminationDelay: '1s1s"),
+    (pcs(A, metadata={"namespace": "Bad_NS"}), "metadata.namespace: 'Bad_NS' is no namespace"),
+    (with_pod(image=None), f"{C0}.spec.podSpec.containers[0].image: is required"),
+    (with_pod(image="m:1\n"), f"{C0}.spec.podSpec.containers[0].image: 'm:1\\n' begins or ends"),
+    (
+        pcs(clique("a", 4, autoScalingConfig={"maxReplicas": 3})),
+        f"{C0}.spec.autoScalingConfig.maxReplicas: must be at least minAvailable (4), which stays",
+    ),
+    (
+        pcs(clique("b-0-c"), clique("c"), groups=[group("a", "b-0-c"), group("a-7-b", "c")]),
+        f"{C0}.name: 'a-7-b-0-c' is also the name of a member of group 'a-7-b'",
+    ),
     (pcs(clique("")), f"{C0}.name: '' cannot be part of a hostname"),
     (explicit(clique("a", startsAfter=[""])), f"{C0}.spec.startsAfter[0]: there is no clique ''"),
     (
-        with_pod(initContainers=[{"name": "i", "env": [{"name": ""}]}]),
+        with_pod(initContainers=[{"name": "i", "image": "i", "env": [{"name": ""}]}]),
         f"{C0}.spec.podSpec.initContainers[0].env[0].name: must be printable",
     ),
     (pcs(A, groups=[group("g", "a", minAvailable=0)]), f"{G0}.minAvailable: must be at least 1"),
@@ -171,6 +184,11 @@ def test_all_mistakes_are_reported_together():
             ),
             f"{G0}.scaleConfig.maxReplicas: must be at least replicas (4)",
         ),
+        (with_pod(priorityClassName="gone"), f"{C0}.spec.podSpec.priorityClassName: there is no"),
+        (
+            pcs(clique("a", 2, minAvailable=4), metadata={"finalizers": [labels.SET_FINALIZER]}),
+            f"{C0}.spec.minAvailable: 4 is more than replicas (2); 2 will count as enough",
+        ),
         (chat(), "cliqueStartupType: is accepted, but has no effect"),
     ],
 )
@@ -229,6 +247,12 @@ def test_what_gangs_are_built_on_cannot_change(before, after, path):
 )
 def test_other_edits_are_accepted(before, after):
     assert verdict(after, before).errors == []
+
+
+def test_a_new_order_of_members_is_said_to_have_no_effect():
+    (warning,) = lines(verdict(grouped("b", "a"), grouped("a", "b")).warnings)
+
+    assert warning == f"{G0}.cliqueNames: ranks keep the order [a, b] until the set is recreated"
 
 
 FIELD_NAMES = st.sampled_from(

@@ -114,6 +114,13 @@ BAD_REQUESTS = {
     "wrong type": (lambda: review(pcs(replicas="x")), 200, 400, "spec.replicas: must be a whole"),
     "deep": (lambda: nested(150), 200, 422, "nested more than 32 levels"),
     "abyssal": (lambda: nested(100_000), 200, 422, "nested more than 32 levels"),
+    "crowded": (lambda: review(pcs(*[{}] * 10**6)), 200, 422, "cliques: has 1000000 entries"),
+    "many owners": (
+        lambda: review(pcs(metadata={"ownerReferences": [{}] * 10**6})),
+        200,
+        422,
+        "metadata: has more than 50000 fields",
+    ),
     "heavy": (
         lambda: review(pcs(clique("w", podSpec=pod_spec("x" * 3_000_000)))),
         200,

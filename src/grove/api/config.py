@@ -50,7 +50,7 @@ class ClientConnection(Section):
     """Limits on requests to the API server."""
 
     qps: float = 0
-    """Requests per second for each kind. By default only concurrency is limited."""
+    """Requests per second for each kind. By default the only limit is 8 writes in flight."""
     burst: Annotated[int, Field(ge=0)] = 120
     """Requests that may exceed `qps` at once."""
     content_type: str = ""
@@ -63,12 +63,19 @@ class LeaderElection(Section):
     """The Lease by which operator processes exclude each other."""
 
     enabled: bool = False
+    """No effect in this release. Grove waits for a Lease that is held, but takes none."""
     lease_duration: Duration = timedelta(seconds=15)
+    """No effect in this release."""
     renew_deadline: Duration = timedelta(seconds=10)
+    """No effect in this release."""
     retry_period: Duration = timedelta(seconds=2)
+    """How often to look at a Lease that is held."""
     resource_lock: str = "leases"
+    """Ignored: the lock is always a Lease."""
     resource_name: str = "grove-operator-leader-election"
+    """The Lease."""
     resource_namespace: str = ""
+    """Its namespace. By default any."""
 
     @model_validator(mode="after")
     def _check_timing(self) -> Self:
@@ -80,23 +87,30 @@ class LeaderElection(Section):
         return self
 
 
-class Listener(Section):
+class WebhookServer(Section):
     bind_address: str = ""
-
-
-class WebhookServer(Listener):
+    """By default all interfaces, or only loopback if `--webhook-url` names that."""
     port: Port = 2750
+    """The port of `--webhook-url` takes its place."""
     server_cert_dir: str = "/etc/grove-operator/webhook-certs"
+    """In `manual` mode, the folder of `tls.crt` and `tls.key`. A renewed pair is picked up."""
     secret_name: str = "grove-webhook-server-cert"
+    """No effect in this release."""
     cert_provision_mode: Literal["auto", "manual"] = "auto"
+    """With `manual`, admission is served with your certificate, and you register the webhooks.
+    With `auto`, it is served only under `--webhook-url`."""
 
 
-class ProbeServer(Listener):
+class ProbeServer(Section):
+    bind_address: str = ""
+    """No effect in this release."""
     port: Port = 2751
+    """No effect in this release."""
 
 
-class MetricsServer(Listener):
+class MetricsServer(ProbeServer):
     port: Port = 2752
+    """No effect in this release."""
 
 
 class Servers(Section):
@@ -109,8 +123,11 @@ class Debugging(Section):
     zero_means_default = False
 
     enable_profiling: bool = False
+    """No effect in this release."""
     pprof_bind_host: str = "127.0.0.1"
+    """No effect in this release."""
     pprof_bind_port: Annotated[int, Field(ge=0, le=65535)] = 2753
+    """No effect in this release."""
 
 
 class Workers(Section):
@@ -122,6 +139,7 @@ class Workers(Section):
 
 class FewerWorkers(Workers):
     concurrent_syncs: Annotated[int, Field(gt=0)] = 5
+    """How many objects of the kind are reconciled at once."""
 
 
 class Controllers(Section):
@@ -133,15 +151,19 @@ class Controllers(Section):
 
 class Authorizer(Section):
     enabled: bool = False
+    """Lets only the operator change what it generates. It needs the webhooks."""
     exempt_service_account_user_names: list[str] = []
+    """Users who may too, such as `system:serviceaccount:NAMESPACE:NAME`."""
 
 
 class TopologyAwareScheduling(Section):
     enabled: bool = False
+    """No effect in this release."""
 
 
 class Network(Section):
     auto_mnnvl_enabled: Annotated[bool, Field(alias="autoMNNVLEnabled")] = False
+    """No effect in this release."""
     cluster_domain: str = "cluster.local"
     """The cluster's DNS suffix, used in GROVE_HEADLESS_SERVICE."""
 

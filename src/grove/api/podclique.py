@@ -11,7 +11,8 @@ class AutoScaling(Model):
     """The HorizontalPodAutoscaler that Grove keeps for a clique or a scaling group."""
 
     min_replicas: Count | None = None
-    """The fewest replicas to scale in to. Defaults to `replicas`."""
+    """The fewest replicas to scale in to. Defaults to `replicas`, or in v1beta1 to
+    `minAvailable`."""
     max_replicas: Count = 0
     """The most replicas to scale out to. Must be at least `minReplicas` and `replicas`."""
     metrics: Annotated[Items[Opaque], schema(x_kubernetes_list_type="atomic")] = []
@@ -31,7 +32,8 @@ class PodCliqueSpec(Model):
     """The number of pods. At 0 the clique leaves its gang and blocks nothing."""
     min_available: Count | None = None
     """How many pods are scheduled together with the rest of the gang, and must be ready for the
-    clique to be available. Defaults to the first value of `replicas`. Cannot be changed."""
+    clique to be available. Defaults to the first value of `replicas`, or in v1beta1 to 1. Cannot
+    be changed."""
     starts_after: Items[str] = []
     """The cliques to start before this one, under CliqueStartupTypeExplicit: clique names in a
     template, PodClique names in a PodClique."""

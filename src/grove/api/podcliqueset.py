@@ -10,6 +10,9 @@ from grove.api.scalinggroup import ScalingGroupSpec
 from grove.api.sharing import ClaimTemplate, GroupSharing, SetSharing, Sharing
 from grove.api.topology import TopologyConstraint
 
+# In an atomic list, the defaults within it would be a conflict for every server-side apply.
+_BY_NAME = schema(x_kubernetes_list_type="map", x_kubernetes_list_map_keys=["name"])
+
 
 class StartupType(StrEnum):
     ANY_ORDER = "CliqueStartupTypeAnyOrder"
@@ -74,12 +77,9 @@ class HeadlessServiceConfig(Model):
 class SetTemplate(Model):
     """What one replica of the set consists of."""
 
-    cliques: Annotated[
-        list[CliqueTemplate],
-        schema(x_kubernetes_list_type="map", x_kubernetes_list_map_keys=["name"]),
-    ]
+    cliques: Annotated[list[CliqueTemplate], _BY_NAME]
     """The roles. None can be added or removed later."""
-    pod_clique_scaling_groups: Items[GroupTemplate] = []
+    pod_clique_scaling_groups: Annotated[Items[GroupTemplate], _BY_NAME] = []
     """Cliques that scale together. A clique in no group is standalone."""
     clique_startup_type: StartupType = StartupType.ANY_ORDER
     """The order in which cliques start: any, that of `cliques`, or as their `startsAfter` says.

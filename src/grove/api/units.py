@@ -17,7 +17,7 @@ _NANOSECONDS = {
     "h": 3600 * 10**9,
 }
 _DURATION_TERM = re.compile(f"({_NUMBER})({'|'.join(_NANOSECONDS)})")
-_DURATION = re.compile(f"[-+]?(?:0|(?:{_DURATION_TERM.pattern})+)")
+_DURATION = re.compile(f"[-+]?(?:0|(?:{_DURATION_TERM.pattern}){{1,16}})")
 
 _MULTIPLIERS = {
     **{suffix: Fraction(1000) ** power for power, suffix in enumerate([*"num", "", *"kMGTPE"], -3)},

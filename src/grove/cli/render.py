@@ -20,6 +20,7 @@ from grove.plan.environment import Environment
 from grove.plan.preview import preview
 
 _UNFOLDED = 2**16
+_SCHEDULING = sorted({"v1", *(kind.version for kind in layouts.KINDS)})
 _API_VERSION = re.compile(r"(?:[-a-z0-9.]+/)?v[0-9]\w*(?:/[A-Z]\w*)?")
 
 
@@ -50,7 +51,16 @@ def run_render(
         print(finding, file=sys.stderr)
     report.raise_if_refused()
 
-    objects, out = _objects(report, environment), sys.stdout.buffer
+    try:
+        _print(_objects(report, environment), as_json=as_json)
+    except BrokenPipeError:
+        raise  # Typer ends quietly, as befits `| head`.
+    except OSError as error:
+        raise CommandError(f"cannot write the output: {error.strerror}") from None
+
+
+def _print(objects: Iterator[Manifest], *, as_json: bool) -> None:
+    out = sys.stdout.buffer
     if as_json:
         listing = {"apiVersion": "v1", "kind": "List", "items": list(objects)}
         out.write(orjson.dumps(listing, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
@@ -73,6 +83,9 @@ def _workload_kinds(api_versions: list[str]) -> list[Kind]:
     for entry in sorted(entries):
         if not _API_VERSION.fullmatch(entry):
             raise CommandError(f"--api-versions: {entry!r} is not of the form GROUP/VERSION")
+        group, _, version = entry.partition("/")
+        if group == layouts.COMPOSITE.group and version.partition("/")[0] not in _SCHEDULING:
+            raise CommandError(f"--api-versions: {group} has only {', '.join(_SCHEDULING)}")
     return [k for k in layouts.KINDS if entries & {k.api_version, f"{k.api_version}/{k.kind}"}]
 
 

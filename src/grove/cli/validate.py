@@ -1,5 +1,6 @@
 """`grove validate`."""
 
+import difflib
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -27,6 +28,7 @@ _VERSIONS = {
     each.kind.kind: [f"{each.kind.group}/{version}" for version in each.versions]
     for each in DEFINITIONS
 }
+_GROVE_KINDS = [each.kind.kind for each in DEFINITIONS if each.kind.group == kinds.SET.group]
 
 
 class Finding(NamedTuple):
@@ -97,7 +99,8 @@ def _type_remarks(node: Node) -> Iterator[Remark]:
     api_version, kind = node.value["apiVersion"], node.value["kind"]
     ours = api_version.partition("/")[0] == kinds.SET.group
     if kind not in _VERSIONS and (ours or kind.lower() == kinds.SET.kind.lower()):
-        yield Remark(node.line_of("kind"), f"there is no kind {kind!r}; write {kinds.SET.kind}")
+        (guess,) = difflib.get_close_matches(kind[:100], _GROVE_KINDS, n=1, cutoff=0)
+        yield Remark(node.line_of("kind"), f"there is no kind {kind!r}; did you mean {guess}?")
     elif (ours or _is_set(node)) and api_version not in _VERSIONS[kind]:
         message = f"{api_version!r} has no {kind}; use {' or '.join(_VERSIONS[kind])}"
         yield Remark(node.line_of("apiVersion"), message)

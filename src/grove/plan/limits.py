@@ -8,6 +8,8 @@ MAX_SET_PODS = 150_000
 """The most that Kubernetes supports in a whole cluster."""
 MAX_TEMPLATE_BYTES = 1024 * 1024
 """A template must fit into one revision, with room to spare below etcd's limit."""
+MAX_VALUES = 50_000
+"""Fields and list items in a template. A clique of a real engine has a few hundred."""
 MAX_NESTING = 32
 """About three times the depth of the deepest field of a pod spec."""
 

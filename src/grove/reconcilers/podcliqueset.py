@@ -37,7 +37,9 @@ class SetReconciler:
 
     async def reconcile(self, key: Key) -> Requeue | None:
         writer, outcome = self._context.writer, Outcome()
-        if pcs := self._cache.sets.get(key):
+        pcs = self._cache.sets.get(key)
+        # Not sooner: validation takes the finalizer for a sign that the set was once accepted.
+        if pcs and (pcs.metadata.terminating or self._context.accepted(pcs.metadata)):
             owner = Owner(kinds.SET, pcs.metadata)
             await writer.apply(owner, finalizer_writes(owner, labels.SET_FINALIZER), outcome)
         pcs = self._cache.sets.get(key)

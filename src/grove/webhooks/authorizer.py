@@ -16,7 +16,7 @@ from grove.runtime.objects import ApiResource, Json, Key
 from grove.webhooks.protocol import Answer, Malformed, Request, refused
 
 # Without these, nothing could be collected, and no namespace deleted.
-_ALWAYS_EXEMPT = (
+ALWAYS_EXEMPT = (
     "system:kube-controller-manager",
     "system:serviceaccount:kube-system:generic-garbage-collector",
     "system:serviceaccount:kube-system:namespace-controller",
@@ -33,7 +33,7 @@ async def own_user_name(client: Client) -> str:
 class Authorizer:
     def __init__(self, client: Client, exempt_users: Iterable[str]) -> None:
         self._sets = Api(client, kinds.SET, Builtin)
-        self._exempt = {*_ALWAYS_EXEMPT, *exempt_users}
+        self._exempt = set(exempt_users)
 
     async def authorize(self, request: Request) -> Answer:
         user, kind = request.user_info.username, request.kind.kind
@@ -81,7 +81,7 @@ def _only_removes_finalizers(request: Request) -> bool:
     new, old = request.object, request.old_object
     if new is None or old is None:
         return False
-    removed = set(_metadata(new).finalizers) < set(_metadata(old).finalizers)
+    removed = set(_metadata(new).finalizers) <= set(_metadata(old).finalizers)
     return removed and _apart_from_finalizers(new) == _apart_from_finalizers(old)
 
 

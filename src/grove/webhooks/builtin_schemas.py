@@ -19,6 +19,7 @@ _SCALARS: dict[str, Manifest] = {
     "float": {"type": "number"},
 }
 _QUANTITY = {"format": "quantity"}
+_INT32 = {"type": "integer", "format": "int32"}
 _QUANTITIES = {"type": "object", "additionalProperties": _QUANTITY}
 
 # Where the models are vaguer than the API.
@@ -29,13 +30,22 @@ _BY_FIELD: dict[str, Manifest] = {
     "divisor": _QUANTITY,
     "sizeLimit": _QUANTITY,
     "fieldsV1": {},
+    "containerPort": _INT32,
+    "hostPort": _INT32,
+    "V2MetricTarget.value": _QUANTITY,
+    "V2MetricTarget.averageValue": _QUANTITY,
 }
+_MAY_BE_EMPTY = ("V1HTTPHeader.value", "V1Sysctl.value")
 
 
 def pod_spec() -> Manifest:
     schema = _of_type("V1PodSpec")
     # It exists in Kubernetes 1.35 only.
     return schema | {"properties": schema["properties"] | {"workloadRef": {"type": "object"}}}
+
+
+def metric() -> Manifest:
+    return _of_type("V2MetricSpec")
 
 
 def object_meta() -> Manifest:
@@ -54,14 +64,13 @@ def _of_type(name: str) -> Manifest:
         return {"type": "object", "additionalProperties": _of_type(values[1])}
     model = getattr(models, name)
     fields = {model.attribute_map[attribute]: attribute for attribute in model.openapi_types}
-    return {
-        "type": "object",
-        "properties": {
-            field: _BY_FIELD[field] if field in _BY_FIELD else _of_type(model.openapi_types[attr])
-            for field, attr in fields.items()
-        },
-        "required": [field for field, attr in fields.items() if _is_required(model, attr)],
-    }
+    properties, required = {}, []
+    for field, attribute in fields.items():
+        known = _BY_FIELD.get(f"{name}.{field}", _BY_FIELD.get(field))
+        properties[field] = _of_type(model.openapi_types[attribute]) if known is None else known
+        if _is_required(model, attribute) and f"{name}.{field}" not in _MAY_BE_EMPTY:
+            required.append(field)
+    return {"type": "object", "properties": properties, "required": required}
 
 
 def _is_required(model: type, attribute: str) -> bool:

@@ -48,17 +48,31 @@ def _changed(field: str) -> str:
     return f"(has({new}) ? {new} : {{}}) != (has({old}) ? {old} : {{}})"
 
 
-# The API server decides this itself, so finalizers come and go even while no operator answers.
+def _same(path: str, *apart_from: str) -> str:
+    new, old, skipped = f"object{path}", f"oldObject{path}", f"k in {json.dumps(apart_from)}"
+    return (
+        f"{new}.all(k, {skipped} || k in {old} && {new}[k] == {old}[k]) && "
+        f"{old}.all(k, {skipped} || k in {new})"
+    )
+
+
+# The API server decides these itself, so finalizers can go even while no operator answers.
 _IS_AN_EDIT = (
     "oldObject == null || !has(oldObject.metadata.deletionTimestamp) && (!has(object.spec) || "
     f"object.spec != oldObject.spec || {_changed('labels')} || {_changed('annotations')})"
 )
+_ONLY_REMOVES_FINALIZERS = (
+    "request.operation == 'UPDATE' && (!has(object.metadata.finalizers) || "
+    "has(oldObject.metadata.finalizers) && "
+    "object.metadata.finalizers.all(f, f in oldObject.metadata.finalizers)) && "
+    f"{_same('', 'metadata')} && {_same('.metadata', 'finalizers', 'managedFields')}"
+)
 
 
 def configuration(
-    hook: Hook, name: str, client_config: Callable[[Hook], Manifest], operator_user: str
+    hook: Hook, name: str, client_config: Callable[[Hook], Manifest], exempt_users: list[str]
 ) -> Manifest:
-    scope = _authorizer_scope(operator_user) if hook is AUTHORIZER else _set_scope()
+    scope = _authorizer_scope(exempt_users) if hook is AUTHORIZER else _set_scope()
     webhook = {
         "name": hook.name,
         "clientConfig": client_config(hook),
@@ -84,7 +98,7 @@ def _set_scope() -> Manifest:
     }
 
 
-def _authorizer_scope(operator_user: str) -> Manifest:
+def _authorizer_scope(exempt_users: list[str]) -> Manifest:
     """Secrets, accounts and roles are listed for those that Go Grove made."""
     guarded = (
         kinds.SERVICE,
@@ -99,7 +113,7 @@ def _authorizer_scope(operator_user: str) -> Manifest:
     own = (kinds.CLIQUE, kinds.GROUP, kinds.GANG)
     # The webhook's own certificate must be writable while nothing serves with it.
     not_the_certificate = {"key": labels.COMPONENT, "operator": "NotIn", "values": ["webhook"]}
-    by_another = f"request.userInfo.username != {json.dumps(operator_user, ensure_ascii=False)}"
+    exempt = f"request.userInfo.username in {json.dumps(exempt_users, ensure_ascii=False)}"
     return {
         "rules": [
             *(_rule(kind, "CREATE", "UPDATE", "DELETE") for kind in own),
@@ -110,7 +124,10 @@ def _authorizer_scope(operator_user: str) -> Manifest:
             "matchLabels": labels.MANAGED,
             "matchExpressions": [not_the_certificate],
         },
-        "matchConditions": [{"name": "not-the-operator", "expression": by_another}],
+        "matchConditions": [
+            {"name": "not-exempt", "expression": f"!({exempt})"},
+            {"name": "not-just-finalizers", "expression": f"!({_ONLY_REMOVES_FINALIZERS})"},
+        ],
     }
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 
 from grove.api import kinds
 from grove.api.base import Manifest
+from grove.api.podcliqueset import CliqueTemplate
 from grove.plan.problems import Problem
 from grove.plan.validation import MAX_PROBLEMS
 from grove.runtime import errors
@@ -20,7 +21,7 @@ from grove.webhooks import builtin_schemas, schemas
 from grove.webhooks.configurations import TIMEOUT_SECONDS
 
 _PATIENCE = TIMEOUT_SECONDS / 2
-_ROOT = "template.spec"
+_ROOT, _POD_SPEC = "template.spec", ".spec.podSpec"
 _OVERRIDDEN = ("hostname", "subdomain")
 _UNDECODABLE = "cannot be handled as a PodTemplate: "
 _UNKNOWN_FIELD = re.compile(rf'unknown field "{re.escape(_ROOT)}\.((?:[^"\\]|\\.)*)"')
@@ -30,30 +31,30 @@ class DryRun:
     def __init__(self, client: Client) -> None:
         self._templates: Api[Json] = Api(client, kinds.POD_TEMPLATE, dict)
 
-    async def check(self, namespace: str, pod_specs: Mapping[str, Manifest]) -> list[Problem]:
-        """`pod_specs` are by path. One that cannot be checked only earns a warning."""
-        found = await asyncio.gather(*(self._check(namespace, *e) for e in pod_specs.items()))
+    async def check(self, namespace: str, cliques: Mapping[str, CliqueTemplate]) -> list[Problem]:
+        """`cliques` are by path. One that cannot be checked only earns a warning."""
+        found = await asyncio.gather(*(self._check(namespace, *e) for e in cliques.items()))
         return [problem for problems in found for problem in problems]
 
-    async def _check(self, namespace: str, path: str, pod_spec: Manifest) -> list[Problem]:
-        spec = {key: value for key, value in pod_spec.items() if key not in _OVERRIDDEN}
+    async def _check(self, namespace: str, path: str, clique: CliqueTemplate) -> list[Problem]:
+        spec = {key: value for key, value in clique.spec.pod_spec.items() if key not in _OVERRIDDEN}
         manifest = {
             "metadata": {"namespace": namespace, "generateName": "grove-check-"},
-            "template": {"spec": spec},
+            "template": {"metadata": {"annotations": clique.annotations}, "spec": spec},
         }
         problems: list[Problem] = []
         try:
             async with asyncio.timeout(_PATIENCE):
-                # Unknown fields end the first attempt before any value is looked at.
-                for strict in (True, False):
-                    refusal = await self._refusal(manifest, strict=strict)
-                    unknown = list(_unknown_fields(path, refusal)) if refusal else []
-                    problems += unknown or (_invalid_values(path, spec, refusal) if refusal else ())
-                    if not unknown:
-                        break
+                refusal = await self._refusal(manifest, strict=True)
+                problems += _unknown_fields(path + _POD_SPEC, refusal) if refusal else ()
+                if problems:  # They ended that attempt before any value was looked at.
+                    refusal = await self._refusal(manifest, strict=False)
+                problems += _invalid_values(path, spec, refusal) if refusal else ()
         except (errors.ClientError, TimeoutError) as error:
-            cause = str(error) or "the API server did not answer in time"
-            problems.append(Problem(path, f"could not be checked: {cause}", fatal=False))
+            message = (
+                f"could not be checked: {str(error) or 'the API server did not answer in time'}"
+            )
+            problems.append(Problem(path + _POD_SPEC, message, fatal=False))
         return problems
 
     async def _refusal(self, manifest: Manifest, *, strict: bool) -> errors.Invalid | None:
@@ -80,12 +81,13 @@ def _invalid_values(path: str, spec: Manifest, refusal: errors.Invalid) -> list[
     """Raises the refusal if it is not about the spec, as when a policy forbids PodTemplates."""
     _, undecodable, cause = str(refusal).partition(_UNDECODABLE)
     if undecodable:  # The server stops at the first value of a wrong type, and gives no path.
-        located = schemas.check(spec, builtin_schemas.pod_spec(), path)
-        return list(itertools.islice(located, MAX_PROBLEMS)) or [Problem(path, cause)]
+        located = schemas.check(spec, builtin_schemas.pod_spec(), path + _POD_SPEC)
+        return list(itertools.islice(located, MAX_PROBLEMS)) or [Problem(path + _POD_SPEC, cause)]
     problems = [
-        Problem(path + each["field"].removeprefix(_ROOT), each.get("message", "is invalid"))
+        Problem(path + ours + each["field"].removeprefix(theirs), each.get("message", "is invalid"))
         for each in refusal.causes
-        if each.get("field", "").startswith(_ROOT)
+        for theirs, ours in ((_ROOT, _POD_SPEC), ("template.annotations", ".annotations"))
+        if each.get("field", "").startswith(theirs)
     ]
     if not problems:
         raise refusal

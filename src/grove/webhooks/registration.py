@@ -65,7 +65,7 @@ class Endpoint:
 
 @asynccontextmanager
 async def registered(
-    client: Client, endpoint: Endpoint, ca: bytes, hooks: Collection[Hook], operator_user: str
+    client: Client, endpoint: Endpoint, ca: bytes, hooks: Collection[Hook], exempt_users: list[str]
 ) -> AsyncIterator[None]:
     """Entered once the API server calls the hooks. What an earlier process left is replaced."""
     bundle = base64.b64encode(ca).decode()
@@ -78,7 +78,7 @@ async def registered(
             for hook in HOOKS:
                 if hook in hooks:
                     name = _PREFIX + hook.configuration
-                    manifest = configuration(hook, name, client_config, operator_user)
+                    manifest = configuration(hook, name, client_config, exempt_users)
                     await _api(client, hook).apply(manifest, field_manager="grove-operator")
                 else:
                     await _remove(client, hook)

@@ -1,7 +1,6 @@
 """Checks a value against an OpenAPI schema without an API server, and says what to do."""
 
 import difflib
-import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -98,5 +97,5 @@ def _describe(value: object) -> str:
     if isinstance(value, dict | list):
         return "a mapping" if isinstance(value, dict) else "a list"
     words = {"True": "true", "False": "false", "None": "null"}
-    text = "".join(itertools.islice(repr(value), 80))
+    text = repr(value)[:80]
     return words.get(text, text)

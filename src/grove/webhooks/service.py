@@ -10,7 +10,7 @@ from grove.api.config import OperatorConfiguration
 from grove.runtime.client import Client
 from grove.runtime.errors import ClientError
 from grove.webhooks import WebhookError, certificates
-from grove.webhooks.authorizer import Authorizer, own_user_name
+from grove.webhooks.authorizer import ALWAYS_EXEMPT, Authorizer, own_user_name
 from grove.webhooks.configurations import AUTHORIZER, DEFAULTING, VALIDATION, Hook
 from grove.webhooks.dry_run import DryRun
 from grove.webhooks.registration import Endpoint, registered
@@ -28,14 +28,15 @@ async def serve_admission(
     config: OperatorConfiguration, endpoint: Endpoint | None, client: Client, cluster: Cluster
 ) -> None:
     """Until cancelled. With no endpoint, certificates and configurations are someone else's."""
-    sets, listener, user = SetAdmission(cluster, DryRun(client)), config.server.webhooks, ""
+    sets, listener = SetAdmission(cluster, DryRun(client)), config.server.webhooks
+    exempt: list[str] = []
     hooks: dict[Hook, Handler] = {DEFAULTING: sets.default, VALIDATION: sets.validate}
     if config.authorizer.enabled:
         try:
             user = await own_user_name(client)
         except ClientError as error:
             raise WebhookError(f"the authorizer must know the operator's user: {error}") from error
-        exempt = [user, *config.authorizer.exempt_service_account_user_names]
+        exempt = [user, *ALWAYS_EXEMPT, *config.authorizer.exempt_service_account_user_names]
         hooks[AUTHORIZER] = Authorizer(client, exempt).authorize
     handlers = {hook.path: handler for hook, handler in hooks.items()}
 
@@ -48,6 +49,6 @@ async def serve_admission(
             tls, ca = certificates.self_signed(endpoint.host)
         await stack.enter_async_context(serving(handlers, address, port, tls))
         if endpoint is not None:
-            await stack.enter_async_context(registered(client, endpoint, ca, hooks, user))
+            await stack.enter_async_context(registered(client, endpoint, ca, hooks, exempt))
         log.info("Serving admission", port=port, paths=list(handlers))
         await asyncio.Future()

@@ -5,17 +5,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Protocol
 
-from pydantic import ValidationError
-
 from grove.api import kinds
 from grove.api.base import Manifest
 from grove.api.meta import ObjectMeta
-from grove.api.podcliqueset import PodCliqueSet, UpdateStrategy
+from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet, SetTemplate, UpdateStrategy
 from grove.plan.defaults import with_defaults
 from grove.plan.environment import Environment
 from grove.plan.intent import Intent
-from grove.plan.validation import Verdict, review, size
-from grove.webhooks import offline
+from grove.plan.validation import Verdict, review
+from grove.webhooks import reading
 from grove.webhooks.dry_run import DryRun
 from grove.webhooks.protocol import Answer, Malformed, Request, invalid
 
@@ -33,18 +31,16 @@ class SetAdmission:
         self._dry_run = dry_run
 
     async def default(self, request: Request) -> Answer:
-        """Only adds. A set that cannot be read is left to the schema, which is checked next."""
+        """Only adds. A set that cannot be read is left to the schema and to validation."""
         raw = _edited(request, "spec")
-        pcs, old = _read(raw), _read(request.old_object)
+        pcs = _read(raw)
         if raw is None or pcs is None:
             return Answer()
         previous = None
-        if old is not None:
+        if old := _read(request.old_object):
             accepted = self._cluster.accepted(old.metadata)
             previous = accepted.template if accepted else with_defaults(old.spec.template)
         template = with_defaults(pcs.spec.template, previous, request.kind.version)
-        if any(size.of_template(template)):
-            return Answer()
         strategy = pcs.spec.update_strategy or UpdateStrategy()
         filled = {"template": template.manifest(), "updateStrategy": strategy.manifest()}
         return Answer(patch=list(_additions(raw["spec"], filled, "/spec")))
@@ -53,20 +49,28 @@ class SetAdmission:
         raw = _edited(request, "spec", "labels", "annotations")
         if raw is None:
             return Answer()
-        pcs, old = _read(raw), _read(request.old_object)
+        if excesses := reading.excesses(raw):
+            name = request.name[:253]
+            return invalid(request, name, excesses, []) if _edited(request, "spec") else Answer()
+        pcs, old = reading.read(raw), _read(request.old_object)
         if pcs is None:
-            causes = "; ".join(map(str, itertools.islice(offline.shape_problems(raw), 10)))
+            causes = "; ".join(map(str, itertools.islice(reading.shape_problems(raw), 10)))
             raise Malformed(f"the object is not a PodCliqueSet: {causes or 'it cannot be read'}")
 
         environment, version = self._cluster.environment_of(pcs), request.kind.version
         previous = self._previous(old, environment) if old else None
         verdict = review(pcs, previous, environment, version)
-        before = review(old, previous, environment, version) if old else None
-        if before and before.intent.template == verdict.intent.template:
-            verdict = _without_old_problems(verdict, before)
+        stored = None
+        if old is not None:
+            stored = with_defaults(
+                old.spec.template, previous.template if previous else None, version
+            )
+        if old and stored == verdict.intent.template:
+            verdict = _without_old_problems(verdict, review(old, previous, environment, version))
         else:
-            pod_specs = _changed_pod_specs(verdict, before)
-            verdict = verdict.extended(await self._dry_run.check(request.namespace, pod_specs))
+            verdict = verdict.extended(reading.metric_problems(verdict.intent.template))
+            changed = _with_changed_pods(verdict, stored)
+            verdict = verdict.extended(await self._dry_run.check(request.namespace, changed))
 
         warnings = [str(warning) for warning in verdict.warnings]
         if verdict.errors:
@@ -102,10 +106,7 @@ def _part(obj: Manifest, name: str) -> object:
 
 
 def _read(raw: Manifest | None) -> PodCliqueSet | None:
-    try:
-        return None if raw is None else offline.read(raw)
-    except ValidationError:
-        return None
+    return None if raw is None or reading.excesses(raw) else reading.read(raw)
 
 
 def _additions(raw: Any, filled: Any, pointer: str) -> Iterator[Manifest]:
@@ -133,7 +134,7 @@ def _without_old_problems(verdict: Verdict, before: Verdict) -> Verdict:
     )
 
 
-def _changed_pod_specs(verdict: Verdict, before: Verdict | None) -> dict[str, Manifest]:
-    cliques = before.intent.template.cliques if before else []
-    unchanged = [clique.spec.pod_spec for clique in cliques]
-    return {path: spec for path, spec in verdict.pod_specs.items() if spec not in unchanged}
+def _with_changed_pods(verdict: Verdict, stored: SetTemplate | None) -> dict[str, CliqueTemplate]:
+    before = {c.name: (c.annotations, c.spec.pod_spec) for c in (stored.cliques if stored else ())}
+    cliques = verdict.cliques.items()
+    return {p: c for p, c in cliques if before.get(c.name) != (c.annotations, c.spec.pod_spec)}

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from grove.cli.manifests.nodes import Node, Parser, Unreadable
 
 _SEPARATOR = re.compile(r"^---[ \t]*(?:#.*)?$\n?", re.MULTILINE)
+_CROWDED_SEPARATOR = re.compile(r"^---[ \t]*[^#\s]", re.MULTILINE)
 _SPACE = re.compile(r"[ \t\n]*")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"(\s*:)?')
 
@@ -32,6 +33,10 @@ def objects_in(content: bytes) -> Iterator[Node | Remark]:
     if (damage := text.find("\N{REPLACEMENT CHARACTER}")) >= 0:
         message = "is not valid UTF-8 here, so a character is lost; save the file as UTF-8"
         yield Remark(text.count("\n", 0, damage) + 1, message, fatal=False)
+    if crowded := _CROWDED_SEPARATOR.search(text):
+        line = text.count("\n", 0, crowded.start()) + 1
+        yield Remark(line, "only a comment may follow `---`; move the rest to the next line")
+        return
     for first_line, document in _json_documents(text) or _yaml_documents(text):
         parser = Parser(document, first_line)
         try:

@@ -14,7 +14,7 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MAX_DEPTH = 100
 _MAX_COPIED = 1_000_000
 """Values that aliases may add. Anchors that refer to each other multiply."""
-_TEXT_TAGS = ("!", "tag:yaml.org,2002:str", "tag:yaml.org,2002:binary")
+_TYPE_TAGS = [f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")]
 
 
 class Unreadable(Exception):
@@ -112,7 +112,8 @@ class Parser:
                 children |= _merged(content, key.line)
                 continue
             if key.value is None or isinstance(key.value, dict | list):
-                raise Unreadable(key.line, "a key must be text; put it in quotes")
+                advice = "put it in quotes, or if this is a Helm template, render it first"
+                raise Unreadable(key.line, f"a key must be text; {advice}")
             name = scalars.as_key(key.value)
             if name in written:
                 self.repeated_keys.append((key.line, name))
@@ -142,7 +143,7 @@ class Parser:
 
 def _scalar(event: yaml.ScalarEvent, line: int) -> scalars.Scalar:
     try:
-        is_text = event.tag in _TEXT_TAGS or (event.style and not event.tag)
+        is_text = event.tag not in _TYPE_TAGS if event.tag else event.style
         return event.value if is_text else scalars.resolve(event.value)
     except ValueError as error:
         raise Unreadable(line, str(error)) from None

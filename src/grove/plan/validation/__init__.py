@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from grove.api.base import Manifest
-from grove.api.podcliqueset import PodCliqueSet
+from grove.api import labels
+from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet
 from grove.plan import paths
 from grove.plan.defaults import with_defaults
 from grove.plan.environment import Environment
@@ -31,8 +31,8 @@ class Verdict:
     intent: Intent
     errors: list[Problem]
     warnings: list[Problem]
-    pod_specs: Mapping[str, Manifest]
-    """By path, those that are worth checking against Kubernetes' own rules."""
+    cliques: Mapping[str, CliqueTemplate]
+    """By path, those whose pods are worth checking against Kubernetes' own rules."""
 
     @property
     def lasting_errors(self) -> list[Problem]:
@@ -61,20 +61,24 @@ def review(
     template = with_defaults(pcs.spec.template, previous.template if previous else None, version)
     default = previous.default_scheduler if previous else environment.schedulers.default
     intent = Intent(pcs.metadata, template, default)
-    if excesses := list(size.of_template(template)):
+    if excesses := list(size.of_template(template.manifest())):
         return Verdict(intent, excesses, [], {})
+    # With the finalizer, it comes from a backup or an export of a set that was accepted.
+    is_new = previous is None and labels.SET_FINALIZER not in pcs.metadata.finalizers
     problems = itertools.chain(
         size.of_pods(pcs.spec.replicas, template),
         naming.check(pcs.metadata, pcs.spec.replicas, template),
-        components.check(template, is_new=previous is None),
+        components.check(template, is_new=is_new),
         pod_specs.check(template),
         startup.check(template),
         scheduling.check(intent, previous, environment),
         changes.check(previous, intent) if previous else (),
+        changes.ignored(pcs.spec.template, template),
     )
-    specs = {f"{path}.spec.podSpec": each.spec.pod_spec for path, each in paths.cliques(template)}
-    specs = {path: spec for path, spec in specs.items() if not pod_specs.wrapper_in(spec)}
-    return Verdict(intent, [], [], specs).extended(problems)
+    checkable = {
+        p: c for p, c in paths.cliques(template) if not pod_specs.wrapper_in(c.spec.pod_spec)
+    }
+    return Verdict(intent, [], [], checkable).extended(problems)
 
 
 def bounded(problems: Iterable[Problem]) -> Iterator[Problem]:

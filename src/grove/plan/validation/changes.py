@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, StartupType
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate, StartupType
 from grove.plan import paths
 from grove.plan.intent import Intent
 from grove.plan.problems import Problem
@@ -42,6 +42,14 @@ def check(previous: Intent, intent: Intent) -> Iterator[Problem]:
             yield from _fixed(
                 f"{path}.cliqueNames", sorted(before.clique_names), sorted(group.clique_names)
             )
+
+
+def ignored(written: SetTemplate, effective: SetTemplate) -> Iterator[Problem]:
+    groups = zip(paths.groups(written), effective.pod_clique_scaling_groups, strict=True)
+    for (path, group), kept in groups:
+        if group.clique_names != kept.clique_names:
+            message = f"ranks keep the order {_show(kept.clique_names)} until the set is recreated"
+            yield Problem(f"{path}.cliqueNames", message, fatal=False)
 
 
 def _same_names(

@@ -67,7 +67,10 @@ def _scaling(
     fewest = scaling.min_replicas or 0
     if fewest < min_available:
         yield Problem(f"{path}.minReplicas", f"must be at least minAvailable ({min_available})")
-    if scaling.max_replicas < fewest:
+    if scaling.max_replicas < fewest == min_available:
+        message = f"must be at least minAvailable ({fewest}), which stays as the set was created"
+        yield Problem(f"{path}.maxReplicas", message)
+    elif scaling.max_replicas < fewest:
         yield Problem(f"{path}.maxReplicas", f"must be at least minReplicas ({fewest})")
     elif scaling.max_replicas < replicas:
         # Go Grove refuses this for a clique only, and the autoscaler just scales in.

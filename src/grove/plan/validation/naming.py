@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping
 from grove.api import names
 from grove.api.meta import ObjectMeta
 from grove.api.podclique import AutoScaling
-from grove.api.podcliqueset import SetTemplate
+from grove.api.podcliqueset import GroupTemplate, SetTemplate
 from grove.plan import paths
 from grove.plan.problems import Problem
 
 _MAX_ANNOTATION_BYTES = 256 * 1024
 
 _DNS_LABEL = re.compile(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?")
+_INDEX = re.compile(r"0|[1-9][0-9]*")
 _DNS_PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DNS_SUBDOMAIN = re.compile(rf"{_DNS_PART}(?:\.{_DNS_PART})*")
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
@@ -30,7 +31,11 @@ def check(metadata: ObjectMeta, set_replicas: int, template: SetTemplate) -> Ite
     set_name = metadata.name
     yield from _labels("metadata.labels", metadata.labels)
     yield from _annotations("metadata.annotations", metadata.annotations)
-    if not _DNS_LABEL.fullmatch(set_name) or not set_name[0].isalpha():
+    if metadata.namespace and not _DNS_LABEL.fullmatch(metadata.namespace):
+        yield Problem("metadata.namespace", f"{metadata.namespace!r} is no namespace; {_DNS_RULE}")
+    if not set_name:
+        yield Problem("metadata.name", "is required; add it")
+    elif not _DNS_LABEL.fullmatch(set_name) or not set_name[0].isalpha():
         message = f"{set_name!r} cannot name a Service; start with a letter, and {_DNS_RULE}"
         yield Problem("metadata.name", message)
     for path, component in paths.components(template):
@@ -53,17 +58,35 @@ def _collisions(template: SetTemplate) -> Iterator[Problem]:
             seen.add(part.name)
 
     groups = template.pod_clique_scaling_groups
-    members = {name for group in groups for name in group.clique_names}
+    group_of = {name: group for group in groups for name in group.clique_names}
     for path, clique in paths.cliques(template):
-        for group in groups if clique.name not in members else ():
+        home = group_of.get(clique.name)
+        for group in (each for each in groups if each is not home):
             autoscaled = clique.spec.auto_scaling_config and group.scale_config
-            if clique.name == group.name and autoscaled:
+            if home is None and clique.name == group.name and autoscaled:
                 message = f"its autoscaler and that of group {group.name!r} would share a name"
                 yield Problem(f"{path}.name", f"{message}; rename one")
-            as_member = re.fullmatch(rf"{re.escape(group.name)}-(?:0|[1-9]\d*)-(.+)", clique.name)
-            if as_member and as_member[1] in group.clique_names:
-                message = f"{clique.name!r} is also the name of a member of group {group.name!r}"
+            if name := _name_shared_with_a_member(clique.name, home, group):
+                message = f"{name!r} is also the name of a member of group {group.name!r}"
                 yield Problem(f"{path}.name", f"{message}; rename it")
+
+
+def _name_shared_with_a_member(
+    clique: str, home: GroupTemplate | None, group: GroupTemplate
+) -> str | None:
+    """Within a set replica, a member's name is `<group>-<index>-<clique>`."""
+    name = clique
+    if home is not None:
+        index, _ = _after(home.name, f"{group.name}-")
+        name = f"{home.name}-{index}-{clique}" if index else ""
+    index, member = _after(group.name, name)
+    return name if index and member in group.clique_names else None
+
+
+def _after(group: str, name: str) -> tuple[str, str]:
+    """The index and the rest of a name that begins like one of the group's members."""
+    index, _, rest = name.removeprefix(f"{group}-").partition("-")
+    return (index, rest) if name.startswith(f"{group}-") and _INDEX.fullmatch(index) else ("", "")
 
 
 def _hostnames(set_name: str, set_replicas: int, template: SetTemplate) -> Iterator[Problem]:

@@ -1,4 +1,4 @@
-"""The parts of a pod spec that Grove edits. The API server judges the rest."""
+"""The parts of a pod spec that Grove edits, or that a dry run does not check."""
 
 import re
 from collections.abc import Iterator
@@ -49,7 +49,16 @@ def _pod_spec(path: str, spec: Manifest) -> Iterator[Problem]:
             yield Problem(f"{path}.{key}", "must be a list of objects")
         elif key in CONTAINER_LISTS:
             for position, container in enumerate(entries):
+                yield from _image(f"{path}.{key}[{position}].image", container.get("image", ""))
                 yield from _variables(f"{path}.{key}[{position}].env", container.get("env", []))
+
+
+def _image(path: str, image: object) -> Iterator[Problem]:
+    """Kubernetes minds white space in a pod, but not in a template."""
+    if image == "":
+        yield Problem(path, "is required; add it")
+    elif isinstance(image, str) and image != image.strip():
+        yield Problem(path, f"{image!r} begins or ends with white space; remove it")
 
 
 def _variables(path: str, env: list[Manifest]) -> Iterator[Problem]:

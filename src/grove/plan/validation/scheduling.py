@@ -9,6 +9,7 @@ from grove.api.meta import ObjectMeta
 from grove.api.podcliqueset import SetTemplate, StartupType
 from grove.plan import paths
 from grove.plan.environment import Environment
+from grove.plan.facts import Facts
 from grove.plan.intent import Intent, Share
 from grove.plan.problems import Problem, unchecked
 
@@ -20,14 +21,25 @@ def check(intent: Intent, previous: Intent | None, environment: Environment) -> 
         before = previous.shares.get(share.scheduler) if previous else None
         yield from _share(share, before, environment)
 
-    path, priority = f"{paths.TEMPLATE}.priorityClassName", intent.template.priority_class_name
-    if priority and environment.facts.offline:
-        yield unchecked(path, f"whether PriorityClass {priority!r} exists")
-    elif priority and priority not in environment.facts.priority_classes:
-        message = f"there is no PriorityClass {priority!r}, so pods get the default priority"
-        yield Problem(path, message, fatal=False, external=True)
+    priority = intent.template.priority_class_name
+    path, effect = f"{paths.TEMPLATE}.priorityClassName", "pods get the default priority"
+    yield from _priority_class(path, priority, effect, environment.facts)
+    for path, clique in paths.cliques(intent.template):
+        field = f"{path}.spec.podSpec.priorityClassName"
+        priority = clique.spec.pod_spec.get("priorityClassName")
+        yield from _priority_class(field, priority, "no pod can be created", environment.facts)
     for path in _unimplemented(intent.metadata, intent.template):
         yield Problem(path, "is accepted, but has no effect in this release", fatal=False)
+
+
+def _priority_class(path: str, name: object, effect: str, facts: Facts) -> Iterator[Problem]:
+    if not name or not isinstance(name, str):
+        return
+    if facts.offline:
+        yield unchecked(path, f"whether PriorityClass {name!r} exists")
+    elif name not in facts.priority_classes:
+        message = f"there is no PriorityClass {name!r}, so {effect}"
+        yield Problem(path, message, fatal=False, external=True)
 
 
 def _disjoint(intent: Intent, previous: Intent | None, environment: Environment) -> Problem:

@@ -4,29 +4,41 @@ from collections.abc import Iterator
 
 import orjson
 
-from grove.api.base import Model
+from grove.api.base import Manifest
 from grove.api.podcliqueset import SetTemplate
 from grove.plan import limits, paths
 from grove.plan.problems import Problem
 
 
-def of_template(template: SetTemplate) -> Iterator[Problem]:
-    """Those that keep every other check quick."""
-    for path, parts in (
-        (paths.CLIQUES, template.cliques),
-        (paths.GROUPS, template.pod_clique_scaling_groups),
-    ):
-        if len(parts) > limits.MAX_CLIQUES:
+def of_template(template: Manifest) -> Iterator[Problem]:
+    """Those that keep every other check quick. The template may be of any shape."""
+    for field in ("cliques", "podCliqueScalingGroups"):
+        parts = template.get(field)
+        if isinstance(parts, list) and len(parts) > limits.MAX_CLIQUES:
             message = f"has {len(parts)} entries, and the limit is {limits.MAX_CLIQUES}"
-            yield Problem(path, f"{message}; split the set")
-    if _is_too_deep(template, limits.MAX_NESTING):
-        message = (
-            f"is nested more than {limits.MAX_NESTING} levels deep, and no pod spec needs that"
-        )
-        yield Problem(paths.TEMPLATE, f"{message}; check its indentation and anchors")
-    elif (size := len(orjson.dumps(template.manifest()))) > limits.MAX_TEMPLATE_BYTES:
+            yield Problem(f"{paths.TEMPLATE}.{field}", f"{message}; split the set")
+    if excess := bulk(template):
+        yield Problem(paths.TEMPLATE, excess)
+    elif (size := len(orjson.dumps(template))) > limits.MAX_TEMPLATE_BYTES:
         message = f"takes {size} bytes as JSON, and the limit is {limits.MAX_TEMPLATE_BYTES}"
         yield Problem(paths.TEMPLATE, f"{message}; move scripts and data into ConfigMaps")
+
+
+def bulk(value: object) -> str | None:
+    """Whether it has too many values or levels. It looks at no more than the limits allow."""
+    level, values = [value], 0
+    for _ in range(limits.MAX_NESTING + 1):
+        holders = [each for each in level if isinstance(each, dict | list)]
+        values += sum(map(len, holders))
+        if not holders:
+            return None
+        if values > limits.MAX_VALUES:
+            return f"has more than {limits.MAX_VALUES} fields and list items; split the set"
+        level = [v for each in holders for v in (each.values() if isinstance(each, dict) else each)]
+    return (
+        f"is nested more than {limits.MAX_NESTING} levels deep, and no pod spec needs that; "
+        "check its indentation and anchors"
+    )
 
 
 def of_pods(replicas: int, template: SetTemplate) -> Iterator[Problem]:
@@ -42,12 +54,3 @@ def of_pods(replicas: int, template: SetTemplate) -> Iterator[Problem]:
     elif replicas > most > 0:
         message = f"{replicas} replicas have {replicas * each} pods, {limit}; use at most {most}"
         yield Problem("spec.replicas", message)
-
-
-def _is_too_deep(value: object, levels: int) -> bool:
-    if isinstance(value, Model):
-        value = dict(value)
-    if not isinstance(value, dict | list):
-        return False
-    children = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_is_too_deep(child, levels - 1) for child in children)

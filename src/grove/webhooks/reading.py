@@ -1,0 +1,70 @@
+"""Reads a set as a user sends it, and checks its shape without an API server."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from pydantic import ValidationError
+
+from grove.api.base import Manifest
+from grove.api.openapi import structural_schema
+from grove.api.podcliqueset import PodCliqueSet, SetTemplate
+from grove.plan import paths
+from grove.plan.defaults import without_nulls
+from grove.plan.problems import Problem
+from grove.plan.validation import size
+from grove.webhooks import builtin_schemas, schemas
+
+_RANDOM_SUFFIX = "xxxxx"
+
+
+def excesses(raw: Manifest) -> list[Problem]:
+    """Ask this first: all else takes time in proportion to the set's size."""
+    spec = raw.get("spec")
+    template = spec.get("template") if isinstance(spec, dict) else None
+    problems = list(size.of_template(template)) if isinstance(template, dict) else []
+    if excess := size.bulk(_metadata(raw)):
+        problems.append(Problem("metadata", excess))
+    return problems
+
+
+def read(raw: Manifest) -> PodCliqueSet | None:
+    """It may have nulls, a generated name or someone's old status. None if it is misshapen."""
+    given = without_nulls({"metadata": _metadata(raw), "spec": raw.get("spec")})
+    metadata = given["metadata"]
+    if isinstance(metadata, dict) and not metadata.get("name") and metadata.get("generateName"):
+        metadata["name"] = f"{metadata['generateName']}{_RANDOM_SUFFIX}"
+    try:
+        return PodCliqueSet.model_validate(given, by_name=False)
+    except ValidationError:
+        return None
+
+
+def shape_problems(raw: Manifest) -> Iterator[Problem]:
+    """What the CRD refuses."""
+    return schemas.check(raw | {"status": None}, _set_schema())
+
+
+def metric_problems(template: SetTemplate) -> Iterator[Problem]:
+    """The CRD takes any metric, but an autoscaler does not."""
+    blocks = [
+        (f"{p}.spec.autoScalingConfig", c.spec.auto_scaling_config)
+        for p, c in paths.cliques(template)
+    ]
+    blocks += [(f"{p}.scaleConfig", group.scale_config) for p, group in paths.groups(template)]
+    for path, scaling in blocks:
+        for position, metric in enumerate(scaling.metrics if scaling else ()):
+            yield from schemas.check(
+                metric, builtin_schemas.metric(), f"{path}.metrics[{position}]"
+            )
+
+
+def _metadata(raw: Manifest) -> object:
+    metadata = raw.get("metadata") or {}
+    return metadata | {"managedFields": None} if isinstance(metadata, dict) else metadata
+
+
+@cache
+def _set_schema() -> Manifest:
+    schema = structural_schema(PodCliqueSet)
+    schema["properties"]["metadata"] = builtin_schemas.object_meta()
+    return schema
