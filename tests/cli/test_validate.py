@@ -99,6 +99,14 @@ async def test_the_examples_are_valid():
     assert result.stdout.startswith(f"{count} PodCliqueSets valid. Not checked without a cluster")
 
 
+async def test_the_disjoint_example_needs_its_configuration():
+    folder = ROOT / "examples/disjoint"
+
+    result = await grove("validate", f"--config={folder / 'operator.yaml'}", folder / "set.yaml")
+
+    assert (result.code, (await grove("validate", folder / "set.yaml")).code) == (0, 1)
+
+
 async def test_go_groves_samples_are_valid_and_a_real_mistake_is_named(test_data):
     samples = await grove("validate", test_data / "go-grove/samples")
     mistake = await grove("validate", test_data / "manifests/invalid-template-under-podspec.yaml")
