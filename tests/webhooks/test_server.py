@@ -96,14 +96,14 @@ async def in_chunks(size):
 
 BAD_REQUESTS = {
     "empty": (lambda: b"", 400, 400, "the body is empty"),
-    "cut short": (lambda: review()[:-9], 400, 400, "the body is not JSON"),
-    "not UTF-8": (lambda: review().decode().encode("utf-16"), 400, 400, "the body is not JSON"),
+    "cut short": (lambda: review()[:-9], 400, 400, "cannot be read as JSON"),
+    "not UTF-8": (lambda: review().decode().encode("utf-16"), 400, 400, "cannot be read as JSON"),
     "a list": (lambda: b"[]", 400, 400, "not an AdmissionReview"),
     "a bare set": (lambda: json.dumps(SOUND).encode(), 400, 400, "not an AdmissionReview"),
     "no UID": (lambda: review(uid=None), 400, 400, "uid: should be a valid string"),
     "oversized": (lambda: b" " * (MAX_BODY + 1), 413, 413, "larger than the limit of 7340032"),
     "endless": (lambda: in_chunks(MAX_BODY), 413, 413, "larger than the limit of 7340032"),
-    "all brackets": (lambda: b"[" * 1_000_000, 400, 400, "the body is not JSON"),
+    "all brackets": (lambda: b"[" * 100_000, 400, 400, "cannot be read as JSON"),
     "old version": (lambda: review().replace(b'io/v1"', b'io/v1beta1"'), 200, 400, "only an"),
     "odd operation": (lambda: review(operation="PATCH"), 200, 400, "operation: should be"),
     "odd namespace": (lambda: review(namespace="a/b"), 200, 400, "namespace:"),
@@ -113,7 +113,8 @@ BAD_REQUESTS = {
     "no spec": (lambda: review({"metadata": {}}), 200, 400, "spec: is required"),
     "wrong type": (lambda: review(pcs(replicas="x")), 200, 400, "spec.replicas: must be a whole"),
     "deep": (lambda: nested(150), 200, 422, "nested more than 32 levels"),
-    "abyssal": (lambda: nested(100_000), 200, 422, "nested more than 32 levels"),
+    "deeper": (lambda: nested(10_000), 200, 422, "nested more than 32 levels"),
+    "abyssal": (lambda: nested(1_000_000), 400, 400, "nested more than 200 levels"),
     "crowded": (lambda: review(pcs(*[{}] * 10**6)), 200, 422, "cliques: has 1000000 entries"),
     "many owners": (
         lambda: review(pcs(metadata={"ownerReferences": [{}] * 10**6})),

@@ -28,17 +28,19 @@ def encode(body: object) -> bytes:
     return encoded
 
 
-def decode(data: bytes) -> Any:
+def decode(data: bytes, *, salvage: bool = True) -> Any:
     """Decode JSON, or raise `ValueError`. Values nested too deeply become null.
 
     The server stores deeper nesting than Python can parse or compare, and one such object must
-    not make the list or request that contains it unreadable.
+    not make the list or request that contains it unreadable. Salvaging it is slow, though.
     """
     try:
         return from_json(data, allow_inf_nan=False)  # It stops at 200 levels.
     except ValueError as error:
         if "recursion limit" not in str(error):
             raise
+        if not salvage:
+            raise ValueError("it is nested more than 200 levels deep") from None
     return from_json(_without_deep_values(data), allow_inf_nan=False)
 
 

@@ -15,6 +15,7 @@ from grove.runtime import wire
 
 _ENVELOPE = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
 _MAX_WARNINGS = 20
+_LARGEST_SALVAGED = 256 * 1024
 
 
 class GroupVersionKind(Model):
@@ -70,9 +71,9 @@ def parse(body: bytes) -> Request:
     if not body.strip():
         raise Malformed("the body is empty; send an AdmissionReview")
     try:
-        review: Any = wire.decode(body)
+        review: Any = wire.decode(body, salvage=len(body) <= _LARGEST_SALVAGED)
     except ValueError as error:
-        raise Malformed(f"the body is not JSON: {error}") from None
+        raise Malformed(f"the body cannot be read as JSON: {error}") from None
     request = review.get("request") if isinstance(review, dict) else None
     if not isinstance(request, dict):
         raise Malformed("the body is not an AdmissionReview with a request")

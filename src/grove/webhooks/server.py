@@ -1,6 +1,5 @@
 """Serves admission handlers over HTTPS. Whatever a request holds, the server carries on."""
 
-import asyncio
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -19,7 +18,6 @@ Handler = Callable[[Request], Awaitable[Answer]]
 
 MAX_BODY = 7 * 1024 * 1024
 """Two objects of the API server's largest size, and the envelope."""
-_PARSED_INLINE = 256 * 1024
 _SHUTDOWN_SECONDS = 2
 
 
@@ -63,9 +61,7 @@ async def _respond(handler: Handler, http: web.Request) -> web.Response:
         message = f"the body is larger than the limit of {MAX_BODY} bytes"
         return _unanswerable(413, "RequestEntityTooLarge", message)
     try:
-        # Cutting deep nesting out of a large body is slow, and the loop has watches to read.
-        inline = len(body) <= _PARSED_INLINE
-        request = protocol.parse(body) if inline else await asyncio.to_thread(protocol.parse, body)
+        request = protocol.parse(body)
     except Malformed as error:
         if not error.uid:
             return _unanswerable(400, "BadRequest", str(error))
