@@ -191,6 +191,29 @@ def test_in_a_gang_that_has_nodes_a_replacement_waits_for_no_other_pod(release):
     assert world.pods(B) == []
 
 
+def test_a_bound_surplus_does_not_stand_in_for_a_clique_that_returns():
+    world = World(PAIR, cluster()).run()
+    world.scale(A, 0)
+    world.settle()
+
+    world.scale(A, 2)
+    world.clique_pass(A)
+
+    assert references(world.pods()) == ["app-0.1"] * 2 + ["app-0"] * 3
+
+
+def test_a_surplus_that_was_released_before_the_gang_lost_its_nodes_is_gated_again():
+    world = World(pcs(clique("a", 4, minAvailable=1), clique("b")), cluster()).settle()
+    minimums = [pod for pod in world.pods() if not pod.gated]
+    world.bind(*minimums)
+    assert len(world.settle().released()) == 5
+
+    for pod in minimums:
+        world.remove(pod)
+
+    assert world.settle().released() == [f"{A}-1", f"{B}-0"]
+
+
 def test_a_gang_that_is_half_way_through_binding_is_left_alone():
     world = World(PAIR, cluster()).run()
     for pod in world.pods():

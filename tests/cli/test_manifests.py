@@ -81,6 +81,8 @@ READABLE = {
 UNREADABLE = {
     "tab": (f"{HEAD}a:\n\tb: 1\n", 5, "indent with spaces, not tabs"),
     "indentation": (f"{HEAD}---\n{HEAD}a:\n    b: 1\n  c: 2\n", 10, "not valid YAML"),
+    "pasted": (f"{HEAD}a:\N{NO-BREAK SPACE}1\nb: 2\n", 5, "replace the no-break spaces"),
+    "fenced": (f"```yaml\n{HEAD}```\n", 1, "remove the Markdown fence"),
     "open quote": (f"{HEAD}a: 'b\n", 5, "from line 4"),
     "foreign anchor": (f"{HEAD}a: &a 1\n---\n{HEAD}b: *a\n", 9, "there is no anchor &a"),
     "circular anchor": (f"{HEAD}a: &a [*a]\n", 4, "there is no anchor &a"),

@@ -15,6 +15,11 @@ _MAX_DEPTH = 100
 _MAX_COPIED = 1_000_000
 """Values that aliases may add. Anchors that refer to each other multiply."""
 _TYPE_TAGS = [f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")]
+_HINTS = {
+    r"^ *\t": "indent with spaces, not tabs",
+    "\N{NO-BREAK SPACE}": "replace the no-break spaces, which come with text from a web page",
+    "^```": "remove the Markdown fence",
+}
 
 
 class Unreadable(Exception):
@@ -136,8 +141,11 @@ class Parser:
         message = f"not valid YAML: {error.problem}"
         if error.context_mark and error.context_mark.line != index:
             message += f" ({error.context} from line {self._first_line + error.context_mark.line})"
-        if re.match(r" *\t", "".join(self._text.split("\n")[index : index + 1])):
-            message += "; indent with spaces, not tabs"
+        # What is wrong with one line may show only on the next.
+        lines = self._text.split("\n")[max(0, index - 1) : index + 1]
+        for pattern, hint in _HINTS.items():
+            if any(re.search(pattern, line) for line in lines):
+                message += f"; {hint}"
         return Unreadable(self._first_line + index, message)
 
 
