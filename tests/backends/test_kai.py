@@ -335,7 +335,7 @@ def with_topology(world, key, *, named=True):
         | packed(blueprint.template),
     }
     stored = view(merged(world.manifest_of(gang), additions))
-    (handover,) = hand_over(lineup, [stored], lambda _: {}, world.environment)
+    (handover,) = hand_over(lineup, [stored], lambda _: {}, world.environment, world.now)
     return handover.error or [w.manifest["spec"] for w in handover.writes if isinstance(w, Create)]
 
 

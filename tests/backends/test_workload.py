@@ -11,7 +11,7 @@ from grove.backends.workload.layouts import COMPOSITE, KINDS
 from grove.plan.writes import Create, Delete
 from grove.webhooks import schemas
 from tests.support.manifests import GANG_SCHEDULING, clique, group, pcs, pod_spec
-from tests.support.views import NOW, blueprint_of, environment, lines, verdict
+from tests.support.views import NOW, blueprint_of, environment, lines, seconds, verdict
 from tests.support.workload_api import V135, V136, V137, V137_COMPOSITE, published_schemas
 from tests.support.world import World, merged
 
@@ -57,8 +57,8 @@ def test_in_1_35_a_gang_is_one_flat_group():
         }
 
 
-@pytest.mark.parametrize("release", [V135, V136, V137], ids=str)
-def test_a_flat_group_gets_each_cliques_minimum_and_the_rest_once_all_are_bound(release):
+@pytest.mark.parametrize("release", [V135, V136, V137, V137_COMPOSITE], ids=str)
+def test_the_scheduler_gets_each_cliques_minimum_and_the_rest_once_all_are_bound(release):
     world = World(PAIR, cluster(release)).settle()
     minimums = [f"{A}-0", f"{A}-1", f"{B}-0", f"{B}-1"]
     assert world.released() == minimums
@@ -69,7 +69,25 @@ def test_a_flat_group_gets_each_cliques_minimum_and_the_rest_once_all_are_bound(
     assert len(world.settle().released()) == 6
 
 
-def test_with_composites_each_clique_has_a_pod_group_and_all_pods_go_at_once():
+@pytest.mark.parametrize("release", [V137, V137_COMPOSITE], ids=str)
+def test_on_1_37_no_pod_of_a_group_stays_gated_and_no_other_goes_before_it(release):
+    world = World(PAIR, cluster(release))
+    world.clique_pass(A)
+    world.clique_pass(B)
+    world.remove(world.pods()[0])
+    world.gang_pass()
+    assert world.released() == []
+
+    world.settle()
+
+    assert [(p.gated, bool(p.scheduling_group)) for p in world.pods(A)] == [
+        (False, True),
+        (False, True),
+        (True, False),
+    ]
+
+
+def test_with_composites_each_clique_has_a_pod_group():
     world = World(GROUPED, cluster(V137_COMPOSITE)).settle()
 
     workload, pod_group, _ = V137_COMPOSITE.kinds
@@ -88,7 +106,6 @@ def test_with_composites_each_clique_has_a_pod_group_and_all_pods_go_at_once():
     assert references(world.pods("app-0-g-1-b")) == ["app-0-g-1-b"] * 2
     made = [w.kind.kind for w in world.history if isinstance(w, Create) and w.kind in KINDS]
     assert made[:3] == ["Workload", "CompositePodGroup", "PodGroup"]
-    assert len(World(PAIR, cluster(V137_COMPOSITE)).settle().released()) == 6
 
 
 def assert_within_limits(value, field=""):
@@ -150,8 +167,11 @@ def test_objects_and_pods_fit_the_models_of_1_37(release, manifest):
     for kind, each in scheduler_objects(world):
         assert_fits_model(each["spec"], f"{kind.version.capitalize()}{kind.kind}Spec")
         assert_within_limits(each["spec"])
-    for pod in world.manifests(kinds.POD).values():
-        assert_fits_model(pod["spec"]["schedulingGroup"], "V1PodSchedulingGroup")
+    specs = [pod["spec"] for pod in world.manifests(kinds.POD).values()]
+    grouped = [spec["schedulingGroup"] for spec in specs if "schedulingGroup" in spec]
+    assert len(grouped) == sum(each.spec.quorum for each in world.cliques.values())
+    for reference in grouped:
+        assert_fits_model(reference, "V1PodSchedulingGroup")
 
 
 def test_a_changed_minimum_gets_a_new_workload_and_only_unbound_pods_move():
@@ -212,6 +232,53 @@ def test_a_surplus_that_was_released_before_the_gang_lost_its_nodes_is_gated_aga
         world.remove(pod)
 
     assert world.settle().released() == [f"{A}-1", f"{B}-0"]
+
+
+def test_a_gang_whose_pods_are_deleted_one_after_another_is_placed_whole():
+    world = World(PAIR, cluster()).run()
+    world.now = NOW + seconds(2)
+    first, *others = world.pods()
+
+    world.remove(first)
+    assert len(world.settle().released()) == 5
+    assert world.handovers()[0].look_again == NOW + seconds(3)
+    for pod in others:
+        world.remove(pod)
+        world.settle()
+
+    assert set(references(world.pods())) == set(counts(world))
+    assert (len(world.released()), list(counts(world).values())) == (4, [4])
+
+
+def test_cliques_that_recover_get_their_minimums_before_any_surplus():
+    manifest = pcs(clique("a", 2, minAvailable=1), clique("b", 2, minAvailable=1), clique("web"))
+    world = World(manifest, cluster()).run()
+
+    for pod in world.pods(A) + world.pods(B):
+        world.remove(pod)
+
+    assert world.settle().released() == [f"{A}-0", f"{B}-0", "app-0-web-0"]
+
+
+def test_a_workload_that_is_refused_holds_up_no_replacement():
+    world = World(pcs(clique("a", 0, minAvailable=2), clique("b", 2)), cluster()).run()
+    world.admit = lambda kind, manifest: None if kind == V135.workload else manifest
+
+    world.scale(A, 2)
+    world.remove(world.pods(B)[0])
+
+    assert world.settle().released() == [f"{B}-0", f"{B}-1"]
+
+
+def test_the_pod_of_a_clique_that_is_leaving_cannot_fill_a_new_count():
+    world = World(pcs(clique("a"), clique("b")), cluster()).settle()
+
+    world.scale(A, 0)
+    for _ in range(3):
+        world.gang_pass()
+
+    assert references(world.pods(A)) == ["app-0"]
+    assert counts(world) == {"app-0": 2, "app-0.1": 1}
 
 
 def test_a_gang_that_is_half_way_through_binding_is_left_alone():

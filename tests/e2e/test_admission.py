@@ -315,14 +315,18 @@ async def test_finalizers_can_be_removed_even_while_no_webhook_answers(ns, opera
     assert "finalizers" not in live["metadata"]
 
 
-async def test_an_invalid_edit_that_was_stored_without_webhooks_can_be_taken_back(ns, operator):
+@pytest.mark.parametrize("cliques", [1, 101])
+async def test_an_invalid_edit_that_was_stored_without_webhooks_can_only_be_taken_back(
+    ns, operator, cliques
+):
     await operator.start()
     await ns.submit(chat())
     await ns.progress("chat", "Complete")
-    await ns.submit(pcs(clique("other"), name="chat"))
+    await ns.submit(pcs(*(clique(f"c{n}") for n in range(cliques)), name="chat"))
     await ns.progress("chat", "InvalidSpec")
     await operator.start(**OPTIONS)
 
+    assert "cannot be changed" in await ns.submit(pcs(clique("new"), name="chat"))
     assert (await ns.submit(chat())).endswith("chat configured\n")
 
     await ns.progress("chat", "Complete")

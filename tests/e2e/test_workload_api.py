@@ -13,7 +13,7 @@ from tests.support.workload_api import V135, V136, V137_COMPOSITE, Emulation, Re
 
 CONFIG = {"scheduler": GANG_SCHEDULING}
 RELEASES = [V135, V136, V137_COMPOSITE]
-TWENTY = pcs(*(clique(f"c{n}") for n in range(20)))
+TWENTY = pcs(*(clique(f"c{n}") for n in range(19)), clique("spare", 2, minAvailable=1))
 
 
 class Cluster(NamedTuple):
@@ -59,7 +59,8 @@ async def test_twenty_cliques_form_one_gang_that_is_repaired_and_then_at_rest(
 
     await ns.progress("app", "Complete")
     pods = await ns.pods()
-    assert [cluster.group_of(pod) for pod in pods.values()] == ["app-0"] * 20
+    minimums = [pod for name, pod in pods.items() if name != "app-0-spare-1"]
+    assert [cluster.group_of(pod) for pod in minimums] == ["app-0"] * 20
     workloads = cluster.kinds[0]
     spec = (await ns.get(workloads, "app-0"))["spec"]
     assert "{'minCount': 20}" in str(spec)
@@ -76,15 +77,14 @@ async def test_twenty_cliques_form_one_gang_that_is_repaired_and_then_at_rest(
 
 
 async def test_a_clique_that_cannot_fit_holds_back_the_others(cluster, ns):
-    """Only a real gang plugin holds back the minimum. What Grove must hold back is the surplus."""
+    """Only a real gang plugin holds back the minimum."""
     await ns.apply(pcs(clique("prefill", 3, minAvailable=1), clique("decode", podSpec=gpus(9))))
 
     await ns.progress("app", "Unschedulable")
 
     pods = await ns.pods()
-    flat = cluster.release is not V137_COMPOSITE
-    assert gated(pods) == (["app-0-prefill-1", "app-0-prefill-2"] if flat else [])
     if cluster.emulation is None:
+        assert gated(pods) == ["app-0-prefill-1", "app-0-prefill-2"]
         await ns.deploy(pcs(clique("w"), name="later"))
         bound = [name for name, pod in (await ns.pods()).items() if "nodeName" in pod["spec"]]
         assert bound == ["later-0-w-0"]
@@ -92,6 +92,22 @@ async def test_a_clique_that_cannot_fit_holds_back_the_others(cluster, ns):
     await ns.kubectl("scale", "pclq/app-0-decode", "--replicas=0")
     await ns.progress("app", "Complete")
     assert gated(await ns.pods()) == []
+
+
+async def test_a_surplus_takes_no_room_from_another_cliques_minimum(cluster, ns):
+    nodes = {"key": "kubernetes.io/hostname", "operator": "In"}
+    nodes["values"] = ["rack3-node2", "rack3-node3"]
+    terms = {"nodeSelectorTerms": [{"matchExpressions": [nodes]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+    spec = gpus(8) | {"affinity": affinity}
+
+    await ns.apply(pcs(*(clique(name, 2, minAvailable=1, podSpec=spec) for name in "ab")))
+
+    await ns.kubectl("wait", "--for=condition=Available", "--timeout=60s", "pcs/app")
+    bound = [name for name, pod in (await ns.pods()).items() if "nodeName" in pod["spec"]]
+    assert sorted(bound) == ["app-0-a-0", "app-0-b-0"]
+    await ns.delete(kinds.SET, "app")
+    await ns.has_exactly(kinds.POD, [])
 
 
 async def test_where_the_server_drops_the_reference_the_set_says_so_and_nothing_loops(

@@ -91,6 +91,16 @@ UNSCHEDULABLE = {
     [
         (BUILT.pod(W, 1, "terminating"), "Reconciling", "scaling to 2 pods"),
         (BUILT.pod(W, 1, "gated"), "WaitingForGang", "until gang app-0 has its pods"),
+        (
+            BUILT.pod(
+                W,
+                1,
+                "released",
+                status={"conditions": [UNSCHEDULABLE | {"reason": "SchedulerError"}]},
+            ),
+            "Unschedulable",
+            "no GPU",
+        ),
         (BUILT.pod(W, 1, "released"), "Scheduling", "waiting for its scheduler"),
         (
             BUILT.pod(W, 1, "released", status={"conditions": [UNSCHEDULABLE]}),

@@ -33,7 +33,7 @@ class Gang:
         return [(g.name, g.min_replicas, len(g.pod_references)) for g in self.stored.spec.podgroups]
 
     def _handovers(self, stored):
-        return hand_over(self.lineup, [stored or self.stored], lambda _: {}, ENVIRONMENT)
+        return hand_over(self.lineup, [stored or self.stored], lambda _: {}, ENVIRONMENT, NOW)
 
     def status(self, now, stored=None):
         (handover,) = self._handovers(stored)

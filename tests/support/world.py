@@ -14,7 +14,7 @@ from grove.plan.pods import plan_pods
 from grove.plan.status.clique import clique_status
 from grove.plan.writes import Create, Delete, Ungate
 from grove.reconcilers.surroundings import gang_of
-from tests.support.views import NOW, Built, changed, view
+from tests.support.views import NOW, Built, changed, seconds, view
 
 _uids = itertools.count()
 
@@ -35,6 +35,7 @@ class World:
         self.base = GangKey(Replica("demo", self.blueprint.name, 0))
         self.stored = {}  # By UID: kind, manifest and view.
         self.history = []
+        self.now = NOW + seconds(60)  # Every pod is as of NOW.
         self.admit = lambda kind, manifest: manifest
         """Stands for the server's admission. It may change an object, or refuse it with None."""
 
@@ -65,7 +66,7 @@ class World:
 
     def handovers(self, key=None):
         gangs = self.views(kinds.GANG)
-        return hand_over(self.lineup(key), gangs, self._objects_of, self.environment)
+        return hand_over(self.lineup(key), gangs, self._objects_of, self.environment, self.now)
 
     def _objects_of(self, part):
         backend = self.environment.schedulers.backends.get(part.share.scheduler)

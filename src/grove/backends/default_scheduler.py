@@ -1,6 +1,7 @@
 """kube-scheduler. It binds pods one at a time, unless they are in a Workload."""
 
 from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
 
 from grove.api import labels
 from grove.api.config import DEFAULT_SCHEDULER, Section
@@ -20,6 +21,8 @@ from grove.plan.lineup import Member
 from grove.plan.pod_manifest import priority_class_of
 from grove.plan.problems import Problem, unchecked
 
+_SETTLING = timedelta(seconds=3)
+"""How long a replacement waits to see if its whole gang is going, and so must be placed anew."""
 _ONE_BY_ONE = "so a gang may be placed only in part"
 _DROPPED = (
     f"the API server dropped the pods' reference to their Workload, {_ONE_BY_ONE}; turn on the "
@@ -72,7 +75,7 @@ class DefaultScheduler(Backend):
         awaited = filter(placement.awaits, situation.part.members)
         return {member.name: _marks(placement, member) for member in awaited}
 
-    def arrange(self, situation: Situation, gang: PodGang) -> Arrangement:
+    def arrange(self, situation: Situation, gang: PodGang, now: datetime) -> Arrangement:
         part, placement = situation.part, self._placement(situation)
         in_use = {formations.suffix_of(pod.scheduling_group) for pod in (*part.pods, *part.leaving)}
         existing = (obj.metadata.name for objects in situation.objects.values() for obj in objects)
@@ -84,11 +87,27 @@ class DefaultScheduler(Backend):
             ]
             return Arrangement(retained=retained, misfits=stranded, caveat=placement)
 
-        misfits = [pod for member in part.members for pod in _misfits(placement, member)]
-        surplus = placement.surplus()
-        if not placement.has_nodes:  # Released before the gang lost its nodes.
-            misfits += (pod for pod in surplus if not pod.gated and pod not in misfits)
-        return Arrangement(placement.objects, retained, misfits=misfits, withheld=surplus)
+        misfits = {p.metadata.uid: p for m in part.members for p in _misfits(placement, m)}
+        surplus = list(placement.surplus())
+        if not part.holds_nodes:  # Released before the gang lost its nodes.
+            misfits |= {pod.metadata.uid: pod for pod in surplus if not pod.gated}
+        replacements = [
+            pod
+            for member in part.members
+            for pod in (() if placement.awaits(member) else member.pods)
+            if pod.gated and not _asked(pod)
+        ]
+        young = [p for p in replacements if abs(now - p.metadata.creation_timestamp) < _SETTLING]
+        return Arrangement(
+            placement.objects,
+            retained,
+            misfits=list(misfits.values()),
+            withheld=[*surplus, *young],
+            independent=replacements,
+            look_again=min(
+                (p.metadata.creation_timestamp + _SETTLING for p in young), default=None
+            ),
+        )
 
     def _placement(self, situation: Situation) -> Placement | Caveat | None:
         """Without one, unbound pods go to the scheduler one by one."""
@@ -129,7 +148,8 @@ def _marks(placement: Placement, member: Member) -> Marks:
     spec = placement.layout.reference(placement.group_of(member))
     if placement.layout.needs_one_priority:
         spec["priorityClassName"] = placement.priority_class
-    return Marks({}, {labels.SCHEDULING_FIELDS: as_text(spec)}, spec)
+    below = None if placement.layout.takes_surplus else member.quorum
+    return Marks({}, {labels.SCHEDULING_FIELDS: as_text(spec)}, spec, below)
 
 
 def _asked(pod: Pod) -> str:
@@ -142,10 +162,17 @@ def _lost_its_reference(pod: Pod, layout: Layout) -> bool:
 
 
 def _misfits(placement: Placement, member: Member) -> Iterator[Pod]:
-    group = placement.group_of(member)
-    fields = _marks(placement, member).annotations[labels.SCHEDULING_FIELDS]
+    marks, group = _marks(placement, member), placement.group_of(member)
+    fields = marks.annotations[labels.SCHEDULING_FIELDS]
     for pod in member.pods:
-        inside = pod.scheduling_group == group and _asked(pod) in (fields, "")
-        replacement = not placement.awaits(member) and not _asked(pod)
-        if not (pod.scheduled or inside or replacement):
+        inside = (
+            not placement.lone and pod.scheduling_group == group and _asked(pod) in (fields, "")
+        )
+        index, plain = pod.index or 0, not _asked(pod)
+        if not placement.awaits(member):
+            fits = inside or plain
+        else:
+            # A pod beyond its clique's size leaves vacant an index that the formation may need.
+            fits = inside if marks.apply_to(index) else plain and index < member.replicas
+        if not (pod.scheduled or fits):
             yield pod

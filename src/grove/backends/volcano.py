@@ -1,6 +1,7 @@
 """Volcano: one PodGroup for each gang, with a sub-group policy for each clique."""
 
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 
 from grove.api import labels
 from grove.api.base import Manifest
@@ -44,7 +45,7 @@ class Volcano(Backend):
         marks = Marks(annotations=dict.fromkeys(_GROUP_KEYS, situation.part.name))
         return {member.name: marks for member in situation.part.members}
 
-    def arrange(self, situation: Situation, gang: PodGang) -> Arrangement:
+    def arrange(self, situation: Situation, gang: PodGang, now: datetime) -> Arrangement:
         share = situation.part.share
         problem = next(_queue_problems(share), None)
         if problem and not situation.find(POD_GROUP, situation.part.name):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
@@ -43,6 +44,13 @@ class Marks:
     annotations: Mapping[str, str] = field(default_factory=dict)
     spec: Manifest = field(default_factory=dict)
     """A field that is None is removed."""
+    below_index: int | None = None
+    """If set, pods from this index on get none of the above."""
+    scheduler: str | None = None
+    """Filled in by Grove."""
+
+    def apply_to(self, index: int) -> bool:
+        return self.below_index is None or index < self.below_index
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,9 @@ class Arrangement:
     """Unbound pods to recreate."""
     withheld: Sequence[Pod] = ()
     """Pods to leave gated for now."""
+    independent: Sequence[Pod] = ()
+    """Pods that need none of the objects."""
+    look_again: datetime | None = None
     caveat: Caveat | None = None
 
 
@@ -121,6 +132,6 @@ class Backend:
         """By PodClique, the marks of a pod that is created now."""
         return {}
 
-    def arrange(self, situation: Situation, gang: PodGang) -> Arrangement:
+    def arrange(self, situation: Situation, gang: PodGang, now: datetime) -> Arrangement:
         """Never called for a gang without members. May raise `MappingError`."""
         return Arrangement()

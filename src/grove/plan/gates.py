@@ -43,10 +43,8 @@ def release(
 
 def _eligible(handover: Handover) -> Iterator[tuple[Member, list[Pod]]]:
     """Each member's pods that are released or could be."""
-    gang = handover.gang
-    groups = gang.spec.podgroups if gang and handover.ready else ()
-    listed = {ref.name for group in groups for ref in group.pod_references}
-    listed -= {pod.metadata.name for pod in handover.withheld}
+    groups = handover.gang.spec.podgroups if handover.gang else ()
+    listed = handover.cleared & {ref.name for group in groups for ref in group.pod_references}
     for member in handover.part.members:
         claims = Counter(pod.index for pod in member.pods)
         # A contested index stays gated until its clique has deleted the loser.

@@ -1,11 +1,12 @@
 """Hands a gang to its schedulers: turns what each backend arranges into writes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 
 from grove.api import kinds, labels
 from grove.api.base import Manifest
-from grove.api.core import Builtin, Pod
+from grove.api.core import Builtin
 from grove.api.meta import Owner
 from grove.api.podgang import PodGang
 from grove.plan.backend import (
@@ -32,21 +33,23 @@ class Handover:
     part: Part
     gang: PodGang | None
     writes: Sequence[Write] = ()
-    ready: bool = False
-    """The scheduler has all that it needs, so pods may be released."""
-    withheld: Sequence[Pod] = ()
+    cleared: frozenset[str] = frozenset()
+    """The pods for which the scheduler has all that it needs."""
+    look_again: datetime | None = None
     caveat: Caveat | None = None
     error: MappingError | None = None
 
 
 def hand_over(
-    lineup: Lineup, gangs: Iterable[PodGang], objects_of: ObjectsOf, environment: Environment
+    lineup: Lineup,
+    gangs: Iterable[PodGang],
+    objects_of: ObjectsOf,
+    environment: Environment,
+    now: datetime,
 ) -> list[Handover]:
     stored = owned(lineup.place.blueprint.metadata, gangs)
-    return [
-        _handover(Situation(p, objects_of(p), environment.facts), stored.get(p.name), environment)
-        for p in lineup.parts
-    ]
+    situations = (Situation(part, objects_of(part), environment.facts) for part in lineup.parts)
+    return [_handover(each, stored.get(each.part.name), environment, now) for each in situations]
 
 
 def marks_for(
@@ -58,19 +61,21 @@ def marks_for(
     if part is None or backend is None:
         return None
     marks = backend.marks(Situation(part, objects_of(part), environment.facts)).get(clique, Marks())
-    return Marks(marks.labels, marks.annotations, marks.spec | {"schedulerName": backend.name})
+    return replace(marks, scheduler=backend.name)
 
 
-def _handover(situation: Situation, gang: PodGang | None, environment: Environment) -> Handover:
+def _handover(
+    situation: Situation, gang: PodGang | None, environment: Environment, now: datetime
+) -> Handover:
     part = situation.part
     backend = environment.schedulers.backends.get(part.share.scheduler)
     # The next pass follows at once if a clique was scaled while its PodGang was being written.
     if gang is None or not _describes(gang, part):
         return Handover(part, gang)
     if backend is None or backend.why_unavailable(situation.facts):
-        return Handover(part, gang, ready=not part.members)
+        return Handover(part, gang)
     try:
-        arrangement = backend.arrange(situation, gang) if part.members else Arrangement()
+        arrangement = backend.arrange(situation, gang, now) if part.members else Arrangement()
     except MappingError as error:
         return Handover(part, gang, error=error)
 
@@ -80,13 +85,15 @@ def _handover(situation: Situation, gang: PodGang | None, environment: Environme
         *_restored_marks(part, arrangement),
     ]
     present = (situation.find(each.kind, each.name) for each in arrangement.objects)
+    ready = not needed and all(obj and owned(gang.metadata, [obj]) for obj in present)
+    cleared = {pod.metadata.name for pod in (part.pods if ready else arrangement.independent)}
     return Handover(
         part,
         gang,
         [*needed, *_leftovers(situation, gang, arrangement)],
-        ready=not needed and all(obj and owned(gang.metadata, [obj]) for obj in present),
-        withheld=arrangement.withheld,
-        caveat=arrangement.caveat,
+        frozenset(cleared - {pod.metadata.name for pod in arrangement.withheld}),
+        arrangement.look_again,
+        arrangement.caveat,
     )
 
 

@@ -81,7 +81,7 @@ class Part:
     members: Sequence[Member]
     """In gang order, without cliques that are scaled to zero."""
     leaving: Sequence[Pod]
-    """Pods that no longer belong to a member, but still hold a node."""
+    """Pods that no longer belong to a member, but that the scheduler still has."""
 
     @property
     def pods(self) -> Iterator[Pod]:
@@ -180,7 +180,7 @@ class _Census:
             pod
             for pod in self._pods
             if pod.metadata.uid not in staying
-            and pod.scheduled
+            and not pod.gated
             and not pod.finished
             and pod.metadata.labels.get(labels.GANG) == name
         ]

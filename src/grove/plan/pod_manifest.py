@@ -24,7 +24,8 @@ def build_pod(
 ) -> Manifest:
     replica = set_replica_of(clique)
     assert replica is not None, "a clique that has marks has its place in the set"
-    name = clique.metadata.name
+    name, scheduler = clique.metadata.name, marks.scheduler
+    marks = marks if marks.apply_to(index) else Marks()
     annotations = without(clique.metadata.annotations, labels.BOOKKEEPING)
     if failure_streak:
         annotations[labels.FAILURE_STREAK] = str(failure_streak)
@@ -39,6 +40,7 @@ def build_pod(
     spec = variables.inject(clique.spec.pod_spec, grove_variables)
     gates = [gate for gate in spec.get("schedulingGates", ()) if gate.get("name") != labels.GATE]
     spec |= {
+        "schedulerName": scheduler,
         "hostname": names.hostname(name, index),
         "subdomain": names.replica(replica.parent, replica.number),
         "schedulingGates": [*gates, {"name": labels.GATE}],

@@ -65,7 +65,7 @@ def _gang(
     writes = list(gang_writes(blueprint, key, lineup, [], environment))
     yield from writes
     gangs = _stored(writes, kinds.GANG, PodGang)
-    for handover in hand_over(lineup, gangs, lambda _: {}, environment):
+    for handover in hand_over(lineup, gangs, lambda _: {}, environment, _ANY_TIME):
         yield from handover.writes
     for clique in live.cliques:
         marks = partial(marks_for, clique.metadata.name, lineup, lambda _: {}, environment)

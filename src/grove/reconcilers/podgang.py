@@ -59,7 +59,9 @@ class GangReconciler:
         if context.set_failures.post(set_key, key, outcome.failures) and blueprint:
             for failure in outcome.failures[:1]:
                 context.warn(blueprint.owner, "PodGangSyncFailed", failure.description)
-        return outcome.conclude(look_again)
+        if look_again is not None:  # Also where a failure would delay the next pass.
+            self.controller.queue.add(key, delay=look_again)
+        return outcome.conclude()
 
     async def _sync(self, blueprint: Blueprint, key: GangKey, outcome: Outcome) -> float | None:
         """After each write it observes again: pods may have changed, and a release is for good."""
@@ -120,7 +122,7 @@ class GangReconciler:
                 status, look_again = gang_status(each, handovers, started)
                 owner = Owner(kinds.GANG, each.gang.metadata)
                 await self._context.writer.set_status(owner, each.gang.status, status, outcome)
-                waits += [(look_again - started).total_seconds()] if look_again else []
+                waits += [max(GATHER, (look_again - started).total_seconds())] if look_again else []
         return min(waits, default=None)
 
     def _lineup(self, blueprint: Blueprint, key: GangKey) -> Lineup | None:
@@ -130,7 +132,8 @@ class GangReconciler:
         if lineup is None:
             return []
         context, gangs = self._context, self._cache.gangs_at[key]
-        return hand_over(lineup, gangs, context.surroundings.objects_of, context.environment())
+        objects_of = context.surroundings.objects_of
+        return hand_over(lineup, gangs, objects_of, context.environment(), now())
 
     def _key_behind(self, scheduler_object: Object) -> GangKey | None:
         gang = self._cache.gangs.get(gang_of(scheduler_object))

@@ -37,7 +37,7 @@ class SetAdmission:
         if raw is None or pcs is None:
             return Answer()
         previous = None
-        if old := _read(request.old_object):
+        if old := _stored(request):
             accepted = self._cluster.accepted(old.metadata)
             previous = accepted.template if accepted else with_defaults(old.spec.template)
         template = with_defaults(pcs.spec.template, previous, request.kind.version)
@@ -52,7 +52,7 @@ class SetAdmission:
         if excesses := reading.excesses(raw):
             name = request.name[:253]
             return invalid(request, name, excesses, []) if _edited(request, "spec") else Answer()
-        pcs, old = reading.read(raw), _read(request.old_object)
+        pcs, old = reading.read(raw), _stored(request)
         if pcs is None:
             causes = "; ".join(map(str, itertools.islice(reading.shape_problems(raw), 10)))
             raise Malformed(f"the object is not a PodCliqueSet: {causes or 'it cannot be read'}")
@@ -107,6 +107,14 @@ def _part(obj: Manifest, name: str) -> object:
 
 def _read(raw: Manifest | None) -> PodCliqueSet | None:
     return None if raw is None or reading.excesses(raw) else reading.read(raw)
+
+
+def _stored(request: Request) -> PodCliqueSet | None:
+    """Of a set that is too large to read, the metadata still leads to its accepted template."""
+    old = request.old_object
+    if old is None:
+        return None
+    return _read(old) or _read(old | {"spec": {"template": {"cliques": []}}})
 
 
 def _additions(raw: Any, filled: Any, pointer: str) -> Iterator[Manifest]:

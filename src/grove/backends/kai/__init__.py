@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 
 from grove.api import labels, names
 from grove.api.base import Manifest
@@ -85,7 +86,7 @@ class Kai(Backend):
             for clique, pod_group in self._homes(situation).items()
         }
 
-    def arrange(self, situation: Situation, gang: PodGang) -> Arrangement:
+    def arrange(self, situation: Situation, gang: PodGang, now: datetime) -> Arrangement:
         cliques_in: dict[str, set[str]] = {}
         for clique, pod_group in self._homes(situation).items():
             cliques_in.setdefault(pod_group, set()).add(clique)

@@ -7,6 +7,7 @@ nodes. Replacements join none, and so never wait for a count that cannot be reac
 
 import hashlib
 import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -31,13 +32,17 @@ class Placement:
     layout: Layout
     priority_class: str | None
     suffix: str
+    lone: bool = False
+    """The gang has nodes and at most one pod is yet to be placed, which needs no formation."""
 
     def group_of(self, member: Member) -> str:
         return self.layout.group_name(self.situation.part.name, member) + self.suffix
 
     def awaits(self, member: Member) -> bool:
         """Whether the member is yet to be placed, so that its pods must be in the formation."""
-        return not self.situation.part.holds_nodes or not (member.scheduled or member.established)
+        if self.situation.part.holds_nodes:
+            return not (self.lone or member.scheduled or member.established)
+        return True
 
     @cached_property
     def formation(self) -> Formation:
@@ -53,8 +58,10 @@ class Placement:
     def objects(self) -> list[SchedulerObject]:
         """Each records what the formation was made for. Its spec would not tell: servers add and
         drop fields, and a sum hides which cliques are to supply it."""
+        if self.lone:
+            return []
         needs = sorted((member.name, need) for member, need in self.formation.needs)
-        purpose = as_text([self.layout.stepped, self.priority_class, needs])
+        purpose = as_text([self.layout.composite, self.priority_class, needs])
         record = {labels.FORMATION: hashlib.sha256(purpose.encode()).hexdigest()[:16]}
         return [replace(each, annotations=record) for each in self.layout.objects(self.formation)]
 
@@ -62,15 +69,25 @@ class Placement:
     def has_nodes(self) -> bool:
         return any(p.scheduled for m in self.situation.part.members for p in self._pods_of(m))
 
-    def surplus(self) -> list[Pod]:
-        """Where the scheduler only counts pods, these could stand in for another clique's need."""
-        needs = [(self._pods_of(member), need) for member, need in self.formation.needs]
-        if not self.layout.stepped or all(sum(p.scheduled for p in ps) >= n for ps, n in needs):
-            return []
-        return [pod for pods, need in needs for pod in sorted(pods, key=_precedence)[need:]]
+    def surplus(self) -> Iterator[Pod]:
+        """Pods that could stand in for another clique's need, or take its room."""
+        needs = {member.name: need for member, need in self.formation.needs}
+        members = self.situation.part.members
+        placed = all(
+            sum(p.scheduled for p in self._pods_of(m)) >= needs.get(m.name, 0) for m in members
+        )
+        for member in members:
+            if member.name in needs and not placed:
+                first = _foremost(self._pods_of(member), needs[member.name])
+                pods = member.pods if needs[member.name] == member.quorum else self._pods_of(member)
+            elif member.scheduled < member.quorum:
+                first, pods = _foremost(member.pods, member.quorum), member.pods
+            else:
+                continue
+            yield from (pod for pod in pods if pod.metadata.uid not in first)
 
     def is_usable(self) -> bool:
-        # The scheduler counts bound pods, even terminating ones, so newcomers would bind too soon.
+        # The scheduler counts bound and departing pods too, so newcomers would bind too soon.
         if self.has_nodes:
             if any(len(self._pods_of(member)) < need for member, need in self.formation.needs):
                 return False
@@ -88,11 +105,10 @@ class Placement:
 
     def _pods_of(self, member: Member) -> list[Pod]:
         group = self.group_of(member)
-        return [pod for pod in member.pods if pod.scheduling_group == group]
+        return [] if self.lone else [pod for pod in member.pods if pod.scheduling_group == group]
 
 
-def choose(situation: Situation, layout: Layout, priority_class: str | None) -> Placement | None:
-    """None if the gang has nodes and at most one pod is yet to be placed: it needs no company."""
+def choose(situation: Situation, layout: Layout, priority_class: str | None) -> Placement:
     part = situation.part
     in_use = {(pod.scheduled, suffix_of(pod.scheduling_group)) for pod in part.pods}
     suffixes = itertools.chain(
@@ -104,8 +120,9 @@ def choose(situation: Situation, layout: Layout, priority_class: str | None) -> 
     candidates = (Placement(situation, layout, priority_class, suffix) for suffix in suffixes)
     chosen = next(filter(Placement.is_usable, candidates))
     lone = part.holds_nodes and not chosen.has_nodes and chosen.formation.size <= 1
-    return None if lone else chosen
+    return replace(chosen, lone=True) if lone else chosen
 
 
-def _precedence(pod: Pod) -> tuple[bool, bool, int]:
-    return not pod.scheduled, pod.gated, pod.index or 0
+def _foremost(pods: Iterable[Pod], count: int) -> set[str]:
+    ranked = sorted(pods, key=lambda pod: (not pod.scheduled, pod.gated, pod.index or 0))
+    return {pod.metadata.uid for pod in ranked[:count]}

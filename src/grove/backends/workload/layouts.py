@@ -59,8 +59,10 @@ class Formation:
 class Layout(ABC):
     version: str
 
-    stepped: ClassVar[bool] = True
-    """Whether the scheduler only counts pods, and cannot tell cliques apart."""
+    composite: ClassVar[bool] = False
+    takes_surplus: ClassVar[bool] = True
+    """Whether a group may have pods beyond its count. From 1.37, one that is gated holds up the
+    whole group, and one that is not can take the room of another clique's minimum."""
     needs_one_priority: ClassVar[bool] = False
     pod_field: ClassVar[str] = "schedulingGroup"
 
@@ -110,6 +112,7 @@ class Flat136(Layout):
 
 
 class Flat137(Flat136):
+    takes_surplus = False
     needs_one_priority = True
 
     def _from_template(self, formation: Formation, template: str) -> Manifest:
@@ -119,7 +122,7 @@ class Flat137(Flat136):
 class Composite137(Flat137):
     """A PodGroup for each clique, under one CompositePodGroup that needs them all."""
 
-    stepped = False
+    composite = True
 
     def group_name(self, gang: str, member: Member) -> str:
         return member.name

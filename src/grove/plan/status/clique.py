@@ -147,12 +147,13 @@ def _wait_of(pod: Pod) -> Wait:
 def _scheduling_wait(pod: Pod, subject: str) -> Wait:
     if pod.gated:
         gang, base = pod.metadata.labels.get(labels.GANG), pod.metadata.labels.get(labels.BASE_GANG)
-        other = f"base gang {base} is scheduled" if base else "its scheduler is ready for them"
+        other = f"base gang {base} is scheduled" if base else "its scheduler is ready for this one"
         message = f"{subject} is gated until gang {gang} has its pods and {other}"
         return Wait(Reason.WAITING_FOR_GANG, message)
     if pod.spec.scheduling_gates:
         gates = ", ".join(gate.name for gate in pod.spec.scheduling_gates)
         return Wait(Reason.SCHEDULING_GATED, f"{subject} is held by scheduling gates: {gates}")
-    if pod.unschedulable and (verdict := pod.condition("PodScheduled")):
+    verdict = pod.condition("PodScheduled")
+    if verdict and verdict.reason in ("Unschedulable", "SchedulerError"):
         return Wait(Reason.UNSCHEDULABLE, f"{subject} cannot be scheduled: {verdict.message}")
     return Wait(Reason.SCHEDULING, f"{subject} is waiting for its scheduler")

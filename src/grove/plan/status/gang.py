@@ -42,7 +42,9 @@ def gang_status(
         status["last_scheduled"] = now
     if ready.holds and not old.says(GANG_READY):
         status["last_ready"] = now
-    return old.model_copy(update=status), look_again
+    return old.model_copy(update=status), min(
+        filter(None, (look_again, handover.look_again)), default=None
+    )
 
 
 def _lagging(
