@@ -74,6 +74,8 @@ async def test_a_gang_that_only_one_scheduler_has_placed_is_reported(operator, n
 
     degraded = condition(await ns.get(kinds.SET, "app"), "GangSchedulingDegraded")
     assert f"{LPX} has not placed gang app-0-{LPX}" in degraded["message"] == event["message"]
+    for scaled in "app-0-g-1-gpu", "app-0-g-1-lpu":
+        await ns.progress(scaled, "WaitingForGang", "is gated until", kind=kinds.CLIQUE)
     assert gated(await ns.pods()) == ["app-0-g-1-gpu-0", "app-0-g-1-gpu-1", "app-0-g-1-lpu-0"]
 
 
