@@ -32,15 +32,15 @@ class Gang:
     def podgroups(self):
         return [(g.name, g.min_replicas, len(g.pod_references)) for g in self.stored.spec.podgroups]
 
-    def _handovers(self, stored):
+    def handovers(self, stored=None):
         return hand_over(self.lineup, [stored or self.stored], lambda _: {}, ENVIRONMENT, NOW)
 
     def status(self, now, stored=None):
-        (handover,) = self._handovers(stored)
+        (handover,) = self.handovers(stored)
         return gang_status(handover, [handover], now)[0]
 
     def released(self, *, base_scheduled=True, stored=None):
-        writes = release(self.lineup, self._handovers(stored), lambda: base_scheduled)
+        writes = release(self.lineup, self.handovers(stored), lambda: base_scheduled)
         names = [write.target.name for write in writes]
         return sorted(pod.spec.hostname for pod in self.pods if pod.metadata.name in names)
 
@@ -57,6 +57,15 @@ def test_a_gang_lists_every_podgroup_before_any_clique_exists():
         ("chat-0-prefill-1-leader", 1, 0),
         ("chat-0-prefill-1-worker", 2, 0),
     ]
+
+
+def test_a_cliques_pods_are_released_lowest_index_first():
+    gang = Gang([*reversed(BUILT.pods(A, "gated")), *BUILT.pods(B, "gated")])
+    hostnames = {pod.metadata.name: pod.spec.hostname for pod in gang.pods}
+
+    writes = release(gang.lineup, gang.handovers(), lambda: True)
+
+    assert [hostnames[w.target.name] for w in writes] == [f"{A}-0", f"{A}-1", f"{B}-0", f"{B}-1"]
 
 
 def test_a_gang_its_cliques_and_their_pods_agree_on_its_key():

@@ -42,17 +42,15 @@ def release(
 
 
 def _eligible(handover: Handover) -> Iterator[tuple[Member, list[Pod]]]:
-    """Each member's pods that are released or could be."""
+    """Each member's pods that are released or could be, by rising index."""
     groups = handover.gang.spec.podgroups if handover.gang else ()
     listed = handover.cleared & {ref.name for group in groups for ref in group.pod_references}
     for member in handover.part.members:
         claims = Counter(pod.index for pod in member.pods)
         # A contested index stays gated until its clique has deleted the loser.
-        yield (
-            member,
-            [
-                pod
-                for pod in member.pods
-                if not pod.gated or (pod.metadata.name in listed and claims[pod.index] == 1)
-            ],
-        )
+        pods = [
+            pod
+            for pod in member.pods
+            if not pod.gated or (pod.metadata.name in listed and claims[pod.index] == 1)
+        ]
+        yield member, sorted(pods, key=lambda pod: pod.index or 0)
