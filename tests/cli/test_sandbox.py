@@ -9,7 +9,7 @@ import subprocess
 import psutil
 import pytest
 
-from grove.cli.text import printable
+from grove.api.text import printable
 from tests.support.commands import GROVE, grove, run
 from tests.support.manifests import ROOT, clique, gpus, on_kai, pcs
 from tests.support.waiting import eventually

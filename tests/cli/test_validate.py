@@ -16,6 +16,7 @@ from tests.support.manifests import (
     chat,
     clique,
     disjoint,
+    dump,
     on_kai,
     pcs,
     pod_spec,
@@ -56,10 +57,6 @@ FINDINGS = [
     f"19: error: {C1}.{MISSPELT}",
     f"21: error: {C1}.replicas: unknown field 'replicas'; remove it, or check its indentation",
 ]
-
-
-def dump(manifest):
-    return json.dumps(manifest, indent=2).encode()
 
 
 def configured(folder, scheduler):

@@ -18,6 +18,7 @@ from tests.support.manifests import (
     LPX,
     clique,
     disjoint,
+    dump,
     gpus,
     group,
     on_kai,
@@ -100,10 +101,6 @@ async def test_pod_groups_pass_strict_validation_by_the_real_crd(
         await ns.api(kind).create(copy, dry_run=True, strict=True)
     with pytest.raises(Invalid, match="unknown field"):
         await ns.api(kind).create(copy | {"spec": {"minMembers": 1}}, dry_run=True, strict=True)
-
-
-def dump(manifest):
-    return json.dumps(manifest).encode()
 
 
 @EITHER

@@ -1,5 +1,6 @@
 """Builders of what users write."""
 
+import json
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -11,6 +12,10 @@ KAI, LPX = "kai-scheduler", "lpx-scheduler"
 EVERY_SCHEDULER = {"profiles": [{"name": KAI}, {"name": "volcano"}, {"name": LPX}]}
 DISJOINT = EVERY_SCHEDULER | {"allowDisjointSchedulers": True}
 GANG_SCHEDULING = {"profiles": [{"name": "default-scheduler", "config": {"gangScheduling": True}}]}
+
+
+def dump(manifest):
+    return json.dumps(manifest, indent=2).encode()
 
 
 def pod_spec(image="model:1", container=None, **fields):

@@ -18,11 +18,11 @@ from rich.live import Live
 from grove.api.config import OperatorConfiguration
 from grove.api.config_file import parse_configuration
 from grove.api.podcliqueset import PodCliqueSet
+from grove.api.text import printable
 from grove.backends import BACKENDS
 from grove.cli.config import load_config, load_environment
 from grove.cli.exits import CommandError
 from grove.cli.manifests.files import STANDARD_INPUT
-from grove.cli.text import printable
 from grove.cli.tree import set_tree
 from grove.plan.status.conditions import AVAILABLE, PROGRESSING
 from grove.plan.status.progress import Reason

@@ -8,7 +8,7 @@ from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.podgang import PodGang
-from grove.cli.text import printable
+from grove.api.text import printable
 from grove.plan.blueprint import Replica, group_replica_of
 from grove.plan.status.conditions import AVAILABLE, PROGRESSING
 from grove.plan.status.progress import Reason

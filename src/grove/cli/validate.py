@@ -11,12 +11,12 @@ from grove.api import kinds
 from grove.api.crds import DEFINITIONS
 from grove.api.kinds import Kind
 from grove.api.podcliqueset import PodCliqueSet
+from grove.api.text import printable
 from grove.cli.config import load_config, load_environment
 from grove.cli.exits import CommandError
 from grove.cli.manifests.documents import Remark, objects_in
 from grove.cli.manifests.files import read_all
 from grove.cli.manifests.nodes import Node
-from grove.cli.text import printable
 from grove.plan.environment import Environment
 from grove.plan.facts import Facts
 from grove.plan.intent import Intent

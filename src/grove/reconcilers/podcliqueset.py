@@ -37,11 +37,12 @@ class SetReconciler:
 
     async def reconcile(self, key: Key) -> Requeue | None:
         writer, outcome = self._context.writer, Outcome()
-        pcs = self._cache.sets.get(key)
-        # Not sooner: validation takes the finalizer for a sign that the set was once accepted.
-        if pcs and (pcs.metadata.terminating or self._context.accepted(pcs.metadata)):
+        if pcs := self._cache.sets.get(key):
             owner = Owner(kinds.SET, pcs.metadata)
-            await writer.apply(owner, finalizer_writes(owner, labels.SET_FINALIZER), outcome)
+            writes = finalizer_writes(owner, labels.SET_FINALIZER)
+            # Not sooner: validation takes the finalizer for a sign that the set was once accepted.
+            if writes and (pcs.metadata.terminating or self._context.accepted(pcs.metadata)):
+                await writer.apply(owner, writes, outcome)
         pcs = self._cache.sets.get(key)
         if pcs is None or pcs.metadata.terminating:
             self._context.blueprints.withdraw(key)

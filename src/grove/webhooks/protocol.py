@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError
 
 from grove.api.base import Manifest, Model
 from grove.api.config_file import describe_errors
+from grove.api.text import printable
 from grove.plan.problems import Problem
 from grove.runtime import wire
 
@@ -108,6 +109,6 @@ def invalid(request: Request, name: str, errors: Sequence[Problem], warnings: li
 
 def _fit(warnings: Sequence[str]) -> list[str]:
     """They travel as HTTP headers, and the server drops one with a control character."""
-    kept = ["".join(c if c.isprintable() else " " for c in w) for w in warnings[:_MAX_WARNINGS]]
+    kept = [printable(warning) for warning in warnings[:_MAX_WARNINGS]]
     more = len(warnings) - len(kept)
     return [*kept, f"and {more} more; `grove validate` lists them"] if more else kept

@@ -66,14 +66,7 @@ class Kai(Backend):
         yield from subgroups.collisions(share)
         yield from rules.ignored_topology(share)
         yield from _queue_warnings(share, previous, facts)
-        if previous and (pool := _label(previous, NODE_POOL_KEY)) not in (
-            None,
-            _label(share, NODE_POOL_KEY),
-        ):
-            message = (
-                f"gangs that exist stay in node pool {pool!r} until you relabel their PodGroups"
-            )
-            yield Problem(f"metadata.labels[{NODE_POOL_KEY}]", message, fatal=False)
+        yield from _node_pool_warnings(share, previous)
         if not facts.has_field(POD_GROUP, _STALENESS):
             message = _REGROUPS if _regroups(facts) else _EVICTS
             yield Problem(paths.CLIQUES, message, fatal=False, external=True)
@@ -81,19 +74,17 @@ class Kai(Backend):
             yield from _namesakes(share, facts)
 
     def marks(self, situation: Situation) -> Mapping[str, Marks]:
-        return {
-            clique: Marks({SUBGROUP_KEY: clique}, {POD_GROUP_KEY: pod_group, **SKIP_GROUPER})
-            for clique, pod_group in self._homes(situation).items()
-        }
+        return _marks(self._homes(situation))
 
     def arrange(self, situation: Situation, gang: PodGang, now: datetime) -> Arrangement:
+        homes = self._homes(situation)
         cliques_in: dict[str, set[str]] = {}
-        for clique, pod_group in self._homes(situation).items():
+        for clique, pod_group in homes.items():
             cliques_in.setdefault(pod_group, set()).add(clique)
         objects = [_pod_group(situation, gang, *entry) for entry in cliques_in.items()]
         if _regroups(situation.facts):  # Restoring the marks would be an endless fight.
             return Arrangement(objects, caveat=Caveat("SchedulerTooOld", _REGROUPS))
-        return Arrangement(objects, marks=self.marks(situation))
+        return Arrangement(objects, marks=_marks(homes))
 
     def _homes(self, situation: Situation) -> dict[str, str]:
         """Each clique's PodGroup.
@@ -128,6 +119,13 @@ class Kai(Backend):
         in_use = {pod.metadata.annotations.get(POD_GROUP_KEY) for pod in part.pods}
         in_use |= {each.metadata.name for each in situation.objects.get(POD_GROUP, ())}
         return next((name for name in candidates if name in in_use), candidates[0])
+
+
+def _marks(homes: Mapping[str, str]) -> dict[str, Marks]:
+    return {
+        clique: Marks({SUBGROUP_KEY: clique}, {POD_GROUP_KEY: pod_group, **SKIP_GROUPER})
+        for clique, pod_group in homes.items()
+    }
 
 
 def _regroups(facts: Facts) -> bool:
@@ -213,6 +211,13 @@ def _queue_warnings(share: Share, previous: Share | None, facts: Facts) -> Itera
             yield unchecked(path, f"whether KAI has a Queue {name!r}")
         elif QUEUE in facts.served and (flaw := _queue_flaw(name, facts)):
             yield Problem(path, f"{flaw}, so no pod will be scheduled", fatal=False, external=True)
+
+
+def _node_pool_warnings(share: Share, previous: Share | None) -> Iterator[Problem]:
+    before = _label(previous, NODE_POOL_KEY) if previous else None
+    if before and before != _label(share, NODE_POOL_KEY):
+        message = f"gangs that exist stay in node pool {before!r} until you relabel their PodGroups"
+        yield Problem(f"metadata.labels[{NODE_POOL_KEY}]", message, fatal=False)
 
 
 def _queue_flaw(name: str, facts: Facts) -> str | None:

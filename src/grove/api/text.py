@@ -1,0 +1,6 @@
+"""Text that is shown to users."""
+
+
+def printable(text: str) -> str:
+    """Text from a file or the cluster must not steer a terminal, or break an HTTP header."""
+    return "".join(char if char.isprintable() else " " for char in text)
