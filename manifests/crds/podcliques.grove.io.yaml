@@ -222,7 +222,7 @@ spec:
                 type: integer
               updatedReplicas:
                 default: 0
-                description: Pods built from the clique's current pod template.
+                description: Pods built from the set's newest template.
                 format: int32
                 minimum: 0
                 type: integer
@@ -234,8 +234,19 @@ spec:
               established:
                 default: false
                 description: Whether the clique has had its minimum bound to nodes since it was last at
-                  zero.
+                  zero, or had all its pods recreated.
                 type: boolean
+              wasAvailable:
+                default: false
+                description: Whether the clique has had its present minimum ready. Until then it is never
+                  recreated for being below it.
+                type: boolean
+              incarnation:
+                default: 0
+                description: The value of the annotation grove.io/incarnation that this status describes.
+                format: int32
+                minimum: 0
+                type: integer
               hpaPodSelector:
                 type: string
                 description: The label selector of the scale subresource. Absent on members of a scaling
@@ -270,7 +281,7 @@ spec:
                   lastProgressedAt:
                     format: date-time
                     type: string
-                    description: When the number of updated pods last rose.
+                    description: When the number of updated pods last rose. Absent while no update runs.
                   updatedScheduledReplicas:
                     default: 0
                     description: Updated pods that are bound to a node.
@@ -504,7 +515,7 @@ spec:
                 type: integer
               updatedReplicas:
                 default: 0
-                description: Pods built from the clique's current pod template.
+                description: Pods built from the set's newest template.
                 format: int32
                 minimum: 0
                 type: integer
@@ -516,8 +527,19 @@ spec:
               established:
                 default: false
                 description: Whether the clique has had its minimum bound to nodes since it was last at
-                  zero.
+                  zero, or had all its pods recreated.
                 type: boolean
+              wasAvailable:
+                default: false
+                description: Whether the clique has had its present minimum ready. Until then it is never
+                  recreated for being below it.
+                type: boolean
+              incarnation:
+                default: 0
+                description: The value of the annotation grove.io/incarnation that this status describes.
+                format: int32
+                minimum: 0
+                type: integer
               hpaPodSelector:
                 type: string
                 description: The label selector of the scale subresource. Absent on members of a scaling
@@ -552,7 +574,7 @@ spec:
                   lastProgressedAt:
                     format: date-time
                     type: string
-                    description: When the number of updated pods last rose.
+                    description: When the number of updated pods last rose. Absent while no update runs.
                   updatedScheduledReplicas:
                     default: 0
                     description: Updated pods that are bound to a node.

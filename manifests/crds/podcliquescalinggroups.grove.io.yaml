@@ -187,6 +187,18 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              outdatedReplicas:
+                default: 0
+                description: Replicas that are on an earlier template, in whole or in part.
+                format: int32
+                minimum: 0
+                type: integer
+              incarnation:
+                default: 0
+                description: The value of the annotation grove.io/incarnation that this status describes.
+                format: int32
+                minimum: 0
+                type: integer
               selector:
                 type: string
                 description: The label selector of the scale subresource. It selects the pods of all members.
@@ -210,7 +222,8 @@ spec:
                   lastProgressedAt:
                     format: date-time
                     type: string
-                    description: When the number of updated replicas last rose.
+                    description: When the number of updated replicas last rose. Absent while no update
+                      runs.
                   updatedPodCliquesCount:
                     default: 0
                     description: Member cliques that are updated.
@@ -418,6 +431,18 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              outdatedReplicas:
+                default: 0
+                description: Replicas that are on an earlier template, in whole or in part.
+                format: int32
+                minimum: 0
+                type: integer
+              incarnation:
+                default: 0
+                description: The value of the annotation grove.io/incarnation that this status describes.
+                format: int32
+                minimum: 0
+                type: integer
               selector:
                 type: string
                 description: The label selector of the scale subresource. It selects the pods of all members.
@@ -441,7 +466,8 @@ spec:
                   lastProgressedAt:
                     format: date-time
                     type: string
-                    description: When the number of updated replicas last rose.
+                    description: When the number of updated replicas last rose. Absent while no update
+                      runs.
                   updatedPodCliquesCount:
                     default: 0
                     description: Member cliques that are updated.

@@ -91,7 +91,23 @@ spec:
                     description: RollingRecreate replaces each component on its own, Coherent replaces
                       the changed components together, and OnDelete replaces a pod only when you delete
                       it.
+                  paused:
+                    type: boolean
+                    description: While true, an update replaces nothing more. Scaling and recovery go
+                      on.
+                  partition:
+                    format: int32
+                    minimum: 0
+                    type: integer
+                    description: Set replicas with a lower index keep their template, also for replacement
+                      pods.
                 type: object
+              revisionHistoryLimit:
+                format: int32
+                minimum: 0
+                type: integer
+                description: How many earlier templates are kept although no pod runs them. Defaults to
+                  10.
               template:
                 description: What one replica of the set consists of.
                 properties:
@@ -190,6 +206,12 @@ spec:
                               type: string
                               description: How long an update may go without progress before it is reported
                                 as stalled, such as `30m`. By default there is no deadline.
+                            minReadySeconds:
+                              format: int32
+                              minimum: 0
+                              type: integer
+                              description: How long a new pod or replica must have been ready for the
+                                update to count on it.
                           type: object
                         topologyConstraint:
                           description: Keeps the pods of each instance close together. Instances are placed
@@ -328,6 +350,15 @@ spec:
                               type: array
                               x-kubernetes-list-type: atomic
                           type: object
+                        recoveryPolicy:
+                          enum:
+                          - RecreateAfterDelay
+                          - RecreateOnPodFailure
+                          type: string
+                          description: When a replica is recreated as a whole. RecreateAfterDelay, the
+                            default, waits for `terminationDelay`. RecreateOnPodFailure acts as soon as
+                            an available replica loses a pod or a container restarts, for engines that
+                            a rank cannot rejoin.
                         rollingUpdate:
                           description: The pace of updates, in pods for a clique and in replicas for a
                             scaling group.
@@ -342,6 +373,12 @@ spec:
                               type: string
                               description: How long an update may go without progress before it is reported
                                 as stalled, such as `30m`. By default there is no deadline.
+                            minReadySeconds:
+                              format: int32
+                              minimum: 0
+                              type: integer
+                              description: How long a new pod or replica must have been ready for the
+                                update to count on it.
                           type: object
                         topologyConstraint:
                           description: Keeps the pods of each instance close together. Instances are placed
@@ -651,6 +688,10 @@ spec:
               currentGenerationHash:
                 type: string
                 description: Names the current pod templates of all cliques together.
+              settledGenerationHash:
+                type: string
+                description: The last generation hash that all replicas had reached. What is created below
+                  the partition, or during a pause, is built from it.
               podGangStatuses:
                 description: 'Never written: read the PodGangs themselves.'
                 items:
@@ -864,7 +905,23 @@ spec:
                     description: RollingRecreate replaces each component on its own, Coherent replaces
                       the changed components together, and OnDelete replaces a pod only when you delete
                       it.
+                  paused:
+                    type: boolean
+                    description: While true, an update replaces nothing more. Scaling and recovery go
+                      on.
+                  partition:
+                    format: int32
+                    minimum: 0
+                    type: integer
+                    description: Set replicas with a lower index keep their template, also for replacement
+                      pods.
                 type: object
+              revisionHistoryLimit:
+                format: int32
+                minimum: 0
+                type: integer
+                description: How many earlier templates are kept although no pod runs them. Defaults to
+                  10.
               template:
                 description: What one replica of the set consists of.
                 properties:
@@ -963,6 +1020,12 @@ spec:
                               type: string
                               description: How long an update may go without progress before it is reported
                                 as stalled, such as `30m`. By default there is no deadline.
+                            minReadySeconds:
+                              format: int32
+                              minimum: 0
+                              type: integer
+                              description: How long a new pod or replica must have been ready for the
+                                update to count on it.
                           type: object
                         topologyConstraint:
                           description: Keeps the pods of each instance close together. Instances are placed
@@ -1101,6 +1164,15 @@ spec:
                               type: array
                               x-kubernetes-list-type: atomic
                           type: object
+                        recoveryPolicy:
+                          enum:
+                          - RecreateAfterDelay
+                          - RecreateOnPodFailure
+                          type: string
+                          description: When a replica is recreated as a whole. RecreateAfterDelay, the
+                            default, waits for `terminationDelay`. RecreateOnPodFailure acts as soon as
+                            an available replica loses a pod or a container restarts, for engines that
+                            a rank cannot rejoin.
                         rollingUpdate:
                           description: The pace of updates, in pods for a clique and in replicas for a
                             scaling group.
@@ -1115,6 +1187,12 @@ spec:
                               type: string
                               description: How long an update may go without progress before it is reported
                                 as stalled, such as `30m`. By default there is no deadline.
+                            minReadySeconds:
+                              format: int32
+                              minimum: 0
+                              type: integer
+                              description: How long a new pod or replica must have been ready for the
+                                update to count on it.
                           type: object
                         topologyConstraint:
                           description: Keeps the pods of each instance close together. Instances are placed
@@ -1424,6 +1502,10 @@ spec:
               currentGenerationHash:
                 type: string
                 description: Names the current pod templates of all cliques together.
+              settledGenerationHash:
+                type: string
+                description: The last generation hash that all replicas had reached. What is created below
+                  the partition, or during a pause, is built from it.
               podGangStatuses:
                 description: 'Never written: read the PodGangs themselves.'
                 items:

@@ -213,6 +213,12 @@ spec:
                 format: date-time
                 type: string
                 description: When the condition Ready last turned True.
+              placedIncarnation:
+                format: int32
+                minimum: 0
+                type: integer
+                description: The last incarnation of its cliques in which every scheduler had placed its
+                  part.
               placementScore:
                 type: number
                 description: 'Written by schedulers: how good the placement is, where 1.0 is best.'

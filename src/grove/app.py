@@ -14,8 +14,10 @@ from grove.reconcilers.podclique import CliqueReconciler
 from grove.reconcilers.podcliqueset import SetReconciler
 from grove.reconcilers.podgang import GangReconciler
 from grove.reconcilers.preflight import check_cluster, wait_for_other_operators
+from grove.reconcilers.rollout import RolloutReconciler
 from grove.reconcilers.scalinggroup import GroupReconciler
 from grove.reconcilers.set_replica import SetReplicaReconciler
+from grove.reconcilers.termination import TerminationReconciler
 from grove.runtime.client import Client, Limits
 from grove.runtime.credentials import Credentials
 from grove.runtime.manager import Manager, unless_stopped
@@ -73,6 +75,8 @@ def _manager(config: OperatorConfiguration, context: Context) -> Manager:
         for reconciler, section in (
             (SetReconciler, workers.pod_clique_set),
             (SetReplicaReconciler, workers.pod_clique_set),
+            (RolloutReconciler, workers.pod_clique_set),
+            (TerminationReconciler, workers.pod_clique_set),
             (GroupReconciler, workers.pod_clique_scaling_group),
             (GroupReplicaReconciler, workers.pod_clique_scaling_group),
             (CliqueReconciler, workers.pod_clique),

@@ -71,6 +71,7 @@ def test_a_pods_marks_override_the_users_and_are_restored():
     assert born["metadata"]["annotations"] == {
         "pod-group-name": "app-0",
         "kai.scheduler/skip-podgrouper": "true",
+        "grove.io/incarnation": "0",
     }
     assert world.manifest_of(world.settle().pods()[0]) == born
 

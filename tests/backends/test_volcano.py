@@ -44,6 +44,7 @@ def test_a_gang_becomes_a_pod_group_with_a_policy_for_each_clique():
     assert world.pods()[0].metadata.annotations == {
         "scheduling.volcano.sh/group-name": "app-0",
         "scheduling.k8s.io/group-name": "app-0",
+        "grove.io/incarnation": "0",
     }
 
 

@@ -352,5 +352,5 @@ async def test_only_changed_pod_specs_are_checked_again(ns):
     await ns.deploy(pcs(clique("a", 2), clique("b")))
     await ns.submit(pcs(clique("a", 2), clique("b", podSpec=pod_spec("model:2"))))
 
-    await ns.progress("app", "OutdatedPods")
+    await ns.progress("app", "Complete")
     assert checks() == 3

@@ -11,10 +11,12 @@ pytestmark = pytest.mark.usefixtures("operator")
 
 
 def with_worker(spec):
-    return pcs(clique("web"), clique("w", podSpec=spec), groups=[group("g", "w")])
+    return pcs(
+        clique("web"), clique("w", podSpec=spec), groups=[group("g", "w")], strategy="OnDelete"
+    )
 
 
-async def test_a_new_image_marks_only_its_cliques_pods_outdated_and_reaches_replacements(ns):
+async def test_under_on_delete_a_new_image_reaches_only_replacements(ns):
     old = await ns.deploy(with_worker(pod_spec("model:1")))
     before = await ns.pods()
 

@@ -1,6 +1,7 @@
 """Whatever is lost or tampered with returns, and deletion leaves nothing."""
 
 import json
+from urllib.parse import unquote
 
 import pytest
 
@@ -70,7 +71,7 @@ async def test_a_pod_that_keeps_failing_is_replaced_after_a_pause(ns):
 
         async def replaced(streak=streak):
             pod = (await ns.ready_pods(["app-0-w-0"]))["app-0-w-0"]
-            assert pod["metadata"].get("annotations") == {labels.FAILURE_STREAK: streak}
+            assert pod["metadata"]["annotations"].get(labels.FAILURE_STREAK) == streak
 
         await eventually(replaced)
     await ns.progress("app", "Complete")
@@ -152,6 +153,20 @@ async def test_deleting_the_set_leaves_nothing(ns, cascade):
 
     for kind in (kinds.SET, *GENERATED):
         await ns.has_exactly(kind, [])
+    assert [write for write in ns.operator_writes() if write[0] == "delete"] == []
+
+
+async def test_the_operator_watches_only_its_own_pods_and_no_resource_claims(ns, operator, proxy):
+    await operator.start(kubeconfig=proxy.kubeconfig)
+
+    await ns.run_a_canary(pcs(clique("w")))
+
+    reads = [unquote(url) for verb, url in proxy.requests if verb in ("GET", "WATCH")]
+    of_pods = [url for url in reads if "/pods?" in url]
+    assert of_pods
+    assert all(f"labelSelector={labels.selector(labels.MANAGED)}" in url for url in of_pods)
+    assert not [url for url in reads if "resource.k8s.io" in url]
+    operator.kill()
 
 
 async def test_a_set_recreated_at_once_starts_clean(ns):
@@ -209,7 +224,7 @@ async def test_losing_the_revisions_does_not_change_a_kept_minimum(ns):
 
 async def test_losing_every_scheduled_pod_is_an_event_and_a_breach(ns):
     await ns.deploy(pcs(clique("w")))
-    await ns.apply(pcs(clique("w", podSpec=gpus(9))))
+    await ns.apply(pcs(clique("w", podSpec=gpus(9)), strategy="OnDelete"))
     await ns.progress("app", "OutdatedPods")
 
     await delete(ns, (await ns.pods())["app-0-w-0"])

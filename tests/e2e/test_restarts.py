@@ -28,10 +28,6 @@ async def shape(ns):
     return objects
 
 
-def pod_writes(ns, verb):
-    return [w for w in ns.operator_writes() if w[:2] == (verb, "pods") and w[3] < 300]
-
-
 async def test_killing_the_operator_mid_creation_changes_nothing(operator, new_namespace):
     calm, stormy = await new_namespace(), await new_namespace()
     await calm.deploy(chat(replicas=8))
@@ -50,7 +46,7 @@ async def test_killing_the_operator_mid_creation_changes_nothing(operator, new_n
     assert any(0 < pods < 88 for pods in pods_at_kills), pods_at_kills
     assert await shape(stormy) == await shape(calm)
     assert len(await stormy.list(kinds.POD)) == 88
-    assert pod_writes(stormy, "delete") == []
+    assert stormy.pod_writes("delete") == []
 
 
 async def test_at_rest_and_after_a_restart_nothing_is_written(operator, ns, new_namespace):
@@ -112,7 +108,7 @@ async def test_with_dead_watches_and_lost_answers_each_pod_is_created_once(opera
     await ns.progress("app", "Complete")
 
     assert not any(fault.times for fault in proxy.faults)
-    assert (len(pod_writes(ns, "create")), pod_writes(ns, "delete")) == (6, [])
+    assert (len(ns.pod_writes("create")), ns.pod_writes("delete")) == (6, [])
     operator.kill()
 
 

@@ -1,5 +1,6 @@
 """KAI, Volcano and lpx. With GROVE_TEST_DATA, the PodGroups meet their real CRDs."""
 
+import itertools
 import json
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from grove.backends.kai import api as kai
 from grove.runtime.errors import Invalid
 from grove.runtime.objects import Key
 from grove.sandbox.cluster import open_sandbox
+from tests.support import stories
 from tests.support.commands import grove
 from tests.support.manifests import (
     DISJOINT,
@@ -21,6 +23,7 @@ from tests.support.manifests import (
     dump,
     gpus,
     group,
+    on,
     on_kai,
     on_volcano,
     pcs,
@@ -251,3 +254,37 @@ async def test_a_kind_that_cannot_be_listed_stops_only_its_own_sets(
     await ns.progress("app", "SchedulerUnavailable", cause)
     fault.times = 0
     await ns.progress("app", "Complete")
+
+
+def on_lpx(*cliques, **fields):
+    return pcs(*(on(LPX, each) for each in cliques), **fields)
+
+
+def on_several(*cliques, **fields):
+    """Even the members of a group differ."""
+    schedulers = itertools.cycle(["default-scheduler", KAI, "volcano", LPX])
+    queue = {"labels": {"kai.scheduler/queue": "default-queue"}}
+    return pcs(*map(on, schedulers, cliques), metadata=queue, **fields)
+
+
+EVERY = pytest.mark.parametrize("build", [pcs, on_kai, on_volcano, on_lpx, on_several])
+
+
+@EVERY
+async def test_workers_go_to_zero_and_return(operator, ns, build):
+    await stories.workers_go_to_zero_and_return(ns, build)
+
+
+@EVERY
+async def test_a_pod_stuck_on_a_dead_node_blocks_nothing(operator, ns, build):
+    await stories.a_dead_node_blocks_nothing(ns, build)
+
+
+async def test_a_half_placed_gang_gives_up_its_nodes_and_the_other_part_goes_first(operator, ns):
+    await ns.apply(disjoint(second=clique("lpu", podSpec=gpus(9)), terminationDelay="3s"))
+
+    event = await ns.event("PodCliqueSetReplicaDeleteSuccessful")
+
+    assert f"{LPX} has not placed app-0-{LPX}" in event["message"]
+    assert f"{KAI} is held back" in (await ns.event("PartHeldBack"))["message"]
+    await ns.deploy(disjoint(terminationDelay="3s"))

@@ -6,6 +6,7 @@ import pytest
 
 from grove.api import kinds
 from grove.api.core import GROUP_FIELDS
+from tests.support import stories
 from tests.support.manifests import GANG_SCHEDULING, clique, gpus, pcs
 from tests.support.namespace import condition, gated, uids
 from tests.support.waiting import eventually
@@ -145,3 +146,8 @@ async def test_without_the_api_pods_run_plain_and_the_user_is_told(sandbox, oper
 
     await ns.progress("app", "Complete")
     assert told in (await ns.event("SpecWarning"))["message"]
+
+
+async def test_workers_return_from_zero_and_a_dead_node_blocks_nothing(cluster, ns, new_namespace):
+    await stories.workers_go_to_zero_and_return(ns, pcs)
+    await stories.a_dead_node_blocks_nothing(await new_namespace(), pcs)

@@ -8,8 +8,8 @@ from grove.backends import volcano
 from grove.backends.kai.api import POD_GROUP
 from grove.plan import revisions
 from grove.plan.gangs import gang_writes
-from grove.plan.pinning import default_scheduler_in_use
 from grove.plan.status.gang import gang_status
+from grove.plan.takeover import default_scheduler_in_use
 from grove.plan.validation import review
 from grove.plan.writes import Delete
 from tests.support.manifests import (

@@ -79,7 +79,7 @@ def test_the_users_fields_arrive_and_groves_bookkeeping_does_not():
 
     assert {key: pod["spec"][key] for key in own} == own
     assert pod["spec"]["hostname"] == "app-0-w-0"
-    assert pod["metadata"]["annotations"] == {"note": "<b>é</b>"}
+    assert pod["metadata"]["annotations"] == {"note": "<b>é</b>", labels.INCARNATION: "0"}
 
 
 def test_building_a_pod_leaves_the_cached_clique_as_it_was():

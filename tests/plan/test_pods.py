@@ -79,13 +79,16 @@ def test_pods_that_keep_ending_are_replaced_ever_more_slowly(streak, delay):
     assert (waiting.writes, waiting.look_again) == ([], NOW + seconds(delay))
 
     (successor,) = Step([failed], 1, now=waiting.look_again).created
-    assert successor.metadata.annotations == {labels.FAILURE_STREAK: str(streak + 1)}
+    assert successor.metadata.annotations == {
+        labels.FAILURE_STREAK: str(streak + 1),
+        labels.INCARNATION: "0",
+    }
 
 
 def test_a_long_life_ends_the_streak():
     (successor,) = Step([pod(0, "failed", streak=7, age=3600)], 1).created
 
-    assert successor.metadata.annotations == {}
+    assert successor.metadata.annotations == {labels.INCARNATION: "0"}
 
 
 def test_scale_in_takes_the_highest_indices_whatever_their_health():

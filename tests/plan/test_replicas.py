@@ -76,10 +76,8 @@ def test_a_name_that_ends_like_another_gets_its_own_template():
 
     gpu_worker = built.cliques["app-0-gpu-worker"]
     assert gpu_worker.spec.pod_spec["containers"][0]["image"] == "gpu:1"
-    assert (
-        built.blueprint.template_hash_of(gpu_worker)
-        == gpu_worker.metadata.labels[labels.TEMPLATE_HASH]
-    )
+    hashes = built.blueprint.revision.pod_template_hashes
+    assert gpu_worker.metadata.labels[labels.TEMPLATE_HASH] == hashes["gpu-worker"]
 
 
 def test_the_service_is_headless_and_selects_its_replica():

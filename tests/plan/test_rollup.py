@@ -31,9 +31,9 @@ def roll_up(**states):
 
     group = BUILT.groups["chat-0-prefill"]
     total = Tally().total(
-        3, lambda j: summarise_group_replica(place_in(blueprint, group, j), group.metadata, cliques)
+        3, lambda j: summarise_group_replica(place_in(blueprint, group, j), group, cliques)
     )
-    group = changed(group, status=group_status(blueprint, group, total, [], NOW))
+    group = changed(group, status=group_status(blueprint, group, total, [], NOW)[0])
     total = Tally().total(1, lambda r: summarise_set_replica(blueprint, r, cliques, [group]))
     return group.status, set_status(view(chat()), (blueprint, total), [], [], [], ENVIRONMENT, NOW)
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from grove.api import labels
 from grove.plan.backend import Marks
 from grove.plan.pod_manifest import build_pod
-from tests.support.manifests import EXPLICIT, IN_ORDER, chat, clique, group, pcs, pod_spec
+from tests.support.manifests import EXPLICIT, IN_ORDER, clique, group, pcs, pod_spec
 from tests.support.views import ENVIRONMENT, Built, lines, verdict
 
 C0, C1, G0 = "cliques[0]", "cliques[1]", "podCliqueScalingGroups[0]"
@@ -28,12 +28,43 @@ def scaling(**config):
     return clique("a", 3, minAvailable=2, autoScalingConfig=config)
 
 
+def paced(strategy=None, groups=(), **pace):
+    return pcs(clique("a", 2, pace=pace), strategy=strategy, groups=groups)
+
+
+def second_in_order(**fields):
+    return pcs(A, clique("b", podSpec=pod_spec(**fields)), cliqueStartupType=IN_ORDER)
+
+
+PACE = f"{C0}.rollingUpdate"
 REFUSED = [
     (pcs(A, name="9lives"), "metadata.name: '9lives' cannot name a Service"),
     (pcs(A, name="a.b"), "metadata.name: 'a.b' cannot name a Service"),
     (pcs(), "cliques: add at least one clique"),
     (pcs(A, terminationDelay="0s"), "terminationDelay: must be longer than zero"),
     (pcs(A, terminationDelay="1d"), "terminationDelay: '1d' is not a duration"),
+    (paced(maxUnavailable=0), f"{PACE}.maxUnavailable: must be at least 1"),
+    (paced("Coherent", maxUnavailable=1), f"{PACE}.maxUnavailable: must be at least minAvailable"),
+    (paced(progressDeadline="0s"), f"{PACE}.progressDeadline: must be longer than zero"),
+    (paced(progressDeadline=""), f"{PACE}.progressDeadline: '' is not a duration"),
+    (
+        paced(progressDeadline="1m", minReadySeconds=60),
+        f"{PACE}.progressDeadline: must be longer than minReadySeconds (60)",
+    ),
+    (paced("OnDelete", maxUnavailable=1), f"{PACE}: has no meaning under the strategy OnDelete"),
+    (
+        paced(maxUnavailable=1, groups=[group("g", "a")]),
+        f"{PACE}: a member is updated with its group; move it to group 'g'",
+    ),
+    (
+        second_in_order(initContainers=[{"name": "grove-initc", "image": "x"}]),
+        f"{C1}.spec.podSpec.initContainers: Grove needs the name 'grove-initc'",
+    ),
+    (
+        second_in_order(volumes=[{"name": "grove-startup"}]),
+        f"{C1}.spec.podSpec.volumes: Grove needs the name 'grove-startup'",
+    ),
+    (second_in_order(volumes=3), f"{C1}.spec.podSpec.volumes: must be a list of objects"),
     (pcs(clique("A_b")), f"{C0}.name: 'A_b' cannot be part of a hostname"),
     (pcs(A, A), f"{C1}.name: 'a' is used twice"),
     (pcs(clique("c" * 56)), f"{C0}.name: the hostname app-0-{'c' * 56}-0 is longer than 63"),
@@ -189,7 +220,10 @@ def test_all_mistakes_are_reported_together():
             pcs(clique("a", 2, minAvailable=4), metadata={"finalizers": [labels.SET_FINALIZER]}),
             f"{C0}.spec.minAvailable: 4 is more than replicas (2); 2 will count as enough",
         ),
-        (chat(), "cliqueStartupType: is accepted, but has no effect"),
+        (
+            pcs(A, metadata={"annotations": {labels.MNNVL_GROUP: "g"}}),
+            f"metadata.annotations[{labels.MNNVL_GROUP}]: is accepted, but has no effect",
+        ),
     ],
 )
 def test_what_works_but_may_surprise_is_a_warning(manifest, warning):

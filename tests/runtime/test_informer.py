@@ -114,6 +114,18 @@ async def test_a_server_that_went_back_in_time_is_listed_again(informer, proxy, 
     await holds(informer, "a")
 
 
+async def test_deleting_what_is_gone_already_succeeds_and_leaves_nothing_behind(
+    informer, proxy, ns
+):
+    proxy.watches_flow.clear()
+    created = await informer.create(selected(ns, "a"))
+    await ns.delete(CONFIG_MAP, "a")
+
+    await informer.delete(created.metadata)
+
+    assert list(informer) == []
+
+
 async def test_a_404_from_a_proxy_is_not_a_deletion(informer, proxy, ns):
     obj = await informer.create(selected(ns, "a"))
     proxy.faults = [Fault("DELETE", "configmaps", status=404, body=b"no such upstream")]

@@ -34,6 +34,16 @@ def test_a_write_shows_before_its_event_which_then_changes_nothing():
     assert changes == [(obj(5), obj(12))]
 
 
+def test_what_we_created_and_no_event_ever_showed_is_gone_after_a_relist():
+    store, changes = listed()
+    store.remember(obj(11))
+
+    store.begin_list()
+    store.finish_list([], "13")
+
+    assert changes == [(None, obj(11)), (obj(11), None)]
+
+
 def test_a_late_response_does_not_bring_back_what_the_watch_saw_deleted():
     store, _ = listed()
     store.watched(obj(11))

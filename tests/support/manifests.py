@@ -26,12 +26,13 @@ def gpus(count):
     return pod_spec(container={"resources": {"limits": {"nvidia.com/gpu": count}}})
 
 
-def clique(name, replicas=1, *, labels=None, annotations=None, **spec):
+def clique(name, replicas=1, *, labels=None, annotations=None, image="model:1", pace=None, **spec):
     return {
         "name": name,
         "labels": labels or {},
         "annotations": annotations or {},
-        "spec": {"replicas": replicas, "podSpec": pod_spec(), **spec},
+        "spec": {"replicas": replicas, "podSpec": pod_spec(image), **spec},
+        **({"rollingUpdate": pace} if pace else {}),
     }
 
 
@@ -40,13 +41,15 @@ def group(name, *members, **fields):
 
 
 def pcs(*cliques, name="app", replicas=1, groups=(), metadata=None, strategy=None, **template):
+    """`strategy` is a type, or a whole `updateStrategy`."""
+    strategy = {"type": strategy} if isinstance(strategy, str) else strategy
     return {
         "apiVersion": "grove.io/v1alpha1",
         "kind": "PodCliqueSet",
         "metadata": {"name": name, **(metadata or {})},
         "spec": {
             "replicas": replicas,
-            **({"updateStrategy": {"type": strategy}} if strategy else {}),
+            **({"updateStrategy": strategy} if strategy else {}),
             "template": {
                 "cliques": list(cliques),
                 "podCliqueScalingGroups": list(groups),

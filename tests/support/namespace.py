@@ -1,13 +1,18 @@
 """One test's part of the sandbox, as a user sees it."""
 
 import json
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 from grove.api import kinds, labels
+from grove.api.core import Pod
+from grove.plan.writes import annotating
 from grove.runtime.api import Api, PatchType
 from grove.runtime.errors import NotFound
+from grove.runtime.informer import Informer
+from grove.runtime.manager import Manager
 from grove.runtime.objects import ApiResource, Key
 from grove.sandbox import SandboxError
+from grove.sandbox.kubelet import HOLD
 from tests.support.manifests import chat
 from tests.support.waiting import eventually
 
@@ -35,6 +40,10 @@ def condition(obj, type_):
 
 def uids(objects):
     return {name: obj["metadata"]["uid"] for name, obj in objects.items()}
+
+
+def tags(pods):
+    return [pods[name]["spec"]["containers"][0]["image"].partition(":")[2] for name in sorted(pods)]
 
 
 def gated(pods):
@@ -113,6 +122,18 @@ class Namespace:
         options = {"type_": PatchType.STRATEGIC, "subresource": "status"}
         await self.patch(kinds.POD, pod["metadata"]["name"], {"status": status}, **options)
 
+    async def crash(self, pod, *, recovers=False):
+        container = pod["status"]["containerStatuses"][0] | {
+            "ready": recovers,
+            "restartCount": 1,
+            "lastState": {"terminated": {"exitCode": 1}},
+        }
+        conditions = [{"type": "Ready", "status": str(recovers)}]
+        await self.set_pod_status(pod, conditions=conditions, containerStatuses=[container])
+
+    async def let_start(self, pod):
+        await self.patch(kinds.POD, pod["metadata"]["name"], annotating({HOLD: None}))
+
     async def delete(self, kind, name):
         uid = (await self.get(kind, name))["metadata"]["uid"]
         await self.api(kind).delete(Key(self.name, name), uid=uid)
@@ -149,6 +170,46 @@ class Namespace:
 
         return await eventually(check)
 
+    async def says(self, kind, name, type_, status, reason=None):
+        """Wait until the object has this condition, and return the object."""
+
+        async def check():
+            obj = await self.get(kind, name)
+            found = condition(obj, type_)
+            assert (found["status"], found["reason"]) == (status, reason or found["reason"])
+            return obj
+
+        return await eventually(check)
+
+    async def replaced(self, before, hostnames):
+        """Wait until exactly these of the pods are new, and all are ready."""
+
+        async def check():
+            pods = await self.ready_pods(before)
+            assert sorted(dict(uids(pods).items() - uids(before).items())) == sorted(hostnames)
+            return pods
+
+        return await eventually(check)
+
+    @asynccontextmanager
+    async def watching(self, measure):
+        """Yields a list that gets `measure` of the ready pods' hostnames, after every pod event."""
+        ready, values = {}, []
+
+        def on_change(change):
+            pod = change.objects[-1]
+            ready.pop(pod.metadata.uid, None)
+            if change.new and pod.live and pod.ready and pod.metadata.namespace == self.name:
+                ready[pod.metadata.uid] = pod.spec.hostname
+            if not change.replayed:
+                values.append(measure(set(ready.values())))
+
+        manager, pods = Manager(), Informer(Api(self.sandbox.client, kinds.POD, Pod))
+        pods.subscribe(on_change)
+        manager.informers.append(pods)
+        async with manager.running():
+            yield values
+
     async def has_exactly(self, kind, names):
         async def check():
             objects = await self.list(kind)
@@ -164,6 +225,9 @@ class Namespace:
             return next(iter(events.values()))
 
         return await eventually(check)
+
+    def pod_writes(self, verb):
+        return [w for w in self.operator_writes() if w[:2] == (verb, "pods") and w[3] < 300]
 
     def operator_writes(self):
         """From the API server's audit log: verb, resource, name and status code."""

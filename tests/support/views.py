@@ -135,7 +135,12 @@ class Built:
     def pod(self, clique, index, state="ready", *, age=0, streak=0, status=None, **metadata):
         """`state` is gated, released, scheduled, ready, failed or terminating."""
         manifest = build_pod(
-            self.blueprint, self.cliques[clique], index, Marks(), ENVIRONMENT, failure_streak=streak
+            self.blueprint,
+            self.cliques[clique],
+            index,
+            Marks(parents_ready=True),
+            ENVIRONMENT,
+            failure_streak=streak,
         )
         if state != "gated":
             gates = manifest["spec"]["schedulingGates"]

@@ -10,6 +10,7 @@ from grove.api.units import parse_duration
 
 SchedulerName = Literal["default-scheduler", "kai-scheduler", "volcano", "lpx-scheduler"]
 DEFAULT_SCHEDULER: Final = "default-scheduler"
+STARTUP_IMAGE = "busybox:1.37"
 
 
 def _duration(value: object) -> timedelta:
@@ -168,6 +169,12 @@ class Network(Section):
     """The cluster's DNS suffix, used in GROVE_HEADLESS_SERVICE."""
 
 
+class Startup(Section):
+    image: str = STARTUP_IMAGE
+    """The image of the init container that holds a pod back until its parents are ready. It
+    needs `sh`, `grep` and `sleep`."""
+
+
 class SchedulerProfile(Section):
     name: SchedulerName
     """Also the `schedulerName` by which a clique chooses the profile."""
@@ -222,3 +229,4 @@ class OperatorConfiguration(Section):
     topology_aware_scheduling: TopologyAwareScheduling = TopologyAwareScheduling()
     network: Network = Network()
     scheduler: Scheduler = Scheduler()
+    startup: Startup = Startup()

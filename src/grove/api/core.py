@@ -1,10 +1,11 @@
 """Views of built-in kinds."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from grove.api import labels
 from grove.api.base import Manifest, View
-from grove.api.meta import ObjectMeta
+from grove.api.meta import EPOCH, ObjectMeta
 
 GROUP_FIELDS = ("workloadRef", "schedulingGroup")
 """The fields of a pod spec that refer to the Workload API, in Kubernetes 1.35 and later."""
@@ -50,6 +51,7 @@ class PodCondition(View):
     status: str
     reason: str = ""
     message: str = ""
+    last_transition_time: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +71,7 @@ class ContainerStatus(View):
     name: str
     ready: bool = False
     started: bool | None = None
+    restart_count: int = 0
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
 
@@ -137,3 +140,12 @@ class Pod(View):
     def ready(self) -> bool:
         condition = self.condition("Ready")
         return condition is not None and condition.status == "True"
+
+    @property
+    def ready_since(self) -> datetime | None:
+        condition = self.condition("Ready")
+        return (condition.last_transition_time or EPOCH) if condition and self.ready else None
+
+    @property
+    def containers(self) -> tuple[ContainerStatus, ...]:
+        return self.status.init_container_statuses + self.status.container_statuses

@@ -35,13 +35,25 @@ SPARED = "grove.io/spared-by-scale-in"
 SCHEDULING_FIELDS = "grove.io/scheduling-fields"
 CHOSEN_FIELDS = "grove.io/chosen-fields"
 FORMATION = "grove.io/formation"
+STARTUP = "grove.io/startup"
+INCARNATION = "grove.io/incarnation"
+UPDATE_INCARNATION = "grove.io/update-incarnation"
+LAST_RECOVERY = "grove.io/last-recovery"
+ROSTER = "grove.io/roster"
 UNPROTECTED = "grove.io/disable-managed-resource-protection"
 TOPOLOGY_NAME = "grove.io/topology-name"
 MNNVL_GROUP = "grove.io/mnnvl-group"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
+RECORDS = frozenset({LAST_RECOVERY, ROSTER})
+"""Bookkeeping that is no part of an object's desired state, and is left as it is."""
+
 BOOKKEEPING = frozenset(
     {
+        *RECORDS,
+        STARTUP,
+        INCARNATION,
+        UPDATE_INCARNATION,
         POD_INDEX_OFFSET,
         TEMPLATE_REPLICAS,
         INHERITED_LABELS,

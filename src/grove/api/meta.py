@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 from grove.api.base import Generation, Items, Model, View
 from grove.api.kinds import Kind
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
+EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ class ObjectMeta(View):
     uid: str = ""
     resource_version: str = ""
     generation: int = 0
-    creation_timestamp: datetime = _EPOCH
+    creation_timestamp: datetime = EPOCH
     deletion_timestamp: datetime | None = None
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
@@ -119,3 +119,7 @@ class UpdateTimes(Model):
     """When the update began."""
     update_ended_at: datetime | None = None
     """When the update finished. Absent while it runs."""
+
+
+def is_open(update: UpdateTimes | None) -> bool:
+    return update is not None and update.update_ended_at is None

@@ -63,7 +63,7 @@ class CliqueUpdateProgress(UpdateTimes):
     pod_template_hash: str
     """The pod template hash that the update moves to."""
     last_progressed_at: datetime | None = None
-    """When the number of updated pods last rose."""
+    """When the number of updated pods last rose. Absent while no update runs."""
     updated_scheduled_replicas: Count = 0
     """Updated pods that are bound to a node."""
     ready_pods_selected_to_update: SelectedPods | None = None
@@ -81,11 +81,17 @@ class PodCliqueStatus(WorkloadStatus):
     schedule_gated_replicas: Count = 0
     """Pods that a scheduling gate, Grove's or another, still holds back."""
     updated_replicas: Count = 0
-    """Pods built from the clique's current pod template."""
+    """Pods built from the set's newest template."""
     accepted_replicas: Count | None = None
     """A copy of `spec.replicas`, or of its last value within the limits."""
     established: bool = False
-    """Whether the clique has had its minimum bound to nodes since it was last at zero."""
+    """Whether the clique has had its minimum bound to nodes since it was last at zero, or had all
+    its pods recreated."""
+    was_available: bool = False
+    """Whether the clique has had its present minimum ready. Until then it is never recreated for
+    being below it."""
+    incarnation: Count = 0
+    """The value of the annotation grove.io/incarnation that this status describes."""
     hpa_pod_selector: str | None = None
     """The label selector of the scale subresource. Absent on members of a scaling group."""
     current_pod_template_hash: str | None = None

@@ -26,6 +26,11 @@ class UpdateType(StrEnum):
     COHERENT = "Coherent"
 
 
+class RecoveryPolicy(StrEnum):
+    AFTER_DELAY = "RecreateAfterDelay"
+    ON_POD_FAILURE = "RecreateOnPodFailure"
+
+
 class RollingUpdate(Model):
     """The pace of updates, in pods for a clique and in replicas for a scaling group."""
 
@@ -34,6 +39,8 @@ class RollingUpdate(Model):
     progress_deadline: str | None = None
     """How long an update may go without progress before it is reported as stalled, such as
     `30m`. By default there is no deadline."""
+    min_ready_seconds: Count | None = None
+    """How long a new pod or replica must have been ready for the update to count on it."""
 
 
 class CliqueTemplate(Model):
@@ -61,6 +68,10 @@ class GroupTemplate(ScalingGroupSpec):
     """Annotations for the PodCliqueScalingGroup. They do not reach pods."""
     scale_config: AutoScaling | None = None
     """Autoscales the group."""
+    recovery_policy: RecoveryPolicy | None = None
+    """When a replica is recreated as a whole. RecreateAfterDelay, the default, waits for
+    `terminationDelay`. RecreateOnPodFailure acts as soon as an available replica loses a pod or
+    a container restarts, for engines that a rank cannot rejoin."""
     rolling_update: RollingUpdate | None = None
     topology_constraint: TopologyConstraint | None = None
     resource_sharing: Items[GroupSharing] = []
@@ -103,6 +114,10 @@ class UpdateStrategy(Model):
     type: UpdateType = UpdateType.ROLLING_RECREATE
     """RollingRecreate replaces each component on its own, Coherent replaces the changed
     components together, and OnDelete replaces a pod only when you delete it."""
+    paused: bool | None = None
+    """While true, an update replaces nothing more. Scaling and recovery go on."""
+    partition: Count | None = None
+    """Set replicas with a lower index keep their template, also for replacement pods."""
 
 
 class PodCliqueSetSpec(Model):
@@ -111,6 +126,8 @@ class PodCliqueSetSpec(Model):
     replicas: Count = 0
     """The number of copies of the whole template."""
     update_strategy: UpdateStrategy | None = None
+    revision_history_limit: Count | None = None
+    """How many earlier templates are kept although no pod runs them. Defaults to 10."""
     template: SetTemplate
 
 
@@ -167,6 +184,9 @@ class PodCliqueSetStatus(WorkloadStatus):
     """The label selector of the scale subresource. It selects all pods of the set."""
     current_generation_hash: str | None = None
     """Names the current pod templates of all cliques together."""
+    settled_generation_hash: str | None = None
+    """The last generation hash that all replicas had reached. What is created below the partition,
+    or during a pause, is built from it."""
     pod_gang_statuses: Items[GangSummary] = []
     """Never written: read the PodGangs themselves."""
     update_progress: SetUpdateProgress | None = None

@@ -76,6 +76,8 @@ class PodGangStatus(Status):
     """When the condition Scheduled last turned True."""
     last_ready: datetime | None = None
     """When the condition Ready last turned True."""
+    placed_incarnation: Count | None = None
+    """The last incarnation of its cliques in which every scheduler had placed its part."""
     placement_score: float | None = None
     """Written by schedulers: how good the placement is, where 1.0 is best."""
 

@@ -1,6 +1,8 @@
 """What Grove stores in a ControllerRevision: one accepted template of a set."""
 
-from grove.api.base import Model
+from pydantic import Field
+
+from grove.api.base import Model, Strings
 from grove.api.config import DEFAULT_SCHEDULER
 from grove.api.meta import ObjectMeta
 from grove.api.podcliqueset import SetTemplate
@@ -16,6 +18,10 @@ class RevisionData(Model):
     """The name of all pod templates together."""
     default_scheduler: str = DEFAULT_SCHEDULER
     """The scheduler of cliques that name none: the operator's default when it first saw the set."""
+    aliases: dict[str, dict[str, str]] = Field({}, exclude_if=lambda value: not value)
+    """For each clique, further hashes under which a pod template was adopted, and its own."""
+    gang_names: Strings = {}
+    """The names of adopted gangs, by the names that Grove would have given them."""
 
 
 class Revision(Model):

@@ -38,7 +38,7 @@ class GroupUpdateProgress(UpdateTimes):
     pod_clique_set_generation_hash: str
     """The set's generation hash that the update moves to."""
     last_progressed_at: datetime | None = None
-    """When the number of updated replicas last rose."""
+    """When the number of updated replicas last rose. Absent while no update runs."""
     updated_pod_cliques_count: Count = 0
     """Member cliques that are updated."""
     total_pod_cliques_count: Count = 0
@@ -57,6 +57,10 @@ class ScalingGroupStatus(WorkloadStatus):
     """Replicas in which every clique has `minAvailable` ready pods."""
     updated_replicas: Count = 0
     """Available replicas that run the current template."""
+    outdated_replicas: Count = 0
+    """Replicas that are on an earlier template, in whole or in part."""
+    incarnation: Count = 0
+    """The value of the annotation grove.io/incarnation that this status describes."""
     selector: str | None = None
     """The label selector of the scale subresource. It selects the pods of all members."""
     current_pod_clique_set_generation_hash: str | None = None

@@ -23,6 +23,9 @@ def load_config(path: Path | None) -> tuple[OperatorConfiguration, bytes]:
 
 def load_environment(config: OperatorConfiguration) -> Environment:
     try:
-        return Environment(backends.select(config.scheduler), config.network.cluster_domain)
+        schedulers = backends.select(config.scheduler)
     except backends.BackendError as error:
         raise CommandError(error, ExitCode.SCHEDULER_BACKEND) from error
+    return Environment(
+        schedulers, config.network.cluster_domain, startup_image=config.startup.image
+    )

@@ -48,6 +48,8 @@ class Marks:
     """If set, pods from this index on get none of the above."""
     scheduler: str | None = None
     """Filled in by Grove."""
+    parents_ready: bool = False
+    """Filled in by Grove."""
 
     def apply_to(self, index: int) -> bool:
         return self.below_index is None or index < self.below_index

@@ -1,6 +1,8 @@
 """What a set's children are built from, and where each of them belongs."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import cached_property, partial
 from typing import NamedTuple, Self
 
@@ -10,12 +12,16 @@ from grove.api.podcliqueset import (
     CliqueTemplate,
     GroupTemplate,
     PodCliqueSet,
+    PodCliqueSetStatus,
+    RollingUpdate,
     SetTemplate,
     UpdateStrategy,
     UpdateType,
 )
 from grove.api.revision import RevisionData
+from grove.api.units import parse_duration
 from grove.plan import limits
+from grove.plan.defaults import TERMINATION_DELAY
 from grove.plan.intent import Intent
 
 
@@ -44,6 +50,14 @@ def _replica_of(metadata: ObjectMeta, parent_label: str, index_label: str) -> Re
     return None if parent is None or index is None else Replica(metadata.namespace, parent, index)
 
 
+class Pace(NamedTuple):
+    """A component's `rollingUpdate`, with its defaults."""
+
+    max_unavailable: int
+    min_ready: timedelta
+    deadline: timedelta | None
+
+
 @dataclass(frozen=True)
 class Blueprint:
     """A set's last accepted template, with the set's present size, strategy and metadata."""
@@ -52,13 +66,36 @@ class Blueprint:
     replicas: int
     strategy: UpdateType
     revision: RevisionData
+    earlier: Sequence[RevisionData] = ()
+    """Newest first."""
+    paused: bool = False
+    partition: int = 0
+    turn: int | None = None
+    """The set replica that the stored status names as being updated."""
+    settled_hash: str | None = None
 
     @classmethod
-    def of(cls, pcs: PodCliqueSet, revision: RevisionData) -> Self:
-        strategy = pcs.spec.update_strategy or UpdateStrategy()
+    def of(cls, pcs: PodCliqueSet, revision: RevisionData, *earlier: RevisionData) -> Self:
+        strategy, status = pcs.spec.update_strategy or UpdateStrategy(), pcs.status
         most = limits.most_set_replicas(revision.template)
-        replicas = limits.held(pcs.spec.replicas, most, pcs.status.replicas)
-        return cls(pcs.metadata, replicas, strategy.type, revision)
+        return cls(
+            pcs.metadata,
+            limits.held(pcs.spec.replicas, most, status.replicas),
+            strategy.type,
+            revision,
+            earlier,
+            paused=bool(strategy.paused),
+            partition=strategy.partition or 0,
+        ).with_status(status)
+
+    def with_status(self, status: PodCliqueSetStatus) -> Self:
+        updating = status.update_progress.currently_updating if status.update_progress else []
+        turn, settled = (
+            updating[0].replica_index if updating else None,
+            status.settled_generation_hash,
+        )
+        same = (turn, settled) == (self.turn, self.settled_hash)
+        return self if same else replace(self, turn=turn, settled_hash=settled)
 
     @property
     def name(self) -> str:
@@ -120,7 +157,8 @@ class Blueprint:
     def _essence(self) -> tuple[object, ...]:
         annotations = self.metadata.annotations.copy()
         annotations.pop(labels.LAST_APPLIED, None)
-        return self.metadata.uid, self.metadata.labels, annotations, self.strategy, self.revision
+        strategy = self.strategy, self.paused, self.partition
+        return self.metadata.uid, self.metadata.labels, annotations, strategy, self.revision
 
     def child_labels(self, replica: int, component: str) -> dict[str, str]:
         return labels.of_set(self.name) | {
@@ -141,10 +179,58 @@ class Blueprint:
         prefix = names.child(parent.parent, parent.number, "")
         return self.cliques.get(clique.metadata.name.removeprefix(prefix))
 
-    def template_hash_of(self, clique: Object) -> str | None:
-        """The hash of the pod template that a PodClique should have."""
-        template = self.template_of(clique)
-        return self.revision.pod_template_hashes.get(template.name) if template else None
+    @cached_property
+    def termination_delay(self) -> timedelta:
+        return parse_duration(self.template.termination_delay or TERMINATION_DELAY)
+
+    # Versions of pod templates.
+
+    @property
+    def settled(self) -> RevisionData:
+        """The last revision that all replicas had reached."""
+        found = (each for each in self.earlier if each.generation_hash == self.settled_hash)
+        return next(found, self.revision)
+
+    def revision_with(self, template: str, hash_: str | None) -> RevisionData | None:
+        """The newest one in which a clique has this pod template."""
+        hash_ = self._without_alias(template, hash_)
+        for each in (self.revision, *self.earlier):
+            if each.pod_template_hashes.get(template) == hash_:
+                return each
+        return None
+
+    def is_newest(self, template: str, obj: Object) -> bool:
+        """Whether a PodClique or pod of this template has its newest pod template."""
+        hash_ = self._without_alias(template, obj.metadata.labels.get(labels.TEMPLATE_HASH))
+        return hash_ == self.revision.pod_template_hashes[template]
+
+    def _without_alias(self, template: str, hash_: str | None) -> str | None:
+        aliases = self.revision.aliases.get(template)
+        return aliases.get(hash_, hash_) if aliases and hash_ else hash_
+
+    # Updates.
+
+    @property
+    def rolls(self) -> bool:
+        return self.strategy is not UpdateType.ON_DELETE
+
+    def withholds(self, replica: int) -> bool:
+        """Whether the newest template is kept from a set replica."""
+        return self.paused or replica < self.partition
+
+    def is_updating(self, replica: int) -> bool:
+        """Whether it is this set replica's turn, even if paused."""
+        return self.rolls and self.partition <= replica == self.turn and replica < self.replicas
+
+    def pace_of(self, component: CliqueTemplate | GroupTemplate) -> Pace:
+        given = component.rolling_update or RollingUpdate()
+        sizes = component.spec if isinstance(component, CliqueTemplate) else component
+        least = sizes.min_available if self.strategy is UpdateType.COHERENT else 1
+        return Pace(
+            max(given.max_unavailable or 1, least or 1),
+            timedelta(seconds=given.min_ready_seconds or 0),
+            parse_duration(given.progress_deadline) if given.progress_deadline else None,
+        )
 
 
 def _mirrored(metadata: dict[str, str]) -> dict[str, str]:

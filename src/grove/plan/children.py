@@ -157,7 +157,7 @@ def _metadata_patch(owner: Owner, live: ObjectMeta, child: Child) -> Manifest:
     patch: Manifest = {}
     for part, desired in child.metadata().items():
         ours = {*desired, *live.annotations.get(_INHERITANCE_RECORDS[part], "").split(",")}
-        ours |= labels.PLACING if part == "labels" else labels.BOOKKEEPING
+        ours |= labels.PLACING if part == "labels" else labels.BOOKKEEPING - labels.RECORDS
         current = {key: value for key, value in getattr(live, part).items() if key in ours}
         if changes := merge_patch(current, desired):
             patch[part] = changes

@@ -8,11 +8,12 @@ from grove.api.meta import Owner
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, StartupType
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan import variables
+from grove.plan import incarnations, variables, versions
 from grove.plan.blueprint import Blueprint, set_replica_of
-from grove.plan.children import Child, converge, replicas_for, without
+from grove.plan.children import Child, converge, replicas_for
 from grove.plan.intent import Share
 from grove.plan.sizes import held_clique, held_group
+from grove.plan.versions import Version
 from grove.plan.writes import Write
 
 
@@ -43,13 +44,17 @@ class Place:
 
     @property
     def base_gang(self) -> str:
-        return names.replica(self.blueprint.name, self.replica)
+        return self._as_adopted(names.replica(self.blueprint.name, self.replica))
 
     @property
     def gang(self) -> str:
         if self.group is None or not self.scaled:
             return self.base_gang
-        return names.scaled_gang(self.group_name, self.group_replica, self.group.min_available)
+        name = names.scaled_gang(self.group_name, self.group_replica, self.group.min_available)
+        return self._as_adopted(name)
+
+    def _as_adopted(self, gang: str) -> str:
+        return self.blueprint.revision.gang_names.get(gang, gang)
 
     def gang_of(self, template: CliqueTemplate) -> str:
         """The PodGang: the part of `gang` that the clique's scheduler has."""
@@ -80,73 +85,105 @@ def place_in(blueprint: Blueprint, group: PodCliqueScalingGroup, index: int) -> 
 
 
 def member_writes(
-    blueprint: Blueprint, group: PodCliqueScalingGroup, index: int, live: Iterable[PodClique]
+    blueprint: Blueprint,
+    group: PodCliqueScalingGroup,
+    index: int,
+    live: Iterable[PodClique],
+    *,
+    in_place: bool = False,
 ) -> Iterator[Write]:
-    """Bring one replica of a group into being, or remove it if it is beyond the group's size."""
+    """Bring one replica of a group into being, or remove it if it is beyond the group's size.
+
+    With `in_place`, its members take the newest template and keep their pods.
+    """
     place = place_in(blueprint, group, index)
     if place is not None:
         owner, size = Owner(kinds.GROUP, group.metadata), held_group(blueprint, group).spec.replicas
-        yield from clique_writes(owner, index, place if index < size else None, live)
+        wanted = place if index < size else None
+        yield from clique_writes(
+            owner, index, wanted, live, incarnations.of(group), in_place=in_place
+        )
 
 
 def clique_writes(
-    owner: Owner, replica: int, place: Place | None, live: Iterable[PodClique]
+    owner: Owner,
+    replica: int,
+    place: Place | None,
+    live: Iterable[PodClique],
+    incarnation: int,
+    *,
+    in_place: bool = False,
 ) -> Iterator[Write]:
-    """With no place, no clique is wanted."""
+    """With no place, no clique is wanted. `incarnation` is that of the set replica."""
     by_name = {clique.metadata.name: clique for clique in live}
-    desired = _desired(place, by_name) if place else ()
+    desired = _desired(place, by_name, incarnation, in_place=in_place) if place else ()
     return converge(
         owner, replica, kinds.CLIQUE, desired, by_name.values(), lambda c, _: c.spec.manifest()
     )
 
 
-def _desired(place: Place, live: Mapping[str, PodClique]) -> Iterator[Child]:
-    pods_before = 0
-    for template in place.templates:
-        existing = live.get(place.clique_name(template.name))
+def _desired(
+    place: Place, live: Mapping[str, PodClique], incarnation: int, *, in_place: bool
+) -> Iterator[Child]:
+    blueprint, pods_before = place.blueprint, 0
+    found = [live.get(place.clique_name(template.name)) for template in place.templates]
+    siblings = list(filter(None, found))
+    last_update = incarnations.of_last_update(siblings)
+    annotations = incarnations.annotation(max(incarnation, incarnations.highest(siblings)))
+    annotations |= incarnations.annotation(last_update, labels.UPDATE_INCARNATION)
+    for template, existing in zip(place.templates, found, strict=True):
         replicas = replicas_for(
             template.spec.replicas,
             (existing.metadata, existing.spec.replicas) if existing else None,
             autoscaled=template.spec.auto_scaling_config is not None,
         )
-        yield _clique(place, template, replicas, pods_before)
+        if in_place or (existing and incarnations.of(existing) < last_update):
+            version = versions.in_revision(blueprint.revision, template.name)
+        else:
+            version = versions.choose(blueprint, place.replica, template.name, existing)
+        offset = {labels.POD_INDEX_OFFSET: str(pods_before)} if place.group else {}
+        yield _clique(place, template, version, replicas, annotations | offset)
         if existing and replicas == existing.spec.replicas:
-            replicas = held_clique(place.blueprint, existing).spec.replicas
+            replicas = held_clique(blueprint, existing).spec.replicas
         pods_before += replicas
 
 
-def _clique(place: Place, template: CliqueTemplate, replicas: int, pods_before: int) -> Child:
+def _clique(
+    place: Place,
+    template: CliqueTemplate,
+    version: Version,
+    replicas: int,
+    annotations: dict[str, str],
+) -> Child:
     name = place.clique_name(template.name)
     component = "pcsg-podclique" if place.group else "pcs-podclique"
     own_labels = place.blueprint.child_labels(place.replica, component) | {
         labels.NAME: name,
         labels.GANG: place.gang_of(template),
-        labels.TEMPLATE_HASH: place.blueprint.revision.pod_template_hashes[template.name],
+        labels.TEMPLATE_HASH: version.hash,
     }
-    annotations = {labels.TEMPLATE_REPLICAS: str(template.spec.replicas)}
-    pod_spec = template.spec.pod_spec
+    pod_spec = version.pod_spec
     if place.group:
         own_labels |= place.group_labels
-        annotations[labels.POD_INDEX_OFFSET] = str(pods_before)
         group_size = sum(member.spec.replicas for member in place.templates)
         pod_spec = variables.inject(pod_spec, variables.of_group(group_size))
     if place.scaled:
         own_labels[labels.BASE_GANG] = place.base_gang_of(template)
 
-    resolved = {"replicas": replicas, "starts_after": _parents(place, template)}
+    resolved = {"replicas": replicas, "starts_after": parents_of(place, template)}
     spec = template.spec.model_copy(update=resolved | {"pod_spec": pod_spec})
     return Child(
         name,
         spec.manifest(),
         own_labels,
-        annotations,
-        inherited_labels=template.labels,
-        inherited_annotations=without(template.annotations, [labels.TOPOLOGY_NAME]),
+        annotations | {labels.TEMPLATE_REPLICAS: str(template.spec.replicas)},
+        inherited_labels=version.labels,
+        inherited_annotations=version.annotations,
         finalizer=labels.CLIQUE_FINALIZER,
     )
 
 
-def _parents(place: Place, template: CliqueTemplate) -> list[str]:
+def parents_of(place: Place, template: CliqueTemplate) -> list[str]:
     """The PodCliques to start after. They are always in the clique's own gang."""
     blueprint, parents = place.blueprint, []
     for parent in _parent_templates(blueprint, template):

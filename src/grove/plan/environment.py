@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from grove.api.config import STARTUP_IMAGE
 from grove.plan.backend import Backend
 from grove.plan.facts import Facts
 
@@ -21,3 +22,4 @@ class Environment:
     schedulers: Schedulers
     cluster_domain: str
     facts: Facts = field(default_factory=Facts)
+    startup_image: str = STARTUP_IMAGE

@@ -1,6 +1,6 @@
 """The PodGangs that describe a gang: one for each scheduler in it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from grove.api import kinds, labels
 from grove.api.podgang import PodGang
@@ -18,9 +18,12 @@ def gang_writes(
     lineup: Lineup | None,
     live: Iterable[PodGang],
     environment: Environment,
+    has_pods: Callable[[PodGang], bool] = lambda _: False,
 ) -> Iterator[Write]:
+    """A gang that Go Grove left may be labelled for this place and hold the pods of another."""
     desired = [_gang(lineup.place, part, environment) for part in lineup.parts] if lineup else []
-    replica = key.set_replica.number
+    wanted, replica = {each.name for each in desired}, key.set_replica.number
+    live = [g for g in live if not lineup or g.metadata.name in wanted or not has_pods(g)]
     return converge(
         blueprint.owner, replica, kinds.GANG, desired, live, lambda g, _: g.spec.manifest()
     )

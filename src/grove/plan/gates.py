@@ -1,13 +1,22 @@
 """When a gang's pods may be created, and when they are released to their scheduler."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
 
 from grove.api.core import Pod
 from grove.api.podgang import PodGang
 from grove.plan.handover import Handover
 from grove.plan.lineup import Lineup, Member
 from grove.plan.writes import Ungate
+
+
+class Hold(NamedTuple):
+    """Keeps the pods of some cliques gated, but never for good."""
+
+    cliques: Collection[str]
+    until: datetime
 
 
 def has_its_pods(gang: PodGang) -> bool:
@@ -19,8 +28,26 @@ def has_its_pods(gang: PodGang) -> bool:
     return all(len(group.pod_references) >= group.min_replicas for group in gang.spec.podgroups)
 
 
+def head_start(lineup: Lineup, now: datetime) -> Hold | None:
+    """After a half placement, the part that found no nodes is released first.
+
+    Otherwise the others would take theirs again at once, and hold them to no use.
+    """
+    recovery = lineup.recovery
+    if recovery is None or any(part.holds_nodes and part.scheduled for part in lineup.parts):
+        return None
+    first = [p for p in lineup.parts if p.share.scheduler == recovery.first_scheduler and p.members]
+    until = recovery.at + lineup.place.blueprint.termination_delay
+    if not first or until <= now:
+        return None
+    return Hold(lineup.members.keys() - {member.name for member in first[0].members}, until)
+
+
 def release(
-    lineup: Lineup, handovers: Sequence[Handover], base_scheduled: Callable[[], bool]
+    lineup: Lineup,
+    handovers: Sequence[Handover],
+    base_scheduled: Callable[[], bool],
+    holds: Sequence[Hold] = (),
 ) -> Iterator[Ungate]:
     """Ungate the pods that the stored PodGangs list, if the gang can be whole in all its parts.
 
@@ -33,12 +60,21 @@ def release(
         return
 
     eligible = [entry for handover in handovers for entry in _eligible(handover)]
-    whole = all(len(pods) >= member.quorum for member, pods in eligible)
+    short = [member for member, pods in eligible if len(pods) < member.quorum]
     holds_nodes = any(part.holds_nodes for part in lineup.parts)
     for member, pods in eligible:
         # In a gang that runs already, a replacement does not wait for pods that may never come.
-        if whole or member.scheduled or (holds_nodes and len(pods) >= member.quorum):
+        alone = holds_nodes and not any(_depends_on(member, other) for other in short)
+        held = any(member.name in hold.cliques for hold in holds)
+        if (not short or member.scheduled or alone) and not held:
             yield from (Ungate(pod.metadata) for pod in pods if pod.gated)
+
+
+def _depends_on(member: Member, other: Member) -> bool:
+    """A group replica that is new or recreated is of use only as a whole."""
+    if other is member:
+        return True
+    return member.place.group is not None and member.place is other.place and not member.established
 
 
 def _eligible(handover: Handover) -> Iterator[tuple[Member, list[Pod]]]:

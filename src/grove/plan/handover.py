@@ -58,10 +58,10 @@ def marks_for(
     """For a new pod. None if the clique is in no gang, or its scheduler is not enabled."""
     part = lineup.part_of(clique) if lineup else None
     backend = environment.schedulers.backends.get(part.share.scheduler) if part else None
-    if part is None or backend is None:
+    if lineup is None or part is None or backend is None:
         return None
     marks = backend.marks(Situation(part, objects_of(part), environment.facts)).get(clique, Marks())
-    return replace(marks, scheduler=backend.name)
+    return replace(marks, scheduler=backend.name, parents_ready=lineup.parents_ready(clique))
 
 
 def _handover(

@@ -12,10 +12,12 @@ from grove.api.podclique import PodClique
 from grove.api.podcliqueset import CliqueTemplate
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.plan import incarnations
 from grove.plan.blueprint import Blueprint, Replica, group_replica_of, set_replica_of
 from grove.plan.children import owned
-from grove.plan.cliques import Place
+from grove.plan.cliques import Place, parents_of
 from grove.plan.intent import Share
+from grove.plan.recovery.record import Recovery, last_recovery
 from grove.plan.sizes import held_clique, held_group
 
 
@@ -59,15 +61,16 @@ class Member:
     replicas: int
     quorum: int
     pods: Sequence[Pod]
-    """The live ones."""
+    """The live ones of its present incarnation."""
     established: bool = False
-    """It has been placed since it was last at zero, so a pod that it lacks is a replacement."""
+    """It has been placed since it was last at zero or recreated, so a pod that it lacks is a
+    replacement."""
 
     @cached_property
     def scheduled(self) -> int:
         return sum(pod.scheduled for pod in self.pods)
 
-    @property
+    @cached_property
     def ready(self) -> int:
         return sum(pod.ready for pod in self.pods)
 
@@ -82,6 +85,8 @@ class Part:
     """In gang order, without cliques that are scaled to zero."""
     leaving: Sequence[Pod]
     """Pods that no longer belong to a member, but that the scheduler still has."""
+    incarnation: int = 0
+    """Rises when the whole gang is recreated."""
 
     @property
     def pods(self) -> Iterator[Pod]:
@@ -100,6 +105,12 @@ class Part:
 class Lineup:
     place: Place
     parts: Sequence[Part]
+    recovery: Recovery | None = None
+    """What began the gang's present incarnation."""
+
+    @cached_property
+    def members(self) -> dict[str, Member]:
+        return {member.name: member for part in self.parts for member in part.members}
 
     @property
     def scheduled(self) -> bool:
@@ -107,6 +118,12 @@ class Lineup:
 
     def part_of(self, clique: str) -> Part | None:
         return next((p for p in self.parts for m in p.members if m.name == clique), None)
+
+    def parents_ready(self, clique: str) -> bool:
+        """A parent that is scaled to zero is no member, and holds nothing back."""
+        member = self.members[clique]
+        parents = map(self.members.get, parents_of(member.place, member.template))
+        return all(parent.ready >= parent.quorum for parent in parents if parent)
 
 
 def lineup_of(blueprint: Blueprint, key: GangKey, live: GangObjects) -> Lineup | None:
@@ -116,21 +133,25 @@ def lineup_of(blueprint: Blueprint, key: GangKey, live: GangObjects) -> Lineup |
     if not places:
         return None
     owners = {"": blueprint.metadata} | {name: group.metadata for name, group in groups.items()}
-    census = _Census(live)
+    census = _Census(live, owners)
+    # What carries the incarnation of the whole gang.
+    leaders: list[Object] = [*groups.values(), *census.cliques_at(places[0]).values()]
+    incarnation = incarnations.highest(leaders)
     members: dict[str, list[Member]] = {}
     for place in places:
-        for template in place.templates:
-            member = census.member(place, template, owners.get(place.group_name))
-            members.setdefault(blueprint.intent.scheduler_of(template), []).append(member)
+        for member in census.members(place, incarnation):
+            members.setdefault(blueprint.intent.scheduler_of(member.template), []).append(member)
     if key.group_replica is None:
         # A group at zero has no place here, but its scheduler's part of the base gang stays.
         members = {scheduler: [] for scheduler in blueprint.intent.shares} | members
     parts = [
-        census.part(places[0], share, members[scheduler])
+        census.part(places[0], share, members[scheduler], incarnation)
         for scheduler, share in blueprint.intent.shares.items()
         if scheduler in members
     ]
-    return Lineup(places[0], parts)
+    recovery = last_recovery(leaders)
+    current = recovery is not None and recovery.incarnation == incarnation
+    return Lineup(places[0], parts, recovery if current else None)
 
 
 def _places(
@@ -154,7 +175,8 @@ def _places(
 
 
 class _Census:
-    def __init__(self, live: GangObjects) -> None:
+    def __init__(self, live: GangObjects, owners: dict[str, ObjectMeta]) -> None:
+        self._owners = owners
         self._cliques = {clique.metadata.name: clique for clique in live.cliques}
         self._pods = live.pods
         self._pods_of: dict[str, list[Pod]] = {}
@@ -162,18 +184,27 @@ class _Census:
             if controller := pod.metadata.controller:
                 self._pods_of.setdefault(controller.uid, []).append(pod)
 
-    def member(self, place: Place, template: CliqueTemplate, owner: ObjectMeta | None) -> Member:
-        name = place.clique_name(template.name)
-        clique = self._cliques.get(name)
-        if clique is None or owner is None or not owned(owner, [clique]):
-            return Member(place, template, name, template.spec.replicas, template.spec.quorum, ())
-        pods, gang = self._pods_of.get(clique.metadata.uid, ()), place.gang_of(template)
-        spec = held_clique(place.blueprint, clique).spec
-        live = [pod for pod in pods if pod.live and pod.metadata.labels.get(labels.GANG) == gang]
-        established = clique.status.established
-        return Member(place, template, name, spec.replicas, spec.quorum, live, established)
+    def cliques_at(self, place: Place) -> dict[str, PodClique]:
+        owner = self._owners.get(place.group_name)
+        found = (self._cliques.get(place.clique_name(each.name)) for each in place.templates)
+        return owned(owner, filter(None, found)) if owner else {}
 
-    def part(self, place: Place, share: Share, members: list[Member]) -> Part:
+    def members(self, place: Place, least_incarnation: int) -> Iterator[Member]:
+        cliques = self.cliques_at(place)
+        incarnation = max(least_incarnation, incarnations.highest(cliques.values()))
+        for template in place.templates:
+            name = place.clique_name(template.name)
+            if (clique := cliques.get(name)) is None:
+                spec = template.spec
+                yield Member(place, template, name, spec.replicas, spec.quorum, ())
+                continue
+            pods = incarnations.current(self._pods_of.get(clique.metadata.uid, ()), incarnation)
+            gang, spec = place.gang_of(template), held_clique(place.blueprint, clique).spec
+            live = [p for p in pods if p.live and p.metadata.labels.get(labels.GANG) == gang]
+            established = clique.status.established and clique.status.incarnation >= incarnation
+            yield Member(place, template, name, spec.replicas, spec.quorum, live, established)
+
+    def part(self, place: Place, share: Share, members: list[Member], incarnation: int) -> Part:
         name, members = share.gang_name(place.gang), [each for each in members if each.replicas]
         staying = {pod.metadata.uid for member in members for pod in member.pods}
         leaving = [
@@ -184,4 +215,4 @@ class _Census:
             and not pod.finished
             and pod.metadata.labels.get(labels.GANG) == name
         ]
-        return Part(name, share, members, leaving)
+        return Part(name, share, members, leaving, incarnation)

@@ -5,7 +5,7 @@ from grove.api.base import Manifest
 from grove.api.meta import Owner
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import SetTemplate
-from grove.plan import variables
+from grove.plan import incarnations, startup, variables
 from grove.plan.backend import Marks
 from grove.plan.blueprint import Blueprint, set_replica_of
 from grove.plan.children import new_manifest, without
@@ -25,8 +25,11 @@ def build_pod(
     replica = set_replica_of(clique)
     assert replica is not None, "a clique that has marks has its place in the set"
     name, scheduler = clique.metadata.name, marks.scheduler
-    marks = marks if marks.apply_to(index) else Marks()
     annotations = without(clique.metadata.annotations, labels.BOOKKEEPING)
+    annotations[labels.INCARNATION] = str(incarnations.of(clique))
+    if clique.spec.starts_after:
+        annotations[labels.STARTUP] = startup.RELEASED if marks.parents_ready else startup.WAITING
+    marks = marks if marks.apply_to(index) else Marks()
     if failure_streak:
         annotations[labels.FAILURE_STREAK] = str(failure_streak)
     metadata = {
@@ -38,6 +41,8 @@ def build_pod(
     member = labels.GROUP in clique.metadata.labels
     grove_variables = variables.of_pod(replica, name, environment.cluster_domain, member=member)
     spec = variables.inject(clique.spec.pod_spec, grove_variables)
+    if clique.spec.starts_after:
+        spec = startup.with_init_container(spec, environment.startup_image)
     gates = [gate for gate in spec.get("schedulingGates", ()) if gate.get("name") != labels.GATE]
     spec |= {
         "schedulerName": scheduler,
@@ -45,12 +50,22 @@ def build_pod(
         "subdomain": names.replica(replica.parent, replica.number),
         "schedulingGates": [*gates, {"name": labels.GATE}],
     }
-    if priority := priority_class_of(blueprint.template, spec, environment.facts):
+    if priority := priority_class_of(_set_template(blueprint, clique), spec, environment.facts):
         spec["priorityClassName"] = priority
 
     owner = Owner(kinds.CLIQUE, clique.metadata)
     spec = {key: value for key, value in (spec | marks.spec).items() if value is not None}
     return new_manifest(owner, kinds.POD, metadata, spec=spec)
+
+
+def _set_template(blueprint: Blueprint, clique: PodClique) -> SetTemplate:
+    """The one that the clique's version of its pod template comes from."""
+    template, hash_ = (
+        blueprint.template_of(clique),
+        clique.metadata.labels.get(labels.TEMPLATE_HASH),
+    )
+    revision = blueprint.revision_with(template.name, hash_) if template else None
+    return (revision or blueprint.revision).template
 
 
 def index_labels(clique: PodClique, index: int) -> dict[str, str]:

@@ -2,30 +2,22 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from grove.api import kinds, labels
 from grove.api.core import GROUP_FIELDS, Pod
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import UpdateType
+from grove.plan import incarnations
 from grove.plan.backend import Marks
 from grove.plan.blueprint import Blueprint
 from grove.plan.environment import Environment
 from grove.plan.pod_manifest import build_pod, index_labels
 from grove.plan.sizes import held_clique
-from grove.plan.writes import Create, Delete, Update, Write
+from grove.plan.writes import Create, Delete, Plan, Update, Write, annotating
 
 _LONGEST_REPLACEMENT_DELAY = 300
 _FORGIVEN_AFTER = timedelta(minutes=10)
 _PLACING_LABELS = {labels.PART_OF, labels.SET_REPLICA, labels.GANG, *labels.PLACING}
-
-
-@dataclass(frozen=True)
-class PodPlan:
-    writes: Iterator[Write]
-    """Lazy: a pass takes only as many as it may make."""
-    look_again: datetime | None
 
 
 def plan_pods(
@@ -35,18 +27,22 @@ def plan_pods(
     marks: Callable[[], Marks | None],
     environment: Environment,
     now: datetime,
-) -> PodPlan:
+) -> Plan:
     """`pods` are those that the clique controls. Terminating ones already count as gone.
 
     `marks` gives those of new pods, or None if none may be created now.
     """
     clique = held_clique(blueprint, clique)
-    holders, duplicates = _assign_indices(pod for pod in pods if not pod.metadata.terminating)
+    present, incarnation = incarnations.current(pods, 0), incarnations.of(clique)
+    if incarnation and (superseded := [p for p in present if incarnations.of(p) < incarnation]):
+        # Alone, so that no successor can be released while one of these still has its index.
+        return Plan(Delete(kinds.POD, pod.metadata) for pod in superseded)
+    holders, duplicates = _assign_indices(present)
     surplus = [holders.pop(index) for index in _scale_in(blueprint, clique, holders)]
     if spared := [p for i, p in holders.items() if i >= clique.spec.replicas and not _is_spared(p)]:
         # Recorded first, or a pass after the deletions would take these for surplus as well.
-        mark = {"metadata": {"annotations": {labels.SPARED: "true"}}}
-        return PodPlan((Update(kinds.POD, pod.metadata, mark) for pod in spared), None)
+        mark = annotating({labels.SPARED: "true"})
+        return Plan(Update(kinds.POD, pod.metadata, mark) for pod in spared)
 
     finished = {index: pod for index, pod in holders.items() if pod.finished}
     due = {index: pod for index, pod in finished.items() if _replaceable_at(pod) <= now}
@@ -69,7 +65,14 @@ def plan_pods(
         yield from _relabelling(clique, holders)
 
     waiting = (_replaceable_at(pod) for index, pod in finished.items() if index not in due)
-    return PodPlan(writes(), min(waiting, default=None))
+    return Plan(writes(), min(waiting, default=None))
+
+
+def keepers(blueprint: Blueprint, clique: PodClique, present: Iterable[Pod]) -> list[Pod]:
+    """The pods that are neither duplicates nor about to be scaled away, by rising index."""
+    holders, _ = _assign_indices(present)
+    leaving = set(_scale_in(blueprint, clique, holders))
+    return [holders[index] for index in sorted(holders.keys() - leaving)]
 
 
 def _assign_indices(pods: Iterable[Pod]) -> tuple[dict[int, Pod], list[Pod]]:
@@ -96,15 +99,14 @@ def _scale_in(blueprint: Blueprint, clique: PodClique, holders: dict[int, Pod]) 
     Under OnDelete a standalone clique gives up outdated pods first, and may so spare pods beyond
     its size. A group's members never do: a spared pod would share its rank with another member's.
     """
-    size, current = clique.spec.replicas, clique.metadata.labels.get(labels.TEMPLATE_HASH)
-    candidates, beyond = sorted(holders, reverse=True), []
-    outdated_first = (
-        blueprint.strategy is UpdateType.ON_DELETE
-        and labels.GROUP not in clique.metadata.labels
-        and any(pod.template_hash != current for pod in holders.values())
-    )
-    if outdated_first:
-        candidates.sort(key=lambda index: holders[index].template_hash == current)
+    size, candidates, beyond = clique.spec.replicas, sorted(holders, reverse=True), []
+    free_choice = not blueprint.rolls and labels.GROUP not in clique.metadata.labels
+    template = blueprint.template_of(clique) if free_choice else None
+    outdated = {
+        i for i, p in holders.items() if template and not blueprint.is_newest(template.name, p)
+    }
+    if outdated:
+        candidates.sort(key=lambda index: index not in outdated)
     else:
         # Not by count: a low index that is vacant just now would stay so for good.
         beyond = [index for index in candidates if index >= size and not _is_spared(holders[index])]
@@ -113,7 +115,9 @@ def _scale_in(blueprint: Blueprint, clique: PodClique, holders: dict[int, Pod]) 
 
 
 def _is_spared(pod: Pod) -> bool:
-    return labels.SPARED in pod.metadata.annotations
+    """So is a pod that Go Grove made, which has no incarnation: its scale-in leaves holes."""
+    annotations = pod.metadata.annotations
+    return labels.SPARED in annotations or labels.INCARNATION not in annotations
 
 
 def _relabelling(clique: PodClique, holders: dict[int, Pod]) -> Iterator[Write]:

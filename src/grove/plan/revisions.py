@@ -18,7 +18,7 @@ from grove.plan.intent import Intent
 from grove.plan.writes import Create, Delete, Write
 
 HISTORY_LIMIT = 10
-"""How many earlier revisions are kept although no pod uses them."""
+"""The default of `revisionHistoryLimit`."""
 
 
 def history_of(set_metadata: ObjectMeta, revisions: Iterable[Revision]) -> list[Revision]:
@@ -32,10 +32,15 @@ def last_accepted(set_metadata: ObjectMeta, revisions: Iterable[Revision]) -> In
     return None
 
 
-def record(intent: Intent, revisions: Sequence[Revision]) -> list[Write]:
+def record(
+    intent: Intent,
+    revisions: Sequence[Revision],
+    inheritance: Callable[[], Sequence[RevisionData]] = tuple,
+) -> list[Write]:
     """Append an accepted template, unless it is the newest already.
 
-    `revisions` are all that are labelled for a set of this name, a predecessor's too.
+    `revisions` are all that are labelled for a set of this name, a predecessor's too. If none is
+    its own, `inheritance` gives the names that its pods and gangs have already.
     """
     set_metadata = intent.metadata
     history = history_of(set_metadata, revisions)
@@ -46,7 +51,7 @@ def record(intent: Intent, revisions: Sequence[Revision]) -> list[Write]:
         "name": names.revision(set_metadata.name, number),
         "labels": labels.of_set(set_metadata.name) | {labels.COMPONENT: labels.REVISION_COMPONENT},
     }
-    data = describe(intent, [each.data for each in history]).manifest()
+    data = describe(intent, [each.data for each in history] or inheritance()).manifest()
     owner = Owner(kinds.SET, set_metadata)
     return [
         Create(
@@ -70,28 +75,47 @@ def describe(intent: Intent, history: Sequence[RevisionData]) -> RevisionData:
         hashes[clique.name] = known.get((clique.name, content)) or _digest(content)
     generation_hash = next(
         (data.generation_hash for data in history if data.pod_template_hashes == hashes),
-        _digest(as_text(hashes)),
+        generation_hash_of(hashes),
     )
     return RevisionData(
         template=template,
         pod_template_hashes=hashes,
         generation_hash=generation_hash,
         default_scheduler=intent.default_scheduler,
+        aliases=history[0].aliases if history else {},
+        gang_names=history[0].gang_names if history else {},
     )
 
 
-def prune(history: Sequence[Revision], in_use: Callable[[str], bool]) -> list[Write]:
+def generation_hash_of(pod_template_hashes: dict[str, str]) -> str:
+    return _digest(as_text(pod_template_hashes))
+
+
+def prune(
+    history: Sequence[Revision],
+    in_use: Callable[[str], bool],
+    limit: int | None = None,
+    settled: str | None = None,
+) -> list[Write]:
     """Delete revisions that repeat a newer one's pod templates, and unused ones past the limit.
 
-    `in_use` says whether any pod of the set has a given template hash.
+    `in_use` says whether any pod of the set has a given template hash. The `settled` generation
+    stays too, since replicas may yet be built from it.
     """
     writes: list[Write] = []
     generations: set[str] = set()
     kept: set[tuple[str, str]] = set()
     for revision in history:
         hashes = set(revision.data.pod_template_hashes.items())
-        recent = len(generations) <= HISTORY_LIMIT
-        needed = any(in_use(hash_) for _, hash_ in hashes - kept)
+        hashes |= {
+            (template, alias)
+            for template, aliases in revision.data.aliases.items()
+            for alias, hash_ in aliases.items()
+            if (template, hash_) in hashes
+        }
+        recent = len(generations) <= (HISTORY_LIMIT if limit is None else limit)
+        needed = revision.data.generation_hash == settled
+        needed |= any(in_use(hash_) for _, hash_ in hashes - kept)
         if revision.data.generation_hash not in generations and (recent or needed):
             generations.add(revision.data.generation_hash)
             kept |= hashes

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from grove.api import kinds, labels, names
 from grove.api.base import Manifest
 from grove.api.core import Builtin
+from grove.api.meta import Object
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import HeadlessServiceConfig
 from grove.api.scalinggroup import PodCliqueScalingGroup, ScalingGroupSpec
+from grove.plan import incarnations
 from grove.plan.blueprint import Blueprint
 from grove.plan.canonical import canonical
-from grove.plan.children import Child, converge, replicas_for
+from grove.plan.children import Child, converge, owned, replicas_for
 from grove.plan.cliques import Place, clique_writes
 from grove.plan.writes import Write
 
@@ -38,12 +40,14 @@ def replica_writes(blueprint: Blueprint, replica: int, live: ReplicaObjects) -> 
     owner, wanted = blueprint.owner, replica < blueprint.replicas
     services = [_service(blueprint, replica)] if wanted else []
     autoscalers = _autoscalers(blueprint, replica) if wanted else ()
-    groups = _groups(blueprint, replica, live.groups) if wanted else ()
+    children: list[Object] = [*live.cliques, *live.groups]
+    incarnation = incarnations.highest(c for c in children if owned(owner.metadata, [c]))
+    groups = _groups(blueprint, replica, live.groups, incarnation) if wanted else ()
 
     yield from converge(owner, replica, kinds.SERVICE, services, live.services, _service_spec)
     yield from converge(owner, replica, kinds.HPA, autoscalers, live.autoscalers, _autoscaler_spec)
     yield from clique_writes(
-        owner, replica, Place(blueprint, replica) if wanted else None, live.cliques
+        owner, replica, Place(blueprint, replica) if wanted else None, live.cliques, incarnation
     )
     yield from converge(
         owner, replica, kinds.GROUP, groups, live.groups, lambda g, _: g.spec.manifest()
@@ -98,7 +102,7 @@ def _autoscaler_spec(live: Builtin, desired: Child) -> Manifest:
 
 
 def _groups(
-    blueprint: Blueprint, replica: int, live: Sequence[PodCliqueScalingGroup]
+    blueprint: Blueprint, replica: int, live: Sequence[PodCliqueScalingGroup], incarnation: int
 ) -> Iterator[Child]:
     sizes = {group.metadata.name: (group.metadata, group.spec.replicas) for group in live}
     mnnvl_group = blueprint.metadata.annotations.get(labels.MNNVL_GROUP)
@@ -115,7 +119,8 @@ def _groups(
             name,
             spec.manifest(),
             blueprint.child_labels(replica, "pcs-podcliquescalinggroup") | {labels.NAME: name},
-            {labels.TEMPLATE_REPLICAS: str(template.replicas)},
+            {labels.TEMPLATE_REPLICAS: str(template.replicas)}
+            | incarnations.annotation(incarnation),
             inherited_annotations=from_set | template.annotations,
             finalizer=labels.GROUP_FINALIZER,
         )

@@ -1,8 +1,9 @@
 """The changes to the cluster that a decision can ask for."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import ClassVar
+from datetime import datetime
+from typing import ClassVar, NamedTuple
 
 from grove.api import kinds
 from grove.api.base import Manifest
@@ -18,13 +19,22 @@ class Create:
     """Fields of the spec to leave out if the server does not know them."""
 
 
+class Notice(NamedTuple):
+    """An Event about a write. Its reason is `action` followed by Successful or Failed."""
+
+    action: str
+    message: str
+
+
 @dataclass(frozen=True)
 class Update:
-    """A merge patch that holds only for the observed version of the target."""
+    """A merge patch, which by default holds only for the observed version of the target."""
 
     kind: Kind
     target: ObjectMeta
     patch: Manifest
+    if_unchanged: bool = True
+    notice: Notice | None = None
 
     @property
     def adopts(self) -> bool:
@@ -48,6 +58,21 @@ class Ungate:
 
 
 Write = Create | Update | Delete | Ungate
+
+
+@dataclass(frozen=True)
+class Plan:
+    writes: Iterable[Write] = ()
+    """May be lazy: a pass takes only as many as it may make."""
+    look_again: datetime | None = None
+
+
+def earliest(times: Iterable[datetime | None]) -> datetime | None:
+    return min(filter(None, times), default=None)
+
+
+def annotating(annotations: Manifest) -> Manifest:
+    return {"metadata": {"annotations": annotations}}
 
 
 def merge_patch(old: Manifest, new: Manifest) -> Manifest:

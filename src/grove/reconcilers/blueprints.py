@@ -25,10 +25,12 @@ class Blueprints:
         self._subscribers.append(subscriber)
 
     def publish(self, key: Key, blueprint: Blueprint) -> bool:
-        """Returns whether more than the number of replicas changed."""
+        """Returns whether more than the number of replicas and the turn changed."""
         old, self._published[key] = self._published.get(key), blueprint
         if old is not None and old.builds_like(blueprint):
-            self._announce(key, set(range(*sorted((old.replicas, blueprint.replicas)))))
+            turns = {old.turn, blueprint.turn} if old.turn != blueprint.turn else set()
+            resized = range(*sorted((old.replicas, blueprint.replicas)))
+            self._announce(key, {*resized, *(turn for turn in turns if turn is not None)})
             return False
         existing = map(set_replica_of, self._cache.children_of(blueprint.metadata))
         self._announce(key, {*range(blueprint.replicas), *(r.number for r in existing if r)})

@@ -11,7 +11,8 @@ from grove.api.podcliqueset import PodCliqueSet
 from grove.api.podgang import PodGang
 from grove.api.revision import Revision
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan.blueprint import Replica, group_replica_of, set_replica_of
+from grove.plan.blueprint import Blueprint, Replica, group_replica_of, set_replica_of
+from grove.plan.inventory import Inventory
 from grove.plan.lineup import GangKey, GangObjects, gang_key_of
 from grove.plan.set_replica import ReplicaObjects
 from grove.plan.status.conditions import DEGRADED
@@ -41,6 +42,10 @@ def orphans_clique(pod: Pod) -> Key | None:
     if name is None or pod.metadata.controller or pod.metadata.terminating:
         return None
     return Key(pod.metadata.namespace, name)
+
+
+def labelled_gang(pod: Pod) -> Key:
+    return Key(pod.metadata.namespace, pod.metadata.labels.get(labels.GANG, ""))
 
 
 def degraded_set(gang: PodGang) -> Key | None:
@@ -78,11 +83,14 @@ class Cache:
         self.standalone_cliques_in = self.cliques.index(direct_replica_of)
         self.cliques_in = self.cliques.index(set_replica_of)
         self.members_in = self.cliques.index(group_replica_of)
+        self.cliques_of = self.cliques.index(set_key_of)
+        self.gangs_of = self.gangs.index(set_key_of)
         self.gangs_in = self.gangs.index(set_replica_of)
         self.gangs_at = self.gangs.index(gang_key_of)
         self.degraded_gangs_of = self.gangs.index(degraded_set)
         self.orphaned_pods_of = self.pods.index(orphans_clique)
         self.pods_from_template = self.pods.index(lambda p: (set_key_of(p), p.template_hash))
+        self.live_pods_in = self.pods.index(lambda pod: labelled_gang(pod) if pod.live else None)
         self._cliques_of_gang = self.cliques.index(gang_key_of)
         self._pods_of_gang = self.pods.index(gang_key_of)
         self._by_controller = {
@@ -105,6 +113,10 @@ class Cache:
             cliques=self.standalone_cliques_in[replica],
             groups=self.groups_in[replica],
         )
+
+    def inventory(self, blueprint: Blueprint, replica: Replica) -> Inventory:
+        groups, cliques = self.groups_in[replica], self.cliques_in[replica]
+        return Inventory(blueprint, replica.number, groups, cliques, self.pods_of)
 
     def gang_objects(self, key: GangKey) -> GangObjects:
         groups = self.groups_in[key.set_replica]

@@ -2,6 +2,7 @@
 
 from grove.api.core import Builtin, Pod
 from grove.api.meta import Object
+from grove.plan import incarnations
 
 GATHER = 0.1
 """Seconds to let related changes arrive, so that they cost one pass and one status write."""
@@ -26,6 +27,10 @@ def relinked(old: Object, new: Object) -> bool:
         or a.owner_references != b.owner_references
         or a.terminating != b.terminating
     )
+
+
+def reborn(old: Object, new: Object) -> bool:
+    return incarnations.of(old) != incarnations.of(new)
 
 
 def builtin_edited(old: Builtin, new: Builtin) -> bool:

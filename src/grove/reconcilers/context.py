@@ -8,13 +8,12 @@ from typing import TypeVar
 from grove.api.meta import ObjectMeta, Owner
 from grove.api.podcliqueset import PodCliqueSet
 from grove.plan import revisions
-from grove.plan.blueprint import Replica
 from grove.plan.environment import Environment
 from grove.plan.intent import Intent
-from grove.plan.lineup import GangKey
-from grove.plan.pinning import default_scheduler_in_use
+from grove.plan.takeover import default_scheduler_in_use
 from grove.reconcilers.blueprints import Blueprints
 from grove.reconcilers.cache import Cache
+from grove.reconcilers.changes import GATHER
 from grove.reconcilers.failures import FailureBoard
 from grove.reconcilers.surroundings import Surroundings
 from grove.reconcilers.writer import Writer
@@ -54,9 +53,10 @@ class Context:
         return None
 
     def environment_of(self, pcs: PodCliqueSet) -> Environment:
-        """With the default scheduler that the set's gangs have, if it has any."""
-        environment, first = self.environment(), Replica(*key_of(pcs), 0)
-        if in_use := default_scheduler_in_use(pcs, self.cache.gangs_at[GangKey(first)]):
+        """With the default scheduler that the gangs have, of a set that has no revision yet."""
+        environment = self.environment()
+        gangs = () if self.accepted(pcs.metadata) else self.cache.gangs_of[key_of(pcs)]
+        if in_use := default_scheduler_in_use(pcs, gangs):
             return replace(environment, schedulers=replace(environment.schedulers, default=in_use))
         return environment
 
@@ -73,3 +73,7 @@ def new_controller(
 def now() -> datetime:
     """In whole seconds, as the API server stores times."""
     return datetime.now(UTC).replace(microsecond=0)
+
+
+def seconds_until(time: datetime | None) -> float | None:
+    return None if time is None else max(0, (time - datetime.now(UTC)).total_seconds()) + GATHER

@@ -1,5 +1,6 @@
 """PodClique: one pod for each index."""
 
+from datetime import datetime
 from functools import partial
 
 from grove.api import kinds, labels
@@ -15,12 +16,12 @@ from grove.plan.gates import has_its_pods
 from grove.plan.handover import marks_for
 from grove.plan.lineup import GangKey, gang_key_of, lineup_of
 from grove.plan.pods import plan_pods
-from grove.plan.status.clique import clique_status
-from grove.plan.writes import Create, finalizer_writes
+from grove.plan.status.clique import CliqueReport
+from grove.plan.writes import Create, earliest, finalizer_writes
 from grove.reconcilers import reporting
 from grove.reconcilers.cache import orphans_clique
 from grove.reconcilers.changes import GATHER, edited, pod_changed, relinked
-from grove.reconcilers.context import Context, new_controller, now
+from grove.reconcilers.context import Context, new_controller, now, seconds_until
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue, controller_key
 from grove.runtime.objects import Key, key_of
@@ -61,9 +62,8 @@ class CliqueReconciler:
         if blueprint is None:
             return None
 
-        started, pods = now(), self._cache.pods_of(clique)
-        marks = partial(self._marks, blueprint, clique)
-        plan = plan_pods(blueprint, clique, pods, marks, context.environment(), started)
+        pods, marks = self._cache.pods_of(clique), partial(self._marks, blueprint, clique)
+        plan = plan_pods(blueprint, clique, pods, marks, context.environment(), now())
         # Pods left by `kubectl delete --cascade=orphan` hold indices too, so they come first.
         orphans = self._cache.orphaned_pods_of[key]
         adoptions = [adoption(owner, kinds.POD, pod.metadata) for pod in orphans]
@@ -73,19 +73,18 @@ class CliqueReconciler:
         if outcome.complete and any(isinstance(write, Create) for write in outcome.done):
             return Requeue(GATHER)  # The new pods are about to change; report on them then.
 
-        if not outcome.stale:
-            await self._report(blueprint, clique, outcome)
-        wait = None if plan.look_again is None else (plan.look_again - started).total_seconds()
-        return outcome.conclude(wait)
+        report_again = None if outcome.stale else await self._report(blueprint, clique, outcome)
+        return outcome.conclude(seconds_until(earliest((plan.look_again, report_again))))
 
-    async def _report(self, blueprint: Blueprint, clique: PodClique, outcome: Outcome) -> None:
+    async def _report(
+        self, blueprint: Blueprint, clique: PodClique, outcome: Outcome
+    ) -> datetime | None:
         owner, old = Owner(kinds.CLIQUE, clique.metadata), clique.status
-        pods, may_create = self._cache.pods_of(clique), self._may_create(blueprint, clique)
-        new = clique_status(blueprint, clique, pods, outcome.failures, now(), may_create=may_create)
+        report = CliqueReport(blueprint, clique, self._cache.pods_of(clique), now())
+        new = report.status(outcome.failures, may_create=self._may_create(blueprint, clique))
         if await self._context.writer.set_status(owner, old, new, outcome) and clique.spec.replicas:
-            reporting.scheduled_count_changed(
-                self._context.events, owner, old.scheduled_replicas, new.scheduled_replicas
-            )
+            reporting.report_losses(self._context.events, owner, old, new)
+        return report.look_again
 
     def _marks(self, blueprint: Blueprint, clique: PodClique) -> Marks | None:
         context, key = self._context, gang_key_of(clique)

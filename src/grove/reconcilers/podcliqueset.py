@@ -1,14 +1,19 @@
 """PodCliqueSet: accept its template, publish its blueprint, and sum up its replicas."""
 
+from functools import partial
+
 from grove.api import kinds, labels
 from grove.api.meta import Owner
 from grove.api.podcliqueset import PodCliqueSet
+from grove.api.revision import RevisionData
 from grove.plan import revisions
 from grove.plan.blueprint import Blueprint, Replica
+from grove.plan.intent import Intent
 from grove.plan.problems import Problem
 from grove.plan.status.replica import summarise_set_replica
 from grove.plan.status.set import new_troubles, set_status
 from grove.plan.status.tally import Summary, Total
+from grove.plan.takeover import inherited_revision
 from grove.plan.validation import review
 from grove.plan.writes import finalizer_writes
 from grove.reconcilers.cache import degraded_set, direct_replica_of, set_key_of
@@ -62,6 +67,9 @@ class SetReconciler:
         if await writer.set_status(owner, pcs.status, status, outcome):
             for trouble in new_troubles(pcs.status, status):
                 self._context.warn(owner, trouble.reason, trouble.message)
+            if blueprint and (stored := self._cache.sets.get(key)):
+                # A replica gets its turn only once that is stored, so a restart picks the same.
+                self._context.blueprints.publish(key, blueprint.with_status(stored.status))
         return outcome.conclude()
 
     async def _accept(self, key: Key, pcs: PodCliqueSet, outcome: Outcome) -> list[Problem]:
@@ -71,21 +79,35 @@ class SetReconciler:
         verdict = review(pcs, previous, context.environment_of(pcs))
         errors = verdict.lasting_errors
         accepted = previous if errors else verdict.intent
-        writes = revisions.record(accepted, self._cache.revisions_of[key]) if accepted else []
+        if accepted is None:
+            return errors
+        inheritance = partial(self._inheritance, pcs, accepted)
+        writes = revisions.record(accepted, self._cache.revisions_of[key], inheritance)
         await context.writer.apply(owner, writes, outcome)
         if writes and outcome.complete and not errors:
             for warning in (*verdict.errors, *verdict.warnings):
                 context.warn(owner, "SpecWarning", str(warning))
         return errors
 
+    def _inheritance(self, pcs: PodCliqueSet, intent: Intent) -> list[RevisionData]:
+        if published := self._context.blueprints.get(key_of(pcs)):  # Its revisions were deleted.
+            return [published.revision, *published.earlier]
+        cliques = self._cache.cliques_of[key_of(pcs)]
+        return [inherited_revision(pcs, intent, cliques, self._cache.pods_of)]
+
     async def _publish(self, key: Key, pcs: PodCliqueSet, outcome: Outcome) -> Blueprint | None:
         history = revisions.history_of(pcs.metadata, self._cache.revisions_of[key])
         if not history:
             return None
-        blueprint = Blueprint.of(pcs, history[0].data)
+        blueprint = Blueprint.of(pcs, *(each.data for each in history))
         if self._context.blueprints.publish(key, blueprint):
             self._tallies.discard(key)
-        unused = revisions.prune(history, lambda h: (key, h) in self._cache.pods_from_template)
+        unused = revisions.prune(
+            history,
+            lambda hash_: (key, hash_) in self._cache.pods_from_template,
+            pcs.spec.revision_history_limit,
+            blueprint.settled_hash,
+        )
         await self._context.writer.apply(blueprint.owner, unused, outcome)
         return blueprint
 

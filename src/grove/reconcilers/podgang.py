@@ -1,24 +1,30 @@
-"""PodGang: list its pods, hand it to its schedulers, release it, and report how far it has come."""
+"""PodGang: list its pods, hand it to its schedulers, release and start it, and report on it."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 from grove.api import kinds, labels
 from grove.api.core import Pod
 from grove.api.meta import Object, Owner
+from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.plan import startup
 from grove.plan.blueprint import Blueprint, Replica, group_replica_of, set_replica_of
 from grove.plan.gangs import gang_writes
-from grove.plan.gates import release
+from grove.plan.gates import Hold, head_start, release
 from grove.plan.handover import Handover, hand_over
 from grove.plan.lineup import GangKey, Lineup, gang_key_of, lineup_of
+from grove.plan.rollout import is_stepping, step_hold
 from grove.plan.status.conditions import Failure
 from grove.plan.status.gang import gang_status
-from grove.reconcilers.cache import parent_key
+from grove.plan.writes import earliest
+from grove.reconcilers.cache import labelled_gang, parent_key
 from grove.reconcilers.changes import GATHER, builtin_edited, edited, pod_changed, relinked
-from grove.reconcilers.context import Context, new_controller, now
+from grove.reconcilers.context import Context, new_controller, now, seconds_until
 from grove.reconcilers.surroundings import gang_of
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
+from grove.runtime.objects import key_of
 from grove.runtime.store import Change
 from grove.runtime.workqueue import Priority
 
@@ -29,6 +35,7 @@ class GangReconciler:
         self._cache = cache = context.cache
         self._uncertain: set[GangKey] = set()
         self._behind_base_gang: dict[Replica, set[GangKey]] = {}
+        self._behind_step: dict[Replica, set[GangKey]] = {}
         self.controller = new_controller("podgang", self.reconcile, workers)
         self.controller.watch(cache.gangs, gang_key_of, when=edited, delay=GATHER)
         self.controller.watch(cache.cliques, gang_key_of, when=edited, delay=GATHER)
@@ -36,6 +43,7 @@ class GangReconciler:
         for informer in context.surroundings.written.values():
             self.controller.watch(informer, self._key_behind, when=builtin_edited, delay=GATHER)
         cache.pods.subscribe(self._on_pod)
+        cache.pods.subscribe(self._on_departure)
         cache.groups.subscribe(self._on_group)
         context.blueprints.subscribe(self._on_blueprint)
         context.surroundings.observe(lambda: self._enqueue(cache.gangs, Priority.LOW))
@@ -56,19 +64,22 @@ class GangReconciler:
             look_again = await self._sync(blueprint, key, outcome)
         else:
             self._behind_base_gang.pop(key.set_replica, None)
+            self._behind_step.pop(key.set_replica, None)
         if context.set_failures.post(set_key, key, outcome.failures) and blueprint:
             for failure in outcome.failures[:1]:
                 context.warn(blueprint.owner, "PodGangSyncFailed", failure.description)
-        if look_again is not None:  # Also where a failure would delay the next pass.
-            self.controller.queue.add(key, delay=look_again)
+        if delay := seconds_until(look_again):  # Also where a failure would delay the next pass.
+            self.controller.queue.add(key, delay=delay)
         return outcome.conclude()
 
-    async def _sync(self, blueprint: Blueprint, key: GangKey, outcome: Outcome) -> float | None:
+    async def _sync(self, blueprint: Blueprint, key: GangKey, outcome: Outcome) -> datetime | None:
         """After each write it observes again: pods may have changed, and a release is for good."""
         writer, gangs = self._context.writer, self._cache.gangs_at
         lineup = self._lineup(blueprint, key)
         environment = self._context.environment()
-        if writes := list(gang_writes(blueprint, key, lineup, gangs[key], environment)):
+        if writes := list(
+            gang_writes(blueprint, key, lineup, gangs[key], environment, self._has_pods)
+        ):
             await writer.apply(blueprint.owner, writes, outcome)
             lineup = self._lineup(blueprint, key)
         handovers = self._handovers(key, lineup)
@@ -81,9 +92,30 @@ class GangReconciler:
         if lineup is None or outcome.stale:
             return None
 
-        released = await self._release(key, lineup, handovers, outcome)
+        staggered = head_start(lineup, now())
+        holds = [*filter(None, (staggered, self._step_hold(key, lineup)))]
+        released = await self._release(key, lineup, handovers, holds, outcome)
+        await writer.apply(blueprint.owner, startup.start(lineup), outcome)
         # Released pods bring another pass at once, which has more to report.
-        return None if released and outcome.complete else await self._report(handovers, outcome)
+        if released and outcome.complete:
+            return None
+        return earliest(
+            (await self._report(handovers, staggered, outcome), *(hold.until for hold in holds))
+        )
+
+    def _step_hold(self, key: GangKey, lineup: Lineup) -> Hold | None:
+        """The pass that finds a step complete wakes the other gangs that are in it."""
+        blueprint, replica = lineup.place.blueprint, key.set_replica
+        gated = any(pod.gated for part in lineup.parts for pod in part.pods)
+        hold = None
+        if is_stepping(blueprint, replica.number) and (gated or replica in self._behind_step):
+            hold = step_hold(self._cache.inventory(blueprint, replica), now())
+        if hold is None:
+            for other in self._behind_step.pop(replica, set()) - {key}:
+                self.controller.queue.add(other)
+        elif gated:
+            self._behind_step.setdefault(replica, set()).add(key)
+        return hold
 
     async def _hand_over(self, handovers: Sequence[Handover], outcome: Outcome) -> bool:
         """Returns whether there was anything to write."""
@@ -98,7 +130,12 @@ class GangReconciler:
         return any(each.writes for each in handovers)
 
     async def _release(
-        self, key: GangKey, lineup: Lineup, handovers: Sequence[Handover], outcome: Outcome
+        self,
+        key: GangKey,
+        lineup: Lineup,
+        handovers: Sequence[Handover],
+        holds: Sequence[Hold],
+        outcome: Outcome,
     ) -> bool:
         def base_scheduled() -> bool:
             base = self._lineup(lineup.place.blueprint, GangKey(key.set_replica))
@@ -107,7 +144,7 @@ class GangReconciler:
             self._behind_base_gang.setdefault(key.set_replica, set()).add(key)
             return False
 
-        ungates = list(release(lineup, handovers, base_scheduled))
+        ungates = list(release(lineup, handovers, base_scheduled, holds))
         gang = next((each.gang for each in handovers if each.gang), None)
         if gang is not None and ungates:
             await self._context.writer.apply(Owner(kinds.GANG, gang.metadata), ungates, outcome)
@@ -115,15 +152,20 @@ class GangReconciler:
                 self._uncertain.add(key)
         return bool(ungates)
 
-    async def _report(self, handovers: Sequence[Handover], outcome: Outcome) -> float | None:
-        started, waits = now(), []
+    async def _report(
+        self, handovers: Sequence[Handover], staggered: Hold | None, outcome: Outcome
+    ) -> datetime | None:
+        started, times = now(), []
         for each in handovers:
             if each.gang is not None:
-                status, look_again = gang_status(each, handovers, started)
+                status, look_again = gang_status(each, handovers, started, staggered)
                 owner = Owner(kinds.GANG, each.gang.metadata)
                 await self._context.writer.set_status(owner, each.gang.status, status, outcome)
-                waits += [max(GATHER, (look_again - started).total_seconds())] if look_again else []
-        return min(waits, default=None)
+                times.append(look_again)
+        return earliest(times)
+
+    def _has_pods(self, gang: PodGang) -> bool:
+        return key_of(gang) in self._cache.live_pods_in
 
     def _lineup(self, blueprint: Blueprint, key: GangKey) -> Lineup | None:
         return lineup_of(blueprint, key, self._cache.gang_objects(key))
@@ -145,6 +187,13 @@ class GangReconciler:
             key = gang_key_of(change.new)
             if key and any(gang.status.last_scheduled for gang in self._cache.gangs_at[key]):
                 self.controller.queue.add(key, Priority.HIGH)
+
+    def _on_departure(self, change: Change[Pod]) -> None:
+        """A gang that Go Grove left, and that no place has adopted, goes with its last pod."""
+        if change.old and (name := labelled_gang(change.old)) not in self._cache.live_pods_in:
+            gang = self._cache.gangs.get(name)
+            if gang and (key := gang_key_of(gang)):
+                self.controller.queue.add(key, delay=GATHER)
 
     def _on_group(self, change: Change[PodCliqueScalingGroup]) -> None:
         old, new = change.old, change.new

@@ -1,11 +1,13 @@
 """Events and log lines about what the operator did. Event reasons are those of Go Grove."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import structlog
 
 from grove.api import kinds
-from grove.api.meta import Owner
+from grove.api.meta import Owner, is_open
+from grove.api.podclique import PodCliqueStatus
+from grove.api.scalinggroup import ScalingGroupStatus
 from grove.plan.status.conditions import Failure
 from grove.plan.writes import Create, Delete, Update, Write
 from grove.runtime.events import EventRecorder
@@ -13,6 +15,7 @@ from grove.runtime.events import EventRecorder
 log = structlog.get_logger()
 
 _NAMES_SHOWN = 5
+_Status = PodCliqueStatus | ScalingGroupStatus
 
 
 def succeeded(events: EventRecorder, owner: Owner, write: Write, names: Sequence[str]) -> None:
@@ -30,19 +33,31 @@ def succeeded(events: EventRecorder, owner: Owner, write: Write, names: Sequence
     )
 
 
+def announce(events: EventRecorder, owner: Owner, writes: Iterable[Write]) -> None:
+    for write in writes:
+        if isinstance(write, Update) and write.notice:
+            log.info(write.notice.message)
+            reason = _reason(owner, write, "Successful")
+            events.record(owner.kind, owner.metadata, "Normal", reason, write.notice.message)
+
+
 def failed(events: EventRecorder, owner: Owner, write: Write, failure: Failure) -> None:
     log.warning("Write failed", code=failure.code, error=failure.description)
     reason = _reason(owner, write, "Failed")
     events.record(owner.kind, owner.metadata, "Warning", reason, failure.description)
 
 
-def scheduled_count_changed(events: EventRecorder, owner: Owner, before: int, after: int) -> None:
-    if before > 0 and after == 0:
+def report_losses(events: EventRecorder, owner: Owner, old: _Status, new: _Status) -> None:
+    before = old.scheduled_replicas
+    intended = is_open(new.update_progress) or new.incarnation > old.incarnation
+    if before > 0 and new.scheduled_replicas == 0 and not intended:
         message = f"The number of scheduled replicas fell from {before} to 0"
         events.record(owner.kind, owner.metadata, "Warning", "AllScheduledReplicasLost", message)
 
 
 def _reason(owner: Owner, write: Write, result: str) -> str:
+    if isinstance(write, Update) and write.notice:
+        return write.notice.action + result
     action = type(write).__name__
     if owner.kind == kinds.SET and isinstance(write, Create | Update):
         group_failed = write.kind == kinds.GROUP and result == "Failed"

@@ -11,8 +11,8 @@ from grove.plan.status.replica import summarise_group_replica
 from grove.plan.status.tally import Summary, Total
 from grove.plan.writes import finalizer_writes
 from grove.reconcilers import reporting
-from grove.reconcilers.changes import GATHER, edited, relinked
-from grove.reconcilers.context import Context, new_controller, now
+from grove.reconcilers.changes import GATHER, edited, reborn, relinked
+from grove.reconcilers.context import Context, new_controller, now, seconds_until
 from grove.reconcilers.tallies import Tallies
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
@@ -37,22 +37,17 @@ class GroupReconciler:
         context, group = self._context, self._cache.groups.get(key)
         if group is None:
             return None
-        owner, outcome = Owner(kinds.GROUP, group.metadata), Outcome()
+        owner, outcome, look_again = Owner(kinds.GROUP, group.metadata), Outcome(), None
         if group.metadata.terminating:
             writes = finalizer_writes(owner, labels.GROUP_FINALIZER)
             await context.writer.apply(owner, writes, outcome)
         elif blueprint := context.blueprints.governing(group):
             total, failures = self._total(blueprint, group), context.group_failures.read(key)
-            status = group_status(blueprint, group, total, failures, now())
+            status, look_again = group_status(blueprint, group, total, failures, now())
             written = await context.writer.set_status(owner, group.status, status, outcome)
             if written and group.spec.replicas:
-                reporting.scheduled_count_changed(
-                    context.events,
-                    owner,
-                    group.status.scheduled_replicas,
-                    status.scheduled_replicas,
-                )
-        return outcome.conclude()
+                reporting.report_losses(context.events, owner, group.status, status)
+        return outcome.conclude(seconds_until(look_again))
 
     def _total(self, blueprint: Blueprint, group: PodCliqueScalingGroup) -> Total:
         key = key_of(group)
@@ -60,13 +55,13 @@ class GroupReconciler:
         def summarise(index: int) -> Summary:
             place = place_in(blueprint, group, index)
             members = self._cache.members_in[Replica(*key, index)]
-            return summarise_group_replica(place, group.metadata, members) if place else Summary()
+            return summarise_group_replica(place, group, members) if place else Summary()
 
         return self._tallies.total(key, held_group(blueprint, group).spec.replicas, summarise)
 
     def _on_group(self, change: Change[PodCliqueScalingGroup]) -> None:
         old, new = change.old, change.new
-        if old is not None and (new is None or relinked(old, new)):
+        if old is not None and (new is None or relinked(old, new) or reborn(old, new)):
             self._tallies.discard(key_of(old))
 
     def _on_blueprint(self, replica: Replica) -> None:

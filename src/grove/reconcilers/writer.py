@@ -105,6 +105,7 @@ class Writer:
         if done:
             outcome.done += [write for write, _ in done]
             reporting.succeeded(self._events, owner, writes[0], [name for _, name in done])
+            reporting.announce(self._events, owner, (write for write, _ in done))
 
     async def _attempt(self, owner: Owner, write: Write, outcome: Outcome) -> str | None:
         """Returns the name of the object if the write succeeded."""
@@ -131,7 +132,7 @@ class Writer:
             case Update():
                 if write.adopts:
                     await self._confirm_alive(owner)
-                await informer.patch(write.target, write.patch)
+                await informer.patch(write.target, write.patch, if_unchanged=write.if_unchanged)
             case Delete():
                 await informer.delete(write.target, if_unchanged=write.if_unchanged)
             case Ungate():

@@ -43,6 +43,7 @@ class Sandbox:
         self.folder = processes.folder
         self.kubeconfig = control_plane.kubeconfig()
         self.kubectl_path = programs["kubectl"]
+        self.kubelet = Kubelet(client, self.folder / "pods")
         self._processes = processes
         self._checks: list[Callable[[], None]] = []
 
@@ -107,14 +108,17 @@ class Sandbox:
         await self._start_control_plane(definitions)
         api: Api[Json] = Api(self.client, kinds.NODE, dict)
         await asyncio.gather(*(api.create(nodes.node(number)) for number in range(node_count)))
-        kubelet, manager = Kubelet(self.client), Manager()
-        manager.informers.append(kubelet.pods)
+        kubelet, manager = self.kubelet, Manager()
+        manager.informers += kubelet.pods, kubelet.nodes
         manager.controllers.append(kubelet.controller)
-        async with manager.running() as check_kubelet:
-            self._checks.append(check_kubelet)
-            default_account = self._get("/api/v1/namespaces/default/serviceaccounts/default")
-            await self._wait_for("the controller manager", default_account)
-            yield
+        try:
+            async with manager.running() as check_kubelet:
+                self._checks.append(check_kubelet)
+                default_account = self._get("/api/v1/namespaces/default/serviceaccounts/default")
+                await self._wait_for("the controller manager", default_account)
+                yield
+        finally:
+            await kubelet.close()
 
     async def _start_control_plane(self, definitions: Iterable[Json]) -> None:
         plane = self.control_plane

@@ -1,16 +1,19 @@
-"""Stands in for the kubelet of every node. No container runs.
+"""Stands in for the kubelet of every node. No container runs but Grove's own init container.
 
-A pod turns Running and Ready once bound, and is removed once deleted. A started pod's status is
-never touched again, so whoever wants a pod to fail can patch it.
+A pod turns Running and Ready once it is bound and that has exited, and is removed once deleted. A
+running pod's status is never touched again, so whoever wants a pod to fail can patch it.
 """
 
 import itertools
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
 
-from grove.api import kinds
+from grove.api import kinds, labels
 from grove.api.base import Manifest, View
+from grove.api.core import Stateful
 from grove.api.meta import ObjectMeta
 from grove.runtime import errors
 from grove.runtime.api import Api, PatchType
@@ -19,6 +22,12 @@ from grove.runtime.controller import Controller
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Key, key_of
 from grove.sandbox.nodes import loopback_address
+from grove.sandbox.startup import InitContainer, is_groves
+
+BROKEN_TAG = ":broken"
+"""An image with this tag cannot be pulled."""
+HOLD = "sandbox.grove.io/hold"
+"""A pod with this annotation does not get ready until it is removed, as if it loaded a model."""
 
 _CONDITIONS = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready")
 
@@ -28,6 +37,7 @@ class _Container(View):
     name: str
     image: str = ""
     restart_policy: str = ""
+    command: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +50,7 @@ class _Spec(View):
 @dataclass(frozen=True, slots=True)
 class _Status(View):
     phase: str = ""
-    start_time: str = ""
+    message: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,30 +61,84 @@ class _Pod(View):
 
 
 class Kubelet:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, folder: Path) -> None:
         self.pods = Informer(Api(client, kinds.POD, _Pod))
+        self.nodes = Informer(Api(client, kinds.NODE, Stateful))
         self.controller = Controller("kubelet", self._reconcile, workers=8, max_backoff=5)
         self.controller.watch(self.pods, key_of)
+        self._pods_on = self.pods.index(lambda pod: pod.spec.node_name)
+        self.nodes.subscribe(lambda change: self._wake(change.objects[0].metadata.name))
+        self._folder = folder
+        self._init_containers: dict[Key, tuple[str, InitContainer]] = {}
         self._pod_numbers = itertools.count()
+
+    async def close(self) -> None:
+        for _, container in self._init_containers.values():
+            await container.remove()
+
+    def _wake(self, node: str) -> None:
+        for pod in self._pods_on[node]:
+            self.controller.queue.add(key_of(pod))
 
     async def _reconcile(self, key: Key) -> None:
         pod = self.pods.get(key)
-        if pod is None or not pod.spec.node_name:
+        starting = pod and pod.status.phase == "Pending" and not pod.metadata.terminating
+        uid, container = self._init_containers.get(key, (None, None))
+        if container and not (pod and starting and pod.metadata.uid == uid):
+            del self._init_containers[key]
+            await container.remove()
+        if pod is None or not pod.spec.node_name or self.is_dead(pod.spec.node_name):
             return
         # Either means that the pod has changed, which brings another pass.
         with suppress(errors.Conflict, errors.NotFound):
             if pod.metadata.terminating:
                 await self.pods.delete(pod.metadata, grace_seconds=0)
-            elif pod.status.phase == "Pending" and not pod.status.start_time:
-                patch = {"status": self._running(pod)}
+            elif starting and (status := self._next_status(pod)):
                 await self.pods.patch(
-                    pod.metadata, patch, type_=PatchType.STRATEGIC, subresource="status"
+                    pod.metadata,
+                    {"status": status},
+                    type_=PatchType.STRATEGIC,
+                    subresource="status",
                 )
 
-    def _running(self, pod: _Pod) -> Manifest:
+    def is_dead(self, name: str) -> bool:
+        node = self.nodes.get(Key("", name))
+        conditions = node.status.get("conditions", ()) if node else ()
+        return any(each["type"] == "Ready" and each["status"] != "True" for each in conditions)
+
+    def _next_status(self, pod: _Pod) -> Manifest | None:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        waiting = self._waiting_reason(pod)
+        if waiting is None:
+            return self._running(pod, now)
+        if waiting == pod.status.message:
+            return None
+        state = {"ready": False, "started": False, "state": {"waiting": {"reason": waiting}}}
+        return {
+            "message": waiting,
+            "containerStatuses": [
+                _container_status(each, now, running=False) | state for each in pod.spec.containers
+            ],
+        }
+
+    def _waiting_reason(self, pod: _Pod) -> str | None:
+        command = next((c.command for c in pod.spec.init_containers if is_groves(c.command)), None)
+        if command is not None:
+            key, uid = key_of(pod), pod.metadata.uid
+            if key not in self._init_containers:
+                self._init_containers[key] = uid, InitContainer(self._folder / uid)
+            _, container = self._init_containers[key]
+            container.project(pod.metadata.annotations.get(labels.STARTUP, ""))
+            if container.run(command, partial(self.controller.queue.add, key)) != 0:
+                return "PodInitializing"
+        if any(each.image.endswith(BROKEN_TAG) for each in pod.spec.containers):
+            return "ImagePullBackOff"
+        return "ContainerCreating" if HOLD in pod.metadata.annotations else None
+
+    def _running(self, pod: _Pod, now: str) -> Manifest:
         return {
             "phase": "Running",
+            "message": None,
             "startTime": now,
             "podIP": loopback_address(2, next(self._pod_numbers)),
             "conditions": [

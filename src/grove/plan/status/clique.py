@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import cached_property
 
 from grove.api import labels
-from grove.api.core import ContainerStatus, Pod
-from grove.api.podclique import PodClique, PodCliqueStatus
-from grove.plan.blueprint import Blueprint
+from grove.api.core import Pod
+from grove.api.meta import is_open
+from grove.api.podclique import CliqueUpdateProgress, PodClique, PodCliqueStatus
+from grove.plan import incarnations
+from grove.plan.blueprint import Blueprint, set_replica_of
 from grove.plan.sizes import excess, held_clique
-from grove.plan.status import conditions
+from grove.plan.status import conditions, health
 from grove.plan.status.conditions import Failure, Finding, count
-from grove.plan.status.progress import Reason, Wait, progressing
-
-_ORDINARY_CONTAINER_WAITS = ("", "ContainerCreating", "PodInitializing")
+from grove.plan.status.pod_waits import wait_of
+from grove.plan.status.progress import Reason, Wait, most_pressing, progressing
+from grove.plan.status.update import Course, course_of, stall, why_outdated
+from grove.plan.writes import earliest
 
 
 def clique_status(
@@ -24,136 +28,173 @@ def clique_status(
     *,
     may_create: bool = True,
 ) -> PodCliqueStatus:
-    past_limit, clique = excess(blueprint, clique), held_clique(blueprint, clique)
-    metadata, old, quorum = clique.metadata, clique.status, clique.spec.quorum
-    present = sorted((p for p in pods if not p.metadata.terminating), key=lambda p: p.index or 0)
-    live = [pod for pod in present if pod.live]
-    scheduled = [pod for pod in live if pod.scheduled]
-    own_hash = metadata.labels.get(labels.TEMPLATE_HASH)
-    updated = sum(pod.template_hash == own_hash for pod in live)
-    placed = len(scheduled) >= quorum
-    waits = _waits(clique, present, len(live) - updated, may_create=may_create)
-
-    findings = [
-        Finding(
-            conditions.CLIQUE_SCHEDULED,
-            placed,
-            "SufficientScheduledPods" if placed else "InsufficientScheduledPods",
-            f"{count(len(scheduled), 'pod')} scheduled, {quorum} needed",
-        ),
-        _breach(scheduled, quorum),
-        progressing([past_limit, *waits], failures),
-    ]
-    status = {
-        "observed_generation": metadata.generation,
-        "conditions": conditions.revise(old, metadata, now, findings),
-        "last_errors": conditions.last_errors(old.last_errors, failures, now),
-        "replicas": len(present),
-        "ready_replicas": sum(pod.ready for pod in live),
-        "scheduled_replicas": len(scheduled),
-        "schedule_gated_replicas": sum(bool(pod.spec.scheduling_gates) for pod in live),
-        "updated_replicas": updated,
-        "accepted_replicas": clique.spec.replicas,
-        "established": quorum > 0 and (placed or old.established),
-        "hpa_pod_selector": _selector(blueprint, clique),
-    }
-    if updated == len(live) and own_hash == blueprint.template_hash_of(clique):
-        status["current_pod_template_hash"] = own_hash
-        status["current_pod_clique_set_generation_hash"] = blueprint.revision.generation_hash
-    # An empty clique has its minimum without ever having been scheduled.
-    was_placed = old.says(conditions.CLIQUE_SCHEDULED) and old.scheduled_replicas > 0
-    if placed and scheduled and not was_placed:
-        status["last_scheduled"] = now
-    return old.model_copy(update=status)
+    return CliqueReport(blueprint, clique, pods, now).status(failures, may_create=may_create)
 
 
-def _selector(blueprint: Blueprint, clique: PodClique) -> str | None:
-    if labels.GROUP in clique.metadata.labels:
-        return None  # A member is scaled through its group.
-    return labels.selector(labels.of_set(blueprint.name) | {labels.CLIQUE: clique.metadata.name})
+class CliqueReport:
+    def __init__(
+        self, blueprint: Blueprint, clique: PodClique, pods: Sequence[Pod], now: datetime
+    ) -> None:
+        self._blueprint, self._now = blueprint, now
+        self._past_limit = excess(blueprint, clique)
+        self._clique = clique = held_clique(blueprint, clique)
+        self._quorum, self._name = clique.spec.quorum, f"PodClique {clique.metadata.name}"
+        self._member = labels.GROUP in clique.metadata.labels
+        self._replica = replica.number if (replica := set_replica_of(clique)) else 0
+        self._incarnation = incarnations.of(clique)
+        self._old = _without_superseded(clique.status, self._incarnation)
 
+        present = incarnations.current(pods, self._incarnation)
+        self._present = sorted(present, key=lambda pod: pod.index or 0)
+        self._live = [pod for pod in self._present if pod.live]
+        self._template = template = blueprint.template_of(clique)
+        self._updated = [p for p in present if template and blueprint.is_newest(template.name, p)]
+        self._on_newest = template is not None and blueprint.is_newest(template.name, clique)
+        self._outdated = len(self._updated) < len(present) or not self._on_newest
+        component = template and blueprint.group_of.get(template.name, template)
+        self._pace = blueprint.pace_of(component) if component else None
 
-def _breach(scheduled: Sequence[Pod], quorum: int) -> Finding:
-    """A pod that is still starting counts as healthy: loading a model takes long."""
-    if len(scheduled) < quorum:
-        message = f"{count(len(scheduled), 'pod')} scheduled, {quorum} needed"
-        return Finding(conditions.BREACHED, True, "ScheduledReplicasBelowMinAvailable", message)
-    healthy = sum(not _is_unhealthy(pod) for pod in scheduled)
-    reason = "InsufficientReadyPods" if healthy < quorum else "SufficientReadyPods"
-    message = f"{count(healthy, 'pod')} ready or starting, {quorum} needed"
-    return Finding(conditions.BREACHED, healthy < quorum, reason, message)
+    @property
+    def look_again(self) -> datetime | None:
+        """When the status may change with no event."""
+        if not self._course.open:
+            return None
+        pending = self._proven_at if self._proven_at and self._proven_at > self._now else None
+        return earliest((self._course.deadline, pending))
 
+    def status(self, failures: Sequence[Failure], *, may_create: bool = True) -> PodCliqueStatus:
+        clique, old, now, quorum = self._clique, self._old, self._now, self._quorum
+        scheduled = sum(pod.scheduled for pod in self._live)
+        ready, placed = sum(pod.ready for pod in self._live), scheduled >= quorum
+        findings = [
+            Finding(
+                conditions.CLIQUE_SCHEDULED,
+                placed,
+                "SufficientScheduledPods" if placed else "InsufficientScheduledPods",
+                f"{count(scheduled, 'pod')} scheduled, {quorum} needed",
+            ),
+            health.breach(self._live, quorum, self._being_replaced()),
+            progressing([self._past_limit, self._wait(may_create=may_create)], failures),
+            self._course.finding,
+        ]
+        # Scaling up raises the minimum of a clique that was below `minAvailable`.
+        same_minimum = quorum <= (old.accepted_replicas or 0)
+        status = {
+            "observed_generation": clique.metadata.generation,
+            "conditions": conditions.revise(old, clique.metadata, now, findings),
+            "last_errors": conditions.last_errors(old.last_errors, failures, now),
+            "replicas": len(self._present),
+            "ready_replicas": ready,
+            "scheduled_replicas": scheduled,
+            "schedule_gated_replicas": sum(bool(pod.spec.scheduling_gates) for pod in self._live),
+            "updated_replicas": len(self._updated),
+            "accepted_replicas": clique.spec.replicas,
+            "established": quorum > 0 and (placed or old.established),
+            "was_available": quorum > 0
+            and (ready >= quorum or (old.was_available and same_minimum)),
+            "incarnation": self._incarnation,
+            "hpa_pod_selector": self._selector(),
+        }
+        # An empty clique has its minimum without ever having been scheduled.
+        was_placed = old.says(conditions.CLIQUE_SCHEDULED) and old.scheduled_replicas > 0
+        if placed and scheduled and not (was_placed and old.last_scheduled):
+            status["last_scheduled"] = now
+        return old.model_copy(update=status | self._versions())
 
-def _is_unhealthy(pod: Pod) -> bool:
-    if pod.ready:
-        return False
-    main = pod.status.container_statuses
-    crashed = any(
-        each.last_state.terminated and each.last_state.terminated.exit_code
-        for each in _containers(pod)
-    )
-    # A server has no business ending, whatever its exit code, and might never be restarted.
-    ended = any(not c.ready and (c.state.terminated or c.last_state.terminated) for c in main)
-    failing_probe = any(each.started and not each.ready for each in main)
-    # When a node is lost, only the pod's condition changes; its containers still claim readiness.
-    ready = pod.condition("Ready")
-    awaits_gates = ready is not None and ready.reason == "ReadinessGatesNotReady"
-    node_lost = bool(main) and all(each.ready for each in main) and not awaits_gates
-    return crashed or ended or failing_probe or node_lost
+    def _versions(self) -> dict[str, object]:
+        if self._template is None:
+            return {}
+        revision, status = self._blueprint.revision, dict[str, object]()
+        newest = revision.pod_template_hashes[self._template.name]
+        if self._course.fields is not None:
+            own = {
+                "pod_template_hash": newest,
+                "updated_scheduled_replicas": sum(p.live and p.scheduled for p in self._updated),
+            }
+            status["update_progress"] = CliqueUpdateProgress.model_validate(
+                self._course.fields | own
+            )
+        reached = len(self._updated) == len(self._present) and (self._present or self._on_newest)
+        # A withheld clique returns to the template named here, so it must be one that has run.
+        untried = self._old.current_pod_template_hash not in (None, newest) and not self._proven_at
+        if reached and not (
+            self._course.open or (untried and self._blueprint.withholds(self._replica))
+        ):
+            status["current_pod_template_hash"] = newest
+            status["current_pod_clique_set_generation_hash"] = revision.generation_hash
+        return status
 
-
-def _containers(pod: Pod) -> tuple[ContainerStatus, ...]:
-    return pod.status.init_container_statuses + pod.status.container_statuses
-
-
-def _waits(
-    clique: PodClique, present: Sequence[Pod], outdated: int, *, may_create: bool
-) -> Iterator[Wait]:
-    name, wanted = clique.metadata.name, clique.spec.replicas
-    if len(present) < wanted and not may_create:
-        base = clique.metadata.labels.get(labels.BASE_GANG)
-        message = f"PodClique {name} creates no pods until base gang {base} has its own"
-        yield Wait(Reason.WAITING_FOR_GANG, message)
-    elif len(present) != wanted:
-        yield Wait(Reason.RECONCILING, f"PodClique {name} is scaling to {count(wanted, 'pod')}")
-    yield from (_wait_of(pod) for pod in present if pod.finished or not pod.ready)
-    if outdated:
-        yield Wait(
-            Reason.OUTDATED_PODS,
-            f"PodClique {name} has {count(outdated, 'pod')} from an earlier template; "
-            "delete a pod to update it",
+    @cached_property
+    def _course(self) -> Course:
+        if self._pace is None:
+            return Course(None)
+        old, stored = self._old, self._clique.status
+        was_open = is_open(old.update_progress)
+        # What has never had nodes has no service to restore, and must not hold up the others.
+        waited_for = old.last_scheduled is not None and self._clique.spec.replicas > 0
+        settling = waited_for and not (self._proven_at and self._proven_at <= self._now)
+        if self._member:  # Its group's update is the one that runs while it merely waits.
+            begun = stored.incarnation < incarnations.of_last_update([self._clique])
+            running = (begun or was_open) and settling
+        else:
+            running = self._outdated or (was_open and settling)
+        return course_of(
+            self._blueprint,
+            old.update_progress,
+            self._pace,
+            self._now,
+            running=running and self._blueprint.is_updating(self._replica),
+            advanced=len(self._updated) > old.updated_replicas,
+            outdated=self._outdated,
         )
 
+    @cached_property
+    def _proven_at(self) -> datetime | None:
+        """When an update may count on the whole clique."""
+        needed = self._quorum if self._member else self._clique.spec.replicas
+        since = health.ready_since(self._live, needed)
+        if since is None or self._pace is None or not self._pace.min_ready:
+            return since and self._now
+        return since + self._pace.min_ready
 
-def _wait_of(pod: Pod) -> Wait:
-    subject = f"pod {pod.metadata.name}"
-    if pod.finished:
-        cause = pod.status.reason or pod.status.phase
-        return Wait(Reason.PODS_FAILING, f"{subject} ended ({cause}) and will be replaced shortly")
-    if not pod.scheduled:
-        return _scheduling_wait(pod, subject)
-    for container in _containers(pod):
-        waiting = container.state.waiting
-        if waiting and waiting.reason not in _ORDINARY_CONTAINER_WAITS:
-            message = f"container {container.name} of {subject} is in {waiting.reason}"
-            return Wait(Reason.PODS_FAILING, message)
-    for container in pod.status.container_statuses:
-        if ended := container.state.terminated:
-            message = f"container {container.name} of {subject} exited with {ended.exit_code}"
-            return Wait(Reason.PODS_FAILING, message)
-    return Wait(Reason.PODS_NOT_READY, f"{subject} is not ready")
+    def _being_replaced(self) -> int:
+        if self._pace is None or not self._course.excuses:
+            return 0
+        size = self._clique.spec.replicas
+        underway = size - len(self._present) + sum(not health.is_healthy(p) for p in self._updated)
+        return size if self._member else max(0, min(underway, self._pace.max_unavailable))
+
+    def _selector(self) -> str | None:
+        if self._member:
+            return None  # A member is scaled through its group.
+        own = {labels.CLIQUE: self._clique.metadata.name}
+        return labels.selector(labels.of_set(self._blueprint.name) | own)
+
+    def _wait(self, *, may_create: bool) -> Wait | None:
+        wait = most_pressing(self._waits(may_create=may_create))
+        return stall(self._name, wait) if self._course.stalled and not self._member else wait
+
+    def _waits(self, *, may_create: bool) -> Iterator[Wait]:
+        clique, name, present = self._clique, self._name, self._present
+        wanted = clique.spec.replicas
+        if len(present) < wanted and not may_create:
+            base = clique.metadata.labels.get(labels.BASE_GANG)
+            message = f"{name} creates no pods until base gang {base} has its own"
+            yield Wait(Reason.WAITING_FOR_GANG, message)
+        elif len(present) != wanted:
+            yield Wait(Reason.RECONCILING, f"{name} is scaling to {count(wanted, 'pod')}")
+        yield from (wait_of(pod, clique) for pod in present if pod.finished or not pod.ready)
+        if self._outdated:
+            pods = len(present) - len(self._updated)
+            what = f"has {count(pods, 'pod')} from" if pods else "builds its pods from"
+            yield why_outdated(self._blueprint, self._replica, f"{name} {what} an earlier template")
+        elif self._course.open:
+            yield Wait(Reason.UPDATING, f"{name} waits until its pods have been ready long enough")
 
 
-def _scheduling_wait(pod: Pod, subject: str) -> Wait:
-    if pod.gated:
-        gang, base = pod.metadata.labels.get(labels.GANG), pod.metadata.labels.get(labels.BASE_GANG)
-        other = f"base gang {base} is scheduled" if base else "its scheduler is ready for this one"
-        message = f"{subject} is gated until gang {gang} has its pods and {other}"
-        return Wait(Reason.WAITING_FOR_GANG, message)
-    if pod.spec.scheduling_gates:
-        gates = ", ".join(gate.name for gate in pod.spec.scheduling_gates)
-        return Wait(Reason.SCHEDULING_GATED, f"{subject} is held by scheduling gates: {gates}")
-    verdict = pod.condition("PodScheduled")
-    if verdict and verdict.reason in ("Unschedulable", "SchedulerError"):
-        return Wait(Reason.UNSCHEDULABLE, f"{subject} cannot be scheduled: {verdict.message}")
-    return Wait(Reason.SCHEDULING, f"{subject} is waiting for its scheduler")
+def _without_superseded(status: PodCliqueStatus, incarnation: int) -> PodCliqueStatus:
+    """A new incarnation has not been placed, and its timer starts afresh."""
+    if status.incarnation >= incarnation:
+        return status
+    kept = [each for each in status.conditions if each.type != conditions.BREACHED]
+    return status.model_copy(update={"conditions": kept, "established": False})

@@ -11,19 +11,23 @@ PROGRESSING = "Progressing"
 BREACHED = "MinAvailableBreached"
 CLIQUE_SCHEDULED = "PodCliqueScheduled"
 DEGRADED = "GangSchedulingDegraded"
-"""Present only while it is True."""
+TERMINATING = "GangTerminationInProgress"
+UPDATING = "UpdateInProgress"
 GANG_INITIALIZED = "Initialized"
 GANG_SCHEDULED = "Scheduled"
 GANG_READY = "Ready"
 
 MAX_ERRORS = 5
 
+_ONLY_WHILE_TRUE = (DEGRADED, TERMINATING)
+_STATUS: dict[bool | None, ConditionStatus] = {True: "True", False: "False", None: "Unknown"}
+
 
 class Finding(NamedTuple):
     """A condition without its timestamps."""
 
     type: str
-    holds: bool
+    holds: bool | None
     reason: str
     message: str
 
@@ -41,10 +45,10 @@ def revise(
     """Conditions of other types, such as a scheduler's, are kept."""
     conditions = {condition.type: condition for condition in old.conditions}
     findings = list(findings)
-    if not any(finding.type == DEGRADED for finding in findings):
-        conditions.pop(DEGRADED, None)
+    for type_ in set(_ONLY_WHILE_TRUE) - {finding.type for finding in findings}:
+        conditions.pop(type_, None)
     for finding in findings:
-        status: ConditionStatus = "True" if finding.holds else "False"
+        status = _STATUS[finding.holds]
         before = conditions.get(finding.type)
         since = before.last_transition_time if before and before.status == status else now
         conditions[finding.type] = Condition(

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
-from grove.api.podgang import PodGangStatus
+from grove.api.podgang import PodGang, PodGangStatus
 from grove.plan.backend import Caveat
+from grove.plan.gates import Hold
 from grove.plan.handover import Handover
 from grove.plan.lineup import Member, Part
 from grove.plan.status import conditions
@@ -15,6 +16,7 @@ from grove.plan.status.conditions import (
     GANG_SCHEDULED,
     Finding,
 )
+from grove.plan.writes import earliest
 
 PARTLY_PLACED = "PartlyPlaced"
 _PATIENCE = timedelta(seconds=30)
@@ -22,7 +24,7 @@ _PATIENCE = timedelta(seconds=30)
 
 
 def gang_status(
-    handover: Handover, siblings: Sequence[Handover], now: datetime
+    handover: Handover, siblings: Sequence[Handover], now: datetime, head_start: Hold | None = None
 ) -> tuple[PodGangStatus, datetime | None]:
     """The status of a stored PodGang, and when it may change with no event."""
     gang, part = handover.gang, handover.part
@@ -32,7 +34,7 @@ def gang_status(
     ready = _quorate(GANG_READY, part, lambda member: member.ready)
     findings = [_initialized(old, part), scheduled, ready]
     lagging, look_again = _lagging(part, old, siblings, now)
-    if caveat := lagging or handover.caveat:
+    if caveat := lagging or _held_back(part, head_start) or handover.caveat:
         findings.append(Finding(DEGRADED, True, *caveat))
     status: dict[str, object] = {
         "conditions": conditions.revise(old, gang.metadata, now, findings),
@@ -42,9 +44,23 @@ def gang_status(
         status["last_scheduled"] = now
     if ready.holds and not old.says(GANG_READY):
         status["last_ready"] = now
-    return old.model_copy(update=status), min(
-        filter(None, (look_again, handover.look_again)), default=None
-    )
+    if all(each.part.scheduled for each in siblings):
+        empty = not any(each.part.members for each in siblings)
+        status["placed_incarnation"] = None if empty else part.incarnation
+    return old.model_copy(update=status), earliest((look_again, handover.look_again))
+
+
+def is_partly_placed(gang: PodGang) -> bool:
+    condition = gang.status.condition(DEGRADED)
+    return condition is not None and condition.reason == PARTLY_PLACED
+
+
+def half_placed_since(lagging: PodGangStatus, placed: PodGangStatus) -> datetime | None:
+    """None unless the stored statuses say that it is."""
+    waiting, holding = lagging.condition(GANG_SCHEDULED), placed.condition(GANG_SCHEDULED)
+    if waiting and holding and (waiting.status, holding.status) == ("False", "True"):
+        return max(waiting.last_transition_time, holding.last_transition_time)
+    return None
 
 
 def _lagging(
@@ -55,8 +71,7 @@ def _lagging(
     if part.scheduled or not placed:
         return None, None
     other = placed[0]
-    placed_at = _since(other.gang.status, "True", now) if other.gang else now
-    due = max(placed_at, _since(old, "False", now)) + _PATIENCE
+    due = ((other.gang and half_placed_since(old, other.gang.status)) or now) + _PATIENCE
     if now < due and not any(pod.unschedulable for pod in part.pods):
         return None, due
     message = (
@@ -66,9 +81,14 @@ def _lagging(
     return Caveat(PARTLY_PLACED, message), None
 
 
-def _since(status: PodGangStatus, scheduled: str, now: datetime) -> datetime:
-    condition = status.condition(GANG_SCHEDULED)
-    return condition.last_transition_time if condition and condition.status == scheduled else now
+def _held_back(part: Part, head_start: Hold | None) -> Caveat | None:
+    if head_start is None or not any(each.name in head_start.cliques for each in part.members):
+        return None
+    message = (
+        f"gang {part.name} is held back until the part that found no nodes last time has them, "
+        f"or until {head_start.until:%Y-%m-%dT%H:%M:%SZ}"
+    )
+    return Caveat("PartHeldBack", message)
 
 
 def _initialized(old: PodGangStatus, part: Part) -> Finding:

@@ -14,6 +14,7 @@ class Reason(StrEnum):
     LIMIT_EXCEEDED = "LimitExceeded"
     SCHEDULER_UNAVAILABLE = "SchedulerUnavailable"
     WRITE_FAILED = "WriteFailed"
+    PROGRESS_DEADLINE_EXCEEDED = "ProgressDeadlineExceeded"
     PODS_FAILING = "PodsFailing"
     UNSCHEDULABLE = "Unschedulable"
     SCHEDULING_GATED = "SchedulingGated"
@@ -21,6 +22,9 @@ class Reason(StrEnum):
     SCHEDULING = "Scheduling"
     PODS_NOT_READY = "PodsNotReady"
     WAITING_FOR_GANG = "WaitingForGang"
+    WAITING_FOR_PARENTS = "WaitingForParents"
+    UPDATING = "Updating"
+    UPDATE_PAUSED = "UpdatePaused"
     OUTDATED_PODS = "OutdatedPods"
     COMPLETE = "Complete"
 
@@ -41,5 +45,5 @@ def progressing(waits: Iterable[Wait | None], failures: Sequence[Failure]) -> Fi
     """As on a Deployment, it stays True once complete. False means that Grove cannot go on."""
     failed = [Wait(Reason.WRITE_FAILED, failure.description) for failure in failures[:1]]
     wait = most_pressing([*failed, *waits]) or Wait(Reason.COMPLETE, "all pods are ready")
-    blocked = RANKS[wait.reason] <= RANKS[Reason.WRITE_FAILED]
+    blocked = RANKS[wait.reason] <= RANKS[Reason.PROGRESS_DEADLINE_EXCEEDED]
     return Finding(PROGRESSING, not blocked, wait.reason.value, wait.message)

@@ -3,15 +3,17 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from grove.api import kinds, labels, names
-from grove.api.meta import ObjectMeta
+from grove.api.meta import is_open
 from grove.api.podclique import PodClique
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
 from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.plan import incarnations
 from grove.plan.blueprint import Blueprint
 from grove.plan.children import owned
 from grove.plan.cliques import Place
-from grove.plan.status.conditions import BREACHED, CLIQUE_SCHEDULED, PROGRESSING, Failure
+from grove.plan.status.conditions import BREACHED, CLIQUE_SCHEDULED, PROGRESSING, UPDATING, Failure
 from grove.plan.status.progress import RANKS, Reason, Wait, most_pressing
-from grove.plan.status.tally import Mark, Summary
+from grove.plan.status.tally import Mark, Note, Summary
 
 
 def summarise_set_replica(
@@ -20,69 +22,92 @@ def summarise_set_replica(
     cliques: Iterable[PodClique],
     groups: Iterable[PodCliqueScalingGroup],
 ) -> Summary:
-    parts = list(_cliques(Place(blueprint, index), owned(blueprint.metadata, cliques)))
     live = owned(blueprint.metadata, groups)
+    standalone = owned(blueprint.metadata, cliques)
+    parts = list(_cliques(Place(blueprint, index), standalone, incarnations.highest(live.values())))
     for template in blueprint.groups:
         name = names.child(blueprint.name, index, template.name)
         if group := live.get(name):
+            status = group.status
             marks = {
-                Mark.UNBREACHED: group.status.says(BREACHED, "False"),
-                Mark.SCHEDULED: group.status.scheduled_replicas >= group.spec.quorum,
-                Mark.AVAILABLE: group.status.available_replicas >= group.spec.quorum,
+                Mark.SCHEDULED: status.scheduled_replicas >= group.spec.quorum,
+                Mark.AVAILABLE: status.available_replicas >= group.spec.quorum,
+                Mark.NOT_OUTDATED: not status.outdated_replicas,
             }
-            parts.append(_child(blueprint, kinds.GROUP, group, template.replicas, marks))
+            parts.append(_child(blueprint, template, group, marks))
         else:
             parts.append(_missing(kinds.GROUP, name))
     return _combine(parts)
 
 
 def summarise_group_replica(
-    place: Place, group: ObjectMeta, members: Iterable[PodClique]
+    place: Place, group: PodCliqueScalingGroup, members: Iterable[PodClique]
 ) -> Summary:
-    return _combine(list(_cliques(place, owned(group, members))))
+    return _combine(list(_cliques(place, owned(group.metadata, members), incarnations.of(group))))
 
 
-def _cliques(place: Place, live: Mapping[str, PodClique]) -> Iterator[Summary]:
+def _cliques(place: Place, live: Mapping[str, PodClique], least: int) -> Iterator[Summary]:
+    incarnation = max(least, incarnations.highest(live.values()))
     for template in place.templates:
         name = place.clique_name(template.name)
         if clique := live.get(name):
+            status, on_newest = clique.status, place.blueprint.is_newest(template.name, clique)
+            # A status may describe pods that have just been given up.
+            holds = status.incarnation >= incarnation
+            available = holds and status.ready_replicas >= clique.spec.quorum
             marks = {
-                # A clique that has not reported yet is not known to be healthy.
-                Mark.UNBREACHED: clique.status.says(BREACHED, "False"),
-                Mark.SCHEDULED: clique.status.says(CLIQUE_SCHEDULED),
-                Mark.AVAILABLE: clique.status.ready_replicas >= clique.spec.quorum,
+                Mark.SCHEDULED: holds and status.says(CLIQUE_SCHEDULED),
+                Mark.AVAILABLE: available,
+                Mark.NOT_OUTDATED: on_newest and status.updated_replicas >= status.replicas,
+                Mark.RESTED: available or status.last_scheduled is None,
             }
-            yield _child(place.blueprint, kinds.CLIQUE, clique, template.spec.replicas, marks)
+            if not holds:
+                marks[Mark.UNBREACHED] = False
+                marks[Mark.EXCUSED] = status.incarnation < incarnations.of_last_update(
+                    live.values()
+                )
+            yield _child(place.blueprint, template, clique, marks)
         else:
             yield _missing(kinds.CLIQUE, name)
 
 
 def _missing(kind: kinds.Kind, name: str) -> Summary:
-    return Summary(wait=Wait(Reason.RECONCILING, f"{kind.kind} {name} is being created"))
+    wait = Wait(Reason.RECONCILING, f"{kind.kind} {name} is being created")
+    return Summary(frozenset({Mark.NOT_OUTDATED, Mark.CURRENT}), wait)
 
 
 def _child(
     blueprint: Blueprint,
-    kind: kinds.Kind,
+    template: CliqueTemplate | GroupTemplate,
     child: PodClique | PodCliqueScalingGroup,
-    template_replicas: int,
-    marks: dict[Mark, bool],
+    own_marks: dict[Mark, bool],
 ) -> Summary:
-    metadata, status = child.metadata, child.status
-    converged = status.current_pod_clique_set_generation_hash == blueprint.revision.generation_hash
+    metadata, status, newest = child.metadata, child.status, blueprint.revision.generation_hash
+    kind = kinds.CLIQUE if isinstance(child, PodClique) else kinds.GROUP
+    reached = status.current_pod_clique_set_generation_hash
     # After a revert, the status may name the right generation while some pods are not from it.
-    if isinstance(child, PodClique):
-        converged &= metadata.labels.get(labels.TEMPLATE_HASH) == blueprint.template_hash_of(child)
-        converged &= status.updated_replicas == status.replicas
-    else:
-        converged &= status.updated_replicas == child.status.available_replicas
-    marks = marks | {Mark.CONVERGED: converged, Mark.UPDATED: converged and marks[Mark.AVAILABLE]}
+    quiet = own_marks[Mark.NOT_OUTDATED] and not is_open(status.update_progress)
+    converged = quiet and reached == newest
+    marks = {
+        # A child that has not reported yet is not known to be healthy.
+        Mark.UNBREACHED: status.says(BREACHED, "False"),
+        Mark.EXCUSED: status.says(BREACHED, "False") or status.says(BREACHED, "Unknown"),
+        Mark.UPDATED: converged and own_marks[Mark.AVAILABLE],
+        Mark.CURRENT: quiet and reached in (newest, None),
+    } | own_marks
+    notes = {
+        Note("updated", kind): marks[Mark.UPDATED],
+        Note("outdated", kind, template.name): not quiet,
+        Note("stalled"): status.says(UPDATING, "Unknown"),
+    }
 
     reported = status.condition(PROGRESSING)
+    sizes = template.spec if isinstance(template, CliqueTemplate) else template
     caught_up = (
         converged
         and status.observed_generation == metadata.generation
-        and metadata.annotations.get(labels.TEMPLATE_REPLICAS) == str(template_replicas)
+        and status.incarnation >= incarnations.of(child)
+        and metadata.annotations.get(labels.TEMPLATE_REPLICAS) == str(sizes.replicas)
     )
     wait = None
     if reported is not None and reported.reason in RANKS and reported.reason != Reason.COMPLETE:
@@ -93,6 +118,7 @@ def _child(
         frozenset(mark for mark, holds in marks.items() if holds),
         wait,
         tuple(Failure(error.code, error.description) for error in status.last_errors),
+        tuple(note for note, holds in notes.items() if holds),
     )
 
 
@@ -101,4 +127,5 @@ def _combine(parts: list[Summary]) -> Summary:
         frozenset(Mark).intersection(*(part.marks for part in parts)),
         most_pressing(part.wait for part in parts),
         tuple(failure for part in parts for failure in part.failures),
+        tuple(note for part in parts for note in part.notes),
     )

@@ -1,11 +1,10 @@
 """The status of a PodCliqueSet, from the total of its replicas."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from grove.api import labels
-from grove.api.meta import Condition
+from grove.api.meta import Condition, is_open
 from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus
 from grove.api.podgang import PodGang
 from grove.plan.blueprint import Blueprint
@@ -14,7 +13,9 @@ from grove.plan.problems import Problem
 from grove.plan.status import conditions
 from grove.plan.status.conditions import Failure, Finding, count
 from grove.plan.status.progress import Reason, Wait, progressing
-from grove.plan.status.tally import Mark, Total
+from grove.plan.status.set_update import update_progress
+from grove.plan.status.tally import Mark, Note, Total
+from grove.plan.status.update import update_finding
 
 _MAX_PROBLEMS = 20
 
@@ -32,7 +33,7 @@ def set_status(
 
     `degraded` are its gangs that say so.
     """
-    blueprint, total = built or (None, Total(Counter(), None, ()))
+    blueprint, total = built or (None, Total())
     metadata, old = pcs.metadata, pcs.status
     replicas = blueprint.replicas if blueprint else pcs.spec.replicas
     waits = [_invalid(errors, running=blueprint is not None), total.wait]
@@ -40,6 +41,8 @@ def set_status(
     failures = [*failures, *total.failures]
     available = total.counts[Mark.AVAILABLE]
     serving = blueprint is not None and available == replicas
+    update = update_progress(blueprint, old, total, now) if blueprint else old.update_progress
+    newest = blueprint.revision.generation_hash if blueprint else None
     findings = [
         Finding(
             conditions.AVAILABLE,
@@ -48,6 +51,11 @@ def set_status(
             f"{available} of {count(replicas, 'replica')} available",
         ),
         progressing(waits, failures),
+        update_finding(
+            is_open=is_open(update),
+            paused=blueprint is not None and blueprint.paused,
+            stalled=total.counts[Note("stalled")] > 0,
+        ),
         *_degradation(degraded),
     ]
     return old.model_copy(
@@ -59,7 +67,9 @@ def set_status(
             "available_replicas": available,
             "updated_replicas": total.counts[Mark.UPDATED],
             "hpa_pod_selector": labels.selector(labels.of_set(metadata.name)),
-            "current_generation_hash": blueprint and blueprint.revision.generation_hash,
+            "current_generation_hash": newest,
+            "settled_generation_hash": (total.behind and old.settled_generation_hash) or newest,
+            "update_progress": update,
         }
     )
 

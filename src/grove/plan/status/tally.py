@@ -1,10 +1,12 @@
 """Sums up replicas incrementally, so that a change in one costs the work of one."""
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import Literal, NamedTuple
 
+from grove.api.kinds import Kind
 from grove.plan.status.conditions import Failure
 from grove.plan.status.progress import Wait, most_pressing
 
@@ -14,11 +16,25 @@ class Mark(Enum):
 
     SCHEDULED = auto()
     UNBREACHED = auto()
+    EXCUSED = auto()
+    """Unbreached, or short only of what an update is replacing."""
     AVAILABLE = auto()
-    CONVERGED = auto()
-    """All pods are from the current template."""
     UPDATED = auto()
-    """Available and converged."""
+    """Available, and all pods are from the newest template."""
+    NOT_OUTDATED = auto()
+    """Nothing that exists is known to be on an earlier template."""
+    CURRENT = auto()
+    """Not outdated, and no update is open or yet to be noticed."""
+    RESTED = auto()
+    """Available, or never yet scheduled: an update has nothing to wait for."""
+
+
+class Note(NamedTuple):
+    """Something that holds of one clique or group, and is counted for each."""
+
+    fact: Literal["updated", "outdated", "stalled"]
+    kind: Kind | None = None
+    template: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,21 +42,24 @@ class Summary:
     marks: frozenset[Mark] = frozenset()
     wait: Wait | None = None
     failures: tuple[Failure, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 @dataclass(frozen=True)
 class Total:
-    counts: Counter[Mark]
-    wait: Wait | None
-    failures: tuple[Failure, ...]
+    counts: Counter[Mark | Note] = field(default_factory=Counter)
+    wait: Wait | None = None
+    failures: tuple[Failure, ...] = ()
+    behind: Mapping[int, Summary] = field(default_factory=dict)
+    """The replicas that are not current, by rising index."""
 
 
 class Tally:
     """A memo of each replica's summary. Throwing it away costs time and nothing else."""
 
     def __init__(self) -> None:
-        self._marks: list[frozenset[Mark]] = []
-        self._counts: Counter[Mark] = Counter()
+        self._marks: list[tuple[Mark | Note, ...]] = []
+        self._counts: Counter[Mark | Note] = Counter()
         self._troubled: dict[int, Summary] = {}
         self._stale: set[int] = set()
 
@@ -53,25 +72,26 @@ class Tally:
             self._counts.subtract(self._marks.pop())
             self._troubled.pop(len(self._marks), None)
         self._stale.update(range(len(self._marks), replicas))
-        self._marks += [frozenset()] * (replicas - len(self._marks))
+        self._marks += [()] * (replicas - len(self._marks))
         for index in self._stale:
             if index < replicas:
                 self._replace(index, summarise(index))
         self._stale.clear()
 
         # In index order, so that the result does not depend on the order of events.
-        troubled = [self._troubled[index] for index in sorted(self._troubled)]
+        troubled = {index: self._troubled[index] for index in sorted(self._troubled)}
         return Total(
-            self._counts.copy(),
-            most_pressing(summary.wait for summary in troubled),
-            tuple(failure for summary in troubled for failure in summary.failures),
+            +self._counts,
+            most_pressing(summary.wait for summary in troubled.values()),
+            tuple(failure for summary in troubled.values() for failure in summary.failures),
+            {index: each for index, each in troubled.items() if Mark.CURRENT not in each.marks},
         )
 
     def _replace(self, index: int, summary: Summary) -> None:
         self._counts.subtract(self._marks[index])
-        self._counts.update(summary.marks)
-        self._marks[index] = summary.marks
-        if summary.wait or summary.failures:
+        self._marks[index] = *summary.marks, *summary.notes
+        self._counts.update(self._marks[index])
+        if summary.wait or summary.failures or Mark.CURRENT not in summary.marks:
             self._troubled[index] = summary
         else:
             self._troubled.pop(index, None)

@@ -19,6 +19,7 @@ from grove.plan.validation import (
     scheduling,
     size,
     startup,
+    updates,
 )
 
 MAX_PROBLEMS = 200
@@ -71,6 +72,7 @@ def review(
         components.check(template, is_new=is_new),
         pod_specs.check(template),
         startup.check(template),
+        updates.check(template, pcs.spec.update_strategy),
         scheduling.check(intent, previous, environment),
         changes.check(previous, intent) if previous else (),
         changes.ignored(pcs.spec.template, template),

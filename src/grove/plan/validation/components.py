@@ -14,7 +14,7 @@ from grove.plan.problems import Problem
 def check(template: SetTemplate, *, is_new: bool) -> Iterator[Problem]:
     if not template.cliques:
         yield Problem(paths.CLIQUES, "add at least one clique")
-    yield from _duration(f"{paths.TEMPLATE}.terminationDelay", template.termination_delay)
+    yield from duration(f"{paths.TEMPLATE}.terminationDelay", template.termination_delay)
     for path, clique in paths.cliques(template):
         spec, min_available = clique.spec, clique.spec.min_available or 0
         yield from _minimum(f"{path}.spec", spec.replicas, min_available, is_new=is_new)
@@ -41,7 +41,7 @@ def _constraint(path: str, constraint: TopologyConstraint) -> Iterator[Problem]:
         yield Problem(f"{path}.packDomain", "is the old name of pack.required; remove it")
 
 
-def _duration(path: str, text: str | None) -> Iterator[Problem]:
+def duration(path: str, text: str | None) -> Iterator[Problem]:
     try:
         if text is not None and parse_duration(text) <= timedelta(0):
             yield Problem(path, "must be longer than zero, such as 15m")

@@ -6,7 +6,7 @@ from typing import get_args
 from grove.api import labels
 from grove.api.config import SchedulerName
 from grove.api.meta import ObjectMeta
-from grove.api.podcliqueset import SetTemplate, StartupType
+from grove.api.podcliqueset import SetTemplate
 from grove.plan import paths
 from grove.plan.environment import Environment
 from grove.plan.facts import Facts
@@ -73,15 +73,11 @@ def _share(share: Share, previous: Share | None, environment: Environment) -> It
 
 
 def _unimplemented(metadata: ObjectMeta, template: SetTemplate) -> Iterator[str]:
-    if template.clique_startup_type is not StartupType.ANY_ORDER:
-        yield f"{paths.TEMPLATE}.cliqueStartupType"
     if template.resource_sharing:
         yield f"{paths.TEMPLATE}.resourceSharing"
     if metadata.annotations.get(labels.MNNVL_GROUP, "none") != "none":
         yield f"metadata.annotations[{labels.MNNVL_GROUP}]"
     for path, component in paths.components(template):
-        if component.rolling_update:
-            yield f"{path}.rollingUpdate"
         if component.resource_sharing:
             yield f"{path}.resourceSharing"
         if component.annotations.get(labels.MNNVL_GROUP, "none") != "none":

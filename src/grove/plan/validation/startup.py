@@ -4,11 +4,18 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from grove.api.podcliqueset import SetTemplate, StartupType
-from grove.plan import paths
+from grove.plan import paths, startup
 from grove.plan.problems import Problem
+
+_RESERVED = {
+    "containers": startup.CONTAINER,
+    "initContainers": startup.CONTAINER,
+    "volumes": startup.VOLUME,
+}
 
 
 def check(template: SetTemplate) -> Iterator[Problem]:
+    yield from _reserved_names(template)
     if template.clique_startup_type is StartupType.EXPLICIT:
         yield from _graph(template)
         return
@@ -16,6 +23,19 @@ def check(template: SetTemplate) -> Iterator[Problem]:
         if clique.spec.starts_after:
             message = f"has no effect unless cliqueStartupType is {StartupType.EXPLICIT}"
             yield Problem(f"{path}.spec.startsAfter", message, fatal=False)
+
+
+def _reserved_names(template: SetTemplate) -> Iterator[Problem]:
+    for position, (path, clique) in enumerate(paths.cliques(template)):
+        waits = {StartupType.IN_ORDER: position, StartupType.EXPLICIT: clique.spec.starts_after}
+        for key, name in _RESERVED.items() if waits.get(template.clique_startup_type) else ():
+            entries, field = clique.spec.pod_spec.get(key, []), f"{path}.spec.podSpec.{key}"
+            if not isinstance(entries, list):
+                yield from [Problem(field, "must be a list of objects")] if key == "volumes" else ()
+            elif any(isinstance(each, dict) and each.get("name") == name for each in entries):
+                yield Problem(
+                    field, f"Grove needs the name {name!r} for startup order; use another"
+                )
 
 
 def _graph(template: SetTemplate) -> Iterator[Problem]:

@@ -1,0 +1,109 @@
+"""RecreateOnPodFailure: recreates a group replica as soon as one of its ranks is gone.
+
+Once the replica is available, its ready pods are written down in a roster. Comparing with that
+finds a loss at any later time, even one that was made good while the operator was down.
+"""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from grove.api import kinds, labels
+from grove.api.base import Model
+from grove.api.core import Pod
+from grove.api.podcliqueset import GroupTemplate, RecoveryPolicy
+from grove.plan.inventory import Crew
+from grove.plan.recovery.record import (
+    FORGIVEN_AFTER,
+    Recovery,
+    last_recovery,
+    recreation,
+    repeats_after,
+    stored,
+)
+from grove.plan.writes import Plan, Update, annotating
+
+_FIRST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=10), timedelta(minutes=5)
+
+
+class _Ranks(Model):
+    generation: int
+    """The clique's. If it has risen, a pod may have been scaled away."""
+    restarts: dict[str, int]
+    """By pod."""
+
+
+class _Roster(Model):
+    incarnation: int
+    cliques: dict[str, _Ranks]
+
+
+def watches_ranks(group: GroupTemplate | None) -> bool:
+    return group is not None and group.recovery_policy is RecoveryPolicy.ON_POD_FAILURE
+
+
+def plan_ranks(crew: Crew, now: datetime) -> Plan:
+    if not crew.cliques:
+        return Plan()
+    leader = crew.cliques[0]
+    if not watches_ranks(crew.place.group):
+        # Or turning the policy on again would avenge old losses.
+        left = labels.ROSTER in leader.metadata.annotations
+        return _recording(crew, None) if left else Plan()
+
+    roster = stored(_Roster, leader, labels.ROSTER)
+    if roster is None or roster.incarnation != crew.incarnation:
+        roster = None
+    elif cause := next(_failures(crew, roster), None):
+        return _recreating(crew, cause, now)
+    present = _roster(crew, roster)
+    return Plan() if present in (None, roster) else _recording(crew, present)
+
+
+def _failures(crew: Crew, roster: _Roster) -> Iterator[str]:
+    cliques = {clique.metadata.name: clique for clique in crew.cliques}
+    for name, ranks in roster.cliques.items():
+        clique = cliques.get(name)
+        pods = {p.metadata.name: p for p in crew.all_pods_of(clique)} if clique else {}
+        scaled = clique is not None and clique.metadata.generation > ranks.generation
+        for pod_name, restarts in ranks.restarts.items():
+            pod = pods.get(pod_name)
+            if pod is None or pod.metadata.terminating:
+                yield from () if scaled else [f"pod {pod_name} was lost"]
+            elif pod.finished or _restarts(pod) > restarts:
+                yield f"a container of pod {pod_name} ended"
+
+
+def _restarts(pod: Pod) -> int:
+    """A main container that has ended counts already, and may never be restarted."""
+    ended = sum(each.state.terminated is not None for each in pod.status.container_statuses)
+    return ended + sum(each.restart_count for each in pod.containers)
+
+
+def _roster(crew: Crew, old: _Roster | None) -> _Roster | None:
+    """None until the replica is available. A pod that is on it stays, ready or not."""
+    known = {name for ranks in old.cliques.values() for name in ranks.restarts} if old else set()
+    cliques = {}
+    for role in crew.roles:
+        metadata = role.clique.metadata
+        pods = [p for p in crew.pods_of(role) if p.live and (p.ready or p.metadata.name in known)]
+        if old is None and (len(pods) < role.clique.spec.quorum or not crew.complete):
+            return None
+        restarts = {pod.metadata.name: _restarts(pod) for pod in pods}
+        cliques[metadata.name] = _Ranks(generation=metadata.generation, restarts=restarts)
+    return _Roster(incarnation=crew.incarnation, cliques=cliques)
+
+
+def _recording(crew: Crew, roster: _Roster | None) -> Plan:
+    patch = annotating({labels.ROSTER: roster and roster.model_dump_json()})
+    return Plan([Update(kinds.CLIQUE, crew.cliques[0].metadata, patch)])
+
+
+def _recreating(crew: Crew, cause: str, now: datetime) -> Plan:
+    last = last_recovery(crew.cliques)
+    repeats = repeats_after(last, now, FORGIVEN_AFTER)
+    if last and repeats:
+        due = last.at + min(_FIRST_PAUSE * 2 ** min(last.repeats, 8), _LONGEST_PAUSE)
+        if now < due:
+            return Plan(look_again=due)
+    recovery = Recovery(incarnation=crew.next_incarnation, at=now, repeats=repeats)
+    return Plan([recreation(crew.cliques[0], recovery, crew.notice(cause))])

@@ -1,0 +1,54 @@
+"""The write that recreates a replica, and what it leaves behind for the next one."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from pydantic import AwareDatetime, NonNegativeInt, ValidationError
+
+from grove.api import kinds, labels
+from grove.api.base import Model
+from grove.api.meta import Object
+from grove.api.podclique import PodClique
+from grove.plan.writes import Notice, Update, annotating
+
+M = TypeVar("M", bound=Model)
+
+FORGIVEN_AFTER = timedelta(hours=1)
+"""Long enough for a model to load and fail again."""
+
+
+class Recovery(Model):
+    incarnation: int
+    at: AwareDatetime
+    repeats: NonNegativeInt = 0
+    """How many recoveries in a row came before this one."""
+    first_scheduler: str | None = None
+    """The one that had not placed its part, and so gets its pods first this time."""
+
+
+def stored(model: type[M], obj: Object, key: str) -> M | None:
+    """None also for an annotation that someone has garbled."""
+    if text := obj.metadata.annotations.get(key):
+        with suppress(ValidationError):
+            return model.model_validate_json(text)
+    return None
+
+
+def last_recovery(objects: Iterable[Object]) -> Recovery | None:
+    records = filter(None, (stored(Recovery, each, labels.LAST_RECOVERY) for each in objects))
+    return max(records, key=lambda each: each.incarnation, default=None)
+
+
+def repeats_after(last: Recovery | None, failed_at: datetime, patience: timedelta) -> int:
+    return last.repeats + 1 if last and failed_at - last.at < patience else 0
+
+
+def recreation(leader: Object, recovery: Recovery, notice: Notice) -> Update:
+    annotations = {
+        labels.INCARNATION: str(recovery.incarnation),
+        labels.LAST_RECOVERY: recovery.model_dump_json(exclude_none=True),
+    }
+    kind = kinds.CLIQUE if isinstance(leader, PodClique) else kinds.GROUP
+    return Update(kind, leader.metadata, annotating(annotations), notice=notice)

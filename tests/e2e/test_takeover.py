@@ -1,0 +1,83 @@
+"""Starting on what Go Grove has left."""
+
+import pytest
+
+from grove.api import kinds
+from grove.backends.kai.api import POD_GROUP
+from grove.runtime.objects import Key
+from grove.sandbox.cluster import open_sandbox
+from tests.support.commands import grove
+from tests.support.go_grove import GENERATION, Leftovers, as_stored, as_written, owned_by
+from tests.support.manifests import EVERY_SCHEDULER, KAI
+from tests.support.namespace import Namespace, uids
+from tests.support.operator import Operator
+from tests.support.waiting import eventually
+
+CONFIG = {"scheduler": EVERY_SCHEDULER}
+
+
+async def leave(ns, leftovers):
+    """Returns the pods, once they run."""
+
+    async def create(kind, manifest):
+        placed = manifest | {"metadata": manifest["metadata"] | {"namespace": ns.name}}
+        owners[kind, manifest["metadata"]["name"]] = (await ns.api(kind).create(placed))[
+            "metadata"
+        ]["uid"]
+
+    owners, stored = {}, as_stored()
+    await create(kinds.SET, stored)
+    await ns.patch(kinds.SET, "app", {"status": stored["status"]}, subresource="status")
+    for kind, manifest, owner in leftovers.objects:
+        await create(kind, owned_by(manifest, *owner, owners[owner]))
+    return await ns.ready_pods(await ns.pods())
+
+
+async def adopts_and_then_rolls_only_the_workers(ns, before):
+    adopted = await ns.progress("app", "Complete")
+
+    assert adopted["status"]["currentGenerationHash"] == GENERATION
+    assert "updateProgress" not in adopted["status"]
+    assert [write for write in ns.operator_writes() if write[0] == "delete"] == []
+    assert uids(await ns.pods()) == uids(before)
+
+    await ns.api(kinds.SET).patch(Key(ns.name, "app"), {"spec": as_written(worker="m:2")["spec"]})
+    await ns.progress("app", "Complete")
+    return await ns.replaced(before, [name for name in before if "-g-" in name])
+
+
+@pytest.mark.operator(config=CONFIG)
+@pytest.mark.parametrize(
+    ("epochs", "scheduler"), [(False, KAI), (True, KAI), (True, "default-scheduler")]
+)
+async def test_no_pod_is_deleted_and_gangs_keep_their_names_and_objects(
+    operator, ns, epochs, scheduler
+):
+    operator.kill()
+    leftovers = Leftovers(epochs=epochs, scheduler=scheduler)
+    before = await leave(ns, leftovers)
+    kept = [uids(await ns.list(kind)) for kind in (kinds.GANG, POD_GROUP, kinds.CLIQUE)]
+
+    await operator.start(config=CONFIG)
+
+    after = await adopts_and_then_rolls_only_the_workers(ns, before)
+    assert [uids(await ns.list(kind)) for kind in (kinds.GANG, POD_GROUP, kinds.CLIQUE)] == kept
+    assert {pod["spec"]["schedulerName"] for pod in after.values()} == {scheduler}
+
+
+async def test_the_documented_procedure_works_from_go_groves_own_crds(test_data):
+    async with open_sandbox(node_count=2) as sandbox:
+        await sandbox.kubectl("replace", "--filename", test_data / "go-grove/crds")
+        ns = await Namespace.create(sandbox, "theirs")
+        before = await leave(ns, Leftovers())
+        operator = Operator(sandbox)
+        operator.launch()
+        await eventually(lambda: operator.process.popen.poll() is not None)
+        assert "is too old" in operator.process.log.read_text()
+
+        await sandbox.kubectl(
+            "replace", "--filename=-", stdin=(await grove("crds")).stdout.encode()
+        )
+        await operator.start()
+
+        await adopts_and_then_rolls_only_the_workers(ns, before)

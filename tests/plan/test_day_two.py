@@ -1,0 +1,254 @@
+"""Random edits, scaling, failures and crashes, with the passes in random order."""
+
+import random
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from grove.api import kinds, labels
+from grove.plan.writes import Delete, Update
+from tests.support.manifests import EXPLICIT, clique, group, pcs
+from tests.support.simulation import Simulation
+
+TAGS = st.sampled_from(["1", "2", "3", "broken", "huge"])
+STRATEGIES = st.sampled_from(["RollingRecreate", "Coherent", "OnDelete"])
+SEEDS = st.integers(0, 2**16)
+MEMBERS = ("leader", "worker")
+
+
+def number(obj, key):
+    return int(obj.metadata.annotations.get(key, 0))
+
+
+class DayTwo(RuleBasedStateMachine):
+    @initialize(
+        replicas=st.integers(1, 2),
+        minimums=st.tuples(st.integers(1, 2), st.integers(1, 2)),
+        budgets=st.tuples(st.integers(1, 2), st.integers(1, 2)),
+        strategy=STRATEGIES,
+        min_ready=st.sampled_from([0, 30]),
+        policy=st.sampled_from(["RecreateAfterDelay", "RecreateOnPodFailure"]),
+    )
+    def deploy(self, replicas, minimums, budgets, strategy, min_ready, policy):
+        self.replicas, self.min_ready, self.policy = replicas, min_ready, policy
+        self.minimums = dict(zip(("web", "g"), minimums, strict=True))
+        self.budgets = dict(zip(("web", "g"), budgets, strict=True))
+        self.strategy = {"type": strategy}
+        self.tags = [dict.fromkeys(("web", *MEMBERS), "1")]
+        self.sim = Simulation(self.manifest()).settle()
+        self.sim.before_write, self.sim.after_write = self.count_before, self.judge
+
+    def budget(self, component, strategy):
+        least = self.minimums[component] if strategy == "Coherent" else 1
+        return max(self.budgets[component], least)
+
+    def manifest(self):
+        tags, type_ = self.tags[-1], self.strategy["type"]
+
+        def pace(component):
+            fields = {
+                "maxUnavailable": self.budget(component, type_),
+                "minReadySeconds": self.min_ready,
+            }
+            return None if type_ == "OnDelete" else fields | {"progressDeadline": "10m"}
+
+        instances = group("g", *MEMBERS, replicas=3, minAvailable=self.minimums["g"])
+        instances |= {"recoveryPolicy": self.policy, "rollingUpdate": pace("g")}
+        return pcs(
+            clique(
+                "web",
+                3,
+                minAvailable=self.minimums["web"],
+                image=f"m:{tags['web']}",
+                pace=pace("web"),
+            ),
+            clique("leader", image=f"m:{tags['leader']}"),
+            clique("worker", image=f"m:{tags['worker']}", startsAfter=["leader"]),
+            groups=[instances],
+            replicas=self.replicas,
+            strategy=self.strategy,
+            cliqueStartupType=EXPLICIT,
+            terminationDelay="1h",
+        )
+
+    # The budget, counted without the code under test.
+
+    def serving(self, clique, incarnation):
+        pods = [p for p in self.sim.pods_of(clique) if p.live and p.ready]
+        current = {p.index for p in pods if number(p, labels.INCARNATION) >= incarnation}
+        return min(len(current), clique.spec.replicas)
+
+    def unavailable(self, target):
+        """Units of the component that a pod or member clique belongs to."""
+        sim, where = self.sim, target.labels
+        if labels.GROUP not in where:
+            web = sim.get(kinds.CLIQUE, where[labels.CLIQUE])
+            return web.spec.replicas - self.serving(web, number(web, labels.INCARNATION))
+        instances = sim.get(kinds.GROUP, where[labels.GROUP])
+        cliques = {each.metadata.name: each for each in sim.all(kinds.CLIQUE)}
+        down = 0
+        for index in range(instances.spec.replicas):
+            members = [cliques.get(f"{instances.metadata.name}-{index}-{name}") for name in MEMBERS]
+            keys = (labels.INCARNATION, labels.UPDATE_INCARNATION)
+            latest = max(
+                number(each, key) for each in (instances, *members) if each for key in keys
+            )
+            down += not all(m and self.serving(m, latest) >= m.spec.quorum for m in members)
+        return down
+
+    def count_before(self, write):
+        self.before = self.unavailable(write.target) if self.updates(write) else None
+
+    def updates(self, write):
+        """Whether the write is a step of an update, by what it does."""
+        if isinstance(write, Update):
+            annotations = write.patch.get("metadata", {}).get("annotations", {})
+            return list(annotations) == [labels.UPDATE_INCARNATION]
+        if not isinstance(write, Delete) or write.kind != kinds.POD:
+            return False
+        pod = self.sim.get(kinds.POD, write.target.name)
+        owner = self.sim.get(kinds.CLIQUE, pod.metadata.labels[labels.CLIQUE])
+        live = [each for each in self.sim.pods_of(owner) if not each.metadata.terminating]
+        scaled_away = len(live) > owner.spec.replicas or pod.index >= owner.spec.replicas
+        recreated = number(pod, labels.INCARNATION) < number(owner, labels.INCARNATION)
+        return not (scaled_away or recreated or pod.finished)
+
+    def judge(self, write):
+        if self.before is None:
+            return
+        blueprint, where = self.sim.blueprint, write.target.labels
+        assert blueprint.rolls
+        assert not blueprint.paused
+        assert int(where[labels.SET_REPLICA]) >= blueprint.partition
+        after = self.unavailable(write.target)
+        budget = self.budget("g" if labels.GROUP in where else "web", blueprint.strategy)
+        assert after <= max(self.before, budget)
+
+    # What may happen.
+
+    @rule(seed=SEEDS, count=st.sampled_from([5, 40, 200]))
+    def work(self, seed, count):
+        chance = random.Random(seed)
+        for _ in range(count):
+            _, run = chance.choice(list(self.sim.passes()))
+            run(limit=chance.choice([None, None, None, 0, 1]))
+
+    @rule(rounds=st.integers(1, 8))
+    def work_in_order(self, rounds):
+        for _ in range(rounds):
+            self.sim.round()
+
+    @rule(changes=st.dictionaries(st.sampled_from(["web", *MEMBERS]), TAGS, min_size=1))
+    def edit(self, changes):
+        self.tags.append(self.tags[-1] | changes)
+        self.sim.apply(self.manifest())
+
+    @precondition(lambda self: len(self.tags) > 1)
+    @rule()
+    def revert(self):
+        self.tags.pop()
+        self.sim.apply(self.manifest())
+
+    @rule(
+        type_=STRATEGIES,
+        paused=st.sampled_from([False, False, True]),
+        partition=st.sampled_from([0, 0, 1]),
+    )
+    def switch_strategy(self, type_, paused, partition):
+        self.strategy = {"type": type_, "paused": paused, "partition": partition}
+        self.sim.apply(self.manifest())
+
+    @rule(seed=SEEDS, size=st.integers(0, 4))
+    def scale(self, seed, size):
+        targets = [
+            (k, obj) for k in (kinds.SET, kinds.GROUP, kinds.CLIQUE) for obj in self.sim.all(k)
+        ]
+        kind, target = random.Random(seed).choice(targets)
+        if kind == kinds.SET:
+            self.replicas = size = size % 3
+        self.sim.scale(kind, target.metadata.name, size)
+
+    @rule(seed=SEEDS, fate=st.sampled_from(["lose", "crash", "fail"]))
+    def hurt_a_pod(self, seed, fate):
+        running = [pod for pod in self.sim.pods().values() if pod.ready and pod.live]
+        if pod := running and random.Random(seed).choice(running):
+            if fate == "fail":
+                self.sim.patch(kinds.POD, pod.metadata.name, {"status": {"phase": "Failed"}})
+            else:
+                getattr(self.sim, fate)(pod.spec.hostname)
+
+    @rule(count=st.sampled_from([30, 700, 4000]))
+    def time_passes(self, count):
+        self.sim.wait(count)
+
+    @invariant()
+    def no_two_released_pods_share_a_hostname(self):
+        cliques = {each.metadata.uid for each in self.sim.all(kinds.CLIQUE)}
+        pods = [p for p in self.sim.all(kinds.POD) if p.live and not p.gated]
+        names = [p.spec.hostname for p in pods if p.metadata.controller.uid in cliques]
+        assert len(names) == len(set(names))
+
+    # Once changes stop.
+
+    def rest(self):
+        while True:
+            before = self.sim.settle().changes
+            if self.sim.wait(301).settle().changes == before:
+                return
+
+    def teardown(self):
+        if not hasattr(self, "sim"):
+            return
+        sim = self.sim
+        self.tags.append({n: t if t.isdigit() else "1" for n, t in self.tags[-1].items()})
+        rolling = self.strategy["type"].replace("OnDelete", "RollingRecreate")
+        self.strategy = {"type": rolling}
+        sim.apply(self.manifest())
+        for hostname, pod in sim.pods().items():
+            if pod.status.phase == "Running" and not pod.ready:
+                sim.heal(hostname)
+        self.rest()
+
+        self.check_converged()
+        self.check_that_scaling_restarts_nothing()
+
+    def check_converged(self):
+        sim, status = self.sim, self.sim.pcs.status
+        for hostname, pod in sim.pods().items():
+            assert pod.ready
+            assert sim.image_of(pod) == f"m:{self.tags[-1][hostname.split('-')[-2]]}"
+        assert len(sim.pods()) == sum(each.spec.replicas for each in sim.all(kinds.CLIQUE))
+        assert sim.says("Progressing") == ("True", "Complete")
+        assert status.updated_replicas == status.available_replicas == self.replicas
+        for obj in (sim.pcs, *sim.all(kinds.GROUP), *sim.all(kinds.CLIQUE)):
+            assert obj.status.says("UpdateInProgress", "False")
+            assert obj.status.update_progress is None or obj.status.update_progress.update_ended_at
+            assert obj.status.updated_replicas == obj.status.replicas == obj.spec.replicas
+            if obj is not sim.pcs:
+                assert (
+                    obj.status.current_pod_clique_set_generation_hash
+                    == status.current_generation_hash
+                )
+
+    def check_that_scaling_restarts_nothing(self):
+        sim, chance = self.sim, random.Random(self.sim.changes)
+        start, sizes = len(sim.writes), {}
+        for _ in range(4):
+            self.scale(chance.random(), chance.randrange(5))
+            self.work(chance.random(), chance.choice([0, 10, 60]))
+            for each in sim.all(kinds.CLIQUE):
+                name = each.metadata.name
+                sizes[name] = min(each.spec.replicas, sizes.get(name, each.spec.replicas))
+        self.rest()
+
+        assert not [write for write in sim.writes[start:] if getattr(write, "notice", None)]
+        for write in sim.writes[start:]:
+            if isinstance(write, Delete) and write.kind == kinds.POD:
+                where = write.target.labels
+                assert int(where[labels.POD_INDEX]) >= sizes.get(where[labels.CLIQUE], 0)
+        self.check_converged()
+
+
+DayTwo.TestCase.settings = settings(max_examples=60, stateful_step_count=30)
+TestNoStepExceedsItsBudgetAndEveryUpdateEnds = DayTwo.TestCase

@@ -1,0 +1,371 @@
+"""Gang termination, and recreating a replica when it loses a rank."""
+
+import pytest
+
+from grove.api import kinds, labels
+from grove.backends.kai.api import POD_GROUP
+from grove.plan.blueprint import Replica
+from tests.support.manifests import DISJOINT, clique, disjoint, group, pcs
+from tests.support.simulation import Simulation
+from tests.support.views import environment, seconds
+
+DELAY = 600
+FIRST = Replica("demo", "app", 0)
+SECOND_INSTANCE = ["app-0-g-1-leader-0", "app-0-g-1-worker-0", "app-0-g-1-worker-1"]
+
+
+def serving(tag="1", *, minimum=2, policy=None, pace=None, **fields):
+    options = {"recoveryPolicy": policy, "rollingUpdate": pace}
+    return pcs(
+        clique("web", 2, image=f"m:{tag}", pace=pace),
+        clique("leader"),
+        clique("worker", 2, image=f"m:{tag}"),
+        groups=[group("g", "leader", "worker", replicas=3, minAvailable=minimum, **options)],
+        terminationDelay=f"{DELAY}s",
+        **fields,
+    )
+
+
+def running(manifest=None):
+    sim = Simulation(manifest or serving()).settle()
+    return sim, sim.uids()
+
+
+def recreations(sim):
+    return [n.action for n in sim.notices() if not n.message.endswith("its template has changed")]
+
+
+def test_a_broken_clique_recreates_its_set_replica_after_the_delay_and_no_other():
+    sim, before = running(serving(replicas=2))
+    kept = {obj.metadata.uid for k in (kinds.CLIQUE, kinds.GROUP, kinds.GANG) for obj in sim.all(k)}
+
+    sim.crash("app-0-web-1").settle()
+
+    assert sim.termination_plan(FIRST).look_again == sim.now + seconds(DELAY)
+    assert sim.wait(DELAY - 1).settle().uids() == before
+    assert sim.wait(1).settle().replaced_since(before) == list(sim.pods("app-0"))
+    assert recreations(sim) == ["PodCliqueSetReplicaDelete"]
+    assert {
+        obj.metadata.uid for k in (kinds.CLIQUE, kinds.GROUP, kinds.GANG) for obj in sim.all(k)
+    } == kept
+    assert sim.says("Progressing") == ("True", "Complete")
+
+
+def test_losing_pods_whose_replacements_find_no_node_is_a_breach_that_terminates():
+    sim, before = running()
+    sim.fits = lambda pod: False
+
+    sim.lose("app-0-web-0").lose("app-0-web-1").settle().wait(DELAY).settle()
+
+    assert sim.replaced_since(before) == list(before)
+
+
+def test_recovering_in_time_resets_the_timer():
+    sim, before = running()
+
+    sim.crash("app-0-web-0").settle().wait(DELAY - 1).heal("app-0-web-0").settle()
+
+    assert sim.crash("app-0-web-0").settle().wait(DELAY - 1).settle().uids() == before
+
+
+def test_a_breach_that_healed_while_the_operator_was_down_costs_nothing():
+    sim, _ = running()
+    sim.crash("app-0-web-0").settle().heal("app-0-web-0").wait(10 * DELAY)
+
+    assert sim.says("MinAvailableBreached", kinds.CLIQUE, "app-0-web")[0] == "True"
+    assert sim.termination_plan(FIRST).writes == []
+
+
+def test_one_group_replica_that_is_both_unscheduled_and_broken_goes_alone():
+    sim, before = running()
+    sim.fits = lambda pod: False
+
+    sim.lose("app-0-g-1-leader-0").crash("app-0-g-1-worker-0").settle().wait(DELAY).settle()
+
+    assert sim.replaced_since(before) == SECOND_INSTANCE
+    assert recreations(sim) == ["PodCliqueScalingGroupReplicaDelete"]
+
+
+def test_a_group_below_its_minimum_takes_its_set_replica_counting_from_when_it_fell_below():
+    sim, before = running()
+
+    sim.crash("app-0-g-0-leader-0").settle().wait(100).crash("app-0-g-2-leader-0").settle()
+
+    assert sim.wait(DELAY - 1).settle().uids() == before
+    assert sim.wait(1).settle().replaced_since(before) == list(before)
+
+
+def test_scaled_counts_survive():
+    sim, _ = running()
+    sim.scale(kinds.CLIQUE, "app-0-web", 5).scale(kinds.GROUP, "app-0-g", 4)
+    before = sim.scale(kinds.CLIQUE, "app-0-g-0-worker", 3).settle().uids()
+    for index in range(4):
+        sim.crash(f"app-0-web-{index}")
+
+    sim.settle().wait(DELAY).settle()
+
+    assert sim.replaced_since(before) == list(before) == list(sim.pods())
+
+
+def test_one_write_commits_it_and_no_new_pod_joins_the_old_ones():
+    sim, before = running()
+    sim.crash("app-0-web-0").settle().wait(DELAY)
+
+    assert len(sim.termination_plan(FIRST).writes) == 1
+    sim.termination_pass(FIRST)
+    sim.settle(without=("termination", "members"))
+
+    assert [pod.gated for pod in sim.pods("app-0-web").values()] == [True, True]
+    assert sim.termination_plan(FIRST).writes == []
+    assert sim.settle().replaced_since(before) == list(before)
+
+
+def test_a_set_that_never_fitted_is_left_alone_even_if_what_did_fit_fails():
+    sim = Simulation(serving())
+    sim.fits = lambda pod: "worker" not in pod.spec.hostname
+    while sim.round():
+        sim.wait(DELAY)  # However slow the operator is.
+
+    sim.crash("app-0-web-0").crash("app-0-g-0-leader-0").settle().wait(100 * DELAY).settle()
+
+    assert sim.says("MinAvailableBreached", kinds.GROUP, "app-0-g")[0] == "True"
+    assert recreations(sim) == []
+
+
+def test_what_was_never_ready_keeps_its_pods_and_their_logs():
+    sim = Simulation(serving())
+    sim.starts = lambda pod: False
+
+    sim.settle().crash("app-0-web-0").settle().wait(100 * DELAY).settle()
+
+    assert recreations(sim) == []
+
+
+def test_a_higher_minimum_that_was_never_met_is_no_regression():
+    sim, _ = running()
+    sim.scale(kinds.CLIQUE, "app-0-web", 1).settle()
+    sim.fits = lambda pod: False
+
+    sim.scale(kinds.CLIQUE, "app-0-web", 2).settle().wait(100 * DELAY).settle()
+
+    assert recreations(sim) == []
+
+
+def test_a_recreated_replica_that_stays_pending_is_not_recreated_again():
+    sim, _ = running(serving(minimum=3))
+    sim.crash("app-0-g-0-leader-0").settle()
+    sim.fits = lambda pod: False
+
+    sim.wait(DELAY).settle().wait(100 * DELAY).settle()
+
+    assert len(recreations(sim)) == 1
+    flag = "GangTerminationInProgress", kinds.GROUP, "app-0-g"
+    assert sim.says(*flag) == ("True", "GangTerminationActive")
+    sim.fits = lambda pod: True
+    assert sim.settle().says(*flag) is None
+
+
+def test_a_sibling_that_regresses_anew_is_not_shielded_by_a_group_that_still_recovers():
+    groups = [group("g", "a"), group("h", "b")]
+    sim, _ = running(pcs(clique("a"), clique("b"), groups=groups, terminationDelay=f"{DELAY}s"))
+    sim.fits = lambda pod: "-g-" not in pod.spec.hostname
+    sim.crash("app-0-g-0-a-0").settle().wait(DELAY).settle()
+    assert sim.says("GangTerminationInProgress", kinds.GROUP, "app-0-g")
+
+    sim.crash("app-0-h-0-b-0").settle().wait(2 * DELAY).settle()
+
+    assert len(recreations(sim)) == 2
+
+
+@pytest.mark.parametrize("hostname", ["app-0-web-0", "app-0-g-1-leader-0"])
+def test_repeats_wait_ever_longer_until_a_quiet_time_forgives_them(hostname):
+    sim, _ = running()
+
+    def patience():
+        due = sim.crash(hostname).settle().termination_plan(FIRST).look_again
+        waited, sim.now = due - sim.now, due
+        sim.settle()
+        return waited / seconds(DELAY)
+
+    assert [patience() for _ in range(6)] == [1, 2, 4, 8, 16, 16]
+    sim.wait(DELAY + 3600)
+    assert patience() == 1
+    assert len(recreations(sim)) == 7
+
+
+def test_a_stored_group_with_no_minimum_needs_one_replica():
+    sim, before = running(serving(minimum=1))
+    sim.patch(kinds.GROUP, "app-0-g", {"spec": {"minAvailable": None}})
+
+    sim.crash("app-0-g-0-leader-0").crash("app-0-g-1-leader-0").settle(without="replica_pass")
+
+    assert sim.says("MinAvailableBreached", kinds.GROUP, "app-0-g")[0] == "False"
+    assert len(sim.wait(DELAY).settle().replaced_since(before)) == 6
+
+
+# During an update.
+
+
+def test_what_an_update_is_replacing_is_exempt_however_long_it_takes():
+    sim, _ = running(serving(minimum=3))
+
+    sim.apply(serving("huge", minimum=3)).settle().wait(100 * DELAY).settle()
+
+    for kind, name in (kinds.CLIQUE, "app-0-web"), (kinds.GROUP, "app-0-g"):
+        assert sim.says("MinAvailableBreached", kind, name) == ("Unknown", "UpdateInProgress")
+    assert recreations(sim) == []
+
+
+def test_other_units_recover_during_a_stalled_update_and_keep_their_template():
+    sim, before = running(serving(minimum=1))
+    sim.apply(serving("broken", minimum=1)).settle()
+
+    sim.crash("app-0-g-1-leader-0").settle().wait(DELAY).settle()
+
+    assert set(SECOND_INSTANCE) <= set(sim.replaced_since(before))
+    assert sim.tags("app-0-g-1") == ["1"] * 3
+
+
+@pytest.mark.parametrize(
+    ("options", "passed"),
+    [({"pace": {"progressDeadline": "1h"}}, 3600), ({"strategy": {"paused": True}}, 0)],
+)
+def test_past_the_deadline_or_paused_nothing_is_exempt(options, passed):
+    sim, _ = running()
+    sim.apply(serving("2", pace=options.get("pace")))
+    sim.starts = lambda pod: False
+    sim.settle().crash("app-0-web-0").apply(serving("2", **options)).settle().wait(passed).settle()
+
+    assert sim.says("MinAvailableBreached", kinds.CLIQUE, "app-0-web")[0] == "True"
+    assert recreations(sim.wait(DELAY).settle()) == ["PodCliqueSetReplicaDelete"]
+
+
+# Half placed.
+
+
+def split():
+    manifest = disjoint(terminationDelay=f"{DELAY}s")
+    return Simulation(manifest, environment(DISJOINT, served=frozenset({POD_GROUP})))
+
+
+def released(sim, prefix):
+    return [name for name, pod in sim.pods(prefix).items() if not pod.gated]
+
+
+@pytest.mark.parametrize(
+    ("instance", "action"),
+    [
+        ("app-0-g-0", "PodCliqueSetReplicaDelete"),
+        ("app-0-g-1", "PodCliqueScalingGroupReplicaDelete"),
+    ],
+)
+def test_a_half_placed_gang_gives_up_its_nodes_and_the_other_part_goes_first(instance, action):
+    sim = split()
+    sim.fits = lambda pod: pod.spec.hostname != f"{instance}-lpu-0"
+    assert recreations(sim.settle().wait(DELAY - 1).settle()) == []
+
+    sim.wait(1).settle()
+
+    assert recreations(sim) == [action]
+    assert released(sim, instance) == [f"{instance}-lpu-0"]
+    assert "held back" in sim.pcs.status.condition("GangSchedulingDegraded").message
+    sim.fits = lambda pod: True
+    assert sim.settle().says("Progressing") == ("True", "Complete")
+    assert sim.says("GangSchedulingDegraded") is None
+
+
+def test_the_head_start_ends_and_the_next_round_waits_longer():
+    sim = split()
+    sim.fits = lambda pod: "lpu" not in pod.spec.hostname
+    sim.settle().wait(DELAY).settle()
+
+    assert len(released(sim.wait(DELAY).settle(), "app-0-g-0")) == 3
+    assert len(recreations(sim.wait(2 * DELAY - 1).settle())) == 1
+    assert len(recreations(sim.wait(1).settle())) == 2
+
+
+def test_a_part_that_returns_from_zero_and_finds_no_room_costs_the_serving_part_nothing():
+    sim = split().settle().scale(kinds.CLIQUE, "app-0-g-0-lpu", 0).settle()
+    sim.fits = lambda pod: False
+
+    sim.scale(kinds.CLIQUE, "app-0-g-0-lpu", 1).settle().wait(100 * DELAY).settle()
+
+    assert sim.says("GangSchedulingDegraded") == ("True", "PartlyPlaced")
+    assert recreations(sim) == []
+
+
+# RecreateOnPodFailure.
+
+EAGER = serving(policy="RecreateOnPodFailure")
+
+
+def fail(sim, hostname):
+    sim.patch(kinds.POD, sim.pods()[hostname].metadata.name, {"status": {"phase": "Failed"}})
+
+
+def restart(sim, hostname):
+    sim.crash(hostname, recovers=True)
+
+
+def end_a_container(sim, hostname):
+    containers = [{"name": "main", "state": {"terminated": {"exitCode": 0}}}]
+    sim.patch(
+        kinds.POD, sim.pods()[hostname].metadata.name, {"status": {"containerStatuses": containers}}
+    )
+
+
+@pytest.mark.parametrize("mishap", [Simulation.lose, fail, restart, end_a_container])
+def test_losing_a_rank_recreates_its_replica_at_once_even_if_it_was_replaced_meanwhile(mishap):
+    sim, before = running(EAGER)
+
+    mishap(sim, "app-0-g-1-worker-1")
+    sim.settle(without="members")
+
+    assert sim.settle().replaced_since(before) == SECOND_INSTANCE
+    assert recreations(sim) == ["PodCliqueScalingGroupReplicaDelete"]
+
+
+def test_without_the_policy_only_the_lost_pod_is_replaced_and_turning_it_on_forgets_that():
+    sim, before = running(EAGER)
+
+    sim.apply(serving()).settle().lose("app-0-g-1-worker-1").settle().apply(EAGER).settle()
+
+    assert sim.replaced_since(before) == ["app-0-g-1-worker-1"]
+
+
+def test_restarts_before_the_replica_is_available_do_not_count():
+    sim = Simulation(EAGER)
+    sim.starts = lambda pod: "leader" in pod.spec.hostname
+
+    restart(sim.settle(), "app-0-g-1-leader-0")
+    sim.settle().starts = lambda pod: True
+
+    assert recreations(sim.settle()) == []
+
+
+def test_scaling_a_member_is_no_loss_and_its_new_ranks_are_watched():
+    sim, _ = running(EAGER)
+
+    for size in 1, 3:
+        sim.scale(kinds.CLIQUE, "app-0-g-1-worker", size).settle()
+
+    assert recreations(sim) == []
+    assert len(recreations(sim.lose("app-0-g-1-worker-2").settle())) == 1
+
+
+def test_a_replica_that_keeps_losing_ranks_is_recreated_ever_more_slowly():
+    sim, _ = running(EAGER)
+    sim.lose("app-0-g-1-leader-0").settle()
+
+    for count, pause in enumerate([10, 20, 40, 80, 160, 300, 300], 1):
+        sim.lose("app-0-g-1-leader-0").settle()
+        assert len(recreations(sim.wait(pause - 1).settle())) == count
+        assert len(recreations(sim.wait(1).settle())) == count + 1
+
+
+def test_records_never_reach_pods():
+    sim, _ = running(EAGER)
+
+    sim.lose("app-0-g-1-leader-0").settle().lose("app-0-g-1-leader-0").settle()
+
+    assert sim.pods()["app-0-g-1-leader-0"].metadata.annotations == {labels.INCARNATION: "1"}

@@ -1,0 +1,142 @@
+"""Startup order."""
+
+import subprocess
+
+import pytest
+
+from grove.api import kinds, labels
+from grove.backends.kai.api import POD_GROUP
+from grove.plan import startup
+from tests.support.manifests import (
+    DISJOINT,
+    EXPLICIT,
+    IN_ORDER,
+    chat,
+    clique,
+    disjoint,
+    pcs,
+    pod_spec,
+)
+from tests.support.simulation import Simulation
+from tests.support.views import environment
+from tests.support.waiting import eventually
+
+
+def in_order(*cliques):
+    return pcs(*cliques, cliqueStartupType=IN_ORDER)
+
+
+def slow(manifest, *options):
+    sim = Simulation(manifest, *options)
+    sim.starts = lambda pod: False
+    return sim.settle()
+
+
+def waiting(sim):
+    return [name for name, pod in sim.pods().items() if startup.is_waiting(pod)]
+
+
+def test_a_clique_is_scheduled_at_once_but_starts_after_its_parents_minimum():
+    sim = slow(in_order(clique("a", 3, minAvailable=2), clique("b"), clique("c")))
+
+    assert all(pod.scheduled for pod in sim.pods().values())
+    assert waiting(sim.heal("app-0-a-2").settle()) == ["app-0-b-0", "app-0-c-0"]
+    progress = sim.get(kinds.CLIQUE, "app-0-c").status.condition("Progressing")
+    assert progress.reason == "WaitingForParents"
+    assert progress.message.endswith("starts once these are ready: app-0-b")
+    assert waiting(sim.heal("app-0-a-0").settle()) == ["app-0-c-0"]
+
+
+def test_all_parents_must_be_ready_at_one_time_and_a_later_failure_stops_nothing():
+    child = clique("c", startsAfter=["a", "b"])
+    sim = slow(pcs(clique("a"), clique("b"), child, cliqueStartupType=EXPLICIT))
+
+    assert waiting(sim.heal("app-0-a-0").settle().crash("app-0-a-0").heal("app-0-b-0").settle())
+    assert not waiting(sim.heal("app-0-a-0").settle().crash("app-0-a-0").settle())
+
+
+def test_neither_a_namesake_nor_a_terminating_pod_counts_for_a_parent():
+    child = clique("c", startsAfter=["db"])
+    sim = slow(pcs(clique("db"), clique("db-proxy"), child, cliqueStartupType=EXPLICIT))
+
+    sim.heal("app-0-db-proxy-0").heal("app-0-db-0")
+    sim.delete(kinds.POD, sim.pods()["app-0-db-0"].metadata.name)
+
+    assert waiting(sim.settle(without="node")) == ["app-0-c-0"]
+
+
+def test_a_scaled_gang_waits_only_for_its_own_parents():
+    sim = slow(chat()).heal("chat-0-prefill-2-leader-0").heal("chat-0-prefill-0-leader-0").settle()
+
+    assert waiting(sim) == [n for n in sim.pods() if "leader" not in n and "prefill-2" not in n]
+
+
+def test_a_parent_at_zero_holds_nothing_back():
+    sim = slow(chat())
+
+    assert waiting(sim.scale(kinds.GROUP, "chat-0-prefill", 0).settle()) == []
+
+
+def test_order_holds_across_schedulers():
+    manifest = disjoint(cliqueStartupType=IN_ORDER)
+    sim = slow(manifest, environment(DISJOINT, served=frozenset({POD_GROUP})))
+
+    sim.heal("app-0-g-0-gpu-0").heal("app-0-g-0-gpu-1").heal("app-0-g-1-gpu-0")
+
+    assert waiting(sim.settle()) == ["app-0-g-1-lpu-0"]
+
+
+def test_a_pod_whose_parents_are_ready_is_born_released():
+    sim = Simulation(in_order(clique("a"), clique("b"))).settle().lose("app-0-b-0")
+
+    sim.clique_pass("app-0-b")
+
+    assert sim.pods()["app-0-b-0"].metadata.annotations[labels.STARTUP] == "released"
+
+
+def test_after_a_recreation_the_old_parents_do_not_count():
+    sim = Simulation(in_order(clique("a"), clique("b"))).settle()
+
+    sim.crash("app-0-b-0").settle().wait(4 * 3600).settle(without="clique app-0-a")
+
+    assert sim.pods()["app-0-a-0"].ready
+    assert waiting(sim) == ["app-0-b-0"]
+
+
+def test_the_init_container_comes_last_and_brings_no_credentials():
+    own = pod_spec(serviceAccountName="mine", initContainers=[{"name": "fetch", "image": "f"}])
+    sim = slow(in_order(clique("a"), clique("b", podSpec=own)))
+    parent, child = (sim.manifest(kinds.POD, p.metadata.name)["spec"] for p in sim.pods().values())
+
+    assert "initContainers" not in parent
+    assert [each["name"] for each in child["initContainers"]] == ["fetch", "grove-initc"]
+    assert child["serviceAccountName"] == "mine"
+    assert [set(volume) for volume in child["volumes"]] == [{"name", "downwardAPI"}]
+
+
+@pytest.fixture
+def script(tmp_path):
+    (tmp_path / "state").write_text("waiting")
+    traced = ["sh", "-xc", startup.SCRIPT, "grove-initc", tmp_path]
+    with subprocess.Popen(traced, stderr=subprocess.PIPE) as process:
+        assert any(b"wait" in line.split() for line in process.stderr), "it did not wait"
+        yield process
+        process.kill()
+
+
+async def test_the_script_exits_well_once_released_however_often_its_file_is_rewritten(
+    script, tmp_path
+):
+    def rewritten_until_it_ends():
+        (tmp_path / "next").write_text("released")
+        (tmp_path / "next").replace(tmp_path / "state")
+        return script.poll() is not None
+
+    await eventually(rewritten_until_it_ends)
+    assert script.returncode == 0
+
+
+def test_the_script_ends_on_sigterm_without_letting_the_pod_start(script):
+    script.terminate()
+
+    assert script.wait() == 1
