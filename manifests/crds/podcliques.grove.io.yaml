@@ -236,6 +236,17 @@ spec:
                 description: Whether the clique has had its minimum bound to nodes since it was last at
                   zero, or had all its pods recreated.
                 type: boolean
+              fittedAt:
+                format: date-time
+                type: string
+                description: When the clique first had its minimum bound to nodes since it was last at
+                  zero.
+              mostScheduledReplicas:
+                default: 0
+                description: The most pods, up to its present size, that it has had bound at once.
+                format: int32
+                minimum: 0
+                type: integer
               wasAvailable:
                 default: false
                 description: Whether the clique has had its present minimum ready. Until then it is never
@@ -253,7 +264,8 @@ spec:
                   group.
               currentPodTemplateHash:
                 type: string
-                description: The pod template hash that all pods have reached.
+                description: The last pod template hash that all pods had, and on which the clique has
+                  not failed to start.
               currentPodCliqueSetGenerationHash:
                 type: string
                 description: The set's generation hash that all pods have reached.
@@ -281,7 +293,7 @@ spec:
                   lastProgressedAt:
                     format: date-time
                     type: string
-                    description: When the number of updated pods last rose. Absent while no update runs.
+                    description: When a pod was last replaced. Absent unless `progressDeadline` is running.
                   updatedScheduledReplicas:
                     default: 0
                     description: Updated pods that are bound to a node.
@@ -529,6 +541,17 @@ spec:
                 description: Whether the clique has had its minimum bound to nodes since it was last at
                   zero, or had all its pods recreated.
                 type: boolean
+              fittedAt:
+                format: date-time
+                type: string
+                description: When the clique first had its minimum bound to nodes since it was last at
+                  zero.
+              mostScheduledReplicas:
+                default: 0
+                description: The most pods, up to its present size, that it has had bound at once.
+                format: int32
+                minimum: 0
+                type: integer
               wasAvailable:
                 default: false
                 description: Whether the clique has had its present minimum ready. Until then it is never
@@ -546,7 +569,8 @@ spec:
                   group.
               currentPodTemplateHash:
                 type: string
-                description: The pod template hash that all pods have reached.
+                description: The last pod template hash that all pods had, and on which the clique has
+                  not failed to start.
               currentPodCliqueSetGenerationHash:
                 type: string
                 description: The set's generation hash that all pods have reached.
@@ -574,7 +598,7 @@ spec:
                   lastProgressedAt:
                     format: date-time
                     type: string
-                    description: When the number of updated pods last rose. Absent while no update runs.
+                    description: When a pod was last replaced. Absent unless `progressDeadline` is running.
                   updatedScheduledReplicas:
                     default: 0
                     description: Updated pods that are bound to a node.

@@ -222,8 +222,8 @@ spec:
                   lastProgressedAt:
                     format: date-time
                     type: string
-                    description: When the number of updated replicas last rose. Absent while no update
-                      runs.
+                    description: When a replica was last replaced. Absent unless `progressDeadline` is
+                      running.
                   updatedPodCliquesCount:
                     default: 0
                     description: Member cliques that are updated.
@@ -466,8 +466,8 @@ spec:
                   lastProgressedAt:
                     format: date-time
                     type: string
-                    description: When the number of updated replicas last rose. Absent while no update
-                      runs.
+                    description: When a replica was last replaced. Absent unless `progressDeadline` is
+                      running.
                   updatedPodCliquesCount:
                     default: 0
                     description: Member cliques that are updated.

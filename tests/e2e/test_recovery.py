@@ -27,8 +27,9 @@ def serving(delay, **options):
 async def backdate(ns, kind, name, age):
     """As if all its conditions had been so for this long."""
     since = f"{datetime.now(UTC) - age:%Y-%m-%dT%H:%M:%SZ}"
-    conditions = (await ns.get(kind, name))["status"]["conditions"]
-    status = {"conditions": [each | {"lastTransitionTime": since} for each in conditions]}
+    status = (await ns.get(kind, name))["status"]
+    status["conditions"] = [each | {"lastTransitionTime": since} for each in status["conditions"]]
+    status |= dict.fromkeys(status.keys() & {"fittedAt"}, since)
     await ns.patch(kind, name, {"status": status}, subresource="status")
 
 
@@ -55,7 +56,8 @@ async def test_the_timer_survives_a_restart_and_takes_only_the_broken_group_repl
     await ns.says(kinds.CLIQUE, "app-0-g-0-worker", "MinAvailableBreached", "True")
     operator.kill()
 
-    await backdate(ns, kinds.CLIQUE, "app-0-g-0-worker", timedelta(minutes=59, seconds=56))
+    for name in "app-0-g-0-leader", "app-0-g-0-worker":
+        await backdate(ns, kinds.CLIQUE, name, timedelta(minutes=59, seconds=56))
     await operator.start()
 
     await ns.replaced(before, ["app-0-g-0-leader-0", "app-0-g-0-worker-0"])

@@ -21,13 +21,13 @@ async def leave(ns, leftovers):
 
     async def create(kind, manifest):
         placed = manifest | {"metadata": manifest["metadata"] | {"namespace": ns.name}}
-        owners[kind, manifest["metadata"]["name"]] = (await ns.api(kind).create(placed))[
-            "metadata"
-        ]["uid"]
+        name = manifest["metadata"]["name"]
+        owners[kind, name] = (await ns.api(kind).create(placed))["metadata"]["uid"]
+        if status := manifest.get("status"):
+            await ns.patch(kind, name, {"status": status}, subresource="status")
 
     owners, stored = {}, as_stored()
     await create(kinds.SET, stored)
-    await ns.patch(kinds.SET, "app", {"status": stored["status"]}, subresource="status")
     for kind, manifest, owner in leftovers.objects:
         await create(kind, owned_by(manifest, *owner, owners[owner]))
     return await ns.ready_pods(await ns.pods())
@@ -70,10 +70,16 @@ async def test_the_documented_procedure_works_from_go_groves_own_crds(test_data)
         await sandbox.kubectl("replace", "--filename", test_data / "go-grove/crds")
         ns = await Namespace.create(sandbox, "theirs")
         before = await leave(ns, Leftovers())
+        config = {
+            "clientConfig": {"url": "https://127.0.0.1:1"},
+            "conversionReviewVersions": ["v1"],
+        }
+        conversion = {"spec": {"conversion": {"strategy": "Webhook", "webhook": config}}}
+        await ns.api(kinds.CRD).patch(Key("", kinds.SET.resource), conversion)
         operator = Operator(sandbox)
         operator.launch()
         await eventually(lambda: operator.process.popen.poll() is not None)
-        assert "is too old" in operator.process.log.read_text()
+        assert "grove crds | kubectl replace -f -" in operator.process.log.read_text()
 
         await sandbox.kubectl(
             "replace", "--filename=-", stdin=(await grove("crds")).stdout.encode()

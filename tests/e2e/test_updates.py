@@ -4,7 +4,7 @@ import pytest
 
 from grove.api import kinds
 from grove.sandbox.kubelet import HOLD
-from tests.support.manifests import clique, group, pcs
+from tests.support.manifests import clique, gpus, group, pcs
 from tests.support.namespace import condition, tags, uids
 from tests.support.proxy import Fault
 from tests.support.waiting import eventually
@@ -139,3 +139,39 @@ async def test_coherent_creates_a_whole_step_before_it_releases_any_of_it(ns):
     )
     assert max(down) == 2
     assert uids(await ns.list(kinds.GANG)) == gangs
+
+
+async def test_an_edit_that_cannot_be_recorded_is_not_reported_as_observed(ns, operator, proxy):
+    await ns.deploy(serving())
+    proxy.faults += [Fault("POST", f"{ns.name}/controllerrevisions", status=403, times=10**6)]
+    await operator.start(kubeconfig=proxy.kubeconfig)
+
+    await ns.apply(serving("2"))
+
+    assert (await ns.progress("app", "WriteFailed"))["status"]["observedGeneration"] == 1
+    proxy.faults.clear()
+    assert (await ns.progress("app", "Complete"))["status"]["observedGeneration"] == 2
+    operator.kill()
+
+
+async def test_a_stalled_update_that_ends_in_gang_termination_keeps_the_old_template(ns):
+    def strict(count):
+        only = clique("w", 3, podSpec=gpus(count), pace={"progressDeadline": "1s"})
+        return pcs(only, terminationDelay="1s")
+
+    await ns.deploy(strict(1))
+    before = uids(await ns.pods())
+
+    await ns.apply(strict(9))
+
+    async def two_serve_again():
+        pods = await ns.pods()
+        assert not uids(pods).items() & before.items()
+        assert sorted(pod["status"]["phase"] for pod in pods.values()) == [
+            "Pending",
+            "Running",
+            "Running",
+        ]
+
+    await eventually(two_serve_again)
+    await ns.deploy(strict(2))

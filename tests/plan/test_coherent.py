@@ -151,3 +151,36 @@ def test_a_component_at_zero_is_out_of_scope_and_one_below_its_minimum_goes_whol
 
     assert updated(sim.apply(serving("2", "2")).settle()) == (0, 3)
     assert start_all(sim).says("UpdateInProgress") == ("False", "NoActiveUpdate")
+
+
+def test_a_replica_that_has_never_fitted_is_in_no_step():
+    def crowded(tag):
+        instances = group("g", "b", replicas=4, rollingUpdate={"maxUnavailable": 2})
+        return pcs(clique("b", image=f"m:{tag}"), groups=[instances], strategy="Coherent")
+
+    sim = Simulation(crowded("1"))
+    sim.fits = lambda pod: pod.spec.hostname != "app-0-g-3-b-0"
+
+    assert sim.settle().apply(crowded("2")).settle().tags() == ["2"] * 4
+    assert sim.says("UpdateInProgress") == ("False", "NoActiveUpdate")
+
+
+def test_a_component_that_waits_for_its_next_round_misses_no_deadline():
+    def uneven(tag):
+        pace = {"progressDeadline": "10m"}
+        cliques = (
+            clique("a", 2, minAvailable=1, image=f"m:{tag}", pace=pace),
+            clique("b", image=f"m:{tag}"),
+        )
+        return pcs(
+            *cliques, groups=[group("g", "b", replicas=8, rollingUpdate=pace)], strategy="Coherent"
+        )
+
+    sim = Simulation(uneven("1")).settle()
+    sim.starts = lambda pod: False
+    sim.apply(uneven("2")).settle()
+
+    for _ in range(8):
+        assert sim.wait(240).settle().says("UpdateInProgress") == ("True", "Progressing")
+        start_all(sim)
+    assert sim.says("Progressing") == ("True", "Complete")

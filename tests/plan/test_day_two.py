@@ -11,7 +11,7 @@ from grove.plan.writes import Delete, Update
 from tests.support.manifests import EXPLICIT, clique, group, pcs
 from tests.support.simulation import Simulation
 
-TAGS = st.sampled_from(["1", "2", "3", "broken", "huge"])
+TAGS = st.sampled_from(["1", "2", "3", "broken", "crashing", "huge"])
 STRATEGIES = st.sampled_from(["RollingRecreate", "Coherent", "OnDelete"])
 SEEDS = st.integers(0, 2**16)
 MEMBERS = ("leader", "worker")
@@ -206,7 +206,7 @@ class DayTwo(RuleBasedStateMachine):
         self.strategy = {"type": rolling}
         sim.apply(self.manifest())
         for hostname, pod in sim.pods().items():
-            if pod.status.phase == "Running" and not pod.ready:
+            if pod.status.phase == "Running" and not pod.ready and sim.image_of(pod)[-1].isdigit():
                 sim.heal(hostname)
         self.rest()
 

@@ -203,7 +203,83 @@ def test_a_stored_group_with_no_minimum_needs_one_replica():
     assert len(sim.wait(DELAY).settle().replaced_since(before)) == 6
 
 
+def test_pods_that_end_instead_of_restarting_do_not_reset_the_timer():
+    sim, _ = running()
+    sim.starts = lambda pod: False
+
+    for _ in range(3):
+        sim.fail("app-0-g-1-worker-0").settle().wait(DELAY // 2).settle()
+
+    assert recreations(sim) == ["PodCliqueScalingGroupReplicaDelete"]
+
+
+def test_scaling_away_the_spare_replicas_starts_the_set_replicas_timer_only_then():
+    sim, _ = running(serving(minimum=1))
+    sim.crash("app-0-g-0-leader-0").settle().wait(DELAY - 1)
+
+    sim.scale(kinds.GROUP, "app-0-g", 1).settle()
+
+    assert recreations(sim.wait(DELAY - 1).settle()) == []
+    assert recreations(sim.wait(1).settle()) == ["PodCliqueSetReplicaDelete"]
+
+
+@pytest.mark.parametrize("kind", [kinds.CLIQUE, kinds.GROUP])
+def test_the_timer_waits_while_a_component_that_returns_from_zero_has_no_room(kind):
+    groups = [group("w", "w")] if kind == kinds.GROUP else []
+    sim, _ = running(pcs(clique("web"), clique("w"), groups=groups, terminationDelay=f"{DELAY}s"))
+    sim.scale(kind, "app-0-w", 0).settle().fits = lambda pod: False
+    sim.scale(kind, "app-0-w", 1).settle().crash("app-0-web-0").settle().wait(9 * DELAY).settle()
+
+    sim.fits = lambda pod: True
+
+    assert recreations(sim.settle().wait(DELAY - 1).settle()) == []
+    assert len(recreations(sim.wait(1).settle())) == 1
+
+
+def test_the_members_of_a_recreated_replica_are_released_together():
+    sim, _ = running()
+
+    sim.crash("app-0-g-1-leader-0").settle().wait(DELAY).settle(without="clique app-0-g-1-worker")
+
+    assert sim.pods()["app-0-g-1-leader-0"].gated
+
+
 # During an update.
+
+
+@pytest.mark.parametrize("tag", ["huge", "crashing"])
+@pytest.mark.parametrize("strategy", ["RollingRecreate", "Coherent"])
+def test_recreating_a_replica_whose_update_has_stalled_does_not_spread_the_template(tag, strategy):
+    def stalling(tag):
+        pace = {"progressDeadline": "1m", "maxUnavailable": 2}
+        return pcs(
+            clique("web", 3, minAvailable=2, image=f"m:{tag}", pace=pace),
+            clique("w", image=f"m:{tag}"),
+            groups=[group("g", "w", replicas=3, minAvailable=2, rollingUpdate=pace)],
+            strategy=strategy,
+            terminationDelay=f"{DELAY}s",
+        )
+
+    sim, _ = running(stalling("1"))
+    sim.apply(stalling(tag)).settle().starts = lambda pod: False
+
+    sim.wait(60).settle().wait(DELAY).settle()
+
+    assert recreations(sim) == ["PodCliqueSetReplicaDelete"]
+    assert sorted(sim.tags("app-0-web")) == sorted(sim.tags("app-0-g")) == ["1", tag, tag]
+    sim.starts = lambda pod: True
+    assert sim.apply(stalling("2")).settle().tags() == ["2"] * 6
+
+
+def test_a_recreated_clique_creates_no_pod_before_it_is_back_on_the_template_that_ran():
+    def only(tag):
+        return pcs(clique("w", 2, image=f"m:{tag}", pace={"progressDeadline": "1m"}))
+
+    sim, _ = running(only("1"))
+    sim.apply(only("huge")).settle().wait(60).settle().wait(4 * 3600)
+
+    assert sim.settle(without="replica_pass").tags() == []
+    assert sorted(sim.settle().tags()) == ["1", "huge"]
 
 
 def test_what_an_update_is_replacing_is_exempt_however_long_it_takes():
@@ -274,6 +350,18 @@ def test_a_half_placed_gang_gives_up_its_nodes_and_the_other_part_goes_first(ins
     assert sim.says("GangSchedulingDegraded") is None
 
 
+def test_a_base_replica_that_is_half_placed_after_its_update_goes_alone():
+    huge = disjoint(second=clique("lpu", image="m:huge"), terminationDelay=f"{DELAY}s")
+    sim = split().settle().apply(huge).settle()
+    other = sim.uids("app-0-g-1")
+
+    sim.wait(DELAY).settle()
+
+    assert recreations(sim) == ["PodCliqueScalingGroupReplicaDelete"]
+    assert released(sim, "app-0-g-0") == ["app-0-g-0-lpu-0"]
+    assert sim.replaced_since(other) == []
+
+
 def test_the_head_start_ends_and_the_next_round_waits_longer():
     sim = split()
     sim.fits = lambda pod: "lpu" not in pod.spec.hostname
@@ -299,10 +387,6 @@ def test_a_part_that_returns_from_zero_and_finds_no_room_costs_the_serving_part_
 EAGER = serving(policy="RecreateOnPodFailure")
 
 
-def fail(sim, hostname):
-    sim.patch(kinds.POD, sim.pods()[hostname].metadata.name, {"status": {"phase": "Failed"}})
-
-
 def restart(sim, hostname):
     sim.crash(hostname, recovers=True)
 
@@ -314,7 +398,7 @@ def end_a_container(sim, hostname):
     )
 
 
-@pytest.mark.parametrize("mishap", [Simulation.lose, fail, restart, end_a_container])
+@pytest.mark.parametrize("mishap", [Simulation.lose, Simulation.fail, restart, end_a_container])
 def test_losing_a_rank_recreates_its_replica_at_once_even_if_it_was_replaced_meanwhile(mishap):
     sim, before = running(EAGER)
 
@@ -351,6 +435,14 @@ def test_scaling_a_member_is_no_loss_and_its_new_ranks_are_watched():
 
     assert recreations(sim) == []
     assert len(recreations(sim.lose("app-0-g-1-worker-2").settle())) == 1
+
+
+def test_scaling_out_does_not_excuse_a_loss():
+    sim, _ = running(EAGER)
+
+    sim.lose("app-0-g-1-worker-1").scale(kinds.CLIQUE, "app-0-g-1-worker", 3).settle()
+
+    assert len(recreations(sim)) == 1
 
 
 def test_a_replica_that_keeps_losing_ranks_is_recreated_ever_more_slowly():

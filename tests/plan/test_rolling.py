@@ -1,10 +1,15 @@
 """RollingRecreate and OnDelete, and what all strategies share."""
 
+from dataclasses import replace
+from functools import partial
+
 import pytest
 
 from grove.api import kinds, labels
+from grove.plan.blueprint import Replica
+from grove.plan.rollout import plan_rollout
 from grove.plan.writes import Delete
-from tests.support.manifests import clique, group, pcs
+from tests.support.manifests import IN_ORDER, clique, group, pcs
 from tests.support.simulation import Simulation
 from tests.support.views import environment
 
@@ -152,7 +157,7 @@ def test_set_replicas_take_turns_and_bad_edits_all_fall_on_the_same_one():
         assert sim.apply(web(tag, size=1, replicas=3)).settle().tags() == [tag, "1", "1"]
     (turn,) = sim.pcs.status.update_progress.currently_updating
     assert turn.replica_index == 0
-    assert turn.message.endswith("is not ready")
+    assert turn.message.endswith("is in ImagePullBackOff")
     assert finish(sim.apply(web("2", size=1, replicas=3))).tags() == ["2"] * 3
 
 
@@ -288,7 +293,123 @@ def test_the_status_of_a_set_does_not_grow_with_its_replicas():
     assert len(str(status(9))) <= len(str(status(2))) + 4  # Pod names have serial numbers.
 
 
+@pytest.mark.parametrize(("build", "prefix"), [(web, WEB), (instances, G)])
+@pytest.mark.parametrize("tag", ["broken", "crashing", "2"])
+def test_the_last_good_unit_survives_a_hiccup_while_the_new_one_is_not_ready(build, prefix, tag):
+    sim = slow(running(build(size=2))).apply(build(tag, size=2)).settle()
+    survivor = list(sim.pods(prefix))[-1]
+
+    assert sim.crash(survivor).settle().tags(survivor) == ["1"]
+
+
+def test_a_new_replica_whose_pod_keeps_ending_counts_against_its_template():
+    sim = slow(running(instances())).apply(instances("2")).settle()
+    for _ in range(3):
+        sim.fail("app-0-g-0-worker-0").settle()
+
+    assert worker_tags(sim.crash("app-0-g-1-worker-0").settle()) == ["2", "1", "1"]
+
+
+def test_ranks_of_one_engine_that_fall_with_the_first_are_replaced_at_once():
+    sim = slow(running(web(minimum=4))).apply(web("2", minimum=4)).settle()
+
+    for index in 1, 2, 3:
+        sim.crash(f"app-0-web-{index}").settle()
+
+    assert sim.tags() == ["2"] * 4
+
+
+def test_a_broken_old_parent_does_not_block_the_new_unit_that_waits_for_it():
+    def ordered(tag):
+        return instances(tag, minimum=2, cliqueStartupType=IN_ORDER)
+
+    sim = slow(running(ordered("1"))).apply(ordered("2")).settle()
+
+    finish(sim.crash("app-0-g-1-leader-0"))
+
+
+def test_a_pod_that_has_never_fitted_does_not_keep_the_turn():
+    sim = Simulation(web(size=3, replicas=2, pace={"maxUnavailable": 2}))
+    sim.fits = lambda pod: pod.spec.hostname != "app-0-web-2"
+
+    sim.settle().apply(web("2", size=3, replicas=2, pace={"maxUnavailable": 2})).settle()
+
+    assert sim.tags() == ["2"] * 6
+
+
+def test_an_updated_replica_that_flaps_does_not_hide_a_stall():
+    pace = {"progressDeadline": "10m"}
+    sim = slow(running(instances(pace=pace))).apply(instances("2", pace=pace)).settle()
+    sim.heal("app-0-g-0-leader-0").heal("app-0-g-0-worker-0").settle()
+
+    for _ in range(2):
+        sim.wait(300).crash("app-0-g-0-worker-0").settle().heal("app-0-g-0-worker-0").settle()
+
+    assert sim.says("UpdateInProgress") == STALLED
+
+
+@pytest.mark.parametrize("build", [web, instances])
+def test_a_broken_replica_keeps_the_turn_through_a_spell_of_on_delete(build):
+    broken = partial(build, "broken", size=1, replicas=2)
+    sim = running(build(size=1, replicas=2)).apply(broken()).settle()
+
+    sim.apply(broken(strategy="OnDelete")).settle().apply(broken()).settle()
+
+    assert sim.tags().count("broken") == 1
+
+
+def test_a_pass_reads_only_the_group_replicas_that_changed():
+    sim = running(instances()).apply(instances("broken")).settle()
+    inventory, memo, read = sim.inventory(Replica("demo", "app", 0)), {}, []
+    plan_rollout(inventory, memo, sim.now)
+    del memo["demo", G, 1]
+
+    def members_in(replica):
+        read.append(replica.number)
+        return inventory.members_in(replica)
+
+    plan_rollout(replace(inventory, members_in=members_in), memo, sim.now)
+
+    assert read == [1]
+
+
 # Pause and partition.
+
+
+def test_a_pause_returns_to_the_last_template_that_ran_and_not_to_one_that_was_only_tried():
+    def staged(tag, **strategy):
+        return web(tag, size=1, replicas=2, strategy=strategy)
+
+    sim = running(staged("1")).apply(staged("broken")).settle().lose("app-1-web-0").settle()
+    assert sim.tags() == ["broken"] * 2
+    sim.apply(staged("broken", paused=True)).settle()
+    assert sim.lose("app-1-web-0").settle().tags() == ["broken", "1"]
+
+    slow(sim).apply(staged("2")).settle().apply(staged("2", paused=True)).settle()
+    assert sim.heal("app-0-web-0").settle().lose("app-0-web-0").settle().tags() == ["2", "1"]
+
+
+def test_a_deleted_member_returns_on_the_template_of_its_siblings():
+    def both(tag, **strategy):
+        cliques = (clique(name, image=f"m:{tag}") for name in "ab")
+        return pcs(*cliques, groups=[group("g", "a", "b", replicas=2)], strategy=strategy)
+
+    sim = slow(running(both("1"))).apply(both("2")).settle()
+
+    sim.delete(kinds.CLIQUE, "app-0-g-1-b")
+    sim.settle(without="rollout").apply(both("2", paused=True)).settle().delete(
+        kinds.CLIQUE, "app-0-g-0-b"
+    )
+
+    assert sim.settle().tags() == ["2", "2", "1", "1"]
+
+
+def test_a_group_that_is_at_zero_during_a_paused_edit_returns_on_the_old_template():
+    sim = running(instances()).scale(kinds.GROUP, G, 0).settle()
+
+    sim.apply(instances("2", strategy={"paused": True})).settle()
+
+    assert worker_tags(sim.scale(kinds.GROUP, G, 1).settle()) == ["1"]
 
 
 @pytest.mark.parametrize("build", [web, instances])

@@ -77,6 +77,21 @@ def test_a_parent_at_zero_holds_nothing_back():
     assert waiting(sim.scale(kinds.GROUP, "chat-0-prefill", 0).settle()) == []
 
 
+def test_a_parent_at_zero_passes_on_its_own_parents():
+    sim = slow(in_order(clique("db"), clique("cache", 0), clique("api")))
+
+    assert waiting(sim) == ["app-0-api-0"]
+    assert waiting(sim.heal("app-0-db-0").settle()) == []
+
+
+def test_a_group_that_serves_from_its_scaled_gangs_is_parent_enough():
+    sim = Simulation(chat()).settle().crash("chat-0-prefill-0-worker-0").settle()
+
+    assert waiting(sim.lose("chat-0-frontend-0").settle()) == []
+    sim.crash("chat-0-prefill-2-worker-0").settle()
+    assert waiting(sim.lose("chat-0-frontend-0").settle()) == ["chat-0-frontend-0"]
+
+
 def test_order_holds_across_schedulers():
     manifest = disjoint(cliqueStartupType=IN_ORDER)
     sim = slow(manifest, environment(DISJOINT, served=frozenset({POD_GROUP})))

@@ -3,6 +3,7 @@
 import pytest
 
 from grove.api import kinds, labels
+from grove.plan import takeover
 from grove.plan.writes import Delete
 from tests.support.go_grove import GENERATION, Leftovers, as_stored, as_written, owned_by
 from tests.support.simulation import Simulation
@@ -141,3 +142,46 @@ def test_losing_the_revisions_later_neither_rolls_nor_hides_what_is_outdated():
     assert sim.apply(as_written(worker="m:2")).settle().replaced_since(before) == list(
         sim.pods("app-0-g")
     )
+
+
+@pytest.mark.parametrize(
+    ("status", "replaced"), [({}, 0), (UNSURE, 2)], ids=["confirmed", "unconfirmed"]
+)
+@pytest.mark.parametrize("part", ["spec", "labels"])
+def test_a_difference_counts_only_if_go_grove_has_not_vouched_for_the_spec(part, status, replaced):
+    leftovers = Leftovers()
+    if part == "spec":
+        leftovers.find("app-0-web")["spec"]["podSpec"]["hostIPC"] = True
+    else:
+        relabel(leftovers, "role", "earlier", "app-0-web")
+
+    sim, before = take_over(leftovers, as_stored() | status)
+
+    assert len(sim.replaced_since(before)) == replaced
+
+
+def test_scaling_adopted_pods_in_leaves_no_hole():
+    sim, _ = take_over(Leftovers())
+    sim.scale(kinds.CLIQUE, "app-0-web", 3).settle()
+
+    sim.lose("app-0-web-0").scale(kinds.CLIQUE, "app-0-web", 2).settle()
+
+    assert list(sim.pods("app-0-web")) == ["app-0-web-0", "app-0-web-1"]
+
+
+def test_a_pod_that_is_labelled_for_a_scaled_gang_joins_its_cliques():
+    leftovers = Leftovers()
+    relabel(leftovers, labels.BASE_GANG, "app-0", "app-0-g-0-leader-go0")
+
+    sim, _ = take_over(leftovers)
+
+    assert sim.says("Ready", kinds.GANG, "app-0")[0] == "True"
+
+
+def test_gangs_whose_names_do_not_fit_into_the_revision_get_the_usual_ones(monkeypatch):
+    monkeypatch.setattr(takeover, "MOST_ADOPTED_NAMES", 2)
+
+    sim, before = take_over(Leftovers(epochs=True))
+
+    assert sim.uids() == before
+    assert gang_names(sim) == ["app-0-1600", "app-0-1700-g-1", "app-0-g-1"]

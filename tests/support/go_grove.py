@@ -163,7 +163,36 @@ class Leftovers:
             "metadata": metadata,
             "spec": spec,
         }
-        self.objects.append((kind, manifest, owner))
+        self.objects.append((kind, manifest | _status(kind, spec, own_labels), owner))
+
+
+def _status(kind, spec, own_labels):
+    """Healthy for years, except for a stale flag on the group."""
+    if kind not in (kinds.CLIQUE, kinds.GROUP):
+        return {}
+    then, size = "2020-01-01T00:00:00Z", spec["replicas"]
+    progress = {
+        "updateStartedAt": then,
+        "updateEndedAt": then,
+        "podCliqueSetGenerationHash": GENERATION,
+    }
+    status = {"observedGeneration": 1, "currentPodCliqueSetGenerationHash": GENERATION}
+    status |= dict.fromkeys(("replicas", "scheduledReplicas", "updatedReplicas"), size)
+    conditions = {"MinAvailableBreached": "False"}
+    if kind == kinds.CLIQUE:
+        progress["podTemplateHash"] = own_labels["grove.io/pod-template-hash"]
+        status |= {"readyReplicas": size, "currentPodTemplateHash": progress["podTemplateHash"]}
+        status["scheduleGatedReplicas"] = 0
+        conditions["PodCliqueScheduled"] = "True"
+    else:
+        status["availableReplicas"] = size
+        progress |= {"updatedPodCliquesCount": 6, "totalPodCliquesCount": 6}
+        conditions["GangTerminationInProgress"] = "True"
+    status["conditions"] = [
+        {"type": type_, "status": value, "reason": "Go", "message": "", "lastTransitionTime": then}
+        for type_, value in conditions.items()
+    ]
+    return {"status": status | {"updateProgress": progress}}
 
 
 def owned_by(manifest, kind, name, uid):

@@ -1,7 +1,8 @@
 """A whole set over time, driven by the decisions alone, in any order of passes.
 
 It is no API server: it holds what the decisions wrote, and plays scheduler and kubelet. A pod with
-the image tag `broken` never starts, and one with `huge` finds no node.
+the image tag `broken` cannot be pulled, one with `crashing` crashes, and one with `huge` finds no
+node.
 """
 
 import itertools
@@ -19,7 +20,7 @@ from grove.plan.inventory import Crew, Inventory
 from grove.plan.lineup import GangKey, GangObjects, gang_key_of, lineup_of
 from grove.plan.pods import plan_pods
 from grove.plan.recovery.ranks import plan_ranks
-from grove.plan.recovery.termination import plan_termination
+from grove.plan.recovery.termination import plan_termination, regressed_since
 from grove.plan.rollout import is_stepping, plan_rollout, step_hold
 from grove.plan.set_replica import ReplicaObjects, replica_writes
 from grove.plan.status.clique import clique_status
@@ -35,6 +36,9 @@ from grove.reconcilers.cache import degraded_set
 from grove.reconcilers.surroundings import gang_of
 from tests.support.views import ENVIRONMENT, NOW, seconds, view
 from tests.support.world import merged
+
+_UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+_NO_IMAGE = {"name": "main", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
 
 
 class _Gone(LookupError):
@@ -128,6 +132,10 @@ class Simulation:
         self._set_pod_status(self.pods()[hostname], ready=recovers, **container)
         return self
 
+    def fail(self, hostname):
+        self.patch(kinds.POD, self.pods()[hostname].metadata.name, {"status": {"phase": "Failed"}})
+        return self
+
     def heal(self, hostname):
         self._set_pod_status(self.pods()[hostname], ready=True)
         return self
@@ -148,13 +156,20 @@ class Simulation:
             self.remove(kinds.POD, name)
         elif not pod.scheduled:
             if not pod.gated and self.fits(pod):
-                self.patch(kinds.POD, name, {"spec": {"nodeName": "node"}})
-        elif pod.status.phase == "Pending" and self._can_start(pod):
-            self._set_pod_status(pod, ready=True)
+                self.patch(kinds.POD, name, {"spec": {"nodeName": "node"}, "status": None})
+            elif not (pod.gated or pod.unschedulable):
+                self.patch(kinds.POD, name, {"status": {"conditions": [_UNSCHEDULABLE]}})
+        elif pod.status.phase == "Pending" and not startup.is_waiting(pod):
+            self._start(pod)
 
-    def _can_start(self, pod):
-        broken = self.image_of(pod).endswith(":broken")
-        return self.starts(pod) and not (broken or startup.is_waiting(pod))
+    def _start(self, pod):
+        tag = self.image_of(pod).partition(":")[2]
+        if tag == "broken" and not pod.containers:
+            self.patch(kinds.POD, pod.metadata.name, {"status": {"containerStatuses": [_NO_IMAGE]}})
+        elif tag == "crashing":
+            self.crash(pod.spec.hostname)
+        elif tag != "broken" and self.starts(pod):
+            self._set_pod_status(pod, ready=True)
 
     # What the operator does. With a limit, it dies after that many writes.
 
@@ -236,19 +251,23 @@ class Simulation:
         self._write(replica_writes(self.blueprint, replica.number, live), limit)
 
     def inventory(self, replica):
-        of = partial(self._where, key_of=set_replica_of, key=replica)
+        live = self._replica_objects(replica)
+        members_in = partial(self._where, kinds.CLIQUE, group_replica_of)
         return Inventory(
-            self.blueprint, replica.number, of(kinds.GROUP), of(kinds.CLIQUE), self.pods_of
+            self.blueprint, replica.number, live.groups, live.cliques, members_in, self.pods_of
         )
 
     def rollout_pass(self, replica, limit=None):
-        self._write(plan_rollout(self.inventory(replica), self.now).writes, limit)
+        self._write(plan_rollout(self.inventory(replica), {}, self.now).writes, limit)
 
     def termination_plan(self, replica):
-        gangs = self._where(kinds.GANG, set_replica_of, replica)
+        gangs, cliques = (
+            self._where(k, set_replica_of, replica) for k in (kinds.GANG, kinds.CLIQUE)
+        )
         keys = {gang_key_of(gang) for gang in gangs if is_partly_placed(gang)}
         split = [(self._lineup(key), self._where(kinds.GANG, gang_key_of, key)) for key in keys]
-        return plan_termination(self.inventory(replica), split, self.now)
+        regressed = [clique for clique in cliques if regressed_since(clique.status)]
+        return plan_termination(self.inventory(replica), regressed, split, self.now)
 
     def termination_pass(self, replica, limit=None):
         self._write(self.termination_plan(replica).writes, limit)
@@ -306,7 +325,7 @@ class Simulation:
         self._write([write for each in handovers() for write in each.writes])
         lineup, holds = self._lineup(key), [head_start(lineup, self.now)]
         if is_stepping(self.blueprint, key.set_replica.number):
-            holds.append(step_hold(self.inventory(key.set_replica), self.now))
+            holds.append(step_hold(self.inventory(key.set_replica), {}, self.now))
         base = self._lineup(GangKey(key.set_replica))
         ungates = release(lineup, handovers(), lambda: base.scheduled, list(filter(None, holds)))
         self._write([*ungates, *startup.start(lineup)], limit)

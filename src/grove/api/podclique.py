@@ -63,7 +63,7 @@ class CliqueUpdateProgress(UpdateTimes):
     pod_template_hash: str
     """The pod template hash that the update moves to."""
     last_progressed_at: datetime | None = None
-    """When the number of updated pods last rose. Absent while no update runs."""
+    """When a pod was last replaced. Absent unless `progressDeadline` is running."""
     updated_scheduled_replicas: Count = 0
     """Updated pods that are bound to a node."""
     ready_pods_selected_to_update: SelectedPods | None = None
@@ -87,6 +87,10 @@ class PodCliqueStatus(WorkloadStatus):
     established: bool = False
     """Whether the clique has had its minimum bound to nodes since it was last at zero, or had all
     its pods recreated."""
+    fitted_at: datetime | None = None
+    """When the clique first had its minimum bound to nodes since it was last at zero."""
+    most_scheduled_replicas: Count = 0
+    """The most pods, up to its present size, that it has had bound at once."""
     was_available: bool = False
     """Whether the clique has had its present minimum ready. Until then it is never recreated for
     being below it."""
@@ -95,7 +99,8 @@ class PodCliqueStatus(WorkloadStatus):
     hpa_pod_selector: str | None = None
     """The label selector of the scale subresource. Absent on members of a scaling group."""
     current_pod_template_hash: str | None = None
-    """The pod template hash that all pods have reached."""
+    """The last pod template hash that all pods had, and on which the clique has not failed to
+    start."""
     current_pod_clique_set_generation_hash: str | None = None
     """The set's generation hash that all pods have reached."""
     last_scheduled: datetime | None = None

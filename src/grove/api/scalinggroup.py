@@ -38,7 +38,7 @@ class GroupUpdateProgress(UpdateTimes):
     pod_clique_set_generation_hash: str
     """The set's generation hash that the update moves to."""
     last_progressed_at: datetime | None = None
-    """When the number of updated replicas last rose. Absent while no update runs."""
+    """When a replica was last replaced. Absent unless `progressDeadline` is running."""
     updated_pod_cliques_count: Count = 0
     """Member cliques that are updated."""
     total_pod_cliques_count: Count = 0

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 from grove.api import kinds, labels, names
-from grove.api.meta import Object, ObjectMeta, Owner
+from grove.api.meta import EPOCH, Object, ObjectMeta, Owner
 from grove.api.podcliqueset import (
     CliqueTemplate,
     GroupTemplate,
@@ -56,6 +56,10 @@ class Pace(NamedTuple):
     max_unavailable: int
     min_ready: timedelta
     deadline: timedelta | None
+
+    def proven_at(self, ready_since: datetime) -> datetime:
+        """With no period to wait, a node's clock that is ahead must not delay anything."""
+        return ready_since + self.min_ready if self.min_ready else EPOCH
 
 
 @dataclass(frozen=True)

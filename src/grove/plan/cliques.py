@@ -12,6 +12,7 @@ from grove.plan import incarnations, variables, versions
 from grove.plan.blueprint import Blueprint, set_replica_of
 from grove.plan.children import Child, converge, replicas_for
 from grove.plan.intent import Share
+from grove.plan.recovery.record import Recovery
 from grove.plan.sizes import held_clique, held_group
 from grove.plan.versions import Version
 from grove.plan.writes import Write
@@ -113,23 +114,29 @@ def clique_writes(
     incarnation: int,
     *,
     in_place: bool = False,
+    recovery: Recovery | None = None,
 ) -> Iterator[Write]:
-    """With no place, no clique is wanted. `incarnation` is that of the set replica."""
+    """With no place, no clique is wanted. `incarnation` and `recovery` are the set replica's."""
     by_name = {clique.metadata.name: clique for clique in live}
-    desired = _desired(place, by_name, incarnation, in_place=in_place) if place else ()
+    desired = _desired(place, by_name, incarnation, recovery, in_place=in_place) if place else ()
     return converge(
         owner, replica, kinds.CLIQUE, desired, by_name.values(), lambda c, _: c.spec.manifest()
     )
 
 
 def _desired(
-    place: Place, live: Mapping[str, PodClique], incarnation: int, *, in_place: bool
+    place: Place,
+    live: Mapping[str, PodClique],
+    incarnation: int,
+    recovery: Recovery | None,
+    *,
+    in_place: bool,
 ) -> Iterator[Child]:
     blueprint, pods_before = place.blueprint, 0
     found = [live.get(place.clique_name(template.name)) for template in place.templates]
-    siblings = list(filter(None, found))
-    last_update = incarnations.of_last_update(siblings)
-    annotations = incarnations.annotation(max(incarnation, incarnations.highest(siblings)))
+    siblings = {t.name: c for t, c in zip(place.templates, found, strict=True) if c and place.group}
+    last_update = incarnations.of_last_update(siblings.values())
+    annotations = incarnations.annotation(max(incarnation, incarnations.highest(siblings.values())))
     annotations |= incarnations.annotation(last_update, labels.UPDATE_INCARNATION)
     for template, existing in zip(place.templates, found, strict=True):
         replicas = replicas_for(
@@ -139,8 +146,12 @@ def _desired(
         )
         if in_place or (existing and incarnations.of(existing) < last_update):
             version = versions.in_revision(blueprint.revision, template.name)
+        elif existing:
+            version = versions.for_existing(
+                blueprint, place.replica, template.name, existing, recovery
+            )
         else:
-            version = versions.choose(blueprint, place.replica, template.name, existing)
+            version = versions.for_new(blueprint, place.replica, template.name, siblings)
         offset = {labels.POD_INDEX_OFFSET: str(pods_before)} if place.group else {}
         yield _clique(place, template, version, replicas, annotations | offset)
         if existing and replicas == existing.spec.replicas:
@@ -185,20 +196,26 @@ def _clique(
 
 def parents_of(place: Place, template: CliqueTemplate) -> list[str]:
     """The PodCliques to start after. They are always in the clique's own gang."""
-    blueprint, parents = place.blueprint, []
-    for parent in _parent_templates(blueprint, template):
-        group = blueprint.group_of.get(parent)
-        if place.scaled:
-            places = [place] if group is place.group else []
-        elif group is None:
-            places = [Place(blueprint, place.replica)]
-        else:
-            places = [Place(blueprint, place.replica, group, j) for j in range(group.min_available)]
-        parents += [each.clique_name(parent) for each in places]
-    return parents
+    return [
+        name
+        for each in parent_templates(place.blueprint, template)
+        for name in cliques_of(place, each)
+    ]
 
 
-def _parent_templates(blueprint: Blueprint, template: CliqueTemplate) -> list[str]:
+def cliques_of(place: Place, template: str) -> list[str]:
+    """The PodCliques of a template that are in the same gang as `place`."""
+    blueprint, group = place.blueprint, place.blueprint.group_of.get(template)
+    if place.scaled:
+        places = [place] if group is place.group else []
+    elif group is None:
+        places = [Place(blueprint, place.replica)]
+    else:
+        places = [Place(blueprint, place.replica, group, j) for j in range(group.min_available)]
+    return [each.clique_name(template) for each in places]
+
+
+def parent_templates(blueprint: Blueprint, template: CliqueTemplate) -> list[str]:
     match blueprint.template.clique_startup_type:
         case StartupType.ANY_ORDER:
             return []

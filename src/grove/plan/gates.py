@@ -33,14 +33,20 @@ def head_start(lineup: Lineup, now: datetime) -> Hold | None:
 
     Otherwise the others would take theirs again at once, and hold them to no use.
     """
-    recovery = lineup.recovery
-    if recovery is None or any(part.holds_nodes and part.scheduled for part in lineup.parts):
-        return None
-    first = [p for p in lineup.parts if p.share.scheduler == recovery.first_scheduler and p.members]
-    until = recovery.at + lineup.place.blueprint.termination_delay
-    if not first or until <= now:
-        return None
-    return Hold(lineup.members.keys() - {member.name for member in first[0].members}, until)
+    held: set[str] = set()
+    ends = []
+    blueprint = lineup.place.blueprint
+    for recovery, members in lineup.recoveries:
+        first = [
+            m
+            for m in members
+            if blueprint.intent.scheduler_of(m.template) == recovery.first_scheduler
+        ]
+        until = recovery.at + blueprint.termination_delay
+        if now < until and any(m.scheduled < m.quorum and not m.established for m in first):
+            held |= {member.name for member in members} - {member.name for member in first}
+            ends.append(until)
+    return Hold(held, min(ends)) if ends else None
 
 
 def release(

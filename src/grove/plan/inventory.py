@@ -11,7 +11,7 @@ from grove.api.podclique import PodClique
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan import incarnations
-from grove.plan.blueprint import Blueprint
+from grove.plan.blueprint import Blueprint, Replica
 from grove.plan.children import owned
 from grove.plan.cliques import Place
 from grove.plan.pods import keepers
@@ -66,59 +66,66 @@ class Crew:
         return max(self.incarnation, incarnations.highest(pods)) + 1
 
 
-class Fleet(NamedTuple):
-    """A group that exists, and each of its replicas."""
+@dataclass(frozen=True)
+class Fleet:
+    """A group that exists. It may have thousands of replicas, so they are looked up one by one."""
 
+    inventory: "Inventory"
     template: GroupTemplate
     group: PodCliqueScalingGroup
-    crews: list[Crew]
+    size: int
+
+    @property
+    def quorum(self) -> int:
+        return min(self.size, self.template.min_available)
+
+    def replica(self, index: int) -> Replica:
+        return Replica(self.group.metadata.namespace, self.group.metadata.name, index)
+
+    def crew(self, index: int) -> Crew:
+        whole = self.inventory
+        place = Place(whole.blueprint, whole.replica, self.template, index)
+        members = whole.members_in(self.replica(index))
+        return Crew(place, self.group.metadata, members, whole.pods_of, whole.incarnation)
 
 
 @dataclass(frozen=True)
 class Inventory:
-    """`groups` and `cliques` are all that are labelled for the replica, whoever controls them."""
+    """The objects are those that are labelled for the replica, whoever controls them."""
 
     blueprint: Blueprint
     replica: int
     groups: Sequence[PodCliqueScalingGroup]
-    cliques: Sequence[PodClique]
+    standalone_cliques: Sequence[PodClique]
+    members_in: Callable[[Replica], Sequence[PodClique]]
     pods_of: PodsOf
 
     @cached_property
     def leaders(self) -> list[Object]:
         """What carries the incarnation of the whole replica. Every gang sees the groups."""
         owner = self.blueprint.metadata
-        groups, cliques = owned(owner, self.groups), owned(owner, self.cliques)
+        groups, cliques = owned(owner, self.groups), owned(owner, self.standalone_cliques)
         return [*(groups[n] for n in sorted(groups)), *(cliques[n] for n in sorted(cliques))]
 
     @cached_property
-    def standalone(self) -> Crew:
-        return self._crew(Place(self.blueprint, self.replica), self.blueprint.metadata)
-
-    @cached_property
-    def fleets(self) -> list[Fleet]:
-        return list(self._fleets())
-
-    @property
-    def crews(self) -> list[Crew]:
-        return [self.standalone, *(crew for fleet in self.fleets for crew in fleet.crews)]
-
-    def _fleets(self) -> Iterator[Fleet]:
-        blueprint, live = self.blueprint, owned(self.blueprint.metadata, self.groups)
-        for template in blueprint.groups:
-            if group := live.get(Place(blueprint, self.replica, template).group_name):
-                size = held_group(blueprint, group).spec.replicas
-                places = (Place(blueprint, self.replica, template, j) for j in range(size))
-                yield Fleet(template, group, [self._crew(p, group.metadata) for p in places])
-
-    def _crew(self, place: Place, owner: ObjectMeta) -> Crew:
-        found = (self._by_name.get(place.clique_name(each.name)) for each in place.templates)
-        return Crew(place, owner, filter(None, found), self.pods_of, self._incarnation)
-
-    @cached_property
-    def _incarnation(self) -> int:
+    def incarnation(self) -> int:
         return incarnations.highest(self.leaders)
 
     @cached_property
-    def _by_name(self) -> dict[str, PodClique]:
-        return {clique.metadata.name: clique for clique in self.cliques}
+    def standalone(self) -> Crew:
+        place, owner = Place(self.blueprint, self.replica), self.blueprint.metadata
+        return Crew(place, owner, self.standalone_cliques, self.pods_of, self.incarnation)
+
+    @cached_property
+    def fleets(self) -> list[Fleet]:
+        blueprint, live = self.blueprint, owned(self.blueprint.metadata, self.groups)
+        return [
+            Fleet(self, template, group, held_group(blueprint, group).spec.replicas)
+            for template in blueprint.groups
+            if (group := live.get(Place(blueprint, self.replica, template).group_name))
+        ]
+
+    def crews(self, *, base_only: bool = False) -> Iterator[Crew]:
+        yield self.standalone
+        for fleet in self.fleets:
+            yield from map(fleet.crew, range(fleet.quorum if base_only else fleet.size))

@@ -1,6 +1,6 @@
 """Which cliques and pods form each gang, and how it divides among schedulers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan import incarnations
 from grove.plan.blueprint import Blueprint, Replica, group_replica_of, set_replica_of
 from grove.plan.children import owned
-from grove.plan.cliques import Place, parents_of
+from grove.plan.cliques import Place, cliques_of, parent_templates
 from grove.plan.intent import Share
 from grove.plan.recovery.record import Recovery, last_recovery
 from grove.plan.sizes import held_clique, held_group
@@ -65,6 +65,8 @@ class Member:
     established: bool = False
     """It has been placed since it was last at zero or recreated, so a pod that it lacks is a
     replacement."""
+    recreated: bool = False
+    """It had nodes before it was last recreated, and has not had them since."""
 
     @cached_property
     def scheduled(self) -> int:
@@ -105,8 +107,10 @@ class Part:
 class Lineup:
     place: Place
     parts: Sequence[Part]
-    recovery: Recovery | None = None
-    """What began the gang's present incarnation."""
+    recoveries: Sequence[tuple[Recovery, Sequence[Member]]] = ()
+    """Those that began the present incarnation of these members."""
+    available_groups: Collection[str] = ()
+    """By template. Their replicas in other gangs count too."""
 
     @cached_property
     def members(self) -> dict[str, Member]:
@@ -120,10 +124,22 @@ class Lineup:
         return next((p for p in self.parts for m in p.members if m.name == clique), None)
 
     def parents_ready(self, clique: str) -> bool:
-        """A parent that is scaled to zero is no member, and holds nothing back."""
-        member = self.members[clique]
-        parents = map(self.members.get, parents_of(member.place, member.template))
-        return all(parent.ready >= parent.quorum for parent in parents if parent)
+        """A parent that is scaled to zero holds nothing back, but its own parents do."""
+        member, blueprint = self.members[clique], self.place.blueprint
+        pending, seen = list(parent_templates(blueprint, member.template)), set[str]()
+        while pending:
+            template = pending.pop()
+            group, wanted = blueprint.group_of.get(template), cliques_of(member.place, template)
+            parents = [self.members[name] for name in wanted if name in self.members]
+            if wanted and not parents and template not in seen:
+                seen.add(template)
+                pending += parent_templates(blueprint, blueprint.cliques[template])
+            served = (
+                group and group is not member.place.group and group.name in self.available_groups
+            )
+            if not served and any(parent.ready < parent.quorum for parent in parents):
+                return False
+        return True
 
 
 def lineup_of(blueprint: Blueprint, key: GangKey, live: GangObjects) -> Lineup | None:
@@ -138,8 +154,13 @@ def lineup_of(blueprint: Blueprint, key: GangKey, live: GangObjects) -> Lineup |
     leaders: list[Object] = [*groups.values(), *census.cliques_at(places[0]).values()]
     incarnation = incarnations.highest(leaders)
     members: dict[str, list[Member]] = {}
+    recoveries = []
     for place in places:
-        for member in census.members(place, incarnation):
+        here = list(census.members(place, incarnation))
+        if place.group and not place.scaled:
+            own = _present_recovery([*groups.values(), *census.cliques_at(place).values()])
+            recoveries += [(own, here)] if own and own.incarnation > incarnation else []
+        for member in here:
             members.setdefault(blueprint.intent.scheduler_of(member.template), []).append(member)
     if key.group_replica is None:
         # A group at zero has no place here, but its scheduler's part of the base gang stays.
@@ -149,9 +170,21 @@ def lineup_of(blueprint: Blueprint, key: GangKey, live: GangObjects) -> Lineup |
         for scheduler, share in blueprint.intent.shares.items()
         if scheduler in members
     ]
+    if recovery := _present_recovery(leaders):
+        recoveries.append((recovery, [member for part in parts for member in part.members]))
+    available = [
+        template.name
+        for template in blueprint.groups
+        if (group := groups.get(names.child(blueprint.name, places[0].replica, template.name)))
+        if group.status.incarnation >= incarnation
+        if group.status.available_replicas >= group.spec.quorum
+    ]
+    return Lineup(places[0], parts, recoveries, available)
+
+
+def _present_recovery(leaders: Sequence[Object]) -> Recovery | None:
     recovery = last_recovery(leaders)
-    current = recovery is not None and recovery.incarnation == incarnation
-    return Lineup(places[0], parts, recovery if current else None)
+    return recovery if recovery and recovery.incarnation == incarnations.highest(leaders) else None
 
 
 def _places(
@@ -202,7 +235,10 @@ class _Census:
             gang, spec = place.gang_of(template), held_clique(place.blueprint, clique).spec
             live = [p for p in pods if p.live and p.metadata.labels.get(labels.GANG) == gang]
             established = clique.status.established and clique.status.incarnation >= incarnation
-            yield Member(place, template, name, spec.replicas, spec.quorum, live, established)
+            recreated = clique.status.fitted_at is not None and not established
+            yield Member(
+                place, template, name, spec.replicas, spec.quorum, live, established, recreated
+            )
 
     def part(self, place: Place, share: Share, members: list[Member], incarnation: int) -> Part:
         name, members = share.gang_name(place.gang), [each for each in members if each.replicas]

@@ -13,7 +13,8 @@ from grove.plan.blueprint import Blueprint
 from grove.plan.environment import Environment
 from grove.plan.pod_manifest import build_pod, index_labels
 from grove.plan.sizes import held_clique
-from grove.plan.writes import Create, Delete, Plan, Update, Write, annotating
+from grove.plan.versions import must_step_back
+from grove.plan.writes import Create, Delete, Plan, Update, Write, annotating, merge_patch
 
 _LONGEST_REPLACEMENT_DELAY = 300
 _FORGIVEN_AFTER = timedelta(minutes=10)
@@ -39,7 +40,9 @@ def plan_pods(
         return Plan(Delete(kinds.POD, pod.metadata) for pod in superseded)
     holders, duplicates = _assign_indices(present)
     surplus = [holders.pop(index) for index in _scale_in(blueprint, clique, holders)]
-    if spared := [p for i, p in holders.items() if i >= clique.spec.replicas and not _is_spared(p)]:
+    if spared := [
+        p for i, p in holders.items() if i >= clique.spec.replicas and not _is_spared(p, clique)
+    ]:
         # Recorded first, or a pass after the deletions would take these for surplus as well.
         mark = annotating({labels.SPARED: "true"})
         return Plan(Update(kinds.POD, pod.metadata, mark) for pod in spared)
@@ -48,7 +51,7 @@ def plan_pods(
     due = {index: pod for index, pod in finished.items() if _replaceable_at(pod) <= now}
     holders = {index: pod for index, pod in holders.items() if index not in due}
     vacancies = clique.spec.replicas - len(holders)
-    new_marks = marks() if vacancies > 0 else None
+    new_marks = marks() if vacancies > 0 and not must_step_back(blueprint, clique) else None
 
     def writes() -> Iterator[Write]:
         # Guarded, since a duplicate that was ungated meanwhile may be the one to keep.
@@ -109,15 +112,18 @@ def _scale_in(blueprint: Blueprint, clique: PodClique, holders: dict[int, Pod]) 
         candidates.sort(key=lambda index: index not in outdated)
     else:
         # Not by count: a low index that is vacant just now would stay so for good.
-        beyond = [index for index in candidates if index >= size and not _is_spared(holders[index])]
-        candidates = [index for index in candidates if index < size or _is_spared(holders[index])]
+        staying = {i for i, pod in holders.items() if i < size or _is_spared(pod, clique)}
+        beyond = [index for index in candidates if index not in staying]
+        candidates = [index for index in candidates if index in staying]
     return beyond + candidates[: max(0, len(candidates) - size)]
 
 
-def _is_spared(pod: Pod) -> bool:
-    """So is a pod that Go Grove made, which has no incarnation: its scale-in leaves holes."""
+def _is_spared(pod: Pod, clique: PodClique) -> bool:
+    """So is one that Go Grove, whose scale-in leaves holes, left beyond the clique's size."""
     annotations = pod.metadata.annotations
-    return labels.SPARED in annotations or labels.INCARNATION not in annotations
+    adopted = labels.INCARNATION not in annotations
+    beyond = (pod.index or 0) >= (clique.status.accepted_replicas or 0)
+    return labels.SPARED in annotations or (adopted and beyond)
 
 
 def _relabelling(clique: PodClique, holders: dict[int, Pod]) -> Iterator[Write]:
@@ -125,7 +131,8 @@ def _relabelling(clique: PodClique, holders: dict[int, Pod]) -> Iterator[Write]:
     placing = {k: v for k, v in clique.metadata.labels.items() if k in _PLACING_LABELS}
     for index, pod in holders.items():
         wanted = placing | index_labels(clique, index)
-        if changed := dict(wanted.items() - pod.metadata.labels.items()):
+        present = {k: v for k, v in pod.metadata.labels.items() if k in _PLACING_LABELS}
+        if changed := merge_patch(present, wanted):
             yield Update(kinds.POD, pod.metadata, {"metadata": {"labels": changed}})
 
 

@@ -15,6 +15,7 @@ from grove.plan.blueprint import Blueprint
 from grove.plan.canonical import canonical
 from grove.plan.children import Child, converge, owned, replicas_for
 from grove.plan.cliques import Place, clique_writes
+from grove.plan.recovery.record import last_recovery
 from grove.plan.writes import Write
 
 # What the API server fills in for no metrics. Saying it ourselves keeps the two comparable.
@@ -41,13 +42,19 @@ def replica_writes(blueprint: Blueprint, replica: int, live: ReplicaObjects) -> 
     services = [_service(blueprint, replica)] if wanted else []
     autoscalers = _autoscalers(blueprint, replica) if wanted else ()
     children: list[Object] = [*live.cliques, *live.groups]
-    incarnation = incarnations.highest(c for c in children if owned(owner.metadata, [c]))
+    children = [child for child in children if owned(owner.metadata, [child])]
+    incarnation, recovery = incarnations.highest(children), last_recovery(children)
     groups = _groups(blueprint, replica, live.groups, incarnation) if wanted else ()
 
     yield from converge(owner, replica, kinds.SERVICE, services, live.services, _service_spec)
     yield from converge(owner, replica, kinds.HPA, autoscalers, live.autoscalers, _autoscaler_spec)
     yield from clique_writes(
-        owner, replica, Place(blueprint, replica) if wanted else None, live.cliques, incarnation
+        owner,
+        replica,
+        Place(blueprint, replica) if wanted else None,
+        live.cliques,
+        incarnation,
+        recovery=recovery,
     )
     yield from converge(
         owner, replica, kinds.GROUP, groups, live.groups, lambda g, _: g.spec.manifest()

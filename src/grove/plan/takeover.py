@@ -24,6 +24,9 @@ from grove.plan.intent import Intent
 from grove.plan.inventory import PodsOf
 from grove.plan.variables import CONTAINER_LISTS
 
+MOST_ADOPTED_NAMES = 2000
+"""They must fit into a revision. The pods of further gangs move to ones with the usual names."""
+
 
 def default_scheduler_in_use(pcs: PodCliqueSet, gangs: Iterable[PodGang]) -> str | None:
     """`gangs` are those that are labelled for the set."""
@@ -101,8 +104,8 @@ def _matches(wanted: versions.Version, found: versions.Version) -> bool:
 
 
 def _as_written(pod_spec: Manifest) -> Any:
-    """Without what an operator adds to a clique: its variables, and shared claims."""
-    spec = canonical(pod_spec) | {"resourceClaims": None}
+    """Without what an operator adds to a clique, and the field whose edits Go Grove overlooks."""
+    spec = canonical(pod_spec) | {"resourceClaims": None, "priorityClassName": None}
     for container in (each for key in CONTAINER_LISTS for each in spec.get(key, ())):
         env = container.get("env", ())
         container["env"] = [v for v in env if not v.get("name", "").startswith("GROVE_PCSG_")]
@@ -130,7 +133,8 @@ def _gang_names(
         free = (name for name in _most_common_first(counts) if name not in adopted)
         name = next((name for name in free if name == gang or not usual.fullmatch(name)), gang)
         adopted[name] = gang
-    return {gang: name for name, gang in adopted.items() if name != gang}
+    renamed = [(gang, name) for name, gang in adopted.items() if name != gang]
+    return dict(renamed[:MOST_ADOPTED_NAMES])
 
 
 def _place_of(blueprint: Blueprint, clique: PodClique) -> Place | None:

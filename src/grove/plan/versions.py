@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from grove.api import labels
 from grove.api.base import Manifest
-from grove.api.podclique import PodClique
+from grove.api.podclique import PodClique, PodCliqueStatus
 from grove.api.revision import RevisionData
-from grove.plan.blueprint import Blueprint
+from grove.plan.blueprint import Blueprint, set_replica_of
 from grove.plan.children import without
+from grove.plan.recovery.record import Recovery, last_recovery
 
 _GROVES_LABELS = {
     *labels.of_set(""),
@@ -54,14 +55,25 @@ def differences(wanted: Version, found: Version) -> Iterator[str]:
         yield from (key for key, value in own.items() if theirs.get(key) != value)
 
 
-def choose(blueprint: Blueprint, replica: int, template: str, live: PodClique | None) -> Version:
-    """For a clique that no update is replacing just now."""
-    withheld = blueprint.withholds(replica)
-    if live is None:
-        return in_revision(blueprint.settled if withheld else blueprint.revision, template)
+def for_new(
+    blueprint: Blueprint, replica: int, template: str, siblings: Mapping[str, PodClique]
+) -> Version:
+    """`siblings` are the other members of its group replica, by template. It must match them."""
+    hashes = {name: as_found(clique).hash for name, clique in siblings.items()}
+    usual = blueprint.settled if blueprint.withholds(replica) else blueprint.revision
+    candidates = (usual, blueprint.revision, *blueprint.earlier)
+    matching = (each for each in candidates if hashes.items() <= each.pod_template_hashes.items())
+    return in_revision(next(matching, usual), template)
+
+
+def for_existing(
+    blueprint: Blueprint, replica: int, template: str, live: PodClique, recovery: Recovery | None
+) -> Version:
+    """For a clique that no update is replacing just now. `recovery` is its set replica's last."""
     member, found = labels.GROUP in live.metadata.labels, as_found(live)
     # A member waits for its group replica, so that a replacement matches the other ranks.
-    if not (found.hash and (withheld or (member and blueprint.rolls))):
+    stays = blueprint.withholds(replica) or (blueprint.rolls and member)
+    if not (found.hash and (stays or _is_recovering(blueprint, live, recovery))):
         return in_revision(blueprint.revision, template)
     # A standalone clique may have got a newer template already, which most of its pods never ran.
     last_reached = None if member else live.status.current_pod_template_hash
@@ -69,3 +81,26 @@ def choose(blueprint: Blueprint, replica: int, template: str, live: PodClique | 
         if revision := blueprint.revision_with(template, hash_):
             return in_revision(revision, template)
     return found
+
+
+def must_step_back(blueprint: Blueprint, clique: PodClique) -> bool:
+    """Whether the write that recreated a clique has left it on a template that it is to give up."""
+    recovery, replica = last_recovery([clique]), set_replica_of(clique)
+    template = (
+        blueprint.template_of(clique) if _is_recovering(blueprint, clique, recovery) else None
+    )
+    if template is None or replica is None:
+        return False
+    wanted = for_existing(blueprint, replica.number, template.name, clique, recovery)
+    return wanted.hash != as_found(clique).hash
+
+
+def awaits_pods(status: PodCliqueStatus) -> bool:
+    return not status.established and status.replicas < (status.accepted_replicas or 0)
+
+
+def _is_recovering(blueprint: Blueprint, clique: PodClique, recovery: Recovery | None) -> bool:
+    """Recreation must not finish an update that is stalled. A later edit may be the cure."""
+    if not (recovery and blueprint.rolls and recovery.is_under(blueprint.revision)):
+        return False
+    return clique.status.incarnation < recovery.incarnation or awaits_pods(clique.status)

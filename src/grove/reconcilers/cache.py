@@ -115,8 +115,9 @@ class Cache:
         )
 
     def inventory(self, blueprint: Blueprint, replica: Replica) -> Inventory:
-        groups, cliques = self.groups_in[replica], self.cliques_in[replica]
-        return Inventory(blueprint, replica.number, groups, cliques, self.pods_of)
+        groups, cliques = self.groups_in[replica], self.standalone_cliques_in[replica]
+        members_in = self.members_in.__getitem__
+        return Inventory(blueprint, replica.number, groups, cliques, members_in, self.pods_of)
 
     def gang_objects(self, key: GangKey) -> GangObjects:
         groups = self.groups_in[key.set_replica]

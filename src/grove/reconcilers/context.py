@@ -16,6 +16,7 @@ from grove.reconcilers.cache import Cache
 from grove.reconcilers.changes import GATHER
 from grove.reconcilers.failures import FailureBoard
 from grove.reconcilers.surroundings import Surroundings
+from grove.reconcilers.units import UnitMemos
 from grove.reconcilers.writer import Writer
 from grove.runtime.client import Client
 from grove.runtime.controller import Controller, Requeue
@@ -35,6 +36,7 @@ class Context:
         self.events = EventRecorder(client)
         self.writer = Writer({**self.cache.informers, **self.surroundings.written}, self.events)
         self.blueprints = Blueprints(self.cache)
+        self.unit_memos = UnitMemos(self.cache, self.blueprints)
         self.set_failures = FailureBoard()
         self.group_failures = FailureBoard()
         self._environment = environment

@@ -1,5 +1,6 @@
 """PodCliqueSet: accept its template, publish its blueprint, and sum up its replicas."""
 
+from dataclasses import replace
 from functools import partial
 
 from grove.api import kinds, labels
@@ -57,12 +58,17 @@ class SetReconciler:
         errors = await self._accept(key, pcs, outcome)
         if outcome.stale:
             return outcome.conclude()
-        blueprint = await self._publish(key, pcs, outcome)
+        recorded = "ERR_CREATE_CONTROLLERREVISION" not in (
+            failure.code for failure in outcome.failures
+        )
+        blueprint = await self._publish(key, pcs, outcome, recorded=recorded)
 
         failures = [*outcome.failures, *self._context.set_failures.read(key)]
         built = (blueprint, self._total(key, blueprint)) if blueprint else None
         degraded, environment = self._cache.degraded_gangs_of[key], self._context.environment()
-        status = set_status(pcs, built, errors, failures, degraded, environment, now())
+        status = set_status(
+            pcs, built, errors, failures, degraded, environment, now(), recorded=recorded
+        )
         owner = Owner(kinds.SET, pcs.metadata)
         if await writer.set_status(owner, pcs.status, status, outcome):
             for trouble in new_troubles(pcs.status, status):
@@ -95,11 +101,15 @@ class SetReconciler:
         cliques = self._cache.cliques_of[key_of(pcs)]
         return [inherited_revision(pcs, intent, cliques, self._cache.pods_of)]
 
-    async def _publish(self, key: Key, pcs: PodCliqueSet, outcome: Outcome) -> Blueprint | None:
+    async def _publish(
+        self, key: Key, pcs: PodCliqueSet, outcome: Outcome, *, recorded: bool
+    ) -> Blueprint | None:
         history = revisions.history_of(pcs.metadata, self._cache.revisions_of[key])
         if not history:
             return None
         blueprint = Blueprint.of(pcs, *(each.data for each in history))
+        if not recorded:  # The template that it would roll out is no longer wanted.
+            blueprint = replace(blueprint, paused=True)
         if self._context.blueprints.publish(key, blueprint):
             self._tallies.discard(key)
         unused = revisions.prune(

@@ -109,7 +109,8 @@ class GangReconciler:
         gated = any(pod.gated for part in lineup.parts for pod in part.pods)
         hold = None
         if is_stepping(blueprint, replica.number) and (gated or replica in self._behind_step):
-            hold = step_hold(self._cache.inventory(blueprint, replica), now())
+            inventory = self._cache.inventory(blueprint, replica)
+            hold = step_hold(inventory, self._context.unit_memos.of(replica), now())
         if hold is None:
             for other in self._behind_step.pop(replica, set()) - {key}:
                 self.controller.queue.add(other)
@@ -202,6 +203,8 @@ class GangReconciler:
                 self._wake(replica, self._cache.gangs_in[replica])
         elif old.spec.replicas != new.spec.replicas and (home := set_replica_of(new)):
             self._wake(home, (gang for gang in self._cache.gangs_in[home] if _beyond(gang, new)))
+        elif _serves(new) and not _serves(old) and (home := set_replica_of(new)):
+            self._wake(home, ())  # Pods may start after it.
 
     def _wake(self, replica: Replica, gangs: Iterable[Object]) -> None:
         """The base gang, which may not exist yet, and `gangs`."""
@@ -224,3 +227,7 @@ def _beyond(gang: Object, group: PodCliqueScalingGroup) -> bool:
     if replica is None or replica.parent != group.metadata.name:
         return False
     return replica.number >= group.spec.replicas
+
+
+def _serves(group: PodCliqueScalingGroup) -> bool:
+    return group.status.available_replicas >= group.spec.quorum

@@ -40,6 +40,12 @@ async def check_cluster(client: Client) -> None:
         what = "Grove's CRDs" if len(missing) == len(DEFINITIONS) else ", ".join(missing)
         raise UnfitCluster(f"{server} lacks {what}; install with: {_INSTALL}")
     for definition in DEFINITIONS:
+        if installed[definition.name]["spec"].get("conversion", {}).get("strategy") == "Webhook":
+            raise UnfitCluster(
+                f"the CRD {definition.name} needs Go Grove's conversion webhook; once Go Grove is "
+                "stopped, upgrade with: grove crds | kubectl replace -f -"
+            )
+    for definition in DEFINITIONS:
         if lacking := definition.missing_from(installed[definition.name]):
             raise UnfitCluster(
                 f"the CRD {definition.name} is too old (it lacks {lacking[0].lstrip('.')}); "

@@ -22,8 +22,10 @@ class RolloutReconciler:
 
     async def reconcile(self, replica: Replica) -> Requeue | None:
         context, outcome, look_again = self._context, Outcome(), None
-        if blueprint := context.blueprints.get(parent_key(replica)):
-            plan = plan_rollout(context.cache.inventory(blueprint, replica), now())
+        blueprint = context.blueprints.get(parent_key(replica))
+        if blueprint and is_running(blueprint, replica.number):
+            inventory = context.cache.inventory(blueprint, replica)
+            plan = plan_rollout(inventory, context.unit_memos.of(replica), now())
             await context.writer.apply(blueprint.owner, plan.writes, outcome)
             look_again = plan.look_again
         context.set_failures.post(parent_key(replica), ("rollout", replica), outcome.failures)

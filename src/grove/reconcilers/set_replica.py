@@ -1,7 +1,9 @@
 """One replica of a PodCliqueSet: its Service, autoscalers, standalone cliques and groups."""
 
+from grove.api.podclique import PodClique
 from grove.plan.blueprint import Replica, set_replica_of
 from grove.plan.set_replica import replica_writes
+from grove.plan.versions import awaits_pods
 from grove.reconcilers.cache import direct_replica_of, parent_key
 from grove.reconcilers.changes import builtin_edited, edited
 from grove.reconcilers.context import Context, new_controller
@@ -17,7 +19,7 @@ class SetReplicaReconciler:
         self.controller = new_controller("podcliqueset-replica", self.reconcile, workers)
         self.controller.watch(cache.services, set_replica_of, when=builtin_edited)
         self.controller.watch(cache.autoscalers, set_replica_of, when=builtin_edited)
-        self.controller.watch(cache.cliques, direct_replica_of, when=edited)
+        self.controller.watch(cache.cliques, direct_replica_of, when=_may_change_version)
         self.controller.watch(cache.groups, set_replica_of, when=edited)
         context.blueprints.subscribe(lambda key: self.controller.queue.add(key, Priority.LOW))
 
@@ -29,3 +31,13 @@ class SetReplicaReconciler:
             await context.writer.apply(blueprint.owner, writes, outcome)
         context.set_failures.post(parent_key(replica), replica, outcome.failures)
         return outcome.conclude()
+
+
+def _may_change_version(old: PodClique, new: PodClique) -> bool:
+    a, b = old.status, new.status
+    return (
+        edited(old, new)
+        or a.incarnation != b.incarnation
+        or (b.incarnation > 0 and awaits_pods(a) != awaits_pods(b))
+        or a.current_pod_template_hash not in (None, b.current_pod_template_hash)
+    )

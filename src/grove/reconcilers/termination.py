@@ -1,22 +1,37 @@
-"""One set replica: recreate it, or some of its group replicas, when their time is up.
+"""One set replica: recreate it, or some of its group replicas, when their time is up."""
 
-A pass reads the whole replica, so none runs before a timer may have expired.
-"""
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple, TypeVar
 
-from collections.abc import Iterator
-from typing import Any
-
+from grove.api.meta import Object
+from grove.api.podclique import PodClique
+from grove.api.podgang import PodGang
+from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.blueprint import Blueprint, Replica, set_replica_of
 from grove.plan.lineup import gang_key_of, lineup_of
 from grove.plan.recovery.termination import StoredLineup, plan_termination, regressed_since
+from grove.plan.status.conditions import BREACHED, GANG_SCHEDULED
 from grove.plan.status.gang import is_partly_placed
-from grove.plan.writes import earliest
 from grove.reconcilers.cache import parent_key
 from grove.reconcilers.changes import GATHER
 from grove.reconcilers.context import Context, new_controller, now, seconds_until
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
 from grove.runtime.store import Change
+
+T = TypeVar("T", bound=Object)
+
+_RECONSIDER_AFTER = 5
+"""Seconds. A change that starts no timer may still settle what another's expiry leads to."""
+
+
+class _Timer(NamedTuple):
+    """All that a verdict reads of an object."""
+
+    since: datetime | None
+    circumstance: object
 
 
 class TerminationReconciler:
@@ -30,15 +45,17 @@ class TerminationReconciler:
             lambda gang: set_replica_of(gang) if is_partly_placed(gang) else None
         )
         self.controller = new_controller("gang-termination", self.reconcile, workers)
-        for informer in (cache.cliques, cache.groups, cache.gangs):
-            informer.subscribe(self._on_change)
-        context.blueprints.subscribe(self._schedule)
+        cache.cliques.subscribe(partial(self._on_change, _clique_timer))
+        cache.groups.subscribe(partial(self._on_change, _group_timer))
+        cache.gangs.subscribe(partial(self._on_change, _gang_timer))
+        context.blueprints.subscribe(partial(self._schedule, GATHER))
 
     async def reconcile(self, replica: Replica) -> Requeue | None:
         context, outcome, look_again = self._context, Outcome(), None
         if blueprint := context.blueprints.get(parent_key(replica)):
             inventory = self._cache.inventory(blueprint, replica)
-            plan = plan_termination(inventory, list(self._lineups(blueprint, replica)), now())
+            split = list(self._lineups(blueprint, replica))
+            plan = plan_termination(inventory, self._regressed[replica], split, now())
             await context.writer.apply(blueprint.owner, plan.writes, outcome)
             look_again = plan.look_again
         context.set_failures.post(parent_key(replica), ("termination", replica), outcome.failures)
@@ -49,16 +66,31 @@ class TerminationReconciler:
             if lineup := lineup_of(blueprint, key, self._cache.gang_objects(key)):
                 yield lineup, self._cache.gangs_at[key]
 
-    def _on_change(self, change: Change[Any]) -> None:
-        """Any object may decide whether the breach of another is acted on, and at which level."""
-        if replica := set_replica_of(change.objects[-1]):
-            self._schedule(replica)
-
-    def _schedule(self, replica: Replica) -> None:
-        if replica not in self._regressed and replica not in self._split:
+    def _on_change(self, timer_of: Callable[[T], _Timer], change: Change[T]) -> None:
+        """The queue keeps the earliest time that it is given, so no other object need be read."""
+        old, new = (timer_of(obj) if obj else None for obj in (change.old, change.new))
+        replica = set_replica_of(change.objects[-1])
+        blueprint = replica and self._context.blueprints.get(parent_key(replica))
+        if replica is None or blueprint is None or old == new:
             return
-        if blueprint := self._context.blueprints.get(parent_key(replica)):
-            times = (regressed_since(clique.status) for clique in self._regressed[replica])
-            since = None if replica in self._split else earliest(times)
-            delay = seconds_until(since and since + blueprint.termination_delay)
-            self.controller.queue.add(replica, delay=delay or GATHER)
+        due = new.since + blueprint.termination_delay if new and new.since else None
+        self._schedule(seconds_until(due) or _RECONSIDER_AFTER, replica)
+
+    def _schedule(self, delay: float, replica: Replica) -> None:
+        if replica in self._regressed or replica in self._split:
+            self.controller.queue.add(replica, delay=delay)
+
+
+def _clique_timer(clique: PodClique) -> _Timer:
+    return _Timer(regressed_since(clique.status), clique.status.fitted_at)
+
+
+def _group_timer(group: PodCliqueScalingGroup) -> _Timer:
+    breach = group.status.condition(BREACHED)
+    since = breach.last_transition_time if breach and breach.status == "True" else None
+    return _Timer(since, group.spec.replicas)
+
+
+def _gang_timer(gang: PodGang) -> _Timer:
+    scheduled = gang.status.condition(GANG_SCHEDULED)
+    return _Timer(scheduled.last_transition_time if scheduled else None, is_partly_placed(gang))

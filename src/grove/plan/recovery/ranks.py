@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from grove.api import kinds, labels
 from grove.api.base import Model
 from grove.api.core import Pod
+from grove.api.podclique import PodClique
 from grove.api.podcliqueset import GroupTemplate, RecoveryPolicy
 from grove.plan.inventory import Crew
 from grove.plan.recovery.record import (
@@ -25,11 +26,15 @@ from grove.plan.writes import Plan, Update, annotating
 _FIRST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=10), timedelta(minutes=5)
 
 
+class _Rank(Model):
+    index: int
+    restarts: int
+
+
 class _Ranks(Model):
     generation: int
     """The clique's. If it has risen, a pod may have been scaled away."""
-    restarts: dict[str, int]
-    """By pod."""
+    pods: dict[str, _Rank]
 
 
 class _Roster(Model):
@@ -64,13 +69,19 @@ def _failures(crew: Crew, roster: _Roster) -> Iterator[str]:
     for name, ranks in roster.cliques.items():
         clique = cliques.get(name)
         pods = {p.metadata.name: p for p in crew.all_pods_of(clique)} if clique else {}
-        scaled = clique is not None and clique.metadata.generation > ranks.generation
-        for pod_name, restarts in ranks.restarts.items():
+        for pod_name, rank in ranks.pods.items():
             pod = pods.get(pod_name)
             if pod is None or pod.metadata.terminating:
-                yield from () if scaled else [f"pod {pod_name} was lost"]
-            elif pod.finished or _restarts(pod) > restarts:
+                if not (clique and _may_be_scaled_away(clique, ranks, rank)):
+                    yield f"pod {pod_name} was lost"
+            elif pod.finished or _restarts(pod) > rank.restarts:
                 yield f"a container of pod {pod_name} ended"
+
+
+def _may_be_scaled_away(clique: PodClique, ranks: _Ranks, rank: _Rank) -> bool:
+    """After two changes, the size in between is not known."""
+    changes = clique.metadata.generation - ranks.generation
+    return changes > 1 or (changes == 1 and rank.index >= clique.spec.replicas)
 
 
 def _restarts(pod: Pod) -> int:
@@ -81,15 +92,15 @@ def _restarts(pod: Pod) -> int:
 
 def _roster(crew: Crew, old: _Roster | None) -> _Roster | None:
     """None until the replica is available. A pod that is on it stays, ready or not."""
-    known = {name for ranks in old.cliques.values() for name in ranks.restarts} if old else set()
+    known = {name for ranks in old.cliques.values() for name in ranks.pods} if old else set()
     cliques = {}
     for role in crew.roles:
         metadata = role.clique.metadata
         pods = [p for p in crew.pods_of(role) if p.live and (p.ready or p.metadata.name in known)]
         if old is None and (len(pods) < role.clique.spec.quorum or not crew.complete):
             return None
-        restarts = {pod.metadata.name: _restarts(pod) for pod in pods}
-        cliques[metadata.name] = _Ranks(generation=metadata.generation, restarts=restarts)
+        ranks = {p.metadata.name: _Rank(index=p.index or 0, restarts=_restarts(p)) for p in pods}
+        cliques[metadata.name] = _Ranks(generation=metadata.generation, pods=ranks)
     return _Roster(incarnation=crew.incarnation, cliques=cliques)
 
 
@@ -105,5 +116,10 @@ def _recreating(crew: Crew, cause: str, now: datetime) -> Plan:
         due = last.at + min(_FIRST_PAUSE * 2 ** min(last.repeats, 8), _LONGEST_PAUSE)
         if now < due:
             return Plan(look_again=due)
-    recovery = Recovery(incarnation=crew.next_incarnation, at=now, repeats=repeats)
+    recovery = Recovery(
+        incarnation=crew.next_incarnation,
+        at=now,
+        generation_hash=crew.place.blueprint.revision.generation_hash,
+        repeats=repeats,
+    )
     return Plan([recreation(crew.cliques[0], recovery, crew.notice(cause))])

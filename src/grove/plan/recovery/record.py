@@ -11,6 +11,7 @@ from grove.api import kinds, labels
 from grove.api.base import Model
 from grove.api.meta import Object
 from grove.api.podclique import PodClique
+from grove.api.revision import RevisionData
 from grove.plan.writes import Notice, Update, annotating
 
 M = TypeVar("M", bound=Model)
@@ -22,10 +23,15 @@ FORGIVEN_AFTER = timedelta(hours=1)
 class Recovery(Model):
     incarnation: int
     at: AwareDatetime
+    generation_hash: str
+    """The set's newest at that time."""
     repeats: NonNegativeInt = 0
     """How many recoveries in a row came before this one."""
     first_scheduler: str | None = None
     """The one that had not placed its part, and so gets its pods first this time."""
+
+    def is_under(self, revision: RevisionData) -> bool:
+        return self.generation_hash == revision.generation_hash
 
 
 def stored(model: type[M], obj: Object, key: str) -> M | None:

@@ -4,7 +4,8 @@ Timers are the transition times of stored conditions, so they survive the operat
 condition claims is checked against the pods, since it may be from before a restart.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -12,7 +13,9 @@ from grove.api import names
 from grove.api.meta import Object
 from grove.api.podclique import PodClique, PodCliqueStatus
 from grove.api.podgang import PodGang
-from grove.plan.inventory import Crew, Inventory
+from grove.plan.blueprint import Blueprint, group_replica_of
+from grove.plan.cliques import Place
+from grove.plan.inventory import Crew, Fleet, Inventory
 from grove.plan.lineup import Lineup
 from grove.plan.recovery.record import (
     FORGIVEN_AFTER,
@@ -29,6 +32,9 @@ from grove.plan.writes import Notice, Plan, Write, earliest
 _MOST_DOUBLINGS = 4
 
 StoredLineup = tuple[Lineup, Sequence[PodGang]]
+_Where = tuple[str, int]
+"""A group, and the index of its replica."""
+_WHOLE = ("", 0)
 
 
 class _Fault(NamedTuple):
@@ -36,13 +42,16 @@ class _Fault(NamedTuple):
     cause: str
     first_scheduler: str | None = None
 
+    def not_before(self, *times: datetime) -> "_Fault":
+        return self._replace(since=max((self.since, *times)))
+
     def __str__(self) -> str:
         return f"since {self.since:%Y-%m-%dT%H:%M:%SZ}, {self.cause}"
 
 
 class _Verdict(NamedTuple):
     due: datetime
-    write: Callable[[], Write]
+    writes: Callable[[], list[Write]]
 
 
 def regressed_since(status: PodCliqueStatus) -> datetime | None:
@@ -51,39 +60,40 @@ def regressed_since(status: PodCliqueStatus) -> datetime | None:
     return breach.last_transition_time if breach and breach.status == "True" else None
 
 
-def plan_termination(inventory: Inventory, split: Sequence[StoredLineup], now: datetime) -> Plan:
-    """`split` are the replica's gangs that say that they are partly placed."""
+def plan_termination(
+    inventory: Inventory,
+    regressed: Sequence[PodClique],
+    split: Sequence[StoredLineup],
+    now: datetime,
+) -> Plan:
+    """`regressed` and `split` are the cliques and gangs whose stored status may call for it."""
     if inventory.replica >= inventory.blueprint.replicas:
         return Plan()
-    half_placed = {
-        lineup.place.gang: fault for lineup, gangs in split if (fault := _half(lineup, gangs))
-    }
+    half_placed = {place: fault for each in split for place, fault in _half_placed(*each)}
+    suspects = set(filter(None, map(group_replica_of, regressed)))
     breaches = [_breach(inventory.standalone, now)]
-    alone: dict[Crew, _Fault] = {}
-    for template, _, crews in inventory.fleets:
-        broken = [(crew, fault) for crew in crews if (fault := _breach(crew, now))]
-        spare = len(crews) - min(len(crews), template.min_available)
-        if len(broken) > spare:  # The group fell below its minimum when one too many broke.
-            breaches.append(sorted(fault for _, fault in broken)[spare])
+    verdicts = []
+    for fleet in inventory.fleets:
+        name = fleet.group.metadata.name
+        crews = {
+            r.number: fleet.crew(r.number)
+            for r in suspects
+            if r.parent == name and r.number < fleet.size
+        }
+        faults = {index: fault for index, crew in crews.items() if (fault := _breach(crew, now))}
+        alone = {index: fault for (group, index), fault in half_placed.items() if group == name}
+        if len(faults) > fleet.size - fleet.quorum:
+            breaches.append(_group_breach(fleet, list(faults.values())))
         else:
-            alone |= {crew: fault for crew, fault in broken if _has_fitted(crew)}
-        for crew in crews[template.min_available :] if half_placed else ():
-            if fault := half_placed.get(crew.place.gang):
-                alone.setdefault(crew, fault)
+            alone |= {i: late for i, f in faults.items() if (late := _once_fitted(f, [crews[i]]))}
+        verdicts += [_of_group_replica(fleet.crew(i), alone[i], now) for i in sorted(alone)]
 
-    fitted = all(_has_fitted(crew) for crew in inventory.crews if not crew.place.scaled)
-    faults = [*(breaches if fitted else ()), half_placed.get(inventory.standalone.place.gang)]
-    whole = [_of_set_replica(inventory, fault, now) for fault in faults if fault]
-    for verdict in whole:
-        if verdict.due <= now:
-            return Plan([verdict.write()])
-    verdicts = [
-        _of_group_replica(crew, fault, now) for crew, fault in alone.items() if crew.cliques
-    ]
-    return Plan(
-        [verdict.write() for verdict in verdicts if verdict.due <= now],
-        earliest(verdict.due for verdict in (*whole, *verdicts) if verdict.due > now),
-    )
+    breach = min(filter(None, breaches), default=None)
+    breach = breach and _once_fitted(breach, inventory.crews(base_only=True))
+    whole = [_of_set_replica(inventory, f, now) for f in (breach, half_placed.get(_WHOLE)) if f]
+    due = [each for each in whole if each.due <= now][:1] or [v for v in verdicts if v.due <= now]
+    later = earliest(each.due for each in (*whole, *verdicts) if each.due > now)
+    return Plan([write for verdict in due for write in verdict.writes()], later)
 
 
 def _breach(crew: Crew, now: datetime) -> _Fault | None:
@@ -91,61 +101,90 @@ def _breach(crew: Crew, now: datetime) -> _Fault | None:
 
 
 def _breaches(crew: Crew, now: datetime) -> Iterator[_Fault]:
+    blueprint = crew.place.blueprint
     for clique in crew.cliques:
-        if regressed_since(clique.status) and clique.status.incarnation >= crew.incarnation:
-            status = clique_status(crew.place.blueprint, clique, crew.all_pods_of(clique), [], now)
-            if since := regressed_since(status):
-                yield _Fault(since, f"PodClique {clique.metadata.name} is below minAvailable")
+        current = clique.status.incarnation >= crew.incarnation
+        since = regressed_since(clique.status) if current else None
+        if since and since + blueprint.termination_delay <= now:
+            since = regressed_since(
+                clique_status(blueprint, clique, crew.all_pods_of(clique), [], now)
+            )
+        if since:
+            yield _Fault(since, f"PodClique {clique.metadata.name} is below minAvailable")
 
 
-def _has_fitted(crew: Crew) -> bool:
-    """If one of its cliques has never had nodes, the others fail for that, and would again."""
-    return crew.complete and all(map(_needs_no_more_room, crew.cliques))
+def _group_breach(fleet: Fleet, faults: list[_Fault]) -> _Fault | None:
+    """It began when one replica too many broke, or when scaling took the last spare one."""
+    own = fleet.group.status.condition(BREACHED)
+    if own is None or own.status != "True":
+        return None
+    return sorted(faults)[fleet.size - fleet.quorum].not_before(own.last_transition_time)
 
 
-def _needs_no_more_room(clique: PodClique) -> bool:
-    return not clique.spec.replicas or bool(clique.status.last_scheduled)
+def _once_fitted(fault: _Fault, crews: Iterable[Crew]) -> _Fault | None:
+    """While one clique has not yet had nodes, the others may fail for that, and would again."""
+    for crew in crews:
+        times = [clique.status.fitted_at for clique in crew.cliques if clique.spec.replicas]
+        if not (crew.complete and all(times)):
+            return None
+        fault = fault.not_before(*filter(None, times))
+    return fault
 
 
-def _half(lineup: Lineup, gangs: Sequence[PodGang]) -> _Fault | None:
-    """Never of a gang that has been whole: that one serves, or is breached."""
+def _half_placed(lineup: Lineup, gangs: Sequence[PodGang]) -> Iterator[tuple[_Where, _Fault]]:
+    """Of a gang that has been whole, only a recreated group replica: the rest may be serving."""
     stored = {gang.metadata.name: gang.status for gang in gangs}
     parts = [(part, stored[part.name]) for part in lineup.parts if part.name in stored]
-    if any(status.placed_incarnation == part.incarnation for part, status in parts):
-        return None
-    for lagging, status in parts:
-        for placed, other in parts:
-            if placed.members and placed.scheduled and not lagging.scheduled:
-                since, scheduler = half_placed_since(status, other), lagging.share.scheduler
-                if since is not None:
-                    since = max(since, lineup.recovery.at) if lineup.recovery else since
-                    return _Fault(since, f"{scheduler} has not placed {lagging.name}", scheduler)
-    return None
+    was_whole = any(status.placed_incarnation == part.incarnation for part, status in parts)
+    for (lagging, status), (placed, other) in itertools.permutations(parts, 2):
+        since, scheduler = half_placed_since(status, other), lagging.share.scheduler
+        if since is None or lagging.scheduled or not (placed.members and placed.scheduled):
+            continue
+        fault = _Fault(since, f"{scheduler} has not placed {lagging.name}", scheduler)
+        fault = fault.not_before(*(recovery.at for recovery, _ in lineup.recoveries))
+        if not was_whole:
+            yield _where(lineup.place), fault
+            continue
+        waiting = {
+            _where(m.place) for m in lagging.members if m.recreated and m.scheduled < m.quorum
+        }
+        holding = {_where(member.place) for member in placed.members}
+        yield from ((each, fault) for each in (waiting & holding) - {_WHOLE})
+
+
+def _where(place: Place) -> _Where:
+    return place.group_name, place.group_replica
 
 
 def _of_set_replica(inventory: Inventory, fault: _Fault, now: datetime) -> _Verdict:
     name = names.replica(inventory.blueprint.name, inventory.replica)
     notice = Notice("PodCliqueSetReplicaDelete", f"Recreating set replica {name}: {fault}")
-    return _verdict(inventory.leaders, inventory.crews, fault, notice, now)
+    return _verdict(inventory.blueprint, inventory.leaders, inventory.crews(), fault, notice, now)
 
 
 def _of_group_replica(crew: Crew, fault: _Fault, now: datetime) -> _Verdict:
-    return _verdict(crew.cliques, [crew], fault, crew.notice(str(fault)), now)
+    return _verdict(crew.place.blueprint, crew.cliques, [crew], fault, crew.notice(str(fault)), now)
 
 
 def _verdict(
-    leaders: Sequence[Object], crews: Sequence[Crew], fault: _Fault, notice: Notice, now: datetime
+    blueprint: Blueprint,
+    leaders: Sequence[Object],
+    crews: Iterable[Crew],
+    fault: _Fault,
+    notice: Notice,
+    now: datetime,
 ) -> _Verdict:
-    delay = crews[0].place.blueprint.termination_delay
+    delay = blueprint.termination_delay
     repeats = repeats_after(last_recovery(leaders), fault.since, delay + FORGIVEN_AFTER)
 
-    def write() -> Write:
+    def writes() -> list[Write]:
         recovery = Recovery(
             incarnation=max(crew.next_incarnation for crew in crews),
             at=now,
+            generation_hash=blueprint.revision.generation_hash,
             repeats=repeats,
             first_scheduler=fault.first_scheduler,
         )
-        return recreation(leaders[0], recovery, notice)
+        return [recreation(leader, recovery, notice) for leader in leaders[:1]]
 
-    return _Verdict(fault.since + delay * 2 ** min(repeats, _MOST_DOUBLINGS), write)
+    return _Verdict(fault.since + delay * 2 ** min(repeats, _MOST_DOUBLINGS), writes)

@@ -7,7 +7,9 @@ of updated units have not reached. So scaling, a second edit and a crash need no
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from grove.plan.rollout.units import Component, Unit
+from grove.api.scalinggroup import ScalingGroupStatus
+from grove.plan.rollout.components import Component
+from grove.plan.rollout.units import Unit
 
 
 class Size(NamedTuple):
@@ -44,11 +46,13 @@ def scope_of(components: Sequence[Component]) -> list[Component]:
 
 
 def next_units(scope: Sequence[Component]) -> list[Unit]:
-    """The serving units to replace now."""
-    sizes = [Size(len(c.units), c.quorum, c.pace.max_unavailable) for c in scope]
-    taken = [len(c.updated) + len(c.expendable) for c in scope]
+    """The serving units to replace now. What has never had nodes is in no step."""
+    scope = [component for component in scope if _placed(component.units)]
+    sizes = [Size(n := _placed(c.units), min(n, c.quorum), c.pace.max_unavailable) for c in scope]
+    taken = [_placed([*c.updated, *c.expendable]) for c in scope]
+    has_group = any(isinstance(c.status, ScalingGroupStatus) for c in scope)
     before = [0] * len(scope)
-    for step in steps(sizes, has_group=any(c.is_group for c in scope)) if scope else ():
+    for step in steps(sizes, has_group=has_group) if scope else ():
         after = [done + count for done, count in zip(before, step.counts, strict=True)]
         due = [max(0, goal - count) for goal, count in zip(after, taken, strict=True)]
         if any(due):
@@ -57,6 +61,10 @@ def next_units(scope: Sequence[Component]) -> list[Unit]:
             return [unit for c, count in pairs for unit in c.still_serving[: min(count, c.room)]]
         before = after
     return []
+
+
+def _placed(units: Sequence[Unit]) -> int:
+    return sum(not unit.never_placed for unit in units)
 
 
 def _may_go(component: Component, earlier: int, due: int, step: Step) -> bool:

@@ -57,10 +57,10 @@ class CliqueReport:
     @property
     def look_again(self) -> datetime | None:
         """When the status may change with no event."""
-        if not self._course.open:
+        if not (self._course.open or self._untried):
             return None
-        pending = self._proven_at if self._proven_at and self._proven_at > self._now else None
-        return earliest((self._course.deadline, pending))
+        proofs = filter(None, map(self._proven_at, (self._quorum, self._awaited)))
+        return earliest((self._course.deadline, *(time for time in proofs if time > self._now)))
 
     def status(self, failures: Sequence[Failure], *, may_create: bool = True) -> PodCliqueStatus:
         clique, old, now, quorum = self._clique, self._old, self._now, self._quorum
@@ -90,6 +90,8 @@ class CliqueReport:
             "updated_replicas": len(self._updated),
             "accepted_replicas": clique.spec.replicas,
             "established": quorum > 0 and (placed or old.established),
+            "fitted_at": (old.fitted_at or (now if placed else None)) if quorum else None,
+            "most_scheduled_replicas": self._most_scheduled,
             "was_available": quorum > 0
             and (ready >= quorum or (old.was_available and same_minimum)),
             "incarnation": self._incarnation,
@@ -114,30 +116,34 @@ class CliqueReport:
             status["update_progress"] = CliqueUpdateProgress.model_validate(
                 self._course.fields | own
             )
-        reached = len(self._updated) == len(self._present) and (self._present or self._on_newest)
-        # A withheld clique returns to the template named here, so it must be one that has run.
-        untried = self._old.current_pod_template_hash not in (None, newest) and not self._proven_at
-        if reached and not (
-            self._course.open or (untried and self._blueprint.withholds(self._replica))
-        ):
+        if len(self._updated) < len(self._present) or not (self._present or self._on_newest):
+            return status
+        # Held back or recreated, a clique returns to the template named here. So it must work.
+        if not self._untried or self._has_served(self._quorum):
             status["current_pod_template_hash"] = newest
+        if not (self._course.open or (self._untried and self._settling)):
             status["current_pod_clique_set_generation_hash"] = revision.generation_hash
         return status
+
+    @cached_property
+    def _untried(self) -> bool:
+        """Whether it has served, but not on the newest template."""
+        hashes, old = self._blueprint.revision.pod_template_hashes, self._old
+        newest = hashes[self._template.name] if self._template else None
+        return old.was_available and old.current_pod_template_hash not in (None, newest)
 
     @cached_property
     def _course(self) -> Course:
         if self._pace is None:
             return Course(None)
         old, stored = self._old, self._clique.status
-        was_open = is_open(old.update_progress)
-        # What has never had nodes has no service to restore, and must not hold up the others.
-        waited_for = old.last_scheduled is not None and self._clique.spec.replicas > 0
-        settling = waited_for and not (self._proven_at and self._proven_at <= self._now)
-        if self._member:  # Its group's update is the one that runs while it merely waits.
-            begun = stored.incarnation < incarnations.of_last_update([self._clique])
-            running = (begun or was_open) and settling
+        if self._member:  # While it merely waits, the update that runs is its group's.
+            ordered = stored.incarnation < incarnations.of_last_update([self._clique])
+            begun = ordered or (self._untried and not self._outdated)
+            running = (begun or is_open(old.update_progress)) and self._settling
         else:
-            running = self._outdated or (was_open and settling)
+            begun = self._untried or is_open(old.update_progress)
+            running = self._outdated or (begun and self._settling)
         return course_of(
             self._blueprint,
             old.update_progress,
@@ -146,16 +152,33 @@ class CliqueReport:
             running=running and self._blueprint.is_updating(self._replica),
             advanced=len(self._updated) > old.updated_replicas,
             outdated=self._outdated,
+            all_ready=sum(pod.ready for pod in self._live) >= self._clique.spec.replicas,
         )
 
     @cached_property
-    def _proven_at(self) -> datetime | None:
-        """When an update may count on the whole clique."""
-        needed = self._quorum if self._member else self._clique.spec.replicas
-        since = health.ready_since(self._live, needed)
-        if since is None or self._pace is None or not self._pace.min_ready:
-            return since and self._now
-        return since + self._pace.min_ready
+    def _most_scheduled(self) -> int:
+        scheduled = sum(pod.scheduled for pod in self._live)
+        return min(self._clique.spec.replicas, max(scheduled, self._old.most_scheduled_replicas))
+
+    @property
+    def _awaited(self) -> int:
+        """The pods that an update waits for. What has never had nodes must not hold up others."""
+        if self._old.fitted_at is None:
+            return 0
+        return self._quorum if self._member else self._most_scheduled
+
+    @property
+    def _settling(self) -> bool:
+        return not self._has_served(self._awaited)
+
+    def _has_served(self, pods: int) -> bool:
+        time = self._proven_at(pods)
+        return time is not None and time <= self._now
+
+    def _proven_at(self, pods: int) -> datetime | None:
+        """When this many will have been ready for long enough."""
+        since = health.ready_since(self._live, pods)
+        return self._pace.proven_at(since) if since and self._pace else since
 
     def _being_replaced(self) -> int:
         if self._pace is None or not self._course.excuses:
@@ -188,7 +211,7 @@ class CliqueReport:
             pods = len(present) - len(self._updated)
             what = f"has {count(pods, 'pod')} from" if pods else "builds its pods from"
             yield why_outdated(self._blueprint, self._replica, f"{name} {what} an earlier template")
-        elif self._course.open:
+        elif self._course.open or (self._untried and self._settling):
             yield Wait(Reason.UPDATING, f"{name} waits until its pods have been ready long enough")
 
 

@@ -78,7 +78,8 @@ def _course(
         blueprint.pace_of(place.group),
         now,
         running=(outdated or settling) and blueprint.is_updating(place.replica),
-        advanced=total.counts[Mark.UPDATED] > old.updated_replicas,
+        advanced=size - total.counts[Mark.NOT_OUTDATED] < old.outdated_replicas,
+        all_ready=total.counts[Mark.AVAILABLE] == size,
         outdated=outdated,
     )
 

@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from grove.api.core import Pod
+from grove.api import labels
+from grove.api.core import ContainerStatus, Pod
 from grove.api.meta import EPOCH
 from grove.plan.status.conditions import BREACHED, Finding, count
+
+_ORDINARY = ("", "ContainerCreating", "PodInitializing")
 
 
 def ready_since(pods: Iterable[Pod], number: int) -> datetime | None:
@@ -17,6 +20,20 @@ def ready_since(pods: Iterable[Pod], number: int) -> datetime | None:
 def is_healthy(pod: Pod) -> bool:
     """A pod that is still starting counts: loading a model takes long."""
     return pod.live and pod.scheduled and not _is_failing(pod)
+
+
+def is_in_trouble(pod: Pod) -> bool:
+    """It is down for a cause that waiting is unlikely to cure. A failing probe is none yet."""
+    if pod.ready and pod.live:
+        return False
+    return pod.finished or pod.unschedulable or _has_crashed(pod) or bool(stuck_container(pod))
+
+
+def stuck_container(pod: Pod) -> ContainerStatus | None:
+    stuck = (
+        c for c in pod.containers if c.state.waiting and c.state.waiting.reason not in _ORDINARY
+    )
+    return next(stuck, None)
 
 
 def breach(live: Sequence[Pod], quorum: int, being_replaced: int) -> Finding:
@@ -35,10 +52,6 @@ def _is_failing(pod: Pod) -> bool:
     if pod.ready:
         return False
     main = pod.status.container_statuses
-    crashed = any(
-        each.last_state.terminated and each.last_state.terminated.exit_code
-        for each in pod.containers
-    )
     # A server has no business ending, whatever its exit code, and might never be restarted.
     ended = any(not c.ready and (c.state.terminated or c.last_state.terminated) for c in main)
     failing_probe = any(each.started and not each.ready for each in main)
@@ -46,4 +59,11 @@ def _is_failing(pod: Pod) -> bool:
     ready = pod.condition("Ready")
     awaits_gates = ready is not None and ready.reason == "ReadinessGatesNotReady"
     node_lost = bool(main) and all(each.ready for each in main) and not awaits_gates
-    return crashed or ended or failing_probe or node_lost
+    return _has_crashed(pod) or ended or failing_probe or node_lost
+
+
+def _has_crashed(pod: Pod) -> bool:
+    """A pod that is never restarted shows its crashes in its predecessors."""
+    endings = (each.last_state.terminated for each in pod.containers)
+    successor = labels.FAILURE_STREAK in pod.metadata.annotations
+    return successor or any(ending and ending.exit_code for ending in endings)

@@ -4,9 +4,8 @@ from grove.api import labels
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.plan import startup
+from grove.plan.status.health import stuck_container
 from grove.plan.status.progress import Reason, Wait
-
-_ORDINARY_CONTAINER_WAITS = ("", "ContainerCreating", "PodInitializing")
 
 
 def wait_of(pod: Pod, clique: PodClique) -> Wait:
@@ -16,11 +15,9 @@ def wait_of(pod: Pod, clique: PodClique) -> Wait:
         return Wait(Reason.PODS_FAILING, f"{subject} ended ({cause}) and will be replaced shortly")
     if not pod.scheduled:
         return _scheduling_wait(pod, subject)
-    for container in pod.containers:
-        waiting = container.state.waiting
-        if waiting and waiting.reason not in _ORDINARY_CONTAINER_WAITS:
-            message = f"container {container.name} of {subject} is in {waiting.reason}"
-            return Wait(Reason.PODS_FAILING, message)
+    if (stuck := stuck_container(pod)) and stuck.state.waiting:
+        message = f"container {stuck.name} of {subject} is in {stuck.state.waiting.reason}"
+        return Wait(Reason.PODS_FAILING, message)
     for container in pod.status.container_statuses:
         if ended := container.state.terminated:
             message = f"container {container.name} of {subject} exited with {ended.exit_code}"

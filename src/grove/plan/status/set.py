@@ -28,10 +28,13 @@ def set_status(
     degraded: Sequence[PodGang],
     environment: Environment,
     now: datetime,
+    *,
+    recorded: bool = True,
 ) -> PodCliqueSetStatus:
     """`built` is None while no template of the set has been accepted and stored.
 
-    `degraded` are its gangs that say so.
+    `degraded` are its gangs that say so. Unless its template is `recorded` as a revision, its
+    generation is not observed: clients would take the old pods for its outcome.
     """
     blueprint, total = built or (None, Total())
     metadata, old = pcs.metadata, pcs.status
@@ -43,6 +46,7 @@ def set_status(
     serving = blueprint is not None and available == replicas
     update = update_progress(blueprint, old, total, now) if blueprint else old.update_progress
     newest = blueprint.revision.generation_hash if blueprint else None
+    unsettled = bool(total.behind) or (blueprint is not None and blueprint.withholds(0))
     findings = [
         Finding(
             conditions.AVAILABLE,
@@ -60,7 +64,7 @@ def set_status(
     ]
     return old.model_copy(
         update={
-            "observed_generation": metadata.generation,
+            "observed_generation": metadata.generation if recorded else old.observed_generation,
             "conditions": conditions.revise(old, metadata, now, findings),
             "last_errors": conditions.last_errors(old.last_errors, failures, now),
             "replicas": replicas,
@@ -68,7 +72,7 @@ def set_status(
             "updated_replicas": total.counts[Mark.UPDATED],
             "hpa_pod_selector": labels.selector(labels.of_set(metadata.name)),
             "current_generation_hash": newest,
-            "settled_generation_hash": (total.behind and old.settled_generation_hash) or newest,
+            "settled_generation_hash": (unsettled and old.settled_generation_hash) or newest,
             "update_progress": update,
         }
     )

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from grove.api.meta import is_open
 from grove.api.podclique import CliqueUpdateProgress
+from grove.api.podcliqueset import UpdateType
 from grove.api.scalinggroup import GroupUpdateProgress
 from grove.plan.blueprint import Blueprint, Pace
 from grove.plan.status.conditions import UPDATING, Finding
@@ -42,8 +43,9 @@ def course_of(
     running: bool,
     advanced: bool,
     outdated: bool,
+    all_ready: bool,
 ) -> Course:
-    """`advanced` says that more units are updated than at the last report."""
+    """`advanced` says that a unit was replaced since the last report."""
     target = blueprint.revision.generation_hash
     same = old is not None and old.pod_clique_set_generation_hash == target
     continued = old if same and is_open(old) else None
@@ -55,8 +57,9 @@ def course_of(
         # Under OnDelete an update is over as soon as it is noticed.
         ends = is_open(old) or (outdated and not same and not blueprint.rolls)
         return Course(fields | {"update_ended_at": now} if ends else None)
-    if blueprint.paused:  # The deadline starts afresh afterwards.
-        return Course(fields, open=True, paused=True)
+    # The deadline starts afresh after a pause, and after waiting for other components' steps.
+    if blueprint.paused or (all_ready and blueprint.strategy is UpdateType.COHERENT):
+        return Course(fields, open=True, paused=blueprint.paused)
     progressed = (continued.last_progressed_at if continued and not advanced else None) or now
     deadline = progressed + pace.deadline if pace.deadline else None
     stalled = deadline is not None and deadline <= now
