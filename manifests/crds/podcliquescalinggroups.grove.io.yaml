@@ -187,6 +187,12 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              mostScheduledReplicas:
+                default: 0
+                description: The most replicas, up to its present size, that it has had scheduled at once.
+                format: int32
+                minimum: 0
+                type: integer
               outdatedReplicas:
                 default: 0
                 description: Replicas that are on an earlier template, in whole or in part.
@@ -428,6 +434,12 @@ spec:
               updatedReplicas:
                 default: 0
                 description: Available replicas that run the current template.
+                format: int32
+                minimum: 0
+                type: integer
+              mostScheduledReplicas:
+                default: 0
+                description: The most replicas, up to its present size, that it has had scheduled at once.
                 format: int32
                 minimum: 0
                 type: integer

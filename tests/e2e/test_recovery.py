@@ -128,3 +128,15 @@ async def test_the_real_init_container_holds_a_pod_back_under_restricted_securit
         await ns.kubectl("get", "secrets,roles,rolebindings,sa", "-o", "name")
         == "serviceaccount/default\n"
     )
+
+
+async def test_scaling_away_what_never_fitted_lets_an_overdue_termination_happen(ns):
+    await ns.apply(pcs(clique("web"), clique("big", podSpec=gpus(9)), terminationDelay="1ms"))
+    await ns.progress("app-0-web", "Complete", kind=kinds.CLIQUE)
+    before = {"app-0-web-0": (await ns.pods())["app-0-web-0"]}
+    await ns.crash(before["app-0-web-0"])
+    await ns.says(kinds.CLIQUE, "app-0-web", "MinAvailableBreached", "True")
+
+    await ns.kubectl("scale", "pclq/app-0-big", "--replicas=0")
+
+    await ns.replaced(before, before)

@@ -138,6 +138,18 @@ def test_after_the_first_step_the_next_waits_only_for_nodes():
     assert sim.settle().tags().count("2") == 5
 
 
+def test_a_later_step_shrinks_to_what_the_budget_leaves():
+    def roomy(tag):
+        only = clique("a", 9, minAvailable=1, image=f"m:{tag}", pace={"maxUnavailable": 3})
+        return pcs(only, strategy="Coherent")
+
+    sim = Simulation(roomy("1")).settle()
+    sim.starts = lambda pod: False
+    start_all(sim.apply(roomy("2")).settle())
+
+    assert sim.heal("app-0-a-1").heal("app-0-a-2").settle().tags().count("2") == 6
+
+
 def test_units_that_were_down_already_do_not_stall_it(sim):
     for index in 2, 4, 6:
         sim.crash(f"app-0-a-{index}")

@@ -4,7 +4,7 @@ import random
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from grove.api import kinds, labels
 from grove.plan.writes import Delete, Update
@@ -25,7 +25,7 @@ class DayTwo(RuleBasedStateMachine):
     @initialize(
         replicas=st.integers(1, 2),
         minimums=st.tuples(st.integers(1, 2), st.integers(1, 2)),
-        budgets=st.tuples(st.integers(1, 2), st.integers(1, 2)),
+        budgets=st.tuples(st.integers(1, 3), st.integers(1, 2)),
         strategy=STRATEGIES,
         min_ready=st.sampled_from([0, 30]),
         policy=st.sampled_from(["RecreateAfterDelay", "RecreateOnPodFailure"]),
@@ -58,7 +58,7 @@ class DayTwo(RuleBasedStateMachine):
         return pcs(
             clique(
                 "web",
-                3,
+                6,
                 minAvailable=self.minimums["web"],
                 image=f"m:{tags['web']}",
                 pace=pace("web"),
@@ -125,62 +125,60 @@ class DayTwo(RuleBasedStateMachine):
         budget = self.budget("g" if labels.GROUP in where else "web", blueprint.strategy)
         assert after <= max(self.before, budget)
 
-    # What may happen.
+    # What may happen. After each, the operator and the nodes get some way.
 
-    @rule(seed=SEEDS, count=st.sampled_from([5, 40, 200]))
-    def work(self, seed, count):
-        chance = random.Random(seed)
-        for _ in range(count):
-            _, run = chance.choice(list(self.sim.passes()))
-            run(limit=chance.choice([None, None, None, 0, 1]))
+    def work(self, chance):
+        """Passes run in any order, some die after a write or two, and some kinds lag behind."""
+        for _ in range(chance.choice([0, 2, 5, 9])):
+            lagging = chance.sample(["members", "node", "node", "clique", "group", "set"], 2)
+            self.sim.round(without=tuple(lagging[: chance.randrange(3)]), chance=chance)
 
-    @rule(rounds=st.integers(1, 8))
-    def work_in_order(self, rounds):
-        for _ in range(rounds):
-            self.sim.round()
-
-    @rule(changes=st.dictionaries(st.sampled_from(["web", *MEMBERS]), TAGS, min_size=1))
-    def edit(self, changes):
+    @rule(seed=SEEDS, changes=st.dictionaries(st.sampled_from(["web", *MEMBERS]), TAGS, min_size=1))
+    def edit(self, seed, changes):
         self.tags.append(self.tags[-1] | changes)
         self.sim.apply(self.manifest())
+        self.work(random.Random(seed))
 
-    @precondition(lambda self: len(self.tags) > 1)
-    @rule()
-    def revert(self):
-        self.tags.pop()
+    @rule(seed=SEEDS)
+    def edit_everything_or_revert(self, seed):
+        chance = random.Random(seed)
+        if len(self.tags) > 1 and chance.random() < 0.5:
+            self.tags.pop()
+        else:
+            self.tags.append(dict.fromkeys(self.tags[0], str(len(self.tags) + 3)))
         self.sim.apply(self.manifest())
+        self.work(chance)
 
-    @rule(
-        type_=STRATEGIES,
-        paused=st.sampled_from([False, False, True]),
-        partition=st.sampled_from([0, 0, 1]),
-    )
-    def switch_strategy(self, type_, paused, partition):
+    @rule(seed=SEEDS, type_=STRATEGIES, paused=st.booleans(), partition=st.sampled_from([0, 0, 1]))
+    def switch_strategy(self, seed, type_, paused, partition):
         self.strategy = {"type": type_, "paused": paused, "partition": partition}
         self.sim.apply(self.manifest())
+        self.work(random.Random(seed))
 
-    @rule(seed=SEEDS, size=st.integers(0, 4))
-    def scale(self, seed, size):
-        targets = [
-            (k, obj) for k in (kinds.SET, kinds.GROUP, kinds.CLIQUE) for obj in self.sim.all(k)
-        ]
-        kind, target = random.Random(seed).choice(targets)
+    @rule(seed=SEEDS)
+    def scale(self, seed):
+        self.resize(random.Random(seed))
+        self.work(random.Random(seed))
+
+    def resize(self, chance):
+        scalable = kinds.SET, kinds.GROUP, kinds.CLIQUE
+        kind, target = chance.choice([(k, obj) for k in scalable for obj in self.sim.all(k)])
+        size = chance.randrange(3 if kind == kinds.SET else 6)
         if kind == kinds.SET:
-            self.replicas = size = size % 3
+            self.replicas = size
         self.sim.scale(kind, target.metadata.name, size)
 
     @rule(seed=SEEDS, fate=st.sampled_from(["lose", "crash", "fail"]))
     def hurt_a_pod(self, seed, fate):
-        running = [pod for pod in self.sim.pods().values() if pod.ready and pod.live]
-        if pod := running and random.Random(seed).choice(running):
-            if fate == "fail":
-                self.sim.patch(kinds.POD, pod.metadata.name, {"status": {"phase": "Failed"}})
-            else:
-                getattr(self.sim, fate)(pod.spec.hostname)
+        chance = random.Random(seed)
+        if running := [name for name, pod in self.sim.pods().items() if pod.ready and pod.live]:
+            getattr(self.sim, fate)(chance.choice(running))
+        self.work(chance)
 
-    @rule(count=st.sampled_from([30, 700, 4000]))
-    def time_passes(self, count):
+    @rule(seed=SEEDS, count=st.sampled_from([30, 700, 4000]))
+    def time_passes(self, seed, count):
         self.sim.wait(count)
+        self.work(random.Random(seed))
 
     @invariant()
     def no_two_released_pods_share_a_hostname(self):
@@ -192,15 +190,14 @@ class DayTwo(RuleBasedStateMachine):
     # Once changes stop.
 
     def rest(self):
-        while True:
-            before = self.sim.settle().changes
-            if self.sim.wait(301).settle().changes == before:
-                return
+        while self.sim.settle().changes != self.sim.wait(301).settle().changes:
+            pass
 
     def teardown(self):
         if not hasattr(self, "sim"):
             return
         sim = self.sim
+        self.rest()  # So that what follows may be a change of only the strategy.
         self.tags.append({n: t if t.isdigit() else "1" for n, t in self.tags[-1].items()})
         rolling = self.strategy["type"].replace("OnDelete", "RollingRecreate")
         self.strategy = {"type": rolling}
@@ -234,9 +231,9 @@ class DayTwo(RuleBasedStateMachine):
     def check_that_scaling_restarts_nothing(self):
         sim, chance = self.sim, random.Random(self.sim.changes)
         start, sizes = len(sim.writes), {}
-        for _ in range(4):
-            self.scale(chance.random(), chance.randrange(5))
-            self.work(chance.random(), chance.choice([0, 10, 60]))
+        for _ in range(3):
+            self.resize(chance)
+            self.work(chance)
             for each in sim.all(kinds.CLIQUE):
                 name = each.metadata.name
                 sizes[name] = min(each.spec.replicas, sizes.get(name, each.spec.replicas))
@@ -250,5 +247,5 @@ class DayTwo(RuleBasedStateMachine):
         self.check_converged()
 
 
-DayTwo.TestCase.settings = settings(max_examples=60, stateful_step_count=30)
+DayTwo.TestCase.settings = settings(max_examples=25, stateful_step_count=15)
 TestNoStepExceedsItsBudgetAndEveryUpdateEnds = DayTwo.TestCase

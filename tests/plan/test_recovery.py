@@ -5,6 +5,7 @@ import pytest
 from grove.api import kinds, labels
 from grove.backends.kai.api import POD_GROUP
 from grove.plan.blueprint import Replica
+from grove.plan.lineup import GangKey
 from tests.support.manifests import DISJOINT, clique, disjoint, group, pcs
 from tests.support.simulation import Simulation
 from tests.support.views import environment, seconds
@@ -118,6 +119,16 @@ def test_one_write_commits_it_and_no_new_pod_joins_the_old_ones():
     assert [pod.gated for pod in sim.pods("app-0-web").values()] == [True, True]
     assert sim.termination_plan(FIRST).writes == []
     assert sim.settle().replaced_since(before) == list(before)
+
+
+def test_a_recreated_member_is_to_be_placed_anew_even_before_its_status_says_so():
+    sim, _ = running()
+    sim.crash("app-0-g-1-leader-0").settle().wait(DELAY).termination_pass(FIRST)
+
+    members = sim.lineup(GangKey(FIRST)).members
+
+    anew = [name for name, member in members.items() if not member.established]
+    assert anew == ["app-0-g-1-leader", "app-0-g-1-worker"]
 
 
 def test_a_set_that_never_fitted_is_left_alone_even_if_what_did_fit_fails():
@@ -266,9 +277,35 @@ def test_recreating_a_replica_whose_update_has_stalled_does_not_spread_the_templ
     sim.wait(60).settle().wait(DELAY).settle()
 
     assert recreations(sim) == ["PodCliqueSetReplicaDelete"]
-    assert sorted(sim.tags("app-0-web")) == sorted(sim.tags("app-0-g")) == ["1", tag, tag]
+    assert sim.tags() == ["1"] * 6
     sim.starts = lambda pod: True
+    assert sorted(sim.settle().tags("app-0-web")) == sorted(sim.tags("app-0-g")) == ["1", tag, tag]
     assert sim.apply(stalling("2")).settle().tags() == ["2"] * 6
+
+
+def ranks(tag, **fields):
+    return pcs(clique("w", 3, image=f"m:{tag}"), terminationDelay=f"{DELAY}s", **fields)
+
+
+@pytest.mark.parametrize(("crashes", "patience"), [(True, 300), (False, 3600)])
+def test_an_update_does_not_wait_for_good_for_a_recreated_replica(crashes, patience):
+    sim, _ = running(ranks("1"))
+    sim.starts = lambda pod: sim.image_of(pod) == "m:2"
+    sim.apply(ranks("2", strategy={"paused": True})).crash("app-0-w-0").settle().wait(
+        DELAY
+    ).settle()
+    if crashes:
+        sim.crash("app-0-w-0")
+
+    assert sim.apply(ranks("2")).wait(patience - 1).settle().tags() == ["1"] * 3
+    assert sim.wait(1).settle().tags() == ["2"] * 3
+
+
+def test_an_old_recreation_does_not_hold_back_a_revert_to_its_template():
+    sim, _ = running(ranks("1"))
+    sim.crash("app-0-w-0").settle().wait(DELAY).settle().apply(ranks("2")).settle()
+
+    assert sim.apply(ranks("1")).settle().tags() == ["1"] * 3
 
 
 def test_a_recreated_clique_creates_no_pod_before_it_is_back_on_the_template_that_ran():

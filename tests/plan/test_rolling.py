@@ -337,6 +337,35 @@ def test_a_pod_that_has_never_fitted_does_not_keep_the_turn():
     assert sim.tags() == ["2"] * 6
 
 
+@pytest.mark.parametrize("strategy", ["RollingRecreate", "Coherent"])
+def test_a_group_larger_than_the_cluster_finishes_whichever_replica_gets_the_room(strategy):
+    def crowded(tag):
+        instances = group("g", "w", replicas=4, rollingUpdate={"maxUnavailable": 2})
+        return pcs(clique("w", image=f"m:{tag}"), groups=[instances], replicas=2, strategy=strategy)
+
+    sim = Simulation(crowded("1"))
+    sim.fits = lambda pod: sum(p.scheduled for p in sim.pods(pod.spec.hostname[:5]).values()) < 3
+
+    sim.settle().apply(crowded("2")).settle()
+
+    assert sim.tags() == ["2"] * 8
+    assert sim.says("UpdateInProgress") == IDLE
+    assert sim.pods()["app-0-g-3-w-0"].ready
+
+
+@pytest.mark.parametrize("build", [web, instances])
+@pytest.mark.parametrize("strategy", ["RollingRecreate", "Coherent"])
+def test_a_new_unit_that_never_stays_ready_misses_the_deadline(build, strategy):
+    options = {"pace": {"progressDeadline": "10m", "minReadySeconds": 120}, "strategy": strategy}
+    sim = running(build(**options)).apply(build("2", **options)).settle()
+    (hostname,) = (name for name, pod in sim.pods().items() if sim.image_of(pod) == "m:2")
+
+    for _ in range(2):
+        sim.wait(30).crash(hostname).settle().wait(300).heal(hostname).settle()
+
+    assert sim.says("UpdateInProgress") == STALLED
+
+
 def test_an_updated_replica_that_flaps_does_not_hide_a_stall():
     pace = {"progressDeadline": "10m"}
     sim = slow(running(instances(pace=pace))).apply(instances("2", pace=pace)).settle()

@@ -3,7 +3,7 @@
 import pytest
 
 from grove.api import kinds, labels
-from grove.plan import takeover
+from grove.plan import revisions, takeover
 from grove.plan.writes import Delete
 from tests.support.go_grove import GENERATION, Leftovers, as_stored, as_written, owned_by
 from tests.support.simulation import Simulation
@@ -81,6 +81,17 @@ def test_several_hashes_for_one_template_are_all_current(status):
     assert sim.uids() == before
     edited = sim.apply(as_written(web="m:2", revisionHistoryLimit=0)).settle()
     assert edited.replaced_since(before) == ["app-0-web-0", "app-0-web-2"]
+
+
+def test_a_revision_stays_while_a_pod_runs_it_under_an_alias():
+    leftovers = Leftovers()
+    relabel(leftovers, labels.TEMPLATE_HASH, "older", "app-0-g-1-worker", "app-0-g-1-worker-go0")
+    sim, _ = take_over(leftovers)
+    sim.apply(as_written(worker="m:2", updateStrategy={"type": "OnDelete"})).settle()
+    history = revisions.history_of(sim.pcs.metadata, sim.all(kinds.REVISION))
+
+    assert revisions.prune(history, {"older"}.__contains__, 0) == []
+    assert len(revisions.prune(history, set().__contains__, 0)) == 1
 
 
 def test_claims_that_go_grove_added_to_a_clique_are_no_difference():

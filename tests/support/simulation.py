@@ -198,13 +198,13 @@ class Simulation:
         for name in self._objects.get(kinds.POD, ()):
             yield f"node {name}", partial(self.node_pass, name)
 
-    def round(self, *, without=()):
-        """One pass of everything. Returns whether anything changed."""
-        before = self.changes
-        for name, run in list(self.passes()):
+    def round(self, *, without=(), chance=None):
+        """One pass of everything, by `chance` shuffled and cut short. Says if anything changed."""
+        before, passes = self.changes, list(self.passes())
+        for name, run in chance.sample(passes, len(passes)) if chance else passes:
             if not name.startswith(without):
                 with suppress(_Gone):
-                    run()
+                    run(limit=chance.choice([None] * 6 + [0, 1]) if chance else None)
         return self.changes > before
 
     def settle(self, *, without=()):
@@ -265,7 +265,7 @@ class Simulation:
             self._where(k, set_replica_of, replica) for k in (kinds.GANG, kinds.CLIQUE)
         )
         keys = {gang_key_of(gang) for gang in gangs if is_partly_placed(gang)}
-        split = [(self._lineup(key), self._where(kinds.GANG, gang_key_of, key)) for key in keys]
+        split = [(self.lineup(key), self._where(kinds.GANG, gang_key_of, key)) for key in keys]
         regressed = [clique for clique in cliques if regressed_since(clique.status)]
         return plan_termination(self.inventory(replica), regressed, split, self.now)
 
@@ -299,7 +299,7 @@ class Simulation:
         clique = self.get(kinds.CLIQUE, name)
 
         def marks():
-            lineup = self._lineup(gang_key_of(clique))
+            lineup = self.lineup(gang_key_of(clique))
             return marks_for(name, lineup, self._objects_of, self.environment)
 
         pods = self.pods_of(clique)
@@ -318,15 +318,15 @@ class Simulation:
         def handovers():
             return hand_over(lineup, gangs(), self._objects_of, self.environment, self.now)
 
-        lineup, gangs = self._lineup(key), partial(self._where, kinds.GANG, gang_key_of, key)
+        lineup, gangs = self.lineup(key), partial(self._where, kinds.GANG, gang_key_of, key)
         self._write(gang_writes(self.blueprint, key, lineup, gangs(), self.environment, has_pods))
         if lineup is None:
             return
         self._write([write for each in handovers() for write in each.writes])
-        lineup, holds = self._lineup(key), [head_start(lineup, self.now)]
+        lineup, holds = self.lineup(key), [head_start(lineup, self.now)]
         if is_stepping(self.blueprint, key.set_replica.number):
             holds.append(step_hold(self.inventory(key.set_replica), {}, self.now))
-        base = self._lineup(GangKey(key.set_replica))
+        base = self.lineup(GangKey(key.set_replica))
         ungates = release(lineup, handovers(), lambda: base.scheduled, list(filter(None, holds)))
         self._write([*ungates, *startup.start(lineup)], limit)
         for each in (siblings := handovers()) if limit is None else ():
@@ -335,7 +335,7 @@ class Simulation:
                     kinds.GANG, each.gang, gang_status(each, siblings, self.now, holds[0])[0]
                 )
 
-    def _lineup(self, key):
+    def lineup(self, key):
         groups = self._where(kinds.GROUP, set_replica_of, key.set_replica)
         of = partial(self._where, key_of=gang_key_of, key=key)
         return lineup_of(self.blueprint, key, GangObjects(groups, of(kinds.CLIQUE), of(kinds.POD)))

@@ -57,6 +57,8 @@ class ScalingGroupStatus(WorkloadStatus):
     """Replicas in which every clique has `minAvailable` ready pods."""
     updated_replicas: Count = 0
     """Available replicas that run the current template."""
+    most_scheduled_replicas: Count = 0
+    """The most replicas, up to its present size, that it has had scheduled at once."""
     outdated_replicas: Count = 0
     """Replicas that are on an earlier template, in whole or in part."""
     incarnation: Count = 0

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from grove.api import kinds, labels, names
-from grove.api.meta import Owner
+from grove.api.meta import Owner, is_open
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, StartupType
 from grove.api.scalinggroup import PodCliqueScalingGroup
@@ -78,6 +79,18 @@ class Place:
         return names.child(self.group_name, self.group_replica, template_name)
 
 
+class Orders(NamedTuple):
+    """What cliques take from the level above them."""
+
+    incarnation: int
+    """The set replica's."""
+    recovery: Recovery | None = None
+    """The set replica's last."""
+    interrupted: bool = False
+    """Their group is being updated, so a recreation of the set replica takes them all back."""
+    in_place: bool = False
+
+
 def place_in(blueprint: Blueprint, group: PodCliqueScalingGroup, index: int) -> Place | None:
     """One replica of a live group, or None if the set has no such group."""
     replica = set_replica_of(group)
@@ -101,42 +114,30 @@ def member_writes(
     if place is not None:
         owner, size = Owner(kinds.GROUP, group.metadata), held_group(blueprint, group).spec.replicas
         wanted = place if index < size else None
-        yield from clique_writes(
-            owner, index, wanted, live, incarnations.of(group), in_place=in_place
-        )
+        interrupted = blueprint.rolls and is_open(group.status.update_progress)
+        orders = Orders(incarnations.of(group), in_place=in_place, interrupted=interrupted)
+        yield from clique_writes(owner, index, wanted, live, orders)
 
 
 def clique_writes(
-    owner: Owner,
-    replica: int,
-    place: Place | None,
-    live: Iterable[PodClique],
-    incarnation: int,
-    *,
-    in_place: bool = False,
-    recovery: Recovery | None = None,
+    owner: Owner, replica: int, place: Place | None, live: Iterable[PodClique], orders: Orders
 ) -> Iterator[Write]:
-    """With no place, no clique is wanted. `incarnation` and `recovery` are the set replica's."""
+    """With no place, no clique is wanted."""
     by_name = {clique.metadata.name: clique for clique in live}
-    desired = _desired(place, by_name, incarnation, recovery, in_place=in_place) if place else ()
+    desired = _desired(place, by_name, orders) if place else ()
     return converge(
         owner, replica, kinds.CLIQUE, desired, by_name.values(), lambda c, _: c.spec.manifest()
     )
 
 
-def _desired(
-    place: Place,
-    live: Mapping[str, PodClique],
-    incarnation: int,
-    recovery: Recovery | None,
-    *,
-    in_place: bool,
-) -> Iterator[Child]:
+def _desired(place: Place, live: Mapping[str, PodClique], orders: Orders) -> Iterator[Child]:
     blueprint, pods_before = place.blueprint, 0
     found = [live.get(place.clique_name(template.name)) for template in place.templates]
     siblings = {t.name: c for t, c in zip(place.templates, found, strict=True) if c and place.group}
     last_update = incarnations.of_last_update(siblings.values())
-    annotations = incarnations.annotation(max(incarnation, incarnations.highest(siblings.values())))
+    annotations = incarnations.annotation(
+        max(orders.incarnation, incarnations.highest(siblings.values()))
+    )
     annotations |= incarnations.annotation(last_update, labels.UPDATE_INCARNATION)
     for template, existing in zip(place.templates, found, strict=True):
         replicas = replicas_for(
@@ -144,11 +145,13 @@ def _desired(
             (existing.metadata, existing.spec.replicas) if existing else None,
             autoscaled=template.spec.auto_scaling_config is not None,
         )
-        if in_place or (existing and incarnations.of(existing) < last_update):
+        if orders.interrupted and existing and incarnations.of(existing) < orders.incarnation:
+            version = versions.in_revision(blueprint.settled, template.name)
+        elif orders.in_place or (existing and incarnations.of(existing) < last_update):
             version = versions.in_revision(blueprint.revision, template.name)
         elif existing:
             version = versions.for_existing(
-                blueprint, place.replica, template.name, existing, recovery
+                blueprint, place.replica, template.name, existing, orders.recovery
             )
         else:
             version = versions.for_new(blueprint, place.replica, template.name, siblings)

@@ -14,7 +14,7 @@ from grove.plan import incarnations
 from grove.plan.blueprint import Blueprint
 from grove.plan.canonical import canonical
 from grove.plan.children import Child, converge, owned, replicas_for
-from grove.plan.cliques import Place, clique_writes
+from grove.plan.cliques import Orders, Place, clique_writes
 from grove.plan.recovery.record import last_recovery
 from grove.plan.writes import Write
 
@@ -53,8 +53,7 @@ def replica_writes(blueprint: Blueprint, replica: int, live: ReplicaObjects) -> 
         replica,
         Place(blueprint, replica) if wanted else None,
         live.cliques,
-        incarnation,
-        recovery=recovery,
+        Orders(incarnation, recovery),
     )
     yield from converge(
         owner, replica, kinds.GROUP, groups, live.groups, lambda g, _: g.spec.manifest()

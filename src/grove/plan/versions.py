@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from grove.api import labels
 from grove.api.base import Manifest
-from grove.api.podclique import PodClique, PodCliqueStatus
+from grove.api.podclique import PodClique
 from grove.api.revision import RevisionData
 from grove.plan.blueprint import Blueprint, set_replica_of
 from grove.plan.children import without
@@ -73,7 +73,7 @@ def for_existing(
     member, found = labels.GROUP in live.metadata.labels, as_found(live)
     # A member waits for its group replica, so that a replacement matches the other ranks.
     stays = blueprint.withholds(replica) or (blueprint.rolls and member)
-    if not (found.hash and (stays or _is_recovering(blueprint, live, recovery))):
+    if not (found.hash and (stays or is_suspended(blueprint, recovery))):
         return in_revision(blueprint.revision, template)
     # A standalone clique may have got a newer template already, which most of its pods never ran.
     last_reached = None if member else live.status.current_pod_template_hash
@@ -86,21 +86,13 @@ def for_existing(
 def must_step_back(blueprint: Blueprint, clique: PodClique) -> bool:
     """Whether the write that recreated a clique has left it on a template that it is to give up."""
     recovery, replica = last_recovery([clique]), set_replica_of(clique)
-    template = (
-        blueprint.template_of(clique) if _is_recovering(blueprint, clique, recovery) else None
-    )
+    template = blueprint.template_of(clique) if is_suspended(blueprint, recovery) else None
     if template is None or replica is None:
         return False
     wanted = for_existing(blueprint, replica.number, template.name, clique, recovery)
     return wanted.hash != as_found(clique).hash
 
 
-def awaits_pods(status: PodCliqueStatus) -> bool:
-    return not status.established and status.replicas < (status.accepted_replicas or 0)
-
-
-def _is_recovering(blueprint: Blueprint, clique: PodClique, recovery: Recovery | None) -> bool:
-    """Recreation must not finish an update that is stalled. A later edit may be the cure."""
-    if not (recovery and blueprint.rolls and recovery.is_under(blueprint.revision)):
-        return False
-    return clique.status.incarnation < recovery.incarnation or awaits_pods(clique.status)
+def is_suspended(blueprint: Blueprint, recovery: Recovery | None) -> bool:
+    """Recreation must not finish an update that has stalled. A later edit may be the cure."""
+    return blueprint.rolls and recovery is not None and recovery.holds_back(blueprint.revision)

@@ -3,7 +3,6 @@
 from grove.api.podclique import PodClique
 from grove.plan.blueprint import Replica, set_replica_of
 from grove.plan.set_replica import replica_writes
-from grove.plan.versions import awaits_pods
 from grove.reconcilers.cache import direct_replica_of, parent_key
 from grove.reconcilers.changes import builtin_edited, edited
 from grove.reconcilers.context import Context, new_controller
@@ -34,10 +33,5 @@ class SetReplicaReconciler:
 
 
 def _may_change_version(old: PodClique, new: PodClique) -> bool:
-    a, b = old.status, new.status
-    return (
-        edited(old, new)
-        or a.incarnation != b.incarnation
-        or (b.incarnation > 0 and awaits_pods(a) != awaits_pods(b))
-        or a.current_pod_template_hash not in (None, b.current_pod_template_hash)
-    )
+    before, after = (each.status.current_pod_template_hash for each in (old, new))
+    return edited(old, new) or before not in (None, after)

@@ -82,7 +82,7 @@ class TerminationReconciler:
 
 
 def _clique_timer(clique: PodClique) -> _Timer:
-    return _Timer(regressed_since(clique.status), clique.status.fitted_at)
+    return _Timer(regressed_since(clique.status), (clique.status.fitted_at, clique.spec.replicas))
 
 
 def _group_timer(group: PodCliqueScalingGroup) -> _Timer:

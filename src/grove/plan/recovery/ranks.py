@@ -116,10 +116,5 @@ def _recreating(crew: Crew, cause: str, now: datetime) -> Plan:
         due = last.at + min(_FIRST_PAUSE * 2 ** min(last.repeats, 8), _LONGEST_PAUSE)
         if now < due:
             return Plan(look_again=due)
-    recovery = Recovery(
-        incarnation=crew.next_incarnation,
-        at=now,
-        generation_hash=crew.place.blueprint.revision.generation_hash,
-        repeats=repeats,
-    )
+    recovery = Recovery(incarnation=crew.next_incarnation, at=now, repeats=repeats)
     return Plan([recreation(crew.cliques[0], recovery, crew.notice(cause))])

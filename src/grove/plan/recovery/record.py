@@ -23,15 +23,15 @@ FORGIVEN_AFTER = timedelta(hours=1)
 class Recovery(Model):
     incarnation: int
     at: AwareDatetime
-    generation_hash: str
-    """The set's newest at that time."""
+    suspends: str | None = None
+    """The generation whose update is to wait until the set replica is back."""
     repeats: NonNegativeInt = 0
     """How many recoveries in a row came before this one."""
     first_scheduler: str | None = None
     """The one that had not placed its part, and so gets its pods first this time."""
 
-    def is_under(self, revision: RevisionData) -> bool:
-        return self.generation_hash == revision.generation_hash
+    def holds_back(self, revision: RevisionData) -> bool:
+        return self.suspends == revision.generation_hash
 
 
 def stored(model: type[M], obj: Object, key: str) -> M | None:
@@ -52,9 +52,20 @@ def repeats_after(last: Recovery | None, failed_at: datetime, patience: timedelt
 
 
 def recreation(leader: Object, recovery: Recovery, notice: Notice) -> Update:
-    annotations = {
-        labels.INCARNATION: str(recovery.incarnation),
-        labels.LAST_RECOVERY: recovery.model_dump_json(exclude_none=True),
-    }
+    return _recording(leader, recovery, {labels.INCARNATION: str(recovery.incarnation)}, notice)
+
+
+def resumption(leaders: Iterable[Object], recovery: Recovery) -> list[Update]:
+    """Lets the update that a recovery has suspended go on."""
+    holders = (each for each in leaders if last_recovery([each]) == recovery)
+    return [
+        _recording(each, recovery.model_copy(update={"suspends": None}), {}) for each in holders
+    ]
+
+
+def _recording(
+    leader: Object, recovery: Recovery, annotations: dict[str, str], notice: Notice | None = None
+) -> Update:
+    record = {labels.LAST_RECOVERY: recovery.model_dump_json(exclude_none=True)}
     kind = kinds.CLIQUE if isinstance(leader, PodClique) else kinds.GROUP
-    return Update(kind, leader.metadata, annotating(annotations), notice=notice)
+    return Update(kind, leader.metadata, annotating(annotations | record), notice=notice)

@@ -159,7 +159,9 @@ def _where(place: Place) -> _Where:
 def _of_set_replica(inventory: Inventory, fault: _Fault, now: datetime) -> _Verdict:
     name = names.replica(inventory.blueprint.name, inventory.replica)
     notice = Notice("PodCliqueSetReplicaDelete", f"Recreating set replica {name}: {fault}")
-    return _verdict(inventory.blueprint, inventory.leaders, inventory.crews(), fault, notice, now)
+    return _verdict(
+        inventory.blueprint, inventory.leaders, inventory.crews(), fault, notice, now, whole=True
+    )
 
 
 def _of_group_replica(crew: Crew, fault: _Fault, now: datetime) -> _Verdict:
@@ -173,6 +175,8 @@ def _verdict(
     fault: _Fault,
     notice: Notice,
     now: datetime,
+    *,
+    whole: bool = False,
 ) -> _Verdict:
     delay = blueprint.termination_delay
     repeats = repeats_after(last_recovery(leaders), fault.since, delay + FORGIVEN_AFTER)
@@ -181,7 +185,7 @@ def _verdict(
         recovery = Recovery(
             incarnation=max(crew.next_incarnation for crew in crews),
             at=now,
-            generation_hash=blueprint.revision.generation_hash,
+            suspends=blueprint.revision.generation_hash if whole else None,
             repeats=repeats,
             first_scheduler=fault.first_scheduler,
         )

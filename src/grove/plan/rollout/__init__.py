@@ -10,13 +10,17 @@ from grove.api.podcliqueset import UpdateType
 from grove.plan.blueprint import Blueprint
 from grove.plan.gates import Hold
 from grove.plan.inventory import Inventory
+from grove.plan.recovery.record import Recovery, last_recovery, resumption
 from grove.plan.rollout import coherent
 from grove.plan.rollout.components import Component, Memo, components
 from grove.plan.rollout.units import Unit
+from grove.plan.versions import is_suspended
 from grove.plan.writes import Plan, earliest
 
 _LONGEST_HOLD = timedelta(minutes=2)
 """Pods that a quota refuses must not keep the others, which may be replacements, gated for good."""
+_PATIENCE, _PATIENCE_WITH_TROUBLE = timedelta(hours=1), timedelta(minutes=5)
+"""New pods find no node while the old ones terminate, so trouble does not count at once."""
 
 
 def is_running(blueprint: Blueprint, replica: int) -> bool:
@@ -31,6 +35,11 @@ def plan_rollout(inventory: Inventory, memo: Memo, now: datetime) -> Plan:
     if not is_running(inventory.blueprint, inventory.replica):
         return Plan()
     everything = list(components(inventory, memo, now))
+    if recovery := _suspension(inventory):
+        resumes = _resumes_at(recovery, everything)
+        if now < resumes:
+            return Plan(look_again=resumes)
+        return Plan(resumption(inventory.leaders, recovery))
     if inventory.blueprint.strategy is UpdateType.COHERENT:
         units = _together(coherent.scope_of(everything))
     else:
@@ -43,6 +52,8 @@ def plan_rollout(inventory: Inventory, memo: Memo, now: datetime) -> Plan:
 
 def step_hold(inventory: Inventory, memo: Memo, now: datetime) -> Hold | None:
     """Keeps the new pods of a Coherent step gated until all of them exist, in whichever gangs."""
+    if _suspension(inventory):
+        return None
     scope = coherent.scope_of(list(components(inventory, memo, now)))
     complete = all(u.has_its_pods or u.never_placed for c in scope for u in c.updated)
     if complete and not _together(scope):
@@ -52,6 +63,20 @@ def step_hold(inventory: Inventory, memo: Memo, now: datetime) -> Hold | None:
     first = earliest(unit.gated_since for unit in recent)
     names = {name for unit in recent for name in unit.cliques}
     return Hold(names, first + _LONGEST_HOLD) if first else None
+
+
+def _suspension(inventory: Inventory) -> Recovery | None:
+    recovery = last_recovery(inventory.leaders)
+    return recovery if is_suspended(inventory.blueprint, recovery) else None
+
+
+def _resumes_at(recovery: Recovery, everything: Sequence[Component]) -> datetime:
+    """Once the recreated replica serves. But the update may be what it needs for that."""
+    short = [c for c in everything if sum(bool(unit.ready_since) for unit in c.units) < c.quorum]
+    if not short:
+        return recovery.at
+    in_trouble = any(unit.in_trouble for component in short for unit in component.units)
+    return recovery.at + (_PATIENCE_WITH_TROUBLE if in_trouble else _PATIENCE)
 
 
 def _together(scope: Sequence[Component]) -> list[Unit]:

@@ -1,7 +1,7 @@
 """A standalone clique or a group as an update sees it: what it may lose, and at what cost."""
 
 from collections.abc import Iterator, MutableMapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
@@ -10,7 +10,6 @@ from grove.api.podclique import PodCliqueStatus
 from grove.api.scalinggroup import ScalingGroupStatus
 from grove.plan.blueprint import Pace, Replica
 from grove.plan.inventory import Fleet, Inventory
-from grove.plan.recovery.record import last_recovery
 from grove.plan.rollout import units
 from grove.plan.rollout.units import Unit
 from grove.plan.status.conditions import UPDATING
@@ -29,8 +28,6 @@ class Component:
     status: PodCliqueStatus | ScalingGroupStatus
     opened: bool
     """Its status shows this update, so that whoever reads it knows before a pod goes."""
-    recreated: bool
-    """Its set replica was recreated since the newest template came."""
     now: datetime
 
     @cached_property
@@ -63,15 +60,14 @@ class Component:
         those go only within the budget: a bad template must not turn each hiccup into a loss.
         """
         down = [unit for unit in self.units if unit.replacement and not unit.ready_since]
-        if self.proven or not down:
+        if self.proven or not self._is_doubted():
             return down
-        serving, doubted = {unit.version for unit in self.still_serving}, self._is_doubted()
+        serving = {unit.version for unit in self.still_serving}
         going: list[Unit] = []
         spared: list[Unit] = []
         for unit in down:
             works = not unit.never_placed and (unit.has_served or unit.version in serving)
-            restarting = self.recreated and not unit.in_trouble
-            (spared if works and (doubted or restarting) else going).append(unit)
+            (spared if works else going).append(unit)
         return going + spared[: max(0, self.pace.max_unavailable - len(self.updated) - len(going))]
 
     def _is_doubted(self) -> bool:
@@ -89,8 +85,6 @@ class Component:
 
 def components(inventory: Inventory, memo: Memo, now: datetime) -> Iterator[Component]:
     blueprint, crew = inventory.blueprint, inventory.standalone
-    recovery = last_recovery(inventory.leaders)
-    recreated = recovery is not None and recovery.is_under(blueprint.revision)
 
     def shows_update(status: PodCliqueStatus | ScalingGroupStatus) -> bool:
         progress = status.update_progress
@@ -101,12 +95,25 @@ def components(inventory: Inventory, memo: Memo, now: datetime) -> Iterator[Comp
         template, clique = role
         # Unless the clique has the newest template, a deleted pod would come back outdated.
         opened = shows_update(clique.status) and blueprint.is_newest(template.name, clique)
-        pods, pace = units.of_clique(crew, role), blueprint.pace_of(template)
-        yield Component(pods, clique.spec.quorum, pace, clique.status, opened, recreated, now)
+        pods = _with_unplaced(units.of_clique(crew, role), clique.status)
+        pace = blueprint.pace_of(template)
+        yield Component(pods, clique.spec.quorum, pace, clique.status, opened, now)
     for fleet in inventory.fleets:
         replicas = [_remembered(fleet, index, memo) for index in range(fleet.size)]
         pace, status = blueprint.pace_of(fleet.template), fleet.group.status
-        yield Component(replicas, fleet.quorum, pace, status, shows_update(status), recreated, now)
+        replicas = _with_unplaced(replicas, status)
+        yield Component(replicas, fleet.quorum, pace, status, shows_update(status), now)
+
+
+def _with_unplaced(
+    everything: list[Unit], status: PodCliqueStatus | ScalingGroupStatus
+) -> list[Unit]:
+    """Only their number counts: a waiting unit may take the room that a replaced one frees."""
+    waiting = [index for index, unit in enumerate(everything) if not unit.scheduled]
+    waiting.sort(key=lambda index: everything[index].has_served)
+    for index in waiting[: max(0, len(everything) - status.most_scheduled_replicas)]:
+        everything[index] = replace(everything[index], never_placed=True)
+    return everything
 
 
 def _remembered(fleet: Fleet, index: int, memo: Memo) -> Unit:

@@ -1,7 +1,7 @@
 """What an update replaces: the pods of a standalone clique, and the replicas of a group."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from grove.api import kinds, labels
@@ -27,6 +27,7 @@ class Unit:
     has_served: bool = False
     """Its clique, or all its members, once served on this version."""
     never_placed: bool = False
+    """It is beyond the most that its component has ever had on nodes."""
     has_its_pods: bool = False
     scheduled: bool = False
     in_trouble: bool = False
@@ -38,14 +39,8 @@ class Unit:
 def of_clique(crew: Crew, role: Role) -> list[Unit]:
     """Oldest first, then the vacancies."""
     pods = sorted(crew.pods_of(role), key=lambda pod: pod.metadata.creation_timestamp)
-    size, status = role.clique.spec.replicas, role.clique.status
-    units = [_pod(crew, role, pod) for pod in pods]
-    units += [Unit([role.clique.metadata.name])] * (size - len(units))
-    # Only their number is known. Those that have waited longest are the likeliest.
-    unplaced = [index for index, unit in enumerate(units) if not unit.scheduled]
-    for index in unplaced[: max(0, size - status.most_scheduled_replicas)]:
-        units[index] = replace(units[index], never_placed=True)
-    return units
+    vacancies = [Unit([role.clique.metadata.name])] * (role.clique.spec.replicas - len(pods))
+    return [_pod(crew, role, pod) for pod in pods] + vacancies
 
 
 def _pod(crew: Crew, role: Role, pod: Pod) -> Unit:
@@ -69,12 +64,9 @@ def _pod(crew: Crew, role: Role, pod: Pod) -> Unit:
 def of_group_replica(fleet: Fleet, index: int) -> Unit:
     crew = fleet.crew(index)
     names = [clique.metadata.name for clique in crew.cliques]
-    never_placed = not crew.complete or any(
-        clique.spec.replicas and clique.status.fitted_at is None for clique in crew.cliques
-    )
     last_update = incarnations.of_last_update(crew.cliques)
     if any(incarnations.of(clique) < last_update for clique in crew.cliques):
-        return Unit(names, never_placed=never_placed)  # Its update has yet to reach a member.
+        return Unit(names)  # Its update has yet to reach a member.
 
     blueprint, outdated, everyone = crew.place.blueprint, False, []
     has_its_pods = scheduled = crew.complete
@@ -95,7 +87,6 @@ def of_group_replica(fleet: Fleet, index: int) -> Unit:
         () if outdated else _relabelling(fleet, crew),
         version=tuple(clique.metadata.labels.get(labels.TEMPLATE_HASH) for clique in crew.cliques),
         has_served=all(_has_served(r, r.clique) for r in crew.roles if r.clique.spec.replicas),
-        never_placed=never_placed and not scheduled,
         has_its_pods=has_its_pods,
         scheduled=scheduled,
         in_trouble=any(map(is_in_trouble, everyone)),

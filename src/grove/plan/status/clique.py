@@ -152,7 +152,7 @@ class CliqueReport:
             running=running and self._blueprint.is_updating(self._replica),
             advanced=len(self._updated) > old.updated_replicas,
             outdated=self._outdated,
-            all_ready=sum(pod.ready for pod in self._live) >= self._clique.spec.replicas,
+            all_available=self._has_served(self._clique.spec.replicas),
         )
 
     @cached_property

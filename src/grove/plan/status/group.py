@@ -46,6 +46,7 @@ def group_status(
         "scheduled_replicas": counts[Mark.SCHEDULED],
         "available_replicas": counts[Mark.AVAILABLE],
         "updated_replicas": counts[Mark.UPDATED],
+        "most_scheduled_replicas": _most_scheduled(group, total),
         "outdated_replicas": size - counts[Mark.NOT_OUTDATED],
         "incarnation": incarnations.of(group),
         "selector": labels.selector(labels.of_set(blueprint.name) | {labels.GROUP: metadata.name}),
@@ -57,7 +58,7 @@ def group_status(
             "total_pod_cliques_count": size * len(group.spec.clique_names),
         }
         status["update_progress"] = progress.model_copy(update=cliques)
-    if not (total.behind or course.open):
+    if not (_is_behind(group, total) or course.open):
         status["current_pod_clique_set_generation_hash"] = blueprint.revision.generation_hash
     return old.model_copy(update=status), course.deadline
 
@@ -69,9 +70,9 @@ def _course(
     if place is None or place.group is None:
         return Course(None)
     outdated = total.counts[Mark.NOT_OUTDATED] < size
-    settling = is_open(old.update_progress) and (
-        bool(total.behind) or total.counts[Mark.RESTED] < size
-    )
+    short = total.counts[Mark.AVAILABLE] < _most_scheduled(group, total)
+    settling = is_open(old.update_progress) and (short or _is_behind(group, total))
+    soaking = total.counts[Mark.CURRENT] < total.counts[Mark.NOT_OUTDATED]
     return course_of(
         blueprint,
         old.update_progress,
@@ -79,8 +80,22 @@ def _course(
         now,
         running=(outdated or settling) and blueprint.is_updating(place.replica),
         advanced=size - total.counts[Mark.NOT_OUTDATED] < old.outdated_replicas,
-        all_ready=total.counts[Mark.AVAILABLE] == size,
+        all_available=total.counts[Mark.AVAILABLE] == size and not soaking,
         outdated=outdated,
+    )
+
+
+def _most_scheduled(group: PodCliqueScalingGroup, total: Total) -> int:
+    before = group.status.most_scheduled_replicas
+    return min(group.spec.replicas, max(total.counts[Mark.SCHEDULED], before))
+
+
+def _is_behind(group: PodCliqueScalingGroup, total: Total) -> bool:
+    """Not for updated replicas that lack nodes, if the group has as many placed as it ever had."""
+    full = total.counts[Mark.SCHEDULED] >= _most_scheduled(group, total)
+    return any(
+        Mark.SCHEDULED in each.marks or not (full and Mark.NOT_OUTDATED in each.marks)
+        for each in total.behind.values()
     )
 
 

@@ -59,7 +59,6 @@ def _cliques(place: Place, live: Mapping[str, PodClique], least: int) -> Iterato
                 Mark.SCHEDULED: holds and status.says(CLIQUE_SCHEDULED),
                 Mark.AVAILABLE: available,
                 Mark.NOT_OUTDATED: on_newest and status.updated_replicas >= status.replicas,
-                Mark.RESTED: available or status.fitted_at is None,
             }
             if not holds:
                 marks[Mark.UNBREACHED] = False

@@ -25,8 +25,6 @@ class Mark(Enum):
     """Nothing that exists is known to be on an earlier template."""
     CURRENT = auto()
     """Not outdated, and no update is open or yet to be noticed."""
-    RESTED = auto()
-    """Available, or never yet scheduled: an update has nothing to wait for."""
 
 
 class Note(NamedTuple):

@@ -43,7 +43,7 @@ def course_of(
     running: bool,
     advanced: bool,
     outdated: bool,
-    all_ready: bool,
+    all_available: bool,
 ) -> Course:
     """`advanced` says that a unit was replaced since the last report."""
     target = blueprint.revision.generation_hash
@@ -58,7 +58,7 @@ def course_of(
         ends = is_open(old) or (outdated and not same and not blueprint.rolls)
         return Course(fields | {"update_ended_at": now} if ends else None)
     # The deadline starts afresh after a pause, and after waiting for other components' steps.
-    if blueprint.paused or (all_ready and blueprint.strategy is UpdateType.COHERENT):
+    if blueprint.paused or (all_available and blueprint.strategy is UpdateType.COHERENT):
         return Course(fields, open=True, paused=blueprint.paused)
     progressed = (continued.last_progressed_at if continued and not advanced else None) or now
     deadline = progressed + pace.deadline if pace.deadline else None
