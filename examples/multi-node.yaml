@@ -13,6 +13,10 @@ spec:
         cliqueNames: [leader, worker]
         replicas: 2
         minAvailable: 1 # The second instance is a gang of its own, released after the first.
+        recoveryPolicy: RecreateOnPodFailure # A lost rank cannot rejoin, so restart them all.
+        rollingUpdate:
+          minReadySeconds: 5
+          progressDeadline: 30m
     cliques:
       - name: leader
         spec:
