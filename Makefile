@@ -12,7 +12,7 @@ demo: $(INSTALLED) ## Bring up the disaggregated example in a sandbox
 	$(BIN)/grove sandbox --once examples/disaggregated.yaml
 
 test: $(INSTALLED) ## Run all tests; pass pytest arguments in ARGS
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 lint: $(INSTALLED) ## Check style, types, the import rule and generated files
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 """Which outdated units to replace next, in the set replica whose turn it is.
 
-This reads pods, never the counts in a status, which lag. It stores nothing of its own.
+What is available is read from pods, since the counts in a status lag. No plan is stored.
 """
 
 from collections.abc import Sequence
