@@ -106,14 +106,15 @@ async def test_a_deletion_whose_answer_is_lost_costs_no_second_pod(ns, operator,
 
 
 async def test_a_canary_above_the_partition_soaks_and_a_pause_holds_the_rest(ns):
-    def staged(tag, **strategy):
-        only = clique("w", image=f"m:{tag}", pace={"minReadySeconds": 2})
+    def staged(tag, soak=2, **strategy):
+        only = clique("w", image=f"m:{tag}", pace={"minReadySeconds": soak})
         return pcs(only, replicas=2, strategy=strategy)
 
     await ns.deploy(staged("1"))
 
-    await ns.apply(staged("2", partition=1))
+    await ns.apply(staged("2", soak=3600, partition=1))
     await ns.progress("app", "Updating", "ready long enough")
+    await ns.apply(staged("2", partition=1))
     await ns.progress("app", "OutdatedPods", "below updateStrategy.partition")
     await ns.says(kinds.SET, "app", "UpdateInProgress", "False")
     await ns.apply(staged("2", paused=True))
