@@ -21,6 +21,11 @@ def serving(a="1", b="1", pace=None):
     )
 
 
+def roomy(tag, size):
+    only = clique("a", size, minAvailable=1, image=f"m:{tag}", pace={"maxUnavailable": 3})
+    return pcs(only, strategy="Coherent")
+
+
 def updated(sim):
     return sim.tags("app-0-a").count("2"), sim.tags("app-0-g").count("2")
 
@@ -123,13 +128,9 @@ def test_a_broken_component_stops_the_others_after_the_first_step():
 
 
 def test_after_the_first_step_the_next_waits_only_for_nodes():
-    def roomy(tag):
-        only = clique("a", 6, minAvailable=1, image=f"m:{tag}", pace={"maxUnavailable": 3})
-        return pcs(only, strategy="Coherent")
-
-    sim = Simulation(roomy("1")).settle()
+    sim = Simulation(roomy("1", 6)).settle()
     sim.starts = lambda pod: False
-    assert sim.apply(roomy("2")).settle().tags().count("2") == 1
+    assert sim.apply(roomy("2", 6)).settle().tags().count("2") == 1
 
     sim.fits = lambda pod: pod.index != 3
     assert start_all(sim).tags().count("2") == 4
@@ -139,13 +140,9 @@ def test_after_the_first_step_the_next_waits_only_for_nodes():
 
 
 def test_a_later_step_shrinks_to_what_the_budget_leaves():
-    def roomy(tag):
-        only = clique("a", 9, minAvailable=1, image=f"m:{tag}", pace={"maxUnavailable": 3})
-        return pcs(only, strategy="Coherent")
-
-    sim = Simulation(roomy("1")).settle()
+    sim = Simulation(roomy("1", 9)).settle()
     sim.starts = lambda pod: False
-    start_all(sim.apply(roomy("2")).settle())
+    start_all(sim.apply(roomy("2", 9)).settle())
 
     assert sim.heal("app-0-a-1").heal("app-0-a-2").settle().tags().count("2") == 6
 

@@ -106,6 +106,11 @@ class Status(Model):
         condition = self.condition(type_)
         return condition is not None and condition.status == status
 
+    def since(self, type_: str, status: ConditionStatus = "True") -> datetime | None:
+        """When a condition took on this status. None if it has another."""
+        condition = self.condition(type_)
+        return condition.last_transition_time if condition and condition.status == status else None
+
 
 class WorkloadStatus(Status):
     observed_generation: Generation | None = None

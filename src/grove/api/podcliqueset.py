@@ -58,6 +58,11 @@ class CliqueTemplate(Model):
     resource_sharing: Items[Sharing] = []
     """Resource claims shared within this clique."""
 
+    @property
+    def sizes(self) -> PodCliqueSpec:
+        """What holds `replicas` and `minAvailable`, under the same name as in a group."""
+        return self.spec
+
 
 class GroupTemplate(ScalingGroupSpec):
     """Cliques that scale together, such as the leader and workers of one model instance."""
@@ -76,6 +81,10 @@ class GroupTemplate(ScalingGroupSpec):
     topology_constraint: TopologyConstraint | None = None
     resource_sharing: Items[GroupSharing] = []
     """Resource claims shared within this group."""
+
+    @property
+    def sizes(self) -> ScalingGroupSpec:
+        return self
 
 
 class HeadlessServiceConfig(Model):
@@ -106,6 +115,10 @@ class SetTemplate(Model):
     """Claim templates for `resourceSharing` at any level."""
     resource_sharing: Items[SetSharing] = []
     """Resource claims shared across the set."""
+
+    def groups_by_member(self) -> dict[str, GroupTemplate]:
+        groups = self.pod_clique_scaling_groups
+        return {name: group for group in groups for name in group.clique_names}
 
 
 class UpdateStrategy(Model):

@@ -78,3 +78,7 @@ class PodCliqueScalingGroup(Model):
     metadata: ObjectMeta
     spec: ScalingGroupSpec
     status: ScalingGroupStatus = ScalingGroupStatus()
+
+    @property
+    def available(self) -> bool:
+        return self.status.available_replicas >= self.spec.quorum

@@ -140,7 +140,7 @@ class Blueprint:
     @cached_property
     def group_of(self) -> dict[str, GroupTemplate]:
         """The group of each clique that is in one."""
-        return {name: group for group in self.groups for name in group.clique_names}
+        return self.template.groups_by_member()
 
     @cached_property
     def standalone(self) -> list[CliqueTemplate]:
@@ -228,8 +228,7 @@ class Blueprint:
 
     def pace_of(self, component: CliqueTemplate | GroupTemplate) -> Pace:
         given = component.rolling_update or RollingUpdate()
-        sizes = component.spec if isinstance(component, CliqueTemplate) else component
-        least = sizes.min_available if self.strategy is UpdateType.COHERENT else 1
+        least = component.sizes.min_available if self.strategy is UpdateType.COHERENT else 1
         return Pace(
             max(given.max_unavailable or 1, least or 1),
             timedelta(seconds=given.min_ready_seconds or 0),

@@ -176,8 +176,7 @@ def lineup_of(blueprint: Blueprint, key: GangKey, live: GangObjects) -> Lineup |
         template.name
         for template in blueprint.groups
         if (group := groups.get(names.child(blueprint.name, places[0].replica, template.name)))
-        if group.status.incarnation >= incarnation
-        if group.status.available_replicas >= group.spec.quorum
+        if group.status.incarnation >= incarnation and group.available
     ]
     return Lineup(places[0], parts, recoveries, available)
 

@@ -33,8 +33,7 @@ def default_scheduler_in_use(pcs: PodCliqueSet, gangs: Iterable[PodGang]) -> str
     name, template = pcs.metadata.name, pcs.spec.template
     parents = {
         member: names.child(name, 0, group.name)
-        for group in template.pod_clique_scaling_groups
-        for member in group.clique_names
+        for member, group in template.groups_by_member().items()
     }
     defaulted = {
         names.child(parents.get(clique.name, name), 0, clique.name)

@@ -203,7 +203,7 @@ class GangReconciler:
                 self._wake(replica, self._cache.gangs_in[replica])
         elif old.spec.replicas != new.spec.replicas and (home := set_replica_of(new)):
             self._wake(home, (gang for gang in self._cache.gangs_in[home] if _beyond(gang, new)))
-        elif _serves(new) and not _serves(old) and (home := set_replica_of(new)):
+        elif new.available and not old.available and (home := set_replica_of(new)):
             self._wake(home, ())  # Pods may start after it.
 
     def _wake(self, replica: Replica, gangs: Iterable[Object]) -> None:
@@ -227,7 +227,3 @@ def _beyond(gang: Object, group: PodCliqueScalingGroup) -> bool:
     if replica is None or replica.parent != group.metadata.name:
         return False
     return replica.number >= group.spec.replicas
-
-
-def _serves(group: PodCliqueScalingGroup) -> bool:
-    return group.status.available_replicas >= group.spec.quorum

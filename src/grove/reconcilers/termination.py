@@ -86,9 +86,7 @@ def _clique_timer(clique: PodClique) -> _Timer:
 
 
 def _group_timer(group: PodCliqueScalingGroup) -> _Timer:
-    breach = group.status.condition(BREACHED)
-    since = breach.last_transition_time if breach and breach.status == "True" else None
-    return _Timer(since, group.spec.replicas)
+    return _Timer(group.status.since(BREACHED), group.spec.replicas)
 
 
 def _gang_timer(gang: PodGang) -> _Timer:

@@ -56,8 +56,7 @@ class _Verdict(NamedTuple):
 
 def regressed_since(status: PodCliqueStatus) -> datetime | None:
     """Only what once served counts, and only if it has had nodes since it was last recreated."""
-    breach = status.condition(BREACHED) if status.was_available and status.established else None
-    return breach.last_transition_time if breach and breach.status == "True" else None
+    return status.since(BREACHED) if status.was_available and status.established else None
 
 
 def plan_termination(
@@ -115,10 +114,8 @@ def _breaches(crew: Crew, now: datetime) -> Iterator[_Fault]:
 
 def _group_breach(fleet: Fleet, faults: list[_Fault]) -> _Fault | None:
     """It began when one replica too many broke, or when scaling took the last spare one."""
-    own = fleet.group.status.condition(BREACHED)
-    if own is None or own.status != "True":
-        return None
-    return sorted(faults)[fleet.size - fleet.quorum].not_before(own.last_transition_time)
+    since = fleet.group.status.since(BREACHED)
+    return sorted(faults)[fleet.size - fleet.quorum].not_before(since) if since else None
 
 
 def _once_fitted(fault: _Fault, crews: Iterable[Crew]) -> _Fault | None:

@@ -57,10 +57,8 @@ def is_partly_placed(gang: PodGang) -> bool:
 
 def half_placed_since(lagging: PodGangStatus, placed: PodGangStatus) -> datetime | None:
     """None unless the stored statuses say that it is."""
-    waiting, holding = lagging.condition(GANG_SCHEDULED), placed.condition(GANG_SCHEDULED)
-    if waiting and holding and (waiting.status, holding.status) == ("False", "True"):
-        return max(waiting.last_transition_time, holding.last_transition_time)
-    return None
+    waiting, holding = lagging.since(GANG_SCHEDULED, "False"), placed.since(GANG_SCHEDULED)
+    return max(waiting, holding) if waiting and holding else None
 
 
 def _lagging(

@@ -31,7 +31,7 @@ def summarise_set_replica(
             status = group.status
             marks = {
                 Mark.SCHEDULED: status.scheduled_replicas >= group.spec.quorum,
-                Mark.AVAILABLE: status.available_replicas >= group.spec.quorum,
+                Mark.AVAILABLE: group.available,
                 Mark.NOT_OUTDATED: not status.outdated_replicas,
             }
             parts.append(_child(blueprint, template, group, marks))
@@ -101,12 +101,11 @@ def _child(
     }
 
     reported = status.condition(PROGRESSING)
-    sizes = template.spec if isinstance(template, CliqueTemplate) else template
     caught_up = (
         converged
         and status.observed_generation == metadata.generation
         and status.incarnation >= incarnations.of(child)
-        and metadata.annotations.get(labels.TEMPLATE_REPLICAS) == str(sizes.replicas)
+        and metadata.annotations.get(labels.TEMPLATE_REPLICAS) == str(template.sizes.replicas)
     )
     wait = None
     if reported is not None and reported.reason in RANKS and reported.reason != Reason.COMPLETE:

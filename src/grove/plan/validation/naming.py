@@ -58,7 +58,7 @@ def _collisions(template: SetTemplate) -> Iterator[Problem]:
             seen.add(part.name)
 
     groups = template.pod_clique_scaling_groups
-    group_of = {name: group for group in groups for name in group.clique_names}
+    group_of = template.groups_by_member()
     for path, clique in paths.cliques(template):
         home = group_of.get(clique.name)
         for group in (each for each in groups if each is not home):
@@ -90,7 +90,7 @@ def _after(group: str, name: str) -> tuple[str, str]:
 
 
 def _hostnames(set_name: str, set_replicas: int, template: SetTemplate) -> Iterator[Problem]:
-    group_of = {n: g for g in template.pod_clique_scaling_groups for n in g.clique_names}
+    group_of = template.groups_by_member()
     for path, clique in paths.cliques(template):
         parent, index = set_name, _last_index(set_replicas, None)
         if group := group_of.get(clique.name):

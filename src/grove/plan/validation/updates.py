@@ -18,19 +18,18 @@ from grove.plan.validation.components import duration
 
 def check(template: SetTemplate, strategy: UpdateStrategy | None) -> Iterator[Problem]:
     type_ = (strategy or UpdateStrategy()).type
-    group_of = {n: g.name for g in template.pod_clique_scaling_groups for n in g.clique_names}
+    group_of = template.groups_by_member()
     for path, component in paths.components(template):
         pace, field = component.rolling_update, f"{path}.rollingUpdate"
         if pace is None:
             continue
-        sizes = component.spec if isinstance(component, CliqueTemplate) else component
         if isinstance(component, CliqueTemplate) and component.name in group_of:
-            group = group_of[component.name]
+            group = group_of[component.name].name
             yield Problem(field, f"a member is updated with its group; move it to group {group!r}")
         elif type_ is UpdateType.ON_DELETE:
             yield Problem(field, "has no meaning under the strategy OnDelete; remove it")
         else:
-            minimum = sizes.min_available if type_ is UpdateType.COHERENT else None
+            minimum = component.sizes.min_available if type_ is UpdateType.COHERENT else None
             yield from _budget(f"{field}.maxUnavailable", pace.max_unavailable, minimum)
             yield from _deadline(f"{field}.progressDeadline", pace)
 
