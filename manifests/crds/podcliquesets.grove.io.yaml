@@ -220,7 +220,7 @@ spec:
                             topologyName:
                               type: string
                               description: The ClusterTopologyBinding that defines the levels. Defaults
-                                to that of the enclosing scaling group or set.
+                                to that of the enclosing scaling group or set, and then to `grove-topology`.
                             pack:
                               description: The topology domain to pack each instance into.
                               properties:
@@ -387,7 +387,7 @@ spec:
                             topologyName:
                               type: string
                               description: The ClusterTopologyBinding that defines the levels. Defaults
-                                to that of the enclosing scaling group or set.
+                                to that of the enclosing scaling group or set, and then to `grove-topology`.
                             pack:
                               description: The topology domain to pack each instance into.
                               properties:
@@ -499,7 +499,7 @@ spec:
                       topologyName:
                         type: string
                         description: The ClusterTopologyBinding that defines the levels. Defaults to that
-                          of the enclosing scaling group or set.
+                          of the enclosing scaling group or set, and then to `grove-topology`.
                       pack:
                         description: The topology domain to pack each instance into.
                         properties:
@@ -1034,7 +1034,7 @@ spec:
                             topologyName:
                               type: string
                               description: The ClusterTopologyBinding that defines the levels. Defaults
-                                to that of the enclosing scaling group or set.
+                                to that of the enclosing scaling group or set, and then to `grove-topology`.
                             pack:
                               description: The topology domain to pack each instance into.
                               properties:
@@ -1201,7 +1201,7 @@ spec:
                             topologyName:
                               type: string
                               description: The ClusterTopologyBinding that defines the levels. Defaults
-                                to that of the enclosing scaling group or set.
+                                to that of the enclosing scaling group or set, and then to `grove-topology`.
                             pack:
                               description: The topology domain to pack each instance into.
                               properties:
@@ -1313,7 +1313,7 @@ spec:
                       topologyName:
                         type: string
                         description: The ClusterTopologyBinding that defines the levels. Defaults to that
-                          of the enclosing scaling group or set.
+                          of the enclosing scaling group or set, and then to `grove-topology`.
                       pack:
                         description: The topology domain to pack each instance into.
                         properties:

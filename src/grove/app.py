@@ -8,6 +8,7 @@ import structlog
 from grove import __version__
 from grove.api.config import OperatorConfiguration
 from grove.plan.environment import Environment
+from grove.reconcilers.binding import BindingReconciler
 from grove.reconcilers.context import Context
 from grove.reconcilers.group_replica import GroupReplicaReconciler
 from grove.reconcilers.podclique import CliqueReconciler
@@ -83,6 +84,7 @@ def _manager(config: OperatorConfiguration, context: Context) -> Manager:
             (GangReconciler, workers.pod_gang),
         )
     ]
+    manager.controllers.append(BindingReconciler(context).controller)
     return manager
 
 
@@ -97,7 +99,6 @@ def _ignored_settings(
         yield "authorizer.enabled (no webhooks are served)"
     switches = {
         "leaderElection.enabled": config.leader_election.enabled,
-        "topologyAwareScheduling.enabled": config.topology_aware_scheduling.enabled,
         "network.autoMNNVLEnabled": config.network.auto_mnnvl_enabled,
         "debugging.enableProfiling": config.debugging.enable_profiling,
     }

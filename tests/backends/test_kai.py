@@ -7,10 +7,17 @@ from hypothesis import strategies as st
 
 from grove.api import kinds, labels
 from grove.backends.kai.api import POD_GROUP, QUEUE
-from grove.plan.handover import hand_over
-from grove.plan.lineup import gang_key_of
-from grove.plan.writes import Create
-from tests.support.manifests import EVERY_SCHEDULER, KAI, clique, group, on_kai, pod_spec
+from tests.support.manifests import (
+    EVERY_SCHEDULER,
+    KAI,
+    LEVELS,
+    binding,
+    clique,
+    group,
+    on_kai,
+    pack,
+    pod_spec,
+)
 from tests.support.strategies import components
 from tests.support.views import environment, lines, verdict, view
 from tests.support.world import World, merged
@@ -312,58 +319,50 @@ def test_a_kai_that_regroups_pods_is_reported_and_not_fought():
     assert world.handovers()[0].caveat.reason == "SchedulerTooOld"
 
 
-def with_topology(world, key, *, named=True):
-    """The PodGroup for a stored gang that has been given its set's topology constraints."""
-    lineup, blueprint = world.lineup(key), world.blueprint
-    (gang,) = (each for each in world.views(kinds.GANG) if gang_key_of(each) == key)
-    spec, parents = world.manifest_of(gang)["spec"], {}
-
-    def packed(component):
-        given = component.topology_constraint
-        return {"topologyConstraint": {"packConstraint": given.pack.manifest()}} if given else {}
-
-    members = lineup.parts[0].members
-    for member in members:
-        place = member.place
-        if place.group and packed(place.group) and not place.scaled:
-            name = f"{place.group_name}-{place.group_replica}"
-            parent = {"name": name, "podGroupNames": [], **packed(place.group)}
-            parents.setdefault(name, parent)["podGroupNames"].append(member.name)
-    leaves = [g | packed(m.template) for g, m in zip(spec["podgroups"], members, strict=True)]
-    additions = {
-        "metadata": {"annotations": {labels.TOPOLOGY_NAME: "dc"} if named else {}},
-        "spec": {"podgroups": leaves, "topologyConstraintGroupConfigs": list(parents.values())}
-        | packed(blueprint.template),
-    }
-    stored = view(merged(world.manifest_of(gang), additions))
-    (handover,) = hand_over(lineup, [stored], lambda _: {}, world.environment, world.now)
-    return handover.error or [w.manifest["spec"] for w in handover.writes if isinstance(w, Create)]
-
-
-RACK, ZONE = {"pack": {"required": "rack"}}, {"pack": {"preferred": "zone"}}
+RACK, ZONE = pack("rack")["topologyConstraint"], pack(preferred="zone")["topologyConstraint"]
+NESTED = on_kai(
+    clique("router") | pack("host"),
+    A,
+    B,
+    groups=[group("dec", "a", "b", topologyConstraint=RACK)],
+    topologyConstraint=ZONE,
+)
 
 
 def test_topology_groups_become_parents():
-    groups = [group("dec", "a", "b", topologyConstraint=RACK)]
-    manifest = on_kai(clique("router"), A, B, groups=groups, topologyConstraint=ZONE)
-    world = World(manifest, kai()).settle()
+    spec = spec_of(World(NESTED, kai()).settle())
 
-    (spec,) = with_topology(world, world.base)
+    def level(strength, domain):
+        return {"topology": "grove-topology", f"{strength}TopologyLevel": LEVELS[domain]}
 
-    assert spec["topologyConstraint"] == {"topology": "dc", "preferredTopologyLevel": "zone"}
+    assert spec["topologyConstraint"] == level("preferred", "zone")
     assert spec["subGroups"] == [
-        {
-            "name": "app-0-dec-0",
-            "minSubGroup": 2,
-            "topologyConstraint": {"topology": "dc", "requiredTopologyLevel": "rack"},
-        },
-        {"name": "app-0-router", "minMember": 1},
+        {"name": "app-0-dec-0", "minSubGroup": 2, "topologyConstraint": level("required", "rack")},
+        {"name": "app-0-router", "minMember": 1, "topologyConstraint": level("required", "host")},
         {"name": "app-0-dec-0-a", "minMember": 2, "parent": "app-0-dec-0"},
         {"name": "app-0-dec-0-b", "minMember": 1, "parent": "app-0-dec-0"},
     ]
-    assert "names no topology" in str(with_topology(world, world.base, named=False))
-    world.environment = kai(V14)
-    assert "minSubGroup" not in with_topology(world, world.base)[0]["subGroups"][0]
+    assert "minSubGroup" not in spec_of(World(NESTED, kai(V14)).settle())["subGroups"][0]
+
+
+def test_kai_is_given_the_topology_that_the_binding_refers_to():
+    world = World(NESTED, kai(bindings=[binding(kai="theirs")])).settle()
+
+    assert spec_of(world)["topologyConstraint"]["topology"] == "theirs"
+
+
+@pytest.mark.parametrize("fallback", [None, "dc"])
+def test_a_gang_that_lost_its_topologys_name_falls_back_to_kais_annotation(fallback):
+    world = World(NESTED, kai()).settle()
+    names = {labels.TOPOLOGY_NAME: None, "kai.scheduler/topology": fallback}
+    world.patch(world.views(kinds.GANG)[0], {"metadata": {"annotations": names}})
+
+    (handover,) = world.handovers()
+
+    if fallback:
+        assert handover.writes[0].patch["spec"]["topologyConstraint"] == {"topology": "dc"}
+    else:
+        assert "names no topology" in str(handover.error)
 
 
 def test_a_clique_named_like_a_parent_is_refused():
@@ -410,4 +409,3 @@ def test_every_admitted_set_keeps_kais_rules(drawn):
     for gang in world.views(kinds.GANG):
         if pods := pods_in.get(gang.metadata.name):
             assert_kais_rules(spec_of(world, gang.metadata.name), pods)
-            assert_kais_rules(*with_topology(world, gang_key_of(gang)), pods)

@@ -10,7 +10,17 @@ from grove.api.core import GROUP_FIELDS
 from grove.backends.workload.layouts import COMPOSITE, KINDS
 from grove.plan.writes import Create, Delete
 from grove.webhooks import schemas
-from tests.support.manifests import GANG_SCHEDULING, clique, group, pcs, pod_spec
+from tests.support.manifests import (
+    GANG_SCHEDULING,
+    HOST,
+    RACK,
+    ZONE,
+    clique,
+    group,
+    pack,
+    pcs,
+    pod_spec,
+)
 from tests.support.views import NOW, blueprint_of, environment, lines, seconds, verdict
 from tests.support.workload_api import V135, V136, V137, V137_COMPOSITE, published_schemas
 from tests.support.world import World, merged
@@ -23,6 +33,13 @@ GROUPED = pcs(
     clique("b", 2),
     groups=[group("g", "b", replicas=3, minAvailable=2)],
     priorityClassName="high",
+)
+PACKED = pcs(
+    clique("a"),
+    clique("b", 2) | pack("host"),
+    clique("c") | pack(preferred="host"),
+    groups=[group("g", "b", "c", replicas=3, minAvailable=2) | pack("rack")],
+    **pack("zone"),
 )
 
 
@@ -108,9 +125,44 @@ def test_with_composites_each_clique_has_a_pod_group():
     assert made[:3] == ["Workload", "CompositePodGroup", "PodGroup"]
 
 
+def keys_of(manifests):
+    constraints = {n: each["spec"].get("schedulingConstraints") for n, each in manifests.items()}
+    return {name: each and each["topology"][0]["key"] for name, each in constraints.items()}
+
+
+@pytest.mark.parametrize("release", [V136, V137], ids=str)
+def test_a_flat_group_gets_the_gangs_required_level(release):
+    world = World(PACKED, cluster(release)).settle()
+
+    assert keys_of(world.manifests(release.kinds[1])) == {"app-0": ZONE, "app-0-g-0": RACK}
+
+
+def test_composites_nest_as_the_required_levels_do():
+    world = World(PACKED, cluster(V137_COMPOSITE)).settle()
+    composites, leaves = world.manifests(COMPOSITE), world.manifests(V137_COMPOSITE.kinds[1])
+
+    assert keys_of(composites) == {
+        "app-0": ZONE,
+        "app-0-g-0-base": RACK,
+        "app-0-g-1-base": RACK,
+        "app-0-g-0": RACK,
+    }
+    assert {name for name, key in keys_of(leaves).items() if key} == {
+        f"app-0-g-{k}-b" for k in range(3)
+    }
+    assert keys_of(leaves)["app-0-g-1-b"] == HOST
+    specs = {name: each["spec"] for name, each in (composites | leaves).items()}
+    parents = [spec.get("parentCompositePodGroupName") for spec in specs.values()]
+    for name in composites:
+        assert specs[name]["schedulingPolicy"]["gang"]["minGroupCount"] == parents.count(name)
+    assert specs["app-0-g-1-b"]["parentCompositePodGroupName"] == "app-0-g-1-base"
+
+
 def assert_within_limits(value, field=""):
     """Those that the schemas do not state."""
-    if isinstance(value, list):
+    if field == "topology":
+        assert len(value) == 1
+    elif isinstance(value, list):
         assert 1 <= len(value) <= 8
         assert len({item["name"] for item in value}) == len(value)
         for item in value:
@@ -123,12 +175,15 @@ def assert_within_limits(value, field=""):
         assert value >= 1
 
 
+SETS = {"pair": PAIR, "grouped": GROUPED, "twenty": TWENTY, "packed": PACKED}
+
+
 def scheduler_objects(world):
     return [(kind, m) for kind, m, _ in world.stored.values() if kind in KINDS]
 
 
 @pytest.mark.parametrize("release", [V135, V136], ids=str)
-@pytest.mark.parametrize("manifest", [PAIR, GROUPED, TWENTY], ids=["pair", "grouped", "twenty"])
+@pytest.mark.parametrize("manifest", SETS.values(), ids=SETS)
 def test_objects_and_pods_fit_the_published_schemas(test_data, release, manifest):
     published = published_schemas(test_data, release)
 
@@ -158,7 +213,7 @@ def assert_fits_model(value, type_name):
 
 
 @pytest.mark.parametrize("release", [V137, V137_COMPOSITE], ids=str)
-@pytest.mark.parametrize("manifest", [PAIR, GROUPED, TWENTY], ids=["pair", "grouped", "twenty"])
+@pytest.mark.parametrize("manifest", SETS.values(), ids=SETS)
 def test_objects_and_pods_fit_the_models_of_1_37(release, manifest):
     world = World(manifest, cluster(release)).run()
 

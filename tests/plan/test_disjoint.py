@@ -21,6 +21,7 @@ from tests.support.manifests import (
     disjoint,
     group,
     on,
+    pack,
     pcs,
 )
 from tests.support.views import NOW, changed, environment, intent_of, lines, seconds, verdict, view
@@ -50,15 +51,28 @@ def test_with_the_setting_it_is_a_warning_and_without_it_existing_sets_go_on():
 def test_each_backend_judges_only_its_own_share():
     foreign_queue = clique("lpu", labels={"kai.scheduler/queue": "elsewhere"})
     fine = disjoint(first=clique("gpu") | RACK, second=foreign_queue)
-    spanning = disjoint()
-    spanning["spec"]["template"]["podCliqueScalingGroups"][0] |= RACK
+    misplaced = disjoint(second=clique("lpu") | RACK)
 
     assert verdict(fine, None, RELAXED).errors == []
     assert len(World(fine, RELAXED).run().pods()) == 4
-    assert lines(verdict(spanning, None, RELAXED).errors) == [
-        "podCliqueScalingGroups[0].topologyConstraint: lpx-scheduler cannot place by topology; "
-        "remove it"
+    assert lines(verdict(misplaced, None, RELAXED).errors) == [
+        "cliques[1].topologyConstraint: lpx-scheduler cannot place by topology; remove it"
     ]
+
+
+def test_a_constraint_over_several_schedulers_can_only_be_a_preference():
+    required, preferred = disjoint(**pack("rack")), disjoint(**RACK)
+
+    (error,) = lines(verdict(required, None, RELAXED).errors)
+    result, world = verdict(preferred, None, RELAXED), World(preferred, RELAXED).settle()
+
+    assert error.startswith("topologyConstraint: covers cliques of several schedulers")
+    assert result.errors == []
+    assert lines(result.warnings)[-1].startswith("topologyConstraint: covers cliques of several")
+    assert {g.metadata.name for g in world.views(kinds.GANG) if g.spec.topology_constraint} == {
+        "app-0-kai-scheduler",
+        "app-0-g-0-kai-scheduler",
+    }
 
 
 def test_every_gang_is_split_by_scheduler_and_each_pod_is_in_its_own_part():

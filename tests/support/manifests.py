@@ -13,6 +13,9 @@ EVERY_SCHEDULER = {"profiles": [{"name": KAI}, {"name": "volcano"}, {"name": LPX
 DISJOINT = EVERY_SCHEDULER | {"allowDisjointSchedulers": True}
 GANG_SCHEDULING = {"profiles": [{"name": "default-scheduler", "config": {"gangScheduling": True}}]}
 
+ZONE, RACK, HOST = "topology.kubernetes.io/zone", "sandbox.grove.io/rack", "kubernetes.io/hostname"
+LEVELS = {"zone": ZONE, "rack": RACK, "host": HOST}
+
 
 def dump(manifest):
     return json.dumps(manifest, indent=2).encode()
@@ -38,6 +41,25 @@ def clique(name, replicas=1, *, labels=None, annotations=None, image="model:1", 
 
 def group(name, *members, **fields):
     return {"name": name, "cliqueNames": list(members), **fields}
+
+
+def pack(required=None, preferred=None, name=None):
+    """To be merged into a clique or a group, or passed to `pcs`."""
+    domains = {k: v for k, v in {"required": required, "preferred": preferred}.items() if v}
+    return {"topologyConstraint": {"pack": domains, **({"topologyName": name} if name else {})}}
+
+
+def binding(name="grove-topology", levels=LEVELS, **references):
+    """`levels` are keys by domain, or pairs. `kai` names a Topology that is someone else's."""
+    pairs = levels.items() if isinstance(levels, dict) else levels
+    spec = {"levels": [{"domain": domain, "key": key} for domain, key in pairs]}
+    if references:
+        spec["schedulerTopologyBindings"] = [
+            {"schedulerName": KAI if scheduler == "kai" else scheduler, "topologyReference": to}
+            for scheduler, to in references.items()
+        ]
+    head = {"apiVersion": "grove.io/v1alpha1", "kind": "ClusterTopologyBinding"}
+    return head | {"metadata": {"name": name}, "spec": spec}
 
 
 def pcs(*cliques, name="app", replicas=1, groups=(), metadata=None, strategy=None, **template):

@@ -5,13 +5,14 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from grove.api import kinds, labels
-from grove.api.config import Scheduler
+from grove.api.config import Scheduler, TopologyAwareScheduling
 from grove.api.core import Builtin, Pod, Stateful
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.podgang import PodGang
 from grove.api.revision import Revision
 from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.api.topology import BindingSpec, ClusterTopologyBinding
 from grove.backends import select
 from grove.plan import revisions
 from grove.plan.backend import Marks
@@ -27,14 +28,20 @@ from grove.plan.validation import review
 from grove.plan.writes import Create
 from grove.runtime.codec import Codec
 from grove.runtime.wire import encode
+from tests.support.manifests import binding
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 
 
-def environment(config=None, **facts):
-    """`config` is the `scheduler` section of the operator's configuration."""
+def environment(config=None, *, bindings=None, topology=None, **facts):
+    """`config` and `topology` are sections of the operator's configuration."""
     schedulers = select(Scheduler.model_validate(config or {}))
-    return Environment(schedulers, "cluster.local", Facts(**facts))
+    specs = {
+        each["metadata"]["name"]: BindingSpec.model_validate(each["spec"])
+        for each in ([binding()] if bindings is None else bindings)
+    }
+    switch = TopologyAwareScheduling.model_validate({"enabled": True} | (topology or {}))
+    return Environment(schedulers, "cluster.local", Facts(bindings=specs, **facts), topology=switch)
 
 
 ENVIRONMENT = environment()
@@ -46,6 +53,7 @@ _CODECS = {
         kinds.GROUP: PodCliqueScalingGroup,
         kinds.CLIQUE: PodClique,
         kinds.GANG: PodGang,
+        kinds.BINDING: ClusterTopologyBinding,
         kinds.REVISION: Revision,
         kinds.SERVICE: Builtin,
         kinds.HPA: Builtin,

@@ -1,16 +1,19 @@
 """OperatorConfiguration: the file given to `grove operator --config`."""
 
 from datetime import timedelta
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Final, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from grove.api.base import Manifest, Model
+from grove.api.topology import BindingSpec, TopologyLevel
 from grove.api.units import parse_duration
 
 SchedulerName = Literal["default-scheduler", "kai-scheduler", "volcano", "lpx-scheduler"]
 DEFAULT_SCHEDULER: Final = "default-scheduler"
 STARTUP_IMAGE = "busybox:1.37"
+_CUSTOMARY_DOMAINS = ("region", "zone", "datacenter", "block", "rack", "host", "numa")
 
 
 def _duration(value: object) -> timedelta:
@@ -157,9 +160,27 @@ class Authorizer(Section):
     """Users who may too, such as `system:serviceaccount:NAMESPACE:NAME`."""
 
 
+class Level(Section):
+    domain: str
+    """The name of the level, such as `rack`."""
+    key: str
+    """Its node label."""
+
+
 class TopologyAwareScheduling(Section):
     enabled: bool = False
-    """No effect in this release."""
+    """Lets sets have topology constraints. Turned off again, those of stored sets lapse."""
+    levels: list[Level] = []
+    """Creates the binding `grove-topology` with these levels, whenever it does not exist. If all
+    have customary names (region, zone, datacenter, block, rack, host, numa), they are put in that
+    order. Otherwise list the broadest first."""
+
+    @cached_property
+    def implied_binding(self) -> BindingSpec | None:
+        levels = [TopologyLevel(domain=each.domain, key=each.key) for each in self.levels]
+        if all(level.domain in _CUSTOMARY_DOMAINS for level in levels):
+            levels.sort(key=lambda level: _CUSTOMARY_DOMAINS.index(level.domain))
+        return BindingSpec(levels=levels) if self.enabled and levels else None
 
 
 class Network(Section):

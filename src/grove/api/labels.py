@@ -63,6 +63,7 @@ BOOKKEEPING = frozenset(
         SCHEDULING_FIELDS,
         CHOSEN_FIELDS,
         FORMATION,
+        TOPOLOGY_NAME,
     }
 )
 """Annotations that describe the object they are on, and are never passed down."""

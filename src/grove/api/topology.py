@@ -7,6 +7,8 @@ from pydantic import ConfigDict
 from grove.api.base import Generation, Items, Model, schema
 from grove.api.meta import ObjectMeta, Status
 
+DEFAULT_BINDING = "grove-topology"
+
 _LABEL_PART = "([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]"
 
 Domain = Annotated[str, schema(minLength=1, maxLength=63, pattern="^[a-z][a-z0-9-]*$")]
@@ -59,10 +61,16 @@ class TopologyConstraint(Model):
 
     topology_name: str | None = None
     """The ClusterTopologyBinding that defines the levels. Defaults to that of the enclosing
-    scaling group or set."""
+    scaling group or set, and then to `grove-topology`."""
     pack: Pack | None = None
     pack_domain: Domain | None = None
     """Deprecated: the old name of `pack.required`."""
+
+    @property
+    def domains(self) -> Pack:
+        """In either spelling."""
+        pack = self.pack or Pack()
+        return Pack(required=pack.required or self.pack_domain, preferred=pack.preferred)
 
 
 class TopologyLevel(Model):
@@ -90,6 +98,18 @@ class BindingSpec(Model):
     """The levels, broadest first."""
     scheduler_topology_bindings: Items[SchedulerTopologyBinding] = []
     """Schedulers whose topology object Grove must compare with these levels, not write."""
+
+    @property
+    def keys(self) -> list[str]:
+        return [level.key for level in self.levels]
+
+    @property
+    def references(self) -> dict[str, str]:
+        """By scheduler, the topology objects that someone else manages."""
+        return {e.scheduler_name: e.topology_reference for e in self.scheduler_topology_bindings}
+
+    def key_of(self, domain: str | None) -> str | None:
+        return next((level.key for level in self.levels if level.domain == domain), None)
 
 
 class SchedulerTopologyStatus(SchedulerTopologyBinding):

@@ -40,6 +40,7 @@ class DefaultScheduler(Backend):
     name = DEFAULT_SCHEDULER
     Settings = DefaultSchedulerSettings
     settings: DefaultSchedulerSettings
+    places_by_topology = True
 
     def __init__(self, settings: Section) -> None:
         super().__init__(settings)
@@ -50,7 +51,6 @@ class DefaultScheduler(Backend):
         return next((facts.why_not_served(k) for k in self.writes if k in facts.unanswered), None)
 
     def validate(self, share: Share, previous: Share | None, facts: Facts) -> Iterator[Problem]:
-        yield from rules.ignored_topology(share)
         if not self.settings.gang_scheduling:
             return
         layout = layouts.layout_for(share, facts)

@@ -28,8 +28,3 @@ def disagreements(choices: list[Choice], what: str) -> Iterator[Problem]:
 def no_topology(share: Share) -> Iterator[Problem]:
     for path in share.topology_constraints():
         yield Problem(path, f"{share.scheduler} cannot place by topology; remove it")
-
-
-def ignored_topology(share: Share) -> Iterator[Problem]:
-    for path in share.topology_constraints():
-        yield Problem(path, f"is not enforced by {share.scheduler} in this release", fatal=False)

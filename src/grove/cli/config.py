@@ -8,6 +8,11 @@ from grove.api.config_file import ConfigError, parse_configuration
 from grove.cli.exits import CommandError, ExitCode
 from grove.plan.environment import Environment
 
+EVERY_FEATURE = {
+    "topologyAwareScheduling": {"enabled": True},
+    "network": {"autoMNNVLEnabled": True},
+}
+
 
 def load_config(path: Path | None) -> tuple[OperatorConfiguration, bytes]:
     """Returns the file's content too, since a pipe can be read only once."""
@@ -27,5 +32,8 @@ def load_environment(config: OperatorConfiguration) -> Environment:
     except backends.BackendError as error:
         raise CommandError(error, ExitCode.SCHEDULER_BACKEND) from error
     return Environment(
-        schedulers, config.network.cluster_domain, startup_image=config.startup.image
+        schedulers,
+        config.network.cluster_domain,
+        startup_image=config.startup.image,
+        topology=config.topology_aware_scheduling,
     )

@@ -16,7 +16,6 @@ from grove.backends.workload import layouts
 from grove.cli.exits import CommandError
 from grove.cli.manifests import scalars
 from grove.cli.validate import Report, examine, offline_environment
-from grove.plan.environment import Environment
 from grove.plan.preview import preview
 
 _UNFOLDED = 2**16
@@ -52,7 +51,7 @@ def run_render(
     report.raise_if_refused()
 
     try:
-        _print(_objects(report, environment), as_json=as_json)
+        _print(_objects(report), as_json=as_json)
     except BrokenPipeError:
         raise  # Typer ends quietly, as befits `| head`.
     except OSError as error:
@@ -89,7 +88,7 @@ def _workload_kinds(api_versions: list[str]) -> list[Kind]:
     return [k for k in layouts.KINDS if entries & {k.api_version, f"{k.api_version}/{k.kind}"}]
 
 
-def _objects(report: Report, environment: Environment) -> Iterator[Manifest]:
+def _objects(report: Report) -> Iterator[Manifest]:
     for pcs, intent in report.admitted:
         given = pcs.metadata
         # Whatever else a saved set says of itself is about the cluster that it was saved from.
@@ -100,4 +99,4 @@ def _objects(report: Report, environment: Environment) -> Iterator[Manifest]:
             annotations=given.annotations,
         )
         new = pcs.model_copy(update={"metadata": metadata})
-        yield from preview(new, replace(intent, metadata=metadata), environment)
+        yield from preview(new, replace(intent, metadata=metadata), report.environment)

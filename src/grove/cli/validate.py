@@ -2,17 +2,19 @@
 
 import difflib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from grove.api import kinds
+from grove.api.config import OperatorConfiguration
 from grove.api.crds import DEFINITIONS
 from grove.api.kinds import Kind
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.text import printable
-from grove.cli.config import load_config, load_environment
+from grove.api.topology import BindingSpec
+from grove.cli.config import EVERY_FEATURE, load_config, load_environment
 from grove.cli.exits import CommandError
 from grove.cli.manifests.documents import Remark, objects_in
 from grove.cli.manifests.files import read_all
@@ -43,13 +45,15 @@ class Finding(NamedTuple):
 
 @dataclass
 class Report:
+    environment: Environment
+    """With the bindings that the files hold."""
     findings: list[Finding] = field(default_factory=list)
     admitted: list[tuple[PodCliqueSet, Intent]] = field(default_factory=list)
 
     def raise_if_refused(self) -> None:
         if errors := sum(finding.level == "error" for finding in self.findings):
             raise CommandError(f"found {count(errors, 'error')}")
-        if not self.admitted:
+        if not (self.admitted or self.environment.facts.bindings):
             raise CommandError(f"found no {kinds.SET.kind}")
 
 
@@ -59,35 +63,66 @@ def run_validate(files: list[Path], config_file: Path | None) -> None:
         print(finding)
     sys.stdout.flush()
     report.raise_if_refused()
+    found: dict[Kind, Sized] = {
+        kinds.SET: report.admitted,
+        kinds.BINDING: report.environment.facts.bindings,
+    }
+    counts = (count(len(each), kind.kind) for kind, each in found.items() if each)
     print(
-        f"{count(len(report.admitted), kinds.SET.kind)} valid. "
+        f"{' and '.join(counts)} valid. "
         "Not checked without a cluster: the values in pod specs, and changes to stored sets."
     )
 
 
 def offline_environment(config_file: Path | None, built_in: Iterable[Kind] = ()) -> Environment:
-    """The CRDs of every enabled scheduler are taken to be installed."""
-    environment = load_environment(load_config(config_file)[0])
+    """The CRDs of every enabled scheduler are taken to be installed.
+
+    With no configuration to say otherwise, features that need a switch are taken to be on.
+    """
+    config = (
+        load_config(config_file)[0]
+        if config_file
+        else OperatorConfiguration.model_validate(EVERY_FEATURE)
+    )
+    environment = load_environment(config)
     written = (kind for each in environment.schedulers.backends.values() for kind in each.writes)
     served = {*(kind for kind in written if not kind.built_in), *built_in}
     return replace(environment, facts=Facts(served=frozenset(served), offline=True))
 
 
 def examine(files: list[Path], environment: Environment) -> Report:
-    report = Report()
-    for name, content in read_all(files):
-        for each in objects_in(content):
-            remarks = [each] if isinstance(each, Remark) else list(_type_remarks(each))
-            for line, message, fatal in remarks:
-                report.findings.append(
-                    Finding(name, line, "error" if fatal else "warning", message)
-                )
-            if isinstance(each, Node) and not remarks and _is_set(each):
-                judgement = offline.judge(each.value, environment)
-                found = (_finding(name, each, problem) for problem in judgement.problems)
-                report.findings += sorted(found, key=lambda finding: finding.line)
-                report.admitted += filter(None, [judgement.admitted])
+    """The sets may refer to bindings in any of the files."""
+    found = [(name, each) for name, content in read_all(files) for each in objects_in(content)]
+    entries = [
+        (name, each, [each] if isinstance(each, Remark) else list(_type_remarks(each)))
+        for name, each in found
+    ]
+    problems: dict[int, list[Problem]] = {}
+    bindings: dict[str, BindingSpec] = {}
+    sound = {
+        i: e for i, (_, e, remarks) in enumerate(entries) if isinstance(e, Node) and not remarks
+    }
+    for position, node in sound.items():
+        if _is_binding(node):
+            problems[position], admitted = offline.judge_binding(node.value, environment)
+            bindings |= admitted
+
+    facts = replace(environment.facts, bindings=bindings)
+    report = Report(replace(environment, facts=facts))
+    for position, (name, _, remarks) in enumerate(entries):
+        for line, message, fatal in remarks:
+            report.findings.append(Finding(name, line, "error" if fatal else "warning", message))
+        if position in sound and _is_set(sound[position]):
+            problems[position], accepted = offline.judge(sound[position].value, report.environment)
+            report.admitted += filter(None, [accepted])
+        located = (_finding(name, sound[position], each) for each in problems.get(position, ()))
+        report.findings += sorted(located, key=lambda finding: finding.line)
     return report
+
+
+def _is_binding(node: Node) -> bool:
+    kind = kinds.BINDING.kind
+    return bool(node.value["kind"] == kind and node.value["apiVersion"] in _VERSIONS[kind])
 
 
 def _is_set(node: Node) -> bool:

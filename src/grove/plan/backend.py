@@ -1,6 +1,6 @@
 """What a scheduler's backend is given, and what it answers."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -15,6 +15,7 @@ from grove.plan.facts import Facts
 from grove.plan.intent import Share
 from grove.plan.lineup import Part
 from grove.plan.problems import Problem
+from grove.plan.topology.packing import Packing
 
 SchedulerObjects = Mapping[Kind, Sequence[Builtin]]
 
@@ -27,6 +28,7 @@ class Situation:
     objects: SchedulerObjects
     """Those that were made for it, of the kinds that the backend writes."""
     facts: Facts
+    packing: Packing
 
     def find(self, kind: Kind, name: str) -> Builtin | None:
         return self._by_name.get((kind, name))
@@ -95,6 +97,17 @@ class Arrangement:
     caveat: Caveat | None = None
 
 
+class TopologyFormat(NamedTuple):
+    """A scheduler's own description of a topology: a cluster-scoped list of node labels."""
+
+    kind: Kind
+    """It must be among those that the backend `reads`."""
+    spec_of: Callable[[Sequence[str]], Manifest]
+    keys_of: Callable[[Manifest], list[str]]
+    flaw_of: Callable[[Sequence[str]], str | None]
+    """Why the scheduler would refuse these labels."""
+
+
 class MappingError(Exception):
     """The gang cannot be put in the scheduler's terms. Nothing is written or released."""
 
@@ -118,6 +131,9 @@ class Backend:
     reads: Sequence[Kind] = ()
     """Cluster-scoped kinds that it wants in `Facts.objects`."""
     gang_annotations: ClassVar[Mapping[str, str]] = {}
+    places_by_topology: ClassVar[bool] = False
+    """Whether its PodGangs get the set's topology constraints."""
+    topology_format: ClassVar[TopologyFormat | None] = None
 
     def __init__(self, settings: Section) -> None:
         self.settings = settings

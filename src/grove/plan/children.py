@@ -54,12 +54,12 @@ def without(mapping: Mapping[str, str], keys: Iterable[str]) -> dict[str, str]:
 
 def new_manifest(owner: Owner, kind: Kind, metadata: Manifest, **body: object) -> Manifest:
     """An object controlled by `owner`, in its namespace."""
+    metadata = metadata | {"namespace": owner.metadata.namespace}
     return {
         "apiVersion": kind.api_version,
         "kind": kind.kind,
         "metadata": {
             **{key: value for key, value in metadata.items() if value},
-            "namespace": owner.metadata.namespace,
             "ownerReferences": [_reference(_controller(owner))],
         },
         **body,

@@ -1,6 +1,6 @@
 """Fills in what a template leaves out. Only the webhook writes the result into the set."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from grove.api.podclique import AutoScaling
 from grove.api.podcliqueset import (
@@ -10,6 +10,8 @@ from grove.api.podcliqueset import (
     SetTemplate,
 )
 from grove.plan.limits import MAX_NESTING
+
+T = TypeVar("T", SetTemplate, GroupTemplate, CliqueTemplate)
 
 TERMINATION_DELAY = "4h0m0s"
 POD_SPEC_DEFAULTS = {"restartPolicy": "Always", "terminationGracePeriodSeconds": 30}
@@ -24,7 +26,7 @@ def with_defaults(
     """
     kept = {each.name: each.spec.min_available for each in previous.cliques} if previous else {}
     delay, least = template.termination_delay, version != "v1alpha1"
-    return template.model_copy(
+    return _respelt(template).model_copy(
         update={
             "cliques": [_clique(c, kept.get(c.name), least=least) for c in template.cliques],
             "pod_clique_scaling_groups": [
@@ -51,7 +53,7 @@ def _clique(clique: CliqueTemplate, kept_minimum: int | None, *, least: bool) ->
             "pod_spec": pod_spec,
         }
     )
-    return clique.model_copy(update={"spec": spec})
+    return _respelt(clique).model_copy(update={"spec": spec})
 
 
 def _group(group: GroupTemplate, previous: SetTemplate | None, *, least: bool) -> GroupTemplate:
@@ -60,7 +62,16 @@ def _group(group: GroupTemplate, previous: SetTemplate | None, *, least: bool) -
         if before.name == group.name and sorted(before.clique_names) == sorted(members):
             members = before.clique_names  # Running pods took their ranks from this order.
     scaling = _scaling(group.scale_config, max(1 if least else group.replicas, group.min_available))
-    return group.model_copy(update={"clique_names": members, "scale_config": scaling})
+    return _respelt(group).model_copy(update={"clique_names": members, "scale_config": scaling})
+
+
+def _respelt(part: T) -> T:
+    """With `packDomain` as `pack.required`. Validation refuses the two together."""
+    old = part.topology_constraint
+    if old is None or not old.pack_domain or (old.pack and old.pack.required):
+        return part
+    new = old.model_copy(update={"pack": old.domains, "pack_domain": None})
+    return part.model_copy(update={"topology_constraint": new})
 
 
 def _scaling(scaling: AutoScaling | None, usual_fewest: int) -> AutoScaling | None:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from grove.api.config import STARTUP_IMAGE
-from grove.plan.backend import Backend
+from grove.api.config import STARTUP_IMAGE, TopologyAwareScheduling
+from grove.api.topology import DEFAULT_BINDING, BindingSpec
+from grove.plan.backend import Backend, TopologyFormat
 from grove.plan.facts import Facts
 
 
@@ -16,6 +17,12 @@ class Schedulers:
     default: str
     allow_disjoint: bool = False
 
+    @property
+    def topology_formats(self) -> dict[str, TopologyFormat]:
+        """Of the schedulers that have a topology object, in the order of their names."""
+        formats = ((name, self.backends[name].topology_format) for name in sorted(self.backends))
+        return {name: format_ for name, format_ in formats if format_}
+
 
 @dataclass(frozen=True)
 class Environment:
@@ -23,3 +30,11 @@ class Environment:
     cluster_domain: str
     facts: Facts = field(default_factory=Facts)
     startup_image: str = STARTUP_IMAGE
+    topology: TopologyAwareScheduling = field(default_factory=TopologyAwareScheduling)
+
+    @property
+    def bindings(self) -> Mapping[str, BindingSpec]:
+        """Those in effect. One that the configuration describes counts before it is created."""
+        if implied := self.topology.implied_binding:
+            return {DEFAULT_BINDING: implied, **self.facts.bindings}
+        return self.facts.bindings if self.topology.enabled else {}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from grove.api.core import Stateful
 from grove.api.kinds import Kind
+from grove.api.topology import BindingSpec
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,8 @@ class Facts:
     spec_fields: Mapping[Kind, frozenset[str]] = field(default_factory=dict)
     """For served kinds whose CRD declares its fields."""
     objects: Mapping[Kind, Mapping[str, Stateful]] = field(default_factory=dict)
-    """By name, the objects of the kinds that backends only read."""
+    """By name, the objects of the kinds that backends read."""
+    bindings: Mapping[str, BindingSpec] = field(default_factory=dict)
     namespaces_with: Callable[[Kind, str], Collection[str]] = lambda kind, name: ()
     """Where Grove has made a scheduler's object of this kind and name."""
     offline: bool = False

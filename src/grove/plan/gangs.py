@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from grove.api import kinds, labels
+from grove.api.base import Manifest
 from grove.api.podgang import PodGang
 from grove.plan.blueprint import Blueprint
 from grove.plan.children import Child, converge
 from grove.plan.cliques import Place
 from grove.plan.environment import Environment
 from grove.plan.lineup import GangKey, Lineup, Part
+from grove.plan.topology.packing import Packing, packing_of
 from grove.plan.writes import Write
 
 
@@ -31,6 +33,31 @@ def gang_writes(
 
 def _gang(place: Place, part: Part, environment: Environment) -> Child:
     blueprint, scheduler = place.blueprint, part.share.scheduler
+    backend, packing = environment.schedulers.backends.get(scheduler), Packing()
+    if backend and backend.places_by_topology:
+        packing = packing_of(blueprint.template, environment.bindings)
+    spec = _spec(place, part, packing)
+    holders = (spec, *spec["podgroups"], *spec.get("topologyConstraintGroupConfigs", ()))
+    annotations = dict(backend.gang_annotations) if backend else {}
+    if any("topologyConstraint" in each for each in holders):
+        annotations[labels.TOPOLOGY_NAME] = packing.binding
+    return Child(
+        part.name,
+        spec,
+        {
+            **blueprint.child_labels(place.replica, "podgang"),
+            **(place.group_labels if place.scaled else {}),
+            **({labels.WHOLE_GANG: place.gang} if part.share.disjoint else {}),
+            labels.SCHEDULER: scheduler,
+        },
+        annotations,
+        inherited_labels=blueprint.gang_labels,
+        inherited_annotations=blueprint.gang_annotations,
+    )
+
+
+def _spec(place: Place, part: Part, packing: Packing) -> Manifest:
+    blueprint = place.blueprint
     podgroups = [
         {
             "name": member.name,
@@ -39,21 +66,21 @@ def _gang(place: Place, part: Part, environment: Environment) -> Child:
                 {"namespace": blueprint.metadata.namespace, "name": name}
                 for name in sorted(pod.metadata.name for pod in member.pods)
             ],
+            **packing.of_clique(member).fields(),
         }
         for member in part.members
     ]
-    priority = blueprint.template.priority_class_name
-    backend = environment.schedulers.backends.get(scheduler)
-    return Child(
-        part.name,
-        {"podgroups": podgroups, **({"priorityClassName": priority} if priority else {})},
+    group_replicas = [
         {
-            **blueprint.child_labels(place.replica, "podgang"),
-            **(place.group_labels if place.scaled else {}),
-            **({labels.WHOLE_GANG: place.gang} if part.share.disjoint else {}),
-            labels.SCHEDULER: scheduler,
-        },
-        backend.gang_annotations if backend else {},
-        inherited_labels=blueprint.gang_labels,
-        inherited_annotations=blueprint.gang_annotations,
-    )
+            "name": name,
+            "podGroupNames": [member.name for member in members],
+            **packing.of_group(members[0].place).fields(),
+        }
+        for name, members in packing.group_replicas(part.members).items()
+    ]
+    optional = {
+        "priorityClassName": blueprint.template.priority_class_name,
+        "topologyConstraintGroupConfigs": group_replicas,
+    }
+    given = {name: value for name, value in optional.items() if value}
+    return {"podgroups": podgroups, **given, **packing.of_gang(place).fields()}

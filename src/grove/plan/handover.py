@@ -21,6 +21,7 @@ from grove.plan.backend import (
 from grove.plan.children import Child, converge_one, owned
 from grove.plan.environment import Environment
 from grove.plan.lineup import Lineup, Part
+from grove.plan.topology.packing import packing_of
 from grove.plan.writes import Delete, Update, Write
 
 ObjectsOf = Callable[[Part], SchedulerObjects]
@@ -48,7 +49,7 @@ def hand_over(
     now: datetime,
 ) -> list[Handover]:
     stored = owned(lineup.place.blueprint.metadata, gangs)
-    situations = (Situation(part, objects_of(part), environment.facts) for part in lineup.parts)
+    situations = (_situation(part, objects_of, environment) for part in lineup.parts)
     return [_handover(each, stored.get(each.part.name), environment, now) for each in situations]
 
 
@@ -60,8 +61,13 @@ def marks_for(
     backend = environment.schedulers.backends.get(part.share.scheduler) if part else None
     if lineup is None or part is None or backend is None:
         return None
-    marks = backend.marks(Situation(part, objects_of(part), environment.facts)).get(clique, Marks())
+    marks = backend.marks(_situation(part, objects_of, environment)).get(clique, Marks())
     return replace(marks, scheduler=backend.name, parents_ready=lineup.parents_ready(clique))
+
+
+def _situation(part: Part, objects_of: ObjectsOf, environment: Environment) -> Situation:
+    packing = packing_of(part.share.template, environment.bindings)
+    return Situation(part, objects_of(part), environment.facts, packing)
 
 
 def _handover(

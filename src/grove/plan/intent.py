@@ -39,9 +39,17 @@ class Share:
         return names.gang_part(whole, self.scheduler) if self.disjoint else whole
 
     def topology_constraints(self) -> Iterator[str]:
-        """The paths of those that cover any of these cliques."""
-        parts: list[tuple[str, SetTemplate | GroupTemplate | CliqueTemplate]]
-        parts = [(paths.TEMPLATE, self.template), *self.groups, *self.cliques]
+        """The paths of those that cover only these cliques."""
+        own = {clique.name for _, clique in self.cliques}
+        parts: list[tuple[str, paths.Level]] = (
+            [] if self.disjoint else [(paths.TEMPLATE, self.template)]
+        )
+        parts += (
+            entry
+            for entry in self.groups
+            if own.issuperset(entry[1].clique_names) or not self.disjoint
+        )
+        parts += self.cliques
         return (f"{path}.topologyConstraint" for path, part in parts if part.topology_constraint)
 
 

@@ -1,5 +1,6 @@
 """What validation reports."""
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 
@@ -20,3 +21,23 @@ class Problem(NamedTuple):
 def unchecked(path: str, question: str) -> Problem:
     """For a rule that needs a cluster, where there is none."""
     return Problem(path, f"not checked without a cluster: {question}", fatal=False, external=True)
+
+
+def unchanged(path: str, old: object, new: object) -> Iterator[Problem]:
+    """For a field on which running gangs are built."""
+    if old != new:
+        advice = "restore it, or create a new set"
+        yield Problem(path, f"cannot be changed from {shown(old)} to {shown(new)}; {advice}")
+
+
+def repeats(entries: Iterable[tuple[str, str]]) -> Iterator[Problem]:
+    """`entries` are paths, each with a value that must be unique."""
+    seen = set()
+    for path, value in entries:
+        if value in seen:
+            yield Problem(path, f"{value!r} is listed twice; remove one")
+        seen.add(value)
+
+
+def shown(value: object) -> str:
+    return f"[{', '.join(value)}]" if isinstance(value, list) else str(value)

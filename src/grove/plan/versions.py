@@ -31,9 +31,8 @@ class Version(NamedTuple):
 
 def in_revision(revision: RevisionData, template: str) -> Version:
     clique = next(each for each in revision.template.cliques if each.name == template)
-    annotations = without(clique.annotations, [labels.TOPOLOGY_NAME])
     hash_ = revision.pod_template_hashes[template]
-    return Version(hash_, clique.labels, annotations, clique.spec.pod_spec)
+    return Version(hash_, clique.labels, clique.annotations, clique.spec.pod_spec)
 
 
 def as_found(clique: PodClique) -> Version:

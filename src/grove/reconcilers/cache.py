@@ -16,6 +16,7 @@ from grove.plan.inventory import Inventory
 from grove.plan.lineup import GangKey, GangObjects, gang_key_of
 from grove.plan.set_replica import ReplicaObjects
 from grove.plan.status.conditions import DEGRADED
+from grove.plan.topology.constraints import binding_of
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.informer import Informer
@@ -76,6 +77,7 @@ class Cache:
             kinds.REVISION: self.revisions,
         }
 
+        self.sets_bound_to = self.sets.index(lambda pcs: binding_of(pcs.spec.template))
         self.revisions_of = self.revisions.index(set_key_of)
         self.services_in = self.services.index(set_replica_of)
         self.autoscalers_in = self.autoscalers.index(set_replica_of)

@@ -1,16 +1,18 @@
 """What all reconcilers share."""
 
 from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TypeVar
 
 from grove.api.meta import ObjectMeta, Owner
-from grove.api.podcliqueset import PodCliqueSet
+from grove.api.podcliqueset import PodCliqueSet, SetTemplate
 from grove.plan import revisions
 from grove.plan.environment import Environment
 from grove.plan.intent import Intent
 from grove.plan.takeover import default_scheduler_in_use
+from grove.plan.validation.naming import is_subdomain
 from grove.reconcilers.blueprints import Blueprints
 from grove.reconcilers.cache import Cache
 from grove.reconcilers.changes import GATHER
@@ -18,6 +20,7 @@ from grove.reconcilers.failures import FailureBoard
 from grove.reconcilers.surroundings import Surroundings
 from grove.reconcilers.units import UnitMemos
 from grove.reconcilers.writer import Writer
+from grove.runtime import errors
 from grove.runtime.client import Client
 from grove.runtime.controller import Controller, Requeue
 from grove.runtime.events import EventRecorder
@@ -34,7 +37,7 @@ class Context:
         self.cache = Cache(client)
         self.surroundings = Surroundings(client, environment.schedulers.backends.values())
         self.events = EventRecorder(client)
-        self.writer = Writer({**self.cache.informers, **self.surroundings.written}, self.events)
+        self.writer = Writer({**self.cache.informers, **self.surroundings.writable}, self.events)
         self.blueprints = Blueprints(self.cache)
         self.unit_memos = UnitMemos(self.cache, self.blueprints)
         self.set_failures = FailureBoard()
@@ -61,6 +64,17 @@ class Context:
         if in_use := default_scheduler_in_use(pcs, gangs):
             return replace(environment, schedulers=replace(environment.schedulers, default=in_use))
         return environment
+
+    def sets_bound_to(self, binding: str) -> dict[str, SetTemplate]:
+        """By namespace and name."""
+        return {str(key_of(pcs)): pcs.spec.template for pcs in self.cache.sets_bound_to[binding]}
+
+    async def look_for_binding(self, name: str) -> None:
+        """One that was applied along with a set may not have reached the cache yet."""
+        bindings, key = self.surroundings.bindings, Key("", name)
+        if self._environment.topology.enabled and not bindings.get(key) and is_subdomain(name):
+            with suppress(errors.NotFound):
+                await bindings.get_live(key)
 
     def warn(self, about: Owner, reason: str, message: str) -> None:
         self.events.record(about.kind, about.metadata, "Warning", reason, message)

@@ -9,6 +9,7 @@ from grove.api.base import Manifest, View
 from grove.api.core import Builtin, Stateful
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta
+from grove.api.topology import ClusterTopologyBinding
 from grove.plan.backend import Backend, SchedulerObjects
 from grove.plan.facts import Facts
 from grove.plan.lineup import Part
@@ -17,6 +18,7 @@ from grove.runtime.client import Client
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Key
 from grove.runtime.optional import Availability, OptionalInformer
+from grove.runtime.store import Change
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,12 +53,12 @@ class Surroundings:
             for backend in backends
             for kind in backend.writes
         }
-        self._read = {
+        self.read = {
             kind: OptionalInformer(Api(client, kind, Stateful))
             for backend in backends
             for kind in backend.reads
         }
-        self._optional: dict[Kind, OptionalInformer[Any]] = {**self.written, **self._read}
+        self._optional: dict[Kind, OptionalInformer[Any]] = {**self.written, **self.read}
         # One watch for each name: the CRDs of a whole cluster can take hundreds of megabytes.
         self._definitions = {
             kind: OptionalInformer(
@@ -66,7 +68,10 @@ class Surroundings:
             if not kind.built_in
         }
         self._priority_classes = Informer(Api(client, kinds.PRIORITY_CLASS, Builtin))
+        self.bindings = Informer(Api(client, kinds.BINDING, ClusterTopologyBinding))
+        self.writable: dict[Kind, Informer[Any]] = {**self._optional, kinds.BINDING: self.bindings}
         self.informers: list[Informer[Any]] = [
+            self.bindings,
             self._priority_classes,
             *self._optional.values(),
             *self._definitions.values(),
@@ -80,7 +85,7 @@ class Surroundings:
         self._connect()
 
     def observe(self, observer: Callable[[], None]) -> None:
-        """`observer` is called when a kind, or a field of one, may have come or gone."""
+        """`observer` is called when a kind, a field of one, or a level may have come or gone."""
         self._observers.append(observer)
 
     def objects_of(self, part: Part) -> SchedulerObjects:
@@ -98,21 +103,27 @@ class Surroundings:
                 spec_fields={kind: names for kind, names in fields.items() if names},
                 objects={
                     kind: {obj.metadata.name: obj for obj in informer}
-                    for kind, informer in self._read.items()
+                    for kind, informer in self.read.items()
                 },
+                bindings={each.metadata.name: each.spec for each in self.bindings},
                 namespaces_with=self._namespaces_with,
             )
         return self._facts
 
     def _connect(self) -> None:
         self._priority_classes.subscribe(self._forget_facts)
-        for informer in self._read.values():
+        self.bindings.subscribe(self._on_binding)
+        for informer in self.read.values():
             informer.subscribe(self._forget_facts)
         for optional in (*self._optional.values(), *self._definitions.values()):
             optional.observe(self._announce)
         for kind, definitions in self._definitions.items():
             definitions.subscribe(self._announce)
             definitions.subscribe(self._optional[kind].expect)
+
+    def _on_binding(self, change: Change[ClusterTopologyBinding]) -> None:
+        if not (change.old and change.new and change.old.spec == change.new.spec):
+            self._announce()
 
     def _forget_facts(self, *_: object) -> None:
         self._facts = None

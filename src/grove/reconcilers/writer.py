@@ -154,17 +154,18 @@ class Writer:
         except errors.AlreadyExists:
             if "name" not in metadata:
                 raise _Stale from None  # The server drew a name that was taken.
+        key = Key(metadata.get("namespace", ""), metadata["name"])
         try:
-            live = (await informer.get_live(Key(metadata["namespace"], metadata["name"]))).metadata
+            live = (await informer.get_live(key)).metadata
         except errors.NotFound:
             raise _Stale from None
-        if not live.controlled_by(owner.metadata):
+        if "ownerReferences" in metadata and not live.controlled_by(owner.metadata):
             holder = live.controller
             whose = f"belongs to {holder.kind} {holder.name}" if holder else "is not Grove's"
             raise errors.AlreadyExists(
                 409, f"one of that name exists and {whose}; delete it, or rename the set"
             )
-        if not metadata["labels"].items() <= live.labels.items():
+        if not metadata.get("labels", {}).items() <= live.labels.items():
             # Ours, but out of sight since someone changed the labels by which we find it.
             await informer.patch(live, {"metadata": {"labels": metadata["labels"]}})
         raise _Stale

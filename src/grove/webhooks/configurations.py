@@ -40,7 +40,13 @@ VALIDATION = Hook(
 AUTHORIZER = Hook(
     VALIDATING, "authorizer-webhook", "authorizer.webhooks.grove.io", "/webhooks/authorizer-webhook"
 )
-HOOKS = (AUTHORIZER, DEFAULTING, VALIDATION)
+BINDINGS = Hook(
+    VALIDATING,
+    "clustertopology-validating-webhook",
+    "clustertopology.validating.webhooks.grove.io",
+    "/webhooks/validate-clustertopology",
+)
+HOOKS = (AUTHORIZER, BINDINGS, DEFAULTING, VALIDATION)
 
 
 def _changed(field: str) -> str:
@@ -72,8 +78,9 @@ _ONLY_REMOVES_FINALIZERS = (
 def configuration(
     hook: Hook, name: str, client_config: Callable[[Hook], Manifest], exempt_users: list[str]
 ) -> Manifest:
-    scope = _authorizer_scope(exempt_users) if hook is AUTHORIZER else _set_scope()
-    webhook = {
+    edited = kinds.BINDING if hook is BINDINGS else kinds.SET
+    scope = _authorizer_scope(exempt_users) if hook is AUTHORIZER else _edits_of(edited)
+    webhook: Manifest = {
         "name": hook.name,
         "clientConfig": client_config(hook),
         "admissionReviewVersions": ["v1"],
@@ -81,19 +88,22 @@ def configuration(
         "matchPolicy": "Exact",
         "sideEffects": "None",
         "timeoutSeconds": TIMEOUT_SECONDS,
-        **scope,
     }
+    webhooks = [webhook | scope]
+    if hook is BINDINGS:  # A deletion is only warned about, so it must not need an operator.
+        deletion = {"name": f"deletion.{hook.name}", "rules": [_rule(edited, "DELETE")]}
+        webhooks.append(webhook | deletion | {"failurePolicy": "Ignore"})
     return {
         "apiVersion": hook.kind.api_version,
         "kind": hook.kind.kind,
         "metadata": {"name": name, "labels": labels.MANAGED},
-        "webhooks": [webhook],
+        "webhooks": webhooks,
     }
 
 
-def _set_scope() -> Manifest:
+def _edits_of(kind: Kind) -> Manifest:
     return {
-        "rules": [_rule(kinds.SET, "CREATE", "UPDATE")],
+        "rules": [_rule(kind, "CREATE", "UPDATE")],
         "matchConditions": [{"name": "is-an-edit", "expression": _IS_AN_EDIT}],
     }
 
@@ -138,5 +148,5 @@ def _rule(kind: Kind, *operations: str) -> Manifest:
         "apiVersions": list(versions),
         "resources": [kind.plural],
         "operations": list(operations),
-        "scope": "Namespaced",
+        "scope": "Cluster" if kind == kinds.BINDING else "Namespaced",
     }

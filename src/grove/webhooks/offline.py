@@ -1,13 +1,15 @@
-"""The verdict that a cluster would give on a set, as far as it can be known without one."""
+"""The verdict that a cluster would give, as far as it can be known without one."""
 
 from typing import NamedTuple
 
 from grove.api.base import Manifest
 from grove.api.podcliqueset import PodCliqueSet
+from grove.api.topology import BindingSpec, ClusterTopologyBinding
+from grove.plan.defaults import without_nulls
 from grove.plan.environment import Environment
 from grove.plan.intent import Intent
 from grove.plan.problems import Problem
-from grove.plan.validation import bounded, review
+from grove.plan.validation import bindings, bounded, review, size
 from grove.webhooks import builtin_schemas, reading, schemas
 
 
@@ -36,3 +38,19 @@ def judge(raw: Manifest, environment: Environment) -> Judgement:
     problems += (p for p in (*verdict.errors, *verdict.warnings) if p.path not in misshapen)
     refused = any(problem.fatal for problem in problems)
     return Judgement(problems, None if refused else (pcs, verdict.intent))
+
+
+def judge_binding(
+    raw: Manifest, environment: Environment
+) -> tuple[list[Problem], dict[str, BindingSpec]]:
+    """Its problems, and the binding by its name if it would be admitted."""
+    if excess := size.bulk(raw):
+        return [Problem("spec", excess)], {}
+    if problems := list(bounded(reading.shape_problems(raw, ClusterTopologyBinding))):
+        return problems, {}
+    given = without_nulls(raw)
+    if not (name := given.get("metadata", {}).get("name")):
+        return [Problem("metadata.name", "is required; add it")], {}
+    spec = BindingSpec.model_validate(given["spec"])
+    problems = list(bounded(bindings.check(spec, environment.schedulers)))
+    return problems, {} if any(problem.fatal for problem in problems) else {name: spec}

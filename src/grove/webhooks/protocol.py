@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError
 
 from grove.api.base import Manifest, Model
 from grove.api.config_file import describe_errors
+from grove.api.kinds import Kind
 from grove.api.text import printable
 from grove.plan.problems import Problem
 from grove.runtime import wire
@@ -39,6 +40,10 @@ class Request(Model):
     user_info: UserInfo = UserInfo()
     object: Manifest | None = None
     old_object: Manifest | None = None
+
+    def expect(self, kind: Kind) -> None:
+        if (self.kind.group, self.kind.kind) != (kind.group, kind.kind):
+            raise Malformed(f"this path admits a {kind.kind}, not a {self.kind.kind[:100]}")
 
 
 class Malformed(Exception):

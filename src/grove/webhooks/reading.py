@@ -5,7 +5,7 @@ from functools import cache
 
 from pydantic import ValidationError
 
-from grove.api.base import Manifest
+from grove.api.base import Manifest, Model
 from grove.api.openapi import structural_schema
 from grove.api.podcliqueset import PodCliqueSet, SetTemplate
 from grove.plan import paths
@@ -39,9 +39,9 @@ def read(raw: Manifest) -> PodCliqueSet | None:
         return None
 
 
-def shape_problems(raw: Manifest) -> Iterator[Problem]:
+def shape_problems(raw: Manifest, model: type[Model] = PodCliqueSet) -> Iterator[Problem]:
     """What the CRD refuses."""
-    return schemas.check(raw | {"status": None}, _set_schema())
+    return schemas.check(raw | {"status": None}, _schema(model))
 
 
 def metric_problems(template: SetTemplate) -> Iterator[Problem]:
@@ -64,7 +64,7 @@ def _metadata(raw: Manifest) -> object:
 
 
 @cache
-def _set_schema() -> Manifest:
-    schema = structural_schema(PodCliqueSet)
+def _schema(model: type[Model]) -> Manifest:
+    schema = structural_schema(model)
     schema["properties"]["metadata"] = builtin_schemas.object_meta()
     return schema

@@ -38,6 +38,8 @@ def check(value: Any, schema: Manifest, path: str = "") -> Iterator[Problem]:
     elif isinstance(value, dict):
         yield from _mapping(value, schema, path)
     elif isinstance(value, list):
+        if len(value) < schema.get("minItems", 0):
+            yield Problem(path, "is empty; add an entry")
         for position, item in enumerate(value):
             yield from check(item, schema.get("items", {}), f"{path}[{position}]")
     else:

@@ -11,11 +11,13 @@ from grove.runtime.client import Client
 from grove.runtime.errors import ClientError
 from grove.webhooks import WebhookError, certificates
 from grove.webhooks.authorizer import ALWAYS_EXEMPT, Authorizer, own_user_name
-from grove.webhooks.configurations import AUTHORIZER, DEFAULTING, VALIDATION, Hook
+from grove.webhooks.bindings import BindingAdmission
+from grove.webhooks.cluster import Cluster
+from grove.webhooks.configurations import AUTHORIZER, BINDINGS, DEFAULTING, VALIDATION, Hook
 from grove.webhooks.dry_run import DryRun
 from grove.webhooks.registration import Endpoint, registered
 from grove.webhooks.server import Handler, serving
-from grove.webhooks.sets import Cluster, SetAdmission
+from grove.webhooks.sets import SetAdmission
 
 log = structlog.get_logger()
 
@@ -30,7 +32,11 @@ async def serve_admission(
     """Until cancelled. With no endpoint, certificates and configurations are someone else's."""
     sets, listener = SetAdmission(cluster, DryRun(client)), config.server.webhooks
     exempt: list[str] = []
-    hooks: dict[Hook, Handler] = {DEFAULTING: sets.default, VALIDATION: sets.validate}
+    hooks: dict[Hook, Handler] = {
+        DEFAULTING: sets.default,
+        VALIDATION: sets.validate,
+        BINDINGS: BindingAdmission(cluster).validate,
+    }
     if config.authorizer.enabled:
         try:
             user = await own_user_name(client)

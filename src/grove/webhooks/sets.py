@@ -1,28 +1,25 @@
 """Admission of PodCliqueSets: defaulting, then validation."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 from grove.api import kinds
 from grove.api.base import Manifest
-from grove.api.meta import ObjectMeta
 from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet, SetTemplate, UpdateStrategy
 from grove.plan.defaults import with_defaults
 from grove.plan.environment import Environment
 from grove.plan.intent import Intent
+from grove.plan.problems import Problem
+from grove.plan.topology.constraints import binding_of, constraints_of
 from grove.plan.validation import Verdict, review
+from grove.plan.validation.topology import old_spellings
 from grove.webhooks import reading
+from grove.webhooks.cluster import Cluster
 from grove.webhooks.dry_run import DryRun
 from grove.webhooks.protocol import Answer, Malformed, Request, invalid
-
-
-class Cluster(Protocol):
-    """What the reconcilers know. Admission judges by the same, so the two cannot disagree."""
-
-    def accepted(self, metadata: ObjectMeta) -> Intent | None: ...
-    def environment_of(self, pcs: PodCliqueSet) -> Environment: ...
 
 
 class SetAdmission:
@@ -31,7 +28,7 @@ class SetAdmission:
         self._dry_run = dry_run
 
     async def default(self, request: Request) -> Answer:
-        """Only adds. A set that cannot be read is left to the schema and to validation."""
+        """A set that cannot be read is left to the schema and to validation."""
         raw = _edited(request, "spec")
         pcs = _read(raw)
         if raw is None or pcs is None:
@@ -43,7 +40,9 @@ class SetAdmission:
         template = with_defaults(pcs.spec.template, previous, request.kind.version)
         strategy = pcs.spec.update_strategy or UpdateStrategy()
         filled = {"template": template.manifest(), "updateStrategy": strategy.manifest()}
-        return Answer(patch=list(_additions(raw["spec"], filled, "/spec")))
+        respelt = _respelt(pcs.spec.template, is_new=old is None)
+        patch = [*_additions(raw["spec"], filled, "/spec"), *(_removal(w.path) for w in respelt)]
+        return Answer(warnings=list(map(str, respelt)), patch=patch)
 
     async def validate(self, request: Request) -> Answer:
         raw = _edited(request, "spec", "labels", "annotations")
@@ -57,6 +56,8 @@ class SetAdmission:
             causes = "; ".join(map(str, itertools.islice(reading.shape_problems(raw), 10)))
             raise Malformed(f"the object is not a PodCliqueSet: {causes or 'it cannot be read'}")
 
+        if binding := binding_of(pcs.spec.template):
+            await self._cluster.look_for_binding(binding)
         environment, version = self._cluster.environment_of(pcs), request.kind.version
         previous = self._previous(old, environment) if old else None
         verdict = review(pcs, previous, environment, version)
@@ -87,8 +88,7 @@ class SetAdmission:
 
 def _edited(request: Request, *parts: str) -> Manifest | None:
     """The new set, unless it is being deleted or the request leaves these parts alone."""
-    if (request.kind.group, request.kind.kind) != (kinds.SET.group, kinds.SET.kind):
-        raise Malformed(f"this path admits a {kinds.SET.kind}, not a {request.kind.kind[:100]}")
+    request.expect(kinds.SET)
     new, old = request.object, request.old_object
     if request.operation not in ("CREATE", "UPDATE"):
         return None
@@ -129,6 +129,21 @@ def _additions(raw: Any, filled: Any, pointer: str) -> Iterator[Manifest]:
                 yield {"op": "add", "path": path, "value": value}
             else:
                 yield from _additions(raw.get(key), value, path)
+
+
+def _respelt(written: SetTemplate, *, is_new: bool) -> list[Problem]:
+    """Where `packDomain` gives way to `pack.required`. Applying the same file again sends both."""
+    yielding = {
+        f"{path}.packDomain"
+        for path, each in constraints_of(written)
+        if (required := each.pack and each.pack.required) is None
+        or (required == each.pack_domain and not is_new)
+    }
+    return [warning for warning in old_spellings(written) if warning.path in yielding]
+
+
+def _removal(path: str) -> Manifest:
+    return {"op": "remove", "path": "/" + "/".join(re.findall(r"\w+", path))}
 
 
 def _without_old_problems(verdict: Verdict, before: Verdict) -> Verdict:

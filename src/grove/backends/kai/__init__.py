@@ -8,8 +8,7 @@ from grove.api import labels, names
 from grove.api.base import Manifest
 from grove.api.config import Section
 from grove.api.podgang import PodGang
-from grove.backends import rules
-from grove.backends.kai import options, subgroups
+from grove.backends.kai import options, subgroups, topology
 from grove.backends.kai.api import (
     NODE_POOL_KEY,
     POD_GROUP,
@@ -18,6 +17,8 @@ from grove.backends.kai.api import (
     QUEUE_KEY,
     SKIP_GROUPER,
     SUBGROUP_KEY,
+    TOPOLOGY,
+    TOPOLOGY_KEY,
 )
 from grove.plan import paths
 from grove.plan.backend import (
@@ -54,8 +55,10 @@ class Kai(Backend):
     Settings = KaiSettings
     settings: KaiSettings
     writes = (POD_GROUP,)
-    reads = (QUEUE,)
+    reads = (QUEUE, TOPOLOGY)
     gang_annotations = SKIP_GROUPER
+    places_by_topology = True
+    topology_format = topology.FORMAT
 
     def why_unavailable(self, facts: Facts) -> str | None:
         return facts.why_not_served(POD_GROUP)
@@ -64,7 +67,6 @@ class Kai(Backend):
         yield from options.queue_problems(share)
         yield from options.spec_fields(share)[1]
         yield from subgroups.collisions(share)
-        yield from rules.ignored_topology(share)
         yield from _queue_warnings(share, previous, facts)
         yield from _node_pool_warnings(share, previous)
         if not facts.has_field(POD_GROUP, _STALENESS):
@@ -140,7 +142,9 @@ def _pod_group(
     live_spec, live_labels = (live.spec, live.metadata.labels) if live else ({}, {})
     if not facts.has_field(POD_GROUP, _STALENESS):
         gang = _within_reach(gang, situation.part.members, live_spec)
-    spec = subgroups.hierarchy(gang, cliques, counts_children=not _regroups(facts))
+    spec = subgroups.hierarchy(
+        gang, cliques, _topology(gang, facts), counts_children=not _regroups(facts)
+    )
     if priority := gang.spec.priority_class_name or _pods_priority(share):
         spec["priorityClassName"] = priority
     # KAI moves PodGroups between queues and node pools, and must not be undone.
@@ -169,6 +173,15 @@ def _pod_group(
         annotations={labels.CHOSEN_FIELDS: ",".join(chosen)} if chosen else {},
         copies_annotations=True,
     )
+
+
+def _topology(gang: PodGang, facts: Facts) -> str | None:
+    """The Topology has its binding's name, unless the binding refers to another."""
+    annotations = gang.metadata.annotations
+    name = annotations.get(labels.TOPOLOGY_NAME)
+    binding = facts.bindings.get(name or "")
+    referenced = binding.references.get(Kai.name) if binding else None
+    return referenced or name or annotations.get(TOPOLOGY_KEY)
 
 
 def _within_reach(gang: PodGang, members: Sequence[Member], live_spec: Manifest) -> PodGang:

@@ -2,10 +2,9 @@
 
 from collections.abc import Collection, Iterator
 
-from grove.api import labels, names
+from grove.api import names
 from grove.api.base import Manifest
 from grove.api.podgang import GangTopologyConstraint, PodGang
-from grove.backends.kai.api import TOPOLOGY_KEY
 from grove.plan.backend import MappingError
 from grove.plan.intent import Share
 from grove.plan.problems import Problem
@@ -13,7 +12,9 @@ from grove.plan.problems import Problem
 MAPPING_FAILED = "KAIBackendMappingFailed"
 
 
-def hierarchy(gang: PodGang, cliques: Collection[str], *, counts_children: bool) -> Manifest:
+def hierarchy(
+    gang: PodGang, cliques: Collection[str], topology: str | None, *, counts_children: bool
+) -> Manifest:
     """The fields of a PodGroup that holds these of the gang's cliques. Parents come first.
 
     A parent that does not count its children needs them all just the same.
@@ -24,7 +25,7 @@ def hierarchy(gang: PodGang, cliques: Collection[str], *, counts_children: bool)
     for config in gang.spec.topology_constraint_group_configs:
         if children := [name for name in config.pod_group_names if name in cliques]:
             count = {"minSubGroup": len(children)} if counts_children else {}
-            constraint = _constraint(gang, config.topology_constraint)
+            constraint = _constraint(topology, config.topology_constraint)
             parents.append({"name": config.name, **count, **constraint})
             parent_of |= dict.fromkeys(children, config.name)
     leaves = [
@@ -32,14 +33,14 @@ def hierarchy(gang: PodGang, cliques: Collection[str], *, counts_children: bool)
             "name": group.name,
             "minMember": group.min_replicas,
             **({"parent": parent_of[group.name]} if group.name in parent_of else {}),
-            **_constraint(gang, group.topology_constraint),
+            **_constraint(topology, group.topology_constraint),
         }
         for group in groups
     ]
     return {
         "minMember": sum(group.min_replicas for group in groups),
         "subGroups": [*parents, *leaves],
-        **_constraint(gang, gang.spec.topology_constraint),
+        **_constraint(topology, gang.spec.topology_constraint),
     }
 
 
@@ -60,12 +61,10 @@ def collisions(share: Share) -> Iterator[Problem]:
             yield Problem(f"{path}.name", f"{message}; rename it")
 
 
-def _constraint(gang: PodGang, constraint: GangTopologyConstraint | None) -> Manifest:
+def _constraint(topology: str | None, constraint: GangTopologyConstraint | None) -> Manifest:
     pack = constraint.pack_constraint if constraint else None
     if pack is None or not (pack.required or pack.preferred):
         return {}
-    annotations = gang.metadata.annotations
-    topology = annotations.get(labels.TOPOLOGY_NAME) or annotations.get(TOPOLOGY_KEY)
     if not topology:
         raise MappingError(MAPPING_FAILED, "it has a topology constraint but names no topology")
     levels = {"requiredTopologyLevel": pack.required, "preferredTopologyLevel": pack.preferred}

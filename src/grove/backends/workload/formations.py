@@ -52,7 +52,8 @@ class Placement:
             (m, m.quorum if self.awaits(m) else min(m.quorum, len(self._pods_of(m))))
             for m in part.members
         ]
-        return Formation(part.name, self.suffix, [n for n in needs if n[1]], self.priority_class)
+        needs = [each for each in needs if each[1]]
+        return Formation(part.name, self.suffix, needs, self.priority_class, self.situation.packing)
 
     @cached_property
     def objects(self) -> list[SchedulerObject]:
@@ -61,7 +62,8 @@ class Placement:
         if self.lone:
             return []
         needs = sorted((member.name, need) for member, need in self.formation.needs)
-        purpose = as_text([self.layout.composite, self.priority_class, needs])
+        keys = self.formation.required_keys
+        purpose = as_text([self.layout.composite, self.priority_class, needs, *keys])
         record = {labels.FORMATION: hashlib.sha256(purpose.encode()).hexdigest()[:16]}
         return [replace(each, annotations=record) for each in self.layout.objects(self.formation)]
 

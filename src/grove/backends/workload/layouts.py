@@ -1,7 +1,7 @@
 """The objects by which each release of Kubernetes describes a gang."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,10 +12,12 @@ from grove.plan.backend import SchedulerObject
 from grove.plan.facts import Facts
 from grove.plan.intent import Share
 from grove.plan.lineup import Member
+from grove.plan.topology.packing import Keys, Packing
 
 MAX_TEMPLATES = 8
 _TEMPLATE = "gang"
 _ROOT_TEMPLATE = "grove-root"
+_PARENT = "parentCompositePodGroupName"
 
 
 def workload_kind(version: str) -> Kind:
@@ -45,6 +47,7 @@ class Formation:
     needs: Sequence[tuple[Member, int]]
     """How many pods each clique must supply. A clique that needs none is left out."""
     priority_class: str | None
+    packing: Packing
 
     @property
     def name(self) -> str:
@@ -53,6 +56,18 @@ class Formation:
     @property
     def size(self) -> int:
         return sum(need for _, need in self.needs)
+
+    @property
+    def keys(self) -> Keys:
+        return self.packing.of_gang(self.needs[0][0].place) if self.needs else Keys()
+
+    @property
+    def required_keys(self) -> list[str | None]:
+        """At every level. Empty if there are none."""
+        packing, members = self.packing, [member for member, _ in self.needs]
+        levels = (k for m in members for k in (packing.of_group(m.place), packing.of_clique(m)))
+        keys = [each.required for each in (self.keys, *levels)]
+        return keys if any(keys) else []
 
 
 @dataclass(frozen=True)
@@ -96,7 +111,7 @@ class Flat135(Layout):
 
 class Flat136(Layout):
     def objects(self, formation: Formation) -> list[SchedulerObject]:
-        rules = _rules(formation, minCount=formation.size)
+        rules = _rules(formation, formation.keys, minCount=formation.size)
         spec = rules | self._from_template(formation, _TEMPLATE)
         return [
             self._workload(formation, "podGroupTemplates", {"name": _TEMPLATE, **rules}),
@@ -120,7 +135,10 @@ class Flat137(Flat136):
 
 
 class Composite137(Flat137):
-    """A PodGroup for each clique, under one CompositePodGroup that needs them all."""
+    """A PodGroup for each clique, under one CompositePodGroup that needs them all.
+
+    A group replica that must share a domain has a CompositePodGroup of its own in between.
+    """
 
     composite = True
 
@@ -128,25 +146,49 @@ class Composite137(Flat137):
         return member.name
 
     def objects(self, formation: Formation) -> list[SchedulerObject]:
-        templates: dict[str, Manifest] = {}
-        leaves = []
-        for member, need in formation.needs:
-            name, rules = member.template.name, _rules(formation, minCount=need)
-            templates.setdefault(name, {"name": name, **rules})
-            parent = {"parentCompositePodGroupName": formation.name}
-            spec = rules | parent | self._from_template(formation, name)
-            leaves.append(self._pod_group(member.name + formation.suffix, spec))
-        root, rules = _ROOT_TEMPLATE, _rules(formation, minGroupCount=len(leaves))
-        while root in templates:
-            root += "0"
-        tree = {"name": root, **rules, "podGroupTemplates": list(templates.values())}
-        return [
-            self._workload(formation, "compositePodGroupTemplates", tree),
-            SchedulerObject(
-                COMPOSITE, formation.name, rules | self._from_template(formation, root)
-            ),
-            *leaves,
-        ]
+        packing, cliques = formation.packing, {m.template.name for m, _ in formation.needs}
+        root = _unused(_ROOT_TEMPLATE, cliques)
+        branches = {
+            name: members
+            for name, members in packing.group_replicas(m for m, _ in formation.needs).items()
+            if packing.of_group(members[0].place).required
+        }
+        inner = {member.name for members in branches.values() for member in members}
+        direct = [member for member, _ in formation.needs if member.name not in inner]
+        rules = _rules(formation, formation.keys, minGroupCount=len(direct) + len(branches))
+        tree, objects = self._branch(formation, formation.name, root, rules, direct)
+        subtrees: dict[str, Manifest] = {}
+        for name, members in branches.items():
+            place = members[0].place
+            template = _unused(f"{place.templates[0].name}-group", cliques)
+            rules = _rules(formation, packing.of_group(place), minGroupCount=len(members))
+            # Without the ending it would be the name of a scaled gang.
+            subtree, below = self._branch(
+                formation, f"{name}-base{formation.suffix}", template, rules, members
+            )
+            subtrees.setdefault(template, subtree)
+            objects += below
+        if subtrees:
+            tree["compositePodGroupTemplates"] = list(subtrees.values())
+        return [self._workload(formation, "compositePodGroupTemplates", tree), *objects]
+
+    def _branch(
+        self, formation: Formation, name: str, template: str, rules: Manifest, members: list[Member]
+    ) -> tuple[Manifest, list[SchedulerObject]]:
+        """A CompositePodGroup with the PodGroups directly under it, and its template."""
+        needs = {member.name: need for member, need in formation.needs}
+        parent = {} if name == formation.name else {_PARENT: formation.name}
+        spec = rules | parent | self._from_template(formation, template)
+        objects = [SchedulerObject(COMPOSITE, name, spec)]
+        leaves: dict[str, Manifest] = {}
+        for member in members:
+            leaf, keys = member.template.name, formation.packing.of_clique(member)
+            own = _rules(formation, keys, minCount=needs[member.name])
+            leaves.setdefault(leaf, {"name": leaf, **own})
+            spec = own | {_PARENT: name} | self._from_template(formation, leaf)
+            objects.append(self._pod_group(member.name + formation.suffix, spec))
+        children = {"podGroupTemplates": list(leaves.values())} if leaves else {}
+        return {"name": template, **rules, **children}, objects
 
 
 def layout_for(share: Share, facts: Facts) -> Layout | None:
@@ -160,6 +202,14 @@ def layout_for(share: Share, facts: Facts) -> Layout | None:
     return Flat135("v1alpha1") if workload_kind("v1alpha1") in facts.served else None
 
 
-def _rules(formation: Formation, **minimum: int) -> Manifest:
+def _unused(name: str, taken: Collection[str]) -> str:
+    """The templates of a Workload share one space of names."""
+    return _unused(f"{name}0", taken) if name in taken else name
+
+
+def _rules(formation: Formation, keys: Keys, **minimum: int) -> Manifest:
+    """The API has no preferences. A server without the feature gate drops the topology."""
     priority = {"priorityClassName": formation.priority_class} if formation.priority_class else {}
-    return {"schedulingPolicy": {"gang": minimum}, **priority}
+    topology = {"topology": [{"key": keys.required}]}
+    constraints = {"schedulingConstraints": topology} if keys.required else {}
+    return {"schedulingPolicy": {"gang": minimum}, **priority, **constraints}

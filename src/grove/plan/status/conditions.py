@@ -16,10 +16,13 @@ UPDATING = "UpdateInProgress"
 GANG_INITIALIZED = "Initialized"
 GANG_SCHEDULED = "Scheduled"
 GANG_READY = "Ready"
+LEVELS_UNAVAILABLE = "TopologyLevelsUnavailable"
+DRIFT = "SchedulerTopologyDrift"
+BINDING_INVALID = "Invalid"
 
 MAX_ERRORS = 5
 
-_ONLY_WHILE_TRUE = (DEGRADED, TERMINATING)
+_ONLY_WHILE_FOUND = (DEGRADED, TERMINATING, LEVELS_UNAVAILABLE, DRIFT, BINDING_INVALID)
 _STATUS: dict[bool | None, ConditionStatus] = {True: "True", False: "False", None: "Unknown"}
 
 
@@ -45,7 +48,7 @@ def revise(
     """Conditions of other types, such as a scheduler's, are kept."""
     conditions = {condition.type: condition for condition in old.conditions}
     findings = list(findings)
-    for type_ in set(_ONLY_WHILE_TRUE) - {finding.type for finding in findings}:
+    for type_ in set(_ONLY_WHILE_FOUND) - {finding.type for finding in findings}:
         conditions.pop(type_, None)
     for finding in findings:
         status = _STATUS[finding.holds]

@@ -15,9 +15,11 @@ from grove.plan.status.conditions import Failure, Finding, count
 from grove.plan.status.progress import Reason, Wait, progressing
 from grove.plan.status.set_update import update_progress
 from grove.plan.status.tally import Mark, Note, Total
+from grove.plan.status.topology import levels_finding
 from grove.plan.status.update import update_finding
 
 _MAX_PROBLEMS = 20
+_TROUBLES = (conditions.DEGRADED, conditions.LEVELS_UNAVAILABLE)
 
 
 def set_status(
@@ -61,6 +63,7 @@ def set_status(
             stalled=total.counts[Note("stalled")] > 0,
         ),
         *_degradation(degraded),
+        *(levels_finding(blueprint.template, environment) if blueprint else ()),
     ]
     return old.model_copy(
         update={
@@ -80,10 +83,12 @@ def set_status(
 
 def new_troubles(old: PodCliqueSetStatus, new: PodCliqueSetStatus) -> Iterator[Condition]:
     """Conditions that deserve an Event. A failed write has had its own."""
-    progress, degraded = new.condition(conditions.PROGRESSING), new.condition(conditions.DEGRADED)
-    stopped = progress and progress.status == "False" and progress.reason != Reason.WRITE_FAILED
-    for condition in filter(None, (progress if stopped else None, degraded)):
-        if condition != old.condition(condition.type):
+    for condition in new.conditions:
+        if condition.type == conditions.PROGRESSING:
+            troubling = condition.status == "False" and condition.reason != Reason.WRITE_FAILED
+        else:
+            troubling = condition.type in _TROUBLES and condition.status != "False"
+        if troubling and condition != old.condition(condition.type):
             yield condition
 
 

@@ -19,6 +19,7 @@ from grove.plan.validation import (
     scheduling,
     size,
     startup,
+    topology,
     updates,
 )
 
@@ -74,6 +75,8 @@ def review(
         startup.check(template),
         updates.check(template, pcs.spec.update_strategy),
         scheduling.check(intent, previous, environment),
+        topology.check(intent, previous, environment),
+        topology.old_spellings(pcs.spec.template),
         changes.check(previous, intent) if previous else (),
         changes.ignored(pcs.spec.template, template),
     )

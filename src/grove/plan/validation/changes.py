@@ -5,14 +5,12 @@ from collections.abc import Iterator, Sequence
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate, StartupType
 from grove.plan import paths
 from grove.plan.intent import Intent
-from grove.plan.problems import Problem
-
-_ADVICE = "restore it, or create a new set"
+from grove.plan.problems import Problem, shown, unchanged
 
 
 def check(previous: Intent, intent: Intent) -> Iterator[Problem]:
     old, new = previous.template, intent.template
-    yield from _fixed(
+    yield from unchanged(
         f"{paths.TEMPLATE}.cliqueStartupType", old.clique_startup_type, new.clique_startup_type
     )
     ordered = new.clique_startup_type is StartupType.IN_ORDER
@@ -25,11 +23,11 @@ def check(previous: Intent, intent: Intent) -> Iterator[Problem]:
     for path, clique in paths.cliques(new):
         if old_clique := old_cliques.get(clique.name):
             was, spec = old_clique.spec, clique.spec
-            yield from _fixed(f"{path}.spec.minAvailable", was.min_available, spec.min_available)
-            yield from _fixed(
+            yield from unchanged(f"{path}.spec.minAvailable", was.min_available, spec.min_available)
+            yield from unchanged(
                 f"{path}.spec.startsAfter", sorted(was.starts_after), sorted(spec.starts_after)
             )
-            yield from _fixed(
+            yield from unchanged(
                 f"{path}.spec.podSpec.schedulerName",
                 previous.scheduler_of(old_clique),
                 intent.scheduler_of(clique),
@@ -38,8 +36,8 @@ def check(previous: Intent, intent: Intent) -> Iterator[Problem]:
     old_groups = {group.name: group for group in old.pod_clique_scaling_groups}
     for path, group in paths.groups(new):
         if before := old_groups.get(group.name):
-            yield from _fixed(f"{path}.minAvailable", before.min_available, group.min_available)
-            yield from _fixed(
+            yield from unchanged(f"{path}.minAvailable", before.min_available, group.min_available)
+            yield from unchanged(
                 f"{path}.cliqueNames", sorted(before.clique_names), sorted(group.clique_names)
             )
 
@@ -48,7 +46,7 @@ def ignored(written: SetTemplate, effective: SetTemplate) -> Iterator[Problem]:
     groups = zip(paths.groups(written), effective.pod_clique_scaling_groups, strict=True)
     for (path, group), kept in groups:
         if group.clique_names != kept.clique_names:
-            message = f"ranks keep the order {_show(kept.clique_names)} until the set is recreated"
+            message = f"ranks keep the order {shown(kept.clique_names)} until the set is recreated"
             yield Problem(f"{path}.cliqueNames", message, fatal=False)
 
 
@@ -61,14 +59,7 @@ def _same_names(
 ) -> Iterator[Problem]:
     before, after = [each.name for each in old], [each.name for each in new]
     yield from (
-        _fixed(path, before, after) if ordered else _fixed(path, sorted(before), sorted(after))
+        unchanged(path, before, after)
+        if ordered
+        else unchanged(path, sorted(before), sorted(after))
     )
-
-
-def _fixed(path: str, old: object, new: object) -> Iterator[Problem]:
-    if old != new:
-        yield Problem(path, f"cannot be changed from {_show(old)} to {_show(new)}; {_ADVICE}")
-
-
-def _show(value: object) -> str:
-    return f"[{', '.join(value)}]" if isinstance(value, list) else str(value)

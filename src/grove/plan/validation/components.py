@@ -5,7 +5,6 @@ from datetime import timedelta
 
 from grove.api.podclique import AutoScaling
 from grove.api.podcliqueset import SetTemplate
-from grove.api.topology import Pack, TopologyConstraint
 from grove.api.units import parse_duration
 from grove.plan import paths
 from grove.plan.problems import Problem
@@ -27,18 +26,6 @@ def check(template: SetTemplate, *, is_new: bool) -> Iterator[Problem]:
             f"{path}.scaleConfig", group.scale_config, group.replicas, group.min_available
         )
     yield from _membership(template)
-    for path, part in ((paths.TEMPLATE, template), *paths.components(template)):
-        if part.topology_constraint is not None:
-            yield from _constraint(f"{path}.topologyConstraint", part.topology_constraint)
-
-
-def _constraint(path: str, constraint: TopologyConstraint) -> Iterator[Problem]:
-    """The CRD has these rules too, but only an API server can run them there."""
-    pack = constraint.pack
-    if (pack is None and not constraint.pack_domain) or pack == Pack():
-        yield Problem(f"{path}.pack", "say where to pack the pods, with required or preferred")
-    if pack and pack.required and constraint.pack_domain:
-        yield Problem(f"{path}.packDomain", "is the old name of pack.required; remove it")
 
 
 def duration(path: str, text: str | None) -> Iterator[Problem]:

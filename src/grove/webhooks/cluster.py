@@ -1,0 +1,17 @@
+"""What the reconcilers know. Admission judges by the same, so the two cannot disagree."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from grove.api.meta import ObjectMeta
+from grove.api.podcliqueset import PodCliqueSet, SetTemplate
+from grove.plan.environment import Environment
+from grove.plan.intent import Intent
+
+
+class Cluster(Protocol):
+    def accepted(self, metadata: ObjectMeta) -> Intent | None: ...
+    def environment(self) -> Environment: ...
+    def environment_of(self, pcs: PodCliqueSet) -> Environment: ...
+    def sets_bound_to(self, binding: str) -> Mapping[str, SetTemplate]: ...
+    async def look_for_binding(self, name: str) -> None: ...
