@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: help demo test lint format generate clean
+.PHONY: help demo bench test lint format generate clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1 - \2/p' Makefile
@@ -13,6 +13,9 @@ demo: $(INSTALLED) ## Bring up the disaggregated example in a sandbox
 
 test: $(INSTALLED) ## Run all tests; pass pytest arguments in ARGS
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+
+bench: $(INSTALLED) ## Time the choice of domains on 5,000 nodes
+	$(BIN)/python hack/bench_placement.py
 
 lint: $(INSTALLED) ## Check style, types, the import rule and generated files
 	$(BIN)/ruff check .

@@ -70,6 +70,7 @@ def _manager(config: OperatorConfiguration, context: Context) -> Manager:
     workers = config.controllers
     manager = Manager()
     manager.services["the event recorder"] = context.events.run
+    manager.services["the survey of nodes"] = context.survey.run
     manager.informers += *context.cache.informers.values(), *context.surroundings.informers
     manager.controllers += [
         reconciler(context, section.concurrent_syncs).controller
@@ -81,10 +82,14 @@ def _manager(config: OperatorConfiguration, context: Context) -> Manager:
             (GroupReconciler, workers.pod_clique_scaling_group),
             (GroupReplicaReconciler, workers.pod_clique_scaling_group),
             (CliqueReconciler, workers.pod_clique),
-            (GangReconciler, workers.pod_gang),
         )
     ]
-    manager.controllers.append(BindingReconciler(context).controller)
+    gangs = GangReconciler(context, workers.pod_gang.concurrent_syncs)
+    manager.controllers += (
+        gangs.controller,
+        gangs.placer.controller,
+        BindingReconciler(context).controller,
+    )
     return manager
 
 

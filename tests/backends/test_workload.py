@@ -425,15 +425,18 @@ def test_a_dropped_reference_is_reported_and_nothing_loops():
     assert world.handovers()[0].caveat.reason == "PodReferenceDropped"
 
 
-def test_without_the_api_pods_run_plain_and_admission_says_so():
-    plain = environment(GANG_SCHEDULING)
+def test_without_the_api_grove_holds_the_gang_itself():
+    plain, denied = environment(GANG_SCHEDULING), environment(GANG_SCHEDULING, forbidden=set(KINDS))
 
-    (warning,) = verdict(PAIR, None, plain).warnings
     world = World(PAIR, plain).settle()
 
-    assert "the cluster does not serve the Workload API" in warning.message
-    assert (len(world.released()), set(references(world.pods()))) == (6, {None})
-    assert world.handovers()[0].caveat == ("WorkloadAPIUnavailable", warning.message)
+    assert (verdict(PAIR, None, plain).warnings, set(references(world.pods()))) == ([], {None})
+    assert world.handovers()[0].steering == (True, seconds(300))
+    assert World(PAIR, cluster()).settle().handovers()[0].steering is None
+    assert World(PACKED, cluster()).settle().handovers()[0].steering.holds is False
+    (warning,) = verdict(PAIR, None, denied).warnings
+    assert World(PAIR, denied).settle().handovers()[0].caveat.message == warning.message
+    assert "may not list Workloads" in warning.message
 
 
 def test_while_the_server_does_not_say_whether_it_has_the_api_no_pod_is_released():

@@ -18,6 +18,7 @@ from grove.plan.gates import head_start, release
 from grove.plan.handover import hand_over, marks_for
 from grove.plan.inventory import Crew, Inventory
 from grove.plan.lineup import GangKey, GangObjects, gang_key_of, lineup_of
+from grove.plan.placement.steering import Course
 from grove.plan.pods import plan_pods
 from grove.plan.recovery.ranks import plan_ranks
 from grove.plan.recovery.termination import plan_termination, regressed_since
@@ -32,7 +33,7 @@ from grove.plan.status.tally import Tally
 from grove.plan.takeover import inherited_revision
 from grove.plan.validation import review
 from grove.plan.writes import Create, Delete, Ungate
-from grove.reconcilers.cache import degraded_set
+from grove.reconcilers.cache import troubled_set
 from grove.reconcilers.surroundings import gang_of
 from tests.support.views import ENVIRONMENT, NOW, seconds, view
 from tests.support.world import merged
@@ -230,9 +231,9 @@ class Simulation:
         self._write(revisions.prune(history, in_use, kept, blueprint.settled_hash))
         if limit is None:
             total = Tally().total(blueprint.replicas, self._summarise)
-            degraded = [gang for gang in self.all(kinds.GANG) if degraded_set(gang)]
+            troubled = [gang for gang in self.all(kinds.GANG) if troubled_set(gang)]
             status = set_status(
-                pcs, (blueprint, total), [], [], degraded, self.environment, self.now
+                pcs, (blueprint, total), [], [], troubled, self.environment, self.now
             )
             self._report(kinds.SET, pcs, status)
             self.blueprint = blueprint.with_status(status)
@@ -328,12 +329,16 @@ class Simulation:
             holds.append(step_hold(self.inventory(key.set_replica), {}, self.now))
         base = self.lineup(GangKey(key.set_replica))
         ungates = release(lineup, handovers(), lambda: base.scheduled, list(filter(None, holds)))
-        self._write([*ungates, *startup.start(lineup)], limit)
+        course = self.steer(key, lineup, handovers(), list(ungates))
+        self._write([*course.deletions, *course.ungates, *startup.start(lineup)], limit)
         for each in (siblings := handovers()) if limit is None else ():
             if each.gang:
-                self._report(
-                    kinds.GANG, each.gang, gang_status(each, siblings, self.now, holds[0])[0]
-                )
+                status, _ = gang_status(each, siblings, self.now, holds[0], course.shortfall)
+                self._report(kinds.GANG, each.gang, status)
+
+    def steer(self, key, lineup, handovers, ungates):
+        """With no nodes to choose from, every pod goes as it is."""
+        return Course(ungates)
 
     def lineup(self, key):
         groups = self._where(kinds.GROUP, set_replica_of, key.set_replica)
@@ -359,6 +364,7 @@ class Simulation:
             elif isinstance(write, Delete):
                 self.delete(write.kind, write.target.name)
             elif isinstance(write, Ungate):
+                self.patch(kinds.POD, write.target.name, write.patch)
                 self.patch(kinds.POD, write.target.name, {"spec": {"schedulingGates": None}})
             else:
                 self.patch(write.kind, write.target.name, write.patch)
@@ -373,7 +379,7 @@ class Simulation:
             return self.patch(kind, name, {"metadata": {"labels": metadata["labels"]}})
         born = {
             "name": name,
-            "uid": f"uid-{number}",
+            "uid": f"uid-{self.name}-{number}",
             "creationTimestamp": self.now,
             "generation": 1,
         }

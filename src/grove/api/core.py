@@ -5,10 +5,12 @@ from datetime import datetime
 
 from grove.api import labels
 from grove.api.base import Manifest, View
+from grove.api.capacity import Demands
 from grove.api.meta import EPOCH, ObjectMeta
 
 GROUP_FIELDS = ("workloadRef", "schedulingGroup")
 """The fields of a pod spec that refer to the Workload API, in Kubernetes 1.35 and later."""
+FINAL_PHASES = ("Failed", "Succeeded")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +39,8 @@ class SchedulingGroup(View):
 
 
 @dataclass(frozen=True, slots=True)
-class PodSpec(View):
+class PodSpec(Demands):
     hostname: str = ""
-    node_name: str = ""
     scheduling_gates: tuple[Named, ...] = ()
     workload_ref: Named | None = None
     scheduling_group: SchedulingGroup | None = None
@@ -108,7 +109,7 @@ class Pod(View):
 
     @property
     def finished(self) -> bool:
-        return self.status.phase in ("Failed", "Succeeded")
+        return self.status.phase in FINAL_PHASES
 
     @property
     def live(self) -> bool:
@@ -119,6 +120,10 @@ class Pod(View):
     def gated(self) -> bool:
         """Whether Grove's own gate is still on."""
         return any(gate.name == labels.GATE for gate in self.spec.scheduling_gates)
+
+    @property
+    def other_gates(self) -> list[str]:
+        return [gate.name for gate in self.spec.scheduling_gates if gate.name != labels.GATE]
 
     @property
     def scheduled(self) -> bool:

@@ -40,6 +40,7 @@ INCARNATION = "grove.io/incarnation"
 UPDATE_INCARNATION = "grove.io/update-incarnation"
 LAST_RECOVERY = "grove.io/last-recovery"
 ROSTER = "grove.io/roster"
+PLACEMENT = "grove.io/placement"
 UNPROTECTED = "grove.io/disable-managed-resource-protection"
 TOPOLOGY_NAME = "grove.io/topology-name"
 MNNVL_GROUP = "grove.io/mnnvl-group"
@@ -63,6 +64,7 @@ BOOKKEEPING = frozenset(
         SCHEDULING_FIELDS,
         CHOSEN_FIELDS,
         FORMATION,
+        PLACEMENT,
         TOPOLOGY_NAME,
     }
 )
@@ -73,6 +75,7 @@ GROUP_FINALIZER = "grove.io/podcliquescalinggroup.grove.io"
 CLIQUE_FINALIZER = "grove.io/podclique.grove.io"
 
 GATE = "grove.io/podgang-pending-creation"
+MNNVL_CLAIM = "mnnvl-claim"
 
 
 def of_set(set_name: str) -> dict[str, str]:

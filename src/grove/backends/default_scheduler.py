@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
+from typing import Annotated
+
+from pydantic import Field
 
 from grove.api import labels
-from grove.api.config import DEFAULT_SCHEDULER, Section
+from grove.api.config import DEFAULT_SCHEDULER, Duration, Section
 from grove.api.core import GROUP_FIELDS, Pod
 from grove.api.podgang import PodGang
 from grove.backends import rules
@@ -13,7 +16,7 @@ from grove.backends.workload import formations, layouts
 from grove.backends.workload.formations import Placement
 from grove.backends.workload.layouts import Layout
 from grove.plan import paths
-from grove.plan.backend import Arrangement, Backend, Caveat, Marks, Situation
+from grove.plan.backend import Arrangement, Backend, Caveat, Marks, Situation, Steering
 from grove.plan.canonical import as_text
 from grove.plan.facts import Facts
 from grove.plan.intent import Share
@@ -23,7 +26,10 @@ from grove.plan.problems import Problem, unchecked
 
 _SETTLING = timedelta(seconds=3)
 """How long a replacement waits to see if its whole gang is going, and so must be placed anew."""
-_ONE_BY_ONE = "so a gang may be placed only in part"
+_ONE_BY_ONE = "so a gang is only held until it fits, and may be placed in part"
+_FORBIDDEN = (
+    f"the operator may not list Workloads and PodGroups of scheduling.k8s.io, {_ONE_BY_ONE}"
+)
 _DROPPED = (
     f"the API server dropped the pods' reference to their Workload, {_ONE_BY_ONE}; turn on the "
     "feature gate GenericWorkload on every API server, and update any webhook that rewrites pods"
@@ -33,7 +39,11 @@ _MIXED = f"cliques of different priority cannot share a PodGroup, {_ONE_BY_ONE}"
 
 class DefaultSchedulerSettings(Section):
     gang_scheduling: bool = False
-    """Places each gang whole or not at all, where the cluster serves the Workload API."""
+    """Places each gang whole or not at all: by the Workload API where the cluster serves it, and
+    elsewhere by keeping the gang gated until its minimum fits."""
+    placement_timeout: Annotated[Duration, Field(gt=timedelta(0))] = timedelta(minutes=5)
+    """How long a gang that Grove found room for may stay partly placed, before it gives its nodes
+    back and tries again."""
 
 
 class DefaultScheduler(Backend):
@@ -57,8 +67,8 @@ class DefaultScheduler(Backend):
         if layout is None:
             if facts.offline:
                 yield unchecked(paths.CLIQUES, "whether the Workload API is served")
-            else:
-                yield Problem(paths.CLIQUES, _not_served(facts), fatal=False, external=True)
+            elif facts.forbidden.intersection(layouts.KINDS):
+                yield Problem(paths.CLIQUES, _FORBIDDEN, fatal=False, external=True)
             return
         for path, clique in share.cliques:
             for field in filter(clique.spec.pod_spec.get, GROUP_FIELDS):
@@ -80,12 +90,17 @@ class DefaultScheduler(Backend):
         in_use = {formations.suffix_of(pod.scheduling_group) for pod in (*part.pods, *part.leaving)}
         existing = (obj.metadata.name for objects in situation.objects.values() for obj in objects)
         retained = {name for name in existing if formations.suffix_of(name) in in_use}
+        holds = self.settings.gang_scheduling and not isinstance(placement, Placement)
+        steered = holds or bool(situation.packing.binding)
+        steering = Steering(holds, self.settings.placement_timeout) if steered else None
         if not isinstance(placement, Placement):
             # A reference that Grove did not write would only come back on the replacement.
             stranded = [
                 p for p in part.pods if _asked(p) and p.scheduling_group and not p.scheduled
             ]
-            return Arrangement(retained=retained, misfits=stranded, caveat=placement)
+            return Arrangement(
+                retained=retained, misfits=stranded, caveat=placement, steering=steering
+            )
 
         misfits = {p.metadata.uid: p for m in part.members for p in _misfits(placement, m)}
         surplus = list(placement.surplus())
@@ -107,16 +122,18 @@ class DefaultScheduler(Backend):
             look_again=min(
                 (p.metadata.creation_timestamp + _SETTLING for p in young), default=None
             ),
+            steering=steering,
         )
 
     def _placement(self, situation: Situation) -> Placement | Caveat | None:
-        """Without one, unbound pods go to the scheduler one by one."""
+        """Without one, the scheduler binds pods one by one."""
         if not self.settings.gang_scheduling:
             return None
         part, facts = situation.part, situation.facts
         layout = layouts.layout_for(part.share, facts)
         if layout is None:
-            return Caveat("WorkloadAPIUnavailable", _not_served(facts))
+            forbidden = facts.forbidden.intersection(layouts.KINDS)
+            return Caveat("WorkloadAPIUnavailable", _FORBIDDEN) if forbidden else None
         if any(_lost_its_reference(pod, layout) for pod in part.pods):
             return Caveat("PodReferenceDropped", _DROPPED)
         classes = {choice.value for choice in _priorities(part.share, facts)}
@@ -124,13 +141,6 @@ class DefaultScheduler(Backend):
             return Caveat("MixedPriorities", _MIXED)
         priority_class = classes.pop() if len(classes) == 1 else ""
         return formations.choose(situation, layout, priority_class or None)
-
-
-def _not_served(facts: Facts) -> str:
-    cause = "the cluster does not serve the Workload API"
-    if facts.forbidden.intersection(layouts.KINDS):
-        cause = "the operator may not list Workloads and PodGroups of scheduling.k8s.io"
-    return f"gangScheduling is on, but {cause}, {_ONE_BY_ONE}"
 
 
 def _priorities(share: Share, facts: Facts) -> list[Choice]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
@@ -79,6 +79,14 @@ class Caveat(NamedTuple):
     message: str
 
 
+class Steering(NamedTuple):
+    """Asks Grove to choose the domains of a gang's pods, for a scheduler that does not."""
+
+    holds: bool
+    """Also to keep the gang gated until its minimum fits, even if it has no constraint."""
+    timeout: timedelta
+
+
 @dataclass(frozen=True)
 class Arrangement:
     objects: Sequence[SchedulerObject] = ()
@@ -95,6 +103,7 @@ class Arrangement:
     """Pods that need none of the objects."""
     look_again: datetime | None = None
     caveat: Caveat | None = None
+    steering: Steering | None = None
 
 
 class TopologyFormat(NamedTuple):

@@ -17,6 +17,7 @@ from grove.plan.backend import (
     SchedulerObject,
     SchedulerObjects,
     Situation,
+    Steering,
 )
 from grove.plan.children import Child, converge_one, owned
 from grove.plan.environment import Environment
@@ -38,6 +39,7 @@ class Handover:
     """The pods for which the scheduler has all that it needs."""
     look_again: datetime | None = None
     caveat: Caveat | None = None
+    steering: Steering | None = None
     error: MappingError | None = None
 
 
@@ -100,6 +102,7 @@ def _handover(
         frozenset(cleared - {pod.metadata.name for pod in arrangement.withheld}),
         arrangement.look_again,
         arrangement.caveat,
+        arrangement.steering,
     )
 
 

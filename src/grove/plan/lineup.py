@@ -1,7 +1,7 @@
 """Which cliques and pods form each gang, and how it divides among schedulers."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from grove.api import labels, names
 from grove.api.core import Pod
 from grove.api.meta import Object, ObjectMeta
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import CliqueTemplate
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan import incarnations
@@ -111,6 +111,8 @@ class Lineup:
     """Those that began the present incarnation of these members."""
     available_groups: Collection[str] = ()
     """By template. Their replicas in other gangs count too."""
+    group_sizes: Mapping[str, int] = field(default_factory=dict)
+    """By template."""
 
     @cached_property
     def members(self) -> dict[str, Member]:
@@ -145,7 +147,8 @@ class Lineup:
 def lineup_of(blueprint: Blueprint, key: GangKey, live: GangObjects) -> Lineup | None:
     """None if the set calls for no such gang."""
     groups = owned(blueprint.metadata, live.groups)
-    places = list(_places(blueprint, key, groups))
+    sizes = {each.name: _size(blueprint, key, each, groups) for each in blueprint.groups}
+    places = list(_places(blueprint, key, sizes))
     if not places:
         return None
     owners = {"": blueprint.metadata} | {name: group.metadata for name, group in groups.items()}
@@ -178,7 +181,7 @@ def lineup_of(blueprint: Blueprint, key: GangKey, live: GangObjects) -> Lineup |
         if (group := groups.get(names.child(blueprint.name, places[0].replica, template.name)))
         if group.status.incarnation >= incarnation and group.available
     ]
-    return Lineup(places[0], parts, recoveries, available)
+    return Lineup(places[0], parts, recoveries, available, sizes)
 
 
 def _present_recovery(leaders: Sequence[Object]) -> Recovery | None:
@@ -186,17 +189,24 @@ def _present_recovery(leaders: Sequence[Object]) -> Recovery | None:
     return recovery if recovery and recovery.incarnation == incarnations.highest(leaders) else None
 
 
-def _places(
-    blueprint: Blueprint, key: GangKey, groups: dict[str, PodCliqueScalingGroup]
-) -> Iterator[Place]:
+def _size(
+    blueprint: Blueprint,
+    key: GangKey,
+    template: GroupTemplate,
+    groups: Mapping[str, PodCliqueScalingGroup],
+) -> int:
+    live = groups.get(names.child(blueprint.name, key.set_replica.number, template.name))
+    return (held_group(blueprint, live).spec if live else template).replicas
+
+
+def _places(blueprint: Blueprint, key: GangKey, sizes: Mapping[str, int]) -> Iterator[Place]:
     replica = key.set_replica.number
     if replica >= blueprint.replicas:
         return
     if key.group_replica is None:
         yield Place(blueprint, replica)
     for template in blueprint.groups:
-        name = names.child(blueprint.name, replica, template.name)
-        size = (held_group(blueprint, groups[name]).spec if name in groups else template).replicas
+        name, size = names.child(blueprint.name, replica, template.name), sizes[template.name]
         if key.group_replica is None:
             for index in range(min(size, template.min_available)):
                 yield Place(blueprint, replica, template, index)

@@ -1,7 +1,7 @@
 """The changes to the cluster that a decision can ask for."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import ClassVar, NamedTuple
 
@@ -54,6 +54,8 @@ class Ungate:
     """Remove Grove's scheduling gate from a pod, and no other. This cannot be undone."""
 
     target: ObjectMeta
+    patch: Manifest = field(default_factory=dict)
+    """What else to change in the same write."""
     kind: ClassVar[Kind] = kinds.POD
 
 

@@ -15,7 +15,7 @@ from grove.plan.blueprint import Blueprint, Replica, group_replica_of, set_repli
 from grove.plan.inventory import Inventory
 from grove.plan.lineup import GangKey, GangObjects, gang_key_of
 from grove.plan.set_replica import ReplicaObjects
-from grove.plan.status.conditions import DEGRADED
+from grove.plan.status.gang import is_troubled
 from grove.plan.topology.constraints import binding_of
 from grove.runtime.api import Api
 from grove.runtime.client import Client
@@ -49,8 +49,8 @@ def labelled_gang(pod: Pod) -> Key:
     return Key(pod.metadata.namespace, pod.metadata.labels.get(labels.GANG, ""))
 
 
-def degraded_set(gang: PodGang) -> Key | None:
-    return set_key_of(gang) if gang.status.says(DEGRADED) else None
+def troubled_set(gang: PodGang) -> Key | None:
+    return set_key_of(gang) if is_troubled(gang) else None
 
 
 class Cache:
@@ -89,7 +89,7 @@ class Cache:
         self.gangs_of = self.gangs.index(set_key_of)
         self.gangs_in = self.gangs.index(set_replica_of)
         self.gangs_at = self.gangs.index(gang_key_of)
-        self.degraded_gangs_of = self.gangs.index(degraded_set)
+        self.troubled_gangs_of = self.gangs.index(troubled_set)
         self.orphaned_pods_of = self.pods.index(orphans_clique)
         self.pods_from_template = self.pods.index(lambda p: (set_key_of(p), p.template_hash))
         self.live_pods_in = self.pods.index(lambda pod: labelled_gang(pod) if pod.live else None)

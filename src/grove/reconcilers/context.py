@@ -18,6 +18,7 @@ from grove.reconcilers.cache import Cache
 from grove.reconcilers.changes import GATHER
 from grove.reconcilers.failures import FailureBoard
 from grove.reconcilers.surroundings import Surroundings
+from grove.reconcilers.survey import Survey
 from grove.reconcilers.units import UnitMemos
 from grove.reconcilers.writer import Writer
 from grove.runtime import errors
@@ -36,6 +37,7 @@ class Context:
     def __init__(self, client: Client, environment: Environment) -> None:
         self.cache = Cache(client)
         self.surroundings = Surroundings(client, environment.schedulers.backends.values())
+        self.survey = Survey(client, self.cache.pods)
         self.events = EventRecorder(client)
         self.writer = Writer({**self.cache.informers, **self.surroundings.writable}, self.events)
         self.blueprints = Blueprints(self.cache)

@@ -17,7 +17,7 @@ from grove.plan.status.tally import Summary, Total
 from grove.plan.takeover import inherited_revision
 from grove.plan.validation import review
 from grove.plan.writes import finalizer_writes
-from grove.reconcilers.cache import degraded_set, direct_replica_of, set_key_of
+from grove.reconcilers.cache import direct_replica_of, set_key_of, troubled_set
 from grove.reconcilers.changes import GATHER, edited
 from grove.reconcilers.context import Context, new_controller, now
 from grove.reconcilers.tallies import Tallies
@@ -35,7 +35,7 @@ class SetReconciler:
         self._tallies = Tallies(self.controller.queue)
         self.controller.watch(cache.sets, key_of, when=edited)
         self.controller.watch(cache.revisions, set_key_of)
-        self.controller.watch(cache.gangs, degraded_set, delay=GATHER)
+        self.controller.watch(cache.gangs, troubled_set, delay=GATHER)
         context.surroundings.observe(self._enqueue_all)
         self._tallies.follow(cache.cliques, direct_replica_of)
         self._tallies.follow(cache.groups, direct_replica_of)
@@ -65,9 +65,9 @@ class SetReconciler:
 
         failures = [*outcome.failures, *self._context.set_failures.read(key)]
         built = (blueprint, self._total(key, blueprint)) if blueprint else None
-        degraded, environment = self._cache.degraded_gangs_of[key], self._context.environment()
+        troubled, environment = self._cache.troubled_gangs_of[key], self._context.environment()
         status = set_status(
-            pcs, built, errors, failures, degraded, environment, now(), recorded=recorded
+            pcs, built, errors, failures, troubled, environment, now(), recorded=recorded
         )
         owner = Owner(kinds.SET, pcs.metadata)
         if await writer.set_status(owner, pcs.status, status, outcome):

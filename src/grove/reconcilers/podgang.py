@@ -14,6 +14,7 @@ from grove.plan.gangs import gang_writes
 from grove.plan.gates import Hold, head_start, release
 from grove.plan.handover import Handover, hand_over
 from grove.plan.lineup import GangKey, Lineup, gang_key_of, lineup_of
+from grove.plan.placement.steering import Course
 from grove.plan.rollout import is_stepping, step_hold
 from grove.plan.status.conditions import Failure
 from grove.plan.status.gang import gang_status
@@ -21,6 +22,7 @@ from grove.plan.writes import earliest
 from grove.reconcilers.cache import labelled_gang, parent_key
 from grove.reconcilers.changes import GATHER, builtin_edited, edited, pod_changed, relinked
 from grove.reconcilers.context import Context, new_controller, now, seconds_until
+from grove.reconcilers.placement import Placer
 from grove.reconcilers.surroundings import gang_of
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
@@ -37,6 +39,7 @@ class GangReconciler:
         self._behind_base_gang: dict[Replica, set[GangKey]] = {}
         self._behind_step: dict[Replica, set[GangKey]] = {}
         self.controller = new_controller("podgang", self.reconcile, workers)
+        self.placer = Placer(context, self.controller.queue)
         self.controller.watch(cache.gangs, gang_key_of, when=edited, delay=GATHER)
         self.controller.watch(cache.cliques, gang_key_of, when=edited, delay=GATHER)
         self.controller.watch(cache.pods, gang_key_of, when=pod_changed, delay=GATHER)
@@ -65,6 +68,7 @@ class GangReconciler:
         else:
             self._behind_base_gang.pop(key.set_replica, None)
             self._behind_step.pop(key.set_replica, None)
+            self.placer.forget(key)
         if context.set_failures.post(set_key, key, outcome.failures) and blueprint:
             for failure in outcome.failures[:1]:
                 context.warn(blueprint.owner, "PodGangSyncFailed", failure.description)
@@ -89,19 +93,20 @@ class GangReconciler:
         if key.group_replica is None and (lineup is None or lineup.scheduled):
             for scaled in self._behind_base_gang.pop(key.set_replica, ()):
                 self.controller.queue.add(scaled)
+        if lineup is None:
+            self.placer.forget(key)
         if lineup is None or outcome.stale:
             return None
 
         staggered = head_start(lineup, now())
         holds = [*filter(None, (staggered, self._step_hold(key, lineup)))]
-        released = await self._release(key, lineup, handovers, holds, outcome)
+        course = await self._release(key, lineup, handovers, holds, outcome)
         await writer.apply(blueprint.owner, startup.start(lineup), outcome)
         # Released pods bring another pass at once, which has more to report.
-        if released and outcome.complete:
+        if course.ungates and outcome.complete:
             return None
-        return earliest(
-            (await self._report(handovers, staggered, outcome), *(hold.until for hold in holds))
-        )
+        report_again = await self._report(handovers, staggered, course.shortfall, outcome)
+        return earliest((report_again, course.look_again, *(hold.until for hold in holds)))
 
     def _step_hold(self, key: GangKey, lineup: Lineup) -> Hold | None:
         """The pass that finds a step complete wakes the other gangs that are in it."""
@@ -137,7 +142,7 @@ class GangReconciler:
         handovers: Sequence[Handover],
         holds: Sequence[Hold],
         outcome: Outcome,
-    ) -> bool:
+    ) -> Course:
         def base_scheduled() -> bool:
             base = self._lineup(lineup.place.blueprint, GangKey(key.set_replica))
             if base is not None and base.scheduled:
@@ -146,20 +151,26 @@ class GangReconciler:
             return False
 
         ungates = list(release(lineup, handovers, base_scheduled, holds))
+        course = await self.placer.steer(key, lineup, handovers, ungates, outcome)
         gang = next((each.gang for each in handovers if each.gang), None)
-        if gang is not None and ungates:
-            await self._context.writer.apply(Owner(kinds.GANG, gang.metadata), ungates, outcome)
+        if gang is not None and course.ungates:
+            owner = Owner(kinds.GANG, gang.metadata)
+            await self._context.writer.apply(owner, course.ungates, outcome)
             if outcome.uncertain:
                 self._uncertain.add(key)
-        return bool(ungates)
+        return course
 
     async def _report(
-        self, handovers: Sequence[Handover], staggered: Hold | None, outcome: Outcome
+        self,
+        handovers: Sequence[Handover],
+        staggered: Hold | None,
+        shortfall: str | None,
+        outcome: Outcome,
     ) -> datetime | None:
         started, times = now(), []
         for each in handovers:
             if each.gang is not None:
-                status, look_again = gang_status(each, handovers, started, staggered)
+                status, look_again = gang_status(each, handovers, started, staggered, shortfall)
                 owner = Owner(kinds.GANG, each.gang.metadata)
                 await self._context.writer.set_status(owner, each.gang.status, status, outcome)
                 times.append(look_again)

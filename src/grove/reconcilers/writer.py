@@ -25,7 +25,7 @@ _WRITES_PER_PASS = 64
 _LARGEST_BATCH = 8
 _RETRY_INVALID_AFTER = 300  # The usual cure is an edit, which brings a pass of its own.
 _MAX_DESCRIPTION = 2000
-_REMOVE_GATE = {"spec": {"schedulingGates": [{"name": labels.GATE, "$patch": "delete"}]}}
+_REMOVE_GATE = {"schedulingGates": [{"name": labels.GATE, "$patch": "delete"}]}
 
 
 class _Stale(Exception):
@@ -136,8 +136,9 @@ class Writer:
             case Delete():
                 await informer.delete(write.target, if_unchanged=write.if_unchanged)
             case Ungate():
+                patch = write.patch | {"spec": write.patch.get("spec", {}) | _REMOVE_GATE}
                 await informer.patch(
-                    write.target, _REMOVE_GATE, if_unchanged=False, type_=PatchType.STRATEGIC
+                    write.target, patch, if_unchanged=False, type_=PatchType.STRATEGIC
                 )
         return write.target.name
 

@@ -16,6 +16,11 @@ T = TypeVar("T")
 _WATCH_SECONDS = (300, 600)  # Random, so that watches do not all reconnect together.
 
 
+def other_than(key: str, value: str) -> dict[str, str]:
+    """The term `key!=value`, for a selector of labels or fields."""
+    return {f"{key}!": value}
+
+
 class PatchType(StrEnum):
     MERGE = "application/merge-patch+json"
     STRATEGIC = "application/strategic-merge-patch+json"

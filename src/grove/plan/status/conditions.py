@@ -16,13 +16,21 @@ UPDATING = "UpdateInProgress"
 GANG_INITIALIZED = "Initialized"
 GANG_SCHEDULED = "Scheduled"
 GANG_READY = "Ready"
+WAITING_FOR_ROOM = "WaitingForRoom"
 LEVELS_UNAVAILABLE = "TopologyLevelsUnavailable"
 DRIFT = "SchedulerTopologyDrift"
 BINDING_INVALID = "Invalid"
 
 MAX_ERRORS = 5
 
-_ONLY_WHILE_FOUND = (DEGRADED, TERMINATING, LEVELS_UNAVAILABLE, DRIFT, BINDING_INVALID)
+_ONLY_WHILE_FOUND = (
+    DEGRADED,
+    TERMINATING,
+    WAITING_FOR_ROOM,
+    LEVELS_UNAVAILABLE,
+    DRIFT,
+    BINDING_INVALID,
+)
 _STATUS: dict[bool | None, ConditionStatus] = {True: "True", False: "False", None: "Unknown"}
 
 

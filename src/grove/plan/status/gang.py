@@ -14,6 +14,7 @@ from grove.plan.status.conditions import (
     GANG_INITIALIZED,
     GANG_READY,
     GANG_SCHEDULED,
+    WAITING_FOR_ROOM,
     Finding,
 )
 from grove.plan.writes import earliest
@@ -24,9 +25,16 @@ _PATIENCE = timedelta(seconds=30)
 
 
 def gang_status(
-    handover: Handover, siblings: Sequence[Handover], now: datetime, head_start: Hold | None = None
+    handover: Handover,
+    siblings: Sequence[Handover],
+    now: datetime,
+    head_start: Hold | None = None,
+    shortfall: str | None = "",
 ) -> tuple[PodGangStatus, datetime | None]:
-    """The status of a stored PodGang, and when it may change with no event."""
+    """The status of a stored PodGang, and when it may change with no event.
+
+    `shortfall` is why steered pods wait for room. While that is None, what was said before stands.
+    """
     gang, part = handover.gang, handover.part
     assert gang is not None
     old = gang.status
@@ -36,6 +44,11 @@ def gang_status(
     lagging, look_again = _lagging(part, old, siblings, now)
     if caveat := lagging or _held_back(part, head_start) or handover.caveat:
         findings.append(Finding(DEGRADED, True, *caveat))
+    if handover.steering and shortfall:
+        message = f"gang {part.name} waits for room: {shortfall}"
+        findings.append(Finding(WAITING_FOR_ROOM, True, "NoRoom", message))
+    elif shortfall is None and (said := old.condition(WAITING_FOR_ROOM)):
+        findings.append(Finding(WAITING_FOR_ROOM, True, said.reason, said.message))
     status: dict[str, object] = {
         "conditions": conditions.revise(old, gang.metadata, now, findings),
         "phase": "Running" if ready.holds else "Starting" if scheduled.holds else "Pending",
@@ -48,6 +61,11 @@ def gang_status(
         empty = not any(each.part.members for each in siblings)
         status["placed_incarnation"] = None if empty else part.incarnation
     return old.model_copy(update=status), earliest((look_again, handover.look_again))
+
+
+def is_troubled(gang: PodGang) -> bool:
+    """Whether it has something to say that its set must repeat."""
+    return gang.status.says(DEGRADED) or gang.status.says(WAITING_FOR_ROOM)
 
 
 def is_partly_placed(gang: PodGang) -> bool:

@@ -29,13 +29,12 @@ def wait_of(pod: Pod, clique: PodClique) -> Wait:
 
 
 def _scheduling_wait(pod: Pod, subject: str) -> Wait:
-    if pod.gated:
+    if pod.gated and not pod.other_gates:
         gang, base = pod.metadata.labels.get(labels.GANG), pod.metadata.labels.get(labels.BASE_GANG)
         other = f"base gang {base} is scheduled" if base else "its scheduler is ready for this one"
         message = f"{subject} is gated until gang {gang} has its pods and {other}"
         return Wait(Reason.WAITING_FOR_GANG, message)
-    if pod.spec.scheduling_gates:
-        gates = ", ".join(gate.name for gate in pod.spec.scheduling_gates)
+    if gates := ", ".join(pod.other_gates):
         return Wait(Reason.SCHEDULING_GATED, f"{subject} is held by scheduling gates: {gates}")
     verdict = pod.condition("PodScheduled")
     if verdict and verdict.reason in ("Unschedulable", "SchedulerError"):

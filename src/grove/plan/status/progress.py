@@ -16,6 +16,7 @@ class Reason(StrEnum):
     WRITE_FAILED = "WriteFailed"
     PROGRESS_DEADLINE_EXCEEDED = "ProgressDeadlineExceeded"
     PODS_FAILING = "PodsFailing"
+    WAITING_FOR_ROOM = "WaitingForRoom"
     UNSCHEDULABLE = "Unschedulable"
     SCHEDULING_GATED = "SchedulingGated"
     RECONCILING = "Reconciling"

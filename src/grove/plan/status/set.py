@@ -27,7 +27,7 @@ def set_status(
     built: tuple[Blueprint, Total] | None,
     errors: Sequence[Problem],
     failures: Sequence[Failure],
-    degraded: Sequence[PodGang],
+    troubled: Sequence[PodGang],
     environment: Environment,
     now: datetime,
     *,
@@ -35,13 +35,15 @@ def set_status(
 ) -> PodCliqueSetStatus:
     """`built` is None while no template of the set has been accepted and stored.
 
-    `degraded` are its gangs that say so. Unless its template is `recorded` as a revision, its
+    `troubled` are its gangs that are so. Unless its template is `recorded` as a revision, its
     generation is not observed: clients would take the old pods for its outcome.
     """
     blueprint, total = built or (None, Total())
     metadata, old = pcs.metadata, pcs.status
     replicas = blueprint.replicas if blueprint else pcs.spec.replicas
     waits = [_invalid(errors, running=blueprint is not None), total.wait]
+    if room := _first(troubled, conditions.WAITING_FOR_ROOM):
+        waits.append(Wait(Reason.WAITING_FOR_ROOM, room.message))
     waits += _unavailable_schedulers(blueprint, environment) if blueprint else ()
     failures = [*failures, *total.failures]
     available = total.counts[Mark.AVAILABLE]
@@ -62,7 +64,7 @@ def set_status(
             paused=blueprint is not None and blueprint.paused,
             stalled=total.counts[Note("stalled")] > 0,
         ),
-        *_degradation(degraded),
+        *_degradation(troubled),
         *(levels_finding(blueprint.template, environment) if blueprint else ()),
     ]
     return old.model_copy(
@@ -100,9 +102,14 @@ def _unavailable_schedulers(blueprint: Blueprint, environment: Environment) -> I
             yield Wait(Reason.SCHEDULER_UNAVAILABLE, message)
 
 
+def _first(gangs: Sequence[PodGang], type_: str) -> Condition | None:
+    saying = (gang for gang in gangs if gang.status.says(type_))
+    first = min(saying, key=lambda gang: gang.metadata.name, default=None)
+    return first.status.condition(type_) if first else None
+
+
 def _degradation(gangs: Sequence[PodGang]) -> Iterator[Finding]:
-    first = min(gangs, key=lambda gang: gang.metadata.name, default=None)
-    if first and (condition := first.status.condition(conditions.DEGRADED)):
+    if condition := _first(gangs, conditions.DEGRADED):
         yield Finding(conditions.DEGRADED, True, condition.reason, condition.message)
 
 

@@ -1,0 +1,174 @@
+"""Shares the free room among the gangs that wait for it.
+
+All of this is derived state. After a restart the gangs ask again, and what was released is in the
+ledger; only the memory of which domains have failed is lost.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from grove.plan.lineup import GangKey
+from grove.plan.placement.ledger import Ledger
+from grove.plan.placement.rounds import Claim, Round
+from grove.plan.placement.units import Spot, Unit
+
+_EARMARKED_FOR = timedelta(minutes=1)
+_KEPT_INFORMED = 16
+"""Further back in the line a gang keeps its first answer, or each freed node would cost a status
+write for every gang."""
+
+
+class Rank(NamedTuple):
+    """The least goes first."""
+
+    newcomer: bool
+    negated_priority: int
+    since: datetime
+
+
+@dataclass(frozen=True)
+class Request:
+    squad: str
+    """Names the pods within their gang."""
+    options: Sequence[Unit]
+    """From all that would be good to have room for, down to the least that is of use."""
+    ready: frozenset[str]
+    """The pods that can be released now."""
+    rank: Rank
+    level_names: Mapping[str, str]
+    optional: bool = False
+    """Without room, its pods are released all the same."""
+
+
+class Answer(NamedTuple):
+    spots: Mapping[str, Spot] | None
+    shortfall: str = ""
+
+
+@dataclass
+class _Entry:
+    gang: GangKey
+    request: Request
+    answer: Answer | None = None
+
+
+class _Setback(NamedTuple):
+    timed_out_at: datetime | None
+    tried: Counter[tuple[str, str | None]]
+
+
+_NO_SETBACK = _Setback(None, Counter())
+
+
+class Board:
+    def __init__(self) -> None:
+        self._entries: dict[GangKey, dict[str, _Entry]] = {}
+        self._claims: dict[str, Claim] = {}
+        self._setbacks: dict[GangKey, _Setback] = {}
+        self._room_may_have_grown = False
+
+    @property
+    def may_have_room(self) -> bool:
+        """Whether a round could change an answer."""
+        return self._room_may_have_grown and bool(self._entries)
+
+    def post(self, gang: GangKey, requests: Sequence[Request]) -> list[Answer | None]:
+        """Replaces all that the gang asked before. None stands for no answer yet."""
+        old, new = self._entries.pop(gang, {}), {}
+        for request in requests:
+            same = request.squad in old and old[request.squad].request == request
+            new[request.squad] = old.pop(request.squad) if same else _Entry(gang, request)
+        for withdrawn in old.values():
+            spots = withdrawn.answer.spots if withdrawn.answer else None
+            unused = withdrawn.request.ready.intersection(spots or (), self._claims)
+            # One that was refused may have had room set aside.
+            self._room_may_have_grown |= spots is None or bool(unused)
+            for pod in unused:
+                del self._claims[pod]
+        if new:
+            self._entries[gang] = new
+        return [entry.answer for entry in new.values()]
+
+    def is_unanswered(self, gang: GangKey) -> bool:
+        return any(each.answer is None for each in self._entries.get(gang, {}).values())
+
+    def note_room(self) -> None:
+        self._room_may_have_grown = True
+
+    def note_release(self, pod: str) -> None:
+        """From now on the ledger counts it."""
+        self._claims.pop(pod, None)
+
+    def note_setback(
+        self, gang: GangKey, tried: Iterable[tuple[str, str]], now: datetime, *, timed_out: bool
+    ) -> None:
+        """It tries other domains first. If it had its turn, it goes to the back of the line."""
+        self.post(gang, [])
+        before = self._setbacks.get(gang, _NO_SETBACK)
+        at = now if timed_out else before.timed_out_at
+        self._setbacks[gang] = _Setback(at, before.tried + Counter(tried))
+
+    def forget(self, gang: GangKey) -> None:
+        self.post(gang, [])
+        self._setbacks.pop(gang, None)
+
+    def refuse_all(self, cause: str) -> Iterator[GangKey | None]:
+        for entry in self._line():
+            yield self._answer(entry, Answer({}) if entry.request.optional else Answer(None, cause))
+
+    def round(self, ledger: Ledger, now: datetime) -> Iterator[GangKey | None]:
+        """One step for each request, with its gang if there is news. Anything may change between
+        steps. A request that does not fit holds up none behind it."""
+        line, grown, self._room_may_have_grown = self._line(), self._room_may_have_grown, False
+        asking = {pod for each in line for pod, _ in each.request.options[0].everything()}
+        self._claims = {
+            pod: claim
+            for pod, claim in self._claims.items()
+            if claim.until is None or (now < claim.until and pod not in asking)
+        }
+        round_ = Round(ledger, self._claims.values(), now)
+        for position, entry in enumerate(line):
+            withdrawn = self._entries.get(entry.gang, {}).get(entry.request.squad) is not entry
+            if withdrawn or (entry.answer and not (grown or round_.has_departures)):
+                continue
+            request, setback = entry.request, self._setbacks.get(entry.gang, _NO_SETBACK)
+            # After a timeout the minimum goes alone, since its surplus may have taken its room.
+            options = request.options[-1:] if setback.timed_out_at else request.options
+            if spots := round_.find(options, setback.tried):
+                self._claim(request, options[0], spots, round_, now)
+            if spots or request.optional:
+                answer = Answer(spots or {})
+            else:
+                answer = Answer(None, round_.refuse(options[-1], request.level_names))
+            if answer.spots is not None or entry.answer is None or position < _KEPT_INFORMED:
+                yield self._answer(entry, answer)
+            else:
+                yield None
+
+    def _line(self) -> list[_Entry]:
+        def rank(entry: _Entry) -> tuple[Rank, str, str]:
+            own, again = (
+                entry.request.rank,
+                self._setbacks.get(entry.gang, _NO_SETBACK).timed_out_at,
+            )
+            own = own._replace(newcomer=True, since=again) if again else own
+            return own, str(entry.gang), entry.request.squad
+
+        entries = (entry for each in self._entries.values() for entry in each.values())
+        return sorted((e for e in entries if e.answer is None or e.answer.spots is None), key=rank)
+
+    def _answer(self, entry: _Entry, answer: Answer) -> GangKey | None:
+        before, entry.answer = entry.answer, answer
+        return None if before == answer else entry.gang
+
+    def _claim(
+        self, request: Request, most: Unit, spots: Mapping[str, Spot], round_: Round, now: datetime
+    ) -> None:
+        for pod, shape in most.everything():
+            if spot := spots.get(pod):
+                until = None if pod in request.ready else now + _EARMARKED_FOR
+                self._claims[pod] = claim = Claim(spot.node, shape.requests, until)
+                round_.take(claim)

@@ -1,0 +1,101 @@
+"""The cluster's nodes: which of them a pod may use, and the domains that they form."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from grove.api.capacity import Node, Taint, Toleration
+from grove.plan.placement.shapes import NODE_NAME, Filter, Requirement, amounts
+
+Level = tuple[str, ...]
+"""A level's node label, after those of all broader ones: two zones may each have a `rack-1`."""
+Domain = tuple[str | None, ...]
+"""The values of those labels. A broader one may be missing."""
+
+_CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+_FILTERS_REMEMBERED = 256
+
+
+class Host(NamedTuple):
+    name: str
+    labels: Mapping[str, str]
+    allocatable: Mapping[str, int]
+    taints: tuple[Taint, ...] = ()
+    """Those that keep pods out. A cordon is one."""
+
+
+def host_of(node: Node) -> Host:
+    taints = [taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule"]
+    taints += [_CORDON] if node.spec.unschedulable else []
+    metadata = node.metadata
+    return Host(metadata.name, metadata.labels, amounts(node.status.allocatable), tuple(taints))
+
+
+class Hosts:
+    """Nodes are known by their position here. It never changes, so what it works out is kept."""
+
+    def __init__(self, hosts: Iterable[Host]) -> None:
+        self.all = sorted(hosts, key=lambda host: host.name)
+        self.positions = {host.name: position for position, host in enumerate(self.all)}
+        self._admitting: dict[Filter, list[bool]] = {}
+        self._values: dict[str, list[str | None]] = {}
+
+    def admitting(self, filter_: Filter) -> list[bool]:
+        if filter_ not in self._admitting:
+            if len(self._admitting) >= _FILTERS_REMEMBERED:
+                self._admitting.clear()
+            self._admitting[filter_] = [_admits(host, filter_) for host in self.all]
+        return self._admitting[filter_]
+
+    def domains(self, nodes: Sequence[int], level: Level) -> dict[Domain, list[int]]:
+        """A node that lacks the level's own label is in none."""
+        if not level:
+            return {(): list(nodes)}
+        columns = (map(self._values_of(key).__getitem__, nodes) for key in level)
+        found: dict[Domain, list[int]] = {}
+        for node, domain in zip(nodes, zip(*columns, strict=True), strict=True):
+            if domain[-1] is not None:
+                found.setdefault(domain, []).append(node)
+        return found
+
+    def _values_of(self, key: str) -> list[str | None]:
+        if key not in self._values:
+            self._values[key] = [host.labels.get(key) for host in self.all]
+        return self._values[key]
+
+
+def _admits(host: Host, filter_: Filter) -> bool:
+    selector, terms, tolerations = filter_
+    if selector and not host.labels.items() >= selector:
+        return False
+    for taint in host.taints:
+        if not any(_tolerates(each, taint) for each in tolerations):
+            return False
+    return not terms or any(term and all(_meets(host, each) for each in term) for term in terms)
+
+
+def _tolerates(toleration: Toleration, taint: Taint) -> bool:
+    if toleration.key not in ("", taint.key) or toleration.effect not in ("", taint.effect):
+        return False
+    return _compare(taint.value, toleration.operator or "Equal", frozenset({toleration.value}))
+
+
+def _meets(host: Host, requirement: Requirement) -> bool:
+    key, operator, values = requirement
+    return _compare(host.name if key == NODE_NAME else host.labels.get(key), operator, values)
+
+
+def _compare(value: str | None, operator: str, values: frozenset[str]) -> bool:
+    match operator:
+        case "In" | "Equal":
+            return value in values
+        case "NotIn":
+            return value not in values
+        case "Exists" | "DoesNotExist":
+            return (value is not None) == (operator == "Exists")
+        case "Gt" | "Lt":
+            with suppress(ValueError):
+                (bound,) = values
+                difference = int(value or "") - int(bound)
+                return difference > 0 if operator == "Gt" else difference < 0
+    return False

@@ -1,0 +1,133 @@
+"""What some cliques of a gang ask room for."""
+
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from pydantic import TypeAdapter
+
+from grove.api import names
+from grove.api.capacity import Demands
+from grove.api.core import Pod
+from grove.plan.lineup import Member
+from grove.plan.placement.board import Rank, Request
+from grove.plan.placement.layout import Cell, Layout, by_place
+from grove.plan.placement.shapes import Shape, shape_of
+from grove.plan.placement.units import Unit
+
+_MOST_FORESEEN = 1024
+"""Pods of scaled gangs that count in the choice of their set replica's domain."""
+_DEMANDS = TypeAdapter(Demands)
+
+
+def pod_id(pod: Pod) -> str:
+    """Known before the pod exists, so that room can be planned for it."""
+    return f"{pod.metadata.namespace}/{pod.spec.hostname}"
+
+
+def lacking(member: Member) -> int:
+    """How many more pods must be released for it to have its minimum."""
+    return max(0, member.quorum - sum(not pod.gated for pod in member.pods))
+
+
+def request_for(
+    layout: Layout, squad: str, members: Sequence[Member], ready: Collection[Pod]
+) -> Request:
+    waiting = {member.name: _waiting(member) for member in members}
+    least = {m.name: dict(itertools.islice(waiting[m.name].items(), lacking(m))) for m in members}
+    options = [_tree(layout, members, waiting)]
+    if least != waiting:
+        options.append(_tree(layout, members, least))
+    if scaled := list(_scaled_replicas(layout, members, waiting)):
+        foreseen = replace(options[0], parts=[*options[0].parts, *scaled])
+        options = [foreseen, *(replace(each, grows=True) for each in options)]
+
+    gang = layout.gang
+    repairs = gang.status.last_scheduled is not None or not all(p.gated for p in layout.part.pods)
+    priority = max(pod.spec.priority for pod in ready)
+    return Request(
+        squad,
+        options,
+        frozenset(map(pod_id, ready)),
+        Rank(not repairs, -priority, gang.metadata.creation_timestamp),
+        layout.packing.domains,
+        optional=not any(map(layout.insists, members)),
+    )
+
+
+def _waiting(member: Member) -> dict[str, Shape]:
+    """Its gated pods by rising index, then those that do not exist yet."""
+    gated = sorted((pod for pod in member.pods if pod.gated), key=lambda pod: pod.index or 0)
+    shapes = {pod_id(pod): shape_of(pod.spec) for pod in gated}
+    if (missing := member.replicas - len(member.pods)) > 0:
+        usual, taken = _usual_shape(member, shapes.values()), {pod.index for pod in member.pods}
+        vacant = (index for index in itertools.count() if index not in taken)
+        shapes |= {_id(member, member.name, i): usual for i in itertools.islice(vacant, missing)}
+    return shapes
+
+
+def _usual_shape(member: Member, known: Collection[Shape]) -> Shape:
+    """A pod tells more than its template, since admission may add to it."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError):  # A template is unchecked.
+        return next(iter(known), None) or shape_of(
+            _DEMANDS.validate_python(member.template.spec.pod_spec)
+        )
+    return shape_of(Demands())
+
+
+def _id(member: Member, clique: str, index: int) -> str:
+    return f"{member.place.blueprint.metadata.namespace}/{names.hostname(clique, index)}"
+
+
+def _tree(layout: Layout, members: Sequence[Member], pods: dict[str, dict[str, Shape]]) -> Unit:
+    places = []
+    for here in by_place(members):
+        cliques = [
+            _clique(member, layout.cells_of(member)[-1], pods[member.name])
+            for member in here
+            if pods[member.name]
+        ]
+        group, cell = here[0].place.group, layout.cells_of(here[0])[1]
+        places += [_around(f"group {group.name}", cell, cliques)] if group and cliques else cliques
+    autoscaled = any(group.scale_config for group in layout.lineup.place.blueprint.groups)
+    return _around("it", layout.whole, places, grows=autoscaled)
+
+
+def _clique(member: Member, cell: Cell, pods: dict[str, Shape]) -> Unit:
+    surplus = len(cell.released) + len(pods) < member.replicas
+    grows = surplus or member.template.spec.auto_scaling_config is not None
+    return _in(cell, Unit(f"clique {member.template.name}", pods, grows=grows))
+
+
+def _around(title: str, cell: Cell, parts: Sequence[Unit], *, grows: bool = False) -> Unit:
+    if len(parts) == 1 and parts[0].required and parts[0].anchor:
+        return parts[0]  # Adopted pods may be outside the domain that most others are in.
+    return _in(cell, Unit(title, parts=parts, grows=grows or any(part.grows for part in parts)))
+
+
+def _in(cell: Cell, unit: Unit) -> Unit:
+    if cell.released and not cell.anchor:
+        return unit
+    return replace(unit, required=cell.required, preferred=cell.preferred, anchor=cell.anchor)
+
+
+def _scaled_replicas(
+    layout: Layout, members: Sequence[Member], waiting: dict[str, dict[str, Shape]]
+) -> Iterator[Unit]:
+    """They will have to follow the base gang into its domain."""
+    budget = _MOST_FORESEEN if layout.whole.undecided and not layout.lineup.place.scaled else 0
+    for here in by_place(members):
+        first = here[0].place
+        if first.group is None or first.group_replica:
+            continue
+        for index in range(first.group.min_available, layout.lineup.group_sizes[first.group.name]):
+            if (budget := budget - sum(member.replicas for member in here)) < 0:
+                return
+            place, cliques = replace(first, group_replica=index), []
+            for member in here:
+                name = place.clique_name(member.template.name)
+                shapes = enumerate(waiting[member.name].values())
+                pods = {_id(member, name, i): shape for i, shape in shapes}
+                cliques.append(_clique(member, layout.cells_of(member)[-1], pods))
+            yield _around(f"group {first.group.name}", layout.cells_of(here[0])[1], cliques)

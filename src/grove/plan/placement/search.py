@@ -1,0 +1,149 @@
+"""Finds the tightest domains in which a unit fits.
+
+Packing is NP-hard, so this is greedy: it never reports a placement that does not fit, but it may
+miss one that needs pods of several sizes to interlock.
+"""
+
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, chain, compress, islice, pairwise
+
+from grove.plan.placement.hosts import Domain, Level
+from grove.plan.placement.room import Room
+from grove.plan.placement.shapes import Amounts, Shape
+from grove.plan.placement.units import UNPINNED, Pins, Spot, Unit
+
+Tried = Mapping[tuple[str, str | None], int]
+"""By label and value, how often the scheduler has failed to bind the unit in a domain."""
+
+_MOST_ORDERS = 3
+
+
+def place(unit: Unit, room: Room, tried: Tried | None = None) -> dict[str, Spot] | None:
+    """A spot for every pod, or None. The room is left as it was."""
+    search = Search(unit, room, tried or {})
+    everywhere = Scope(range(len(room.hosts.all)))
+    # Preferences first count as requirements, or a tight zone would cost a rack within it.
+    for search.lenient in (False, True) if unit.has_preferences else (True,):
+        if search.fit(unit, everywhere):
+            spots = search.spots()
+            search.undo()
+            return spots
+    return None
+
+
+@dataclass
+class Scope:
+    """The nodes of the domain that has been chosen so far."""
+
+    nodes: Sequence[int]
+    pins: Pins = UNPINNED
+    rankings: dict[Hashable, list[tuple[Domain, list[int]]]] = field(default_factory=dict)
+    orders: dict[Shape, list[int]] = field(default_factory=dict)
+
+
+class Search:
+    """Candidates are ranked once, by the room at the start. So the many like parts of a gang share
+    one ranking, and fill a domain before they open the next."""
+
+    def __init__(self, unit: Unit, room: Room, tried: Tried) -> None:
+        self.room, self.lenient = room, True
+        self._tried = tried
+        self._slots = {shape: room.slots(shape) for shape in unit.needs}
+        self._supply = {shape: max(1, sum(slots)) for shape, slots in self._slots.items()}
+        self._free = {name: [n if n > 0 else 0 for n in room.free(name)] for name in unit.totals}
+        self._taken: list[tuple[str, int, Amounts, Pins]] = []
+
+    def spots(self) -> dict[str, Spot]:
+        hosts = self.room.hosts.all
+        return {pod: Spot(hosts[node].name, pins) for pod, node, _, pins in self._taken}
+
+    def undo(self, keeping: int = 0) -> None:
+        while len(self._taken) > keeping:
+            _, node, requests, _ = self._taken.pop()
+            self.room.take(node, requests, -1)
+
+    def fit(self, unit: Unit, scope: Scope) -> bool:
+        """Takes the room for all of its pods, or for none."""
+        if not (unit.required or unit.preferred or unit.parts) and len(unit.needs) == 1:
+            return self._fit_pods(unit, scope)
+        return any(self._fill(unit, each) for each in self._candidates(unit, scope))
+
+    def in_order(self, unit: Unit) -> list[Unit]:
+        """Its contents, with the hardest to place first."""
+
+        def ease(piece: Unit) -> tuple[bool, bool, float]:
+            share = sum(count / self._supply[shape] for shape, count in piece.needs.items())
+            return not piece.required, not piece.preferred, -share
+
+        return sorted(unit.contents, key=ease)
+
+    def _fill(self, unit: Unit, scope: Scope) -> bool:
+        pieces, before = self.in_order(unit), len(self._taken)
+        for _ in range(_MOST_ORDERS):
+            failed = next((i for i, piece in enumerate(pieces) if not self.fit(piece, scope)), None)
+            if failed is None:
+                return True
+            self.undo(before)
+            if pieces[failed].signature == pieces[0].signature:
+                break
+            pieces.insert(0, pieces.pop(failed))
+        return False
+
+    def _fit_pods(self, unit: Unit, scope: Scope) -> bool:
+        """On the fullest nodes, so that empty ones stay whole."""
+        (shape,), pods, before = unit.needs, iter(unit.pods), len(self._taken)
+        if shape not in scope.orders:
+            slots = self._slots[shape].__getitem__
+            scope.orders[shape] = sorted(filter(slots, scope.nodes), key=slots)
+        for node in scope.orders[shape]:
+            for pod in islice(pods, min(len(unit.pods), self.room.fitting(node, shape.requests))):
+                self.room.take(node, shape.requests)
+                self._taken.append((pod, node, shape.requests, scope.pins))
+            if len(self._taken) - before == len(unit.pods):
+                return True
+        self.undo(before)
+        return False
+
+    def _candidates(self, unit: Unit, scope: Scope) -> Iterator[Scope]:
+        """A preference that cannot be met gives way to the next broader level."""
+        depths = range(len(unit.preferred), len(unit.required), -1)
+        levels = [*(unit.preferred[:depth] for depth in depths), unit.required]
+        for level in levels if self.lenient else levels[:1]:
+            if not level:
+                yield scope
+                continue
+            key = level, unit.signature
+            if key not in scope.rankings:
+                scope.rankings[key] = self._ranking(unit, scope, level)
+            for domain, nodes in scope.rankings[key]:
+                yield Scope(nodes, scope.pins.within(unit.required, level, domain))
+
+    def _ranking(self, unit: Unit, scope: Scope, level: Level) -> list[tuple[Domain, list[int]]]:
+        """The tightest first. But the roomiest, where we cannot tell all that it will need."""
+        columns = (map(self._slots[shape].__getitem__, scope.nodes) for shape in unit.needs)
+        useful = list(compress(scope.nodes, map(any, zip(*columns, strict=True))))
+        domains = list(self.room.hosts.domains(useful, level).items())
+        if unit.anchor or level != unit.required:
+            domains = [entry for entry in domains if unit.may_use(entry[0])]
+        copies = self.copies(unit, [nodes for _, nodes in domains])
+        roomy = unit.grows or any(shape.opaque for shape in unit.needs)
+        order = [i for i, count in enumerate(copies) if count >= 1]
+        order.sort(key=copies.__getitem__, reverse=roomy)
+        if self._tried:
+            order.sort(key=lambda i: self._tried.get((level[-1], domains[i][0][-1]), 0))
+        return [domains[i] for i in order]
+
+    def copies(self, unit: Unit, domains: Sequence[Sequence[int]]) -> list[float]:
+        """For each domain, a bound on how many times the unit would have fitted at the start."""
+        measures = [(self._slots[shape], count) for shape, count in unit.needs.items()]
+        if len(measures) > 1:  # Shapes that each fit may still want the same GPUs.
+            measures += [(self._free[name], total) for name, total in unit.totals.items()]
+        nodes = list(chain.from_iterable(domains))
+        bounds = list(pairwise(accumulate(map(len, domains), initial=0)))
+        copies = [math.inf] * len(domains)
+        for column, need in measures:
+            sums = list(accumulate(map(column.__getitem__, nodes), initial=0))
+            copies = list(map(min, copies, [(sums[b] - sums[a]) / need for a, b in bounds]))
+        return copies

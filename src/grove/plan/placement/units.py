@@ -1,0 +1,97 @@
+"""What is to be placed: pods, within the constraints that nest around them."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from grove.plan.placement.hosts import Domain, Level
+from grove.plan.placement.shapes import Shape
+
+Labels = Mapping[str, str]
+
+
+class Pins(NamedTuple):
+    """The labels that a pod's node must have, and should have."""
+
+    hard: Labels
+    soft: Labels
+
+    def within(self, required: Level, level: Level, domain: Domain) -> "Pins":
+        """With those of a domain. `level` is `required` or a narrower one."""
+        found = {key: value for key, value in zip(level, domain, strict=False) if value is not None}
+        hard = {**self.hard, **{key: found[key] for key in required if key in found}}
+        return Pins(hard, {k: v for k, v in {**self.soft, **found}.items() if k not in hard})
+
+
+UNPINNED = Pins({}, {})
+
+
+class Spot(NamedTuple):
+    node: str
+    """One that has room. The scheduler may choose another within the pins."""
+    pins: Pins
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A set replica, a group replica or a clique, with the pods that it has yet to place."""
+
+    title: str
+    pods: Mapping[str, Shape] = field(default_factory=dict)
+    parts: Sequence["Unit"] = ()
+    required: Level = ()
+    preferred: Level = ()
+    """Empty, or narrower than `required`."""
+    anchor: Domain = ()
+    """Where its other pods are, as far down as they agree."""
+    grows: bool = False
+    """More pods than these may have to join it later."""
+
+    def everything(self) -> Iterator[tuple[str, Shape]]:
+        yield from self.pods.items()
+        for part in self.parts:
+            yield from part.everything()
+
+    @cached_property
+    def needs(self) -> Counter[Shape]:
+        return sum((part.needs for part in self.parts), Counter(self.pods.values()))
+
+    @cached_property
+    def totals(self) -> Counter[str]:
+        totals = Counter[str]()
+        for shape, count in self.needs.items():
+            totals.update({name: need * count for name, need in shape.requests})
+        return totals
+
+    @cached_property
+    def has_preferences(self) -> bool:
+        return bool(self.preferred) or any(part.has_preferences for part in self.parts)
+
+    @cached_property
+    def signature(self) -> Hashable:
+        """Equal for units that differ only in the names of their pods."""
+        pods = frozenset(Counter(self.pods.values()).items())
+        parts = tuple(part.signature for part in self.parts)
+        return self.title, self.required, self.preferred, self.anchor, self.grows, pods, parts
+
+    @cached_property
+    def contents(self) -> list["Unit"]:
+        """What is placed in its domain, piece by piece: constrained parts, and pods by shape."""
+        constrained, loose = [], dict(self.pods)
+        for part in self.parts:
+            for piece in [part] if part.required or part.preferred else part.contents:
+                if piece.required or piece.preferred:
+                    constrained.append(piece)
+                else:
+                    loose |= piece.pods
+        by_shape: dict[Shape, dict[str, Shape]] = {}
+        for pod, shape in loose.items():
+            by_shape.setdefault(shape, {})[pod] = shape
+        return [*constrained, *(Unit(self.title, pods) for pods in by_shape.values())]
+
+    def may_use(self, domain: Domain) -> bool:
+        """A node may have the preferred label, and yet lack the required one."""
+        labelled = not self.required or domain[len(self.required) - 1] is not None
+        return labelled and domain[: len(self.anchor)] == self.anchor[: len(domain)]

@@ -1,0 +1,118 @@
+"""Steers the gangs whose scheduler asks for it, and holds the rounds that give them room."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from grove.api import kinds, labels
+from grove.api.core import Pod
+from grove.api.meta import Owner
+from grove.plan.blueprint import Replica, set_replica_of
+from grove.plan.handover import Handover
+from grove.plan.lineup import GangKey, Lineup, gang_key_of, lineup_of
+from grove.plan.placement.board import Board
+from grove.plan.placement.layout import layout_of
+from grove.plan.placement.requests import pod_id
+from grove.plan.placement.steering import Course, is_at_rest, steer
+from grove.plan.writes import Ungate
+from grove.reconcilers.changes import GATHER
+from grove.reconcilers.context import Context, new_controller, now
+from grove.reconcilers.writer import Outcome
+from grove.runtime.store import Change
+from grove.runtime.workqueue import Priority, WorkQueue
+
+_ROUND = "round"
+_FIRST_REFUSAL = 1
+"""Seconds for which freed room is left to the replacement of the pod that had it."""
+
+
+class Placer:
+    def __init__(self, context: Context, gangs: WorkQueue[GangKey]) -> None:
+        self._context, self._gangs = context, gangs
+        self._cache, self._survey = context.cache, context.survey
+        self._board = Board()
+        self._behind_survey: set[GangKey] = set()
+        self._pods_in = self._cache.pods.index(set_replica_of)
+        self._pinned_and_unbound_in = self._cache.pods.index(_replica_if_pinned_and_unbound)
+        self.controller = new_controller("placement", self._round, workers=1)
+        self._cache.pods.subscribe(self._on_pod)
+        self._survey.observe(self._on_survey)
+
+    async def steer(
+        self,
+        key: GangKey,
+        lineup: Lineup,
+        handovers: Sequence[Handover],
+        ungates: Sequence[Ungate],
+        outcome: Outcome,
+    ) -> Course:
+        """Gives up the pods that must go. The course has those of `ungates` that may be written."""
+        context, peers = self._context, partial(self._peers, key, lineup)
+        labels_of = self._survey.ledger.labels_of
+        layout = layout_of(lineup, handovers, context.environment(), labels_of, peers)
+        if layout is None:
+            self.forget(key)
+            return Course(ungates)
+        if not (is_at_rest(layout) or self._survey.is_ready()):
+            self._behind_survey.add(key)
+            return Course(shortfall=None)
+
+        course = steer(key, layout, ungates, self._board, now())
+        self._call_round(at_once=self._board.is_unanswered(key))
+        await context.writer.apply(
+            Owner(kinds.GANG, layout.gang.metadata), course.deletions, outcome
+        )
+        if course.timed_out:
+            message = f"gang {layout.part.name} gives its nodes back: {course.timed_out}"
+            context.warn(lineup.place.blueprint.owner, "PlacementTimedOut", message)
+        return course
+
+    def forget(self, key: GangKey) -> None:
+        self._board.forget(key)
+        self._call_round()
+
+    def _peers(self, key: GangKey, lineup: Lineup) -> Iterable[Pod]:
+        if key.group_replica is None:
+            return (
+                p for p in self._pods_in[key.set_replica] if labels.BASE_GANG in p.metadata.labels
+            )
+        base = GangKey(key.set_replica)
+        found = lineup_of(lineup.place.blueprint, base, self._cache.gang_objects(base))
+        return (pod for part in (found.parts if found else ()) for pod in part.pods)
+
+    def _call_round(self, *, at_once: bool = False) -> None:
+        if at_once or self._board.may_have_room:
+            self.controller.queue.add(_ROUND, delay=GATHER if at_once else _FIRST_REFUSAL)
+
+    async def _round(self, _: str) -> None:
+        board, obstacle = self._board, self._survey.obstacle
+        for gang in (
+            board.refuse_all(obstacle) if obstacle else board.round(self._survey.ledger, now())
+        ):
+            if gang is not None:
+                self._gangs.add(gang)
+            await asyncio.sleep(0)
+
+    def _on_survey(self) -> None:
+        self._board.note_room()
+        self._call_round()
+        while self._behind_survey and self._survey.is_ready():
+            self._gangs.add(self._behind_survey.pop())
+
+    def _on_pod(self, change: Change[Pod]) -> None:
+        old, new = change.old, change.new
+        if old is None:
+            return
+        if old.gated and new and not new.gated:
+            self._board.note_release(pod_id(new))
+        # A set replica's domain is where its pods are, in whichever gangs.
+        gone = old.live and not (new and new.live) and labels.PLACEMENT in old.metadata.annotations
+        if gone and (replica := set_replica_of(old)):
+            waiting = map(gang_key_of, self._pinned_and_unbound_in[replica])
+            for key in {GangKey(replica), *filter(None, waiting)}:
+                self._gangs.add(key, Priority.LOW, delay=GATHER)
+
+
+def _replica_if_pinned_and_unbound(pod: Pod) -> Replica | None:
+    pinned = labels.PLACEMENT in pod.metadata.annotations
+    return set_replica_of(pod) if pinned and not pod.scheduled else None

@@ -1,0 +1,349 @@
+"""Gangs on kube-scheduler, over time: where they land, when they wait, and when they give up."""
+
+import random
+
+import pytest
+
+from grove.api import kinds, labels
+from grove.plan.placement.pins import Record, pinned
+from grove.plan.placement.shapes import PREFERRED, REQUIRED
+from grove.plan.placement.units import Pins
+from tests.support.datacenter import Datacenter
+from tests.support.manifests import (
+    GANG_SCHEDULING,
+    HOST,
+    RACK,
+    ZONE,
+    clique,
+    gpus,
+    group,
+    pack,
+    pcs,
+)
+from tests.support.views import Built, environment
+
+TIMEOUT = 300
+
+
+def full(*racks):
+    return {f"rack{rack}-node{node}": 8 for rack in racks for node in range(4)}
+
+
+def workers(count, name="app", *, size=8, spec=None, **fields):
+    minimum = {"minAvailable": fields.pop("minimum")} if "minimum" in fields else {}
+    return pcs(
+        clique("w", count, podSpec=gpus(size) | (spec or {}), **minimum), name=name, **fields
+    )
+
+
+def serving(instances=2, **fields):
+    """Two half-node pods on one host, and instances of two whole nodes."""
+    return pcs(
+        clique("front", 2, podSpec=gpus(4)) | pack("host"),
+        clique("leader", podSpec=gpus(8)),
+        clique("worker", podSpec=gpus(8)),
+        groups=[group("g", "leader", "worker", replicas=instances) | pack("rack")],
+        **pack("zone"),
+        **fields,
+    )
+
+
+def assert_packed(app):
+    for replica in range(app.pcs.spec.replicas):
+        home = f"app-{replica}"
+        assert len(app.domains(ZONE, home)) == len(app.domains(HOST, f"{home}-front")) == 1
+        for instance in range(app.get(kinds.GROUP, f"{home}-g").spec.replicas):
+            assert len(app.domains(RACK, f"{home}-g-{instance}")) == 1
+
+
+@pytest.mark.parametrize("config", [GANG_SCHEDULING, {}], ids=["gangs", "plain"])
+def test_nested_constraints_hold_through_replacement_and_scaling(config):
+    taken = {"rack0-node0": 1, "rack0-node1": 1, "rack0-node2": 8, "rack2-node0": 6}
+    site = Datacenter(taken=taken, config=config)
+    app = site.add(serving())
+    site.settle()
+    assert app.domains(ZONE) == {"zone0"}
+    assert_packed(app)
+
+    for hostname in app.pods():
+        app.lose(hostname)
+        site.settle()
+        assert_packed(app)
+
+    app.scale(kinds.GROUP, "app-0-g", 3)
+    site.settle()
+    assert app.gated() == ["app-0-g-2-leader-0", "app-0-g-2-worker-0"]
+    assert "in zone zone0, where its other pods are" in app.progress()
+    site.occupy({"rack0-node0": 0, "rack0-node1": 0, "rack0-node2": 0}).settle()
+    assert_packed(app)
+
+
+def test_a_set_replicas_domain_is_chosen_with_room_for_its_scaled_gangs():
+    site = Datacenter(taken=full(0))
+    app = site.add(serving(3))
+    site.settle()
+    assert app.domains(ZONE) == {"zone1"}
+
+    site = Datacenter()
+    app = site.add(serving(2, replicas=2))
+    site.settle()
+    assert_packed(app)
+    assert app.domains(ZONE) == {"zone0", "zone1"}
+
+
+def test_when_nothing_fits_nothing_is_released_and_the_set_says_why():
+    site = Datacenter(taken={f"rack{r}-node{n}": 1 for r in range(4) for n in range(3)}, config={})
+    app = site.add(serving(1))
+
+    site.settle()
+
+    assert len(app.gated()) == 4
+    assert app.progress() == (
+        "WaitingForRoom: gang app-0 waits for room: group g needs 16 nvidia.com/gpu for 2 pods in "
+        "one rack of zone zone0, and the best, rack0, has 29 free, but not on nodes where these "
+        "pods fit"
+    )
+    site.occupy({"rack3-node0": 0}).settle()
+    assert app.progress().startswith("Complete")
+    assert app.domains(RACK, "app-0-g") == {"rack3"}
+
+
+def test_without_gang_scheduling_only_a_requirement_holds_pods_back():
+    site = Datacenter(4, config={})
+    plain, wishing = site.add(workers(5, "plain")), site.add(workers(5, **pack(preferred="rack")))
+
+    site.settle()
+
+    assert plain.gated() == wishing.gated() == []
+    assert not any(labels.PLACEMENT in p.metadata.annotations for p in plain.pods().values())
+
+
+def test_a_preference_is_met_where_it_can_be_and_a_replacement_is_drawn_to_it():
+    site = Datacenter(taken={"rack3-node0": 8, "rack2-node0": 8, "rack1-node0": 8})
+    app = site.add(workers(4, size=7, **pack(preferred="rack")))
+    site.settle()
+    assert app.domains(RACK) == {"rack0"}
+
+    app.lose("app-0-w-0")
+    site.settle()
+    assert app.domains(RACK) == {"rack0"}
+
+    site.occupy({app.nodes()[0]: 8})
+    app.lose("app-0-w-0")
+    site.settle()
+    assert app.domains(RACK) == {"rack0", "rack1"}
+
+
+def test_of_two_gangs_that_do_not_both_fit_one_runs_and_the_other_holds_nothing():
+    site = Datacenter(6)
+    first, second = site.add(workers(4, "a")), site.add(workers(4, "b"))
+
+    site.settle()
+    assert (all(first.nodes()), len(second.gated())) == (True, 4)
+    assert "needs 32 nvidia.com/gpu for 4 pods in the cluster, and that has 16" in second.progress()
+
+    first.scale(kinds.SET, "a", 0)
+    site.settle()
+    assert all(second.nodes())
+
+
+def test_priority_goes_before_age_and_a_gang_that_cannot_fit_blocks_no_other():
+    site = Datacenter(4, taken=full(0))
+    sets = {}
+    for name, count, priority in ("huge", 9, 9), ("old", 2, 0), ("a-new", 2, 0), ("vip", 2, 5):
+        sets[name] = site.add(workers(count, name, spec={"priority": priority}))
+        site.settle().wait(10)
+
+    site.occupy(dict.fromkeys(full(0), 0)).settle()
+
+    assert [name for name, each in sets.items() if not each.gated()] == ["old", "vip"]
+
+
+def test_room_that_comes_free_node_by_node_is_kept_for_the_gang_that_is_next():
+    site = Datacenter(2)
+    leaving = site.add(workers(2, "leaving"))
+    site.settle()
+    large = site.add(workers(2, "large"))
+    site.settle().wait(1)
+    small = site.add(workers(1, "small"))
+    site.lingering = True
+    leaving.scale(kinds.SET, "leaving", 0)
+    site.settle()
+
+    leaving.remove(kinds.POD, leaving.all(kinds.POD)[0].metadata.name)
+    site.settle()
+    assert small.gated()
+    site.lingering = False
+    site.settle()
+    assert all(large.nodes())
+
+
+def test_a_minimum_is_released_without_its_surplus_which_then_waits_at_the_scheduler():
+    site = Datacenter(3)
+    app = site.add(workers(5, minimum=2))
+
+    site.settle().wait(TIMEOUT * 2).settle()
+
+    assert (sum(map(bool, app.nodes())), app.gated(), app.timeouts) == (3, [], [])
+
+
+def test_a_serving_gang_keeps_its_nodes_and_its_replacement_outranks_a_waiting_gang():
+    site = Datacenter(4)
+    app = site.add(workers(4, **pack("rack")))
+    site.settle()
+    waiting, kept, lost = site.add(workers(1, "waiting")), app.uids(), app.nodes()[0]
+    site.occupy({lost: 8})
+    app.lose("app-0-w-0")
+
+    site.settle().wait(TIMEOUT * 3).settle()
+    assert (app.replaced_since(kept), app.gated(), app.timeouts) == (["app-0-w-0"], [], [])
+
+    site.occupy({lost: 0})
+    assert not any(site.board.round(site.ledger, site.now))
+    site.settle()
+    assert (all(app.nodes()), bool(waiting.gated())) == (True, True)
+
+
+def test_a_gang_that_stays_partly_placed_gives_its_nodes_back_and_tries_elsewhere():
+    site = Datacenter(8)
+    site.refuses = lambda pod, node: node == "rack0-node0"
+    app = site.add(workers(4, **pack("rack")))
+
+    site.settle().wait(TIMEOUT - 1).settle()
+    assert (sum(map(bool, app.nodes())), app.timeouts) == (3, [])
+
+    site.restart().wait(1).settle()
+    assert app.timeouts == ["PodClique app-0-w has 3 of 4 pods bound"]
+    assert app.domains(RACK) == {"rack1"}
+
+
+def test_after_a_timeout_the_next_gang_has_its_turn():
+    site = Datacenter(4)
+    site.refuses = lambda pod, node: pod.spec.hostname == "a-0-w-0"
+    stuck, next_ = site.add(workers(4, "a")), site.add(workers(4, "b"))
+
+    site.settle().wait(TIMEOUT).settle()
+
+    assert (len(stuck.gated()), all(next_.nodes())) == (4, True)
+
+
+def test_cliques_that_were_each_placed_once_but_never_together_still_time_out():
+    site = Datacenter(4)
+    app = site.add(pcs(clique("a", podSpec=gpus(8)), clique("b", podSpec=gpus(8))))
+
+    site.refuses = lambda pod, node: pod.spec.hostname == f"app-0-{'ab'[len(app.timeouts) % 2]}-0"
+
+    for attempt in range(4):
+        site.settle()
+        assert len(app.timeouts) == attempt
+        site.wait(TIMEOUT)
+
+
+def test_a_recreated_group_replica_times_out_alone():
+    site = Datacenter(8)
+    manifest = serving(2)
+    manifest["spec"]["template"]["podCliqueScalingGroups"][0] |= {
+        "minAvailable": 2,
+        "recoveryPolicy": "RecreateOnPodFailure",
+    }
+    app = site.add(manifest)
+    site.settle()
+    site.refuses = lambda pod, node: pod.spec.hostname == "app-0-g-1-worker-0"
+    app.lose("app-0-g-1-worker-0")
+    site.settle()
+    before = app.uids()
+
+    site.wait(TIMEOUT).settle()
+
+    assert len(app.timeouts) == 1
+    assert app.replaced_since(before) == ["app-0-g-1-leader-0", "app-0-g-1-worker-0"]
+
+
+def test_an_instance_whose_rack_is_lost_moves_as_a_whole():
+    site = Datacenter()
+    app = site.add(serving(1))
+    site.settle()
+    (old,) = app.domains(RACK, "app-0-g")
+
+    for hostname, pod in app.pods("app-0-g").items():
+        site.occupy(full(old.removeprefix("rack")))
+        app.remove(kinds.POD, pod.metadata.name)
+        site.settle()
+        assert hostname in app.pods()
+
+    assert app.domains(RACK, "app-0-g") != {old}
+    assert_packed(app)
+
+
+def test_a_base_gang_that_lost_all_its_pods_returns_to_its_scaled_gangs():
+    site = Datacenter()
+    app = site.add(serving(2))
+    site.settle()
+    site.occupy(full(2))  # Makes the other zone the tighter one.
+
+    for hostname in (*app.pods("app-0-front"), *app.pods("app-0-g-0")):
+        app.lose(hostname)
+    site.settle()
+
+    assert app.domains(ZONE) == {"zone0"}
+
+
+def test_pods_that_were_adopted_all_over_stay_and_replacements_join_most_of_them():
+    site = Datacenter(8, taken={"rack1-node0": 8, "rack1-node1": 8}, config={})
+    site.environment = environment(bindings=[])
+    app = site.add(workers(5, **pack("rack")))
+    site.settle()
+    before, site.environment = app.uids(), environment()
+
+    site.occupy({"rack1-node0": 0, "rack1-node1": 0}).wait(TIMEOUT).settle()
+    assert app.replaced_since(before) == []
+    app.lose("app-0-w-0")
+    site.settle()
+    assert app.nodes()[0].startswith("rack0")
+
+
+def test_a_pod_with_anothers_gate_is_promised_no_room():
+    site = Datacenter(4)
+    queued = site.add(workers(4, "a", spec={"schedulingGates": [{"name": "example.com/queue"}]}))
+    other = site.add(workers(4, "b"))
+
+    site.settle()
+
+    assert all(other.nodes())
+    assert "is held by scheduling gates: example.com/queue" in queued.progress()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_constraints_hold_in_any_order_of_passes_and_with_restarts(seed):
+    chance, site = random.Random(seed), Datacenter(taken={"rack0-node0": 3, "rack3-node1": 8})
+    app = site.add(serving(2, replicas=2))
+    app.after_write = lambda write: site.restart() if chance.random() < 0.03 else None
+
+    for _ in range(3):
+        site.settle(chance).wait(TIMEOUT).settle()
+        for prefix in "app-0", "app-1":
+            for key, names in (ZONE, [""]), (HOST, ["-front"]), (RACK, ["-g-0", "-g-1"]):
+                for name in names:
+                    bound = filter(None, app.nodes(prefix + name))
+                    assert len({site.nodes[n]["metadata"]["labels"][key] for n in bound}) <= 1
+            assert all(app.nodes(f"{prefix}-front") + app.nodes(f"{prefix}-g-0"))
+        for hostname in chance.sample(sorted(app.pods()), 5):
+            app.lose(hostname)
+
+
+def test_pins_add_to_a_pods_own_affinity_and_take_nothing_from_it():
+    own = {"key": "model", "operator": "Exists"}
+    wish = {"weight": 5, "preference": {"matchExpressions": [own]}}
+    terms = [{"matchExpressions": [own]}, {}]
+    affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}, PREFERRED: [wish]}}
+    (pod,) = Built(workers(1, spec={"affinity": affinity})).pods("app-0-w", "gated")
+
+    patch = pinned(pod, Pins({ZONE: "z"}, {RACK: "r"}), Record(node="n")).patch
+
+    zone, rack = (
+        {"key": k, "operator": "In", "values": [v]} for k, v in ((ZONE, "z"), (RACK, "r"))
+    )
+    assert patch["spec"]["affinity"]["nodeAffinity"] == {
+        REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [own, zone]}, {}]},
+        PREFERRED: [wish, {"weight": 100, "preference": {"matchExpressions": [rack]}}],
+    }
