@@ -33,10 +33,10 @@ _namespace_numbers = itertools.count()
 
 @pytest.fixture(scope="session")
 def scheduler_crds():
-    """KAI's and Volcano's own where they are at hand, and otherwise stand-ins."""
+    """KAI's, Volcano's and NVIDIA's own where they are at hand, and otherwise stand-ins."""
     if _TEST_DATA is None:
         return list(stand_ins.definitions(["kai-scheduler", "volcano"]))
-    files = sorted(_TEST_DATA.glob("crds/*/scheduling.*.yaml"))
+    files = sorted(_TEST_DATA.glob("crds/*/*.yaml"))
     crds = [yaml.safe_load(file.read_text()) for file in files]
     for crd in crds:
         crd["spec"]["names"].pop("shortNames", None)  # `pg` is to mean PodGang here.

@@ -9,12 +9,13 @@ from grove import __version__
 from grove.api.config import OperatorConfiguration
 from grove.plan.environment import Environment
 from grove.reconcilers.binding import BindingReconciler
+from grove.reconcilers.companions import CompanionReconciler
 from grove.reconcilers.context import Context
 from grove.reconcilers.group_replica import GroupReplicaReconciler
 from grove.reconcilers.podclique import CliqueReconciler
 from grove.reconcilers.podcliqueset import SetReconciler
 from grove.reconcilers.podgang import GangReconciler
-from grove.reconcilers.preflight import check_cluster, wait_for_other_operators
+from grove.reconcilers.preflight import check_cluster, check_prerequisites, wait_for_other_operators
 from grove.reconcilers.rollout import RolloutReconciler
 from grove.reconcilers.scalinggroup import GroupReconciler
 from grove.reconcilers.set_replica import SetReplicaReconciler
@@ -48,6 +49,8 @@ async def run(
     ):
         if not await unless_stopped(stop, check_cluster(client)):
             return
+        if not await unless_stopped(stop, check_prerequisites(client, environment.features)):
+            return
         log.info("Starting", version=__version__, server=await client.server())
         for setting in _ignored_settings(config, environment, admitting=admitting):
             log.warning("Ignoring a setting", setting=setting)
@@ -70,7 +73,8 @@ def _manager(config: OperatorConfiguration, context: Context) -> Manager:
     workers = config.controllers
     manager = Manager()
     manager.services["the event recorder"] = context.events.run
-    manager.services["the survey of nodes"] = context.survey.run
+    for informer in (*context.surroundings.on_demand, *context.survey.informers):
+        manager.services[f"the {informer.api.resource.kind} informer"] = informer.run_on_demand
     manager.informers += *context.cache.informers.values(), *context.surroundings.informers
     manager.controllers += [
         reconciler(context, section.concurrent_syncs).controller
@@ -79,6 +83,7 @@ def _manager(config: OperatorConfiguration, context: Context) -> Manager:
             (SetReplicaReconciler, workers.pod_clique_set),
             (RolloutReconciler, workers.pod_clique_set),
             (TerminationReconciler, workers.pod_clique_set),
+            (CompanionReconciler, workers.pod_clique_set),
             (GroupReconciler, workers.pod_clique_scaling_group),
             (GroupReplicaReconciler, workers.pod_clique_scaling_group),
             (CliqueReconciler, workers.pod_clique),
@@ -104,7 +109,6 @@ def _ignored_settings(
         yield "authorizer.enabled (no webhooks are served)"
     switches = {
         "leaderElection.enabled": config.leader_election.enabled,
-        "network.autoMNNVLEnabled": config.network.auto_mnnvl_enabled,
         "debugging.enableProfiling": config.debugging.enable_profiling,
     }
     yield from (f"{key} (not in this release)" for key, on in switches.items() if on)

@@ -13,11 +13,13 @@ from tests.support.manifests import (
     EVERY_SCHEDULER,
     GANG_SCHEDULING,
     ROOT,
+    binding,
     chat,
     clique,
     disjoint,
     dump,
     on_kai,
+    pack,
     pcs,
     pod_spec,
 )
@@ -102,6 +104,28 @@ async def test_the_disjoint_example_needs_its_configuration():
     result = await grove("validate", f"--config={folder / 'operator.yaml'}", folder / "set.yaml")
 
     assert (result.code, (await grove("validate", folder / "set.yaml")).code) == (0, 1)
+
+
+@pytest.mark.parametrize("file", ["topology/set.yaml", "gb200/nvl72.yaml"])
+async def test_the_placement_examples_are_valid_under_their_configuration(file):
+    path = ROOT / "examples" / file
+
+    result = await grove("validate", f"--config={path.parent / 'operator.yaml'}", path)
+
+    assert (result.code, len(result.stdout.splitlines())) == (0, 1)
+
+
+async def test_a_set_is_judged_by_a_binding_in_the_same_files():
+    packed, flat = pcs(clique("w"), **pack("rack")), binding(levels={"host": "h"})
+    twice = binding("twice", [("a", "x"), ("a", "y")])
+
+    alone = await grove("validate", "-", stdin=dump(packed))
+    together = await grove("validate", "-", stdin=dump(packed) + dump(flat) + dump(twice))
+
+    assert (alone.code, together.code) == (0, 1)
+    assert "not checked without a cluster: whether binding 'grove-topology'" in alone.stdout
+    assert "binding 'grove-topology' has no level 'rack'" in together.stdout
+    assert "error: spec.levels[1].domain: 'a' is listed twice" in together.stdout
 
 
 async def test_go_groves_samples_are_valid_and_a_real_mistake_is_named(test_data):

@@ -13,6 +13,7 @@ from tests.support.manifests import (
     EVERY_SCHEDULER,
     EXPLICIT,
     KAI,
+    binding,
     clique,
     gpus,
     group,
@@ -20,11 +21,13 @@ from tests.support.manifests import (
     pod_spec,
 )
 from tests.support.namespace import condition, uids
+from tests.support.placing import TOPOLOGY, cluster_wide
 from tests.support.waiting import eventually
 
+CONFIG = {"scheduler": EVERY_SCHEDULER, "topologyAwareScheduling": TOPOLOGY}
 pytestmark = [
     pytest.mark.usefixtures("operator"),
-    pytest.mark.operator(config={"scheduler": EVERY_SCHEDULER}, webhooks=True),
+    pytest.mark.operator(config=CONFIG, webhooks=True),
 ]
 
 COMPONENTS = {"app-0-fe": kinds.CLIQUE, "app-0-d": kinds.GROUP}
@@ -141,7 +144,7 @@ async def test_a_foreign_owned_set_with_long_names_and_every_field_is_accepted(n
         strategy=strategy,
         cliqueStartupType=EXPLICIT,
         priorityClassName="high",
-        topologyConstraint={"topologyName": "t", "pack": {"required": "rack"}},
+        topologyConstraint={"topologyName": "grove-topology", "pack": {"required": "rack"}},
         resourceClaimTemplates=[{"name": "gpus", "templateSpec": claim}],
         resourceSharing=[{"name": "gpus", "scope": "PerReplica"}],
     )
@@ -258,9 +261,10 @@ async def test_zero_in_a_template_creates_no_pod_and_no_empty_podgroup_and_an_ed
 async def test_pack_domain_can_be_migrated_in_two_updates_that_restart_nothing(ns):
     await ns.deploy(graph(topologyConstraint={"packDomain": "rack"}))
 
-    for constraint in {"packDomain": "rack"}, {"pack": {"required": "rack"}}:
-        await rewrite(ns, graph(topologyConstraint=constraint | {"topologyName": "t"}))
-        await ns.progress("app", "Complete")
+    async with cluster_wide(ns, kinds.BINDING, binding(ns.name)):
+        for constraint in {"packDomain": "rack"}, {"pack": {"required": "rack"}}:
+            await rewrite(ns, graph(topologyConstraint=constraint | {"topologyName": ns.name}))
+            await ns.progress("app", "Complete")
 
     assert ns.pod_writes("delete") == []
 
@@ -294,13 +298,10 @@ async def test_lack_of_capacity_shows_in_the_counts_and_conditions(ns):
     assert (await ns.get(kinds.SET, "app"))["status"]["availableReplicas"] == 0
 
 
-async def test_a_binding_has_levels_and_an_unconstrained_set_no_verdict_on_them(ns):
-    levels = [{"domain": "rack", "key": "example.com/rack"}]
-    binding = {"apiVersion": "grove.io/v1alpha1", "kind": "ClusterTopologyBinding"}
-    binding |= {"metadata": {"name": ns.name}, "spec": {"levels": levels}}
+async def test_a_binding_has_levels_and_an_unconstrained_set_lacks_none_of_them(ns):
+    manifest = binding(ns.name)
 
-    stored = await ns.api(kinds.BINDING).create(binding, dry_run=True)
+    stored = await ns.api(kinds.BINDING).create(manifest, dry_run=True)
 
-    assert stored["spec"]["levels"] == levels
-    conditions = (await ns.deploy(graph()))["status"]["conditions"]
-    assert "TopologyLevelsUnavailable" not in [each["type"] for each in conditions]
+    assert stored["spec"]["levels"] == manifest["spec"]["levels"]
+    assert condition(await ns.deploy(graph()), "TopologyLevelsUnavailable")["status"] == "False"

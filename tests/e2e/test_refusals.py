@@ -93,7 +93,8 @@ async def test_absurd_nesting_stops_only_its_own_set_even_across_a_restart(ns, o
     await ns.deploy(pcs(clique("w")))
 
 
-async def test_what_this_release_ignores_is_warned_about(ns):
-    await ns.deploy(pcs(clique("w"), topologyConstraint={"packDomain": "rack"}))
+async def test_a_constraint_that_is_not_in_effect_is_warned_about(ns):
+    await ns.deploy(pcs(clique("w"), topologyConstraint={"pack": {"required": "rack"}}))
 
-    assert "topologyConstraint: is not enforced" in (await ns.event("SpecWarning"))["message"]
+    assert "needs topologyAwareScheduling.enabled" in (await ns.event("SpecWarning"))["message"]
+    await ns.says(kinds.SET, "app", "TopologyLevelsUnavailable", "Unknown")

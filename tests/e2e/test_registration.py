@@ -14,6 +14,7 @@ from tests.support.waiting import eventually
 
 OURS = [
     "grove-external-podcliqueset-defaulting-webhook",
+    "grove-external-clustertopology-validating-webhook",
     "grove-external-podcliqueset-validating-webhook",
 ]
 
@@ -25,7 +26,7 @@ async def registered(sandbox):
 
 async def test_stale_configurations_are_replaced_and_a_clean_exit_leaves_none(operator, ns):
     await operator.start(config={"authorizer": {"enabled": True}}, webhooks=True)
-    assert len(await registered(ns.sandbox)) == 3
+    assert len(await registered(ns.sandbox)) == 4
 
     await operator.start(webhooks=True)
     assert await registered(ns.sandbox) == OURS

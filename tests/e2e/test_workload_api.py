@@ -136,18 +136,6 @@ async def test_where_the_server_drops_the_reference_the_set_says_so_and_nothing_
     operator.kill()
 
 
-@pytest.mark.operator(config=CONFIG, webhooks=True)
-async def test_without_the_api_pods_run_plain_and_the_user_is_told(sandbox, operator, ns):
-    if is_native(sandbox):
-        pytest.skip("this API server has the Workload API")
-    told = "gangScheduling is on, but the cluster does not serve the Workload API"
-
-    assert told in await ns.submit(pcs(clique("w")))
-
-    await ns.progress("app", "Complete")
-    assert told in (await ns.event("SpecWarning"))["message"]
-
-
 async def test_workers_return_from_zero_and_a_dead_node_blocks_nothing(cluster, ns, new_namespace):
     await stories.workers_go_to_zero_and_return(ns, pcs)
     await stories.a_dead_node_blocks_nothing(await new_namespace(), pcs)

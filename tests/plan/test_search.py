@@ -57,6 +57,10 @@ def test_the_tightest_domain_that_fits_is_chosen_and_the_room_is_left_as_it_was(
     assert where.free(GPU) == room([[8, 8, 8], [8, 4, 4]], [[8, 8, 0]]).free(GPU)
 
 
+def test_of_equal_hosts_one_in_the_fuller_rack_is_chosen():
+    assert racks_of(pods("p", 4, 4, required=HOST), room([[8, 8, 8], [8, 8, 0]])) == {"z0r1"}
+
+
 def test_racks_of_one_name_in_two_zones_are_two_racks():
     assert place(pods("p", 8, 8, required=RACK), room([[8]], [[8]])) is None
 

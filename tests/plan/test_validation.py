@@ -220,10 +220,6 @@ def test_all_mistakes_are_reported_together():
             pcs(clique("a", 2, minAvailable=4), metadata={"finalizers": [labels.SET_FINALIZER]}),
             f"{C0}.spec.minAvailable: 4 is more than replicas (2); 2 will count as enough",
         ),
-        (
-            pcs(A, metadata={"annotations": {labels.MNNVL_GROUP: "g"}}),
-            f"metadata.annotations[{labels.MNNVL_GROUP}]: is accepted, but has no effect",
-        ),
     ],
 )
 def test_what_works_but_may_surprise_is_a_warning(manifest, warning):

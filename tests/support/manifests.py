@@ -6,6 +6,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 EXPLICIT = "CliqueStartupTypeExplicit"
 IN_ORDER = "CliqueStartupTypeInOrder"
+ALL, EACH = "AllReplicas", "PerReplica"
 KAI, LPX = "kai-scheduler", "lpx-scheduler"
 
 # Values for the `scheduler` section of the operator's configuration.
@@ -47,6 +48,21 @@ def pack(required=None, preferred=None, name=None):
     """To be merged into a clique or a group, or passed to `pcs`."""
     domains = {k: v for k, v in {"required": required, "preferred": preferred}.items() if v}
     return {"topologyConstraint": {"pack": domains, **({"topologyName": name} if name else {})}}
+
+
+def nvlink(name, scope=None):
+    return {"grove.io/mnnvl-group": name} | ({"grove.io/mnnvl-scope": scope} if scope else {})
+
+
+def claim_template(name, device_class="gpu.nvidia.com", **metadata):
+    request = {"name": "device", "exactly": {"deviceClassName": device_class}}
+    spec = {"spec": {"devices": {"requests": [request]}}}
+    return {"name": name, "templateSpec": spec | ({"metadata": metadata} if metadata else {})}
+
+
+def sharing(*entries):
+    """To be merged like `pack`. An entry is a name, a scope, and perhaps further fields."""
+    return {"resourceSharing": [{"name": e[0], "scope": e[1], **dict(*e[2:])} for e in entries]}
 
 
 def binding(name="grove-topology", levels=LEVELS, **references):

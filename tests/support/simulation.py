@@ -225,7 +225,9 @@ class Simulation:
 
         self._write(revisions.record(verdict.intent, self.all(kinds.REVISION), inheritance))
         history = revisions.history_of(pcs.metadata, self.all(kinds.REVISION))
-        self.blueprint = blueprint = Blueprint.of(pcs, *(each.data for each in history))
+        self.blueprint = blueprint = Blueprint.of(
+            pcs, *(each.data for each in history), features=self.environment.features
+        )
         in_use = {pod.template_hash for pod in self.all(kinds.POD)}.__contains__
         kept = pcs.spec.revision_history_limit
         self._write(revisions.prune(history, in_use, kept, blueprint.settled_hash))

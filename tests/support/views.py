@@ -14,6 +14,8 @@ from grove.api.revision import Revision
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.api.topology import BindingSpec, ClusterTopologyBinding
 from grove.backends import select
+from grove.features.mnnvl import COMPUTE_DOMAIN, Mnnvl
+from grove.features.sharing import ClaimSharing
 from grove.plan import revisions
 from grove.plan.backend import Marks
 from grove.plan.blueprint import Blueprint
@@ -33,7 +35,7 @@ from tests.support.manifests import binding
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 
 
-def environment(config=None, *, bindings=None, topology=None, **facts):
+def environment(config=None, *, bindings=None, topology=None, mnnvl=True, **facts):
     """`config` and `topology` are sections of the operator's configuration."""
     schedulers = select(Scheduler.model_validate(config or {}))
     specs = {
@@ -41,7 +43,14 @@ def environment(config=None, *, bindings=None, topology=None, **facts):
         for each in ([binding()] if bindings is None else bindings)
     }
     switch = TopologyAwareScheduling.model_validate({"enabled": True} | (topology or {}))
-    return Environment(schedulers, "cluster.local", Facts(bindings=specs, **facts), topology=switch)
+    facts["served"] = frozenset({*facts.get("served", ()), COMPUTE_DOMAIN, kinds.CLAIM})
+    return Environment(
+        schedulers,
+        "cluster.local",
+        Facts(bindings=specs, **facts),
+        topology=switch,
+        features=[Mnnvl(enabled=mnnvl), ClaimSharing()],
+    )
 
 
 ENVIRONMENT = environment()
@@ -103,7 +112,9 @@ def intent_of(manifest, default_scheduler="default-scheduler"):
 
 
 def blueprint_of(manifest):
-    return Blueprint.of(view(manifest), revisions.describe(intent_of(manifest), []))
+    return Blueprint.of(
+        view(manifest), revisions.describe(intent_of(manifest), []), features=ENVIRONMENT.features
+    )
 
 
 def verdict(manifest, previous=None, environment=ENVIRONMENT):

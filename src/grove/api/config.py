@@ -185,7 +185,8 @@ class TopologyAwareScheduling(Section):
 
 class Network(Section):
     auto_mnnvl_enabled: Annotated[bool, Field(alias="autoMNNVLEnabled")] = False
-    """No effect in this release."""
+    """Lets sets ask for multi-node NVLink. It needs NVIDIA's DRA driver. Turned off again, sets
+    keep the ComputeDomains that they have and get no new ones."""
     cluster_domain: str = "cluster.local"
     """The cluster's DNS suffix, used in GROVE_HEADLESS_SERVICE."""
 

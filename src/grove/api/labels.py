@@ -44,7 +44,11 @@ PLACEMENT = "grove.io/placement"
 UNPROTECTED = "grove.io/disable-managed-resource-protection"
 TOPOLOGY_NAME = "grove.io/topology-name"
 MNNVL_GROUP = "grove.io/mnnvl-group"
+MNNVL_SCOPE = "grove.io/mnnvl-scope"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+FIXED = (MNNVL_GROUP, MNNVL_SCOPE)
+"""Annotations of a set that count as part of its template, and are stored in its revisions."""
 
 RECORDS = frozenset({LAST_RECOVERY, ROSTER})
 """Bookkeeping that is no part of an object's desired state, and is left as it is."""

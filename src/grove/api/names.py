@@ -25,9 +25,13 @@ def scaled_gang(group: str, group_replica: int, min_available: int) -> str:
 def gang_part(gang: str, scheduler: str) -> str:
     """One scheduler's part of a gang, in a set that uses several. It must be a label value."""
     name = f"{gang}-{scheduler}"
-    if len(name) <= MAX_LABEL:
-        return name
-    return f"{gang[:HASHED_PREFIX].rstrip('-.')}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return name if len(name) <= MAX_LABEL else hashed(gang, name)
+
+
+def hashed(prefix: str, name: str) -> str:
+    """A DNS label that begins like `prefix` and stands for `name`."""
+    kept = prefix[:HASHED_PREFIX].replace(".", "-").rstrip("-")
+    return f"{kept}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def hostname(clique: str, pod_index: int) -> str:

@@ -22,6 +22,8 @@ class RevisionData(Model):
     """For each clique, further hashes under which a pod template was adopted, and its own."""
     gang_names: Strings = {}
     """The names of adopted gangs, by the names that Grove would have given them."""
+    fixed_annotations: Strings = {}
+    """Those of the set's own annotations that pods are built from."""
 
 
 class Revision(Model):

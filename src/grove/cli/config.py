@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from grove import backends
+from grove import backends, features
 from grove.api.config import OperatorConfiguration
 from grove.api.config_file import ConfigError, parse_configuration
 from grove.cli.exits import CommandError, ExitCode
@@ -36,4 +36,5 @@ def load_environment(config: OperatorConfiguration) -> Environment:
         config.network.cluster_domain,
         startup_image=config.startup.image,
         topology=config.topology_aware_scheduling,
+        features=features.select(config),
     )

@@ -10,6 +10,7 @@ class ExitCode(IntEnum):
     SETUP = 4
     SCHEDULER_BACKEND = 5
     RUNNING = 6
+    FEATURE_NOT_SERVED = 7
 
 
 class CommandError(Exception):

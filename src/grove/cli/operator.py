@@ -8,7 +8,7 @@ import uvloop
 from grove import app
 from grove.cli.config import load_config, load_environment
 from grove.cli.exits import CommandError, ExitCode
-from grove.reconcilers.preflight import UnfitCluster
+from grove.reconcilers.preflight import MissingPrerequisite, UnfitCluster
 from grove.runtime import logs
 from grove.runtime.credentials import Credentials
 from grove.runtime.errors import ClientError, CredentialsError
@@ -37,6 +37,8 @@ def run_operator(
     except CredentialsError as error:
         advice = "name a working one with --kubeconfig, or try Grove with `grove sandbox`"
         raise CommandError(f"{error}; {advice}", ExitCode.SETUP) from error
+    except MissingPrerequisite as error:
+        raise CommandError(error, ExitCode.FEATURE_NOT_SERVED) from error
     except UnfitCluster as error:
         raise CommandError(error, ExitCode.SETUP) from error
     except ManagerError as error:

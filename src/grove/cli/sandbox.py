@@ -15,12 +15,12 @@ import uvloop
 from rich.console import Console, Group
 from rich.live import Live
 
-from grove.api.config import OperatorConfiguration
+from grove.api.config import DEFAULT_SCHEDULER, OperatorConfiguration
 from grove.api.config_file import parse_configuration
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.text import printable
 from grove.backends import BACKENDS
-from grove.cli.config import load_config, load_environment
+from grove.cli.config import EVERY_FEATURE, load_config, load_environment
 from grove.cli.exits import CommandError
 from grove.cli.manifests.files import STANDARD_INPUT
 from grove.cli.tree import set_tree
@@ -33,6 +33,7 @@ from grove.runtime.manager import Manager, ManagerError, stop_on_signals, unless
 from grove.runtime.objects import key_of
 from grove.sandbox import SandboxError, stand_ins
 from grove.sandbox.cluster import Sandbox, open_sandbox
+from grove.sandbox.nodes import LEVELS
 
 _FRAME_SECONDS = 0.25
 _FRAMES_TO_SETTLE = 4
@@ -53,7 +54,7 @@ class Options:
 
 def run_sandbox(options: Options) -> None:
     # Mistakes are reported before the wait, not after it.
-    config, content = load_config(options.config) if options.config else _every_scheduler()
+    config, content = load_config(options.config) if options.config else _everything_on()
     schedulers = list(load_environment(config).schedulers.backends)
     for file in options.files:
         if file != STANDARD_INPUT and not file.exists():
@@ -74,8 +75,12 @@ def run_sandbox(options: Options) -> None:
         raise CommandError("interrupted before the sets were available")
 
 
-def _every_scheduler() -> tuple[OperatorConfiguration, bytes]:
-    content = orjson.dumps({"scheduler": {"profiles": [{"name": name} for name in BACKENDS]}})
+def _everything_on() -> tuple[OperatorConfiguration, bytes]:
+    gangs = {DEFAULT_SCHEDULER: {"gangScheduling": True}}
+    profiles = [{"name": name, "config": gangs.get(name, {})} for name in BACKENDS]
+    levels = [{"domain": domain, "key": key} for domain, key in LEVELS.items()]
+    topology = {"topologyAwareScheduling": {"enabled": True, "levels": levels}}
+    content = orjson.dumps(EVERY_FEATURE | topology | {"scheduler": {"profiles": profiles}})
     return parse_configuration(content), content
 
 

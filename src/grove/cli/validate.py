@@ -87,6 +87,7 @@ def offline_environment(config_file: Path | None, built_in: Iterable[Kind] = ())
     environment = load_environment(config)
     written = (kind for each in environment.schedulers.backends.values() for kind in each.writes)
     served = {*(kind for kind in written if not kind.built_in), *built_in}
+    served |= {feature.kind for feature in environment.features}
     return replace(environment, facts=Facts(served=frozenset(served), offline=True))
 
 

@@ -22,7 +22,9 @@ from grove.api.revision import RevisionData
 from grove.api.units import parse_duration
 from grove.plan import limits
 from grove.plan.defaults import TERMINATION_DELAY
+from grove.plan.feature import Feature
 from grove.plan.intent import Intent
+from grove.plan.sites import Site
 
 
 class Replica(NamedTuple):
@@ -77,9 +79,16 @@ class Blueprint:
     turn: int | None = None
     """The set replica that the stored status names as being updated."""
     settled_hash: str | None = None
+    known_features: Sequence[Feature] = ()
 
     @classmethod
-    def of(cls, pcs: PodCliqueSet, revision: RevisionData, *earlier: RevisionData) -> Self:
+    def of(
+        cls,
+        pcs: PodCliqueSet,
+        revision: RevisionData,
+        *earlier: RevisionData,
+        features: Sequence[Feature] = (),
+    ) -> Self:
         strategy, status = pcs.spec.update_strategy or UpdateStrategy(), pcs.status
         most = limits.most_set_replicas(revision.template)
         return cls(
@@ -90,6 +99,7 @@ class Blueprint:
             earlier,
             paused=bool(strategy.paused),
             partition=strategy.partition or 0,
+            known_features=features,
         ).with_status(status)
 
     def with_status(self, status: PodCliqueSetStatus) -> Self:
@@ -119,7 +129,17 @@ class Blueprint:
 
     @cached_property
     def intent(self) -> Intent:
-        return Intent(self.metadata, self.template, self.revision.default_scheduler)
+        return Intent.stored(self.metadata, self.revision)
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        """Those that the set uses."""
+        return [feature for feature in self.known_features if feature.is_used_by(self.intent)]
+
+    @cached_property
+    def site(self) -> Site:
+        settled = self.settled_hash == self.revision.generation_hash
+        return Site(self.intent, () if settled else tuple(each.template for each in self.earlier))
 
     @cached_property
     def most_pods(self) -> dict[str, int]:

@@ -66,6 +66,7 @@ _DEFAULTS: dict[tuple[str, str], object] = {
     ("resourceFieldRef", "divisor"): "0",
     ("scaleIO", "fsType"): "xfs",
     ("scaleIO", "storageMode"): "ThinProvisioned",
+    ("tolerations", "operator"): "Equal",
 }
 
 # Not among them: `env`, whose entries can refer to earlier ones, and `initContainers`.
@@ -86,7 +87,8 @@ _UNORDERED_LISTS = {
 def canonical(value: Any, field: str = "") -> Any:
     """`value` is the content of `field`. It may be malformed in any way."""
     if isinstance(value, list):
-        items = [canonical(item, field) for item in value]
+        # A claim's `requests` are a list, and no quantities.
+        items = [canonical(item, "" if field in _QUANTITY_MAPS else field) for item in value]
         return sorted(items, key=as_text) if field in _UNORDERED_LISTS else items
     if not isinstance(value, dict) or field in _USER_MAPS:
         return value

@@ -1,7 +1,7 @@
 """The PodCliques of a set replica or of a group replica."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from grove.api import kinds, labels, names
@@ -10,10 +10,11 @@ from grove.api.podclique import PodClique
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, StartupType
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan import incarnations, variables, versions
-from grove.plan.blueprint import Blueprint, set_replica_of
+from grove.plan.blueprint import Blueprint, group_replica_of, set_replica_of
 from grove.plan.children import Child, converge, replicas_for
 from grove.plan.intent import Share
 from grove.plan.recovery.record import Recovery
+from grove.plan.sites import Site
 from grove.plan.sizes import held_clique, held_group
 from grove.plan.versions import Version
 from grove.plan.writes import Write
@@ -73,6 +74,17 @@ class Place:
     def group_labels(self) -> dict[str, str]:
         return {labels.GROUP: self.group_name, labels.GROUP_REPLICA: str(self.group_replica)}
 
+    def site(self, clique: CliqueTemplate | None = None) -> Site:
+        group_replica = self.group_replica if self.group else None
+        whole = self.blueprint.site
+        return replace(
+            whole,
+            replica=self.replica,
+            group=self.group,
+            group_replica=group_replica,
+            clique=clique,
+        )
+
     def clique_name(self, template_name: str) -> str:
         if self.group is None:
             return names.child(self.blueprint.name, self.replica, template_name)
@@ -96,6 +108,19 @@ def place_in(blueprint: Blueprint, group: PodCliqueScalingGroup, index: int) -> 
     replica = set_replica_of(group)
     template = replica and blueprint.group_named(replica.number, group.metadata.name)
     return Place(blueprint, replica.number, template, index) if replica and template else None
+
+
+def place_of(blueprint: Blueprint, clique: PodClique) -> Place | None:
+    home, member = set_replica_of(clique), group_replica_of(clique)
+    if home is None or member is None:
+        return home and Place(blueprint, home.number)
+    group = blueprint.group_named(home.number, member.parent)
+    return Place(blueprint, home.number, group, member.number) if group else None
+
+
+def site_of(blueprint: Blueprint, clique: PodClique) -> Site | None:
+    place, template = place_of(blueprint, clique), blueprint.template_of(clique)
+    return place.site(template) if place and template else None
 
 
 def member_writes(
@@ -181,6 +206,8 @@ def _clique(
         own_labels |= place.group_labels
         group_size = sum(member.spec.replicas for member in place.templates)
         pod_spec = variables.inject(pod_spec, variables.of_group(group_size))
+    for feature in place.blueprint.features:
+        pod_spec = feature.clique_spec(place.site(template), pod_spec)
     if place.scaled:
         own_labels[labels.BASE_GANG] = place.base_gang_of(template)
 

@@ -1,12 +1,13 @@
 """What decisions need to know beyond the objects that they are about."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from grove.api.config import STARTUP_IMAGE, TopologyAwareScheduling
 from grove.api.topology import DEFAULT_BINDING, BindingSpec
 from grove.plan.backend import Backend, TopologyFormat
 from grove.plan.facts import Facts
+from grove.plan.feature import Feature
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Environment:
     facts: Facts = field(default_factory=Facts)
     startup_image: str = STARTUP_IMAGE
     topology: TopologyAwareScheduling = field(default_factory=TopologyAwareScheduling)
+    features: Sequence[Feature] = ()
 
     @property
     def bindings(self) -> Mapping[str, BindingSpec]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from grove.api.core import Stateful
 from grove.api.kinds import Kind
+from grove.api.meta import ObjectMeta
 from grove.api.topology import BindingSpec
 
 
@@ -12,7 +13,7 @@ from grove.api.topology import BindingSpec
 class Facts:
     priority_classes: frozenset[str] = frozenset()
     served: frozenset[Kind] = frozenset()
-    """Of the kinds that backends name, those that can be used."""
+    """Of the kinds that backends and features name, those that can be used."""
     forbidden: frozenset[Kind] = frozenset()
     """Those that the operator may not list, or whose CRD it may not."""
     unanswered: frozenset[Kind] = frozenset()
@@ -24,6 +25,8 @@ class Facts:
     bindings: Mapping[str, BindingSpec] = field(default_factory=dict)
     namespaces_with: Callable[[Kind, str], Collection[str]] = lambda kind, name: ()
     """Where Grove has made a scheduler's object of this kind and name."""
+    has_companion: Callable[[Kind, ObjectMeta, str], bool] = lambda kind, set_metadata, name: True
+    """Whether a set has a feature's object of this kind and name, ready for use."""
     offline: bool = False
     """There is no cluster, and all of the above is assumed."""
 

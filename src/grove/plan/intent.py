@@ -1,12 +1,14 @@
 """What a set asks for, and each scheduler's share of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
-from grove.api import names
+from grove.api import labels, names
 from grove.api.meta import ObjectMeta
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
+from grove.api.revision import RevisionData
 from grove.plan import paths
 
 
@@ -60,6 +62,22 @@ class Intent:
     """With defaults filled in."""
     default_scheduler: str
     """The operator's default when it first saw the set. A later default must not move its pods."""
+    stored_annotations: Mapping[str, str] | None = None
+
+    @classmethod
+    def stored(cls, metadata: ObjectMeta, revision: RevisionData) -> Self:
+        return cls(
+            metadata, revision.template, revision.default_scheduler, revision.fixed_annotations
+        )
+
+    @property
+    def fixed_annotations(self) -> Mapping[str, str]:
+        """As they were accepted, if this comes from a revision."""
+        if self.stored_annotations is not None:
+            return self.stored_annotations
+        return {
+            key: value for key, value in self.metadata.annotations.items() if key in labels.FIXED
+        }
 
     def scheduler_of(self, clique: CliqueTemplate) -> str:
         return str(clique.spec.pod_spec.get("schedulerName") or self.default_scheduler)

@@ -9,6 +9,7 @@ from grove.plan import incarnations, startup, variables
 from grove.plan.backend import Marks
 from grove.plan.blueprint import Blueprint, set_replica_of
 from grove.plan.children import new_manifest, without
+from grove.plan.cliques import site_of
 from grove.plan.environment import Environment
 from grove.plan.facts import Facts
 
@@ -41,6 +42,9 @@ def build_pod(
     member = labels.GROUP in clique.metadata.labels
     grove_variables = variables.of_pod(replica, name, environment.cluster_domain, member=member)
     spec = variables.inject(clique.spec.pod_spec, grove_variables)
+    if blueprint.features and (site := site_of(blueprint, clique)):
+        for feature in blueprint.features:
+            spec = feature.pod_spec(site.at(index), spec)
     if clique.spec.starts_after:
         spec = startup.with_init_container(spec, environment.startup_image)
     gates = [gate for gate in spec.get("schedulingGates", ()) if gate.get("name") != labels.GATE]
@@ -56,6 +60,16 @@ def build_pod(
     owner = Owner(kinds.CLIQUE, clique.metadata)
     spec = {key: value for key, value in (spec | marks.spec).items() if value is not None}
     return new_manifest(owner, kinds.POD, metadata, spec=spec)
+
+
+def has_its_companions(blueprint: Blueprint, clique: PodClique, index: int, facts: Facts) -> bool:
+    """Until all exist that a pod would refer to, it could only hold up its gang."""
+    site = site_of(blueprint, clique) if blueprint.features else None
+    return site is None or all(
+        facts.has_companion(feature.kind, blueprint.metadata, name)
+        for feature in blueprint.features
+        for name in feature.needs(site.at(index), clique.spec.pod_spec)
+    )
 
 
 def _set_template(blueprint: Blueprint, clique: PodClique) -> SetTemplate:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from grove.api import kinds, labels
 from grove.api.core import GROUP_FIELDS, Pod
@@ -11,7 +12,7 @@ from grove.plan import incarnations
 from grove.plan.backend import Marks
 from grove.plan.blueprint import Blueprint
 from grove.plan.environment import Environment
-from grove.plan.pod_manifest import build_pod, index_labels
+from grove.plan.pod_manifest import build_pod, has_its_companions, index_labels
 from grove.plan.sizes import held_clique
 from grove.plan.versions import must_step_back
 from grove.plan.writes import Create, Delete, Plan, Update, Write, annotating, merge_patch
@@ -53,13 +54,15 @@ def plan_pods(
     vacancies = clique.spec.replicas - len(holders)
     new_marks = marks() if vacancies > 0 and not must_step_back(blueprint, clique) else None
 
+    is_equipped = partial(has_its_companions, blueprint, clique, facts=environment.facts)
+
     def writes() -> Iterator[Write]:
         # Guarded, since a duplicate that was ungated meanwhile may be the one to keep.
         yield from (Delete(kinds.POD, pod.metadata, if_unchanged=True) for pod in duplicates)
         yield from (Delete(kinds.POD, pod.metadata) for pod in (*surplus, *due.values()))
         free = (index for index in itertools.count() if index not in holders)
         if new_marks is not None:
-            for index in itertools.islice(free, vacancies):
+            for index in filter(is_equipped, itertools.islice(free, vacancies)):
                 streak = _next_streak(due[index], now) if index in due else 0
                 pod = build_pod(
                     blueprint, clique, index, new_marks, environment, failure_streak=streak

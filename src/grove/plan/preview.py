@@ -18,6 +18,7 @@ from grove.plan import revisions
 from grove.plan.blueprint import Blueprint, Replica
 from grove.plan.children import without
 from grove.plan.cliques import member_writes
+from grove.plan.companions import Holder, Stock, owner_for, sites_at
 from grove.plan.environment import Environment
 from grove.plan.gangs import gang_writes
 from grove.plan.handover import hand_over, marks_for
@@ -34,8 +35,9 @@ _ANY_TIME = datetime.fromtimestamp(0, UTC)
 
 def preview(pcs: PodCliqueSet, intent: Intent, environment: Environment) -> Iterator[Manifest]:
     """As each is first written. Owner references have no UID, and gangs list no pods yet."""
-    blueprint = Blueprint.of(pcs, revisions.describe(intent, []))
+    blueprint = Blueprint.of(pcs, revisions.describe(intent, []), features=environment.features)
     yield from _manifests(revisions.record(intent, []))
+    yield from _manifests(_companions(blueprint, None, None))
     for replica in range(blueprint.replicas):
         yield from _manifests(_replica(blueprint, replica, environment))
 
@@ -43,8 +45,11 @@ def preview(pcs: PodCliqueSet, intent: Intent, environment: Environment) -> Iter
 def _replica(blueprint: Blueprint, replica: int, environment: Environment) -> Iterator[Write]:
     writes = list(replica_writes(blueprint, replica, ReplicaObjects()))
     groups = _stored(writes, kinds.GROUP, PodCliqueScalingGroup)
+    writes += _companions(blueprint, None, replica)
     for group in groups:
+        writes += _companions(blueprint, group, None)
         for index in range(group.spec.replicas):
+            writes += _companions(blueprint, group, index)
             writes += member_writes(blueprint, group, index, [])
     yield from writes
 
@@ -68,8 +73,19 @@ def _gang(
     for handover in hand_over(lineup, gangs, lambda _: {}, environment, _ANY_TIME):
         yield from handover.writes
     for clique in live.cliques:
+        yield from _companions(blueprint, clique, None)
         marks = partial(marks_for, clique.metadata.name, lineup, lambda _: {}, environment)
         yield from plan_pods(blueprint, clique, [], marks, environment, _ANY_TIME).writes
+
+
+def _companions(blueprint: Blueprint, holder: Holder | None, number: int | None) -> Iterator[Write]:
+    """Without those whose template is in the cluster."""
+    sites = sites_at(blueprint, holder, number) if blueprint.features else []
+    for feature in blueprint.features:
+        wanted = [each for site in sites for each in feature.companions(site)]
+        yield from Stock(
+            feature, owner_for(feature, blueprint.owner, holder), wanted, {}
+        ).creations({})
 
 
 def _stored(writes: Iterable[Write], kind: Kind, model: type[M]) -> list[M]:

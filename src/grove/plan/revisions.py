@@ -28,7 +28,7 @@ def history_of(set_metadata: ObjectMeta, revisions: Iterable[Revision]) -> list[
 
 def last_accepted(set_metadata: ObjectMeta, revisions: Iterable[Revision]) -> Intent | None:
     for newest in history_of(set_metadata, revisions):
-        return Intent(set_metadata, newest.data.template, newest.data.default_scheduler)
+        return Intent.stored(set_metadata, newest.data)
     return None
 
 
@@ -84,6 +84,7 @@ def describe(intent: Intent, history: Sequence[RevisionData]) -> RevisionData:
         default_scheduler=intent.default_scheduler,
         aliases=history[0].aliases if history else {},
         gang_names=history[0].gang_names if history else {},
+        fixed_annotations=dict(intent.fixed_annotations),
     )
 
 

@@ -111,8 +111,6 @@ def _groups(
     blueprint: Blueprint, replica: int, live: Sequence[PodCliqueScalingGroup], incarnation: int
 ) -> Iterator[Child]:
     sizes = {group.metadata.name: (group.metadata, group.spec.replicas) for group in live}
-    mnnvl_group = blueprint.metadata.annotations.get(labels.MNNVL_GROUP)
-    from_set = {} if mnnvl_group is None else {labels.MNNVL_GROUP: mnnvl_group}
     for template in blueprint.groups:
         name = names.child(blueprint.name, replica, template.name)
         autoscaled = template.scale_config is not None
@@ -127,6 +125,6 @@ def _groups(
             blueprint.child_labels(replica, "pcs-podcliquescalinggroup") | {labels.NAME: name},
             {labels.TEMPLATE_REPLICAS: str(template.replicas)}
             | incarnations.annotation(incarnation),
-            inherited_annotations=from_set | template.annotations,
+            inherited_annotations={**blueprint.intent.fixed_annotations, **template.annotations},
             finalizer=labels.GROUP_FINALIZER,
         )

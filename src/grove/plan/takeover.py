@@ -17,9 +17,9 @@ from grove.api.podcliqueset import PodCliqueSet
 from grove.api.podgang import PodGang
 from grove.api.revision import RevisionData
 from grove.plan import revisions, versions
-from grove.plan.blueprint import Blueprint, group_replica_of, set_replica_of
+from grove.plan.blueprint import Blueprint
 from grove.plan.canonical import canonical
-from grove.plan.cliques import Place
+from grove.plan.cliques import place_of
 from grove.plan.intent import Intent
 from grove.plan.inventory import PodsOf
 from grove.plan.variables import CONTAINER_LISTS
@@ -120,7 +120,7 @@ def _gang_names(
         return {}
     votes: dict[tuple[bool, str], Counter[str]] = defaultdict(Counter)
     for clique in cliques:
-        if place := _place_of(blueprint, clique):
+        if place := place_of(blueprint, clique):
             voters = [pod.metadata for pod in pods_of(clique) if pod.live] or [clique.metadata]
             votes[place.scaled, place.gang].update(
                 filter(None, (each.labels.get(labels.GANG) for each in voters))
@@ -134,14 +134,6 @@ def _gang_names(
         adopted[name] = gang
     renamed = [(gang, name) for name, gang in adopted.items() if name != gang]
     return dict(renamed[:MOST_ADOPTED_NAMES])
-
-
-def _place_of(blueprint: Blueprint, clique: PodClique) -> Place | None:
-    home, member = set_replica_of(clique), group_replica_of(clique)
-    if home is None or member is None:
-        return home and Place(blueprint, home.number)
-    group = blueprint.group_named(home.number, member.parent)
-    return Place(blueprint, home.number, group, member.number) if group else None
 
 
 def _most_common_first(counts: Counter[str]) -> list[str]:

@@ -19,15 +19,24 @@ class Blueprints:
         self._cache = cache
         self._published: dict[Key, Blueprint] = {}
         self._subscribers: list[Callable[[Replica], None]] = []
+        self._observers: list[Callable[[Key], None]] = []
 
     def subscribe(self, subscriber: Callable[[Replica], None]) -> None:
         """`subscriber` is told of each set replica that a new blueprint may affect."""
         self._subscribers.append(subscriber)
 
+    def observe(self, observer: Callable[[Key], None]) -> None:
+        """`observer` is told of each set whose templates in use may have changed."""
+        self._observers.append(observer)
+
     def publish(self, key: Key, blueprint: Blueprint) -> bool:
         """Returns whether more than the number of replicas and the turn changed."""
         old, self._published[key] = self._published.get(key), blueprint
-        if old is not None and old.builds_like(blueprint):
+        alike = old is not None and old.builds_like(blueprint)
+        if not (old and alike and old.settled_hash == blueprint.settled_hash):
+            for observer in self._observers:
+                observer(key)
+        if old and alike:
             turns = {old.turn, blueprint.turn} if old.turn != blueprint.turn else set()
             resized = range(*sorted((old.replicas, blueprint.replicas)))
             self._announce(key, {*resized, *(turn for turn in turns if turn is not None)})

@@ -1,5 +1,6 @@
 """Grove's own objects, indexed so that no pass has to scan."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from grove.api import kinds, labels
@@ -12,6 +13,7 @@ from grove.api.podgang import PodGang
 from grove.api.revision import Revision
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.blueprint import Blueprint, Replica, group_replica_of, set_replica_of
+from grove.plan.companions import Home
 from grove.plan.inventory import Inventory
 from grove.plan.lineup import GangKey, GangObjects, gang_key_of
 from grove.plan.set_replica import ReplicaObjects
@@ -107,6 +109,18 @@ class Cache:
     def children_of(self, owner: ObjectMeta) -> list[Object]:
         """Of a set or a group: everything that it controls, apart from revisions."""
         return [child for index in self._by_controller.values() for child in index[owner.uid]]
+
+    def cliques_under(self, home: Home) -> Sequence[Object]:
+        key = Key(home.namespace, home.name)
+        if home.kind == kinds.CLIQUE:
+            return list(filter(None, [self.cliques.get(key)]))
+        if home.number is not None:
+            within = self.cliques_in if home.kind == kinds.SET else self.members_in
+            return within[Replica(*key, home.number)]
+        if home.kind == kinds.SET:
+            return self.cliques_of[key]
+        group = self.groups.get(key)
+        return self.children_of(group.metadata) if group else []
 
     def replica_objects(self, replica: Replica) -> ReplicaObjects:
         return ReplicaObjects(

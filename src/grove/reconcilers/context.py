@@ -35,8 +35,11 @@ _MAX_BACKOFF = 30
 
 class Context:
     def __init__(self, client: Client, environment: Environment) -> None:
+        self.client = client
         self.cache = Cache(client)
-        self.surroundings = Surroundings(client, environment.schedulers.backends.values())
+        self.surroundings = Surroundings(
+            client, environment.schedulers.backends.values(), environment.features
+        )
         self.survey = Survey(client, self.cache.pods)
         self.events = EventRecorder(client)
         self.writer = Writer({**self.cache.informers, **self.surroundings.writable}, self.events)

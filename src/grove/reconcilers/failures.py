@@ -32,5 +32,8 @@ class FailureBoard:
             subscriber(parent)
         return True
 
+    def sources(self, parent: Key) -> list[Hashable]:
+        return list(self._posted.get(parent, ()))
+
     def read(self, parent: Key) -> list[Failure]:
         return sorted(each for entry in self._posted.get(parent, {}).values() for each in entry)

@@ -4,7 +4,7 @@ from datetime import datetime
 from functools import partial
 
 from grove.api import kinds, labels
-from grove.api.core import Pod
+from grove.api.core import Builtin, Pod
 from grove.api.meta import Owner
 from grove.api.podclique import PodClique
 from grove.api.podgang import PodGang
@@ -12,6 +12,7 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.backend import Marks
 from grove.plan.blueprint import Blueprint, Replica, group_replica_of
 from grove.plan.children import adoption
+from grove.plan.companions import home_of
 from grove.plan.gates import has_its_pods
 from grove.plan.handover import marks_for
 from grove.plan.lineup import GangKey, gang_key_of, lineup_of
@@ -44,6 +45,8 @@ class CliqueReconciler:
         cache.gangs.subscribe(self._on_gang)
         cache.groups.subscribe(self._on_group)
         context.blueprints.subscribe(self._on_blueprint)
+        for store in context.surroundings.companions.values():
+            store.subscribe(self._on_companion)
 
     async def reconcile(self, key: Key) -> Requeue | None:
         if key in self._uncertain:
@@ -126,6 +129,13 @@ class CliqueReconciler:
             for member in self._cache.children_of(new.metadata):
                 if (replica := group_replica_of(member)) and replica.number >= first:
                     self.controller.queue.add(key_of(member), Priority.LOW)
+
+    def _on_companion(self, change: Change[Builtin]) -> None:
+        """Pods are not created before what they refer to."""
+        old, new = change.old, change.new
+        if new and not (old and not relinked(old, new)) and (home := home_of(new)):
+            for clique in self._cache.cliques_under(home):
+                self.controller.queue.add(key_of(clique), Priority.LOW, delay=GATHER)
 
     def _on_blueprint(self, replica: Replica) -> None:
         for clique in self._cache.cliques_in[replica]:

@@ -4,19 +4,21 @@ from dataclasses import replace
 from functools import partial
 
 from grove.api import kinds, labels
-from grove.api.meta import Owner
+from grove.api.meta import Object, Owner
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.revision import RevisionData
 from grove.plan import revisions
 from grove.plan.blueprint import Blueprint, Replica
+from grove.plan.companions import Holder
 from grove.plan.intent import Intent
 from grove.plan.problems import Problem
 from grove.plan.status.replica import summarise_set_replica
 from grove.plan.status.set import new_troubles, set_status
 from grove.plan.status.tally import Summary, Total
 from grove.plan.takeover import inherited_revision
+from grove.plan.teardown import teardown
 from grove.plan.validation import review
-from grove.plan.writes import finalizer_writes
+from grove.plan.writes import Write, finalizer_writes
 from grove.reconcilers.cache import direct_replica_of, set_key_of, troubled_set
 from grove.reconcilers.changes import GATHER, edited
 from grove.reconcilers.context import Context, new_controller, now
@@ -36,6 +38,8 @@ class SetReconciler:
         self.controller.watch(cache.sets, key_of, when=edited)
         self.controller.watch(cache.revisions, set_key_of)
         self.controller.watch(cache.gangs, troubled_set, delay=GATHER)
+        for store in context.surroundings.companions.values():
+            self.controller.watch(store, self._if_deleted, delay=GATHER)
         context.surroundings.observe(self._enqueue_all)
         self._tallies.follow(cache.cliques, direct_replica_of)
         self._tallies.follow(cache.groups, direct_replica_of)
@@ -44,11 +48,7 @@ class SetReconciler:
     async def reconcile(self, key: Key) -> Requeue | None:
         writer, outcome = self._context.writer, Outcome()
         if pcs := self._cache.sets.get(key):
-            owner = Owner(kinds.SET, pcs.metadata)
-            writes = finalizer_writes(owner, labels.SET_FINALIZER)
-            # Not sooner: validation takes the finalizer for a sign that the set was once accepted.
-            if writes and (pcs.metadata.terminating or self._context.accepted(pcs.metadata)):
-                await writer.apply(owner, writes, outcome)
+            await writer.apply(Owner(kinds.SET, pcs.metadata), self._finalization(pcs), outcome)
         pcs = self._cache.sets.get(key)
         if pcs is None or pcs.metadata.terminating:
             self._context.blueprints.withdraw(key)
@@ -77,6 +77,23 @@ class SetReconciler:
                 # A replica gets its turn only once that is stored, so a restart picks the same.
                 self._context.blueprints.publish(key, blueprint.with_status(stored.status))
         return outcome.conclude()
+
+    def _finalization(self, pcs: PodCliqueSet) -> list[Write]:
+        context, owner = self._context, Owner(kinds.SET, pcs.metadata)
+        if pcs.metadata.terminating:
+            ours = {feature.finalizer for feature in context.environment().features}
+            companions = context.surroundings.companions_of(key_of(pcs))
+            protected = (each for each in companions if ours.intersection(each.metadata.finalizers))
+            children = self._cache.children_of(pcs.metadata)
+            return teardown(owner, protected, (c for c in children if isinstance(c, Holder)))
+        writes = finalizer_writes(owner, labels.SET_FINALIZER)
+        # Not sooner: validation takes the finalizer for a sign that the set was once accepted.
+        return writes if writes and context.accepted(pcs.metadata) else []
+
+    def _if_deleted(self, companion: Object) -> Key | None:
+        key = set_key_of(companion)
+        pcs = self._cache.sets.get(key) if key else None
+        return key if pcs and pcs.metadata.terminating else None
 
     async def _accept(self, key: Key, pcs: PodCliqueSet, outcome: Outcome) -> list[Problem]:
         """Judge the template, and store it as the newest revision if it is valid."""
@@ -107,7 +124,9 @@ class SetReconciler:
         history = revisions.history_of(pcs.metadata, self._cache.revisions_of[key])
         if not history:
             return None
-        blueprint = Blueprint.of(pcs, *(each.data for each in history))
+        blueprint = Blueprint.of(
+            pcs, *(each.data for each in history), features=self._context.environment().features
+        )
         if not recorded:  # The template that it would roll out is no longer wanted.
             blueprint = replace(blueprint, paused=True)
         if self._context.blueprints.publish(key, blueprint):

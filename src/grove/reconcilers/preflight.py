@@ -1,10 +1,12 @@
 """Checks that a cluster can be served before anything is written to it."""
 
 import asyncio
+from collections.abc import Iterable
 
 from grove.api import kinds
 from grove.api.config import LeaderElection
 from grove.api.crds import DEFINITIONS
+from grove.plan.feature import Feature
 from grove.runtime import errors, lease
 from grove.runtime.api import Api
 from grove.runtime.client import Client
@@ -17,6 +19,10 @@ _SHORTEST_RETRY = 0.1
 
 class UnfitCluster(Exception):
     """The message says what to do about it."""
+
+
+class MissingPrerequisite(UnfitCluster):
+    """A feature is switched on, and the cluster lacks the kind that it writes."""
 
 
 async def check_cluster(client: Client) -> None:
@@ -51,6 +57,20 @@ async def check_cluster(client: Client) -> None:
                 f"the CRD {definition.name} is too old (it lacks {lacking[0].lstrip('.')}); "
                 f"upgrade with: {_INSTALL}"
             )
+
+
+async def check_prerequisites(client: Client, features: Iterable[Feature]) -> None:
+    """Any other failure may pass, and is reported on the sets that it affects."""
+    for feature in (each for each in features if each.demanded_by):
+        kind = feature.kind
+        try:
+            await Api[Json](client, kind, dict).latest_version()
+        except errors.ClientError as error:
+            if isinstance(error, errors.ApiError) and error.code == 404:
+                raise MissingPrerequisite(
+                    f"the cluster does not serve {kind.resource} {kind.version}; install its "
+                    f"driver, or turn off {feature.demanded_by} in the configuration"
+                ) from error
 
 
 async def wait_for_other_operators(client: Client, election: LeaderElection) -> None:

@@ -1,4 +1,4 @@
-"""Watches what backends and validation need to know of the cluster, and sums it up as facts."""
+"""Watches what decisions need to know of the cluster, and sums it up as facts."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -12,7 +12,9 @@ from grove.api.meta import Object, ObjectMeta
 from grove.api.topology import ClusterTopologyBinding
 from grove.plan.backend import Backend, SchedulerObjects
 from grove.plan.facts import Facts
+from grove.plan.feature import Feature
 from grove.plan.lineup import Part
+from grove.reconcilers.cache import set_key_of
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.informer import Informer
@@ -46,7 +48,9 @@ def gang_of(obj: Object) -> Key:
 
 
 class Surroundings:
-    def __init__(self, client: Client, backends: Collection[Backend]) -> None:
+    def __init__(
+        self, client: Client, backends: Collection[Backend], features: Collection[Feature]
+    ) -> None:
         self._writes = {backend.name: backend.writes for backend in backends}
         self.written = {
             kind: OptionalInformer(Api(client, kind, Builtin), labels.MANAGED)
@@ -58,7 +62,15 @@ class Surroundings:
             for backend in backends
             for kind in backend.reads
         }
-        self._optional: dict[Kind, OptionalInformer[Any]] = {**self.written, **self.read}
+        self.companions = {
+            feature.kind: OptionalInformer(Api(client, feature.kind, Builtin), labels.MANAGED)
+            for feature in features
+        }
+        self._optional: dict[Kind, OptionalInformer[Any]] = {
+            **self.written,
+            **self.read,
+            **self.companions,
+        }
         # One watch for each name: the CRDs of a whole cluster can take hundreds of megabytes.
         self._definitions = {
             kind: OptionalInformer(
@@ -70,16 +82,19 @@ class Surroundings:
         self._priority_classes = Informer(Api(client, kinds.PRIORITY_CLASS, Builtin))
         self.bindings = Informer(Api(client, kinds.BINDING, ClusterTopologyBinding))
         self.writable: dict[Kind, Informer[Any]] = {**self._optional, kinds.BINDING: self.bindings}
+        # Those with a finalizer must be released even if no set uses them any more.
+        self.on_demand = [self.companions[each.kind] for each in features if not each.finalizer]
         self.informers: list[Informer[Any]] = [
             self.bindings,
             self._priority_classes,
-            *self._optional.values(),
+            *(each for each in self._optional.values() if each not in self.on_demand),
             *self._definitions.values(),
         ]
         self._of_gang = {kind: each.index(gang_of) for kind, each in self.written.items()}
         self._named = {
             kind: each.index(lambda obj: obj.metadata.name) for kind, each in self.written.items()
         }
+        self._of_set = [each.index(set_key_of) for each in self.companions.values()]
         self._facts: Facts | None = None
         self._observers: list[Callable[[], None]] = []
         self._connect()
@@ -91,6 +106,9 @@ class Surroundings:
     def objects_of(self, part: Part) -> SchedulerObjects:
         key = Key(part.share.metadata.namespace, part.name)
         return {k: self._of_gang[k][key] for k in self._writes.get(part.share.scheduler, ())}
+
+    def companions_of(self, set_key: Key) -> list[Builtin]:
+        return [companion for index in self._of_set for companion in index[set_key]]
 
     def facts(self) -> Facts:
         if self._facts is None:
@@ -107,6 +125,7 @@ class Surroundings:
                 },
                 bindings={each.metadata.name: each.spec for each in self.bindings},
                 namespaces_with=self._namespaces_with,
+                has_companion=self._has_companion,
             )
         return self._facts
 
@@ -159,3 +178,9 @@ class Surroundings:
 
     def _namespaces_with(self, kind: Kind, name: str) -> list[str]:
         return [obj.metadata.namespace for obj in self._named[kind][name]]
+
+    def _has_companion(self, kind: Kind, set_metadata: ObjectMeta, name: str) -> bool:
+        found = self.companions[kind].get(Key(set_metadata.namespace, name))
+        if found is None or found.metadata.terminating:
+            return False
+        return found.metadata.labels.get(labels.PART_OF) == set_metadata.name

@@ -1,7 +1,7 @@
 """Watches nodes and everyone's pods, but only from the moment that some gang needs them."""
 
-import asyncio
 from collections.abc import Callable
+from typing import Any
 
 from grove.api import kinds, labels
 from grove.api.capacity import ForeignPod, Node
@@ -24,7 +24,8 @@ class Survey:
             other_than(labels.MANAGED_BY, labels.OPERATOR),
             other_than("spec.nodeName", "") | other_than("status.phase", "Succeeded"),
         )
-        self._wanted = asyncio.Event()
+        self.informers: list[OptionalInformer[Any]] = [self._nodes, self._foreign_pods]
+        self._started = False
         self._observers: list[Callable[[], None]] = []
 
     def observe(self, observer: Callable[[], None]) -> None:
@@ -33,28 +34,25 @@ class Survey:
 
     def is_ready(self) -> bool:
         """Whether the server has answered, if only with a refusal. Asking starts the survey."""
-        self._wanted.set()
-        states = self._nodes.availability, self._foreign_pods.availability
-        return Availability.UNANSWERED not in states
+        if not self._started:
+            self._start()
+        return all(each.availability is not Availability.UNANSWERED for each in self.informers)
 
     @property
     def obstacle(self) -> str | None:
-        for informer in (self._nodes, self._foreign_pods):
-            if not informer.served:
-                return f"the operator may not list {informer.api.resource.plural}; allow it to"
-        return None
+        denied = next((each.api.resource for each in self.informers if not each.served), None)
+        return f"the operator may not list {denied.plural}; allow it to" if denied else None
 
-    async def run(self) -> None:
-        await self._wanted.wait()
+    def _start(self) -> None:
+        self._started = True
         for pod in self._own_pods:
             self.ledger.set_pod(pod)
         self._own_pods.subscribe(self._on_pod)
         self._foreign_pods.subscribe(self._on_pod)
         self._nodes.subscribe(self._on_node)
-        async with asyncio.TaskGroup() as tasks:
-            for informer in (self._nodes, self._foreign_pods):
-                informer.observe(self._announce)
-                tasks.create_task(informer.run())
+        for informer in self.informers:
+            informer.observe(self._announce)
+            informer.demand()
 
     def _on_pod(self, change: Change[Pod] | Change[ForeignPod]) -> None:
         if self.ledger.set_pod(change.objects[-1], gone=change.new is None):

@@ -45,6 +45,7 @@ class OptionalInformer(Informer[T]):
         super().__init__(api, labels, fields)
         self.availability = Availability.UNANSWERED
         self._expected = asyncio.Event()
+        self._demanded = asyncio.Event()
         self._observers: list[Callable[[], None]] = []
 
     @property
@@ -58,6 +59,14 @@ class OptionalInformer(Informer[T]):
     def expect(self, *_: object) -> None:
         """There is reason to think that the kind is served now, or soon will be."""
         self._expected.set()
+
+    def demand(self) -> None:
+        self._demanded.set()
+
+    async def run_on_demand(self) -> None:
+        """In place of `run`, for a kind that may never be needed."""
+        await self._demanded.wait()
+        await self.run()
 
     async def run(self) -> None:
         refusals = 0

@@ -19,6 +19,7 @@ from grove.runtime.manager import Manager
 from grove.runtime.objects import Json, Key
 from grove.sandbox import SandboxError, binaries, nodes, stand_ins
 from grove.sandbox.control_plane import ADDRESS, OPERATOR, ControlPlane, free_port
+from grove.sandbox.driver import Driver
 from grove.sandbox.kubelet import Kubelet
 from grove.sandbox.processes import Process, ProcessGroup
 from grove.webhooks.registration import is_in_effect
@@ -107,10 +108,11 @@ class Sandbox:
     async def running(self, node_count: int, definitions: Iterable[Json]) -> AsyncIterator[None]:
         await self._start_control_plane(definitions)
         api: Api[Json] = Api(self.client, kinds.NODE, dict)
-        await asyncio.gather(*(api.create(nodes.node(number)) for number in range(node_count)))
-        kubelet, manager = self.kubelet, Manager()
-        manager.informers += kubelet.pods, kubelet.nodes
-        manager.controllers.append(kubelet.controller)
+        created = await asyncio.gather(*(api.create(nodes.node(n)) for n in range(node_count)))
+        kubelet, driver, manager = self.kubelet, Driver(self.client), Manager()
+        await driver.publish(node["metadata"]["name"] for node in created)
+        manager.informers += kubelet.pods, kubelet.nodes, driver.domains
+        manager.controllers += kubelet.controller, driver.controller
         try:
             async with manager.running() as check_kubelet:
                 self._checks.append(check_kubelet)

@@ -4,7 +4,8 @@ from grove.api.base import Manifest
 
 ZONE_LABEL = "topology.kubernetes.io/zone"
 RACK_LABEL = "sandbox.grove.io/rack"
-DEFAULT_COUNT = 16
+LEVELS = {"zone": ZONE_LABEL, "rack": RACK_LABEL, "host": "kubernetes.io/hostname"}
+DEFAULT_COUNT, GPUS = 16, 8
 
 _NODES_PER_RACK, _RACKS_PER_ZONE = 4, 2
 _RESOURCES = {
@@ -12,7 +13,7 @@ _RESOURCES = {
     "memory": "2Ti",
     "ephemeral-storage": "10Ti",
     "pods": "110",
-    "nvidia.com/gpu": "8",
+    "nvidia.com/gpu": str(GPUS),
 }
 
 

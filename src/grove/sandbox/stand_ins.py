@@ -1,4 +1,4 @@
-"""Stand-ins for what other schedulers would install: CRDs that take any field, and a queue each."""
+"""Stand-ins for what schedulers and drivers would install: CRDs that take any field, and queues."""
 
 from collections.abc import Collection, Iterator
 
@@ -7,6 +7,7 @@ from grove.api.base import Manifest
 from grove.api.kinds import Kind
 from grove.backends import BACKENDS, volcano
 from grove.backends.kai import api as kai
+from grove.features.mnnvl import COMPUTE_DOMAIN
 
 _QUEUES: dict[Kind, Manifest] = {
     kai.QUEUE: {"metadata": {"name": "default-queue"}, "spec": {}},
@@ -15,6 +16,7 @@ _QUEUES: dict[Kind, Manifest] = {
 
 
 def definitions(schedulers: Collection[str]) -> Iterator[Manifest]:
+    yield definition(COMPUTE_DOMAIN, "Namespaced")
     for backend in (BACKENDS[name] for name in schedulers):
         yield from (definition(kind, "Namespaced") for kind in backend.writes)
         yield from (definition(kind, "Cluster") for kind in backend.reads)

@@ -30,6 +30,7 @@ _BY_FIELD: dict[str, Manifest] = {
     "divisor": _QUANTITY,
     "sizeLimit": _QUANTITY,
     "fieldsV1": {},
+    "V1OpaqueDeviceConfiguration.parameters": {},
     "containerPort": _INT32,
     "hostPort": _INT32,
     "V2MetricTarget.value": _QUANTITY,
@@ -42,6 +43,10 @@ def pod_spec() -> Manifest:
     schema = _of_type("V1PodSpec")
     # It exists in Kubernetes 1.35 only.
     return schema | {"properties": schema["properties"] | {"workloadRef": {"type": "object"}}}
+
+
+def claim_template() -> Manifest:
+    return _of_type("V1ResourceClaimTemplateSpec")
 
 
 def metric() -> Manifest:
@@ -66,8 +71,12 @@ def _of_type(name: str) -> Manifest:
     fields = {model.attribute_map[attribute]: attribute for attribute in model.openapi_types}
     properties, required = {}, []
     for field, attribute in fields.items():
-        known = _BY_FIELD.get(f"{name}.{field}", _BY_FIELD.get(field))
-        properties[field] = _of_type(model.openapi_types[attribute]) if known is None else known
+        type_, known = (
+            model.openapi_types[attribute],
+            _BY_FIELD.get(f"{name}.{field}", _BY_FIELD.get(field)),
+        )
+        # A claim's `requests` are a list, unlike a container's.
+        properties[field] = _of_type(type_) if known is None or type_.startswith("list") else known
         if _is_required(model, attribute) and f"{name}.{field}" not in _MAY_BE_EMPTY:
             required.append(field)
     return {"type": "object", "properties": properties, "required": required}

@@ -26,7 +26,7 @@ def judge(raw: Manifest, environment: Environment) -> Judgement:
     if pcs is None:
         return Judgement(problems or [Problem("spec", "cannot be read")])
     verdict = review(pcs, None, environment, raw["apiVersion"].rpartition("/")[2])
-    verdict = verdict.extended(reading.metric_problems(verdict.intent.template))
+    verdict = verdict.extended(reading.embedded_problems(verdict.intent.template))
     verdict = verdict.extended(
         problem
         for path, clique in verdict.cliques.items()

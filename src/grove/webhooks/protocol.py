@@ -28,6 +28,9 @@ class GroupVersionKind(Model):
 
 class UserInfo(Model):
     username: str = ""
+    uid: str = ""
+    groups: list[str] | None = None
+    extra: dict[str, list[str] | None] | None = None
 
 
 class Request(Model):

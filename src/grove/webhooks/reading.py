@@ -44,8 +44,11 @@ def shape_problems(raw: Manifest, model: type[Model] = PodCliqueSet) -> Iterator
     return schemas.check(raw | {"status": None}, _schema(model))
 
 
-def metric_problems(template: SetTemplate) -> Iterator[Problem]:
-    """The CRD takes any metric, but an autoscaler does not."""
+def embedded_problems(template: SetTemplate) -> Iterator[Problem]:
+    """The CRD takes any metric and any claim, but an autoscaler or a ResourceClaim does not."""
+    for position, claim in enumerate(template.resource_claim_templates):
+        path = f"{paths.TEMPLATE}.resourceClaimTemplates[{position}].templateSpec"
+        yield from schemas.check(claim.template_spec, builtin_schemas.claim_template(), path)
     blocks = [
         (f"{p}.spec.autoScalingConfig", c.spec.auto_scaling_config)
         for p, c in paths.cliques(template)

@@ -10,6 +10,7 @@ from grove.api.config import OperatorConfiguration
 from grove.runtime.client import Client
 from grove.runtime.errors import ClientError
 from grove.webhooks import WebhookError, certificates
+from grove.webhooks.access import Access
 from grove.webhooks.authorizer import ALWAYS_EXEMPT, Authorizer, own_user_name
 from grove.webhooks.bindings import BindingAdmission
 from grove.webhooks.cluster import Cluster
@@ -30,7 +31,7 @@ async def serve_admission(
     config: OperatorConfiguration, endpoint: Endpoint | None, client: Client, cluster: Cluster
 ) -> None:
     """Until cancelled. With no endpoint, certificates and configurations are someone else's."""
-    sets, listener = SetAdmission(cluster, DryRun(client)), config.server.webhooks
+    sets, listener = SetAdmission(cluster, DryRun(client), Access(client)), config.server.webhooks
     exempt: list[str] = []
     hooks: dict[Hook, Handler] = {
         DEFAULTING: sets.default,

@@ -17,15 +17,17 @@ from grove.plan.topology.constraints import binding_of, constraints_of
 from grove.plan.validation import Verdict, review
 from grove.plan.validation.topology import old_spellings
 from grove.webhooks import reading
+from grove.webhooks.access import Access
 from grove.webhooks.cluster import Cluster
 from grove.webhooks.dry_run import DryRun
 from grove.webhooks.protocol import Answer, Malformed, Request, invalid
 
 
 class SetAdmission:
-    def __init__(self, cluster: Cluster, dry_run: DryRun) -> None:
+    def __init__(self, cluster: Cluster, dry_run: DryRun, access: Access) -> None:
         self._cluster = cluster
         self._dry_run = dry_run
+        self._access = access
 
     async def default(self, request: Request) -> Answer:
         """A set that cannot be read is left to the schema and to validation."""
@@ -69,9 +71,12 @@ class SetAdmission:
         if old and stored == verdict.intent.template:
             verdict = _without_old_problems(verdict, review(old, previous, environment, version))
         else:
-            verdict = verdict.extended(reading.metric_problems(verdict.intent.template))
+            verdict = verdict.extended(reading.embedded_problems(verdict.intent.template))
             changed = _with_changed_pods(verdict, stored)
             verdict = verdict.extended(await self._dry_run.check(request.namespace, changed))
+        if previous is None and not verdict.errors:  # What a set refers to cannot change.
+            sources = (each for f in environment.features for each in f.sources(verdict.intent))
+            verdict = verdict.extended(await self._access.check(request, sources))
 
         warnings = [str(warning) for warning in verdict.warnings]
         if verdict.errors:

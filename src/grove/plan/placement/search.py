@@ -5,6 +5,7 @@ miss one that needs pods of several sizes to interlock.
 """
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, chain, compress, islice, pairwise
@@ -130,7 +131,9 @@ class Search:
         copies = self.copies(unit, [nodes for _, nodes in domains])
         roomy = unit.grows or any(shape.opaque for shape in unit.needs)
         order = [i for i, count in enumerate(copies) if count >= 1]
-        order.sort(key=copies.__getitem__, reverse=roomy)
+        # Among equals, one in a tighter parent, so that empty racks stay empty.
+        around = Counter(domains[i][0][:-1] for i in order)
+        order.sort(key=lambda i: (copies[i], around[domains[i][0][:-1]]), reverse=roomy)
         if self._tried:
             order.sort(key=lambda i: self._tried.get((level[-1], domains[i][0][-1]), 0))
         return [domains[i] for i in order]

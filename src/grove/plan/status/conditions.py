@@ -18,6 +18,7 @@ GANG_SCHEDULED = "Scheduled"
 GANG_READY = "Ready"
 WAITING_FOR_ROOM = "WaitingForRoom"
 LEVELS_UNAVAILABLE = "TopologyLevelsUnavailable"
+DOMAINS_UNAVAILABLE = "ComputeDomainsUnavailable"
 DRIFT = "SchedulerTopologyDrift"
 BINDING_INVALID = "Invalid"
 
@@ -28,6 +29,7 @@ _ONLY_WHILE_FOUND = (
     TERMINATING,
     WAITING_FOR_ROOM,
     LEVELS_UNAVAILABLE,
+    DOMAINS_UNAVAILABLE,
     DRIFT,
     BINDING_INVALID,
 )

@@ -19,7 +19,7 @@ from grove.plan.status.topology import levels_finding
 from grove.plan.status.update import update_finding
 
 _MAX_PROBLEMS = 20
-_TROUBLES = (conditions.DEGRADED, conditions.LEVELS_UNAVAILABLE)
+_TROUBLES = (conditions.DEGRADED, conditions.LEVELS_UNAVAILABLE, conditions.DOMAINS_UNAVAILABLE)
 
 
 def set_status(
@@ -65,7 +65,7 @@ def set_status(
             stalled=total.counts[Note("stalled")] > 0,
         ),
         *_degradation(troubled),
-        *(levels_finding(blueprint.template, environment) if blueprint else ()),
+        *(_placement(blueprint, environment) if blueprint else ()),
     ]
     return old.model_copy(
         update={
@@ -100,6 +100,12 @@ def _unavailable_schedulers(blueprint: Blueprint, environment: Environment) -> I
         if backend and (cause := backend.why_unavailable(environment.facts)):
             message = f"no pod is released to {scheduler}: {cause}"
             yield Wait(Reason.SCHEDULER_UNAVAILABLE, message)
+
+
+def _placement(blueprint: Blueprint, environment: Environment) -> Iterator[Finding]:
+    yield from levels_finding(blueprint.template, environment)
+    for feature in blueprint.features:
+        yield from feature.findings(blueprint.intent, environment.facts)
 
 
 def _first(gangs: Sequence[PodGang], type_: str) -> Condition | None:

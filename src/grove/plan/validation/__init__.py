@@ -9,11 +9,13 @@ from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet
 from grove.plan import paths
 from grove.plan.defaults import with_defaults
 from grove.plan.environment import Environment
+from grove.plan.feature import Submission
 from grove.plan.intent import Intent
 from grove.plan.problems import Problem
 from grove.plan.validation import (
     changes,
     components,
+    features,
     naming,
     pod_specs,
     scheduling,
@@ -77,6 +79,7 @@ def review(
         scheduling.check(intent, previous, environment),
         topology.check(intent, previous, environment),
         topology.old_spellings(pcs.spec.template),
+        features.check(Submission(intent, previous, pcs.spec.replicas, is_new), environment),
         changes.check(previous, intent) if previous else (),
         changes.ignored(pcs.spec.template, template),
     )

@@ -19,8 +19,12 @@ _DNS_SUBDOMAIN = re.compile(rf"{_DNS_PART}(?:\.{_DNS_PART})*")
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_DNS_SUBDOMAIN.pattern}/)?{_LABEL_VALUE.pattern}")
 
-_DNS_RULE = "use at most 63 lower-case letters, digits and '-', with no '-' at either end"
+DNS_RULE = "use at most 63 lower-case letters, digits and '-', with no '-' at either end"
 _LABEL_RULE = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at both ends"
+
+
+def is_label(name: str) -> bool:
+    return _DNS_LABEL.fullmatch(name) is not None
 
 
 def is_subdomain(name: str) -> bool:
@@ -31,16 +35,16 @@ def check(metadata: ObjectMeta, set_replicas: int, template: SetTemplate) -> Ite
     set_name = metadata.name
     yield from _labels("metadata.labels", metadata.labels)
     yield from _annotations("metadata.annotations", metadata.annotations)
-    if metadata.namespace and not _DNS_LABEL.fullmatch(metadata.namespace):
-        yield Problem("metadata.namespace", f"{metadata.namespace!r} is no namespace; {_DNS_RULE}")
+    if metadata.namespace and not is_label(metadata.namespace):
+        yield Problem("metadata.namespace", f"{metadata.namespace!r} is no namespace; {DNS_RULE}")
     if not set_name:
         yield Problem("metadata.name", "is required; add it")
-    elif not _DNS_LABEL.fullmatch(set_name) or not set_name[0].isalpha():
-        message = f"{set_name!r} cannot name a Service; start with a letter, and {_DNS_RULE}"
+    elif not is_label(set_name) or not set_name[0].isalpha():
+        message = f"{set_name!r} cannot name a Service; start with a letter, and {DNS_RULE}"
         yield Problem("metadata.name", message)
     for path, component in paths.components(template):
-        if not _DNS_LABEL.fullmatch(component.name):
-            message = f"{component.name!r} cannot be part of a hostname; {_DNS_RULE}"
+        if not is_label(component.name):
+            message = f"{component.name!r} cannot be part of a hostname; {DNS_RULE}"
             yield Problem(f"{path}.name", message)
         yield from _annotations(f"{path}.annotations", component.annotations)
     for path, clique in paths.cliques(template):
@@ -92,11 +96,11 @@ def _after(group: str, name: str) -> tuple[str, str]:
 def _hostnames(set_name: str, set_replicas: int, template: SetTemplate) -> Iterator[Problem]:
     group_of = template.groups_by_member()
     for path, clique in paths.cliques(template):
-        parent, index = set_name, _last_index(set_replicas, None)
+        parent, index = set_name, last_index(set_replicas, None)
         if group := group_of.get(clique.name):
             parent = names.child(parent, index, group.name)
-            index = _last_index(group.replicas, group.scale_config)
-        pod_index = _last_index(clique.spec.replicas, clique.spec.auto_scaling_config)
+            index = last_index(group.replicas, group.scale_config)
+        pod_index = last_index(clique.spec.replicas, clique.spec.auto_scaling_config)
         hostname = names.hostname(names.child(parent, index, clique.name), pod_index)
         if (excess := len(hostname) - names.MAX_LABEL) > 0:
             yield Problem(
@@ -106,7 +110,7 @@ def _hostnames(set_name: str, set_replicas: int, template: SetTemplate) -> Itera
             )
 
 
-def _last_index(replicas: int, scaling: AutoScaling | None) -> int:
+def last_index(replicas: int, scaling: AutoScaling | None) -> int:
     return max(1, replicas, scaling.max_replicas if scaling else 0) - 1
 
 

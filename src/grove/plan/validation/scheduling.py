@@ -1,12 +1,9 @@
-"""The choice of scheduler, and what a set asks for that it will not get."""
+"""The choice of scheduler, and of priority."""
 
 from collections.abc import Iterator
 from typing import get_args
 
-from grove.api import labels
 from grove.api.config import SchedulerName
-from grove.api.meta import ObjectMeta
-from grove.api.podcliqueset import SetTemplate
 from grove.plan import paths
 from grove.plan.environment import Environment
 from grove.plan.facts import Facts
@@ -28,8 +25,6 @@ def check(intent: Intent, previous: Intent | None, environment: Environment) -> 
         field = f"{path}.spec.podSpec.priorityClassName"
         priority = clique.spec.pod_spec.get("priorityClassName")
         yield from _priority_class(field, priority, "no pod can be created", environment.facts)
-    for path in _unimplemented(intent.metadata, intent.template):
-        yield Problem(path, "is accepted, but has no effect in this release", fatal=False)
 
 
 def _priority_class(path: str, name: object, effect: str, facts: Facts) -> Iterator[Problem]:
@@ -70,15 +65,3 @@ def _share(share: Share, previous: Share | None, environment: Environment) -> It
     if cause := backend.why_unavailable(facts):
         yield Problem(fields[0], f"pods will stay gated: {cause}", fatal=False, external=True)
     yield from backend.validate(share, previous, facts)
-
-
-def _unimplemented(metadata: ObjectMeta, template: SetTemplate) -> Iterator[str]:
-    if template.resource_sharing:
-        yield f"{paths.TEMPLATE}.resourceSharing"
-    if metadata.annotations.get(labels.MNNVL_GROUP, "none") != "none":
-        yield f"metadata.annotations[{labels.MNNVL_GROUP}]"
-    for path, component in paths.components(template):
-        if component.resource_sharing:
-            yield f"{path}.resourceSharing"
-        if component.annotations.get(labels.MNNVL_GROUP, "none") != "none":
-            yield f"{path}.annotations[{labels.MNNVL_GROUP}]"

@@ -1,0 +1,114 @@
+"""Admission rules for the annotations that enrol cliques."""
+
+from collections.abc import Iterator
+
+from grove.api import labels, names
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
+from grove.features.mnnvl.enrolment import (
+    GPU,
+    NONE,
+    SWITCH,
+    Enrolment,
+    Scope,
+    annotated,
+    channel_claim,
+    enrolment_of,
+    uses_gpus,
+)
+from grove.plan import paths
+from grove.plan.feature import Submission
+from grove.plan.intent import Intent
+from grove.plan.problems import Problem, unchanged
+from grove.plan.sites import Site
+from grove.plan.validation.naming import DNS_RULE, is_label, last_index
+
+_LEGACY = "grove.io/auto-mnnvl"
+
+
+def check(submission: Submission, *, enabled: bool) -> Iterator[Problem]:
+    intent, previous = submission.intent, submission.previous
+    if intent.metadata.annotations.get(_LEGACY) == "enabled":
+        message = (
+            f"has no effect, so new pods get no NVLink; create a set with {labels.MNNVL_GROUP}"
+        )
+        yield Problem(f"metadata.annotations[{_LEGACY}]", message, fatal=False)
+    problems = list(_changes(previous, intent) if previous else _values(intent, enabled=enabled))
+    yield from problems
+    if not problems:
+        yield from _members(intent, submission.replicas, is_new=submission.is_new)
+
+
+def _values(intent: Intent, *, enabled: bool) -> Iterator[Problem]:
+    for path, annotations in annotated(intent):
+        name, field = annotations.get(labels.MNNVL_GROUP, NONE), f"{path}[{labels.MNNVL_GROUP}]"
+        if not is_label(name):
+            yield Problem(field, f"{name!r} cannot name a group; {DNS_RULE}")
+        elif name != NONE and not enabled:
+            message = f"needs {SWITCH} in the operator's configuration"
+            yield Problem(field, message, external=True)
+        if (scope := annotations.get(labels.MNNVL_SCOPE, Scope.CLIQUE)) not in list(Scope):
+            message = f"{scope!r} is not a scope; use one of: {', '.join(Scope)}"
+            yield Problem(f"{path}[{labels.MNNVL_SCOPE}]", message)
+
+
+def _changes(previous: Intent, intent: Intent) -> Iterator[Problem]:
+    for path, before, after in paths.counterparts(previous.template, intent.template):
+        old, new = previous.fixed_annotations, intent.fixed_annotations
+        place = "metadata"
+        if not (isinstance(before, SetTemplate) or isinstance(after, SetTemplate)):
+            old, new, place = before.annotations, after.annotations, path
+        for key in labels.FIXED:
+            yield from unchanged(
+                f"{place}.annotations[{key}]", old.get(key, "absent"), new.get(key, "absent")
+            )
+
+
+def _members(intent: Intent, replicas: int, *, is_new: bool) -> Iterator[Problem]:
+    group_of = intent.template.groups_by_member()
+    enrolled = [
+        (path, clique, group, enrolment)
+        for path, clique in paths.cliques(intent.template)
+        if (enrolment := enrolment_of(intent, group := group_of.get(clique.name), clique))
+    ]
+    with_gpus = [entry for entry in enrolled if uses_gpus(entry[1].spec.pod_spec)]
+    for name in sorted({e.name for *_, e in enrolled} - {e.name for *_, e in with_gpus}):
+        message = f"MNNVL group {name!r} gets no NVLink, since no container of it requests {GPU}"
+        yield Problem(paths.CLIQUES, message, fatal=False)
+    for path, clique, group, enrolment in with_gpus:
+        if channel_claim(clique.spec.pod_spec):
+            message = f"has its own {labels.MNNVL_CLAIM}, so it joins no ComputeDomain of Grove's"
+            yield Problem(f"{path}.spec.podSpec.resourceClaims", message, fatal=False)
+        name = _longest_domain(intent, replicas, group, clique, enrolment)
+        if (excess := len(name) - names.MAX_LABEL) > 0:
+            message = f"ComputeDomain {name} has too long a name; shorten it by {excess}"
+            yield Problem(f"{path}.name", message, fatal=is_new)
+        peers = [
+            c for _, c, g, e in with_gpus if e == enrolment and (c is clique or (g and g is group))
+        ]
+        if is_new and peers[0] is clique and _may_scatter(intent.template, group, peers):
+            message = (
+                "pods in different NVLink domains have no NVLink between them; require a level "
+                "on the node label nvidia.com/gpu.clique in a topologyConstraint around them"
+            )
+            yield Problem(path, message, fatal=False)
+
+
+def _longest_domain(
+    intent: Intent,
+    replicas: int,
+    group: GroupTemplate | None,
+    clique: CliqueTemplate,
+    enrolment: Enrolment,
+) -> str:
+    index = last_index(group.replicas, group.scale_config) if group else None
+    replica = last_index(replicas, None)
+    return enrolment.domain(Site(intent, (), replica, group, index, clique))
+
+
+def _may_scatter(
+    template: SetTemplate, group: GroupTemplate | None, peers: list[CliqueTemplate]
+) -> bool:
+    around = (template, group, peers[0] if len(peers) == 1 else None)
+    constraints = (each.topology_constraint for each in around if each)
+    several = sum(peer.spec.replicas for peer in peers) > 1
+    return several and not any(each.domains.required for each in constraints if each)

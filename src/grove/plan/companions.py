@@ -1,0 +1,175 @@
+"""Makes the objects that features give to pods, and removes each once no pod has it."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from grove.api import kinds, labels
+from grove.api.base import Manifest
+from grove.api.core import Pod
+from grove.api.kinds import Kind
+from grove.api.meta import Object, ObjectMeta, Owner
+from grove.api.podclique import PodClique
+from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.plan.blueprint import Blueprint, set_replica_of
+from grove.plan.children import adoption, new_manifest, without
+from grove.plan.cliques import place_in, site_of
+from grove.plan.feature import Companion, Feature, Source
+from grove.plan.sites import Site
+from grove.plan.sizes import held_clique, held_group
+from grove.plan.writes import Create, Delete, Update, Write, earliest, finalizer_writes
+
+Holder = PodClique | PodCliqueScalingGroup
+
+_OVERDUE = timedelta(minutes=5)
+"""A pod that outlasts its grace period by this much is on a node that no longer answers."""
+
+
+class Home(NamedTuple):
+    """Whose companions one pass looks after. Those of a clique's pods go with the clique's."""
+
+    namespace: str
+    set_name: str
+    kind: Kind
+    name: str
+    number: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" + ("" if self.number is None else f"[{self.number}]")
+
+
+def home_of(obj: Object) -> Home | None:
+    """Of a companion, by its labels."""
+    found, namespace = obj.metadata.labels, obj.metadata.namespace
+    if (set_name := found.get(labels.PART_OF)) is None:
+        return None
+    if labels.CLIQUE in found:
+        return Home(namespace, set_name, kinds.CLIQUE, found[labels.CLIQUE])
+    if labels.GROUP in found:
+        number = labels.parse_index(found.get(labels.GROUP_REPLICA))
+        return Home(namespace, set_name, kinds.GROUP, found[labels.GROUP], number)
+    number = labels.parse_index(found.get(labels.SET_REPLICA))
+    return Home(namespace, set_name, kinds.SET, set_name, number)
+
+
+def sites_at(blueprint: Blueprint, holder: Holder | None, number: int | None) -> list[Site]:
+    """Those of a home that the set calls for. `holder` is None for the set itself."""
+    if holder is None:
+        return [blueprint.site.at(number)] if number is None or number < blueprint.replicas else []
+    replica = set_replica_of(holder)
+    if replica is None or replica.number >= blueprint.replicas:
+        return []
+    if isinstance(holder, PodClique):
+        site, size = site_of(blueprint, holder), held_clique(blueprint, holder).spec.replicas
+        return [replace(site, idle=not size), *map(site.at, range(size))] if site else []
+    place, size = place_in(blueprint, holder, 0), held_group(blueprint, holder).spec.replicas
+    return [place.site().at(number)] if place and (number is None or number < size) else []
+
+
+def owner_for(feature: Feature, the_set: Owner, holder: Holder | None) -> Owner:
+    if holder is None or feature.finalizer:
+        return the_set
+    return Owner(kind_of(holder), holder.metadata)
+
+
+def kind_of(holder: Holder) -> Kind:
+    return kinds.CLIQUE if isinstance(holder, PodClique) else kinds.GROUP
+
+
+@dataclass(frozen=True)
+class Stock:
+    """One feature's companions at one home: those that are wanted, and those that there are."""
+
+    feature: Feature
+    owner: Owner | None
+    """None if it is gone, and so leaves them to the garbage collector."""
+    wanted: Sequence[Companion]
+    live: Mapping[str, ObjectMeta]
+    """By name, those that are labelled for the home or have a wanted name."""
+    users: Callable[[str], Collection[Pod]] = field(default=lambda _: ())
+
+    @property
+    def missing(self) -> list[Companion]:
+        """A foreign one counts: creating it fails, and so tells the user what is in the way."""
+        return [each for each in self.wanted if not self._is_ours(self.live.get(each.name))]
+
+    @property
+    def lost(self) -> list[str]:
+        """Those that someone has deleted. They are made again once they are gone."""
+        found = (self.live.get(each.name) for each in self.wanted)
+        return [each.name for each in found if each and each.terminating and self._owns(each)]
+
+    def creations(self, templates: Mapping[Source, Manifest]) -> Iterator[Write]:
+        for each in self.missing:
+            given = each.template
+            template = templates.get(given) if isinstance(given, Source) else given
+            if self.owner and template is not None:
+                yield Create(self.feature.kind, self._manifest(self.owner, each, template))
+
+    def repairs(self) -> Iterator[Write]:
+        kind, finalizer = self.feature.kind, self.feature.finalizer
+        for each in self.wanted:
+            live = self.live.get(each.name)
+            if self.owner is None or live is None or live.terminating or not self._is_ours(live):
+                continue
+            if live.controller is None:
+                yield adoption(self.owner, kind, live)
+            elif lacking := dict(each.labels.items() - live.labels.items()):
+                yield Update(kind, live, {"metadata": {"labels": lacking}})
+            elif finalizer:
+                yield from finalizer_writes(Owner(kind, live), finalizer)
+
+    def removals(self, now: datetime) -> Iterator[Write]:
+        kind, wanted = self.feature.kind, {each.name for each in self.wanted}
+        for name, live in self.live.items():
+            if live.terminating:
+                # Its driver dismantles it regardless, so holding on would only block a new one.
+                finalizer = self.feature.finalizer
+                yield from finalizer_writes(Owner(kind, live), finalizer) if finalizer else ()
+            elif name in wanted:
+                yield from self._outdated_pods(live)
+            elif self._owns(live) and not any(_uses(pod, now) for pod in self.users(name)):
+                # Guarded, since it may have been orphaned on purpose.
+                yield Delete(kind, live, if_unchanged=True)
+
+    def look_again(self, now: datetime) -> datetime | None:
+        unwanted = self.live.keys() - {each.name for each in self.wanted}
+        deadlines = (p.metadata.deletion_timestamp for name in unwanted for p in self.users(name))
+        return earliest(each + _OVERDUE for each in deadlines if each and now < each + _OVERDUE)
+
+    def _outdated_pods(self, live: ObjectMeta) -> Iterator[Write]:
+        for pod in self.users(live.name) if self.feature.outdates_pods and self._owns(live) else ():
+            older = pod.metadata.creation_timestamp < live.creation_timestamp
+            if older and pod.live and pod.status.phase == "Pending":
+                yield Delete(kinds.POD, pod.metadata, if_unchanged=True)
+
+    def _owns(self, live: ObjectMeta) -> bool:
+        return self.owner is not None and live.controlled_by(self.owner.metadata)
+
+    def _is_ours(self, live: ObjectMeta | None) -> bool:
+        """Or a predecessor's, which is about to be collected, or an orphan of the same set."""
+        if live is None or self.owner is None:
+            return False
+        if controller := live.controller:
+            return (controller.kind, controller.name) == (
+                self.owner.kind.kind,
+                self.owner.metadata.name,
+            )
+        return live.labels.get(labels.PART_OF) == self.wanted[0].labels[labels.PART_OF]
+
+    def _manifest(self, owner: Owner, companion: Companion, template: Manifest) -> Manifest:
+        given = template.get("metadata") or {}
+        copied = without(given.get("labels") or {}, {*labels.PLACING, labels.SET_REPLICA})
+        metadata = {
+            "name": companion.name,
+            "labels": copied | dict(companion.labels),
+            "annotations": given.get("annotations"),
+            "finalizers": list(filter(None, [self.feature.finalizer])),
+        }
+        return new_manifest(owner, self.feature.kind, metadata, spec=template.get("spec"))
+
+
+def _uses(pod: Pod, now: datetime) -> bool:
+    deadline = pod.metadata.deletion_timestamp
+    return not pod.finished and (deadline is None or now < deadline + _OVERDUE)

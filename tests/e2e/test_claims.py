@@ -1,0 +1,202 @@
+"""ComputeDomains and shared claims, which the real scheduler allocates from a simulated driver."""
+
+import json
+from contextlib import asynccontextmanager
+
+import pytest
+
+from grove.api import kinds
+from grove.features.mnnvl import COMPUTE_DOMAIN as DOMAIN
+from tests.support.commands import grove
+from tests.support.manifests import (
+    ALL,
+    EACH,
+    RACK,
+    ROOT,
+    claim_template,
+    clique,
+    gpus,
+    group,
+    nvlink,
+    pcs,
+    sharing,
+)
+from tests.support.namespace import GENERATED, uids
+from tests.support.placing import CONFIG, domains, vacate
+from tests.support.waiting import eventually
+
+pytestmark = [
+    pytest.mark.usefixtures("operator", "_vacated"),
+    pytest.mark.operator(config=CONFIG, webhooks=True),
+]
+
+CLAIM, SHARED = kinds.CLAIM, {"app.kubernetes.io/component": "resource-claim"}
+
+
+@pytest.fixture
+async def _vacated(ns):
+    yield
+    await vacate(ns)
+
+
+def linked(scope=None, **fields):
+    groups = [group("g", "w", replicas=2)]
+    metadata = {"annotations": nvlink("x", scope)}
+    return pcs(clique("w", podSpec=gpus(1)), groups=groups, metadata=metadata, **fields)
+
+
+@asynccontextmanager
+async def terminating_slowly(ns, hostname):
+    """The pod's deletion, which the block must cause and await, takes until the block ends."""
+    name = (await ns.pods())[hostname]["metadata"]["name"]
+    await ns.patch(kinds.POD, name, {"metadata": {"finalizers": ["test.grove.io/hold"]}})
+
+    async def deleted():
+        return "deletionTimestamp" in (await ns.get(kinds.POD, name))["metadata"]
+
+    yield lambda: eventually(deleted)
+    await ns.patch(kinds.POD, name, {"metadata": {"finalizers": None}})
+
+
+async def intact(ns, kind, names, **options):
+    async def check():
+        found = await ns.list(kind, **options)
+        assert sorted(found) == names
+        assert not any("deletionTimestamp" in each["metadata"] for each in found.values())
+        return found
+
+    return await eventually(check)
+
+
+async def test_the_gb200_example_puts_each_instance_into_one_nvlink_domain(ns):
+    example = ROOT / "examples/gb200/nvl72.yaml"
+    try:
+        assert "Warning" not in await ns.kubectl("apply", "-f", example, with_warnings=True)
+        await ns.progress("wide", "Complete")
+    finally:
+        await ns.kubectl("delete", "ct/nvl72")
+
+    pods = await ns.pods()
+    await intact(ns, DOMAIN, ["wide-0-instance-0-ranks", "wide-0-instance-1-ranks"])
+    assert [len(domains(pods, RACK, f"wide-0-instance-{k}")) for k in "01"] == [1, 1]
+    assert len({pod["spec"]["nodeName"] for pod in pods.values()}) == 8
+
+
+async def test_a_domain_outlasts_its_pods_and_no_more_at_scale_in_zero_and_deletion(ns):
+    await ns.deploy(linked("group-replica", replicas=2))
+    await ns.event("ComputeDomainCreateSuccessful")
+
+    async with terminating_slowly(ns, "app-1-g-1-w-0") as deleted:
+        await ns.kubectl("scale", "pcs/app", "--replicas=1")
+        await deleted()
+        await intact(ns, DOMAIN, ["app-0-g-0-x", "app-0-g-1-x", "app-1-g-1-x"])
+    await ns.kubectl("scale", "pcs/app", "--replicas=0")
+    await intact(ns, DOMAIN, [])
+
+    await ns.kubectl("scale", "pcs/app", "--replicas=1")
+    await ns.ready_pods(["app-0-g-0-w-0", "app-0-g-1-w-0"])
+    async with terminating_slowly(ns, "app-0-g-1-w-0") as deleted:
+        await ns.delete(kinds.SET, "app")
+        await deleted()
+        await intact(ns, DOMAIN, ["app-0-g-1-x"])
+        assert await ns.get(kinds.SET, "app")
+    for kind in (kinds.SET, DOMAIN, CLAIM, kinds.CLAIM_TEMPLATE, *GENERATED):
+        await ns.has_exactly(kind, [])
+
+
+async def test_a_deleted_domain_comes_back_and_an_orphaned_one_is_adopted(ns):
+    await ns.deploy(linked())
+    pods, first = await ns.pods(), uids(await ns.list(DOMAIN))
+
+    await ns.delete(DOMAIN, "app-0-x")
+    await ns.event("ComputeDomainMissing")
+    second = uids(await intact(ns, DOMAIN, ["app-0-x"]))
+    assert second != first
+
+    await ns.kubectl("delete", "pcs/app", "--cascade=orphan")
+    stored = await ns.deploy(linked())
+
+    async def adopted():
+        owners = (await ns.get(DOMAIN, "app-0-x"))["metadata"].get("ownerReferences", ())
+        return [each["uid"] for each in owners] == [stored["metadata"]["uid"]]
+
+    await eventually(adopted)
+    assert (uids(await ns.list(DOMAIN)), uids(await ns.pods())) == (second, uids(pods))
+
+
+async def test_pods_share_claims_that_follow_scaling_and_go_with_the_set(ns):
+    manifest = pcs(
+        clique("w", 2) | sharing(("t", EACH)),
+        groups=[group("g", "w", replicas=2) | sharing(("t", EACH))],
+        resourceClaimTemplates=[claim_template("t")],
+    )
+    first, second = ([f"app-0-g-{k}-t", f"app-0-g-{k}-w-0-t", f"app-0-g-{k}-w-1-t"] for k in "01")
+    await ns.deploy(manifest)
+    claims = await intact(ns, CLAIM, first + second)
+    assert len(claims["app-0-g-0-t"]["status"]["reservedFor"]) == 2
+
+    async with terminating_slowly(ns, "app-0-g-0-w-1") as deleted:
+        await ns.kubectl("scale", "pclq/app-0-g-0-w", "--replicas=1")
+        await deleted()
+        await ns.kubectl("scale", "pcsg/app-0-g", "--replicas=1")
+        await intact(ns, CLAIM, first)
+    await intact(ns, CLAIM, first[:2])
+
+    await ns.delete(kinds.SET, "app")
+    await ns.has_exactly(CLAIM, [])
+
+
+async def test_a_template_elsewhere_needs_its_readers_right_and_is_awaited(ns, new_namespace):
+    library = await new_namespace()
+    manifest = pcs(clique("w"), **sharing(("t", ALL, {"namespace": library.name})))
+    await ns.kubectl("create", "role", "author", "--verb=*", "--resource=podcliquesets")
+    await ns.kubectl("create", "rolebinding", "author", "--role=author", "--user=author")
+
+    async def refused():
+        return "author may not get resourceclaimtemplates" in await ns.submit(
+            manifest, "--as=author"
+        )
+
+    await eventually(refused)
+    await ns.apply(manifest)
+    stored = await ns.progress("app", "WriteFailed", f"ResourceClaimTemplate {library.name}/t")
+    assert stored["status"]["lastErrors"][0]["code"] == "ERR_SYNC_PCS_RESOURCE_CLAIM"
+    await ns.event("ResourceClaimMissing")
+    assert await ns.pods() == {}
+
+    head = {"apiVersion": CLAIM.api_version, "kind": kinds.CLAIM_TEMPLATE.kind}
+    await library.apply(
+        head | {"metadata": {"name": "t"}, "spec": claim_template("t")["templateSpec"]}
+    )
+    await ns.progress("app", "Complete")
+
+
+async def test_switched_off_it_creates_no_domain_and_still_cleans_up(operator, ns):
+    await ns.deploy(linked())
+    pods = await ns.pods()
+
+    await operator.start()
+    await ns.says(kinds.SET, "app", "ComputeDomainsUnavailable", "True", "MNNVLDisabled")
+    await ns.delete(kinds.POD, pods["app-0-g-0-w-0"]["metadata"]["name"])
+    replacement = (await ns.replaced(pods, ["app-0-g-0-w-0"]))["app-0-g-0-w-0"]
+    assert replacement["spec"]["resourceClaims"] == pods["app-0-g-0-w-0"]["spec"]["resourceClaims"]
+
+    await ns.kubectl("scale", "pcs/app", "--replicas=2")
+    stored = await ns.progress("app", "WriteFailed", "cannot create ComputeDomain app-1-x")
+    assert stored["status"]["lastErrors"][0]["code"] == "ERR_SYNC_COMPUTEDOMAIN"
+
+    await ns.delete(kinds.SET, "app")
+    for kind in kinds.SET, DOMAIN:
+        await ns.has_exactly(kind, [])
+
+
+@pytest.mark.operator
+async def test_switched_on_without_the_driver_the_operator_does_not_start(proxy, tmp_path):
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps({"network": CONFIG["network"]}))
+    proxy.faults.append(Fault("GET", "/computedomains", 404))
+
+    result = await grove("operator", f"--kubeconfig={proxy.kubeconfig}", f"--config={config}")
+
+    assert "does not serve computedomains.resource.nvidia.com" in result.complaint()
+    assert result.code == 7

@@ -1,0 +1,69 @@
+"""A simulated set whose features' objects are looked after too."""
+
+from dataclasses import replace
+from functools import partial
+
+from grove.api import kinds
+from grove.plan.companions import Home, Stock, home_of, owner_for, sites_at
+from grove.plan.writes import Delete
+from tests.support.simulation import Simulation
+from tests.support.views import ENVIRONMENT
+
+
+class Equipped(Simulation):
+    def __init__(self, manifest, environment=ENVIRONMENT):
+        facts = replace(environment.facts, has_companion=self._has_companion)
+        super().__init__(manifest, replace(environment, facts=facts))
+        self.templates = {}
+        self.before_write = self._check_that_no_pod_loses_a_companion
+
+    def names(self, kind):
+        return sorted(each.metadata.name for each in self.all(kind))
+
+    def pod_spec(self, hostname):
+        return self.manifest(kinds.POD, self.pods()[hostname].metadata.name)["spec"]
+
+    def passes(self):
+        yield from super().passes()
+        if self.blueprint is None:
+            return
+        home = partial(Home, "demo", self.name)
+        homes = [home(kinds.SET, self.name, n) for n in (None, *range(self.blueprint.replicas))]
+        homes += [home(kinds.CLIQUE, each.metadata.name) for each in self.all(kinds.CLIQUE)]
+        for group in self.all(kinds.GROUP):
+            numbers = None, *range(group.spec.replicas)
+            homes += [home(kinds.GROUP, group.metadata.name, number) for number in numbers]
+        homes += [home_of(each) for f in self.environment.features for each in self.all(f.kind)]
+        for each in dict.fromkeys(homes):
+            yield f"companions {each}", partial(self.companion_pass, each)
+
+    def stock(self, feature, home):
+        holders = [each for each in self.all(home.kind) if each.metadata.name == home.name]
+        holder = holders[0] if holders and home.kind != kinds.SET else None
+        sites = sites_at(self.blueprint, holder, home.number) if holders else []
+        wanted = [each for site in sites for each in feature.companions(site)]
+        names = {each.name for each in wanted}
+        found = (
+            o for o in self.all(feature.kind) if home_of(o) == home or o.metadata.name in names
+        )
+        live = {each.metadata.name: each.metadata for each in found}
+        owner = owner_for(feature, self.blueprint.owner, holder)
+        return Stock(feature, owner, wanted, live, partial(self._users, feature))
+
+    def companion_pass(self, home, limit=None):
+        for feature in self.environment.features:
+            stock = self.stock(feature, home)
+            writes = [*stock.removals(self.now), *stock.repairs(), *stock.creations(self.templates)]
+            self._write(writes, limit)
+
+    def _users(self, feature, name):
+        pods = self.all(kinds.POD)
+        return [pod for pod in pods if name in map(feature.reference, pod.spec.resource_claims)]
+
+    def _has_companion(self, kind, set_metadata, name):
+        return any(o.metadata.name == name and not o.metadata.terminating for o in self.all(kind))
+
+    def _check_that_no_pod_loses_a_companion(self, write):
+        for feature in self.environment.features:
+            if write.kind == feature.kind and isinstance(write, Delete):
+                assert all(pod.finished for pod in self._users(feature, write.target.name))

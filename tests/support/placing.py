@@ -1,0 +1,62 @@
+"""Helpers for tests that depend on which nodes are free."""
+
+from contextlib import asynccontextmanager
+
+from grove.api import kinds
+from grove.runtime.objects import Key
+from grove.sandbox.nodes import node
+from tests.support.manifests import EVERY_SCHEDULER, binding, gpus
+from tests.support.waiting import eventually
+
+TOPOLOGY = {"enabled": True, "levels": binding()["spec"]["levels"]}
+_GANGS = {"gangScheduling": True, "placementTimeout": "10s"}
+CONFIG = {
+    "scheduler": {
+        "profiles": [*EVERY_SCHEDULER["profiles"], {"name": "default-scheduler", "config": _GANGS}]
+    },
+    "topologyAwareScheduling": TOPOLOGY,
+    "network": {"autoMNNVLEnabled": True},
+}
+NODES = {each["metadata"]["name"]: each["metadata"]["labels"] for each in map(node, range(16))}
+
+
+def domains(pods, key, prefix=""):
+    return {
+        NODES[p["spec"]["nodeName"]][key] for name, p in pods.items() if name.startswith(prefix)
+    }
+
+
+def bound(pods):
+    return sorted(name for name, pod in pods.items() if pod["spec"].get("nodeName"))
+
+
+async def occupy(ns, taken):
+    """Foreign pods, named after their nodes."""
+    for name, count in taken.items():
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}}
+        await ns.apply(pod | {"spec": gpus(count) | {"nodeName": name}})
+
+
+async def vacate(ns):
+    """Leaves no pod of the namespace on any node."""
+
+    async def empty():
+        pods = await ns.list(kinds.POD)
+        for name, pod in pods.items():
+            await ns.api(kinds.POD).delete(
+                Key(ns.name, name), uid=pod["metadata"]["uid"], grace_seconds=0
+            )
+        return not pods and not await ns.list(kinds.CLIQUE)
+
+    await ns.clear()
+    await eventually(empty)
+
+
+@asynccontextmanager
+async def cluster_wide(ns, kind, manifest):
+    api = ns.api(kind)
+    created = await api.create(manifest)
+    try:
+        yield created
+    finally:
+        await api.delete(Key("", created["metadata"]["name"]), uid=created["metadata"]["uid"])
