@@ -23,6 +23,7 @@ from tests.support.manifests import (
 )
 from tests.support.namespace import GENERATED, uids
 from tests.support.placing import CONFIG, domains, vacate
+from tests.support.proxy import Fault
 from tests.support.waiting import eventually
 
 pytestmark = [
