@@ -70,6 +70,11 @@ def test_empty_and_zero_select_the_default(text):
         (b"- a", "expected an OperatorConfiguration"),
         (b"a: 1\n---\nb: 2", "2 YAML documents"),
         (b"kind: PodCliqueSet", "kind: should be 'OperatorConfiguration'"),
+        (b"topologyAwareScheduling: {levels: [{domain: Rack, key: a}]}", "levels[0].domain"),
+        (
+            b"topologyAwareScheduling: {levels: [{domain: a, key: k}, {domain: b, key: k}]}",
+            "'k' is in two levels",
+        ),
         (b"server: 5", "server: should be a mapping, not 5"),
         (b"controllers: {podGang: {concurrentSyncs: 0}}", "controllers.podGang.concurrentSyncs"),
         (b"leaderElection: {leaseDuration: 15}", "leaseDuration: '15' is not a duration"),

@@ -112,7 +112,11 @@ async def test_the_placement_examples_are_valid_under_their_configuration(file):
 
     result = await grove("validate", f"--config={path.parent / 'operator.yaml'}", path)
 
-    assert (result.code, len(result.stdout.splitlines())) == (0, 1)
+    assert (result.code, "warning" in result.stdout, "binding '" in result.stdout) == (
+        0,
+        False,
+        False,
+    )
 
 
 async def test_a_set_is_judged_by_a_binding_in_the_same_files():

@@ -93,6 +93,7 @@ async def test_a_domain_outlasts_its_pods_and_no_more_at_scale_in_zero_and_delet
         await intact(ns, DOMAIN, ["app-0-g-0-x", "app-0-g-1-x", "app-1-g-1-x"])
     await ns.kubectl("scale", "pcs/app", "--replicas=0")
     await intact(ns, DOMAIN, [])
+    await ns.event("ComputeDomainDeleteSuccessful")
 
     await ns.kubectl("scale", "pcs/app", "--replicas=1")
     await ns.ready_pods(["app-0-g-0-w-0", "app-0-g-1-w-0"])
@@ -100,25 +101,26 @@ async def test_a_domain_outlasts_its_pods_and_no_more_at_scale_in_zero_and_delet
         await ns.delete(kinds.SET, "app")
         await deleted()
         await intact(ns, DOMAIN, ["app-0-g-1-x"])
-        assert await ns.get(kinds.SET, "app")
+        await ns.progress("app", "Reconciling", "its pods to leave ComputeDomain app-0-g-1-x")
     for kind in (kinds.SET, DOMAIN, CLAIM, kinds.CLAIM_TEMPLATE, *GENERATED):
         await ns.has_exactly(kind, [])
 
 
 async def test_a_deleted_domain_comes_back_and_an_orphaned_one_is_adopted(ns):
-    await ns.deploy(linked())
+    await ns.deploy(linked("clique"))
+    names = ["app-0-g-0-w-x", "app-0-g-1-w-x"]
     pods, first = await ns.pods(), uids(await ns.list(DOMAIN))
 
-    await ns.delete(DOMAIN, "app-0-x")
+    await ns.delete(DOMAIN, names[0])
     await ns.event("ComputeDomainMissing")
-    second = uids(await intact(ns, DOMAIN, ["app-0-x"]))
+    second = uids(await intact(ns, DOMAIN, names))
     assert second != first
 
     await ns.kubectl("delete", "pcs/app", "--cascade=orphan")
-    stored = await ns.deploy(linked())
+    stored = await ns.deploy(linked("clique"))
 
     async def adopted():
-        owners = (await ns.get(DOMAIN, "app-0-x"))["metadata"].get("ownerReferences", ())
+        owners = (await ns.get(DOMAIN, names[1]))["metadata"].get("ownerReferences", ())
         return [each["uid"] for each in owners] == [stored["metadata"]["uid"]]
 
     await eventually(adopted)
@@ -170,6 +172,38 @@ async def test_a_template_elsewhere_needs_its_readers_right_and_is_awaited(ns, n
         head | {"metadata": {"name": "t"}, "spec": claim_template("t")["templateSpec"]}
     )
     await ns.progress("app", "Complete")
+
+
+async def test_refused_writes_and_lists_of_domains_are_reported_and_lose_nothing(
+    operator, ns, proxy
+):
+    async def fails_with(code):
+        async def check():
+            errors = (await ns.get(kinds.SET, "app")).get("status", {}).get("lastErrors", ())
+            return [each["code"] for each in errors] == [code]
+
+        await eventually(check)
+
+    proxy.faults.append(fault := Fault("POST", "/computedomains", 403, times=1000))
+    await operator.start(config={"network": CONFIG["network"]}, kubeconfig=proxy.kubeconfig)
+    await ns.apply(linked(replicas=2))
+    await ns.event("ComputeDomainCreateFailed")
+    fault.method = "DELETE"
+    await ns.progress("app", "Complete")
+
+    await ns.kubectl("scale", "pcs/app", "--replicas=1")
+    await fails_with("ERR_DELETE_COMPUTEDOMAIN")
+    await ns.event("ComputeDomainDeleteFailed")
+
+    fault.method, fault.status = "GET", 503
+    await operator.start(config={"network": CONFIG["network"]}, kubeconfig=proxy.kubeconfig)
+    await fails_with("ERR_LIST_COMPUTEDOMAIN")
+    await ns.delete(kinds.SET, "app")
+    await ns.progress("app", "Reconciling", "the API server to list computedomains")
+    fault.times = 0
+    for kind in kinds.SET, DOMAIN:
+        await ns.has_exactly(kind, [])
+    await operator.start(config=CONFIG, webhooks=True)
 
 
 async def test_switched_off_it_creates_no_domain_and_still_cleans_up(operator, ns):

@@ -33,6 +33,7 @@ from tests.support.placing import (
     occupy,
     vacate,
 )
+from tests.support.proxy import Fault
 from tests.support.waiting import eventually
 
 pytestmark = [
@@ -105,6 +106,21 @@ async def test_nested_constraints_hold_among_foreign_pods_and_what_cannot_fit_is
     await ns.kubectl("scale", "pcsg/app-0-g", "--replicas=3")
     await ns.ready_pods([*pods, "app-0-g-2-leader-0", "app-0-g-2-worker-0"])
     await assert_packed(3)
+
+
+async def test_a_scaled_gang_that_waits_for_room_follows_its_base_gang_to_another_rack(ns):
+    await occupy(ns, {name: 8 for name in NODES if name != "rack0-node0"})
+    await ns.apply(
+        pcs(clique("w", podSpec=gpus(8)), groups=[group("g", "w", replicas=2)], **pack("rack"))
+    )
+    await ns.progress("app", "WaitingForRoom", "in rack rack0, where its other pods are")
+
+    for name in "rack1-node0", "rack1-node1":
+        await ns.delete(kinds.POD, name)
+    await occupy(ns, {"rack0-node0": 1})
+    await ns.delete(kinds.POD, (await ns.pods())["app-0-g-0-w-0"]["metadata"]["name"])
+
+    assert domains(await ns.ready_pods(["app-0-g-0-w-0", "app-0-g-1-w-0"]), RACK) == {"rack1"}
 
 
 async def test_of_two_gangs_one_runs_and_the_other_holds_no_node_until_it_is_gone(ns):
@@ -190,17 +206,19 @@ async def test_a_bad_binding_is_refused_or_reported_and_stops_nothing_else(ns):
         stored = await ns.api(kinds.BINDING).get(Key("", name))
         return condition(stored, DRIFT)
 
-    async def reported():
+    async def reported(reason):
         events = await ns.sandbox.kubectl(
             "get", "events", f"--field-selector=involvedObject.name={ns.name}"
         )
-        return "TopologyDriftDetected" in events
+        return reason in events
 
     async with cluster_wide(ns, kinds.BINDING, binding(ns.name, LEVELS | {"numa": "numa"})):
-        await eventually(reported)
+        await eventually(lambda: reported("TopologyDriftDetected"))
         assert "only as the last level" in (await drift(ns.name))["message"]
         await ns.deploy(pcs(clique("w", 2), **pack("rack", name=ns.name)))
         assert (await eventually(lambda: drift("grove-topology")))["reason"] == "InSync"
+        await ns.submit(binding(ns.name))
+        await eventually(lambda: reported("TopologyInSync"))
 
 
 async def test_the_example_comes_up(ns):
@@ -234,7 +252,9 @@ async def test_the_llm_d_manifest_is_admitted(ns, test_data):
     await ns.says(kinds.SET, "llm-d-wide-ep", LEVELS_UNAVAILABLE, "False")
 
 
-async def test_nodes_are_watched_only_once_a_set_needs_them(operator, ns, proxy):
+async def test_nodes_are_watched_only_once_a_set_needs_them_and_a_refusal_is_reported(
+    operator, ns, proxy
+):
     config = {"topologyAwareScheduling": TOPOLOGY}
     await operator.start(config=config, kubeconfig=proxy.kubeconfig)
 
@@ -245,7 +265,11 @@ async def test_nodes_are_watched_only_once_a_set_needs_them(operator, ns, proxy)
     await ns.deploy(pcs(clique("w"), name="plain"))
     assert surveys() == []
 
-    await ns.deploy(pcs(clique("w", 2), **pack("host")))
+    proxy.faults.append(denial := Fault("GET", "/nodes", 403, times=1000))
+    await ns.apply(pcs(clique("w", 2), **pack("host")))
+    await ns.progress("app", "WaitingForRoom", "the operator may not list nodes")
+    denial.times = 0
+    await ns.progress("app", "Complete")
     assert len(domains(await ns.pods(), HOST, "app")) == 1
     assert surveys() != []
     await vacate(ns)

@@ -9,14 +9,26 @@ from grove.api import kinds, labels
 from grove.api.meta import Owner
 from grove.features.mnnvl import COMPUTE_DOMAIN as DOMAIN
 from grove.features.mnnvl import Mnnvl
-from grove.plan.companions import Home
+from grove.plan.children import new_manifest
+from grove.plan.companions.homes import Home
+from grove.plan.companions.teardown import awaited, teardown
 from grove.plan.facts import Facts
 from grove.plan.intent import Intent
-from grove.plan.teardown import teardown
 from grove.plan.validation import review
 from grove.plan.writes import Delete, Update
 from tests.support.companions import Equipped
-from tests.support.manifests import clique, gpus, group, nvlink, pack, pcs, pod_spec
+from tests.support.manifests import (
+    EACH,
+    claim_template,
+    clique,
+    gpus,
+    group,
+    nvlink,
+    pack,
+    pcs,
+    pod_spec,
+    sharing,
+)
 from tests.support.views import (
     ENVIRONMENT,
     NOW,
@@ -189,7 +201,7 @@ def test_a_clique_at_zero_has_no_domain_of_its_own():
 def test_a_pod_that_never_finishes_terminating_does_not_keep_its_domain_for_good():
     sim = Equipped(model(nvlink("x"))).settle()
     sim.scale(kinds.SET, "app", 0).settle(without=("node",))
-    stock = sim.stock(Mnnvl(enabled=True), FIRST)
+    stock = sim.stock(DOMAIN, FIRST)
 
     assert stock.look_again(NOW) == NOW + seconds(300)
     assert list(stock.removals(NOW + seconds(299))) == []
@@ -231,7 +243,7 @@ def test_a_domain_that_someone_deletes_is_released_and_pods_that_await_it_are_re
         DOMAIN, "app-0-x", {"metadata": {"deletionTimestamp": NOW, "finalizers": ["a", FINALIZER]}}
     )
 
-    assert sim.stock(Mnnvl(enabled=True), FIRST).lost == ["app-0-x"]
+    assert sim.stock(DOMAIN, FIRST).lost == ["app-0-x"]
     assert sim.settle().get(DOMAIN, "app-0-x").metadata.finalizers == ("a",)
     sim.wait(1).remove(DOMAIN, "app-0-x")
 
@@ -245,13 +257,40 @@ def test_a_deleted_set_removes_its_children_and_waits_for_its_domains():
     orphaning = replace(leaving, finalizers=(*leaving.finalizers, "orphan"))
     holders = [*sim.all(kinds.CLIQUE), *sim.all(kinds.GROUP)]
 
-    def writes(metadata, domains):
-        found = teardown(Owner(kinds.SET, metadata), domains, holders)
+    def cause(metadata, domains, where=ENVIRONMENT):
+        return awaited(metadata, sim.blueprint.intent, domains, where)
+
+    def writes(*, waiting):
+        found = teardown(Owner(kinds.SET, leaving), holders, waiting=waiting)
         return [(type(each), each.target.name) for each in found]
 
-    children = ["app-0-router", "app-0-solo", "app-0-g"]
-    assert writes(leaving, sim.all(DOMAIN)) == [(Delete, name) for name in children]
-    assert writes(leaving, []) == writes(orphaning, sim.all(DOMAIN)) == [(Update, "app")]
+    assert cause(leaving, sim.all(DOMAIN)) == "its pods to leave ComputeDomain app-0-x"
+    assert "to list computedomains" in cause(leaving, [], environment(unanswered={DOMAIN}))
+    assert cause(leaving, []) is cause(orphaning, sim.all(DOMAIN)) is None
+    assert writes(waiting=True) == [(Delete, f"app-0-{name}") for name in ("router", "solo", "g")]
+    assert writes(waiting=False) == [(Update, "app")]
+
+
+def test_a_set_that_runs_already_keeps_its_pods_domains_and_claims():
+    old_spelling = {"topologyConstraint": {"packDomain": "rack"}}
+    shared = sharing(("t", EACH)) | {"resourceClaimTemplates": [claim_template("t")]}
+    sim = Equipped(model(nvlink("x"), **old_spelling, **shared)).settle()
+    sim.remove(kinds.REVISION, "app-rev-1")
+    sim.blueprint, sim.writes = None, []
+
+    sim.settle()
+
+    assert [write.kind for write in sim.writes] == [kinds.REVISION]
+
+
+def test_a_domain_of_an_early_go_grove_goes_with_its_last_pod():
+    claim = {"name": "mnnvl-claim", "resourceClaimTemplateName": "app-0"}
+    sim = Equipped(model(spec=gpus(1) | {"resourceClaims": [claim]})).settle()
+    own = labels.of_set("app") | {labels.SET_REPLICA: "0"}
+    sim.add(DOMAIN, new_manifest(sim.blueprint.owner, DOMAIN, {"name": "app-0", "labels": own}))
+
+    assert sim.settle().names(DOMAIN) == ["app-0"]
+    assert sim.apply(model()).settle().names(DOMAIN) == []
 
 
 @pytest.mark.parametrize(
@@ -286,7 +325,10 @@ def test_with_the_switch_off_new_sets_may_only_opt_out_and_stored_ones_say_so():
     assert verdict(enrolled, enrolled, OFF).errors == []
     assert finding.reason == "MNNVLDisabled"
     assert not list(Mnnvl(enabled=True).findings(intent_of(enrolled), ENVIRONMENT.facts))
-    assert next(Mnnvl(enabled=True).findings(intent_of(enrolled), Facts())).holds
+    assert (
+        next(Mnnvl(enabled=True).findings(intent_of(enrolled), Facts())).reason
+        == "ComputeDomainsNotServed"
+    )
 
 
 @pytest.mark.parametrize(
@@ -316,7 +358,8 @@ def test_enrolment_stays_as_it_was_accepted_even_if_the_stored_set_was_edited(ed
             model({"grove.io/auto-mnnvl": "enabled"}),
             "metadata.annotations[grove.io/auto-mnnvl]: has",
         ),
-        (model(nvlink("x"), **pack(preferred="rack")), "cliques[2]: pods in different NVLink dom"),
+        (model(nvlink("x"), **pack(preferred="rack")), "cliques[1]: pods in different NVLink dom"),
+        (model(nvlink("x", "group-replica"), **pack(preferred="rack")), "cliques[2]: pods in diff"),
     ],
 )
 def test_what_would_leave_pods_without_nvlink_is_warned_about(manifest, expected):

@@ -4,7 +4,7 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.features.sharing import ClaimSharing
-from grove.plan.companions import Home
+from grove.plan.companions.homes import Home, Household
 from grove.plan.feature import Source
 from grove.webhooks.offline import judge
 from tests.support.companions import Equipped
@@ -205,13 +205,50 @@ def test_only_a_claim_with_our_labels_is_adopted_and_a_terminating_one_is_lost(
     sim = Equipped(model(sharing(("a", ALL)))).settle()
     sim.patch(CLAIM, "app-all-a", {"metadata": edit})
 
-    stock = sim.stock(ClaimSharing(), Home("demo", "app", kinds.SET, "app"))
+    stock = sim.stock(CLAIM, Home("demo", "app", kinds.SET, "app"))
 
     assert (len(stock.missing), len(stock.lost), len(list(stock.repairs()))) == (
         missing,
         lost,
         repairs,
     )
+
+
+def test_no_pod_is_given_the_claim_of_its_cliques_predecessor():
+    sim = Equipped(model(solo=sharing(("a", ALL)))).settle()
+    for hostname in "app-0-g-0", "app-0-g-1":
+        sim.lose(hostname)
+    sim.remove(kinds.CLIQUE, "app-0-g")
+
+    assert "app-0-g-0" not in sim.settle().pods()
+    sim.remove(CLAIM, "app-0-g-all-a")  # The garbage collector has caught up.
+    assert claims_of(sim.settle(), "app-0-g-0") == ["app-0-g-all-a"]
+
+
+def test_a_clique_that_is_yet_to_be_adopted_loses_no_claim():
+    sim = Equipped(model(solo=BOTH)).settle()
+    clique_ = sim.get(kinds.CLIQUE, "app-0-g")
+
+    orphan = Household(kinds.CLIQUE, None, sim.pcs.metadata, sim.blueprint, clique_, governed=False)
+
+    (feature,) = sim.blueprint.features
+    assert (orphan.wanted(feature), orphan.owner(feature)) == ([], None)
+
+
+def test_failures_have_go_groves_codes():
+    assert [
+        ClaimSharing().failure_code(k, "SYNC") for k in (kinds.SET, kinds.GROUP, kinds.CLIQUE)
+    ] == [
+        "ERR_SYNC_PCS_RESOURCE_CLAIM",
+        "ERR_SYNC_PCSG_RESOURCE_CLAIM",
+        "ERR_SYNC_PCLQ_RESOURCE_CLAIM",
+    ]
+
+
+def test_a_clash_that_takes_a_higher_index_is_only_a_warning():
+    result = verdict(model(sharing(("g-8-a", EACH)), sharing(("a", EACH))))
+
+    assert (result.errors, "app-0-g-8-a is also one of" in str(result.warnings)) == ([], True)
 
 
 def with_templates(*templates):
@@ -237,6 +274,10 @@ def with_spec(**template_spec):
         (model(None, sharing(("a", ALL, {"namespace": "n"}))), f"{GROUP}.namespace: 'a' is also"),
         (model(sharing(("c", ALL, {"namespace": "../n"}))), f"{SET}.namespace: '../n' is no name"),
         (model(sharing(("a", "Some"))), f"{SET}.scope: 'Some' is not allowed"),
+        (
+            model(sharing(("a" * 250, ALL))),
+            "spec.template: the name of its ResourceClaim app-all-a",
+        ),
         (model(only()), f"{SET}.filter: lists nothing"),
         (model(only(["x"])), f"{SET}.filter.childCliqueNames[0]: there is no 'x' here"),
         (model(only(groups=["leader"])), f"{SET}.filter.childScalingGroupNames[0]: there is no"),
@@ -246,8 +287,8 @@ def with_spec(**template_spec):
             "cliques[0]: its ResourceClaim app-0-g-all-a is also one of spec.template.podCliqueSc",
         ),
         (
-            model(sharing(("g-1-a", EACH)), sharing(("a", EACH))),
-            "podCliqueScalingGroups[0]: its ResourceClaim app-0-g-1-a is also one of spec.template",
+            model(sharing(("g-0-a", EACH)), sharing(("a", EACH))),
+            "podCliqueScalingGroups[0]: its ResourceClaim app-0-g-0-a is also one of spec.template",
         ),
     ],
 )

@@ -199,7 +199,8 @@ def test_a_serving_gang_keeps_its_nodes_and_its_replacement_outranks_a_waiting_g
     assert (app.replaced_since(kept), app.gated(), app.timeouts) == (["app-0-w-0"], [], [])
 
     site.occupy({lost: 0})
-    assert not any(site.board.round(site.ledger, site.now))
+    list(site.board.round(site.ledger, site.now))  # Before the scheduler tries again.
+    assert waiting.settle(without=("node",)).gated()
     site.settle()
     assert (all(app.nodes()), bool(waiting.gated())) == (True, True)
 
@@ -286,6 +287,120 @@ def test_a_base_gang_that_lost_all_its_pods_returns_to_its_scaled_gangs():
     site.settle()
 
     assert app.domains(ZONE) == {"zone0"}
+
+
+def with_idle_workers(site, **fields):
+    """A frontend that serves, while two whole-node workers have returned from zero."""
+    app = site.add(pcs(clique("front", podSpec=gpus(1)), clique("w", 2, podSpec=gpus(8)), **fields))
+    site.settle()
+    app.scale(kinds.CLIQUE, "app-0-w", 0)
+    site.settle()
+    return app.scale(kinds.CLIQUE, "app-0-w", 2)
+
+
+@pytest.mark.parametrize("fields", [{}, pack("zone")], ids=["plain", "packed"])
+def test_a_frontend_is_not_held_for_workers_that_return_and_do_not_fit(fields):
+    site = Datacenter(4)
+    app = with_idle_workers(site, **fields)
+    site.occupy(dict.fromkeys(site.nodes, 1)).settle()
+
+    app.lose("app-0-front-0")
+    site.settle()
+
+    assert app.gated() == ["app-0-w-0", "app-0-w-1"]
+
+
+def test_a_frontend_is_not_given_up_with_workers_that_return_and_do_not_bind():
+    site = Datacenter(4)
+    app = with_idle_workers(site, **pack("zone"))
+    site.refuses = lambda pod, node: pod.spec.hostname == "app-0-w-0"
+    app.lose("app-0-front-0")
+    site.settle()
+    before = app.uids("app-0-front")
+
+    site.wait(TIMEOUT).settle()
+
+    assert (len(app.timeouts), app.replaced_since(before)) == (1, [])
+
+
+def test_the_only_pod_of_a_gang_is_replaced_without_waiting_for_room():
+    site = Datacenter(1)
+    app = site.add(workers(1))
+    site.settle().occupy({"rack0-node0": 8})
+
+    app.lose("app-0-w-0")
+    site.settle()
+
+    assert app.progress().startswith("Unschedulable")
+
+
+def test_a_pod_that_the_scheduler_keeps_refusing_does_not_keep_its_room():
+    site = Datacenter(2)
+    site.refuses = lambda pod, node: pod.spec.hostname == "stuck-0-w-1"
+    site.add(workers(2, "stuck", minimum=1))
+    site.settle()
+    app = site.add(workers(1))
+
+    site.settle()
+    assert app.progress().endswith("has 0 free; 8 more are kept for other pods")
+    assert site.board.look_again == site.wait(30).now
+    site.settle()
+    assert all(app.nodes())
+
+
+def test_room_is_not_kept_for_good_on_account_of_a_pod_that_never_terminates():
+    site = Datacenter(2)
+    leaving = site.add(workers(1, "leaving"))
+    site.settle().lingering = True
+    leaving.scale(kinds.SET, "leaving", 0)
+    _, small = site.add(workers(2, "large")), site.add(workers(1, "small"))
+
+    site.settle()
+    assert small.gated()
+    assert site.board.look_again == site.wait(60).now
+    site.settle()
+    assert all(small.nodes())
+
+
+def test_a_scaled_gang_that_waits_for_its_base_gang_keeps_its_room_for_a_while():
+    site = Datacenter(2)
+    app = site.add(pcs(clique("w", podSpec=gpus(8)), groups=[group("g", "w", replicas=2)]))
+    site.settle()
+    site.refuses = lambda pod, node: pod.spec.hostname == "app-0-g-0-w-0"
+    for hostname in app.pods():
+        app.lose(hostname)
+    site.settle().wait(30)
+    newcomers = [site.add(workers(1, name)) for name in "ab"]
+
+    site.settle().wait(30).settle()
+    assert [bool(each.gated()) for each in newcomers] == [False, True]
+    site.wait(TIMEOUT).settle()
+    assert not newcomers[1].gated()
+
+
+def test_a_clique_that_only_prefers_neither_holds_up_nor_endangers_those_that_require():
+    site = Datacenter(4, config={})
+    required = [clique(name, 2, podSpec=gpus(4)) | pack("host") for name in "ab"]
+    app = site.add(pcs(*required, clique("w", 6, podSpec=gpus(9)) | pack(preferred="rack")))
+    site.settle()
+    assert (app.gated(), all(app.nodes("app-0-a") + app.nodes("app-0-b"))) == ([], True)
+
+    site.occupy({app.nodes("app-0-b")[0]: 4})
+    app.lose("app-0-b-0")
+    site.settle().wait(TIMEOUT * 2).settle()
+    assert app.timeouts == []
+
+
+def test_scaled_gangs_stay_together_while_their_base_gang_has_no_pods():
+    site = Datacenter(8)
+    groups = [group("g", "w", replicas=2)]
+    app = site.add(pcs(clique("w", podSpec=gpus(8)), groups=groups, **pack("rack")))
+    site.settle().occupy({f"rack1-node{n}": 8 for n in range(3)})
+
+    app.scale(kinds.CLIQUE, "app-0-g-0-w", 0).scale(kinds.GROUP, "app-0-g", 3)
+    site.settle()
+
+    assert app.domains(RACK) == {"rack0"}
 
 
 def test_pods_that_were_adopted_all_over_stay_and_replacements_join_most_of_them():

@@ -4,7 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 from grove.api import kinds
-from grove.plan.companions import Home, Stock, home_of, owner_for, sites_at
+from grove.plan.companions.homes import Home, Household, home_of
+from grove.plan.companions.stock import Stock
 from grove.plan.writes import Delete
 from tests.support.simulation import Simulation
 from tests.support.views import ENVIRONMENT
@@ -37,22 +38,22 @@ class Equipped(Simulation):
         for each in dict.fromkeys(homes):
             yield f"companions {each}", partial(self.companion_pass, each)
 
-    def stock(self, feature, home):
+    def stock(self, kind, home):
+        (feature,) = (each for each in self.environment.features if each.kind == kind)
         holders = [each for each in self.all(home.kind) if each.metadata.name == home.name]
         holder = holders[0] if holders and home.kind != kinds.SET else None
-        sites = sites_at(self.blueprint, holder, home.number) if holders else []
-        wanted = [each for site in sites for each in feature.companions(site)]
+        household = Household(home.kind, home.number, self.pcs.metadata, self.blueprint, holder)
+        wanted = household.wanted(feature)
         names = {each.name for each in wanted}
         found = (
             o for o in self.all(feature.kind) if home_of(o) == home or o.metadata.name in names
         )
         live = {each.metadata.name: each.metadata for each in found}
-        owner = owner_for(feature, self.blueprint.owner, holder)
-        return Stock(feature, owner, wanted, live, partial(self._users, feature))
+        return Stock(feature, household.owner(feature), wanted, live, partial(self._users, feature))
 
     def companion_pass(self, home, limit=None):
         for feature in self.environment.features:
-            stock = self.stock(feature, home)
+            stock = self.stock(feature.kind, home)
             writes = [*stock.removals(self.now), *stock.repairs(), *stock.creations(self.templates)]
             self._write(writes, limit)
 
@@ -60,8 +61,9 @@ class Equipped(Simulation):
         pods = self.all(kinds.POD)
         return [pod for pod in pods if name in map(feature.reference, pod.spec.resource_claims)]
 
-    def _has_companion(self, kind, set_metadata, name):
-        return any(o.metadata.name == name and not o.metadata.terminating for o in self.all(kind))
+    def _has_companion(self, kind, namespace, name, owners):
+        found = (each.metadata for each in self.all(kind) if each.metadata.name == name)
+        return any(m.controller and m.controller.uid in owners and not m.terminating for m in found)
 
     def _check_that_no_pod_loses_a_companion(self, write):
         for feature in self.environment.features:

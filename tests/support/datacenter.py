@@ -7,7 +7,7 @@ from grove.api.capacity import ForeignPod, Node
 from grove.plan.lineup import GangKey
 from grove.plan.placement.board import Board
 from grove.plan.placement.hosts import host_of
-from grove.plan.placement.layout import layout_of
+from grove.plan.placement.layout import Peers, layout_of
 from grove.plan.placement.ledger import Ledger
 from grove.plan.placement.requests import pod_id
 from grove.plan.placement.shapes import PREFERRED, REQUIRED
@@ -130,13 +130,12 @@ class Tenant(Simulation):
         return f"{condition.reason}: {condition.message}"
 
     def steer(self, key, lineup, handovers, ungates):
-        def peers():
-            if key.group_replica:
-                return self.lineup(GangKey(key.set_replica)).parts[0].pods
+        def of_scaled_gangs():
             home = {labels.SET_REPLICA: str(key.set_replica.number)}.items()
             pods = (p for p in self.all(kinds.POD) if home <= p.metadata.labels.items())
-            return (pod for pod in pods if labels.BASE_GANG in pod.metadata.labels)
+            return [pod for pod in pods if labels.BASE_GANG in pod.metadata.labels]
 
+        peers = Peers(lambda: self.lineup(GangKey(key.set_replica)), of_scaled_gangs)
         site = self._datacenter
         layout = layout_of(lineup, handovers, self.environment, site.ledger.labels_of, peers)
         course = steer(key, layout, ungates, site.board, self.now) if layout else Course(ungates)

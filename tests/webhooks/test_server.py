@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 
 from grove.sandbox.control_plane import free_port
 from grove.webhooks import WebhookError, certificates, pki, protocol
+from grove.webhooks.access import Access
 from grove.webhooks.authorizer import Authorizer
-from grove.webhooks.configurations import AUTHORIZER, DEFAULTING, VALIDATION
+from grove.webhooks.bindings import BindingAdmission
+from grove.webhooks.configurations import AUTHORIZER, BINDINGS, DEFAULTING, VALIDATION
 from grove.webhooks.dry_run import DryRun
 from grove.webhooks.server import MAX_BODY, serving
 from grove.webhooks.sets import SetAdmission
@@ -76,11 +78,12 @@ async def post(proxied_client):
     async def crash(request):
         raise KeyError("a bug")
 
-    sets = SetAdmission(NothingStored(), DryRun(proxied_client))
+    sets = SetAdmission(NothingStored(), DryRun(proxied_client), Access(proxied_client))
     handlers = {
         DEFAULTING.path: sets.default,
         VALIDATION.path: sets.validate,
         AUTHORIZER.path: Authorizer(proxied_client, []).authorize,
+        BINDINGS.path: BindingAdmission(NothingStored()).validate,
         "/crash": crash,
     }
     tls, certificate = certificates.self_signed(HOST)
@@ -145,6 +148,21 @@ async def test_a_bad_request_is_refused_with_its_cause_and_the_server_carries_on
     assert "patch" not in defaulted
     assert defaulted.get("status", {}).get("code") != 500
     assert proxy.requests == [], "refusing it must cost the API server nothing"
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "cause"),
+    [
+        ("PodCliqueSet", {}, "admits a ClusterTopologyBinding, not a PodCliqueSet"),
+        ("ClusterTopologyBinding", {"levels": [{"domain": 1}]}, "levels[0].key: is required"),
+    ],
+)
+async def test_what_is_no_binding_is_refused_with_its_cause(post, kind, spec, cause):
+    body = review({"spec": spec}, kind={"group": "grove.io", "version": "v1alpha1", "kind": kind})
+
+    _, answer = await post(body, path=BINDINGS.path)
+
+    assert cause in answer["status"]["message"]
 
 
 async def test_another_content_type_is_refused(post):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Final, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from grove.api.base import Manifest, Model
-from grove.api.topology import BindingSpec, TopologyLevel
+from grove.api.topology import DOMAIN_PATTERN, KEY_PATTERN, BindingSpec, TopologyLevel
 from grove.api.units import parse_duration
 
 SchedulerName = Literal["default-scheduler", "kai-scheduler", "volcano", "lpx-scheduler"]
@@ -161,9 +161,9 @@ class Authorizer(Section):
 
 
 class Level(Section):
-    domain: str
+    domain: Annotated[str, Field(max_length=63, pattern=DOMAIN_PATTERN)]
     """The name of the level, such as `rack`."""
-    key: str
+    key: Annotated[str, Field(max_length=63, pattern=KEY_PATTERN)]
     """Its node label."""
 
 
@@ -174,6 +174,13 @@ class TopologyAwareScheduling(Section):
     """Creates the binding `grove-topology` with these levels, whenever it does not exist. If all
     have customary names (region, zone, datacenter, block, rack, host, numa), they are put in that
     order. Otherwise list the broadest first."""
+
+    @model_validator(mode="after")
+    def _check_levels(self) -> Self:
+        for values in ([each.domain for each in self.levels], [each.key for each in self.levels]):
+            if twice := next((value for value in values if values.count(value) > 1), None):
+                raise ValueError(f"{twice!r} is in two levels; remove one")
+        return self
 
     @cached_property
     def implied_binding(self) -> BindingSpec | None:

@@ -11,10 +11,10 @@ DEFAULT_BINDING = "grove-topology"
 
 _LABEL_PART = "([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]"
 
-Domain = Annotated[str, schema(minLength=1, maxLength=63, pattern="^[a-z][a-z0-9-]*$")]
-NodeLabelKey = Annotated[
-    str, schema(minLength=1, maxLength=63, pattern=f"^({_LABEL_PART}/)?{_LABEL_PART}$")
-]
+DOMAIN_PATTERN, KEY_PATTERN = "^[a-z][a-z0-9-]*$", f"^({_LABEL_PART}/)?{_LABEL_PART}$"
+
+Domain = Annotated[str, schema(minLength=1, maxLength=63, pattern=DOMAIN_PATTERN)]
+NodeLabelKey = Annotated[str, schema(minLength=1, maxLength=63, pattern=KEY_PATTERN)]
 
 
 class Pack(Model):

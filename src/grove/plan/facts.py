@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from grove.api.core import Stateful
 from grove.api.kinds import Kind
-from grove.api.meta import ObjectMeta
 from grove.api.topology import BindingSpec
 
 
@@ -25,8 +24,9 @@ class Facts:
     bindings: Mapping[str, BindingSpec] = field(default_factory=dict)
     namespaces_with: Callable[[Kind, str], Collection[str]] = lambda kind, name: ()
     """Where Grove has made a scheduler's object of this kind and name."""
-    has_companion: Callable[[Kind, ObjectMeta, str], bool] = lambda kind, set_metadata, name: True
-    """Whether a set has a feature's object of this kind and name, ready for use."""
+    has_companion: Callable[[Kind, str, str, Collection[str]], bool] = lambda *_: True
+    """Whether a feature's object of this kind, namespace and name is ready for use, and belongs to
+    one of these UIDs."""
     offline: bool = False
     """There is no cluster, and all of the above is assumed."""
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from grove.api.base import Manifest
 from grove.api.capacity import PodClaim
@@ -12,6 +12,8 @@ from grove.plan.intent import Intent
 from grove.plan.problems import Problem
 from grove.plan.sites import Site
 from grove.plan.status.conditions import Finding
+
+Action = Literal["SYNC", "DELETE", "LIST"]
 
 
 class Submission(NamedTuple):
@@ -57,7 +59,7 @@ class Feature(ABC):
 
     @abstractmethod
     def is_used_by(self, intent: Intent) -> bool:
-        """If not, only `validate` and `reference` are asked."""
+        """If not, it wants no companions, and those that are left are cleaned up."""
 
     @abstractmethod
     def validate(self, submission: Submission) -> Iterable[Problem]:
@@ -76,7 +78,7 @@ class Feature(ABC):
         """The name of the companion that a pod's claim may refer to."""
 
     @abstractmethod
-    def failure_code(self, site_kind: Kind, *, deleting: bool) -> str:
+    def failure_code(self, site_kind: Kind, action: Action) -> str:
         """For `lastErrors`."""
 
     def why_unavailable(self, facts: Facts) -> str | None:

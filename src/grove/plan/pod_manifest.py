@@ -65,8 +65,11 @@ def build_pod(
 def has_its_companions(blueprint: Blueprint, clique: PodClique, index: int, facts: Facts) -> bool:
     """Until all exist that a pod would refer to, it could only hold up its gang."""
     site = site_of(blueprint, clique) if blueprint.features else None
+    metadata = clique.metadata
+    # A predecessor's would be collected from under the pod.
+    owners = {blueprint.metadata.uid, metadata.uid, *(o.uid for o in metadata.owner_references)}
     return site is None or all(
-        facts.has_companion(feature.kind, blueprint.metadata, name)
+        facts.has_companion(feature.kind, metadata.namespace, name, owners)
         for feature in blueprint.features
         for name in feature.needs(site.at(index), clique.spec.pod_spec)
     )

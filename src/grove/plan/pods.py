@@ -62,7 +62,7 @@ def plan_pods(
         yield from (Delete(kinds.POD, pod.metadata) for pod in (*surplus, *due.values()))
         free = (index for index in itertools.count() if index not in holders)
         if new_marks is not None:
-            for index in filter(is_equipped, itertools.islice(free, vacancies)):
+            for index in itertools.takewhile(is_equipped, itertools.islice(free, vacancies)):
                 streak = _next_streak(due[index], now) if index in due else 0
                 pod = build_pod(
                     blueprint, clique, index, new_marks, environment, failure_streak=streak

@@ -18,7 +18,8 @@ from grove.plan import revisions
 from grove.plan.blueprint import Blueprint, Replica
 from grove.plan.children import without
 from grove.plan.cliques import member_writes
-from grove.plan.companions import Holder, Stock, owner_for, sites_at
+from grove.plan.companions.homes import Holder, Household, kind_of
+from grove.plan.companions.stock import Stock
 from grove.plan.environment import Environment
 from grove.plan.gangs import gang_writes
 from grove.plan.handover import hand_over, marks_for
@@ -80,12 +81,10 @@ def _gang(
 
 def _companions(blueprint: Blueprint, holder: Holder | None, number: int | None) -> Iterator[Write]:
     """Without those whose template is in the cluster."""
-    sites = sites_at(blueprint, holder, number) if blueprint.features else []
+    kind = kind_of(holder) if holder else kinds.SET
+    home = Household(kind, number, blueprint.metadata, blueprint, holder)
     for feature in blueprint.features:
-        wanted = [each for site in sites for each in feature.companions(site)]
-        yield from Stock(
-            feature, owner_for(feature, blueprint.owner, holder), wanted, {}
-        ).creations({})
+        yield from Stock(feature, home.owner(feature), home.wanted(feature), {}).creations({})
 
 
 def _stored(writes: Iterable[Write], kind: Kind, model: type[M]) -> list[M]:

@@ -13,7 +13,7 @@ from grove.api.podgang import PodGang
 from grove.api.revision import Revision
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.blueprint import Blueprint, Replica, group_replica_of, set_replica_of
-from grove.plan.companions import Home
+from grove.plan.companions.homes import Home
 from grove.plan.inventory import Inventory
 from grove.plan.lineup import GangKey, GangObjects, gang_key_of
 from grove.plan.set_replica import ReplicaObjects

@@ -1,28 +1,24 @@
 """The objects that features give to the pods of one set, group, replica or clique."""
 
-from collections.abc import Collection, Iterable, Iterator
-from datetime import datetime
-from functools import partial
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from grove.api import kinds
-from grove.api.base import Manifest
-from grove.api.core import Builtin, Pod
+from grove.api.core import Pod
 from grove.api.kinds import Kind
-from grove.api.meta import Owner
+from grove.api.meta import ObjectMeta, Owner
 from grove.api.podcliqueset import PodCliqueSet
 from grove.plan.blueprint import Replica, group_replica_of
-from grove.plan.companions import Holder, Home, Stock, home_of, kind_of, owner_for, sites_at
-from grove.plan.feature import Feature, Source
+from grove.plan.companions.homes import Holder, Home, Household, home_of, kind_of
+from grove.plan.companions.stock import Stock
+from grove.plan.feature import Action, Feature, Source
 from grove.plan.status.conditions import Failure
-from grove.plan.teardown import is_orphaning
 from grove.plan.writes import Write, earliest
 from grove.reconcilers.cache import set_key_of
-from grove.reconcilers.changes import edited
+from grove.reconcilers.changes import GATHER, edited, relinked
 from grove.reconcilers.context import Context, new_controller, now, seconds_until
+from grove.reconcilers.templates import Templates
 from grove.reconcilers.writer import Outcome
-from grove.runtime import errors
-from grove.runtime.api import Api
 from grove.runtime.controller import Requeue
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Change
@@ -35,6 +31,7 @@ class CompanionReconciler:
         self._features = context.environment().features
         self._stores = stores = context.surroundings.companions
         self._at = {kind: store.index(home_of) for kind, store in stores.items()}
+        self._templates = Templates(context.client)
         self._users: dict[tuple[Kind, Key], dict[str, Pod]] = {}
         self.controller = new_controller("companions", self.reconcile, workers)
         for store in stores.values():
@@ -52,87 +49,73 @@ class CompanionReconciler:
         for feature in blueprint.features if blueprint else ():
             self._stores[feature.kind].demand()
             await self._stores[feature.kind].synced.wait()
-        outcome, times = Outcome(), []
-        for stock in self._stocks(home):
-            times.append(await self._sync(home, stock, outcome))
-        self._context.set_failures.post(_set_key(home), home, outcome.failures)
+        context, outcome, times, troubles = self._context, Outcome(), [], []
+        for feature in self._features:
+            stock = self._stock(home, feature)
+            if stock.wanted or stock.live:
+                troubles += [(feature, each) for each in await self._sync(home, stock, outcome)]
+                times.append(stock.look_again(now()))
+        pcs = self._cache.sets.get(_set_key(home))
+        if context.set_failures.post(_set_key(home), home, outcome.failures) and pcs:
+            for feature, trouble in troubles:
+                context.warn(Owner(kinds.SET, pcs.metadata), f"{feature.kind.kind}Missing", trouble)
         return outcome.conclude(seconds_until(earliest(times)))
 
-    def _stocks(self, home: Home) -> Iterator[Stock]:
+    def _stock(self, home: Home, feature: Feature) -> Stock:
         blueprints, pcs = self._context.blueprints, self._cache.sets.get(_set_key(home))
-        blueprint, holder = blueprints.get(_set_key(home)), self._holder(home)
-        sites = []
-        if blueprint and (home.kind == kinds.SET or (holder and blueprints.governing(holder))):
-            sites = sites_at(blueprint, holder, home.number) if blueprint.features else []
-        # A set that has yet to have its first pass must not be taken to want nothing.
-        leaving = pcs and pcs.metadata.terminating and not is_orphaning(pcs.metadata)
-        for feature in self._features:
-            owner, store, used = (
-                None,
-                self._stores[feature.kind],
-                blueprint and feature in blueprint.features,
-            )
-            if pcs and (blueprint or leaving):
-                owner = owner_for(feature, Owner(kinds.SET, pcs.metadata), holder)
-            wanted = [each for site in sites for each in feature.companions(site)] if used else []
-            named = filter(None, (store.get(Key(home.namespace, each.name)) for each in wanted))
-            live = {o.metadata.name: o.metadata for o in (*self._at[feature.kind][home], *named)}
-            if wanted or live:
-                yield Stock(feature, owner, wanted, live, partial(self._users_of, feature, home))
+        holder, store = self._holder(home), self._stores[feature.kind]
+        governed = holder is not None and blueprints.governing(holder) is not None
+        the_set, blueprint = pcs.metadata if pcs else None, blueprints.get(_set_key(home))
+        household = Household(home.kind, home.number, the_set, blueprint, holder, governed)
+        wanted = household.wanted(feature)
+        named = filter(None, (store.get(Key(home.namespace, each.name)) for each in wanted))
+        live = {o.metadata.name: o.metadata for o in (*self._at[feature.kind][home], *named)}
 
-    async def _sync(self, home: Home, stock: Stock, outcome: Outcome) -> datetime | None:
-        feature, started = stock.feature, now()
+        def users(name: str) -> list[Pod]:
+            """The pods of another set may never leave, and must not keep a deleted one."""
+            pods = self._users.get((feature.kind, Key(home.namespace, name)), {}).values()
+            return [p for p in pods if not household.leaving or set_key_of(p) == _set_key(home)]
+
+        return Stock(feature, household.owner(feature), wanted, live, users)
+
+    async def _sync(self, home: Home, stock: Stock, outcome: Outcome) -> list[str]:
+        """Returns why companions are missing, where no failed write says so."""
+        feature, facts = stock.feature, self._context.environment().facts
         # Without an owner there are only finalizers to release, which needs none.
-        owner = stock.owner or Owner(kinds.SET, next(iter(stock.live.values())))
+        owner = stock.owner or Owner(kinds.SET, ObjectMeta(home.set_name, home.namespace))
 
-        async def write(writes: Iterable[Write], *, deleting: bool = False) -> None:
-            before, code = len(outcome.failures), feature.failure_code(home.kind, deleting=deleting)
+        async def write(writes: Iterable[Write], action: Action = "SYNC") -> None:
+            before, code = len(outcome.failures), feature.failure_code(home.kind, action)
             await self._context.writer.apply(owner, writes, outcome)
             outcome.failures[before:] = [f._replace(code=code) for f in outcome.failures[before:]]
 
-        await write(stock.removals(started), deleting=True)
+        await write(stock.removals(now()), "DELETE")
         await write(stock.repairs())
+        kind, missing = feature.kind.kind, stock.missing
         troubles = [
-            f"{feature.kind.kind} {name} was deleted, and is made again once it is gone"
-            for name in stock.lost
+            f"{kind} {name} was deleted, and is made again once it is gone" for name in stock.lost
         ]
-        obstacle = feature.why_unavailable(self._context.environment().facts)
-        if obstacle and stock.missing:
-            troubles.append(
-                f"cannot create {feature.kind.kind} {stock.missing[0].name}: {obstacle}"
+        if missing and (obstacle := feature.why_unavailable(facts)):
+            troubles.append(f"cannot create {kind} {missing[0].name}: {obstacle}")
+        elif missing:
+            sources = sorted(
+                {each.template for each in missing if isinstance(each.template, Source)}
             )
-        elif stock.missing:
-            templates, unread = await self._read_templates(stock)
-            await write(stock.creations(templates))
+            found = {source: await self._templates.read(source) for source in sources}
+            await write(stock.creations({s: t for s, t in found.items() if isinstance(t, dict)}))
+            unread = [each for each in found.values() if isinstance(each, str)]
             troubles += unread
-            outcome.retriable |= bool(unread)  # Templates are not watched.
-        for trouble in troubles:
-            self._context.warn(owner, f"{feature.kind.kind}Missing", trouble)
-            outcome.failures.append(
-                Failure(feature.failure_code(home.kind, deleting=False), trouble)
-            )
-        return stock.look_again(started)
-
-    async def _read_templates(self, stock: Stock) -> tuple[dict[Source, Manifest], list[str]]:
-        templates, troubles = {}, []
-        for source in sorted({c.template for c in stock.missing if isinstance(c.template, Source)}):
-            key = Key(source.namespace, source.name)
-            try:
-                templates[source] = (
-                    await Api(self._context.client, source.kind, Builtin).get(key)
-                ).spec
-            except errors.ClientError as error:
-                troubles.append(f"cannot read {source.kind.kind} {key}: {error}")
-        return templates, troubles
+            outcome.retriable |= bool(unread)
+        blind = feature.kind in facts.forbidden | facts.unanswered
+        code = feature.failure_code(home.kind, "LIST" if blind else "SYNC")
+        outcome.failures += (Failure(code, trouble) for trouble in troubles)
+        return troubles
 
     def _holder(self, home: Home) -> Holder | None:
         key = Key(home.namespace, home.name)
         if home.kind == kinds.CLIQUE:
             return self._cache.cliques.get(key)
         return self._cache.groups.get(key) if home.kind == kinds.GROUP else None
-
-    def _users_of(self, feature: Feature, home: Home, name: str) -> Collection[Pod]:
-        return list(self._users.get((feature.kind, Key(home.namespace, name)), {}).values())
 
     def _on_pod(self, change: Change[Pod]) -> None:
         pod, uid = change.objects[-1], change.objects[-1].metadata.uid
@@ -147,11 +130,16 @@ class CompanionReconciler:
                     del self._users[feature.kind, key]
                 companion = self._stores[feature.kind].get(key)
                 if companion and not (change.new and pod.live):
-                    self._enqueue([home_of(companion)])
+                    self._enqueue([home_of(companion)], GATHER)
 
     def _on_holder(self, change: Change[Any]) -> None:
         if not (change.old and change.new) or edited(change.old, change.new):
             self._enqueue(_homes_of(change.objects[-1]))
+        if change.old and change.new and relinked(change.old, change.new):
+            members = self._cache.children_of(change.new.metadata)
+            self._enqueue(
+                h for each in members if isinstance(each, Holder) for h in _homes_of(each)
+            )
 
     def _on_set(self, change: Change[PodCliqueSet]) -> None:
         if change.new and change.new.metadata.terminating:
@@ -174,12 +162,12 @@ class CompanionReconciler:
             sources = self._context.set_failures.sources(key_of(pcs))
             self._enqueue(each for each in sources if isinstance(each, Home))
 
-    def _enqueue(self, homes: Iterable[Home | None]) -> None:
+    def _enqueue(self, homes: Iterable[Home | None], delay: float = 0) -> None:
         """A set that uses no feature costs no pass."""
         for home in filter(None, homes):
             blueprint = self._context.blueprints.get(_set_key(home))
             if (blueprint and blueprint.features) or any(home in at for at in self._at.values()):
-                self.controller.queue.add(home)
+                self.controller.queue.add(home, delay=delay)
 
 
 def _set_key(home: Home) -> Key:

@@ -1,23 +1,23 @@
 """Steers the gangs whose scheduler asks for it, and holds the rounds that give them room."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from grove.api import kinds, labels
 from grove.api.core import Pod
 from grove.api.meta import Owner
-from grove.plan.blueprint import Replica, set_replica_of
+from grove.plan.blueprint import Blueprint, Replica, set_replica_of
 from grove.plan.handover import Handover
 from grove.plan.lineup import GangKey, Lineup, gang_key_of, lineup_of
 from grove.plan.placement.board import Board
-from grove.plan.placement.layout import layout_of
+from grove.plan.placement.layout import Peers, layout_of
 from grove.plan.placement.requests import pod_id
 from grove.plan.placement.steering import Course, is_at_rest, steer
 from grove.plan.writes import Ungate
 from grove.reconcilers.changes import GATHER
-from grove.reconcilers.context import Context, new_controller, now
+from grove.reconcilers.context import Context, new_controller, now, seconds_until
 from grove.reconcilers.writer import Outcome
+from grove.runtime.controller import Requeue
 from grove.runtime.store import Change
 from grove.runtime.workqueue import Priority, WorkQueue
 
@@ -32,7 +32,8 @@ class Placer:
         self._cache, self._survey = context.cache, context.survey
         self._board = Board()
         self._behind_survey: set[GangKey] = set()
-        self._pods_in = self._cache.pods.index(set_replica_of)
+        self._asking: dict[Replica, set[GangKey]] = {}
+        self._scaled_pods_in = self._cache.pods.index(_replica_if_scaled_and_released)
         self._pinned_and_unbound_in = self._cache.pods.index(_replica_if_pinned_and_unbound)
         self.controller = new_controller("placement", self._round, workers=1)
         self._cache.pods.subscribe(self._on_pod)
@@ -47,7 +48,7 @@ class Placer:
         outcome: Outcome,
     ) -> Course:
         """Gives up the pods that must go. The course has those of `ungates` that may be written."""
-        context, peers = self._context, partial(self._peers, key, lineup)
+        context, peers = self._context, self._peers(key.set_replica, lineup.place.blueprint)
         labels_of = self._survey.ledger.labels_of
         layout = layout_of(lineup, handovers, context.environment(), labels_of, peers)
         if layout is None:
@@ -58,7 +59,7 @@ class Placer:
             return Course(shortfall=None)
 
         course = steer(key, layout, ungates, self._board, now())
-        self._call_round(at_once=self._board.is_unanswered(key))
+        self._note_asking(key)
         await context.writer.apply(
             Owner(kinds.GANG, layout.gang.metadata), course.deletions, outcome
         )
@@ -69,22 +70,29 @@ class Placer:
 
     def forget(self, key: GangKey) -> None:
         self._board.forget(key)
-        self._call_round()
+        self._note_asking(key)
 
-    def _peers(self, key: GangKey, lineup: Lineup) -> Iterable[Pod]:
-        if key.group_replica is None:
-            return (
-                p for p in self._pods_in[key.set_replica] if labels.BASE_GANG in p.metadata.labels
-            )
-        base = GangKey(key.set_replica)
-        found = lineup_of(lineup.place.blueprint, base, self._cache.gang_objects(base))
-        return (pod for part in (found.parts if found else ()) for pod in part.pods)
+    def _peers(self, replica: Replica, blueprint: Blueprint) -> Peers:
+        base = GangKey(replica)
+        return Peers(
+            lambda: lineup_of(blueprint, base, self._cache.gang_objects(base)),
+            lambda: self._scaled_pods_in[replica],
+        )
+
+    def _note_asking(self, key: GangKey) -> None:
+        asking = self._asking.setdefault(key.set_replica, set())
+        asking.add(key)
+        if not self._board.is_asking(key):
+            asking.remove(key)
+        if not asking:
+            del self._asking[key.set_replica]
+        self._call_round(at_once=self._board.is_unanswered(key))
 
     def _call_round(self, *, at_once: bool = False) -> None:
         if at_once or self._board.may_have_room:
             self.controller.queue.add(_ROUND, delay=GATHER if at_once else _FIRST_REFUSAL)
 
-    async def _round(self, _: str) -> None:
+    async def _round(self, _: str) -> Requeue | None:
         board, obstacle = self._board, self._survey.obstacle
         for gang in (
             board.refuse_all(obstacle) if obstacle else board.round(self._survey.ledger, now())
@@ -92,6 +100,8 @@ class Placer:
             if gang is not None:
                 self._gangs.add(gang)
             await asyncio.sleep(0)
+        delay = None if obstacle else seconds_until(board.look_again)
+        return None if delay is None else Requeue(delay)
 
     def _on_survey(self) -> None:
         self._board.note_room()
@@ -106,11 +116,16 @@ class Placer:
         if old.gated and new and not new.gated:
             self._board.note_release(pod_id(new))
         # A set replica's domain is where its pods are, in whichever gangs.
-        gone = old.live and not (new and new.live) and labels.PLACEMENT in old.metadata.annotations
+        gone = old.live and not old.gated and not (new and new.live)
         if gone and (replica := set_replica_of(old)):
-            waiting = map(gang_key_of, self._pinned_and_unbound_in[replica])
-            for key in {GangKey(replica), *filter(None, waiting)}:
+            pinned_in = filter(None, map(gang_key_of, self._pinned_and_unbound_in[replica]))
+            for key in {*pinned_in, *self._asking.get(replica, ())}:
                 self._gangs.add(key, Priority.LOW, delay=GATHER)
+
+
+def _replica_if_scaled_and_released(pod: Pod) -> Replica | None:
+    scaled = labels.BASE_GANG in pod.metadata.labels
+    return set_replica_of(pod) if scaled and not pod.gated else None
 
 
 def _replica_if_pinned_and_unbound(pod: Pod) -> Replica | None:

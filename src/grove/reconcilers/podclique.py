@@ -12,7 +12,7 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.backend import Marks
 from grove.plan.blueprint import Blueprint, Replica, group_replica_of
 from grove.plan.children import adoption
-from grove.plan.companions import home_of
+from grove.plan.companions.homes import home_of
 from grove.plan.gates import has_its_pods
 from grove.plan.handover import marks_for
 from grove.plan.lineup import GangKey, gang_key_of, lineup_of

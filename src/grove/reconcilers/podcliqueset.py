@@ -9,16 +9,16 @@ from grove.api.podcliqueset import PodCliqueSet
 from grove.api.revision import RevisionData
 from grove.plan import revisions
 from grove.plan.blueprint import Blueprint, Replica
-from grove.plan.companions import Holder
+from grove.plan.companions.homes import Holder
+from grove.plan.companions.teardown import awaited, teardown, teardown_status
 from grove.plan.intent import Intent
 from grove.plan.problems import Problem
 from grove.plan.status.replica import summarise_set_replica
 from grove.plan.status.set import new_troubles, set_status
 from grove.plan.status.tally import Summary, Total
 from grove.plan.takeover import inherited_revision
-from grove.plan.teardown import teardown
 from grove.plan.validation import review
-from grove.plan.writes import Write, finalizer_writes
+from grove.plan.writes import finalizer_writes
 from grove.reconcilers.cache import direct_replica_of, set_key_of, troubled_set
 from grove.reconcilers.changes import GATHER, edited
 from grove.reconcilers.context import Context, new_controller, now
@@ -48,7 +48,7 @@ class SetReconciler:
     async def reconcile(self, key: Key) -> Requeue | None:
         writer, outcome = self._context.writer, Outcome()
         if pcs := self._cache.sets.get(key):
-            await writer.apply(Owner(kinds.SET, pcs.metadata), self._finalization(pcs), outcome)
+            await (self._tear_down if pcs.metadata.terminating else self._protect)(pcs, outcome)
         pcs = self._cache.sets.get(key)
         if pcs is None or pcs.metadata.terminating:
             self._context.blueprints.withdraw(key)
@@ -78,17 +78,22 @@ class SetReconciler:
                 self._context.blueprints.publish(key, blueprint.with_status(stored.status))
         return outcome.conclude()
 
-    def _finalization(self, pcs: PodCliqueSet) -> list[Write]:
-        context, owner = self._context, Owner(kinds.SET, pcs.metadata)
-        if pcs.metadata.terminating:
-            ours = {feature.finalizer for feature in context.environment().features}
-            companions = context.surroundings.companions_of(key_of(pcs))
-            protected = (each for each in companions if ours.intersection(each.metadata.finalizers))
-            children = self._cache.children_of(pcs.metadata)
-            return teardown(owner, protected, (c for c in children if isinstance(c, Holder)))
+    async def _protect(self, pcs: PodCliqueSet, outcome: Outcome) -> None:
+        owner = Owner(kinds.SET, pcs.metadata)
         writes = finalizer_writes(owner, labels.SET_FINALIZER)
         # Not sooner: validation takes the finalizer for a sign that the set was once accepted.
-        return writes if writes and context.accepted(pcs.metadata) else []
+        if writes and self._context.accepted(pcs.metadata):
+            await self._context.writer.apply(owner, writes, outcome)
+
+    async def _tear_down(self, pcs: PodCliqueSet, outcome: Outcome) -> None:
+        context, metadata, owner = self._context, pcs.metadata, Owner(kinds.SET, pcs.metadata)
+        companions = context.surroundings.companions_of(key_of(pcs))
+        cause = awaited(metadata, context.accepted(metadata), companions, context.environment())
+        holders = (each for each in self._cache.children_of(metadata) if isinstance(each, Holder))
+        await context.writer.apply(owner, teardown(owner, holders, waiting=bool(cause)), outcome)
+        if cause:
+            status = teardown_status(pcs, cause, now())
+            await context.writer.set_status(owner, pcs.status, status, outcome)
 
     def _if_deleted(self, companion: Object) -> Key | None:
         key = set_key_of(companion)

@@ -179,8 +179,12 @@ class Surroundings:
     def _namespaces_with(self, kind: Kind, name: str) -> list[str]:
         return [obj.metadata.namespace for obj in self._named[kind][name]]
 
-    def _has_companion(self, kind: Kind, set_metadata: ObjectMeta, name: str) -> bool:
-        found = self.companions[kind].get(Key(set_metadata.namespace, name))
+    def _has_companion(
+        self, kind: Kind, namespace: str, name: str, owners: Collection[str]
+    ) -> bool:
+        """Where we may not look, it is taken to be there, or no lost pod would be replaced."""
+        found = self.companions[kind].get(Key(namespace, name))
         if found is None or found.metadata.terminating:
-            return False
-        return found.metadata.labels.get(labels.PART_OF) == set_metadata.name
+            return self.companions[kind].availability is Availability.FORBIDDEN
+        controller = found.metadata.controller
+        return controller is not None and controller.uid in owners

@@ -23,7 +23,7 @@ from grove.features.mnnvl.enrolment import (
 )
 from grove.features.pod_claims import with_claims
 from grove.plan.facts import Facts
-from grove.plan.feature import Companion, Feature, Submission
+from grove.plan.feature import Action, Companion, Feature, Submission
 from grove.plan.intent import Intent
 from grove.plan.problems import Problem
 from grove.plan.sites import Site
@@ -86,8 +86,8 @@ class Mnnvl(Feature):
     def reference(self, claim: PodClaim) -> str:
         return claim.resource_claim_template_name
 
-    def failure_code(self, site_kind: Kind, *, deleting: bool) -> str:
-        return "ERR_DELETE_COMPUTEDOMAIN" if deleting else "ERR_SYNC_COMPUTEDOMAIN"
+    def failure_code(self, site_kind: Kind, action: Action) -> str:
+        return f"ERR_{action}_COMPUTEDOMAIN"
 
 
 def _domain_of(site: Site) -> str | None:

@@ -82,15 +82,14 @@ def _members(intent: Intent, replicas: int, *, is_new: bool) -> Iterator[Problem
         if (excess := len(name) - names.MAX_LABEL) > 0:
             message = f"ComputeDomain {name} has too long a name; shorten it by {excess}"
             yield Problem(f"{path}.name", message, fatal=is_new)
-        peers = [
-            c for _, c, g, e in with_gpus if e == enrolment and (c is clique or (g and g is group))
-        ]
-        if is_new and peers[0] is clique and _may_scatter(intent.template, group, peers):
-            message = (
-                "pods in different NVLink domains have no NVLink between them; require a level "
-                "on the node label nvidia.com/gpu.clique in a topologyConstraint around them"
-            )
-            yield Problem(path, message, fatal=False)
+    for enrolment in sorted({entry[3] for entry in with_gpus}) if is_new else ():
+        peers = [(path, clique, group) for path, clique, group, e in with_gpus if e == enrolment]
+        loose = [p for p, c, g in peers if _may_scatter(intent.template, g, c, enrolment, peers)]
+        message = (
+            "pods in different NVLink domains have no NVLink between them; require a level on "
+            "the node label nvidia.com/gpu.clique in a topologyConstraint around them"
+        )
+        yield from (Problem(path, message, fatal=False) for path in loose[:1])
 
 
 def _longest_domain(
@@ -106,9 +105,18 @@ def _longest_domain(
 
 
 def _may_scatter(
-    template: SetTemplate, group: GroupTemplate | None, peers: list[CliqueTemplate]
+    template: SetTemplate,
+    group: GroupTemplate | None,
+    clique: CliqueTemplate,
+    enrolment: Enrolment,
+    peers: list[tuple[str, CliqueTemplate, GroupTemplate | None]],
 ) -> bool:
-    around = (template, group, peers[0] if len(peers) == 1 else None)
-    constraints = (each.topology_constraint for each in around if each)
-    several = sum(peer.spec.replicas for peer in peers) > 1
-    return several and not any(each.domains.required for each in constraints if each)
+    """Whether it shares its domain with other pods, and nothing keeps it near any."""
+    if enrolment.scope == Scope.SET_REPLICA:
+        pods = sum(c.spec.replicas * (g.replicas if g else 1) for _, c, g in peers)
+    elif enrolment.scope == Scope.GROUP_REPLICA:
+        pods = sum(c.spec.replicas for _, c, g in peers if g is group)
+    else:
+        pods = clique.spec.replicas
+    constraints = (each.topology_constraint for each in (template, group, clique) if each)
+    return pods > 1 and not any(each.domains.required for each in constraints if each)

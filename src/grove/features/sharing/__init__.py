@@ -10,7 +10,7 @@ from grove.api.sharing import ChildFilter, GroupSharing, SetSharing, Sharing
 from grove.features.pod_claims import with_claims
 from grove.features.sharing import rules
 from grove.plan import paths
-from grove.plan.feature import Companion, Feature, Source, Submission
+from grove.plan.feature import Action, Companion, Feature, Source, Submission
 from grove.plan.intent import Intent
 from grove.plan.problems import Problem
 from grove.plan.sites import Site
@@ -56,7 +56,7 @@ class ClaimSharing(Feature):
     def reference(self, claim: PodClaim) -> str:
         return claim.resource_claim_name
 
-    def failure_code(self, site_kind: Kind, *, deleting: bool) -> str:
+    def failure_code(self, site_kind: Kind, action: Action) -> str:
         return f"ERR_SYNC_{_LEVELS[site_kind]}_RESOURCE_CLAIM"
 
 

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from enum import IntEnum
 from typing import NamedTuple
 
 from grove.plan.lineup import GangKey
@@ -21,10 +22,17 @@ _KEPT_INFORMED = 16
 write for every gang."""
 
 
+class Tier(IntEnum):
+    REPAIR = 0
+    DISPLACED = 1
+    """Its pods cannot be released yet. It gets no answer, and only keeps room from newcomers."""
+    NEWCOMER = 2
+
+
 class Rank(NamedTuple):
     """The least goes first."""
 
-    newcomer: bool
+    tier: Tier
     negated_priority: int
     since: datetime
 
@@ -69,6 +77,8 @@ class Board:
         self._claims: dict[str, Claim] = {}
         self._setbacks: dict[GangKey, _Setback] = {}
         self._room_may_have_grown = False
+        self.look_again: datetime | None = None
+        """When room that the last round kept for someone lapses."""
 
     @property
     def may_have_room(self) -> bool:
@@ -92,8 +102,12 @@ class Board:
             self._entries[gang] = new
         return [entry.answer for entry in new.values()]
 
+    def is_asking(self, gang: GangKey) -> bool:
+        return gang in self._entries
+
     def is_unanswered(self, gang: GangKey) -> bool:
-        return any(each.answer is None for each in self._entries.get(gang, {}).values())
+        entries = self._entries.get(gang, {}).values()
+        return any(each.answer is None and each.request.ready for each in entries)
 
     def note_room(self) -> None:
         self._room_may_have_grown = True
@@ -123,6 +137,10 @@ class Board:
         """One step for each request, with its gang if there is news. Anything may change between
         steps. A request that does not fit holds up none behind it."""
         line, grown, self._room_may_have_grown = self._line(), self._room_may_have_grown, False
+        grown |= self.look_again is not None and self.look_again <= now
+        if not any(entry.request.ready for entry in line):
+            self.look_again = None
+            return
         asking = {pod for each in line for pod, _ in each.request.options[0].everything()}
         self._claims = {
             pod: claim
@@ -130,23 +148,33 @@ class Board:
             if claim.until is None or (now < claim.until and pod not in asking)
         }
         round_ = Round(ledger, self._claims.values(), now)
+        self.look_again = round_.look_again
         for position, entry in enumerate(line):
             withdrawn = self._entries.get(entry.gang, {}).get(entry.request.squad) is not entry
             if withdrawn or (entry.answer and not (grown or round_.has_departures)):
                 continue
-            request, setback = entry.request, self._setbacks.get(entry.gang, _NO_SETBACK)
-            # After a timeout the minimum goes alone, since its surplus may have taken its room.
-            options = request.options[-1:] if setback.timed_out_at else request.options
-            if spots := round_.find(options, setback.tried):
-                self._claim(request, options[0], spots, round_, now)
-            if spots or request.optional:
-                answer = Answer(spots or {})
-            else:
-                answer = Answer(None, round_.refuse(options[-1], request.level_names))
-            if answer.spots is not None or entry.answer is None or position < _KEPT_INFORMED:
+            if not entry.request.ready:
+                round_.set_aside(entry.request.options)
+                yield None
+            elif (answer := self._decide(entry, round_, now)).spots is not None:
                 yield self._answer(entry, answer)
             else:
-                yield None
+                informed = entry.answer is None or position < _KEPT_INFORMED
+                yield self._answer(entry, answer) if informed else None
+
+    def _decide(self, entry: _Entry, round_: Round, now: datetime) -> Answer:
+        request, setback = entry.request, self._setbacks.get(entry.gang, _NO_SETBACK)
+        # After a timeout the minimum goes alone, since its surplus may have taken its room.
+        options = request.options[-1:] if setback.timed_out_at else request.options
+        spots = round_.find(options, setback.tried)
+        if spots is None and not request.optional:
+            return Answer(None, round_.refuse(options[-1], request.level_names))
+        for pod, shape in options[0].everything():
+            if spots and pod in spots:
+                until = None if pod in request.ready else now + _EARMARKED_FOR
+                self._claims[pod] = claim = Claim(spots[pod].node, shape.requests, until)
+                round_.take(claim)
+        return Answer(spots or {})
 
     def _line(self) -> list[_Entry]:
         def rank(entry: _Entry) -> tuple[Rank, str, str]:
@@ -154,7 +182,7 @@ class Board:
                 entry.request.rank,
                 self._setbacks.get(entry.gang, _NO_SETBACK).timed_out_at,
             )
-            own = own._replace(newcomer=True, since=again) if again else own
+            own = own._replace(tier=Tier.NEWCOMER, since=again) if again else own
             return own, str(entry.gang), entry.request.squad
 
         entries = (entry for each in self._entries.values() for entry in each.values())
@@ -163,12 +191,3 @@ class Board:
     def _answer(self, entry: _Entry, answer: Answer) -> GangKey | None:
         before, entry.answer = entry.answer, answer
         return None if before == answer else entry.gang
-
-    def _claim(
-        self, request: Request, most: Unit, spots: Mapping[str, Spot], round_: Round, now: datetime
-    ) -> None:
-        for pod, shape in most.everything():
-            if spot := spots.get(pod):
-                until = None if pod in request.ready else now + _EARMARKED_FOR
-                self._claims[pod] = claim = Claim(spot.node, shape.requests, until)
-                round_.take(claim)

@@ -39,6 +39,8 @@ class Hosts:
         self.positions = {host.name: position for position, host in enumerate(self.all)}
         self._admitting: dict[Filter, list[bool]] = {}
         self._values: dict[str, list[str | None]] = {}
+        self._members: dict[str, dict[Domain, list[int]]] = {}
+        self._parts: dict[tuple[str, str | None], Hosts] = {}
 
     def admitting(self, filter_: Filter) -> list[bool]:
         if filter_ not in self._admitting:
@@ -57,6 +59,15 @@ class Hosts:
             if domain[-1] is not None:
                 found.setdefault(domain, []).append(node)
         return found
+
+    def within(self, key: str, value: str | None) -> "Hosts":
+        """Those with one label. A pod that is tied to a rack need not cost a look at all nodes."""
+        if key not in self._members:
+            self._members[key] = self.domains(range(len(self.all)), (key,))
+        if (key, value) not in self._parts:
+            nodes = self._members[key].get((value,), ())
+            self._parts[key, value] = Hosts(self.all[node] for node in nodes)
+        return self._parts[key, value]
 
     def _values_of(self, key: str) -> list[str | None]:
         if key not in self._values:

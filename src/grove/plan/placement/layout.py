@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from grove.api.core import Pod
 from grove.api.podgang import PodGang
@@ -20,7 +21,14 @@ from grove.plan.topology.packing import Keys, Packing, packing_of
 NodeLabels = Callable[[str], Mapping[str, str] | None]
 
 
-@dataclass(frozen=True)
+class Peers(NamedTuple):
+    """The rest of a gang's set replica, which is looked up only if it matters."""
+
+    base: Callable[[], Lineup | None]
+    of_scaled_gangs: Callable[[], Iterable[Pod]]
+
+
+@dataclass(frozen=True, eq=False)
 class Cell:
     """A set replica, a group replica or a clique."""
 
@@ -71,22 +79,27 @@ class Layout:
     steering: Steering
     packing: Packing
     labels_of: NodeLabels
-    peers: Callable[[], Iterable[Pod]]
-    """For a scaled gang the pods of its base gang, and for a base gang those of its scaled ones."""
+    peers: Peers
 
-    @property
+    @cached_property
     def was_placed(self) -> bool:
-        """Whether the gang has been whole since it was created or recreated."""
-        return self.gang.status.placed_incarnation == self.part.incarnation
+        """Whether all that is held for room has had it, since the gang was created or recreated."""
+        if self.gang.status.placed_incarnation == self.part.incarnation:
+            return True
+        held = list(filter(self.insists, self.part.members))
+        # The others may never be placed, and then the gang's status would never say so.
+        return len(held) < len(self.part.members) and all(each.established for each in held)
 
     @cached_property
     def whole(self) -> Cell:
         own, keys = list(self.part.pods), self.packing.of_set
-        if any(keys) and self.lineup.place.scaled:
-            own += self.peers()
-        elif any(keys) and not self.part.holds_nodes:
-            own += incarnations.current(self.peers(), self.part.incarnation)
-        return self.cell(keys, own)
+        if not any(keys) or (self.part.holds_nodes and not self.lineup.place.scaled):
+            return self.cell(keys, own)
+        base = self.peers.base() if self.lineup.place.scaled else self.lineup
+        pods = [pod for part in base.parts for pod in part.pods if pod.scheduled] if base else []
+        if base and not pods:
+            pods = incarnations.current(self.peers.of_scaled_gangs(), base.parts[0].incarnation)
+        return self.cell(keys, {pod.metadata.uid: pod for pod in (*own, *pods)}.values())
 
     def cells_of(self, member: Member) -> Sequence[Cell]:
         """From the outside in. A standalone clique has an unconstrained one for its group."""
@@ -99,9 +112,6 @@ class Layout:
             if cell.bound or not bound_only:
                 pins = pins.within(cell.required, cell.level, cell.anchor)
         return pins
-
-    def is_steered(self, member: Member) -> bool:
-        return self.steering.holds or any(cell.level for cell in self.cells_of(member))
 
     def insists(self, member: Member) -> bool:
         """Whether its pods stay gated for lack of room."""
@@ -134,7 +144,7 @@ def layout_of(
     handovers: Iterable[Handover],
     environment: Environment,
     labels_of: NodeLabels,
-    peers: Callable[[], Iterable[Pod]],
+    peers: Peers,
 ) -> Layout | None:
     """None unless some scheduler asks to be steered."""
     for each in handovers:

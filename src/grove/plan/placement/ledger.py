@@ -1,7 +1,7 @@
 """Adds up what pods take of each node, one change at a time."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from datetime import datetime, timedelta
 from itertools import compress
 from typing import NamedTuple
@@ -13,24 +13,30 @@ from grove.plan.placement.hosts import Host, Hosts
 from grove.plan.placement.pins import record_of
 from grove.plan.placement.room import Room
 from grove.plan.placement.shapes import Amounts, Shape, requests_of, shape_of
+from grove.plan.writes import earliest
 
 _OVERDUE = timedelta(minutes=1)
 """A pod that outlasts its grace period by this much may stay for good."""
+_PATIENCE = timedelta(seconds=30)
+"""Three times kube-scheduler's longest pause between attempts."""
 
 
 class Tenant(NamedTuple):
     node: str
     requests: Amounts
-    leaves_at: datetime | None
+    overdue_at: datetime | None
+    """Set if it is terminating."""
 
 
 class _Unbound(NamedTuple):
     shape: Shape
+    pin: tuple[str, str] | None
     planned_node: str | None
+    refused: bool
 
 
 class Ledger:
-    """Its methods return whether the change may have made room."""
+    """Its setters return whether the change may have made room."""
 
     def __init__(self) -> None:
         self._nodes: dict[str, Host] = {}
@@ -39,6 +45,7 @@ class Ledger:
         self._used: dict[str, Mapping[str, int]] = {}
         self._leaving: dict[Hashable, Tenant] = {}
         self._unbound: Counter[_Unbound] = Counter()
+        self._seated_since: dict[tuple[_Unbound, int], datetime] = {}
 
     def labels_of(self, node: str) -> Mapping[str, str] | None:
         return self._nodes[node].labels if node in self._nodes else None
@@ -66,22 +73,33 @@ class Ledger:
         return old is not None
 
     def leaving(self, now: datetime) -> list[Tenant]:
-        tenants = self._leaving.values()
-        return [each for each in tenants if each.leaves_at and now < each.leaves_at + _OVERDUE]
+        return [
+            each for each in self._leaving.values() if each.overdue_at and now < each.overdue_at
+        ]
 
     def room(self) -> Room:
-        """What is left once the pods that the scheduler has already have found their nodes."""
-        hosts = self._hosts = self._hosts or Hosts(self._nodes.values())
-        room, adrift = Room(hosts, self._used), Counter[Shape]()
-        for (shape, planned), count in self._unbound.items():
-            node = hosts.positions.get(planned or "")
-            adrift[shape] += count - (0 if node is None else _seat(room, node, shape, count))
-        for shape in +adrift:
-            for node in compress(range(len(hosts.all)), room.slots(shape)):
-                adrift[shape] -= _seat(room, node, shape, adrift[shape])
-                if not adrift[shape]:
-                    break
-        return room
+        """What bound pods leave free."""
+        self._hosts = self._hosts or Hosts(self._nodes.values())
+        return Room(self._hosts, self._used)
+
+    def seat_unbound(self, room: Room, now: datetime) -> datetime | None:
+        """Takes room for the pods that the scheduler has already, since they come first.
+
+        But not for long if it has refused them, for it may know a reason that we do not. Returns
+        when the next of those loses its room.
+        """
+        seated_since = {}
+        for entry in sorted(self._unbound, key=lambda each: each.planned_node is None):
+            count = self._unbound[entry]
+            since = self._seated_since.get((entry, count), now)
+            if entry.refused and since + _PATIENCE <= now:
+                seated = next(_seats(room, entry), None) is not None
+            else:
+                seated = _seat(room, entry, count)
+            if entry.refused and seated:
+                seated_since[entry, count] = since
+        self._seated_since = seated_since
+        return earliest(end for since in seated_since.values() if now < (end := since + _PATIENCE))
 
     def _count(self, key: Hashable, entry: Tenant | _Unbound | None, sign: int) -> None:
         if isinstance(entry, _Unbound):
@@ -94,7 +112,7 @@ class Ledger:
             used.update({name: amount * sign for name, amount in entry.requests})
             self._used.update({entry.node: +used} if used["pods"] else {})
             self._leaving.pop(key, None)
-            if entry.leaves_at and sign > 0:
+            if entry.overdue_at and sign > 0:
                 self._leaving[key] = entry
 
 
@@ -102,15 +120,33 @@ def _entry(pod: Pod | ForeignPod) -> Tenant | _Unbound | None:
     if pod.status.phase in FINAL_PHASES:
         return None
     if pod.spec.node_name:
-        return Tenant(pod.spec.node_name, requests_of(pod.spec), pod.metadata.deletion_timestamp)
+        deadline = pod.metadata.deletion_timestamp
+        return Tenant(pod.spec.node_name, requests_of(pod.spec), deadline and deadline + _OVERDUE)
     if not isinstance(pod, Pod) or pod.spec.scheduling_gates or pod.metadata.terminating:
         return None
     if pod.spec.scheduler_name != DEFAULT_SCHEDULER:
         return None  # Another scheduler may keep it waiting for a queue, however much is free.
-    return _Unbound(shape_of(pod.spec), record_of(pod).node)
+    record = record_of(pod)
+    narrowest = next(reversed(record.required.items()), None)
+    return _Unbound(shape_of(pod.spec), narrowest, record.node, pod.unschedulable)
 
 
-def _seat(room: Room, node: int, shape: Shape, most: int) -> int:
-    seated = min(most, room.fitting(node, shape.requests))
-    room.take(node, shape.requests, seated)
-    return seated
+def _seats(room: Room, pods: _Unbound) -> Iterator[int]:
+    """The nodes that have room for one of them."""
+    planned = room.hosts.positions.get(pods.planned_node or "")
+    if planned is not None and room.fitting(planned, pods.shape.requests):
+        yield planned
+    near = room.within(*pods.pin) if pods.pin else room
+    for host in compress(near.hosts.all, near.slots(pods.shape)):
+        yield room.hosts.positions[host.name]
+
+
+def _seat(room: Room, pods: _Unbound, count: int) -> bool:
+    """Returns whether any found room."""
+    left = count
+    for node in _seats(room, pods):
+        seated = min(left, room.fitting(node, pods.shape.requests))
+        room.take(node, pods.shape.requests, seated)
+        if not (left := left - seated):
+            break
+    return left < count

@@ -11,9 +11,10 @@ from grove.api import names
 from grove.api.capacity import Demands
 from grove.api.core import Pod
 from grove.plan.lineup import Member
-from grove.plan.placement.board import Rank, Request
+from grove.plan.placement.board import Rank, Request, Tier
 from grove.plan.placement.layout import Cell, Layout, by_place
 from grove.plan.placement.shapes import Shape, shape_of
+from grove.plan.placement.squads import Squad
 from grove.plan.placement.units import Unit
 
 _MOST_FORESEEN = 1024
@@ -32,25 +33,29 @@ def lacking(member: Member) -> int:
 
 
 def request_for(
-    layout: Layout, squad: str, members: Sequence[Member], ready: Collection[Pod]
+    layout: Layout, squad: Squad, ready: Collection[Pod], later: Sequence[Member] = ()
 ) -> Request:
-    waiting = {member.name: _waiting(member) for member in members}
+    """`later` are cliques that will have to follow the squad into its domains."""
+    members, everyone = squad.members, [*squad.members, *later]
+    waiting = {member.name: _waiting(member) for member in everyone}
     least = {m.name: dict(itertools.islice(waiting[m.name].items(), lacking(m))) for m in members}
     options = [_tree(layout, members, waiting)]
-    if least != waiting:
+    if any(least.values()) and any(least[name] != waiting[name] for name in least):
         options.append(_tree(layout, members, least))
-    if scaled := list(_scaled_replicas(layout, members, waiting)):
-        foreseen = replace(options[0], parts=[*options[0].parts, *scaled])
+    if (scaled := list(_scaled_replicas(layout, everyone, waiting))) or later:
+        foreseen = _tree(layout, everyone, waiting)
+        foreseen = replace(foreseen, parts=[*foreseen.parts, *scaled])
         options = [foreseen, *(replace(each, grows=True) for each in options)]
 
     gang = layout.gang
     repairs = gang.status.last_scheduled is not None or not all(p.gated for p in layout.part.pods)
-    priority = max(pod.spec.priority for pod in ready)
+    tier = Tier.DISPLACED if not ready else Tier.REPAIR if repairs else Tier.NEWCOMER
+    priority = max(pod.spec.priority for member in members for pod in member.pods)
     return Request(
-        squad,
+        squad.name,
         options,
         frozenset(map(pod_id, ready)),
-        Rank(not repairs, -priority, gang.metadata.creation_timestamp),
+        Rank(tier, -priority, gang.metadata.creation_timestamp),
         layout.packing.domains,
         optional=not any(map(layout.insists, members)),
     )

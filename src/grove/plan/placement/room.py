@@ -19,15 +19,25 @@ class Room:
         self.hosts = hosts
         self._used = [used.get(host.name, _NOTHING) for host in hosts.all]
         self._free: dict[str, list[int]] = {}
+        self._whole: Room | None = None
 
     def copy(self) -> "Room":
         twin = copy.copy(self)
         twin._free = {resource: list(column) for resource, column in self._free.items()}
         return twin
 
+    def within(self, key: str, value: str | None) -> "Room":
+        """The part that has one label, for a short use: what it takes, the whole does not lose."""
+        part = Room(self.hosts.within(key, value), {})
+        part._whole = self
+        return part
+
     def free(self, resource: str) -> list[int]:
         """Negative where a node is overcommitted."""
-        if resource not in self._free:
+        if resource not in self._free and self._whole:
+            column, positions = self._whole.free(resource), self._whole.hosts.positions
+            self._free[resource] = [column[positions[host.name]] for host in self.hosts.all]
+        elif resource not in self._free:
             default = UNIT if is_exclusive(resource) else 0
             self._free[resource] = [
                 host.allocatable.get(resource, default) - used.get(resource, 0)

@@ -10,6 +10,7 @@ from grove.plan.placement.search import Tried, place
 from grove.plan.placement.shapes import Amounts
 from grove.plan.placement.shortfall import shortfall
 from grove.plan.placement.units import Spot, Unit
+from grove.plan.writes import earliest
 
 
 class Claim(NamedTuple):
@@ -23,13 +24,17 @@ class Claim(NamedTuple):
 
 class Round:
     def __init__(self, ledger: Ledger, claims: Iterable[Claim], now: datetime) -> None:
-        self._room = ledger.room()
+        self._unpromised = ledger.room()
+        self._room = self._unpromised.copy()
+        patience_ends = ledger.seat_unbound(self._room, now)
         self._beside_earmarks: Room | None = None
         self._after_departures: Room | None = None
         # Many gangs are alike, and what did not fit before will not now.
         self._shortfalls: dict[Hashable, str] = {}
         self._hopeless: set[Hashable] = set()
-        if leaving := ledger.leaving(now):
+        leaving = ledger.leaving(now)
+        self.look_again = earliest((patience_ends, *(tenant.overdue_at for tenant in leaving)))
+        if leaving:
             self._after_departures = self._room.copy()
             for tenant in leaving:
                 _take(self._after_departures, tenant.node, tenant.requests, -1)
@@ -60,14 +65,19 @@ class Round:
         smaller gangs from further back would take each node as it came free."""
         signature = unit.signature
         if signature not in self._shortfalls:
-            self._shortfalls[signature] = shortfall(unit, self._room, level_names)
-        if self._after_departures and signature not in self._hopeless:
-            if spots := place(unit, self._after_departures):
+            self._shortfalls[signature] = shortfall(unit, self._room, level_names, self._unpromised)
+        if self.has_departures and signature not in self._hopeless and not self.set_aside([unit]):
+            self._hopeless.add(signature)
+        return self._shortfalls[signature]
+
+    def set_aside(self, options: Sequence[Unit]) -> bool:
+        """Keeps room for the first that fits, now or soon, from the rest of this round."""
+        for unit in options:
+            if spots := place(unit, self._after_departures or self._room):
                 for pod, shape in unit.everything():
                     self.take(Claim(spots[pod].node, shape.requests))
-            else:
-                self._hopeless.add(signature)
-        return self._shortfalls[signature]
+                return True
+        return False
 
 
 def _take(room: Room, node: str, requests: Amounts, count: int = 1) -> None:

@@ -23,6 +23,7 @@ _MOST_ORDERS = 3
 
 def place(unit: Unit, room: Room, tried: Tried | None = None) -> dict[str, Spot] | None:
     """A spot for every pod, or None. The room is left as it was."""
+    room = reachable(unit, room)
     search = Search(unit, room, tried or {})
     everywhere = Scope(range(len(room.hosts.all)))
     # Preferences first count as requirements, or a tight zone would cost a rack within it.
@@ -32,6 +33,12 @@ def place(unit: Unit, room: Room, tried: Tried | None = None) -> dict[str, Spot]
             search.undo()
             return spots
     return None
+
+
+def reachable(unit: Unit, room: Room) -> Room:
+    if unit.required and unit.anchor:
+        return room.within(unit.required[-1], unit.anchor[len(unit.required) - 1])
+    return room
 
 
 @dataclass

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from grove.plan.placement.hosts import Domain
 from grove.plan.placement.room import Room
-from grove.plan.placement.search import Scope, Search
+from grove.plan.placement.search import Scope, Search, reachable
 from grove.plan.placement.shapes import UNIT, is_device
 from grove.plan.placement.units import Unit
 from grove.plan.status.conditions import count
@@ -12,20 +12,22 @@ from grove.plan.status.conditions import count
 _BYTES = ("memory", "ephemeral-storage", "hugepages-")
 
 
-def shortfall(unit: Unit, room: Room, names: Mapping[str, str]) -> str:
-    """`names` are those of the levels, by node label. The room is left as it was."""
-    search = Search(unit, room, {})
-    try:
-        return _Inquiry(search, names).into(unit, range(len(room.hosts.all)), "")
-    finally:
-        search.undo()
+def shortfall(
+    unit: Unit, room: Room, names: Mapping[str, str], unpromised: Room | None = None
+) -> str:
+    """`names` are those of the levels, by node label. `unpromised` counts only bound pods."""
+    before = reachable(unit, room)
+    inquiry = _Inquiry(unit, before, reachable(unit, unpromised or room), names)
+    return inquiry.into(unit, range(len(before.hosts.all)), "")
 
 
 class _Inquiry:
     """Follows the roomiest domains down to the part that finds no place."""
 
-    def __init__(self, search: Search, names: Mapping[str, str]) -> None:
-        self._search, self._room, self._names = search, search.room, names
+    def __init__(self, unit: Unit, room: Room, unpromised: Room, names: Mapping[str, str]) -> None:
+        self._before, self._unpromised, self._names = room, unpromised, names
+        self._room = room.copy()
+        self._search = Search(unit, self._room, {})
 
     def into(self, unit: Unit, nodes: Sequence[int], around: str, *, crowded: bool = False) -> str:
         """`around` names the enclosing domain. If `crowded`, other parts took room there first."""
@@ -52,15 +54,17 @@ class _Inquiry:
                     return self.into(piece, nodes, inside, crowded=crowded or position > 0)
 
         resource = min(unit.totals, key=lambda name: self._scarcity(unit, nodes, name))
-        need, free = unit.totals[resource], self._free(nodes, resource)
+        need, free = unit.totals[resource], _free(self._room, nodes, resource)
+        promised = _free(self._unpromised, nodes, resource) - _free(self._before, nodes, resource)
         holder = "that"
         if unit.required and not unit.anchor:
             holder = f"the best, {domain[-1]},"
         rest = " beside the rest of the gang" if crowded else ""
         spread = ", but not on nodes where these pods fit" if free >= need else ""
+        kept = f"; {_show(resource, promised)} more are kept for other pods" if promised > 0 else ""
         return (
             f"{unit.title} needs {_show(resource, need)} {resource} for {pods} {where}, and "
-            f"{holder} has {_show(resource, free)} free{rest}{spread}"
+            f"{holder} has {_show(resource, free)} free{rest}{spread}{kept}"
         )
 
     def _where(self, unit: Unit, around: str) -> str:
@@ -74,20 +78,24 @@ class _Inquiry:
         depth = len(unit.required)
         return f"{self._names[unit.required[-1]]} {domain[depth - 1]}" if depth else ""
 
-    def _free(self, nodes: Sequence[int], resource: str) -> int:
-        free = self._room.free(resource)
-        return sum(max(0, free[node]) for node in nodes)
-
     def _plenty(self, unit: Unit, nodes: Sequence[int]) -> float:
-        return min(self._free(nodes, name) / total for name, total in unit.totals.items())
+        return min(_free(self._room, nodes, name) / total for name, total in unit.totals.items())
 
     def _scarcity(self, unit: Unit, nodes: Sequence[int], resource: str) -> tuple[float, bool]:
         """By the pods that it alone would let in, since a sum hides that it is scattered."""
-        free, least = self._room.free(resource), self._free(nodes, resource) / unit.totals[resource]
+        free, least = (
+            self._room.free(resource),
+            _free(self._room, nodes, resource) / unit.totals[resource],
+        )
         for shape, wanted in unit.needs.items():
             if need := dict(shape.requests).get(resource):
                 least = min(least, sum(max(0, free[node] // need) for node in nodes) / wanted)
         return least, not is_device(resource)
+
+
+def _free(room: Room, nodes: Sequence[int], resource: str) -> int:
+    free = room.free(resource)
+    return sum(max(0, free[node]) for node in nodes)
 
 
 def _show(resource: str, amount: int) -> str:

@@ -1,19 +1,19 @@
 """Of the pods that a gang would release: which go now, pinned to what, and which wait for room."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
-from functools import partial
 from typing import NamedTuple
 
 from grove.api import kinds
 from grove.api.core import Pod
 from grove.plan.lineup import GangKey, Member
 from grove.plan.placement.board import Answer, Board, Request
-from grove.plan.placement.layout import Layout
+from grove.plan.placement.layout import Cell, Layout
 from grove.plan.placement.pins import Record, pinned
 from grove.plan.placement.requests import lacking, pod_id, request_for
 from grove.plan.placement.setbacks import setback_of
-from grove.plan.writes import Delete, Ungate
+from grove.plan.placement.squads import Squad, squads_of
+from grove.plan.writes import Delete, Ungate, earliest
 
 
 class Course(NamedTuple):
@@ -45,66 +45,77 @@ def steer(
         writes = [Delete(kinds.POD, p.metadata, if_unchanged=not p.scheduled) for p in setback.pods]
         return Course(deletions=writes, timed_out=setback.cause)
     releasable = {each.target.uid for each in ungates}
-    pinning, shortfall = _release(layout, releasable, partial(board.post, key), now)
+    squads = squads_of(layout)
+    pinning = [each for squad in squads for each in _followers(layout, squad, releasable)]
+    asking = list(_asking(layout, squads, releasable))
+    displaced = _displaced(layout, releasable, now) if not asking else []
+    requests = [request for request, _ in asking]
+    if displaced:
+        members = [m for m in layout.part.members if any(pod.gated for pod in m.pods)]
+        requests.append(request_for(layout, Squad("displaced", members), ready=()))
+
+    answers = board.post(key, requests)[: len(asking)]
+    for (request, ready), answer in zip(asking, answers, strict=True):
+        pinning += _granted(request, ready, answer, now) if answer else ()
+    causes = (answer.shortfall for answer in answers if answer)
     own = {pod.metadata.uid for pod in layout.part.pods}
-    others = (each for each in ungates if each.target.uid not in own)
-    return Course([*pinning, *others], shortfall, look_again=setback.look_again)
+    return Course(
+        [*pinning, *(each for each in ungates if each.target.uid not in own)],
+        next(filter(None, causes), None if None in answers else ""),
+        look_again=earliest((setback.look_again, max(displaced, default=None))),
+    )
 
 
-def _release(
-    layout: Layout,
-    releasable: Collection[str],
-    ask: Callable[[Sequence[Request]], Sequence[Answer | None]],
-    now: datetime,
-) -> tuple[list[Ungate], str | None]:
-    ungates: list[Ungate] = []
-    asking: list[tuple[Request, list[Pod]]] = []
-    for squad, members in _squads(layout).items():
-        pods = {m.name: [p for p in m.pods if p.metadata.uid in releasable] for m in members}
-        settling = any(layout.insists(m) and layout.is_unplaced(m) for m in members)
-        seekers = [member for member in members if _needs_room(layout, member)]
-        for member in members:
-            if not _needs_room(layout, member):
-                ungates += _followers(layout, member, pods[member.name], settling=settling)
-        ready = [pod for member in seekers for pod in pods[member.name]]
+def _asking(
+    layout: Layout, squads: Sequence[Squad], releasable: Collection[str]
+) -> Iterator[tuple[Request, list[Pod]]]:
+    """Where squads share a domain that is yet to be chosen, the first chooses for all."""
+    waiting = [
+        Squad(name, [m for m in members if _needs_room(layout, m)]) for name, members in squads
+    ]
+    while waiting:
+        squad = waiting.pop(0)
+        ready = [pod for m in squad.members for pod in m.pods if pod.metadata.uid in releasable]
         # Room that is promised to pods which someone else still gates would stand idle.
         if ready and not any(pod.other_gates for pod in ready):
-            asking.append((request_for(layout, squad, seekers, ready), ready))
-
-    answers = ask([request for request, _ in asking])
-    for (request, ready), answer in zip(asking, answers, strict=True):
-        ungates += _granted(request, ready, answer, now) if answer else ()
-    causes = (answer.shortfall for answer in answers if answer)
-    return ungates, next(filter(None, causes), None if None in answers else "")
+            open_cells = _undecided(layout, squad)
+            later = [each for each in waiting if open_cells & _undecided(layout, each)]
+            waiting = [each for each in waiting if not open_cells & _undecided(layout, each)]
+            yield request_for(layout, squad, ready, [m for s in later for m in s.members]), ready
 
 
-def _squads(layout: Layout) -> dict[str, list[Member]]:
-    """Cliques that get room together or not at all. A gang that serves repairs each on its own."""
-    squads: dict[str, list[Member]] = {}
-    for member in layout.part.members:
-        place, name = member.place, "gang"
-        if layout.was_placed and layout.part.holds_nodes:
-            name = f"{place.group.name}-{place.group_replica}" if place.group else member.name
-        squads.setdefault(name, []).append(member)
-    return squads
+def _undecided(layout: Layout, squad: Squad) -> set[Cell]:
+    return {cell for member in squad.members for cell in layout.cells_of(member) if cell.undecided}
 
 
 def _needs_room(layout: Layout, member: Member) -> bool:
+    """If not, it goes to the scheduler at once, where it can preempt or bring up a node."""
     if any(cell.undecided for cell in layout.cells_of(member)):
         return True
-    # A replacement goes to the scheduler at once, where it can preempt or bring up a node.
-    placing = layout.is_unplaced(member) or not layout.part.holds_nodes
-    return layout.insists(member) and placing and lacking(member) > 0
+    part = layout.part
+    lost_all = not part.holds_nodes and sum(each.quorum for each in part.members) > 1
+    return (
+        layout.insists(member) and (layout.is_unplaced(member) or lost_all) and lacking(member) > 0
+    )
 
 
-def _followers(
-    layout: Layout, member: Member, pods: list[Pod], *, settling: bool
-) -> Iterator[Ungate]:
+def _followers(layout: Layout, squad: Squad, releasable: Collection[str]) -> Iterator[Ungate]:
     """While the squad's minimum is being bound, a surplus could take its room."""
-    pods.sort(key=lambda pod: pod.index or 0)
-    pins = layout.pins_of(member)
-    for pod in pods[: lacking(member)] if settling and layout.insists(member) else pods:
-        yield pinned(pod, pins)
+    settling = any(layout.insists(each) and layout.is_unplaced(each) for each in squad.members)
+    for member in (each for each in squad.members if not _needs_room(layout, each)):
+        pods = [pod for pod in member.pods if pod.metadata.uid in releasable]
+        pods.sort(key=lambda pod: pod.index or 0)
+        pins = layout.pins_of(member)
+        yield from (pinned(pod, pins) for pod in (pods[: lacking(member)] if settling else pods))
+
+
+def _displaced(layout: Layout, releasable: Collection[str], now: datetime) -> list[datetime]:
+    """Until when room is kept for each new pod of a gang that has had nodes, while something else
+    holds it back, such as its base gang. Newcomers would take what its predecessor has left."""
+    pods = layout.part.pods if layout.gang.status.last_scheduled else ()
+    held = (p for p in pods if p.gated and not p.other_gates and p.metadata.uid not in releasable)
+    ends = (pod.metadata.creation_timestamp + layout.steering.timeout for pod in held)
+    return [end for end in ends if now < end]
 
 
 def _granted(

@@ -9,6 +9,7 @@ from grove.plan.feature import Feature, Submission
 from grove.plan.intent import Intent
 from grove.plan.problems import Problem
 from grove.plan.sites import Site
+from grove.plan.validation.naming import is_subdomain
 
 _ANY_INDEX = 918_273_645
 """Stands for every index. No set is that large."""
@@ -33,12 +34,18 @@ def _clashes(feature: Feature, intent: Intent) -> Iterator[Problem]:
     seen: dict[tuple[str, ...], list[tuple[str, list[str]]]] = {}
     for path, site in _sites(intent):
         for companion in feature.companions(site):
-            words = companion.name.split("-")
+            words, kind = companion.name.split("-"), feature.kind.kind
+            if not is_subdomain(name := companion.name.replace(str(_ANY_INDEX), "0")):
+                yield Problem(path, f"the name of its {kind} {name} is too long; shorten it")
             alike = seen.setdefault(tuple("" if w.isdigit() else w for w in words), [])
             for other_path, other in alike[:_MOST_COMPARED]:
-                if name := _common_name(words, other):
-                    message = f"its {feature.kind.kind} {name} is also one of {other_path}"
-                    yield Problem(path, f"{message}; rename either")
+                if common := _common_name(words, other):
+                    # One that takes a higher index may never come about.
+                    firsts = {
+                        "-".join(each).replace(str(_ANY_INDEX), "0") for each in (words, other)
+                    }
+                    message = f"its {kind} {common} is also one of {other_path}; rename either"
+                    yield Problem(path, message, fatal=len(firsts) == 1)
                     break
             alike.append((path, words))
 

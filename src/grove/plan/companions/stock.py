@@ -1,80 +1,19 @@
 """Makes the objects that features give to pods, and removes each once no pod has it."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 from grove.api import kinds, labels
 from grove.api.base import Manifest
 from grove.api.core import Pod
-from grove.api.kinds import Kind
-from grove.api.meta import Object, ObjectMeta, Owner
-from grove.api.podclique import PodClique
-from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan.blueprint import Blueprint, set_replica_of
+from grove.api.meta import ObjectMeta, Owner
 from grove.plan.children import adoption, new_manifest, without
-from grove.plan.cliques import place_in, site_of
 from grove.plan.feature import Companion, Feature, Source
-from grove.plan.sites import Site
-from grove.plan.sizes import held_clique, held_group
 from grove.plan.writes import Create, Delete, Update, Write, earliest, finalizer_writes
-
-Holder = PodClique | PodCliqueScalingGroup
 
 _OVERDUE = timedelta(minutes=5)
 """A pod that outlasts its grace period by this much is on a node that no longer answers."""
-
-
-class Home(NamedTuple):
-    """Whose companions one pass looks after. Those of a clique's pods go with the clique's."""
-
-    namespace: str
-    set_name: str
-    kind: Kind
-    name: str
-    number: int | None = None
-
-    def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}" + ("" if self.number is None else f"[{self.number}]")
-
-
-def home_of(obj: Object) -> Home | None:
-    """Of a companion, by its labels."""
-    found, namespace = obj.metadata.labels, obj.metadata.namespace
-    if (set_name := found.get(labels.PART_OF)) is None:
-        return None
-    if labels.CLIQUE in found:
-        return Home(namespace, set_name, kinds.CLIQUE, found[labels.CLIQUE])
-    if labels.GROUP in found:
-        number = labels.parse_index(found.get(labels.GROUP_REPLICA))
-        return Home(namespace, set_name, kinds.GROUP, found[labels.GROUP], number)
-    number = labels.parse_index(found.get(labels.SET_REPLICA))
-    return Home(namespace, set_name, kinds.SET, set_name, number)
-
-
-def sites_at(blueprint: Blueprint, holder: Holder | None, number: int | None) -> list[Site]:
-    """Those of a home that the set calls for. `holder` is None for the set itself."""
-    if holder is None:
-        return [blueprint.site.at(number)] if number is None or number < blueprint.replicas else []
-    replica = set_replica_of(holder)
-    if replica is None or replica.number >= blueprint.replicas:
-        return []
-    if isinstance(holder, PodClique):
-        site, size = site_of(blueprint, holder), held_clique(blueprint, holder).spec.replicas
-        return [replace(site, idle=not size), *map(site.at, range(size))] if site else []
-    place, size = place_in(blueprint, holder, 0), held_group(blueprint, holder).spec.replicas
-    return [place.site().at(number)] if place and (number is None or number < size) else []
-
-
-def owner_for(feature: Feature, the_set: Owner, holder: Holder | None) -> Owner:
-    if holder is None or feature.finalizer:
-        return the_set
-    return Owner(kind_of(holder), holder.metadata)
-
-
-def kind_of(holder: Holder) -> Kind:
-    return kinds.CLIQUE if isinstance(holder, PodClique) else kinds.GROUP
 
 
 @dataclass(frozen=True)
@@ -83,7 +22,6 @@ class Stock:
 
     feature: Feature
     owner: Owner | None
-    """None if it is gone, and so leaves them to the garbage collector."""
     wanted: Sequence[Companion]
     live: Mapping[str, ObjectMeta]
     """By name, those that are labelled for the home or have a wanted name."""
@@ -98,7 +36,7 @@ class Stock:
     def lost(self) -> list[str]:
         """Those that someone has deleted. They are made again once they are gone."""
         found = (self.live.get(each.name) for each in self.wanted)
-        return [each.name for each in found if each and each.terminating and self._owns(each)]
+        return [each.name for each in found if each and each.terminating and self._is_ours(each)]
 
     def creations(self, templates: Mapping[Source, Manifest]) -> Iterator[Write]:
         for each in self.missing:

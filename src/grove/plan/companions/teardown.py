@@ -1,0 +1,56 @@
+"""A deleted set stays until its pods have left the companions that only Grove protects.
+
+The garbage collector would delete those at the same time as the pods. So the set removes its
+cliques and groups itself, and lets go once the companions have followed.
+"""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from grove.api import labels
+from grove.api.meta import Object, ObjectMeta, Owner
+from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus
+from grove.plan.children import owned
+from grove.plan.companions.homes import Holder, is_orphaning, kind_of
+from grove.plan.environment import Environment
+from grove.plan.intent import Intent
+from grove.plan.status import conditions
+from grove.plan.status.conditions import Finding
+from grove.plan.status.progress import Reason, Wait, progressing
+from grove.plan.writes import Delete, Write, finalizer_writes
+
+
+def awaited(
+    metadata: ObjectMeta,
+    intent: Intent | None,
+    companions: Sequence[Object],
+    environment: Environment,
+) -> str | None:
+    """What a deleted set still waits for. `companions` are those that are labelled for it."""
+    for feature in () if is_orphaning(metadata) else environment.features:
+        if feature.finalizer is None:
+            continue
+        # An empty cache is no proof that there are none.
+        if feature.kind in environment.facts.unanswered and intent and feature.is_used_by(intent):
+            return f"the API server to list {feature.kind.resource}"
+        ours = (each.metadata for each in companions if each.metadata.controlled_by(metadata))
+        if held := [each.name for each in ours if feature.finalizer in each.finalizers]:
+            return f"its pods to leave {feature.kind.kind} {min(held)}"
+    return None
+
+
+def teardown(the_set: Owner, holders: Iterable[Holder], *, waiting: bool) -> list[Write]:
+    if not waiting:
+        return finalizer_writes(the_set, labels.SET_FINALIZER)
+    # Guarded, since the cache may not show yet that they were orphaned.
+    children = owned(the_set.metadata, holders).values()
+    return [Delete(kind_of(each), each.metadata, if_unchanged=True) for each in children]
+
+
+def teardown_status(pcs: PodCliqueSet, waiting_for: str, now: datetime) -> PodCliqueSetStatus:
+    findings = [
+        Finding(conditions.AVAILABLE, False, "ReplicasUnavailable", "the set is being deleted"),
+        progressing([Wait(Reason.RECONCILING, f"its deletion waits for {waiting_for}")], []),
+    ]
+    revised = conditions.revise(pcs.status, pcs.metadata, now, findings)
+    return pcs.status.model_copy(update={"conditions": revised, "available_replicas": 0})
