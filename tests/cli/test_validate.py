@@ -124,11 +124,14 @@ async def test_a_set_is_judged_by_a_binding_in_the_same_files():
     twice = binding("twice", [("a", "x"), ("a", "y")])
 
     alone = await grove("validate", "-", stdin=dump(packed))
-    together = await grove("validate", "-", stdin=dump(packed) + dump(flat) + dump(twice))
+    together = await grove(
+        "validate", "-", stdin=dump(packed) + dump(flat) + dump(twice) + dump(binding("Big"))
+    )
 
     assert (alone.code, together.code) == (0, 1)
     assert "not checked without a cluster: whether binding 'grove-topology'" in alone.stdout
     assert "binding 'grove-topology' has no level 'rack'" in together.stdout
+    assert "error: metadata.name: 'Big' cannot name a binding" in together.stdout
     assert "error: spec.levels[1].domain: 'a' is listed twice" in together.stdout
 
 

@@ -10,17 +10,21 @@ from grove.plan.placement.shapes import PREFERRED, REQUIRED
 from grove.plan.placement.units import Pins
 from tests.support.datacenter import Datacenter
 from tests.support.manifests import (
+    DISJOINT,
     GANG_SCHEDULING,
     HOST,
+    LPX,
     RACK,
     ZONE,
     clique,
     gpus,
     group,
+    on,
     pack,
     pcs,
 )
 from tests.support.views import Built, environment
+from tests.support.workload_api import V135, V137_COMPOSITE
 
 TIMEOUT = 300
 
@@ -203,6 +207,41 @@ def test_a_serving_gang_keeps_its_nodes_and_its_replacement_outranks_a_waiting_g
     assert waiting.settle(without=("node",)).gated()
     site.settle()
     assert (all(app.nodes()), bool(waiting.gated())) == (True, True)
+
+
+@pytest.mark.parametrize("successor_comes", [True, False])
+def test_room_is_kept_from_a_pods_end_until_its_successor_is_there(successor_comes):
+    site = Datacenter(2)
+    app = site.add(workers(2))
+    site.settle()
+    waiting = site.add(workers(1, "waiting"))
+    site.settle().board.note_loss(app.pods()["app-0-w-0"], site.now)
+    site.sets.remove(app.lose("app-0-w-0"))  # Its passes are late.
+
+    site.settle()
+    assert waiting.gated()
+
+    site.sets += [app] if successor_comes else []
+    site.settle().wait(30).settle()
+    assert bool(waiting.gated()) == successor_comes
+
+
+def test_room_is_kept_for_an_instance_whose_old_pods_go_one_by_one():
+    site = Datacenter(2)
+    roles = (clique(name, podSpec=gpus(8)) for name in "ab")
+    app = site.add(pcs(*roles, groups=[group("g", "a", "b")]))
+    site.settle()
+    waiting = site.add(workers(1, "waiting"))
+    site.settle().board.note_loss(app.pods()["app-0-g-0-a-0"], site.now)
+
+    for name in "app-0-g-0-a", "app-0-g-0-b":
+        app.patch(kinds.CLIQUE, name, {"metadata": {"annotations": {labels.INCARNATION: "1"}}})
+    app.settle(without=("clique app-0-g-0-b",))
+    list(site.board.round(site.ledger, site.now))
+
+    assert waiting.settle().gated()
+    site.settle()
+    assert all(app.nodes())
 
 
 def test_a_gang_that_stays_partly_placed_gives_its_nodes_back_and_tries_elsewhere():
@@ -415,6 +454,28 @@ def test_pods_that_were_adopted_all_over_stay_and_replacements_join_most_of_them
     app.lose("app-0-w-0")
     site.settle()
     assert app.nodes()[0].startswith("rack0")
+
+
+@pytest.mark.parametrize("release", [V135, V137_COMPOSITE], ids=str)
+def test_with_the_workload_api_the_surplus_follows_the_minimum_into_a_domain_for_both(release):
+    site = Datacenter(8, taken={"rack0-node0": 8})
+    site.environment = environment(GANG_SCHEDULING, served=release.kinds)
+    app = site.add(workers(4, minimum=2, **pack("rack")))
+
+    site.settle().wait(5).settle()
+
+    assert app.domains(RACK) == {"rack1"}
+    assert app.pods()["app-0-w-0"].scheduling_group is not None
+
+
+def test_another_schedulers_part_waits_with_a_part_that_does_not_fit():
+    site = Datacenter(1, taken={"rack0-node0": 8}, config=DISJOINT)
+    app = site.add(pcs(clique("w", podSpec=gpus(8)) | pack("host"), on(LPX, clique("lpu"))))
+
+    site.settle()
+    assert app.gated() == ["app-0-lpu-0", "app-0-w-0"]
+    site.occupy({"rack0-node0": 0}).settle()
+    assert all(app.nodes())
 
 
 def test_a_pod_with_anothers_gate_is_promised_no_room():

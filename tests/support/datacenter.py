@@ -9,7 +9,6 @@ from grove.plan.placement.board import Board
 from grove.plan.placement.hosts import host_of
 from grove.plan.placement.layout import Peers, layout_of
 from grove.plan.placement.ledger import Ledger
-from grove.plan.placement.requests import pod_id
 from grove.plan.placement.shapes import PREFERRED, REQUIRED
 from grove.plan.placement.steering import Course, steer
 from grove.runtime.codec import Codec
@@ -161,4 +160,4 @@ class Tenant(Simulation):
         if kind == kinds.POD:
             self._datacenter.count(pod := self.get(kind, manifest["metadata"]["name"]))
             if pod.live and not pod.gated:
-                self._datacenter.board.note_release(pod_id(pod))
+                self._datacenter.board.note_release(pod)

@@ -11,19 +11,19 @@ from grove.plan.handover import Handover
 from grove.plan.lineup import GangKey, Lineup, gang_key_of, lineup_of
 from grove.plan.placement.board import Board
 from grove.plan.placement.layout import Peers, layout_of
-from grove.plan.placement.requests import pod_id
 from grove.plan.placement.steering import Course, is_at_rest, steer
 from grove.plan.writes import Ungate
 from grove.reconcilers.changes import GATHER
 from grove.reconcilers.context import Context, new_controller, now, seconds_until
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
+from grove.runtime.objects import Key
 from grove.runtime.store import Change
 from grove.runtime.workqueue import Priority, WorkQueue
 
 _ROUND = "round"
-_FIRST_REFUSAL = 1
-"""Seconds for which freed room is left to the replacement of the pod that had it."""
+_GATHER_ROOM = 1
+"""Seconds. Pods end all the time in a large cluster, and each round tries every waiting gang."""
 
 
 class Placer:
@@ -90,7 +90,7 @@ class Placer:
 
     def _call_round(self, *, at_once: bool = False) -> None:
         if at_once or self._board.may_have_room:
-            self.controller.queue.add(_ROUND, delay=GATHER if at_once else _FIRST_REFUSAL)
+            self.controller.queue.add(_ROUND, delay=GATHER if at_once else _GATHER_ROOM)
 
     async def _round(self, _: str) -> Requeue | None:
         board, obstacle = self._board, self._survey.obstacle
@@ -109,14 +109,24 @@ class Placer:
         while self._behind_survey and self._survey.is_ready():
             self._gangs.add(self._behind_survey.pop())
 
+    def _will_be_replaced(self, pod: Pod) -> bool:
+        clique = self._cache.cliques.get(
+            Key(pod.metadata.namespace, pod.metadata.labels.get(labels.CLIQUE, ""))
+        )
+        if clique is None or (pod.index or 0) >= clique.spec.replicas:
+            return False
+        return self._context.blueprints.governing(clique) is not None
+
     def _on_pod(self, change: Change[Pod]) -> None:
         old, new = change.old, change.new
         if old is None:
             return
         if old.gated and new and not new.gated:
-            self._board.note_release(pod_id(new))
-        # A set replica's domain is where its pods are, in whichever gangs.
+            self._board.note_release(new)
         gone = old.live and not old.gated and not (new and new.live)
+        if gone and old.scheduled and self._will_be_replaced(old):
+            self._board.note_loss(old, now())
+        # A set replica's domain is where its pods are, in whichever gangs.
         if gone and (replica := set_replica_of(old)):
             pinned_in = filter(None, map(gang_key_of, self._pinned_and_unbound_in[replica]))
             for key in {*pinned_in, *self._asking.get(replica, ())}:

@@ -10,6 +10,7 @@ from grove.plan.environment import Environment
 from grove.plan.intent import Intent
 from grove.plan.problems import Problem
 from grove.plan.validation import bindings, bounded, review, size
+from grove.plan.validation.naming import is_subdomain
 from grove.webhooks import builtin_schemas, reading, schemas
 
 
@@ -49,8 +50,9 @@ def judge_binding(
     if problems := list(bounded(reading.shape_problems(raw, ClusterTopologyBinding))):
         return problems, {}
     given = without_nulls(raw)
-    if not (name := given.get("metadata", {}).get("name")):
-        return [Problem("metadata.name", "is required; add it")], {}
+    if not is_subdomain(name := given.get("metadata", {}).get("name", "")):
+        advice = "use lower-case letters, digits, '-' and '.'"
+        return [Problem("metadata.name", f"{name!r} cannot name a binding; {advice}")], {}
     spec = BindingSpec.model_validate(given["spec"])
     problems = list(bounded(bindings.check(spec, environment.schedulers)))
     return problems, {} if any(problem.fatal for problem in problems) else {name: spec}

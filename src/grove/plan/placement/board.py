@@ -11,12 +11,16 @@ from datetime import datetime, timedelta
 from enum import IntEnum
 from typing import NamedTuple
 
+from grove.api.core import Pod
 from grove.plan.lineup import GangKey
 from grove.plan.placement.ledger import Ledger
-from grove.plan.placement.rounds import Claim, Round
-from grove.plan.placement.units import Spot, Unit
+from grove.plan.placement.rounds import Claim, Round, Vacancy
+from grove.plan.placement.shapes import shape_of
+from grove.plan.placement.units import Spot, Unit, pod_id
+from grove.plan.writes import earliest
 
 _EARMARKED_FOR = timedelta(minutes=1)
+_VACANT_FOR = timedelta(seconds=30)
 _KEPT_INFORMED = 16
 """Further back in the line a gang keeps its first answer, or each freed node would cost a status
 write for every gang."""
@@ -75,6 +79,7 @@ class Board:
     def __init__(self) -> None:
         self._entries: dict[GangKey, dict[str, _Entry]] = {}
         self._claims: dict[str, Claim] = {}
+        self._vacancies: dict[str, Vacancy] = {}
         self._setbacks: dict[GangKey, _Setback] = {}
         self._room_may_have_grown = False
         self.look_again: datetime | None = None
@@ -112,9 +117,17 @@ class Board:
     def note_room(self) -> None:
         self._room_may_have_grown = True
 
-    def note_release(self, pod: str) -> None:
+    def note_release(self, pod: Pod) -> None:
         """From now on the ledger counts it."""
-        self._claims.pop(pod, None)
+        self._claims.pop(pod_id(pod), None)
+        if self._vacancies.pop(pod_id(pod), None):
+            self.note_room()
+
+    def note_loss(self, pod: Pod, now: datetime) -> None:
+        """Of a bound pod that is to be replaced. No newcomer must get its room in between."""
+        if self._entries:
+            vacancy = Vacancy(pod.spec.node_name, shape_of(pod.spec), now + _VACANT_FOR)
+            self._vacancies[pod_id(pod)] = vacancy
 
     def note_setback(
         self, gang: GangKey, tried: Iterable[tuple[str, str]], now: datetime, *, timed_out: bool
@@ -138,18 +151,25 @@ class Board:
         steps. A request that does not fit holds up none behind it."""
         line, grown, self._room_may_have_grown = self._line(), self._room_may_have_grown, False
         grown |= self.look_again is not None and self.look_again <= now
+        self._vacancies = {pod: each for pod, each in self._vacancies.items() if now < each.until}
         if not any(entry.request.ready for entry in line):
             self.look_again = None
             return
-        asking = {pod for each in line for pod, _ in each.request.options[0].everything()}
+        asking = _pods_of(line)
         self._claims = {
             pod: claim
             for pod, claim in self._claims.items()
             if claim.until is None or (now < claim.until and pod not in asking)
         }
         round_ = Round(ledger, self._claims.values(), now)
-        self.look_again = round_.look_again
+        ends = (vacancy.until for vacancy in self._vacancies.values())
+        self.look_again = earliest((round_.look_again, *ends))
+        newcomers = [each for each in line if self._rank(each).tier is Tier.NEWCOMER]
         for position, entry in enumerate(line):
+            if newcomers and entry is newcomers[0]:
+                # A gang that has timed out is a newcomer itself, and has no right to its old room.
+                vacant = self._vacancies.keys() - self._claims.keys() - _pods_of(newcomers)
+                round_.keep(self._vacancies[pod] for pod in sorted(vacant))
             withdrawn = self._entries.get(entry.gang, {}).get(entry.request.squad) is not entry
             if withdrawn or (entry.answer and not (grown or round_.has_departures)):
                 continue
@@ -177,17 +197,18 @@ class Board:
         return Answer(spots or {})
 
     def _line(self) -> list[_Entry]:
-        def rank(entry: _Entry) -> tuple[Rank, str, str]:
-            own, again = (
-                entry.request.rank,
-                self._setbacks.get(entry.gang, _NO_SETBACK).timed_out_at,
-            )
-            own = own._replace(tier=Tier.NEWCOMER, since=again) if again else own
-            return own, str(entry.gang), entry.request.squad
-
         entries = (entry for each in self._entries.values() for entry in each.values())
-        return sorted((e for e in entries if e.answer is None or e.answer.spots is None), key=rank)
+        waiting = (each for each in entries if each.answer is None or each.answer.spots is None)
+        return sorted(waiting, key=lambda e: (self._rank(e), str(e.gang), e.request.squad))
+
+    def _rank(self, entry: _Entry) -> Rank:
+        own, again = entry.request.rank, self._setbacks.get(entry.gang, _NO_SETBACK).timed_out_at
+        return own._replace(tier=Tier.NEWCOMER, since=again) if again else own
 
     def _answer(self, entry: _Entry, answer: Answer) -> GangKey | None:
         before, entry.answer = entry.answer, answer
         return None if before == answer else entry.gang
+
+
+def _pods_of(entries: Iterable[_Entry]) -> set[str]:
+    return {pod for entry in entries for pod, _ in entry.request.options[0].everything()}

@@ -15,16 +15,11 @@ from grove.plan.placement.board import Rank, Request, Tier
 from grove.plan.placement.layout import Cell, Layout, by_place
 from grove.plan.placement.shapes import Shape, shape_of
 from grove.plan.placement.squads import Squad
-from grove.plan.placement.units import Unit
+from grove.plan.placement.units import Unit, pod_id
 
 _MOST_FORESEEN = 1024
 """Pods of scaled gangs that count in the choice of their set replica's domain."""
 _DEMANDS = TypeAdapter(Demands)
-
-
-def pod_id(pod: Pod) -> str:
-    """Known before the pod exists, so that room can be planned for it."""
-    return f"{pod.metadata.namespace}/{pod.spec.hostname}"
 
 
 def lacking(member: Member) -> int:

@@ -1,13 +1,15 @@
 """The room during one round of answers, in which it only shrinks."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 from grove.plan.placement.ledger import Ledger
 from grove.plan.placement.room import Room
 from grove.plan.placement.search import Tried, place
-from grove.plan.placement.shapes import Amounts
+from grove.plan.placement.shapes import Amounts, Shape
 from grove.plan.placement.shortfall import shortfall
 from grove.plan.placement.units import Spot, Unit
 from grove.plan.writes import earliest
@@ -20,6 +22,14 @@ class Claim(NamedTuple):
     requests: Amounts
     until: datetime | None = None
     """Set for a mere earmark, which others avoid if they can: its pod is to follow later."""
+
+
+class Vacancy(NamedTuple):
+    """What a lost pod has left, until its successor has room."""
+
+    node: str
+    shape: Shape
+    until: datetime
 
 
 class Round:
@@ -51,6 +61,21 @@ class Round:
         firm = () if claim.until else (self._room, self._after_departures)
         for room in filter(None, (self._beside_earmarks, *firm)):
             _take(room, claim.node, claim.requests)
+
+    def keep(self, vacancies: Iterable[Vacancy]) -> None:
+        """Or as much room elsewhere, where another repair has taken one."""
+        hosts, elsewhere = self._room.hosts, Counter[Shape]()
+        for node, shape, _ in vacancies:
+            if node in hosts.positions and self._room.fitting(
+                hosts.positions[node], shape.requests
+            ):
+                self.take(Claim(node, shape.requests))
+            else:
+                elsewhere[shape._replace(filter=shape.filter._replace(terms=()))] += 1
+        for shape, count in elsewhere.items():
+            seats = chain.from_iterable(map(repeat, hosts.all, self._room.slots(shape)))
+            for host in islice(seats, count):
+                self.take(Claim(host.name, shape.requests))
 
     def find(self, options: Sequence[Unit], tried: Tried) -> dict[str, Spot] | None:
         """Spots for the first option that fits."""

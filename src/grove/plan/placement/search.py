@@ -136,11 +136,13 @@ class Search:
         if unit.anchor or level != unit.required:
             domains = [entry for entry in domains if unit.may_use(entry[0])]
         copies = self.copies(unit, [nodes for _, nodes in domains])
-        roomy = unit.grows or any(shape.opaque for shape in unit.needs)
         order = [i for i, count in enumerate(copies) if count >= 1]
         # Among equals, one in a tighter parent, so that empty racks stay empty.
-        around = Counter(domains[i][0][:-1] for i in order)
-        order.sort(key=lambda i: (copies[i], around[domains[i][0][:-1]]), reverse=roomy)
+        parents = [domains[i][0][:-1] for i in order]
+        siblings = dict(zip(order, map(Counter(parents).__getitem__, parents), strict=True))
+        roomy = unit.grows or any(shape.opaque for shape in unit.needs)
+        for measure in (siblings.__getitem__, copies.__getitem__):
+            order.sort(key=measure, reverse=roomy)
         if self._tried:
             order.sort(key=lambda i: self._tried.get((level[-1], domains[i][0][-1]), 0))
         return [domains[i] for i in order]

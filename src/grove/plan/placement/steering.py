@@ -10,9 +10,10 @@ from grove.plan.lineup import GangKey, Member
 from grove.plan.placement.board import Answer, Board, Request
 from grove.plan.placement.layout import Cell, Layout
 from grove.plan.placement.pins import Record, pinned
-from grove.plan.placement.requests import lacking, pod_id, request_for
+from grove.plan.placement.requests import lacking, request_for
 from grove.plan.placement.setbacks import setback_of
 from grove.plan.placement.squads import Squad, squads_of
+from grove.plan.placement.units import pod_id
 from grove.plan.writes import Delete, Ungate, earliest
 
 
@@ -59,8 +60,11 @@ def steer(
         pinning += _granted(request, ready, answer, now) if answer else ()
     causes = (answer.shortfall for answer in answers if answer)
     own = {pod.metadata.uid for pod in layout.part.pods}
+    others = [each for each in ungates if each.target.uid not in own]
+    if asking and not pinning and not any(part.holds_nodes for part in layout.lineup.parts):
+        others = []  # Another scheduler's part would take nodes to no use.
     return Course(
-        [*pinning, *(each for each in ungates if each.target.uid not in own)],
+        [*pinning, *others],
         next(filter(None, causes), None if None in answers else ""),
         look_again=earliest((setback.look_again, max(displaced, default=None))),
     )

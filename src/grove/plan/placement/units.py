@@ -6,10 +6,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from grove.api.core import Pod
 from grove.plan.placement.hosts import Domain, Level
 from grove.plan.placement.shapes import Shape
 
 Labels = Mapping[str, str]
+
+
+def pod_id(pod: Pod) -> str:
+    """Known before the pod exists, so that room can be planned for it."""
+    return f"{pod.metadata.namespace}/{pod.spec.hostname}"
 
 
 class Pins(NamedTuple):
