@@ -12,6 +12,8 @@ demo: $(INSTALLED) ## Bring up the disaggregated example in a sandbox
 	$(BIN)/grove sandbox --once examples/disaggregated.yaml
 
 test: $(INSTALLED) ## Run all tests; pass pytest arguments in ARGS
+	@# The tests start hundreds of processes, and PYTHONDONTWRITEBYTECODE would have each compile Grove.
+	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 bench: $(INSTALLED) ## Time the choice of domains on 5,000 nodes

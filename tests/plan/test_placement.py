@@ -257,6 +257,18 @@ def test_a_gang_that_stays_partly_placed_gives_its_nodes_back_and_tries_elsewher
     assert app.domains(RACK) == {"rack1"}
 
 
+def test_a_serving_gang_whose_podgang_is_made_anew_does_not_time_out():
+    site = Datacenter(4)
+    app = site.add(workers(4))
+    site.settle().wait(TIMEOUT * 2).occupy({app.nodes()[0]: 8})
+    kept = app.lose("app-0-w-0").uids()
+    app.remove(kinds.GANG, "app-0")
+
+    site.settle().wait(TIMEOUT * 2).settle()
+
+    assert app.replaced_since(kept) == []
+
+
 def test_after_a_timeout_the_next_gang_has_its_turn():
     site = Datacenter(4)
     site.refuses = lambda pod, node: pod.spec.hostname == "a-0-w-0"

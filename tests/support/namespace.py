@@ -54,6 +54,7 @@ class Namespace:
     def __init__(self, sandbox, name):
         self.sandbox = sandbox
         self.name = name
+        self._writes, self._audited = [], 0
 
     @classmethod
     async def create(cls, sandbox, name):
@@ -231,9 +232,12 @@ class Namespace:
 
     def operator_writes(self):
         """From the API server's audit log: verb, resource, name and status code."""
-        *lines, _unfinished = self.sandbox.control_plane.audit_log.read_text().split("\n")
-        entries = [json.loads(line) for line in lines if f'"{self.name}"' in line]
-        return [
+        with self.sandbox.control_plane.audit_log.open("rb") as log:
+            log.seek(self._audited)
+            *lines, _unfinished = log.read().split(b"\n")
+        self._audited += sum(len(line) + 1 for line in lines)
+        entries = [json.loads(line) for line in lines if f'"{self.name}"'.encode() in line]
+        self._writes += [
             (
                 entry["verb"],
                 "/".join(filter(None, (target["resource"], target.get("subresource")))),
@@ -243,3 +247,4 @@ class Namespace:
             for entry in entries
             if (target := entry["objectRef"]).get("namespace") == self.name
         ]
+        return list(self._writes)

@@ -60,6 +60,8 @@ class Placer:
 
         course = steer(key, layout, ungates, self._board, now())
         self._note_asking(key)
+        if key.group_replica is None and any(layout.packing.of_set) and not layout.part.holds_nodes:
+            self._wake_scaled_gangs(key.set_replica)
         await context.writer.apply(
             Owner(kinds.GANG, layout.gang.metadata), course.deletions, outcome
         )
@@ -78,6 +80,12 @@ class Placer:
             lambda: lineup_of(blueprint, base, self._cache.gang_objects(base)),
             lambda: self._scaled_pods_in[replica],
         )
+
+    def _wake_scaled_gangs(self, replica: Replica) -> None:
+        """Those that wait in the domain of a base gang which may now go elsewhere."""
+        pinned_in = filter(None, map(gang_key_of, self._pinned_and_unbound_in[replica]))
+        for key in {*pinned_in, *self._asking.get(replica, ())} - {GangKey(replica)}:
+            self._gangs.add(key, Priority.LOW, delay=GATHER)
 
     def _note_asking(self, key: GangKey) -> None:
         asking = self._asking.setdefault(key.set_replica, set())
@@ -123,14 +131,13 @@ class Placer:
             return
         if old.gated and new and not new.gated:
             self._board.note_release(new)
-        gone = old.live and not old.gated and not (new and new.live)
-        if gone and old.scheduled and self._will_be_replaced(old):
-            self._board.note_loss(old, now())
-        # A set replica's domain is where its pods are, in whichever gangs.
-        if gone and (replica := set_replica_of(old)):
-            pinned_in = filter(None, map(gang_key_of, self._pinned_and_unbound_in[replica]))
-            for key in {*pinned_in, *self._asking.get(replica, ())}:
-                self._gangs.add(key, Priority.LOW, delay=GATHER)
+        if old.live and not old.gated and not (new and new.live):
+            if old.scheduled and self._will_be_replaced(old):
+                self._board.note_loss(old, now())
+            # A base gang with no nodes takes its domain from its scaled gangs.
+            replica = set_replica_of(old)
+            if replica and (replica in self._asking or replica in self._pinned_and_unbound_in):
+                self._gangs.add(GangKey(replica), Priority.LOW, delay=GATHER)
 
 
 def _replica_if_scaled_and_released(pod: Pod) -> Replica | None:
