@@ -36,7 +36,7 @@ class _Unbound(NamedTuple):
 
 
 class Ledger:
-    """Its setters return whether the change may have made room."""
+    """Its setters return whether a gang that was refused might now get another answer."""
 
     def __init__(self) -> None:
         self._nodes: dict[str, Host] = {}
@@ -68,8 +68,6 @@ class Ledger:
             return False
         self._count(key, old, -1)
         self._count(key, new, 1)
-        if isinstance(old, _Unbound) and isinstance(new, Tenant):
-            return new.node != old.planned_node
         return old is not None
 
     def leaving(self, now: datetime) -> list[Tenant]:
