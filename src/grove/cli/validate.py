@@ -94,31 +94,28 @@ def offline_environment(config_file: Path | None, built_in: Iterable[Kind] = ())
 def examine(files: list[Path], environment: Environment) -> Report:
     """The sets may refer to bindings in any of the files."""
     found = [(name, each) for name, content in read_all(files) for each in objects_in(content)]
-    entries = [
-        (name, each, [each] if isinstance(each, Remark) else list(_type_remarks(each)))
-        for name, each in found
-    ]
-    problems: dict[int, list[Problem]] = {}
     bindings: dict[str, BindingSpec] = {}
-    sound = {
-        i: e for i, (_, e, remarks) in enumerate(entries) if isinstance(e, Node) and not remarks
-    }
-    for position, node in sound.items():
-        if _is_binding(node):
-            problems[position], admitted = offline.judge_binding(node.value, environment)
-            bindings |= admitted
+    for _, each in found:
+        if isinstance(each, Node) and _is_binding(each):
+            bindings |= offline.judge_binding(each.value, environment)[1]
 
-    facts = replace(environment.facts, bindings=bindings)
-    report = Report(replace(environment, facts=facts))
-    for position, (name, _, remarks) in enumerate(entries):
+    report = Report(replace(environment, facts=replace(environment.facts, bindings=bindings)))
+    for name, each in found:
+        remarks = [each] if isinstance(each, Remark) else list(_type_remarks(each))
         for line, message, fatal in remarks:
             report.findings.append(Finding(name, line, "error" if fatal else "warning", message))
-        if position in sound and _is_set(sound[position]):
-            problems[position], accepted = offline.judge(sound[position].value, report.environment)
-            report.admitted += filter(None, [accepted])
-        located = (_finding(name, sound[position], each) for each in problems.get(position, ()))
-        report.findings += sorted(located, key=lambda finding: finding.line)
+        if isinstance(each, Node) and not remarks:
+            located = (_finding(name, each, problem) for problem in _judge(each, report))
+            report.findings += sorted(located, key=lambda finding: finding.line)
     return report
+
+
+def _judge(node: Node, report: Report) -> list[Problem]:
+    if not _is_set(node):
+        return offline.judge_binding(node.value, report.environment)[0] if _is_binding(node) else []
+    problems, admitted = offline.judge(node.value, report.environment)
+    report.admitted += filter(None, [admitted])
+    return problems
 
 
 def _is_binding(node: Node) -> bool:

@@ -1,7 +1,7 @@
 """Shares the free room among the gangs that wait for it.
 
 All of this is derived state. After a restart the gangs ask again, and what was released is in the
-ledger; only the memory of which domains have failed is lost.
+ledger; only the memory of timeouts, and of room that was being kept, is lost.
 """
 
 from collections import Counter
