@@ -215,7 +215,7 @@ def test_room_is_kept_from_a_pods_end_until_its_successor_is_there(successor_com
     app = site.add(workers(2))
     site.settle()
     waiting = site.add(workers(1, "waiting"))
-    site.settle().board.note_loss(app.pods()["app-0-w-0"], site.now)
+    site.settle()
     site.sets.remove(app.lose("app-0-w-0"))  # Its passes are late.
 
     site.settle()
@@ -232,7 +232,7 @@ def test_room_is_kept_for_an_instance_whose_old_pods_go_one_by_one():
     app = site.add(pcs(*roles, groups=[group("g", "a", "b")]))
     site.settle()
     waiting = site.add(workers(1, "waiting"))
-    site.settle().board.note_loss(app.pods()["app-0-g-0-a-0"], site.now)
+    site.settle()
 
     for name in "app-0-g-0-a", "app-0-g-0-b":
         app.patch(kinds.CLIQUE, name, {"metadata": {"annotations": {labels.INCARNATION: "1"}}})
@@ -244,6 +244,75 @@ def test_room_is_kept_for_an_instance_whose_old_pods_go_one_by_one():
     assert all(app.nodes())
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_an_update_on_a_full_cluster_does_not_take_its_own_room(seed):
+    def version(image):
+        small, large = (gpus(count) | {"hostname": image} for count in (1, 8))
+        roles = (
+            clique("front", 8, podSpec=small, pace={"maxUnavailable": 3}),
+            clique("w", 2, podSpec=large),
+        )
+        return pcs(*roles, groups=[group("g", "w") | pack("rack")])
+
+    site = Datacenter(3)
+    app = site.add(version("a"))
+    site.settle()
+    before = app.uids()
+
+    app.apply(version("b"))
+    site.settle(random.Random(seed))
+
+    assert (app.replaced_since(before), app.progress()[:8]) == (list(before), "Complete")
+
+
+def test_a_replacement_waits_for_its_terminating_predecessor_and_takes_no_others_node():
+    site = Datacenter(3)
+    app = site.add(
+        pcs(clique("f", podSpec=gpus(8)), clique("w", 2, podSpec=gpus(8)), groups=[group("g", "w")])
+    )
+    site.settle().lingering = True
+    before = app.pods()
+    for pod in before.values():
+        app.delete(kinds.POD, pod.metadata.name)
+    app.remove(kinds.POD, before["app-0-g-0-w-0"].metadata.name)
+
+    site.settle()
+    assert "app-0-f-0" in app.gated()
+    assert app.progress().endswith("terminating pods will make room")
+    site.lingering = False
+    site.settle()
+    assert all(app.nodes())
+
+
+def test_after_a_restart_what_broke_meanwhile_gets_in_line_before_old_newcomers():
+    site = Datacenter(2)
+    app = site.add(workers(2))
+    site.settle()
+    waiting = site.add(workers(1, "waiting"))
+    site.settle().sets.remove(app.lose("app-0-w-0"))  # Its passes are late.
+
+    site.wait(60).restart().settle()
+    site.sets.append(app)
+    site.settle().wait(5).settle()
+
+    assert (all(app.nodes()), bool(waiting.gated())) == (True, True)
+
+
+def test_a_timeout_is_forgiven_once_the_minimum_is_bound():
+    site = Datacenter(2)
+    site.refuses = lambda pod, node: node == "rack0-node0" and not app.timeouts
+    app = site.add(workers(3, minimum=2))
+    site.settle().wait(TIMEOUT).settle()
+    vip = site.add(workers(2, "vip", spec={"priority": 9}))
+    site.settle()
+
+    for hostname in app.pods():
+        app.lose(hostname)
+    site.settle()
+
+    assert (len(app.timeouts), sum(map(bool, app.nodes())), len(vip.gated())) == (1, 2, 2)
+
+
 def test_a_gang_that_stays_partly_placed_gives_its_nodes_back_and_tries_elsewhere():
     site = Datacenter(8)
     site.refuses = lambda pod, node: node == "rack0-node0"
@@ -252,7 +321,7 @@ def test_a_gang_that_stays_partly_placed_gives_its_nodes_back_and_tries_elsewher
     site.settle().wait(TIMEOUT - 1).settle()
     assert (sum(map(bool, app.nodes())), app.timeouts) == (3, [])
 
-    site.restart().wait(1).settle()
+    site.restart().wait(1).settle().wait(5).settle()
     assert app.timeouts == ["PodClique app-0-w has 3 of 4 pods bound"]
     assert app.domains(RACK) == {"rack1"}
 
@@ -450,8 +519,13 @@ def test_scaled_gangs_stay_together_while_their_base_gang_has_no_pods():
 
     app.scale(kinds.CLIQUE, "app-0-g-0-w", 0).scale(kinds.GROUP, "app-0-g", 3)
     site.settle()
-
     assert app.domains(RACK) == {"rack0"}
+
+    site.occupy({"rack0-node0": 8, "rack0-node1": 8})
+    for hostname in app.pods():
+        app.lose(hostname)
+    site.settle().wait(30).settle()
+    assert len({node[:5] for node in app.nodes() if node}) == 1
 
 
 def test_pods_that_were_adopted_all_over_stay_and_replacements_join_most_of_them():

@@ -31,7 +31,7 @@ class Datacenter:
     def __init__(self, count=16, taken=None, config=GANG_SCHEDULING):
         self.nodes = {each["metadata"]["name"]: each for each in map(nodes.node, range(count))}
         self.environment, self.now = environment(config), NOW
-        self.ledger, self.board = Ledger(), Board()
+        self.ledger, self.board = Ledger(), Board(NOW)
         self.sets, self.taken = [], Counter()
         self.refuses = lambda pod, node: False
         """Stands for all that the scheduler minds and Grove does not know."""
@@ -58,7 +58,7 @@ class Datacenter:
         return self.sets[-1]
 
     def restart(self):
-        self.board = Board()
+        self.board = Board(self.now)
         return self
 
     def wait(self, count):
@@ -152,12 +152,23 @@ class Tenant(Simulation):
 
     def remove(self, kind, name):
         if kind == kinds.POD:
-            self._datacenter.count(self.get(kind, name), gone=True)
+            self._note_loss(pod := self.get(kind, name), pod)
+            self._datacenter.count(pod, gone=True)
         super().remove(kind, name)
 
+    def _note_loss(self, old, new):
+        cliques = {each.metadata.name: each for each in self.all(kinds.CLIQUE)}
+        clique = cliques.get(old.metadata.labels[labels.CLIQUE])
+        if old.live and old.scheduled and clique and old.index < clique.spec.replicas:
+            self._datacenter.board.note_loss(new, self.now)
+
     def _store(self, kind, manifest):
+        name = manifest["metadata"]["name"]
+        _, old = self._objects.get(kind, {}).get(name, (None, None))
         super()._store(kind, manifest)
         if kind == kinds.POD:
-            self._datacenter.count(pod := self.get(kind, manifest["metadata"]["name"]))
-            if pod.live and not pod.gated:
+            self._datacenter.count(pod := self.get(kind, name))
+            if old and old.gated and not pod.gated:
                 self._datacenter.board.note_release(pod)
+            if old and not pod.live:
+                self._note_loss(old, pod)

@@ -30,9 +30,9 @@ class Placer:
     def __init__(self, context: Context, gangs: WorkQueue[GangKey]) -> None:
         self._context, self._gangs = context, gangs
         self._cache, self._survey = context.cache, context.survey
-        self._board = Board()
+        self._board = Board(now())
+        self._is_in_use = False
         self._behind_survey: set[GangKey] = set()
-        self._asking: dict[Replica, set[GangKey]] = {}
         self._scaled_pods_in = self._cache.pods.index(_replica_if_scaled_and_released)
         self._pinned_and_unbound_in = self._cache.pods.index(_replica_if_pinned_and_unbound)
         self.controller = new_controller("placement", self._round, workers=1)
@@ -54,12 +54,13 @@ class Placer:
         if layout is None:
             self.forget(key)
             return Course(ungates)
+        self._is_in_use = True
         if not (is_at_rest(layout) or self._survey.is_ready()):
             self._behind_survey.add(key)
             return Course(shortfall=None)
 
         course = steer(key, layout, ungates, self._board, now())
-        self._note_asking(key)
+        self._call_round(at_once=self._board.is_unanswered(key))
         if key.group_replica is None and any(layout.packing.of_set) and not layout.part.holds_nodes:
             self._wake_scaled_gangs(key.set_replica)
         await context.writer.apply(
@@ -72,7 +73,7 @@ class Placer:
 
     def forget(self, key: GangKey) -> None:
         self._board.forget(key)
-        self._note_asking(key)
+        self._call_round()
 
     def _peers(self, replica: Replica, blueprint: Blueprint) -> Peers:
         base = GangKey(replica)
@@ -84,17 +85,8 @@ class Placer:
     def _wake_scaled_gangs(self, replica: Replica) -> None:
         """Those that wait in the domain of a base gang which may now go elsewhere."""
         pinned_in = filter(None, map(gang_key_of, self._pinned_and_unbound_in[replica]))
-        for key in {*pinned_in, *self._asking.get(replica, ())} - {GangKey(replica)}:
+        for key in {*pinned_in, *self._board.gangs_asking(replica)} - {GangKey(replica)}:
             self._gangs.add(key, Priority.LOW, delay=GATHER)
-
-    def _note_asking(self, key: GangKey) -> None:
-        asking = self._asking.setdefault(key.set_replica, set())
-        asking.add(key)
-        if not self._board.is_asking(key):
-            asking.remove(key)
-        if not asking:
-            del self._asking[key.set_replica]
-        self._call_round(at_once=self._board.is_unanswered(key))
 
     def _call_round(self, *, at_once: bool = False) -> None:
         if at_once or self._board.may_have_room:
@@ -132,11 +124,13 @@ class Placer:
         if old.gated and new and not new.gated:
             self._board.note_release(new)
         if old.live and not old.gated and not (new and new.live):
-            if old.scheduled and self._will_be_replaced(old):
-                self._board.note_loss(old, now())
+            if old.scheduled and self._is_in_use and self._will_be_replaced(old):
+                self._board.note_loss(new or old, now())
             # A base gang with no nodes takes its domain from its scaled gangs.
             replica = set_replica_of(old)
-            if replica and (replica in self._asking or replica in self._pinned_and_unbound_in):
+            if replica and (
+                self._board.gangs_asking(replica) or replica in self._pinned_and_unbound_in
+            ):
                 self._gangs.add(GangKey(replica), Priority.LOW, delay=GATHER)
 
 

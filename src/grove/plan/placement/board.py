@@ -5,59 +5,27 @@ ledger; only the memory of timeouts, and of room that was being kept, is lost.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from enum import IntEnum
 from typing import NamedTuple
 
 from grove.api.core import Pod
+from grove.plan.blueprint import Replica
 from grove.plan.lineup import GangKey
+from grove.plan.placement.asks import Answer, Rank, Request, Tier
 from grove.plan.placement.ledger import Ledger
-from grove.plan.placement.rounds import Claim, Round, Vacancy
-from grove.plan.placement.shapes import shape_of
+from grove.plan.placement.rounds import Claim, Round
+from grove.plan.placement.shapes import requests_of
 from grove.plan.placement.units import Spot, Unit, pod_id
 from grove.plan.writes import earliest
 
 _EARMARKED_FOR = timedelta(minutes=1)
 _VACANT_FOR = timedelta(seconds=30)
+_HEAD_START = timedelta(seconds=5)
 _KEPT_INFORMED = 16
 """Further back in the line a gang keeps its first answer, or each freed node would cost a status
 write for every gang."""
-
-
-class Tier(IntEnum):
-    REPAIR = 0
-    DISPLACED = 1
-    """Its pods cannot be released yet. It gets no answer, and only keeps room from newcomers."""
-    NEWCOMER = 2
-
-
-class Rank(NamedTuple):
-    """The least goes first."""
-
-    tier: Tier
-    negated_priority: int
-    since: datetime
-
-
-@dataclass(frozen=True)
-class Request:
-    squad: str
-    """Names the pods within their gang."""
-    options: Sequence[Unit]
-    """From all that would be good to have room for, down to the least that is of use."""
-    ready: frozenset[str]
-    """The pods that can be released now."""
-    rank: Rank
-    level_names: Mapping[str, str]
-    optional: bool = False
-    """Without room, its pods are released all the same."""
-
-
-class Answer(NamedTuple):
-    spots: Mapping[str, Spot] | None
-    shortfall: str = ""
 
 
 @dataclass
@@ -76,10 +44,13 @@ _NO_SETBACK = _Setback(None, Counter())
 
 
 class Board:
-    def __init__(self) -> None:
+    def __init__(self, started: datetime) -> None:
+        self._started = started
+        self._opens: datetime | None = None
+        self._asking: dict[Replica, set[GangKey]] = {}
         self._entries: dict[GangKey, dict[str, _Entry]] = {}
         self._claims: dict[str, Claim] = {}
-        self._vacancies: dict[str, Vacancy] = {}
+        self._vacancies: dict[str, tuple[Claim, datetime]] = {}
         self._setbacks: dict[GangKey, _Setback] = {}
         self._room_may_have_grown = False
         self.look_again: datetime | None = None
@@ -103,12 +74,17 @@ class Board:
             self._room_may_have_grown |= spots is None or bool(unused)
             for pod in unused:
                 del self._claims[pod]
+        asking = self._asking.setdefault(gang.set_replica, set())
+        asking.discard(gang)
         if new:
             self._entries[gang] = new
+            asking.add(gang)
+        if not asking:
+            del self._asking[gang.set_replica]
         return [entry.answer for entry in new.values()]
 
-    def is_asking(self, gang: GangKey) -> bool:
-        return gang in self._entries
+    def gangs_asking(self, replica: Replica) -> Collection[GangKey]:
+        return self._asking.get(replica, ())
 
     def is_unanswered(self, gang: GangKey) -> bool:
         entries = self._entries.get(gang, {}).values()
@@ -124,10 +100,9 @@ class Board:
             self.note_room()
 
     def note_loss(self, pod: Pod, now: datetime) -> None:
-        """Of a bound pod that is to be replaced. No newcomer must get its room in between."""
-        if self._entries:
-            vacancy = Vacancy(pod.spec.node_name, shape_of(pod.spec), now + _VACANT_FOR)
-            self._vacancies[pod_id(pod)] = vacancy
+        """Of a bound pod that is to be replaced. Its room is its successor's, for a while."""
+        ends = max(now, pod.metadata.deletion_timestamp or now) + _VACANT_FOR
+        self._vacancies[pod_id(pod)] = Claim(pod.spec.node_name, requests_of(pod.spec)), ends
 
     def note_setback(
         self, gang: GangKey, tried: Iterable[tuple[str, str]], now: datetime, *, timed_out: bool
@@ -140,6 +115,9 @@ class Board:
 
     def forget(self, gang: GangKey) -> None:
         self.post(gang, [])
+        self.forgive(gang)
+
+    def forgive(self, gang: GangKey) -> None:
         self._setbacks.pop(gang, None)
 
     def refuse_all(self, cause: str) -> Iterator[GangKey | None]:
@@ -149,52 +127,97 @@ class Board:
     def round(self, ledger: Ledger, now: datetime) -> Iterator[GangKey | None]:
         """One step for each request, with its gang if there is news. Anything may change between
         steps. A request that does not fit holds up none behind it."""
-        line, grown, self._room_may_have_grown = self._line(), self._room_may_have_grown, False
-        grown |= self.look_again is not None and self.look_again <= now
-        self._vacancies = {pod: each for pod, each in self._vacancies.items() if now < each.until}
+        grown = self._room_may_have_grown or bool(self.look_again and self.look_again <= now)
+        self._room_may_have_grown, self._opens = False, self._opens or now + _HEAD_START
+        everyone = self._line()
+        line = [each for each in everyone if now >= self._opens or not self._must_wait(each)]
+        self.look_again = self._opens if len(line) < len(everyone) else None
+        kept = len(self._vacancies)
+        self._expire(line, now)
+        grown |= len(self._vacancies) < kept
         if not any(entry.request.ready for entry in line):
-            self.look_again = None
             return
-        asking = _pods_of(line)
+
+        firm = {pod for pod, claim in self._claims.items() if claim.until is None}
+        vacancies = {p: claim for p, (claim, _) in self._vacancies.items() if p not in firm}
+        round_ = Round(ledger, [*self._claims.values(), *vacancies.values()], now)
+        ends = (ends for _, ends in self._vacancies.values())
+        self.look_again = earliest((self.look_again, round_.look_again, *ends))
+        for position, entry in enumerate(line):
+            withdrawn = self._entries.get(entry.gang, {}).get(entry.request.squad) is not entry
+            if withdrawn or (entry.answer and not (grown or round_.has_departures)):
+                continue
+            if entry.request.chooses_for_set and self._is_being_chosen(entry.gang):
+                self.post(entry.gang, [])
+                yield entry.gang
+                continue
+            own = {pod: vacancies[pod] for pod in entry.request.pods if pod in vacancies}
+            answer = self._decide(entry, own, round_, now)
+            informed = position < _KEPT_INFORMED or entry.answer is None
+            yield (
+                self._answer(entry, answer)
+                if answer and (informed or not answer.shortfall)
+                else None
+            )
+
+    def _must_wait(self, entry: _Entry) -> bool:
+        """What broke while the operator was down takes a few passes to get in line."""
+        rank = self._rank(entry)
+        return rank.tier is Tier.NEWCOMER and rank.since < self._started
+
+    def _expire(self, line: Sequence[_Entry], now: datetime) -> None:
+        asking = {pod for entry in line for pod in entry.request.pods}
         self._claims = {
             pod: claim
             for pod, claim in self._claims.items()
             if claim.until is None or (now < claim.until and pod not in asking)
         }
-        round_ = Round(ledger, self._claims.values(), now)
-        ends = (vacancy.until for vacancy in self._vacancies.values())
-        self.look_again = earliest((round_.look_again, *ends))
-        newcomers = [each for each in line if self._rank(each).tier is Tier.NEWCOMER]
-        for position, entry in enumerate(line):
-            if newcomers and entry is newcomers[0]:
-                # A gang that has timed out is a newcomer itself, and has no right to its old room.
-                vacant = self._vacancies.keys() - self._claims.keys() - _pods_of(newcomers)
-                round_.keep(self._vacancies[pod] for pod in sorted(vacant))
-            withdrawn = self._entries.get(entry.gang, {}).get(entry.request.squad) is not entry
-            if withdrawn or (entry.answer and not (grown or round_.has_departures)):
-                continue
-            if not entry.request.ready:
-                round_.set_aside(entry.request.options)
-                yield None
-            elif (answer := self._decide(entry, round_, now)).spots is not None:
-                yield self._answer(entry, answer)
-            else:
-                informed = entry.answer is None or position < _KEPT_INFORMED
-                yield self._answer(entry, answer) if informed else None
+        # A gang that has timed out is a newcomer again, and has no right to its old room.
+        forfeited = {p for e in line if self._rank(e).tier is Tier.NEWCOMER for p in e.request.pods}
+        self._vacancies = {
+            pod: (claim, ends)
+            for pod, (claim, ends) in self._vacancies.items()
+            if now < ends and pod not in forfeited
+        }
 
-    def _decide(self, entry: _Entry, round_: Round, now: datetime) -> Answer:
+    def _is_being_chosen(self, gang: GangKey) -> bool:
+        rivals = (self._entries[each].values() for each in self.gangs_asking(gang.set_replica))
+        return any(
+            e.request.chooses_for_set and e.answer and e.answer.spots for r in rivals for e in r
+        )
+
+    def _decide(
+        self, entry: _Entry, vacancies: Mapping[str, Claim], round_: Round, now: datetime
+    ) -> Answer | None:
+        """`vacancies` are those that are kept for its own pods."""
         request, setback = entry.request, self._setbacks.get(entry.gang, _NO_SETBACK)
         # After a timeout the minimum goes alone, since its surplus may have taken its room.
         options = request.options[-1:] if setback.timed_out_at else request.options
-        spots = round_.find(options, setback.tried)
-        if spots is None and not request.optional:
-            return Answer(None, round_.refuse(options[-1], request.level_names))
-        for pod, shape in options[0].everything():
-            if spots and pod in spots:
+        for claim in vacancies.values():
+            round_.give_back(claim)
+        provided: Collection[str] = ()
+        if not request.ready:
+            answer, provided = None, round_.set_aside(options[0]) or round_.set_aside(options[-1])
+        elif spots := round_.find(options, setback.tried):
+            self._claim(request, options[0], spots, round_, now)
+            answer, provided = Answer(spots), spots
+        else:
+            cause = round_.explain(options[-1], request.level_names)
+            if round_.has_departures and (provided := round_.set_aside(options[-1])):
+                cause += "; terminating pods will make room"
+            answer = Answer({}) if request.optional and not provided else Answer(None, cause)
+        for pod in vacancies.keys() - provided:
+            round_.take(vacancies[pod])
+        return answer
+
+    def _claim(
+        self, request: Request, unit: Unit, spots: Mapping[str, Spot], round_: Round, now: datetime
+    ) -> None:
+        for pod, shape in unit.everything():
+            if pod in spots:
                 until = None if pod in request.ready else now + _EARMARKED_FOR
                 self._claims[pod] = claim = Claim(spots[pod].node, shape.requests, until)
                 round_.take(claim)
-        return Answer(spots or {})
 
     def _line(self) -> list[_Entry]:
         entries = (entry for each in self._entries.values() for entry in each.values())
@@ -208,7 +231,3 @@ class Board:
     def _answer(self, entry: _Entry, answer: Answer) -> GangKey | None:
         before, entry.answer = entry.answer, answer
         return None if before == answer else entry.gang
-
-
-def _pods_of(entries: Iterable[_Entry]) -> set[str]:
-    return {pod for entry in entries for pod, _ in entry.request.options[0].everything()}

@@ -17,8 +17,9 @@ class Record(Model):
     required: Strings = Field(default_factory=dict)
     preferred: Strings = Field(default_factory=dict)
     node: str | None = None
-    """Where room was found. A pod that merely follows others has none."""
+    """Where room was found."""
     planned_at: AwareDatetime | None = None
+    """When its domains were chosen. A pod that merely follows others has none."""
     attempt: str | None = None
     """With the time, it names the pods that give their nodes back together."""
 

@@ -11,7 +11,7 @@ from grove.api import names
 from grove.api.capacity import Demands
 from grove.api.core import Pod
 from grove.plan.lineup import Member
-from grove.plan.placement.board import Rank, Request, Tier
+from grove.plan.placement.asks import Rank, Request, Tier
 from grove.plan.placement.layout import Cell, Layout, by_place
 from grove.plan.placement.shapes import Shape, shape_of
 from grove.plan.placement.squads import Squad
@@ -53,6 +53,18 @@ def request_for(
         Rank(tier, -priority, gang.metadata.creation_timestamp),
         layout.packing.domains,
         optional=not any(map(layout.insists, members)),
+        chooses_for_set=bool(ready and layout.lineup.place.scaled and layout.whole.undecided),
+    )
+
+
+def request_to_follow(layout: Layout, member: Member, pods: Collection[Pod]) -> Request:
+    """For pods whose domains are settled. They only ask which room is theirs to take."""
+    unit = _tree(layout, [member], {member.name: {pod_id(p): shape_of(p.spec) for p in pods}})
+    priority = max(pod.spec.priority for pod in pods)
+    rank = Rank(Tier.REPAIR, -priority, layout.gang.metadata.creation_timestamp)
+    ready = frozenset(map(pod_id, pods))
+    return Request(
+        f"{member.name}, following", [unit], ready, rank, layout.packing.domains, optional=True
     )
 
 

@@ -1,15 +1,13 @@
-"""The room during one round of answers, in which it only shrinks."""
+"""The room during one round of answers."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from datetime import datetime
-from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 from grove.plan.placement.ledger import Ledger
 from grove.plan.placement.room import Room
 from grove.plan.placement.search import Tried, place
-from grove.plan.placement.shapes import Amounts, Shape
+from grove.plan.placement.shapes import Amounts
 from grove.plan.placement.shortfall import shortfall
 from grove.plan.placement.units import Spot, Unit
 from grove.plan.writes import earliest
@@ -22,14 +20,6 @@ class Claim(NamedTuple):
     requests: Amounts
     until: datetime | None = None
     """Set for a mere earmark, which others avoid if they can: its pod is to follow later."""
-
-
-class Vacancy(NamedTuple):
-    """What a lost pod has left, until its successor has room."""
-
-    node: str
-    shape: Shape
-    until: datetime
 
 
 class Round:
@@ -62,20 +52,11 @@ class Round:
         for room in filter(None, (self._beside_earmarks, *firm)):
             _take(room, claim.node, claim.requests)
 
-    def keep(self, vacancies: Iterable[Vacancy]) -> None:
-        """Or as much room elsewhere, where another repair has taken one."""
-        hosts, elsewhere = self._room.hosts, Counter[Shape]()
-        for node, shape, _ in vacancies:
-            if node in hosts.positions and self._room.fitting(
-                hosts.positions[node], shape.requests
-            ):
-                self.take(Claim(node, shape.requests))
-            else:
-                elsewhere[shape._replace(filter=shape.filter._replace(terms=()))] += 1
-        for shape, count in elsewhere.items():
-            seats = chain.from_iterable(map(repeat, hosts.all, self._room.slots(shape)))
-            for host in islice(seats, count):
-                self.take(Claim(host.name, shape.requests))
+    def give_back(self, claim: Claim) -> None:
+        for room in filter(None, (self._beside_earmarks, self._room, self._after_departures)):
+            _take(room, claim.node, claim.requests, -1)
+        self._shortfalls.clear()
+        self._hopeless.clear()
 
     def find(self, options: Sequence[Unit], tried: Tried) -> dict[str, Spot] | None:
         """Spots for the first option that fits."""
@@ -85,24 +66,25 @@ class Round:
         found = (place(unit, room, tried) for unit, room in attempts if room)
         return next(filter(None, found), None)
 
-    def refuse(self, unit: Unit, level_names: Mapping[str, str]) -> str:
-        """Returns why. If it will fit once terminating pods are gone, that room is set aside, or
-        smaller gangs from further back would take each node as it came free."""
-        signature = unit.signature
-        if signature not in self._shortfalls:
-            self._shortfalls[signature] = shortfall(unit, self._room, level_names, self._unpromised)
-        if self.has_departures and signature not in self._hopeless and not self.set_aside([unit]):
-            self._hopeless.add(signature)
-        return self._shortfalls[signature]
+    def explain(self, unit: Unit, level_names: Mapping[str, str]) -> str:
+        if unit.signature not in self._shortfalls:
+            cause = shortfall(unit, self._room, level_names, self._unpromised)
+            self._shortfalls[unit.signature] = cause
+        return self._shortfalls[unit.signature]
 
-    def set_aside(self, options: Sequence[Unit]) -> bool:
-        """Keeps room for the first that fits, now or soon, from the rest of this round."""
-        for unit in options:
-            if spots := place(unit, self._after_departures or self._room):
-                for pod, shape in unit.everything():
-                    self.take(Claim(spots[pod].node, shape.requests))
-                return True
-        return False
+    def set_aside(self, unit: Unit) -> Collection[str]:
+        """Keeps room from the rest of this round, if the unit fits once terminating pods are gone.
+
+        Smaller gangs from further back would take each node as it came free. Returns the pods.
+        """
+        hopeless = unit.signature in self._hopeless
+        spots = None if hopeless else place(unit, self._after_departures or self._room)
+        if spots is None:
+            self._hopeless.add(unit.signature)
+            return ()
+        for pod, shape in unit.everything():
+            self.take(Claim(spots[pod].node, shape.requests))
+        return spots.keys()
 
 
 def _take(room: Room, node: str, requests: Amounts, count: int = 1) -> None:

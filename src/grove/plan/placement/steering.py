@@ -7,13 +7,15 @@ from typing import NamedTuple
 from grove.api import kinds
 from grove.api.core import Pod
 from grove.plan.lineup import GangKey, Member
-from grove.plan.placement.board import Answer, Board, Request
+from grove.plan.placement.asks import Answer, Request
+from grove.plan.placement.board import Board
 from grove.plan.placement.layout import Cell, Layout
 from grove.plan.placement.pins import Record, pinned
-from grove.plan.placement.requests import lacking, request_for
+from grove.plan.placement.requests import lacking, request_for, request_to_follow
 from grove.plan.placement.setbacks import setback_of
+from grove.plan.placement.shapes import shape_of
 from grove.plan.placement.squads import Squad, squads_of
-from grove.plan.placement.units import pod_id
+from grove.plan.placement.units import Pins, pod_id
 from grove.plan.writes import Delete, Ungate, earliest
 
 
@@ -27,6 +29,13 @@ class Course(NamedTuple):
     look_again: datetime | None = None
 
 
+class _Ask(NamedTuple):
+    request: Request
+    pods: Sequence[Pod]
+    pins: Pins | None = None
+    """Set for pods that follow others."""
+
+
 def is_at_rest(layout: Layout) -> bool:
     """It then needs no knowledge of nodes."""
     return all(pod.scheduled for pod in layout.part.pods)
@@ -36,28 +45,39 @@ def steer(
     key: GangKey, layout: Layout, ungates: Sequence[Ungate], board: Board, now: datetime
 ) -> Course:
     """`ungates` are for the pods of the gang, in any part, that nothing else holds back."""
-    if not any(map(layout.is_unplaced, layout.part.members)) and is_at_rest(layout):
-        board.forget(key)
-        return Course(ungates)
+    if not any(map(layout.is_unplaced, layout.part.members)):
+        board.forgive(key)
+        if is_at_rest(layout):
+            board.post(key, [])
+            return Course(ungates)
     setback = setback_of(layout, now)
     if setback.pods:
         board.note_setback(key, setback.tried, now, timed_out=bool(setback.cause))
         # A pod that has been bound meanwhile may change the verdict.
         writes = [Delete(kinds.POD, p.metadata, if_unchanged=not p.scheduled) for p in setback.pods]
         return Course(deletions=writes, timed_out=setback.cause)
-    releasable = {each.target.uid for each in ungates}
-    squads = squads_of(layout)
-    pinning = [each for squad in squads for each in _followers(layout, squad, releasable)]
+    releasable, squads = {each.target.uid for each in ungates}, squads_of(layout)
     asking = list(_asking(layout, squads, releasable))
     displaced = _displaced(layout, releasable, now) if not asking else []
-    requests = [request for request, _ in asking]
+    pinning: list[Ungate] = []
+    for member, pods in (
+        entry for squad in squads for entry in _followers(layout, squad, releasable)
+    ):
+        if any(shape_of(pod.spec).wants_devices for pod in pods):
+            # Left to the scheduler, it could take the nodes that another replacement has just left.
+            asking.append(
+                _Ask(request_to_follow(layout, member, pods), pods, layout.pins_of(member))
+            )
+        else:
+            pinning += (pinned(pod, layout.pins_of(member)) for pod in pods)
+    requests = [each.request for each in asking]
     if displaced:
         members = [m for m in layout.part.members if any(pod.gated for pod in m.pods)]
         requests.append(request_for(layout, Squad("displaced", members), ready=()))
 
     answers = board.post(key, requests)[: len(asking)]
-    for (request, ready), answer in zip(asking, answers, strict=True):
-        pinning += _granted(request, ready, answer, now) if answer else ()
+    for ask, answer in zip(asking, answers, strict=True):
+        pinning += _granted(ask, answer, now) if answer else ()
     causes = (answer.shortfall for answer in answers if answer)
     own = {pod.metadata.uid for pod in layout.part.pods}
     others = [each for each in ungates if each.target.uid not in own]
@@ -70,9 +90,7 @@ def steer(
     )
 
 
-def _asking(
-    layout: Layout, squads: Sequence[Squad], releasable: Collection[str]
-) -> Iterator[tuple[Request, list[Pod]]]:
+def _asking(layout: Layout, squads: Sequence[Squad], releasable: Collection[str]) -> Iterator[_Ask]:
     """Where squads share a domain that is yet to be chosen, the first chooses for all."""
     waiting = [
         Squad(name, [m for m in members if _needs_room(layout, m)]) for name, members in squads
@@ -85,7 +103,9 @@ def _asking(
             open_cells = _undecided(layout, squad)
             later = [each for each in waiting if open_cells & _undecided(layout, each)]
             waiting = [each for each in waiting if not open_cells & _undecided(layout, each)]
-            yield request_for(layout, squad, ready, [m for s in later for m in s.members]), ready
+            yield _Ask(
+                request_for(layout, squad, ready, [m for s in later for m in s.members]), ready
+            )
 
 
 def _undecided(layout: Layout, squad: Squad) -> set[Cell]:
@@ -93,7 +113,7 @@ def _undecided(layout: Layout, squad: Squad) -> set[Cell]:
 
 
 def _needs_room(layout: Layout, member: Member) -> bool:
-    """If not, it goes to the scheduler at once, where it can preempt or bring up a node."""
+    """If not, it goes to the scheduler even without, where it can preempt or bring up a node."""
     if any(cell.undecided for cell in layout.cells_of(member)):
         return True
     part = layout.part
@@ -103,14 +123,15 @@ def _needs_room(layout: Layout, member: Member) -> bool:
     )
 
 
-def _followers(layout: Layout, squad: Squad, releasable: Collection[str]) -> Iterator[Ungate]:
+def _followers(
+    layout: Layout, squad: Squad, releasable: Collection[str]
+) -> Iterator[tuple[Member, list[Pod]]]:
     """While the squad's minimum is being bound, a surplus could take its room."""
     settling = any(layout.insists(each) and layout.is_unplaced(each) for each in squad.members)
     for member in (each for each in squad.members if not _needs_room(layout, each)):
         pods = [pod for pod in member.pods if pod.metadata.uid in releasable]
         pods.sort(key=lambda pod: pod.index or 0)
-        pins = layout.pins_of(member)
-        yield from (pinned(pod, pins) for pod in (pods[: lacking(member)] if settling else pods))
+        yield member, pods[: lacking(member)] if settling else pods
 
 
 def _displaced(layout: Layout, releasable: Collection[str], now: datetime) -> list[datetime]:
@@ -122,12 +143,13 @@ def _displaced(layout: Layout, releasable: Collection[str], now: datetime) -> li
     return [end for end in ends if now < end]
 
 
-def _granted(
-    request: Request, ready: Sequence[Pod], answer: Answer, now: datetime
-) -> Iterator[Ungate]:
-    attempt = None if request.optional else request.squad
-    for pod in ready if answer.spots is not None else ():
-        if spot := (answer.spots or {}).get(pod_id(pod)):
+def _granted(ask: _Ask, answer: Answer, now: datetime) -> Iterator[Ungate]:
+    attempt = None if ask.request.optional else ask.request.squad
+    for pod in ask.pods if answer.spots is not None else ():
+        spot = (answer.spots or {}).get(pod_id(pod))
+        if ask.pins is not None:
+            yield pinned(pod, ask.pins, Record(node=spot.node if spot else None))
+        elif spot:
             yield pinned(pod, spot.pins, Record(node=spot.node, planned_at=now, attempt=attempt))
         elif not answer.spots:
             yield Ungate(pod.metadata)
