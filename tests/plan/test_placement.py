@@ -265,6 +265,20 @@ def test_an_update_on_a_full_cluster_does_not_take_its_own_room(seed):
     assert (app.replaced_since(before), app.progress()[:8]) == (list(before), "Complete")
 
 
+@pytest.mark.parametrize("seed", [None, *range(5)])
+def test_a_recreated_set_replica_loses_no_node_to_a_waiting_gang(seed):
+    site = Datacenter(7)
+    app = site.add(serving(3, terminationDelay="3s"))
+    site.settle()
+    waiting, before = site.add(workers(1, "waiting")), app.uids()
+    app.crash("app-0-front-0")
+
+    site.settle().wait(3).settle(None if seed is None else random.Random(seed))
+
+    assert app.replaced_since(before) == list(before)
+    assert (all(app.nodes()), bool(waiting.gated())) == (True, True)
+
+
 def test_a_replacement_waits_for_its_terminating_predecessor_and_takes_no_others_node():
     site = Datacenter(3)
     app = site.add(

@@ -5,7 +5,7 @@ ledger; only the memory of timeouts, and of room that was being kept, is lost.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from grove.plan.placement.asks import Answer, Rank, Request, Tier
 from grove.plan.placement.ledger import Ledger
 from grove.plan.placement.rounds import Claim, Round
 from grove.plan.placement.shapes import requests_of
-from grove.plan.placement.units import Spot, Unit, pod_id
+from grove.plan.placement.units import pod_id
 from grove.plan.writes import earliest
 
 _EARMARKED_FOR = timedelta(minutes=1)
@@ -122,7 +122,9 @@ class Board:
 
     def refuse_all(self, cause: str) -> Iterator[GangKey | None]:
         for entry in self._line():
-            yield self._answer(entry, Answer({}) if entry.request.optional else Answer(None, cause))
+            before = entry.answer
+            entry.answer = Answer({}) if entry.request.optional else Answer(None, cause)
+            yield None if before == entry.answer else entry.gang
 
     def round(self, ledger: Ledger, now: datetime) -> Iterator[GangKey | None]:
         """One step for each request, with its gang if there is news. Anything may change between
@@ -138,9 +140,8 @@ class Board:
         if not any(entry.request.ready for entry in line):
             return
 
-        firm = {pod for pod, claim in self._claims.items() if claim.until is None}
-        vacancies = {p: claim for p, (claim, _) in self._vacancies.items() if p not in firm}
-        round_ = Round(ledger, [*self._claims.values(), *vacancies.values()], now)
+        vacancies = {pod: claim for pod, (claim, _) in self._vacancies.items()}
+        round_ = Round(ledger, self._claims, vacancies, now)
         ends = (ends for _, ends in self._vacancies.values())
         self.look_again = earliest((self.look_again, round_.look_again, *ends))
         for position, entry in enumerate(line):
@@ -151,14 +152,13 @@ class Board:
                 self.post(entry.gang, [])
                 yield entry.gang
                 continue
-            own = {pod: vacancies[pod] for pod in entry.request.pods if pod in vacancies}
-            answer = self._decide(entry, own, round_, now)
+            answer = self._decide(entry, round_, now)
             informed = position < _KEPT_INFORMED or entry.answer is None
-            yield (
-                self._answer(entry, answer)
-                if answer and (informed or not answer.shortfall)
-                else None
+            is_news = (
+                answer is not None and answer != entry.answer and (informed or not answer.shortfall)
             )
+            entry.answer = answer if is_news else entry.answer
+            yield entry.gang if is_news else None
 
     def _must_wait(self, entry: _Entry) -> bool:
         """What broke while the operator was down takes a few passes to get in line."""
@@ -170,7 +170,8 @@ class Board:
         self._claims = {
             pod: claim
             for pod, claim in self._claims.items()
-            if claim.until is None or (now < claim.until and pod not in asking)
+            if claim.until is None
+            or (now < claim.until and (pod in self._vacancies or pod not in asking))
         }
         # A gang that has timed out is a newcomer again, and has no right to its old room.
         forfeited = {p for e in line if self._rank(e).tier is Tier.NEWCOMER for p in e.request.pods}
@@ -186,38 +187,25 @@ class Board:
             e.request.chooses_for_set and e.answer and e.answer.spots for r in rivals for e in r
         )
 
-    def _decide(
-        self, entry: _Entry, vacancies: Mapping[str, Claim], round_: Round, now: datetime
-    ) -> Answer | None:
-        """`vacancies` are those that are kept for its own pods."""
+    def _decide(self, entry: _Entry, round_: Round, now: datetime) -> Answer | None:
         request, setback = entry.request, self._setbacks.get(entry.gang, _NO_SETBACK)
         # After a timeout the minimum goes alone, since its surplus may have taken its room.
         options = request.options[-1:] if setback.timed_out_at else request.options
-        for claim in vacancies.values():
-            round_.give_back(claim)
-        provided: Collection[str] = ()
         if not request.ready:
-            answer, provided = None, round_.set_aside(options[0]) or round_.set_aside(options[-1])
-        elif spots := round_.find(options, setback.tried):
-            self._claim(request, options[0], spots, round_, now)
-            answer, provided = Answer(spots), spots
-        else:
-            cause = round_.explain(options[-1], request.level_names)
-            if round_.has_departures and (provided := round_.set_aside(options[-1])):
-                cause += "; terminating pods will make room"
-            answer = Answer({}) if request.optional and not provided else Answer(None, cause)
-        for pod in vacancies.keys() - provided:
-            round_.take(vacancies[pod])
-        return answer
-
-    def _claim(
-        self, request: Request, unit: Unit, spots: Mapping[str, Spot], round_: Round, now: datetime
-    ) -> None:
-        for pod, shape in unit.everything():
-            if pod in spots:
+            if not round_.set_aside(options[0]):
+                round_.set_aside(options[-1])
+            return None
+        if spots := round_.find(options, setback.tried):
+            shapes = dict(options[0].everything())
+            for pod, spot in spots.items():
                 until = None if pod in request.ready else now + _EARMARKED_FOR
-                self._claims[pod] = claim = Claim(spots[pod].node, shape.requests, until)
-                round_.take(claim)
+                self._claims[pod] = Claim(spot.node, shapes[pod].requests, until)
+                round_.claim(pod, self._claims[pod])
+            return Answer(spots)
+        cause = round_.explain(options[-1], request.level_names)
+        if round_.has_departures and round_.set_aside(options[-1]):
+            return Answer(None, f"{cause}; terminating pods will make room")
+        return Answer({}) if request.optional else Answer(None, cause)
 
     def _line(self) -> list[_Entry]:
         entries = (entry for each in self._entries.values() for entry in each.values())
@@ -227,7 +215,3 @@ class Board:
     def _rank(self, entry: _Entry) -> Rank:
         own, again = entry.request.rank, self._setbacks.get(entry.gang, _NO_SETBACK).timed_out_at
         return own._replace(tier=Tier.NEWCOMER, since=again) if again else own
-
-    def _answer(self, entry: _Entry, answer: Answer) -> GangKey | None:
-        before, entry.answer = entry.answer, answer
-        return None if before == answer else entry.gang

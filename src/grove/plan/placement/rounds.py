@@ -1,6 +1,6 @@
 """The room during one round of answers."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -23,7 +23,14 @@ class Claim(NamedTuple):
 
 
 class Round:
-    def __init__(self, ledger: Ledger, claims: Iterable[Claim], now: datetime) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        claims: Mapping[str, Claim],
+        vacancies: Mapping[str, Claim],
+        now: datetime,
+    ) -> None:
+        """Both are by pod. A vacancy is what its predecessor has left, and open only to it."""
         self._unpromised = ledger.room()
         self._room = self._unpromised.copy()
         patience_ends = ledger.seat_unbound(self._room, now)
@@ -37,56 +44,75 @@ class Round:
         if leaving:
             self._after_departures = self._room.copy()
             for tenant in leaving:
-                _take(self._after_departures, tenant.node, tenant.requests, -1)
-        for claim in claims:
-            self.take(claim)
+                _take(self._after_departures, Claim(tenant.node, tenant.requests), -1)
+        self._vacancies = dict(vacancies)
+        for vacancy in vacancies.values():
+            self._take(vacancy)
+        for pod, claim in claims.items():
+            self.claim(pod, claim)
 
     @property
     def has_departures(self) -> bool:
         return self._after_departures is not None
 
-    def take(self, claim: Claim) -> None:
+    def claim(self, pod: str, claim: Claim) -> None:
+        """It takes the place of the pod's vacancy. An earmark is then as firm as that was."""
+        if vacancy := self._vacancies.pop(pod, None):
+            self._take(vacancy, -1)
+            if claim.until:
+                claim = self._vacancies[pod] = claim._replace(until=None)
+        self._take(claim)
+
+    def find(self, options: Sequence[Unit], tried: Tried) -> dict[str, Spot] | None:
+        """Spots for the first option that fits."""
+        if self._likeness(options[-1]) in self._shortfalls:
+            return None
+        attempts = [(options[0], self._beside_earmarks), *((each, self._room) for each in options)]
+        found = (place(unit, self._open_to(unit, room), tried) for unit, room in attempts if room)
+        return next(filter(None, found), None)
+
+    def explain(self, unit: Unit, level_names: Mapping[str, str]) -> str:
+        if (likeness := self._likeness(unit)) not in self._shortfalls:
+            room = self._open_to(unit, self._room)
+            self._shortfalls[likeness] = shortfall(unit, room, level_names, self._unpromised)
+        return self._shortfalls[likeness]
+
+    def set_aside(self, unit: Unit) -> bool:
+        """Keeps room from the rest of this round, if the unit fits once terminating pods are gone.
+
+        Smaller gangs from further back would take each node as it came free.
+        """
+        if (likeness := self._likeness(unit)) in self._hopeless:
+            return False
+        spots = place(unit, self._open_to(unit, self._after_departures or self._room))
+        if spots is None:
+            self._hopeless.add(likeness)
+            return False
+        for pod, shape in unit.everything():
+            self.claim(pod, Claim(spots[pod].node, shape.requests))
+        return True
+
+    def _own_vacancies(self, unit: Unit) -> tuple[Claim, ...]:
+        return tuple(self._vacancies[pod] for pod, _ in unit.everything() if pod in self._vacancies)
+
+    def _likeness(self, unit: Unit) -> Hashable:
+        return unit.signature, self._own_vacancies(unit)
+
+    def _open_to(self, unit: Unit, room: Room) -> Room:
+        if own := self._own_vacancies(unit):
+            room = room.copy()
+            for vacancy in own:
+                _take(room, vacancy, -1)
+        return room
+
+    def _take(self, claim: Claim, count: int = 1) -> None:
         if claim.until and self._beside_earmarks is None:
             self._beside_earmarks = self._room.copy()
         firm = () if claim.until else (self._room, self._after_departures)
         for room in filter(None, (self._beside_earmarks, *firm)):
-            _take(room, claim.node, claim.requests)
-
-    def give_back(self, claim: Claim) -> None:
-        for room in filter(None, (self._beside_earmarks, self._room, self._after_departures)):
-            _take(room, claim.node, claim.requests, -1)
-        self._shortfalls.clear()
-        self._hopeless.clear()
-
-    def find(self, options: Sequence[Unit], tried: Tried) -> dict[str, Spot] | None:
-        """Spots for the first option that fits."""
-        if options[-1].signature in self._shortfalls:
-            return None
-        attempts = [(options[0], self._beside_earmarks), *((each, self._room) for each in options)]
-        found = (place(unit, room, tried) for unit, room in attempts if room)
-        return next(filter(None, found), None)
-
-    def explain(self, unit: Unit, level_names: Mapping[str, str]) -> str:
-        if unit.signature not in self._shortfalls:
-            cause = shortfall(unit, self._room, level_names, self._unpromised)
-            self._shortfalls[unit.signature] = cause
-        return self._shortfalls[unit.signature]
-
-    def set_aside(self, unit: Unit) -> Collection[str]:
-        """Keeps room from the rest of this round, if the unit fits once terminating pods are gone.
-
-        Smaller gangs from further back would take each node as it came free. Returns the pods.
-        """
-        hopeless = unit.signature in self._hopeless
-        spots = None if hopeless else place(unit, self._after_departures or self._room)
-        if spots is None:
-            self._hopeless.add(unit.signature)
-            return ()
-        for pod, shape in unit.everything():
-            self.take(Claim(spots[pod].node, shape.requests))
-        return spots.keys()
+            _take(room, claim, count)
 
 
-def _take(room: Room, node: str, requests: Amounts, count: int = 1) -> None:
-    if (position := room.hosts.positions.get(node)) is not None:
-        room.take(position, requests, count)
+def _take(room: Room, claim: Claim, count: int) -> None:
+    if (position := room.hosts.positions.get(claim.node)) is not None:
+        room.take(position, claim.requests, count)
