@@ -312,6 +312,21 @@ def test_after_a_restart_what_broke_meanwhile_gets_in_line_before_old_newcomers(
     assert (all(app.nodes()), bool(waiting.gated())) == (True, True)
 
 
+def test_after_a_restart_the_repair_with_the_least_choice_goes_first():
+    site = Datacenter(8)
+    app = site.add(serving(1))
+    site.settle()
+    (rack,) = app.domains(RACK, "app-0-g")
+    others = {node for node in site.nodes if node.startswith(rack)} - set(app.nodes("app-0-g"))
+    for hostname in "app-0-front-0", "app-0-front-1", "app-0-g-0-leader-0":
+        app.lose(hostname)
+
+    site.occupy(dict.fromkeys(others, 8)).restart().settle()
+
+    assert all(app.nodes())
+    assert_packed(app)
+
+
 def test_a_timeout_is_forgiven_once_the_minimum_is_bound():
     site = Datacenter(2)
     site.refuses = lambda pod, node: node == "rack0-node0" and not app.timeouts

@@ -21,6 +21,8 @@ class Rank(NamedTuple):
 
     tier: Tier
     negated_priority: int
+    negated_confinement: int
+    """A repair that must stay in its rack goes before one that could take any rack."""
     since: datetime
 
 

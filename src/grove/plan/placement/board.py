@@ -214,4 +214,4 @@ class Board:
 
     def _rank(self, entry: _Entry) -> Rank:
         own, again = entry.request.rank, self._setbacks.get(entry.gang, _NO_SETBACK).timed_out_at
-        return own._replace(tier=Tier.NEWCOMER, since=again) if again else own
+        return Rank(Tier.NEWCOMER, own.negated_priority, 0, again) if again else own

@@ -46,11 +46,12 @@ def request_for(
     repairs = gang.status.last_scheduled is not None or not all(p.gated for p in layout.part.pods)
     tier = Tier.DISPLACED if not ready else Tier.REPAIR if repairs else Tier.NEWCOMER
     priority = max(pod.spec.priority for member in members for pod in member.pods)
+    confinement = options[-1].confinement if repairs else 0
     return Request(
         squad.name,
         options,
         frozenset(map(pod_id, ready)),
-        Rank(tier, -priority, gang.metadata.creation_timestamp),
+        Rank(tier, -priority, -confinement, gang.metadata.creation_timestamp),
         layout.packing.domains,
         optional=not any(map(layout.insists, members)),
         chooses_for_set=bool(ready and layout.lineup.place.scaled and layout.whole.undecided),
@@ -61,7 +62,7 @@ def request_to_follow(layout: Layout, member: Member, pods: Collection[Pod]) -> 
     """For pods whose domains are settled. They only ask which room is theirs to take."""
     unit = _tree(layout, [member], {member.name: {pod_id(p): shape_of(p.spec) for p in pods}})
     priority = max(pod.spec.priority for pod in pods)
-    rank = Rank(Tier.REPAIR, -priority, layout.gang.metadata.creation_timestamp)
+    rank = Rank(Tier.REPAIR, -priority, -unit.confinement, layout.gang.metadata.creation_timestamp)
     ready = frozenset(map(pod_id, pods))
     return Request(
         f"{member.name}, following", [unit], ready, rank, layout.packing.domains, optional=True

@@ -76,6 +76,12 @@ class Unit:
         return bool(self.preferred) or any(part.has_preferences for part in self.parts)
 
     @cached_property
+    def confinement(self) -> int:
+        """How many levels down its most confined pods have no choice of domain."""
+        own = min(len(self.anchor), len(self.required))
+        return max([own, *(part.confinement for part in self.parts)])
+
+    @cached_property
     def signature(self) -> Hashable:
         """Equal for units that differ only in the names of their pods."""
         pods = frozenset(Counter(self.pods.values()).items())
