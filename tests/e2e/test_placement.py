@@ -144,6 +144,30 @@ async def test_of_two_gangs_one_runs_and_the_other_holds_no_node_until_it_is_gon
     await ns.progress(waiting, "Complete")
 
 
+async def test_an_update_on_a_full_cluster_loses_no_node_to_a_waiting_gang(ns):
+    def version(revision):
+        spec = gpus(8)
+        spec["containers"][0]["image"] = f"model:{revision}"
+        return pcs(
+            clique("front", 2, podSpec=spec) | pack("rack"),
+            clique("leader", podSpec=spec),
+            clique("worker", podSpec=spec),
+            groups=[group("g", "leader", "worker", replicas=2) | pack("rack")],
+        )
+
+    await occupy(ns, dict.fromkeys(list(NODES)[6:], 8))
+    await ns.deploy(version(1))
+    await ns.apply(pcs(clique("w", podSpec=gpus(8)), name="waiting"))
+    await ns.progress("waiting", "WaitingForRoom")
+    before = await ns.pods()
+
+    await ns.deploy(version(2))
+
+    after = await ns.pods()
+    unchanged = dict(uids(before).items() & uids(after).items())
+    assert list(unchanged) == gated(after) == ["waiting-0-w-0"]
+
+
 async def test_a_half_placed_gang_gives_its_nodes_back_and_a_serving_one_does_not(ns):
     await ns.deploy(four_nodes("serving", **pack("rack")))
     before = await ns.pods()
