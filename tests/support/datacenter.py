@@ -136,7 +136,7 @@ class Tenant(Simulation):
 
         peers = Peers(lambda: self.lineup(GangKey(key.set_replica)), of_scaled_gangs)
         site = self._datacenter
-        layout = layout_of(lineup, handovers, self.environment, site.ledger.labels_of, peers)
+        layout = layout_of(lineup, handovers, site.ledger.labels_of, peers)
         course = steer(key, layout, ungates, site.board, self.now) if layout else Course(ungates)
         self.timeouts += filter(None, [course.timed_out])
         return course

@@ -22,7 +22,7 @@ from grove.plan.backend import (
 from grove.plan.children import Child, converge_one, owned
 from grove.plan.environment import Environment
 from grove.plan.lineup import Lineup, Part
-from grove.plan.topology.packing import packing_of
+from grove.plan.topology.packing import Packing, packing_of
 from grove.plan.writes import Delete, Update, Write
 
 ObjectsOf = Callable[[Part], SchedulerObjects]
@@ -34,6 +34,7 @@ class Handover:
 
     part: Part
     gang: PodGang | None
+    packing: Packing
     writes: Sequence[Write] = ()
     cleared: frozenset[str] = frozenset()
     """The pods for which the scheduler has all that it needs."""
@@ -75,17 +76,17 @@ def _situation(part: Part, objects_of: ObjectsOf, environment: Environment) -> S
 def _handover(
     situation: Situation, gang: PodGang | None, environment: Environment, now: datetime
 ) -> Handover:
-    part = situation.part
+    part, packing = situation.part, situation.packing
     backend = environment.schedulers.backends.get(part.share.scheduler)
     # The next pass follows at once if a clique was scaled while its PodGang was being written.
     if gang is None or not _describes(gang, part):
-        return Handover(part, gang)
+        return Handover(part, gang, packing)
     if backend is None or backend.why_unavailable(situation.facts):
-        return Handover(part, gang)
+        return Handover(part, gang, packing)
     try:
         arrangement = backend.arrange(situation, gang, now) if part.members else Arrangement()
     except MappingError as error:
-        return Handover(part, gang, error=error)
+        return Handover(part, gang, packing, error=error)
 
     needed = [
         *_object_writes(situation, gang, arrangement.objects),
@@ -98,6 +99,7 @@ def _handover(
     return Handover(
         part,
         gang,
+        packing,
         [*needed, *_leftovers(situation, gang, arrangement)],
         frozenset(cleared - {pod.metadata.name for pod in arrangement.withheld}),
         arrangement.look_again,

@@ -49,8 +49,7 @@ class Placer:
     ) -> Course:
         """Gives up the pods that must go. The course has those of `ungates` that may be written."""
         context, peers = self._context, self._peers(key.set_replica, lineup.place.blueprint)
-        labels_of = self._survey.ledger.labels_of
-        layout = layout_of(lineup, handovers, context.environment(), labels_of, peers)
+        layout = layout_of(lineup, handovers, self._survey.ledger.labels_of, peers)
         if layout is None:
             self.forget(key)
             return Course(ungates)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from grove.api import kinds, labels
 from grove.api.base import Manifest
@@ -27,7 +28,7 @@ class Stock:
     """By name, those that are labelled for the home or have a wanted name."""
     users: Callable[[str], Collection[Pod]] = field(default=lambda _: ())
 
-    @property
+    @cached_property
     def missing(self) -> list[Companion]:
         """A foreign one counts: creating it fails, and so tells the user what is in the way."""
         return [each for each in self.wanted if not self._is_ours(self.live.get(each.name))]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,13 +11,12 @@ from grove.api.core import Pod
 from grove.api.podgang import PodGang
 from grove.plan import incarnations
 from grove.plan.backend import Steering
-from grove.plan.environment import Environment
 from grove.plan.handover import Handover
 from grove.plan.lineup import Lineup, Member, Part
 from grove.plan.placement.hosts import Domain, Level
 from grove.plan.placement.pins import record_of
 from grove.plan.placement.units import UNPINNED, Pins
-from grove.plan.topology.packing import Keys, Packing, packing_of
+from grove.plan.topology.packing import Keys, Packing
 
 NodeLabels = Callable[[str], Mapping[str, str] | None]
 
@@ -82,6 +82,18 @@ class Layout:
     peers: Peers
 
     @cached_property
+    def attempts(self) -> dict[str, tuple[datetime, str]]:
+        """By UID, when and in which attempt room was found for each pod."""
+        # A PodGang that was made anew has forgotten that earlier attempts succeeded.
+        oldest = self.gang.metadata.creation_timestamp - self.steering.timeout
+        records = ((pod.metadata.uid, record_of(pod)) for pod in self.part.pods)
+        return {
+            uid: (record.planned_at, record.attempt)
+            for uid, record in records
+            if record.attempt and record.planned_at and record.planned_at >= oldest
+        }
+
+    @cached_property
     def was_placed(self) -> bool:
         """Whether all that is held for room has had it, since the gang was created or recreated."""
         if self.gang.status.placed_incarnation == self.part.incarnation:
@@ -140,17 +152,14 @@ class Layout:
 
 
 def layout_of(
-    lineup: Lineup,
-    handovers: Iterable[Handover],
-    environment: Environment,
-    labels_of: NodeLabels,
-    peers: Peers,
+    lineup: Lineup, handovers: Iterable[Handover], labels_of: NodeLabels, peers: Peers
 ) -> Layout | None:
     """None unless some scheduler asks to be steered."""
     for each in handovers:
         if each.steering and each.gang:
-            packing = packing_of(each.part.share.template, environment.bindings)
-            return Layout(lineup, each.part, each.gang, each.steering, packing, labels_of, peers)
+            return Layout(
+                lineup, each.part, each.gang, each.steering, each.packing, labels_of, peers
+            )
     return None
 
 

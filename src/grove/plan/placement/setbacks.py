@@ -47,13 +47,7 @@ def _attempt(layout: Layout, member: Member) -> tuple[list[Pod], datetime | None
     unbound = [pod.metadata.creation_timestamp for pod in member.pods if not pod.scheduled]
     if not (unbound and layout.insists(member) and layout.is_unplaced(member)):
         return [], None
-    # A PodGang that was made anew has forgotten that earlier attempts succeeded.
-    oldest = layout.gang.metadata.creation_timestamp - layout.steering.timeout
-    stamps = {
-        pod.metadata.uid: (record.planned_at, record.attempt)
-        for pod in layout.part.pods
-        if (record := record_of(pod)).attempt and record.planned_at and record.planned_at >= oldest
-    }
+    stamps = layout.attempts
     # In a gang that has been whole, other attempts have succeeded and their pods are serving.
     concerned = member.pods if layout.was_placed else layout.part.pods
     own = {stamps[pod.metadata.uid] for pod in concerned if pod.metadata.uid in stamps}

@@ -63,13 +63,12 @@ def steer(
     for member, pods in (
         entry for squad in squads for entry in _followers(layout, squad, releasable)
     ):
+        pins = layout.pins_of(member)
         if any(shape_of(pod.spec).wants_devices for pod in pods):
             # Left to the scheduler, it could take the nodes that another replacement has just left.
-            asking.append(
-                _Ask(request_to_follow(layout, member, pods), pods, layout.pins_of(member))
-            )
+            asking.append(_Ask(request_to_follow(layout, member, pods), pods, pins))
         else:
-            pinning += (pinned(pod, layout.pins_of(member)) for pod in pods)
+            pinning += (pinned(pod, pins) for pod in pods)
     requests = [each.request for each in asking]
     if displaced:
         members = [m for m in layout.part.members if any(pod.gated for pod in m.pods)]
@@ -131,7 +130,8 @@ def _followers(
     for member in (each for each in squad.members if not _needs_room(layout, each)):
         pods = [pod for pod in member.pods if pod.metadata.uid in releasable]
         pods.sort(key=lambda pod: pod.index or 0)
-        yield member, pods[: lacking(member)] if settling else pods
+        if going := pods[: lacking(member)] if settling else pods:
+            yield member, going
 
 
 def _displaced(layout: Layout, releasable: Collection[str], now: datetime) -> list[datetime]:
