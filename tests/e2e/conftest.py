@@ -1,6 +1,9 @@
 import pytest
 
+from grove.api import kinds
 from tests.support.operator import Operator
+from tests.support.placing import vacate
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="package")
@@ -22,3 +25,13 @@ async def operator(_operator, request):
     yield _operator
     entries = _operator.log()[seen if _operator.process is process else 0 :]
     assert [entry for entry in entries if entry["level"] == "error"] == []
+
+
+@pytest.fixture
+async def _free_nodes(ns):
+    async def no_gpu_is_taken():
+        return "nvidia.com/gpu" not in str((await ns.api(kinds.POD).list()).items)
+
+    await eventually(no_gpu_is_taken)
+    yield
+    await vacate(ns)

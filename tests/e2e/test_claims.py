@@ -22,22 +22,16 @@ from tests.support.manifests import (
     sharing,
 )
 from tests.support.namespace import GENERATED, uids
-from tests.support.placing import CONFIG, domains, vacate
+from tests.support.placing import CONFIG, domains
 from tests.support.proxy import Fault
 from tests.support.waiting import eventually
 
 pytestmark = [
-    pytest.mark.usefixtures("operator", "_vacated"),
+    pytest.mark.usefixtures("operator", "_free_nodes"),
     pytest.mark.operator(config=CONFIG, webhooks=True),
 ]
 
 CLAIM, SHARED = kinds.CLAIM, {"app.kubernetes.io/component": "resource-claim"}
-
-
-@pytest.fixture
-async def _vacated(ns):
-    yield
-    await vacate(ns)
 
 
 def linked(scope=None, **fields):

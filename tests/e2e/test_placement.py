@@ -44,16 +44,6 @@ pytestmark = [
 LEVELS_UNAVAILABLE, DRIFT = "TopologyLevelsUnavailable", "SchedulerTopologyDrift"
 
 
-@pytest.fixture
-async def _free_nodes(ns):
-    async def no_gpu_is_taken():
-        return "nvidia.com/gpu" not in str((await ns.api(kinds.POD).list()).items)
-
-    await eventually(no_gpu_is_taken)
-    yield
-    await vacate(ns)
-
-
 def four_nodes(name, **fields):
     return pcs(clique("w", 4, podSpec=gpus(8)), name=name, **fields)
 

@@ -13,7 +13,7 @@ from grove.plan.backend import Arrangement, Backend, MappingError, Marks, Schedu
 from grove.plan.facts import Facts
 from grove.plan.intent import Share
 from grove.plan.problems import Problem, unchecked
-from grove.plan.validation.naming import is_subdomain
+from grove.plan.validation.naming import SUBDOMAIN_RULE, is_subdomain
 
 POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
 QUEUE = Kind("scheduling.volcano.sh/v1beta1", "Queue", "queues")
@@ -91,8 +91,7 @@ def _queue_problems(share: Share) -> Iterator[Problem]:
     choices = _choices(share)
     for path, name in choices:
         if not is_subdomain(name):
-            advice = "use lower-case letters, digits, '-' and '.'"
-            yield Problem(path, f"{name!r} cannot name a Queue; {advice}")
+            yield Problem(path, f"{name!r} cannot name a Queue; {SUBDOMAIN_RULE}")
     if not _annotation("metadata", share.metadata.annotations).value:
         # A clique that names none is in the default queue, not in its siblings'.
         each = (_annotation(path, clique.annotations) for path, clique in share.cliques)

@@ -10,7 +10,7 @@ from grove.plan.environment import Environment
 from grove.plan.intent import Intent
 from grove.plan.problems import Problem
 from grove.plan.validation import bindings, bounded, review, size
-from grove.plan.validation.naming import is_subdomain
+from grove.plan.validation.naming import SUBDOMAIN_RULE, is_subdomain
 from grove.webhooks import builtin_schemas, reading, schemas
 
 
@@ -51,8 +51,7 @@ def judge_binding(
         return problems, {}
     given = without_nulls(raw)
     if not is_subdomain(name := given.get("metadata", {}).get("name", "")):
-        advice = "use lower-case letters, digits, '-' and '.'"
-        return [Problem("metadata.name", f"{name!r} cannot name a binding; {advice}")], {}
+        return [Problem("metadata.name", f"{name!r} cannot name a binding; {SUBDOMAIN_RULE}")], {}
     spec = BindingSpec.model_validate(given["spec"])
     problems = list(bounded(bindings.check(spec, environment.schedulers)))
     return problems, {} if any(problem.fatal for problem in problems) else {name: spec}

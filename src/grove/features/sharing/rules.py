@@ -10,7 +10,7 @@ from grove.plan.canonical import canonical
 from grove.plan.feature import Submission
 from grove.plan.paths import Level
 from grove.plan.problems import Problem, repeats
-from grove.plan.validation.naming import DNS_RULE, is_label, is_subdomain
+from grove.plan.validation.naming import DNS_RULE, SUBDOMAIN_RULE, is_label, is_subdomain
 
 _TEMPLATES = f"{paths.TEMPLATE}.resourceClaimTemplates"
 _FIXED = "cannot be changed, since claims are never edited; restore it, or create a new set"
@@ -46,10 +46,8 @@ def _entries(field: str, level: Level, template: SetTemplate) -> Iterator[Proble
     yield from repeats((f"{path}.name", entry.name) for path, entry in entries)
     for path, entry in entries:
         if not is_subdomain(entry.name):
-            advice = "use lower-case letters, digits, '-' and '.'"
-            yield Problem(
-                f"{path}.name", f"{entry.name!r} cannot be part of a claim's name; {advice}"
-            )
+            message = f"{entry.name!r} cannot be part of a claim's name; {SUBDOMAIN_RULE}"
+            yield Problem(f"{path}.name", message)
         if entry.namespace and entry.name in inline:
             message = f"{entry.name!r} is also an inline template; remove this, or rename that"
             yield Problem(f"{path}.namespace", message)

@@ -19,26 +19,22 @@ def check(previous: Intent, intent: Intent) -> Iterator[Problem]:
         paths.GROUPS, old.pod_clique_scaling_groups, new.pod_clique_scaling_groups
     )
 
-    old_cliques = {clique.name: clique for clique in old.cliques}
-    for path, clique in paths.cliques(new):
-        if old_clique := old_cliques.get(clique.name):
-            was, spec = old_clique.spec, clique.spec
+    for path, before, after in paths.counterparts(old, new):
+        if isinstance(before, CliqueTemplate) and isinstance(after, CliqueTemplate):
+            was, spec = before.spec, after.spec
             yield from unchanged(f"{path}.spec.minAvailable", was.min_available, spec.min_available)
             yield from unchanged(
                 f"{path}.spec.startsAfter", sorted(was.starts_after), sorted(spec.starts_after)
             )
             yield from unchanged(
                 f"{path}.spec.podSpec.schedulerName",
-                previous.scheduler_of(old_clique),
-                intent.scheduler_of(clique),
+                previous.scheduler_of(before),
+                intent.scheduler_of(after),
             )
-
-    old_groups = {group.name: group for group in old.pod_clique_scaling_groups}
-    for path, group in paths.groups(new):
-        if before := old_groups.get(group.name):
-            yield from unchanged(f"{path}.minAvailable", before.min_available, group.min_available)
+        elif isinstance(before, GroupTemplate) and isinstance(after, GroupTemplate):
+            yield from unchanged(f"{path}.minAvailable", before.min_available, after.min_available)
             yield from unchanged(
-                f"{path}.cliqueNames", sorted(before.clique_names), sorted(group.clique_names)
+                f"{path}.cliqueNames", sorted(before.clique_names), sorted(after.clique_names)
             )
 
 

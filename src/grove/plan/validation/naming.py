@@ -20,6 +20,7 @@ _LABEL_VALUE = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_DNS_SUBDOMAIN.pattern}/)?{_LABEL_VALUE.pattern}")
 
 DNS_RULE = "use at most 63 lower-case letters, digits and '-', with no '-' at either end"
+SUBDOMAIN_RULE = "use lower-case letters, digits, '-' and '.'"
 _LABEL_RULE = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at both ends"
 
 
