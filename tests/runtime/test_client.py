@@ -74,6 +74,16 @@ async def test_a_create_that_may_have_committed_is_not_sent_again(api, proxy, ns
     assert len([name for name in await ns.list(CONFIG_MAP) if name.startswith("once-")]) == 1
 
 
+async def test_a_create_that_a_stopping_server_turned_away_is_sent_again(api, proxy, ns):
+    status = b'{"kind": "Status", "message": "apiserver is shutting down"}'
+    proxy.faults = [Fault("POST", "configmaps", 503, NOW, status)]
+
+    await api.create({"metadata": {"namespace": ns.name, "generateName": "once-"}})
+
+    assert proxy.count("POST") == 2
+    assert len([name for name in await ns.list(CONFIG_MAP) if name.startswith("once-")]) == 1
+
+
 async def test_a_delete_spares_a_namesake_and_does_not_mind_absence(api, ns):
     key = Key(ns.name, "a")
     uid = (await api.create(named(ns, "a")))["metadata"]["uid"]

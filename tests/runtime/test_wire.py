@@ -90,6 +90,8 @@ def test_an_answer_that_is_not_from_kubernetes_is_a_failed_request(answer):
             True,
         ),
         (500, {}, errors.ApiError, True),
+        (503, {}, errors.ApiError, True),
+        (503, {"message": "apiserver is shutting down"}, errors.TurnedAway, False),
     ],
 )
 def test_failures_are_told_apart(code, status, kind, uncertain):

@@ -62,6 +62,14 @@ class Expired(ApiError):
     """The server cannot serve from that resource version or continue token: list again."""
 
 
+class TurnedAway(ApiError):
+    """Refused unread, because the server is stopping or the kind's CRD has just changed."""
+
+    @property
+    def may_have_committed(self) -> bool:
+        return False
+
+
 def from_status(status: Json) -> ApiError:
     code = status.get("code", 500)
     causes = status.get("details", {}).get("causes", ())
@@ -74,6 +82,9 @@ def from_status(status: Json) -> ApiError:
         error = AlreadyExists if status.get("reason") == "AlreadyExists" else Conflict
     elif code == 410 or any(cause.get("reason") == "ResourceVersionTooLarge" for cause in causes):
         error = Expired
+    elif code == 503 and status.get("message") == "apiserver is shutting down":
+        # Only the text tells it from a 503 of a proxy that has passed the request on.
+        error = TurnedAway
     return error(code, status.get("message") or f"HTTP {code}", causes)
 
 
