@@ -1,5 +1,6 @@
 """Views of built-in kinds."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -154,3 +155,7 @@ class Pod(View):
     @property
     def containers(self) -> tuple[ContainerStatus, ...]:
         return self.status.init_container_statuses + self.status.container_statuses
+
+
+def by_index(pods: Iterable[Pod]) -> list[Pod]:
+    return sorted(pods, key=lambda pod: pod.index or 0)

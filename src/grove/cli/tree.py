@@ -4,7 +4,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from grove.api import labels
-from grove.api.core import Pod
+from grove.api.core import Pod, by_index
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.podgang import PodGang
@@ -52,7 +52,7 @@ def _add_gang(tree: Tree, gang: PodGang, cache: Cache) -> None:
 
 
 def _add_clique(tree: Tree, clique: PodClique, pods: list[Pod]) -> None:
-    live = sorted((pod for pod in pods if pod.live), key=lambda pod: pod.index or 0)
+    live = by_index(pod for pod in pods if pod.live)
     ready, wanted = sum(pod.ready for pod in live), clique.spec.replicas
     state = f"{ready}/{wanted} ready"
     branch = tree.add(_line(f"clique {clique.metadata.name}", state, good=ready == wanted))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from grove.api.base import Manifest
-from grove.plan.variables import CONTAINER_LISTS
+from grove.plan.variables import CONTAINER_LISTS, with_each_container
 
 
 def part_of(holder: object, *path: str) -> Manifest:
@@ -37,10 +37,7 @@ def with_claims(
 
     if not claims:
         return pod_spec
-    containers = {
-        key: list(map(using, pod_spec[key])) for key in CONTAINER_LISTS if key in pod_spec
-    }
-    return _extended(pod_spec, "resourceClaims", claims) | containers
+    return _extended(with_each_container(pod_spec, using), "resourceClaims", claims)
 
 
 def _extended(holder: Manifest, key: str, entries: Sequence[Manifest]) -> Manifest:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from grove.api.core import Pod
+from grove.api.core import Pod, by_index
 from grove.api.podgang import PodGang
 from grove.plan.handover import Handover
 from grove.plan.lineup import Lineup, Member
@@ -95,4 +95,4 @@ def _eligible(handover: Handover) -> Iterator[tuple[Member, list[Pod]]]:
             for pod in member.pods
             if not pod.gated or (pod.metadata.name in listed and claims[pod.index] == 1)
         ]
-        yield member, sorted(pods, key=lambda pod: pod.index or 0)
+        yield member, by_index(pods)

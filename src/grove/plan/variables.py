@@ -1,5 +1,7 @@
 """The GROVE_* environment variables, by which pods find each other."""
 
+from collections.abc import Callable
+
 from grove.api import labels, names
 from grove.api.base import Manifest
 from grove.plan.blueprint import Replica
@@ -35,11 +37,12 @@ def inject(pod_spec: Manifest, variables: list[Manifest]) -> Manifest:
         own = [each for each in container.get("env", ()) if each.get("name") not in injected]
         return container | {"env": [*variables, *own]}
 
-    return pod_spec | {
-        key: [with_variables(container) for container in pod_spec[key]]
-        for key in CONTAINER_LISTS
-        if key in pod_spec
-    }
+    return with_each_container(pod_spec, with_variables)
+
+
+def with_each_container(pod_spec: Manifest, edit: Callable[[Manifest], Manifest]) -> Manifest:
+    lists = (key for key in CONTAINER_LISTS if key in pod_spec)
+    return pod_spec | {key: list(map(edit, pod_spec[key])) for key in lists}
 
 
 def _value(name: str, value: object) -> Manifest:

@@ -133,7 +133,7 @@ class CliqueReconciler:
     def _on_companion(self, change: Change[Builtin]) -> None:
         """Pods are not created before what they refer to."""
         old, new = change.old, change.new
-        if new and not (old and not relinked(old, new)) and (home := home_of(new)):
+        if new and (old is None or relinked(old, new)) and (home := home_of(new)):
             for clique in self._cache.cliques_under(home):
                 self.controller.queue.add(key_of(clique), Priority.LOW, delay=GATHER)
 

@@ -71,10 +71,8 @@ def _of_type(name: str) -> Manifest:
     fields = {model.attribute_map[attribute]: attribute for attribute in model.openapi_types}
     properties, required = {}, []
     for field, attribute in fields.items():
-        type_, known = (
-            model.openapi_types[attribute],
-            _BY_FIELD.get(f"{name}.{field}", _BY_FIELD.get(field)),
-        )
+        type_ = model.openapi_types[attribute]
+        known = _BY_FIELD.get(f"{name}.{field}", _BY_FIELD.get(field))
         # A claim's `requests` are a list, unlike a container's.
         properties[field] = _of_type(type_) if known is None or type_.startswith("list") else known
         if _is_required(model, attribute) and f"{name}.{field}" not in _MAY_BE_EMPTY:

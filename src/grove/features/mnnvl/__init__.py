@@ -61,8 +61,7 @@ class Mnnvl(Feature):
         domains = {
             enrolment.domain(member): enrolment.name
             for member, enrolment in _members(site)
-            if (enrolment.home(member).kind, enrolment.home(member).index)
-            == (site.kind, site.index)
+            if (home := enrolment.home(member)).kind == site.kind and home.index == site.index
         }
         place = {labels.COMPONENT: "pcs-computedomain", labels.SET_REPLICA: str(site.replica)}
         for name, group in domains.items():

@@ -9,13 +9,13 @@ from pydantic import TypeAdapter
 
 from grove.api import names
 from grove.api.capacity import Demands
-from grove.api.core import Pod
+from grove.api.core import Pod, by_index
 from grove.plan.lineup import Member
 from grove.plan.placement.asks import Rank, Request, Tier
 from grove.plan.placement.layout import Cell, Layout, by_place
 from grove.plan.placement.shapes import Shape, shape_of
 from grove.plan.placement.squads import Squad
-from grove.plan.placement.units import Unit, pod_id
+from grove.plan.placement.units import Unit, id_for, pod_id
 
 _MOST_FORESEEN = 1024
 """Pods of scaled gangs that count in the choice of their set replica's domain."""
@@ -71,7 +71,7 @@ def request_to_follow(layout: Layout, member: Member, pods: Collection[Pod]) -> 
 
 def _waiting(member: Member) -> dict[str, Shape]:
     """Its gated pods by rising index, then those that do not exist yet."""
-    gated = sorted((pod for pod in member.pods if pod.gated), key=lambda pod: pod.index or 0)
+    gated = by_index(pod for pod in member.pods if pod.gated)
     shapes = {pod_id(pod): shape_of(pod.spec) for pod in gated}
     if (missing := member.replicas - len(member.pods)) > 0:
         usual, taken = _usual_shape(member, shapes.values()), {pod.index for pod in member.pods}
@@ -90,7 +90,7 @@ def _usual_shape(member: Member, known: Collection[Shape]) -> Shape:
 
 
 def _id(member: Member, clique: str, index: int) -> str:
-    return f"{member.place.blueprint.metadata.namespace}/{names.hostname(clique, index)}"
+    return id_for(member.place.blueprint.metadata.namespace, names.hostname(clique, index))
 
 
 def _tree(layout: Layout, members: Sequence[Member], pods: dict[str, dict[str, Shape]]) -> Unit:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from grove.api import kinds
-from grove.api.core import Pod
+from grove.api.core import Pod, by_index
 from grove.plan.lineup import GangKey, Member
 from grove.plan.placement.asks import Answer, Request
 from grove.plan.placement.board import Board
@@ -128,8 +128,7 @@ def _followers(
     """While the squad's minimum is being bound, a surplus could take its room."""
     settling = any(layout.insists(each) and layout.is_unplaced(each) for each in squad.members)
     for member in (each for each in squad.members if not _needs_room(layout, each)):
-        pods = [pod for pod in member.pods if pod.metadata.uid in releasable]
-        pods.sort(key=lambda pod: pod.index or 0)
+        pods = by_index(pod for pod in member.pods if pod.metadata.uid in releasable)
         if going := pods[: lacking(member)] if settling else pods:
             yield member, going
 

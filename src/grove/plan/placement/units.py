@@ -13,9 +13,13 @@ from grove.plan.placement.shapes import Shape
 Labels = Mapping[str, str]
 
 
-def pod_id(pod: Pod) -> str:
+def id_for(namespace: str, hostname: str) -> str:
     """Known before the pod exists, so that room can be planned for it."""
-    return f"{pod.metadata.namespace}/{pod.spec.hostname}"
+    return f"{namespace}/{hostname}"
+
+
+def pod_id(pod: Pod) -> str:
+    return id_for(pod.metadata.namespace, pod.spec.hostname)
 
 
 class Pins(NamedTuple):

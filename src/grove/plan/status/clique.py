@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import cached_property
 
 from grove.api import labels
-from grove.api.core import Pod
+from grove.api.core import Pod, by_index
 from grove.api.meta import is_open
 from grove.api.podclique import CliqueUpdateProgress, PodClique, PodCliqueStatus
 from grove.plan import incarnations
@@ -45,7 +45,7 @@ class CliqueReport:
         self._old = _without_superseded(clique.status, self._incarnation)
 
         present = incarnations.current(pods, self._incarnation)
-        self._present = sorted(present, key=lambda pod: pod.index or 0)
+        self._present = by_index(present)
         self._live = [pod for pod in self._present if pod.live]
         self._template = template = blueprint.template_of(clique)
         self._updated = [p for p in present if template and blueprint.is_newest(template.name, p)]
