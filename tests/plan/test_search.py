@@ -77,9 +77,11 @@ def test_like_parts_fill_one_domain_before_they_open_another():
     assert Counter(landing(unit, room([[8, 8, 8]])).values()) == {"z0r0n0": 4, "z0r0n1": 2}
 
 
-def test_a_part_that_finds_its_only_place_taken_goes_first_next_time():
-    narrow = Shape(((GPU, 1000),), Filter(frozenset({("host", "z0r0n0")})))
-    unit = Unit("it", {"narrow": narrow}, [pods("wide", 8, required=HOST)])
+@pytest.mark.parametrize("level", [(), HOST])
+def test_a_part_that_finds_its_only_place_taken_goes_first_next_time(level):
+    shape = Shape(((GPU, 1000),), Filter(frozenset({("host", "z0r0n0")})))
+    narrow = Unit("narrow", {"narrow": shape}, required=level)
+    unit = Unit("it", parts=[narrow, pods("wide", 8, required=HOST)])
 
     assert landing(unit, room([[8, 9]])) == {"narrow": "z0r0n0", "wide0": "z0r0n1"}
 
@@ -87,6 +89,7 @@ def test_a_part_that_finds_its_only_place_taken_goes_first_next_time():
 def test_a_preference_outweighs_tightness_and_gives_way_level_by_level():
     inner = Unit("it", parts=[pods("p", 8, 8, preferred=RACK)], required=ZONE)
     assert racks_of(inner, room([[8], [8]], [[8, 8], [8]])) == {"z1r0"}
+    assert racks_of(inner, room([[8], [8]])) == {"z0r0", "z0r1"}
 
     spots = place(pods("p", 8, 8, preferred=RACK), room([[8]], [[8], [8]]))
     assert spots["p0"].pins == ({}, {"zone": "z1"})

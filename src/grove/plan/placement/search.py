@@ -32,6 +32,7 @@ def place(unit: Unit, room: Room, tried: Tried | None = None) -> dict[str, Spot]
             spots = search.spots()
             search.undo()
             return spots
+        everywhere.ruled_out.clear()
     return None
 
 
@@ -48,6 +49,8 @@ class Scope:
     nodes: Sequence[int]
     pins: Pins = UNPINNED
     rankings: dict[Hashable, list[tuple[Domain, list[int]]]] = field(default_factory=dict)
+    ruled_out: Counter[Hashable] = field(default_factory=Counter)
+    """How far down each ranking a like part has failed, with at least the room there is now."""
     orders: dict[Shape, list[int]] = field(default_factory=dict)
 
 
@@ -94,6 +97,7 @@ class Search:
             if failed is None:
                 return True
             self.undo(before)
+            scope.ruled_out.clear()
             if pieces[failed].signature == pieces[0].signature:
                 break
             pieces.insert(0, pieces.pop(failed))
@@ -125,8 +129,9 @@ class Search:
             key = level, unit.signature
             if key not in scope.rankings:
                 scope.rankings[key] = self._ranking(unit, scope, level)
-            for domain, nodes in scope.rankings[key]:
+            for domain, nodes in islice(scope.rankings[key], scope.ruled_out[key], None):
                 yield Scope(nodes, scope.pins.within(unit.required, level, domain))
+                scope.ruled_out[key] += 1
 
     def _ranking(self, unit: Unit, scope: Scope, level: Level) -> list[tuple[Domain, list[int]]]:
         """The tightest first. But the roomiest, where we cannot tell all that it will need."""
