@@ -266,6 +266,17 @@ async def test_the_llm_d_manifest_is_admitted(ns, test_data):
     await ns.says(kinds.SET, "llm-d-wide-ep", LEVELS_UNAVAILABLE, "False")
 
 
+@pytest.mark.operator(config={"scheduler": CONFIG["scheduler"]}, webhooks=True)
+async def test_bindings_are_checked_and_kept_while_topology_is_switched_off(ns):
+    assert "is listed twice" in await ns.submit(binding(ns.name, [("rack", RACK), ("rack", HOST)]))
+
+    async def levels():
+        return (await ns.api(kai.TOPOLOGY).get(Key("", ns.name)))["spec"]["levels"]
+
+    async with cluster_wide(ns, kinds.BINDING, binding(ns.name, {"rack": RACK})):
+        assert await eventually(levels) == [{"nodeLabel": RACK}]
+
+
 async def test_nodes_are_watched_only_once_a_set_needs_them_and_a_refusal_is_reported(
     operator, ns, proxy
 ):
