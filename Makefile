@@ -1,12 +1,13 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+TOOL := $(BIN)/python hack/tools.py
 INSTALLED := $(VENV)/.installed
 
-.PHONY: help demo bench test lint format generate clean
+.PHONY: help demo bench bench-failover test kind-e2e rehearse-image lint format generate clean
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1 - \2/p' Makefile
+	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/make \1 - \2/p' Makefile
 
 demo: $(INSTALLED) ## Bring up the disaggregated example in a sandbox
 	$(BIN)/grove sandbox --once examples/disaggregated.yaml
@@ -14,23 +15,36 @@ demo: $(INSTALLED) ## Bring up the disaggregated example in a sandbox
 test: $(INSTALLED) ## Run all tests; pass pytest arguments in ARGS
 	@# The tests start hundreds of processes, and PYTHONDONTWRITEBYTECODE would have each compile Grove.
 	@$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder $(ARGS)
+
+kind-e2e: $(INSTALLED) ## Build the image, install it in kind, and test on real nodes
+	hack/kind-up.sh
+	GROVE_TEST_CLUSTER=$(CURDIR)/.kind.kubeconfig $(BIN)/pytest -m real_nodes tests/e2e $(ARGS)
+
+rehearse-image: $(INSTALLED) ## Carry out the Dockerfile's steps with no container engine
+	$(BIN)/python hack/rehearse_image.py
 
 bench: $(INSTALLED) ## Time the choice of domains on 5,000 nodes
 	$(BIN)/python hack/bench_placement.py
 
-lint: $(INSTALLED) ## Check style, types, the import rule and generated files
+bench-failover: $(INSTALLED) ## Time a change of leader, and count the requests that fail
+	$(BIN)/python -m hack.bench_failover
+
+lint: $(INSTALLED) ## Check style, types, the import rule, generated files, the chart and scripts
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/python hack/generate.py --check
+	$(TOOL) helm lint --strict --quiet manifests/chart
+	$(TOOL) shellcheck .ci/run hack/kind-up.sh
+	$(TOOL) actionlint -shellcheck= .github/workflows/test.yaml
 
 format: $(INSTALLED) ## Fix what ruff can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-generate: $(INSTALLED) ## Rewrite the CRDs and the reference pages from the models
+generate: $(INSTALLED) ## Rewrite what comes from the code: CRDs, parts of the chart, references
 	$(BIN)/python hack/generate.py
 
 clean: ## Remove the virtual environment and the tools' caches

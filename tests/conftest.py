@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from grove.sandbox.cluster import open_sandbox
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import attached  # noqa: E402
 from tests.support.namespace import Namespace  # noqa: E402
 from tests.support.proxy import open_proxy  # noqa: E402
 
@@ -28,7 +30,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _TEST_DATA = Path(os.environ["GROVE_TEST_DATA"]) if "GROVE_TEST_DATA" in os.environ else None
-_namespace_numbers = itertools.count()
+# A real cluster still has the namespaces of earlier runs.
+_namespace_numbers = itertools.count(int(time.time()) if attached.KUBECONFIG else 0)
 
 
 @pytest.fixture(scope="session")
@@ -44,8 +47,12 @@ def scheduler_crds():
 
 
 @pytest.fixture(scope="session")
-async def sandbox(scheduler_crds):
-    async with open_sandbox(definitions=scheduler_crds) as sandbox:
+async def sandbox(scheduler_crds, tmp_path_factory):
+    if attached.KUBECONFIG:
+        cluster = attached.attach(tmp_path_factory.mktemp("cluster"))
+    else:
+        cluster = open_sandbox(definitions=scheduler_crds)
+    async with cluster as sandbox:
         yield sandbox
 
 

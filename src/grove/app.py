@@ -1,12 +1,15 @@
 """Wires the configuration, the backends, the reconcilers and the webhooks into one operator."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
 
 import structlog
+from prometheus_client import REGISTRY, Info
 
 from grove import __version__
-from grove.api.config import OperatorConfiguration
+from grove.api.config import LeaderElection, OperatorConfiguration, Servers
 from grove.plan.environment import Environment
 from grove.reconcilers.binding import BindingReconciler
 from grove.reconcilers.companions import CompanionReconciler
@@ -20,15 +23,23 @@ from grove.reconcilers.rollout import RolloutReconciler
 from grove.reconcilers.scalinggroup import GroupReconciler
 from grove.reconcilers.set_replica import SetReplicaReconciler
 from grove.reconcilers.termination import TerminationReconciler
+from grove.runtime import listeners
 from grove.runtime.client import Client, Limits
+from grove.runtime.controller import Controller
 from grove.runtime.credentials import Credentials
+from grove.runtime.election import Elector, Timing
 from grove.runtime.manager import Manager, unless_stopped
-from grove.webhooks import service
+from grove.runtime.objects import Key
 from grove.webhooks.registration import Endpoint
+from grove.webhooks.service import Admission
 
 log = structlog.get_logger()
 
-_USER_AGENT = f"grove-operator/{__version__}"
+USER_AGENT = f"grove-operator/{__version__}"
+_GRACE_SECONDS = 2
+"""For passes under way at a stop. Cutting one short is safe, and a successor is waiting."""
+
+Info("grove_build", "The operator's version.").info({"version": __version__})
 
 
 async def run(
@@ -39,63 +50,104 @@ async def run(
     webhook_endpoint: Endpoint | None = None,
 ) -> None:
     """Run the operator until `stop` is set."""
-    connection = config.runtime_client_connection
-    limits = Limits(qps=connection.qps, burst=connection.burst)
-    admitting = service.is_wanted(config, webhook_endpoint)
-    async with (
-        Client(credentials, _USER_AGENT, limits) as client,
-        # Someone is waiting for each of its requests, so they must not queue behind bulk writes.
-        Client(credentials, _USER_AGENT) as admission_client,
-    ):
+    connection, election = config.runtime_client_connection, config.leader_election
+    # The namespace that it is installed in. On a laptop there is none.
+    home = config.server.webhooks.service_namespace or credentials.pod_namespace()
+    lease_namespace = election.resource_namespace or home
+    async with AsyncExitStack() as stack:
+        # Someone waits for each request of these two, so they must not queue behind bulk writes.
+        lease_client = await stack.enter_async_context(Client(credentials, USER_AGENT))
+        admission_client = await stack.enter_async_context(Client(credentials, USER_AGENT))
+        elector = _elector(lease_client, election, lease_namespace)
+        limits = Limits(qps=connection.qps, burst=connection.burst)
+        client = Client(credentials, USER_AGENT, limits, elector.check if elector else None)
+        await stack.enter_async_context(client)
+
         if not await unless_stopped(stop, check_cluster(client)):
             return
         if not await unless_stopped(stop, check_prerequisites(client, environment.features)):
             return
         log.info("Starting", version=__version__, server=await client.server())
-        for setting in _ignored_settings(config, environment, admitting=admitting):
-            log.warning("Ignoring a setting", setting=setting)
-        if not await unless_stopped(stop, wait_for_other_operators(client, config.leader_election)):
-            return
 
         context = Context(client, environment)
-        manager = _manager(config, context)
+        manager = _manager(context, elector)
+        admission = Admission(config, webhook_endpoint, home, admission_client, context)
+        admission.join(manager, stop)
+        for setting in _ignored_settings(config, environment, admitting=admission.is_wanted):
+            log.warning("Ignoring a setting", setting=setting)
 
-        async def admission() -> None:
-            await manager.started.wait()  # Verdicts rest on the caches.
-            await service.serve_admission(config, webhook_endpoint, admission_client, context)
+        def why_unready() -> str | None:
+            if stop.is_set():
+                return "stopping"
+            return admission.why_unready if manager.synced.is_set() else "the caches are not filled"
 
-        if admitting:
-            manager.services["the admission server"] = admission
-        await manager.run(stop)
+        await stack.enter_async_context(_observable(config.server, why_unready, bool(home)))
+        if elector is None or not lease_namespace:
+            waiting = wait_for_other_operators(client, election, lease_namespace)
+            if not await unless_stopped(stop, waiting):
+                return
+        await manager.run(stop, _controllers(config, context))
 
 
-def _manager(config: OperatorConfiguration, context: Context) -> Manager:
-    workers = config.controllers
-    manager = Manager()
+def _elector(client: Client, election: LeaderElection, namespace: str) -> Elector | None:
+    if not election.enabled:
+        return None
+    periods = election.lease_duration, election.renew_deadline, election.retry_period
+    timing = Timing(*(each.total_seconds() for each in periods))
+    return Elector(client, Key(namespace or "default", election.resource_name), timing)
+
+
+def _manager(context: Context, elector: Elector | None) -> Manager:
+    manager = Manager(elector, grace_period=_GRACE_SECONDS)
     manager.services["the event recorder"] = context.events.run
     for informer in (*context.surroundings.on_demand, *context.survey.informers):
         manager.services[f"the {informer.api.resource.kind} informer"] = informer.run_on_demand
     manager.informers += *context.cache.informers.values(), *context.surroundings.informers
-    manager.controllers += [
-        reconciler(context, section.concurrent_syncs).controller
-        for reconciler, section in (
-            (SetReconciler, workers.pod_clique_set),
-            (SetReplicaReconciler, workers.pod_clique_set),
-            (RolloutReconciler, workers.pod_clique_set),
-            (TerminationReconciler, workers.pod_clique_set),
-            (CompanionReconciler, workers.pod_clique_set),
-            (GroupReconciler, workers.pod_clique_scaling_group),
-            (GroupReplicaReconciler, workers.pod_clique_scaling_group),
-            (CliqueReconciler, workers.pod_clique),
-        )
-    ]
-    gangs = GangReconciler(context, workers.pod_gang.concurrent_syncs)
-    manager.controllers += (
-        gangs.controller,
-        gangs.placer.controller,
-        BindingReconciler(context).controller,
-    )
     return manager
+
+
+def _controllers(config: OperatorConfiguration, context: Context) -> Iterator[Controller[Any]]:
+    """Lazy, since all of this is for the leader alone."""
+    context.meters.follow()
+    REGISTRY.register(context.meters)
+    workers = config.controllers
+    for reconciler, section in (
+        (SetReconciler, workers.pod_clique_set),
+        (SetReplicaReconciler, workers.pod_clique_set),
+        (RolloutReconciler, workers.pod_clique_set),
+        (TerminationReconciler, workers.pod_clique_set),
+        (CompanionReconciler, workers.pod_clique_set),
+        (GroupReconciler, workers.pod_clique_scaling_group),
+        (GroupReplicaReconciler, workers.pod_clique_scaling_group),
+        (CliqueReconciler, workers.pod_clique),
+    ):
+        yield reconciler(context, section.concurrent_syncs).controller
+    gangs = GangReconciler(context, workers.pod_gang.concurrent_syncs)
+    yield gangs.controller
+    yield gangs.placer.controller
+    yield BindingReconciler(context).controller
+
+
+@asynccontextmanager
+async def _observable(
+    servers: Servers, why_unready: Callable[[], str | None], installed: bool
+) -> AsyncIterator[None]:
+    """On a laptop nothing depends on them, so they stay on loopback and may be left out."""
+    async with AsyncExitStack() as stack:
+        for name, server, application in (
+            ("healthProbes", servers.health_probes, listeners.probes(why_unready)),
+            ("metrics", servers.metrics, listeners.scrapes()),
+        ):
+            address = server.bind_address or ("" if installed else "127.0.0.1")
+            listening = listeners.listening(application, address, server.port)
+            try:
+                await stack.enter_async_context(listening)
+            except listeners.ListenError as error:
+                message = f"cannot listen on {error}; choose another server.{name}.port"
+                if installed:
+                    raise listeners.ListenError(message) from error
+                log.warning(f"Not serving {name}", error=message)
+        yield
 
 
 def _ignored_settings(
@@ -107,8 +159,5 @@ def _ignored_settings(
             yield f"scheduler.profiles[{name}].config.{key} (unknown)"
     if config.authorizer.enabled and not admitting:
         yield "authorizer.enabled (no webhooks are served)"
-    switches = {
-        "leaderElection.enabled": config.leader_election.enabled,
-        "debugging.enableProfiling": config.debugging.enable_profiling,
-    }
-    yield from (f"{key} (not in this release)" for key, on in switches.items() if on)
+    if config.debugging.enable_profiling:
+        yield "debugging.enableProfiling (Go's profiles have no counterpart here)"

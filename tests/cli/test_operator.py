@@ -16,7 +16,7 @@ from grove.sandbox.cluster import open_sandbox
 from tests.support.commands import grove
 from tests.support.proxy import Fault, kubeconfig_for
 
-INSTALL = "grove crds | kubectl apply --server-side --force-conflicts -f -"
+INSTALL = "`grove crds --install`, or the chart's crdInstaller.enabled"
 
 
 async def test_version_and_crds_are_printed():
@@ -91,10 +91,18 @@ async def test_missing_crds():
 
         result = await grove("operator", f"--kubeconfig={bare.kubeconfig}")
 
-        assert result.complaint().endswith(f"lacks Grove's CRDs; install with: {INSTALL}")
-        crds = (await grove("crds")).stdout.encode()
-        applied = await bare.kubectl(*INSTALL.partition("kubectl ")[2].split(), stdin=crds)
-        assert len(applied.splitlines()) == len(DEFINITIONS)
+        assert result.complaint().endswith(f"lacks Grove's CRDs; install them with {INSTALL}")
+        install = "crds", "--install", f"--kubeconfig={bare.kubeconfig}"
+        assert (await grove(*install)).stdout == "".join(f"{d.name} created\n" for d in DEFINITIONS)
+
+        crds, key = Api(bare.client, kinds.CRD, dict), Key("", kinds.GANG.resource)
+        newer = (await crds.get(key))["spec"]
+        status = newer["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]
+        status["properties"]["invented"] = {"type": "string"}
+        await crds.patch(key, {"spec": newer})
+        again = (await grove(*install)).stdout
+        assert (again.count(" unchanged\n"), again.count(f"{key} kept, since")) == (4, 1)
+        assert (await crds.get(key))["spec"] == newer
 
 
 @pytest.mark.parametrize(
@@ -120,4 +128,4 @@ async def test_crds_that_would_drop_our_fields(sandbox, proxy):
 
     result = await grove("operator", f"--kubeconfig={proxy.kubeconfig}")
 
-    assert result.complaint().endswith(f"(it lacks status.lastReady); upgrade with: {INSTALL}")
+    assert result.complaint().endswith(f"(it lacks status.lastReady); upgrade it with {INSTALL}")

@@ -1,21 +1,35 @@
 import pytest
 
 from grove.api import kinds
+from tests.support import attached
+from tests.support.audit import Audit
 from tests.support.operator import Operator
 from tests.support.placing import vacate
 from tests.support.waiting import eventually
+
+
+@pytest.fixture(autouse=True)
+def _the_charts_rights_suffice(sandbox):
+    audit = sandbox.control_plane and Audit(sandbox)
+    yield
+    if audit:
+        assert audit.new_denials() == []
 
 
 @pytest.fixture(scope="package")
 async def _operator(sandbox):
     operator = Operator(sandbox)
     yield operator
-    operator.kill()
-    await operator.unregister()
+    if operator.process:
+        operator.kill()
+        await operator.unregister()
 
 
 @pytest.fixture
 async def operator(_operator, request):
+    if attached.KUBECONFIG:  # It has its own.
+        yield None
+        return
     marker = request.node.get_closest_marker("operator")
     options = marker.kwargs if marker else {}
     if _operator.options != options or _operator.process.popen.poll() is not None:

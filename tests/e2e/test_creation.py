@@ -10,6 +10,7 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.usefixtures("operator")
 
 
+@pytest.mark.real_nodes
 async def test_a_set_with_a_group_yields_exactly_its_cliques_gangs_and_hostnames(ns):
     await ns.deploy(chat())
 
@@ -46,6 +47,7 @@ async def test_a_set_with_a_group_yields_exactly_its_cliques_gangs_and_hostnames
     assert list(await ns.list(kinds.GROUP)) == ["chat-0-prefill"]
 
 
+@pytest.mark.real_nodes
 async def test_every_kind_reports_a_running_set(ns):
     status = (await ns.deploy(chat()))["status"]
 
@@ -99,6 +101,7 @@ async def test_a_scaled_gang_stays_gated_until_its_base_gang_is_scheduled(ns):
     await ns.progress("app", "Complete")
 
 
+@pytest.mark.real_nodes
 async def test_only_groves_gate_is_removed(ns):
     gates = [{"name": "example.com/budget"}]
     await ns.apply(pcs(clique("worker", podSpec=pod_spec(schedulingGates=gates))))
@@ -113,6 +116,7 @@ async def test_gpus_are_real_to_the_scheduler(ns):
     await ns.progress("app", "Unschedulable", "Insufficient nvidia.com/gpu")
 
 
+@pytest.mark.real_nodes
 async def test_a_set_can_be_written_as_v1beta1(ns):
     await ns.deploy(pcs(clique("worker")) | {"apiVersion": "grove.io/v1beta1"})
 

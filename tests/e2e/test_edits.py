@@ -16,6 +16,7 @@ def with_worker(spec):
     )
 
 
+@pytest.mark.real_nodes
 async def test_under_on_delete_a_new_image_reaches_only_replacements(ns):
     old = await ns.deploy(with_worker(pod_spec("model:1")))
     before = await ns.pods()
@@ -33,6 +34,7 @@ async def test_under_on_delete_a_new_image_reaches_only_replacements(ns):
     await ns.has_exactly(kinds.REVISION, ["app-rev-1", "app-rev-2"])
 
 
+@pytest.mark.real_nodes
 async def test_respelling_a_template_outdates_nothing(ns):
     terse = {"resources": {"requests": {"cpu": 0.5}}, "ports": [{"containerPort": 80}]}
     wordy = {

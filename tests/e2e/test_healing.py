@@ -169,6 +169,7 @@ async def test_the_operator_watches_only_its_own_pods_and_no_resource_claims(ns,
     operator.kill()
 
 
+@pytest.mark.real_nodes
 async def test_a_set_recreated_at_once_starts_clean(ns):
     await ns.deploy(chat())
     old = uids(await ns.pods())
@@ -179,6 +180,7 @@ async def test_a_set_recreated_at_once_starts_clean(ns):
     assert not uids(await ns.ready_pods(old)).items() & old.items()
 
 
+@pytest.mark.real_nodes
 async def test_a_set_deleted_with_orphaning_takes_its_pods_back_when_recreated(ns):
     # The collector can patch a revision only if we spell its JSON as Go does, "&&" included.
     shell = clique("web", annotations={"start": "a && b > c", "a": "é"})
@@ -194,6 +196,7 @@ async def test_a_set_deleted_with_orphaning_takes_its_pods_back_when_recreated(n
     assert uids(await ns.pods()) == before
 
 
+@pytest.mark.real_nodes
 async def test_a_clique_deleted_with_orphaning_returns_to_its_pods(ns):
     await ns.deploy(pcs(clique("w", 2)))
     before, old = uids(await ns.pods()), await ns.get(kinds.CLIQUE, "app-0-w")

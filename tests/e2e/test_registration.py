@@ -25,10 +25,11 @@ async def registered(sandbox):
 
 
 async def test_stale_configurations_are_replaced_and_a_clean_exit_leaves_none(operator, ns):
-    await operator.start(config={"authorizer": {"enabled": True}}, webhooks=True)
+    await operator.unregister()
+    await operator.start(config={"authorizer": {"enabled": True}}, webhook_url=True)
     assert len(await registered(ns.sandbox)) == 4
 
-    await operator.start(webhooks=True)
+    await operator.start(webhook_url=True)
     assert await registered(ns.sandbox) == OURS
     assert "is invalid" in await ns.submit(pcs())
 

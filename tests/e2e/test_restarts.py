@@ -4,14 +4,15 @@ import asyncio
 import json
 import signal
 
+import aiohttp
+
 from grove.api import kinds
-from grove.runtime.objects import ApiResource
+from grove.runtime.lease import LEASES
+from tests.support import chart
 from tests.support.manifests import chat, clique, pcs, pod_spec
-from tests.support.namespace import GENERATED, uids
+from tests.support.namespace import GENERATED, Namespace, uids
 from tests.support.proxy import Fault
 from tests.support.waiting import eventually
-
-LEASE = ApiResource("coordination.k8s.io/v1", "Lease", "leases")
 
 
 async def shape(ns):
@@ -39,7 +40,7 @@ async def test_killing_the_operator_mid_creation_changes_nothing(operator, new_n
         async with asyncio.timeout(60):
             while len(stormy.operator_writes()) < goal:
                 await asyncio.sleep(0.005)
-        operator.launch()
+        await operator.launch()
         pods_at_kills.append(len(await stormy.pods()))
     await stormy.progress("chat", "Complete")
 
@@ -121,17 +122,40 @@ async def test_sigterm_ends_the_operator_cleanly(operator):
 
 
 async def test_nothing_starts_while_another_operator_holds_the_lease(operator, ns):
-    name = "grove-operator-leader-election"
+    name, home = chart.LEASE_NAME, Namespace(ns.sandbox, chart.HOME)
     spec = {"holderIdentity": "go-grove", "leaseDurationSeconds": 3600}
-    await ns.api(LEASE).create({"metadata": {"namespace": ns.name, "name": name}, "spec": spec})
+    await ns.api(LEASES).create({"metadata": {"namespace": home.name, "name": name}, "spec": spec})
     try:
-        operator.launch()
+        await operator.launch()
         await operator.says("another process holds the Lease")
         await ns.apply(pcs(clique("w")))
         assert "Started" not in [entry["msg"] for entry in operator.log()]
 
         # As if its holder had died: nobody renews it.
-        await ns.patch(LEASE, name, {"spec": {"leaseDurationSeconds": 1}})
+        await home.patch(LEASES, name, {"spec": {"leaseDurationSeconds": 1}})
         await ns.progress("app", "Complete")
     finally:
-        await ns.delete(LEASE, name)
+        await home.delete(LEASES, name)
+
+
+async def test_it_is_alive_but_not_ready_while_it_waits_and_an_outage_fails_no_probe(
+    operator, proxy, sandbox
+):
+    async def probes():
+        async with aiohttp.ClientSession(f"http://{sandbox.operator_address}:2751") as session:
+            answers = [await session.get(path) for path in ("/healthz", "/readyz")]
+            return [(answer.status, await answer.text()) for answer in answers]
+
+    proxy.faults.append(stall := Fault("GET", "/pods?", status=500, times=10**6))
+    await operator.launch(kubeconfig=proxy.kubeconfig)
+    await operator.says("Watch interrupted")
+    assert await probes() == [(200, "ok"), (503, "the caches are not filled")]
+
+    stall.times = 0
+    await operator.says("Started")
+    proxy.faults += [outage := Fault("GET", "", times=10**6), Fault("WATCH", "", times=10**6)]
+    proxy.cut_watches()
+    await eventually(lambda: outage.times < 10**6 - 10)
+
+    assert await probes() == [(200, "ok"), (200, "ok")]
+    operator.kill()

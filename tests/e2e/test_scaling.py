@@ -21,6 +21,7 @@ def hostnames(*group_replicas):
     return [f"app-0-g-{j}-{pod}" for j in group_replicas for pod in pods]
 
 
+@pytest.mark.real_nodes
 async def test_kubectl_scales_a_set_out_and_in_to_zero(ns):
     autoscaled = clique("web", autoScalingConfig={"maxReplicas": 3})
     await ns.deploy(pcs(autoscaled, clique("w"), groups=[group("g", "w", replicas=2)]))
@@ -41,6 +42,7 @@ async def test_kubectl_scales_a_set_out_and_in_to_zero(ns):
         await ns.has_exactly(kind, [])
 
 
+@pytest.mark.real_nodes
 async def test_kubectl_scales_a_group_and_its_gangs_follow(ns):
     await ns.deploy(instances())
     first = uids(await ns.pods())
@@ -54,6 +56,7 @@ async def test_kubectl_scales_a_group_and_its_gangs_follow(ns):
     await ns.has_exactly(kinds.GANG, ["app-0"])
 
 
+@pytest.mark.real_nodes
 async def test_kubectl_scales_a_clique_and_the_highest_indices_go(ns):
     await ns.deploy(pcs(clique("web", 2, minAvailable=1)))
 
@@ -78,6 +81,7 @@ async def test_scale_selectors_select_the_right_pods(ns):
         assert len((await ns.kubectl("get", "pods", "-l", selector, "-o", "name")).split()) == pods
 
 
+@pytest.mark.real_nodes
 async def test_a_component_at_zero_leaves_its_gang_and_returns(ns):
     await ns.deploy(pcs(clique("web"), clique("w", 2), groups=[group("g", "w", replicas=2)]))
     before = uids(await ns.pods())
@@ -98,6 +102,7 @@ async def test_a_component_at_zero_leaves_its_gang_and_returns(ns):
     assert uids(await ns.ready_pods(before))["app-0-web-0"] == before["app-0-web-0"]
 
 
+@pytest.mark.real_nodes
 async def test_template_replicas_apply_once_and_are_never_reimposed(ns):
     await ns.deploy(instances(1))
     await ns.deploy(instances(2))
@@ -114,6 +119,7 @@ async def test_template_replicas_apply_once_and_are_never_reimposed(ns):
     assert (await eventually(edit_arrived))["spec"]["replicas"] == 3
 
 
+@pytest.mark.real_nodes
 async def test_scaling_a_member_renumbers_later_members_in_place(ns):
     await ns.deploy(instances())
     before = uids(await ns.pods())

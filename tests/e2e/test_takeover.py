@@ -6,6 +6,7 @@ from grove.api import kinds
 from grove.backends.kai.api import POD_GROUP
 from grove.runtime.objects import Key
 from grove.sandbox.cluster import open_sandbox
+from tests.support.audit import Audit
 from tests.support.commands import grove
 from tests.support.go_grove import GENERATION, Leftovers, as_stored, as_written, owned_by
 from tests.support.manifests import EVERY_SCHEDULER, KAI
@@ -76,14 +77,17 @@ async def test_the_documented_procedure_works_from_go_groves_own_crds(test_data)
         }
         conversion = {"spec": {"conversion": {"strategy": "Webhook", "webhook": config}}}
         await ns.api(kinds.CRD).patch(Key("", kinds.SET.resource), conversion)
-        operator = Operator(sandbox)
-        operator.launch()
+        operator, audit = Operator(sandbox), Audit(sandbox)
+        await operator.launch()
         await eventually(lambda: operator.process.popen.poll() is not None)
-        assert "grove crds | kubectl replace -f -" in operator.process.log.read_text()
-
-        await sandbox.kubectl(
-            "replace", "--filename=-", stdin=(await grove("crds")).stdout.encode()
+        assert (
+            "once Go Grove is stopped, upgrade it with `grove crds --install`"
+            in operator.process.log.read_text()
         )
+
+        upgrade = await grove("crds", "--install", f"--kubeconfig={sandbox.kubeconfig}")
+        assert upgrade.stdout.count(" upgraded\n") == 5, upgrade
         await operator.start()
 
         await adopts_and_then_rolls_only_the_workers(ns, before)
+        assert audit.new_denials() == []

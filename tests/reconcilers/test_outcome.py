@@ -4,7 +4,7 @@ import pytest
 
 from grove.plan.status.conditions import Failure
 from grove.reconcilers.writer import Outcome
-from grove.runtime.controller import Requeue, Retry
+from grove.runtime.controller import Outdated, Requeue, Retry
 
 REFUSED = [Failure("ERR_CREATE_POD", "no")]
 
@@ -28,5 +28,7 @@ def test_an_invalid_object_is_retried_rarely_and_no_timer_is_lost(outcome, look_
     "outcome", [Outcome(stale=True), Outcome(failures=REFUSED, retriable=True)]
 )
 def test_other_failures_back_off(outcome):
-    with pytest.raises(Retry):
+    with pytest.raises(Retry) as raised:
         outcome.conclude()
+
+    assert isinstance(raised.value, Outdated) == (not outcome.failures)

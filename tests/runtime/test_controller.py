@@ -1,10 +1,18 @@
 import asyncio
 
 import pytest
+from prometheus_client import REGISTRY
 
 from grove.api.core import Builtin
 from grove.api.meta import ObjectMeta, OwnerReference
-from grove.runtime.controller import Controller, Requeue, Retry, TerminalError, controller_key
+from grove.runtime.controller import (
+    Controller,
+    Outdated,
+    Requeue,
+    Retry,
+    TerminalError,
+    controller_key,
+)
 from grove.runtime.manager import Manager, ManagerError, unless_stopped
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Store
@@ -13,7 +21,7 @@ from tests.support.virtual_time import clock, virtual_time
 from tests.support.waiting import running
 
 
-async def times_of_passes(*outcomes, event_at=None, **options):
+async def times_of_passes(*outcomes, event_at=None, name="test", **options):
     """Each pass returns or raises the next outcome."""
     script, times = list(outcomes), []
 
@@ -24,7 +32,7 @@ async def times_of_passes(*outcomes, event_at=None, **options):
             raise outcome
         return outcome
 
-    controller = Controller("test", reconcile, **options)
+    controller = Controller(name, reconcile, **options)
     controller.queue.add("key")
     if event_at:
         asyncio.get_running_loop().call_later(event_at, controller.queue.add, "key")
@@ -51,6 +59,42 @@ async def test_a_good_pass_resets_the_backoff():
         1.015,
         1.02,
     ]
+
+
+@virtual_time
+async def test_passes_are_counted_by_how_they_ended():
+    def value(metric, **labels):
+        return REGISTRY.get_sample_value(metric, {"controller": "counted", **labels})
+
+    outcomes = Retry(), Outdated(), KeyError("bug"), Requeue(), Requeue(1), TerminalError("no")
+    await times_of_passes(*outcomes, name="counted", event_at=100, workers=3)
+
+    passes = "controller_runtime_reconcile"
+    results = "success", "error", "requeue", "requeue_after"
+    assert [value(f"{passes}_total", result=result) for result in results] == [1, 3, 2, 1]
+    assert (value(f"{passes}_errors_total"), value(f"{passes}_panics_total")) == (3, 1)
+    assert value("controller_runtime_terminal_reconcile_errors_total") == 1
+    assert value(f"{passes}_time_seconds_count") == 7
+    assert value("controller_runtime_max_concurrent_reconciles") == 3
+    assert value("controller_runtime_active_workers") == 0
+    assert value("workqueue_adds_total", name="counted") == 7
+    assert value("workqueue_retries_total", name="counted") == 3
+
+
+@virtual_time
+async def test_a_queue_reports_its_depth_by_priority_and_its_oldest_pass():
+    def value(metric, **labels):
+        return REGISTRY.get_sample_value(metric, {"name": "q", "controller": "q", **labels})
+
+    queue = Controller("q", None).queue
+    for key, priority in (("a", -100), ("b", -100), ("c", -100), ("a", 100), ("d", 100)):
+        queue.add(key, Priority(priority))
+    key, _ = await queue.get()
+
+    assert [value("workqueue_depth", priority=each) for each in ("-100", "0", "100")] == [2, 0, 1]
+    assert value("workqueue_longest_running_processor_seconds") > 0
+    queue.done(key)
+    assert value("workqueue_unfinished_work_seconds") == 0
 
 
 @virtual_time

@@ -59,7 +59,8 @@ async def test_our_writes_show_although_the_watch_is_stalled(informer, proxy, ns
     proxy.watches_flow.set()
     await ns.api(CONFIG_MAP).create(selected(ns, "last"))
     await holds(informer, "kept", "last")
-    assert [change.new.metadata.name for change in changes] == ["last"]
+    assert [change.new.metadata.name for change in changes] == ["kept", "last"]
+    assert [change.replayed for change in changes] == [True, False]
 
 
 async def test_a_conflict_refreshes_the_object_for_the_next_decision(informer, proxy, ns):

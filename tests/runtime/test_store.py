@@ -20,6 +20,8 @@ def listed(*objects, at=10):
     store.begin_list()
     store.finish_list(objects, str(at))
     store.subscribe(lambda change: changes.append((change.old, change.new)))
+    assert changes == [(None, each) for each in objects]  # A late subscriber misses nothing.
+    changes.clear()
     return store, changes
 
 

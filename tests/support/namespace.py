@@ -13,6 +13,7 @@ from grove.runtime.manager import Manager
 from grove.runtime.objects import ApiResource, Key
 from grove.sandbox import SandboxError
 from grove.sandbox.kubelet import HOLD
+from tests.support.audit import Audit
 from tests.support.manifests import chat
 from tests.support.waiting import eventually
 
@@ -54,7 +55,7 @@ class Namespace:
     def __init__(self, sandbox, name):
         self.sandbox = sandbox
         self.name = name
-        self._writes, self._audited = [], 0
+        self._writes, self._audit = [], sandbox.control_plane and Audit(sandbox)
 
     @classmethod
     async def create(cls, sandbox, name):
@@ -232,11 +233,7 @@ class Namespace:
 
     def operator_writes(self):
         """From the API server's audit log: verb, resource, name and status code."""
-        with self.sandbox.control_plane.audit_log.open("rb") as log:
-            log.seek(self._audited)
-            *lines, _unfinished = log.read().split(b"\n")
-        self._audited += sum(len(line) + 1 for line in lines)
-        entries = [json.loads(line) for line in lines if f'"{self.name}"'.encode() in line]
+        entries = self._audit.new_writes(f'"{self.name}"')
         self._writes += [
             (
                 entry["verb"],

@@ -1,41 +1,93 @@
+import hashlib
 import json
 
+import yaml
+
+from grove.api import kinds
 from grove.runtime.api import Api
+from grove.runtime.client import Request
 from grove.runtime.errors import ApiError
-from grove.runtime.objects import Key
+from grove.runtime.objects import ApiResource, Key
 from grove.webhooks.configurations import MUTATING, VALIDATING
 from grove.webhooks.registration import is_in_effect
+from tests.support import chart
+from tests.support.proxy import kubeconfig_for
 from tests.support.waiting import eventually
+from tests.support.workload_api import STAND_IN_GROUPS
+
+_RIGHTS = ("ServiceAccount", "Role", "RoleBinding", "ClusterRoleBinding", "ClusterRole")
+_REVIEW = ApiResource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
+# What docs/admission.md says that --webhook-url needs besides.
+_TO_REGISTER = [
+    {
+        "apiGroups": [MUTATING.group],
+        "resources": [MUTATING.plural, VALIDATING.plural],
+        "verbs": ["get", "create", "patch", "delete"],
+    },
+    {"apiGroups": [kinds.SET.group], "resources": [kinds.SET.plural], "verbs": ["create"]},
+]
+_renderings = {}
+
+
+async def new_token(sandbox, **spec):
+    path = f"/api/v1/namespaces/{chart.HOME}/serviceaccounts/grove-operator/token"
+    request = Request("POST", path, body=json.dumps({"spec": spec}).encode())
+    return json.loads(await sandbox.client.call(request))["status"]["token"]
 
 
 class Operator:
-    """The one operator process of the sandbox, which a test may replace."""
+    """The one operator process of the sandbox, which a test may replace.
+
+    It has the chart's ServiceAccount, with the rights that the chart gives for its configuration.
+    """
 
     def __init__(self, sandbox):
         self._sandbox = sandbox
         self._log_start = 0
+        self._applied = {}
+        self._token = None
         self.process = None
         self.options = None
 
-    def launch(self, **options):
-        """`config` is an OperatorConfiguration's content."""
+    async def launch(self, **options):
+        """`config` is an OperatorConfiguration's content. `webhooks` are the chart's, behind its
+        Service, and with `webhook_url` the operator registers its own."""
         self.kill()
-        log = self._sandbox.folder / "operator.log"
+        sandbox, config = self._sandbox, options.get("config", {})
+        manifests = await _rendered(config)
+        await self._grant(manifests, _TO_REGISTER if options.get("webhook_url") else [])
+        config = config | {"leaderElection": {"resourceNamespace": chart.HOME}}
+        if options.get("webhooks"):
+            config["server"] = {"webhooks": await self._register(manifests)}
+        config_file = sandbox.folder / "test-config.json"
+        config_file.write_text(json.dumps(config))
+
+        route = yaml.safe_load(options.get("kubeconfig", sandbox.kubeconfig).read_text())
+        self._token = self._token or await new_token(sandbox, expirationSeconds=86400)
+        kubeconfig = kubeconfig_for(
+            sandbox.folder / "test.kubeconfig",
+            user={"token": self._token},
+            **route["clusters"][0]["cluster"],
+        )
+        log = sandbox.folder / "operator.log"
         self._log_start = log.stat().st_size if log.exists() else 0
-        config = self._sandbox.folder / "test-config.json"
-        config.write_text(json.dumps(options.get("config", {})))
-        self.process = self._sandbox.start_operator(**options | {"config": config})
+        self.process = sandbox.start_operator(
+            config_file, kubeconfig, webhooks=options.get("webhook_url", False)
+        )
         self.options = options
 
     async def start(self, **options):
-        if not options.get("webhooks"):
-            self.kill()
+        self.kill()
+        if not options.get("webhook_url"):
             await self.unregister()
-        self.launch(**options)
-        await self.says("Serving admission" if options.get("webhooks") else "Started")
+        await self.launch(**options)
+        await self.says("Started")
+        if options.get("webhooks") or options.get("webhook_url"):
+            await self.says("Serving admission")
+            await self._sandbox.wait_for_admission(self.process)
 
     async def unregister(self):
-        """Remove the webhooks that a killed operator left, and wait for the server to notice."""
+        """Remove all webhooks, and wait for the server to notice."""
         client = self._sandbox.client
         for api in (Api(client, kind, dict) for kind in (MUTATING, VALIDATING)):
             for each in (await api.list()).items:
@@ -64,3 +116,52 @@ class Operator:
             return any(message in entry["msg"] for entry in self.log())
 
         await eventually(check)
+
+    async def _grant(self, manifests, further_rules):
+        await self._sandbox.ensure_namespace(chart.HOME)
+        *rights, role = (m for kind in _RIGHTS for m in manifests if m["kind"] == kind)
+        rules = [*map(_with_stand_ins, role["rules"]), *further_rules]
+        # A right of no use, by which to tell that the server has taken in the others.
+        marker = f"/granted/{hashlib.sha256(json.dumps(rules).encode()).hexdigest()}"
+        rules.append({"nonResourceURLs": [marker], "verbs": ["get"]})
+        for manifest in (*rights, role | {"rules": rules}):
+            if self._applied.get(manifest["kind"]) != manifest:
+                await self._apply(manifest)
+                self._applied[manifest["kind"]] = manifest
+
+        async def granted():
+            spec = {"user": chart.ACCOUNT, "nonResourceAttributes": {"path": marker, "verb": "get"}}
+            reviews = Api(self._sandbox.client, _REVIEW, dict)
+            return (await reviews.create({"metadata": {}, "spec": spec}))["status"]["allowed"]
+
+        await eventually(granted)
+
+    async def _register(self, manifests):
+        """Returns the settings with which the operator is what the Service leads to."""
+        for manifest in manifests:
+            if manifest["kind"] in (MUTATING.kind, VALIDATING.kind):
+                await self._apply(manifest)
+            elif manifest["kind"] == kinds.SERVICE.kind:
+                service = (await self._apply(manifest))["spec"]
+        self._sandbox.operator_address = service["clusterIP"]
+        (port,) = (each["port"] for each in service["ports"] if each["name"] == "webhooks")
+        return {"serviceNamespace": chart.HOME, "port": port}
+
+    async def _apply(self, manifest):
+        kind = manifest["kind"]
+        resource = ApiResource(manifest["apiVersion"], kind, f"{kind.lower()}s")
+        return await Api(self._sandbox.client, resource, dict).apply(manifest, field_manager="test")
+
+
+async def _rendered(config):
+    # The operator's own default is to have no profile, and the chart's is to have KAI's.
+    values = {"config": config | {"scheduler": {"profiles": []} | config.get("scheduler", {})}}
+    if (key := json.dumps(values)) not in _renderings:
+        _renderings[key] = list((await chart.render(values)).values())
+    return _renderings[key]
+
+
+def _with_stand_ins(rule):
+    if "workloads" in rule["resources"]:
+        return rule | {"apiGroups": [*rule["apiGroups"], *STAND_IN_GROUPS]}
+    return rule

@@ -12,6 +12,9 @@ from grove.runtime.credentials import Credentials
 from grove.runtime.wire import LineFramer
 from grove.sandbox.control_plane import OPERATOR
 
+_ANY = "unused"
+"""The proxy replaces this token with one that may do everything."""
+
 
 @dataclass
 class Fault:
@@ -84,8 +87,9 @@ class Proxy:
         return None
 
     async def _forward(self, request):
+        token = request.headers.get("Authorization")
         headers = {
-            "Authorization": self._access.authorization,
+            "Authorization": self._access.authorization if token == f"Bearer {_ANY}" else token,
             "Content-Type": request.headers.get("Content-Type", "application/json"),
         }
         url = self._access.server + self.translator.url(request.path_qs)
@@ -118,7 +122,7 @@ class Proxy:
 def kubeconfig_for(path, server, user=None, **cluster):
     config = {
         "clusters": [{"name": "test", "cluster": {"server": server, **cluster}}],
-        "users": [{"name": "test", "user": user or {"token": "unused"}}],
+        "users": [{"name": "test", "user": user or {"token": _ANY}}],
         "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
         "current-context": "test",
     }

@@ -8,7 +8,8 @@ from grove.runtime.errors import NotFound
 
 async def eventually(check, timeout=60):
     """Call `check` until it passes its assertions and returns anything but False."""
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
+    deadline = started + timeout
     while True:
         try:
             result = check()
@@ -18,7 +19,8 @@ async def eventually(check, timeout=60):
         except (AssertionError, NotFound):
             if time.monotonic() > deadline:
                 raise
-        await asyncio.sleep(0.05)
+        # Ever more rarely: asking takes the CPU from what is being waited for.
+        await asyncio.sleep(min(0.05 + (time.monotonic() - started) / 10, 0.3))
 
 
 @asynccontextmanager

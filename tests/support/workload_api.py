@@ -4,11 +4,12 @@ import json
 from typing import NamedTuple
 
 from grove.api.core import GROUP_FIELDS
-from grove.backends.workload.layouts import COMPOSITE, pod_group_kind, workload_kind
+from grove.backends.workload.layouts import COMPOSITE, KINDS, pod_group_kind, workload_kind
 from grove.sandbox import stand_ins
 from tests.support.proxy import Verbatim
 
 _CARRIER = "test.grove.io/pod-fields"
+STAND_IN_GROUPS = sorted({f"{kind.version}.test.grove.io" for kind in KINDS})
 
 
 class Release(NamedTuple):

@@ -67,19 +67,21 @@ class LeaderElection(Section):
     """The Lease by which operator processes exclude each other."""
 
     enabled: bool = False
-    """No effect in this release. Grove waits for a Lease that is held, but takes none."""
+    """Lets several replicas run, of which one acts. Without it, Grove waits for a Lease that is
+    held, but takes none."""
     lease_duration: Duration = timedelta(seconds=15)
-    """No effect in this release."""
+    """How long a standby waits after the leader's last renewal."""
     renew_deadline: Duration = timedelta(seconds=10)
-    """No effect in this release."""
+    """How long the leader tries to renew before it exits."""
     retry_period: Duration = timedelta(seconds=2)
-    """How often to look at a Lease that is held."""
+    """How often the leader renews. A standby looks twice as often."""
     resource_lock: str = "leases"
     """Ignored: the lock is always a Lease."""
     resource_name: str = "grove-operator-leader-election"
     """The Lease."""
     resource_namespace: str = ""
-    """Its namespace. By default any."""
+    """Its namespace. By default the operator's. Outside a cluster, Grove then waits for a Lease
+    in any namespace, and takes one in `default`."""
 
     @model_validator(mode="after")
     def _check_timing(self) -> Self:
@@ -88,6 +90,8 @@ class LeaderElection(Section):
                 raise ValueError("leaseDuration, renewDeadline and retryPeriod must be positive")
             if self.lease_duration <= self.renew_deadline:
                 raise ValueError("leaseDuration must be longer than renewDeadline")
+            if self.renew_deadline <= self.retry_period * 1.2:
+                raise ValueError("renewDeadline must be longer than 1.2 times retryPeriod")
         return self
 
 
@@ -99,22 +103,27 @@ class WebhookServer(Section):
     server_cert_dir: str = "/etc/grove-operator/webhook-certs"
     """In `manual` mode, the folder of `tls.crt` and `tls.key`. A renewed pair is picked up."""
     secret_name: str = "grove-webhook-server-cert"
-    """No effect in this release."""
+    """In `auto` mode, the Secret in which the replicas keep their certificates."""
     cert_provision_mode: Literal["auto", "manual"] = "auto"
-    """With `manual`, admission is served with your certificate, and you register the webhooks.
-    With `auto`, it is served only under `--webhook-url`."""
+    """With `auto`, Grove makes and renews the certificate, and writes each `caBundle`. With
+    `manual`, both are yours."""
+    service_name: str = "grove-operator"
+    """In `auto` mode, the Service that the certificate is for."""
+    service_namespace: str = ""
+    """The operator's namespace, with that Service and the Secret. By default the pod's. If there
+    is none, `auto` serves admission only under `--webhook-url`."""
 
 
 class ProbeServer(Section):
     bind_address: str = ""
-    """No effect in this release."""
+    """By default all interfaces in a cluster, and loopback outside."""
     port: Port = 2751
-    """No effect in this release."""
+    """For `/healthz` and `/readyz`."""
 
 
 class MetricsServer(ProbeServer):
     port: Port = 2752
-    """No effect in this release."""
+    """For `/metrics`."""
 
 
 class Servers(Section):
@@ -122,16 +131,23 @@ class Servers(Section):
     health_probes: ProbeServer = ProbeServer()
     metrics: MetricsServer = MetricsServer()
 
+    def bound_to(self, address: str) -> Self:
+        moved = {
+            name: getattr(self, name).model_copy(update={"bind_address": address})
+            for name in type(self).model_fields
+        }
+        return self.model_copy(update=moved)
+
 
 class Debugging(Section):
     zero_means_default = False
 
     enable_profiling: bool = False
-    """No effect in this release."""
+    """Ignored: these are Go's profiles."""
     pprof_bind_host: str = "127.0.0.1"
-    """No effect in this release."""
+    """Ignored."""
     pprof_bind_port: Annotated[int, Field(ge=0, le=65535)] = 2753
-    """No effect in this release."""
+    """Ignored."""
 
 
 class Workers(Section):

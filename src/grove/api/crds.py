@@ -89,11 +89,27 @@ class Definition:
 
     def missing_from(self, installed: Manifest) -> list[str]:
         """What an installed CRD lacks. The API server would silently drop such fields."""
-        for version in installed["spec"]["versions"]:
-            if version["name"] == self.kind.version and version["served"]:
-                present = set(field_paths(version["schema"]["openAPIV3Schema"]))
-                return [p for p in field_paths(structural_schema(self.model)) if p not in present]
-        return [f"version {self.kind.version}"]
+        present = self._fields_of(installed)
+        if not present:
+            return [f"version {self.kind.version}"]
+        return [path for path in self._fields_of(self.manifest()) if path not in present]
+
+    def is_superseded_by(self, installed: Manifest) -> bool:
+        """Whether it has all our fields and more. No release removes one, so it is newer."""
+        return self._fields_of(installed).keys() > self._fields_of(self.manifest()).keys()
+
+    def _fields_of(self, crd: Manifest) -> dict[str, None]:
+        return {
+            path: None
+            for version in crd["spec"]["versions"]
+            if version["name"] == self.kind.version and version["served"]
+            for path in field_paths(version["schema"]["openAPIV3Schema"])
+        }
+
+
+def needs_conversion_webhook(installed: Manifest) -> bool:
+    """Only Go Grove's do."""
+    return bool(installed["spec"].get("conversion", {}).get("strategy") == "Webhook")
 
 
 DEFINITIONS = (

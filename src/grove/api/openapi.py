@@ -14,7 +14,12 @@ def structural_schema(model: type[Model]) -> Manifest:
         **(root["properties"] | {"metadata": {"type": "object"}}),
     }
     root["required"] = ["spec"]
-    return _inline(root, root.pop("$defs"))
+    return inlined_schema(root)
+
+
+def inlined_schema(root: Manifest) -> Manifest:
+    """Of a JSON schema that pydantic made."""
+    return _inline({key: root[key] for key in root if key != "$defs"}, root["$defs"])
 
 
 def _inline(node: Manifest, definitions: Manifest) -> Manifest:

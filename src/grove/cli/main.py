@@ -1,5 +1,6 @@
 """Commands and their flags. Each imports what it needs when it runs, so that help is quick."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -34,6 +35,17 @@ ConfigFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", readable=False, help="An OperatorConfiguration, in YAML or JSON."),
 ]
+Kubeconfig = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        readable=False,
+        help="By default $KUBECONFIG, then the pod's own token, then ~/.kube/config.",
+    ),
+]
+KubeContext = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The kubeconfig context to use.")
+]
 Manifests = Annotated[
     list[Path],
     typer.Argument(
@@ -52,17 +64,8 @@ def grove(context: typer.Context, version: Version = False) -> None:
 @app.command()
 def operator(
     config: ConfigFile = None,
-    kubeconfig: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            readable=False,
-            help="By default $KUBECONFIG, then the pod's own token, then ~/.kube/config.",
-        ),
-    ] = None,
-    context: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The kubeconfig context to use.")
-    ] = None,
+    kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
     webhook_url: Annotated[
         str | None,
         typer.Option(
@@ -70,20 +73,35 @@ def operator(
             help="Serve admission, and register it at this https://HOST:PORT until exit.",
         ),
     ] = None,
+    bind_address: Annotated[
+        str | None,
+        typer.Option(metavar="IP", help="Listen only here, whatever the configuration says."),
+    ] = None,
     version: Version = False,
 ) -> None:
     """Run the operator, in a cluster or outside one."""
-    from grove.cli.operator import run_operator
+    from grove.cli.operator import Options, run_operator
 
-    run_operator(config, kubeconfig, context, webhook_url)
+    run_operator(Options(config, kubeconfig, context, webhook_url, bind_address))
 
 
 @app.command()
-def crds() -> None:
+def crds(
+    install: Annotated[
+        bool, typer.Option("--install", help="Install or upgrade them in the cluster instead.")
+    ] = False,
+    kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
+) -> None:
     """Print the CustomResourceDefinitions."""
-    from grove.api.crds import DEFINITIONS, as_yaml
+    if install:
+        from grove.cli.operator import run_crd_installer
 
-    print(as_yaml(*DEFINITIONS), end="")
+        run_crd_installer(kubeconfig, context)
+    else:
+        from grove.api.crds import DEFINITIONS, as_yaml
+
+        print(as_yaml(*DEFINITIONS), end="")
 
 
 @app.command()
@@ -144,5 +162,7 @@ def main() -> None:
         message, code = f"{error.format_message()} (see --help)", ExitCode.FAILURE
     except CommandError as error:
         message, code = str(error), error.code
+    finally:
+        gc.freeze()  # Collecting every module at exit would be a fifth of a short command's time.
     print(f"grove: {message}", file=sys.stderr)
     sys.exit(code)

@@ -1,5 +1,6 @@
-"""`grove operator`."""
+"""`grove operator`, and `grove crds --install`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
@@ -8,42 +9,72 @@ import uvloop
 from grove import app
 from grove.cli.config import load_config, load_environment
 from grove.cli.exits import CommandError, ExitCode
+from grove.reconcilers.crd_install import install_crds
 from grove.reconcilers.preflight import MissingPrerequisite, UnfitCluster
 from grove.runtime import logs
+from grove.runtime.client import Client
 from grove.runtime.credentials import Credentials
+from grove.runtime.election import ElectionError
 from grove.runtime.errors import ClientError, CredentialsError
+from grove.runtime.listeners import ListenError
 from grove.runtime.manager import ManagerError, stop_on_signals
 from grove.webhooks import WebhookError
 from grove.webhooks.registration import Endpoint
 
+_KUBECONFIG_ADVICE = "name a working one with --kubeconfig, or try Grove with `grove sandbox`"
 
-def run_operator(
-    config_file: Path | None, kubeconfig: Path | None, context: str | None, webhook_url: str | None
-) -> None:
+
+@dataclass(frozen=True)
+class Options:
+    config: Path | None
+    kubeconfig: Path | None
+    context: str | None
+    webhook_url: str | None
+    bind_address: str | None
+
+
+def run_operator(options: Options) -> None:
     try:
-        endpoint = None if webhook_url is None else Endpoint.parse(webhook_url)
+        endpoint = None if options.webhook_url is None else Endpoint.parse(options.webhook_url)
     except ValueError as error:
         raise CommandError(f"--webhook-url: {error}") from None
-    config, _ = load_config(config_file)
+    config, _ = load_config(options.config)
+    if options.bind_address:
+        config = config.model_copy(update={"server": config.server.bound_to(options.bind_address)})
     environment = load_environment(config)
     logs.configure(config.log_level, config.log_format)
 
     async def run() -> None:
-        credentials = Credentials.find(kubeconfig, context)
+        credentials = Credentials.find(options.kubeconfig, options.context)
         await app.run(config, environment, credentials, stop_on_signals(), endpoint)
 
     try:
         uvloop.run(run())
     except CredentialsError as error:
-        advice = "name a working one with --kubeconfig, or try Grove with `grove sandbox`"
-        raise CommandError(f"{error}; {advice}", ExitCode.SETUP) from error
+        raise CommandError(f"{error}; {_KUBECONFIG_ADVICE}", ExitCode.SETUP) from error
     except MissingPrerequisite as error:
         raise CommandError(error, ExitCode.FEATURE_NOT_SERVED) from error
-    except UnfitCluster as error:
+    except (UnfitCluster, ListenError) as error:
         raise CommandError(error, ExitCode.SETUP) from error
     except ManagerError as error:
-        if isinstance(error.__cause__, WebhookError):
+        if isinstance(error.__cause__, WebhookError | ElectionError):
             raise CommandError(error.__cause__, ExitCode.SETUP) from error
         if error.__cause__ is not None and not isinstance(error.__cause__, ClientError):
             structlog.get_logger().error("A background task crashed", exc_info=error.__cause__)
         raise CommandError(error, ExitCode.RUNNING) from error
+
+
+def run_crd_installer(kubeconfig: Path | None, context: str | None) -> None:
+    logs.configure("error", "text")
+
+    async def run() -> None:
+        async with Client(Credentials.find(kubeconfig, context), app.USER_AGENT) as client:
+            async for name, result in install_crds(client):
+                print(f"{name} {result}", flush=True)
+
+    try:
+        uvloop.run(run())
+    except CredentialsError as error:
+        raise CommandError(f"{error}; {_KUBECONFIG_ADVICE}") from error
+    except UnfitCluster as error:
+        raise CommandError(error) from error

@@ -55,7 +55,7 @@ class Options:
 def run_sandbox(options: Options) -> None:
     # Mistakes are reported before the wait, not after it.
     config, content = load_config(options.config) if options.config else _everything_on()
-    schedulers = list(load_environment(config).schedulers.backends)
+    load_environment(config)
     for file in options.files:
         if file != STANDARD_INPUT and not file.exists():
             raise CommandError(f"there is no file {file}")
@@ -65,7 +65,7 @@ def run_sandbox(options: Options) -> None:
     async def run() -> bool:
         stop = stop_on_signals()
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, stop.set)
-        return await unless_stopped(stop, _session(options, content, schedulers, stdin))
+        return await unless_stopped(stop, _session(options, config, content, stdin))
 
     try:
         finished = uvloop.run(run())
@@ -84,19 +84,27 @@ def _everything_on() -> tuple[OperatorConfiguration, bytes]:
     return parse_configuration(content), content
 
 
-async def _session(options: Options, config: bytes, schedulers: list[str], stdin: bytes) -> None:
+async def _session(
+    options: Options, config: OperatorConfiguration, content: bytes, stdin: bytes
+) -> None:
+    schedulers = [profile.name for profile in config.scheduler.enabled_profiles]
     console = Console(highlight=False, markup=False)
     console.print(f"Starting a control plane with {options.nodes} simulated GPU nodes")
     async with open_sandbox(options.nodes, stand_ins.definitions(schedulers)) as sandbox:
         checks = [sandbox.check_running]
         if options.operator:
             config_file = sandbox.folder / "operator.yaml"
-            config_file.write_bytes(config)
+            config_file.write_bytes(content)
+            if namespace := config.leader_election.resource_namespace:
+                await sandbox.ensure_namespace(namespace)
             operator = sandbox.start_operator(config_file, webhooks=True)
             checks.append(operator.check_running)
             await sandbox.wait_for_admission(operator)
         if options.once_within is None:
             _print_directions(sandbox, console)
+            if options.operator:
+                address = f"{sandbox.operator_address}:{config.server.metrics.port}"
+                console.out(f"Metrics are at http://{address}/metrics")
         if options.files:
             flags = map(_filename_flag, options.files)
             applied = await sandbox.kubectl("apply", *flags, stdin=stdin, with_warnings=True)

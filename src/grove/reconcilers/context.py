@@ -17,6 +17,7 @@ from grove.reconcilers.blueprints import Blueprints
 from grove.reconcilers.cache import Cache
 from grove.reconcilers.changes import GATHER
 from grove.reconcilers.failures import FailureBoard
+from grove.reconcilers.metrics import Meters
 from grove.reconcilers.surroundings import Surroundings
 from grove.reconcilers.survey import Survey
 from grove.reconcilers.units import UnitMemos
@@ -41,6 +42,7 @@ class Context:
             client, environment.schedulers.backends.values(), environment.features
         )
         self.survey = Survey(client, self.cache.pods)
+        self.meters = Meters(self.cache)
         self.events = EventRecorder(client)
         self.writer = Writer({**self.cache.informers, **self.surroundings.writable}, self.events)
         self.blueprints = Blueprints(self.cache)

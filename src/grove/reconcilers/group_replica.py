@@ -44,6 +44,7 @@ class GroupReplicaReconciler:
             if not outcome.stale:
                 ranks = self._plan_ranks(blueprint, group, replica)
                 await context.writer.apply(blueprint.owner, ranks.writes, outcome)
+                context.meters.terminated(blueprint.metadata, "pod_failure", outcome.done)
         context.group_failures.post(parent_key(replica), replica, outcome.failures)
         return outcome.conclude(seconds_until(ranks.look_again))
 

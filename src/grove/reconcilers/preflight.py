@@ -5,14 +5,14 @@ from collections.abc import Iterable
 
 from grove.api import kinds
 from grove.api.config import LeaderElection
-from grove.api.crds import DEFINITIONS
+from grove.api.crds import DEFINITIONS, needs_conversion_webhook
 from grove.plan.feature import Feature
 from grove.runtime import errors, lease
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.objects import Json, Key
 
-_INSTALL = "grove crds | kubectl apply --server-side --force-conflicts -f -"
+_INSTALL = "`grove crds --install`, or the chart's crdInstaller.enabled"
 _TIMEOUT = 20
 _SHORTEST_RETRY = 0.1
 
@@ -25,11 +25,12 @@ class MissingPrerequisite(UnfitCluster):
     """A feature is switched on, and the cluster lacks the kind that it writes."""
 
 
-async def check_cluster(client: Client) -> None:
+async def installed_crds(client: Client) -> dict[str, Json]:
+    """Those of Grove's that the cluster has, by name."""
     server = await client.server()
     try:
         async with asyncio.timeout(_TIMEOUT):
-            installed = await _installed_crds(client)
+            return await _read_crds(client)
     except (errors.TransportError, TimeoutError) as error:
         raise UnfitCluster(
             f"{server}: {str(error) or 'the API server did not answer in time'}; check that the "
@@ -42,20 +43,23 @@ async def check_cluster(client: Client) -> None:
         }.get(error.code, "check the server's address and health")
         raise UnfitCluster(f"{server}: {error}; {advice}") from error
 
+
+async def check_cluster(client: Client) -> None:
+    server, installed = await client.server(), await installed_crds(client)
     if missing := [each.name for each in DEFINITIONS if each.name not in installed]:
         what = "Grove's CRDs" if len(missing) == len(DEFINITIONS) else ", ".join(missing)
-        raise UnfitCluster(f"{server} lacks {what}; install with: {_INSTALL}")
+        raise UnfitCluster(f"{server} lacks {what}; install them with {_INSTALL}")
     for definition in DEFINITIONS:
-        if installed[definition.name]["spec"].get("conversion", {}).get("strategy") == "Webhook":
+        if needs_conversion_webhook(installed[definition.name]):
             raise UnfitCluster(
                 f"the CRD {definition.name} needs Go Grove's conversion webhook; once Go Grove is "
-                "stopped, upgrade with: grove crds | kubectl replace -f -"
+                f"stopped, upgrade it with {_INSTALL}"
             )
     for definition in DEFINITIONS:
         if lacking := definition.missing_from(installed[definition.name]):
             raise UnfitCluster(
                 f"the CRD {definition.name} is too old (it lacks {lacking[0].lstrip('.')}); "
-                f"upgrade with: {_INSTALL}"
+                f"upgrade it with {_INSTALL}"
             )
 
 
@@ -73,13 +77,13 @@ async def check_prerequisites(client: Client, features: Iterable[Feature]) -> No
                 ) from error
 
 
-async def wait_for_other_operators(client: Client, election: LeaderElection) -> None:
+async def wait_for_other_operators(
+    client: Client, election: LeaderElection, namespace: str
+) -> None:
     """Even with election off: a laptop must not fight the operator that runs in the cluster."""
     period = max(election.retry_period.total_seconds(), _SHORTEST_RETRY)
     try:
-        await lease.wait_until_free(
-            client, election.resource_namespace, election.resource_name, period=period
-        )
+        await lease.wait_until_free(client, namespace, election.resource_name, period=period)
     except errors.ApiError as error:
         raise UnfitCluster(
             f"cannot tell whether another operator is running: {error}; allow it, or set "
@@ -87,7 +91,7 @@ async def wait_for_other_operators(client: Client, election: LeaderElection) -> 
         ) from error
 
 
-async def _installed_crds(client: Client) -> dict[str, Json]:
+async def _read_crds(client: Client) -> dict[str, Json]:
     crds: Api[Json] = Api(client, kinds.CRD, dict)
     installed = {}
     for definition in DEFINITIONS:

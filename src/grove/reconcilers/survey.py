@@ -45,8 +45,6 @@ class Survey:
 
     def _start(self) -> None:
         self._started = True
-        for pod in self._own_pods:
-            self.ledger.set_pod(pod)
         self._own_pods.subscribe(self._on_pod)
         self._foreign_pods.subscribe(self._on_pod)
         self._nodes.subscribe(self._on_node)

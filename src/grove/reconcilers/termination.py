@@ -57,6 +57,7 @@ class TerminationReconciler:
             split = list(self._lineups(blueprint, replica))
             plan = plan_termination(inventory, self._regressed[replica], split, now())
             await context.writer.apply(blueprint.owner, plan.writes, outcome)
+            context.meters.terminated(blueprint.metadata, "breach", outcome.done)
             look_again = plan.look_again
         context.set_failures.post(parent_key(replica), ("termination", replica), outcome.failures)
         return outcome.conclude(seconds_until(look_again))

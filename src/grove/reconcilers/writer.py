@@ -16,7 +16,7 @@ from grove.plan.writes import Create, Delete, Ungate, Update, Write, merge_patch
 from grove.reconcilers import reporting
 from grove.runtime import errors
 from grove.runtime.api import PatchType
-from grove.runtime.controller import Requeue, Retry
+from grove.runtime.controller import Outdated, Requeue, Retry
 from grove.runtime.events import EventRecorder
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Key
@@ -51,7 +51,7 @@ class Outcome:
     def conclude(self, look_again: float | None = None) -> Requeue | None:
         """End the pass as its writes demand, or else ask for another in `look_again` seconds."""
         if self.stale or self.retriable:
-            raise Retry
+            raise Retry if self.retriable else Outdated
         if self.failures:
             return Requeue(min(_RETRY_INVALID_AFTER, look_again or _RETRY_INVALID_AFTER))
         if self.unfinished:

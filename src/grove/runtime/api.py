@@ -59,26 +59,30 @@ class Api(Generic[T]):
             # Without pages there is no token that could expire again.
             return await self._read_pages(path, query)
 
-    async def latest_version(self, fields: Mapping[str, str] | None = None) -> str:
+    async def latest_version(
+        self, namespace: str = "", *, fields: Mapping[str, str] | None = None
+    ) -> str:
         query = _selectors(None, fields) | {"limit": "1"}
-        page = self._codec.page(await self._call("GET", self._path(), query))
+        page = self._codec.page(await self._call("GET", self._path(namespace), query))
         return page.metadata.resource_version
 
     async def watch(
         self,
         resource_version: str,
+        namespace: str = "",
         *,
         labels: Mapping[str, str] | None = None,
         fields: Mapping[str, str] | None = None,
     ) -> AsyncGenerator[ObjectEvent[T] | Bookmark, None]:
-        """Changes after a version, in all namespaces, until the server ends the watch."""
+        """Changes after a version, until the server ends the watch."""
         query = _selectors(labels, fields) | {
             "watch": "true",
             "resourceVersion": resource_version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(random.randint(*_WATCH_SECONDS)),
         }
-        async with aclosing(self._client.stream(Request("GET", self._path(), query))) as chunks:
+        request = Request("GET", self._path(namespace), query)
+        async with aclosing(self._client.stream(request)) as chunks:
             async for lines in chunks:
                 for line in lines:
                     yield self._codec.event(line)

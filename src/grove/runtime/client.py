@@ -3,14 +3,15 @@
 import asyncio
 import socket
 import time
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 
-from grove.runtime import errors
+from grove.runtime import errors, metrics
 from grove.runtime.credentials import Access, Credentials
 from grove.runtime.pacing import TokenBucket
 from grove.runtime.wire import LineFramer
@@ -49,9 +50,15 @@ class Client:
     """Create it inside the event loop, and close it with `async with`."""
 
     def __init__(
-        self, credentials: Credentials, user_agent: str, limits: Limits | None = None
+        self,
+        credentials: Credentials,
+        user_agent: str,
+        limits: Limits | None = None,
+        fence: Callable[[], None] | None = None,
     ) -> None:
+        """`fence` is called at the last moment before each write, and may raise `NotLeading`."""
         self._credentials = credentials
+        self._fence = fence
         self._limits = limits = limits or Limits()
         self._write_slots = asyncio.Semaphore(limits.concurrent_writes)
         self._buckets: dict[str, TokenBucket] = {}
@@ -108,7 +115,7 @@ class Client:
         while True:
             access = await self._credentials.get()
             async with slot:  # Not held while waiting to retry: other writes may be welcome.
-                response = await _send(session, request, access)
+                response = await self._send(session, request, access)
             if response.status < 300:
                 return response
             async with response:
@@ -123,24 +130,47 @@ class Client:
             else:
                 raise error
 
+    async def _send(
+        self, session: aiohttp.ClientSession, request: Request, access: Access
+    ) -> aiohttp.ClientResponse:
+        headers = {"Authorization": access.authorization} if access.authorization else {}
+        body: bytes | aiohttp.Payload | None = request.body
+        if request.body is not None:
+            headers["Content-Type"] = request.content_type
+            if self._fence is not None:
+                self._fence()
+                body = _FencedBody(request.body, self._fence)
+        code = "<error>"
+        try:
+            response = await session.request(
+                request.method,
+                access.server + request.path,
+                params=request.params,
+                data=body,
+                headers=headers,
+                ssl=access.tls,
+                server_hostname=access.server_name,
+                proxy=access.proxy,
+                allow_redirects=False,
+            )
+            code = str(response.status)
+            return response
+        finally:
+            metrics.REQUESTS.labels(code, request.method, access.server.partition("://")[2]).inc()
 
-async def _send(
-    session: aiohttp.ClientSession, request: Request, access: Access
-) -> aiohttp.ClientResponse:
-    headers = {"Authorization": access.authorization} if access.authorization else {}
-    if request.body is not None:
-        headers["Content-Type"] = request.content_type
-    return await session.request(
-        request.method,
-        access.server + request.path,
-        params=request.params,
-        data=request.body,
-        headers=headers,
-        ssl=access.tls,
-        server_hostname=access.server_name,
-        proxy=access.proxy,
-        allow_redirects=False,
-    )
+
+class _FencedBody(aiohttp.BytesPayload):
+    """Asks again when the connection stands, which may be much later. No write lacks a body."""
+
+    def __init__(self, body: bytes, fence: Callable[[], None]) -> None:
+        super().__init__(body)
+        self._fence = fence
+
+    async def write_with_length(
+        self, writer: AbstractStreamWriter, content_length: int | None
+    ) -> None:
+        self._fence()
+        await super().write_with_length(writer, content_length)
 
 
 def _retry_after(response: aiohttp.ClientResponse) -> int | None:

@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar, get_args
 
 import structlog
 
+from grove.runtime import metrics
 from grove.runtime.errors import ClientError
 from grove.runtime.objects import Key, Object
 from grove.runtime.pacing import doubling
@@ -19,6 +20,7 @@ K = TypeVar("K", bound=Hashable)
 T = TypeVar("T", bound=Object)
 
 _FIRST_BACKOFF = 0.005
+_Result = Literal["success", "error", "requeue", "requeue_after"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Requeue:
 
 class Retry(Exception):
     """Raised by a pass that failed and has already said why."""
+
+
+class Outdated(Retry):
+    """Raised by a pass whose view was overtaken. It backs off like a failure, but is none."""
 
 
 class TerminalError(Exception):
@@ -60,13 +66,14 @@ class Controller(Generic[K]):
         max_backoff: float = 1000,
     ) -> None:
         self.name = name
-        self.queue: WorkQueue[K] = WorkQueue()
+        self.queue: WorkQueue[K] = WorkQueue(name)
         self._reconcile = reconcile
         self._workers = workers
         self._max_backoff = max_backoff
         self._failures: dict[K, int] = {}
         self._idle: set[asyncio.Task[None]] = set()
         self._stopping = False
+        self._meter = _Meter(name, workers)
 
     def watch(
         self,
@@ -114,7 +121,11 @@ class Controller(Generic[K]):
             self._idle.add(worker)
             key, priority = await self.queue.get()
             self._idle.remove(worker)
-            with structlog.contextvars.bound_contextvars(controller=self.name, key=str(key)):
+            with (
+                structlog.contextvars.bound_contextvars(controller=self.name, key=str(key)),
+                self._meter.active.track_inprogress(),
+                self._meter.seconds.time(),
+            ):
                 delay = await self._pass(key)
             if delay is not None:
                 self.queue.add(key, priority, delay=delay)
@@ -124,22 +135,52 @@ class Controller(Generic[K]):
 
     async def _pass(self, key: K) -> float | None:
         """Reconcile once, and return when to do so again."""
-        failures = self._failures.pop(key, 0)
+        failures, meter = self._failures.pop(key, 0), self._meter
         try:
             result = await self._reconcile(key)
         except TerminalError as error:
             log.error("Reconcile failed, and will not be retried", error=str(error))
+            meter.terminal_errors.inc()
+            meter.ended("error")
             return None
-        except Retry:
-            pass
+        except Retry as retry:
+            meter.ended("requeue" if isinstance(retry, Outdated) else "error")
         except ClientError as error:
             log.warning("Reconcile failed", error=str(error))
+            meter.ended("error")
         except (Exception, asyncio.CancelledError):
             worker = asyncio.current_task()
             if worker is not None and worker.cancelling():
                 raise
             log.exception("Reconcile crashed")
+            meter.panics.inc()
+            meter.ended("error")
         else:
-            return None if result is None else result.after
+            if result is None:
+                meter.ended("success")
+                return None
+            meter.ended("requeue_after" if result.after else "requeue")
+            return result.after
+        meter.retries.inc()
         self._failures[key] = failures + 1
         return doubling(_FIRST_BACKOFF, self._max_backoff, failures)
+
+
+class _Meter:
+    """One controller's series. Each starts at zero, or Prometheus would miss its first rise."""
+
+    def __init__(self, name: str, workers: int) -> None:
+        self.active = metrics.ACTIVE_WORKERS.labels(name)
+        self.seconds = metrics.RECONCILE_SECONDS.labels(name)
+        self.terminal_errors = metrics.TERMINAL_ERRORS.labels(name)
+        self.panics = metrics.RECONCILE_PANICS.labels(name)
+        self.retries = metrics.QUEUE_RETRIES.labels(name, name)
+        self._errors = metrics.RECONCILE_ERRORS.labels(name)
+        self._results = {each: metrics.RECONCILES.labels(name, each) for each in get_args(_Result)}
+        metrics.RECONCILE_TIMEOUTS.labels(name)
+        metrics.WORKERS.labels(name).set(workers)
+
+    def ended(self, result: _Result) -> None:
+        self._results[result].inc()
+        if result == "error":
+            self._errors.inc()

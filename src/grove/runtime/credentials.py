@@ -9,18 +9,22 @@ import math
 import os
 import ssl
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import structlog
 from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import kube_config, load_incluster_config
+from kubernetes_asyncio.config import kube_config
+from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
 
 from grove.runtime import kubeconfig
 from grove.runtime.errors import CredentialsError
 
 log = structlog.get_logger()
+
+POD_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 _REREAD_FILES_AFTER = 60.0
 _RETRY_REFRESH_AFTER = 10.0
@@ -60,6 +64,13 @@ class Credentials:
         if not any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep)):
             raise CredentialsError(f"there is no kubeconfig at {paths}")
         return cls(paths, context)
+
+    def pod_namespace(self) -> str:
+        """Empty with a kubeconfig, even in a pod: it may describe another cluster."""
+        with suppress(OSError):
+            if self._paths is None:
+                return (POD_ACCOUNT / "namespace").read_text().strip()
+        return ""
 
     async def get(self) -> Access:
         if self._access is not None and time.time() < self._stale_at:
@@ -121,7 +132,8 @@ class Credentials:
     async def _load_into(self, config: Any) -> float:
         """Fill in `config`, and return when to load again."""
         if self._paths is None:
-            load_incluster_config(config, try_refresh_token=False)
+            files = str(POD_ACCOUNT / "token"), str(POD_ACCOUNT / "ca.crt")
+            InClusterConfigLoader(*files, try_refresh_token=False).load_and_set(config)
             return time.time() + _REREAD_FILES_AFTER
 
         loader = await kubeconfig.load(self._paths, self._context, config)

@@ -20,6 +20,10 @@ class CredentialsError(ClientError):
     """There is no usable description of how to reach the cluster."""
 
 
+class NotLeading(ClientError):
+    """Not sent: this process has lost the right to write."""
+
+
 class TransportError(ClientError):
     """No complete answer arrived."""
 

@@ -26,18 +26,20 @@ _RESYNC_PERIOD = 10 * 3600.0
 
 
 class Informer(Store[T]):
-    """Caches the objects of one kind that match `labels` and `fields`, in all namespaces."""
+    """Caches the objects of one kind that match `labels` and `fields`, by default anywhere."""
 
     def __init__(
         self,
         api: Api[T],
         labels: Mapping[str, str] | None = None,
         fields: Mapping[str, str] | None = None,
+        namespace: str = "",
     ) -> None:
         super().__init__()
         self.api = api
         self.labels = dict(labels or {})
         self._fields = fields
+        self._namespace = namespace
         self.synced = asyncio.Event()
         self._must_list = True
 
@@ -64,19 +66,28 @@ class Informer(Store[T]):
                 self.resync()
                 resync_at = _next_resync()
 
+    def distrust(self) -> None:
+        """It is not synced until it has listed again, which it does before its next watch."""
+        self._must_list = True
+        self.synced.clear()
+
     async def _server_went_back(self) -> bool:
         """As after a restore from backup. A watch from its future would just stay silent."""
-        return is_newer(self.resource_version, await self.api.latest_version(self._fields))
+        latest = await self.api.latest_version(self._namespace, fields=self._fields)
+        return is_newer(self.resource_version, latest)
 
     async def _list(self) -> None:
         self.begin_list()
-        self.finish_list(*await self.api.list(labels=self.labels, fields=self._fields))
+        listing = await self.api.list(self._namespace, labels=self.labels, fields=self._fields)
+        self.finish_list(*listing)
         self._must_list = False
         self.synced.set()
 
     async def _watch(self) -> None:
         started_at, started_from = time.monotonic(), self.resource_version
-        watch = self.api.watch(started_from, labels=self.labels, fields=self._fields)
+        watch = self.api.watch(
+            started_from, self._namespace, labels=self.labels, fields=self._fields
+        )
         async with aclosing(watch) as events:
             async for event in events:
                 if isinstance(event, Bookmark):
@@ -108,8 +119,7 @@ class Informer(Store[T]):
         if is_newer(seen, obj.metadata.resource_version):
             # The server went back in time. Until the next list, the store would not show the
             # object, and the caller would create it again and again.
-            self._must_list = True
-            self.synced.clear()
+            self.distrust()
             await self.synced.wait()
         return self._take_in(obj)
 

@@ -1,15 +1,16 @@
-"""Starts informers, then controllers; stops them in reverse; and dies with any of them."""
+"""Starts informers, the election, then controllers; stops them in turn; and dies with any."""
 
 import asyncio
 import os
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
 import structlog
 
 from grove.runtime.controller import Controller
+from grove.runtime.election import Elector
 from grove.runtime.informer import Informer
 
 log = structlog.get_logger()
@@ -20,41 +21,74 @@ class ManagerError(Exception):
 
 
 class Manager:
-    def __init__(self, *, sync_timeout: float = 120, grace_period: float = 30) -> None:
+    def __init__(
+        self, elector: Elector | None = None, *, sync_timeout: float = 120, grace_period: float = 30
+    ) -> None:
         self.informers: list[Informer[Any]] = []
         self.controllers: list[Controller[Any]] = []
         self.services: dict[str, Callable[[], Coroutine[Any, Any, None]]] = {}
-        """Background tasks, by name, that must run until they are cancelled."""
+        """Background tasks, by name, that run on every replica until they are cancelled."""
+        self.synced = asyncio.Event()
         self.started = asyncio.Event()
+        self._elector = elector
         self._sync_timeout = sync_timeout
         self._grace_period = grace_period
         self._tasks: list[asyncio.Task[None]] = []
 
-    async def run(self, stop: asyncio.Event) -> None:
-        """Run until `stop` is set. Raises `ManagerError` if a task ends before that."""
+    async def run(self, stop: asyncio.Event, late: Iterable[Controller[Any]] = ()) -> None:
+        """Run until `stop` is set. Raises `ManagerError` if a task ends before that.
+
+        `late` is read only once this process leads. Controllers that it builds then spare a
+        standby their queues, which nothing would ever empty.
+        """
         try:
             for name, service in self.services.items():
                 self._start(name, service())
-            for informer in self.informers:
-                self._start(f"the {informer.api.resource.kind} informer", informer.run())
-            await self._supervise(self._caches_synced(), stop.wait())
+            informing = await self._sync(stop)
             if stop.is_set():
                 return
+            self.synced.set()
+            if self._elector is None:
+                await self._work(stop, late)
+                return
 
-            working = [self._start(f"the {c.name} controller", c.run()) for c in self.controllers]
-            self.started.set()
-            log.info("Started", controllers=[controller.name for controller in self.controllers])
-            await self._supervise(stop.wait())
-
-            log.info("Stopping")
-            for controller in self.controllers:
-                controller.stop()
-            if working:
-                await asyncio.wait(working, timeout=self._grace_period)
+            electing = self._start("leader election", self._elector.run())
+            await self._supervise(self._elector.elected.wait(), stop.wait())
+            if not stop.is_set():
+                # A watch may not yet show the last writes of the previous leader.
+                await self._end(informing)
+                await self._sync(stop)
+            if not stop.is_set():
+                await self._work(stop, late)
+            await self._end([electing])
+            await self._elector.release()
         finally:
-            for task in reversed(self._tasks):
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await self._end(self._tasks[::-1])
+
+    async def _sync(self, stop: asyncio.Event) -> list[asyncio.Task[None]]:
+        for informer in self.informers:
+            informer.distrust()
+        tasks = [
+            self._start(f"the {i.api.resource.kind} informer", i.run()) for i in self.informers
+        ]
+        await self._supervise(self._caches_synced(), stop.wait())
+        return tasks
+
+    async def _work(self, stop: asyncio.Event, late: Iterable[Controller[Any]]) -> None:
+        for controller in late:
+            self.controllers.append(controller)
+            await asyncio.sleep(0)  # Each has just gone through whole caches.
+        working = [self._start(f"the {c.name} controller", c.run()) for c in self.controllers]
+        self.started.set()
+        log.info("Started", controllers=[controller.name for controller in self.controllers])
+        await self._supervise(stop.wait())
+
+        log.info("Stopping")
+        for controller in self.controllers:
+            controller.stop()
+        if working:
+            await asyncio.wait(working, timeout=self._grace_period)
+        await self._end(working)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Callable[[], None]]:
@@ -69,6 +103,12 @@ class Manager:
     def _start(self, name: str, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.append(asyncio.create_task(work, name=name))
         return self._tasks[-1]
+
+    async def _end(self, tasks: Sequence[asyncio.Task[None]]) -> None:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        self._tasks = [task for task in self._tasks if task not in tasks]
 
     async def _caches_synced(self) -> None:
         try:

@@ -47,6 +47,7 @@ class OptionalInformer(Informer[T]):
         self._expected = asyncio.Event()
         self._demanded = asyncio.Event()
         self._observers: list[Callable[[], None]] = []
+        self._has_listed = False
 
     @property
     def served(self) -> bool:
@@ -69,7 +70,7 @@ class OptionalInformer(Informer[T]):
         await self.run()
 
     async def run(self) -> None:
-        refusals = 0
+        refusals, self._has_listed = 0, False
         while True:
             try:
                 await super().run()
@@ -87,10 +88,11 @@ class OptionalInformer(Informer[T]):
 
     async def _list(self) -> None:
         await super()._list()
+        self._has_listed = True
         self._become(Availability.SERVED)
 
     def _note_failure(self, error: errors.ClientError) -> None:
-        if self.availability is Availability.UNANSWERED:
+        if not self._has_listed:
             self.synced.set()
         super()._note_failure(error)
 

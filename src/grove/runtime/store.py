@@ -83,8 +83,13 @@ class Store(Generic[T]):
         return index
 
     def subscribe(self, subscriber: Callable[[Change[T]], None]) -> None:
-        """Subscribers run inside the watch loop, so they must only take notes or enqueue."""
+        """Subscribers run inside the watch loop, so they must only take notes or enqueue.
+
+        What is cached already comes to them at once, as it would have from the first list.
+        """
         self._subscribers.append(subscriber)
+        for obj in self:
+            subscriber(Change(None, obj, replayed=True))
 
     def resync(self) -> None:
         for obj in self:

@@ -2,9 +2,13 @@
 
 import asyncio
 import itertools
+import time
 from collections.abc import Hashable
 from enum import IntEnum
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
+
+from grove.runtime import metrics
 
 K = TypeVar("K", bound=Hashable)
 
@@ -20,6 +24,7 @@ class _Ticket(NamedTuple):
 
     negated_priority: int
     number: int
+    since: float
 
 
 class _Timer(NamedTuple):
@@ -29,13 +34,22 @@ class _Timer(NamedTuple):
 
 
 class WorkQueue(Generic[K]):
-    def __init__(self) -> None:
+    def __init__(self, name: str = "") -> None:
         self._waiting: dict[K, _Ticket] = {}
         self._timers: dict[K, _Timer] = {}
-        self._running: set[K] = set()
+        self._running: dict[K, float] = {}
         # May hold tickets that were since replaced by a higher priority; `get` skips those.
         self._line: asyncio.PriorityQueue[tuple[_Ticket, K]] = asyncio.PriorityQueue()
         self._numbers = itertools.count()
+        self._adds = metrics.QUEUE_ADDS.labels(name, name)
+        self._waits = metrics.QUEUE_SECONDS.labels(name, name)
+        self._work = metrics.WORK_SECONDS.labels(name, name)
+        for priority in Priority:
+            depth = metrics.QUEUE_DEPTH.labels(name, name, priority.value)
+            depth.set_function(partial(self._depth, priority))
+        metrics.UNFINISHED_SECONDS.labels(name, name).set_function(lambda: sum(self._ages()))
+        longest = metrics.LONGEST_RUNNING_SECONDS.labels(name, name)
+        longest.set_function(lambda: max(self._ages(), default=0))
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -55,8 +69,11 @@ class WorkQueue(Generic[K]):
             timer.handle.cancel()
         if delay > 0 and key not in self._waiting:
             self._timers[key] = _Timer(due, priority, loop.call_later(delay, self._add_due, key))
-        elif key not in self._waiting or -priority < self._waiting[key].negated_priority:
-            self._waiting[key] = ticket = _Ticket(-priority, next(self._numbers))
+        elif (old := self._waiting.get(key)) is None or -priority < old.negated_priority:
+            if old is None:
+                self._adds.inc()
+            since = old.since if old else time.monotonic()
+            self._waiting[key] = ticket = _Ticket(-priority, next(self._numbers), since)
             if key not in self._running:
                 self._line.put_nowait((ticket, key))
 
@@ -69,14 +86,21 @@ class WorkQueue(Generic[K]):
             ticket, key = await self._line.get()
             if self._waiting.get(key) == ticket:
                 del self._waiting[key]
-                self._running.add(key)
+                self._running[key] = now = time.monotonic()
+                self._waits.observe(now - ticket.since)
                 return key, Priority(-ticket.negated_priority)
 
     def done(self, key: K) -> None:
-        self._running.remove(key)
+        self._work.observe(time.monotonic() - self._running.pop(key))
         if key in self._waiting:
             self._line.put_nowait((self._waiting[key], key))
 
     def cancel_timers(self) -> None:
         while self._timers:
             self._timers.popitem()[1].handle.cancel()
+
+    def _depth(self, priority: Priority) -> int:
+        return sum(ticket.negated_priority == -priority for ticket in self._waiting.values())
+
+    def _ages(self) -> list[float]:
+        return [time.monotonic() - started for started in self._running.values()]

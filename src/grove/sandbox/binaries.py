@@ -5,6 +5,7 @@ import fcntl
 import itertools
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from grove.sandbox import SandboxError
@@ -30,14 +31,15 @@ async def locate() -> dict[str, Path]:
         if not found:
             raise SandboxError(f"there are no programs in {assets}; unset or {_ALTERNATIVE}")
     if len(found) < len(PROGRAMS):
-        prefix = await _cached_prefix()
+        prefix = await cached(f"Kubernetes {KUBERNETES_VERSION}", _PACKAGES, _ALTERNATIVE)
         found = {name: prefix / "bin" / name for name in PROGRAMS} | found
     return found
 
 
-async def _cached_prefix() -> Path:
+async def cached(title: str, packages: Sequence[str], alternative: str) -> Path:
+    """The folder with these packages. `alternative` is what to do if they cannot be fetched."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "grove"
-    prefix = cache / f"kubernetes-{KUBERNETES_VERSION}"
+    prefix = cache / title.lower().replace(" ", "-")
     complete = prefix / ".complete"
     if complete.exists():
         return prefix
@@ -46,7 +48,7 @@ async def _cached_prefix() -> Path:
         with (cache / "fetch.lock").open("w") as lock:
             await _acquire(lock.fileno())
             if not complete.exists():
-                await _fetch(cache, prefix)
+                await _fetch(title, packages, alternative, prefix)
                 complete.touch()
     except OSError as error:
         raise SandboxError(
@@ -63,24 +65,25 @@ async def _acquire(lock: int) -> None:
             break
         except BlockingIOError:
             if attempt == 0:
-                print("Waiting for another sandbox to fetch Kubernetes", file=sys.stderr)
+                print("Waiting for another process to finish its download", file=sys.stderr)
             await asyncio.sleep(0.5)
 
 
-async def _fetch(cache: Path, prefix: Path) -> None:
+async def _fetch(title: str, packages: Sequence[str], alternative: str, prefix: Path) -> None:
+    cache = prefix.parent
     try:
         import rattler
     except ImportError:
         raise SandboxError(
-            "fetching Kubernetes needs the `sandbox` extra; "
-            f"run `pip install py-rattler`, or {_ALTERNATIVE}"
+            f"fetching {title} needs the `sandbox` extra; "
+            f"run `pip install py-rattler`, or {alternative}"
         ) from None
 
-    print(f"Fetching Kubernetes {KUBERNETES_VERSION} into {cache} (once)", file=sys.stderr)
+    print(f"Fetching {title} into {cache} (once)", file=sys.stderr)
     try:
         records = await rattler.solve(
             [_CHANNEL],
-            _PACKAGES,
+            packages,
             gateway=rattler.Gateway(cache_dir=cache / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
@@ -88,5 +91,5 @@ async def _fetch(cache: Path, prefix: Path) -> None:
     except Exception as error:  # Its errors share no base class.
         reason = " ".join(str(error).split())
         raise SandboxError(
-            f"cannot fetch Kubernetes from {_CHANNEL}: {reason}; try again, or {_ALTERNATIVE}"
+            f"cannot fetch {title} from {_CHANNEL}: {reason}; try again, or {alternative}"
         ) from error

@@ -18,7 +18,7 @@ from grove.runtime.credentials import Credentials
 from grove.runtime.manager import Manager
 from grove.runtime.objects import Json, Key
 from grove.sandbox import SandboxError, binaries, nodes, stand_ins
-from grove.sandbox.control_plane import ADDRESS, OPERATOR, ControlPlane, free_port
+from grove.sandbox.control_plane import OPERATOR, ControlPlane, private_address
 from grove.sandbox.driver import Driver
 from grove.sandbox.kubelet import Kubelet
 from grove.sandbox.processes import Process, ProcessGroup
@@ -26,6 +26,8 @@ from grove.webhooks.registration import is_in_effect
 
 _START_TIMEOUT = 120
 _POLL_SECONDS = 0.1
+_WEBHOOK_PORT = 2750
+_NAMESPACE = Kind("v1", "Namespace", "namespaces")
 _MANAGER = "grove-sandbox"
 
 
@@ -45,7 +47,8 @@ class Sandbox:
         self.kubeconfig = control_plane.kubeconfig()
         self.kubectl_path = programs["kubectl"]
         self.kubelet = Kubelet(client, self.folder / "pods")
-        self._processes = processes
+        self.operator_address = private_address()
+        self.processes = processes
         self._checks: list[Callable[[], None]] = []
 
     def start_operator(
@@ -53,11 +56,12 @@ class Sandbox:
     ) -> Process:
         kubeconfig = kubeconfig or self.control_plane.kubeconfig(OPERATOR)
         command = [sys.executable, "-m", "grove", "operator", f"--kubeconfig={kubeconfig}"]
+        command.append(f"--bind-address={self.operator_address}")
         if config is not None:
             command.append(f"--config={config.absolute()}")
         if webhooks:
-            command.append(f"--webhook-url=https://{ADDRESS}:{free_port()}")
-        return self._processes.start("operator", command)
+            command.append(f"--webhook-url=https://{self.operator_address}:{_WEBHOOK_PORT}")
+        return self.processes.start("operator", command)
 
     async def wait_for_admission(self, operator: Process) -> None:
         async def in_effect() -> bool:
@@ -65,6 +69,10 @@ class Sandbox:
             return await is_in_effect(self.client)
 
         await self._wait_for("the admission webhooks", in_effect)
+
+    async def ensure_namespace(self, name: str) -> None:
+        with suppress(errors.AlreadyExists):
+            await Api[Json](self.client, _NAMESPACE, dict).create({"metadata": {"name": name}})
 
     async def install(self, definitions: Iterable[Json]) -> None:
         """Apply CRDs and wait until they are served. A queue's comes with its default queue."""

@@ -44,8 +44,8 @@ class ControlPlane:
         self._programs = programs
         self._folder = processes.folder
         self._port = free_port()
-        self.audit_log = self._folder / "operator-writes.log"
-        """One JSON line for each write request of the operator."""
+        self.audit_log = self._folder / "audit.log"
+        """One JSON line for each request of the operator, or of any service account."""
         self.minor_version = _minor_version(programs["kube-apiserver"])
         self._write_credentials()
 
@@ -67,12 +67,14 @@ class ControlPlane:
         return self._start("etcd", flags)
 
     def start_api_server(self) -> Process:
-        verbs = ["create", "update", "patch", "delete", "deletecollection"]
         policy = {
             "apiVersion": "audit.k8s.io/v1",
             "kind": "Policy",
             "omitStages": ["RequestReceived"],
-            "rules": [{"level": "Metadata", "users": [OPERATOR], "verbs": verbs}],
+            "rules": [
+                {"level": "Metadata", "users": [OPERATOR]},
+                {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
+            ],
         }
         flags = {
             "etcd-servers": _ETCD_CLIENTS,
@@ -88,6 +90,7 @@ class ControlPlane:
             "service-account-issuer": "grove-sandbox",
             "service-account-key-file": "accounts.key",
             "service-account-signing-key-file": "accounts.key",
+            "enable-admission-plugins": "OwnerReferencesPermissionEnforcement",
             # It taints new nodes, for the node lifecycle controller to untaint.
             "disable-admission-plugins": "TaintNodesByCondition",
             "allow-privileged": "true",
@@ -177,6 +180,13 @@ def _minor_version(program: Path) -> int:
         return 0
     version = re.search(rb"v1\.(\d+)", printed)
     return int(version[1]) if version else 0
+
+
+def private_address() -> str:
+    """A loopback address on which fixed ports are free, as they are in a pod."""
+    return (
+        f"127.{128 + secrets.randbelow(127)}.{secrets.randbelow(256)}.{1 + secrets.randbelow(254)}"
+    )
 
 
 def free_port() -> int:

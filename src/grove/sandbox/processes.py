@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -51,7 +51,9 @@ class ProcessGroup:
             process.kill()
         self._watchdog.communicate()
 
-    def start(self, name: str, command: Sequence[str | Path]) -> Process:
+    def start(
+        self, name: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None
+    ) -> Process:
         """Run a program in the folder, with its output appended to `<name>.log` there."""
         log = self.folder / f"{name}.log"
         with log.open("ab") as output:
@@ -59,6 +61,7 @@ class ProcessGroup:
                 popen = subprocess.Popen(
                     command,
                     cwd=self.folder,
+                    env=env,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,

@@ -2,68 +2,92 @@
 
 import ssl
 import tempfile
+from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import structlog
+from cryptography import x509
 
-from grove.webhooks import WebhookError, pki
+from grove.webhooks import WebhookError, metrics, pki
+from grove.webhooks.renewal import CERTIFICATE, KEY
 
 log = structlog.get_logger()
 
-_FILES = ("tls.crt", "tls.key")
+_FILES = (CERTIFICATE, KEY)
+
+
+class Pair(NamedTuple):
+    certificate: bytes
+    expires: datetime
+    context: ssl.SSLContext
+
+
+def load(certificate: bytes, key: bytes) -> Pair:
+    """Into a new context, since a bad pair would ruin one in use. Raises OSError or ValueError."""
+    metrics.CERTIFICATE_READS.inc()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with (
+        metrics.CERTIFICATE_ERRORS.count_exceptions(),
+        tempfile.NamedTemporaryFile(buffering=0) as file,  # The ssl module reads only files.
+    ):
+        file.write(certificate + b"\n" + key)
+        # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
+        context.load_cert_chain(file.name, password="")
+        expires = x509.load_pem_x509_certificates(certificate)[0].not_valid_after_utc
+    log.info("Loaded a serving certificate", expires=expires.isoformat())
+    return Pair(certificate, expires, context)
+
+
+def following(current: Callable[[], Pair], mode: str) -> ssl.SSLContext:
+    """A context that asks for the pair at each handshake."""
+
+    def choose(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+        connection.context = current().context
+
+    def expiry() -> float:
+        return current().expires.timestamp()
+
+    metrics.CERTIFICATE_EXPIRY.labels(mode).set_function(expiry)
+    listening = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    listening.sni_callback = choose
+    return listening
 
 
 def self_signed(host: str) -> tuple[ssl.SSLContext, bytes]:
     """A context for this process alone, and the certificate that callers must trust."""
     key = pki.new_key()
-    certificate = pki.self_signed_pem(key, host)
-    with tempfile.TemporaryDirectory() as folder:  # The ssl module reads only files.
-        for name, content in zip(_FILES, (certificate, pki.key_pem(key)), strict=True):
-            Path(folder, name).write_bytes(content)
-        return _load(Path(folder)), certificate
+    pair = load(pki.self_signed_pem(key, host), pki.key_pem(key))
+    return pair.context, pair.certificate
 
 
 def from_folder(folder: Path) -> ssl.SSLContext:
     """A context that follows the files: each handshake gets the last pair that was sound."""
     try:
-        pair = _Pair(folder)
-    except OSError as error:
+        return following(_Folder(folder).current, "manual")
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
         raise WebhookError(
-            f"cannot load {' and '.join(_FILES)} from {folder}: {error.strerror}; "
+            f"cannot load {' and '.join(_FILES)} from {folder}: {cause}; "
             "mount them there, or correct server.webhooks.serverCertDir"
         ) from error
 
-    def choose(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
-        connection.context = pair.current()
 
-    listening = pair.current()
-    listening.sni_callback = choose
-    return listening
+class _Folder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._tried = self._read()
+        self._pair = load(*self._tried)
 
-
-class _Pair:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._tried = self._version()
-        self._context = _load(folder)
-
-    def current(self) -> ssl.SSLContext:
+    def current(self) -> Pair:
         try:
-            if (version := self._version()) != self._tried:
-                self._tried = version
-                # Into a new context: a pair that does not match would ruin the one in use.
-                self._context = _load(self._folder)
-                log.info("Loaded a new serving certificate")
-        except OSError as error:
+            if (contents := self._read()) != self._tried:
+                self._tried = contents
+                self._pair = load(*contents)
+        except (OSError, ValueError) as error:
             log.warning("Keeping the old serving certificate", error=str(error))
-        return self._context
+        return self._pair
 
-    def _version(self) -> list[bytes]:
-        return [(self._folder / name).read_bytes() for name in _FILES]
-
-
-def _load(folder: Path) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
-    context.load_cert_chain(folder / _FILES[0], folder / _FILES[1], password="")
-    return context
+    def _read(self) -> list[bytes]:
+        return [(self._path / name).read_bytes() for name in _FILES]

@@ -14,6 +14,7 @@ MUTATING = Kind(_API, "MutatingWebhookConfiguration", "mutatingwebhookconfigurat
 VALIDATING = Kind(_API, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations")
 
 TIMEOUT_SECONDS = 10
+CERTIFICATE_COMPONENT = "webhook"
 
 
 class Hook(NamedTuple):
@@ -115,14 +116,18 @@ def _authorizer_scope(exempt_users: list[str]) -> Manifest:
         kinds.HPA,
         kinds.HPA._replace(api_version="autoscaling/v1"),
         kinds.REVISION,
-        Kind("v1", "Secret", "secrets"),
+        kinds.SECRET,
         Kind("v1", "ServiceAccount", "serviceaccounts"),
         Kind("rbac.authorization.k8s.io/v1", "Role", "roles"),
         Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings"),
     )
     own = (kinds.CLIQUE, kinds.GROUP, kinds.GANG)
     # The webhook's own certificate must be writable while nothing serves with it.
-    not_the_certificate = {"key": labels.COMPONENT, "operator": "NotIn", "values": ["webhook"]}
+    not_the_certificate = {
+        "key": labels.COMPONENT,
+        "operator": "NotIn",
+        "values": [CERTIFICATE_COMPONENT],
+    }
     exempt = f"request.userInfo.username in {json.dumps(exempt_users, ensure_ascii=False)}"
     return {
         "rules": [

@@ -1,5 +1,6 @@
 """Serves admission handlers over HTTPS. Whatever a request holds, the server carries on."""
 
+import asyncio
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -9,7 +10,8 @@ import structlog
 from aiohttp import web
 
 from grove.runtime.errors import ClientError
-from grove.webhooks import WebhookError, protocol
+from grove.runtime.listeners import ListenError, listening
+from grove.webhooks import WebhookError, metrics, protocol
 from grove.webhooks.protocol import Answer, Malformed, Request
 
 log = structlog.get_logger()
@@ -18,36 +20,49 @@ Handler = Callable[[Request], Awaitable[Answer]]
 
 MAX_BODY = 7 * 1024 * 1024
 """Two objects of the API server's largest size, and the envelope."""
-_SHUTDOWN_SECONDS = 2
+_DRAIN_SECONDS = 1
 
 
 @asynccontextmanager
 async def serving(
-    handlers: Mapping[str, Handler], address: str, port: int, tls: ssl.SSLContext
-) -> AsyncIterator[None]:
-    """`handlers` are by path. An empty address means all interfaces."""
+    handlers: Mapping[str, Handler],
+    address: str,
+    port: int,
+    tls: ssl.SSLContext,
+    *,
+    replicated: bool = False,
+) -> AsyncIterator[Callable[[], Awaitable[None]]]:
+    """`handlers` are by path. Yields a function that sends callers on to the other replicas."""
+    draining = False
+
+    async def respond(path: str, http: web.Request) -> web.Response:
+        with metrics.IN_FLIGHT.labels(path).track_inprogress(), metrics.LATENCY.labels(path).time():
+            response = await _respond(handlers[path], http)
+        metrics.REQUESTS.labels(path, response.status).inc()
+        if draining:
+            response.force_close()
+        return response
+
+    async def drain() -> None:
+        """Closing a connection just as the API server reuses it would fail that request. So one
+        that is in use ends with an answer, and only those that stay idle are cut."""
+        nonlocal draining
+        draining = True
+        await site.stop()
+        await asyncio.sleep(_DRAIN_SECONDS)
+
     app = web.Application(client_max_size=MAX_BODY)
-    for path, handler in handlers.items():
-        app.router.add_post(path, partial(_respond, handler))
-    runner = web.AppRunner(
-        app,
-        access_log=None,
-        auto_decompress=False,
-        handler_cancellation=True,
-        shutdown_timeout=_SHUTDOWN_SECONDS,
-    )
-    await runner.setup()
+    for path in handlers:
+        app.router.add_post(path, partial(respond, path))
+        metrics.REQUESTS.labels(path, 200)
+        metrics.LATENCY.labels(path)
     try:
-        try:
-            await web.TCPSite(runner, address or None, port, ssl_context=tls).start()
-        except OSError as error:
-            raise WebhookError(
-                f"cannot serve admission on {address or '*'}:{port}: {error.strerror}; "
-                "choose another port or server.webhooks.bindAddress"
-            ) from error
-        yield
-    finally:
-        await runner.cleanup()
+        async with listening(app, address, port, tls, shared=replicated) as site:
+            yield drain
+    except ListenError as error:
+        raise WebhookError(
+            f"cannot serve admission on {error}; choose another port or server.webhooks.bindAddress"
+        ) from error
 
 
 async def _respond(handler: Handler, http: web.Request) -> web.Response:
@@ -79,6 +94,7 @@ async def _answer(handler: Handler, request: Request) -> Answer:
         answer = protocol.refused(500, "InternalError", f"Grove cannot decide now: {error}")
     except Exception:
         log.exception("Admission crashed", **about)
+        metrics.PANICS.inc()
         return protocol.refused(500, "InternalError", "Grove failed; see the operator's log")
     if answer.refusal is not None:
         log.debug("Refused", **about, reason=answer.refusal["message"][:1000])

@@ -12,7 +12,7 @@ from grove.api.base import Model
 from grove.api.meta import Object
 from grove.api.podclique import PodClique
 from grove.api.revision import RevisionData
-from grove.plan.writes import Notice, Update, annotating
+from grove.plan.writes import Notice, Update, Write, annotating
 
 M = TypeVar("M", bound=Model)
 
@@ -53,6 +53,13 @@ def repeats_after(last: Recovery | None, failed_at: datetime, patience: timedelt
 
 def recreation(leader: Object, recovery: Recovery, notice: Notice) -> Update:
     return _recording(leader, recovery, {labels.INCARNATION: str(recovery.incarnation)}, notice)
+
+
+def is_recreation(write: Write) -> bool:
+    annotations = (
+        write.patch.get("metadata", {}).get("annotations") if isinstance(write, Update) else None
+    )
+    return {labels.INCARNATION, labels.LAST_RECOVERY} <= set(annotations or ())
 
 
 def resumption(leaders: Iterable[Object], recovery: Recovery) -> list[Update]:

@@ -63,6 +63,16 @@ def gang_status(
     return old.model_copy(update=status), earliest((look_again, handover.look_again))
 
 
+def phase_reason(status: PodGangStatus) -> str:
+    """The reason of the condition that best says why the gang is in its phase."""
+    type_ = GANG_READY
+    if status.phase == "Pending":
+        waiting = GANG_INITIALIZED if status.says(GANG_INITIALIZED, "False") else GANG_SCHEDULED
+        type_ = next(filter(status.says, (WAITING_FOR_ROOM, DEGRADED)), waiting)
+    condition = status.condition(type_)
+    return condition.reason if condition else "Unknown"
+
+
 def is_troubled(gang: PodGang) -> bool:
     """Whether it has something to say that its set must repeat."""
     return gang.status.says(DEGRADED) or gang.status.says(WAITING_FOR_ROOM)

@@ -1,0 +1,8 @@
+crdInstaller:
+  enabled: true
+config:
+  scheduler:
+    profiles:
+      - name: default-scheduler
+        config:
+          gangScheduling: true

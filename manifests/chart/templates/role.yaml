@@ -1,0 +1,41 @@
+{{- $election := .Values.config.leaderElection -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ .Values.leaseRole.name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "grove.labels" (list . "operator-rbac" .Values.leaseRole) | nindent 4 }}
+rules:
+  # Kubernetes cannot limit `create` to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  # Also with election off: in an upgrade that turns it off, the old pod still has to let go.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $election.resourceName | default "grove-operator-leader-election" | quote }}]
+    verbs: [get, list, patch]
+  {{- if include "grove.autoCertificates" . }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ .Values.config.server.webhooks.secretName | quote }}]
+    verbs: [get, list, watch, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ .Values.leaseRoleBinding.name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "grove.labels" (list . "operator-rbac" .Values.leaseRoleBinding) | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ .Values.leaseRole.name | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ .Values.serviceAccount.name | quote }}
+    namespace: {{ .Release.Namespace | quote }}

@@ -1,0 +1,29 @@
+{{- $values := .Values -}}
+{{- $manual := not (include "grove.autoCertificates" .) -}}
+{{- $generated := .Files.Get "files/webhooks.yaml" | fromYaml -}}
+{{- $account := printf "system:serviceaccount:%s:%s" .Release.Namespace $values.serviceAccount.name -}}
+{{- $exempt := concat (list $account) $generated.alwaysExempt ($values.config.authorizer.exemptServiceAccountUserNames | default list) -}}
+{{- range $key, $configuration := $generated.configurations }}
+{{- if or (ne $key "authorizerWebhook") $values.config.authorizer.enabled }}
+{{- $own := get $values.webhooks $key | default dict }}
+{{- range $configuration.webhooks }}
+  {{- $_ := mergeOverwrite .clientConfig.service (dict "name" $values.service.name "namespace" $.Release.Namespace "port" $values.config.server.webhooks.port) }}
+  {{- if and $manual $values.webhooks.caBundle }}
+    {{- $_ := set .clientConfig "caBundle" $values.webhooks.caBundle }}
+  {{- end }}
+  {{- range .matchConditions }}
+    {{- $_ := set . "expression" (replace "[\"EXEMPT_USERS\"]" ($exempt | uniq | toJson) .expression) }}
+  {{- end }}
+{{- end }}
+---
+apiVersion: {{ $configuration.apiVersion }}
+kind: {{ $configuration.kind }}
+metadata:
+  name: {{ $configuration.metadata.name }}
+  labels: {{- include "grove.labels" (list $ $configuration.metadata.name $own) | nindent 4 }}
+  {{- if and $manual $own.annotations }}
+  annotations: {{- toYaml $own.annotations | nindent 4 }}
+  {{- end }}
+webhooks: {{- toYaml $configuration.webhooks | nindent 2 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,177 @@
+"""Leader election by a Lease, in the protocol of client-go, so that either excludes the other."""
+
+import asyncio
+import math
+import socket
+import time
+import uuid
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import structlog
+
+from grove.runtime import errors, metrics
+from grove.runtime.api import Api
+from grove.runtime.client import Client
+from grove.runtime.lease import LEASES, Sightings, holder_of
+from grove.runtime.objects import Json, Key
+
+log = structlog.get_logger()
+
+_RELEASE_SECONDS = 2
+
+
+class ElectionError(Exception):
+    """The Lease is out of reach for good. The message says why."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    lease_duration: float = 15
+    renew_deadline: float = 10
+    retry_period: float = 2
+
+    @property
+    def term(self) -> float:
+        """How long a leader goes on after it sent a renewal: always less than a rival waits."""
+        margin = (self.lease_duration - self.renew_deadline) / 2
+        return self.renew_deadline + min(self.retry_period, margin)
+
+
+class Elector:
+    """Leads at most once. Give it a client of its own, so that renewals queue behind nothing."""
+
+    def __init__(self, client: Client, key: Key, timing: Timing) -> None:
+        self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        self.elected = asyncio.Event()
+        self._api: Api[Json] = Api(client, LEASES, dict)
+        self._key = key
+        self._timing = timing
+        self._sightings = Sightings()
+        self._lease: Json = {}
+        self._term_ends = -math.inf
+        metrics.LEADING.labels(key.name).set_function(lambda: _clock() < self._term_ends)
+
+    def check(self) -> None:
+        """Raise unless this process leads right now. A Lease fences nothing by itself."""
+        if _clock() >= self._term_ends:
+            raise errors.NotLeading(
+                f"the Lease {self._key} was not renewed for {self._timing.term:g} s, "
+                "so another process may be the leader by now"
+            )
+
+    async def run(self) -> None:
+        """Take the Lease and keep it. Raises `NotLeading` when it is lost."""
+        await self._campaign()
+        log.info("Elected", lease=str(self._key), identity=self.identity)
+        self.elected.set()
+        while True:
+            await asyncio.sleep(min(self._timing.retry_period, self._term_ends - _clock()))
+            self.check()
+            patience = min(self._timing.renew_deadline / 2, self._term_ends - _clock())
+            try:
+                async with asyncio.timeout(patience):
+                    await self._renew()
+            except errors.NotLeading:
+                raise
+            except (errors.ClientError, TimeoutError) as error:
+                log.warning("Cannot renew the Lease", lease=str(self._key), error=_why(error))
+
+    async def release(self) -> None:
+        """Spare a successor the wait. Call it once `run` and all that writes have stopped."""
+        self._term_ends = -math.inf
+        if not self.elected.is_set():
+            return
+        try:
+            async with asyncio.timeout(_RELEASE_SECONDS):
+                lease = await self._read()
+                if lease is not None and holder_of(lease) == self.identity:
+                    await self._write(lease, {"holderIdentity": "", "leaseDurationSeconds": 1})
+                    log.info("Released the Lease", lease=str(self._key))
+        except (errors.ClientError, TimeoutError) as error:
+            log.warning("Leaving the Lease to expire", lease=str(self._key), error=_why(error))
+
+    async def _campaign(self) -> None:
+        # Twice in each retry period, so that a takeover is never a whole one late.
+        period, first = self._timing.retry_period / 2, True
+        while True:
+            try:
+                async with asyncio.timeout(self._timing.renew_deadline / 2):
+                    wait = await self._try_to_take()
+                if not wait:
+                    return
+            except (errors.Conflict, errors.AlreadyExists):
+                wait = period  # A rival was quicker.
+            except (errors.ClientError, TimeoutError) as error:
+                if first and isinstance(error, errors.ApiError) and error.code in (403, 404):
+                    raise ElectionError(
+                        f"cannot use the Lease {self._key}: {error}; allow it, or correct "
+                        "leaderElection.resourceNamespace"
+                    ) from error
+                log.warning("Cannot take the Lease", lease=str(self._key), error=_why(error))
+                wait = period
+            first = False
+            await asyncio.sleep(min(period, wait))
+
+    async def _try_to_take(self) -> float:
+        """Returns how long the holder has left, or 0 if that is now this process."""
+        lease = await self._read()
+        # It is ours already if an earlier write went unanswered.
+        ours = lease is not None and holder_of(lease) == self.identity
+        if not ours and (left := self._sightings.time_left(lease, _clock())):
+            if lease is not None and holder_of(lease) != holder_of(self._lease):
+                log.info("Standing by", lease=str(self._key), leader=holder_of(lease))
+                self._lease = lease
+            return left
+        transitions = lease.get("spec", {}).get("leaseTransitions", 0) + (not ours) if lease else 0
+        await self._claim(lease, {"acquireTime": _timestamp(), "leaseTransitions": transitions})
+        return 0
+
+    async def _renew(self) -> None:
+        try:
+            await self._claim(self._lease, {})
+        except (errors.Conflict, errors.NotFound):
+            lease = await self._read()
+            if lease is not None and holder_of(lease) != self.identity:
+                self._term_ends = -math.inf
+                successor = holder_of(lease) or "nobody"
+                raise errors.NotLeading(
+                    f"the Lease {self._key} is now held by {successor}"
+                ) from None
+            self.check()
+            await self._claim(lease, {} if lease else self._lease["spec"])
+
+    async def _claim(self, lease: Json | None, spec: Json) -> None:
+        sent = _clock()  # Rivals count from when they see the write, which is later.
+        claim = {
+            "holderIdentity": self.identity,
+            "leaseDurationSeconds": math.ceil(self._timing.lease_duration),
+            "renewTime": _timestamp(),
+        }
+        self._lease = await self._write(lease, spec | claim)
+        self._term_ends = sent + self._timing.term
+
+    async def _read(self) -> Json | None:
+        try:
+            return await self._api.get(self._key)
+        except errors.NotFound:
+            return None
+
+    async def _write(self, lease: Json | None, spec: Json) -> Json:
+        if lease is None:
+            return await self._api.create({"metadata": self._key._asdict(), "spec": spec})
+        guard = {"resourceVersion": lease["metadata"]["resourceVersion"]}
+        return await self._api.patch(self._key, {"metadata": guard, "spec": spec})
+
+
+def _clock() -> float:
+    """Unlike the monotonic clock of Linux, it runs on while the machine is suspended."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+def _timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def _why(error: Exception) -> str:
+    return str(error) or "the API server did not answer in time"

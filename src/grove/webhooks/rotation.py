@@ -1,0 +1,182 @@
+"""Keeps the certificate Secret, the configurations' `caBundle`, and what this replica serves.
+
+Every replica runs it. They race by resource version, and the loser adopts the winner's pair.
+"""
+
+import asyncio
+import base64
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import structlog
+from cryptography import x509
+
+from grove.api import kinds, labels
+from grove.api.base import Manifest, View
+from grove.api.core import Builtin
+from grove.api.meta import ObjectMeta
+from grove.runtime import errors
+from grove.runtime.api import Api, PatchType
+from grove.runtime.client import Client
+from grove.runtime.controller import Controller, Outdated, Requeue
+from grove.runtime.informer import Informer
+from grove.runtime.objects import Json, Key
+from grove.webhooks import certificates, renewal
+from grove.webhooks.configurations import CERTIFICATE_COMPONENT, HOOKS
+
+log = structlog.get_logger()
+
+_SETTLE_SECONDS = 5
+"""How long the API servers get to learn of a new authority, before it is relied on."""
+_RETIRE_SECONDS = 600
+"""How long other replicas get to follow, before the old authority is no longer trusted."""
+_CHECK_SECONDS = 3600
+_MAX_BACKOFF = 10
+
+
+@dataclass(frozen=True, slots=True)
+class _Configuration(View):
+    metadata: ObjectMeta
+    webhooks: tuple[Manifest, ...] = ()
+
+
+class _Target(NamedTuple):
+    informer: Informer[_Configuration]
+    metadata: ObjectMeta
+    bundles: dict[str, bytes]
+    """Of the webhooks that call our Service, by name."""
+
+
+class _Tenure(NamedTuple):
+    authority: x509.Certificate
+    since: float
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.since
+
+
+class Rotation:
+    def __init__(self, client: Client, secret: Key, service: Key, cluster_domain: str) -> None:
+        self._secret, self._service = secret, service
+        self._hosts = renewal.service_names(service.name, service.namespace, cluster_domain)
+        self._secrets: Api[Json] = Api(client, kinds.SECRET, dict)
+        # One watch for each name, so that the rights can be limited to those names.
+        self._configurations = [
+            Informer(Api(client, hook.kind, _Configuration), fields=_named(hook.configuration))
+            for hook in HOOKS
+        ]
+        self.informers: dict[str, Informer[Any]] = {
+            secret.name: Informer(
+                Api(client, kinds.SECRET, Builtin),
+                fields=_named(secret.name),
+                namespace=secret.namespace,
+            ),
+            **{h.configuration: each for h, each in zip(HOOKS, self._configurations, strict=True)},
+        }
+        self.controller = Controller("certificates", self._reconcile, max_backoff=_MAX_BACKOFF)
+        self.controller.queue.add(secret)
+        for informer in self.informers.values():
+            self.controller.watch(informer, lambda _: secret)
+        self.ready = asyncio.Event()
+        self._pair: certificates.Pair | None = None
+        self._published: _Tenure | None = None
+        self._served: _Tenure | None = None
+
+    def current(self) -> certificates.Pair:
+        assert self._pair is not None, "wait until it is ready"
+        return self._pair
+
+    async def _reconcile(self, _: Key) -> Requeue:
+        for informer in self.informers.values():
+            await informer.synced.wait()
+        # These first and the Secret after, from the server: then a replica that is late cannot
+        # put an old bundle back, because the configuration's version has moved on.
+        targets = self._targets()
+        try:
+            renewed = await self._renew(targets)
+            await self._publish(targets, renewed.data[renewal.BUNDLE])
+        except (errors.AlreadyExists, errors.Conflict):
+            raise Outdated from None
+        return Requeue(self._serve(renewed))
+
+    def _targets(self) -> list[_Target]:
+        return [
+            _Target(informer, each.metadata, _bundles(each.webhooks, self._service))
+            for informer in self._configurations
+            for each in informer
+        ]
+
+    async def _renew(self, targets: Sequence[_Target]) -> renewal.Renewal:
+        try:
+            secret = await self._secrets.get(self._secret)
+        except errors.NotFound:
+            secret = {}
+        stored = {
+            name: base64.b64decode(text or "") for name, text in secret.get("data", {}).items()
+        }
+        renewed = renewal.renew(
+            stored,
+            self._hosts,
+            datetime.now(UTC),
+            in_use=self._served.authority if self._served else None,
+            published=(bundle for each in targets for bundle in each.bundles.values()),
+            retire=self._served is not None and self._served.age >= _RETIRE_SECONDS,
+        )
+        if changed := {k: _text(v) for k, v in renewed.data.items() if v != stored.get(k)}:
+            if secret:
+                guard = {"resourceVersion": secret["metadata"]["resourceVersion"]}
+                await self._secrets.patch(self._secret, {"metadata": guard, "data": changed})
+            else:
+                await self._secrets.create(_new_secret(self._secret, changed))
+            log.info("Wrote certificates", secret=str(self._secret), keys=sorted(changed))
+        return renewed
+
+    async def _publish(self, targets: Sequence[_Target], bundle: bytes) -> None:
+        for informer, metadata, bundles in targets:
+            if stale := [name for name in bundles if bundles[name] != bundle]:
+                trusting = {"clientConfig": {"caBundle": _text(bundle)}}
+                patch = {"webhooks": [{"name": name} | trusting for name in stale]}
+                await informer.patch(metadata, patch, type_=PatchType.STRATEGIC)
+                log.info("Wrote the caBundle", configuration=metadata.name)
+
+    def _serve(self, renewed: renewal.Renewal) -> float:
+        """Switch to the Secret's pair once that is safe. Returns when to look again."""
+        authority = renewed.authority
+        if self._published is None or self._published.authority != authority:
+            self._published = _Tenure(authority, time.monotonic())
+        if self._served is None or self._served.authority != authority:
+            if self._served is not None and (wait := _SETTLE_SECONDS - self._published.age) > 0:
+                return wait
+            self._served = _Tenure(authority, time.monotonic())
+        files = renewed.data[renewal.CERTIFICATE], renewed.data[renewal.KEY]
+        if self._pair is None or self._pair.certificate != files[0]:
+            self._pair = certificates.load(*files)
+        self.ready.set()
+        until_retirement = _RETIRE_SECONDS - self._served.age
+        return until_retirement if until_retirement > 0 else _CHECK_SECONDS
+
+
+def _named(name: str) -> dict[str, str]:
+    return {"metadata.name": name}
+
+
+def _bundles(webhooks: Sequence[Manifest], service: Key) -> dict[str, bytes]:
+    return {
+        each["name"]: base64.b64decode(each["clientConfig"].get("caBundle", ""))
+        for each in webhooks
+        if service._asdict().items() <= each["clientConfig"].get("service", {}).items()
+    }
+
+
+def _new_secret(key: Key, data: Mapping[str, str]) -> Manifest:
+    """With no managed-by label: Helm sets that on its Secret, and would fail on a conflict."""
+    own = {labels.PART_OF: "grove", labels.COMPONENT: CERTIFICATE_COMPONENT}
+    return {"metadata": key._asdict() | {"labels": own}, "type": "kubernetes.io/tls", "data": data}
+
+
+def _text(content: bytes) -> str:
+    return base64.b64encode(content).decode()

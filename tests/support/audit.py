@@ -1,0 +1,28 @@
+import json
+
+_WRITES = ("create", "update", "patch", "delete", "deletecollection")
+_STAGED = ("exceeded quota", "error looking up service account")
+
+
+class Audit:
+    """The API server's own record of what operators asked of it, from now on."""
+
+    def __init__(self, sandbox):
+        self._log = sandbox.control_plane.audit_log
+        self._position = self._log.stat().st_size
+
+    def news(self, containing=""):
+        """The entries since the last call."""
+        with self._log.open("rb") as log:
+            log.seek(self._position)
+            *lines, _unfinished = log.read().split(b"\n")
+        self._position += sum(len(line) + 1 for line in lines)
+        return [json.loads(line) for line in lines if containing.encode() in line]
+
+    def new_writes(self, containing=""):
+        return [entry for entry in self.news(containing) if entry["verb"] in _WRITES]
+
+    def new_denials(self):
+        """Every 403 but those that tests bring about, and that no right would lift."""
+        messages = (entry["responseStatus"]["message"] for entry in self.news('"code":403'))
+        return [message for message in messages if not any(cause in message for cause in _STAGED)]

@@ -1,0 +1,28 @@
+"""The chart, through the real helm."""
+
+import json
+
+import yaml
+
+from hack import tools
+from tests.support.commands import run
+from tests.support.manifests import ROOT
+
+CHART = ROOT / "manifests" / "chart"
+HOME = "grove-system"
+ACCOUNT = f"system:serviceaccount:{HOME}:grove-operator"
+LEASE_NAME, SECRET_NAME = "grove-operator-leader-election", "grove-webhook-server-cert"
+
+
+async def helm(*arguments, values=None):
+    given = () if values is None else ("--values=-",)
+    command = await tools.locate("helm"), f"--namespace={HOME}", *arguments, *given
+    return await run(*command, stdin=json.dumps(values).encode())
+
+
+async def render(values=None):
+    """By kind and name."""
+    result = await helm("template", "grove", CHART, values=values or {})
+    assert result.code == 0, result.stderr
+    manifests = filter(None, yaml.load_all(result.stdout, yaml.CSafeLoader))
+    return {(each["kind"], each["metadata"]["name"]): each for each in manifests}
