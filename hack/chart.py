@@ -36,6 +36,7 @@ _RULES: dict[str, dict[str, Any]] = {
     "service.type": {"enum": ["ClusterIP", "NodePort", "LoadBalancer"]},
     "webhooks.caBundle": {"pattern": "^[A-Za-z0-9+/=\\s]*$"},
 }
+_NEVER_BLANK = ("name", "port", "repository", "resourceName", "secretName", "serverCertDir")
 _DURATION = "^(0|([0-9]*\\.?[0-9]+(ns|us|µs|ms|s|m|h))*)$"
 _NAMESPACE = "grove-system"
 
@@ -66,6 +67,7 @@ def values_schema() -> str:
     probes = config["properties"]["server"]["properties"]["healthProbes"]
     probes["properties"]["enable"] = {"type": "boolean"}
     schema["properties"]["config"] = config
+    _demand(schema, values)
     return (
         json.dumps({"$schema": "http://json-schema.org/draft-07/schema#"} | schema, indent=1) + "\n"
     )
@@ -82,6 +84,8 @@ def plain_manifest() -> str:
     metadata = {"name": _NAMESPACE, "labels": restricted}
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
     manifests = [namespace, *filter(None, yaml.safe_load_all(helm.stdout))]
+    for manifest in manifests:
+        manifest.pop("immutable", None)  # Users edit the image in it, and its name stays.
     return yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False, explicit_start=True, width=100)
 
 
@@ -99,6 +103,19 @@ def _like(default: object, path: str) -> dict[str, Any]:
         children = {key: _like(default[key], f"{path}.{key}".lstrip(".")) for key in default}
         return schema | {"properties": children}
     return schema | _RULES.get(path, {})
+
+
+def _demand(schema: dict[str, Any], defaults: dict[str, Any]) -> None:
+    """The templates need these, and a null in a user's values would remove them."""
+    for key, default in defaults.items():
+        child = schema["properties"][key]
+        if key in _NEVER_BLANK or "properties" in child:
+            schema.setdefault("required", []).append(key)
+            child["type"] = _TYPES[type(default)]
+        if key in _NEVER_BLANK and isinstance(default, str):
+            child["minLength"] = 1
+        if "properties" in child:
+            _demand(child, default)
 
 
 def _lenient(schema: dict[str, Any], *, required: bool = False) -> dict[str, Any]:

@@ -3382,7 +3382,6 @@ metadata:
     app.kubernetes.io/part-of: grove
     chart: grove-charts-0.1.0
     release: grove
-immutable: true
 data:
   config.yaml: |
     apiVersion: operator.config.grove.io/v1alpha1
@@ -3791,6 +3790,8 @@ metadata:
     app.kubernetes.io/part-of: grove
     chart: grove-charts-0.1.0
     release: grove
+  annotations:
+    grove.io/lease: grove-operator-leader-election
 spec:
   replicas: 2
   selector:

@@ -27,6 +27,7 @@ from grove.runtime import listeners
 from grove.runtime.client import Client, Limits
 from grove.runtime.controller import Controller
 from grove.runtime.credentials import Credentials
+from grove.runtime.dead_man import DeadMansSwitch
 from grove.runtime.election import Elector, Timing
 from grove.runtime.manager import Manager, unless_stopped
 from grove.runtime.objects import Key
@@ -94,7 +95,8 @@ def _elector(client: Client, election: LeaderElection, namespace: str) -> Electo
         return None
     periods = election.lease_duration, election.renew_deadline, election.retry_period
     timing = Timing(*(each.total_seconds() for each in periods))
-    return Elector(client, Key(namespace or "default", election.resource_name), timing)
+    key = Key(namespace or "default", election.resource_name)
+    return Elector(client, key, timing, DeadMansSwitch())
 
 
 def _manager(context: Context, elector: Elector | None) -> Manager:

@@ -159,6 +159,12 @@ async def test_with_manual_certificates_the_secret_is_mounted_and_out_of_the_ope
     assert not re.search("secrets|webhookconfig", str(of_kind(manifests, "Role", "ClusterRole")))
 
 
+async def test_a_tag_of_digits_stays_as_it_is():
+    manifests = await chart.render({"image": {"tag": 20261225}})
+
+    assert pod_of(manifests)["containers"][0]["image"] == "grove-operator:20261225"
+
+
 async def test_without_an_election_no_two_pods_ever_run():
     values = {"replicaCount": 3, "config": {"leaderElection": {"enabled": False}}}
 
@@ -200,6 +206,8 @@ async def test_a_feature_brings_its_own_rights_and_none_to_secrets_or_roles(conf
         ("replicaCount=-1", "replicaCount"),
         ("image.pullPolicy=Sometimes", "pullPolicy"),
         ("service.labels.version=1", "version"),
+        ("config.network=null", "network"),
+        ("config.server.webhooks.secretName=", "secretName"),
         ("config.logLevel=loud", "logLevel"),
         ("config.server.webhooks.port=70000", "port"),
         ("config.leaderElection.leaseDuration=15sec", "leaseDuration"),

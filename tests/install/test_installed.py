@@ -11,7 +11,7 @@ import pytest
 
 from grove import __version__
 from grove.api import kinds
-from grove.runtime import errors
+from grove.runtime import dead_man, errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.credentials import POD_ACCOUNT, Credentials
@@ -165,12 +165,24 @@ async def test_a_leader_that_was_frozen_past_its_lease_writes_nothing(installati
     leader.signal(signal.SIGCONT)
     await eventually(lambda: leader.exit_code is not None)
 
-    assert leader.exit_code == 6
-    assert "so another process may be the leader" in leader.process.log.read_text().splitlines()[-1]
+    assert leader.exit_code == dead_man.EXIT_CODE
     await eventually(lambda: witness.new_writes(standby.name) != [])  # The log names the pod.
     assert [entry["requestURI"] for entry in audit.new_writes(leader.name)] == []
     assert len(await ns.pods()) == 40
     await ns.clear()
+
+
+async def test_a_leader_whose_lease_is_taken_says_so_and_exits(installation, replicas, ns):
+    leader, _ = replicas
+    taken = {"spec": {"holderIdentity": "go-grove", "leaseDurationSeconds": 3600}}
+
+    await installation.home.patch(LEASES, chart.LEASE_NAME, taken)
+
+    await eventually(lambda: leader.exit_code is not None)
+    last_line = leader.process.log.read_text().splitlines()[-1]
+    assert (leader.exit_code, last_line.endswith("is now held by go-grove")) == (6, True)
+    assert (await lease_of(installation))["holderIdentity"] == "go-grove"
+    await installation.home.patch(LEASES, chart.LEASE_NAME, {"spec": {"holderIdentity": ""}})
 
 
 async def test_a_token_is_replaced_without_a_restart(installation, replicas, ns, tmp_path):
@@ -268,7 +280,11 @@ async def test_upgrade_rollback_and_uninstall_restart_no_workload(installation, 
 
     assert stream.failures == []
     assert (await crds.get(Key("", kinds.GANG.resource)))["spec"] == gangs["spec"]
-    await installation.helm("rollback", "grove", "1")
+    await installation.helm("rollback", "grove")
+    await installation.settled()
+    other_lease = {"config": {"leaderElection": {"resourceName": "other"}}}
+    planned = "upgrade", "grove", chart.CHART, "--dry-run=server"
+    assert "type: Recreate" in (await installation.helm(*planned, values=other_lease)).stdout
     await installation.uninstall()
 
     assert uids(workload).items() <= uids(await ns.pods()).items()

@@ -44,15 +44,17 @@ def test_a_lease_expires_by_our_clock_from_when_we_last_saw_it_change():
 
 @given(*[st.floats(0.01, 100)] * 3)
 def test_a_term_covers_the_deadline_and_ends_before_a_rival_may_start(retry, deadline, margin):
-    assert deadline < Timing(deadline + margin, deadline, retry).term < deadline + margin
+    timing = Timing(deadline + margin, deadline, retry)
+
+    assert deadline < timing.term < timing.hard_limit < timing.lease_duration
     assert Timing().term == 12
 
 
 @pytest.fixture
 def skip_time(monkeypatch):
     def skip(seconds):
-        before = election._clock
-        monkeypatch.setattr(election, "_clock", lambda: before() + seconds)
+        before = election.clock
+        monkeypatch.setattr(election, "clock", lambda: before() + seconds)
 
     return skip
 
@@ -96,6 +98,7 @@ async def test_of_many_candidates_one_leads_and_a_release_frees_the_way(candidat
 
     first.task.cancel()
     await asyncio.wait([first.task])
+    proxy.faults.append(Fault("PATCH", "leases", status=409))
     await first.release()
 
     with pytest.raises(errors.NotLeading):
@@ -175,17 +178,13 @@ async def test_without_an_election_a_lease_in_any_namespace_is_waited_for(
     assert {method for method, _ in proxy.requests} == {"GET"}
 
 
-@pytest.mark.parametrize("checks_passed", [0, 1], ids=["at once", "while connecting"])
-async def test_a_fence_stops_writes_up_to_the_last_moment_but_no_read(sandbox, ns, checks_passed):
-    answers = iter([True] * checks_passed)
-
+async def test_a_fence_stops_writes_but_no_read(sandbox, ns):
     def fence():
-        if not next(answers, False):
-            raise errors.NotLeading("deposed")
+        raise errors.NotLeading("deposed")
 
     async with Client(Credentials(str(sandbox.kubeconfig)), "test", fence=fence) as client:
         api = Api(client, CONFIG_MAP, dict)
-        with pytest.raises(errors.ClientError, match="deposed"):
+        with pytest.raises(errors.NotLeading):
             await api.create({"metadata": {"namespace": ns.name, "name": "late"}})
         with pytest.raises(errors.NotFound):
             await api.get(Key(ns.name, "late"))

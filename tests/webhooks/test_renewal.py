@@ -25,6 +25,11 @@ def bundle(renewal):
     return x509.load_pem_x509_certificates(renewal.data["ca.crt"])
 
 
+def again(renewal, **replica):
+    """Once its bundle is published."""
+    return renew(renewal.data, HOSTS, NOW, published=[renewal.data["ca.crt"]], **replica)
+
+
 def shake_hands(served, trusted, host=HOSTS[0]):
     """OpenSSL's verdict, at its strictest."""
     caller = ssl.create_default_context(cadata=trusted.data["ca.crt"].decode())
@@ -65,9 +70,18 @@ def test_an_authority_is_replaced_early_and_trusted_until_it_is_retired():
 
     assert bundle(new) == [new.authority, old.authority]
     assert shake_hands(old, new) != shake_hands(new, new)
-    for waiting in ({"in_use": old.authority, "retire": True}, {"in_use": new.authority}):
-        assert renew(new.data, HOSTS, NOW, **waiting) == new
-    assert bundle(renew(new.data, HOSTS, NOW, in_use=new.authority, retire=True)) == [new.authority]
+    assert again(new, in_use=old.authority, retire=True) == again(new, in_use=new.authority) == new
+    retired = again(new, in_use=new.authority, retire=True)
+    assert bundle(retired) == [new.authority]
+    assert again(retired, in_use=old.authority) == retired
+
+
+def test_a_sound_secret_of_another_authority_does_not_displace_the_published_one():
+    other = renew({}, HOSTS, NOW)
+
+    merged = renew(other.data, HOSTS, NOW, published=[FIRST.data["ca.crt"]])
+
+    assert bundle(merged) == [other.authority, FIRST.authority]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@
 {{- end -}}
 
 {{- define "grove.image" -}}
-{{- $tag := .Values.image.tag | default .Chart.AppVersion | toString -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{- $tag = kindIs "string" $tag | ternary $tag (int64 $tag | toString) -}}
 {{- printf "%s%s%s" .Values.image.repository (hasPrefix "sha256:" $tag | ternary "@" ":") $tag -}}
 {{- end -}}
 

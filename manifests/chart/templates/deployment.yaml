@@ -1,17 +1,23 @@
 {{- $server := .Values.config.server -}}
 {{- $labels := include "grove.labels" (list . "operator-deployment" .Values.deployment) -}}
+{{- $election := .Values.config.leaderElection -}}
+{{- $lease := $election.enabled | default false | ternary $election.resourceName "" -}}
+{{- $before := lookup "apps/v1" "Deployment" .Release.Namespace "grove-operator" | dig "metadata" "annotations" "grove.io/lease" $lease -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: grove-operator
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- $labels | nindent 4 }}
+  annotations:
+    grove.io/lease: {{ $lease | quote }}
 spec:
   replicas: {{ include "grove.replicas" . }}
   selector:
     matchLabels: {{- toYaml .Values.deployment.labels | nindent 6 }}
   strategy:
-    {{- if .Values.config.leaderElection.enabled }}
+    {{- /* Old and new pods may overlap only if they compete for one Lease. */}}
+    {{- if and $lease (eq $lease $before) }}
     type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
     {{- else }}

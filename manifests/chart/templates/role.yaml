@@ -1,4 +1,3 @@
-{{- $election := .Values.config.leaderElection -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -13,7 +12,7 @@ rules:
   # Also with election off: in an upgrade that turns it off, the old pod still has to let go.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [{{ $election.resourceName | default "grove-operator-leader-election" | quote }}]
+    resourceNames: [{{ .Values.config.leaderElection.resourceName | quote }}]
     verbs: [get, list, patch]
   {{- if include "grove.autoCertificates" . }}
   - apiGroups: [""]

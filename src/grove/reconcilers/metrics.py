@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 
 from prometheus_client import Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -16,7 +16,7 @@ from grove.plan.recovery.record import is_recreation
 from grove.plan.status.gang import phase_reason
 from grove.plan.writes import Write
 from grove.reconcilers.cache import Cache, set_key_of
-from grove.runtime.objects import Key, key_of
+from grove.runtime.objects import key_of
 from grove.runtime.store import Change
 
 _SET = ("namespace", "podcliqueset")
@@ -34,13 +34,14 @@ class Meters(Collector):
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._counts: dict[str, Counter[tuple[str, str]]] = {}  # By the set's UID.
+        self._filled: dict[str, datetime] = {}  # Gangs that stood empty, by UID.
         self._to_scheduled = _histogram(
             "grove_podgang_time_to_scheduled_seconds",
-            "From a new gang's first pod until its minimum has nodes.",
+            "From a gang's creation until its minimum has nodes.",
         )
         self._to_ready = _histogram(
             "grove_podgang_time_to_ready_seconds",
-            "From a new gang's first pod until its minimum is ready.",
+            "From a gang's creation until its minimum is ready.",
         )
         self._rollout = _histogram("grove_rollout_duration_seconds", "How long an update took.")
 
@@ -86,20 +87,24 @@ class Meters(Collector):
             self._rollout.observe((new.update_ended_at - new.update_started_at).total_seconds())
 
     def _on_gang(self, change: Change[PodGang]) -> None:
-        if change.old is None or change.new is None:
+        old, new = change.old, change.new
+        if new is None:
+            self._filled.pop(change.objects[0].metadata.uid, None)
+        if old is None or new is None:
             return
-        old, new = change.old.status, change.new.status
-        if new.last_scheduled and not old.last_scheduled:
-            self._time(self._to_scheduled, key_of(change.new), new.last_scheduled)
-        if new.last_ready and not old.last_ready:
-            self._time(self._to_ready, key_of(change.new), new.last_ready)
+        if new.spec.podgroups and not old.spec.podgroups:
+            self._filled[new.metadata.uid] = datetime.now(UTC).replace(microsecond=0)
+        if new.status.last_scheduled and not old.status.last_scheduled:
+            self._time(self._to_scheduled, new, new.status.last_scheduled)
+        if new.status.last_ready and not old.status.last_ready:
+            self._time(self._to_ready, new, new.status.last_ready)
 
-    def _time(self, histogram: Histogram, gang: Key, reached: datetime) -> None:
-        """From the pods, as a gang may have stood empty. Go Grove's got there long ago."""
-        pods = [pod.metadata for pod in self._cache.live_pods_in[gang]]
-        if pods and all(labels.INCARNATION in pod.annotations for pod in pods):
-            waited = reached - min(pod.creation_timestamp for pod in pods)
-            histogram.observe(max(0, waited.total_seconds()))
+    def _time(self, histogram: Histogram, gang: PodGang, reached: datetime) -> None:
+        """Not for a gang of Go Grove's pods: it got there long before it was adopted."""
+        pods = self._cache.live_pods_in[key_of(gang)]
+        if all(labels.INCARNATION in pod.metadata.annotations for pod in pods):
+            since = self._filled.get(gang.metadata.uid, gang.metadata.creation_timestamp)
+            histogram.observe(max(0, (reached - since).total_seconds()))
 
 
 def _histogram(name: str, meaning: str) -> Histogram:

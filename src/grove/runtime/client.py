@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import aiohttp
-from aiohttp.abc import AbstractStreamWriter
 
 from grove.runtime import errors, metrics
 from grove.runtime.credentials import Access, Credentials
@@ -56,7 +55,7 @@ class Client:
         limits: Limits | None = None,
         fence: Callable[[], None] | None = None,
     ) -> None:
-        """`fence` is called at the last moment before each write, and may raise `NotLeading`."""
+        """`fence` is called before each attempt at a write, and may raise `NotLeading`."""
         self._credentials = credentials
         self._fence = fence
         self._limits = limits = limits or Limits()
@@ -134,19 +133,17 @@ class Client:
         self, session: aiohttp.ClientSession, request: Request, access: Access
     ) -> aiohttp.ClientResponse:
         headers = {"Authorization": access.authorization} if access.authorization else {}
-        body: bytes | aiohttp.Payload | None = request.body
         if request.body is not None:
             headers["Content-Type"] = request.content_type
-            if self._fence is not None:
-                self._fence()
-                body = _FencedBody(request.body, self._fence)
+        if self._fence is not None and request.method != "GET":
+            self._fence()
         code = "<error>"
         try:
             response = await session.request(
                 request.method,
                 access.server + request.path,
                 params=request.params,
-                data=body,
+                data=request.body,
                 headers=headers,
                 ssl=access.tls,
                 server_hostname=access.server_name,
@@ -157,20 +154,6 @@ class Client:
             return response
         finally:
             metrics.REQUESTS.labels(code, request.method, access.server.partition("://")[2]).inc()
-
-
-class _FencedBody(aiohttp.BytesPayload):
-    """Asks again when the connection stands, which may be much later. No write lacks a body."""
-
-    def __init__(self, body: bytes, fence: Callable[[], None]) -> None:
-        super().__init__(body)
-        self._fence = fence
-
-    async def write_with_length(
-        self, writer: AbstractStreamWriter, content_length: int | None
-    ) -> None:
-        self._fence()
-        await super().write_with_length(writer, content_length)
 
 
 def _retry_after(response: aiohttp.ClientResponse) -> int | None:

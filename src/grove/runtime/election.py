@@ -3,8 +3,8 @@
 import asyncio
 import math
 import socket
-import time
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -13,6 +13,7 @@ import structlog
 from grove.runtime import errors, metrics
 from grove.runtime.api import Api
 from grove.runtime.client import Client
+from grove.runtime.dead_man import DeadMansSwitch, clock
 from grove.runtime.lease import LEASES, Sightings, holder_of
 from grove.runtime.objects import Json, Key
 
@@ -37,24 +38,32 @@ class Timing:
         margin = (self.lease_duration - self.renew_deadline) / 2
         return self.renew_deadline + min(self.retry_period, margin)
 
+    @property
+    def hard_limit(self) -> float:
+        """When a leader that has not left by itself is ended."""
+        return (self.term + self.lease_duration) / 2
+
 
 class Elector:
     """Leads at most once. Give it a client of its own, so that renewals queue behind nothing."""
 
-    def __init__(self, client: Client, key: Key, timing: Timing) -> None:
+    def __init__(
+        self, client: Client, key: Key, timing: Timing, switch: DeadMansSwitch | None = None
+    ) -> None:
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self.elected = asyncio.Event()
         self._api: Api[Json] = Api(client, LEASES, dict)
         self._key = key
         self._timing = timing
+        self._switch = switch
         self._sightings = Sightings()
         self._lease: Json = {}
         self._term_ends = -math.inf
-        metrics.LEADING.labels(key.name).set_function(lambda: _clock() < self._term_ends)
+        metrics.LEADING.labels(key.name).set_function(lambda: clock() < self._term_ends)
 
     def check(self) -> None:
         """Raise unless this process leads right now. A Lease fences nothing by itself."""
-        if _clock() >= self._term_ends:
+        if clock() >= self._term_ends:
             raise errors.NotLeading(
                 f"the Lease {self._key} was not renewed for {self._timing.term:g} s, "
                 "so another process may be the leader by now"
@@ -66,9 +75,9 @@ class Elector:
         log.info("Elected", lease=str(self._key), identity=self.identity)
         self.elected.set()
         while True:
-            await asyncio.sleep(min(self._timing.retry_period, self._term_ends - _clock()))
+            await asyncio.sleep(min(self._timing.retry_period, self._term_ends - clock()))
             self.check()
-            patience = min(self._timing.renew_deadline / 2, self._term_ends - _clock())
+            patience = min(self._timing.renew_deadline / 2, self._term_ends - clock())
             try:
                 async with asyncio.timeout(patience):
                     await self._renew()
@@ -80,14 +89,17 @@ class Elector:
     async def release(self) -> None:
         """Spare a successor the wait. Call it once `run` and all that writes have stopped."""
         self._term_ends = -math.inf
-        if not self.elected.is_set():
-            return
+        if self._switch is not None:
+            self._switch.set(None)
+        free = {"holderIdentity": "", "leaseDurationSeconds": 1}
         try:
             async with asyncio.timeout(_RELEASE_SECONDS):
-                lease = await self._read()
-                if lease is not None and holder_of(lease) == self.identity:
-                    await self._write(lease, {"holderIdentity": "", "leaseDurationSeconds": 1})
-                    log.info("Released the Lease", lease=str(self._key))
+                # A claim or a renewal that was cut short may have landed, or may land just now.
+                while (lease := await self._read()) and holder_of(lease) == self.identity:
+                    with suppress(errors.Conflict):
+                        await self._write(lease, free)
+                        log.info("Released the Lease", lease=str(self._key))
+                        return
         except (errors.ClientError, TimeoutError) as error:
             log.warning("Leaving the Lease to expire", lease=str(self._key), error=_why(error))
 
@@ -118,7 +130,7 @@ class Elector:
         lease = await self._read()
         # It is ours already if an earlier write went unanswered.
         ours = lease is not None and holder_of(lease) == self.identity
-        if not ours and (left := self._sightings.time_left(lease, _clock())):
+        if not ours and (left := self._sightings.time_left(lease, clock())):
             if lease is not None and holder_of(lease) != holder_of(self._lease):
                 log.info("Standing by", lease=str(self._key), leader=holder_of(lease))
                 self._lease = lease
@@ -142,7 +154,7 @@ class Elector:
             await self._claim(lease, {} if lease else self._lease["spec"])
 
     async def _claim(self, lease: Json | None, spec: Json) -> None:
-        sent = _clock()  # Rivals count from when they see the write, which is later.
+        sent = clock()  # Rivals count from when they see the write, which is later.
         claim = {
             "holderIdentity": self.identity,
             "leaseDurationSeconds": math.ceil(self._timing.lease_duration),
@@ -150,6 +162,8 @@ class Elector:
         }
         self._lease = await self._write(lease, spec | claim)
         self._term_ends = sent + self._timing.term
+        if self._switch is not None:
+            self._switch.set(sent + self._timing.hard_limit)
 
     async def _read(self) -> Json | None:
         try:
@@ -162,11 +176,6 @@ class Elector:
             return await self._api.create({"metadata": self._key._asdict(), "spec": spec})
         guard = {"resourceVersion": lease["metadata"]["resourceVersion"]}
         return await self._api.patch(self._key, {"metadata": guard, "spec": spec})
-
-
-def _clock() -> float:
-    """Unlike the monotonic clock of Linux, it runs on while the machine is suspended."""
-    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 def _timestamp() -> str:

@@ -40,7 +40,11 @@ class _Pair(NamedTuple):
 
 class Renewal(NamedTuple):
     data: dict[str, bytes]
-    authority: x509.Certificate
+    trusted: list[x509.Certificate]
+
+    @property
+    def authority(self) -> x509.Certificate:
+        return self.trusted[0]
 
 
 def service_names(name: str, namespace: str, cluster_domain: str) -> list[str]:
@@ -65,17 +69,20 @@ def renew(
     replica has had the time to follow.
     """
     result, stored = dict(data), _certificates(data.get(BUNDLE, b""))
-    others = stored
     signer = _pair(stored, data.get(AUTHORITY_KEY, b""), now)
     if signer is None or not _can_sign(signer.certificate):
         key = pki.new_key()
         signer = _Pair(pki.new_authority(key, now), key)
         result[AUTHORITY_KEY] = pki.key_pem(key)
-        others = [*stored, *(each for bundle in published for each in _certificates(bundle))]
+
+    relied_on = [each for bundle in published for each in _certificates(bundle)]
+    if signer.certificate not in relied_on:
+        others = [*filter(None, [in_use]), *stored, *relied_on]
     elif retire and in_use == signer.certificate:
         others = []
-
-    candidates = dict.fromkeys([signer.certificate, *filter(None, [in_use]), *others])
+    else:  # A replica that missed a retirement does not undo it.
+        others = [*(each for each in relied_on if each == in_use), *stored]
+    candidates = dict.fromkeys([signer.certificate, *others])
     trusted = [each for each in candidates if each.not_valid_after_utc > now][:_MAX_AUTHORITIES]
     if set(trusted) != set(stored):
         result[BUNDLE] = pki.pem(trusted)
@@ -87,7 +94,7 @@ def renew(
         key, names = pki.new_key(), list(dict.fromkeys([*hosts, *served]))
         result[CERTIFICATE] = pki.pem([pki.issue(key, names, *signer, now)])
         result[KEY] = pki.key_pem(key)
-    return Renewal(result, signer.certificate)
+    return Renewal(result, trusted)
 
 
 def _certificates(content: bytes) -> list[x509.Certificate]:

@@ -149,7 +149,8 @@ class Rotation:
         if self._published is None or self._published.authority != authority:
             self._published = _Tenure(authority, time.monotonic())
         if self._served is None or self._served.authority != authority:
-            if self._served is not None and (wait := _SETTLE_SECONDS - self._published.age) > 0:
+            can_wait = self._served is not None and self._served.authority in renewed.trusted
+            if can_wait and (wait := _SETTLE_SECONDS - self._published.age) > 0:
                 return wait
             self._served = _Tenure(authority, time.monotonic())
         files = renewed.data[renewal.CERTIFICATE], renewed.data[renewal.KEY]
