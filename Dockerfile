@@ -18,6 +18,7 @@ RUN python -m venv --without-pip /opt/grove \
 # The init container that holds pods back runs in this image too: it needs sh, grep and sleep.
 FROM ${PYTHON_IMAGE}
 COPY --from=build /opt/grove /opt/grove
-ENV PATH=/opt/grove/bin:$PATH
+# The user has no entry in /etc/passwd, and kubernetes-asyncio cannot be imported without a home.
+ENV PATH=/opt/grove/bin:$PATH HOME=/
 USER 65532:65532
 ENTRYPOINT ["grove", "operator"]

@@ -5,9 +5,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from grove.api import kinds, labels
+from grove.api.config import MetricsServer
 from grove.runtime.objects import Key
 from grove.sandbox.kubelet import HOLD
 from tests.support.manifests import IN_ORDER, clique, gpus, group, pcs, pod_spec
+from tests.support.metrics import Scrape
 from tests.support.namespace import NAMESPACE, uids
 from tests.support.waiting import eventually
 
@@ -95,6 +97,8 @@ async def test_with_the_policy_a_restart_or_a_loss_recreates_the_replica_at_once
     await ns.delete(kinds.POD, before["app-0-g-1-leader-0"]["metadata"]["name"])
 
     await ns.replaced(before, [name for name in before if "-g-" in name])
+    scrape = await Scrape.at(ns.sandbox.operator_address, MetricsServer().port)
+    assert scrape("grove_gang_terminations_total", namespace=ns.name, cause="pod_failure") == 2
 
 
 async def test_the_real_init_container_holds_a_pod_back_under_restricted_security(ns):

@@ -9,7 +9,7 @@ from grove.plan.gangs import gang_writes
 from grove.plan.gates import release
 from grove.plan.handover import hand_over
 from grove.plan.lineup import GangKey, GangObjects, gang_key_of, lineup_of
-from grove.plan.status.gang import gang_status
+from grove.plan.status.gang import gang_status, phase_reason
 from tests.support.manifests import chat, clique, group, pcs
 from tests.support.views import ENVIRONMENT, NOW, Built, changed, created, seconds
 
@@ -175,6 +175,25 @@ def test_the_phase_follows_the_pods_up_and_down_but_initialized_stays():
     ]
     assert (status.last_scheduled, status.last_ready) == (NOW + seconds(2), NOW + seconds(3))
     assert status.condition("Unhealthy") == foreign
+
+
+@pytest.mark.parametrize(
+    ("state", "further", "reason"),
+    [
+        (None, None, "PodGangPodsCreationPending"),
+        ("gated", None, "PodGangNotScheduled"),
+        ("gated", "WaitingForRoom", "NoRoom"),
+        ("scheduled", None, "PodGangNotReady"),
+        ("ready", None, "PodGangReady"),
+    ],
+)
+def test_the_reason_for_a_phase_is_the_most_telling_one(state, further, reason):
+    status = Gang([*BUILT.pods(A, state), *BUILT.pods(B, state)] if state else []).status(NOW)
+    if further:
+        said = Condition(type=further, status="True", reason=reason, last_transition_time=NOW)
+        status = status.model_copy(update={"conditions": [*status.conditions, said]})
+
+    assert phase_reason(status) == reason
 
 
 def test_an_empty_gang_does_not_claim_to_run_and_holds_back_no_other():

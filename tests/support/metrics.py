@@ -1,3 +1,4 @@
+import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 
@@ -7,10 +8,14 @@ class Scrape:
         self.samples = [sample for family in families for sample in family.samples]
 
     @classmethod
+    async def at(cls, address, port):
+        url = f"http://{address}:{port}/metrics"
+        async with aiohttp.request("GET", url, raise_for_status=True) as response:
+            return cls(await response.text())
+
+    @classmethod
     async def of(cls, pod):
-        status, text = await pod.get("metrics", "/metrics")
-        assert status == 200
-        return cls(text)
+        return await cls.at(pod.address, pod.port("metrics"))
 
     def __call__(self, metric, **labels):
         """The sum of the matching series, or None if there is none."""

@@ -27,6 +27,7 @@ from tests.support import entrypoint
 from tests.support.manifests import ROOT
 from tests.support.namespace import CONFIG_MAP
 from tests.support.operator import new_token
+from tests.support.waiting import eventually
 
 ENTRYPOINT = json.loads(re.search(r"^ENTRYPOINT (.*)", (ROOT / "Dockerfile").read_text(), re.M)[1])
 _FINALIZER = "test.grove.io/running"
@@ -92,7 +93,6 @@ class OperatorPod:
     async def live(self):
         # The simulated kubelet would remove it at once, and its token with it.
         await self._patch({"metadata": {"finalizers": [_FINALIZER]}})
-        await self.mount_volumes()
         running = asyncio.create_task(self._run())
         try:
             await self.deleted.wait()
@@ -109,6 +109,8 @@ class OperatorPod:
                 self.process.kill()
 
     async def _run(self):
+        # A Deployment scales its old ReplicaSet before it rolls, and that ConfigMap may be gone.
+        await eventually(self.mount_volumes)
         for container in self._pod.spec.get("initContainers", ()):
             await self._start(container)
             await self._ended()
