@@ -11,6 +11,8 @@ from grove.backends.workload.layouts import COMPOSITE, KINDS
 from grove.plan.writes import Create, Delete
 from grove.webhooks import schemas
 from tests.support.manifests import (
+    ALL,
+    EACH,
     GANG_SCHEDULING,
     HOST,
     RACK,
@@ -20,6 +22,7 @@ from tests.support.manifests import (
     pack,
     pcs,
     pod_spec,
+    sharing,
 )
 from tests.support.views import NOW, blueprint_of, environment, lines, seconds, verdict
 from tests.support.workload_api import V135, V136, V137, V137_COMPOSITE, published_schemas
@@ -457,6 +460,31 @@ def test_a_users_own_reference_is_refused_only_while_grove_sets_one():
     assert error.startswith("cliques[0].spec.podSpec.workloadRef: is set by Grove")
     assert verdict(manifest, None, cluster(config={})).errors == []
     assert references(World(manifest, cluster(config={})).settle().pods()) == ["mine"]
+
+
+def claiming(**source):
+    return pod_spec(resourceClaims=[{"name": "t", **source}])
+
+
+@pytest.mark.parametrize(
+    ("manifest", "shared"),
+    [
+        (pcs(clique("a"), clique("b"), **sharing(("t", EACH))), True),
+        (pcs(clique("a", 2), groups=[group("g", "a") | sharing(("t", EACH))]), True),
+        (pcs(clique("a", 2) | sharing(("t", ALL))), True),
+        (pcs(clique("a", 2, podSpec=claiming(resourceClaimName="t"))), True),
+        (pcs(clique("a", 2, podSpec=claiming(resourceClaimTemplateName="t"))), False),
+        (pcs(clique("a", 2) | sharing(("t", EACH))), False),
+        (pcs(clique("a", 2, minAvailable=1) | sharing(("t", ALL)), clique("b")), False),
+    ],
+)
+def test_on_1_35_pods_that_must_bind_together_and_share_a_claim_join_no_workload(manifest, shared):
+    def outcome(release):
+        (handover,) = (world := World(manifest, cluster(release)).settle()).handovers()
+        return any(references(world.pods())), handover.caveat and handover.caveat.reason
+
+    assert outcome(V135) == ((False, "SharedClaims") if shared else (True, None))
+    assert outcome(V136) == (True, None)
 
 
 def test_on_1_37_the_cliques_of_a_gang_need_one_priority():

@@ -35,6 +35,12 @@ class View:
     __pydantic_config__ = ConfigDict(alias_generator=to_camel)
 
 
+def entries_of(holder: Manifest, key: str) -> list[Manifest]:
+    """The mappings in a list that no schema has checked."""
+    found = holder.get(key)
+    return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
+
+
 def schema(**keywords: Any) -> Any:
     """Annotate a field with OpenAPI keywords; `x_kubernetes_foo` means `x-kubernetes-foo`."""
     return Field(json_schema_extra={key.replace("_", "-"): val for key, val in keywords.items()})

@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from grove.api import labels
+from grove.api.base import entries_of
 from grove.api.config import DEFAULT_SCHEDULER, Duration, Section
 from grove.api.core import GROUP_FIELDS, Pod
 from grove.api.podgang import PodGang
@@ -35,6 +36,7 @@ _DROPPED = (
     "feature gate GenericWorkload on every API server, and update any webhook that rewrites pods"
 )
 _MIXED = f"cliques of different priority cannot share a PodGroup, {_ONE_BY_ONE}"
+_SHARED = f"Kubernetes 1.35 never places a Workload whose pods share a ResourceClaim, {_ONE_BY_ONE}"
 
 
 class DefaultSchedulerSettings(Section):
@@ -136,6 +138,10 @@ class DefaultScheduler(Backend):
             return Caveat("WorkloadAPIUnavailable", _FORBIDDEN) if forbidden else None
         if any(_lost_its_reference(pod, layout) for pod in part.pods):
             return Caveat("PodReferenceDropped", _DROPPED)
+        if not layout.takes_shared_claims:
+            sharers = (m.quorum for m in part.members if _may_share_a_claim(part.share, m))
+            if sum(sharers) > 1:
+                return Caveat("SharedClaims", _SHARED)
         classes = {choice.value for choice in _priorities(part.share, facts)}
         if len(classes) > 1 and layout.needs_one_priority:
             return Caveat("MixedPriorities", _MIXED)
@@ -151,6 +157,19 @@ def _priorities(share: Share, facts: Facts) -> list[Choice]:
         )
         for path, clique in share.cliques
     ]
+
+
+def _may_share_a_claim(share: Share, member: Member) -> bool:
+    """Filters are not looked at: a gang that is only held is better than one that never starts."""
+    clique = member.template
+    groups = (group for _, group in share.groups if clique.name in group.clique_names)
+    own = entries_of(clique.spec.pod_spec, "resourceClaims")
+    return (
+        bool(share.template.resource_sharing)
+        or any(group.resource_sharing for group in groups)
+        or any(entry.scope == "AllReplicas" for entry in clique.resource_sharing)
+        or any(claim.get("resourceClaimName") for claim in own)
+    )
 
 
 def _marks(placement: Placement, member: Member) -> Marks:

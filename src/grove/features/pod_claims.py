@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from grove.api.base import Manifest
+from grove.api.base import Manifest, entries_of
 from grove.plan.variables import CONTAINER_LISTS, with_each_container
 
 
@@ -11,11 +11,6 @@ def part_of(holder: object, *path: str) -> Manifest:
     for key in path:
         holder = holder.get(key) if isinstance(holder, dict) else None
     return holder if isinstance(holder, dict) else {}
-
-
-def entries_of(holder: Manifest, key: str) -> list[Manifest]:
-    found = holder.get(key)
-    return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
 
 
 def containers_of(pod_spec: Manifest) -> Iterator[Manifest]:

@@ -78,6 +78,8 @@ class Layout(ABC):
     takes_surplus: ClassVar[bool] = True
     """Whether a group may have pods beyond its count. From 1.37, one that is gated holds up the
     whole group, and one that is not can take the room of another clique's minimum."""
+    takes_shared_claims: ClassVar[bool] = True
+    """On 1.35 the first pod waits for its gang, and the others for its claim to be allocated."""
     needs_one_priority: ClassVar[bool] = False
     pod_field: ClassVar[str] = "schedulingGroup"
 
@@ -99,6 +101,7 @@ class Layout(ABC):
 
 
 class Flat135(Layout):
+    takes_shared_claims = False
     pod_field = "workloadRef"
 
     def reference(self, group: str) -> Manifest:

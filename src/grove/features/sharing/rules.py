@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from grove.api.base import entries_of
 from grove.api.podcliqueset import GroupTemplate, SetTemplate
 from grove.api.sharing import ChildFilter, CliqueFilter, GroupSharing, SetSharing
-from grove.features.pod_claims import entries_of, part_of
+from grove.features.pod_claims import part_of
 from grove.plan import paths
 from grove.plan.canonical import canonical
 from grove.plan.feature import Submission
