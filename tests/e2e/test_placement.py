@@ -35,6 +35,7 @@ from tests.support.placing import (
 )
 from tests.support.proxy import Fault
 from tests.support.waiting import eventually
+from tests.support.workload_api import V135
 
 pytestmark = [
     pytest.mark.usefixtures("operator", "_free_nodes"),
@@ -42,6 +43,12 @@ pytestmark = [
 ]
 
 LEVELS_UNAVAILABLE, DRIFT = "TopologyLevelsUnavailable", "SchedulerTopologyDrift"
+
+
+@pytest.fixture
+def _no_workload_api(sandbox):
+    if sandbox.control_plane.minor_version >= V135.minor:
+        pytest.skip("Grove holds gangs itself only where there is no Workload API")
 
 
 def four_nodes(name, **fields):
@@ -113,6 +120,7 @@ async def test_a_scaled_gang_that_waits_for_room_follows_its_base_gang_to_anothe
     assert domains(await ns.ready_pods(["app-0-g-0-w-0", "app-0-g-1-w-0"]), RACK) == {"rack1"}
 
 
+@pytest.mark.usefixtures("_no_workload_api")
 async def test_of_two_gangs_one_runs_and_the_other_holds_no_node_until_it_is_gone(ns):
     await occupy(ns, dict.fromkeys(list(NODES)[6:], 8))
 
@@ -134,6 +142,7 @@ async def test_of_two_gangs_one_runs_and_the_other_holds_no_node_until_it_is_gon
     await ns.progress(waiting, "Complete")
 
 
+@pytest.mark.usefixtures("_no_workload_api")
 async def test_an_update_on_a_full_cluster_loses_no_node_to_a_waiting_gang(ns):
     def version(revision):
         spec = gpus(8)
@@ -158,6 +167,7 @@ async def test_an_update_on_a_full_cluster_loses_no_node_to_a_waiting_gang(ns):
     assert list(unchanged) == gated(after) == ["waiting-0-w-0"]
 
 
+@pytest.mark.usefixtures("_no_workload_api")
 async def test_a_half_placed_gang_gives_its_nodes_back_and_a_serving_one_does_not(ns):
     await ns.deploy(four_nodes("serving", **pack("rack")))
     before = await ns.pods()

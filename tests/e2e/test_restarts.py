@@ -9,7 +9,7 @@ import aiohttp
 from grove.api import kinds
 from grove.runtime.lease import LEASES
 from tests.support import chart
-from tests.support.manifests import chat, clique, pcs, pod_spec
+from tests.support.manifests import ZONE, chat, clique, pcs, pod_spec
 from tests.support.namespace import GENERATED, Namespace, uids
 from tests.support.proxy import Fault
 from tests.support.waiting import eventually
@@ -25,7 +25,9 @@ async def shape(ns):
             objects[kind.kind, name] = obj["metadata"]["labels"], obj.get("spec", obj.get("data"))
     for hostname, pod in (await ns.pods()).items():
         variables = json.dumps(pod["spec"]["containers"][0]["env"]).replace(ns.name, "NAMESPACE")
-        objects["Pod", hostname] = pod["metadata"]["labels"], variables
+        # From 1.35 on, the API server copies the zone of its node to a pod.
+        own = {key: value for key, value in pod["metadata"]["labels"].items() if key != ZONE}
+        objects["Pod", hostname] = own, variables
     return objects
 
 
