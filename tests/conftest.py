@@ -1,5 +1,6 @@
 """Fixtures. Whatever needs an API server shares one real sandbox, and has a namespace in it."""
 
+import gc
 import itertools
 import os
 import time
@@ -28,6 +29,13 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+# The suite is bound by the CPU, so it trades memory for fewer collections, here and in Kubernetes'
+# programs. Three sandboxes run at once, and each gets its share of the cores.
+gc.set_threshold(50_000)
+os.environ.setdefault("GOGC", "400")
+os.environ.setdefault("GOMEMLIMIT", "1GiB")
+os.environ.setdefault("GOMAXPROCS", str(max(1, (os.cpu_count() or 1) // 3)))
 
 _TEST_DATA = Path(os.environ["GROVE_TEST_DATA"]) if "GROVE_TEST_DATA" in os.environ else None
 # A real cluster still has the namespaces of earlier runs.

@@ -13,7 +13,7 @@ from grove.api.crds import DEFINITIONS
 from grove.runtime.api import Api
 from grove.runtime.objects import Key
 from grove.sandbox.cluster import open_sandbox
-from tests.support.commands import grove
+from tests.support.commands import GROVE, grove, run
 from tests.support.proxy import Fault, kubeconfig_for
 
 INSTALL = "`grove crds --install`, or the chart's crdInstaller.enabled"
@@ -21,7 +21,7 @@ INSTALL = "`grove crds --install`, or the chart's crdInstaller.enabled"
 
 async def test_version_and_crds_are_printed():
     assert (await grove("operator", "-v")).stdout == f"grove {__version__}\n"
-    printed = yaml.safe_load_all((await grove("crds")).stdout)
+    printed = yaml.safe_load_all((await run(*GROVE, "crds")).stdout)
     assert list(printed) == [definition.manifest() for definition in DEFINITIONS]
 
 
@@ -60,7 +60,7 @@ async def test_a_bad_configuration(tmp_path, content, code, complaint):
 async def test_no_kubeconfig(tmp_path):
     environment = {k: v for k, v in os.environ.items() if not k.startswith("KUBE")}
 
-    result = await grove("operator", env=environment | {"HOME": str(tmp_path)})
+    result = await run(*GROVE, "operator", env=environment | {"HOME": str(tmp_path)})
 
     assert "no kubeconfig at ~/.kube/config; name a working one with" in result.complaint()
     assert result.code == 4

@@ -97,7 +97,7 @@ async def test_however_it_ends_no_process_and_no_file_remains(scratch, ending, c
 
 async def test_mistakes_are_refused_before_anything_starts(tmp_path):
     missing = await grove("sandbox", "--once", tmp_path / "typo.yaml")
-    assets = await grove("sandbox", env=os.environ | {"KUBEBUILDER_ASSETS": str(tmp_path)})
+    assets = await run(*GROVE, "sandbox", env=os.environ | {"KUBEBUILDER_ASSETS": str(tmp_path)})
 
     assert missing.complaint() == f"grove: there is no file {tmp_path / 'typo.yaml'}"
     assert f"no programs in {tmp_path}" in assets.complaint()

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from grove.cli.manifests.documents import objects_in
-from tests.support.commands import grove
+from tests.support.commands import GROVE, grove, run
 from tests.support.manifests import (
     DISJOINT,
     EVERY_SCHEDULER,
@@ -73,7 +73,7 @@ async def test_every_mistake_has_its_file_and_line(tmp_path, encoding, newline):
     file = tmp_path / "my set.yaml"
     file.write_text(MISTAKES, encoding=encoding, newline=newline)
 
-    result = await grove("validate", file, "-", stdin=file.read_bytes())
+    result = await run(*GROVE, "validate", file, "-", stdin=file.read_bytes())
 
     expected = [f"{name}:{finding}" for name in (file, "<stdin>") for finding in FINDINGS]
     assert result.stdout.splitlines() == expected
@@ -206,7 +206,7 @@ async def test_render_prints_yaml_that_means_the_same_as_its_json_to_kubectl():
     odd = ["y", "1e3", "010", "12:30", ".inf", "two\nlines ", "", "é"]
     content = dump(pcs(clique("w", 2, podSpec=pod_spec(container={"args": odd}))))
 
-    as_yaml = await grove("render", "-", stdin=content)
+    as_yaml = await run(*GROVE, "render", "-", stdin=content)
     as_json = await grove("render", "-", "-o", "json", stdin=content)
 
     items = json.loads(as_json.stdout)["items"]

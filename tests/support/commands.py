@@ -1,7 +1,11 @@
 import asyncio
 import subprocess
 import sys
+from tempfile import TemporaryFile
 from typing import NamedTuple
+
+from tests.support.forks import Fork
+from tests.support.waiting import eventually
 
 GROVE = (sys.executable, "-m", "grove")
 
@@ -34,5 +38,16 @@ async def run(*command, stdin=b"", **options):
     return Result(process.returncode, stdout.decode(), stderr.decode())
 
 
-async def grove(*arguments, **options):
-    return await run(*GROVE, *arguments, **options)
+async def grove(*arguments, stdin=b""):
+    """In a fork. Where the start itself matters, use `run(*GROVE, ...)`."""
+    with TemporaryFile() as given, TemporaryFile() as stdout, TemporaryFile() as stderr:
+        given.write(stdin)
+        given.seek(0)
+        fork = Fork(arguments, given, stdout, stderr)
+        try:
+            await eventually(lambda: fork.poll() is not None, timeout=240)
+        finally:
+            fork.kill()
+        stdout.seek(0)
+        stderr.seek(0)
+        return Result(fork.returncode, stdout.read().decode(), stderr.read().decode())

@@ -1,5 +1,8 @@
 import hashlib
+import itertools
 import json
+import os
+from pathlib import Path
 
 import yaml
 
@@ -8,9 +11,11 @@ from grove.runtime.api import Api
 from grove.runtime.client import Request
 from grove.runtime.errors import ApiError
 from grove.runtime.objects import ApiResource, Key
+from grove.sandbox.processes import Process
 from grove.webhooks.configurations import MUTATING, VALIDATING
 from grove.webhooks.registration import is_in_effect
 from tests.support import chart
+from tests.support.forks import Fork
 from tests.support.proxy import kubeconfig_for
 from tests.support.waiting import eventually
 from tests.support.workload_api import STAND_IN_GROUPS
@@ -46,6 +51,8 @@ class Operator:
         self._log_start = 0
         self._applied = {}
         self._token = None
+        # A restart must change the hash seed, or a dependence on a set's order would not show.
+        self._servers = itertools.cycle(range(2))
         self.process = None
         self.options = None
 
@@ -71,9 +78,12 @@ class Operator:
         )
         log = sandbox.folder / "operator.log"
         self._log_start = log.stat().st_size if log.exists() else 0
-        self.process = sandbox.start_operator(
+        arguments = sandbox.operator_arguments(
             config_file, kubeconfig, webhooks=options.get("webhook_url", False)
         )
+        with Path(os.devnull).open("rb") as nothing, log.open("ab") as output:
+            fork = Fork(arguments, nothing, output, output, sandbox.folder, next(self._servers))
+        self.process = Process("operator", fork, log)
         self.options = options
 
     async def start(self, **options):

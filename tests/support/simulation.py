@@ -42,6 +42,14 @@ _UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedu
 _NO_IMAGE = {"name": "main", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
 
 
+def _group_name_of(clique):
+    return clique.metadata.labels.get(labels.GROUP)
+
+
+def _gang_name_of(obj):
+    return gang_of(obj).name
+
+
 class _Gone(LookupError):
     pass
 
@@ -56,6 +64,7 @@ class Simulation:
         self.starts = lambda pod: True
         self.before_write = self.after_write = lambda write: None
         self._objects = {}  # By kind and name: manifest and view.
+        self._indexes = {}  # By kind, until an object of that kind changes.
         self._serial = itertools.count()
         self.name = manifest["metadata"]["name"]
         self.add(kinds.SET, manifest)
@@ -107,7 +116,12 @@ class Simulation:
         return [write.notice for write in self.writes if getattr(write, "notice", None)]
 
     def _where(self, kind, key_of, key):
-        return [obj for obj in self.all(kind) if key_of(obj) == key]
+        indexes = self._indexes.setdefault(kind, {})
+        if key_of not in indexes:
+            indexes[key_of] = {}
+            for obj in self.all(kind):
+                indexes[key_of].setdefault(key_of(obj), []).append(obj)
+        return list(indexes[key_of].get(key, ()))
 
     # What users and nodes do.
 
@@ -187,7 +201,7 @@ class Simulation:
         for group in self.all(kinds.GROUP):
             name = group.metadata.name
             yield f"group {name}", partial(self.group_pass, name)
-            members = self._where(kinds.CLIQUE, lambda c: c.metadata.labels.get(labels.GROUP), name)
+            members = self._where(kinds.CLIQUE, _group_name_of, name)
             numbers = {*range(group.spec.replicas), *(group_replica_of(m).number for m in members)}
             for number in sorted(numbers):
                 yield f"members {name} {number}", partial(self.member_pass, name, number)
@@ -349,7 +363,7 @@ class Simulation:
 
     def _objects_of(self, part):
         backend = self.environment.schedulers.backends[part.share.scheduler]
-        return {k: self._where(k, lambda o: gang_of(o).name, part.name) for k in backend.writes}
+        return {k: self._where(k, _gang_name_of, part.name) for k in backend.writes}
 
     def _report(self, kind, obj, status):
         if status != obj.status:
@@ -404,6 +418,7 @@ class Simulation:
 
     def remove(self, kind, name):
         del self._objects[kind][name]
+        self._indexes.pop(kind, None)
         self.changes += 1
 
     def _store(self, kind, manifest):
@@ -412,4 +427,5 @@ class Simulation:
             generation = manifest["metadata"]["generation"] + 1
             manifest = manifest | {"metadata": manifest["metadata"] | {"generation": generation}}
         objects[name] = manifest, view(manifest)
+        self._indexes.pop(kind, None)
         self.changes += 1

@@ -97,7 +97,7 @@ async def _session(
             config_file.write_bytes(content)
             if namespace := config.leader_election.resource_namespace:
                 await sandbox.ensure_namespace(namespace)
-            operator = sandbox.start_operator(config_file, webhooks=True)
+            operator = sandbox.start_operator(config_file)
             checks.append(operator.check_running)
             await sandbox.wait_for_admission(operator)
         if options.once_within is None:

@@ -51,17 +51,19 @@ class Sandbox:
         self.processes = processes
         self._checks: list[Callable[[], None]] = []
 
-    def start_operator(
-        self, config: Path | None = None, kubeconfig: Path | None = None, *, webhooks: bool = False
-    ) -> Process:
-        kubeconfig = kubeconfig or self.control_plane.kubeconfig(OPERATOR)
-        command = [sys.executable, "-m", "grove", "operator", f"--kubeconfig={kubeconfig}"]
-        command.append(f"--bind-address={self.operator_address}")
+    def start_operator(self, config: Path | None) -> Process:
+        arguments = self.operator_arguments(config, self.control_plane.kubeconfig(OPERATOR))
+        return self.processes.start("operator", [sys.executable, "-m", "grove", *arguments])
+
+    def operator_arguments(
+        self, config: Path | None, kubeconfig: Path, *, webhooks: bool = True
+    ) -> list[str]:
+        flags = [f"--kubeconfig={kubeconfig}", f"--bind-address={self.operator_address}"]
         if config is not None:
-            command.append(f"--config={config.absolute()}")
+            flags.append(f"--config={config.absolute()}")
         if webhooks:
-            command.append(f"--webhook-url=https://{self.operator_address}:{_WEBHOOK_PORT}")
-        return self.processes.start("operator", command)
+            flags.append(f"--webhook-url=https://{self.operator_address}:{_WEBHOOK_PORT}")
+        return ["operator", *flags]
 
     async def wait_for_admission(self, operator: Process) -> None:
         async def in_effect() -> bool:
