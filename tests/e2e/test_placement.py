@@ -35,7 +35,7 @@ from tests.support.placing import (
 )
 from tests.support.proxy import Fault
 from tests.support.waiting import eventually
-from tests.support.workload_api import V135
+from tests.support.workload_api import is_native
 
 pytestmark = [
     pytest.mark.usefixtures("operator", "_free_nodes"),
@@ -47,7 +47,7 @@ LEVELS_UNAVAILABLE, DRIFT = "TopologyLevelsUnavailable", "SchedulerTopologyDrift
 
 @pytest.fixture
 def _no_workload_api(sandbox):
-    if sandbox.control_plane.minor_version >= V135.minor:
+    if is_native(sandbox):
         pytest.skip("Grove holds gangs itself only where there is no Workload API")
 
 

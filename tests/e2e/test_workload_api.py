@@ -10,7 +10,15 @@ from tests.support import stories
 from tests.support.manifests import GANG_SCHEDULING, clique, gpus, pcs
 from tests.support.namespace import condition, gated, uids
 from tests.support.waiting import eventually
-from tests.support.workload_api import V135, V136, V137_COMPOSITE, Emulation, Release, carried
+from tests.support.workload_api import (
+    V135,
+    V136,
+    V137_COMPOSITE,
+    Emulation,
+    Release,
+    carried,
+    is_native,
+)
 
 CONFIG = {"scheduler": GANG_SCHEDULING}
 RELEASES = [V135, V136, V137_COMPOSITE]
@@ -30,10 +38,6 @@ class Cluster(NamedTuple):
         spec = pod["spec"] | carried(pod)
         (reference,) = (spec[field] for field in GROUP_FIELDS if field in spec)
         return reference.get("name") or reference["podGroupName"]
-
-
-def is_native(sandbox):
-    return sandbox.control_plane.minor_version >= V135.minor
 
 
 @pytest.fixture(params=RELEASES, ids=str)

@@ -66,11 +66,6 @@ class OperatorPod:
     def said(self, message):
         return any(message in entry["msg"] for entry in self.log())
 
-    async def get(self, port, path):
-        url = f"http://{self.address}:{self.port(port)}{path}"
-        async with aiohttp.ClientSession() as session, session.get(url) as response:
-            return response.status, await response.text()
-
     async def certificate(self):
         address = self.address, self.port("webhooks")
         return (await asyncio.to_thread(ssl.get_server_certificate, address)).encode()
@@ -151,8 +146,10 @@ class OperatorPod:
 
     async def _passes(self, probe):
         target = self._container[probe]["httpGet"]
+        url = f"http://{self.address}:{self.port(target['port'])}{target['path']}"
         with suppress(aiohttp.ClientError):
-            return (await self.get(target["port"], target["path"]))[0] == 200
+            async with aiohttp.request("GET", url) as response:
+                return response.status == 200
         return False
 
     async def _files(self, source):

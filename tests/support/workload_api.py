@@ -30,6 +30,11 @@ V137 = Release(37, (workload_kind("v1beta1"), pod_group_kind("v1beta1")))
 V137_COMPOSITE = Release(37, (*V137.kinds, COMPOSITE))
 
 
+def is_native(sandbox):
+    """Whether the control plane has a Workload API of its own."""
+    return sandbox.control_plane.minor_version >= V135.minor
+
+
 def published_schemas(test_data, release):
     """By the last part of its name, each definition that Kubernetes publishes, self-contained."""
     (file,) = test_data.glob(f"openapi/k8s-1.{release.minor}-*.json")

@@ -162,11 +162,11 @@ def _priorities(share: Share, facts: Facts) -> list[Choice]:
 def _may_share_a_claim(share: Share, member: Member) -> bool:
     """Filters are not looked at: a gang that is only held is better than one that never starts."""
     clique = member.template
-    groups = (group for _, group in share.groups if clique.name in group.clique_names)
+    group = share.group_of.get(clique.name)
     own = entries_of(clique.spec.pod_spec, "resourceClaims")
     return (
         bool(share.template.resource_sharing)
-        or any(group.resource_sharing for group in groups)
+        or bool(group and group.resource_sharing)
         or any(entry.scope == "AllReplicas" for entry in clique.resource_sharing)
         or any(claim.get("resourceClaimName") for claim in own)
     )

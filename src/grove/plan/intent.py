@@ -32,6 +32,11 @@ class Share:
         """Whether other schedulers have a share too."""
         return len(self.cliques) < len(self.template.cliques)
 
+    @cached_property
+    def group_of(self) -> dict[str, GroupTemplate]:
+        """By the name of a member."""
+        return {name: group for _, group in self.groups for name in group.clique_names}
+
     @property
     def labelled(self) -> list[tuple[str, ObjectMeta | CliqueTemplate]]:
         """What has labels and annotations: the set, then these cliques."""

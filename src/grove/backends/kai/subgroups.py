@@ -46,14 +46,13 @@ def hierarchy(
 
 def collisions(share: Share) -> Iterator[Problem]:
     """A group with a topology constraint has a parent sub-group for each replica in a base gang."""
-    group_of = {name: group for _, group in share.groups for name in group.clique_names}
     parents = {
         f"{group.name}-{index}": group.name
         for _, group in share.groups
         for index in range(group.min_available if group.topology_constraint else 0)
     }
     for path, clique in share.cliques if parents else ():
-        group, leaves = group_of.get(clique.name), [clique.name]
+        group, leaves = share.group_of.get(clique.name), [clique.name]
         if group is not None:
             leaves = [names.child(group.name, i, clique.name) for i in range(group.min_available)]
         for taken in sorted(parents.keys() & leaves)[:1]:
