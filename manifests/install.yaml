@@ -1573,6 +1573,13 @@ spec:
                 type: integer
                 description: How many earlier templates are kept although no pod runs them. Defaults to
                   10.
+              restartedAt:
+                additionalProperties:
+                  type: string
+                description: By clique, the time of its last `grove rollout restart`. A new value replaces
+                  the clique's pods as an edit would. Omitting a clique changes nothing; an empty value
+                  withdraws a restart.
+                type: object
               template:
                 description: What one replica of the set consists of.
                 properties:
@@ -2387,6 +2394,13 @@ spec:
                 type: integer
                 description: How many earlier templates are kept although no pod runs them. Defaults to
                   10.
+              restartedAt:
+                additionalProperties:
+                  type: string
+                description: By clique, the time of its last `grove rollout restart`. A new value replaces
+                  the clique's pods as an edit would. Omitting a clique changes nothing; an empty value
+                  withdraws a restart.
+                type: object
               template:
                 description: What one replica of the set consists of.
                 properties:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from grove.api import kinds, labels
 from grove.backends.kai.api import POD_GROUP, QUEUE
+from grove.plan.writes import merged
 from tests.support.manifests import (
     EVERY_SCHEDULER,
     KAI,
@@ -20,7 +21,7 @@ from tests.support.manifests import (
 )
 from tests.support.strategies import components
 from tests.support.views import environment, lines, verdict, view
-from tests.support.world import World, merged
+from tests.support.world import World
 
 V14 = frozenset({"minMember", "queue", "priorityClassName", "subGroups", "topologyConstraint"})
 V15 = V14 | {"minSubGroup", "preemptibility"}

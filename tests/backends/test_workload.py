@@ -8,7 +8,7 @@ from kubernetes_asyncio.client import models
 from grove.api import kinds
 from grove.api.core import GROUP_FIELDS
 from grove.backends.workload.layouts import COMPOSITE, KINDS
-from grove.plan.writes import Create, Delete
+from grove.plan.writes import Create, Delete, merged
 from grove.webhooks import schemas
 from tests.support.manifests import (
     ALL,
@@ -26,7 +26,7 @@ from tests.support.manifests import (
 )
 from tests.support.views import NOW, blueprint_of, environment, lines, seconds, verdict
 from tests.support.workload_api import V135, V136, V137, V137_COMPOSITE, published_schemas
-from tests.support.world import World, merged
+from tests.support.world import World
 
 A, B = "app-0-a", "app-0-b"
 PAIR = pcs(clique("a", 3, minAvailable=2), clique("b", 3, minAvailable=2))

@@ -11,6 +11,8 @@ import threading
 
 from grove.cli.main import main
 
+_COMMANDS = "diff explain operator render rollout.edits rollout.status sandbox status validate"
+
 
 def next_command(requests):
     """Returns only in a new process, with the request that it is to carry out."""
@@ -50,7 +52,7 @@ def pass_signals_on(orders, pid):
 
 
 if __name__ == "__main__":
-    for command in ("operator", "render", "sandbox", "validate"):
+    for command in _COMMANDS.split():
         importlib.import_module(f"grove.cli.{command}")
     gc.freeze()  # A collection in a fork would copy every page.
     request = next_command(socket.socket(fileno=int(sys.argv[1])))

@@ -32,11 +32,10 @@ from grove.plan.status.set import set_status
 from grove.plan.status.tally import Tally
 from grove.plan.takeover import inherited_revision
 from grove.plan.validation import review
-from grove.plan.writes import Create, Delete, Ungate
+from grove.plan.writes import Create, Delete, Ungate, merged
 from grove.reconcilers.cache import troubled_set
 from grove.reconcilers.surroundings import gang_of
 from tests.support.views import ENVIRONMENT, NOW, seconds, view
-from tests.support.world import merged
 
 _UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
 _NO_IMAGE = {"name": "main", "state": {"waiting": {"reason": "ImagePullBackOff"}}}

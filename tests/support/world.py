@@ -12,20 +12,11 @@ from grove.plan.handover import hand_over, marks_for
 from grove.plan.lineup import GangKey, GangObjects, gang_key_of, lineup_of
 from grove.plan.pods import plan_pods
 from grove.plan.status.clique import clique_status
-from grove.plan.writes import Create, Delete, Ungate
+from grove.plan.writes import Create, Delete, Ungate, merged
 from grove.reconcilers.surroundings import gang_of
 from tests.support.views import NOW, Built, changed, seconds, view
 
 _uids = itertools.count()
-
-
-def merged(target, patch):
-    if not isinstance(patch, dict):
-        return patch
-    result = dict(target) if isinstance(target, dict) else {}
-    for key, value in patch.items():
-        result[key] = merged(result.get(key), value)
-    return {key: value for key, value in result.items() if value is not None}
 
 
 class World:

@@ -59,6 +59,7 @@ class PodCondition(View):
 @dataclass(frozen=True, slots=True)
 class StateDetail(View):
     reason: str = ""
+    message: str = ""
     exit_code: int = 0
 
 
@@ -71,6 +72,7 @@ class ContainerState(View):
 @dataclass(frozen=True, slots=True)
 class ContainerStatus(View):
     name: str
+    image: str = ""
     ready: bool = False
     started: bool | None = None
     restart_count: int = 0

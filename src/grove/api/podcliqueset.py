@@ -141,6 +141,9 @@ class PodCliqueSetSpec(Model):
     update_strategy: UpdateStrategy | None = None
     revision_history_limit: Count | None = None
     """How many earlier templates are kept although no pod runs them. Defaults to 10."""
+    restarted_at: Strings = {}
+    """By clique, the time of its last `grove rollout restart`. A new value replaces the clique's
+    pods as an edit would. Omitting a clique changes nothing; an empty value withdraws a restart."""
     template: SetTemplate
 
 

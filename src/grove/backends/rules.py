@@ -1,8 +1,9 @@
-"""Admission rules that several backends share."""
+"""Rules that several backends share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from grove.api.core import Builtin
 from grove.plan.intent import Share
 from grove.plan.problems import Problem
 
@@ -12,6 +13,12 @@ class Choice(NamedTuple):
 
     path: str
     value: str
+
+
+def queues_in_use(made: Iterable[Builtin], chosen: str | None) -> list[str]:
+    """A gang may stay in the queue that it began in, whatever its set says now."""
+    named = {str(queue) for each in made if (queue := each.spec.get("queue"))}
+    return sorted(named or filter(None, [chosen]))
 
 
 def disagreements(choices: list[Choice], what: str) -> Iterator[Problem]:

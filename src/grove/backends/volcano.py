@@ -1,10 +1,11 @@
 """Volcano: one PodGroup for each gang, with a sub-group policy for each clique."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 
 from grove.api import labels
 from grove.api.base import Manifest
+from grove.api.core import Builtin
 from grove.api.kinds import Kind
 from grove.api.podgang import PodGang, PodGroup
 from grove.backends import rules
@@ -27,6 +28,7 @@ class Volcano(Backend):
     name = "volcano"
     writes = (POD_GROUP,)
     reads = (QUEUE,)
+    queue_kind = QUEUE
 
     def why_unavailable(self, facts: Facts) -> str | None:
         if not facts.has_field(POD_GROUP, "subGroupPolicy"):
@@ -40,6 +42,10 @@ class Volcano(Backend):
         queue = _queue(share)
         if not problems and (previous is None or _queue(previous).value != queue.value):
             yield from _queue_state(queue, facts)
+
+    def queue_flaws(self, share: Share, made: Iterable[Builtin], facts: Facts) -> Iterable[str]:
+        names = rules.queues_in_use(made, _queue(share).value)
+        return filter(None, (_queue_flaw(name, facts) for name in names))
 
     def marks(self, situation: Situation) -> Mapping[str, Marks]:
         marks = Marks(annotations=dict.fromkeys(_GROUP_KEYS, situation.part.name))
@@ -103,11 +109,14 @@ def _queue_state(queue: Choice, facts: Facts) -> Iterator[Problem]:
     """Volcano refuses a new PodGroup unless its queue is open."""
     if facts.offline:
         yield unchecked(queue.path, f"whether Volcano's Queue {queue.value!r} is open")
-    elif QUEUE in facts.served:
-        found = facts.objects[QUEUE].get(queue.value)
-        if found is None:
-            message = f"Volcano has no Queue {queue.value!r}; create it, or name another"
-            yield Problem(queue.path, message, external=True)
-        elif (state := found.status.get("state", "not open yet")) != "Open":
-            message = f"Volcano's Queue {queue.value!r} is {state}; open it, or name another"
-            yield Problem(queue.path, message, external=True)
+    elif QUEUE in facts.served and (flaw := _queue_flaw(queue.value, facts)):
+        cure = "open" if queue.value in facts.objects[QUEUE] else "create"
+        yield Problem(queue.path, f"{flaw}; {cure} it, or name another", external=True)
+
+
+def _queue_flaw(name: str, facts: Facts) -> str | None:
+    found = facts.objects[QUEUE].get(name)
+    if found is None:
+        return f"Volcano has no Queue {name!r}"
+    state = found.status.get("state", "not open yet")
+    return None if state == "Open" else f"Volcano's Queue {name!r} is {state}"

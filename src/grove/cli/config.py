@@ -14,6 +14,13 @@ EVERY_FEATURE = {
 }
 
 
+def permissive_config() -> OperatorConfiguration:
+    """For judging a set where the operator's own is not known: it refuses the least."""
+    profiles = [{"name": name} for name in backends.BACKENDS]
+    scheduler = {"profiles": profiles, "allowDisjointSchedulers": True}
+    return OperatorConfiguration.model_validate(EVERY_FEATURE | {"scheduler": scheduler})
+
+
 def load_config(path: Path | None) -> tuple[OperatorConfiguration, bytes]:
     """Returns the file's content too, since a pipe can be read only once."""
     try:

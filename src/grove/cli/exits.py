@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+KUBECONFIG_ADVICE = "name a working one with --kubeconfig, or try Grove with `grove sandbox`"
+
 
 class ExitCode(IntEnum):
     FAILURE = 1
@@ -11,6 +13,14 @@ class ExitCode(IntEnum):
     SCHEDULER_BACKEND = 5
     RUNNING = 6
     FEATURE_NOT_SERVED = 7
+
+
+class DiffCode(IntEnum):
+    """Those of `kubectl diff`."""
+
+    SAME = 0
+    DIFFERENT = 1
+    FAILURE = 2
 
 
 class CommandError(Exception):

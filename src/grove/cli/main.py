@@ -1,15 +1,23 @@
 """Commands and their flags. Each imports what it needs when it runs, so that help is quick."""
 
 import gc
+import os
 import sys
+import traceback
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
+from typer._completion_classes import completion_init
+from typer._completion_shared import get_completion_script
 from typer.exceptions import TyperException
 
 from grove import __version__
-from grove.cli.exits import CommandError, ExitCode
+from grove.cli.cluster_commands import commands
+from grove.cli.exits import CommandError, DiffCode, ExitCode
+from grove.cli.flags import ConfigFile, Kubeconfig, KubeContext, after_the_command
+
+_COMPLETING = "_GROVE_COMPLETE"
 
 app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -30,21 +38,6 @@ Version = Annotated[
     typer.Option(
         "--version", "-v", help="Print the version.", callback=_print_version, is_eager=True
     ),
-]
-ConfigFile = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", readable=False, help="An OperatorConfiguration, in YAML or JSON."),
-]
-Kubeconfig = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="FILE",
-        readable=False,
-        help="By default $KUBECONFIG, then the pod's own token, then ~/.kube/config.",
-    ),
-]
-KubeContext = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The kubeconfig context to use.")
 ]
 Manifests = Annotated[
     list[Path],
@@ -106,7 +99,7 @@ def crds(
 
 @app.command()
 def validate(files: Manifests, config: ConfigFile = None) -> None:
-    """Say what a cluster would refuse in the PodCliqueSets of these files, and where."""
+    """Say what a cluster would refuse in these files, and where."""
     from grove.cli.validate import run_validate
 
     run_validate(files, config)
@@ -125,7 +118,7 @@ def render(
     ] = None,
     output: Annotated[Literal["yaml", "json"], typer.Option("--output", "-o")] = "yaml",
 ) -> None:
-    """Print every object that the operator would create for the sets in these files."""
+    """Print all that the operator would create for these files."""
     from grove.cli.render import run_render
 
     run_render(files, config, api_versions or [], as_json=output == "json")
@@ -155,14 +148,31 @@ def sandbox(
     run_sandbox(Options(files or [], timeout if once else None, nodes, config, operator))
 
 
+@app.command()
+def completion(shell: Literal["bash", "zsh", "fish"]) -> None:
+    """Print a script that completes commands and names.
+
+    Load it with: source <(grove completion bash)
+    """
+    print(get_completion_script(prog_name="grove", complete_var=_COMPLETING, shell=shell))
+
+
+app.add_typer(commands)
+
+
 def main() -> None:
+    arguments = after_the_command(sys.argv[1:])
+    if _COMPLETING in os.environ:
+        completion_init()
     try:
-        sys.exit(app(prog_name="grove", standalone_mode=False))
+        sys.exit(app(arguments, prog_name="grove", standalone_mode=False))
     except TyperException as error:
-        message, code = f"{error.format_message()} (see --help)", ExitCode.FAILURE
+        message, code = f"{' '.join(error.format_message().split())} (see --help)", ExitCode.FAILURE
     except CommandError as error:
         message, code = str(error), error.code
+    except Exception:
+        message, code = f"this is a bug\n{traceback.format_exc()}".rstrip(), ExitCode.FAILURE
     finally:
         gc.freeze()  # Collecting every module at exit would be a fifth of a short command's time.
     print(f"grove: {message}", file=sys.stderr)
-    sys.exit(code)
+    sys.exit(DiffCode.FAILURE if arguments[:1] == ["diff"] else code)

@@ -8,7 +8,7 @@ import uvloop
 
 from grove import app
 from grove.cli.config import load_config, load_environment
-from grove.cli.exits import CommandError, ExitCode
+from grove.cli.exits import KUBECONFIG_ADVICE, CommandError, ExitCode
 from grove.reconcilers.crd_install import install_crds
 from grove.reconcilers.preflight import MissingPrerequisite, UnfitCluster
 from grove.runtime import logs
@@ -20,8 +20,6 @@ from grove.runtime.listeners import ListenError
 from grove.runtime.manager import ManagerError, stop_on_signals
 from grove.webhooks import WebhookError
 from grove.webhooks.registration import Endpoint
-
-_KUBECONFIG_ADVICE = "name a working one with --kubeconfig, or try Grove with `grove sandbox`"
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ def run_operator(options: Options) -> None:
     try:
         uvloop.run(run())
     except CredentialsError as error:
-        raise CommandError(f"{error}; {_KUBECONFIG_ADVICE}", ExitCode.SETUP) from error
+        raise CommandError(f"{error}; {KUBECONFIG_ADVICE}", ExitCode.SETUP) from error
     except MissingPrerequisite as error:
         raise CommandError(error, ExitCode.FEATURE_NOT_SERVED) from error
     except (UnfitCluster, ListenError) as error:
@@ -75,6 +73,6 @@ def run_crd_installer(kubeconfig: Path | None, context: str | None) -> None:
     try:
         uvloop.run(run())
     except CredentialsError as error:
-        raise CommandError(f"{error}; {_KUBECONFIG_ADVICE}") from error
+        raise CommandError(f"{error}; {KUBECONFIG_ADVICE}") from error
     except UnfitCluster as error:
         raise CommandError(error) from error

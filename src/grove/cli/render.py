@@ -7,38 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import orjson
-import yaml
 
 from grove.api.base import Manifest
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta
 from grove.backends.workload import layouts
 from grove.cli.exits import CommandError
-from grove.cli.manifests import scalars
+from grove.cli.manifests.writing import write_yaml
 from grove.cli.validate import Report, examine, offline_environment
 from grove.plan.preview import preview
 
-_UNFOLDED = 2**16
 _SCHEDULING = sorted({"v1", *(kind.version for kind in layouts.KINDS)})
 _API_VERSION = re.compile(r"(?:[-a-z0-9.]+/)?v[0-9]\w*(?:/[A-Z]\w*)?")
-
-
-class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-
-def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
-    """Also quote what only kubectl would take for something else, such as `y` or `1e3`."""
-    try:
-        plain = scalars.resolve(text) == text
-    except ValueError:
-        plain = False
-    style = "|" if "\n" in text else None if plain else '"'
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-_Dumper.add_representer(str, _represent_text)
 
 
 def run_render(
@@ -64,16 +44,7 @@ def _print(objects: Iterator[Manifest], *, as_json: bool) -> None:
         listing = {"apiVersion": "v1", "kind": "List", "items": list(objects)}
         out.write(orjson.dumps(listing, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
     else:
-        yaml.dump_all(
-            objects,
-            out,
-            _Dumper,
-            encoding="utf-8",
-            allow_unicode=True,
-            explicit_start=True,
-            sort_keys=False,
-            width=_UNFOLDED,
-        )
+        write_yaml(objects, out)
 
 
 def _workload_kinds(api_versions: list[str]) -> list[Kind]:

@@ -6,41 +6,46 @@ import signal
 import sys
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import orjson
 import uvloop
-from rich.console import Console, Group
-from rich.live import Live
 
 from grove.api.config import DEFAULT_SCHEDULER, OperatorConfiguration
 from grove.api.config_file import parse_configuration
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.text import printable
 from grove.backends import BACKENDS
+from grove.cli.cluster import Target
+from grove.cli.cluster.feed import Feed
+from grove.cli.cluster.session import Session
 from grove.cli.config import EVERY_FEATURE, load_config, load_environment
 from grove.cli.exits import CommandError
 from grove.cli.manifests.files import STANDARD_INPUT
-from grove.cli.tree import set_tree
+from grove.cli.screens import tree
+from grove.cli.screens.lines import Line
+from grove.cli.screens.terminal import Terminal
+from grove.insight.outline import outline
 from grove.plan.status.conditions import AVAILABLE, PROGRESSING
 from grove.plan.status.progress import Reason
-from grove.reconcilers.cache import Cache
 from grove.runtime import logs
 from grove.runtime.errors import ClientError
-from grove.runtime.manager import Manager, ManagerError, stop_on_signals, unless_stopped
+from grove.runtime.manager import ManagerError, stop_on_signals, unless_stopped
 from grove.runtime.objects import key_of
 from grove.sandbox import SandboxError, stand_ins
 from grove.sandbox.cluster import Sandbox, open_sandbox
 from grove.sandbox.nodes import LEVELS
 
-_FRAME_SECONDS = 0.25
 _FRAMES_TO_SETTLE = 4
 _SURPLUS_SECONDS = 5
 """How long --once lets pods beyond the minimum come up, so that the last picture shows them."""
 
 Frames = AsyncIterator[list[PodCliqueSet]]
+Picture = Callable[[int], list[Line]]
+"""It gets the most rows that it may have."""
 
 
 @dataclass(frozen=True)
@@ -88,8 +93,8 @@ async def _session(
     options: Options, config: OperatorConfiguration, content: bytes, stdin: bytes
 ) -> None:
     schedulers = [profile.name for profile in config.scheduler.enabled_profiles]
-    console = Console(highlight=False, markup=False)
-    console.print(f"Starting a control plane with {options.nodes} simulated GPU nodes")
+    terminal = Terminal()
+    terminal.say(f"Starting a control plane with {options.nodes} simulated GPU nodes")
     async with open_sandbox(options.nodes, stand_ins.definitions(schedulers)) as sandbox:
         checks = [sandbox.check_running]
         if options.operator:
@@ -101,22 +106,23 @@ async def _session(
             checks.append(operator.check_running)
             await sandbox.wait_for_admission(operator)
         if options.once_within is None:
-            _print_directions(sandbox, console)
+            _print_directions(sandbox)
             if options.operator:
                 address = f"{sandbox.operator_address}:{config.server.metrics.port}"
-                console.out(f"Metrics are at http://{address}/metrics")
+                print(f"Metrics are at http://{address}/metrics", flush=True)
         if options.files:
             flags = map(_filename_flag, options.files)
             applied = await sandbox.kubectl("apply", *flags, stdin=stdin, with_warnings=True)
-            console.out(applied, end="")
+            print(applied, end="", flush=True)
 
-        cache = Cache(sandbox.client)
-        async with aclosing(_frames(cache, console, checks)) as frames:
+        feed = Feed(Session(sandbox.client, Target(all_namespaces=True), "default"))
+        picture = partial(_picture, feed, terminal)
+        async with aclosing(_frames(feed, terminal, picture, checks)) as frames:
             if options.once_within is None:
-                await _follow(frames, cache, console)
+                await _follow(frames, terminal, picture)
                 return
             sets = await _await_availability(frames, options.once_within)
-        console.print(_picture(sets, cache))
+        terminal.show(picture(tree.USUAL_ROWS))
         if options.files and not sets:
             raise CommandError("there is no PodCliqueSet in the files to wait for")
         if failed := [pcs for pcs in sets if not pcs.status.says(AVAILABLE)]:
@@ -129,42 +135,39 @@ def _filename_flag(file: Path) -> str:
     return f'--filename="{quoted}"'
 
 
-def _print_directions(sandbox: Sandbox, console: Console) -> None:
-    console.out(
+def _print_directions(sandbox: Sandbox) -> None:
+    print(
         "The sandbox is up, until you press Ctrl-C. To use it from another terminal:\n"
         f"  export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}\n"
         f"  alias kubectl={shlex.quote(str(sandbox.kubectl_path))}\n"
-        f"Logs are in {sandbox.folder}"
+        f"Logs are in {sandbox.folder}",
+        flush=True,
     )
 
 
 async def _frames(
-    cache: Cache, console: Console, checks: Iterable[Callable[[], None]]
+    feed: Feed, terminal: Terminal, picture: Picture, checks: Iterable[Callable[[], None]]
 ) -> AsyncGenerator[list[PodCliqueSet], None]:
     """All sets, several times a second. A terminal shows them live meanwhile."""
-    manager = Manager()
-    manager.informers += cache.sets, cache.gangs, cache.cliques, cache.pods
-    async with manager.running() as check_manager:
-        with Live(console=console, auto_refresh=False, transient=True) as live:
-            while True:
-                for check in (*checks, check_manager):
+    await feed.fill()
+    with terminal.live(transient=True) if terminal.is_live else nullcontext(None) as draw:
+        async with aclosing(feed.frames()) as frames:
+            async for changed in frames:
+                for check in checks:
                     check()
-                if manager.started.is_set():
-                    sets = sorted(cache.sets, key=key_of)
-                    if console.is_terminal:
-                        live.update(_picture(sets, cache), refresh=True)
-                    yield sets
-                await asyncio.sleep(_FRAME_SECONDS)
+                if draw and changed:
+                    draw(picture(terminal.height - 1))
+                yield sorted(feed.sets, key=key_of)
 
 
-async def _follow(frames: Frames, cache: Cache, console: Console) -> None:
+async def _follow(frames: Frames, terminal: Terminal, picture: Picture) -> None:
     """For ever. A pipe gets a picture each time the sets have settled."""
     last, unchanged = None, 0
     async for sets in frames:
-        versions = [each.metadata.resource_version for each in (*sets, *cache.pods)]
+        versions = [each.metadata.resource_version for each in sets]
         last, unchanged = versions, unchanged + 1 if versions == last else 0
-        if unchanged == _FRAMES_TO_SETTLE and not console.is_terminal:
-            console.print(_picture(sets, cache))
+        if unchanged == _FRAMES_TO_SETTLE and not terminal.is_live:
+            terminal.show(picture(tree.USUAL_ROWS))
 
 
 async def _await_availability(frames: Frames, timeout: float) -> list[PodCliqueSet]:
@@ -179,8 +182,9 @@ async def _await_availability(frames: Frames, timeout: float) -> list[PodCliqueS
             return sets
 
 
-def _picture(sets: list[PodCliqueSet], cache: Cache) -> Group:
-    return Group(*(set_tree(pcs, cache) for pcs in sets))
+def _picture(feed: Feed, terminal: Terminal, rows: int) -> list[Line]:
+    outlined = [(each.pcs, outline(each, {})) for each in feed.snapshots()]
+    return tree.draw(outlined, terminal.width, rows)
 
 
 def _reason(pcs: PodCliqueSet) -> str | None:

@@ -13,7 +13,6 @@ from grove.api.crds import DEFINITIONS
 from grove.api.kinds import Kind
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.text import printable
-from grove.api.topology import BindingSpec
 from grove.cli.config import EVERY_FEATURE, load_config, load_environment
 from grove.cli.exits import CommandError
 from grove.cli.manifests.documents import Remark, objects_in
@@ -31,6 +30,10 @@ _VERSIONS = {
     for each in DEFINITIONS
 }
 _GROVE_KINDS = [each.kind.kind for each in DEFINITIONS if each.kind.group == kinds.SET.group]
+
+
+Found = list[tuple[str, Node | Remark]]
+"""Each with the name of its file."""
 
 
 class Finding(NamedTuple):
@@ -75,15 +78,17 @@ def run_validate(files: list[Path], config_file: Path | None) -> None:
 
 
 def offline_environment(config_file: Path | None, built_in: Iterable[Kind] = ()) -> Environment:
-    """The CRDs of every enabled scheduler are taken to be installed.
-
-    With no configuration to say otherwise, features that need a switch are taken to be on.
-    """
+    """With no configuration to say otherwise, features that need a switch are taken to be on."""
     config = (
         load_config(config_file)[0]
         if config_file
         else OperatorConfiguration.model_validate(EVERY_FEATURE)
     )
+    return environment_for(config, built_in)
+
+
+def environment_for(config: OperatorConfiguration, built_in: Iterable[Kind] = ()) -> Environment:
+    """The CRDs of every enabled scheduler are taken to be installed."""
     environment = load_environment(config)
     written = (kind for each in environment.schedulers.backends.values() for kind in each.writes)
     served = {*(kind for kind in written if not kind.built_in), *built_in}
@@ -93,25 +98,39 @@ def offline_environment(config_file: Path | None, built_in: Iterable[Kind] = ())
 
 def examine(files: list[Path], environment: Environment) -> Report:
     """The sets may refer to bindings in any of the files."""
-    found = [(name, each) for name, content in read_all(files) for each in objects_in(content)]
-    bindings: dict[str, BindingSpec] = {}
-    for _, each in found:
-        if isinstance(each, Node) and _is_binding(each):
-            bindings |= offline.judge_binding(each.value, environment)[1]
-
-    report = Report(replace(environment, facts=replace(environment.facts, bindings=bindings)))
+    found = read_objects(files)
+    report = Report(with_bindings_in(found, environment))
     for name, each in found:
-        remarks = [each] if isinstance(each, Remark) else list(_type_remarks(each))
-        for line, message, fatal in remarks:
-            report.findings.append(Finding(name, line, "error" if fatal else "warning", message))
+        report.findings += (remarks := list(remarks_on(name, each)))
         if isinstance(each, Node) and not remarks:
-            located = (_finding(name, each, problem) for problem in _judge(each, report))
-            report.findings += sorted(located, key=lambda finding: finding.line)
+            report.findings += located(name, each, _judge(each, report))
     return report
 
 
+def read_objects(files: list[Path]) -> Found:
+    return [(name, each) for name, content in read_all(files) for each in objects_in(content)]
+
+
+def with_bindings_in(found: Found, environment: Environment) -> Environment:
+    bindings = dict(environment.facts.bindings)
+    for _, each in found:
+        if isinstance(each, Node) and _is_binding(each):
+            bindings |= offline.judge_binding(each.value, environment)[1]
+    return replace(environment, facts=replace(environment.facts, bindings=bindings))
+
+
+def remarks_on(file: str, found: Node | Remark) -> Iterator[Finding]:
+    """What keeps it from being judged at all."""
+    for line, message, fatal in [found] if isinstance(found, Remark) else _type_remarks(found):
+        yield Finding(file, line, "error" if fatal else "warning", message)
+
+
+def located(file: str, node: Node, problems: Iterable[Problem]) -> list[Finding]:
+    return sorted((_finding(file, node, each) for each in problems), key=lambda each: each.line)
+
+
 def _judge(node: Node, report: Report) -> list[Problem]:
-    if not _is_set(node):
+    if not is_set(node):
         return offline.judge_binding(node.value, report.environment)[0] if _is_binding(node) else []
     problems, admitted = offline.judge(node.value, report.environment)
     report.admitted += filter(None, [admitted])
@@ -123,7 +142,7 @@ def _is_binding(node: Node) -> bool:
     return bool(node.value["kind"] == kind and node.value["apiVersion"] in _VERSIONS[kind])
 
 
-def _is_set(node: Node) -> bool:
+def is_set(node: Node) -> bool:
     return bool(node.value["kind"] == kinds.SET.kind)
 
 
@@ -134,7 +153,7 @@ def _type_remarks(node: Node) -> Iterator[Remark]:
     if kind not in _VERSIONS and (ours or kind.lower() == kinds.SET.kind.lower()):
         (guess,) = difflib.get_close_matches(kind[:100], _GROVE_KINDS, n=1, cutoff=0)
         yield Remark(node.line_of("kind"), f"there is no kind {kind!r}; did you mean {guess}?")
-    elif (ours or _is_set(node)) and api_version not in _VERSIONS[kind]:
+    elif (ours or is_set(node)) and api_version not in _VERSIONS[kind]:
         message = f"{api_version!r} has no {kind}; use {' or '.join(_VERSIONS[kind])}"
         yield Remark(node.line_of("apiVersion"), message)
 

@@ -143,6 +143,8 @@ class Backend:
     places_by_topology: ClassVar[bool] = False
     """Whether its PodGangs get the set's topology constraints."""
     topology_format: ClassVar[TopologyFormat | None] = None
+    queue_kind: ClassVar[Kind | None] = None
+    """It must be among those that it `reads`."""
 
     def __init__(self, settings: Section) -> None:
         self.settings = settings
@@ -153,6 +155,10 @@ class Backend:
 
     def validate(self, share: Share, previous: Share | None, facts: Facts) -> Iterable[Problem]:
         """What this scheduler cannot do of what is asked. `previous` is None for a new set."""
+        return ()
+
+    def queue_flaws(self, share: Share, made: Iterable[Builtin], facts: Facts) -> Iterable[str]:
+        """Why it would schedule nothing from the queues in use. `made` are the set's objects."""
         return ()
 
     def marks(self, situation: Situation) -> Mapping[str, Marks]:

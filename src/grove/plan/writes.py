@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from grove.api import kinds
 from grove.api.base import Manifest
@@ -85,6 +85,16 @@ def merge_patch(old: Manifest, new: Manifest) -> Manifest:
             nested = isinstance(value, dict) and isinstance(old.get(key), dict)
             patch[key] = merge_patch(old[key], value) if nested else value
     return patch
+
+
+def merged(target: Any, patch: Any) -> Any:
+    """What a JSON merge patch makes of `target`."""
+    if not isinstance(patch, dict):
+        return patch
+    result = dict(target) if isinstance(target, dict) else {}
+    for key, value in patch.items():
+        result[key] = merged(result.get(key), value)
+    return {key: value for key, value in result.items() if value is not None}
 
 
 def finalizer_writes(owner: Owner, finalizer: str) -> list[Write]:

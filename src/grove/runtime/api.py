@@ -1,7 +1,7 @@
 """The verbs of the Kubernetes API for one kind, with no cache."""
 
 import random
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from enum import StrEnum
 from typing import Generic, NamedTuple, TypeVar
@@ -25,6 +25,7 @@ class PatchType(StrEnum):
     MERGE = "application/merge-patch+json"
     STRATEGIC = "application/strategic-merge-patch+json"
     """For built-in kinds only."""
+    OPERATIONS = "application/json-patch+json"
 
 
 class Listing(NamedTuple, Generic[T]):
@@ -95,11 +96,17 @@ class Api(Generic[T]):
         return self._codec.object(await self._call("POST", path, query, manifest))
 
     async def patch(
-        self, key: Key, patch: Json, *, type_: PatchType = PatchType.MERGE, subresource: str = ""
+        self,
+        key: Key,
+        patch: Json | Sequence[Json],
+        *,
+        type_: PatchType = PatchType.MERGE,
+        subresource: str = "",
+        dry_run: bool = False,
     ) -> T:
         """Unconditional, unless the patch holds `metadata.resourceVersion`."""
-        path = self._path(*key, subresource)
-        return self._codec.object(await self._call("PATCH", path, None, patch, type_))
+        path, query = self._path(*key, subresource), {"dryRun": "All"} if dry_run else {}
+        return self._codec.object(await self._call("PATCH", path, query, patch, type_))
 
     async def apply(self, manifest: Json, *, field_manager: str) -> T:
         """Server-side apply, taking over conflicting fields."""

@@ -37,6 +37,8 @@ class Access:
     """Everything needed to send one request."""
 
     server: str
+    namespace: str
+    """The one that commands use by default."""
     tls: ssl.SSLContext
     authorization: str | None = field(repr=False)
     server_name: str | None
@@ -49,6 +51,7 @@ class Credentials:
         """Use the kubeconfig in `paths`, listed as in KUBECONFIG, or if None the pod's token."""
         self._paths = paths
         self._context = context
+        self._namespace = ""
         self._access: Access | None = None
         self._stale_at = 0.0
         self._tls: tuple[object, ssl.SSLContext] | None = None
@@ -64,6 +67,9 @@ class Credentials:
         if not any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep)):
             raise CredentialsError(f"there is no kubeconfig at {paths}")
         return cls(paths, context)
+
+    def contexts(self) -> list[str]:
+        return kubeconfig.contexts(self._paths) if self._paths else []
 
     def pod_namespace(self) -> str:
         """Empty with a kubeconfig, even in a pod: it may describe another cluster."""
@@ -122,6 +128,7 @@ class Credentials:
             raise ValueError(f"the server {config.host!r} must start with https://")
         return Access(
             server=config.host,
+            namespace=self._namespace or self.pod_namespace() or "default",
             tls=self._tls_context(config),
             authorization=authorization or None,
             server_name=config.tls_server_name,
@@ -139,6 +146,7 @@ class Credentials:
         loader = await kubeconfig.load(self._paths, self._context, config)
         # `kubectl config use-context` must not move a running process to another cluster.
         self._context = loader.current_context["name"]
+        self._namespace = str(loader.current_context["context"].get("namespace") or "")
         if "exec" not in (loader._user or ()):
             return time.time() + _REREAD_FILES_AFTER
         expiry = getattr(loader, "exec_plugin_expiry", None)

@@ -41,6 +41,8 @@ class Informer(Store[T]):
         self._fields = fields
         self._namespace = namespace
         self.synced = asyncio.Event()
+        self.failure: errors.ClientError | None = None
+        """Why it is not watching, while it waits to try again."""
         self._must_list = True
 
     async def run(self) -> None:
@@ -50,7 +52,8 @@ class Informer(Store[T]):
             listing = self._must_list
             try:
                 if listing or await self._server_went_back():
-                    await self._list()
+                    await self.fill()
+                self.failure = None
                 await self._watch()
             except errors.ClientError as error:
                 self._note_failure(error)
@@ -60,6 +63,7 @@ class Informer(Store[T]):
                 if time.monotonic() - failed_at > _RESET_BACKOFF_AFTER:
                     failures = 0
                 delay = doubling(_FIRST_RETRY, _LONGEST_RETRY, failures) * random.uniform(1, 2)
+                self.failure = error
                 await asyncio.sleep(delay)
                 failures, failed_at = failures + 1, time.monotonic()
             if time.monotonic() >= resync_at:
@@ -76,7 +80,8 @@ class Informer(Store[T]):
         latest = await self.api.latest_version(self._namespace, fields=self._fields)
         return is_newer(self.resource_version, latest)
 
-    async def _list(self) -> None:
+    async def fill(self) -> None:
+        """List once. A later `run` goes on from there."""
         self.begin_list()
         listing = await self.api.list(self._namespace, labels=self.labels, fields=self._fields)
         self.finish_list(*listing)

@@ -86,8 +86,8 @@ class OptionalInformer(Informer[T]):
                 refusals = 0
             self._expected.clear()
 
-    async def _list(self) -> None:
-        await super()._list()
+    async def fill(self) -> None:
+        await super().fill()
         self._has_listed = True
         self._become(Availability.SERVED)
 

@@ -1,5 +1,6 @@
 """The verdict that a cluster would give, as far as it can be known without one."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from grove.api.base import Manifest
@@ -11,6 +12,7 @@ from grove.plan.intent import Intent
 from grove.plan.problems import Problem
 from grove.plan.validation import bindings, bounded, review, size
 from grove.plan.validation.naming import SUBDOMAIN_RULE, is_subdomain
+from grove.plan.writes import merged
 from grove.webhooks import builtin_schemas, reading, schemas
 
 
@@ -19,14 +21,14 @@ class Judgement(NamedTuple):
     admitted: tuple[PodCliqueSet, Intent] | None = None
 
 
-def judge(raw: Manifest, environment: Environment) -> Judgement:
-    """As for a new set. Where the API server would stop at the schema, this goes on if it can."""
+def judge(raw: Manifest, environment: Environment, previous: Intent | None = None) -> Judgement:
+    """Where the API server would stop at the schema, this goes on if it can."""
     if excesses := reading.excesses(raw):
         return Judgement(excesses)
     problems, pcs = list(bounded(reading.shape_problems(raw))), reading.read(raw)
     if pcs is None:
         return Judgement(problems or [Problem("spec", "cannot be read")])
-    verdict = review(pcs, None, environment, raw["apiVersion"].rpartition("/")[2])
+    verdict = review(pcs, previous, environment, raw["apiVersion"].rpartition("/")[2])
     verdict = verdict.extended(reading.embedded_problems(verdict.intent.template))
     verdict = verdict.extended(
         problem
@@ -39,6 +41,16 @@ def judge(raw: Manifest, environment: Environment) -> Judgement:
     problems += (p for p in (*verdict.errors, *verdict.warnings) if p.path not in misshapen)
     refused = any(problem.fatal for problem in problems)
     return Judgement(problems, None if refused else (pcs, verdict.intent))
+
+
+def respelt(raw: Manifest) -> Manifest:
+    """As the webhook leaves a stored set to which the same `packDomain` is applied again."""
+    with suppress(LookupError, TypeError):
+        constraint = raw["spec"]["template"]["topologyConstraint"]
+        if constraint["packDomain"] == constraint["pack"]["required"]:
+            patch = {"spec": {"template": {"topologyConstraint": {"packDomain": None}}}}
+            return dict(merged(raw, patch))
+    return raw
 
 
 def judge_binding(

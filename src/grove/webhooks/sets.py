@@ -13,6 +13,7 @@ from grove.plan.defaults import with_defaults
 from grove.plan.environment import Environment
 from grove.plan.intent import Intent
 from grove.plan.problems import Problem
+from grove.plan.restarts import effective_template
 from grove.plan.topology.constraints import binding_of, constraints_of
 from grove.plan.validation import Verdict, review
 from grove.plan.validation.topology import old_spellings
@@ -65,9 +66,7 @@ class SetAdmission:
         verdict = review(pcs, previous, environment, version)
         stored = None
         if old is not None:
-            stored = with_defaults(
-                old.spec.template, previous.template if previous else None, version
-            )
+            stored = effective_template(old.spec, previous.template if previous else None, version)
         if old and stored == verdict.intent.template:
             verdict = _without_old_problems(verdict, review(old, previous, environment, version))
         else:

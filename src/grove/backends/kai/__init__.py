@@ -1,13 +1,15 @@
 """KAI Scheduler: one PodGroup for each gang, with a sub-group for each clique."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from grove.api import labels, names
 from grove.api.base import Manifest
 from grove.api.config import Section
+from grove.api.core import Builtin
 from grove.api.podgang import PodGang
+from grove.backends import rules
 from grove.backends.kai import options, subgroups, topology
 from grove.backends.kai.api import (
     NODE_POOL_KEY,
@@ -59,6 +61,7 @@ class Kai(Backend):
     gang_annotations = SKIP_GROUPER
     places_by_topology = True
     topology_format = topology.FORMAT
+    queue_kind = QUEUE
 
     def why_unavailable(self, facts: Facts) -> str | None:
         return facts.why_not_served(POD_GROUP)
@@ -74,6 +77,10 @@ class Kai(Backend):
             yield Problem(paths.CLIQUES, message, fatal=False, external=True)
         if previous is None and not self.settings.unique_pod_group_names:
             yield from _namesakes(share, facts)
+
+    def queue_flaws(self, share: Share, made: Iterable[Builtin], facts: Facts) -> Iterable[str]:
+        names = rules.queues_in_use(made, options.chosen(share, QUEUE_KEY))
+        return filter(None, (_queue_flaw(name, facts) for name in names))
 
     def marks(self, situation: Situation) -> Mapping[str, Marks]:
         return _marks(self._homes(situation))

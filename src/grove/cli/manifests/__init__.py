@@ -1,1 +1,1 @@
-"""Reads manifests as kubectl does, and remembers the line of every field."""
+"""Reads and writes manifests as kubectl does, and remembers the line of every field."""

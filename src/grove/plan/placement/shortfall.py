@@ -10,6 +10,8 @@ from grove.plan.placement.units import Unit
 from grove.plan.status.conditions import count
 
 _BYTES = ("memory", "ephemeral-storage", "hugepages-")
+ANYWHERE, UNSUITABLE = "in the cluster", "suits their selectors and tolerations"
+"""The words by which `grove explain` tells one kind of shortfall from another."""
 
 
 def shortfall(
@@ -38,7 +40,7 @@ class _Inquiry:
         pods, where = count(unit.needs.total(), "pod"), self._where(unit, around)
         if not domains:
             label = f" has the label {unit.required[-1]} and" if unit.required else ""
-            lack = f"no node there{label} suits their selectors and tolerations"
+            lack = f"no node there{label} {UNSUITABLE}"
             return f"{unit.title} needs room for {pods} {where}, and {lack}"
 
         now = Search(unit, self._room, {})
@@ -69,7 +71,7 @@ class _Inquiry:
 
     def _where(self, unit: Unit, around: str) -> str:
         if not unit.required:
-            return f"in {around or 'the cluster'}"
+            return f"in {around}" if around else ANYWHERE
         if unit.anchor:
             return f"in {self._name(unit, unit.anchor)}, where its other pods are"
         return f"in one {self._names[unit.required[-1]]}" + (around and f" of {around}")

@@ -49,8 +49,13 @@ class _Fault(NamedTuple):
         return f"since {self.since:%Y-%m-%dT%H:%M:%SZ}, {self.cause}"
 
 
-class _Verdict(NamedTuple):
+class Verdict(NamedTuple):
+    """A recreation that will take place unless its cause goes."""
+
     due: datetime
+    cause: str
+    group_replica: Place | None
+    """None for the whole set replica."""
     writes: Callable[[], list[Write]]
 
 
@@ -66,8 +71,21 @@ def plan_termination(
     now: datetime,
 ) -> Plan:
     """`regressed` and `split` are the cliques and gangs whose stored status may call for it."""
+    pending = verdicts_on(inventory, regressed, split, now)
+    due = [each for each in pending if each.due <= now]
+    due = [each for each in due if each.group_replica is None][:1] or due
+    later = earliest(each.due for each in pending if each.due > now)
+    return Plan([write for verdict in due for write in verdict.writes()], later)
+
+
+def verdicts_on(
+    inventory: Inventory,
+    regressed: Sequence[PodClique],
+    split: Sequence[StoredLineup],
+    now: datetime,
+) -> list[Verdict]:
     if inventory.replica >= inventory.blueprint.replicas:
-        return Plan()
+        return []
     half_placed = {place: fault for each in split for place, fault in _half_placed(*each)}
     suspects = set(filter(None, map(group_replica_of, regressed)))
     breaches = [_breach(inventory.standalone, now)]
@@ -90,9 +108,7 @@ def plan_termination(
     breach = min(filter(None, breaches), default=None)
     breach = breach and _once_fitted(breach, inventory.crews(base_only=True))
     whole = [_of_set_replica(inventory, f, now) for f in (breach, half_placed.get(_WHOLE)) if f]
-    due = [each for each in whole if each.due <= now][:1] or [v for v in verdicts if v.due <= now]
-    later = earliest(each.due for each in (*whole, *verdicts) if each.due > now)
-    return Plan([write for verdict in due for write in verdict.writes()], later)
+    return [*whole, *verdicts]
 
 
 def _breach(crew: Crew, now: datetime) -> _Fault | None:
@@ -153,16 +169,15 @@ def _where(place: Place) -> _Where:
     return place.group_name, place.group_replica
 
 
-def _of_set_replica(inventory: Inventory, fault: _Fault, now: datetime) -> _Verdict:
+def _of_set_replica(inventory: Inventory, fault: _Fault, now: datetime) -> Verdict:
     name = names.replica(inventory.blueprint.name, inventory.replica)
     notice = Notice("PodCliqueSetReplicaDelete", f"Recreating set replica {name}: {fault}")
-    return _verdict(
-        inventory.blueprint, inventory.leaders, inventory.crews(), fault, notice, now, whole=True
-    )
+    return _verdict(inventory.blueprint, inventory.leaders, inventory.crews(), fault, notice, now)
 
 
-def _of_group_replica(crew: Crew, fault: _Fault, now: datetime) -> _Verdict:
-    return _verdict(crew.place.blueprint, crew.cliques, [crew], fault, crew.notice(str(fault)), now)
+def _of_group_replica(crew: Crew, fault: _Fault, now: datetime) -> Verdict:
+    notice = crew.notice(str(fault))
+    return _verdict(crew.place.blueprint, crew.cliques, [crew], fault, notice, now, crew.place)
 
 
 def _verdict(
@@ -172,9 +187,8 @@ def _verdict(
     fault: _Fault,
     notice: Notice,
     now: datetime,
-    *,
-    whole: bool = False,
-) -> _Verdict:
+    group_replica: Place | None = None,
+) -> Verdict:
     delay = blueprint.termination_delay
     repeats = repeats_after(last_recovery(leaders), fault.since, delay + FORGIVEN_AFTER)
 
@@ -182,10 +196,11 @@ def _verdict(
         recovery = Recovery(
             incarnation=max(crew.next_incarnation for crew in crews),
             at=now,
-            suspends=blueprint.revision.generation_hash if whole else None,
+            suspends=None if group_replica else blueprint.revision.generation_hash,
             repeats=repeats,
             first_scheduler=fault.first_scheduler,
         )
         return [recreation(leader, recovery, notice) for leader in leaders[:1]]
 
-    return _Verdict(fault.since + delay * 2 ** min(repeats, _MOST_DOUBLINGS), writes)
+    due = fault.since + delay * 2 ** min(repeats, _MOST_DOUBLINGS)
+    return Verdict(due, fault.cause, group_replica, writes)

@@ -40,14 +40,17 @@ def plan_rollout(inventory: Inventory, memo: Memo, now: datetime) -> Plan:
         if now < resumes:
             return Plan(look_again=resumes)
         return Plan(resumption(inventory.leaders, recovery))
-    if inventory.blueprint.strategy is UpdateType.COHERENT:
-        units = _together(coherent.scope_of(everything))
-    else:
-        opened = (each for each in everything if each.opened)
-        units = [u for c in opened for u in (*c.expendable, *c.still_serving[: max(0, c.room)])]
+    units = due_units(inventory.blueprint.strategy, everything)
     writes = [unit.replacement for unit in units if unit.replacement]
     writes += [write for c in everything for unit in c.updated for write in unit.relabelling]
     return Plan(writes, earliest(component.look_again for component in everything))
+
+
+def due_units(strategy: UpdateType, everything: Sequence[Component]) -> list[Unit]:
+    if strategy is UpdateType.COHERENT:
+        return _together(coherent.scope_of(everything))
+    opened = (each for each in everything if each.opened)
+    return [u for c in opened for u in (*c.expendable, *c.still_serving[: max(0, c.room)])]
 
 
 def step_hold(inventory: Inventory, memo: Memo, now: datetime) -> Hold | None:
@@ -72,7 +75,7 @@ def _suspension(inventory: Inventory) -> Recovery | None:
 
 def _resumes_at(recovery: Recovery, everything: Sequence[Component]) -> datetime:
     """Once the recreated replica serves. But the update may be what it needs for that."""
-    short = [c for c in everything if sum(bool(unit.ready_since) for unit in c.units) < c.quorum]
+    short = [c for c in everything if c.available < c.quorum]
     if not short:
         return recovery.at
     in_trouble = any(unit.in_trouble for component in short for unit in component.units)

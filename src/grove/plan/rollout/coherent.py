@@ -46,7 +46,26 @@ def scope_of(components: Sequence[Component]) -> list[Component]:
 
 
 def next_units(scope: Sequence[Component]) -> list[Unit]:
-    """The serving units to replace now. What has never had nodes is in no step."""
+    """The serving units to replace now."""
+    shares = _next_step(scope)
+    if not all(share.may_go for share in shares):
+        return []
+    return [unit for c, due, _ in shares for unit in c.still_serving[: min(due, c.room)]]
+
+
+def holding_up(scope: Sequence[Component]) -> list[Component]:
+    """Those that the next step waits for."""
+    return [share.component for share in _next_step(scope) if not share.may_go]
+
+
+class _Share(NamedTuple):
+    component: Component
+    due: int
+    may_go: bool
+
+
+def _next_step(scope: Sequence[Component]) -> list[_Share]:
+    """What has never had nodes is in no step."""
     scope = [component for component in scope if _placed(component.units)]
     sizes = [Size(n := _placed(c.units), min(n, c.quorum), c.pace.max_unavailable) for c in scope]
     taken = [_placed([*c.updated, *c.expendable]) for c in scope]
@@ -56,9 +75,8 @@ def next_units(scope: Sequence[Component]) -> list[Unit]:
         after = [done + count for done, count in zip(before, step.counts, strict=True)]
         due = [max(0, goal - count) for goal, count in zip(after, taken, strict=True)]
         if any(due):
-            may_go = all(map(_may_go, scope, before, due, [step] * len(scope)))
-            pairs = zip(scope, due, strict=True) if may_go else ()
-            return [unit for c, count in pairs for unit in c.still_serving[: min(count, c.room)]]
+            shares = zip(scope, before, due, strict=True)
+            return [_Share(c, count, _may_go(c, done, count, step)) for c, done, count in shares]
         before = after
     return []
 

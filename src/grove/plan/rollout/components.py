@@ -7,6 +7,7 @@ from functools import cached_property
 
 from grove.api.meta import is_open
 from grove.api.podclique import PodCliqueStatus
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
 from grove.api.scalinggroup import ScalingGroupStatus
 from grove.plan.blueprint import Pace, Replica
 from grove.plan.inventory import Fleet, Inventory
@@ -21,6 +22,7 @@ Memo = MutableMapping[Replica, Unit]
 
 @dataclass(frozen=True)
 class Component:
+    template: CliqueTemplate | GroupTemplate
     units: Sequence[Unit]
     """In the order of replacement."""
     quorum: int
@@ -29,6 +31,15 @@ class Component:
     opened: bool
     """Its status shows this update, so that whoever reads it knows before a pod goes."""
     now: datetime
+
+    @property
+    def noun(self) -> str:
+        """What its units are."""
+        return "replica" if isinstance(self.template, GroupTemplate) else "pod"
+
+    @property
+    def available(self) -> int:
+        return sum(unit.ready_since is not None for unit in self.units)
 
     @cached_property
     def updated(self) -> list[Unit]:
@@ -97,12 +108,13 @@ def components(inventory: Inventory, memo: Memo, now: datetime) -> Iterator[Comp
         opened = shows_update(clique.status) and blueprint.is_newest(template.name, clique)
         pods = _with_unplaced(units.of_clique(crew, role), clique.status)
         pace = blueprint.pace_of(template)
-        yield Component(pods, clique.spec.quorum, pace, clique.status, opened, now)
+        yield Component(template, pods, clique.spec.quorum, pace, clique.status, opened, now)
     for fleet in inventory.fleets:
         replicas = [_remembered(fleet, index, memo) for index in range(fleet.size)]
         pace, status = blueprint.pace_of(fleet.template), fleet.group.status
         replicas = _with_unplaced(replicas, status)
-        yield Component(replicas, fleet.quorum, pace, status, shows_update(status), now)
+        opened = shows_update(status)
+        yield Component(fleet.template, replicas, fleet.quorum, pace, status, opened, now)
 
 
 def _with_unplaced(

@@ -19,7 +19,7 @@ from grove.plan.status.conditions import (
 )
 from grove.plan.writes import earliest
 
-PARTLY_PLACED = "PartlyPlaced"
+PARTLY_PLACED, PART_HELD_BACK = "PartlyPlaced", "PartHeldBack"
 _PATIENCE = timedelta(seconds=30)
 """How long one scheduler may lag behind another without a word."""
 
@@ -114,7 +114,7 @@ def _held_back(part: Part, head_start: Hold | None) -> Caveat | None:
         f"gang {part.name} is held back until the part that found no nodes last time has them, "
         f"or until {head_start.until:%Y-%m-%dT%H:%M:%SZ}"
     )
-    return Caveat("PartHeldBack", message)
+    return Caveat(PART_HELD_BACK, message)
 
 
 def _initialized(old: PodGangStatus, part: Part) -> Finding:

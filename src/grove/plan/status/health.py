@@ -36,6 +36,13 @@ def stuck_container(pod: Pod) -> ContainerStatus | None:
     return next(stuck, None)
 
 
+def has_lost_its_node(pod: Pod) -> bool:
+    """Only the pod's condition changes then; its containers still claim readiness."""
+    main, ready = pod.status.container_statuses, pod.condition("Ready")
+    awaits_gates = ready is not None and ready.reason == "ReadinessGatesNotReady"
+    return bool(main) and all(each.ready for each in main) and not (pod.ready or awaits_gates)
+
+
 def breach(live: Sequence[Pod], quorum: int, being_replaced: int) -> Finding:
     scheduled, healthy = sum(pod.scheduled for pod in live), sum(map(is_healthy, live))
     if healthy < quorum <= healthy + being_replaced:
@@ -55,11 +62,7 @@ def _is_failing(pod: Pod) -> bool:
     # A server has no business ending, whatever its exit code, and might never be restarted.
     ended = any(not c.ready and (c.state.terminated or c.last_state.terminated) for c in main)
     failing_probe = any(each.started and not each.ready for each in main)
-    # When a node is lost, only the pod's condition changes; its containers still claim readiness.
-    ready = pod.condition("Ready")
-    awaits_gates = ready is not None and ready.reason == "ReadinessGatesNotReady"
-    node_lost = bool(main) and all(each.ready for each in main) and not awaits_gates
-    return _has_crashed(pod) or ended or failing_probe or node_lost
+    return _has_crashed(pod) or ended or failing_probe or has_lost_its_node(pod)
 
 
 def _has_crashed(pod: Pod) -> bool:

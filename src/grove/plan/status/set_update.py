@@ -47,6 +47,11 @@ def update_progress(
     )
 
 
+def stake(replica: Summary) -> list[bool]:
+    """Those that have least to lose go first."""
+    return [mark in replica.marks for mark in (Mark.SCHEDULED, Mark.UNBREACHED)]
+
+
 def _turn(
     blueprint: Blueprint,
     before: SetUpdateProgress | None,
@@ -58,11 +63,7 @@ def _turn(
     if current is not None and current.replica_index in due:
         index, started = current.replica_index, current.update_started_at
     elif due and not blueprint.paused:
-        # Those that have least to lose go first.
-        index = min(
-            due, key=lambda i: [m in due[i].marks for m in (Mark.SCHEDULED, Mark.UNBREACHED)]
-        )
-        started = now
+        index, started = min(due, key=lambda each: stake(due[each])), now
     else:
         return []
     message = wait.message if (wait := due[index].wait) else None

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 from grove.api import labels
 from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet
-from grove.plan import paths
-from grove.plan.defaults import with_defaults
+from grove.plan import paths, restarts
 from grove.plan.environment import Environment
 from grove.plan.feature import Submission
 from grove.plan.intent import Intent
@@ -62,7 +61,8 @@ def review(
 
     `version` is the one that the set was written as, which decides some defaults.
     """
-    template = with_defaults(pcs.spec.template, previous.template if previous else None, version)
+    before = previous.template if previous else None
+    template = restarts.effective_template(pcs.spec, before, version)
     default = previous.default_scheduler if previous else environment.schedulers.default
     intent = Intent(pcs.metadata, template, default)
     if excesses := list(size.of_template(template.manifest())):
@@ -76,6 +76,7 @@ def review(
         pod_specs.check(template),
         startup.check(template),
         updates.check(template, pcs.spec.update_strategy),
+        restarts.strays(pcs.spec),
         scheduling.check(intent, previous, environment),
         topology.check(intent, previous, environment),
         topology.old_spellings(pcs.spec.template),

@@ -1,0 +1,216 @@
+"""The commands that ask a cluster about running sets. Each imports its work when it runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from grove.cli.cluster import Target
+from grove.cli.exits import CommandError
+from grove.cli.flags import (
+    AllNamespaces,
+    ConfigFile,
+    Kubeconfig,
+    KubeContext,
+    Namespace,
+    Output,
+    SetName,
+    Unfold,
+    completing,
+)
+
+commands = typer.Typer()
+rollout = typer.Typer(help="Follow, pause, undo or restart a set's update.")
+commands.add_typer(rollout, name="rollout")
+
+
+@commands.command()
+def status(
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="NAME", help="By default all.", autocompletion=completing("sets")),
+    ] = None,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Follow it until Ctrl-C.")] = False,
+    topology: Annotated[
+        bool, typer.Option("--topology", help="Show zones, racks and nodes, with GPUs and gangs.")
+    ] = False,
+    unfold: Unfold = False,
+    output: Output = "text",
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Show sets as trees of gangs, cliques and pods."""
+    from grove.cli.status import Options, run_status
+
+    target = Target(kubeconfig, context, namespace, all_namespaces)
+    run_status(target, Options(name, watch, topology, unfold, output == "json"))
+
+
+@commands.command()
+def explain(
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME",
+            help="A set, or one of its gangs, groups, cliques or pods.",
+            autocompletion=completing("sets"),
+        ),
+    ],
+    output: Output = "text",
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Say why something is not ready, and what to do."""
+    from grove.cli.explain import run_explain
+
+    target = Target(kubeconfig, context, namespace, all_namespaces)
+    run_explain(target, name, as_json=output == "json")
+
+
+@commands.command()
+def diff(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="FILE", readable=False, help="Files or folders; - is standard input."
+        ),
+    ] = None,
+    filename: Annotated[
+        list[Path] | None,
+        typer.Option("--filename", "-f", metavar="FILE", readable=False, help="The same."),
+    ] = None,
+    config: ConfigFile = None,
+    unfold: Unfold = False,
+    output: Output = "text",
+    namespace: Namespace = None,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Say what applying these files would do to pods.
+
+    Exits with 0 if nothing differs, 1 if something does, and 2 on a refusal or an error.
+    """
+    from grove.cli.diff import run_diff
+
+    if not (given := [*(files or ()), *(filename or ())]):
+        raise CommandError("name a file, or - for standard input (see --help)")
+    target = Target(kubeconfig, context, namespace)
+    raise typer.Exit(run_diff(target, given, config, unfold=unfold, as_json=output == "json"))
+
+
+@rollout.callback(invoke_without_command=True)
+def _rollout(invocation: typer.Context) -> None:
+    if invocation.invoked_subcommand is None:
+        print(invocation.get_help())
+
+
+@rollout.command("status")
+def rollout_status(
+    name: SetName,
+    watch: Annotated[bool, typer.Option(help="Whether to wait for the end.")] = True,
+    timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="Such as 10m. With 0, there is no limit.")
+    ] = "0",
+    output: Output = "text",
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Wait until all pods are updated and ready."""
+    from grove.cli.rollout.status import run_status
+
+    target = Target(kubeconfig, context, namespace, all_namespaces)
+    run_status(target, name, timeout, watch=watch, as_json=output == "json")
+
+
+@rollout.command()
+def history(
+    name: SetName,
+    revision: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Print this one's template.")
+    ] = None,
+    output: Output = "text",
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """List the revisions, and what each changed."""
+    from grove.cli.rollout.history import run_history
+
+    target = Target(kubeconfig, context, namespace, all_namespaces)
+    run_history(target, name, revision, as_json=output == "json")
+
+
+@rollout.command()
+def undo(
+    name: SetName,
+    to_revision: Annotated[
+        int, typer.Option(metavar="N", min=0, help="With 0, the one before.")
+    ] = 0,
+    output: Output = "text",
+    namespace: Namespace = None,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Go back to an earlier revision's pods. Sizes stay."""
+    from grove.cli.rollout.edits import run_undo
+
+    target = Target(kubeconfig, context, namespace)
+    run_undo(target, name, to_revision or None, as_json=output == "json")
+
+
+@rollout.command()
+def pause(
+    name: SetName,
+    output: Output = "text",
+    namespace: Namespace = None,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Update no more pods. Scaling and recovery go on."""
+    from grove.cli.rollout.edits import run_pause
+
+    run_pause(Target(kubeconfig, context, namespace), name, paused=True, as_json=output == "json")
+
+
+@rollout.command()
+def resume(
+    name: SetName,
+    output: Output = "text",
+    namespace: Namespace = None,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Go on with a paused update."""
+    from grove.cli.rollout.edits import run_pause
+
+    run_pause(Target(kubeconfig, context, namespace), name, paused=False, as_json=output == "json")
+
+
+@rollout.command()
+def restart(
+    name: SetName,
+    components: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="COMPONENT",
+            help="Cliques or groups, as the template names them. By default all.",
+            autocompletion=completing("components"),
+        ),
+    ] = None,
+    output: Output = "text",
+    namespace: Namespace = None,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Replace pods as an update would, with no edit."""
+    from grove.cli.rollout.edits import run_restart
+
+    target = Target(kubeconfig, context, namespace)
+    run_restart(target, name, components or [], as_json=output == "json")

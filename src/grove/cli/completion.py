@@ -1,0 +1,66 @@
+"""What the shell offers for a name. Whatever goes wrong, it just offers nothing."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+import typer
+
+from grove.api import kinds
+from grove.api.core import Builtin
+from grove.api.podcliqueset import PodCliqueSet
+from grove.cli.cluster import Target, lookup
+from grove.cli.cluster.session import Session, run
+from grove.cli.exits import CommandError
+from grove.insight.history import components_of
+from grove.runtime.credentials import Credentials
+from grove.runtime.errors import CredentialsError
+
+_PATIENCE_SECONDS = 3
+
+
+def sets(context: typer.Context) -> list[str]:
+    async def read(session: Session) -> list[str]:
+        found = await session.glance(kinds.SET, Builtin, None, session.namespace)
+        return [each.metadata.name for each in found or ()]
+
+    return _ask(context, read)
+
+
+def components(context: typer.Context) -> list[str]:
+    async def read(session: Session) -> list[str]:
+        named = {"metadata.name": lookup.parse(context.params.get("name") or "")[1]}
+        found = await session.glance(kinds.SET, PodCliqueSet, None, session.namespace, None, named)
+        return [name for pcs in found or () for name in components_of(pcs)]
+
+    return _ask(context, read)
+
+
+def namespaces(context: typer.Context) -> list[str]:
+    async def read(session: Session) -> list[str]:
+        return [
+            each.metadata.name
+            for each in await session.glance(lookup.NAMESPACE, Builtin, None) or ()
+        ]
+
+    return _ask(context, read)
+
+
+def contexts(context: typer.Context) -> list[str]:
+    with suppress(CredentialsError, ValueError, OSError):
+        return Credentials.find(_target(context).kubeconfig).contexts()
+    return []
+
+
+def _target(context: typer.Context) -> Target:
+    given = context.params
+    kubeconfig = Path(given["kubeconfig"]) if given.get("kubeconfig") else None
+    everywhere = bool(given.get("all_namespaces"))
+    return Target(kubeconfig, given.get("context"), given.get("namespace"), everywhere)
+
+
+def _ask(context: typer.Context, read: Callable[[Session], Awaitable[list[str]]]) -> list[str]:
+    with suppress(CommandError, TimeoutError):
+        return run(_target(context), lambda s: asyncio.wait_for(read(s), _PATIENCE_SECONDS))
+    return []

@@ -1,0 +1,206 @@
+"""`grove diff`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from grove.api import kinds
+from grove.api.base import Manifest
+from grove.api.topology import ClusterTopologyBinding
+from grove.cli import validate
+from grove.cli.cluster import Target, lookup
+from grove.cli.cluster.session import Session, run
+from grove.cli.config import load_config, permissive_config
+from grove.cli.exits import CommandError, DiffCode
+from grove.cli.manifests.nodes import Node
+from grove.cli.screens import changes as change_lines
+from grove.cli.screens import forecast as forecast_lines
+from grove.cli.screens import lines
+from grove.cli.screens.lines import BAD, STRONG, WARY, Line
+from grove.cli.screens.terminal import Terminal, warn
+from grove.cli.validate import Finding
+from grove.insight import edits
+from grove.insight.edits import Change
+from grove.insight.forecast import Forecast, forecast
+from grove.insight.snapshot import Snapshot
+from grove.plan.environment import Environment
+from grove.plan.intent import Intent
+from grove.plan.problems import Problem
+from grove.plan.restarts import effective_template
+from grove.plan.status.conditions import count
+from grove.plan.takeover import default_scheduler_in_use
+from grove.plan.writes import merged
+from grove.runtime import errors
+from grove.runtime.api import Api
+from grove.runtime.objects import Json, Key
+from grove.webhooks import offline, reading
+
+
+@dataclass
+class Outcome:
+    key: Key
+    is_new: bool = False
+    findings: list[Finding] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    forecast: Forecast | None = None
+    """None if the edit would be refused."""
+
+    @property
+    def code(self) -> DiffCode:
+        if self.forecast is None:
+            return DiffCode.FAILURE
+        return DiffCode.DIFFERENT if self.is_new or self.changes else DiffCode.SAME
+
+
+def run_diff(
+    target: Target, files: list[Path], config: Path | None, *, unfold: bool, as_json: bool
+) -> DiffCode:
+    found = validate.read_objects(files)
+    remarks = [remark for each in found for remark in validate.remarks_on(*each)]
+    if unreadable := next((each for each in remarks if each.level == "error"), None):
+        raise CommandError(unreadable)
+    sets = [(file, n) for file, n in found if isinstance(n, Node) and validate.is_set(n)]
+    if not sets:
+        raise CommandError(f"found no {kinds.SET.kind}")
+    settings = load_config(config)[0] if config else permissive_config()
+
+    async def compare(session: Session) -> list[Outcome]:
+        environment = validate.environment_for(settings)
+        bindings = await session.glance(kinds.BINDING, ClusterTopologyBinding, None) or ()
+        facts = replace(environment.facts, bindings={b.metadata.name: b.spec for b in bindings})
+        environment = validate.with_bindings_in(found, replace(environment, facts=facts))
+        outcomes = [await _compare(session, file, node, environment) for file, node in sets]
+        warn([*map(str, remarks), *session.warnings])
+        return outcomes
+
+    outcomes, terminal = run(target, compare), Terminal()
+    if as_json:
+        terminal.json({"sets": list(map(_as_json, outcomes))})
+    else:
+        drawn = [line for each in outcomes for line in ([], *_draw(each, terminal.width, unfold))]
+        terminal.show(drawn[1:])
+    return max(each.code for each in outcomes)
+
+
+async def _compare(session: Session, file: str, node: Node, environment: Environment) -> Outcome:
+    key = _key_of(session, file, node)
+    session.namespace = key.namespace
+    if excesses := reading.excesses(node.value):
+        return Outcome(key, findings=validate.located(file, node, excesses))
+    feed = await lookup.open_feed(session, key.name)
+    live = next(iter(feed.snapshots()), None)
+    if live is None and (absent := await lookup.no_namespace(session)):
+        raise CommandError(absent)
+    if live and live.pcs.metadata.terminating:
+        raise CommandError(f"{key} is being deleted; compare again once it is gone")
+
+    api: Api[Json] = Api(
+        session.client, kinds.SET._replace(api_version=node.value["apiVersion"]), dict
+    )
+    stored = await _stored(api, key) if live else {}
+    patch = merged({}, node.value) if live is None else edits.apply_patch(stored, node.value)
+    patch["metadata"] = (patch.get("metadata") or {}) | key._asdict()
+    edited, refusal = await _dry_run(session, api, key, patch, stored)
+    previous = _previous(live, environment)
+    problems, admitted = offline.judge(edited, environment, previous)
+    # What only a cluster can tell, it has told in the dry run.
+    problems = [each for each in problems if each.fatal or not each.external]
+    problems += [] if any(each.fatal for each in problems) else refusal
+    outcome = Outcome(key, live is None, validate.located(file, node, problems))
+    if admitted and not refusal:
+        pcs, intent = admitted
+        snapshot = live or feed.around([pcs])[0]
+        if live and previous:
+            before = edits.comparable(
+                live.pcs, effective_template(live.pcs.spec, previous.template)
+            )
+            outcome.changes = list(edits.changes(before, edits.comparable(pcs, intent.template)))
+        pcs = pcs.model_copy(update={"status": snapshot.pcs.status})
+        outcome.forecast = forecast(snapshot, pcs, intent, environment, datetime.now(UTC))
+    return outcome
+
+
+def _key_of(session: Session, file: str, node: Node) -> Key:
+    metadata, asked = node.value.get("metadata"), session.target.namespace
+    name, namespace = (
+        metadata.get(key) if isinstance(metadata, dict) else None for key in ("name", "namespace")
+    )
+    if not (name and isinstance(name, str) and isinstance(namespace, str | None)):
+        place = f"{file}:{node.line_of('metadata')}"
+        raise CommandError(f"{place}: give the set a metadata.name, and any namespace, as text")
+    if asked and namespace and asked != namespace:
+        place = f"{file}:{node.line_of('metadata.namespace')}"
+        raise CommandError(f"{place}: the set is in namespace {namespace!r}, but -n says {asked!r}")
+    return Key(namespace or asked or session.usual_namespace, name)
+
+
+async def _stored(api: Api[Json], key: Key) -> Manifest:
+    """By a list, so that one verb is enough."""
+    for stored in (await api.list(key.namespace, fields={"metadata.name": key.name})).items:
+        return stored
+    raise CommandError(f"{key} has just been deleted")
+
+
+async def _dry_run(
+    session: Session, api: Api[Json], key: Key, patch: Manifest, stored: Manifest
+) -> tuple[Manifest, list[Problem]]:
+    """The set as it would be stored, and why the cluster would refuse it."""
+    unchecked = offline.respelt(merged(stored, patch))
+    try:
+        written = await (
+            api.patch(key, patch, dry_run=True) if stored else api.create(patch, dry_run=True)
+        )
+    except errors.ApiError as error:
+        verb = "patch" if stored else "create"
+        if error.code == 403 and f"cannot {verb} resource" in str(error):
+            session.warnings.append(
+                f"you may not {verb} {kinds.SET.resource} in {session.where}, which a dry run "
+                "takes, so the values in pod specs and the cluster's own rules are not checked"
+            )
+            return unchecked, []
+        causes = [Problem(c["field"], c.get("message", "")) for c in error.causes if c.get("field")]
+        return unchecked, causes or [Problem("spec", f"the cluster refuses it: {error}")]
+    # A patch drops unknown fields that kubectl would be refused for.
+    return unchecked if any(reading.shape_problems(unchecked)) else written, []
+
+
+def _previous(live: Snapshot | None, environment: Environment) -> Intent | None:
+    if live is None:
+        return None
+    if live.blueprint:
+        return live.blueprint.intent
+    scheduler = default_scheduler_in_use(live.pcs, live.gangs) or environment.schedulers.default
+    return Intent(live.pcs.metadata, effective_template(live.pcs.spec, None), scheduler)
+
+
+def _draw(outcome: Outcome, width: int | None, unfold: bool) -> Iterator[Line]:
+    verdict = f"{count(len(outcome.changes), 'change')}" if outcome.changes else "no change"
+    if outcome.is_new or outcome.forecast is None:
+        verdict = "new" if outcome.forecast else "would be refused"
+    yield from lines.prose(f"{kinds.SET.kind} {outcome.key}: {verdict}", width, STRONG)
+    yield from change_lines.draw(outcome.changes, width)
+    for finding in outcome.findings if outcome.code is not DiffCode.SAME else ():
+        style = BAD if finding.level == "error" else WARY
+        yield from lines.prose(str(finding), width, style, "  ", "    ")
+    if outcome.forecast and outcome.code is DiffCode.DIFFERENT:
+        folded, is_new = not unfold, outcome.is_new
+        yield from forecast_lines.draw(outcome.forecast, width, folded=folded, is_new=is_new)
+
+
+def _as_json(outcome: Outcome) -> dict[str, object]:
+    results = {
+        DiffCode.SAME: "Unchanged",
+        DiffCode.DIFFERENT: "Changed",
+        DiffCode.FAILURE: "Refused",
+    }
+    return {
+        **outcome.key._asdict(),
+        "result": "Created" if outcome.is_new and outcome.forecast else results[outcome.code],
+        "problems": [
+            {"file": file, "line": line, "level": level, "message": text}
+            for file, line, level, text in outcome.findings
+        ],
+        "changes": change_lines.as_json(outcome.changes),
+        "forecast": outcome.forecast and forecast_lines.as_json(outcome.forecast),
+    }

@@ -1,0 +1,125 @@
+"""`grove explain`."""
+
+import asyncio
+import time
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from grove.api import kinds, labels
+from grove.api.config import LeaderElection
+from grove.api.core import Builtin, Stateful
+from grove.api.kinds import Kind
+from grove.backends import BACKENDS
+from grove.cli.cluster import Target, lookup
+from grove.cli.cluster.feed import Feed
+from grove.cli.cluster.lookup import Part
+from grove.cli.cluster.session import Session, run
+from grove.cli.exits import CommandError
+from grove.cli.screens import explanation
+from grove.cli.screens.terminal import Terminal, warn
+from grove.insight import attendance
+from grove.insight.attendance import Term
+from grove.insight.causes import Evidence, Scope, explain
+from grove.insight.snapshot import Snapshot
+from grove.plan.facts import Facts
+from grove.plan.status.conditions import count
+
+_LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
+_PATIENCE_SECONDS, _POLL_SECONDS = 5, 0.5
+"""A leader renews its Lease every 2 s by default, and answers an edit sooner."""
+
+
+def run_explain(target: Target, name: str, *, as_json: bool) -> None:
+    run(target, lambda session: _explain(session, name, as_json=as_json))
+
+
+async def _explain(session: Session, name: str, *, as_json: bool) -> None:
+    feed, part = await lookup.find_anything(session, name)
+    snapshot, term, unattended = await _attended(session, feed)
+    evidence = replace(await _evidence(session, snapshot), term=term, unattended=unattended)
+    scope = _scope(snapshot, part) if part else None
+    causes = explain(snapshot, evidence, datetime.now(UTC), scope)
+
+    terminal, kind = Terminal(), (part.kind if part else kinds.SET).kind
+    metadata = part.metadata if part else snapshot.pcs.metadata
+    warn(session.warnings)
+    if as_json:
+        about = {"kind": kind, "namespace": metadata.namespace, "name": metadata.name}
+        told = [explanation.as_json(cause, session.flags) for cause in causes]
+        terminal.json(about | {"set": snapshot.name, "causes": told})
+    else:
+        all_well = f"Nothing holds up {kind} {metadata.name}: {_tally(snapshot, scope)}."
+        terminal.show(explanation.draw(causes, all_well, session.flags, terminal.width))
+
+
+def _tally(snapshot: Snapshot, scope: Scope | None) -> str:
+    cliques = [c for name, c in snapshot.own_cliques.items() if not scope or name in scope.cliques]
+    pods = [pod for clique in cliques for pod in snapshot.pods_of(clique) if pod.live]
+    if scope and scope.pod:
+        found = any(pod.metadata.name == scope.pod for pod in pods)
+        return "it is ready" if found else "it is being deleted"
+    ready = sum(pod.ready for pod in pods)
+    return f"{ready} of {count(len(pods), 'pod')} ready" if pods else "it is scaled to zero"
+
+
+def _scope(snapshot: Snapshot, part: Part) -> Scope:
+    name = part.metadata.name
+    if part.kind == kinds.POD:
+        return Scope([part.metadata.labels.get(labels.CLIQUE, "")], name)
+    if part.kind == kinds.CLIQUE:
+        return Scope([name])
+    label, cliques = labels.GANG if part.kind == kinds.GANG else labels.GROUP, snapshot.own_cliques
+    return Scope([each for each in cliques if cliques[each].metadata.labels.get(label) == name])
+
+
+async def _attended(session: Session, feed: Feed) -> tuple[Snapshot, Term | None, bool]:
+    """Whether the set seems to have no operator. One that is merely a moment behind gets time."""
+    first = snapshot = _only(feed)
+    loss = "a stopped operator shows only once it leaves work undone"
+    lease = {"metadata.name": LeaderElection().resource_name}
+    leases = await session.glance(_LEASE, Builtin, loss, fields=lease)
+    first_term = term = attendance.last_term(leases or (), snapshot)
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while attendance.statuses(snapshot) == attendance.statuses(first):
+        # A renewal proves more than its time, which comes from another clock.
+        lapsed = term is not None and term == first_term and term.ends < datetime.now(UTC)
+        if not (lapsed or attendance.arrears(snapshot)):
+            break
+        if time.monotonic() > deadline:
+            return snapshot, term, True
+        await asyncio.sleep(_POLL_SECONDS)
+        await feed.fill()
+        snapshot = _only(feed)
+        leases = leases and await session.glance(_LEASE, Builtin, None, fields=lease)
+        term = attendance.last_term(leases or (), snapshot)
+    return snapshot, term, False
+
+
+def _only(feed: Feed) -> Snapshot:
+    for snapshot in feed.snapshots():
+        return snapshot
+    raise CommandError("the set has just been deleted")
+
+
+async def _evidence(session: Session, snapshot: Snapshot) -> Evidence:
+    """Only what the set has a use for is read."""
+    shares = snapshot.blueprint.intent.shares if snapshot.blueprint else {}
+    backends = {n: BACKENDS[n](BACKENDS[n].Settings()) for n in shares if n in BACKENDS}
+    queues, made, namespace = {}, dict[str, list[Builtin]](), snapshot.pcs.metadata.namespace
+    for name, backend in backends.items():
+        kind = backend.queue_kind
+        found = kind and await session.glance(kind, Stateful, "queues are not checked")
+        if kind is None or found is None:
+            continue
+        queues[kind], made[name] = {each.metadata.name: each for each in found}, []
+        loss, own = "gangs are taken to be in the set's queue", labels.of_set(snapshot.name)
+        for written in backend.writes:
+            made[name] += await session.glance(written, Builtin, loss, namespace, own) or ()
+
+    templates = None
+    unbound = (pod for pod in snapshot.pods if not pod.scheduled)
+    if any(c.resource_claim_template_name for pod in unbound for c in pod.spec.resource_claims):
+        loss = "claim templates are not checked"
+        listed = await session.glance(kinds.CLAIM_TEMPLATE, Builtin, loss, namespace)
+        templates = None if listed is None else {each.metadata.name for each in listed}
+    return Evidence(backends, Facts(served=frozenset(queues), objects=queues), made, templates)

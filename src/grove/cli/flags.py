@@ -1,0 +1,80 @@
+"""Arguments and flags that several commands take."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+_HARMLESS = re.compile(r"[\w.:/@-]+", re.ASCII)
+
+
+def completing(what: str) -> Callable[[typer.Context, str], list[str]]:
+    """`what` is a function of `completion`, whose import would slow down every command."""
+
+    def offer(context: typer.Context, incomplete: str) -> list[str]:
+        from grove.cli import completion
+
+        # Some shells evaluate what they are offered.
+        names = filter(_HARMLESS.fullmatch, getattr(completion, what)(context))
+        return sorted({name for name in names if name.startswith(incomplete)})
+
+    return offer
+
+
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", readable=False, help="An OperatorConfiguration, in YAML or JSON."),
+]
+Kubeconfig = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        readable=False,
+        help="By default $KUBECONFIG, then the pod's own token, then ~/.kube/config.",
+    ),
+]
+KubeContext = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="The kubeconfig context to use.", autocompletion=completing("contexts")
+    ),
+]
+Namespace = Annotated[
+    str | None,
+    typer.Option(
+        "--namespace",
+        "-n",
+        metavar="NAME",
+        help="By default the context's.",
+        autocompletion=completing("namespaces"),
+    ),
+]
+AllNamespaces = Annotated[
+    bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")
+]
+Output = Annotated[
+    Literal["text", "json"], typer.Option("--output", "-o", help="JSON is stable and complete.")
+]
+Unfold = Annotated[bool, typer.Option("--unfold", help="Leave nothing out, however long it gets.")]
+SetName = Annotated[
+    str, typer.Argument(metavar="NAME", help="The set.", autocompletion=completing("sets"))
+]
+
+_LEADING_SWITCHES = ("-A", "--all-namespaces")
+_LEADING_OPTIONS = ("-n", "--namespace", "--context", "--kubeconfig")
+
+
+def after_the_command(arguments: list[str]) -> list[str]:
+    """As for kubectl, the flags that choose a cluster may come first."""
+    end = 0
+    while end < len(arguments):
+        if arguments[end] in _LEADING_OPTIONS:
+            end += 2
+        elif arguments[end].partition("=")[0] in (*_LEADING_SWITCHES, *_LEADING_OPTIONS):
+            end += 1
+        else:
+            break
+    words = 2 if arguments[end : end + 1] == ["rollout"] else 1
+    return [*arguments[end : end + words], *arguments[:end], *arguments[end + words :]]

@@ -1,0 +1,129 @@
+"""`grove rollout undo`, `pause`, `resume` and `restart`: each is one patch of the set's spec."""
+
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from functools import partial
+from typing import NamedTuple
+
+from grove.api import kinds
+from grove.api.base import Manifest
+from grove.api.podcliqueset import UpdateStrategy, UpdateType
+from grove.cli.cluster import Target, lookup
+from grove.cli.cluster.session import Session, run
+from grove.cli.exits import CommandError
+from grove.cli.rollout.history import numbered
+from grove.cli.screens.terminal import Terminal, warn
+from grove.insight import history
+from grove.insight.snapshot import Snapshot
+from grove.plan.writes import merged
+from grove.runtime import errors
+from grove.runtime.api import Api, PatchType
+from grove.runtime.objects import Json, key_of
+
+
+class Edit(NamedTuple):
+    result: str
+    spec: Manifest | None = None
+    """A merge patch. None if there is nothing to do."""
+    warnings: tuple[str, ...] = ()
+
+
+Editor = Callable[[Snapshot, Manifest], Edit]
+"""It gets the set as it is stored, too."""
+
+
+def run_undo(target: Target, name: str, number: int | None, *, as_json: bool) -> None:
+    _run(target, name, partial(_undo, number), as_json=as_json)
+
+
+def run_pause(target: Target, name: str, *, paused: bool, as_json: bool) -> None:
+    _run(target, name, partial(_pause, paused), as_json=as_json)
+
+
+def run_restart(target: Target, name: str, components: list[str], *, as_json: bool) -> None:
+    _run(target, name, partial(_restart, components), as_json=as_json)
+
+
+def _strategy(snapshot: Snapshot) -> UpdateStrategy:
+    return snapshot.pcs.spec.update_strategy or UpdateStrategy()
+
+
+def _undo(number: int | None, snapshot: Snapshot, stored: Manifest) -> Edit:
+    chosen = numbered(snapshot, number)
+    target = chosen if number else history.previous(snapshot)
+    if target is None:
+        raise CommandError(f"{snapshot.name} has no earlier revision to go back to")
+    if history.is_asked_for(snapshot, target):
+        return Edit(f"is at revision {target.revision} already")
+    spec, warnings = history.undoing(snapshot, stored, target), tuple(_holds(snapshot))
+    return Edit(f"rolled back to the pods of revision {target.revision}", spec, warnings)
+
+
+def _pause(paused: bool, snapshot: Snapshot, _: Manifest) -> Edit:
+    if bool(_strategy(snapshot).paused) == paused:
+        return Edit("is paused already" if paused else "is not paused")
+    return Edit("paused" if paused else "resumed", {"updateStrategy": {"paused": paused or None}})
+
+
+def _restart(named: list[str], snapshot: Snapshot, _: Manifest) -> Edit:
+    known, strategy = history.components_of(snapshot.pcs), _strategy(snapshot)
+    for name in (each for each in named if each not in known):
+        advice = lookup.choose_from(name, list(known))
+        raise CommandError(f"{snapshot.name} has no clique or group {name!r}; {advice}")
+    if strategy.type is UpdateType.ON_DELETE:
+        raise CommandError("under OnDelete, Grove replaces no pod by itself; delete the pods")
+    if strategy.paused:
+        raise CommandError(f"{snapshot.name} is paused; run `grove rollout resume` first")
+    cliques = list(dict.fromkeys(clique for name in named or known for clique in known[name]))
+    result = f"restarted: {', '.join(cliques)}" if named else "restarted"
+    return Edit(result, history.restarting(cliques, datetime.now(UTC)), tuple(_holds(snapshot)))
+
+
+def _holds(snapshot: Snapshot) -> Iterator[str]:
+    strategy = _strategy(snapshot)
+    if strategy.type is UpdateType.ON_DELETE:
+        yield "the strategy is OnDelete, so no pod changes until you delete it"
+    elif strategy.paused:
+        yield "the set is paused, so no pod changes until `grove rollout resume`"
+    elif strategy.partition:
+        yield f"set replicas below {strategy.partition} keep their pods, as the partition says"
+
+
+def _run(target: Target, name: str, editor: Editor, *, as_json: bool) -> None:
+    async def apply(session: Session) -> None:
+        snapshot = (await lookup.find_one_set(session, name)).snapshots()[0]
+        api: Api[Json] = Api(session.client, kinds.SET, dict)
+        key = key_of(snapshot.pcs)
+        stored = await api.get(key)
+        edit = editor(snapshot, stored)
+        if edit.spec is not None:
+            await _patch(session, api, snapshot, merged(stored["spec"], edit.spec))
+        warn(edit.warnings)
+        if as_json:
+            changed = edit.spec is not None
+            Terminal().json(key._asdict() | {"changed": changed, "message": edit.result})
+        else:
+            Terminal().say(f"{kinds.SET.kind} {key} {edit.result}")
+
+    run(target, apply)
+
+
+async def _patch(session: Session, api: Api[Json], snapshot: Snapshot, spec: Manifest) -> None:
+    """It holds only for the spec that was read. A resource version would also mind the status,
+    which changes all the time during a rollout."""
+    metadata, key = snapshot.pcs.metadata, key_of(snapshot.pcs)
+    operations: list[Json] = [
+        {"op": "test", "path": "/metadata/uid", "value": metadata.uid},
+        {"op": "test", "path": "/metadata/generation", "value": metadata.generation},
+        {"op": "replace", "path": "/spec", "value": spec},
+    ]
+    try:
+        await api.patch(key, operations, type_=PatchType.OPERATIONS)
+    except errors.ApiError as error:
+        if error.code == 403 and "cannot patch resource" in str(error):
+            message = f"you may not patch {kinds.SET.resource} in {session.where}"
+            raise CommandError(f"{message}; ask for that right") from error
+        now = (await api.get(key))["metadata"]
+        if (now["uid"], now["generation"]) != (metadata.uid, metadata.generation):
+            raise CommandError(f"{key} was edited just now; look again, then retry") from error
+        raise CommandError(f"the cluster refuses the change: {error}") from error

@@ -1,0 +1,106 @@
+"""`grove rollout status`."""
+
+import time
+from collections.abc import Callable
+from contextlib import aclosing, nullcontext
+
+from grove.api.units import parse_duration
+from grove.cli.cluster import Target, lookup
+from grove.cli.cluster.feed import Feed
+from grove.cli.cluster.session import Session, run
+from grove.cli.exits import CommandError
+from grove.cli.screens import lines
+from grove.cli.screens.lines import FAINT, GOOD, WARY, Line, Span
+from grove.cli.screens.terminal import Terminal
+from grove.insight.progress import Progress, State, progress_of
+from grove.plan.status.conditions import count
+
+_BAR = 24
+
+
+def run_status(target: Target, name: str, timeout: str, *, watch: bool, as_json: bool) -> None:
+    try:
+        seconds = parse_duration(f"{timeout}s" if timeout.isdecimal() else timeout).total_seconds()
+    except ValueError as error:
+        raise CommandError(f"--timeout: {error}") from None
+
+    async def follow(session: Session) -> None:
+        feed, terminal = await lookup.find_one_set(session, name), Terminal()
+        set_name = next(iter(feed.sets)).metadata.name
+        with terminal.live() if terminal.is_live and not as_json else nullcontext(None) as draw:
+
+            def report(progress: Progress) -> None:
+                if draw:
+                    draw(_with_bar(progress, terminal.width))
+                else:
+                    _append(terminal, progress, as_json=as_json)
+
+            progress = await _await_end(feed, report, seconds, watch=watch)
+        ask = " ".join(["grove", "explain", set_name, *session.flags])
+        if progress.state is State.FAILED:
+            raise CommandError(f"the rollout cannot go on: {progress.message}; see `{ask}`")
+        if watch and progress.state is not State.COMPLETE:
+            raise CommandError(f"the rollout was not complete after {timeout}; see `{ask}`")
+
+    run(target, follow)
+
+
+async def _await_end(
+    feed: Feed, report: Callable[[Progress], None], seconds: float, *, watch: bool
+) -> Progress:
+    """No time limit is 0."""
+    deadline, reported, progress = time.monotonic() + seconds, None, _progress(feed)
+    async with aclosing(feed.frames()) as frames:
+        async for changed in frames:
+            progress = _progress(feed) if changed else progress
+            told = progress
+            if feed.outage:
+                told = progress._replace(message=f"out of date, and trying again: {feed.outage}")
+            if told != reported:
+                report(reported := told)
+            late = seconds != 0 and time.monotonic() > deadline
+            if late or not watch or progress.state in (State.COMPLETE, State.FAILED):
+                break
+    return progress
+
+
+def _progress(feed: Feed) -> Progress:
+    for snapshot in feed.snapshots():
+        return progress_of(snapshot)
+    raise CommandError("the set was deleted")
+
+
+def _headline(progress: Progress) -> str:
+    if progress.revision is None:
+        return "No revision yet"
+    pods = f"{progress.ready} of {count(progress.desired, 'pod')} updated and ready"
+    done = " is rolled out" if progress.state is State.COMPLETE else ""
+    return f"Revision {progress.revision}{done}: {pods}"
+
+
+def _append(terminal: Terminal, progress: Progress, *, as_json: bool) -> None:
+    if not as_json:
+        terminal.say("; ".join(filter(None, (_headline(progress), _detail(progress)))))
+        return
+    content: dict[str, object] = {
+        "state": progress.state,
+        "message": progress.message,
+        "revision": progress.revision,
+        "desiredPods": progress.desired,
+        "updatedPods": progress.updated,
+        "readyPods": progress.ready,
+    }
+    terminal.json(content, one_line=True)
+
+
+def _detail(progress: Progress) -> str:
+    """That of a failure is in the error."""
+    return "" if progress.state is State.FAILED else progress.message
+
+
+def _with_bar(progress: Progress, width: int | None) -> list[Line]:
+    ready, starting = progress.ready, progress.updated - progress.ready
+    parts = [(ready, Span("█", GOOD)), (starting, Span("▒", WARY))]
+    bar = lines.bar(parts, progress.desired, _BAR)
+    detail = lines.prose(_detail(progress), width, FAINT) if _detail(progress) else []
+    return [[*bar, Span(f"  {_headline(progress)}")], *detail]

@@ -1,0 +1,1 @@
+"""Turns what `insight` found into lines of text, and into JSON."""

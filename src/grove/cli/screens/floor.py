@@ -1,0 +1,81 @@
+"""Zones, racks and nodes, with their GPUs and gangs."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from grove.cli.screens import lines
+from grove.cli.screens.lines import CODE, FAINT, STRONG, WARY, Line, Span
+from grove.insight.floor import NODE, Area
+from grove.plan.status.conditions import count
+
+_OWN, _OTHERS = Span("█", CODE), Span("▒", WARY)
+_BAR = 8
+_MOST_GANGS = 4
+_MOST_SIBLINGS = (10**9, 18, 8, 4, 2, 0)
+
+
+def draw(cluster: Area, namespace: str, width: int | None, most_rows: int | None) -> list[Line]:
+    """Gangs outside `namespace` are named with theirs."""
+    for siblings in _MOST_SIBLINGS:
+        rows = list(_rows(cluster, "", "", siblings))
+        if most_rows is None or len(rows) + 2 <= most_rows:
+            break
+    names = max(len(prefix + _title(area)) for prefix, _, area, _ in rows)
+    figures = max(len(_figure(area)) for _, _, area, _ in rows)
+    drawn: list[Line] = []
+    for prefix, hanging, area, is_leaf in rows:
+        title = Span(_title(area).ljust(names - len(prefix) + 2), "" if is_leaf else STRONG)
+        bar = lines.bar([(area.own, _OWN), (area.others, _OTHERS)], area.gpus, _BAR)
+        head = [Span(prefix, FAINT), title, *bar, Span(_figure(area).rjust(figures + 2) + "  ")]
+        indent = sum(len(span.text) for span in head)
+        tenants = _tenants(area, namespace) if is_leaf else ""
+        first, *rest = lines.prose(tenants, width, "", " " * indent, hanging.ljust(indent))
+        drawn += [*head, first[1]], *rest
+    legend = [_OWN, Span(" these sets  "), _OTHERS, Span(" other pods  "), Span("·", FAINT)]
+    return [*drawn, [], [*legend, Span(" free GPUs")]]
+
+
+def _rows(
+    area: Area, prefix: str, hanging: str, most: int
+) -> Iterator[tuple[str, str, Area, bool]]:
+    """Where the sets are comes first. What is left out is summed up in one row."""
+    kept = {id(each) for each in sorted(area.parts, key=lambda part: not part.gangs)[:most]}
+    parts, rest = area.parts, [each for each in area.parts if id(each) not in kept]
+    if len(rest) > 1:
+        levels = {each.level for each in rest}
+        more = f"… {len(rest)} more {levels.pop()}s" if len(levels) == 1 else f"… {len(rest)} more"
+        parts = [*(p for p in parts if id(p) in kept), replace(Area.of("", more, rest), parts=())]
+    yield prefix, hanging, area, not parts
+    for part, guides in zip(parts, lines.branches(len(parts), hanging), strict=True):
+        yield from _rows(part, *guides, most)
+
+
+def _title(area: Area) -> str:
+    return area.name if area.level in (NODE, "") else f"{area.level} {area.name}".strip()
+
+
+def _figure(area: Area) -> str:
+    return f"{area.own + area.others}/{area.gpus}"
+
+
+def _tenants(area: Area, namespace: str) -> str:
+    names = [name if home == namespace else f"{home}/{name}" for home, name in sorted(area.gangs)]
+    if len(names) > _MOST_GANGS:
+        names = [count(len(names), "gang")]
+    return ", ".join([*["cordoned"] * area.cordoned, *names])
+
+
+def as_json(area: Area) -> dict[str, object]:
+    return {
+        "level": area.level,
+        "name": area.name,
+        "gpus": area.gpus,
+        "usedBySets": area.own,
+        "usedByOthers": area.others,
+        "cordoned": area.cordoned,
+        "gangs": [
+            {"namespace": namespace, "name": name, "pods": pods}
+            for (namespace, name), pods in sorted(area.gangs.items())
+        ],
+        "children": list(map(as_json, area.parts)),
+    }

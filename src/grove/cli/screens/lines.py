@@ -1,0 +1,109 @@
+"""Styled text with no markup: a style is never part of a string, so no string can bring one."""
+
+import shlex
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from grove.api.text import printable
+
+GOOD, WARY, BAD, FAINT, STRONG, CODE = "green", "yellow", "red", "dim", "bold", "cyan"
+_GAP = 2
+_NARROWEST = 20
+
+
+class Span(NamedTuple):
+    text: str
+    style: str = ""
+
+
+Line = Sequence[Span]
+
+
+class Row(NamedTuple):
+    cells: Sequence[Span]
+    prefix: str = ""
+    """Goes before the first cell."""
+    hanging: str = ""
+    """Goes before what does not fit on the line."""
+    note: Span | None = None
+    """Prose that follows the row."""
+
+
+def prose(
+    text: str, width: int | None, style: str = "", lead: str = "", hanging: str | None = None
+) -> list[Line]:
+    """With no width, as in a pipe, nothing is wrapped."""
+    text, hanging = printable(text), " " * len(lead) if hanging is None else hanging
+    room = width and max(_NARROWEST, width - len(lead))
+    first, *rest = (textwrap.wrap(text, room, break_on_hyphens=False) if room else None) or [text]
+    return [
+        [Span(lead, FAINT), Span(first, style)],
+        *([Span(hanging, FAINT), Span(each, style)] for each in rest),
+    ]
+
+
+def command(words: Iterable[str], indent: int) -> Line:
+    """Never wrapped, so that it can be copied."""
+    return [Span(" " * indent), Span(shlex.join(words), CODE)]
+
+
+def table(rows: Sequence[Row], width: int | None) -> Iterator[Line]:
+    """In columns where they fit. Otherwise cells follow each other, and nothing is cut off."""
+    widths: dict[int, int] = {}
+    for row in (row for row in rows if len(row.cells) > 1):
+        for column, cell in enumerate(row.cells):
+            length = len(cell.text) + (0 if column else len(row.prefix))
+            widths[column] = max(widths.get(column, 0), length)
+    aligned = width is None or sum(n + _GAP for n in widths.values() if n) - _GAP <= width
+    for row in rows:
+        yield from (
+            [_aligned(row, widths)] if aligned and len(row.cells) > 1 else _flowing(row, width)
+        )
+        if row.note:
+            yield from prose(row.note.text, width, row.note.style, row.hanging, row.hanging)
+
+
+def _aligned(row: Row, widths: dict[int, int]) -> Line:
+    line, owed = [Span(row.prefix, FAINT)], -len(row.prefix)
+    for column, cell in enumerate(row.cells):
+        if cell.text:
+            line += Span(" " * owed * bool(column)), cell
+            owed = (0 if column else owed) - len(cell.text)
+        owed += widths[column] + _GAP if widths[column] else 0
+    return line
+
+
+def _flowing(row: Row, width: int | None) -> Iterator[Line]:
+    first, *rest = row.cells
+    if not rest:
+        yield from prose(first.text, width, first.style, row.prefix, row.hanging)
+        return
+    line, used = [Span(row.prefix, FAINT), first], len(row.prefix) + len(first.text)
+    for cell in (cell for cell in rest if cell.text):
+        if width and used + _GAP + len(cell.text) > width:
+            yield line
+            *whole, last = prose(cell.text, width, cell.style, row.hanging + " " * _GAP)
+            yield from ([Span(row.hanging + " " * _GAP, FAINT), each[1]] for each in whole)
+            line = [Span(row.hanging + " " * _GAP, FAINT), last[1]]
+        else:
+            line += Span(" " * _GAP), cell
+        used = sum(len(span.text) for span in line)
+    yield line
+
+
+def branches(count: int, hanging: str) -> Iterator[tuple[str, str]]:
+    """For each of so many children in a tree: its prefix, and what goes before its own children."""
+    yield from [(f"{hanging}├ ", f"{hanging}│ ")] * (count - 1)
+    yield from [(f"{hanging}└ ", f"{hanging}  ")] * min(count, 1)
+
+
+def bar(parts: Sequence[tuple[int, Span]], total: int, length: int) -> list[Span]:
+    """Each part gets its share of the length in its own character, and at least one if any."""
+    spans, counted, drawn = [], 0, 0
+    for amount, look in parts:
+        counted += amount
+        end = min(length, max(counted * length // max(total, 1), drawn + bool(amount)))
+        spans.append(Span(look.text * (end - drawn), look.style))
+        drawn = end
+    return [*spans, Span("·" * (length - drawn), FAINT)]

@@ -1,0 +1,171 @@
+"""Sets as trees, folded as far as it takes to fit."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from grove.api.podcliqueset import PodCliqueSet
+from grove.cli.screens import lines
+from grove.cli.screens.lines import BAD, FAINT, GOOD, STRONG, WARY, Line, Row, Span
+from grove.insight.outline import AVAILABLE, Entry, Health, Level
+from grove.plan.status.conditions import PROGRESSING, count
+from grove.plan.status.progress import Reason
+from grove.runtime.objects import key_of
+
+Outlined = tuple[PodCliqueSet, Entry]
+
+USUAL_ROWS = 60
+_NOUNS = {
+    Level.REPLICA: "replica",
+    Level.GANG: "gang",
+    Level.GROUP: "group",
+    Level.CLIQUE: "clique",
+    Level.POD: "pod",
+}
+_STYLES = {Health.WELL: GOOD, Health.OUTDATED: GOOD, Health.WAITING: WARY, Health.FAILING: BAD}
+
+
+class Folding(NamedTuple):
+    depth: int
+    """Down to which what is well is drawn."""
+    well: int
+    """How many siblings that are well are drawn."""
+    troubled: int
+    troubled_depth: int = 5
+
+
+_UNFOLDED = Folding(5, 10**9, 10**9)
+_EVER_TIGHTER = (
+    _UNFOLDED,
+    Folding(3, 10**9, 10**9),
+    Folding(2, 16, 16),
+    Folding(2, 8, 8),
+    Folding(1, 8, 4),
+    Folding(1, 3, 3),
+    Folding(1, 2, 2),
+    Folding(1, 0, 1),
+    Folding(0, 0, 1, troubled_depth=2),
+    Folding(0, 0, 0, troubled_depth=0),
+)
+
+
+def draw(sets: Sequence[Outlined], width: int | None, most_rows: int | None) -> list[Line]:
+    """No set is ever left out. Without `most_rows`, nothing is."""
+    for folding in _EVER_TIGHTER:
+        last = most_rows is None or folding is _EVER_TIGHTER[-1]
+        every = (row for each in sets for row in _rows_of_set(*each, folding))
+        rows = list(itertools.islice(every, None if last else (most_rows or 0) + 1))
+        drawn = list(lines.table(rows, width))
+        if len(drawn) <= (most_rows or 0) or last:
+            break
+    return drawn
+
+
+def _rows_of_set(pcs: PodCliqueSet, whole: Entry, folding: Folding) -> Iterator[Row]:
+    available = sum(each.state == AVAILABLE for each in whole.children)
+    name, *cells = _cells(whole, leaf=True)
+    cells[3] = Span(f"{available}/{count(pcs.spec.replicas, 'replica')}")
+    name = Span(f"{Level.SET} {key_of(pcs)}", STRONG)
+    reason, message = progress_of(pcs)
+    note = None if reason == Reason.COMPLETE else Span(f"{reason}: {message}", WARY)
+    children = list(_rows_below(whole, 1, "", folding))
+    yield Row([name, *cells[:4]], hanging="│ " if children else "  ", note=note)
+    yield from children
+
+
+def progress_of(pcs: PodCliqueSet) -> tuple[str, str]:
+    said = pcs.status.condition(PROGRESSING)
+    if said is None or said.observed_generation != pcs.metadata.generation:
+        return "Unobserved", "no operator has seen this spec yet"
+    return said.reason, said.message
+
+
+def _rows_below(parent: Entry, depth: int, hanging: str, folding: Folding) -> Iterator[Row]:
+    if depth > (folding.depth if parent.health is Health.WELL else folding.troubled_depth):
+        return
+    shown, hidden = _chosen(parent.children, folding)
+    guides = list(lines.branches(len(shown) + len(hidden), hanging))
+    for entry, (prefix, below) in zip(shown, guides, strict=False):
+        rows = _rows_below(entry, depth + 1, below, folding)
+        first = next(rows, None)
+        yield Row(_cells(entry, leaf=first is None), prefix, below + ("│ " if first else ""))
+        yield from itertools.chain([first], rows) if first else ()
+    for text, (prefix, below) in zip(hidden, guides[len(shown) :], strict=True):
+        yield Row([text], prefix, below)
+
+
+def _chosen(siblings: Sequence[Entry], folding: Folding) -> tuple[list[Entry], list[Span]]:
+    """Those to draw, the worst always among them, and a word on the others."""
+    well = [each for each in siblings if each.health is Health.WELL]
+    troubled = sorted((e for e in siblings if e.health is not Health.WELL), key=lambda e: -e.health)
+    left_out, words = set[int](), []
+    for entries, most in ((troubled, folding.troubled), (well, folding.well)):
+        if len(rest := entries[most:]) > 1:
+            left_out.update(map(id, rest))
+            words.append(_summary(rest))
+    return [each for each in siblings if id(each) not in left_out], words
+
+
+def _summary(entries: Sequence[Entry]) -> Span:
+    nouns = {_NOUNS[each.level] for each in entries}
+    what = f"{len(entries)} more {nouns.pop()}s" if len(nouns) == 1 else f"{len(entries)} more"
+    ready, desired = sum(e.ready for e in entries), sum(e.desired for e in entries)
+    health = max(each.health for each in entries)
+    style = FAINT if health is Health.WELL else WARY
+    return Span(f"… {what}, {ready}/{count(desired, 'pod')} ready", style)
+
+
+def _cells(entry: Entry, *, leaf: bool) -> list[Span]:
+    """What a row's children would repeat is left to them."""
+    name = f"{_NOUNS.get(entry.level)} {entry.name}"
+    if entry.level is Level.REPLICA:
+        name = f"replica {entry.index}"
+    elif entry.level is Level.GROUP and entry.index is not None:
+        name += f"[{entry.index}]"
+    elif entry.scaled:
+        name = f"scaled {name}"
+    pods = "" if entry.level is Level.POD else f"{entry.ready}/{count(entry.desired, 'pod')}"
+    revisions = ",".join(map(str, sorted(entry.revisions))) if leaf else ""
+    located = leaf or entry.level in (Level.GANG, Level.GROUP)
+    return [
+        Span(name),
+        Span(entry.state, WARY if _is_short(entry) else _STYLES[entry.health]),
+        Span(pods),
+        Span(revisions and f"rev {revisions}", WARY if entry.health is Health.OUTDATED else FAINT),
+        Span(entry.scheduler or entry.node or "", FAINT),
+        Span("/".join(each.name for each in entry.address) if located else "", FAINT),
+    ]
+
+
+def _is_short(entry: Entry) -> bool:
+    """It serves although something in it fails, which is no cause for red."""
+    return entry.health is Health.FAILING and entry.state in (AVAILABLE, "Running")
+
+
+def as_json(pcs: PodCliqueSet, whole: Entry) -> dict[str, object]:
+    reason, message = progress_of(pcs)
+    own = {
+        "namespace": pcs.metadata.namespace,
+        "replicas": pcs.spec.replicas,
+        "availableReplicas": sum(each.state == AVAILABLE for each in whole.children),
+        "reason": reason,
+        "message": message,
+    }
+    return {"kind": whole.level, "name": whole.name} | own | _entry_json(whole)
+
+
+def _entry_json(entry: Entry) -> dict[str, object]:
+    return {
+        "kind": entry.level,
+        "name": entry.name,
+        "index": entry.index,
+        "state": entry.state,
+        "readyPods": entry.ready,
+        "desiredPods": entry.desired,
+        "revisions": sorted(entry.revisions),
+        "scheduler": entry.scheduler,
+        "scaled": entry.scaled,
+        "node": entry.node,
+        "domains": dict(entry.address),
+        "children": list(map(_entry_json, entry.children)),
+    }

@@ -1,0 +1,154 @@
+"""`grove status`."""
+
+import asyncio
+import time
+from contextlib import aclosing, nullcontext, suppress
+from typing import NamedTuple
+
+from grove.api import kinds
+from grove.api.capacity import Node
+from grove.api.core import Pod
+from grove.api.podcliqueset import PodCliqueSet
+from grove.api.topology import ClusterTopologyBinding
+from grove.cli.cluster import Target, lookup
+from grove.cli.cluster.feed import Feed, set_of
+from grove.cli.cluster.session import Session, run
+from grove.cli.exits import CommandError
+from grove.cli.screens import floor, lines, tree
+from grove.cli.screens.lines import BAD, Line
+from grove.cli.screens.terminal import Terminal, warn
+from grove.insight.domains import Address, addresses
+from grove.insight.floor import Area, floor_plan
+from grove.insight.outline import outline
+from grove.plan.topology.constraints import binding_of
+from grove.runtime.api import other_than
+from grove.runtime.errors import TransportError
+from grove.runtime.objects import key_of
+
+_SURVEY_SECONDS = 30
+"""How often a watch lists nodes and other pods again. Watching them all would cost far more."""
+
+
+class Options(NamedTuple):
+    name: str | None
+    watch: bool
+    topology: bool
+    unfold: bool
+    as_json: bool
+
+
+def run_status(target: Target, options: Options) -> None:
+    run(target, lambda session: _Status(session, options).run())
+
+
+class _Status:
+    def __init__(self, session: Session, options: Options) -> None:
+        self._session, self._options, self._terminal = session, options, Terminal()
+        self._nodes: list[Node] = []
+        self._bindings: list[ClusterTopologyBinding] = []
+        self._bound_pods: list[Pod] | None = None
+        self._surveyed = 0.0
+
+    async def run(self) -> None:
+        feed, _ = await asyncio.gather(self._open(), self._survey())
+        if self._options.topology and not self._nodes:
+            raise CommandError(next(iter(self._session.warnings), "the cluster has no nodes"))
+        warn(self._session.warnings)
+        if self._options.watch:
+            await self._follow(feed)
+        elif self._options.as_json:
+            self._terminal.json(self._json(feed))
+        elif any(feed.sets) or self._options.topology:
+            self._terminal.show(self._picture(feed, tree.USUAL_ROWS))
+        else:
+            homes = sorted({each.namespace for each in await lookup.sets_elsewhere(self._session)})
+            hint = f"; -A shows those in {lookup.listed(homes)}" if homes else ""
+            Terminal(stderr=True).say(f"There is no PodCliqueSet in {self._session.where}{hint}.")
+
+    async def _open(self) -> Feed:
+        session, name = self._session, self._options.name
+        if name is not None:
+            return await lookup.find_set(session, name, needs_revisions=False)
+        feed = await lookup.open_feed(session, None, needs_revisions=False)
+        if not any(feed.sets) and (absent := await lookup.no_namespace(session)):
+            raise CommandError(absent)
+        return feed
+
+    async def _survey(self) -> None:
+        glance, topology, self._surveyed = (
+            self._session.glance,
+            self._options.topology,
+            time.monotonic(),
+        )
+        nodes = await glance(kinds.NODE, Node, "there is no topology to show")
+        self._nodes = nodes or self._nodes
+        if nodes:
+            loss = "domains are those of well-known node labels"
+            self._bindings = await glance(kinds.BINDING, ClusterTopologyBinding, loss) or []
+        if nodes and topology:
+            bound = other_than("spec.nodeName", "")
+            loss = "GPUs that other pods have look free"
+            self._bound_pods = await glance(kinds.POD, Pod, loss, fields=bound)
+
+    async def _follow(self, feed: Feed) -> None:
+        terminal, as_json = self._terminal, self._options.as_json
+        redraws, last, circumstances = terminal.is_live and not as_json, object(), None
+        with terminal.live() if redraws else nullcontext(None) as draw:
+            async with aclosing(feed.frames()) as frames:
+                async for changed in frames:
+                    if time.monotonic() > self._surveyed + _SURVEY_SECONDS and not feed.outage:
+                        with suppress(TransportError):
+                            await self._survey()
+                    before = circumstances
+                    circumstances = feed.outage, self._surveyed, terminal.width, terminal.height
+                    if not changed and circumstances == before:
+                        continue
+                    if draw:
+                        outage = f"Out of date, and trying again: {feed.outage}"
+                        notice = lines.prose(outage, terminal.width, BAD) if feed.outage else []
+                        draw([*notice, *self._picture(feed, terminal.height - 1 - len(notice))])
+                    else:
+                        if feed.outage and not (before and before[0]):
+                            warn([f"out of date, and trying again: {feed.outage}"])
+                        last = self._append(feed, last)
+
+    def _append(self, feed: Feed, last: object) -> object:
+        """For a pipe: the whole picture again, whenever it differs."""
+        if self._options.as_json:
+            if (content := self._json(feed)) != last:
+                self._terminal.json(content, one_line=True)
+            return content
+        if (picture := self._picture(feed, tree.USUAL_ROWS)) != last:
+            self._terminal.show([*picture, []])
+        return picture
+
+    def _picture(self, feed: Feed, rows: int) -> list[Line]:
+        most, width = None if self._options.unfold else rows, self._terminal.width
+        if self._options.topology:
+            return floor.draw(self._floor(feed), self._session.namespace, width, most)
+        empty = lines.prose(f"Waiting for a PodCliqueSet in {self._session.where}.", width)
+        return tree.draw(self._outlines(feed), width, most) or empty
+
+    def _json(self, feed: Feed) -> dict[str, object]:
+        if self._options.topology:
+            return {"topology": floor.as_json(self._floor(feed))}
+        return {"sets": [tree.as_json(*each) for each in self._outlines(feed)]}
+
+    def _outlines(self, feed: Feed) -> list[tree.Outlined]:
+        snapshots = feed.snapshots()
+        places = {name: self._addresses(name) for name in set(map(_binding, feed.sets))}
+        return [(each.pcs, outline(each, places[_binding(each.pcs)])) for each in snapshots]
+
+    def _floor(self, feed: Feed) -> Area:
+        sets = set(map(key_of, feed.sets))
+        others = [pod for pod in self._bound_pods or () if set_of(pod) not in sets]
+        own = [pod for snapshot in feed.snapshots() for pod in snapshot.pods]
+        binding = next(filter(None, map(_binding, feed.sets)), None)
+        return floor_plan(self._nodes, self._addresses(binding), own, others)
+
+    def _addresses(self, binding: str | None) -> dict[str, Address]:
+        return addresses(self._nodes, {b.metadata.name: b.spec for b in self._bindings}, binding)
+
+
+def _binding(pcs: PodCliqueSet) -> str | None:
+    return binding_of(pcs.spec.template)

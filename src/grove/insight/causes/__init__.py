@@ -1,0 +1,120 @@
+"""Why a set, or a part of it, is not ready and current: the root cause, then what follows."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from grove.api.core import Builtin
+from grove.insight.attendance import Term, arrears
+from grove.insight.causes import changes, refusals
+from grove.insight.causes.cause import Advice, Cause, Why, span
+from grove.insight.causes.gangs import of_gang
+from grove.insight.causes.pods import of_pod
+from grove.insight.snapshot import Snapshot, grouped
+from grove.plan.backend import Backend
+from grove.plan.facts import Facts
+from grove.plan.lineup import gang_key_of
+from grove.plan.status.conditions import PROGRESSING
+from grove.plan.status.gang import is_troubled
+from grove.plan.status.progress import Reason
+
+_RANKS = {why: rank for rank, why in enumerate(Why)}
+_FIND_OPERATOR = ("kubectl", "get", "pods", "-A", "-l", "app.kubernetes.io/name=grove-operator")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the user could read beyond the set's own objects."""
+
+    backends: Mapping[str, Backend] = field(default_factory=dict)
+    facts: Facts = field(default_factory=Facts)
+    scheduler_objects: Mapping[str, Sequence[Builtin]] = field(default_factory=dict)
+    claim_templates: Collection[str] | None = None
+    term: Term | None = None
+    unattended: bool = False
+    """There was reason to doubt the operator, and it gave no sign of life while we waited."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The part of a set that was asked about."""
+
+    cliques: Collection[str]
+    pod: str | None = None
+
+
+def explain(
+    snapshot: Snapshot, evidence: Evidence, now: datetime, scope: Scope | None = None
+) -> list[Cause]:
+    """The root comes first, and what is only latent comes last."""
+    causes = [*_of_set(snapshot, evidence, now), *_of_parts(snapshot, evidence, scope)]
+    said = snapshot.pcs.status.condition(PROGRESSING)
+    if said and said.reason != Reason.COMPLETE and all(cause.latent for cause in causes):
+        causes.append(Cause(Why.RECONCILING, refusals.capitalised(said.message), [Advice("Wait.")]))
+    alike = grouped(_bearing_on(scope, causes) if scope else causes, lambda c: (c.why, c.theme))
+    told = [first._replace(more=len(others)) for first, *others in alike.values()]
+    return sorted(told, key=lambda cause: (cause.latent, _RANKS[cause.why]))
+
+
+def _of_set(snapshot: Snapshot, evidence: Evidence, now: datetime) -> Iterator[Cause]:
+    if evidence.unattended:
+        yield _no_operator(snapshot, evidence.term, now)
+    if snapshot.pcs.metadata.terminating:
+        said = snapshot.pcs.status.condition(PROGRESSING)
+        detail = f": {said.message}" if said and not arrears(snapshot) else ""
+        finalizers = ", ".join(snapshot.pcs.metadata.finalizers)
+        advice = [Advice(f"It goes once these finalizers are removed: {finalizers}.")]
+        yield Cause(Why.DELETING, f"The set is being deleted{detail}", advice)
+        return
+    yield from refusals.of_conditions(snapshot)
+    yield from refusals.of_errors(snapshot)
+    yield from refusals.of_queues(
+        snapshot, evidence.backends, evidence.facts, evidence.scheduler_objects
+    )
+    if blueprint := snapshot.blueprint:
+        yield from changes.of_countdowns(snapshot, blueprint, now)
+        yield from changes.of_update(snapshot, blueprint, now)
+
+
+def _no_operator(snapshot: Snapshot, term: Term | None, now: datetime) -> Cause:
+    advice = [
+        Advice("Running pods go on, but none is replaced. Look at the operator's:", _FIND_OPERATOR)
+    ]
+    late = arrears(snapshot)
+    if term and term.holder and now < term.ends:
+        sentence = f"The operator {term.holder} holds its Lease, but is stuck or busy: {late}"
+    elif term:
+        sentence = (
+            f"No operator is running: the Lease {term.lease} was last renewed "
+            f"{span(now - term.renewed)} ago"
+        )
+    else:
+        sentence = f"No operator is running, or it is far behind: {late}"
+        advice.append(Advice("If there is none, install the chart, or run `grove operator`."))
+    return Cause(Why.NO_OPERATOR, sentence, advice)
+
+
+def _of_parts(snapshot: Snapshot, evidence: Evidence, scope: Scope | None) -> Iterator[Cause]:
+    troubled = [gang_key_of(gang) for gang in snapshot.gangs if is_troubled(gang)]
+    for name in sorted(snapshot.own_cliques, key=lambda name: (len(name), name)):
+        clique = snapshot.own_cliques[name]
+        pods = [pod for pod in snapshot.pods_of(clique) if not pod.metadata.terminating]
+        if len(pods) < clique.spec.replicas or any(pod.gated for pod in pods):
+            troubled.append(gang_key_of(clique))
+        if scope and scope.pod and name in scope.cliques:
+            pods = [pod for pod in pods if pod.metadata.name == scope.pod]
+        unready = (pod for pod in pods if pod.finished or not pod.ready)
+        yield from filter(
+            None, (of_pod(snapshot, clique, p, evidence.claim_templates) for p in unready)
+        )
+    for key in sorted(set(filter(None, troubled)), key=lambda k: (k[0], k[1] or ())):
+        yield from of_gang(snapshot, key)
+
+
+def _bearing_on(scope: Scope, causes: Sequence[Cause]) -> Iterable[Cause]:
+    """Those that hold up the scope, or anything that it waits for."""
+    reached, size = set(scope.cliques), 0
+    while size < len(reached):
+        size = len(reached)
+        reached.update(*(c.blockers for c in causes if not reached.isdisjoint(c.cliques)))
+    return [cause for cause in causes if not cause.cliques or not reached.isdisjoint(cause.cliques)]

@@ -1,0 +1,92 @@
+"""Why Grove holds a gang's pods back."""
+
+from collections.abc import Iterator, Sequence
+
+from grove.api.podgang import PodGang
+from grove.insight.causes import room
+from grove.insight.causes.cause import Advice, Cause, Why
+from grove.insight.snapshot import Snapshot
+from grove.plan.lineup import GangKey, Lineup, Member, Part
+from grove.plan.rollout import is_stepping
+from grove.plan.status.conditions import DEGRADED, WAITING_FOR_ROOM, count
+from grove.plan.status.gang import PART_HELD_BACK, PARTLY_PLACED
+
+
+def of_gang(snapshot: Snapshot, key: GangKey) -> Iterator[Cause]:
+    if (lineup := snapshot.lineup(key)) is None:
+        return
+    stored = {gang.metadata.name: gang for gang in snapshot.gangs_at[key]}
+    for part in lineup.parts:
+        gang, group = stored.get(part.name), lineup.place.group if lineup.place.scaled else None
+        causes = (_hold(snapshot, key, lineup, part, gang), _caveat(lineup, part, gang))
+        for cause in filter(None, causes):
+            theme = cause.theme or f"{group and group.name} {part.share.scheduler}"
+            yield cause._replace(theme=theme, noun="gang")
+
+
+def _names(members: Sequence[Member]) -> list[str]:
+    return [member.name for member in members]
+
+
+def _ask_about(name: str) -> Advice:
+    return Advice("It goes on by itself then. Ask about that:", ("grove", "explain", name))
+
+
+def _hold(
+    snapshot: Snapshot, key: GangKey, lineup: Lineup, part: Part, gang: PodGang | None
+) -> Cause | None:
+    gated = _names([m for m in part.members if any(pod.gated for pod in m.pods)])
+    unborn = _names([m for m in part.members if len(m.pods) < m.replicas])
+    base = snapshot.lineup(GangKey(key.set_replica)) if lineup.place.scaled else None
+    if (gated or unborn) and base and not base.scheduled:
+        name = base.place.gang
+        sentence = f"Gang {part.name} waits until its base gang, {name}, has nodes"
+        advice = [_ask_about(next(each.name for each in base.parts if not each.scheduled))]
+        return Cause(Why.WAITING_FOR_BASE_GANG, sentence, advice, gated + unborn, base.members)
+    if not gated:
+        return None
+    if gang and (said := gang.status.condition(WAITING_FOR_ROOM)):
+        why = room.of_shortfall(shortfall := said.message.partition(": ")[2])
+        sentence = f"{room.opening(why)} gang {part.name}: {shortfall}"
+        return Cause(why, sentence, room.cures(why, snapshot.name), gated)
+    if short := next((m for m in part.members if len(m.pods) < m.quorum), None):
+        sentence = (
+            f"Gang {part.name} is released only when it is whole, and {short.name} has "
+            f"{len(short.pods)} of the {count(short.quorum, 'pod')} that it needs"
+        )
+        return Cause(Why.WAITING_FOR_GANG, sentence, [_ask_about(short.name)], gated, [short.name])
+    if other := next((p for p in lineup.parts if p is not part and _lags(p, gang)), None):
+        return _behind(other, f"Gang {part.name} stays gated until", gated)
+    until = f"{part.share.scheduler} has all that it needs to place it"
+    if is_stepping(lineup.place.blueprint, key.set_replica.number):
+        until = "all new pods of the Coherent step exist"
+    advice = [Advice("Wait: this takes moments, unless one of the other causes prevents it.")]
+    return Cause(Why.WAITING_FOR_GANG, f"Gang {part.name} stays gated until {until}", advice, gated)
+
+
+def _lags(other: Part, gang: PodGang | None) -> bool:
+    """Whether `gang` is gated for the sake of another scheduler's part."""
+    degraded = gang.status.condition(DEGRADED) if gang else None
+    held_back = degraded is not None and degraded.reason == PART_HELD_BACK
+    return not other.scheduled and (held_back or all(pod.gated for pod in other.pods))
+
+
+def _behind(other: Part, opening: str, cliques: list[str]) -> Cause:
+    sentence = f"{opening} {other.share.scheduler} can place its part, {other.name}"
+    advice, blockers = [_ask_about(other.name)], _names(other.members)
+    return Cause(Why.WAITING_FOR_OTHER_SCHEDULER, sentence, advice, cliques, blockers)
+
+
+def _caveat(lineup: Lineup, part: Part, gang: PodGang | None) -> Cause | None:
+    said = gang.status.condition(DEGRADED) if gang else None
+    if said is None or said.reason == PART_HELD_BACK:
+        return None
+    if said.reason != PARTLY_PLACED:
+        sentence = f"Gang {part.name} may be placed in part: {said.message}"
+        cliques = _names(part.members)
+        return Cause(Why.WEAKER_GUARANTEE, sentence, (), cliques, theme=said.reason, latent=True)
+    placed = next((each for each in lineup.parts if each.members and each.scheduled), None)
+    if placed is None or part.scheduled:
+        return None
+    opening = f"Gang {placed.name} holds its nodes to no use until"
+    return _behind(part, opening, _names(placed.members))

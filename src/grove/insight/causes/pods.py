@@ -1,0 +1,161 @@
+"""Why one pod is not ready, unless it is Grove's own gate that holds it."""
+
+from collections.abc import Collection
+
+from grove.api import labels
+from grove.api.core import ContainerStatus, Pod, StateDetail
+from grove.api.podclique import PodClique
+from grove.insight.causes import room
+from grove.insight.causes.cause import Advice, Cause, Why
+from grove.insight.snapshot import Snapshot
+from grove.plan import startup
+from grove.plan.placement.pins import record_of
+from grove.plan.status.conditions import count
+from grove.plan.status.health import has_lost_its_node, stuck_container
+
+_NO_IMAGE = (
+    "ErrImageNeverPull",
+    "ErrImagePull",
+    "ImageInspectError",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "RegistryUnavailable",
+)
+
+
+def of_pod(
+    snapshot: Snapshot, clique: PodClique, pod: Pod, claim_templates: Collection[str] | None
+) -> Cause | None:
+    """`claim_templates` are those in its namespace, or None if they are not known."""
+    cause: Cause | None
+    if pod.scheduled or pod.finished:
+        cause = _failure(pod) or _delay(snapshot, clique, pod)
+    else:
+        cause = _lacking_template(pod, claim_templates) or _unbound(snapshot, pod)
+    template = snapshot.blueprint.template_of(clique) if snapshot.blueprint else None
+    return cause and cause._replace(
+        cliques=[clique.metadata.name],
+        theme=cause.theme or (template.name if template else ""),
+        noun="pod",
+    )
+
+
+def _describe(pod: Pod) -> Advice:
+    return Advice("Read its Events:", ("kubectl", "describe", "pod", pod.metadata.name))
+
+
+def _logs(pod: Pod, container: str | None = None, *flags: str) -> Advice:
+    which = ("-c", container) if container else ("--all-containers",)
+    return Advice("Read its log:", ("kubectl", "logs", pod.metadata.name, *which, *flags))
+
+
+def _failure(pod: Pod) -> Cause | None:
+    name = pod.metadata.name
+    if pod.finished:
+        ending = pod.status.reason or pod.status.phase
+        sentence = f"Pod {name} has ended ({ending}), and will be replaced shortly"
+        return Cause(Why.CRASH_LOOP, sentence, [_logs(pod)])
+    if has_lost_its_node(pod):
+        node = pod.spec.node_name
+        advice = [
+            Advice("Look at the node:", ("kubectl", "describe", "node", node)),
+            Advice("To replace the pod now:", ("kubectl", "delete", "pod", name, "--wait=false")),
+        ]
+        sentence = f"Pod {name} is on node {node}, which has stopped reporting"
+        return Cause(Why.NODE_LOST, sentence, advice, theme=node)
+    stuck = stuck_container(pod)
+    if stuck and stuck.state.waiting and stuck.state.waiting.reason != "CrashLoopBackOff":
+        return _cannot_start(pod, stuck, stuck.state.waiting)
+    if crashed := stuck or next(filter(_has_ended, pod.containers), None):
+        return _crash(pod, crashed)
+    if streak := labels.parse_index(pod.metadata.annotations.get(labels.FAILURE_STREAK)):
+        sentence = f"Pod {name} follows {count(streak, 'pod')} that ended soon after starting"
+        return Cause(Why.CRASH_LOOP, sentence, [_logs(pod, None, "--follow")])
+    return None
+
+
+def _has_ended(container: ContainerStatus) -> bool:
+    return not container.ready and bool(
+        container.state.terminated or container.last_state.terminated
+    )
+
+
+def _cannot_start(pod: Pod, container: ContainerStatus, state: StateDetail) -> Cause:
+    name, detail = pod.metadata.name, f"({state.reason}){state.message and ': '}{state.message}"
+    if state.reason not in _NO_IMAGE:
+        sentence = f"Container {container.name} of pod {name} cannot start {detail}"
+        return Cause(Why.CONTAINER_ERROR, sentence, [_describe(pod)])
+    cure = "Correct the image's name and tag, or the pod's imagePullSecrets."
+    if container.name == startup.CONTAINER:
+        cure = "Set startup.image in the operator's configuration, then delete the pod."
+    sentence = f"Pod {name} cannot pull image {container.image} {detail}"
+    return Cause(Why.IMAGE_PULL, sentence, [Advice(cure), _describe(pod)], theme=container.image)
+
+
+def _crash(pod: Pod, container: ContainerStatus) -> Cause:
+    ending = container.state.terminated or container.last_state.terminated or StateDetail()
+    how = f"exit code {ending.exit_code}{ending.reason and ', '}{ending.reason}"
+    sentence = (
+        f"Container {container.name} of pod {pod.metadata.name} is in a crash loop "
+        f"({how}, {count(container.restart_count, 'restart')})"
+    )
+    advice = [_logs(pod, container.name, *(() if container.state.terminated else ("--previous",)))]
+    if ending.reason == "OOMKilled":
+        advice.insert(0, Advice("It ran out of memory: raise its limit."))
+    return Cause(Why.CRASH_LOOP, sentence, advice)
+
+
+def _delay(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Cause:
+    name = pod.metadata.name
+    if startup.is_waiting(pod):
+        known = filter(None, map(snapshot.own_cliques.get, clique.spec.starts_after))
+        late = [c.metadata.name for c in known if c.status.ready_replicas < c.spec.quorum]
+        parents = late or clique.spec.starts_after
+        sentence = f"Pod {name} starts only once its parents are ready: {', '.join(parents)}"
+        advice = Advice(
+            "It goes on by itself then. Ask about them:", ("grove", "explain", *parents[:1])
+        )
+        return Cause(Why.WAITING_FOR_PARENTS, sentence, [advice], blockers=parents)
+    if unready := next(
+        (c for c in pod.status.container_statuses if c.started and not c.ready), None
+    ):
+        sentence = f"Container {unready.name} of pod {name} runs, but fails its readiness probe"
+        advice = Advice("If it is loading a model, wait.")
+        return Cause(Why.NOT_READY, sentence, [advice, _logs(pod, unready.name)])
+    sentence = f"Pod {name} is still starting on node {pod.spec.node_name}"
+    advice = Advice("Wait: pulling an image or loading a model can take minutes.")
+    return Cause(Why.STARTING, sentence, [advice, _describe(pod)])
+
+
+def _lacking_template(pod: Pod, known: Collection[str] | None) -> Cause | None:
+    for claim in pod.spec.resource_claims if known is not None else ():
+        if (template := claim.resource_claim_template_name) and template not in (known or ()):
+            sentence = (
+                f"Pod {pod.metadata.name} needs ResourceClaimTemplate {template}, which is missing"
+            )
+            cure = "Create it in the set's namespace, or correct the name."
+            if claim.name == labels.MNNVL_CLAIM:
+                cure = "NVIDIA's DRA driver makes it from the ComputeDomain; check that it runs."
+            return Cause(Why.CLAIM_TEMPLATE_MISSING, sentence, [Advice(cure)], theme=claim.name)
+    return None
+
+
+def _unbound(snapshot: Snapshot, pod: Pod) -> Cause | None:
+    name, scheduler = pod.metadata.name, pod.spec.scheduler_name
+    if gates := ", ".join(pod.other_gates):
+        sentence = f"Pod {name} is held by a scheduling gate that is not Grove's: {gates}"
+        advice = Advice("Look at the controller that is to remove it.")
+        return Cause(Why.FOREIGN_GATE, sentence, [advice], theme=gates)
+    if pod.gated:
+        return None
+    verdict = pod.condition("PodScheduled")
+    if verdict and verdict.reason in ("Unschedulable", "SchedulerError"):
+        # What preemption found is the same news again, at twice the length.
+        message = " ".join(verdict.message.split()).partition(" preemption: ")[0]
+        message = message.removesuffix(" no new claims to deallocate,")
+        why = room.of_verdict(message, pinned=bool(record_of(pod).required))
+        sentence = f"{room.opening(why)} pod {name}; {scheduler} says: {message}"
+        return Cause(why, sentence, room.cures(why, snapshot.name))
+    advice = Advice(f"If it lasts, check that {scheduler} runs.")
+    sentence = f"Pod {name} was released, and {scheduler} has not yet said anything about it"
+    return Cause(Why.AWAITING_SCHEDULER, sentence, [advice, _describe(pod)], theme=scheduler)

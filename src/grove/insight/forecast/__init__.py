@@ -1,0 +1,162 @@
+"""What an edit would do to a set's pods, if each new pod gets a node and becomes ready."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from grove.api.podcliqueset import PodCliqueSet
+from grove.insight.forecast.scaling import Scaled, scaled
+from grove.insight.forecast.turn import Turn
+from grove.insight.snapshot import Snapshot
+from grove.plan import revisions
+from grove.plan.blueprint import Blueprint
+from grove.plan.environment import Environment
+from grove.plan.intent import Intent
+from grove.plan.restarts import effective_template
+from grove.plan.rollout.components import Component, components
+from grove.plan.status.conditions import count
+from grove.plan.status.replica import summarise_set_replica
+from grove.plan.status.set_update import stake
+from grove.plan.takeover import inherited_revision
+
+
+class Action(StrEnum):
+    DELETE = "delete"
+    CREATE = "create"
+    RESTART = "restart"
+
+
+class Move(NamedTuple):
+    step: int
+    action: Action
+    hostnames: list[str]
+    """A restart is that of one unit: a pod, or all pods of a group replica."""
+
+
+class Low(NamedTuple):
+    """The fewest units that a component has available, in any one set replica."""
+
+    component: str
+    unit: str
+    available: int
+    size: int
+    minimum: int
+
+
+@dataclass
+class Forecast:
+    replicas: int
+    moves: list[Move] = field(default_factory=list)
+    lows: dict[str, Low] = field(default_factory=dict)
+    """Of the components that lose pods."""
+    fewest_replicas: int = 0
+    """The fewest set replicas that are available at any time."""
+    notes: list[str] = field(default_factory=list)
+
+    def hostnames(self, action: Action) -> list[str]:
+        return [name for move in self.moves if move.action is action for name in move.hostnames]
+
+
+def forecast(
+    snapshot: Snapshot,
+    edited: PodCliqueSet,
+    intent: Intent,
+    environment: Environment,
+    now: datetime,
+) -> Forecast:
+    """`intent` is what validation made of `edited`. A new set has a snapshot with no objects."""
+    blueprint = _blueprint(snapshot, edited, intent)
+    numbers = sorted({*range(blueprint.replicas), *snapshot.cliques_in})
+    after = {n: scaled(snapshot, blueprint, n, environment, now) for n in numbers}
+    turns = {
+        n: Turn(blueprint.strategy, list(components(after[n].inventory, {}, now)))
+        for n in range(blueprint.replicas)
+    }
+    result = Forecast(blueprint.replicas, list(_scaling_moves(list(after.values()))))
+    for number, turn in turns.items():
+        _note_lows(result, [c for c in turn.components if c.template.name in after[number].shrunk])
+    outdated = [number for number, turn in turns.items() if turn.scope]
+    due = [n for n in outdated if blueprint.rolls and not blueprint.withholds(n)]
+    result.notes += _doubts([c for number in due for c in turns[number].scope])
+    if held := sum(
+        len(after[n].hostnames(unit)) for n in {*outdated} - {*due} for unit in turns[n].outdated
+    ):
+        result.notes.append(_why_held(blueprint, held))
+
+    serving = {number for number, turn in turns.items() if turn.serves}
+    result.fewest_replicas, step = len(serving), 0
+    for position, number in enumerate(_in_turn(snapshot, blueprint, due)):
+        turn, replica = turns[number], after[number]
+        serving.discard(number)
+        # New pods that are still starting may use up all of the budget.
+        step += position == 0 and bool(result.moves) and not turn.may_begin
+        for units in turn.steps():
+            step += 1
+            for unit in units:
+                new = replica.created if step == 1 else ()
+                pods = [name for name in replica.hostnames(unit) if name not in new]
+                result.moves += [Move(step, Action.RESTART, pods)] if pods else []
+            _note_lows(result, turn.scope)
+            result.fewest_replicas = min(result.fewest_replicas, len(serving) + turn.serves)
+        serving.add(number)
+    return result
+
+
+def _blueprint(snapshot: Snapshot, edited: PodCliqueSet, intent: Intent) -> Blueprint:
+    history = [each.data for each in snapshot.history]
+    if not history and snapshot.own_cliques:  # It is yet to be taken over.
+        stored = replace(intent, template=effective_template(snapshot.pcs.spec, None))
+        history = [inherited_revision(snapshot.pcs, stored, snapshot.cliques, snapshot.pods_of)]
+    return Blueprint.of(edited, revisions.describe(intent, history), *history)
+
+
+def _scaling_moves(replicas: list[Scaled]) -> Iterator[Move]:
+    for action in Action:
+        for each in replicas:
+            gone, new = each.deleted, each.created
+            pods = {
+                Action.DELETE: [name for name in gone if name not in new],
+                Action.CREATE: [name for name in new if name not in gone],
+                Action.RESTART: [name for name in new if name in gone],
+            }[action]
+            yield from [Move(1, action, pods)] if pods else ()
+
+
+def _in_turn(snapshot: Snapshot, blueprint: Blueprint, due: list[int]) -> list[int]:
+    def rank(number: int) -> tuple[bool, list[bool]]:
+        live = snapshot.inventory(blueprint, number)
+        summary = summarise_set_replica(blueprint, number, live.standalone_cliques, live.groups)
+        return number != blueprint.turn, stake(summary)
+
+    return sorted(due, key=rank)
+
+
+def _note_lows(result: Forecast, affected: list[Component]) -> None:
+    for each in affected:
+        name, available = each.template.name, each.available
+        low = Low(name, each.noun, available, len(each.units), each.quorum)
+        known = result.lows.get(f"{each.noun} {name}", low)
+        result.lows[f"{each.noun} {name}"] = min(known, low, key=lambda it: it.available)
+
+
+def _doubts(scope: list[Component]) -> Iterator[str]:
+    """Where there is reason to think that new pods will not come up."""
+    doubts = {}
+    for each in scope:
+        if unplaced := sum(unit.never_placed for unit in each.units):
+            doubts[each.template.name] = f"{count(unplaced, each.noun)} without nodes"
+        elif failing := sum(unit.in_trouble for unit in each.updated):
+            doubts[each.template.name] = f"{count(failing, each.noun)} failing on this template"
+    for name, doubt in doubts.items():
+        yield f"{name} has {doubt}. That counts against maxUnavailable, and may stall the update."
+
+
+def _why_held(blueprint: Blueprint, pods: int) -> str:
+    until = "you lower updateStrategy.partition"
+    if not blueprint.rolls:
+        until = "you delete them, since the strategy is OnDelete"
+    elif blueprint.paused:
+        until = "you resume the rollout"
+    return f"{count(pods, 'pod')} would stay on an earlier template until {until}."

@@ -1,0 +1,94 @@
+"""How far a set is from running what its spec asks for."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from grove.insight.attendance import arrears
+from grove.insight.snapshot import Snapshot
+from grove.plan import incarnations
+from grove.plan.blueprint import Blueprint
+from grove.plan.cliques import Place
+from grove.plan.status.conditions import PROGRESSING, UPDATING, count
+from grove.plan.status.progress import Reason
+
+_DEAD_ENDS = (Reason.INVALID_SPEC, Reason.LIMIT_EXCEEDED)
+
+
+class State(StrEnum):
+    COMPLETE = "Complete"
+    PROGRESSING = "Progressing"
+    PAUSED = "Paused"
+    FAILED = "Failed"
+    """It will go no further by itself, or its deadline has passed."""
+
+
+class Progress(NamedTuple):
+    state: State
+    message: str
+    revision: int | None = None
+    desired: int = 0
+    """Pods, without those below the partition."""
+    updated: int = 0
+    ready: int = 0
+    """Of the updated ones."""
+
+
+def progress_of(snapshot: Snapshot) -> Progress:
+    blueprint = snapshot.blueprint
+    if blueprint is None:
+        return Progress(*_state(snapshot, done=False))
+    desired = updated = ready = 0
+    for replica in range(blueprint.partition, blueprint.replicas):
+        desired += _desired(snapshot, blueprint, replica)
+        for clique in snapshot.cliques_in[replica]:
+            template = blueprint.template_of(clique)
+            for pod in incarnations.current(snapshot.pods_of(clique), incarnations.of(clique)):
+                if template and pod.live and blueprint.is_newest(template.name, pod):
+                    updated, ready = updated + 1, ready + pod.ready
+    state, message = _state(snapshot, done=ready == desired)
+    revision = snapshot.history[0].revision
+    return Progress(state, message, revision, desired, min(updated, desired), min(ready, desired))
+
+
+def _desired(snapshot: Snapshot, blueprint: Blueprint, replica: int) -> int:
+    """What does not exist yet counts at the size that its template gives it."""
+    places = [Place(blueprint, replica)]
+    for template in blueprint.groups:
+        group = snapshot.own_groups.get(Place(blueprint, replica, template).group_name)
+        size = min(
+            (group.spec if group else template).replicas, blueprint.most_replicas[template.name]
+        )
+        places += (Place(blueprint, replica, template, index) for index in range(size))
+    return sum(
+        (snapshot.own_cliques.get(place.clique_name(template.name)) or template).spec.replicas
+        for place in places
+        for template in place.templates
+    )
+
+
+def _state(snapshot: Snapshot, *, done: bool) -> tuple[State, str]:
+    pcs, blueprint = snapshot.pcs, snapshot.blueprint
+    reported = pcs.status.condition(PROGRESSING)
+    if pcs.metadata.terminating:
+        return State.FAILED, "the set is being deleted"
+    if reported is None or reported.observed_generation != pcs.metadata.generation:
+        return State.PROGRESSING, "no operator has seen the set's spec yet"
+    if reported.reason in _DEAD_ENDS or pcs.status.says(UPDATING, "Unknown"):
+        return State.FAILED, reported.message
+    if (
+        blueprint is None
+        or pcs.status.current_generation_hash != blueprint.revision.generation_hash
+    ):
+        return State.PROGRESSING, reported.message
+    if reported.reason == Reason.UPDATE_PAUSED:
+        return State.PAUSED, "the update is paused"
+    settled = reported.reason in (Reason.COMPLETE, Reason.OUTDATED_PODS)
+    if settled and (late := arrears(snapshot)):
+        return State.PROGRESSING, late
+    outdated = sum(1 for _ in snapshot.outdated_pods()) if settled else 0
+    if settled and done and not pcs.status.says(UPDATING):
+        held = f"{count(outdated, 'pod')} below the partition kept an earlier revision"
+        return State.COMPLETE, held if outdated else ""
+    if outdated and not blueprint.rolls:
+        return State.FAILED, "under OnDelete, outdated pods stay until you delete them"
+    return State.PROGRESSING, "" if reported.reason == Reason.COMPLETE else reported.message

@@ -1,0 +1,143 @@
+"""One set with everything that was made from it, as a user's own requests found them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from grove.api import labels
+from grove.api.core import Pod
+from grove.api.meta import Object
+from grove.api.podclique import PodClique
+from grove.api.podcliqueset import PodCliqueSet
+from grove.api.podgang import PodGang
+from grove.api.revision import Revision
+from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.plan import revisions
+from grove.plan.blueprint import Blueprint, Replica, group_replica_of
+from grove.plan.children import owned
+from grove.plan.inventory import Inventory
+from grove.plan.lineup import GangKey, GangObjects, Lineup, gang_key_of, lineup_of
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+
+def grouped(objects: Iterable[T], key_of: Callable[[T], K | None]) -> defaultdict[K, list[T]]:
+    groups = defaultdict[K, list[T]](list)
+    for obj in objects:
+        if (key := key_of(obj)) is not None:
+            groups[key].append(obj)
+    return groups
+
+
+def replica_number(obj: Object) -> int | None:
+    return labels.parse_index(obj.metadata.labels.get(labels.SET_REPLICA))
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The objects are those that are labelled for the set, whoever controls them."""
+
+    pcs: PodCliqueSet
+    groups: Sequence[PodCliqueScalingGroup] = ()
+    cliques: Sequence[PodClique] = ()
+    gangs: Sequence[PodGang] = ()
+    pods: Sequence[Pod] = ()
+    revisions: Sequence[Revision] = ()
+
+    @property
+    def name(self) -> str:
+        return self.pcs.metadata.name
+
+    @cached_property
+    def history(self) -> list[Revision]:
+        """Newest first."""
+        return revisions.history_of(self.pcs.metadata, self.revisions)
+
+    @cached_property
+    def blueprint(self) -> Blueprint | None:
+        """None if no template of the set has been accepted."""
+        data = [each.data for each in self.history]
+        return Blueprint.of(self.pcs, *data) if data else None
+
+    @cached_property
+    def own_groups(self) -> dict[str, PodCliqueScalingGroup]:
+        return owned(self.pcs.metadata, self.groups)
+
+    @cached_property
+    def own_cliques(self) -> dict[str, PodClique]:
+        """By name, those that the set controls, directly or by a group."""
+        owners = {self.pcs.metadata.uid, *(each.metadata.uid for each in self.own_groups.values())}
+        return {
+            clique.metadata.name: clique
+            for clique in self.cliques
+            if _controller_uid(clique) in owners and not clique.metadata.terminating
+        }
+
+    def pods_of(self, clique: PodClique) -> list[Pod]:
+        return self._pods_by_controller[clique.metadata.uid]
+
+    def revision_of(self, clique: PodClique, pod: Pod) -> int | None:
+        """The newest that has the pod's template, so an update that spares a pod carries it on."""
+        template = self.blueprint.template_of(clique) if self.blueprint else None
+        if self.blueprint is None or template is None:
+            return None
+        data = self.blueprint.revision_with(template.name, pod.template_hash)
+        return next((each.revision for each in self.history if each.data is data), None)
+
+    def outdated_pods(self) -> Iterator[Pod]:
+        for clique in self.own_cliques.values():
+            if self.blueprint and (template := self.blueprint.template_of(clique)):
+                live = (pod for pod in self.pods_of(clique) if pod.live)
+                yield from (p for p in live if not self.blueprint.is_newest(template.name, p))
+
+    @cached_property
+    def groups_in(self) -> dict[int, list[PodCliqueScalingGroup]]:
+        return grouped(self.own_groups.values(), replica_number)
+
+    @cached_property
+    def cliques_in(self) -> dict[int, list[PodClique]]:
+        """By set replica, members of groups included."""
+        return grouped(self.own_cliques.values(), replica_number)
+
+    @cached_property
+    def gangs_at(self) -> dict[GangKey, list[PodGang]]:
+        return grouped(owned(self.pcs.metadata, self.gangs).values(), gang_key_of)
+
+    def inventory(self, blueprint: Blueprint, replica: int) -> Inventory:
+        standalone = [c for c in self.cliques_in[replica] if labels.GROUP not in c.metadata.labels]
+        members_in = self._members.__getitem__
+        return Inventory(
+            blueprint, replica, self.groups_in[replica], standalone, members_in, self.pods_of
+        )
+
+    def lineup(self, key: GangKey) -> Lineup | None:
+        if self.blueprint and key not in self._lineups:
+            cliques = self._cliques_by_gang[key]
+            pods = [pod for clique in cliques for pod in self.pods_of(clique)]
+            live = GangObjects(self.groups_in[key.set_replica.number], cliques, pods)
+            self._lineups[key] = lineup_of(self.blueprint, key, live)
+        return self._lineups.get(key)
+
+    @cached_property
+    def _lineups(self) -> dict[GangKey, Lineup | None]:
+        return {}
+
+    @cached_property
+    def _pods_by_controller(self) -> dict[str, list[Pod]]:
+        return grouped(self.pods, _controller_uid)
+
+    @cached_property
+    def _members(self) -> dict[Replica, list[PodClique]]:
+        return grouped(self.own_cliques.values(), group_replica_of)
+
+    @cached_property
+    def _cliques_by_gang(self) -> dict[GangKey, list[PodClique]]:
+        return grouped(self.own_cliques.values(), gang_key_of)
+
+
+def _controller_uid(obj: Object) -> str | None:
+    controller = obj.metadata.controller
+    return controller.uid if controller else None
