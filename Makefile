@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 TOOL := $(BIN)/python hack/tools.py
 INSTALLED := $(VENV)/.installed
 
-.PHONY: help demo bench bench-failover test kind-e2e rehearse-image lint format generate clean
+.PHONY: help demo bench bench-commands bench-failover test kind-e2e rehearse-image lint format generate clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/make \1 - \2/p' Makefile
@@ -26,6 +26,10 @@ rehearse-image: $(INSTALLED) ## Carry out the Dockerfile's steps with no contain
 
 bench: $(INSTALLED) ## Time the choice of domains on 5,000 nodes
 	$(BIN)/python hack/bench_placement.py
+
+bench-commands: $(INSTALLED) ## Time the grove command on 5,000 pods
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python hack/bench_commands.py
 
 bench-failover: $(INSTALLED) ## Time a change of leader, and count the requests that fail
 	$(BIN)/python -m hack.bench_failover

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
 
@@ -44,13 +45,13 @@ async def test_installed_from_a_wheel_it_brings_the_example_up_and_shows_it(tmp_
     result = await run(target / "bin" / "grove", "sandbox", "--once", EXAMPLE, **options)
 
     assert result.code == 0, result.stderr
-    for line in (
-        "default/llm  Available",
-        "gang llm-0-prefill-0",
-        "clique llm-0-router",
-        "on rack",
+    for row in (
+        r"default/llm +Available",
+        r"scaled gang llm-0-prefill-0 ",
+        r"clique llm-0-router ",
+        r"pod llm-0-router-\w+ +Ready +rev 1 +rack\d-node\d",
     ):
-        assert line in result.stdout
+        assert re.search(row, result.stdout)
     assert list(scratch.iterdir()) == []
 
 

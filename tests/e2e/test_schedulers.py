@@ -220,6 +220,8 @@ async def test_a_missing_crd_stops_only_its_own_sets_until_it_is_installed(sched
         )
         await ns.progress("app", "SchedulerUnavailable", "install it")
         assert gated(await ns.pods()) == ["app-0-w-0"]
+        root, _ = await ns.explained("app", "SchedulerUnavailable", "WaitingForGang")
+        assert "does not serve podgroups.scheduling.run.ai v2alpha2; install it" in root
 
         await bare.install(scheduler_crds)
         await ns.progress("app", "Complete")

@@ -24,5 +24,11 @@ class Audit:
 
     def new_denials(self):
         """Every 403 but those that tests bring about, and that no right would lift."""
-        messages = (entry["responseStatus"]["message"] for entry in self.news('"code":403'))
+        denied = self.news('"code":403')
+        messages = (e["responseStatus"]["message"] for e in denied if not _is_a_user(e))
         return [message for message in messages if not any(cause in message for cause in _STAGED)]
+
+
+def _is_a_user(entry):
+    """Tests let a namespace's default account stand for one."""
+    return entry["user"]["username"].endswith(":default")

@@ -14,6 +14,7 @@ from grove.runtime.objects import ApiResource, Key
 from grove.sandbox import SandboxError
 from grove.sandbox.kubelet import HOLD
 from tests.support.audit import Audit
+from tests.support.commands import grove
 from tests.support.manifests import chat
 from tests.support.waiting import eventually
 
@@ -75,6 +76,26 @@ class Namespace:
 
     async def kubectl(self, *arguments, **options):
         return await self.sandbox.kubectl(f"--namespace={self.name}", *arguments, **options)
+
+    async def grove(self, *arguments, stdin=b""):
+        flags = f"--kubeconfig={self.sandbox.kubeconfig}", f"--namespace={self.name}"
+        return await grove(*flags, *arguments, stdin=stdin)
+
+    async def ask(self, *arguments, stdin=b""):
+        """What a command says in JSON."""
+        result = await self.grove(*arguments, "--output=json", stdin=stdin)
+        assert result.stdout, result.stderr
+        return json.loads(result.stdout)
+
+    async def explained(self, name, *reasons):
+        """Wait until `grove explain` gives just these, in this order. Returns their messages."""
+
+        async def check():
+            causes = (await self.ask("explain", name))["causes"]
+            assert [cause["reason"] for cause in causes] == list(reasons), causes
+            return [cause["message"] for cause in causes]
+
+        return await eventually(check)
 
     async def apply(self, manifest):
         manifest = manifest | {"metadata": manifest["metadata"] | {"namespace": self.name}}

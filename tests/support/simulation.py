@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from grove.api import kinds, labels
+from grove.insight.snapshot import Snapshot
 from grove.plan import incarnations, revisions, startup
 from grove.plan.blueprint import Blueprint, Replica, group_replica_of, set_replica_of
 from grove.plan.cliques import member_writes, place_in
@@ -103,6 +104,11 @@ class Simulation:
 
     def tags(self, prefix=""):
         return [self.image_of(pod).partition(":")[2] for pod in self.pods(prefix).values()]
+
+    def snapshot(self):
+        """As a command would read it."""
+        parts = (kinds.GROUP, kinds.CLIQUE, kinds.GANG, kinds.POD, kinds.REVISION)
+        return Snapshot(self.pcs, *map(self.all, parts))
 
     def pods_of(self, clique):
         return [pod for pod in self.all(kinds.POD) if pod.metadata.controlled_by(clique.metadata)]

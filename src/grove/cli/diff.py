@@ -98,7 +98,7 @@ async def _compare(session: Session, file: str, node: Node, environment: Environ
     api: Api[Json] = Api(
         session.client, kinds.SET._replace(api_version=node.value["apiVersion"]), dict
     )
-    stored = await _stored(api, key) if live else {}
+    stored = await session.stored_set(key.name) if live else {}
     patch = merged({}, node.value) if live is None else edits.apply_patch(stored, node.value)
     patch["metadata"] = (patch.get("metadata") or {}) | key._asdict()
     edited, refusal = await _dry_run(session, api, key, patch, stored)
@@ -133,13 +133,6 @@ def _key_of(session: Session, file: str, node: Node) -> Key:
         place = f"{file}:{node.line_of('metadata.namespace')}"
         raise CommandError(f"{place}: the set is in namespace {namespace!r}, but -n says {asked!r}")
     return Key(namespace or asked or session.usual_namespace, name)
-
-
-async def _stored(api: Api[Json], key: Key) -> Manifest:
-    """By a list, so that one verb is enough."""
-    for stored in (await api.list(key.namespace, fields={"metadata.name": key.name})).items:
-        return stored
-    raise CommandError(f"{key} has just been deleted")
 
 
 async def _dry_run(

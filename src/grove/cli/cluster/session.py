@@ -16,6 +16,7 @@ from grove.runtime import errors, logs
 from grove.runtime.api import Api
 from grove.runtime.client import Client, Limits
 from grove.runtime.credentials import Credentials
+from grove.runtime.objects import Json
 
 T = TypeVar("T")
 
@@ -67,6 +68,13 @@ class Session:
             if loss and error.code != 404:
                 self.warn(kind, namespace, error, loss)
             return None
+
+    async def stored_set(self, name: str) -> Json:
+        """Whole, as no model has it. By a list, so that one verb is enough for every command."""
+        api: Api[Json] = Api(self.client, kinds.SET, dict)
+        for stored in (await api.list(self.namespace, fields={"metadata.name": name})).items:
+            return stored
+        raise CommandError(f"{name} has just been deleted")
 
     def warn(self, kind: Kind, namespace: str, error: errors.ApiError, loss: str) -> None:
         lack = f"cannot list {kind.resource} ({error})"

@@ -92,12 +92,10 @@ def _holds(snapshot: Snapshot) -> Iterator[str]:
 def _run(target: Target, name: str, editor: Editor, *, as_json: bool) -> None:
     async def apply(session: Session) -> None:
         snapshot = (await lookup.find_one_set(session, name)).snapshots()[0]
-        api: Api[Json] = Api(session.client, kinds.SET, dict)
-        key = key_of(snapshot.pcs)
-        stored = await api.get(key)
+        key, stored = key_of(snapshot.pcs), await session.stored_set(snapshot.name)
         edit = editor(snapshot, stored)
         if edit.spec is not None:
-            await _patch(session, api, snapshot, merged(stored["spec"], edit.spec))
+            await _patch(session, snapshot, merged(stored["spec"], edit.spec))
         warn(edit.warnings)
         if as_json:
             changed = edit.spec is not None
@@ -108,7 +106,7 @@ def _run(target: Target, name: str, editor: Editor, *, as_json: bool) -> None:
     run(target, apply)
 
 
-async def _patch(session: Session, api: Api[Json], snapshot: Snapshot, spec: Manifest) -> None:
+async def _patch(session: Session, snapshot: Snapshot, spec: Manifest) -> None:
     """It holds only for the spec that was read. A resource version would also mind the status,
     which changes all the time during a rollout."""
     metadata, key = snapshot.pcs.metadata, key_of(snapshot.pcs)
@@ -118,12 +116,14 @@ async def _patch(session: Session, api: Api[Json], snapshot: Snapshot, spec: Man
         {"op": "replace", "path": "/spec", "value": spec},
     ]
     try:
-        await api.patch(key, operations, type_=PatchType.OPERATIONS)
+        await Api(session.client, kinds.SET, dict).patch(
+            key, operations, type_=PatchType.OPERATIONS
+        )
     except errors.ApiError as error:
         if error.code == 403 and "cannot patch resource" in str(error):
             message = f"you may not patch {kinds.SET.resource} in {session.where}"
             raise CommandError(f"{message}; ask for that right") from error
-        now = (await api.get(key))["metadata"]
+        now = (await session.stored_set(key.name))["metadata"]
         if (now["uid"], now["generation"]) != (metadata.uid, metadata.generation):
             raise CommandError(f"{key} was edited just now; look again, then retry") from error
         raise CommandError(f"the cluster refuses the change: {error}") from error

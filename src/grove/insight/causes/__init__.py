@@ -1,10 +1,11 @@
 """Why a set, or a part of it, is not ready and current: the root cause, then what follows."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from grove.api.core import Builtin
+from grove.api.meta import Status
 from grove.insight.attendance import Term, arrears
 from grove.insight.causes import changes, refusals
 from grove.insight.causes.cause import Advice, Cause, Why, span
@@ -48,10 +49,10 @@ def explain(
 ) -> list[Cause]:
     """The root comes first, and what is only latent comes last."""
     causes = [*_of_set(snapshot, evidence, now), *_of_parts(snapshot, evidence, scope)]
-    said = snapshot.pcs.status.condition(PROGRESSING)
-    if said and said.reason != Reason.COMPLETE and all(cause.latent for cause in causes):
-        causes.append(Cause(Why.RECONCILING, refusals.capitalised(said.message), [Advice("Wait.")]))
-    alike = grouped(_bearing_on(scope, causes) if scope else causes, lambda c: (c.why, c.theme))
+    causes = _bearing_on(snapshot, scope, causes) if scope else causes
+    if all(cause.latent for cause in causes):
+        causes += _as_reported(snapshot, scope)[:1]
+    alike = grouped(causes, lambda cause: (cause.why, cause.theme))
     told = [first._replace(more=len(others)) for first, *others in alike.values()]
     return sorted(told, key=lambda cause: (cause.latent, _RANKS[cause.why]))
 
@@ -111,10 +112,29 @@ def _of_parts(snapshot: Snapshot, evidence: Evidence, scope: Scope | None) -> It
         yield from of_gang(snapshot, key)
 
 
-def _bearing_on(scope: Scope, causes: Sequence[Cause]) -> Iterable[Cause]:
+def _bearing_on(snapshot: Snapshot, scope: Scope, causes: Sequence[Cause]) -> list[Cause]:
     """Those that hold up the scope, or anything that it waits for."""
-    reached, size = set(scope.cliques), 0
-    while size < len(reached):
-        size = len(reached)
-        reached.update(*(c.blockers for c in causes if not reached.isdisjoint(c.cliques)))
-    return [cause for cause in causes if not cause.cliques or not reached.isdisjoint(cause.cliques)]
+    released = any(pod.metadata.name == scope.pod and not pod.gated for pod in snapshot.pods)
+    asked, awaited = set(scope.cliques), set[str]()
+
+    def bears(cause: Cause) -> bool:
+        of_siblings = released and cause.keeps_back
+        direct = not (asked.isdisjoint(cause.cliques) or of_siblings)
+        return direct or not cause.cliques or not awaited.isdisjoint(cause.cliques)
+
+    while more := {name for c in filter(bears, causes) for name in c.blockers} - awaited:
+        awaited |= more
+    return list(filter(bears, causes))
+
+
+def _as_reported(snapshot: Snapshot, scope: Scope | None) -> list[Cause]:
+    """For the moments in which nothing is wrong, and the operator is just not done."""
+    statuses: list[Status] = [snapshot.pcs.status]
+    if scope:
+        cliques = map(snapshot.own_cliques.get, () if scope.pod else scope.cliques)
+        statuses = [clique.status for clique in cliques if clique]
+    return [
+        Cause(Why.RECONCILING, refusals.capitalised(said.message), [Advice("Wait a moment.")])
+        for status in statuses
+        if (said := status.condition(PROGRESSING)) and said.reason != Reason.COMPLETE
+    ]

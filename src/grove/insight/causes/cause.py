@@ -63,6 +63,8 @@ class Cause(NamedTuple):
     """What each of them is about."""
     more: int = 0
     """How many others were like it."""
+    keeps_back: bool = False
+    """It concerns only those of the cliques' pods that are gated, or yet to be created."""
     latent: bool = False
     """It holds nothing up just now."""
 

@@ -18,7 +18,8 @@ def of_gang(snapshot: Snapshot, key: GangKey) -> Iterator[Cause]:
     stored = {gang.metadata.name: gang for gang in snapshot.gangs_at[key]}
     for part in lineup.parts:
         gang, group = stored.get(part.name), lineup.place.group if lineup.place.scaled else None
-        causes = (_hold(snapshot, key, lineup, part, gang), _caveat(lineup, part, gang))
+        hold = _hold(snapshot, key, lineup, part, gang)
+        causes = (hold and hold._replace(keeps_back=True), _caveat(lineup, part, gang))
         for cause in filter(None, causes):
             theme = cause.theme or f"{group and group.name} {part.share.scheduler}"
             yield cause._replace(theme=theme, noun="gang")

@@ -39,7 +39,7 @@ def of_errors(snapshot: Snapshot) -> Iterator[Cause]:
     told = set()
     for name, clique in snapshot.own_cliques.items():
         for error in clique.status.last_errors[:1]:
-            yield _refusal(error)._replace(cliques=[name], noun="clique")
+            yield _refusal(error)._replace(cliques=[name], noun="clique", keeps_back=True)
         told |= {error.description for error in clique.status.last_errors}
     yield from (_refusal(e) for e in snapshot.pcs.status.last_errors if e.description not in told)
 

@@ -1,0 +1,176 @@
+"""Each cause is staged, and `grove explain` must name it. For a missing CRD, see the schedulers."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from grove.api import kinds
+from grove.api.config import LeaderElection
+from grove.backends.kai import api as kai
+from grove.runtime.lease import LEASES
+from grove.sandbox.kubelet import HOLD
+from tests.support.manifests import (
+    ALL,
+    IN_ORDER,
+    LPX,
+    clique,
+    disjoint,
+    gpus,
+    group,
+    on_kai,
+    pack,
+    pcs,
+    pod_spec,
+    sharing,
+)
+from tests.support.placing import CONFIG
+
+pytestmark = [
+    pytest.mark.usefixtures("operator"),
+    pytest.mark.operator(
+        config=CONFIG | {"scheduler": CONFIG["scheduler"] | {"allowDisjointSchedulers": True}},
+        webhooks=True,
+    ),
+]
+
+
+async def stage(ns, reason, *manifests):
+    for manifest in manifests:
+        await ns.apply(manifest)
+    await ns.progress(manifests[0]["metadata"]["name"], reason)
+
+
+@pytest.mark.usefixtures("_free_nodes")
+async def test_no_capacity_and_the_scaled_gang_that_waits_for_its_base_gang(ns):
+    too_large = pcs(clique("w", podSpec=gpus(9)), groups=[group("g", "w", replicas=2)])
+    await stage(ns, "WaitingForRoom", too_large)
+
+    root, effect = await ns.explained("app", "NoCapacity", "WaitingForBaseGang")
+
+    assert root.startswith("There is no capacity for gang app-0: it needs 9 nvidia.com/gpu for 1")
+    assert effect == "Gang app-0-g-0 waits until its base gang, app-0, has nodes."
+    gated = (await ns.pods())["app-0-g-1-w-0"]["metadata"]["name"]
+    assert await ns.explained(gated, "NoCapacity", "WaitingForBaseGang") == [root, effect]
+    screen = (await ns.grove("explain", "pcsg/app-0-g")).stdout.splitlines()
+    assert screen[:3] == [root, "", "What to do:"]
+
+
+@pytest.mark.usefixtures("_free_nodes")
+async def test_no_domain_that_fits(ns):
+    await stage(ns, "WaitingForRoom", pcs(clique("w", 5, podSpec=gpus(8)), **pack("rack")))
+
+    (root,) = await ns.explained("app", "NoDomainFits")
+
+    assert "needs 40 nvidia.com/gpu for 5 pods in one rack, and the best" in root
+
+
+async def test_another_schedulers_part_and_the_countdown_of_a_half_placed_gang(ns):
+    await ns.apply(disjoint(second=clique("lpu", podSpec=gpus(9))))
+    await ns.event("PartlyPlaced")
+
+    _, other, _ = await ns.explained(
+        "app-0-g-0-gpu", "NoCapacity", "WaitingForOtherScheduler", "TerminationCountdown"
+    )
+
+    assert f"until {LPX} can place its part, app-0-{LPX}" in other
+
+
+async def test_an_image_that_cannot_be_pulled_and_the_clique_that_starts_after_it(ns):
+    cliques = clique("store", image="m:broken"), clique("api")
+    await stage(ns, "PodsFailing", pcs(*cliques, cliqueStartupType=IN_ORDER))
+
+    root, effect = await ns.explained("app-0-api", "ImagePull", "WaitingForParents")
+
+    assert "cannot pull image m:broken (ImagePullBackOff)" in root
+    assert effect.endswith("starts only once its parents are ready: app-0-store.")
+
+
+async def test_a_missing_queue_even_once_the_set_names_another(ns):
+    # The sandbox's stand-in for KAI would bind any pod that fits.
+    await stage(ns, "Unschedulable", on_kai(clique("w", podSpec=gpus(9)), queue="typo"))
+    await ns.patch(kinds.SET, "app", {"metadata": {"labels": {kai.QUEUE_KEY: "default-queue"}}})
+
+    root, verdict = await ns.explained("app", "QueueUnusable", "NoCapacity")
+
+    assert root.startswith("KAI has no Queue 'typo'")
+    assert "Insufficient nvidia.com/gpu" in verdict
+
+
+async def test_a_missing_claim_template_whether_shared_or_a_pods_own(ns):
+    claims = [{"name": "device", "resourceClaimTemplateName": "mine"}]
+    own = pcs(clique("w", podSpec=pod_spec(resourceClaims=claims)), name="own")
+    await stage(ns, "WriteFailed", pcs(clique("w"), **sharing(("ours", ALL))), own)
+
+    (shared,) = await ns.explained("app", "ClaimTemplateMissing")
+    (direct,) = await ns.explained("own", "ClaimTemplateMissing")
+
+    assert f"ResourceClaimTemplate {ns.name}/ours" in shared
+    assert "needs ResourceClaimTemplate mine" in direct
+
+
+async def test_a_quota_that_leaves_a_gang_short(ns):
+    await ns.limit(pods="1")
+    await stage(ns, "WriteFailed", pcs(clique("w", 2)))
+
+    root, effect = await ns.explained("app", "QuotaExceeded", "WaitingForGang")
+
+    assert "exceeded quota: cap" in root
+    assert "app-0-w has 1 of the 2 pods that it needs" in effect
+
+
+async def test_a_crash_loop_its_countdown_and_a_message_that_would_steer_the_terminal(ns):
+    await ns.deploy(pcs(clique("a"), clique("b"), terminationDelay="1h"))
+    pods = await ns.pods()
+
+    await ns.crash(pods["app-0-a-0"])
+
+    root, countdown = await ns.explained("app", "CrashLoop", "TerminationCountdown")
+    assert root.endswith("is in a crash loop (exit code 1, 1 restart).")
+    assert countdown.startswith(("In 59m", "In 58m"))
+    assert "recreates all pods of set replica app-0" in countdown
+
+    waiting = {"reason": "[red]Odd\x1b[2J", "message": "\x1b]0;x\x07[/bold]"}
+    (container,) = pods["app-0-b-0"]["status"]["containerStatuses"]
+    container |= {"ready": False, "state": {"waiting": waiting}}
+    unready = [{"type": "Ready", "status": "False"}]
+    await ns.set_pod_status(pods["app-0-b-0"], conditions=unready, containerStatuses=[container])
+    assert "([red]Odd [2J):  ]0;x [/bold]" in (await ns.grove("explain", "app")).stdout
+    assert " [red]Odd [2J " in (await ns.grove("status")).stdout
+
+
+async def test_a_rollout_that_has_stalled_and_one_that_is_paused(ns):
+    def web(**annotations):
+        pace = {"progressDeadline": "1s"}
+        return pcs(clique("web", 2, minAvailable=1, annotations=annotations, pace=pace))
+
+    await ns.deploy(web())
+    await stage(ns, "ProgressDeadlineExceeded", web(**{HOLD: ""}))
+
+    _, stall = await ns.explained("app", "Starting", "RolloutStalled")
+    assert stall.startswith("The update to revision 2 has stalled, with 1 pod still on an earlier")
+    failed = (await ns.grove("rollout", "status", "app")).complaint()
+    assert "cannot go on: the update of PodClique app-0-web has made no progress" in failed
+
+    await ns.grove("rollout", "pause", "app")
+    await ns.progress("app", "PodsNotReady")
+    await ns.explained("app", "Starting", "RolloutPaused")
+
+
+async def test_no_operator_whether_work_is_left_undone_or_only_the_lease_tells(ns, operator):
+    await ns.deploy(pcs(clique("w"), name="idle"))
+    await operator.unregister()
+    operator.kill()
+    await ns.apply(pcs(clique("w"), name="new"))
+    (undone,) = await ns.explained("new", "NoOperator")
+    await ns.explained("idle")
+
+    spec = {"renewTime": f"{datetime.now(UTC):%FT%T.%fZ}", "leaseDurationSeconds": 1}
+    lease = {"name": LeaderElection().resource_name, "namespace": ns.name}
+    await ns.api(LEASES).create({"metadata": lease, "spec": spec})
+    try:
+        (lapsed,) = await ns.explained("idle", "NoOperator")
+    finally:
+        await ns.delete(LEASES, lease["name"])
+
+    assert undone == "No operator is running, or it is far behind: the set is untouched."
+    assert lapsed.startswith(f"No operator is running: the Lease {ns.name}/")
