@@ -45,6 +45,19 @@ async def test_it_follows_objects_into_and_out_of_its_selector(informer, ns):
     await holds(informer)
 
 
+async def test_a_listing_from_the_servers_cache_is_caught_up_by_the_watch(
+    proxied_client, proxy, ns
+):
+    informer = Informer(Api(proxied_client, CONFIG_MAP, Builtin), {"test": ns.name})
+    await ns.api(CONFIG_MAP).create(selected(ns, "before"))
+    await informer.fill(may_lag=True)
+    await ns.api(CONFIG_MAP).create(selected(ns, "between"))
+
+    async with running(informer.run()):
+        await holds(informer, "before", "between")
+    assert (proxy.count("GET", "resourceVersion=0"), proxy.count("GET", "limit=500")) == (1, 0)
+
+
 async def test_our_writes_show_although_the_watch_is_stalled(informer, proxy, ns):
     proxy.watches_flow.clear()
 

@@ -51,9 +51,15 @@ class Api(Generic[T]):
         labels: Mapping[str, str] | None = None,
         fields: Mapping[str, str] | None = None,
         page_size: int = 500,
+        may_lag: bool = False,
     ) -> Listing[T]:
-        """A consistent snapshot. No version is asked for, so it can never lie in the past."""
+        """A consistent snapshot. No version is asked for, so it can never lie in the past.
+
+        One that `may_lag` comes from the server's cache, in a fraction of the time.
+        """
         path, query = self._path(namespace), _selectors(labels, fields)
+        if may_lag:
+            return await self._read_pages(path, query | {"resourceVersion": "0"})
         try:
             return await self._read_pages(path, query | {"limit": str(page_size)})
         except errors.Expired:

@@ -80,10 +80,12 @@ class Informer(Store[T]):
         latest = await self.api.latest_version(self._namespace, fields=self._fields)
         return is_newer(self.resource_version, latest)
 
-    async def fill(self) -> None:
+    async def fill(self, *, may_lag: bool = False) -> None:
         """List once. A later `run` goes on from there."""
         self.begin_list()
-        listing = await self.api.list(self._namespace, labels=self.labels, fields=self._fields)
+        listing = await self.api.list(
+            self._namespace, labels=self.labels, fields=self._fields, may_lag=may_lag
+        )
         self.finish_list(*listing)
         self._must_list = False
         self.synced.set()

@@ -86,8 +86,8 @@ class OptionalInformer(Informer[T]):
                 refusals = 0
             self._expected.clear()
 
-    async def fill(self) -> None:
-        await super().fill()
+    async def fill(self, *, may_lag: bool = False) -> None:
+        await super().fill(may_lag=may_lag)
         self._has_listed = True
         self._become(Availability.SERVED)
 

@@ -25,6 +25,8 @@ from grove.runtime.objects import Key, key_of
 T = TypeVar("T", bound=Object)
 
 _FRAME_SECONDS = 0.25
+_MANY = (kinds.POD, kinds.CLIQUE, kinds.GANG, kinds.GROUP)
+"""These may be a moment old. The set and its revisions must show the user's last edit."""
 
 
 class Feed:
@@ -54,7 +56,7 @@ class Feed:
 
     async def fill(self, *, needs_revisions: bool = True) -> None:
         """Names every right that is missing, not only the first."""
-        listing = (each.fill() for each in self._informers.values())
+        listing = (each.fill(may_lag=kind in _MANY) for kind, each in self._informers.items())
         outcomes = await asyncio.gather(*listing, return_exceptions=True)
         denied = []
         for kind, error in zip(list(self._informers), outcomes, strict=True):
