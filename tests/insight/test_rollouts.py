@@ -1,5 +1,6 @@
 """History, undo, restart and progress; and what applying a file changes."""
 
+import dataclasses
 import json
 
 import pytest
@@ -111,6 +112,20 @@ def test_a_rollout_is_complete_only_when_every_pod_is_new_and_ready():
     assert complete
     scaled = progress_of(sim.scale(kinds.GROUP, "app-0-g", 2).snapshot())
     assert (scaled.state, scaled.desired) == (State.PROGRESSING, 10)
+
+
+def test_a_status_that_lags_behind_ready_pods_is_not_quoted():
+    sim = Simulation(serving())
+    sim.starts = lambda _: False
+    lagging = sim.settle().snapshot()
+    sim.starts = lambda _: True
+    caught_up = sim.settle().snapshot()
+
+    assert "is not ready" in progress_of(lagging).message
+    assert progress_of(dataclasses.replace(caught_up, pcs=lagging.pcs))[:2] == (
+        State.PROGRESSING,
+        "the operator has yet to confirm it",
+    )
 
 
 @pytest.mark.parametrize(

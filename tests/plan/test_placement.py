@@ -144,7 +144,7 @@ def test_of_two_gangs_that_do_not_both_fit_one_runs_and_the_other_holds_nothing(
 
     site.settle()
     assert (all(first.nodes()), len(second.gated())) == (True, 4)
-    assert second.progress().endswith("for 4 pods in the cluster, and that has 16 free")
+    assert second.progress().endswith("for 4 pods in the cluster, which has 16 free")
 
     first.scale(kinds.SET, "a", 0)
     site.settle()

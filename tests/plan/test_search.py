@@ -125,7 +125,7 @@ def test_what_may_need_more_gets_the_roomiest_and_what_failed_is_tried_last():
         ),
         (
             pods("it", *[8] * 6),
-            f"it needs 48 {GPU} for 6 pods in the cluster, and that has 40 free",
+            f"it needs 48 {GPU} for 6 pods in the cluster, which has 40 free",
         ),
         (
             Unit("it", parts=[pods("a", 8, 8, required=RACK), pods("b", 6, 6, required=RACK)]),

@@ -12,6 +12,7 @@ from grove.plan.status.conditions import PROGRESSING, UPDATING, count
 from grove.plan.status.progress import Reason
 
 _DEAD_ENDS = (Reason.INVALID_SPEC, Reason.LIMIT_EXCEEDED)
+_UNCONFIRMED = "the operator has yet to confirm it"
 
 
 class State(StrEnum):
@@ -91,4 +92,6 @@ def _state(snapshot: Snapshot, *, done: bool) -> tuple[State, str]:
         return State.COMPLETE, held if outdated else ""
     if outdated and not blueprint.rolls:
         return State.FAILED, "under OnDelete, outdated pods stay until you delete them"
+    if done and reported.status == "True" and all(pod.live and pod.ready for pod in snapshot.pods):
+        return State.PROGRESSING, _UNCONFIRMED  # Its message is of a moment ago.
     return State.PROGRESSING, "" if reported.reason == Reason.COMPLETE else reported.message

@@ -58,14 +58,14 @@ class _Inquiry:
         resource = min(unit.totals, key=lambda name: self._scarcity(unit, nodes, name))
         need, free = unit.totals[resource], _free(self._room, nodes, resource)
         promised = _free(self._unpromised, nodes, resource) - _free(self._before, nodes, resource)
-        holder = "that"
-        if unit.required and not unit.anchor:
-            holder = f"the best, {domain[-1]},"
+        holder = "which"
+        if unit.required:
+            holder = "and that" if unit.anchor else f"and the best, {domain[-1]},"
         rest = " beside the rest of the gang" if crowded else ""
         spread = ", but not on nodes where these pods fit" if free >= need else ""
         kept = f"; {_show(resource, promised)} more are kept for other pods" if promised > 0 else ""
         return (
-            f"{unit.title} needs {_show(resource, need)} {resource} for {pods} {where}, and "
+            f"{unit.title} needs {_show(resource, need)} {resource} for {pods} {where}, "
             f"{holder} has {_show(resource, free)} free{rest}{spread}{kept}"
         )
 
