@@ -52,6 +52,8 @@ def grove(context: typer.Context, version: Version = False) -> None:
     """Run multi-node, disaggregated AI inference on Kubernetes."""
     if context.invoked_subcommand is None:
         print(context.get_help())
+    elif context.invoked_subcommand not in ("operator", "sandbox"):
+        gc.set_threshold(200_000)  # Imports and listings make many objects, and no garbage.
 
 
 @app.command()

@@ -1,6 +1,5 @@
 """A command's connection, and its failures in one line each."""
 
-import gc
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
@@ -89,9 +88,6 @@ def scope_of(namespace: str) -> str:
 
 def run(target: Target, work: Callable[[Session], Awaitable[T]]) -> T:
     logs.configure("critical", "text")
-    # A listing makes many objects at once, and no garbage.
-    gc.freeze()
-    gc.set_threshold(200_000)
 
     async def connected() -> T:
         credentials = Credentials.find(target.kubeconfig, target.context)

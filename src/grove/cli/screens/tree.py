@@ -68,9 +68,15 @@ def _rows_of_set(pcs: PodCliqueSet, whole: Entry, folding: Folding) -> Iterator[
     name = Span(f"{Level.SET} {key_of(pcs)}", STRONG)
     reason, message = progress_of(pcs)
     note = None if reason == Reason.COMPLETE else Span(f"{reason}: {message}", WARY)
-    children = list(_rows_below(whole, 1, "", folding))
-    yield Row([name, *cells[:4]], hanging="│ " if children else "  ", note=note)
+    unfolds, children = _peek(_rows_below(whole, 1, "", folding))
+    yield Row([name, *cells[:4]], hanging="│ " if unfolds else "  ", note=note)
     yield from children
+
+
+def _peek(rows: Iterator[Row]) -> tuple[bool, Iterator[Row]]:
+    """Whether there are any. Rows are made on demand, since most are folded away."""
+    first = list(itertools.islice(rows, 1))
+    return bool(first), itertools.chain(first, rows)
 
 
 def progress_of(pcs: PodCliqueSet) -> tuple[str, str]:
@@ -86,10 +92,9 @@ def _rows_below(parent: Entry, depth: int, hanging: str, folding: Folding) -> It
     shown, hidden = _chosen(parent.children, folding)
     guides = list(lines.branches(len(shown) + len(hidden), hanging))
     for entry, (prefix, below) in zip(shown, guides, strict=False):
-        rows = _rows_below(entry, depth + 1, below, folding)
-        first = next(rows, None)
-        yield Row(_cells(entry, leaf=first is None), prefix, below + ("│ " if first else ""))
-        yield from itertools.chain([first], rows) if first else ()
+        unfolds, children = _peek(_rows_below(entry, depth + 1, below, folding))
+        yield Row(_cells(entry, leaf=not unfolds), prefix, below + ("│ " if unfolds else ""))
+        yield from children
     for text, (prefix, below) in zip(hidden, guides[len(shown) :], strict=True):
         yield Row([text], prefix, below)
 
