@@ -113,6 +113,22 @@ def _container(**fields):
         ({"phase": "Failed", "reason": "Evicted"}, Why.CRASH_LOOP, "has ended (Evicted)"),
         (_container(ready=True), Why.NODE_LOST, "which has stopped reporting"),
         (_container(started=True), Why.NOT_READY, "fails its readiness probe"),
+        (
+            _container(
+                started=True,
+                lastState={"terminated": {"exitCode": 1, "finishedAt": "2029-12-31T23:00:00Z"}},
+                restartCount=1,
+            ),
+            Why.NOT_READY,
+            "fails its readiness probe; it last ended 1h ago (exit code 1, 1 restart)",
+        ),
+        (
+            _container(
+                lastState={"terminated": {"exitCode": 1, "finishedAt": "2029-12-31T23:59:00Z"}}
+            ),
+            Why.CRASH_LOOP,
+            "is in a crash loop",
+        ),
         (_container(started=False), Why.STARTING, "is still starting on node"),
     ],
 )
@@ -136,6 +152,10 @@ def test_a_pod_on_a_node_is_explained_by_its_containers(status, why, words):
         ("2 node(s) didn't have enough resources: GPUs.", False, Why.NO_CAPACITY),
         ("topology t, requirement rack couldn't be satisfied for job", False, Why.NO_DOMAIN_FITS),
         ("team quota has reached the allowable limit of GPUs.", False, Why.QUOTA_EXCEEDED),
+        ("Non-preemptible workload is over quota.", False, Why.QUOTA_EXCEEDED),
+        ('persistentvolumeclaim "quota" not found.', False, Why.UNSCHEDULABLE),
+        ("2 node(s) had untolerated taint {quota: a}.", False, Why.NO_MATCHING_NODE),
+        ("could not find ResourceClaim default/model-quota-a", False, Why.UNSCHEDULABLE),
         ("pod has unbound immediate PersistentVolumeClaims.", False, Why.UNSCHEDULABLE),
     ],
 )
@@ -157,6 +177,17 @@ def test_so_is_what_grove_says_of_a_gang_that_it_holds(workers, why):
     site.settle()
 
     assert reasons(tenant) == [why]
+
+
+def test_gpus_that_are_free_but_out_of_reach_are_mentioned():
+    site = Datacenter(count=2)
+    pinned = gpus(8) | {"nodeSelector": {"kubernetes.io/hostname": "rack0-node0"}}
+    tenant = site.add(pcs(clique("w", 2, podSpec=pinned)))
+    site.settle()
+
+    (cause,) = causes(tenant)
+
+    assert cause.sentence.endswith("has 8 free; 8 more are on nodes that these pods may not use")
 
 
 def test_a_scaled_gang_and_a_placed_part_both_lead_to_the_part_without_nodes():
@@ -216,6 +247,31 @@ def test_outdated_pods_are_explained_by_what_holds_them(strategy, tag, why, late
     (cause,) = causes(Simulation(web()).settle().apply(web(tag, strategy=strategy)).settle())
 
     assert (cause.why, cause.latent) == (why, latent)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "cure"),
+    [({"paused": True}, "resume"), ({"partition": 1}, "partition"), ("OnDelete", "delete")],
+)
+def test_a_failing_pod_whose_template_was_corrected_needs_only_its_update(strategy, cure):
+    sim = Simulation(web("broken")).settle().apply(web(strategy=strategy)).settle()
+
+    root, *_ = causes(sim)
+
+    assert root.sentence.endswith("Its template is no longer the spec's")
+    assert cure in str(root.advice[0])
+    assert "Correct the image" not in str(root.advice)
+
+
+def test_a_part_that_is_ready_and_current_is_not_held_up_by_the_update_of_another():
+    def two(tag):
+        return pcs(clique("a", image=f"m:{tag}"), clique("b"), replicas=2, strategy="OnDelete")
+
+    sim = Simulation(two("1")).settle().apply(two("2")).settle()
+
+    assert reasons(sim, Scope(["app-0-b"])) == []
+    (cause,) = causes(sim, Scope(["app-1-a"]))
+    assert cause.advice[0].command[-1] == sim.pods()["app-1-a-0"].metadata.name
 
 
 def test_the_queue_that_counts_is_the_one_that_the_gangs_are_in():

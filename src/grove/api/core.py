@@ -61,6 +61,7 @@ class StateDetail(View):
     reason: str = ""
     message: str = ""
     exit_code: int = 0
+    finished_at: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from grove.api.core import Builtin
+from grove.api.core import Builtin, Pod
 from grove.api.meta import Status
 from grove.insight.attendance import Term, arrears
 from grove.insight.causes import changes, refusals
@@ -43,12 +43,17 @@ class Scope:
     cliques: Collection[str]
     pod: str | None = None
 
+    def pods_in(self, snapshot: Snapshot) -> list[Pod]:
+        cliques = filter(None, map(snapshot.own_cliques.get, self.cliques))
+        pods = (pod for clique in cliques for pod in snapshot.pods_of(clique))
+        return [pod for pod in pods if self.pod in (None, pod.metadata.name)]
+
 
 def explain(
     snapshot: Snapshot, evidence: Evidence, now: datetime, scope: Scope | None = None
 ) -> list[Cause]:
     """The root comes first, and what is only latent comes last."""
-    causes = [*_of_set(snapshot, evidence, now), *_of_parts(snapshot, evidence, scope)]
+    causes = [*_of_set(snapshot, evidence, now, scope), *_of_parts(snapshot, evidence, now, scope)]
     causes = _bearing_on(snapshot, scope, causes) if scope else causes
     if all(cause.latent for cause in causes):
         causes += _as_reported(snapshot, scope)[:1]
@@ -57,7 +62,9 @@ def explain(
     return sorted(told, key=lambda cause: (cause.latent, _RANKS[cause.why]))
 
 
-def _of_set(snapshot: Snapshot, evidence: Evidence, now: datetime) -> Iterator[Cause]:
+def _of_set(
+    snapshot: Snapshot, evidence: Evidence, now: datetime, scope: Scope | None
+) -> Iterator[Cause]:
     if evidence.unattended:
         yield _no_operator(snapshot, evidence.term, now)
     if snapshot.pcs.metadata.terminating:
@@ -74,7 +81,9 @@ def _of_set(snapshot: Snapshot, evidence: Evidence, now: datetime) -> Iterator[C
     )
     if blueprint := snapshot.blueprint:
         yield from changes.of_countdowns(snapshot, blueprint, now)
-        yield from changes.of_update(snapshot, blueprint, now)
+        yield from changes.of_update(
+            snapshot, blueprint, now, scope.pods_in(snapshot) if scope else None
+        )
 
 
 def _no_operator(snapshot: Snapshot, term: Term | None, now: datetime) -> Cause:
@@ -95,7 +104,9 @@ def _no_operator(snapshot: Snapshot, term: Term | None, now: datetime) -> Cause:
     return Cause(Why.NO_OPERATOR, sentence, advice)
 
 
-def _of_parts(snapshot: Snapshot, evidence: Evidence, scope: Scope | None) -> Iterator[Cause]:
+def _of_parts(
+    snapshot: Snapshot, evidence: Evidence, now: datetime, scope: Scope | None
+) -> Iterator[Cause]:
     troubled = [gang_key_of(gang) for gang in snapshot.gangs if is_troubled(gang)]
     for name in sorted(snapshot.own_cliques, key=lambda name: (len(name), name)):
         clique = snapshot.own_cliques[name]
@@ -106,7 +117,7 @@ def _of_parts(snapshot: Snapshot, evidence: Evidence, scope: Scope | None) -> It
             pods = [pod for pod in pods if pod.metadata.name == scope.pod]
         unready = (pod for pod in pods if pod.finished or not pod.ready)
         yield from filter(
-            None, (of_pod(snapshot, clique, p, evidence.claim_templates) for p in unready)
+            None, (of_pod(snapshot, clique, p, evidence.claim_templates, now) for p in unready)
         )
     for key in sorted(set(filter(None, troubled)), key=lambda k: (k[0], k[1] or ())):
         yield from of_gang(snapshot, key)

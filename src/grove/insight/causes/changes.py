@@ -1,9 +1,10 @@
 """Pods that Grove is about to replace, or would like to: recreations and updates."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from grove.api import names
+from grove.api.core import Pod
 from grove.insight.causes.cause import Advice, Cause, Why, span
 from grove.insight.snapshot import Snapshot, replica_number
 from grove.plan.blueprint import Blueprint
@@ -38,9 +39,16 @@ def of_countdowns(snapshot: Snapshot, blueprint: Blueprint, now: datetime) -> It
         yield Cause(Why.TERMINATION_COUNTDOWN, sentence, advice, cliques, noun="replica")
 
 
-def of_update(snapshot: Snapshot, blueprint: Blueprint, now: datetime) -> Iterator[Cause]:
+def of_update(
+    snapshot: Snapshot, blueprint: Blueprint, now: datetime, asked: Sequence[Pod] | None
+) -> Iterator[Cause]:
+    """`asked` are the pods of the part that was asked about, if any was."""
     name, update = snapshot.name, f"The update to revision {snapshot.history[0].revision}"
     outdated = list(snapshot.outdated_pods())
+    uids = {pod.metadata.uid for pod in asked or ()}
+    theirs = [pod for pod in outdated if pod.metadata.uid in uids]
+    if asked and not theirs and all(pod.ready for pod in asked):
+        return
     left = f"{count(len(outdated), 'pod')} still on an earlier one"
     follow = Advice("Follow it:", ("grove", "rollout", "status", name))
     if blueprint.paused:
@@ -57,7 +65,7 @@ def of_update(snapshot: Snapshot, blueprint: Blueprint, now: datetime) -> Iterat
         else:
             yield Cause(Why.UPDATING, f"{update} is under way, with {left}", [follow])
     elif outdated and not blueprint.rolls:
-        delete = ("kubectl", "delete", "pod", outdated[0].metadata.name)
+        delete = ("kubectl", "delete", "pod", (theirs or outdated)[0].metadata.name)
         sentence = f"{update} waits for you, since the strategy is OnDelete, with {left}"
         yield Cause(Why.OUTDATED_PODS, sentence, [Advice("Delete each, as in:", delete)])
     elif outdated and blueprint.partition:

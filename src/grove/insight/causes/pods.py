@@ -1,13 +1,14 @@
 """Why one pod is not ready, unless it is Grove's own gate that holds it."""
 
 from collections.abc import Collection
+from datetime import datetime, timedelta
 
 from grove.api import labels
 from grove.api.core import ContainerStatus, Pod, StateDetail
 from grove.api.podclique import PodClique
 from grove.insight.causes import room
-from grove.insight.causes.cause import Advice, Cause, Why
-from grove.insight.snapshot import Snapshot
+from grove.insight.causes.cause import Advice, Cause, Why, span
+from grove.insight.snapshot import Snapshot, replica_number
 from grove.plan import startup
 from grove.plan.placement.pins import record_of
 from grove.plan.status.conditions import count
@@ -21,23 +22,49 @@ _NO_IMAGE = (
     "InvalidImageName",
     "RegistryUnavailable",
 )
+_FROM_THE_TEMPLATE = (Why.IMAGE_PULL, Why.CONTAINER_ERROR, Why.CRASH_LOOP)
+_FORGIVEN_AFTER = timedelta(minutes=10)
+"""As the kubelet forgets a crash."""
 
 
 def of_pod(
-    snapshot: Snapshot, clique: PodClique, pod: Pod, claim_templates: Collection[str] | None
+    snapshot: Snapshot,
+    clique: PodClique,
+    pod: Pod,
+    claim_templates: Collection[str] | None,
+    now: datetime,
 ) -> Cause | None:
     """`claim_templates` are those in its namespace, or None if they are not known."""
     cause: Cause | None
     if pod.scheduled or pod.finished:
-        cause = _failure(pod) or _delay(snapshot, clique, pod)
+        cause = _failure(pod, now) or _with_last_end(_delay(snapshot, clique, pod), pod, now)
     else:
         cause = _lacking_template(pod, claim_templates) or _unbound(snapshot, pod)
     template = snapshot.blueprint.template_of(clique) if snapshot.blueprint else None
+    if cause and cause.why in _FROM_THE_TEMPLATE and (cure := _release(snapshot, clique, pod)):
+        sentence = f"{cause.sentence.rstrip('.')}. Its template is no longer the spec's"
+        theme = f"outdated {cause.theme or (template and template.name)}"
+        cause = cause._replace(sentence=sentence, advice=[cure, cause.advice[-1]], theme=theme)
     return cause and cause._replace(
         cliques=[clique.metadata.name],
         theme=cause.theme or (template.name if template else ""),
         noun="pod",
     )
+
+
+def _release(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Advice | None:
+    """What it takes to update the pod, if it is outdated and held back."""
+    blueprint = snapshot.blueprint
+    template = blueprint.template_of(clique) if blueprint else None
+    if blueprint is None or template is None or blueprint.is_newest(template.name, pod):
+        return None
+    if not blueprint.rolls:
+        return Advice("To update it:", ("kubectl", "delete", "pod", pod.metadata.name))
+    if blueprint.paused:
+        return Advice("To update it:", ("grove", "rollout", "resume", snapshot.name))
+    if blueprint.withholds(replica_number(clique) or 0):
+        return Advice("To update it, lower spec.updateStrategy.partition.")
+    return None
 
 
 def _describe(pod: Pod) -> Advice:
@@ -49,7 +76,7 @@ def _logs(pod: Pod, container: str | None = None, *flags: str) -> Advice:
     return Advice("Read its log:", ("kubectl", "logs", pod.metadata.name, *which, *flags))
 
 
-def _failure(pod: Pod) -> Cause | None:
+def _failure(pod: Pod, now: datetime) -> Cause | None:
     name = pod.metadata.name
     if pod.finished:
         ending = pod.status.reason or pod.status.phase
@@ -66,7 +93,7 @@ def _failure(pod: Pod) -> Cause | None:
     stuck = stuck_container(pod)
     if stuck and stuck.state.waiting and stuck.state.waiting.reason != "CrashLoopBackOff":
         return _cannot_start(pod, stuck, stuck.state.waiting)
-    if crashed := stuck or next(filter(_has_ended, pod.containers), None):
+    if crashed := stuck or next((c for c in pod.containers if _has_just_ended(c, now)), None):
         return _crash(pod, crashed)
     if streak := labels.parse_index(pod.metadata.annotations.get(labels.FAILURE_STREAK)):
         sentence = f"Pod {name} follows {count(streak, 'pod')} that ended soon after starting"
@@ -74,10 +101,24 @@ def _failure(pod: Pod) -> Cause | None:
     return None
 
 
-def _has_ended(container: ContainerStatus) -> bool:
-    return not container.ready and bool(
-        container.state.terminated or container.last_state.terminated
-    )
+def _has_just_ended(container: ContainerStatus, now: datetime) -> bool:
+    last = container.last_state.terminated
+    lately = last is not None and now - (last.finished_at or now) < _FORGIVEN_AFTER
+    return not container.ready and bool(container.state.terminated or lately)
+
+
+def _with_last_end(cause: Cause, pod: Pod, now: datetime) -> Cause:
+    """A container that takes long to load may be in a slow loop."""
+    for container in (each for each in pod.containers if not each.ready):
+        if (last := container.last_state.terminated) and last.finished_at:
+            ago, how = span(now - last.finished_at), _ending(container, last)
+            return cause._replace(sentence=f"{cause.sentence}; it last ended {ago} ago ({how})")
+    return cause
+
+
+def _ending(container: ContainerStatus, state: StateDetail) -> str:
+    restarts = count(container.restart_count, "restart")
+    return f"exit code {state.exit_code}{state.reason and ', '}{state.reason}, {restarts}"
 
 
 def _cannot_start(pod: Pod, container: ContainerStatus, state: StateDetail) -> Cause:
@@ -94,10 +135,9 @@ def _cannot_start(pod: Pod, container: ContainerStatus, state: StateDetail) -> C
 
 def _crash(pod: Pod, container: ContainerStatus) -> Cause:
     ending = container.state.terminated or container.last_state.terminated or StateDetail()
-    how = f"exit code {ending.exit_code}{ending.reason and ', '}{ending.reason}"
     sentence = (
         f"Container {container.name} of pod {pod.metadata.name} is in a crash loop "
-        f"({how}, {count(container.restart_count, 'restart')})"
+        f"({_ending(container, ending)})"
     )
     advice = [_logs(pod, container.name, *(() if container.state.terminated else ("--previous",)))]
     if ending.reason == "OOMKilled":

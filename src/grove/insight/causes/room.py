@@ -7,14 +7,15 @@ from grove.plan.placement.shortfall import ANYWHERE, UNSUITABLE
 
 # In the words of kube-scheduler, KAI and Volcano. The first that matches counts.
 _VERDICTS = {
-    Why.QUOTA_EXCEEDED: re.compile(r"quota", re.IGNORECASE),
+    Why.QUOTA_EXCEEDED: re.compile(r"(?<![\w./-])quota(?![\w/-])", re.IGNORECASE),
     Why.NO_DOMAIN_FITS: re.compile(r"requirement \S+ couldn't be satisfied"),
     Why.NO_CAPACITY: re.compile(r"Insufficient |Too many pods|have enough resources"),
     Why.NO_MATCHING_NODE: re.compile(
         r"node affinity/selector|untolerated taint|no nodes available"
     ),
 }
-
+_NAMES = re.compile(r'"[^"]*"|\{[^}]*}')
+"""Of claims and taints, which may hold any word."""
 
 _OPENINGS = {
     Why.QUOTA_EXCEEDED: "A quota keeps out",
@@ -31,7 +32,8 @@ def opening(why: Why) -> str:
 
 def of_verdict(message: str, *, pinned: bool) -> Why:
     """A `pinned` pod may use only the nodes of its domain."""
-    why = next((why for why, words in _VERDICTS.items() if words.search(message)), None)
+    said = _NAMES.sub("", message)
+    why = next((why for why, words in _VERDICTS.items() if words.search(said)), None)
     return Why.NO_DOMAIN_FITS if pinned and why is Why.NO_CAPACITY else why or Why.UNSCHEDULABLE
 
 
@@ -55,7 +57,10 @@ def cures(why: Why, set_name: str) -> list[Advice]:
             )
             return [Advice(text), look]
         case Why.NO_MATCHING_NODE:
-            text = "Compare the pods' nodeSelector, affinity and tolerations with the nodes:"
+            text = (
+                "Compare the pods' nodeSelector, affinity and tolerations with the nodes, and see "
+                "whether those are cordoned or not ready:"
+            )
             return [Advice(text, ("kubectl", "get", "nodes", "--show-labels"))]
         case Why.QUOTA_EXCEEDED:
             return [Advice("Raise the quota of the scheduler's queue, or scale in.")]

@@ -35,6 +35,7 @@ class _Inquiry:
         """`around` names the enclosing domain. If `crowded`, other parts took room there first."""
         admitting = [self._room.hosts.admitting(shape.filter) for shape in unit.needs]
         usable = [node for node in nodes if any(each[node] for each in admitting)]
+        barred = sorted({*nodes} - {*usable})
         found = self._room.hosts.domains(usable, unit.required).items()
         domains = [(domain, each) for domain, each in found if each and unit.may_use(domain)]
         pods, where = count(unit.needs.total(), "pod"), self._where(unit, around)
@@ -64,6 +65,8 @@ class _Inquiry:
         rest = " beside the rest of the gang" if crowded else ""
         spread = ", but not on nodes where these pods fit" if free >= need else ""
         kept = f"; {_show(resource, promised)} more are kept for other pods" if promised > 0 else ""
+        if is_device(resource) and (idle := _free(self._room, barred, resource)):
+            kept += f"; {_show(resource, idle)} more are on nodes that these pods may not use"
         return (
             f"{unit.title} needs {_show(resource, need)} {resource} for {pods} {where}, "
             f"{holder} has {_show(resource, free)} free{rest}{spread}{kept}"
