@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
 from collections import Counter
@@ -18,7 +19,7 @@ from tests.support.commands import GROVE, grove, run
 from tests.support.manifests import ROOT, ZONE, clique, dump, group, pcs, pod_spec
 from tests.support.namespace import uids
 from tests.support.placing import NODES
-from tests.support.proxy import kubeconfig_for
+from tests.support.proxy import Fault, kubeconfig_for
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.usefixtures("operator"), pytest.mark.operator(webhooks=True)]
@@ -109,21 +110,32 @@ async def test_diff_exits_as_kubectls_does_and_says_why_an_edit_would_be_refused
     bad_value, unknown = serving(), serving()
     bad_value["spec"]["template"]["cliques"][0]["spec"]["podSpec"] = pod_spec(dnsPolicy="Odd")
     unknown["spec"]["replica"] = 2
+    saved = serving("2")
+    saved["metadata"]["resourceVersion"] = "1"
 
-    same, different, immutable, invalid, misspelt, unreadable = await asyncio.gather(
+    same, different, immutable, invalid, misspelt, stale, unreadable = await asyncio.gather(
         *(
             ns.grove("diff", "-f", "-", stdin=dump(manifest))
-            for manifest in (serving(), serving("2"), serving(least=2), bad_value, unknown, [])
+            for manifest in (
+                serving(),
+                serving("2"),
+                serving(least=2),
+                bad_value,
+                unknown,
+                saved,
+                [],
+            )
         )
     )
 
     assert (same.code, same.stdout) == (0, f"PodCliqueSet {ns.name}/app: no change\n")
     assert (different.code, different.stderr) == (1, "")
     assert "This would restart 3 pods:\n  1. restart app-0-web-0\n" in different.stdout
-    assert [each.code for each in (immutable, invalid, misspelt, unreadable)] == [2] * 4
+    assert [each.code for each in (immutable, invalid, misspelt, stale, unreadable)] == [2] * 5
     assert "cliques[0].spec.minAvailable: cannot be changed from 1 to 2" in immutable.stdout
     assert "error: spec.template.cliques[0].spec.podSpec.dnsPolicy: " in invalid.stdout
     assert "error: spec.replica: " in misspelt.stdout
+    assert "the object has been modified" in stale.stdout
     assert "is not a Kubernetes object" in unreadable.complaint()
     assert (await ns.get(kinds.SET, "app"))["spec"] == stored["spec"]
 
@@ -184,6 +196,23 @@ async def test_a_watch_prints_each_new_state_until_it_is_interrupted(ns):
         "domains": pod["domains"] | {"zone": NODES[stored["spec"]["nodeName"]][ZONE]},
         "children": [],
     }
+
+
+async def test_a_watch_says_when_it_has_lost_the_server_and_goes_on_afterwards(ns, proxy):
+    outage = Fault("WATCH", "/podcliquesets", times=10**6)
+    proxy.faults.append(outage)
+    flags = f"--kubeconfig={proxy.kubeconfig}", "-n", ns.name
+    process = await asyncio.create_subprocess_exec(
+        *GROVE, "status", "--watch", *flags, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    )
+    try:
+        assert (await process.stderr.readline()).startswith(b"warning: out of date, and trying")
+        outage.times = 0
+        await ns.apply(pcs(clique("w")))
+        await process.stdout.readuntil(f"PodCliqueSet {ns.name}/app".encode())
+    finally:
+        process.send_signal(signal.SIGINT)
+        await process.communicate()
 
 
 async def test_a_wrong_name_or_namespace_gives_one_line_with_a_near_match(ns, new_namespace):
@@ -268,6 +297,15 @@ async def test_the_documented_role_is_enough_and_a_missing_right_is_named(ns, tm
     assert "you may not patch podcliquesets.grove.io" in diff.stderr
     assert "you may not patch podcliquesets.grove.io" in pause.complaint()
     assert "you may not list nodes" in topology.complaint()
+
+    await ns.kubectl("apply", "--filename=-", stdin=role.replace(b"list, watch", b"list"))
+    who = f"--as=system:serviceaccount:{ns.name}:default"
+
+    async def withdrawn():
+        return not re.search(r"pods .*watch", await ns.kubectl("auth", "can-i", "--list", who))
+
+    await eventually(withdrawn)
+    assert "grove: you may not watch " in (await as_user("status", "--watch")).stderr
 
 
 async def test_bash_completes_commands_and_the_names_in_the_cluster(ns):

@@ -82,6 +82,17 @@ async def test_a_set_that_was_never_valid_creates_nothing_and_can_be_deleted(ns)
     await ns.kubectl("delete", "pcs/app", "--timeout=60s")
 
 
+async def test_undo_and_restart_leave_a_spec_alone_that_they_cannot_cure(ns):
+    for tag in "12":
+        await ns.deploy(pcs(clique("w", 2, minAvailable=1, image=f"m:{tag}")))
+    await ns.apply(pcs(clique("w", 2, minAvailable=2, image="m:2")))
+    invalid = await ns.progress("app", "InvalidSpec")
+
+    for command in ("undo", "restart"):
+        assert "minAvailable" in (await ns.grove("rollout", command, "app")).complaint()
+    assert (await ns.get(kinds.SET, "app"))["spec"] == invalid["spec"]
+
+
 async def test_absurd_nesting_stops_only_its_own_set_even_across_a_restart(ns, operator):
     manifest = json.dumps(pcs(clique("w", podSpec=pod_spec(affinity="DEEP")), name="deep"))
     deep = manifest.replace('"DEEP"', '{"a":' * 2000 + "1" + "}" * 2000).encode()

@@ -106,6 +106,28 @@ def test_components_roll_side_by_side_and_set_replicas_in_turn():
     assert order == [sorted(f"app-{name}" for name in each[2].split()) for each in steps(result)]
 
 
+def test_pods_that_race_with_a_coherent_step_may_cost_the_whole_budget():
+    shape = {"least": 2, "budget": 3}
+    sim, edit = running(serving(**shape)), serving("2", pods=4, strategy="Coherent", **shape)
+
+    result = predicted(sim, edit)
+
+    assert "the order may differ" in result.notes[0]
+    assert lows(result)["web"] == Course(sim, edit).lowest["web"] == 1
+
+
+def test_it_warns_of_troubled_pods_unless_the_edit_replaces_them_or_adds_none():
+    sim = running(serving("broken", pods=2, instances=2))
+
+    def notes(*tags, instances=2):
+        return predicted(sim, serving(*tags, pods=2, instances=instances)).notes
+
+    (warning,) = notes("broken", instances=3)
+    assert warning.startswith("The set has 2 other pods without nodes or failing")
+    assert notes("broken", "2") == [warning]
+    assert notes("2") == notes("broken", instances=1) == []
+
+
 def test_a_component_with_no_surplus_takes_its_set_replica_down():
     sim = running(serving(replicas=2, pods=1))
 

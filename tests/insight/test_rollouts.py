@@ -147,6 +147,29 @@ def test_a_rollout_that_is_held_back_says_so(strategy, state, words):
     assert words in progress.message
 
 
+def test_a_pause_is_told_even_while_pods_fail():
+    sim = Simulation(serving()).settle().apply(serving("broken")).settle()
+
+    sim.apply(serving("broken", strategy={"paused": True})).settle()
+
+    assert progress_of(sim.snapshot()).state is State.PAUSED
+    assert "ImagePullBackOff" in progress_of(sim.snapshot()).message
+
+
+def test_a_passed_deadline_fails_its_own_rollout_and_never_the_undo():
+    def web(tag):
+        pace = {"progressDeadline": "1m"}
+        return pcs(clique("web", 2, minAvailable=1, image=f"m:{tag}", pace=pace))
+
+    sim = Simulation(web("1")).settle().apply(web("broken")).settle().wait(61).settle()
+    assert progress_of(sim.snapshot()).state is State.FAILED
+
+    undo(sim)
+    while sim.round():
+        assert progress_of(sim.snapshot()).state is not State.FAILED
+    assert progress_of(sim.snapshot()).state is State.COMPLETE
+
+
 def test_applying_removes_only_what_the_last_apply_wrote():
     last = {"metadata": {"labels": {"a": "1"}}, "spec": {"replicas": 2, "mine": {"x": 1, "y": 2}}}
     annotations = {labels.LAST_APPLIED: json.dumps(last), "theirs": "1"}

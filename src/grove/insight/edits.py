@@ -24,7 +24,11 @@ def apply_patch(stored: Manifest, written: Manifest) -> Manifest:
     before = {}
     with suppress(KeyError, ValueError, RecursionError):
         before = json.loads(stored["metadata"]["annotations"][labels.LAST_APPLIED])
-    return dict(_with_removals(_owned_part(before), _owned_part(written)))
+    patch = dict(_with_removals(_owned_part(before), _owned_part(written)))
+    # A file saved from the cluster applies only to the object that it was saved from.
+    given = written.get("metadata", {})
+    patch["metadata"] |= {key: given[key] for key in ("uid", "resourceVersion") if given.get(key)}
+    return patch
 
 
 def _owned_part(manifest: Any) -> Manifest:

@@ -3,6 +3,9 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from grove.api.podclique import PodCliqueStatus
+from grove.api.podcliqueset import PodCliqueSet
+from grove.api.scalinggroup import ScalingGroupStatus
 from grove.insight.attendance import arrears
 from grove.insight.snapshot import Snapshot
 from grove.plan import incarnations
@@ -67,6 +70,29 @@ def _desired(snapshot: Snapshot, blueprint: Blueprint, replica: int) -> int:
     )
 
 
+def refusal_of(pcs: PodCliqueSet) -> str | None:
+    """Why the operator does not act on the present spec."""
+    reported = pcs.status.condition(PROGRESSING)
+    if reported and reported.observed_generation == pcs.metadata.generation:
+        return reported.message if reported.reason == Reason.INVALID_SPEC else None
+    return None
+
+
+def _is_overdue(snapshot: Snapshot) -> bool:
+    """Just after an edit, the set still repeats what its parts said of the update before."""
+    status = snapshot.pcs.status
+    parts: list[PodCliqueStatus | ScalingGroupStatus] = [
+        *(clique.status for clique in snapshot.own_cliques.values()),
+        *(group.status for group in snapshot.own_groups.values()),
+    ]
+    return status.says(UPDATING, "Unknown") and any(
+        part.says(UPDATING, "Unknown")
+        and part.update_progress
+        and part.update_progress.pod_clique_set_generation_hash == status.current_generation_hash
+        for part in parts
+    )
+
+
 def _state(snapshot: Snapshot, *, done: bool) -> tuple[State, str]:
     pcs, blueprint = snapshot.pcs, snapshot.blueprint
     reported = pcs.status.condition(PROGRESSING)
@@ -74,15 +100,17 @@ def _state(snapshot: Snapshot, *, done: bool) -> tuple[State, str]:
         return State.FAILED, "the set is being deleted"
     if reported is None or reported.observed_generation != pcs.metadata.generation:
         return State.PROGRESSING, "no operator has seen the set's spec yet"
-    if reported.reason in _DEAD_ENDS or pcs.status.says(UPDATING, "Unknown"):
+    if reported.reason in _DEAD_ENDS or _is_overdue(snapshot):
         return State.FAILED, reported.message
     if (
         blueprint is None
         or pcs.status.current_generation_hash != blueprint.revision.generation_hash
     ):
         return State.PROGRESSING, reported.message
-    if reported.reason == Reason.UPDATE_PAUSED:
-        return State.PAUSED, "the update is paused"
+    only_paused = reported.reason == Reason.UPDATE_PAUSED
+    if only_paused or (blueprint.paused and pcs.status.says(UPDATING)):
+        trouble = "" if only_paused else f"; {reported.message}"
+        return State.PAUSED, f"the update is paused{trouble}"
     settled = reported.reason in (Reason.COMPLETE, Reason.OUTDATED_PODS)
     if settled and (late := arrears(snapshot)):
         return State.PROGRESSING, late

@@ -14,6 +14,7 @@ from grove.cli.exits import CommandError
 from grove.cli.rollout.history import numbered
 from grove.cli.screens.terminal import Terminal, warn
 from grove.insight import history
+from grove.insight.progress import refusal_of
 from grove.insight.snapshot import Snapshot
 from grove.plan.writes import merged
 from grove.runtime import errors
@@ -49,13 +50,17 @@ def _strategy(snapshot: Snapshot) -> UpdateStrategy:
 
 
 def _undo(number: int | None, snapshot: Snapshot, stored: Manifest) -> Edit:
-    chosen = numbered(snapshot, number)
+    chosen, refusal = numbered(snapshot, number), refusal_of(snapshot.pcs)
+    if refusal and history.is_asked_for(snapshot, snapshot.history[0]):
+        raise CommandError(f"undo restores only pods, so correct the spec by hand: {refusal}")
     target = chosen if number else history.previous(snapshot)
     if target is None:
         raise CommandError(f"{snapshot.name} has no earlier revision to go back to")
     if history.is_asked_for(snapshot, target):
         return Edit(f"is at revision {target.revision} already")
     spec, warnings = history.undoing(snapshot, stored, target), tuple(_holds(snapshot))
+    if refusal:
+        warnings += (f"undo restores only pods, so see that this is cured too: {refusal}",)
     return Edit(f"rolled back to the pods of revision {target.revision}", spec, warnings)
 
 
@@ -70,6 +75,8 @@ def _restart(named: list[str], snapshot: Snapshot, _: Manifest) -> Edit:
     for name in (each for each in named if each not in known):
         advice = lookup.choose_from(name, list(known))
         raise CommandError(f"{snapshot.name} has no clique or group {name!r}; {advice}")
+    if refusal := refusal_of(snapshot.pcs):
+        raise CommandError(f"the spec is not in effect, so correct it first: {refusal}")
     if strategy.type is UpdateType.ON_DELETE:
         raise CommandError("under OnDelete, Grove replaces no pod by itself; delete the pods")
     if strategy.paused:

@@ -17,9 +17,14 @@ from grove.plan.intent import Intent
 from grove.plan.restarts import effective_template
 from grove.plan.rollout.components import Component, components
 from grove.plan.status.conditions import count
+from grove.plan.status.health import is_in_trouble
 from grove.plan.status.replica import summarise_set_replica
 from grove.plan.status.set_update import stake
 from grove.plan.takeover import inherited_revision
+
+_RACING = (
+    "Under Coherent the steps depend on when added pods get their nodes, so the order may differ."
+)
 
 
 class Action(StrEnum):
@@ -79,7 +84,10 @@ def forecast(
         _note_lows(result, [c for c in turn.components if c.template.name in after[number].shrunk])
     outdated = [number for number, turn in turns.items() if turn.scope]
     due = [n for n in outdated if blueprint.rolls and not blueprint.withholds(n)]
-    result.notes += _doubts([c for number in due for c in turns[number].scope])
+    doubts = list(_doubts([c for number in due for c in turns[number].scope]))
+    result.notes += doubts
+    if racing := [c for number in due for c in turns[number].racing]:
+        result.notes.append(_RACING)
     if held := sum(
         len(after[n].hostnames(unit)) for n in {*outdated} - {*due} for unit in turns[n].outdated
     ):
@@ -101,6 +109,8 @@ def forecast(
             _note_lows(result, turn.scope)
             result.fewest_replicas = min(result.fewest_replicas, len(serving) + turn.serves)
         serving.add(number)
+    _note_lows(result, racing, whole_budget=True)
+    result.notes += [] if doubts else _troubles_left(snapshot, result)
     return result
 
 
@@ -133,9 +143,11 @@ def _in_turn(snapshot: Snapshot, blueprint: Blueprint, due: list[int]) -> list[i
     return sorted(due, key=rank)
 
 
-def _note_lows(result: Forecast, affected: list[Component]) -> None:
+def _note_lows(result: Forecast, affected: list[Component], *, whole_budget: bool = False) -> None:
     for each in affected:
         name, available = each.template.name, each.available
+        if whole_budget:
+            available = max(0, len(each.units) - each.pace.max_unavailable)
         low = Low(name, each.noun, available, len(each.units), each.quorum)
         known = result.lows.get(f"{each.noun} {name}", low)
         result.lows[f"{each.noun} {name}"] = min(known, low, key=lambda it: it.available)
@@ -151,6 +163,17 @@ def _doubts(scope: list[Component]) -> Iterator[str]:
             doubts[each.template.name] = f"{count(failing, each.noun)} failing on this template"
     for name, doubt in doubts.items():
         yield f"{name} has {doubt}. That counts against maxUnavailable, and may stall the update."
+
+
+def _troubles_left(snapshot: Snapshot, result: Forecast) -> list[str]:
+    """Those of pods that the edit leaves alone, if it makes others."""
+    replaced = {*result.hostnames(Action.RESTART), *result.hostnames(Action.DELETE)}
+    left = (pod for pod in snapshot.pods if pod.live and pod.spec.hostname not in replaced)
+    troubled = sum(not pod.scheduled or is_in_trouble(pod) for pod in left)
+    if not troubled or all(move.action is Action.DELETE for move in result.moves):
+        return []
+    pods = count(troubled, "other pod")
+    return [f"The set has {pods} without nodes or failing, so new ones may not come up either."]
 
 
 def _why_held(blueprint: Blueprint, pods: int) -> str:

@@ -34,6 +34,13 @@ class Turn:
     def may_begin(self) -> bool:
         return bool(due_units(self._strategy, self.scope))
 
+    @property
+    def racing(self) -> list[Component]:
+        """Coherent sizes its steps by the units that have nodes, which new ones get at any time."""
+        if self._strategy is not UpdateType.COHERENT:
+            return []
+        return [c for c in self.scope if len(c.units) > c.status.most_scheduled_replicas]
+
     def steps(self) -> Iterator[list[Unit]]:
         """The units that go at once. When it yields them, their successors are starting."""
         while True:
