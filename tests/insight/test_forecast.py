@@ -116,6 +116,13 @@ def test_pods_that_race_with_a_coherent_step_may_cost_the_whole_budget():
     assert lows(result)["web"] == Course(sim, edit).lowest["web"] == 1
 
 
+@pytest.mark.parametrize("strategy", ["RollingRecreate", "Coherent"])
+def test_a_component_that_grows_is_at_its_lowest_before_the_added_pods_are_ready(strategy):
+    sim, edit = running(serving(pods=2)), serving("2", pods=4, strategy=strategy)
+
+    assert lows(predicted(sim, edit))["web"] == Course(sim, edit).lowest["web"] == 2
+
+
 def test_it_warns_of_troubled_pods_unless_the_edit_replaces_them_or_adds_none():
     sim = running(serving("broken", pods=2, instances=2))
 

@@ -93,6 +93,7 @@ def forecast(
     ):
         result.notes.append(_why_held(blueprint, held))
 
+    outset = [c for n, turn in turns.items() if snapshot.cliques_in[n] for c in turn.components]
     serving = {number for number, turn in turns.items() if turn.serves}
     result.fewest_replicas, step = len(serving), 0
     for position, number in enumerate(_in_turn(snapshot, blueprint, due)):
@@ -110,6 +111,8 @@ def forecast(
             result.fewest_replicas = min(result.fewest_replicas, len(serving) + turn.serves)
         serving.add(number)
     _note_lows(result, racing, whole_budget=True)
+    # A component that grows may be at its lowest before the added pods are ready.
+    _note_lows(result, [each for each in outset if _title(each) in result.lows])
     result.notes += [] if doubts else _troubles_left(snapshot, result)
     return result
 
@@ -149,8 +152,12 @@ def _note_lows(result: Forecast, affected: list[Component], *, whole_budget: boo
         if whole_budget:
             available = max(0, len(each.units) - each.pace.max_unavailable)
         low = Low(name, each.noun, available, len(each.units), each.quorum)
-        known = result.lows.get(f"{each.noun} {name}", low)
-        result.lows[f"{each.noun} {name}"] = min(known, low, key=lambda it: it.available)
+        known = result.lows.get(_title(each), low)
+        result.lows[_title(each)] = min(known, low, key=lambda it: it.available)
+
+
+def _title(component: Component) -> str:
+    return f"{component.noun} {component.template.name}"
 
 
 def _doubts(scope: list[Component]) -> Iterator[str]:
