@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 from grove.api.base import Manifest
 from grove.api.config import OperatorConfiguration, Section
 from grove.api.crds import DEFINITIONS
+from grove.api.docstrings import field_docstrings
 from grove.backends import BACKENDS
 
 
@@ -87,21 +88,22 @@ def _type(schema: Manifest, types: Manifest) -> str:
 
 
 def _settings(section: type[Section], prefix: str = "") -> Iterator[tuple[str, str, str]]:
-    for field in section.model_fields.values():
+    docstrings = field_docstrings(section)
+    for name, field in section.model_fields.items():
         path, listed = f"{prefix}{field.alias}", get_origin(field.annotation) is list
         inner = get_args(field.annotation)[0] if listed else field.annotation
         nested = isinstance(inner, type) and issubclass(inner, Section)
         if listed or not nested:
             default = "required" if field.is_required() else _value(field.default)
-            yield f"`{path}`", default, _meaning(field)
+            yield f"`{path}`", default, _meaning(field, docstrings.get(name, ""))
         if nested:
             yield from _settings(inner, path + ("[]." if listed else "."))
 
 
-def _meaning(field: FieldInfo) -> str:
+def _meaning(field: FieldInfo, docstring: str) -> str:
     choices = [each for each in get_args(field.annotation) if isinstance(each, str)]
     one_of = f"One of {', '.join(f'`{each}`' for each in choices)}." if choices[1:] else ""
-    return _prose(f"{field.description or ''} {one_of}")
+    return _prose(f"{docstring} {one_of}")
 
 
 def _value(value: object) -> str:

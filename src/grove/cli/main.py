@@ -53,7 +53,7 @@ def grove(context: typer.Context, version: Version = False) -> None:
     if context.invoked_subcommand is None:
         print(context.get_help())
     elif context.invoked_subcommand not in ("operator", "sandbox"):
-        gc.set_threshold(200_000)  # Imports and listings make many objects, and no garbage.
+        gc.set_threshold(1_000_000)  # Imports and listings make many objects, and no garbage.
 
 
 @app.command()
