@@ -10,6 +10,7 @@ from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.credentials import Credentials
+from tests.support.commands import run
 from tests.support.proxy import kubeconfig_for
 
 PLUGIN = """
@@ -122,3 +123,19 @@ async def test_a_bad_kubeconfig_is_explained_in_one_line_without_its_token(
     assert line.startswith(f"cannot use kubeconfig {tmp_path / 'config'}: ")
     assert complaint in line
     assert "SECRET" not in line
+
+
+async def test_credentials_need_no_generated_client_and_leave_the_library_whole():
+    script = """
+import sys
+imported = []
+sys.addaudithook(lambda event, details: event == "import" and imported.append(details[0]))
+import grove.runtime.credentials
+print("kubernetes_asyncio.client.models" in imported)
+import kubernetes_asyncio
+print("kubernetes_asyncio.client.models" in imported)
+print(kubernetes_asyncio.config.kube_config.ApiClient.__name__)
+"""
+    result = await run(sys.executable, "-c", script)
+
+    assert (result.stdout.split(), result.stderr) == (["False", "True", "ApiClient"], "")

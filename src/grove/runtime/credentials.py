@@ -15,11 +15,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import structlog
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import kube_config
-from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
 
 from grove.runtime import kubeconfig
+from grove.runtime.credentials_library import Configuration, InClusterConfigLoader, kube_config
 from grove.runtime.errors import CredentialsError
 
 log = structlog.get_logger()

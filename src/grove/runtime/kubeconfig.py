@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from kubernetes_asyncio.config import ConfigException, load_kube_config
+
+from grove.runtime.credentials_library import ConfigException, kube_config
 
 
 async def load(paths: str, context: str | None, config: Any) -> Any:
@@ -24,7 +25,7 @@ async def load(paths: str, context: str | None, config: Any) -> Any:
         advice = f"did you mean {near[0]!r}?" if near else f"it has {', '.join(known[:10])}"
         raise ValueError(f"it has no context with name {context}; {advice}")
     try:
-        return await load_kube_config(os.pathsep.join(files), context, config)
+        return await kube_config.load_kube_config(os.pathsep.join(files), context, config)
     except FileNotFoundError as error:
         missing = error.filename or "the command of its exec plugin"
         raise ValueError(f"cannot find {missing}") from error
