@@ -9,11 +9,14 @@ import time
 from pathlib import Path
 
 from grove.api import kinds
+from grove.runtime import logs
 from grove.runtime.api import Api
 from grove.runtime.objects import Key
 from grove.sandbox.cluster import Sandbox, open_sandbox
 
-PODS, NODES, RUNS = 5000, 100, 7
+PODS, NODES, ROUNDS = 5000, 100, 9
+WRITES_AT_REST = 10
+"""In a second. Leases are renewed even when nothing happens."""
 GROVE = Path(sys.executable).with_name("grove")
 
 
@@ -43,44 +46,64 @@ async def bring_up(sandbox: Sandbox) -> None:
         await asyncio.sleep(1)
 
 
-async def seconds(sandbox: Sandbox, arguments: str, expected: str) -> list[float]:
-    environment, times = {"KUBECONFIG": str(sandbox.kubeconfig)}, []
-    for _ in range(RUNS):
-        started = time.perf_counter()
-        process = await asyncio.create_subprocess_exec(
-            GROVE, *arguments.split(), stdout=subprocess.PIPE, env=environment, cwd=sandbox.folder
-        )
-        output, _ = await process.communicate()
-        times.append(time.perf_counter() - started)
-        if expected not in output.decode():
-            sys.exit(f"grove {arguments} did not print {expected!r}")
-    return times
+async def come_to_rest(sandbox: Sandbox) -> None:
+    """The statuses of a set's parts trail its own, and writing them takes both cores."""
+    sets, before = Api(sandbox.client, kinds.SET, dict), 0
+    while (version := int(await sets.latest_version())) > before + WRITES_AT_REST:
+        before = version
+        await asyncio.sleep(1)
+
+
+async def seconds(sandbox: Sandbox, command: str, expected: str) -> float:
+    program, *arguments = command.split()
+    started = time.perf_counter()
+    process = await asyncio.create_subprocess_exec(
+        GROVE if program == "grove" else sandbox.kubectl_path,
+        *arguments,
+        stdout=subprocess.PIPE,
+        env={"KUBECONFIG": str(sandbox.kubeconfig), "HOME": str(sandbox.folder)},
+        cwd=sandbox.folder,
+    )
+    output, _ = await process.communicate()
+    if expected not in output.decode():
+        sys.exit(f"{command} did not print {expected!r}")
+    return time.perf_counter() - started
 
 
 CASES = [
-    ("--help", "Commands:", 0.3),
-    ("status", f"{PODS}/{PODS} pods", 3),
-    ("status -o json", f'"readyPods": {PODS}', None),
-    ("status --topology", "free GPUs", None),
-    ("explain large", f"{PODS} of {PODS} pods ready", None),
-    ("diff edited.json", f"restart {PODS} pods", None),
+    ("grove --help", "Commands:", 0.3),
+    ("grove status", f"{PODS}/{PODS} pods", 3),
+    ("grove status -o json", f'"readyPods": {PODS}', None),
+    ("grove status --topology", "free GPUs", None),
+    ("grove explain large", f"{PODS} of {PODS} pods ready", None),
+    ("grove diff edited.json", f"restart {PODS} pods", None),
+    ("kubectl get pods", f"large-{PODS // 2 - 1}-worker", None),
 ]
 
 
-async def main() -> None:
-    missed = []
+async def measure() -> dict[str, list[float]]:
+    """The commands take turns, so that a slow spell of the machine falls on all of them."""
+    times: dict[str, list[float]] = {command: [] for command, *_ in CASES}
     async with open_sandbox(NODES) as sandbox:
         await bring_up(sandbox)
+        await come_to_rest(sandbox)
         (sandbox.folder / "edited.json").write_text(json.dumps(large_set("model:2")))
-        print("| `grove` | Median | Slowest | Target |\n|---|---|---|---|")
-        for arguments, expected, target in CASES:
-            times = await seconds(sandbox, arguments, expected)
-            median, goal = statistics.median(times), f"{target} s" if target else ""
-            print(f"| `{arguments}` | {median:.2f} s | {max(times):.2f} s | {goal} |", flush=True)
-            missed += [arguments] if target and median >= target else []
+        for command, expected, _ in CASES * ROUNDS:
+            times[command].append(await seconds(sandbox, command, expected))
+    return times
+
+
+def main() -> None:
+    logs.configure("warning", "text")
+    times, missed = asyncio.run(measure()), []
+    print("| Command | Median | Slowest | Target |\n|---|---|---|---|")
+    for command, _, target in CASES:
+        median, goal = statistics.median(times[command]), f"{target} s" if target else ""
+        print(f"| `{command}` | {median:.2f} s | {max(times[command]):.2f} s | {goal} |")
+        missed += [command] if target and median >= target else []
     if missed:
         sys.exit(f"The target is missed by: {', '.join(missed)}")
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    main()
