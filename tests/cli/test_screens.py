@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 
 import pytest
@@ -87,6 +88,18 @@ def test_a_large_set_folds_what_is_well_and_keeps_what_is_not():
         assert any(f"pod {broken} NotReady" in line for line in drawn)
     assert drawn[-1] == "└ … 7 more replicas, 140/140 pods ready"
     assert sum("├ pod " in line or "└ pod " in line for line in words(picture(sim))) == 200
+
+
+@pytest.mark.parametrize("width", [None, 40, 80])
+def test_no_width_shows_a_replica_whose_gangs_would_not_be_read(width):
+    sim = Simulation(pcs(clique("w"), replicas=21)).settle().crash("app-19-w-0").settle()
+    sets = [(sim.pcs, outline(sim.snapshot(), ADDRESSES))]
+
+    for rows in range(1, 100, 3):
+        text = "\n".join(words(tree.draw(sets, width, rows)))
+        drawn = set(map(int, re.findall(r"[├└] replica (\d+)", text)))
+        assert drawn <= tree.replicas_in_view(sets, rows)
+    assert tree.replicas_in_view(sets, 60) == {*range(16), 19}
 
 
 def test_readiness_comes_from_the_pods_even_if_no_operator_has_counted_them():

@@ -164,6 +164,22 @@ async def test_a_restart_of_one_component_outlasts_the_next_apply_and_can_be_pau
     assert [(each["revision"], each["pods"]) for each in revisions] == [(1, 0), (2, 0), (3, 3)]
 
 
+async def test_a_folded_tree_says_of_its_gangs_what_the_whole_one_does(ns):
+    await ns.submit(pcs(clique("w"), replicas=21))
+    await rolled_out(ns)
+
+    async def gangs(*flags):
+        rows = (await ns.grove("status", *flags)).stdout
+        return re.findall(r"gang (\S+) +(\w+) +1/1 pod .*?(\S+-scheduler)", rows)
+
+    async def all_run():
+        assert await gangs("--unfold") == every
+
+    every = [(f"app-{number}", "Running", "default-scheduler") for number in range(21)]
+    await eventually(all_run)
+    assert await gangs() == every[:16]
+
+
 async def test_a_watch_prints_each_new_state_until_it_is_interrupted(ns):
     flags = f"--kubeconfig={ns.sandbox.kubeconfig}", "-n", ns.name, "-o", "json"
     process = await asyncio.create_subprocess_exec(

@@ -1,5 +1,7 @@
 """Starting on what Go Grove has left."""
 
+import re
+
 import pytest
 
 from grove.api import kinds
@@ -58,6 +60,8 @@ async def test_no_pod_is_deleted_and_gangs_keep_their_names_and_objects(
     leftovers = Leftovers(epochs=epochs, scheduler=scheduler)
     before = await leave(ns, leftovers)
     kept = [uids(await ns.list(kind)) for kind in (kinds.GANG, POD_GROUP, kinds.CLIQUE)]
+    shown = (await ns.grove("status")).stdout
+    assert [name for name in kept[0] if not re.search(rf"gang {name} +Pending", shown)] == []
 
     await operator.start(config=CONFIG)
 

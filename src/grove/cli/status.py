@@ -11,7 +11,7 @@ from grove.api.core import Pod
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.topology import ClusterTopologyBinding
 from grove.cli.cluster import Target, lookup
-from grove.cli.cluster.feed import Feed, set_of
+from grove.cli.cluster.feed import Feed, Needs, set_of
 from grove.cli.cluster.session import Session, run
 from grove.cli.exits import CommandError
 from grove.cli.screens import floor, lines, tree
@@ -19,7 +19,7 @@ from grove.cli.screens.lines import BAD, Line
 from grove.cli.screens.terminal import Terminal, warn
 from grove.insight.domains import Address, addresses
 from grove.insight.floor import Area, floor_plan
-from grove.insight.outline import outline
+from grove.insight.outline import note_gangs, outline
 from grove.plan.topology.constraints import binding_of
 from grove.runtime.api import other_than
 from grove.runtime.errors import TransportError
@@ -58,18 +58,21 @@ class _Status:
             await self._follow(feed)
         elif self._options.as_json:
             self._terminal.json(self._json(feed))
-        elif any(feed.sets) or self._options.topology:
+        elif self._options.topology or (self._options.unfold and any(feed.sets)):
             self._terminal.show(self._picture(feed, tree.USUAL_ROWS))
+        elif any(feed.sets):
+            self._terminal.show(await self._folded_tree(feed))
         else:
             homes = sorted({each.namespace for each in await lookup.sets_elsewhere(self._session)})
             hint = f"; -A shows those in {lookup.listed(homes)}" if homes else ""
             Terminal(stderr=True).say(f"There is no PodCliqueSet in {self._session.where}{hint}.")
 
     async def _open(self) -> Feed:
-        session, name = self._session, self._options.name
+        session, (name, watch, _, unfold, as_json) = self._session, self._options
+        needs = Needs(revisions=False, every_gang=watch or unfold or as_json)
         if name is not None:
-            return await lookup.find_set(session, name, needs_revisions=False)
-        feed = await lookup.open_feed(session, None, needs_revisions=False)
+            return await lookup.find_set(session, name, needs)
+        feed = await lookup.open_feed(session, None, needs)
         if not any(feed.sets) and (absent := await lookup.no_namespace(session)):
             raise CommandError(absent)
         return feed
@@ -128,6 +131,14 @@ class _Status:
             return floor.draw(self._floor(feed), self._session.namespace, width, most)
         empty = lines.prose(f"Waiting for a PodCliqueSet in {self._session.where}.", width)
         return tree.draw(self._outlines(feed), width, most) or empty
+
+    async def _folded_tree(self, feed: Feed) -> list[Line]:
+        """Gangs decide nothing about folding, so only those that it leaves in view are read."""
+        outlines = self._outlines(feed)
+        gangs = await feed.gangs_of(tree.replicas_in_view(outlines, tree.USUAL_ROWS))
+        for pcs, whole in outlines:
+            note_gangs(whole, gangs[key_of(pcs)])
+        return tree.draw(outlines, self._terminal.width, tree.USUAL_ROWS)
 
     def _json(self, feed: Feed) -> dict[str, object]:
         if self._options.topology:

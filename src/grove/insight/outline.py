@@ -7,6 +7,7 @@ from enum import IntEnum, StrEnum
 from grove.api import labels, names
 from grove.api.core import Pod, by_index
 from grove.api.podclique import PodClique
+from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.insight.domains import Address, common
 from grove.insight.snapshot import Snapshot, grouped, replica_number
@@ -61,13 +62,24 @@ _EMPTY = "ScaledToZero"
 
 
 def outline(snapshot: Snapshot, addresses: Mapping[str, Address]) -> Entry:
-    return _Outliner(snapshot, addresses).whole()
+    whole = _Outliner(snapshot, addresses).whole()
+    note_gangs(whole, snapshot.gangs)
+    return whole
+
+
+def note_gangs(whole: Entry, gangs: Iterable[PodGang]) -> None:
+    """Adds what only the PodGangs themselves say."""
+    by_name = {gang.metadata.name: gang for gang in gangs}
+    for entry in (each for replica in whole.children for each in replica.children):
+        if entry.level is Level.GANG and (gang := by_name.get(entry.name)):
+            state = WAITING_FOR_ROOM if gang.status.says(WAITING_FOR_ROOM) else gang.status.phase
+            entry.state = state if entry.desired else _EMPTY
+            entry.scheduler = gang.metadata.labels.get(labels.SCHEDULER)
 
 
 class _Outliner:
     def __init__(self, snapshot: Snapshot, addresses: Mapping[str, Address]) -> None:
         self._snapshot, self._addresses = snapshot, addresses
-        self._gangs = {gang.metadata.name: gang for gang in snapshot.gangs}
         self._newest = snapshot.history[0].revision if snapshot.history else None
         uids = {clique.metadata.uid for clique in snapshot.own_cliques.values()}
         strays = (p for p in snapshot.pods if not (c := p.metadata.controller) or c.uid not in uids)
@@ -145,12 +157,8 @@ class _Outliner:
             state = UNAVAILABLE if broken else AVAILABLE
             children.append(_parent(Level.GROUP, replica.parent, state, entries))
             children[-1].index = replica.number
-        gang, state = self._gangs.get(name), "NotCreated"
-        if gang is not None:
-            state = WAITING_FOR_ROOM if gang.status.says(WAITING_FOR_ROOM) else gang.status.phase
-        entry = _parent(Level.GANG, name, state, children)
-        entry.state = state if entry.desired else _EMPTY
-        entry.scheduler = gang.metadata.labels.get(labels.SCHEDULER) if gang else None
+        entry = _parent(Level.GANG, name, _EMPTY, children)
+        entry.state = "NotCreated" if entry.desired else _EMPTY
         entry.scaled = labels.BASE_GANG in cliques[0].metadata.labels
         return entry
 

@@ -1,9 +1,10 @@
 """The verbs of the Kubernetes API for one kind, with no cache."""
 
 import random
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from enum import StrEnum
+from itertools import starmap
 from typing import Generic, NamedTuple, TypeVar
 
 from grove.runtime import errors, wire
@@ -14,11 +15,22 @@ from grove.runtime.objects import Json, Key, Resource
 T = TypeVar("T")
 
 _WATCH_SECONDS = (300, 600)  # Random, so that watches do not all reconnect together.
+_IN = " in "
 
 
 def other_than(key: str, value: str) -> dict[str, str]:
     """The term `key!=value`, for a selector of labels or fields."""
     return {f"{key}!": value}
+
+
+def one_of(key: str, values: Iterable[object]) -> dict[str, str]:
+    """The term `key in (values)`, for a selector of labels."""
+    return {f"{key}{_IN}": f"({','.join(map(str, values))})"}
+
+
+def lacking(key: str) -> dict[str, str]:
+    """The term `!key`, for a selector of labels."""
+    return {f"!{key}": ""}
 
 
 class PatchType(StrEnum):
@@ -180,11 +192,15 @@ class Api(Generic[T]):
         return "/".join(filter(None, parts))
 
 
+def _term(key: str, value: str) -> str:
+    return key + value if key.startswith("!") or key.endswith(_IN) else f"{key}={value}"
+
+
 def _selectors(
     labels: Mapping[str, str] | None, fields: Mapping[str, str] | None = None
 ) -> dict[str, str]:
     return {
-        parameter: ",".join(f"{key}={value}" for key, value in terms.items())
+        parameter: ",".join(starmap(_term, terms.items()))
         for parameter, terms in (("labelSelector", labels), ("fieldSelector", fields))
         if terms
     }

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from grove.api import kinds, labels
 from grove.api.core import Pod
@@ -18,7 +18,7 @@ from grove.cli.cluster.session import Forbidden, Session, crds_missing, scope_of
 from grove.cli.exits import CommandError
 from grove.insight.snapshot import Snapshot, grouped
 from grove.runtime import errors
-from grove.runtime.api import Api
+from grove.runtime.api import Api, lacking, one_of
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Key, key_of
 
@@ -29,16 +29,30 @@ _MANY = (kinds.POD, kinds.CLIQUE, kinds.GANG, kinds.GROUP)
 """These may be a moment old. The set and its revisions must show the user's last edit."""
 
 
+class Needs(NamedTuple):
+    """What a command cannot do without."""
+
+    revisions: bool = True
+    every_gang: bool = True
+    """Otherwise the feed has only those that `gangs_of` cannot select, such as Go Grove's."""
+
+
+EVERYTHING = Needs()
+
+
 class Feed:
-    def __init__(self, session: Session, name: str | None = None) -> None:
-        self._session = session
+    def __init__(
+        self, session: Session, name: str | None = None, needs: Needs = EVERYTHING
+    ) -> None:
+        self._session, self._needs = session, needs
         self._informers: dict[Kind, Informer[Any]] = {}
-        own = labels.of_set(name) if name else labels.MANAGED
+        self._own = own = labels.of_set(name) if name else labels.MANAGED
         named = {"metadata.name": name} if name else None
         self.sets = self._add(kinds.SET, PodCliqueSet, None, named)
         self._pods = self._add(kinds.POD, Pod, own)
         self._cliques = self._add(kinds.CLIQUE, PodClique, own)
-        self._gangs = self._add(kinds.GANG, PodGang, own)
+        gangs = own if needs.every_gang else own | lacking(labels.SET_REPLICA)
+        self._gangs = self._add(kinds.GANG, PodGang, gangs)
         self._groups = self._add(kinds.GROUP, PodCliqueScalingGroup, own)
         revisions = own | {labels.COMPONENT: labels.REVISION_COMPONENT}
         self._revisions = self._add(kinds.REVISION, Revision, revisions)
@@ -54,7 +68,7 @@ class Feed:
         self._informers[kind] = Informer(api, selector, fields, self._session.namespace)
         return self._informers[kind]
 
-    async def fill(self, *, needs_revisions: bool = True) -> None:
+    async def fill(self) -> None:
         """Names every right that is missing, not only the first."""
         listing = (each.fill(may_lag=kind in _MANY) for kind, each in self._informers.items())
         outcomes = await asyncio.gather(*listing, return_exceptions=True)
@@ -67,13 +81,22 @@ class Feed:
                 raise crds_missing(kind)
             elif error.code == 404:
                 raise error
-            elif kind == kinds.REVISION and not needs_revisions:
+            elif kind == kinds.REVISION and not self._needs.revisions:
                 self._session.warn(kind, self._session.namespace, error, "no revision is shown")
                 del self._informers[kind]
             else:
                 denied.append(kind)
         if denied:
             raise self._forbidden("list", denied)
+
+    async def gangs_of(self, replicas: set[int]) -> dict[Key, list[PodGang]]:
+        """By set, at least those of its replicas with these numbers."""
+        gangs = list(self._gangs)
+        if replicas:
+            selector = self._own | one_of(labels.SET_REPLICA, sorted(replicas))
+            api, namespace = self._gangs.api, self._session.namespace
+            gangs += (await api.list(namespace, labels=selector, may_lag=True)).items
+        return grouped(gangs, set_of)
 
     def snapshots(self) -> list[Snapshot]:
         return self.around(sorted(self.sets, key=key_of))

@@ -10,7 +10,7 @@ from grove.api import kinds, labels
 from grove.api.core import Builtin
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta
-from grove.cli.cluster.feed import Feed
+from grove.cli.cluster.feed import EVERYTHING, Feed, Needs
 from grove.cli.cluster.session import Forbidden, Session
 from grove.cli.exits import CommandError
 
@@ -50,14 +50,14 @@ def parse(typed: str) -> tuple[Kind | None, str]:
     return None, name
 
 
-async def open_feed(session: Session, name: str | None, *, needs_revisions: bool = True) -> Feed:
+async def open_feed(session: Session, name: str | None, needs: Needs = EVERYTHING) -> Feed:
     """It is empty if there is no such set."""
     if session.namespace and not _NAME.fullmatch(session.namespace):
         raise CommandError(await no_namespace(session) or f"{session.where} cannot exist")
-    feed = Feed(session, name)
+    feed = Feed(session, name, needs)
     if name is None or (_NAME.fullmatch(name) and len(name) <= 63):
         try:
-            await feed.fill(needs_revisions=needs_revisions)
+            await feed.fill()
         except Forbidden as error:
             near = _nearest(session.namespace, {session.usual_namespace} - {session.namespace})
             advice = near or "ask for that right" + ("" if session.namespace else ", or use -n")
@@ -65,11 +65,11 @@ async def open_feed(session: Session, name: str | None, *, needs_revisions: bool
     return feed
 
 
-async def find_set(session: Session, typed: str, *, needs_revisions: bool = True) -> Feed:
+async def find_set(session: Session, typed: str, needs: Needs = EVERYTHING) -> Feed:
     """With -A, it may hold several of the name."""
     kind, name = parse(typed)
     if kind in (None, kinds.SET):
-        feed = await open_feed(session, name, needs_revisions=needs_revisions)
+        feed = await open_feed(session, name, needs)
         if any(feed.sets):
             return feed
     if part := await _find_part(session, kind, name):

@@ -51,6 +51,18 @@ _EVER_TIGHTER = (
 
 def draw(sets: Sequence[Outlined], width: int | None, most_rows: int | None) -> list[Line]:
     """No set is ever left out. Without `most_rows`, nothing is."""
+    return _fit(sets, width, most_rows)[1]
+
+
+def replicas_in_view(sets: Sequence[Outlined], most_rows: int) -> set[int]:
+    """By number, at any width: rows that wrap can only fold more away."""
+    folding, _ = _fit(sets, None, most_rows)
+    return {each.index or 0 for _, whole in sets for each in _chosen(whole.children, folding)[0]}
+
+
+def _fit(
+    sets: Sequence[Outlined], width: int | None, most_rows: int | None
+) -> tuple[Folding, list[Line]]:
     for folding in _EVER_TIGHTER:
         last = most_rows is None or folding is _EVER_TIGHTER[-1]
         every = (row for each in sets for row in _rows_of_set(*each, folding))
@@ -58,7 +70,7 @@ def draw(sets: Sequence[Outlined], width: int | None, most_rows: int | None) -> 
         drawn = list(lines.table(rows, width))
         if len(drawn) <= (most_rows or 0) or last:
             break
-    return drawn
+    return folding, drawn
 
 
 def _rows_of_set(pcs: PodCliqueSet, whole: Entry, folding: Folding) -> Iterator[Row]:
