@@ -7,6 +7,7 @@ reading the others.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar
 
 import structlog
@@ -45,11 +46,24 @@ class Page(BaseModel, Generic[T]):
 
 
 class Codec(Generic[T]):
+    """Validators are built on first use: a command needs few, and sends its requests sooner."""
+
     def __init__(self, model: type[T]) -> None:
-        parameter: Any = model
-        self._object = TypeAdapter(model)
-        self._event: type[ObjectEvent[T]] = ObjectEvent[parameter]
-        self._page: type[Page[T]] = Page[parameter]
+        self._model = model
+
+    @cached_property
+    def _object(self) -> TypeAdapter[T]:
+        return TypeAdapter(self._model)
+
+    @cached_property
+    def _event(self) -> type[ObjectEvent[T]]:
+        parameter: Any = self._model
+        return ObjectEvent[parameter]
+
+    @cached_property
+    def _page(self) -> type[Page[T]]:
+        parameter: Any = self._model
+        return Page[parameter]
 
     def object(self, data: bytes) -> T:
         try:
