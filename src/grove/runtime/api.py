@@ -9,8 +9,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 from grove.runtime import errors, wire
 from grove.runtime.client import Client, Request
-from grove.runtime.codec import Bookmark, Codec, ObjectEvent
+from grove.runtime.codec import Bookmark, Codec, ObjectEvent, Page
 from grove.runtime.objects import Json, Key, Resource
+from grove.runtime.page_reader import PageReader
 
 T = TypeVar("T")
 
@@ -82,8 +83,7 @@ class Api(Generic[T]):
         self, namespace: str = "", *, fields: Mapping[str, str] | None = None
     ) -> str:
         query = _selectors(None, fields) | {"limit": "1"}
-        page = self._codec.page(await self._call("GET", self._path(namespace), query))
-        return page.metadata.resource_version
+        return (await self._read_page(self._path(namespace), query)).metadata.resource_version
 
     async def watch(
         self,
@@ -157,15 +157,21 @@ class Api(Generic[T]):
         return self._codec.object(body) if lingers else None
 
     async def _read_pages(self, path: str, query: dict[str, str]) -> Listing[T]:
-        page = self._codec.page(await self._call("GET", path, query))
+        page = await self._read_page(path, query)
         items = page.items
         while token := page.metadata.next_page:
-            page = self._codec.page(await self._call("GET", path, query | {"continue": token}))
+            page = await self._read_page(path, query | {"continue": token})
             items += page.items
         for item in items:
             if isinstance(item, dict):  # Items of built-in lists do not say what they are.
                 item.update(apiVersion=self.resource.api_version, kind=self.resource.kind)
         return Listing(items, page.metadata.resource_version)
+
+    async def _read_page(self, path: str, query: Mapping[str, str]) -> Page[T]:
+        request = Request("GET", path, query, kind=self.resource.kind)
+        reader = PageReader(self._codec)
+        await self._client.download(request, reader.feed)
+        return reader.finish()
 
     async def _call(
         self,

@@ -83,6 +83,14 @@ class Client:
             async with await self._open(self._calls, request, slot) as response:
                 return await response.read()
 
+    async def download(self, request: Request, take: Callable[[bytes], None]) -> None:
+        """Like `call` for a GET, but hands the body over piece by piece."""
+        await self._throttle(request.kind)
+        with _transport_errors():
+            async with await self._open(self._calls, request, nullcontext()) as response:
+                async for chunk in response.content.iter_any():
+                    take(chunk)
+
     async def stream(self, request: Request) -> AsyncGenerator[list[bytes], None]:
         """Yield complete lines as they arrive. A line that the stream cuts short is dropped.
 

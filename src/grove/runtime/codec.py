@@ -56,6 +56,11 @@ class Codec(Generic[T]):
         return TypeAdapter(self._model)
 
     @cached_property
+    def _objects(self) -> TypeAdapter[list[T]]:
+        parameter: Any = self._model
+        return TypeAdapter(list[parameter])
+
+    @cached_property
     def _event(self) -> type[ObjectEvent[T]]:
         parameter: Any = self._model
         return ObjectEvent[parameter]
@@ -71,6 +76,13 @@ class Codec(Generic[T]):
         except ValidationError:
             with _as_failed_request():
                 return self._object.validate_python(wire.decode(data))
+
+    def objects(self, array: bytes) -> list[T] | None:
+        """None unless all of it can be read."""
+        try:
+            return self._objects.validate_json(array)
+        except ValidationError:
+            return None
 
     def page(self, data: bytes) -> Page[T]:
         try:
