@@ -25,7 +25,7 @@ K = TypeVar("K", bound=Hashable)
 
 
 def grouped(objects: Iterable[T], key_of: Callable[[T], K | None]) -> defaultdict[K, list[T]]:
-    groups = defaultdict[K, list[T]](list)
+    groups: defaultdict[K, list[T]] = defaultdict(list)
     for obj in objects:
         if (key := key_of(obj)) is not None:
             groups[key].append(obj)

@@ -47,9 +47,10 @@ def group_replica_of(obj: Object) -> Replica | None:
 
 
 def _replica_of(metadata: ObjectMeta, parent_label: str, index_label: str) -> Replica | None:
-    parent = metadata.labels.get(parent_label)
+    if (parent := metadata.labels.get(parent_label)) is None:
+        return None
     index = labels.parse_index(metadata.labels.get(index_label))
-    return None if parent is None or index is None else Replica(metadata.namespace, parent, index)
+    return None if index is None else Replica(metadata.namespace, parent, index)
 
 
 class Pace(NamedTuple):
