@@ -170,7 +170,7 @@ class Api(Generic[T]):
     async def _read_page(self, path: str, query: Mapping[str, str]) -> Page[T]:
         request = Request("GET", path, query, kind=self.resource.kind)
         reader = PageReader(self._codec)
-        await self._client.download(request, reader.feed)
+        await self._client.call_in_pieces(request, reader.feed)
         return reader.finish()
 
     async def _call(

@@ -77,19 +77,18 @@ class Client:
 
     async def call(self, request: Request) -> bytes:
         """Return the body of a successful response, or raise a `ClientError`."""
+        pieces: list[bytes] = []
+        await self.call_in_pieces(request, pieces.append)
+        return b"".join(pieces)
+
+    async def call_in_pieces(self, request: Request, take: Callable[[bytes], None]) -> None:
+        """Hand the body over as it arrives."""
         await self._throttle(request.kind)
         slot = nullcontext() if request.method == "GET" else self._write_slots
         with _transport_errors():
             async with await self._open(self._calls, request, slot) as response:
-                return await response.read()
-
-    async def download(self, request: Request, take: Callable[[bytes], None]) -> None:
-        """Like `call` for a GET, but hands the body over piece by piece."""
-        await self._throttle(request.kind)
-        with _transport_errors():
-            async with await self._open(self._calls, request, nullcontext()) as response:
-                async for chunk in response.content.iter_any():
-                    take(chunk)
+                async for piece in response.content.iter_any():
+                    take(piece)
 
     async def stream(self, request: Request) -> AsyncGenerator[list[bytes], None]:
         """Yield complete lines as they arrive. A line that the stream cuts short is dropped.
