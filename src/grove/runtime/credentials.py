@@ -17,8 +17,8 @@ from typing import Any, Self
 import structlog
 
 from grove.runtime import kubeconfig
-from grove.runtime.credentials_library import Configuration, InClusterConfigLoader, kube_config
 from grove.runtime.errors import CredentialsError
+from grove.runtime.library import Configuration, InClusterConfigLoader, kube_config
 
 log = structlog.get_logger()
 

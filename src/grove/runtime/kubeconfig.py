@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from grove.runtime.credentials_library import ConfigException, kube_config
+from grove.runtime.library import ConfigException, kube_config
 
 
 async def load(paths: str, context: str | None, config: Any) -> Any:
