@@ -15,8 +15,8 @@ from grove.runtime.controller import (
 )
 from grove.runtime.manager import Manager, ManagerError, unless_stopped
 from grove.runtime.objects import Key, key_of
+from grove.runtime.priority import Priority
 from grove.runtime.store import Store
-from grove.runtime.workqueue import Priority
 from tests.support.virtual_time import clock, virtual_time
 from tests.support.waiting import running
 

@@ -48,3 +48,22 @@ async def test_a_repeat_counts_on_the_same_event_even_after_that_expired(sandbox
         await record_and_see(1)
         await ns.delete(EVENT, await record_and_see(2))
         await record_and_see(3)
+
+
+async def test_a_flood_of_routine_events_neither_delays_nor_displaces_a_warning(sandbox, ns):
+    recorder = EventRecorder(sandbox.client)
+    for number in range(2000):
+        about = ObjectMeta(f"made-{number}", ns.name, str(number))
+        recorder.record(CONFIG_MAP, about, "Normal", "Made", "done", routine=True)
+    recorder.record(CONFIG_MAP, ObjectMeta("a", ns.name, "uid"), "Warning", "Odd", "look")
+    recorder.record(CONFIG_MAP, ObjectMeta("b", ns.name, "uid"), "Normal", "Rare", "note")
+
+    async def all_written():
+        events = (await ns.list(EVENT)).values()
+        assert len(events) == 66
+        return sorted(events, key=lambda each: int(each["metadata"]["resourceVersion"]))
+
+    async with running(recorder.run()):
+        written = await eventually(all_written)
+
+    assert [each["reason"] for each in written] == ["Odd", "Rare"] + ["Made"] * 64

@@ -36,6 +36,16 @@ def test_a_write_shows_before_its_event_which_then_changes_nothing():
     assert changes == [(obj(5), obj(12))]
 
 
+def test_a_second_list_keeps_no_copy_of_what_has_not_changed():
+    store, _ = listed(cached := obj(5))
+
+    assert store.as_cached(obj(5)) is cached
+    assert [store.as_cached(each) for each in (obj(6), obj(5, uid="new"))] == [
+        obj(6),
+        obj(5, uid="new"),
+    ]
+
+
 def test_what_we_created_and_no_event_ever_showed_is_gone_after_a_relist():
     store, changes = listed()
     store.remember(obj(11))

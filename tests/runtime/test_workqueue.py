@@ -1,6 +1,7 @@
 import asyncio
 
-from grove.runtime.workqueue import Priority, WorkQueue
+from grove.runtime.priority import Priority
+from grove.runtime.workqueue import WorkQueue
 from tests.support.virtual_time import clock, virtual_time
 
 
@@ -63,3 +64,12 @@ async def test_a_delayed_key_keeps_the_highest_priority_asked_for():
 
     assert await queue.get() == ("a", Priority.HIGH)
     assert clock() == 1
+
+
+@virtual_time
+async def test_of_many_keys_with_one_cause_only_the_first_few_go_before_later_ones():
+    queue = WorkQueue()
+    queue.add_many(range(100), first_few=Priority.NORMAL, rest=Priority.LOW)
+    queue.add("another cause")
+
+    assert [key for key, _ in await drain(queue)] == [*range(32), "another cause", *range(32, 100)]

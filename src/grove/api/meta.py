@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal, Protocol
+from functools import lru_cache
+from typing import Annotated, Literal, Protocol
+
+from pydantic import AfterValidator
 
 from grove.api.base import Generation, Items, Model, View
 from grove.api.kinds import Kind
@@ -95,8 +98,14 @@ class LastError(Model):
     """When this error first occurred."""
 
 
+@lru_cache(maxsize=1024)
+def _shared(condition: Condition) -> Condition:
+    """Conditions would be a third of a cache, and most equal those of the objects beside them."""
+    return condition
+
+
 class Status(Model):
-    conditions: Items[Condition] = []
+    conditions: Items[Annotated[Condition, AfterValidator(_shared)]] = []
     """The current state, one entry for each aspect."""
 
     def condition(self, type_: str) -> Condition | None:

@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Annotated
 
+from pydantic import Field
+
 from grove.api.base import Count, Items, Model, Opaque, schema
 from grove.api.meta import ObjectMeta, UpdateTimes, WorkloadStatus
 
@@ -115,4 +117,4 @@ class PodClique(Model):
 
     metadata: ObjectMeta
     spec: PodCliqueSpec
-    status: PodCliqueStatus = PodCliqueStatus()
+    status: PodCliqueStatus = Field(default_factory=PodCliqueStatus)

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from pydantic import Field
+
 from grove.api.base import Count, Items, Model
 from grove.api.meta import ObjectMeta, Status
 
@@ -89,4 +91,4 @@ class PodGang(Model):
 
     metadata: ObjectMeta
     spec: PodGangSpec
-    status: PodGangStatus = PodGangStatus()
+    status: PodGangStatus = Field(default_factory=PodGangStatus)

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from pydantic import Field
+
 from grove.api.base import Count, Items, Model
 from grove.api.meta import ObjectMeta, UpdateTimes, WorkloadStatus
 
@@ -77,7 +79,7 @@ class PodCliqueScalingGroup(Model):
 
     metadata: ObjectMeta
     spec: ScalingGroupSpec
-    status: ScalingGroupStatus = ScalingGroupStatus()
+    status: ScalingGroupStatus = Field(default_factory=ScalingGroupStatus)
 
     @property
     def available(self) -> bool:

@@ -1,5 +1,6 @@
 """`grove operator`, and `grove crds --install`."""
 
+import gc
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +42,9 @@ def run_operator(options: Options) -> None:
         config = config.model_copy(update={"server": config.server.bound_to(options.bind_address)})
     environment = load_environment(config)
     logs.configure(config.log_level, config.log_format)
+    # Cached objects hold no cycles, so a full collection would stop the loop for next to nothing.
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 100)
 
     async def run() -> None:
         credentials = Credentials.find(options.kubeconfig, options.context)

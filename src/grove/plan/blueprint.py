@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple, Self
 
 from grove.api import kinds, labels, names
@@ -49,8 +49,13 @@ def group_replica_of(obj: Object) -> Replica | None:
 def _replica_of(metadata: ObjectMeta, parent_label: str, index_label: str) -> Replica | None:
     if (parent := metadata.labels.get(parent_label)) is None:
         return None
-    index = labels.parse_index(metadata.labels.get(index_label))
-    return None if index is None else Replica(metadata.namespace, parent, index)
+    return _replica(metadata.namespace, parent, metadata.labels.get(index_label))
+
+
+@lru_cache(maxsize=1024)  # Every index and subscriber asks, for each change of each object.
+def _replica(namespace: str, parent: str, index: str | None) -> Replica | None:
+    number = labels.parse_index(index)
+    return None if number is None else Replica(namespace, parent, number)
 
 
 class Pace(NamedTuple):

@@ -18,11 +18,19 @@ class Blueprints:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._published: dict[Key, Blueprint] = {}
-        self._subscribers: list[Callable[[Replica], None]] = []
+        self._subscribers: list[Callable[[list[Replica]], None]] = []
         self._observers: list[Callable[[Key], None]] = []
 
     def subscribe(self, subscriber: Callable[[Replica], None]) -> None:
         """`subscriber` is told of each set replica that a new blueprint may affect."""
+
+        def tell_each(replicas: list[Replica]) -> None:
+            for replica in replicas:
+                subscriber(replica)
+
+        self.subscribe_to_batches(tell_each)
+
+    def subscribe_to_batches(self, subscriber: Callable[[list[Replica]], None]) -> None:
         self._subscribers.append(subscriber)
 
     def observe(self, observer: Callable[[Key], None]) -> None:
@@ -72,6 +80,6 @@ class Blueprints:
         return blueprint if blueprint and metadata.controlled_by(blueprint.metadata) else None
 
     def _announce(self, key: Key, numbers: set[int]) -> None:
-        for number in sorted(numbers):
-            for subscriber in self._subscribers:
-                subscriber(Replica(*key, number))
+        replicas = [Replica(*key, number) for number in sorted(numbers)]
+        for subscriber in self._subscribers:
+            subscriber(replicas)

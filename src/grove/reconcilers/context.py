@@ -20,6 +20,7 @@ from grove.reconcilers.failures import FailureBoard
 from grove.reconcilers.metrics import Meters
 from grove.reconcilers.surroundings import Surroundings
 from grove.reconcilers.survey import Survey
+from grove.reconcilers.tempo import Tempo
 from grove.reconcilers.units import UnitMemos
 from grove.reconcilers.writer import Writer
 from grove.runtime import errors
@@ -42,6 +43,7 @@ class Context:
             client, environment.schedulers.backends.values(), environment.features
         )
         self.survey = Survey(client, self.cache.pods)
+        self.tempo = Tempo(client)
         self.meters = Meters(self.cache)
         self.events = EventRecorder(client)
         self.writer = Writer({**self.cache.informers, **self.surroundings.writable}, self.events)
@@ -52,7 +54,9 @@ class Context:
         self._environment = environment
 
     def environment(self) -> Environment:
-        return replace(self._environment, facts=self.surroundings.facts())
+        if (facts := self.surroundings.facts()) is not self._environment.facts:
+            self._environment = replace(self._environment, facts=facts)
+        return self._environment
 
     def accepted(self, metadata: ObjectMeta) -> Intent | None:
         """What a set is being built from. None if no template of it was ever valid."""

@@ -1,7 +1,5 @@
 """One replica of a PodCliqueScalingGroup: its member cliques, and the watch over its ranks."""
 
-from collections.abc import Iterable
-
 from grove.api import kinds
 from grove.api.core import Pod
 from grove.api.meta import Owner
@@ -19,8 +17,8 @@ from grove.reconcilers.context import Context, new_controller, now, seconds_unti
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
 from grove.runtime.objects import key_of
+from grove.runtime.priority import Priority
 from grove.runtime.store import Change
-from grove.runtime.workqueue import Priority
 
 
 class GroupReplicaReconciler:
@@ -73,22 +71,22 @@ class GroupReplicaReconciler:
         if new is None or (blueprint := self._context.blueprints.governing(new)) is None:
             return
         if old is None or relinked(old, new) or reborn(old, new):
-            self._enqueue_all(new)
+            replicas = self._replicas_of(new)
         else:
             sizes = (held_group(blueprint, each).spec.replicas for each in (old, new))
-            self._enqueue(new, range(*sorted(sizes)))
+            replicas = [Replica(*key_of(new), number) for number in range(*sorted(sizes))]
+        # A set replica that was begun is finished before the next is.
+        self.controller.queue.add_many(replicas, first_few=Priority.NORMAL, rest=Priority.LOW)
 
     def _on_blueprint(self, replica: Replica) -> None:
         for group in self._cache.groups_in[replica]:
-            self._enqueue_all(group)
+            for each in self._replicas_of(group):
+                self.controller.queue.add(each, Priority.LOW)
 
-    def _enqueue_all(self, group: PodCliqueScalingGroup) -> None:
+    def _replicas_of(self, group: PodCliqueScalingGroup) -> list[Replica]:
+        """Those that it should have, and those that it has."""
         blueprint = self._context.blueprints.governing(group)
         size = held_group(blueprint, group).spec.replicas if blueprint else 0
         existing = map(group_replica_of, self._cache.children_of(group.metadata))
         numbers = {*range(size), *(each.number for each in existing if each)}
-        self._enqueue(group, sorted(numbers))
-
-    def _enqueue(self, group: PodCliqueScalingGroup, numbers: Iterable[int]) -> None:
-        for number in numbers:
-            self.controller.queue.add(Replica(*key_of(group), number), Priority.LOW)
+        return [Replica(*key_of(group), number) for number in sorted(numbers)]

@@ -18,8 +18,9 @@ from grove.reconcilers.context import Context, new_controller, now, seconds_unti
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
 from grove.runtime.objects import Key
+from grove.runtime.priority import Priority
 from grove.runtime.store import Change
-from grove.runtime.workqueue import Priority, WorkQueue
+from grove.runtime.workqueue import WorkQueue
 
 _ROUND = "round"
 _GATHER_ROOM = 1

@@ -18,16 +18,18 @@ from grove.plan.handover import marks_for
 from grove.plan.lineup import GangKey, gang_key_of, lineup_of
 from grove.plan.pods import plan_pods
 from grove.plan.status.clique import CliqueReport
+from grove.plan.status.progress import is_on_its_way
 from grove.plan.writes import Create, earliest, finalizer_writes
 from grove.reconcilers import reporting
 from grove.reconcilers.cache import orphans_clique
 from grove.reconcilers.changes import GATHER, edited, pod_changed, relinked
 from grove.reconcilers.context import Context, new_controller, now, seconds_until
+from grove.reconcilers.tempo import RECONSIDER
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue, controller_key
 from grove.runtime.objects import Key, key_of
+from grove.runtime.priority import Priority
 from grove.runtime.store import Change
-from grove.runtime.workqueue import Priority
 
 _clique_key = controller_key(kinds.CLIQUE.kind)
 
@@ -39,7 +41,7 @@ class CliqueReconciler:
         self._uncertain: set[Key] = set()
         self.controller = new_controller("podclique", self.reconcile, workers)
         self.controller.watch(cache.cliques, key_of, when=edited)
-        self.controller.watch(cache.pods, _clique_key, when=pod_changed, delay=GATHER)
+        self.controller.watch(cache.pods, _clique_key, when=pod_changed, delay=context.tempo.gather)
         self.controller.watch(cache.pods, orphans_clique)
         cache.pods.subscribe(self._on_pod)
         cache.gangs.subscribe(self._on_gang)
@@ -74,7 +76,8 @@ class CliqueReconciler:
         if outcome.uncertain:
             self._uncertain.add(key)
         if outcome.complete and any(isinstance(write, Create) for write in outcome.done):
-            return Requeue(GATHER)  # The new pods are about to change; report on them then.
+            # The new pods are about to change; report on them then.
+            return Requeue(context.tempo.gather())
 
         report_again = None if outcome.stale else await self._report(blueprint, clique, outcome)
         return outcome.conclude(seconds_until(earliest((plan.look_again, report_again))))
@@ -85,6 +88,8 @@ class CliqueReconciler:
         owner, old = Owner(kinds.CLIQUE, clique.metadata), clique.status
         report = CliqueReport(blueprint, clique, self._cache.pods_of(clique), now())
         new = report.status(outcome.failures, may_create=self._may_create(blueprint, clique))
+        if is_on_its_way(new) and self._context.tempo.may_stay_silent(clique.metadata, old):
+            return now() + RECONSIDER
         if await self._context.writer.set_status(owner, old, new, outcome) and clique.spec.replicas:
             reporting.report_losses(self._context.events, owner, old, new)
         return report.look_again
@@ -111,9 +116,9 @@ class CliqueReconciler:
         if not (new and key) or key.group_replica or change.replayed:
             return
         if has_its_pods(new) and not (old and has_its_pods(old) and not relinked(old, new)):
-            for clique in self._cache.cliques_in[key.set_replica]:
-                if labels.BASE_GANG in clique.metadata.labels:
-                    self.controller.queue.add(key_of(clique), Priority.LOW)
+            cliques = self._cache.cliques_in[key.set_replica]
+            scaled = (key_of(each) for each in cliques if labels.BASE_GANG in each.metadata.labels)
+            self.controller.queue.add_many(scaled, first_few=Priority.NORMAL, rest=Priority.LOW)
 
     def _on_pod(self, change: Change[Pod]) -> None:
         """Replacing a lost pod goes ahead of all other work."""

@@ -26,7 +26,7 @@ from grove.reconcilers.tallies import Tallies
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
 from grove.runtime.objects import Key, key_of
-from grove.runtime.workqueue import Priority
+from grove.runtime.priority import Priority
 
 
 class SetReconciler:
@@ -34,7 +34,7 @@ class SetReconciler:
         self._context = context
         self._cache = cache = context.cache
         self.controller = new_controller("podcliqueset", self.reconcile, workers)
-        self._tallies = Tallies(self.controller.queue)
+        self._tallies = Tallies(self.controller.queue, context.tempo)
         self.controller.watch(cache.sets, key_of, when=edited)
         self.controller.watch(cache.revisions, set_key_of)
         self.controller.watch(cache.gangs, troubled_set, delay=GATHER)

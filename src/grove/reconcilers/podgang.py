@@ -17,18 +17,19 @@ from grove.plan.lineup import GangKey, Lineup, gang_key_of, lineup_of
 from grove.plan.placement.steering import Course
 from grove.plan.rollout import is_stepping, step_hold
 from grove.plan.status.conditions import Failure
-from grove.plan.status.gang import gang_status
+from grove.plan.status.gang import gang_status, is_coming_up
 from grove.plan.writes import earliest
 from grove.reconcilers.cache import labelled_gang, parent_key
 from grove.reconcilers.changes import GATHER, builtin_edited, edited, pod_changed, relinked
 from grove.reconcilers.context import Context, new_controller, now, seconds_until
 from grove.reconcilers.placement import Placer
 from grove.reconcilers.surroundings import gang_of
+from grove.reconcilers.tempo import RECONSIDER
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
 from grove.runtime.objects import key_of
+from grove.runtime.priority import Priority
 from grove.runtime.store import Change
-from grove.runtime.workqueue import Priority
 
 
 class GangReconciler:
@@ -40,11 +41,12 @@ class GangReconciler:
         self._behind_step: dict[Replica, set[GangKey]] = {}
         self.controller = new_controller("podgang", self.reconcile, workers)
         self.placer = Placer(context, self.controller.queue)
-        self.controller.watch(cache.gangs, gang_key_of, when=edited, delay=GATHER)
-        self.controller.watch(cache.cliques, gang_key_of, when=edited, delay=GATHER)
-        self.controller.watch(cache.pods, gang_key_of, when=pod_changed, delay=GATHER)
+        gather = context.tempo.gather
+        self.controller.watch(cache.gangs, gang_key_of, when=edited, delay=gather)
+        self.controller.watch(cache.cliques, gang_key_of, when=edited, delay=gather)
+        self.controller.watch(cache.pods, gang_key_of, when=pod_changed, delay=gather)
         for informer in context.surroundings.written.values():
-            self.controller.watch(informer, self._key_behind, when=builtin_edited, delay=GATHER)
+            self.controller.watch(informer, self._key_behind, when=builtin_edited, delay=gather)
         cache.pods.subscribe(self._on_pod)
         cache.pods.subscribe(self._on_departure)
         cache.groups.subscribe(self._on_group)
@@ -80,6 +82,8 @@ class GangReconciler:
         """After each write it observes again: pods may have changed, and a release is for good."""
         writer, gangs = self._context.writer, self._cache.gangs_at
         lineup = self._lineup(blueprint, key)
+        if lineup and not gangs[key] and self._may_await_its_pods(key, lineup):
+            return now() + RECONSIDER
         environment = self._context.environment()
         if writes := list(
             gang_writes(blueprint, key, lineup, gangs[key], environment, self._has_pods)
@@ -107,6 +111,14 @@ class GangReconciler:
             return None
         report_again = await self._report(handovers, staggered, course.shortfall, outcome)
         return earliest((report_again, course.look_again, *(hold.until for hold in holds)))
+
+    def _may_await_its_pods(self, key: GangKey, lineup: Lineup) -> bool:
+        """A new gang that is written now has to be written again before it can be released."""
+        if all(len(member.pods) >= member.quorum for member in lineup.members.values()):
+            return False
+        objects = self._cache.gang_objects(key)
+        first = objects.cliques or objects.groups
+        return bool(first) and all(self._context.tempo.is_new_in_a_rush(o.metadata) for o in first)
 
     def _step_hold(self, key: GangKey, lineup: Lineup) -> Hold | None:
         """The pass that finds a step complete wakes the other gangs that are in it."""
@@ -167,12 +179,17 @@ class GangReconciler:
         shortfall: str | None,
         outcome: Outcome,
     ) -> datetime | None:
-        started, times = now(), []
+        started, times = now(), list[datetime | None]()
         for each in handovers:
             if each.gang is not None:
                 status, look_again = gang_status(each, handovers, started, staggered, shortfall)
-                owner = Owner(kinds.GANG, each.gang.metadata)
-                await self._context.writer.set_status(owner, each.gang.status, status, outcome)
+                owner, old = Owner(kinds.GANG, each.gang.metadata), each.gang.status
+                if is_coming_up(status) and self._context.tempo.may_stay_silent(
+                    owner.metadata, old
+                ):
+                    times.append(started + RECONSIDER)
+                else:
+                    await self._context.writer.set_status(owner, old, status, outcome)
                 times.append(look_again)
         return earliest(times)
 
@@ -220,7 +237,7 @@ class GangReconciler:
     def _wake(self, replica: Replica, gangs: Iterable[Object]) -> None:
         """The base gang, which may not exist yet, and `gangs`."""
         self._enqueue(gangs, Priority.LOW)
-        self.controller.queue.add(GangKey(replica), delay=GATHER)
+        self.controller.queue.add(GangKey(replica), delay=self._context.tempo.gather())
 
     def _on_blueprint(self, replica: Replica) -> None:
         """A new replica's gangs follow its cliques, by when they have pods to list."""

@@ -28,9 +28,8 @@ def succeeded(events: EventRecorder, owner: Owner, write: Write, names: Sequence
     log.info(verb, kind=kind, names=names)
     more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
     message = f"{verb} {kind} {', '.join(names[:_NAMES_SHOWN])}{more}"
-    events.record(
-        owner.kind, owner.metadata, "Normal", _reason(owner, write, "Successful"), message
-    )
+    reason = _reason(owner, write, "Successful")
+    events.record(owner.kind, owner.metadata, "Normal", reason, message, routine=True)
 
 
 def announce(events: EventRecorder, owner: Owner, writes: Iterable[Write]) -> None:

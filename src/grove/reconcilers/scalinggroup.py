@@ -7,6 +7,7 @@ from grove.plan.blueprint import Blueprint, Replica, group_replica_of
 from grove.plan.cliques import place_in
 from grove.plan.sizes import held_group
 from grove.plan.status.group import group_status
+from grove.plan.status.progress import is_on_its_way
 from grove.plan.status.replica import summarise_group_replica
 from grove.plan.status.tally import Summary, Total
 from grove.plan.writes import finalizer_writes
@@ -14,11 +15,12 @@ from grove.reconcilers import reporting
 from grove.reconcilers.changes import GATHER, edited, reborn, relinked
 from grove.reconcilers.context import Context, new_controller, now, seconds_until
 from grove.reconcilers.tallies import Tallies
+from grove.reconcilers.tempo import RECONSIDER
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
 from grove.runtime.objects import Key, key_of
+from grove.runtime.priority import Priority
 from grove.runtime.store import Change
-from grove.runtime.workqueue import Priority
 
 
 class GroupReconciler:
@@ -26,8 +28,8 @@ class GroupReconciler:
         self._context = context
         self._cache = cache = context.cache
         self.controller = new_controller("podcliquescalinggroup", self.reconcile, workers)
-        self._tallies = Tallies(self.controller.queue)
-        self.controller.watch(cache.groups, key_of, when=edited, delay=GATHER)
+        self._tallies = Tallies(self.controller.queue, context.tempo)
+        self.controller.watch(cache.groups, key_of, when=edited, delay=context.tempo.gather)
         cache.groups.subscribe(self._on_group)
         self._tallies.follow(cache.cliques, group_replica_of)
         context.blueprints.subscribe(self._on_blueprint)
@@ -44,6 +46,10 @@ class GroupReconciler:
         elif blueprint := context.blueprints.governing(group):
             total, failures = self._total(blueprint, group), context.group_failures.read(key)
             status, look_again = group_status(blueprint, group, total, failures, now())
+            if is_on_its_way(status) and context.tempo.may_stay_silent(
+                owner.metadata, group.status
+            ):
+                return Requeue(RECONSIDER.total_seconds())
             written = await context.writer.set_status(owner, group.status, status, outcome)
             if written and group.spec.replicas:
                 reporting.report_losses(context.events, owner, group.status, status)

@@ -1,5 +1,7 @@
 """One replica of a PodCliqueSet: its Service, autoscalers, standalone cliques and groups."""
 
+from functools import partial
+
 from grove.api.podclique import PodClique
 from grove.plan.blueprint import Replica, set_replica_of
 from grove.plan.set_replica import replica_writes
@@ -8,7 +10,7 @@ from grove.reconcilers.changes import builtin_edited, edited
 from grove.reconcilers.context import Context, new_controller
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
-from grove.runtime.workqueue import Priority
+from grove.runtime.priority import Priority
 
 
 class SetReplicaReconciler:
@@ -20,7 +22,9 @@ class SetReplicaReconciler:
         self.controller.watch(cache.autoscalers, set_replica_of, when=builtin_edited)
         self.controller.watch(cache.cliques, direct_replica_of, when=_may_change_version)
         self.controller.watch(cache.groups, set_replica_of, when=edited)
-        context.blueprints.subscribe(lambda key: self.controller.queue.add(key, Priority.LOW))
+        context.blueprints.subscribe_to_batches(
+            partial(self.controller.queue.add_many, first_few=Priority.LOW, rest=Priority.BULK)
+        )
 
     async def reconcile(self, replica: Replica) -> Requeue | None:
         context, outcome = self._context, Outcome()

@@ -7,7 +7,7 @@ from grove.api.meta import Object
 from grove.plan.blueprint import Replica
 from grove.plan.status.tally import Summary, Tally, Total
 from grove.reconcilers.cache import parent_key
-from grove.reconcilers.changes import GATHER
+from grove.reconcilers.tempo import Tempo
 from grove.runtime.objects import Key
 from grove.runtime.store import Change, Store
 from grove.runtime.workqueue import WorkQueue
@@ -16,8 +16,8 @@ T = TypeVar("T", bound=Object)
 
 
 class Tallies:
-    def __init__(self, parents: WorkQueue[Key]) -> None:
-        self._parents = parents
+    def __init__(self, parents: WorkQueue[Key], tempo: Tempo) -> None:
+        self._parents, self._tempo = parents, tempo
         self._tallies: dict[Key, Tally] = {}
 
     def follow(self, children: Store[T], replica_of: Callable[[Object], Replica | None]) -> None:
@@ -27,7 +27,7 @@ class Tallies:
             for replica in filter(None, map(replica_of, change.objects)):
                 if tally := self._tallies.get(key := parent_key(replica)):
                     tally.invalidate(replica.number)
-                    self._parents.add(key, delay=GATHER)
+                    self._parents.add(key, delay=self._tempo.gather())
 
         children.subscribe(on_change)
 

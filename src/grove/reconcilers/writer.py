@@ -97,7 +97,8 @@ class Writer:
         done: list[tuple[Write, str]] = []
         start, size = 0, 1
         while batch := writes[start : start + size]:
-            names = await asyncio.gather(*(self._attempt(owner, each, outcome) for each in batch))
+            attempts = [self._attempt(owner, each, outcome) for each in batch]
+            names = await asyncio.gather(*attempts) if len(batch) > 1 else [await attempts[0]]
             done += [(write, name) for write, name in zip(batch, names, strict=True) if name]
             if writes[0].kind == kinds.POD and not all(names):
                 break

@@ -1,7 +1,7 @@
 """The verbs of the Kubernetes API for one kind, with no cache."""
 
 import random
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from enum import StrEnum
 from itertools import starmap
@@ -65,19 +65,21 @@ class Api(Generic[T]):
         fields: Mapping[str, str] | None = None,
         page_size: int = 500,
         may_lag: bool = False,
+        each: Callable[[T], T] = lambda item: item,
     ) -> Listing[T]:
         """A consistent snapshot. No version is asked for, so it can never lie in the past.
 
-        One that `may_lag` comes from the server's cache, in a fraction of the time.
+        One that `may_lag` comes from the server's cache, in a fraction of the time. Items pass
+        through `each` page by page.
         """
         path, query = self._path(namespace), _selectors(labels, fields)
         if may_lag:
-            return await self._read_pages(path, query | {"resourceVersion": "0"})
+            return await self._read_pages(path, query | {"resourceVersion": "0"}, each)
         try:
-            return await self._read_pages(path, query | {"limit": str(page_size)})
+            return await self._read_pages(path, query | {"limit": str(page_size)}, each)
         except errors.Expired:
             # Without pages there is no token that could expire again.
-            return await self._read_pages(path, query)
+            return await self._read_pages(path, query, each)
 
     async def latest_version(
         self, namespace: str = "", *, fields: Mapping[str, str] | None = None
@@ -156,12 +158,14 @@ class Api(Generic[T]):
         lingers = "deletionTimestamp" in wire.decode(body).get("metadata", {})
         return self._codec.object(body) if lingers else None
 
-    async def _read_pages(self, path: str, query: dict[str, str]) -> Listing[T]:
+    async def _read_pages(
+        self, path: str, query: dict[str, str], each: Callable[[T], T]
+    ) -> Listing[T]:
         page = await self._read_page(path, query)
-        items = page.items
+        items = [each(item) for item in page.items]
         while token := page.metadata.next_page:
             page = await self._read_page(path, query | {"continue": token})
-            items += page.items
+            items += map(each, page.items)
         for item in items:
             if isinstance(item, dict):  # Items of built-in lists do not say what they are.
                 item.update(apiVersion=self.resource.api_version, kind=self.resource.kind)

@@ -13,6 +13,7 @@ import aiohttp
 from grove.runtime import errors, metrics
 from grove.runtime.credentials import Access, Credentials
 from grove.runtime.pacing import TokenBucket
+from grove.runtime.priority import Slots
 from grove.runtime.wire import LineFramer
 
 _MAX_RETRIES = 10
@@ -59,7 +60,7 @@ class Client:
         self._credentials = credentials
         self._fence = fence
         self._limits = limits = limits or Limits()
-        self._write_slots = asyncio.Semaphore(limits.concurrent_writes)
+        self._write_slots = Slots(limits.concurrent_writes)
         self._buckets: dict[str, TokenBucket] = {}
         # A watch holds its connection for minutes, so watches get a pool of their own.
         self._calls = _session(user_agent, total=limits.request_timeout)
@@ -71,6 +72,11 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._calls.close()
         await self._watches.close()
+
+    @property
+    def backlog_age(self) -> float:
+        """For how many seconds writes have had to wait for their turn."""
+        return self._write_slots.backlog_age
 
     async def server(self) -> str:
         return (await self._credentials.get()).server
@@ -163,10 +169,10 @@ class Client:
             metrics.REQUESTS.labels(code, request.method, access.server.partition("://")[2]).inc()
 
 
-def _retry_after(response: aiohttp.ClientResponse) -> int | None:
+def _retry_after(response: aiohttp.ClientResponse) -> float | None:
     header = response.headers.get("Retry-After", "")
     retriable = response.status == 429 or response.status >= 500
-    return min(int(header), _LONGEST_RETRY_AFTER) if retriable and header.isdecimal() else None
+    return min(float(header), _LONGEST_RETRY_AFTER) if retriable and header.isdecimal() else None
 
 
 def _safe_to_resend(request: Request, error: errors.ApiError) -> bool:

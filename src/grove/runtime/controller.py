@@ -7,12 +7,13 @@ from typing import Generic, Literal, TypeVar, get_args
 
 import structlog
 
-from grove.runtime import metrics
+from grove.runtime import metrics, priority
 from grove.runtime.errors import ClientError
 from grove.runtime.objects import Key, Object
 from grove.runtime.pacing import doubling
+from grove.runtime.priority import Priority
 from grove.runtime.store import Change, Store
-from grove.runtime.workqueue import Priority, WorkQueue
+from grove.runtime.workqueue import WorkQueue
 
 log = structlog.get_logger()
 
@@ -81,7 +82,7 @@ class Controller(Generic[K]):
         key_of: Callable[[T], K | None],
         *,
         when: Callable[[T, T], bool] | None = None,
-        delay: float = 0,
+        delay: float | Callable[[], float] = 0,
     ) -> None:
         """Enqueue the key of each object that changes, as it was and as it is.
 
@@ -93,10 +94,10 @@ class Controller(Generic[K]):
             old, new = change.old, change.new
             if when and old and new and not change.replayed and not when(old, new):
                 return
-            priority = Priority.LOW if change.replayed else Priority.NORMAL
+            urgency = Priority.LOW if change.replayed else Priority.NORMAL
             for key in {key_of(obj) for obj in change.objects}:
                 if key is not None:
-                    self.queue.add(key, priority, delay=delay)
+                    self.queue.add(key, urgency, delay=delay() if callable(delay) else delay)
 
         store.subscribe(on_change)
 
@@ -119,7 +120,8 @@ class Controller(Generic[K]):
         assert worker is not None
         while not self._stopping:
             self._idle.add(worker)
-            key, priority = await self.queue.get()
+            key, urgency = await self.queue.get()
+            priority.current.set(urgency)
             self._idle.remove(worker)
             with (
                 structlog.contextvars.bound_contextvars(controller=self.name, key=str(key)),
@@ -128,7 +130,7 @@ class Controller(Generic[K]):
             ):
                 delay = await self._pass(key)
             if delay is not None:
-                self.queue.add(key, priority, delay=delay)
+                self.queue.add(key, urgency, delay=delay)
             self.queue.done(key)
             # A pass that writes nothing never suspends, and a run of them would starve the watches.
             await asyncio.sleep(0)

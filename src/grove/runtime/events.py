@@ -1,6 +1,7 @@
 """Writes Events in the background. Recording one never blocks and never fails."""
 
 import asyncio
+import itertools
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -8,16 +9,17 @@ from typing import Literal
 
 import structlog
 
-from grove.runtime import errors
+from grove.runtime import errors, priority
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.correlator import Correlator, Event, Series
 from grove.runtime.objects import ApiResource, Json, Key, Metadata, Resource
+from grove.runtime.priority import Priority
 
 log = structlog.get_logger()
 
 _EVENTS = ApiResource("v1", "Event", "events")
-_QUEUE_SIZE = 1000
+_QUEUE_SIZE, _ROUTINE_QUEUE_SIZE = 1000, 64
 _TRIES, _RETRY_SECONDS = 12, 10
 _MAX_MESSAGE = 1024
 
@@ -26,7 +28,8 @@ class EventRecorder:
     def __init__(self, client: Client) -> None:
         self._api: Api[Json] = Api(client, _EVENTS, dict)
         self._correlator = Correlator()
-        self._queue: asyncio.Queue[tuple[Event, Series]] = asyncio.Queue(_QUEUE_SIZE)
+        self._queue = asyncio.PriorityQueue[tuple[bool, int, Event, Series]]()
+        self._numbers = itertools.count()
 
     def record(
         self,
@@ -35,8 +38,15 @@ class EventRecorder:
         type_: Literal["Normal", "Warning"],
         reason: str,
         message: str,
+        *,
+        routine: bool = False,
     ) -> None:
-        """The Event's source is `<kind>-controller`."""
+        """The Event's source is `<kind>-controller`.
+
+        A `routine` one gives way to all other writes, and is dropped when many Events wait.
+        """
+        if self._queue.qsize() >= (_ROUTINE_QUEUE_SIZE if routine else _QUEUE_SIZE):
+            return
         event = Event(
             ApiResource(resource.api_version, resource.kind, resource.plural),
             Key(about.namespace, about.name),
@@ -48,12 +58,12 @@ class EventRecorder:
         )
         # Correlating first keeps one noisy object from filling the queue.
         if correlated := self._correlator.correlate(event, time.monotonic()):
-            with suppress(asyncio.QueueFull):
-                self._queue.put_nowait(correlated)
+            self._queue.put_nowait((routine, next(self._numbers), *correlated))
 
     async def run(self) -> None:
         while True:
-            event, series = await self._queue.get()
+            routine, _, event, series = await self._queue.get()
+            priority.current.set(Priority.BULK if routine else Priority.NORMAL)
             for _ in range(_TRIES):
                 try:
                     await self._write(event, series)

@@ -84,7 +84,11 @@ class Informer(Store[T]):
         """List once. A later `run` goes on from there."""
         self.begin_list()
         listing = await self.api.list(
-            self._namespace, labels=self.labels, fields=self._fields, may_lag=may_lag
+            self._namespace,
+            labels=self.labels,
+            fields=self._fields,
+            may_lag=may_lag,
+            each=self.as_cached,
         )
         self.finish_list(*listing)
         self._must_list = False

@@ -100,6 +100,11 @@ class Store(Generic[T]):
     def begin_list(self) -> None:
         self._touched_during_list = set()
 
+    def as_cached(self, obj: T) -> T:
+        """The equal object that is here already, so that a second list does not double memory."""
+        cached = self._objects.get(key_of(obj))
+        return cached if cached is not None and cached.metadata == obj.metadata else obj
+
     def finish_list(self, items: Iterable[T], resource_version: str) -> None:
         """Become the list, except for our own writes that came too late to be in it."""
         first = not self.resource_version

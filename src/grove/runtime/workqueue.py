@@ -3,20 +3,16 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Hashable
-from enum import IntEnum
+from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from grove.runtime import metrics
+from grove.runtime.priority import Priority
 
 K = TypeVar("K", bound=Hashable)
 
-
-class Priority(IntEnum):
-    LOW = -100
-    NORMAL = 0
-    HIGH = 100
+_A_FEW = 32
 
 
 class _Ticket(NamedTuple):
@@ -64,7 +60,7 @@ class WorkQueue(Generic[K]):
         if timer := self._timers.pop(key, None):
             priority = max(priority, timer.priority)
             if delay > 0 and timer.due <= due:
-                self._timers[key] = timer._replace(priority=priority)
+                self._timers[key] = _Timer(timer.due, priority, timer.handle)
                 return
             timer.handle.cancel()
         if delay > 0 and key not in self._waiting:
@@ -76,6 +72,11 @@ class WorkQueue(Generic[K]):
             self._waiting[key] = ticket = _Ticket(-priority, next(self._numbers), since)
             if key not in self._running:
                 self._line.put_nowait((ticket, key))
+
+    def add_many(self, keys: Iterable[K], *, first_few: Priority, rest: Priority) -> None:
+        """Thousands of keys with one cause must not hold up the few that have another."""
+        for position, key in enumerate(keys):
+            self.add(key, first_few if position < _A_FEW else rest)
 
     def _add_due(self, key: K) -> None:
         self.add(key, self._timers[key].priority)

@@ -20,6 +20,7 @@ from grove.plan.status.conditions import (
 from grove.plan.writes import earliest
 
 PARTLY_PLACED, PART_HELD_BACK = "PartlyPlaced", "PartHeldBack"
+_TROUBLES = (DEGRADED, WAITING_FOR_ROOM)
 _PATIENCE = timedelta(seconds=30)
 """How long one scheduler may lag behind another without a word."""
 
@@ -75,7 +76,12 @@ def phase_reason(status: PodGangStatus) -> str:
 
 def is_troubled(gang: PodGang) -> bool:
     """Whether it has something to say that its set must repeat."""
-    return gang.status.says(DEGRADED) or gang.status.says(WAITING_FOR_ROOM)
+    return any(map(gang.status.says, _TROUBLES))
+
+
+def is_coming_up(status: PodGangStatus) -> bool:
+    """Whether all that it waits for is the ordinary course of things."""
+    return not any(map(status.says, (GANG_READY, *_TROUBLES)))
 
 
 def is_partly_placed(gang: PodGang) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from grove.api.meta import Status
 from grove.plan.status.conditions import PROGRESSING, Failure, Finding
 
 
@@ -31,6 +32,13 @@ class Reason(StrEnum):
 
 
 RANKS = {reason: rank for rank, reason in enumerate(Reason)}
+_ORDINARY = {
+    Reason.RECONCILING,
+    Reason.SCHEDULING,
+    Reason.PODS_NOT_READY,
+    Reason.WAITING_FOR_GANG,
+    Reason.WAITING_FOR_PARENTS,
+}
 
 
 class Wait(NamedTuple):
@@ -40,6 +48,12 @@ class Wait(NamedTuple):
 
 def most_pressing(waits: Iterable[Wait | None]) -> Wait | None:
     return min(filter(None, waits), key=lambda wait: RANKS[wait.reason], default=None)
+
+
+def is_on_its_way(status: Status) -> bool:
+    """Whether all that it waits for is the ordinary course of things."""
+    condition = status.condition(PROGRESSING)
+    return condition is not None and condition.reason in _ORDINARY
 
 
 def progressing(waits: Iterable[Wait | None], failures: Sequence[Failure]) -> Finding:
