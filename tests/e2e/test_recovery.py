@@ -10,7 +10,7 @@ from grove.runtime.objects import Key
 from grove.sandbox.kubelet import HOLD
 from tests.support.manifests import IN_ORDER, clique, gpus, group, pcs, pod_spec
 from tests.support.metrics import Scrape
-from tests.support.namespace import NAMESPACE, uids
+from tests.support.namespace import uids
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("operator")
@@ -103,7 +103,7 @@ async def test_with_the_policy_a_restart_or_a_loss_recreates_the_replica_at_once
 
 async def test_the_real_init_container_holds_a_pod_back_under_restricted_security(ns):
     restricted = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
-    await ns.api(NAMESPACE).patch(Key("", ns.name), restricted)
+    await ns.api(kinds.NAMESPACE).patch(Key("", ns.name), restricted)
     await ns.limit(**{"limits.cpu": "9", "requests.memory": "9Gi"})
     security = {
         "runAsNonRoot": True,

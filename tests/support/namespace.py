@@ -18,7 +18,6 @@ from tests.support.commands import grove
 from tests.support.manifests import chat
 from tests.support.waiting import eventually
 
-NAMESPACE = ApiResource("v1", "Namespace", "namespaces")
 ACCOUNT = ApiResource("v1", "ServiceAccount", "serviceaccounts")
 EVENT = ApiResource("v1", "Event", "events")
 CONFIG_MAP = ApiResource("v1", "ConfigMap", "configmaps")
@@ -61,7 +60,7 @@ class Namespace:
     @classmethod
     async def create(cls, sandbox, name):
         self = cls(sandbox, name)
-        await self.api(NAMESPACE).create({"metadata": {"name": name}})
+        await self.api(kinds.NAMESPACE).create({"metadata": {"name": name}})
         await eventually(lambda: self.get(ACCOUNT, "default"))
         return self
 

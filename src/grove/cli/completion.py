@@ -41,7 +41,7 @@ def namespaces(context: typer.Context) -> list[str]:
     async def read(session: Session) -> list[str]:
         return [
             each.metadata.name
-            for each in await session.glance(lookup.NAMESPACE, Builtin, None) or ()
+            for each in await session.glance(kinds.NAMESPACE, Builtin, None) or ()
         ]
 
     return _ask(context, read)

@@ -23,8 +23,9 @@ from grove.insight.causes import Evidence, Scope, explain
 from grove.insight.snapshot import Snapshot
 from grove.plan.facts import Facts
 from grove.plan.status.conditions import count
+from grove.runtime.lease import LEASES
 
-_LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
+_LEASE = Kind(*LEASES)
 _PATIENCE_SECONDS, _POLL_SECONDS = 5, 0.5
 """A leader renews its Lease every 2 s by default, and answers an edit sooner."""
 

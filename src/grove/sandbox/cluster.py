@@ -27,7 +27,6 @@ from grove.webhooks.registration import is_in_effect
 _START_TIMEOUT = 120
 _POLL_SECONDS = 0.1
 _WEBHOOK_PORT = 2750
-_NAMESPACE = Kind("v1", "Namespace", "namespaces")
 _MANAGER = "grove-sandbox"
 
 
@@ -49,7 +48,7 @@ class Sandbox:
         self.kubelet = Kubelet(client, self.folder / "pods")
         self.operator_address = private_address()
         self.processes = processes
-        self._checks: list[Callable[[], None]] = []
+        self._checks: dict[str, Callable[[], None]] = {}
 
     def start_operator(self, config: Path | None) -> Process:
         arguments = self.operator_arguments(config, self.control_plane.kubeconfig(OPERATOR))
@@ -74,7 +73,7 @@ class Sandbox:
 
     async def ensure_namespace(self, name: str) -> None:
         with suppress(errors.AlreadyExists):
-            await Api[Json](self.client, _NAMESPACE, dict).create({"metadata": {"name": name}})
+            await Api[Json](self.client, kinds.NAMESPACE, dict).create({"metadata": {"name": name}})
 
     async def install(self, definitions: Iterable[Json]) -> None:
         """Apply CRDs and wait until they are served. A queue's comes with its default queue."""
@@ -111,8 +110,17 @@ class Sandbox:
 
     def check_running(self) -> None:
         """Raise if any part of the control plane has ended."""
-        for check in self._checks:
+        for check in self._checks.values():
             check()
+
+    def restart(self, program: str) -> None:
+        """Kill one program of the control plane, and start it again."""
+        (old,) = (each for each in self.processes.running if each.name == program)
+        old.kill()
+        self._look_after(self.processes.start(program, old.command))
+
+    def _look_after(self, *processes: Process) -> None:
+        self._checks |= {process.name: process.check_running for process in processes}
 
     @asynccontextmanager
     async def running(self, node_count: int, definitions: Iterable[Json]) -> AsyncIterator[None]:
@@ -125,7 +133,7 @@ class Sandbox:
         manager.controllers += kubelet.controller, driver.controller
         try:
             async with manager.running() as check_kubelet:
-                self._checks.append(check_kubelet)
+                self._checks["kubelet"] = check_kubelet
                 default_account = self._get("/api/v1/namespaces/default/serviceaccounts/default")
                 await self._wait_for("the controller manager", default_account)
                 yield
@@ -134,13 +142,12 @@ class Sandbox:
 
     async def _start_control_plane(self, definitions: Iterable[Json]) -> None:
         plane = self.control_plane
-        self._checks += plane.start_etcd().check_running, plane.start_api_server().check_running
+        self._look_after(plane.start_etcd(), plane.start_api_server())
         await self._wait_for("the API server", self._get("/readyz"))
 
         # The garbage collector looks for new kinds only every 30 s, so they must come first.
         await self.install([*(each.manifest() for each in DEFINITIONS), *definitions])
-        for process in (plane.start_controller_manager(), plane.start_scheduler()):
-            self._checks.append(process.check_running)
+        self._look_after(plane.start_controller_manager(), plane.start_scheduler())
 
     def _get(self, path: str) -> Callable[[], Awaitable[bytes]]:
         return lambda: self.client.call(Request("GET", path))

@@ -16,6 +16,7 @@ class Process:
     name: str
     popen: subprocess.Popen[bytes]
     log: Path
+    command: Sequence[str | Path] = ()
 
     def check_running(self) -> None:
         if (code := self.popen.poll()) is not None:
@@ -51,6 +52,10 @@ class ProcessGroup:
             process.kill()
         self._watchdog.communicate()
 
+    @property
+    def running(self) -> list[Process]:
+        return [process for process in self._processes if process.popen.poll() is None]
+
     def start(
         self, name: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None
     ) -> Process:
@@ -69,5 +74,5 @@ class ProcessGroup:
                 )
             except OSError as error:
                 raise SandboxError(f"cannot run {command[0]}: {error.strerror}") from error
-        self._processes.append(Process(name, popen, log))
+        self._processes.append(Process(name, popen, log, command))
         return self._processes[-1]

@@ -14,7 +14,6 @@ from grove.cli.cluster.feed import EVERYTHING, Feed, Needs
 from grove.cli.cluster.session import Forbidden, Session
 from grove.cli.exits import CommandError
 
-NAMESPACE = Kind("v1", "Namespace", "namespaces")
 _SHORT_NAMES = {
     kinds.SET: "pcs",
     kinds.GANG: "pg",
@@ -129,7 +128,7 @@ async def sets_elsewhere(session: Session) -> list[ObjectMeta]:
 
 async def no_namespace(session: Session) -> str | None:
     """None if it exists, or if the user may not know."""
-    found = await session.glance(NAMESPACE, Builtin, None) if session.namespace else None
+    found = await session.glance(kinds.NAMESPACE, Builtin, None) if session.namespace else None
     names = {each.metadata.name for each in found or ()}
     if found is None or session.namespace in names:
         return None
