@@ -49,7 +49,7 @@ def test_quantities_are_exact(value, amount):
     assert parse_quantity(value) == amount
 
 
-@pytest.mark.parametrize("value", ["", "Gi", "1GB", "1K", "1e99999999", True])
+@pytest.mark.parametrize("value", ["", "Gi", "1GB", "1K", "1Gi\n", "1e99999999", True])
 def test_what_kubernetes_refuses_is_no_quantity(value):
     with pytest.raises(ValueError, match="not a quantity"):
         parse_quantity(value)

@@ -29,6 +29,10 @@ def listing(count):
     return pcs(clique("a", podSpec=pod_spec(container={"args": ["x"] * count})))
 
 
+def patient(seconds):
+    return pcs(clique("a", podSpec=pod_spec(terminationGracePeriodSeconds=seconds)))
+
+
 def grouped(replicas, **fields):
     return pcs(clique("a", 10), groups=[group("g", "a", replicas=replicas, **fields)])
 
@@ -54,8 +58,20 @@ def grouped(replicas, **fields):
         (heavy(1_000_000), heavy(2**20), "spec.template: takes 1048"),
         (listing(49_900), listing(50_000), "spec.template: has more than 50000 fields and list"),
         (nested(27), nested(28), "spec.template: is nested more than 32 levels deep"),
+        (patient(2**63 - 1), patient(2**63), "spec.template: has the number 9223372036854775808"),
     ],
-    ids=["cliques", "clique", "set", "empty", "group", "minimum", "bytes", "values", "nesting"],
+    ids=[
+        "cliques",
+        "clique",
+        "set",
+        "empty",
+        "group",
+        "minimum",
+        "bytes",
+        "values",
+        "depth",
+        "int",
+    ],
 )
 def test_a_set_may_reach_each_limit_but_not_pass_it(largest, too_large, complaint):
     (error,) = lines(verdict(too_large).errors)

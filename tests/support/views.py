@@ -178,3 +178,25 @@ class Built:
 
     def pods(self, clique, state="ready"):
         return [self.pod(clique, i, state) for i in range(self.cliques[clique].spec.replicas)]
+
+
+class NothingStored:
+    """What admission sees of a cluster that has no sets."""
+
+    def __init__(self, environment):
+        self._environment = environment
+
+    def accepted(self, metadata):
+        return None
+
+    def environment(self):
+        return self._environment
+
+    def environment_of(self, pcs):
+        return self._environment
+
+    def sets_bound_to(self, name):
+        return {}
+
+    async def look_for_binding(self, name):
+        pass

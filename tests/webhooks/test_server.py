@@ -21,18 +21,10 @@ from grove.webhooks.server import MAX_BODY, serving
 from grove.webhooks.sets import SetAdmission
 from tests.support.manifests import chat, clique, pcs, pod_spec
 from tests.support.proxy import Fault
-from tests.support.views import ENVIRONMENT
+from tests.support.views import ENVIRONMENT, NothingStored
 
 HOST = "127.0.0.1"
 SOUND = pcs(clique("w"))
-
-
-class NothingStored:
-    def accepted(self, metadata):
-        return None
-
-    def environment_of(self, pcs):
-        return ENVIRONMENT
 
 
 def review(obj=SOUND, **request):
@@ -78,12 +70,12 @@ async def post(proxied_client):
     async def crash(request):
         raise KeyError("a bug")
 
-    sets = SetAdmission(NothingStored(), DryRun(proxied_client), Access(proxied_client))
+    sets = SetAdmission(NothingStored(ENVIRONMENT), DryRun(proxied_client), Access(proxied_client))
     handlers = {
         DEFAULTING.path: sets.default,
         VALIDATION.path: sets.validate,
         AUTHORIZER.path: Authorizer(proxied_client, []).authorize,
-        BINDINGS.path: BindingAdmission(NothingStored()).validate,
+        BINDINGS.path: BindingAdmission(NothingStored(ENVIRONMENT)).validate,
         "/crash": crash,
     }
     tls, certificate = certificates.self_signed(HOST)

@@ -38,7 +38,7 @@ def parse_duration(text: str) -> timedelta:
 
 
 def parse_quantity(value: str | float) -> Fraction:
-    match = _QUANTITY.fullmatch(str(value).strip())
+    match = _QUANTITY.fullmatch(str(value).strip(" "))
     if match is None:
         raise ValueError(f"{value!r} is not a quantity; write one such as 2, 500m or 16Gi")
     number, exponent, suffix = match.groups()

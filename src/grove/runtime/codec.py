@@ -104,7 +104,7 @@ class Codec(Generic[T]):
     def _unusual_event(self, raw: Json) -> ObjectEvent[T] | Bookmark:
         if raw["type"] == "ERROR":
             raise errors.from_status(raw["object"])
-        version = raw["object"]["metadata"]["resourceVersion"]
+        version = ListMeta.model_validate(raw["object"]["metadata"]).resource_version
         if raw["type"] == "BOOKMARK":
             return Bookmark(version)
         obj = self._salvage(raw["object"])
@@ -138,4 +138,4 @@ def _as_failed_request() -> Iterator[None]:
 
 def _key(raw: Json) -> Key:
     metadata = raw.get("metadata", {})
-    return Key(metadata.get("namespace", ""), metadata.get("name", ""))
+    return Key(str(metadata.get("namespace", "")), str(metadata.get("name", "")))

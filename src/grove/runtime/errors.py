@@ -1,10 +1,13 @@
 """How a request can fail."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import orjson
 
 from grove.runtime.objects import Json
+
+T = TypeVar("T")
 
 
 class ClientError(Exception):
@@ -75,8 +78,13 @@ class TurnedAway(ApiError):
 
 
 def from_status(status: Json) -> ApiError:
-    code = status.get("code", 500)
-    causes = status.get("details", {}).get("causes", ())
+    """A part of the wrong type counts as absent."""
+    code, message = _part(status, "code", 500), _part(status, "message", "")
+    causes = [
+        {key: value for key, value in cause.items() if isinstance(value, str)}
+        for cause in _part(_part(status, "details", Json()), "causes", list[object]())
+        if isinstance(cause, dict)
+    ]
     error = ApiError
     if code in (400, 422):
         error = Invalid
@@ -86,10 +94,15 @@ def from_status(status: Json) -> ApiError:
         error = AlreadyExists if status.get("reason") == "AlreadyExists" else Conflict
     elif code == 410 or any(cause.get("reason") == "ResourceVersionTooLarge" for cause in causes):
         error = Expired
-    elif code == 503 and status.get("message") == "apiserver is shutting down":
+    elif code == 503 and message == "apiserver is shutting down":
         # Only the text tells it from a 503 of a proxy that has passed the request on.
         error = TurnedAway
-    return error(code, status.get("message") or f"HTTP {code}", causes)
+    return error(code, message or f"HTTP {code}", causes)
+
+
+def _part(holder: Json, name: str, default: T) -> T:
+    value = holder.get(name)
+    return value if isinstance(value, type(default)) else default
 
 
 def from_response(code: int, body: bytes) -> ApiError:

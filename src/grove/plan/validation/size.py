@@ -9,6 +9,8 @@ from grove.api.podcliqueset import SetTemplate
 from grove.plan import limits, paths
 from grove.plan.problems import Problem
 
+_INT64 = range(-(2**63), 2**63)
+
 
 def of_template(template: Manifest) -> Iterator[Problem]:
     """Those that keep every other check quick. The template may be of any shape."""
@@ -25,9 +27,11 @@ def of_template(template: Manifest) -> Iterator[Problem]:
 
 
 def bulk(value: object) -> str | None:
-    """Whether it has too many values or levels. It looks at no more than the limits allow."""
+    """What is too many, too deep or too large in it. It looks at no more than the limits allow."""
     level, values = [value], 0
     for _ in range(limits.MAX_NESTING + 1):
+        if huge := [each for each in level if isinstance(each, int) and each not in _INT64]:
+            return f"has the number {huge[0]}, which Kubernetes cannot hold; quote it if it is text"
         holders = [each for each in level if isinstance(each, dict | list)]
         values += sum(map(len, holders))
         if not holders:

@@ -1,0 +1,86 @@
+"""A damaged request is admitted or refused with a cause. It never meets a bug."""
+
+import json
+from collections import Counter
+
+import yaml
+
+from grove.plan.preview import preview
+from grove.plan.validation import review
+from grove.webhooks import protocol, reading
+from grove.webhooks.access import Access
+from grove.webhooks.bindings import BindingAdmission
+from grove.webhooks.dry_run import DryRun
+from grove.webhooks.sets import SetAdmission
+from tests.support.fuzzing import attempts, mutated
+from tests.support.manifests import EVERY_SCHEDULER, ROOT, binding, chat, clique, on_kai, on_volcano
+from tests.support.views import NothingStored, environment
+
+ENVIRONMENT = environment(EVERY_SCHEDULER)
+EXAMPLES = [
+    document
+    for name in ("gb200/nvl72.yaml", "shared-claims.yaml")
+    for document in yaml.safe_load_all((ROOT / "examples" / name).read_text())
+    if document["kind"] == "PodCliqueSet"
+]
+SETS = [
+    *EXAMPLES,
+    chat(),
+    on_kai(clique("w", pace={"progressDeadline": "1m"})),
+    on_volcano(clique("w")),
+]
+
+
+def damaged_request(sound, chance):
+    """Mostly its object, which users write, and at times the envelope or the stored object."""
+    kind = {"group": "grove.io", "version": chance.choice(["v1alpha1", "v1beta1"])}
+    request = {"uid": "u", "kind": kind | {"kind": sound["kind"]}, "namespace": "default"}
+    request |= {"operation": "CREATE", "userInfo": {"username": "admin"}}
+    request["object"] = mutated(sound, chance)
+    if chance.random() < 0.4:
+        old = mutated(sound, chance) if chance.random() < 0.5 else sound
+        request |= {"operation": "UPDATE", "oldObject": old}
+    request = mutated(request, chance) if chance.random() < 0.1 else request
+    envelope = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
+    return json.dumps(envelope | {"request": request}).encode()
+
+
+async def verdict(handler, body):
+    try:
+        answer = await handler(protocol.parse(body))
+    except protocol.Malformed as error:
+        assert str(error)  # noqa: PT017
+        return "malformed"
+    response = json.loads(answer.encode("u"))["response"]
+    assert response["allowed"] or response["status"]["details"]["causes"]
+    return "admitted" if response["allowed"] else "refused"
+
+
+async def test_of_a_set(sandbox):
+    admission = SetAdmission(
+        NothingStored(ENVIRONMENT), DryRun(sandbox.client), Access(sandbox.client)
+    )
+    verdicts = Counter()
+    for chance in attempts(250):
+        body = damaged_request(chance.choice(SETS), chance)
+
+        assert await verdict(admission.default, body) != "refused"
+        verdicts[await verdict(admission.validate, body)] += 1
+    assert len(verdicts) == 3, verdicts
+
+
+async def test_of_a_binding():
+    admission, verdicts = BindingAdmission(NothingStored(ENVIRONMENT)), Counter()
+    for chance in attempts(250):
+        verdicts[await verdict(admission.validate, damaged_request(binding(kai="t"), chance))] += 1
+    assert len(verdicts) == 3, verdicts
+
+
+def test_without_webhooks_a_set_that_passes_review_can_be_built():
+    built = 0
+    for chance in attempts(500):
+        raw = mutated(chance.choice(SETS), chance)
+        pcs = reading.read(raw) if isinstance(raw, dict) else None
+        if pcs and not (found := review(pcs, None, ENVIRONMENT)).lasting_errors:
+            built += len(list(preview(pcs, found.intent, ENVIRONMENT))) > 0
+    assert built > 20
