@@ -1,7 +1,6 @@
 """The cluster is the only state: crashes, lost answers and late watches change no outcome."""
 
 import asyncio
-import json
 import signal
 
 import aiohttp
@@ -9,26 +8,11 @@ import aiohttp
 from grove.api import kinds
 from grove.runtime.lease import LEASES
 from tests.support import chart
-from tests.support.manifests import ZONE, chat, clique, pcs, pod_spec
-from tests.support.namespace import GENERATED, Namespace, uids
+from tests.support.end_state import differences, end_state
+from tests.support.manifests import chat, clique, pcs, pod_spec
+from tests.support.namespace import Namespace, uids
 from tests.support.proxy import Fault
 from tests.support.waiting import eventually
-
-
-async def shape(ns):
-    """Every generated object, without what is bound to differ between two runs."""
-    objects = {}
-    for kind in set(GENERATED) - {kinds.POD}:
-        for name, obj in (await ns.list(kind)).items():
-            for podgroup in obj.get("spec", {}).get("podgroups", ()):
-                podgroup["podReferences"] = len(podgroup["podReferences"])
-            objects[kind.kind, name] = obj["metadata"]["labels"], obj.get("spec", obj.get("data"))
-    for hostname, pod in (await ns.pods()).items():
-        variables = json.dumps(pod["spec"]["containers"][0]["env"]).replace(ns.name, "NAMESPACE")
-        # From 1.35 on, the API server copies the zone of its node to a pod.
-        own = {key: value for key, value in pod["metadata"]["labels"].items() if key != ZONE}
-        objects["Pod", hostname] = own, variables
-    return objects
 
 
 async def test_killing_the_operator_mid_creation_changes_nothing(operator, new_namespace):
@@ -47,7 +31,7 @@ async def test_killing_the_operator_mid_creation_changes_nothing(operator, new_n
     await stormy.progress("chat", "Complete")
 
     assert any(0 < pods < 88 for pods in pods_at_kills), pods_at_kills
-    assert await shape(stormy) == await shape(calm)
+    assert list(differences(await end_state(stormy), await end_state(calm))) == []
     assert len(await stormy.list(kinds.POD)) == 88
     assert stormy.pod_writes("delete") == []
 

@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import threading
+from contextlib import suppress
 
 from grove.cli.main import main
 
@@ -44,11 +45,12 @@ def supervised(control, *streams):
 
 
 def pass_signals_on(orders, pid):
-    try:
-        for line in orders:
-            os.kill(pid, int(line))
-    finally:
-        os.kill(pid, signal.SIGKILL)  # The test is gone.
+    with suppress(ProcessLookupError):
+        try:
+            for line in orders:
+                os.kill(pid, int(line))
+        finally:
+            os.kill(pid, signal.SIGKILL)  # The test is gone.
 
 
 if __name__ == "__main__":
@@ -56,6 +58,8 @@ if __name__ == "__main__":
         importlib.import_module(f"grove.cli.{command}")
     gc.freeze()  # A collection in a fork would copy every page.
     request = next_command(socket.socket(fileno=int(sys.argv[1])))
+    # A shell starts a background job with Ctrl-C ignored, and every process inherits that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.chdir(request["cwd"])
     os.environ.clear()
     os.environ.update(request["env"])

@@ -71,13 +71,22 @@ class Proxy:
         self.requests.append((method, request.path_qs))
         fault = self._fault_for(method, request.path_qs)
         if fault is None:
-            return await self._relay(request, watch=method == "WATCH")
+            return await self.relay(request)
         if fault.commit:
-            async with await self._forward(request) as upstream:
-                await upstream.read()
+            await self.commit(request)
         if fault.status is None:
+            return self.drop(request)
+        return web.Response(status=fault.status, headers=fault.headers, body=fault.body)
+
+    async def commit(self, request):
+        """Have the server carry it out, and tell nobody."""
+        async with await self._forward(request) as upstream:
+            await upstream.read()
+
+    def drop(self, request):
+        if request.transport:
             request.transport.abort()
-        return web.Response(status=fault.status or 500, headers=fault.headers, body=fault.body)
+        return web.Response(status=500)
 
     def _fault_for(self, method, url):
         for fault in self.faults:
@@ -98,10 +107,10 @@ class Proxy:
             request.method, url, data=body, headers=headers, ssl=self._access.tls
         )
 
-    async def _relay(self, request, *, watch):
+    async def relay(self, request):
         transport = request.transport
         async with await self._forward(request) as upstream:
-            if not watch:
+            if not request.query.get("watch"):
                 body = self.translator.response(await upstream.read())
                 return web.Response(status=upstream.status, body=body)
             response = web.StreamResponse(status=upstream.status)
@@ -111,12 +120,15 @@ class Proxy:
                     await response.prepare(request)
                     framer = LineFramer()
                     async for chunk in upstream.content.iter_any():
-                        await self.watches_flow.wait()
+                        await self._before_events(request)
                         for line in framer.feed(chunk):
                             await response.write(self.translator.response(line) + b"\n")
             finally:
                 self._watches.discard(transport)
             return response
+
+    async def _before_events(self, request):
+        await self.watches_flow.wait()
 
 
 def kubeconfig_for(path, server, user=None, **cluster):
@@ -131,10 +143,10 @@ def kubeconfig_for(path, server, user=None, **cluster):
 
 
 @asynccontextmanager
-async def open_proxy(sandbox, folder):
+async def open_proxy(sandbox, folder, kind=Proxy):
     access = await Credentials(str(sandbox.control_plane.kubeconfig(OPERATOR))).get()
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session:
-        proxy = Proxy(session, access, folder / "proxy.kubeconfig")
+        proxy = kind(session, access, folder / "proxy.kubeconfig")
         app = web.Application(client_max_size=4 << 20)
         app.router.add_route("*", "/{path:.*}", proxy.handle)
         runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)

@@ -1,0 +1,79 @@
+"""What must hold after every single change of a pod, judged from the pods alone."""
+
+from collections import Counter
+
+from grove.api import labels
+
+
+class Watchman:
+    """`minimums` are those of the cliques in each gang, by the gang's name."""
+
+    def __init__(self, story, minimums, pods=()):
+        self.violations = []
+        self.created = 0
+        self._story, self._minimums = story, minimums
+        self._pods = {pod.metadata.uid: pod for pod in pods}
+        self._may_go = {uid for uid, p in self._pods.items() if p.spec.hostname in story.doomed}
+        self._stopgaps = set(story.stopgaps)
+
+    def see(self, old, new):
+        pod = new or old
+        self.created += old is None
+        if new and _is_released(new) and not (old and _is_released(old)):
+            self._judge_release(new)
+        if old and _is_released(old) and not (new and new.live):
+            self._judge_deletion(old)
+        self._pods[pod.metadata.uid] = pod
+        if new is None:
+            del self._pods[pod.metadata.uid]
+        ready = {each.spec.hostname for each in self._live() if each.ready}
+        if not self._story.serves(ready):
+            self.violations.append(f"too few pods serve: {sorted(ready)}")
+
+    def _live(self):
+        return [pod for pod in self._pods.values() if pod.live]
+
+    def _judge_release(self, pod):
+        hostname, gang = pod.spec.hostname, pod.metadata.labels[labels.GANG]
+        if any(each.spec.hostname == hostname for each in self._live() if _is_released(each)):
+            self.violations.append(f"two ungated live pods have the index of {hostname}")
+        minimums = self._minimums.get(gang)
+        if minimums is None:
+            self.violations.append(f"{hostname} was released in the unknown gang {gang}")
+            return
+        everyone = [p for p in self._live() if p.metadata.labels[labels.GANG] == gang]
+        self._judge_first_release(pod, minimums, everyone)
+        # What is recreated must come back whole too: a group replica, or else the gang.
+        if group := pod.metadata.labels.get(labels.GROUP):
+            prefix = f"{group}-{pod.metadata.labels[labels.GROUP_REPLICA]}-"
+            minimums = {name: least for name, least in minimums.items() if name.startswith(prefix)}
+        reborn = [p for p in everyone if _incarnation(p) >= _incarnation(pod)]
+        self._judge_first_release(pod, minimums, reborn)
+
+    def _judge_first_release(self, pod, minimums, pods):
+        pods = [each for each in pods if _clique(each) in minimums]
+        present = Counter(clique for clique, _ in {(_clique(each), each.index) for each in pods})
+        short = [name for name, least in minimums.items() if present[name] < least]
+        if short and not any(map(_is_released, pods)):
+            self.violations.append(f"{pod.spec.hostname} was released while {short[0]} was short")
+
+    def _judge_deletion(self, pod):
+        hostname = pod.spec.hostname
+        if pod.metadata.uid in self._may_go:
+            return
+        if hostname in self._stopgaps:
+            self._stopgaps.remove(hostname)
+        else:
+            self.violations.append(f"a healthy pod of {hostname} was deleted without cause")
+
+
+def _is_released(pod):
+    return pod.live and not pod.gated
+
+
+def _clique(pod):
+    return pod.metadata.labels[labels.CLIQUE]
+
+
+def _incarnation(pod):
+    return int(pod.metadata.annotations[labels.INCARNATION])

@@ -1,0 +1,151 @@
+"""What users do. Each story is told once in calm, and then again under each fault."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from grove.api import kinds, labels
+from tests.support.manifests import IN_ORDER, clique, gpus, group, nvlink, on_kai, pcs
+from tests.support.waiting import eventually
+
+CONFIG = {
+    "scheduler": {"profiles": [{"name": "kai-scheduler"}]},
+    "network": {"autoMNNVLEnabled": True},
+}
+WEB = {"app-0-web-0", "app-0-web-1"}
+FIRST, SECOND = ({f"app-0-g-{j}-leader-0", f"app-0-g-{j}-worker-0"} for j in range(2))
+ALL = WEB | FIRST | SECOND
+
+
+@dataclass(frozen=True)
+class Story:
+    name: str
+    before: dict | None
+    """The set that runs when it begins."""
+    act: Callable
+    """Given the namespace."""
+    pods: int
+    """How many there are in the end."""
+    doomed: Collection[str] = ()
+    """The hostnames whose pods, as they were before, have a cause to go."""
+    stopgaps: Collection[str] = ()
+    """Those that may get a replacement just before they are recreated with their peers."""
+    serves: Callable[[set[str]], bool] = lambda ready: True
+    """What must hold of the ready hostnames at every moment."""
+    unattended: bool = False
+    """The operator is down while the user acts."""
+
+
+def plain(image="model:1", policy="RecreateAfterDelay", **fields):
+    """Six pods: a base gang of two web pods and one group replica, and a scaled gang."""
+    cliques = [
+        clique(n, size, image=image) for n, size in (("web", 2), ("leader", 1), ("worker", 1))
+    ]
+    groups = [group("g", "leader", "worker", replicas=2, recoveryPolicy=policy)]
+    return pcs(*cliques, groups=groups, **fields)
+
+
+def featured():
+    """The same on KAI, with a ComputeDomain for each group replica and a startup order."""
+    linked = {"podSpec": gpus(1), "annotations": nvlink("x", "group-replica")}
+    cliques = [clique("leader", **linked), clique("worker", **linked), clique("web", 2)]
+    groups = [group("g", "leader", "worker", replicas=2)]
+    return on_kai(*cliques, groups=groups, cliqueStartupType=IN_ORDER)
+
+
+def applying(manifest):
+    return lambda ns: ns.apply(manifest)
+
+
+def scaling(*steps):
+    async def act(ns):
+        for kind, name, replicas in steps:
+            await ns.patch(kind, name, {"spec": {"replicas": replicas}}, subresource="scale")
+
+    return act
+
+
+def losing(hostname):
+    async def act(ns):
+        await ns.delete(kinds.POD, (await ns.pods())[hostname]["metadata"]["name"])
+
+    return act
+
+
+async def crash_a_web_pod(ns):
+    await ns.crash((await ns.pods())["app-0-web-0"])
+
+
+async def lose_a_rank(ns):
+    async def watched():
+        leader = await ns.get(kinds.CLIQUE, "app-0-g-1-leader")
+        return labels.ROSTER in leader["metadata"]["annotations"]
+
+    await eventually(watched)
+    await losing("app-0-g-1-worker-0")(ns)
+
+
+async def delete(ns):
+    await ns.delete(kinds.SET, "app")
+
+
+async def recreate(ns):
+    """With no operator to remove the finalizer, the user does."""
+    await ns.patch(kinds.SET, "app", {"metadata": {"finalizers": None}})
+    await ns.delete(kinds.SET, "app")
+    await ns.apply(plain("model:2"))
+
+
+async def change_and_change_back(ns):
+    await ns.apply(plain("model:2", replicas=0))
+    await ns.apply(plain())
+    await scaling((kinds.GROUP, "app-0-g", 0), (kinds.GROUP, "app-0-g", 3))(ns)
+
+
+def one_of_each(ready):
+    return bool(ready & WEB) and (ready >= FIRST or ready >= SECOND)
+
+
+def coherent(image):
+    manifest = plain(image, strategy="Coherent")
+    manifest["spec"]["template"]["cliques"][0]["spec"]["minAvailable"] = 1
+    return manifest
+
+
+_GROW = scaling((kinds.GROUP, "app-0-g", 3), (kinds.CLIQUE, "app-0-web", 3))
+_SHRINK = scaling((kinds.GROUP, "app-0-g", 1), (kinds.CLIQUE, "app-0-web", 1))
+_SHRUNK = SECOND | {"app-0-web-1"}
+
+STORIES = {
+    story.name: story
+    for story in (
+        Story("create", None, applying(plain()), 6),
+        Story("create-featured", None, applying(featured()), 6),
+        Story("scale-out", plain(), _GROW, 9),
+        Story("scale-in", plain(), _SHRINK, 3, _SHRUNK),
+        Story("scale-in-featured", featured(), _SHRINK, 3, _SHRUNK),
+        Story("scale-to-zero", plain(), scaling((kinds.SET, "app", 0)), 0, ALL),
+        Story("rollout", plain(), applying(plain("model:2")), 6, ALL, serves=one_of_each),
+        Story(
+            "coherent",
+            coherent("model:1"),
+            applying(coherent("model:2")),
+            6,
+            ALL,
+            serves=one_of_each,
+        ),
+        Story("repair", plain(), losing("app-0-web-1"), 6, {"app-0-web-1"}),
+        Story("recovery", plain(terminationDelay="1s"), crash_a_web_pod, 6, ALL),
+        Story(
+            "lost-rank",
+            plain(policy="RecreateOnPodFailure"),
+            lose_a_rank,
+            6,
+            SECOND,
+            stopgaps={"app-0-g-1-worker-0"},
+        ),
+        Story("delete", plain(), delete, 0, ALL),
+        Story("delete-featured", featured(), delete, 0, ALL),
+        Story("namesake", plain(), recreate, 6, ALL, unattended=True),
+        Story("unobserved", plain(), change_and_change_back, 8, unattended=True),
+    )
+}

@@ -1,0 +1,237 @@
+"""One story under one fault, with an operator, a proxy and a namespace of its own."""
+
+import asyncio
+import itertools
+import json
+import os
+import random
+import time
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from grove.api import kinds
+from grove.api.core import Pod
+from grove.runtime.api import Api
+from grove.runtime.errors import ClientError, NotFound
+from grove.runtime.informer import Informer
+from grove.sandbox.control_plane import private_address
+from grove.sandbox.processes import Process
+from tests.chaos.invariants import Watchman
+from tests.chaos.stories import CONFIG, Story
+from tests.chaos.wire import OneNamespace, Wire
+from tests.support.end_state import differences, end_state
+from tests.support.forks import Fork
+from tests.support.namespace import Namespace
+from tests.support.proxy import open_proxy
+from tests.support.waiting import eventually, running
+
+_QUIET = 0.6
+"""Seconds without a write that count as rest: several times what the operator gathers for."""
+_numbers = itertools.count()
+
+
+class Schedule(NamedTuple):
+    story: str
+    fault: str
+    write: int
+
+    def __str__(self):
+        return "/".join(map(str, self))
+
+
+class Calm(NamedTuple):
+    """How a story goes when nothing disturbs it."""
+
+    state: dict
+    writes: int
+    pods_created: int
+
+
+class Trial:
+    def __init__(self, sandbox, story: Story, schedule: Schedule, launch=None):
+        self.story, self.schedule = story, schedule
+        self.chance = random.Random(str(schedule))
+        self.patience = 60
+        self.struck = self.is_over = False
+        self.acted = asyncio.Event()
+        self._sandbox, self._launch = sandbox, launch or _fork
+        self._name = f"chaos-{next(_numbers)}"
+        self._aftermath = []
+        self._operator = self._watchman = None
+        self._stack, self._watching = AsyncExitStack(), AsyncExitStack()
+
+    async def in_calm(self) -> Calm:
+        async with self._stack:
+            await self._set_up()
+            await self._act({})
+            state = await self._at_rest(self._is_complete)
+            return Calm(state, self.wire.writes, self._watchman.created)
+
+    async def under(self, fault, calm: Calm) -> list[str]:
+        """What went wrong."""
+
+        async def strike(request):
+            self.struck = True
+            return await fault(self, request)
+
+        def is_as_in_calm(state):
+            assert not (found := list(differences(state, calm.state))), "; ".join(found[:5])
+
+        problems = []
+        async with self._stack:
+            await self._set_up()
+            await self._act({self.schedule.write: strike}, calm)
+            try:
+                await self._at_rest(is_as_in_calm)
+            except AssertionError as error:
+                problems.append(f"the end state differs: {error}")
+            allowed = calm.pods_created + self.wire.doubtful_creations + len(self.story.stopgaps)
+            if self._watchman.created > allowed:
+                problems.append(f"{self._watchman.created} pods were made, where {allowed} suffice")
+            problems += dict.fromkeys(self._watchman.violations)
+            problems += [f"the operator logged {e}" for e in self._log() if e["level"] == "error"]
+            return problems or await self._leaks()
+
+    def aftermath(self, work):
+        self._aftermath.append(asyncio.create_task(work))
+
+    def crash(self):
+        self._operator.kill()
+        self._start_operator()
+
+    async def has_written(self, count, quiet=_QUIET):
+        """Returns after this many more writes, or once the operator has none left to make."""
+        goal = self.wire.writes + count
+        await self._has_started()
+        since = time.monotonic()
+
+        def is_done():
+            return min(self.wire.quiet_for, time.monotonic() - since) > quiet
+
+        await eventually(lambda: self.wire.writes >= goal or is_done())
+
+    async def watch_pods(self):
+        """Anew, from a list."""
+        await self._watching.aclose()
+        self._pods.distrust()
+        await self._watching.enter_async_context(running(self._pods.run()))
+        await self._pods.synced.wait()
+
+    async def _set_up(self):
+        self._stack.callback(setattr, self, "is_over", True)
+        self.ns = await Namespace.create(self._sandbox, self._name)
+        self._folder = self._sandbox.folder / self._name
+        self._folder.mkdir()
+        self.wire = await self._stack.enter_async_context(
+            open_proxy(self._sandbox, self._folder, Wire)
+        )
+        self.wire.translator = OneNamespace(self._name)
+        self._pods = Informer(Api(self._sandbox.client, kinds.POD, Pod), namespace=self._name)
+        self._stack.push_async_callback(self._tear_down)
+        self._start_operator()
+        if self.story.before:
+            await self.ns.deploy(self.story.before)
+        await self._has_started()
+        self._before = await self._at_rest(lambda state: None)
+        await self.watch_pods()
+
+    async def _act(self, traps, calm=None):
+        minimums = _minimums(self._before) | (_minimums(calm.state) if calm else {})
+        self._watchman = watchman = Watchman(self.story, minimums, self._pods)
+        self._pods.subscribe(lambda c: c.replayed or watchman.see(c.old, c.new))
+        self.wire.writes, self.wire.traps = 0, traps
+        if self.story.unattended:
+            self._operator.kill()
+        await self.story.act(self.ns)
+        if self.story.unattended:
+            self._start_operator()
+        self.acted.set()
+
+    def _is_complete(self, state):
+        pods = [each for name, each in state.items() if name.startswith("Pod ")]
+        assert state != self._before or self._watchman.created, "nothing has happened"
+        ready = [pod["status"].get("Ready") for pod in pods]
+        assert ready == ["True"] * self.story.pods, ready
+        assert not any(each["terminating"] or "gone" in each["owners"] for each in state.values())
+        if pcs := state.get("PodCliqueSet app"):
+            assert pcs["status"]["current"]
+            assert pcs["status"]["conditions"]["Progressing"] == ["True", "Complete"]
+
+    async def _at_rest(self, check):
+        """The state, once it passes `check`, all faults are over and the operator is quiet."""
+        started = time.monotonic()
+        while True:
+            self._operator.check_running()
+            try:
+                assert all(task.done() for task in self._aftermath), "the fault never ended"
+                assert self.wire.quiet_for > _QUIET, "the operator never came to rest"
+                writes, state = self.wire.writes, await end_state(self.ns)
+                check(state)
+                assert self.wire.writes == writes, "the operator never came to rest"
+                await asyncio.gather(*self._aftermath)
+                return state
+            except (AssertionError, ClientError) as error:
+                if time.monotonic() > started + self.patience:
+                    raise AssertionError(f"{self.schedule}: {error}") from error
+            await asyncio.sleep(_QUIET / 2)
+
+    async def _leaks(self):
+        self.wire.traps, self.wire.hazard, self.wire.before_events = {}, None, None
+        await self.ns.clear()
+
+        def is_empty(state):
+            assert not state, ", ".join(state)
+
+        try:
+            await self._at_rest(is_empty)
+        except AssertionError as error:
+            return [f"these outlived their set: {error}"]
+        return []
+
+    async def _tear_down(self):
+        """Pods that stayed would take the GPUs of later trials."""
+        for task in self._aftermath:
+            task.cancel()
+        await self._watching.aclose()
+        self._operator.kill()
+        for name in await self.ns.list(kinds.POD):
+            with suppress(NotFound):
+                await self.ns.delete(kinds.POD, name)
+
+    def _start_operator(self):
+        config, log = self._folder / "config.json", self._folder / "operator.log"
+        config.write_text(json.dumps(CONFIG))
+        flags = {"config": config, "kubeconfig": self.wire.kubeconfig}
+        arguments = [f"--{k}={v}" for k, v in (flags | {"bind-address": private_address()}).items()]
+        self._starts = sum(entry["msg"] == "Started" for entry in self._log())
+        with Path(os.devnull).open("rb") as nothing, log.open("ab") as output:
+            process = self._launch(["operator", *arguments], nothing, output, output)
+        self._operator = Process("operator", process, log)
+
+    async def _has_started(self):
+        def check():
+            self._operator.check_running()
+            return sum(entry["msg"] == "Started" for entry in self._log()) > self._starts
+
+        await eventually(check)
+
+    def _log(self):
+        log = self._folder / "operator.log"
+        *lines, _unfinished = log.read_bytes().split(b"\n") if log.exists() else [b""]
+        return [json.loads(line) for line in lines]
+
+
+def _fork(arguments, *streams):
+    """A restart changes the hash seed, or a dependence on a set's order would not show."""
+    return Fork(arguments, *streams, server=random.randrange(2))
+
+
+def _minimums(state):
+    return {
+        name.removeprefix("PodGang "): {
+            g["name"]: g["minReplicas"] for g in gang["spec"]["podgroups"]
+        }
+        for name, gang in state.items()
+        if name.startswith("PodGang ")
+    }
