@@ -4,7 +4,8 @@ BIN := $(VENV)/bin
 TOOL := $(BIN)/python hack/tools.py
 INSTALLED := $(VENV)/.installed
 
-.PHONY: help demo bench bench-commands bench-failover test kind-e2e rehearse-image lint format generate clean
+.PHONY: help demo test kind-e2e rehearse-image chaos lint format generate clean
+.PHONY: bench bench-placement bench-commands bench-failover
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/make \1 - \2/p' Makefile
@@ -24,15 +25,24 @@ kind-e2e: $(INSTALLED) ## Build the image, install it in kind, and test on real 
 rehearse-image: $(INSTALLED) ## Carry out the Dockerfile's steps with no container engine
 	$(BIN)/python hack/rehearse_image.py
 
-bench: $(INSTALLED) ## Time the choice of domains on 5,000 nodes
-	$(BIN)/python hack/bench_placement.py
+chaos: $(INSTALLED) ## Fuzz, and run every story under every fault; or name some in ARGS
+	$(BIN)/python -m compileall -q src
+	$(if $(ARGS),,GROVE_FUZZ_EFFORT=20 $(BIN)/pytest tests/fuzz)
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: $(INSTALLED) ## Measure Grove at 1,000 and 10,000 pods; see ARGS=--help
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m hack.bench.scale $(ARGS)
+
+bench-placement: $(INSTALLED) ## Time the choice of domains on 5,000 nodes
+	$(BIN)/python -m hack.bench.placement
 
 bench-commands: $(INSTALLED) ## Time the grove command on 5,000 pods
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python hack/bench_commands.py
+	$(BIN)/python -m hack.bench.commands
 
 bench-failover: $(INSTALLED) ## Time a change of leader, and count the requests that fail
-	$(BIN)/python -m hack.bench_failover
+	$(BIN)/python -m hack.bench.failover
 
 lint: $(INSTALLED) ## Check style, types, the import rule, generated files, the chart and scripts
 	$(BIN)/ruff check .

@@ -10,48 +10,20 @@ from pathlib import Path
 
 from grove.api import kinds
 from grove.runtime import logs
-from grove.runtime.api import Api
-from grove.runtime.objects import Key
-from grove.sandbox.cluster import Sandbox, open_sandbox
+from grove.sandbox.cluster import Sandbox
+from hack.bench.stage import NAMESPACE, open_stage
+from tests.support.manifests import clique, pcs
 
-PODS, NODES, ROUNDS = 5000, 100, 9
-WRITES_AT_REST = 10
-"""In a second. Leases are renewed even when nothing happens."""
+PODS, ROUNDS = 5000, 9
 GROVE = Path(sys.executable).with_name("grove")
-
-
-def clique(name: str, replicas: int, image: str) -> dict:
-    spec = {"replicas": replicas, "podSpec": {"containers": [{"name": "main", "image": image}]}}
-    return {"name": name, "spec": spec}
 
 
 def large_set(image: str) -> dict:
     """Each pod comes with half a clique and half a gang, which are read too."""
-    spec = {"replicas": PODS // 2, "template": {"cliques": [clique("worker", 2, image)]}}
-    metadata = {"name": "large", "namespace": "default"}
-    head = {"apiVersion": kinds.SET.api_version, "kind": kinds.SET.kind}
-    return head | {"metadata": metadata, "spec": spec}
-
-
-async def bring_up(sandbox: Sandbox) -> None:
-    operator = sandbox.start_operator(None)
-    await sandbox.wait_for_admission(operator)
-    sets = Api(sandbox.client, kinds.SET, dict)
-    await sets.create(large_set("model:1"))
-    while True:
-        operator.check_running()
-        conditions = (await sets.get(Key("default", "large"))).get("status", {}).get("conditions")
-        if any(each["reason"] == "Complete" for each in conditions or ()):
-            return
-        await asyncio.sleep(1)
-
-
-async def come_to_rest(sandbox: Sandbox) -> None:
-    """The statuses of a set's parts trail its own, and writing them takes both cores."""
-    sets, before = Api(sandbox.client, kinds.SET, dict), 0
-    while (version := int(await sets.latest_version())) > before + WRITES_AT_REST:
-        before = version
-        await asyncio.sleep(1)
+    metadata = {"namespace": NAMESPACE}
+    return pcs(
+        clique("worker", 2, image=image), name="large", replicas=PODS // 2, metadata=metadata
+    )
 
 
 async def seconds(sandbox: Sandbox, command: str, expected: str) -> float:
@@ -84,9 +56,10 @@ CASES = [
 async def measure() -> dict[str, list[float]]:
     """The commands take turns, so that a slow spell of the machine falls on all of them."""
     times: dict[str, list[float]] = {command: [] for command, *_ in CASES}
-    async with open_sandbox(NODES) as sandbox:
-        await bring_up(sandbox)
-        await come_to_rest(sandbox)
+    async with open_stage() as stage:
+        sandbox = stage.sandbox
+        await stage.start_operator()
+        await stage.lap(stage.api(kinds.SET).create(large_set("model:1")), PODS)
         (sandbox.folder / "edited.json").write_text(json.dumps(large_set("model:2")))
         for command, expected, _ in CASES * ROUNDS:
             times[command].append(await seconds(sandbox, command, expected))

@@ -1,0 +1,84 @@
+"""Two users who carry on while the large sets are created. One loses pods, one applies sets."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from grove.api import kinds
+from grove.api.core import Pod
+from grove.runtime.api import Api
+from grove.runtime.client import Client
+from grove.runtime.credentials import Credentials
+from grove.runtime.errors import ClientError
+from grove.runtime.informer import Informer
+from grove.sandbox.cluster import Sandbox
+from tests.support.manifests import clique, pcs
+from tests.support.namespace import Namespace
+from tests.support.waiting import eventually, running
+
+_NAMESPACE = "bystander"
+_PAUSE = 1
+
+
+@dataclass
+class Probed:
+    replacements: list[float] = field(default_factory=list)
+    """Seconds from sending a pod's deletion to seeing its successor released."""
+    admissions: list[float] = field(default_factory=list)
+    """Seconds for the dry run of a new set, with both webhooks and the server's own part."""
+    failed_admissions: int = 0
+
+
+class Probes:
+    def __init__(self, client: Client, pods: Informer[Pod]) -> None:
+        self._sets = Api(client, kinds.SET, dict)
+        self._pods = pods
+        self._changed = asyncio.Event()
+        pods.subscribe(lambda _: self._changed.set())
+
+    async def run(self, is_over: Callable[[], bool]) -> Probed:
+        probed = Probed()
+
+        async def repeat(probe: Callable) -> None:
+            for number in itertools.takewhile(lambda _: not is_over(), itertools.count()):
+                await probe(number, probed)
+                await asyncio.sleep(_PAUSE)
+
+        await asyncio.gather(repeat(self._lose_a_pod), repeat(self._apply_a_set))
+        return probed
+
+    async def _lose_a_pod(self, _: int, probed: Probed) -> None:
+        live = [pod for pod in self._pods if pod.live]
+        victim = min(live, key=lambda pod: pod.metadata.creation_timestamp)
+        started = time.perf_counter()
+        await self._pods.delete(victim.metadata)
+        hostname = victim.spec.hostname
+        while not any(p.live and not p.gated for p in self._pods if p.spec.hostname == hostname):
+            self._changed.clear()
+            await self._changed.wait()
+        probed.replacements.append(time.perf_counter() - started)
+
+    async def _apply_a_set(self, number: int, probed: Probed) -> None:
+        worker = clique("worker", 2, image=f"model:{number}")
+        manifest = pcs(worker, name="new", metadata={"namespace": _NAMESPACE})
+        started = time.perf_counter()
+        try:
+            await self._sets.create(manifest, dry_run=True)
+        except ClientError:
+            probed.failed_admissions += 1
+        probed.admissions.append(time.perf_counter() - started)
+
+
+@asynccontextmanager
+async def open_probes(sandbox: Sandbox) -> AsyncIterator[Probes]:
+    """With a client of their own, so that they wait behind no write of the kubelet."""
+    namespace = await Namespace.create(sandbox, _NAMESPACE)
+    await namespace.deploy(pcs(clique("worker", 2), replicas=10))
+    async with Client(Credentials(str(sandbox.kubeconfig)), "probes") as client:
+        pods = Informer(Api(client, kinds.POD, Pod), namespace=_NAMESPACE)
+        async with running(pods.run()):
+            await eventually(pods.synced.is_set)
+            yield Probes(client, pods)
