@@ -149,3 +149,19 @@ async def test_kubectl_explains_and_tabulates(ns):
         "AGE",
     ]
     assert row.split()[:6] == ["app-0-worker", "2", "2", "2", "2", "2"]
+
+
+async def test_what_a_rush_puts_off_is_written_with_no_further_event(operator, proxy, ns):
+    """Slow writes make a backlog of it, and no gang ever gets all its pods."""
+    proxy.write_latency = 0.5
+    await operator.start(kubeconfig=proxy.kubeconfig)
+    doomed = clique("d", podSpec=pod_spec(serviceAccountName="missing"))
+
+    await ns.apply(pcs(doomed, clique("w"), groups=[group("g", "w")], replicas=12))
+
+    async def all_report():
+        for kind, count in ((kinds.GANG, 12), (kinds.GROUP, 12), (kinds.CLIQUE, 24)):
+            assert ["status" in each for each in (await ns.list(kind)).values()] == [True] * count
+
+    await eventually(all_report)
+    operator.kill()

@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from grove.runtime import priority
 from grove.runtime.priority import Priority, Slots
 from tests.support.virtual_time import clock, virtual_time
@@ -24,6 +26,22 @@ async def test_an_urgent_write_takes_the_next_slot_and_equals_keep_their_order()
     await asyncio.gather(*(writing(slots, served, *each) for each in urgencies.items()))
 
     assert served == [("a", 0), ("b", 0), ("f", 1), ("d", 1), ("e", 2), ("c", 2)]
+
+
+@pytest.mark.parametrize(("urgency", "waits"), [(Priority.LOW, 0.25), (Priority.BULK, 1)])
+@virtual_time
+async def test_no_write_starves(urgency, waits):
+    slots, served = Slots(1), []
+
+    async def keep_busy():
+        for _ in range(100):
+            await writing(slots, served, "other", seconds=1 / 16)
+
+    busy = asyncio.gather(keep_busy(), keep_busy(), keep_busy())
+    await asyncio.sleep(1)
+    await asyncio.gather(writing(slots, served, "patient", urgency), busy)
+
+    assert 1 + waits <= dict(served)["patient"] <= 1 + waits + 3 / 16
 
 
 @virtual_time

@@ -53,6 +53,7 @@ class Proxy:
         self.faults = []
         self.requests = []
         self.translator = Verbatim()
+        self.write_latency = 0
         self.watches_flow = asyncio.Event()
         self.watches_flow.set()
         self._session = session
@@ -69,6 +70,8 @@ class Proxy:
     async def handle(self, request):
         method = "WATCH" if request.query.get("watch") else request.method
         self.requests.append((method, request.path_qs))
+        if self.write_latency and request.method != "GET":
+            await asyncio.sleep(self.write_latency)
         fault = self._fault_for(method, request.path_qs)
         if fault is None:
             return await self.relay(request)

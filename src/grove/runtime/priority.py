@@ -18,16 +18,19 @@ class Priority(IntEnum):
     HIGH = 100
 
 
+_HANDICAPS = {Priority.HIGH: -1, Priority.NORMAL: 0, Priority.LOW: 0.25, Priority.BULK: 1}
+"""Seconds. A write that starved would keep its worker from keys that are more urgent."""
+
 current = ContextVar("priority", default=Priority.NORMAL)
 """That of the running task's writes. A controller sets it for each pass."""
 
 
 class Slots:
-    """A semaphore that serves by `current` priority, and first come within one."""
+    """A semaphore that serves by time of arrival, plus the handicap of the `current` priority."""
 
     def __init__(self, count: int) -> None:
         self._free = count
-        self._line: list[tuple[int, int, asyncio.Future[None]]] = []
+        self._line: list[tuple[float, int, asyncio.Future[None]]] = []
         self._numbers = itertools.count()
         self._backlog_began = self._backlog_seen = -math.inf
 
@@ -45,7 +48,9 @@ class Slots:
         if not self.backlog_age:
             self._backlog_began = loop.time()
         turn = loop.create_future()
-        heapq.heappush(self._line, (-current.get(), next(self._numbers), turn))
+        heapq.heappush(
+            self._line, (loop.time() + _HANDICAPS[current.get()], next(self._numbers), turn)
+        )
         try:
             await turn
         except asyncio.CancelledError:

@@ -80,8 +80,8 @@ def is_troubled(gang: PodGang) -> bool:
 
 
 def is_coming_up(status: PodGangStatus) -> bool:
-    """Whether all that it waits for is the ordinary course of things."""
-    return not any(map(status.says, (GANG_READY, *_TROUBLES)))
+    """Whether it only waits for nodes in the ordinary way, so that no decision needs its status."""
+    return not any(map(status.says, (GANG_SCHEDULED, *_TROUBLES)))
 
 
 def is_partly_placed(gang: PodGang) -> bool:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from grove.api.meta import Status
+from grove.api.podclique import PodCliqueStatus
+from grove.api.scalinggroup import ScalingGroupStatus
 from grove.plan.status.conditions import PROGRESSING, Failure, Finding
 
 
@@ -35,9 +36,7 @@ RANKS = {reason: rank for rank, reason in enumerate(Reason)}
 _ORDINARY = {
     Reason.RECONCILING,
     Reason.SCHEDULING,
-    Reason.PODS_NOT_READY,
     Reason.WAITING_FOR_GANG,
-    Reason.WAITING_FOR_PARENTS,
 }
 
 
@@ -50,10 +49,10 @@ def most_pressing(waits: Iterable[Wait | None]) -> Wait | None:
     return min(filter(None, waits), key=lambda wait: RANKS[wait.reason], default=None)
 
 
-def is_on_its_way(status: Status) -> bool:
-    """Whether all that it waits for is the ordinary course of things."""
+def is_on_its_way(status: PodCliqueStatus | ScalingGroupStatus) -> bool:
+    """Whether it only waits for nodes in the ordinary way, so that no decision needs its status."""
     condition = status.condition(PROGRESSING)
-    return condition is not None and condition.reason in _ORDINARY
+    return not status.scheduled_replicas and condition is not None and condition.reason in _ORDINARY
 
 
 def progressing(waits: Iterable[Wait | None], failures: Sequence[Failure]) -> Finding:
