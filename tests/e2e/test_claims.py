@@ -31,7 +31,7 @@ pytestmark = [
     pytest.mark.operator(config=CONFIG, webhooks=True),
 ]
 
-CLAIM, SHARED = kinds.CLAIM, {"app.kubernetes.io/component": "resource-claim"}
+CLAIM = kinds.CLAIM
 
 
 def linked(scope=None, **fields):

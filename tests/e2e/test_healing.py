@@ -236,3 +236,22 @@ async def test_losing_every_scheduled_pod_is_an_event_and_a_breach(ns):
     breach = condition(await ns.get(kinds.CLIQUE, "app-0-w"), "MinAvailableBreached")
     assert (breach["status"], breach["reason"]) == ("True", "ScheduledReplicasBelowMinAvailable")
     assert (await ns.event("AllScheduledReplicasLost"))["involvedObject"]["name"] == "app-0-w"
+
+
+async def test_a_status_that_something_else_wrote_is_put_right(ns):
+    """As does a write of the operator's own that lands after it has timed out."""
+    await ns.deploy(pcs(clique("w"), groups=[group("g", "w")]))
+    await ns.says(kinds.GANG, "app-0", "Ready", "True")
+
+    for kind, name, field, wrong, right in (
+        (kinds.GANG, "app-0", "phase", "Pending", "Running"),
+        (kinds.SET, "app", "availableReplicas", 0, 1),
+        (kinds.GROUP, "app-0-g", "availableReplicas", 0, 1),
+        (kinds.CLIQUE, "app-0-g-0-w", "readyReplicas", 0, 1),
+    ):
+        await ns.patch(kind, name, {"status": {field: wrong}}, subresource="status")
+
+        async def is_right(kind=kind, name=name, field=field, right=right):
+            assert (await ns.get(kind, name))["status"][field] == right
+
+        await eventually(is_right)

@@ -161,18 +161,28 @@ def controlled_by(name, uid):
     ("metadata", "expected"),
     [
         ({"deletion_timestamp": NOW, "labels": {}}, []),
-        (controlled_by("app", "predecessor"), []),
+        (controlled_by("app", "predecessor"), [Delete]),
+        (controlled_by("app", "predecessor") | {"deletion_timestamp": NOW}, []),
         (controlled_by("other", "other"), [Create]),
         ({"owner_references": ()}, [Update]),
         ({"finalizers": ()}, [Update]),
     ],
-    ids=["terminating", "a predecessor's", "foreign", "orphan", "without finalizer"],
+    ids=["terminating", "a predecessor's", "leaving", "foreign", "orphan", "without finalizer"],
 )
 def test_only_our_own_and_orphans_are_repaired(metadata, expected):
     built = Built(pcs(clique("w")))
     live = built.live(cliques=[changed(built.cliques["app-0-w"], **metadata)])
 
     assert [type(write) for write in writes_for(pcs(clique("w")), live)] == expected
+
+
+def test_a_predecessors_child_goes_only_as_it_was_seen_and_if_its_heir_is_alive():
+    built = Built(pcs(clique("w")))
+    left = changed(built.cliques["app-0-w"], **controlled_by("app", "predecessor"))
+
+    (write,) = replica_writes(built.blueprint, 0, built.live(cliques=[left]))
+
+    assert write == Delete(kinds.CLIQUE, left.metadata, True, built.blueprint.owner)
 
 
 def test_an_edited_index_label_does_not_condemn_a_clique():

@@ -96,13 +96,26 @@ def converge_one(
     if live is None or _is_foreign(live.metadata, owner):
         # For a foreign object this fails, and the failure tells the user what is in the way.
         yield Create(kind, _manifest(owner, kind, child))
-    elif not _is_leaving(live.metadata, owner):
+    elif _is_leaving(live.metadata, owner):
+        yield from clearance(owner, kind, [live.metadata])
+    else:
         parts = {
             "metadata": _metadata_patch(owner, live.metadata, child),
             "spec": merge_patch(spec_of(live, child), child.spec),
         }
         if patch := {name: part for name, part in parts.items() if part}:
             yield Update(kind, live.metadata, patch)
+
+
+def clearance(owner: Owner, kind: Kind, objects: Iterable[ObjectMeta]) -> Iterator[Delete]:
+    """Delete those that an earlier owner of this name left behind.
+
+    They are in the way, and the garbage collector may be late, or have missed that owner's end.
+    """
+    for each in objects:
+        inherited = each.controller and not each.controlled_by(owner.metadata)
+        if inherited and not each.terminating and not _is_foreign(each, owner):
+            yield Delete(kind, each, if_unchanged=True, heir=owner)
 
 
 def adoption(owner: Owner, kind: Kind, orphan: ObjectMeta) -> Write:
@@ -142,7 +155,7 @@ def _is_foreign(metadata: ObjectMeta, owner: Owner) -> bool:
 
 
 def _is_leaving(metadata: ObjectMeta, owner: Owner) -> bool:
-    """Being deleted, or left by an earlier owner of this name for the garbage collector."""
+    """Being deleted, or left by an earlier owner of this name."""
     orphan = metadata.controller is None
     return metadata.terminating or not (orphan or metadata.controlled_by(owner.metadata))
 

@@ -47,6 +47,8 @@ class Delete:
     target: ObjectMeta
     if_unchanged: bool = False
     """Set when the target was chosen for a state that it might since have left."""
+    heir: Owner | None = None
+    """Set when the target is garbage only if this owner is the one that now has its name."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from grove.api.meta import ObjectMeta, Owner
 from grove.api.topology import DEFAULT_BINDING, BindingStatus, ClusterTopologyBinding
 from grove.plan.status.conditions import BINDING_INVALID, DRIFT
 from grove.plan.topology.bindings import binding_status, compare, missing_default
-from grove.reconcilers.changes import edited
 from grove.reconcilers.context import Context, new_controller, now
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
@@ -17,7 +16,7 @@ class BindingReconciler:
         self._context = context
         self._bindings = context.surroundings.bindings
         self.controller = new_controller("clustertopologybinding", self.reconcile, workers=1)
-        self.controller.watch(self._bindings, key_of, when=edited)
+        self.controller.watch(self._bindings, key_of, when=context.writer.disturbed)
         for format_ in context.environment().schedulers.topology_formats.values():
             context.surroundings.read[format_.kind].subscribe(self._enqueue_all)
         context.surroundings.observe(self._enqueue_all)

@@ -21,8 +21,11 @@ from grove.plan.status.gang import is_troubled
 from grove.plan.topology.constraints import binding_of
 from grove.runtime.api import Api
 from grove.runtime.client import Client
+from grove.runtime.controller import controller_key
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Key
+
+controlling_clique = controller_key(kinds.CLIQUE.kind)
 
 
 def set_key_of(obj: Object) -> Key | None:
@@ -93,6 +96,8 @@ class Cache:
         self.gangs_at = self.gangs.index(gang_key_of)
         self.troubled_gangs_of = self.gangs.index(troubled_set)
         self.orphaned_pods_of = self.pods.index(orphans_clique)
+        self.pods_naming = self.pods.index(controlling_clique)
+        """By the name of their controller, so with those of an earlier clique of that name."""
         self.pods_from_template = self.pods.index(lambda p: (set_key_of(p), p.template_hash))
         self.live_pods_in = self.pods.index(lambda pod: labelled_gang(pod) if pod.live else None)
         self._cliques_of_gang = self.cliques.index(gang_key_of)

@@ -1,11 +1,20 @@
 """Which changes deserve a pass, and how soon."""
 
+from typing import Protocol
+
 from grove.api.core import Builtin, Pod
-from grove.api.meta import Object
+from grove.api.meta import Object, Status
 from grove.plan import incarnations
 
 GATHER = 0.1
 """Seconds to let related changes arrive, so that they cost one pass and one status write."""
+
+
+class Reported(Object, Protocol):
+    """An object whose status is Grove's to write."""
+
+    @property
+    def status(self) -> Status: ...
 
 
 def edited(old: Object, new: Object) -> bool:

@@ -11,7 +11,7 @@ from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.backend import Marks
 from grove.plan.blueprint import Blueprint, Replica, group_replica_of
-from grove.plan.children import adoption
+from grove.plan.children import adoption, clearance
 from grove.plan.companions.homes import home_of
 from grove.plan.gates import has_its_pods
 from grove.plan.handover import marks_for
@@ -19,19 +19,17 @@ from grove.plan.lineup import GangKey, gang_key_of, lineup_of
 from grove.plan.pods import plan_pods
 from grove.plan.status.clique import CliqueReport
 from grove.plan.status.progress import is_on_its_way
-from grove.plan.writes import Create, earliest, finalizer_writes
+from grove.plan.writes import Create, Write, earliest, finalizer_writes
 from grove.reconcilers import reporting
-from grove.reconcilers.cache import orphans_clique
-from grove.reconcilers.changes import GATHER, edited, pod_changed, relinked
+from grove.reconcilers.cache import controlling_clique, orphans_clique
+from grove.reconcilers.changes import GATHER, pod_changed, relinked
 from grove.reconcilers.context import Context, new_controller, now, seconds_until
 from grove.reconcilers.tempo import RECONSIDER
 from grove.reconcilers.writer import Outcome
-from grove.runtime.controller import Requeue, controller_key
+from grove.runtime.controller import Requeue
 from grove.runtime.objects import Key, key_of
 from grove.runtime.priority import Priority
 from grove.runtime.store import Change
-
-_clique_key = controller_key(kinds.CLIQUE.kind)
 
 
 class CliqueReconciler:
@@ -40,8 +38,10 @@ class CliqueReconciler:
         self._cache = cache = context.cache
         self._uncertain: set[Key] = set()
         self.controller = new_controller("podclique", self.reconcile, workers)
-        self.controller.watch(cache.cliques, key_of, when=edited)
-        self.controller.watch(cache.pods, _clique_key, when=pod_changed, delay=context.tempo.gather)
+        self.controller.watch(cache.cliques, key_of, when=context.writer.disturbed)
+        self.controller.watch(
+            cache.pods, controlling_clique, when=pod_changed, delay=context.tempo.gather
+        )
         self.controller.watch(cache.pods, orphans_clique)
         cache.pods.subscribe(self._on_pod)
         cache.gangs.subscribe(self._on_gang)
@@ -69,10 +69,7 @@ class CliqueReconciler:
 
         pods, marks = self._cache.pods_of(clique), partial(self._marks, blueprint, clique)
         plan = plan_pods(blueprint, clique, pods, marks, context.environment(), now())
-        # Pods left by `kubectl delete --cascade=orphan` hold indices too, so they come first.
-        orphans = self._cache.orphaned_pods_of[key]
-        adoptions = [adoption(owner, kinds.POD, pod.metadata) for pod in orphans]
-        outcome = await context.writer.apply(owner, adoptions or plan.writes)
+        outcome = await context.writer.apply(owner, self._legacy(key, owner) or plan.writes)
         if outcome.uncertain:
             self._uncertain.add(key)
         if outcome.complete and any(isinstance(write, Create) for write in outcome.done):
@@ -81,6 +78,14 @@ class CliqueReconciler:
 
         report_again = None if outcome.stale else await self._report(blueprint, clique, outcome)
         return outcome.conclude(seconds_until(earliest((plan.look_again, report_again))))
+
+    def _legacy(self, key: Key, owner: Owner) -> list[Write]:
+        """The pods of an earlier clique hold indices too. Those that it orphaned are adopted."""
+        orphans, named = self._cache.orphaned_pods_of[key], self._cache.pods_naming[key]
+        return [
+            *(adoption(owner, kinds.POD, pod.metadata) for pod in orphans),
+            *clearance(owner, kinds.POD, (pod.metadata for pod in named)),
+        ]
 
     async def _report(
         self, blueprint: Blueprint, clique: PodClique, outcome: Outcome
@@ -123,7 +128,7 @@ class CliqueReconciler:
     def _on_pod(self, change: Change[Pod]) -> None:
         """Replacing a lost pod goes ahead of all other work."""
         old, new = change.old, change.new
-        if old and old.live and not (new and new.live) and (key := _clique_key(old)):
+        if old and old.live and not (new and new.live) and (key := controlling_clique(old)):
             self.controller.queue.add(key, Priority.HIGH)
 
     def _on_group(self, change: Change[PodCliqueScalingGroup]) -> None:

@@ -20,7 +20,7 @@ from grove.plan.takeover import inherited_revision
 from grove.plan.validation import review
 from grove.plan.writes import finalizer_writes
 from grove.reconcilers.cache import direct_replica_of, set_key_of, troubled_set
-from grove.reconcilers.changes import GATHER, edited
+from grove.reconcilers.changes import GATHER
 from grove.reconcilers.context import Context, new_controller, now
 from grove.reconcilers.tallies import Tallies
 from grove.reconcilers.writer import Outcome
@@ -35,7 +35,7 @@ class SetReconciler:
         self._cache = cache = context.cache
         self.controller = new_controller("podcliqueset", self.reconcile, workers)
         self._tallies = Tallies(self.controller.queue, context.tempo)
-        self.controller.watch(cache.sets, key_of, when=edited)
+        self.controller.watch(cache.sets, key_of, when=context.writer.disturbed)
         self.controller.watch(cache.revisions, set_key_of)
         self.controller.watch(cache.gangs, troubled_set, delay=GATHER)
         for store in context.surroundings.companions.values():

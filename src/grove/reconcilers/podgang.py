@@ -42,7 +42,7 @@ class GangReconciler:
         self.controller = new_controller("podgang", self.reconcile, workers)
         self.placer = Placer(context, self.controller.queue)
         gather = context.tempo.gather
-        self.controller.watch(cache.gangs, gang_key_of, when=edited, delay=gather)
+        self.controller.watch(cache.gangs, gang_key_of, when=context.writer.disturbed, delay=gather)
         self.controller.watch(cache.cliques, gang_key_of, when=edited, delay=gather)
         self.controller.watch(cache.pods, gang_key_of, when=pod_changed, delay=gather)
         for informer in context.surroundings.written.values():

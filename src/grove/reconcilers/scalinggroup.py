@@ -12,7 +12,7 @@ from grove.plan.status.replica import summarise_group_replica
 from grove.plan.status.tally import Summary, Total
 from grove.plan.writes import finalizer_writes
 from grove.reconcilers import reporting
-from grove.reconcilers.changes import GATHER, edited, reborn, relinked
+from grove.reconcilers.changes import GATHER, reborn, relinked
 from grove.reconcilers.context import Context, new_controller, now, seconds_until
 from grove.reconcilers.tallies import Tallies
 from grove.reconcilers.tempo import RECONSIDER
@@ -29,7 +29,9 @@ class GroupReconciler:
         self._cache = cache = context.cache
         self.controller = new_controller("podcliquescalinggroup", self.reconcile, workers)
         self._tallies = Tallies(self.controller.queue, context.tempo)
-        self.controller.watch(cache.groups, key_of, when=edited, delay=context.tempo.gather)
+        self.controller.watch(
+            cache.groups, key_of, when=context.writer.disturbed, delay=context.tempo.gather
+        )
         cache.groups.subscribe(self._on_group)
         self._tallies.follow(cache.cliques, group_replica_of)
         context.blueprints.subscribe(self._on_blueprint)

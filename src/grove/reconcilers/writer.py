@@ -11,9 +11,11 @@ from grove.api import kinds, labels
 from grove.api.base import Model
 from grove.api.kinds import Kind
 from grove.api.meta import Owner
+from grove.plan.children import clearance
 from grove.plan.status.conditions import Failure
 from grove.plan.writes import Create, Delete, Ungate, Update, Write, merge_patch
 from grove.reconcilers import reporting
+from grove.reconcilers.changes import Reported, edited
 from grove.runtime import errors
 from grove.runtime.api import PatchType
 from grove.runtime.controller import Outdated, Requeue, Retry
@@ -63,6 +65,16 @@ class Writer:
     def __init__(self, informers: Mapping[Kind, Informer[Any]], events: EventRecorder) -> None:
         self._informers = informers
         self._events = events
+        self._reporting_on: set[str] = set()  # UIDs
+
+    def disturbed(self, old: Reported, new: Reported) -> bool:
+        """Whether it was edited, or its status changed other than by a write that is awaited.
+
+        One that went unanswered may land, or come into view, after the pass that followed it.
+        """
+        return edited(old, new) or (
+            new.metadata.uid not in self._reporting_on and old.status != new.status
+        )
 
     async def apply(
         self, owner: Owner, writes: Iterable[Write], outcome: Outcome | None = None
@@ -82,11 +94,14 @@ class Writer:
         # Sent whole, since `old` may be mostly defaults that the server does not have.
         after = new.manifest()
         patch = {"status": after | merge_patch(old.manifest(), after)}
+        self._reporting_on.add(owner.metadata.uid)
         try:
             await self._informers[owner.kind].patch(owner.metadata, patch, subresource="status")
         except (errors.Conflict, errors.NotFound):
             outcome.stale = True
             return False
+        finally:
+            self._reporting_on.discard(owner.metadata.uid)
         return True
 
     async def _apply_alike(self, owner: Owner, writes: Sequence[Write], outcome: Outcome) -> None:
@@ -135,6 +150,8 @@ class Writer:
                     await self._confirm_alive(owner)
                 await informer.patch(write.target, write.patch, if_unchanged=write.if_unchanged)
             case Delete():
+                if write.heir:
+                    await self._confirm_alive(write.heir)
                 await informer.delete(write.target, if_unchanged=write.if_unchanged)
             case Ungate():
                 patch = write.patch | {"spec": write.patch.get("spec", {}) | _REMOVE_GATE}
@@ -162,6 +179,9 @@ class Writer:
         except errors.NotFound:
             raise _Stale from None
         if "ownerReferences" in metadata and not live.controlled_by(owner.metadata):
+            for leftover in clearance(owner, write.kind, [live]):
+                await self._send(owner, leftover)
+                raise _Stale
             holder = live.controller
             whose = f"belongs to {holder.kind} {holder.name}" if holder else "is not Grove's"
             raise errors.AlreadyExists(
@@ -173,7 +193,7 @@ class Writer:
         raise _Stale
 
     async def _confirm_alive(self, owner: Owner) -> None:
-        """An owner deleted with --cascade=orphan must not take its children back, and down."""
+        """One that is gone must take back no orphans, and take its heir's for no garbage."""
         key = Key(owner.metadata.namespace, owner.metadata.name)
         live = (await self._informers[owner.kind].get_live(key)).metadata
         if live.uid != owner.metadata.uid or live.terminating:
