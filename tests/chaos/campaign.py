@@ -42,6 +42,8 @@ class Campaign:
 
     def draw(self, story, fault, seed, count=None) -> list[Schedule]:
         """Needs the story to be learnt."""
+        if fault == "stalled-collector" and not STORIES[story].leaves_garbage:
+            return []
         writes = range(1, self._calm[story].writes + 1)
         if count is None:
             count = len(writes) if fault in _EVERY_WRITE else _WRITES_DRAWN.get(fault, 1)

@@ -5,7 +5,7 @@ What outlasts the write goes into `trial.aftermath`, and the trial waits for its
 
 import asyncio
 import json
-from collections import defaultdict
+import random
 from functools import partial
 
 from aiohttp import web
@@ -46,22 +46,27 @@ async def late_commit(trial, request):
 
 async def stale_watches(trial, request):
     """Some kinds stand still until the operator has done all it can."""
-    _freeze(trial, defaultdict(lambda: trial.chance.random() < 0.6))
+    _freeze(trial, share=0.6)
     return await trial.wire.relay(request)
 
 
 async def crash_into_stale_watches(trial, request):
-    """As when its successor reaches an API server that lags."""
+    """Its successor sees nothing beyond its first lists, but for its own writes."""
     answer = await crash(trial, request)
-    _freeze(trial, defaultdict(lambda: True))
+    _freeze(trial, share=1)
     return answer
 
 
-def _freeze(trial, frozen):
+def _lot(trial, watch):
+    """From 0 to 1, and the same for each watch of a kind, in whatever order they come."""
+    return random.Random(f"{trial.schedule}/{plural_of(watch)}").random()
+
+
+def _freeze(trial, share):
     thawed = asyncio.Event()
 
     async def hold(request):
-        if frozen[plural_of(request)]:
+        if _lot(trial, request) < share:
             await thawed.wait()
 
     async def thaw():
@@ -74,8 +79,7 @@ def _freeze(trial, frozen):
 
 async def delayed_watches(trial, request):
     """For the rest of the story, each kind's events come in bursts of a rhythm of its own."""
-    periods = defaultdict(lambda: trial.chance.uniform(0.05, 0.8))
-    trial.wire.before_events = lambda watch: asyncio.sleep(periods[plural_of(watch)])
+    trial.wire.before_events = lambda watch: asyncio.sleep(0.05 + 0.75 * _lot(trial, watch))
     return await trial.wire.relay(request)
 
 

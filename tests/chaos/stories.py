@@ -34,6 +34,10 @@ class Story:
     unattended: bool = False
     """The operator is down while the user acts."""
 
+    @property
+    def leaves_garbage(self):
+        return self.name.startswith(("scale-in", "scale-to", "delete", "namesake"))
+
 
 def plain(image="model:1", policy="RecreateAfterDelay", **fields):
     """Six pods: a base gang of two web pods and one group replica, and a scaled gang."""

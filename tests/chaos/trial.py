@@ -55,7 +55,8 @@ class Trial:
         self.patience = 60
         self.struck = self.is_over = False
         self.acted = asyncio.Event()
-        self._sandbox, self._launch = sandbox, launch or _fork
+        self._sandbox, self._launch = sandbox, launch or self._fork
+        self._fork_servers = itertools.cycle((0, 1))
         self._name = f"chaos-{next(_numbers)}"
         self._aftermath = []
         self._operator = self._watchman = None
@@ -209,6 +210,10 @@ class Trial:
             process = self._launch(["operator", *arguments], nothing, output, output)
         self._operator = Process("operator", process, log)
 
+    def _fork(self, arguments, *streams):
+        """A restart changes the hash seed, or a dependence on a set's order would not show."""
+        return Fork(arguments, *streams, server=next(self._fork_servers))
+
     async def _has_started(self):
         def check():
             self._operator.check_running()
@@ -220,11 +225,6 @@ class Trial:
         log = self._folder / "operator.log"
         *lines, _unfinished = log.read_bytes().split(b"\n") if log.exists() else [b""]
         return [json.loads(line) for line in lines]
-
-
-def _fork(arguments, *streams):
-    """A restart changes the hash seed, or a dependence on a set's order would not show."""
-    return Fork(arguments, *streams, server=random.randrange(2))
 
 
 def _minimums(state):

@@ -13,6 +13,7 @@ class Audit:
 
     def news(self, containing=""):
         """The entries since the last call."""
+        assert self._log.stat().st_size >= self._position, "the log was rotated"
         with self._log.open("rb") as log:
             log.seek(self._position)
             *lines, _unfinished = log.read().split(b"\n")

@@ -6,6 +6,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
 from grove import __version__
 from grove.api import kinds
@@ -113,11 +114,12 @@ class Sandbox:
         for check in self._checks.values():
             check()
 
-    def restart(self, program: str) -> None:
-        """Kill one program of the control plane, and start it again."""
+    def restart(self, program: Literal["etcd", "kube-apiserver"]) -> None:
+        """Kill it, and start it again on the same data."""
         (old,) = (each for each in self.processes.running if each.name == program)
         old.kill()
-        self._look_after(self.processes.start(program, old.command))
+        plane = self.control_plane
+        self._look_after(plane.start_etcd() if program == "etcd" else plane.start_api_server())
 
     def _look_after(self, *processes: Process) -> None:
         self._checks |= {process.name: process.check_running for process in processes}

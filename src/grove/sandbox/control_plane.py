@@ -55,6 +55,8 @@ class ControlPlane:
         )
 
     def start_etcd(self) -> Process:
+        for url in (_ETCD_CLIENTS, _ETCD_PEERS):  # One that was killed leaves its sockets.
+            (self._folder / url.removeprefix("unix://")).unlink(missing_ok=True)
         flags = {
             "data-dir": "etcd-data",
             "listen-client-urls": _ETCD_CLIENTS,
@@ -96,6 +98,7 @@ class ControlPlane:
             "allow-privileged": "true",
             "audit-policy-file": self._write_yaml("audit-policy.yaml", policy),
             "audit-log-path": self.audit_log,
+            "audit-log-maxsize": 2**20,  # In MB. A rotation would lose its readers' places.
         }
         if versions := _WORKLOAD_API.get(self.minor_version, ([], []))[0]:
             flags["runtime-config"] = ",".join(f"scheduling.k8s.io/{v}=true" for v in versions)

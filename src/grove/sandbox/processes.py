@@ -16,7 +16,6 @@ class Process:
     name: str
     popen: subprocess.Popen[bytes]
     log: Path
-    command: Sequence[str | Path] = ()
 
     def check_running(self) -> None:
         if (code := self.popen.poll()) is not None:
@@ -74,5 +73,5 @@ class ProcessGroup:
                 )
             except OSError as error:
                 raise SandboxError(f"cannot run {command[0]}: {error.strerror}") from error
-        self._processes.append(Process(name, popen, log, command))
+        self._processes.append(Process(name, popen, log))
         return self._processes[-1]
