@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import re
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 
 import psutil
 
@@ -100,9 +102,10 @@ class Stage:
             seconds[name] = sum(psutil.Process(process.popen.pid).cpu_times()[:2])
         return seconds
 
-    def memory(self) -> float:
-        """The contender's resident MiB."""
-        return psutil.Process(self.contender.popen.pid).memory_info().rss / 2**20
+    def memory(self, figure: str = "VmRSS") -> float:
+        """The contender's resident MiB, or with VmHWM the most that it has had."""
+        status = Path(f"/proc/{self.contender.popen.pid}/status").read_text()
+        return int(re.search(rf"{figure}:\s*(\d+) kB", status)[1]) / 1024
 
     async def _pause(self, seconds: float) -> None:
         self.sandbox.check_running()

@@ -8,15 +8,17 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from grove.api import kinds
-from grove.api.core import Pod
+from grove.api.config import LeaderElection
+from grove.api.core import Builtin, Pod
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.credentials import Credentials
 from grove.runtime.errors import ClientError
 from grove.runtime.informer import Informer
+from grove.runtime.lease import LEASES
 from grove.sandbox.cluster import Sandbox
 from tests.support.manifests import clique, pcs
-from tests.support.namespace import Namespace
+from tests.support.namespace import CONFIG_MAP, Namespace
 from tests.support.waiting import eventually, running
 
 _NAMESPACE = "bystander"
@@ -30,17 +32,23 @@ class Probed:
     admissions: list[float] = field(default_factory=list)
     """Seconds for the dry run of a new set, with both webhooks and the server's own part."""
     failed_admissions: int = 0
+    plain_requests: list[float] = field(default_factory=list)
+    """Seconds for the dry run of a ConfigMap, in which Grove has no part."""
+    longest_unrenewed: float = 0
+    """Seconds between two renewals of the operator's Lease."""
 
 
 class Probes:
-    def __init__(self, client: Client, pods: Informer[Pod]) -> None:
-        self._sets = Api(client, kinds.SET, dict)
-        self._pods = pods
+    def __init__(self, client: Client, pods: Informer[Pod], lease: Informer[Builtin]) -> None:
+        self._sets, self._maps = (Api(client, kind, dict) for kind in (kinds.SET, CONFIG_MAP))
+        self._pods, self._lease = pods, lease
         self._changed = asyncio.Event()
         pods.subscribe(lambda _: self._changed.set())
 
     async def run(self, is_over: Callable[[], bool]) -> Probed:
         probed = Probed()
+        renewals = []
+        self._lease.subscribe(lambda _: renewals.append(time.monotonic()))
 
         async def repeat(probe: Callable) -> None:
             for number in itertools.takewhile(lambda _: not is_over(), itertools.count()):
@@ -48,6 +56,8 @@ class Probes:
                 await asyncio.sleep(_PAUSE)
 
         await asyncio.gather(repeat(self._lose_a_pod), repeat(self._apply_a_set))
+        times = itertools.pairwise([*renewals, time.monotonic()])
+        probed.longest_unrenewed = max(later - earlier for earlier, later in times)
         return probed
 
     async def _lose_a_pod(self, _: int, probed: Probed) -> None:
@@ -70,6 +80,9 @@ class Probes:
         except ClientError:
             probed.failed_admissions += 1
         probed.admissions.append(time.perf_counter() - started)
+        started = time.perf_counter()
+        await self._maps.create({"metadata": manifest["metadata"]}, dry_run=True)
+        probed.plain_requests.append(time.perf_counter() - started)
 
 
 @asynccontextmanager
@@ -79,6 +92,8 @@ async def open_probes(sandbox: Sandbox) -> AsyncIterator[Probes]:
     await namespace.deploy(pcs(clique("worker", 2), replicas=10))
     async with Client(Credentials(str(sandbox.kubeconfig)), "probes") as client:
         pods = Informer(Api(client, kinds.POD, Pod), namespace=_NAMESPACE)
-        async with running(pods.run()):
-            await eventually(pods.synced.is_set)
-            yield Probes(client, pods)
+        named = {"metadata.name": LeaderElection().resource_name}
+        lease = Informer(Api(client, LEASES, Builtin), fields=named)
+        async with running(pods.run()), running(lease.run()):
+            await eventually(lambda: any(pods) and any(lease))
+            yield Probes(client, pods, lease)

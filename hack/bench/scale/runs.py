@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from grove.api import kinds, labels
-from grove.runtime.lease import LEASES
 from grove.runtime.objects import Key
 from grove.sandbox.control_plane import OPERATOR
 from hack.bench.scale import floor
@@ -30,14 +29,14 @@ class Endurance:
     """What is asked of Grove alone, at the larger size."""
 
     probed: Probed
-    lease_transitions: int
     core_at_rest: float = 0
     writes_at_rest: int = 0
     memory: list[float] = field(default_factory=list)
     """MiB once all is ready, and after each round of churn."""
+    peak_memory: float = 0
+    """Of the first process or the second."""
     writes_after_restart: int = 0
     restart_seconds: float = 0
-    memory_after_restart: float = 0
 
 
 @dataclass
@@ -56,7 +55,7 @@ async def run_grove(sets: list[dict], pods: int, recording: Path, *, endure: boo
             async with open_probes(stage.sandbox) as probes:
                 probing = probes.run(lambda: stage.is_complete(pods))
                 up, probed = await asyncio.gather(stage.lap(applying, pods), probing)
-            endurance = Endurance(probed, await _lease_transitions(stage))
+            endurance = Endurance(probed)
         else:
             up = await stage.lap(applying, pods)
         await _check_statuses(stage)
@@ -109,12 +108,13 @@ async def _endure(stage: Stage, sets: list[dict], pods: int, figures: Endurance)
     for _ in range(_CHURN_ROUNDS):
         await _churn(stage, sets, pods)
         figures.memory.append(stage.memory())
+    figures.peak_memory = stage.memory("VmHWM")
 
     stage.contender.popen.terminate()
     await eventually(lambda: stage.contender.popen.poll() is not None)
     figures.restart_seconds = await stage.start_operator()
     figures.writes_after_restart = (await stage.come_to_rest(_REST_SECONDS))[0].total()
-    figures.memory_after_restart = stage.memory()
+    figures.peak_memory = max(figures.peak_memory, stage.memory("VmHWM"))
 
 
 async def _churn(stage: Stage, sets: list[dict], pods: int) -> None:
@@ -127,12 +127,6 @@ async def _churn(stage: Stage, sets: list[dict], pods: int) -> None:
     await _all(_scale(stage, each, kept[each["metadata"]["name"]]) for each in sets)
     await eventually(lambda: stage.is_complete(pods - pods // _CHURNED_SHARE), timeout=600)
     await stage.lap(_all(_scale(stage, each, each["spec"]["replicas"]) for each in sets), pods)
-
-
-async def _lease_transitions(stage: Stage) -> int:
-    leases = (await stage.api(LEASES).list("kube-system")).items
-    (ours,) = (each for each in leases if "grove" in each["metadata"]["name"])
-    return ours["spec"]["leaseTransitions"]
 
 
 async def _check_statuses(stage: Stage) -> None:

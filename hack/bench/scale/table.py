@@ -84,12 +84,11 @@ def _growth(small: Heat, large: Heat) -> Iterator[Row]:
 
 def _endurance(figures: Endurance, pods: int) -> Iterator[Row]:
     ready, first, *_, last = figures.memory
-    most = max(*figures.memory, figures.memory_after_restart)
     yield Row(
         f"Resident memory, {pods:,} pods",
         "≤ 250 MiB",
-        f"{ready:.0f} MiB; {figures.memory_after_restart:.0f} after a restart",
-        most <= 250,
+        f"{ready:.0f} MiB; {figures.peak_memory:.0f} at its peak",
+        figures.peak_memory <= 250,
     )
     yield Row(
         "Memory after the first and the tenth round of churn",
@@ -107,16 +106,18 @@ def _endurance(figures: Endurance, pods: int) -> Iterator[Row]:
     probed = figures.probed
     yield _latency("Replacing a pod during creation", probed.replacements, 1000)
     yield _latency("Admission during creation", probed.admissions, 250)
-    losses = probed.failed_admissions, figures.lease_transitions
-    yield Row(
-        "Failed admissions, and lost Leases", "none", "{} and {}".format(*losses), not any(losses)
-    )
+    yield _latency("A request with no webhook, meanwhile", probed.plain_requests)
+    failed, gap = probed.failed_admissions, probed.longest_unrenewed
+    yield Row("Failed admissions", "none", str(failed), not failed)
+    yield Row("Longest time with no renewal of the Lease", "< 10 s", f"{gap:.1f} s", gap < 10)
 
 
-def _latency(title: str, seconds: list[float], limit: int) -> Row:
+def _latency(title: str, seconds: list[float], limit: int | None = None) -> Row:
     ordered = sorted(each * 1000 for each in seconds)
     median, p99 = (ordered[math.ceil(len(ordered) * share) - 1] for share in (0.5, 0.99))
     measured = f"{p99:.0f} ms (median {median:.0f}, of {len(ordered)})"
+    if limit is None:
+        return Row(f"{title}, p99", "", measured, None)
     return Row(f"{title}, p99", f"≤ {limit:,} ms", measured, p99 <= limit)
 
 
