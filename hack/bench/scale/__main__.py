@@ -54,6 +54,8 @@ def main() -> None:
             last = pods == sizes[-1]
             heats.append(uvloop.run(measure(shape, pods, 1 if last else 3, endure=last)))
         rows[shape] = table.targets(heats[-len(sizes) :])
+        if shape != options.shapes[-1]:  # Half an hour's figures should outlive a later failure.
+            print(table.render(heats, rows), file=sys.stderr)
     print(table.render(heats, rows))
     if missed := {row.figure for each in rows.values() for row in each if row.met is False}:
         sys.exit(f"\nMissed: {'; '.join(sorted(missed))}")
