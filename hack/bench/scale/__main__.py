@@ -29,8 +29,7 @@ async def measure(shape: str, pods: int, rounds: int, *, endure: bool) -> Heat:
         for name in [GROVE, FLOOR] * rounds + [DEPLOYMENTS]:
             run = await contenders[name]()
             heat.runs.setdefault(name, []).append(run)
-            times = f"up in {run.up.seconds:.1f} s, down in {run.down.seconds:.1f} s"
-            print(f"{shape}, {pods} pods, {name}: {times}", file=sys.stderr)
+            print(f"{shape}, {pods} pods, {name}: {table.summary(run, pods)}", file=sys.stderr)
     return heat
 
 
@@ -54,8 +53,6 @@ def main() -> None:
             last = pods == sizes[-1]
             heats.append(uvloop.run(measure(shape, pods, 1 if last else 3, endure=last)))
         rows[shape] = table.targets(heats[-len(sizes) :])
-        if shape != options.shapes[-1]:  # Half an hour's figures should outlive a later failure.
-            print(table.render(heats, rows), file=sys.stderr)
     print(table.render(heats, rows))
     if missed := {row.figure for each in rows.values() for row in each if row.met is False}:
         sys.exit(f"\nMissed: {'; '.join(sorted(missed))}")

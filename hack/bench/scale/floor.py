@@ -19,6 +19,7 @@ from grove.api import kinds, labels
 from grove.api.base import View
 from grove.runtime.api import Api, PatchType
 from grove.runtime.client import Client
+from grove.runtime.codec import Bookmark
 from grove.runtime.credentials import Credentials
 from grove.runtime.objects import Key
 from hack.bench.scale.recording import KINDS, replay
@@ -34,6 +35,7 @@ _UNGATE = {"spec": {"schedulingGates": [{"name": labels.GATE, "$patch": "delete"
 class _Metadata(View):
     name: str
     uid: str
+    resource_version: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,12 +60,14 @@ class Floor:
     async def watch_pods(self) -> None:
         version = await self._pods.latest_version()
         print(READY, flush=True)
-        while True:
+        while True:  # The server ends a watch after some minutes.
             async for event in self._pods.watch(version, labels=labels.MANAGED):
-                pod = getattr(event, "object", None)
-                if pod and pod.status.phase == "Running":
-                    self._running[pod.metadata.name].set()
-            version = await self._pods.latest_version()
+                if isinstance(event, Bookmark):
+                    version = event.resource_version
+                    continue
+                version = event.object.metadata.resource_version
+                if event.object.status.phase == "Running":
+                    self._running[event.object.metadata.name].set()
 
     async def build(self) -> None:
         replicas = replay(self._recording)

@@ -121,6 +121,16 @@ def _latency(title: str, seconds: list[float], limit: int | None = None) -> Row:
     return Row(f"{title}, p99", f"≤ {limit:,} ms", measured, p99 <= limit)
 
 
+def summary(run: Run, pods: int) -> str:
+    """Shown at once, so that an hour's figures outlive the failure of a later run."""
+    cpu = run.up.cpu.get(CONTENDER, 0) / pods * 1000
+    times = f"up in {run.up.seconds:.1f} s, down in {run.down.seconds:.1f} s"
+    lines = [f"{times}, {run.up.writes.total()} writes" + (f", {cpu:.1f} ms a pod" if cpu else "")]
+    if run.endurance:
+        lines += [f"{row.figure}: {row.measured}" for row in _endurance(run.endurance, pods)]
+    return "\n  ".join(lines)
+
+
 def render(heats: list[Heat], rows: dict[str, list[Row]]) -> str:
     """`rows` are by shape."""
 
