@@ -123,9 +123,10 @@ def _latency(title: str, seconds: list[float], limit: int | None = None) -> Row:
 
 def summary(run: Run, pods: int) -> str:
     """Shown at once, so that an hour's figures outlive the failure of a later run."""
-    cpu = run.up.cpu.get(CONTENDER, 0) / pods * 1000
-    times = f"up in {run.up.seconds:.1f} s, down in {run.down.seconds:.1f} s"
-    lines = [f"{times}, {run.up.writes.total()} writes" + (f", {cpu:.1f} ms a pod" if cpu else "")]
+    lines = [f"up in {run.up.seconds:.1f} s, down in {run.down.seconds:.1f} s"]
+    if CONTENDER in run.up.cpu:
+        writes = ", ".join(f"{count} {what}" for what, count in run.up.writes.most_common())
+        lines.append(f"{run.up.cpu[CONTENDER] / pods * 1000:.1f} ms of CPU a pod; {writes}")
     if run.endurance:
         lines += [f"{row.figure}: {row.measured}" for row in _endurance(run.endurance, pods)]
     return "\n  ".join(lines)
