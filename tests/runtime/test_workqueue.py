@@ -73,3 +73,26 @@ async def test_of_many_keys_with_one_cause_only_the_first_few_go_before_later_on
     queue.add("another cause")
 
     assert [key for key, _ in await drain(queue)] == [*range(32), "another cause", *range(32, 100)]
+
+
+@virtual_time
+async def test_many_causes_share_the_first_few_places_and_each_gets_at_least_one():
+    queue = WorkQueue()
+    for first in range(0, 60, 10):
+        queue.add_many(range(first, first + 10), first_few=Priority.LOW, rest=Priority.BULK)
+
+    later = [*range(32, 40), *range(41, 50), *range(51, 60)]
+    assert [key for key, _ in await drain(queue)] == [*range(32), 40, 50, *later]
+
+
+@virtual_time
+async def test_a_key_that_was_served_or_raised_frees_its_place_among_the_first_few():
+    queue = WorkQueue()
+    queue.add_many(range(100), first_few=Priority.LOW, rest=Priority.BULK)
+    queue.add(31, Priority.HIGH)
+    assert [(await queue.get())[0] for _ in range(3)] == [31, 0, 1]
+
+    queue.add_many(range(100, 110), first_few=Priority.LOW, rest=Priority.BULK)
+
+    later = [*range(32, 100), *range(103, 110)]
+    assert [key for key, _ in await drain(queue)] == [*range(2, 31), 100, 101, 102, *later]

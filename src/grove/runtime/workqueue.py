@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import time
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
@@ -32,6 +33,7 @@ class _Timer(NamedTuple):
 class WorkQueue(Generic[K]):
     def __init__(self, name: str = "") -> None:
         self._waiting: dict[K, _Ticket] = {}
+        self._depths = Counter[int]()
         self._timers: dict[K, _Timer] = {}
         self._running: dict[K, float] = {}
         # May hold tickets that were since replaced by a higher priority; `get` skips those.
@@ -42,7 +44,7 @@ class WorkQueue(Generic[K]):
         self._work = metrics.WORK_SECONDS.labels(name, name)
         for priority in Priority:
             depth = metrics.QUEUE_DEPTH.labels(name, name, priority.value)
-            depth.set_function(partial(self._depth, priority))
+            depth.set_function(partial(self._depths.__getitem__, priority))
         metrics.UNFINISHED_SECONDS.labels(name, name).set_function(lambda: sum(self._ages()))
         longest = metrics.LONGEST_RUNNING_SECONDS.labels(name, name)
         longest.set_function(lambda: max(self._ages(), default=0))
@@ -68,15 +70,23 @@ class WorkQueue(Generic[K]):
         elif (old := self._waiting.get(key)) is None or -priority < old.negated_priority:
             if old is None:
                 self._adds.inc()
+            else:
+                self._depths[-old.negated_priority] -= 1
+            self._depths[priority] += 1
             since = old.since if old else time.monotonic()
             self._waiting[key] = ticket = _Ticket(-priority, next(self._numbers), since)
             if key not in self._running:
                 self._line.put_nowait((ticket, key))
 
     def add_many(self, keys: Iterable[K], *, first_few: Priority, rest: Priority) -> None:
-        """Thousands of keys with one cause must not hold up the few that have another."""
+        """Thousands of keys with one cause must not hold up the few that have another.
+
+        Nor must a hundred causes at once, so those already waiting count among the few. Each cause
+        still gets one key in.
+        """
+        room = max(1, _A_FEW - self._depths[first_few])
         for position, key in enumerate(keys):
-            self.add(key, first_few if position < _A_FEW else rest)
+            self.add(key, first_few if position < room else rest)
 
     def _add_due(self, key: K) -> None:
         self.add(key, self._timers[key].priority)
@@ -87,6 +97,7 @@ class WorkQueue(Generic[K]):
             ticket, key = await self._line.get()
             if self._waiting.get(key) == ticket:
                 del self._waiting[key]
+                self._depths[-ticket.negated_priority] -= 1
                 self._running[key] = now = time.monotonic()
                 self._waits.observe(now - ticket.since)
                 return key, Priority(-ticket.negated_priority)
@@ -99,9 +110,6 @@ class WorkQueue(Generic[K]):
     def cancel_timers(self) -> None:
         while self._timers:
             self._timers.popitem()[1].handle.cancel()
-
-    def _depth(self, priority: Priority) -> int:
-        return sum(ticket.negated_priority == -priority for ticket in self._waiting.values())
 
     def _ages(self) -> list[float]:
         return [time.monotonic() - started for started in self._running.values()]
