@@ -96,9 +96,9 @@ def converge_one(
     if live is None or _is_foreign(live.metadata, owner):
         # For a foreign object this fails, and the failure tells the user what is in the way.
         yield Create(kind, _manifest(owner, kind, child))
-    elif _is_leaving(live.metadata, owner):
-        yield from clearance(owner, kind, [live.metadata])
-    else:
+    elif is_leftover(live.metadata, owner):
+        yield clearance(owner, kind, live.metadata)
+    elif not live.metadata.terminating:
         parts = {
             "metadata": _metadata_patch(owner, live.metadata, child),
             "spec": merge_patch(spec_of(live, child), child.spec),
@@ -107,15 +107,16 @@ def converge_one(
             yield Update(kind, live.metadata, patch)
 
 
-def clearance(owner: Owner, kind: Kind, objects: Iterable[ObjectMeta]) -> Iterator[Delete]:
-    """Delete those that an earlier owner of this name left behind.
+def is_leftover(metadata: ObjectMeta, owner: Owner) -> bool:
+    """Whether an earlier owner of this name left it behind, and nobody has deleted it yet."""
+    if metadata.terminating or metadata.controlled_by(owner.metadata):
+        return False
+    return metadata.controller is not None and not _is_foreign(metadata, owner)
 
-    They are in the way, and the garbage collector may be late, or have missed that owner's end.
-    """
-    for each in objects:
-        inherited = each.controller and not each.controlled_by(owner.metadata)
-        if inherited and not each.terminating and not _is_foreign(each, owner):
-            yield Delete(kind, each, if_unchanged=True, heir=owner)
+
+def clearance(owner: Owner, kind: Kind, leftover: ObjectMeta) -> Write:
+    """It is in the way, and the garbage collector may be late, or have missed its owner's end."""
+    return Delete(kind, leftover, if_unchanged=True, heir=owner)
 
 
 def adoption(owner: Owner, kind: Kind, orphan: ObjectMeta) -> Write:
@@ -152,12 +153,6 @@ def _is_foreign(metadata: ObjectMeta, owner: Owner) -> bool:
     if controller is None:
         return False
     return (controller.kind, controller.name) != (owner.kind.kind, owner.metadata.name)
-
-
-def _is_leaving(metadata: ObjectMeta, owner: Owner) -> bool:
-    """Being deleted, or left by an earlier owner of this name."""
-    orphan = metadata.controller is None
-    return metadata.terminating or not (orphan or metadata.controlled_by(owner.metadata))
 
 
 def _manifest(owner: Owner, kind: Kind, child: Child) -> Manifest:

@@ -11,7 +11,7 @@ from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.backend import Marks
 from grove.plan.blueprint import Blueprint, Replica, group_replica_of
-from grove.plan.children import adoption, clearance
+from grove.plan.children import adoption, clearance, is_leftover
 from grove.plan.companions.homes import home_of
 from grove.plan.gates import has_its_pods
 from grove.plan.handover import marks_for
@@ -82,9 +82,10 @@ class CliqueReconciler:
     def _legacy(self, key: Key, owner: Owner) -> list[Write]:
         """The pods of an earlier clique hold indices too. Those that it orphaned are adopted."""
         orphans, named = self._cache.orphaned_pods_of[key], self._cache.pods_naming[key]
+        leftovers = (pod for pod in named if is_leftover(pod.metadata, owner))
         return [
             *(adoption(owner, kinds.POD, pod.metadata) for pod in orphans),
-            *clearance(owner, kinds.POD, (pod.metadata for pod in named)),
+            *(clearance(owner, kinds.POD, pod.metadata) for pod in leftovers),
         ]
 
     async def _report(

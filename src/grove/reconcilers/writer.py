@@ -11,7 +11,7 @@ from grove.api import kinds, labels
 from grove.api.base import Model
 from grove.api.kinds import Kind
 from grove.api.meta import Owner
-from grove.plan.children import clearance
+from grove.plan.children import clearance, is_leftover
 from grove.plan.status.conditions import Failure
 from grove.plan.writes import Create, Delete, Ungate, Update, Write, merge_patch
 from grove.reconcilers import reporting
@@ -179,8 +179,8 @@ class Writer:
         except errors.NotFound:
             raise _Stale from None
         if "ownerReferences" in metadata and not live.controlled_by(owner.metadata):
-            for leftover in clearance(owner, write.kind, [live]):
-                await self._send(owner, leftover)
+            if is_leftover(live, owner):
+                await self._send(owner, clearance(owner, write.kind, live))
                 raise _Stale
             holder = live.controller
             whose = f"belongs to {holder.kind} {holder.name}" if holder else "is not Grove's"
