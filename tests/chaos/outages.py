@@ -57,9 +57,7 @@ class StalledCollector:
     """The garbage collector stands still until the operator has done all that it can."""
 
     def __init__(self, sandbox):
-        (self._process,) = (
-            each for each in sandbox.processes.running if each.name == "kube-controller-manager"
-        )
+        self._process = sandbox.processes.named("kube-controller-manager")
         self._waiting = set()
         self._begun, self._over = asyncio.Event(), asyncio.Event()
 

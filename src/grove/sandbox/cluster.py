@@ -116,8 +116,7 @@ class Sandbox:
 
     def restart(self, program: Literal["etcd", "kube-apiserver"]) -> None:
         """Kill it, and start it again on the same data."""
-        (old,) = (each for each in self.processes.running if each.name == program)
-        old.kill()
+        self.processes.named(program).kill()
         plane = self.control_plane
         self._look_after(plane.start_etcd() if program == "etcd" else plane.start_api_server())
 

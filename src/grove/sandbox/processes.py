@@ -55,6 +55,11 @@ class ProcessGroup:
     def running(self) -> list[Process]:
         return [process for process in self._processes if process.popen.poll() is None]
 
+    def named(self, name: str) -> Process:
+        """The one that is running under this name."""
+        (process,) = (each for each in self.running if each.name == name)
+        return process
+
     def start(
         self, name: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None
     ) -> Process:
