@@ -36,6 +36,10 @@ class Lap:
     """Seconds, by program."""
     writes: Counter[str] = field(default_factory=Counter)
 
+    def cpu_per_pod(self, pods: int, program: str) -> float:
+        """Milliseconds."""
+        return self.cpu.get(program, 0) / pods * 1000
+
 
 class Stage:
     def __init__(self, sandbox: Sandbox) -> None:

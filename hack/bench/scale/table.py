@@ -30,8 +30,7 @@ class Heat:
         return self.median(contender, lambda run: getattr(run, lap).seconds)
 
     def cpu(self, contender: str, program: str = CONTENDER) -> float:
-        """Milliseconds for each pod brought to Ready."""
-        return self.median(contender, lambda run: run.up.cpu.get(program, 0)) / self.pods * 1000
+        return self.median(contender, lambda run: run.up.cpu_per_pod(self.pods, program))
 
     def writes(self, contender: str) -> float:
         return self.median(contender, lambda run: run.up.writes.total()) / self.replicas
@@ -124,9 +123,11 @@ def _latency(title: str, seconds: list[float], limit: int | None = None) -> Row:
 def summary(run: Run, pods: int) -> str:
     """Shown at once, so that an hour's figures outlive the failure of a later run."""
     lines = [f"up in {run.up.seconds:.1f} s, down in {run.down.seconds:.1f} s"]
-    if CONTENDER in run.up.cpu:
-        writes = ", ".join(f"{count} {what}" for what, count in run.up.writes.most_common())
-        lines.append(f"{run.up.cpu[CONTENDER] / pods * 1000:.1f} ms of CPU a pod; {writes}")
+    for title, lap in (("up", run.up), ("down", run.down)):
+        cpu = ", ".join(f"{name} {lap.cpu_per_pod(pods, name):.1f}" for name in sorted(lap.cpu))
+        lines.append(f"{title}, ms of CPU a pod: {cpu}")
+        if writes := ", ".join(f"{count} {what}" for what, count in lap.writes.most_common()):
+            lines.append(f"{title}, {lap.writes.total()} writes: {writes}")
     if run.endurance:
         lines += [f"{row.figure}: {row.measured}" for row in _endurance(run.endurance, pods)]
     return "\n  ".join(lines)
