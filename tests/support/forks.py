@@ -44,8 +44,11 @@ class Fork:
         self._control.sendall(json.dumps(request, default=os.fspath).encode() + b"\n")
 
     def poll(self):
-        if self.returncode is None and select.select([self._control], [], [], 0)[0]:
-            self.wait()
+        if self.returncode is None:
+            answer = select.poll()  # select() refuses descriptors from 1024 on.
+            answer.register(self._control, select.POLLIN)
+            if answer.poll(0):
+                self.wait()
         return self.returncode
 
     def wait(self):
