@@ -1,6 +1,8 @@
 import asyncio
 import json
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 import yaml
@@ -51,6 +53,22 @@ async def test_a_token_file_is_read_again_after_a_401(admin, tmp_path):
         token_file.write_text(f"{token}\n")
 
         assert len((await nodes.list()).items) == 16
+
+
+async def test_embedded_certificates_leave_no_file_behind_and_none_open(
+    admin, tmp_path, monkeypatch
+):
+    cluster, _ = admin
+    assert "certificate-authority-data" in cluster
+    path, scratch = kubeconfig_for(tmp_path / "config", **cluster), tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+
+    await Credentials(str(path)).get()
+
+    assert list(scratch.iterdir()) == []
+    open_files = [each.resolve() for each in Path("/proc/self/fd").iterdir()]
+    assert [each for each in open_files if each.parent == scratch] == []
 
 
 async def test_an_exec_plugin_runs_once_for_all_who_were_refused(admin, tmp_path):

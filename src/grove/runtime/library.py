@@ -4,8 +4,10 @@ Its packages import a generated client of 900 modules, which takes half a second
 are stood in for while a part loads. A later import gets the real ones.
 """
 
+import atexit
 import pkgutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -51,9 +53,19 @@ def _import_config() -> ModuleType:
     return import_module(_CONFIG)
 
 
+def _copy_to_file(source: Any, content: str | bytes) -> str:
+    """The library's own never closes the file, so each reload would leak descriptors."""
+    with tempfile.NamedTemporaryFile(dir=source._temp_file_path, delete=False) as file:
+        kube_config._temp_files[file.name] = file.name
+        file.write(content.encode() if isinstance(content, str) else content)
+    return file.name
+
+
 _config = _import_config()
 
 kube_config = _config.kube_config
+kube_config.FileOrData._create_temp_file_with_content = _copy_to_file
+atexit.register(kube_config._cleanup_temp_files)  # The replaced method did this, at each reload.
 Configuration = kube_config.Configuration
 ConfigException = _config.ConfigException
 InClusterConfigLoader = _config.incluster_config.InClusterConfigLoader
