@@ -12,6 +12,7 @@ from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.credentials import Credentials
+from grove.webhooks import pki
 from tests.support.commands import run
 from tests.support.proxy import kubeconfig_for
 
@@ -55,12 +56,19 @@ async def test_a_token_file_is_read_again_after_a_401(admin, tmp_path):
         assert len((await nodes.list()).items) == 16
 
 
-async def test_embedded_certificates_leave_no_file_behind_and_none_open(
+async def test_certificates_of_a_kubeconfig_or_a_plugin_leave_no_file_behind_and_none_open(
     admin, tmp_path, monkeypatch
 ):
     cluster, _ = admin
     assert "certificate-authority-data" in cluster
-    path, scratch = kubeconfig_for(tmp_path / "config", **cluster), tmp_path / "scratch"
+    key = pki.new_key()
+    plugin_returns(
+        tmp_path,
+        clientCertificateData=pki.self_signed_pem(key, "user").decode(),
+        clientKeyData=pki.key_pem(key).decode(),
+    )
+    path = kubeconfig_for(tmp_path / "config", user=plugin_user(tmp_path), **cluster)
+    scratch = tmp_path / "scratch"
     scratch.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
 
