@@ -3,6 +3,7 @@
 import gc
 import itertools
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -36,6 +37,9 @@ gc.set_threshold(50_000)
 os.environ.setdefault("GOGC", "400")
 os.environ.setdefault("GOMEMLIMIT", "1GiB")
 os.environ.setdefault("GOMAXPROCS", str(max(1, (os.cpu_count() or 1) // 3)))
+
+# A shell starts a background job with Ctrl-C ignored, and every process would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _TEST_DATA = Path(os.environ["GROVE_TEST_DATA"]) if "GROVE_TEST_DATA" in os.environ else None
 # A real cluster still has the namespaces of earlier runs.

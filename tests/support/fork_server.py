@@ -58,8 +58,6 @@ if __name__ == "__main__":
         importlib.import_module(f"grove.cli.{command}")
     gc.freeze()  # A collection in a fork would copy every page.
     request = next_command(socket.socket(fileno=int(sys.argv[1])))
-    # A shell starts a background job with Ctrl-C ignored, and every process inherits that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.chdir(request["cwd"])
     os.environ.clear()
     os.environ.update(request["env"])
