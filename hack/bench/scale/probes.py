@@ -17,6 +17,8 @@ from grove.runtime.errors import ClientError
 from grove.runtime.informer import Informer
 from grove.runtime.lease import LEASES
 from grove.sandbox.cluster import Sandbox
+from hack.bench.scale.waits import Span, Wait, divide
+from tests.support.audit import Audit
 from tests.support.manifests import clique, pcs
 from tests.support.namespace import CONFIG_MAP, Namespace
 from tests.support.waiting import eventually, running
@@ -27,21 +29,23 @@ _PAUSE = 1
 
 @dataclass
 class Probed:
-    replacements: list[float] = field(default_factory=list)
-    """Seconds from sending a pod's deletion to seeing its successor released."""
-    admissions: list[float] = field(default_factory=list)
-    """Seconds for the dry run of a new set, with both webhooks and the server's own part."""
+    replacements: list[Span] = field(default_factory=list)
+    """From sending a pod's deletion to seeing its successor released."""
+    admissions: list[Span] = field(default_factory=list)
+    """The dry run of a new set, with both webhooks and the server's own part."""
     failed_admissions: int = 0
-    plain_requests: list[float] = field(default_factory=list)
-    """Seconds for the dry run of a ConfigMap, in which Grove has no part."""
+    plain_requests: list[Span] = field(default_factory=list)
+    """The dry run of a ConfigMap, in which Grove has no part."""
     longest_unrenewed: float = 0
     """Seconds between two renewals of the operator's Lease."""
 
 
 class Probes:
-    def __init__(self, client: Client, pods: Informer[Pod], lease: Informer[Builtin]) -> None:
+    def __init__(
+        self, client: Client, pods: Informer[Pod], lease: Informer[Builtin], audit: Audit
+    ) -> None:
         self._sets, self._maps = (Api(client, kind, dict) for kind in (kinds.SET, CONFIG_MAP))
-        self._pods, self._lease = pods, lease
+        self._pods, self._lease, self._audit = pods, lease, audit
         self._changed = asyncio.Event()
         pods.subscribe(lambda _: self._changed.set())
 
@@ -60,29 +64,47 @@ class Probes:
         probed.longest_unrenewed = max(later - earlier for earlier, later in times)
         return probed
 
+    def profile(self, probed: Probed) -> dict[str, list[Wait]]:
+        """It reads a long log, so call it once the stopwatch has stopped."""
+        writes = self._audit.new_writes(f'"namespace":"{_NAMESPACE}"')
+
+        def waits(probes: list[Span], *resources: str) -> list[Wait]:
+            requests = [
+                Span.audited(entry)
+                for entry in writes
+                if entry["objectRef"]["resource"] in resources
+                and "subresource" not in entry["objectRef"]
+            ]
+            return [divide(probe, requests) for probe in probes]
+
+        return {
+            "Replacement": waits(probed.replacements, kinds.POD.plural, kinds.GANG.plural),
+            "Admission": waits(probed.admissions, "podtemplates"),
+        }
+
     async def _lose_a_pod(self, _: int, probed: Probed) -> None:
         live = [pod for pod in self._pods if pod.live]
         victim = min(live, key=lambda pod: pod.metadata.creation_timestamp)
-        started = time.perf_counter()
+        started = time.time()
         await self._pods.delete(victim.metadata)
         hostname = victim.spec.hostname
         while not any(p.live and not p.gated for p in self._pods if p.spec.hostname == hostname):
             self._changed.clear()
             await self._changed.wait()
-        probed.replacements.append(time.perf_counter() - started)
+        probed.replacements.append(Span(started, time.time()))
 
     async def _apply_a_set(self, number: int, probed: Probed) -> None:
         worker = clique("worker", 2, image=f"model:{number}")
         manifest = pcs(worker, name="new", metadata={"namespace": _NAMESPACE})
-        started = time.perf_counter()
+        started = time.time()
         try:
             await self._sets.create(manifest, dry_run=True)
         except ClientError:
             probed.failed_admissions += 1
-        probed.admissions.append(time.perf_counter() - started)
-        started = time.perf_counter()
+        probed.admissions.append(Span(started, time.time()))
+        started = time.time()
         await self._maps.create({"metadata": manifest["metadata"]}, dry_run=True)
-        probed.plain_requests.append(time.perf_counter() - started)
+        probed.plain_requests.append(Span(started, time.time()))
 
 
 @asynccontextmanager
@@ -96,4 +118,4 @@ async def open_probes(sandbox: Sandbox) -> AsyncIterator[Probes]:
         lease = Informer(Api(client, LEASES, Builtin), fields=named)
         async with running(pods.run()), running(lease.run()):
             await eventually(lambda: any(pods) and any(lease))
-            yield Probes(client, pods, lease)
+            yield Probes(client, pods, lease, Audit(sandbox))

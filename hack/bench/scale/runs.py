@@ -15,6 +15,7 @@ from grove.sandbox.control_plane import OPERATOR
 from hack.bench.scale import floor
 from hack.bench.scale.probes import Probed, open_probes
 from hack.bench.scale.recording import record, replay
+from hack.bench.scale.waits import Wait
 from hack.bench.stage import CONTENDER, NAMESPACE, Lap, Stage, open_stage
 from tests.support.manifests import ROOT
 from tests.support.waiting import eventually
@@ -29,6 +30,8 @@ class Endurance:
     """What is asked of Grove alone, at the larger size."""
 
     probed: Probed
+    waits: dict[str, list[Wait]]
+    """By the kind of probe."""
     core_at_rest: float = 0
     writes_at_rest: int = 0
     memory: list[float] = field(default_factory=list)
@@ -55,7 +58,7 @@ async def run_grove(sets: list[dict], pods: int, recording: Path, *, endure: boo
             async with open_probes(stage.sandbox) as probes:
                 probing = probes.run(lambda: stage.is_complete(pods))
                 up, probed = await asyncio.gather(stage.lap(applying, pods), probing)
-            endurance = Endurance(probed)
+            endurance = Endurance(probed, probes.profile(probed))
         else:
             up = await stage.lap(applying, pods)
         await _check_statuses(stage)

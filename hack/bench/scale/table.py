@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hack.bench.scale.runs import Endurance, Run
+from hack.bench.scale.waits import Span, Wait
 from hack.bench.stage import CONTENDER
 
 GROVE, FLOOR, DEPLOYMENTS = "Grove", "Floor", "Deployments"
 TIMES = "\N{MULTIPLICATION SIGN}"
 _FLAT = 1.05
+_WAIT_PARTS = ("Until Grove's first request", "Serving its requests", "Between them", "Afterwards")
 
 
 @dataclass
@@ -111,13 +113,21 @@ def _endurance(figures: Endurance, pods: int) -> Iterator[Row]:
     yield Row("Longest time with no renewal of the Lease", "< 10 s", f"{gap:.1f} s", gap < 10)
 
 
-def _latency(title: str, seconds: list[float], limit: int | None = None) -> Row:
-    ordered = sorted(each * 1000 for each in seconds)
+def _latency(title: str, probes: list[Span], limit: int | None = None) -> Row:
+    ordered = sorted(each.seconds * 1000 for each in probes)
     median, p99 = (ordered[math.ceil(len(ordered) * share) - 1] for share in (0.5, 0.99))
     measured = f"{p99:.0f} ms (median {median:.0f}, of {len(ordered)})"
     if limit is None:
         return Row(f"{title}, p99", "", measured, None)
     return Row(f"{title}, p99", f"≤ {limit:,} ms", measured, p99 <= limit)
+
+
+def _mean_waits(waits: dict[str, list[Wait]]) -> Iterator[tuple[str, ...]]:
+    for title, all_waits in waits.items():
+        slowest = sorted(all_waits, key=sum)[-math.ceil(len(all_waits) / 20) :]
+        for which, chosen in (("all", all_waits), ("slowest 5%", slowest)):
+            means = (statistics.mean(part) * 1000 for part in zip(*chosen, strict=True))
+            yield f"{title}, {which}", *(f"{mean:.0f}" for mean in means)
 
 
 def summary(run: Run, pods: int) -> str:
@@ -130,6 +140,9 @@ def summary(run: Run, pods: int) -> str:
             lines.append(f"{title}, {lap.writes.total()} writes: {writes}")
     if run.endurance:
         lines += [f"{row.figure}: {row.measured}" for row in _endurance(run.endurance, pods)]
+        lines += [
+            f"{title}: {' + '.join(ms)} ms" for title, *ms in _mean_waits(run.endurance.waits)
+        ]
     return "\n  ".join(lines)
 
 
@@ -154,12 +167,19 @@ def render(heats: list[Heat], rows: dict[str, list[Row]]) -> str:
         for heat in heats
         for who in (GROVE, FLOOR)
     ]
+    waits = [
+        (heat.shape, *row)
+        for heat in heats
+        if (endurance := heat.runs[GROVE][0].endurance)
+        for row in _mean_waits(endurance.waits)
+    ]
     return "\n\n".join(
         _markdown(*table)
         for table in (
             (("Figure", "Target", *rows), against),
             (("Seconds to all Ready / to zero", *contenders), times),
             (("CPU per pod, ms", "Contender", *programs), split),
+            (("Mean wait, ms", "Probes", *_WAIT_PARTS), waits),
         )
     )
 
