@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
 
 import psutil
@@ -18,7 +17,7 @@ from grove.runtime.api import Api
 from grove.runtime.store import Change
 from grove.sandbox.cluster import Sandbox, open_sandbox
 from grove.sandbox.processes import Process
-from tests.support.audit import Audit
+from tests.support.audit import Audit, times_of
 from tests.support.waiting import eventually
 
 NAMESPACE, NODES = "default", 100
@@ -91,12 +90,12 @@ class Stage:
         writes, last, since = Counter(), 0.0, time.time()
         while time.time() < max(since, last) + quiet:
             await self._pause(1)
-            for entry in self._audit.new_writes(f'"namespace":"{NAMESPACE}"'):
+            for entry in self._audit.new_writes_in(NAMESPACE):
                 target = entry["objectRef"]
                 if "dryRun" not in entry["requestURI"]:
                     resource = "/".join(filter(None, map(target.get, ("resource", "subresource"))))
                     writes[f"{entry['verb']} {resource}"] += 1
-                    last = datetime.fromisoformat(entry["stageTimestamp"]).timestamp()
+                    _, last = times_of(entry)
         return writes, last
 
     def cpu(self) -> dict[str, float]:

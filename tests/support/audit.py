@@ -1,4 +1,5 @@
 import json
+from datetime import datetime
 
 _WRITES = ("create", "update", "patch", "delete", "deletecollection")
 _STAGED = ("exceeded quota", "error looking up service account")
@@ -23,11 +24,20 @@ class Audit:
     def new_writes(self, containing=""):
         return [entry for entry in self.news(containing) if entry["verb"] in _WRITES]
 
+    def new_writes_in(self, namespace):
+        return self.new_writes(f'"namespace":"{namespace}"')
+
     def new_denials(self):
         """Every 403 but those that tests bring about, and that no right would lift."""
         denied = self.news('"code":403')
         messages = (e["responseStatus"]["message"] for e in denied if not _is_a_user(e))
         return [message for message in messages if not any(cause in message for cause in _STAGED)]
+
+
+def times_of(entry):
+    """When the request arrived and when it was answered, as `time.time` counts."""
+    stamps = entry["requestReceivedTimestamp"], entry["stageTimestamp"]
+    return tuple(datetime.fromisoformat(stamp).timestamp() for stamp in stamps)
 
 
 def _is_a_user(entry):

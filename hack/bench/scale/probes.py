@@ -18,7 +18,7 @@ from grove.runtime.informer import Informer
 from grove.runtime.lease import LEASES
 from grove.sandbox.cluster import Sandbox
 from hack.bench.scale.waits import Span, Wait, divide
-from tests.support.audit import Audit
+from tests.support.audit import Audit, times_of
 from tests.support.manifests import clique, pcs
 from tests.support.namespace import CONFIG_MAP, Namespace
 from tests.support.waiting import eventually, running
@@ -66,11 +66,11 @@ class Probes:
 
     def profile(self, probed: Probed) -> dict[str, list[Wait]]:
         """It reads a long log, so call it once the stopwatch has stopped."""
-        writes = self._audit.new_writes(f'"namespace":"{_NAMESPACE}"')
+        writes = self._audit.new_writes_in(_NAMESPACE)
 
         def waits(probes: list[Span], *resources: str) -> list[Wait]:
             requests = [
-                Span.audited(entry)
+                Span(*times_of(entry))
                 for entry in writes
                 if entry["objectRef"]["resource"] in resources
                 and "subresource" not in entry["objectRef"]

@@ -1,7 +1,6 @@
 """Where a probe's time goes, by the API server's record of what Grove asked meanwhile."""
 
-from datetime import datetime
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 
 class Span(NamedTuple):
@@ -9,11 +8,6 @@ class Span(NamedTuple):
 
     start: float
     end: float
-
-    @classmethod
-    def audited(cls, entry: dict) -> Self:
-        stamps = entry["requestReceivedTimestamp"], entry["stageTimestamp"]
-        return cls(*(datetime.fromisoformat(stamp).timestamp() for stamp in stamps))
 
     @property
     def seconds(self) -> float:
