@@ -18,6 +18,8 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The upgrade test takes the last release from the history.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

@@ -20,9 +20,9 @@ async def helm(*arguments, values=None):
     return await run(*command, stdin=json.dumps(values).encode())
 
 
-async def render(values=None):
+async def render(values=None, folder=CHART):
     """By kind and name."""
-    result = await helm("template", "grove", CHART, values=values or {})
+    result = await helm("template", "grove", folder, values=values or {})
     assert result.code == 0, result.stderr
     manifests = filter(None, yaml.load_all(result.stdout, yaml.CSafeLoader))
     return {(each["kind"], each["metadata"]["name"]): each for each in manifests}

@@ -14,7 +14,7 @@ from grove.runtime.objects import ApiResource, Key
 from grove.sandbox.processes import Process
 from grove.webhooks.configurations import MUTATING, VALIDATING
 from grove.webhooks.registration import is_in_effect
-from tests.support import chart
+from tests.support import chart, release
 from tests.support.forks import Fork
 from tests.support.proxy import kubeconfig_for
 from tests.support.waiting import eventually
@@ -58,10 +58,12 @@ class Operator:
 
     async def launch(self, **options):
         """`config` is an OperatorConfiguration's content. `webhooks` are the chart's, behind its
-        Service, and with `webhook_url` the operator registers its own."""
+        Service, and with `webhook_url` the operator registers its own. With `released`, the
+        operator and its chart are those of the last release."""
         self.kill()
         sandbox, config = self._sandbox, options.get("config", {})
-        manifests = await _rendered(config)
+        released = options.get("released", False)
+        manifests = await _rendered(config, release.path("manifests/chart") if released else None)
         await self._grant(manifests, _TO_REGISTER if options.get("webhook_url") else [])
         config = config | {"leaderElection": {"resourceNamespace": chart.HOME}}
         if options.get("webhooks"):
@@ -81,9 +83,12 @@ class Operator:
         arguments = sandbox.operator_arguments(
             config_file, kubeconfig, webhooks=options.get("webhook_url", False)
         )
-        with Path(os.devnull).open("rb") as nothing, log.open("ab") as output:
-            fork = Fork(arguments, nothing, output, output, sandbox.folder, next(self._servers))
-        self.process = Process("operator", fork, log)
+        if released:
+            self.process = sandbox.processes.start("operator", release.command(*arguments))
+        else:
+            with Path(os.devnull).open("rb") as nothing, log.open("ab") as output:
+                fork = Fork(arguments, nothing, output, output, sandbox.folder, next(self._servers))
+            self.process = Process("operator", fork, log)
         self.options = options
 
     async def start(self, **options):
@@ -163,11 +168,11 @@ class Operator:
         return await Api(self._sandbox.client, resource, dict).apply(manifest, field_manager="test")
 
 
-async def _rendered(config):
+async def _rendered(config, folder):
     # The operator's own default is to have no profile, and the chart's is to have KAI's.
     values = {"config": config | {"scheduler": {"profiles": []} | config.get("scheduler", {})}}
-    if (key := json.dumps(values)) not in _renderings:
-        _renderings[key] = list((await chart.render(values)).values())
+    if (key := (json.dumps(values), folder)) not in _renderings:
+        _renderings[key] = list((await chart.render(values, folder or chart.CHART)).values())
     return _renderings[key]
 
 

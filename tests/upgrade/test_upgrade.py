@@ -1,0 +1,185 @@
+"""The working tree's operator and CRDs take over from those of the last release."""
+
+import json
+
+from grove.api import kinds
+from grove.backends import volcano
+from grove.backends.kai import api as kai
+from grove.features.mnnvl import COMPUTE_DOMAIN
+from grove.sandbox.cluster import open_sandbox
+from tests.support import release
+from tests.support.audit import Audit
+from tests.support.commands import grove, run
+from tests.support.manifests import (
+    ALL,
+    EACH,
+    chat,
+    claim_template,
+    clique,
+    disjoint,
+    gpus,
+    group,
+    nvlink,
+    on_kai,
+    on_volcano,
+    pack,
+    pcs,
+    sharing,
+)
+from tests.support.namespace import GENERATED, Namespace, tags, uids
+from tests.support.operator import Operator
+from tests.support.placing import CONFIG
+from tests.support.waiting import eventually
+
+OPTIONS = {
+    "config": CONFIG | {"scheduler": CONFIG["scheduler"] | {"allowDisjointSchedulers": True}},
+    "webhooks": True,
+}
+MADE = (*GENERATED, kai.POD_GROUP, volcano.POD_GROUP, COMPUTE_DOMAIN, kinds.CLAIM)
+
+
+def instances(**fields):
+    return [group("g", "leader", "worker", replicas=2, **fields)]
+
+
+def engine(tag="1", build=pcs, groups=None, **fields):
+    cliques = clique("leader", image=f"m:{tag}"), clique("worker", 2, image=f"m:{tag}")
+    return build(*cliques, groups=groups or instances(), **fields)
+
+
+def paused(tag, *, is_paused=False):
+    """A new instance never counts as ready for long enough, so the update stops after one."""
+    pace = {} if tag != "3" else {"rollingUpdate": {"minReadySeconds": 3600}}
+    strategy = {"paused": is_paused}
+    return engine(tag, name="paused", groups=instances(**pace), strategy=strategy)
+
+
+AT_REST = [
+    chat(),
+    engine(name="ranks", groups=instances(recoveryPolicy="RecreateOnPodFailure")),
+    engine(name="coherent", strategy="Coherent"),
+    engine(name="kai", build=on_kai, **pack("zone")),
+    engine(name="volcano", build=on_volcano),
+    engine(name="autoscaled", groups=instances(scaleConfig={"maxReplicas": 4})),
+    disjoint(name="disjoint"),
+    pcs(
+        clique("w", 2, podSpec=gpus(1)),
+        name="nvlink",
+        groups=[group("g", "w", replicas=2) | pack("rack")],
+        metadata={"annotations": nvlink("x", "group-replica")},
+    ),
+    pcs(
+        clique("w", 2) | sharing(("gpu", EACH)),
+        name="claims",
+        resourceClaimTemplates=[claim_template("gpu")],
+    ),
+    pcs(
+        clique("w"),
+        name="shared",
+        resourceClaimTemplates=[claim_template("gpu")],
+        **sharing(("gpu", ALL)),
+    ),
+    pcs(clique("w", 2), name="lazy", strategy="OnDelete"),
+    pcs(clique("w"), name="canary", replicas=2, strategy={"partition": 1}),
+    pcs(clique("w"), name="restarted"),
+    pcs(clique("web"), clique("w"), name="scaled", groups=[group("g", "w")]),
+]
+
+
+async def ask_the_release(ns, *arguments):
+    flags = f"--kubeconfig={ns.sandbox.kubeconfig}", f"--namespace={ns.name}"
+    result = await run(*release.command(*flags, *arguments))
+    assert result.code == 0, result
+    return result.stdout
+
+
+async def use_every_feature(ns):
+    for manifest in (*AT_REST, paused("1")):
+        await ns.apply(manifest)
+    for manifest in (*AT_REST, paused("1")):
+        await ns.progress(manifest["metadata"]["name"], "Complete")
+
+    await ns.kubectl("scale", "pcs/scaled", "--replicas=2")
+    await ns.kubectl("scale", "pclq/scaled-0-web", "pcsg/scaled-0-g", "--replicas=3")
+    await ask_the_release(ns, "rollout", "restart", "restarted")
+    await ns.apply(pcs(clique("w", 2, image="m:2"), name="lazy", strategy="OnDelete"))
+    await ns.apply(
+        pcs(clique("w", image="m:2"), name="canary", replicas=2, strategy={"partition": 1})
+    )
+    recreated = await pods_of(ns, "ranks-0-g-1")
+    await ns.crash(recreated["ranks-0-g-1-worker-0"])
+    await ns.deploy(paused("2"))
+    await ns.apply(paused("3"))
+    await eventually(lambda: runs(ns, "paused", "333222"))
+    await ns.apply(paused("3", is_paused=True))
+
+    async def recovered():
+        pods = await pods_of(ns, "ranks-0-g-1")
+        return len(uids(pods).items() - uids(recreated).items()) == 3
+
+    await eventually(recovered)
+    await eventually(lambda: runs(ns, "canary", "12"))
+    await come_to_rest(ns)
+
+
+async def come_to_rest(ns):
+    held_back = {"paused": "Updating", "lazy": "OutdatedPods", "canary": "OutdatedPods"}
+    for name in await ns.list(kinds.SET):
+        await ns.progress(name, held_back.get(name, "Complete"))
+    await ns.says(kinds.SET, "paused", "UpdateInProgress", "True", "Paused")
+    await ns.ready_pods(await ns.pods())
+
+
+async def pods_of(ns, prefix):
+    return {name: pod for name, pod in (await ns.pods()).items() if name.startswith(f"{prefix}-")}
+
+
+async def runs(ns, name, expected):
+    assert "".join(tags(await pods_of(ns, name))) == expected
+
+
+async def objects(ns):
+    """Terminating pods are left out, since the release may just have replaced some."""
+    found = {kind: uids(await ns.list(kind)) for kind in MADE}
+    return found | {kinds.POD: uids(await ns.pods())}
+
+
+async def test_an_upgrade_restarts_no_pod_keeps_the_history_and_finishes_a_rollout(scheduler_crds):
+    async with open_sandbox(definitions=scheduler_crds) as sandbox:
+        ns, operator = await Namespace.create(sandbox, "upgraded"), Operator(sandbox)
+        await release.install_crds(sandbox)
+        await operator.start(**OPTIONS, released=True)
+        await use_every_feature(ns)
+        operator.kill()
+        before = await objects(ns)
+        history = json.loads(
+            await ask_the_release(ns, "rollout", "history", "paused", "--output=json")
+        )
+        assert len(history["revisions"]) == 3
+
+        audit = Audit(sandbox)
+        try:
+            upgrade = await grove("crds", "--install", f"--kubeconfig={sandbox.kubeconfig}")
+            assert upgrade.code == 0, upgrade
+            await operator.start(**OPTIONS)
+            await (await Namespace.create(sandbox, "bystander")).run_a_canary()
+            await come_to_rest(ns)
+
+            assert await objects(ns) == before
+            assert await ns.ask("rollout", "history", "paused") == history
+            assert len(await pods_of(ns, "scaled")) == 8
+
+            await ns.kubectl("scale", "pcsg/paused-0-g", "--replicas=3")
+            await eventually(lambda: runs(ns, "paused", "333222222"))
+            resumed = engine("3", name="paused", strategy={"paused": False})
+            await ns.deploy(resumed)
+            await runs(ns, "paused", "333333333")
+            replaced = before[kinds.POD].items() - uids(await ns.pods()).items()
+            assert {name.rsplit("-", 2)[0] for name, _ in replaced} == {"paused-0-g-1"}
+
+            assert (await ns.grove("rollout", "undo", "paused")).code == 0
+            await eventually(lambda: runs(ns, "paused", "222222222"))
+            assert [entry for entry in operator.log() if entry["level"] == "error"] == []
+            assert audit.new_denials() == []
+        finally:
+            operator.kill()
