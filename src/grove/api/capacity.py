@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 
 from grove.api.base import Manifest, View
 from grove.api.meta import ObjectMeta
+from grove.api.times import Time
 
 Quantities = dict[str, str | int | float]
 
@@ -76,7 +76,7 @@ class Identity(View):
     uid: str
     resource_version: str
     namespace: str = ""
-    deletion_timestamp: datetime | None = None
+    deletion_timestamp: Time | None = None
 
     @property
     def labels(self) -> Mapping[str, str]:

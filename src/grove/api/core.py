@@ -7,7 +7,8 @@ from datetime import datetime
 from grove.api import labels
 from grove.api.base import Manifest, View
 from grove.api.capacity import Demands
-from grove.api.meta import EPOCH, ObjectMeta
+from grove.api.meta import ObjectMeta
+from grove.api.times import EPOCH, Time
 
 GROUP_FIELDS = ("workloadRef", "schedulingGroup")
 """The fields of a pod spec that refer to the Workload API, in Kubernetes 1.35 and later."""
@@ -53,7 +54,7 @@ class PodCondition(View):
     status: str
     reason: str = ""
     message: str = ""
-    last_transition_time: datetime | None = None
+    last_transition_time: Time | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +62,7 @@ class StateDetail(View):
     reason: str = ""
     message: str = ""
     exit_code: int = 0
-    finished_at: datetime | None = None
+    finished_at: Time | None = None
 
 
 @dataclass(frozen=True, slots=True)

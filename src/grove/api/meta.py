@@ -1,7 +1,7 @@
 """Metadata and status parts that every kind shares."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from typing import Annotated, Literal, Protocol
 
@@ -9,8 +9,9 @@ from pydantic import AfterValidator
 
 from grove.api.base import Generation, Items, Model, View
 from grove.api.kinds import Kind
+from grove.api.times import EPOCH, Time
 
-EPOCH = datetime.fromtimestamp(0, UTC)
+_LONG_TEXT = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,19 @@ class OwnerReference(View):
     block_owner_deletion: bool | None = None
 
 
+@lru_cache(maxsize=64)
+def _shared_text(text: str) -> str:
+    return text
+
+
+def _share_long_values(annotations: dict[str, str]) -> dict[str, str]:
+    """A template's annotations are repeated on each of its cliques and pods."""
+    for key, value in annotations.items():
+        if len(value) > _LONG_TEXT:
+            annotations[key] = _shared_text(value)
+    return annotations
+
+
 @dataclass(frozen=True, slots=True)
 class ObjectMeta(View):
     name: str = ""
@@ -30,10 +44,12 @@ class ObjectMeta(View):
     uid: str = ""
     resource_version: str = ""
     generation: int = 0
-    creation_timestamp: datetime = EPOCH
-    deletion_timestamp: datetime | None = None
+    creation_timestamp: Time = EPOCH
+    deletion_timestamp: Time | None = None
     labels: dict[str, str] = field(default_factory=dict)
-    annotations: dict[str, str] = field(default_factory=dict)
+    annotations: Annotated[dict[str, str], AfterValidator(_share_long_values)] = field(
+        default_factory=dict
+    )
     owner_references: tuple[OwnerReference, ...] = ()
     finalizers: tuple[str, ...] = ()
 
@@ -81,7 +97,7 @@ class Condition(Model):
     """Why, in one CamelCase word that programs can match."""
     message: str = ""
     """Why, for people."""
-    last_transition_time: datetime
+    last_transition_time: Time
     """When `status` last changed."""
     observed_generation: Generation | None = None
     """The `metadata.generation` that this condition describes."""
@@ -94,7 +110,7 @@ class LastError(Model):
     """What was attempted, as ERR_<ACTION>_<KIND>."""
     description: str
     """The API server's reason."""
-    observed_at: datetime
+    observed_at: Time
     """When this error first occurred."""
 
 
@@ -129,9 +145,9 @@ class WorkloadStatus(Status):
 
 
 class UpdateTimes(Model):
-    update_started_at: datetime | None = None
+    update_started_at: Time | None = None
     """When the update began."""
-    update_ended_at: datetime | None = None
+    update_ended_at: Time | None = None
     """When the update finished. Absent while it runs."""
 
 

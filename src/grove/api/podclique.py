@@ -1,12 +1,13 @@
 """PodClique: pods that play one role and share one pod spec."""
 
-from datetime import datetime
 from typing import Annotated
 
 from pydantic import Field
 
-from grove.api.base import Count, Items, Model, Opaque, schema
+from grove.api.base import Count, Items, Manifest, Model, Opaque, schema
+from grove.api.compact import Compact
 from grove.api.meta import ObjectMeta, UpdateTimes, WorkloadStatus
+from grove.api.times import Time
 
 
 class AutoScaling(Model):
@@ -26,7 +27,7 @@ class PodCliqueSpec(Model):
 
     role_name: str | None = None
     """A description of the role for people and tools. It has no effect."""
-    pod_spec: Opaque
+    compact_pod_spec: Compact = Field(alias="podSpec")
     """The spec of every pod, as in `kubectl explain pod.spec`. Grove sets `hostname` and
     `subdomain`, and adds a scheduling gate and the GROVE_* variables. `schedulerName` selects
     a scheduler profile of the operator."""
@@ -41,6 +42,10 @@ class PodCliqueSpec(Model):
     template, PodClique names in a PodClique."""
     auto_scaling_config: AutoScaling | None = None
     """Autoscales the clique. Not allowed on a member of a scaling group."""
+
+    @property
+    def pod_spec(self) -> Manifest:
+        return self.compact_pod_spec.manifest()
 
     @property
     def quorum(self) -> int:
@@ -64,7 +69,7 @@ class CliqueUpdateProgress(UpdateTimes):
     """The set's generation hash that the update moves to."""
     pod_template_hash: str
     """The pod template hash that the update moves to."""
-    last_progressed_at: datetime | None = None
+    last_progressed_at: Time | None = None
     """When a pod was last replaced. Absent unless `progressDeadline` is running."""
     updated_scheduled_replicas: Count = 0
     """Updated pods that are bound to a node."""
@@ -89,7 +94,7 @@ class PodCliqueStatus(WorkloadStatus):
     established: bool = False
     """Whether the clique has had its minimum bound to nodes since it was last at zero, or had all
     its pods recreated."""
-    fitted_at: datetime | None = None
+    fitted_at: Time | None = None
     """When the clique first had its minimum bound to nodes since it was last at zero."""
     most_scheduled_replicas: Count = 0
     """The most pods, up to its present size, that it has had bound at once."""
@@ -105,7 +110,7 @@ class PodCliqueStatus(WorkloadStatus):
     start."""
     current_pod_clique_set_generation_hash: str | None = None
     """The set's generation hash that all pods have reached."""
-    last_scheduled: datetime | None = None
+    last_scheduled: Time | None = None
     """When the condition PodCliqueScheduled last turned True."""
     update_progress: CliqueUpdateProgress | None = None
 

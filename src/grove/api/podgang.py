@@ -1,11 +1,10 @@
 """PodGang: pods that are of use only if they are scheduled together."""
 
-from datetime import datetime
-
 from pydantic import Field
 
 from grove.api.base import Count, Items, Model
 from grove.api.meta import ObjectMeta, Status
+from grove.api.times import Time
 
 
 class NamespacedName(Model):
@@ -74,9 +73,9 @@ class PodGangStatus(Status):
     phase: str = "Pending"
     """Pending until every pod group has `minReplicas` pods scheduled, Starting until as many are
     ready, then Running. It falls back when pods are lost."""
-    last_scheduled: datetime | None = None
+    last_scheduled: Time | None = None
     """When the condition Scheduled last turned True."""
-    last_ready: datetime | None = None
+    last_ready: Time | None = None
     """When the condition Ready last turned True."""
     placed_incarnation: Count | None = None
     """The last incarnation of its cliques in which every scheduler had placed its part."""

@@ -1,11 +1,10 @@
 """PodCliqueScalingGroup: cliques that scale together."""
 
-from datetime import datetime
-
 from pydantic import Field
 
 from grove.api.base import Count, Items, Model
 from grove.api.meta import ObjectMeta, UpdateTimes, WorkloadStatus
+from grove.api.times import Time
 
 
 class ScalingGroupSpec(Model):
@@ -39,7 +38,7 @@ class GroupUpdateProgress(UpdateTimes):
 
     pod_clique_set_generation_hash: str
     """The set's generation hash that the update moves to."""
-    last_progressed_at: datetime | None = None
+    last_progressed_at: Time | None = None
     """When a replica was last replaced. Absent unless `progressDeadline` is running."""
     updated_pod_cliques_count: Count = 0
     """Member cliques that are updated."""

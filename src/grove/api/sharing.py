@@ -2,7 +2,10 @@
 
 from typing import Literal
 
-from grove.api.base import Items, Model, Opaque
+from pydantic import Field
+
+from grove.api.base import Items, Manifest, Model
+from grove.api.compact import Compact
 
 
 class ClaimTemplate(Model):
@@ -10,8 +13,12 @@ class ClaimTemplate(Model):
 
     name: str
     """Unique within the set."""
-    template_spec: Opaque
+    compact_template_spec: Compact = Field(alias="templateSpec")
     """The claim to create, as in `kubectl explain resourceclaimtemplate.spec`."""
+
+    @property
+    def template_spec(self) -> Manifest:
+        return self.compact_template_spec.manifest()
 
 
 class Sharing(Model):

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache, partial
 from typing import NamedTuple, Self
 
 from grove.api import kinds, labels, names
-from grove.api.meta import EPOCH, Object, ObjectMeta, Owner
+from grove.api.meta import Object, ObjectMeta, Owner
 from grove.api.podcliqueset import (
     CliqueTemplate,
     GroupTemplate,
@@ -19,6 +19,7 @@ from grove.api.podcliqueset import (
     UpdateType,
 )
 from grove.api.revision import RevisionData
+from grove.api.times import EPOCH
 from grove.api.units import parse_duration
 from grove.plan import limits
 from grove.plan.defaults import TERMINATION_DELAY

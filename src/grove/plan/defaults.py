@@ -2,6 +2,7 @@
 
 from typing import Any, TypeVar
 
+from grove.api.compact import Compact
 from grove.api.podclique import AutoScaling
 from grove.api.podcliqueset import (
     CliqueTemplate,
@@ -50,7 +51,7 @@ def _clique(clique: CliqueTemplate, kept_minimum: int | None, *, least: bool) ->
         update={
             "min_available": min_available,
             "auto_scaling_config": _scaling(spec.auto_scaling_config, max(usual, min_available)),
-            "pod_spec": pod_spec,
+            "compact_pod_spec": Compact(pod_spec),
         }
     )
     return _respelt(clique).model_copy(update={"spec": spec})

@@ -85,6 +85,14 @@ class Intent:
         }
 
     def scheduler_of(self, clique: CliqueTemplate) -> str:
+        return self._schedulers.get(clique.name) or self._named_in(clique)
+
+    @cached_property
+    def _schedulers(self) -> dict[str, str]:
+        """Kept by clique, since reading a pod spec parses it."""
+        return {clique.name: self._named_in(clique) for clique in self.template.cliques}
+
+    def _named_in(self, clique: CliqueTemplate) -> str:
         return str(clique.spec.pod_spec.get("schedulerName") or self.default_scheduler)
 
     @cached_property

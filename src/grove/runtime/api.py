@@ -1,7 +1,7 @@
 """The verbs of the Kubernetes API for one kind, with no cache."""
 
 import random
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from enum import StrEnum
 from itertools import starmap
@@ -16,7 +16,7 @@ from grove.runtime.page_reader import PageReader
 T = TypeVar("T")
 
 _WATCH_SECONDS = (300, 600)  # Random, so that watches do not all reconnect together.
-_IN = " in "
+_IN, _EXISTS = " in ", " "
 
 
 def other_than(key: str, value: str) -> dict[str, str]:
@@ -27,6 +27,11 @@ def other_than(key: str, value: str) -> dict[str, str]:
 def one_of(key: str, values: Iterable[object]) -> dict[str, str]:
     """The term `key in (values)`, for a selector of labels."""
     return {f"{key}{_IN}": f"({','.join(map(str, values))})"}
+
+
+def having(key: str) -> dict[str, str]:
+    """The term `key`, for a selector of labels."""
+    return {f"{key}{_EXISTS}": ""}
 
 
 def lacking(key: str) -> dict[str, str]:
@@ -49,10 +54,16 @@ class Listing(NamedTuple, Generic[T]):
 class Api(Generic[T]):
     """Results are decoded as `model`: any type that pydantic can validate, or `dict`."""
 
-    def __init__(self, client: Client, resource: Resource, model: type[T]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        model: type[T],
+        dispensable: Collection[str] = ("status",),
+    ) -> None:
         self.resource = resource
         self._client = client
-        self._codec = Codec(model)
+        self._codec = Codec(model, dispensable)
 
     async def get(self, key: Key) -> T:
         return self._codec.object(await self._call("GET", self._path(*key)))
@@ -203,7 +214,7 @@ class Api(Generic[T]):
 
 
 def _term(key: str, value: str) -> str:
-    return key + value if key.startswith("!") or key.endswith(_IN) else f"{key}={value}"
+    return key + value if key.startswith("!") or key.endswith((_IN, _EXISTS)) else f"{key}={value}"
 
 
 def _selectors(

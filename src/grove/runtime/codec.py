@@ -1,11 +1,11 @@
 """Decodes objects, lists and watch events into a model, straight from bytes.
 
 One stored object that does not fit the model is reported and skipped, never an obstacle to
-reading the others.
+reading the others. If only some dispensable fields do not fit, it is read without them.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar
@@ -48,8 +48,9 @@ class Page(BaseModel, Generic[T]):
 class Codec(Generic[T]):
     """Validators are built on first use: a command needs few, and sends its requests sooner."""
 
-    def __init__(self, model: type[T]) -> None:
-        self._model = model
+    def __init__(self, model: type[T], dispensable: Collection[str] = ("status",)) -> None:
+        """`dispensable` names the parts of an object whose fields may be left out."""
+        self._model, self._dispensable = model, dispensable
 
     @cached_property
     def _object(self) -> TypeAdapter[T]:
@@ -75,13 +76,16 @@ class Codec(Generic[T]):
             return self._object.validate_json(data)
         except ValidationError:
             with _as_failed_request():
-                return self._object.validate_python(wire.decode(data))
+                return self._read(wire.decode(data))
 
     def objects(self, array: bytes) -> list[T] | None:
-        """None unless all of it can be read."""
-        try:
+        """None unless it is a JSON array of objects."""
+        with suppress(ValidationError):
             return self._objects.validate_json(array)
-        except ValidationError:
+        try:
+            with _as_failed_request():
+                return self._readable(wire.decode(array))
+        except errors.TransportError:
             return None
 
     def page(self, data: bytes) -> Page[T]:
@@ -90,8 +94,7 @@ class Codec(Generic[T]):
         except ValidationError:
             with _as_failed_request():
                 raw = wire.decode(data)
-                items = [obj for item in raw["items"] or () if (obj := self._salvage(item))]
-                return Page(metadata=raw["metadata"], items=items)
+                return Page(metadata=raw["metadata"], items=self._readable(raw["items"] or ()))
 
     def event(self, line: bytes) -> ObjectEvent[T] | Bookmark:
         """Raises the failure that an ERROR event carries."""
@@ -112,19 +115,32 @@ class Codec(Generic[T]):
             return Bookmark(version, unreadable=_key(raw["object"]))
         return ObjectEvent(type=raw["type"], object=obj)
 
+    def _readable(self, items: Iterable[Json]) -> list[T]:
+        return [obj for item in items if (obj := self._salvage(item))]
+
     def _salvage(self, raw: Json) -> T | None:
+        try:
+            return self._read(raw)
+        except errors.Unreadable as error:
+            log.warning("Ignoring an object", kind=raw.get("kind"), error=str(error))
+            return None
+
+    def _read(self, raw: Json) -> T:
         try:
             return self._object.validate_python(raw)
         except ValidationError as error:
-            first = error.errors()[0]
-            log.error(
-                "Ignoring an object that cannot be read",
-                kind=raw.get("kind"),
-                object=str(_key(raw)),
-                field=".".join(map(str, first["loc"])),
-                error=first["msg"],
-            )
-            return None
+            problems = error.errors(include_input=False)
+        field = ".".join(map(str, problems[0]["loc"]))
+        cause = f"{_key(raw)} cannot be read: {field}: {problems[0]['msg']}"
+        for part, name, *_ in (each["loc"] for each in problems if len(each["loc"]) > 1):
+            if part in self._dispensable:
+                raw[str(part)].pop(name, None)
+        try:
+            obj = self._object.validate_python(raw)
+        except ValidationError:
+            raise errors.Unreadable(cause) from None
+        log.warning("Ignoring a field", kind=raw.get("kind"), error=cause)
+        return obj
 
 
 @contextmanager
@@ -137,5 +153,5 @@ def _as_failed_request() -> Iterator[None]:
 
 
 def _key(raw: Json) -> Key:
-    metadata = raw.get("metadata", {})
+    metadata = raw["metadata"]
     return Key(str(metadata.get("namespace", "")), str(metadata.get("name", "")))

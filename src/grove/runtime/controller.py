@@ -8,6 +8,7 @@ from typing import Generic, Literal, TypeVar, get_args
 import structlog
 
 from grove.runtime import metrics, priority
+from grove.runtime.backoff import SharedBackoff
 from grove.runtime.errors import ClientError
 from grove.runtime.objects import Key, Object
 from grove.runtime.pacing import doubling
@@ -37,6 +38,15 @@ class Retry(Exception):
 
 class Outdated(Retry):
     """Raised by a pass whose view was overtaken. It backs off like a failure, but is none."""
+
+
+class Refused(Exception):
+    """Raised by a pass whose writes the server refused. Keys with one `cause` share a backoff."""
+
+    def __init__(self, cause: Hashable, after: float | None = None) -> None:
+        self.cause = cause
+        self.after = after
+        """When the pass wants another anyway, in seconds."""
 
 
 class TerminalError(Exception):
@@ -72,6 +82,7 @@ class Controller(Generic[K]):
         self._workers = workers
         self._max_backoff = max_backoff
         self._failures: dict[K, int] = {}
+        self._refused = SharedBackoff(self.queue)
         self._idle: set[asyncio.Task[None]] = set()
         self._stopping = False
         self._meter = _Meter(name, workers)
@@ -109,6 +120,7 @@ class Controller(Generic[K]):
                     workers.create_task(self._work(), name=self.name)
         finally:
             self.queue.cancel_timers()
+            self._refused.cancel_timers()
 
     def stop(self) -> None:
         self._stopping = True
@@ -137,9 +149,24 @@ class Controller(Generic[K]):
 
     async def _pass(self, key: K) -> float | None:
         """Reconcile once, and return when to do so again."""
-        failures, meter = self._failures.pop(key, 0), self._meter
+        failures = self._failures.pop(key, 0)
+        try:
+            delay = await self._attempt(key, failures)
+        except Refused as refused:
+            self._meter.ended("error")
+            self._meter.retries.inc()
+            self._failures[key] = failures + 1
+            self._refused.add(key, refused.cause, priority.current.get(), failures)
+            return refused.after
+        self._refused.remove(key)
+        return delay
+
+    async def _attempt(self, key: K, failures: int) -> float | None:
+        meter = self._meter
         try:
             result = await self._reconcile(key)
+        except Refused:
+            raise
         except TerminalError as error:
             log.error("Reconcile failed, and will not be retried", error=str(error))
             meter.terminal_errors.inc()

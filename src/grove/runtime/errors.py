@@ -35,6 +35,10 @@ class TransportError(ClientError):
         return True
 
 
+class Unreadable(TransportError):
+    """The answer is an object, but one that does not fit its model."""
+
+
 class ApiError(ClientError):
     """The server answered with a failure."""
 

@@ -14,8 +14,8 @@ class PageReader(Generic[T]):
     """Gives what `Codec.page` gives for the same bytes.
 
     Finding where an item ends would take a parser, so it guesses: before the next text that opens
-    as the first item does. Only a right guess leaves valid JSON. After a wrong one, or at an item
-    that does not fit the model, the rest is decoded in one piece.
+    as the first item does. Only a right guess leaves valid JSON. After a wrong one, it waits
+    until twice as much has arrived.
     """
 
     def __init__(self, codec: Codec[T], batch_bytes: int = 256 * 1024) -> None:
@@ -23,12 +23,12 @@ class PageReader(Generic[T]):
         self._items: list[T] = []
         self._rest = bytearray()
         """The page without those items."""
-        self._guessing = True
+        self._guess_at = batch_bytes
 
     def feed(self, chunk: bytes) -> None:
         self._rest += chunk
-        if self._guessing and len(self._rest) >= self._batch_bytes:
-            self._guessing = self._take_whole_items()
+        if len(self._rest) >= self._guess_at:
+            self._guess_at = self._batch_bytes if self._take_whole_items() else 2 * len(self._rest)
 
     def finish(self) -> Page[T]:
         page = self._codec.page(bytes(self._rest))

@@ -16,7 +16,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import structlog
+
 from grove.runtime.objects import Key, Metadata, Object, is_newer, key_of
+
+log = structlog.get_logger()
 
 T = TypeVar("T", bound=Object)
 K = TypeVar("K", bound=Hashable)
@@ -51,12 +55,19 @@ class Index(Generic[K, T]):
         return value in self._groups
 
     def update(self, old: T | None, new: T | None) -> None:
-        if old is not None and (value := self._value_of(old)) is not None:
+        if old is not None and (value := self._value(old)) is not None:
             del self._groups[value][old.metadata.uid]
             if not self._groups[value]:
                 del self._groups[value]
-        if new is not None and (value := self._value_of(new)) is not None:
+        if new is not None and (value := self._value(new)) is not None:
             self._groups.setdefault(value, {})[new.metadata.uid] = new
+
+    def _value(self, obj: T) -> K | None:
+        try:
+            return self._value_of(obj)
+        except Exception:
+            log.exception("Leaving an object out of an index", object=str(key_of(obj)))
+            return None
 
 
 class Store(Generic[T]):
@@ -89,7 +100,7 @@ class Store(Generic[T]):
         """
         self._subscribers.append(subscriber)
         for obj in self:
-            subscriber(Change(None, obj, replayed=True))
+            _tell(subscriber, Change(None, obj, replayed=True))
 
     def resync(self) -> None:
         for obj in self:
@@ -190,4 +201,12 @@ class Store(Generic[T]):
 
     def _notify(self, change: Change[T]) -> None:
         for subscriber in self._subscribers:
-            subscriber(change)
+            _tell(subscriber, change)
+
+
+def _tell(subscriber: Callable[[Change[T]], None], change: Change[T]) -> None:
+    """An exception must not end the watch, or keep the change from other subscribers."""
+    try:
+        subscriber(change)
+    except Exception:
+        log.exception("A subscriber crashed", object=str(key_of(change.objects[0])))

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from grove.api.meta import EPOCH
 from grove.api.podcliqueset import UpdateType
+from grove.api.times import EPOCH
 from grove.plan.rollout import coherent, due_units
 from grove.plan.rollout.components import Component
 from grove.plan.rollout.units import Unit

@@ -152,7 +152,10 @@ class Board:
                 self.post(entry.gang, [])
                 yield entry.gang
                 continue
-            answer = self._decide(entry, round_, now)
+            try:
+                answer = self._decide(entry, round_, now)
+            except Exception as error:  # The gangs of all other sets are in this round too.
+                answer = Answer(None, f"Grove failed to look for it: {error!r}")
             informed = position < _KEPT_INFORMED or entry.answer is None
             is_news = (
                 answer is not None and answer != entry.answer and (informed or not answer.shortfall)

@@ -1,10 +1,11 @@
 """Ties a gated pod to its domains in the write that releases it, and leaves a record on it."""
 
-from pydantic import AwareDatetime, Field
+from pydantic import Field
 
 from grove.api import labels
 from grove.api.base import Manifest, Model, Strings
 from grove.api.core import Pod
+from grove.api.times import StrictTime
 from grove.plan.placement.shapes import PREFERRED, REQUIRED, shape_of
 from grove.plan.placement.units import Pins
 from grove.plan.recovery.record import stored
@@ -18,7 +19,7 @@ class Record(Model):
     preferred: Strings = Field(default_factory=dict)
     node: str | None = None
     """Where room was found."""
-    planned_at: AwareDatetime | None = None
+    planned_at: StrictTime | None = None
     """When its domains were chosen. A pod that merely follows others has none."""
     attempt: str | None = None
     """With the time, it names the pods that give their nodes back together."""

@@ -5,13 +5,14 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import TypeVar
 
-from pydantic import AwareDatetime, NonNegativeInt, ValidationError
+from pydantic import NonNegativeInt, ValidationError
 
 from grove.api import kinds, labels
 from grove.api.base import Model
 from grove.api.meta import Object
 from grove.api.podclique import PodClique
 from grove.api.revision import RevisionData
+from grove.api.times import StrictTime
 from grove.plan.writes import Notice, Update, Write, annotating
 
 M = TypeVar("M", bound=Model)
@@ -22,7 +23,7 @@ FORGIVEN_AFTER = timedelta(hours=1)
 
 class Recovery(Model):
     incarnation: int
-    at: AwareDatetime
+    at: StrictTime
     suspends: str | None = None
     """The generation whose update is to wait until the set replica is back."""
     repeats: NonNegativeInt = 0

@@ -1,0 +1,72 @@
+"""One backoff for all keys whose passes were refused for the same cause.
+
+A quota that refuses the pods of a thousand cliques would otherwise be asked a thousand times in
+each period. Here a few keys try, and each one that gets through brings on two more.
+"""
+
+import asyncio
+import itertools
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from grove.runtime.pacing import doubling
+from grove.runtime.priority import Priority
+from grove.runtime.workqueue import WorkQueue
+
+K = TypeVar("K", bound=Hashable)
+
+# What lifts a refusal, such as a raised quota, is not watched, so retries must not grow rare.
+_FIRST_DELAY, _LONGEST_DELAY = 0.25, 15.0
+_KEYS_PER_RETRY, _KEYS_PER_SUCCESS = 4, 2
+
+
+@dataclass
+class _Waiting(Generic[K]):
+    timer: asyncio.TimerHandle
+    keys: dict[K, Priority] = field(default_factory=dict)
+    """The one that has waited longest comes first."""
+
+
+class SharedBackoff(Generic[K]):
+    def __init__(self, queue: WorkQueue[K]) -> None:
+        self._queue = queue
+        self._waiting: dict[Hashable, _Waiting[K]] = {}
+        self._causes: dict[K, Hashable] = {}
+
+    def add(self, key: K, cause: Hashable, priority: Priority, failures: int) -> None:
+        """Keep retrying the key until it is removed. `failures` counts its earlier ones."""
+        if self._causes.get(key, cause) != cause:
+            self.remove(key)
+        if cause not in self._waiting:
+            self._waiting[cause] = _Waiting(self._schedule(cause, failures))
+        self._causes[key], self._waiting[cause].keys[key] = cause, priority
+
+    def remove(self, key: K) -> None:
+        """Note that the key is no longer refused, so that others may not be either."""
+        if key not in self._causes:
+            return
+        cause = self._causes.pop(key)
+        waiting = self._waiting[cause]
+        del waiting.keys[key]
+        self._enqueue(waiting, _KEYS_PER_SUCCESS)
+        if not waiting.keys:
+            self._waiting.pop(cause).timer.cancel()
+
+    def cancel_timers(self) -> None:
+        for waiting in self._waiting.values():
+            waiting.timer.cancel()
+
+    def _schedule(self, cause: Hashable, failures: int) -> asyncio.TimerHandle:
+        delay = doubling(_FIRST_DELAY, _LONGEST_DELAY, failures)
+        return asyncio.get_running_loop().call_later(delay, self._retry, cause, failures + 1)
+
+    def _retry(self, cause: Hashable, failures: int) -> None:
+        waiting = self._waiting[cause]
+        waiting.timer = self._schedule(cause, failures)
+        self._enqueue(waiting, _KEYS_PER_RETRY)
+
+    def _enqueue(self, waiting: _Waiting[K], count: int) -> None:
+        for key in list(itertools.islice(waiting.keys, count)):
+            waiting.keys[key] = priority = waiting.keys.pop(key)
+            self._queue.add(key, priority)
