@@ -1154,7 +1154,7 @@ spec:
                 type: integer
               selector:
                 type: string
-                description: The label selector of the scale subresource. It selects the pods of all members.
+                description: The label selector of the scale subresource. It selects rank 0 of each replica.
               currentPodCliqueSetGenerationHash:
                 type: string
                 description: The set's generation hash that all replicas have reached.
@@ -1404,7 +1404,7 @@ spec:
                 type: integer
               selector:
                 type: string
-                description: The label selector of the scale subresource. It selects the pods of all members.
+                description: The label selector of the scale subresource. It selects rank 0 of each replica.
               currentPodCliqueSetGenerationHash:
                 type: string
                 description: The set's generation hash that all replicas have reached.
@@ -2156,7 +2156,7 @@ spec:
                 type: integer
               hpaPodSelector:
                 type: string
-                description: The label selector of the scale subresource. It selects all pods of the set.
+                description: The label selector of the scale subresource. It selects one pod of each replica.
               currentGenerationHash:
                 type: string
                 description: Names the current pod templates of all cliques together.
@@ -2977,7 +2977,7 @@ spec:
                 type: integer
               hpaPodSelector:
                 type: string
-                description: The label selector of the scale subresource. It selects all pods of the set.
+                description: The label selector of the scale subresource. It selects one pod of each replica.
               currentGenerationHash:
                 type: string
                 description: Names the current pod templates of all cliques together.
@@ -3944,15 +3944,13 @@ webhooks:
     service:
       name: grove-operator
       namespace: grove-system
-      path: /webhooks/default-podcliqueset
       port: 9443
   failurePolicy: Fail
   matchConditions:
-  - expression: 'oldObject == null || !has(oldObject.metadata.deletionTimestamp) && (!has(object.spec)
-      || object.spec != oldObject.spec || (has(object.metadata.labels) ? object.metadata.labels : {})
-      != (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) || (has(object.metadata.annotations)
-      ? object.metadata.annotations : {}) != (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations
-      : {}))'
+  - expression: 'oldObject == null || !has(object.spec) || object.spec != oldObject.spec || (has(object.metadata.labels)
+      ? object.metadata.labels : {}) != (has(oldObject.metadata.labels) ? oldObject.metadata.labels :
+      {}) || (has(object.metadata.annotations) ? object.metadata.annotations : {}) != (has(oldObject.metadata.annotations)
+      ? oldObject.metadata.annotations : {})'
     name: is-an-edit
   matchPolicy: Exact
   name: pcs.defaulting.webhooks.grove.io
@@ -3988,15 +3986,13 @@ webhooks:
     service:
       name: grove-operator
       namespace: grove-system
-      path: /webhooks/validate-clustertopology
       port: 9443
   failurePolicy: Fail
   matchConditions:
-  - expression: 'oldObject == null || !has(oldObject.metadata.deletionTimestamp) && (!has(object.spec)
-      || object.spec != oldObject.spec || (has(object.metadata.labels) ? object.metadata.labels : {})
-      != (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) || (has(object.metadata.annotations)
-      ? object.metadata.annotations : {}) != (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations
-      : {}))'
+  - expression: 'oldObject == null || !has(object.spec) || object.spec != oldObject.spec || (has(object.metadata.labels)
+      ? object.metadata.labels : {}) != (has(oldObject.metadata.labels) ? oldObject.metadata.labels :
+      {}) || (has(object.metadata.annotations) ? object.metadata.annotations : {}) != (has(oldObject.metadata.annotations)
+      ? oldObject.metadata.annotations : {})'
     name: is-an-edit
   matchPolicy: Exact
   name: clustertopology.validating.webhooks.grove.io
@@ -4020,7 +4016,6 @@ webhooks:
     service:
       name: grove-operator
       namespace: grove-system
-      path: /webhooks/validate-clustertopology
       port: 9443
   failurePolicy: Ignore
   matchPolicy: Exact
@@ -4056,15 +4051,13 @@ webhooks:
     service:
       name: grove-operator
       namespace: grove-system
-      path: /webhooks/validate-podcliqueset
       port: 9443
   failurePolicy: Fail
   matchConditions:
-  - expression: 'oldObject == null || !has(oldObject.metadata.deletionTimestamp) && (!has(object.spec)
-      || object.spec != oldObject.spec || (has(object.metadata.labels) ? object.metadata.labels : {})
-      != (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) || (has(object.metadata.annotations)
-      ? object.metadata.annotations : {}) != (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations
-      : {}))'
+  - expression: 'oldObject == null || !has(object.spec) || object.spec != oldObject.spec || (has(object.metadata.labels)
+      ? object.metadata.labels : {}) != (has(oldObject.metadata.labels) ? oldObject.metadata.labels :
+      {}) || (has(object.metadata.annotations) ? object.metadata.annotations : {}) != (has(oldObject.metadata.annotations)
+      ? oldObject.metadata.annotations : {})'
     name: is-an-edit
   matchPolicy: Exact
   name: pcs.validating.webhooks.grove.io

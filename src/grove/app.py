@@ -105,6 +105,7 @@ def _manager(context: Context, elector: Elector | None) -> Manager:
     for informer in (*context.surroundings.on_demand, *context.survey.informers):
         manager.services[f"the {informer.api.resource.kind} informer"] = informer.run_on_demand
     manager.informers += *context.cache.informers.values(), *context.surroundings.informers
+    manager.informers.append(context.cache.mislabelled_pods)
     return manager
 
 

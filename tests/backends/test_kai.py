@@ -26,6 +26,8 @@ from tests.support.world import World
 V14 = frozenset({"minMember", "queue", "priorityClassName", "subGroups", "topologyConstraint"})
 V15 = V14 | {"minSubGroup", "preemptibility"}
 A, B = clique("a", 3, minAvailable=2), clique("b")
+NAME = "app-0-2a97516c"
+"""Of the base gang's PodGroup in the namespace `demo`."""
 
 
 def queue(name, **spec):
@@ -43,7 +45,7 @@ def kai(fields=None, *, config=EVERY_SCHEDULER, queues=None, **facts):
     )
 
 
-def spec_of(world, name="app-0"):
+def spec_of(world, name=NAME):
     return world.manifests(POD_GROUP)[name]["spec"]
 
 
@@ -61,7 +63,7 @@ def test_a_gang_becomes_a_pod_group_with_a_leaf_for_each_clique():
     }
     (pod_group,), (gang,) = world.views(POD_GROUP), world.views(kinds.GANG)
     assert pod_group.metadata.controlled_by(gang.metadata)
-    assert pod_group.metadata.labels == gang.metadata.labels
+    assert pod_group.metadata.labels == gang.metadata.labels | {"grove.io/podgang": "app-0"}
     assert pod_group.metadata.annotations["team"] == "x"
     assert gang.metadata.annotations["kai.scheduler/skip-podgrouper"] == "true"
 
@@ -77,7 +79,7 @@ def test_a_pods_marks_override_the_users_and_are_restored():
     assert born["spec"]["schedulerName"] == KAI
     assert born["metadata"]["labels"]["kai.scheduler/subgroup-name"] == "app-0-a"
     assert born["metadata"]["annotations"] == {
-        "pod-group-name": "app-0",
+        "pod-group-name": NAME,
         "kai.scheduler/skip-podgrouper": "true",
         "grove.io/incarnation": "0",
     }
@@ -119,13 +121,13 @@ def test_what_kai_and_people_wrote_stays_while_grove_repairs_its_own():
             "stalenessGracePeriod": "10m",
         },
     }
-    expected = merged(world.manifests(POD_GROUP)["app-0"], theirs)
+    expected = merged(world.manifests(POD_GROUP)[NAME], theirs)
     damage = {"spec": {"minMember": 9, "minSubGroup": 1, "subGroups": None}}
 
     world.patch(world.views(POD_GROUP)[0], theirs)
     world.patch(world.views(POD_GROUP)[0], damage)
 
-    assert world.settle().manifests(POD_GROUP)["app-0"] == expected
+    assert world.settle().manifests(POD_GROUP)[NAME] == expected
 
 
 def test_what_kais_own_grouper_would_read_is_honoured():
@@ -247,8 +249,7 @@ def test_so_is_a_new_node_pool():
 
 
 def test_an_orphan_is_adopted_although_it_is_not_named_like_its_gang():
-    unique = {"profiles": [{"name": KAI, "config": {"uniquePodGroupNames": True}}]}
-    world = World(on_kai(A), kai(config=unique)).settle()
+    world = World(on_kai(A), kai()).settle()
     before = world.manifests(POD_GROUP)
 
     world.patch(world.views(POD_GROUP)[0], {"metadata": {"ownerReferences": None}})
@@ -257,12 +258,12 @@ def test_an_orphan_is_adopted_although_it_is_not_named_like_its_gang():
 
 
 def test_namesakes_are_warned_about_or_avoided_but_a_gang_is_never_renamed():
-    unique = {"profiles": [{"name": KAI, "config": {"uniquePodGroupNames": True}}]}
-    crowded = kai(namespaces_with=lambda kind, name: ["demo", "staging"] * (name == "app-0"))
+    plain = {"profiles": [{"name": KAI, "config": {"uniquePodGroupNames": False}}]}
+    namesakes = {"namespaces_with": lambda kind, name: ["demo", "staging"] * (name == "app-0")}
 
-    (warning,) = verdict(on_kai(A), None, crowded).warnings
-    new = World(on_kai(A), kai(config=unique)).settle()
-    old = World(on_kai(A), kai()).settle()
+    (warning,) = verdict(on_kai(A), None, kai(config=plain, **namesakes)).warnings
+    new = World(on_kai(A), kai(**namesakes)).settle()
+    old = World(on_kai(A), kai(config=plain)).settle()
     old.environment = new.environment
 
     assert "namesake in namespace staging" in warning.message
@@ -277,7 +278,7 @@ def test_a_clique_at_zero_leaves_the_pod_group_and_an_empty_gang_has_none():
     world.scale("app-0-a", 0)
     assert spec_of(world.settle())["subGroups"] == [{"name": "app-0-b", "minMember": 1}]
     world.scale("app-0-a", 3)
-    assert list(world.run().manifests(POD_GROUP)) == ["app-0"]
+    assert list(world.run().manifests(POD_GROUP)) == [NAME]
     world.scale("app-0-a", 0)
     world.scale("app-0-b", 0)
     assert world.settle().views(POD_GROUP) == []
@@ -292,8 +293,10 @@ def test_where_kai_always_evicts_a_returning_clique_cannot_endanger_the_serving_
     world.run()
 
     assert [each["name"] for each in spec_of(world)["subGroups"]] == ["app-0-b"]
-    assert spec_of(world, "app-0.a")["subGroups"] == [{"name": "app-0-a", "minMember": 2}]
-    assert {p.metadata.annotations["pod-group-name"] for p in world.pods("app-0-a")} == {"app-0.a"}
+    assert spec_of(world, f"{NAME}.a")["subGroups"] == [{"name": "app-0-a", "minMember": 2}]
+    assert {p.metadata.annotations["pod-group-name"] for p in world.pods("app-0-a")} == {
+        f"{NAME}.a"
+    }
     assert "stalenessGracePeriod" not in spec_of(world)
     assert "older than v0.17" in str(verdict(on_kai(A), None, kai(V15)).warnings[0])
 

@@ -1,7 +1,7 @@
 """Whatever is lost or tampered with returns, and deletion leaves nothing."""
 
 import json
-from urllib.parse import unquote
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
@@ -161,10 +161,12 @@ async def test_the_operator_watches_only_its_own_pods_and_no_resource_claims(ns,
 
     await ns.run_a_canary(pcs(clique("w")))
 
-    reads = [unquote(url) for verb, url in proxy.requests if verb in ("GET", "WATCH")]
+    reads = [url for verb, url in proxy.requests if verb in ("GET", "WATCH")]
     of_pods = [url for url in reads if "/pods?" in url]
     assert of_pods
-    assert all(f"labelSelector={labels.selector(labels.MANAGED)}" in url for url in of_pods)
+    selectors = {parse_qs(urlsplit(url).query)["labelSelector"][0] for url in of_pods}
+    mislabelled = f"{labels.CLIQUE} ,{labels.MANAGED_BY}!={labels.OPERATOR}"
+    assert selectors == {labels.selector(labels.MANAGED), mislabelled}
     assert not [url for url in reads if "resource.k8s.io" in url]
     operator.kill()
 

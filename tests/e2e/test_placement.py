@@ -201,7 +201,7 @@ async def test_a_binding_keeps_kais_topology_and_warns_of_what_its_sets_would_lo
         cliques = clique("a") | pack("host"), clique("b"), clique("c")
         await ns.deploy(on_kai(*cliques, groups=[instances], **pack("zone", name=name)))
         await eventually(lambda: has(ZONE, RACK, HOST))
-        spec = (await ns.get(kai.POD_GROUP, "app-0"))["spec"]
+        spec = (await ns.get(kai.POD_GROUP, ns.pod_group_name(kai.POD_GROUP, "app-0")))["spec"]
         assert spec["topologyConstraint"] == {"topology": name, "requiredTopologyLevel": ZONE}
         assert spec["subGroups"][0]["topologyConstraint"]["preferredTopologyLevel"] == HOST
 
@@ -270,7 +270,9 @@ async def test_the_llm_d_manifest_is_admitted(ns, test_data):
 
     assert (await ns.submit(manifest)).endswith("llm-d-wide-ep created\n")
 
-    pod_group = await eventually(lambda: ns.get(kai.POD_GROUP, "llm-d-wide-ep-0"))
+    pod_group = await eventually(
+        lambda: ns.get(kai.POD_GROUP, ns.pod_group_name(kai.POD_GROUP, "llm-d-wide-ep-0"))
+    )
     expected = {"topology": "grove-topology", "requiredTopologyLevel": RACK}
     assert pod_group["spec"]["topologyConstraint"] == expected
     await ns.says(kinds.SET, "llm-d-wide-ep", LEVELS_UNAVAILABLE, "False")

@@ -10,7 +10,6 @@ from grove.api import kinds, labels
 from grove.backends import volcano
 from grove.backends.kai import api as kai
 from grove.runtime.errors import Invalid
-from grove.runtime.objects import Key
 from grove.sandbox.cluster import open_sandbox
 from tests.support import stories
 from tests.support.commands import grove
@@ -68,7 +67,9 @@ async def test_with_the_setting_a_mixed_set_has_one_gang_for_each_scheduler(oper
         assert scheduler == (KAI if "-gpu-" in name else LPX)
         assert gang == listed[name]
         assert gangs[gang]["metadata"]["labels"][labels.SCHEDULER] == scheduler
-    assert (await ns.list(kai.POD_GROUP)).keys() == {f"app-0-{KAI}", f"app-0-g-0-{KAI}"}
+    assert (await ns.list(kai.POD_GROUP)).keys() == {
+        ns.pod_group_name(kai.POD_GROUP, f"{gang}-{KAI}") for gang in ("app-0", "app-0-g-0")
+    }
 
 
 async def test_a_gang_that_only_one_scheduler_has_placed_is_reported(operator, ns):
@@ -109,23 +110,24 @@ async def test_pod_groups_pass_strict_validation_by_the_real_crd(
 @EITHER
 async def test_a_pod_group_is_repaired_comes_back_and_goes_with_its_gang(operator, ns, build, kind):
     await ns.deploy(serving(build))
-    pods, spec = uids(await ns.pods()), (await ns.get(kind, "app-0"))["spec"]
+    name = ns.pod_group_name(kind, "app-0")
+    pods, spec = uids(await ns.pods()), (await ns.get(kind, name))["spec"]
 
     async def restored():
-        pod_group = await ns.get(kind, "app-0")
+        pod_group = await ns.get(kind, name)
         assert pod_group["spec"] == spec
         return pod_group["metadata"]
 
-    await ns.patch(kind, "app-0", {"metadata": {"labels": {"x": "y"}}, "spec": {"minMember": 9}})
+    await ns.patch(kind, name, {"metadata": {"labels": {"x": "y"}}, "spec": {"minMember": 9}})
     assert (await eventually(restored))["labels"]["x"] == "y"
-    await ns.patch(kind, "app-0", {"metadata": {"labels": None}, "spec": {"minMember": 9}})
+    await ns.patch(kind, name, {"metadata": {"labels": None}, "spec": {"minMember": 9}})
     await eventually(restored)
-    await ns.delete(kind, "app-0")
+    await ns.delete(kind, name)
     await eventually(restored)
     assert uids(await ns.pods()) == pods
 
     await ns.kubectl("scale", "pcsg/app-0-g", "--replicas=1")
-    await ns.has_exactly(kind, ["app-0"])
+    await ns.has_exactly(kind, [name])
     await ns.delete(kinds.SET, "app")
     await ns.has_exactly(kind, [])
 
@@ -135,8 +137,10 @@ async def test_a_change_of_only_the_sets_metadata_reaches_the_pod_group(operator
 
     await ns.kubectl("annotate", "pcs/app", "kai.scheduler/staleness-grace-period=10m")
 
+    name = ns.pod_group_name(kai.POD_GROUP, "app-0")
+
     async def arrived():
-        return (await ns.get(kai.POD_GROUP, "app-0"))["spec"]["stalenessGracePeriod"] == "10m"
+        return (await ns.get(kai.POD_GROUP, name))["spec"]["stalenessGracePeriod"] == "10m"
 
     await eventually(arrived)
 
@@ -231,7 +235,7 @@ async def test_a_missing_crd_stops_only_its_own_sets_until_it_is_installed(sched
         await ns.progress("app", "SchedulerUnavailable")
         await bare.install(scheduler_crds)
         await ns.progress("app", "Complete")
-        await eventually(lambda: ns.api(kai.POD_GROUP).get(Key(ns.name, "app-0")))
+        await eventually(lambda: ns.get(kai.POD_GROUP, ns.pod_group_name(kai.POD_GROUP, "app-0")))
         assert uids(await ns.pods()) == pods
         assert [entry for entry in operator.log() if entry["level"] == "error"] == []
 

@@ -44,6 +44,13 @@ async def adopts_and_then_rolls_only_the_workers(ns, before):
     assert [write for write in ns.operator_writes() if write[0] == "delete"] == []
     assert uids(await ns.pods()) == uids(before)
 
+    async def one_pod_for_each_replica():
+        for kind in kinds.SET, kinds.GROUP:
+            for name, each in (await ns.list(kind)).items():
+                assert len(await ns.selected_by(kind, name)) == each["spec"]["replicas"]
+
+    await eventually(one_pod_for_each_replica)
+
     await ns.api(kinds.SET).patch(Key(ns.name, "app"), {"spec": as_written(worker="m:2")["spec"]})
     await ns.progress("app", "Complete")
     return await ns.replaced(before, [name for name in before if "-g-" in name])

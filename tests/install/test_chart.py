@@ -118,9 +118,7 @@ async def test_go_groves_values_reach_where_they_belong():
     service = {"name": "other", "namespace": chart.HOME, "port": 8443}
     for hook in configurations.HOOKS:
         rendered = manifests[hook.kind.kind, hook.configuration]
-        own = configurations.configuration(
-            hook, "", lambda hook: {"service": service | {"path": hook.path}}, exempt
-        )
+        own = configurations.configuration(hook, "", lambda _: {"service": service}, exempt)
         assert without_spelling(rendered["webhooks"]) == without_spelling(own["webhooks"])
         assert "annotations" not in rendered["metadata"]
 

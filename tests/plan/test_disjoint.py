@@ -94,7 +94,10 @@ def test_every_gang_is_split_by_scheduler_and_each_pod_is_in_its_own_part():
         assert gang.metadata.name == f"{gang.metadata.labels[labels.WHOLE_GANG]}-{scheduler}"
         assert gang.spec.priority_class_name == "high"
         assert pod.metadata.labels.get(labels.BASE_GANG) in (None, f"app-0-{scheduler}")
-    assert list(world.manifests(POD_GROUP)) == ["app-0-kai-scheduler", "app-0-g-0-kai-scheduler"]
+    assert list(world.manifests(POD_GROUP)) == [
+        "app-0-kai-scheduler-2a97516c",
+        "app-0-g-0-kai-scheduler-2a97516c",
+    ]
 
 
 def test_a_gang_of_one_scheduler_in_a_mixed_set_has_one_suffixed_part():

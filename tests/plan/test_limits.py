@@ -1,12 +1,29 @@
+from dataclasses import replace
+
 import pytest
 
-from grove.plan import revisions
-from grove.plan.blueprint import Blueprint
+from grove.api import kinds
+from grove.plan import limits, revisions
+from grove.plan.blueprint import Blueprint, Replica
 from grove.plan.cliques import member_writes
+from grove.plan.gangs import gang_writes
+from grove.plan.lineup import GangObjects, lineup_of
+from grove.plan.rollout.components import components
 from grove.plan.status.clique import clique_status
 from grove.plan.validation import MAX_PROBLEMS
 from tests.support.manifests import clique, group, pcs, pod_spec
-from tests.support.views import ENVIRONMENT, NOW, Built, changed, intent_of, lines, verdict, view
+from tests.support.simulation import Simulation
+from tests.support.views import (
+    ENVIRONMENT,
+    NOW,
+    Built,
+    blueprint_of,
+    changed,
+    intent_of,
+    lines,
+    verdict,
+    view,
+)
 from tests.support.world import World
 
 
@@ -37,6 +54,15 @@ def grouped(replicas, **fields):
     return pcs(clique("a", 10), groups=[group("g", "a", replicas=replicas, **fields)])
 
 
+def wide(replicas, image="m:1"):
+    instances = group("g", "a", replicas=replicas, minAvailable=replicas)
+    return pcs(clique("a", image=image), groups=[instances])
+
+
+def labelled(count):
+    return pcs(clique("a", labels={f"l{n}": "" for n in range(count)}))
+
+
 @pytest.mark.parametrize(
     ("largest", "too_large", "complaint"),
     [
@@ -55,6 +81,13 @@ def grouped(replicas, **fields):
         ),
         (grouped(15_000), grouped(15_001), "spec.template: one replica has 150010 pods"),
         (grouped(0), grouped(0, minAvailable=2**31 - 1), "spec.template: one replica has"),
+        (
+            pcs(clique("a", 5000), clique("b", 5000)),
+            pcs(clique("a", 5000), clique("b", 5001)),
+            "spec.template: a base gang has 10001 pods, past the limit of 10000 in a gang",
+        ),
+        (wide(1000), wide(1001), "spec.template: a base gang has 1001 cliques, past the limit"),
+        (labelled(1000), labelled(1001), "cliques[0]: has 1001 labels and annotations"),
         (heavy(1_000_000), heavy(2**20), "spec.template: takes 1048"),
         (listing(49_900), listing(50_000), "spec.template: has more than 50000 fields and list"),
         (nested(27), nested(28), "spec.template: is nested more than 32 levels deep"),
@@ -67,6 +100,9 @@ def grouped(replicas, **fields):
         "empty",
         "group",
         "minimum",
+        "gang pods",
+        "gang cliques",
+        "labels",
         "bytes",
         "values",
         "depth",
@@ -115,7 +151,7 @@ def test_a_clique_scaled_past_the_limit_heals_but_does_not_grow_and_says_so():
     status = clique_status(world.blueprint, world.cliques["app-0-a"], world.pods(), [], NOW)
     progress = status.condition("Progressing")
     assert (progress.status, progress.reason) == ("False", "LimitExceeded")
-    assert progress.message.endswith("scale it to at most 10000")
+    assert progress.message.endswith("scale it to at most 9999")
 
 
 @pytest.mark.parametrize("lost", [False, True])
@@ -133,3 +169,45 @@ def test_a_held_clique_has_its_last_size_whatever_pods_there_are(lost):
     group_object = world.built.groups["app-0-g"]
     (shift,) = member_writes(world.blueprint, group_object, 0, world.cliques.values())
     assert list(shift.patch["metadata"]["annotations"].values()) == ["2"]
+
+
+def test_a_gang_that_was_accepted_past_its_limit_may_be_edited_but_not_grow():
+    def large(pods, image="m:1"):
+        return pcs(clique("a", 9000), clique("b", pods, minAvailable=1, image=image))
+
+    assert verdict(large(2000, "m:2"), large(2000)).errors == []
+    assert "11001 pods" in str(verdict(large(2001), large(2000)).errors[0])
+
+
+def test_a_gang_that_was_accepted_past_its_limit_heals_and_does_not_grow(monkeypatch):
+    manifest = pcs(clique("a", 3, minAvailable=1), clique("b", 3, minAvailable=1))
+    world = World(manifest, ENVIRONMENT)
+    world.admit = lambda kind, new: None if new["spec"].get("hostname") == "app-0-b-2" else new
+    before = world.run().settle().released()
+    monkeypatch.setattr(limits, "MAX_GANG_PODS", 5)
+    world.blueprint, world.admit = replace(world.blueprint), lambda kind, new: new
+
+    world.remove(world.pods()[1])
+
+    assert len(before) == 5
+    assert world.run().released() == before
+
+
+def test_a_base_gang_that_can_never_be_whole_is_left_as_it_is():
+    world = World(wide(2), ENVIRONMENT).run()
+    blueprint, gangs = blueprint_of(wide(150_000)), world.views(kinds.GANG)
+
+    lineup = lineup_of(blueprint, world.base, GangObjects([], list(world.cliques.values())))
+
+    assert lineup is None
+    assert list(gang_writes(blueprint, world.base, lineup, gangs, ENVIRONMENT)) == []
+
+
+def test_an_update_looks_only_at_the_replicas_that_exist():
+    sim = Simulation(grouped(2)).settle()
+    sim.scale(kinds.GROUP, "app-0-g", 15_000)
+
+    (component,) = components(sim.inventory(Replica("demo", "app", 0)), {}, NOW)
+
+    assert (len(component.units), component.absent) == (4, 14_996)
+    assert component.room == 1 - 14_998

@@ -11,7 +11,7 @@ from grove.api import labels
 from grove.plan.backend import Marks
 from grove.plan.limits import MAX_CLIQUE_PODS
 from grove.plan.pods import plan_pods
-from grove.plan.writes import Create, Delete, Update
+from grove.plan.writes import Create, Delete, Update, merged
 from tests.support.manifests import clique, group, pcs, pod_spec
 from tests.support.views import ENVIRONMENT, NOW, Built, changed, seconds, view
 
@@ -34,8 +34,9 @@ def after(pods, writes):
         if isinstance(write, Delete):
             del by_uid[write.target.uid]
         elif isinstance(write, Update):
-            annotations = write.target.annotations | write.patch["metadata"].get("annotations", {})
-            metadata = replace(write.target, annotations=annotations)
+            parts = write.patch["metadata"].items()
+            patched = {name: merged(getattr(write.target, name), part) for name, part in parts}
+            metadata = replace(write.target, **patched)
             by_uid[metadata.uid] = replace(by_uid[metadata.uid], metadata=metadata)
     return [*by_uid.values(), *(view(w.manifest) for w in writes if isinstance(w, Create))]
 
@@ -116,7 +117,10 @@ def test_under_on_delete_outdated_pods_go_first_once_the_spared_are_marked():
 def test_spared_pods_are_not_restarted_to_close_the_hole(built):
     pods = [pod(index, annotations={labels.SPARED: "true"}) for index in (2, 3)]
 
-    assert Step(pods, 2, built=built).writes == []
+    (relabelling,) = Step(pods, 2, built=built).writes
+
+    assert relabelling.target == pods[0].metadata
+    assert relabelling.patch == {"metadata": {"labels": {labels.REPRESENTS_SET_REPLICA: "true"}}}
     assert Step(pods, 1, built=built).indices == ([3], [])
 
 

@@ -30,11 +30,11 @@ def roll_up(**states):
             cliques.append(changed(each, status=status))
 
     group = BUILT.groups["chat-0-prefill"]
-    total = Tally().total(
+    total = Tally(range(3)).total(
         3, lambda j: summarise_group_replica(place_in(blueprint, group, j), group, cliques)
     )
     group = changed(group, status=group_status(blueprint, group, total, [], NOW)[0])
-    total = Tally().total(1, lambda r: summarise_set_replica(blueprint, r, cliques, [group]))
+    total = Tally([0]).total(1, lambda r: summarise_set_replica(blueprint, r, cliques, [group]))
     return group.status, set_status(view(chat()), (blueprint, total), [], [], [], ENVIRONMENT, NOW)
 
 
@@ -88,7 +88,7 @@ def test_the_set_is_not_complete_before_an_edit_has_reached_its_children():
 
 def test_a_set_without_an_accepted_template_is_not_available_even_at_zero():
     empty = view(chat(replicas=0))
-    nothing = Tally().total(0, lambda _: Summary())
+    nothing = Tally([]).total(0, lambda _: Summary())
 
     assert not set_status(empty, None, [], [], [], ENVIRONMENT, NOW).says("Available")
     built = blueprint_of(chat(replicas=0)), nothing
@@ -96,7 +96,7 @@ def test_a_set_without_an_accepted_template_is_not_available_even_at_zero():
 
 
 def test_one_changed_replica_costs_one_summary():
-    tally, asked = Tally(), []
+    tally, asked = Tally(range(5000)), []
 
     def summarise(index):
         asked.append(index)
@@ -110,6 +110,19 @@ def test_one_changed_replica_costs_one_summary():
     assert sorted(asked) == [17, 5000]
 
 
+def test_replicas_that_do_not_exist_cost_one_summary_together():
+    asked = []
+
+    def summarise(index):
+        asked.append(index)
+        return Summary(frozenset({Mark.AVAILABLE} if index in (0, 7) else {Mark.CURRENT}))
+
+    counts = Tally([0, 7]).total(150_000, summarise).counts
+
+    assert (counts[Mark.AVAILABLE], counts[Mark.CURRENT]) == (2, 149_998)
+    assert sorted(asked) == [0, 1, 7]
+
+
 SUMMARIES = st.builds(
     Summary,
     st.frozensets(st.sampled_from(Mark)),
@@ -120,11 +133,11 @@ SUMMARIES = st.builds(
 
 @given(st.lists(st.tuples(st.integers(0, 5), SUMMARIES, st.integers(0, 6))))
 def test_a_running_tally_equals_a_fresh_one(steps):
-    summaries, tally = [Summary()] * 6, Tally()
+    summaries, tally = [Summary()] * 6, Tally(range(6))
     for index, summary, size in steps:
         summaries[index] = summary
         tally.invalidate(index)
 
-        assert tally.total(size, summaries.__getitem__) == Tally().total(
+        assert tally.total(size, summaries.__getitem__) == Tally(range(6)).total(
             size, summaries.__getitem__
         )

@@ -4,7 +4,7 @@ import pytest
 
 from grove.plan.status.conditions import Failure
 from grove.reconcilers.writer import Outcome
-from grove.runtime.controller import Outdated, Requeue, Retry
+from grove.runtime.controller import Outdated, Refused, Requeue, Retry
 
 REFUSED = [Failure("ERR_CREATE_POD", "no")]
 
@@ -15,13 +15,18 @@ REFUSED = [Failure("ERR_CREATE_POD", "no")]
         (Outcome(), None, None),
         (Outcome(), 8, Requeue(8)),
         (Outcome(unfinished=True), 8, Requeue(0)),
-        (Outcome(failures=REFUSED, unfinished=True), None, Requeue(300)),
-        (Outcome(failures=REFUSED), 8, Requeue(8)),
     ],
-    ids=["done", "timer", "more to write", "invalid object", "invalid object and timer"],
+    ids=["done", "timer", "more to write"],
 )
-def test_an_invalid_object_is_retried_rarely_and_no_timer_is_lost(outcome, look_again, result):
+def test_no_timer_is_lost(outcome, look_again, result):
     assert outcome.conclude(look_again) == result
+
+
+def test_a_refusal_joins_the_backoff_of_its_cause_and_keeps_its_timer():
+    with pytest.raises(Refused) as raised:
+        Outcome(failures=REFUSED, refusals={"quota"}, unfinished=True).conclude(8)
+
+    assert (raised.value.cause, raised.value.after) == ({"quota"}, 8)
 
 
 @pytest.mark.parametrize(

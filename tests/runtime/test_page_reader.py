@@ -46,15 +46,16 @@ def test_a_page_is_the_same_however_it_is_cut_and_whatever_its_items_hold(kinds,
 
 
 @pytest.mark.parametrize("custom", [False, True])
-def test_items_are_decoded_as_they_arrive(custom):
+@pytest.mark.parametrize("first", SPECS)
+def test_items_are_decoded_as_they_arrive(custom, first):
     class Measuring(Codec):
         def page(self, data):
             self.left_for_the_end = len(data)
             return super().page(data)
 
-    data, codec = listing([SPECS["plain"]] * 200, custom), Measuring(Builtin)
+    data, codec = listing([SPECS[first]] * 3 + [SPECS["plain"]] * 200, custom), Measuring(Builtin)
 
-    assert len(read(data, 100, codec).items) == 200
+    assert len(read(data, 100, codec).items) == (200 if first == "unreadable" else 203)
     assert codec.left_for_the_end < len(data) / 20
 
 

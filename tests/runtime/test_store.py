@@ -185,3 +185,17 @@ def test_in_any_interleaving_the_cache_never_falls_behind_our_writes(actions):
     while run.listing or run.events:
         run.deliver(None)
     assert {key_of(each): each for each in run.store} == run.truth
+
+
+def test_a_subscriber_or_index_that_crashes_on_one_object_affects_nothing_else():
+    store, _ = listed(obj(5, "early", size=0))
+    store.subscribe(lambda change: 1 / change.objects[-1].spec["size"])
+    index, seen = store.index(lambda each: 1 / each.spec["size"]), []
+    store.subscribe(lambda change: seen.append(change.objects[-1].metadata.name))
+
+    store.watched(obj(11, "bad", size=0))
+    store.watched(obj(12, "good", size=1))
+    store.watched(obj(13, "bad", size=0), deleted=True)
+
+    assert seen == ["early", "bad", "good", "bad"]
+    assert index[1] == [obj(12, "good", size=1)]

@@ -64,6 +64,22 @@ def test_an_object_that_does_not_fit_is_skipped_and_named():
     assert Codec(Pod).event(event("MODIFIED", **bad)) == Bookmark("5", unreadable=Key("", "bad"))
 
 
+def test_a_pod_is_read_without_the_fields_that_do_not_fit():
+    spec, status = {"hostname": "w-3", "tolerations": 1}, {"phase": "Running", "conditions": [{}]}
+    codec = Codec(Pod, dispensable=("spec", "status"))
+
+    pod = codec.event(
+        event("ADDED", metadata={"name": "p", "resourceVersion": "5"}, spec=spec, status=status)
+    ).object
+
+    assert (pod.index, pod.status.phase, pod.status.conditions) == (3, "Running", ())
+
+
+def test_an_answer_that_does_not_fit_names_the_object_and_the_field():
+    with pytest.raises(errors.Unreadable, match=r"bad cannot be read: spec\.hostname"):
+        Codec(Pod).object(b'{"metadata": {"name": "bad"}, "spec": {"hostname": []}}')
+
+
 def test_a_bookmark_only_advances_and_an_error_event_is_raised():
     assert Codec(Pod).event(event("BOOKMARK", metadata={"resourceVersion": "7"})) == Bookmark("7")
     with pytest.raises(errors.Expired, match="too old"):

@@ -1,10 +1,12 @@
 """One test's part of the sandbox, as a user sees it."""
 
+import hashlib
 import json
 from contextlib import asynccontextmanager, suppress
 
 from grove.api import kinds, labels
 from grove.api.core import Pod
+from grove.backends.kai import api as kai
 from grove.plan.writes import annotating
 from grove.runtime.api import Api, PatchType
 from grove.runtime.errors import NotFound
@@ -167,6 +169,19 @@ class Namespace:
         by_hostname = {pod["spec"]["hostname"]: pod for pod in present}
         assert len(by_hostname) == len(present), "two pods share a hostname"
         return by_hostname
+
+    async def selected_by(self, kind, name):
+        """The hostnames of the pods that an autoscaler of this set or group would look at."""
+        url = f"/apis/{kind.api_version}/namespaces/{self.name}/{kind.plural}/{name}/scale"
+        selector = json.loads(await self.kubectl("get", "--raw", url))["status"]["selector"]
+        terms = dict(term.split("=") for term in selector.split(","))
+        pods = (await self.pods()).items()
+        return sorted(n for n, pod in pods if terms.items() <= pod["metadata"]["labels"].items())
+
+    def pod_group_name(self, kind, gang):
+        """KAI's names end with a hash of the namespace."""
+        digest = hashlib.sha256(self.name.encode()).hexdigest()[:8]
+        return f"{gang}-{digest}" if kind == kai.POD_GROUP else gang
 
     async def ready_pods(self, hostnames):
         """Wait until exactly these pods exist and are ready."""

@@ -16,7 +16,7 @@ from grove.plan.blueprint import Blueprint, Replica, group_replica_of, set_repli
 from grove.plan.cliques import member_writes, place_in
 from grove.plan.gangs import gang_writes
 from grove.plan.gates import head_start, release
-from grove.plan.handover import hand_over, marks_for
+from grove.plan.handover import hand_over, marks_of
 from grove.plan.inventory import Crew, Inventory
 from grove.plan.lineup import GangKey, GangObjects, gang_key_of, lineup_of
 from grove.plan.placement.steering import Course
@@ -251,7 +251,7 @@ class Simulation:
         kept = pcs.spec.revision_history_limit
         self._write(revisions.prune(history, in_use, kept, blueprint.settled_hash))
         if limit is None:
-            total = Tally().total(blueprint.replicas, self._summarise)
+            total = Tally(range(blueprint.replicas)).total(blueprint.replicas, self._summarise)
             troubled = [gang for gang in self.all(kinds.GANG) if troubled_set(gang)]
             status = set_status(
                 pcs, (blueprint, total), [], [], troubled, self.environment, self.now
@@ -276,8 +276,18 @@ class Simulation:
         live = self._replica_objects(replica)
         members_in = partial(self._where, kinds.CLIQUE, group_replica_of)
         return Inventory(
-            self.blueprint, replica.number, live.groups, live.cliques, members_in, self.pods_of
+            self.blueprint,
+            replica.number,
+            live.groups,
+            live.cliques,
+            members_in,
+            self.pods_of,
+            self._indices_in,
         )
+
+    def _indices_in(self, group):
+        members = self._where(kinds.CLIQUE, _group_name_of, group.metadata.name)
+        return {group_replica_of(member).number for member in members}
 
     def rollout_pass(self, replica, limit=None):
         self._write(plan_rollout(self.inventory(replica), {}, self.now).writes, limit)
@@ -304,7 +314,7 @@ class Simulation:
             place = place_in(self.blueprint, group, number)
             return summarise_group_replica(place, group, self._members(name, number))
 
-        total = Tally().total(group.spec.replicas, summarise)
+        total = Tally(range(group.spec.replicas)).total(group.spec.replicas, summarise)
         self._report(
             kinds.GROUP, group, group_status(self.blueprint, group, total, [], self.now)[0]
         )
@@ -315,14 +325,18 @@ class Simulation:
         if limit is None and number < group.spec.replicas:
             place = place_in(self.blueprint, group, number)
             crew = Crew(place, group.metadata, members(), self.pods_of, incarnations.of(group))
-            self._write(plan_ranks(crew, self.now).writes)
+            self._write(
+                plan_ranks(
+                    crew, {p.metadata.name: p for p in self.all(kinds.POD)}.get, self.now
+                ).writes
+            )
 
     def clique_pass(self, name, limit=None):
         clique = self.get(kinds.CLIQUE, name)
 
         def marks():
             lineup = self.lineup(gang_key_of(clique))
-            return marks_for(name, lineup, self._objects_of, self.environment)
+            return lineup and marks_of(lineup, self._objects_of, self.environment).get(name)
 
         pods = self.pods_of(clique)
         self._write(

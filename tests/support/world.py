@@ -8,7 +8,7 @@ from grove.api import kinds, labels
 from grove.plan.blueprint import Replica
 from grove.plan.gangs import gang_writes
 from grove.plan.gates import release
-from grove.plan.handover import hand_over, marks_for
+from grove.plan.handover import hand_over, marks_of
 from grove.plan.lineup import GangKey, GangObjects, gang_key_of, lineup_of
 from grove.plan.pods import plan_pods
 from grove.plan.status.clique import clique_status
@@ -72,7 +72,8 @@ class World:
         clique = self.cliques[name]
         pods = [pod for pod in self.views(kinds.POD) if pod.metadata.controlled_by(clique.metadata)]
         lineup = self.lineup(gang_key_of(clique))
-        marks = partial(marks_for, name, lineup, self._objects_of, self.environment)
+        every = marks_of(lineup, self._objects_of, self.environment) if lineup else {}
+        marks = partial(every.get, name)
         plan = plan_pods(self.blueprint, clique, pods, marks, self.environment, NOW)
         self._write(itertools.islice(plan.writes, limit))
         if limit is None:

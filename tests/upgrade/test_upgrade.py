@@ -138,6 +138,10 @@ async def runs(ns, name, expected):
     assert "".join(tags(await pods_of(ns, name))) == expected
 
 
+async def selects(ns, kind, name, pods):
+    assert len(await ns.selected_by(kind, name)) == pods
+
+
 async def objects(ns):
     """Terminating pods are left out, since the release may just have replaced some."""
     found = {kind: uids(await ns.list(kind)) for kind in MADE}
@@ -168,6 +172,8 @@ async def test_an_upgrade_restarts_no_pod_keeps_the_history_and_finishes_a_rollo
             assert await objects(ns) == before
             assert await ns.ask("rollout", "history", "paused") == history
             assert len(await pods_of(ns, "scaled")) == 8
+            await eventually(lambda: selects(ns, kinds.SET, "scaled", 2))
+            await eventually(lambda: selects(ns, kinds.GROUP, "autoscaled-0-g", 2))
 
             await ns.kubectl("scale", "pcsg/paused-0-g", "--replicas=3")
             await eventually(lambda: runs(ns, "paused", "333222222"))

@@ -61,7 +61,7 @@ async def caller(handlers, tls):
         assert (answer["apiVersion"], answer["kind"]) == ("admission.k8s.io/v1", "AdmissionReview")
         return response.status, answer["response"]
 
-    async with serving(handlers, HOST, port, tls):
+    async with serving(handlers, HOST, port, tls, is_configured=lambda _: True):
         yield post
 
 

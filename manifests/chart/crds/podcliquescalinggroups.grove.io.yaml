@@ -207,7 +207,7 @@ spec:
                 type: integer
               selector:
                 type: string
-                description: The label selector of the scale subresource. It selects the pods of all members.
+                description: The label selector of the scale subresource. It selects rank 0 of each replica.
               currentPodCliqueSetGenerationHash:
                 type: string
                 description: The set's generation hash that all replicas have reached.
@@ -457,7 +457,7 @@ spec:
                 type: integer
               selector:
                 type: string
-                description: The label selector of the scale subresource. It selects the pods of all members.
+                description: The label selector of the scale subresource. It selects rank 0 of each replica.
               currentPodCliqueSetGenerationHash:
                 type: string
                 description: The set's generation hash that all replicas have reached.

@@ -691,7 +691,7 @@ spec:
                 type: integer
               hpaPodSelector:
                 type: string
-                description: The label selector of the scale subresource. It selects all pods of the set.
+                description: The label selector of the scale subresource. It selects one pod of each replica.
               currentGenerationHash:
                 type: string
                 description: Names the current pod templates of all cliques together.
@@ -1512,7 +1512,7 @@ spec:
                 type: integer
               hpaPodSelector:
                 type: string
-                description: The label selector of the scale subresource. It selects all pods of the set.
+                description: The label selector of the scale subresource. It selects one pod of each replica.
               currentGenerationHash:
                 type: string
                 description: Names the current pod templates of all cliques together.

@@ -36,11 +36,10 @@ configurations:
         scope: Namespaced
       matchConditions:
       - name: is-an-edit
-        expression: 'oldObject == null || !has(oldObject.metadata.deletionTimestamp) && (!has(object.spec)
-          || object.spec != oldObject.spec || (has(object.metadata.labels) ? object.metadata.labels :
-          {}) != (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) || (has(object.metadata.annotations)
-          ? object.metadata.annotations : {}) != (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations
-          : {}))'
+        expression: 'oldObject == null || !has(object.spec) || object.spec != oldObject.spec || (has(object.metadata.labels)
+          ? object.metadata.labels : {}) != (has(oldObject.metadata.labels) ? oldObject.metadata.labels
+          : {}) || (has(object.metadata.annotations) ? object.metadata.annotations : {}) != (has(oldObject.metadata.annotations)
+          ? oldObject.metadata.annotations : {})'
   podCliqueSetValidationWebhook:
     apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingWebhookConfiguration
@@ -73,11 +72,10 @@ configurations:
         scope: Namespaced
       matchConditions:
       - name: is-an-edit
-        expression: 'oldObject == null || !has(oldObject.metadata.deletionTimestamp) && (!has(object.spec)
-          || object.spec != oldObject.spec || (has(object.metadata.labels) ? object.metadata.labels :
-          {}) != (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) || (has(object.metadata.annotations)
-          ? object.metadata.annotations : {}) != (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations
-          : {}))'
+        expression: 'oldObject == null || !has(object.spec) || object.spec != oldObject.spec || (has(object.metadata.labels)
+          ? object.metadata.labels : {}) != (has(oldObject.metadata.labels) ? oldObject.metadata.labels
+          : {}) || (has(object.metadata.annotations) ? object.metadata.annotations : {}) != (has(oldObject.metadata.annotations)
+          ? oldObject.metadata.annotations : {})'
   clusterTopologyValidationWebhook:
     apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingWebhookConfiguration
@@ -110,11 +108,10 @@ configurations:
         scope: Cluster
       matchConditions:
       - name: is-an-edit
-        expression: 'oldObject == null || !has(oldObject.metadata.deletionTimestamp) && (!has(object.spec)
-          || object.spec != oldObject.spec || (has(object.metadata.labels) ? object.metadata.labels :
-          {}) != (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) || (has(object.metadata.annotations)
-          ? object.metadata.annotations : {}) != (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations
-          : {}))'
+        expression: 'oldObject == null || !has(object.spec) || object.spec != oldObject.spec || (has(object.metadata.labels)
+          ? object.metadata.labels : {}) != (has(oldObject.metadata.labels) ? oldObject.metadata.labels
+          : {}) || (has(object.metadata.annotations) ? object.metadata.annotations : {}) != (has(oldObject.metadata.annotations)
+          ? oldObject.metadata.annotations : {})'
     - name: deletion.clustertopology.validating.webhooks.grove.io
       clientConfig:
         service:

@@ -6,7 +6,17 @@
 {{- range $key, $configuration := $generated.configurations }}
 {{- if or (ne $key "authorizerWebhook") $values.config.authorizer.enabled }}
 {{- $own := get $values.webhooks $key | default dict }}
+{{- /* The operator writes each path, with a token. One without a token stays while it is in use. */}}
+{{- $paths := dict }}
+{{- if not $manual }}
+  {{- range (lookup $configuration.apiVersion $configuration.kind "" $configuration.metadata.name).webhooks }}
+    {{- $_ := set $paths .name (dig "clientConfig" "service" "path" "" .) }}
+  {{- end }}
+{{- end }}
 {{- range $configuration.webhooks }}
+  {{- if and (not $manual) (ne (get $paths .name) .clientConfig.service.path) }}
+    {{- $_ := unset .clientConfig.service "path" }}
+  {{- end }}
   {{- $_ := mergeOverwrite .clientConfig.service (dict "name" $values.service.name "namespace" $.Release.Namespace "port" $values.config.server.webhooks.port) }}
   {{- if and $manual $values.webhooks.caBundle }}
     {{- $_ := set .clientConfig "caBundle" $values.webhooks.caBundle }}

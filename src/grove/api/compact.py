@@ -28,7 +28,7 @@ class _Piece:
 _pieces = WeakValueDictionary[bytes, _Piece]()
 
 
-class Compact:
+class Compact:  # noqa: PLW1641 (A mapping has no hash either.)
     """A field of this type is read and written like an `Opaque` one."""
 
     __slots__ = ("_pieces",)

@@ -36,7 +36,7 @@ class Section(Model):
     def _drop_blanks(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        blanks = (None, "", 0, "0s") if cls.zero_means_default else (None,)
+        blanks = (None, "", 0, "0s") if cls.zero_means_default else (None, "")
         return {str(key): value for key, value in data.items() if value not in blanks}
 
     def unknown_keys(self) -> list[str]:

@@ -17,8 +17,21 @@ BASE_GANG = "grove.io/base-podgang"
 WHOLE_GANG = "grove.io/split-podgang"
 TEMPLATE_HASH = "grove.io/pod-template-hash"
 SCHEDULER = "grove.io/scheduler-name"
+REPRESENTS_SET_REPLICA = "grove.io/represents-set-replica"
+REPRESENTS_GROUP_REPLICA = "grove.io/represents-group-replica"
 
-PLACING = frozenset({GROUP, GROUP_REPLICA, GROUP_POD_INDEX, BASE_GANG, CLIQUE, POD_INDEX})
+PLACING = frozenset(
+    {
+        GROUP,
+        GROUP_REPLICA,
+        GROUP_POD_INDEX,
+        BASE_GANG,
+        CLIQUE,
+        POD_INDEX,
+        REPRESENTS_SET_REPLICA,
+        REPRESENTS_GROUP_REPLICA,
+    }
+)
 """Labels whose mere presence says where an object belongs, so a template cannot supply them."""
 
 OPERATOR = "grove-operator"
@@ -41,6 +54,8 @@ UPDATE_INCARNATION = "grove.io/update-incarnation"
 LAST_RECOVERY = "grove.io/last-recovery"
 ROSTER = "grove.io/roster"
 PLACEMENT = "grove.io/placement"
+FIRST_COMPONENT = "grove.io/first-component"
+SETTLED = "grove.io/settled-generation-hash"
 RESTARTED_AT = "grove.io/restarted-at"
 UNPROTECTED = "grove.io/disable-managed-resource-protection"
 TOPOLOGY_NAME = "grove.io/topology-name"
@@ -70,6 +85,7 @@ BOOKKEEPING = frozenset(
         CHOSEN_FIELDS,
         FORMATION,
         PLACEMENT,
+        FIRST_COMPONENT,
         TOPOLOGY_NAME,
     }
 )

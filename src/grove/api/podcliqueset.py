@@ -197,7 +197,7 @@ class PodCliqueSetStatus(WorkloadStatus):
     updated_replicas: Count = 0
     """Available replicas that run the current template."""
     hpa_pod_selector: str | None = None
-    """The label selector of the scale subresource. It selects all pods of the set."""
+    """The label selector of the scale subresource. It selects one pod of each replica."""
     current_generation_hash: str | None = None
     """Names the current pod templates of all cliques together."""
     settled_generation_hash: str | None = None

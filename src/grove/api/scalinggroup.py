@@ -65,7 +65,7 @@ class ScalingGroupStatus(WorkloadStatus):
     incarnation: Count = 0
     """The value of the annotation grove.io/incarnation that this status describes."""
     selector: str | None = None
-    """The label selector of the scale subresource. It selects the pods of all members."""
+    """The label selector of the scale subresource. It selects rank 0 of each replica."""
     current_pod_clique_set_generation_hash: str | None = None
     """The set's generation hash that all replicas have reached."""
     update_progress: GroupUpdateProgress | None = None

@@ -1,5 +1,6 @@
 """What a set's children are built from, and where each of them belongs."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -149,6 +150,11 @@ class Blueprint:
         return Site(self.intent, () if settled else tuple(each.template for each in self.earlier))
 
     @cached_property
+    def is_past_gang_limits(self) -> bool:
+        """Only a set that an earlier release accepted can be. It keeps what it has."""
+        return limits.base_gang(self.template).is_past_limits
+
+    @cached_property
     def most_pods(self) -> dict[str, int]:
         """By template, the size that one PodClique may be scaled to."""
         most = partial(limits.most_clique_replicas, self.template, self.replicas)
@@ -264,8 +270,9 @@ class Blueprint:
 
 
 def _mirrored(metadata: dict[str, str]) -> dict[str, str]:
+    """Without webhooks, a set can have more than the limit."""
     return {
         key: value
-        for key, value in metadata.items()
+        for key, value in itertools.islice(metadata.items(), limits.MAX_LABELS)
         if not key.startswith("grove.io/") and key != labels.LAST_APPLIED
     }

@@ -1,6 +1,6 @@
 """The PodCliques of a set replica or of a group replica."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -102,6 +102,8 @@ class Orders(NamedTuple):
     interrupted: bool = False
     """Their group is being updated, so a recreation of the set replica takes them all back."""
     in_place: bool = False
+    first: Collection[str] = ()
+    """The templates of the set replica's first component, if its first pod is among these."""
 
 
 def place_in(blueprint: Blueprint, group: PodCliqueScalingGroup, index: int) -> Place | None:
@@ -141,7 +143,9 @@ def member_writes(
         owner, size = Owner(kinds.GROUP, group.metadata), held_group(blueprint, group).spec.replicas
         wanted = place if index < size else None
         interrupted = blueprint.rolls and is_open(group.status.update_progress)
-        orders = Orders(incarnations.of(group), in_place=in_place, interrupted=interrupted)
+        is_first = index == 0 and labels.FIRST_COMPONENT in group.metadata.annotations
+        first = group.spec.clique_names if is_first else ()
+        orders = Orders(incarnations.of(group), None, interrupted, in_place, first)
         yield from clique_writes(owner, index, wanted, live, orders)
 
 
@@ -181,8 +185,10 @@ def _desired(place: Place, live: Mapping[str, PodClique], orders: Orders) -> Ite
             )
         else:
             version = versions.for_new(blueprint, place.replica, template.name, siblings)
-        offset = {labels.POD_INDEX_OFFSET: str(pods_before)} if place.group else {}
-        yield _clique(place, template, version, replicas, annotations | offset)
+        position = {labels.POD_INDEX_OFFSET: str(pods_before)} if place.group else {}
+        if template.name in orders.first and not (place.group and pods_before):
+            position[labels.FIRST_COMPONENT] = "true"
+        yield _clique(place, template, version, replicas, annotations | position)
         if existing and replicas == existing.spec.replicas:
             replicas = held_clique(blueprint, existing).spec.replicas
         pods_before += replicas

@@ -23,6 +23,9 @@ def gang_writes(
     has_pods: Callable[[PodGang], bool] = lambda _: False,
 ) -> Iterator[Write]:
     """A gang that Go Grove left may be labelled for this place and hold the pods of another."""
+    is_wanted = key.group_replica is None and key.set_replica.number < blueprint.replicas
+    if lineup is None and is_wanted:  # It is past the limits, and stays as it is.
+        return iter(())
     desired = [_gang(lineup.place, part, environment) for part in lineup.parts] if lineup else []
     wanted, replica = {each.name for each in desired}, key.set_replica.number
     live = [g for g in live if not lineup or g.metadata.name in wanted or not has_pods(g)]

@@ -56,16 +56,19 @@ def hand_over(
     return [_handover(each, stored.get(each.part.name), environment, now) for each in situations]
 
 
-def marks_for(
-    clique: str, lineup: Lineup | None, objects_of: ObjectsOf, environment: Environment
-) -> Marks | None:
-    """For a new pod. None if the clique is in no gang, or its scheduler is not enabled."""
-    part = lineup.part_of(clique) if lineup else None
-    backend = environment.schedulers.backends.get(part.share.scheduler) if part else None
-    if lineup is None or part is None or backend is None:
-        return None
-    marks = backend.marks(_situation(part, objects_of, environment)).get(clique, Marks())
-    return replace(marks, scheduler=backend.name, parents_ready=lineup.parents_ready(clique))
+def marks_of(lineup: Lineup, objects_of: ObjectsOf, environment: Environment) -> dict[str, Marks]:
+    """By clique, those of a new pod. A clique whose scheduler is not enabled has none."""
+    marks = {}
+    for part in lineup.parts:
+        backend = environment.schedulers.backends.get(part.share.scheduler)
+        if backend is not None and part.members:
+            own = backend.marks(_situation(part, objects_of, environment))
+            for name in (member.name for member in part.members):
+                ready = lineup.parents_ready(name)
+                marks[name] = replace(
+                    own.get(name, Marks()), scheduler=backend.name, parents_ready=ready
+                )
+    return marks
 
 
 def _situation(part: Part, objects_of: ObjectsOf, environment: Environment) -> Situation:

@@ -79,6 +79,11 @@ class Fleet:
     def quorum(self) -> int:
         return min(self.size, self.template.min_available)
 
+    @property
+    def existing(self) -> list[int]:
+        """The indices below its size, in order, without those of replicas that have no clique."""
+        return sorted(i for i in self.inventory.indices_in(self.group) if i < self.size)
+
     def replica(self, index: int) -> Replica:
         return Replica(self.group.metadata.namespace, self.group.metadata.name, index)
 
@@ -99,6 +104,8 @@ class Inventory:
     standalone_cliques: Sequence[PodClique]
     members_in: Callable[[Replica], Sequence[PodClique]]
     pods_of: PodsOf
+    indices_in: Callable[[PodCliqueScalingGroup], Iterable[int]] = lambda g: range(g.spec.replicas)
+    """At least those of a group's replicas that have a clique."""
 
     @cached_property
     def leaders(self) -> list[Object]:
@@ -128,4 +135,4 @@ class Inventory:
     def crews(self, *, base_only: bool = False) -> Iterator[Crew]:
         yield self.standalone
         for fleet in self.fleets:
-            yield from map(fleet.crew, range(fleet.quorum if base_only else fleet.size))
+            yield from map(fleet.crew, range(fleet.quorum) if base_only else fleet.existing)

@@ -1,11 +1,19 @@
 """How large a set may be. The limits lie far above real use, and keep a typo from doing harm."""
 
+from typing import NamedTuple
+
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
 
 MAX_CLIQUES = 100
 MAX_CLIQUE_PODS = 10_000
 MAX_SET_PODS = 150_000
 """The most that Kubernetes supports in a whole cluster."""
+MAX_GANG_PODS = 10_000
+"""A PodGang lists its pods, and etcd stores no object of more than 1.5 MiB."""
+MAX_GANG_CLIQUES = 1_000
+"""A gang is reconciled as a whole, in one step of the event loop."""
+MAX_LABELS = 1_000
+"""Labels and annotations of a set, a group or a clique. Every gang or pod has a copy of them."""
 MAX_TEMPLATE_BYTES = 1024 * 1024
 """A template must fit into one revision, with room to spare below etcd's limit."""
 MAX_VALUES = 50_000
@@ -26,7 +34,29 @@ def most_group_replicas(template: SetTemplate, set_replicas: int, group: GroupTe
 
 def most_clique_replicas(template: SetTemplate, set_replicas: int, clique: CliqueTemplate) -> int:
     """For one PodClique, with all else at the size that the template gives it."""
-    return min(MAX_CLIQUE_PODS, _pods(clique) + _room(template, set_replicas))
+    in_gang = max(0, MAX_GANG_PODS - base_gang(template).pods)
+    return min(MAX_CLIQUE_PODS, _pods(clique) + min(in_gang, _room(template, set_replicas)))
+
+
+class GangSize(NamedTuple):
+    cliques: int
+    pods: int
+
+    @property
+    def is_past_limits(self) -> bool:
+        return self.cliques > MAX_GANG_CLIQUES or self.pods > MAX_GANG_PODS
+
+
+def base_gang(template: SetTemplate) -> GangSize:
+    """With each group at its minimum. No scaled gang is larger."""
+    copies = {name: max(1, g.min_available) for name, g in template.groups_by_member().items()}
+    sizes = [(copies.get(each.name, 1), _pods(each)) for each in template.cliques]
+    return GangSize(sum(n for n, _ in sizes), sum(n * pods for n, pods in sizes))
+
+
+def cliques_per_replica(template: SetTemplate) -> int:
+    groups = template.groups_by_member()
+    return sum(_copies(groups[c.name]) if c.name in groups else 1 for c in template.cliques)
 
 
 def pods_per_replica(template: SetTemplate) -> int:

@@ -12,7 +12,7 @@ from grove.api.podclique import PodClique
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan import incarnations
+from grove.plan import incarnations, limits
 from grove.plan.blueprint import Blueprint, Replica, group_replica_of, set_replica_of
 from grove.plan.children import owned
 from grove.plan.cliques import Place, cliques_of, parent_templates
@@ -118,16 +118,24 @@ class Lineup:
     def members(self) -> dict[str, Member]:
         return {member.name: member for part in self.parts for member in part.members}
 
-    @property
+    @cached_property
     def scheduled(self) -> bool:
         return all(part.scheduled for part in self.parts)
 
-    def part_of(self, clique: str) -> Part | None:
-        return next((p for p in self.parts for m in p.members if m.name == clique), None)
-
     def parents_ready(self, clique: str) -> bool:
         """A parent that is scaled to zero holds nothing back, but its own parents do."""
-        member, blueprint = self.members[clique], self.place.blueprint
+        member = self.members[clique]
+        if member.template.name not in self._parents_ready:
+            self._parents_ready[member.template.name] = self._are_parents_ready(member)
+        return self._parents_ready[member.template.name]
+
+    @cached_property
+    def _parents_ready(self) -> dict[str, bool]:
+        """By template, since all its cliques in one gang have the same parents."""
+        return {}
+
+    def _are_parents_ready(self, member: Member) -> bool:
+        blueprint = self.place.blueprint
         pending, seen = list(parent_templates(blueprint, member.template)), set[str]()
         while pending:
             template = pending.pop()
@@ -145,9 +153,11 @@ class Lineup:
 
 
 def lineup_of(blueprint: Blueprint, key: GangKey, live: GangObjects) -> Lineup | None:
-    """None if the set calls for no such gang."""
+    """None if the set calls for no such gang, or for one that is too large ever to be whole."""
     groups = owned(blueprint.metadata, live.groups)
     sizes = {each.name: _size(blueprint, key, each, groups) for each in blueprint.groups}
+    if key.group_replica is None and _lacks_too_many(blueprint, sizes, live):
+        return None
     places = list(_places(blueprint, key, sizes))
     if not places:
         return None
@@ -182,6 +192,12 @@ def lineup_of(blueprint: Blueprint, key: GangKey, live: GangObjects) -> Lineup |
         if group.status.incarnation >= incarnation and group.available
     ]
     return Lineup(places[0], parts, recoveries, available, sizes)
+
+
+def _lacks_too_many(blueprint: Blueprint, sizes: Mapping[str, int], live: GangObjects) -> bool:
+    """Only a base gang that is past the limits can, and no cliques are added to that."""
+    members = (min(sizes[g.name], g.min_available) * len(g.clique_names) for g in blueprint.groups)
+    return sum(members) > len(live.cliques) + limits.MAX_GANG_CLIQUES
 
 
 def _present_recovery(leaders: Sequence[Object]) -> Recovery | None:

@@ -85,12 +85,21 @@ def _set_template(blueprint: Blueprint, clique: PodClique) -> SetTemplate:
     return (revision or blueprint.revision).template
 
 
-def index_labels(clique: PodClique, index: int) -> dict[str, str]:
-    """The labels that number a pod within its clique and, for a member, its group replica."""
+def index_labels(clique: PodClique, index: int, lowest_index: int = 0) -> dict[str, str]:
+    """The labels that number a pod within its clique and, for a member, its group replica.
+
+    The first pod of a replica also represents it to autoscalers. That is the one with the clique's
+    `lowest_index`, which is not 0 where a scale-in has left a hole.
+    """
+    annotations = clique.metadata.annotations
     numbered = {labels.CLIQUE: clique.metadata.name, labels.POD_INDEX: str(index)}
-    offset = labels.parse_index(clique.metadata.annotations.get(labels.POD_INDEX_OFFSET))
+    offset = labels.parse_index(annotations.get(labels.POD_INDEX_OFFSET))
     if offset is not None:
         numbered[labels.GROUP_POD_INDEX] = str(offset + index)
+    if index == lowest_index and offset == 0:
+        numbered[labels.REPRESENTS_GROUP_REPLICA] = "true"
+    if index == lowest_index and labels.FIRST_COMPONENT in annotations:
+        numbered[labels.REPRESENTS_SET_REPLICA] = "true"
     return numbered
 
 

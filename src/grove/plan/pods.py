@@ -52,8 +52,14 @@ def plan_pods(
     due = {index: pod for index, pod in finished.items() if _replaceable_at(pod) <= now}
     holders = {index: pod for index, pod in holders.items() if index not in due}
     vacancies = clique.spec.replicas - len(holders)
+    lowest = 0 if vacancies > 0 else min(holders, default=0)
+    if blueprint.is_past_gang_limits and labels.BASE_GANG not in clique.metadata.labels:
+        # The base gang may replace the pods that it has had on nodes, but not grow.
+        vacancies = min(vacancies, clique.status.most_scheduled_replicas - len(holders))
     new_marks = marks() if vacancies > 0 and not must_step_back(blueprint, clique) else None
 
+    # Deleting one more unrecognisable pod would bring the next pass at once, with no backoff.
+    was_unrecognisable = any(e.code == "ERR_RECOGNISE_POD" for e in clique.status.last_errors)
     is_equipped = partial(has_its_companions, blueprint, clique, facts=environment.facts)
 
     def writes() -> Iterator[Write]:
@@ -67,8 +73,9 @@ def plan_pods(
                 pod = build_pod(
                     blueprint, clique, index, new_marks, environment, failure_streak=streak
                 )
-                yield Create(kinds.POD, pod, dispensable=new_marks.spec.keys() & set(GROUP_FIELDS))
-        yield from _relabelling(clique, holders)
+                dispensable = new_marks.spec.keys() & set(GROUP_FIELDS)
+                yield Create(kinds.POD, pod, dispensable, dry_run_first=was_unrecognisable)
+        yield from _relabelling(clique, holders, lowest)
 
     waiting = (_replaceable_at(pod) for index, pod in finished.items() if index not in due)
     return Plan(writes(), min(waiting, default=None))
@@ -129,11 +136,11 @@ def _is_spared(pod: Pod, clique: PodClique) -> bool:
     return labels.SPARED in annotations or (adopted and beyond)
 
 
-def _relabelling(clique: PodClique, holders: dict[int, Pod]) -> Iterator[Write]:
+def _relabelling(clique: PodClique, holders: dict[int, Pod], lowest: int) -> Iterator[Write]:
     """Undo edits to the labels that place a pod, and follow shifts of its group-wide index."""
     placing = {k: v for k, v in clique.metadata.labels.items() if k in _PLACING_LABELS}
     for index, pod in holders.items():
-        wanted = placing | index_labels(clique, index)
+        wanted = placing | index_labels(clique, index, lowest)
         present = {k: v for k, v in pod.metadata.labels.items() if k in _PLACING_LABELS}
         if changed := merge_patch(present, wanted):
             yield Update(kinds.POD, pod.metadata, {"metadata": {"labels": changed}})

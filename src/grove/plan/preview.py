@@ -22,7 +22,7 @@ from grove.plan.companions.homes import Holder, Household, kind_of
 from grove.plan.companions.stock import Stock
 from grove.plan.environment import Environment
 from grove.plan.gangs import gang_writes
-from grove.plan.handover import hand_over, marks_for
+from grove.plan.handover import hand_over, marks_of
 from grove.plan.intent import Intent
 from grove.plan.lineup import GangKey, GangObjects, gang_key_of, lineup_of
 from grove.plan.pods import plan_pods
@@ -73,9 +73,10 @@ def _gang(
     gangs = _stored(writes, kinds.GANG, PodGang)
     for handover in hand_over(lineup, gangs, lambda _: {}, environment, _ANY_TIME):
         yield from handover.writes
+    marks_by_clique = marks_of(lineup, lambda _: {}, environment)
     for clique in live.cliques:
         yield from _companions(blueprint, clique, None)
-        marks = partial(marks_for, clique.metadata.name, lineup, lambda _: {}, environment)
+        marks = partial(marks_by_clique.get, clique.metadata.name)
         yield from plan_pods(blueprint, clique, [], marks, environment, _ANY_TIME).writes
 
 

@@ -42,23 +42,28 @@ def record(
     `revisions` are all that are labelled for a set of this name, a predecessor's too. If none is
     its own, `inheritance` gives the names that its pods and gangs have already.
     """
-    set_metadata = intent.metadata
-    history = history_of(set_metadata, revisions)
-    if history and history[0].data.template == intent.template:
+    history = [each.data for each in history_of(intent.metadata, revisions)]
+    if is_recorded(intent, history):
         return []
-    number = max((each.revision for each in revisions), default=0) + 1
+    data = describe(intent, history or inheritance())
+    return [creation(intent.metadata, next_number(revisions), data)]
+
+
+def is_recorded(intent: Intent, history: Sequence[RevisionData]) -> bool:
+    return bool(history) and history[0].template == intent.template
+
+
+def next_number(revisions: Iterable[Revision]) -> int:
+    return max((each.revision for each in revisions), default=0) + 1
+
+
+def creation(set_metadata: ObjectMeta, number: int, data: RevisionData) -> Create:
     metadata = {
         "name": names.revision(set_metadata.name, number),
         "labels": labels.of_set(set_metadata.name) | {labels.COMPONENT: labels.REVISION_COMPONENT},
     }
-    data = describe(intent, [each.data for each in history] or inheritance()).manifest()
-    owner = Owner(kinds.SET, set_metadata)
-    return [
-        Create(
-            kinds.REVISION,
-            new_manifest(owner, kinds.REVISION, metadata, revision=number, data=data),
-        )
-    ]
+    owner, body = Owner(kinds.SET, set_metadata), {"revision": number, "data": data.manifest()}
+    return Create(kinds.REVISION, new_manifest(owner, kinds.REVISION, metadata, **body))
 
 
 def describe(intent: Intent, history: Sequence[RevisionData]) -> RevisionData:

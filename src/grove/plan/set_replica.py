@@ -8,7 +8,7 @@ from grove.api.base import Manifest
 from grove.api.core import Builtin
 from grove.api.meta import Object
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import HeadlessServiceConfig
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, HeadlessServiceConfig
 from grove.api.scalinggroup import PodCliqueScalingGroup, ScalingGroupSpec
 from grove.plan import incarnations
 from grove.plan.blueprint import Blueprint
@@ -44,7 +44,8 @@ def replica_writes(blueprint: Blueprint, replica: int, live: ReplicaObjects) -> 
     children: list[Object] = [*live.cliques, *live.groups]
     children = [child for child in children if owned(owner.metadata, [child])]
     incarnation, recovery = incarnations.highest(children), last_recovery(children)
-    groups = _groups(blueprint, replica, live.groups, incarnation) if wanted else ()
+    first = _first_component(blueprint, replica, live)
+    groups = _groups(blueprint, replica, live.groups, incarnation, first) if wanted else ()
 
     yield from converge(owner, replica, kinds.SERVICE, services, live.services, _service_spec)
     yield from converge(owner, replica, kinds.HPA, autoscalers, live.autoscalers, _autoscaler_spec)
@@ -53,11 +54,29 @@ def replica_writes(blueprint: Blueprint, replica: int, live: ReplicaObjects) -> 
         replica,
         Place(blueprint, replica) if wanted else None,
         live.cliques,
-        Orders(incarnation, recovery),
+        Orders(
+            incarnation, recovery, first=[first.name] if isinstance(first, CliqueTemplate) else ()
+        ),
     )
     yield from converge(
         owner, replica, kinds.GROUP, groups, live.groups, lambda g, _: g.spec.manifest()
     )
+
+
+def _first_component(
+    blueprint: Blueprint, replica: int, live: ReplicaObjects
+) -> CliqueTemplate | GroupTemplate | None:
+    """The one whose first pod represents the replica: that of the first clique that has pods."""
+    cliques = {each.metadata.name: each.spec.replicas for each in live.cliques}
+    groups = {each.metadata.name: each.spec.replicas for each in live.groups}
+    for clique in blueprint.template.cliques:
+        group = blueprint.group_of.get(clique.name)
+        component = group or clique
+        name = names.child(blueprint.name, replica, component.name)
+        size = (groups if group else cliques).get(name, component.sizes.replicas)
+        if size and (group is None or clique.spec.replicas):
+            return component
+    return None
 
 
 def _service(blueprint: Blueprint, replica: int) -> Child:
@@ -108,7 +127,11 @@ def _autoscaler_spec(live: Builtin, desired: Child) -> Manifest:
 
 
 def _groups(
-    blueprint: Blueprint, replica: int, live: Sequence[PodCliqueScalingGroup], incarnation: int
+    blueprint: Blueprint,
+    replica: int,
+    live: Sequence[PodCliqueScalingGroup],
+    incarnation: int,
+    first: CliqueTemplate | GroupTemplate | None,
 ) -> Iterator[Child]:
     sizes = {group.metadata.name: (group.metadata, group.spec.replicas) for group in live}
     for template in blueprint.groups:
@@ -124,7 +147,8 @@ def _groups(
             spec.manifest(),
             blueprint.child_labels(replica, "pcs-podcliquescalinggroup") | {labels.NAME: name},
             {labels.TEMPLATE_REPLICAS: str(template.replicas)}
-            | incarnations.annotation(incarnation),
+            | incarnations.annotation(incarnation)
+            | ({labels.FIRST_COMPONENT: "true"} if template is first else {}),
             inherited_annotations={**blueprint.intent.fixed_annotations, **template.annotations},
             finalizer=labels.GROUP_FINALIZER,
         )

@@ -29,7 +29,7 @@ def excess(blueprint: Blueprint, scaled: PodClique | PodCliqueScalingGroup) -> W
     return Wait(
         Reason.LIMIT_EXCEEDED,
         f"{type(scaled).__name__} {scaled.metadata.name} was scaled to {scaled.spec.replicas} and "
-        f"stays as it is, since a clique may have {limits.MAX_CLIQUE_PODS} pods and a set "
+        f"stays as it is, since a gang may have {limits.MAX_GANG_PODS} pods and a set "
         f"{limits.MAX_SET_PODS}; scale it to at most {most}",
     )
 

@@ -17,6 +17,8 @@ class Create:
     manifest: Manifest
     dispensable: Collection[str] = ()
     """Fields of the spec to leave out if the server does not know them."""
+    dry_run_first: bool = False
+    """For a pod: create it only if a dry run shows that admission leaves it recognisable."""
 
 
 class Notice(NamedTuple):

@@ -6,12 +6,19 @@ after a restart, children rest until their set has had its first pass.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from grove.api import kinds, labels
 from grove.api.meta import Object
+from grove.api.podgang import PodGang
+from grove.plan import limits
 from grove.plan.blueprint import Blueprint, Replica, set_replica_of
-from grove.reconcilers.cache import Cache, set_key_of
+from grove.plan.gates import has_its_pods
+from grove.plan.lineup import GangKey
+from grove.plan.slow_start import SlowStart
+from grove.reconcilers.cache import Cache, parent_key, set_key_of
 from grove.runtime.objects import Key
+from grove.runtime.store import Change
 
 
 class Blueprints:
@@ -20,9 +27,12 @@ class Blueprints:
         self._published: dict[Key, Blueprint] = {}
         self._subscribers: list[Callable[[list[Replica]], None]] = []
         self._observers: list[Callable[[Key], None]] = []
+        self._starts: dict[Key, SlowStart] = {}
+        cache.gangs.subscribe(self._on_gang)
 
     def subscribe(self, subscriber: Callable[[Replica], None]) -> None:
-        """`subscriber` is told of each set replica that a new blueprint may affect."""
+        """`subscriber` is told of each set replica that a new blueprint may affect, and of each
+        new one when it is to be begun."""
 
         def tell_each(replicas: list[Replica]) -> None:
             for replica in replicas:
@@ -46,15 +56,22 @@ class Blueprints:
                 observer(key)
         if old and alike:
             turns = {old.turn, blueprint.turn} if old.turn != blueprint.turn else set()
-            resized = range(*sorted((old.replicas, blueprint.replicas)))
-            self._announce(key, {*resized, *(turn for turn in turns if turn is not None)})
+            numbers = {turn for turn in turns if turn is not None}
+            if resized := range(*sorted((old.replicas, blueprint.replicas))):
+                numbers |= {number for number in self._existing(blueprint) if number in resized}
+                numbers.update(self._starts[key].resize(_to_begin(blueprint)))
+            self._announce(key, numbers)
             return False
-        existing = map(set_replica_of, self._cache.children_of(blueprint.metadata))
-        self._announce(key, {*range(blueprint.replicas), *(r.number for r in existing if r)})
+        waiting = self._starts[key].resize(0) if old else []
+        cliques = limits.cliques_per_replica(blueprint.template)
+        self._starts[key] = start = SlowStart(cliques, partial(self._has_pods, key))
+        begun = start.resize(_to_begin(blueprint))
+        self._announce(key, {*self._existing(blueprint), *waiting, *begun})
         return True
 
     def withdraw(self, key: Key) -> None:
         self._published.pop(key, None)
+        self._starts.pop(key, None)
 
     def get(self, key: Key) -> Blueprint | None:
         """None unless the set is there to be served."""
@@ -79,7 +96,27 @@ class Blueprints:
         blueprint = self.get(key)
         return blueprint if blueprint and metadata.controlled_by(blueprint.metadata) else None
 
+    def _existing(self, blueprint: Blueprint) -> set[int]:
+        """With the replicas whose cliques and groups are yet to be adopted."""
+        children = map(set_replica_of, self._cache.children_of(blueprint.metadata))
+        labelled = self._cache.indices_in_set(Key(blueprint.metadata.namespace, blueprint.name))
+        return labelled | {replica.number for replica in children if replica}
+
+    def _has_pods(self, key: Key, number: int) -> bool:
+        parts = self._cache.gangs_at[GangKey(Replica(*key, number))]
+        return bool(parts) and all(map(has_its_pods, parts))
+
+    def _on_gang(self, change: Change[PodGang]) -> None:
+        replica = set_replica_of(change.objects[-1])
+        start = self._starts.get(parent_key(replica)) if replica else None
+        if replica and start and (begun := start.recheck(replica.number)):
+            self._announce(parent_key(replica), set(begun))
+
     def _announce(self, key: Key, numbers: set[int]) -> None:
         replicas = [Replica(*key, number) for number in sorted(numbers)]
         for subscriber in self._subscribers:
             subscriber(replicas)
+
+
+def _to_begin(blueprint: Blueprint) -> int:
+    return 0 if blueprint.is_past_gang_limits else blueprint.replicas

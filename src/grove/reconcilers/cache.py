@@ -1,6 +1,6 @@
 """Grove's own objects, indexed so that no pass has to scan."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from grove.api import kinds, labels
@@ -8,7 +8,6 @@ from grove.api.core import Builtin, Pod
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import PodCliqueSet
 from grove.api.podgang import PodGang
 from grove.api.revision import Revision
 from grove.api.scalinggroup import PodCliqueScalingGroup
@@ -19,17 +18,24 @@ from grove.plan.lineup import GangKey, GangObjects, gang_key_of
 from grove.plan.set_replica import ReplicaObjects
 from grove.plan.status.gang import is_troubled
 from grove.plan.topology.constraints import binding_of
-from grove.runtime.api import Api
+from grove.reconcilers.stored_set import StoredSet
+from grove.runtime.api import Api, having, other_than
 from grove.runtime.client import Client
 from grove.runtime.controller import controller_key
 from grove.runtime.informer import Informer
-from grove.runtime.objects import Key
+from grove.runtime.objects import Key, key_of
+from grove.runtime.store import Index
 
 controlling_clique = controller_key(kinds.CLIQUE.kind)
 
 
 def set_key_of(obj: Object) -> Key | None:
     name = obj.metadata.labels.get(labels.PART_OF)
+    return None if name is None else Key(obj.metadata.namespace, name)
+
+
+def group_key_of(obj: Object) -> Key | None:
+    name = obj.metadata.labels.get(labels.GROUP)
     return None if name is None else Key(obj.metadata.namespace, name)
 
 
@@ -60,11 +66,17 @@ def troubled_set(gang: PodGang) -> Key | None:
 
 class Cache:
     def __init__(self, client: Client) -> None:
-        self.sets = Informer(Api(client, kinds.SET, PodCliqueSet))
+        self.sets = Informer(Api(client, kinds.SET, StoredSet))
         self.groups = Informer(Api(client, kinds.GROUP, PodCliqueScalingGroup))
         self.cliques = Informer(Api(client, kinds.CLIQUE, PodClique))
         self.gangs = Informer(Api(client, kinds.GANG, PodGang))
-        self.pods = Informer(Api(client, kinds.POD, Pod), labels.MANAGED)
+        # A pod that the cache left out would not hold its index, and would get a twin.
+        pods = Api(client, kinds.POD, Pod, dispensable=("spec", "status"))
+        self.pods = Informer(pods, labels.MANAGED)
+        self.mislabelled_pods = Informer(
+            pods, having(labels.CLIQUE) | other_than(labels.MANAGED_BY, labels.OPERATOR)
+        )
+        """Those of a clique that someone has taken the label from by which `pods` finds them."""
         self.services = Informer(Api(client, kinds.SERVICE, Builtin), labels.MANAGED)
         self.autoscalers = Informer(Api(client, kinds.HPA, Builtin), labels.MANAGED)
         self.revisions = Informer(
@@ -90,12 +102,16 @@ class Cache:
         self.standalone_cliques_in = self.cliques.index(direct_replica_of)
         self.cliques_in = self.cliques.index(set_replica_of)
         self.members_in = self.cliques.index(group_replica_of)
+        self.members_of = self.cliques.index(group_key_of)
+        self.groups_of = self.groups.index(set_key_of)
         self.cliques_of = self.cliques.index(set_key_of)
         self.gangs_of = self.gangs.index(set_key_of)
         self.gangs_in = self.gangs.index(set_replica_of)
         self.gangs_at = self.gangs.index(gang_key_of)
         self.troubled_gangs_of = self.gangs.index(troubled_set)
         self.orphaned_pods_of = self.pods.index(orphans_clique)
+        self.orphaned_pods_in = self.pods.index(lambda p: orphans_clique(p) and set_key_of(p))
+        self.mislabelled_pods_of = self.mislabelled_pods.index(_controller_uid)
         self.pods_naming = self.pods.index(controlling_clique)
         """By the name of their controller, so with those of an earlier clique of that name."""
         self.pods_from_template = self.pods.index(lambda p: (set_key_of(p), p.template_hash))
@@ -110,6 +126,23 @@ class Cache:
 
     def pods_of(self, clique: PodClique) -> list[Pod]:
         return self._pods_by_controller[clique.metadata.uid]
+
+    def pods_and_orphans_of(self, clique: PodClique) -> list[Pod]:
+        """With those that it is about to adopt, which must not be taken for lost."""
+        return [*self.pods_of(clique), *self.orphaned_pods_of[key_of(clique)]]
+
+    def pods_under(self, cliques: Index[Key, PodClique], key: Key) -> Iterator[Pod]:
+        for clique in cliques[key]:
+            yield from self.pods_of(clique)
+
+    def indices_in_set(self, key: Key) -> set[int]:
+        """Of the replicas that have a clique or a group."""
+        children: list[Object] = [*self.cliques_of[key], *self.groups_of[key]]
+        return {replica.number for replica in map(set_replica_of, children) if replica}
+
+    def indices_in_group(self, key: Key) -> set[int]:
+        """Of the replicas that have a clique."""
+        return {each.number for each in map(group_replica_of, self.members_of[key]) if each}
 
     def children_of(self, owner: ObjectMeta) -> list[Object]:
         """Of a set or a group: everything that it controls, apart from revisions."""
@@ -138,7 +171,18 @@ class Cache:
     def inventory(self, blueprint: Blueprint, replica: Replica) -> Inventory:
         groups, cliques = self.groups_in[replica], self.standalone_cliques_in[replica]
         members_in = self.members_in.__getitem__
-        return Inventory(blueprint, replica.number, groups, cliques, members_in, self.pods_of)
+        return Inventory(
+            blueprint,
+            replica.number,
+            groups,
+            cliques,
+            members_in,
+            self.pods_and_orphans_of,
+            self._indices_in,
+        )
+
+    def _indices_in(self, group: Object) -> set[int]:
+        return self.indices_in_group(key_of(group))
 
     def gang_objects(self, key: GangKey) -> GangObjects:
         groups = self.groups_in[key.set_replica]

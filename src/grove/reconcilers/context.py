@@ -13,6 +13,7 @@ from grove.plan.environment import Environment
 from grove.plan.intent import Intent
 from grove.plan.takeover import default_scheduler_in_use
 from grove.plan.validation.naming import is_subdomain
+from grove.reconcilers.base_gangs import BaseGangs
 from grove.reconcilers.blueprints import Blueprints
 from grove.reconcilers.cache import Cache
 from grove.reconcilers.changes import GATHER
@@ -31,7 +32,7 @@ from grove.runtime.objects import Key, key_of
 
 K = TypeVar("K", bound=Hashable)
 
-# What lifts a refusal, such as a raised quota, is not watched, so retries must not grow rare.
+# What ends a failure, such as a claim template that is created, may not be watched.
 _MAX_BACKOFF = 30
 
 
@@ -49,6 +50,7 @@ class Context:
         self.writer = Writer({**self.cache.informers, **self.surroundings.writable}, self.events)
         self.blueprints = Blueprints(self.cache)
         self.unit_memos = UnitMemos(self.cache, self.blueprints)
+        self.base_gangs = BaseGangs(self.cache, self.blueprints)
         self.set_failures = FailureBoard()
         self.group_failures = FailureBoard()
         self._environment = environment

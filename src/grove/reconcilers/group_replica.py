@@ -1,5 +1,9 @@
 """One replica of a PodCliqueScalingGroup: its member cliques, and the watch over its ranks."""
 
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
 from grove.api import kinds
 from grove.api.core import Pod
 from grove.api.meta import Owner
@@ -10,13 +14,14 @@ from grove.plan.cliques import member_writes, place_in
 from grove.plan.inventory import Crew
 from grove.plan.recovery.ranks import plan_ranks, watches_ranks
 from grove.plan.sizes import held_group
+from grove.plan.slow_start import SlowStart
 from grove.plan.writes import Plan
 from grove.reconcilers.cache import parent_key, set_key_of
 from grove.reconcilers.changes import GATHER, edited, pod_changed, reborn, relinked
 from grove.reconcilers.context import Context, new_controller, now, seconds_until
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
-from grove.runtime.objects import key_of
+from grove.runtime.objects import Key, key_of
 from grove.runtime.priority import Priority
 from grove.runtime.store import Change
 
@@ -25,9 +30,12 @@ class GroupReplicaReconciler:
     def __init__(self, context: Context, workers: int) -> None:
         self._context = context
         self._cache = cache = context.cache
+        self._starts: dict[Key, SlowStart] = {}
         self.controller = new_controller("podcliquescalinggroup-replica", self.reconcile, workers)
         self.controller.watch(cache.cliques, group_replica_of, when=edited)
         cache.pods.subscribe(self._on_pod)
+        cache.pods.subscribe(self._on_child)
+        cache.cliques.subscribe(self._on_child)
         cache.groups.subscribe(self._on_group)
         context.blueprints.subscribe(self._on_blueprint)
 
@@ -53,7 +61,8 @@ class GroupReplicaReconciler:
         if place is None or replica.number >= held_group(blueprint, group).spec.replicas:
             return Plan()
         members, incarnation = cache.members_in[replica], incarnations.of(group)
-        return plan_ranks(Crew(place, group.metadata, members, cache.pods_of, incarnation), now())
+        crew = Crew(place, group.metadata, members, cache.pods_and_orphans_of, incarnation)
+        return plan_ranks(crew, lambda name: cache.pods.get(Key(replica.namespace, name)), now())
 
     def _on_pod(self, change: Change[Pod]) -> None:
         old, new, pod = change.old, change.new, change.objects[0]
@@ -66,27 +75,48 @@ class GroupReplicaReconciler:
             priority, delay = (Priority.HIGH, 0) if lost else (Priority.NORMAL, GATHER)
             self.controller.queue.add(replica, priority, delay=delay)
 
+    def _on_child(self, change: Change[Any]) -> None:
+        replica = group_replica_of(change.new) if change.new else None
+        start = self._starts.get(parent_key(replica)) if replica else None
+        if replica and start and (begun := start.recheck(replica.number)):
+            self._enqueue(parent_key(replica), begun, Priority.NORMAL)
+
     def _on_group(self, change: Change[PodCliqueScalingGroup]) -> None:
-        old, new = change.old, change.new
+        old, new, key = change.old, change.new, key_of(change.objects[-1])
         if new is None or (blueprint := self._context.blueprints.governing(new)) is None:
+            self._starts.pop(key, None)
             return
-        if old is None or relinked(old, new) or reborn(old, new):
-            replicas = self._replicas_of(new)
+        if old is None or relinked(old, new) or reborn(old, new) or key not in self._starts:
+            numbers = self._restart(blueprint, new)
         else:
-            sizes = (held_group(blueprint, each).spec.replicas for each in (old, new))
-            replicas = [Replica(*key_of(new), number) for number in range(*sorted(sizes))]
+            before, size = (held_group(blueprint, each).spec.replicas for each in (old, new))
+            numbers = {0} if edited(old, new) else set()  # It may have the set's first pod.
+            if resized := range(*sorted((before, size))):
+                numbers |= {n for n in self._cache.indices_in_group(key) if n in resized}
+                numbers.update(self._starts[key].resize(size))
         # A set replica that was begun is finished before the next is.
-        self.controller.queue.add_many(replicas, first_few=Priority.NORMAL, rest=Priority.LOW)
+        self._enqueue(key, numbers, Priority.NORMAL)
 
     def _on_blueprint(self, replica: Replica) -> None:
         for group in self._cache.groups_in[replica]:
-            for each in self._replicas_of(group):
-                self.controller.queue.add(each, Priority.LOW)
+            if blueprint := self._context.blueprints.governing(group):
+                self._enqueue(key_of(group), self._restart(blueprint, group), Priority.LOW)
 
-    def _replicas_of(self, group: PodCliqueScalingGroup) -> list[Replica]:
-        """Those that it should have, and those that it has."""
-        blueprint = self._context.blueprints.governing(group)
-        size = held_group(blueprint, group).spec.replicas if blueprint else 0
-        existing = map(group_replica_of, self._cache.children_of(group.metadata))
-        numbers = {*range(size), *(each.number for each in existing if each)}
-        return [Replica(*key_of(group), number) for number in sorted(numbers)]
+    def _restart(self, blueprint: Blueprint, group: PodCliqueScalingGroup) -> set[int]:
+        """Returns the replicas that the group has, and those to begin."""
+        key, has_pods = key_of(group), partial(self._has_pods, key_of(group))
+        waiting = self._starts[key].resize(0) if key in self._starts else []
+        # All groups of a set replica may be waiting at once, so each counts all its cliques.
+        self._starts[key] = start = SlowStart(len(blueprint.cliques), has_pods)
+        begun = start.resize(held_group(blueprint, group).spec.replicas)
+        return {*self._cache.indices_in_group(key), *waiting, *begun}
+
+    def _has_pods(self, key: Key, number: int) -> bool:
+        group, members = self._cache.groups.get(key), self._cache.members_in[Replica(*key, number)]
+        if group is None or len(members) < len(group.spec.clique_names):
+            return False
+        return all(len(self._cache.pods_of(each)) >= each.spec.quorum for each in members)
+
+    def _enqueue(self, group: Key, numbers: Iterable[int], first_few: Priority) -> None:
+        replicas = (Replica(*group, number) for number in sorted(numbers))
+        self.controller.queue.add_many(replicas, first_few=first_few, rest=Priority.LOW)

@@ -8,7 +8,7 @@ from grove.api.core import Pod
 from grove.api.meta import Owner
 from grove.plan.blueprint import Blueprint, Replica, set_replica_of
 from grove.plan.handover import Handover
-from grove.plan.lineup import GangKey, Lineup, gang_key_of, lineup_of
+from grove.plan.lineup import GangKey, Lineup, gang_key_of
 from grove.plan.placement.board import Board
 from grove.plan.placement.layout import Peers, layout_of
 from grove.plan.placement.steering import Course, is_at_rest, steer
@@ -76,9 +76,8 @@ class Placer:
         self._call_round()
 
     def _peers(self, replica: Replica, blueprint: Blueprint) -> Peers:
-        base = GangKey(replica)
         return Peers(
-            lambda: lineup_of(blueprint, base, self._cache.gang_objects(base)),
+            lambda: self._context.base_gangs.lineup(blueprint, replica),
             lambda: self._scaled_pods_in[replica],
         )
 

@@ -14,12 +14,11 @@ from grove.plan.blueprint import Blueprint, Replica, group_replica_of
 from grove.plan.children import adoption, clearance, is_leftover
 from grove.plan.companions.homes import home_of
 from grove.plan.gates import has_its_pods
-from grove.plan.handover import marks_for
-from grove.plan.lineup import GangKey, gang_key_of, lineup_of
+from grove.plan.lineup import GangKey, gang_key_of
 from grove.plan.pods import plan_pods
 from grove.plan.status.clique import CliqueReport
 from grove.plan.status.progress import is_on_its_way
-from grove.plan.writes import Create, Write, earliest, finalizer_writes
+from grove.plan.writes import Create, Delete, Update, Write, earliest, finalizer_writes
 from grove.reconcilers import reporting
 from grove.reconcilers.cache import controlling_clique, orphans_clique
 from grove.reconcilers.changes import GATHER, pod_changed, relinked
@@ -43,6 +42,7 @@ class CliqueReconciler:
             cache.pods, controlling_clique, when=pod_changed, delay=context.tempo.gather
         )
         self.controller.watch(cache.pods, orphans_clique)
+        self.controller.watch(cache.mislabelled_pods, controlling_clique, when=relinked)
         cache.pods.subscribe(self._on_pod)
         cache.gangs.subscribe(self._on_gang)
         cache.groups.subscribe(self._on_group)
@@ -69,7 +69,8 @@ class CliqueReconciler:
 
         pods, marks = self._cache.pods_of(clique), partial(self._marks, blueprint, clique)
         plan = plan_pods(blueprint, clique, pods, marks, context.environment(), now())
-        outcome = await context.writer.apply(owner, self._legacy(key, owner) or plan.writes)
+        writes = self._legacy(key, owner) or self._mislabelled(owner)
+        outcome = await context.writer.apply(owner, writes or plan.writes)
         if outcome.uncertain:
             self._uncertain.add(key)
         if outcome.complete and any(isinstance(write, Create) for write in outcome.done):
@@ -88,6 +89,16 @@ class CliqueReconciler:
             *(clearance(owner, kinds.POD, pod.metadata) for pod in leftovers),
         ]
 
+    def _mislabelled(self, owner: Owner) -> list[Write]:
+        """Pods that have lost the label by which Grove sees them. They hold indices too."""
+        return [
+            Delete(kinds.POD, pod.metadata, if_unchanged=True)
+            if pod.gated
+            else Update(kinds.POD, pod.metadata, {"metadata": {"labels": labels.MANAGED}})
+            for pod in self._cache.mislabelled_pods_of[owner.metadata.uid]
+            if not pod.metadata.terminating and self._cache.pods.get(key_of(pod)) is None
+        ]
+
     async def _report(
         self, blueprint: Blueprint, clique: PodClique, outcome: Outcome
     ) -> datetime | None:
@@ -104,9 +115,9 @@ class CliqueReconciler:
         context, key = self._context, gang_key_of(clique)
         if key is None or not self._may_create(blueprint, clique):
             return None
-        lineup = lineup_of(blueprint, key, self._cache.gang_objects(key))
         objects_of = context.surroundings.objects_of
-        return marks_for(clique.metadata.name, lineup, objects_of, context.environment())
+        marks = context.base_gangs.marks(blueprint, key, objects_of, context.environment())
+        return marks.get(clique.metadata.name)
 
     def _may_create(self, blueprint: Blueprint, clique: PodClique) -> bool:
         key = gang_key_of(clique)

@@ -65,6 +65,8 @@ class GangReconciler:
             self._uncertain.remove(key)
 
         outcome, look_again = Outcome(), None
+        if key.group_replica is None:
+            context.base_gangs.forget(key.set_replica)
         if blueprint := context.blueprints.get(set_key):
             look_again = await self._sync(blueprint, key, outcome)
         else:
@@ -156,7 +158,7 @@ class GangReconciler:
         outcome: Outcome,
     ) -> Course:
         def base_scheduled() -> bool:
-            base = self._lineup(lineup.place.blueprint, GangKey(key.set_replica))
+            base = self._context.base_gangs.lineup(lineup.place.blueprint, key.set_replica)
             if base is not None and base.scheduled:
                 return True
             self._behind_base_gang.setdefault(key.set_replica, set()).add(key)

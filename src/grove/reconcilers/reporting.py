@@ -1,6 +1,7 @@
 """Events and log lines about what the operator did. Event reasons are those of Go Grove."""
 
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Hashable, Iterable, Sequence
 
 import structlog
 
@@ -15,7 +16,23 @@ from grove.runtime.events import EventRecorder
 log = structlog.get_logger()
 
 _NAMES_SHOWN = 5
+_REPEAT_AFTER_SECONDS = 300
 _Status = PodCliqueStatus | ScalingGroupStatus
+
+
+class FailureLog:
+    """Logs each cause of failed writes once in a while. The status says whether it lasts."""
+
+    def __init__(self) -> None:
+        self._logged: set[Hashable] = set()
+        self._since = time.monotonic()
+
+    def write(self, cause: Hashable, failure: Failure) -> None:
+        if time.monotonic() - self._since > _REPEAT_AFTER_SECONDS:
+            self._logged, self._since = set(), time.monotonic()
+        report = log.debug if cause in self._logged else log.warning
+        report("Write failed", code=failure.code, error=failure.description)
+        self._logged.add(cause)
 
 
 def succeeded(events: EventRecorder, owner: Owner, write: Write, names: Sequence[str]) -> None:
@@ -41,7 +58,6 @@ def announce(events: EventRecorder, owner: Owner, writes: Iterable[Write]) -> No
 
 
 def failed(events: EventRecorder, owner: Owner, write: Write, failure: Failure) -> None:
-    log.warning("Write failed", code=failure.code, error=failure.description)
     reason = _reason(owner, write, "Failed")
     events.record(owner.kind, owner.metadata, "Warning", reason, failure.description)
 

@@ -1,5 +1,7 @@
 """PodCliqueScalingGroup: sum up its replicas."""
 
+from functools import partial
+
 from grove.api import kinds, labels
 from grove.api.meta import Owner
 from grove.api.scalinggroup import PodCliqueScalingGroup
@@ -10,10 +12,11 @@ from grove.plan.status.group import group_status
 from grove.plan.status.progress import is_on_its_way
 from grove.plan.status.replica import summarise_group_replica
 from grove.plan.status.tally import Summary, Total
-from grove.plan.writes import finalizer_writes
+from grove.plan.writes import earliest, finalizer_writes
 from grove.reconcilers import reporting
 from grove.reconcilers.changes import GATHER, reborn, relinked
 from grove.reconcilers.context import Context, new_controller, now, seconds_until
+from grove.reconcilers.selectors import would_miss_replicas
 from grove.reconcilers.tallies import Tallies
 from grove.reconcilers.tempo import RECONSIDER
 from grove.reconcilers.writer import Outcome
@@ -52,6 +55,11 @@ class GroupReconciler:
                 owner.metadata, group.status
             ):
                 return Requeue(RECONSIDER.total_seconds())
+            old, label = group.status.selector, labels.REPRESENTS_GROUP_REPLICA
+            pods = self._cache.pods_under(self._cache.members_of, key)
+            if would_miss_replicas(old, status.selector, label, pods, status.available_replicas):
+                status = status.model_copy(update={"selector": old})
+                look_again = earliest((look_again, now() + RECONSIDER))
             written = await context.writer.set_status(owner, group.status, status, outcome)
             if written and group.spec.replicas:
                 reporting.report_losses(context.events, owner, group.status, status)
@@ -65,7 +73,8 @@ class GroupReconciler:
             members = self._cache.members_in[Replica(*key, index)]
             return summarise_group_replica(place, group, members) if place else Summary()
 
-        return self._tallies.total(key, held_group(blueprint, group).spec.replicas, summarise)
+        size = held_group(blueprint, group).spec.replicas
+        return self._tallies.total(key, size, partial(self._cache.indices_in_group, key), summarise)
 
     def _on_group(self, change: Change[PodCliqueScalingGroup]) -> None:
         old, new = change.old, change.new

@@ -1,6 +1,6 @@
 """The tally of each set or group, kept in step with its children."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from grove.api.meta import Object
@@ -31,8 +31,16 @@ class Tallies:
 
         children.subscribe(on_change)
 
-    def total(self, parent: Key, replicas: int, summarise: Callable[[int], Summary]) -> Total:
-        return self._tallies.setdefault(parent, Tally()).total(replicas, summarise)
+    def total(
+        self,
+        parent: Key,
+        replicas: int,
+        existing: Callable[[], Iterable[int]],
+        summarise: Callable[[int], Summary],
+    ) -> Total:
+        if parent not in self._tallies:
+            self._tallies[parent] = Tally(existing())
+        return self._tallies[parent].total(replicas, summarise)
 
     def discard(self, parent: Key) -> None:
         """For when the parent is gone, or any of its replicas may have changed."""

@@ -3,30 +3,32 @@
 import asyncio
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from grove.api import kinds, labels
 from grove.api.base import Model
+from grove.api.core import Pod
 from grove.api.kinds import Kind
-from grove.api.meta import Owner
+from grove.api.meta import ObjectMeta, Owner
 from grove.plan.children import clearance, is_leftover
 from grove.plan.status.conditions import Failure
 from grove.plan.writes import Create, Delete, Ungate, Update, Write, merge_patch
-from grove.reconcilers import reporting
+from grove.reconcilers import recognition, reporting
 from grove.reconcilers.changes import Reported, edited
+from grove.reconcilers.recognition import Unrecognisable
 from grove.runtime import errors
 from grove.runtime.api import PatchType
-from grove.runtime.controller import Outdated, Requeue, Retry
+from grove.runtime.controller import Outdated, Refused, Requeue, Retry
 from grove.runtime.events import EventRecorder
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Key
 
 _WRITES_PER_PASS = 64
 _LARGEST_BATCH = 8
-_RETRY_INVALID_AFTER = 300  # The usual cure is an edit, which brings a pass of its own.
 _MAX_DESCRIPTION = 2000
+_REFUSALS = (400, 403, 422)
 _REMOVE_GATE = {"schedulingGates": [{"name": labels.GATE, "$patch": "delete"}]}
 
 
@@ -39,7 +41,9 @@ class Outcome:
     done: list[Write] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     retriable: bool = False
-    """A failure was not the fault of the object that was written."""
+    """A write failed other than by a refusal."""
+    refusals: set[Hashable] = field(default_factory=set)
+    """Why the server, a quota or a policy refused writes."""
     stale: bool = False
     unfinished: bool = False
     """The plan had more writes than one pass may make."""
@@ -55,7 +59,7 @@ class Outcome:
         if self.stale or self.retriable:
             raise Retry if self.retriable else Outdated
         if self.failures:
-            return Requeue(min(_RETRY_INVALID_AFTER, look_again or _RETRY_INVALID_AFTER))
+            raise Refused(frozenset(self.refusals or self.failures), look_again)
         if self.unfinished:
             return Requeue()
         return None if look_again is None else Requeue(look_again)
@@ -65,6 +69,7 @@ class Writer:
     def __init__(self, informers: Mapping[Kind, Informer[Any]], events: EventRecorder) -> None:
         self._informers = informers
         self._events = events
+        self._failure_log = reporting.FailureLog()
         self._reporting_on: set[str] = set()  # UIDs
 
     def disturbed(self, old: Reported, new: Reported) -> bool:
@@ -134,9 +139,15 @@ class Writer:
                 outcome.stale = True
                 return None
             outcome.uncertain |= error.may_have_committed
-            outcome.retriable |= not isinstance(error, errors.Invalid)
             failure = _failure(write, error)
+            # Without its numbers, the text is the same for all replicas that it applies to.
+            cause = owner.metadata.namespace, re.sub(r"[0-9]+", "", failure.description)
+            if isinstance(error, errors.ApiError) and error.code in _REFUSALS:
+                outcome.refusals.add(cause)
+            else:
+                outcome.retriable = True
             outcome.failures.append(failure)
+            self._failure_log.write(cause, failure)
             reporting.failed(self._events, owner, write, failure)
         return None
 
@@ -148,7 +159,7 @@ class Writer:
             case Update():
                 if write.adopts:
                     await self._confirm_alive(owner)
-                await informer.patch(write.target, write.patch, if_unchanged=write.if_unchanged)
+                await self._patch(write)
             case Delete():
                 if write.heir:
                     await self._confirm_alive(write.heir)
@@ -160,16 +171,53 @@ class Writer:
                 )
         return write.target.name
 
+    async def _patch(self, write: Update) -> None:
+        informer = self._informers[write.kind]
+        stored = await informer.patch(write.target, write.patch, if_unchanged=write.if_unchanged)
+        wanted = write.patch.get("metadata", {}).get("labels", {})
+        recognition.check_labels(wanted, stored.metadata, {*recognition.LOCATING, *informer.labels})
+
+    async def _relabel(self, write: Create, stored: ObjectMeta) -> None:
+        """Put back the labels by which an object is found, if someone has changed them."""
+        keys = {*recognition.LOCATING, *self._informers[write.kind].labels}
+        wanted = write.manifest["metadata"].get("labels", {})
+        if changed := recognition.changed_labels(wanted, stored, keys):
+            patch = {"metadata": {"labels": changed}}
+            await self._patch(Update(write.kind, stored, patch, if_unchanged=False))
+
+    async def _create_pod(self, write: Create) -> ObjectMeta:
+        """Pod names are generated, so pods that Grove does not recognise would pile up."""
+        informer, manifest = self._informers[kinds.POD], write.manifest
+        if write.dry_run_first:
+            result = await informer.api.create(manifest, dry_run=True)
+            recognition.check_pod(manifest, result)
+            wanted = manifest["metadata"]["labels"]
+            recognition.check_labels(wanted, result.metadata, recognition.LOCATING)
+        pod: Pod = await informer.create(manifest)
+        try:
+            recognition.check_pod(manifest, pod)
+            await self._relabel(write, pod.metadata)
+        except Unrecognisable:
+            await informer.delete(pod.metadata)
+            raise
+        return pod.metadata
+
     async def _create(self, owner: Owner, write: Create) -> str:
         informer, metadata = self._informers[write.kind], write.manifest["metadata"]
         try:
-            return str((await informer.create(write.manifest)).metadata.name)
+            if write.kind == kinds.POD:
+                return (await self._create_pod(write)).name
+            created: ObjectMeta = (await informer.create(write.manifest)).metadata
+            await self._relabel(write, created)
+            return created.name
         except errors.Invalid as error:
             unknown = {f for f in write.dispensable if f'unknown field "spec.{f}"' in str(error)}
             if not unknown:
                 raise
             spec = {k: v for k, v in write.manifest["spec"].items() if k not in unknown}
-            return await self._create(owner, Create(write.kind, write.manifest | {"spec": spec}))
+            return await self._create(
+                owner, replace(write, manifest=write.manifest | {"spec": spec}, dispensable=())
+            )
         except errors.AlreadyExists:
             if "name" not in metadata:
                 raise _Stale from None  # The server drew a name that was taken.
@@ -187,9 +235,7 @@ class Writer:
             raise errors.AlreadyExists(
                 409, f"one of that name exists and {whose}; delete it, or rename the set"
             )
-        if not metadata.get("labels", {}).items() <= live.labels.items():
-            # Ours, but out of sight since someone changed the labels by which we find it.
-            await informer.patch(live, {"metadata": {"labels": metadata["labels"]}})
+        await self._relabel(write, live)  # It is ours, but may have been out of sight.
         raise _Stale
 
     async def _confirm_alive(self, owner: Owner) -> None:
@@ -213,4 +259,5 @@ def _failure(write: Write, error: errors.ClientError) -> Failure:
         name = write.target.name
     verb, kind = type(write).__name__, write.kind.kind
     description = f"cannot {verb.lower()} {kind} {name}: {reason}"
-    return Failure(f"ERR_{verb}_{kind}".upper(), description[:_MAX_DESCRIPTION])
+    action = "Recognise" if isinstance(error, Unrecognisable) else verb
+    return Failure(f"ERR_{action}_{kind}".upper(), description[:_MAX_DESCRIPTION])

@@ -23,20 +23,21 @@ from grove.runtime.objects import Key, Metadata, Object, is_newer, key_of
 log = structlog.get_logger()
 
 T = TypeVar("T", bound=Object)
+T_co = TypeVar("T_co", bound=Object, covariant=True)
 K = TypeVar("K", bound=Hashable)
 
 
 @dataclass(frozen=True, slots=True)
-class Change(Generic[T]):
+class Change(Generic[T_co]):
     """`old` is None for an addition, `new` for a deletion. With both, their UIDs are equal."""
 
-    old: T | None
-    new: T | None
+    old: T_co | None
+    new: T_co | None
     replayed: bool = False
     """Nothing happened just now: the object comes from the first list or from a resync."""
 
     @property
-    def objects(self) -> list[T]:
+    def objects(self) -> list[T_co]:
         return [obj for obj in (self.old, self.new) if obj is not None]
 
 

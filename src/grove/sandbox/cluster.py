@@ -3,7 +3,7 @@
 import asyncio
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Literal
@@ -18,13 +18,14 @@ from grove.runtime.client import Client, Request
 from grove.runtime.credentials import Credentials
 from grove.runtime.manager import Manager
 from grove.runtime.objects import Json, Key
-from grove.sandbox import SandboxError, binaries, nodes, stand_ins
+from grove.sandbox import SandboxError, binaries, metrics_api, nodes, stand_ins
 from grove.sandbox.control_plane import OPERATOR, ControlPlane, private_address
 from grove.sandbox.driver import Driver
 from grove.sandbox.kubelet import Kubelet
 from grove.sandbox.processes import Process, ProcessGroup
 from grove.webhooks.registration import is_in_effect
 
+GROVE = (sys.executable, "-m", "grove")
 _START_TIMEOUT = 120
 _POLL_SECONDS = 0.1
 _WEBHOOK_PORT = 2750
@@ -51,9 +52,9 @@ class Sandbox:
         self.processes = processes
         self._checks: dict[str, Callable[[], None]] = {}
 
-    def start_operator(self, config: Path | None) -> Process:
+    def start_operator(self, config: Path | None, program: Sequence[str | Path] = GROVE) -> Process:
         arguments = self.operator_arguments(config, self.control_plane.kubeconfig(OPERATOR))
-        return self.processes.start("operator", [sys.executable, "-m", "grove", *arguments])
+        return self.processes.start("operator", [*program, *arguments])
 
     def operator_arguments(
         self, config: Path | None, kubeconfig: Path, *, webhooks: bool = True
@@ -131,7 +132,8 @@ class Sandbox:
         kubelet, driver, manager = self.kubelet, Driver(self.client), Manager()
         await driver.publish(node["metadata"]["name"] for node in created)
         manager.informers += kubelet.pods, kubelet.nodes, driver.domains
-        manager.controllers += kubelet.controller, driver.controller
+        metrics = metrics_api.MetricsApi(self.client, kubelet)
+        manager.controllers += kubelet.controller, driver.controller, metrics.controller
         try:
             async with manager.running() as check_kubelet:
                 self._checks["kubelet"] = check_kubelet
@@ -147,7 +149,8 @@ class Sandbox:
         await self._wait_for("the API server", self._get("/readyz"))
 
         # The garbage collector looks for new kinds only every 30 s, so they must come first.
-        await self.install([*(each.manifest() for each in DEFINITIONS), *definitions])
+        own = (each.manifest() for each in DEFINITIONS)
+        await self.install([*own, metrics_api.definition(), *definitions])
         self._look_after(plane.start_controller_manager(), plane.start_scheduler())
 
     def _get(self, path: str) -> Callable[[], Awaitable[bytes]]:

@@ -108,6 +108,7 @@ class ControlPlane:
         flags = {
             "kubeconfig": self.kubeconfig(_CONTROLLER_MANAGER),
             "controllers": _CONTROLLERS,
+            "horizontal-pod-autoscaler-sync-period": "3s",
             "leader-elect": "false",
             "secure-port": 0,
             "kube-api-qps": _UNLIMITED_QPS,

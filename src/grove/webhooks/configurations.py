@@ -65,8 +65,8 @@ def _same(path: str, *apart_from: str) -> str:
 
 # The API server decides these itself, so finalizers can go even while no operator answers.
 _IS_AN_EDIT = (
-    "oldObject == null || !has(oldObject.metadata.deletionTimestamp) && (!has(object.spec) || "
-    f"object.spec != oldObject.spec || {_changed('labels')} || {_changed('annotations')})"
+    "oldObject == null || !has(object.spec) || object.spec != oldObject.spec || "
+    f"{_changed('labels')} || {_changed('annotations')}"
 )
 _ONLY_REMOVES_FINALIZERS = (
     "request.operation == 'UPDATE' && (!has(object.metadata.finalizers) || "

@@ -20,8 +20,7 @@ _RANDOM_SUFFIX = "xxxxx"
 def excesses(raw: Manifest) -> list[Problem]:
     """Ask this first: all else takes time in proportion to the set's size."""
     spec = raw.get("spec")
-    template = spec.get("template") if isinstance(spec, dict) else None
-    problems = list(size.of_template(template)) if isinstance(template, dict) else []
+    problems = list(size.of_spec(spec)) if isinstance(spec, dict) else []
     if excess := size.bulk(_metadata(raw)):
         problems.append(Problem("metadata", excess))
     return problems

@@ -65,13 +65,18 @@ class Endpoint:
 
 @asynccontextmanager
 async def registered(
-    client: Client, endpoint: Endpoint, ca: bytes, hooks: Collection[Hook], exempt_users: list[str]
+    client: Client,
+    endpoint: Endpoint,
+    token: str,
+    ca: bytes,
+    hooks: Collection[Hook],
+    exempt_users: list[str],
 ) -> AsyncIterator[None]:
     """Entered once the API server calls the hooks. What an earlier process left is replaced."""
     bundle = base64.b64encode(ca).decode()
 
     def client_config(hook: Hook) -> Manifest:
-        return {"url": endpoint.url + hook.path, "caBundle": bundle}
+        return {"url": f"{endpoint.url}{hook.path}/{token}", "caBundle": bundle}
 
     try:
         try:

@@ -1,4 +1,4 @@
-"""Keeps the certificate Secret, the configurations' `caBundle`, and what this replica serves.
+"""Keeps the certificate Secret, each webhook's `caBundle` and token, and what this replica serves.
 
 Every replica runs it. They race by resource version, and the loser adopts the winner's pair.
 """
@@ -24,8 +24,9 @@ from grove.runtime.client import Client
 from grove.runtime.controller import Controller, Outdated, Requeue
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Json, Key
-from grove.webhooks import certificates, renewal
-from grove.webhooks.configurations import CERTIFICATE_COMPONENT, HOOKS
+from grove.runtime.store import Change
+from grove.webhooks import certificates, renewal, tokens
+from grove.webhooks.configurations import CERTIFICATE_COMPONENT, HOOKS, Hook
 
 log = structlog.get_logger()
 
@@ -33,6 +34,8 @@ _SETTLE_SECONDS = 5
 """How long the API servers get to learn of a new authority, before it is relied on."""
 _RETIRE_SECONDS = 600
 """How long other replicas get to follow, before the old authority is no longer trusted."""
+_UPGRADE_SECONDS = 120
+"""How long replicas that know no tokens get to leave, before a path in use is given one."""
 _CHECK_SECONDS = 3600
 _MAX_BACKOFF = 10
 
@@ -43,11 +46,17 @@ class _Configuration(View):
     webhooks: tuple[Manifest, ...] = ()
 
 
+class _Webhook(NamedTuple):
+    bundle: bytes
+    path: str
+
+
 class _Target(NamedTuple):
     informer: Informer[_Configuration]
     metadata: ObjectMeta
-    bundles: dict[str, bytes]
-    """Of the webhooks that call our Service, by name."""
+    hook: Hook
+    webhooks: dict[str, _Webhook]
+    """Those that call our Service, by name."""
 
 
 class _Tenure(NamedTuple):
@@ -81,6 +90,11 @@ class Rotation:
         self.controller.queue.add(secret)
         for informer in self.informers.values():
             self.controller.watch(informer, lambda _: secret)
+        self._paths: set[str] = set()
+        """Those with a token that were ever configured. An API server may be behind us."""
+        self._started = time.monotonic()
+        for informer in self._configurations:
+            informer.subscribe(self._note_paths)
         self.ready = asyncio.Event()
         self._pair: certificates.Pair | None = None
         self._published: _Tenure | None = None
@@ -89,6 +103,15 @@ class Rotation:
     def current(self) -> certificates.Pair:
         assert self._pair is not None, "wait until it is ready"
         return self._pair
+
+    def is_configured(self, path: str) -> bool:
+        if tokens.lacks_token(path):
+            return any(path == each.path for t in self._targets() for each in t.webhooks.values())
+        return path in self._paths
+
+    def _note_paths(self, change: Change[_Configuration]) -> None:
+        for each in _calling(change.objects[-1].webhooks, self._service).values():
+            self._paths.add(each.path)
 
     async def _reconcile(self, _: Key) -> Requeue:
         for informer in self.informers.values():
@@ -101,12 +124,16 @@ class Rotation:
             await self._publish(targets, renewed.data[renewal.BUNDLE])
         except (errors.AlreadyExists, errors.Conflict):
             raise Outdated from None
-        return Requeue(self._serve(renewed))
+        wait, upgrading = self._serve(renewed), self._until_upgraded()
+        return Requeue(min(wait, upgrading) if upgrading > 0 else wait)
+
+    def _until_upgraded(self) -> float:
+        return self._started + _UPGRADE_SECONDS - time.monotonic()
 
     def _targets(self) -> list[_Target]:
         return [
-            _Target(informer, each.metadata, _bundles(each.webhooks, self._service))
-            for informer in self._configurations
+            _Target(informer, each.metadata, hook, _calling(each.webhooks, self._service))
+            for hook, informer in zip(HOOKS, self._configurations, strict=True)
             for each in informer
         ]
 
@@ -123,7 +150,7 @@ class Rotation:
             self._hosts,
             datetime.now(UTC),
             in_use=self._served.authority if self._served else None,
-            published=(bundle for each in targets for bundle in each.bundles.values()),
+            published=(each.bundle for target in targets for each in target.webhooks.values()),
             retire=self._served is not None and self._served.age >= _RETIRE_SECONDS,
         )
         if changed := {k: _text(v) for k, v in renewed.data.items() if v != stored.get(k)}:
@@ -136,12 +163,22 @@ class Rotation:
         return renewed
 
     async def _publish(self, targets: Sequence[_Target], bundle: bytes) -> None:
-        for informer, metadata, bundles in targets:
-            if stale := [name for name in bundles if bundles[name] != bundle]:
-                trusting = {"clientConfig": {"caBundle": _text(bundle)}}
-                patch = {"webhooks": [{"name": name} | trusting for name in stale]}
-                await informer.patch(metadata, patch, type_=PatchType.STRATEGIC)
-                log.info("Wrote the caBundle", configuration=metadata.name)
+        for informer, metadata, hook, webhooks in targets:
+            patches = [
+                {"name": name, "clientConfig": patch}
+                for name, each in webhooks.items()
+                if (patch := self._client_config_patch(hook, each, bundle))
+            ]
+            if patches:
+                await informer.patch(metadata, {"webhooks": patches}, type_=PatchType.STRATEGIC)
+                log.info("Wrote the caBundle and token", configuration=metadata.name)
+
+    def _client_config_patch(self, hook: Hook, webhook: _Webhook, bundle: bytes) -> Manifest:
+        patch: Manifest = {} if webhook.bundle == bundle else {"caBundle": _text(bundle)}
+        in_use = webhook.path and webhook.bundle and self._until_upgraded() > 0
+        if tokens.lacks_token(webhook.path) and not in_use:
+            patch["service"] = {"path": f"{hook.path}/{tokens.new_token()}"}
+        return patch
 
     def _serve(self, renewed: renewal.Renewal) -> float:
         """Switch to the Secret's pair once that is safe. Returns when to look again."""
@@ -165,11 +202,12 @@ def _named(name: str) -> dict[str, str]:
     return {"metadata.name": name}
 
 
-def _bundles(webhooks: Sequence[Manifest], service: Key) -> dict[str, bytes]:
+def _calling(webhooks: Sequence[Manifest], service: Key) -> dict[str, _Webhook]:
+    configs = {each["name"]: each["clientConfig"] for each in webhooks}
     return {
-        each["name"]: base64.b64decode(each["clientConfig"].get("caBundle", ""))
-        for each in webhooks
-        if service._asdict().items() <= each["clientConfig"].get("service", {}).items()
+        name: _Webhook(base64.b64decode(each.get("caBundle", "")), each["service"].get("path", ""))
+        for name, each in configs.items()
+        if service._asdict().items() <= each.get("service", {}).items()
     }
 
 

@@ -30,12 +30,20 @@ async def serving(
     port: int,
     tls: ssl.SSLContext,
     *,
+    is_configured: Callable[[str], bool],
     replicated: bool = False,
 ) -> AsyncIterator[Callable[[], Awaitable[None]]]:
-    """`handlers` are by path. Yields a function that sends callers on to the other replicas."""
+    """Yields a function that sends callers on to the other replicas.
+
+    `handlers` are by path, without a token. A request is answered only if its whole path
+    `is_configured`, which means that the API server was told to call it.
+    """
     draining = False
 
     async def respond(path: str, http: web.Request) -> web.Response:
+        if not is_configured(http.path):
+            metrics.REQUESTS.labels(path, 403).inc()
+            return _unanswerable(403, "Forbidden", "call the path in the webhook configuration")
         with metrics.IN_FLIGHT.labels(path).track_inprogress(), metrics.LATENCY.labels(path).time():
             response = await _respond(handlers[path], http)
         metrics.REQUESTS.labels(path, response.status).inc()
@@ -54,6 +62,7 @@ async def serving(
     app = web.Application(client_max_size=MAX_BODY)
     for path in handlers:
         app.router.add_post(path, partial(respond, path))
+        app.router.add_post(path + "/{token}", partial(respond, path))
         metrics.REQUESTS.labels(path, 200)
         metrics.LATENCY.labels(path)
     try:

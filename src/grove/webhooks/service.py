@@ -1,6 +1,7 @@
 """Puts the admission server together from the configuration."""
 
 import asyncio
+import secrets
 import ssl
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -23,6 +24,7 @@ from grove.webhooks.registration import Endpoint, registered
 from grove.webhooks.rotation import Rotation
 from grove.webhooks.server import Handler, serving
 from grove.webhooks.sets import SetAdmission
+from grove.webhooks.tokens import new_token
 
 log = structlog.get_logger()
 
@@ -50,6 +52,7 @@ class Admission:
             self._rotation = Rotation(client, *keys, config.network.cluster_domain)
         self.is_wanted = endpoint is not None or manual or self._rotation is not None
         self._serving = False
+        self._token = new_token()  # For the configurations that it registers itself.
 
     @property
     def why_unready(self) -> str | None:
@@ -79,11 +82,18 @@ class Admission:
             else:
                 address, port = listener.bind_address or endpoint.bind_address, endpoint.port
                 tls, ca = certificates.self_signed(endpoint.host)
-            server = serving(handlers, address, port, tls, replicated=endpoint is None)
+            server = serving(
+                handlers,
+                address,
+                port,
+                tls,
+                is_configured=self._is_configured,
+                replicated=endpoint is None,
+            )
             drain = await stack.enter_async_context(server)
             if endpoint is not None:
                 await stack.enter_async_context(
-                    registered(self._client, endpoint, ca, hooks, exempt)
+                    registered(self._client, endpoint, self._token, ca, hooks, exempt)
                 )
             log.info("Serving admission", port=port, paths=list(handlers))
             self._serving = True
@@ -92,6 +102,12 @@ class Admission:
             finally:
                 if stop.is_set() and endpoint is None:
                     await drain()
+
+    def _is_configured(self, path: str) -> bool:
+        """In manual mode the configurations are out of the operator's reach, and have no token."""
+        if self._endpoint is not None:
+            return secrets.compare_digest(path.rpartition("/")[2].encode(), self._token.encode())
+        return self._rotation is None or self._rotation.is_configured(path)
 
     async def _tls(self) -> ssl.SSLContext:
         if self._rotation is None:

@@ -52,8 +52,9 @@ class SetAdmission:
         if raw is None:
             return Answer()
         if excesses := reading.excesses(raw):
-            name = request.name[:253]
-            return invalid(request, name, excesses, []) if _edited(request, "spec") else Answer()
+            # A set that was stored with such a spec can still be labelled.
+            new = [p for p in excesses if p.path == "metadata" or _edited(request, "spec")]
+            return invalid(request, request.name[:253], new, []) if new else Answer()
         pcs, old = reading.read(raw), _stored(request)
         if pcs is None:
             causes = "; ".join(map(str, itertools.islice(reading.shape_problems(raw), 10)))
@@ -91,7 +92,7 @@ class SetAdmission:
 
 
 def _edited(request: Request, *parts: str) -> Manifest | None:
-    """The new set, unless it is being deleted or the request leaves these parts alone."""
+    """The new set, unless the request deletes it or leaves these parts alone."""
     request.expect(kinds.SET)
     new, old = request.object, request.old_object
     if request.operation not in ("CREATE", "UPDATE"):
@@ -101,7 +102,7 @@ def _edited(request: Request, *parts: str) -> Manifest | None:
     if old is None:
         return new
     same = all(_part(new, part) == _part(old, part) for part in parts)
-    return None if same or _part(old, "deletionTimestamp") else new
+    return None if same else new
 
 
 def _part(obj: Manifest, name: str) -> object:

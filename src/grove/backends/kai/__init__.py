@@ -47,9 +47,11 @@ _EVICTS = (
 
 
 class KaiSettings(Section):
-    unique_pod_group_names: bool = False
+    zero_means_default = False
+
+    unique_pod_group_names: bool = True
     """Ends the name of each new PodGroup with a hash of its namespace. KAI mixes up PodGroups
-    that share a name, even across namespaces."""
+    that share a name, even across namespaces. A gang that exists keeps its name."""
 
 
 class Kai(Backend):

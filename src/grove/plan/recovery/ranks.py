@@ -4,7 +4,7 @@ Once the replica is available, its ready pods are written down in a roster. Comp
 finds a loss at any later time, even one that was made good while the operator was down.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 
 from grove.api import kinds, labels
@@ -22,6 +22,8 @@ from grove.plan.recovery.record import (
     stored,
 )
 from grove.plan.writes import Plan, Update, annotating
+
+PodNamed = Callable[[str], Pod | None]
 
 _FIRST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=10), timedelta(minutes=5)
 
@@ -46,7 +48,8 @@ def watches_ranks(group: GroupTemplate | None) -> bool:
     return group is not None and group.recovery_policy is RecoveryPolicy.ON_POD_FAILURE
 
 
-def plan_ranks(crew: Crew, now: datetime) -> Plan:
+def plan_ranks(crew: Crew, pod_named: PodNamed, now: datetime) -> Plan:
+    """Pods are looked up by name, since one that has lost its clique or its owner still runs."""
     if not crew.cliques:
         return Plan()
     leader = crew.cliques[0]
@@ -58,19 +61,18 @@ def plan_ranks(crew: Crew, now: datetime) -> Plan:
     roster = stored(_Roster, leader, labels.ROSTER)
     if roster is None or roster.incarnation != crew.incarnation:
         roster = None
-    elif cause := next(_failures(crew, roster), None):
+    elif cause := next(_failures(crew, roster, pod_named), None):
         return _recreating(crew, cause, now)
     present = _roster(crew, roster)
     return Plan() if present in (None, roster) else _recording(crew, present)
 
 
-def _failures(crew: Crew, roster: _Roster) -> Iterator[str]:
+def _failures(crew: Crew, roster: _Roster, pod_named: PodNamed) -> Iterator[str]:
     cliques = {clique.metadata.name: clique for clique in crew.cliques}
     for name, ranks in roster.cliques.items():
         clique = cliques.get(name)
-        pods = {p.metadata.name: p for p in crew.all_pods_of(clique)} if clique else {}
         for pod_name, rank in ranks.pods.items():
-            pod = pods.get(pod_name)
+            pod = pod_named(pod_name)
             if pod is None or pod.metadata.terminating:
                 if not (clique and _may_be_scaled_away(clique, ranks, rank)):
                     yield f"pod {pod_name} was lost"

@@ -1,5 +1,6 @@
 """A standalone clique or a group as an update sees it: what it may lose, and at what cost."""
 
+import itertools
 from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -31,6 +32,8 @@ class Component:
     opened: bool
     """Its status shows this update, so that whoever reads it knows before a pod goes."""
     now: datetime
+    absent: int = 0
+    """Vacancies that have never had nodes, and are not listed among `units`."""
 
     @property
     def noun(self) -> str:
@@ -57,7 +60,8 @@ class Component:
     @property
     def room(self) -> int:
         """How many more may be unavailable. Negative if too many are."""
-        return self.pace.max_unavailable - (len(self.units) - self.proven - len(self.still_serving))
+        size = len(self.units) + self.absent
+        return self.pace.max_unavailable - (size - self.proven - len(self.still_serving))
 
     @property
     def look_again(self) -> datetime | None:
@@ -79,7 +83,8 @@ class Component:
         for unit in down:
             works = not unit.never_placed and (unit.has_served or unit.version in serving)
             (spared if works else going).append(unit)
-        return going + spared[: max(0, self.pace.max_unavailable - len(self.updated) - len(going))]
+        spent = len(self.updated) + self.absent + len(going)
+        return going + spared[: max(0, self.pace.max_unavailable - spent)]
 
     def _is_doubted(self) -> bool:
         trials = [unit for unit in self.updated if not unit.never_placed or unit.scheduled]
@@ -110,11 +115,14 @@ def components(inventory: Inventory, memo: Memo, now: datetime) -> Iterator[Comp
         pace = blueprint.pace_of(template)
         yield Component(template, pods, clique.spec.quorum, pace, clique.status, opened, now)
     for fleet in inventory.fleets:
-        replicas = [_remembered(fleet, index, memo) for index in range(fleet.size)]
         pace, status = blueprint.pace_of(fleet.template), fleet.group.status
-        replicas = _with_unplaced(replicas, status)
-        opened = shows_update(status)
-        yield Component(fleet.template, replicas, fleet.quorum, pace, status, opened, now)
+        # As many vacancies may count as placed as the group has ever had on nodes.
+        existing = set(fleet.existing)
+        vacant = (index for index in range(fleet.size) if index not in existing)
+        indices = sorted([*existing, *itertools.islice(vacant, status.most_scheduled_replicas)])
+        replicas = _with_unplaced([_remembered(fleet, index, memo) for index in indices], status)
+        opened, absent = shows_update(status), fleet.size - len(indices)
+        yield Component(fleet.template, replicas, fleet.quorum, pace, status, opened, now, absent)
 
 
 def _with_unplaced(

@@ -49,7 +49,10 @@ def group_status(
         "most_scheduled_replicas": _most_scheduled(group, total),
         "outdated_replicas": size - counts[Mark.NOT_OUTDATED],
         "incarnation": incarnations.of(group),
-        "selector": labels.selector(labels.of_set(blueprint.name) | {labels.GROUP: metadata.name}),
+        "selector": labels.selector(
+            labels.of_set(blueprint.name)
+            | {labels.GROUP: metadata.name, labels.REPRESENTS_GROUP_REPLICA: "true"}
+        ),
     }
     progress = GroupUpdateProgress.model_validate(course.fields) if course.fields else None
     if progress := progress or old.update_progress:

@@ -7,6 +7,7 @@ from grove.api import labels
 from grove.api.meta import Condition, is_open
 from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus
 from grove.api.podgang import PodGang
+from grove.plan import limits
 from grove.plan.blueprint import Blueprint
 from grove.plan.environment import Environment
 from grove.plan.problems import Problem
@@ -17,6 +18,7 @@ from grove.plan.status.set_update import update_progress
 from grove.plan.status.tally import Mark, Note, Total
 from grove.plan.status.topology import levels_finding
 from grove.plan.status.update import update_finding
+from grove.plan.validation import size
 
 _MAX_PROBLEMS = 20
 _TROUBLES = (conditions.DEGRADED, conditions.LEVELS_UNAVAILABLE, conditions.DOMAINS_UNAVAILABLE)
@@ -45,12 +47,14 @@ def set_status(
     if room := _first(troubled, conditions.WAITING_FOR_ROOM):
         waits.append(Wait(Reason.WAITING_FOR_ROOM, room.message))
     waits += _unavailable_schedulers(blueprint, environment) if blueprint else ()
+    if blueprint and blueprint.is_past_gang_limits and total.wait:
+        cause = size.gang_excess(limits.base_gang(blueprint.template))
+        waits.append(Wait(Reason.LIMIT_EXCEEDED, f"no pod is added to its base gangs: {cause}"))
     failures = [*failures, *total.failures]
     available = total.counts[Mark.AVAILABLE]
     serving = blueprint is not None and available == replicas
     update = update_progress(blueprint, old, total, now) if blueprint else old.update_progress
     newest = blueprint.revision.generation_hash if blueprint else None
-    unsettled = bool(total.behind) or (blueprint is not None and blueprint.withholds(0))
     findings = [
         Finding(
             conditions.AVAILABLE,
@@ -75,12 +79,21 @@ def set_status(
             "replicas": replicas,
             "available_replicas": available,
             "updated_replicas": total.counts[Mark.UPDATED],
-            "hpa_pod_selector": labels.selector(labels.of_set(metadata.name)),
+            "hpa_pod_selector": labels.selector(
+                labels.of_set(metadata.name) | {labels.REPRESENTS_SET_REPLICA: "true"}
+            ),
             "current_generation_hash": newest,
-            "settled_generation_hash": (unsettled and old.settled_generation_hash) or newest,
+            "settled_generation_hash": _settled_hash(blueprint, total) if blueprint else None,
             "update_progress": update,
         }
     )
+
+
+def _settled_hash(blueprint: Blueprint, total: Total) -> str:
+    """Children that are yet to be adopted, or to report, may still be on an earlier template."""
+    unreported = total.wait is not None and total.wait.reason is Reason.RECONCILING
+    unsettled = total.behind or unreported or blueprint.withholds(0)
+    return (blueprint.settled_hash if unsettled else None) or blueprint.revision.generation_hash
 
 
 def new_troubles(old: PodCliqueSetStatus, new: PodCliqueSetStatus) -> Iterator[Condition]:

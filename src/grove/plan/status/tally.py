@@ -1,7 +1,8 @@
 """Sums up replicas incrementally, so that a change in one costs the work of one."""
 
+import itertools
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal, NamedTuple
@@ -55,38 +56,42 @@ class Total:
 class Tally:
     """A memo of each replica's summary. Throwing it away costs time and nothing else."""
 
-    def __init__(self) -> None:
-        self._marks: list[tuple[Mark | Note, ...]] = []
+    def __init__(self, existing: Iterable[int]) -> None:
+        """`existing` are the replicas that have any object. All others are alike."""
+        self._marks: dict[int, tuple[Mark | Note, ...]] = {}
         self._counts: Counter[Mark | Note] = Counter()
         self._troubled: dict[int, Summary] = {}
-        self._stale: set[int] = set()
+        self._stale = set(existing)
 
     def invalidate(self, index: int) -> None:
         self._stale.add(index)
 
     def total(self, replicas: int, summarise: Callable[[int], Summary]) -> Total:
-        """Calls `summarise` only for replicas that are new or were invalidated."""
-        while len(self._marks) > replicas:
-            self._counts.subtract(self._marks.pop())
-            self._troubled.pop(len(self._marks), None)
-        self._stale.update(range(len(self._marks), replicas))
-        self._marks += [()] * (replicas - len(self._marks))
-        for index in self._stale:
-            if index < replicas:
-                self._replace(index, summarise(index))
-        self._stale.clear()
+        """Calls `summarise` only for invalidated replicas, and the first that does not exist."""
+        for index in [each for each in self._marks if each >= replicas]:
+            self._counts.subtract(self._marks.pop(index))
+            self._troubled.pop(index, None)
+            self._stale.add(index)
+        for index in [each for each in self._stale if each < replicas]:
+            self._replace(index, summarise(index))
+            self._stale.remove(index)
 
+        counts, summaries = +self._counts, dict(self._troubled)
+        if missing := replicas - len(self._marks):
+            first = next(index for index in itertools.count() if index not in self._marks)
+            summaries[first] = summarise(first)
+            counts.update(dict.fromkeys(summaries[first].marks, missing))
         # In index order, so that the result does not depend on the order of events.
-        troubled = {index: self._troubled[index] for index in sorted(self._troubled)}
+        troubled = {index: summaries[index] for index in sorted(summaries)}
         return Total(
-            +self._counts,
+            counts,
             most_pressing(summary.wait for summary in troubled.values()),
             tuple(failure for summary in troubled.values() for failure in summary.failures),
             {index: each for index, each in troubled.items() if Mark.CURRENT not in each.marks},
         )
 
     def _replace(self, index: int, summary: Summary) -> None:
-        self._counts.subtract(self._marks[index])
+        self._counts.subtract(self._marks.get(index, ()))
         self._marks[index] = *summary.marks, *summary.notes
         self._counts.update(self._marks[index])
         if summary.wait or summary.failures or Mark.CURRENT not in summary.marks:

@@ -70,7 +70,8 @@ def review(
     # With the finalizer, it comes from a backup or an export of a set that was accepted.
     is_new = previous is None and labels.SET_FINALIZER not in pcs.metadata.finalizers
     problems = itertools.chain(
-        size.of_pods(pcs.spec.replicas, template),
+        size.of_pods(pcs.spec.replicas, template, before),
+        size.of_labels(intent, previous),
         naming.check(pcs.metadata, pcs.spec.replicas, template),
         components.check(template, is_new=is_new),
         pod_specs.check(template),

@@ -7,9 +7,18 @@ import orjson
 from grove.api.base import Manifest
 from grove.api.podcliqueset import SetTemplate
 from grove.plan import limits, paths
+from grove.plan.intent import Intent
 from grove.plan.problems import Problem
 
 _INT64 = range(-(2**63), 2**63)
+
+
+def of_spec(spec: Manifest) -> Iterator[Problem]:
+    """The spec may be of any shape."""
+    if isinstance(template := spec.get("template"), dict):
+        yield from of_template(template)
+    if excess := bulk(spec.get("restartedAt")):
+        yield Problem("spec.restartedAt", excess)
 
 
 def of_template(template: Manifest) -> Iterator[Problem]:
@@ -45,7 +54,9 @@ def bulk(value: object) -> str | None:
     )
 
 
-def of_pods(replicas: int, template: SetTemplate) -> Iterator[Problem]:
+def of_pods(
+    replicas: int, template: SetTemplate, previous: SetTemplate | None
+) -> Iterator[Problem]:
     large = [e for e in paths.cliques(template) if e[1].spec.replicas > limits.MAX_CLIQUE_PODS]
     for path, clique in large:
         message = f"{clique.spec.replicas} is past the limit of {limits.MAX_CLIQUE_PODS} pods"
@@ -58,3 +69,45 @@ def of_pods(replicas: int, template: SetTemplate) -> Iterator[Problem]:
     elif replicas > most > 0:
         message = f"{replicas} replicas have {replicas * each} pods, {limit}; use at most {most}"
         yield Problem("spec.replicas", message)
+    if most > 0 and not large:
+        yield from _of_gangs(template, previous)
+
+
+def _of_gangs(template: SetTemplate, previous: SetTemplate | None) -> Iterator[Problem]:
+    """A set that an earlier release accepted past these limits may be edited, but not grow."""
+    size = limits.base_gang(template)
+    before = limits.base_gang(previous) if previous else limits.GangSize(0, 0)
+    if size.is_past_limits:
+        grows = size.cliques > before.cliques or size.pods > before.pods
+        yield Problem(paths.TEMPLATE, gang_excess(size), fatal=grows)
+
+
+def gang_excess(size: limits.GangSize) -> str:
+    count, most, noun = size.pods, limits.MAX_GANG_PODS, "pods"
+    if size.cliques > limits.MAX_GANG_CLIQUES:
+        count, most, noun = size.cliques, limits.MAX_GANG_CLIQUES, "cliques"
+    return (
+        f"a base gang has {count} {noun}, past the limit of {most} in a gang; spread them over "
+        "more replicas of the set, or over a group with a lower minAvailable"
+    )
+
+
+def of_labels(intent: Intent, previous: Intent | None) -> Iterator[Problem]:
+    """A set that an earlier release accepted past this limit may be edited, but not get more."""
+    before = max(_label_counts(previous.template).values(), default=0) if previous else 0
+    for path, count in _label_counts(intent.template).items():
+        if count > max(limits.MAX_LABELS, before):
+            yield Problem(path, _too_many_labels(count))
+    if (
+        count := len(intent.metadata.labels) + len(intent.metadata.annotations)
+    ) > limits.MAX_LABELS:
+        yield Problem("metadata", _too_many_labels(count), external=True)
+
+
+def _label_counts(template: SetTemplate) -> dict[str, int]:
+    cliques = {path: len(c.labels) + len(c.annotations) for path, c in paths.cliques(template)}
+    return cliques | {path: len(group.annotations) for path, group in paths.groups(template)}
+
+
+def _too_many_labels(count: int) -> str:
+    return f"has {count} labels and annotations, and the limit is {limits.MAX_LABELS}; remove some"

@@ -1,0 +1,98 @@
+"""Keeps the lineup of a large base gang for its cliques and scaled gangs, which each read it.
+
+A kept lineup may lack what the gang has gained since, such as new or ready pods. That delays a
+reader only until the gang's own pass, which every gain brings. It is dropped at once on a loss.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from grove.api.core import Pod
+from grove.api.podclique import PodClique
+from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.plan import incarnations
+from grove.plan.backend import Marks
+from grove.plan.blueprint import Blueprint, Replica, set_replica_of
+from grove.plan.environment import Environment
+from grove.plan.handover import ObjectsOf, marks_of
+from grove.plan.lineup import GangKey, Lineup, gang_key_of, lineup_of
+from grove.reconcilers.blueprints import Blueprints
+from grove.reconcilers.cache import Cache
+from grove.reconcilers.changes import relinked
+from grove.runtime.store import Change
+
+_LARGE = 16
+"""Cliques. A smaller lineup is quick to build, and a set may have thousands of them."""
+
+
+@dataclass
+class _Entry:
+    lineup: Lineup
+    marks: Mapping[str, Marks] | None = None
+
+    @cached_property
+    def pod_uids(self) -> set[str]:
+        return {pod.metadata.uid for part in self.lineup.parts for pod in part.pods}
+
+
+class BaseGangs:
+    def __init__(self, cache: Cache, blueprints: Blueprints) -> None:
+        self._cache = cache
+        self._entries: dict[GangKey | None, _Entry] = {}
+        cache.pods.subscribe(self._on_pod)
+        cache.cliques.subscribe(self._on_clique)
+        cache.groups.subscribe(self._on_group)
+        blueprints.subscribe(self.forget)
+
+    def lineup(self, blueprint: Blueprint, replica: Replica) -> Lineup | None:
+        entry = self._entry(blueprint, GangKey(replica))
+        return entry.lineup if entry else None
+
+    def marks(
+        self, blueprint: Blueprint, key: GangKey, objects_of: ObjectsOf, environment: Environment
+    ) -> Mapping[str, Marks]:
+        """By clique, those of a new pod. `key` may be a scaled gang's too."""
+        if (entry := self._entry(blueprint, key)) is None:
+            return {}
+        if entry.marks is None:
+            entry.marks = marks_of(entry.lineup, objects_of, environment)
+        return entry.marks
+
+    def forget(self, replica: Replica) -> None:
+        self._entries.pop(GangKey(replica), None)
+
+    def _entry(self, blueprint: Blueprint, key: GangKey) -> _Entry | None:
+        if key in self._entries:
+            return self._entries[key]
+        if (lineup := lineup_of(blueprint, key, self._cache.gang_objects(key))) is None:
+            return None
+        entry = _Entry(lineup)
+        if key.group_replica is None and len(lineup.members) > _LARGE:
+            self._entries[key] = entry
+        return entry
+
+    def _on_pod(self, change: Change[Pod]) -> None:
+        old, new = change.old, change.new
+        if old and self._entries and (entry := self._entries.get(key := gang_key_of(old))):
+            lost = not (new and new.live) or old.ready > new.ready or relinked(old, new)
+            if lost and old.metadata.uid in entry.pod_uids:
+                del self._entries[key]
+
+    def _on_clique(self, change: Change[PodClique]) -> None:
+        old, new = change.old, change.new
+        if old is None or (entry := self._entries.get(key := gang_key_of(old))) is None:
+            return
+        # A recreation of the whole gang reaches its cliques one by one, and is known already.
+        known = max(incarnations.highest([old]), entry.lineup.parts[0].incarnation)
+        if (
+            new is None
+            or relinked(old, new)
+            or old.spec.replicas != new.spec.replicas
+            or incarnations.highest([new]) > known
+        ):
+            del self._entries[key]
+
+    def _on_group(self, change: Change[PodCliqueScalingGroup]) -> None:
+        for replica in filter(None, map(set_replica_of, change.objects)):
+            self.forget(replica)

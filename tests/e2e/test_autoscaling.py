@@ -1,0 +1,70 @@
+"""The real HorizontalPodAutoscaler controller, with the sandbox's stand-in for the metrics API."""
+
+import pytest
+
+from grove.api import kinds
+from grove.sandbox.metrics_api import CPU
+from tests.support.manifests import clique, group, pcs, pod_spec
+from tests.support.namespace import condition
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.usefixtures("operator")
+
+ONE_CPU = pod_spec(container={"resources": {"requests": {"cpu": "1"}}})
+RANKS = clique("leader", podSpec=ONE_CPU), clique("worker", 3, podSpec=ONE_CPU)
+AT_ONCE = {"behavior": {"scaleDown": {"stabilizationWindowSeconds": 0}}}
+
+
+async def autoscaled_group(ns):
+    scaling = {"minReplicas": 1, "maxReplicas": 9}
+    instances = group("g", "leader", "worker", replicas=2, scaleConfig=scaling)
+    await ns.deploy(pcs(*RANKS, groups=[instances]))
+    await ns.patch(kinds.HPA, "app-0-g", {"spec": AT_ONCE})
+    return kinds.GROUP, "app-0-g"
+
+
+async def autoscaled_set(ns):
+    await ns.deploy(pcs(*RANKS, replicas=2))
+    target = {"apiVersion": kinds.SET.api_version, "kind": kinds.SET.kind, "name": "app"}
+    head = {"apiVersion": kinds.HPA.api_version, "kind": kinds.HPA.kind}
+    spec = {"scaleTargetRef": target, "maxReplicas": 9, **AT_ONCE}
+    await ns.apply(head | {"metadata": {"name": "app"}, "spec": spec})
+    return kinds.SET, "app"
+
+
+@pytest.mark.parametrize("deploy", [autoscaled_group, autoscaled_set])
+@pytest.mark.parametrize(("usage", "expected"), [("400m", 1), ("1600m", 4)], ids=["half", "twice"])
+async def test_two_replicas_of_four_pods_scale_by_their_load(ns, deploy, usage, expected):
+    """The target is the default, 80% of the request."""
+    kind, name = await deploy(ns)
+
+    await ns.kubectl("annotate", "pods", "--all", f"{CPU}={usage}")
+
+    async def decided():
+        autoscaler = await ns.get(kinds.HPA, name)
+        assert condition(autoscaler, "ScalingActive")["status"] == "True"
+        status = autoscaler["status"]
+        assert status["currentReplicas"] == status["desiredReplicas"] == expected
+
+    await eventually(decided)
+    assert (await ns.get(kind, name))["spec"]["replicas"] == expected
+    await ns.progress("app", "Complete")
+    assert len(await ns.pods()) == 4 * expected
+    selected = await ns.selected_by(kind, name)
+    assert [each.rsplit("-", 2)[1:] for each in selected] == [["leader", "0"]] * expected
+
+
+async def test_the_sets_selector_follows_the_first_component_that_has_pods(ns):
+    await ns.deploy(pcs(clique("web", 2), *RANKS, groups=[group("g", "leader", "worker")]))
+
+    async def selects(hostname):
+        assert await ns.selected_by(kinds.SET, "app") == [hostname]
+
+    await selects("app-0-web-0")
+    for target, replicas, hostname in (
+        ("pclq/app-0-web", 0, "app-0-g-0-leader-0"),
+        ("pclq/app-0-g-0-leader", 0, "app-0-g-0-worker-0"),
+        ("pclq/app-0-web", 1, "app-0-web-0"),
+    ):
+        await ns.kubectl("scale", target, f"--replicas={replicas}")
+        await eventually(lambda hostname=hostname: selects(hostname))
