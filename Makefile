@@ -5,7 +5,7 @@ TOOL := $(BIN)/python hack/tools.py
 INSTALLED := $(VENV)/.installed
 
 .PHONY: help demo test kind-e2e rehearse-image chaos lint format generate clean
-.PHONY: bench bench-placement bench-commands bench-failover
+.PHONY: bench bench-placement bench-commands bench-failover bench-tenants
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/make \1 - \2/p' Makefile
@@ -43,6 +43,10 @@ bench-commands: $(INSTALLED) ## Time the grove command on 5,000 pods
 
 bench-failover: $(INSTALLED) ## Time a change of leader, and count the requests that fail
 	$(BIN)/python -m hack.bench.failover
+
+bench-tenants: $(INSTALLED) ## Measure what the largest sets cost other tenants
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m hack.bench.tenants
 
 lint: $(INSTALLED) ## Check style, types, the import rule, generated files, the chart and scripts
 	$(BIN)/ruff check .

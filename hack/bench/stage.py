@@ -5,7 +5,7 @@ import json
 import re
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +15,7 @@ import psutil
 from grove.api.kinds import Kind
 from grove.runtime.api import Api
 from grove.runtime.store import Change
-from grove.sandbox.cluster import Sandbox, open_sandbox
+from grove.sandbox.cluster import GROVE, Sandbox, open_sandbox
 from grove.sandbox.processes import Process
 from tests.support.audit import Audit, times_of
 from tests.support.waiting import eventually
@@ -55,12 +55,12 @@ class Stage:
     def is_complete(self, pods: int) -> bool:
         return self._pods == self._ready == pods
 
-    async def start_operator(self) -> float:
+    async def start_operator(self, program: Sequence[str | Path] = GROVE) -> float:
         """With webhooks and election. Returns the seconds until its controllers run."""
         config, started = self.sandbox.folder / "config.json", time.monotonic()
         config.write_text(json.dumps(_CONFIG))
         (self.sandbox.folder / "operator.log").unlink(missing_ok=True)
-        self.contender = self.sandbox.start_operator(config)
+        self.contender = self.sandbox.start_operator(config, program)
         await self.says('"Started"')
         seconds = time.monotonic() - started
         await self.sandbox.wait_for_admission(self.contender)

@@ -10,7 +10,17 @@ from grove.backends.kai.api import POD_GROUP
 from grove.runtime import errors
 from grove.runtime.objects import Key
 from grove.webhooks.configurations import VALIDATING, VALIDATION
-from tests.support.manifests import EVERY_SCHEDULER, clique, group, on_kai, pcs, pod_spec
+from tests.support.manifests import (
+    EACH,
+    EVERY_SCHEDULER,
+    claim_template,
+    clique,
+    group,
+    on_kai,
+    pcs,
+    pod_spec,
+    sharing,
+)
 from tests.support.namespace import QUOTA, condition, tags, uids
 
 OPTIONS = {"config": {"scheduler": EVERY_SCHEDULER}, "webhooks": True}
@@ -186,3 +196,14 @@ async def test_the_webhook_tells_a_caller_without_its_token_nothing(ns, operator
         assert answer == await ask(guess, "absent")
         assert answer[0] == 403
     assert await ask(url, ns.name) != await ask(url, "absent")
+
+
+async def test_claims_are_made_only_a_little_ahead_of_their_pods(ns, new_namespace):
+    await ns.limit(pods="2")
+    worker = clique("w", 10_000, minAvailable=10_000) | sharing(("gpu", EACH))
+
+    await ns.apply(pcs(worker, resourceClaimTemplates=[claim_template("gpu")]))
+
+    await ns.progress("app", "WriteFailed", "exceeded quota")
+    await (await new_namespace()).run_a_canary()
+    await ns.has_exactly(kinds.CLAIM, [f"app-0-w-{index}-gpu" for index in range(33)])

@@ -3,7 +3,7 @@
 import pytest
 
 from grove.api import kinds, labels
-from tests.support.manifests import clique, pcs
+from tests.support.manifests import clique, group, pcs
 from tests.support.mutation import change_freeze, overwriting
 from tests.support.namespace import uids
 from tests.support.waiting import eventually
@@ -86,3 +86,23 @@ async def test_a_pod_that_a_policy_refused_is_tried_again(ns):
         await ns.says(kinds.GANG, "app-0", "Ready", "False")
 
     await ns.replaced(before, ["app-0-w-0"])
+
+
+async def test_an_instance_keeps_its_pods_when_a_rank_loses_its_label(ns):
+    ranks = group("g", "w", recoveryPolicy="RecreateOnPodFailure")
+    await ns.deploy(pcs(clique("w", 2), groups=[ranks]))
+    before = await ns.pods()
+
+    async def has_roster():
+        member = await ns.get(kinds.CLIQUE, "app-0-g-0-w")
+        return labels.ROSTER in member["metadata"]["annotations"]
+
+    for pod in before.values():
+        await eventually(has_roster)
+        relabelled = {"metadata": {"labels": {labels.MANAGED_BY: "platform"}}}
+        await ns.patch(kinds.POD, pod["metadata"]["name"], relabelled)
+        await ns.ready_pods(before)
+
+    await ns.progress("app", "Complete")
+    assert len(ns.pod_writes("create")) == 2
+    assert uids(await ns.pods()) == uids(before)

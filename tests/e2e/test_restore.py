@@ -140,3 +140,17 @@ async def test_a_set_that_was_orphaned_can_come_back_with_another_role(ns):
     await ns.deploy(pcs(clique("a"), clique("b")))
 
     assert before.items() < uids(await ns.pods()).items()
+
+
+async def test_what_was_held_at_a_limit_keeps_its_pods(ns, new_namespace):
+    await ns.deploy(served())
+    await ns.kubectl("scale", "pcs/app", "pclq/app-0-router", "pcsg/app-0-g", "--replicas=999999")
+    for kind, name in (kinds.CLIQUE, "app-0-router"), (kinds.GROUP, "app-0-g"):
+        await ns.progress(name, "LimitExceeded", kind=kind)
+    target = await new_namespace()
+
+    pods = await restore(ns, target, SET_LAST)
+
+    await target.progress("app", "InvalidSpec", "999999 replicas")
+    await target.says(kinds.SET, "app", "Available", "True")
+    assert uids(await target.ready_pods(pods)) == uids(pods)

@@ -20,7 +20,7 @@ from grove.runtime.objects import Key
 from grove.sandbox.cluster import open_sandbox
 from grove.webhooks import pki, renewal
 from grove.webhooks.configurations import DEFAULTING, MUTATING, VALIDATING, VALIDATION
-from tests.support import chart, monitoring
+from tests.support import chart, monitoring, release
 from tests.support.audit import Audit
 from tests.support.installation import open_installation, streaming
 from tests.support.manifests import EXPLICIT, ROOT, clique, gpus, pcs
@@ -290,6 +290,21 @@ async def test_upgrade_rollback_and_uninstall_restart_no_workload(installation, 
     assert uids(workload).items() <= uids(await ns.pods()).items()
     kinds_of_the_chart = ",".join({kind for kind, _ in await chart.render()})
     assert await sandbox.kubectl("get", kinds_of_the_chart, "-A", "-l", "release=grove") == ""
+
+
+async def test_helm_upgrades_from_the_last_release_and_fails_no_request(installation, ns):
+    if installation.values:
+        await installation.uninstall()
+    released = VALUES | {"image": {"tag": release.TAG}}
+    folder = release.path("manifests/chart")
+    await installation.helm("install", "grove", folder, "--skip-crds", values=released)
+    old = await installation.settled()
+
+    async with streaming(ns) as stream:
+        await installation.deploy("upgrade", VALUES)
+        await eventually(lambda: [pod.exit_code for pod in old] == [0, 0])
+
+    assert stream.failures == []
 
 
 async def test_with_manual_certificates_it_follows_the_files_and_writes_nothing(installation, ns):

@@ -11,7 +11,7 @@ from grove.plan.lineup import GangObjects, lineup_of
 from grove.plan.rollout.components import components
 from grove.plan.status.clique import clique_status
 from grove.plan.validation import MAX_PROBLEMS
-from tests.support.manifests import clique, group, pcs, pod_spec
+from tests.support.manifests import EACH, clique, group, pcs, pod_spec, sharing
 from tests.support.simulation import Simulation
 from tests.support.views import (
     ENVIRONMENT,
@@ -59,6 +59,10 @@ def wide(replicas, image="m:1"):
     return pcs(clique("a", image=image), groups=[instances])
 
 
+def shared(count):
+    return pcs(clique("a") | sharing(*((f"t{n}", EACH) for n in range(count))))
+
+
 def labelled(count):
     return pcs(clique("a", labels={f"l{n}": "" for n in range(count)}))
 
@@ -75,9 +79,9 @@ def labelled(count):
             "use at most 5000",
         ),
         (
-            pcs(clique("a", 0), replicas=150_000),
-            pcs(clique("a", 0), replicas=150_001),
-            "spec.replicas: 150001 replicas",
+            pcs(clique("a", 0), replicas=10_000),
+            pcs(clique("a", 0), replicas=10_001),
+            "spec.replicas: the set has 10001 cliques and groups at zero, past the limit of 10000",
         ),
         (grouped(15_000), grouped(15_001), "spec.template: one replica has 150010 pods"),
         (grouped(0), grouped(0, minAvailable=2**31 - 1), "spec.template: one replica has"),
@@ -86,6 +90,7 @@ def labelled(count):
             pcs(clique("a", 5000), clique("b", 5001)),
             "spec.template: a base gang has 10001 pods, past the limit of 10000 in a gang",
         ),
+        (shared(32), shared(33), "cliques[0].resourceSharing: has 33 entries, and the limit is 32"),
         (wide(1000), wide(1001), "spec.template: a base gang has 1001 cliques, past the limit"),
         (labelled(1000), labelled(1001), "cliques[0]: has 1001 labels and annotations"),
         (heavy(1_000_000), heavy(2**20), "spec.template: takes 1048"),
@@ -101,6 +106,7 @@ def labelled(count):
         "group",
         "minimum",
         "gang pods",
+        "sharing",
         "gang cliques",
         "labels",
         "bytes",

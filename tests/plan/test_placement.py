@@ -6,6 +6,7 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.plan.placement.pins import Record, pinned
+from grove.plan.placement.rounds import Round
 from grove.plan.placement.shapes import PREFERRED, REQUIRED
 from grove.plan.placement.units import Pins
 from tests.support.datacenter import Datacenter
@@ -638,3 +639,21 @@ def test_pins_add_to_a_pods_own_affinity_and_take_nothing_from_it():
         REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [own, zone]}, {}]},
         PREFERRED: [wish, {"weight": 100, "preference": {"matchExpressions": [rack]}}],
     }
+
+
+def test_a_gang_whose_search_crashes_holds_up_no_other(monkeypatch):
+    def find(self, options, tried):
+        if any("bad" in pod for pod, _ in options[0].everything()):
+            raise OverflowError("a bug")
+        return search(self, options, tried)
+
+    search = Round.find
+    monkeypatch.setattr(Round, "find", find)
+    datacenter = Datacenter()
+    bad, good = datacenter.add(workers(2, "bad")), datacenter.add(workers(2, "good"))
+
+    datacenter.settle()
+
+    assert bad.says("Progressing") == ("True", "WaitingForRoom")
+    assert "a bug" in bad.pcs.status.condition("Progressing").message
+    assert good.says("Progressing") == ("True", "Complete")

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import random
 
 from grove.runtime.controller import Controller, Refused
 from tests.support.virtual_time import clock, virtual_time
@@ -29,7 +30,7 @@ async def passes_of(keys, refusal, seconds):
 async def test_a_thousand_refused_keys_cost_a_few_passes_in_each_period():
     passes = await passes_of(range(1000), lambda _: Refused("quota"), 660)
 
-    assert len([time for time, _ in passes if time > 60]) == 4 * 600 / 15
+    assert len([time for time, _ in passes if time > 60]) == 2 * 600 / 15
 
 
 @virtual_time
@@ -59,3 +60,12 @@ async def test_a_refused_pass_keeps_its_timer():
     passes = await passes_of(range(100), lambda key: Refused("quota", 7 if key == 99 else None), 8)
 
     assert [time for time, key in passes if key == 99] == [0, 7]
+
+
+@virtual_time
+async def test_keys_whose_causes_alternate_do_not_wake_each_other():
+    chance = random.Random(1)
+
+    passes = await passes_of(range(32), lambda _: Refused(chance.randrange(3)), 660)
+
+    assert len([time for time, _ in passes if time > 60]) <= 3 * 2 * (600 / 15 + 1)

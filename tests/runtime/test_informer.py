@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from grove.api import kinds
 from grove.api.core import Builtin
 from grove.api.kinds import Kind
 from grove.runtime import errors
@@ -164,6 +165,16 @@ async def test_a_cache_that_cannot_fill_ends_the_manager(
     with pytest.raises(ManagerError, match=complaint):
         await manager.run(asyncio.Event())
     assert not manager.started.is_set()
+
+
+async def test_a_list_that_times_out_is_asked_for_in_smaller_pages(proxy, proxied_client):
+    proxy.faults.append(Fault("GET", "limit=500", status=504, times=1000))
+    informer = Informer(Api(proxied_client, kinds.NAMESPACE, Builtin))
+
+    async with running(informer.run()):
+        await eventually(informer.synced.is_set)
+
+    assert informer.get(Key("", "default"))
 
 
 async def test_an_optional_informer_follows_a_kind_that_comes_and_goes(sandbox):

@@ -23,7 +23,7 @@ from grove.runtime.api import Api
 from grove.runtime.objects import Key, key_of
 from grove.sandbox.control_plane import private_address
 from grove.sandbox.kubelet import HOLD
-from tests.support import entrypoint
+from tests.support import entrypoint, release
 from tests.support.manifests import ROOT
 from tests.support.namespace import CONFIG_MAP
 from tests.support.operator import new_token
@@ -136,6 +136,8 @@ class OperatorPod:
             **{name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
             **{each["name"]: each["value"] for each in container.get("env", ())},
         }
+        if container["image"].endswith(f":{release.TAG}"):
+            environment["PYTHONPATH"] = str(release.path("src"))
         command = [sys.executable, "-P", entrypoint.__file__, *arguments, *flags]
         name = f"{self.name}.{container['name']}.{self.restarts}"
         self.process = self._sandbox.processes.start(name, command, environment)

@@ -9,6 +9,8 @@ from tempfile import TemporaryDirectory
 from tests.support.manifests import ROOT
 
 COMMIT = "add503a"
+TAG = "released"
+"""An operator pod with this image tag runs the release."""
 
 
 @cache

@@ -41,6 +41,13 @@ class Compact:  # noqa: PLW1641 (A mapping has no hash either.)
         """Callers may get the same mapping, and must not change it."""
         return _parse(self._pieces)
 
+    def mentions(self, text: bytes) -> bool:
+        return any(text in piece.text for piece in self._pieces)
+
+    def __len__(self) -> int:
+        """The bytes of its text."""
+        return sum(len(piece.text) for piece in self._pieces)
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Compact):
             return NotImplemented

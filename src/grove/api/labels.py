@@ -55,6 +55,7 @@ LAST_RECOVERY = "grove.io/last-recovery"
 ROSTER = "grove.io/roster"
 PLACEMENT = "grove.io/placement"
 FIRST_COMPONENT = "grove.io/first-component"
+HELD_REPLICAS = "grove.io/held-replicas"
 SETTLED = "grove.io/settled-generation-hash"
 RESTARTED_AT = "grove.io/restarted-at"
 UNPROTECTED = "grove.io/disable-managed-resource-protection"
@@ -66,7 +67,7 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 FIXED = (MNNVL_GROUP, MNNVL_SCOPE)
 """Annotations of a set that count as part of its template, and are stored in its revisions."""
 
-RECORDS = frozenset({LAST_RECOVERY, ROSTER})
+RECORDS = frozenset({LAST_RECOVERY, ROSTER, HELD_REPLICAS})
 """Bookkeeping that is no part of an object's desired state, and is left as it is."""
 
 BOOKKEEPING = frozenset(

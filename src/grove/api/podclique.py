@@ -47,6 +47,12 @@ class PodCliqueSpec(Model):
     def pod_spec(self) -> Manifest:
         return self.compact_pod_spec.manifest()
 
+    def manifest(self) -> Manifest:
+        """It shares the pod spec, which would be slow to copy and must not be changed."""
+        fields = self.model_dump(mode="json", exclude_none=True, exclude={"compact_pod_spec"})
+        first = {"roleName": fields["roleName"]} if "roleName" in fields else {}
+        return first | {"podSpec": self.pod_spec} | fields
+
     @property
     def quorum(self) -> int:
         """`minAvailable`, lowered to `replicas`: scaling in on purpose is not a failure."""

@@ -150,6 +150,11 @@ class Blueprint:
         return Site(self.intent, () if settled else tuple(each.template for each in self.earlier))
 
     @cached_property
+    def template_bytes(self) -> int:
+        """Of its pod specs, as JSON."""
+        return sum(len(each.spec.compact_pod_spec) for each in self.template.cliques)
+
+    @cached_property
     def is_past_gang_limits(self) -> bool:
         """Only a set that an earlier release accepted can be. It keeps what it has."""
         return limits.base_gang(self.template).is_past_limits

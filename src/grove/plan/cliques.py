@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from grove.api import kinds, labels, names
-from grove.api.compact import Compact
 from grove.api.meta import Owner, is_open
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, StartupType
@@ -219,10 +218,10 @@ def _clique(
         own_labels[labels.BASE_GANG] = place.base_gang_of(template)
 
     resolved = {"replicas": replicas, "starts_after": parents_of(place, template)}
-    spec = template.spec.model_copy(update=resolved | {"compact_pod_spec": Compact(pod_spec)})
+    spec = template.spec.model_copy(update=resolved)
     return Child(
         name,
-        spec.manifest(),
+        spec.manifest() | {"podSpec": pod_spec},
         own_labels,
         annotations | {labels.TEMPLATE_REPLICAS: str(template.spec.replicas)},
         inherited_labels=version.labels,

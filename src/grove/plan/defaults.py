@@ -43,7 +43,8 @@ def _clique(clique: CliqueTemplate, kept_minimum: int | None, *, least: bool) ->
     spec = clique.spec
     usual = 1 if least else max(spec.replicas, 1)
     min_available = (kept_minimum or usual) if spec.min_available is None else spec.min_available
-    pod_spec = without_nulls(spec.pod_spec)
+    may_have_nulls = spec.compact_pod_spec.mentions(b"null")  # Far quicker than a walk.
+    pod_spec = without_nulls(spec.pod_spec) if may_have_nulls else dict(spec.pod_spec)
     for key, default in POD_SPEC_DEFAULTS.items():
         if pod_spec.get(key, "") == "":
             pod_spec[key] = default

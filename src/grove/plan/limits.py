@@ -8,6 +8,10 @@ MAX_CLIQUES = 100
 MAX_CLIQUE_PODS = 10_000
 MAX_SET_PODS = 150_000
 """The most that Kubernetes supports in a whole cluster."""
+MAX_EMPTY_COMPONENTS = 10_000
+"""Cliques and groups of a set that the template has at zero. No quota on pods bounds them."""
+MAX_SHARING = 32
+"""Entries of one `resourceSharing`. Each may mean a claim for every pod."""
 MAX_GANG_PODS = 10_000
 """A PodGang lists its pods, and etcd stores no object of more than 1.5 MiB."""
 MAX_GANG_CLIQUES = 1_000
@@ -23,13 +27,18 @@ MAX_NESTING = 32
 
 
 def most_set_replicas(template: SetTemplate) -> int:
-    return MAX_SET_PODS // pods_per_replica(template)
+    most, empty = MAX_SET_PODS // pods_per_replica(template), empty_per_replica(template)
+    return min(most, MAX_EMPTY_COMPONENTS // empty) if empty else most
 
 
 def most_group_replicas(template: SetTemplate, set_replicas: int, group: GroupTemplate) -> int:
     """For one group object, with all else at the size that the template gives it."""
     pods = sum(_pods(each) for each in template.cliques if each.name in group.clique_names)
-    return _copies(group) + _room(template, set_replicas) // max(1, pods)
+    more = _room(template, set_replicas) // max(1, pods)
+    if empty := sum(not c.spec.replicas for c in template.cliques if c.name in group.clique_names):
+        room = MAX_EMPTY_COMPONENTS - set_replicas * empty_per_replica(template)
+        more = min(more, max(0, room) // empty)
+    return _copies(group) + more
 
 
 def most_clique_replicas(template: SetTemplate, set_replicas: int, clique: CliqueTemplate) -> int:
@@ -64,6 +73,13 @@ def pods_per_replica(template: SetTemplate) -> int:
     groups = template.pod_clique_scaling_groups
     copies = {name: _copies(group) for group in groups for name in group.clique_names}
     return max(1, sum(_pods(each) * copies.get(each.name, 1) for each in template.cliques))
+
+
+def empty_per_replica(template: SetTemplate) -> int:
+    groups = template.groups_by_member()
+    empty = (each.name for each in template.cliques if not each.spec.replicas)
+    cliques = sum(groups[name].replicas if name in groups else 1 for name in empty)
+    return cliques + sum(not group.replicas for group in template.pod_clique_scaling_groups)
 
 
 def held(wanted: int, most: int, last: int) -> int:

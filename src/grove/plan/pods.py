@@ -66,6 +66,8 @@ def plan_pods(
         # Guarded, since a duplicate that was ungated meanwhile may be the one to keep.
         yield from (Delete(kinds.POD, pod.metadata, if_unchanged=True) for pod in duplicates)
         yield from (Delete(kinds.POD, pod.metadata) for pod in (*surplus, *due.values()))
+        # Before the creations, of which a quota may refuse more than one pass makes.
+        yield from _relabelling(clique, holders, lowest)
         free = (index for index in itertools.count() if index not in holders)
         if new_marks is not None:
             for index in itertools.takewhile(is_equipped, itertools.islice(free, vacancies)):
@@ -75,7 +77,6 @@ def plan_pods(
                 )
                 dispensable = new_marks.spec.keys() & set(GROUP_FIELDS)
                 yield Create(kinds.POD, pod, dispensable, dry_run_first=was_unrecognisable)
-        yield from _relabelling(clique, holders, lowest)
 
     waiting = (_replaceable_at(pod) for index, pod in finished.items() if index not in due)
     return Plan(writes(), min(waiting, default=None))

@@ -2,24 +2,42 @@
 
 from typing import TypeVar
 
+from grove.api import labels
+from grove.api.meta import Owner
 from grove.api.podclique import PodClique
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan import limits
 from grove.plan.blueprint import Blueprint, set_replica_of
 from grove.plan.status.progress import Reason, Wait
+from grove.plan.writes import Update, Write, annotating
 
 T = TypeVar("T", PodClique, PodCliqueScalingGroup)
 
 
 def held_group(blueprint: Blueprint, group: PodCliqueScalingGroup) -> PodCliqueScalingGroup:
-    size = limits.held(group.spec.replicas, _most(blueprint, group), group.status.replicas)
-    return _resized(group, size)
+    return _held(blueprint, group, group.status.replicas)
 
 
 def held_clique(blueprint: Blueprint, clique: PodClique) -> PodClique:
     status = clique.status
     last = status.replicas if status.accepted_replicas is None else status.accepted_replicas
-    return _resized(clique, limits.held(clique.spec.replicas, _most(blueprint, clique), last))
+    return _held(blueprint, clique, last)
+
+
+def held_record(owner: Owner, wanted: int, held: int) -> list[Write]:
+    """Note the size that an object is held at. The status has it too, but backups leave it out."""
+    value = None if held == wanted else str(held)
+    if owner.metadata.annotations.get(labels.HELD_REPLICAS) == value:
+        return []
+    return [Update(owner.kind, owner.metadata, annotating({labels.HELD_REPLICAS: value}))]
+
+
+def _held(blueprint: Blueprint, scaled: T, last: int) -> T:
+    most = _most(blueprint, scaled)
+    if not (last or scaled.status.observed_generation):  # It may come from a backup.
+        recorded = labels.parse_index(scaled.metadata.annotations.get(labels.HELD_REPLICAS))
+        last = most if recorded is None else recorded
+    return _resized(scaled, limits.held(scaled.spec.replicas, most, last))
 
 
 def excess(blueprint: Blueprint, scaled: PodClique | PodCliqueScalingGroup) -> Wait | None:

@@ -119,4 +119,6 @@ class Blueprints:
 
 
 def _to_begin(blueprint: Blueprint) -> int:
-    return 0 if blueprint.is_past_gang_limits else blueprint.replicas
+    """A set that an earlier release accepted past a limit is not taken further past it."""
+    most = 0 if blueprint.is_past_gang_limits else limits.most_set_replicas(blueprint.template)
+    return min(blueprint.replicas, most)

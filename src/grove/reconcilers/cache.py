@@ -131,6 +131,9 @@ class Cache:
         """With those that it is about to adopt, which must not be taken for lost."""
         return [*self.pods_of(clique), *self.orphaned_pods_of[key_of(clique)]]
 
+    def pod_named(self, key: Key) -> Pod | None:
+        return self.pods.get(key) or self.mislabelled_pods.get(key)
+
     def pods_under(self, cliques: Index[Key, PodClique], key: Key) -> Iterator[Pod]:
         for clique in cliques[key]:
             yield from self.pods_of(clique)

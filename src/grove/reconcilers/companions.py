@@ -7,16 +7,25 @@ from grove.api import kinds
 from grove.api.core import Pod
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta, Owner
+from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet
 from grove.plan.blueprint import Replica, group_replica_of
-from grove.plan.companions.homes import Holder, Home, Household, home_of, kind_of
+from grove.plan.companions.homes import (
+    INDICES_AHEAD,
+    Holder,
+    Home,
+    Household,
+    home_of,
+    indices_due,
+    kind_of,
+)
 from grove.plan.companions.stock import Stock
 from grove.plan.feature import Action, Feature, Source
 from grove.plan.status.conditions import Failure
 from grove.plan.writes import Write, earliest
-from grove.reconcilers.cache import set_key_of
+from grove.reconcilers.cache import controlling_clique, set_key_of
 from grove.reconcilers.changes import GATHER, edited, relinked
-from grove.reconcilers.context import Context, new_controller, now, seconds_until
+from grove.reconcilers.context import Context, now, seconds_until
 from grove.reconcilers.templates import Templates
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
@@ -33,7 +42,7 @@ class CompanionReconciler:
         self._at = {kind: store.index(home_of) for kind, store in stores.items()}
         self._templates = Templates(context.client)
         self._users: dict[tuple[Kind, Key], dict[str, Pod]] = {}
-        self.controller = new_controller("companions", self.reconcile, workers)
+        self.controller = context.controller("companions", self.reconcile, workers, _set_key)
         for store in stores.values():
             self.controller.watch(store, home_of, when=edited)
         cache.pods.subscribe(self._on_pod)
@@ -66,7 +75,9 @@ class CompanionReconciler:
         holder, store = self._holder(home), self._stores[feature.kind]
         governed = holder is not None and blueprints.governing(holder) is not None
         the_set, blueprint = pcs.metadata if pcs else None, blueprints.get(_set_key(home))
-        household = Household(home.kind, home.number, the_set, blueprint, holder, governed)
+        own = self._cache.pods_and_orphans_of(holder) if isinstance(holder, PodClique) else []
+        indices = indices_due(own, self._at[feature.kind][home])
+        household = Household(home.kind, home.number, the_set, blueprint, holder, governed, indices)
         wanted = household.wanted(feature)
         named = filter(None, (store.get(Key(home.namespace, each.name)) for each in wanted))
         live = {o.metadata.name: o.metadata for o in (*self._at[feature.kind][home], *named)}
@@ -119,6 +130,10 @@ class CompanionReconciler:
 
     def _on_pod(self, change: Change[Pod]) -> None:
         pod, uid = change.objects[-1], change.objects[-1].metadata.uid
+        if change.old is None and pod.spec.resource_claims and pod.index:
+            clique = self._cache.cliques.get(controlling_clique(pod) or Key("", ""))
+            if clique and clique.spec.replicas > INDICES_AHEAD:
+                self._enqueue([home_of(pod)], GATHER)
         for feature in self._features if pod.spec.resource_claims else ():
             for name in filter(None, map(feature.reference, pod.spec.resource_claims)):
                 key = Key(pod.metadata.namespace, name)

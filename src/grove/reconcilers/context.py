@@ -29,11 +29,13 @@ from grove.runtime.client import Client
 from grove.runtime.controller import Controller, Requeue
 from grove.runtime.events import EventRecorder
 from grove.runtime.objects import Key, key_of
+from grove.runtime.serialiser import Serialiser
 
 K = TypeVar("K", bound=Hashable)
 
 # What ends a failure, such as a claim template that is created, may not be watched.
 _MAX_BACKOFF = 30
+_LARGE_TEMPLATE = 128 * 1024
 
 
 class Context:
@@ -53,7 +55,31 @@ class Context:
         self.base_gangs = BaseGangs(self.cache, self.blueprints)
         self.set_failures = FailureBoard()
         self.group_failures = FailureBoard()
+        self._serialiser = Serialiser()
         self._environment = environment
+
+    def controller(
+        self,
+        name: str,
+        reconcile: Callable[[K], Awaitable[Requeue | None]],
+        workers: int,
+        set_of: Callable[[K], Key | None],
+    ) -> Controller[K]:
+        """One whose keys belong to sets.
+
+        Each object of a set with a very large template costs Grove and the API server much CPU.
+        So a namespace has one pass of such sets at a time.
+        """
+
+        def group_of(key: K) -> str | None:
+            set_key = set_of(key)
+            blueprint = self.blueprints.get(set_key) if set_key else None
+            is_large = blueprint is not None and blueprint.template_bytes > _LARGE_TEMPLATE
+            return set_key.namespace if set_key and is_large else None
+
+        controller = new_controller(name, reconcile, workers)
+        controller.serialise(self._serialiser, group_of)
+        return controller
 
     def environment(self) -> Environment:
         if (facts := self.surroundings.facts()) is not self._environment.facts:

@@ -18,7 +18,8 @@ from grove.plan.slow_start import SlowStart
 from grove.plan.writes import Plan
 from grove.reconcilers.cache import parent_key, set_key_of
 from grove.reconcilers.changes import GATHER, edited, pod_changed, reborn, relinked
-from grove.reconcilers.context import Context, new_controller, now, seconds_until
+from grove.reconcilers.context import Context, now, seconds_until
+from grove.reconcilers.vanished import VanishedPods
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
 from grove.runtime.objects import Key, key_of
@@ -30,8 +31,11 @@ class GroupReplicaReconciler:
     def __init__(self, context: Context, workers: int) -> None:
         self._context = context
         self._cache = cache = context.cache
+        self._vanished = VanishedPods(cache, self._replica_if_watched)
         self._starts: dict[Key, SlowStart] = {}
-        self.controller = new_controller("podcliquescalinggroup-replica", self.reconcile, workers)
+        self.controller = context.controller(
+            "podcliquescalinggroup-replica", self.reconcile, workers, self._set_of
+        )
         self.controller.watch(cache.cliques, group_replica_of, when=edited)
         cache.pods.subscribe(self._on_pod)
         cache.pods.subscribe(self._on_child)
@@ -40,6 +44,7 @@ class GroupReplicaReconciler:
         context.blueprints.subscribe(self._on_blueprint)
 
     async def reconcile(self, replica: Replica) -> Requeue | None:
+        await self._vanished.confirm(replica)
         context, outcome, ranks = self._context, Outcome(), Plan()
         group = self._cache.groups.get(parent_key(replica))
         if group is not None and (blueprint := context.blueprints.governing(group)):
@@ -47,12 +52,16 @@ class GroupReplicaReconciler:
                 blueprint, group, replica.number, self._cache.members_in[replica]
             )
             await context.writer.apply(Owner(kinds.GROUP, group.metadata), writes, outcome)
-            if not outcome.stale:
+            if not (outcome.stale or replica in self._vanished):
                 ranks = self._plan_ranks(blueprint, group, replica)
                 await context.writer.apply(blueprint.owner, ranks.writes, outcome)
                 context.meters.terminated(blueprint.metadata, "pod_failure", outcome.done)
         context.group_failures.post(parent_key(replica), replica, outcome.failures)
         return outcome.conclude(seconds_until(ranks.look_again))
+
+    def _set_of(self, replica: Replica) -> Key | None:
+        group = self._cache.groups.get(parent_key(replica))
+        return set_key_of(group) if group else None
 
     def _plan_ranks(
         self, blueprint: Blueprint, group: PodCliqueScalingGroup, replica: Replica
@@ -62,15 +71,19 @@ class GroupReplicaReconciler:
             return Plan()
         members, incarnation = cache.members_in[replica], incarnations.of(group)
         crew = Crew(place, group.metadata, members, cache.pods_and_orphans_of, incarnation)
-        return plan_ranks(crew, lambda name: cache.pods.get(Key(replica.namespace, name)), now())
+        return plan_ranks(crew, lambda name: cache.pod_named(Key(replica.namespace, name)), now())
+
+    def _replica_if_watched(self, pod: Pod) -> Replica | None:
+        """The pod's group replica, if its set has a group that watches its ranks."""
+        replica, set_key = group_replica_of(pod), set_key_of(pod)
+        blueprint = self._context.blueprints.get(set_key) if replica and set_key else None
+        return replica if blueprint and any(map(watches_ranks, blueprint.groups)) else None
 
     def _on_pod(self, change: Change[Pod]) -> None:
-        old, new, pod = change.old, change.new, change.objects[0]
-        replica, set_key = group_replica_of(pod), set_key_of(pod)
-        if replica is None or set_key is None or (old and new and not pod_changed(old, new)):
+        old, new = change.old, change.new
+        if old and new and not pod_changed(old, new):
             return
-        blueprint = self._context.blueprints.get(set_key)
-        if blueprint and any(map(watches_ranks, blueprint.groups)):
+        if replica := self._replica_if_watched(change.objects[0]):
             lost = old is not None and old.live and not (new and new.live)
             priority, delay = (Priority.HIGH, 0) if lost else (Priority.NORMAL, GATHER)
             self.controller.queue.add(replica, priority, delay=delay)

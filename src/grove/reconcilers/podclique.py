@@ -1,7 +1,6 @@
 """PodClique: one pod for each index."""
 
 from datetime import datetime
-from functools import partial
 
 from grove.api import kinds, labels
 from grove.api.core import Builtin, Pod
@@ -16,14 +15,17 @@ from grove.plan.companions.homes import home_of
 from grove.plan.gates import has_its_pods
 from grove.plan.lineup import GangKey, gang_key_of
 from grove.plan.pods import plan_pods
+from grove.plan.sizes import held_clique, held_record
 from grove.plan.status.clique import CliqueReport
+from grove.plan.status.conditions import Failure
 from grove.plan.status.progress import is_on_its_way
 from grove.plan.writes import Create, Delete, Update, Write, earliest, finalizer_writes
 from grove.reconcilers import reporting
-from grove.reconcilers.cache import controlling_clique, orphans_clique
+from grove.reconcilers.cache import controlling_clique, orphans_clique, set_key_of
 from grove.reconcilers.changes import GATHER, pod_changed, relinked
-from grove.reconcilers.context import Context, new_controller, now, seconds_until
+from grove.reconcilers.context import Context, now, seconds_until
 from grove.reconcilers.tempo import RECONSIDER
+from grove.reconcilers.vanished import VanishedPods
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
 from grove.runtime.objects import Key, key_of
@@ -36,7 +38,9 @@ class CliqueReconciler:
         self._context = context
         self._cache = cache = context.cache
         self._uncertain: set[Key] = set()
-        self.controller = new_controller("podclique", self.reconcile, workers)
+        self._lost_pods: set[Key] = set()
+        self._vanished = VanishedPods(cache, controlling_clique)
+        self.controller = context.controller("podclique", self.reconcile, workers, self._set_of)
         self.controller.watch(cache.cliques, key_of, when=context.writer.disturbed)
         self.controller.watch(
             cache.pods, controlling_clique, when=pod_changed, delay=context.tempo.gather
@@ -56,8 +60,10 @@ class CliqueReconciler:
             await self._cache.pods.list_live(key.namespace, {labels.CLIQUE: key.name})
             self._uncertain.remove(key)
 
+        await self._vanished.confirm(key)
         context, clique = self._context, self._cache.cliques.get(key)
         if clique is None:
+            self._lost_pods.discard(key)
             return None
         owner = Owner(kinds.CLIQUE, clique.metadata)
         if clique.metadata.terminating:
@@ -67,10 +73,19 @@ class CliqueReconciler:
         if blueprint is None:
             return None
 
-        pods, marks = self._cache.pods_of(clique), partial(self._marks, blueprint, clique)
+        size = held_clique(blueprint, clique).spec.replicas
+        record = held_record(owner, clique.spec.replicas, size)
+        if record and (await context.writer.apply(owner, record)).done:
+            return Requeue()
+        outcome = self._standing_refusal(clique)
+
+        def marks() -> Marks | None:
+            return None if outcome.failures else self._marks(blueprint, clique)
+
+        pods = self._cache.pods_of(clique)
         plan = plan_pods(blueprint, clique, pods, marks, context.environment(), now())
         writes = self._legacy(key, owner) or self._mislabelled(owner)
-        outcome = await context.writer.apply(owner, writes or plan.writes)
+        await context.writer.apply(owner, writes or plan.writes, outcome)
         if outcome.uncertain:
             self._uncertain.add(key)
         if outcome.complete and any(isinstance(write, Create) for write in outcome.done):
@@ -79,6 +94,25 @@ class CliqueReconciler:
 
         report_again = None if outcome.stale else await self._report(blueprint, clique, outcome)
         return outcome.conclude(seconds_until(earliest((plan.look_again, report_again))))
+
+    def _standing_refusal(self, clique: PodClique) -> Outcome:
+        """If its pods were refused and nothing has changed, it waits for its turn to try again.
+
+        Thousands of cliques may be refused, and need not all ask again after a restart or an edit.
+        """
+        key, status, outcome = key_of(clique), clique.status, Outcome()
+        is_due = self.controller.refused.take_turn(key)
+        # A pod that has gone, or is going, may have left room in a quota.
+        changed = status.observed_generation != clique.metadata.generation or key in self._lost_pods
+        self._lost_pods.discard(key)
+        for error in () if is_due or changed else status.last_errors:
+            if error.code == "ERR_CREATE_POD":
+                outcome.add_refusal(key.namespace, Failure(error.code, error.description))
+        return outcome
+
+    def _set_of(self, key: Key) -> Key | None:
+        clique = self._cache.cliques.get(key)
+        return set_key_of(clique) if clique else None
 
     def _legacy(self, key: Key, owner: Owner) -> list[Write]:
         """The pods of an earlier clique hold indices too. Those that it orphaned are adopted."""
@@ -140,6 +174,8 @@ class CliqueReconciler:
     def _on_pod(self, change: Change[Pod]) -> None:
         """Replacing a lost pod goes ahead of all other work."""
         old, new = change.old, change.new
+        if old and not (new and new.live) and (key := controlling_clique(old)):
+            self._lost_pods.add(key)
         if old and old.live and not (new and new.live) and (key := controlling_clique(old)):
             self.controller.queue.add(key, Priority.HIGH)
 

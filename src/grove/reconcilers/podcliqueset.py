@@ -23,7 +23,7 @@ from grove.plan.validation import review
 from grove.plan.writes import Write, finalizer_writes
 from grove.reconcilers.cache import direct_replica_of, set_key_of, troubled_set
 from grove.reconcilers.changes import GATHER
-from grove.reconcilers.context import Context, new_controller, now, seconds_until
+from grove.reconcilers.context import Context, now, seconds_until
 from grove.reconcilers.selectors import would_miss_replicas
 from grove.reconcilers.stored_set import StoredSet
 from grove.reconcilers.tallies import Tallies
@@ -39,7 +39,9 @@ class SetReconciler:
     def __init__(self, context: Context, workers: int) -> None:
         self._context = context
         self._cache = cache = context.cache
-        self.controller = new_controller("podcliqueset", self.reconcile, workers)
+        self.controller = context.controller(
+            "podcliqueset", self.reconcile, workers, lambda key: key
+        )
         self._tallies = Tallies(self.controller.queue, context.tempo)
         self.controller.watch(cache.sets, key_of, when=context.writer.disturbed)
         self.controller.watch(cache.revisions, set_key_of)
@@ -193,6 +195,12 @@ class SetReconciler:
         history = revisions.history_of(pcs.metadata, self._cache.revisions_of[key])
         if not history:
             return None
+        if not (pcs.status.observed_generation or pcs.status.replicas):
+            # If its size is past the limit, a restored set is held at the size that it had.
+            size = max(self._cache.indices_in_set(key), default=-1) + 1
+            pcs = pcs.model_copy(
+                update={"status": pcs.status.model_copy(update={"replicas": size})}
+            )
         blueprint = Blueprint.of(
             pcs, *(each.data for each in history), features=self._context.environment().features
         )

@@ -5,7 +5,7 @@ from grove.plan.blueprint import Replica, set_replica_of
 from grove.plan.rollout import is_running, plan_rollout
 from grove.reconcilers.cache import parent_key
 from grove.reconcilers.changes import GATHER, pod_changed
-from grove.reconcilers.context import Context, new_controller, now, seconds_until
+from grove.reconcilers.context import Context, now, seconds_until
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
 
@@ -14,7 +14,7 @@ class RolloutReconciler:
     def __init__(self, context: Context, workers: int) -> None:
         self._context = context
         cache = context.cache
-        self.controller = new_controller("rollout", self.reconcile, workers)
+        self.controller = context.controller("rollout", self.reconcile, workers, parent_key)
         self.controller.watch(cache.pods, self._key_of, when=pod_changed, delay=GATHER)
         self.controller.watch(cache.cliques, self._key_of, delay=GATHER)
         self.controller.watch(cache.groups, self._key_of, delay=GATHER)

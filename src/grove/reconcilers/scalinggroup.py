@@ -7,7 +7,7 @@ from grove.api.meta import Owner
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.blueprint import Blueprint, Replica, group_replica_of
 from grove.plan.cliques import place_in
-from grove.plan.sizes import held_group
+from grove.plan.sizes import held_group, held_record
 from grove.plan.status.group import group_status
 from grove.plan.status.progress import is_on_its_way
 from grove.plan.status.replica import summarise_group_replica
@@ -49,6 +49,10 @@ class GroupReconciler:
             writes = finalizer_writes(owner, labels.GROUP_FINALIZER)
             await context.writer.apply(owner, writes, outcome)
         elif blueprint := context.blueprints.governing(group):
+            size = held_group(blueprint, group).spec.replicas
+            record = held_record(owner, group.spec.replicas, size)
+            if record and (await context.writer.apply(owner, record)).done:
+                return Requeue()
             total, failures = self._total(blueprint, group), context.group_failures.read(key)
             status, look_again = group_status(blueprint, group, total, failures, now())
             if is_on_its_way(status) and context.tempo.may_stay_silent(

@@ -7,7 +7,7 @@ from grove.plan.blueprint import Replica, set_replica_of
 from grove.plan.set_replica import replica_writes
 from grove.reconcilers.cache import direct_replica_of, parent_key
 from grove.reconcilers.changes import builtin_edited, edited
-from grove.reconcilers.context import Context, new_controller
+from grove.reconcilers.context import Context
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
 from grove.runtime.priority import Priority
@@ -17,7 +17,9 @@ class SetReplicaReconciler:
     def __init__(self, context: Context, workers: int) -> None:
         self._context = context
         cache = context.cache
-        self.controller = new_controller("podcliqueset-replica", self.reconcile, workers)
+        self.controller = context.controller(
+            "podcliqueset-replica", self.reconcile, workers, parent_key
+        )
         self.controller.watch(cache.services, set_replica_of, when=builtin_edited)
         self.controller.watch(cache.autoscalers, set_replica_of, when=builtin_edited)
         self.controller.watch(cache.cliques, direct_replica_of, when=_may_change_version)

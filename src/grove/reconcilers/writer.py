@@ -54,6 +54,10 @@ class Outcome:
     def complete(self) -> bool:
         return not (self.failures or self.stale or self.unfinished)
 
+    def add_refusal(self, namespace: str, failure: Failure) -> None:
+        self.failures.append(failure)
+        self.refusals.add(_cause(namespace, failure))
+
     def conclude(self, look_again: float | None = None) -> Requeue | None:
         """End the pass as its writes demand, or else ask for another in `look_again` seconds."""
         if self.stale or self.retriable:
@@ -140,14 +144,12 @@ class Writer:
                 return None
             outcome.uncertain |= error.may_have_committed
             failure = _failure(write, error)
-            # Without its numbers, the text is the same for all replicas that it applies to.
-            cause = owner.metadata.namespace, re.sub(r"[0-9]+", "", failure.description)
             if isinstance(error, errors.ApiError) and error.code in _REFUSALS:
-                outcome.refusals.add(cause)
+                outcome.add_refusal(owner.metadata.namespace, failure)
             else:
                 outcome.retriable = True
-            outcome.failures.append(failure)
-            self._failure_log.write(cause, failure)
+                outcome.failures.append(failure)
+            self._failure_log.write(_cause(owner.metadata.namespace, failure), failure)
             reporting.failed(self._events, owner, write, failure)
         return None
 
@@ -244,6 +246,11 @@ class Writer:
         live = (await self._informers[owner.kind].get_live(key)).metadata
         if live.uid != owner.metadata.uid or live.terminating:
             raise _Stale
+
+
+def _cause(namespace: str, failure: Failure) -> Hashable:
+    """Without its numbers, the text is the same for all replicas that it applies to."""
+    return namespace, re.sub(r"[0-9]+", "", failure.description)
 
 
 def _failure(write: Write, error: errors.ClientError) -> Failure:

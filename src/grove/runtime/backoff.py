@@ -18,7 +18,7 @@ K = TypeVar("K", bound=Hashable)
 
 # What lifts a refusal, such as a raised quota, is not watched, so retries must not grow rare.
 _FIRST_DELAY, _LONGEST_DELAY = 0.25, 15.0
-_KEYS_PER_RETRY, _KEYS_PER_SUCCESS = 4, 2
+_KEYS_PER_RETRY, _KEYS_PER_SUCCESS = 2, 2
 
 
 @dataclass
@@ -33,6 +33,13 @@ class SharedBackoff(Generic[K]):
         self._queue = queue
         self._waiting: dict[Hashable, _Waiting[K]] = {}
         self._causes: dict[K, Hashable] = {}
+        self._due: set[K] = set()
+
+    def take_turn(self, key: K) -> bool:
+        """Whether the backoff has queued the key since this was last asked."""
+        is_due = key in self._due
+        self._due.discard(key)
+        return is_due
 
     def add(self, key: K, cause: Hashable, priority: Priority, failures: int) -> None:
         """Keep retrying the key until it is removed. `failures` counts its earlier ones."""
@@ -42,14 +49,15 @@ class SharedBackoff(Generic[K]):
             self._waiting[cause] = _Waiting(self._schedule(cause, failures))
         self._causes[key], self._waiting[cause].keys[key] = cause, priority
 
-    def remove(self, key: K) -> None:
-        """Note that the key is no longer refused, so that others may not be either."""
+    def remove(self, key: K, *, succeeded: bool = False) -> None:
+        """If the key has `succeeded`, others with its cause are tried at once."""
         if key not in self._causes:
             return
         cause = self._causes.pop(key)
+        self._due.discard(key)
         waiting = self._waiting[cause]
         del waiting.keys[key]
-        self._enqueue(waiting, _KEYS_PER_SUCCESS)
+        self._enqueue(waiting, _KEYS_PER_SUCCESS if succeeded else 0)
         if not waiting.keys:
             self._waiting.pop(cause).timer.cancel()
 
@@ -69,4 +77,5 @@ class SharedBackoff(Generic[K]):
     def _enqueue(self, waiting: _Waiting[K], count: int) -> None:
         for key in list(itertools.islice(waiting.keys, count)):
             waiting.keys[key] = priority = waiting.keys.pop(key)
+            self._due.add(key)
             self._queue.add(key, priority)

@@ -13,6 +13,7 @@ from grove.runtime.errors import ClientError
 from grove.runtime.objects import Key, Object
 from grove.runtime.pacing import doubling
 from grove.runtime.priority import Priority
+from grove.runtime.serialiser import Serialiser
 from grove.runtime.store import Change, Store
 from grove.runtime.workqueue import WorkQueue
 
@@ -82,7 +83,9 @@ class Controller(Generic[K]):
         self._workers = workers
         self._max_backoff = max_backoff
         self._failures: dict[K, int] = {}
-        self._refused = SharedBackoff(self.queue)
+        self.refused = SharedBackoff(self.queue)
+        self._serialiser = Serialiser()
+        self._group_of: Callable[[K], Hashable | None] = lambda _: None
         self._idle: set[asyncio.Task[None]] = set()
         self._stopping = False
         self._meter = _Meter(name, workers)
@@ -112,6 +115,10 @@ class Controller(Generic[K]):
 
         store.subscribe(on_change)
 
+    def serialise(self, serialiser: Serialiser, group_of: Callable[[K], Hashable | None]) -> None:
+        """Keys of one group run one at a time, in all controllers that share `serialiser`."""
+        self._serialiser, self._group_of = serialiser, group_of
+
     async def run(self) -> None:
         """Work until `stop`, then return once the passes under way have finished."""
         try:
@@ -120,7 +127,7 @@ class Controller(Generic[K]):
                     workers.create_task(self._work(), name=self.name)
         finally:
             self.queue.cancel_timers()
-            self._refused.cancel_timers()
+            self.refused.cancel_timers()
 
     def stop(self) -> None:
         self._stopping = True
@@ -135,12 +142,16 @@ class Controller(Generic[K]):
             key, urgency = await self.queue.get()
             priority.current.set(urgency)
             self._idle.remove(worker)
+            if not self._serialiser.acquire(self.queue, key, self._group_of(key), urgency):
+                self.queue.done(key)
+                continue
             with (
                 structlog.contextvars.bound_contextvars(controller=self.name, key=str(key)),
                 self._meter.active.track_inprogress(),
                 self._meter.seconds.time(),
             ):
                 delay = await self._pass(key)
+            self._serialiser.release(self.queue, key)
             if delay is not None:
                 self.queue.add(key, urgency, delay=delay)
             self.queue.done(key)
@@ -156,9 +167,9 @@ class Controller(Generic[K]):
             self._meter.ended("error")
             self._meter.retries.inc()
             self._failures[key] = failures + 1
-            self._refused.add(key, refused.cause, priority.current.get(), failures)
+            self.refused.add(key, refused.cause, priority.current.get(), failures)
             return refused.after
-        self._refused.remove(key)
+        self.refused.remove(key, succeeded=key not in self._failures)
         return delay
 
     async def _attempt(self, key: K, failures: int) -> float | None:

@@ -21,6 +21,7 @@ log = structlog.get_logger()
 T = TypeVar("T", bound=Object)
 
 _FIRST_RETRY, _LONGEST_RETRY, _RESET_BACKOFF_AFTER = 0.8, 30.0, 120.0
+_SMALLEST_PAGE, _LARGEST_PAGE = 20, 500
 _SHORTEST_QUIET_WATCH = 1.0
 _RESYNC_PERIOD = 10 * 3600.0
 
@@ -43,7 +44,10 @@ class Informer(Store[T]):
         self.synced = asyncio.Event()
         self.failure: errors.ClientError | None = None
         """Why it is not watching, while it waits to try again."""
+        self.objects_listed = 0
+        """It rises while a list makes progress."""
         self._must_list = True
+        self._page_size = _LARGEST_PAGE
 
     async def run(self) -> None:
         """List and watch until cancelled. Only a refusal of the very first list ends it."""
@@ -83,16 +87,27 @@ class Informer(Store[T]):
     async def fill(self, *, may_lag: bool = False) -> None:
         """List once. A later `run` goes on from there."""
         self.begin_list()
-        listing = await self.api.list(
-            self._namespace,
-            labels=self.labels,
-            fields=self._fields,
-            may_lag=may_lag,
-            each=self.as_cached,
-        )
+        try:
+            listing = await self.api.list(
+                self._namespace,
+                labels=self.labels,
+                fields=self._fields,
+                page_size=self._page_size,
+                may_lag=may_lag,
+                each=self._listed,
+            )
+        except errors.ClientError as error:
+            if error.may_have_committed:  # A page of very large objects runs into a timeout.
+                self._page_size = max(_SMALLEST_PAGE, self._page_size // 10)
+            raise
+        self._page_size = _LARGEST_PAGE
         self.finish_list(*listing)
         self._must_list = False
         self.synced.set()
+
+    def _listed(self, obj: T) -> T:
+        self.objects_listed += 1
+        return self.as_cached(obj)
 
     async def _watch(self) -> None:
         started_at, started_from = time.monotonic(), self.resource_version

@@ -111,15 +111,21 @@ class Manager:
         self._tasks = [task for task in self._tasks if task not in tasks]
 
     async def _caches_synced(self) -> None:
-        try:
-            async with asyncio.timeout(self._sync_timeout):
-                for informer in self.informers:
-                    await informer.synced.wait()
-        except TimeoutError:
-            late = [i.api.resource.plural for i in self.informers if not i.synced.is_set()]
-            raise ManagerError(
-                f"could not list {', '.join(late)} within {self._sync_timeout:g} s"
-            ) from None
+        """The timeout starts again while objects arrive, so that no amount of them ends it."""
+        listed = sum(informer.objects_listed for informer in self.informers)
+        while late := [informer for informer in self.informers if not informer.synced.is_set()]:
+            try:
+                async with asyncio.timeout(self._sync_timeout):
+                    for informer in late:
+                        await informer.synced.wait()
+                    return
+            except TimeoutError:
+                before, listed = listed, sum(each.objects_listed for each in self.informers)
+                if listed == before:
+                    kinds = (i.api.resource.plural for i in late if not i.synced.is_set())
+                    raise ManagerError(
+                        f"could not list {', '.join(kinds)} within {self._sync_timeout:g} s"
+                    ) from None
 
     async def _supervise(self, *goals: Awaitable[object]) -> None:
         """Wait for the first of `goals`, unless a task ends first."""

@@ -1,5 +1,6 @@
 """Admission of PodCliqueSets: defaulting, then validation."""
 
+import asyncio
 import itertools
 import re
 from collections.abc import Iterator
@@ -62,9 +63,11 @@ class SetAdmission:
 
         if binding := binding_of(pcs.spec.template):
             await self._cluster.look_for_binding(binding)
+        await asyncio.sleep(0)  # Reading and judging the largest sets each take a while.
         environment, version = self._cluster.environment_of(pcs), request.kind.version
         previous = self._previous(old, environment) if old else None
         verdict = review(pcs, previous, environment, version)
+        await asyncio.sleep(0)
         stored = None
         if old is not None:
             stored = effective_template(old.spec, previous.template if previous else None, version)
@@ -124,6 +127,8 @@ def _stored(request: Request) -> PodCliqueSet | None:
 
 def _additions(raw: Any, filled: Any, pointer: str) -> Iterator[Manifest]:
     """A JSON patch that gives `raw` what only `filled` has, and changes nothing else."""
+    if raw == filled:
+        return
     if isinstance(raw, list) and isinstance(filled, list):
         for position, (given, complete) in enumerate(zip(raw, filled, strict=True)):
             yield from _additions(given, complete, f"{pointer}/{position}")

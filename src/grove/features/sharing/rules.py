@@ -9,6 +9,7 @@ from grove.features.pod_claims import part_of
 from grove.plan import paths
 from grove.plan.canonical import canonical
 from grove.plan.feature import Submission
+from grove.plan.limits import MAX_SHARING
 from grove.plan.paths import Level
 from grove.plan.problems import Problem, repeats
 from grove.plan.validation.naming import DNS_RULE, SUBDOMAIN_RULE, is_label, is_subdomain
@@ -22,6 +23,10 @@ def check(submission: Submission) -> Iterator[Problem]:
     yield from _templates(template)
     for path, level in paths.levels(template):
         yield from _entries(f"{path}.resourceSharing", level, template)
+        # A set that an earlier release accepted cannot change its entries.
+        if len(level.resource_sharing) > MAX_SHARING and not submission.previous:
+            message = f"has {len(level.resource_sharing)} entries, and the limit is {MAX_SHARING}"
+            yield Problem(f"{path}.resourceSharing", f"{message}; put more devices in one claim")
     if submission.previous:
         yield from _changes(submission.previous.template, template)
 

@@ -1,9 +1,11 @@
 """Where companions belong, and which of them each place wants."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from grove.api import kinds, labels
+from grove.api.core import Pod
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta, Owner
 from grove.api.podclique import PodClique
@@ -15,6 +17,8 @@ from grove.plan.sites import Site
 from grove.plan.sizes import held_clique, held_group
 
 Holder = PodClique | PodCliqueScalingGroup
+
+INDICES_AHEAD = 32
 
 
 class Home(NamedTuple):
@@ -44,6 +48,13 @@ def home_of(obj: Object) -> Home | None:
     return Home(namespace, set_name, kinds.SET, set_name, number)
 
 
+def indices_due(pods: Iterable[Pod], companions: Iterable[Object]) -> int:
+    """A few indices beyond a clique's pods, so that refused pods leave no claims in bulk."""
+    made = (labels.parse_index(each.metadata.labels.get(labels.POD_INDEX)) for each in companions)
+    ahead = max((pod.index or 0 for pod in pods), default=0) + INDICES_AHEAD
+    return max([ahead, *(index + 1 for index in made if index is not None)])
+
+
 def kind_of(holder: Holder) -> Kind:
     return kinds.CLIQUE if isinstance(holder, PodClique) else kinds.GROUP
 
@@ -65,6 +76,8 @@ class Household:
     """The group or clique, if the home is in one and that exists."""
     governed: bool = True
     """Whether the set controls it."""
+    indices: int | None = None
+    """For a clique, how many pod indices get their companions yet. None means all."""
 
     @property
     def leaving(self) -> bool:
@@ -95,6 +108,7 @@ class Household:
             return []
         if isinstance(holder, PodClique):
             site, size = site_of(blueprint, holder), held_clique(blueprint, holder).spec.replicas
-            return [replace(site, idle=not size), *map(site.at, range(size))] if site else []
+            indices = range(size)[: self.indices]
+            return [replace(site, idle=not size), *map(site.at, indices)] if site else []
         place, size = place_in(blueprint, holder, 0), held_group(blueprint, holder).spec.replicas
         return [place.site().at(number)] if place and (number is None or number < size) else []

@@ -10,6 +10,7 @@ from grove.plan import limits, paths
 from grove.plan.intent import Intent
 from grove.plan.problems import Problem
 
+_HOLDERS = (dict, list)
 _INT64 = range(-(2**63), 2**63)
 
 
@@ -41,7 +42,7 @@ def bulk(value: object) -> str | None:
     for _ in range(limits.MAX_NESTING + 1):
         if huge := [each for each in level if isinstance(each, int) and each not in _INT64]:
             return f"has the number {huge[0]}, which Kubernetes cannot hold; quote it if it is text"
-        holders = [each for each in level if isinstance(each, dict | list)]
+        holders = [each for each in level if isinstance(each, _HOLDERS)]
         values += sum(map(len, holders))
         if not holders:
             return None
@@ -63,7 +64,14 @@ def of_pods(
         yield Problem(f"{path}.spec.replicas", f"{message} in a clique; lower it")
     each, most = limits.pods_per_replica(template), limits.most_set_replicas(template)
     limit = f"past the limit of {limits.MAX_SET_PODS} in a set"
-    if most == 0 and not large:
+    empty = max(1, replicas) * limits.empty_per_replica(template)
+    if empty > limits.MAX_EMPTY_COMPONENTS:
+        message = (
+            f"the set has {empty} cliques and groups at zero, past the limit of "
+            f"{limits.MAX_EMPTY_COMPONENTS}; lower it, or the replicas of their groups"
+        )
+        yield Problem("spec.replicas", message)
+    elif most == 0 and not large:
         message = f"one replica has {each} pods, {limit}; lower the replicas of its groups"
         yield Problem(paths.TEMPLATE, message)
     elif replicas > most > 0:
