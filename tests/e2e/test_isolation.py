@@ -10,6 +10,7 @@ from grove.backends.kai.api import POD_GROUP
 from grove.runtime import errors
 from grove.runtime.objects import Key
 from grove.webhooks.configurations import VALIDATING, VALIDATION
+from tests.support.audit import Audit
 from tests.support.manifests import (
     EACH,
     EVERY_SCHEDULER,
@@ -199,11 +200,26 @@ async def test_the_webhook_tells_a_caller_without_its_token_nothing(ns, operator
 
 
 async def test_claims_are_made_only_a_little_ahead_of_their_pods(ns, new_namespace):
-    await ns.limit(pods="2")
+    await ns.limit(pods="3")
     worker = clique("w", 10_000, minAvailable=10_000) | sharing(("gpu", EACH))
 
     await ns.apply(pcs(worker, resourceClaimTemplates=[claim_template("gpu")]))
 
     await ns.progress("app", "WriteFailed", "exceeded quota")
     await (await new_namespace()).run_a_canary()
-    await ns.has_exactly(kinds.CLAIM, [f"app-0-w-{index}-gpu" for index in range(33)])
+    await ns.has_exactly(kinds.CLAIM, [f"app-0-w-{index}-gpu" for index in range(34)])
+
+
+async def test_refused_cliques_do_not_all_ask_again_after_a_restart(ns, new_namespace, operator):
+    await ns.limit(pods="0")
+    await ns.apply(pcs(clique("w"), replicas=30))
+    for index in range(30):
+        await ns.progress(f"app-{index}-w", "WriteFailed", kind=kinds.CLIQUE)
+    operator.kill()
+    audit = Audit(ns.sandbox)
+
+    await operator.start(**OPTIONS)
+    await (await new_namespace()).run_a_canary()
+
+    # The backoff asks for two of them in each round, and has 8 rounds in its first minute.
+    assert 0 < len([e for e in audit.new_writes_in(ns.name) if "/pods" in e["requestURI"]]) < 30

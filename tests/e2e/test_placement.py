@@ -5,7 +5,7 @@ from urllib.parse import unquote
 import pytest
 import yaml
 
-from grove.api import kinds
+from grove.api import kinds, labels
 from grove.backends.kai import api as kai
 from grove.runtime.objects import Key
 from tests.support.manifests import (
@@ -297,7 +297,7 @@ async def test_nodes_are_watched_only_once_a_set_needs_them_and_a_refusal_is_rep
 
     def surveys():
         urls = [unquote(url) for _, url in proxy.requests]
-        return [url for url in urls if "/nodes" in url or "managed-by!=" in url]
+        return [url for url in urls if "/nodes" in url or f"={labels.MANAGED_BY}!=" in url]
 
     await ns.deploy(pcs(clique("w"), name="plain"))
     assert surveys() == []

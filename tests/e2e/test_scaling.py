@@ -70,12 +70,12 @@ async def test_kubectl_scales_a_clique_and_the_highest_indices_go(ns):
     await ns.has_exactly(kinds.GANG, ["app-0"])
 
 
-async def test_scale_selectors_select_the_right_pods(ns):
+async def test_scale_selectors_select_one_pod_for_each_replica(ns):
     await ns.deploy(pcs(clique("web"), clique("w", 2), groups=[group("g", "w")]))
 
     for kind, name, pods in (
-        (kinds.SET, "app", 3),
-        (kinds.GROUP, "app-0-g", 2),
+        (kinds.SET, "app", 1),
+        (kinds.GROUP, "app-0-g", 1),
         (kinds.CLIQUE, "app-0-web", 1),
     ):
         selector = (await ns.get(kind, f"{name}/scale"))["status"]["selector"]

@@ -91,6 +91,7 @@ async def test_pod_groups_pass_strict_validation_by_the_real_crd(
     annotations = {"kai.scheduler/preemption-delay": "5m"}
     asked = {"labels": {"kai.scheduler/preemptibility": "preemptible"}, "annotations": annotations}
     manifest = serving(build, priorityClassName="x", **(asked if build is on_kai else {}))
+    manifest["metadata"]["namespace"] = ns.name
     config = ns.sandbox.folder / "test-config.json"
     rendered = await grove("render", "-", "-ojson", "--config", config, stdin=dump(manifest))
     sent = [m for m in json.loads(rendered.stdout)["items"] if m["apiVersion"] == kind.api_version]
@@ -98,7 +99,8 @@ async def test_pod_groups_pass_strict_validation_by_the_real_crd(
     await ns.deploy(manifest)
 
     stored = await ns.list(kind)
-    assert stored.keys() == {each["metadata"]["name"] for each in sent} == {"app-0", "app-0-g-0"}
+    names = {ns.pod_group_name(kind, gang) for gang in ("app-0", "app-0-g-0")}
+    assert stored.keys() == {each["metadata"]["name"] for each in sent} == names
     for each in sent:
         assert stored[each["metadata"]["name"]]["spec"].items() >= each["spec"].items()
         copy = each | {"metadata": {"namespace": ns.name, "name": "copy"}}

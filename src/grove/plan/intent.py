@@ -85,15 +85,13 @@ class Intent:
         }
 
     def scheduler_of(self, clique: CliqueTemplate) -> str:
-        return self._schedulers.get(clique.name) or self._named_in(clique)
+        return self._schedulers[clique.name]
 
     @cached_property
     def _schedulers(self) -> dict[str, str]:
         """Kept by clique, since reading a pod spec parses it."""
-        return {clique.name: self._named_in(clique) for clique in self.template.cliques}
-
-    def _named_in(self, clique: CliqueTemplate) -> str:
-        return str(clique.spec.pod_spec.get("schedulerName") or self.default_scheduler)
+        named = ((c.name, c.spec.pod_spec.get("schedulerName")) for c in self.template.cliques)
+        return {name: str(scheduler or self.default_scheduler) for name, scheduler in named}
 
     @cached_property
     def shares(self) -> dict[str, Share]:

@@ -77,10 +77,13 @@ class CliqueReconciler:
         record = held_record(owner, clique.spec.replicas, size)
         if record and (await context.writer.apply(owner, record)).done:
             return Requeue()
-        outcome = self._standing_refusal(clique)
+        outcome, refusal = Outcome(), self._standing_refusal(clique)
 
         def marks() -> Marks | None:
-            return None if outcome.failures else self._marks(blueprint, clique)
+            if refusal and self._may_create(blueprint, clique):
+                outcome.add_refusal(key.namespace, refusal)
+                return None
+            return self._marks(blueprint, clique)
 
         pods = self._cache.pods_of(clique)
         plan = plan_pods(blueprint, clique, pods, marks, context.environment(), now())
@@ -88,27 +91,28 @@ class CliqueReconciler:
         await context.writer.apply(owner, writes or plan.writes, outcome)
         if outcome.uncertain:
             self._uncertain.add(key)
-        if outcome.complete and any(isinstance(write, Create) for write in outcome.done):
+        created = any(isinstance(write, Create) for write in outcome.done)
+        if outcome.complete and created and not clique.status.last_errors:
             # The new pods are about to change; report on them then.
             return Requeue(context.tempo.gather())
 
         report_again = None if outcome.stale else await self._report(blueprint, clique, outcome)
         return outcome.conclude(seconds_until(earliest((plan.look_again, report_again))))
 
-    def _standing_refusal(self, clique: PodClique) -> Outcome:
+    def _standing_refusal(self, clique: PodClique) -> Failure | None:
         """If its pods were refused and nothing has changed, it waits for its turn to try again.
 
         Thousands of cliques may be refused, and need not all ask again after a restart or an edit.
         """
-        key, status, outcome = key_of(clique), clique.status, Outcome()
+        key, status = key_of(clique), clique.status
         is_due = self.controller.refused.take_turn(key)
         # A pod that has gone, or is going, may have left room in a quota.
         changed = status.observed_generation != clique.metadata.generation or key in self._lost_pods
         self._lost_pods.discard(key)
         for error in () if is_due or changed else status.last_errors:
             if error.code == "ERR_CREATE_POD":
-                outcome.add_refusal(key.namespace, Failure(error.code, error.description))
-        return outcome
+                return Failure(error.code, error.description)
+        return None
 
     def _set_of(self, key: Key) -> Key | None:
         clique = self._cache.cliques.get(key)
