@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -16,6 +16,7 @@ from grove.runtime.pacing import TokenBucket
 from grove.runtime.priority import Slots
 from grove.runtime.wire import LineFramer
 
+_PIECE_BYTES = 128 * 1024
 _MAX_RETRIES = 10
 _LONGEST_RETRY_AFTER = 60
 _CONNECT_TIMEOUT = 10.0
@@ -93,7 +94,7 @@ class Client:
         slot = nullcontext() if request.method == "GET" else self._write_slots
         with _transport_errors():
             async with await self._open(self._calls, request, slot) as response:
-                async for piece in response.content.iter_any():
+                async for piece in _pieces(response):
                     take(piece)
 
     async def stream(self, request: Request) -> AsyncGenerator[list[bytes], None]:
@@ -106,7 +107,7 @@ class Client:
         with _transport_errors():
             async with await self._open(self._watches, request, nullcontext()) as response:
                 with suppress(aiohttp.SocketTimeoutError):
-                    async for chunk in response.content.iter_any():
+                    async for chunk in _pieces(response):
                         yield framer.feed(chunk)
 
     async def _throttle(self, kind: str) -> None:
@@ -212,3 +213,11 @@ def _keepalive_socket(address: tuple[Any, ...]) -> socket.socket:
         if option := getattr(socket, name, None):
             sock.setsockopt(socket.IPPROTO_TCP, option, _KEEPALIVE_SECONDS)
     return sock
+
+
+async def _pieces(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """Much may have arrived at once, and decoding all of it must not hold the event loop."""
+    async for piece in response.content.iter_chunked(_PIECE_BYTES):
+        yield piece
+        if len(piece) == _PIECE_BYTES:
+            await asyncio.sleep(0)
