@@ -13,9 +13,10 @@ from tests.support.waiting import eventually
 _TERMINATING = 25
 
 
-def with_variables(count: int, value: str | None, **fields: object) -> Manifest:
-    env = [{"name": f"V{n}"} | ({"value": value} if value else {}) for n in range(count)]
-    return pcs(clique("w", podSpec=pod_spec(container={"env": env})), **fields)
+def heavy() -> Manifest:
+    """A template of 470 KB."""
+    env = [{"name": f"V{n}", "value": "v"} for n in range(16_000)]
+    return pcs(clique("w", podSpec=pod_spec(container={"env": env})), replicas=300)
 
 
 def wide(replicas: int, minimum: int) -> Manifest:
@@ -46,7 +47,7 @@ class Tenants:
         await self._growing()
         counted = f"count/{kinds.CLIQUE.resource}"
         ns = await self._namespace("heavy", pods="0", **{counted: str(most_heavy_cliques)})
-        await self._submit(ns, with_variables(16_000, "v", replicas=300))
+        await self._submit(ns, heavy())
         await eventually(lambda: self._has(ns, f"app-{heavy_cliques - 1}-w"), timeout=900)
         quota = {"pods": "10", "services": "10", counted: "10"}
         ns = await self._namespace("many", **quota)
