@@ -24,15 +24,18 @@ class FailureLog:
     """Logs each cause of failed writes once in a while. The status says whether it lasts."""
 
     def __init__(self) -> None:
-        self._logged: set[Hashable] = set()
-        self._since = time.monotonic()
+        self._logged_at: dict[Hashable, float] = {}
+        """Oldest first."""
 
     def write(self, cause: Hashable, failure: Failure) -> None:
-        if time.monotonic() - self._since > _REPEAT_AFTER_SECONDS:
-            self._logged, self._since = set(), time.monotonic()
-        report = log.debug if cause in self._logged else log.warning
+        now, logged_at = time.monotonic(), self._logged_at
+        while (
+            logged_at and now - logged_at[oldest := next(iter(logged_at))] > _REPEAT_AFTER_SECONDS
+        ):
+            del logged_at[oldest]
+        report = log.debug if cause in logged_at else log.warning
         report("Write failed", code=failure.code, error=failure.description)
-        self._logged.add(cause)
+        logged_at.setdefault(cause, now)
 
 
 def succeeded(events: EventRecorder, owner: Owner, write: Write, names: Sequence[str]) -> None:

@@ -2,7 +2,14 @@
 
 from collections.abc import Iterable
 
+from grove.api import labels
 from grove.api.core import Pod
+from grove.plan.blueprint import group_replica_of, set_replica_of
+
+_REPLICA_OF = {
+    labels.REPRESENTS_SET_REPLICA: set_replica_of,
+    labels.REPRESENTS_GROUP_REPLICA: group_replica_of,
+}
 
 
 def would_miss_replicas(
@@ -12,4 +19,9 @@ def would_miss_replicas(
 
     An autoscaler multiplies by the number of pods that it finds, and would scale in.
     """
-    return old not in (None, new) and sum(label in p.metadata.labels for p in pods) < available
+    if old in (None, new):
+        return False
+    live = [pod for pod in pods if pod.live]
+    # A replica that is scaled to zero is available, and has no pod to label.
+    with_pods = len(set(map(_REPLICA_OF[label], live)))
+    return sum(label in pod.metadata.labels for pod in live) < min(available, with_pods)
