@@ -12,8 +12,8 @@ from grove.api import kinds
 from grove.api.crds import DEFINITIONS
 from grove.runtime.api import Api
 from grove.runtime.objects import Key
-from grove.sandbox.cluster import open_sandbox
-from tests.support.commands import GROVE, grove, run
+from grove.sandbox.cluster import GROVE, open_sandbox
+from tests.support.commands import grove, run
 from tests.support.proxy import Fault, kubeconfig_for
 
 INSTALL = "`grove crds --install`, or the chart's crdInstaller.enabled"

@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from grove.api.text import printable
-from tests.support.commands import GROVE, grove, run
+from grove.sandbox.cluster import GROVE
+from tests.support.commands import grove, run
 from tests.support.manifests import ROOT, clique, gpus, on_kai, pcs
 from tests.support.waiting import eventually
 

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import GROVE, grove, run
+from grove.sandbox.cluster import GROVE
+from tests.support.commands import grove, run
 from tests.support.manifests import ROOT
 from tests.support.waiting import eventually
 

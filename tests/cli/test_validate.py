@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from grove.cli.manifests.documents import objects_in
-from tests.support.commands import GROVE, grove, run
+from grove.sandbox.cluster import GROVE
+from tests.support.commands import grove, run
 from tests.support.manifests import (
     DISJOINT,
     EVERY_SCHEDULER,

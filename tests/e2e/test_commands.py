@@ -14,8 +14,9 @@ import yaml
 
 from grove.api import kinds
 from grove.runtime.client import Request
+from grove.sandbox.cluster import GROVE
 from grove.sandbox.control_plane import free_port
-from tests.support.commands import GROVE, grove, run
+from tests.support.commands import grove, run
 from tests.support.manifests import ROOT, ZONE, clique, dump, group, pcs, pod_spec
 from tests.support.namespace import uids
 from tests.support.placing import NODES

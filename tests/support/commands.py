@@ -1,13 +1,10 @@
 import asyncio
 import subprocess
-import sys
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from tests.support.forks import Fork
 from tests.support.waiting import eventually
-
-GROVE = (sys.executable, "-m", "grove")
 
 
 class Result(NamedTuple):

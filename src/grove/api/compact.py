@@ -1,7 +1,7 @@
 """Holds an embedded Kubernetes object as JSON text, and equal texts only once.
 
-Parsed, a pod spec takes about fifteen times the memory of its text, and the cache has a copy of it
-in the set, in each revision and in every clique.
+Parsed, a pod spec takes about fifteen times the memory of its text, and the set, each revision
+and every clique would have a copy of it.
 """
 
 import re

@@ -34,6 +34,9 @@ PLACING = frozenset(
 )
 """Labels whose mere presence says where an object belongs, so a template cannot supply them."""
 
+LOCATING = PLACING | {MANAGED_BY, PART_OF, SET_REPLICA, GANG}
+"""All labels by which Grove finds an object."""
+
 OPERATOR = "grove-operator"
 MANAGED = {MANAGED_BY: OPERATOR}
 REVISION_COMPONENT = "pcs-revision"

@@ -195,7 +195,7 @@ def lineup_of(blueprint: Blueprint, key: GangKey, live: GangObjects) -> Lineup |
 
 
 def _lacks_too_many(blueprint: Blueprint, sizes: Mapping[str, int], live: GangObjects) -> bool:
-    """Only a base gang that is past the limits can, and no cliques are added to that."""
+    """Whether a base gang lacks more cliques than a gang may have."""
     members = (min(sizes[g.name], g.min_available) * len(g.clique_names) for g in blueprint.groups)
     return sum(members) > len(live.cliques) + limits.MAX_GANG_CLIQUES
 

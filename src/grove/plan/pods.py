@@ -19,7 +19,7 @@ from grove.plan.writes import Create, Delete, Plan, Update, Write, annotating, m
 
 _LONGEST_REPLACEMENT_DELAY = 300
 _FORGIVEN_AFTER = timedelta(minutes=10)
-_PLACING_LABELS = {labels.PART_OF, labels.SET_REPLICA, labels.GANG, *labels.PLACING}
+_PLACING_LABELS = labels.LOCATING - {labels.MANAGED_BY}
 
 
 def plan_pods(

@@ -30,12 +30,11 @@ controlling_clique = controller_key(kinds.CLIQUE.kind)
 
 
 def set_key_of(obj: Object) -> Key | None:
-    name = obj.metadata.labels.get(labels.PART_OF)
-    return None if name is None else Key(obj.metadata.namespace, name)
+    return _key_in_label(obj, labels.PART_OF)
 
 
-def group_key_of(obj: Object) -> Key | None:
-    name = obj.metadata.labels.get(labels.GROUP)
+def _key_in_label(obj: Object, label: str) -> Key | None:
+    name = obj.metadata.labels.get(label)
     return None if name is None else Key(obj.metadata.namespace, name)
 
 
@@ -76,7 +75,7 @@ class Cache:
         self.mislabelled_pods = Informer(
             pods, having(labels.CLIQUE) | other_than(labels.MANAGED_BY, labels.OPERATOR)
         )
-        """Those of a clique that someone has taken the label from by which `pods` finds them."""
+        """Pods of cliques whose label `managed-by` was changed, so that `pods` lacks them."""
         self.services = Informer(Api(client, kinds.SERVICE, Builtin), labels.MANAGED)
         self.autoscalers = Informer(Api(client, kinds.HPA, Builtin), labels.MANAGED)
         self.revisions = Informer(
@@ -102,7 +101,7 @@ class Cache:
         self.standalone_cliques_in = self.cliques.index(direct_replica_of)
         self.cliques_in = self.cliques.index(set_replica_of)
         self.members_in = self.cliques.index(group_replica_of)
-        self.members_of = self.cliques.index(group_key_of)
+        self.members_of = self.cliques.index(lambda c: _key_in_label(c, labels.GROUP))
         self.groups_of = self.groups.index(set_key_of)
         self.cliques_of = self.cliques.index(set_key_of)
         self.gangs_of = self.gangs.index(set_key_of)
@@ -143,9 +142,10 @@ class Cache:
         children: list[Object] = [*self.cliques_of[key], *self.groups_of[key]]
         return {replica.number for replica in map(set_replica_of, children) if replica}
 
-    def indices_in_group(self, key: Key) -> set[int]:
+    def indices_in_group(self, group: Object) -> set[int]:
         """Of the replicas that have a clique."""
-        return {each.number for each in map(group_replica_of, self.members_of[key]) if each}
+        replicas = map(group_replica_of, self.members_of[key_of(group)])
+        return {replica.number for replica in replicas if replica}
 
     def children_of(self, owner: ObjectMeta) -> list[Object]:
         """Of a set or a group: everything that it controls, apart from revisions."""
@@ -181,11 +181,8 @@ class Cache:
             cliques,
             members_in,
             self.pods_and_orphans_of,
-            self._indices_in,
+            self.indices_in_group,
         )
-
-    def _indices_in(self, group: Object) -> set[int]:
-        return self.indices_in_group(key_of(group))
 
     def gang_objects(self, key: GangKey) -> GangObjects:
         groups = self.groups_in[key.set_replica]

@@ -105,7 +105,7 @@ class GroupReplicaReconciler:
             before, size = (held_group(blueprint, each).spec.replicas for each in (old, new))
             numbers = {0} if edited(old, new) else set()  # It may have the set's first pod.
             if resized := range(*sorted((before, size))):
-                numbers |= {n for n in self._cache.indices_in_group(key) if n in resized}
+                numbers |= {n for n in self._cache.indices_in_group(new) if n in resized}
                 numbers.update(self._starts[key].resize(size))
         # A set replica that was begun is finished before the next is.
         self._enqueue(key, numbers, Priority.NORMAL)
@@ -122,7 +122,7 @@ class GroupReplicaReconciler:
         # All groups of a set replica may be waiting at once, so each counts all its cliques.
         self._starts[key] = start = SlowStart(len(blueprint.cliques), has_pods)
         begun = start.resize(held_group(blueprint, group).spec.replicas)
-        return {*self._cache.indices_in_group(key), *waiting, *begun}
+        return {*self._cache.indices_in_group(group), *waiting, *begun}
 
     def _has_pods(self, key: Key, number: int) -> bool:
         group, members = self._cache.groups.get(key), self._cache.members_in[Replica(*key, number)]

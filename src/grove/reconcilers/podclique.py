@@ -180,8 +180,8 @@ class CliqueReconciler:
         old, new = change.old, change.new
         if old and not (new and new.live) and (key := controlling_clique(old)):
             self._lost_pods.add(key)
-        if old and old.live and not (new and new.live) and (key := controlling_clique(old)):
-            self.controller.queue.add(key, Priority.HIGH)
+            if old.live:
+                self.controller.queue.add(key, Priority.HIGH)
 
     def _on_group(self, change: Change[PodCliqueScalingGroup]) -> None:
         """Members create no pods while they are beyond their group's size, or not its own."""

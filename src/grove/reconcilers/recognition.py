@@ -8,11 +8,6 @@ from grove.api.core import Pod
 from grove.api.meta import ObjectMeta
 from grove.runtime import errors
 
-LOCATING = frozenset(
-    {labels.MANAGED_BY, labels.PART_OF, labels.SET_REPLICA, labels.GANG, *labels.PLACING}
-)
-"""The labels by which objects are found."""
-
 
 class Unrecognisable(errors.Invalid):
     def __init__(self, what: str) -> None:

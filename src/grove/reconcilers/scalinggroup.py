@@ -53,7 +53,7 @@ class GroupReconciler:
             record = held_record(owner, group.spec.replicas, size)
             if record and (await context.writer.apply(owner, record)).done:
                 return Requeue()
-            total, failures = self._total(blueprint, group), context.group_failures.read(key)
+            total, failures = self._total(blueprint, group, size), context.group_failures.read(key)
             status, look_again = group_status(blueprint, group, total, failures, now())
             if is_on_its_way(status) and context.tempo.may_stay_silent(
                 owner.metadata, group.status
@@ -69,7 +69,7 @@ class GroupReconciler:
                 reporting.report_losses(context.events, owner, group.status, status)
         return outcome.conclude(seconds_until(look_again))
 
-    def _total(self, blueprint: Blueprint, group: PodCliqueScalingGroup) -> Total:
+    def _total(self, blueprint: Blueprint, group: PodCliqueScalingGroup, size: int) -> Total:
         key = key_of(group)
 
         def summarise(index: int) -> Summary:
@@ -77,8 +77,8 @@ class GroupReconciler:
             members = self._cache.members_in[Replica(*key, index)]
             return summarise_group_replica(place, group, members) if place else Summary()
 
-        size = held_group(blueprint, group).spec.replicas
-        return self._tallies.total(key, size, partial(self._cache.indices_in_group, key), summarise)
+        existing = partial(self._cache.indices_in_group, group)
+        return self._tallies.total(key, size, existing, summarise)
 
     def _on_group(self, change: Change[PodCliqueScalingGroup]) -> None:
         old, new = change.old, change.new

@@ -177,11 +177,11 @@ class Writer:
         informer = self._informers[write.kind]
         stored = await informer.patch(write.target, write.patch, if_unchanged=write.if_unchanged)
         wanted = write.patch.get("metadata", {}).get("labels", {})
-        recognition.check_labels(wanted, stored.metadata, {*recognition.LOCATING, *informer.labels})
+        recognition.check_labels(wanted, stored.metadata, {*labels.LOCATING, *informer.labels})
 
     async def _relabel(self, write: Create, stored: ObjectMeta) -> None:
         """Put back the labels by which an object is found, if someone has changed them."""
-        keys = {*recognition.LOCATING, *self._informers[write.kind].labels}
+        keys = {*labels.LOCATING, *self._informers[write.kind].labels}
         wanted = write.manifest["metadata"].get("labels", {})
         if changed := recognition.changed_labels(wanted, stored, keys):
             patch = {"metadata": {"labels": changed}}
@@ -194,7 +194,7 @@ class Writer:
             result = await informer.api.create(manifest, dry_run=True)
             recognition.check_pod(manifest, result)
             wanted = manifest["metadata"]["labels"]
-            recognition.check_labels(wanted, result.metadata, recognition.LOCATING)
+            recognition.check_labels(wanted, result.metadata, labels.LOCATING)
         pod: Pod = await informer.create(manifest)
         try:
             recognition.check_pod(manifest, pod)
