@@ -94,7 +94,7 @@ async def proxy(sandbox, tmp_path):
 
 @pytest.fixture
 async def proxied_client(proxy):
-    async with Client(Credentials(str(proxy.kubeconfig)), "test") as client:
+    async with Client(Credentials(proxy.kubeconfig), "test") as client:
         yield client
 
 

@@ -8,6 +8,7 @@ import signal
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import yaml
 
 from grove import __version__
 from grove.api import kinds
@@ -199,11 +200,9 @@ async def test_a_token_is_replaced_without_a_restart(installation, replicas, ns,
 
     await standby.mount_volumes()
     await home.delete(kinds.SECRET, "a")
-    untrusting = {"insecure-skip-tls-verify": True}
-    file = kubeconfig_for(
-        tmp_path / "k", await sandbox.client.server(), {"token": mortal}, **untrusting
-    )
-    async with Client(Credentials(str(file)), "test") as client:
+    cluster = yaml.safe_load(sandbox.kubeconfig.read_text())["clusters"][0]["cluster"]
+    file = kubeconfig_for(tmp_path / "k", user={"token": mortal}, **cluster)
+    async with Client(Credentials(file), "test") as client:
 
         async def is_void():
             try:

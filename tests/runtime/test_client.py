@@ -97,7 +97,7 @@ async def test_a_delete_spares_a_namesake_and_does_not_mind_absence(api, ns):
 
 async def test_a_silent_watch_ends_as_if_the_server_had_ended_it(proxy, ns):
     limits = Limits(watch_silence=2)
-    async with Client(Credentials(str(proxy.kubeconfig)), "test", limits) as client:
+    async with Client(Credentials(proxy.kubeconfig), "test", limits) as client:
         api = Api(client, CONFIG_MAP, dict)
         version = (await api.list(ns.name)).resource_version
         proxy.watches_flow.clear()

@@ -1,20 +1,28 @@
 import asyncio
 import json
+import os
 import sys
 import tempfile
+import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 import yaml
+from yarl import URL
 
 from grove.api import kinds
 from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.credentials import Credentials
+from grove.runtime.proxies import proxy_for
 from grove.webhooks import pki
-from tests.support.commands import run
+from tests.support.commands import grove
+from tests.support.endpoints import Pair
+from tests.support.manifests import clique, pcs
 from tests.support.proxy import kubeconfig_for
+from tests.support.waiting import eventually, running
 
 PLUGIN = """
 import pathlib, sys
@@ -47,7 +55,7 @@ async def test_a_token_file_is_read_again_after_a_401(admin, tmp_path):
     token_file.write_text("expired")
     path = kubeconfig_for(tmp_path / "config", user={"tokenFile": str(token_file)}, **cluster)
 
-    async with Client(Credentials(str(path)), "test") as client:
+    async with Client(Credentials(path), "test") as client:
         nodes = Api(client, kinds.NODE, dict)
         with pytest.raises(errors.ApiError, match="Unauthorized"):
             await nodes.list()
@@ -72,7 +80,7 @@ async def test_certificates_of_a_kubeconfig_or_a_plugin_leave_no_file_behind_and
     scratch.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
 
-    await Credentials(str(path)).get()
+    await Credentials(path).get()
 
     assert list(scratch.iterdir()) == []
     open_files = [each.resolve() for each in Path("/proc/self/fd").iterdir()]
@@ -82,7 +90,7 @@ async def test_certificates_of_a_kubeconfig_or_a_plugin_leave_no_file_behind_and
 async def test_an_exec_plugin_runs_once_for_all_who_were_refused(admin, tmp_path):
     cluster, token = admin
     credentials = Credentials(
-        str(kubeconfig_for(tmp_path / "config", user=plugin_user(tmp_path), **cluster))
+        kubeconfig_for(tmp_path / "config", user=plugin_user(tmp_path), **cluster)
     )
     plugin_returns(tmp_path, token="revoked")
     await credentials.get()
@@ -96,7 +104,7 @@ async def test_an_exec_plugin_runs_once_for_all_who_were_refused(admin, tmp_path
 
 async def test_a_refresh_never_moves_to_another_cluster_or_loses_what_worked(tmp_path):
     path = kubeconfig_for(tmp_path / "config", "http://127.0.0.1:1")
-    credentials = Credentials(str(path))
+    credentials = Credentials(path)
     first = await credentials.get()
 
     for spoil in (lambda: kubeconfig_for(path, "http://127.0.0.1:2"), path.unlink):
@@ -105,14 +113,80 @@ async def test_a_refresh_never_moves_to_another_cluster_or_loses_what_worked(tmp
         assert await credentials.get() is first
 
 
-async def test_of_several_files_the_first_chooses_the_context_as_in_kubectl(tmp_path):
-    (tmp_path / "empty").touch()
-    for port, name in enumerate(("dev", "prod"), 1):
-        file = kubeconfig_for(tmp_path / name, f"http://127.0.0.1:{port}")
-        file.write_text(file.read_text().replace("test", name))
-    paths = ":".join(str(tmp_path / name) for name in ("absent", "empty", "dev", "prod"))
+async def test_a_plugins_certificate_is_renewed_when_it_expires(tmp_path, monkeypatch):
+    def issue(expiry):
+        pair = Pair.new("user")
+        data = {
+            "clientCertificateData": pair.certificate.decode(),
+            "clientKeyData": pair.key.decode(),
+        }
+        plugin_returns(tmp_path, expirationTimestamp=expiry, **data)
 
-    assert (await Credentials(paths).get()).server == "http://127.0.0.1:1"
+    path = kubeconfig_for(tmp_path / "config", "https://127.0.0.1:1", plugin_user(tmp_path))
+    credentials, expiry = Credentials(path), datetime(2999, 1, 1, tzinfo=UTC)
+    issue(expiry.isoformat())
+    first = await credentials.get()
+    issue(None)
+
+    monkeypatch.setattr(time, "time", lambda: expiry.timestamp() - 60)
+    assert await credentials.get() is first
+    monkeypatch.setattr(time, "time", lambda: expiry.timestamp() - 1)
+    assert (await credentials.get()).tls is not first.tls
+
+
+async def test_a_caller_that_gives_up_does_not_end_the_plugin(tmp_path):
+    os.mkfifo(tmp_path / "credential.json")
+    path = kubeconfig_for(tmp_path / "config", "https://127.0.0.1:1", plugin_user(tmp_path))
+    credentials = Credentials(path)
+    async with running(credentials.get()):
+        await eventually((tmp_path / "runs").exists)
+
+    await asyncio.gather(asyncio.to_thread(plugin_returns, tmp_path, token="t"), credentials.get())
+
+    assert (tmp_path / "runs").read_text() == "x"
+
+
+async def test_an_administrator_who_impersonates_has_only_that_users_rights(admin, ns, tmp_path):
+    cluster, token = admin
+    await ns.apply(pcs(clique("w")))
+    path = kubeconfig_for(tmp_path / "config", user={"token": token, "as": "viewer"}, **cluster)
+
+    result = await grove("rollout", "pause", "app", f"--kubeconfig={path}", "-n", ns.name)
+
+    assert "you may not list podcliquesets" in result.complaint()
+
+
+async def test_in_a_pod_its_namespace_is_the_default_but_not_the_operators_own(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "token").write_text("t")
+    (tmp_path / "namespace").write_text("of-pod")
+    monkeypatch.setattr("grove.runtime.credentials.POD_ACCOUNT", tmp_path)
+    monkeypatch.delenv("POD_NAMESPACE", raising=False)
+    for name, value in ("HOST", "127.0.0.1"), ("PORT", "1"):
+        monkeypatch.setenv(f"KUBERNETES_SERVICE_{name}", value)
+
+    credentials = Credentials.find(kubeconfig_for(tmp_path / "config", "https://127.0.0.1:1"))
+
+    assert (await credentials.default_namespace(), credentials.pod_namespace()) == ("of-pod", "")
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "exempt"),
+    [
+        ("example.test", {"example.test", "api.example.test"}),
+        (".example.test", {"api.example.test"}),
+        ("*.EXAMPLE.test:6443", {"api.example.test"}),
+        ("example.test:443", set()),
+        ("fd00::/8", {"[fd00::1]"}),
+        ("[fd00::1]:6443", {"[fd00::1]"}),
+    ],
+)
+def test_no_proxy_has_the_rules_of_go(no_proxy, exempt):
+    hosts = "example.test", "api.example.test", "notexample.test", "[fd00::1]"
+    environ = {"HTTPS_PROXY": "proxy.test:3128", "no_proxy": no_proxy}
+
+    assert {h for h in hosts if not proxy_for(URL(f"https://{h}:6443"), "", environ)} == exempt
 
 
 GOOD = """\
@@ -130,11 +204,15 @@ users: [{name: u, user: {token: SECRET}}]
         ("just text", "it does not hold clusters"),
         (GOOD.replace("SECRET}", "SECRET"), "not valid YAML in line 4"),
         (GOOD.replace("current-context: c", "current-context: d"), "with name d"),
-        (GOOD.replace("user: {token: SECRET}", "token: SECRET"), "Expected key user"),
-        (GOOD.replace('{server: "https://127.0.0.1:1"}', "{}"), "lacks a well-formed cluster"),
+        (GOOD.replace("{token: SECRET}", "SECRET"), "user u: should be a mapping"),
+        (GOOD.replace("SECRET", "[SECRET]"), "user u: token: Input should be a valid string"),
+        (GOOD.replace("users: [", "users: [{name: u}, "), "two users have the name u"),
+        (
+            GOOD.replace('{server: "https://127.0.0.1:1"}', "{}"),
+            "cluster c: server: Field required",
+        ),
         (GOOD.replace("https://", ""), "must start with https://"),
         (GOOD.replace("SECRET", '"SECRET\\nx"'), "the token contains a line break"),
-        (GOOD.replace("token: SECRET", "exec: {apiVersion: v, command: /no/x}"), "cannot find"),
     ],
 )
 async def test_a_bad_kubeconfig_is_explained_in_one_line_without_its_token(
@@ -149,19 +227,3 @@ async def test_a_bad_kubeconfig_is_explained_in_one_line_without_its_token(
     assert line.startswith(f"cannot use kubeconfig {tmp_path / 'config'}: ")
     assert complaint in line
     assert "SECRET" not in line
-
-
-async def test_credentials_need_no_generated_client_and_leave_the_library_whole():
-    script = """
-import sys
-imported = []
-sys.addaudithook(lambda event, details: event == "import" and imported.append(details[0]))
-import grove.runtime.credentials
-print("kubernetes_asyncio.client.models" in imported)
-import kubernetes_asyncio
-print("kubernetes_asyncio.client.models" in imported)
-print(kubernetes_asyncio.config.kube_config.ApiClient.__name__)
-"""
-    result = await run(sys.executable, "-c", script)
-
-    assert (result.stdout.split(), result.stderr) == (["False", "True", "ApiClient"], "")

@@ -182,7 +182,7 @@ async def test_a_fence_stops_writes_but_no_read(sandbox, ns):
     def fence():
         raise errors.NotLeading("deposed")
 
-    async with Client(Credentials(str(sandbox.kubeconfig)), "test", fence=fence) as client:
+    async with Client(Credentials(sandbox.kubeconfig), "test", fence=fence) as client:
         api = Api(client, CONFIG_MAP, dict)
         with pytest.raises(errors.NotLeading):
             await api.create({"metadata": {"namespace": ns.name, "name": "late"}})

@@ -24,5 +24,5 @@ class Attached:
 
 @asynccontextmanager
 async def attach(folder):
-    async with Client(Credentials(KUBECONFIG), "grove-tests") as client:
+    async with Client(Credentials(Path(KUBECONFIG)), "grove-tests") as client:
         yield Attached(client, folder)

@@ -19,28 +19,28 @@ class Result(NamedTuple):
         return line
 
 
-async def run(*command, stdin=b"", **options):
+async def run(*command, stdin=b"", terminal=None, **options):
     process = await asyncio.create_subprocess_exec(
         *command,
-        stdin=subprocess.PIPE,
+        stdin=terminal or subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         **options,
     )
     try:
-        stdout, stderr = await process.communicate(stdin)
+        stdout, stderr = await process.communicate(None if terminal else stdin)
     finally:
         if process.returncode is None:
             process.kill()
     return Result(process.returncode, stdout.decode(), stderr.decode())
 
 
-async def grove(*arguments, stdin=b""):
+async def grove(*arguments, stdin=b"", env=None):
     """In a fork. Where the start itself matters, use `run(*GROVE, ...)`."""
     with TemporaryFile() as given, TemporaryFile() as stdout, TemporaryFile() as stderr:
         given.write(stdin)
         given.seek(0)
-        fork = Fork(arguments, given, stdout, stderr)
+        fork = Fork(arguments, given, stdout, stderr, env=env)
         try:
             await eventually(lambda: fork.poll() is not None, timeout=240)
         finally:

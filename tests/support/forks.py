@@ -34,13 +34,13 @@ class Fork:
     The streams are open files. Forks of one `server` share its hash seed.
     """
 
-    def __init__(self, arguments, stdin, stdout, stderr, cwd=None, server=0):
+    def __init__(self, arguments, stdin, stdout, stderr, cwd=None, server=0, env=None):
         self.returncode = None
         self._control, theirs = socket.socketpair()
         requests, _ = _server(server)
         with theirs:
             socket.send_fds(requests, [b"."], [f.fileno() for f in (theirs, stdin, stdout, stderr)])
-        request = {"arguments": arguments, "cwd": cwd or Path.cwd(), "env": dict(os.environ)}
+        request = {"arguments": arguments, "cwd": cwd or Path.cwd(), "env": env or dict(os.environ)}
         self._control.sendall(json.dumps(request, default=os.fspath).encode() + b"\n")
 
     def poll(self):

@@ -15,6 +15,7 @@ from grove.sandbox.kubelet import HOLD
 from grove.webhooks.configurations import MUTATING, VALIDATING
 from tests.support import chart
 from tests.support.audit import Audit
+from tests.support.endpoints import pipe
 from tests.support.manifests import clique, pcs
 from tests.support.namespace import Namespace
 from tests.support.pods import OperatorPod
@@ -125,7 +126,7 @@ class Installation:
                 if ready := [pod for pod in selected if pod.ready]:
                     pod = ready[next(self._turns) % len(ready)]
                     far = await asyncio.open_connection(pod.address, pod.port(port["targetPort"]))
-                    await asyncio.gather(_pipe(reader, far[1]), _pipe(far[0], writer))
+                    await asyncio.gather(pipe(reader, far[1]), pipe(far[0], writer))
             writer.close()
 
         server = await asyncio.start_server(connect, service["clusterIP"], port["port"])
@@ -133,13 +134,6 @@ class Installation:
             await asyncio.Future()
         finally:
             server.close()
-
-
-async def _pipe(reader, writer):
-    with suppress(OSError):
-        while data := await reader.read(1 << 16):
-            writer.write(data)
-    writer.close()
 
 
 @asynccontextmanager

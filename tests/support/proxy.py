@@ -1,6 +1,7 @@
 """A proxy in front of the real API server that can lose, delay and refuse requests."""
 
 import asyncio
+import base64
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -11,7 +12,9 @@ from aiohttp import web
 from grove.runtime.credentials import Credentials
 from grove.runtime.wire import LineFramer
 from grove.sandbox.control_plane import OPERATOR
+from tests.support.endpoints import Pair
 
+_PAIR = Pair.new("127.0.0.1")
 _ANY = "unused"
 """The proxy replaces this token with one that may do everything."""
 
@@ -58,6 +61,7 @@ class Proxy:
         self.watches_flow.set()
         self._session = session
         self._access = access
+        self._token = dict(access.headers)["Authorization"]
         self._watches = set()
 
     def cut_watches(self):
@@ -101,7 +105,7 @@ class Proxy:
     async def _forward(self, request):
         token = request.headers.get("Authorization")
         headers = {
-            "Authorization": self._access.authorization if token == f"Bearer {_ANY}" else token,
+            "Authorization": self._token if token == f"Bearer {_ANY}" else token,
             "Content-Type": request.headers.get("Content-Type", "application/json"),
         }
         url = self._access.server + self.translator.url(request.path_qs)
@@ -147,15 +151,16 @@ def kubeconfig_for(path, server, user=None, **cluster):
 
 @asynccontextmanager
 async def open_proxy(sandbox, folder, kind=Proxy):
-    access = await Credentials(str(sandbox.control_plane.kubeconfig(OPERATOR))).get()
+    access = await Credentials(sandbox.control_plane.kubeconfig(OPERATOR)).get()
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session:
         proxy = kind(session, access, folder / "proxy.kubeconfig")
         app = web.Application(client_max_size=4 << 20)
         app.router.add_route("*", "/{path:.*}", proxy.handle)
         runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        kubeconfig_for(proxy.kubeconfig, f"http://127.0.0.1:{runner.addresses[0][1]}")
+        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=_PAIR.serving()).start()
+        trusting = {"certificate-authority-data": base64.b64encode(_PAIR.certificate).decode()}
+        kubeconfig_for(proxy.kubeconfig, f"https://127.0.0.1:{runner.addresses[0][1]}", **trusting)
         try:
             yield proxy
         finally:

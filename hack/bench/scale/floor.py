@@ -139,7 +139,10 @@ def _key(obj: dict) -> Key:
 async def main(kubeconfig: str, recording: str) -> None:
     orders = asyncio.Semaphore(0)
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, orders.release)
-    async with Client(Credentials(kubeconfig), "floor") as client, asyncio.TaskGroup() as tasks:
+    async with (
+        Client(Credentials(Path(kubeconfig)), "floor") as client,
+        asyncio.TaskGroup() as tasks,
+    ):
         floor = Floor(client, Path(recording))
         tasks.create_task(floor.watch_pods())
         for step in (floor.build, floor.scale_to_zero):

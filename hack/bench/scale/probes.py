@@ -112,7 +112,7 @@ async def open_probes(sandbox: Sandbox) -> AsyncIterator[Probes]:
     """With a client of their own, so that they wait behind no write of the kubelet."""
     namespace = await Namespace.create(sandbox, _NAMESPACE)
     await namespace.deploy(pcs(clique("worker", 2), replicas=10))
-    async with Client(Credentials(str(sandbox.kubeconfig)), "probes") as client:
+    async with Client(Credentials(sandbox.kubeconfig), "probes") as client:
         pods = Informer(Api(client, kinds.POD, Pod), namespace=_NAMESPACE)
         named = {"metadata.name": LeaderElection().resource_name}
         lease = Informer(Api(client, LEASES, Builtin), fields=named)

@@ -1,6 +1,5 @@
 """What the shell offers for a name. Whatever goes wrong, it just offers nothing."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
@@ -48,7 +47,7 @@ def namespaces(context: typer.Context) -> list[str]:
 
 
 def contexts(context: typer.Context) -> list[str]:
-    with suppress(CredentialsError, ValueError, OSError):
+    with suppress(CredentialsError):
         return Credentials.find(_target(context).kubeconfig).contexts()
     return []
 
@@ -62,5 +61,5 @@ def _target(context: typer.Context) -> Target:
 
 def _ask(context: typer.Context, read: Callable[[Session], Awaitable[list[str]]]) -> list[str]:
     with suppress(CommandError, TimeoutError):
-        return run(_target(context), lambda s: asyncio.wait_for(read(s), _PATIENCE_SECONDS))
+        return run(_target(context), read, patience=_PATIENCE_SECONDS)
     return []

@@ -32,7 +32,7 @@ Kubeconfig = Annotated[
     typer.Option(
         metavar="FILE",
         readable=False,
-        help="By default $KUBECONFIG, then the pod's own token, then ~/.kube/config.",
+        help="By default $KUBECONFIG, then ~/.kube/config, then the pod's own token.",
     ),
 ]
 KubeContext = Annotated[

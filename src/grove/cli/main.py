@@ -8,20 +8,14 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
-from typer._completion_classes import completion_init
-from typer._completion_shared import get_completion_script
-from typer.exceptions import TyperException
 
 from grove import __version__
 from grove.cli.cluster_commands import commands
 from grove.cli.exits import CommandError, DiffCode, ExitCode
 from grove.cli.flags import ConfigFile, Kubeconfig, KubeContext, after_the_command
 
-_COMPLETING = "_GROVE_COMPLETE"
-
 app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -156,7 +150,8 @@ def completion(shell: Literal["bash", "zsh", "fish"]) -> None:
 
     Load it with: source <(grove completion bash)
     """
-    print(get_completion_script(prog_name="grove", complete_var=_COMPLETING, shell=shell))
+    os.environ["_GROVE_COMPLETE"] = f"source_{shell}"  # Typer then prints the script, and exits.
+    app(prog_name="grove")
 
 
 app.add_typer(commands)
@@ -164,11 +159,9 @@ app.add_typer(commands)
 
 def main() -> None:
     arguments = after_the_command(sys.argv[1:])
-    if _COMPLETING in os.environ:
-        completion_init()
     try:
         sys.exit(app(arguments, prog_name="grove", standalone_mode=False))
-    except TyperException as error:
+    except typer.TyperException as error:
         message, code = f"{' '.join(error.format_message().split())} (see --help)", ExitCode.FAILURE
     except CommandError as error:
         message, code = str(error), error.code

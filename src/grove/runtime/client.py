@@ -11,7 +11,8 @@ from typing import Any, Self
 import aiohttp
 
 from grove.runtime import errors, metrics
-from grove.runtime.credentials import Access, Credentials
+from grove.runtime.access import Access
+from grove.runtime.credentials import Credentials
 from grove.runtime.pacing import TokenBucket
 from grove.runtime.priority import Slots
 from grove.runtime.wire import LineFramer
@@ -146,9 +147,9 @@ class Client:
     async def _send(
         self, session: aiohttp.ClientSession, request: Request, access: Access
     ) -> aiohttp.ClientResponse:
-        headers = {"Authorization": access.authorization} if access.authorization else {}
+        headers = list(access.headers)
         if request.body is not None:
-            headers["Content-Type"] = request.content_type
+            headers.append(("Content-Type", request.content_type))
         if self._fence is not None and request.method != "GET":
             self._fence()
         code = "<error>"
@@ -189,9 +190,14 @@ def _transport_errors() -> Iterator[None]:
         yield
     except TimeoutError as error:
         raise errors.TransportError("the API server did not answer in time") from error
+    except aiohttp.ClientHttpProxyError as error:
+        # Its own text has the proxy's URL, with any password.
+        raise errors.TransportError(f"the proxy answers {error.status} {error.message}") from None
     except aiohttp.ClientConnectorError as error:
         reason = error.os_error.strerror or error.os_error
-        raise errors.TransportError(f"cannot connect to the API server: {reason}") from error
+        is_proxy = isinstance(error, aiohttp.ClientProxyConnectionError)
+        peer = f"the proxy {error.host}:{error.port}" if is_proxy else "the API server"
+        raise errors.TransportError(f"cannot connect to {peer}: {reason}") from error
     except (aiohttp.ClientError, OSError) as error:
         raise errors.TransportError(f"the connection to the API server failed: {error}") from error
 

@@ -1,60 +1,244 @@
-"""Reads a kubeconfig with kubernetes-asyncio, mending where that differs from kubectl."""
+"""Reads kubeconfigs as kubectl does: merges the files, and gives a context's cluster and user.
+
+Errors are `ValueError` or `OSError`. They name a field and never quote its value, which may be a
+secret.
+"""
 
 import difflib
 import os
-import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
 import yaml
+from pydantic import (
+    AfterValidator,
+    Base64Bytes,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
 
-from grove.runtime.library import ConfigException, kube_config
+
+def _beside_kubeconfig(path: str, info: ValidationInfo) -> str:
+    assert isinstance(info.context, Path)
+    return str(info.context.parent / path)
 
 
-async def load(paths: str, context: str | None, config: Any) -> Any:
-    """Fill in the library's `config`, and return its loader. Raises ValueError or OSError."""
-    files = _read_all(paths)
-    # The first file to name a context wins. The library would take the last.
-    context = context or next(
-        filter(None, (f.get("current-context") for f in files.values())), None
-    )
-    if context is None:
-        raise ValueError("it sets no current-context")
-    if (known := contexts(paths)) and context not in known:
-        near = difflib.get_close_matches(str(context), known, n=1)
-        advice = f"did you mean {near[0]!r}?" if near else f"it has {', '.join(known[:10])}"
-        raise ValueError(f"it has no context with name {context}; {advice}")
+def _command(command: str, info: ValidationInfo) -> str:
+    """A bare name is looked up in PATH."""
+    return _beside_kubeconfig(command, info) if os.sep in command else command
+
+
+_File = Annotated[str, AfterValidator(_beside_kubeconfig)]
+
+
+class Fields(BaseModel):
+    """As in Go, a null or an empty value is the same as none."""
+
+    model_config = ConfigDict(alias_generator=to_camel, frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value not in (None, "")}
+
+    @classmethod
+    def read(cls, data: object, what: str, file: Path | None = None) -> Self:
+        """`file` is the kubeconfig that relative paths start from."""
+        try:
+            return cls.model_validate(data, context=file)
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+            rule = "should be a mapping" if error["type"] == "model_type" else error["msg"]
+            parts = what, ".".join(map(str, error["loc"])), rule.removeprefix("Value error, ")
+            raise ValueError(": ".join(filter(None, parts))) from None
+
+
+class _Entry(Fields):
+    model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"))
+
+
+class Extension(Fields):
+    name: str
+    extension: Any = None
+
+
+class Cluster(_Entry):
+    server: str
+    certificate_authority: _File = ""
+    certificate_authority_data: Base64Bytes = b""
+    insecure_skip_tls_verify: bool = False
+    tls_server_name: str = ""
+    proxy_url: str = ""
+    disable_compression: bool = False
+    extensions: tuple[Extension, ...] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _at_most_one(
+            self, "certificate_authority", "certificate_authority_data", "insecure_skip_tls_verify"
+        )
+        return self
+
+    def authority(self) -> bytes:
+        """Empty if the system's authorities apply."""
+        return _content(self.certificate_authority_data, self.certificate_authority)
+
+
+class Variable(Fields):
+    name: str
+    value: str = ""
+
+
+class Exec(Fields):
+    api_version: Literal["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"]
+    command: Annotated[str, AfterValidator(_command)]
+    args: tuple[str, ...] = ()
+    env: tuple[Variable, ...] = ()
+    install_hint: str = ""
+    provide_cluster_info: bool = False
+    interactive_mode: Literal["Never", "IfAvailable", "Always"] = "IfAvailable"
+
+
+class AuthProvider(Fields):
+    name: str
+    config: dict[str, str | None] = {}
+
+
+class User(_Entry):
+    token: str = ""
+    token_file: Annotated[_File, Field(alias="tokenFile")] = ""
+    username: str = ""
+    password: str = ""
+    client_certificate: _File = ""
+    client_certificate_data: Base64Bytes = b""
+    client_key: _File = ""
+    client_key_data: Base64Bytes = b""
+    exec: Exec | None = None
+    auth_provider: AuthProvider | None = None
+    as_user: Annotated[str, Field(alias="as")] = ""
+    as_uid: str = ""
+    as_groups: tuple[str, ...] = ()
+    as_user_extra: dict[str, tuple[str, ...] | None] = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _at_most_one(self, "token", "username")
+        _at_most_one(self, "token_file", "username")
+        _at_most_one(self, "client_certificate", "client_certificate_data")
+        _at_most_one(self, "client_key", "client_key_data")
+        _at_most_one(self, "exec", "auth_provider")
+        if self.has_certificate and not (self.client_key or self.client_key_data):
+            raise ValueError("a client certificate needs client-key or client-key-data")
+        if (self.as_uid or self.as_groups or self.as_user_extra) and not self.as_user:
+            raise ValueError("as-uid, as-groups and as-user-extra need a user in `as`")
+        return self
+
+    @property
+    def has_certificate(self) -> bool:
+        return bool(self.client_certificate or self.client_certificate_data)
+
+    def certificate_and_key(self) -> bytes:
+        certificate = _content(self.client_certificate_data, self.client_certificate)
+        return certificate and certificate + b"\n" + _content(self.client_key_data, self.client_key)
+
+
+class _Context(_Entry):
+    cluster: str
+    user: str = ""
+    namespace: str = ""
+
+
+def _at_most_one(entry: _Entry, *names: str) -> None:
+    given = [str(type(entry).model_fields[name].alias) for name in names if getattr(entry, name)]
+    if len(given) > 1:
+        raise ValueError(f"it has {' and '.join(given)}; keep one")
+
+
+def _content(data: bytes, file: str) -> bytes:
+    return Path(file).read_bytes() if file else data
+
+
+class Context(NamedTuple):
+    name: str
+    namespace: str
+    cluster: Cluster
+    user: User
+
+
+E = TypeVar("E", bound=_Entry)
+
+
+@dataclass(frozen=True)
+class Kubeconfig:
+    current_context: str
+    entries: dict[tuple[str, str], tuple[object, Path]]
+    """By section and name, each with its file. Only those that are used have to be sound."""
+
+    @classmethod
+    def merged(cls, files: Sequence[Path]) -> Self:
+        """The first file to set a value or to name an entry wins. A missing file is skipped."""
+        current, entries = "", dict[tuple[str, str], tuple[object, Path]]()
+        for file in reversed(files):
+            content = _read(file)
+            current = str(content.get("current-context") or current)
+            entries |= {key: (entry, file.absolute()) for key, entry in _entries(content).items()}
+        return cls(current, entries)
+
+    @property
+    def contexts(self) -> list[str]:
+        return [name for section, name in self.entries if section == "context"]
+
+    def context(self, name: str | None) -> Context:
+        """By default the current one."""
+        if not (name := name or self.current_context):
+            raise ValueError("it sets no current-context")
+        if name not in (known := self.contexts):
+            near = difflib.get_close_matches(name, known, n=1)
+            listing = ", ".join(known[:10]) or "none"
+            advice = f"did you mean {near[0]!r}?" if near else f"it has {listing}"
+            raise ValueError(f"it has no context with name {name}; {advice}")
+        context = self._entry(_Context, "context", name)
+        user = self._entry(User, "user", context.user) if context.user else User()
+        cluster = self._entry(Cluster, "cluster", context.cluster)
+        return Context(name, context.namespace, cluster, user)
+
+    def _entry(self, model: type[E], section: str, name: str) -> E:
+        if (section, name) not in self.entries:
+            raise ValueError(f"it has no {section} with name {name}")
+        entry, file = self.entries[section, name]
+        return model.read(entry or {}, f"{section} {name}", file)
+
+
+def _read(file: Path) -> dict[str, Any]:
     try:
-        return await kube_config.load_kube_config(os.pathsep.join(files), context, config)
-    except FileNotFoundError as error:
-        missing = error.filename or "the command of its exec plugin"
-        raise ValueError(f"cannot find {missing}") from error
-    except ConfigException as error:
-        # It quotes whole entries, with their tokens.
-        raise ValueError(re.sub(r"/\{.*", "", str(error), flags=re.DOTALL)) from None
-    except (AssertionError, AttributeError, LookupError, TypeError):
-        raise ValueError(f"context {context!r} lacks a well-formed cluster or user") from None
-
-
-def contexts(paths: str) -> list[str]:
-    lists = (file.get("contexts") for file in _read_all(paths).values())
-    entries = (entry for each in lists if isinstance(each, list) for entry in each)
-    return [str(each["name"]) for each in entries if isinstance(each, dict) and "name" in each]
-
-
-def _read_all(paths: str) -> dict[str, dict[str, Any]]:
-    contents = {path: _read(Path(path).expanduser()) for path in paths.split(os.pathsep) if path}
-    return {path: content for path, content in contents.items() if content}
-
-
-def _read(path: Path) -> dict[str, Any] | None:
-    try:
-        content = yaml.safe_load(path.read_bytes())
+        content = next(yaml.load_all(file.read_bytes(), yaml.CSafeLoader), None)
     except FileNotFoundError:
-        return None
+        return {}
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)  # Its message would quote the line.
         raise ValueError(f"not valid YAML{f' in line {mark.line + 1}' if mark else ''}") from None
     if content is not None and not isinstance(content, dict):
         raise ValueError("it does not hold clusters, users and contexts")
-    return content
+    return content or {}
+
+
+def _entries(content: dict[str, Any]) -> dict[tuple[str, str], object]:
+    found: dict[tuple[str, str], object] = {}
+    for section in ("cluster", "user", "context"):
+        listed = content.get(f"{section}s") or []
+        if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
+            raise ValueError(f"{section}s should be a list of entries with a name")
+        for each in listed:
+            if (key := (section, str(each.get("name", "")))) in found:
+                raise ValueError(f"two {section}s have the name {key[1]}; remove one")
+            found[key] = each.get(section)
+    return found

@@ -183,7 +183,7 @@ async def open_sandbox(
     programs = await binaries.locate()
     with ProcessGroup() as processes:
         plane = ControlPlane(processes, programs)
-        credentials = Credentials(str(plane.kubeconfig()))
+        credentials = Credentials(plane.kubeconfig())
         async with Client(credentials, f"grove-sandbox/{__version__}") as client:
             sandbox = Sandbox(processes, programs, plane, client)
             async with sandbox.running(node_count, definitions):

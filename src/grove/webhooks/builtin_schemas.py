@@ -4,13 +4,12 @@ They know the fields of one recent Kubernetes release, and none of the rules abo
 """
 
 import re
-from collections.abc import Callable
 from functools import cache
 from types import SimpleNamespace
-from typing import Any
+
+from kubernetes_asyncio.client import models
 
 from grove.api.base import Manifest
-from grove.runtime.library import generated_models
 
 _SCALARS: dict[str, Manifest] = {
     "str": {"type": "string"},
@@ -41,39 +40,34 @@ _MAY_BE_EMPTY = ("V1HTTPHeader.value", "V1Sysctl.value")
 
 
 def pod_spec() -> Manifest:
-    schema = _of_model("V1PodSpec")
+    schema = _of_type("V1PodSpec")
     # It exists in Kubernetes 1.35 only.
     return schema | {"properties": schema["properties"] | {"workloadRef": {"type": "object"}}}
 
 
 def claim_template() -> Manifest:
-    return _of_model("V1ResourceClaimTemplateSpec")
+    return _of_type("V1ResourceClaimTemplateSpec")
 
 
 def metric() -> Manifest:
-    return _of_model("V2MetricSpec")
+    return _of_type("V2MetricSpec")
 
 
 def object_meta() -> Manifest:
-    return _of_model("V1ObjectMeta")
+    return _of_type("V1ObjectMeta")
 
 
 @cache
-def _of_model(name: str) -> Manifest:
-    with generated_models() as model_named:
-        return _of_type(name, model_named)
-
-
-def _of_type(name: str, model_named: Callable[[str], Any]) -> Manifest:
+def _of_type(name: str) -> Manifest:
     if name in _SCALARS:
         return _SCALARS[name]
     if name == "object":
         return {"x-kubernetes-int-or-string": True}
     if items := re.fullmatch(r"list\[(.+)\]", name):
-        return {"type": "array", "items": _of_type(items[1], model_named)}
+        return {"type": "array", "items": _of_type(items[1])}
     if values := re.fullmatch(r"dict[\[(]str, (.+)[\])]", name):
-        return {"type": "object", "additionalProperties": _of_type(values[1], model_named)}
-    model = model_named(name)
+        return {"type": "object", "additionalProperties": _of_type(values[1])}
+    model = getattr(models, name)
     fields = {model.attribute_map[attribute]: attribute for attribute in model.openapi_types}
     properties, required = {}, []
     for field, attribute in fields.items():
@@ -81,7 +75,7 @@ def _of_type(name: str, model_named: Callable[[str], Any]) -> Manifest:
         known = _BY_FIELD.get(f"{name}.{field}", _BY_FIELD.get(field))
         # A claim's `requests` are a list, unlike a container's.
         derived = known is None or type_.startswith("list")
-        properties[field] = _of_type(type_, model_named) if derived else known
+        properties[field] = _of_type(type_) if derived else known
         if _is_required(model, attribute) and f"{name}.{field}" not in _MAY_BE_EMPTY:
             required.append(field)
     return {"type": "object", "properties": properties, "required": required}

@@ -1,5 +1,6 @@
 """A command's connection, and its failures in one line each."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
@@ -86,17 +87,22 @@ def scope_of(namespace: str) -> str:
     return f"in namespace {namespace!r}" if namespace else "across the cluster"
 
 
-def run(target: Target, work: Callable[[Session], Awaitable[T]]) -> T:
+def run(
+    target: Target, work: Callable[[Session], Awaitable[T]], *, patience: float | None = None
+) -> T:
+    """With `patience`, nobody is prompted, and `TimeoutError` is raised after so many seconds."""
     logs.configure("critical", "text")
 
     async def connected() -> T:
-        credentials = Credentials.find(target.kubeconfig, target.context)
-        access = await credentials.get()
-        async with Client(credentials, f"grove/{__version__}", _LIMITS) as client:
+        may_prompt = patience is None
+        credentials = Credentials.find(target.kubeconfig, target.context, may_prompt=may_prompt)
+        client = Client(credentials, f"grove/{__version__}", _LIMITS)
+        async with client, asyncio.timeout(patience):
+            session = Session(client, target, await credentials.default_namespace())
             try:
-                return await work(Session(client, target, access.namespace))
+                return await work(session)
             except (errors.ApiError, errors.TransportError) as error:
-                raise CommandError(_describe(access.server, error)) from error
+                raise CommandError(_describe(await client.server(), error)) from error
 
     try:
         return uvloop.run(connected())

@@ -1,0 +1,201 @@
+"""From a kubeconfig's context, or a pod's service account, to all that a request needs.
+
+The result is kubectl's server and identity, or else an error that names the field. Unlike kubectl,
+Grove sends no token or password to a server whose certificate it has not verified.
+"""
+
+import base64
+import math
+import os
+import ssl
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import quote
+
+import orjson
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.config import ConfigException, load_kube_config_from_dict
+from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
+from yarl import URL
+
+from grove.runtime import exec_plugin
+from grove.runtime.kubeconfig import AuthProvider, Cluster, User
+from grove.runtime.proxies import proxy_for
+
+_REREAD_FILES_AFTER = 60.0
+_EXPIRY_MARGIN = 10.0
+
+
+@dataclass(frozen=True)
+class Access:
+    """Everything needed to send one request."""
+
+    server: str
+    tls: ssl.SSLContext
+    headers: tuple[tuple[str, str], ...] = field(repr=False)
+    server_name: str | None
+    proxy: URL | None = field(repr=False)
+    expires_at: float
+    """When it is to be loaded again."""
+
+
+@dataclass(frozen=True)
+class _Proof:
+    """What proves an identity: an Authorization header, a client certificate, or both."""
+
+    authorization: str = field(default="", repr=False)
+    certificate_and_key: bytes = field(default=b"", repr=False)
+    expires_at: float | None = None
+    """None if it comes from files, which do not say when they will change."""
+
+
+def of_service_account(folder: Path) -> Access:
+    """Raises `ValueError` or `OSError`."""
+    config, authority = Configuration(), folder / "ca.crt"
+    try:
+        loader = InClusterConfigLoader(str(folder / "token"), str(authority), False)
+        loader.load_and_set(config)
+    except ConfigException as error:
+        raise ValueError(str(error)) from error
+    data = base64.b64encode(authority.read_bytes())
+    cluster = Cluster.read({"server": config.host, "certificate-authority-data": data}, "the pod")
+    return _access(cluster, User(), _Proof(config.api_key["BearerToken"]))
+
+
+async def of_context(cluster: Cluster, user: User, *, may_prompt: bool) -> Access:
+    """Raises `ValueError` or `OSError`."""
+    if _server(cluster).scheme == "http":  # As kubectl does, for instance behind `kubectl proxy`.
+        return _access(cluster, user, _Proof())
+    proof = _Proof(await _static_authorization(cluster, user), user.certificate_and_key())
+    if user.auth_provider and not proof.authorization:
+        proof = _Proof(f"Bearer {_id_token(user.auth_provider)}", proof.certificate_and_key)
+    if user.exec and not (proof.authorization or proof.certificate_and_key):
+        proof = _from_plugin(await exec_plugin.run(user.exec, cluster, may_prompt=may_prompt))
+    if proof.authorization and cluster.insecure_skip_tls_verify:
+        raise ValueError(
+            "with insecure-skip-tls-verify, anyone on the way could take the token or password; "
+            "give certificate-authority instead, and tls-server-name if the name differs"
+        )
+    return _access(cluster, user, proof)
+
+
+async def _static_authorization(cluster: Cluster, user: User) -> str:
+    """kubernetes-asyncio gets only these fields.
+
+    It would leave embedded keys in temporary files, and refresh an OIDC token without verifying
+    the issuer's certificate.
+    """
+    fields = {"username": user.username, "password": user.password} if user.username else {}
+    if token := _file_token(user) or user.token:
+        fields = {"token": token}
+    config, entry = Configuration(), {"name": "only"}
+    kubeconfig = {
+        "clusters": [entry | {"cluster": {"server": cluster.server}}],
+        "users": [entry | {"user": fields}],
+        "contexts": [entry | {"context": {"cluster": "only", "user": "only"}}],
+    }
+    await load_kube_config_from_dict(kubeconfig, "only", config)
+    return str(config.api_key.get("BearerToken", ""))
+
+
+def _file_token(user: User) -> str:
+    """`tokenFile` wins over `token`, which stands in while the file is unreadable or empty."""
+    cause = "it is empty"
+    try:
+        if user.token_file and (token := Path(user.token_file).read_text().strip()):
+            return token
+    except OSError as error:
+        cause = str(error.strerror)
+    if user.token_file and not user.token:
+        raise ValueError(f"cannot use tokenFile {user.token_file}: {cause}")
+    return ""
+
+
+def _id_token(provider: AuthProvider) -> str:
+    """Grove does not refresh it. Many issuers would then revoke the refresh token of kubectl."""
+    if provider.name != "oidc":
+        raise ValueError(f"auth-provider {provider.name} is not supported; use an exec plugin")
+    token = provider.config.get("id-token") or ""
+    with suppress(LookupError, TypeError, ValueError):
+        claims = orjson.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+        if claims["exp"] > time.time():
+            return token
+    raise ValueError(
+        "auth-provider oidc has no valid id-token; run any kubectl command to refresh it, or use "
+        "an exec plugin"
+    )
+
+
+def _from_plugin(status: exec_plugin.Status) -> _Proof:
+    expires_at = math.inf
+    if expiry := status.expiration_timestamp:
+        expires_at = max(time.time() + 1, expiry.timestamp() - _EXPIRY_MARGIN)
+    authorization = status.token and f"Bearer {status.token}"
+    return _Proof(authorization, status.certificate_and_key(), expires_at)
+
+
+def _access(cluster: Cluster, user: User, proof: _Proof) -> Access:
+    server, authorization = _server(cluster), proof.authorization.strip()
+    if not authorization.isprintable():
+        raise ValueError("the token contains a line break or another control character")
+    headers = list(_impersonation(user))
+    if not all((name + value).isprintable() for name, value in headers):
+        raise ValueError("`as` or one of its companions contains a control character")
+    verifies = not cluster.insecure_skip_tls_verify
+    return Access(
+        server=cluster.server.rstrip("/"),
+        tls=_tls_context(cluster.authority(), proof.certificate_and_key, verifies),
+        headers=(*([("Authorization", authorization)] if authorization else ()), *headers),
+        server_name=cluster.tls_server_name or None,
+        proxy=proxy_for(server, cluster.proxy_url, os.environ),
+        expires_at=proof.expires_at or time.time() + _REREAD_FILES_AFTER,
+    )
+
+
+def _server(cluster: Cluster) -> URL:
+    with suppress(ValueError):
+        url = URL(cluster.server)
+        extras = url.user or url.password or url.query_string or url.fragment
+        if url.scheme in ("https", "http") and url.host and not extras:
+            return url
+    raise ValueError("the server must start with https://, and have no user name or query")
+
+
+def _impersonation(user: User) -> Iterator[tuple[str, str]]:
+    if user.as_user:
+        yield "Impersonate-User", user.as_user
+    if user.as_uid:
+        yield "Impersonate-Uid", user.as_uid
+    yield from (("Impersonate-Group", group) for group in user.as_groups)
+    for key, values in user.as_user_extra.items():
+        yield from ((f"Impersonate-Extra-{quote(key, safe='')}", each) for each in values or ())
+
+
+@lru_cache(maxsize=4)  # Connections are pooled by context, so equal inputs must give the same one.
+def _tls_context(authority: bytes, certificate_and_key: bytes, verifies: bool) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # Go trusts an intermediate by itself.
+    if not verifies:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    elif not authority:
+        context.load_default_certs()
+    else:
+        try:
+            context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
+        except (ssl.SSLError, ValueError):
+            raise ValueError("certificate-authority holds no certificate in PEM") from None
+    if certificate_and_key:
+        with tempfile.NamedTemporaryFile(buffering=0) as file:  # The ssl module reads only files.
+            file.write(certificate_and_key)
+            try:
+                # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
+                context.load_cert_chain(file.name, password="")
+            except ssl.SSLError as error:
+                cause = f"client-certificate and client-key are no usable pair in PEM: {error}"
+                raise ValueError(cause) from None
+    return context

@@ -1,0 +1,103 @@
+"""Runs a kubeconfig's exec plugin as kubectl does.
+
+The runner of kubernetes-asyncio hides a plugin's prompts, and tells it nothing of the cluster.
+"""
+
+import asyncio
+import base64
+import os
+from subprocess import DEVNULL, PIPE
+from typing import Any, Literal, Self
+
+import orjson
+from pydantic import AwareDatetime, model_validator
+
+from grove.runtime.kubeconfig import Cluster, Exec, Fields
+
+_CLUSTER_EXTENSION = "client.authentication.k8s.io/exec"
+
+
+class Status(Fields):
+    token: str = ""
+    client_certificate_data: str = ""
+    client_key_data: str = ""
+    expiration_timestamp: AwareDatetime | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.client_certificate_data) != bool(self.client_key_data):
+            raise ValueError("it has only one of clientCertificateData and clientKeyData")
+        if not (self.token or self.client_key_data):
+            raise ValueError("it has neither a token nor a certificate")
+        return self
+
+    def certificate_and_key(self) -> bytes:
+        return f"{self.client_certificate_data}\n{self.client_key_data}".strip().encode()
+
+
+class _ExecCredential(Fields):
+    api_version: str
+    kind: Literal["ExecCredential"]
+    status: Status
+
+
+async def run(plugin: Exec, cluster: Cluster, *, may_prompt: bool) -> Status:
+    """If it `may_prompt`, the plugin gets our standard error, and our input if that is a terminal.
+
+    Raises `ValueError`.
+    """
+    interactive = may_prompt and plugin.interactive_mode != "Never" and os.isatty(0)
+    if plugin.interactive_mode == "Always" and not interactive:
+        raise ValueError("exec.interactiveMode is Always, but standard input is not a terminal")
+    spec: dict[str, Any] = {"interactive": interactive}
+    if plugin.provide_cluster_info:
+        spec["cluster"] = _cluster_info(cluster)
+    request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
+    variables = {each.name: each.value for each in plugin.env}
+    variables["KUBERNETES_EXEC_INFO"] = orjson.dumps(
+        request, option=orjson.OPT_NON_STR_KEYS
+    ).decode()
+    try:
+        process = await asyncio.create_subprocess_exec(
+            plugin.command,
+            *plugin.args,
+            env=os.environ | variables,
+            stdin=None if interactive else DEVNULL,
+            stdout=PIPE,
+            stderr=None if may_prompt else DEVNULL,
+        )
+    except OSError as error:
+        cause = f"cannot run exec.command {plugin.command}: {error.strerror}"
+        raise ValueError("; ".join(filter(None, (cause, plugin.install_hint)))) from error
+    try:
+        output, _ = await process.communicate()
+    finally:
+        if process.returncode is None:
+            process.kill()
+    if process.returncode != 0:
+        raise ValueError(f"exec.command {plugin.command} exited with {process.returncode}")
+    return _status(plugin, output)
+
+
+def _cluster_info(cluster: Cluster) -> dict[str, Any]:
+    configs = (each.extension for each in cluster.extensions if each.name == _CLUSTER_EXTENSION)
+    given = {
+        "server": cluster.server,
+        "tls-server-name": cluster.tls_server_name,
+        "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
+        "certificate-authority-data": base64.b64encode(cluster.authority()).decode(),
+        "proxy-url": cluster.proxy_url,
+        "disable-compression": cluster.disable_compression,
+    }
+    return {key: value for key, value in given.items() if value} | {"config": next(configs, None)}
+
+
+def _status(plugin: Exec, output: bytes) -> Status:
+    what = f"the output of exec.command {plugin.command}"
+    try:
+        credential = _ExecCredential.read(orjson.loads(output), what)
+    except orjson.JSONDecodeError:
+        raise ValueError(f"{what} is not JSON") from None
+    if credential.api_version != plugin.api_version:
+        raise ValueError(f"{what} is not of exec.apiVersion {plugin.api_version}")
+    return credential.status
