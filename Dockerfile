@@ -15,7 +15,8 @@ RUN python -m venv --without-pip /opt/grove \
     && /tools/bin/pip --python /opt/grove/bin/python install \
        --constraint constraints.txt --only-binary :all: dist/*.whl
 
-# The init container that holds pods back runs in this image too: it needs sh, grep and sleep.
+# The init container that holds pods back runs in this image too. It needs sh, grep and sleep, a
+# numeric user, and a build for the workloads' architecture.
 FROM ${PYTHON_IMAGE}
 COPY --from=build /opt/grove /opt/grove
 # The user has no entry in /etc/passwd, and kubernetes-asyncio cannot be imported without a home.

@@ -56,7 +56,7 @@ lint: $(INSTALLED) ## Check style, types, the import rule, generated files, the 
 	$(BIN)/python hack/generate.py --check
 	$(TOOL) helm lint --strict --quiet manifests/chart
 	$(TOOL) shellcheck .ci/run hack/kind-up.sh
-	$(TOOL) actionlint -shellcheck= .github/workflows/test.yaml
+	$(TOOL) actionlint -shellcheck= .github/workflows/*.yaml
 
 format: $(INSTALLED) ## Fix what ruff can
 	$(BIN)/ruff check --fix-only .

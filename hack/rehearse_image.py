@@ -76,10 +76,26 @@ def check(entrypoint: list[str], env: dict[str, str], root: Path) -> None:
     if b"there is no kubeconfig" not in result.stderr:
         sys.exit(f"the entry point failed: {result.stderr.decode()}")
     pins = {_canonical(line) for line in (ROOT / "constraints.txt").read_text().splitlines()}
-    installed = [path.stem.replace("-", "==") for path in root.glob("opt/**/*.dist-info")]
-    if loose := [p for p in installed if _canonical(p) not in pins and not p.startswith("grove_")]:
+    installed = _packages(root)
+    if loose := [pin for pin in installed if _canonical(pin) not in pins]:
         sys.exit(f"not pinned in constraints.txt: {', '.join(loose)}")
     print(f"The Dockerfile's steps install {len(installed)} packages, and its entry point runs.")
+
+
+def check_arm64(root: Path) -> None:
+    """The build takes only wheels, so each pinned package needs one for that architecture too."""
+    tags = "manylinux2014", "manylinux_2_28", "manylinux_2_34"  # The base image has glibc 2.36.
+    command = [sys.executable, "-m", "pip", "download", "--quiet", "--disable-pip-version-check"]
+    command += "--only-binary=:all:", "--no-deps", f"--dest={root / 'arm64'}"
+    command += (f"--platform={tag}_aarch64" for tag in tags)
+    subprocess.run([*command, *_packages(root)], check=True)
+    print("Each of them has a wheel for arm64.")
+
+
+def _packages(root: Path) -> list[str]:
+    """Those that the steps have installed, apart from Grove."""
+    pins = (path.stem.replace("-", "==") for path in root.glob("opt/**/*.dist-info"))
+    return [pin for pin in pins if not pin.startswith("grove_")]
 
 
 def _canonical(pin: str) -> str:
@@ -89,3 +105,4 @@ def _canonical(pin: str) -> str:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         rehearse(Path(scratch))
+        check_arm64(Path(scratch))
