@@ -74,18 +74,16 @@ def values_schema() -> str:
 
 
 def plain_manifest() -> str:
-    """With no Secret, so that applying it again blanks nothing."""
-    command = [asyncio.run(tools.locate("helm")), "template", "grove", FOLDER, "--include-crds"]
-    command += f"--namespace={_NAMESPACE}", "--set=webhookServerSecret.enabled=false"
-    helm = subprocess.run(command, capture_output=True, text=True, check=False)
-    if helm.returncode != 0:
-        sys.exit(helm.stderr)
+    """Without the CRDs, so that deleting it deletes no workload."""
+    helm = asyncio.run(tools.locate("helm"))
+    command = helm, "template", "grove", FOLDER, f"--namespace={_NAMESPACE}"
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        sys.exit(result.stderr)
     restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
     metadata = {"name": _NAMESPACE, "labels": restricted}
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
-    manifests = [namespace, *filter(None, yaml.safe_load_all(helm.stdout))]
-    for manifest in manifests:
-        manifest.pop("immutable", None)  # Users edit the image in it, and its name stays.
+    manifests = [namespace, *filter(None, yaml.safe_load_all(result.stdout))]
     return yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False, explicit_start=True, width=100)
 
 

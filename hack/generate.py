@@ -19,6 +19,7 @@ def wanted() -> Iterator[tuple[Path, str | None]]:
     crds = {chart.FOLDER / "crds" / f"{each.name}.yaml": each for each in DEFINITIONS}
     yield from ((path, None) for path in (chart.FOLDER / "crds").iterdir() if path not in crds)
     yield from ((path, f"# {NOTICE}\n{as_yaml(each)}") for path, each in crds.items())
+    yield ROOT / "manifests/crds.yaml", f"# {NOTICE}\n{as_yaml(*DEFINITIONS)}"
     yield ROOT / "docs/api.md", f"<!-- {NOTICE} -->\n\n{reference.api()}"
     yield ROOT / "docs/configuration.md", f"<!-- {NOTICE} -->\n\n{reference.configuration()}"
     yield chart.FOLDER / "Chart.yaml", chart.description()

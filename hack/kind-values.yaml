@@ -1,5 +1,3 @@
-crdInstaller:
-  enabled: true
 config:
   scheduler:
     profiles:

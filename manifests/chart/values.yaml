@@ -17,7 +17,7 @@ config:
     resourceName: grove-operator-leader-election
   server:
     webhooks:
-      port: 9443
+      # Unless you give a `port` for both, the pods listen on 10250 and the Service on 9443.
       # With `manual`, the Secret and each caBundle are yours to keep, as with cert-manager.
       certProvisionMode: auto
       secretName: grove-webhook-server-cert
@@ -42,7 +42,7 @@ config:
     autoMNNVLEnabled: false
   scheduler:
     defaultProfileName: default-scheduler
-    # The operator gets rights only for the schedulers that are listed.
+    # The schedulers that new sets may use.
     profiles:
       - name: default-scheduler
       - name: kai-scheduler
@@ -51,8 +51,8 @@ config:
     image: ""
 
 crdInstaller:
-  # Upgrade the CRDs in an init container. Helm installs them once, and never upgrades them.
-  enabled: false
+  # Upgrade the CRDs in an init container. Helm itself installs them once, and never upgrades them.
+  enabled: true
 
 resources:
   requests:
@@ -66,10 +66,14 @@ podSecurityContext:
   seccompProfile:
     type: RuntimeDefault
 securityContext:
+  # Not in podSecurityContext: containerd refuses a group for the pod unless it has a user too.
+  runAsGroup: 65532
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities:
     drop: [ALL]
+# For clusters whose API server cannot reach the pods' network. The pods then listen on 9443.
+hostNetwork: false
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []
@@ -125,16 +129,15 @@ webhooks:
   authorizerWebhook: {annotations: {}, labels: {}}
 
 webhookServerSecret:
-  # In `auto` mode, render the Secret for the operator to fill. Otherwise it makes its own.
-  enabled: true
+  # In `auto` mode, render an empty Secret for the operator to fill, instead of letting it make its
+  # own. A GitOps tool that heals drift would keep blanking that one.
+  enabled: false
   labels: {}
 
 serviceAccount:
   name: grove-operator
   # The pods mount a token of their own either way.
   automount: false
-  labels: {}
-configMap:
   labels: {}
 clusterRole:
   name: grove:system:grove-operator

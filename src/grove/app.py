@@ -3,22 +3,24 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 import structlog
 from prometheus_client import REGISTRY, Info
 
 from grove import __version__
-from grove.api.config import LeaderElection, OperatorConfiguration, Servers
+from grove.api.config import OperatorConfiguration, Servers
 from grove.plan.environment import Environment
 from grove.reconcilers.binding import BindingReconciler
 from grove.reconcilers.companions import CompanionReconciler
 from grove.reconcilers.context import Context
 from grove.reconcilers.group_replica import GroupReplicaReconciler
+from grove.reconcilers.leadership import Leadership
 from grove.reconcilers.podclique import CliqueReconciler
 from grove.reconcilers.podcliqueset import SetReconciler
 from grove.reconcilers.podgang import GangReconciler
-from grove.reconcilers.preflight import check_cluster, check_prerequisites, wait_for_other_operators
+from grove.reconcilers.preflight import check_cluster, is_openshift
 from grove.reconcilers.rollout import RolloutReconciler
 from grove.reconcilers.scalinggroup import GroupReconciler
 from grove.reconcilers.set_replica import SetReplicaReconciler
@@ -27,10 +29,8 @@ from grove.runtime import listeners
 from grove.runtime.client import Client, Limits
 from grove.runtime.controller import Controller
 from grove.runtime.credentials import Credentials
-from grove.runtime.dead_man import DeadMansSwitch
-from grove.runtime.election import Elector, Timing
+from grove.runtime.election import Elector
 from grove.runtime.manager import Manager, unless_stopped
-from grove.runtime.objects import Key
 from grove.webhooks.registration import Endpoint
 from grove.webhooks.service import Admission
 
@@ -51,27 +51,32 @@ async def run(
     webhook_endpoint: Endpoint | None = None,
 ) -> None:
     """Run the operator until `stop` is set."""
-    connection, election = config.runtime_client_connection, config.leader_election
+    connection = config.runtime_client_connection
     # The namespace that it is installed in. On a laptop there is none.
     home = config.server.webhooks.service_namespace or credentials.pod_namespace()
-    lease_namespace = election.resource_namespace or home
     async with AsyncExitStack() as stack:
         # Someone waits for each request of these two, so they must not queue behind bulk writes.
         lease_client = await stack.enter_async_context(Client(credentials, USER_AGENT))
         admission_client = await stack.enter_async_context(Client(credentials, USER_AGENT))
-        elector = _elector(lease_client, election, lease_namespace)
-        limits = Limits(qps=connection.qps, burst=connection.burst)
-        client = Client(credentials, USER_AGENT, limits, elector.check if elector else None)
-        await stack.enter_async_context(client)
+        leadership = Leadership(lease_client, config.leader_election, home)
 
-        if not await unless_stopped(stop, check_cluster(client)):
+        async def inspect_cluster() -> None:
+            nonlocal environment
+            await check_cluster(lease_client)
+            await leadership.find_leases()
+            environment = replace(environment, assigns_users=await is_openshift(lease_client))
+
+        if not await unless_stopped(stop, inspect_cluster()):
             return
-        if not await unless_stopped(stop, check_prerequisites(client, environment.features)):
-            return
+        elector = leadership.elector()
+        limits = Limits(qps=connection.qps, burst=connection.burst)
+        client = Client(credentials, USER_AGENT, limits, elector.check)
+        await stack.enter_async_context(client)
         log.info("Starting", version=__version__, server=await client.server())
 
         context = Context(client, environment)
         manager = _manager(context, elector)
+        manager.services |= leadership.services()
         admission = Admission(config, webhook_endpoint, home, admission_client, context)
         admission.join(manager, stop)
         for setting in _ignored_settings(config, environment, admitting=admission.is_wanted):
@@ -83,23 +88,10 @@ async def run(
             return admission.why_unready if manager.synced.is_set() else "the caches are not filled"
 
         await stack.enter_async_context(_observable(config.server, why_unready, bool(home)))
-        if elector is None or not lease_namespace:
-            waiting = wait_for_other_operators(client, election, lease_namespace)
-            if not await unless_stopped(stop, waiting):
-                return
         await manager.run(stop, _controllers(config, context))
 
 
-def _elector(client: Client, election: LeaderElection, namespace: str) -> Elector | None:
-    if not election.enabled:
-        return None
-    periods = election.lease_duration, election.renew_deadline, election.retry_period
-    timing = Timing(*(each.total_seconds() for each in periods))
-    key = Key(namespace or "default", election.resource_name)
-    return Elector(client, key, timing, DeadMansSwitch())
-
-
-def _manager(context: Context, elector: Elector | None) -> Manager:
+def _manager(context: Context, elector: Elector) -> Manager:
     manager = Manager(elector, grace_period=_GRACE_SECONDS)
     manager.services["the event recorder"] = context.events.run
     for informer in (*context.surroundings.on_demand, *context.survey.informers):
@@ -160,6 +152,8 @@ def _ignored_settings(
     for name, backend in environment.schedulers.backends.items():
         for key in backend.settings.unknown_keys():
             yield f"scheduler.profiles[{name}].config.{key} (unknown)"
+    if flaw := config.leader_election.timing_flaw:
+        yield f"the durations of leaderElection ({flaw})"
     if config.authorizer.enabled and not admitting:
         yield "authorizer.enabled (no webhooks are served)"
     if config.debugging.enable_profiling:

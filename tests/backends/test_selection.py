@@ -12,10 +12,10 @@ def test_every_profile_name_has_a_backend():
     assert set(BACKENDS) == set(SchedulerName.__args__)
 
 
-def test_default_scheduler_is_always_there_and_the_others_only_if_listed():
+def test_default_scheduler_is_always_enabled_and_the_others_only_if_listed():
     schedulers = environment({"profiles": [{"name": "kai-scheduler"}]}).schedulers
 
-    assert set(schedulers.backends) == {"default-scheduler", "kai-scheduler"}
+    assert set(schedulers.enabled) == {"default-scheduler", "kai-scheduler"}
     assert schedulers.default == "default-scheduler"
 
 
@@ -32,13 +32,14 @@ def test_a_pod_always_names_its_scheduler():
     assert world.manifest_of(world.pods()[0])["spec"]["schedulerName"] == "default-scheduler"
 
 
-def test_a_scheduler_that_is_not_enabled_is_refused_and_gets_no_pods():
+def test_a_scheduler_that_is_not_enabled_is_refused_in_a_new_set_only():
     manifest = pcs(on(LPX, clique("w")))
 
     (error,) = lines(verdict(manifest).errors)
 
     assert "'lpx-scheduler' is not enabled; add it to scheduler.profiles" in error
-    assert World(manifest, ENVIRONMENT).settle().pods() == []
+    stored = verdict(manifest, manifest)
+    assert (stored.errors, "is no longer enabled" in lines(stored.warnings)[0]) == ([], True)
 
 
 def test_lpx_needs_nothing_but_the_gang_and_takes_no_topology():

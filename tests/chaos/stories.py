@@ -93,8 +93,6 @@ async def delete(ns):
 
 
 async def recreate(ns):
-    """With no operator to remove the finalizer, the user does."""
-    await ns.patch(kinds.SET, "app", {"metadata": {"finalizers": None}})
     await ns.delete(kinds.SET, "app")
     await ns.apply(plain("model:2"))
 
@@ -147,7 +145,6 @@ STORIES = {
             SECOND,
             stopgaps={"app-0-g-1-worker-0"},
         ),
-        Story("delete", plain(), delete, 0, ALL),
         Story("delete-featured", featured(), delete, 0, ALL),
         Story("namesake", plain(), recreate, 6, ALL, unattended=True),
         Story("unobserved", plain(), change_and_change_back, 8, unattended=True),

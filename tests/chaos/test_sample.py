@@ -9,7 +9,7 @@ from tests.chaos.campaign import open_campaign
 from tests.chaos.faults import FAULTS
 from tests.chaos.trial import Schedule
 
-STORIES = ("create", "scale-in", "rollout", "recovery", "delete", "namesake")
+STORIES = ("create", "scale-in", "rollout", "recovery", "delete-featured", "namesake")
 
 
 @pytest.fixture(scope="module")

@@ -23,11 +23,13 @@ from tests.chaos.wire import OneNamespace, Wire
 from tests.support.end_state import differences, end_state
 from tests.support.forks import Fork
 from tests.support.namespace import Namespace
+from tests.support.operator import remove_lease, with_own_lease
 from tests.support.proxy import open_proxy
 from tests.support.waiting import eventually, running
 
 _QUIET = 0.6
 """Seconds without a write that count as rest: several times what the operator gathers for."""
+_RETRYING = {"leaderElection": {"retryPeriod": "2s"}}
 _numbers = itertools.count()
 
 
@@ -59,6 +61,7 @@ class Trial:
         self._fork_servers = itertools.cycle((0, 1))
         self._name = f"chaos-{next(_numbers)}"
         self._aftermath = []
+        self._starts = 0
         self._operator = self._watchman = None
         self._stack, self._watching = AsyncExitStack(), AsyncExitStack()
 
@@ -98,8 +101,8 @@ class Trial:
         self._aftermath.append(asyncio.create_task(work))
 
     def crash(self):
-        self._operator.kill()
-        self._start_operator()
+        self._kill_operator()
+        self.aftermath(self._start_operator())
 
     async def has_written(self, count, quiet=_QUIET):
         """Returns after this many more writes, or once the operator has none left to make."""
@@ -130,7 +133,7 @@ class Trial:
         self.wire.translator = OneNamespace(self._name)
         self._pods = Informer(Api(self._sandbox.client, kinds.POD, Pod), namespace=self._name)
         self._stack.push_async_callback(self._tear_down)
-        self._start_operator()
+        await self._start_operator()
         if self.story.before:
             await self.ns.deploy(self.story.before)
         await self._has_started()
@@ -143,10 +146,10 @@ class Trial:
         self._pods.subscribe(lambda c: c.replayed or watchman.see(c.old, c.new))
         self.wire.writes, self.wire.traps = 0, traps
         if self.story.unattended:
-            self._operator.kill()
+            self._kill_operator()
         await self.story.act(self.ns)
         if self.story.unattended:
-            self._start_operator()
+            await self._start_operator()
         self.acted.set()
 
     def _is_complete(self, state):
@@ -163,7 +166,7 @@ class Trial:
         """The state, once it passes `check`, all faults are over and the operator is quiet."""
         started = time.monotonic()
         while True:
-            self._operator.check_running()
+            self._check_operator()
             try:
                 assert all(task.done() for task in self._aftermath), "the fault never ended"
                 assert self.wire.quiet_for > _QUIET, "the operator never came to rest"
@@ -195,17 +198,27 @@ class Trial:
         for task in self._aftermath:
             task.cancel()
         await self._watching.aclose()
-        self._operator.kill()
+        self._kill_operator()
         for name in await self.ns.list(kinds.POD):
             with suppress(NotFound):
                 await self.ns.delete(kinds.POD, name)
 
-    def _start_operator(self):
+    def _kill_operator(self):
+        if self._operator is not None:
+            self._operator.kill()
+        self._operator = None
+        self._starts = sum(entry["msg"] == "Started" for entry in self._log())
+
+    def _check_operator(self):
+        if self._operator is not None:
+            self._operator.check_running()
+
+    async def _start_operator(self):
+        await remove_lease(self._sandbox, self._name)
         config, log = self._folder / "config.json", self._folder / "operator.log"
-        config.write_text(json.dumps(CONFIG))
+        config.write_text(json.dumps(with_own_lease(CONFIG | _RETRYING, self._name)))
         flags = {"config": config, "kubeconfig": self.wire.kubeconfig}
         arguments = [f"--{k}={v}" for k, v in (flags | {"bind-address": private_address()}).items()]
-        self._starts = sum(entry["msg"] == "Started" for entry in self._log())
         with Path(os.devnull).open("rb") as nothing, log.open("ab") as output:
             process = self._launch(["operator", *arguments], nothing, output, output)
         self._operator = Process("operator", process, log)
@@ -216,7 +229,7 @@ class Trial:
 
     async def _has_started(self):
         def check():
-            self._operator.check_running()
+            self._check_operator()
             return sum(entry["msg"] == "Started" for entry in self._log()) > self._starts
 
         await eventually(check)

@@ -33,7 +33,7 @@ class Wire(Proxy):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.writes = 0
-        """Without Events."""
+        """Without Events and the Lease."""
         self.doubtful_creations = 0
         """Of pods whose creation was under way when its caller stopped waiting for the answer."""
         self.traps = {}
@@ -79,7 +79,7 @@ class Wire(Proxy):
 
 
 def is_write(request):
-    return request.method != "GET" and "/events" not in request.path
+    return request.method != "GET" and not re.search("/(events|leases)", request.path)
 
 
 def plural_of(request):

@@ -36,6 +36,8 @@ async def test_an_unknown_flag():
     [
         (None, 2, "No such file or directory; correct --config"),
         ("logFormat: xml", 2, "logFormat: should be 'json' or 'text', not 'xml'"),
+        ("startup: {securityContext: {runAsUsr: 1}}", 2, "did you mean 'runAsUser'?"),
+        ("startup: {resources: {limits: {cpu: lots}}}", 2, "startup.resources.limits"),
         (
             "scheduler: {profiles: [{name: default-scheduler, config: {gangScheduling: maybe}}]}",
             5,

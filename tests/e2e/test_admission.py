@@ -5,7 +5,8 @@ from functools import partial
 import pytest
 import yaml
 
-from grove.api import kinds
+from grove.api import kinds, labels
+from grove.plan.writes import annotating
 from grove.runtime import errors
 from grove.sandbox import SandboxError
 from tests.support.manifests import (
@@ -14,7 +15,6 @@ from tests.support.manifests import (
     clique,
     disjoint,
     group,
-    on,
     pcs,
     pod_spec,
 )
@@ -168,9 +168,13 @@ async def test_applying_a_manifest_again_changes_nothing_even_after_an_edit(ns, 
         groups = [group("g", "b", replicas=replicas, scaleConfig={"maxReplicas": 9})]
         return pcs(scaled, clique("b", replicas), groups=groups)
 
+    async def accepted():
+        stored = await ns.get(kinds.SET, "app")
+        return labels.ACCEPTED in stored["metadata"].get("annotations", {}) and stored
+
     for manifest in sized(2), sized(3), sized(1):
         assert "podcliqueset.grove.io/app" in await ns.submit(manifest, *flags)
-        before = await ns.get(kinds.SET, "app")
+        before = await eventually(accepted)
 
         assert "podcliqueset.grove.io/app" in await ns.submit(manifest, *flags)
 
@@ -198,12 +202,15 @@ async def test_another_tool_can_take_over_a_manifest_and_then_drop_its_autoscali
     await ns.has_exactly(kinds.HPA, [])
 
 
-async def test_a_set_that_was_scaled_below_its_minimum_can_be_restored(ns, new_namespace):
+@pytest.mark.parametrize(
+    "mark", [None, {"finalizers": [labels.SET_FINALIZER]}], ids=["ours", "released"]
+)
+async def test_a_set_that_was_scaled_below_its_minimum_can_be_restored(ns, new_namespace, mark):
     await ns.deploy(pcs(clique("w", 3)))
     await ns.deploy(pcs(clique("w", 2)))
     saved = await ns.get(kinds.SET, "app")
 
-    metadata = {key: saved["metadata"][key] for key in ("name", "finalizers")}
+    metadata = {"name": "app", **(mark or {"annotations": saved["metadata"]["annotations"]})}
     restored = await (await new_namespace()).deploy(saved | {"metadata": metadata})
 
     assert restored["spec"] == saved["spec"]
@@ -283,15 +290,19 @@ async def test_a_pod_template_in_place_of_a_pod_spec_is_named(ns, test_data):
 
 
 async def test_a_set_that_has_become_invalid_can_be_managed_and_deleted(ns, operator):
-    manifest = pcs(on("lpx-scheduler", clique("w")), metadata={"finalizers": ["test.io/hold"]})
+    manifest = pcs(clique("w"), metadata={"finalizers": ["test.io/hold"]})
+    await operator.start()
     await ns.deploy(manifest)
     pods = uids(await ns.pods())
-    await operator.start(webhooks=True)
-    await ns.progress("app", "InvalidSpec", "'lpx-scheduler' is not enabled")
+    await ns.apply(
+        manifest := manifest | {"spec": pcs(clique("w", pace={"maxUnavailable": 0}))["spec"]}
+    )
+    await operator.start(**OPTIONS)
+    await ns.progress("app", "InvalidSpec", "maxUnavailable")
 
     await ns.apply(manifest)
     await ns.kubectl("label", "pcs/app", "team=x")
-    with pytest.raises(errors.Invalid, match="is not enabled"):
+    with pytest.raises(errors.Invalid, match="maxUnavailable"):
         await ns.patch(kinds.SET, "app", {"spec": {"template": {"terminationDelay": "1h"}}})
     assert uids(await ns.pods()) == pods
 
@@ -302,12 +313,15 @@ async def test_a_set_that_has_become_invalid_can_be_managed_and_deleted(ns, oper
 
 async def test_finalizers_can_be_removed_even_while_no_webhook_answers(ns, operator):
     for name in "live", "doomed":
-        await ns.deploy(pcs(clique("w"), name=name))
+        await ns.deploy(pcs(clique("w"), name=name, metadata={"finalizers": ["test.io/hold"]}))
     operator.kill()
     await ns.delete(kinds.SET, "doomed")
 
-    with pytest.raises(errors.ApiError, match="failed calling webhook"):
-        await ns.patch(kinds.SET, "live", {"spec": {"replicas": 2}})
+    for edit in {"spec": {"replicas": 2}}, annotating({"a": "b"}):
+        with pytest.raises(errors.ApiError, match="failed calling webhook"):
+            await ns.patch(kinds.SET, "live", edit)
+    for value in None, "true":
+        await ns.patch(kinds.SET, "live", annotating({labels.ACCEPTED: value}))
     for name in "live", "doomed":
         await ns.patch(kinds.SET, name, {"metadata": {"finalizers": None}})
 

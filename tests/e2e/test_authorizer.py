@@ -65,6 +65,8 @@ async def test_scaling_deleting_pods_and_removing_finalizers_stay_open(ns, app):
     pods = await ns.ready_pods(["app-0-a-0", "app-0-a-1", "app-0-g-0-b-0"])
 
     await ns.delete(kinds.POD, pods["app-0-a-0"]["metadata"]["name"])
+    hold = '--patch={"metadata": {"finalizers": ["test.io/hold"]}}', "--type=merge"
+    await ns.kubectl("patch", "pclq/app-0-a", *hold, "--as=robot", "--as-group=system:masters")
     patched = await ns.patch(kinds.CLIQUE, "app-0-a", {"metadata": {"finalizers": None}})
 
     assert "finalizers" not in patched["metadata"]
@@ -123,9 +125,6 @@ async def test_with_no_operator_finalizers_and_garbage_can_still_be_removed(ns, 
             await ns.patch(kinds.POD, pod, {"metadata": {"finalizers": None, **other}})
     for finalizers in ["test.io/a"], None, None:
         await ns.patch(kinds.POD, pod, {"metadata": {"finalizers": finalizers}})
-    for kind in kinds.CLIQUE, kinds.GROUP, kinds.SET:
-        for name in await ns.list(kind):
-            await ns.patch(kind, name, {"metadata": {"finalizers": None}})
     await ns.delete(kinds.SET, "app")
 
     for kind in GENERATED:

@@ -1,13 +1,11 @@
 """ComputeDomains and shared claims, which the real scheduler allocates from a simulated driver."""
 
-import json
 from contextlib import asynccontextmanager
 
 import pytest
 
 from grove.api import kinds
 from grove.features.mnnvl import COMPUTE_DOMAIN as DOMAIN
-from tests.support.commands import grove
 from tests.support.manifests import (
     ALL,
     EACH,
@@ -217,15 +215,3 @@ async def test_switched_off_it_creates_no_domain_and_still_cleans_up(operator, n
     await ns.delete(kinds.SET, "app")
     for kind in kinds.SET, DOMAIN:
         await ns.has_exactly(kind, [])
-
-
-@pytest.mark.operator
-async def test_switched_on_without_the_driver_the_operator_does_not_start(proxy, tmp_path):
-    config = tmp_path / "config.json"
-    config.write_text(json.dumps({"network": CONFIG["network"]}))
-    proxy.faults.append(Fault("GET", "/computedomains", 404))
-
-    result = await grove("operator", f"--kubeconfig={proxy.kubeconfig}", f"--config={config}")
-
-    assert "does not serve computedomains.resource.nvidia.com" in result.complaint()
-    assert result.code == 7

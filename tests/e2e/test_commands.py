@@ -165,6 +165,24 @@ async def test_a_restart_of_one_component_outlasts_the_next_apply_and_can_be_pau
     assert [(each["revision"], each["pods"]) for each in revisions] == [(1, 0), (2, 0), (3, 3)]
 
 
+async def test_a_pause_outlasts_the_controller_that_owns_the_set(ns):
+    anchor = await ns.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "dgd"}})
+    owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "dgd", "controller": True}
+    owned = {"ownerReferences": [owner | {"uid": anchor["metadata"]["uid"]}]}
+    await ns.deploy(pcs(clique("w"), metadata=owned))
+    before = await ns.pods()
+
+    await ns.grove("rollout", "pause", "app")
+    whole_spec = {"op": "replace", "path": "/spec", "value": pcs(clique("w", image="m:2"))["spec"]}
+    await ns.kubectl("patch", "pcs/app", "--type=json", f"--patch={json.dumps([whole_spec])}")
+
+    paused = await ns.progress("app", "UpdatePaused")
+    assert paused["metadata"]["annotations"]["grove.io/paused"] == "true"
+    assert uids(await ns.pods()) == uids(before)
+    await ns.grove("rollout", "resume", "app")
+    await ns.replaced(before, ["app-0-w-0"])
+
+
 async def test_a_folded_tree_says_of_its_gangs_what_the_whole_one_does(ns):
     await ns.submit(pcs(clique("w"), replicas=21))
     await rolled_out(ns)

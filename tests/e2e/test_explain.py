@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 import pytest
 
 from grove.api import kinds
-from grove.api.config import LeaderElection
 from grove.backends.kai import api as kai
 from grove.runtime.lease import LEASES
 from grove.sandbox.kubelet import HOLD
+from tests.support import chart
 from tests.support.manifests import (
     ALL,
     IN_ORDER,
@@ -23,6 +23,7 @@ from tests.support.manifests import (
     pod_spec,
     sharing,
 )
+from tests.support.operator import remove_lease
 from tests.support.placing import CONFIG
 
 pytestmark = [
@@ -160,12 +161,13 @@ async def test_no_operator_whether_work_is_left_undone_or_only_the_lease_tells(n
     await ns.deploy(pcs(clique("w"), name="idle"))
     await operator.unregister()
     operator.kill()
+    await remove_lease(ns.sandbox, chart.HOME)
     await ns.apply(pcs(clique("w"), name="new"))
     (undone,) = await ns.explained("new", "NoOperator")
     await ns.explained("idle")
 
     spec = {"renewTime": f"{datetime.now(UTC):%FT%T.%fZ}", "leaseDurationSeconds": 1}
-    lease = {"name": LeaderElection().resource_name, "namespace": ns.name}
+    lease = {"name": chart.LEASE_NAME, "namespace": ns.name}
     await ns.api(LEASES).create({"metadata": lease, "spec": spec})
     try:
         (lapsed,) = await ns.explained("idle", "NoOperator")

@@ -39,9 +39,18 @@ async def test_stale_configurations_are_replaced_and_a_clean_exit_leaves_none(op
     assert await registered(ns.sandbox) == []
 
 
-async def test_a_url_that_the_server_cannot_reach_is_not_left_to_refuse_every_set(
-    operator, ns, tmp_path
-):
+async def test_a_crash_blocks_no_edit(operator, ns):
+    await operator.start(config={"authorizer": {"enabled": True}}, webhook_url=True)
+    await ns.deploy(pcs(clique("w")))
+
+    operator.kill()
+
+    assert len(await registered(ns.sandbox)) == 4
+    assert (await ns.apply(pcs(clique("w", 2))))["metadata"]["generation"] == 2
+    await ns.kubectl("label", "pclq/app-0-w", "team=x")
+
+
+async def test_a_url_that_the_server_cannot_reach_is_an_error(operator, ns, tmp_path):
     config = tmp_path / "config.yaml"
     config.write_text("logLevel: error\nserver: {webhooks: {bindAddress: '127.0.0.1'}}")
     operator.kill()

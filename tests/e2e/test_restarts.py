@@ -104,24 +104,22 @@ async def test_sigterm_ends_the_operator_cleanly(operator):
 
     await eventually(lambda: operator.process.popen.poll() is not None)
     assert operator.process.popen.returncode == 0
-    assert operator.log()[-1]["msg"] == "Stopping"
+    assert [entry["msg"] for entry in operator.log()[-2:]] == ["Stopping", "Released the Lease"]
 
 
 async def test_nothing_starts_while_another_operator_holds_the_lease(operator, ns):
     name, home = chart.LEASE_NAME, Namespace(ns.sandbox, chart.HOME)
     spec = {"holderIdentity": "go-grove", "leaseDurationSeconds": 3600}
-    await ns.api(LEASES).create({"metadata": {"namespace": home.name, "name": name}, "spec": spec})
-    try:
-        await operator.launch()
-        await operator.says("another process holds the Lease")
-        await ns.apply(pcs(clique("w")))
-        assert "Started" not in [entry["msg"] for entry in operator.log()]
+    operator.kill()
+    await home.patch(LEASES, name, {"spec": spec})
+    await operator.launch(config={"leaderElection": {"retryPeriod": "1s"}}, keeps_lease=True)
+    await operator.says("Standing by")
+    await ns.apply(pcs(clique("w")))
+    assert "Started" not in [entry["msg"] for entry in operator.log()]
 
-        # As if its holder had died: nobody renews it.
-        await home.patch(LEASES, name, {"spec": {"leaseDurationSeconds": 1}})
-        await ns.progress("app", "Complete")
-    finally:
-        await home.delete(LEASES, name)
+    # As if its holder had died: nobody renews it.
+    await home.patch(LEASES, name, {"spec": {"leaseDurationSeconds": 1}})
+    await ns.progress("app", "Complete")
 
 
 async def test_it_is_alive_but_not_ready_while_it_waits_and_an_outage_fails_no_probe(

@@ -22,6 +22,7 @@ from tests.support.manifests import (
     dump,
     gpus,
     group,
+    nvlink,
     on,
     on_kai,
     on_volcano,
@@ -92,7 +93,7 @@ async def test_pod_groups_pass_strict_validation_by_the_real_crd(
     asked = {"labels": {"kai.scheduler/preemptibility": "preemptible"}, "annotations": annotations}
     manifest = serving(build, priorityClassName="x", **(asked if build is on_kai else {}))
     manifest["metadata"]["namespace"] = ns.name
-    config = ns.sandbox.folder / "test-config.json"
+    config = operator.config_file
     rendered = await grove("render", "-", "-ojson", "--config", config, stdin=dump(manifest))
     sent = [m for m in json.loads(rendered.stdout)["items"] if m["apiVersion"] == kind.api_version]
 
@@ -186,7 +187,7 @@ async def test_admission_knows_the_clusters_queues(operator, ns):
 @pytest.mark.parametrize("manifest", [disjoint(), serving(on_volcano)], ids=["disjoint", "volcano"])
 async def test_render_prints_what_the_operator_creates(operator, ns, manifest):
     manifest = manifest | {"metadata": manifest["metadata"] | {"namespace": ns.name}}
-    config = ns.sandbox.folder / "test-config.json"
+    config = operator.config_file
     result = await grove("render", "-", "-ojson", "--config", config, stdin=dump(manifest))
 
     await ns.deploy(manifest)
@@ -216,9 +217,14 @@ def assert_contains(stored, rendered):
 async def test_a_missing_crd_stops_only_its_own_sets_until_it_is_installed(scheduler_crds):
     async with open_sandbox(node_count=1) as bare:
         operator, ns = Operator(bare), await Namespace.create(bare, "late")
-        await operator.start(config=CONFIG, webhooks=True)
+        await operator.start(config=CONFIG | {"network": {"autoMNNVLEnabled": True}}, webhooks=True)
 
         printed = await ns.submit(on_kai(clique("w")))
+        linked = {"annotations": nvlink("x")}
+        await ns.apply(pcs(clique("w", podSpec=gpus(1)), name="linked", metadata=linked))
+        await ns.says(
+            kinds.SET, "linked", "ComputeDomainsUnavailable", "True", "ComputeDomainsNotServed"
+        )
         await ns.deploy(pcs(clique("w"), name="plain"))
 
         assert (
@@ -231,6 +237,7 @@ async def test_a_missing_crd_stops_only_its_own_sets_until_it_is_installed(sched
 
         await bare.install(scheduler_crds)
         await ns.progress("app", "Complete")
+        await ns.progress("linked", "Complete")
         pods = uids(await ns.pods())
 
         await bare.kubectl("delete", "crd", kai.POD_GROUP.resource)
@@ -262,6 +269,25 @@ async def test_a_kind_that_cannot_be_listed_stops_only_its_own_sets(
     await ns.progress("app", "SchedulerUnavailable", cause)
     fault.times = 0
     await ns.progress("app", "Complete")
+
+
+@EITHER
+async def test_a_set_heals_scales_and_rolls_after_its_scheduler_has_left_the_profiles(
+    operator, ns, build, kind
+):
+    await ns.deploy(build(clique("w", 2)))
+    before = await ns.pods()
+    await operator.start(webhooks=True)
+
+    await ns.delete(kinds.POD, before["app-0-w-0"]["metadata"]["name"])
+    healed = await ns.replaced(before, ["app-0-w-0"])
+    await ns.deploy(build(clique("w", 2, image="model:2"), replicas=2))
+
+    assert (
+        healed["app-0-w-0"]["spec"]["schedulerName"] == before["app-0-w-0"]["spec"]["schedulerName"]
+    )
+    await ns.has_exactly(kind, [ns.pod_group_name(kind, f"app-{n}") for n in range(2)])
+    assert "is not enabled" in await ns.submit(build(clique("w"), name="new"))
 
 
 def on_lpx(*cliques, **fields):

@@ -258,7 +258,7 @@ def test_a_deleted_set_removes_its_children_and_waits_for_its_domains():
     holders = [*sim.all(kinds.CLIQUE), *sim.all(kinds.GROUP)]
 
     def cause(metadata, domains, where=ENVIRONMENT):
-        return awaited(metadata, sim.blueprint.intent, domains, where)
+        return awaited(metadata, sim.blueprint.intent, lambda _: domains, where)
 
     def writes(*, waiting):
         found = teardown(Owner(kinds.SET, leaving), holders, waiting=waiting)

@@ -1,6 +1,5 @@
 """What the chart renders."""
 
-import hashlib
 import json
 import re
 
@@ -29,6 +28,8 @@ metrics:
   prometheusRule: {enabled: true}
   dashboard: {enabled: true}
 priorityClass: {enabled: true}
+webhookServerSecret: {enabled: true}
+configMap: {labels: {a: b}}
 webhooks: {podCliqueSetValidationWebhook: {isEnabled: true, annotations: {only: manual}}}
 global: {ofAParentChart: true}
 config:
@@ -51,13 +52,8 @@ def of_kind(manifests, *kinds):
 
 
 def config_of(manifests):
-    ((name, text),) = (
-        (each["metadata"]["name"], each["data"]["config.yaml"].encode())
-        for each in of_kind(manifests, "ConfigMap")
-        if "config.yaml" in each["data"]
-    )
-    assert name == f"grove-operator-cm-{hashlib.sha256(text).hexdigest()[:8]}"
-    return parse_configuration(text)
+    annotations = manifests[OPERATOR]["spec"]["template"]["metadata"]["annotations"]
+    return parse_configuration(annotations["grove.io/config"].encode())
 
 
 def pod_of(manifests):
@@ -78,10 +74,9 @@ async def rights(values):
 async def test_objects_have_go_groves_names_and_the_deployment_its_selector():
     manifests = await chart.render()
 
-    assert {key for key in manifests if key[0] != "ConfigMap"} == {
+    assert set(manifests) == {
         *((kind, "grove-operator") for kind in ("Deployment", "Service", "ServiceAccount")),
         ("PodDisruptionBudget", "grove-operator"),
-        ("Secret", "grove-webhook-server-cert"),
         *((kind, ROLE) for kind in ("ClusterRole", "ClusterRoleBinding")),
         *((kind, f"{ROLE}-lease") for kind in ("Role", "RoleBinding")),
         ("MutatingWebhookConfiguration", "podcliqueset-defaulting-webhook"),
@@ -185,10 +180,8 @@ LEVELS = [{"domain": "rack", "key": "rack"}]
             "clustertopologybindings nodes",
         ),
         ({"scheduler": GANG_SCHEDULING}, "compositepodgroups nodes podgroups workloads"),
-        ({"scheduler": {"profiles": [{"name": "volcano"}]}}, "podgroups queues"),
-        ({"scheduler": {"profiles": [{"name": "kai-scheduler"}]}}, "podgroups queues topologies"),
     ],
-    ids=["nvlink", "topology", "levels", "gangs", "volcano", "kai"],
+    ids=["nvlink", "topology", "levels", "gangs"],
 )
 async def test_a_feature_brings_its_own_rights_and_none_to_secrets_or_roles(config, resources):
     granted = await rights({"config": LEAN | config})
@@ -196,6 +189,49 @@ async def test_a_feature_brings_its_own_rights_and_none_to_secrets_or_roles(conf
     gained = granted - await rights({"config": LEAN})
     assert sorted({name.partition(".")[0] for _, name in gained}) == resources.split()
     assert not re.search(r"secrets|roles|rolebindings|serviceaccounts|\*", str(granted))
+
+
+async def test_no_right_goes_with_a_scheduler_that_leaves_the_profiles():
+    listed = {"scheduler": {"profiles": [{"name": "kai-scheduler"}, {"name": "volcano"}]}}
+
+    assert await rights({"config": LEAN}) == await rights({"config": listed})
+
+
+@pytest.mark.parametrize(
+    ("values", "of_pods", "of_service"),
+    [
+        ({}, 10250, 9443),
+        ({"hostNetwork": True}, 9443, 9443),
+        ({"config": {"server": {"webhooks": {"port": 8443}}}}, 8443, 8443),
+    ],
+    ids=["open on private GKE", "not the kubelet's", "given"],
+)
+async def test_the_webhooks_port(values, of_pods, of_service):
+    manifests = await chart.render(values)
+
+    listening = pod_of(manifests)["containers"][0]["ports"][0]
+    assert listening == {"name": "webhooks", "containerPort": of_pods}
+    assert config_of(manifests).server.webhooks.port == of_pods
+    assert manifests["Service", "grove-operator"]["spec"]["ports"][1]["port"] == of_service
+    (defaulting,) = of_kind(manifests, "MutatingWebhookConfiguration")
+    assert defaulting["webhooks"][0]["clientConfig"]["service"]["port"] == of_service
+    assert pod_of(manifests).get("hostNetwork") == values.get("hostNetwork")
+
+
+async def test_each_container_has_a_group_other_than_root_and_leaves_the_user_to_the_cluster():
+    pod = pod_of(await chart.render())
+
+    contexts = [each["securityContext"] for each in (*pod["initContainers"], *pod["containers"])]
+    assert [each["runAsGroup"] for each in contexts] == [65532, 65532]
+    assert not re.search("runAs(User|Group)", str(pod["securityContext"]))
+    assert "runAsUser" not in str(contexts)
+
+
+@pytest.mark.parametrize(("image", "known"), [("", True), ("busybox:1", False)])
+async def test_only_the_operators_image_is_known_to_have_a_user(image, known):
+    manifests = await chart.render({"config": {"startup": {"image": image}}})
+
+    assert config_of(manifests).startup.non_root_image is known
 
 
 @pytest.mark.parametrize(

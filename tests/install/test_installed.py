@@ -21,10 +21,10 @@ from grove.runtime.objects import Key
 from grove.sandbox.cluster import open_sandbox
 from grove.webhooks import pki, renewal
 from grove.webhooks.configurations import DEFAULTING, MUTATING, VALIDATING, VALIDATION
-from tests.support import chart, monitoring, release
+from tests.support import chart, monitoring
 from tests.support.audit import Audit
 from tests.support.installation import open_installation, streaming
-from tests.support.manifests import EXPLICIT, ROOT, clique, gpus, pcs
+from tests.support.manifests import EXPLICIT, clique, gpus, pcs
 from tests.support.metrics import Scrape
 from tests.support.namespace import Namespace, uids
 from tests.support.operator import new_token
@@ -75,8 +75,7 @@ async def test_an_install_brings_the_crds_and_two_ready_replicas_on_two_nodes(in
 
     installed = await installation.deploy("install", VALUES)
 
-    (warning,) = installed.stderr.splitlines()  # None is about Pod Security.
-    assert "failed to find any PEM data" in warning
+    assert installed.stderr == ""  # It would have any warning about Pod Security.
     placed = await installation.home.list(kinds.POD)
     assert len({pod["spec"]["nodeName"] for pod in placed.values()}) == 2
     assert [e for pod in installation.pods for e in pod.log() if e["level"] != "info"] == []
@@ -106,7 +105,15 @@ async def test_no_rotation_fails_a_request(installation, replicas, ns):
     assert [pod.exit_code for pod in replicas] == [None, None]
     # The Secret is now one that the operator made, and helm must not stumble over that.
     await installation.helm("upgrade", "grove", chart.CHART, values=VALUES)
-    await installation.rotated(fourth)
+    assert await installation.secret() == fourth
+
+
+async def test_a_tool_that_heals_drift_finds_none(installation, replicas):
+    rendered = await chart.render(installation.with_held_pods(VALUES))
+    desired = json.dumps({"apiVersion": "v1", "kind": "List", "items": list(rendered.values())})
+
+    flags = "--server-side", "--force-conflicts", "--field-manager=gitops", "--filename=-"
+    assert await installation.sandbox.kubectl("diff", *flags, stdin=desired.encode()) == ""
 
 
 async def test_a_blanked_bundle_is_written_again(installation, replicas, ns):
@@ -273,7 +280,7 @@ async def test_upgrade_rollback_and_uninstall_restart_no_workload(installation, 
     older = json.loads(json.dumps(gangs["spec"]).replace("placementScore", "formerScore"))
     await crds.patch(Key("", kinds.GANG.resource), {"spec": older})
     async with streaming(ns) as stream:
-        newer = {"image": {"tag": "next"}, "crdInstaller": {"enabled": True}}
+        newer = {"image": {"tag": "next"}}
         await installation.deploy("upgrade", VALUES | newer)
         await eventually(lambda: [pod.exit_code for pod in replicas] == [0, 0])
 
@@ -291,21 +298,6 @@ async def test_upgrade_rollback_and_uninstall_restart_no_workload(installation, 
     assert await sandbox.kubectl("get", kinds_of_the_chart, "-A", "-l", "release=grove") == ""
 
 
-async def test_helm_upgrades_from_the_last_release_and_fails_no_request(installation, ns):
-    if installation.values:
-        await installation.uninstall()
-    released = VALUES | {"image": {"tag": release.TAG}}
-    folder = release.path("manifests/chart")
-    await installation.helm("install", "grove", folder, "--skip-crds", values=released)
-    old = await installation.settled()
-
-    async with streaming(ns) as stream:
-        await installation.deploy("upgrade", VALUES)
-        await eventually(lambda: [pod.exit_code for pod in old] == [0, 0])
-
-    assert stream.failures == []
-
-
 async def test_with_manual_certificates_it_follows_the_files_and_writes_nothing(installation, ns):
     def issued():
         return renewal.renew(authority.data | {"tls.crt": b""}, HOSTS, datetime.now(UTC)).data
@@ -313,6 +305,7 @@ async def test_with_manual_certificates_it_follows_the_files_and_writes_nothing(
     if installation.values:
         await installation.uninstall()
     authority = renewal.renew({}, HOSTS, datetime.now(UTC))
+    await installation.home.kubectl("delete", "secret", chart.SECRET_NAME, "--ignore-not-found")
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": chart.SECRET_NAME}}
     await installation.home.apply(secret)
     await installation.store(issued())
@@ -336,15 +329,3 @@ async def test_with_manual_certificates_it_follows_the_files_and_writes_nothing(
     assert stream.failures == []
     touched = {entry["objectRef"]["resource"] for entry in audit.news("objectRef")}
     assert touched.isdisjoint({"secrets", MUTATING.plural, VALIDATING.plural})
-
-
-async def test_the_plain_manifest_is_accepted(installation):
-    manifest = ROOT / "manifests" / "install.yaml"
-    flags = "--server-side", "--force-conflicts", "--dry-run=server"
-
-    applied = await installation.sandbox.kubectl(
-        "apply", *flags, "-f", manifest, with_warnings=True
-    )
-
-    assert "Warning" not in applied
-    assert "deployment.apps/grove-operator serverside-applied" in applied

@@ -123,6 +123,15 @@ def test_what_cannot_be_written_is_reported_and_the_old_object_stays(manifest, w
     assert cause in status.scheduler_topology_statuses[0].message
 
 
+def test_a_topology_that_exists_is_kept_in_step_after_kai_has_left_the_profiles():
+    def writes(*topologies):
+        objects = {TOPOLOGY: {each.metadata.name: each for each in topologies}}
+        return reconciled(DC, environment(served=frozenset({TOPOLOGY}), objects=objects))[0]
+
+    assert writes() == []
+    assert [type(each) for each in writes(topology(keys=[ZONE]))] == [Delete, Create]
+
+
 def test_a_write_that_fails_is_drift():
     _, status = reconciled(DC, cluster(), {KAI: [Failure("ERR_CREATE_TOPOLOGY", "no way")]})
 

@@ -31,7 +31,7 @@ def test_a_member_of_a_scaled_gang_carries_its_whole_place():
         "grove.io/base-podgang": "chat-0",
     }
     assert metadata.annotations["grove.io/podcliquescalinggroup-pod-index-offset"] == "1"
-    assert metadata.finalizers == ("grove.io/podclique.grove.io",)
+    assert metadata.finalizers == ()
     assert metadata.owner_references == (
         OwnerReference(
             "grove.io/v1alpha1",
@@ -165,9 +165,8 @@ def controlled_by(name, uid):
         (controlled_by("app", "predecessor") | {"deletion_timestamp": NOW}, []),
         (controlled_by("other", "other"), [Create]),
         ({"owner_references": ()}, [Update]),
-        ({"finalizers": ()}, [Update]),
     ],
-    ids=["terminating", "a predecessor's", "leaving", "foreign", "orphan", "without finalizer"],
+    ids=["terminating", "a predecessor's", "leaving", "foreign", "orphan"],
 )
 def test_only_our_own_and_orphans_are_repaired(metadata, expected):
     built = Built(pcs(clique("w")))

@@ -1,9 +1,5 @@
 """Startup order."""
 
-import subprocess
-
-import pytest
-
 from grove.api import kinds, labels
 from grove.backends.kai.api import POD_GROUP
 from grove.plan import startup
@@ -19,7 +15,6 @@ from tests.support.manifests import (
 )
 from tests.support.simulation import Simulation
 from tests.support.views import environment
-from tests.support.waiting import eventually
 
 
 def in_order(*cliques):
@@ -127,31 +122,3 @@ def test_the_init_container_comes_last_and_brings_no_credentials():
     assert [each["name"] for each in child["initContainers"]] == ["fetch", "grove-initc"]
     assert child["serviceAccountName"] == "mine"
     assert [set(volume) for volume in child["volumes"]] == [{"name", "downwardAPI"}]
-
-
-@pytest.fixture
-def script(tmp_path):
-    (tmp_path / "state").write_text("waiting")
-    traced = ["sh", "-xc", startup.SCRIPT, "grove-initc", tmp_path]
-    with subprocess.Popen(traced, stderr=subprocess.PIPE) as process:
-        assert any(b"wait" in line.split() for line in process.stderr), "it did not wait"
-        yield process
-        process.kill()
-
-
-async def test_the_script_exits_well_once_released_however_often_its_file_is_rewritten(
-    script, tmp_path
-):
-    def rewritten_until_it_ends():
-        (tmp_path / "next").write_text("released")
-        (tmp_path / "next").replace(tmp_path / "state")
-        return script.poll() is not None
-
-    await eventually(rewritten_until_it_ends)
-    assert script.returncode == 0
-
-
-def test_the_script_ends_on_sigterm_without_letting_the_pod_start(script):
-    script.terminate()
-
-    assert script.wait() == 1

@@ -20,7 +20,6 @@ from grove.runtime.proxies import proxy_for
 from grove.webhooks import pki
 from tests.support.commands import grove
 from tests.support.endpoints import Pair
-from tests.support.manifests import clique, pcs
 from tests.support.proxy import kubeconfig_for
 from tests.support.waiting import eventually, running
 
@@ -148,7 +147,6 @@ async def test_a_caller_that_gives_up_does_not_end_the_plugin(tmp_path):
 
 async def test_an_administrator_who_impersonates_has_only_that_users_rights(admin, ns, tmp_path):
     cluster, token = admin
-    await ns.apply(pcs(clique("w")))
     path = kubeconfig_for(tmp_path / "config", user={"token": token, "as": "viewer"}, **cluster)
 
     result = await grove("rollout", "pause", "app", f"--kubeconfig={path}", "-n", ns.name)

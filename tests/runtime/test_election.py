@@ -15,7 +15,7 @@ from grove.runtime.controller import Controller
 from grove.runtime.credentials import Credentials
 from grove.runtime.election import ElectionError, Elector, Timing
 from grove.runtime.informer import Informer
-from grove.runtime.lease import LEASES, Sightings, wait_until_free
+from grove.runtime.lease import LEASES, Sightings
 from grove.runtime.manager import Manager
 from grove.runtime.objects import Key, key_of
 from tests.support.namespace import CONFIG_MAP
@@ -61,8 +61,9 @@ def skip_time(monkeypatch):
 
 @pytest.fixture
 async def candidate(proxied_client, ns):
-    async def start():
-        elector = Elector(proxied_client, Key(ns.name, "lock"), TIMING)
+    async def start(*further, foreign=()):
+        keys = [Key(ns.name, name) for name in ("lock", *further)]
+        elector = Elector(proxied_client, keys, TIMING, foreign=foreign)
         elector.task = await stack.enter_async_context(running(elector.run()))
         return elector
 
@@ -161,21 +162,41 @@ async def test_a_leader_outlasts_failures_until_its_term_is_over(candidate, prox
 
 async def test_a_lease_that_is_out_of_reach_is_an_error(proxied_client):
     with pytest.raises(ElectionError, match='namespaces "nowhere" not found'):
-        await Elector(proxied_client, Key("nowhere", "lock"), TIMING).run()
+        await Elector(proxied_client, [Key("nowhere", "lock")], TIMING).run()
 
 
-async def test_without_an_election_a_lease_in_any_namespace_is_waited_for(
-    proxied_client, proxy, ns
+async def test_of_several_leases_all_are_needed_and_all_are_released(candidate, proxy, ns):
+    await held_by_another(ns)
+    elector = await candidate("custom")
+    await more_requests(proxy, "GET")
+    assert (elector.elected.is_set(), list(await ns.list(LEASES))) == (False, ["lock"])
+
+    await ns.patch(LEASES, "lock", {"spec": {"holderIdentity": ""}})
+    await eventually(elector.elected.is_set)
+    await ns.patch(LEASES, "custom", {"spec": {"holderIdentity": "rival"}})
+
+    with pytest.raises(errors.NotLeading, match="custom is now held by rival"):
+        await elector.task
+    await elector.release()
+    assert (await spec_of(ns))["holderIdentity"] == ""
+
+
+async def test_an_installations_own_standby_has_time_to_go_first(
+    candidate, proxy, new_namespace, skip_time
 ):
-    name, spec = f"lock-{ns.name}", {"holderIdentity": "other", "leaseDurationSeconds": 500}
-    await ns.api(LEASES).create({"metadata": {"namespace": ns.name, "name": name}, "spec": spec})
+    home = await new_namespace()
+    await held_by_another(home)
+    elector = await candidate(foreign=[Key(home.name, "lock")])
+    await more_requests(proxy, "GET")
 
-    async with running(wait_until_free(proxied_client, "", name, period=0.05)) as waiting:
+    await home.patch(LEASES, "lock", {"spec": {"holderIdentity": ""}})
+    for _ in range(2):
         await more_requests(proxy, "GET")
-        await ns.patch(LEASES, name, {"spec": {"holderIdentity": ""}})
-        await waiting
+    assert not elector.elected.is_set()
 
-    assert {method for method, _ in proxy.requests} == {"GET"}
+    skip_time(TIMING.lease_duration)
+    await eventually(elector.elected.is_set)
+    assert (await spec_of(home))["holderIdentity"] == elector.identity
 
 
 async def test_a_fence_stops_writes_but_no_read(sandbox, ns):
@@ -192,7 +213,7 @@ async def test_a_fence_stops_writes_but_no_read(sandbox, ns):
 
 async def test_a_new_leader_acts_on_what_its_watch_had_not_shown_yet(proxied_client, proxy, ns):
     await held_by_another(ns)
-    manager = Manager(Elector(proxied_client, Key(ns.name, "lock"), TIMING))
+    manager = Manager(Elector(proxied_client, [Key(ns.name, "lock")], TIMING))
     informer = Informer(Api(proxied_client, CONFIG_MAP, Builtin), namespace=ns.name)
     manager.informers.append(informer)
     seen, stop = [], asyncio.Event()

@@ -37,10 +37,13 @@ class Installation:
     def pods(self):
         return [pod for pod in self._pods.values() if not pod.deleted.is_set()]
 
+    @staticmethod
+    def with_held_pods(values):
+        """The simulated kubelet is to call a pod ready only when it is."""
+        return values | {"podAnnotations": {HOLD: ""}}
+
     async def helm(self, *arguments, values=None):
-        if values is not None:
-            # The simulated kubelet is to call a pod ready only when it is.
-            values = values | {"podAnnotations": {HOLD: ""}}
+        values = None if values is None else self.with_held_pods(values)
         cluster = f"--kubeconfig={self.sandbox.kubeconfig}"
         result = await chart.helm(cluster, *arguments, values=values)
         assert result.code == 0, result.stderr

@@ -34,9 +34,11 @@ def _rule(operations, *resources):
     return rule | {"resources": ["pods", *resources]}
 
 
-def _dry_run_a_pod(ns):
+def _dry_run_a_pod(ns, container=None):
     metadata = {"namespace": ns.name, "name": "probe", "labels": {"probe": "true"}}
-    return ns.api(kinds.POD).create({"metadata": metadata, "spec": pod_spec()}, dry_run=True)
+    return ns.api(kinds.POD).create(
+        {"metadata": metadata, "spec": pod_spec(container=container)}, dry_run=True
+    )
 
 
 @asynccontextmanager
@@ -77,19 +79,23 @@ async def overwriting(ns, pointer, value, operations=("CREATE", "UPDATE"), kind=
         yield requests
 
 
+def change_freeze(ns):
+    return refusing_pods(ns, "false", "change freeze")
+
+
 @asynccontextmanager
-async def change_freeze(ns):
-    """A policy that refuses every new pod."""
+async def refusing_pods(ns, unless, message, like=None):
+    """A policy for new pods. `like` are fields of a container that it refuses."""
     policy = {
         "matchConstraints": {"resourceRules": [_rule(["CREATE"])]},
-        "validations": [{"expression": "false", "message": "change freeze"}],
+        "validations": [{"expression": unless, "message": message}],
     }
     binding = {"policyName": ns.name, "validationActions": ["Deny"]}
     binding["matchResources"] = _selector(ns)
 
     async def is_in_effect():
         try:
-            await _dry_run_a_pod(ns)
+            await _dry_run_a_pod(ns, like)
         except Invalid:
             return True
         return False

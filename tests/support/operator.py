@@ -2,6 +2,7 @@ import hashlib
 import itertools
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
@@ -9,8 +10,10 @@ import yaml
 from grove.api import kinds
 from grove.runtime.api import Api
 from grove.runtime.client import Request
-from grove.runtime.errors import ApiError
+from grove.runtime.errors import ApiError, NotFound
+from grove.runtime.lease import LEASES
 from grove.runtime.objects import ApiResource, Key
+from grove.sandbox.cluster import LASTING_LEASE
 from grove.sandbox.processes import Process
 from grove.webhooks.configurations import MUTATING, VALIDATING
 from grove.webhooks.registration import is_in_effect
@@ -40,14 +43,28 @@ async def new_token(sandbox, **spec):
     return json.loads(await sandbox.client.call(request))["status"]["token"]
 
 
+def with_own_lease(config, namespace):
+    """Unless the configuration says otherwise, the Lease is neither renewed nor lost in a test."""
+    election = LASTING_LEASE | {"retryPeriod": "1h", "resourceNamespace": namespace}
+    return config | {"leaderElection": election | config.get("leaderElection", {})}
+
+
+async def remove_lease(sandbox, namespace):
+    """That of an operator which was killed, so that its successor need not wait."""
+    api, key = Api(sandbox.client, LEASES, dict), Key(namespace, chart.LEASE_NAME)
+    with suppress(NotFound):
+        await api.delete(key, uid=(await api.get(key))["metadata"]["uid"])
+
+
 class Operator:
     """The one operator process of the sandbox, which a test may replace.
 
     It has the chart's ServiceAccount, with the rights that the chart gives for its configuration.
     """
 
-    def __init__(self, sandbox):
-        self._sandbox = sandbox
+    def __init__(self, sandbox, name="operator"):
+        self._sandbox, self._name = sandbox, name
+        self.config_file = sandbox.folder / f"{name}.json"
         self._log_start = 0
         self._applied = {}
         self._token = None
@@ -59,18 +76,18 @@ class Operator:
     async def launch(self, **options):
         """`config` is an OperatorConfiguration's content. `webhooks` are the chart's, behind its
         Service, and with `webhook_url` the operator registers its own. With `released`, the
-        operator and its chart are those of the last release."""
+        operator and its chart are those of the last release. With `keeps_lease`, a Lease that is
+        held is not removed first."""
         self.kill()
         sandbox, config = self._sandbox, options.get("config", {})
         released = options.get("released", False)
         manifests = await _rendered(config, release.path("manifests/chart") if released else None)
         await self._grant(manifests, _TO_REGISTER if options.get("webhook_url") else [])
-        config = config | {"leaderElection": {"resourceNamespace": chart.HOME}}
+        config = with_own_lease(config, chart.HOME)
+        if not options.get("keeps_lease"):
+            await remove_lease(sandbox, chart.HOME)
         if options.get("webhooks"):
             config["server"] = {"webhooks": await self._register(manifests)}
-        config_file = sandbox.folder / "test-config.json"
-        config_file.write_text(json.dumps(config))
-
         route = yaml.safe_load(options.get("kubeconfig", sandbox.kubeconfig).read_text())
         self._token = self._token or await new_token(sandbox, expirationSeconds=86400)
         kubeconfig = kubeconfig_for(
@@ -78,17 +95,26 @@ class Operator:
             user={"token": self._token},
             **route["clusters"][0]["cluster"],
         )
-        log = sandbox.folder / "operator.log"
+        self._spawn(config, kubeconfig, options)
+
+    def launch_as_administrator(self, config):
+        """With just this configuration, and beside any other operator."""
+        self._spawn(config, self._sandbox.kubeconfig, {})
+
+    def _spawn(self, config, kubeconfig, options):
+        sandbox, name = self._sandbox, self._name
+        log = sandbox.folder / f"{name}.log"
+        self.config_file.write_text(json.dumps(config))
         self._log_start = log.stat().st_size if log.exists() else 0
         arguments = sandbox.operator_arguments(
-            config_file, kubeconfig, webhooks=options.get("webhook_url", False)
+            self.config_file, kubeconfig, webhooks=options.get("webhook_url", False)
         )
-        if released:
-            self.process = sandbox.processes.start("operator", release.command(*arguments))
+        if options.get("released"):
+            self.process = sandbox.processes.start(name, release.command(*arguments))
         else:
             with Path(os.devnull).open("rb") as nothing, log.open("ab") as output:
                 fork = Fork(arguments, nothing, output, output, sandbox.folder, next(self._servers))
-            self.process = Process("operator", fork, log)
+            self.process = Process(name, fork, log)
         self.options = options
 
     async def start(self, **options):

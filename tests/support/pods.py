@@ -22,7 +22,7 @@ from grove.plan.writes import annotating
 from grove.runtime.api import Api
 from grove.runtime.objects import Key, key_of
 from grove.sandbox.control_plane import private_address
-from grove.sandbox.kubelet import HOLD
+from grove.sandbox.kubelet import BROKEN_TAG, HOLD
 from tests.support import entrypoint, release
 from tests.support.manifests import ROOT
 from tests.support.namespace import CONFIG_MAP
@@ -104,7 +104,8 @@ class OperatorPod:
                 self.process.kill()
 
     async def _run(self):
-        # A Deployment scales its old ReplicaSet before it rolls, and that ConfigMap may be gone.
+        if self._container["image"].endswith(BROKEN_TAG):
+            return
         await eventually(self.mount_volumes)
         for container in self._pod.spec.get("initContainers", ()):
             await self._start(container)
@@ -161,8 +162,9 @@ class OperatorPod:
             spec = {"expirationSeconds": token["expirationSeconds"], "boundObjectRef": pod}
             return {token["path"]: (await new_token(self._sandbox, **spec)).encode()}
         if fields := source.get("downwardAPI"):
-            known = {"metadata.namespace": metadata.namespace.encode()}
-            return {item["path"]: known[item["fieldRef"]["fieldPath"]] for item in fields["items"]}
+            known = {f"metadata.annotations['{k}']": v for k, v in metadata.annotations.items()}
+            known["metadata.namespace"] = metadata.namespace
+            return {i["path"]: known[i["fieldRef"]["fieldPath"]].encode() for i in fields["items"]}
         if config_map := source.get("configMap"):
             data = await self._data(CONFIG_MAP, config_map["name"])
             paths = {item["key"]: item["path"] for item in config_map.get("items", ())}

@@ -2,7 +2,7 @@
 
 import json
 
-from grove.api import kinds
+from grove.api import kinds, labels
 from grove.backends import volcano
 from grove.backends.kai import api as kai
 from grove.features.mnnvl import COMPUTE_DOMAIN
@@ -142,6 +142,13 @@ async def selects(ns, kind, name, pods):
     assert len(await ns.selected_by(kind, name)) == pods
 
 
+async def only_domains_are_guarded(ns):
+    listings = [await ns.list(kind) for kind in (kinds.SET, kinds.GROUP, kinds.CLIQUE)]
+    guarded = [n for each in listings for n, obj in each.items() if "finalizers" in obj["metadata"]]
+    assert guarded == ["nvlink"]
+    assert all(labels.ACCEPTED in each["metadata"]["annotations"] for each in listings[0].values())
+
+
 async def objects(ns):
     """Terminating pods are left out, since the release may just have replaced some."""
     found = {kind: uids(await ns.list(kind)) for kind in MADE}
@@ -169,6 +176,7 @@ async def test_an_upgrade_restarts_no_pod_keeps_the_history_and_finishes_a_rollo
             await (await Namespace.create(sandbox, "bystander")).run_a_canary()
             await come_to_rest(ns)
 
+            await eventually(lambda: only_domains_are_guarded(ns))
             assert await objects(ns) == before
             assert await ns.ask("rollout", "history", "paused") == history
             assert len(await pods_of(ns, "scaled")) == 8

@@ -95,8 +95,6 @@ class Floor:
         async def remove_replica(objects: list[dict]) -> None:
             for each in objects:
                 api, metadata = self._apis[each["kind"]], each["metadata"]
-                if "finalizers" in metadata:
-                    await api.patch(_key(each), {"metadata": {"finalizers": None}})
                 if metadata["ownerReferences"][0]["kind"] == kinds.SET.kind:
                     await api.delete(_key(each), uid=self._new_uids[metadata["uid"]])
 

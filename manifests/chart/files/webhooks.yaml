@@ -38,8 +38,12 @@ configurations:
       - name: is-an-edit
         expression: 'oldObject == null || !has(object.spec) || object.spec != oldObject.spec || (has(object.metadata.labels)
           ? object.metadata.labels : {}) != (has(oldObject.metadata.labels) ? oldObject.metadata.labels
-          : {}) || (has(object.metadata.annotations) ? object.metadata.annotations : {}) != (has(oldObject.metadata.annotations)
-          ? oldObject.metadata.annotations : {})'
+          : {}) || (has(object.metadata.annotations) ? object.metadata.annotations : {}).exists(k, k !=
+          ''grove.io/accepted'' && !(k in (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations
+          : {}) && (has(object.metadata.annotations) ? object.metadata.annotations : {})[k] == (has(oldObject.metadata.annotations)
+          ? oldObject.metadata.annotations : {})[k])) || (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations
+          : {}).exists(k, k != ''grove.io/accepted'' && !(k in (has(object.metadata.annotations) ? object.metadata.annotations
+          : {})))'
   podCliqueSetValidationWebhook:
     apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingWebhookConfiguration
@@ -74,8 +78,12 @@ configurations:
       - name: is-an-edit
         expression: 'oldObject == null || !has(object.spec) || object.spec != oldObject.spec || (has(object.metadata.labels)
           ? object.metadata.labels : {}) != (has(oldObject.metadata.labels) ? oldObject.metadata.labels
-          : {}) || (has(object.metadata.annotations) ? object.metadata.annotations : {}) != (has(oldObject.metadata.annotations)
-          ? oldObject.metadata.annotations : {})'
+          : {}) || (has(object.metadata.annotations) ? object.metadata.annotations : {}).exists(k, k !=
+          ''grove.io/accepted'' && !(k in (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations
+          : {}) && (has(object.metadata.annotations) ? object.metadata.annotations : {})[k] == (has(oldObject.metadata.annotations)
+          ? oldObject.metadata.annotations : {})[k])) || (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations
+          : {}).exists(k, k != ''grove.io/accepted'' && !(k in (has(object.metadata.annotations) ? object.metadata.annotations
+          : {})))'
   clusterTopologyValidationWebhook:
     apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingWebhookConfiguration
@@ -110,8 +118,12 @@ configurations:
       - name: is-an-edit
         expression: 'oldObject == null || !has(object.spec) || object.spec != oldObject.spec || (has(object.metadata.labels)
           ? object.metadata.labels : {}) != (has(oldObject.metadata.labels) ? oldObject.metadata.labels
-          : {}) || (has(object.metadata.annotations) ? object.metadata.annotations : {}) != (has(oldObject.metadata.annotations)
-          ? oldObject.metadata.annotations : {})'
+          : {}) || (has(object.metadata.annotations) ? object.metadata.annotations : {}).exists(k, k !=
+          ''grove.io/accepted'' && !(k in (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations
+          : {}) && (has(object.metadata.annotations) ? object.metadata.annotations : {})[k] == (has(oldObject.metadata.annotations)
+          ? oldObject.metadata.annotations : {})[k])) || (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations
+          : {}).exists(k, k != ''grove.io/accepted'' && !(k in (has(object.metadata.annotations) ? object.metadata.annotations
+          : {})))'
     - name: deletion.clustertopology.validating.webhooks.grove.io
       clientConfig:
         service:

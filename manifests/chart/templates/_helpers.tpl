@@ -17,7 +17,7 @@
 {{- printf "%s%s%s" .Values.image.repository (hasPrefix "sha256:" $tag | ternary "@" ":") $tag -}}
 {{- end -}}
 
-{{/* Without an election, two replicas would both act. */}}
+{{/* Go Grove and the first release take no Lease with the election off, so no two pods overlap. */}}
 {{- define "grove.replicas" -}}
 {{- $replicas := int .Values.replicaCount -}}
 {{- if .Values.config.leaderElection.enabled }}{{ $replicas }}{{ else }}{{ min $replicas 1 }}{{ end -}}
@@ -28,21 +28,28 @@
 {{- if ne (toString .Values.config.server.webhooks.certProvisionMode) "manual" }}true{{ end -}}
 {{- end -}}
 
+{{/* Private GKE clusters let the API server reach only 443 and 10250. On a host, that is the kubelet's. */}}
+{{- define "grove.webhookPort" -}}
+{{- .Values.config.server.webhooks.port | default (.Values.hostNetwork | default false | ternary 9443 10250) | int -}}
+{{- end -}}
+
+{{- define "grove.webhookServicePort" -}}
+{{- .Values.config.server.webhooks.port | default 9443 | int -}}
+{{- end -}}
+
 {{- define "grove.config" -}}
 {{- $config := deepCopy .Values.config -}}
 {{- $_ := unset $config.server.healthProbes "enable" -}}
+{{- $_ := set $config.server.webhooks "port" (include "grove.webhookPort" . | int) -}}
+{{- if not $config.startup.image -}}
+{{- $_ := mergeOverwrite $config.startup (dict "image" (include "grove.image" .) "nonRootImage" true) -}}
+{{- end -}}
 {{- mergeOverwrite $config (dict
   "apiVersion" "operator.config.grove.io/v1alpha1"
   "kind" "OperatorConfiguration"
   "leaderElection" (dict "resourceNamespace" .Release.Namespace)
   "server" (dict "webhooks" (dict "serviceName" .Values.service.name "serviceNamespace" .Release.Namespace))
-  "startup" (dict "image" (dig "startup" "image" "" $config | default (include "grove.image" .)))
 ) | toYaml -}}
-{{- end -}}
-
-{{/* A new configuration gets a new name, and so rolls the pods. */}}
-{{- define "grove.configMapName" -}}
-grove-operator-cm-{{ printf "%s\n" (include "grove.config" .) | sha256sum | trunc 8 }}
 {{- end -}}
 
 {{- define "grove.tokenMount" -}}

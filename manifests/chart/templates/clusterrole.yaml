@@ -1,8 +1,6 @@
 {{- $config := .Values.config -}}
 {{- $profiles := dict -}}
 {{- range $config.scheduler.profiles }}{{ $_ := set $profiles .name (.config | default dict) }}{{ end -}}
-{{- $kai := hasKey $profiles "kai-scheduler" -}}
-{{- $volcano := hasKey $profiles "volcano" -}}
 {{- $gangs := dig "default-scheduler" "gangScheduling" false $profiles -}}
 {{- $topology := $config.topologyAwareScheduling.enabled -}}
 {{- $manage := "[get, list, watch, create, patch, delete]" -}}
@@ -64,6 +62,9 @@ rules:
     resources: [priorityclasses]
     verbs: [list, watch]
   - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list, watch]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
   # Admission checks pod specs in dry runs, and asks what a set's author may read.
@@ -89,15 +90,11 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames:
       - computedomains.resource.nvidia.com
-      {{- if $kai }}
       - podgroups.scheduling.run.ai
       - queues.scheduling.run.ai
       - topologies.kai.scheduler
-      {{- end }}
-      {{- if $volcano }}
       - podgroups.scheduling.volcano.sh
       - queues.scheduling.volcano.sh
-      {{- end }}
     verbs: [list, watch]
   {{- if include "grove.autoCertificates" . }}
   # To write each caBundle.
@@ -122,7 +119,7 @@ rules:
     resources: [workloads, podgroups, compositepodgroups]
     verbs: {{ $manage }}
   {{- end }}
-  {{- if $kai }}
+  # Also for a scheduler that is not in the profiles: sets that it had before go on running.
   - apiGroups: [scheduling.run.ai]
     resources: [podgroups]
     verbs: {{ $manage }}
@@ -133,15 +130,12 @@ rules:
   - apiGroups: [kai.scheduler]
     resources: [topologies]
     verbs: [get, list, watch, create, delete]
-  {{- end }}
-  {{- if $volcano }}
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups]
     verbs: {{ $manage }}
   - apiGroups: [scheduling.volcano.sh]
     resources: [queues]
     verbs: [list, watch]
-  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

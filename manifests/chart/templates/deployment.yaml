@@ -16,22 +16,30 @@ spec:
   selector:
     matchLabels: {{- toYaml .Values.deployment.labels | nindent 6 }}
   strategy:
-    {{- /* Old and new pods may overlap only if they compete for one Lease. */}}
+    {{- /* Old pods may be of a release that takes only the configured Lease, or none. */}}
     {{- if and $lease (eq $lease $before) }}
     type: RollingUpdate
-    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- /* On the host's network a new pod needs a node of its own, and there may be none to spare. */}}
+    rollingUpdate: {maxSurge: 1, maxUnavailable: {{ if .Values.hostNetwork }}1{{ else }}0{{ end }}}
     {{- else }}
     type: Recreate
     {{- end }}
   template:
     metadata:
       labels: {{- $labels | nindent 8 }}
-      {{- with .Values.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      annotations:
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+        {{- /* Here, and not in a ConfigMap, the pods of every ReplicaSet can always be replaced. */}}
+        grove.io/config: | {{- include "grove.config" . | nindent 10 }}
     spec:
       serviceAccountName: {{ .Values.serviceAccount.name | quote }}
       enableServiceLinks: false
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       {{- if .Values.priorityClass.enabled }}
       priorityClassName: {{ .Values.priorityClass.name | quote }}
       {{- end }}
@@ -58,6 +66,9 @@ spec:
           image: {{ include "grove.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [grove, crds, --install]
+          {{- with .Values.deployment.env }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
           terminationMessagePolicy: FallbackToLogsOnError
           resources: {{- toYaml .Values.resources | nindent 12 }}
           securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
@@ -73,7 +84,7 @@ spec:
           env: {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:
-            - {name: webhooks, containerPort: {{ $server.webhooks.port }}}
+            - {name: webhooks, containerPort: {{ include "grove.webhookPort" . }}}
             - {name: probes, containerPort: {{ $server.healthProbes.port }}}
             - {name: metrics, containerPort: {{ $server.metrics.port }}}
           {{- if $server.healthProbes.enable }}
@@ -115,7 +126,10 @@ spec:
               - downwardAPI:
                   items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]
         - name: config
-          configMap: {name: {{ include "grove.configMapName" . }}}
+          downwardAPI:
+            items:
+              - path: config.yaml
+                fieldRef: {fieldPath: "metadata.annotations['grove.io/config']"}
         # Python's TLS reads keys only from files, and these should not reach a disk.
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 8Mi}

@@ -9,11 +9,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
-  # Also with election off: in an upgrade that turns it off, the old pod still has to let go.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [{{ .Values.config.leaderElection.resourceName | quote }}]
-    verbs: [get, list, patch]
+    resourceNames: {{ list "grove-operator-leader-election" .Values.config.leaderElection.resourceName | uniq | toJson }}
+    verbs: [get, patch]
   {{- if include "grove.autoCertificates" . }}
   - apiGroups: [""]
     resources: [secrets]

@@ -11,9 +11,11 @@ spec:
   type: {{ .Values.service.type }}
   selector: {{- toYaml .Values.deployment.labels | nindent 4 }}
   ports:
-    {{- range $name := list "metrics" "webhooks" }}
-    - name: {{ $name }}
+    - name: metrics
       protocol: TCP
-      port: {{ (get $.Values.config.server $name).port }}
-      targetPort: {{ $name }}
-    {{- end }}
+      port: {{ .Values.config.server.metrics.port }}
+      targetPort: metrics
+    - name: webhooks
+      protocol: TCP
+      port: {{ include "grove.webhookServicePort" . }}
+      targetPort: webhooks

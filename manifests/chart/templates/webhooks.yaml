@@ -17,7 +17,7 @@
   {{- if and (not $manual) (ne (get $paths .name) .clientConfig.service.path) }}
     {{- $_ := unset .clientConfig.service "path" }}
   {{- end }}
-  {{- $_ := mergeOverwrite .clientConfig.service (dict "name" $values.service.name "namespace" $.Release.Namespace "port" $values.config.server.webhooks.port) }}
+  {{- $_ := mergeOverwrite .clientConfig.service (dict "name" $values.service.name "namespace" $.Release.Namespace "port" (include "grove.webhookServicePort" $ | int)) }}
   {{- if and $manual $values.webhooks.caBundle }}
     {{- $_ := set .clientConfig "caBundle" $values.webhooks.caBundle }}
   {{- end }}

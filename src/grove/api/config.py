@@ -12,7 +12,7 @@ from grove.api.units import parse_duration
 
 SchedulerName = Literal["default-scheduler", "kai-scheduler", "volcano", "lpx-scheduler"]
 DEFAULT_SCHEDULER: Final = "default-scheduler"
-STARTUP_IMAGE = "busybox:1.37"
+LEASE_NAME = "grove-operator-leader-election"
 _CUSTOMARY_DOMAINS = ("region", "zone", "datacenter", "block", "rack", "host", "numa")
 
 
@@ -67,8 +67,7 @@ class LeaderElection(Section):
     """The Lease by which operator processes exclude each other."""
 
     enabled: bool = False
-    """Lets several replicas run, of which one acts. Without it, Grove waits for a Lease that is
-    held, but takes none."""
+    """Grove takes the Lease either way. The chart runs several replicas only if this is on."""
     lease_duration: Duration = timedelta(seconds=15)
     """How long a standby waits after the leader's last renewal."""
     renew_deadline: Duration = timedelta(seconds=10)
@@ -77,21 +76,28 @@ class LeaderElection(Section):
     """How often the leader renews. A standby looks twice as often."""
     resource_lock: str = "leases"
     """Ignored: the lock is always a Lease."""
-    resource_name: str = "grove-operator-leader-election"
-    """The Lease."""
+    resource_name: str = LEASE_NAME
+    """A Lease of another name is taken as well as the default one, so that operators exclude each
+    other across a change of this setting."""
     resource_namespace: str = ""
-    """Its namespace. By default the operator's. Outside a cluster, Grove then waits for a Lease
-    in any namespace, and takes one in `default`."""
+    """The Lease's namespace. By default the operator's. Outside a cluster, Grove then takes it in
+    `default`, and in every namespace that has one."""
+
+    @property
+    def timing_flaw(self) -> str | None:
+        if min(self.lease_duration, self.renew_deadline, self.retry_period) <= timedelta(0):
+            return "leaseDuration, renewDeadline and retryPeriod must be positive"
+        if self.lease_duration <= self.renew_deadline:
+            return "leaseDuration must be longer than renewDeadline"
+        if self.renew_deadline <= self.retry_period * 1.2:
+            return "renewDeadline must be longer than 1.2 times retryPeriod"
+        return None
 
     @model_validator(mode="after")
     def _check_timing(self) -> Self:
-        if self.enabled:
-            if min(self.lease_duration, self.renew_deadline, self.retry_period) <= timedelta(0):
-                raise ValueError("leaseDuration, renewDeadline and retryPeriod must be positive")
-            if self.lease_duration <= self.renew_deadline:
-                raise ValueError("leaseDuration must be longer than renewDeadline")
-            if self.renew_deadline <= self.retry_period * 1.2:
-                raise ValueError("renewDeadline must be longer than 1.2 times retryPeriod")
+        """Go Grove accepts any durations while its election is off."""
+        if self.enabled and self.timing_flaw:
+            raise ValueError(self.timing_flaw)
         return self
 
 
@@ -215,9 +221,17 @@ class Network(Section):
 
 
 class Startup(Section):
-    image: str = STARTUP_IMAGE
+    image: str = "busybox:1.37"
     """The image of the init container that holds a pod back until its parents are ready. It
     needs `sh`, `grep` and `sleep`."""
+    non_root_image: bool = False
+    """Says that the image has a numeric user other than root, so that the container needs no
+    `runAsUser`. The chart sets it for the operator's image."""
+    resources: Manifest = {}
+    """The container's. By default it has requests and limits of 100m and 32Mi, or the nearest that
+    the namespace's LimitRanges allow."""
+    security_context: Manifest = {}
+    """Merged over the one that Grove derives from the pod. A null removes a field."""
 
 
 class SchedulerProfile(Section):

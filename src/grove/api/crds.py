@@ -24,6 +24,11 @@ def _condition_column(name: str, condition: str, field: str) -> Manifest:
     return _column(name, path, "string", wide=True)
 
 
+# Deleting a CRD deletes every workload, so Argo CD and Flux must not do it by themselves.
+_NEVER_PRUNED = {
+    "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+    "kustomize.toolkit.fluxcd.io/prune": "disabled",
+}
 _AGE = _column("Age", ".metadata.creationTimestamp", "date")
 _MIN_AVAILABLE = _column("MinAvail", ".spec.minAvailable")
 _REPLICAS = _column("Replicas", ".spec.replicas")
@@ -54,7 +59,7 @@ class Definition:
         return {
             "apiVersion": kinds.CRD.api_version,
             "kind": kinds.CRD.kind,
-            "metadata": {"name": self.name},
+            "metadata": {"name": self.name, "annotations": dict(_NEVER_PRUNED)},
             "spec": {
                 "group": self.kind.group,
                 "names": {

@@ -60,6 +60,8 @@ PLACEMENT = "grove.io/placement"
 FIRST_COMPONENT = "grove.io/first-component"
 HELD_REPLICAS = "grove.io/held-replicas"
 SETTLED = "grove.io/settled-generation-hash"
+ACCEPTED = "grove.io/accepted"
+PAUSED = "grove.io/paused"
 RESTARTED_AT = "grove.io/restarted-at"
 UNPROTECTED = "grove.io/disable-managed-resource-protection"
 TOPOLOGY_NAME = "grove.io/topology-name"
@@ -96,6 +98,7 @@ BOOKKEEPING = frozenset(
 """Annotations that describe the object they are on, and are never passed down."""
 
 SET_FINALIZER = "grove.io/podcliqueset.grove.io"
+# Go Grove and the first release put these two on every object. They guard nothing, and are removed.
 GROUP_FINALIZER = "grove.io/podcliquescalinggroup.grove.io"
 CLIQUE_FINALIZER = "grove.io/podclique.grove.io"
 

@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import Annotated, Literal
 
+from grove.api import labels
 from grove.api.base import Count, Items, Model, Strings, schema
 from grove.api.meta import ObjectMeta, Status, UpdateTimes, WorkloadStatus
 from grove.api.podclique import AutoScaling, PodCliqueSpec
@@ -216,3 +217,20 @@ class PodCliqueSet(Model):
     metadata: ObjectMeta
     spec: PodCliqueSetSpec
     status: PodCliqueSetStatus = PodCliqueSetStatus()
+
+    @property
+    def has_run(self) -> bool:
+        """Whether an operator has accepted it, also if it has since come back from a backup.
+
+        Go Grove and the first release put their finalizer on every such set.
+        """
+        marked = labels.ACCEPTED in self.metadata.annotations
+        return marked or labels.SET_FINALIZER in self.metadata.finalizers
+
+    @property
+    def paused(self) -> bool:
+        """The annotation is for a set with a controller, which would undo a pause in the spec."""
+        strategy, annotations = self.spec.update_strategy, self.metadata.annotations
+        return (
+            bool(strategy and strategy.paused) or annotations.get(labels.PAUSED, "false") != "false"
+        )

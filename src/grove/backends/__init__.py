@@ -21,8 +21,10 @@ class BackendError(Exception):
 
 
 def select(config: Scheduler) -> Schedulers:
-    backends = {str(profile.name): _backend(profile) for profile in config.enabled_profiles}
-    return Schedulers(backends, config.default_profile_name, config.allow_disjoint_schedulers)
+    unlisted = {name: each(each.Settings()) for name, each in BACKENDS.items()}
+    listed = {str(profile.name): _backend(profile) for profile in config.enabled_profiles}
+    default, allow_disjoint = config.default_profile_name, config.allow_disjoint_schedulers
+    return Schedulers(unlisted | listed, list(listed), default, allow_disjoint)
 
 
 def _backend(profile: SchedulerProfile) -> Backend:

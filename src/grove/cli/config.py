@@ -3,10 +3,12 @@
 from pathlib import Path
 
 from grove import backends, features
-from grove.api.config import OperatorConfiguration
+from grove.api.config import OperatorConfiguration, Startup
 from grove.api.config_file import ConfigError, parse_configuration
 from grove.cli.exits import CommandError, ExitCode
+from grove.plan.defaults import without_nulls
 from grove.plan.environment import Environment
+from grove.webhooks import builtin_schemas, schemas
 
 EVERY_FEATURE = {
     "topologyAwareScheduling": {"enabled": True},
@@ -25,12 +27,22 @@ def load_config(path: Path | None) -> tuple[OperatorConfiguration, bytes]:
     """Returns the file's content too, since a pipe can be read only once."""
     try:
         content = path.read_bytes() if path else b""
-        return parse_configuration(content), content
+        config = parse_configuration(content)
+        _check_startup(config.startup)
+        return config, content
     except OSError as error:
         message = f"cannot read {path}: {error.strerror}; correct --config, or omit it for defaults"
     except ConfigError as error:
         message = f"fix the configuration in {path}: {error}"
     raise CommandError(message, ExitCode.CONFIGURATION)
+
+
+def _check_startup(startup: Startup) -> None:
+    """A mistake here would have the server refuse every pod that has a startup order."""
+    given = {"resources": startup.resources, "securityContext": startup.security_context}
+    container = without_nulls({"name": "a", **given})
+    for problem in schemas.check(container, builtin_schemas.container(), "startup"):
+        raise ConfigError(str(problem))
 
 
 def load_environment(config: OperatorConfiguration) -> Environment:
@@ -41,7 +53,7 @@ def load_environment(config: OperatorConfiguration) -> Environment:
     return Environment(
         schedulers,
         config.network.cluster_domain,
-        startup_image=config.startup.image,
+        startup=config.startup,
         topology=config.topology_aware_scheduling,
         features=features.select(config),
     )

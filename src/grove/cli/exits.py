@@ -12,7 +12,6 @@ class ExitCode(IntEnum):
     SETUP = 4
     SCHEDULER_BACKEND = 5
     RUNNING = 6
-    FEATURE_NOT_SERVED = 7
 
 
 class DiffCode(IntEnum):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from grove.api import kinds, labels
-from grove.api.config import LeaderElection
+from grove.api.config import LEASE_NAME
 from grove.api.core import Builtin, Stateful
 from grove.api.kinds import Kind
 from grove.backends import BACKENDS
@@ -77,7 +77,7 @@ async def _attended(session: Session, feed: Feed) -> tuple[Snapshot, Term | None
     """Whether the set seems to have no operator. One that is merely a moment behind gets time."""
     first = snapshot = _only(feed)
     loss = "a stopped operator shows only once it leaves work undone"
-    lease = {"metadata.name": LeaderElection().resource_name}
+    lease = {"metadata.name": LEASE_NAME}
     leases = await session.glance(_LEASE, Builtin, loss, fields=lease)
     first_term = term = attendance.last_term(leases or (), snapshot)
     deadline = time.monotonic() + _PATIENCE_SECONDS

@@ -11,7 +11,7 @@ from grove import app
 from grove.cli.config import load_config, load_environment
 from grove.cli.exits import KUBECONFIG_ADVICE, CommandError, ExitCode
 from grove.reconcilers.crd_install import install_crds
-from grove.reconcilers.preflight import MissingPrerequisite, UnfitCluster
+from grove.reconcilers.preflight import UnfitCluster
 from grove.runtime import logs
 from grove.runtime.client import Client
 from grove.runtime.credentials import Credentials
@@ -54,8 +54,6 @@ def run_operator(options: Options) -> None:
         uvloop.run(run())
     except CredentialsError as error:
         raise CommandError(f"{error}; {KUBECONFIG_ADVICE}", ExitCode.SETUP) from error
-    except MissingPrerequisite as error:
-        raise CommandError(error, ExitCode.FEATURE_NOT_SERVED) from error
     except (UnfitCluster, ListenError) as error:
         raise CommandError(error, ExitCode.SETUP) from error
     except ManagerError as error:

@@ -13,7 +13,9 @@ from pathlib import Path
 
 import orjson
 import uvloop
+import yaml
 
+from grove.api.base import Manifest
 from grove.api.config import DEFAULT_SCHEDULER, OperatorConfiguration
 from grove.api.config_file import parse_configuration
 from grove.api.podcliqueset import PodCliqueSet
@@ -36,7 +38,7 @@ from grove.runtime.errors import ClientError
 from grove.runtime.manager import ManagerError, stop_on_signals, unless_stopped
 from grove.runtime.objects import key_of
 from grove.sandbox import SandboxError, stand_ins
-from grove.sandbox.cluster import Sandbox, open_sandbox
+from grove.sandbox.cluster import LASTING_LEASE, Sandbox, open_sandbox
 from grove.sandbox.nodes import LEVELS
 
 _FRAMES_TO_SETTLE = 4
@@ -89,6 +91,13 @@ def _everything_on() -> tuple[OperatorConfiguration, bytes]:
     return parse_configuration(content), content
 
 
+def _with_lasting_lease(content: bytes) -> str:
+    """The sandbox is to outlast Ctrl-Z and a suspended laptop, and its operator has no standby."""
+    document: Manifest = next(filter(None, yaml.safe_load_all(content)), {})
+    election = (document.get("leaderElection") or {}) | LASTING_LEASE
+    return yaml.safe_dump(document | {"leaderElection": election})
+
+
 async def _session(
     options: Options, config: OperatorConfiguration, content: bytes, stdin: bytes
 ) -> None:
@@ -99,7 +108,7 @@ async def _session(
         checks = [sandbox.check_running]
         if options.operator:
             config_file = sandbox.folder / "operator.yaml"
-            config_file.write_bytes(content)
+            config_file.write_text(_with_lasting_lease(content))
             if namespace := config.leader_election.resource_namespace:
                 await sandbox.ensure_namespace(namespace)
             operator = sandbox.start_operator(config_file)

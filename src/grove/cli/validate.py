@@ -88,7 +88,7 @@ def offline_environment(config_file: Path | None, built_in: Iterable[Kind] = ())
 
 
 def environment_for(config: OperatorConfiguration, built_in: Iterable[Kind] = ()) -> Environment:
-    """The CRDs of every enabled scheduler are taken to be installed."""
+    """The CRDs of every scheduler are taken to be installed."""
     environment = load_environment(config)
     written = (kind for each in environment.schedulers.backends.values() for kind in each.writes)
     served = {*(kind for kind in written if not kind.built_in), *built_in}

@@ -105,7 +105,7 @@ class Blueprint:
             strategy.type,
             revision,
             earlier,
-            paused=bool(strategy.paused),
+            paused=pcs.paused,
             partition=strategy.partition or 0,
             known_features=features,
         ).with_status(status)
@@ -197,8 +197,8 @@ class Blueprint:
         return self._essence() == other._essence()
 
     def _essence(self) -> tuple[object, ...]:
-        annotations = self.metadata.annotations.copy()
-        annotations.pop(labels.LAST_APPLIED, None)
+        unread = labels.LAST_APPLIED, labels.ACCEPTED
+        annotations = {k: v for k, v in self.metadata.annotations.items() if k not in unread}
         strategy = self.strategy, self.paused, self.partition
         return self.metadata.uid, self.metadata.labels, annotations, strategy, self.revision
 

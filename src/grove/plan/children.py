@@ -28,7 +28,6 @@ class Child:
     annotations: Mapping[str, str] = field(default_factory=dict)
     inherited_labels: Mapping[str, str] = field(default_factory=dict)
     inherited_annotations: Mapping[str, str] = field(default_factory=dict)
-    finalizer: str | None = None
 
     def metadata(self) -> dict[str, dict[str, str]]:
         """Grove's own keys win. Inherited keys are recorded, to remove them when they go."""
@@ -156,9 +155,7 @@ def _is_foreign(metadata: ObjectMeta, owner: Owner) -> bool:
 
 
 def _manifest(owner: Owner, kind: Kind, child: Child) -> Manifest:
-    finalizers = [child.finalizer] if child.finalizer else []
-    metadata = {"name": child.name, **child.metadata(), "finalizers": finalizers}
-    return new_manifest(owner, kind, metadata, spec=child.spec)
+    return new_manifest(owner, kind, {"name": child.name, **child.metadata()}, spec=child.spec)
 
 
 def _metadata_patch(owner: Owner, live: ObjectMeta, child: Child) -> Manifest:
@@ -169,8 +166,6 @@ def _metadata_patch(owner: Owner, live: ObjectMeta, child: Child) -> Manifest:
         current = {key: value for key, value in getattr(live, part).items() if key in ours}
         if changes := merge_patch(current, desired):
             patch[part] = changes
-    if child.finalizer and child.finalizer not in live.finalizers:
-        patch["finalizers"] = [*live.finalizers, child.finalizer]
     if live.controller is None:
         patch |= _adopting(owner, live)
     return patch

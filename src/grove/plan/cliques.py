@@ -226,7 +226,6 @@ def _clique(
         annotations | {labels.TEMPLATE_REPLICAS: str(template.spec.replicas)},
         inherited_labels=version.labels,
         inherited_annotations=version.annotations,
-        finalizer=labels.CLIQUE_FINALIZER,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from grove.api.config import STARTUP_IMAGE, TopologyAwareScheduling
+from grove.api.config import Startup, TopologyAwareScheduling
 from grove.api.topology import DEFAULT_BINDING, BindingSpec
 from grove.plan.backend import Backend, TopologyFormat
 from grove.plan.facts import Facts
@@ -12,9 +12,10 @@ from grove.plan.feature import Feature
 
 @dataclass(frozen=True)
 class Schedulers:
-    """The enabled profiles."""
-
     backends: Mapping[str, Backend]
+    """All, so that a set goes on running when its scheduler is taken out of the profiles."""
+    enabled: Sequence[str]
+    """Those in the profiles, which new sets may use."""
     default: str
     allow_disjoint: bool = False
 
@@ -30,9 +31,11 @@ class Environment:
     schedulers: Schedulers
     cluster_domain: str
     facts: Facts = field(default_factory=Facts)
-    startup_image: str = STARTUP_IMAGE
+    startup: Startup = field(default_factory=Startup)
     topology: TopologyAwareScheduling = field(default_factory=TopologyAwareScheduling)
     features: Sequence[Feature] = ()
+    assigns_users: bool = False
+    """Whether the cluster gives each container a user from its namespace's range, as OpenShift."""
 
     @property
     def bindings(self) -> Mapping[str, BindingSpec]:

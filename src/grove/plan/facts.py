@@ -1,8 +1,9 @@
 """What the cluster has at the moment, beyond Grove's own objects."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from grove.api.base import Manifest
 from grove.api.core import Stateful
 from grove.api.kinds import Kind
 from grove.api.topology import BindingSpec
@@ -27,6 +28,8 @@ class Facts:
     has_companion: Callable[[Kind, str, str, Collection[str]], bool] = lambda *_: True
     """Whether a feature's object of this kind, namespace and name is ready for use, and belongs to
     one of these UIDs."""
+    limit_ranges: Callable[[str], Iterable[Manifest]] = lambda namespace: ()
+    """Their specs."""
     offline: bool = False
     """There is no cluster, and all of the above is assumed."""
 

@@ -54,8 +54,6 @@ class Feature(ABC):
     each belongs to the object at its site, and Kubernetes must keep it while it is in use."""
     outdates_pods: ClassVar[bool] = False
     """Whether a pod that has not started is of no use once its companion has been recreated."""
-    demanded_by: str | None = None
-    """A setting that is on, and keeps the operator from starting where the kind is not served."""
 
     @abstractmethod
     def is_used_by(self, intent: Intent) -> bool:

@@ -57,7 +57,7 @@ def hand_over(
 
 
 def marks_of(lineup: Lineup, objects_of: ObjectsOf, environment: Environment) -> dict[str, Marks]:
-    """By clique, those of a new pod. A clique whose scheduler is not enabled has none."""
+    """By clique, those of a new pod. A clique whose scheduler is unknown has none."""
     marks = {}
     for part in lineup.parts:
         backend = environment.schedulers.backends.get(part.share.scheduler)

@@ -5,7 +5,7 @@ from grove.api.base import Manifest
 from grove.api.meta import Owner
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import SetTemplate
-from grove.plan import incarnations, startup, variables
+from grove.plan import incarnations, init_container, variables
 from grove.plan.backend import Marks
 from grove.plan.blueprint import Blueprint, set_replica_of
 from grove.plan.children import new_manifest, without
@@ -29,7 +29,9 @@ def build_pod(
     annotations = without(clique.metadata.annotations, labels.BOOKKEEPING)
     annotations[labels.INCARNATION] = str(incarnations.of(clique))
     if clique.spec.starts_after:
-        annotations[labels.STARTUP] = startup.RELEASED if marks.parents_ready else startup.WAITING
+        annotations[labels.STARTUP] = (
+            init_container.RELEASED if marks.parents_ready else init_container.WAITING
+        )
     marks = marks if marks.apply_to(index) else Marks()
     if failure_streak:
         annotations[labels.FAILURE_STREAK] = str(failure_streak)
@@ -46,7 +48,7 @@ def build_pod(
         for feature in blueprint.features:
             spec = feature.pod_spec(site.at(index), spec)
     if clique.spec.starts_after:
-        spec = startup.with_init_container(spec, environment.startup_image)
+        spec = init_container.add_to(spec, replica.namespace, clique.spec.starts_after, environment)
     gates = [gate for gate in spec.get("schedulingGates", ()) if gate.get("name") != labels.GATE]
     spec |= {
         "schedulerName": scheduler,

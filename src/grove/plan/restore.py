@@ -24,8 +24,8 @@ _QUIET = timedelta(seconds=5)
 
 
 def is_restored(pcs: PodCliqueSet) -> bool:
-    """Whether it has the finalizer of a set that has run, but no operator has acted on it."""
-    return labels.SET_FINALIZER in pcs.metadata.finalizers and not pcs.status.observed_generation
+    """Whether it has run, and yet has no status."""
+    return pcs.has_run and not pcs.status.observed_generation
 
 
 def awaits_objects_until(objects: Iterable[Object], now: datetime) -> datetime | None:

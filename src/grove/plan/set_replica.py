@@ -150,5 +150,4 @@ def _groups(
             | incarnations.annotation(incarnation)
             | ({labels.FIRST_COMPONENT: "true"} if template is first else {}),
             inherited_annotations={**blueprint.intent.fixed_annotations, **template.annotations},
-            finalizer=labels.GROUP_FINALIZER,
         )

@@ -101,14 +101,16 @@ def merged(target: Any, patch: Any) -> Any:
     return {key: value for key, value in result.items() if value is not None}
 
 
-def finalizer_writes(owner: Owner, finalizer: str) -> list[Write]:
-    """Hold a finalizer while the object lives, and let go as soon as it is deleted.
-
-    The garbage collector removes the children, so there is nothing to wait for.
-    """
-    metadata = owner.metadata
-    if (finalizer in metadata.finalizers) != metadata.terminating:
-        return []
+def finalizer_patch(metadata: ObjectMeta, finalizer: str, *, wanted: bool) -> Manifest:
+    """Of the metadata. Empty if the object has the finalizer exactly if it is wanted."""
+    if (finalizer in metadata.finalizers) == wanted:
+        return {}
     others = [each for each in metadata.finalizers if each != finalizer]
-    finalizers = others if metadata.terminating else [*others, finalizer]
-    return [Update(owner.kind, metadata, {"metadata": {"finalizers": finalizers}})]
+    return {"finalizers": [*others, finalizer] if wanted else others}
+
+
+def finalizer_writes(owner: Owner, finalizer: str, *, wanted: bool = True) -> list[Write]:
+    """Hold a finalizer that is wanted while the object lives, and remove it otherwise."""
+    metadata = owner.metadata
+    patch = finalizer_patch(metadata, finalizer, wanted=wanted and not metadata.terminating)
+    return [Update(owner.kind, metadata, {"metadata": patch})] if patch else []

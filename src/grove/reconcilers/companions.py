@@ -168,7 +168,11 @@ class CompanionReconciler:
             self._enqueue(_homes_of(holder))
 
     def _enqueue_set(self, key: Key) -> None:
-        existing = map(home_of, self._context.surroundings.companions_of(key))
+        existing = (
+            home_of(each)
+            for kind in self._stores
+            for each in self._context.surroundings.companions_of(key, kind)
+        )
         self._enqueue([Home(*key, kinds.SET, key.name), *existing])
 
     def _enqueue_all(self) -> None:

@@ -66,18 +66,18 @@ class CliqueReconciler:
             self._lost_pods.discard(key)
             return None
         owner = Owner(kinds.CLIQUE, clique.metadata)
-        if clique.metadata.terminating:
-            writes = finalizer_writes(owner, labels.CLIQUE_FINALIZER)
-            return (await context.writer.apply(owner, writes)).conclude()
+        needless = finalizer_writes(owner, labels.CLIQUE_FINALIZER, wanted=False)
+        if (outcome := await context.writer.apply(owner, needless)).done:
+            return Requeue()
         blueprint = context.blueprints.governing(clique)
-        if blueprint is None:
-            return None
+        if blueprint is None or outcome.stale:
+            return outcome.conclude()
 
         size = held_clique(blueprint, clique).spec.replicas
         record = held_record(owner, clique.spec.replicas, size)
         if record and (await context.writer.apply(owner, record)).done:
             return Requeue()
-        outcome, refusal = Outcome(), self._standing_refusal(clique)
+        refusal = self._standing_refusal(clique)
 
         def marks() -> Marks | None:
             if refusal and self._may_create(blueprint, clique):

@@ -4,18 +4,18 @@ from dataclasses import replace
 from functools import partial
 
 from grove.api import kinds, labels
-from grove.api.meta import Object, Owner
+from grove.api.meta import Owner
 from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus
 from grove.plan import restore
 from grove.plan.blueprint import Blueprint, Replica
 from grove.plan.companions.homes import Holder
-from grove.plan.companions.teardown import awaited, teardown, teardown_status
+from grove.plan.companions.teardown import awaited, metadata_writes, teardown, teardown_status
+from grove.plan.intent import Intent
 from grove.plan.status.replica import summarise_set_replica
 from grove.plan.status.set import new_troubles, set_status
 from grove.plan.status.tally import Summary, Total
-from grove.plan.writes import finalizer_writes
 from grove.reconcilers.cache import direct_replica_of, set_key_of, troubled_set
-from grove.reconcilers.changes import GATHER
+from grove.reconcilers.changes import GATHER, edited
 from grove.reconcilers.context import Context, now, seconds_until
 from grove.reconcilers.history import History
 from grove.reconcilers.selectors import would_miss_replicas
@@ -39,8 +39,9 @@ class SetReconciler:
         self.controller.watch(cache.sets, key_of, when=context.writer.disturbed)
         self.controller.watch(cache.revisions, set_key_of)
         self.controller.watch(cache.gangs, troubled_set, delay=GATHER)
-        for store in context.surroundings.companions.values():
-            self.controller.watch(store, self._if_deleted, delay=GATHER)
+        for feature in (each for each in context.environment().features if each.finalizer):
+            store = context.surroundings.companions[feature.kind]
+            self.controller.watch(store, set_key_of, when=edited, delay=GATHER)
         context.surroundings.observe(self._enqueue_all)
         self._tallies.follow(cache.cliques, direct_replica_of)
         self._tallies.follow(cache.groups, direct_replica_of)
@@ -98,26 +99,23 @@ class SetReconciler:
                 self._context.blueprints.publish(key, blueprint.with_status(stored.status))
 
     async def _protect(self, pcs: PodCliqueSet, outcome: Outcome) -> None:
-        owner = Owner(kinds.SET, pcs.metadata)
-        writes = finalizer_writes(owner, labels.SET_FINALIZER)
-        # Not sooner: validation takes the finalizer for a sign that the set was once accepted.
-        if writes and self._context.accepted(pcs.metadata):
-            await self._context.writer.apply(owner, writes, outcome)
+        intent = self._context.accepted(pcs.metadata)
+        would_wait = self._awaited(pcs, intent) is not None
+        writes = metadata_writes(pcs, accepted=intent is not None, would_wait=would_wait)
+        await self._context.writer.apply(Owner(kinds.SET, pcs.metadata), writes, outcome)
+
+    def _awaited(self, pcs: PodCliqueSet, intent: Intent | None) -> str | None:
+        companions = partial(self._context.surroundings.companions_of, key_of(pcs))
+        return awaited(pcs.metadata, intent, companions, self._context.environment())
 
     async def _tear_down(self, pcs: PodCliqueSet, outcome: Outcome) -> None:
         context, metadata, owner = self._context, pcs.metadata, Owner(kinds.SET, pcs.metadata)
-        companions = context.surroundings.companions_of(key_of(pcs))
-        cause = awaited(metadata, context.accepted(metadata), companions, context.environment())
+        cause = self._awaited(pcs, context.accepted(metadata))
         holders = (each for each in self._cache.children_of(metadata) if isinstance(each, Holder))
         await context.writer.apply(owner, teardown(owner, holders, waiting=bool(cause)), outcome)
         if cause:
             status = teardown_status(pcs, cause, now())
             await context.writer.set_status(owner, pcs.status, status, outcome)
-
-    def _if_deleted(self, companion: Object) -> Key | None:
-        key = set_key_of(companion)
-        pcs = self._cache.sets.get(key) if key else None
-        return key if pcs and pcs.metadata.terminating else None
 
     async def _publish(
         self, key: Key, pcs: PodCliqueSet, outcome: Outcome, *, recorded: bool

@@ -1,28 +1,20 @@
 """Checks that a cluster can be served before anything is written to it."""
 
 import asyncio
-from collections.abc import Iterable
 
 from grove.api import kinds
-from grove.api.config import LeaderElection
 from grove.api.crds import DEFINITIONS, needs_conversion_webhook
-from grove.plan.feature import Feature
-from grove.runtime import errors, lease
+from grove.runtime import errors
 from grove.runtime.api import Api
-from grove.runtime.client import Client
+from grove.runtime.client import Client, Request
 from grove.runtime.objects import Json, Key
 
 _INSTALL = "`grove crds --install`, or the chart's crdInstaller.enabled"
 _TIMEOUT = 20
-_SHORTEST_RETRY = 0.1
 
 
 class UnfitCluster(Exception):
     """The message says what to do about it."""
-
-
-class MissingPrerequisite(UnfitCluster):
-    """A feature is switched on, and the cluster lacks the kind that it writes."""
 
 
 async def installed_crds(client: Client) -> dict[str, Json]:
@@ -63,32 +55,14 @@ async def check_cluster(client: Client) -> None:
             )
 
 
-async def check_prerequisites(client: Client, features: Iterable[Feature]) -> None:
-    """Any other failure may pass, and is reported on the sets that it affects."""
-    for feature in (each for each in features if each.demanded_by):
-        kind = feature.kind
-        try:
-            await Api[Json](client, kind, dict).latest_version()
-        except errors.ClientError as error:
-            if isinstance(error, errors.ApiError) and error.code == 404:
-                raise MissingPrerequisite(
-                    f"the cluster does not serve {kind.resource} {kind.version}; install its "
-                    f"driver, or turn off {feature.demanded_by} in the configuration"
-                ) from error
-
-
-async def wait_for_other_operators(
-    client: Client, election: LeaderElection, namespace: str
-) -> None:
-    """Even with election off: a laptop must not fight the operator that runs in the cluster."""
-    period = max(election.retry_period.total_seconds(), _SHORTEST_RETRY)
+async def is_openshift(client: Client) -> bool:
     try:
-        await lease.wait_until_free(client, namespace, election.resource_name, period=period)
-    except errors.ApiError as error:
-        raise UnfitCluster(
-            f"cannot tell whether another operator is running: {error}; allow it, or set "
-            "leaderElection.resourceNamespace to a namespace whose Leases may be listed"
-        ) from error
+        await client.call(Request("GET", "/apis/security.openshift.io"))
+    except errors.ClientError as error:
+        if isinstance(error, errors.ApiError) and error.code in (403, 404):
+            return False
+        raise UnfitCluster(f"cannot read the server's API groups: {error}") from error
+    return True
 
 
 async def _read_crds(client: Client) -> dict[str, Json]:

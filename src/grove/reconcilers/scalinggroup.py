@@ -19,7 +19,6 @@ from grove.reconcilers.context import Context, new_controller, now, seconds_unti
 from grove.reconcilers.selectors import would_miss_replicas
 from grove.reconcilers.tallies import Tallies
 from grove.reconcilers.tempo import RECONSIDER
-from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue
 from grove.runtime.objects import Key, key_of
 from grove.runtime.priority import Priority
@@ -44,11 +43,11 @@ class GroupReconciler:
         context, group = self._context, self._cache.groups.get(key)
         if group is None:
             return None
-        owner, outcome, look_again = Owner(kinds.GROUP, group.metadata), Outcome(), None
-        if group.metadata.terminating:
-            writes = finalizer_writes(owner, labels.GROUP_FINALIZER)
-            await context.writer.apply(owner, writes, outcome)
-        elif blueprint := context.blueprints.governing(group):
+        owner, look_again = Owner(kinds.GROUP, group.metadata), None
+        needless = finalizer_writes(owner, labels.GROUP_FINALIZER, wanted=False)
+        if (outcome := await context.writer.apply(owner, needless)).done:
+            return Requeue()
+        if blueprint := context.blueprints.governing(group):
             size = held_group(blueprint, group).spec.replicas
             record = held_record(owner, group.spec.replicas, size)
             if record and (await context.writer.apply(owner, record)).done:

@@ -80,6 +80,8 @@ class Surroundings:
             if not kind.built_in
         }
         self._priority_classes = Informer(Api(client, kinds.PRIORITY_CLASS, Builtin))
+        limit_ranges = OptionalInformer(Api(client, kinds.LIMIT_RANGE, Builtin))
+        self._limit_ranges = limit_ranges.index(lambda each: each.metadata.namespace)
         self.bindings = Informer(Api(client, kinds.BINDING, ClusterTopologyBinding))
         self.writable: dict[Kind, Informer[Any]] = {**self._optional, kinds.BINDING: self.bindings}
         # Those with a finalizer must be released even if no set uses them any more.
@@ -87,6 +89,7 @@ class Surroundings:
         self.informers: list[Informer[Any]] = [
             self.bindings,
             self._priority_classes,
+            limit_ranges,
             *(each for each in self._optional.values() if each not in self.on_demand),
             *self._definitions.values(),
         ]
@@ -94,7 +97,7 @@ class Surroundings:
         self._named = {
             kind: each.index(lambda obj: obj.metadata.name) for kind, each in self.written.items()
         }
-        self._of_set = [each.index(set_key_of) for each in self.companions.values()]
+        self._of_set = {kind: each.index(set_key_of) for kind, each in self.companions.items()}
         self._facts: Facts | None = None
         self._observers: list[Callable[[], None]] = []
         self._connect()
@@ -107,8 +110,8 @@ class Surroundings:
         key = Key(part.share.metadata.namespace, part.name)
         return {k: self._of_gang[k][key] for k in self._writes.get(part.share.scheduler, ())}
 
-    def companions_of(self, set_key: Key) -> list[Builtin]:
-        return [companion for index in self._of_set for companion in index[set_key]]
+    def companions_of(self, set_key: Key, kind: Kind) -> list[Builtin]:
+        return self._of_set[kind][set_key]
 
     def facts(self) -> Facts:
         if self._facts is None:
@@ -126,6 +129,7 @@ class Surroundings:
                 bindings={each.metadata.name: each.spec for each in self.bindings},
                 namespaces_with=self._namespaces_with,
                 has_companion=self._has_companion,
+                limit_ranges=lambda namespace: (r.spec for r in self._limit_ranges[namespace]),
             )
         return self._facts
 

@@ -4,6 +4,7 @@ import asyncio
 import math
 import socket
 import uuid
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -45,34 +46,48 @@ class Timing:
 
 
 class Elector:
-    """Leads at most once. Give it a client of its own, so that renewals queue behind nothing."""
+    """Leads at most once, and only while it holds all its Leases.
+
+    Give it a client of its own, so that renewals queue behind nothing.
+    """
 
     def __init__(
-        self, client: Client, key: Key, timing: Timing, switch: DeadMansSwitch | None = None
+        self,
+        client: Client,
+        keys: Collection[Key],
+        timing: Timing,
+        switch: DeadMansSwitch | None = None,
+        foreign: Collection[Key] = (),
     ) -> None:
+        """`foreign` are further Leases, of an installation whose own replicas are to go first."""
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self.elected = asyncio.Event()
         self._api: Api[Json] = Api(client, LEASES, dict)
-        self._key = key
         self._timing = timing
         self._switch = switch
-        self._sightings = Sightings()
-        self._lease: Json = {}
+        # All candidates claim in this order, so that two never hold a part each.
+        self._sightings = {
+            key: Sightings(0 if key in keys else timing.lease_duration)
+            for key in sorted({*keys, *foreign})
+        }
+        self._leases: dict[Key, Json] = {key: {} for key in self._sightings}
+        self._names = ", ".join(map(str, self._leases))
         self._term_ends = -math.inf
-        metrics.LEADING.labels(key.name).set_function(lambda: clock() < self._term_ends)
+        for key in keys:
+            metrics.LEADING.labels(key.name).set_function(lambda: clock() < self._term_ends)
 
     def check(self) -> None:
         """Raise unless this process leads right now. A Lease fences nothing by itself."""
         if clock() >= self._term_ends:
             raise errors.NotLeading(
-                f"the Lease {self._key} was not renewed for {self._timing.term:g} s, "
+                f"the Lease {self._names} was not renewed for {self._timing.term:g} s, "
                 "so another process may be the leader by now"
             )
 
     async def run(self) -> None:
         """Take the Lease and keep it. Raises `NotLeading` when it is lost."""
         await self._campaign()
-        log.info("Elected", lease=str(self._key), identity=self.identity)
+        log.info("Elected", lease=self._names, identity=self.identity)
         self.elected.set()
         while True:
             await asyncio.sleep(min(self._timing.retry_period, self._term_ends - clock()))
@@ -84,24 +99,19 @@ class Elector:
             except errors.NotLeading:
                 raise
             except (errors.ClientError, TimeoutError) as error:
-                log.warning("Cannot renew the Lease", lease=str(self._key), error=_why(error))
+                log.warning("Cannot renew the Lease", lease=self._names, error=_why(error))
 
     async def release(self) -> None:
         """Spare a successor the wait. Call it once `run` and all that writes have stopped."""
         self._term_ends = -math.inf
         if self._switch is not None:
             self._switch.set(None)
-        free = {"holderIdentity": "", "leaseDurationSeconds": 1}
         try:
             async with asyncio.timeout(_RELEASE_SECONDS):
-                # A claim or a renewal that was cut short may have landed, or may land just now.
-                while (lease := await self._read()) and holder_of(lease) == self.identity:
-                    with suppress(errors.Conflict):
-                        await self._write(lease, free)
-                        log.info("Released the Lease", lease=str(self._key))
-                        return
+                for key in self._leases:
+                    await self._release(key)
         except (errors.ClientError, TimeoutError) as error:
-            log.warning("Leaving the Lease to expire", lease=str(self._key), error=_why(error))
+            log.warning("Leaving the Lease to expire", lease=self._names, error=_why(error))
 
     async def _campaign(self) -> None:
         # Twice in each retry period, so that a takeover is never a whole one late.
@@ -117,65 +127,86 @@ class Elector:
             except (errors.ClientError, TimeoutError) as error:
                 if first and isinstance(error, errors.ApiError) and error.code in (403, 404):
                     raise ElectionError(
-                        f"cannot use the Lease {self._key}: {error}; allow it, or correct "
+                        f"cannot use the Lease {self._names}: {error}; allow it, or correct "
                         "leaderElection.resourceNamespace"
                     ) from error
-                log.warning("Cannot take the Lease", lease=str(self._key), error=_why(error))
+                log.warning("Cannot take the Lease", lease=self._names, error=_why(error))
                 wait = period
             first = False
             await asyncio.sleep(min(period, wait))
 
     async def _try_to_take(self) -> float:
-        """Returns how long the holder has left, or 0 if that is now this process."""
-        lease = await self._read()
-        # It is ours already if an earlier write went unanswered.
-        ours = lease is not None and holder_of(lease) == self.identity
-        if not ours and (left := self._sightings.time_left(lease, clock())):
-            if lease is not None and holder_of(lease) != holder_of(self._lease):
-                log.info("Standing by", lease=str(self._key), leader=holder_of(lease))
-                self._lease = lease
+        """Returns how long other holders have left, or 0 if this process now has every Lease."""
+        leases = {key: await self._read(key) for key in self._leases}
+        if left := max([self._time_left(key, lease) for key, lease in leases.items()]):
             return left
-        transitions = lease.get("spec", {}).get("leaseTransitions", 0) + (not ours) if lease else 0
-        await self._claim(lease, {"acquireTime": _timestamp(), "leaseTransitions": transitions})
+        sent = clock()
+        for key, lease in leases.items():
+            transitions = lease.get("spec", {}).get("leaseTransitions", 0) if lease else 0
+            transitions += lease is not None and holder_of(lease) != self.identity
+            spec = {"acquireTime": _timestamp(), "leaseTransitions": transitions}
+            await self._claim(key, lease, spec)
+        self._extend_term(sent)
         return 0
 
-    async def _renew(self) -> None:
-        try:
-            await self._claim(self._lease, {})
-        except (errors.Conflict, errors.NotFound):
-            lease = await self._read()
-            if lease is not None and holder_of(lease) != self.identity:
-                self._term_ends = -math.inf
-                successor = holder_of(lease) or "nobody"
-                raise errors.NotLeading(
-                    f"the Lease {self._key} is now held by {successor}"
-                ) from None
-            self.check()
-            await self._claim(lease, {} if lease else self._lease["spec"])
+    def _time_left(self, key: Key, lease: Json | None) -> float:
+        if lease is not None and holder_of(lease) == self.identity:
+            return 0  # An earlier write went unanswered, or a later Lease was taken just then.
+        left = self._sightings[key].time_left(lease, clock())
+        if left and lease and holder_of(lease) not in ("", holder_of(self._leases[key])):
+            log.info("Standing by", lease=str(key), leader=holder_of(lease))
+            self._leases[key] = lease
+        return left
 
-    async def _claim(self, lease: Json | None, spec: Json) -> None:
-        sent = clock()  # Rivals count from when they see the write, which is later.
+    async def _renew(self) -> None:
+        sent = clock()
+        for key, known in self._leases.items():
+            try:
+                await self._claim(key, known, {})
+            except (errors.Conflict, errors.NotFound):
+                lease = await self._read(key)
+                if lease is not None and holder_of(lease) != self.identity:
+                    self._term_ends = -math.inf
+                    successor = holder_of(lease) or "nobody"
+                    raise errors.NotLeading(f"the Lease {key} is now held by {successor}") from None
+                self.check()
+                await self._claim(key, lease, {} if lease else known["spec"])
+        self._extend_term(sent)
+
+    async def _claim(self, key: Key, lease: Json | None, spec: Json) -> None:
         claim = {
             "holderIdentity": self.identity,
             "leaseDurationSeconds": math.ceil(self._timing.lease_duration),
             "renewTime": _timestamp(),
         }
-        self._lease = await self._write(lease, spec | claim)
+        self._leases[key] = await self._write(key, lease, spec | claim)
+
+    def _extend_term(self, sent: float) -> None:
+        """From when the first claim was sent. Rivals count from when they see it, so later."""
         self._term_ends = sent + self._timing.term
         if self._switch is not None:
             self._switch.set(sent + self._timing.hard_limit)
 
-    async def _read(self) -> Json | None:
+    async def _release(self, key: Key) -> None:
+        free = {"holderIdentity": "", "leaseDurationSeconds": 1}
+        # A claim or a renewal that was cut short may have landed, or may land just now.
+        while (lease := await self._read(key)) and holder_of(lease) == self.identity:
+            with suppress(errors.Conflict):
+                await self._write(key, lease, free)
+                log.info("Released the Lease", lease=str(key))
+                return
+
+    async def _read(self, key: Key) -> Json | None:
         try:
-            return await self._api.get(self._key)
+            return await self._api.get(key)
         except errors.NotFound:
             return None
 
-    async def _write(self, lease: Json | None, spec: Json) -> Json:
+    async def _write(self, key: Key, lease: Json | None, spec: Json) -> Json:
         if lease is None:
-            return await self._api.create({"metadata": self._key._asdict(), "spec": spec})
+            return await self._api.create({"metadata": key._asdict(), "spec": spec})
         guard = {"resourceVersion": lease["metadata"]["resourceVersion"]}
-        return await self._api.patch(self._key, {"metadata": guard, "spec": spec})
+        return await self._api.patch(key, {"metadata": guard, "spec": spec})
 
 
 def _timestamp() -> str:

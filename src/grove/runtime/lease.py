@@ -1,17 +1,13 @@
-"""Leases: when one has expired, and waiting for that without taking it."""
+"""Leases: when one has expired, and which ones the operators of a cluster use."""
 
 import asyncio
-import time
-from collections import defaultdict
-
-import structlog
+from collections.abc import Collection
+from typing import Any
 
 from grove.runtime import errors
 from grove.runtime.api import Api
-from grove.runtime.client import Client
-from grove.runtime.objects import ApiResource, Json
-
-log = structlog.get_logger()
+from grove.runtime.informer import Informer
+from grove.runtime.objects import ApiResource, Json, Key, key_of
 
 LEASES = ApiResource("coordination.k8s.io/v1", "Lease", "leases")
 _DEFAULT_DURATION = 15
@@ -27,7 +23,10 @@ class Sightings:
     Its timestamps come from the holder's clock, which may be set differently.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, margin: float = 0) -> None:
+        """Once the Lease was seen to be held, others get `margin` seconds to take it first."""
+        self._margin = margin
+        self._was_held = False
         self._version = ""
         self._expiry = 0.0
 
@@ -37,31 +36,34 @@ class Sightings:
             self._version = lease["metadata"]["resourceVersion"]
             duration = lease.get("spec", {}).get("leaseDurationSeconds", _DEFAULT_DURATION)
             self._expiry = now + duration if holder_of(lease) else now
+            self._was_held |= bool(holder_of(lease))
+            self._expiry += self._margin if self._was_held else 0
         return max(0.0, self._expiry - now)
 
 
-async def wait_until_free(client: Client, namespace: str, name: str, *, period: float) -> None:
-    """Return once no Lease of this name is being renewed. An empty namespace means any."""
-    leases: Api[Json] = Api(client, LEASES, dict)
-    sightings: dict[str, Sightings] = defaultdict(Sightings)
-    announced = None
-    while True:
+class LeasesElsewhere:
+    """The Leases of one name in all namespaces, for an operator that is installed in none.
+
+    An installed operator looks only at its own namespace, since a tenant could otherwise hold it
+    up. So the one outside takes every such Lease too, and gives way when a new one appears.
+    """
+
+    def __init__(self, leases: Api[Any], name: str) -> None:
+        self._informer = Informer(leases, fields={"metadata.name": name})
+
+    async def find(self) -> list[Key]:
+        await self._informer.fill()
+        return [key_of(each) for each in self._informer]
+
+    async def watch(self, taken: Collection[Key]) -> None:
+        """Raises `NotLeading` when a Lease appears that is not among `taken`."""
+        changed = asyncio.Event()
+        self._informer.subscribe(lambda _: changed.set())
+        watching = asyncio.create_task(self._informer.run())
         try:
-            listing = await leases.list(namespace, fields={"metadata.name": name})
-        except errors.ClientError as error:
-            if isinstance(error, errors.ApiError) and error.code in (401, 403):
-                raise
-            log.warning("Cannot read the Lease", lease=name, error=str(error))
-            await asyncio.sleep(period)
-            continue
-        holders = [
-            holder_of(lease)
-            for lease in listing.items
-            if sightings[lease["metadata"]["namespace"]].time_left(lease, time.monotonic())
-        ]
-        if not holders:
-            return
-        if holders != announced:
-            log.warning("Waiting: another process holds the Lease", lease=name, holders=holders)
-            announced = holders
-        await asyncio.sleep(period)
+            while not (new := [key for key in map(key_of, self._informer) if key not in taken]):
+                changed.clear()
+                await changed.wait()
+        finally:
+            watching.cancel()
+        raise errors.NotLeading(f"another operator has started, with the Lease {new[0]}")

@@ -62,6 +62,11 @@ class Manager:
                 await self._work(stop, late)
             await self._end([electing])
             await self._elector.release()
+        except ManagerError:
+            await self._end(self._tasks[::-1])
+            if self._elector is not None and self._elector.elected.is_set():
+                await self._elector.release()
+            raise
         finally:
             await self._end(self._tasks[::-1])
 

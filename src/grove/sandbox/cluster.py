@@ -26,6 +26,8 @@ from grove.sandbox.processes import Process, ProcessGroup
 from grove.webhooks.registration import is_in_effect
 
 GROVE = (sys.executable, "-m", "grove")
+LASTING_LEASE = {"leaseDuration": "8760h", "renewDeadline": "8000h"}
+"""Settings of `leaderElection` with which an operator never loses its Lease."""
 _START_TIMEOUT = 120
 _POLL_SECONDS = 0.1
 _WEBHOOK_PORT = 2750

@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL
 
-from grove.plan import startup
+from grove.plan import init_container
 
 
 def is_groves(command: Sequence[str]) -> bool:
     """Nothing else that a manifest names is ever run on this machine."""
-    return list(command[:-1]) == ["sh", "-c", startup.SCRIPT, startup.CONTAINER]
+    return tuple(command[:-2]) == init_container.COMMAND
 
 
 class InitContainer:
@@ -24,7 +24,7 @@ class InitContainer:
         folder.mkdir(parents=True, exist_ok=True)
 
     def project(self, annotation: str) -> None:
-        (self._folder / startup.FILE).write_text(annotation)
+        (self._folder / init_container.FILE).write_text(annotation)
 
     def run(self, command: Sequence[str], on_exit: Callable[[], None]) -> int | None:
         """Starts it the first time. Returns its exit code once it has one."""

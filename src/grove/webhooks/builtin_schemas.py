@@ -45,6 +45,10 @@ def pod_spec() -> Manifest:
     return schema | {"properties": schema["properties"] | {"workloadRef": {"type": "object"}}}
 
 
+def container() -> Manifest:
+    return _of_type("V1Container")
+
+
 def claim_template() -> Manifest:
     return _of_type("V1ResourceClaimTemplateSpec")
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from grove.api import kinds, labels
 from grove.api.base import Manifest
@@ -50,9 +50,15 @@ BINDINGS = Hook(
 HOOKS = (AUTHORIZER, BINDINGS, DEFAULTING, VALIDATION)
 
 
-def _changed(field: str) -> str:
-    new, old = f"object.metadata.{field}", f"oldObject.metadata.{field}"
-    return f"(has({new}) ? {new} : {{}}) != (has({old}) ? {old} : {{}})"
+def _changed(field: str, apart_from: str = "") -> str:
+    paths = (f"{each}.metadata.{field}" for each in ("object", "oldObject"))
+    new, old = (f"(has({path}) ? {path} : {{}})" for path in paths)
+    if not apart_from:
+        return f"{new} != {old}"
+    return (
+        f"{new}.exists(k, k != '{apart_from}' && !(k in {old} && {new}[k] == {old}[k])) || "
+        f"{old}.exists(k, k != '{apart_from}' && !(k in {new}))"
+    )
 
 
 def _same(path: str, *apart_from: str) -> str:
@@ -63,10 +69,11 @@ def _same(path: str, *apart_from: str) -> str:
     )
 
 
-# The API server decides these itself, so finalizers can go even while no operator answers.
+# The API server decides these itself, so finalizers can go even while no operator answers, and the
+# operator's own writes to a set never wait for its webhook.
 _IS_AN_EDIT = (
     "oldObject == null || !has(object.spec) || object.spec != oldObject.spec || "
-    f"{_changed('labels')} || {_changed('annotations')}"
+    f"{_changed('labels')} || {_changed('annotations', labels.ACCEPTED)}"
 )
 _ONLY_REMOVES_FINALIZERS = (
     "request.operation == 'UPDATE' && (!has(object.metadata.finalizers) || "
@@ -77,7 +84,11 @@ _ONLY_REMOVES_FINALIZERS = (
 
 
 def configuration(
-    hook: Hook, name: str, client_config: Callable[[Hook], Manifest], exempt_users: list[str]
+    hook: Hook,
+    name: str,
+    client_config: Callable[[Hook], Manifest],
+    exempt_users: list[str],
+    failure_policy: Literal["Fail", "Ignore"] = "Fail",
 ) -> Manifest:
     edited = kinds.BINDING if hook is BINDINGS else kinds.SET
     scope = _authorizer_scope(exempt_users) if hook is AUTHORIZER else _edits_of(edited)
@@ -85,7 +96,7 @@ def configuration(
         "name": hook.name,
         "clientConfig": client_config(hook),
         "admissionReviewVersions": ["v1"],
-        "failurePolicy": "Fail",
+        "failurePolicy": failure_policy,
         "matchPolicy": "Exact",
         "sideEffects": "None",
         "timeoutSeconds": TIMEOUT_SECONDS,

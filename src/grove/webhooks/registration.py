@@ -72,7 +72,11 @@ async def registered(
     hooks: Collection[Hook],
     exempt_users: list[str],
 ) -> AsyncIterator[None]:
-    """Entered once the API server calls the hooks. What an earlier process left is replaced."""
+    """Entered once the API server calls the hooks. What an earlier process left is replaced.
+
+    A failed call admits the request: nothing restarts this process, so after a crash its
+    configurations would refuse every edit in the cluster.
+    """
     bundle = base64.b64encode(ca).decode()
 
     def client_config(hook: Hook) -> Manifest:
@@ -83,7 +87,7 @@ async def registered(
             for hook in HOOKS:
                 if hook in hooks:
                     name = _PREFIX + hook.configuration
-                    manifest = configuration(hook, name, client_config, exempt_users)
+                    manifest = configuration(hook, name, client_config, exempt_users, "Ignore")
                     await _api(client, hook).apply(manifest, field_manager="grove-operator")
                 else:
                     await _remove(client, hook)
@@ -115,21 +119,22 @@ async def is_in_effect(client: Client) -> bool:
 
 
 async def _confirm(client: Client, endpoint: Endpoint) -> None:
-    """A webhook that cannot be reached would refuse every set in the cluster."""
+    """Nothing else would tell the user that the webhooks cannot be reached."""
     deadline = time.monotonic() + _PROPAGATION_SECONDS
     while True:
+        failure = None
         try:
             if await is_in_effect(client):
                 return
-            cause = "the API server does not call them"
         except errors.ClientError as error:
-            cause = str(error)
+            failure = error
         if time.monotonic() > deadline:
             break
         await asyncio.sleep(_POLL_SECONDS)
-    if endpoint.url in cause:
-        raise WebhookError(f"{cause}; give a --webhook-url that the API server can reach")
-    log.warning("Cannot confirm that the webhooks work", error=cause)
+    if failure is None:
+        advice = "give a --webhook-url that the API server can reach"
+        raise WebhookError(f"the API server's calls to {endpoint.url} do not arrive; {advice}")
+    log.warning("Cannot confirm that the webhooks work", error=str(failure))
 
 
 def _probe(*cliques: Manifest) -> Manifest:

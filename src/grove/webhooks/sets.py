@@ -157,7 +157,7 @@ def _removal(path: str) -> Manifest:
 
 
 def _without_old_problems(verdict: Verdict, before: Verdict) -> Verdict:
-    """A set that has become invalid, as when its profile was disabled, can still be managed."""
+    """A stored set that is invalid, as after an edit without webhooks, can still be managed."""
     known = {*before.errors, *before.warnings}
     tolerated = [error for error in verdict.errors if error in known]
     return replace(

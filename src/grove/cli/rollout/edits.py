@@ -1,11 +1,11 @@
-"""`grove rollout undo`, `pause`, `resume` and `restart`: each is one patch of the set's spec."""
+"""`grove rollout undo`, `pause`, `resume` and `restart`: each is one patch of the set."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
-from grove.api import kinds
+from grove.api import kinds, labels
 from grove.api.base import Manifest
 from grove.api.podcliqueset import UpdateStrategy, UpdateType
 from grove.cli.cluster import Target, lookup
@@ -27,6 +27,8 @@ class Edit(NamedTuple):
     spec: Manifest | None = None
     """A merge patch. None if there is nothing to do."""
     warnings: tuple[str, ...] = ()
+    operations: tuple[Json, ...] = ()
+    """A JSON patch of the metadata, to go with it."""
 
 
 Editor = Callable[[Snapshot, Manifest], Edit]
@@ -65,9 +67,23 @@ def _undo(number: int | None, snapshot: Snapshot, stored: Manifest) -> Edit:
 
 
 def _pause(paused: bool, snapshot: Snapshot, _: Manifest) -> Edit:
-    if bool(_strategy(snapshot).paused) == paused:
+    pcs, metadata = snapshot.pcs, snapshot.pcs.metadata
+    if pcs.paused == paused:
         return Edit("is paused already" if paused else "is not paused")
-    return Edit("paused" if paused else "resumed", {"updateStrategy": {"paused": paused or None}})
+    path = f"/metadata/annotations/{labels.PAUSED.replace('/', '~1')}"
+    if not paused:
+        spec = {"updateStrategy": {"paused": None}} if _strategy(snapshot).paused else {}
+        removal = ({"op": "remove", "path": path},) if labels.PAUSED in metadata.annotations else ()
+        return Edit("resumed", spec, operations=removal)
+    if metadata.controller is None:
+        return Edit("paused", {"updateStrategy": {"paused": True}})
+    # Its controller would put the spec back.
+    parent = (
+        ()
+        if metadata.annotations
+        else ({"op": "add", "path": "/metadata/annotations", "value": {}},)
+    )
+    return Edit("paused", {}, operations=(*parent, {"op": "add", "path": path, "value": "true"}))
 
 
 def _restart(named: list[str], snapshot: Snapshot, _: Manifest) -> Edit:
@@ -79,7 +95,7 @@ def _restart(named: list[str], snapshot: Snapshot, _: Manifest) -> Edit:
         raise CommandError(f"the spec is not in effect, so correct it first: {refusal}")
     if strategy.type is UpdateType.ON_DELETE:
         raise CommandError("under OnDelete, Grove replaces no pod by itself; delete the pods")
-    if strategy.paused:
+    if snapshot.pcs.paused:
         raise CommandError(f"{snapshot.name} is paused; run `grove rollout resume` first")
     cliques = list(dict.fromkeys(clique for name in named or known for clique in known[name]))
     result = f"restarted: {', '.join(cliques)}" if named else "restarted"
@@ -90,7 +106,7 @@ def _holds(snapshot: Snapshot) -> Iterator[str]:
     strategy = _strategy(snapshot)
     if strategy.type is UpdateType.ON_DELETE:
         yield "the strategy is OnDelete, so no pod changes until you delete it"
-    elif strategy.paused:
+    elif snapshot.pcs.paused:
         yield "the set is paused, so no pod changes until `grove rollout resume`"
     elif strategy.partition:
         yield f"set replicas below {strategy.partition} keep their pods, as the partition says"
@@ -102,7 +118,7 @@ def _run(target: Target, name: str, editor: Editor, *, as_json: bool) -> None:
         key, stored = key_of(snapshot.pcs), await session.stored_set(snapshot.name)
         edit = editor(snapshot, stored)
         if edit.spec is not None:
-            await _patch(session, snapshot, merged(stored["spec"], edit.spec))
+            await _patch(session, snapshot, merged(stored["spec"], edit.spec), edit.operations)
         warn(edit.warnings)
         if as_json:
             changed = edit.spec is not None
@@ -113,7 +129,9 @@ def _run(target: Target, name: str, editor: Editor, *, as_json: bool) -> None:
     run(target, apply)
 
 
-async def _patch(session: Session, snapshot: Snapshot, spec: Manifest) -> None:
+async def _patch(
+    session: Session, snapshot: Snapshot, spec: Manifest, more: Iterable[Json]
+) -> None:
     """It holds only for the spec that was read. A resource version would also mind the status,
     which changes all the time during a rollout."""
     metadata, key = snapshot.pcs.metadata, key_of(snapshot.pcs)
@@ -121,6 +139,7 @@ async def _patch(session: Session, snapshot: Snapshot, spec: Manifest) -> None:
         {"op": "test", "path": "/metadata/uid", "value": metadata.uid},
         {"op": "test", "path": "/metadata/generation", "value": metadata.generation},
         {"op": "replace", "path": "/spec", "value": spec},
+        *more,
     ]
     try:
         await Api(session.client, kinds.SET, dict).patch(

@@ -41,7 +41,6 @@ class Mnnvl(Feature):
 
     def __init__(self, *, enabled: bool) -> None:
         self._enabled = enabled
-        self.demanded_by = SWITCH if enabled else None
 
     def is_used_by(self, intent: Intent) -> bool:
         return any(each.get(labels.MNNVL_GROUP, NONE) != NONE for _, each in annotated(intent))

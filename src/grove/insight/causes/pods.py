@@ -9,7 +9,7 @@ from grove.api.podclique import PodClique
 from grove.insight.causes import room
 from grove.insight.causes.cause import Advice, Cause, Why, span
 from grove.insight.snapshot import Snapshot, replica_number
-from grove.plan import startup
+from grove.plan import init_container, startup
 from grove.plan.placement.pins import record_of
 from grove.plan.status.conditions import count
 from grove.plan.status.health import has_lost_its_node, stuck_container
@@ -127,7 +127,7 @@ def _cannot_start(pod: Pod, container: ContainerStatus, state: StateDetail) -> C
         sentence = f"Container {container.name} of pod {name} cannot start {detail}"
         return Cause(Why.CONTAINER_ERROR, sentence, [_describe(pod)])
     cure = "Correct the image's name and tag, or the pod's imagePullSecrets."
-    if container.name == startup.CONTAINER:
+    if container.name == init_container.NAME:
         cure = "Set startup.image in the operator's configuration, then delete the pod."
     sentence = f"Pod {name} cannot pull image {container.image} {detail}"
     return Cause(Why.IMAGE_PULL, sentence, [Advice(cure), _describe(pod)], theme=container.image)

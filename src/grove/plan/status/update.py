@@ -71,7 +71,7 @@ def update_finding(*, is_open: bool, paused: bool, stalled: bool) -> Finding:
     if not is_open:
         return Finding(UPDATING, False, "NoActiveUpdate", "no update is running")
     if paused:
-        return Finding(UPDATING, True, "Paused", "updateStrategy.paused is set")
+        return Finding(UPDATING, True, "Paused", "updates are paused")
     if stalled:
         message = "the update has made no progress within progressDeadline"
         return Finding(UPDATING, None, Reason.PROGRESS_DEADLINE_EXCEEDED.value, message)
@@ -90,7 +90,7 @@ def why_outdated(blueprint: Blueprint, replica: int, subject: str) -> Wait:
     if replica < blueprint.partition:
         return Wait(Reason.OUTDATED_PODS, f"{subject}, and is below updateStrategy.partition")
     if blueprint.paused:
-        return Wait(Reason.UPDATE_PAUSED, f"{subject}; unset updateStrategy.paused to go on")
+        return Wait(Reason.UPDATE_PAUSED, f"{subject}; `grove rollout resume` goes on")
     if not blueprint.rolls:
         return Wait(Reason.OUTDATED_PODS, f"{subject}; delete a pod to update it")
     if blueprint.is_updating(replica):

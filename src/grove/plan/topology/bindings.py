@@ -42,7 +42,7 @@ def missing_default(environment: Environment) -> Iterator[Write]:
 
 
 def compare(binding: ClusterTopologyBinding, environment: Environment) -> list[Comparison]:
-    formats, facts = environment.schedulers.topology_formats, environment.facts
+    formats, facts = _formats(binding, environment), environment.facts
     references = binding.spec.references
     found = [
         _external(scheduler, references[scheduler], binding.spec, format_, facts)
@@ -72,7 +72,7 @@ def binding_status(
         else entry
         for entry, _, _ in comparisons
     ]
-    findings = list(_drift(entries, environment))
+    findings = list(_drift(entries, _formats(binding, environment)))
     if problems := "; ".join(map(str, level_problems(binding.spec))):
         findings.append(Finding(conditions.BINDING_INVALID, True, "InvalidSpec", problems))
     done = not any(failures.values()) and not any(each.blocked for each in comparisons)
@@ -82,6 +82,19 @@ def binding_status(
         observed_generation=binding.metadata.generation if done else old.observed_generation,
         scheduler_topology_statuses=entries,
     )
+
+
+def _formats(
+    binding: ClusterTopologyBinding, environment: Environment
+) -> dict[str, TopologyFormat]:
+    """A scheduler that has left the profiles keeps its object, since its sets may still run."""
+
+    def has_object(format_: TopologyFormat) -> bool:
+        live = environment.facts.objects.get(format_.kind, {}).get(binding.metadata.name)
+        return live is not None and live.metadata.controlled_by(binding.metadata)
+
+    formats, enabled = environment.schedulers.topology_formats, environment.schedulers.enabled
+    return {name: each for name, each in formats.items() if name in enabled or has_object(each)}
 
 
 def _managed(
@@ -136,10 +149,10 @@ def _entry(
 
 
 def _drift(
-    entries: Sequence[SchedulerTopologyStatus], environment: Environment
+    entries: Sequence[SchedulerTopologyStatus], formats: Mapping[str, TopologyFormat]
 ) -> Iterator[Finding]:
     troubles = "; ".join(f"{e.scheduler_name}: {e.message}" for e in entries if not e.in_sync)
-    if any(e.scheduler_name not in environment.schedulers.topology_formats for e in entries):
+    if any(e.scheduler_name not in formats for e in entries):
         yield Finding(conditions.DRIFT, None, "TopologyNotFound", troubles)
     elif troubles:
         yield Finding(conditions.DRIFT, True, "Drift", troubles)

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from grove.api import labels
 from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet
 from grove.plan import paths, restarts
 from grove.plan.environment import Environment
@@ -67,8 +66,7 @@ def review(
     intent = Intent(pcs.metadata, template, default)
     if excesses := list(size.of_template(template.manifest())):
         return Verdict(intent, excesses, [], {})
-    # With the finalizer, it comes from a backup or an export of a set that was accepted.
-    is_new = previous is None and labels.SET_FINALIZER not in pcs.metadata.finalizers
+    is_new = previous is None and not pcs.has_run
     problems = itertools.chain(
         size.of_pods(pcs.spec.replicas, template, before),
         size.of_labels(intent, previous),

@@ -13,7 +13,7 @@ _SETS_NAMED = 5
 
 def check(spec: BindingSpec, schedulers: Schedulers) -> Iterator[Problem]:
     yield from level_problems(spec)
-    formats = schedulers.topology_formats
+    formats = {n: f for n, f in schedulers.topology_formats.items() if n in schedulers.enabled}
     listed = [
         (f"spec.schedulerTopologyBindings[{i}].schedulerName", each.scheduler_name)
         for i, each in enumerate(spec.scheduler_topology_bindings)
@@ -21,7 +21,7 @@ def check(spec: BindingSpec, schedulers: Schedulers) -> Iterator[Problem]:
     yield from repeats(listed)
     for path, name in listed:
         if name not in formats:
-            flaw = "has no topology object" if name in schedulers.backends else "is not enabled"
+            flaw = "has no topology object" if name in schedulers.enabled else "is not enabled"
             yield Problem(path, f"{name!r} {flaw}; remove the entry")
     for name, format_ in formats.items():
         if name not in spec.references and (refusal := format_.flaw_of(spec.keys)):

@@ -1,9 +1,7 @@
 """The choice of scheduler, and of priority."""
 
 from collections.abc import Iterator
-from typing import get_args
 
-from grove.api.config import SchedulerName
 from grove.plan import paths
 from grove.plan.environment import Environment
 from grove.plan.facts import Facts
@@ -53,15 +51,18 @@ def _disjoint(intent: Intent, previous: Intent | None, environment: Environment)
 
 
 def _share(share: Share, previous: Share | None, environment: Environment) -> Iterator[Problem]:
-    backends, facts = environment.schedulers.backends, environment.facts
+    schedulers, facts, name = environment.schedulers, environment.facts, share.scheduler
     fields = [f"{path}.spec.podSpec.schedulerName" for path, _ in share.cliques]
-    backend = backends.get(share.scheduler)
-    if backend is None:
-        advice = f"use one of: {', '.join(backends)}"
-        if share.scheduler in get_args(SchedulerName):
+    backend = schedulers.backends.get(name)
+    if backend is None or not (name in schedulers.enabled or previous):
+        advice = f"use one of: {', '.join(schedulers.enabled)}"
+        if backend is not None:
             advice = f"add it to scheduler.profiles in the operator's configuration, or {advice}"
-        yield from (Problem(f, f"{share.scheduler!r} is not enabled; {advice}") for f in fields)
+        yield from (Problem(f, f"{name!r} is not enabled; {advice}") for f in fields)
         return
+    if name not in schedulers.enabled:
+        message = f"{name!r} is no longer enabled; this set goes on, but cannot be created again"
+        yield Problem(fields[0], message, fatal=False)
     if cause := backend.why_unavailable(facts):
         yield Problem(fields[0], f"pods will stay gated: {cause}", fatal=False, external=True)
     yield from backend.validate(share, previous, facts)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import orjson
 
+from grove.api import labels
 from grove.api.base import Manifest
 from grove.api.podcliqueset import SetTemplate
 from grove.plan import limits, paths
@@ -106,9 +107,8 @@ def of_labels(intent: Intent, previous: Intent | None) -> Iterator[Problem]:
     for path, count in _label_counts(intent.template).items():
         if count > max(limits.MAX_LABELS, before):
             yield Problem(path, _too_many_labels(count))
-    if (
-        count := len(intent.metadata.labels) + len(intent.metadata.annotations)
-    ) > limits.MAX_LABELS:
+    annotations = intent.metadata.annotations.keys() - {labels.ACCEPTED}
+    if (count := len(intent.metadata.labels) + len(annotations)) > limits.MAX_LABELS:
         yield Problem("metadata", _too_many_labels(count), external=True)
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from grove.api.podcliqueset import SetTemplate, StartupType
-from grove.plan import paths, startup
+from grove.plan import init_container, paths
 from grove.plan.problems import Problem
 
 _RESERVED = {
-    "containers": startup.CONTAINER,
-    "initContainers": startup.CONTAINER,
-    "volumes": startup.VOLUME,
+    "containers": init_container.NAME,
+    "initContainers": init_container.NAME,
+    "volumes": init_container.VOLUME,
 }
 
 

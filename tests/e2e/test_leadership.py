@@ -1,0 +1,94 @@
+"""Operators with no configuration, as on laptops, beside each other and an installed one."""
+
+import signal
+
+import pytest
+
+from grove.runtime.lease import LEASES
+from grove.sandbox.cluster import open_sandbox
+from tests.support import chart
+from tests.support.manifests import clique, pcs
+from tests.support.namespace import Namespace
+from tests.support.operator import Operator, remove_lease
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(scope="module")
+async def sandbox():
+    async with open_sandbox(node_count=1) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+async def start(sandbox):
+    operators = []
+
+    async def start(**election):
+        """Without `resourceNamespace`, it is installed nowhere."""
+        operators.append(operator := Operator(sandbox, f"operator-{len(operators)}"))
+        operator.launch_as_administrator({"leaderElection": election})
+        return operator
+
+    await sandbox.ensure_namespace(chart.HOME)
+    yield start
+    for operator in operators:
+        operator.kill()
+    await sandbox.kubectl("delete", "leases", "--all", f"--namespace={chart.HOME}")
+    await remove_lease(sandbox, "default")
+
+
+def has_started(operator):
+    return "Started" in [entry["msg"] for entry in operator.log()]
+
+
+async def test_of_two_on_laptops_one_acts_and_the_other_follows_it(start, ns):
+    first = await start()
+    await first.says("Started")
+    second = await start(enabled=False)
+    await second.says("Standing by")
+    await ns.deploy(pcs(clique("w")))
+    assert not has_started(second)
+
+    first.process.popen.send_signal(signal.SIGTERM)
+
+    await second.says("Started")
+
+
+@pytest.mark.parametrize("name", [chart.LEASE_NAME, "renamed"])
+async def test_one_on_a_laptop_waits_for_an_installed_one(start, name):
+    installed = await start(resourceNamespace=chart.HOME, resourceName=name)
+    await installed.says("Started")
+
+    await (laptop := await start()).says("Standing by")
+
+    assert not has_started(laptop)
+
+
+async def test_an_installed_one_that_comes_back_waits_for_the_laptop(start, sandbox):
+    released = {"metadata": {"namespace": chart.HOME, "name": chart.LEASE_NAME}, "spec": {}}
+    await Namespace(sandbox, chart.HOME).api(LEASES).create(released)
+    await (await start()).says("Started")
+
+    await (installed := await start(resourceNamespace=chart.HOME)).says("Standing by")
+
+    assert not has_started(installed)
+
+
+async def test_one_on_a_laptop_gives_way_to_a_new_installation(start):
+    await (laptop := await start()).says("Started")
+
+    await (await start(resourceNamespace=chart.HOME)).says("Started")
+
+    await eventually(lambda: laptop.process.popen.poll() is not None)
+    last_line = laptop.process.log.read_text().splitlines()[-1]
+    assert last_line.endswith(f"has started, with the Lease {chart.HOME}/{chart.LEASE_NAME}")
+    assert laptop.process.popen.returncode == 6
+
+
+async def test_no_setting_of_the_election_lets_two_revisions_overlap(start):
+    old = await start(resourceNamespace=chart.HOME, resourceName="old", enabled=False)
+    await old.says("Started")
+
+    await (new := await start(resourceNamespace=chart.HOME, resourceName="new")).says("Standing by")
+
+    assert not has_started(new)
