@@ -165,6 +165,10 @@ CASES = {
         config(cluster=f"{CLUSTER}, proxy-url: 'https://127.0.0.1:$tls_proxy'"),
         [{"proxy": "tls"}, bearing()],
     ),
+    "insecure with a proxy's password": Case(
+        config(CERTIFICATE, f"{INSECURE}, proxy-url: 'https://u:SECRET@127.0.0.1:$tls_proxy'"),
+        refusal="insecure-skip-tls-verify",
+    ),
     "proxy-url for SOCKS": Case(
         config(cluster=f"{CLUSTER}, proxy-url: 'socks5://u:SECRET@127.0.0.1:$proxy'"),
         refusal="proxy-url names a SOCKS proxy",
@@ -172,8 +176,8 @@ CASES = {
     "HTTPS_PROXY": Case(config(cluster=REMOTE), PROXIED, env={"HTTPS_PROXY": PROXY}),
     "https_proxy with a password": Case(
         config(cluster=REMOTE),
-        [{"proxy": "plain", "proxy-authorization": "Basic dTpw"}, DIRECT],
-        env={"https_proxy": "u:p@127.0.0.1:$proxy"},
+        [{"proxy": "plain", "proxy-authorization": f"Basic {b64('u:€'.encode())}"}, DIRECT],
+        env={"https_proxy": "u:%E2%82%AC@127.0.0.1:$proxy"},
     ),
     "HTTP_PROXY is not for TLS": Case(config(cluster=REMOTE), DIRECT, env={"HTTP_PROXY": PROXY}),
     "loopback is not proxied": Case(config(), bearing(), env={"HTTPS_PROXY": PROXY}),
@@ -193,6 +197,17 @@ CASES = {
         config(running("env: [{name: SUFFIX, value: '!'}]", "v1beta1", "plugin")),
         bearing("from-plugin!"),
         env={"PATH": f"$home/.kube/bin:{os.defpath}", "SUFFIX": "?"},
+    ),
+    "plugin with a PATH of its own": Case(
+        config(running("env: [{name: PATH, value: $home}]", command="plugin")),
+        bearing("from-plugin"),
+        files={"plugin": "#!/bin/sh\nexit 1"},
+        env={"PATH": f"$home/.kube/bin:{os.defpath}"},
+    ),
+    "plugin that opens /dev/stdout": Case(
+        config(running(command="../p").replace("[from, plugin]", "[2030-01-01, =]")),
+        bearing("2030-01-01-="),
+        files={"p": '#!/bin/sh\n$home/.kube/bin/plugin "$$@" > /dev/stdout'},
     ),
     "provideClusterInfo": Case(
         config(running("provideClusterInfo: true"), f"{REMOTE}, proxy-url: '{PROXY}', {EXTENSION}"),
@@ -235,6 +250,13 @@ CASES = {
         bearing("filed"),
         files={"x/b": "users: [{name: a, user: {tokenFile: t}}]", "x/t": "filed"},
         env={"KUBECONFIG": "$home/x/b:$home/.kube/config"},
+    ),
+    "~ in KUBECONFIG": Case(
+        config(), bearing(), files={"b": OTHER}, env={"KUBECONFIG": "~/b:$home/.kube/config"}
+    ),
+    "a user with no name": Case(
+        config().replace(", user: a}", "}").replace("users: [{name: a", "users: [{name: ''"),
+        bearing(),
     ),
     "--context": Case(
         config(),
@@ -358,6 +380,18 @@ async def test_a_plugin_prompts_on_the_terminal_and_reads_the_answer(machine):
     assert machine.take_calls() == [bearing("from-plugin-123456")]
 
 
+async def test_two_dots_are_resolved_before_symbolic_links(machine):
+    (machine.home / "dotfiles/kube").mkdir(parents=True)
+    (machine.home / ".kube").symlink_to("dotfiles/kube")
+    files = {"t": "of-home", "dotfiles/t": "of-dotfiles"}
+    _, env = machine.prepare(Case(config("tokenFile: ../t"), files=files))
+
+    await grove("status", env=env)
+    await run(*machine.kubectl, env=env)
+
+    assert machine.take_calls() == [bearing("of-home")]
+
+
 async def test_completion_prompts_for_nothing(machine):
     words = {"COMP_WORDS": "grove status ", "COMP_CWORD": "2", "_GROVE_COMPLETE": "complete_bash"}
     _, env = machine.prepare(Case(config(running()), env=words))
@@ -368,7 +402,11 @@ async def test_completion_prompts_for_nothing(machine):
 
 @pytest.mark.parametrize(
     ("proxy", "complaint"),
-    [("$plain", "the proxy answers 403"), ("1", "cannot connect to the proxy 127.0.0.1:1")],
+    [
+        ("$plain", "the proxy answers 403"),
+        ("$main", "the connection to the API server failed"),
+        ("1", "cannot connect to the proxy 127.0.0.1:1"),
+    ],
 )
 async def test_a_proxy_that_fails_is_named_without_its_password(machine, proxy, complaint):
     variables = {"HTTPS_PROXY": f"http://u:SECRET@127.0.0.1:{proxy}"}

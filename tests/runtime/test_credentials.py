@@ -1,5 +1,6 @@
 import asyncio
 import json
+import math
 import os
 import sys
 import tempfile
@@ -102,17 +103,38 @@ async def test_an_exec_plugin_runs_once_for_all_who_were_refused(admin, tmp_path
 
 
 async def test_a_refresh_never_moves_to_another_cluster_or_loses_what_worked(tmp_path):
-    path = kubeconfig_for(tmp_path / "config", "http://127.0.0.1:1")
+    path = kubeconfig_for(tmp_path / "config", "https://127.0.0.1:1")
     credentials = Credentials(path)
     first = await credentials.get()
 
-    for spoil in (lambda: kubeconfig_for(path, "http://127.0.0.1:2"), path.unlink):
+    for spoil in (
+        lambda: kubeconfig_for(path, "https://127.0.0.1:2", {"token": "other"}),
+        path.unlink,
+    ):
         spoil()
         credentials.reject(first)
-        assert await credentials.get() is first
+        again = await credentials.get()
+        assert (again.server, again.headers) == (first.server, first.headers)
+        first = again
 
 
-async def test_a_plugins_certificate_is_renewed_when_it_expires(tmp_path, monkeypatch):
+async def test_the_plugin_of_a_kubeconfig_that_is_gone_still_runs(tmp_path):
+    path = kubeconfig_for(tmp_path / "config", "https://127.0.0.1:1", plugin_user(tmp_path))
+    credentials = Credentials(path)
+    plugin_returns(tmp_path, token="old", expirationTimestamp="0001-01-01T00:00:00Z")
+    first = await credentials.get()
+    assert first.refresh_at == math.inf
+
+    path.unlink()
+    plugin_returns(tmp_path, token="new")
+    credentials.reject(first)
+
+    assert (await credentials.get()).headers == (("Authorization", "Bearer new"),)
+
+
+async def test_a_plugins_certificate_is_renewed_before_it_expires_and_no_request_waits(
+    tmp_path, monkeypatch
+):
     def issue(expiry):
         pair = Pair.new("user")
         data = {
@@ -127,10 +149,13 @@ async def test_a_plugins_certificate_is_renewed_when_it_expires(tmp_path, monkey
     first = await credentials.get()
     issue(None)
 
-    monkeypatch.setattr(time, "time", lambda: expiry.timestamp() - 60)
+    async def is_renewed():
+        return (await credentials.get()).tls is not first.tls
+
+    assert first.refresh_at == pytest.approx(expiry.timestamp() - 60, abs=1)
+    monkeypatch.setattr(time, "time", lambda: expiry.timestamp() - 30)
     assert await credentials.get() is first
-    monkeypatch.setattr(time, "time", lambda: expiry.timestamp() - 1)
-    assert (await credentials.get()).tls is not first.tls
+    await eventually(is_renewed)
 
 
 async def test_a_caller_that_gives_up_does_not_end_the_plugin(tmp_path):
@@ -209,6 +234,11 @@ users: [{name: u, user: {token: SECRET}}]
             GOOD.replace('{server: "https://127.0.0.1:1"}', "{}"),
             "cluster c: server: Field required",
         ),
+        (GOOD.replace("SECRET", "!!bool SECRET"), "not valid YAML"),
+        (GOOD.replace("token: SECRET", "tokenFile: SECRET"), "cannot read the file in tokenFile"),
+        (GOOD.replace("token:", "client-certificate-data: YQ==, client-key:"), "in client-key"),
+        (GOOD.replace("server:", "certificate-authority-data: '***', server:"), "authority-data"),
+        (GOOD.replace("server:", "tls-server-name: a..b, server:"), "tls-server-name"),
         (GOOD.replace("https://", ""), "must start with https://"),
         (GOOD.replace("SECRET", '"SECRET\\nx"'), "the token contains a line break"),
     ],

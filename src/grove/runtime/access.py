@@ -10,7 +10,7 @@ import os
 import ssl
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -24,11 +24,11 @@ from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
 from yarl import URL
 
 from grove.runtime import exec_plugin
-from grove.runtime.kubeconfig import AuthProvider, Cluster, User
+from grove.runtime.kubeconfig import AuthProvider, Cluster, User, content_of
 from grove.runtime.proxies import proxy_for
 
 _REREAD_FILES_AFTER = 60.0
-_EXPIRY_MARGIN = 10.0
+_REFRESH_BEFORE_EXPIRY = 60.0
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,11 @@ class Access:
     tls: ssl.SSLContext
     headers: tuple[tuple[str, str], ...] = field(repr=False)
     server_name: str | None
-    proxy: URL | None = field(repr=False)
+    proxy: URL | None
+    proxy_headers: Mapping[str, str] = field(repr=False)
+    refresh_at: float
     expires_at: float
-    """When it is to be loaded again."""
+    """Until then it may be used, also while it is being refreshed."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def of_service_account(folder: Path) -> Access:
         loader.load_and_set(config)
     except ConfigException as error:
         raise ValueError(str(error)) from error
-    data = base64.b64encode(authority.read_bytes())
+    data = base64.b64encode(authority.read_bytes()).decode()
     cluster = Cluster.read({"server": config.host, "certificate-authority-data": data}, "the pod")
     return _access(cluster, User(), _Proof(config.api_key["BearerToken"]))
 
@@ -105,15 +107,15 @@ async def _static_authorization(cluster: Cluster, user: User) -> str:
 
 def _file_token(user: User) -> str:
     """`tokenFile` wins over `token`, which stands in while the file is unreadable or empty."""
-    cause = "it is empty"
     try:
-        if user.token_file and (token := Path(user.token_file).read_text().strip()):
-            return token
-    except OSError as error:
-        cause = str(error.strerror)
-    if user.token_file and not user.token:
-        raise ValueError(f"cannot use tokenFile {user.token_file}: {cause}")
-    return ""
+        content = content_of(user.token_file, "tokenFile") if user.token_file else b""
+    except ValueError:
+        if not user.token:
+            raise
+        return ""
+    if not content.isascii():
+        raise ValueError("the file in tokenFile is not plain ASCII text")
+    return content.decode().strip()
 
 
 def _id_token(provider: AuthProvider) -> str:
@@ -132,9 +134,8 @@ def _id_token(provider: AuthProvider) -> str:
 
 
 def _from_plugin(status: exec_plugin.Status) -> _Proof:
-    expires_at = math.inf
-    if expiry := status.expiration_timestamp:
-        expires_at = max(time.time() + 1, expiry.timestamp() - _EXPIRY_MARGIN)
+    expiry = status.expiration_timestamp
+    expires_at = expiry.timestamp() if expiry and expiry.year > 1 else math.inf  # Go's zero time.
     authorization = status.token and f"Bearer {status.token}"
     return _Proof(authorization, status.certificate_and_key(), expires_at)
 
@@ -146,15 +147,42 @@ def _access(cluster: Cluster, user: User, proof: _Proof) -> Access:
     headers = list(_impersonation(user))
     if not all((name + value).isprintable() for name, value in headers):
         raise ValueError("`as` or one of its companions contains a control character")
+    if authorization:
+        headers.append(("Authorization", authorization))
     verifies = not cluster.insecure_skip_tls_verify
+    proxy = proxy_for(server, cluster.proxy_url, os.environ)
+    proxy_headers = _proxy_authorization(proxy) if proxy else {}
+    if proxy and proxy_headers and proxy.scheme == "https" and not verifies:
+        raise ValueError(
+            "with insecure-skip-tls-verify, anyone on the way could take the proxy's password"
+        )
+    if server.scheme == "http":  # There is no tunnel, so the request itself goes to the proxy.
+        headers += proxy_headers.items()
     return Access(
         server=cluster.server.rstrip("/"),
         tls=_tls_context(cluster.authority(), proof.certificate_and_key, verifies),
-        headers=(*([("Authorization", authorization)] if authorization else ()), *headers),
+        headers=tuple(headers),
         server_name=cluster.tls_server_name or None,
-        proxy=proxy_for(server, cluster.proxy_url, os.environ),
-        expires_at=proof.expires_at or time.time() + _REREAD_FILES_AFTER,
+        proxy=proxy and proxy.with_user(None),  # aiohttp's errors quote it.
+        proxy_headers=proxy_headers,
+        refresh_at=time.time() + _time_to_refresh(proof),
+        expires_at=math.inf if proof.expires_at is None else proof.expires_at,
     )
+
+
+def _time_to_refresh(proof: _Proof) -> float:
+    """A plugin may answer from a cache until the very end, so it is asked ever more often."""
+    if proof.expires_at is None:
+        return _REREAD_FILES_AFTER
+    left = proof.expires_at - time.time()
+    return max(1, left / 2, left - _REFRESH_BEFORE_EXPIRY)
+
+
+def _proxy_authorization(proxy: URL) -> dict[str, str]:
+    if not (proxy.user or proxy.password):
+        return {}
+    pair = f"{proxy.user or ''}:{proxy.password or ''}"
+    return {"Proxy-Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
 
 
 def _server(cluster: Cluster) -> URL:

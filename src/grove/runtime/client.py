@@ -163,6 +163,7 @@ class Client:
                 ssl=access.tls,
                 server_hostname=access.server_name,
                 proxy=access.proxy,
+                proxy_headers=access.proxy_headers,
                 allow_redirects=False,
             )
             code = str(response.status)
@@ -191,8 +192,7 @@ def _transport_errors() -> Iterator[None]:
     except TimeoutError as error:
         raise errors.TransportError("the API server did not answer in time") from error
     except aiohttp.ClientHttpProxyError as error:
-        # Its own text has the proxy's URL, with any password.
-        raise errors.TransportError(f"the proxy answers {error.status} {error.message}") from None
+        raise errors.TransportError(f"the proxy answers {error.status} {error.message}") from error
     except aiohttp.ClientConnectorError as error:
         reason = error.os_error.strerror or error.os_error
         is_proxy = isinstance(error, aiohttp.ClientProxyConnectionError)

@@ -13,7 +13,7 @@ import structlog
 from grove.runtime import access
 from grove.runtime.access import Access
 from grove.runtime.errors import CredentialsError
-from grove.runtime.kubeconfig import Kubeconfig
+from grove.runtime.kubeconfig import Context, Kubeconfig
 
 log = structlog.get_logger()
 
@@ -27,11 +27,11 @@ class Credentials:
     def __init__(self, *files: Path, context: str | None = None, may_prompt: bool = True) -> None:
         """Use these kubeconfigs, merged, or with none the pod's service account."""
         self._files = files
-        self._context = context
+        self._context_name = context
+        self._context: Context | None = None
         self._may_prompt = may_prompt
-        self._namespace = ""
         self._access: Access | None = None
-        self._stale_at = 0.0
+        self._refresh_at = self._expires_at = 0.0
         self._loading: asyncio.Task[Access] | None = None
 
     @classmethod
@@ -42,9 +42,11 @@ class Credentials:
 
         In a pod, its service account stands in if no context is asked for or current.
         """
-        listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
-        names = [str(file)] if file else filter(None, listed.split(os.pathsep))
-        files = [Path(os.path.expanduser(name)) for name in names]  # noqa: PTH111 (It never raises.)
+        listed = os.environ.get("KUBECONFIG", "")
+        files = [Path(name) for name in listed.split(os.pathsep) if name]
+        if file or not files:
+            listed = str(file or "~/.kube/config")
+            files = [Path(os.path.expanduser(listed))]  # noqa: PTH111 (It never raises.)
         found = cls(*files, context=context, may_prompt=may_prompt)
         with found._explained():
             exists = any(each.exists() for each in files)
@@ -52,7 +54,7 @@ class Credentials:
             if may_fall_back and not Kubeconfig.merged(files).current_context:
                 return cls()
         if not exists:
-            raise CredentialsError(f"there is no kubeconfig at {file or listed}")
+            raise CredentialsError(f"there is no kubeconfig at {listed}")
         return found
 
     def contexts(self) -> list[str]:
@@ -66,20 +68,23 @@ class Credentials:
     async def default_namespace(self) -> str:
         await self.get()
         of_pod = _is_in_pod() and (os.environ.get("POD_NAMESPACE") or _namespace_of_pod())
-        return self._namespace or of_pod or "default"
+        return (self._context and self._context.namespace) or of_pod or "default"
 
     async def get(self) -> Access:
-        if self._access is not None and time.time() < self._stale_at:
+        """It waits only if there is nothing valid, so a slow plugin costs no leader its Lease."""
+        if self._access is not None and time.time() < self._refresh_at:
             return self._access
         if self._loading is None or self._loading.done():
             self._loading = asyncio.create_task(self._refresh(), name="loading credentials")
+        if self._access is not None and time.time() < self._expires_at:
+            return self._access
         # All callers share one load, and one that gives up must not end a slow plugin.
         return await asyncio.shield(self._loading)
 
     def reject(self, refused: Access) -> None:
         """Report that the server answered 401."""
         if refused is self._access:
-            self._stale_at = 0.0
+            self._refresh_at = self._expires_at = 0.0
 
     async def _refresh(self) -> Access:
         old = self._access
@@ -87,24 +92,34 @@ class Credentials:
             with self._explained():
                 async with asyncio.timeout(None if old is None else _REFRESH_TIMEOUT):
                     new = await self._load()
-            if old is not None and new.server != old.server:
-                raise CredentialsError(f"the context now points to {new.server}, not {old.server}")
         except CredentialsError as error:
             if old is None:
                 raise
             log.warning("Keeping the previous credentials", error=str(error))
-            self._stale_at = time.time() + _RETRY_REFRESH_AFTER
+            self._refresh_at = time.time() + _RETRY_REFRESH_AFTER
             return old
-        self._access, self._stale_at = new, new.expires_at
+        self._access, self._refresh_at, self._expires_at = new, new.refresh_at, new.expires_at
         return new
 
     async def _load(self) -> Access:
         if not self._files:
             return access.of_service_account(POD_ACCOUNT)
-        context = Kubeconfig.merged(self._files).context(self._context)
-        # `kubectl config use-context` must not move a running process to another cluster.
-        self._context, self._namespace = context.name, context.namespace
+        self._context = context = self._read_context()
         return await access.of_context(context.cluster, context.user, may_prompt=self._may_prompt)
+
+    def _read_context(self) -> Context:
+        """No edit moves a running process to another cluster, or keeps its plugin from running."""
+        old = self._context
+        try:
+            new = Kubeconfig.merged(self._files).context(old.name if old else self._context_name)
+            if old and new.cluster.server != old.cluster.server:
+                raise ValueError("the context now has another server")
+        except (OSError, ValueError) as error:
+            if old is None:
+                raise
+            log.warning("Keeping the kubeconfig as it was last read", error=str(error))
+            return old
+        return new
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -5,15 +5,20 @@ The runner of kubernetes-asyncio hides a plugin's prompts, and tells it nothing 
 
 import asyncio
 import base64
+import errno
+import json
 import os
-from subprocess import DEVNULL, PIPE
-from typing import Any, Literal, Self
+import shutil
+from contextlib import closing, suppress
+from functools import partial
+from subprocess import DEVNULL
+from typing import Any, BinaryIO, Literal, Self
 
-import orjson
 from pydantic import AwareDatetime, model_validator
 
 from grove.runtime.kubeconfig import Cluster, Exec, Fields
 
+_GRACE_SECONDS = 0.5
 _CLUSTER_EXTENSION = "client.authentication.k8s.io/exec"
 
 
@@ -37,7 +42,7 @@ class Status(Fields):
 
 class _ExecCredential(Fields):
     api_version: str
-    kind: Literal["ExecCredential"]
+    kind: Literal["ExecCredential"] = "ExecCredential"
     status: Status
 
 
@@ -54,29 +59,54 @@ async def run(plugin: Exec, cluster: Cluster, *, may_prompt: bool) -> Status:
         spec["cluster"] = _cluster_info(cluster)
     request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
     variables = {each.name: each.value for each in plugin.env}
-    variables["KUBERNETES_EXEC_INFO"] = orjson.dumps(
-        request, option=orjson.OPT_NON_STR_KEYS
-    ).decode()
-    try:
-        process = await asyncio.create_subprocess_exec(
-            plugin.command,
-            *plugin.args,
-            env=os.environ | variables,
-            stdin=None if interactive else DEVNULL,
-            stdout=PIPE,
-            stderr=None if may_prompt else DEVNULL,
-        )
-    except OSError as error:
-        cause = f"cannot run exec.command {plugin.command}: {error.strerror}"
-        raise ValueError("; ".join(filter(None, (cause, plugin.install_hint)))) from error
-    try:
-        output, _ = await process.communicate()
-    finally:
-        if process.returncode is None:
-            process.kill()
+    variables["KUBERNETES_EXEC_INFO"] = json.dumps(request, default=str)
+    reading, writing = os.pipe()  # uvloop would give it a socket, which /dev/stdout cannot open.
+    with os.fdopen(reading, "rb") as pipe:
+        try:
+            process = await asyncio.create_subprocess_exec(
+                _located(plugin.command),
+                *plugin.args,
+                env=os.environ | variables,
+                stdin=None if interactive else DEVNULL,
+                stdout=writing,
+                stderr=None if may_prompt else DEVNULL,
+                start_new_session=not may_prompt,  # So that it cannot open /dev/tty either.
+            )
+        except OSError as error:
+            cause = f"cannot run exec.command {plugin.command}: {error.strerror}"
+            raise ValueError("; ".join(filter(None, (cause, plugin.install_hint)))) from error
+        finally:
+            os.close(writing)
+        output = await _output_of(process, pipe)
     if process.returncode != 0:
         raise ValueError(f"exec.command {plugin.command} exited with {process.returncode}")
     return _status(plugin, output)
+
+
+def _located(command: str) -> str:
+    """In our own PATH, whatever `exec.env` gives the plugin."""
+    if found := command if os.sep in command else shutil.which(command):
+        return found
+    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+
+
+async def _output_of(process: asyncio.subprocess.Process, pipe: BinaryIO) -> bytes:
+    """If this is cancelled, the plugin gets a moment to put the terminal back as it was."""
+    reader = asyncio.StreamReader()
+    protocol = partial(asyncio.StreamReaderProtocol, reader)
+    try:
+        transport, _ = await asyncio.get_running_loop().connect_read_pipe(protocol, pipe)
+        with closing(transport):
+            output = await reader.read()
+        await process.wait()
+        return output
+    finally:
+        with suppress(ProcessLookupError):
+            for end in (process.terminate, process.kill):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
+                    break
+                end()
 
 
 def _cluster_info(cluster: Cluster) -> dict[str, Any]:
@@ -95,8 +125,8 @@ def _cluster_info(cluster: Cluster) -> dict[str, Any]:
 def _status(plugin: Exec, output: bytes) -> Status:
     what = f"the output of exec.command {plugin.command}"
     try:
-        credential = _ExecCredential.read(orjson.loads(output), what)
-    except orjson.JSONDecodeError:
+        credential = _ExecCredential.read(json.loads(output), what)
+    except (json.JSONDecodeError, UnicodeDecodeError):
         raise ValueError(f"{what} is not JSON") from None
     if credential.api_version != plugin.api_version:
         raise ValueError(f"{what} is not of exec.apiVersion {plugin.api_version}")

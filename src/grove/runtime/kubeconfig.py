@@ -4,8 +4,10 @@ Errors are `ValueError` or `OSError`. They name a field and never quote its valu
 secret.
 """
 
+import base64
 import difflib
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +16,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 import yaml
 from pydantic import (
     AfterValidator,
-    Base64Bytes,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -24,10 +26,12 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
+_HOST_NAME = re.compile(r"([\w:-]{1,63}\.)*[\w:-]{1,63}\.?", re.ASCII)
+
 
 def _beside_kubeconfig(path: str, info: ValidationInfo) -> str:
     assert isinstance(info.context, Path)
-    return str(info.context.parent / path)
+    return os.path.normpath(info.context.parent / path)  # As in Go, `..` ignores symbolic links.
 
 
 def _command(command: str, info: ValidationInfo) -> str:
@@ -35,6 +39,13 @@ def _command(command: str, info: ValidationInfo) -> str:
     return _beside_kubeconfig(command, info) if os.sep in command else command
 
 
+def _decoded(text: object) -> bytes:
+    if not isinstance(text, str):
+        raise ValueError("should be text in base64")
+    return base64.b64decode("".join(text.split()), validate=True)
+
+
+_Data = Annotated[bytes, BeforeValidator(_decoded)]
 _File = Annotated[str, AfterValidator(_beside_kubeconfig)]
 
 
@@ -74,7 +85,7 @@ class Extension(Fields):
 class Cluster(_Entry):
     server: str
     certificate_authority: _File = ""
-    certificate_authority_data: Base64Bytes = b""
+    certificate_authority_data: _Data = b""
     insecure_skip_tls_verify: bool = False
     tls_server_name: str = ""
     proxy_url: str = ""
@@ -86,11 +97,16 @@ class Cluster(_Entry):
         _at_most_one(
             self, "certificate_authority", "certificate_authority_data", "insecure_skip_tls_verify"
         )
+        if self.tls_server_name and not _HOST_NAME.fullmatch(self.tls_server_name):
+            raise ValueError("tls-server-name is not a host name")
         return self
 
     def authority(self) -> bytes:
         """Empty if the system's authorities apply."""
-        return _content(self.certificate_authority_data, self.certificate_authority)
+        file = self.certificate_authority
+        return (
+            content_of(file, "certificate-authority") if file else self.certificate_authority_data
+        )
 
 
 class Variable(Fields):
@@ -119,9 +135,9 @@ class User(_Entry):
     username: str = ""
     password: str = ""
     client_certificate: _File = ""
-    client_certificate_data: Base64Bytes = b""
+    client_certificate_data: _Data = b""
     client_key: _File = ""
-    client_key_data: Base64Bytes = b""
+    client_key_data: _Data = b""
     exec: Exec | None = None
     auth_provider: AuthProvider | None = None
     as_user: Annotated[str, Field(alias="as")] = ""
@@ -147,8 +163,13 @@ class User(_Entry):
         return bool(self.client_certificate or self.client_certificate_data)
 
     def certificate_and_key(self) -> bytes:
-        certificate = _content(self.client_certificate_data, self.client_certificate)
-        return certificate and certificate + b"\n" + _content(self.client_key_data, self.client_key)
+        if not self.has_certificate:
+            return b""
+        certificate = self.client_certificate_data or content_of(
+            self.client_certificate, "client-certificate"
+        )
+        key = self.client_key_data or content_of(self.client_key, "client-key")
+        return certificate + b"\n" + key
 
 
 class _Context(_Entry):
@@ -163,8 +184,15 @@ def _at_most_one(entry: _Entry, *names: str) -> None:
         raise ValueError(f"it has {' and '.join(given)}; keep one")
 
 
-def _content(data: bytes, file: str) -> bytes:
-    return Path(file).read_bytes() if file else data
+def content_of(file: str, field: str) -> bytes:
+    """The error leaves out the path, since people paste the secret itself there by mistake."""
+    try:
+        content = Path(file).read_bytes()
+    except OSError as error:
+        raise ValueError(f"cannot read the file in {field}: {error.strerror}") from None
+    if not content.strip():
+        raise ValueError(f"the file in {field} is empty")
+    return content
 
 
 class Context(NamedTuple):
@@ -207,7 +235,9 @@ class Kubeconfig:
             advice = f"did you mean {near[0]!r}?" if near else f"it has {listing}"
             raise ValueError(f"it has no context with name {name}; {advice}")
         context = self._entry(_Context, "context", name)
-        user = self._entry(User, "user", context.user) if context.user else User()
+        user = User()
+        if context.user or ("user", "") in self.entries:
+            user = self._entry(User, "user", context.user)
         cluster = self._entry(Cluster, "cluster", context.cluster)
         return Context(name, context.namespace, cluster, user)
 
@@ -218,12 +248,20 @@ class Kubeconfig:
         return model.read(entry or {}, f"{section} {name}", file)
 
 
+class _Loader(yaml.CSafeLoader):
+    """For kubectl, a date and a lone `=` are text."""
+
+
+for _tag in ("timestamp", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+
+
 def _read(file: Path) -> dict[str, Any]:
     try:
-        content = next(yaml.load_all(file.read_bytes(), yaml.CSafeLoader), None)
+        content = next(yaml.load_all(file.read_bytes(), _Loader), None)
     except FileNotFoundError:
         return {}
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, LookupError, ValueError) as error:  # The last two are for a bad tag.
         mark = getattr(error, "problem_mark", None)  # Its message would quote the line.
         raise ValueError(f"not valid YAML{f' in line {mark.line + 1}' if mark else ''}") from None
     if content is not None and not isinstance(content, dict):
