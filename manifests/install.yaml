@@ -183,6 +183,7 @@ rules:
   - ''
   resources:
   - limitranges
+  - namespaces
   verbs:
   - list
   - watch

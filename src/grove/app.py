@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import replace
 from typing import Any
 
 import structlog
@@ -20,7 +19,7 @@ from grove.reconcilers.leadership import Leadership
 from grove.reconcilers.podclique import CliqueReconciler
 from grove.reconcilers.podcliqueset import SetReconciler
 from grove.reconcilers.podgang import GangReconciler
-from grove.reconcilers.preflight import check_cluster, is_openshift
+from grove.reconcilers.preflight import check_cluster
 from grove.reconcilers.rollout import RolloutReconciler
 from grove.reconcilers.scalinggroup import GroupReconciler
 from grove.reconcilers.set_replica import SetReplicaReconciler
@@ -59,14 +58,9 @@ async def run(
         lease_client = await stack.enter_async_context(Client(credentials, USER_AGENT))
         admission_client = await stack.enter_async_context(Client(credentials, USER_AGENT))
         leadership = Leadership(lease_client, config.leader_election, home)
-
-        async def inspect_cluster() -> None:
-            nonlocal environment
-            await check_cluster(lease_client)
-            await leadership.find_leases()
-            environment = replace(environment, assigns_users=await is_openshift(lease_client))
-
-        if not await unless_stopped(stop, inspect_cluster()):
+        if not await unless_stopped(stop, check_cluster(lease_client)):
+            return
+        if not await unless_stopped(stop, leadership.find_leases()):
             return
         elector = leadership.elector()
         limits = Limits(qps=connection.qps, burst=connection.burst)

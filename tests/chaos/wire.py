@@ -11,7 +11,9 @@ from tests.support.proxy import Proxy, Verbatim
 NO_ANSWER = object()
 
 _COLLECTION = re.compile(r"(/api/v1|/apis/[^/]+/[^/]+)/(\w+)\?")
-_CLUSTER_SCOPED = re.compile(r"customresource|priorityclass|clustertopolog|topolog|queue|node")
+_CLUSTER_SCOPED = re.compile(
+    r"customresource|priorityclass|clustertopolog|topolog|queue|node|namespace"
+)
 
 
 class OneNamespace(Verbatim):

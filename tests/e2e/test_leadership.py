@@ -6,6 +6,7 @@ import pytest
 
 from grove.runtime.lease import LEASES
 from grove.sandbox.cluster import open_sandbox
+from grove.webhooks.configurations import VALIDATING
 from tests.support import chart
 from tests.support.manifests import clique, pcs
 from tests.support.namespace import Namespace
@@ -23,10 +24,10 @@ async def sandbox():
 async def start(sandbox):
     operators = []
 
-    async def start(**election):
+    async def start(webhook_url=False, **election):
         """Without `resourceNamespace`, it is installed nowhere."""
         operators.append(operator := Operator(sandbox, f"operator-{len(operators)}"))
-        operator.launch_as_administrator({"leaderElection": election})
+        operator.launch_as_administrator({"leaderElection": election}, webhook_url=webhook_url)
         return operator
 
     await sandbox.ensure_namespace(chart.HOME)
@@ -44,14 +45,16 @@ def has_started(operator):
 async def test_of_two_on_laptops_one_acts_and_the_other_follows_it(start, ns):
     first = await start()
     await first.says("Started")
-    second = await start(enabled=False)
+    second = await start(webhook_url=True, enabled=False)
     await second.says("Standing by")
     await ns.deploy(pcs(clique("w")))
     assert not has_started(second)
+    assert (await ns.api(VALIDATING).list()).items == []
 
     first.process.popen.send_signal(signal.SIGTERM)
 
-    await second.says("Started")
+    await second.says("Serving admission")
+    assert has_started(second)
 
 
 @pytest.mark.parametrize("name", [chart.LEASE_NAME, "renamed"])

@@ -1,32 +1,10 @@
 """The startup init container is admitted wherever its pod is."""
 
-from grove.api import kinds
-from grove.sandbox.cluster import open_sandbox
 from tests.support.manifests import IN_ORDER, clique, pcs, pod_spec
 from tests.support.mutation import refusing_pods
-from tests.support.namespace import Namespace
-from tests.support.operator import Operator
 
 CONFINED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 SECCOMP = {"seccompProfile": {"type": "RuntimeDefault"}}
-SCC = {
-    "apiVersion": kinds.CRD.api_version,
-    "kind": kinds.CRD.kind,
-    "metadata": {"name": "securitycontextconstraints.security.openshift.io"},
-    "spec": {
-        "group": "security.openshift.io",
-        "scope": "Cluster",
-        "names": {"kind": "SecurityContextConstraints", "plural": "securitycontextconstraints"},
-        "versions": [
-            {
-                "name": "v1",
-                "served": True,
-                "storage": True,
-                "schema": {"openAPIV3Schema": {"type": "object"}},
-            }
-        ],
-    },
-}
 _EVERY = "(object.spec.containers + object.spec.?initContainers.orValue([])).all(c, {})"
 # The rules of OpenShift's constraints that concern the fields which Grove may set.
 RESTRICTED_V2 = _EVERY.format(
@@ -42,28 +20,43 @@ def ordered(name="app", **container):
     return pcs(*cliques, name=name, cliqueStartupType=IN_ORDER)
 
 
-async def test_openshifts_constraints_admit_it():
-    async with open_sandbox(node_count=1, definitions=[SCC]) as sandbox:
-        await (operator := Operator(sandbox)).start()
-        restricted, anyuid = [await Namespace.create(sandbox, name) for name in ("v2", "anyuid")]
-        nobody = {"securityContext": {"runAsUser": 65534}}
+async def on_openshift(ns):
+    uid_range = "openshift.io/sa.scc.uid-range=1000650000/10000"
+    await ns.kubectl("annotate", "namespace", ns.name, uid_range)
 
-        async with refusing_pods(restricted, RESTRICTED_V2, "restricted-v2", like=nobody):
-            await restricted.deploy(ordered("plain"))
-            await restricted.kubectl(
-                "label", "namespace", "v2", "pod-security.kubernetes.io/enforce=restricted"
-            )
-            security = CONFINED | SECCOMP | {"runAsNonRoot": True}
-            await restricted.deploy(ordered("hardened", securityContext=security))
-            await restricted.deploy(
-                ordered("fixed", securityContext=security | {"runAsUser": 1000650007})
-            )
-        async with refusing_pods(anyuid, ANYUID, "anyuid", like={"securityContext": SECCOMP}):
-            await anyuid.deploy(ordered("plain"))
-            await anyuid.deploy(ordered("root", securityContext={"runAsUser": 0}))
 
-        assert [len(await each.pods()) for each in (restricted, anyuid)] == [6, 4]
-        operator.kill()
+async def test_restricted_v2_admits_it_and_so_does_the_restricted_level(operator, ns):
+    await on_openshift(ns)
+    nobody = {"securityContext": {"runAsUser": 65534}}
+    hardened = CONFINED | SECCOMP | {"runAsNonRoot": True}
+
+    async with refusing_pods(ns, RESTRICTED_V2, "restricted-v2", like=nobody):
+        await ns.deploy(ordered("plain"))
+        level = "pod-security.kubernetes.io/enforce=restricted"
+        await ns.kubectl("label", "namespace", ns.name, level)
+        await ns.deploy(ordered("hardened", securityContext=hardened))
+        await ns.deploy(ordered("fixed", securityContext=hardened | {"runAsUser": 1000650007}))
+
+    assert await users(ns) == {"plain": None, "hardened": 1000650000, "fixed": 1000650007}
+
+
+async def test_anyuid_admits_it(operator, ns):
+    await on_openshift(ns)
+
+    async with refusing_pods(ns, ANYUID, "anyuid", like={"securityContext": SECCOMP}):
+        await ns.deploy(ordered("root", securityContext={"runAsUser": 0}))
+        await ns.deploy(ordered("other", securityContext={"runAsNonRoot": True}))
+
+    assert await users(ns) == {"root": None, "other": 1000650000}
+
+
+async def users(ns):
+    """By set, that of its init container."""
+    return {
+        hostname.partition("-")[0]: container["securityContext"].get("runAsUser")
+        for hostname, pod in (await ns.pods()).items()
+        for container in pod["spec"].get("initContainers", ())
+    }
 
 
 async def test_a_limit_range_with_a_higher_minimum_admits_it(operator, ns):

@@ -8,8 +8,10 @@ import pytest
 from grove.runtime.api import Api
 from grove.sandbox.control_plane import free_port
 from grove.webhooks.configurations import MUTATING, VALIDATING
+from tests.support import chart
 from tests.support.commands import grove
 from tests.support.manifests import clique, pcs
+from tests.support.operator import remove_lease
 from tests.support.waiting import eventually
 
 OURS = [
@@ -54,6 +56,7 @@ async def test_a_url_that_the_server_cannot_reach_is_an_error(operator, ns, tmp_
     config = tmp_path / "config.yaml"
     config.write_text("logLevel: error\nserver: {webhooks: {bindAddress: '127.0.0.1'}}")
     operator.kill()
+    await remove_lease(ns.sandbox, chart.HOME)
     # Bound, so that nothing else can be what answers there.
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.2", free_port()))
@@ -75,6 +78,7 @@ async def test_a_url_that_the_server_cannot_reach_is_an_error(operator, ns, tmp_
 
 async def test_a_port_in_use(operator, sandbox):
     operator.kill()
+    await remove_lease(sandbox, chart.HOME)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
 

@@ -103,8 +103,9 @@ async def test_no_rotation_fails_a_request(installation, replicas, ns):
     assert stream.failures == []
     assert len({each["ca.key"] for each in (second, third, fourth)} - {pki.key_pem(key)}) == 3
     assert [pod.exit_code for pod in replicas] == [None, None]
-    # The Secret is now one that the operator made, and helm must not stumble over that.
-    await installation.helm("upgrade", "grove", chart.CHART, values=VALUES)
+    # The operator made the Secret, and helm must not stumble over that.
+    rendering = VALUES | {"webhookServerSecret": {"enabled": True}}
+    await installation.helm("upgrade", "grove", chart.CHART, values=rendering)
     assert await installation.secret() == fourth
 
 
@@ -268,6 +269,9 @@ async def test_a_scrape_says_what_happened_and_has_all_that_the_alerts_and_dashb
 
 
 async def test_upgrade_rollback_and_uninstall_restart_no_workload(installation, replicas, ns):
+    async def has_no_certificate():
+        return chart.SECRET_NAME not in await installation.home.list(kinds.SECRET)
+
     sandbox, crds = installation.sandbox, ns.api(kinds.CRD)
     await ns.deploy(ORDERED)
     workload = await ns.pods()
@@ -296,6 +300,7 @@ async def test_upgrade_rollback_and_uninstall_restart_no_workload(installation, 
     assert uids(workload).items() <= uids(await ns.pods()).items()
     kinds_of_the_chart = ",".join({kind for kind, _ in await chart.render()})
     assert await sandbox.kubectl("get", kinds_of_the_chart, "-A", "-l", "release=grove") == ""
+    await eventually(has_no_certificate)
 
 
 async def test_with_manual_certificates_it_follows_the_files_and_writes_nothing(installation, ns):

@@ -19,9 +19,12 @@ CONFINED = {
 NON_ROOT = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
 
 
-def container(spec=None, parents=("a",), limits=(), assigns_users=False, **settings):
-    where = environment(limit_ranges=lambda _: [{"limits": [each]} for each in limits])
-    where = replace(where, startup=Startup.model_validate(settings), assigns_users=assigns_users)
+def container(spec=None, parents=("a",), limits=(), uid_range="", **settings):
+    where = environment(
+        limit_ranges=lambda _: [{"limits": [each]} for each in limits],
+        namespace_annotations=lambda _: {"openshift.io/sa.scc.uid-range": uid_range},
+    )
+    where = replace(where, startup=Startup.model_validate(settings))
     return init_container.add_to(spec or pod_spec(), "demo", parents, where)["initContainers"][-1]
 
 
@@ -30,7 +33,13 @@ def container(spec=None, parents=("a",), limits=(), assigns_users=False, **setti
     [
         (None, None, {}, {}),
         (NON_ROOT, None, {"nonRootImage": True}, NON_ROOT),
-        (None, NON_ROOT, {"assigns_users": True}, NON_ROOT),
+        (None, NON_ROOT, {"uid_range": "5000/10"}, NON_ROOT | {"runAsUser": 5000}),
+        (
+            None,
+            {"seccompProfile": {"type": "Localhost"}},
+            {},
+            {"seccompProfile": {"type": "RuntimeDefault"}},
+        ),
         (NON_ROOT, None, {}, NON_ROOT | {"runAsUser": 65534}),
         (None, NON_ROOT | {"runAsUser": 7}, {}, NON_ROOT | {"runAsUser": 7}),
         (
@@ -51,7 +60,8 @@ def container(spec=None, parents=("a",), limits=(), assigns_users=False, **setti
     ids=[
         "nothing that anyuid or restricted-v2 forbids",
         "the image's user",
-        "the cluster's user",
+        "a user of OpenShift's range",
+        "not the application's own profile",
         "an image that may be root",
         "a container's user",
         "the pod's user",

@@ -199,6 +199,24 @@ async def test_an_installations_own_standby_has_time_to_go_first(
     assert (await spec_of(home))["holderIdentity"] == elector.identity
 
 
+@pytest.mark.parametrize("while_leading", [False, True])
+async def test_an_installations_lease_that_is_gone_is_not_needed(
+    candidate, proxy, new_namespace, while_leading
+):
+    home = await new_namespace()
+    if while_leading:
+        await home.api(LEASES).create({"metadata": {"namespace": home.name, "name": "lock"}})
+    elector = await candidate(foreign=[Key(home.name, "lock"), Key("uninstalled", "lock")])
+    await eventually(elector.elected.is_set)
+
+    await home.kubectl("delete", "leases", "--all")
+    for _ in range(2):
+        await more_requests(proxy, "PATCH")
+
+    elector.check()
+    assert await home.list(LEASES) == {}
+
+
 async def test_a_fence_stops_writes_but_no_read(sandbox, ns):
     def fence():
         raise errors.NotLeading("deposed")

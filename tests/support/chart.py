@@ -26,3 +26,9 @@ async def render(values=None, folder=CHART):
     assert result.code == 0, result.stderr
     manifests = filter(None, yaml.load_all(result.stdout, yaml.CSafeLoader))
     return {(each["kind"], each["metadata"]["name"]): each for each in manifests}
+
+
+async def forcing_conflicts():
+    """The flags for it. Helm 3 knows no conflicts."""
+    version = await helm("version", "--short")
+    return () if version.stdout.startswith("v3.") else ("--force-conflicts",)

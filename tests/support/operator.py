@@ -97,9 +97,9 @@ class Operator:
         )
         self._spawn(config, kubeconfig, options)
 
-    def launch_as_administrator(self, config):
+    def launch_as_administrator(self, config, **options):
         """With just this configuration, and beside any other operator."""
-        self._spawn(config, self._sandbox.kubeconfig, {})
+        self._spawn(config, self._sandbox.kubeconfig, options)
 
     def _spawn(self, config, kubeconfig, options):
         sandbox, name = self._sandbox, self._name

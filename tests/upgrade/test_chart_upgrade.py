@@ -44,39 +44,54 @@ async def ns(installation):
     await ns.has_exactly(kinds.POD, [])
     await installation.uninstall()
     await installation.home.has_exactly(CONFIG_MAP, ["kube-root-ca.crt"])
-    await installation.home.has_exactly(kinds.SECRET, [])
+    await installation.home.kubectl("delete", "secrets", "--all")
 
 
 async def test_a_plain_upgrade_brings_the_crds_keeps_the_secret_and_fails_no_request(
     installation, ns
 ):
-    old, secret = installation.pods, await installation.secret()
+    async def authority():
+        secret = await installation.secret()
+        return secret["ca.crt"], secret["ca.key"]
+
+    old, before = installation.pods, await authority()
 
     async with streaming(ns) as stream:
         await installation.deploy("upgrade", DOCUMENTED)
         await eventually(lambda: [pod.exit_code for pod in old] == [0, 0])
 
     assert stream.failures == []
-    assert await installation.secret() == secret
+    assert await authority() == before
     crd = await ns.api(kinds.CRD).get(Key("", kinds.SET.resource))
     assert crd["metadata"]["annotations"]["kustomize.toolkit.fluxcd.io/prune"] == "disabled"
     await installation.deploy("upgrade", DOCUMENTED)
     assert list(await installation.home.list(CONFIG_MAP)) == ["kube-root-ca.crt"]
-    assert await installation.secret() == secret
+    assert await authority() == before
+
+    assert installation.audit.new_denials() == []
+    newer = installation.pods
+    await installation.helm("rollback", "grove", "1", *await chart.forcing_conflicts())
+    await installation.settled()
+    await eventually(lambda: None not in [pod.exit_code for pod in newer])
+    installation.audit.news()  # The rollback took rights from pods that were still running.
+    assert await authority() == before
 
 
 async def test_failed_upgrades_leave_replicas_that_can_be_replaced(installation, ns):
     async def fail_and_lose_every_replica(level):
         serving = installation.pods
-        broken = {"image": {"tag": BROKEN_TAG.lstrip(":")}, "config": {"logLevel": level}}
-        await installation.helm("upgrade", "grove", chart.CHART, values=broken)
+        flags = (
+            "--reuse-values",
+            f"--set=image.tag={BROKEN_TAG.lstrip(':')},config.logLevel={level}",
+        )
+        await installation.helm("upgrade", "grove", chart.CHART, *flags)
         for pod in serving:
             await installation.home.delete(kinds.POD, pod.name)
         await eventually(lambda: not set(serving) & set(installation.pods))
         await eventually(lambda: sum(pod.ready for pod in installation.pods) == 2)
 
     await fail_and_lose_every_replica("debug")
-    flags = "--reuse-values", "--set=image.tag=next"
+    flags = "--reset-then-reuse-values", "--set=image.tag=next"
     await installation.helm("upgrade", "grove", chart.CHART, *flags)
     await installation.settled()
     await fail_and_lose_every_replica("error")

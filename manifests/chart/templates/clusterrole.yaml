@@ -61,8 +61,9 @@ rules:
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [list, watch]
+  # So that the startup init container keeps to a namespace's limits, and to OpenShift's user range.
   - apiGroups: [""]
-    resources: [limitranges]
+    resources: [limitranges, namespaces]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]

@@ -34,8 +34,6 @@ class Environment:
     startup: Startup = field(default_factory=Startup)
     topology: TopologyAwareScheduling = field(default_factory=TopologyAwareScheduling)
     features: Sequence[Feature] = ()
-    assigns_users: bool = False
-    """Whether the cluster gives each container a user from its namespace's range, as OpenShift."""
 
     @property
     def bindings(self) -> Mapping[str, BindingSpec]:

@@ -30,6 +30,7 @@ class Facts:
     one of these UIDs."""
     limit_ranges: Callable[[str], Iterable[Manifest]] = lambda namespace: ()
     """Their specs."""
+    namespace_annotations: Callable[[str], Mapping[str, str]] = lambda namespace: {}
     offline: bool = False
     """There is no cluster, and all of the above is assumed."""
 

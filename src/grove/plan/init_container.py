@@ -5,7 +5,8 @@ Security level demands a seccomp profile, OpenShift's `anyuid` forbids one, and 
 forbids any user but the namespace's. So the container takes those settings from the pod.
 """
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from grove.api import labels
@@ -34,6 +35,7 @@ _FOLDER = "/var/run/grove"
 _MOST_NAMED = 10
 _RESOURCES = {"cpu": "100m", "memory": "32Mi"}
 _NOBODY = 65534
+_UID_RANGE = "openshift.io/sa.scc.uid-range"
 
 
 def add_to(
@@ -41,13 +43,14 @@ def add_to(
 ) -> Manifest:
     settings, more = environment.startup, len(parents) - _MOST_NAMED
     named = ", ".join(parents[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
-    has_user = settings.non_root_image or environment.assigns_users
+    spare_user = _first_user(environment.facts.namespace_annotations(namespace))
+    security = _security_context(pod_spec, spare_user, non_root_image=settings.non_root_image)
     container = {
         "name": NAME,
         "image": settings.image,
         "command": [*COMMAND, named, _FOLDER],
         "resources": settings.resources or _resources(environment.facts.limit_ranges(namespace)),
-        "securityContext": merged(_security_context(pod_spec, has_user), settings.security_context),
+        "securityContext": merged(security, settings.security_context),
         "volumeMounts": [{"name": VOLUME, "mountPath": _FOLDER, "readOnly": True}],
     }
     state = {"path": FILE, "fieldRef": {"fieldPath": f"metadata.annotations['{labels.STARTUP}']"}}
@@ -69,8 +72,13 @@ def _resources(limit_ranges: Iterable[Manifest]) -> Manifest:
     return {"requests": amounts, "limits": dict(amounts)}
 
 
-def _security_context(pod_spec: Manifest, has_user: bool) -> Manifest:
-    """`has_user` says that the image or the cluster gives the container a user other than root."""
+def _first_user(namespace_annotations: Mapping[str, str]) -> int:
+    """On OpenShift, every constraint admits the users in the namespace's range."""
+    uid_range = re.match(r"[0-9]{1,10}", namespace_annotations.get(_UID_RANGE, ""))
+    return (int(uid_range[0]) if uid_range else 0) or _NOBODY
+
+
+def _security_context(pod_spec: Manifest, spare_user: int, *, non_root_image: bool) -> Manifest:
     containers = *pod_spec.get("containers", ()), *pod_spec.get("initContainers", ())
     of_pod, *of_containers = map(_context_of, (pod_spec, *containers))
 
@@ -78,10 +86,13 @@ def _security_context(pod_spec: Manifest, has_user: bool) -> Manifest:
         """The pod's value, or else a container's. Root and false count as none."""
         return next(filter(None, (each.get(field) for each in (of_pod, *of_containers))), None)
 
-    copied = {f: first(f) for f in ("runAsNonRoot", "runAsUser", "runAsGroup", "seccompProfile")}
-    inherits_root = of_pod.get("runAsUser") == 0
-    if not copied["runAsUser"] and (inherits_root or (copied["runAsNonRoot"] and not has_user)):
-        copied["runAsUser"] = _NOBODY  # The kubelet starts no root image under runAsNonRoot.
+    copied = {field: first(field) for field in ("runAsNonRoot", "runAsUser", "runAsGroup")}
+    # The kubelet starts no image of root's under runAsNonRoot.
+    needs_user = of_pod.get("runAsUser") == 0 or (copied["runAsNonRoot"] and not non_root_image)
+    if needs_user and not copied["runAsUser"]:
+        copied["runAsUser"] = spare_user
+    # A profile that was made for the application might not let a shell run.
+    copied["seccompProfile"] = first("seccompProfile") and {"type": "RuntimeDefault"}
     return {
         **{field: value for field, value in copied.items() if value},
         "allowPrivilegeEscalation": False,

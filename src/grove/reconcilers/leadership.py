@@ -45,6 +45,5 @@ class Leadership:
 
     def services(self) -> dict[str, Callable[[], Coroutine[Any, Any, None]]]:
         """Tasks that end the operator when one that is newly installed starts."""
-        taken = {*self._own, *self._foreign}
         watches = self._elsewhere.items()
-        return {f"the watch of {name}": partial(each.watch, taken) for name, each in watches}
+        return {f"the watch of {name}": partial(each.watch, self._own) for name, each in watches}

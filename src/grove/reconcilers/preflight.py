@@ -6,7 +6,7 @@ from grove.api import kinds
 from grove.api.crds import DEFINITIONS, needs_conversion_webhook
 from grove.runtime import errors
 from grove.runtime.api import Api
-from grove.runtime.client import Client, Request
+from grove.runtime.client import Client
 from grove.runtime.objects import Json, Key
 
 _INSTALL = "`grove crds --install`, or the chart's crdInstaller.enabled"
@@ -53,16 +53,6 @@ async def check_cluster(client: Client) -> None:
                 f"the CRD {definition.name} is too old (it lacks {lacking[0].lstrip('.')}); "
                 f"upgrade it with {_INSTALL}"
             )
-
-
-async def is_openshift(client: Client) -> bool:
-    try:
-        await client.call(Request("GET", "/apis/security.openshift.io"))
-    except errors.ClientError as error:
-        if isinstance(error, errors.ApiError) and error.code in (403, 404):
-            return False
-        raise UnfitCluster(f"cannot read the server's API groups: {error}") from error
-    return True
 
 
 async def _read_crds(client: Client) -> dict[str, Json]:

@@ -82,6 +82,7 @@ class Surroundings:
         self._priority_classes = Informer(Api(client, kinds.PRIORITY_CLASS, Builtin))
         limit_ranges = OptionalInformer(Api(client, kinds.LIMIT_RANGE, Builtin))
         self._limit_ranges = limit_ranges.index(lambda each: each.metadata.namespace)
+        self._namespaces = OptionalInformer(Api(client, kinds.NAMESPACE, Builtin))
         self.bindings = Informer(Api(client, kinds.BINDING, ClusterTopologyBinding))
         self.writable: dict[Kind, Informer[Any]] = {**self._optional, kinds.BINDING: self.bindings}
         # Those with a finalizer must be released even if no set uses them any more.
@@ -90,6 +91,7 @@ class Surroundings:
             self.bindings,
             self._priority_classes,
             limit_ranges,
+            self._namespaces,
             *(each for each in self._optional.values() if each not in self.on_demand),
             *self._definitions.values(),
         ]
@@ -129,6 +131,7 @@ class Surroundings:
                 bindings={each.metadata.name: each.spec for each in self.bindings},
                 namespaces_with=self._namespaces_with,
                 has_companion=self._has_companion,
+                namespace_annotations=self._annotations_of,
                 limit_ranges=lambda namespace: (r.spec for r in self._limit_ranges[namespace]),
             )
         return self._facts
@@ -182,6 +185,10 @@ class Surroundings:
 
     def _namespaces_with(self, kind: Kind, name: str) -> list[str]:
         return [obj.metadata.namespace for obj in self._named[kind][name]]
+
+    def _annotations_of(self, namespace: str) -> dict[str, str]:
+        found = self._namespaces.get(Key("", namespace))
+        return found.metadata.annotations if found else {}
 
     def _has_companion(
         self, kind: Kind, namespace: str, name: str, owners: Collection[str]

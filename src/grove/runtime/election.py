@@ -59,10 +59,14 @@ class Elector:
         switch: DeadMansSwitch | None = None,
         foreign: Collection[Key] = (),
     ) -> None:
-        """`foreign` are further Leases, of an installation whose own replicas are to go first."""
+        """`foreign` are further Leases, of an installation whose own replicas are to go first.
+
+        They are never created, since they may have gone with their namespace.
+        """
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self.elected = asyncio.Event()
         self._api: Api[Json] = Api(client, LEASES, dict)
+        self._keys = keys
         self._timing = timing
         self._switch = switch
         # All candidates claim in this order, so that two never hold a part each.
@@ -161,6 +165,8 @@ class Elector:
     async def _renew(self) -> None:
         sent = clock()
         for key, known in self._leases.items():
+            if not known:
+                continue
             try:
                 await self._claim(key, known, {})
             except (errors.Conflict, errors.NotFound):
@@ -174,6 +180,9 @@ class Elector:
         self._extend_term(sent)
 
     async def _claim(self, key: Key, lease: Json | None, spec: Json) -> None:
+        if lease is None and key not in self._keys:
+            self._leases[key] = {}
+            return
         claim = {
             "holderIdentity": self.identity,
             "leaseDurationSeconds": math.ceil(self._timing.lease_duration),

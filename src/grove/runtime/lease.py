@@ -50,18 +50,25 @@ class LeasesElsewhere:
 
     def __init__(self, leases: Api[Any], name: str) -> None:
         self._informer = Informer(leases, fields={"metadata.name": name})
+        self._found: set[str] = set()  # UIDs
 
     async def find(self) -> list[Key]:
         await self._informer.fill()
+        self._found = {each.metadata.uid for each in self._informer}
         return [key_of(each) for each in self._informer]
 
-    async def watch(self, taken: Collection[Key]) -> None:
-        """Raises `NotLeading` when a Lease appears that is not among `taken`."""
+    async def watch(self, own: Collection[Key]) -> None:
+        """Raises `NotLeading` when one appears that was not found, and is not among `own`."""
+
+        def newcomers() -> list[Key]:
+            new = (each for each in self._informer if each.metadata.uid not in self._found)
+            return [key for key in map(key_of, new) if key not in own]
+
         changed = asyncio.Event()
         self._informer.subscribe(lambda _: changed.set())
         watching = asyncio.create_task(self._informer.run())
         try:
-            while not (new := [key for key in map(key_of, self._informer) if key not in taken]):
+            while not (new := newcomers()):
                 changed.clear()
                 await changed.wait()
         finally:

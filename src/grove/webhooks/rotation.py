@@ -73,6 +73,7 @@ class Rotation:
         self._secret, self._service = secret, service
         self._hosts = renewal.service_names(service.name, service.namespace, cluster_domain)
         self._secrets: Api[Json] = Api(client, kinds.SECRET, dict)
+        self._services = Api(client, kinds.SERVICE, Builtin)
         # One watch for each name, so that the rights can be limited to those names.
         self._configurations = [
             Informer(Api(client, hook.kind, _Configuration), fields=_named(hook.configuration))
@@ -158,9 +159,19 @@ class Rotation:
                 guard = {"resourceVersion": secret["metadata"]["resourceVersion"]}
                 await self._secrets.patch(self._secret, {"metadata": guard, "data": changed})
             else:
-                await self._secrets.create(_new_secret(self._secret, changed))
+                await self._secrets.create(_new_secret(self._secret, changed, await self._owners()))
             log.info("Wrote certificates", secret=str(self._secret), keys=sorted(changed))
         return renewed
+
+    async def _owners(self) -> list[Manifest]:
+        """The Service owns a new Secret, so that an uninstall removes it."""
+        try:
+            uid = (await self._services.get(self._service)).metadata.uid
+        except errors.NotFound:
+            if self.ready.is_set():  # An uninstall is under way.
+                raise Outdated from None
+            return []
+        return [{"apiVersion": "v1", "kind": "Service", "name": self._service.name, "uid": uid}]
 
     async def _publish(self, targets: Sequence[_Target], bundle: bytes) -> None:
         for informer, metadata, hook, webhooks in targets:
@@ -211,10 +222,11 @@ def _calling(webhooks: Sequence[Manifest], service: Key) -> dict[str, _Webhook]:
     }
 
 
-def _new_secret(key: Key, data: Mapping[str, str]) -> Manifest:
+def _new_secret(key: Key, data: Mapping[str, str], owners: list[Manifest]) -> Manifest:
     """With no managed-by label: Helm sets that on its Secret, and would fail on a conflict."""
     own = {labels.PART_OF: "grove", labels.COMPONENT: CERTIFICATE_COMPONENT}
-    return {"metadata": key._asdict() | {"labels": own}, "type": "kubernetes.io/tls", "data": data}
+    metadata = key._asdict() | {"labels": own, "ownerReferences": owners}
+    return {"metadata": metadata, "type": "kubernetes.io/tls", "data": data}
 
 
 def _text(content: bytes) -> str:

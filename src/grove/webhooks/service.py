@@ -62,7 +62,9 @@ class Admission:
 
     def join(self, manager: Manager, stop: asyncio.Event) -> None:
         async def serve() -> None:
-            await manager.synced.wait()  # Verdicts rest on the caches.
+            # Verdicts rest on the caches. A standby that registered itself would judge sets by a
+            # configuration that is not in effect, and replace the leader's registration.
+            await (manager.synced if self._endpoint is None else manager.started).wait()
             await self._serve(stop)
 
         if self.is_wanted:

@@ -75,15 +75,18 @@ def _pause(paused: bool, snapshot: Snapshot, _: Manifest) -> Edit:
         spec = {"updateStrategy": {"paused": None}} if _strategy(snapshot).paused else {}
         removal = ({"op": "remove", "path": path},) if labels.PAUSED in metadata.annotations else ()
         return Edit("resumed", spec, operations=removal)
+    pausing = {"updateStrategy": {"paused": True}}
     if metadata.controller is None:
-        return Edit("paused", {"updateStrategy": {"paused": True}})
-    # Its controller would put the spec back.
+        return Edit("paused", pausing)
+    # Its controller may put the spec back.
     parent = (
         ()
         if metadata.annotations
         else ({"op": "add", "path": "/metadata/annotations", "value": {}},)
     )
-    return Edit("paused", {}, operations=(*parent, {"op": "add", "path": path, "value": "true"}))
+    return Edit(
+        "paused", pausing, operations=(*parent, {"op": "add", "path": path, "value": "true"})
+    )
 
 
 def _restart(named: list[str], snapshot: Snapshot, _: Manifest) -> Edit:
