@@ -25,6 +25,7 @@ async def test_no_fault_changes_the_outcome_or_breaks_an_invariant(campaign):
     # Every run of these stories makes at least this many writes.
     schedules = [Schedule(*pair, chance.randint(1, 4)) for pair in pairs]
     schedules.append(Schedule("namesake", "stalled-collector", 1))
+    schedules.append(Schedule("create-featured", "crash", 8))
 
     results = await campaign.run(schedules)
 

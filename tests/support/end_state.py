@@ -26,6 +26,7 @@ async def end_state(ns):
     }
     assert len(state) == len(objects), "two pods share a hostname"
     text = json.dumps(state).replace(ns.name, "NAMESPACE")
+    text = text.replace(ns.pod_group_name(POD_GROUP, ""), "-HASH")
     for pod in (each["metadata"] for each in objects if each["kind"] == kinds.POD.kind):
         text = text.replace(f'"{pod["name"]}"', f'"{names[pod["uid"]]}"')
     state = json.loads(text)
