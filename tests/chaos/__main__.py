@@ -58,7 +58,7 @@ def main():
     logs.configure("error", "text")
     gc.set_threshold(50_000)
     os.environ.setdefault("GOGC", "400")
-    os.environ.setdefault("GOMEMLIMIT", "2GiB")
+    os.environ.setdefault("GOMEMLIMIT", "4GiB")
     results = uvloop.run(run(options.patterns, options.seed))
 
     struck = Counter(each.schedule.fault for each in results if each.struck)
