@@ -14,6 +14,9 @@ from tests.chaos.stories import STORIES
 from tests.chaos.trial import Calm, Schedule, Trial
 
 _AT_ONCE = 6
+_WAITS_FOR_A_TIMEOUT = "silent-connections"
+"""Its trials begin first, and give up their place while they wait. No other trial does: on a slow
+machine each one that did would start another operator, and slow the rest further."""
 _EVERY_WRITE = ("crash",)
 _WRITES_DRAWN = {"lost-answer": 6, "late-commit": 4, "stale-watches": 3}
 """For each story. Of the other faults it gets one."""
@@ -57,8 +60,7 @@ class Campaign:
             chosen = (each for each in schedules if each.fault == fault)
             return [Trial(self._sandbox, STORIES[each.story], each, launch) for each in chosen]
 
-        # Those that sit out a timeout begin first, and give up their place meanwhile.
-        faults = sorted(FAULTS, key=lambda fault: fault != "silent-connections")
+        faults = sorted(FAULTS, key=lambda fault: fault != _WAITS_FOR_A_TIMEOUT)
         alone = [
             self._in_its_turn(trial, FAULTS[name]) for name in faults for trial in trials(name)
         ]
@@ -73,9 +75,10 @@ class Campaign:
         return results
 
     async def _in_its_turn(self, trial, fault):
+        waits = trial.schedule.fault == _WAITS_FOR_A_TIMEOUT
         async with self._places:
             running = asyncio.create_task(self._try(trial, fault))
-            await asyncio.wait([running], timeout=30)
+            await asyncio.wait([running], timeout=30 if waits else None)
         return await running
 
     async def _try(self, trial, fault):
