@@ -15,7 +15,7 @@ from grove import __version__
 from grove.api.config import OperatorConfiguration
 from grove.api.openapi import inlined_schema
 from grove.webhooks import configurations
-from grove.webhooks.authorizer import ALWAYS_EXEMPT
+from grove.webhooks.admission.authorizer import ALWAYS_EXEMPT
 
 FOLDER = Path(__file__).resolve().parent.parent / "manifests" / "chart"
 

@@ -31,7 +31,7 @@ from grove.runtime.credentials import Credentials
 from grove.runtime.election import Elector
 from grove.runtime.manager import Manager, unless_stopped
 from grove.webhooks.registration import Endpoint
-from grove.webhooks.service import Admission
+from grove.webhooks.server import Admission
 
 log = structlog.get_logger()
 

@@ -9,7 +9,7 @@ from grove.api import kinds
 from grove.api.core import GROUP_FIELDS
 from grove.backends.workload.layouts import COMPOSITE, KINDS
 from grove.plan.writes import Create, Delete, merged
-from grove.webhooks import schemas
+from grove.webhooks.admission import schemas
 from tests.support.manifests import (
     ALL,
     EACH,

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from grove.cli.manifests.documents import Remark, objects_in
+from grove.cli.manifests import Remark, objects_in
 from grove.sandbox import SandboxError
 
 HEAD = "apiVersion: test.io/v1\nkind: Thing\nmetadata: {name: t}\n"

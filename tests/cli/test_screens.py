@@ -10,8 +10,9 @@ import pytest
 from grove.api import kinds
 from grove.api.capacity import Node
 from grove.api.topology import BindingSpec
+from grove.cli import explain
 from grove.cli.flags import after_the_command
-from grove.cli.screens import changes, explanation, floor, lines, tree
+from grove.cli.screens import changes, lines, topology, tree
 from grove.cli.screens.lines import BAD, Span
 from grove.cli.screens.terminal import Terminal
 from grove.insight.causes.cause import Advice, Cause, Why
@@ -127,7 +128,7 @@ def test_the_floor_shows_whose_gpus_are_where_and_folds_what_the_sets_do_not_use
     others = list(placed.pods("app-0-instance-1").values())
     cluster = floor_plan(NODES, ADDRESSES, own, others)
 
-    whole, folded = (words(floor.draw(cluster, "demo", 80, rows)) for rows in (None, 21))
+    whole, folded = (words(topology.draw(cluster, "demo", 80, rows)) for rows in (None, 21))
 
     assert whole[0] == "cluster █▒······ 32/128"
     assert {"│ ├ rack2-node0 ▒▒▒▒▒▒▒▒ 8/8", "├ rack3-node1 ████████ 8/8 app-0"} <= set(whole)
@@ -148,7 +149,7 @@ def test_an_explanation_leads_with_the_root_and_aims_its_commands_at_the_same_cl
         Cause(Why.WAITING_FOR_PARENTS, "They wait.", [look]),
     ]
 
-    assert text_of(explanation.draw(causes, "", ["-n", "prod", "--context", "eu"], 80)) == [
+    assert text_of(explain.draw(causes, "", ["-n", "prod", "--context", "eu"], 80)) == [
         "It crashes. The same goes for 2 more pods.",
         "",
         "What to do:",

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 import yaml
 
-from grove.cli.manifests.documents import objects_in
+from grove.cli.manifests import objects_in
 from grove.sandbox.cluster import GROVE
 from tests.support.commands import grove, run
 from tests.support.manifests import (

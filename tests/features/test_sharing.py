@@ -4,9 +4,9 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.features.sharing import ClaimSharing
+from grove.offline.validation import judge
 from grove.plan.companions.homes import Home, Household
 from grove.plan.feature import Source
-from grove.webhooks.offline import judge
 from tests.support.companions import Equipped
 from tests.support.manifests import (
     ALL,

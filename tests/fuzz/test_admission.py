@@ -7,11 +7,12 @@ import yaml
 
 from grove.plan.preview import preview
 from grove.plan.validation import review
-from grove.webhooks import protocol, reading
-from grove.webhooks.access import Access
-from grove.webhooks.bindings import BindingAdmission
-from grove.webhooks.dry_run import DryRun
-from grove.webhooks.sets import SetAdmission
+from grove.webhooks import protocol
+from grove.webhooks.admission import reading
+from grove.webhooks.admission.access import Access
+from grove.webhooks.admission.bindings import BindingAdmission
+from grove.webhooks.admission.dry_run import DryRun
+from grove.webhooks.admission.sets import SetAdmission
 from tests.support.fuzzing import attempts, mutated
 from tests.support.manifests import EVERY_SCHEDULER, ROOT, binding, chat, clique, on_kai, on_volcano
 from tests.support.views import NothingStored, environment

@@ -9,7 +9,7 @@ import yaml
 from grove.api.config_file import parse_configuration
 from grove.cli.config import load_environment
 from grove.webhooks import configurations
-from grove.webhooks.authorizer import ALWAYS_EXEMPT
+from grove.webhooks.admission.authorizer import ALWAYS_EXEMPT
 from tests.support import chart, monitoring
 from tests.support.manifests import GANG_SCHEDULING, ROOT
 

@@ -19,7 +19,7 @@ from grove.runtime.credentials import POD_ACCOUNT, Credentials
 from grove.runtime.lease import LEASES
 from grove.runtime.objects import Key
 from grove.sandbox.cluster import open_sandbox
-from grove.webhooks import pki, renewal
+from grove.webhooks.certs import pki
 from grove.webhooks.configurations import DEFAULTING, MUTATING, VALIDATING, VALIDATION
 from tests.support import chart, monitoring
 from tests.support.audit import Audit
@@ -33,7 +33,7 @@ from tests.support.waiting import eventually
 
 ELECTION = {"leaseDuration": "7s", "renewDeadline": "5s", "retryPeriod": "1s"}
 VALUES = {"config": {"leaderElection": ELECTION}}
-HOSTS = renewal.service_names("grove-operator", chart.HOME, "cluster.local")
+HOSTS = pki.service_names("grove-operator", chart.HOME, "cluster.local")
 ORDERED = pcs(clique("a"), clique("b", startsAfter=["a"]), cliqueStartupType=EXPLICIT)
 _numbers = itertools.count()
 
@@ -305,11 +305,11 @@ async def test_upgrade_rollback_and_uninstall_restart_no_workload(installation, 
 
 async def test_with_manual_certificates_it_follows_the_files_and_writes_nothing(installation, ns):
     def issued():
-        return renewal.renew(authority.data | {"tls.crt": b""}, HOSTS, datetime.now(UTC)).data
+        return pki.renew(authority.data | {"tls.crt": b""}, HOSTS, datetime.now(UTC)).data
 
     if installation.values:
         await installation.uninstall()
-    authority = renewal.renew({}, HOSTS, datetime.now(UTC))
+    authority = pki.renew({}, HOSTS, datetime.now(UTC))
     await installation.home.kubectl("delete", "secret", chart.SECRET_NAME, "--ignore-not-found")
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": chart.SECRET_NAME}}
     await installation.home.apply(secret)

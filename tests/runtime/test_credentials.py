@@ -18,7 +18,7 @@ from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.credentials import Credentials
 from grove.runtime.proxies import proxy_for
-from grove.webhooks import pki
+from grove.webhooks.certs import pki
 from tests.support.commands import grove
 from tests.support.endpoints import Pair
 from tests.support.proxy import kubeconfig_for

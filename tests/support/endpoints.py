@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from grove.webhooks import pki
+from grove.webhooks.certs import pki
 
 _FORBIDDEN = {"kind": "Status", "apiVersion": "v1", "code": 403, "message": "recorded"}
 

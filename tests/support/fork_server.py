@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from grove.cli.main import main
 
-_COMMANDS = "diff explain operator render rollout.edits rollout.status sandbox status validate"
+_COMMANDS = "diff explain operator render rollout rollout_edits sandbox status validate"
 
 
 def next_command(requests):

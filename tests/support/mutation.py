@@ -11,7 +11,7 @@ from grove.runtime.errors import Invalid
 from grove.runtime.listeners import listening
 from grove.runtime.objects import ApiResource
 from grove.sandbox.control_plane import ADDRESS, free_port
-from grove.webhooks import certificates
+from grove.webhooks.certs.tls import self_signed
 from grove.webhooks.configurations import MUTATING
 from tests.support.manifests import pod_spec
 from tests.support.placing import cluster_wide
@@ -62,7 +62,7 @@ async def overwriting(ns, pointer, value, operations=("CREATE", "UPDATE"), kind=
         await _dry_run_a_pod(ns)
         return bool(probed)
 
-    app, port, (tls, ca) = web.Application(), free_port(), certificates.self_signed(ADDRESS)
+    app, port, (tls, ca) = web.Application(), free_port(), self_signed(ADDRESS)
     app.router.add_post("/", mutate)
     client = {"url": f"https://{ADDRESS}:{port}/", "caBundle": base64.b64encode(ca).decode()}
     webhook = {

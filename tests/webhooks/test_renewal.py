@@ -9,8 +9,8 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grove.webhooks import certificates, pki
-from grove.webhooks.renewal import renew, service_names
+from grove.webhooks.certs import pki, tls
+from grove.webhooks.certs.pki import renew, service_names
 
 NOW, DAY = datetime.now(UTC), timedelta(days=1)
 HOSTS = service_names("grove-operator", "ns", "cluster.local")
@@ -36,7 +36,7 @@ def shake_hands(served, trusted, host=HOSTS[0]):
     caller.verify_flags |= ssl.VERIFY_X509_STRICT
     there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
     client = caller.wrap_bio(back, there, server_hostname=host)
-    pair = certificates.load(served.data["tls.crt"], served.data["tls.key"])
+    pair = tls.load(served.data["tls.crt"], served.data["tls.key"])
     for end in (client, pair.context.wrap_bio(there, back, server_side=True)):
         with pytest.raises(ssl.SSLWantReadError):
             end.do_handshake()

@@ -11,14 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grove.sandbox.control_plane import free_port
-from grove.webhooks import WebhookError, certificates, pki, protocol
-from grove.webhooks.access import Access
-from grove.webhooks.authorizer import Authorizer
-from grove.webhooks.bindings import BindingAdmission
+from grove.webhooks import WebhookError, protocol
+from grove.webhooks.admission.access import Access
+from grove.webhooks.admission.authorizer import Authorizer
+from grove.webhooks.admission.bindings import BindingAdmission
+from grove.webhooks.admission.dry_run import DryRun
+from grove.webhooks.admission.sets import SetAdmission
+from grove.webhooks.certs import pki, tls
 from grove.webhooks.configurations import AUTHORIZER, BINDINGS, DEFAULTING, VALIDATION
-from grove.webhooks.dry_run import DryRun
 from grove.webhooks.server import MAX_BODY, serving
-from grove.webhooks.sets import SetAdmission
 from tests.support.manifests import chat, clique, pcs, pod_spec
 from tests.support.proxy import Fault
 from tests.support.views import ENVIRONMENT, NothingStored
@@ -46,7 +47,7 @@ def nested(levels):
 
 
 @asynccontextmanager
-async def caller(handlers, tls):
+async def caller(handlers, context):
     """Yields a function that posts a body, trusting one certificate."""
     port = free_port()
 
@@ -61,7 +62,7 @@ async def caller(handlers, tls):
         assert (answer["apiVersion"], answer["kind"]) == ("admission.k8s.io/v1", "AdmissionReview")
         return response.status, answer["response"]
 
-    async with serving(handlers, HOST, port, tls, is_configured=lambda _: True):
+    async with serving(handlers, HOST, port, context, is_configured=lambda _: True):
         yield post
 
 
@@ -78,8 +79,8 @@ async def post(proxied_client):
         BINDINGS.path: BindingAdmission(NothingStored(ENVIRONMENT)).validate,
         "/crash": crash,
     }
-    tls, certificate = certificates.self_signed(HOST)
-    async with caller(handlers, tls) as send:
+    context, certificate = tls.self_signed(HOST)
+    async with caller(handlers, context) as send:
         yield lambda body, **options: send(body, certificate, **options)
         assert await send(review(), certificate) == (200, {"uid": "u", "allowed": True})
 
@@ -243,9 +244,9 @@ async def test_a_renewed_certificate_is_served_and_a_broken_one_is_not(tmp_path)
         return certificate
 
     with pytest.raises(WebhookError, match=r"cannot load tls\.crt and tls\.key from"):
-        certificates.from_folder(tmp_path)
+        tls.from_folder(tmp_path)
     first = renew()
-    async with caller({VALIDATION.path: allow}, certificates.from_folder(tmp_path)) as post:
+    async with caller({VALIDATION.path: allow}, tls.from_folder(tmp_path)) as post:
         assert (await post(review(), first))[0] == 200
 
         second = renew()

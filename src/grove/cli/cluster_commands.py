@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from grove.cli.cluster import Target
-from grove.cli.exits import CommandError
+from grove.cli import CommandError
 from grove.cli.flags import (
     AllNamespaces,
     ConfigFile,
@@ -15,6 +14,7 @@ from grove.cli.flags import (
     Namespace,
     Output,
     SetName,
+    Target,
     Unfold,
     completing,
 )
@@ -122,7 +122,7 @@ def rollout_status(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Wait until all pods are updated and ready."""
-    from grove.cli.rollout.status import run_status
+    from grove.cli.rollout import run_status
 
     target = Target(kubeconfig, context, namespace, all_namespaces)
     run_status(target, name, timeout, watch=watch, as_json=output == "json")
@@ -141,7 +141,7 @@ def history(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """List the revisions, and what each changed."""
-    from grove.cli.rollout.history import run_history
+    from grove.cli.rollout import run_history
 
     target = Target(kubeconfig, context, namespace, all_namespaces)
     run_history(target, name, revision, as_json=output == "json")
@@ -159,7 +159,7 @@ def undo(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Go back to an earlier revision's pods. Sizes stay."""
-    from grove.cli.rollout.edits import run_undo
+    from grove.cli.rollout_edits import run_undo
 
     target = Target(kubeconfig, context, namespace)
     run_undo(target, name, to_revision or None, as_json=output == "json")
@@ -174,7 +174,7 @@ def pause(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Update no more pods. Scaling and recovery go on."""
-    from grove.cli.rollout.edits import run_pause
+    from grove.cli.rollout_edits import run_pause
 
     run_pause(Target(kubeconfig, context, namespace), name, paused=True, as_json=output == "json")
 
@@ -188,7 +188,7 @@ def resume(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Go on with a paused update."""
-    from grove.cli.rollout.edits import run_pause
+    from grove.cli.rollout_edits import run_pause
 
     run_pause(Target(kubeconfig, context, namespace), name, paused=False, as_json=output == "json")
 
@@ -210,7 +210,7 @@ def restart(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Replace pods as an update would, with no edit."""
-    from grove.cli.rollout.edits import run_restart
+    from grove.cli.rollout_edits import run_restart
 
     target = Target(kubeconfig, context, namespace)
     run_restart(target, name, components or [], as_json=output == "json")

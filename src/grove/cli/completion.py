@@ -9,9 +9,9 @@ import typer
 from grove.api import kinds
 from grove.api.core import Builtin
 from grove.api.podcliqueset import PodCliqueSet
-from grove.cli.cluster import Target, lookup
-from grove.cli.cluster.session import Session, run
-from grove.cli.exits import CommandError
+from grove.cli import CommandError, lookup
+from grove.cli.cluster import Session, run
+from grove.cli.flags import Target
 from grove.insight.history import components_of
 from grove.runtime.credentials import Credentials
 from grove.runtime.errors import CredentialsError

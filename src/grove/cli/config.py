@@ -5,10 +5,10 @@ from pathlib import Path
 from grove import backends, features
 from grove.api.config import OperatorConfiguration, Startup
 from grove.api.config_file import ConfigError, parse_configuration
-from grove.cli.exits import CommandError, ExitCode
+from grove.cli import CommandError, ExitCode
 from grove.plan.defaults import without_nulls
 from grove.plan.environment import Environment
-from grove.webhooks import builtin_schemas, schemas
+from grove.webhooks.admission import builtin_schemas, schemas
 
 EVERY_FEATURE = {
     "topologyAwareScheduling": {"enabled": True},

@@ -8,12 +8,11 @@ from pathlib import Path
 from grove.api import kinds
 from grove.api.base import Manifest
 from grove.api.topology import ClusterTopologyBinding
-from grove.cli import validate
-from grove.cli.cluster import Target, lookup
-from grove.cli.cluster.session import Session, run
+from grove.cli import CommandError, DiffCode, lookup, validate
+from grove.cli.cluster import Session, run
 from grove.cli.config import load_config, permissive_config
-from grove.cli.exits import CommandError, DiffCode
-from grove.cli.manifests.nodes import Node
+from grove.cli.flags import Target
+from grove.cli.manifests import Node
 from grove.cli.screens import changes as change_lines
 from grove.cli.screens import forecast as forecast_lines
 from grove.cli.screens import lines
@@ -24,6 +23,7 @@ from grove.insight import edits
 from grove.insight.edits import Change
 from grove.insight.forecast import Forecast, forecast
 from grove.insight.snapshot import Snapshot
+from grove.offline import validation as offline
 from grove.plan.environment import Environment
 from grove.plan.intent import Intent
 from grove.plan.problems import Problem
@@ -34,7 +34,7 @@ from grove.plan.writes import merged
 from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.objects import Json, Key
-from grove.webhooks import offline, reading
+from grove.webhooks.admission import reading
 
 
 @dataclass

@@ -1,7 +1,9 @@
 """`grove explain`."""
 
 import asyncio
+import shlex
 import time
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -10,16 +12,17 @@ from grove.api.config import LEASE_NAME
 from grove.api.core import Builtin, Stateful
 from grove.api.kinds import Kind
 from grove.backends import BACKENDS
-from grove.cli.cluster import Target, lookup
-from grove.cli.cluster.feed import Feed
-from grove.cli.cluster.lookup import Part
-from grove.cli.cluster.session import Session, run
-from grove.cli.exits import CommandError
-from grove.cli.screens import explanation
+from grove.cli import CommandError, lookup
+from grove.cli.cluster import Feed, Session, run
+from grove.cli.flags import Target
+from grove.cli.lookup import Part
+from grove.cli.screens import lines
+from grove.cli.screens.lines import GOOD, STRONG, Line, Span
 from grove.cli.screens.terminal import Terminal, warn
 from grove.insight import attendance
 from grove.insight.attendance import Term
 from grove.insight.causes import Evidence, Scope, explain
+from grove.insight.causes.cause import Advice, Cause, Why
 from grove.insight.snapshot import Snapshot
 from grove.plan.facts import Facts
 from grove.plan.status.conditions import count
@@ -28,6 +31,12 @@ from grove.runtime.lease import LEASES
 _LEASE = Kind(*LEASES)
 _PATIENCE_SECONDS, _POLL_SECONDS = 5, 0.5
 """A leader renews its Lease every 2 s by default, and answers an edit sooner."""
+_SELF_CURING = (
+    Why.WAITING_FOR_OTHER_SCHEDULER,
+    Why.WAITING_FOR_GANG,
+    Why.WAITING_FOR_BASE_GANG,
+    Why.WAITING_FOR_PARENTS,
+)
 
 
 def run_explain(target: Target, name: str, *, as_json: bool) -> None:
@@ -46,11 +55,11 @@ async def _explain(session: Session, name: str, *, as_json: bool) -> None:
     warn(session.warnings)
     if as_json:
         about = {"kind": kind, "namespace": metadata.namespace, "name": metadata.name}
-        told = [explanation.as_json(cause, session.flags) for cause in causes]
+        told = [_as_json(cause, session.flags) for cause in causes]
         terminal.json(about | {"set": snapshot.name, "causes": told})
     else:
         all_well = f"Nothing holds up {kind} {metadata.name}: {_tally(snapshot, scope)}."
-        terminal.show(explanation.draw(causes, all_well, session.flags, terminal.width))
+        terminal.show(draw(causes, all_well, session.flags, terminal.width))
 
 
 def _tally(snapshot: Snapshot, scope: Scope | None) -> str:
@@ -124,3 +133,55 @@ async def _evidence(session: Session, snapshot: Snapshot) -> Evidence:
         listed = await session.glance(kinds.CLAIM_TEMPLATE, Builtin, loss, namespace)
         templates = None if listed is None else {each.metadata.name for each in listed}
     return Evidence(backends, Facts(served=frozenset(queues), objects=queues), made, templates)
+
+
+def draw(
+    causes: Sequence[Cause], all_well: str, flags: Sequence[str], width: int | None
+) -> Iterator[Line]:
+    """`all_well` is what to say if nothing is held up."""
+    rest = list(causes)
+    if rest and not rest[0].latent:
+        root = rest.pop(0)
+        yield from lines.prose(_sentence(root), width, STRONG)
+        yield from ([], [Span("What to do:")])
+        yield from _advice(root.advice, flags, width, 2)
+    else:
+        yield from lines.prose(all_well, width, GOOD)
+    if rest:
+        yield from ([], [Span("Also:")])
+    for cause in rest:
+        yield from lines.prose(_sentence(cause), width, lead="- ")
+        yield from _advice(() if cause.why in _SELF_CURING else cause.advice, flags, width, 4)
+
+
+def _sentence(cause: Cause) -> str:
+    sentence = f"{cause.sentence.rstrip('. ')}."
+    if cause.more and cause.noun:
+        sentence += f" The same goes for {count(cause.more, f'more {cause.noun}')}."
+    return sentence
+
+
+def _advice(
+    steps: Sequence[Advice], flags: Sequence[str], width: int | None, indent: int
+) -> Iterator[Line]:
+    for text, words in steps:
+        yield from lines.prose(text, width, lead=" " * indent)
+        yield from [lines.command(_aimed(words, flags), indent + 2)] if words else ()
+
+
+def _aimed(words: Sequence[str], flags: Sequence[str]) -> list[str]:
+    everywhere = "-A" in words and flags[:1] == ["-n"]
+    return [*words, *flags[2 * everywhere :]]
+
+
+def _as_json(cause: Cause, flags: Sequence[str]) -> dict[str, object]:
+    return {
+        "reason": cause.why,
+        "message": _sentence(cause),
+        "count": cause.more + 1,
+        "latent": cause.latent,
+        "advice": [
+            {"text": text, "command": shlex.join(_aimed(words, flags)) if words else None}
+            for text, words in cause.advice
+        ],
+    }

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import typer
 
@@ -78,3 +78,12 @@ def after_the_command(arguments: list[str]) -> list[str]:
             break
     words = 2 if arguments[end : end + 1] == ["rollout"] else 1
     return [*arguments[end : end + words], *arguments[:end], *arguments[end + words :]]
+
+
+class Target(NamedTuple):
+    """kubectl's flags."""
+
+    kubeconfig: Path | None = None
+    context: str | None = None
+    namespace: str | None = None
+    all_namespaces: bool = False

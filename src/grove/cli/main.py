@@ -10,8 +10,8 @@ from typing import Annotated, Literal
 import typer
 
 from grove import __version__
+from grove.cli import CommandError, DiffCode, ExitCode
 from grove.cli.cluster_commands import commands
-from grove.cli.exits import CommandError, DiffCode, ExitCode
 from grove.cli.flags import ConfigFile, Kubeconfig, KubeContext, after_the_command
 
 app = typer.Typer(

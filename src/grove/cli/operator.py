@@ -8,8 +8,8 @@ import structlog
 import uvloop
 
 from grove import app
+from grove.cli import KUBECONFIG_ADVICE, CommandError, ExitCode
 from grove.cli.config import load_config, load_environment
-from grove.cli.exits import KUBECONFIG_ADVICE, CommandError, ExitCode
 from grove.reconcilers.crd_install import install_crds
 from grove.reconcilers.preflight import UnfitCluster
 from grove.runtime import logs

@@ -12,8 +12,8 @@ from grove.api.base import Manifest
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta
 from grove.backends.workload import layouts
-from grove.cli.exits import CommandError
-from grove.cli.manifests.writing import write_yaml
+from grove.cli import CommandError
+from grove.cli.kubectl_yaml import write_yaml
 from grove.cli.validate import Report, examine, offline_environment
 from grove.plan.preview import preview
 

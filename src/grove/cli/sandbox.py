@@ -21,12 +21,11 @@ from grove.api.config_file import parse_configuration
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.text import printable
 from grove.backends import BACKENDS
-from grove.cli.cluster import Target
-from grove.cli.cluster.feed import Feed
-from grove.cli.cluster.session import Session
+from grove.cli import CommandError
+from grove.cli.cluster import Feed, Session
 from grove.cli.config import EVERY_FEATURE, load_config, load_environment
-from grove.cli.exits import CommandError
-from grove.cli.manifests.files import STANDARD_INPUT
+from grove.cli.flags import Target
+from grove.cli.manifests import STANDARD_INPUT
 from grove.cli.screens import tree
 from grove.cli.screens.lines import Line
 from grove.cli.screens.terminal import Terminal

@@ -10,11 +10,10 @@ from grove.api.capacity import Node
 from grove.api.core import Pod
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.topology import ClusterTopologyBinding
-from grove.cli.cluster import Target, lookup
-from grove.cli.cluster.feed import Feed, Needs, set_of
-from grove.cli.cluster.session import Session, run
-from grove.cli.exits import CommandError
-from grove.cli.screens import floor, lines, tree
+from grove.cli import CommandError, lookup
+from grove.cli.cluster import Feed, Needs, Session, run, set_of
+from grove.cli.flags import Target
+from grove.cli.screens import lines, topology, tree
 from grove.cli.screens.lines import BAD, Line
 from grove.cli.screens.terminal import Terminal, warn
 from grove.insight.domains import Address, addresses
@@ -78,17 +77,13 @@ class _Status:
         return feed
 
     async def _survey(self) -> None:
-        glance, topology, self._surveyed = (
-            self._session.glance,
-            self._options.topology,
-            time.monotonic(),
-        )
+        glance, self._surveyed = self._session.glance, time.monotonic()
         nodes = await glance(kinds.NODE, Node, "there is no topology to show")
         self._nodes = nodes or self._nodes
         if nodes:
             loss = "domains are those of well-known node labels"
             self._bindings = await glance(kinds.BINDING, ClusterTopologyBinding, loss) or []
-        if nodes and topology:
+        if nodes and self._options.topology:
             bound = other_than("spec.nodeName", "")
             loss = "GPUs that other pods have look free"
             self._bound_pods = await glance(kinds.POD, Pod, loss, fields=bound)
@@ -128,7 +123,7 @@ class _Status:
     def _picture(self, feed: Feed, rows: int) -> list[Line]:
         most, width = None if self._options.unfold else rows, self._terminal.width
         if self._options.topology:
-            return floor.draw(self._floor(feed), self._session.namespace, width, most)
+            return topology.draw(self._floor(feed), self._session.namespace, width, most)
         empty = lines.prose(f"Waiting for a PodCliqueSet in {self._session.where}.", width)
         return tree.draw(self._outlines(feed), width, most) or empty
 
@@ -142,7 +137,7 @@ class _Status:
 
     def _json(self, feed: Feed) -> dict[str, object]:
         if self._options.topology:
-            return {"topology": floor.as_json(self._floor(feed))}
+            return {"topology": topology.as_json(self._floor(feed))}
         return {"sets": [tree.as_json(*each) for each in self._outlines(feed)]}
 
     def _outlines(self, feed: Feed) -> list[tree.Outlined]:

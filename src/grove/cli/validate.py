@@ -13,17 +13,15 @@ from grove.api.crds import DEFINITIONS
 from grove.api.kinds import Kind
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.text import printable
+from grove.cli import CommandError
 from grove.cli.config import EVERY_FEATURE, load_config, load_environment
-from grove.cli.exits import CommandError
-from grove.cli.manifests.documents import Remark, objects_in
-from grove.cli.manifests.files import read_all
-from grove.cli.manifests.nodes import Node
+from grove.cli.manifests import Node, Remark, objects_in, read_all
+from grove.offline import validation
 from grove.plan.environment import Environment
 from grove.plan.facts import Facts
 from grove.plan.intent import Intent
 from grove.plan.problems import Problem
 from grove.plan.status.conditions import count
-from grove.webhooks import offline
 
 _VERSIONS = {
     each.kind.kind: [f"{each.kind.group}/{version}" for version in each.versions]
@@ -115,7 +113,7 @@ def with_bindings_in(found: Found, environment: Environment) -> Environment:
     bindings = dict(environment.facts.bindings)
     for _, each in found:
         if isinstance(each, Node) and _is_binding(each):
-            bindings |= offline.judge_binding(each.value, environment)[1]
+            bindings |= validation.judge_binding(each.value, environment)[1]
     return replace(environment, facts=replace(environment.facts, bindings=bindings))
 
 
@@ -131,8 +129,10 @@ def located(file: str, node: Node, problems: Iterable[Problem]) -> list[Finding]
 
 def _judge(node: Node, report: Report) -> list[Problem]:
     if not is_set(node):
-        return offline.judge_binding(node.value, report.environment)[0] if _is_binding(node) else []
-    problems, admitted = offline.judge(node.value, report.environment)
+        return (
+            validation.judge_binding(node.value, report.environment)[0] if _is_binding(node) else []
+        )
+    problems, admitted = validation.judge(node.value, report.environment)
     report.admitted += filter(None, [admitted])
     return problems
 

@@ -14,7 +14,7 @@ import yaml
 
 from grove.api.config import SchedulerName
 from grove.sandbox.processes import Process, ProcessGroup
-from grove.webhooks import pki
+from grove.webhooks.certs import pki
 
 ADMIN, OPERATOR = "admin", "grove-operator"
 _CONTROLLER_MANAGER = "system:kube-controller-manager"

@@ -1,6 +1,7 @@
 """The objects that tell an API server when to call Grove."""
 
 import json
+import secrets
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
@@ -166,3 +167,16 @@ def _rule(kind: Kind, *operations: str) -> Manifest:
         "operations": list(operations),
         "scope": "Cluster" if kind == kinds.BINDING else "Namespaced",
     }
+
+
+def new_token() -> str:
+    """Returns a random last segment for a webhook's path, which only the API server should know.
+
+    Responses reveal what exists in the cluster, and by default an API server presents no
+    credentials to a webhook. The token is known only to readers of the webhook configurations.
+    """
+    return secrets.token_hex(16)
+
+
+def lacks_token(path: str) -> bool:
+    return path in ("", *(hook.path for hook in HOOKS))

@@ -1,18 +1,43 @@
 """Serves admission handlers over HTTPS. Whatever a request holds, the server carries on."""
 
 import asyncio
+import secrets
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from pathlib import Path
 
 import structlog
 from aiohttp import web
+from prometheus_client import Counter, Gauge, Histogram
 
+from grove.api.config import OperatorConfiguration
+from grove.runtime.client import Client
 from grove.runtime.errors import ClientError
 from grove.runtime.listeners import ListenError, listening
-from grove.webhooks import WebhookError, metrics, protocol
+from grove.runtime.manager import Manager
+from grove.runtime.metrics import SECONDS
+from grove.runtime.objects import Key
+from grove.webhooks import WebhookError, protocol
+from grove.webhooks.admission import Cluster
+from grove.webhooks.admission.access import Access
+from grove.webhooks.admission.authorizer import ALWAYS_EXEMPT, Authorizer, own_user_name
+from grove.webhooks.admission.bindings import BindingAdmission
+from grove.webhooks.admission.dry_run import DryRun
+from grove.webhooks.admission.sets import SetAdmission
+from grove.webhooks.certs import tls
+from grove.webhooks.certs.rotation import Rotation
+from grove.webhooks.configurations import (
+    AUTHORIZER,
+    BINDINGS,
+    DEFAULTING,
+    VALIDATION,
+    Hook,
+    new_token,
+)
 from grove.webhooks.protocol import Answer, Malformed, Request
+from grove.webhooks.registration import Endpoint, registered
 
 log = structlog.get_logger()
 
@@ -22,13 +47,30 @@ MAX_BODY = 7 * 1024 * 1024
 """Two objects of the API server's largest size, and the envelope."""
 _DRAIN_SECONDS = 1
 
+# The metrics have controller-runtime's names.
+REQUESTS = Counter(
+    "controller_runtime_webhook_requests_total",
+    "Admission requests, by HTTP status. A refusal is answered with 200.",
+    ["webhook", "code"],
+)
+LATENCY = Histogram(
+    "controller_runtime_webhook_latency_seconds",
+    "How long an admission request takes.",
+    ["webhook"],
+    buckets=SECONDS,
+)
+IN_FLIGHT = Gauge(
+    "controller_runtime_webhook_requests_in_flight", "Admission requests under way.", ["webhook"]
+)
+PANICS = Counter("controller_runtime_webhook_panics_total", "Admission requests that crashed.")
+
 
 @asynccontextmanager
 async def serving(
     handlers: Mapping[str, Handler],
     address: str,
     port: int,
-    tls: ssl.SSLContext,
+    context: ssl.SSLContext,
     *,
     is_configured: Callable[[str], bool],
     replicated: bool = False,
@@ -42,11 +84,11 @@ async def serving(
 
     async def respond(path: str, http: web.Request) -> web.Response:
         if not is_configured(http.path):
-            metrics.REQUESTS.labels(path, 403).inc()
+            REQUESTS.labels(path, 403).inc()
             return _unanswerable(403, "Forbidden", "call the path in the webhook configuration")
-        with metrics.IN_FLIGHT.labels(path).track_inprogress(), metrics.LATENCY.labels(path).time():
+        with IN_FLIGHT.labels(path).track_inprogress(), LATENCY.labels(path).time():
             response = await _respond(handlers[path], http)
-        metrics.REQUESTS.labels(path, response.status).inc()
+        REQUESTS.labels(path, response.status).inc()
         if draining:
             response.force_close()
         return response
@@ -63,10 +105,10 @@ async def serving(
     for path in handlers:
         app.router.add_post(path, partial(respond, path))
         app.router.add_post(path + "/{token}", partial(respond, path))
-        metrics.REQUESTS.labels(path, 200)
-        metrics.LATENCY.labels(path)
+        REQUESTS.labels(path, 200)
+        LATENCY.labels(path)
     try:
-        async with listening(app, address, port, tls, shared=replicated) as site:
+        async with listening(app, address, port, context, shared=replicated) as site:
             yield drain
     except ListenError as error:
         raise WebhookError(
@@ -103,7 +145,7 @@ async def _answer(handler: Handler, request: Request) -> Answer:
         answer = protocol.refused(500, "InternalError", f"Grove cannot decide now: {error}")
     except Exception:
         log.exception("Admission crashed", **about)
-        metrics.PANICS.inc()
+        PANICS.inc()
         return protocol.refused(500, "InternalError", "Grove failed; see the operator's log")
     if answer.refusal is not None:
         log.debug("Refused", **about, reason=answer.refusal["message"][:1000])
@@ -117,3 +159,110 @@ def _unanswerable(code: int, reason: str, message: str) -> web.Response:
 
 def _response(answer: Answer, uid: str, status: int = 200) -> web.Response:
     return web.Response(status=status, body=answer.encode(uid), content_type="application/json")
+
+
+class Admission:
+    """It is reached at `endpoint`, which it registers, or else through someone else's Service."""
+
+    def __init__(
+        self,
+        config: OperatorConfiguration,
+        endpoint: Endpoint | None,
+        namespace: str,
+        client: Client,
+        cluster: Cluster,
+    ) -> None:
+        self._config = config
+        self._listener = listener = config.server.webhooks
+        self._endpoint = endpoint
+        self._client = client
+        self._cluster = cluster
+        self._rotation = None
+        manual = listener.cert_provision_mode == "manual"
+        if endpoint is None and not manual and namespace:
+            keys = Key(namespace, listener.secret_name), Key(namespace, listener.service_name)
+            self._rotation = Rotation(client, *keys, config.network.cluster_domain)
+        self.is_wanted = endpoint is not None or manual or self._rotation is not None
+        self._serving = False
+        self._token = new_token()  # For the configurations that it registers itself.
+
+    @property
+    def why_unready(self) -> str | None:
+        if self._rotation is not None and not self._rotation.ready.is_set():
+            return "there is no certificate yet"
+        return "admission is not served yet" if self.is_wanted and not self._serving else None
+
+    def join(self, manager: Manager, stop: asyncio.Event) -> None:
+        async def serve() -> None:
+            # Verdicts rest on the caches. A standby that registered itself would judge sets by a
+            # configuration that is not in effect, and replace the leader's registration.
+            await (manager.synced if self._endpoint is None else manager.started).wait()
+            await self._serve(stop)
+
+        if self.is_wanted:
+            manager.services["the admission server"] = serve
+        if self._rotation is not None:
+            manager.services["the certificates controller"] = self._rotation.controller.run
+            for name, informer in self._rotation.informers.items():
+                manager.services[f"the watch of {name}"] = informer.run
+
+    async def _serve(self, stop: asyncio.Event) -> None:
+        endpoint, listener = self._endpoint, self._listener
+        hooks, exempt = await self._hooks()
+        handlers = {hook.path: handler for hook, handler in hooks.items()}
+        async with AsyncExitStack() as stack:
+            if endpoint is None:
+                address, port, context = listener.bind_address, listener.port, await self._tls()
+            else:
+                address, port = listener.bind_address or endpoint.bind_address, endpoint.port
+                context, ca = tls.self_signed(endpoint.host)
+            server = serving(
+                handlers,
+                address,
+                port,
+                context,
+                is_configured=self._is_configured,
+                replicated=endpoint is None,
+            )
+            drain = await stack.enter_async_context(server)
+            if endpoint is not None:
+                await stack.enter_async_context(
+                    registered(self._client, endpoint, self._token, ca, hooks, exempt)
+                )
+            log.info("Serving admission", port=port, paths=list(handlers))
+            self._serving = True
+            try:
+                await asyncio.Future()
+            finally:
+                if stop.is_set() and endpoint is None:
+                    await drain()
+
+    def _is_configured(self, path: str) -> bool:
+        """In manual mode the configurations are out of the operator's reach, and have no token."""
+        if self._endpoint is not None:
+            return secrets.compare_digest(path.rpartition("/")[2].encode(), self._token.encode())
+        return self._rotation is None or self._rotation.is_configured(path)
+
+    async def _tls(self) -> ssl.SSLContext:
+        if self._rotation is None:
+            return tls.from_folder(Path(self._listener.server_cert_dir))
+        await self._rotation.ready.wait()
+        return tls.following(self._rotation.current, "auto")
+
+    async def _hooks(self) -> tuple[dict[Hook, Handler], list[str]]:
+        """With the users whom the authorizer lets through."""
+        client, authorizer = self._client, self._config.authorizer
+        sets = SetAdmission(self._cluster, DryRun(client), Access(client))
+        hooks: dict[Hook, Handler] = {
+            DEFAULTING: sets.default,
+            VALIDATION: sets.validate,
+            BINDINGS: BindingAdmission(self._cluster).validate,
+        }
+        if not authorizer.enabled:
+            return hooks, []
+        try:
+            user = await own_user_name(client)
+        except ClientError as error:
+            raise WebhookError(f"the authorizer must know the operator's user: {error}") from error
+        exempt = [user, *ALWAYS_EXEMPT, *authorizer.exempt_service_account_user_names]
+        return hooks | {AUTHORIZER: Authorizer(client, exempt).authorize}, exempt

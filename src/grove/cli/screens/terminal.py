@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.text import Text
 
 from grove.api.text import printable
-from grove.cli.exits import CommandError
+from grove.cli import CommandError
 from grove.cli.screens.lines import WARY, Line, prose
 
 JSON_VERSION = 1

@@ -17,7 +17,7 @@ from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.objects import Json
-from grove.webhooks import builtin_schemas, schemas
+from grove.webhooks.admission import builtin_schemas, schemas
 from grove.webhooks.configurations import TIMEOUT_SECONDS
 
 _PATIENCE = TIMEOUT_SECONDS / 2

@@ -25,8 +25,8 @@ from grove.runtime.controller import Controller, Outdated, Requeue
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Json, Key
 from grove.runtime.store import Change
-from grove.webhooks import certificates, renewal, tokens
-from grove.webhooks.configurations import CERTIFICATE_COMPONENT, HOOKS, Hook
+from grove.webhooks.certs import pki, tls
+from grove.webhooks.configurations import CERTIFICATE_COMPONENT, HOOKS, Hook, lacks_token, new_token
 
 log = structlog.get_logger()
 
@@ -71,7 +71,7 @@ class _Tenure(NamedTuple):
 class Rotation:
     def __init__(self, client: Client, secret: Key, service: Key, cluster_domain: str) -> None:
         self._secret, self._service = secret, service
-        self._hosts = renewal.service_names(service.name, service.namespace, cluster_domain)
+        self._hosts = pki.service_names(service.name, service.namespace, cluster_domain)
         self._secrets: Api[Json] = Api(client, kinds.SECRET, dict)
         self._services = Api(client, kinds.SERVICE, Builtin)
         # One watch for each name, so that the rights can be limited to those names.
@@ -97,16 +97,16 @@ class Rotation:
         for informer in self._configurations:
             informer.subscribe(self._note_paths)
         self.ready = asyncio.Event()
-        self._pair: certificates.Pair | None = None
+        self._pair: tls.Pair | None = None
         self._published: _Tenure | None = None
         self._served: _Tenure | None = None
 
-    def current(self) -> certificates.Pair:
+    def current(self) -> tls.Pair:
         assert self._pair is not None, "wait until it is ready"
         return self._pair
 
     def is_configured(self, path: str) -> bool:
-        if tokens.lacks_token(path):
+        if lacks_token(path):
             return any(path == each.path for t in self._targets() for each in t.webhooks.values())
         return path in self._paths
 
@@ -122,7 +122,7 @@ class Rotation:
         targets = self._targets()
         try:
             renewed = await self._renew(targets)
-            await self._publish(targets, renewed.data[renewal.BUNDLE])
+            await self._publish(targets, renewed.data[pki.BUNDLE])
         except (errors.AlreadyExists, errors.Conflict):
             raise Outdated from None
         wait, upgrading = self._serve(renewed), self._until_upgraded()
@@ -138,7 +138,7 @@ class Rotation:
             for each in informer
         ]
 
-    async def _renew(self, targets: Sequence[_Target]) -> renewal.Renewal:
+    async def _renew(self, targets: Sequence[_Target]) -> pki.Renewal:
         try:
             secret = await self._secrets.get(self._secret)
         except errors.NotFound:
@@ -146,7 +146,7 @@ class Rotation:
         stored = {
             name: base64.b64decode(text or "") for name, text in secret.get("data", {}).items()
         }
-        renewed = renewal.renew(
+        renewed = pki.renew(
             stored,
             self._hosts,
             datetime.now(UTC),
@@ -187,11 +187,11 @@ class Rotation:
     def _client_config_patch(self, hook: Hook, webhook: _Webhook, bundle: bytes) -> Manifest:
         patch: Manifest = {} if webhook.bundle == bundle else {"caBundle": _text(bundle)}
         in_use = webhook.path and webhook.bundle and self._until_upgraded() > 0
-        if tokens.lacks_token(webhook.path) and not in_use:
-            patch["service"] = {"path": f"{hook.path}/{tokens.new_token()}"}
+        if lacks_token(webhook.path) and not in_use:
+            patch["service"] = {"path": f"{hook.path}/{new_token()}"}
         return patch
 
-    def _serve(self, renewed: renewal.Renewal) -> float:
+    def _serve(self, renewed: pki.Renewal) -> float:
         """Switch to the Secret's pair once that is safe. Returns when to look again."""
         authority = renewed.authority
         if self._published is None or self._published.authority != authority:
@@ -201,9 +201,9 @@ class Rotation:
             if can_wait and (wait := _SETTLE_SECONDS - self._published.age) > 0:
                 return wait
             self._served = _Tenure(authority, time.monotonic())
-        files = renewed.data[renewal.CERTIFICATE], renewed.data[renewal.KEY]
+        files = renewed.data[pki.CERTIFICATE], renewed.data[pki.KEY]
         if self._pair is None or self._pair.certificate != files[0]:
-            self._pair = certificates.load(*files)
+            self._pair = tls.load(*files)
         self.ready.set()
         until_retirement = _RETIRE_SECONDS - self._served.age
         return until_retirement if until_retirement > 0 else _CHECK_SECONDS

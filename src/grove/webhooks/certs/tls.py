@@ -9,13 +9,25 @@ from typing import NamedTuple
 
 import structlog
 from cryptography import x509
+from prometheus_client import Counter, Gauge
 
-from grove.webhooks import WebhookError, metrics, pki
-from grove.webhooks.renewal import CERTIFICATE, KEY
+from grove.webhooks import WebhookError
+from grove.webhooks.certs import pki
+from grove.webhooks.certs.pki import CERTIFICATE, KEY
 
 log = structlog.get_logger()
 
 _FILES = (CERTIFICATE, KEY)
+
+CERTIFICATE_READS = Counter("certwatcher_read_certificate_total", "Attempts to load a certificate.")
+CERTIFICATE_ERRORS = Counter(
+    "certwatcher_read_certificate_errors_total", "Attempts to load a certificate that failed."
+)
+CERTIFICATE_EXPIRY = Gauge(
+    "grove_webhook_certificate_expiry_timestamp_seconds",
+    "When the certificate that this replica serves expires.",
+    ["mode"],
+)
 
 
 class Pair(NamedTuple):
@@ -26,10 +38,10 @@ class Pair(NamedTuple):
 
 def load(certificate: bytes, key: bytes) -> Pair:
     """Into a new context, since a bad pair would ruin one in use. Raises OSError or ValueError."""
-    metrics.CERTIFICATE_READS.inc()
+    CERTIFICATE_READS.inc()
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     with (
-        metrics.CERTIFICATE_ERRORS.count_exceptions(),
+        CERTIFICATE_ERRORS.count_exceptions(),
         tempfile.NamedTemporaryFile(buffering=0) as file,  # The ssl module reads only files.
     ):
         file.write(certificate + b"\n" + key)
@@ -49,7 +61,7 @@ def following(current: Callable[[], Pair], mode: str) -> ssl.SSLContext:
     def expiry() -> float:
         return current().expires.timestamp()
 
-    metrics.CERTIFICATE_EXPIRY.labels(mode).set_function(expiry)
+    CERTIFICATE_EXPIRY.labels(mode).set_function(expiry)
     listening = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     listening.sni_callback = choose
     return listening

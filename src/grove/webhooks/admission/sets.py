@@ -18,10 +18,9 @@ from grove.plan.restarts import effective_template
 from grove.plan.topology.constraints import binding_of, constraints_of
 from grove.plan.validation import Verdict, review
 from grove.plan.validation.topology import old_spellings
-from grove.webhooks import reading
-from grove.webhooks.access import Access
-from grove.webhooks.cluster import Cluster
-from grove.webhooks.dry_run import DryRun
+from grove.webhooks.admission import Cluster, reading
+from grove.webhooks.admission.access import Access
+from grove.webhooks.admission.dry_run import DryRun
 from grove.webhooks.protocol import Answer, Malformed, Request, invalid
 
 

@@ -10,9 +10,8 @@ from grove.api import kinds, labels
 from grove.api.core import Builtin
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta
-from grove.cli.cluster.feed import EVERYTHING, Feed, Needs
-from grove.cli.cluster.session import Forbidden, Session
-from grove.cli.exits import CommandError
+from grove.cli import CommandError
+from grove.cli.cluster import EVERYTHING, Feed, Forbidden, Needs, Session
 
 _SHORT_NAMES = {
     kinds.SET: "pcs",

@@ -13,7 +13,7 @@ from grove.plan.problems import Problem
 from grove.plan.validation import bindings, bounded, review, size
 from grove.plan.validation.naming import SUBDOMAIN_RULE, is_subdomain
 from grove.plan.writes import merged
-from grove.webhooks import builtin_schemas, reading, schemas
+from grove.webhooks.admission import builtin_schemas, reading, schemas
 
 
 class Judgement(NamedTuple):

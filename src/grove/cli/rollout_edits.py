@@ -8,10 +8,10 @@ from typing import NamedTuple
 from grove.api import kinds, labels
 from grove.api.base import Manifest
 from grove.api.podcliqueset import UpdateStrategy, UpdateType
-from grove.cli.cluster import Target, lookup
-from grove.cli.cluster.session import Session, run
-from grove.cli.exits import CommandError
-from grove.cli.rollout.history import numbered
+from grove.cli import CommandError, lookup
+from grove.cli.cluster import Session, run
+from grove.cli.flags import Target
+from grove.cli.rollout import numbered
 from grove.cli.screens.terminal import Terminal, warn
 from grove.insight import history
 from grove.insight.progress import refusal_of

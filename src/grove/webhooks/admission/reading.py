@@ -12,7 +12,7 @@ from grove.plan import paths
 from grove.plan.defaults import without_nulls
 from grove.plan.problems import Problem
 from grove.plan.validation import size
-from grove.webhooks import builtin_schemas, schemas
+from grove.webhooks.admission import builtin_schemas, schemas
 
 _RANDOM_SUFFIX = "xxxxx"
 

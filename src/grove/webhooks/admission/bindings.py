@@ -7,7 +7,7 @@ from grove.api.base import Manifest
 from grove.api.config_file import describe_errors
 from grove.api.topology import BindingSpec
 from grove.plan.validation import bindings, bounded
-from grove.webhooks.cluster import Cluster
+from grove.webhooks.admission import Cluster
 from grove.webhooks.protocol import Answer, Malformed, Request, invalid
 
 

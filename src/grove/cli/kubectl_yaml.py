@@ -1,10 +1,16 @@
-"""What an unquoted YAML scalar means to kubectl, whose dialect is neither YAML 1.1 nor 1.2.
+"""kubectl's dialect of YAML, which is neither 1.1 nor 1.2: its scalars, and a writer for it.
 
 `y` and `no` are booleans and `010` is 8, but `12:30` and `2030-01-01` stay text.
 """
 
 import math
 import re
+from collections.abc import Iterable
+from typing import BinaryIO
+
+import yaml
+
+from grove.api.base import Manifest
 
 Scalar = str | int | float | bool | None
 
@@ -47,3 +53,37 @@ def number(value: float) -> int | float:
 
 def as_key(value: Scalar) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+_UNFOLDED = 2**16
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
+    """Also quote what only kubectl would take for something else, such as `y` or `1e3`."""
+    try:
+        plain = resolve(text) == text
+    except ValueError:
+        plain = False
+    style = "|" if "\n" in text else None if plain else '"'
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _represent_text)
+
+
+def write_yaml(objects: Iterable[Manifest], out: BinaryIO, *, only_ascii: bool = False) -> None:
+    yaml.dump_all(
+        objects,
+        out,
+        _Dumper,
+        encoding="utf-8",
+        allow_unicode=not only_ascii,
+        explicit_start=True,
+        sort_keys=False,
+        width=_UNFOLDED,
+    )

@@ -1,1 +1,0 @@
-"""`grove rollout`."""
