@@ -8,6 +8,7 @@ import pytest
 from grove import __version__
 from grove.api import kinds
 from grove.runtime.objects import Key
+from grove.runtime.selector import Selector
 from grove.sandbox.kubelet import HOLD
 from tests.support.manifests import (
     EVERY_SCHEDULER,
@@ -175,7 +176,7 @@ async def test_pods_keep_their_labels_and_fields_and_find_their_peers_and_ranks(
             "default",
         )
     selector = (await ns.get(kinds.SERVICE, "app-0"))["spec"]["selector"]
-    assert len(await ns.list(kinds.POD, labels=selector)) == len(pods)
+    assert len(await ns.list(kinds.POD, labels=Selector(selector))) == len(pods)
 
 
 async def test_owner_references_lead_from_a_member_to_the_set(ns):

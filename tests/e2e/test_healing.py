@@ -165,7 +165,7 @@ async def test_the_operator_watches_only_its_own_pods_and_no_resource_claims(ns,
     of_pods = [url for url in reads if "/pods?" in url]
     assert of_pods
     selectors = {parse_qs(urlsplit(url).query)["labelSelector"][0] for url in of_pods}
-    mislabelled = f"{labels.CLIQUE} ,{labels.MANAGED_BY}!={labels.OPERATOR}"
+    mislabelled = f"{labels.CLIQUE},{labels.MANAGED_BY}!={labels.OPERATOR}"
     assert selectors == {labels.selector(labels.MANAGED), mislabelled}
     assert not [url for url in reads if "resource.k8s.io" in url]
     operator.kill()

@@ -14,6 +14,7 @@ from grove.runtime.informer import Informer
 from grove.runtime.manager import Manager, ManagerError
 from grove.runtime.objects import Key
 from grove.runtime.optional import Availability, OptionalInformer
+from grove.runtime.selector import Selector
 from grove.sandbox import stand_ins
 from tests.support.namespace import CONFIG_MAP
 from tests.support.proxy import Fault
@@ -24,7 +25,7 @@ EXPIRED = json.dumps({"type": "ERROR", "object": {"kind": "Status", "code": 410}
 
 @pytest.fixture
 async def informer(proxied_client, proxy, ns):
-    informer = Informer(Api(proxied_client, CONFIG_MAP, Builtin), {"test": ns.name})
+    informer = Informer(Api(proxied_client, CONFIG_MAP, Builtin), Selector({"test": ns.name}))
     async with running(informer.run()):
         await eventually(lambda: proxy.count("WATCH") == 1)
         yield informer
@@ -49,7 +50,7 @@ async def test_it_follows_objects_into_and_out_of_its_selector(informer, ns):
 async def test_a_listing_from_the_servers_cache_is_caught_up_by_the_watch(
     proxied_client, proxy, ns
 ):
-    informer = Informer(Api(proxied_client, CONFIG_MAP, Builtin), {"test": ns.name})
+    informer = Informer(Api(proxied_client, CONFIG_MAP, Builtin), Selector({"test": ns.name}))
     await ns.api(CONFIG_MAP).create(selected(ns, "before"))
     await informer.fill(may_lag=True)
     await ns.api(CONFIG_MAP).create(selected(ns, "between"))

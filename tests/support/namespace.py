@@ -13,6 +13,7 @@ from grove.runtime.errors import NotFound
 from grove.runtime.informer import Informer
 from grove.runtime.manager import Manager
 from grove.runtime.objects import ApiResource, Key
+from grove.runtime.selector import Selector
 from grove.sandbox import SandboxError
 from grove.sandbox.kubelet import HOLD
 from tests.support.audit import Audit
@@ -164,7 +165,7 @@ class Namespace:
 
     async def pods(self):
         """Pods that are not terminating, by hostname. No two may share one."""
-        pods = (await self.list(kinds.POD, labels=labels.MANAGED)).values()
+        pods = (await self.list(kinds.POD, labels=Selector(labels.MANAGED))).values()
         present = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
         by_hostname = {pod["spec"]["hostname"]: pod for pod in present}
         assert len(by_hostname) == len(present), "two pods share a hostname"
@@ -257,7 +258,7 @@ class Namespace:
 
     async def event(self, reason):
         async def check():
-            events = await self.list(EVENT, fields={"reason": reason})
+            events = await self.list(EVENT, fields=Selector({"reason": reason}))
             assert events, f"no Event {reason}"
             return next(iter(events.values()))
 

@@ -22,6 +22,7 @@ from grove.runtime.client import Client
 from grove.runtime.codec import Bookmark
 from grove.runtime.credentials import Credentials
 from grove.runtime.objects import Key
+from grove.runtime.selector import Selector
 from hack.bench.scale.recording import KINDS, replay
 from hack.bench.stage import NAMESPACE
 
@@ -61,7 +62,7 @@ class Floor:
         version = await self._pods.latest_version()
         print(READY, flush=True)
         while True:  # The server ends a watch after some minutes.
-            async for event in self._pods.watch(version, labels=labels.MANAGED):
+            async for event in self._pods.watch(version, labels=Selector(labels.MANAGED)):
                 if isinstance(event, Bookmark):
                     version = event.resource_version
                     continue

@@ -16,6 +16,7 @@ from grove.runtime.credentials import Credentials
 from grove.runtime.errors import ClientError
 from grove.runtime.informer import Informer
 from grove.runtime.lease import LEASES
+from grove.runtime.selector import named
 from grove.sandbox.cluster import Sandbox
 from hack.bench.scale.waits import Span, Wait, divide
 from tests.support.audit import Audit, times_of
@@ -114,8 +115,7 @@ async def open_probes(sandbox: Sandbox) -> AsyncIterator[Probes]:
     await namespace.deploy(pcs(clique("worker", 2), replicas=10))
     async with Client(Credentials(sandbox.kubeconfig), "probes") as client:
         pods = Informer(Api(client, kinds.POD, Pod), namespace=_NAMESPACE)
-        named = {"metadata.name": LeaderElection().resource_name}
-        lease = Informer(Api(client, LEASES, Builtin), fields=named)
+        lease = Informer(Api(client, LEASES, Builtin), fields=named(LeaderElection().resource_name))
         async with running(pods.run()), running(lease.run()):
             await eventually(lambda: any(pods) and any(lease))
             yield Probes(client, pods, lease, Audit(sandbox))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from grove.api import kinds, labels
 from grove.runtime.objects import Key
+from grove.runtime.selector import Selector
 from grove.sandbox.control_plane import OPERATOR
 from hack.bench.scale import floor
 from hack.bench.scale.probes import Probed, open_probes
@@ -143,7 +144,7 @@ async def _check_statuses(stage: Stage) -> None:
 
 async def _check_nothing_is_left(stage: Stage) -> None:
     for kind in (kinds.SERVICE, kinds.GROUP, kinds.CLIQUE, kinds.GANG):
-        if left := (await stage.api(kind).list(NAMESPACE, labels=labels.MANAGED)).items:
+        if left := (await stage.api(kind).list(NAMESPACE, labels=Selector(labels.MANAGED))).items:
             sys.exit(f"{len(left)} {kind.plural} are left at zero")
 
 

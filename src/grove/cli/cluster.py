@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar
 
 import uvloop
@@ -22,11 +22,12 @@ from grove.cli import KUBECONFIG_ADVICE, CommandError
 from grove.cli.flags import Target
 from grove.insight.snapshot import Snapshot, grouped
 from grove.runtime import errors, logs
-from grove.runtime.api import Api, lacking, one_of
+from grove.runtime.api import Api
 from grove.runtime.client import Client, Limits
 from grove.runtime.credentials import Credentials
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Json, Key, key_of
+from grove.runtime.selector import MATCH_ALL, Selector, named
 
 T = TypeVar("T")
 ObjectT = TypeVar("ObjectT", bound=Object)
@@ -71,8 +72,8 @@ class Session:
         model: type[T],
         loss: str | None,
         namespace: str = "",
-        labels: Mapping[str, str] | None = None,
-        fields: Mapping[str, str] | None = None,
+        labels: Selector = MATCH_ALL,
+        fields: Selector = MATCH_ALL,
     ) -> list[T] | None:
         """Lists what the command can do without. If that fails, it warns of the `loss`."""
         try:
@@ -86,7 +87,7 @@ class Session:
     async def stored_set(self, name: str) -> Json:
         """Whole, as no model has it. By a list, so that one verb is enough for every command."""
         api: Api[Json] = Api(self.client, kinds.SET, dict)
-        for stored in (await api.list(self.namespace, fields={"metadata.name": name})).items:
+        for stored in (await api.list(self.namespace, fields=named(name))).items:
             return stored
         raise CommandError(f"{name} has just been deleted")
 
@@ -160,26 +161,27 @@ class Feed:
     ) -> None:
         self._session, self._needs = session, needs
         self._informers: dict[Kind, Informer[Any]] = {}
-        self._own = own = labels.of_set(name) if name else labels.MANAGED
-        named = {"metadata.name": name} if name else None
-        self.sets = self._add(kinds.SET, PodCliqueSet, None, named)
+        self._own = own = Selector(labels.of_set(name) if name else labels.MANAGED)
+        self.sets = self._add(
+            kinds.SET, PodCliqueSet, MATCH_ALL, named(name) if name else MATCH_ALL
+        )
         self._pods = self._add(kinds.POD, Pod, own)
         self._cliques = self._add(kinds.CLIQUE, PodClique, own)
-        gangs = own if needs.every_gang else own | lacking(labels.SET_REPLICA)
+        gangs = own if needs.every_gang else own.does_not_exist(labels.SET_REPLICA)
         self._gangs = self._add(kinds.GANG, PodGang, gangs)
         self._groups = self._add(kinds.GROUP, PodCliqueScalingGroup, own)
-        revisions = own | {labels.COMPONENT: labels.REVISION_COMPONENT}
+        revisions = own.equal({labels.COMPONENT: labels.REVISION_COMPONENT})
         self._revisions = self._add(kinds.REVISION, Revision, revisions)
 
     def _add(
         self,
         kind: Kind,
         model: type[ObjectT],
-        selector: Mapping[str, str] | None,
-        fields: Mapping[str, str] | None = None,
+        own: Selector,
+        fields: Selector = MATCH_ALL,
     ) -> Informer[ObjectT]:
         api = Api(self._session.client, kind, model)
-        self._informers[kind] = Informer(api, selector, fields, self._session.namespace)
+        self._informers[kind] = Informer(api, own, fields, self._session.namespace)
         return self._informers[kind]
 
     async def fill(self) -> None:
@@ -207,9 +209,9 @@ class Feed:
         """By set, at least those of its replicas with these numbers."""
         gangs = list(self._gangs)
         if replicas:
-            selector = self._own | one_of(labels.SET_REPLICA, sorted(replicas))
+            wanted = self._own.one_of(labels.SET_REPLICA, sorted(replicas))
             api, namespace = self._gangs.api, self._session.namespace
-            gangs += (await api.list(namespace, labels=selector, may_lag=True)).items
+            gangs += (await api.list(namespace, labels=wanted, may_lag=True)).items
         return grouped(gangs, set_of)
 
     def snapshots(self) -> list[Snapshot]:

@@ -15,6 +15,7 @@ from grove.cli.flags import Target
 from grove.insight.history import components_of
 from grove.runtime.credentials import Credentials
 from grove.runtime.errors import CredentialsError
+from grove.runtime.selector import named
 
 _PATIENCE_SECONDS = 3
 
@@ -29,8 +30,10 @@ def sets(context: typer.Context) -> list[str]:
 
 def components(context: typer.Context) -> list[str]:
     async def read(session: Session) -> list[str]:
-        named = {"metadata.name": lookup.parse(context.params.get("name") or "")[1]}
-        found = await session.glance(kinds.SET, PodCliqueSet, None, session.namespace, None, named)
+        fields = named(lookup.parse(context.params.get("name") or "")[1])
+        found = await session.glance(
+            kinds.SET, PodCliqueSet, None, session.namespace, fields=fields
+        )
         return [name for pcs in found or () for name in components_of(pcs)]
 
     return _ask(context, read)

@@ -27,6 +27,7 @@ from grove.insight.snapshot import Snapshot
 from grove.plan.facts import Facts
 from grove.plan.status.conditions import count
 from grove.runtime.lease import LEASES
+from grove.runtime.selector import Selector, named
 
 _LEASE = Kind(*LEASES)
 _PATIENCE_SECONDS, _POLL_SECONDS = 5, 0.5
@@ -86,7 +87,7 @@ async def _attended(session: Session, feed: Feed) -> tuple[Snapshot, Term | None
     """Whether the set seems to have no operator. One that is merely a moment behind gets time."""
     first = snapshot = _only(feed)
     loss = "a stopped operator shows only once it leaves work undone"
-    lease = {"metadata.name": LEASE_NAME}
+    lease = named(LEASE_NAME)
     leases = await session.glance(_LEASE, Builtin, loss, fields=lease)
     first_term = term = attendance.last_term(leases or (), snapshot)
     deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -124,7 +125,9 @@ async def _evidence(session: Session, snapshot: Snapshot) -> Evidence:
         queues[kind], made[name] = {each.metadata.name: each for each in found}, []
         loss, own = "gangs are taken to be in the set's queue", labels.of_set(snapshot.name)
         for written in backend.writes:
-            made[name] += await session.glance(written, Builtin, loss, namespace, own) or ()
+            made[name] += (
+                await session.glance(written, Builtin, loss, namespace, Selector(own)) or ()
+            )
 
     templates = None
     unbound = (pod for pod in snapshot.pods if not pod.scheduled)

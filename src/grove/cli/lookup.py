@@ -12,6 +12,7 @@ from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta
 from grove.cli import CommandError
 from grove.cli.cluster import EVERYTHING, Feed, Forbidden, Needs, Session
+from grove.runtime.selector import MATCH_ALL, Selector, named
 
 _SHORT_NAMES = {
     kinds.SET: "pcs",
@@ -104,14 +105,14 @@ def _settle(session: Session, feed: Feed) -> Feed:
 
 async def _find_part(session: Session, kind: Kind | None, name: str) -> Part | None:
     wanted = [each for each in _PARTS if kind in (None, each)] if _NAME.fullmatch(name) else []
-    found = await _parts(session, wanted, labels.MANAGED, {"metadata.name": name})
+    found = await _parts(session, wanted, Selector(labels.MANAGED), named(name))
     if len({each.metadata.namespace for each in found}) > 1:
         raise CommandError(f"several namespaces have {name!r}; choose one with -n")
     return next((each for each in found if labels.PART_OF in each.metadata.labels), None)
 
 
 async def _parts(
-    session: Session, among: list[Kind], selector: dict[str, str], fields: dict[str, str] | None
+    session: Session, among: list[Kind], selector: Selector, fields: Selector
 ) -> list[Part]:
     lists = await asyncio.gather(
         *(session.glance(k, Builtin, None, session.namespace, selector, fields) for k in among)
@@ -143,7 +144,8 @@ async def _not_found(session: Session, noun: str, name: str, among: list[Kind]) 
     candidates = list(here)
     for each in (each for each in here if name.startswith(f"{each}-")):
         candidates += (
-            p.metadata.name for p in await _parts(session, among, labels.of_set(each), None)
+            p.metadata.name
+            for p in await _parts(session, among, Selector(labels.of_set(each)), MATCH_ALL)
         )
     advice = _nearest(name, candidates)
     homes = sorted({each.namespace for each in elsewhere if each.name == name})

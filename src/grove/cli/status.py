@@ -20,9 +20,9 @@ from grove.insight.domains import Address, addresses
 from grove.insight.floor import Area, floor_plan
 from grove.insight.outline import note_gangs, outline
 from grove.plan.topology.constraints import binding_of
-from grove.runtime.api import other_than
 from grove.runtime.errors import TransportError
 from grove.runtime.objects import key_of
+from grove.runtime.selector import Selector
 
 _SURVEY_SECONDS = 30
 """How often a watch lists nodes and other pods again. Watching them all would cost far more."""
@@ -84,7 +84,7 @@ class _Status:
             loss = "domains are those of well-known node labels"
             self._bindings = await glance(kinds.BINDING, ClusterTopologyBinding, loss) or []
         if nodes and self._options.topology:
-            bound = other_than("spec.nodeName", "")
+            bound = Selector().not_equal("spec.nodeName", "")
             loss = "GPUs that other pods have look free"
             self._bound_pods = await glance(kinds.POD, Pod, loss, fields=bound)
 

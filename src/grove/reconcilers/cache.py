@@ -19,11 +19,12 @@ from grove.plan.set_replica import ReplicaObjects
 from grove.plan.status.gang import is_troubled
 from grove.plan.topology.constraints import binding_of
 from grove.reconcilers.stored_set import StoredSet
-from grove.runtime.api import Api, having, other_than
+from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.controller import controller_key
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Key, key_of
+from grove.runtime.selector import Selector
 from grove.runtime.store import Index
 
 controlling_clique = controller_key(kinds.CLIQUE.kind)
@@ -65,22 +66,23 @@ def troubled_set(gang: PodGang) -> Key | None:
 
 class Cache:
     def __init__(self, client: Client) -> None:
+        managed = Selector(labels.MANAGED)
         self.sets = Informer(Api(client, kinds.SET, StoredSet))
         self.groups = Informer(Api(client, kinds.GROUP, PodCliqueScalingGroup))
         self.cliques = Informer(Api(client, kinds.CLIQUE, PodClique))
         self.gangs = Informer(Api(client, kinds.GANG, PodGang))
         # A pod that the cache left out would not hold its index, and would get a twin.
         pods = Api(client, kinds.POD, Pod, dispensable=("spec", "status"))
-        self.pods = Informer(pods, labels.MANAGED)
+        self.pods = Informer(pods, managed)
         self.mislabelled_pods = Informer(
-            pods, having(labels.CLIQUE) | other_than(labels.MANAGED_BY, labels.OPERATOR)
+            pods, Selector().exists(labels.CLIQUE).not_equal(labels.MANAGED_BY, labels.OPERATOR)
         )
         """Pods of cliques whose label `managed-by` was changed, so that `pods` lacks them."""
-        self.services = Informer(Api(client, kinds.SERVICE, Builtin), labels.MANAGED)
-        self.autoscalers = Informer(Api(client, kinds.HPA, Builtin), labels.MANAGED)
+        self.services = Informer(Api(client, kinds.SERVICE, Builtin), managed)
+        self.autoscalers = Informer(Api(client, kinds.HPA, Builtin), managed)
         self.revisions = Informer(
             Api(client, kinds.REVISION, Revision),
-            labels.MANAGED | {labels.COMPONENT: labels.REVISION_COMPONENT},
+            managed.equal({labels.COMPONENT: labels.REVISION_COMPONENT}),
         )
         self.informers: dict[Kind, Informer[Any]] = {
             kinds.SET: self.sets,

@@ -20,6 +20,7 @@ from grove.runtime.client import Client
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Key
 from grove.runtime.optional import Availability, OptionalInformer
+from grove.runtime.selector import Selector, named
 from grove.runtime.store import Change
 
 
@@ -53,7 +54,7 @@ class Surroundings:
     ) -> None:
         self._writes = {backend.name: backend.writes for backend in backends}
         self.written = {
-            kind: OptionalInformer(Api(client, kind, Builtin), labels.MANAGED)
+            kind: OptionalInformer(Api(client, kind, Builtin), Selector(labels.MANAGED))
             for backend in backends
             for kind in backend.writes
         }
@@ -63,7 +64,9 @@ class Surroundings:
             for kind in backend.reads
         }
         self.companions = {
-            feature.kind: OptionalInformer(Api(client, feature.kind, Builtin), labels.MANAGED)
+            feature.kind: OptionalInformer(
+                Api(client, feature.kind, Builtin), Selector(labels.MANAGED)
+            )
             for feature in features
         }
         self._optional: dict[Kind, OptionalInformer[Any]] = {
@@ -73,9 +76,7 @@ class Surroundings:
         }
         # One watch for each name: the CRDs of a whole cluster can take hundreds of megabytes.
         self._definitions = {
-            kind: OptionalInformer(
-                Api(client, kinds.CRD, _Definition), fields={"metadata.name": kind.resource}
-            )
+            kind: OptionalInformer(Api(client, kinds.CRD, _Definition), fields=named(kind.resource))
             for kind in self._optional
             if not kind.built_in
         }

@@ -8,9 +8,10 @@ from grove.api.capacity import ForeignPod, Node
 from grove.api.core import Pod
 from grove.plan.placement.hosts import host_of
 from grove.plan.placement.ledger import Ledger
-from grove.runtime.api import Api, other_than
+from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.optional import Availability, OptionalInformer
+from grove.runtime.selector import Selector
 from grove.runtime.store import Change, Store
 
 
@@ -21,8 +22,8 @@ class Survey:
         self._nodes = OptionalInformer(Api(client, kinds.NODE, Node))
         self._foreign_pods = OptionalInformer(
             Api(client, kinds.POD, ForeignPod),
-            other_than(labels.MANAGED_BY, labels.OPERATOR),
-            other_than("spec.nodeName", "") | other_than("status.phase", "Succeeded"),
+            Selector().not_equal(labels.MANAGED_BY, labels.OPERATOR),
+            Selector().not_equal("spec.nodeName", "").not_equal("status.phase", "Succeeded"),
         )
         self.informers: list[OptionalInformer[Any]] = [self._nodes, self._foreign_pods]
         self._started = False

@@ -177,11 +177,13 @@ class Writer:
         informer = self._informers[write.kind]
         stored = await informer.patch(write.target, write.patch, if_unchanged=write.if_unchanged)
         wanted = write.patch.get("metadata", {}).get("labels", {})
-        recognition.check_labels(wanted, stored.metadata, {*labels.LOCATING, *informer.labels})
+        recognition.check_labels(
+            wanted, stored.metadata, {*labels.LOCATING, *informer.labels.equalities}
+        )
 
     async def _relabel(self, write: Create, stored: ObjectMeta) -> None:
         """Put back the labels by which an object is found, if someone has changed them."""
-        keys = {*labels.LOCATING, *self._informers[write.kind].labels}
+        keys = {*labels.LOCATING, *self._informers[write.kind].labels.equalities}
         wanted = write.manifest["metadata"].get("labels", {})
         if changed := recognition.changed_labels(wanted, stored, keys):
             patch = {"metadata": {"labels": changed}}

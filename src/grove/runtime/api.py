@@ -1,10 +1,9 @@
 """The verbs of the Kubernetes API for one kind, with no cache."""
 
 import random
-from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from contextlib import aclosing
 from enum import StrEnum
-from itertools import starmap
 from typing import Generic, NamedTuple, TypeVar
 
 from grove.runtime import errors, wire
@@ -12,31 +11,11 @@ from grove.runtime.client import Client, Request
 from grove.runtime.codec import Bookmark, Codec, ObjectEvent, Page
 from grove.runtime.objects import Json, Key, Resource
 from grove.runtime.page_reader import PageReader
+from grove.runtime.selector import MATCH_ALL, Selector
 
 T = TypeVar("T")
 
 _WATCH_SECONDS = (300, 600)  # Random, so that watches do not all reconnect together.
-_IN, _EXISTS = " in ", " "
-
-
-def other_than(key: str, value: str) -> dict[str, str]:
-    """The term `key!=value`, for a selector of labels or fields."""
-    return {f"{key}!": value}
-
-
-def one_of(key: str, values: Iterable[object]) -> dict[str, str]:
-    """The term `key in (values)`, for a selector of labels."""
-    return {f"{key}{_IN}": f"({','.join(map(str, values))})"}
-
-
-def having(key: str) -> dict[str, str]:
-    """The term `key`, for a selector of labels."""
-    return {f"{key}{_EXISTS}": ""}
-
-
-def lacking(key: str) -> dict[str, str]:
-    """The term `!key`, for a selector of labels."""
-    return {f"!{key}": ""}
 
 
 class PatchType(StrEnum):
@@ -72,8 +51,8 @@ class Api(Generic[T]):
         self,
         namespace: str = "",
         *,
-        labels: Mapping[str, str] | None = None,
-        fields: Mapping[str, str] | None = None,
+        labels: Selector = MATCH_ALL,
+        fields: Selector = MATCH_ALL,
         page_size: int = 500,
         may_lag: bool = False,
         each: Callable[[T], T] = lambda item: item,
@@ -92,10 +71,8 @@ class Api(Generic[T]):
             # Without pages there is no token that could expire again.
             return await self._read_pages(path, query, each)
 
-    async def latest_version(
-        self, namespace: str = "", *, fields: Mapping[str, str] | None = None
-    ) -> str:
-        query = _selectors(None, fields) | {"limit": "1"}
+    async def latest_version(self, namespace: str = "", *, fields: Selector = MATCH_ALL) -> str:
+        query = _selectors(MATCH_ALL, fields) | {"limit": "1"}
         return (await self._read_page(self._path(namespace), query)).metadata.resource_version
 
     async def watch(
@@ -103,8 +80,8 @@ class Api(Generic[T]):
         resource_version: str,
         namespace: str = "",
         *,
-        labels: Mapping[str, str] | None = None,
-        fields: Mapping[str, str] | None = None,
+        labels: Selector = MATCH_ALL,
+        fields: Selector = MATCH_ALL,
     ) -> AsyncGenerator[ObjectEvent[T] | Bookmark, None]:
         """Changes after a version, until the server ends the watch."""
         query = _selectors(labels, fields) | {
@@ -213,15 +190,6 @@ class Api(Generic[T]):
         return "/".join(filter(None, parts))
 
 
-def _term(key: str, value: str) -> str:
-    return key + value if key.startswith("!") or key.endswith((_IN, _EXISTS)) else f"{key}={value}"
-
-
-def _selectors(
-    labels: Mapping[str, str] | None, fields: Mapping[str, str] | None = None
-) -> dict[str, str]:
-    return {
-        parameter: ",".join(starmap(_term, terms.items()))
-        for parameter, terms in (("labelSelector", labels), ("fieldSelector", fields))
-        if terms
-    }
+def _selectors(labels: Selector, fields: Selector) -> dict[str, str]:
+    query = {"labelSelector": str(labels), "fieldSelector": str(fields)}
+    return {parameter: text for parameter, text in query.items() if text}

@@ -14,6 +14,7 @@ from grove.runtime.api import Api, PatchType
 from grove.runtime.codec import Bookmark
 from grove.runtime.objects import Json, Key, Metadata, Object, is_newer
 from grove.runtime.pacing import doubling
+from grove.runtime.selector import MATCH_ALL, Selector
 from grove.runtime.store import Store
 
 log = structlog.get_logger()
@@ -32,13 +33,13 @@ class Informer(Store[T]):
     def __init__(
         self,
         api: Api[T],
-        labels: Mapping[str, str] | None = None,
-        fields: Mapping[str, str] | None = None,
+        labels: Selector = MATCH_ALL,
+        fields: Selector = MATCH_ALL,
         namespace: str = "",
     ) -> None:
         super().__init__()
         self.api = api
-        self.labels = dict(labels or {})
+        self.labels = labels
         self._fields = fields
         self._namespace = namespace
         self.synced = asyncio.Event()
@@ -194,7 +195,7 @@ class Informer(Store[T]):
 
     async def list_live(self, namespace: str, labels: Mapping[str, str]) -> list[T]:
         """Ask the server, as after a write whose outcome is unknown."""
-        listing = await self.api.list(namespace, labels={**self.labels, **labels})
+        listing = await self.api.list(namespace, labels=self.labels.equal(labels))
         return [self._take_in(obj) for obj in listing.items]
 
     async def _catch_up(self, stale: Metadata) -> None:
@@ -208,7 +209,7 @@ class Informer(Store[T]):
 
     def _take_in(self, obj: T) -> T:
         # The watch would never report the end of an object outside the selector.
-        if self.labels.items() <= obj.metadata.labels.items():
+        if self.labels.matches(obj.metadata.labels):
             self.remember(obj)
         return obj
 

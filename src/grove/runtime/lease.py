@@ -8,6 +8,7 @@ from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.informer import Informer
 from grove.runtime.objects import ApiResource, Json, Key, key_of
+from grove.runtime.selector import named
 
 LEASES = ApiResource("coordination.k8s.io/v1", "Lease", "leases")
 _DEFAULT_DURATION = 15
@@ -49,7 +50,7 @@ class LeasesElsewhere:
     """
 
     def __init__(self, leases: Api[Any], name: str) -> None:
-        self._informer = Informer(leases, fields={"metadata.name": name})
+        self._informer = Informer(leases, fields=named(name))
         self._found: set[str] = set()  # UIDs
 
     async def find(self) -> list[Key]:

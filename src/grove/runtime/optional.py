@@ -1,7 +1,7 @@
 """An informer for a kind that a cluster may lack, gain or lose."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
 from typing import TypeVar
@@ -13,6 +13,7 @@ from grove.runtime.api import Api
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Object
 from grove.runtime.pacing import doubling
+from grove.runtime.selector import MATCH_ALL, Selector
 
 log = structlog.get_logger()
 
@@ -39,8 +40,8 @@ class OptionalInformer(Informer[T]):
     def __init__(
         self,
         api: Api[T],
-        labels: Mapping[str, str] | None = None,
-        fields: Mapping[str, str] | None = None,
+        labels: Selector = MATCH_ALL,
+        fields: Selector = MATCH_ALL,
     ) -> None:
         super().__init__(api, labels, fields)
         self.availability = Availability.UNANSWERED

@@ -24,6 +24,7 @@ from grove.runtime.client import Client
 from grove.runtime.controller import Controller, Outdated, Requeue
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Json, Key
+from grove.runtime.selector import named
 from grove.runtime.store import Change
 from grove.webhooks.certs import pki, tls
 from grove.webhooks.configurations import CERTIFICATE_COMPONENT, HOOKS, Hook, lacks_token, new_token
@@ -76,13 +77,13 @@ class Rotation:
         self._services = Api(client, kinds.SERVICE, Builtin)
         # One watch for each name, so that the rights can be limited to those names.
         self._configurations = [
-            Informer(Api(client, hook.kind, _Configuration), fields=_named(hook.configuration))
+            Informer(Api(client, hook.kind, _Configuration), fields=named(hook.configuration))
             for hook in HOOKS
         ]
         self.informers: dict[str, Informer[Any]] = {
             secret.name: Informer(
                 Api(client, kinds.SECRET, Builtin),
-                fields=_named(secret.name),
+                fields=named(secret.name),
                 namespace=secret.namespace,
             ),
             **{h.configuration: each for h, each in zip(HOOKS, self._configurations, strict=True)},
@@ -207,10 +208,6 @@ class Rotation:
         self.ready.set()
         until_retirement = _RETIRE_SECONDS - self._served.age
         return until_retirement if until_retirement > 0 else _CHECK_SECONDS
-
-
-def _named(name: str) -> dict[str, str]:
-    return {"metadata.name": name}
 
 
 def _calling(webhooks: Sequence[Manifest], service: Key) -> dict[str, _Webhook]:
