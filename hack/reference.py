@@ -11,7 +11,6 @@ from pydantic.fields import FieldInfo
 from grove.api.base import Manifest
 from grove.api.config import OperatorConfiguration, Section
 from grove.api.crds import DEFINITIONS
-from grove.api.docstrings import field_docstrings
 from grove.backends import BACKENDS
 
 
@@ -88,14 +87,13 @@ def _type(schema: Manifest, types: Manifest) -> str:
 
 
 def _settings(section: type[Section], prefix: str = "") -> Iterator[tuple[str, str, str]]:
-    docstrings = field_docstrings(section)
-    for name, field in section.model_fields.items():
+    for field in section.model_fields.values():
         path, listed = f"{prefix}{field.alias}", get_origin(field.annotation) is list
         inner = get_args(field.annotation)[0] if listed else field.annotation
         nested = isinstance(inner, type) and issubclass(inner, Section)
         if listed or not nested:
             default = "required" if field.is_required() else _value(field.default)
-            yield f"`{path}`", default, _meaning(field, docstrings.get(name, ""))
+            yield f"`{path}`", default, _meaning(field, field.description or "")
         if nested:
             yield from _settings(inner, path + ("[]." if listed else "."))
 

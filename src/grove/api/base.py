@@ -6,10 +6,8 @@ enforces them, so that an object stored under a laxer schema can still be read.
 
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 from pydantic.alias_generators import to_camel
-
-from grove.api.docstrings import field_docstrings
 
 Manifest = dict[str, Any]
 """An object, or a part of one, as it travels in JSON."""
@@ -23,18 +21,11 @@ class Model(BaseModel):
         validate_by_name=True,
         serialize_by_alias=True,
         frozen=True,
+        use_attribute_docstrings=True,
     )
 
     def manifest(self) -> Manifest:
         return self.model_dump(mode="json", exclude_none=True)
-
-    @classmethod
-    def __get_pydantic_json_schema__(cls, core: Any, handler: GetJsonSchemaHandler) -> Manifest:
-        result, docstrings = handler(core), field_docstrings(cls)
-        properties = handler.resolve_ref_schema(result)["properties"]
-        for name in cls.model_fields.keys() & docstrings:
-            properties[cls.model_fields[name].alias]["description"] = docstrings[name]
-        return result
 
 
 class View:
