@@ -13,7 +13,7 @@ import yaml
 
 from grove import __version__
 from grove.api.config import OperatorConfiguration
-from grove.api.openapi import inlined_schema
+from grove.api.crds import inlined_schema
 from grove.webhooks import configurations
 from grove.webhooks.admission.authorizer import ALWAYS_EXEMPT
 

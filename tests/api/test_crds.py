@@ -1,8 +1,7 @@
 import pytest
 import yaml
 
-from grove.api.crds import DEFINITIONS, as_yaml
-from grove.api.openapi import field_paths, structural_schema
+from grove.api.crds import DEFINITIONS, as_yaml, field_paths, structural_schema
 
 EMBEDDED = (".podSpec", ".templateSpec", ".metrics[]")
 each_definition = pytest.mark.parametrize("definition", DEFINITIONS, ids=lambda d: d.kind.kind)

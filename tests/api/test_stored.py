@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from grove.api import labels
-from grove.api.compact import Compact
-from grove.api.times import EPOCH, LATEST
+from grove.api.base import Compact
+from grove.api.scalars import EPOCH, LATEST
 from grove.plan.recovery.record import last_recovery
 from grove.reconcilers.stored_set import StoredSet
 from grove.runtime.codec import Codec

@@ -4,7 +4,7 @@ from contextlib import suppress
 from fractions import Fraction
 
 from grove.api import kinds
-from grove.api.units import parse_duration, parse_quantity
+from grove.api.scalars import parse_duration, parse_quantity
 from grove.runtime import errors
 from grove.runtime.client import Request
 from tests.support.fuzzing import attempts

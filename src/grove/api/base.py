@@ -4,10 +4,20 @@ Models check types only. Limits and patterns go into the generated CRDs, where t
 enforces them, so that an object stored under a laxer schema can still be read.
 """
 
+import re
+from functools import lru_cache
 from typing import Annotated, Any, TypeVar
+from weakref import WeakValueDictionary
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    WithJsonSchema,
+)
 from pydantic.alias_generators import to_camel
+from pydantic_core import core_schema, from_json, to_json
 
 Manifest = dict[str, Any]
 """An object, or a part of one, as it travels in JSON."""
@@ -36,9 +46,9 @@ class View:
 
 
 def entries_of(holder: Manifest, key: str) -> list[Manifest]:
-    """The mappings in a list that no schema has checked."""
+    """Return the mappings in a list that no schema has checked."""
     found = holder.get(key)
-    return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
+    return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
 
 
 def schema(**keywords: Any) -> Any:
@@ -57,3 +67,64 @@ Opaque = Annotated[
     Manifest, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
 ]
 """An embedded Kubernetes type, carried whole so that no field of any version is lost."""
+
+
+# The pod specs of cliques from one template differ only in their claims, so the text is cut there.
+_CLAIMS = re.compile(rb'("(?:resourceClaims|claims)":\[[^\[\]]*\])')
+
+
+class _Piece:
+    __slots__ = ("__weakref__", "text")
+
+    def __init__(self, text: bytes) -> None:
+        self.text = text
+
+
+_pieces = WeakValueDictionary[bytes, _Piece]()
+
+
+class Compact:  # noqa: PLW1641 (A mapping has no hash either.)
+    """An `Opaque` field that is held as JSON text, with equal texts stored only once.
+
+    Parsed, a pod spec takes about fifteen times the memory of its text, and the set, each revision
+    and every clique would have a copy of it.
+    """
+
+    __slots__ = ("_pieces",)
+
+    def __init__(self, manifest: Manifest) -> None:
+        texts = _CLAIMS.split(to_json(manifest))
+        self._pieces = tuple(_pieces.setdefault(text, _Piece(text)) for text in texts)
+
+    def manifest(self) -> Manifest:
+        """Parse the text. Callers may share the result, so they must not change it."""
+        return _parse(self._pieces)
+
+    def mentions(self, text: bytes) -> bool:
+        return any(text in piece.text for piece in self._pieces)
+
+    def __len__(self) -> int:
+        """Return the size of the text in bytes."""
+        return sum(len(piece.text) for piece in self._pieces)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Compact):
+            return NotImplemented
+        # Texts also differ by the order of their keys.
+        return self._pieces == other._pieces or self.manifest() == other.manifest()
+
+    def __repr__(self) -> str:
+        return f"Compact({self.manifest()!r})"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _: Any, handler: GetCoreSchemaHandler) -> Any:
+        serializer = core_schema.plain_serializer_function_ser_schema(cls.manifest)
+        return core_schema.no_info_after_validator_function(
+            cls, handler.generate_schema(Opaque), serialization=serializer
+        )
+
+
+@lru_cache(maxsize=2)  # A reconcile reads one or two pod specs many times in a row.
+def _parse(pieces: tuple[_Piece, ...]) -> Manifest:
+    manifest: Manifest = from_json(b"".join(piece.text for piece in pieces))
+    return manifest

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from grove.api.base import Manifest, View
 from grove.api.meta import ObjectMeta
-from grove.api.times import Time
+from grove.api.scalars import Time
 
 Quantities = dict[str, str | int | float]
 

@@ -7,8 +7,8 @@ from typing import Annotated, Any, ClassVar, Final, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from grove.api.base import Manifest, Model
+from grove.api.scalars import parse_duration
 from grove.api.topology import DOMAIN_PATTERN, KEY_PATTERN, BindingSpec, TopologyLevel
-from grove.api.units import parse_duration
 
 SchedulerName = Literal["default-scheduler", "kai-scheduler", "volcano", "lpx-scheduler"]
 DEFAULT_SCHEDULER: Final = "default-scheduler"

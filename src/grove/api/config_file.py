@@ -12,9 +12,9 @@ class ConfigError(Exception):
 
 
 def parse_configuration(content: bytes) -> OperatorConfiguration:
-    """`content` is YAML or JSON, in UTF-8 or UTF-16."""
+    """Parse YAML or JSON, in UTF-8 or UTF-16, or raise `ConfigError`."""
     try:
-        documents = [each for each in yaml.safe_load_all(content) if each is not None]
+        documents = [doc for doc in yaml.safe_load_all(content) if doc is not None]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         where = f"line {mark.line + 1}: " if mark else ""

@@ -8,7 +8,7 @@ from grove.api import labels
 from grove.api.base import Manifest, View
 from grove.api.capacity import Demands
 from grove.api.meta import ObjectMeta
-from grove.api.times import EPOCH, Time
+from grove.api.scalars import EPOCH, Time
 
 GROUP_FIELDS = ("workloadRef", "schedulingGroup")
 """The fields of a pod spec that refer to the Workload API, in Kubernetes 1.35 and later."""

@@ -1,5 +1,6 @@
-"""Grove's CustomResourceDefinitions, generated from the models."""
+"""Grove's CustomResourceDefinitions and their OpenAPI schemas, generated from the models."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import yaml
@@ -7,7 +8,6 @@ import yaml
 from grove.api import kinds
 from grove.api.base import Manifest, Model
 from grove.api.kinds import Kind
-from grove.api.openapi import field_paths, structural_schema
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.podgang import PodGang
@@ -93,14 +93,14 @@ class Definition:
         }
 
     def missing_from(self, installed: Manifest) -> list[str]:
-        """What an installed CRD lacks. The API server would silently drop such fields."""
+        """List the fields that an installed CRD lacks, and the API server would drop."""
         present = self._fields_of(installed)
         if not present:
             return [f"version {self.kind.version}"]
         return [path for path in self._fields_of(self.manifest()) if path not in present]
 
     def is_superseded_by(self, installed: Manifest) -> bool:
-        """Whether it has all our fields and more. No release removes one, so it is newer."""
+        """Whether the installed CRD has more fields, and so is newer: no release removes one."""
         return self._fields_of(installed).keys() > self._fields_of(self.manifest()).keys()
 
     def _fields_of(self, crd: Manifest) -> dict[str, None]:
@@ -113,7 +113,7 @@ class Definition:
 
 
 def needs_conversion_webhook(installed: Manifest) -> bool:
-    """Only Go Grove's do."""
+    """Whether a CRD converts by webhook, as only Go Grove's CRDs do."""
     return bool(installed["spec"].get("conversion", {}).get("strategy") == "Webhook")
 
 
@@ -194,3 +194,52 @@ class _Dumper(yaml.SafeDumper):
 def as_yaml(*definitions: Definition) -> str:
     manifests = [definition.manifest() for definition in definitions]
     return yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False, explicit_start=True, width=100)
+
+
+def structural_schema(model: type[Model]) -> Manifest:
+    root = model.model_json_schema()
+    root["properties"] = {
+        "apiVersion": {"type": "string", "description": "The group and version of this schema."},
+        "kind": {"type": "string", "description": "The kind of this object."},
+        # The API server allows a CRD to say nothing more about metadata.
+        **(root["properties"] | {"metadata": {"type": "object"}}),
+    }
+    root["required"] = ["spec"]
+    return inlined_schema(root)
+
+
+def inlined_schema(root: Manifest) -> Manifest:
+    """Replace the references in a JSON schema from pydantic with their definitions."""
+    return _inline({key: root[key] for key in root if key != "$defs"}, root["$defs"])
+
+
+def _inline(node: Manifest, definitions: Manifest) -> Manifest:
+    """Resolve references and optional types. What a field says wins over what its type says."""
+    node = dict(node)
+    if "anyOf" in node:
+        (present,) = (option for option in node.pop("anyOf") if option.get("type") != "null")
+        return _inline(present | node, definitions)
+    if "$ref" in node:
+        return _inline(definitions[node.pop("$ref").rpartition("/")[2]] | node, definitions)
+
+    node.pop("title", None)
+    if not isinstance(node.get("default"), str | int):
+        node.pop("default", None)
+    if "description" in node:
+        node["description"] = " ".join(node["description"].split())
+    if "properties" in node:
+        node["properties"] = {
+            name: _inline(child, definitions) for name, child in node["properties"].items()
+        }
+    if "items" in node:
+        node["items"] = _inline(node["items"], definitions)
+    return node
+
+
+def field_paths(schema: Manifest, prefix: str = "") -> Iterator[str]:
+    """Yield every field that a schema declares, such as `.spec.template.cliques[].name`."""
+    for name, child in schema.get("properties", {}).items():
+        yield f"{prefix}.{name}"
+        yield from field_paths(child, f"{prefix}.{name}")
+    if "items" in schema:
+        yield from field_paths(schema["items"], f"{prefix}[]")

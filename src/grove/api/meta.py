@@ -9,7 +9,7 @@ from pydantic import AfterValidator
 
 from grove.api.base import Generation, Items, Model, View
 from grove.api.kinds import Kind
-from grove.api.times import EPOCH, Time
+from grove.api.scalars import EPOCH, Time
 
 _LONG_TEXT = 1024
 

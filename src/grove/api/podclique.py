@@ -4,10 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from grove.api.base import Count, Items, Manifest, Model, Opaque, schema
-from grove.api.compact import Compact
+from grove.api.base import Compact, Count, Items, Manifest, Model, Opaque, schema
 from grove.api.meta import ObjectMeta, UpdateTimes, WorkloadStatus
-from grove.api.times import Time
+from grove.api.scalars import Time
 
 
 class AutoScaling(Model):

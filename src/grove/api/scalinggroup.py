@@ -4,7 +4,7 @@ from pydantic import Field
 
 from grove.api.base import Count, Items, Model
 from grove.api.meta import ObjectMeta, UpdateTimes, WorkloadStatus
-from grove.api.times import Time
+from grove.api.scalars import Time
 
 
 class ScalingGroupSpec(Model):

@@ -4,8 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from grove.api.base import Items, Manifest, Model
-from grove.api.compact import Compact
+from grove.api.base import Compact, Items, Manifest, Model
 
 
 class ClaimTemplate(Model):

@@ -7,7 +7,7 @@ from contextlib import aclosing, nullcontext
 from datetime import UTC, datetime
 
 from grove.api.revision import Revision
-from grove.api.units import parse_duration
+from grove.api.scalars import parse_duration
 from grove.cli import CommandError, lookup
 from grove.cli.cluster import Feed, Session, run
 from grove.cli.flags import Target

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from grove.api.core import Builtin
 from grove.api.meta import Status
-from grove.api.times import EPOCH
+from grove.api.scalars import EPOCH
 from grove.insight.snapshot import Snapshot
 from grove.plan import incarnations
 from grove.plan.status.conditions import PROGRESSING

@@ -20,8 +20,7 @@ from grove.api.podcliqueset import (
     UpdateType,
 )
 from grove.api.revision import RevisionData
-from grove.api.times import EPOCH
-from grove.api.units import parse_duration
+from grove.api.scalars import EPOCH, parse_duration
 from grove.plan import limits
 from grove.plan.defaults import TERMINATION_DELAY
 from grove.plan.feature import Feature

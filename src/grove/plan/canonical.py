@@ -9,7 +9,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from grove.api.units import parse_quantity
+from grove.api.scalars import parse_quantity
 from grove.plan.defaults import POD_SPEC_DEFAULTS
 
 # Maps whose keys users choose, so that no rule about a field name applies inside them.

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from grove.api.compact import Compact
+from grove.api.base import Compact
 from grove.api.podclique import AutoScaling
 from grove.api.podcliqueset import (
     CliqueTemplate,

@@ -11,7 +11,7 @@ from typing import Any
 
 from grove.api import labels
 from grove.api.base import Manifest
-from grove.api.units import parse_quantity
+from grove.api.scalars import parse_quantity
 from grove.plan.environment import Environment
 from grove.plan.writes import merged
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import NamedTuple
 
-from grove.api.units import parse_duration
+from grove.api.scalars import parse_duration
 from grove.backends import rules
 from grove.backends.kai.api import QUEUE_KEY
 from grove.backends.rules import Choice

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from grove.api import kinds, labels
 from grove.api.base import Manifest, entries_of
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
-from grove.api.units import parse_quantity
+from grove.api.scalars import parse_quantity
 from grove.features.pod_claims import containers_of, part_of
 from grove.plan import paths
 from grove.plan.intent import Intent

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from grove.api.podcliqueset import UpdateType
-from grove.api.times import EPOCH
+from grove.api.scalars import EPOCH
 from grove.plan.rollout import coherent, due_units
 from grove.plan.rollout.components import Component
 from grove.plan.rollout.units import Unit

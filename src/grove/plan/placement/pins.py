@@ -5,7 +5,7 @@ from pydantic import Field
 from grove.api import labels
 from grove.api.base import Manifest, Model, Strings
 from grove.api.core import Pod
-from grove.api.times import StrictTime
+from grove.api.scalars import StrictTime
 from grove.plan.placement.shapes import PREFERRED, REQUIRED, shape_of
 from grove.plan.placement.units import Pins
 from grove.plan.recovery.record import stored

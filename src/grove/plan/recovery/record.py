@@ -12,7 +12,7 @@ from grove.api.base import Model
 from grove.api.meta import Object
 from grove.api.podclique import PodClique
 from grove.api.revision import RevisionData
-from grove.api.times import StrictTime
+from grove.api.scalars import StrictTime
 from grove.plan.writes import Notice, Update, Write, annotating
 
 M = TypeVar("M", bound=Model)

@@ -7,7 +7,7 @@ from datetime import datetime
 from grove.api import kinds, labels
 from grove.api.core import Pod
 from grove.api.meta import Object
-from grove.api.times import EPOCH
+from grove.api.scalars import EPOCH
 from grove.plan import incarnations, startup
 from grove.plan.cliques import member_writes
 from grove.plan.inventory import Crew, Fleet, Role

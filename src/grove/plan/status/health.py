@@ -5,7 +5,7 @@ from datetime import datetime
 
 from grove.api import labels
 from grove.api.core import ContainerStatus, Pod
-from grove.api.times import EPOCH
+from grove.api.scalars import EPOCH
 from grove.plan.status.conditions import BREACHED, Finding, count
 
 _ORDINARY = ("", "ContainerCreating", "PodInitializing")

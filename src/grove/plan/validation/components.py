@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from grove.api.podclique import AutoScaling
 from grove.api.podcliqueset import SetTemplate
-from grove.api.units import parse_duration
+from grove.api.scalars import parse_duration
 from grove.plan import paths
 from grove.plan.problems import Problem
 

@@ -10,7 +10,7 @@ from grove.api.podcliqueset import (
     UpdateStrategy,
     UpdateType,
 )
-from grove.api.units import parse_duration
+from grove.api.scalars import parse_duration
 from grove.plan import paths
 from grove.plan.problems import Problem
 from grove.plan.validation.components import duration

@@ -6,7 +6,7 @@ from functools import cache
 from pydantic import ValidationError
 
 from grove.api.base import Manifest, Model
-from grove.api.openapi import structural_schema
+from grove.api.crds import structural_schema
 from grove.api.podcliqueset import PodCliqueSet, SetTemplate
 from grove.plan import paths
 from grove.plan.defaults import without_nulls

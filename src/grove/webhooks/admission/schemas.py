@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from grove.api.base import Manifest
-from grove.api.units import parse_quantity
+from grove.api.scalars import parse_quantity
 from grove.plan.problems import Problem
 
 _INTEGER_BITS = {"int32": 31, "int64": 63}

@@ -4,7 +4,7 @@ from fractions import Fraction
 import pytest
 
 from grove.api.labels import parse_index
-from grove.api.units import parse_duration, parse_quantity
+from grove.api.scalars import parse_duration, parse_quantity
 
 
 @pytest.mark.parametrize(
