@@ -46,7 +46,7 @@ def test_a_lease_expires_by_our_clock_from_when_we_last_saw_it_change():
 def test_a_term_covers_the_deadline_and_ends_before_a_rival_may_start(retry, deadline, margin):
     timing = Timing(deadline + margin, deadline, retry)
 
-    assert deadline < timing.term < timing.hard_limit < timing.lease_duration
+    assert deadline < timing.term < timing.lease_duration
     assert Timing().term == 12
 
 

@@ -10,7 +10,6 @@ from grove.reconcilers.preflight import UnfitCluster
 from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client
-from grove.runtime.dead_man import DeadMansSwitch
 from grove.runtime.election import Elector, Timing
 from grove.runtime.lease import LEASES, LeasesElsewhere
 from grove.runtime.objects import Key
@@ -41,7 +40,7 @@ class Leadership:
         election = LeaderElection() if self._election.timing_flaw else self._election
         periods = election.lease_duration, election.renew_deadline, election.retry_period
         timing = Timing(*(each.total_seconds() for each in periods))
-        return Elector(self._client, self._own, timing, DeadMansSwitch(), self._foreign)
+        return Elector(self._client, self._own, timing, self._foreign)
 
     def services(self) -> dict[str, Callable[[], Coroutine[Any, Any, None]]]:
         """Tasks that end the operator when one that is newly installed starts."""

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import socket
+import time
 import uuid
 from collections.abc import Collection
 from contextlib import suppress
@@ -14,13 +15,18 @@ import structlog
 from grove.runtime import errors, metrics
 from grove.runtime.api import Api
 from grove.runtime.client import Client
-from grove.runtime.dead_man import DeadMansSwitch, clock
 from grove.runtime.lease import LEASES, Sightings, holder_of
 from grove.runtime.objects import Json, Key
 
 log = structlog.get_logger()
 
 _RELEASE_SECONDS = 2
+_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+def clock() -> float:
+    """Read a clock that, unlike Linux's monotonic one, runs while the machine is suspended."""
+    return time.clock_gettime(_CLOCK)
 
 
 class ElectionError(Exception):
@@ -39,11 +45,6 @@ class Timing:
         margin = (self.lease_duration - self.renew_deadline) / 2
         return self.renew_deadline + min(self.retry_period, margin)
 
-    @property
-    def hard_limit(self) -> float:
-        """When a leader that has not left by itself is ended."""
-        return (self.term + self.lease_duration) / 2
-
 
 class Elector:
     """Leads at most once, and only while it holds all its Leases.
@@ -56,7 +57,6 @@ class Elector:
         client: Client,
         keys: Collection[Key],
         timing: Timing,
-        switch: DeadMansSwitch | None = None,
         foreign: Collection[Key] = (),
     ) -> None:
         """`foreign` are further Leases, of an installation whose own replicas are to go first.
@@ -68,7 +68,6 @@ class Elector:
         self._api: Api[Json] = Api(client, LEASES, dict)
         self._keys = keys
         self._timing = timing
-        self._switch = switch
         # All candidates claim in this order, so that two never hold a part each.
         self._sightings = {
             key: Sightings(0 if key in keys else timing.lease_duration)
@@ -81,7 +80,10 @@ class Elector:
             metrics.LEADING.labels(key.name).set_function(lambda: clock() < self._term_ends)
 
     def check(self) -> None:
-        """Raise unless this process leads right now. A Lease fences nothing by itself."""
+        """Raise unless this process leads right now. The client calls it before each write.
+
+        A process that is frozen just after the check still sends that write when it wakes.
+        """
         if clock() >= self._term_ends:
             raise errors.NotLeading(
                 f"the Lease {self._names} was not renewed for {self._timing.term:g} s, "
@@ -108,8 +110,6 @@ class Elector:
     async def release(self) -> None:
         """Spare a successor the wait. Call it once `run` and all that writes have stopped."""
         self._term_ends = -math.inf
-        if self._switch is not None:
-            self._switch.set(None)
         try:
             async with asyncio.timeout(_RELEASE_SECONDS):
                 for key in self._leases:
@@ -193,8 +193,6 @@ class Elector:
     def _extend_term(self, sent: float) -> None:
         """From when the first claim was sent. Rivals count from when they see it, so later."""
         self._term_ends = sent + self._timing.term
-        if self._switch is not None:
-            self._switch.set(sent + self._timing.hard_limit)
 
     async def _release(self, key: Key) -> None:
         free = {"holderIdentity": "", "leaseDurationSeconds": 1}
