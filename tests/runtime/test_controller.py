@@ -10,7 +10,6 @@ from grove.runtime.controller import (
     Outdated,
     Requeue,
     Retry,
-    TerminalError,
     controller_key,
 )
 from grove.runtime.manager import Manager, ManagerError, unless_stopped
@@ -66,14 +65,14 @@ async def test_passes_are_counted_by_how_they_ended():
     def value(metric, **labels):
         return REGISTRY.get_sample_value(metric, {"controller": "counted", **labels})
 
-    outcomes = Retry(), Outdated(), KeyError("bug"), Requeue(), Requeue(1), TerminalError("no")
+    outcomes = Retry(), Outdated(), KeyError("bug"), Requeue(), Requeue(1)
     await times_of_passes(*outcomes, name="counted", event_at=100, workers=3)
 
     passes = "controller_runtime_reconcile"
     results = "success", "error", "requeue", "requeue_after"
-    assert [value(f"{passes}_total", result=result) for result in results] == [1, 3, 2, 1]
-    assert (value(f"{passes}_errors_total"), value(f"{passes}_panics_total")) == (3, 1)
-    assert value("controller_runtime_terminal_reconcile_errors_total") == 1
+    assert [value(f"{passes}_total", result=result) for result in results] == [2, 2, 2, 1]
+    assert (value(f"{passes}_errors_total"), value(f"{passes}_panics_total")) == (2, 1)
+    assert value("controller_runtime_terminal_reconcile_errors_total") == 0
     assert value(f"{passes}_time_seconds_count") == 7
     assert value("controller_runtime_max_concurrent_reconciles") == 3
     assert value("controller_runtime_active_workers") == 0
@@ -95,11 +94,6 @@ async def test_a_queue_reports_its_depth_by_priority_and_its_oldest_pass():
     assert value("workqueue_longest_running_processor_seconds") > 0
     queue.done(key)
     assert value("workqueue_unfinished_work_seconds") == 0
-
-
-@virtual_time
-async def test_a_terminal_error_is_not_retried():
-    assert await times_of_passes(TerminalError("hopeless")) == [0]
 
 
 @virtual_time

@@ -50,10 +50,6 @@ class Refused(Exception):
         """When the pass wants another anyway, in seconds."""
 
 
-class TerminalError(Exception):
-    """Raised by a pass that cannot succeed until something changes."""
-
-
 def controller_key(kind: str) -> Callable[[Object], Key | None]:
     """Map an object to the `kind` that controls it, for `Controller.watch`."""
 
@@ -178,11 +174,6 @@ class Controller(Generic[K]):
             result = await self._reconcile(key)
         except Refused:
             raise
-        except TerminalError as error:
-            log.error("Reconcile failed, and will not be retried", error=str(error))
-            meter.terminal_errors.inc()
-            meter.ended("error")
-            return None
         except Retry as retry:
             meter.ended("requeue" if isinstance(retry, Outdated) else "error")
         except ClientError as error:
@@ -212,12 +203,12 @@ class _Meter:
     def __init__(self, name: str, workers: int) -> None:
         self.active = metrics.ACTIVE_WORKERS.labels(name)
         self.seconds = metrics.RECONCILE_SECONDS.labels(name)
-        self.terminal_errors = metrics.TERMINAL_ERRORS.labels(name)
         self.panics = metrics.RECONCILE_PANICS.labels(name)
         self.retries = metrics.QUEUE_RETRIES.labels(name, name)
         self._errors = metrics.RECONCILE_ERRORS.labels(name)
         self._results = {each: metrics.RECONCILES.labels(name, each) for each in get_args(_Result)}
         metrics.RECONCILE_TIMEOUTS.labels(name)
+        metrics.TERMINAL_ERRORS.labels(name)
         metrics.WORKERS.labels(name).set(workers)
 
     def ended(self, result: _Result) -> None:

@@ -14,7 +14,7 @@ RECONCILE_ERRORS = Counter(
 )
 TERMINAL_ERRORS = Counter(
     "controller_runtime_terminal_reconcile_errors_total",
-    "Passes that failed and are not retried.",
+    "Passes that failed and are not retried. Always 0: every failure is retried.",
     ["controller"],
 )
 RECONCILE_PANICS = Counter(
