@@ -70,7 +70,7 @@ async def run(
 
         context = Context(client, environment)
         manager = _manager(context, elector)
-        manager.services |= leadership.services()
+        manager.runnables |= leadership.services()
         admission = Admission(config, webhook_endpoint, home, admission_client, context)
         admission.join(manager, stop)
         for setting in _ignored_settings(config, environment, admitting=admission.is_wanted):
@@ -87,9 +87,9 @@ async def run(
 
 def _manager(context: Context, elector: Elector) -> Manager:
     manager = Manager(elector, grace_period=_GRACE_SECONDS)
-    manager.services["the event recorder"] = context.events.run
+    manager.runnables["the event recorder"] = context.events.run
     for informer in (*context.surroundings.on_demand, *context.survey.informers):
-        manager.services[f"the {informer.api.resource.kind} informer"] = informer.run_on_demand
+        manager.runnables[f"the {informer.api.resource.kind} informer"] = informer.run_on_demand
     manager.informers += *context.cache.informers.values(), *context.surroundings.informers
     manager.informers.append(context.cache.mislabelled_pods)
     return manager

@@ -10,8 +10,7 @@ from grove.api.base import Compact
 from grove.api.scalars import EPOCH, LATEST
 from grove.plan.recovery.record import last_recovery
 from grove.reconcilers.stored_set import StoredSet
-from grove.runtime.codec import Codec
-from grove.runtime.wire import encode
+from grove.runtime.codec import Codec, encode
 from tests.support.manifests import clique, pcs, pod_spec
 from tests.support.views import view
 

@@ -118,7 +118,7 @@ class Trial:
     async def watch_pods(self):
         """Anew, from a list."""
         await self._watching.aclose()
-        self._pods.distrust()
+        self._pods.invalidate()
         await self._watching.enter_async_context(running(self._pods.run()))
         await self._pods.synced.wait()
 

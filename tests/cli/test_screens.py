@@ -20,8 +20,7 @@ from grove.insight.domains import addresses
 from grove.insight.edits import Change
 from grove.insight.floor import floor_plan
 from grove.insight.outline import outline
-from grove.runtime.codec import Codec
-from grove.runtime.wire import encode
+from grove.runtime.codec import Codec, encode
 from grove.sandbox import nodes
 from tests.support.datacenter import Datacenter
 from tests.support.manifests import binding, clique, gpus, group, pack, pcs

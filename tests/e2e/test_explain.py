@@ -6,7 +6,7 @@ import pytest
 
 from grove.api import kinds
 from grove.backends.kai import api as kai
-from grove.runtime.lease import LEASES
+from grove.runtime.election import LEASES
 from grove.sandbox.kubelet import HOLD
 from tests.support import chart
 from tests.support.manifests import (

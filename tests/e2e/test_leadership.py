@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from grove.runtime.lease import LEASES
+from grove.runtime.election import LEASES
 from grove.sandbox.cluster import open_sandbox
 from grove.webhooks.configurations import VALIDATING
 from tests.support import chart

@@ -3,7 +3,7 @@
 import pytest
 
 from grove.api import kinds
-from grove.runtime.lease import LEASES
+from grove.runtime.election import LEASES
 from tests.support import attached, chart
 from tests.support.manifests import clique, pcs, pod_spec
 from tests.support.namespace import Namespace

@@ -6,7 +6,7 @@ import signal
 import aiohttp
 
 from grove.api import kinds
-from grove.runtime.lease import LEASES
+from grove.runtime.election import LEASES
 from tests.support import chart
 from tests.support.end_state import differences, end_state
 from tests.support.manifests import chat, clique, pcs, pod_spec

@@ -6,11 +6,10 @@ from collections import Counter
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.runtime import errors
-from grove.runtime.codec import Bookmark, Codec
+from grove.runtime.codec import Bookmark, Codec, LineFramer
 from grove.runtime.objects import is_newer
 from grove.runtime.page_reader import PageReader
 from grove.runtime.store import Store
-from grove.runtime.wire import LineFramer
 from tests.support.fuzzing import attempts, cut_anywhere, mutated
 from tests.support.manifests import pod_spec
 

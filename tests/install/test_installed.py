@@ -16,7 +16,7 @@ from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client, Limits
 from grove.runtime.credentials import POD_ACCOUNT, Credentials
-from grove.runtime.lease import LEASES
+from grove.runtime.election import LEASES
 from grove.runtime.objects import Key
 from grove.sandbox.cluster import open_sandbox
 from grove.webhooks.certs import pki

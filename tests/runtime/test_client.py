@@ -8,8 +8,8 @@ from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client, Limits
 from grove.runtime.credentials import Credentials
+from grove.runtime.flowcontrol import TokenBucket
 from grove.runtime.objects import Key
-from grove.runtime.pacing import TokenBucket
 from tests.support.namespace import CONFIG_MAP
 from tests.support.proxy import Fault
 from tests.support.waiting import eventually, running

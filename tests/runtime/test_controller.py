@@ -173,7 +173,7 @@ async def test_a_dead_background_task_ends_the_manager(error, reason):
             raise error
 
     manager = Manager()
-    manager.services["the janitor"] = mortal
+    manager.runnables["the janitor"] = mortal
     manager.controllers.append(Controller("idle", None))
 
     with pytest.raises(ManagerError, match=f"the janitor failed: {reason}"):

@@ -14,10 +14,10 @@ from yarl import URL
 
 from grove.api import kinds
 from grove.runtime import errors
+from grove.runtime.access import proxy_for
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.credentials import Credentials
-from grove.runtime.proxies import proxy_for
 from grove.webhooks.certs import pki
 from tests.support.commands import grove
 from tests.support.endpoints import Pair

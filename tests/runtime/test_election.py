@@ -13,9 +13,8 @@ from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.controller import Controller
 from grove.runtime.credentials import Credentials
-from grove.runtime.election import ElectionError, Elector, Timing
+from grove.runtime.election import LEASES, ElectionError, Elector, ObservedLease, Timing
 from grove.runtime.informer import Informer
-from grove.runtime.lease import LEASES, Sightings
 from grove.runtime.manager import Manager
 from grove.runtime.objects import Key, key_of
 from tests.support.namespace import CONFIG_MAP
@@ -31,15 +30,15 @@ def lease(version, holder="other", **spec):
 
 
 def test_a_lease_expires_by_our_clock_from_when_we_last_saw_it_change():
-    sightings, ancient = Sightings(), {"renewTime": "1999-01-01T00:00:00.000000Z"}
+    observed, ancient = ObservedLease(), {"renewTime": "1999-01-01T00:00:00.000000Z"}
 
-    assert sightings.time_left(None, 100) == 0
-    assert sightings.time_left(lease("1", leaseDurationSeconds=20, **ancient), 100) == 20
-    assert sightings.time_left(lease("1", leaseDurationSeconds=20, **ancient), 119) == 1
-    assert sightings.time_left(lease("2"), 119) == 15
-    assert sightings.time_left(None, 130) == 4
-    assert sightings.time_left(None, 134) == 0
-    assert sightings.time_left(lease("3", holder="", leaseDurationSeconds=20), 135) == 0
+    assert observed.time_left(None, 100) == 0
+    assert observed.time_left(lease("1", leaseDurationSeconds=20, **ancient), 100) == 20
+    assert observed.time_left(lease("1", leaseDurationSeconds=20, **ancient), 119) == 1
+    assert observed.time_left(lease("2"), 119) == 15
+    assert observed.time_left(None, 130) == 4
+    assert observed.time_left(None, 134) == 0
+    assert observed.time_left(lease("3", holder="", leaseDurationSeconds=20), 135) == 0
 
 
 @given(*[st.floats(0.01, 100)] * 3)

@@ -1,6 +1,5 @@
 from grove.api.meta import ObjectMeta
-from grove.runtime.correlator import Correlator, Event
-from grove.runtime.events import EventRecorder
+from grove.runtime.events import Correlator, Event, EventRecorder
 from grove.runtime.objects import Key
 from tests.support.namespace import CONFIG_MAP, EVENT
 from tests.support.waiting import eventually, running

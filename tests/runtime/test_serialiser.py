@@ -2,7 +2,7 @@ import asyncio
 
 from grove.runtime.controller import Controller
 from grove.runtime.priority import Priority
-from grove.runtime.serialiser import Serialiser
+from grove.runtime.workqueue import Serialiser
 from tests.support.virtual_time import clock, virtual_time
 from tests.support.waiting import running
 

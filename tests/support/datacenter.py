@@ -11,8 +11,7 @@ from grove.plan.placement.layout import Peers, layout_of
 from grove.plan.placement.ledger import Ledger
 from grove.plan.placement.shapes import PREFERRED, REQUIRED
 from grove.plan.placement.steering import Course, steer
-from grove.runtime.codec import Codec
-from grove.runtime.wire import encode
+from grove.runtime.codec import Codec, encode
 from grove.sandbox import nodes
 from tests.support.manifests import GANG_SCHEDULING, gpus
 from tests.support.simulation import Simulation

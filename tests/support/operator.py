@@ -10,8 +10,8 @@ import yaml
 from grove.api import kinds
 from grove.runtime.api import Api
 from grove.runtime.client import Request
+from grove.runtime.election import LEASES
 from grove.runtime.errors import ApiError, NotFound
-from grove.runtime.lease import LEASES
 from grove.runtime.objects import ApiResource, Key
 from grove.sandbox.cluster import LASTING_LEASE
 from grove.sandbox.processes import Process

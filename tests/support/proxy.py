@@ -9,8 +9,8 @@ import aiohttp
 import yaml
 from aiohttp import web
 
+from grove.runtime.codec import LineFramer
 from grove.runtime.credentials import Credentials
-from grove.runtime.wire import LineFramer
 from grove.sandbox.control_plane import OPERATOR
 from tests.support.endpoints import Pair
 

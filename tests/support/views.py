@@ -28,8 +28,7 @@ from grove.plan.pod_manifest import build_pod
 from grove.plan.set_replica import ReplicaObjects, replica_writes
 from grove.plan.validation import review
 from grove.plan.writes import Create
-from grove.runtime.codec import Codec
-from grove.runtime.wire import encode
+from grove.runtime.codec import Codec, encode
 from tests.support.manifests import binding
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

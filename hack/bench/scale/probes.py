@@ -13,9 +13,9 @@ from grove.api.core import Builtin, Pod
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.credentials import Credentials
+from grove.runtime.election import LEASES
 from grove.runtime.errors import ClientError
 from grove.runtime.informer import Informer
-from grove.runtime.lease import LEASES
 from grove.runtime.selector import named
 from grove.sandbox.cluster import Sandbox
 from hack.bench.scale.waits import Span, Wait, divide

@@ -26,7 +26,7 @@ from grove.insight.causes.cause import Advice, Cause, Why
 from grove.insight.snapshot import Snapshot
 from grove.plan.facts import Facts
 from grove.plan.status.conditions import count
-from grove.runtime.lease import LEASES
+from grove.runtime.election import LEASES
 from grove.runtime.selector import Selector, named
 
 _LEASE = Kind(*LEASES)

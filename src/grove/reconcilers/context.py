@@ -29,7 +29,7 @@ from grove.runtime.client import Client
 from grove.runtime.controller import Controller, Requeue
 from grove.runtime.events import EventRecorder
 from grove.runtime.objects import Key, key_of
-from grove.runtime.serialiser import Serialiser
+from grove.runtime.workqueue import Serialiser
 
 K = TypeVar("K", bound=Hashable)
 

@@ -10,8 +10,7 @@ from grove.reconcilers.preflight import UnfitCluster
 from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client
-from grove.runtime.election import Elector, Timing
-from grove.runtime.lease import LEASES, LeasesElsewhere
+from grove.runtime.election import LEASES, Elector, ForeignLeases, Timing
 from grove.runtime.objects import Key
 
 
@@ -23,7 +22,7 @@ class Leadership:
         self._own = [Key(namespace or "default", name) for name in names]
         self._foreign: list[Key] = []
         leases = Api(client, LEASES, Builtin)
-        self._elsewhere = {} if namespace else {n: LeasesElsewhere(leases, n) for n in names}
+        self._elsewhere = {} if namespace else {n: ForeignLeases(leases, n) for n in names}
 
     async def find_leases(self) -> None:
         """Call it before the other methods."""

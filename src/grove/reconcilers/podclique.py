@@ -105,7 +105,7 @@ class CliqueReconciler:
         Thousands of cliques may be refused, and need not all ask again after a restart or an edit.
         """
         key, status = key_of(clique), clique.status
-        is_due = self.controller.refused.take_turn(key)
+        is_due = self.controller.refused.pop_due(key)
         # A pod that has gone, or is going, may have left room in a quota.
         changed = status.observed_generation != clique.metadata.generation or key in self._lost_pods
         self._lost_pods.discard(key)

@@ -6,9 +6,9 @@ from contextlib import aclosing
 from enum import StrEnum
 from typing import Generic, NamedTuple, TypeVar
 
-from grove.runtime import errors, wire
+from grove.runtime import errors
 from grove.runtime.client import Client, Request
-from grove.runtime.codec import Bookmark, Codec, ObjectEvent, Page
+from grove.runtime.codec import Bookmark, Codec, ObjectEvent, Page, decode, encode
 from grove.runtime.objects import Json, Key, Resource
 from grove.runtime.page_reader import PageReader
 from grove.runtime.selector import MATCH_ALL, Selector
@@ -143,7 +143,7 @@ class Api(Generic[T]):
             body = await self._call("DELETE", self._path(*key), None, options)
         except errors.NotFound:
             return None
-        lingers = "deletionTimestamp" in wire.decode(body).get("metadata", {})
+        lingers = "deletionTimestamp" in decode(body).get("metadata", {})
         return self._codec.object(body) if lingers else None
 
     async def _read_pages(
@@ -173,7 +173,7 @@ class Api(Generic[T]):
         body: object = None,
         content_type: str = "application/json",
     ) -> bytes:
-        encoded = None if body is None else wire.encode(body)
+        encoded = None if body is None else encode(body)
         return await self._client.call(
             Request(method, path, query or {}, encoded, content_type, self.resource.kind)
         )

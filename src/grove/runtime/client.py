@@ -12,10 +12,10 @@ import aiohttp
 
 from grove.runtime import errors, metrics
 from grove.runtime.access import Access
+from grove.runtime.codec import LineFramer
 from grove.runtime.credentials import Credentials
-from grove.runtime.pacing import TokenBucket
+from grove.runtime.flowcontrol import TokenBucket
 from grove.runtime.priority import Slots
-from grove.runtime.wire import LineFramer
 
 _PIECE_BYTES = 128 * 1024
 _MAX_RETRIES = 10

@@ -8,14 +8,12 @@ from typing import Generic, Literal, TypeVar, get_args
 import structlog
 
 from grove.runtime import metrics, priority
-from grove.runtime.backoff import SharedBackoff
 from grove.runtime.errors import ClientError
+from grove.runtime.flowcontrol import SharedBackoff, exponential_delay
 from grove.runtime.objects import Key, Object
-from grove.runtime.pacing import doubling
 from grove.runtime.priority import Priority
-from grove.runtime.serialiser import Serialiser
 from grove.runtime.store import Change, Store
-from grove.runtime.workqueue import WorkQueue
+from grove.runtime.workqueue import Serialiser, WorkQueue
 
 log = structlog.get_logger()
 
@@ -194,7 +192,7 @@ class Controller(Generic[K]):
             return result.after
         meter.retries.inc()
         self._failures[key] = failures + 1
-        return doubling(_FIRST_BACKOFF, self._max_backoff, failures)
+        return exponential_delay(_FIRST_BACKOFF, self._max_backoff, failures)
 
 
 class _Meter:

@@ -9,14 +9,83 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
 import structlog
 
 from grove.runtime import errors, metrics
 from grove.runtime.api import Api
 from grove.runtime.client import Client
-from grove.runtime.lease import LEASES, Sightings, holder_of
-from grove.runtime.objects import Json, Key
+from grove.runtime.informer import Informer
+from grove.runtime.objects import ApiResource, Json, Key, key_of
+from grove.runtime.selector import named
+
+LEASES = ApiResource("coordination.k8s.io/v1", "Lease", "leases")
+_DEFAULT_DURATION = 15
+
+
+def holder_of(lease: Json) -> str:
+    return lease.get("spec", {}).get("holderIdentity") or ""
+
+
+class ObservedLease:
+    """A Lease has expired when it has not changed for its duration by our own clock.
+
+    Its timestamps come from the holder's clock, which may be set differently.
+    """
+
+    def __init__(self, margin: float = 0) -> None:
+        """Once the Lease was seen to be held, others get `margin` seconds to take it first."""
+        self._margin = margin
+        self._was_held = False
+        self._version = ""
+        self._expiry = 0.0
+
+    def time_left(self, lease: Json | None, now: float) -> float:
+        """One that was deleted runs its course: its holder may not have noticed."""
+        if lease is not None and lease["metadata"]["resourceVersion"] != self._version:
+            self._version = lease["metadata"]["resourceVersion"]
+            duration = lease.get("spec", {}).get("leaseDurationSeconds", _DEFAULT_DURATION)
+            self._expiry = now + duration if holder_of(lease) else now
+            self._was_held |= bool(holder_of(lease))
+            self._expiry += self._margin if self._was_held else 0
+        return max(0.0, self._expiry - now)
+
+
+class ForeignLeases:
+    """The Leases of one name in all namespaces, for an operator that is installed in none.
+
+    An installed operator looks only at its own namespace, since a tenant could otherwise hold it
+    up. So the one outside takes every such Lease too, and gives way when a new one appears.
+    """
+
+    def __init__(self, leases: Api[Any], name: str) -> None:
+        self._informer = Informer(leases, fields=named(name))
+        self._found: set[str] = set()  # UIDs
+
+    async def find(self) -> list[Key]:
+        await self._informer.fill()
+        self._found = {each.metadata.uid for each in self._informer}
+        return [key_of(each) for each in self._informer]
+
+    async def watch(self, own: Collection[Key]) -> None:
+        """Raises `NotLeading` when one appears that was not found, and is not among `own`."""
+
+        def newcomers() -> list[Key]:
+            new = (each for each in self._informer if each.metadata.uid not in self._found)
+            return [key for key in map(key_of, new) if key not in own]
+
+        changed = asyncio.Event()
+        self._informer.subscribe(lambda _: changed.set())
+        watching = asyncio.create_task(self._informer.run())
+        try:
+            while not (new := newcomers()):
+                changed.clear()
+                await changed.wait()
+        finally:
+            watching.cancel()
+        raise errors.NotLeading(f"another operator has started, with the Lease {new[0]}")
+
 
 log = structlog.get_logger()
 
@@ -69,11 +138,11 @@ class Elector:
         self._keys = keys
         self._timing = timing
         # All candidates claim in this order, so that two never hold a part each.
-        self._sightings = {
-            key: Sightings(0 if key in keys else timing.lease_duration)
+        self._observed = {
+            key: ObservedLease(0 if key in keys else timing.lease_duration)
             for key in sorted({*keys, *foreign})
         }
-        self._leases: dict[Key, Json] = {key: {} for key in self._sightings}
+        self._leases: dict[Key, Json] = {key: {} for key in self._observed}
         self._names = ", ".join(map(str, self._leases))
         self._term_ends = -math.inf
         for key in keys:
@@ -156,7 +225,7 @@ class Elector:
     def _time_left(self, key: Key, lease: Json | None) -> float:
         if lease is not None and holder_of(lease) == self.identity:
             return 0  # An earlier write went unanswered, or a later Lease was taken just then.
-        left = self._sightings[key].time_left(lease, clock())
+        left = self._observed[key].time_left(lease, clock())
         if left and lease and holder_of(lease) not in ("", holder_of(self._leases[key])):
             log.info("Standing by", lease=str(key), leader=holder_of(lease))
             self._leases[key] = lease

@@ -73,7 +73,7 @@ class Expired(ApiError):
     """The server cannot serve from that resource version or continue token: list again."""
 
 
-class TurnedAway(ApiError):
+class NotProcessed(ApiError):
     """Refused unread, because the server is stopping or the kind's CRD has just changed."""
 
     @property
@@ -100,7 +100,7 @@ def from_status(status: Json) -> ApiError:
         error = Expired
     elif code == 503 and message == "apiserver is shutting down":
         # Only the text tells it from a 503 of a proxy that has passed the request on.
-        error = TurnedAway
+        error = NotProcessed
     return error(code, message or f"HTTP {code}", causes)
 
 

@@ -1,20 +1,99 @@
-"""Writes Events in the background. Recording one never blocks and never fails."""
+"""Records Events in the background, rate-limited and aggregated as in client-go."""
 
 import asyncio
 import itertools
 import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 import structlog
 
 from grove.runtime import errors, priority
 from grove.runtime.api import Api
 from grove.runtime.client import Client
-from grove.runtime.correlator import Correlator, Event, Series
+from grove.runtime.flowcontrol import TokenBucket
 from grove.runtime.objects import ApiResource, Json, Key, Metadata, Resource
 from grove.runtime.priority import Priority
+
+_BURST, _REFILL_SECONDS = 25, 300
+_COMBINE_FROM_MESSAGES, _COMBINE_WITHIN_SECONDS = 10, 600
+_TABLE_SIZE = 4096
+
+V = TypeVar("V")
+
+
+@dataclass(frozen=True)
+class Event:
+    resource: ApiResource
+    key: Key
+    uid: str
+    source: str
+    type: Literal["Normal", "Warning"]
+    reason: str
+    message: str
+
+
+@dataclass
+class Series:
+    """One Event object on the server, and how often it has happened."""
+
+    name: str = ""
+    count: int = 0
+
+
+@dataclass
+class _Similar:
+    messages: set[str] = field(default_factory=set)
+    seen_at: float = 0
+
+
+class _RecentlyUsed(Generic[V]):
+    def __init__(self) -> None:
+        self._values: OrderedDict[Hashable, V] = OrderedDict()
+
+    def get(self, key: Hashable, create: Callable[[], V]) -> V:
+        if key not in self._values:
+            self._values[key] = create()
+            if len(self._values) > _TABLE_SIZE:
+                self._values.popitem(last=False)
+        self._values.move_to_end(key)
+        return self._values[key]
+
+
+class Correlator:
+    """Decides which Events are worth a request, and which earlier Event each one repeats."""
+
+    def __init__(self) -> None:
+        self._budgets = _RecentlyUsed[TokenBucket]()
+        self._similar = _RecentlyUsed[_Similar]()
+        self._series = _RecentlyUsed[Series]()
+
+    def correlate(self, event: Event, now: float) -> tuple[Event, Series] | None:
+        """The Event to write and the series that it extends, or None if it is one too many."""
+        identity = event
+        if self._is_one_of_many(event, now):
+            identity = replace(event, message="")
+            event = replace(event, message=f"(combined from similar events): {event.message}")
+        series = self._series.get(identity, Series)
+        series.count += 1
+        budget = self._budgets.get(
+            (event.uid, event.type), lambda: TokenBucket(1 / _REFILL_SECONDS, _BURST, now)
+        )
+        return (event, series) if budget.take(now) else None
+
+    def _is_one_of_many(self, event: Event, now: float) -> bool:
+        similar = self._similar.get((event.uid, event.type, event.reason), _Similar)
+        if now - similar.seen_at > _COMBINE_WITHIN_SECONDS:
+            similar.messages.clear()
+        similar.seen_at = now
+        if len(similar.messages) < _COMBINE_FROM_MESSAGES:
+            similar.messages.add(event.message)
+        return len(similar.messages) >= _COMBINE_FROM_MESSAGES
+
 
 log = structlog.get_logger()
 
@@ -25,6 +104,8 @@ _MAX_MESSAGE = 1024
 
 
 class EventRecorder:
+    """Queues Events for `run` to write, so that recording one never blocks or fails."""
+
     def __init__(self, client: Client) -> None:
         self._api: Api[Json] = Api(client, _EVENTS, dict)
         self._correlator = Correlator()

@@ -12,8 +12,8 @@ import structlog
 from grove.runtime import errors
 from grove.runtime.api import Api, PatchType
 from grove.runtime.codec import Bookmark
+from grove.runtime.flowcontrol import exponential_delay
 from grove.runtime.objects import Json, Key, Metadata, Object, is_newer
-from grove.runtime.pacing import doubling
 from grove.runtime.selector import MATCH_ALL, Selector
 from grove.runtime.store import Store
 
@@ -67,7 +67,9 @@ class Informer(Store[T]):
                     continue
                 if time.monotonic() - failed_at > _RESET_BACKOFF_AFTER:
                     failures = 0
-                delay = doubling(_FIRST_RETRY, _LONGEST_RETRY, failures) * random.uniform(1, 2)
+                delay = exponential_delay(_FIRST_RETRY, _LONGEST_RETRY, failures) * random.uniform(
+                    1, 2
+                )
                 self.failure = error
                 await asyncio.sleep(delay)
                 failures, failed_at = failures + 1, time.monotonic()
@@ -75,7 +77,7 @@ class Informer(Store[T]):
                 self.resync()
                 resync_at = _next_resync()
 
-    def distrust(self) -> None:
+    def invalidate(self) -> None:
         """It is not synced until it has listed again, which it does before its next watch."""
         self._must_list = True
         self.synced.clear()
@@ -146,7 +148,7 @@ class Informer(Store[T]):
         if is_newer(seen, obj.metadata.resource_version):
             # The server went back in time. Until the next list, the store would not show the
             # object, and the caller would create it again and again.
-            self.distrust()
+            self.invalidate()
             await self.synced.wait()
         return self._take_in(obj)
 

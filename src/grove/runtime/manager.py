@@ -26,7 +26,7 @@ class Manager:
     ) -> None:
         self.informers: list[Informer[Any]] = []
         self.controllers: list[Controller[Any]] = []
-        self.services: dict[str, Callable[[], Coroutine[Any, Any, None]]] = {}
+        self.runnables: dict[str, Callable[[], Coroutine[Any, Any, None]]] = {}
         """Background tasks, by name, that run on every replica until they are cancelled."""
         self.synced = asyncio.Event()
         self.started = asyncio.Event()
@@ -42,8 +42,8 @@ class Manager:
         standby their queues, which nothing would ever empty.
         """
         try:
-            for name, service in self.services.items():
-                self._start(name, service())
+            for name, runnable in self.runnables.items():
+                self._start(name, runnable())
             informing = await self._sync(stop)
             if stop.is_set():
                 return
@@ -72,7 +72,7 @@ class Manager:
 
     async def _sync(self, stop: asyncio.Event) -> list[asyncio.Task[None]]:
         for informer in self.informers:
-            informer.distrust()
+            informer.invalidate()
         tasks = [
             self._start(f"the {i.api.resource.kind} informer", i.run()) for i in self.informers
         ]

@@ -10,9 +10,9 @@ import structlog
 
 from grove.runtime import errors
 from grove.runtime.api import Api
+from grove.runtime.flowcontrol import exponential_delay
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Object
-from grove.runtime.pacing import doubling
 from grove.runtime.selector import MATCH_ALL, Selector
 
 log = structlog.get_logger()
@@ -82,7 +82,9 @@ class OptionalInformer(Informer[T]):
                 self._become(Availability.FORBIDDEN if error.code == 403 else Availability.ABSENT)
                 self.synced.set()
             with suppress(TimeoutError):
-                async with asyncio.timeout(doubling(_FIRST_RETRY, _LONGEST_RETRY, refusals)):
+                async with asyncio.timeout(
+                    exponential_delay(_FIRST_RETRY, _LONGEST_RETRY, refusals)
+                ):
                     await self._expected.wait()
                 refusals = 0
             self._expected.clear()

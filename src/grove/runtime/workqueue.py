@@ -1,4 +1,4 @@
-"""A queue of keys that need work: each at most once, and never on two workers."""
+"""Queues of keys to reconcile. A key is queued at most once, and is never on two workers."""
 
 import asyncio
 import itertools
@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from grove.runtime import metrics
 from grove.runtime.priority import Priority
@@ -113,3 +113,47 @@ class WorkQueue(Generic[K]):
 
     def _ages(self) -> list[float]:
         return [time.monotonic() - started for started in self._running.values()]
+
+
+_Entry = tuple[WorkQueue[Any], Hashable]
+
+
+class Serialiser:
+    """A lock for each group of keys, shared by controllers. A key that waits holds no worker.
+
+    Expensive reconciles run one at a time, so that they cannot take all workers and write slots.
+    """
+
+    def __init__(self) -> None:
+        self._holders: dict[Hashable, _Entry] = {}
+        self._groups: dict[_Entry, Hashable] = {}
+        self._waiting: dict[Hashable, dict[_Entry, Priority]] = {}
+
+    def acquire(
+        self, queue: WorkQueue[Any], key: Hashable, group: Hashable | None, priority: Priority
+    ) -> bool:
+        """Whether the key may have its pass. If not, it is queued again when its turn comes.
+
+        A key with no `group` always may.
+        """
+        entry = queue, key
+        group = self._groups.get(entry, group)
+        if group is None:
+            return True
+        self._groups[entry] = group
+        if self._holders.setdefault(group, entry) == entry:
+            return True
+        waiting = self._waiting.setdefault(group, {})
+        waiting[entry] = max(priority, waiting.get(entry, priority))
+        return False
+
+    def release(self, queue: WorkQueue[Any], key: Hashable) -> None:
+        """Hand the lock to the most urgent key that waits for it."""
+        if (group := self._groups.pop((queue, key), None)) is None:
+            return
+        if waiting := self._waiting.get(group):
+            self._holders[group] = queue, key = max(waiting, key=waiting.__getitem__)
+            queue.add(key, waiting.pop((queue, key)))
+        else:
+            del self._holders[group]
+            self._waiting.pop(group, None)

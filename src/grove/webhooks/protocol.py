@@ -13,7 +13,7 @@ from grove.api.config_file import describe_errors
 from grove.api.kinds import Kind
 from grove.api.text import printable
 from grove.plan.problems import Problem
-from grove.runtime import wire
+from grove.runtime import codec
 
 _ENVELOPE = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
 _MAX_WARNINGS = 20
@@ -80,7 +80,7 @@ def parse(body: bytes) -> Request:
     if not body.strip():
         raise Malformed("the body is empty; send an AdmissionReview")
     try:
-        review: Any = wire.decode(body, salvage=len(body) <= _LARGEST_SALVAGED)
+        review: Any = codec.decode(body, salvage=len(body) <= _LARGEST_SALVAGED)
     except ValueError as error:
         raise Malformed(f"the body cannot be read as JSON: {error}") from None
     request = review.get("request") if isinstance(review, dict) else None

@@ -200,11 +200,11 @@ class Admission:
             await self._serve(stop)
 
         if self.is_wanted:
-            manager.services["the admission server"] = serve
+            manager.runnables["the admission server"] = serve
         if self._rotation is not None:
-            manager.services["the certificates controller"] = self._rotation.controller.run
+            manager.runnables["the certificates controller"] = self._rotation.controller.run
             for name, informer in self._rotation.informers.items():
-                manager.services[f"the watch of {name}"] = informer.run
+                manager.runnables[f"the watch of {name}"] = informer.run
 
     async def _serve(self, stop: asyncio.Event) -> None:
         endpoint, listener = self._endpoint, self._listener

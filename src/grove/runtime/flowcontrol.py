@@ -1,8 +1,4 @@
-"""One backoff for all keys whose passes were refused for the same cause.
-
-A quota that refuses the pods of a thousand cliques would otherwise be asked a thousand times in
-each period. Here a few keys try, and each one that gets through brings on two more.
-"""
+"""Rate limits and backoff."""
 
 import asyncio
 import itertools
@@ -10,9 +6,42 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from grove.runtime.pacing import doubling
 from grove.runtime.priority import Priority
 from grove.runtime.workqueue import WorkQueue
+
+
+def exponential_delay(first: float, limit: float, failures: int) -> float:
+    """The delay after a failure that follows `failures` earlier ones."""
+    return min(limit, first * 2.0 ** min(failures, 64))
+
+
+class TokenBucket:
+    """Allows `burst` actions at once, and `rate` a second after that."""
+
+    def __init__(self, rate: float, burst: int, now: float) -> None:
+        self._rate = rate
+        self._burst = burst
+        self._tokens = float(burst)
+        self._filled_at = now
+
+    def take(self, now: float) -> bool:
+        """Take a token if there is one."""
+        self._refill(now)
+        if self._tokens < 1:
+            return False
+        self._tokens -= 1
+        return True
+
+    def reserve(self, now: float) -> float:
+        """Take a token on credit, and return the seconds until it is due."""
+        self._refill(now)
+        self._tokens -= 1
+        return max(0.0, -self._tokens / self._rate)
+
+    def _refill(self, now: float) -> None:
+        self._tokens = min(self._burst, self._tokens + (now - self._filled_at) * self._rate)
+        self._filled_at = now
+
 
 K = TypeVar("K", bound=Hashable)
 
@@ -29,13 +58,19 @@ class _Waiting(Generic[K]):
 
 
 class SharedBackoff(Generic[K]):
+    """One backoff for all keys whose reconciles were refused for the same cause.
+
+    A quota that refuses the pods of a thousand cliques would otherwise be asked a thousand times
+    in each period. Here a few keys are retried, and each success queues two more.
+    """
+
     def __init__(self, queue: WorkQueue[K]) -> None:
         self._queue = queue
         self._waiting: dict[Hashable, _Waiting[K]] = {}
         self._causes: dict[K, Hashable] = {}
         self._due: set[K] = set()
 
-    def take_turn(self, key: K) -> bool:
+    def pop_due(self, key: K) -> bool:
         """Whether the backoff has queued the key since this was last asked."""
         is_due = key in self._due
         self._due.discard(key)
@@ -66,7 +101,7 @@ class SharedBackoff(Generic[K]):
             waiting.timer.cancel()
 
     def _schedule(self, cause: Hashable, failures: int) -> asyncio.TimerHandle:
-        delay = doubling(_FIRST_DELAY, _LONGEST_DELAY, failures)
+        delay = exponential_delay(_FIRST_DELAY, _LONGEST_DELAY, failures)
         return asyncio.get_running_loop().call_later(delay, self._retry, cause, failures + 1)
 
     def _retry(self, cause: Hashable, failures: int) -> None:

@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grove.api.core import Pod
-from grove.runtime import errors, wire
-from grove.runtime.codec import Bookmark, Codec
+from grove.runtime import errors
+from grove.runtime.codec import Bookmark, Codec, LineFramer, decode, encode
 from grove.runtime.objects import Key, is_newer
 
 
 @given(st.lists(st.binary(max_size=8).map(lambda b: b.replace(b"x", b"\n") + b"\n"[: len(b) % 2])))
 def test_lines_are_the_same_however_the_stream_is_cut(chunks):
-    framer = wire.LineFramer()
+    framer = LineFramer()
 
     lines = [line for chunk in chunks for line in framer.feed(chunk)]
 
@@ -21,16 +21,13 @@ def test_lines_are_the_same_however_the_stream_is_cut(chunks):
 
 
 def test_json_is_spelt_as_go_spells_it():
-    assert (
-        wire.encode({"b": "a&b<é>", "a": 0.5})
-        == '{"a":0.5,"b":"a\\u0026b\\u003cé\\u003e"}'.encode()
-    )
+    assert encode({"b": "a&b<é>", "a": 0.5}) == '{"a":0.5,"b":"a\\u0026b\\u003cé\\u003e"}'.encode()
 
 
 def test_values_too_deep_to_parse_become_null_and_their_neighbours_survive():
     deep = b"[" * 5000 + b'"]\\"["' + b"]" * 5000
 
-    decoded = wire.decode(b'{"before":"[[","deep":' + deep + b',"after":[1]}')
+    decoded = decode(b'{"before":"[[","deep":' + deep + b',"after":[1]}')
 
     assert (decoded["before"], decoded["after"]) == ("[[", [1])
     assert json.dumps(decoded["deep"]).strip("[]") == "null"
@@ -88,9 +85,9 @@ def test_a_bookmark_only_advances_and_an_error_event_is_raised():
 
 @pytest.mark.parametrize("answer", [b"<html>", b"[]", b"{}", b'{"type":"ADDED"}', b'{"items":3}'])
 def test_an_answer_that_is_not_from_kubernetes_is_a_failed_request(answer):
-    for decode in (Codec(Pod).event, Codec(Pod).page, Codec(Pod).object):
+    for read in (Codec(Pod).event, Codec(Pod).page, Codec(Pod).object):
         with pytest.raises(errors.TransportError):
-            decode(answer)
+            read(answer)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +104,7 @@ def test_an_answer_that_is_not_from_kubernetes_is_a_failed_request(answer):
         ),
         (500, {}, errors.ApiError, True),
         (503, {}, errors.ApiError, True),
-        (503, {"message": "apiserver is shutting down"}, errors.TurnedAway, False),
+        (503, {"message": "apiserver is shutting down"}, errors.NotProcessed, False),
     ],
 )
 def test_failures_are_told_apart(code, status, kind, uncertain):
