@@ -177,8 +177,8 @@ def test_changes_are_told_once_for_all_cliques_and_text_is_never_mistaken_for_a_
 
 
 class Output(io.TextIOWrapper):
-    def __init__(self, *, tty, encoding="utf-8"):
-        super().__init__(io.BytesIO(), encoding)
+    def __init__(self, *, tty):
+        super().__init__(io.BytesIO(), "utf-8")
         self.isatty = lambda: tty
 
     def text(self):
@@ -188,12 +188,12 @@ class Output(io.TextIOWrapper):
 
 @pytest.fixture
 def output(monkeypatch):
-    def redirect(*, tty, encoding="utf-8", **variables):
+    def redirect(*, tty, **variables):
         for name in ("NO_COLOR", "FORCE_COLOR", "TTY_COMPATIBLE"):
             monkeypatch.delenv(name, raising=False)
         for name, value in ({"TERM": "xterm"} | variables).items():
             monkeypatch.setenv(name, value)
-        monkeypatch.setattr(sys, "stdout", stream := Output(tty=tty, encoding=encoding))
+        monkeypatch.setattr(sys, "stdout", stream := Output(tty=tty))
         return stream
 
     return redirect
@@ -205,7 +205,6 @@ def output(monkeypatch):
         ({"tty": True}, "\x1b[31m└ é[red] ]0;title  2J  :smile:\x1b[0m\n"),
         ({"tty": True, "NO_COLOR": "1"}, "└ é[red] ]0;title  2J  :smile:\n"),
         ({"tty": False}, "└ é[red] ]0;title  2J  :smile:\n"),
-        ({"tty": False, "encoding": "ascii"}, "` ?[red] ]0;title  2J  :smile:\n"),
     ],
 )
 def test_text_from_the_cluster_is_neither_markup_nor_an_escape(output, setting, expected):

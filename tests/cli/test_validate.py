@@ -81,6 +81,15 @@ async def test_every_mistake_has_its_file_and_line(tmp_path, encoding, newline):
     assert (result.code, result.complaint()) == (1, "grove: found 8 errors")
 
 
+async def test_a_character_that_the_output_cannot_hold_is_replaced():
+    content = dump(pcs(clique("w") | {"clé": 1}))
+
+    result = await run("env", "PYTHONIOENCODING=ascii", *GROVE, "validate", "-", stdin=content)
+
+    assert "unknown field 'cl?'" in result.stdout
+    assert result.complaint() == "grove: found 1 error"
+
+
 async def test_an_item_of_a_json_list_has_its_line_too():
     items = [pcs(clique("w")), pcs(clique("w"), terminationDelay="1d")]
     content = dump({"apiVersion": "v1", "kind": "List", "items": items})

@@ -1,6 +1,7 @@
 """Commands and their flags. Each imports what it needs when it runs, so that help is quick."""
 
 import gc
+import io
 import os
 import sys
 import traceback
@@ -158,6 +159,8 @@ app.add_typer(commands)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # The locale's encoding may lack a character.
     arguments = after_the_command(sys.argv[1:])
     try:
         sys.exit(app(arguments, prog_name="grove", standalone_mode=False))

@@ -1,5 +1,6 @@
 """The one way out for text, so that nothing from a cluster can steer the terminal."""
 
+import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +16,6 @@ from grove.cli import CommandError
 from grove.cli.screens.lines import WARY, Line, prose
 
 JSON_VERSION = 1
-_ASCII = str.maketrans("├└│█▒·→…", "+`|#=.>~")
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7e]")
 
 
@@ -25,7 +25,6 @@ class Terminal:
     def __init__(self, *, stderr: bool = False) -> None:
         self._console = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
         self.is_live = self._console.is_terminal and not self._console.is_dumb_terminal
-        self._encoding = self._console.encoding
 
     @property
     def width(self) -> int | None:
@@ -40,7 +39,7 @@ class Terminal:
             self._console.print(self._styled(lines), soft_wrap=True)
         else:
             plain = ("".join(span.text for span in line).rstrip() for line in lines)
-            self._write("".join(f"{self._safe(line)}\n" for line in plain))
+            self._write("".join(f"{printable(line)}\n" for line in plain))
 
     def say(self, text: str, style: str = "") -> None:
         self.show(prose(text, self.width, style))
@@ -49,7 +48,8 @@ class Terminal:
         options = orjson.OPT_APPEND_NEWLINE | orjson.OPT_UTC_Z
         options |= 0 if one_line else orjson.OPT_INDENT_2
         text = orjson.dumps({"version": JSON_VERSION} | content, option=options).decode()
-        self._write(_BEYOND_ASCII.sub(_escaped, text))
+        # orjson lets through some characters that terminals obey.
+        self._write(_BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text))
 
     @contextmanager
     def live(self, *, transient: bool = False) -> Iterator[Callable[[Iterable[Line]], None]]:
@@ -58,14 +58,8 @@ class Terminal:
             yield lambda lines: live.update(self._styled(lines), refresh=True)
 
     def _styled(self, lines: Iterable[Line]) -> Text:
-        spans = (Text.assemble(*((self._safe(s.text), s.style) for s in line)) for line in lines)
+        spans = (Text.assemble(*((printable(s.text), s.style) for s in line)) for line in lines)
         return Text("\n", overflow="fold").join(spans)
-
-    def _safe(self, text: str) -> str:
-        text = printable(text)
-        if self._encoding.startswith("utf"):
-            return text
-        return text.translate(_ASCII).encode(self._encoding, "replace").decode(self._encoding)
 
     def _write(self, text: str) -> None:
         try:
@@ -82,9 +76,3 @@ def warn(warnings: Iterable[str]) -> None:
     errors = Terminal(stderr=True)
     for warning in dict.fromkeys(warnings):
         errors.show(prose(warning, errors.width, WARY, "warning: "))
-
-
-def _escaped(character: re.Match[str]) -> str:
-    """JSON itself would let through some characters that terminals obey."""
-    units = character[0].encode("utf-16-be").hex()
-    return "".join(f"\\u{units[i : i + 4]}" for i in range(0, len(units), 4))
