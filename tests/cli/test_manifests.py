@@ -117,6 +117,7 @@ UNREADABLE = {
         3,
         "not valid JSON",
     ),
+    "JSON with a comment": ('{\n// Mine\n"apiVersion": "v1"}', 3, "JSON has no comments"),
     "JSON without a comma": ('{"apiVersion": "v1",\n"kind": "T"\n"a": 1}', 3, "expected ','"),
 }
 
@@ -177,9 +178,10 @@ def test_text_that_cannot_be_decoded_is_refused_at_its_line(content, line):
     assert error.message.endswith("save the file as UTF-8")
 
 
-def test_fields_have_their_lines_after_json_objects_and_bad_documents():
+@pytest.mark.parametrize("rest", [None, f"---\na: [\n--- # Next\n{HEAD}b: 1"], ids=["JSON", "YAML"])
+def test_fields_have_their_lines_after_json_objects_and_bad_documents(rest):
     first = json.dumps(THING | {"a": ['"{[', -1.5e-9, {}], "b": 1}, indent=1)
-    text = f"{first}\n{first}\n---\na: [\n--- # Next\n{HEAD}b: 1\n"
+    text = f"{first}\n{rest or first}\n"
 
     found = [node for node in objects_in(text.encode()) if not isinstance(node, Remark)]
 

@@ -27,6 +27,7 @@ _JSON = json.JSONDecoder(
 _HINTS = {
     r"^ *\t": "indent with spaces, not tabs",
     "\N{NO-BREAK SPACE}": "replace the no-break spaces, which come with text from a web page",
+    r"^\s*//": "remove the comment, since JSON has no comments",
     "^```": "remove the Markdown fence",
 }
 
