@@ -25,7 +25,7 @@ from tests.support.workload_api import STAND_IN_GROUPS
 
 _RIGHTS = ("ServiceAccount", "Role", "RoleBinding", "ClusterRoleBinding", "ClusterRole")
 _REVIEW = ApiResource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
-# What docs/admission.md says that --webhook-url needs besides.
+# What docs/operator.md says that --webhook-url needs besides.
 _TO_REGISTER = [
     {
         "apiGroups": [MUTATING.group],
