@@ -8,7 +8,7 @@ from grove.api.config_file import ConfigError, parse_configuration
 from grove.cli import CommandError, ExitCode
 from grove.plan.defaults import without_nulls
 from grove.plan.environment import Environment
-from grove.webhooks.admission import builtin_schemas, schemas
+from grove.webhooks.admission import schemas
 
 EVERY_FEATURE = {
     "topologyAwareScheduling": {"enabled": True},
@@ -41,7 +41,8 @@ def _check_startup(startup: Startup) -> None:
     """A mistake here would have the server refuse every pod that has a startup order."""
     given = {"resources": startup.resources, "securityContext": startup.security_context}
     container = without_nulls({"name": "a", **given})
-    for problem in schemas.check(container, builtin_schemas.container(), "startup"):
+    schema = schemas.schema_at(schemas.builtin("PodSpec"), "containers[0]")
+    for problem in schemas.check(container, schema, "startup"):
         raise ConfigError(str(problem))
 
 

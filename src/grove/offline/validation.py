@@ -13,7 +13,7 @@ from grove.plan.problems import Problem
 from grove.plan.validation import bindings, bounded, review, size
 from grove.plan.validation.naming import SUBDOMAIN_RULE, is_subdomain
 from grove.plan.writes import merged
-from grove.webhooks.admission import builtin_schemas, reading, schemas
+from grove.webhooks.admission import reading, schemas
 
 
 class Judgement(NamedTuple):
@@ -34,7 +34,7 @@ def judge(raw: Manifest, environment: Environment, previous: Intent | None = Non
         problem
         for path, clique in verdict.cliques.items()
         for problem in schemas.check(
-            clique.spec.pod_spec, builtin_schemas.pod_spec(), f"{path}.spec.podSpec"
+            clique.spec.pod_spec, schemas.builtin("PodSpec"), f"{path}.spec.podSpec"
         )
     )
     misshapen = {problem.path for problem in problems}

@@ -17,7 +17,7 @@ from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.objects import Json
-from grove.webhooks.admission import builtin_schemas, schemas
+from grove.webhooks.admission import schemas
 from grove.webhooks.configurations import TIMEOUT_SECONDS
 
 _PATIENCE = TIMEOUT_SECONDS / 2
@@ -69,7 +69,7 @@ def _unknown_fields(path: str, refusal: errors.Invalid) -> Iterator[Problem]:
     _, undecodable, causes = str(refusal).partition(_UNDECODABLE)
     for field in _UNKNOWN_FIELD.findall(causes) if undecodable else ():
         parent, _, name = field.rpartition(".")
-        known = schemas.schema_at(builtin_schemas.pod_spec(), parent)
+        known = schemas.schema_at(schemas.builtin("PodSpec"), parent)
         if name in known.get("properties", ()):
             message = f"unknown field {name!r} in this version of Kubernetes; remove it"
             yield Problem(f"{path}.{field}", message)
@@ -81,7 +81,7 @@ def _invalid_values(path: str, spec: Manifest, refusal: errors.Invalid) -> list[
     """Raises the refusal if it is not about the spec, as when a policy forbids PodTemplates."""
     _, undecodable, cause = str(refusal).partition(_UNDECODABLE)
     if undecodable:  # The server stops at the first value of a wrong type, and gives no path.
-        located = schemas.check(spec, builtin_schemas.pod_spec(), path + _POD_SPEC)
+        located = schemas.check(spec, schemas.builtin("PodSpec"), path + _POD_SPEC)
         return list(itertools.islice(located, MAX_PROBLEMS)) or [Problem(path + _POD_SPEC, cause)]
     problems = [
         Problem(path + ours + each["field"].removeprefix(theirs), each.get("message", "is invalid"))

@@ -12,7 +12,7 @@ from grove.plan import paths
 from grove.plan.defaults import without_nulls
 from grove.plan.problems import Problem
 from grove.plan.validation import size
-from grove.webhooks.admission import builtin_schemas, schemas
+from grove.webhooks.admission import schemas
 
 _RANDOM_SUFFIX = "xxxxx"
 
@@ -47,7 +47,9 @@ def embedded_problems(template: SetTemplate) -> Iterator[Problem]:
     """The CRD takes any metric and any claim, but an autoscaler or a ResourceClaim does not."""
     for position, claim in enumerate(template.resource_claim_templates):
         path = f"{paths.TEMPLATE}.resourceClaimTemplates[{position}].templateSpec"
-        yield from schemas.check(claim.template_spec, builtin_schemas.claim_template(), path)
+        yield from schemas.check(
+            claim.template_spec, schemas.builtin("ResourceClaimTemplateSpec"), path
+        )
     blocks = [
         (f"{p}.spec.autoScalingConfig", c.spec.auto_scaling_config)
         for p, c in paths.cliques(template)
@@ -56,7 +58,7 @@ def embedded_problems(template: SetTemplate) -> Iterator[Problem]:
     for path, scaling in blocks:
         for position, metric in enumerate(scaling.metrics if scaling else ()):
             yield from schemas.check(
-                metric, builtin_schemas.metric(), f"{path}.metrics[{position}]"
+                metric, schemas.builtin("MetricSpec"), f"{path}.metrics[{position}]"
             )
 
 
@@ -68,5 +70,5 @@ def _metadata(raw: Manifest) -> object:
 @cache
 def _schema(model: type[Model]) -> Manifest:
     schema = structural_schema(model)
-    schema["properties"]["metadata"] = builtin_schemas.object_meta()
+    schema["properties"]["metadata"] = schemas.builtin("ObjectMeta")
     return schema

@@ -3,7 +3,11 @@
 import difflib
 import re
 from collections.abc import Iterator
-from typing import Any
+from functools import cache
+from importlib import resources
+from typing import Any, Literal
+
+import orjson
 
 from grove.api.base import Manifest
 from grove.api.scalars import parse_quantity
@@ -23,6 +27,15 @@ _QUOTING: dict[type, str] = {
     int: "; put it in quotes",
     float: "; put it in quotes",
 }
+
+
+@cache
+def builtin(
+    name: Literal["MetricSpec", "ObjectMeta", "PodSpec", "ResourceClaimTemplateSpec"],
+) -> Manifest:
+    """Returns the fields and types of a built-in type, from a file that `make generate` writes."""
+    file = resources.files(__package__) / "builtin_schemas.json"
+    return dict(orjson.loads(file.read_bytes())[name])
 
 
 def check(value: Any, schema: Manifest, path: str = "") -> Iterator[Problem]:

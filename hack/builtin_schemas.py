@@ -3,14 +3,20 @@
 They know the fields of one recent Kubernetes release, and none of the rules about their values.
 """
 
+import json
 import re
-from functools import cache
 from types import SimpleNamespace
 
 from kubernetes_asyncio.client import models
 
 from grove.api.base import Manifest
 
+_MODELS = {
+    "MetricSpec": "V2MetricSpec",
+    "ObjectMeta": "V1ObjectMeta",
+    "PodSpec": "V1PodSpec",
+    "ResourceClaimTemplateSpec": "V1ResourceClaimTemplateSpec",
+}
 _SCALARS: dict[str, Manifest] = {
     "str": {"type": "string"},
     "datetime": {"type": "string"},
@@ -39,29 +45,15 @@ _BY_FIELD: dict[str, Manifest] = {
 _MAY_BE_EMPTY = ("V1HTTPHeader.value", "V1Sysctl.value")
 
 
-def pod_spec() -> Manifest:
-    schema = _of_type("V1PodSpec")
-    # It exists in Kubernetes 1.35 only.
-    return schema | {"properties": schema["properties"] | {"workloadRef": {"type": "object"}}}
+def as_json() -> str:
+    """Returns the schemas by type, one on each line."""
+    schemas = {name: _of_type(model) for name, model in _MODELS.items()}
+    # This field exists in Kubernetes 1.35 only.
+    schemas["PodSpec"]["properties"]["workloadRef"] = {"type": "object"}
+    lines = (f'"{name}":{json.dumps(s, separators=(",", ":"))}' for name, s in schemas.items())
+    return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def container() -> Manifest:
-    return _of_type("V1Container")
-
-
-def claim_template() -> Manifest:
-    return _of_type("V1ResourceClaimTemplateSpec")
-
-
-def metric() -> Manifest:
-    return _of_type("V2MetricSpec")
-
-
-def object_meta() -> Manifest:
-    return _of_type("V1ObjectMeta")
-
-
-@cache
 def _of_type(name: str) -> Manifest:
     if name in _SCALARS:
         return _SCALARS[name]
@@ -86,7 +78,7 @@ def _of_type(name: str) -> Manifest:
 
 
 def _is_required(model: type, attribute: str) -> bool:
-    """The models say so only by refusing None."""
+    """Whether the field is required, which a model shows only by refusing None."""
     blank = SimpleNamespace(local_vars_configuration=SimpleNamespace(client_side_validation=True))
     try:
         getattr(model, attribute).fset(blank, None)
