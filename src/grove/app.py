@@ -31,7 +31,7 @@ from grove.runtime.credentials import Credentials
 from grove.runtime.election import Elector
 from grove.runtime.manager import Manager, unless_stopped
 from grove.webhooks.registration import Endpoint
-from grove.webhooks.server import Admission
+from grove.webhooks.server import WebhookServer
 
 log = structlog.get_logger()
 
@@ -71,7 +71,7 @@ async def run(
         context = Context(client, environment)
         manager = _manager(context, elector)
         manager.runnables |= leadership.services()
-        admission = Admission(config, webhook_endpoint, home, admission_client, context)
+        admission = WebhookServer(config, webhook_endpoint, home, admission_client, context)
         admission.join(manager, stop)
         for setting in _ignored_settings(config, environment, admitting=admission.is_wanted):
             log.warning("Ignoring a setting", setting=setting)

@@ -11,7 +11,7 @@ from grove.api import kinds
 from grove.api.capacity import Node
 from grove.api.topology import BindingSpec
 from grove.cli import explain
-from grove.cli.flags import after_the_command
+from grove.cli.flags import move_leading_flags
 from grove.cli.screens import changes, lines, topology, tree
 from grove.cli.screens.lines import BAD, Span
 from grove.cli.screens.terminal import Terminal
@@ -173,7 +173,7 @@ def test_changes_are_told_once_for_all_cliques_and_text_is_never_mistaken_for_a_
         *("clique a: containers[main].args", "- --y=1", "+ --y=2"),
         *("spec.replicas", "- 1", '+ "1"'),
     ]
-    assert changes.in_brief(found) == "image m:2 (a, b); args (a); spec.replicas"
+    assert changes.summarize(found) == "image m:2 (a, b); args (a); spec.replicas"
 
 
 class Output(io.TextIOWrapper):
@@ -234,4 +234,4 @@ def test_json_keeps_that_text_whole_and_harmless(output):
     ],
 )
 def test_the_flags_that_choose_a_cluster_may_come_first(typed, meant):
-    assert after_the_command(typed.split()) == meant.split()
+    assert move_leading_flags(typed.split()) == meant.split()

@@ -9,9 +9,9 @@ from grove.plan.preview import preview
 from grove.plan.validation import review
 from grove.webhooks import protocol
 from grove.webhooks.admission import reading
-from grove.webhooks.admission.access import Access
+from grove.webhooks.admission.access import AccessChecker
 from grove.webhooks.admission.bindings import BindingAdmission
-from grove.webhooks.admission.dry_run import DryRun
+from grove.webhooks.admission.dry_run import PodSpecChecker
 from grove.webhooks.admission.sets import SetAdmission
 from tests.support.fuzzing import attempts, mutated
 from tests.support.manifests import EVERY_SCHEDULER, ROOT, binding, chat, clique, on_kai, on_volcano
@@ -49,7 +49,7 @@ def damaged_request(sound, chance):
 async def verdict(handler, body):
     try:
         answer = await handler(protocol.parse(body))
-    except protocol.Malformed as error:
+    except protocol.MalformedRequest as error:
         assert str(error)  # noqa: PT017
         return "malformed"
     response = json.loads(answer.encode("u"))["response"]
@@ -59,7 +59,7 @@ async def verdict(handler, body):
 
 async def test_of_a_set(sandbox):
     admission = SetAdmission(
-        NothingStored(ENVIRONMENT), DryRun(sandbox.client), Access(sandbox.client)
+        NothingStored(ENVIRONMENT), PodSpecChecker(sandbox.client), AccessChecker(sandbox.client)
     )
     verdicts = Counter()
     for chance in attempts(250):

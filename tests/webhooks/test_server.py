@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from grove.sandbox.control_plane import free_port
 from grove.webhooks import WebhookError, protocol
-from grove.webhooks.admission.access import Access
+from grove.webhooks.admission.access import AccessChecker
 from grove.webhooks.admission.authorizer import Authorizer
 from grove.webhooks.admission.bindings import BindingAdmission
-from grove.webhooks.admission.dry_run import DryRun
+from grove.webhooks.admission.dry_run import PodSpecChecker
 from grove.webhooks.admission.sets import SetAdmission
 from grove.webhooks.certs import pki, tls
 from grove.webhooks.configurations import AUTHORIZER, BINDINGS, DEFAULTING, VALIDATION
@@ -71,7 +71,9 @@ async def post(proxied_client):
     async def crash(request):
         raise KeyError("a bug")
 
-    sets = SetAdmission(NothingStored(ENVIRONMENT), DryRun(proxied_client), Access(proxied_client))
+    sets = SetAdmission(
+        NothingStored(ENVIRONMENT), PodSpecChecker(proxied_client), AccessChecker(proxied_client)
+    )
     handlers = {
         DEFAULTING.path: sets.default,
         VALIDATION.path: sets.validate,
@@ -214,7 +216,7 @@ async def test_the_authorizer_allows_connections_and_refuses_what_it_cannot_deci
 
 
 def test_warnings_fit_into_http_headers():
-    answer = protocol.Answer(warnings=["two\nlines"] * 25)
+    answer = protocol.AdmissionResponse(warnings=["two\nlines"] * 25)
 
     *kept, last = json.loads(answer.encode("u"))["response"]["warnings"]
 
@@ -227,7 +229,7 @@ def test_a_damaged_request_is_either_understood_or_malformed(start, length, junk
 
     try:
         understood = protocol.parse(body[:start] + junk + body[start + length :])
-    except protocol.Malformed as error:
+    except protocol.MalformedRequest as error:
         understood = error
 
     assert isinstance(understood.uid, str)
@@ -235,7 +237,7 @@ def test_a_damaged_request_is_either_understood_or_malformed(start, length, junk
 
 async def test_a_renewed_certificate_is_served_and_a_broken_one_is_not(tmp_path):
     async def allow(request):
-        return protocol.Answer()
+        return protocol.AdmissionResponse()
 
     def renew():
         key = pki.new_key()

@@ -15,7 +15,7 @@ class ExitCode(IntEnum):
 
 
 class DiffCode(IntEnum):
-    """Those of `kubectl diff`."""
+    """The exit codes of `kubectl diff`."""
 
     SAME = 0
     DIFFERENT = 1
@@ -23,6 +23,8 @@ class DiffCode(IntEnum):
 
 
 class CommandError(Exception):
+    """Ends the command with this message and exit code."""
+
     def __init__(self, message: object, code: ExitCode = ExitCode.FAILURE) -> None:
         super().__init__(str(message))
         self.code = code

@@ -34,8 +34,8 @@ ObjectT = TypeVar("ObjectT", bound=Object)
 
 _LIMITS = Limits(request_timeout=30)
 _FRAME_SECONDS = 0.25
-_MANY = (kinds.POD, kinds.CLIQUE, kinds.GANG, kinds.GROUP)
-"""These may be a moment old. The set and its revisions must show the user's last edit."""
+_MAY_LAG = (kinds.POD, kinds.CLIQUE, kinds.GANG, kinds.GROUP)
+"""These lists may lag. Those of sets and revisions must show the user's last edit."""
 
 
 class Forbidden(CommandError):
@@ -43,14 +43,16 @@ class Forbidden(CommandError):
 
 
 class Session:
+    """A command's connection to the cluster, with its namespace and the warnings so far."""
+
     def __init__(self, client: Client, target: Target, usual_namespace: str) -> None:
         self.client = client
         self.target = target
         self.usual_namespace = usual_namespace
-        """The context's."""
+        """The namespace of the kubeconfig context."""
         self.namespace = "" if target.all_namespaces else target.namespace or usual_namespace
         self.warnings: list[str] = []
-        """What the answer lacks, since the user may not read it."""
+        """What the output lacks because the user may not read it."""
 
     @property
     def where(self) -> str:
@@ -58,7 +60,7 @@ class Session:
 
     @property
     def flags(self) -> list[str]:
-        """What makes a suggested command reach the same cluster and namespace."""
+        """The flags that make a suggested command reach the same cluster and namespace."""
         kubeconfig, context, *_ = self.target
         return [
             *(("-n", self.namespace) if self.namespace not in ("", self.usual_namespace) else ()),
@@ -70,32 +72,32 @@ class Session:
         self,
         kind: Kind,
         model: type[T],
-        loss: str | None,
+        consequence: str | None,
         namespace: str = "",
         labels: Selector = MATCH_ALL,
         fields: Selector = MATCH_ALL,
     ) -> list[T] | None:
-        """Lists what the command can do without. If that fails, it warns of the `loss`."""
+        """Lists objects that the command can do without, or warns of the `consequence`."""
         try:
             api = Api(self.client, kind, model)
             return (await api.list(namespace, labels=labels, fields=fields)).items
         except errors.ApiError as error:
-            if loss and error.code != 404:
-                self.warn(kind, namespace, error, loss)
+            if consequence and error.code != 404:
+                self.warn(kind, namespace, error, consequence)
             return None
 
     async def stored_set(self, name: str) -> Json:
-        """Whole, as no model has it. By a list, so that one verb is enough for every command."""
+        """Returns the set's full JSON. It lists, so that one RBAC verb serves every command."""
         api: Api[Json] = Api(self.client, kinds.SET, dict)
         for stored in (await api.list(self.namespace, fields=named(name))).items:
             return stored
         raise CommandError(f"{name} has just been deleted")
 
-    def warn(self, kind: Kind, namespace: str, error: errors.ApiError, loss: str) -> None:
+    def warn(self, kind: Kind, namespace: str, error: errors.ApiError, consequence: str) -> None:
         lack = f"cannot list {kind.resource} ({error})"
         if error.code == 403:
             lack = f"you may not list {kind.resource} {scope_of(namespace)}"
-        self.warnings.append(f"{lack}, so {loss}")
+        self.warnings.append(f"{lack}, so {consequence}")
 
 
 def scope_of(namespace: str) -> str:
@@ -103,16 +105,19 @@ def scope_of(namespace: str) -> str:
 
 
 def run(
-    target: Target, work: Callable[[Session], Awaitable[T]], *, patience: float | None = None
+    target: Target, work: Callable[[Session], Awaitable[T]], *, timeout: float | None = None
 ) -> T:
-    """With `patience`, nobody is prompted, and `TimeoutError` is raised after so many seconds."""
+    """Connects, runs `work`, and turns the client's errors into one-line `CommandError`s.
+
+    With a `timeout`, no credential plugin may prompt, and `TimeoutError` can be raised.
+    """
     logs.configure("critical", "text")
 
     async def connected() -> T:
-        may_prompt = patience is None
+        may_prompt = timeout is None
         credentials = Credentials.find(target.kubeconfig, target.context, may_prompt=may_prompt)
         client = Client(credentials, f"grove/{__version__}", _LIMITS)
-        async with client, asyncio.timeout(patience):
+        async with client, asyncio.timeout(timeout):
             session = Session(client, target, await credentials.default_namespace())
             try:
                 return await work(session)
@@ -144,22 +149,27 @@ def crds_missing(kind: Kind) -> CommandError:
     )
 
 
-class Needs(NamedTuple):
-    """What a command cannot do without."""
+class FeedOptions(NamedTuple):
+    """Says whether revisions are required, and whether to list every gang up front.
+
+    Without `every_gang`, the feed has only the gangs that `gangs_of` cannot select, such as Go
+    Grove's.
+    """
 
     revisions: bool = True
     every_gang: bool = True
-    """Otherwise the feed has only those that `gangs_of` cannot select, such as Go Grove's."""
 
 
-EVERYTHING = Needs()
+ALL_OBJECTS = FeedOptions()
 
 
 class Feed:
+    """Informers for the objects of one set, or of all. They watch only while `frames` runs."""
+
     def __init__(
-        self, session: Session, name: str | None = None, needs: Needs = EVERYTHING
+        self, session: Session, name: str | None = None, options: FeedOptions = ALL_OBJECTS
     ) -> None:
-        self._session, self._needs = session, needs
+        self._session, self._options = session, options
         self._informers: dict[Kind, Informer[Any]] = {}
         self._own = own = Selector(labels.of_set(name) if name else labels.MANAGED)
         self.sets = self._add(
@@ -167,7 +177,7 @@ class Feed:
         )
         self._pods = self._add(kinds.POD, Pod, own)
         self._cliques = self._add(kinds.CLIQUE, PodClique, own)
-        gangs = own if needs.every_gang else own.does_not_exist(labels.SET_REPLICA)
+        gangs = own if options.every_gang else own.does_not_exist(labels.SET_REPLICA)
         self._gangs = self._add(kinds.GANG, PodGang, gangs)
         self._groups = self._add(kinds.GROUP, PodCliqueScalingGroup, own)
         revisions = own.equal({labels.COMPONENT: labels.REVISION_COMPONENT})
@@ -185,8 +195,10 @@ class Feed:
         return self._informers[kind]
 
     async def fill(self) -> None:
-        """Names every right that is missing, not only the first."""
-        listing = (each.fill(may_lag=kind in _MANY) for kind, each in self._informers.items())
+        """Lists every kind once. Its error names every missing permission, not only the first."""
+        listing = (
+            informer.fill(may_lag=kind in _MAY_LAG) for kind, informer in self._informers.items()
+        )
         outcomes = await asyncio.gather(*listing, return_exceptions=True)
         denied = []
         for kind, error in zip(list(self._informers), outcomes, strict=True):
@@ -197,7 +209,7 @@ class Feed:
                 raise crds_missing(kind)
             elif error.code == 404:
                 raise error
-            elif kind == kinds.REVISION and not self._needs.revisions:
+            elif kind == kinds.REVISION and not self._options.revisions:
                 self._session.warn(kind, self._session.namespace, error, "no revision is shown")
                 del self._informers[kind]
             else:
@@ -206,7 +218,7 @@ class Feed:
             raise self._forbidden("list", denied)
 
     async def gangs_of(self, replicas: set[int]) -> dict[Key, list[PodGang]]:
-        """By set, at least those of its replicas with these numbers."""
+        """Returns gangs by set, including at least those of the given set replicas."""
         gangs = list(self._gangs)
         if replicas:
             wanted = self._own.one_of(labels.SET_REPLICA, sorted(replicas))
@@ -218,7 +230,7 @@ class Feed:
         return self.around(sorted(self.sets, key=key_of))
 
     def around(self, sets: list[PodCliqueSet]) -> list[Snapshot]:
-        """The sets need not be stored."""
+        """Returns a snapshot for each of the sets, which need not be stored."""
         groups, cliques = grouped(self._groups, set_of), grouped(self._cliques, set_of)
         gangs, pods = grouped(self._gangs, set_of), grouped(self._pods, set_of)
         revisions = grouped(self._revisions, set_of)
@@ -229,20 +241,20 @@ class Feed:
 
     @property
     def outage(self) -> str | None:
-        """Why what it holds may be out of date."""
-        failures = (each.failure for each in self._informers.values())
-        return next((str(each) for each in failures if each), None)
+        """The error that may have left the objects out of date, if there is one."""
+        failures = (informer.failure for informer in self._informers.values())
+        return next((str(error) for error in failures if error), None)
 
     async def frames(self) -> AsyncGenerator[bool, None]:
-        """Watches from where `fill` left off. Each frame says whether anything has changed."""
+        """Watches from where `fill` left off, and yields at intervals whether anything changed."""
         changed = asyncio.Event()
         for informer in self._informers.values():
             informer.subscribe(lambda _: changed.set())
         changed.set()
-        tasks = [asyncio.create_task(each.run()) for each in self._informers.values()]
+        tasks = [asyncio.create_task(informer.run()) for informer in self._informers.values()]
         try:
             while True:
-                self._check(tasks)
+                self._raise_watch_errors(tasks)
                 started, fresh = time.monotonic(), changed.is_set()
                 changed.clear()
                 yield fresh
@@ -253,18 +265,18 @@ class Feed:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _check(self, tasks: list[asyncio.Task[None]]) -> None:
+    def _raise_watch_errors(self, tasks: list[asyncio.Task[None]]) -> None:
         for task in tasks:
             if task.done():
                 task.result()
         refused = {
-            kind: each.failure
-            for kind, each in self._informers.items()
-            if isinstance(each.failure, errors.ApiError)
+            kind: informer.failure
+            for kind, informer in self._informers.items()
+            if isinstance(informer.failure, errors.ApiError)
         }
         if denied := [kind for kind, error in refused.items() if "cannot watch" in str(error)]:
             raise self._forbidden("watch", denied)
-        if error := next((each for each in refused.values() if each.code == 401), None):
+        if error := next((failure for failure in refused.values() if failure.code == 401), None):
             raise error
 
     def _forbidden(self, verb: str, denied: list[Kind]) -> CommandError:

@@ -1,4 +1,4 @@
-"""What the shell offers for a name. Whatever goes wrong, it just offers nothing."""
+"""Shell completion of names. After any error it offers nothing."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -17,15 +17,15 @@ from grove.runtime.credentials import Credentials
 from grove.runtime.errors import CredentialsError
 from grove.runtime.selector import named
 
-_PATIENCE_SECONDS = 3
+_TIMEOUT_SECONDS = 3
 
 
 def sets(context: typer.Context) -> list[str]:
     async def read(session: Session) -> list[str]:
         found = await session.glance(kinds.SET, Builtin, None, session.namespace)
-        return [each.metadata.name for each in found or ()]
+        return [pcs.metadata.name for pcs in found or ()]
 
-    return _ask(context, read)
+    return _query(context, read)
 
 
 def components(context: typer.Context) -> list[str]:
@@ -36,17 +36,17 @@ def components(context: typer.Context) -> list[str]:
         )
         return [name for pcs in found or () for name in components_of(pcs)]
 
-    return _ask(context, read)
+    return _query(context, read)
 
 
 def namespaces(context: typer.Context) -> list[str]:
     async def read(session: Session) -> list[str]:
         return [
-            each.metadata.name
-            for each in await session.glance(kinds.NAMESPACE, Builtin, None) or ()
+            namespace.metadata.name
+            for namespace in await session.glance(kinds.NAMESPACE, Builtin, None) or ()
         ]
 
-    return _ask(context, read)
+    return _query(context, read)
 
 
 def contexts(context: typer.Context) -> list[str]:
@@ -62,7 +62,7 @@ def _target(context: typer.Context) -> Target:
     return Target(kubeconfig, given.get("context"), given.get("namespace"), everywhere)
 
 
-def _ask(context: typer.Context, read: Callable[[Session], Awaitable[list[str]]]) -> list[str]:
+def _query(context: typer.Context, read: Callable[[Session], Awaitable[list[str]]]) -> list[str]:
     with suppress(CommandError, TimeoutError):
-        return run(_target(context), read, patience=_PATIENCE_SECONDS)
+        return run(_target(context), read, timeout=_TIMEOUT_SECONDS)
     return []

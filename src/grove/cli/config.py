@@ -1,4 +1,4 @@
-"""The `--config` flag."""
+"""Loads the operator's configuration for the `--config` flag."""
 
 from pathlib import Path
 
@@ -17,14 +17,14 @@ EVERY_FEATURE = {
 
 
 def permissive_config() -> OperatorConfiguration:
-    """For judging a set where the operator's own is not known: it refuses the least."""
+    """Returns the configuration that refuses the least, for when the operator's is unknown."""
     profiles = [{"name": name} for name in backends.BACKENDS]
     scheduler = {"profiles": profiles, "allowDisjointSchedulers": True}
     return OperatorConfiguration.model_validate(EVERY_FEATURE | {"scheduler": scheduler})
 
 
 def load_config(path: Path | None) -> tuple[OperatorConfiguration, bytes]:
-    """Returns the file's content too, since a pipe can be read only once."""
+    """Returns the configuration and the file's content, since a pipe can be read only once."""
     try:
         content = path.read_bytes() if path else b""
         config = parse_configuration(content)
@@ -38,7 +38,7 @@ def load_config(path: Path | None) -> tuple[OperatorConfiguration, bytes]:
 
 
 def _check_startup(startup: Startup) -> None:
-    """A mistake here would have the server refuse every pod that has a startup order."""
+    """Checks the init container's settings, since a mistake would have its pods refused."""
     given = {"resources": startup.resources, "securityContext": startup.security_context}
     container = without_nulls({"name": "a", **given})
     schema = schemas.schema_at(schemas.builtin("PodSpec"), "containers[0]")

@@ -15,7 +15,7 @@ from grove.backends import BACKENDS
 from grove.cli import CommandError, lookup
 from grove.cli.cluster import Feed, Session, run
 from grove.cli.flags import Target
-from grove.cli.lookup import Part
+from grove.cli.lookup import Child
 from grove.cli.screens import lines
 from grove.cli.screens.lines import GOOD, STRONG, Line, Span
 from grove.cli.screens.terminal import Terminal, warn
@@ -30,9 +30,9 @@ from grove.runtime.election import LEASES
 from grove.runtime.selector import Selector, named
 
 _LEASE = Kind(*LEASES)
-_PATIENCE_SECONDS, _POLL_SECONDS = 5, 0.5
+_PROBE_SECONDS, _POLL_SECONDS = 5, 0.5
 """A leader renews its Lease every 2 s by default, and answers an edit sooner."""
-_SELF_CURING = (
+_NEED_NO_ADVICE = (
     Why.WAITING_FOR_OTHER_SCHEDULER,
     Why.WAITING_FOR_GANG,
     Why.WAITING_FOR_BASE_GANG,
@@ -45,25 +45,25 @@ def run_explain(target: Target, name: str, *, as_json: bool) -> None:
 
 
 async def _explain(session: Session, name: str, *, as_json: bool) -> None:
-    feed, part = await lookup.find_anything(session, name)
-    snapshot, term, unattended = await _attended(session, feed)
+    feed, child = await lookup.find_set_or_child(session, name)
+    snapshot, term, unattended = await _probe_operator(session, feed)
     evidence = replace(await _evidence(session, snapshot), term=term, unattended=unattended)
-    scope = _scope(snapshot, part) if part else None
+    scope = _scope(snapshot, child) if child else None
     causes = explain(snapshot, evidence, datetime.now(UTC), scope)
 
-    terminal, kind = Terminal(), (part.kind if part else kinds.SET).kind
-    metadata = part.metadata if part else snapshot.pcs.metadata
+    terminal, kind = Terminal(), (child.kind if child else kinds.SET).kind
+    metadata = child.metadata if child else snapshot.pcs.metadata
     warn(session.warnings)
     if as_json:
         about = {"kind": kind, "namespace": metadata.namespace, "name": metadata.name}
-        told = [_as_json(cause, session.flags) for cause in causes]
-        terminal.json(about | {"set": snapshot.name, "causes": told})
+        described = [_as_json(cause, session.flags) for cause in causes]
+        terminal.json(about | {"set": snapshot.name, "causes": described})
     else:
-        all_well = f"Nothing holds up {kind} {metadata.name}: {_tally(snapshot, scope)}."
-        terminal.show(draw(causes, all_well, session.flags, terminal.width))
+        ready_message = f"Nothing holds up {kind} {metadata.name}: {_readiness(snapshot, scope)}."
+        terminal.show(draw(causes, ready_message, session.flags, terminal.width))
 
 
-def _tally(snapshot: Snapshot, scope: Scope | None) -> str:
+def _readiness(snapshot: Snapshot, scope: Scope | None) -> str:
     cliques = [c for name, c in snapshot.own_cliques.items() if not scope or name in scope.cliques]
     pods = [pod for clique in cliques for pod in snapshot.pods_of(clique) if pod.live]
     if scope and scope.pod:
@@ -73,24 +73,27 @@ def _tally(snapshot: Snapshot, scope: Scope | None) -> str:
     return f"{ready} of {count(len(pods), 'pod')} ready" if pods else "it is scaled to zero"
 
 
-def _scope(snapshot: Snapshot, part: Part) -> Scope:
-    name = part.metadata.name
-    if part.kind == kinds.POD:
-        return Scope([part.metadata.labels.get(labels.CLIQUE, "")], name)
-    if part.kind == kinds.CLIQUE:
+def _scope(snapshot: Snapshot, child: Child) -> Scope:
+    name = child.metadata.name
+    if child.kind == kinds.POD:
+        return Scope([child.metadata.labels.get(labels.CLIQUE, "")], name)
+    if child.kind == kinds.CLIQUE:
         return Scope([name])
-    label, cliques = labels.GANG if part.kind == kinds.GANG else labels.GROUP, snapshot.own_cliques
-    return Scope([each for each in cliques if cliques[each].metadata.labels.get(label) == name])
+    label, cliques = labels.GANG if child.kind == kinds.GANG else labels.GROUP, snapshot.own_cliques
+    return Scope([key for key in cliques if cliques[key].metadata.labels.get(label) == name])
 
 
-async def _attended(session: Session, feed: Feed) -> tuple[Snapshot, Term | None, bool]:
-    """Whether the set seems to have no operator. One that is merely a moment behind gets time."""
-    first = snapshot = _only(feed)
-    loss = "a stopped operator shows only once it leaves work undone"
+async def _probe_operator(session: Session, feed: Feed) -> tuple[Snapshot, Term | None, bool]:
+    """Returns the latest snapshot and Lease term, and whether the set seems to have no operator.
+
+    An operator that is only a moment behind gets time to catch up.
+    """
+    first = snapshot = _only_snapshot(feed)
+    consequence = "a stopped operator shows only once it leaves work undone"
     lease = named(LEASE_NAME)
-    leases = await session.glance(_LEASE, Builtin, loss, fields=lease)
+    leases = await session.glance(_LEASE, Builtin, consequence, fields=lease)
     first_term = term = attendance.last_term(leases or (), snapshot)
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _PROBE_SECONDS
     while attendance.statuses(snapshot) == attendance.statuses(first):
         # A renewal proves more than its time, which comes from another clock.
         lapsed = term is not None and term == first_term and term.ends < datetime.now(UTC)
@@ -100,20 +103,20 @@ async def _attended(session: Session, feed: Feed) -> tuple[Snapshot, Term | None
             return snapshot, term, True
         await asyncio.sleep(_POLL_SECONDS)
         await feed.fill()
-        snapshot = _only(feed)
+        snapshot = _only_snapshot(feed)
         leases = leases and await session.glance(_LEASE, Builtin, None, fields=lease)
         term = attendance.last_term(leases or (), snapshot)
     return snapshot, term, False
 
 
-def _only(feed: Feed) -> Snapshot:
+def _only_snapshot(feed: Feed) -> Snapshot:
     for snapshot in feed.snapshots():
         return snapshot
     raise CommandError("the set has just been deleted")
 
 
 async def _evidence(session: Session, snapshot: Snapshot) -> Evidence:
-    """Only what the set has a use for is read."""
+    """Reads the queues and claim templates, but only if the set uses them."""
     shares = snapshot.blueprint.intent.shares if snapshot.blueprint else {}
     backends = {n: BACKENDS[n](BACKENDS[n].Settings()) for n in shares if n in BACKENDS}
     queues, made, namespace = {}, dict[str, list[Builtin]](), snapshot.pcs.metadata.namespace
@@ -122,26 +125,26 @@ async def _evidence(session: Session, snapshot: Snapshot) -> Evidence:
         found = kind and await session.glance(kind, Stateful, "queues are not checked")
         if kind is None or found is None:
             continue
-        queues[kind], made[name] = {each.metadata.name: each for each in found}, []
-        loss, own = "gangs are taken to be in the set's queue", labels.of_set(snapshot.name)
+        queues[kind], made[name] = {queue.metadata.name: queue for queue in found}, []
+        consequence, own = "gangs are taken to be in the set's queue", labels.of_set(snapshot.name)
         for written in backend.writes:
             made[name] += (
-                await session.glance(written, Builtin, loss, namespace, Selector(own)) or ()
+                await session.glance(written, Builtin, consequence, namespace, Selector(own)) or ()
             )
 
     templates = None
     unbound = (pod for pod in snapshot.pods if not pod.scheduled)
     if any(c.resource_claim_template_name for pod in unbound for c in pod.spec.resource_claims):
-        loss = "claim templates are not checked"
-        listed = await session.glance(kinds.CLAIM_TEMPLATE, Builtin, loss, namespace)
-        templates = None if listed is None else {each.metadata.name for each in listed}
+        consequence = "claim templates are not checked"
+        listed = await session.glance(kinds.CLAIM_TEMPLATE, Builtin, consequence, namespace)
+        templates = None if listed is None else {template.metadata.name for template in listed}
     return Evidence(backends, Facts(served=frozenset(queues), objects=queues), made, templates)
 
 
 def draw(
-    causes: Sequence[Cause], all_well: str, flags: Sequence[str], width: int | None
+    causes: Sequence[Cause], ready_message: str, flags: Sequence[str], width: int | None
 ) -> Iterator[Line]:
-    """`all_well` is what to say if nothing is held up."""
+    """Draws the root cause with its advice, then the others. With none, says `ready_message`."""
     rest = list(causes)
     if rest and not rest[0].latent:
         root = rest.pop(0)
@@ -149,12 +152,12 @@ def draw(
         yield from ([], [Span("What to do:")])
         yield from _advice(root.advice, flags, width, 2)
     else:
-        yield from lines.prose(all_well, width, GOOD)
+        yield from lines.prose(ready_message, width, GOOD)
     if rest:
         yield from ([], [Span("Also:")])
     for cause in rest:
         yield from lines.prose(_sentence(cause), width, lead="- ")
-        yield from _advice(() if cause.why in _SELF_CURING else cause.advice, flags, width, 4)
+        yield from _advice(() if cause.why in _NEED_NO_ADVICE else cause.advice, flags, width, 4)
 
 
 def _sentence(cause: Cause) -> str:
@@ -169,10 +172,10 @@ def _advice(
 ) -> Iterator[Line]:
     for text, words in steps:
         yield from lines.prose(text, width, lead=" " * indent)
-        yield from [lines.command(_aimed(words, flags), indent + 2)] if words else ()
+        yield from [lines.command(_with_flags(words, flags), indent + 2)] if words else ()
 
 
-def _aimed(words: Sequence[str], flags: Sequence[str]) -> list[str]:
+def _with_flags(words: Sequence[str], flags: Sequence[str]) -> list[str]:
     everywhere = "-A" in words and flags[:1] == ["-n"]
     return [*words, *flags[2 * everywhere :]]
 
@@ -184,7 +187,7 @@ def _as_json(cause: Cause, flags: Sequence[str]) -> dict[str, object]:
         "count": cause.more + 1,
         "latent": cause.latent,
         "advice": [
-            {"text": text, "command": shlex.join(_aimed(words, flags)) if words else None}
+            {"text": text, "command": shlex.join(_with_flags(words, flags)) if words else None}
             for text, words in cause.advice
         ],
     }

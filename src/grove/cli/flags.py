@@ -7,17 +7,17 @@ from typing import Annotated, Literal, NamedTuple
 
 import typer
 
-_HARMLESS = re.compile(r"[\w.:/@-]+", re.ASCII)
+_SHELL_SAFE = re.compile(r"[\w.:/@-]+", re.ASCII)
 
 
 def completing(what: str) -> Callable[[typer.Context, str], list[str]]:
-    """`what` is a function of `completion`, whose import would slow down every command."""
+    """Returns a completer that calls `completion.<what>`, which is imported late as it is slow."""
 
     def offer(context: typer.Context, incomplete: str) -> list[str]:
         from grove.cli import completion
 
         # Some shells evaluate what they are offered.
-        names = filter(_HARMLESS.fullmatch, getattr(completion, what)(context))
+        names = filter(_SHELL_SAFE.fullmatch, getattr(completion, what)(context))
         return sorted({name for name in names if name.startswith(incomplete)})
 
     return offer
@@ -66,8 +66,8 @@ _LEADING_SWITCHES = ("-A", "--all-namespaces")
 _LEADING_OPTIONS = ("-n", "--namespace", "--context", "--kubeconfig")
 
 
-def after_the_command(arguments: list[str]) -> list[str]:
-    """As for kubectl, the flags that choose a cluster may come first."""
+def move_leading_flags(arguments: list[str]) -> list[str]:
+    """Moves leading flags such as `-n` behind the command, since kubectl allows them first."""
     end = 0
     while end < len(arguments):
         if arguments[end] in _LEADING_OPTIONS:
@@ -81,7 +81,7 @@ def after_the_command(arguments: list[str]) -> list[str]:
 
 
 class Target(NamedTuple):
-    """kubectl's flags."""
+    """The cluster and namespace that kubectl's flags select."""
 
     kubeconfig: Path | None = None
     context: str | None = None

@@ -1,4 +1,4 @@
-"""From the name that a user typed to a set, or else to what they may have meant."""
+"""Finds the set for a name that a user typed, or suggests what they may have meant."""
 
 import asyncio
 import difflib
@@ -11,7 +11,7 @@ from grove.api.core import Builtin
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta
 from grove.cli import CommandError
-from grove.cli.cluster import EVERYTHING, Feed, Forbidden, Needs, Session
+from grove.cli.cluster import ALL_OBJECTS, Feed, FeedOptions, Forbidden, Session
 from grove.runtime.selector import MATCH_ALL, Selector, named
 
 _SHORT_NAMES = {
@@ -21,13 +21,13 @@ _SHORT_NAMES = {
     kinds.CLIQUE: "pclq",
     kinds.POD: "po",
 }
-_PARTS = [kind for kind in _SHORT_NAMES if kind != kinds.SET]
+_CHILD_KINDS = [kind for kind in _SHORT_NAMES if kind != kinds.SET]
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _MOST_LISTED = 5
 
 
-class Part(NamedTuple):
-    """An object that was made from a set."""
+class Child(NamedTuple):
+    """A gang, group, clique or pod of a set."""
 
     kind: Kind
     metadata: ObjectMeta
@@ -38,7 +38,7 @@ class Part(NamedTuple):
 
 
 def parse(typed: str) -> tuple[Kind | None, str]:
-    """NAME, or KIND/NAME in any of kubectl's spellings."""
+    """Splits NAME or KIND/NAME, in any of kubectl's spellings, into a kind and a name."""
     prefix, slash, name = typed.rpartition("/")
     for kind, short in _SHORT_NAMES.items():
         if prefix.partition(".")[0].lower() in (short, kind.plural, kind.kind.lower()):
@@ -49,90 +49,91 @@ def parse(typed: str) -> tuple[Kind | None, str]:
     return None, name
 
 
-async def open_feed(session: Session, name: str | None, needs: Needs = EVERYTHING) -> Feed:
-    """It is empty if there is no such set."""
+async def open_feed(session: Session, name: str | None, options: FeedOptions = ALL_OBJECTS) -> Feed:
+    """Lists the objects of the named set, or of all. The feed is empty if there is no such set."""
     if session.namespace and not _NAME.fullmatch(session.namespace):
         raise CommandError(await no_namespace(session) or f"{session.where} cannot exist")
-    feed = Feed(session, name, needs)
+    feed = Feed(session, name, options)
     if name is None or (_NAME.fullmatch(name) and len(name) <= 63):
         try:
             await feed.fill()
         except Forbidden as error:
-            near = _nearest(session.namespace, {session.usual_namespace} - {session.namespace})
+            near = _did_you_mean(session.namespace, {session.usual_namespace} - {session.namespace})
             advice = near or "ask for that right" + ("" if session.namespace else ", or use -n")
             raise CommandError(await no_namespace(session) or f"{error}; {advice}") from error
     return feed
 
 
-async def find_set(session: Session, typed: str, needs: Needs = EVERYTHING) -> Feed:
-    """With -A, it may hold several of the name."""
+async def find_set(session: Session, typed: str, options: FeedOptions = ALL_OBJECTS) -> Feed:
+    """Returns the feed of a set that must exist. With -A, it may hold several of that name."""
     kind, name = parse(typed)
     if kind in (None, kinds.SET):
-        feed = await open_feed(session, name, needs)
+        feed = await open_feed(session, name, options)
         if any(feed.sets):
             return feed
-    if part := await _find_part(session, kind, name):
-        whose = f"part of a set; did you mean {part.set_name!r}?"
-        raise CommandError(f"{name!r} is a {part.kind.kind}, and {whose}")
+    if child := await _find_child(session, kind, name):
+        whose = f"part of a set; did you mean {child.set_name!r}?"
+        raise CommandError(f"{name!r} is a {child.kind.kind}, and {whose}")
     raise await _not_found(session, kinds.SET.kind, name, [])
 
 
 async def find_one_set(session: Session, typed: str) -> Feed:
-    return _settle(session, await find_set(session, typed))
+    return _narrow_namespace(session, await find_set(session, typed))
 
 
-async def find_anything(session: Session, typed: str) -> tuple[Feed, Part | None]:
-    """A set, or a part with its set."""
+async def find_set_or_child(session: Session, typed: str) -> tuple[Feed, Child | None]:
+    """Returns the feed of the named set, or of the named child's set with that child."""
     kind, name = parse(typed)
     if kind in (None, kinds.SET) and any((feed := await open_feed(session, name)).sets):
-        return _settle(session, feed), None
-    if part := await _find_part(session, kind, name):
-        session.namespace = part.metadata.namespace
-        return await find_set(session, part.set_name), part
-    await open_feed(session, "none")  # A right that is missing must not pass for a wrong name.
-    among = _PARTS if kind is None else [each for each in _PARTS if each == kind]
+        return _narrow_namespace(session, feed), None
+    if child := await _find_child(session, kind, name):
+        session.namespace = child.metadata.namespace
+        return await find_set(session, child.set_name), child
+    await open_feed(session, "none")  # Report a missing permission, not a wrong name.
+    among = _CHILD_KINDS if kind is None else [known for known in _CHILD_KINDS if known == kind]
     raise await _not_found(session, (kind or kinds.SET).kind, name, among)
 
 
-def _settle(session: Session, feed: Feed) -> Feed:
+def _narrow_namespace(session: Session, feed: Feed) -> Feed:
+    """Narrows the session to the set's namespace, or fails if several namespaces have the name."""
     (first, *others) = sorted(pcs.metadata.namespace for pcs in feed.sets)
     if others:
-        places = listed([first, *others])
+        places = join_names([first, *others])
         raise CommandError(f"there are sets of this name in {places}; choose one with -n")
     session.namespace = first
     return feed
 
 
-async def _find_part(session: Session, kind: Kind | None, name: str) -> Part | None:
-    wanted = [each for each in _PARTS if kind in (None, each)] if _NAME.fullmatch(name) else []
-    found = await _parts(session, wanted, Selector(labels.MANAGED), named(name))
-    if len({each.metadata.namespace for each in found}) > 1:
+async def _find_child(session: Session, kind: Kind | None, name: str) -> Child | None:
+    wanted = [k for k in _CHILD_KINDS if kind in (None, k)] if _NAME.fullmatch(name) else []
+    found = await _list_children(session, wanted, Selector(labels.MANAGED), named(name))
+    if len({child.metadata.namespace for child in found}) > 1:
         raise CommandError(f"several namespaces have {name!r}; choose one with -n")
-    return next((each for each in found if labels.PART_OF in each.metadata.labels), None)
+    return next((child for child in found if labels.PART_OF in child.metadata.labels), None)
 
 
-async def _parts(
+async def _list_children(
     session: Session, among: list[Kind], selector: Selector, fields: Selector
-) -> list[Part]:
+) -> list[Child]:
     lists = await asyncio.gather(
         *(session.glance(k, Builtin, None, session.namespace, selector, fields) for k in among)
     )
     pairs = zip(among, lists, strict=True)
-    return [Part(kind, each.metadata) for kind, found in pairs for each in found or ()]
+    return [Child(kind, obj.metadata) for kind, found in pairs for obj in found or ()]
 
 
 async def sets_elsewhere(session: Session) -> list[ObjectMeta]:
     everywhere = await session.glance(kinds.SET, Builtin, None) or ()
-    return [each.metadata for each in everywhere if each.metadata.namespace != session.namespace]
+    return [pcs.metadata for pcs in everywhere if pcs.metadata.namespace != session.namespace]
 
 
 async def no_namespace(session: Session) -> str | None:
-    """None if it exists, or if the user may not know."""
+    """Says that the namespace is missing. Returns None if it exists or the user may not know."""
     found = await session.glance(kinds.NAMESPACE, Builtin, None) if session.namespace else None
-    names = {each.metadata.name for each in found or ()}
+    names = {namespace.metadata.name for namespace in found or ()}
     if found is None or session.namespace in names:
         return None
-    near = _nearest(session.namespace, names)
+    near = _did_you_mean(session.namespace, names)
     return f"there is no {session.where}" + (f"; {near}" if near else "")
 
 
@@ -140,35 +141,35 @@ async def _not_found(session: Session, noun: str, name: str, among: list[Kind]) 
     if absent := await no_namespace(session):
         return CommandError(absent)
     sets = await session.glance(kinds.SET, Builtin, None, session.namespace) or ()
-    here, elsewhere = sorted(each.metadata.name for each in sets), await sets_elsewhere(session)
+    here, elsewhere = sorted(pcs.metadata.name for pcs in sets), await sets_elsewhere(session)
     candidates = list(here)
-    for each in (each for each in here if name.startswith(f"{each}-")):
+    for owner in (owner for owner in here if name.startswith(f"{owner}-")):
         candidates += (
             p.metadata.name
-            for p in await _parts(session, among, Selector(labels.of_set(each)), MATCH_ALL)
+            for p in await _list_children(session, among, Selector(labels.of_set(owner)), MATCH_ALL)
         )
-    advice = _nearest(name, candidates)
-    homes = sorted({each.namespace for each in elsewhere if each.name == name})
-    far = {each.name: each.namespace for each in elsewhere}
-    if homes and noun == kinds.SET.kind:
-        advice = f"did you mean -n {listed(homes, ' or -n ')}?"
-    elif not advice and (near := difflib.get_close_matches(name[:253], far, n=1)):
-        advice = f"did you mean {near[0]!r}, with -n {far[near[0]]}?"
+    advice = _did_you_mean(name, candidates)
+    namespaces = sorted({other.namespace for other in elsewhere if other.name == name})
+    namespace_of = {other.name: other.namespace for other in elsewhere}
+    if namespaces and noun == kinds.SET.kind:
+        advice = f"did you mean -n {join_names(namespaces, ' or -n ')}?"
+    elif not advice and (near := difflib.get_close_matches(name[:253], namespace_of, n=1)):
+        advice = f"did you mean {near[0]!r}, with -n {namespace_of[near[0]]}?"
     elif not advice and here:
-        advice = f"its sets are {listed(here)}"
+        advice = f"its sets are {join_names(here)}"
     missing = f"there is no {noun} {name!r} in {session.where}"
     return CommandError(f"{missing}; {advice}" if advice else missing)
 
 
-def _nearest(typed: str, candidates: Iterable[str]) -> str:
+def _did_you_mean(typed: str, candidates: Iterable[str]) -> str:
     near = difflib.get_close_matches(typed.lower()[:253], sorted(candidates), n=1)
     return f"did you mean {near[0]!r}?" if near else ""
 
 
-def choose_from(typed: str, candidates: list[str]) -> str:
-    return _nearest(typed, candidates) or f"it has {listed(candidates)}"
+def suggest(typed: str, candidates: list[str]) -> str:
+    return _did_you_mean(typed, candidates) or f"it has {join_names(candidates)}"
 
 
-def listed(names: list[str], joint: str = ", ") -> str:
+def join_names(names: list[str], separator: str = ", ") -> str:
     more = len(names) - _MOST_LISTED
-    return joint.join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
+    return separator.join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")

@@ -13,7 +13,7 @@ import typer
 from grove import __version__
 from grove.cli import CommandError, DiffCode, ExitCode
 from grove.cli.cluster_commands import commands
-from grove.cli.flags import ConfigFile, Kubeconfig, KubeContext, after_the_command
+from grove.cli.flags import ConfigFile, Kubeconfig, KubeContext, move_leading_flags
 
 app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -161,7 +161,7 @@ app.add_typer(commands)
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # The locale's encoding may lack a character.
-    arguments = after_the_command(sys.argv[1:])
+    arguments = move_leading_flags(sys.argv[1:])
     try:
         sys.exit(app(arguments, prog_name="grove", standalone_mode=False))
     except typer.TyperException as error:

@@ -21,7 +21,7 @@ from grove.insight.progress import Progress, State, progress_of
 from grove.insight.snapshot import Snapshot
 from grove.plan.status.conditions import count
 
-_BAR = 24
+_BAR_WIDTH = 24
 
 
 def run_status(target: Target, name: str, timeout: str, *, watch: bool, as_json: bool) -> None:
@@ -42,11 +42,11 @@ def run_status(target: Target, name: str, timeout: str, *, watch: bool, as_json:
                     _append(terminal, progress, as_json=as_json)
 
             progress = await _await_end(feed, report, seconds, watch=watch)
-        ask = " ".join(["grove", "explain", set_name, *session.flags])
+        command = " ".join(["grove", "explain", set_name, *session.flags])
         if progress.state is State.FAILED:
-            raise CommandError(f"the rollout cannot go on: {progress.message}; see `{ask}`")
+            raise CommandError(f"the rollout cannot go on: {progress.message}; see `{command}`")
         if watch and progress.state is not State.COMPLETE:
-            raise CommandError(f"the rollout was not complete after {timeout}; see `{ask}`")
+            raise CommandError(f"the rollout was not complete after {timeout}; see `{command}`")
 
     run(target, follow)
 
@@ -54,16 +54,16 @@ def run_status(target: Target, name: str, timeout: str, *, watch: bool, as_json:
 async def _await_end(
     feed: Feed, report: Callable[[Progress], None], seconds: float, *, watch: bool
 ) -> Progress:
-    """No time limit is 0."""
+    """Reports progress until the rollout ends, or for `seconds` unless that is 0."""
     deadline, reported, progress = time.monotonic() + seconds, None, _progress(feed)
     async with aclosing(feed.frames()) as frames:
         async for changed in frames:
             progress = _progress(feed) if changed else progress
-            told = progress
+            current = progress
             if feed.outage:
-                told = progress._replace(message=f"out of date, and trying again: {feed.outage}")
-            if told != reported:
-                report(reported := told)
+                current = progress._replace(message=f"out of date, and trying again: {feed.outage}")
+            if current != reported:
+                report(reported := current)
             late = seconds != 0 and time.monotonic() > deadline
             if late or not watch or progress.state in (State.COMPLETE, State.FAILED):
                 break
@@ -100,14 +100,14 @@ def _append(terminal: Terminal, progress: Progress, *, as_json: bool) -> None:
 
 
 def _detail(progress: Progress) -> str:
-    """That of a failure is in the error."""
+    """Returns the progress message, except for a failure, whose message goes into the error."""
     return "" if progress.state is State.FAILED else progress.message
 
 
 def _with_bar(progress: Progress, width: int | None) -> list[Line]:
     ready, starting = progress.ready, progress.updated - progress.ready
     parts = [(ready, Span("█", GOOD)), (starting, Span("▒", WARY))]
-    bar = lines.bar(parts, progress.desired, _BAR)
+    bar = lines.bar(parts, progress.desired, _BAR_WIDTH)
     detail = lines.prose(_detail(progress), width, FAINT) if _detail(progress) else []
     return [[*bar, Span(f"  {_headline(progress)}")], *detail]
 
@@ -117,25 +117,25 @@ def run_history(target: Target, name: str, number: int | None, *, as_json: bool)
         return (await lookup.find_one_set(session, name)).snapshots()[0]
 
     snapshot, terminal = run(target, read), Terminal()
-    chosen = numbered(snapshot, number)
+    chosen = find_revision(snapshot, number)
     if number is not None and as_json:
         terminal.json({"revision": number, "template": chosen.data.template.manifest()})
     elif number is not None:
         write_yaml([chosen.data.template.manifest()], sys.stdout.buffer, only_ascii=True)
     elif as_json:
-        terminal.json({"revisions": [_as_json(each, chosen) for each in chapters(snapshot)]})
+        terminal.json({"revisions": [_as_json(entry, chosen) for entry in chapters(snapshot)]})
     else:
         terminal.show(_table(snapshot, terminal.width))
 
 
-def numbered(snapshot: Snapshot, number: int | None) -> Revision:
-    """By default the newest."""
+def find_revision(snapshot: Snapshot, number: int | None) -> Revision:
+    """Returns the revision with this number, or the newest if the number is None."""
     if not snapshot.history:
         raise CommandError(f"{snapshot.name} has no revision yet; see `grove explain`")
     for revision in snapshot.history:
         if number in (None, revision.revision):
             return revision
-    kept = ", ".join(str(each.revision) for each in reversed(snapshot.history))
+    kept = ", ".join(str(stored.revision) for stored in reversed(snapshot.history))
     raise CommandError(f"{snapshot.name} has no revision {number}; it has {kept}")
 
 
@@ -143,12 +143,12 @@ def _table(snapshot: Snapshot, width: int | None) -> list[Line]:
     rows, now = [("REVISION", "AGE", "PODS", "CHANGES")], datetime.now(UTC)
     for revision, pods, changed in chapters(snapshot):
         age = span(now - revision.metadata.creation_timestamp)
-        told = "-" if changed is None else changes.in_brief(changed)
-        rows.append((str(revision.revision), age, str(pods), told))
+        summary = "-" if changed is None else changes.summarize(changed)
+        rows.append((str(revision.revision), age, str(pods), summary))
     drawn: list[Line] = []
-    for number, age, running, told in rows:
+    for number, age, running, summary in rows:
         head, style = f"{number:10}{age:8}{running:7}", "" if drawn else STRONG
-        first, *rest = lines.prose(told, width, style, " " * len(head))
+        first, *rest = lines.prose(summary, width, style, " " * len(head))
         drawn += [Span(head, style), first[1]], *rest
     return drawn
 

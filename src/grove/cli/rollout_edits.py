@@ -11,7 +11,7 @@ from grove.api.podcliqueset import UpdateStrategy, UpdateType
 from grove.cli import CommandError, lookup
 from grove.cli.cluster import Session, run
 from grove.cli.flags import Target
-from grove.cli.rollout import numbered
+from grove.cli.rollout import find_revision
 from grove.cli.screens.terminal import Terminal, warn
 from grove.insight import history
 from grove.insight.progress import refusal_of
@@ -23,16 +23,18 @@ from grove.runtime.objects import Json, key_of
 
 
 class Edit(NamedTuple):
+    """The change that a command makes to a set, and the words that report it."""
+
     result: str
     spec: Manifest | None = None
-    """A merge patch. None if there is nothing to do."""
+    """A merge patch of the spec, or None if there is nothing to do."""
     warnings: tuple[str, ...] = ()
     operations: tuple[Json, ...] = ()
-    """A JSON patch of the metadata, to go with it."""
+    """A JSON patch of the metadata, sent in the same request."""
 
 
 Editor = Callable[[Snapshot, Manifest], Edit]
-"""It gets the set as it is stored, too."""
+"""Computes an edit from the snapshot and the set's stored JSON."""
 
 
 def run_undo(target: Target, name: str, number: int | None, *, as_json: bool) -> None:
@@ -52,7 +54,7 @@ def _strategy(snapshot: Snapshot) -> UpdateStrategy:
 
 
 def _undo(number: int | None, snapshot: Snapshot, stored: Manifest) -> Edit:
-    chosen, refusal = numbered(snapshot, number), refusal_of(snapshot.pcs)
+    chosen, refusal = find_revision(snapshot, number), refusal_of(snapshot.pcs)
     if refusal and history.is_asked_for(snapshot, snapshot.history[0]):
         raise CommandError(f"undo restores only pods, so correct the spec by hand: {refusal}")
     target = chosen if number else history.previous(snapshot)
@@ -60,7 +62,7 @@ def _undo(number: int | None, snapshot: Snapshot, stored: Manifest) -> Edit:
         raise CommandError(f"{snapshot.name} has no earlier revision to go back to")
     if history.is_asked_for(snapshot, target):
         return Edit(f"is at revision {target.revision} already")
-    spec, warnings = history.undoing(snapshot, stored, target), tuple(_holds(snapshot))
+    spec, warnings = history.undoing(snapshot, stored, target), tuple(_strategy_warnings(snapshot))
     if refusal:
         warnings += (f"undo restores only pods, so see that this is cured too: {refusal}",)
     return Edit(f"rolled back to the pods of revision {target.revision}", spec, warnings)
@@ -78,7 +80,7 @@ def _pause(paused: bool, snapshot: Snapshot, _: Manifest) -> Edit:
     pausing = {"updateStrategy": {"paused": True}}
     if metadata.controller is None:
         return Edit("paused", pausing)
-    # Its controller may put the spec back.
+    # The set's controller may put the spec back, so pause by annotation too.
     parent = (
         ()
         if metadata.annotations
@@ -91,8 +93,8 @@ def _pause(paused: bool, snapshot: Snapshot, _: Manifest) -> Edit:
 
 def _restart(named: list[str], snapshot: Snapshot, _: Manifest) -> Edit:
     known, strategy = history.components_of(snapshot.pcs), _strategy(snapshot)
-    for name in (each for each in named if each not in known):
-        advice = lookup.choose_from(name, list(known))
+    for name in (given for given in named if given not in known):
+        advice = lookup.suggest(name, list(known))
         raise CommandError(f"{snapshot.name} has no clique or group {name!r}; {advice}")
     if refusal := refusal_of(snapshot.pcs):
         raise CommandError(f"the spec is not in effect, so correct it first: {refusal}")
@@ -102,10 +104,13 @@ def _restart(named: list[str], snapshot: Snapshot, _: Manifest) -> Edit:
         raise CommandError(f"{snapshot.name} is paused; run `grove rollout resume` first")
     cliques = list(dict.fromkeys(clique for name in named or known for clique in known[name]))
     result = f"restarted: {', '.join(cliques)}" if named else "restarted"
-    return Edit(result, history.restarting(cliques, datetime.now(UTC)), tuple(_holds(snapshot)))
+    return Edit(
+        result, history.restarting(cliques, datetime.now(UTC)), tuple(_strategy_warnings(snapshot))
+    )
 
 
-def _holds(snapshot: Snapshot) -> Iterator[str]:
+def _strategy_warnings(snapshot: Snapshot) -> Iterator[str]:
+    """Yields the reasons why the update strategy would keep pods from changing."""
     strategy = _strategy(snapshot)
     if strategy.type is UpdateType.ON_DELETE:
         yield "the strategy is OnDelete, so no pod changes until you delete it"
@@ -135,8 +140,10 @@ def _run(target: Target, name: str, editor: Editor, *, as_json: bool) -> None:
 async def _patch(
     session: Session, snapshot: Snapshot, spec: Manifest, more: Iterable[Json]
 ) -> None:
-    """It holds only for the spec that was read. A resource version would also mind the status,
-    which changes all the time during a rollout."""
+    """Replaces the spec, provided that the set's generation is still the one that was read.
+
+    A resource version would not do, because the status changes all the time during a rollout.
+    """
     metadata, key = snapshot.pcs.metadata, key_of(snapshot.pcs)
     operations: list[Json] = [
         {"op": "test", "path": "/metadata/uid", "value": metadata.uid},

@@ -42,11 +42,11 @@ from grove.sandbox.nodes import LEVELS
 
 _FRAMES_TO_SETTLE = 4
 _SURPLUS_SECONDS = 5
-"""How long --once lets pods beyond the minimum come up, so that the last picture shows them."""
+"""How long --once lets pods beyond the minimum come up, so that the last tree shows them."""
 
 Frames = AsyncIterator[list[PodCliqueSet]]
-Picture = Callable[[int], list[Line]]
-"""It gets the most rows that it may have."""
+Screen = Callable[[int], list[Line]]
+"""Draws the sets in at most so many rows."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Options:
 
 def run_sandbox(options: Options) -> None:
     # Mistakes are reported before the wait, not after it.
-    config, content = load_config(options.config) if options.config else _everything_on()
+    config, content = load_config(options.config) if options.config else _all_features_config()
     load_environment(config)
     for file in options.files:
         if file != STANDARD_INPUT and not file.exists():
@@ -71,7 +71,7 @@ def run_sandbox(options: Options) -> None:
     async def run() -> bool:
         stop = stop_on_signals()
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, stop.set)
-        return await unless_stopped(stop, _session(options, config, content, stdin))
+        return await unless_stopped(stop, _run(options, config, content, stdin))
 
     try:
         finished = uvloop.run(run())
@@ -81,7 +81,7 @@ def run_sandbox(options: Options) -> None:
         raise CommandError("interrupted before the sets were available")
 
 
-def _everything_on() -> tuple[OperatorConfiguration, bytes]:
+def _all_features_config() -> tuple[OperatorConfiguration, bytes]:
     gangs = {DEFAULT_SCHEDULER: {"gangScheduling": True}}
     profiles = [{"name": name, "config": gangs.get(name, {})} for name in BACKENDS]
     levels = [{"domain": domain, "key": key} for domain, key in LEVELS.items()]
@@ -91,13 +91,13 @@ def _everything_on() -> tuple[OperatorConfiguration, bytes]:
 
 
 def _with_lasting_lease(content: bytes) -> str:
-    """The sandbox is to outlast Ctrl-Z and a suspended laptop, and its operator has no standby."""
+    """Lengthens the Lease to outlast Ctrl-Z or a suspended laptop, as there is no standby."""
     document: Manifest = next(filter(None, yaml.safe_load_all(content)), {})
     election = (document.get("leaderElection") or {}) | LASTING_LEASE
     return yaml.safe_dump(document | {"leaderElection": election})
 
 
-async def _session(
+async def _run(
     options: Options, config: OperatorConfiguration, content: bytes, stdin: bytes
 ) -> None:
     schedulers = [profile.name for profile in config.scheduler.enabled_profiles]
@@ -114,7 +114,7 @@ async def _session(
             checks.append(operator.check_running)
             await sandbox.wait_for_admission(operator)
         if options.once_within is None:
-            _print_directions(sandbox)
+            _print_usage(sandbox)
             if options.operator:
                 address = f"{sandbox.operator_address}:{config.server.metrics.port}"
                 print(f"Metrics are at http://{address}/metrics", flush=True)
@@ -124,13 +124,13 @@ async def _session(
             print(applied, end="", flush=True)
 
         feed = Feed(Session(sandbox.client, Target(all_namespaces=True), "default"))
-        picture = partial(_picture, feed, terminal)
-        async with aclosing(_frames(feed, terminal, picture, checks)) as frames:
+        screen = partial(_draw_sets, feed, terminal)
+        async with aclosing(_frames(feed, terminal, screen, checks)) as frames:
             if options.once_within is None:
-                await _follow(frames, terminal, picture)
+                await _follow(frames, terminal, screen)
                 return
             sets = await _await_availability(frames, options.once_within)
-        terminal.show(picture(tree.USUAL_ROWS))
+        terminal.show(screen(tree.DEFAULT_ROWS))
         if options.files and not sets:
             raise CommandError("there is no PodCliqueSet in the files to wait for")
         if failed := [pcs for pcs in sets if not pcs.status.says(AVAILABLE)]:
@@ -138,12 +138,12 @@ async def _session(
 
 
 def _filename_flag(file: Path) -> str:
-    """kubectl reads the value as a line of CSV."""
+    """Quotes a file name for kubectl, which reads the flag's value as a line of CSV."""
     quoted = str(file).replace('"', '""')
     return f'--filename="{quoted}"'
 
 
-def _print_directions(sandbox: Sandbox) -> None:
+def _print_usage(sandbox: Sandbox) -> None:
     print(
         "The sandbox is up, until you press Ctrl-C. To use it from another terminal:\n"
         f"  export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}\n"
@@ -154,9 +154,9 @@ def _print_directions(sandbox: Sandbox) -> None:
 
 
 async def _frames(
-    feed: Feed, terminal: Terminal, picture: Picture, checks: Iterable[Callable[[], None]]
+    feed: Feed, terminal: Terminal, screen: Screen, checks: Iterable[Callable[[], None]]
 ) -> AsyncGenerator[list[PodCliqueSet], None]:
-    """All sets, several times a second. A terminal shows them live meanwhile."""
+    """Yields all sets several times a second, and redraws them if the output is a terminal."""
     await feed.fill()
     with terminal.live(transient=True) if terminal.is_live else nullcontext(None) as draw:
         async with aclosing(feed.frames()) as frames:
@@ -164,22 +164,22 @@ async def _frames(
                 for check in checks:
                     check()
                 if draw and changed:
-                    draw(picture(terminal.height - 1))
+                    draw(screen(terminal.height - 1))
                 yield sorted(feed.sets, key=key_of)
 
 
-async def _follow(frames: Frames, terminal: Terminal, picture: Picture) -> None:
-    """For ever. A pipe gets a picture each time the sets have settled."""
+async def _follow(frames: Frames, terminal: Terminal, screen: Screen) -> None:
+    """Runs until cancelled. A pipe gets the tree each time the sets have stopped changing."""
     last, unchanged = None, 0
     async for sets in frames:
-        versions = [each.metadata.resource_version for each in sets]
+        versions = [pcs.metadata.resource_version for pcs in sets]
         last, unchanged = versions, unchanged + 1 if versions == last else 0
         if unchanged == _FRAMES_TO_SETTLE and not terminal.is_live:
-            terminal.show(picture(tree.USUAL_ROWS))
+            terminal.show(screen(tree.DEFAULT_ROWS))
 
 
 async def _await_availability(frames: Frames, timeout: float) -> list[PodCliqueSet]:
-    """The sets, once they are available or waiting longer is of no use."""
+    """Returns the sets once they are available, or when the timeout is up."""
     deadline = time.monotonic() + timeout
     while True:
         sets = await anext(frames)
@@ -190,8 +190,8 @@ async def _await_availability(frames: Frames, timeout: float) -> list[PodCliqueS
             return sets
 
 
-def _picture(feed: Feed, terminal: Terminal, rows: int) -> list[Line]:
-    outlined = [(each.pcs, outline(each, {})) for each in feed.snapshots()]
+def _draw_sets(feed: Feed, terminal: Terminal, rows: int) -> list[Line]:
+    outlined = [(snapshot.pcs, outline(snapshot, {})) for snapshot in feed.snapshots()]
     return tree.draw(outlined, terminal.width, rows)
 
 

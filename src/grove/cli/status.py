@@ -11,7 +11,7 @@ from grove.api.core import Pod
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.topology import ClusterTopologyBinding
 from grove.cli import CommandError, lookup
-from grove.cli.cluster import Feed, Needs, Session, run, set_of
+from grove.cli.cluster import Feed, FeedOptions, Session, run, set_of
 from grove.cli.flags import Target
 from grove.cli.screens import lines, topology, tree
 from grove.cli.screens.lines import BAD, Line
@@ -24,7 +24,7 @@ from grove.runtime.errors import TransportError
 from grove.runtime.objects import key_of
 from grove.runtime.selector import Selector
 
-_SURVEY_SECONDS = 30
+_RELIST_SECONDS = 30
 """How often a watch lists nodes and other pods again. Watching them all would cost far more."""
 
 
@@ -46,10 +46,10 @@ class _Status:
         self._nodes: list[Node] = []
         self._bindings: list[ClusterTopologyBinding] = []
         self._bound_pods: list[Pod] | None = None
-        self._surveyed = 0.0
+        self._nodes_listed_at = 0.0
 
     async def run(self) -> None:
-        feed, _ = await asyncio.gather(self._open(), self._survey())
+        feed, _ = await asyncio.gather(self._open(), self._list_nodes())
         if self._options.topology and not self._nodes:
             raise CommandError(next(iter(self._session.warnings), "the cluster has no nodes"))
         warn(self._session.warnings)
@@ -58,94 +58,102 @@ class _Status:
         elif self._options.as_json:
             self._terminal.json(self._json(feed))
         elif self._options.topology or (self._options.unfold and any(feed.sets)):
-            self._terminal.show(self._picture(feed, tree.USUAL_ROWS))
+            self._terminal.show(self._screen(feed, tree.DEFAULT_ROWS))
         elif any(feed.sets):
             self._terminal.show(await self._folded_tree(feed))
         else:
-            homes = sorted({each.namespace for each in await lookup.sets_elsewhere(self._session)})
-            hint = f"; -A shows those in {lookup.listed(homes)}" if homes else ""
+            others = sorted({pcs.namespace for pcs in await lookup.sets_elsewhere(self._session)})
+            hint = f"; -A shows those in {lookup.join_names(others)}" if others else ""
             Terminal(stderr=True).say(f"There is no PodCliqueSet in {self._session.where}{hint}.")
 
     async def _open(self) -> Feed:
         session, (name, watch, _, unfold, as_json) = self._session, self._options
-        needs = Needs(revisions=False, every_gang=watch or unfold or as_json)
+        wanted = FeedOptions(revisions=False, every_gang=watch or unfold or as_json)
         if name is not None:
-            return await lookup.find_set(session, name, needs)
-        feed = await lookup.open_feed(session, None, needs)
+            return await lookup.find_set(session, name, wanted)
+        feed = await lookup.open_feed(session, None, wanted)
         if not any(feed.sets) and (absent := await lookup.no_namespace(session)):
             raise CommandError(absent)
         return feed
 
-    async def _survey(self) -> None:
-        glance, self._surveyed = self._session.glance, time.monotonic()
-        nodes = await glance(kinds.NODE, Node, "there is no topology to show")
+    async def _list_nodes(self) -> None:
+        self._nodes_listed_at = time.monotonic()
+        nodes = await self._session.glance(kinds.NODE, Node, "there is no topology to show")
         self._nodes = nodes or self._nodes
         if nodes:
-            loss = "domains are those of well-known node labels"
-            self._bindings = await glance(kinds.BINDING, ClusterTopologyBinding, loss) or []
+            consequence = "domains are those of well-known node labels"
+            self._bindings = (
+                await self._session.glance(kinds.BINDING, ClusterTopologyBinding, consequence) or []
+            )
         if nodes and self._options.topology:
             bound = Selector().not_equal("spec.nodeName", "")
-            loss = "GPUs that other pods have look free"
-            self._bound_pods = await glance(kinds.POD, Pod, loss, fields=bound)
+            consequence = "GPUs that other pods have look free"
+            self._bound_pods = await self._session.glance(kinds.POD, Pod, consequence, fields=bound)
 
     async def _follow(self, feed: Feed) -> None:
         terminal, as_json = self._terminal, self._options.as_json
-        redraws, last, circumstances = terminal.is_live and not as_json, object(), None
+        redraws, last, state = terminal.is_live and not as_json, object(), None
         with terminal.live() if redraws else nullcontext(None) as draw:
             async with aclosing(feed.frames()) as frames:
                 async for changed in frames:
-                    if time.monotonic() > self._surveyed + _SURVEY_SECONDS and not feed.outage:
+                    if (
+                        time.monotonic() > self._nodes_listed_at + _RELIST_SECONDS
+                        and not feed.outage
+                    ):
                         with suppress(TransportError):
-                            await self._survey()
-                    before = circumstances
-                    circumstances = feed.outage, self._surveyed, terminal.width, terminal.height
-                    if not changed and circumstances == before:
+                            await self._list_nodes()
+                    before = state
+                    state = feed.outage, self._nodes_listed_at, terminal.width, terminal.height
+                    if not changed and state == before:
                         continue
                     if draw:
                         outage = f"Out of date, and trying again: {feed.outage}"
                         notice = lines.prose(outage, terminal.width, BAD) if feed.outage else []
-                        draw([*notice, *self._picture(feed, terminal.height - 1 - len(notice))])
+                        draw([*notice, *self._screen(feed, terminal.height - 1 - len(notice))])
                     else:
                         if feed.outage and not (before and before[0]):
                             warn([f"out of date, and trying again: {feed.outage}"])
                         last = self._append(feed, last)
 
     def _append(self, feed: Feed, last: object) -> object:
-        """For a pipe: the whole picture again, whenever it differs."""
+        """Prints the whole output again if it differs from `last`, since a pipe cannot redraw."""
         if self._options.as_json:
             if (content := self._json(feed)) != last:
                 self._terminal.json(content, one_line=True)
             return content
-        if (picture := self._picture(feed, tree.USUAL_ROWS)) != last:
-            self._terminal.show([*picture, []])
-        return picture
+        if (screen := self._screen(feed, tree.DEFAULT_ROWS)) != last:
+            self._terminal.show([*screen, []])
+        return screen
 
-    def _picture(self, feed: Feed, rows: int) -> list[Line]:
+    def _screen(self, feed: Feed, rows: int) -> list[Line]:
         most, width = None if self._options.unfold else rows, self._terminal.width
         if self._options.topology:
-            return topology.draw(self._floor(feed), self._session.namespace, width, most)
+            return topology.draw(self._topology(feed), self._session.namespace, width, most)
         empty = lines.prose(f"Waiting for a PodCliqueSet in {self._session.where}.", width)
         return tree.draw(self._outlines(feed), width, most) or empty
 
     async def _folded_tree(self, feed: Feed) -> list[Line]:
-        """Gangs decide nothing about folding, so only those that it leaves in view are read."""
+        """Draws the folded tree. It lists only the gangs in view, as they do not affect folding."""
         outlines = self._outlines(feed)
-        gangs = await feed.gangs_of(tree.replicas_in_view(outlines, tree.USUAL_ROWS))
-        for pcs, whole in outlines:
-            note_gangs(whole, gangs[key_of(pcs)])
-        return tree.draw(outlines, self._terminal.width, tree.USUAL_ROWS)
+        gangs = await feed.gangs_of(tree.replicas_in_view(outlines, tree.DEFAULT_ROWS))
+        for pcs, root in outlines:
+            note_gangs(root, gangs[key_of(pcs)])
+        return tree.draw(outlines, self._terminal.width, tree.DEFAULT_ROWS)
 
     def _json(self, feed: Feed) -> dict[str, object]:
         if self._options.topology:
-            return {"topology": topology.as_json(self._floor(feed))}
-        return {"sets": [tree.as_json(*each) for each in self._outlines(feed)]}
+            return {"topology": topology.as_json(self._topology(feed))}
+        return {"sets": [tree.as_json(*pair) for pair in self._outlines(feed)]}
 
     def _outlines(self, feed: Feed) -> list[tree.Outlined]:
         snapshots = feed.snapshots()
         places = {name: self._addresses(name) for name in set(map(_binding, feed.sets))}
-        return [(each.pcs, outline(each, places[_binding(each.pcs)])) for each in snapshots]
+        return [
+            (snapshot.pcs, outline(snapshot, places[_binding(snapshot.pcs)]))
+            for snapshot in snapshots
+        ]
 
-    def _floor(self, feed: Feed) -> Area:
+    def _topology(self, feed: Feed) -> Area:
         sets = set(map(key_of, feed.sets))
         others = [pod for pod in self._bound_pods or () if set_of(pod) not in sets]
         own = [pod for snapshot in feed.snapshots() for pod in snapshot.pods]

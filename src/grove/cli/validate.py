@@ -24,17 +24,19 @@ from grove.plan.problems import Problem
 from grove.plan.status.conditions import count
 
 _VERSIONS = {
-    each.kind.kind: [f"{each.kind.group}/{version}" for version in each.versions]
-    for each in DEFINITIONS
+    crd.kind.kind: [f"{crd.kind.group}/{version}" for version in crd.versions]
+    for crd in DEFINITIONS
 }
-_GROVE_KINDS = [each.kind.kind for each in DEFINITIONS if each.kind.group == kinds.SET.group]
+_GROVE_KINDS = [crd.kind.kind for crd in DEFINITIONS if crd.kind.group == kinds.SET.group]
 
 
 Found = list[tuple[str, Node | Remark]]
-"""Each with the name of its file."""
+"""Objects and remarks, each with the name of its file."""
 
 
 class Finding(NamedTuple):
+    """A problem at a line of a file."""
+
     file: str
     line: int
     level: str
@@ -47,7 +49,7 @@ class Finding(NamedTuple):
 @dataclass
 class Report:
     environment: Environment
-    """With the bindings that the files hold."""
+    """Includes the bindings that the files hold."""
     findings: list[Finding] = field(default_factory=list)
     admitted: list[tuple[PodCliqueSet, Intent]] = field(default_factory=list)
 
@@ -68,7 +70,7 @@ def run_validate(files: list[Path], config_file: Path | None) -> None:
         kinds.SET: report.admitted,
         kinds.BINDING: report.environment.facts.bindings,
     }
-    counts = (count(len(each), kind.kind) for kind, each in found.items() if each)
+    counts = (count(len(objects), kind.kind) for kind, objects in found.items() if objects)
     print(
         f"{' and '.join(counts)} valid. "
         "Not checked without a cluster: the values in pod specs, and changes to stored sets."
@@ -76,7 +78,7 @@ def run_validate(files: list[Path], config_file: Path | None) -> None:
 
 
 def offline_environment(config_file: Path | None, built_in: Iterable[Kind] = ()) -> Environment:
-    """With no configuration to say otherwise, features that need a switch are taken to be on."""
+    """Builds the environment from the file. Without a file, optional features count as enabled."""
     config = (
         load_config(config_file)[0]
         if config_file
@@ -86,48 +88,51 @@ def offline_environment(config_file: Path | None, built_in: Iterable[Kind] = ())
 
 
 def environment_for(config: OperatorConfiguration, built_in: Iterable[Kind] = ()) -> Environment:
-    """The CRDs of every scheduler are taken to be installed."""
+    """Builds an environment in which the CRDs of every scheduler count as installed."""
     environment = load_environment(config)
-    written = (kind for each in environment.schedulers.backends.values() for kind in each.writes)
+    written = (
+        kind for backend in environment.schedulers.backends.values() for kind in backend.writes
+    )
     served = {*(kind for kind in written if not kind.built_in), *built_in}
     served |= {feature.kind for feature in environment.features}
     return replace(environment, facts=Facts(served=frozenset(served), offline=True))
 
 
 def examine(files: list[Path], environment: Environment) -> Report:
-    """The sets may refer to bindings in any of the files."""
+    """Validates every object in the files. A set may refer to a binding in any of them."""
     found = read_objects(files)
     report = Report(with_bindings_in(found, environment))
-    for name, each in found:
-        report.findings += (remarks := list(remarks_on(name, each)))
-        if isinstance(each, Node) and not remarks:
-            report.findings += located(name, each, _judge(each, report))
+    for name, item in found:
+        report.findings += (remarks := list(remarks_on(name, item)))
+        if isinstance(item, Node) and not remarks:
+            report.findings += located(name, item, _validate_object(item, report))
     return report
 
 
 def read_objects(files: list[Path]) -> Found:
-    return [(name, each) for name, content in read_all(files) for each in objects_in(content)]
+    return [(name, item) for name, content in read_all(files) for item in objects_in(content)]
 
 
 def with_bindings_in(found: Found, environment: Environment) -> Environment:
     bindings = dict(environment.facts.bindings)
-    for _, each in found:
-        if isinstance(each, Node) and _is_binding(each):
-            bindings |= validation.judge_binding(each.value, environment)[1]
+    for _, item in found:
+        if isinstance(item, Node) and _is_binding(item):
+            bindings |= validation.judge_binding(item.value, environment)[1]
     return replace(environment, facts=replace(environment.facts, bindings=bindings))
 
 
 def remarks_on(file: str, found: Node | Remark) -> Iterator[Finding]:
-    """What keeps it from being judged at all."""
+    """Yields the problems with a file's text, or with an object's apiVersion and kind."""
     for line, message, fatal in [found] if isinstance(found, Remark) else _type_remarks(found):
         yield Finding(file, line, "error" if fatal else "warning", message)
 
 
 def located(file: str, node: Node, problems: Iterable[Problem]) -> list[Finding]:
-    return sorted((_finding(file, node, each) for each in problems), key=lambda each: each.line)
+    """Gives each problem its line, and sorts the problems by line."""
+    return sorted((_finding(file, node, p) for p in problems), key=lambda finding: finding.line)
 
 
-def _judge(node: Node, report: Report) -> list[Problem]:
+def _validate_object(node: Node, report: Report) -> list[Problem]:
     if not is_set(node):
         return (
             validation.judge_binding(node.value, report.environment)[0] if _is_binding(node) else []
@@ -147,7 +152,7 @@ def is_set(node: Node) -> bool:
 
 
 def _type_remarks(node: Node) -> Iterator[Remark]:
-    """Other kinds are none of our business, but a mistyped set must not pass for one."""
+    """Reports a mistyped apiVersion or kind, so that a set is not skipped as some other kind."""
     api_version, kind = node.value["apiVersion"], node.value["kind"]
     ours = api_version.partition("/")[0] == kinds.SET.group
     if kind not in _VERSIONS and (ours or kind.lower() == kinds.SET.kind.lower()):

@@ -1,4 +1,4 @@
-"""The verdict that a cluster would give, as far as it can be known without one."""
+"""Validates sets and bindings as a cluster would, as far as that is possible without one."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -16,18 +16,18 @@ from grove.plan.writes import merged
 from grove.webhooks.admission import reading, schemas
 
 
-class Judgement(NamedTuple):
+class OfflineResult(NamedTuple):
     problems: list[Problem]
     admitted: tuple[PodCliqueSet, Intent] | None = None
 
 
-def judge(raw: Manifest, environment: Environment, previous: Intent | None = None) -> Judgement:
-    """Where the API server would stop at the schema, this goes on if it can."""
+def judge(raw: Manifest, environment: Environment, previous: Intent | None = None) -> OfflineResult:
+    """Validates a set. Unlike the API server, it goes on after schema errors if it can."""
     if excesses := reading.excesses(raw):
-        return Judgement(excesses)
+        return OfflineResult(excesses)
     problems, pcs = list(bounded(reading.shape_problems(raw))), reading.read(raw)
     if pcs is None:
-        return Judgement(problems or [Problem("spec", "cannot be read")])
+        return OfflineResult(problems or [Problem("spec", "cannot be read")])
     verdict = review(pcs, previous, environment, raw["apiVersion"].rpartition("/")[2])
     verdict = verdict.extended(reading.embedded_problems(verdict.intent.template))
     verdict = verdict.extended(
@@ -37,14 +37,14 @@ def judge(raw: Manifest, environment: Environment, previous: Intent | None = Non
             clique.spec.pod_spec, schemas.builtin("PodSpec"), f"{path}.spec.podSpec"
         )
     )
-    misshapen = {problem.path for problem in problems}
-    problems += (p for p in (*verdict.errors, *verdict.warnings) if p.path not in misshapen)
+    reported = {problem.path for problem in problems}
+    problems += (p for p in (*verdict.errors, *verdict.warnings) if p.path not in reported)
     refused = any(problem.fatal for problem in problems)
-    return Judgement(problems, None if refused else (pcs, verdict.intent))
+    return OfflineResult(problems, None if refused else (pcs, verdict.intent))
 
 
 def respelt(raw: Manifest) -> Manifest:
-    """As the webhook leaves a stored set to which the same `packDomain` is applied again."""
+    """Drops a `packDomain` that repeats `pack.required`, as the defaulting webhook does."""
     with suppress(LookupError, TypeError):
         constraint = raw["spec"]["template"]["topologyConstraint"]
         if constraint["packDomain"] == constraint["pack"]["required"]:
@@ -56,7 +56,7 @@ def respelt(raw: Manifest) -> Manifest:
 def judge_binding(
     raw: Manifest, environment: Environment
 ) -> tuple[list[Problem], dict[str, BindingSpec]]:
-    """Its problems, and the binding by its name if it would be admitted."""
+    """Returns a binding's problems, and its spec by its name if it would be admitted."""
     if excess := size.bulk(raw):
         return [Problem("spec", excess)], {}
     if problems := list(bounded(reading.shape_problems(raw, ClusterTopologyBinding))):

@@ -1,5 +1,5 @@
-"""The admission server: defaulting, validation and the authorizer."""
+"""The webhook server: admission, its certificates, and its registration with the API server."""
 
 
 class WebhookError(Exception):
-    """Admission cannot be served. The message says what to do about it."""
+    """The webhooks cannot be served. The message says what to do about it."""

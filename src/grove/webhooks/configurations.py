@@ -1,4 +1,4 @@
-"""The objects that tell an API server when to call Grove."""
+"""The webhook configurations, which tell an API server when and where to call Grove."""
 
 import json
 import secrets
@@ -19,7 +19,7 @@ CERTIFICATE_COMPONENT = "webhook"
 
 
 class Hook(NamedTuple):
-    """Names and paths are those of Go Grove."""
+    """One of Grove's webhooks. Its names and path are those of Go Grove."""
 
     kind: Kind
     configuration: str
@@ -51,8 +51,9 @@ BINDINGS = Hook(
 HOOKS = (AUTHORIZER, BINDINGS, DEFAULTING, VALIDATION)
 
 
-def _changed(field: str, apart_from: str = "") -> str:
-    paths = (f"{each}.metadata.{field}" for each in ("object", "oldObject"))
+def _cel_changed(field: str, apart_from: str = "") -> str:
+    """Returns a CEL expression for whether a map in the metadata has changed."""
+    paths = (f"{variable}.metadata.{field}" for variable in ("object", "oldObject"))
     new, old = (f"(has({path}) ? {path} : {{}})" for path in paths)
     if not apart_from:
         return f"{new} != {old}"
@@ -62,7 +63,8 @@ def _changed(field: str, apart_from: str = "") -> str:
     )
 
 
-def _same(path: str, *apart_from: str) -> str:
+def _cel_same(path: str, *apart_from: str) -> str:
+    """Returns a CEL expression for whether the map at `path` is unchanged, but for some keys."""
     new, old, skipped = f"object{path}", f"oldObject{path}", f"k in {json.dumps(apart_from)}"
     return (
         f"{new}.all(k, {skipped} || k in {old} && {new}[k] == {old}[k]) && "
@@ -70,17 +72,17 @@ def _same(path: str, *apart_from: str) -> str:
     )
 
 
-# The API server decides these itself, so finalizers can go even while no operator answers, and the
-# operator's own writes to a set never wait for its webhook.
+# The API server evaluates these itself, so finalizers can go even while no operator answers, and
+# the operator's own writes to a set never wait for its webhook.
 _IS_AN_EDIT = (
     "oldObject == null || !has(object.spec) || object.spec != oldObject.spec || "
-    f"{_changed('labels')} || {_changed('annotations', labels.ACCEPTED)}"
+    f"{_cel_changed('labels')} || {_cel_changed('annotations', labels.ACCEPTED)}"
 )
 _ONLY_REMOVES_FINALIZERS = (
     "request.operation == 'UPDATE' && (!has(object.metadata.finalizers) || "
     "has(oldObject.metadata.finalizers) && "
     "object.metadata.finalizers.all(f, f in oldObject.metadata.finalizers)) && "
-    f"{_same('', 'metadata')} && {_same('.metadata', 'finalizers', 'managedFields')}"
+    f"{_cel_same('', 'metadata')} && {_cel_same('.metadata', 'finalizers', 'managedFields')}"
 )
 
 
@@ -122,7 +124,7 @@ def _edits_of(kind: Kind) -> Manifest:
 
 
 def _authorizer_scope(exempt_users: list[str]) -> Manifest:
-    """Secrets, accounts and roles are listed for those that Go Grove made."""
+    """Selects what the authorizer guards. Only Go Grove made Secrets, accounts and roles."""
     guarded = (
         kinds.SERVICE,
         kinds.HPA,
@@ -159,7 +161,7 @@ def _authorizer_scope(exempt_users: list[str]) -> Manifest:
 
 
 def _rule(kind: Kind, *operations: str) -> Manifest:
-    versions = next((each.versions for each in DEFINITIONS if each.kind == kind), (kind.version,))
+    versions = next((crd.versions for crd in DEFINITIONS if crd.kind == kind), (kind.version,))
     return {
         "apiGroups": [kind.group],
         "apiVersions": list(versions),

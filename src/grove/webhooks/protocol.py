@@ -1,4 +1,4 @@
-"""AdmissionReview v1: what the API server asks, and how to answer."""
+"""AdmissionReview v1: the API server's request, and the webhook's response."""
 
 import base64
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ class Request(Model):
     kind: GroupVersionKind
     operation: Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
     name: str = ""
-    # It ends up in the paths of our own requests, and anyone who can connect can send it.
+    # The namespace is checked because it ends up in the paths of our own requests.
     namespace: Annotated[str, Field(pattern=r"^[-a-z0-9]{0,63}$")] = ""
     user_info: UserInfo = UserInfo()
     object: Manifest | None = None
@@ -46,10 +46,10 @@ class Request(Model):
 
     def expect(self, kind: Kind) -> None:
         if (self.kind.group, self.kind.kind) != (kind.group, kind.kind):
-            raise Malformed(f"this path admits a {kind.kind}, not a {self.kind.kind[:100]}")
+            raise MalformedRequest(f"this path admits a {kind.kind}, not a {self.kind.kind[:100]}")
 
 
-class Malformed(Exception):
+class MalformedRequest(Exception):
     """The request cannot be understood."""
 
     def __init__(self, message: str, uid: str = "") -> None:
@@ -58,9 +58,10 @@ class Malformed(Exception):
 
 
 @dataclass(frozen=True)
-class Answer:
+class AdmissionResponse:
+    """A handler's result. The request is allowed unless `refusal` holds a Status."""
+
     refusal: Manifest | None = None
-    """A Status."""
     warnings: Sequence[str] = ()
     patch: Sequence[Manifest] = ()
 
@@ -69,7 +70,7 @@ class Answer:
         if self.refusal is not None:
             response["status"] = {"status": "Failure", **self.refusal}
         if self.warnings:
-            response["warnings"] = _fit(self.warnings)
+            response["warnings"] = _header_safe(self.warnings)
         if self.patch:
             patch = base64.b64encode(orjson.dumps(self.patch)).decode()
             response |= {"patchType": "JSONPatch", "patch": patch}
@@ -78,29 +79,33 @@ class Answer:
 
 def parse(body: bytes) -> Request:
     if not body.strip():
-        raise Malformed("the body is empty; send an AdmissionReview")
+        raise MalformedRequest("the body is empty; send an AdmissionReview")
     try:
         review: Any = codec.decode(body, salvage=len(body) <= _LARGEST_SALVAGED)
     except ValueError as error:
-        raise Malformed(f"the body cannot be read as JSON: {error}") from None
+        raise MalformedRequest(f"the body cannot be read as JSON: {error}") from None
     request = review.get("request") if isinstance(review, dict) else None
     if not isinstance(request, dict):
-        raise Malformed("the body is not an AdmissionReview with a request")
+        raise MalformedRequest("the body is not an AdmissionReview with a request")
     uid = request["uid"] if isinstance(request.get("uid"), str) else ""
     if any(review.get(key) != value for key, value in _ENVELOPE.items()):
-        raise Malformed(f"only an AdmissionReview of {_ENVELOPE['apiVersion']} is understood", uid)
+        raise MalformedRequest(
+            f"only an AdmissionReview of {_ENVELOPE['apiVersion']} is understood", uid
+        )
     try:
         return Request.model_validate(request)
     except ValidationError as error:
-        raise Malformed(f"the request is malformed: {describe_errors(error)}", uid) from None
+        raise MalformedRequest(f"the request is malformed: {describe_errors(error)}", uid) from None
 
 
-def refused(code: int, reason: str, message: str) -> Answer:
-    return Answer({"code": code, "reason": reason, "message": message})
+def refused(code: int, reason: str, message: str) -> AdmissionResponse:
+    return AdmissionResponse({"code": code, "reason": reason, "message": message})
 
 
-def invalid(request: Request, name: str, errors: Sequence[Problem], warnings: list[str]) -> Answer:
-    """As the API server refuses an invalid object, so that kubectl prints one line for each."""
+def invalid(
+    request: Request, name: str, errors: Sequence[Problem], warnings: list[str]
+) -> AdmissionResponse:
+    """Denies a request as the API server does an invalid object, so kubectl lists the causes."""
     kind = request.kind
     causes = [
         {"reason": "FieldValueInvalid", "field": error.path, "message": error.message}
@@ -112,11 +117,11 @@ def invalid(request: Request, name: str, errors: Sequence[Problem], warnings: li
         "message": f'{kind.kind} "{name}" is invalid: {"; ".join(map(str, errors))}',
         "details": {"group": kind.group, "kind": kind.kind, "name": name, "causes": causes},
     }
-    return Answer(status, warnings)
+    return AdmissionResponse(status, warnings)
 
 
-def _fit(warnings: Sequence[str]) -> list[str]:
-    """They travel as HTTP headers, and the server drops one with a control character."""
+def _header_safe(warnings: Sequence[str]) -> list[str]:
+    """Limits and cleans warnings, because they travel as HTTP headers."""
     kept = [printable(warning) for warning in warnings[:_MAX_WARNINGS]]
     more = len(warnings) - len(kept)
     return [*kept, f"and {more} more; `grove validate` lists them"] if more else kept

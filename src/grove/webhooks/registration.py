@@ -1,4 +1,4 @@
-"""Registers an operator that runs outside the cluster, for as long as it runs."""
+"""Registers the webhooks of an operator that runs outside the cluster, for as long as it runs."""
 
 import asyncio
 import base64
@@ -25,7 +25,7 @@ from grove.webhooks.configurations import HOOKS, VALIDATION, Hook, configuration
 log = structlog.get_logger()
 
 _PREFIX = "grove-external-"
-"""So that the configurations of an installed chart are never touched."""
+"""Keeps the names apart from those of an installed chart's configurations."""
 _PROPAGATION_SECONDS = 5
 _REMOVAL_SECONDS = 5
 _POLL_SECONDS = 0.05
@@ -33,7 +33,7 @@ _POLL_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Where the API server can reach this process."""
+    """The address at which the API server can reach this process."""
 
     host: str
     port: int
@@ -56,7 +56,7 @@ class Endpoint:
 
     @property
     def bind_address(self) -> str:
-        """All interfaces, since the host may be a name for this machine that only others know."""
+        """The host if it is loopback, or else all interfaces, since only others may resolve it."""
         with suppress(ValueError):
             if ipaddress.ip_address(self.host).is_loopback:
                 return self.host
@@ -72,10 +72,10 @@ async def registered(
     hooks: Collection[Hook],
     exempt_users: list[str],
 ) -> AsyncIterator[None]:
-    """Entered once the API server calls the hooks. What an earlier process left is replaced.
+    """Applies the webhook configurations, waits until they work, and deletes them at exit.
 
-    A failed call admits the request: nothing restarts this process, so after a crash its
-    configurations would refuse every edit in the cluster.
+    Their failure policy is Ignore: nothing restarts this process, so after a crash they would
+    otherwise refuse every edit in the cluster.
     """
     bundle = base64.b64encode(ca).decode()
 
@@ -93,13 +93,13 @@ async def registered(
                     await _remove(client, hook)
         except errors.ClientError as error:
             raise WebhookError(f"cannot register the webhooks: {error}") from error
-        await _confirm(client, endpoint)
+        await _wait_until_called(client, endpoint)
         yield
     finally:
         try:
             async with asyncio.timeout(_REMOVAL_SECONDS):
                 for hook in hooks:
-                    await _remove(client, hook, if_trusting=bundle)
+                    await _remove(client, hook, if_bundle=bundle)
         except (errors.ClientError, TimeoutError) as error:
             log.warning(f"Delete the webhook configurations {_PREFIX}* yourself", error=str(error))
 
@@ -108,18 +108,20 @@ async def is_in_effect(client: Client) -> bool:
     """Whether sets are defaulted and validated, as dry runs show. Raises if a call fails."""
     sets: Api[Json] = Api(client, kinds.SET, dict)
     pod_spec = {"schedulerName": DEFAULT_SCHEDULER, "containers": [{"name": "a", "image": "a"}]}
-    sound = await sets.create(_probe({"name": "a", "spec": {"podSpec": pod_spec}}), dry_run=True)
+    valid = await sets.create(
+        _probe_set({"name": "a", "spec": {"podSpec": pod_spec}}), dry_run=True
+    )
     try:
-        await sets.create(_probe(), dry_run=True)
+        await sets.create(_probe_set(), dry_run=True)
     except errors.Invalid as error:
         if VALIDATION.name not in str(error):
             raise
-        return "terminationDelay" in sound["spec"]["template"]
+        return "terminationDelay" in valid["spec"]["template"]
     return False
 
 
-async def _confirm(client: Client, endpoint: Endpoint) -> None:
-    """Nothing else would tell the user that the webhooks cannot be reached."""
+async def _wait_until_called(client: Client, endpoint: Endpoint) -> None:
+    """Waits until the webhooks are called. With the policy Ignore, no other error would show."""
     deadline = time.monotonic() + _PROPAGATION_SECONDS
     while True:
         failure = None
@@ -137,7 +139,7 @@ async def _confirm(client: Client, endpoint: Endpoint) -> None:
     log.warning("Cannot confirm that the webhooks work", error=str(failure))
 
 
-def _probe(*cliques: Manifest) -> Manifest:
+def _probe_set(*cliques: Manifest) -> Manifest:
     return {
         "apiVersion": kinds.SET.api_version,
         "kind": kinds.SET.kind,
@@ -146,13 +148,13 @@ def _probe(*cliques: Manifest) -> Manifest:
     }
 
 
-async def _remove(client: Client, hook: Hook, *, if_trusting: str | None = None) -> None:
-    """With a bundle, only if no other process has replaced the configuration."""
+async def _remove(client: Client, hook: Hook, *, if_bundle: str | None = None) -> None:
+    """Deletes a configuration, unless its `caBundle` shows that another process replaced it."""
     api, key = _api(client, hook), Key("", _PREFIX + hook.configuration)
     with suppress(errors.NotFound):
         live = await api.get(key)
-        bundles = [each["clientConfig"].get("caBundle") for each in live.get("webhooks", ())]
-        if if_trusting is None or if_trusting in bundles:
+        bundles = [webhook["clientConfig"].get("caBundle") for webhook in live.get("webhooks", ())]
+        if if_bundle is None or if_bundle in bundles:
             await api.delete(key, uid=live["metadata"]["uid"])
 
 

@@ -1,4 +1,4 @@
-"""Serves admission handlers over HTTPS. Whatever a request holds, the server carries on."""
+"""Serves the admission handlers over HTTPS. No request, however malformed, stops the server."""
 
 import asyncio
 import secrets
@@ -20,14 +20,14 @@ from grove.runtime.manager import Manager
 from grove.runtime.metrics import SECONDS
 from grove.runtime.objects import Key
 from grove.webhooks import WebhookError, protocol
-from grove.webhooks.admission import Cluster
-from grove.webhooks.admission.access import Access
+from grove.webhooks.admission import ClusterState
+from grove.webhooks.admission.access import AccessChecker
 from grove.webhooks.admission.authorizer import ALWAYS_EXEMPT, Authorizer, own_user_name
 from grove.webhooks.admission.bindings import BindingAdmission
-from grove.webhooks.admission.dry_run import DryRun
+from grove.webhooks.admission.dry_run import PodSpecChecker
 from grove.webhooks.admission.sets import SetAdmission
 from grove.webhooks.certs import tls
-from grove.webhooks.certs.rotation import Rotation
+from grove.webhooks.certs.rotation import CertificateRotator
 from grove.webhooks.configurations import (
     AUTHORIZER,
     BINDINGS,
@@ -36,15 +36,15 @@ from grove.webhooks.configurations import (
     Hook,
     new_token,
 )
-from grove.webhooks.protocol import Answer, Malformed, Request
+from grove.webhooks.protocol import AdmissionResponse, MalformedRequest, Request
 from grove.webhooks.registration import Endpoint, registered
 
 log = structlog.get_logger()
 
-Handler = Callable[[Request], Awaitable[Answer]]
+Handler = Callable[[Request], Awaitable[AdmissionResponse]]
 
 MAX_BODY = 7 * 1024 * 1024
-"""Two objects of the API server's largest size, and the envelope."""
+"""Room for two objects of the API server's largest size, and the envelope."""
 _DRAIN_SECONDS = 1
 
 # The metrics have controller-runtime's names.
@@ -75,27 +75,29 @@ async def serving(
     is_configured: Callable[[str], bool],
     replicated: bool = False,
 ) -> AsyncIterator[Callable[[], Awaitable[None]]]:
-    """Yields a function that sends callers on to the other replicas.
+    """Serves `handlers`, given by path without a token, and yields a function that drains.
 
-    `handlers` are by path, without a token. A request is answered only if its whole path
-    `is_configured`, which means that the API server was told to call it.
+    A request is answered only if its whole path `is_configured`, which means that the API server
+    was told to call it.
     """
     draining = False
 
     async def respond(path: str, http: web.Request) -> web.Response:
         if not is_configured(http.path):
             REQUESTS.labels(path, 403).inc()
-            return _unanswerable(403, "Forbidden", "call the path in the webhook configuration")
+            return _http_error(403, "Forbidden", "call the path in the webhook configuration")
         with IN_FLIGHT.labels(path).track_inprogress(), LATENCY.labels(path).time():
-            response = await _respond(handlers[path], http)
+            response = await _handle_http(handlers[path], http)
         REQUESTS.labels(path, response.status).inc()
         if draining:
             response.force_close()
         return response
 
     async def drain() -> None:
-        """Closing a connection just as the API server reuses it would fail that request. So one
-        that is in use ends with an answer, and only those that stay idle are cut."""
+        """Stops listening, and closes each connection after its next response or when idle.
+
+        Closing a connection just as the API server reuses it would fail that request.
+        """
         nonlocal draining
         draining = True
         await site.stop()
@@ -116,53 +118,56 @@ async def serving(
         ) from error
 
 
-async def _respond(handler: Handler, http: web.Request) -> web.Response:
+async def _handle_http(handler: Handler, http: web.Request) -> web.Response:
     if http.content_type != "application/json":
-        return _unanswerable(415, "UnsupportedMediaType", "send application/json")
+        return _http_error(415, "UnsupportedMediaType", "send application/json")
     try:
         if (http.content_length or 0) > MAX_BODY:
             raise web.HTTPRequestEntityTooLarge(MAX_BODY, http.content_length or 0)
         body = await http.read()
     except web.HTTPRequestEntityTooLarge:
         message = f"the body is larger than the limit of {MAX_BODY} bytes"
-        return _unanswerable(413, "RequestEntityTooLarge", message)
+        return _http_error(413, "RequestEntityTooLarge", message)
     try:
         request = protocol.parse(body)
-    except Malformed as error:
+    except MalformedRequest as error:
         if not error.uid:
-            return _unanswerable(400, "BadRequest", str(error))
-        return _response(protocol.refused(400, "BadRequest", str(error)), error.uid)
-    return _response(await _answer(handler, request), request.uid)
+            return _http_error(400, "BadRequest", str(error))
+        return _http_response(protocol.refused(400, "BadRequest", str(error)), error.uid)
+    return _http_response(await _call_handler(handler, request), request.uid)
 
 
-async def _answer(handler: Handler, request: Request) -> Answer:
-    about = {"kind": request.kind.kind, "object": f"{request.namespace}/{request.name[:253]}"}
+async def _call_handler(handler: Handler, request: Request) -> AdmissionResponse:
+    log_fields = {"kind": request.kind.kind, "object": f"{request.namespace}/{request.name[:253]}"}
     try:
-        answer = await handler(request)
-    except Malformed as error:
-        answer = protocol.refused(400, "BadRequest", str(error))
+        response = await handler(request)
+    except MalformedRequest as error:
+        response = protocol.refused(400, "BadRequest", str(error))
     except ClientError as error:
-        answer = protocol.refused(500, "InternalError", f"Grove cannot decide now: {error}")
+        response = protocol.refused(500, "InternalError", f"Grove cannot decide now: {error}")
     except Exception:
-        log.exception("Admission crashed", **about)
+        log.exception("Admission crashed", **log_fields)
         PANICS.inc()
         return protocol.refused(500, "InternalError", "Grove failed; see the operator's log")
-    if answer.refusal is not None:
-        log.debug("Refused", **about, reason=answer.refusal["message"][:1000])
-    return answer
+    if response.refusal is not None:
+        log.debug("Refused", **log_fields, reason=response.refusal["message"][:1000])
+    return response
 
 
-def _unanswerable(code: int, reason: str, message: str) -> web.Response:
-    """With no UID to repeat, HTTP 200 would only hide the cause from the API server."""
-    return _response(protocol.refused(code, reason, message), "", code)
+def _http_error(code: int, reason: str, message: str) -> web.Response:
+    """Returns an HTTP error for a request with no UID, where HTTP 200 would hide the cause."""
+    return _http_response(protocol.refused(code, reason, message), "", code)
 
 
-def _response(answer: Answer, uid: str, status: int = 200) -> web.Response:
-    return web.Response(status=status, body=answer.encode(uid), content_type="application/json")
+def _http_response(response: AdmissionResponse, uid: str, status: int = 200) -> web.Response:
+    return web.Response(status=status, body=response.encode(uid), content_type="application/json")
 
 
-class Admission:
-    """It is reached at `endpoint`, which it registers, or else through someone else's Service."""
+class WebhookServer:
+    """Sets up the handlers, certificates and listener from the operator's configuration.
+
+    The server is reached at `endpoint`, which it registers itself, or else through a Service.
+    """
 
     def __init__(
         self,
@@ -170,7 +175,7 @@ class Admission:
         endpoint: Endpoint | None,
         namespace: str,
         client: Client,
-        cluster: Cluster,
+        cluster: ClusterState,
     ) -> None:
         self._config = config
         self._listener = listener = config.server.webhooks
@@ -181,7 +186,7 @@ class Admission:
         manual = listener.cert_provision_mode == "manual"
         if endpoint is None and not manual and namespace:
             keys = Key(namespace, listener.secret_name), Key(namespace, listener.service_name)
-            self._rotation = Rotation(client, *keys, config.network.cluster_domain)
+            self._rotation = CertificateRotator(client, *keys, config.network.cluster_domain)
         self.is_wanted = endpoint is not None or manual or self._rotation is not None
         self._serving = False
         self._token = new_token()  # For the configurations that it registers itself.
@@ -194,8 +199,8 @@ class Admission:
 
     def join(self, manager: Manager, stop: asyncio.Event) -> None:
         async def serve() -> None:
-            # Verdicts rest on the caches. A standby that registered itself would judge sets by a
-            # configuration that is not in effect, and replace the leader's registration.
+            # Admission reads the caches. A standby that registered itself would validate sets by
+            # a configuration that is not in effect, and replace the leader's registration.
             await (manager.synced if self._endpoint is None else manager.started).wait()
             await self._serve(stop)
 
@@ -238,7 +243,7 @@ class Admission:
                     await drain()
 
     def _is_configured(self, path: str) -> bool:
-        """In manual mode the configurations are out of the operator's reach, and have no token."""
+        """Checks the path's token. Manual mode has none, as Grove cannot write it anywhere."""
         if self._endpoint is not None:
             return secrets.compare_digest(path.rpartition("/")[2].encode(), self._token.encode())
         return self._rotation is None or self._rotation.is_configured(path)
@@ -247,12 +252,12 @@ class Admission:
         if self._rotation is None:
             return tls.from_folder(Path(self._listener.server_cert_dir))
         await self._rotation.ready.wait()
-        return tls.following(self._rotation.current, "auto")
+        return tls.reloading_context(self._rotation.current, "auto")
 
     async def _hooks(self) -> tuple[dict[Hook, Handler], list[str]]:
-        """With the users whom the authorizer lets through."""
+        """Returns the handlers, and the users whom the authorizer exempts."""
         client, authorizer = self._client, self._config.authorizer
-        sets = SetAdmission(self._cluster, DryRun(client), Access(client))
+        sets = SetAdmission(self._cluster, PodSpecChecker(client), AccessChecker(client))
         hooks: dict[Hook, Handler] = {
             DEFAULTING: sets.default,
             VALIDATION: sets.validate,

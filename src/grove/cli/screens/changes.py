@@ -1,4 +1,4 @@
-"""Fields that differ."""
+"""Draws the fields that differ between two templates."""
 
 import difflib
 import json
@@ -16,49 +16,51 @@ _MOST_NAMED = 3
 
 
 def draw(changes: Sequence[Change], width: int | None) -> Iterator[Line]:
-    """Components with the same change are named together."""
-    alike = grouped(changes, lambda c: (_where(c).noun, _where(c).field, _shown([c.old, c.new])))
+    """Draws each change once, naming together the components that share it."""
+    alike = grouped(
+        changes, lambda c: (_location(c).noun, _location(c).field, _format([c.old, c.new]))
+    )
     for (noun, field, _), same in alike.items():
-        names = ", ".join(_where(each).name for each in same)
+        names = ", ".join(_location(change).name for change in same)
         owners = f"{noun}{'s' * (len(same) > 1)} {names}" if noun else ""
         yield from lines.prose(": ".join(filter(None, (owners, field))), width, lead="  ")
         for sign, value in _sides(same[0]):
-            style, text = GOOD if sign == "+" else BAD, _shown(value)
+            style, text = GOOD if sign == "+" else BAD, _format(value)
             yield from lines.prose(f"{sign} {text}", width, style, "    ", "      ")
 
 
-class _Where(NamedTuple):
+class _Location(NamedTuple):
     field: str
     noun: str = ""
     name: str = ""
 
 
-def _where(change: Change) -> _Where:
-    for whole, noun in ((CLIQUES, "clique"), (GROUPS, "group")):
-        if change.path.startswith(f"{whole}["):
-            name, _, rest = change.path.removeprefix(f"{whole}[").partition("]")
+def _location(change: Change) -> _Location:
+    for prefix, noun in ((CLIQUES, "clique"), (GROUPS, "group")):
+        if change.path.startswith(f"{prefix}["):
+            name, _, rest = change.path.removeprefix(f"{prefix}[").partition("]")
             field = rest.removeprefix(".").removeprefix("spec.").removeprefix("podSpec.")
-            return _Where(field, noun, name)
+            return _Location(field, noun, name)
     if change.path.startswith(_RESTARTS):
-        return _Where(_RESTARTS, "clique", change.path.removeprefix(_RESTARTS).strip(".[]"))
-    return _Where(change.path)
+        return _Location(_RESTARTS, "clique", change.path.removeprefix(_RESTARTS).strip(".[]"))
+    return _Location(change.path)
 
 
 def _sides(change: Change) -> Iterator[tuple[str, object]]:
-    """Of a list, such as a container's arguments, only the items that differ."""
+    """Yields the old and new values with their signs. Of a list, only the differing items."""
     old, new = change.old, change.new
     if isinstance(old, list) and isinstance(new, list):
-        matcher = difflib.SequenceMatcher(None, list(map(_shown, old)), list(map(_shown, new)))
+        matcher = difflib.SequenceMatcher(None, list(map(_format, old)), list(map(_format, new)))
         for tag, start, end, new_start, new_end in matcher.get_opcodes():
             yield from (("-", item) for item in old[start:end] if tag != "equal")
             yield from (("+", item) for item in new[new_start:new_end] if tag != "equal")
-        if list(map(_shown, old)) != list(map(_shown, new)):
+        if list(map(_format, old)) != list(map(_format, new)):
             return
     yield from ((sign, value) for sign, value in (("-", old), ("+", new)) if value is not None)
 
 
-def _shown(value: object) -> str:
-    """Text is quoted where it could be taken for something else."""
+def _format(value: object) -> str:
+    """Formats a value as JSON, but leaves the quotes off text that is unambiguous."""
     if isinstance(value, str) and value.isprintable() and value == " ".join(value.split()):
         try:
             json.loads(value or "0")
@@ -67,23 +69,23 @@ def _shown(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def in_brief(changes: Sequence[Change]) -> str:
-    """The cliques that got the same new value are named together."""
+def summarize(changes: Sequence[Change]) -> str:
+    """Sums up the changes in one line, naming together the cliques that got the same value."""
     subjects: dict[str, list[str]] = {}
     for change in changes:
-        field, _, subject = _where(change)
+        field, _, subject = _location(change)
         what = field.rpartition("].")[2]
         if field == _RESTARTS:
             what = "restart" if change.new else "restart withdrawn"
         elif what == "image":
             what = f"image {change.new}"
         subjects.setdefault(what, []).append(subject)
-    told = [
+    phrases = [
         f"{what} ({', '.join(dict.fromkeys(names))})" if all(names) else what
         for what, names in subjects.items()
     ]
-    more = len(told) - _MOST_NAMED
-    return "; ".join(told[:_MOST_NAMED]) + (f"; {more} more" if more > 0 else "")
+    more = len(phrases) - _MOST_NAMED
+    return "; ".join(phrases[:_MOST_NAMED]) + (f"; {more} more" if more > 0 else "")
 
 
 def as_json(changes: Sequence[Change]) -> list[dict[str, object]]:

@@ -1,4 +1,4 @@
-"""Styled text with no markup: a style is never part of a string, so no string can bring one."""
+"""Lays out styled text. Styles are kept apart from strings, so no string can inject markup."""
 
 import shlex
 import textwrap
@@ -33,23 +33,23 @@ class Row(NamedTuple):
 def prose(
     text: str, width: int | None, style: str = "", lead: str = "", hanging: str | None = None
 ) -> list[Line]:
-    """With no width, as in a pipe, nothing is wrapped."""
+    """Wraps text to `width`. With no width, as in a pipe, nothing is wrapped."""
     text, hanging = printable(text), " " * len(lead) if hanging is None else hanging
     room = width and max(_NARROWEST, width - len(lead))
     first, *rest = (textwrap.wrap(text, room, break_on_hyphens=False) if room else None) or [text]
     return [
         [Span(lead, FAINT), Span(first, style)],
-        *([Span(hanging, FAINT), Span(each, style)] for each in rest),
+        *([Span(hanging, FAINT), Span(wrapped, style)] for wrapped in rest),
     ]
 
 
 def command(words: Iterable[str], indent: int) -> Line:
-    """Never wrapped, so that it can be copied."""
+    """Formats a shell command on one unwrapped line, so that it can be copied."""
     return [Span(" " * indent), Span(shlex.join(words), CODE)]
 
 
 def table(rows: Sequence[Row], width: int | None) -> Iterator[Line]:
-    """In columns where they fit. Otherwise cells follow each other, and nothing is cut off."""
+    """Aligns rows in columns if they fit. Otherwise cells wrap, and nothing is cut off."""
     widths: dict[int, int] = {}
     for row in (row for row in rows if len(row.cells) > 1):
         for column, cell in enumerate(row.cells):
@@ -65,12 +65,12 @@ def table(rows: Sequence[Row], width: int | None) -> Iterator[Line]:
 
 
 def _aligned(row: Row, widths: dict[int, int]) -> Line:
-    line, owed = [Span(row.prefix, FAINT)], -len(row.prefix)
+    line, padding = [Span(row.prefix, FAINT)], -len(row.prefix)
     for column, cell in enumerate(row.cells):
         if cell.text:
-            line += Span(" " * owed * bool(column)), cell
-            owed = (0 if column else owed) - len(cell.text)
-        owed += widths[column] + _GAP if widths[column] else 0
+            line += Span(" " * padding * bool(column)), cell
+            padding = (0 if column else padding) - len(cell.text)
+        padding += widths[column] + _GAP if widths[column] else 0
     return line
 
 
@@ -84,7 +84,7 @@ def _flowing(row: Row, width: int | None) -> Iterator[Line]:
         if width and used + _GAP + len(cell.text) > width:
             yield line
             *whole, last = prose(cell.text, width, cell.style, row.hanging + " " * _GAP)
-            yield from ([Span(row.hanging + " " * _GAP, FAINT), each[1]] for each in whole)
+            yield from ([Span(row.hanging + " " * _GAP, FAINT), wrapped[1]] for wrapped in whole)
             line = [Span(row.hanging + " " * _GAP, FAINT), last[1]]
         else:
             line += Span(" " * _GAP), cell
@@ -93,13 +93,13 @@ def _flowing(row: Row, width: int | None) -> Iterator[Line]:
 
 
 def branches(count: int, hanging: str) -> Iterator[tuple[str, str]]:
-    """For each of so many children in a tree: its prefix, and what goes before its own children."""
+    """Yields the tree guides for `count` children: a child's prefix, and that of lines below it."""
     yield from [(f"{hanging}├ ", f"{hanging}│ ")] * (count - 1)
     yield from [(f"{hanging}└ ", f"{hanging}  ")] * min(count, 1)
 
 
 def bar(parts: Sequence[tuple[int, Span]], total: int, length: int) -> list[Span]:
-    """Each part gets its share of the length in its own character, and at least one if any."""
+    """Draws a bar in which each part has its share of the length, and a nonzero part at least 1."""
     spans, counted, drawn = [], 0, 0
     for amount, look in parts:
         counted += amount

@@ -1,4 +1,4 @@
-"""The one way out for text, so that nothing from a cluster can steer the terminal."""
+"""Writes all output, and strips control characters so that no cluster can steer the terminal."""
 
 import json
 import re
@@ -20,7 +20,7 @@ _BEYOND_ASCII = re.compile(r"[^\x00-\x7e]")
 
 
 class Terminal:
-    """Or a pipe, which gets plain text in lines of any length."""
+    """Standard output or error. If that is a pipe, it gets plain text in lines of any length."""
 
     def __init__(self, *, stderr: bool = False) -> None:
         self._console = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
@@ -53,7 +53,7 @@ class Terminal:
 
     @contextmanager
     def live(self, *, transient: bool = False) -> Iterator[Callable[[Iterable[Line]], None]]:
-        """Yields a function that draws over the last picture."""
+        """Yields a function that replaces what it drew last."""
         with Live(console=self._console, auto_refresh=False, transient=transient) as live:
             yield lambda lines: live.update(self._styled(lines), refresh=True)
 

@@ -1,4 +1,4 @@
-"""Zones, racks and nodes, with their GPUs and gangs."""
+"""Draws zones, racks and nodes, with their GPUs and gangs."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,27 +9,27 @@ from grove.insight.floor import NODE, Area
 from grove.plan.status.conditions import count
 
 _OWN, _OTHERS = Span("█", CODE), Span("▒", WARY)
-_BAR = 8
+_BAR_WIDTH = 8
 _MOST_GANGS = 4
 _MOST_SIBLINGS = (10**9, 18, 8, 4, 2, 0)
 
 
 def draw(cluster: Area, namespace: str, width: int | None, most_rows: int | None) -> list[Line]:
-    """Gangs outside `namespace` are named with theirs."""
+    """Draws the topology as a tree. A gang outside `namespace` is shown with its namespace."""
     for siblings in _MOST_SIBLINGS:
         rows = list(_rows(cluster, "", "", siblings))
         if most_rows is None or len(rows) + 2 <= most_rows:
             break
     names = max(len(prefix + _title(area)) for prefix, _, area, _ in rows)
-    figures = max(len(_figure(area)) for _, _, area, _ in rows)
+    figures = max(len(_gpu_usage(area)) for _, _, area, _ in rows)
     drawn: list[Line] = []
     for prefix, hanging, area, is_leaf in rows:
         title = Span(_title(area).ljust(names - len(prefix) + 2), "" if is_leaf else STRONG)
-        bar = lines.bar([(area.own, _OWN), (area.others, _OTHERS)], area.gpus, _BAR)
-        head = [Span(prefix, FAINT), title, *bar, Span(_figure(area).rjust(figures + 2) + "  ")]
+        bar = lines.bar([(area.own, _OWN), (area.others, _OTHERS)], area.gpus, _BAR_WIDTH)
+        head = [Span(prefix, FAINT), title, *bar, Span(_gpu_usage(area).rjust(figures + 2) + "  ")]
         indent = sum(len(span.text) for span in head)
-        tenants = _tenants(area, namespace) if is_leaf else ""
-        first, *rest = lines.prose(tenants, width, "", " " * indent, hanging.ljust(indent))
+        gangs = _gang_names(area, namespace) if is_leaf else ""
+        first, *rest = lines.prose(gangs, width, "", " " * indent, hanging.ljust(indent))
         drawn += [*head, first[1]], *rest
     legend = [_OWN, Span(" these sets  "), _OTHERS, Span(" other pods  "), Span("·", FAINT)]
     return [*drawn, [], [*legend, Span(" free GPUs")]]
@@ -38,11 +38,11 @@ def draw(cluster: Area, namespace: str, width: int | None, most_rows: int | None
 def _rows(
     area: Area, prefix: str, hanging: str, most: int
 ) -> Iterator[tuple[str, str, Area, bool]]:
-    """Where the sets are comes first. What is left out is summed up in one row."""
-    kept = {id(each) for each in sorted(area.parts, key=lambda part: not part.gangs)[:most]}
-    parts, rest = area.parts, [each for each in area.parts if id(each) not in kept]
+    """Yields an area's rows. Children with gangs are kept first, and the rest share one row."""
+    kept = {id(child) for child in sorted(area.parts, key=lambda part: not part.gangs)[:most]}
+    parts, rest = area.parts, [child for child in area.parts if id(child) not in kept]
     if len(rest) > 1:
-        levels = {each.level for each in rest}
+        levels = {child.level for child in rest}
         more = f"… {len(rest)} more {levels.pop()}s" if len(levels) == 1 else f"… {len(rest)} more"
         parts = [*(p for p in parts if id(p) in kept), replace(Area.of("", more, rest), parts=())]
     yield prefix, hanging, area, not parts
@@ -54,12 +54,12 @@ def _title(area: Area) -> str:
     return area.name if area.level in (NODE, "") else f"{area.level} {area.name}".strip()
 
 
-def _figure(area: Area) -> str:
+def _gpu_usage(area: Area) -> str:
     return f"{area.own + area.others}/{area.gpus}"
 
 
-def _tenants(area: Area, namespace: str) -> str:
-    names = [name if home == namespace else f"{home}/{name}" for home, name in sorted(area.gangs)]
+def _gang_names(area: Area, namespace: str) -> str:
+    names = [name if ns == namespace else f"{ns}/{name}" for ns, name in sorted(area.gangs)]
     if len(names) > _MOST_GANGS:
         names = [count(len(names), "gang")]
     return ", ".join([*["cordoned"] * area.cordoned, *names])

@@ -1,4 +1,4 @@
-"""Sets as trees, folded as far as it takes to fit."""
+"""Draws sets as trees, folded as far as it takes to fit."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from grove.runtime.objects import key_of
 
 Outlined = tuple[PodCliqueSet, Entry]
 
-USUAL_ROWS = 60
+DEFAULT_ROWS = 60
 _NOUNS = {
     Level.REPLICA: "replica",
     Level.GANG: "gang",
@@ -26,16 +26,16 @@ _STYLES = {Health.WELL: GOOD, Health.OUTDATED: GOOD, Health.WAITING: WARY, Healt
 
 
 class Folding(NamedTuple):
+    """How deep to draw, and how many siblings, for healthy and for unhealthy entries."""
+
     depth: int
-    """Down to which what is well is drawn."""
-    well: int
-    """How many siblings that are well are drawn."""
-    troubled: int
-    troubled_depth: int = 5
+    healthy: int
+    unhealthy: int
+    unhealthy_depth: int = 5
 
 
 _UNFOLDED = Folding(5, 10**9, 10**9)
-_EVER_TIGHTER = (
+_FOLDINGS = (
     _UNFOLDED,
     Folding(3, 10**9, 10**9),
     Folding(2, 16, 16),
@@ -44,28 +44,28 @@ _EVER_TIGHTER = (
     Folding(1, 3, 3),
     Folding(1, 2, 2),
     Folding(1, 0, 1),
-    Folding(0, 0, 1, troubled_depth=2),
-    Folding(0, 0, 0, troubled_depth=0),
+    Folding(0, 0, 1, unhealthy_depth=2),
+    Folding(0, 0, 0, unhealthy_depth=0),
 )
 
 
 def draw(sets: Sequence[Outlined], width: int | None, most_rows: int | None) -> list[Line]:
-    """No set is ever left out. Without `most_rows`, nothing is."""
+    """Draws every set, folded to `most_rows` if possible. With None, nothing is folded."""
     return _fit(sets, width, most_rows)[1]
 
 
 def replicas_in_view(sets: Sequence[Outlined], most_rows: int) -> set[int]:
-    """By number, at any width: rows that wrap can only fold more away."""
+    """Returns the replica indices that any width may show, since wrapping only folds more away."""
     folding, _ = _fit(sets, None, most_rows)
-    return {each.index or 0 for _, whole in sets for each in _chosen(whole.children, folding)[0]}
+    return {replica.index or 0 for _, root in sets for replica in _fold(root.children, folding)[0]}
 
 
 def _fit(
     sets: Sequence[Outlined], width: int | None, most_rows: int | None
 ) -> tuple[Folding, list[Line]]:
-    for folding in _EVER_TIGHTER:
-        last = most_rows is None or folding is _EVER_TIGHTER[-1]
-        every = (row for each in sets for row in _rows_of_set(*each, folding))
+    for folding in _FOLDINGS:
+        last = most_rows is None or folding is _FOLDINGS[-1]
+        every = (row for pair in sets for row in _rows_of_set(*pair, folding))
         rows = list(itertools.islice(every, None if last else (most_rows or 0) + 1))
         drawn = list(lines.table(rows, width))
         if len(drawn) <= (most_rows or 0) or last:
@@ -73,35 +73,35 @@ def _fit(
     return folding, drawn
 
 
-def _rows_of_set(pcs: PodCliqueSet, whole: Entry, folding: Folding) -> Iterator[Row]:
-    available = sum(each.state == AVAILABLE for each in whole.children)
-    name, *cells = _cells(whole, leaf=True)
+def _rows_of_set(pcs: PodCliqueSet, root: Entry, folding: Folding) -> Iterator[Row]:
+    available = sum(replica.state == AVAILABLE for replica in root.children)
+    name, *cells = _cells(root, leaf=True)
     cells[3] = Span(f"{available}/{count(pcs.spec.replicas, 'replica')}")
     name = Span(f"{Level.SET} {key_of(pcs)}", STRONG)
-    reason, message = progress_of(pcs)
+    reason, message = _progress_reason(pcs)
     note = None if reason == Reason.COMPLETE else Span(f"{reason}: {message}", WARY)
-    unfolds, children = _peek(_rows_below(whole, 1, "", folding))
+    unfolds, children = _peek(_rows_below(root, 1, "", folding))
     yield Row([name, *cells[:4]], hanging="│ " if unfolds else "  ", note=note)
     yield from children
 
 
 def _peek(rows: Iterator[Row]) -> tuple[bool, Iterator[Row]]:
-    """Whether there are any. Rows are made on demand, since most are folded away."""
+    """Returns whether there are rows, and the rows. They are lazy, since most are folded away."""
     first = list(itertools.islice(rows, 1))
     return bool(first), itertools.chain(first, rows)
 
 
-def progress_of(pcs: PodCliqueSet) -> tuple[str, str]:
-    said = pcs.status.condition(PROGRESSING)
-    if said is None or said.observed_generation != pcs.metadata.generation:
+def _progress_reason(pcs: PodCliqueSet) -> tuple[str, str]:
+    condition = pcs.status.condition(PROGRESSING)
+    if condition is None or condition.observed_generation != pcs.metadata.generation:
         return "Unobserved", "no operator has seen this spec yet"
-    return said.reason, said.message
+    return condition.reason, condition.message
 
 
 def _rows_below(parent: Entry, depth: int, hanging: str, folding: Folding) -> Iterator[Row]:
-    if depth > (folding.depth if parent.health is Health.WELL else folding.troubled_depth):
+    if depth > (folding.depth if parent.health is Health.WELL else folding.unhealthy_depth):
         return
-    shown, hidden = _chosen(parent.children, folding)
+    shown, hidden = _fold(parent.children, folding)
     guides = list(lines.branches(len(shown) + len(hidden), hanging))
     for entry, (prefix, below) in zip(shown, guides, strict=False):
         unfolds, children = _peek(_rows_below(entry, depth + 1, below, folding))
@@ -111,29 +111,31 @@ def _rows_below(parent: Entry, depth: int, hanging: str, folding: Folding) -> It
         yield Row([text], prefix, below)
 
 
-def _chosen(siblings: Sequence[Entry], folding: Folding) -> tuple[list[Entry], list[Span]]:
-    """Those to draw, the worst always among them, and a word on the others."""
-    well = [each for each in siblings if each.health is Health.WELL]
-    troubled = sorted((e for e in siblings if e.health is not Health.WELL), key=lambda e: -e.health)
+def _fold(siblings: Sequence[Entry], folding: Folding) -> tuple[list[Entry], list[Span]]:
+    """Returns the siblings to draw, which include the least healthy, and summaries of the rest."""
+    healthy = [entry for entry in siblings if entry.health is Health.WELL]
+    unhealthy = sorted(
+        (e for e in siblings if e.health is not Health.WELL), key=lambda e: -e.health
+    )
     left_out, words = set[int](), []
-    for entries, most in ((troubled, folding.troubled), (well, folding.well)):
+    for entries, most in ((unhealthy, folding.unhealthy), (healthy, folding.healthy)):
         if len(rest := entries[most:]) > 1:
             left_out.update(map(id, rest))
             words.append(_summary(rest))
-    return [each for each in siblings if id(each) not in left_out], words
+    return [entry for entry in siblings if id(entry) not in left_out], words
 
 
 def _summary(entries: Sequence[Entry]) -> Span:
-    nouns = {_NOUNS[each.level] for each in entries}
+    nouns = {_NOUNS[entry.level] for entry in entries}
     what = f"{len(entries)} more {nouns.pop()}s" if len(nouns) == 1 else f"{len(entries)} more"
     ready, desired = sum(e.ready for e in entries), sum(e.desired for e in entries)
-    health = max(each.health for each in entries)
+    health = max(entry.health for entry in entries)
     style = FAINT if health is Health.WELL else WARY
     return Span(f"… {what}, {ready}/{count(desired, 'pod')} ready", style)
 
 
 def _cells(entry: Entry, *, leaf: bool) -> list[Span]:
-    """What a row's children would repeat is left to them."""
+    """Returns a row's cells, without what the rows of its children would repeat."""
     name = f"{_NOUNS.get(entry.level)} {entry.name}"
     if entry.level is Level.REPLICA:
         name = f"replica {entry.index}"
@@ -146,29 +148,29 @@ def _cells(entry: Entry, *, leaf: bool) -> list[Span]:
     located = leaf or entry.level in (Level.GANG, Level.GROUP)
     return [
         Span(name),
-        Span(entry.state, WARY if _is_short(entry) else _STYLES[entry.health]),
+        Span(entry.state, WARY if _is_degraded(entry) else _STYLES[entry.health]),
         Span(pods),
         Span(revisions and f"rev {revisions}", WARY if entry.health is Health.OUTDATED else FAINT),
         Span(entry.scheduler or entry.node or "", FAINT),
-        Span("/".join(each.name for each in entry.address) if located else "", FAINT),
+        Span("/".join(domain.name for domain in entry.address) if located else "", FAINT),
     ]
 
 
-def _is_short(entry: Entry) -> bool:
-    """It serves although something in it fails, which is no cause for red."""
+def _is_degraded(entry: Entry) -> bool:
+    """Whether the entry serves although something in it fails, which is not shown in red."""
     return entry.health is Health.FAILING and entry.state in (AVAILABLE, "Running")
 
 
-def as_json(pcs: PodCliqueSet, whole: Entry) -> dict[str, object]:
-    reason, message = progress_of(pcs)
+def as_json(pcs: PodCliqueSet, root: Entry) -> dict[str, object]:
+    reason, message = _progress_reason(pcs)
     own = {
         "namespace": pcs.metadata.namespace,
         "replicas": pcs.spec.replicas,
-        "availableReplicas": sum(each.state == AVAILABLE for each in whole.children),
+        "availableReplicas": sum(replica.state == AVAILABLE for replica in root.children),
         "reason": reason,
         "message": message,
     }
-    return {"kind": whole.level, "name": whole.name} | own | _entry_json(whole)
+    return {"kind": root.level, "name": root.name} | own | _entry_json(root)
 
 
 def _entry_json(entry: Entry) -> dict[str, object]:

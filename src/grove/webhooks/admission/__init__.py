@@ -1,4 +1,4 @@
-"""What the reconcilers know. Admission judges by the same, so the two cannot disagree."""
+"""The admission handlers: defaulting, validation and the authorizer."""
 
 from collections.abc import Mapping
 from typing import Protocol
@@ -9,7 +9,9 @@ from grove.plan.environment import Environment
 from grove.plan.intent import Intent
 
 
-class Cluster(Protocol):
+class ClusterState(Protocol):
+    """The reconcilers' cached state. Admission reads the same, so the two cannot disagree."""
+
     def accepted(self, metadata: ObjectMeta) -> Intent | None: ...
     def environment(self) -> Environment: ...
     def environment_of(self, pcs: PodCliqueSet) -> Environment: ...

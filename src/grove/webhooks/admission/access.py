@@ -1,4 +1,4 @@
-"""Keeps a set's author from having Grove read what they could not read themselves."""
+"""Checks that a set's author may read the templates that the set has Grove read."""
 
 import asyncio
 from collections.abc import Iterable
@@ -13,21 +13,24 @@ from grove.webhooks.protocol import Request
 _REVIEW = ApiResource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
 
 
-class Access:
+class AccessChecker:
     def __init__(self, client: Client) -> None:
         self._reviews: Api[Json] = Api(client, _REVIEW, dict)
 
     async def check(self, request: Request, sources: Iterable[tuple[str, Source]]) -> list[Problem]:
-        """In the set's own namespace, any pod of theirs could use the template anyway."""
+        """Reports the sources in other namespaces that the request's user may not get.
+
+        Sources in the set's own namespace pass, because any pod there could use them anyway.
+        """
         paths = {source: path for path, source in sources if source.namespace != request.namespace}
-        verdicts = await asyncio.gather(*(self._may_read(request, source) for source in paths))
+        results = await asyncio.gather(*(self._may_read(request, source) for source in paths))
         return [
             Problem(
                 f"{path}.namespace",
                 f"{request.user_info.username} may not get {source.kind.resource} {source.name} in "
                 f"namespace {source.namespace}; allow it, or copy the template into the set",
             )
-            for (source, path), allowed in zip(paths.items(), verdicts, strict=True)
+            for (source, path), allowed in zip(paths.items(), results, strict=True)
             if not allowed
         ]
 

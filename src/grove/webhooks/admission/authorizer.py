@@ -1,4 +1,4 @@
-"""Lets only the operator, and those exempted, change what a set has generated."""
+"""Lets only the operator and exempt users change the objects generated from a set."""
 
 from collections.abc import Iterable
 
@@ -13,9 +13,9 @@ from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.objects import ApiResource, Json, Key
-from grove.webhooks.protocol import Answer, Malformed, Request, refused
+from grove.webhooks.protocol import AdmissionResponse, MalformedRequest, Request, refused
 
-# Without these, nothing could be collected, and no namespace deleted.
+# Garbage collection and the deletion of namespaces need these users.
 ALWAYS_EXEMPT = (
     "system:kube-controller-manager",
     "system:serviceaccount:kube-system:generic-garbage-collector",
@@ -35,26 +35,30 @@ class Authorizer:
         self._sets = Api(client, kinds.SET, Builtin)
         self._exempt = set(exempt_users)
 
-    async def authorize(self, request: Request) -> Answer:
+    async def authorize(self, request: Request) -> AdmissionResponse:
         user, kind = request.user_info.username, request.kind.kind
         deletes_pod = request.operation == "DELETE" and kind == kinds.POD.kind
         if request.operation == "CONNECT" or user in self._exempt or deletes_pod:
-            return Answer()
-        # The stored labels count, or removing one would lift the protection.
+            return AdmissionResponse()
+        # Use the stored labels, because otherwise removing a label would lift the protection.
         metadata = _metadata(
             request.object if request.operation == "CREATE" else request.old_object
         )
         if _only_removes_finalizers(request):
-            return Answer()
+            return AdmissionResponse()
 
         subject, set_name = f"{kind} {metadata.name}", metadata.labels.get(labels.PART_OF)
         if not set_name:
-            return Answer(warnings=[f"{subject} is Grove's, but has no label {labels.PART_OF}"])
-        owner = await self._find(Key(request.namespace, set_name))
+            return AdmissionResponse(
+                warnings=[f"{subject} is Grove's, but has no label {labels.PART_OF}"]
+            )
+        owner = await self._get_set(Key(request.namespace, set_name))
         if owner is None:
-            return Answer(warnings=[f"{subject} is Grove's, but its set {set_name} does not exist"])
+            return AdmissionResponse(
+                warnings=[f"{subject} is Grove's, but its set {set_name} does not exist"]
+            )
         if owner.annotations.get(labels.UNPROTECTED) == "true":
-            return Answer()
+            return AdmissionResponse()
         return refused(
             403,
             "Forbidden",
@@ -62,8 +66,8 @@ class Authorizer:
             f"manages; change the set instead, or annotate it with {labels.UNPROTECTED}=true",
         )
 
-    async def _find(self, key: Key) -> ObjectMeta | None:
-        """Not from the cache: who lifts the protection expects the very next request to pass."""
+    async def _get_set(self, key: Key) -> ObjectMeta | None:
+        """Gets the set uncached, so that lifting its protection holds for the very next request."""
         try:
             return (await self._sets.get(key)).metadata if all(map(is_subdomain, key)) else None
         except errors.NotFound:
@@ -74,7 +78,7 @@ def _metadata(obj: Manifest | None) -> ObjectMeta:
     try:
         return _METADATA.validate_python((obj or {}).get("metadata"))
     except ValidationError:
-        raise Malformed("the request has no object with readable metadata") from None
+        raise MalformedRequest("the request has no object with readable metadata") from None
 
 
 def _only_removes_finalizers(request: Request) -> bool:

@@ -1,4 +1,4 @@
-"""Admission of ClusterTopologyBindings. One that is in use may change or go, but not silently."""
+"""Validates ClusterTopologyBindings, and warns when one that sets use changes or is deleted."""
 
 from pydantic import ValidationError
 
@@ -7,19 +7,19 @@ from grove.api.base import Manifest
 from grove.api.config_file import describe_errors
 from grove.api.topology import BindingSpec
 from grove.plan.validation import bindings, bounded
-from grove.webhooks.admission import Cluster
-from grove.webhooks.protocol import Answer, Malformed, Request, invalid
+from grove.webhooks.admission import ClusterState
+from grove.webhooks.protocol import AdmissionResponse, MalformedRequest, Request, invalid
 
 
 class BindingAdmission:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterState) -> None:
         self._cluster = cluster
 
-    async def validate(self, request: Request) -> Answer:
+    async def validate(self, request: Request) -> AdmissionResponse:
         request.expect(kinds.BINDING)
         new, old = _spec(request.object), _spec(request.old_object)
         if new == old:
-            return Answer()
+            return AdmissionResponse()
         environment = self._cluster.environment()
         problems = list(bounded(bindings.check(new, environment.schedulers))) if new else []
         warnings = [str(problem) for problem in problems if not problem.fatal]
@@ -27,11 +27,11 @@ class BindingAdmission:
             return invalid(request, request.name[:253], errors, warnings)
         if old and environment.topology.enabled:
             warnings += bindings.consequences(old, new, self._cluster.sets_bound_to(_name(request)))
-        return Answer(warnings=warnings)
+        return AdmissionResponse(warnings=warnings)
 
 
 def _name(request: Request) -> str:
-    """A request that deletes a whole collection names no object."""
+    """Returns the binding's name, which the request itself lacks in a `deletecollection`."""
     metadata = (request.old_object or {}).get("metadata")
     return str(metadata.get("name")) if isinstance(metadata, dict) else request.name
 
@@ -41,4 +41,6 @@ def _spec(obj: Manifest | None) -> BindingSpec | None:
         return None if obj is None else BindingSpec.model_validate(obj.get("spec"), by_name=False)
     except ValidationError as error:
         causes = describe_errors(error)[:1000]
-        raise Malformed(f"the object is not a {kinds.BINDING.kind}: spec: {causes}") from None
+        raise MalformedRequest(
+            f"the object is not a {kinds.BINDING.kind}: spec: {causes}"
+        ) from None

@@ -1,6 +1,6 @@
-"""Has the API server judge pod specs, by creating a PodTemplate from each in a dry run.
+"""Has the API server validate pod specs, by creating a PodTemplate from each in a dry run.
 
-So the rules are always those of the cluster's own version, and no pod's admission is involved.
+The rules are thus those of the cluster's own version, and no admission webhook for pods runs.
 """
 
 import asyncio
@@ -20,20 +20,20 @@ from grove.runtime.objects import Json
 from grove.webhooks.admission import schemas
 from grove.webhooks.configurations import TIMEOUT_SECONDS
 
-_PATIENCE = TIMEOUT_SECONDS / 2
+_DRY_RUN_SECONDS = TIMEOUT_SECONDS / 2
 _ROOT, _POD_SPEC = "template.spec", ".spec.podSpec"
 _OVERRIDDEN = ("hostname", "subdomain")
 _UNDECODABLE = "cannot be handled as a PodTemplate: "
 _UNKNOWN_FIELD = re.compile(rf'unknown field "{re.escape(_ROOT)}\.((?:[^"\\]|\\.)*)"')
 
 
-class DryRun:
+class PodSpecChecker:
     def __init__(self, client: Client) -> None:
         self._templates: Api[Json] = Api(client, kinds.POD_TEMPLATE, dict)
 
     async def check(self, namespace: str, cliques: Mapping[str, CliqueTemplate]) -> list[Problem]:
-        """`cliques` are by path. One that cannot be checked only earns a warning."""
-        found = await asyncio.gather(*(self._check(namespace, *e) for e in cliques.items()))
+        """Validates the cliques, given by path. A clique that cannot be checked gets a warning."""
+        found = await asyncio.gather(*(self._check(namespace, *item) for item in cliques.items()))
         return [problem for problems in found for problem in problems]
 
     async def _check(self, namespace: str, path: str, clique: CliqueTemplate) -> list[Problem]:
@@ -44,11 +44,11 @@ class DryRun:
         }
         problems: list[Problem] = []
         try:
-            async with asyncio.timeout(_PATIENCE):
-                refusal = await self._refusal(manifest, strict=True)
+            async with asyncio.timeout(_DRY_RUN_SECONDS):
+                refusal = await self._try_create(manifest, strict=True)
                 problems += _unknown_fields(path + _POD_SPEC, refusal) if refusal else ()
-                if problems:  # They ended that attempt before any value was looked at.
-                    refusal = await self._refusal(manifest, strict=False)
+                if problems:  # Unknown fields stop the server before it checks any value.
+                    refusal = await self._try_create(manifest, strict=False)
                 problems += _invalid_values(path, spec, refusal) if refusal else ()
         except (errors.ClientError, TimeoutError) as error:
             message = (
@@ -57,7 +57,7 @@ class DryRun:
             problems.append(Problem(path + _POD_SPEC, message, fatal=False))
         return problems
 
-    async def _refusal(self, manifest: Manifest, *, strict: bool) -> errors.Invalid | None:
+    async def _try_create(self, manifest: Manifest, *, strict: bool) -> errors.Invalid | None:
         try:
             await self._templates.create(manifest, dry_run=True, strict=strict)
         except errors.Invalid as error:
@@ -78,16 +78,21 @@ def _unknown_fields(path: str, refusal: errors.Invalid) -> Iterator[Problem]:
 
 
 def _invalid_values(path: str, spec: Manifest, refusal: errors.Invalid) -> list[Problem]:
-    """Raises the refusal if it is not about the spec, as when a policy forbids PodTemplates."""
-    _, undecodable, cause = str(refusal).partition(_UNDECODABLE)
+    """Maps the causes to the set's paths. Raises an error that is not about the pod spec.
+
+    A policy that forbids PodTemplates gives such an error.
+    """
+    _, undecodable, detail = str(refusal).partition(_UNDECODABLE)
     if undecodable:  # The server stops at the first value of a wrong type, and gives no path.
         located = schemas.check(spec, schemas.builtin("PodSpec"), path + _POD_SPEC)
-        return list(itertools.islice(located, MAX_PROBLEMS)) or [Problem(path + _POD_SPEC, cause)]
+        return list(itertools.islice(located, MAX_PROBLEMS)) or [Problem(path + _POD_SPEC, detail)]
     problems = [
-        Problem(path + ours + each["field"].removeprefix(theirs), each.get("message", "is invalid"))
-        for each in refusal.causes
+        Problem(
+            path + ours + cause["field"].removeprefix(theirs), cause.get("message", "is invalid")
+        )
+        for cause in refusal.causes
         for theirs, ours in ((_ROOT, _POD_SPEC), ("template.annotations", ".annotations"))
-        if each.get("field", "").startswith(theirs)
+        if cause.get("field", "").startswith(theirs)
     ]
     if not problems:
         raise refusal

@@ -18,7 +18,7 @@ _RANDOM_SUFFIX = "xxxxx"
 
 
 def excesses(raw: Manifest) -> list[Problem]:
-    """Ask this first: all else takes time in proportion to the set's size."""
+    """Reports the size limits that the set exceeds. Call it first, as other checks are slower."""
     spec = raw.get("spec")
     problems = list(size.of_spec(spec)) if isinstance(spec, dict) else []
     if excess := size.bulk(_metadata(raw)):
@@ -27,7 +27,7 @@ def excesses(raw: Manifest) -> list[Problem]:
 
 
 def read(raw: Manifest) -> PodCliqueSet | None:
-    """It may have nulls, a generated name or someone's old status. None if it is misshapen."""
+    """Parses a set, or returns None if it is malformed. Nulls and the status are ignored."""
     given = without_nulls({"metadata": _metadata(raw), "spec": raw.get("spec")})
     metadata = given["metadata"]
     if isinstance(metadata, dict) and not metadata.get("name") and metadata.get("generateName"):
@@ -39,12 +39,12 @@ def read(raw: Manifest) -> PodCliqueSet | None:
 
 
 def shape_problems(raw: Manifest, model: type[Model] = PodCliqueSet) -> Iterator[Problem]:
-    """What the CRD refuses."""
+    """Reports what the CRD's schema would refuse."""
     return schemas.check(raw | {"status": None}, _schema(model))
 
 
 def embedded_problems(template: SetTemplate) -> Iterator[Problem]:
-    """The CRD takes any metric and any claim, but an autoscaler or a ResourceClaim does not."""
+    """Checks metrics and claim templates against their own schemas, since the CRD takes any."""
     for position, claim in enumerate(template.resource_claim_templates):
         path = f"{paths.TEMPLATE}.resourceClaimTemplates[{position}].templateSpec"
         yield from schemas.check(

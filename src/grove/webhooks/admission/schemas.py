@@ -1,4 +1,4 @@
-"""Checks a value against an OpenAPI schema without an API server, and says what to do."""
+"""Checks a value against an OpenAPI schema without an API server, and suggests fixes."""
 
 import difflib
 import re
@@ -39,7 +39,7 @@ def builtin(
 
 
 def check(value: Any, schema: Manifest, path: str = "") -> Iterator[Problem]:
-    """A null field counts as absent, as it does for Kubernetes."""
+    """Reports where `value` breaks `schema`. A null field counts as absent, as in Kubernetes."""
     if schema.get("format") == "quantity":
         yield from _quantity(value, path)
     elif schema.get("x-kubernetes-int-or-string"):
@@ -61,14 +61,14 @@ def check(value: Any, schema: Manifest, path: str = "") -> Iterator[Problem]:
 
 def unknown_field(path: str, name: str, parent: Manifest) -> Problem:
     known = list(parent.get("properties", ()))
-    guesses = [each for each in known if each.lower() == name.lower()]
+    guesses = [field for field in known if field.lower() == name.lower()]
     guesses += difflib.get_close_matches(name[:100], known, n=1, cutoff=0.75)
     advice = f"did you mean {guesses[0]!r}?" if guesses else "remove it, or check its indentation"
     return Problem(path, f"unknown field {name!r}; {advice}")
 
 
 def schema_at(schema: Manifest, path: str) -> Manifest:
-    """Empty if the path leads nowhere."""
+    """Returns the schema of the field at `path`, or an empty one if there is no such field."""
     for name, position in re.findall(r"([^.\[\]]+)|(\[\d+\])", path):
         schema = schema.get("items", {}) if position else schema.get("properties", {}).get(name, {})
     return schema

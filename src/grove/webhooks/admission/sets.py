@@ -1,4 +1,4 @@
-"""Admission of PodCliqueSets: defaulting, then validation."""
+"""Defaults and validates PodCliqueSets."""
 
 import asyncio
 import itertools
@@ -18,24 +18,26 @@ from grove.plan.restarts import effective_template
 from grove.plan.topology.constraints import binding_of, constraints_of
 from grove.plan.validation import Verdict, review
 from grove.plan.validation.topology import old_spellings
-from grove.webhooks.admission import Cluster, reading
-from grove.webhooks.admission.access import Access
-from grove.webhooks.admission.dry_run import DryRun
-from grove.webhooks.protocol import Answer, Malformed, Request, invalid
+from grove.webhooks.admission import ClusterState, reading
+from grove.webhooks.admission.access import AccessChecker
+from grove.webhooks.admission.dry_run import PodSpecChecker
+from grove.webhooks.protocol import AdmissionResponse, MalformedRequest, Request, invalid
 
 
 class SetAdmission:
-    def __init__(self, cluster: Cluster, dry_run: DryRun, access: Access) -> None:
+    def __init__(
+        self, cluster: ClusterState, dry_run: PodSpecChecker, access: AccessChecker
+    ) -> None:
         self._cluster = cluster
         self._dry_run = dry_run
         self._access = access
 
-    async def default(self, request: Request) -> Answer:
-        """A set that cannot be read is left to the schema and to validation."""
+    async def default(self, request: Request) -> AdmissionResponse:
+        """Patches in the defaults. An unreadable set is left for the schema and `validate`."""
         raw = _edited(request, "spec")
         pcs = _read(raw)
         if raw is None or pcs is None:
-            return Answer()
+            return AdmissionResponse()
         previous = None
         if old := _stored(request):
             accepted = self._cluster.accepted(old.metadata)
@@ -43,26 +45,28 @@ class SetAdmission:
         template = with_defaults(pcs.spec.template, previous, request.kind.version)
         strategy = pcs.spec.update_strategy or UpdateStrategy()
         filled = {"template": template.manifest(), "updateStrategy": strategy.manifest()}
-        respelt = _respelt(pcs.spec.template, is_new=old is None)
-        patch = [*_additions(raw["spec"], filled, "/spec"), *(_removal(w.path) for w in respelt)]
-        return Answer(warnings=list(map(str, respelt)), patch=patch)
+        deprecated = _replaced_pack_domains(pcs.spec.template, is_new=old is None)
+        patch = [*_additions(raw["spec"], filled, "/spec"), *(_removal(w.path) for w in deprecated)]
+        return AdmissionResponse(warnings=list(map(str, deprecated)), patch=patch)
 
-    async def validate(self, request: Request) -> Answer:
+    async def validate(self, request: Request) -> AdmissionResponse:
         raw = _edited(request, "spec", "labels", "annotations")
         if raw is None:
-            return Answer()
+            return AdmissionResponse()
         if excesses := reading.excesses(raw):
             # A set that was stored with such a spec can still be labelled.
             new = [p for p in excesses if p.path == "metadata" or _edited(request, "spec")]
-            return invalid(request, request.name[:253], new, []) if new else Answer()
+            return invalid(request, request.name[:253], new, []) if new else AdmissionResponse()
         pcs, old = reading.read(raw), _stored(request)
         if pcs is None:
             causes = "; ".join(map(str, itertools.islice(reading.shape_problems(raw), 10)))
-            raise Malformed(f"the object is not a PodCliqueSet: {causes or 'it cannot be read'}")
+            raise MalformedRequest(
+                f"the object is not a PodCliqueSet: {causes or 'it cannot be read'}"
+            )
 
         if binding := binding_of(pcs.spec.template):
             await self._cluster.look_for_binding(binding)
-        await asyncio.sleep(0)  # Reading and judging the largest sets each take a while.
+        await asyncio.sleep(0)  # Let others run: parsing and validating a large set are slow.
         environment, version = self._cluster.environment_of(pcs), request.kind.version
         previous = self._previous(old, environment) if old else None
         verdict = review(pcs, previous, environment, version)
@@ -74,19 +78,19 @@ class SetAdmission:
             verdict = _without_old_problems(verdict, review(old, previous, environment, version))
         else:
             verdict = verdict.extended(reading.embedded_problems(verdict.intent.template))
-            changed = _with_changed_pods(verdict, stored)
+            changed = _cliques_with_changed_pods(verdict, stored)
             verdict = verdict.extended(await self._dry_run.check(request.namespace, changed))
         if previous is None and not verdict.errors:  # What a set refers to cannot change.
-            sources = (each for f in environment.features for each in f.sources(verdict.intent))
+            sources = (source for f in environment.features for source in f.sources(verdict.intent))
             verdict = verdict.extended(await self._access.check(request, sources))
 
         warnings = [str(warning) for warning in verdict.warnings]
         if verdict.errors:
             return invalid(request, pcs.metadata.name, verdict.errors, warnings)
-        return Answer(warnings=warnings)
+        return AdmissionResponse(warnings=warnings)
 
     def _previous(self, old: PodCliqueSet, environment: Environment) -> Intent | None:
-        """Not simply the stored set, which may hold an invalid edit that this one takes back."""
+        """Returns the last accepted template, since the stored set may hold an invalid edit."""
         if accepted := self._cluster.accepted(old.metadata):
             return accepted
         unseen = review(old, None, environment)
@@ -94,13 +98,13 @@ class SetAdmission:
 
 
 def _edited(request: Request, *parts: str) -> Manifest | None:
-    """The new set, unless the request deletes it or leaves these parts alone."""
+    """Returns the new set, or None if the request deletes it or changes none of `parts`."""
     request.expect(kinds.SET)
     new, old = request.object, request.old_object
     if request.operation not in ("CREATE", "UPDATE"):
         return None
     if new is None or (old is None) != (request.operation == "CREATE"):
-        raise Malformed("CREATE needs an object, and UPDATE an object and an oldObject")
+        raise MalformedRequest("CREATE needs an object, and UPDATE an object and an oldObject")
     if old is None:
         return new
     same = all(_part(new, part) == _part(old, part) for part in parts)
@@ -117,7 +121,10 @@ def _read(raw: Manifest | None) -> PodCliqueSet | None:
 
 
 def _stored(request: Request) -> PodCliqueSet | None:
-    """Of a set that is too large to read, the metadata still leads to its accepted template."""
+    """Returns the old set, or only its metadata if it is too large to read.
+
+    The metadata is enough to find the accepted template.
+    """
     old = request.old_object
     if old is None:
         return None
@@ -125,7 +132,7 @@ def _stored(request: Request) -> PodCliqueSet | None:
 
 
 def _additions(raw: Any, filled: Any, pointer: str) -> Iterator[Manifest]:
-    """A JSON patch that gives `raw` what only `filled` has, and changes nothing else."""
+    """Yields a JSON patch that adds to `raw` what only `filled` has, and changes nothing else."""
     if raw == filled:
         return
     if isinstance(raw, list) and isinstance(filled, list):
@@ -140,15 +147,18 @@ def _additions(raw: Any, filled: Any, pointer: str) -> Iterator[Manifest]:
                 yield from _additions(raw.get(key), value, path)
 
 
-def _respelt(written: SetTemplate, *, is_new: bool) -> list[Problem]:
-    """Where `packDomain` gives way to `pack.required`. Applying the same file again sends both."""
-    yielding = {
+def _replaced_pack_domains(written: SetTemplate, *, is_new: bool) -> list[Problem]:
+    """Warns of each `packDomain` that `pack.required` replaces, and which is to be removed.
+
+    Applying the same file again sends both fields.
+    """
+    replaced = {
         f"{path}.packDomain"
-        for path, each in constraints_of(written)
-        if (required := each.pack and each.pack.required) is None
-        or (required == each.pack_domain and not is_new)
+        for path, constraint in constraints_of(written)
+        if (required := constraint.pack and constraint.pack.required) is None
+        or (required == constraint.pack_domain and not is_new)
     }
-    return [warning for warning in old_spellings(written) if warning.path in yielding]
+    return [warning for warning in old_spellings(written) if warning.path in replaced]
 
 
 def _removal(path: str) -> Manifest:
@@ -156,17 +166,22 @@ def _removal(path: str) -> Manifest:
 
 
 def _without_old_problems(verdict: Verdict, before: Verdict) -> Verdict:
-    """A stored set that is invalid, as after an edit without webhooks, can still be managed."""
+    """Turns errors that the stored set has too into warnings, so the set can still be managed.
+
+    An edit made while no webhook ran can leave an invalid set.
+    """
     known = {*before.errors, *before.warnings}
     tolerated = [error for error in verdict.errors if error in known]
     return replace(
         verdict,
         errors=[error for error in verdict.errors if error not in known],
-        warnings=[*tolerated, *(each for each in verdict.warnings if each not in known)],
+        warnings=[*tolerated, *(warning for warning in verdict.warnings if warning not in known)],
     )
 
 
-def _with_changed_pods(verdict: Verdict, stored: SetTemplate | None) -> dict[str, CliqueTemplate]:
+def _cliques_with_changed_pods(
+    verdict: Verdict, stored: SetTemplate | None
+) -> dict[str, CliqueTemplate]:
     before = {c.name: (c.annotations, c.spec.pod_spec) for c in (stored.cliques if stored else ())}
     cliques = verdict.cliques.items()
     return {p: c for p, c in cliques if before.get(c.name) != (c.annotations, c.spec.pod_spec)}

@@ -58,13 +58,15 @@ def key_pem(key: PrivateKey) -> bytes:
 
 
 def pem(certificates: Iterable[x509.Certificate]) -> bytes:
-    return b"".join(each.public_bytes(serialization.Encoding.PEM) for each in certificates)
+    return b"".join(
+        certificate.public_bytes(serialization.Encoding.PEM) for certificate in certificates
+    )
 
 
 def self_signed_pem(key: PrivateKey, host: str) -> bytes:
-    """A serving certificate for an IP address or a DNS name, which is its own authority."""
+    """Makes a self-signed serving certificate for an IP address or a DNS name."""
     certificate = (
-        _draft(_SERVER, key, _SERVER, datetime.now(UTC), _YEAR)
+        _builder(_SERVER, key, _SERVER, datetime.now(UTC), _YEAR)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(_alternative_names([host]), critical=False)
     )
@@ -84,7 +86,7 @@ def new_authority(key: PrivateKey, now: datetime) -> x509.Certificate:
         decipher_only=False,
     )
     return (
-        _draft(_AUTHORITY, key, _AUTHORITY, now, 10 * _YEAR)
+        _builder(_AUTHORITY, key, _AUTHORITY, now, 10 * _YEAR)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(signing_only, critical=True)
         .sign(key, hashes.SHA256())
@@ -98,10 +100,10 @@ def issue(
     authority_key: PrivateKey,
     now: datetime,
 ) -> x509.Certificate:
-    # Authorities that succeed each other have one name, so only this tells them apart.
+    # Successive CAs share one name, so only the key identifier tells them apart.
     signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key())
     return (
-        _draft(_SERVER, key, authority.subject, now, _YEAR)
+        _builder(_SERVER, key, authority.subject, now, _YEAR)
         .add_extension(signer, critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(_alternative_names(hosts), critical=False)
@@ -109,7 +111,7 @@ def issue(
     )
 
 
-def _draft(
+def _builder(
     subject: x509.Name, key: PrivateKey, issuer: x509.Name, now: datetime, life: timedelta
 ) -> x509.CertificateBuilder:
     return (
@@ -135,12 +137,14 @@ def _alternative_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-class _Pair(NamedTuple):
+class _CertificateAndKey(NamedTuple):
     certificate: x509.Certificate
     key: PrivateKey
 
 
 class Renewal(NamedTuple):
+    """The Secret's new data, and the CAs in its bundle, of which the first signs."""
+
     data: dict[str, bytes]
     trusted: list[x509.Certificate]
 
@@ -150,7 +154,7 @@ class Renewal(NamedTuple):
 
 
 def service_names(name: str, namespace: str, cluster_domain: str) -> list[str]:
-    """The API server asks for the first."""
+    """Returns the Service's DNS names. The API server verifies the first."""
     host = f"{name}.{namespace}.svc"
     return [host, name, f"{name}.{namespace}", f"{host}.{cluster_domain}"]
 
@@ -164,32 +168,32 @@ def renew(
     published: Iterable[bytes] = (),
     retire: bool = False,
 ) -> Renewal:
-    """Whatever is sound stays byte for byte, so replicas that agree write nothing.
+    """Returns the Secret's data with everything invalid or near its expiry replaced.
 
-    `in_use` is the authority of what this replica serves, and `published` are the bundles that
-    the API server trusts. `retire` says that `in_use` has been so for long enough that every
-    replica has had the time to follow.
+    Valid entries stay byte for byte, so replicas that agree write nothing. `in_use` is the CA of
+    the certificate that this replica serves, and `published` are the bundles that the API server
+    trusts. `retire` says that every replica has had time to switch to `in_use`.
     """
     result, stored = dict(data), _certificates(data.get(BUNDLE, b""))
-    signer = _pair(stored, data.get(AUTHORITY_KEY, b""), now)
+    signer = _valid_pair(stored, data.get(AUTHORITY_KEY, b""), now)
     if signer is None or not _can_sign(signer.certificate):
         key = new_key()
-        signer = _Pair(new_authority(key, now), key)
+        signer = _CertificateAndKey(new_authority(key, now), key)
         result[AUTHORITY_KEY] = key_pem(key)
 
-    relied_on = [each for bundle in published for each in _certificates(bundle)]
+    relied_on = [ca for bundle in published for ca in _certificates(bundle)]
     if signer.certificate not in relied_on:
         others = [*filter(None, [in_use]), *stored, *relied_on]
     elif retire and in_use == signer.certificate:
         others = []
     else:  # A replica that missed a retirement does not undo it.
-        others = [*(each for each in relied_on if each == in_use), *stored]
+        others = [*(ca for ca in relied_on if ca == in_use), *stored]
     candidates = dict.fromkeys([signer.certificate, *others])
-    trusted = [each for each in candidates if each.not_valid_after_utc > now][:_MAX_AUTHORITIES]
+    trusted = [ca for ca in candidates if ca.not_valid_after_utc > now][:_MAX_AUTHORITIES]
     if set(trusted) != set(stored):
         result[BUNDLE] = pem(trusted)
 
-    leaf = _pair(_certificates(data.get(CERTIFICATE, b"")), data.get(KEY, b""), now)
+    leaf = _valid_pair(_certificates(data.get(CERTIFICATE, b"")), data.get(KEY, b""), now)
     served = _hosts_served(leaf.certificate, signer.certificate) if leaf else []
     if hosts[0] not in served:
         # While the Service is renamed, replicas with the old name must find theirs too.
@@ -205,8 +209,10 @@ def _certificates(content: bytes) -> list[x509.Certificate]:
     return []
 
 
-def _pair(chain: Sequence[x509.Certificate], key_pem: bytes, now: datetime) -> _Pair | None:
-    """The first certificate and its key, unless either is unusable or it is due for renewal."""
+def _valid_pair(
+    chain: Sequence[x509.Certificate], key_pem: bytes, now: datetime
+) -> _CertificateAndKey | None:
+    """Returns the first certificate with its key, or None if unusable or due for renewal."""
     with suppress(*_UNUSABLE):
         key = load_pem_private_key(key_pem, password=None)
         if isinstance(key, ec.EllipticCurvePrivateKey) or (
@@ -215,7 +221,7 @@ def _pair(chain: Sequence[x509.Certificate], key_pem: bytes, now: datetime) -> _
             for first in chain[:1]:
                 fresh = first.not_valid_before_utc <= now < first.not_valid_after_utc - RENEW_BEFORE
                 if fresh and first.public_key() == key.public_key():
-                    return _Pair(first, key)
+                    return _CertificateAndKey(first, key)
     return None
 
 

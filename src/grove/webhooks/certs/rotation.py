@@ -1,6 +1,7 @@
-"""Keeps the certificate Secret, each webhook's `caBundle` and token, and what this replica serves.
+"""Reconciles the certificate Secret, each webhook's `caBundle` and token, and the served pair.
 
-Every replica runs it. They race by resource version, and the loser adopts the winner's pair.
+Every replica runs this controller. Replicas race by resource version, and the loser adopts the
+winner's pair.
 """
 
 import asyncio
@@ -31,7 +32,7 @@ from grove.webhooks.configurations import CERTIFICATE_COMPONENT, HOOKS, Hook, la
 
 log = structlog.get_logger()
 
-_SETTLE_SECONDS = 5
+_PROPAGATION_SECONDS = 5
 """How long the API servers get to learn of a new authority, before it is relied on."""
 _RETIRE_SECONDS = 600
 """How long other replicas get to follow, before the old authority is no longer trusted."""
@@ -47,20 +48,23 @@ class _Configuration(View):
     webhooks: tuple[Manifest, ...] = ()
 
 
-class _Webhook(NamedTuple):
+class _ClientConfig(NamedTuple):
     bundle: bytes
     path: str
 
 
 class _Target(NamedTuple):
+    """A webhook configuration, with those of its webhooks that call our Service, by name."""
+
     informer: Informer[_Configuration]
     metadata: ObjectMeta
     hook: Hook
-    webhooks: dict[str, _Webhook]
-    """Those that call our Service, by name."""
+    webhooks: dict[str, _ClientConfig]
 
 
-class _Tenure(NamedTuple):
+class _AuthoritySince(NamedTuple):
+    """A CA, and the monotonic time since which it has been published or served."""
+
     authority: x509.Certificate
     since: float
 
@@ -69,7 +73,7 @@ class _Tenure(NamedTuple):
         return time.monotonic() - self.since
 
 
-class Rotation:
+class CertificateRotator:
     def __init__(self, client: Client, secret: Key, service: Key, cluster_domain: str) -> None:
         self._secret, self._service = secret, service
         self._hosts = pki.service_names(service.name, service.namespace, cluster_domain)
@@ -86,40 +90,45 @@ class Rotation:
                 fields=named(secret.name),
                 namespace=secret.namespace,
             ),
-            **{h.configuration: each for h, each in zip(HOOKS, self._configurations, strict=True)},
+            **{
+                h.configuration: watch for h, watch in zip(HOOKS, self._configurations, strict=True)
+            },
         }
         self.controller = Controller("certificates", self._reconcile, max_backoff=_MAX_BACKOFF)
         self.controller.queue.add(secret)
         for informer in self.informers.values():
             self.controller.watch(informer, lambda _: secret)
         self._paths: set[str] = set()
-        """Those with a token that were ever configured. An API server may be behind us."""
+        """Every path with a token that was ever configured, since an API server may lag."""
         self._started = time.monotonic()
         for informer in self._configurations:
-            informer.subscribe(self._note_paths)
+            informer.subscribe(self._record_paths)
         self.ready = asyncio.Event()
-        self._pair: tls.Pair | None = None
-        self._published: _Tenure | None = None
-        self._served: _Tenure | None = None
+        self._pair: tls.KeyPair | None = None
+        self._published: _AuthoritySince | None = None
+        self._served: _AuthoritySince | None = None
 
-    def current(self) -> tls.Pair:
+    def current(self) -> tls.KeyPair:
         assert self._pair is not None, "wait until it is ready"
         return self._pair
 
     def is_configured(self, path: str) -> bool:
+        """Whether a webhook configuration tells the API server to call this path."""
         if lacks_token(path):
-            return any(path == each.path for t in self._targets() for each in t.webhooks.values())
+            return any(
+                path == config.path for t in self._targets() for config in t.webhooks.values()
+            )
         return path in self._paths
 
-    def _note_paths(self, change: Change[_Configuration]) -> None:
-        for each in _calling(change.objects[-1].webhooks, self._service).values():
-            self._paths.add(each.path)
+    def _record_paths(self, change: Change[_Configuration]) -> None:
+        for config in _client_configs(change.objects[-1].webhooks, self._service).values():
+            self._paths.add(config.path)
 
     async def _reconcile(self, _: Key) -> Requeue:
         for informer in self.informers.values():
             await informer.synced.wait()
-        # These first and the Secret after, from the server: then a replica that is late cannot
-        # put an old bundle back, because the configuration's version has moved on.
+        # Read the configurations before getting the Secret. A late replica then cannot put an old
+        # bundle back, because the configuration's resource version has changed.
         targets = self._targets()
         try:
             renewed = await self._renew(targets)
@@ -134,9 +143,11 @@ class Rotation:
 
     def _targets(self) -> list[_Target]:
         return [
-            _Target(informer, each.metadata, hook, _calling(each.webhooks, self._service))
+            _Target(
+                informer, stored.metadata, hook, _client_configs(stored.webhooks, self._service)
+            )
             for hook, informer in zip(HOOKS, self._configurations, strict=True)
-            for each in informer
+            for stored in informer
         ]
 
     async def _renew(self, targets: Sequence[_Target]) -> pki.Renewal:
@@ -152,10 +163,10 @@ class Rotation:
             self._hosts,
             datetime.now(UTC),
             in_use=self._served.authority if self._served else None,
-            published=(each.bundle for target in targets for each in target.webhooks.values()),
+            published=(config.bundle for target in targets for config in target.webhooks.values()),
             retire=self._served is not None and self._served.age >= _RETIRE_SECONDS,
         )
-        if changed := {k: _text(v) for k, v in renewed.data.items() if v != stored.get(k)}:
+        if changed := {k: _base64(v) for k, v in renewed.data.items() if v != stored.get(k)}:
             if secret:
                 guard = {"resourceVersion": secret["metadata"]["resourceVersion"]}
                 await self._secrets.patch(self._secret, {"metadata": guard, "data": changed})
@@ -165,7 +176,7 @@ class Rotation:
         return renewed
 
     async def _owners(self) -> list[Manifest]:
-        """The Service owns a new Secret, so that an uninstall removes it."""
+        """Returns the Service as the owner of a new Secret, so that an uninstall removes both."""
         try:
             uid = (await self._services.get(self._service)).metadata.uid
         except errors.NotFound:
@@ -178,30 +189,30 @@ class Rotation:
         for informer, metadata, hook, webhooks in targets:
             patches = [
                 {"name": name, "clientConfig": patch}
-                for name, each in webhooks.items()
-                if (patch := self._client_config_patch(hook, each, bundle))
+                for name, config in webhooks.items()
+                if (patch := self._client_config_patch(hook, config, bundle))
             ]
             if patches:
                 await informer.patch(metadata, {"webhooks": patches}, type_=PatchType.STRATEGIC)
                 log.info("Wrote the caBundle and token", configuration=metadata.name)
 
-    def _client_config_patch(self, hook: Hook, webhook: _Webhook, bundle: bytes) -> Manifest:
-        patch: Manifest = {} if webhook.bundle == bundle else {"caBundle": _text(bundle)}
-        in_use = webhook.path and webhook.bundle and self._until_upgraded() > 0
-        if lacks_token(webhook.path) and not in_use:
+    def _client_config_patch(self, hook: Hook, config: _ClientConfig, bundle: bytes) -> Manifest:
+        patch: Manifest = {} if config.bundle == bundle else {"caBundle": _base64(bundle)}
+        in_use = config.path and config.bundle and self._until_upgraded() > 0
+        if lacks_token(config.path) and not in_use:
             patch["service"] = {"path": f"{hook.path}/{new_token()}"}
         return patch
 
     def _serve(self, renewed: pki.Renewal) -> float:
-        """Switch to the Secret's pair once that is safe. Returns when to look again."""
+        """Switches to the Secret's pair once that is safe. Returns the seconds until a requeue."""
         authority = renewed.authority
         if self._published is None or self._published.authority != authority:
-            self._published = _Tenure(authority, time.monotonic())
+            self._published = _AuthoritySince(authority, time.monotonic())
         if self._served is None or self._served.authority != authority:
             can_wait = self._served is not None and self._served.authority in renewed.trusted
-            if can_wait and (wait := _SETTLE_SECONDS - self._published.age) > 0:
+            if can_wait and (wait := _PROPAGATION_SECONDS - self._published.age) > 0:
                 return wait
-            self._served = _Tenure(authority, time.monotonic())
+            self._served = _AuthoritySince(authority, time.monotonic())
         files = renewed.data[pki.CERTIFICATE], renewed.data[pki.KEY]
         if self._pair is None or self._pair.certificate != files[0]:
             self._pair = tls.load(*files)
@@ -210,21 +221,23 @@ class Rotation:
         return until_retirement if until_retirement > 0 else _CHECK_SECONDS
 
 
-def _calling(webhooks: Sequence[Manifest], service: Key) -> dict[str, _Webhook]:
-    configs = {each["name"]: each["clientConfig"] for each in webhooks}
+def _client_configs(webhooks: Sequence[Manifest], service: Key) -> dict[str, _ClientConfig]:
+    configs = {entry["name"]: entry["clientConfig"] for entry in webhooks}
     return {
-        name: _Webhook(base64.b64decode(each.get("caBundle", "")), each["service"].get("path", ""))
-        for name, each in configs.items()
-        if service._asdict().items() <= each.get("service", {}).items()
+        name: _ClientConfig(
+            base64.b64decode(entry.get("caBundle", "")), entry["service"].get("path", "")
+        )
+        for name, entry in configs.items()
+        if service._asdict().items() <= entry.get("service", {}).items()
     }
 
 
 def _new_secret(key: Key, data: Mapping[str, str], owners: list[Manifest]) -> Manifest:
-    """With no managed-by label: Helm sets that on its Secret, and would fail on a conflict."""
+    """Builds the Secret with no managed-by label, since Helm sets that one and would conflict."""
     own = {labels.PART_OF: "grove", labels.COMPONENT: CERTIFICATE_COMPONENT}
     metadata = key._asdict() | {"labels": own, "ownerReferences": owners}
     return {"metadata": metadata, "type": "kubernetes.io/tls", "data": data}
 
 
-def _text(content: bytes) -> str:
+def _base64(content: bytes) -> str:
     return base64.b64encode(content).decode()

@@ -1,4 +1,4 @@
-"""The admission server's TLS contexts."""
+"""The webhook server's TLS contexts."""
 
 import ssl
 import tempfile
@@ -30,14 +30,17 @@ CERTIFICATE_EXPIRY = Gauge(
 )
 
 
-class Pair(NamedTuple):
+class KeyPair(NamedTuple):
     certificate: bytes
     expires: datetime
     context: ssl.SSLContext
 
 
-def load(certificate: bytes, key: bytes) -> Pair:
-    """Into a new context, since a bad pair would ruin one in use. Raises OSError or ValueError."""
+def load(certificate: bytes, key: bytes) -> KeyPair:
+    """Loads a pair into a new context, since a bad pair would break a context in use.
+
+    Raises OSError or ValueError.
+    """
     CERTIFICATE_READS.inc()
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     with (
@@ -49,11 +52,11 @@ def load(certificate: bytes, key: bytes) -> Pair:
         context.load_cert_chain(file.name, password="")
         expires = x509.load_pem_x509_certificates(certificate)[0].not_valid_after_utc
     log.info("Loaded a serving certificate", expires=expires.isoformat())
-    return Pair(certificate, expires, context)
+    return KeyPair(certificate, expires, context)
 
 
-def following(current: Callable[[], Pair], mode: str) -> ssl.SSLContext:
-    """A context that asks for the pair at each handshake."""
+def reloading_context(current: Callable[[], KeyPair], mode: str) -> ssl.SSLContext:
+    """Returns a context that calls `current` for the pair at each handshake."""
 
     def choose(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
         connection.context = current().context
@@ -68,16 +71,16 @@ def following(current: Callable[[], Pair], mode: str) -> ssl.SSLContext:
 
 
 def self_signed(host: str) -> tuple[ssl.SSLContext, bytes]:
-    """A context for this process alone, and the certificate that callers must trust."""
+    """Returns a context with a new key, and the certificate that callers must trust."""
     key = pki.new_key()
     pair = load(pki.self_signed_pem(key, host), pki.key_pem(key))
     return pair.context, pair.certificate
 
 
 def from_folder(folder: Path) -> ssl.SSLContext:
-    """A context that follows the files: each handshake gets the last pair that was sound."""
+    """Returns a context that rereads the files at each handshake, and keeps the last valid pair."""
     try:
-        return following(_Folder(folder).current, "manual")
+        return reloading_context(_Folder(folder).current, "manual")
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise WebhookError(
@@ -92,7 +95,7 @@ class _Folder:
         self._tried = self._read()
         self._pair = load(*self._tried)
 
-    def current(self) -> Pair:
+    def current(self) -> KeyPair:
         try:
             if (contents := self._read()) != self._tried:
                 self._tried = contents
