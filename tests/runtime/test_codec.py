@@ -61,6 +61,19 @@ def test_an_object_that_does_not_fit_is_skipped_and_named():
     assert Codec(Pod).event(event("MODIFIED", **bad)) == Bookmark("5", unreadable=Key("", "bad"))
 
 
+def test_an_object_that_is_too_deep_stops_neither_a_list_nor_a_watch():
+    deep = {"metadata": {"name": "deep", "resourceVersion": "5"}, "spec": {"affinity": "DEEP"}}
+    items = [{"metadata": {"name": "before"}}, deep, {"metadata": {"name": "after"}}]
+    page = json.dumps({"metadata": {"resourceVersion": "9"}, "items": items}).encode()
+    value = b'{"a":' * 9000 + b"1" + b"}" * 9000
+
+    listed = Codec(Pod).page(page.replace(b'"DEEP"', value)).items
+    watched = Codec(Pod).event(event("ADDED", **deep).replace(b'"DEEP"', value)).object
+
+    assert [pod.metadata.name for pod in listed] == ["before", "deep", "after"]
+    assert watched.metadata == listed[1].metadata
+
+
 def test_a_pod_is_read_without_the_fields_that_do_not_fit():
     spec, status = {"hostname": "w-3", "tolerations": 1}, {"phase": "Running", "conditions": [{}]}
     codec = Codec(Pod, dispensable=("spec", "status"))

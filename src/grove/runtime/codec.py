@@ -22,9 +22,7 @@ from grove.runtime.objects import Json, Key
 _GO_ESCAPES = {
     char.encode(): b"\\u%04x" % ord(char) for char in "<>&\N{LINE SEPARATOR}\N{PARAGRAPH SEPARATOR}"
 }
-_STRING_OR_BRACKETS = re.compile(
-    rb'"(?:[^"\\]|\\.)*+"?|(?P<opening>[\[{]+)|(?P<closing>[\]}]+)', re.DOTALL
-)
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
 _MAX_DEPTH = 128
 
 
@@ -58,18 +56,18 @@ def decode(data: bytes, *, salvage: bool = True) -> Any:
 
 
 def _without_deep_values(data: bytes) -> bytes:
+    """Count brackets, since no parser gets far enough to find where a deep value ends."""
     kept: list[bytes] = []
     depth = keep_from = 0
-    for token in _STRING_OR_BRACKETS.finditer(data):
-        before = depth
-        if token["opening"]:
-            depth += len(token[0])
-            if before < _MAX_DEPTH <= depth:
-                kept += data[keep_from : token.start() + _MAX_DEPTH - before - 1], b"null"
-        elif token["closing"]:
-            depth -= len(token[0])
-            if depth < _MAX_DEPTH <= before:
-                keep_from = token.start() + before - _MAX_DEPTH + 1
+    for token in _STRING_OR_BRACKET.finditer(data):
+        if token[0] in (b"[", b"{"):
+            depth += 1
+            if depth == _MAX_DEPTH:
+                kept += data[keep_from : token.start()], b"null"
+        elif token[0] in (b"]", b"}"):
+            if depth == _MAX_DEPTH:
+                keep_from = token.end()
+            depth -= 1
     return b"".join(kept if depth >= _MAX_DEPTH else [*kept, data[keep_from:]])
 
 
