@@ -3,7 +3,7 @@
 import pytest
 
 from grove.api import kinds
-from grove.sandbox.metrics_api import CPU
+from grove.sandbox.stand_ins import CPU
 from tests.support.manifests import clique, group, pcs, pod_spec
 from tests.support.namespace import condition
 from tests.support.waiting import eventually

@@ -18,9 +18,8 @@ from grove.runtime.client import Client, Request
 from grove.runtime.credentials import Credentials
 from grove.runtime.manager import Manager
 from grove.runtime.objects import Json, Key
-from grove.sandbox import SandboxError, binaries, metrics_api, nodes, stand_ins
+from grove.sandbox import SandboxError, binaries, nodes, stand_ins
 from grove.sandbox.control_plane import OPERATOR, ControlPlane, private_address
-from grove.sandbox.driver import Driver
 from grove.sandbox.kubelet import Kubelet
 from grove.sandbox.processes import Process, ProcessGroup
 from grove.webhooks.registration import is_in_effect
@@ -131,10 +130,10 @@ class Sandbox:
         await self._start_control_plane(definitions)
         api: Api[Json] = Api(self.client, kinds.NODE, dict)
         created = await asyncio.gather(*(api.create(nodes.node(n)) for n in range(node_count)))
-        kubelet, driver, manager = self.kubelet, Driver(self.client), Manager()
+        kubelet, driver, manager = self.kubelet, stand_ins.DraDriver(self.client), Manager()
         await driver.publish(node["metadata"]["name"] for node in created)
         manager.informers += kubelet.pods, kubelet.nodes, driver.domains
-        metrics = metrics_api.MetricsApi(self.client, kubelet)
+        metrics = stand_ins.MetricsApi(self.client, kubelet)
         manager.controllers += kubelet.controller, driver.controller, metrics.controller
         try:
             async with manager.running() as check_kubelet:
@@ -152,7 +151,7 @@ class Sandbox:
 
         # The garbage collector looks for new kinds only every 30 s, so they must come first.
         own = (each.manifest() for each in DEFINITIONS)
-        await self.install([*own, metrics_api.definition(), *definitions])
+        await self.install([*own, stand_ins.metrics_definition(), *definitions])
         self._look_after(plane.start_controller_manager(), plane.start_scheduler())
 
     def _get(self, path: str) -> Callable[[], Awaitable[bytes]]:

@@ -4,17 +4,22 @@ A pod turns Running and Ready once it is bound and that has exited, and is remov
 running pod's status is never touched again, so whoever wants a pod to fail can patch it.
 """
 
+import asyncio
 import itertools
+import shutil
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from subprocess import DEVNULL
 
 from grove.api import kinds, labels
 from grove.api.base import Manifest, View
 from grove.api.core import Stateful
 from grove.api.meta import ObjectMeta
+from grove.plan import init_container
 from grove.runtime import errors
 from grove.runtime.api import Api, PatchType
 from grove.runtime.client import Client
@@ -22,14 +27,53 @@ from grove.runtime.controller import Controller
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Key, key_of
 from grove.sandbox.nodes import loopback_address
-from grove.sandbox.startup import InitContainer, is_groves
 
 BROKEN_TAG = ":broken"
 """An image with this tag cannot be pulled."""
 HOLD = "sandbox.grove.io/hold"
 """A pod with this annotation does not get ready until it is removed, as if it loaded a model."""
-
 _CONDITIONS = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready")
+
+
+def is_groves(command: Sequence[str]) -> bool:
+    """Nothing else that a manifest names is ever run on this machine."""
+    return tuple(command[:-2]) == init_container.COMMAND
+
+
+class InitContainer:
+    """`folder` stands for its downward-API volume. If that goes, the script ends by itself."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._task: asyncio.Task[int] | None = None
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def project(self, annotation: str) -> None:
+        (self._folder / init_container.FILE).write_text(annotation)
+
+    def run(self, command: Sequence[str], on_exit: Callable[[], None]) -> int | None:
+        """Starts it the first time. Returns its exit code once it has one."""
+        if self._task is None:
+            self._task = asyncio.create_task(self._run(command))
+            self._task.add_done_callback(lambda _: on_exit())
+        return self._task.result() if self._task.done() else None
+
+    async def remove(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    async def _run(self, command: Sequence[str]) -> int:
+        process = await asyncio.create_subprocess_exec(
+            *command[:-1], self._folder, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL
+        )
+        try:
+            return await process.wait()
+        finally:
+            with suppress(ProcessLookupError):
+                process.terminate()
+            await process.wait()
 
 
 @dataclass(frozen=True, slots=True)
