@@ -7,11 +7,10 @@ import time
 from collections.abc import Callable
 
 from grove.api.capacity import Toleration
-from grove.plan.placement.hosts import Host, Hosts
-from grove.plan.placement.room import Room
+from grove.plan.placement.pod_tree import Unit
+from grove.plan.placement.requirements import UNIT, Filter, Shape
 from grove.plan.placement.search import place
-from grove.plan.placement.shapes import UNIT, Filter, Shape
-from grove.plan.placement.units import Unit
+from grove.plan.placement.snapshot import Host, Hosts, Room
 
 NODES, PER_RACK, PER_ZONE, RUNS, TARGET_MS = 5000, 18, 1008, 21, 50
 ZONE, RACK, HOST = ("zone",), ("zone", "rack"), ("zone", "rack", "host")

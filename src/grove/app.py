@@ -10,7 +10,7 @@ from prometheus_client import REGISTRY, Info
 
 from grove import __version__
 from grove.api.config import OperatorConfiguration, Servers
-from grove.plan.environment import Environment
+from grove.plan.model.environment import Environment
 from grove.reconcilers.binding import BindingReconciler
 from grove.reconcilers.companions import CompanionReconciler
 from grove.reconcilers.context import Context

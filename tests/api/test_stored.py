@@ -8,7 +8,7 @@ import pytest
 from grove.api import labels
 from grove.api.base import Compact
 from grove.api.scalars import EPOCH, LATEST
-from grove.plan.recovery.record import last_recovery
+from grove.plan.core.incarnations import last_recovery
 from grove.reconcilers.stored_set import StoredSet
 from grove.runtime.codec import Codec, encode
 from tests.support.manifests import clique, pcs, pod_spec

@@ -6,8 +6,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from grove.api import kinds, labels
-from grove.backends.kai.api import POD_GROUP, QUEUE
-from grove.plan.writes import merged
+from grove.backends.kai.objects import POD_GROUP, QUEUE
+from grove.plan.core.writes import merged
 from tests.support.manifests import (
     EVERY_SCHEDULER,
     KAI,

@@ -7,8 +7,8 @@ from kubernetes_asyncio.client import models
 
 from grove.api import kinds
 from grove.api.core import GROUP_FIELDS
-from grove.backends.workload.layouts import COMPOSITE, KINDS
-from grove.plan.writes import Create, Delete, merged
+from grove.backends.workload.api import COMPOSITE, KINDS
+from grove.plan.core.writes import Create, Delete, merged
 from grove.webhooks.admission import schemas
 from tests.support.manifests import (
     ALL,

@@ -16,10 +16,9 @@ from grove.cli.screens import changes, lines, topology, tree
 from grove.cli.screens.lines import BAD, Span
 from grove.cli.screens.terminal import Terminal
 from grove.insight.causes.cause import Advice, Cause, Why
-from grove.insight.domains import addresses
-from grove.insight.edits import Change
-from grove.insight.floor import floor_plan
+from grove.insight.history import Change
 from grove.insight.outline import outline
+from grove.insight.topology import addresses, floor_plan
 from grove.runtime.codec import Codec, encode
 from grove.sandbox import nodes
 from tests.support.datacenter import Datacenter

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from grove.api import kinds, labels
-from grove.plan.writes import annotating
+from grove.plan.core.writes import annotating
 from grove.runtime import errors
 from grove.sandbox import SandboxError
 from tests.support.manifests import (

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from grove.api import kinds
-from grove.backends.kai import api as kai
+from grove.backends.kai import objects as kai
 from grove.runtime.election import LEASES
 from grove.sandbox.kubelet import HOLD
 from tests.support import chart

@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 
 from grove.api import kinds, labels
-from grove.backends.kai.api import POD_GROUP
+from grove.backends.kai.objects import POD_GROUP
 from grove.runtime import errors
 from grove.runtime.objects import Key
 from grove.webhooks.configurations import VALIDATING, VALIDATION

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from grove.api import kinds, labels
-from grove.backends.kai import api as kai
+from grove.backends.kai import objects as kai
 from grove.runtime.objects import Key
 from tests.support.manifests import (
     HOST,

@@ -8,7 +8,7 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.backends import volcano
-from grove.backends.kai import api as kai
+from grove.backends.kai import objects as kai
 from grove.runtime.errors import Invalid
 from grove.sandbox.cluster import open_sandbox
 from tests.support import stories

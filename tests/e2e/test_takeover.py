@@ -5,7 +5,7 @@ import re
 import pytest
 
 from grove.api import kinds
-from grove.backends.kai.api import POD_GROUP
+from grove.backends.kai.objects import POD_GROUP
 from grove.runtime.objects import Key
 from grove.sandbox.cluster import open_sandbox
 from tests.support.audit import Audit

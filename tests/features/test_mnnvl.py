@@ -9,13 +9,13 @@ from grove.api import kinds, labels
 from grove.api.meta import Owner
 from grove.features.mnnvl import COMPUTE_DOMAIN as DOMAIN
 from grove.features.mnnvl import Mnnvl
-from grove.plan.children import new_manifest
-from grove.plan.companions.homes import Home
-from grove.plan.companions.teardown import awaited, teardown
-from grove.plan.facts import Facts
-from grove.plan.intent import Intent
+from grove.plan.core.children import new_manifest
+from grove.plan.core.keys import Home
+from grove.plan.core.writes import Delete, Update
+from grove.plan.model.accepted import Intent
+from grove.plan.model.cluster_info import Facts
+from grove.plan.resources.teardown import awaited, teardown
 from grove.plan.validation import review
-from grove.plan.writes import Delete, Update
 from tests.support.companions import Equipped
 from tests.support.manifests import (
     EACH,

@@ -5,8 +5,9 @@ import pytest
 from grove.api import kinds, labels
 from grove.features.sharing import ClaimSharing
 from grove.offline.validation import judge
-from grove.plan.companions.homes import Home, Household
-from grove.plan.feature import Source
+from grove.plan.core.keys import Home
+from grove.plan.model.feature import Source
+from grove.plan.resources.sync import Household
 from tests.support.companions import Equipped
 from tests.support.manifests import (
     ALL,

@@ -5,7 +5,7 @@ from collections import Counter
 
 import yaml
 
-from grove.plan.preview import preview
+from grove.offline.preview import preview
 from grove.plan.validation import review
 from grove.webhooks import protocol
 from grove.webhooks.admission import reading

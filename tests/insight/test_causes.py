@@ -9,11 +9,11 @@ from grove.api import kinds
 from grove.api.core import Builtin, Stateful
 from grove.api.meta import ObjectMeta
 from grove.backends import BACKENDS
-from grove.backends.kai import api as kai
-from grove.insight.attendance import arrears, last_term
-from grove.insight.causes import Evidence, Scope, explain, room
-from grove.insight.causes.cause import Why, span
-from grove.plan.facts import Facts
+from grove.backends.kai import objects as kai
+from grove.insight.causes import Evidence, Scope, explain
+from grove.insight.causes.cause import Why, of_verdict, span
+from grove.insight.progress import arrears, last_term
+from grove.plan.model.cluster_info import Facts
 from tests.support.datacenter import Datacenter
 from tests.support.manifests import (
     DISJOINT,
@@ -160,7 +160,7 @@ def test_a_pod_on_a_node_is_explained_by_its_containers(status, why, words):
     ],
 )
 def test_a_schedulers_verdict_is_sorted_by_its_words(message, pinned, why):
-    assert room.of_verdict(message, pinned=pinned) is why
+    assert of_verdict(message, pinned=pinned) is why
 
 
 @pytest.mark.parametrize(

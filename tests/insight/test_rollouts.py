@@ -7,9 +7,9 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.insight import history
-from grove.insight.edits import apply_patch, changes
+from grove.insight.history import apply_patch, changes
 from grove.insight.progress import State, progress_of
-from grove.plan.writes import merged
+from grove.plan.core.writes import merged
 from tests.support.manifests import clique, group, pcs
 from tests.support.simulation import Simulation
 from tests.support.views import lines, verdict

@@ -2,11 +2,11 @@
 
 import pytest
 
-from grove.backends.kai.api import TOPOLOGY
-from grove.plan.status.conditions import Failure
-from grove.plan.topology.bindings import binding_status, compare, missing_default
-from grove.plan.validation.bindings import check, consequences
-from grove.plan.writes import Create, Delete
+from grove.backends.kai.objects import TOPOLOGY
+from grove.plan.core.conditions import Failure
+from grove.plan.core.writes import Create, Delete
+from grove.plan.status.binding import binding_status, compare, missing_default
+from grove.plan.validation.topology import check_binding, consequences
 from tests.support.manifests import (
     EVERY_SCHEDULER,
     HOST,
@@ -64,7 +64,7 @@ def drift(status):
     ],
 )
 def test_a_mistake_is_named_at_its_path(manifest, expected):
-    (error,) = lines(p for p in check(view(manifest).spec, cluster().schedulers) if p.fatal)
+    (error,) = lines(p for p in check_binding(view(manifest).spec, cluster().schedulers) if p.fatal)
 
     assert error.startswith(expected)
 
@@ -80,12 +80,12 @@ def test_a_mistake_is_named_at_its_path(manifest, expected):
 def test_levels_that_kai_refuses_earn_a_warning_if_grove_would_write_them(levels, flaw):
     schedulers = cluster().schedulers
 
-    (warning,) = check(view(binding(levels=levels)).spec, schedulers)
+    (warning,) = check_binding(view(binding(levels=levels)).spec, schedulers)
 
     assert not warning.fatal
     assert flaw in warning.message
-    assert list(check(view(binding(levels=levels, kai="theirs")).spec, schedulers)) == []
-    assert list(check(view(binding(levels=levels)).spec, environment().schedulers)) == []
+    assert list(check_binding(view(binding(levels=levels, kai="theirs")).spec, schedulers)) == []
+    assert list(check_binding(view(binding(levels=levels)).spec, environment().schedulers)) == []
 
 
 def test_a_topology_is_created_under_the_bindings_name_and_control():

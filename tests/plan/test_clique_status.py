@@ -1,8 +1,8 @@
 import pytest
 
 from grove.api import labels
+from grove.plan.core.conditions import Failure
 from grove.plan.status.clique import clique_status
-from grove.plan.status.conditions import Failure
 from tests.support.manifests import clique, group, pcs, pod_spec
 from tests.support.views import NOW, Built, blueprint_of, changed, seconds
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grove.api import kinds
+from grove.plan.core.writes import Ungate
 from grove.plan.rollout.coherent import Size, steps
-from grove.plan.writes import Ungate
 from tests.support.manifests import clique, group, pcs
 from tests.support.simulation import Simulation
 

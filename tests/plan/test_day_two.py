@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from grove.api import kinds, labels
-from grove.plan.writes import Delete, Update
+from grove.plan.core.writes import Delete, Update
 from tests.support.manifests import EXPLICIT, clique, group, pcs
 from tests.support.simulation import Simulation
 

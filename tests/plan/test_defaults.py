@@ -1,4 +1,4 @@
-from grove.plan.defaults import with_defaults
+from grove.plan.core.defaults import with_defaults
 from tests.support.manifests import clique, group, pcs, pod_spec
 from tests.support.views import view
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from grove.api import kinds, labels, names
 from grove.backends import volcano
-from grove.backends.kai.api import POD_GROUP
-from grove.plan import revisions
-from grove.plan.gangs import gang_writes
+from grove.backends.kai.objects import POD_GROUP
+from grove.plan.core.writes import Delete
+from grove.plan.gang.podgangs import gang_writes
+from grove.plan.model import revisions
 from grove.plan.status.gang import gang_status
-from grove.plan.takeover import default_scheduler_in_use
 from grove.plan.validation import review
-from grove.plan.writes import Delete
+from grove.plan.workload.takeover import default_scheduler_in_use
 from tests.support.manifests import (
     DISJOINT,
     EVERY_SCHEDULER,

@@ -4,11 +4,10 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.api.meta import Condition
-from grove.plan.blueprint import Replica
-from grove.plan.gangs import gang_writes
-from grove.plan.gates import release
-from grove.plan.handover import hand_over
-from grove.plan.lineup import GangKey, GangObjects, gang_key_of, lineup_of
+from grove.plan.core.keys import GangKey, Replica, gang_key_of
+from grove.plan.gang.podgangs import gang_writes, hand_over
+from grove.plan.gang.release import release
+from grove.plan.model.gang import GangObjects, lineup_of
 from grove.plan.status.gang import gang_status, phase_reason
 from tests.support.manifests import chat, clique, group, pcs
 from tests.support.views import ENVIRONMENT, NOW, Built, changed, created, seconds

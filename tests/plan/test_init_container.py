@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from grove.api.config import Startup
-from grove.plan import init_container
+from grove.plan.workload.startup import add_init_container
 from tests.support.manifests import pod_spec
 from tests.support.views import environment
 from tests.support.waiting import eventually
@@ -25,7 +25,7 @@ def container(spec=None, parents=("a",), limits=(), uid_range="", **settings):
         namespace_annotations=lambda _: {"openshift.io/sa.scc.uid-range": uid_range},
     )
     where = replace(where, startup=Startup.model_validate(settings))
-    return init_container.add_to(spec or pod_spec(), "demo", parents, where)["initContainers"][-1]
+    return add_init_container(spec or pod_spec(), "demo", parents, where)["initContainers"][-1]
 
 
 @pytest.mark.parametrize(

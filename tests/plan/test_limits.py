@@ -3,14 +3,16 @@ from dataclasses import replace
 import pytest
 
 from grove.api import kinds
-from grove.plan import limits, revisions
-from grove.plan.blueprint import Blueprint, Replica
-from grove.plan.cliques import member_writes
-from grove.plan.gangs import gang_writes
-from grove.plan.lineup import GangObjects, lineup_of
+from grove.plan.core import limits
+from grove.plan.core.keys import Replica
+from grove.plan.gang.podgangs import gang_writes
+from grove.plan.model import revisions
+from grove.plan.model.gang import GangObjects, lineup_of
+from grove.plan.model.resolved import Blueprint
 from grove.plan.rollout.components import components
 from grove.plan.status.clique import clique_status
 from grove.plan.validation import MAX_PROBLEMS
+from grove.plan.workload.cliques import member_writes
 from tests.support.manifests import EACH, clique, group, pcs, pod_spec, sharing
 from tests.support.simulation import Simulation
 from tests.support.views import (

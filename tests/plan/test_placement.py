@@ -5,10 +5,9 @@ import random
 import pytest
 
 from grove.api import kinds, labels
-from grove.plan.placement.pins import Record, pinned
-from grove.plan.placement.rounds import Round
-from grove.plan.placement.shapes import PREFERRED, REQUIRED
-from grove.plan.placement.units import Pins
+from grove.plan.placement.cycle import Round
+from grove.plan.placement.pod_tree import Pins, Record, pinned
+from grove.plan.placement.requirements import PREFERRED, REQUIRED
 from tests.support.datacenter import Datacenter
 from tests.support.manifests import (
     DISJOINT,

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from grove.api import labels
-from grove.plan.backend import Marks
-from grove.plan.facts import Facts
-from grove.plan.pod_manifest import build_pod
+from grove.plan.model.backend import Marks
+from grove.plan.model.cluster_info import Facts
+from grove.plan.workload.pod_manifest import build_pod
 from tests.support.manifests import chat, clique, group, pcs, pod_spec
 from tests.support.views import ENVIRONMENT, Built
 

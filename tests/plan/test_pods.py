@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grove.api import labels
-from grove.plan.backend import Marks
-from grove.plan.limits import MAX_CLIQUE_PODS
-from grove.plan.pods import plan_pods
-from grove.plan.writes import Create, Delete, Update, merged
+from grove.plan.core.limits import MAX_CLIQUE_PODS
+from grove.plan.core.writes import Create, Delete, Update, merged
+from grove.plan.model.backend import Marks
+from grove.plan.workload.pods import plan_pods
 from tests.support.manifests import clique, group, pcs, pod_spec
 from tests.support.views import ENVIRONMENT, NOW, Built, changed, seconds, view
 

@@ -3,9 +3,8 @@
 import pytest
 
 from grove.api import kinds, labels
-from grove.backends.kai.api import POD_GROUP
-from grove.plan.blueprint import Replica
-from grove.plan.lineup import GangKey
+from grove.backends.kai.objects import POD_GROUP
+from grove.plan.core.keys import GangKey, Replica
 from tests.support.manifests import DISJOINT, clique, disjoint, group, pcs
 from tests.support.simulation import Simulation
 from tests.support.views import environment, seconds

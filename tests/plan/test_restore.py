@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from grove.api import kinds
-from grove.plan import restore, revisions
+from grove.plan.model import revisions
+from grove.plan.recovery import restore
 from tests.support.manifests import clique, group, pcs
 from tests.support.simulation import Simulation
 from tests.support.views import ENVIRONMENT, NOW, seconds, view

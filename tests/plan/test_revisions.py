@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from grove.api import kinds
-from grove.plan import revisions
+from grove.plan.model import revisions
 from tests.support.manifests import clique, group, pcs, pod_spec
 from tests.support.views import created, intent_of, view
 

@@ -6,9 +6,9 @@ from functools import partial
 import pytest
 
 from grove.api import kinds, labels
-from grove.plan.blueprint import Replica
+from grove.plan.core.keys import Replica
+from grove.plan.core.writes import Delete
 from grove.plan.rollout import plan_rollout
-from grove.plan.writes import Delete
 from tests.support.manifests import IN_ORDER, clique, group, pcs
 from tests.support.simulation import Simulation
 from tests.support.views import environment

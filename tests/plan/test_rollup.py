@@ -4,14 +4,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grove.plan.cliques import place_in
+from grove.plan.core.conditions import Failure, Reason, Wait
+from grove.plan.model.location import place_in
+from grove.plan.status.aggregate import (
+    Mark,
+    Summary,
+    Tally,
+    summarise_group_replica,
+    summarise_set_replica,
+)
 from grove.plan.status.clique import clique_status
-from grove.plan.status.conditions import Failure
 from grove.plan.status.group import group_status
-from grove.plan.status.progress import Reason, Wait
-from grove.plan.status.replica import summarise_group_replica, summarise_set_replica
 from grove.plan.status.set import set_status
-from grove.plan.status.tally import Mark, Summary, Tally
 from tests.support.manifests import chat, clique, pcs
 from tests.support.views import ENVIRONMENT, NOW, Built, blueprint_of, changed, view
 

@@ -8,12 +8,10 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from grove.api.capacity import Demands, Taint, Toleration
-from grove.plan.placement.hosts import Host, Hosts
-from grove.plan.placement.room import Room
-from grove.plan.placement.search import place
-from grove.plan.placement.shapes import REQUIRED, Filter, Shape, shape_of
-from grove.plan.placement.shortfall import shortfall
-from grove.plan.placement.units import Unit
+from grove.plan.placement.pod_tree import Unit
+from grove.plan.placement.requirements import REQUIRED, Filter, Shape, shape_of
+from grove.plan.placement.search import place, shortfall
+from grove.plan.placement.snapshot import Host, Hosts, Room
 from grove.sandbox import nodes
 from tests.support.datacenter import GPU, host
 

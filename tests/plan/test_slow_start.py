@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grove.plan.slow_start import SlowStart
+from grove.plan.model.slow_start import SlowStart
 
 
 def test_replicas_without_pods_hold_up_the_rest_and_each_that_gets_them_brings_two():

@@ -1,8 +1,8 @@
 """Startup order."""
 
 from grove.api import kinds, labels
-from grove.backends.kai.api import POD_GROUP
-from grove.plan import startup
+from grove.backends.kai.objects import POD_GROUP
+from grove.plan.workload import startup
 from tests.support.manifests import (
     DISJOINT,
     EXPLICIT,

@@ -3,8 +3,9 @@
 import pytest
 
 from grove.api import kinds, labels
-from grove.plan import revisions, takeover
-from grove.plan.writes import Delete
+from grove.plan.core.writes import Delete
+from grove.plan.model import revisions
+from grove.plan.workload import takeover
 from tests.support.go_grove import GENERATION, Leftovers, as_stored, as_written, owned_by
 from tests.support.simulation import Simulation
 

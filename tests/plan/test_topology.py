@@ -3,8 +3,7 @@
 import pytest
 
 from grove.api import kinds, labels
-from grove.plan.status.set import new_troubles
-from grove.plan.status.topology import levels_finding
+from grove.plan.status.set import levels_finding, new_troubles
 from tests.support.manifests import HOST, RACK, ZONE, binding, clique, group, pack, pcs
 from tests.support.simulation import Simulation
 from tests.support.views import environment, intent_of, lines, verdict

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grove.api import labels
-from grove.plan.backend import Marks
-from grove.plan.pod_manifest import build_pod
+from grove.plan.model.backend import Marks
+from grove.plan.workload.pod_manifest import build_pod
 from tests.support.manifests import EXPLICIT, IN_ORDER, clique, group, pcs, pod_spec
 from tests.support.views import ENVIRONMENT, Built, lines, verdict
 

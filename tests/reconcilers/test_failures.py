@@ -1,4 +1,4 @@
-from grove.plan.status.conditions import Failure
+from grove.plan.core.conditions import Failure
 from grove.reconcilers.failures import FailureBoard
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from grove.plan.status.conditions import Failure
+from grove.plan.core.conditions import Failure
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Outdated, Refused, Requeue, Retry
 

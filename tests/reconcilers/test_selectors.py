@@ -1,5 +1,5 @@
 from grove.api import labels
-from grove.plan.children import without
+from grove.plan.core.children import without
 from grove.reconcilers.selectors import would_miss_replicas
 from tests.support.manifests import clique, pcs
 from tests.support.views import Built

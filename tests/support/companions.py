@@ -4,9 +4,9 @@ from dataclasses import replace
 from functools import partial
 
 from grove.api import kinds
-from grove.plan.companions.homes import Home, Household, home_of
-from grove.plan.companions.stock import Stock
-from grove.plan.writes import Delete
+from grove.plan.core.keys import Home, home_of
+from grove.plan.core.writes import Delete
+from grove.plan.resources.sync import Household, Stock
 from tests.support.simulation import Simulation
 from tests.support.views import ENVIRONMENT
 

@@ -4,13 +4,12 @@ from collections import Counter
 
 from grove.api import kinds, labels
 from grove.api.capacity import ForeignPod, Node
-from grove.plan.lineup import GangKey
-from grove.plan.placement.board import Board
-from grove.plan.placement.hosts import host_of
+from grove.plan.core.keys import GangKey
 from grove.plan.placement.layout import Peers, layout_of
-from grove.plan.placement.ledger import Ledger
-from grove.plan.placement.shapes import PREFERRED, REQUIRED
-from grove.plan.placement.steering import Course, steer
+from grove.plan.placement.nodes import Ledger, host_of
+from grove.plan.placement.place import Course, steer
+from grove.plan.placement.queue import Board
+from grove.plan.placement.requirements import PREFERRED, REQUIRED
 from grove.runtime.codec import Codec, encode
 from grove.sandbox import nodes
 from tests.support.manifests import GANG_SCHEDULING, gpus

@@ -3,7 +3,7 @@
 import json
 
 from grove.api import kinds, labels
-from grove.backends.kai.api import POD_GROUP
+from grove.backends.kai.objects import POD_GROUP
 from grove.features.mnnvl import COMPUTE_DOMAIN
 from tests.support.manifests import ZONE
 from tests.support.namespace import GENERATED

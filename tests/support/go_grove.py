@@ -1,7 +1,7 @@
 """A running set as Go Grove leaves it. None of our own decisions has a part in building it."""
 
 from grove.api import kinds
-from grove.backends.kai.api import POD_GROUP
+from grove.backends.kai.objects import POD_GROUP
 
 GENERATION = "gogeneration"
 _API = "grove.io/v1alpha1"

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager, suppress
 
 from grove.api import kinds, labels
 from grove.api.core import Pod
-from grove.backends.kai import api as kai
-from grove.plan.writes import annotating
+from grove.backends.kai import objects as kai
+from grove.plan.core.writes import annotating
 from grove.runtime.api import Api, PatchType
 from grove.runtime.errors import NotFound
 from grove.runtime.informer import Informer

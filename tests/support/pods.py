@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from grove.api import kinds
-from grove.plan.writes import annotating
+from grove.plan.core.writes import annotating
 from grove.runtime.api import Api
 from grove.runtime.objects import Key, key_of
 from grove.sandbox.control_plane import private_address

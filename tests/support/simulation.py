@@ -11,29 +11,31 @@ from functools import partial
 
 from grove.api import kinds, labels
 from grove.insight.snapshot import Snapshot
-from grove.plan import incarnations, revisions, startup
-from grove.plan.blueprint import Blueprint, Replica, group_replica_of, set_replica_of
-from grove.plan.cliques import member_writes, place_in
-from grove.plan.gangs import gang_writes
-from grove.plan.gates import head_start, release
-from grove.plan.handover import hand_over, marks_of
-from grove.plan.inventory import Crew, Inventory
-from grove.plan.lineup import GangKey, GangObjects, gang_key_of, lineup_of
-from grove.plan.placement.steering import Course
-from grove.plan.pods import plan_pods
+from grove.plan.core import incarnations
+from grove.plan.core.keys import GangKey, Replica, gang_key_of, group_replica_of, set_replica_of
+from grove.plan.core.writes import Create, Delete, Ungate, merged
+from grove.plan.gang.podgangs import gang_writes, hand_over, marks_of
+from grove.plan.gang.release import head_start, release
+from grove.plan.model import revisions
+from grove.plan.model.gang import GangObjects, lineup_of
+from grove.plan.model.location import place_in
+from grove.plan.model.replicas import Crew, Inventory
+from grove.plan.model.resolved import Blueprint
+from grove.plan.placement.place import Course
 from grove.plan.recovery.ranks import plan_ranks
 from grove.plan.recovery.termination import plan_termination, regressed_since
 from grove.plan.rollout import is_stepping, plan_rollout, step_hold
-from grove.plan.set_replica import ReplicaObjects, replica_writes
+from grove.plan.status.aggregate import Tally, summarise_group_replica, summarise_set_replica
 from grove.plan.status.clique import clique_status
 from grove.plan.status.gang import gang_status, is_partly_placed
 from grove.plan.status.group import group_status
-from grove.plan.status.replica import summarise_group_replica, summarise_set_replica
 from grove.plan.status.set import set_status
-from grove.plan.status.tally import Tally
-from grove.plan.takeover import inherited_revision
 from grove.plan.validation import review
-from grove.plan.writes import Create, Delete, Ungate, merged
+from grove.plan.workload import startup
+from grove.plan.workload.cliques import member_writes
+from grove.plan.workload.pods import plan_pods
+from grove.plan.workload.set_replica import ReplicaObjects, replica_writes
+from grove.plan.workload.takeover import inherited_revision
 from grove.reconcilers.cache import troubled_set
 from grove.reconcilers.surroundings import gang_of
 from tests.support.views import ENVIRONMENT, NOW, seconds, view

@@ -16,18 +16,18 @@ from grove.api.topology import BindingSpec, ClusterTopologyBinding
 from grove.backends import select
 from grove.features.mnnvl import COMPUTE_DOMAIN, Mnnvl
 from grove.features.sharing import ClaimSharing
-from grove.plan import revisions
-from grove.plan.backend import Marks
-from grove.plan.blueprint import Blueprint
-from grove.plan.cliques import member_writes
-from grove.plan.defaults import with_defaults
-from grove.plan.environment import Environment
-from grove.plan.facts import Facts
-from grove.plan.intent import Intent
-from grove.plan.pod_manifest import build_pod
-from grove.plan.set_replica import ReplicaObjects, replica_writes
+from grove.plan.core.defaults import with_defaults
+from grove.plan.core.writes import Create
+from grove.plan.model import revisions
+from grove.plan.model.accepted import Intent
+from grove.plan.model.backend import Marks
+from grove.plan.model.cluster_info import Facts
+from grove.plan.model.environment import Environment
+from grove.plan.model.resolved import Blueprint
 from grove.plan.validation import review
-from grove.plan.writes import Create
+from grove.plan.workload.cliques import member_writes
+from grove.plan.workload.pod_manifest import build_pod
+from grove.plan.workload.set_replica import ReplicaObjects, replica_writes
 from grove.runtime.codec import Codec, encode
 from tests.support.manifests import binding
 

@@ -4,7 +4,7 @@ import json
 from typing import NamedTuple
 
 from grove.api.core import GROUP_FIELDS
-from grove.backends.workload.layouts import COMPOSITE, KINDS, pod_group_kind, workload_kind
+from grove.backends.workload.api import COMPOSITE, KINDS, pod_group_kind, workload_kind
 from grove.sandbox import stand_ins
 from tests.support.proxy import Verbatim
 

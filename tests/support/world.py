@@ -5,14 +5,13 @@ from dataclasses import replace
 from functools import partial
 
 from grove.api import kinds, labels
-from grove.plan.blueprint import Replica
-from grove.plan.gangs import gang_writes
-from grove.plan.gates import release
-from grove.plan.handover import hand_over, marks_of
-from grove.plan.lineup import GangKey, GangObjects, gang_key_of, lineup_of
-from grove.plan.pods import plan_pods
+from grove.plan.core.keys import GangKey, Replica, gang_key_of
+from grove.plan.core.writes import Create, Delete, Ungate, merged
+from grove.plan.gang.podgangs import gang_writes, hand_over, marks_of
+from grove.plan.gang.release import release
+from grove.plan.model.gang import GangObjects, lineup_of
 from grove.plan.status.clique import clique_status
-from grove.plan.writes import Create, Delete, Ungate, merged
+from grove.plan.workload.pods import plan_pods
 from grove.reconcilers.surroundings import gang_of
 from tests.support.views import NOW, Built, changed, seconds, view
 

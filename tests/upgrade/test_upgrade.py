@@ -4,7 +4,7 @@ import json
 
 from grove.api import kinds, labels
 from grove.backends import volcano
-from grove.backends.kai import api as kai
+from grove.backends.kai import objects as kai
 from grove.features.mnnvl import COMPUTE_DOMAIN
 from grove.sandbox.cluster import open_sandbox
 from tests.support import release

@@ -8,8 +8,8 @@ from grove.backends.default_scheduler import DefaultScheduler
 from grove.backends.kai import Kai
 from grove.backends.lpx import Lpx
 from grove.backends.volcano import Volcano
-from grove.plan.backend import Backend
-from grove.plan.environment import Schedulers
+from grove.plan.model.backend import Backend
+from grove.plan.model.environment import Schedulers
 
 BACKENDS: dict[str, type[Backend]] = {
     backend.name: backend for backend in (DefaultScheduler, Kai, Volcano, Lpx)

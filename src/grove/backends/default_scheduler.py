@@ -13,17 +13,16 @@ from grove.api.core import GROUP_FIELDS, Pod
 from grove.api.podgang import PodGang
 from grove.backends import rules
 from grove.backends.rules import Choice
-from grove.backends.workload import formations, layouts
-from grove.backends.workload.formations import Placement
-from grove.backends.workload.layouts import Layout
-from grove.plan import paths
-from grove.plan.backend import Arrangement, Backend, Caveat, Marks, Situation, Steering
-from grove.plan.canonical import as_text
-from grove.plan.facts import Facts
-from grove.plan.intent import Share
-from grove.plan.lineup import Member
-from grove.plan.pod_manifest import priority_class_of
-from grove.plan.problems import Problem, unchecked
+from grove.backends.workload import Placement, choose_formation, suffix_of
+from grove.backends.workload.api import KINDS, Layout, layout_for
+from grove.plan.core import fields
+from grove.plan.core.canonical import as_text
+from grove.plan.core.fields import Problem, unchecked
+from grove.plan.model.accepted import Share
+from grove.plan.model.backend import Arrangement, Backend, Caveat, Marks, Situation, Steering
+from grove.plan.model.cluster_info import Facts
+from grove.plan.model.gang import Member
+from grove.plan.workload.pod_manifest import priority_class_of
 
 _SETTLING = timedelta(seconds=3)
 """How long a replacement waits to see if its whole gang is going, and so must be placed anew."""
@@ -56,7 +55,7 @@ class DefaultScheduler(Backend):
 
     def __init__(self, settings: Section) -> None:
         super().__init__(settings)
-        self.writes = layouts.KINDS if self.settings.gang_scheduling else ()
+        self.writes = KINDS if self.settings.gang_scheduling else ()
 
     def why_unavailable(self, facts: Facts) -> str | None:
         """Not knowing whether the API is served is no reason to release gangs without it."""
@@ -65,12 +64,12 @@ class DefaultScheduler(Backend):
     def validate(self, share: Share, previous: Share | None, facts: Facts) -> Iterator[Problem]:
         if not self.settings.gang_scheduling:
             return
-        layout = layouts.layout_for(share, facts)
+        layout = layout_for(share, facts)
         if layout is None:
             if facts.offline:
-                yield unchecked(paths.CLIQUES, "whether the Workload API is served")
-            elif facts.forbidden.intersection(layouts.KINDS):
-                yield Problem(paths.CLIQUES, _FORBIDDEN, fatal=False, external=True)
+                yield unchecked(fields.CLIQUES, "whether the Workload API is served")
+            elif facts.forbidden.intersection(KINDS):
+                yield Problem(fields.CLIQUES, _FORBIDDEN, fatal=False, external=True)
             return
         for path, clique in share.cliques:
             for field in filter(clique.spec.pod_spec.get, GROUP_FIELDS):
@@ -89,9 +88,9 @@ class DefaultScheduler(Backend):
 
     def arrange(self, situation: Situation, gang: PodGang, now: datetime) -> Arrangement:
         part, placement = situation.part, self._placement(situation)
-        in_use = {formations.suffix_of(pod.scheduling_group) for pod in (*part.pods, *part.leaving)}
+        in_use = {suffix_of(pod.scheduling_group) for pod in (*part.pods, *part.leaving)}
         existing = (obj.metadata.name for objects in situation.objects.values() for obj in objects)
-        retained = {name for name in existing if formations.suffix_of(name) in in_use}
+        retained = {name for name in existing if suffix_of(name) in in_use}
         holds = self.settings.gang_scheduling and not isinstance(placement, Placement)
         steered = holds or bool(situation.packing.binding)
         steering = Steering(holds, self.settings.placement_timeout) if steered else None
@@ -132,9 +131,9 @@ class DefaultScheduler(Backend):
         if not self.settings.gang_scheduling:
             return None
         part, facts = situation.part, situation.facts
-        layout = layouts.layout_for(part.share, facts)
+        layout = layout_for(part.share, facts)
         if layout is None:
-            forbidden = facts.forbidden.intersection(layouts.KINDS)
+            forbidden = facts.forbidden.intersection(KINDS)
             return Caveat("WorkloadAPIUnavailable", _FORBIDDEN) if forbidden else None
         if any(_lost_its_reference(pod, layout) for pod in part.pods):
             return Caveat("PodReferenceDropped", _DROPPED)
@@ -146,7 +145,7 @@ class DefaultScheduler(Backend):
         if len(classes) > 1 and layout.needs_one_priority:
             return Caveat("MixedPriorities", _MIXED)
         priority_class = classes.pop() if len(classes) == 1 else ""
-        return formations.choose(situation, layout, priority_class or None)
+        return choose_formation(situation, layout, priority_class or None)
 
 
 def _priorities(share: Share, facts: Facts) -> list[Choice]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from grove.backends import rules
-from grove.plan.backend import Backend
-from grove.plan.facts import Facts
-from grove.plan.intent import Share
-from grove.plan.problems import Problem
+from grove.plan.core.fields import Problem
+from grove.plan.model.accepted import Share
+from grove.plan.model.backend import Backend
+from grove.plan.model.cluster_info import Facts
 
 
 class Lpx(Backend):

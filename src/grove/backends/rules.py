@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from grove.api.core import Builtin
-from grove.plan.intent import Share
-from grove.plan.problems import Problem
+from grove.plan.core.fields import Problem
+from grove.plan.model.accepted import Share
 
 
 class Choice(NamedTuple):

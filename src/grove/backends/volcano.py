@@ -10,10 +10,17 @@ from grove.api.kinds import Kind
 from grove.api.podgang import PodGang, PodGroup
 from grove.backends import rules
 from grove.backends.rules import Choice
-from grove.plan.backend import Arrangement, Backend, MappingError, Marks, SchedulerObject, Situation
-from grove.plan.facts import Facts
-from grove.plan.intent import Share
-from grove.plan.problems import Problem, unchecked
+from grove.plan.core.fields import Problem, unchecked
+from grove.plan.model.accepted import Share
+from grove.plan.model.backend import (
+    Arrangement,
+    Backend,
+    MappingError,
+    Marks,
+    SchedulerObject,
+    Situation,
+)
+from grove.plan.model.cluster_info import Facts
 from grove.plan.validation.naming import SUBDOMAIN_RULE, is_subdomain
 
 POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")

@@ -6,8 +6,8 @@ from grove import backends, features
 from grove.api.config import OperatorConfiguration, Startup
 from grove.api.config_file import ConfigError, parse_configuration
 from grove.cli import CommandError, ExitCode
-from grove.plan.defaults import without_nulls
-from grove.plan.environment import Environment
+from grove.plan.core.defaults import without_nulls
+from grove.plan.model.environment import Environment
 from grove.webhooks.admission import schemas
 
 EVERY_FEATURE = {

@@ -19,18 +19,18 @@ from grove.cli.screens import lines
 from grove.cli.screens.lines import BAD, STRONG, WARY, Line
 from grove.cli.screens.terminal import Terminal, warn
 from grove.cli.validate import Finding
-from grove.insight import edits
-from grove.insight.edits import Change
+from grove.insight import history
 from grove.insight.forecast import Forecast, forecast
+from grove.insight.history import Change
 from grove.insight.snapshot import Snapshot
 from grove.offline import validation as offline
-from grove.plan.environment import Environment
-from grove.plan.intent import Intent
-from grove.plan.problems import Problem
-from grove.plan.restarts import effective_template
-from grove.plan.status.conditions import count
-from grove.plan.takeover import default_scheduler_in_use
-from grove.plan.writes import merged
+from grove.plan.core.conditions import count
+from grove.plan.core.defaults import effective_template
+from grove.plan.core.fields import Problem
+from grove.plan.core.writes import merged
+from grove.plan.model.accepted import Intent
+from grove.plan.model.environment import Environment
+from grove.plan.workload.takeover import default_scheduler_in_use
 from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.objects import Json, Key
@@ -99,7 +99,7 @@ async def _compare(session: Session, file: str, node: Node, environment: Environ
         session.client, kinds.SET._replace(api_version=node.value["apiVersion"]), dict
     )
     stored = await session.stored_set(key.name) if live else {}
-    patch = merged({}, node.value) if live is None else edits.apply_patch(stored, node.value)
+    patch = merged({}, node.value) if live is None else history.apply_patch(stored, node.value)
     patch["metadata"] = (patch.get("metadata") or {}) | key._asdict()
     edited, refusal = await _dry_run(session, api, key, patch, stored)
     previous = _previous(live, environment)
@@ -112,10 +112,12 @@ async def _compare(session: Session, file: str, node: Node, environment: Environ
         pcs, intent = admitted
         snapshot = live or feed.around([pcs])[0]
         if live and previous:
-            before = edits.comparable(
+            before = history.comparable(
                 live.pcs, effective_template(live.pcs.spec, previous.template)
             )
-            outcome.changes = list(edits.changes(before, edits.comparable(pcs, intent.template)))
+            outcome.changes = list(
+                history.changes(before, history.comparable(pcs, intent.template))
+            )
         pcs = pcs.model_copy(update={"status": snapshot.pcs.status})
         outcome.forecast = forecast(snapshot, pcs, intent, environment, datetime.now(UTC))
     return outcome

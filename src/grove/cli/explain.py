@@ -19,13 +19,13 @@ from grove.cli.lookup import Child
 from grove.cli.screens import lines
 from grove.cli.screens.lines import GOOD, STRONG, Line, Span
 from grove.cli.screens.terminal import Terminal, warn
-from grove.insight import attendance
-from grove.insight.attendance import Term
+from grove.insight import progress
 from grove.insight.causes import Evidence, Scope, explain
 from grove.insight.causes.cause import Advice, Cause, Why
+from grove.insight.progress import Term
 from grove.insight.snapshot import Snapshot
-from grove.plan.facts import Facts
-from grove.plan.status.conditions import count
+from grove.plan.core.conditions import count
+from grove.plan.model.cluster_info import Facts
 from grove.runtime.election import LEASES
 from grove.runtime.selector import Selector, named
 
@@ -92,12 +92,12 @@ async def _probe_operator(session: Session, feed: Feed) -> tuple[Snapshot, Term 
     consequence = "a stopped operator shows only once it leaves work undone"
     lease = named(LEASE_NAME)
     leases = await session.glance(_LEASE, Builtin, consequence, fields=lease)
-    first_term = term = attendance.last_term(leases or (), snapshot)
+    first_term = term = progress.last_term(leases or (), snapshot)
     deadline = time.monotonic() + _PROBE_SECONDS
-    while attendance.statuses(snapshot) == attendance.statuses(first):
+    while progress.statuses(snapshot) == progress.statuses(first):
         # A renewal proves more than its time, which comes from another clock.
         lapsed = term is not None and term == first_term and term.ends < datetime.now(UTC)
-        if not (lapsed or attendance.arrears(snapshot)):
+        if not (lapsed or progress.arrears(snapshot)):
             break
         if time.monotonic() > deadline:
             return snapshot, term, True
@@ -105,7 +105,7 @@ async def _probe_operator(session: Session, feed: Feed) -> tuple[Snapshot, Term 
         await feed.fill()
         snapshot = _only_snapshot(feed)
         leases = leases and await session.glance(_LEASE, Builtin, None, fields=lease)
-        term = attendance.last_term(leases or (), snapshot)
+        term = progress.last_term(leases or (), snapshot)
     return snapshot, term, False
 
 

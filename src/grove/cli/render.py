@@ -11,13 +11,13 @@ import orjson
 from grove.api.base import Manifest
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta
-from grove.backends.workload import layouts
+from grove.backends.workload.api import COMPOSITE, KINDS
 from grove.cli import CommandError
 from grove.cli.kubectl_yaml import write_yaml
 from grove.cli.validate import Report, examine, offline_environment
-from grove.plan.preview import preview
+from grove.offline.preview import preview
 
-_SCHEDULING = sorted({"v1", *(kind.version for kind in layouts.KINDS)})
+_SCHEDULING = sorted({"v1", *(kind.version for kind in KINDS)})
 _API_VERSION = re.compile(r"(?:[-a-z0-9.]+/)?v[0-9]\w*(?:/[A-Z]\w*)?")
 
 
@@ -54,9 +54,9 @@ def _workload_kinds(api_versions: list[str]) -> list[Kind]:
         if not _API_VERSION.fullmatch(entry):
             raise CommandError(f"--api-versions: {entry!r} is not of the form GROUP/VERSION")
         group, _, version = entry.partition("/")
-        if group == layouts.COMPOSITE.group and version.partition("/")[0] not in _SCHEDULING:
+        if group == COMPOSITE.group and version.partition("/")[0] not in _SCHEDULING:
             raise CommandError(f"--api-versions: {group} has only {', '.join(_SCHEDULING)}")
-    return [k for k in layouts.KINDS if entries & {k.api_version, f"{k.api_version}/{k.kind}"}]
+    return [k for k in KINDS if entries & {k.api_version, f"{k.api_version}/{k.kind}"}]
 
 
 def _objects(report: Report) -> Iterator[Manifest]:

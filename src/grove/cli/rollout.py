@@ -19,7 +19,7 @@ from grove.insight.causes.cause import span
 from grove.insight.history import Chapter, chapters
 from grove.insight.progress import Progress, State, progress_of
 from grove.insight.snapshot import Snapshot
-from grove.plan.status.conditions import count
+from grove.plan.core.conditions import count
 
 _BAR_WIDTH = 24
 

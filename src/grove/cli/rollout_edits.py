@@ -16,7 +16,7 @@ from grove.cli.screens.terminal import Terminal, warn
 from grove.insight import history
 from grove.insight.progress import refusal_of
 from grove.insight.snapshot import Snapshot
-from grove.plan.writes import merged
+from grove.plan.core.writes import merged
 from grove.runtime import errors
 from grove.runtime.api import Api, PatchType
 from grove.runtime.objects import Json, key_of

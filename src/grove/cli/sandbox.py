@@ -30,8 +30,7 @@ from grove.cli.screens import tree
 from grove.cli.screens.lines import Line
 from grove.cli.screens.terminal import Terminal
 from grove.insight.outline import outline
-from grove.plan.status.conditions import AVAILABLE, PROGRESSING
-from grove.plan.status.progress import Reason
+from grove.plan.core.conditions import AVAILABLE, PROGRESSING, Reason
 from grove.runtime import logs
 from grove.runtime.errors import ClientError
 from grove.runtime.manager import ManagerError, stop_on_signals, unless_stopped

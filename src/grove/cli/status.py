@@ -16,10 +16,9 @@ from grove.cli.flags import Target
 from grove.cli.screens import lines, topology, tree
 from grove.cli.screens.lines import BAD, Line
 from grove.cli.screens.terminal import Terminal, warn
-from grove.insight.domains import Address, addresses
-from grove.insight.floor import Area, floor_plan
 from grove.insight.outline import note_gangs, outline
-from grove.plan.topology.constraints import binding_of
+from grove.insight.topology import Address, Area, addresses, floor_plan
+from grove.plan.model.topology import binding_of
 from grove.runtime.errors import TransportError
 from grove.runtime.objects import key_of
 from grove.runtime.selector import Selector

@@ -17,11 +17,11 @@ from grove.cli import CommandError
 from grove.cli.config import EVERY_FEATURE, load_config, load_environment
 from grove.cli.manifests import Node, Remark, objects_in, read_all
 from grove.offline import validation
-from grove.plan.environment import Environment
-from grove.plan.facts import Facts
-from grove.plan.intent import Intent
-from grove.plan.problems import Problem
-from grove.plan.status.conditions import count
+from grove.plan.core.conditions import count
+from grove.plan.core.fields import Problem
+from grove.plan.model.accepted import Intent
+from grove.plan.model.cluster_info import Facts
+from grove.plan.model.environment import Environment
 
 _VERSIONS = {
     crd.kind.kind: [f"{crd.kind.group}/{version}" for version in crd.versions]

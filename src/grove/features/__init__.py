@@ -3,7 +3,7 @@
 from grove.api.config import OperatorConfiguration
 from grove.features.mnnvl import Mnnvl
 from grove.features.sharing import ClaimSharing
-from grove.plan.feature import Feature
+from grove.plan.model.feature import Feature
 
 
 def select(config: OperatorConfiguration) -> list[Feature]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from grove.api.base import Manifest, entries_of
-from grove.plan.variables import CONTAINER_LISTS, with_each_container
+from grove.plan.workload.pod_manifest import CONTAINER_LISTS, with_each_container
 
 
 def part_of(holder: object, *path: str) -> Manifest:

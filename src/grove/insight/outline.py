@@ -9,13 +9,13 @@ from grove.api.core import Pod, by_index
 from grove.api.podclique import PodClique
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.insight.domains import Address, common
 from grove.insight.snapshot import Snapshot, grouped, replica_number
-from grove.plan import startup
-from grove.plan.blueprint import group_replica_of
-from grove.plan.limits import MAX_SET_PODS
-from grove.plan.status.conditions import WAITING_FOR_ROOM
-from grove.plan.status.health import is_in_trouble, stuck_container
+from grove.insight.topology import Address, common
+from grove.plan.core.conditions import WAITING_FOR_ROOM
+from grove.plan.core.keys import group_replica_of
+from grove.plan.core.limits import MAX_SET_PODS
+from grove.plan.model.health import is_in_trouble, stuck_container
+from grove.plan.workload import startup
 
 
 class Level(StrEnum):

@@ -14,11 +14,12 @@ from grove.api.podcliqueset import PodCliqueSet
 from grove.api.podgang import PodGang
 from grove.api.revision import Revision
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan import revisions
-from grove.plan.blueprint import Blueprint, Replica, group_replica_of
-from grove.plan.children import owned
-from grove.plan.inventory import Inventory
-from grove.plan.lineup import GangKey, GangObjects, Lineup, gang_key_of, lineup_of
+from grove.plan.core.children import owned
+from grove.plan.core.keys import GangKey, Replica, gang_key_of, group_replica_of
+from grove.plan.model import revisions
+from grove.plan.model.gang import GangObjects, Lineup, lineup_of
+from grove.plan.model.replicas import Inventory
+from grove.plan.model.resolved import Blueprint
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)

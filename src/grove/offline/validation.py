@@ -6,13 +6,14 @@ from typing import NamedTuple
 from grove.api.base import Manifest
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.topology import BindingSpec, ClusterTopologyBinding
-from grove.plan.defaults import without_nulls
-from grove.plan.environment import Environment
-from grove.plan.intent import Intent
-from grove.plan.problems import Problem
-from grove.plan.validation import bindings, bounded, review, size
+from grove.plan.core.defaults import without_nulls
+from grove.plan.core.fields import Problem
+from grove.plan.core.writes import merged
+from grove.plan.model.accepted import Intent
+from grove.plan.model.environment import Environment
+from grove.plan.validation import bounded, review, size
 from grove.plan.validation.naming import SUBDOMAIN_RULE, is_subdomain
-from grove.plan.writes import merged
+from grove.plan.validation.topology import check_binding
 from grove.webhooks.admission import reading, schemas
 
 
@@ -65,5 +66,5 @@ def judge_binding(
     if not is_subdomain(name := given.get("metadata", {}).get("name", "")):
         return [Problem("metadata.name", f"{name!r} cannot name a binding; {SUBDOMAIN_RULE}")], {}
     spec = BindingSpec.model_validate(given["spec"])
-    problems = list(bounded(bindings.check(spec, environment.schedulers)))
+    problems = list(bounded(check_binding(spec, environment.schedulers)))
     return problems, {} if any(problem.fatal for problem in problems) else {name: spec}

@@ -11,12 +11,13 @@ from functools import cached_property
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan import incarnations
-from grove.plan.backend import Marks
-from grove.plan.blueprint import Blueprint, Replica, set_replica_of
-from grove.plan.environment import Environment
-from grove.plan.handover import ObjectsOf, marks_of
-from grove.plan.lineup import GangKey, Lineup, gang_key_of, lineup_of
+from grove.plan.core import incarnations
+from grove.plan.core.keys import GangKey, Replica, gang_key_of, set_replica_of
+from grove.plan.gang.podgangs import ObjectsOf, marks_of
+from grove.plan.model.backend import Marks
+from grove.plan.model.environment import Environment
+from grove.plan.model.gang import Lineup, lineup_of
+from grove.plan.model.resolved import Blueprint
 from grove.reconcilers.blueprints import Blueprints
 from grove.reconcilers.cache import Cache
 from grove.reconcilers.changes import relinked

@@ -3,8 +3,8 @@
 from grove.api import kinds
 from grove.api.meta import ObjectMeta, Owner
 from grove.api.topology import DEFAULT_BINDING, BindingStatus, ClusterTopologyBinding
-from grove.plan.status.conditions import BINDING_INVALID, DRIFT
-from grove.plan.topology.bindings import binding_status, compare, missing_default
+from grove.plan.core.conditions import BINDING_INVALID, DRIFT
+from grove.plan.status.binding import binding_status, compare, missing_default
 from grove.reconcilers.context import Context, new_controller, now
 from grove.reconcilers.writer import Outcome
 from grove.runtime.controller import Requeue

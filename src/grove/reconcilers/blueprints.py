@@ -11,11 +11,11 @@ from functools import partial
 from grove.api import kinds, labels
 from grove.api.meta import Object
 from grove.api.podgang import PodGang
-from grove.plan import limits
-from grove.plan.blueprint import Blueprint, Replica, set_replica_of
-from grove.plan.gates import has_its_pods
-from grove.plan.lineup import GangKey
-from grove.plan.slow_start import SlowStart
+from grove.plan.core import limits
+from grove.plan.core.keys import GangKey, Replica, set_replica_of
+from grove.plan.gang.release import has_its_pods
+from grove.plan.model.resolved import Blueprint
+from grove.plan.model.slow_start import SlowStart
 from grove.reconcilers.cache import Cache, parent_key, set_key_of
 from grove.runtime.objects import Key
 from grove.runtime.store import Change

@@ -11,13 +11,20 @@ from grove.api.podclique import PodClique
 from grove.api.podgang import PodGang
 from grove.api.revision import Revision
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan.blueprint import Blueprint, Replica, group_replica_of, set_replica_of
-from grove.plan.companions.homes import Home
-from grove.plan.inventory import Inventory
-from grove.plan.lineup import GangKey, GangObjects, gang_key_of
-from grove.plan.set_replica import ReplicaObjects
+from grove.plan.core.keys import (
+    GangKey,
+    Home,
+    Replica,
+    gang_key_of,
+    group_replica_of,
+    set_replica_of,
+)
+from grove.plan.model.gang import GangObjects
+from grove.plan.model.replicas import Inventory
+from grove.plan.model.resolved import Blueprint
+from grove.plan.model.topology import binding_of
 from grove.plan.status.gang import is_troubled
-from grove.plan.topology.constraints import binding_of
+from grove.plan.workload.set_replica import ReplicaObjects
 from grove.reconcilers.stored_set import StoredSet
 from grove.runtime.api import Api
 from grove.runtime.client import Client

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from grove.api.core import Builtin, Pod
 from grove.api.meta import Object, Status
-from grove.plan import incarnations
+from grove.plan.core import incarnations
 
 GATHER = 0.1
 """Seconds to let related changes arrive, so that they cost one pass and one status write."""

@@ -9,20 +9,11 @@ from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta, Owner
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet
-from grove.plan.blueprint import Replica, group_replica_of
-from grove.plan.companions.homes import (
-    INDICES_AHEAD,
-    Holder,
-    Home,
-    Household,
-    home_of,
-    indices_due,
-    kind_of,
-)
-from grove.plan.companions.stock import Stock
-from grove.plan.feature import Action, Feature, Source
-from grove.plan.status.conditions import Failure
-from grove.plan.writes import Write, earliest
+from grove.plan.core.conditions import Failure
+from grove.plan.core.keys import Home, Replica, group_replica_of, home_of
+from grove.plan.core.writes import Write, earliest
+from grove.plan.model.feature import Action, Feature, Source
+from grove.plan.resources.sync import INDICES_AHEAD, Holder, Household, Stock, indices_due, kind_of
 from grove.reconcilers.cache import controlling_clique, set_key_of
 from grove.reconcilers.changes import GATHER, edited, relinked
 from grove.reconcilers.context import Context, now, seconds_until

@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from grove.api.meta import ObjectMeta, Owner
 from grove.api.podcliqueset import PodCliqueSet, SetTemplate
-from grove.plan import revisions
-from grove.plan.environment import Environment
-from grove.plan.intent import Intent
-from grove.plan.takeover import default_scheduler_in_use
+from grove.plan.model import revisions
+from grove.plan.model.accepted import Intent
+from grove.plan.model.environment import Environment
 from grove.plan.validation.naming import is_subdomain
+from grove.plan.workload.takeover import default_scheduler_in_use
 from grove.reconcilers.base_gangs import BaseGangs
 from grove.reconcilers.blueprints import Blueprints
 from grove.reconcilers.cache import Cache

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 
-from grove.plan.status.conditions import Failure
+from grove.plan.core.conditions import Failure
 from grove.runtime.objects import Key
 
 

@@ -8,14 +8,15 @@ from grove.api import kinds
 from grove.api.core import Pod
 from grove.api.meta import Owner
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan import incarnations
-from grove.plan.blueprint import Blueprint, Replica, group_replica_of
-from grove.plan.cliques import member_writes, place_in
-from grove.plan.inventory import Crew
+from grove.plan.core import incarnations
+from grove.plan.core.keys import Replica, group_replica_of
+from grove.plan.core.writes import Plan
+from grove.plan.model.location import place_in
+from grove.plan.model.replicas import Crew, held_group
+from grove.plan.model.resolved import Blueprint
+from grove.plan.model.slow_start import SlowStart
 from grove.plan.recovery.ranks import plan_ranks, watches_ranks
-from grove.plan.sizes import held_group
-from grove.plan.slow_start import SlowStart
-from grove.plan.writes import Plan
+from grove.plan.workload.cliques import member_writes
 from grove.reconcilers.cache import parent_key, set_key_of
 from grove.reconcilers.changes import GATHER, edited, pod_changed, reborn, relinked
 from grove.reconcilers.context import Context, now, seconds_until

@@ -8,13 +8,14 @@ from grove.api import kinds, names
 from grove.api.meta import Object, Owner
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.revision import RevisionData
-from grove.plan import restore, revisions
-from grove.plan.blueprint import Blueprint
-from grove.plan.intent import Intent
-from grove.plan.problems import Problem
-from grove.plan.takeover import inherited_revision
+from grove.plan.core.fields import Problem
+from grove.plan.core.writes import Write
+from grove.plan.model import revisions
+from grove.plan.model.accepted import Intent
+from grove.plan.model.resolved import Blueprint
+from grove.plan.recovery import restore
 from grove.plan.validation import review
-from grove.plan.writes import Write
+from grove.plan.workload.takeover import inherited_revision
 from grove.reconcilers.context import Context, now
 from grove.reconcilers.stored_set import StoredSet
 from grove.reconcilers.writer import Outcome

@@ -12,9 +12,9 @@ from grove.api import labels
 from grove.api.meta import ObjectMeta, is_open
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.podgang import PodGang
-from grove.plan.recovery.record import is_recreation
+from grove.plan.core.incarnations import is_recreation
+from grove.plan.core.writes import Write
 from grove.plan.status.gang import phase_reason
-from grove.plan.writes import Write
 from grove.reconcilers.cache import Cache, set_key_of
 from grove.runtime.objects import key_of
 from grove.runtime.store import Change

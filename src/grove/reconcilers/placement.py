@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from grove.api import kinds, labels
 from grove.api.core import Pod
 from grove.api.meta import Owner
-from grove.plan.blueprint import Blueprint, Replica, set_replica_of
-from grove.plan.handover import Handover
-from grove.plan.lineup import GangKey, Lineup, gang_key_of
-from grove.plan.placement.board import Board
+from grove.plan.core.keys import GangKey, Replica, gang_key_of, set_replica_of
+from grove.plan.core.writes import Ungate
+from grove.plan.gang.podgangs import Handover
+from grove.plan.model.gang import Lineup
+from grove.plan.model.resolved import Blueprint
 from grove.plan.placement.layout import Peers, layout_of
-from grove.plan.placement.steering import Course, is_at_rest, steer
-from grove.plan.writes import Ungate
+from grove.plan.placement.place import Course, is_at_rest, steer
+from grove.plan.placement.queue import Board
 from grove.reconcilers.changes import GATHER
 from grove.reconcilers.context import Context, new_controller, now, seconds_until
 from grove.reconcilers.writer import Outcome

@@ -8,18 +8,16 @@ from grove.api.meta import Owner
 from grove.api.podclique import PodClique
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan.backend import Marks
-from grove.plan.blueprint import Blueprint, Replica, group_replica_of
-from grove.plan.children import adoption, clearance, is_leftover
-from grove.plan.companions.homes import home_of
-from grove.plan.gates import has_its_pods
-from grove.plan.lineup import GangKey, gang_key_of
-from grove.plan.pods import plan_pods
-from grove.plan.sizes import held_clique, held_record
+from grove.plan.core.children import adoption, clearance, is_leftover
+from grove.plan.core.conditions import Failure, is_on_its_way
+from grove.plan.core.keys import GangKey, Replica, gang_key_of, group_replica_of, home_of
+from grove.plan.core.writes import Create, Delete, Update, Write, earliest, finalizer_writes
+from grove.plan.gang.release import has_its_pods
+from grove.plan.model.backend import Marks
+from grove.plan.model.replicas import held_clique, held_record
+from grove.plan.model.resolved import Blueprint
 from grove.plan.status.clique import CliqueReport
-from grove.plan.status.conditions import Failure
-from grove.plan.status.progress import is_on_its_way
-from grove.plan.writes import Create, Delete, Update, Write, earliest, finalizer_writes
+from grove.plan.workload.pods import plan_pods
 from grove.reconcilers import reporting
 from grove.reconcilers.cache import controlling_clique, orphans_clique, set_key_of
 from grove.reconcilers.changes import GATHER, pod_changed, relinked

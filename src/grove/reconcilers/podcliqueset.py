@@ -6,14 +6,14 @@ from functools import partial
 from grove.api import kinds, labels
 from grove.api.meta import Owner
 from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus
-from grove.plan import restore
-from grove.plan.blueprint import Blueprint, Replica
-from grove.plan.companions.homes import Holder
-from grove.plan.companions.teardown import awaited, metadata_writes, teardown, teardown_status
-from grove.plan.intent import Intent
-from grove.plan.status.replica import summarise_set_replica
+from grove.plan.core.keys import Replica
+from grove.plan.model.accepted import Intent
+from grove.plan.model.resolved import Blueprint
+from grove.plan.recovery import restore
+from grove.plan.resources.sync import Holder
+from grove.plan.resources.teardown import awaited, metadata_writes, teardown, teardown_status
+from grove.plan.status.aggregate import Summary, Total, summarise_set_replica
 from grove.plan.status.set import new_troubles, set_status
-from grove.plan.status.tally import Summary, Total
 from grove.reconcilers.cache import direct_replica_of, set_key_of, troubled_set
 from grove.reconcilers.changes import GATHER, edited
 from grove.reconcilers.context import Context, now, seconds_until

@@ -8,17 +8,17 @@ from grove.api.core import Pod
 from grove.api.meta import Object, Owner
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan import startup
-from grove.plan.blueprint import Blueprint, Replica, group_replica_of, set_replica_of
-from grove.plan.gangs import gang_writes
-from grove.plan.gates import Hold, head_start, release
-from grove.plan.handover import Handover, hand_over
-from grove.plan.lineup import GangKey, Lineup, gang_key_of, lineup_of
-from grove.plan.placement.steering import Course
+from grove.plan.core.conditions import Failure
+from grove.plan.core.keys import GangKey, Replica, gang_key_of, group_replica_of, set_replica_of
+from grove.plan.core.writes import earliest
+from grove.plan.gang.podgangs import Handover, gang_writes, hand_over
+from grove.plan.gang.release import Hold, head_start, release
+from grove.plan.model.gang import Lineup, lineup_of
+from grove.plan.model.resolved import Blueprint
+from grove.plan.placement.place import Course
 from grove.plan.rollout import is_stepping, step_hold
-from grove.plan.status.conditions import Failure
 from grove.plan.status.gang import gang_status, is_coming_up
-from grove.plan.writes import earliest
+from grove.plan.workload import startup
 from grove.reconcilers.cache import labelled_gang, parent_key
 from grove.reconcilers.changes import GATHER, builtin_edited, edited, pod_changed, relinked
 from grove.reconcilers.context import Context, new_controller, now, seconds_until

@@ -9,8 +9,8 @@ from grove.api import kinds
 from grove.api.meta import Owner, is_open
 from grove.api.podclique import PodCliqueStatus
 from grove.api.scalinggroup import ScalingGroupStatus
-from grove.plan.status.conditions import Failure
-from grove.plan.writes import Create, Delete, Update, Write
+from grove.plan.core.conditions import Failure
+from grove.plan.core.writes import Create, Delete, Update, Write
 from grove.runtime.events import EventRecorder
 
 log = structlog.get_logger()

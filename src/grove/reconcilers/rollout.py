@@ -1,7 +1,7 @@
 """The set replica whose turn it is: replace its next outdated pods and group replicas."""
 
 from grove.api.meta import Object
-from grove.plan.blueprint import Replica, set_replica_of
+from grove.plan.core.keys import Replica, set_replica_of
 from grove.plan.rollout import is_running, plan_rollout
 from grove.reconcilers.cache import parent_key
 from grove.reconcilers.changes import GATHER, pod_changed

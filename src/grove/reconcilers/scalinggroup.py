@@ -5,14 +5,14 @@ from functools import partial
 from grove.api import kinds, labels
 from grove.api.meta import Owner
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan.blueprint import Blueprint, Replica, group_replica_of
-from grove.plan.cliques import place_in
-from grove.plan.sizes import held_group, held_record
+from grove.plan.core.conditions import is_on_its_way
+from grove.plan.core.keys import Replica, group_replica_of
+from grove.plan.core.writes import earliest, finalizer_writes
+from grove.plan.model.location import place_in
+from grove.plan.model.replicas import held_group, held_record
+from grove.plan.model.resolved import Blueprint
+from grove.plan.status.aggregate import Summary, Total, summarise_group_replica
 from grove.plan.status.group import group_status
-from grove.plan.status.progress import is_on_its_way
-from grove.plan.status.replica import summarise_group_replica
-from grove.plan.status.tally import Summary, Total
-from grove.plan.writes import earliest, finalizer_writes
 from grove.reconcilers import reporting
 from grove.reconcilers.changes import GATHER, reborn, relinked
 from grove.reconcilers.context import Context, new_controller, now, seconds_until

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from grove.api import labels
 from grove.api.core import Pod
-from grove.plan.blueprint import group_replica_of, set_replica_of
+from grove.plan.core.keys import group_replica_of, set_replica_of
 
 _REPLICA_OF = {
     labels.REPRESENTS_SET_REPLICA: set_replica_of,

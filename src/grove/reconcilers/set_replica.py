@@ -3,8 +3,8 @@
 from functools import partial
 
 from grove.api.podclique import PodClique
-from grove.plan.blueprint import Replica, set_replica_of
-from grove.plan.set_replica import replica_writes
+from grove.plan.core.keys import Replica, set_replica_of
+from grove.plan.workload.set_replica import replica_writes
 from grove.reconcilers.cache import direct_replica_of, parent_key
 from grove.reconcilers.changes import builtin_edited, edited
 from grove.reconcilers.context import Context

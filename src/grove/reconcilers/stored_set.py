@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from grove.api.base import Manifest
 from grove.api.podcliqueset import PodCliqueSet
-from grove.plan.problems import Problem
+from grove.plan.core.fields import Problem
 from grove.plan.validation import size
 
 

@@ -10,10 +10,10 @@ from grove.api.core import Builtin, Stateful
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta
 from grove.api.topology import ClusterTopologyBinding
-from grove.plan.backend import Backend, SchedulerObjects
-from grove.plan.facts import Facts
-from grove.plan.feature import Feature
-from grove.plan.lineup import Part
+from grove.plan.model.backend import Backend, SchedulerObjects
+from grove.plan.model.cluster_info import Facts
+from grove.plan.model.feature import Feature
+from grove.plan.model.gang import Part
 from grove.reconcilers.cache import set_key_of
 from grove.runtime.api import Api
 from grove.runtime.client import Client

@@ -6,8 +6,7 @@ from typing import Any
 from grove.api import kinds, labels
 from grove.api.capacity import ForeignPod, Node
 from grove.api.core import Pod
-from grove.plan.placement.hosts import host_of
-from grove.plan.placement.ledger import Ledger
+from grove.plan.placement.nodes import Ledger, host_of
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.optional import Availability, OptionalInformer

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from grove.api.meta import Object
-from grove.plan.blueprint import Replica
-from grove.plan.status.tally import Summary, Tally, Total
+from grove.plan.core.keys import Replica
+from grove.plan.status.aggregate import Summary, Tally, Total
 from grove.reconcilers.cache import parent_key
 from grove.reconcilers.tempo import Tempo
 from grove.runtime.objects import Key

@@ -4,7 +4,7 @@ import time
 
 from grove.api.base import Manifest
 from grove.api.core import Builtin
-from grove.plan.feature import Source
+from grove.plan.model.feature import Source
 from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client

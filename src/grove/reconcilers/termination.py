@@ -9,10 +9,11 @@ from grove.api.meta import Object
 from grove.api.podclique import PodClique
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan.blueprint import Blueprint, Replica, set_replica_of
-from grove.plan.lineup import gang_key_of, lineup_of
+from grove.plan.core.conditions import BREACHED, GANG_SCHEDULED
+from grove.plan.core.keys import Replica, gang_key_of, set_replica_of
+from grove.plan.model.gang import lineup_of
+from grove.plan.model.resolved import Blueprint
 from grove.plan.recovery.termination import StoredLineup, plan_termination, regressed_since
-from grove.plan.status.conditions import BREACHED, GANG_SCHEDULED
 from grove.plan.status.gang import is_partly_placed
 from grove.reconcilers.cache import parent_key
 from grove.reconcilers.changes import GATHER

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from grove.plan.blueprint import Replica, group_replica_of, set_replica_of
+from grove.plan.core.keys import Replica, group_replica_of, set_replica_of
 from grove.plan.rollout.components import Memo
 from grove.reconcilers.blueprints import Blueprints
 from grove.reconcilers.cache import Cache

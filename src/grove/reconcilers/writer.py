@@ -12,9 +12,9 @@ from grove.api.base import Model
 from grove.api.core import Pod
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta, Owner
-from grove.plan.children import clearance, is_leftover
-from grove.plan.status.conditions import Failure
-from grove.plan.writes import Create, Delete, Ungate, Update, Write, merge_patch
+from grove.plan.core.children import clearance, is_leftover
+from grove.plan.core.conditions import Failure
+from grove.plan.core.writes import Create, Delete, Ungate, Update, Write, merge_patch
 from grove.reconcilers import recognition, reporting
 from grove.reconcilers.changes import Reported, edited
 from grove.reconcilers.recognition import Unrecognisable

@@ -19,7 +19,7 @@ from grove.api import kinds, labels
 from grove.api.base import Manifest, View
 from grove.api.core import Stateful
 from grove.api.meta import ObjectMeta
-from grove.plan import init_container
+from grove.plan.workload.startup import COMMAND, FILE
 from grove.runtime import errors
 from grove.runtime.api import Api, PatchType
 from grove.runtime.client import Client
@@ -37,7 +37,7 @@ _CONDITIONS = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "R
 
 def is_groves(command: Sequence[str]) -> bool:
     """Nothing else that a manifest names is ever run on this machine."""
-    return tuple(command[:-2]) == init_container.COMMAND
+    return tuple(command[:-2]) == COMMAND
 
 
 class InitContainer:
@@ -49,7 +49,7 @@ class InitContainer:
         folder.mkdir(parents=True, exist_ok=True)
 
     def project(self, annotation: str) -> None:
-        (self._folder / init_container.FILE).write_text(annotation)
+        (self._folder / FILE).write_text(annotation)
 
     def run(self, command: Sequence[str], on_exit: Callable[[], None]) -> int | None:
         """Starts it the first time. Returns its exit code once it has one."""

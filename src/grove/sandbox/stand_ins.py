@@ -10,10 +10,10 @@ from grove.api.core import Builtin
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta, Owner
 from grove.backends import BACKENDS, volcano
-from grove.backends.kai import api as kai
+from grove.backends.kai import objects as kai
 from grove.features.mnnvl import COMPUTE_DOMAIN
-from grove.plan.children import new_manifest
-from grove.plan.writes import Update, finalizer_writes
+from grove.plan.core.children import new_manifest
+from grove.plan.core.writes import Update, finalizer_writes
 from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client

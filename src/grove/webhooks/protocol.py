@@ -12,7 +12,7 @@ from grove.api.base import Manifest, Model
 from grove.api.config_file import describe_errors
 from grove.api.kinds import Kind
 from grove.api.text import printable
-from grove.plan.problems import Problem
+from grove.plan.core.fields import Problem
 from grove.runtime import codec
 
 _ENVELOPE = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}

@@ -10,8 +10,9 @@ from grove.api.config import Section
 from grove.api.core import Builtin
 from grove.api.podgang import PodGang
 from grove.backends import rules
-from grove.backends.kai import options, subgroups, topology
-from grove.backends.kai.api import (
+from grove.backends.kai import options
+from grove.backends.kai.objects import (
+    MAPPING_FAILED,
     NODE_POOL_KEY,
     POD_GROUP,
     POD_GROUP_KEY,
@@ -20,10 +21,15 @@ from grove.backends.kai.api import (
     SKIP_GROUPER,
     SUBGROUP_KEY,
     TOPOLOGY,
+    TOPOLOGY_FORMAT,
     TOPOLOGY_KEY,
+    subgroup_collisions,
+    subgroup_hierarchy,
 )
-from grove.plan import paths
-from grove.plan.backend import (
+from grove.plan.core import fields
+from grove.plan.core.fields import Problem, unchecked
+from grove.plan.model.accepted import Share
+from grove.plan.model.backend import (
     Arrangement,
     Backend,
     Caveat,
@@ -32,10 +38,8 @@ from grove.plan.backend import (
     SchedulerObject,
     Situation,
 )
-from grove.plan.facts import Facts
-from grove.plan.intent import Share
-from grove.plan.lineup import Member
-from grove.plan.problems import Problem, unchecked
+from grove.plan.model.cluster_info import Facts
+from grove.plan.model.gang import Member
 
 _OWNED = ("minMember", "minSubGroup", "priorityClassName", "subGroups", "topologyConstraint")
 _STALENESS, _NEVER_STALE = "stalenessGracePeriod", "-1s"
@@ -62,7 +66,7 @@ class Kai(Backend):
     reads = (QUEUE, TOPOLOGY)
     gang_annotations = SKIP_GROUPER
     places_by_topology = True
-    topology_format = topology.FORMAT
+    topology_format = TOPOLOGY_FORMAT
     queue_kind = QUEUE
 
     def why_unavailable(self, facts: Facts) -> str | None:
@@ -71,12 +75,12 @@ class Kai(Backend):
     def validate(self, share: Share, previous: Share | None, facts: Facts) -> Iterator[Problem]:
         yield from options.queue_problems(share)
         yield from options.spec_fields(share)[1]
-        yield from subgroups.collisions(share)
+        yield from subgroup_collisions(share)
         yield from _queue_warnings(share, previous, facts)
         yield from _node_pool_warnings(share, previous)
         if not facts.has_field(POD_GROUP, _STALENESS):
             message = _REGROUPS if _regroups(facts) else _EVICTS
-            yield Problem(paths.CLIQUES, message, fatal=False, external=True)
+            yield Problem(fields.CLIQUES, message, fatal=False, external=True)
         if previous is None and not self.settings.unique_pod_group_names:
             yield from _namesakes(share, facts)
 
@@ -151,7 +155,7 @@ def _pod_group(
     live_spec, live_labels = (live.spec, live.metadata.labels) if live else ({}, {})
     if not facts.has_field(POD_GROUP, _STALENESS):
         gang = _within_reach(gang, situation.part.members, live_spec)
-    spec = subgroups.hierarchy(
+    spec = subgroup_hierarchy(
         gang, cliques, _topology(gang, facts), counts_children=not _regroups(facts)
     )
     if priority := gang.spec.priority_class_name or _pods_priority(share):
@@ -212,7 +216,7 @@ def _label(share: Share, key: str) -> str | None:
 
 def _queue(share: Share) -> str | None:
     for problem in options.queue_problems(share):
-        raise MappingError(subgroups.MAPPING_FAILED, str(problem))
+        raise MappingError(MAPPING_FAILED, str(problem))
     return options.chosen(share, QUEUE_KEY)
 
 

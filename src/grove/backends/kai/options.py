@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from grove.api.scalars import parse_duration
 from grove.backends import rules
-from grove.backends.kai.api import QUEUE_KEY
+from grove.backends.kai.objects import QUEUE_KEY
 from grove.backends.rules import Choice
-from grove.plan.intent import Share
-from grove.plan.problems import Problem
+from grove.plan.core.fields import Problem
+from grove.plan.model.accepted import Share
 
 
 def choices(share: Share, key: str) -> list[Choice]:

@@ -1,1 +1,129 @@
-"""Kubernetes' own gang scheduling, the Workload API."""
+"""Kubernetes' own gang scheduling, the Workload API: which formation a gang's unbound pods join.
+
+Neither a pod's reference nor the count that it refers to can be changed. So a formation serves for
+one placement: that of the whole gang, or of cliques that return from zero into a gang that has
+nodes. Replacements join none, and so never wait for a count that cannot be reached."""
+
+import hashlib
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from grove.api import labels
+from grove.api.core import Pod
+from grove.backends.workload.api import Formation, Layout
+from grove.plan.core.canonical import as_text
+from grove.plan.model.backend import SchedulerObject, Situation
+from grove.plan.model.gang import Member
+
+
+def suffix_of(name: str | None) -> str | None:
+    """Of an object or a reference. The names of gangs and cliques have no dots."""
+    return None if name is None else "".join(name.partition(".")[1:])
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A gang's pods, seen from the formation with one suffix."""
+
+    situation: Situation
+    layout: Layout
+    priority_class: str | None
+    suffix: str
+    lone: bool = False
+    """The gang has nodes and at most one pod is yet to be placed, which needs no formation."""
+
+    def group_of(self, member: Member) -> str:
+        return self.layout.group_name(self.situation.part.name, member) + self.suffix
+
+    def awaits(self, member: Member) -> bool:
+        """Whether the member is yet to be placed, so that its pods must be in the formation."""
+        if self.situation.part.holds_nodes:
+            return not (self.lone or member.scheduled or member.established)
+        return True
+
+    @cached_property
+    def formation(self) -> Formation:
+        """Pods bind one by one, so a member that is placed counts for those that it has here."""
+        part = self.situation.part
+        needs = [
+            (m, m.quorum if self.awaits(m) else min(m.quorum, len(self._pods_of(m))))
+            for m in part.members
+        ]
+        needs = [each for each in needs if each[1]]
+        return Formation(part.name, self.suffix, needs, self.priority_class, self.situation.packing)
+
+    @cached_property
+    def objects(self) -> list[SchedulerObject]:
+        """Each records what the formation was made for. Its spec would not tell: servers add and
+        drop fields, and a sum hides which cliques are to supply it."""
+        if self.lone:
+            return []
+        needs = sorted((member.name, need) for member, need in self.formation.needs)
+        keys = self.formation.required_keys
+        purpose = as_text([self.layout.composite, self.priority_class, needs, *keys])
+        record = {labels.FORMATION: hashlib.sha256(purpose.encode()).hexdigest()[:16]}
+        return [replace(each, annotations=record) for each in self.layout.objects(self.formation)]
+
+    @cached_property
+    def has_nodes(self) -> bool:
+        return any(p.scheduled for m in self.situation.part.members for p in self._pods_of(m))
+
+    def surplus(self) -> Iterator[Pod]:
+        """Pods that could stand in for another clique's need, or take its room."""
+        needs = {member.name: need for member, need in self.formation.needs}
+        members = self.situation.part.members
+        placed = all(
+            sum(p.scheduled for p in self._pods_of(m)) >= needs.get(m.name, 0) for m in members
+        )
+        for member in members:
+            if member.name in needs and not placed:
+                first = _foremost(self._pods_of(member), needs[member.name])
+                pods = member.pods if needs[member.name] == member.quorum else self._pods_of(member)
+            elif member.scheduled < member.quorum:
+                first, pods = _foremost(member.pods, member.quorum), member.pods
+            else:
+                continue
+            yield from (pod for pod in pods if pod.metadata.uid not in first)
+
+    def is_usable(self) -> bool:
+        # The scheduler counts bound and departing pods too, so newcomers would bind too soon.
+        if self.has_nodes:
+            if any(len(self._pods_of(member)) < need for member, need in self.formation.needs):
+                return False
+        elif any(suffix_of(p.scheduling_group) == self.suffix for p in self.situation.part.leaving):
+            return False
+        return all(map(self._may_be, self.objects))
+
+    def _may_be(self, desired: SchedulerObject) -> bool:
+        live = self.situation.find(desired.kind, desired.name)
+        if live is None:
+            return True
+        purpose = desired.annotations[labels.FORMATION]
+        recorded = live.metadata.annotations.get(labels.FORMATION, purpose)
+        return recorded == purpose and not live.metadata.terminating
+
+    def _pods_of(self, member: Member) -> list[Pod]:
+        group = self.group_of(member)
+        return [] if self.lone else [pod for pod in member.pods if pod.scheduling_group == group]
+
+
+def choose_formation(situation: Situation, layout: Layout, priority_class: str | None) -> Placement:
+    part = situation.part
+    in_use = {(pod.scheduled, suffix_of(pod.scheduling_group)) for pod in part.pods}
+    suffixes = itertools.chain(
+        # First those that pods wait in, then others in use, so that as few as possible must move.
+        (suffix for _, suffix in sorted((b, s) for b, s in in_use if s is not None)),
+        [""],
+        (f".{number}" for number in itertools.count(1)),
+    )
+    candidates = (Placement(situation, layout, priority_class, suffix) for suffix in suffixes)
+    chosen = next(filter(Placement.is_usable, candidates))
+    lone = part.holds_nodes and not chosen.has_nodes and chosen.formation.size <= 1
+    return replace(chosen, lone=True) if lone else chosen
+
+
+def _foremost(pods: Iterable[Pod], count: int) -> set[str]:
+    ranked = sorted(pods, key=lambda pod: (not pod.scheduled, pod.gated, pod.index or 0))
+    return {pod.metadata.uid for pod in ranked[:count]}

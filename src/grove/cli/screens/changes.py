@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from grove.cli.screens import lines
 from grove.cli.screens.lines import BAD, GOOD, Line
-from grove.insight.edits import Change
+from grove.insight.history import Change
 from grove.insight.snapshot import grouped
-from grove.plan.paths import CLIQUES, GROUPS
+from grove.plan.core.fields import CLIQUES, GROUPS
 
 _RESTARTS = "spec.restartedAt"
 _MOST_NAMED = 3

@@ -6,7 +6,7 @@ from grove.cli.screens import lines
 from grove.cli.screens.lines import BAD, FAINT, GOOD, STRONG, WARY, Line, Row, Span
 from grove.insight.forecast import Action, Forecast, Low
 from grove.insight.snapshot import grouped
-from grove.plan.status.conditions import count
+from grove.plan.core.conditions import count
 
 _STYLES = {Action.CREATE: GOOD, Action.DELETE: BAD, Action.RESTART: WARY}
 _MOST_STEPS, _MOST_PODS = 20, 12

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from grove.cli.screens import lines
 from grove.cli.screens.lines import CODE, FAINT, STRONG, WARY, Line, Span
-from grove.insight.floor import NODE, Area
-from grove.plan.status.conditions import count
+from grove.insight.topology import NODE, Area
+from grove.plan.core.conditions import count
 
 _OWN, _OTHERS = Span("█", CODE), Span("▒", WARY)
 _BAR_WIDTH = 8

@@ -8,8 +8,7 @@ from grove.api.podcliqueset import PodCliqueSet
 from grove.cli.screens import lines
 from grove.cli.screens.lines import BAD, FAINT, GOOD, STRONG, WARY, Line, Row, Span
 from grove.insight.outline import AVAILABLE, Entry, Health, Level
-from grove.plan.status.conditions import PROGRESSING, count
-from grove.plan.status.progress import Reason
+from grove.plan.core.conditions import PROGRESSING, Reason, count
 from grove.runtime.objects import key_of
 
 Outlined = tuple[PodCliqueSet, Entry]

@@ -10,24 +10,24 @@ from grove.api import labels
 from grove.api.base import Manifest
 from grove.api.capacity import PodClaim
 from grove.api.kinds import Kind
-from grove.features.mnnvl import rules
 from grove.features.mnnvl.enrolment import (
     NONE,
     SWITCH,
     Enrolment,
     annotated,
     channel_claim,
+    check_enrolment,
     enrolment_of,
     has_gpu,
     uses_gpus,
 )
 from grove.features.pod_claims import with_claims
-from grove.plan.facts import Facts
-from grove.plan.feature import Action, Companion, Feature, Submission
-from grove.plan.intent import Intent
-from grove.plan.problems import Problem
-from grove.plan.sites import Site
-from grove.plan.status.conditions import DOMAINS_UNAVAILABLE, Finding
+from grove.plan.core.conditions import DOMAINS_UNAVAILABLE, Finding
+from grove.plan.core.fields import Problem
+from grove.plan.model.accepted import Intent
+from grove.plan.model.cluster_info import Facts
+from grove.plan.model.feature import Action, Companion, Feature, Submission
+from grove.plan.model.scope import Site
 
 COMPUTE_DOMAIN = Kind("resource.nvidia.com/v1beta1", "ComputeDomain", "computedomains")
 
@@ -46,7 +46,7 @@ class Mnnvl(Feature):
         return any(each.get(labels.MNNVL_GROUP, NONE) != NONE for _, each in annotated(intent))
 
     def validate(self, submission: Submission) -> Iterator[Problem]:
-        return rules.check(submission, enabled=self._enabled)
+        return check_enrolment(submission, enabled=self._enabled)
 
     def why_unavailable(self, facts: Facts) -> str | None:
         return super().why_unavailable(facts) if self._enabled else _OFF

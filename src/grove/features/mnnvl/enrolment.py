@@ -1,4 +1,4 @@
-"""Which cliques share a ComputeDomain, and at which level it exists."""
+"""Which cliques share a ComputeDomain and at which level, and the admission rules for saying so."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -6,18 +6,23 @@ from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
 
-from grove.api import kinds, labels
+from grove.api import kinds, labels, names
 from grove.api.base import Manifest, entries_of
-from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
 from grove.api.scalars import parse_quantity
 from grove.features.pod_claims import containers_of, part_of
-from grove.plan import paths
-from grove.plan.intent import Intent
-from grove.plan.sites import Site
+from grove.plan.core import fields
+from grove.plan.core.fields import Problem, unchanged
+from grove.plan.model.accepted import Intent
+from grove.plan.model.feature import Submission
+from grove.plan.model.scope import Site
+from grove.plan.validation.naming import DNS_RULE, is_label, last_index
 
 GPU = "nvidia.com/gpu"
 NONE = "none"
 SWITCH = "network.autoMNNVLEnabled"
+
+_LEGACY = "grove.io/auto-mnnvl"
 
 
 class Scope(StrEnum):
@@ -63,7 +68,7 @@ def enrolment_of(
 def annotated(intent: Intent) -> Iterator[tuple[str, Mapping[str, str]]]:
     """The annotations of each place that may enrol, with their path."""
     yield "metadata.annotations", intent.fixed_annotations
-    for path, component in paths.components(intent.template):
+    for path, component in fields.components(intent.template):
         yield f"{path}.annotations", component.annotations
 
 
@@ -82,3 +87,100 @@ def uses_gpus(pod_spec: Manifest) -> bool:
 def channel_claim(pod_spec: Manifest) -> Manifest | None:
     claims = entries_of(pod_spec, "resourceClaims")
     return next((each for each in claims if each.get("name") == labels.MNNVL_CLAIM), None)
+
+
+def check_enrolment(submission: Submission, *, enabled: bool) -> Iterator[Problem]:
+    intent, previous = submission.intent, submission.previous
+    if intent.metadata.annotations.get(_LEGACY) == "enabled":
+        message = (
+            f"has no effect, so new pods get no NVLink; create a set with {labels.MNNVL_GROUP}"
+        )
+        yield Problem(f"metadata.annotations[{_LEGACY}]", message, fatal=False)
+    problems = list(_changes(previous, intent) if previous else _values(intent, enabled=enabled))
+    yield from problems
+    if not problems:
+        yield from _members(intent, submission.replicas, is_new=submission.is_new)
+
+
+def _values(intent: Intent, *, enabled: bool) -> Iterator[Problem]:
+    for path, annotations in annotated(intent):
+        name, field = annotations.get(labels.MNNVL_GROUP, NONE), f"{path}[{labels.MNNVL_GROUP}]"
+        if not is_label(name):
+            yield Problem(field, f"{name!r} cannot name a group; {DNS_RULE}")
+        elif name != NONE and not enabled:
+            message = f"needs {SWITCH} in the operator's configuration"
+            yield Problem(field, message, external=True)
+        if (scope := annotations.get(labels.MNNVL_SCOPE, Scope.CLIQUE)) not in list(Scope):
+            message = f"{scope!r} is not a scope; use one of: {', '.join(Scope)}"
+            yield Problem(f"{path}[{labels.MNNVL_SCOPE}]", message)
+
+
+def _changes(previous: Intent, intent: Intent) -> Iterator[Problem]:
+    for path, before, after in fields.counterparts(previous.template, intent.template):
+        old, new = previous.fixed_annotations, intent.fixed_annotations
+        place = "metadata"
+        if not (isinstance(before, SetTemplate) or isinstance(after, SetTemplate)):
+            old, new, place = before.annotations, after.annotations, path
+        for key in labels.FIXED:
+            yield from unchanged(
+                f"{place}.annotations[{key}]", old.get(key, "absent"), new.get(key, "absent")
+            )
+
+
+def _members(intent: Intent, replicas: int, *, is_new: bool) -> Iterator[Problem]:
+    group_of = intent.template.groups_by_member()
+    enrolled = [
+        (path, clique, group, enrolment)
+        for path, clique in fields.cliques(intent.template)
+        if (enrolment := enrolment_of(intent, group := group_of.get(clique.name), clique))
+    ]
+    with_gpus = [entry for entry in enrolled if uses_gpus(entry[1].spec.pod_spec)]
+    for name in sorted({e.name for *_, e in enrolled} - {e.name for *_, e in with_gpus}):
+        message = f"MNNVL group {name!r} gets no NVLink, since no container of it requests {GPU}"
+        yield Problem(fields.CLIQUES, message, fatal=False)
+    for path, clique, group, enrolment in with_gpus:
+        if channel_claim(clique.spec.pod_spec):
+            message = f"has its own {labels.MNNVL_CLAIM}, so it joins no ComputeDomain of Grove's"
+            yield Problem(f"{path}.spec.podSpec.resourceClaims", message, fatal=False)
+        name = _longest_domain(intent, replicas, group, clique, enrolment)
+        if (excess := len(name) - names.MAX_LABEL) > 0:
+            message = f"ComputeDomain {name} has too long a name; shorten it by {excess}"
+            yield Problem(f"{path}.name", message, fatal=is_new)
+    for enrolment in sorted({entry[3] for entry in with_gpus}) if is_new else ():
+        peers = [(path, clique, group) for path, clique, group, e in with_gpus if e == enrolment]
+        loose = [p for p, c, g in peers if _may_scatter(intent.template, g, c, enrolment, peers)]
+        message = (
+            "pods in different NVLink domains have no NVLink between them; require a level on "
+            "the node label nvidia.com/gpu.clique in a topologyConstraint around them"
+        )
+        yield from (Problem(path, message, fatal=False) for path in loose[:1])
+
+
+def _longest_domain(
+    intent: Intent,
+    replicas: int,
+    group: GroupTemplate | None,
+    clique: CliqueTemplate,
+    enrolment: Enrolment,
+) -> str:
+    index = last_index(group.replicas, group.scale_config) if group else None
+    replica = last_index(replicas, None)
+    return enrolment.domain(Site(intent, (), replica, group, index, clique))
+
+
+def _may_scatter(
+    template: SetTemplate,
+    group: GroupTemplate | None,
+    clique: CliqueTemplate,
+    enrolment: Enrolment,
+    peers: list[tuple[str, CliqueTemplate, GroupTemplate | None]],
+) -> bool:
+    """Whether it shares its domain with other pods, and nothing keeps it near any."""
+    if enrolment.scope == Scope.SET_REPLICA:
+        pods = sum(c.spec.replicas * (g.replicas if g else 1) for _, c, g in peers)
+    elif enrolment.scope == Scope.GROUP_REPLICA:
+        pods = sum(c.spec.replicas for _, c, g in peers if g is group)
+    else:
+        pods = clique.spec.replicas
+    constraints = (each.topology_constraint for each in (template, group, clique) if each)
+    return pods > 1 and not any(each.domains.required for each in constraints if each)

@@ -6,18 +6,17 @@ from datetime import datetime
 
 from grove.api.core import Builtin, Pod
 from grove.api.meta import Status
-from grove.insight.attendance import Term, arrears
-from grove.insight.causes import changes, refusals
+from grove.insight.causes import sets
 from grove.insight.causes.cause import Advice, Cause, Why, span
 from grove.insight.causes.gangs import of_gang
 from grove.insight.causes.pods import of_pod
+from grove.insight.progress import Term, arrears
 from grove.insight.snapshot import Snapshot, grouped
-from grove.plan.backend import Backend
-from grove.plan.facts import Facts
-from grove.plan.lineup import gang_key_of
-from grove.plan.status.conditions import PROGRESSING
+from grove.plan.core.conditions import PROGRESSING, Reason
+from grove.plan.core.keys import gang_key_of
+from grove.plan.model.backend import Backend
+from grove.plan.model.cluster_info import Facts
 from grove.plan.status.gang import is_troubled
-from grove.plan.status.progress import Reason
 
 _RANKS = {why: rank for rank, why in enumerate(Why)}
 _FIND_OPERATOR = ("kubectl", "get", "pods", "-A", "-l", "app.kubernetes.io/name=grove-operator")
@@ -74,14 +73,14 @@ def _of_set(
         advice = [Advice(f"It goes once these finalizers are removed: {finalizers}.")]
         yield Cause(Why.DELETING, f"The set is being deleted{detail}", advice)
         return
-    yield from refusals.of_conditions(snapshot)
-    yield from refusals.of_errors(snapshot)
-    yield from refusals.of_queues(
+    yield from sets.of_conditions(snapshot)
+    yield from sets.of_errors(snapshot)
+    yield from sets.of_queues(
         snapshot, evidence.backends, evidence.facts, evidence.scheduler_objects
     )
     if blueprint := snapshot.blueprint:
-        yield from changes.of_countdowns(snapshot, blueprint, now)
-        yield from changes.of_update(
+        yield from sets.of_countdowns(snapshot, blueprint, now)
+        yield from sets.of_update(
             snapshot, blueprint, now, scope.pods_in(snapshot) if scope else None
         )
 
@@ -145,7 +144,7 @@ def _as_reported(snapshot: Snapshot, scope: Scope | None) -> list[Cause]:
         cliques = map(snapshot.own_cliques.get, () if scope.pod else scope.cliques)
         statuses = [clique.status for clique in cliques if clique]
     return [
-        Cause(Why.RECONCILING, refusals.capitalised(said.message), [Advice("Wait a moment.")])
+        Cause(Why.RECONCILING, sets.capitalised(said.message), [Advice("Wait a moment.")])
         for status in statuses
         if (said := status.condition(PROGRESSING)) and said.reason != Reason.COMPLETE
     ]

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from grove.api.podgang import PodGang
-from grove.insight.causes import room
-from grove.insight.causes.cause import Advice, Cause, Why
+from grove.insight.causes.cause import Advice, Cause, Why, of_shortfall, room_cures, room_opening
 from grove.insight.snapshot import Snapshot
-from grove.plan.lineup import GangKey, Lineup, Member, Part
+from grove.plan.core.conditions import DEGRADED, WAITING_FOR_ROOM, count
+from grove.plan.core.keys import GangKey
+from grove.plan.model.gang import Lineup, Member, Part
 from grove.plan.rollout import is_stepping
-from grove.plan.status.conditions import DEGRADED, WAITING_FOR_ROOM, count
 from grove.plan.status.gang import PART_HELD_BACK, PARTLY_PLACED
 
 
@@ -47,9 +47,9 @@ def _hold(
     if not gated:
         return None
     if gang and (said := gang.status.condition(WAITING_FOR_ROOM)):
-        why = room.of_shortfall(shortfall := said.message.partition(": ")[2])
-        sentence = f"{room.opening(why)} gang {part.name}: {shortfall}"
-        return Cause(why, sentence, room.cures(why, snapshot.name), gated)
+        why = of_shortfall(shortfall := said.message.partition(": ")[2])
+        sentence = f"{room_opening(why)} gang {part.name}: {shortfall}"
+        return Cause(why, sentence, room_cures(why, snapshot.name), gated)
     if short := next((m for m in part.members if len(m.pods) < m.quorum), None):
         sentence = (
             f"Gang {part.name} is released only when it is whole, and {short.name} has "

@@ -6,13 +6,21 @@ from datetime import datetime, timedelta
 from grove.api import labels
 from grove.api.core import ContainerStatus, Pod, StateDetail
 from grove.api.podclique import PodClique
-from grove.insight.causes import room
-from grove.insight.causes.cause import Advice, Cause, Why, span
+from grove.insight.causes.cause import (
+    Advice,
+    Cause,
+    Why,
+    of_verdict,
+    room_cures,
+    room_opening,
+    span,
+)
 from grove.insight.snapshot import Snapshot, replica_number
-from grove.plan import init_container, startup
-from grove.plan.placement.pins import record_of
-from grove.plan.status.conditions import count
-from grove.plan.status.health import has_lost_its_node, stuck_container
+from grove.plan.core.conditions import count
+from grove.plan.model.health import has_lost_its_node, stuck_container
+from grove.plan.placement.pod_tree import record_of
+from grove.plan.workload import startup
+from grove.plan.workload.startup import CONTAINER_NAME
 
 _NO_IMAGE = (
     "ErrImageNeverPull",
@@ -127,7 +135,7 @@ def _cannot_start(pod: Pod, container: ContainerStatus, state: StateDetail) -> C
         sentence = f"Container {container.name} of pod {name} cannot start {detail}"
         return Cause(Why.CONTAINER_ERROR, sentence, [_describe(pod)])
     cure = "Correct the image's name and tag, or the pod's imagePullSecrets."
-    if container.name == init_container.NAME:
+    if container.name == CONTAINER_NAME:
         cure = "Set startup.image in the operator's configuration, then delete the pod."
     sentence = f"Pod {name} cannot pull image {container.image} {detail}"
     return Cause(Why.IMAGE_PULL, sentence, [Advice(cure), _describe(pod)], theme=container.image)
@@ -193,9 +201,9 @@ def _unbound(snapshot: Snapshot, pod: Pod) -> Cause | None:
         # What preemption found is the same news again, at twice the length.
         message = " ".join(verdict.message.split()).partition(" preemption: ")[0]
         message = message.removesuffix(" no new claims to deallocate,")
-        why = room.of_verdict(message, pinned=bool(record_of(pod).required))
-        sentence = f"{room.opening(why)} pod {name}; {scheduler} says: {message}"
-        return Cause(why, sentence, room.cures(why, snapshot.name))
+        why = of_verdict(message, pinned=bool(record_of(pod).required))
+        sentence = f"{room_opening(why)} pod {name}; {scheduler} says: {message}"
+        return Cause(why, sentence, room_cures(why, snapshot.name))
     advice = Advice(f"If it lasts, check that {scheduler} runs.")
     sentence = f"Pod {name} was released, and {scheduler} has not yet said anything about it"
     return Cause(Why.AWAITING_SCHEDULER, sentence, [advice, _describe(pod)], theme=scheduler)

@@ -10,17 +10,17 @@ from grove.api.podcliqueset import PodCliqueSet
 from grove.insight.forecast.scaling import Scaled, scaled
 from grove.insight.forecast.turn import Turn
 from grove.insight.snapshot import Snapshot
-from grove.plan import revisions
-from grove.plan.blueprint import Blueprint
-from grove.plan.environment import Environment
-from grove.plan.intent import Intent
-from grove.plan.restarts import effective_template
+from grove.plan.core.conditions import count
+from grove.plan.core.defaults import effective_template
+from grove.plan.model import revisions
+from grove.plan.model.accepted import Intent
+from grove.plan.model.environment import Environment
+from grove.plan.model.health import is_in_trouble
+from grove.plan.model.resolved import Blueprint
 from grove.plan.rollout.components import Component, components
-from grove.plan.status.conditions import count
-from grove.plan.status.health import is_in_trouble
-from grove.plan.status.replica import summarise_set_replica
-from grove.plan.status.set_update import stake
-from grove.plan.takeover import inherited_revision
+from grove.plan.status.aggregate import summarise_set_replica
+from grove.plan.status.set import stake
+from grove.plan.workload.takeover import inherited_revision
 
 _RACING = (
     "Under Coherent the steps depend on when added pods get their nodes, so the order may differ."

@@ -16,16 +16,16 @@ from grove.api.meta import ObjectMeta
 from grove.api.podclique import PodClique
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.insight.snapshot import Snapshot, grouped
-from grove.plan.backend import Marks
-from grove.plan.blueprint import Blueprint, Replica, group_replica_of
-from grove.plan.cliques import member_writes
-from grove.plan.environment import Environment
-from grove.plan.inventory import Inventory
-from grove.plan.pods import plan_pods
-from grove.plan.rollout.units import Unit
-from grove.plan.set_replica import ReplicaObjects, replica_writes
-from grove.plan.sizes import held_group
-from grove.plan.writes import Create, Delete, Update, Write, merged
+from grove.plan.core.keys import Replica, group_replica_of
+from grove.plan.core.writes import Create, Delete, Update, Write, merged
+from grove.plan.model.backend import Marks
+from grove.plan.model.environment import Environment
+from grove.plan.model.replicas import Inventory, held_group
+from grove.plan.model.resolved import Blueprint
+from grove.plan.rollout.components import Unit
+from grove.plan.workload.cliques import member_writes
+from grove.plan.workload.pods import plan_pods
+from grove.plan.workload.set_replica import ReplicaObjects, replica_writes
 
 T = TypeVar("T", PodClique, PodCliqueScalingGroup)
 

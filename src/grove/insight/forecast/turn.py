@@ -7,8 +7,7 @@ from datetime import datetime
 from grove.api.podcliqueset import UpdateType
 from grove.api.scalars import EPOCH
 from grove.plan.rollout import coherent, due_units
-from grove.plan.rollout.components import Component
-from grove.plan.rollout.units import Unit
+from grove.plan.rollout.components import Component, Unit
 
 
 class Turn:

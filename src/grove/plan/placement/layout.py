@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 from grove.api.core import Pod
 from grove.api.podgang import PodGang
-from grove.plan import incarnations
-from grove.plan.backend import Steering
-from grove.plan.handover import Handover
-from grove.plan.lineup import Lineup, Member, Part
-from grove.plan.placement.hosts import Domain, Level
-from grove.plan.placement.pins import record_of
-from grove.plan.placement.units import UNPINNED, Pins
-from grove.plan.topology.packing import Keys, Packing
+from grove.plan.core import incarnations
+from grove.plan.gang.podgangs import Handover
+from grove.plan.model.backend import Steering
+from grove.plan.model.gang import Lineup, Member, Part
+from grove.plan.model.topology import Keys, Packing
+from grove.plan.placement.pod_tree import UNPINNED, Pins, record_of
+from grove.plan.placement.snapshot import Domain, Level
 
 NodeLabels = Callable[[str], Mapping[str, str] | None]
 

@@ -1,25 +1,96 @@
-"""What some cliques of a gang ask room for."""
+"""Which cliques of a gang get room together, what they ask of the queue, and what they are told."""
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import datetime
+from enum import IntEnum
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
 from grove.api import names
 from grove.api.capacity import Demands
 from grove.api.core import Pod, by_index
-from grove.plan.lineup import Member
-from grove.plan.placement.asks import Rank, Request, Tier
+from grove.plan.model.gang import Member
 from grove.plan.placement.layout import Cell, Layout, by_place
-from grove.plan.placement.shapes import Shape, shape_of
-from grove.plan.placement.squads import Squad
-from grove.plan.placement.units import Unit, id_for, pod_id
+from grove.plan.placement.pod_tree import Spot, Unit, id_for, pod_id
+from grove.plan.placement.requirements import Shape, shape_of
 
 _MOST_FORESEEN = 1024
 """Pods of scaled gangs that count in the choice of their set replica's domain."""
 _DEMANDS = TypeAdapter(Demands)
+
+
+class Tier(IntEnum):
+    REPAIR = 0
+    DISPLACED = 1
+    """Its pods cannot be released yet. It gets no answer, and only keeps room from newcomers."""
+    NEWCOMER = 2
+
+
+class Rank(NamedTuple):
+    """The least goes first."""
+
+    tier: Tier
+    negated_priority: int
+    negated_confinement: int
+    """A repair that must stay in its rack goes before one that could take any rack."""
+    since: datetime
+
+
+@dataclass(frozen=True)
+class Request:
+    squad: str
+    """Names the pods within their gang."""
+    options: Sequence[Unit]
+    """From all that would be good to have room for, down to the least that is of use."""
+    ready: frozenset[str]
+    """The pods that can be released now."""
+    rank: Rank
+    level_names: Mapping[str, str]
+    optional: bool = False
+    """Unless room is about to come free, its pods are released without."""
+    chooses_for_set: bool = False
+    """It settles a domain that the other gangs of its set replica must share."""
+
+    @property
+    def pods(self) -> list[str]:
+        return [pod for pod, _ in self.options[0].everything()]
+
+
+class Answer(NamedTuple):
+    spots: Mapping[str, Spot] | None
+    shortfall: str = ""
+
+
+class Squad(NamedTuple):
+    name: str
+    members: Sequence[Member]
+
+
+def squads_of(layout: Layout) -> list[Squad]:
+    """The most urgent first.
+
+    A gang is one squad until it has been whole. From then on each group replica and each standalone
+    clique is repaired on its own, unless all that had been placed have lost their nodes. What would
+    be released even without room is always apart, so that it holds up nothing.
+    """
+    squads: dict[tuple[bool, bool, str], list[Member]] = {}
+    for here in by_place(layout.part.members):
+        place = here[0].place
+        for unit in [here] if place.group else ([member] for member in here):
+            name = f"{place.group.name}-{place.group_replica}" if place.group else unit[0].name
+            returning = layout.was_placed and not all(member.established for member in unit)
+            if not (layout.was_placed and (returning or layout.part.holds_nodes)):
+                name = "gang"
+            for member in unit:
+                squads.setdefault((not layout.insists(member), returning, name), []).append(member)
+    return [
+        Squad(f"{name}, optional" if optional else name, members)
+        for (optional, _, name), members in sorted(squads.items(), key=lambda entry: entry[0])
+    ]
 
 
 def lacking(member: Member) -> int:

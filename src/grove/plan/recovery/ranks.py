@@ -12,8 +12,7 @@ from grove.api.base import Model
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import GroupTemplate, RecoveryPolicy
-from grove.plan.inventory import Crew
-from grove.plan.recovery.record import (
+from grove.plan.core.incarnations import (
     FORGIVEN_AFTER,
     Recovery,
     last_recovery,
@@ -21,7 +20,8 @@ from grove.plan.recovery.record import (
     repeats_after,
     stored,
 )
-from grove.plan.writes import Plan, Update, annotating
+from grove.plan.core.writes import Plan, Update, annotating
+from grove.plan.model.replicas import Crew
 
 PodNamed = Callable[[str], Pod | None]
 

@@ -13,21 +13,22 @@ from grove.api import names
 from grove.api.meta import Object
 from grove.api.podclique import PodClique, PodCliqueStatus
 from grove.api.podgang import PodGang
-from grove.plan.blueprint import Blueprint, group_replica_of
-from grove.plan.cliques import Place
-from grove.plan.inventory import Crew, Fleet, Inventory
-from grove.plan.lineup import Lineup
-from grove.plan.recovery.record import (
+from grove.plan.core.conditions import BREACHED
+from grove.plan.core.incarnations import (
     FORGIVEN_AFTER,
     Recovery,
     last_recovery,
     recreation,
     repeats_after,
 )
+from grove.plan.core.keys import group_replica_of
+from grove.plan.core.writes import Notice, Plan, Write, earliest
+from grove.plan.model.gang import Lineup
+from grove.plan.model.location import Place
+from grove.plan.model.replicas import Crew, Fleet, Inventory
+from grove.plan.model.resolved import Blueprint
 from grove.plan.status.clique import clique_status
-from grove.plan.status.conditions import BREACHED
 from grove.plan.status.gang import half_placed_since
-from grove.plan.writes import Notice, Plan, Write, earliest
 
 _MOST_DOUBLINGS = 4
 

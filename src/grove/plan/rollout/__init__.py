@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from grove.api.podcliqueset import UpdateType
-from grove.plan.blueprint import Blueprint
-from grove.plan.gates import Hold
-from grove.plan.inventory import Inventory
-from grove.plan.recovery.record import Recovery, last_recovery, resumption
+from grove.plan.core.incarnations import Recovery, last_recovery, resumption
+from grove.plan.core.writes import Plan, earliest
+from grove.plan.gang.release import Hold
+from grove.plan.model.replicas import Inventory
+from grove.plan.model.resolved import Blueprint
+from grove.plan.model.revisions import is_suspended
 from grove.plan.rollout import coherent
-from grove.plan.rollout.components import Component, Memo, components
-from grove.plan.rollout.units import Unit
-from grove.plan.versions import is_suspended
-from grove.plan.writes import Plan, earliest
+from grove.plan.rollout.components import Component, Memo, Unit, components
 
 _LONGEST_HOLD = timedelta(minutes=2)
 """Pods that a quota refuses must not keep the others, which may be replacements, gated for good."""

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from grove.api.scalinggroup import ScalingGroupStatus
-from grove.plan.rollout.components import Component
-from grove.plan.rollout.units import Unit
+from grove.plan.rollout.components import Component, Unit
 
 
 class Size(NamedTuple):

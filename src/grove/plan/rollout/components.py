@@ -1,21 +1,132 @@
-"""A standalone clique or a group as an update sees it: what it may lose, and at what cost."""
+"""Standalone cliques and groups as an update sees them, and the units that it replaces in them."""
 
 import itertools
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Hashable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
-from grove.api.meta import is_open
+from grove.api import kinds, labels
+from grove.api.core import Pod
+from grove.api.meta import Object, is_open
 from grove.api.podclique import PodCliqueStatus
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
+from grove.api.scalars import EPOCH
 from grove.api.scalinggroup import ScalingGroupStatus
-from grove.plan.blueprint import Pace, Replica
-from grove.plan.inventory import Fleet, Inventory
-from grove.plan.rollout import units
-from grove.plan.rollout.units import Unit
-from grove.plan.status.conditions import UPDATING
-from grove.plan.writes import earliest
+from grove.plan.core import incarnations
+from grove.plan.core.conditions import UPDATING
+from grove.plan.core.keys import Replica
+from grove.plan.core.writes import Delete, Update, Write, annotating, earliest
+from grove.plan.model.health import is_in_trouble, ready_since
+from grove.plan.model.replicas import Crew, Fleet, Inventory, Role
+from grove.plan.model.resolved import Pace
+from grove.plan.workload import startup
+from grove.plan.workload.cliques import member_writes
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """It does not depend on the time. The defaults describe a vacancy, which counts as updated."""
+
+    cliques: Sequence[str]
+    replacement: Write | None = None
+    """Set if it is outdated."""
+    relabelling: Sequence[Write] = ()
+    """For members that are on an earlier template although none of their pods is."""
+    version: Hashable = None
+    has_served: bool = False
+    """Its clique, or all its members, once served on this version."""
+    never_placed: bool = False
+    """It is beyond the most that its component has ever had on nodes."""
+    has_its_pods: bool = False
+    scheduled: bool = False
+    in_trouble: bool = False
+    awaits_parents: bool = False
+    gated_since: datetime | None = None
+    ready_since: datetime | None = None
+
+
+def clique_units(crew: Crew, role: Role) -> list[Unit]:
+    """Oldest first, then the vacancies."""
+    pods = sorted(crew.pods_of(role), key=lambda pod: pod.metadata.creation_timestamp)
+    vacancies = [Unit([role.clique.metadata.name])] * (role.clique.spec.replicas - len(pods))
+    return [_pod(crew, role, pod) for pod in pods] + vacancies
+
+
+def _pod(crew: Crew, role: Role, pod: Pod) -> Unit:
+    since = pod.ready_since if pod.live else None
+    # One that was chosen for being down may have come up meanwhile.
+    deletion = Delete(kinds.POD, pod.metadata, if_unchanged=since is None)
+    return Unit(
+        [role.clique.metadata.name],
+        None if crew.place.blueprint.is_newest(role.template.name, pod) else deletion,
+        version=pod.template_hash,
+        has_served=_has_served(role, pod),
+        has_its_pods=True,
+        scheduled=pod.scheduled,
+        in_trouble=is_in_trouble(pod),
+        awaits_parents=startup.is_waiting(pod),
+        gated_since=pod.metadata.creation_timestamp if pod.gated else None,
+        ready_since=since,
+    )
+
+
+def group_replica_unit(fleet: Fleet, index: int) -> Unit:
+    crew = fleet.crew(index)
+    names = [clique.metadata.name for clique in crew.cliques]
+    last_update = incarnations.of_last_update(crew.cliques)
+    if any(incarnations.of(clique) < last_update for clique in crew.cliques):
+        return Unit(names)  # Its update has yet to reach a member.
+
+    blueprint, outdated, everyone = crew.place.blueprint, False, []
+    has_its_pods = scheduled = crew.complete
+    times = [EPOCH if crew.complete else None]
+    for role in crew.roles:
+        (template, clique), pods = role, crew.pods_of(role)
+        # With no pods, what counts is what they would be built from.
+        evidence: Sequence[Object] = pods if pods or not clique.spec.replicas else [clique]
+        outdated |= not all(blueprint.is_newest(template.name, each) for each in evidence)
+        live, quorum = [pod for pod in pods if pod.live], clique.spec.quorum
+        has_its_pods &= len(live) >= quorum
+        scheduled &= sum(pod.scheduled for pod in live) >= quorum
+        times.append(ready_since(live, quorum))
+        everyone += pods
+    return Unit(
+        names,
+        _order(crew) if outdated else None,
+        () if outdated else _relabelling(fleet, crew),
+        version=tuple(clique.metadata.labels.get(labels.TEMPLATE_HASH) for clique in crew.cliques),
+        has_served=all(_has_served(r, r.clique) for r in crew.roles if r.clique.spec.replicas),
+        has_its_pods=has_its_pods,
+        scheduled=scheduled,
+        in_trouble=any(map(is_in_trouble, everyone)),
+        awaits_parents=any(map(startup.is_waiting, everyone)),
+        gated_since=earliest(pod.metadata.creation_timestamp for pod in everyone if pod.gated),
+        ready_since=max(filter(None, times)) if all(times) else None,
+    )
+
+
+def _has_served(role: Role, obj: Object) -> bool:
+    status, hash_ = role.clique.status, obj.metadata.labels.get(labels.TEMPLATE_HASH)
+    return status.was_available and hash_ == status.current_pod_template_hash
+
+
+def _order(crew: Crew) -> Update:
+    return Update(
+        kinds.CLIQUE,
+        crew.cliques[0].metadata,
+        annotating({labels.UPDATE_INCARNATION: str(crew.next_incarnation)}),
+        notice=crew.notice("its template has changed"),
+    )
+
+
+def _relabelling(fleet: Fleet, crew: Crew) -> list[Write]:
+    blueprint, index = crew.place.blueprint, crew.place.group_replica
+    if all(blueprint.is_newest(template.name, clique) for template, clique in crew.roles):
+        return []
+    writes = member_writes(blueprint, fleet.group, index, crew.cliques, in_place=True)
+    return [write for write in writes if isinstance(write, Update)]
+
 
 Memo = MutableMapping[Replica, Unit]
 """Group replicas that have not changed. Throwing it away costs time and nothing else."""
@@ -111,7 +222,7 @@ def components(inventory: Inventory, memo: Memo, now: datetime) -> Iterator[Comp
         template, clique = role
         # Unless the clique has the newest template, a deleted pod would come back outdated.
         opened = shows_update(clique.status) and blueprint.is_newest(template.name, clique)
-        pods = _with_unplaced(units.of_clique(crew, role), clique.status)
+        pods = _with_unplaced(clique_units(crew, role), clique.status)
         pace = blueprint.pace_of(template)
         yield Component(template, pods, clique.spec.quorum, pace, clique.status, opened, now)
     for fleet in inventory.fleets:
@@ -139,5 +250,5 @@ def _with_unplaced(
 def _remembered(fleet: Fleet, index: int, memo: Memo) -> Unit:
     key = fleet.replica(index)
     if key not in memo:
-        memo[key] = units.of_group_replica(fleet, index)
+        memo[key] = group_replica_unit(fleet, index)
     return memo[key]

@@ -4,12 +4,8 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
 from grove.api.podgang import PodGang, PodGangStatus
-from grove.plan.backend import Caveat
-from grove.plan.gates import Hold
-from grove.plan.handover import Handover
-from grove.plan.lineup import Member, Part
-from grove.plan.status import conditions
-from grove.plan.status.conditions import (
+from grove.plan.core import conditions
+from grove.plan.core.conditions import (
     DEGRADED,
     GANG_INITIALIZED,
     GANG_READY,
@@ -17,7 +13,11 @@ from grove.plan.status.conditions import (
     WAITING_FOR_ROOM,
     Finding,
 )
-from grove.plan.writes import earliest
+from grove.plan.core.writes import earliest
+from grove.plan.gang.podgangs import Handover
+from grove.plan.gang.release import Hold
+from grove.plan.model.backend import Caveat
+from grove.plan.model.gang import Member, Part
 
 PARTLY_PLACED, PART_HELD_BACK = "PartlyPlaced", "PartHeldBack"
 _TROUBLES = (DEGRADED, WAITING_FOR_ROOM)

@@ -6,14 +6,12 @@ from datetime import datetime
 from grove.api import kinds, labels
 from grove.api.meta import is_open
 from grove.api.scalinggroup import GroupUpdateProgress, PodCliqueScalingGroup, ScalingGroupStatus
-from grove.plan import incarnations
-from grove.plan.blueprint import Blueprint
-from grove.plan.cliques import place_in
-from grove.plan.sizes import excess, held_group
-from grove.plan.status import conditions
-from grove.plan.status.conditions import Failure, Finding, count
-from grove.plan.status.progress import progressing
-from grove.plan.status.tally import Mark, Note, Total
+from grove.plan.core import conditions, incarnations
+from grove.plan.core.conditions import Failure, Finding, count, progressing
+from grove.plan.model.location import place_in
+from grove.plan.model.replicas import excess, held_group
+from grove.plan.model.resolved import Blueprint
+from grove.plan.status.aggregate import Mark, Note, Total
 from grove.plan.status.update import Course, course_of, stall
 
 

@@ -1,27 +1,42 @@
 """The status of a PodCliqueSet, from the total of its replicas."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
-from grove.api import labels
+from grove.api import kinds, labels
+from grove.api.kinds import Kind
 from grove.api.meta import Condition, is_open
-from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus
+from grove.api.podcliqueset import (
+    PodCliqueSet,
+    PodCliqueSetStatus,
+    ReplicaUpdateProgress,
+    SetTemplate,
+    SetUpdateProgress,
+    UpdateType,
+)
 from grove.api.podgang import PodGang
-from grove.plan import limits
-from grove.plan.blueprint import Blueprint
-from grove.plan.environment import Environment
-from grove.plan.problems import Problem
-from grove.plan.status import conditions
-from grove.plan.status.conditions import Failure, Finding, count
-from grove.plan.status.progress import Reason, Wait, progressing
-from grove.plan.status.set_update import update_progress
-from grove.plan.status.tally import Mark, Note, Total
-from grove.plan.status.topology import levels_finding
+from grove.plan.core import conditions, limits
+from grove.plan.core.conditions import (
+    LEVELS_UNAVAILABLE,
+    Failure,
+    Finding,
+    Reason,
+    Wait,
+    count,
+    progressing,
+)
+from grove.plan.core.fields import Problem
+from grove.plan.model.environment import Environment
+from grove.plan.model.resolved import Blueprint
+from grove.plan.model.topology import binding_of, lost_domains, named_binding
+from grove.plan.status.aggregate import Mark, Note, Summary, Total
 from grove.plan.status.update import update_finding
 from grove.plan.validation import size
 
 _MAX_PROBLEMS = 20
 _TROUBLES = (conditions.DEGRADED, conditions.LEVELS_UNAVAILABLE, conditions.DOMAINS_UNAVAILABLE)
+
+_ANYWHERE = "so new pods may land anywhere"
 
 
 def set_status(
@@ -140,3 +155,83 @@ def _invalid(errors: Sequence[Problem], *, running: bool) -> Wait | None:
         listed.append(f"and {len(errors) - _MAX_PROBLEMS} more")
     effect = "the last valid template stays in effect" if running else "nothing was created"
     return Wait(Reason.INVALID_SPEC, f"the spec is invalid, so {effect}: {'; '.join(listed)}")
+
+
+def update_progress(
+    blueprint: Blueprint, old: PodCliqueSetStatus, total: Total, now: datetime
+) -> SetUpdateProgress | None:
+    """An edit starts an update. So does any change of strategy that makes outdated pods due."""
+    behind = total.behind.items() if blueprint.rolls else ()
+    due = {index: summary for index, summary in behind if index >= blueprint.partition}
+    before = old.update_progress
+    edited = old.current_generation_hash not in (None, blueprint.revision.generation_hash)
+    if edited or (due and not is_open(before)):
+        started, ended = now, None
+    elif before is not None:
+        started, ended = before.update_started_at or now, before.update_ended_at
+    else:
+        return None
+
+    coherent = due and blueprint.strategy is UpdateType.COHERENT
+    cliques = before.in_scope_standalone_pod_cliques if before and not edited else []
+    groups = before.in_scope_pod_clique_scaling_groups if before and not edited else []
+    return SetUpdateProgress(
+        update_started_at=started,
+        update_ended_at=None if due else ended or now,
+        updated_pod_cliques_count=total.counts[Note("updated", kinds.CLIQUE)],
+        total_pod_cliques_count=blueprint.replicas * len(blueprint.standalone),
+        updated_pod_clique_scaling_groups_count=total.counts[Note("updated", kinds.GROUP)],
+        total_pod_clique_scaling_groups_count=blueprint.replicas * len(blueprint.groups),
+        in_scope_standalone_pod_cliques=_scope(kinds.CLIQUE, cliques, total) if coherent else [],
+        in_scope_pod_clique_scaling_groups=_scope(kinds.GROUP, groups, total) if coherent else [],
+        currently_updating=_turn(blueprint, before, due, now),
+    )
+
+
+def stake(replica: Summary) -> list[bool]:
+    """Those that have least to lose go first."""
+    return [mark in replica.marks for mark in (Mark.SCHEDULED, Mark.UNBREACHED)]
+
+
+def _turn(
+    blueprint: Blueprint,
+    before: SetUpdateProgress | None,
+    due: Mapping[int, Summary],
+    now: datetime,
+) -> list[ReplicaUpdateProgress]:
+    """A replica keeps its turn through further edits, so that bad ones all fall on the same."""
+    current = before.currently_updating[0] if before and before.currently_updating else None
+    if current is not None and current.replica_index in due:
+        index, started = current.replica_index, current.update_started_at
+    elif due and not blueprint.paused:
+        index, started = min(due, key=lambda each: stake(due[each])), now
+    else:
+        return []
+    message = wait.message if (wait := due[index].wait) else None
+    return [ReplicaUpdateProgress(replica_index=index, update_started_at=started, message=message)]
+
+
+def _scope(kind: Kind, so_far: list[str], total: Total) -> list[str]:
+    notes = (each for each in total.counts if isinstance(each, Note))
+    return sorted(
+        {*so_far, *(n.template for n in notes if n.fact == "outdated" and n.kind == kind)}
+    )
+
+
+def levels_finding(template: SetTemplate, environment: Environment) -> Iterator[Finding]:
+    name = binding_of(template)
+    binding = environment.bindings.get(name or "")
+    if not environment.topology.enabled:
+        if name:
+            message = f"topologyAwareScheduling is off in the operator's configuration, {_ANYWHERE}"
+            yield Finding(LEVELS_UNAVAILABLE, None, "TopologyAwareSchedulingDisabled", message)
+    elif name and binding is None:
+        message = f"there is no ClusterTopologyBinding {name}, {_ANYWHERE}"
+        reason = "ClusterTopologyNotFound" if named_binding(template) else "TopologyNameMissing"
+        yield Finding(LEVELS_UNAVAILABLE, None, reason, message)
+    elif binding and (lost := lost_domains(template, binding)):
+        message = f"binding {name} has no level {', '.join(lost)}, so new pods are not packed by it"
+        yield Finding(LEVELS_UNAVAILABLE, True, "ClusterTopologyLevelsUnavailable", message)
+    else:
+        message = "every level that the set names exists"
+        yield Finding(LEVELS_UNAVAILABLE, False, "AllClusterTopologyLevelsAvailable", message)

@@ -7,9 +7,8 @@ from grove.api.meta import is_open
 from grove.api.podclique import CliqueUpdateProgress
 from grove.api.podcliqueset import UpdateType
 from grove.api.scalinggroup import GroupUpdateProgress
-from grove.plan.blueprint import Blueprint, Pace
-from grove.plan.status.conditions import UPDATING, Finding
-from grove.plan.status.progress import Reason, Wait
+from grove.plan.core.conditions import UPDATING, Finding, Reason, Wait
+from grove.plan.model.resolved import Blueprint, Pace
 
 Progress = CliqueUpdateProgress | GroupUpdateProgress
 

@@ -5,23 +5,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet
-from grove.plan import paths, restarts
-from grove.plan.environment import Environment
-from grove.plan.feature import Submission
-from grove.plan.intent import Intent
-from grove.plan.problems import Problem
-from grove.plan.validation import (
-    changes,
-    components,
-    features,
-    naming,
-    pod_specs,
-    scheduling,
-    size,
-    startup,
-    topology,
-    updates,
-)
+from grove.plan.core import fields
+from grove.plan.core.defaults import effective_template, stray_restart_stamps
+from grove.plan.core.fields import Problem
+from grove.plan.model.accepted import Intent
+from grove.plan.model.environment import Environment
+from grove.plan.model.feature import Submission
+from grove.plan.validation import changes, size
+from grove.plan.validation.components import check_components, check_updates
+from grove.plan.validation.naming import check_names
+from grove.plan.validation.plugins import check_features, check_scheduling
+from grove.plan.validation.pods import check_pod_specs, check_startup, wrapper_in
+from grove.plan.validation.topology import check_constraints, old_spellings
 
 MAX_PROBLEMS = 200
 """Errors, and as many warnings. Messages quote the input, so their total must be bounded."""
@@ -61,7 +56,7 @@ def review(
     `version` is the one that the set was written as, which decides some defaults.
     """
     before = previous.template if previous else None
-    template = restarts.effective_template(pcs.spec, before, version)
+    template = effective_template(pcs.spec, before, version)
     default = previous.default_scheduler if previous else environment.schedulers.default
     intent = Intent(pcs.metadata, template, default)
     if excesses := list(size.of_template(template.manifest())):
@@ -70,22 +65,20 @@ def review(
     problems = itertools.chain(
         size.of_pods(pcs.spec.replicas, template, before),
         size.of_labels(intent, previous),
-        naming.check(pcs.metadata, pcs.spec.replicas, template),
-        components.check(template, is_new=is_new),
-        pod_specs.check(template),
-        startup.check(template),
-        updates.check(template, pcs.spec.update_strategy),
-        restarts.strays(pcs.spec),
-        scheduling.check(intent, previous, environment),
-        topology.check(intent, previous, environment),
-        topology.old_spellings(pcs.spec.template),
-        features.check(Submission(intent, previous, pcs.spec.replicas, is_new), environment),
-        changes.check(previous, intent) if previous else (),
+        check_names(pcs.metadata, pcs.spec.replicas, template),
+        check_components(template, is_new=is_new),
+        check_pod_specs(template),
+        check_startup(template),
+        check_updates(template, pcs.spec.update_strategy),
+        stray_restart_stamps(pcs.spec),
+        check_scheduling(intent, previous, environment),
+        check_constraints(intent, previous, environment),
+        old_spellings(pcs.spec.template),
+        check_features(Submission(intent, previous, pcs.spec.replicas, is_new), environment),
+        changes.check_changes(previous, intent) if previous else (),
         changes.ignored(pcs.spec.template, template),
     )
-    checkable = {
-        p: c for p, c in paths.cliques(template) if not pod_specs.wrapper_in(c.spec.pod_spec)
-    }
+    checkable = {p: c for p, c in fields.cliques(template) if not wrapper_in(c.spec.pod_spec)}
     return Verdict(intent, [], [], checkable).extended(problems)
 
 

@@ -3,23 +3,23 @@
 from collections.abc import Iterator, Sequence
 
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate, StartupType
-from grove.plan import paths
-from grove.plan.intent import Intent
-from grove.plan.problems import Problem, shown, unchanged
+from grove.plan.core import fields
+from grove.plan.core.fields import Problem, shown, unchanged
+from grove.plan.model.accepted import Intent
 
 
-def check(previous: Intent, intent: Intent) -> Iterator[Problem]:
+def check_changes(previous: Intent, intent: Intent) -> Iterator[Problem]:
     old, new = previous.template, intent.template
     yield from unchanged(
-        f"{paths.TEMPLATE}.cliqueStartupType", old.clique_startup_type, new.clique_startup_type
+        f"{fields.TEMPLATE}.cliqueStartupType", old.clique_startup_type, new.clique_startup_type
     )
     ordered = new.clique_startup_type is StartupType.IN_ORDER
-    yield from _same_names(paths.CLIQUES, old.cliques, new.cliques, ordered=ordered)
+    yield from _same_names(fields.CLIQUES, old.cliques, new.cliques, ordered=ordered)
     yield from _same_names(
-        paths.GROUPS, old.pod_clique_scaling_groups, new.pod_clique_scaling_groups
+        fields.GROUPS, old.pod_clique_scaling_groups, new.pod_clique_scaling_groups
     )
 
-    for path, before, after in paths.counterparts(old, new):
+    for path, before, after in fields.counterparts(old, new):
         if isinstance(before, CliqueTemplate) and isinstance(after, CliqueTemplate):
             was, spec = before.spec, after.spec
             yield from unchanged(f"{path}.spec.minAvailable", was.min_available, spec.min_available)
@@ -39,7 +39,7 @@ def check(previous: Intent, intent: Intent) -> Iterator[Problem]:
 
 
 def ignored(written: SetTemplate, effective: SetTemplate) -> Iterator[Problem]:
-    groups = zip(paths.groups(written), effective.pod_clique_scaling_groups, strict=True)
+    groups = zip(fields.groups(written), effective.pod_clique_scaling_groups, strict=True)
     for (path, group), kept in groups:
         if group.clique_names != kept.clique_names:
             message = f"ranks keep the order {shown(kept.clique_names)} until the set is recreated"

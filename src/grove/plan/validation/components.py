@@ -1,26 +1,32 @@
-"""Sizes, autoscaling bounds, durations and the membership of groups."""
+"""Sizes, autoscaling bounds, durations, the membership of groups and the parameters of updates."""
 
 from collections.abc import Iterator
 from datetime import timedelta
 
 from grove.api.podclique import AutoScaling
-from grove.api.podcliqueset import SetTemplate
+from grove.api.podcliqueset import (
+    CliqueTemplate,
+    RollingUpdate,
+    SetTemplate,
+    UpdateStrategy,
+    UpdateType,
+)
 from grove.api.scalars import parse_duration
-from grove.plan import paths
-from grove.plan.problems import Problem
+from grove.plan.core import fields
+from grove.plan.core.fields import Problem
 
 
-def check(template: SetTemplate, *, is_new: bool) -> Iterator[Problem]:
+def check_components(template: SetTemplate, *, is_new: bool) -> Iterator[Problem]:
     if not template.cliques:
-        yield Problem(paths.CLIQUES, "add at least one clique")
-    yield from duration(f"{paths.TEMPLATE}.terminationDelay", template.termination_delay)
-    for path, clique in paths.cliques(template):
+        yield Problem(fields.CLIQUES, "add at least one clique")
+    yield from duration(f"{fields.TEMPLATE}.terminationDelay", template.termination_delay)
+    for path, clique in fields.cliques(template):
         spec, min_available = clique.spec, clique.spec.min_available or 0
         yield from _minimum(f"{path}.spec", spec.replicas, min_available, is_new=is_new)
         yield from _scaling(
             f"{path}.spec.autoScalingConfig", spec.auto_scaling_config, spec.replicas, min_available
         )
-    for path, group in paths.groups(template):
+    for path, group in fields.groups(template):
         yield from _minimum(path, group.replicas, group.min_available, is_new=is_new)
         yield from _scaling(
             f"{path}.scaleConfig", group.scale_config, group.replicas, group.min_available
@@ -62,13 +68,13 @@ def _scaling(
     elif scaling.max_replicas < replicas:
         # Go Grove refuses this for a clique only, and the autoscaler just scales in.
         message = f"must be at least replicas ({replicas})"
-        yield Problem(f"{path}.maxReplicas", message, fatal=path.startswith(paths.CLIQUES))
+        yield Problem(f"{path}.maxReplicas", message, fatal=path.startswith(fields.CLIQUES))
 
 
 def _membership(template: SetTemplate) -> Iterator[Problem]:
-    cliques = {clique.name: (path, clique) for path, clique in paths.cliques(template)}
+    cliques = {clique.name: (path, clique) for path, clique in fields.cliques(template)}
     group_of: dict[str, str] = {}
-    for path, group in paths.groups(template):
+    for path, group in fields.groups(template):
         if not group.clique_names:
             yield Problem(f"{path}.cliqueNames", "name at least one clique")
         for position, name in enumerate(group.clique_names):
@@ -85,3 +91,42 @@ def _membership(template: SetTemplate) -> Iterator[Problem]:
                     f"a member of group {group.name!r} scales with it; use the group's scaleConfig",
                 )
             group_of.setdefault(name, group.name)
+
+
+def check_updates(template: SetTemplate, strategy: UpdateStrategy | None) -> Iterator[Problem]:
+    type_ = (strategy or UpdateStrategy()).type
+    group_of = template.groups_by_member()
+    for path, component in fields.components(template):
+        pace, field = component.rolling_update, f"{path}.rollingUpdate"
+        if pace is None:
+            continue
+        if isinstance(component, CliqueTemplate) and component.name in group_of:
+            group = group_of[component.name].name
+            yield Problem(field, f"a member is updated with its group; move it to group {group!r}")
+        elif type_ is UpdateType.ON_DELETE:
+            yield Problem(field, "has no meaning under the strategy OnDelete; remove it")
+        else:
+            minimum = component.sizes.min_available if type_ is UpdateType.COHERENT else None
+            yield from _budget(f"{field}.maxUnavailable", pace.max_unavailable, minimum)
+            yield from _deadline(f"{field}.progressDeadline", pace)
+
+
+def _budget(path: str, given: int | None, coherent_minimum: int | None) -> Iterator[Problem]:
+    if given is not None and given < 1:
+        yield Problem(path, "must be at least 1, since an update adds no spare pods")
+    elif given is not None and coherent_minimum and given < coherent_minimum:
+        message = (
+            f"must be at least minAvailable ({coherent_minimum}), which Coherent replaces at once"
+        )
+        yield Problem(path, message)
+
+
+def _deadline(path: str, pace: RollingUpdate) -> Iterator[Problem]:
+    problems = list(duration(path, pace.progress_deadline))
+    yield from problems
+    if pace.progress_deadline and pace.min_ready_seconds and not problems:
+        too_short = parse_duration(pace.progress_deadline) <= timedelta(
+            seconds=pace.min_ready_seconds
+        )
+        if too_short:
+            yield Problem(path, f"must be longer than minReadySeconds ({pace.min_ready_seconds})")

@@ -7,8 +7,8 @@ from grove.api import names
 from grove.api.meta import ObjectMeta
 from grove.api.podclique import AutoScaling
 from grove.api.podcliqueset import GroupTemplate, SetTemplate
-from grove.plan import paths
-from grove.plan.problems import Problem
+from grove.plan.core import fields
+from grove.plan.core.fields import Problem
 
 _MAX_ANNOTATION_BYTES = 256 * 1024
 
@@ -32,7 +32,9 @@ def is_subdomain(name: str) -> bool:
     return len(name) <= 253 and _DNS_SUBDOMAIN.fullmatch(name) is not None
 
 
-def check(metadata: ObjectMeta, set_replicas: int, template: SetTemplate) -> Iterator[Problem]:
+def check_names(
+    metadata: ObjectMeta, set_replicas: int, template: SetTemplate
+) -> Iterator[Problem]:
     set_name = metadata.name
     yield from _labels("metadata.labels", metadata.labels)
     yield from _annotations("metadata.annotations", metadata.annotations)
@@ -43,19 +45,19 @@ def check(metadata: ObjectMeta, set_replicas: int, template: SetTemplate) -> Ite
     elif not is_label(set_name) or not set_name[0].isalpha():
         message = f"{set_name!r} cannot name a Service; start with a letter, and {DNS_RULE}"
         yield Problem("metadata.name", message)
-    for path, component in paths.components(template):
+    for path, component in fields.components(template):
         if not is_label(component.name):
             message = f"{component.name!r} cannot be part of a hostname; {DNS_RULE}"
             yield Problem(f"{path}.name", message)
         yield from _annotations(f"{path}.annotations", component.annotations)
-    for path, clique in paths.cliques(template):
+    for path, clique in fields.cliques(template):
         yield from _labels(f"{path}.labels", clique.labels)
     yield from _collisions(template)
     yield from _hostnames(set_name, set_replicas, template)
 
 
 def _collisions(template: SetTemplate) -> Iterator[Problem]:
-    for parts in (paths.cliques(template), paths.groups(template)):
+    for parts in (fields.cliques(template), fields.groups(template)):
         seen = set()
         for path, part in parts:
             if part.name in seen:
@@ -64,7 +66,7 @@ def _collisions(template: SetTemplate) -> Iterator[Problem]:
 
     groups = template.pod_clique_scaling_groups
     group_of = template.groups_by_member()
-    for path, clique in paths.cliques(template):
+    for path, clique in fields.cliques(template):
         home = group_of.get(clique.name)
         for group in (each for each in groups if each is not home):
             autoscaled = clique.spec.auto_scaling_config and group.scale_config
@@ -96,7 +98,7 @@ def _after(group: str, name: str) -> tuple[str, str]:
 
 def _hostnames(set_name: str, set_replicas: int, template: SetTemplate) -> Iterator[Problem]:
     group_of = template.groups_by_member()
-    for path, clique in paths.cliques(template):
+    for path, clique in fields.cliques(template):
         parent, index = set_name, last_index(set_replicas, None)
         if group := group_of.get(clique.name):
             parent = names.child(parent, index, group.name)

@@ -7,9 +7,9 @@ import orjson
 from grove.api import labels
 from grove.api.base import Manifest
 from grove.api.podcliqueset import SetTemplate
-from grove.plan import limits, paths
-from grove.plan.intent import Intent
-from grove.plan.problems import Problem
+from grove.plan.core import fields, limits
+from grove.plan.core.fields import Problem
+from grove.plan.model.accepted import Intent
 
 _HOLDERS = (dict, list)
 _INT64 = range(-(2**63), 2**63)
@@ -29,12 +29,12 @@ def of_template(template: Manifest) -> Iterator[Problem]:
         parts = template.get(field)
         if isinstance(parts, list) and len(parts) > limits.MAX_CLIQUES:
             message = f"has {len(parts)} entries, and the limit is {limits.MAX_CLIQUES}"
-            yield Problem(f"{paths.TEMPLATE}.{field}", f"{message}; split the set")
+            yield Problem(f"{fields.TEMPLATE}.{field}", f"{message}; split the set")
     if excess := bulk(template):
-        yield Problem(paths.TEMPLATE, excess)
+        yield Problem(fields.TEMPLATE, excess)
     elif (size := len(orjson.dumps(template))) > limits.MAX_TEMPLATE_BYTES:
         message = f"takes {size} bytes as JSON, and the limit is {limits.MAX_TEMPLATE_BYTES}"
-        yield Problem(paths.TEMPLATE, f"{message}; move scripts and data into ConfigMaps")
+        yield Problem(fields.TEMPLATE, f"{message}; move scripts and data into ConfigMaps")
 
 
 def bulk(value: object) -> str | None:
@@ -59,7 +59,7 @@ def bulk(value: object) -> str | None:
 def of_pods(
     replicas: int, template: SetTemplate, previous: SetTemplate | None
 ) -> Iterator[Problem]:
-    large = [e for e in paths.cliques(template) if e[1].spec.replicas > limits.MAX_CLIQUE_PODS]
+    large = [e for e in fields.cliques(template) if e[1].spec.replicas > limits.MAX_CLIQUE_PODS]
     for path, clique in large:
         message = f"{clique.spec.replicas} is past the limit of {limits.MAX_CLIQUE_PODS} pods"
         yield Problem(f"{path}.spec.replicas", f"{message} in a clique; lower it")
@@ -74,7 +74,7 @@ def of_pods(
         yield Problem("spec.replicas", message)
     elif most == 0 and not large:
         message = f"one replica has {each} pods, {limit}; lower the replicas of its groups"
-        yield Problem(paths.TEMPLATE, message)
+        yield Problem(fields.TEMPLATE, message)
     elif replicas > most > 0:
         message = f"{replicas} replicas have {replicas * each} pods, {limit}; use at most {most}"
         yield Problem("spec.replicas", message)
@@ -88,7 +88,7 @@ def _of_gangs(template: SetTemplate, previous: SetTemplate | None) -> Iterator[P
     before = limits.base_gang(previous) if previous else limits.GangSize(0, 0)
     if size.is_past_limits:
         grows = size.cliques > before.cliques or size.pods > before.pods
-        yield Problem(paths.TEMPLATE, gang_excess(size), fatal=grows)
+        yield Problem(fields.TEMPLATE, gang_excess(size), fatal=grows)
 
 
 def gang_excess(size: limits.GangSize) -> str:
@@ -113,8 +113,8 @@ def of_labels(intent: Intent, previous: Intent | None) -> Iterator[Problem]:
 
 
 def _label_counts(template: SetTemplate) -> dict[str, int]:
-    cliques = {path: len(c.labels) + len(c.annotations) for path, c in paths.cliques(template)}
-    return cliques | {path: len(group.annotations) for path, group in paths.groups(template)}
+    cliques = {path: len(c.labels) + len(c.annotations) for path, c in fields.cliques(template)}
+    return cliques | {path: len(group.annotations) for path, group in fields.groups(template)}
 
 
 def _too_many_labels(count: int) -> str:

@@ -1,20 +1,23 @@
-"""Topology constraints: their binding, their domains, how they nest, and that they stay."""
+"""Topology constraints, and the ClusterTopologyBindings that they refer to."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
 from grove.api.topology import DEFAULT_BINDING, BindingSpec, Pack
-from grove.plan import paths
-from grove.plan.environment import Environment
-from grove.plan.intent import Intent
-from grove.plan.paths import Level
-from grove.plan.problems import Problem, unchanged, unchecked
-from grove.plan.topology.constraints import binding_of, constraints_of, named_binding
+from grove.plan.core import fields
+from grove.plan.core.fields import Level, Problem, repeats, unchanged, unchecked
+from grove.plan.model.accepted import Intent
+from grove.plan.model.environment import Environment, Schedulers
+from grove.plan.model.topology import binding_of, constraints_of, domains_of, named_binding
 
 _FIELD = "topologyConstraint"
 
+_SETS_NAMED = 5
 
-def check(intent: Intent, previous: Intent | None, environment: Environment) -> Iterator[Problem]:
+
+def check_constraints(
+    intent: Intent, previous: Intent | None, environment: Environment
+) -> Iterator[Problem]:
     """An edit is judged by the binding only if it gives the set one."""
     template = intent.template
     yield from _shapes(template)
@@ -59,7 +62,7 @@ def _across_schedulers(intent: Intent) -> Iterator[Problem]:
 
 def _changes(old: SetTemplate, new: SetTemplate) -> Iterator[Problem]:
     """Placed pods cannot follow a change. A set that never named a binding may still do so."""
-    for path, before, after in paths.counterparts(old, new):
+    for path, before, after in fields.counterparts(old, new):
         yield from unchanged(f"{path}.{_FIELD}", _describe(before), _describe(after))
     if (name := named_binding(old)) and binding_of(new):
         yield from unchanged(_name_path(new), name, binding_of(new))
@@ -82,7 +85,7 @@ def _name_path(template: SetTemplate) -> str:
 def _name_conflicts(template: SetTemplate) -> Iterator[Problem]:
     """A name passes from a set to its groups and cliques, and from a group to its members."""
     first, group_of = named_binding(template), template.groups_by_member()
-    for path, part in paths.levels(template):
+    for path, part in fields.levels(template):
         if first is None or part.topology_constraint is None:
             continue
         group = group_of.get(part.name) if isinstance(part, CliqueTemplate) else None
@@ -132,7 +135,7 @@ def _nesting(template: SetTemplate, order: list[str]) -> Iterator[Problem]:
     def narrower(one: str | None, other: str | None) -> bool:
         return bool(one and other and order.index(one) > order.index(other))
 
-    for path, part in paths.levels(template):
+    for path, part in fields.levels(template):
         pack = _pack(part)
         if narrower(pack.required, pack.preferred):
             message = f"{pack.preferred!r} is broader than required {pack.required!r}, and ignored"
@@ -150,5 +153,54 @@ def _nesting(template: SetTemplate, order: list[str]) -> Iterator[Problem]:
 
 def _children(template: SetTemplate, part: Level) -> list[tuple[str, Level]]:
     if isinstance(part, GroupTemplate):
-        return [(p, each) for p, each in paths.cliques(template) if each.name in part.clique_names]
-    return paths.levels(template)[1:] if part is template else []
+        return [(p, each) for p, each in fields.cliques(template) if each.name in part.clique_names]
+    return fields.levels(template)[1:] if part is template else []
+
+
+def check_binding(spec: BindingSpec, schedulers: Schedulers) -> Iterator[Problem]:
+    yield from level_problems(spec)
+    formats = {n: f for n, f in schedulers.topology_formats.items() if n in schedulers.enabled}
+    listed = [
+        (f"spec.schedulerTopologyBindings[{i}].schedulerName", each.scheduler_name)
+        for i, each in enumerate(spec.scheduler_topology_bindings)
+    ]
+    yield from repeats(listed)
+    for path, name in listed:
+        if name not in formats:
+            flaw = "has no topology object" if name in schedulers.enabled else "is not enabled"
+            yield Problem(path, f"{name!r} {flaw}; remove the entry")
+    for name, format_ in formats.items():
+        if name not in spec.references and (refusal := format_.flaw_of(spec.keys)):
+            yield Problem("spec.levels", f"will not reach {name}: {refusal}", fatal=False)
+
+
+def level_problems(spec: BindingSpec) -> Iterator[Problem]:
+    levels = [(f"spec.levels[{i}]", level) for i, level in enumerate(spec.levels)]
+    yield from repeats((f"{path}.domain", level.domain) for path, level in levels)
+    yield from repeats((f"{path}.key", level.key) for path, level in levels)
+
+
+def consequences(
+    old: BindingSpec, new: BindingSpec | None, users: Mapping[str, SetTemplate]
+) -> Iterator[str]:
+    """Warnings about an edit or a deletion. `users` are the sets that refer to it, by name."""
+    affected: dict[str, list[str]] = {}
+    for name, template in sorted(users.items()):
+        if effect := _effect(old, new, domains_of(template)):
+            affected.setdefault(effect, []).append(name)
+    for effect, names in affected.items():
+        more = f" and {len(names) - _SETS_NAMED} more" if len(names) > _SETS_NAMED else ""
+        yield f"{effect}, for PodCliqueSet {', '.join(names[:_SETS_NAMED])}{more}"
+
+
+def _effect(old: BindingSpec, new: BindingSpec | None, used: Sequence[str]) -> str | None:
+    before = [level.domain for level in old.levels if level.domain in used]
+    if lost := [domain for domain in before if new is None or new.key_of(domain) is None]:
+        return f"new pods will no longer be packed by {', '.join(lost)}"
+    if new is None:
+        return None
+    if moved := [domain for domain in before if new.key_of(domain) != old.key_of(domain)]:
+        return f"new pods will be packed by another node label for {', '.join(moved)}"
+    if before != [level.domain for level in new.levels if level.domain in before]:
+        return "the new order may put a broad constraint inside a narrow one"
+    return None

@@ -5,8 +5,8 @@ from typing import Protocol
 
 from grove.api.meta import ObjectMeta
 from grove.api.podcliqueset import PodCliqueSet, SetTemplate
-from grove.plan.environment import Environment
-from grove.plan.intent import Intent
+from grove.plan.model.accepted import Intent
+from grove.plan.model.environment import Environment
 
 
 class ClusterState(Protocol):

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Iterable
 
-from grove.plan.feature import Source
-from grove.plan.problems import Problem
+from grove.plan.core.fields import Problem
+from grove.plan.model.feature import Source
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.objects import ApiResource, Json

@@ -6,7 +6,8 @@ from grove.api import kinds
 from grove.api.base import Manifest
 from grove.api.config_file import describe_errors
 from grove.api.topology import BindingSpec
-from grove.plan.validation import bindings, bounded
+from grove.plan.validation import bounded
+from grove.plan.validation.topology import check_binding, consequences
 from grove.webhooks.admission import ClusterState
 from grove.webhooks.protocol import AdmissionResponse, MalformedRequest, Request, invalid
 
@@ -21,12 +22,12 @@ class BindingAdmission:
         if new == old:
             return AdmissionResponse()
         environment = self._cluster.environment()
-        problems = list(bounded(bindings.check(new, environment.schedulers))) if new else []
+        problems = list(bounded(check_binding(new, environment.schedulers))) if new else []
         warnings = [str(problem) for problem in problems if not problem.fatal]
         if errors := [problem for problem in problems if problem.fatal]:
             return invalid(request, request.name[:253], errors, warnings)
         if old and environment.topology.enabled:
-            warnings += bindings.consequences(old, new, self._cluster.sets_bound_to(_name(request)))
+            warnings += consequences(old, new, self._cluster.sets_bound_to(_name(request)))
         return AdmissionResponse(warnings=warnings)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from grove.api import kinds
 from grove.api.base import Manifest
 from grove.api.podcliqueset import CliqueTemplate
-from grove.plan.problems import Problem
+from grove.plan.core.fields import Problem
 from grove.plan.validation import MAX_PROBLEMS
 from grove.runtime import errors
 from grove.runtime.api import Api

@@ -8,9 +8,9 @@ from pydantic import ValidationError
 from grove.api.base import Manifest, Model
 from grove.api.crds import structural_schema
 from grove.api.podcliqueset import PodCliqueSet, SetTemplate
-from grove.plan import paths
-from grove.plan.defaults import without_nulls
-from grove.plan.problems import Problem
+from grove.plan.core import fields
+from grove.plan.core.defaults import without_nulls
+from grove.plan.core.fields import Problem
 from grove.plan.validation import size
 from grove.webhooks.admission import schemas
 
@@ -46,15 +46,15 @@ def shape_problems(raw: Manifest, model: type[Model] = PodCliqueSet) -> Iterator
 def embedded_problems(template: SetTemplate) -> Iterator[Problem]:
     """Checks metrics and claim templates against their own schemas, since the CRD takes any."""
     for position, claim in enumerate(template.resource_claim_templates):
-        path = f"{paths.TEMPLATE}.resourceClaimTemplates[{position}].templateSpec"
+        path = f"{fields.TEMPLATE}.resourceClaimTemplates[{position}].templateSpec"
         yield from schemas.check(
             claim.template_spec, schemas.builtin("ResourceClaimTemplateSpec"), path
         )
     blocks = [
         (f"{p}.spec.autoScalingConfig", c.spec.auto_scaling_config)
-        for p, c in paths.cliques(template)
+        for p, c in fields.cliques(template)
     ]
-    blocks += [(f"{p}.scaleConfig", group.scale_config) for p, group in paths.groups(template)]
+    blocks += [(f"{p}.scaleConfig", group.scale_config) for p, group in fields.groups(template)]
     for path, scaling in blocks:
         for position, metric in enumerate(scaling.metrics if scaling else ()):
             yield from schemas.check(

@@ -11,7 +11,7 @@ import orjson
 
 from grove.api.base import Manifest
 from grove.api.scalars import parse_quantity
-from grove.plan.problems import Problem
+from grove.plan.core.fields import Problem
 
 _INTEGER_BITS = {"int32": 31, "int64": 63}
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {

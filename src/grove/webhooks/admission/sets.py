@@ -10,12 +10,11 @@ from typing import Any
 from grove.api import kinds
 from grove.api.base import Manifest
 from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet, SetTemplate, UpdateStrategy
-from grove.plan.defaults import with_defaults
-from grove.plan.environment import Environment
-from grove.plan.intent import Intent
-from grove.plan.problems import Problem
-from grove.plan.restarts import effective_template
-from grove.plan.topology.constraints import binding_of, constraints_of
+from grove.plan.core.defaults import effective_template, with_defaults
+from grove.plan.core.fields import Problem
+from grove.plan.model.accepted import Intent
+from grove.plan.model.environment import Environment
+from grove.plan.model.topology import binding_of, constraints_of
 from grove.plan.validation import Verdict, review
 from grove.plan.validation.topology import old_spellings
 from grove.webhooks.admission import ClusterState, reading

@@ -1,0 +1,111 @@
+"""KAI's kinds and keys, and pod groups and bindings as its sub-groups and Topologies."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from grove.api import names
+from grove.api.base import Manifest
+from grove.api.kinds import Kind
+from grove.api.podgang import GangTopologyConstraint, PodGang
+from grove.plan.core.fields import Problem
+from grove.plan.model.accepted import Share
+from grove.plan.model.backend import MappingError, TopologyFormat
+from grove.plan.validation.naming import is_subdomain
+
+POD_GROUP = Kind("scheduling.run.ai/v2alpha2", "PodGroup", "podgroups")
+QUEUE = Kind("scheduling.run.ai/v2", "Queue", "queues")
+TOPOLOGY = Kind("kai.scheduler/v1alpha1", "Topology", "topologies")
+
+QUEUE_KEY = "kai.scheduler/queue"
+NODE_POOL_KEY = "kai.scheduler/node-pool"
+TOPOLOGY_KEY = "kai.scheduler/topology"
+SUBGROUP_KEY = "kai.scheduler/subgroup-name"
+POD_GROUP_KEY = "pod-group-name"
+SKIP_GROUPER = {"kai.scheduler/skip-podgrouper": "true"}
+
+MAPPING_FAILED = "KAIBackendMappingFailed"
+
+_MAX_LEVELS = 16
+_HOSTNAME = "kubernetes.io/hostname"
+
+
+def subgroup_hierarchy(
+    gang: PodGang, cliques: Collection[str], topology: str | None, *, counts_children: bool
+) -> Manifest:
+    """The fields of a PodGroup that holds these of the gang's cliques. Parents come first.
+
+    A parent that does not count its children needs them all just the same.
+    """
+    groups = [group for group in gang.spec.podgroups if group.name in cliques]
+    parents = []
+    parent_of: dict[str, str] = {}
+    for config in gang.spec.topology_constraint_group_configs:
+        if children := [name for name in config.pod_group_names if name in cliques]:
+            count = {"minSubGroup": len(children)} if counts_children else {}
+            constraint = _constraint(topology, config.topology_constraint)
+            parents.append({"name": config.name, **count, **constraint})
+            parent_of |= dict.fromkeys(children, config.name)
+    leaves = [
+        {
+            "name": group.name,
+            "minMember": group.min_replicas,
+            **({"parent": parent_of[group.name]} if group.name in parent_of else {}),
+            **_constraint(topology, group.topology_constraint),
+        }
+        for group in groups
+    ]
+    return {
+        "minMember": sum(group.min_replicas for group in groups),
+        "subGroups": [*parents, *leaves],
+        **_constraint(topology, gang.spec.topology_constraint),
+    }
+
+
+def subgroup_collisions(share: Share) -> Iterator[Problem]:
+    """A group with a topology constraint has a parent sub-group for each replica in a base gang."""
+    parents = {
+        f"{group.name}-{index}": group.name
+        for _, group in share.groups
+        for index in range(group.min_available if group.topology_constraint else 0)
+    }
+    for path, clique in share.cliques if parents else ():
+        group, leaves = share.group_of.get(clique.name), [clique.name]
+        if group is not None:
+            leaves = [names.child(group.name, i, clique.name) for i in range(group.min_available)]
+        for taken in sorted(parents.keys() & leaves)[:1]:
+            message = f"in KAI it would share a name with a replica of group {parents[taken]!r}"
+            yield Problem(f"{path}.name", f"{message}; rename it")
+
+
+def _constraint(topology: str | None, constraint: GangTopologyConstraint | None) -> Manifest:
+    pack = constraint.pack_constraint if constraint else None
+    if pack is None or not (pack.required or pack.preferred):
+        return {}
+    if not topology:
+        raise MappingError(MAPPING_FAILED, "it has a topology constraint but names no topology")
+    levels = {"requiredTopologyLevel": pack.required, "preferredTopologyLevel": pack.preferred}
+    return {"topologyConstraint": {"topology": topology} | {k: v for k, v in levels.items() if v}}
+
+
+def _topology_spec(keys: Sequence[str]) -> Manifest:
+    return {"levels": [{"nodeLabel": key} for key in keys]}
+
+
+def _topology_keys(spec: Manifest) -> list[str]:
+    """A level's alias is no concern of ours."""
+    return [str(level.get("nodeLabel")) for level in spec.get("levels", ())]
+
+
+def _topology_flaw(keys: Sequence[str]) -> str | None:
+    if len(keys) > _MAX_LEVELS:
+        return f"KAI takes at most {_MAX_LEVELS} levels"
+    if len(set(keys)) < len(keys):
+        return "KAI takes each node label only once"
+    if _HOSTNAME in keys[:-1]:
+        return f"KAI takes {_HOSTNAME} only as the last level"
+    for key in keys:
+        if "/" in key and not is_subdomain(key.partition("/")[0]):
+            return f"KAI needs a lower-case DNS name before the '/' of {key}"
+    return None
+
+
+TOPOLOGY_FORMAT = TopologyFormat(TOPOLOGY, _topology_spec, _topology_keys, _topology_flaw)

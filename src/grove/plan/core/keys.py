@@ -1,0 +1,87 @@
+"""The keys of replicas, gangs and scopes, and how to read them from an object's labels."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from grove.api import kinds, labels
+from grove.api.kinds import Kind
+from grove.api.meta import Object, ObjectMeta
+from grove.api.podgang import PodGang
+
+
+class Replica(NamedTuple):
+    """One replica of a set or of a scaling group."""
+
+    namespace: str
+    parent: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.parent}[{self.number}]"
+
+
+def set_replica_of(obj: Object) -> Replica | None:
+    return _replica_of(obj.metadata, labels.PART_OF, labels.SET_REPLICA)
+
+
+def group_replica_of(obj: Object) -> Replica | None:
+    return _replica_of(obj.metadata, labels.GROUP, labels.GROUP_REPLICA)
+
+
+def _replica_of(metadata: ObjectMeta, parent_label: str, index_label: str) -> Replica | None:
+    if (parent := metadata.labels.get(parent_label)) is None:
+        return None
+    return _replica(metadata.namespace, parent, metadata.labels.get(index_label))
+
+
+@lru_cache(maxsize=1024)  # Every index and subscriber asks, for each change of each object.
+def _replica(namespace: str, parent: str, index: str | None) -> Replica | None:
+    number = labels.parse_index(index)
+    return None if number is None else Replica(namespace, parent, number)
+
+
+class GangKey(NamedTuple):
+    """Identifies a gang, with all its parts, by its place: no name ever has to be parsed."""
+
+    set_replica: Replica
+    group_replica: Replica | None = None
+    """Set for a scaled gang."""
+
+    def __str__(self) -> str:
+        return str(self.group_replica or self.set_replica)
+
+
+def gang_key_of(obj: Object) -> GangKey | None:
+    """The gang that a clique or pod is in, or that a PodGang is."""
+    replica = set_replica_of(obj)
+    if replica is None:
+        return None
+    scaled = isinstance(obj, PodGang) or labels.BASE_GANG in obj.metadata.labels
+    return GangKey(replica, group_replica_of(obj) if scaled else None)
+
+
+class Home(NamedTuple):
+    """Whose companions one pass looks after. Those of a clique's pods go with the clique's."""
+
+    namespace: str
+    set_name: str
+    kind: Kind
+    name: str
+    number: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" + ("" if self.number is None else f"[{self.number}]")
+
+
+def home_of(obj: Object) -> Home | None:
+    """Of a companion, by its labels."""
+    found, namespace = obj.metadata.labels, obj.metadata.namespace
+    if (set_name := found.get(labels.PART_OF)) is None:
+        return None
+    if labels.CLIQUE in found:
+        return Home(namespace, set_name, kinds.CLIQUE, found[labels.CLIQUE])
+    if labels.GROUP in found:
+        number = labels.parse_index(found.get(labels.GROUP_REPLICA))
+        return Home(namespace, set_name, kinds.GROUP, found[labels.GROUP], number)
+    number = labels.parse_index(found.get(labels.SET_REPLICA))
+    return Home(namespace, set_name, kinds.SET, set_name, number)

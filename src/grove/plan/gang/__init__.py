@@ -1,0 +1,1 @@
+"""A gang's PodGangs and scheduler objects, and the release of its pods."""

@@ -1,0 +1,258 @@
+"""Which cliques and pods form each gang, and how it divides among schedulers."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from grove.api import labels, names
+from grove.api.core import Pod
+from grove.api.meta import Object, ObjectMeta
+from grove.api.podclique import PodClique
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
+from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.plan.core import incarnations, limits
+from grove.plan.core.children import owned
+from grove.plan.core.incarnations import Recovery, last_recovery
+from grove.plan.core.keys import GangKey
+from grove.plan.model.accepted import Share
+from grove.plan.model.location import Place, cliques_of, parent_templates
+from grove.plan.model.replicas import held_clique, held_group
+from grove.plan.model.resolved import Blueprint
+
+
+@dataclass(frozen=True)
+class GangObjects:
+    """What is labelled as part of one gang, whoever controls it."""
+
+    groups: Sequence[PodCliqueScalingGroup] = ()
+    """Those of the set replica."""
+    cliques: Sequence[PodClique] = ()
+    pods: Sequence[Pod] = ()
+
+
+@dataclass(frozen=True)
+class Member:
+    """A clique as its gang sees it. It need not exist yet."""
+
+    place: Place
+    template: CliqueTemplate
+    name: str
+    replicas: int
+    quorum: int
+    pods: Sequence[Pod]
+    """The live ones of its present incarnation."""
+    established: bool = False
+    """It has been placed since it was last at zero or recreated, so a pod that it lacks is a
+    replacement."""
+    recreated: bool = False
+    """It had nodes before it was last recreated, and has not had them since."""
+
+    @cached_property
+    def scheduled(self) -> int:
+        return sum(pod.scheduled for pod in self.pods)
+
+    @cached_property
+    def ready(self) -> int:
+        return sum(pod.ready for pod in self.pods)
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one scheduler places of a gang, and so one PodGang. Most gangs have a single part."""
+
+    name: str
+    share: Share
+    members: Sequence[Member]
+    """In gang order, without cliques that are scaled to zero."""
+    leaving: Sequence[Pod]
+    """Pods that no longer belong to a member, but that the scheduler still has."""
+    incarnation: int = 0
+    """Rises when the whole gang is recreated."""
+
+    @property
+    def pods(self) -> Iterator[Pod]:
+        return (pod for member in self.members for pod in member.pods)
+
+    @property
+    def scheduled(self) -> bool:
+        return all(member.scheduled >= member.quorum for member in self.members)
+
+    @cached_property
+    def holds_nodes(self) -> bool:
+        return any(member.scheduled for member in self.members)
+
+
+@dataclass(frozen=True)
+class Lineup:
+    place: Place
+    parts: Sequence[Part]
+    recoveries: Sequence[tuple[Recovery, Sequence[Member]]] = ()
+    """Those that began the present incarnation of these members."""
+    available_groups: Collection[str] = ()
+    """By template. Their replicas in other gangs count too."""
+    group_sizes: Mapping[str, int] = field(default_factory=dict)
+    """By template."""
+
+    @cached_property
+    def members(self) -> dict[str, Member]:
+        return {member.name: member for part in self.parts for member in part.members}
+
+    @cached_property
+    def scheduled(self) -> bool:
+        return all(part.scheduled for part in self.parts)
+
+    def parents_ready(self, clique: str) -> bool:
+        """A parent that is scaled to zero holds nothing back, but its own parents do."""
+        member = self.members[clique]
+        if member.template.name not in self._parents_ready:
+            self._parents_ready[member.template.name] = self._are_parents_ready(member)
+        return self._parents_ready[member.template.name]
+
+    @cached_property
+    def _parents_ready(self) -> dict[str, bool]:
+        """By template, since all its cliques in one gang have the same parents."""
+        return {}
+
+    def _are_parents_ready(self, member: Member) -> bool:
+        blueprint = self.place.blueprint
+        pending, seen = list(parent_templates(blueprint, member.template)), set[str]()
+        while pending:
+            template = pending.pop()
+            group, wanted = blueprint.group_of.get(template), cliques_of(member.place, template)
+            parents = [self.members[name] for name in wanted if name in self.members]
+            if wanted and not parents and template not in seen:
+                seen.add(template)
+                pending += parent_templates(blueprint, blueprint.cliques[template])
+            served = (
+                group and group is not member.place.group and group.name in self.available_groups
+            )
+            if not served and any(parent.ready < parent.quorum for parent in parents):
+                return False
+        return True
+
+
+def lineup_of(blueprint: Blueprint, key: GangKey, live: GangObjects) -> Lineup | None:
+    """None if the set calls for no such gang, or for one that is too large ever to be whole."""
+    groups = owned(blueprint.metadata, live.groups)
+    sizes = {each.name: _size(blueprint, key, each, groups) for each in blueprint.groups}
+    if key.group_replica is None and _lacks_too_many(blueprint, sizes, live):
+        return None
+    places = list(_places(blueprint, key, sizes))
+    if not places:
+        return None
+    owners = {"": blueprint.metadata} | {name: group.metadata for name, group in groups.items()}
+    census = _Census(live, owners)
+    # What carries the incarnation of the whole gang.
+    leaders: list[Object] = [*groups.values(), *census.cliques_at(places[0]).values()]
+    incarnation = incarnations.highest(leaders)
+    members: dict[str, list[Member]] = {}
+    recoveries = []
+    for place in places:
+        here = list(census.members(place, incarnation))
+        if place.group and not place.scaled:
+            own = _present_recovery([*groups.values(), *census.cliques_at(place).values()])
+            recoveries += [(own, here)] if own and own.incarnation > incarnation else []
+        for member in here:
+            members.setdefault(blueprint.intent.scheduler_of(member.template), []).append(member)
+    if key.group_replica is None:
+        # A group at zero has no place here, but its scheduler's part of the base gang stays.
+        members = {scheduler: [] for scheduler in blueprint.intent.shares} | members
+    parts = [
+        census.part(places[0], share, members[scheduler], incarnation)
+        for scheduler, share in blueprint.intent.shares.items()
+        if scheduler in members
+    ]
+    if recovery := _present_recovery(leaders):
+        recoveries.append((recovery, [member for part in parts for member in part.members]))
+    available = [
+        template.name
+        for template in blueprint.groups
+        if (group := groups.get(names.child(blueprint.name, places[0].replica, template.name)))
+        if group.status.incarnation >= incarnation and group.available
+    ]
+    return Lineup(places[0], parts, recoveries, available, sizes)
+
+
+def _lacks_too_many(blueprint: Blueprint, sizes: Mapping[str, int], live: GangObjects) -> bool:
+    """Whether a base gang lacks more cliques than a gang may have."""
+    members = (min(sizes[g.name], g.min_available) * len(g.clique_names) for g in blueprint.groups)
+    return sum(members) > len(live.cliques) + limits.MAX_GANG_CLIQUES
+
+
+def _present_recovery(leaders: Sequence[Object]) -> Recovery | None:
+    recovery = last_recovery(leaders)
+    return recovery if recovery and recovery.incarnation == incarnations.highest(leaders) else None
+
+
+def _size(
+    blueprint: Blueprint,
+    key: GangKey,
+    template: GroupTemplate,
+    groups: Mapping[str, PodCliqueScalingGroup],
+) -> int:
+    live = groups.get(names.child(blueprint.name, key.set_replica.number, template.name))
+    return (held_group(blueprint, live).spec if live else template).replicas
+
+
+def _places(blueprint: Blueprint, key: GangKey, sizes: Mapping[str, int]) -> Iterator[Place]:
+    replica = key.set_replica.number
+    if replica >= blueprint.replicas:
+        return
+    if key.group_replica is None:
+        yield Place(blueprint, replica)
+    for template in blueprint.groups:
+        name, size = names.child(blueprint.name, replica, template.name), sizes[template.name]
+        if key.group_replica is None:
+            for index in range(min(size, template.min_available)):
+                yield Place(blueprint, replica, template, index)
+        else:
+            _, group, index = key.group_replica
+            if group == name and template.min_available <= index < size:
+                yield Place(blueprint, replica, template, index)
+
+
+class _Census:
+    def __init__(self, live: GangObjects, owners: dict[str, ObjectMeta]) -> None:
+        self._owners = owners
+        self._cliques = {clique.metadata.name: clique for clique in live.cliques}
+        self._pods = live.pods
+        self._pods_of: dict[str, list[Pod]] = {}
+        for pod in live.pods:
+            if controller := pod.metadata.controller:
+                self._pods_of.setdefault(controller.uid, []).append(pod)
+
+    def cliques_at(self, place: Place) -> dict[str, PodClique]:
+        owner = self._owners.get(place.group_name)
+        found = (self._cliques.get(place.clique_name(each.name)) for each in place.templates)
+        return owned(owner, filter(None, found)) if owner else {}
+
+    def members(self, place: Place, least_incarnation: int) -> Iterator[Member]:
+        cliques = self.cliques_at(place)
+        incarnation = max(least_incarnation, incarnations.highest(cliques.values()))
+        for template in place.templates:
+            name = place.clique_name(template.name)
+            if (clique := cliques.get(name)) is None:
+                spec = template.spec
+                yield Member(place, template, name, spec.replicas, spec.quorum, ())
+                continue
+            pods = incarnations.current(self._pods_of.get(clique.metadata.uid, ()), incarnation)
+            gang, spec = place.gang_of(template), held_clique(place.blueprint, clique).spec
+            live = [p for p in pods if p.live and p.metadata.labels.get(labels.GANG) == gang]
+            established = clique.status.established and clique.status.incarnation >= incarnation
+            recreated = clique.status.fitted_at is not None and not established
+            yield Member(
+                place, template, name, spec.replicas, spec.quorum, live, established, recreated
+            )
+
+    def part(self, place: Place, share: Share, members: list[Member], incarnation: int) -> Part:
+        name, members = share.gang_name(place.gang), [each for each in members if each.replicas]
+        staying = {pod.metadata.uid for member in members for pod in member.pods}
+        leaving = [
+            pod
+            for pod in self._pods
+            if pod.metadata.uid not in staying
+            and not pod.gated
+            and not pod.finished
+            and pod.metadata.labels.get(labels.GANG) == name
+        ]
+        return Part(name, share, members, leaving, incarnation)

@@ -1,0 +1,252 @@
+"""What a set's children are built from, and where each of them belongs."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import cached_property, partial
+from typing import NamedTuple, Self
+
+from grove.api import kinds, labels, names
+from grove.api.meta import Object, ObjectMeta, Owner
+from grove.api.podcliqueset import (
+    CliqueTemplate,
+    GroupTemplate,
+    PodCliqueSet,
+    PodCliqueSetStatus,
+    RollingUpdate,
+    SetTemplate,
+    UpdateStrategy,
+    UpdateType,
+)
+from grove.api.revision import RevisionData
+from grove.api.scalars import EPOCH, parse_duration
+from grove.plan.core import limits
+from grove.plan.core.defaults import TERMINATION_DELAY
+from grove.plan.core.keys import group_replica_of, set_replica_of
+from grove.plan.model.accepted import Intent
+from grove.plan.model.feature import Feature
+from grove.plan.model.scope import Site
+
+
+class Pace(NamedTuple):
+    """A component's `rollingUpdate`, with its defaults."""
+
+    max_unavailable: int
+    min_ready: timedelta
+    deadline: timedelta | None
+
+    def proven_at(self, ready_since: datetime) -> datetime:
+        """With no period to wait, a node's clock that is ahead must not delay anything."""
+        return ready_since + self.min_ready if self.min_ready else EPOCH
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A set's last accepted template, with the set's present size, strategy and metadata."""
+
+    metadata: ObjectMeta
+    replicas: int
+    strategy: UpdateType
+    revision: RevisionData
+    earlier: Sequence[RevisionData] = ()
+    """Newest first."""
+    paused: bool = False
+    partition: int = 0
+    turn: int | None = None
+    """The set replica that the stored status names as being updated."""
+    settled_hash: str | None = None
+    known_features: Sequence[Feature] = ()
+
+    @classmethod
+    def of(
+        cls,
+        pcs: PodCliqueSet,
+        revision: RevisionData,
+        *earlier: RevisionData,
+        features: Sequence[Feature] = (),
+    ) -> Self:
+        strategy, status = pcs.spec.update_strategy or UpdateStrategy(), pcs.status
+        most = limits.most_set_replicas(revision.template)
+        return cls(
+            pcs.metadata,
+            limits.held(pcs.spec.replicas, most, status.replicas),
+            strategy.type,
+            revision,
+            earlier,
+            paused=pcs.paused,
+            partition=strategy.partition or 0,
+            known_features=features,
+        ).with_status(status)
+
+    def with_status(self, status: PodCliqueSetStatus) -> Self:
+        updating = status.update_progress.currently_updating if status.update_progress else []
+        turn, settled = (
+            updating[0].replica_index if updating else None,
+            status.settled_generation_hash,
+        )
+        same = (turn, settled) == (self.turn, self.settled_hash)
+        return self if same else replace(self, turn=turn, settled_hash=settled)
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(kinds.SET, self.metadata)
+
+    @property
+    def template(self) -> SetTemplate:
+        return self.revision.template
+
+    @property
+    def groups(self) -> list[GroupTemplate]:
+        return self.template.pod_clique_scaling_groups
+
+    @cached_property
+    def intent(self) -> Intent:
+        return Intent.stored(self.metadata, self.revision)
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        """Those that the set uses."""
+        return [feature for feature in self.known_features if feature.is_used_by(self.intent)]
+
+    @cached_property
+    def site(self) -> Site:
+        settled = self.settled_hash == self.revision.generation_hash
+        return Site(self.intent, () if settled else tuple(each.template for each in self.earlier))
+
+    @cached_property
+    def template_bytes(self) -> int:
+        """Of its pod specs, as JSON."""
+        return sum(len(each.spec.compact_pod_spec) for each in self.template.cliques)
+
+    @cached_property
+    def is_past_gang_limits(self) -> bool:
+        """Only a set that an earlier release accepted can be. It keeps what it has."""
+        return limits.base_gang(self.template).is_past_limits
+
+    @cached_property
+    def most_pods(self) -> dict[str, int]:
+        """By template, the size that one PodClique may be scaled to."""
+        most = partial(limits.most_clique_replicas, self.template, self.replicas)
+        return {clique.name: most(clique) for clique in self.template.cliques}
+
+    @cached_property
+    def most_replicas(self) -> dict[str, int]:
+        """By template, the size that one group may be scaled to."""
+        most = partial(limits.most_group_replicas, self.template, self.replicas)
+        return {group.name: most(group) for group in self.groups}
+
+    @cached_property
+    def cliques(self) -> dict[str, CliqueTemplate]:
+        return {clique.name: clique for clique in self.template.cliques}
+
+    @cached_property
+    def group_of(self) -> dict[str, GroupTemplate]:
+        """The group of each clique that is in one."""
+        return self.template.groups_by_member()
+
+    @cached_property
+    def standalone(self) -> list[CliqueTemplate]:
+        return [clique for clique in self.template.cliques if clique.name not in self.group_of]
+
+    @cached_property
+    def gang_labels(self) -> dict[str, str]:
+        return _mirrored(self.metadata.labels)
+
+    @cached_property
+    def gang_annotations(self) -> dict[str, str]:
+        return _mirrored(self.metadata.annotations)
+
+    def builds_like(self, other: "Blueprint") -> bool:
+        """Whether a replica that exists under both is the same under both."""
+        return self._essence() == other._essence()
+
+    def _essence(self) -> tuple[object, ...]:
+        unread = labels.LAST_APPLIED, labels.ACCEPTED
+        annotations = {k: v for k, v in self.metadata.annotations.items() if k not in unread}
+        strategy = self.strategy, self.paused, self.partition
+        return self.metadata.uid, self.metadata.labels, annotations, strategy, self.revision
+
+    def child_labels(self, replica: int, component: str) -> dict[str, str]:
+        return labels.of_set(self.name) | {
+            labels.COMPONENT: component,
+            labels.SET_REPLICA: str(replica),
+        }
+
+    def group_named(self, replica: int, object_name: str) -> GroupTemplate | None:
+        for group in self.groups:
+            if names.child(self.name, replica, group.name) == object_name:
+                return group
+        return None
+
+    def template_of(self, clique: Object) -> CliqueTemplate | None:
+        parent = group_replica_of(clique) or set_replica_of(clique)
+        if parent is None:
+            return None
+        prefix = names.child(parent.parent, parent.number, "")
+        return self.cliques.get(clique.metadata.name.removeprefix(prefix))
+
+    @cached_property
+    def termination_delay(self) -> timedelta:
+        return parse_duration(self.template.termination_delay or TERMINATION_DELAY)
+
+    # Versions of pod templates.
+
+    @property
+    def settled(self) -> RevisionData:
+        """The last revision that all replicas had reached."""
+        found = (each for each in self.earlier if each.generation_hash == self.settled_hash)
+        return next(found, self.revision)
+
+    def revision_with(self, template: str, hash_: str | None) -> RevisionData | None:
+        """The newest one in which a clique has this pod template."""
+        hash_ = self._without_alias(template, hash_)
+        for each in (self.revision, *self.earlier):
+            if each.pod_template_hashes.get(template) == hash_:
+                return each
+        return None
+
+    def is_newest(self, template: str, obj: Object) -> bool:
+        """Whether a PodClique or pod of this template has its newest pod template."""
+        hash_ = self._without_alias(template, obj.metadata.labels.get(labels.TEMPLATE_HASH))
+        return hash_ == self.revision.pod_template_hashes[template]
+
+    def _without_alias(self, template: str, hash_: str | None) -> str | None:
+        aliases = self.revision.aliases.get(template)
+        return aliases.get(hash_, hash_) if aliases and hash_ else hash_
+
+    # Updates.
+
+    @property
+    def rolls(self) -> bool:
+        return self.strategy is not UpdateType.ON_DELETE
+
+    def withholds(self, replica: int) -> bool:
+        """Whether the newest template is kept from a set replica."""
+        return self.paused or replica < self.partition
+
+    def is_updating(self, replica: int) -> bool:
+        """Whether it is this set replica's turn, even if paused."""
+        return self.rolls and self.partition <= replica == self.turn and replica < self.replicas
+
+    def pace_of(self, component: CliqueTemplate | GroupTemplate) -> Pace:
+        given = component.rolling_update or RollingUpdate()
+        least = component.sizes.min_available if self.strategy is UpdateType.COHERENT else 1
+        return Pace(
+            max(given.max_unavailable or 1, least or 1),
+            timedelta(seconds=given.min_ready_seconds or 0),
+            parse_duration(given.progress_deadline) if given.progress_deadline else None,
+        )
+
+
+def _mirrored(metadata: dict[str, str]) -> dict[str, str]:
+    """Without webhooks, a set can have more than the limit."""
+    return {
+        key: value
+        for key, value in itertools.islice(metadata.items(), limits.MAX_LABELS)
+        if not key.startswith("grove.io/") and key != labels.LAST_APPLIED
+    }

@@ -1,0 +1,232 @@
+"""The history of a set's accepted templates. It only grows at the end, and no entry is edited.
+
+Whether a pod template changed is decided by comparing content. A hash is merely the name that the
+content got when it was first seen."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from grove.api import kinds, labels, names
+from grove.api.base import Manifest
+from grove.api.meta import ObjectMeta, Owner
+from grove.api.podclique import PodClique
+from grove.api.podcliqueset import CliqueTemplate, SetTemplate
+from grove.api.revision import Revision, RevisionData
+from grove.plan.core.canonical import as_text, canonical
+from grove.plan.core.children import new_manifest, owned, without
+from grove.plan.core.incarnations import Recovery, last_recovery
+from grove.plan.core.keys import set_replica_of
+from grove.plan.core.writes import Create, Delete, Write
+from grove.plan.model.accepted import Intent
+from grove.plan.model.resolved import Blueprint
+
+HISTORY_LIMIT = 10
+"""The default of `revisionHistoryLimit`."""
+
+_GROVES_LABELS = {
+    *labels.of_set(""),
+    labels.COMPONENT,
+    labels.NAME,
+    labels.SET_REPLICA,
+    labels.GANG,
+    labels.TEMPLATE_HASH,
+    *labels.PLACING,
+}
+
+
+def history_of(set_metadata: ObjectMeta, revisions: Iterable[Revision]) -> list[Revision]:
+    """The set's own revisions, newest first."""
+    return sorted(owned(set_metadata, revisions).values(), key=lambda each: -each.revision)
+
+
+def last_accepted(set_metadata: ObjectMeta, revisions: Iterable[Revision]) -> Intent | None:
+    for newest in history_of(set_metadata, revisions):
+        return Intent.stored(set_metadata, newest.data)
+    return None
+
+
+def record(
+    intent: Intent,
+    revisions: Sequence[Revision],
+    inheritance: Callable[[], Sequence[RevisionData]] = tuple,
+) -> list[Write]:
+    """Append an accepted template, unless it is the newest already.
+
+    `revisions` are all that are labelled for a set of this name, a predecessor's too. If none is
+    its own, `inheritance` gives the names that its pods and gangs have already.
+    """
+    history = [each.data for each in history_of(intent.metadata, revisions)]
+    if is_recorded(intent, history):
+        return []
+    data = describe(intent, history or inheritance())
+    return [creation(intent.metadata, next_number(revisions), data)]
+
+
+def is_recorded(intent: Intent, history: Sequence[RevisionData]) -> bool:
+    return bool(history) and history[0].template == intent.template
+
+
+def next_number(revisions: Iterable[Revision]) -> int:
+    return max((each.revision for each in revisions), default=0) + 1
+
+
+def creation(set_metadata: ObjectMeta, number: int, data: RevisionData) -> Create:
+    metadata = {
+        "name": names.revision(set_metadata.name, number),
+        "labels": labels.of_set(set_metadata.name) | {labels.COMPONENT: labels.REVISION_COMPONENT},
+    }
+    owner, body = Owner(kinds.SET, set_metadata), {"revision": number, "data": data.manifest()}
+    return Create(kinds.REVISION, new_manifest(owner, kinds.REVISION, metadata, **body))
+
+
+def describe(intent: Intent, history: Sequence[RevisionData]) -> RevisionData:
+    """Name the pod templates. Content that the history knows keeps its name."""
+    template = intent.template
+    known = {
+        (clique.name, _content(data.template, clique)): data.pod_template_hashes[clique.name]
+        for data in reversed(history)
+        for clique in data.template.cliques
+    }
+    hashes = {}
+    for clique in template.cliques:
+        content = _content(template, clique)
+        hashes[clique.name] = known.get((clique.name, content)) or _digest(content)
+    generation_hash = next(
+        (data.generation_hash for data in history if data.pod_template_hashes == hashes),
+        generation_hash_of(hashes),
+    )
+    return RevisionData(
+        template=template,
+        pod_template_hashes=hashes,
+        generation_hash=generation_hash,
+        default_scheduler=intent.default_scheduler,
+        aliases=history[0].aliases if history else {},
+        gang_names=history[0].gang_names if history else {},
+        fixed_annotations=dict(intent.fixed_annotations),
+    )
+
+
+def generation_hash_of(pod_template_hashes: dict[str, str]) -> str:
+    return _digest(as_text(pod_template_hashes))
+
+
+def prune(
+    history: Sequence[Revision],
+    in_use: Callable[[str], bool],
+    limit: int | None = None,
+    settled: str | None = None,
+) -> list[Write]:
+    """Delete revisions that repeat a newer one's pod templates, and unused ones past the limit.
+
+    `in_use` says whether any pod of the set has a given template hash. The `settled` generation
+    stays too, since replicas may yet be built from it.
+    """
+    writes: list[Write] = []
+    generations: set[str] = set()
+    kept: set[tuple[str, str]] = set()
+    for revision in history:
+        hashes = set(revision.data.pod_template_hashes.items())
+        hashes |= {
+            (template, alias)
+            for template, aliases in revision.data.aliases.items()
+            for alias, hash_ in aliases.items()
+            if (template, hash_) in hashes
+        }
+        recent = len(generations) <= (HISTORY_LIMIT if limit is None else limit)
+        needed = revision.data.generation_hash == settled
+        needed |= any(in_use(hash_) for _, hash_ in hashes - kept)
+        if revision.data.generation_hash not in generations and (recent or needed):
+            generations.add(revision.data.generation_hash)
+            kept |= hashes
+        else:
+            writes.append(Delete(kinds.REVISION, revision.metadata))
+    return writes
+
+
+def _content(template: SetTemplate, clique: CliqueTemplate) -> str:
+    """All that would make a clique's pods different, and nothing else."""
+    pod_spec = canonical(clique.spec.pod_spec)
+    if template.priority_class_name:
+        pod_spec.setdefault("priorityClassName", template.priority_class_name)
+    return as_text([clique.labels, clique.annotations, pod_spec])
+
+
+def _digest(text: str) -> str:
+    return base64.b32encode(hashlib.sha256(text.encode()).digest()).decode().lower()[:12]
+
+
+class Version(NamedTuple):
+    hash: str
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    pod_spec: Manifest
+
+
+def version_in_revision(revision: RevisionData, template: str) -> Version:
+    clique = next(each for each in revision.template.cliques if each.name == template)
+    hash_ = revision.pod_template_hashes[template]
+    return Version(hash_, clique.labels, clique.annotations, clique.spec.pod_spec)
+
+
+def version_as_found(clique: PodClique) -> Version:
+    metadata = clique.metadata
+    return Version(
+        metadata.labels.get(labels.TEMPLATE_HASH, ""),
+        without(metadata.labels, _GROVES_LABELS),
+        metadata.annotations,
+        clique.spec.pod_spec,
+    )
+
+
+def version_differences(wanted: Version, found: Version) -> Iterator[str]:
+    """The keys of labels and annotations that `found` lacks, or has with another value."""
+    for own, theirs in (
+        (without(wanted.labels, _GROVES_LABELS), found.labels),
+        (without(wanted.annotations, labels.BOOKKEEPING), found.annotations),
+    ):
+        yield from (key for key, value in own.items() if theirs.get(key) != value)
+
+
+def version_for_new(
+    blueprint: Blueprint, replica: int, template: str, siblings: Mapping[str, PodClique]
+) -> Version:
+    """`siblings` are the other members of its group replica, by template. It must match them."""
+    hashes = {name: version_as_found(clique).hash for name, clique in siblings.items()}
+    usual = blueprint.settled if blueprint.withholds(replica) else blueprint.revision
+    candidates = (usual, blueprint.revision, *blueprint.earlier)
+    matching = (each for each in candidates if hashes.items() <= each.pod_template_hashes.items())
+    return version_in_revision(next(matching, usual), template)
+
+
+def version_for_existing(
+    blueprint: Blueprint, replica: int, template: str, live: PodClique, recovery: Recovery | None
+) -> Version:
+    """For a clique that no update is replacing just now. `recovery` is its set replica's last."""
+    member, found = labels.GROUP in live.metadata.labels, version_as_found(live)
+    # A member waits for its group replica, so that a replacement matches the other ranks.
+    stays = blueprint.withholds(replica) or (blueprint.rolls and member)
+    if not (found.hash and (stays or is_suspended(blueprint, recovery))):
+        return version_in_revision(blueprint.revision, template)
+    # A standalone clique may have got a newer template already, which most of its pods never ran.
+    last_reached = None if member else live.status.current_pod_template_hash
+    for hash_ in filter(None, (last_reached, found.hash)):
+        if revision := blueprint.revision_with(template, hash_):
+            return version_in_revision(revision, template)
+    return found
+
+
+def must_step_back(blueprint: Blueprint, clique: PodClique) -> bool:
+    """Whether the write that recreated a clique has left it on a template that it is to give up."""
+    recovery, replica = last_recovery([clique]), set_replica_of(clique)
+    template = blueprint.template_of(clique) if is_suspended(blueprint, recovery) else None
+    if template is None or replica is None:
+        return False
+    wanted = version_for_existing(blueprint, replica.number, template.name, clique, recovery)
+    return wanted.hash != version_as_found(clique).hash
+
+
+def is_suspended(blueprint: Blueprint, recovery: Recovery | None) -> bool:
+    """Recreation must not finish an update that has stalled. A later edit may be the cure."""
+    return blueprint.rolls and recovery is not None and recovery.holds_back(blueprint.revision)

@@ -1,0 +1,192 @@
+"""Which objects features give to the pods of each scope, and when they are made and removed."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from grove.api import kinds, labels
+from grove.api.base import Manifest
+from grove.api.core import Pod
+from grove.api.kinds import Kind
+from grove.api.meta import Object, ObjectMeta, Owner
+from grove.api.podclique import PodClique
+from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.plan.core.children import adoption, new_manifest, without
+from grove.plan.core.keys import set_replica_of
+from grove.plan.core.writes import Create, Delete, Update, Write, earliest, finalizer_writes
+from grove.plan.model.feature import Companion, Feature, Source
+from grove.plan.model.location import place_in, site_of
+from grove.plan.model.replicas import held_clique, held_group
+from grove.plan.model.resolved import Blueprint
+from grove.plan.model.scope import Site
+
+Holder = PodClique | PodCliqueScalingGroup
+
+INDICES_AHEAD = 32
+
+_OVERDUE = timedelta(minutes=5)
+"""A pod that outlasts its grace period by this much is on a node that no longer answers."""
+
+
+def indices_due(pods: Iterable[Pod], companions: Iterable[Object]) -> int:
+    """A few indices beyond a clique's pods, so that refused pods leave no claims in bulk."""
+    made = (labels.parse_index(each.metadata.labels.get(labels.POD_INDEX)) for each in companions)
+    ahead = max((pod.index or 0 for pod in pods), default=0) + INDICES_AHEAD
+    return max([ahead, *(index + 1 for index in made if index is not None)])
+
+
+def kind_of(holder: Holder) -> Kind:
+    return kinds.CLIQUE if isinstance(holder, PodClique) else kinds.GROUP
+
+
+def is_orphaning(metadata: ObjectMeta) -> bool:
+    """As after `kubectl delete --cascade=orphan`."""
+    return "orphan" in metadata.finalizers
+
+
+@dataclass(frozen=True)
+class Household:
+    """A home as it is now."""
+
+    kind: Kind
+    number: int | None
+    the_set: ObjectMeta | None
+    blueprint: Blueprint | None
+    holder: Holder | None = None
+    """The group or clique, if the home is in one and that exists."""
+    governed: bool = True
+    """Whether the set controls it."""
+    indices: int | None = None
+    """For a clique, how many pod indices get their companions yet. None means all."""
+
+    @property
+    def leaving(self) -> bool:
+        return bool(self.the_set and self.the_set.terminating and not is_orphaning(self.the_set))
+
+    def owner(self, feature: Feature) -> Owner | None:
+        """None while it is not known what is wanted, as before an adoption. Nothing goes then."""
+        known = self.blueprint is not None and (self.holder is None or self.governed)
+        if self.the_set is None or not (known or self.leaving):
+            return None
+        if self.holder is None or feature.finalizer:
+            return Owner(kinds.SET, self.the_set)
+        return Owner(kind_of(self.holder), self.holder.metadata)
+
+    def wanted(self, feature: Feature) -> list[Companion]:
+        if self.blueprint is None or feature not in self.blueprint.features:
+            return []
+        return [each for site in self._sites(self.blueprint) for each in feature.companions(site)]
+
+    def _sites(self, blueprint: Blueprint) -> list[Site]:
+        holder, number = self.holder, self.number
+        if self.kind == kinds.SET:
+            return (
+                [blueprint.site.at(number)] if number is None or number < blueprint.replicas else []
+            )
+        replica = set_replica_of(holder) if holder and self.governed else None
+        if holder is None or replica is None or replica.number >= blueprint.replicas:
+            return []
+        if isinstance(holder, PodClique):
+            site, size = site_of(blueprint, holder), held_clique(blueprint, holder).spec.replicas
+            indices = range(size)[: self.indices]
+            return [replace(site, idle=not size), *map(site.at, indices)] if site else []
+        place, size = place_in(blueprint, holder, 0), held_group(blueprint, holder).spec.replicas
+        return [place.site().at(number)] if place and (number is None or number < size) else []
+
+
+@dataclass(frozen=True)
+class Stock:
+    """One feature's companions at one home: those that are wanted, and those that there are."""
+
+    feature: Feature
+    owner: Owner | None
+    wanted: Sequence[Companion]
+    live: Mapping[str, ObjectMeta]
+    """By name, those that are labelled for the home or have a wanted name."""
+    users: Callable[[str], Collection[Pod]] = field(default=lambda _: ())
+
+    @cached_property
+    def missing(self) -> list[Companion]:
+        """A foreign one counts: creating it fails, and so tells the user what is in the way."""
+        return [each for each in self.wanted if not self._is_ours(self.live.get(each.name))]
+
+    @property
+    def lost(self) -> list[str]:
+        """Those that someone has deleted. They are made again once they are gone."""
+        found = (self.live.get(each.name) for each in self.wanted)
+        return [each.name for each in found if each and each.terminating and self._is_ours(each)]
+
+    def creations(self, templates: Mapping[Source, Manifest]) -> Iterator[Write]:
+        for each in self.missing:
+            given = each.template
+            template = templates.get(given) if isinstance(given, Source) else given
+            if self.owner and template is not None:
+                yield Create(self.feature.kind, self._manifest(self.owner, each, template))
+
+    def repairs(self) -> Iterator[Write]:
+        kind, finalizer = self.feature.kind, self.feature.finalizer
+        for each in self.wanted:
+            live = self.live.get(each.name)
+            if self.owner is None or live is None or live.terminating or not self._is_ours(live):
+                continue
+            if live.controller is None:
+                yield adoption(self.owner, kind, live)
+            elif lacking := dict(each.labels.items() - live.labels.items()):
+                yield Update(kind, live, {"metadata": {"labels": lacking}})
+            elif finalizer:
+                yield from finalizer_writes(Owner(kind, live), finalizer)
+
+    def removals(self, now: datetime) -> Iterator[Write]:
+        kind, wanted = self.feature.kind, {each.name for each in self.wanted}
+        for name, live in self.live.items():
+            if live.terminating:
+                # Its driver dismantles it regardless, so holding on would only block a new one.
+                finalizer = self.feature.finalizer
+                yield from finalizer_writes(Owner(kind, live), finalizer) if finalizer else ()
+            elif name in wanted:
+                yield from self._outdated_pods(live)
+            elif self._owns(live) and not any(_uses(pod, now) for pod in self.users(name)):
+                # Guarded, since it may have been orphaned on purpose.
+                yield Delete(kind, live, if_unchanged=True)
+
+    def look_again(self, now: datetime) -> datetime | None:
+        unwanted = self.live.keys() - {each.name for each in self.wanted}
+        deadlines = (p.metadata.deletion_timestamp for name in unwanted for p in self.users(name))
+        return earliest(each + _OVERDUE for each in deadlines if each and now < each + _OVERDUE)
+
+    def _outdated_pods(self, live: ObjectMeta) -> Iterator[Write]:
+        for pod in self.users(live.name) if self.feature.outdates_pods and self._owns(live) else ():
+            older = pod.metadata.creation_timestamp < live.creation_timestamp
+            if older and pod.live and pod.status.phase == "Pending":
+                yield Delete(kinds.POD, pod.metadata, if_unchanged=True)
+
+    def _owns(self, live: ObjectMeta) -> bool:
+        return self.owner is not None and live.controlled_by(self.owner.metadata)
+
+    def _is_ours(self, live: ObjectMeta | None) -> bool:
+        """Or a predecessor's, which is about to be collected, or an orphan of the same set."""
+        if live is None or self.owner is None:
+            return False
+        if controller := live.controller:
+            return (controller.kind, controller.name) == (
+                self.owner.kind.kind,
+                self.owner.metadata.name,
+            )
+        return live.labels.get(labels.PART_OF) == self.wanted[0].labels[labels.PART_OF]
+
+    def _manifest(self, owner: Owner, companion: Companion, template: Manifest) -> Manifest:
+        given = template.get("metadata") or {}
+        copied = without(given.get("labels") or {}, {*labels.PLACING, labels.SET_REPLICA})
+        metadata = {
+            "name": companion.name,
+            "labels": copied | dict(companion.labels),
+            "annotations": given.get("annotations"),
+            "finalizers": list(filter(None, [self.feature.finalizer])),
+        }
+        return new_manifest(owner, self.feature.kind, metadata, spec=template.get("spec"))
+
+
+def _uses(pod: Pod, now: datetime) -> bool:
+    deadline = pod.metadata.deletion_timestamp
+    return not pod.finished and (deadline is None or now < deadline + _OVERDUE)

@@ -1,0 +1,134 @@
+"""Pods: the parts of their specs that Grove edits or a dry run misses, and their startup order."""
+
+import re
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from grove.api.base import Manifest
+from grove.api.podcliqueset import SetTemplate, StartupType
+from grove.plan.core import fields
+from grove.plan.core.fields import Problem
+from grove.plan.workload.pod_manifest import CONTAINER_LISTS
+from grove.plan.workload.startup import CONTAINER_NAME, VOLUME
+
+_VARIABLE_NAME = re.compile(r"[ -<>-~]+")  # Printable ASCII without "=".
+
+_RESERVED = {
+    "containers": CONTAINER_NAME,
+    "initContainers": CONTAINER_NAME,
+    "volumes": VOLUME,
+}
+
+
+def check_pod_specs(template: SetTemplate) -> Iterator[Problem]:
+    for path, clique in fields.cliques(template):
+        yield from _pod_spec(f"{path}.spec.podSpec", clique.spec.pod_spec)
+
+
+def wrapper_in(spec: Manifest) -> str | None:
+    """Where the containers are, if a pod template was written in place of a pod spec."""
+    if "containers" not in spec:
+        for wrapper in ("spec", "template"):
+            if isinstance(inner := spec.get(wrapper), dict):
+                return f"{wrapper}.spec" if "spec" in inner else wrapper
+    return None
+
+
+def _pod_spec(path: str, spec: Manifest) -> Iterator[Problem]:
+    if wrapper := wrapper_in(spec):
+        yield Problem(
+            path,
+            f"takes a pod's spec, but this is a pod template with its containers under {wrapper}; "
+            f"move what is under {wrapper} directly under podSpec, and labels and annotations "
+            "to the clique",
+        )
+        return
+    if not spec.get("containers"):
+        yield Problem(f"{path}.containers", "add at least one container")
+    if spec.get("nodeName"):
+        yield Problem(f"{path}.nodeName", "would bypass the scheduler; use nodeSelector instead")
+    if spec["restartPolicy"] != "Always":
+        message = "a pod that ends is deleted and replaced, even if it succeeded"
+        yield Problem(f"{path}.restartPolicy", message, fatal=False)
+
+    for key in ("schedulingGates", *CONTAINER_LISTS):
+        entries = spec.get(key, [])
+        if not _is_list_of_objects(entries):
+            yield Problem(f"{path}.{key}", "must be a list of objects")
+        elif key in CONTAINER_LISTS:
+            for position, container in enumerate(entries):
+                yield from _image(f"{path}.{key}[{position}].image", container.get("image", ""))
+                yield from _variables(f"{path}.{key}[{position}].env", container.get("env", []))
+
+
+def _image(path: str, image: object) -> Iterator[Problem]:
+    """Kubernetes minds white space in a pod, but not in a template."""
+    if image == "":
+        yield Problem(path, "is required; add it")
+    elif isinstance(image, str) and image != image.strip():
+        yield Problem(path, f"{image!r} begins or ends with white space; remove it")
+
+
+def _variables(path: str, env: list[Manifest]) -> Iterator[Problem]:
+    if not _is_list_of_objects(env):
+        yield Problem(path, "must be a list of objects, each with a name")
+        return
+    seen = set()
+    for position, variable in enumerate(env):
+        name = variable.get("name")
+        if not isinstance(name, str) or not _VARIABLE_NAME.fullmatch(name):
+            yield Problem(f"{path}[{position}].name", "must be printable ASCII text without '='")
+        elif name in seen:
+            yield Problem(f"{path}[{position}].name", f"{name!r} is set twice; remove one")
+        else:
+            seen.add(name)
+
+
+def _is_list_of_objects(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+
+
+def check_startup(template: SetTemplate) -> Iterator[Problem]:
+    yield from _reserved_names(template)
+    if template.clique_startup_type is StartupType.EXPLICIT:
+        yield from _graph(template)
+        return
+    for path, clique in fields.cliques(template):
+        if clique.spec.starts_after:
+            message = f"has no effect unless cliqueStartupType is {StartupType.EXPLICIT}"
+            yield Problem(f"{path}.spec.startsAfter", message, fatal=False)
+
+
+def _reserved_names(template: SetTemplate) -> Iterator[Problem]:
+    for position, (path, clique) in enumerate(fields.cliques(template)):
+        waits = {StartupType.IN_ORDER: position, StartupType.EXPLICIT: clique.spec.starts_after}
+        for key, name in _RESERVED.items() if waits.get(template.clique_startup_type) else ():
+            entries, field = clique.spec.pod_spec.get(key, []), f"{path}.spec.podSpec.{key}"
+            if not isinstance(entries, list):
+                yield from [Problem(field, "must be a list of objects")] if key == "volumes" else ()
+            elif any(isinstance(each, dict) and each.get("name") == name for each in entries):
+                yield Problem(
+                    field, f"Grove needs the name {name!r} for startup order; use another"
+                )
+
+
+def _graph(template: SetTemplate) -> Iterator[Problem]:
+    parents: dict[str, list[str]] = {clique.name: [] for clique in template.cliques}
+    for path, clique in fields.cliques(template):
+        for position, parent in enumerate(clique.spec.starts_after):
+            entry = f"{path}.spec.startsAfter[{position}]"
+            if parent == clique.name:
+                yield Problem(entry, "a clique cannot start after itself")
+            elif parent not in parents:
+                yield Problem(
+                    entry, f"there is no clique {parent!r}; there are: {', '.join(parents)}"
+                )
+            elif parent in parents[clique.name]:
+                yield Problem(entry, f"{parent!r} is listed twice; remove one")
+            else:
+                parents[clique.name].append(parent)
+    try:
+        TopologicalSorter(parents).prepare()
+    except CycleError as error:
+        cycle = " starts after ".join(reversed(error.args[1]))
+        yield Problem(fields.CLIQUES, f"none of these could ever start: {cycle}")

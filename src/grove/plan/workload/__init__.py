@@ -1,0 +1,1 @@
+"""The Services, autoscalers, groups, cliques and pods that a set should have."""

@@ -1,0 +1,167 @@
+"""Builds one pod of a clique, with the GROVE_* variables by which pods find each other."""
+
+from collections.abc import Callable
+
+from grove.api import kinds, labels, names
+from grove.api.base import Manifest
+from grove.api.meta import Owner
+from grove.api.podclique import PodClique
+from grove.api.podcliqueset import SetTemplate
+from grove.plan.core import incarnations
+from grove.plan.core.children import new_manifest, without
+from grove.plan.core.keys import Replica, set_replica_of
+from grove.plan.model.backend import Marks
+from grove.plan.model.cluster_info import Facts
+from grove.plan.model.environment import Environment
+from grove.plan.model.location import site_of
+from grove.plan.model.resolved import Blueprint
+from grove.plan.workload.startup import RELEASED, WAITING, add_init_container
+
+CONTAINER_LISTS = ("initContainers", "containers")
+
+
+def build_pod(
+    blueprint: Blueprint,
+    clique: PodClique,
+    index: int,
+    marks: Marks,
+    environment: Environment,
+    *,
+    failure_streak: int = 0,
+) -> Manifest:
+    replica = set_replica_of(clique)
+    assert replica is not None, "a clique that has marks has its place in the set"
+    name, scheduler = clique.metadata.name, marks.scheduler
+    annotations = without(clique.metadata.annotations, labels.BOOKKEEPING)
+    annotations[labels.INCARNATION] = str(incarnations.of(clique))
+    if clique.spec.starts_after:
+        annotations[labels.STARTUP] = RELEASED if marks.parents_ready else WAITING
+    marks = marks if marks.apply_to(index) else Marks()
+    if failure_streak:
+        annotations[labels.FAILURE_STREAK] = str(failure_streak)
+    metadata = {
+        "generateName": f"{name}-",
+        "labels": clique.metadata.labels | index_labels(clique, index) | dict(marks.labels),
+        "annotations": annotations | dict(marks.annotations),
+    }
+
+    member = labels.GROUP in clique.metadata.labels
+    grove_variables = pod_variables(replica, name, environment.cluster_domain, member=member)
+    spec = inject_variables(clique.spec.pod_spec, grove_variables)
+    if blueprint.features and (site := site_of(blueprint, clique)):
+        for feature in blueprint.features:
+            spec = feature.pod_spec(site.at(index), spec)
+    if clique.spec.starts_after:
+        spec = add_init_container(spec, replica.namespace, clique.spec.starts_after, environment)
+    gates = [gate for gate in spec.get("schedulingGates", ()) if gate.get("name") != labels.GATE]
+    spec |= {
+        "schedulerName": scheduler,
+        "hostname": names.hostname(name, index),
+        "subdomain": names.replica(replica.parent, replica.number),
+        "schedulingGates": [*gates, {"name": labels.GATE}],
+    }
+    if priority := priority_class_of(_set_template(blueprint, clique), spec, environment.facts):
+        spec["priorityClassName"] = priority
+
+    owner = Owner(kinds.CLIQUE, clique.metadata)
+    spec = {key: value for key, value in (spec | marks.spec).items() if value is not None}
+    return new_manifest(owner, kinds.POD, metadata, spec=spec)
+
+
+def has_its_companions(blueprint: Blueprint, clique: PodClique, index: int, facts: Facts) -> bool:
+    """Until all exist that a pod would refer to, it could only hold up its gang."""
+    site = site_of(blueprint, clique) if blueprint.features else None
+    metadata = clique.metadata
+    # A predecessor's would be collected from under the pod.
+    owners = {blueprint.metadata.uid, metadata.uid, *(o.uid for o in metadata.owner_references)}
+    return site is None or all(
+        facts.has_companion(feature.kind, metadata.namespace, name, owners)
+        for feature in blueprint.features
+        for name in feature.needs(site.at(index), clique.spec.pod_spec)
+    )
+
+
+def _set_template(blueprint: Blueprint, clique: PodClique) -> SetTemplate:
+    """The one that the clique's version of its pod template comes from."""
+    template, hash_ = (
+        blueprint.template_of(clique),
+        clique.metadata.labels.get(labels.TEMPLATE_HASH),
+    )
+    revision = blueprint.revision_with(template.name, hash_) if template else None
+    return (revision or blueprint.revision).template
+
+
+def index_labels(clique: PodClique, index: int, lowest_index: int = 0) -> dict[str, str]:
+    """The labels that number a pod within its clique and, for a member, its group replica.
+
+    The first pod of a replica also represents it to autoscalers. That is the one with the clique's
+    `lowest_index`, which is not 0 where a scale-in has left a hole.
+    """
+    annotations = clique.metadata.annotations
+    numbered = {labels.CLIQUE: clique.metadata.name, labels.POD_INDEX: str(index)}
+    offset = labels.parse_index(annotations.get(labels.POD_INDEX_OFFSET))
+    if offset is not None:
+        numbered[labels.GROUP_POD_INDEX] = str(offset + index)
+    if index == lowest_index and offset == 0:
+        numbered[labels.REPRESENTS_GROUP_REPLICA] = "true"
+    if index == lowest_index and labels.FIRST_COMPONENT in annotations:
+        numbered[labels.REPRESENTS_SET_REPLICA] = "true"
+    return numbered
+
+
+def priority_class_of(template: SetTemplate, pod_spec: Manifest, facts: Facts) -> str | None:
+    """The pod's own, or else its set's.
+
+    But not where the server would then refuse the pod: a gang may name a class that is missing.
+    """
+    if own := pod_spec.get("priorityClassName"):
+        return str(own)
+    exists = facts.offline or template.priority_class_name in facts.priority_classes
+    conflicts = pod_spec.get("preemptionPolicy") or "priority" in pod_spec
+    return template.priority_class_name if exists and not conflicts else None
+
+
+def pod_variables(
+    replica: Replica, clique: str, cluster_domain: str, *, member: bool
+) -> list[Manifest]:
+    service = names.replica(replica.parent, replica.number)
+    return [
+        _value("GROVE_PCS_NAME", replica.parent),
+        _value("GROVE_PCS_INDEX", replica.number),
+        _value("GROVE_PCLQ_NAME", clique),
+        _value("GROVE_HEADLESS_SERVICE", f"{service}.{replica.namespace}.svc.{cluster_domain}"),
+        _label("GROVE_PCLQ_POD_INDEX", labels.POD_INDEX),
+        *([_label("GROVE_PCSG_POD_INDEX", labels.GROUP_POD_INDEX)] if member else []),
+    ]
+
+
+def group_variables(template_pods: int) -> list[Manifest]:
+    return [
+        _label("GROVE_PCSG_NAME", labels.GROUP),
+        _value("GROVE_PCSG_TEMPLATE_NUM_PODS", template_pods),
+        _label("GROVE_PCSG_INDEX", labels.GROUP_REPLICA),
+    ]
+
+
+def inject_variables(pod_spec: Manifest, variables: list[Manifest]) -> Manifest:
+    """Put the variables first in every container, so that the user's own can refer to them."""
+    injected = [variable["name"] for variable in variables]
+
+    def with_variables(container: Manifest) -> Manifest:
+        own = [each for each in container.get("env", ()) if each.get("name") not in injected]
+        return container | {"env": [*variables, *own]}
+
+    return with_each_container(pod_spec, with_variables)
+
+
+def with_each_container(pod_spec: Manifest, edit: Callable[[Manifest], Manifest]) -> Manifest:
+    lists = (key for key in CONTAINER_LISTS if key in pod_spec)
+    return pod_spec | {key: list(map(edit, pod_spec[key])) for key in lists}
+
+
+def _value(name: str, value: object) -> Manifest:
+    return {"name": name, "value": str(value)}
+
+
+def _label(name: str, label: str) -> Manifest:
+    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": f"metadata.labels['{label}']"}}}

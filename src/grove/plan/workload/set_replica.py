@@ -1,0 +1,154 @@
+"""The objects that one replica of a set consists of, apart from its gangs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from grove.api import kinds, labels, names
+from grove.api.base import Manifest
+from grove.api.core import Builtin
+from grove.api.meta import Object
+from grove.api.podclique import PodClique
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, HeadlessServiceConfig
+from grove.api.scalinggroup import PodCliqueScalingGroup, ScalingGroupSpec
+from grove.plan.core import incarnations
+from grove.plan.core.canonical import canonical
+from grove.plan.core.children import Child, converge, owned, replicas_for
+from grove.plan.core.incarnations import last_recovery
+from grove.plan.core.writes import Write
+from grove.plan.model.location import Place
+from grove.plan.model.resolved import Blueprint
+from grove.plan.workload.cliques import Orders, clique_writes
+
+# What the API server fills in for no metrics. Saying it ourselves keeps the two comparable.
+_DEFAULT_METRIC = {
+    "type": "Resource",
+    "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}},
+}
+
+
+@dataclass(frozen=True)
+class ReplicaObjects:
+    """What is labelled as part of one set replica, whoever controls it."""
+
+    services: Sequence[Builtin] = ()
+    autoscalers: Sequence[Builtin] = ()
+    cliques: Sequence[PodClique] = ()
+    """The standalone ones."""
+    groups: Sequence[PodCliqueScalingGroup] = ()
+
+
+def replica_writes(blueprint: Blueprint, replica: int, live: ReplicaObjects) -> Iterator[Write]:
+    """Bring one replica into being, or remove it if it is beyond the set's size."""
+    owner, wanted = blueprint.owner, replica < blueprint.replicas
+    services = [_service(blueprint, replica)] if wanted else []
+    autoscalers = _autoscalers(blueprint, replica) if wanted else ()
+    children: list[Object] = [*live.cliques, *live.groups]
+    children = [child for child in children if owned(owner.metadata, [child])]
+    incarnation, recovery = incarnations.highest(children), last_recovery(children)
+    first = _first_component(blueprint, replica, live)
+    groups = _groups(blueprint, replica, live.groups, incarnation, first) if wanted else ()
+
+    yield from converge(owner, replica, kinds.SERVICE, services, live.services, _service_spec)
+    yield from converge(owner, replica, kinds.HPA, autoscalers, live.autoscalers, _autoscaler_spec)
+    yield from clique_writes(
+        owner,
+        replica,
+        Place(blueprint, replica) if wanted else None,
+        live.cliques,
+        Orders(
+            incarnation, recovery, first=[first.name] if isinstance(first, CliqueTemplate) else ()
+        ),
+    )
+    yield from converge(
+        owner, replica, kinds.GROUP, groups, live.groups, lambda g, _: g.spec.manifest()
+    )
+
+
+def _first_component(
+    blueprint: Blueprint, replica: int, live: ReplicaObjects
+) -> CliqueTemplate | GroupTemplate | None:
+    """The one whose first pod represents the replica: that of the first clique that has pods."""
+    cliques = {each.metadata.name: each.spec.replicas for each in live.cliques}
+    groups = {each.metadata.name: each.spec.replicas for each in live.groups}
+    for clique in blueprint.template.cliques:
+        group = blueprint.group_of.get(clique.name)
+        component = group or clique
+        name = names.child(blueprint.name, replica, component.name)
+        size = (groups if group else cliques).get(name, component.sizes.replicas)
+        if size and (group is None or clique.spec.replicas):
+            return component
+    return None
+
+
+def _service(blueprint: Blueprint, replica: int) -> Child:
+    name = names.replica(blueprint.name, replica)
+    config = blueprint.template.headless_service_config or HeadlessServiceConfig()
+    spec = {
+        "clusterIP": "None",
+        "publishNotReadyAddresses": config.publish_not_ready_addresses,
+        "selector": labels.of_set(blueprint.name) | {labels.SET_REPLICA: str(replica)},
+    }
+    own_labels = blueprint.child_labels(replica, "pcs-headless-service") | {labels.NAME: name}
+    return Child(name, spec, own_labels)
+
+
+def _service_spec(live: Builtin, desired: Child) -> Manifest:
+    spec = {"publishNotReadyAddresses": False} | live.spec  # The server omits it when false.
+    return {key: spec.get(key) for key in desired.spec}
+
+
+def _autoscalers(blueprint: Blueprint, replica: int) -> Iterator[Child]:
+    targets = [
+        *(
+            (kinds.CLIQUE, each.name, each.spec.auto_scaling_config)
+            for each in blueprint.standalone
+        ),
+        *((kinds.GROUP, each.name, each.scale_config) for each in blueprint.groups),
+    ]
+    for kind, template_name, scaling in targets:
+        if scaling is not None:
+            name = names.child(blueprint.name, replica, template_name)
+            spec = {
+                "scaleTargetRef": {"apiVersion": kind.api_version, "kind": kind.kind, "name": name},
+                "minReplicas": scaling.min_replicas,
+                "maxReplicas": scaling.max_replicas,
+                "metrics": scaling.metrics or [_DEFAULT_METRIC],
+            }
+            yield Child(
+                name, spec, blueprint.child_labels(replica, "pcs-hpa") | {labels.NAME: name}
+            )
+
+
+def _autoscaler_spec(live: Builtin, desired: Child) -> Manifest:
+    """`behavior` is left to the user. The server respells quantities, which is no difference."""
+    return {
+        key: value if canonical(value) == canonical(live.spec.get(key)) else live.spec.get(key)
+        for key, value in desired.spec.items()
+    }
+
+
+def _groups(
+    blueprint: Blueprint,
+    replica: int,
+    live: Sequence[PodCliqueScalingGroup],
+    incarnation: int,
+    first: CliqueTemplate | GroupTemplate | None,
+) -> Iterator[Child]:
+    sizes = {group.metadata.name: (group.metadata, group.spec.replicas) for group in live}
+    for template in blueprint.groups:
+        name = names.child(blueprint.name, replica, template.name)
+        autoscaled = template.scale_config is not None
+        spec = ScalingGroupSpec(
+            replicas=replicas_for(template.replicas, sizes.get(name), autoscaled=autoscaled),
+            min_available=template.min_available,
+            clique_names=template.clique_names,
+        )
+        yield Child(
+            name,
+            spec.manifest(),
+            blueprint.child_labels(replica, "pcs-podcliquescalinggroup") | {labels.NAME: name},
+            {labels.TEMPLATE_REPLICAS: str(template.replicas)}
+            | incarnations.annotation(incarnation)
+            | ({labels.FIRST_COMPONENT: "true"} if template is first else {}),
+            inherited_annotations={**blueprint.intent.fixed_annotations, **template.annotations},
+        )

@@ -1,0 +1,123 @@
+"""Startup order: an init container holds a pod back until its parents are ready.
+
+It waits for an annotation on its own pod, which the operator sets once the parents are ready. So
+pods need no credentials, and nothing polls the API server.
+
+Whatever policy admits the pod must admit this container too. Policies differ: the restricted Pod
+Security level demands a seccomp profile, OpenShift's `anyuid` forbids one, and its `restricted-v2`
+forbids any user but the namespace's. So the container takes those settings from the pod."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from grove.api import kinds, labels
+from grove.api.base import Manifest
+from grove.api.core import Pod
+from grove.api.scalars import parse_quantity
+from grove.plan.core.writes import Update, annotating, merged
+from grove.plan.model.environment import Environment
+from grove.plan.model.gang import Lineup
+
+CONTAINER_NAME = "grove-initc"
+VOLUME, FILE = "grove-startup", "state"
+WAITING, RELEASED = "waiting", "released"
+# A shell runs a trap only between commands, hence `wait`. As process 1 it has no default handler.
+SCRIPT = f"""\
+trap 'exit 1' TERM INT
+printf 'Waiting until these cliques have their minAvailable pods ready: %s\\n' "$1"
+echo 'The operator then sets the annotation {labels.STARTUP} to {RELEASED}.'
+until grep -qsx {RELEASED} "$2/{FILE}"; do
+  [ -d "$2" ] || exit 1
+  sleep 1 & wait $!
+done
+echo 'They are ready.'
+"""
+COMMAND = ("sh", "-c", SCRIPT, CONTAINER_NAME)
+"""The names of the parents and the volume's folder follow."""
+_FOLDER = "/var/run/grove"
+_MOST_NAMED = 10
+_RESOURCES = {"cpu": "100m", "memory": "32Mi"}
+_NOBODY = 65534
+_UID_RANGE = "openshift.io/sa.scc.uid-range"
+
+
+def add_init_container(
+    pod_spec: Manifest, namespace: str, parents: Sequence[str], environment: Environment
+) -> Manifest:
+    settings, more = environment.startup, len(parents) - _MOST_NAMED
+    named = ", ".join(parents[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    spare_user = _first_user(environment.facts.namespace_annotations(namespace))
+    security = _security_context(pod_spec, spare_user, non_root_image=settings.non_root_image)
+    container = {
+        "name": CONTAINER_NAME,
+        "image": settings.image,
+        "command": [*COMMAND, named, _FOLDER],
+        "resources": settings.resources or _resources(environment.facts.limit_ranges(namespace)),
+        "securityContext": merged(security, settings.security_context),
+        "volumeMounts": [{"name": VOLUME, "mountPath": _FOLDER, "readOnly": True}],
+    }
+    state = {"path": FILE, "fieldRef": {"fieldPath": f"metadata.annotations['{labels.STARTUP}']"}}
+    volume = {"name": VOLUME, "downwardAPI": {"items": [state]}}
+    return pod_spec | {
+        "initContainers": [*pod_spec.get("initContainers", ()), container],
+        "volumes": [*pod_spec.get("volumes", ()), volume],
+    }
+
+
+def _resources(limit_ranges: Iterable[Manifest]) -> Manifest:
+    """Equal requests and limits satisfy a quota and any ratio, and keep a Guaranteed pod so."""
+    amounts = dict(_RESOURCES)
+    limits = (each for spec in limit_ranges for each in spec.get("limits") or ())
+    for limit in (each for each in limits if each["type"] == "Container"):
+        for name, usual in amounts.items():
+            raised = max(usual, limit.get("min", {}).get(name, usual), key=parse_quantity)
+            amounts[name] = min(raised, limit.get("max", {}).get(name, raised), key=parse_quantity)
+    return {"requests": amounts, "limits": dict(amounts)}
+
+
+def _first_user(namespace_annotations: Mapping[str, str]) -> int:
+    """On OpenShift, every constraint admits the users in the namespace's range."""
+    uid_range = re.match(r"[0-9]{1,10}", namespace_annotations.get(_UID_RANGE, ""))
+    return (int(uid_range[0]) if uid_range else 0) or _NOBODY
+
+
+def _security_context(pod_spec: Manifest, spare_user: int, *, non_root_image: bool) -> Manifest:
+    containers = *pod_spec.get("containers", ()), *pod_spec.get("initContainers", ())
+    of_pod, *of_containers = map(_context_of, (pod_spec, *containers))
+
+    def first(field: str) -> Any:
+        """The pod's value, or else a container's. Root and false count as none."""
+        return next(filter(None, (each.get(field) for each in (of_pod, *of_containers))), None)
+
+    copied = {field: first(field) for field in ("runAsNonRoot", "runAsUser", "runAsGroup")}
+    # The kubelet starts no image of root's under runAsNonRoot.
+    needs_user = of_pod.get("runAsUser") == 0 or (copied["runAsNonRoot"] and not non_root_image)
+    if needs_user and not copied["runAsUser"]:
+        copied["runAsUser"] = spare_user
+    # A profile that was made for the application might not let a shell run.
+    copied["seccompProfile"] = first("seccompProfile") and {"type": "RuntimeDefault"}
+    return {
+        **{field: value for field, value in copied.items() if value},
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"]},
+    }
+
+
+def _context_of(holder: Manifest) -> Manifest:
+    context = holder.get("securityContext")
+    return context if isinstance(context, dict) else {}
+
+
+def is_waiting(pod: Pod) -> bool:
+    return pod.metadata.annotations.get(labels.STARTUP, RELEASED) != RELEASED
+
+
+def start(lineup: Lineup) -> Iterator[Update]:
+    """Let pods start whose parents are all ready. A parent that fails later stops none."""
+    for member in lineup.members.values():
+        waiting = list(filter(is_waiting, member.pods))
+        if waiting and lineup.parents_ready(member.name):
+            patch = annotating({labels.STARTUP: RELEASED})
+            yield from (Update(kinds.POD, p.metadata, patch, if_unchanged=False) for p in waiting)

@@ -1,0 +1,145 @@
+"""What a set that runs already, but has no revision, inherits from its objects.
+
+That is a set that Go Grove was running, or one whose revisions were lost. Its first revision
+records the hashes and gang names that are in use, so that nothing is renamed or restarted."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from grove.api import labels, names
+from grove.api.base import Manifest
+from grove.api.meta import is_open
+from grove.api.podclique import PodClique
+from grove.api.podcliqueset import PodCliqueSet
+from grove.api.podgang import PodGang
+from grove.api.revision import RevisionData
+from grove.plan.core.canonical import canonical
+from grove.plan.model import revisions
+from grove.plan.model.accepted import Intent
+from grove.plan.model.location import place_of
+from grove.plan.model.replicas import PodsOf
+from grove.plan.model.resolved import Blueprint
+from grove.plan.model.revisions import (
+    Version,
+    version_as_found,
+    version_differences,
+    version_in_revision,
+)
+from grove.plan.workload.pod_manifest import CONTAINER_LISTS
+
+MOST_ADOPTED_NAMES = 2000
+"""They must fit into a revision. The pods of further gangs move to ones with the usual names."""
+
+
+def default_scheduler_in_use(pcs: PodCliqueSet, gangs: Iterable[PodGang]) -> str | None:
+    """`gangs` are those that are labelled for the set."""
+    name, template = pcs.metadata.name, pcs.spec.template
+    parents = {
+        member: names.child(name, 0, group.name)
+        for member, group in template.groups_by_member().items()
+    }
+    defaulted = {
+        names.child(parents.get(clique.name, name), 0, clique.name)
+        for clique in template.cliques
+        if not clique.spec.pod_spec.get("schedulerName")
+    }
+    for gang in gangs:
+        inherited = gang.metadata.controller is None or gang.metadata.controlled_by(pcs.metadata)
+        if inherited and any(group.name in defaulted for group in gang.spec.podgroups):
+            return gang.metadata.labels.get(labels.SCHEDULER)
+    return None
+
+
+def inherited_revision(
+    pcs: PodCliqueSet, intent: Intent, cliques: Sequence[PodClique], pods_of: PodsOf
+) -> RevisionData:
+    """`cliques` are those that are labelled for the set."""
+    fresh = revisions.describe(intent, [])
+    blueprint = Blueprint.of(pcs, fresh)
+    cliques = [clique for clique in cliques if not clique.metadata.terminating]
+    hashes, all_known = dict(fresh.pod_template_hashes), True
+    aliases: dict[str, dict[str, str]] = {}
+    for template, found in _current_hashes(pcs, blueprint, cliques).items():
+        all_known &= bool(found)
+        hashes[template], *others = found or [hashes[template]]
+        aliases |= {template: dict.fromkeys(others, hashes[template])} if others else {}
+    # Clients compare it with those in the statuses of groups and cliques.
+    generation = pcs.status.current_generation_hash if all_known and cliques else None
+    return fresh.model_copy(
+        update={
+            "pod_template_hashes": hashes,
+            "generation_hash": generation or revisions.generation_hash_of(hashes),
+            "aliases": aliases,
+            "gang_names": _gang_names(blueprint, cliques, pods_of),
+        }
+    )
+
+
+def _current_hashes(
+    pcs: PodCliqueSet, blueprint: Blueprint, cliques: Iterable[PodClique]
+) -> dict[str, list[str]]:
+    """For each template that has cliques, the hashes of those that match it, most common first.
+
+    If Go Grove says that it has carried out this very spec, its word counts: no difference in how
+    it builds a clique may cost a restart. Otherwise their content decides.
+    """
+    status = pcs.status
+    at_rest = status.observed_generation == pcs.metadata.generation
+    at_rest &= not is_open(status.update_progress) and status.settled_generation_hash is None
+    found: dict[str, Counter[str]] = defaultdict(Counter)
+    verdicts: dict[tuple[str, str], bool] = {}
+    for clique in cliques:
+        template, version = blueprint.template_of(clique), version_as_found(clique)
+        if template is None or not version.hash:
+            continue
+        key = template.name, version.hash
+        if key not in verdicts:
+            wanted = version_in_revision(blueprint.revision, template.name)
+            verdicts[key] = at_rest or _matches(wanted, version)
+        found[template.name][version.hash] += verdicts[key]
+    return {template: _most_common_first(+counts) for template, counts in found.items()}
+
+
+def _matches(wanted: Version, found: Version) -> bool:
+    same_spec = _as_written(wanted.pod_spec) == _as_written(found.pod_spec)
+    return same_spec and not any(version_differences(wanted, found))
+
+
+def _as_written(pod_spec: Manifest) -> Any:
+    """Without what an operator adds to a clique, and the field whose edits Go Grove overlooks."""
+    spec = canonical(pod_spec) | {"resourceClaims": None, "priorityClassName": None}
+    for container in (each for key in CONTAINER_LISTS for each in spec.get(key, ())):
+        env = container.get("env", ())
+        container["env"] = [v for v in env if not v.get("name", "").startswith("GROVE_PCSG_")]
+        container.get("resources", {}).pop("claims", None)
+    return canonical(spec)
+
+
+def _gang_names(
+    blueprint: Blueprint, cliques: Iterable[PodClique], pods_of: PodsOf
+) -> dict[str, str]:
+    """Each gang takes the name that most of its pods have, unless that is another's."""
+    if len(blueprint.intent.shares) > 1:
+        return {}
+    votes: dict[tuple[bool, str], Counter[str]] = defaultdict(Counter)
+    for clique in cliques:
+        if place := place_of(blueprint, clique):
+            voters = [pod.metadata for pod in pods_of(clique) if pod.live] or [clique.metadata]
+            votes[place.scaled, place.gang].update(
+                filter(None, (each.labels.get(labels.GANG) for each in voters))
+            )
+    groups = "|".join(re.escape(group.name) for group in blueprint.groups)
+    usual = re.compile(rf"{re.escape(blueprint.name)}-[0-9]+(-({groups})-[0-9]+)?")
+    adopted: dict[str, str] = {}
+    for (_, gang), counts in sorted(votes.items()):  # Base gangs choose first.
+        free = (name for name in _most_common_first(counts) if name not in adopted)
+        name = next((name for name in free if name == gang or not usual.fullmatch(name)), gang)
+        adopted[name] = gang
+    renamed = [(gang, name) for name, gang in adopted.items() if name != gang]
+    return dict(renamed[:MOST_ADOPTED_NAMES])
+
+
+def _most_common_first(counts: Counter[str]) -> list[str]:
+    return sorted(counts, key=lambda name: (-counts[name], name))
