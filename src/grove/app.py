@@ -37,7 +37,7 @@ log = structlog.get_logger()
 
 USER_AGENT = f"grove-operator/{__version__}"
 _GRACE_SECONDS = 2
-"""For passes under way at a stop. Cutting one short is safe, and a successor is waiting."""
+"""How long running reconciles get at a stop. Cancelling one is safe, and a successor waits."""
 
 Info("grove_build", "The operator's version.").info({"version": __version__})
 
@@ -81,7 +81,7 @@ async def run(
                 return "stopping"
             return admission.why_unready if manager.synced.is_set() else "the caches are not filled"
 
-        await stack.enter_async_context(_observable(config.server, why_unready, bool(home)))
+        await stack.enter_async_context(_probes_and_metrics(config.server, why_unready, bool(home)))
         await manager.run(stop, _controllers(config, context))
 
 
@@ -96,7 +96,7 @@ def _manager(context: Context, elector: Elector) -> Manager:
 
 
 def _controllers(config: OperatorConfiguration, context: Context) -> Iterator[Controller[Any]]:
-    """Lazy, since all of this is for the leader alone."""
+    """Build the controllers lazily, since only the leader needs them."""
     context.meters.follow()
     REGISTRY.register(context.meters)
     workers = config.controllers
@@ -118,14 +118,14 @@ def _controllers(config: OperatorConfiguration, context: Context) -> Iterator[Co
 
 
 @asynccontextmanager
-async def _observable(
+async def _probes_and_metrics(
     servers: Servers, why_unready: Callable[[], str | None], installed: bool
 ) -> AsyncIterator[None]:
-    """On a laptop nothing depends on them, so they stay on loopback and may be left out."""
+    """Serve probes and metrics. On a laptop they stay on loopback, and may fail to listen."""
     async with AsyncExitStack() as stack:
         for name, server, application in (
             ("healthProbes", servers.health_probes, listeners.probes(why_unready)),
-            ("metrics", servers.metrics, listeners.scrapes()),
+            ("metrics", servers.metrics, listeners.metrics_app()),
         ):
             address = server.bind_address or ("" if installed else "127.0.0.1")
             listening = listeners.listening(application, address, server.port)

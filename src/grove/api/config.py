@@ -40,7 +40,7 @@ class Section(Model):
         return {str(key): value for key, value in data.items() if value not in blanks}
 
     def unknown_keys(self) -> list[str]:
-        """The dotted paths of keys, here or below, that mean nothing to Grove."""
+        """Yield the dotted paths of keys, here or below, that mean nothing to Grove."""
         keys = list(self.model_extra or ())
         for name, info in type(self).model_fields.items():
             value = getattr(self, name)
@@ -95,7 +95,7 @@ class LeaderElection(Section):
 
     @model_validator(mode="after")
     def _check_timing(self) -> Self:
-        """Go Grove accepts any durations while its election is off."""
+        """Check the durations, unless the election is off: Go Grove then accepts any."""
         if self.enabled and self.timing_flaw:
             raise ValueError(self.timing_flaw)
         return self
@@ -199,14 +199,17 @@ class TopologyAwareScheduling(Section):
 
     @model_validator(mode="after")
     def _check_levels(self) -> Self:
-        for values in ([each.domain for each in self.levels], [each.key for each in self.levels]):
+        for values in (
+            [level.domain for level in self.levels],
+            [level.key for level in self.levels],
+        ):
             if twice := next((value for value in values if values.count(value) > 1), None):
                 raise ValueError(f"{twice!r} is in two levels; remove one")
         return self
 
     @cached_property
     def implied_binding(self) -> BindingSpec | None:
-        levels = [TopologyLevel(domain=each.domain, key=each.key) for each in self.levels]
+        levels = [TopologyLevel(domain=level.domain, key=level.key) for level in self.levels]
         if all(level.domain in _CUSTOMARY_DOMAINS for level in levels):
             levels.sort(key=lambda level: _CUSTOMARY_DOMAINS.index(level.domain))
         return BindingSpec(levels=levels) if self.enabled and levels else None

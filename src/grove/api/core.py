@@ -105,7 +105,7 @@ class Pod(View):
 
     @property
     def index(self) -> int | None:
-        """Read from the hostname, which unlike the index label cannot be edited."""
+        """The pod's index, read from its hostname, which unlike a label cannot be edited."""
         return labels.parse_index(self.spec.hostname.rpartition("-")[2])
 
     @property

@@ -23,7 +23,7 @@ class Kind(NamedTuple):
 
     @property
     def resource(self) -> str:
-        """As kubectl and RBAC name it, in any version. Also the name of its CRD, if it has one."""
+        """The kind's name for kubectl and RBAC, which is also the name of its CRD."""
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
 

@@ -98,7 +98,7 @@ BOOKKEEPING = frozenset(
 """Annotations that describe the object they are on, and are never passed down."""
 
 SET_FINALIZER = "grove.io/podcliqueset.grove.io"
-# Go Grove and the first release put these two on every object. They guard nothing, and are removed.
+# Go Grove puts these two on every object. They guard nothing, and are removed.
 GROUP_FINALIZER = "grove.io/podcliquescalinggroup.grove.io"
 CLIQUE_FINALIZER = "grove.io/podclique.grove.io"
 
@@ -116,7 +116,7 @@ def selector(labels: Mapping[str, str]) -> str:
 
 
 def parse_index(text: str | None) -> int | None:
-    """A decimal index, or None for anything else: labels can be edited by anyone."""
+    """Parse a decimal index, or return None: anyone can edit a label."""
     if text and len(text) <= 10 and text.isascii() and text.isdigit():
         return int(text)
     return None

@@ -30,7 +30,7 @@ def _shared_text(text: str) -> str:
 
 
 def _share_long_values(annotations: dict[str, str]) -> dict[str, str]:
-    """A template's annotations are repeated on each of its cliques and pods."""
+    """Store equal long values once: a template's annotations are on all its cliques and pods."""
     for key, value in annotations.items():
         if len(value) > _LONG_TEXT:
             annotations[key] = _shared_text(value)
@@ -65,7 +65,7 @@ class ObjectMeta(View):
         return None
 
     def controlled_by(self, owner: "ObjectMeta") -> bool:
-        """Compares UIDs: a namesake that replaced the owner does not control its children."""
+        """Compare UIDs, since a new object with the owner's name does not control its children."""
         controller = self.controller
         return controller is not None and controller.uid == owner.uid
 
@@ -116,7 +116,7 @@ class LastError(Model):
 
 @lru_cache(maxsize=1024)
 def _shared(condition: Condition) -> Condition:
-    """Conditions would be a third of a cache, and most equal those of the objects beside them."""
+    """Store equal conditions once, since they would otherwise be a third of a cache."""
     return condition
 
 
@@ -125,14 +125,14 @@ class Status(Model):
     """The current state, one entry for each aspect."""
 
     def condition(self, type_: str) -> Condition | None:
-        return next((each for each in self.conditions if each.type == type_), None)
+        return next((condition for condition in self.conditions if condition.type == type_), None)
 
     def says(self, type_: str, status: ConditionStatus = "True") -> bool:
         condition = self.condition(type_)
         return condition is not None and condition.status == status
 
     def since(self, type_: str, status: ConditionStatus = "True") -> datetime | None:
-        """When a condition took on this status. None if it has another."""
+        """Return when a condition took on this status, or None if it has another."""
         condition = self.condition(type_)
         return condition.last_transition_time if condition and condition.status == status else None
 

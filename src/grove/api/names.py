@@ -8,28 +8,28 @@ HASHED_PREFIX = 54
 
 
 def replica(set_name: str, index: int) -> str:
-    """A set replica's headless Service and base gang."""
+    """Name a set replica's headless Service and base gang."""
     return f"{set_name}-{index}"
 
 
 def child(parent: str, index: int, template_name: str) -> str:
-    """A clique or scaling group in one replica of a set, or a clique in one of a group."""
+    """Name a clique or scaling group in a set replica, or a clique in a group replica."""
     return f"{parent}-{index}-{template_name}"
 
 
 def scaled_gang(group: str, group_replica: int, min_available: int) -> str:
-    """Scaled gangs count from 0, beginning at the first replica outside the base gang."""
+    """Name a scaled gang. They count from 0, from the first replica outside the base gang."""
     return f"{group}-{group_replica - min_available}"
 
 
 def gang_part(gang: str, scheduler: str) -> str:
-    """One scheduler's part of a gang, in a set that uses several. It must be a label value."""
+    """Name one scheduler's part of a gang, in a set that uses several, as a label value."""
     name = f"{gang}-{scheduler}"
     return name if len(name) <= MAX_LABEL else hashed(gang, name)
 
 
 def hashed(prefix: str, name: str) -> str:
-    """A DNS label that begins like `prefix` and stands for `name`."""
+    """Make a DNS label that begins like `prefix` and stands for `name`."""
     kept = prefix[:HASHED_PREFIX].replace(".", "-").rstrip("-")
     return f"{kept}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 

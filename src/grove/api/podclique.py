@@ -47,7 +47,7 @@ class PodCliqueSpec(Model):
         return self.compact_pod_spec.manifest()
 
     def manifest(self) -> Manifest:
-        """It shares the pod spec, which would be slow to copy and must not be changed."""
+        """Dump the spec. The pod spec is shared, since a copy is slow: do not change it."""
         fields = self.model_dump(mode="json", exclude_none=True, exclude={"compact_pod_spec"})
         first = {"roleName": fields["roleName"]} if "roleName" in fields else {}
         return first | {"podSpec": self.pod_spec} | fields

@@ -222,14 +222,14 @@ class PodCliqueSet(Model):
     def has_run(self) -> bool:
         """Whether an operator has accepted it, also if it has since come back from a backup.
 
-        Go Grove and the first release put their finalizer on every such set.
+        Go Grove puts its finalizer on every such set.
         """
         marked = labels.ACCEPTED in self.metadata.annotations
         return marked or labels.SET_FINALIZER in self.metadata.finalizers
 
     @property
     def paused(self) -> bool:
-        """The annotation is for a set with a controller, which would undo a pause in the spec."""
+        """Whether the spec or an annotation pauses rollouts. A set's owner may undo the former."""
         strategy, annotations = self.spec.update_strategy, self.metadata.annotations
         return (
             bool(strategy and strategy.paused) or annotations.get(labels.PAUSED, "false") != "false"

@@ -68,7 +68,7 @@ class TopologyConstraint(Model):
 
     @property
     def domains(self) -> Pack:
-        """In either spelling."""
+        """The constraint's domains, from `pack` or from `packDomain`."""
         pack = self.pack or Pack()
         return Pack(required=pack.required or self.pack_domain, preferred=pack.preferred)
 

@@ -1,4 +1,4 @@
-"""From a kubeconfig's context, or a pod's service account, to all that a request needs.
+"""Builds what a request needs from a kubeconfig's context or a pod's service account.
 
 The result is kubectl's server and identity, or else an error that names the field. Unlike kubectl,
 Grove sends no token or password to a server whose certificate it has not verified.
@@ -43,21 +43,21 @@ class Access:
     proxy_headers: Mapping[str, str] = field(repr=False)
     refresh_at: float
     expires_at: float
-    """Until then it may be used, also while it is being refreshed."""
+    """The credentials may be used until then, also while they are being refreshed."""
 
 
 @dataclass(frozen=True)
-class _Proof:
-    """What proves an identity: an Authorization header, a client certificate, or both."""
+class _AuthInfo:
+    """An Authorization header, a client certificate, or both."""
 
     authorization: str = field(default="", repr=False)
     certificate_and_key: bytes = field(default=b"", repr=False)
     expires_at: float | None = None
-    """None if it comes from files, which do not say when they will change."""
+    """None for credentials from files, which do not say when they will change."""
 
 
 def of_service_account(folder: Path) -> Access:
-    """Raises `ValueError` or `OSError`."""
+    """Load the pod's token and authority, or raise `ValueError` or `OSError`."""
     config, authority = Configuration(), folder / "ca.crt"
     try:
         loader = InClusterConfigLoader(str(folder / "token"), str(authority), False)
@@ -66,31 +66,31 @@ def of_service_account(folder: Path) -> Access:
         raise ValueError(str(error)) from error
     data = base64.b64encode(authority.read_bytes()).decode()
     cluster = Cluster.read({"server": config.host, "certificate-authority-data": data}, "the pod")
-    return _access(cluster, User(), _Proof(config.api_key["BearerToken"]))
+    return _access(cluster, User(), _AuthInfo(config.api_key["BearerToken"]))
 
 
 async def of_context(cluster: Cluster, user: User, *, may_prompt: bool) -> Access:
-    """Raises `ValueError` or `OSError`."""
+    """Load a context's credentials, or raise `ValueError` or `OSError`."""
     if _server(cluster).scheme == "http":  # As kubectl does, for instance behind `kubectl proxy`.
-        return _access(cluster, user, _Proof())
-    proof = _Proof(await _static_authorization(cluster, user), user.certificate_and_key())
-    if user.auth_provider and not proof.authorization:
-        proof = _Proof(f"Bearer {_id_token(user.auth_provider)}", proof.certificate_and_key)
-    if user.exec and not (proof.authorization or proof.certificate_and_key):
-        proof = _from_plugin(await exec_plugin.run(user.exec, cluster, may_prompt=may_prompt))
-    if proof.authorization and cluster.insecure_skip_tls_verify:
+        return _access(cluster, user, _AuthInfo())
+    auth = _AuthInfo(await _static_authorization(cluster, user), user.certificate_and_key())
+    if user.auth_provider and not auth.authorization:
+        auth = _AuthInfo(f"Bearer {_id_token(user.auth_provider)}", auth.certificate_and_key)
+    if user.exec and not (auth.authorization or auth.certificate_and_key):
+        auth = _from_plugin(await exec_plugin.run(user.exec, cluster, may_prompt=may_prompt))
+    if auth.authorization and cluster.insecure_skip_tls_verify:
         raise ValueError(
             "with insecure-skip-tls-verify, anyone on the way could take the token or password; "
             "give certificate-authority instead, and tls-server-name if the name differs"
         )
-    return _access(cluster, user, proof)
+    return _access(cluster, user, auth)
 
 
 async def _static_authorization(cluster: Cluster, user: User) -> str:
-    """kubernetes-asyncio gets only these fields.
+    """Have kubernetes-asyncio build the header, from only the token or the password.
 
-    It would leave embedded keys in temporary files, and refresh an OIDC token without verifying
-    the issuer's certificate.
+    Given the whole user, it would leave embedded keys in temporary files, and refresh an OIDC
+    token without verifying the issuer's certificate.
     """
     fields = {"username": user.username, "password": user.password} if user.username else {}
     if token := _file_token(user) or user.token:
@@ -106,7 +106,7 @@ async def _static_authorization(cluster: Cluster, user: User) -> str:
 
 
 def _file_token(user: User) -> str:
-    """`tokenFile` wins over `token`, which stands in while the file is unreadable or empty."""
+    """Read `tokenFile`. While it is unreadable or empty, `token` may stand in for it."""
     try:
         content = content_of(user.token_file, "tokenFile") if user.token_file else b""
     except ValueError:
@@ -119,7 +119,7 @@ def _file_token(user: User) -> str:
 
 
 def _id_token(provider: AuthProvider) -> str:
-    """Grove does not refresh it. Many issuers would then revoke the refresh token of kubectl."""
+    """Return the OIDC token. It is never refreshed, since that may revoke kubectl's own."""
     if provider.name != "oidc":
         raise ValueError(f"auth-provider {provider.name} is not supported; use an exec plugin")
     token = provider.config.get("id-token") or ""
@@ -133,15 +133,15 @@ def _id_token(provider: AuthProvider) -> str:
     )
 
 
-def _from_plugin(status: exec_plugin.Status) -> _Proof:
+def _from_plugin(status: exec_plugin.Status) -> _AuthInfo:
     expiry = status.expiration_timestamp
     expires_at = expiry.timestamp() if expiry and expiry.year > 1 else math.inf  # Go's zero time.
     authorization = status.token and f"Bearer {status.token}"
-    return _Proof(authorization, status.certificate_and_key(), expires_at)
+    return _AuthInfo(authorization, status.certificate_and_key(), expires_at)
 
 
-def _access(cluster: Cluster, user: User, proof: _Proof) -> Access:
-    server, authorization = _server(cluster), proof.authorization.strip()
+def _access(cluster: Cluster, user: User, auth: _AuthInfo) -> Access:
+    server, authorization = _server(cluster), auth.authorization.strip()
     if not authorization.isprintable():
         raise ValueError("the token contains a line break or another control character")
     headers = list(_impersonation(user))
@@ -160,21 +160,21 @@ def _access(cluster: Cluster, user: User, proof: _Proof) -> Access:
         headers += proxy_headers.items()
     return Access(
         server=cluster.server.rstrip("/"),
-        tls=_tls_context(cluster.authority(), proof.certificate_and_key, verifies),
+        tls=_tls_context(cluster.authority(), auth.certificate_and_key, verifies),
         headers=tuple(headers),
         server_name=cluster.tls_server_name or None,
         proxy=proxy and proxy.with_user(None),  # aiohttp's errors quote it.
         proxy_headers=proxy_headers,
-        refresh_at=time.time() + _time_to_refresh(proof),
-        expires_at=math.inf if proof.expires_at is None else proof.expires_at,
+        refresh_at=time.time() + _time_to_refresh(auth),
+        expires_at=math.inf if auth.expires_at is None else auth.expires_at,
     )
 
 
-def _time_to_refresh(proof: _Proof) -> float:
-    """A plugin may answer from a cache until the very end, so it is asked ever more often."""
-    if proof.expires_at is None:
+def _time_to_refresh(auth: _AuthInfo) -> float:
+    """Return a delay that shrinks near the expiry, since a plugin may answer from a cache."""
+    if auth.expires_at is None:
         return _REREAD_FILES_AFTER
-    left = proof.expires_at - time.time()
+    left = auth.expires_at - time.time()
     return max(1, left / 2, left - _REFRESH_BEFORE_EXPIRY)
 
 
@@ -201,7 +201,7 @@ def _impersonation(user: User) -> Iterator[tuple[str, str]]:
         yield "Impersonate-Uid", user.as_uid
     yield from (("Impersonate-Group", group) for group in user.as_groups)
     for key, values in user.as_user_extra.items():
-        yield from ((f"Impersonate-Extra-{quote(key, safe='')}", each) for each in values or ())
+        yield from ((f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values or ())
 
 
 @lru_cache(maxsize=4)  # Connections are pooled by context, so equal inputs must give the same one.
@@ -251,7 +251,7 @@ def _variable(environ: Mapping[str, str], name: str) -> str:
 
 
 def _parsed(text: str, source: str) -> URL:
-    """The error does not quote the URL, which may hold a password."""
+    """Parse a proxy's URL. The error does not quote it, since it may hold a password."""
     with suppress(ValueError):
         if (url := URL(text)).scheme in ("http", "https") and url.host:
             return url
@@ -264,12 +264,12 @@ def _is_exempt(server: URL, no_proxy: str) -> bool:
     address = _address(server.raw_host or "")
     if server.raw_host == "localhost" or (address and address.is_loopback):
         return True
-    entries = (each.strip() for each in no_proxy.lower().split(","))
-    return any(_matches(each, server, address) for each in entries if each)
+    entries = (entry.strip() for entry in no_proxy.lower().split(","))
+    return any(_matches(entry, server, address) for entry in entries if entry)
 
 
 def _matches(entry: str, server: URL, address: _Address | None) -> bool:
-    """An entry is `*`, a range of addresses, or an address or a domain with an optional port."""
+    """Match a NO_PROXY entry: `*`, a range, or an address or domain with an optional port."""
     if entry == "*":
         return True
     with suppress(ValueError):

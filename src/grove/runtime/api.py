@@ -31,7 +31,7 @@ class Listing(NamedTuple, Generic[T]):
 
 
 class Api(Generic[T]):
-    """Results are decoded as `model`: any type that pydantic can validate, or `dict`."""
+    """A client for one kind. It decodes results as `model`: any pydantic type, or `dict`."""
 
     def __init__(
         self,
@@ -55,21 +55,20 @@ class Api(Generic[T]):
         fields: Selector = MATCH_ALL,
         page_size: int = 500,
         may_lag: bool = False,
-        each: Callable[[T], T] = lambda item: item,
+        transform: Callable[[T], T] = lambda item: item,
     ) -> Listing[T]:
-        """A consistent snapshot. No version is asked for, so it can never lie in the past.
+        """List the current objects, passing each page's items through `transform`.
 
-        One that `may_lag` comes from the server's cache, in a fraction of the time. Items pass
-        through `each` page by page.
+        With `may_lag`, the server answers from its cache, which is faster but may be stale.
         """
         path, query = self._path(namespace), _selectors(labels, fields)
         if may_lag:
-            return await self._read_pages(path, query | {"resourceVersion": "0"}, each)
+            return await self._read_pages(path, query | {"resourceVersion": "0"}, transform)
         try:
-            return await self._read_pages(path, query | {"limit": str(page_size)}, each)
+            return await self._read_pages(path, query | {"limit": str(page_size)}, transform)
         except errors.Expired:
             # Without pages there is no token that could expire again.
-            return await self._read_pages(path, query, each)
+            return await self._read_pages(path, query, transform)
 
     async def latest_version(self, namespace: str = "", *, fields: Selector = MATCH_ALL) -> str:
         query = _selectors(MATCH_ALL, fields) | {"limit": "1"}
@@ -83,7 +82,7 @@ class Api(Generic[T]):
         labels: Selector = MATCH_ALL,
         fields: Selector = MATCH_ALL,
     ) -> AsyncGenerator[ObjectEvent[T] | Bookmark, None]:
-        """Changes after a version, until the server ends the watch."""
+        """Yield the changes after a version, until the server ends the watch."""
         query = _selectors(labels, fields) | {
             "watch": "true",
             "resourceVersion": resource_version,
@@ -97,7 +96,7 @@ class Api(Generic[T]):
                     yield self._codec.event(line)
 
     async def create(self, manifest: Json, *, dry_run: bool = False, strict: bool = True) -> T:
-        """If `strict`, unknown fields are refused, where by default the server would drop them."""
+        """Create an object. If `strict`, the server refuses unknown fields instead of pruning."""
         path = self._path(manifest["metadata"].get("namespace", ""))
         query = {"fieldValidation": "Strict" if strict else "Ignore"}
         query |= {"dryRun": "All"} if dry_run else {}
@@ -112,7 +111,7 @@ class Api(Generic[T]):
         subresource: str = "",
         dry_run: bool = False,
     ) -> T:
-        """Unconditional, unless the patch holds `metadata.resourceVersion`."""
+        """Patch an object, unconditionally unless the patch holds `metadata.resourceVersion`."""
         path, query = self._path(*key, subresource), {"dryRun": "All"} if dry_run else {}
         return self._codec.object(await self._call("PATCH", path, query, patch, type_))
 
@@ -133,7 +132,7 @@ class Api(Generic[T]):
         resource_version: str | None = None,
         grace_seconds: int | None = None,
     ) -> T | None:
-        """Return the object if it lingers as terminating, or None if it is gone."""
+        """Delete an object. Return it if it is still terminating, or None if it is gone."""
         options = {
             "propagationPolicy": "Background",
             "gracePeriodSeconds": grace_seconds,
@@ -143,17 +142,17 @@ class Api(Generic[T]):
             body = await self._call("DELETE", self._path(*key), None, options)
         except errors.NotFound:
             return None
-        lingers = "deletionTimestamp" in decode(body).get("metadata", {})
-        return self._codec.object(body) if lingers else None
+        terminating = "deletionTimestamp" in decode(body).get("metadata", {})
+        return self._codec.object(body) if terminating else None
 
     async def _read_pages(
-        self, path: str, query: dict[str, str], each: Callable[[T], T]
+        self, path: str, query: dict[str, str], transform: Callable[[T], T]
     ) -> Listing[T]:
         page = await self._read_page(path, query)
-        items = [each(item) for item in page.items]
+        items = [transform(item) for item in page.items]
         while token := page.metadata.next_page:
             page = await self._read_page(path, query | {"continue": token})
-            items += map(each, page.items)
+            items += map(transform, page.items)
         for item in items:
             if isinstance(item, dict):  # Items of built-in lists do not say what they are.
                 item.update(apiVersion=self.resource.api_version, kind=self.resource.kind)
@@ -162,7 +161,7 @@ class Api(Generic[T]):
     async def _read_page(self, path: str, query: Mapping[str, str]) -> Page[T]:
         request = Request("GET", path, query, kind=self.resource.kind)
         reader = PageReader(self._codec)
-        await self._client.call_in_pieces(request, reader.feed)
+        await self._client.call_chunked(request, reader.feed)
         return reader.finish()
 
     async def _call(

@@ -17,7 +17,7 @@ from grove.runtime.credentials import Credentials
 from grove.runtime.flowcontrol import TokenBucket
 from grove.runtime.priority import Slots
 
-_PIECE_BYTES = 128 * 1024
+_CHUNK_BYTES = 128 * 1024
 _MAX_RETRIES = 10
 _LONGEST_RETRY_AFTER = 60
 _CONNECT_TIMEOUT = 10.0
@@ -27,7 +27,7 @@ _KEEPALIVE_SECONDS = 30
 @dataclass(frozen=True)
 class Limits:
     concurrent_writes: int = 8
-    """More is no faster on a small API server, and makes its other clients wait."""
+    """A higher limit is no faster on a small API server, and makes its other clients wait."""
     qps: float = 0
     """Requests a second for each kind. Not positive means unlimited."""
     burst: int = 120
@@ -49,7 +49,7 @@ class Request:
 
 
 class Client:
-    """Create it inside the event loop, and close it with `async with`."""
+    """Sends requests. Create it inside the event loop, and close it with `async with`."""
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class Client:
 
     @property
     def backlog_age(self) -> float:
-        """For how many seconds writes have had to wait for their turn."""
+        """The seconds for which writes have been queuing for a slot."""
         return self._write_slots.backlog_age
 
     async def server(self) -> str:
@@ -85,18 +85,18 @@ class Client:
 
     async def call(self, request: Request) -> bytes:
         """Return the body of a successful response, or raise a `ClientError`."""
-        pieces: list[bytes] = []
-        await self.call_in_pieces(request, pieces.append)
-        return b"".join(pieces)
+        chunks: list[bytes] = []
+        await self.call_chunked(request, chunks.append)
+        return b"".join(chunks)
 
-    async def call_in_pieces(self, request: Request, take: Callable[[bytes], None]) -> None:
-        """Hand the body over as it arrives."""
+    async def call_chunked(self, request: Request, consume: Callable[[bytes], None]) -> None:
+        """Pass the body of a successful response to `consume`, chunk by chunk."""
         await self._throttle(request.kind)
         slot = nullcontext() if request.method == "GET" else self._write_slots
         with _transport_errors():
             async with await self._open(self._calls, request, slot) as response:
-                async for piece in _pieces(response):
-                    take(piece)
+                async for chunk in _chunks(response):
+                    consume(chunk)
 
     async def stream(self, request: Request) -> AsyncGenerator[list[bytes], None]:
         """Yield complete lines as they arrive. A line that the stream cuts short is dropped.
@@ -108,7 +108,7 @@ class Client:
         with _transport_errors():
             async with await self._open(self._watches, request, nullcontext()) as response:
                 with suppress(aiohttp.SocketTimeoutError):
-                    async for chunk in _pieces(response):
+                    async for chunk in _chunks(response):
                         yield framer.feed(chunk)
 
     async def _throttle(self, kind: str) -> None:
@@ -212,7 +212,7 @@ def _session(user_agent: str, **timeouts: float) -> aiohttp.ClientSession:
 
 
 def _keepalive_socket(address: tuple[Any, ...]) -> socket.socket:
-    """Load balancers drop idle connections without telling either end."""
+    """Open a socket with TCP keepalive, since load balancers silently drop idle connections."""
     sock = socket.socket(*address[:3])
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL"):
@@ -221,9 +221,9 @@ def _keepalive_socket(address: tuple[Any, ...]) -> socket.socket:
     return sock
 
 
-async def _pieces(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    """Much may have arrived at once, and decoding all of it must not hold the event loop."""
-    async for piece in response.content.iter_chunked(_PIECE_BYTES):
-        yield piece
-        if len(piece) == _PIECE_BYTES:
+async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """Yield the body in bounded chunks, so that decoding it never holds the event loop long."""
+    async for chunk in response.content.iter_chunked(_CHUNK_BYTES):
+        yield chunk
+        if len(chunk) == _CHUNK_BYTES:
             await asyncio.sleep(0)

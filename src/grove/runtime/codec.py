@@ -40,7 +40,7 @@ def encode(body: object) -> bytes:
 
 
 def decode(data: bytes, *, salvage: bool = True) -> Any:
-    """Decode JSON, or raise `ValueError`. Values nested too deeply become null.
+    """Decode JSON, or raise `ValueError`. With `salvage`, values nested too deeply become null.
 
     The server stores deeper nesting than Python can parse or compare, and one such object must
     not make the list or request that contains it unreadable. Salvaging it is slow, though.
@@ -78,7 +78,7 @@ class LineFramer:
         self._unterminated: list[bytes] = []
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """The lines that this chunk completes, without blank ones."""
+        """Return the lines that this chunk completes, without blank ones."""
         *lines, tail = chunk.split(b"\n")
         if lines:
             lines[0] = b"".join([*self._unterminated, lines[0]])
@@ -117,7 +117,7 @@ class Page(BaseModel, Generic[T]):
 
 
 class Codec(Generic[T]):
-    """Validators are built on first use: a command needs few, and sends its requests sooner."""
+    """Decodes one model. Validators are built on first use, since a command needs few of them."""
 
     def __init__(self, model: type[T], dispensable: Collection[str] = ("status",)) -> None:
         """`dispensable` names the parts of an object whose fields may be left out."""
@@ -150,7 +150,7 @@ class Codec(Generic[T]):
                 return self._read(decode(data))
 
     def objects(self, array: bytes) -> list[T] | None:
-        """None unless it is a JSON array of objects."""
+        """Decode a JSON array of objects, or return None if the bytes are not one."""
         with suppress(ValidationError):
             return self._objects.validate_json(array)
         try:
@@ -168,7 +168,7 @@ class Codec(Generic[T]):
                 return Page(metadata=raw["metadata"], items=self._readable(raw["items"] or ()))
 
     def event(self, line: bytes) -> ObjectEvent[T] | Bookmark:
-        """Raises the failure that an ERROR event carries."""
+        """Decode a watch event, or raise the failure that an ERROR event carries."""
         try:
             return self._event.model_validate_json(line)
         except ValidationError:
@@ -181,15 +181,15 @@ class Codec(Generic[T]):
         version = ListMeta.model_validate(raw["object"]["metadata"]).resource_version
         if raw["type"] == "BOOKMARK":
             return Bookmark(version)
-        obj = self._salvage(raw["object"])
+        obj = self._read_or_skip(raw["object"])
         if obj is None:
             return Bookmark(version, unreadable=_key(raw["object"]))
         return ObjectEvent(type=raw["type"], object=obj)
 
     def _readable(self, items: Iterable[Json]) -> list[T]:
-        return [obj for item in items if (obj := self._salvage(item))]
+        return [obj for item in items if (obj := self._read_or_skip(item))]
 
-    def _salvage(self, raw: Json) -> T | None:
+    def _read_or_skip(self, raw: Json) -> T | None:
         try:
             return self._read(raw)
         except errors.Unreadable as error:
@@ -203,7 +203,7 @@ class Codec(Generic[T]):
             problems = error.errors(include_input=False)
         field = ".".join(map(str, problems[0]["loc"]))
         cause = f"{_key(raw)} cannot be read: {field}: {problems[0]['msg']}"
-        for part, name, *_ in (each["loc"] for each in problems if len(each["loc"]) > 1):
+        for part, name, *_ in (problem["loc"] for problem in problems if len(problem["loc"]) > 1):
             if part in self._dispensable:
                 raw[str(part)].pop(name, None)
         try:
@@ -216,7 +216,7 @@ class Codec(Generic[T]):
 
 @contextmanager
 def _as_failed_request() -> Iterator[None]:
-    """A proxy or a login page may answer 200 with anything at all."""
+    """Turn a decoding error into a failed request: a proxy may answer 200 with anything."""
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError) as error:

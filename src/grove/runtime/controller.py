@@ -26,26 +26,26 @@ _Result = Literal["success", "error", "requeue", "requeue_after"]
 
 @dataclass(frozen=True)
 class Requeue:
-    """Returned by a pass that went well but wants another, in `after` seconds."""
+    """Returned by a reconcile that succeeded and is to run again in `after` seconds."""
 
     after: float = 0
 
 
 class Retry(Exception):
-    """Raised by a pass that failed and has already said why."""
+    """Raised by a reconcile that failed and has already reported why."""
 
 
 class Outdated(Retry):
-    """Raised by a pass whose view was overtaken. It backs off like a failure, but is none."""
+    """Raised by a reconcile that acted on a stale cache. It backs off, but is not an error."""
 
 
 class Refused(Exception):
-    """Raised by a pass whose writes the server refused. Keys with one `cause` share a backoff."""
+    """Raised when the server refused a write. Keys with one `cause` share a backoff."""
 
     def __init__(self, cause: Hashable, after: float | None = None) -> None:
         self.cause = cause
         self.after = after
-        """When the pass wants another anyway, in seconds."""
+        """The seconds after which the key is to be reconciled again in any case."""
 
 
 def controller_key(kind: str) -> Callable[[Object], Key | None]:
@@ -61,7 +61,7 @@ def controller_key(kind: str) -> Callable[[Object], Key | None]:
 
 
 class Controller(Generic[K]):
-    """A pass gets a key and no event: it acts on the state that it finds."""
+    """Runs `reconcile` for queued keys. It gets no event, and acts on the current state."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class Controller(Generic[K]):
         self._group_of: Callable[[K], Hashable | None] = lambda _: None
         self._idle: set[asyncio.Task[None]] = set()
         self._stopping = False
-        self._meter = _Meter(name, workers)
+        self._metrics = _Metrics(name, workers)
 
     def watch(
         self,
@@ -95,7 +95,7 @@ class Controller(Generic[K]):
         """Enqueue the key of each object that changes, as it was and as it is.
 
         `when` selects among updates; additions and deletions always count. `delay` gathers a
-        burst of changes into one pass.
+        burst of changes into one reconcile.
         """
 
         def on_change(change: Change[T]) -> None:
@@ -110,11 +110,11 @@ class Controller(Generic[K]):
         store.subscribe(on_change)
 
     def serialise(self, serialiser: Serialiser, group_of: Callable[[K], Hashable | None]) -> None:
-        """Keys of one group run one at a time, in all controllers that share `serialiser`."""
+        """Run the keys of one group one at a time, in all controllers that share `serialiser`."""
         self._serialiser, self._group_of = serialiser, group_of
 
     async def run(self) -> None:
-        """Work until `stop`, then return once the passes under way have finished."""
+        """Work until `stop`, then return once the running reconciles have finished."""
         try:
             async with asyncio.TaskGroup() as workers:
                 for _ in range(self._workers):
@@ -141,25 +141,25 @@ class Controller(Generic[K]):
                 continue
             with (
                 structlog.contextvars.bound_contextvars(controller=self.name, key=str(key)),
-                self._meter.active.track_inprogress(),
-                self._meter.seconds.time(),
+                self._metrics.active.track_inprogress(),
+                self._metrics.seconds.time(),
             ):
-                delay = await self._pass(key)
+                delay = await self._process(key)
             self._serialiser.release(self.queue, key)
             if delay is not None:
                 self.queue.add(key, urgency, delay=delay)
             self.queue.done(key)
-            # A pass that writes nothing never suspends, and a run of them would starve the watches.
+            # A reconcile that writes nothing never suspends, and many would starve the watches.
             await asyncio.sleep(0)
 
-    async def _pass(self, key: K) -> float | None:
+    async def _process(self, key: K) -> float | None:
         """Reconcile once, and return when to do so again."""
         failures = self._failures.pop(key, 0)
         try:
             delay = await self._attempt(key, failures)
         except Refused as refused:
-            self._meter.ended("error")
-            self._meter.retries.inc()
+            self._metrics.ended("error")
+            self._metrics.retries.inc()
             self._failures[key] = failures + 1
             self.refused.add(key, refused.cause, priority.current.get(), failures)
             return refused.after
@@ -167,35 +167,34 @@ class Controller(Generic[K]):
         return delay
 
     async def _attempt(self, key: K, failures: int) -> float | None:
-        meter = self._meter
         try:
             result = await self._reconcile(key)
         except Refused:
             raise
         except Retry as retry:
-            meter.ended("requeue" if isinstance(retry, Outdated) else "error")
+            self._metrics.ended("requeue" if isinstance(retry, Outdated) else "error")
         except ClientError as error:
             log.warning("Reconcile failed", error=str(error))
-            meter.ended("error")
+            self._metrics.ended("error")
         except (Exception, asyncio.CancelledError):
             worker = asyncio.current_task()
             if worker is not None and worker.cancelling():
                 raise
             log.exception("Reconcile crashed")
-            meter.panics.inc()
-            meter.ended("error")
+            self._metrics.panics.inc()
+            self._metrics.ended("error")
         else:
             if result is None:
-                meter.ended("success")
+                self._metrics.ended("success")
                 return None
-            meter.ended("requeue_after" if result.after else "requeue")
+            self._metrics.ended("requeue_after" if result.after else "requeue")
             return result.after
-        meter.retries.inc()
+        self._metrics.retries.inc()
         self._failures[key] = failures + 1
         return exponential_delay(_FIRST_BACKOFF, self._max_backoff, failures)
 
 
-class _Meter:
+class _Metrics:
     """One controller's series. Each starts at zero, or Prometheus would miss its first rise."""
 
     def __init__(self, name: str, workers: int) -> None:
@@ -204,7 +203,9 @@ class _Meter:
         self.panics = metrics.RECONCILE_PANICS.labels(name)
         self.retries = metrics.QUEUE_RETRIES.labels(name, name)
         self._errors = metrics.RECONCILE_ERRORS.labels(name)
-        self._results = {each: metrics.RECONCILES.labels(name, each) for each in get_args(_Result)}
+        self._results = {
+            result: metrics.RECONCILES.labels(name, result) for result in get_args(_Result)
+        }
         metrics.RECONCILE_TIMEOUTS.labels(name)
         metrics.TERMINAL_ERRORS.labels(name)
         metrics.WORKERS.labels(name).set(workers)

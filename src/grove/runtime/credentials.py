@@ -48,8 +48,8 @@ class Credentials:
             listed = str(file or "~/.kube/config")
             files = [Path(os.path.expanduser(listed))]  # noqa: PTH111 (It never raises.)
         found = cls(*files, context=context, may_prompt=may_prompt)
-        with found._explained():
-            exists = any(each.exists() for each in files)
+        with found._as_credentials_error():
+            exists = any(path.exists() for path in files)
             may_fall_back = _is_in_pod() and not context and (exists or not file)
             if may_fall_back and not Kubeconfig.merged(files).current_context:
                 return cls()
@@ -58,11 +58,11 @@ class Credentials:
         return found
 
     def contexts(self) -> list[str]:
-        with self._explained():
+        with self._as_credentials_error():
             return Kubeconfig.merged(self._files).contexts
 
     def pod_namespace(self) -> str:
-        """Empty with a kubeconfig, even in a pod: it may describe another cluster."""
+        """Return the pod's namespace, or "" with a kubeconfig, which may name another cluster."""
         return "" if self._files else _namespace_of_pod()
 
     async def default_namespace(self) -> str:
@@ -71,7 +71,7 @@ class Credentials:
         return (self._context and self._context.namespace) or of_pod or "default"
 
     async def get(self) -> Access:
-        """It waits only if there is nothing valid, so a slow plugin costs no leader its Lease."""
+        """Return valid credentials. A refresh runs in the background, so it delays no renewal."""
         if self._access is not None and time.time() < self._refresh_at:
             return self._access
         if self._loading is None or self._loading.done():
@@ -89,7 +89,7 @@ class Credentials:
     async def _refresh(self) -> Access:
         old = self._access
         try:
-            with self._explained():
+            with self._as_credentials_error():
                 async with asyncio.timeout(None if old is None else _REFRESH_TIMEOUT):
                     new = await self._load()
         except CredentialsError as error:
@@ -108,7 +108,7 @@ class Credentials:
         return await access.of_context(context.cluster, context.user, may_prompt=self._may_prompt)
 
     def _read_context(self) -> Context:
-        """No edit moves a running process to another cluster, or keeps its plugin from running."""
+        """Re-read the context. Keep the old one if the new one is broken or has another server."""
         old = self._context
         try:
             new = Kubeconfig.merged(self._files).context(old.name if old else self._context_name)
@@ -122,7 +122,7 @@ class Credentials:
         return new
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_credentials_error(self) -> Iterator[None]:
         try:
             yield
         except (OSError, ValueError) as error:

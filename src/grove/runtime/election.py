@@ -29,9 +29,9 @@ def holder_of(lease: Json) -> str:
 
 
 class ObservedLease:
-    """A Lease has expired when it has not changed for its duration by our own clock.
+    """Tracks when a Lease expires: once it has not changed for its duration, by our own clock.
 
-    Its timestamps come from the holder's clock, which may be set differently.
+    The Lease's timestamps come from the holder's clock, which may be set differently.
     """
 
     def __init__(self, margin: float = 0) -> None:
@@ -42,7 +42,7 @@ class ObservedLease:
         self._expiry = 0.0
 
     def time_left(self, lease: Json | None, now: float) -> float:
-        """One that was deleted runs its course: its holder may not have noticed."""
+        """Return the seconds until expiry. A deleted Lease runs on: its holder may not know."""
         if lease is not None and lease["metadata"]["resourceVersion"] != self._version:
             self._version = lease["metadata"]["resourceVersion"]
             duration = lease.get("spec", {}).get("leaseDurationSeconds", _DEFAULT_DURATION)
@@ -65,14 +65,14 @@ class ForeignLeases:
 
     async def find(self) -> list[Key]:
         await self._informer.fill()
-        self._found = {each.metadata.uid for each in self._informer}
-        return [key_of(each) for each in self._informer]
+        self._found = {lease.metadata.uid for lease in self._informer}
+        return [key_of(lease) for lease in self._informer]
 
     async def watch(self, own: Collection[Key]) -> None:
-        """Raises `NotLeading` when one appears that was not found, and is not among `own`."""
+        """Raise `NotLeading` when a Lease appears that was not found, and is not among `own`."""
 
         def newcomers() -> list[Key]:
-            new = (each for each in self._informer if each.metadata.uid not in self._found)
+            new = (lease for lease in self._informer if lease.metadata.uid not in self._found)
             return [key for key in map(key_of, new) if key not in own]
 
         changed = asyncio.Event()
@@ -99,7 +99,7 @@ def clock() -> float:
 
 
 class ElectionError(Exception):
-    """The Lease is out of reach for good. The message says why."""
+    """The Lease can never be acquired. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -161,38 +161,38 @@ class Elector:
 
     async def run(self) -> None:
         """Take the Lease and keep it. Raises `NotLeading` when it is lost."""
-        await self._campaign()
+        await self._acquire()
         log.info("Elected", lease=self._names, identity=self.identity)
         self.elected.set()
         while True:
             await asyncio.sleep(min(self._timing.retry_period, self._term_ends - clock()))
             self.check()
-            patience = min(self._timing.renew_deadline / 2, self._term_ends - clock())
+            timeout = min(self._timing.renew_deadline / 2, self._term_ends - clock())
             try:
-                async with asyncio.timeout(patience):
+                async with asyncio.timeout(timeout):
                     await self._renew()
             except errors.NotLeading:
                 raise
             except (errors.ClientError, TimeoutError) as error:
-                log.warning("Cannot renew the Lease", lease=self._names, error=_why(error))
+                log.warning("Cannot renew the Lease", lease=self._names, error=_describe(error))
 
     async def release(self) -> None:
-        """Spare a successor the wait. Call it once `run` and all that writes have stopped."""
+        """Free the Leases for a successor. Call it once `run` and all writers have stopped."""
         self._term_ends = -math.inf
         try:
             async with asyncio.timeout(_RELEASE_SECONDS):
                 for key in self._leases:
                     await self._release(key)
         except (errors.ClientError, TimeoutError) as error:
-            log.warning("Leaving the Lease to expire", lease=self._names, error=_why(error))
+            log.warning("Leaving the Lease to expire", lease=self._names, error=_describe(error))
 
-    async def _campaign(self) -> None:
+    async def _acquire(self) -> None:
         # Twice in each retry period, so that a takeover is never a whole one late.
         period, first = self._timing.retry_period / 2, True
         while True:
             try:
                 async with asyncio.timeout(self._timing.renew_deadline / 2):
-                    wait = await self._try_to_take()
+                    wait = await self._try_to_acquire()
                 if not wait:
                     return
             except (errors.Conflict, errors.AlreadyExists):
@@ -203,13 +203,13 @@ class Elector:
                         f"cannot use the Lease {self._names}: {error}; allow it, or correct "
                         "leaderElection.resourceNamespace"
                     ) from error
-                log.warning("Cannot take the Lease", lease=self._names, error=_why(error))
+                log.warning("Cannot take the Lease", lease=self._names, error=_describe(error))
                 wait = period
             first = False
             await asyncio.sleep(min(period, wait))
 
-    async def _try_to_take(self) -> float:
-        """Returns how long other holders have left, or 0 if this process now has every Lease."""
+    async def _try_to_acquire(self) -> float:
+        """Take every Lease and return 0, or return how long their holders have left."""
         leases = {key: await self._read(key) for key in self._leases}
         if left := max([self._time_left(key, lease) for key, lease in leases.items()]):
             return left
@@ -260,7 +260,7 @@ class Elector:
         self._leases[key] = await self._write(key, lease, spec | claim)
 
     def _extend_term(self, sent: float) -> None:
-        """From when the first claim was sent. Rivals count from when they see it, so later."""
+        """Count the term from when the claim was sent. Rivals count from later, on seeing it."""
         self._term_ends = sent + self._timing.term
 
     async def _release(self, key: Key) -> None:
@@ -289,5 +289,5 @@ def _timestamp() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def _why(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     return str(error) or "the API server did not answer in time"

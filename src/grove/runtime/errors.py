@@ -24,7 +24,7 @@ class CredentialsError(ClientError):
 
 
 class NotLeading(ClientError):
-    """Not sent: this process has lost the right to write."""
+    """The write was not sent, because this process is not the leader."""
 
 
 class TransportError(ClientError):
@@ -74,7 +74,7 @@ class Expired(ApiError):
 
 
 class NotProcessed(ApiError):
-    """Refused unread, because the server is stopping or the kind's CRD has just changed."""
+    """The server did not process the request: it is stopping, or the CRD has just changed."""
 
     @property
     def may_have_committed(self) -> bool:
@@ -82,11 +82,11 @@ class NotProcessed(ApiError):
 
 
 def from_status(status: Json) -> ApiError:
-    """A part of the wrong type counts as absent."""
-    code, message = _part(status, "code", 500), _part(status, "message", "")
+    """Build the error for a Status. A field of the wrong type counts as absent."""
+    code, message = _field(status, "code", 500), _field(status, "message", "")
     causes = [
         {key: value for key, value in cause.items() if isinstance(value, str)}
-        for cause in _part(_part(status, "details", Json()), "causes", list[object]())
+        for cause in _field(_field(status, "details", Json()), "causes", list[object]())
         if isinstance(cause, dict)
     ]
     error = ApiError
@@ -104,13 +104,13 @@ def from_status(status: Json) -> ApiError:
     return error(code, message or f"HTTP {code}", causes)
 
 
-def _part(holder: Json, name: str, default: T) -> T:
+def _field(holder: Json, name: str, default: T) -> T:
     value = holder.get(name)
     return value if isinstance(value, type(default)) else default
 
 
 def from_response(code: int, body: bytes) -> ApiError:
-    """Proxies, and the API server under load, may answer with something other than a Status."""
+    """Build the error for a response. A proxy or a loaded server may send no Status."""
     try:
         status = orjson.loads(body)
     except orjson.JSONDecodeError:

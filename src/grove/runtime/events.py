@@ -51,7 +51,7 @@ class _Similar:
     seen_at: float = 0
 
 
-class _RecentlyUsed(Generic[V]):
+class _LruCache(Generic[V]):
     def __init__(self) -> None:
         self._values: OrderedDict[Hashable, V] = OrderedDict()
 
@@ -68,14 +68,14 @@ class Correlator:
     """Decides which Events are worth a request, and which earlier Event each one repeats."""
 
     def __init__(self) -> None:
-        self._budgets = _RecentlyUsed[TokenBucket]()
-        self._similar = _RecentlyUsed[_Similar]()
-        self._series = _RecentlyUsed[Series]()
+        self._budgets = _LruCache[TokenBucket]()
+        self._similar = _LruCache[_Similar]()
+        self._series = _LruCache[Series]()
 
     def correlate(self, event: Event, now: float) -> tuple[Event, Series] | None:
-        """The Event to write and the series that it extends, or None if it is one too many."""
+        """Return the Event to write and the series that it extends, or None if rate-limited."""
         identity = event
-        if self._is_one_of_many(event, now):
+        if self._should_aggregate(event, now):
             identity = replace(event, message="")
             event = replace(event, message=f"(combined from similar events): {event.message}")
         series = self._series.get(identity, Series)
@@ -85,7 +85,7 @@ class Correlator:
         )
         return (event, series) if budget.take(now) else None
 
-    def _is_one_of_many(self, event: Event, now: float) -> bool:
+    def _should_aggregate(self, event: Event, now: float) -> bool:
         similar = self._similar.get((event.uid, event.type, event.reason), _Similar)
         if now - similar.seen_at > _COMBINE_WITHIN_SECONDS:
             similar.messages.clear()
@@ -122,9 +122,9 @@ class EventRecorder:
         *,
         routine: bool = False,
     ) -> None:
-        """The Event's source is `<kind>-controller`.
+        """Queue an Event from the source `<kind>-controller`.
 
-        A `routine` one gives way to all other writes, and is dropped when many Events wait.
+        A `routine` Event gives way to all other writes, and is dropped when many Events wait.
         """
         if self._queue.qsize() >= (_ROUTINE_QUEUE_SIZE if routine else _QUEUE_SIZE):
             return

@@ -47,9 +47,9 @@ class _ExecCredential(Fields):
 
 
 async def run(plugin: Exec, cluster: Cluster, *, may_prompt: bool) -> Status:
-    """If it `may_prompt`, the plugin gets our standard error, and our input if that is a terminal.
+    """Run the plugin and return its credentials, or raise `ValueError`.
 
-    Raises `ValueError`.
+    With `may_prompt`, the plugin gets our standard error, and our input if that is a terminal.
     """
     interactive = may_prompt and plugin.interactive_mode != "Never" and os.isatty(0)
     if plugin.interactive_mode == "Always" and not interactive:
@@ -58,7 +58,7 @@ async def run(plugin: Exec, cluster: Cluster, *, may_prompt: bool) -> Status:
     if plugin.provide_cluster_info:
         spec["cluster"] = _cluster_info(cluster)
     request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
-    variables = {each.name: each.value for each in plugin.env}
+    variables = {variable.name: variable.value for variable in plugin.env}
     variables["KUBERNETES_EXEC_INFO"] = json.dumps(request, default=str)
     reading, writing = os.pipe()  # uvloop would give it a socket, which /dev/stdout cannot open.
     with os.fdopen(reading, "rb") as pipe:
@@ -84,14 +84,14 @@ async def run(plugin: Exec, cluster: Cluster, *, may_prompt: bool) -> Status:
 
 
 def _located(command: str) -> str:
-    """In our own PATH, whatever `exec.env` gives the plugin."""
+    """Find the command in our own PATH, whatever `exec.env` gives the plugin."""
     if found := command if os.sep in command else shutil.which(command):
         return found
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
 
 
 async def _output_of(process: asyncio.subprocess.Process, pipe: BinaryIO) -> bytes:
-    """If this is cancelled, the plugin gets a moment to put the terminal back as it was."""
+    """Read the plugin's output. On cancellation, give it a moment to restore the terminal."""
     reader = asyncio.StreamReader()
     protocol = partial(asyncio.StreamReaderProtocol, reader)
     try:
@@ -110,7 +110,7 @@ async def _output_of(process: asyncio.subprocess.Process, pipe: BinaryIO) -> byt
 
 
 def _cluster_info(cluster: Cluster) -> dict[str, Any]:
-    configs = (each.extension for each in cluster.extensions if each.name == _CLUSTER_EXTENSION)
+    configs = (entry.extension for entry in cluster.extensions if entry.name == _CLUSTER_EXTENSION)
     given = {
         "server": cluster.server,
         "tls-server-name": cluster.tls_server_name,

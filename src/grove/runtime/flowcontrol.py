@@ -11,7 +11,7 @@ from grove.runtime.workqueue import WorkQueue
 
 
 def exponential_delay(first: float, limit: float, failures: int) -> float:
-    """The delay after a failure that follows `failures` earlier ones."""
+    """Return the delay after a failure that follows `failures` earlier ones."""
     return min(limit, first * 2.0 ** min(failures, 64))
 
 
@@ -54,7 +54,7 @@ _KEYS_PER_RETRY, _KEYS_PER_SUCCESS = 2, 2
 class _Waiting(Generic[K]):
     timer: asyncio.TimerHandle
     keys: dict[K, Priority] = field(default_factory=dict)
-    """The one that has waited longest comes first."""
+    """The key that has waited longest comes first."""
 
 
 class SharedBackoff(Generic[K]):
@@ -71,7 +71,7 @@ class SharedBackoff(Generic[K]):
         self._due: set[K] = set()
 
     def pop_due(self, key: K) -> bool:
-        """Whether the backoff has queued the key since this was last asked."""
+        """Return whether the backoff has queued the key since the last call."""
         is_due = key in self._due
         self._due.discard(key)
         return is_due
@@ -85,7 +85,7 @@ class SharedBackoff(Generic[K]):
         self._causes[key], self._waiting[cause].keys[key] = cause, priority
 
     def remove(self, key: K, *, succeeded: bool = False) -> None:
-        """If the key has `succeeded`, others with its cause are tried at once."""
+        """Stop retrying the key. If it has `succeeded`, queue others with its cause at once."""
         if key not in self._causes:
             return
         cause = self._causes.pop(key)

@@ -44,9 +44,9 @@ class Informer(Store[T]):
         self._namespace = namespace
         self.synced = asyncio.Event()
         self.failure: errors.ClientError | None = None
-        """Why it is not watching, while it waits to try again."""
+        """The error that interrupted the watch, while the informer waits to retry."""
         self.objects_listed = 0
-        """It rises while a list makes progress."""
+        """A count that rises while a list makes progress."""
         self._must_list = True
         self._page_size = _LARGEST_PAGE
 
@@ -78,12 +78,12 @@ class Informer(Store[T]):
                 resync_at = _next_resync()
 
     def invalidate(self) -> None:
-        """It is not synced until it has listed again, which it does before its next watch."""
+        """Mark the cache as not synced, and list again before the next watch."""
         self._must_list = True
         self.synced.clear()
 
     async def _server_went_back(self) -> bool:
-        """As after a restore from backup. A watch from its future would just stay silent."""
+        """Detect a restore from backup, after which a watch from our version would stay silent."""
         latest = await self.api.latest_version(self._namespace, fields=self._fields)
         return is_newer(self.resource_version, latest)
 
@@ -97,7 +97,7 @@ class Informer(Store[T]):
                 fields=self._fields,
                 page_size=self._page_size,
                 may_lag=may_lag,
-                each=self._listed,
+                transform=self._listed,
             )
         except errors.ClientError as error:
             if error.may_have_committed:  # A page of very large objects runs into a timeout.
@@ -150,7 +150,7 @@ class Informer(Store[T]):
             # object, and the caller would create it again and again.
             self.invalidate()
             await self.synced.wait()
-        return self._take_in(obj)
+        return self._remember_if_selected(obj)
 
     async def patch(
         self,
@@ -170,9 +170,9 @@ class Informer(Store[T]):
         try:
             obj = await self.api.patch(key, patch, type_=type_, subresource=subresource)
         except (errors.Conflict, errors.NotFound):
-            await self._catch_up(target)
+            await self._refresh(target)
             raise
-        return self._take_in(obj)
+        return self._remember_if_selected(obj)
 
     async def delete(
         self, target: Metadata, *, if_unchanged: bool = False, grace_seconds: int | None = None
@@ -180,28 +180,28 @@ class Informer(Store[T]):
         key = Key(target.namespace, target.name)
         version = target.resource_version if if_unchanged else None
         try:
-            lingering = await self.api.delete(
+            terminating = await self.api.delete(
                 key, uid=target.uid, resource_version=version, grace_seconds=grace_seconds
             )
         except errors.Conflict:
-            await self._catch_up(target)
+            await self._refresh(target)
             raise
-        if lingering is None:
+        if terminating is None:
             self.forget(key, target.uid)
         else:
-            self._take_in(lingering)
+            self._remember_if_selected(terminating)
 
     async def get_live(self, key: Key) -> T:
-        """Ask the server. The object need not carry the informer's labels."""
-        return self._take_in(await self.api.get(key))
+        """Get an object from the server. It need not carry the informer's labels."""
+        return self._remember_if_selected(await self.api.get(key))
 
     async def list_live(self, namespace: str, labels: Mapping[str, str]) -> list[T]:
-        """Ask the server, as after a write whose outcome is unknown."""
+        """List from the server, as is needed after a write whose outcome is unknown."""
         listing = await self.api.list(namespace, labels=self.labels.equal(labels))
-        return [self._take_in(obj) for obj in listing.items]
+        return [self._remember_if_selected(obj) for obj in listing.items]
 
-    async def _catch_up(self, stale: Metadata) -> None:
-        """Let the next decision start from fresh state, however far the watch lags."""
+    async def _refresh(self, stale: Metadata) -> None:
+        """Re-read a stale object, so that the next reconcile sees it however far the watch lags."""
         key = Key(stale.namespace, stale.name)
         with suppress(errors.ClientError):
             try:
@@ -209,7 +209,7 @@ class Informer(Store[T]):
             except errors.NotFound:
                 self.forget(key, stale.uid)
 
-    def _take_in(self, obj: T) -> T:
+    def _remember_if_selected(self, obj: T) -> T:
         # The watch would never report the end of an object outside the selector.
         if self.labels.matches(obj.metadata.labels):
             self.remember(obj)

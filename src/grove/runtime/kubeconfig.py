@@ -35,7 +35,7 @@ def _beside_kubeconfig(path: str, info: ValidationInfo) -> str:
 
 
 def _command(command: str, info: ValidationInfo) -> str:
-    """A bare name is looked up in PATH."""
+    """Resolve a path against the kubeconfig. A bare name is left for PATH."""
     return _beside_kubeconfig(command, info) if os.sep in command else command
 
 
@@ -50,7 +50,7 @@ _File = Annotated[str, AfterValidator(_beside_kubeconfig)]
 
 
 class Fields(BaseModel):
-    """As in Go, a null or an empty value is the same as none."""
+    """A part of a kubeconfig. As in Go, a null or empty value counts as absent."""
 
     model_config = ConfigDict(alias_generator=to_camel, frozen=True, defer_build=True)
 
@@ -63,7 +63,7 @@ class Fields(BaseModel):
 
     @classmethod
     def read(cls, data: object, what: str, file: Path | None = None) -> Self:
-        """`file` is the kubeconfig that relative paths start from."""
+        """Validate `data`, or raise `ValueError`. Relative paths start from the `file`."""
         try:
             return cls.model_validate(data, context=file)
         except ValidationError as invalid:
@@ -102,7 +102,7 @@ class Cluster(_Entry):
         return self
 
     def authority(self) -> bytes:
-        """Empty if the system's authorities apply."""
+        """Return the CA certificates, or nothing if the system's authorities apply."""
         file = self.certificate_authority
         return (
             content_of(file, "certificate-authority") if file else self.certificate_authority_data
@@ -185,7 +185,7 @@ def _at_most_one(entry: _Entry, *names: str) -> None:
 
 
 def content_of(file: str, field: str) -> bytes:
-    """The error leaves out the path, since people paste the secret itself there by mistake."""
+    """Read a file. The error omits the path, where people paste the secret by mistake."""
     try:
         content = Path(file).read_bytes()
     except OSError as error:
@@ -209,11 +209,11 @@ E = TypeVar("E", bound=_Entry)
 class Kubeconfig:
     current_context: str
     entries: dict[tuple[str, str], tuple[object, Path]]
-    """By section and name, each with its file. Only those that are used have to be sound."""
+    """Each entry and its file, by section and name. An entry is validated only when used."""
 
     @classmethod
     def merged(cls, files: Sequence[Path]) -> Self:
-        """The first file to set a value or to name an entry wins. A missing file is skipped."""
+        """Merge the files that exist. The first to set a value or to name an entry wins."""
         current, entries = "", dict[tuple[str, str], tuple[object, Path]]()
         for file in reversed(files):
             content = _read(file)
@@ -226,7 +226,7 @@ class Kubeconfig:
         return [name for section, name in self.entries if section == "context"]
 
     def context(self, name: str | None) -> Context:
-        """By default the current one."""
+        """Return the named context, or by default the current one."""
         if not (name := name or self.current_context):
             raise ValueError("it sets no current-context")
         if name not in (known := self.contexts):
@@ -249,7 +249,7 @@ class Kubeconfig:
 
 
 class _Loader(yaml.CSafeLoader):
-    """For kubectl, a date and a lone `=` are text."""
+    """Reads a date and a lone `=` as text, as kubectl does."""
 
 
 for _tag in ("timestamp", "value"):
@@ -273,10 +273,10 @@ def _entries(content: dict[str, Any]) -> dict[tuple[str, str], object]:
     found: dict[tuple[str, str], object] = {}
     for section in ("cluster", "user", "context"):
         listed = content.get(f"{section}s") or []
-        if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
+        if not isinstance(listed, list) or not all(isinstance(entry, dict) for entry in listed):
             raise ValueError(f"{section}s should be a list of entries with a name")
-        for each in listed:
-            if (key := (section, str(each.get("name", "")))) in found:
+        for entry in listed:
+            if (key := (section, str(entry.get("name", "")))) in found:
                 raise ValueError(f"two {section}s have the name {key[1]}; remove one")
-            found[key] = each.get(section)
+            found[key] = entry.get(section)
     return found

@@ -11,7 +11,7 @@ _SHUTDOWN_SECONDS = 2
 
 
 class ListenError(Exception):
-    """The message is the address and the cause."""
+    """A server cannot listen. The message is the address and the cause."""
 
 
 @asynccontextmanager
@@ -23,7 +23,7 @@ async def listening(
     *,
     shared: bool = False,
 ) -> AsyncIterator[web.TCPSite]:
-    """An empty address means all interfaces. Other processes may listen on a `shared` port too."""
+    """Serve `app`, on all interfaces if there is no address. `shared` sets SO_REUSEPORT."""
     runner = web.AppRunner(
         app,
         access_log=None,
@@ -44,7 +44,7 @@ async def listening(
 
 
 def probes(why_unready: Callable[[], str | None]) -> web.Application:
-    """Neither asks the API server: restarting every replica would not end its outage."""
+    """Build the probes. They ignore the API server, whose outage no restart would end."""
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok")
@@ -58,7 +58,7 @@ def probes(why_unready: Callable[[], str | None]) -> web.Application:
     return app
 
 
-def scrapes() -> web.Application:
+def metrics_app() -> web.Application:
     async def metrics(_: web.Request) -> web.Response:
         headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
         return web.Response(body=generate_latest(), headers=headers)

@@ -1,4 +1,4 @@
-"""Starts informers, the election, then controllers; stops them in turn; and dies with any."""
+"""Starts informers, the election and controllers in turn, and stops them all if one fails."""
 
 import asyncio
 import os
@@ -17,7 +17,7 @@ log = structlog.get_logger()
 
 
 class ManagerError(Exception):
-    """The process cannot go on. Living without a task would only hide the fault."""
+    """A task has ended, so the process must exit: running without it would hide the fault."""
 
 
 class Manager:
@@ -56,19 +56,19 @@ class Manager:
             await self._supervise(self._elector.elected.wait(), stop.wait())
             if not stop.is_set():
                 # A watch may not yet show the last writes of the previous leader.
-                await self._end(informing)
+                await self._cancel(informing)
                 await self._sync(stop)
             if not stop.is_set():
                 await self._work(stop, late)
-            await self._end([electing])
+            await self._cancel([electing])
             await self._elector.release()
         except ManagerError:
-            await self._end(self._tasks[::-1])
+            await self._cancel(self._tasks[::-1])
             if self._elector is not None and self._elector.elected.is_set():
                 await self._elector.release()
             raise
         finally:
-            await self._end(self._tasks[::-1])
+            await self._cancel(self._tasks[::-1])
 
     async def _sync(self, stop: asyncio.Event) -> list[asyncio.Task[None]]:
         for informer in self.informers:
@@ -93,7 +93,7 @@ class Manager:
             controller.stop()
         if working:
             await asyncio.wait(working, timeout=self._grace_period)
-        await self._end(working)
+        await self._cancel(working)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Callable[[], None]]:
@@ -109,14 +109,14 @@ class Manager:
         self._tasks.append(asyncio.create_task(work, name=name))
         return self._tasks[-1]
 
-    async def _end(self, tasks: Sequence[asyncio.Task[None]]) -> None:
+    async def _cancel(self, tasks: Sequence[asyncio.Task[None]]) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         self._tasks = [task for task in self._tasks if task not in tasks]
 
     async def _caches_synced(self) -> None:
-        """The timeout starts again while objects arrive, so that no amount of them ends it."""
+        """Wait for the caches. The timeout restarts for as long as objects arrive."""
         listed = sum(informer.objects_listed for informer in self.informers)
         while late := [informer for informer in self.informers if not informer.synced.is_set()]:
             try:
@@ -125,7 +125,7 @@ class Manager:
                         await informer.synced.wait()
                     return
             except TimeoutError:
-                before, listed = listed, sum(each.objects_listed for each in self.informers)
+                before, listed = listed, sum(informer.objects_listed for informer in self.informers)
                 if listed == before:
                     kinds = (i.api.resource.plural for i in late if not i.synced.is_set())
                     raise ManagerError(
@@ -151,7 +151,7 @@ class Manager:
 
 
 def stop_on_signals() -> asyncio.Event:
-    """An event that SIGINT or SIGTERM sets. A second signal ends the process at once."""
+    """Return an event that SIGINT or SIGTERM sets. A second signal ends the process at once."""
     stop = asyncio.Event()
 
     def on_signal(number: int) -> None:

@@ -31,10 +31,10 @@ class Availability(StrEnum):
 
 
 class OptionalInformer(Informer[T]):
-    """It is empty while the kind is not served. Its first attempt makes it synced, however that
-    ends, so that one troubled kind does not keep a manager from starting.
+    """An informer that is empty while its kind is not served.
 
-    The test is a list, not the discovery document, which can name kinds that answer 404.
+    It counts as synced after its first attempt, even a failed one, so that one kind cannot keep a
+    manager from starting. It lists, since discovery can name kinds that answer 404.
     """
 
     def __init__(
@@ -55,18 +55,18 @@ class OptionalInformer(Informer[T]):
         return self.availability is Availability.SERVED
 
     def observe(self, observer: Callable[[], None]) -> None:
-        """`observer` is called when `availability` changes."""
+        """Call `observer` whenever `availability` changes."""
         self._observers.append(observer)
 
     def expect(self, *_: object) -> None:
-        """There is reason to think that the kind is served now, or soon will be."""
+        """Retry at once, because the kind is probably served now or soon will be."""
         self._expected.set()
 
     def demand(self) -> None:
         self._demanded.set()
 
     async def run_on_demand(self) -> None:
-        """In place of `run`, for a kind that may never be needed."""
+        """Run once `demand` is called, for a kind that may never be needed."""
         await self._demanded.wait()
         await self.run()
 
@@ -79,7 +79,9 @@ class OptionalInformer(Informer[T]):
                 refusals = 0 if self.served else refusals + 1
                 self._must_list = True
                 self.finish_list([], "")
-                self._become(Availability.FORBIDDEN if error.code == 403 else Availability.ABSENT)
+                self._set_availability(
+                    Availability.FORBIDDEN if error.code == 403 else Availability.ABSENT
+                )
                 self.synced.set()
             with suppress(TimeoutError):
                 async with asyncio.timeout(
@@ -92,7 +94,7 @@ class OptionalInformer(Informer[T]):
     async def fill(self, *, may_lag: bool = False) -> None:
         await super().fill(may_lag=may_lag)
         self._has_listed = True
-        self._become(Availability.SERVED)
+        self._set_availability(Availability.SERVED)
 
     def _note_failure(self, error: errors.ClientError) -> None:
         if not self._has_listed:
@@ -103,7 +105,7 @@ class OptionalInformer(Informer[T]):
         # A restarting server may refuse for a moment what it allowed before.
         return error.code == 404 or (error.code == 403 and not self.served)
 
-    def _become(self, availability: Availability) -> None:
+    def _set_availability(self, availability: Availability) -> None:
         previous, self.availability = self.availability, availability
         if availability is previous:
             return

@@ -11,10 +11,10 @@ _FIRST_ITEM = re.compile(rb'\{[^\[]*"items":\[(\{[^{]*"metadata":\{)')
 
 
 class PageReader(Generic[T]):
-    """Gives what `Codec.page` gives for the same bytes.
+    """Decodes a page in batches, with the same result as `Codec.page`.
 
-    Finding where an item ends would take a parser, so it guesses: before the next text that opens
-    as the first item does. Only a right guess leaves valid JSON. After a wrong one, it waits
+    Finding where an item ends would take a parser, so the reader guesses: before the next text that
+    opens as the first item does. Only a right guess leaves valid JSON. After a wrong one, it waits
     until twice as much has arrived.
     """
 

@@ -1,4 +1,4 @@
-"""Who goes first, in a work queue and at the API server."""
+"""Priorities of keys in a work queue, and of writes to the API server."""
 
 import asyncio
 import heapq
@@ -7,8 +7,8 @@ import math
 from contextvars import ContextVar
 from enum import IntEnum
 
-_LULL = 0.5
-"""Seconds. A backlog that is back this soon was never gone."""
+_BACKLOG_GAP = 0.5
+"""A backlog that returns within this many seconds counts as the same backlog."""
 
 
 class Priority(IntEnum):
@@ -18,27 +18,31 @@ class Priority(IntEnum):
     HIGH = 100
 
 
-_HANDICAPS = {Priority.HIGH: -1, Priority.NORMAL: 0, Priority.LOW: 0.25, Priority.BULK: 1}
-"""Seconds. A write that starved would keep its worker from keys that are more urgent."""
+_OFFSETS = {Priority.HIGH: -1, Priority.NORMAL: 0, Priority.LOW: 0.25, Priority.BULK: 1}
+"""Seconds added to a write's arrival time. They are few, since a waiting write holds a worker."""
 
 current = ContextVar("priority", default=Priority.NORMAL)
-"""That of the running task's writes. A controller sets it for each pass."""
+"""The priority of the running task's writes. A controller sets it for each reconcile."""
 
 
 class Slots:
-    """A semaphore that serves by time of arrival, plus the handicap of the `current` priority."""
+    """A semaphore that serves by time of arrival, plus the offset of the `current` priority."""
 
     def __init__(self, count: int) -> None:
         self._free = count
-        self._line: list[tuple[float, int, asyncio.Future[None]]] = []
+        self._waiters: list[tuple[float, int, asyncio.Future[None]]] = []
         self._numbers = itertools.count()
         self._backlog_began = self._backlog_seen = -math.inf
 
     @property
     def backlog_age(self) -> float:
-        """For how many seconds there has been a line. 0 if there is none."""
+        """The seconds for which tasks have been waiting for a slot, or 0 if none waits."""
         now = asyncio.get_running_loop().time()
-        return now - self._backlog_began if self._line or now < self._backlog_seen + _LULL else 0
+        return (
+            now - self._backlog_began
+            if self._waiters or now < self._backlog_seen + _BACKLOG_GAP
+            else 0
+        )
 
     async def __aenter__(self) -> None:
         if self._free:
@@ -49,21 +53,21 @@ class Slots:
             self._backlog_began = loop.time()
         turn = loop.create_future()
         heapq.heappush(
-            self._line, (loop.time() + _HANDICAPS[current.get()], next(self._numbers), turn)
+            self._waiters, (loop.time() + _OFFSETS[current.get()], next(self._numbers), turn)
         )
         try:
             await turn
         except asyncio.CancelledError:
             if not turn.cancelled():  # It had just been given the slot.
-                self._pass_on()
+                self._release()
             raise
 
     async def __aexit__(self, *_: object) -> None:
-        self._pass_on()
+        self._release()
 
-    def _pass_on(self) -> None:
-        while self._line:
-            *_, turn = heapq.heappop(self._line)
+    def _release(self) -> None:
+        while self._waiters:
+            *_, turn = heapq.heappop(self._waiters)
             self._backlog_seen = turn.get_loop().time()
             if not turn.cancelled():
                 turn.set_result(None)

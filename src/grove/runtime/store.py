@@ -95,13 +95,13 @@ class Store(Generic[T]):
         return index
 
     def subscribe(self, subscriber: Callable[[Change[T]], None]) -> None:
-        """Subscribers run inside the watch loop, so they must only take notes or enqueue.
+        """Call `subscriber` for each cached object, and then for each change.
 
-        What is cached already comes to them at once, as it would have from the first list.
+        Subscribers run inside the watch loop, so they must only take notes or enqueue.
         """
         self._subscribers.append(subscriber)
         for obj in self:
-            _tell(subscriber, Change(None, obj, replayed=True))
+            _deliver(subscriber, Change(None, obj, replayed=True))
 
     def resync(self) -> None:
         for obj in self:
@@ -113,12 +113,12 @@ class Store(Generic[T]):
         self._touched_during_list = set()
 
     def as_cached(self, obj: T) -> T:
-        """The equal object that is here already, so that a second list does not double memory."""
+        """Return the cached object if it is equal, so that a relist does not double memory."""
         cached = self._objects.get(key_of(obj))
         return cached if cached is not None and cached.metadata == obj.metadata else obj
 
     def finish_list(self, items: Iterable[T], resource_version: str) -> None:
-        """Become the list, except for our own writes that came too late to be in it."""
+        """Replace the contents with a list, but keep our own writes that came after it."""
         first = not self.resource_version
         touched, self._touched_during_list = self._touched_during_list or set(), None
         listed = {key_of(obj): obj for obj in items}
@@ -132,7 +132,7 @@ class Store(Generic[T]):
 
         for key in [*listed, *(self._objects.keys() - listed.keys())]:
             cached, obj = self._objects.get(key), listed.get(key)
-            if obj is not None and self._is_buried(obj):
+            if obj is not None and self._has_tombstone(obj):
                 obj = None
             if not (cached and cached.metadata.uid in touched and self._is_ahead(cached.metadata)):
                 self._set(key, obj, replayed=first)
@@ -140,7 +140,7 @@ class Store(Generic[T]):
     def watched(self, obj: T, *, deleted: bool = False) -> None:
         key, metadata = key_of(obj), obj.metadata
         self.resource_version = metadata.resource_version
-        if self._is_buried(obj):
+        if self._has_tombstone(obj):
             if deleted and self._tombstones[key].uid == metadata.uid:
                 del self._tombstones[key]
         elif (cached := self._objects.get(key)) is None or not self._is_ahead(cached.metadata):
@@ -152,9 +152,9 @@ class Store(Generic[T]):
     # What our own requests reveal.
 
     def remember(self, obj: T) -> None:
-        """Take in the response to a write, or to a live read."""
+        """Cache the response to a write or a live read, unless the watch has passed it."""
         key, metadata = key_of(obj), obj.metadata
-        if self._is_buried(obj) or not self._is_ahead(metadata):
+        if self._has_tombstone(obj) or not self._is_ahead(metadata):
             return
         cached = self._objects.get(key)
         if cached is None or is_newer(metadata.resource_version, cached.metadata.resource_version):
@@ -162,7 +162,7 @@ class Store(Generic[T]):
             self._set(key, obj)
 
     def forget(self, key: Key, uid: str) -> None:
-        """Take in that an object is gone."""
+        """Drop a deleted object, and hide it until the watch reports the deletion."""
         cached = self._objects.get(key)
         if cached is not None and cached.metadata.uid == uid:
             self._tombstones[key] = cached.metadata
@@ -172,7 +172,7 @@ class Store(Generic[T]):
     def _is_ahead(self, metadata: Metadata) -> bool:
         return is_newer(metadata.resource_version, self.resource_version)
 
-    def _is_buried(self, obj: T) -> bool:
+    def _has_tombstone(self, obj: T) -> bool:
         dead, metadata = self._tombstones.get(key_of(obj)), obj.metadata
         if dead is None:
             return False
@@ -202,11 +202,11 @@ class Store(Generic[T]):
 
     def _notify(self, change: Change[T]) -> None:
         for subscriber in self._subscribers:
-            _tell(subscriber, change)
+            _deliver(subscriber, change)
 
 
-def _tell(subscriber: Callable[[Change[T]], None], change: Change[T]) -> None:
-    """An exception must not end the watch, or keep the change from other subscribers."""
+def _deliver(subscriber: Callable[[Change[T]], None], change: Change[T]) -> None:
+    """Call a subscriber. An exception is logged, so that it does not end the watch."""
     try:
         subscriber(change)
     except Exception:

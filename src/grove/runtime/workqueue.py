@@ -16,7 +16,7 @@ K = TypeVar("K", bound=Hashable)
 _A_FEW = 32
 
 
-class _Ticket(NamedTuple):
+class _Item(NamedTuple):
     """Sorts in the order of service: by priority, then first come."""
 
     negated_priority: int
@@ -32,12 +32,12 @@ class _Timer(NamedTuple):
 
 class WorkQueue(Generic[K]):
     def __init__(self, name: str = "") -> None:
-        self._waiting: dict[K, _Ticket] = {}
+        self._waiting: dict[K, _Item] = {}
         self._depths = Counter[int]()
         self._timers: dict[K, _Timer] = {}
         self._running: dict[K, float] = {}
-        # May hold tickets that were since replaced by a higher priority; `get` skips those.
-        self._line: asyncio.PriorityQueue[tuple[_Ticket, K]] = asyncio.PriorityQueue()
+        # May hold items that were since replaced by a higher priority; `get` skips those.
+        self._heap: asyncio.PriorityQueue[tuple[_Item, K]] = asyncio.PriorityQueue()
         self._numbers = itertools.count()
         self._adds = metrics.QUEUE_ADDS.labels(name, name)
         self._waits = metrics.QUEUE_SECONDS.labels(name, name)
@@ -53,9 +53,9 @@ class WorkQueue(Generic[K]):
         return len(self._waiting)
 
     def add(self, key: K, priority: Priority = Priority.NORMAL, *, delay: float = 0) -> None:
-        """Of several requests for one key, the earliest time and the highest priority win.
+        """Queue a key. Of several requests for it, the earliest time and highest priority win.
 
-        A pass therefore has to ask again for any later wake-up that it still needs.
+        A reconcile therefore has to ask again for any later wake-up that it still needs.
         """
         loop = asyncio.get_running_loop()
         due = loop.time() + delay
@@ -74,15 +74,14 @@ class WorkQueue(Generic[K]):
                 self._depths[-old.negated_priority] -= 1
             self._depths[priority] += 1
             since = old.since if old else time.monotonic()
-            self._waiting[key] = ticket = _Ticket(-priority, next(self._numbers), since)
+            self._waiting[key] = item = _Item(-priority, next(self._numbers), since)
             if key not in self._running:
-                self._line.put_nowait((ticket, key))
+                self._heap.put_nowait((item, key))
 
     def add_many(self, keys: Iterable[K], *, first_few: Priority, rest: Priority) -> None:
-        """Thousands of keys with one cause must not hold up the few that have another.
+        """Queue a few keys as `first_few` and the others as `rest`, so as not to delay other work.
 
-        Nor must a hundred causes at once, so those already waiting count among the few. Each cause
-        still gets one key in.
+        Keys that already wait at that priority count among the few, but each call gets one key in.
         """
         room = max(1, _A_FEW - self._depths[first_few])
         for position, key in enumerate(keys):
@@ -92,20 +91,20 @@ class WorkQueue(Generic[K]):
         self.add(key, self._timers[key].priority)
 
     async def get(self) -> tuple[K, Priority]:
-        """The next key. Nobody else gets it until `done` is called."""
+        """Wait for the next key. No other worker gets it until `done` is called."""
         while True:
-            ticket, key = await self._line.get()
-            if self._waiting.get(key) == ticket:
+            item, key = await self._heap.get()
+            if self._waiting.get(key) == item:
                 del self._waiting[key]
-                self._depths[-ticket.negated_priority] -= 1
+                self._depths[-item.negated_priority] -= 1
                 self._running[key] = now = time.monotonic()
-                self._waits.observe(now - ticket.since)
-                return key, Priority(-ticket.negated_priority)
+                self._waits.observe(now - item.since)
+                return key, Priority(-item.negated_priority)
 
     def done(self, key: K) -> None:
         self._work.observe(time.monotonic() - self._running.pop(key))
         if key in self._waiting:
-            self._line.put_nowait((self._waiting[key], key))
+            self._heap.put_nowait((self._waiting[key], key))
 
     def cancel_timers(self) -> None:
         while self._timers:
@@ -132,10 +131,7 @@ class Serialiser:
     def acquire(
         self, queue: WorkQueue[Any], key: Hashable, group: Hashable | None, priority: Priority
     ) -> bool:
-        """Whether the key may have its pass. If not, it is queued again when its turn comes.
-
-        A key with no `group` always may.
-        """
+        """Take the lock of the key's group, if any. On False, the key is requeued in its turn."""
         entry = queue, key
         group = self._groups.get(entry, group)
         if group is None:

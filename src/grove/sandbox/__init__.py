@@ -2,4 +2,4 @@
 
 
 class SandboxError(Exception):
-    """The message names the cause."""
+    """The sandbox has failed. The message names the cause."""

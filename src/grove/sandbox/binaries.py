@@ -23,7 +23,7 @@ _ALTERNATIVE = f"set KUBEBUILDER_ASSETS to a folder with {', '.join(PROGRAMS)}"
 
 
 async def locate() -> dict[str, Path]:
-    """Programs in KUBEBUILDER_ASSETS come first. Whatever it lacks comes from the cache."""
+    """Find each program in KUBEBUILDER_ASSETS, or else in the cache."""
     found = {}
     if assets := os.environ.get("KUBEBUILDER_ASSETS"):
         folder = Path(assets).absolute()
@@ -37,7 +37,7 @@ async def locate() -> dict[str, Path]:
 
 
 async def cached(title: str, packages: Sequence[str], alternative: str) -> Path:
-    """The folder with these packages. `alternative` is what to do if they cannot be fetched."""
+    """Return a folder with these packages. `alternative` is the advice if fetching fails."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "grove"
     prefix = cache / title.lower().replace(" ", "-")
     complete = prefix / ".complete"
@@ -58,7 +58,7 @@ async def cached(title: str, packages: Sequence[str], alternative: str) -> Path:
 
 
 async def _acquire(lock: int) -> None:
-    """Polls, since a thread that blocks on the lock could not be interrupted."""
+    """Take the lock by polling, since a thread that blocks on it could not be interrupted."""
     for attempt in itertools.count():
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

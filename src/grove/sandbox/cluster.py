@@ -34,7 +34,7 @@ _MANAGER = "grove-sandbox"
 
 
 class Sandbox:
-    """Get one from `open_sandbox`."""
+    """A running cluster, as `open_sandbox` yields it."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class Sandbox:
             await Api[Json](self.client, kinds.NAMESPACE, dict).create({"metadata": {"name": name}})
 
     async def install(self, definitions: Iterable[Json]) -> None:
-        """Apply CRDs and wait until they are served. A queue's comes with its default queue."""
+        """Apply CRDs and wait until they are served. A queue CRD also gets its default queue."""
         crds: Api[Json] = Api(self.client, kinds.CRD, dict)
         installed = [_kind(await crds.apply(d, field_manager=_MANAGER)) for d in definitions]
         for kind in installed:
@@ -92,7 +92,7 @@ class Sandbox:
     async def kubectl(
         self, *arguments: str | Path, stdin: bytes = b"", with_warnings: bool = False
     ) -> str:
-        """Returns its output."""
+        """Run kubectl and return its output, or raise `SandboxError`."""
         process = await asyncio.create_subprocess_exec(
             self.kubectl_path,
             f"--kubeconfig={self.kubeconfig}",
@@ -103,13 +103,13 @@ class Sandbox:
             stderr=subprocess.PIPE,
         )
         try:
-            output, complaints = await process.communicate(stdin)
+            output, stderr = await process.communicate(stdin)
         finally:
             if process.returncode is None:
                 process.kill()
         if process.returncode != 0:
-            raise SandboxError(f"kubectl: {complaints.decode(errors='replace').strip()}")
-        return (complaints + output if with_warnings else output).decode()
+            raise SandboxError(f"kubectl: {stderr.decode(errors='replace').strip()}")
+        return (stderr + output if with_warnings else output).decode()
 
     def check_running(self) -> None:
         """Raise if any part of the control plane has ended."""
@@ -117,12 +117,12 @@ class Sandbox:
             check()
 
     def restart(self, program: Literal["etcd", "kube-apiserver"]) -> None:
-        """Kill it, and start it again on the same data."""
+        """Kill a program, and start it again on the same data."""
         self.processes.named(program).kill()
         plane = self.control_plane
-        self._look_after(plane.start_etcd() if program == "etcd" else plane.start_api_server())
+        self._supervise(plane.start_etcd() if program == "etcd" else plane.start_api_server())
 
-    def _look_after(self, *processes: Process) -> None:
+    def _supervise(self, *processes: Process) -> None:
         self._checks |= {process.name: process.check_running for process in processes}
 
     @asynccontextmanager
@@ -146,13 +146,13 @@ class Sandbox:
 
     async def _start_control_plane(self, definitions: Iterable[Json]) -> None:
         plane = self.control_plane
-        self._look_after(plane.start_etcd(), plane.start_api_server())
+        self._supervise(plane.start_etcd(), plane.start_api_server())
         await self._wait_for("the API server", self._get("/readyz"))
 
         # The garbage collector looks for new kinds only every 30 s, so they must come first.
-        own = (each.manifest() for each in DEFINITIONS)
+        own = (definition.manifest() for definition in DEFINITIONS)
         await self.install([*own, stand_ins.metrics_definition(), *definitions])
-        self._look_after(plane.start_controller_manager(), plane.start_scheduler())
+        self._supervise(plane.start_controller_manager(), plane.start_scheduler())
 
     def _get(self, path: str) -> Callable[[], Awaitable[bytes]]:
         return lambda: self.client.call(Request("GET", path))
@@ -180,7 +180,7 @@ def _kind(definition: Json) -> Kind:
 async def open_sandbox(
     node_count: int = nodes.DEFAULT_COUNT, definitions: Iterable[Json] = ()
 ) -> AsyncIterator[Sandbox]:
-    """A cluster with Grove's CRDs and these, and no operator. Nothing of it remains afterwards."""
+    """Run a cluster with Grove's CRDs and these, and no operator. Remove it all afterwards."""
     programs = await binaries.locate()
     with ProcessGroup() as processes:
         plane = ControlPlane(processes, programs)

@@ -120,7 +120,7 @@ class ControlPlane:
         return self._start_kubernetes("kube-controller-manager", flags)
 
     def start_scheduler(self) -> Process:
-        """It answers to the name of every scheduler, with the logic of none but its own."""
+        """Start kube-scheduler, with a default profile under the name of every scheduler."""
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
@@ -177,7 +177,7 @@ class ControlPlane:
 
 @cache
 def _minor_version(program: Path) -> int:
-    """0 if it does not say. A program that cannot run is reported when it is started."""
+    """Return the program's minor version, or 0. One that cannot run is reported at its start."""
     try:
         printed = subprocess.run([program, "--version"], capture_output=True, check=False).stdout
     except OSError:
@@ -187,7 +187,7 @@ def _minor_version(program: Path) -> int:
 
 
 def private_address() -> str:
-    """A loopback address on which fixed ports are free, as they are in a pod."""
+    """Pick a loopback address on which fixed ports are free, as they are in a pod."""
     return (
         f"127.{128 + secrets.randbelow(127)}.{secrets.randbelow(256)}.{1 + secrets.randbelow(254)}"
     )

@@ -35,13 +35,13 @@ HOLD = "sandbox.grove.io/hold"
 _CONDITIONS = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready")
 
 
-def is_groves(command: Sequence[str]) -> bool:
-    """Nothing else that a manifest names is ever run on this machine."""
+def _is_grove_init(command: Sequence[str]) -> bool:
+    """Recognise Grove's init container, the only command of a manifest that is ever run."""
     return tuple(command[:-2]) == COMMAND
 
 
 class InitContainer:
-    """`folder` stands for its downward-API volume. If that goes, the script ends by itself."""
+    """Runs Grove's init script on `folder`, its downward-API volume. It ends if that goes."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -52,7 +52,7 @@ class InitContainer:
         (self._folder / FILE).write_text(annotation)
 
     def run(self, command: Sequence[str], on_exit: Callable[[], None]) -> int | None:
-        """Starts it the first time. Returns its exit code once it has one."""
+        """Start the script on the first call, and return its exit code once it has one."""
         if self._task is None:
             self._task = asyncio.create_task(self._run(command))
             self._task.add_done_callback(lambda _: on_exit())
@@ -133,7 +133,7 @@ class Kubelet:
             await container.remove()
         if pod is None or not pod.spec.node_name or self.is_dead(pod.spec.node_name):
             return
-        # Either means that the pod has changed, which brings another pass.
+        # Either means that the pod has changed, which brings another reconcile.
         with suppress(errors.Conflict, errors.NotFound):
             if pod.metadata.terminating:
                 await self.pods.delete(pod.metadata, grace_seconds=0)
@@ -148,7 +148,10 @@ class Kubelet:
     def is_dead(self, name: str) -> bool:
         node = self.nodes.get(Key("", name))
         conditions = node.status.get("conditions", ()) if node else ()
-        return any(each["type"] == "Ready" and each["status"] != "True" for each in conditions)
+        return any(
+            condition["type"] == "Ready" and condition["status"] != "True"
+            for condition in conditions
+        )
 
     def _next_status(self, pod: _Pod) -> Manifest | None:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
@@ -161,12 +164,15 @@ class Kubelet:
         return {
             "message": waiting,
             "containerStatuses": [
-                _container_status(each, now, running=False) | state for each in pod.spec.containers
+                _container_status(container, now, running=False) | state
+                for container in pod.spec.containers
             ],
         }
 
     def _waiting_reason(self, pod: _Pod) -> str | None:
-        command = next((c.command for c in pod.spec.init_containers if is_groves(c.command)), None)
+        command = next(
+            (c.command for c in pod.spec.init_containers if _is_grove_init(c.command)), None
+        )
         if command is not None:
             key, uid = key_of(pod), pod.metadata.uid
             if key not in self._init_containers:
@@ -175,7 +181,7 @@ class Kubelet:
             container.project(pod.metadata.annotations.get(labels.STARTUP, ""))
             if container.run(command, partial(self.controller.queue.add, key)) != 0:
                 return "PodInitializing"
-        if any(each.image.endswith(BROKEN_TAG) for each in pod.spec.containers):
+        if any(spec.image.endswith(BROKEN_TAG) for spec in pod.spec.containers):
             return "ImagePullBackOff"
         return "ContainerCreating" if HOLD in pod.metadata.annotations else None
 
@@ -190,11 +196,11 @@ class Kubelet:
                 for type_ in _CONDITIONS
             ],
             "initContainerStatuses": [
-                _container_status(each, now, running=each.restart_policy == "Always")
-                for each in pod.spec.init_containers
+                _container_status(container, now, running=container.restart_policy == "Always")
+                for container in pod.spec.init_containers
             ],
             "containerStatuses": [
-                _container_status(each, now, running=True) for each in pod.spec.containers
+                _container_status(container, now, running=True) for container in pod.spec.containers
             ],
         }
 

@@ -45,6 +45,6 @@ def node(number: int) -> Manifest:
 
 
 def loopback_address(network: int, number: int) -> str:
-    """Whatever dials a simulated node or pod stays on this machine."""
+    """Return a simulated node's or pod's address, on loopback so that no traffic leaves."""
     high, low = divmod(number % (256 * 254), 254)
     return f"127.{network}.{high}.{low + 1}"

@@ -20,8 +20,8 @@ class Process:
     def check_running(self) -> None:
         if (code := self.popen.poll()) is not None:
             lines = self.log.read_text(errors="replace").strip().splitlines()
-            last_words = f": {lines[-1]}" if lines else ""
-            raise SandboxError(f"{self.name} ended with status {code}{last_words}")
+            last_line = f": {lines[-1]}" if lines else ""
+            raise SandboxError(f"{self.name} ended with status {code}{last_line}")
 
     def kill(self) -> None:
         self.popen.kill()
@@ -29,7 +29,7 @@ class Process:
 
 
 class ProcessGroup:
-    """Being a group of their own, the processes do not get the terminal's Ctrl-C."""
+    """Runs processes in a group of their own, so that they do not get the terminal's Ctrl-C."""
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="grove-sandbox-"))
@@ -56,8 +56,8 @@ class ProcessGroup:
         return [process for process in self._processes if process.popen.poll() is None]
 
     def named(self, name: str) -> Process:
-        """The one that is running under this name."""
-        (process,) = (each for each in self.running if each.name == name)
+        """Return the running process with this name."""
+        (process,) = (started for started in self.running if started.name == name)
         return process
 
     def start(

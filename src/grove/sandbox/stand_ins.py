@@ -112,7 +112,7 @@ class DraDriver:
                 )
         for write in finalizer_writes(owner, _FINALIZER):
             assert isinstance(write, Update)
-            with suppress(errors.Conflict, errors.NotFound):  # The change brings another pass.
+            with suppress(errors.Conflict, errors.NotFound):  # The change brings another reconcile.
                 await self.domains.patch(write.target, write.patch)
 
 
