@@ -34,14 +34,14 @@ def queue(name, **spec):
     return view({"kind": "Queue", "metadata": {"name": name}, "spec": spec})
 
 
-def kai(fields=None, *, config=EVERY_SCHEDULER, queues=None, **facts):
+def kai(fields=None, *, config=EVERY_SCHEDULER, queues=None, **cluster_info):
     queues = queues or [queue("default-queue"), queue("other")]
     return environment(
         config,
         served=frozenset({POD_GROUP, QUEUE}),
         spec_fields={POD_GROUP: fields} if fields else {},
         objects={QUEUE: {each.metadata.name: each for each in queues}},
-        **facts,
+        **cluster_info,
     )
 
 
@@ -205,7 +205,7 @@ def test_a_set_needs_exactly_one_queue(manifest, complaint):
     world = World(manifest, kai()).settle()
 
     assert error.startswith(complaint)
-    assert world.handovers()[0].error.reason == "KAIBackendMappingFailed"
+    assert world.results()[0].error.reason == "KAIBackendMappingFailed"
     assert (world.views(POD_GROUP), world.released()) == ([], [])
 
 
@@ -320,7 +320,7 @@ def test_a_kai_that_regroups_pods_is_reported_and_not_fought():
     world.patch(world.pods()[0], {"metadata": {"annotations": {"pod-group-name": "pg-x"}}})
 
     assert world.settle().pods()[0].metadata.annotations["pod-group-name"] == "pg-x"
-    assert world.handovers()[0].caveat.reason == "SchedulerTooOld"
+    assert world.results()[0].degradation.reason == "SchedulerTooOld"
 
 
 RACK, ZONE = pack("rack")["topologyConstraint"], pack(preferred="zone")["topologyConstraint"]
@@ -361,12 +361,12 @@ def test_a_gang_that_lost_its_topologys_name_falls_back_to_kais_annotation(fallb
     names = {labels.TOPOLOGY_NAME: None, "kai.scheduler/topology": fallback}
     world.patch(world.views(kinds.GANG)[0], {"metadata": {"annotations": names}})
 
-    (handover,) = world.handovers()
+    (result,) = world.results()
 
     if fallback:
-        assert handover.writes[0].patch["spec"]["topologyConstraint"] == {"topology": "dc"}
+        assert result.writes[0].patch["spec"]["topologyConstraint"] == {"topology": "dc"}
     else:
-        assert "names no topology" in str(handover.error)
+        assert "names no topology" in str(result.error)
 
 
 def test_a_clique_named_like_a_parent_is_refused():

@@ -9,8 +9,8 @@ QUEUES = {
     name: view({"kind": "Queue", "metadata": {"name": name}, "status": {"state": state}})
     for name, state in {"default": "Open", "gold": "Open", "shut": "Closed"}.items()
 }
-FACTS = {"served": frozenset({POD_GROUP, QUEUE}), "objects": {QUEUE: QUEUES}}
-VOLCANO = environment(EVERY_SCHEDULER, **FACTS)
+CLUSTER_INFO = {"served": frozenset({POD_GROUP, QUEUE}), "objects": {QUEUE: QUEUES}}
+VOLCANO = environment(EVERY_SCHEDULER, **CLUSTER_INFO)
 A = clique("a", 3, minAvailable=2)
 
 
@@ -92,7 +92,9 @@ def test_a_queue_that_has_closed_blocks_neither_edits_nor_a_stored_set():
 
 
 def test_a_volcano_without_sub_groups_gets_no_pods():
-    old = environment(EVERY_SCHEDULER, spec_fields={POD_GROUP: frozenset({"minMember"})}, **FACTS)
+    old = environment(
+        EVERY_SCHEDULER, spec_fields={POD_GROUP: frozenset({"minMember"})}, **CLUSTER_INFO
+    )
 
     assert "upgrade to Volcano 1.14" in str(verdict(on_volcano(A), None, old).warnings[0])
     assert World(on_volcano(A), old).settle().released() == []

@@ -299,7 +299,7 @@ def test_a_gang_whose_pods_are_deleted_one_after_another_is_placed_whole():
 
     world.remove(first)
     assert len(world.settle().released()) == 5
-    assert world.handovers()[0].look_again == NOW + seconds(3)
+    assert world.results()[0].requeue_at == NOW + seconds(3)
     for pod in others:
         world.remove(pod)
         world.settle()
@@ -379,7 +379,7 @@ def test_after_an_upgrade_from_1_35_only_waiting_pods_move_and_nothing_is_blamed
         for pod in world.pods():
             world.patch(pod, {"spec": {"workloadRef": None}})
         world.environment = cluster(V136)
-        assert world.settle().handovers()[0].caveat is None
+        assert world.settle().results()[0].degradation is None
 
     assert pod_deletions(running) == []
     assert references(waiting.pods()) == ["app-0"] * 6
@@ -425,7 +425,7 @@ def test_a_dropped_reference_is_reported_and_nothing_loops():
 
     assert len(world.released()) == 6
     assert pod_deletions(world) == []
-    assert world.handovers()[0].caveat.reason == "PodReferenceDropped"
+    assert world.results()[0].degradation.reason == "PodReferenceDropped"
 
 
 def test_without_the_api_grove_holds_the_gang_itself():
@@ -434,11 +434,11 @@ def test_without_the_api_grove_holds_the_gang_itself():
     world = World(PAIR, plain).settle()
 
     assert (verdict(PAIR, None, plain).warnings, set(references(world.pods()))) == ([], {None})
-    assert world.handovers()[0].steering == (True, seconds(300))
-    assert World(PAIR, cluster()).settle().handovers()[0].steering is None
-    assert World(PACKED, cluster()).settle().handovers()[0].steering.holds is False
+    assert world.results()[0].placement_policy == (True, seconds(300))
+    assert World(PAIR, cluster()).settle().results()[0].placement_policy is None
+    assert World(PACKED, cluster()).settle().results()[0].placement_policy.holds is False
     (warning,) = verdict(PAIR, None, denied).warnings
-    assert World(PAIR, denied).settle().handovers()[0].caveat.message == warning.message
+    assert World(PAIR, denied).settle().results()[0].degradation.message == warning.message
     assert "may not list Workloads" in warning.message
 
 
@@ -480,8 +480,8 @@ def claiming(**source):
 )
 def test_on_1_35_pods_that_must_bind_together_and_share_a_claim_join_no_workload(manifest, shared):
     def outcome(release):
-        (handover,) = (world := World(manifest, cluster(release)).settle()).handovers()
-        return any(references(world.pods())), handover.caveat and handover.caveat.reason
+        (result,) = (world := World(manifest, cluster(release)).settle()).results()
+        return any(references(world.pods())), result.degradation and result.degradation.reason
 
     assert outcome(V135) == ((False, "SharedClaims") if shared else (True, None))
     assert outcome(V136) == (True, None)
@@ -496,7 +496,10 @@ def test_on_1_37_the_cliques_of_a_gang_need_one_priority():
     assert error.startswith("cliques[1].spec.podSpec.priorityClassName: 'low' differs from 'high'")
     assert verdict(manifest, None, cluster(V136)).errors == []
     stored = World(manifest, cluster(V137)).settle()
-    assert (len(stored.released()), stored.handovers()[0].caveat.reason) == (2, "MixedPriorities")
+    assert (len(stored.released()), stored.results()[0].degradation.reason) == (
+        2,
+        "MixedPriorities",
+    )
 
 
 def test_on_1_37_a_pod_never_waits_in_a_group_of_another_priority():
@@ -512,6 +515,6 @@ def test_on_1_37_a_pod_never_waits_in_a_group_of_another_priority():
 
     # The set is edited, and its PodCliques have yet to follow.
     world = World(pcs(clique("a", 2, podSpec=pod_spec(priorityClassName="low"))), cluster(V137))
-    world.settle().blueprint = blueprint_of(pcs(clique("a", 2)))
+    world.settle().resolved = blueprint_of(pcs(clique("a", 2)))
     world.settle()
     assert classes(kinds.POD) == classes(V137.kinds[1]) == {None}

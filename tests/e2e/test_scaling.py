@@ -158,7 +158,7 @@ async def test_scaling_past_a_limit_is_reported_and_creates_and_deletes_nothing(
 
 
 async def test_a_base_gang_of_many_cliques_starts_in_order_and_releases_its_scaled_gangs(ns):
-    """Its cliques and scaled gangs share one lineup of it, which has to follow gains and losses."""
+    """Its cliques and scaled gangs share one gang of it, which has to follow gains and losses."""
     leader, worker = clique("leader", annotations={HOLD: ""}), clique("w", startsAfter=["leader"])
     instances = group("g", "leader", "w", replicas=10, minAvailable=9)
     await ns.apply(pcs(leader, worker, groups=[instances], cliqueStartupType=EXPLICIT))

@@ -10,12 +10,12 @@ from grove.api.meta import Owner
 from grove.features.mnnvl import COMPUTE_DOMAIN as DOMAIN
 from grove.features.mnnvl import Mnnvl
 from grove.plan.core.children import new_manifest
-from grove.plan.core.keys import Home
+from grove.plan.core.keys import ScopeKey
 from grove.plan.core.writes import Delete, Update
-from grove.plan.model.accepted import Intent
-from grove.plan.model.cluster_info import Facts
+from grove.plan.model.accepted import AcceptedTemplate
+from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.resources.teardown import awaited, teardown
-from grove.plan.validation import review
+from grove.plan.validation import validate_set
 from tests.support.companions import Equipped
 from tests.support.manifests import (
     EACH,
@@ -32,9 +32,9 @@ from tests.support.manifests import (
 from tests.support.views import (
     ENVIRONMENT,
     NOW,
+    accepted_template_of,
     blueprint_of,
     environment,
-    intent_of,
     lines,
     seconds,
     verdict,
@@ -42,7 +42,7 @@ from tests.support.views import (
 )
 
 FINALIZER, KEY = "grove.io/computedomain-finalizer", f"annotations[{labels.MNNVL_GROUP}]"
-OFF, FIRST = environment(mnnvl=False), Home("demo", "app", kinds.SET, "app", 0)
+OFF, FIRST = environment(mnnvl=False), ScopeKey("demo", "app", kinds.SET, "app", 0)
 
 
 def model(whole=None, instance=None, *, solo=None, leader=None, spec=None, **fields):
@@ -148,7 +148,7 @@ def test_the_claim_goes_into_the_clique_for_gpu_containers_only_and_changes_no_h
         None,
     ]
     plain = blueprint_of(model(spec=spec)).revision
-    assert sim.blueprint.revision.pod_template_hashes == plain.pod_template_hashes
+    assert sim.resolved.revision.pod_template_hashes == plain.pod_template_hashes
 
 
 def test_a_pod_with_its_own_claim_of_that_name_gets_none_and_the_domain_is_still_made():
@@ -203,7 +203,7 @@ def test_a_pod_that_never_finishes_terminating_does_not_keep_its_domain_for_good
     sim.scale(kinds.SET, "app", 0).settle(without=("node",))
     stock = sim.stock(DOMAIN, FIRST)
 
-    assert stock.look_again(NOW) == NOW + seconds(300)
+    assert stock.requeue_at(NOW) == NOW + seconds(300)
     assert list(stock.removals(NOW + seconds(299))) == []
     assert [type(write) for write in stock.removals(NOW + seconds(300))] == [Delete]
 
@@ -258,7 +258,7 @@ def test_a_deleted_set_removes_its_children_and_waits_for_its_domains():
     holders = [*sim.all(kinds.CLIQUE), *sim.all(kinds.GROUP)]
 
     def cause(metadata, domains, where=ENVIRONMENT):
-        return awaited(metadata, sim.blueprint.intent, lambda _: domains, where)
+        return awaited(metadata, sim.resolved.accepted, lambda _: domains, where)
 
     def writes(*, waiting):
         found = teardown(Owner(kinds.SET, leaving), holders, waiting=waiting)
@@ -276,7 +276,7 @@ def test_a_set_that_runs_already_keeps_its_pods_domains_and_claims():
     shared = sharing(("t", EACH)) | {"resourceClaimTemplates": [claim_template("t")]}
     sim = Equipped(model(nvlink("x"), **old_spelling, **shared)).settle()
     sim.remove(kinds.REVISION, "app-rev-1")
-    sim.blueprint, sim.writes = None, []
+    sim.resolved, sim.writes = None, []
 
     sim.settle()
 
@@ -287,7 +287,7 @@ def test_a_domain_of_an_early_go_grove_goes_with_its_last_pod():
     claim = {"name": "mnnvl-claim", "resourceClaimTemplateName": "app-0"}
     sim = Equipped(model(spec=gpus(1) | {"resourceClaims": [claim]})).settle()
     own = labels.of_set("app") | {labels.SET_REPLICA: "0"}
-    sim.add(DOMAIN, new_manifest(sim.blueprint.owner, DOMAIN, {"name": "app-0", "labels": own}))
+    sim.add(DOMAIN, new_manifest(sim.resolved.owner, DOMAIN, {"name": "app-0", "labels": own}))
 
     assert sim.settle().names(DOMAIN) == ["app-0"]
     assert sim.apply(model()).settle().names(DOMAIN) == []
@@ -318,15 +318,23 @@ def test_with_the_switch_off_new_sets_may_only_opt_out_and_stored_ones_say_so():
     enrolled = model(nvlink("x"))
 
     (error,) = verdict(enrolled, None, OFF).errors
-    (finding,) = Mnnvl(enabled=False).findings(intent_of(enrolled), OFF.facts)
+    (condition_update,) = Mnnvl(enabled=False).condition_updates(
+        accepted_template_of(enrolled), OFF.cluster_info
+    )
 
     assert (error.external, "network.autoMNNVLEnabled" in error.message) == (True, True)
     assert verdict(model(nvlink("none")), None, OFF).errors == []
     assert verdict(enrolled, enrolled, OFF).errors == []
-    assert finding.reason == "MNNVLDisabled"
-    assert not list(Mnnvl(enabled=True).findings(intent_of(enrolled), ENVIRONMENT.facts))
+    assert condition_update.reason == "MNNVLDisabled"
+    assert not list(
+        Mnnvl(enabled=True).condition_updates(
+            accepted_template_of(enrolled), ENVIRONMENT.cluster_info
+        )
+    )
     assert (
-        next(Mnnvl(enabled=True).findings(intent_of(enrolled), Facts())).reason
+        next(
+            Mnnvl(enabled=True).condition_updates(accepted_template_of(enrolled), ClusterInfo())
+        ).reason
         == "ComputeDomainsNotServed"
     )
 
@@ -343,9 +351,9 @@ def test_with_the_switch_off_new_sets_may_only_opt_out_and_stored_ones_say_so():
 )
 def test_enrolment_stays_as_it_was_accepted_even_if_the_stored_set_was_edited(edited, expected):
     stored = view(edited)
-    accepted = Intent.stored(stored.metadata, blueprint_of(model(nvlink("x"))).revision)
+    accepted = AcceptedTemplate.stored(stored.metadata, blueprint_of(model(nvlink("x"))).revision)
 
-    (error,) = lines(review(stored, accepted, ENVIRONMENT).lasting_errors)
+    (error,) = lines(validate_set(stored, accepted, ENVIRONMENT).lasting_errors)
 
     assert error.startswith(expected)
 

@@ -5,9 +5,9 @@ import pytest
 from grove.api import kinds, labels
 from grove.features.sharing import ClaimSharing
 from grove.offline.validation import judge
-from grove.plan.core.keys import Home
+from grove.plan.core.keys import ScopeKey
 from grove.plan.model.feature import Source
-from grove.plan.resources.sync import Household
+from grove.plan.resources.sync import ScopeState
 from tests.support.companions import Equipped
 from tests.support.manifests import (
     ALL,
@@ -86,7 +86,7 @@ def test_claims_go_into_pods_only_after_nvlink_and_not_into_groves_own_container
     } == {"i": ["app-all-a"], "grove-initc": [], "main": ["mnnvl-claim", "app-all-a"]}
     assert "app-all-a" not in str(sim.get(kinds.CLIQUE, "app-0-worker").spec)
     hashes = blueprint_of(plain).revision.pod_template_hashes
-    assert sim.blueprint.revision.pod_template_hashes == hashes
+    assert sim.resolved.revision.pod_template_hashes == hashes
 
 
 def only(cliques=(), groups=None):
@@ -206,7 +206,7 @@ def test_only_a_claim_with_our_labels_is_adopted_and_a_terminating_one_is_lost(
     sim = Equipped(model(sharing(("a", ALL)))).settle()
     sim.patch(CLAIM, "app-all-a", {"metadata": edit})
 
-    stock = sim.stock(CLAIM, Home("demo", "app", kinds.SET, "app"))
+    stock = sim.stock(CLAIM, ScopeKey("demo", "app", kinds.SET, "app"))
 
     assert (len(stock.missing), len(stock.lost), len(list(stock.repairs()))) == (
         missing,
@@ -230,9 +230,9 @@ def test_a_clique_that_is_yet_to_be_adopted_loses_no_claim():
     sim = Equipped(model(solo=BOTH)).settle()
     clique_ = sim.get(kinds.CLIQUE, "app-0-g")
 
-    orphan = Household(kinds.CLIQUE, None, sim.pcs.metadata, sim.blueprint, clique_, governed=False)
+    orphan = ScopeState(kinds.CLIQUE, None, sim.pcs.metadata, sim.resolved, clique_, governed=False)
 
-    (feature,) = sim.blueprint.features
+    (feature,) = sim.resolved.features
     assert (orphan.wanted(feature), orphan.owner(feature)) == ([], None)
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 import yaml
 
 from grove.offline.preview import preview
-from grove.plan.validation import review
+from grove.plan.validation import validate_set
 from grove.webhooks import protocol
 from grove.webhooks.admission import reading
 from grove.webhooks.admission.access import AccessChecker
@@ -82,6 +82,6 @@ def test_without_webhooks_a_set_that_passes_review_can_be_built():
     for chance in attempts(500):
         raw = mutated(chance.choice(SETS), chance)
         pcs = reading.read(raw) if isinstance(raw, dict) else None
-        if pcs and not (found := review(pcs, None, ENVIRONMENT)).lasting_errors:
-            built += len(list(preview(pcs, found.intent, ENVIRONMENT))) > 0
+        if pcs and not (found := validate_set(pcs, None, ENVIRONMENT)).lasting_errors:
+            built += len(list(preview(pcs, found.accepted, ENVIRONMENT))) > 0
     assert built > 20

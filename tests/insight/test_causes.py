@@ -13,7 +13,7 @@ from grove.backends.kai import objects as kai
 from grove.insight.causes import Evidence, Scope, explain
 from grove.insight.causes.cause import Why, of_verdict, span
 from grove.insight.progress import arrears, last_term
-from grove.plan.model.cluster_info import Facts
+from grove.plan.model.cluster_info import ClusterInfo
 from tests.support.datacenter import Datacenter
 from tests.support.manifests import (
     DISJOINT,
@@ -282,7 +282,9 @@ def test_the_queue_that_counts_is_the_one_that_the_gangs_are_in():
     sim.settle().patch(kinds.SET, "app", {"metadata": {"labels": {kai.QUEUE_KEY: "right"}}})
     evidence = {
         "backends": {KAI: BACKENDS[KAI](BACKENDS[KAI].Settings())},
-        "facts": Facts(served={kai.QUEUE}, objects={kai.QUEUE: {"right": Stateful(ObjectMeta())}}),
+        "cluster_info": ClusterInfo(
+            served={kai.QUEUE}, objects={kai.QUEUE: {"right": Stateful(ObjectMeta())}}
+        ),
     }
 
     root, _ = causes(sim.settle(), **evidence, scheduler_objects={KAI: sim.all(kai.POD_GROUP)})

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from grove.api import kinds
 from grove.insight.forecast import Action, forecast
 from grove.insight.snapshot import Snapshot
-from grove.plan.validation import review
+from grove.plan.validation import validate_set
 from tests.support.manifests import clique, group, pcs
 from tests.support.simulation import Simulation
 from tests.support.views import ENVIRONMENT, NOW, changed, view
@@ -34,9 +34,9 @@ def running(manifest):
 def predicted(sim, manifest):
     snapshot = sim.snapshot()
     edited = changed(sim.pcs, spec=dict(view(manifest).spec))
-    verdict = review(edited, snapshot.blueprint.intent, ENVIRONMENT)
+    verdict = validate_set(edited, snapshot.resolved.accepted, ENVIRONMENT)
     assert not verdict.errors
-    return forecast(snapshot, edited, verdict.intent, ENVIRONMENT, sim.now)
+    return forecast(snapshot, edited, verdict.accepted, ENVIRONMENT, sim.now)
 
 
 def steps(result):
@@ -215,9 +215,9 @@ def test_units_that_never_had_nodes_put_the_forecast_in_doubt():
 
 def test_a_new_set_only_creates():
     new = view(serving(pods=1, instances=1))
-    intent = review(new, None, ENVIRONMENT).intent
+    accepted = validate_set(new, None, ENVIRONMENT).accepted
 
-    result = forecast(Snapshot(new), new, intent, ENVIRONMENT, NOW)
+    result = forecast(Snapshot(new), new, accepted, ENVIRONMENT, NOW)
 
     assert steps(result) == [(1, "create", "0-web-0 0-g-0-leader-0 0-g-0-worker-0")]
 
@@ -225,9 +225,9 @@ def test_a_new_set_only_creates():
 def test_a_set_with_no_revision_is_compared_as_at_a_takeover():
     sim = running(serving())
     snapshot, edit = sim.snapshot(), changed(sim.pcs, spec=dict(view(serving("2")).spec))
-    bare = Snapshot(sim.pcs, snapshot.groups, snapshot.cliques, snapshot.gangs, snapshot.pods)
+    bare = Snapshot(sim.pcs, snapshot.groups, snapshot.cliques, snapshot.pod_gangs, snapshot.pods)
 
-    result = forecast(bare, edit, review(edit, None, ENVIRONMENT).intent, ENVIRONMENT, NOW)
+    result = forecast(bare, edit, validate_set(edit, None, ENVIRONMENT).accepted, ENVIRONMENT, NOW)
 
     assert result.hostnames(Action.RESTART) == [f"app-0-web-{index}" for index in range(3)]
 

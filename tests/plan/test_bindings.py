@@ -19,7 +19,7 @@ from tests.support.manifests import (
     pack,
     pcs,
 )
-from tests.support.views import NOW, changed, environment, intent_of, lines, view
+from tests.support.views import NOW, accepted_template_of, changed, environment, lines, view
 
 DC = binding("dc")
 OWNER = {"apiVersion": "grove.io/v1alpha1", "kind": DC["kind"], "name": "dc", "uid": "uid-dc"}
@@ -215,8 +215,10 @@ def test_levels_in_the_configuration_become_the_default_binding(written, expecte
 )
 def test_a_change_to_a_binding_in_use_names_the_sets_that_it_affects(levels, expected):
     users = {
-        "demo/flat": intent_of(pcs(clique("a"), **pack("rack"))).template,
-        "demo/nested": intent_of(pcs(clique("a") | pack("rack"), **pack("zone"))).template,
+        "demo/flat": accepted_template_of(pcs(clique("a"), **pack("rack"))).template,
+        "demo/nested": accepted_template_of(
+            pcs(clique("a") | pack("rack"), **pack("zone"))
+        ).template,
     }
     names = {"both": "PodCliqueSet demo/flat, demo/nested", "nested": "PodCliqueSet demo/nested"}
 

@@ -12,7 +12,7 @@ BUILT = Built(pcs(clique("w", 2)))
 
 def status_of(pods, *, old=None, failures=(), now=NOW, built=BUILT, **spec):
     live = changed(built.cliques[W], spec=spec, status=old)
-    return clique_status(built.blueprint, live, pods, failures, now)
+    return clique_status(built.resolved, live, pods, failures, now)
 
 
 def not_ready(ready_reason="ContainersNotReady", **container):
@@ -163,20 +163,19 @@ def test_hashes_move_only_when_the_clique_and_all_its_pods_have():
 
     for status in (unpatched, halfway):
         assert (
-            status.current_pod_clique_set_generation_hash
-            == BUILT.blueprint.revision.generation_hash
+            status.current_pod_clique_set_generation_hash == BUILT.resolved.revision.generation_hash
         )
     assert (halfway.updated_replicas, halfway.condition("Progressing").reason) == (
         1,
         "OutdatedPods",
     )
-    assert done.current_pod_clique_set_generation_hash == edited.blueprint.revision.generation_hash
+    assert done.current_pod_clique_set_generation_hash == edited.resolved.revision.generation_hash
     assert done.current_pod_template_hash == edited.cliques[W].metadata.labels[labels.TEMPLATE_HASH]
 
 
 def test_a_member_publishes_no_selector():
     built = Built(pcs(clique("w"), groups=[group("g", "w")]))
 
-    status = clique_status(built.blueprint, built.cliques["app-0-g-0-w"], [], [], NOW)
+    status = clique_status(built.resolved, built.cliques["app-0-g-0-w"], [], [], NOW)
 
     assert status.hpa_pod_selector is None

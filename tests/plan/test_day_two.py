@@ -117,12 +117,12 @@ class DayTwo(RuleBasedStateMachine):
     def judge(self, write):
         if self.before is None:
             return
-        blueprint, where = self.sim.blueprint, write.target.labels
-        assert blueprint.rolls
-        assert not blueprint.paused
-        assert int(where[labels.SET_REPLICA]) >= blueprint.partition
+        resolved, where = self.sim.resolved, write.target.labels
+        assert resolved.rolls
+        assert not resolved.paused
+        assert int(where[labels.SET_REPLICA]) >= resolved.partition
         after = self.unavailable(write.target)
-        budget = self.budget("g" if labels.GROUP in where else "web", blueprint.strategy)
+        budget = self.budget("g" if labels.GROUP in where else "web", resolved.strategy)
         assert after <= max(self.before, budget)
 
     # What may happen. After each, the operator and the nodes get some way.

@@ -10,7 +10,7 @@ from grove.plan.core.writes import Delete
 from grove.plan.gang.podgangs import gang_writes
 from grove.plan.model import revisions
 from grove.plan.status.gang import gang_status
-from grove.plan.validation import review
+from grove.plan.validation import validate_set
 from grove.plan.workload.takeover import default_scheduler_in_use
 from tests.support.manifests import (
     DISJOINT,
@@ -24,7 +24,16 @@ from tests.support.manifests import (
     pack,
     pcs,
 )
-from tests.support.views import NOW, changed, environment, intent_of, lines, seconds, verdict, view
+from tests.support.views import (
+    NOW,
+    accepted_template_of,
+    changed,
+    environment,
+    lines,
+    seconds,
+    verdict,
+    view,
+)
 from tests.support.world import World
 
 SERVED = frozenset({POD_GROUP, volcano.POD_GROUP})
@@ -115,7 +124,7 @@ def test_a_long_name_ends_in_a_hash_and_its_gang_still_goes_on_scale_in():
     world = World(pcs(clique("a"), on(LPX, clique("b")), name=name), RELAXED).settle()
     digest = hashlib.sha256(f"{name}-0-{LPX}".encode()).hexdigest()[:8]
 
-    gone = replace(world.blueprint, replicas=0)
+    gone = replace(world.resolved, replicas=0)
     writes = gang_writes(gone, world.base, None, world.views(kinds.GANG), RELAXED)
 
     assert names.gang_part(f"{name}-0", LPX) == f"{'n' * 53}-{digest}"
@@ -161,11 +170,11 @@ def test_a_part_that_lags_is_reported_once_its_scheduler_gives_up_or_time_passes
 
     def report(now):
         """That of the lpx part. Both parts' statuses are stored."""
-        handovers = world.handovers()
-        for each in handovers:
-            status, look_again = gang_status(each, handovers, now)
-            world.patch(each.gang, {"status": status.manifest()})
-        return status.condition("GangSchedulingDegraded"), look_again
+        results = world.results()
+        for each in results:
+            status, requeue_at = gang_status(each, results, now)
+            world.patch(each.pod_gang, {"status": status.manifest()})
+        return status.condition("GangSchedulingDegraded"), requeue_at
 
     assert report(NOW) == (None, NOW + seconds(30))
     late, _ = report(NOW + seconds(30))
@@ -182,11 +191,11 @@ def test_a_set_keeps_the_default_scheduler_that_it_started_with():
     manifest = pcs(clique("a"), on("default-scheduler", clique("b")))
     moved = environment(EVERY_SCHEDULER | {"defaultProfileName": LPX})
 
-    existing = review(view(manifest), intent_of(manifest), moved)
-    new = review(view(pcs(clique("a"))), None, moved)
+    existing = validate_set(view(manifest), accepted_template_of(manifest), moved)
+    new = validate_set(view(pcs(clique("a"))), None, moved)
 
-    assert (existing.errors, list(existing.intent.shares)) == ([], ["default-scheduler"])
-    assert revisions.describe(new.intent, []).default_scheduler == LPX
+    assert (existing.errors, list(existing.accepted.subsets)) == ([], ["default-scheduler"])
+    assert revisions.describe(new.accepted, []).default_scheduler == LPX
 
 
 def test_a_set_with_no_revision_takes_its_default_from_its_own_gangs():

@@ -5,9 +5,9 @@ import pytest
 from grove.api import kinds, labels
 from grove.api.meta import Condition
 from grove.plan.core.keys import GangKey, Replica, gang_key_of
-from grove.plan.gang.podgangs import gang_writes, hand_over
+from grove.plan.gang.podgangs import gang_writes, sync_backends
 from grove.plan.gang.release import release
-from grove.plan.model.gang import GangObjects, lineup_of
+from grove.plan.model.gang import GangObjects, build_gang
 from grove.plan.status.gang import gang_status, phase_reason
 from tests.support.manifests import chat, clique, group, pcs
 from tests.support.views import ENVIRONMENT, NOW, Built, changed, created, seconds
@@ -24,22 +24,22 @@ class Gang:
             list(built.groups.values()) if groups is None else groups, cliques, pods
         )
         self.pods = pods
-        self.lineup = lineup_of(built.blueprint, key, objects)
-        writes = gang_writes(built.blueprint, key, self.lineup, [], ENVIRONMENT)
+        self.gang = build_gang(built.resolved, key, objects)
+        writes = gang_writes(built.resolved, key, self.gang, [], ENVIRONMENT)
         self.stored = next(iter(created(writes, kinds.GANG).values()), None)
 
     def podgroups(self):
         return [(g.name, g.min_replicas, len(g.pod_references)) for g in self.stored.spec.podgroups]
 
-    def handovers(self, stored=None):
-        return hand_over(self.lineup, [stored or self.stored], lambda _: {}, ENVIRONMENT, NOW)
+    def results(self, stored=None):
+        return sync_backends(self.gang, [stored or self.stored], lambda _: {}, ENVIRONMENT, NOW)
 
     def status(self, now, stored=None):
-        (handover,) = self.handovers(stored)
-        return gang_status(handover, [handover], now)[0]
+        (result,) = self.results(stored)
+        return gang_status(result, [result], now)[0]
 
     def released(self, *, base_scheduled=True, stored=None):
-        writes = release(self.lineup, self.handovers(stored), lambda: base_scheduled)
+        writes = release(self.gang, self.results(stored), lambda: base_scheduled)
         names = [write.target.name for write in writes]
         return sorted(pod.spec.hostname for pod in self.pods if pod.metadata.name in names)
 
@@ -62,7 +62,7 @@ def test_a_cliques_pods_are_released_lowest_index_first():
     gang = Gang([*reversed(BUILT.pods(A, "gated")), *BUILT.pods(B, "gated")])
     hostnames = {pod.metadata.name: pod.spec.hostname for pod in gang.pods}
 
-    writes = release(gang.lineup, gang.handovers(), lambda: True)
+    writes = release(gang.gang, gang.results(), lambda: True)
 
     assert [hostnames[w.target.name] for w in writes] == [f"{A}-0", f"{A}-1", f"{B}-0", f"{B}-1"]
 
@@ -149,8 +149,8 @@ def test_a_scaled_gang_waits_for_the_base_gang_to_be_scheduled_not_ready():
 
     assert scaled.released(base_scheduled=False) == []
     assert scaled.released(base_scheduled=True) == [f"{SCALED}-0"]
-    assert not Gang(built.pods("app-0-g-0-w", "released"), built=built).lineup.scheduled
-    assert Gang(built.pods("app-0-g-0-w", "scheduled"), built=built).lineup.scheduled
+    assert not Gang(built.pods("app-0-g-0-w", "released"), built=built).gang.scheduled
+    assert Gang(built.pods("app-0-g-0-w", "scheduled"), built=built).gang.scheduled
 
 
 def test_the_phase_follows_the_pods_up_and_down_but_initialized_stays():
@@ -201,4 +201,4 @@ def test_an_empty_gang_does_not_claim_to_run_and_holds_back_no_other():
     status = gang.status(NOW)
 
     assert (status.phase, status.condition("Scheduled").reason) == ("Pending", "PodGangEmpty")
-    assert gang.lineup.scheduled
+    assert gang.gang.scheduled

@@ -7,8 +7,8 @@ from grove.plan.core import limits
 from grove.plan.core.keys import Replica
 from grove.plan.gang.podgangs import gang_writes
 from grove.plan.model import revisions
-from grove.plan.model.gang import GangObjects, lineup_of
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.gang import GangObjects, build_gang
+from grove.plan.model.resolved import ResolvedSet
 from grove.plan.rollout.components import components
 from grove.plan.status.clique import clique_status
 from grove.plan.validation import MAX_PROBLEMS
@@ -19,9 +19,9 @@ from tests.support.views import (
     ENVIRONMENT,
     NOW,
     Built,
+    accepted_template_of,
     blueprint_of,
     changed,
-    intent_of,
     lines,
     verdict,
     view,
@@ -135,7 +135,12 @@ def test_a_verdict_is_bounded_however_much_is_wrong():
 def test_a_set_scaled_past_the_limit_keeps_its_last_size():
     manifest = pcs(clique("a"), replicas=2**31 - 1) | {"status": {"replicas": 3}}
 
-    assert Blueprint.of(view(manifest), revisions.describe(intent_of(manifest), [])).replicas == 3
+    assert (
+        ResolvedSet.of(
+            view(manifest), revisions.describe(accepted_template_of(manifest), [])
+        ).replicas
+        == 3
+    )
 
 
 @pytest.mark.parametrize(("replicas", "served"), [(15_000, 4), (15_001, 2)])
@@ -143,7 +148,7 @@ def test_a_group_scaled_past_the_limit_keeps_its_last_size(replicas, served):
     built = Built(grouped(2))
     scaled = changed(built.groups["app-0-g"], spec={"replicas": replicas}, status={"replicas": 2})
 
-    wanted = [any(member_writes(built.blueprint, scaled, index, [])) for index in range(4)]
+    wanted = [any(member_writes(built.resolved, scaled, index, [])) for index in range(4)]
 
     assert sum(wanted) == served
 
@@ -156,7 +161,7 @@ def test_a_clique_scaled_past_the_limit_heals_but_does_not_grow_and_says_so():
     world.scale("app-0-b", 10_001)
 
     assert world.run().released() == ["app-0-a-0", "app-0-a-1", "app-0-a-2"]
-    status = clique_status(world.blueprint, world.cliques["app-0-a"], world.pods(), [], NOW)
+    status = clique_status(world.resolved, world.cliques["app-0-a"], world.pods(), [], NOW)
     progress = status.condition("Progressing")
     assert (progress.status, progress.reason) == ("False", "LimitExceeded")
     assert progress.message.endswith("scale it to at most 9999")
@@ -175,7 +180,7 @@ def test_a_held_clique_has_its_last_size_whatever_pods_there_are(lost):
 
     assert len(world.run().pods(name)) == 2
     group_object = world.built.groups["app-0-g"]
-    (shift,) = member_writes(world.blueprint, group_object, 0, world.cliques.values())
+    (shift,) = member_writes(world.resolved, group_object, 0, world.cliques.values())
     assert list(shift.patch["metadata"]["annotations"].values()) == ["2"]
 
 
@@ -193,7 +198,7 @@ def test_a_gang_that_was_accepted_past_its_limit_heals_and_does_not_grow(monkeyp
     world.admit = lambda kind, new: None if new["spec"].get("hostname") == "app-0-b-2" else new
     before = world.run().settle().released()
     monkeypatch.setattr(limits, "MAX_GANG_PODS", 5)
-    world.blueprint, world.admit = replace(world.blueprint), lambda kind, new: new
+    world.resolved, world.admit = replace(world.resolved), lambda kind, new: new
 
     world.remove(world.pods()[1])
 
@@ -203,19 +208,19 @@ def test_a_gang_that_was_accepted_past_its_limit_heals_and_does_not_grow(monkeyp
 
 def test_a_base_gang_that_can_never_be_whole_is_left_as_it_is():
     world = World(wide(2), ENVIRONMENT).run()
-    blueprint, gangs = blueprint_of(wide(150_000)), world.views(kinds.GANG)
+    resolved, gangs = blueprint_of(wide(150_000)), world.views(kinds.GANG)
 
-    lineup = lineup_of(blueprint, world.base, GangObjects([], list(world.cliques.values())))
+    gang = build_gang(resolved, world.base, GangObjects([], list(world.cliques.values())))
 
-    assert lineup is None
-    assert list(gang_writes(blueprint, world.base, lineup, gangs, ENVIRONMENT)) == []
+    assert gang is None
+    assert list(gang_writes(resolved, world.base, gang, gangs, ENVIRONMENT)) == []
 
 
 def test_an_update_looks_only_at_the_replicas_that_exist():
     sim = Simulation(grouped(2)).settle()
     sim.scale(kinds.GROUP, "app-0-g", 15_000)
 
-    (component,) = components(sim.inventory(Replica("demo", "app", 0)), {}, NOW)
+    (component,) = components(sim.set_replica(Replica("demo", "app", 0)), {}, NOW)
 
     assert (len(component.units), component.absent) == (4, 14_996)
     assert component.room == 1 - 14_998

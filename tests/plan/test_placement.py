@@ -5,8 +5,8 @@ import random
 import pytest
 
 from grove.api import kinds, labels
-from grove.plan.placement.cycle import Round
-from grove.plan.placement.pod_tree import Pins, Record, pinned
+from grove.plan.placement.cycle import Cycle
+from grove.plan.placement.pod_tree import Affinity, Record, pinned
 from grove.plan.placement.requirements import PREFERRED, REQUIRED
 from tests.support.datacenter import Datacenter
 from tests.support.manifests import (
@@ -203,7 +203,7 @@ def test_a_serving_gang_keeps_its_nodes_and_its_replacement_outranks_a_waiting_g
     assert (app.replaced_since(kept), app.gated(), app.timeouts) == (["app-0-w-0"], [], [])
 
     site.occupy({lost: 0})
-    list(site.board.round(site.ledger, site.now))  # Before the scheduler tries again.
+    list(site.queue.cycle(site.node_cache, site.now))  # Before the scheduler tries again.
     assert waiting.settle(without=("node",)).gated()
     site.settle()
     assert (all(app.nodes()), bool(waiting.gated())) == (True, True)
@@ -237,7 +237,7 @@ def test_room_is_kept_for_an_instance_whose_old_pods_go_one_by_one():
     for name in "app-0-g-0-a", "app-0-g-0-b":
         app.patch(kinds.CLIQUE, name, {"metadata": {"annotations": {labels.INCARNATION: "1"}}})
     app.settle(without=("clique app-0-g-0-b",))
-    list(site.board.round(site.ledger, site.now))
+    list(site.queue.cycle(site.node_cache, site.now))
 
     assert waiting.settle().gated()
     site.settle()
@@ -492,7 +492,7 @@ def test_a_pod_that_the_scheduler_keeps_refusing_does_not_keep_its_room():
 
     site.settle()
     assert app.progress().endswith("has 0 free; 8 more are kept for other pods")
-    assert site.board.look_again == site.wait(30).now
+    assert site.queue.requeue_at == site.wait(30).now
     site.settle()
     assert all(app.nodes())
 
@@ -506,7 +506,7 @@ def test_room_is_not_kept_for_good_on_account_of_a_pod_that_never_terminates():
 
     site.settle()
     assert small.gated()
-    assert site.board.look_again == site.wait(60).now
+    assert site.queue.requeue_at == site.wait(60).now
     site.settle()
     assert all(small.nodes())
 
@@ -629,7 +629,7 @@ def test_pins_add_to_a_pods_own_affinity_and_take_nothing_from_it():
     affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}, PREFERRED: [wish]}}
     (pod,) = Built(workers(1, spec={"affinity": affinity})).pods("app-0-w", "gated")
 
-    patch = pinned(pod, Pins({ZONE: "z"}, {RACK: "r"}), Record(node="n")).patch
+    patch = pinned(pod, Affinity({ZONE: "z"}, {RACK: "r"}), Record(node="n")).patch
 
     zone, rack = (
         {"key": k, "operator": "In", "values": [v]} for k, v in ((ZONE, "z"), (RACK, "r"))
@@ -646,8 +646,8 @@ def test_a_gang_whose_search_crashes_holds_up_no_other(monkeypatch):
             raise OverflowError("a bug")
         return search(self, options, tried)
 
-    search = Round.find
-    monkeypatch.setattr(Round, "find", find)
+    search = Cycle.find
+    monkeypatch.setattr(Cycle, "find", find)
     datacenter = Datacenter()
     bad, good = datacenter.add(workers(2, "bad")), datacenter.add(workers(2, "good"))
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 from grove.api import labels
-from grove.plan.model.backend import Marks
-from grove.plan.model.cluster_info import Facts
+from grove.plan.model.backend import PodMutation
+from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.workload.pod_manifest import build_pod
 from tests.support.manifests import chat, clique, group, pcs, pod_spec
 from tests.support.views import ENVIRONMENT, Built
@@ -14,7 +14,11 @@ from tests.support.views import ENVIRONMENT, Built
 def pod_of(manifest, name="app-0-w", index=0, **environment):
     built = Built(manifest)
     return build_pod(
-        built.blueprint, built.cliques[name], index, Marks(), replace(ENVIRONMENT, **environment)
+        built.resolved,
+        built.cliques[name],
+        index,
+        PodMutation(),
+        replace(ENVIRONMENT, **environment),
     )
 
 
@@ -86,7 +90,7 @@ def test_building_a_pod_leaves_the_cached_clique_as_it_was():
     built = Built(pcs(clique("w", podSpec=pod_spec(schedulingGates=[{"name": "mine"}]))))
     before = copy.deepcopy(built.cliques)
 
-    pod = build_pod(built.blueprint, built.cliques["app-0-w"], 0, Marks(), ENVIRONMENT)
+    pod = build_pod(built.resolved, built.cliques["app-0-w"], 0, PodMutation(), ENVIRONMENT)
 
     assert pod["spec"]["schedulingGates"] == [{"name": "mine"}, {"name": labels.GATE}]
     assert built.cliques == before
@@ -106,6 +110,6 @@ def test_a_pod_inherits_the_sets_priority_class_where_the_server_would_accept_it
 ):
     manifest = pcs(clique("w", podSpec=pod_spec(**own)), priorityClassName="high")
 
-    pod = pod_of(manifest, facts=Facts(frozenset(existing)))
+    pod = pod_of(manifest, cluster_info=ClusterInfo(frozenset(existing)))
 
     assert pod["spec"].get("priorityClassName") == expected

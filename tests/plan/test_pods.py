@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from grove.api import labels
 from grove.plan.core.limits import MAX_CLIQUE_PODS
 from grove.plan.core.writes import Create, Delete, Update, merged
-from grove.plan.model.backend import Marks
+from grove.plan.model.backend import PodMutation
 from grove.plan.workload.pods import plan_pods
 from tests.support.manifests import clique, group, pcs, pod_spec
 from tests.support.views import ENVIRONMENT, NOW, Built, changed, seconds, view
@@ -42,10 +42,10 @@ def after(pods, writes):
 
 
 class Step:
-    def __init__(self, pods, replicas=3, *, built=BUILT, now=NOW, name=W, marks=Marks):
+    def __init__(self, pods, replicas=3, *, built=BUILT, now=NOW, name=W, mutation=PodMutation):
         live = changed(built.cliques[name], spec={"replicas": replicas})
-        plan = plan_pods(built.blueprint, live, pods, marks, ENVIRONMENT, now)
-        self.writes, self.look_again = list(plan.writes), plan.look_again
+        plan = plan_pods(built.resolved, live, pods, mutation, ENVIRONMENT, now)
+        self.writes, self.requeue_at = list(plan.writes), plan.requeue_at
         by_uid = {each.metadata.uid: each for each in pods}
         self.deleted = [by_uid[w.target.uid] for w in self.writes if isinstance(w, Delete)]
         self.created = [view(w.manifest) for w in self.writes if isinstance(w, Create)]
@@ -77,9 +77,9 @@ def test_pods_that_keep_ending_are_replaced_ever_more_slowly(streak, delay):
     failed = pod(0, "failed", streak=streak)
 
     waiting = Step([failed], 1)
-    assert (waiting.writes, waiting.look_again) == ([], NOW + seconds(delay))
+    assert (waiting.writes, waiting.requeue_at) == ([], NOW + seconds(delay))
 
-    (successor,) = Step([failed], 1, now=waiting.look_again).created
+    (successor,) = Step([failed], 1, now=waiting.requeue_at).created
     assert successor.metadata.annotations == {
         labels.FAILURE_STREAK: str(streak + 1),
         labels.INCARNATION: "0",
@@ -133,7 +133,7 @@ def test_members_of_a_group_never_leave_a_hole():
 
 
 def test_a_clique_that_may_not_create_still_deletes():
-    assert Step([pod(0, "failed")], marks=lambda: None).indices == ([0], [])
+    assert Step([pod(0, "failed")], mutation=lambda: None).indices == ([0], [])
 
 
 def test_an_edited_gang_label_is_restored():
@@ -160,7 +160,7 @@ def test_of_two_equal_pods_the_younger_goes():
 def test_a_huge_clique_is_planned_only_as_far_as_it_is_written():
     huge = changed(BUILT.cliques[W], spec={"replicas": MAX_CLIQUE_PODS})
 
-    writes = plan_pods(BUILT.blueprint, huge, [], Marks, ENVIRONMENT, NOW).writes
+    writes = plan_pods(BUILT.resolved, huge, [], PodMutation, ENVIRONMENT, NOW).writes
 
     assert [view(w.manifest).index for w in itertools.islice(writes, 2)] == [0, 1]
 

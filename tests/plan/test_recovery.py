@@ -41,7 +41,7 @@ def test_a_broken_clique_recreates_its_set_replica_after_the_delay_and_no_other(
 
     sim.crash("app-0-web-1").settle()
 
-    assert sim.termination_plan(FIRST).look_again == sim.now + seconds(DELAY)
+    assert sim.termination_plan(FIRST).requeue_at == sim.now + seconds(DELAY)
     assert sim.wait(DELAY - 1).settle().uids() == before
     assert sim.wait(1).settle().replaced_since(before) == list(sim.pods("app-0"))
     assert recreations(sim) == ["PodCliqueSetReplicaDelete"]
@@ -124,7 +124,7 @@ def test_a_recreated_member_is_to_be_placed_anew_even_before_its_status_says_so(
     sim, _ = running()
     sim.crash("app-0-g-1-leader-0").settle().wait(DELAY).termination_pass(FIRST)
 
-    members = sim.lineup(GangKey(FIRST)).members
+    members = sim.gang(GangKey(FIRST)).members
 
     anew = [name for name, member in members.items() if not member.established]
     assert anew == ["app-0-g-1-leader", "app-0-g-1-worker"]
@@ -192,7 +192,7 @@ def test_repeats_wait_ever_longer_until_a_quiet_time_forgives_them(hostname):
     sim, _ = running()
 
     def patience():
-        due = sim.crash(hostname).settle().termination_plan(FIRST).look_again
+        due = sim.crash(hostname).settle().termination_plan(FIRST).requeue_at
         waited, sim.now = due - sim.now, due
         sim.settle()
         return waited / seconds(DELAY)

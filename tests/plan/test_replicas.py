@@ -76,7 +76,7 @@ def test_a_name_that_ends_like_another_gets_its_own_template():
 
     gpu_worker = built.cliques["app-0-gpu-worker"]
     assert gpu_worker.spec.pod_spec["containers"][0]["image"] == "gpu:1"
-    hashes = built.blueprint.revision.pod_template_hashes
+    hashes = built.resolved.revision.pod_template_hashes
     assert gpu_worker.metadata.labels[labels.TEMPLATE_HASH] == hashes["gpu-worker"]
 
 
@@ -106,7 +106,7 @@ def test_what_was_just_built_needs_no_write():
     members = [each for name, each in built.cliques.items() if "prefill-2" in name]
 
     assert writes_for(chat(), built.live()) == []
-    assert list(member_writes(built.blueprint, built.groups["chat-0-prefill"], 2, members)) == []
+    assert list(member_writes(built.resolved, built.groups["chat-0-prefill"], 2, members)) == []
 
 
 def test_a_replica_beyond_the_size_loses_everything():
@@ -179,15 +179,15 @@ def test_a_predecessors_child_goes_only_as_it_was_seen_and_if_its_heir_is_alive(
     built = Built(pcs(clique("w")))
     left = changed(built.cliques["app-0-w"], **controlled_by("app", "predecessor"))
 
-    (write,) = replica_writes(built.blueprint, 0, built.live(cliques=[left]))
+    (write,) = replica_writes(built.resolved, 0, built.live(cliques=[left]))
 
-    assert write == Delete(kinds.CLIQUE, left.metadata, True, built.blueprint.owner)
+    assert write == Delete(kinds.CLIQUE, left.metadata, True, built.resolved.owner)
 
 
 def test_an_edited_index_label_does_not_condemn_a_clique():
     built = Built(pcs(clique("w")))
 
-    assert list(replica_writes(built.blueprint, 7, built.live())) == []
+    assert list(replica_writes(built.resolved, 7, built.live())) == []
 
 
 def test_what_another_owner_controls_is_never_deleted():

@@ -27,7 +27,7 @@ def test_with_no_record_the_settled_revision_is_the_oldest_in_use(edits):
     for edit in edits:
         sim.apply(edit).settle()
     newest, *_ = revisions.history_of(sim.pcs.metadata, sim.all(kinds.REVISION))
-    forgetful = replace(sim.blueprint, settled_hash=None)
+    forgetful = replace(sim.resolved, settled_hash=None)
 
     found = restore.settled_hash(forgetful, newest, sim.all(kinds.CLIQUE), sim.pods_of)
 

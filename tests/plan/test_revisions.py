@@ -7,13 +7,13 @@ import pytest
 from grove.api import kinds
 from grove.plan.model import revisions
 from tests.support.manifests import clique, group, pcs, pod_spec
-from tests.support.views import created, intent_of, view
+from tests.support.views import accepted_template_of, created, view
 
 SET = view(pcs(clique("w"))).metadata
 
 
 def hashes(manifest, history=()):
-    return revisions.describe(intent_of(manifest), history)
+    return revisions.describe(accepted_template_of(manifest), history)
 
 
 def main(**container):
@@ -27,7 +27,9 @@ def volume(**source):
 def history_after(*manifests):
     stored = []
     for manifest in manifests:
-        stored += created(revisions.record(intent_of(manifest), stored), kinds.REVISION).values()
+        stored += created(
+            revisions.record(accepted_template_of(manifest), stored), kinds.REVISION
+        ).values()
     return revisions.history_of(SET, stored)
 
 
@@ -130,7 +132,7 @@ def test_only_a_change_is_recorded_and_as_it_was_written():
     history = history_after(image(1), image(1), image(2))
 
     assert [each.metadata.name for each in history] == ["app-rev-2", "app-rev-1"]
-    assert history[0].data.template == intent_of(image(2)).template
+    assert history[0].data.template == accepted_template_of(image(2)).template
 
 
 def test_a_predecessors_revisions_are_not_history_but_their_names_are_taken():
@@ -138,7 +140,7 @@ def test_a_predecessors_revisions_are_not_history_but_their_names_are_taken():
     successor = view(image(1), uid="another").metadata
 
     assert revisions.history_of(successor, stored) == []
-    writes = revisions.record(replace(intent_of(image(1)), metadata=successor), stored)
+    writes = revisions.record(replace(accepted_template_of(image(1)), metadata=successor), stored)
     assert list(created(writes, kinds.REVISION)) == ["app-rev-2"]
 
 

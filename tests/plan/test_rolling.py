@@ -389,15 +389,15 @@ def test_a_broken_replica_keeps_the_turn_through_a_spell_of_on_delete(build):
 
 def test_a_pass_reads_only_the_group_replicas_that_changed():
     sim = running(instances()).apply(instances("broken")).settle()
-    inventory, memo, read = sim.inventory(Replica("demo", "app", 0)), {}, []
-    plan_rollout(inventory, memo, sim.now)
+    set_replica, memo, read = sim.set_replica(Replica("demo", "app", 0)), {}, []
+    plan_rollout(set_replica, memo, sim.now)
     del memo["demo", G, 1]
 
     def members_in(replica):
         read.append(replica.number)
-        return inventory.members_in(replica)
+        return set_replica.members_in(replica)
 
-    plan_rollout(replace(inventory, members_in=members_in), memo, sim.now)
+    plan_rollout(replace(set_replica, members_in=members_in), memo, sim.now)
 
     assert read == [1]
 

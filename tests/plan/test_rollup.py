@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grove.plan.core.conditions import Failure, Reason, Wait
-from grove.plan.model.location import place_in
+from grove.plan.core.conditions import Blocker, Failure, Reason
+from grove.plan.model.location import location_in
 from grove.plan.status.aggregate import (
-    Mark,
-    Summary,
-    Tally,
+    ReplicaFlag,
+    ReplicaSummary,
+    StatusAggregator,
     summarise_group_replica,
     summarise_set_replica,
 )
@@ -24,22 +24,24 @@ BUILT = Built(chat())
 
 def roll_up(**states):
     """The statuses of the group and the set. A clique is ready unless `states` says otherwise."""
-    blueprint, cliques = BUILT.blueprint, []
+    resolved, cliques = BUILT.resolved, []
     for name, each in BUILT.cliques.items():
         state = states.get(name.removeprefix("chat-0-").replace("-", "_"), "ready")
         if state == "unreported":
             cliques.append(each)
         elif state != "missing":
-            status = clique_status(blueprint, each, BUILT.pods(name, state), [], NOW)
+            status = clique_status(resolved, each, BUILT.pods(name, state), [], NOW)
             cliques.append(changed(each, status=status))
 
     group = BUILT.groups["chat-0-prefill"]
-    total = Tally(range(3)).total(
-        3, lambda j: summarise_group_replica(place_in(blueprint, group, j), group, cliques)
+    total = StatusAggregator(range(3)).total(
+        3, lambda j: summarise_group_replica(location_in(resolved, group, j), group, cliques)
     )
-    group = changed(group, status=group_status(blueprint, group, total, [], NOW)[0])
-    total = Tally([0]).total(1, lambda r: summarise_set_replica(blueprint, r, cliques, [group]))
-    return group.status, set_status(view(chat()), (blueprint, total), [], [], [], ENVIRONMENT, NOW)
+    group = changed(group, status=group_status(resolved, group, total, [], NOW)[0])
+    total = StatusAggregator([0]).total(
+        1, lambda r: summarise_set_replica(resolved, r, cliques, [group])
+    )
+    return group.status, set_status(view(chat()), (resolved, total), [], [], [], ENVIRONMENT, NOW)
 
 
 @pytest.mark.parametrize(
@@ -81,18 +83,16 @@ def test_the_set_serves_with_its_frontend_and_any_two_instances(
 def test_the_set_is_not_complete_before_an_edit_has_reached_its_children():
     built = Built(pcs(clique("w")))
     live = built.cliques["app-0-w"]
-    live = changed(
-        live, status=clique_status(built.blueprint, live, built.pods("app-0-w"), [], NOW)
-    )
+    live = changed(live, status=clique_status(built.resolved, live, built.pods("app-0-w"), [], NOW))
 
-    assert summarise_set_replica(built.blueprint, 0, [live], []).wait is None
+    assert summarise_set_replica(built.resolved, 0, [live], []).blocker is None
     resized = blueprint_of(pcs(clique("w", 2, minAvailable=1)))
-    assert summarise_set_replica(resized, 0, [live], []).wait.reason == Reason.RECONCILING
+    assert summarise_set_replica(resized, 0, [live], []).blocker.reason == Reason.RECONCILING
 
 
 def test_a_set_without_an_accepted_template_is_not_available_even_at_zero():
     empty = view(chat(replicas=0))
-    nothing = Tally([]).total(0, lambda _: Summary())
+    nothing = StatusAggregator([]).total(0, lambda _: ReplicaSummary())
 
     assert not set_status(empty, None, [], [], [], ENVIRONMENT, NOW).says("Available")
     built = blueprint_of(chat(replicas=0)), nothing
@@ -100,17 +100,17 @@ def test_a_set_without_an_accepted_template_is_not_available_even_at_zero():
 
 
 def test_one_changed_replica_costs_one_summary():
-    tally, asked = Tally(range(5000)), []
+    aggregator, asked = StatusAggregator(range(5000)), []
 
     def summarise(index):
         asked.append(index)
-        return Summary(frozenset(Mark))
+        return ReplicaSummary(frozenset(ReplicaFlag))
 
-    tally.total(5000, summarise)
+    aggregator.total(5000, summarise)
     asked.clear()
-    tally.invalidate(17)
+    aggregator.invalidate(17)
 
-    assert tally.total(5001, summarise).counts[Mark.AVAILABLE] == 5001
+    assert aggregator.total(5001, summarise).counts[ReplicaFlag.AVAILABLE] == 5001
     assert sorted(asked) == [17, 5000]
 
 
@@ -119,29 +119,31 @@ def test_replicas_that_do_not_exist_cost_one_summary_together():
 
     def summarise(index):
         asked.append(index)
-        return Summary(frozenset({Mark.AVAILABLE} if index in (0, 7) else {Mark.CURRENT}))
+        return ReplicaSummary(
+            frozenset({ReplicaFlag.AVAILABLE} if index in (0, 7) else {ReplicaFlag.CURRENT})
+        )
 
-    counts = Tally([0, 7]).total(150_000, summarise).counts
+    counts = StatusAggregator([0, 7]).total(150_000, summarise).counts
 
-    assert (counts[Mark.AVAILABLE], counts[Mark.CURRENT]) == (2, 149_998)
+    assert (counts[ReplicaFlag.AVAILABLE], counts[ReplicaFlag.CURRENT]) == (2, 149_998)
     assert sorted(asked) == [0, 1, 7]
 
 
 SUMMARIES = st.builds(
-    Summary,
-    st.frozensets(st.sampled_from(Mark)),
-    st.none() | st.builds(Wait, st.sampled_from(Reason), st.sampled_from("ab")),
+    ReplicaSummary,
+    st.frozensets(st.sampled_from(ReplicaFlag)),
+    st.none() | st.builds(Blocker, st.sampled_from(Reason), st.sampled_from("ab")),
     st.sampled_from([(), (Failure("E", "a"),), (Failure("E", "b"),)]),
 )
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), SUMMARIES, st.integers(0, 6))))
 def test_a_running_tally_equals_a_fresh_one(steps):
-    summaries, tally = [Summary()] * 6, Tally(range(6))
+    summaries, aggregator = [ReplicaSummary()] * 6, StatusAggregator(range(6))
     for index, summary, size in steps:
         summaries[index] = summary
-        tally.invalidate(index)
+        aggregator.invalidate(index)
 
-        assert tally.total(size, summaries.__getitem__) == Tally(range(6)).total(
+        assert aggregator.total(size, summaries.__getitem__) == StatusAggregator(range(6)).total(
             size, summaries.__getitem__
         )

@@ -3,10 +3,10 @@
 import pytest
 
 from grove.api import kinds, labels
-from grove.plan.status.set import levels_finding, new_troubles
+from grove.plan.status.set import levels_condition, new_troubles
 from tests.support.manifests import HOST, RACK, ZONE, binding, clique, group, pack, pcs
 from tests.support.simulation import Simulation
-from tests.support.views import environment, intent_of, lines, verdict
+from tests.support.views import accepted_template_of, environment, lines, verdict
 from tests.support.world import World
 
 CLUSTER = environment(bindings=[binding(), binding("dc"), binding("other")])
@@ -130,7 +130,7 @@ def test_a_constraint_stays_as_it_was_created(edited, expected):
 def test_the_old_spelling_means_the_same_and_is_warned_about():
     old, new = nested(None, OLD_RACK), nested(None, pack("rack"))
 
-    assert intent_of(old).template == intent_of(new).template
+    assert accepted_template_of(old).template == accepted_template_of(new).template
     assert verdict(new, old, CLUSTER).errors == verdict(old, new, CLUSTER).errors == []
     assert lines(verdict(old, old, CLUSTER).warnings) == [
         f"{GROUP}.packDomain: is deprecated; write pack: {{required: rack}}"
@@ -251,7 +251,7 @@ def test_levels_in_the_configuration_count_until_the_binding_exists():
     ],
 )
 def test_the_set_says_whether_its_levels_exist(whole, cluster, expected):
-    findings = levels_finding(intent_of(nested(whole)).template, cluster)
+    findings = levels_condition(accepted_template_of(nested(whole)).template, cluster)
 
     assert [(finding.holds, finding.reason) for finding in findings] == expected
 

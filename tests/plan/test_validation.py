@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grove.api import labels
-from grove.plan.model.backend import Marks
+from grove.plan.model.backend import PodMutation
 from grove.plan.workload.pod_manifest import build_pod
 from tests.support.manifests import EXPLICIT, IN_ORDER, clique, group, pcs, pod_spec
 from tests.support.views import ENVIRONMENT, Built, lines, verdict
@@ -303,5 +303,5 @@ def test_any_pod_spec_is_either_refused_or_can_be_built(fields, container):
 
     if not verdict(manifest).errors:
         built = Built(manifest)
-        pod = build_pod(built.blueprint, built.cliques["app-0-a"], 0, Marks(), ENVIRONMENT)
+        pod = build_pod(built.resolved, built.cliques["app-0-a"], 0, PodMutation(), ENVIRONMENT)
         assert pod["spec"]["containers"][0]["env"][0]["name"] == "GROVE_PCS_NAME"

@@ -10,7 +10,7 @@ REFUSED = [Failure("ERR_CREATE_POD", "no")]
 
 
 @pytest.mark.parametrize(
-    ("outcome", "look_again", "result"),
+    ("outcome", "requeue_at", "result"),
     [
         (Outcome(), None, None),
         (Outcome(), 8, Requeue(8)),
@@ -18,8 +18,8 @@ REFUSED = [Failure("ERR_CREATE_POD", "no")]
     ],
     ids=["done", "timer", "more to write"],
 )
-def test_no_timer_is_lost(outcome, look_again, result):
-    assert outcome.conclude(look_again) == result
+def test_no_timer_is_lost(outcome, requeue_at, result):
+    assert outcome.conclude(requeue_at) == result
 
 
 def test_a_refusal_joins_the_backoff_of_its_cause_and_keeps_its_timer():

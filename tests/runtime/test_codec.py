@@ -76,7 +76,7 @@ def test_an_object_that_is_too_deep_stops_neither_a_list_nor_a_watch():
 
 def test_a_pod_is_read_without_the_fields_that_do_not_fit():
     spec, status = {"hostname": "w-3", "tolerations": 1}, {"phase": "Running", "conditions": [{}]}
-    codec = Codec(Pod, dispensable=("spec", "status"))
+    codec = Codec(Pod, optional_fields=("spec", "status"))
 
     pod = codec.event(
         event("ADDED", metadata={"name": "p", "resourceVersion": "5"}, spec=spec, status=status)

@@ -4,17 +4,17 @@ from dataclasses import replace
 from functools import partial
 
 from grove.api import kinds
-from grove.plan.core.keys import Home, home_of
+from grove.plan.core.keys import ScopeKey, scope_key_of
 from grove.plan.core.writes import Delete
-from grove.plan.resources.sync import Household, Stock
+from grove.plan.resources.sync import ResourceSync, ScopeState
 from tests.support.simulation import Simulation
 from tests.support.views import ENVIRONMENT
 
 
 class Equipped(Simulation):
     def __init__(self, manifest, environment=ENVIRONMENT):
-        facts = replace(environment.facts, has_companion=self._has_companion)
-        super().__init__(manifest, replace(environment, facts=facts))
+        cluster_info = replace(environment.cluster_info, has_resource=self._has_resource)
+        super().__init__(manifest, replace(environment, cluster_info=cluster_info))
         self.templates = {}
         self.before_write = self._check_that_no_pod_loses_a_companion
 
@@ -26,15 +26,17 @@ class Equipped(Simulation):
 
     def passes(self):
         yield from super().passes()
-        if self.blueprint is None:
+        if self.resolved is None:
             return
-        home = partial(Home, "demo", self.name)
-        homes = [home(kinds.SET, self.name, n) for n in (None, *range(self.blueprint.replicas))]
+        home = partial(ScopeKey, "demo", self.name)
+        homes = [home(kinds.SET, self.name, n) for n in (None, *range(self.resolved.replicas))]
         homes += [home(kinds.CLIQUE, each.metadata.name) for each in self.all(kinds.CLIQUE)]
         for group in self.all(kinds.GROUP):
             numbers = None, *range(group.spec.replicas)
             homes += [home(kinds.GROUP, group.metadata.name, number) for number in numbers]
-        homes += [home_of(each) for f in self.environment.features for each in self.all(f.kind)]
+        homes += [
+            scope_key_of(each) for f in self.environment.features for each in self.all(f.kind)
+        ]
         for each in dict.fromkeys(homes):
             yield f"companions {each}", partial(self.companion_pass, each)
 
@@ -42,26 +44,32 @@ class Equipped(Simulation):
         (feature,) = (each for each in self.environment.features if each.kind == kind)
         holders = [each for each in self.all(home.kind) if each.metadata.name == home.name]
         holder = holders[0] if holders and home.kind != kinds.SET else None
-        household = Household(home.kind, home.number, self.pcs.metadata, self.blueprint, holder)
-        wanted = household.wanted(feature)
+        scope_state = ScopeState(home.kind, home.number, self.pcs.metadata, self.resolved, holder)
+        wanted = scope_state.wanted(feature)
         names = {each.name for each in wanted}
         found = (
-            o for o in self.all(feature.kind) if home_of(o) == home or o.metadata.name in names
+            o for o in self.all(feature.kind) if scope_key_of(o) == home or o.metadata.name in names
         )
         live = {each.metadata.name: each.metadata for each in found}
-        return Stock(feature, household.owner(feature), wanted, live, partial(self._users, feature))
+        return ResourceSync(
+            feature, scope_state.owner(feature), wanted, live, partial(self._users, feature)
+        )
 
     def companion_pass(self, home, limit=None):
         for feature in self.environment.features:
-            stock = self.stock(feature.kind, home)
-            writes = [*stock.removals(self.now), *stock.repairs(), *stock.creations(self.templates)]
+            resource_sync = self.stock(feature.kind, home)
+            writes = [
+                *resource_sync.removals(self.now),
+                *resource_sync.repairs(),
+                *resource_sync.creations(self.templates),
+            ]
             self._write(writes, limit)
 
     def _users(self, feature, name):
         pods = self.all(kinds.POD)
         return [pod for pod in pods if name in map(feature.reference, pod.spec.resource_claims)]
 
-    def _has_companion(self, kind, namespace, name, owners):
+    def _has_resource(self, kind, namespace, name, owners):
         found = (each.metadata for each in self.all(kind) if each.metadata.name == name)
         return any(m.controller and m.controller.uid in owners and not m.terminating for m in found)
 

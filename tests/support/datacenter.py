@@ -6,9 +6,9 @@ from grove.api import kinds, labels
 from grove.api.capacity import ForeignPod, Node
 from grove.plan.core.keys import GangKey
 from grove.plan.placement.layout import Peers, layout_of
-from grove.plan.placement.nodes import Ledger, host_of
-from grove.plan.placement.place import Course, steer
-from grove.plan.placement.queue import Board
+from grove.plan.placement.nodes import NodeCache, node_info
+from grove.plan.placement.place import PlacementResult, place_gang
+from grove.plan.placement.queue import PlacementQueue
 from grove.plan.placement.requirements import PREFERRED, REQUIRED
 from grove.runtime.codec import Codec, encode
 from grove.sandbox import nodes
@@ -20,7 +20,7 @@ GPU = "nvidia.com/gpu"
 
 
 def host(manifest):
-    return host_of(Codec(Node).object(encode(manifest)))
+    return node_info(Codec(Node).object(encode(manifest)))
 
 
 class Datacenter:
@@ -29,14 +29,14 @@ class Datacenter:
     def __init__(self, count=16, taken=None, config=GANG_SCHEDULING):
         self.nodes = {each["metadata"]["name"]: each for each in map(nodes.node, range(count))}
         self.environment, self.now = environment(config), NOW
-        self.ledger, self.board = Ledger(), Board(NOW)
+        self.node_cache, self.queue = NodeCache(), PlacementQueue(NOW)
         self.sets, self.taken = [], Counter()
         self.refuses = lambda pod, node: False
         """Stands for all that the scheduler minds and Grove does not know."""
         self.lingering = False
         """Whether terminating pods stay."""
         for name, manifest in self.nodes.items():
-            self.ledger.set_node(name, host(manifest))
+            self.node_cache.set_node(name, host(manifest))
         self.occupy(taken or {})
 
     def occupy(self, taken):
@@ -48,15 +48,15 @@ class Datacenter:
         return self
 
     def count(self, pod, *, gone=False):
-        if self.ledger.set_pod(pod, gone=gone):
-            self.board.note_room()
+        if self.node_cache.set_pod(pod, gone=gone):
+            self.queue.note_room()
 
     def add(self, manifest):
         self.sets.append(Tenant(manifest, self))
         return self.sets[-1]
 
     def restart(self):
-        self.board = Board(self.now)
+        self.queue = PlacementQueue(self.now)
         return self
 
     def wait(self, count):
@@ -69,7 +69,7 @@ class Datacenter:
             for each in self.sets:
                 each.now, each.environment = self.now, self.environment
                 changed |= each.round(chance=chance)
-            changed |= any(list(self.board.round(self.ledger, self.now)))
+            changed |= any(list(self.queue.cycle(self.node_cache, self.now)))
             if not changed and chance is None:
                 return self
             chance = chance if changed else None
@@ -126,18 +126,22 @@ class Tenant(Simulation):
         condition = self.pcs.status.condition("Progressing")
         return f"{condition.reason}: {condition.message}"
 
-    def steer(self, key, lineup, handovers, ungates):
+    def place_gang(self, key, gang, results, ungates):
         def of_scaled_gangs():
             home = {labels.SET_REPLICA: str(key.set_replica.number)}.items()
             pods = (p for p in self.all(kinds.POD) if home <= p.metadata.labels.items())
             return [pod for pod in pods if labels.BASE_GANG in pod.metadata.labels]
 
-        peers = Peers(lambda: self.lineup(GangKey(key.set_replica)), of_scaled_gangs)
+        peers = Peers(lambda: self.gang(GangKey(key.set_replica)), of_scaled_gangs)
         site = self._datacenter
-        layout = layout_of(lineup, handovers, site.ledger.labels_of, peers)
-        course = steer(key, layout, ungates, site.board, self.now) if layout else Course(ungates)
-        self.timeouts += filter(None, [course.timed_out])
-        return course
+        layout = layout_of(gang, results, site.node_cache.labels_of, peers)
+        placement = (
+            place_gang(key, layout, ungates, site.queue, self.now)
+            if layout
+            else PlacementResult(ungates)
+        )
+        self.timeouts += filter(None, [placement.timed_out])
+        return placement
 
     def node_pass(self, name, limit=None):
         pod = self.get(kinds.POD, name)
@@ -158,7 +162,7 @@ class Tenant(Simulation):
         cliques = {each.metadata.name: each for each in self.all(kinds.CLIQUE)}
         clique = cliques.get(old.metadata.labels[labels.CLIQUE])
         if old.live and old.scheduled and clique and old.index < clique.spec.replicas:
-            self._datacenter.board.note_loss(new, self.now)
+            self._datacenter.queue.note_loss(new, self.now)
 
     def _store(self, kind, manifest):
         name = manifest["metadata"]["name"]
@@ -167,6 +171,6 @@ class Tenant(Simulation):
         if kind == kinds.POD:
             self._datacenter.count(pod := self.get(kind, name))
             if old and old.gated and not pod.gated:
-                self._datacenter.board.note_release(pod)
+                self._datacenter.queue.note_release(pod)
             if old and not pod.live:
                 self._note_loss(old, pod)

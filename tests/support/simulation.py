@@ -14,23 +14,27 @@ from grove.insight.snapshot import Snapshot
 from grove.plan.core import incarnations
 from grove.plan.core.keys import GangKey, Replica, gang_key_of, group_replica_of, set_replica_of
 from grove.plan.core.writes import Create, Delete, Ungate, merged
-from grove.plan.gang.podgangs import gang_writes, hand_over, marks_of
+from grove.plan.gang.podgangs import gang_writes, pod_mutations, sync_backends
 from grove.plan.gang.release import head_start, release
 from grove.plan.model import revisions
-from grove.plan.model.gang import GangObjects, lineup_of
-from grove.plan.model.location import place_in
-from grove.plan.model.replicas import Crew, Inventory
-from grove.plan.model.resolved import Blueprint
-from grove.plan.placement.place import Course
+from grove.plan.model.gang import GangObjects, build_gang
+from grove.plan.model.location import location_in
+from grove.plan.model.replicas import ReplicaCliques, SetReplicaState
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.placement.place import PlacementResult
 from grove.plan.recovery.ranks import plan_ranks
 from grove.plan.recovery.termination import plan_termination, regressed_since
 from grove.plan.rollout import is_stepping, plan_rollout, step_hold
-from grove.plan.status.aggregate import Tally, summarise_group_replica, summarise_set_replica
+from grove.plan.status.aggregate import (
+    StatusAggregator,
+    summarise_group_replica,
+    summarise_set_replica,
+)
 from grove.plan.status.clique import clique_status
 from grove.plan.status.gang import gang_status, is_partly_placed
 from grove.plan.status.group import group_status
 from grove.plan.status.set import set_status
-from grove.plan.validation import review
+from grove.plan.validation import validate_set
 from grove.plan.workload import startup
 from grove.plan.workload.cliques import member_writes
 from grove.plan.workload.pods import plan_pods
@@ -59,7 +63,7 @@ class _Gone(LookupError):
 class Simulation:
     def __init__(self, manifest, environment=ENVIRONMENT):
         self.environment, self.now = environment, NOW
-        self.blueprint = None
+        self.resolved = None
         self.writes = []
         self.changes = 0
         self.fits = lambda pod: not self.image_of(pod).endswith(":huge")
@@ -109,8 +113,8 @@ class Simulation:
 
     def snapshot(self):
         """As a command would read it."""
-        parts = (kinds.GROUP, kinds.CLIQUE, kinds.GANG, kinds.POD, kinds.REVISION)
-        return Snapshot(self.pcs, *map(self.all, parts))
+        subgangs = (kinds.GROUP, kinds.CLIQUE, kinds.GANG, kinds.POD, kinds.REVISION)
+        return Snapshot(self.pcs, *map(self.all, subgangs))
 
     def pods_of(self, clique):
         return [pod for pod in self.all(kinds.POD) if pod.metadata.controlled_by(clique.metadata)]
@@ -198,10 +202,10 @@ class Simulation:
     def passes(self):
         """All that could run now."""
         yield "set", self.set_pass
-        if self.blueprint is None:
+        if self.resolved is None:
             return
         children = [obj for kind in (kinds.CLIQUE, kinds.GROUP) for obj in self.all(kind)]
-        numbers = {*range(self.blueprint.replicas), *(set_replica_of(c).number for c in children)}
+        numbers = {*range(self.resolved.replicas), *(set_replica_of(c).number for c in children)}
         for replica in (Replica("demo", self.name, number) for number in sorted(numbers)):
             for each in (self.replica_pass, self.rollout_pass, self.termination_pass):
                 yield f"{each.__name__} {replica}", partial(each, replica)
@@ -238,32 +242,34 @@ class Simulation:
     def set_pass(self, limit=None):
         pcs = self.pcs
         previous = revisions.last_accepted(pcs.metadata, self.all(kinds.REVISION))
-        verdict = review(pcs, previous, self.environment)
+        verdict = validate_set(pcs, previous, self.environment)
         assert not verdict.lasting_errors
 
         def inheritance():
-            return [inherited_revision(pcs, verdict.intent, self.all(kinds.CLIQUE), self.pods_of)]
+            return [inherited_revision(pcs, verdict.accepted, self.all(kinds.CLIQUE), self.pods_of)]
 
-        self._write(revisions.record(verdict.intent, self.all(kinds.REVISION), inheritance))
+        self._write(revisions.record(verdict.accepted, self.all(kinds.REVISION), inheritance))
         history = revisions.history_of(pcs.metadata, self.all(kinds.REVISION))
-        self.blueprint = blueprint = Blueprint.of(
+        self.resolved = resolved = ResolvedSet.of(
             pcs, *(each.data for each in history), features=self.environment.features
         )
         in_use = {pod.template_hash for pod in self.all(kinds.POD)}.__contains__
         kept = pcs.spec.revision_history_limit
-        self._write(revisions.prune(history, in_use, kept, blueprint.settled_hash))
+        self._write(revisions.prune(history, in_use, kept, resolved.settled_hash))
         if limit is None:
-            total = Tally(range(blueprint.replicas)).total(blueprint.replicas, self._summarise)
+            total = StatusAggregator(range(resolved.replicas)).total(
+                resolved.replicas, self._summarise
+            )
             troubled = [gang for gang in self.all(kinds.GANG) if troubled_set(gang)]
             status = set_status(
-                pcs, (blueprint, total), [], [], troubled, self.environment, self.now
+                pcs, (resolved, total), [], [], troubled, self.environment, self.now
             )
             self._report(kinds.SET, pcs, status)
-            self.blueprint = blueprint.with_status(status)
+            self.resolved = resolved.with_status(status)
 
     def _summarise(self, number):
         live = self._replica_objects(Replica("demo", self.name, number))
-        return summarise_set_replica(self.blueprint, number, live.cliques, live.groups)
+        return summarise_set_replica(self.resolved, number, live.cliques, live.groups)
 
     def _replica_objects(self, replica):
         of = partial(self._where, key_of=set_replica_of, key=replica)
@@ -272,13 +278,13 @@ class Simulation:
 
     def replica_pass(self, replica, limit=None):
         live = self._replica_objects(replica)
-        self._write(replica_writes(self.blueprint, replica.number, live), limit)
+        self._write(replica_writes(self.resolved, replica.number, live), limit)
 
-    def inventory(self, replica):
+    def set_replica(self, replica):
         live = self._replica_objects(replica)
         members_in = partial(self._where, kinds.CLIQUE, group_replica_of)
-        return Inventory(
-            self.blueprint,
+        return SetReplicaState(
+            self.resolved,
             replica.number,
             live.groups,
             live.cliques,
@@ -292,16 +298,16 @@ class Simulation:
         return {group_replica_of(member).number for member in members}
 
     def rollout_pass(self, replica, limit=None):
-        self._write(plan_rollout(self.inventory(replica), {}, self.now).writes, limit)
+        self._write(plan_rollout(self.set_replica(replica), {}, self.now).writes, limit)
 
     def termination_plan(self, replica):
         gangs, cliques = (
             self._where(k, set_replica_of, replica) for k in (kinds.GANG, kinds.CLIQUE)
         )
         keys = {gang_key_of(gang) for gang in gangs if is_partly_placed(gang)}
-        split = [(self.lineup(key), self._where(kinds.GANG, gang_key_of, key)) for key in keys]
+        split = [(self.gang(key), self._where(kinds.GANG, gang_key_of, key)) for key in keys]
         regressed = [clique for clique in cliques if regressed_since(clique.status)]
-        return plan_termination(self.inventory(replica), regressed, split, self.now)
+        return plan_termination(self.set_replica(replica), regressed, split, self.now)
 
     def termination_pass(self, replica, limit=None):
         self._write(self.termination_plan(replica).writes, limit)
@@ -313,78 +319,79 @@ class Simulation:
         group = self.get(kinds.GROUP, name)
 
         def summarise(number):
-            place = place_in(self.blueprint, group, number)
-            return summarise_group_replica(place, group, self._members(name, number))
+            location = location_in(self.resolved, group, number)
+            return summarise_group_replica(location, group, self._members(name, number))
 
-        total = Tally(range(group.spec.replicas)).total(group.spec.replicas, summarise)
-        self._report(
-            kinds.GROUP, group, group_status(self.blueprint, group, total, [], self.now)[0]
-        )
+        total = StatusAggregator(range(group.spec.replicas)).total(group.spec.replicas, summarise)
+        self._report(kinds.GROUP, group, group_status(self.resolved, group, total, [], self.now)[0])
 
     def member_pass(self, name, number, limit=None):
         group, members = self.get(kinds.GROUP, name), partial(self._members, name, number)
-        self._write(member_writes(self.blueprint, group, number, members()), limit)
+        self._write(member_writes(self.resolved, group, number, members()), limit)
         if limit is None and number < group.spec.replicas:
-            place = place_in(self.blueprint, group, number)
-            crew = Crew(place, group.metadata, members(), self.pods_of, incarnations.of(group))
+            location = location_in(self.resolved, group, number)
+            replica_cliques = ReplicaCliques(
+                location, group.metadata, members(), self.pods_of, incarnations.of(group)
+            )
             self._write(
                 plan_ranks(
-                    crew, {p.metadata.name: p for p in self.all(kinds.POD)}.get, self.now
+                    replica_cliques, {p.metadata.name: p for p in self.all(kinds.POD)}.get, self.now
                 ).writes
             )
 
     def clique_pass(self, name, limit=None):
         clique = self.get(kinds.CLIQUE, name)
 
-        def marks():
-            lineup = self.lineup(gang_key_of(clique))
-            return lineup and marks_of(lineup, self._objects_of, self.environment).get(name)
+        def new_mutation():
+            gang = self.gang(gang_key_of(clique))
+            return gang and pod_mutations(gang, self._objects_of, self.environment).get(name)
 
         pods = self.pods_of(clique)
         self._write(
-            plan_pods(self.blueprint, clique, pods, marks, self.environment, self.now).writes, limit
+            plan_pods(self.resolved, clique, pods, new_mutation, self.environment, self.now).writes,
+            limit,
         )
         if limit is None:
-            status = clique_status(self.blueprint, clique, self.pods_of(clique), [], self.now)
+            status = clique_status(self.resolved, clique, self.pods_of(clique), [], self.now)
             self._report(kinds.CLIQUE, clique, status)
 
     def gang_pass(self, key, limit=None):
-        def has_pods(gang):
+        def has_pods(pod_gang):
             gangs = (pod.metadata.labels[labels.GANG] for pod in self.all(kinds.POD) if pod.live)
-            return gang.metadata.name in gangs
+            return pod_gang.metadata.name in gangs
 
-        def handovers():
-            return hand_over(lineup, gangs(), self._objects_of, self.environment, self.now)
+        def results():
+            return sync_backends(gang, gangs(), self._objects_of, self.environment, self.now)
 
-        lineup, gangs = self.lineup(key), partial(self._where, kinds.GANG, gang_key_of, key)
-        self._write(gang_writes(self.blueprint, key, lineup, gangs(), self.environment, has_pods))
-        if lineup is None:
+        gang, gangs = self.gang(key), partial(self._where, kinds.GANG, gang_key_of, key)
+        self._write(gang_writes(self.resolved, key, gang, gangs(), self.environment, has_pods))
+        if gang is None:
             return
-        self._write([write for each in handovers() for write in each.writes])
-        lineup, holds = self.lineup(key), [head_start(lineup, self.now)]
-        if is_stepping(self.blueprint, key.set_replica.number):
-            holds.append(step_hold(self.inventory(key.set_replica), {}, self.now))
-        base = self.lineup(GangKey(key.set_replica))
-        ungates = release(lineup, handovers(), lambda: base.scheduled, list(filter(None, holds)))
-        course = self.steer(key, lineup, handovers(), list(ungates))
-        self._write([*course.deletions, *course.ungates, *startup.start(lineup)], limit)
-        for each in (siblings := handovers()) if limit is None else ():
-            if each.gang:
+        self._write([write for each in results() for write in each.writes])
+        gang, holds = self.gang(key), [head_start(gang, self.now)]
+        if is_stepping(self.resolved, key.set_replica.number):
+            holds.append(step_hold(self.set_replica(key.set_replica), {}, self.now))
+        base = self.gang(GangKey(key.set_replica))
+        ungates = release(gang, results(), lambda: base.scheduled, list(filter(None, holds)))
+        course = self.place_gang(key, gang, results(), list(ungates))
+        self._write([*course.deletions, *course.ungates, *startup.start(gang)], limit)
+        for each in (siblings := results()) if limit is None else ():
+            if each.pod_gang:
                 status, _ = gang_status(each, siblings, self.now, holds[0], course.shortfall)
-                self._report(kinds.GANG, each.gang, status)
+                self._report(kinds.GANG, each.pod_gang, status)
 
-    def steer(self, key, lineup, handovers, ungates):
+    def place_gang(self, key, gang, results, ungates):
         """With no nodes to choose from, every pod goes as it is."""
-        return Course(ungates)
+        return PlacementResult(ungates)
 
-    def lineup(self, key):
+    def gang(self, key):
         groups = self._where(kinds.GROUP, set_replica_of, key.set_replica)
         of = partial(self._where, key_of=gang_key_of, key=key)
-        return lineup_of(self.blueprint, key, GangObjects(groups, of(kinds.CLIQUE), of(kinds.POD)))
+        return build_gang(self.resolved, key, GangObjects(groups, of(kinds.CLIQUE), of(kinds.POD)))
 
-    def _objects_of(self, part):
-        backend = self.environment.schedulers.backends[part.share.scheduler]
-        return {k: self._where(k, _gang_name_of, part.name) for k in backend.writes}
+    def _objects_of(self, subgang):
+        backend = self.environment.schedulers.backends[subgang.subset.scheduler]
+        return {k: self._where(k, _gang_name_of, subgang.name) for k in backend.writes}
 
     def _report(self, kind, obj, status):
         if status != obj.status:

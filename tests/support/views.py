@@ -19,12 +19,12 @@ from grove.features.sharing import ClaimSharing
 from grove.plan.core.defaults import with_defaults
 from grove.plan.core.writes import Create
 from grove.plan.model import revisions
-from grove.plan.model.accepted import Intent
-from grove.plan.model.backend import Marks
-from grove.plan.model.cluster_info import Facts
+from grove.plan.model.accepted import AcceptedTemplate
+from grove.plan.model.backend import PodMutation
+from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.environment import Environment
-from grove.plan.model.resolved import Blueprint
-from grove.plan.validation import review
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.validation import validate_set
 from grove.plan.workload.cliques import member_writes
 from grove.plan.workload.pod_manifest import build_pod
 from grove.plan.workload.set_replica import ReplicaObjects, replica_writes
@@ -34,7 +34,7 @@ from tests.support.manifests import binding
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 
 
-def environment(config=None, *, bindings=None, topology=None, mnnvl=True, **facts):
+def environment(config=None, *, bindings=None, topology=None, mnnvl=True, **cluster_info):
     """`config` and `topology` are sections of the operator's configuration."""
     schedulers = select(Scheduler.model_validate(config or {}))
     specs = {
@@ -42,11 +42,13 @@ def environment(config=None, *, bindings=None, topology=None, mnnvl=True, **fact
         for each in ([binding()] if bindings is None else bindings)
     }
     switch = TopologyAwareScheduling.model_validate({"enabled": True} | (topology or {}))
-    facts["served"] = frozenset({*facts.get("served", ()), COMPUTE_DOMAIN, kinds.CLAIM})
+    cluster_info["served"] = frozenset(
+        {*cluster_info.get("served", ()), COMPUTE_DOMAIN, kinds.CLAIM}
+    )
     return Environment(
         schedulers,
         "cluster.local",
-        Facts(bindings=specs, **facts),
+        ClusterInfo(bindings=specs, **cluster_info),
         topology=switch,
         features=[Mnnvl(enabled=mnnvl), ClaimSharing()],
     )
@@ -105,19 +107,23 @@ def created(writes, kind):
     return {obj.metadata.name: obj for obj in objects}
 
 
-def intent_of(manifest, default_scheduler="default-scheduler"):
+def accepted_template_of(manifest, default_scheduler="default-scheduler"):
     pcs = view(manifest)
-    return Intent(pcs.metadata, with_defaults(pcs.spec.template), default_scheduler)
+    return AcceptedTemplate(pcs.metadata, with_defaults(pcs.spec.template), default_scheduler)
 
 
 def blueprint_of(manifest):
-    return Blueprint.of(
-        view(manifest), revisions.describe(intent_of(manifest), []), features=ENVIRONMENT.features
+    return ResolvedSet.of(
+        view(manifest),
+        revisions.describe(accepted_template_of(manifest), []),
+        features=ENVIRONMENT.features,
     )
 
 
 def verdict(manifest, previous=None, environment=ENVIRONMENT):
-    return review(view(manifest), intent_of(previous) if previous else None, environment)
+    return validate_set(
+        view(manifest), accepted_template_of(previous) if previous else None, environment
+    )
 
 
 def lines(problems):
@@ -128,8 +134,8 @@ class Built:
     """The first replica of a set, just after its cliques were created."""
 
     def __init__(self, manifest):
-        self.blueprint = blueprint_of(manifest)
-        writes = list(replica_writes(self.blueprint, 0, ReplicaObjects()))
+        self.resolved = blueprint_of(manifest)
+        writes = list(replica_writes(self.resolved, 0, ReplicaObjects()))
         self.services = created(writes, kinds.SERVICE)
         self.autoscalers = created(writes, kinds.HPA)
         self.groups = created(writes, kinds.GROUP)
@@ -138,7 +144,7 @@ class Built:
         for group in self.groups.values():
             for index in range(group.spec.replicas):
                 self.cliques |= created(
-                    member_writes(self.blueprint, group, index, []), kinds.CLIQUE
+                    member_writes(self.resolved, group, index, []), kinds.CLIQUE
                 )
 
     def live(self, **overrides):
@@ -153,10 +159,10 @@ class Built:
     def pod(self, clique, index, state="ready", *, age=0, streak=0, status=None, **metadata):
         """`state` is gated, released, scheduled, ready, failed or terminating."""
         manifest = build_pod(
-            self.blueprint,
+            self.resolved,
             self.cliques[clique],
             index,
-            Marks(parents_ready=True),
+            PodMutation(parents_ready=True),
             ENVIRONMENT,
             failure_streak=streak,
         )

@@ -7,9 +7,9 @@ from functools import partial
 from grove.api import kinds, labels
 from grove.plan.core.keys import GangKey, Replica, gang_key_of
 from grove.plan.core.writes import Create, Delete, Ungate, merged
-from grove.plan.gang.podgangs import gang_writes, hand_over, marks_of
+from grove.plan.gang.podgangs import gang_writes, pod_mutations, sync_backends
 from grove.plan.gang.release import release
-from grove.plan.model.gang import GangObjects, lineup_of
+from grove.plan.model.gang import GangObjects, build_gang
 from grove.plan.status.clique import clique_status
 from grove.plan.workload.pods import plan_pods
 from grove.reconcilers.surroundings import gang_of
@@ -21,8 +21,8 @@ _uids = itertools.count()
 class World:
     def __init__(self, manifest, environment):
         self.built, self.environment = Built(manifest), environment
-        self.blueprint, self.cliques = self.built.blueprint, dict(self.built.cliques)
-        self.base = GangKey(Replica("demo", self.blueprint.name, 0))
+        self.resolved, self.cliques = self.built.resolved, dict(self.built.cliques)
+        self.base = GangKey(Replica("demo", self.resolved.name, 0))
         self.stored = {}  # By UID: kind, manifest and view.
         self.history = []
         self.now = NOW + seconds(60)  # Every pod is as of NOW.
@@ -47,22 +47,23 @@ class World:
     def released(self):
         return [pod.spec.hostname for pod in self.pods() if not pod.gated]
 
-    def lineup(self, key=None):
+    def gang(self, key=None):
         key = key or self.base
         cliques = [each for each in self.cliques.values() if gang_key_of(each) == key]
         pods = [each for each in self.views(kinds.POD) if gang_key_of(each) == key]
         objects = GangObjects(list(self.built.groups.values()), cliques, pods)
-        return lineup_of(self.blueprint, key, objects)
+        return build_gang(self.resolved, key, objects)
 
-    def handovers(self, key=None):
+    def results(self, key=None):
         gangs = self.views(kinds.GANG)
-        return hand_over(self.lineup(key), gangs, self._objects_of, self.environment, self.now)
+        return sync_backends(self.gang(key), gangs, self._objects_of, self.environment, self.now)
 
-    def _objects_of(self, part):
-        backend = self.environment.schedulers.backends.get(part.share.scheduler)
+    def _objects_of(self, subgang):
+        backend = self.environment.schedulers.backends.get(subgang.subset.scheduler)
         made = {kind: self.views(kind) for kind in (backend.writes if backend else ())}
         return {
-            k: [obj for obj in each if gang_of(obj).name == part.name] for k, each in made.items()
+            k: [obj for obj in each if gang_of(obj).name == subgang.name]
+            for k, each in made.items()
         }
 
     # What the operator does. With a limit, it dies after that many writes.
@@ -70,13 +71,13 @@ class World:
     def clique_pass(self, name, limit=None):
         clique = self.cliques[name]
         pods = [pod for pod in self.views(kinds.POD) if pod.metadata.controlled_by(clique.metadata)]
-        lineup = self.lineup(gang_key_of(clique))
-        every = marks_of(lineup, self._objects_of, self.environment) if lineup else {}
-        marks = partial(every.get, name)
-        plan = plan_pods(self.blueprint, clique, pods, marks, self.environment, NOW)
+        gang = self.gang(gang_key_of(clique))
+        every = pod_mutations(gang, self._objects_of, self.environment) if gang else {}
+        mutations = partial(every.get, name)
+        plan = plan_pods(self.resolved, clique, pods, mutations, self.environment, NOW)
         self._write(itertools.islice(plan.writes, limit))
         if limit is None:
-            status = clique_status(self.blueprint, clique, self.pods(name), [], NOW)
+            status = clique_status(self.resolved, clique, self.pods(name), [], NOW)
             self.cliques[name] = changed(clique, status=status)
 
     def gang_pass(self, key=None, limit=None):
@@ -84,10 +85,10 @@ class World:
 
     def _gang_writes(self, key):
         gangs = [each for each in self.views(kinds.GANG) if gang_key_of(each) == key]
-        yield from gang_writes(self.blueprint, key, self.lineup(key), gangs, self.environment)
-        yield from [write for each in self.handovers(key) for write in each.writes]
-        scheduled = self.lineup().scheduled
-        yield from list(release(self.lineup(key), self.handovers(key), lambda: scheduled))
+        yield from gang_writes(self.resolved, key, self.gang(key), gangs, self.environment)
+        yield from [write for each in self.results(key) for write in each.writes]
+        scheduled = self.gang().scheduled
+        yield from list(release(self.gang(key), self.results(key), lambda: scheduled))
 
     def settle(self):
         for _ in range(10):
@@ -155,6 +156,4 @@ class World:
         self.cliques[name] = changed(self.cliques[name], spec={"replicas": replicas})
 
     def edit_metadata(self, **fields):
-        self.blueprint = replace(
-            self.blueprint, metadata=replace(self.blueprint.metadata, **fields)
-        )
+        self.resolved = replace(self.resolved, metadata=replace(self.resolved.metadata, **fields))

@@ -13,15 +13,22 @@ from grove.api.core import GROUP_FIELDS, Pod
 from grove.api.podgang import PodGang
 from grove.backends import rules
 from grove.backends.rules import Choice
-from grove.backends.workload import Placement, choose_formation, suffix_of
-from grove.backends.workload.api import KINDS, Layout, layout_for
+from grove.backends.workload import WorkloadState, choose_workload_spec, suffix_of
+from grove.backends.workload.api import KINDS, WorkloadAPI, workload_api_for
 from grove.plan.core import fields
 from grove.plan.core.canonical import as_text
-from grove.plan.core.fields import Problem, unchecked
-from grove.plan.model.accepted import Share
-from grove.plan.model.backend import Arrangement, Backend, Caveat, Marks, Situation, Steering
-from grove.plan.model.cluster_info import Facts
-from grove.plan.model.gang import Member
+from grove.plan.core.fields import FieldError, unchecked
+from grove.plan.model.accepted import SchedulerSubset
+from grove.plan.model.backend import (
+    Backend,
+    Degradation,
+    DesiredObjects,
+    PlacementPolicy,
+    PodMutation,
+    SyncInput,
+)
+from grove.plan.model.cluster_info import ClusterInfo
+from grove.plan.model.gang import GangMember
 from grove.plan.workload.pod_manifest import priority_class_of
 
 _SETTLING = timedelta(seconds=3)
@@ -57,150 +64,162 @@ class DefaultScheduler(Backend):
         super().__init__(settings)
         self.writes = KINDS if self.settings.gang_scheduling else ()
 
-    def why_unavailable(self, facts: Facts) -> str | None:
+    def why_unavailable(self, cluster_info: ClusterInfo) -> str | None:
         """Not knowing whether the API is served is no reason to release gangs without it."""
-        return next((facts.why_not_served(k) for k in self.writes if k in facts.unanswered), None)
+        return next(
+            (cluster_info.why_not_served(k) for k in self.writes if k in cluster_info.unanswered),
+            None,
+        )
 
-    def validate(self, share: Share, previous: Share | None, facts: Facts) -> Iterator[Problem]:
+    def validate(
+        self, subset: SchedulerSubset, previous: SchedulerSubset | None, cluster_info: ClusterInfo
+    ) -> Iterator[FieldError]:
         if not self.settings.gang_scheduling:
             return
-        layout = layout_for(share, facts)
-        if layout is None:
-            if facts.offline:
+        workload_api = workload_api_for(subset, cluster_info)
+        if workload_api is None:
+            if cluster_info.offline:
                 yield unchecked(fields.CLIQUES, "whether the Workload API is served")
-            elif facts.forbidden.intersection(KINDS):
-                yield Problem(fields.CLIQUES, _FORBIDDEN, fatal=False, external=True)
+            elif cluster_info.forbidden.intersection(KINDS):
+                yield FieldError(fields.CLIQUES, _FORBIDDEN, fatal=False, external=True)
             return
-        for path, clique in share.cliques:
+        for path, clique in subset.cliques:
             for field in filter(clique.spec.pod_spec.get, GROUP_FIELDS):
                 message = "is set by Grove, since gangScheduling is on; remove it"
-                yield Problem(f"{path}.spec.podSpec.{field}", message, external=True)
-        if layout.needs_one_priority:
-            problems = rules.disagreements(_priorities(share, facts), "priority class")
+                yield FieldError(f"{path}.spec.podSpec.{field}", message, external=True)
+        if workload_api.needs_one_priority:
+            problems = rules.disagreements(_priorities(subset, cluster_info), "priority class")
             yield from (problem._replace(external=True) for problem in problems)
 
-    def marks(self, situation: Situation) -> Mapping[str, Marks]:
-        placement = self._placement(situation)
-        if not isinstance(placement, Placement):
+    def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
+        state = self._workload_state(sync_input)
+        if not isinstance(state, WorkloadState):
             return {}
-        awaited = filter(placement.awaits, situation.part.members)
-        return {member.name: _marks(placement, member) for member in awaited}
+        awaited = filter(state.awaits, sync_input.subgang.members)
+        return {member.name: _pod_mutations(state, member) for member in awaited}
 
-    def arrange(self, situation: Situation, gang: PodGang, now: datetime) -> Arrangement:
-        part, placement = situation.part, self._placement(situation)
-        in_use = {suffix_of(pod.scheduling_group) for pod in (*part.pods, *part.leaving)}
-        existing = (obj.metadata.name for objects in situation.objects.values() for obj in objects)
+    def sync_pod_gang(
+        self, sync_input: SyncInput, pod_gang: PodGang, now: datetime
+    ) -> DesiredObjects:
+        subgang, state = sync_input.subgang, self._workload_state(sync_input)
+        in_use = {suffix_of(pod.scheduling_group) for pod in (*subgang.pods, *subgang.leaving)}
+        existing = (obj.metadata.name for objects in sync_input.objects.values() for obj in objects)
         retained = {name for name in existing if suffix_of(name) in in_use}
-        holds = self.settings.gang_scheduling and not isinstance(placement, Placement)
-        steered = holds or bool(situation.packing.binding)
-        steering = Steering(holds, self.settings.placement_timeout) if steered else None
-        if not isinstance(placement, Placement):
+        holds = self.settings.gang_scheduling and not isinstance(state, WorkloadState)
+        steered = holds or bool(sync_input.packing.binding)
+        placement_policy = (
+            PlacementPolicy(holds, self.settings.placement_timeout) if steered else None
+        )
+        if not isinstance(state, WorkloadState):
             # A reference that Grove did not write would only come back on the replacement.
             stranded = [
-                p for p in part.pods if _asked(p) and p.scheduling_group and not p.scheduled
+                p for p in subgang.pods if _asked(p) and p.scheduling_group and not p.scheduled
             ]
-            return Arrangement(
-                retained=retained, misfits=stranded, caveat=placement, steering=steering
+            return DesiredObjects(
+                retained=retained,
+                pods_to_recreate=stranded,
+                degradation=state,
+                placement_policy=placement_policy,
             )
 
-        misfits = {p.metadata.uid: p for m in part.members for p in _misfits(placement, m)}
-        surplus = list(placement.surplus())
-        if not part.holds_nodes:  # Released before the gang lost its nodes.
-            misfits |= {pod.metadata.uid: pod for pod in surplus if not pod.gated}
+        pods_to_recreate = {
+            p.metadata.uid: p for m in subgang.members for p in _pods_to_recreate(state, m)
+        }
+        surplus = list(state.surplus())
+        if not subgang.holds_nodes:  # Released before the gang lost its nodes.
+            pods_to_recreate |= {pod.metadata.uid: pod for pod in surplus if not pod.gated}
         replacements = [
             pod
-            for member in part.members
-            for pod in (() if placement.awaits(member) else member.pods)
+            for member in subgang.members
+            for pod in (() if state.awaits(member) else member.pods)
             if pod.gated and not _asked(pod)
         ]
         young = [p for p in replacements if abs(now - p.metadata.creation_timestamp) < _SETTLING]
-        return Arrangement(
-            placement.objects,
+        return DesiredObjects(
+            state.objects,
             retained,
-            misfits=list(misfits.values()),
+            pods_to_recreate=list(pods_to_recreate.values()),
             withheld=[*surplus, *young],
             independent=replacements,
-            look_again=min(
+            requeue_at=min(
                 (p.metadata.creation_timestamp + _SETTLING for p in young), default=None
             ),
-            steering=steering,
+            placement_policy=placement_policy,
         )
 
-    def _placement(self, situation: Situation) -> Placement | Caveat | None:
+    def _workload_state(self, sync_input: SyncInput) -> WorkloadState | Degradation | None:
         """Without one, the scheduler binds pods one by one."""
         if not self.settings.gang_scheduling:
             return None
-        part, facts = situation.part, situation.facts
-        layout = layout_for(part.share, facts)
-        if layout is None:
-            forbidden = facts.forbidden.intersection(KINDS)
-            return Caveat("WorkloadAPIUnavailable", _FORBIDDEN) if forbidden else None
-        if any(_lost_its_reference(pod, layout) for pod in part.pods):
-            return Caveat("PodReferenceDropped", _DROPPED)
-        if not layout.takes_shared_claims:
-            sharers = (m.quorum for m in part.members if _may_share_a_claim(part.share, m))
+        subgang, cluster_info = sync_input.subgang, sync_input.cluster_info
+        workload_api = workload_api_for(subgang.subset, cluster_info)
+        if workload_api is None:
+            forbidden = cluster_info.forbidden.intersection(KINDS)
+            return Degradation("WorkloadAPIUnavailable", _FORBIDDEN) if forbidden else None
+        if any(_lost_its_reference(pod, workload_api) for pod in subgang.pods):
+            return Degradation("PodReferenceDropped", _DROPPED)
+        if not workload_api.takes_shared_claims:
+            sharers = (m.quorum for m in subgang.members if _may_share_a_claim(subgang.subset, m))
             if sum(sharers) > 1:
-                return Caveat("SharedClaims", _SHARED)
-        classes = {choice.value for choice in _priorities(part.share, facts)}
-        if len(classes) > 1 and layout.needs_one_priority:
-            return Caveat("MixedPriorities", _MIXED)
+                return Degradation("SharedClaims", _SHARED)
+        classes = {choice.value for choice in _priorities(subgang.subset, cluster_info)}
+        if len(classes) > 1 and workload_api.needs_one_priority:
+            return Degradation("MixedPriorities", _MIXED)
         priority_class = classes.pop() if len(classes) == 1 else ""
-        return choose_formation(situation, layout, priority_class or None)
+        return choose_workload_spec(sync_input, workload_api, priority_class or None)
 
 
-def _priorities(share: Share, facts: Facts) -> list[Choice]:
+def _priorities(subset: SchedulerSubset, cluster_info: ClusterInfo) -> list[Choice]:
     return [
         Choice(
             f"{path}.spec.podSpec.priorityClassName",
-            priority_class_of(share.template, clique.spec.pod_spec, facts) or "",
+            priority_class_of(subset.template, clique.spec.pod_spec, cluster_info) or "",
         )
-        for path, clique in share.cliques
+        for path, clique in subset.cliques
     ]
 
 
-def _may_share_a_claim(share: Share, member: Member) -> bool:
+def _may_share_a_claim(subset: SchedulerSubset, member: GangMember) -> bool:
     """Filters are not looked at: a gang that is only held is better than one that never starts."""
     clique = member.template
-    group = share.group_of.get(clique.name)
+    group = subset.group_of.get(clique.name)
     own = entries_of(clique.spec.pod_spec, "resourceClaims")
     return (
-        bool(share.template.resource_sharing)
+        bool(subset.template.resource_sharing)
         or bool(group and group.resource_sharing)
         or any(entry.scope == "AllReplicas" for entry in clique.resource_sharing)
         or any(claim.get("resourceClaimName") for claim in own)
     )
 
 
-def _marks(placement: Placement, member: Member) -> Marks:
+def _pod_mutations(state: WorkloadState, member: GangMember) -> PodMutation:
     """The annotation keeps what was asked for. Servers and webhooks may make the spec differ."""
-    spec = placement.layout.reference(placement.group_of(member))
-    if placement.layout.needs_one_priority:
-        spec["priorityClassName"] = placement.priority_class
-    below = None if placement.layout.takes_surplus else member.quorum
-    return Marks({}, {labels.SCHEDULING_FIELDS: as_text(spec)}, spec, below)
+    spec = state.workload_api.reference(state.group_of(member))
+    if state.workload_api.needs_one_priority:
+        spec["priorityClassName"] = state.priority_class
+    below = None if state.workload_api.takes_surplus else member.quorum
+    return PodMutation({}, {labels.SCHEDULING_FIELDS: as_text(spec)}, spec, below)
 
 
 def _asked(pod: Pod) -> str:
     return pod.metadata.annotations.get(labels.SCHEDULING_FIELDS, "")
 
 
-def _lost_its_reference(pod: Pod, layout: Layout) -> bool:
+def _lost_its_reference(pod: Pod, workload_api: WorkloadAPI) -> bool:
     """Not so a pod from before an upgrade of Kubernetes, whose field no longer exists."""
-    return pod.scheduling_group is None and f'"{layout.pod_field}":' in _asked(pod)
+    return pod.scheduling_group is None and f'"{workload_api.pod_field}":' in _asked(pod)
 
 
-def _misfits(placement: Placement, member: Member) -> Iterator[Pod]:
-    marks, group = _marks(placement, member), placement.group_of(member)
-    fields = marks.annotations[labels.SCHEDULING_FIELDS]
+def _pods_to_recreate(state: WorkloadState, member: GangMember) -> Iterator[Pod]:
+    mutation, group = _pod_mutations(state, member), state.group_of(member)
+    fields = mutation.annotations[labels.SCHEDULING_FIELDS]
     for pod in member.pods:
-        inside = (
-            not placement.lone and pod.scheduling_group == group and _asked(pod) in (fields, "")
-        )
+        inside = not state.lone and pod.scheduling_group == group and _asked(pod) in (fields, "")
         index, plain = pod.index or 0, not _asked(pod)
-        if not placement.awaits(member):
+        if not state.awaits(member):
             fits = inside or plain
         else:
             # A pod beyond its clique's size leaves vacant an index that the formation may need.
-            fits = inside if marks.apply_to(index) else plain and index < member.replicas
+            fits = inside if mutation.apply_to(index) else plain and index < member.replicas
         if not (pod.scheduled or fits):
             yield pod

@@ -3,14 +3,16 @@
 from collections.abc import Iterable
 
 from grove.backends import rules
-from grove.plan.core.fields import Problem
-from grove.plan.model.accepted import Share
+from grove.plan.core.fields import FieldError
+from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.backend import Backend
-from grove.plan.model.cluster_info import Facts
+from grove.plan.model.cluster_info import ClusterInfo
 
 
 class Lpx(Backend):
     name = "lpx-scheduler"
 
-    def validate(self, share: Share, previous: Share | None, facts: Facts) -> Iterable[Problem]:
-        return rules.no_topology(share)
+    def validate(
+        self, subset: SchedulerSubset, previous: SchedulerSubset | None, cluster_info: ClusterInfo
+    ) -> Iterable[FieldError]:
+        return rules.no_topology(subset)

@@ -10,17 +10,17 @@ from grove.api.kinds import Kind
 from grove.api.podgang import PodGang, PodGroup
 from grove.backends import rules
 from grove.backends.rules import Choice
-from grove.plan.core.fields import Problem, unchecked
-from grove.plan.model.accepted import Share
+from grove.plan.core.fields import FieldError, unchecked
+from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.backend import (
-    Arrangement,
     Backend,
+    DesiredObjects,
     MappingError,
-    Marks,
+    PodMutation,
     SchedulerObject,
-    Situation,
+    SyncInput,
 )
-from grove.plan.model.cluster_info import Facts
+from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.validation.naming import SUBDOMAIN_RULE, is_subdomain
 
 POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
@@ -37,44 +37,50 @@ class Volcano(Backend):
     reads = (QUEUE,)
     queue_kind = QUEUE
 
-    def why_unavailable(self, facts: Facts) -> str | None:
-        if not facts.has_field(POD_GROUP, "subGroupPolicy"):
+    def why_unavailable(self, cluster_info: ClusterInfo) -> str | None:
+        if not cluster_info.has_field(POD_GROUP, "subGroupPolicy"):
             return "its PodGroups have no subGroupPolicy; upgrade to Volcano 1.14 or later"
-        return facts.why_not_served(POD_GROUP)
+        return cluster_info.why_not_served(POD_GROUP)
 
-    def validate(self, share: Share, previous: Share | None, facts: Facts) -> Iterator[Problem]:
-        yield from rules.no_topology(share)
-        problems = list(_queue_problems(share))
+    def validate(
+        self, subset: SchedulerSubset, previous: SchedulerSubset | None, cluster_info: ClusterInfo
+    ) -> Iterator[FieldError]:
+        yield from rules.no_topology(subset)
+        problems = list(_queue_problems(subset))
         yield from problems
-        queue = _queue(share)
+        queue = _queue(subset)
         if not problems and (previous is None or _queue(previous).value != queue.value):
-            yield from _queue_state(queue, facts)
+            yield from _queue_state(queue, cluster_info)
 
-    def queue_flaws(self, share: Share, made: Iterable[Builtin], facts: Facts) -> Iterable[str]:
-        names = rules.queues_in_use(made, _queue(share).value)
-        return filter(None, (_queue_flaw(name, facts) for name in names))
+    def queue_flaws(
+        self, subset: SchedulerSubset, made: Iterable[Builtin], cluster_info: ClusterInfo
+    ) -> Iterable[str]:
+        names = rules.queues_in_use(made, _queue(subset).value)
+        return filter(None, (_queue_flaw(name, cluster_info) for name in names))
 
-    def marks(self, situation: Situation) -> Mapping[str, Marks]:
-        marks = Marks(annotations=dict.fromkeys(_GROUP_KEYS, situation.part.name))
-        return {member.name: marks for member in situation.part.members}
+    def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
+        mutations = PodMutation(annotations=dict.fromkeys(_GROUP_KEYS, sync_input.subgang.name))
+        return {member.name: mutations for member in sync_input.subgang.members}
 
-    def arrange(self, situation: Situation, gang: PodGang, now: datetime) -> Arrangement:
-        share = situation.part.share
-        problem = next(_queue_problems(share), None)
-        if problem and not situation.find(POD_GROUP, situation.part.name):
+    def sync_pod_gang(
+        self, sync_input: SyncInput, pod_gang: PodGang, now: datetime
+    ) -> DesiredObjects:
+        subset = sync_input.subgang.subset
+        problem = next(_queue_problems(subset), None)
+        if problem and not sync_input.find(POD_GROUP, sync_input.subgang.name):
             raise MappingError("VolcanoBackendMappingFailed", str(problem))
         spec: Manifest = {
-            "minMember": sum(group.min_replicas for group in gang.spec.podgroups),
-            "subGroupPolicy": [_policy(group) for group in gang.spec.podgroups],
-            "queue": _queue(share).value,
+            "minMember": sum(group.min_replicas for group in pod_gang.spec.podgroups),
+            "subGroupPolicy": [_policy(group) for group in pod_gang.spec.podgroups],
+            "queue": _queue(subset).value,
         }
-        if gang.spec.priority_class_name:
-            spec["priorityClassName"] = gang.spec.priority_class_name
+        if pod_gang.spec.priority_class_name:
+            spec["priorityClassName"] = pod_gang.spec.priority_class_name
         # With no queue chosen, Volcano may put the namespace's in place of the default.
         repaired = ["minMember", "subGroupPolicy", "priorityClassName"]
-        repaired += ["queue"] if _choices(share) and not problem else []
-        pod_group = SchedulerObject(POD_GROUP, situation.part.name, spec, repaired)
-        return Arrangement([pod_group], marks=self.marks(situation))
+        repaired += ["queue"] if _choices(subset) and not problem else []
+        pod_group = SchedulerObject(POD_GROUP, sync_input.subgang.name, spec, repaired)
+        return DesiredObjects([pod_group], mutations=self.pod_mutations(sync_input))
 
 
 def _policy(group: PodGroup) -> Manifest:
@@ -87,8 +93,8 @@ def _policy(group: PodGroup) -> Manifest:
     }
 
 
-def _choices(share: Share) -> list[Choice]:
-    found = (_annotation(path, holder.annotations) for path, holder in share.labelled)
+def _choices(subset: SchedulerSubset) -> list[Choice]:
+    found = (_annotation(path, holder.annotations) for path, holder in subset.labelled)
     return [choice for choice in found if choice.value]
 
 
@@ -96,33 +102,33 @@ def _annotation(path: str, annotations: Mapping[str, str]) -> Choice:
     return Choice(f"{path}.annotations[{QUEUE_KEY}]", annotations.get(QUEUE_KEY, "").strip())
 
 
-def _queue(share: Share) -> Choice:
-    return next(iter(_choices(share)), _annotation("metadata", {QUEUE_KEY: _DEFAULT_QUEUE}))
+def _queue(subset: SchedulerSubset) -> Choice:
+    return next(iter(_choices(subset)), _annotation("metadata", {QUEUE_KEY: _DEFAULT_QUEUE}))
 
 
-def _queue_problems(share: Share) -> Iterator[Problem]:
-    choices = _choices(share)
+def _queue_problems(subset: SchedulerSubset) -> Iterator[FieldError]:
+    choices = _choices(subset)
     for path, name in choices:
         if not is_subdomain(name):
-            yield Problem(path, f"{name!r} cannot name a Queue; {SUBDOMAIN_RULE}")
-    if not _annotation("metadata", share.metadata.annotations).value:
+            yield FieldError(path, f"{name!r} cannot name a Queue; {SUBDOMAIN_RULE}")
+    if not _annotation("metadata", subset.metadata.annotations).value:
         # A clique that names none is in the default queue, not in its siblings'.
-        each = (_annotation(path, clique.annotations) for path, clique in share.cliques)
+        each = (_annotation(path, clique.annotations) for path, clique in subset.cliques)
         choices = [Choice(path, name or _DEFAULT_QUEUE) for path, name in each]
     yield from rules.disagreements(choices, "queue")
 
 
-def _queue_state(queue: Choice, facts: Facts) -> Iterator[Problem]:
+def _queue_state(queue: Choice, cluster_info: ClusterInfo) -> Iterator[FieldError]:
     """Volcano refuses a new PodGroup unless its queue is open."""
-    if facts.offline:
+    if cluster_info.offline:
         yield unchecked(queue.path, f"whether Volcano's Queue {queue.value!r} is open")
-    elif QUEUE in facts.served and (flaw := _queue_flaw(queue.value, facts)):
-        cure = "open" if queue.value in facts.objects[QUEUE] else "create"
-        yield Problem(queue.path, f"{flaw}; {cure} it, or name another", external=True)
+    elif QUEUE in cluster_info.served and (flaw := _queue_flaw(queue.value, cluster_info)):
+        cure = "open" if queue.value in cluster_info.objects[QUEUE] else "create"
+        yield FieldError(queue.path, f"{flaw}; {cure} it, or name another", external=True)
 
 
-def _queue_flaw(name: str, facts: Facts) -> str | None:
-    found = facts.objects[QUEUE].get(name)
+def _queue_flaw(name: str, cluster_info: ClusterInfo) -> str | None:
+    found = cluster_info.objects[QUEUE].get(name)
     if found is None:
         return f"Volcano has no Queue {name!r}"
     state = found.status.get("state", "not open yet")

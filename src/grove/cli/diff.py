@@ -26,9 +26,9 @@ from grove.insight.snapshot import Snapshot
 from grove.offline import validation as offline
 from grove.plan.core.conditions import count
 from grove.plan.core.defaults import effective_template
-from grove.plan.core.fields import Problem
+from grove.plan.core.fields import FieldError
 from grove.plan.core.writes import merged
-from grove.plan.model.accepted import Intent
+from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.workload.takeover import default_scheduler_in_use
 from grove.runtime import errors
@@ -68,8 +68,12 @@ def run_diff(
     async def compare(session: Session) -> list[Outcome]:
         environment = validate.environment_for(settings)
         bindings = await session.glance(kinds.BINDING, ClusterTopologyBinding, None) or ()
-        facts = replace(environment.facts, bindings={b.metadata.name: b.spec for b in bindings})
-        environment = validate.with_bindings_in(found, replace(environment, facts=facts))
+        cluster_info = replace(
+            environment.cluster_info, bindings={b.metadata.name: b.spec for b in bindings}
+        )
+        environment = validate.with_bindings_in(
+            found, replace(environment, cluster_info=cluster_info)
+        )
         outcomes = [await _compare(session, file, node, environment) for file, node in sets]
         warn([*map(str, remarks), *session.warnings])
         return outcomes
@@ -109,17 +113,17 @@ async def _compare(session: Session, file: str, node: Node, environment: Environ
     problems += [] if any(each.fatal for each in problems) else refusal
     outcome = Outcome(key, live is None, validate.located(file, node, problems))
     if admitted and not refusal:
-        pcs, intent = admitted
+        pcs, accepted = admitted
         snapshot = live or feed.around([pcs])[0]
         if live and previous:
             before = history.comparable(
                 live.pcs, effective_template(live.pcs.spec, previous.template)
             )
             outcome.changes = list(
-                history.changes(before, history.comparable(pcs, intent.template))
+                history.changes(before, history.comparable(pcs, accepted.template))
             )
         pcs = pcs.model_copy(update={"status": snapshot.pcs.status})
-        outcome.forecast = forecast(snapshot, pcs, intent, environment, datetime.now(UTC))
+        outcome.forecast = forecast(snapshot, pcs, accepted, environment, datetime.now(UTC))
     return outcome
 
 
@@ -139,7 +143,7 @@ def _key_of(session: Session, file: str, node: Node) -> Key:
 
 async def _dry_run(
     session: Session, api: Api[Json], key: Key, patch: Manifest, stored: Manifest
-) -> tuple[Manifest, list[Problem]]:
+) -> tuple[Manifest, list[FieldError]]:
     """The set as it would be stored, and why the cluster would refuse it."""
     unchecked = offline.respelt(merged(stored, patch))
     try:
@@ -154,19 +158,21 @@ async def _dry_run(
                 "takes, so the values in pod specs and the cluster's own rules are not checked"
             )
             return unchecked, []
-        causes = [Problem(c["field"], c.get("message", "")) for c in error.causes if c.get("field")]
-        return unchecked, causes or [Problem("spec", f"the cluster refuses it: {error}")]
+        causes = [
+            FieldError(c["field"], c.get("message", "")) for c in error.causes if c.get("field")
+        ]
+        return unchecked, causes or [FieldError("spec", f"the cluster refuses it: {error}")]
     # A patch drops unknown fields that kubectl would be refused for.
     return unchecked if any(reading.shape_problems(unchecked)) else written, []
 
 
-def _previous(live: Snapshot | None, environment: Environment) -> Intent | None:
+def _previous(live: Snapshot | None, environment: Environment) -> AcceptedTemplate | None:
     if live is None:
         return None
-    if live.blueprint:
-        return live.blueprint.intent
-    scheduler = default_scheduler_in_use(live.pcs, live.gangs) or environment.schedulers.default
-    return Intent(live.pcs.metadata, effective_template(live.pcs.spec, None), scheduler)
+    if live.resolved:
+        return live.resolved.accepted
+    scheduler = default_scheduler_in_use(live.pcs, live.pod_gangs) or environment.schedulers.default
+    return AcceptedTemplate(live.pcs.metadata, effective_template(live.pcs.spec, None), scheduler)
 
 
 def _draw(outcome: Outcome, width: int | None, unfold: bool) -> Iterator[Line]:

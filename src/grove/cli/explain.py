@@ -25,7 +25,7 @@ from grove.insight.causes.cause import Advice, Cause, Why
 from grove.insight.progress import Term
 from grove.insight.snapshot import Snapshot
 from grove.plan.core.conditions import count
-from grove.plan.model.cluster_info import Facts
+from grove.plan.model.cluster_info import ClusterInfo
 from grove.runtime.election import LEASES
 from grove.runtime.selector import Selector, named
 
@@ -117,8 +117,8 @@ def _only_snapshot(feed: Feed) -> Snapshot:
 
 async def _evidence(session: Session, snapshot: Snapshot) -> Evidence:
     """Reads the queues and claim templates, but only if the set uses them."""
-    shares = snapshot.blueprint.intent.shares if snapshot.blueprint else {}
-    backends = {n: BACKENDS[n](BACKENDS[n].Settings()) for n in shares if n in BACKENDS}
+    subsets = snapshot.resolved.accepted.subsets if snapshot.resolved else {}
+    backends = {n: BACKENDS[n](BACKENDS[n].Settings()) for n in subsets if n in BACKENDS}
     queues, made, namespace = {}, dict[str, list[Builtin]](), snapshot.pcs.metadata.namespace
     for name, backend in backends.items():
         kind = backend.queue_kind
@@ -138,7 +138,9 @@ async def _evidence(session: Session, snapshot: Snapshot) -> Evidence:
         consequence = "claim templates are not checked"
         listed = await session.glance(kinds.CLAIM_TEMPLATE, Builtin, consequence, namespace)
         templates = None if listed is None else {template.metadata.name for template in listed}
-    return Evidence(backends, Facts(served=frozenset(queues), objects=queues), made, templates)
+    return Evidence(
+        backends, ClusterInfo(served=frozenset(queues), objects=queues), made, templates
+    )
 
 
 def draw(

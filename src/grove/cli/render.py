@@ -60,7 +60,7 @@ def _workload_kinds(api_versions: list[str]) -> list[Kind]:
 
 
 def _objects(report: Report) -> Iterator[Manifest]:
-    for pcs, intent in report.admitted:
+    for pcs, accepted in report.admitted:
         given = pcs.metadata
         # Whatever else a saved set says of itself is about the cluster that it was saved from.
         metadata = ObjectMeta(
@@ -70,4 +70,4 @@ def _objects(report: Report) -> Iterator[Manifest]:
             annotations=given.annotations,
         )
         new = pcs.model_copy(update={"metadata": metadata})
-        yield from preview(new, replace(intent, metadata=metadata), report.environment)
+        yield from preview(new, replace(accepted, metadata=metadata), report.environment)

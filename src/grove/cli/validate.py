@@ -18,9 +18,9 @@ from grove.cli.config import EVERY_FEATURE, load_config, load_environment
 from grove.cli.manifests import Node, Remark, objects_in, read_all
 from grove.offline import validation
 from grove.plan.core.conditions import count
-from grove.plan.core.fields import Problem
-from grove.plan.model.accepted import Intent
-from grove.plan.model.cluster_info import Facts
+from grove.plan.core.fields import FieldError
+from grove.plan.model.accepted import AcceptedTemplate
+from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.environment import Environment
 
 _VERSIONS = {
@@ -51,12 +51,12 @@ class Report:
     environment: Environment
     """Includes the bindings that the files hold."""
     findings: list[Finding] = field(default_factory=list)
-    admitted: list[tuple[PodCliqueSet, Intent]] = field(default_factory=list)
+    admitted: list[tuple[PodCliqueSet, AcceptedTemplate]] = field(default_factory=list)
 
     def raise_if_refused(self) -> None:
         if errors := sum(finding.level == "error" for finding in self.findings):
             raise CommandError(f"found {count(errors, 'error')}")
-        if not (self.admitted or self.environment.facts.bindings):
+        if not (self.admitted or self.environment.cluster_info.bindings):
             raise CommandError(f"found no {kinds.SET.kind}")
 
 
@@ -68,7 +68,7 @@ def run_validate(files: list[Path], config_file: Path | None) -> None:
     report.raise_if_refused()
     found: dict[Kind, Sized] = {
         kinds.SET: report.admitted,
-        kinds.BINDING: report.environment.facts.bindings,
+        kinds.BINDING: report.environment.cluster_info.bindings,
     }
     counts = (count(len(objects), kind.kind) for kind, objects in found.items() if objects)
     print(
@@ -95,7 +95,7 @@ def environment_for(config: OperatorConfiguration, built_in: Iterable[Kind] = ()
     )
     served = {*(kind for kind in written if not kind.built_in), *built_in}
     served |= {feature.kind for feature in environment.features}
-    return replace(environment, facts=Facts(served=frozenset(served), offline=True))
+    return replace(environment, cluster_info=ClusterInfo(served=frozenset(served), offline=True))
 
 
 def examine(files: list[Path], environment: Environment) -> Report:
@@ -114,11 +114,11 @@ def read_objects(files: list[Path]) -> Found:
 
 
 def with_bindings_in(found: Found, environment: Environment) -> Environment:
-    bindings = dict(environment.facts.bindings)
+    bindings = dict(environment.cluster_info.bindings)
     for _, item in found:
         if isinstance(item, Node) and _is_binding(item):
             bindings |= validation.judge_binding(item.value, environment)[1]
-    return replace(environment, facts=replace(environment.facts, bindings=bindings))
+    return replace(environment, cluster_info=replace(environment.cluster_info, bindings=bindings))
 
 
 def remarks_on(file: str, found: Node | Remark) -> Iterator[Finding]:
@@ -127,12 +127,12 @@ def remarks_on(file: str, found: Node | Remark) -> Iterator[Finding]:
         yield Finding(file, line, "error" if fatal else "warning", message)
 
 
-def located(file: str, node: Node, problems: Iterable[Problem]) -> list[Finding]:
+def located(file: str, node: Node, problems: Iterable[FieldError]) -> list[Finding]:
     """Gives each problem its line, and sorts the problems by line."""
     return sorted((_finding(file, node, p) for p in problems), key=lambda finding: finding.line)
 
 
-def _validate_object(node: Node, report: Report) -> list[Problem]:
+def _validate_object(node: Node, report: Report) -> list[FieldError]:
     if not is_set(node):
         return (
             validation.judge_binding(node.value, report.environment)[0] if _is_binding(node) else []
@@ -163,6 +163,6 @@ def _type_remarks(node: Node) -> Iterator[Remark]:
         yield Remark(node.line_of("apiVersion"), message)
 
 
-def _finding(file: str, node: Node, problem: Problem) -> Finding:
+def _finding(file: str, node: Node, problem: FieldError) -> Finding:
     level = "error" if problem.fatal else "note" if problem.external else "warning"
     return Finding(file, node.line_of(problem.path), level, str(problem))

@@ -11,11 +11,11 @@ from grove.api.sharing import ChildFilter, CliqueFilter, GroupSharing, SetSharin
 from grove.features.pod_claims import part_of, with_claims
 from grove.plan.core import fields
 from grove.plan.core.canonical import canonical
-from grove.plan.core.fields import Level, Problem, repeats
+from grove.plan.core.fields import FieldError, Level, repeats
 from grove.plan.core.limits import MAX_SHARING
-from grove.plan.model.accepted import Intent
-from grove.plan.model.feature import Action, Companion, Feature, Source, Submission
-from grove.plan.model.scope import Site
+from grove.plan.model.accepted import AcceptedTemplate
+from grove.plan.model.feature import Action, Feature, PodResource, Source, Submission
+from grove.plan.model.scope import Scope
 from grove.plan.validation.naming import DNS_RULE, SUBDOMAIN_RULE, is_label, is_subdomain
 
 _LEVELS = {kinds.SET: "PCS", kinds.GROUP: "PCSG", kinds.CLIQUE: "PCLQ"}
@@ -27,58 +27,60 @@ _FIXED = "cannot be changed, since claims are never edited; restore it, or creat
 class ClaimSharing(Feature):
     kind = kinds.CLAIM
 
-    def is_used_by(self, intent: Intent) -> bool:
-        return any(level.resource_sharing for _, level in fields.levels(intent.template))
+    def is_used_by(self, accepted: AcceptedTemplate) -> bool:
+        return any(level.resource_sharing for _, level in fields.levels(accepted.template))
 
-    def validate(self, submission: Submission) -> Iterator[Problem]:
+    def validate(self, submission: Submission) -> Iterator[FieldError]:
         return _check_sharing(submission)
 
-    def sources(self, intent: Intent) -> Iterator[tuple[str, Source]]:
-        for path, level in fields.levels(intent.template):
+    def sources(self, accepted: AcceptedTemplate) -> Iterator[tuple[str, Source]]:
+        for path, level in fields.levels(accepted.template):
             for position, entry in enumerate(level.resource_sharing):
-                if isinstance(source := _template(intent, entry), Source):
+                if isinstance(source := _template(accepted, entry), Source):
                     yield f"{path}.resourceSharing[{position}]", source
 
-    def companions(self, site: Site) -> Iterator[Companion]:
-        for name, entry in _claims_at(site):
-            own = site.labels | {labels.COMPONENT: "resource-claim"}
-            yield Companion(name, own, _template(site.intent, entry))
+    def resources(self, scope: Scope) -> Iterator[PodResource]:
+        for name, entry in _claims_at(scope):
+            own = scope.labels | {labels.COMPONENT: "resource-claim"}
+            yield PodResource(name, own, _template(scope.accepted, entry))
 
-    def needs(self, pod: Site, pod_spec: Manifest) -> list[str]:
-        claims = (claim for site in pod.and_enclosing() for claim in _claims_at(site))
+    def needs(self, pod: Scope, pod_spec: Manifest) -> list[str]:
+        claims = (claim for scope in pod.and_enclosing() for claim in _claims_at(scope))
         return [name for name, entry in claims if _reaches(entry, pod)]
 
-    def pod_spec(self, site: Site, pod_spec: Manifest) -> Manifest:
+    def pod_spec(self, scope: Scope, pod_spec: Manifest) -> Manifest:
         claims = [
             {
                 "name": name if is_label(name) else names.hashed(name, name),
                 "resourceClaimName": name,
             }
-            for name in self.needs(site, pod_spec)
+            for name in self.needs(scope, pod_spec)
         ]
         return with_claims(pod_spec, claims)
 
     def reference(self, claim: PodClaim) -> str:
         return claim.resource_claim_name
 
-    def failure_code(self, site_kind: Kind, action: Action) -> str:
-        return f"ERR_SYNC_{_LEVELS[site_kind]}_RESOURCE_CLAIM"
+    def failure_code(self, scope_kind: Kind, action: Action) -> str:
+        return f"ERR_SYNC_{_LEVELS[scope_kind]}_RESOURCE_CLAIM"
 
 
-def _claims_at(site: Site) -> Iterator[tuple[str, Sharing]]:
-    scope, infix = ("AllReplicas", "all") if site.index is None else ("PerReplica", site.index)
-    entries = (entry for entry in site.level.resource_sharing if entry.scope == scope)
-    return ((f"{site.name}-{infix}-{entry.name}", entry) for entry in entries)
+def _claims_at(scope: Scope) -> Iterator[tuple[str, Sharing]]:
+    sharing_scope, infix = (
+        ("AllReplicas", "all") if scope.index is None else ("PerReplica", scope.index)
+    )
+    entries = (entry for entry in scope.level.resource_sharing if entry.scope == sharing_scope)
+    return ((f"{scope.name}-{infix}-{entry.name}", entry) for entry in entries)
 
 
-def _template(intent: Intent, entry: Sharing) -> Manifest | Source:
-    for inline in () if entry.namespace else intent.template.resource_claim_templates:
+def _template(accepted: AcceptedTemplate, entry: Sharing) -> Manifest | Source:
+    for inline in () if entry.namespace else accepted.template.resource_claim_templates:
         if inline.name == entry.name:
             return inline.template_spec
-    return Source(kinds.CLAIM_TEMPLATE, entry.namespace or intent.metadata.namespace, entry.name)
+    return Source(kinds.CLAIM_TEMPLATE, entry.namespace or accepted.metadata.namespace, entry.name)
 
 
-def _reaches(entry: Sharing, pod: Site) -> bool:
+def _reaches(entry: Sharing, pod: Scope) -> bool:
     """Each list of a filter is matched against its own kind."""
     only = entry.filter if isinstance(entry, SetSharing | GroupSharing) else None
     if only is None or (pod.clique and pod.clique.name in only.child_clique_names):
@@ -87,54 +89,58 @@ def _reaches(entry: Sharing, pod: Site) -> bool:
     return pod.group is not None and pod.group.name in groups
 
 
-def _check_sharing(submission: Submission) -> Iterator[Problem]:
-    template = submission.intent.template
+def _check_sharing(submission: Submission) -> Iterator[FieldError]:
+    template = submission.accepted.template
     yield from _templates(template)
     for path, level in fields.levels(template):
         yield from _entries(f"{path}.resourceSharing", level, template)
         # A set that an earlier release accepted cannot change its entries.
         if len(level.resource_sharing) > MAX_SHARING and not submission.previous:
             message = f"has {len(level.resource_sharing)} entries, and the limit is {MAX_SHARING}"
-            yield Problem(f"{path}.resourceSharing", f"{message}; put more devices in one claim")
+            yield FieldError(f"{path}.resourceSharing", f"{message}; put more devices in one claim")
     if submission.previous:
         yield from _changes(submission.previous.template, template)
 
 
-def _templates(template: SetTemplate) -> Iterator[Problem]:
+def _templates(template: SetTemplate) -> Iterator[FieldError]:
     inline = [(f"{_TEMPLATES}[{i}]", e) for i, e in enumerate(template.resource_claim_templates)]
     yield from repeats((f"{path}.name", each.name) for path, each in inline)
     for path, each in inline:
         if not each.name:
-            yield Problem(f"{path}.name", "is required; add it")
+            yield FieldError(f"{path}.name", "is required; add it")
         if not entries_of(part_of(each.template_spec, "spec", "devices"), "requests"):
-            yield Problem(
+            yield FieldError(
                 f"{path}.templateSpec.spec.devices.requests", "request at least one device"
             )
         metadata = each.template_spec.get("metadata") or {}
         if not (isinstance(metadata, dict) and isinstance(metadata.get("labels") or {}, dict)):
-            yield Problem(f"{path}.templateSpec.metadata", "must be a mapping, as must its labels")
+            yield FieldError(
+                f"{path}.templateSpec.metadata", "must be a mapping, as must its labels"
+            )
 
 
-def _entries(field: str, level: Level, template: SetTemplate) -> Iterator[Problem]:
+def _entries(field: str, level: Level, template: SetTemplate) -> Iterator[FieldError]:
     entries = [(f"{field}[{i}]", entry) for i, entry in enumerate(level.resource_sharing)]
     inline = {each.name for each in template.resource_claim_templates}
     yield from repeats((f"{path}.name", entry.name) for path, entry in entries)
     for path, entry in entries:
         if not is_subdomain(entry.name):
             message = f"{entry.name!r} cannot be part of a claim's name; {SUBDOMAIN_RULE}"
-            yield Problem(f"{path}.name", message)
+            yield FieldError(f"{path}.name", message)
         if entry.namespace and entry.name in inline:
             message = f"{entry.name!r} is also an inline template; remove this, or rename that"
-            yield Problem(f"{path}.namespace", message)
+            yield FieldError(f"{path}.namespace", message)
         elif entry.namespace and not is_label(entry.namespace):
-            yield Problem(f"{path}.namespace", f"{entry.namespace!r} is no namespace; {DNS_RULE}")
+            yield FieldError(
+                f"{path}.namespace", f"{entry.namespace!r} is no namespace; {DNS_RULE}"
+            )
         if isinstance(entry, SetSharing | GroupSharing) and entry.filter is not None:
             yield from _filter(f"{path}.filter", entry.filter, level, template)
 
 
 def _filter(
     path: str, only: CliqueFilter, level: Level, template: SetTemplate
-) -> Iterator[Problem]:
+) -> Iterator[FieldError]:
     cliques = [each.name for each in template.cliques]
     known = level.clique_names if isinstance(level, GroupTemplate) else cliques
     lists = [("childCliqueNames", only.child_clique_names, known)]
@@ -142,20 +148,20 @@ def _filter(
         groups = [each.name for each in template.pod_clique_scaling_groups]
         lists.append(("childScalingGroupNames", only.child_scaling_group_names, groups))
     if not any(listed for _, listed, _ in lists):
-        yield Problem(path, "lists nothing; name some children, or remove it")
+        yield FieldError(path, "lists nothing; name some children, or remove it")
     for field, listed, choices in lists:
         for position, name in enumerate(listed):
             if name not in choices:
                 message = f"there is no {name!r} here; there are: {', '.join(choices) or 'none'}"
-                yield Problem(f"{path}.{field}[{position}]", message)
+                yield FieldError(f"{path}.{field}[{position}]", message)
 
 
-def _changes(old: SetTemplate, new: SetTemplate) -> Iterator[Problem]:
+def _changes(old: SetTemplate, new: SetTemplate) -> Iterator[FieldError]:
     if _specs(old) != _specs(new):
-        yield Problem(_TEMPLATES, _FIXED)
+        yield FieldError(_TEMPLATES, _FIXED)
     for path, before, after in fields.counterparts(old, new):
         if before.resource_sharing != after.resource_sharing:
-            yield Problem(f"{path}.resourceSharing", _FIXED)
+            yield FieldError(f"{path}.resourceSharing", _FIXED)
 
 
 def _specs(template: SetTemplate) -> list[object]:

@@ -15,7 +15,7 @@ from grove.insight.snapshot import Snapshot
 from grove.plan.core.children import without
 from grove.plan.core.defaults import effective_template, restart_stamps, without_restart_stamps
 from grove.plan.model import revisions
-from grove.plan.model.accepted import Intent
+from grove.plan.model.accepted import AcceptedTemplate
 
 
 class Change(NamedTuple):
@@ -66,8 +66,8 @@ def template_changes(old: SetTemplate, new: SetTemplate) -> list[Change]:
 
 
 def _unmarked(template: SetTemplate) -> Manifest:
-    marks = restart_stamps(template)
-    return {"template": without_restart_stamps(template).manifest(), "restartedAt": marks}
+    stamps = restart_stamps(template)
+    return {"template": without_restart_stamps(template).manifest(), "restartedAt": stamps}
 
 
 def changes(old: Any, new: Any, path: str = "") -> Iterator[Change]:
@@ -133,7 +133,7 @@ def is_asked_for(snapshot: Snapshot, revision: Revision) -> bool:
     """Whether the set's spec has its pod templates. The operator may not have seen that yet."""
     pcs, history = snapshot.pcs, [each.data for each in snapshot.history]
     template = effective_template(pcs.spec, history[0].template)
-    asked = revisions.describe(Intent(pcs.metadata, template, ""), history)
+    asked = revisions.describe(AcceptedTemplate(pcs.metadata, template, ""), history)
     return asked.pod_template_hashes == revision.data.pod_template_hashes
 
 
@@ -143,7 +143,7 @@ def previous(snapshot: Snapshot) -> Revision | None:
 
 def undoing(snapshot: Snapshot, stored: Manifest, target: Revision) -> Manifest:
     """The changes to the stored spec. Only what pods are built from goes back: sizes stay."""
-    marks, template = restart_stamps(target.data.template), stored["spec"]["template"]
+    stamps, template = restart_stamps(target.data.template), stored["spec"]["template"]
     then = without_restart_stamps(target.data.template)
     present = {clique["name"]: clique for clique in template["cliques"]}
     cliques = []
@@ -160,7 +160,7 @@ def undoing(snapshot: Snapshot, stored: Manifest, target: Revision) -> Manifest:
     }
     return {
         "template": {"cliques": cliques, "priorityClassName": then.priority_class_name},
-        "restartedAt": (dict.fromkeys(sorted(withdrawn), "") | marks) or None,
+        "restartedAt": (dict.fromkeys(sorted(withdrawn), "") | stamps) or None,
     }
 
 
@@ -182,5 +182,5 @@ def components_of(pcs: PodCliqueSet) -> dict[str, list[str]]:
 
 def restarting(cliques: Collection[str], now: datetime) -> Manifest:
     """The changes to the stored spec."""
-    mark = now.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    return {"restartedAt": dict.fromkeys(cliques, mark)}
+    stamp = now.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return {"restartedAt": dict.fromkeys(cliques, stamp)}

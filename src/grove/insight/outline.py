@@ -63,18 +63,22 @@ _EMPTY = "ScaledToZero"
 
 def outline(snapshot: Snapshot, addresses: Mapping[str, Address]) -> Entry:
     whole = _Outliner(snapshot, addresses).whole()
-    note_gangs(whole, snapshot.gangs)
+    note_gangs(whole, snapshot.pod_gangs)
     return whole
 
 
-def note_gangs(whole: Entry, gangs: Iterable[PodGang]) -> None:
+def note_gangs(whole: Entry, pod_gangs: Iterable[PodGang]) -> None:
     """Adds what only the PodGangs themselves say."""
-    by_name = {gang.metadata.name: gang for gang in gangs}
+    by_name = {pod_gang.metadata.name: pod_gang for pod_gang in pod_gangs}
     for entry in (each for replica in whole.children for each in replica.children):
-        if entry.level is Level.GANG and (gang := by_name.get(entry.name)):
-            state = WAITING_FOR_ROOM if gang.status.says(WAITING_FOR_ROOM) else gang.status.phase
+        if entry.level is Level.GANG and (pod_gang := by_name.get(entry.name)):
+            state = (
+                WAITING_FOR_ROOM
+                if pod_gang.status.says(WAITING_FOR_ROOM)
+                else pod_gang.status.phase
+            )
             entry.state = state if entry.desired else _EMPTY
-            entry.scheduler = gang.metadata.labels.get(labels.SCHEDULER)
+            entry.scheduler = pod_gang.metadata.labels.get(labels.SCHEDULER)
 
 
 class _Outliner:
@@ -84,9 +88,9 @@ class _Outliner:
         uids = {clique.metadata.uid for clique in snapshot.own_cliques.values()}
         strays = (p for p in snapshot.pods if not (c := p.metadata.controller) or c.uid not in uids)
         self._strays_in = grouped(strays, replica_number)
-        blueprint, spec = snapshot.blueprint, snapshot.pcs.spec
-        self._size = blueprint.replicas if blueprint else min(spec.replicas, MAX_SET_PODS)
-        template = blueprint.template if blueprint else spec.template
+        resolved, spec = snapshot.resolved, snapshot.pcs.spec
+        self._size = resolved.replicas if resolved else min(spec.replicas, MAX_SET_PODS)
+        template = resolved.template if resolved else spec.template
         members = template.groups_by_member()
         self._components = len(template.pod_clique_scaling_groups) + sum(
             each.name not in members for each in template.cliques

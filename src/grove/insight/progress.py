@@ -17,8 +17,8 @@ from grove.api.scalinggroup import ScalingGroupStatus
 from grove.insight.snapshot import Snapshot
 from grove.plan.core import incarnations
 from grove.plan.core.conditions import PROGRESSING, UPDATING, Reason, count
-from grove.plan.model.location import Place
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.location import Location
+from grove.plan.model.resolved import ResolvedSet
 
 _DEAD_ENDS = (Reason.INVALID_SPEC, Reason.LIMIT_EXCEEDED)
 _UNCONFIRMED = "the operator has yet to confirm it"
@@ -100,31 +100,31 @@ class Progress(NamedTuple):
 
 
 def progress_of(snapshot: Snapshot) -> Progress:
-    blueprint = snapshot.blueprint
-    if blueprint is None:
+    resolved = snapshot.resolved
+    if resolved is None:
         return Progress(*_state(snapshot, done=False))
     desired = updated = ready = 0
-    for replica in range(blueprint.partition, blueprint.replicas):
-        desired += _desired(snapshot, blueprint, replica)
+    for replica in range(resolved.partition, resolved.replicas):
+        desired += _desired(snapshot, resolved, replica)
         for clique in snapshot.cliques_in[replica]:
-            template = blueprint.template_of(clique)
+            template = resolved.template_of(clique)
             for pod in incarnations.current(snapshot.pods_of(clique), incarnations.of(clique)):
-                if template and pod.live and blueprint.is_newest(template.name, pod):
+                if template and pod.live and resolved.is_newest(template.name, pod):
                     updated, ready = updated + 1, ready + pod.ready
     state, message = _state(snapshot, done=ready == desired)
     revision = snapshot.history[0].revision
     return Progress(state, message, revision, desired, min(updated, desired), min(ready, desired))
 
 
-def _desired(snapshot: Snapshot, blueprint: Blueprint, replica: int) -> int:
+def _desired(snapshot: Snapshot, resolved: ResolvedSet, replica: int) -> int:
     """What does not exist yet counts at the size that its template gives it."""
-    places = [Place(blueprint, replica)]
-    for template in blueprint.groups:
-        group = snapshot.own_groups.get(Place(blueprint, replica, template).group_name)
+    places = [Location(resolved, replica)]
+    for template in resolved.groups:
+        group = snapshot.own_groups.get(Location(resolved, replica, template).group_name)
         size = min(
-            (group.spec if group else template).replicas, blueprint.most_replicas[template.name]
+            (group.spec if group else template).replicas, resolved.most_replicas[template.name]
         )
-        places += (Place(blueprint, replica, template, index) for index in range(size))
+        places += (Location(resolved, replica, template, index) for index in range(size))
     return sum(
         (snapshot.own_cliques.get(place.clique_name(template.name)) or template).spec.replicas
         for place in places
@@ -156,7 +156,7 @@ def _is_overdue(snapshot: Snapshot) -> bool:
 
 
 def _state(snapshot: Snapshot, *, done: bool) -> tuple[State, str]:
-    pcs, blueprint = snapshot.pcs, snapshot.blueprint
+    pcs, resolved = snapshot.pcs, snapshot.resolved
     reported = pcs.status.condition(PROGRESSING)
     if pcs.metadata.terminating:
         return State.FAILED, "the set is being deleted"
@@ -164,13 +164,10 @@ def _state(snapshot: Snapshot, *, done: bool) -> tuple[State, str]:
         return State.PROGRESSING, "no operator has seen the set's spec yet"
     if reported.reason in _DEAD_ENDS or _is_overdue(snapshot):
         return State.FAILED, reported.message
-    if (
-        blueprint is None
-        or pcs.status.current_generation_hash != blueprint.revision.generation_hash
-    ):
+    if resolved is None or pcs.status.current_generation_hash != resolved.revision.generation_hash:
         return State.PROGRESSING, reported.message
     only_paused = reported.reason == Reason.UPDATE_PAUSED
-    if only_paused or (blueprint.paused and pcs.status.says(UPDATING)):
+    if only_paused or (resolved.paused and pcs.status.says(UPDATING)):
         trouble = "" if only_paused else f"; {reported.message}"
         return State.PAUSED, f"the update is paused{trouble}"
     settled = reported.reason in (Reason.COMPLETE, Reason.OUTDATED_PODS)
@@ -180,7 +177,7 @@ def _state(snapshot: Snapshot, *, done: bool) -> tuple[State, str]:
     if settled and done and not pcs.status.says(UPDATING):
         held = f"{count(outdated, 'pod')} below the partition kept an earlier revision"
         return State.COMPLETE, held if outdated else ""
-    if outdated and not blueprint.rolls:
+    if outdated and not resolved.rolls:
         return State.FAILED, "under OnDelete, outdated pods stay until you delete them"
     if done and reported.status == "True" and all(pod.live and pod.ready for pod in snapshot.pods):
         return State.PROGRESSING, _UNCONFIRMED  # Its message is of a moment ago.

@@ -17,9 +17,9 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core.children import owned
 from grove.plan.core.keys import GangKey, Replica, gang_key_of, group_replica_of
 from grove.plan.model import revisions
-from grove.plan.model.gang import GangObjects, Lineup, lineup_of
-from grove.plan.model.replicas import Inventory
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.gang import Gang, GangObjects, build_gang
+from grove.plan.model.replicas import SetReplicaState
+from grove.plan.model.resolved import ResolvedSet
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -44,7 +44,7 @@ class Snapshot:
     pcs: PodCliqueSet
     groups: Sequence[PodCliqueScalingGroup] = ()
     cliques: Sequence[PodClique] = ()
-    gangs: Sequence[PodGang] = ()
+    pod_gangs: Sequence[PodGang] = ()
     pods: Sequence[Pod] = ()
     revisions: Sequence[Revision] = ()
 
@@ -58,10 +58,10 @@ class Snapshot:
         return revisions.history_of(self.pcs.metadata, self.revisions)
 
     @cached_property
-    def blueprint(self) -> Blueprint | None:
+    def resolved(self) -> ResolvedSet | None:
         """None if no template of the set has been accepted."""
         data = [each.data for each in self.history]
-        return Blueprint.of(self.pcs, *data) if data else None
+        return ResolvedSet.of(self.pcs, *data) if data else None
 
     @cached_property
     def own_groups(self) -> dict[str, PodCliqueScalingGroup]:
@@ -82,17 +82,17 @@ class Snapshot:
 
     def revision_of(self, clique: PodClique, pod: Pod) -> int | None:
         """The newest that has the pod's template, so an update that spares a pod carries it on."""
-        template = self.blueprint.template_of(clique) if self.blueprint else None
-        if self.blueprint is None or template is None:
+        template = self.resolved.template_of(clique) if self.resolved else None
+        if self.resolved is None or template is None:
             return None
-        data = self.blueprint.revision_with(template.name, pod.template_hash)
+        data = self.resolved.revision_with(template.name, pod.template_hash)
         return next((each.revision for each in self.history if each.data is data), None)
 
     def outdated_pods(self) -> Iterator[Pod]:
         for clique in self.own_cliques.values():
-            if self.blueprint and (template := self.blueprint.template_of(clique)):
+            if self.resolved and (template := self.resolved.template_of(clique)):
                 live = (pod for pod in self.pods_of(clique) if pod.live)
-                yield from (p for p in live if not self.blueprint.is_newest(template.name, p))
+                yield from (p for p in live if not self.resolved.is_newest(template.name, p))
 
     @cached_property
     def groups_in(self) -> dict[int, list[PodCliqueScalingGroup]]:
@@ -104,26 +104,26 @@ class Snapshot:
         return grouped(self.own_cliques.values(), replica_number)
 
     @cached_property
-    def gangs_at(self) -> dict[GangKey, list[PodGang]]:
-        return grouped(owned(self.pcs.metadata, self.gangs).values(), gang_key_of)
+    def pod_gangs_at(self) -> dict[GangKey, list[PodGang]]:
+        return grouped(owned(self.pcs.metadata, self.pod_gangs).values(), gang_key_of)
 
-    def inventory(self, blueprint: Blueprint, replica: int) -> Inventory:
+    def set_replica(self, resolved: ResolvedSet, replica: int) -> SetReplicaState:
         standalone = [c for c in self.cliques_in[replica] if labels.GROUP not in c.metadata.labels]
         members_in = self._members.__getitem__
-        return Inventory(
-            blueprint, replica, self.groups_in[replica], standalone, members_in, self.pods_of
+        return SetReplicaState(
+            resolved, replica, self.groups_in[replica], standalone, members_in, self.pods_of
         )
 
-    def lineup(self, key: GangKey) -> Lineup | None:
-        if self.blueprint and key not in self._lineups:
+    def gang(self, key: GangKey) -> Gang | None:
+        if self.resolved and key not in self._gangs:
             cliques = self._cliques_by_gang[key]
             pods = [pod for clique in cliques for pod in self.pods_of(clique)]
             live = GangObjects(self.groups_in[key.set_replica.number], cliques, pods)
-            self._lineups[key] = lineup_of(self.blueprint, key, live)
-        return self._lineups.get(key)
+            self._gangs[key] = build_gang(self.resolved, key, live)
+        return self._gangs.get(key)
 
     @cached_property
-    def _lineups(self) -> dict[GangKey, Lineup | None]:
+    def _gangs(self) -> dict[GangKey, Gang | None]:
         return {}
 
     @cached_property

@@ -7,30 +7,32 @@ from grove.api.base import Manifest
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.topology import BindingSpec, ClusterTopologyBinding
 from grove.plan.core.defaults import without_nulls
-from grove.plan.core.fields import Problem
+from grove.plan.core.fields import FieldError
 from grove.plan.core.writes import merged
-from grove.plan.model.accepted import Intent
+from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
-from grove.plan.validation import bounded, review, size
+from grove.plan.validation import bounded, size, validate_set
 from grove.plan.validation.naming import SUBDOMAIN_RULE, is_subdomain
 from grove.plan.validation.topology import check_binding
 from grove.webhooks.admission import reading, schemas
 
 
 class OfflineResult(NamedTuple):
-    problems: list[Problem]
-    admitted: tuple[PodCliqueSet, Intent] | None = None
+    problems: list[FieldError]
+    admitted: tuple[PodCliqueSet, AcceptedTemplate] | None = None
 
 
-def judge(raw: Manifest, environment: Environment, previous: Intent | None = None) -> OfflineResult:
+def judge(
+    raw: Manifest, environment: Environment, previous: AcceptedTemplate | None = None
+) -> OfflineResult:
     """Validates a set. Unlike the API server, it goes on after schema errors if it can."""
     if excesses := reading.excesses(raw):
         return OfflineResult(excesses)
     problems, pcs = list(bounded(reading.shape_problems(raw))), reading.read(raw)
     if pcs is None:
-        return OfflineResult(problems or [Problem("spec", "cannot be read")])
-    verdict = review(pcs, previous, environment, raw["apiVersion"].rpartition("/")[2])
-    verdict = verdict.extended(reading.embedded_problems(verdict.intent.template))
+        return OfflineResult(problems or [FieldError("spec", "cannot be read")])
+    verdict = validate_set(pcs, previous, environment, raw["apiVersion"].rpartition("/")[2])
+    verdict = verdict.extended(reading.embedded_problems(verdict.accepted.template))
     verdict = verdict.extended(
         problem
         for path, clique in verdict.cliques.items()
@@ -41,7 +43,7 @@ def judge(raw: Manifest, environment: Environment, previous: Intent | None = Non
     reported = {problem.path for problem in problems}
     problems += (p for p in (*verdict.errors, *verdict.warnings) if p.path not in reported)
     refused = any(problem.fatal for problem in problems)
-    return OfflineResult(problems, None if refused else (pcs, verdict.intent))
+    return OfflineResult(problems, None if refused else (pcs, verdict.accepted))
 
 
 def respelt(raw: Manifest) -> Manifest:
@@ -56,15 +58,17 @@ def respelt(raw: Manifest) -> Manifest:
 
 def judge_binding(
     raw: Manifest, environment: Environment
-) -> tuple[list[Problem], dict[str, BindingSpec]]:
+) -> tuple[list[FieldError], dict[str, BindingSpec]]:
     """Returns a binding's problems, and its spec by its name if it would be admitted."""
     if excess := size.bulk(raw):
-        return [Problem("spec", excess)], {}
+        return [FieldError("spec", excess)], {}
     if problems := list(bounded(reading.shape_problems(raw, ClusterTopologyBinding))):
         return problems, {}
     given = without_nulls(raw)
     if not is_subdomain(name := given.get("metadata", {}).get("name", "")):
-        return [Problem("metadata.name", f"{name!r} cannot name a binding; {SUBDOMAIN_RULE}")], {}
+        return [
+            FieldError("metadata.name", f"{name!r} cannot name a binding; {SUBDOMAIN_RULE}")
+        ], {}
     spec = BindingSpec.model_validate(given["spec"])
     problems = list(bounded(check_binding(spec, environment.schedulers)))
     return problems, {} if any(problem.fatal for problem in problems) else {name: spec}

@@ -1,6 +1,6 @@
-"""Keeps the lineup of a large base gang for its cliques and scaled gangs, which each read it.
+"""Keeps the gang of a large base gang for its cliques and scaled gangs, which each read it.
 
-A kept lineup may lack what the gang has gained since, such as new or ready pods. That delays a
+A kept gang may lack what the gang has gained since, such as new or ready pods. That delays a
 reader only until the gang's own pass, which every gain brings. It is dropped at once on a loss.
 """
 
@@ -13,28 +13,28 @@ from grove.api.podclique import PodClique
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core import incarnations
 from grove.plan.core.keys import GangKey, Replica, gang_key_of, set_replica_of
-from grove.plan.gang.podgangs import ObjectsOf, marks_of
-from grove.plan.model.backend import Marks
+from grove.plan.gang.podgangs import ObjectsOf, pod_mutations
+from grove.plan.model.backend import PodMutation
 from grove.plan.model.environment import Environment
-from grove.plan.model.gang import Lineup, lineup_of
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.gang import Gang, build_gang
+from grove.plan.model.resolved import ResolvedSet
 from grove.reconcilers.blueprints import Blueprints
 from grove.reconcilers.cache import Cache
 from grove.reconcilers.changes import relinked
 from grove.runtime.store import Change
 
 _LARGE = 16
-"""Cliques. A smaller lineup is quick to build, and a set may have thousands of them."""
+"""Cliques. A smaller gang is quick to build, and a set may have thousands of them."""
 
 
 @dataclass
 class _Entry:
-    lineup: Lineup
-    marks: Mapping[str, Marks] | None = None
+    gang: Gang
+    mutations: Mapping[str, PodMutation] | None = None
 
     @cached_property
     def pod_uids(self) -> set[str]:
-        return {pod.metadata.uid for part in self.lineup.parts for pod in part.pods}
+        return {pod.metadata.uid for subgang in self.gang.subgangs for pod in subgang.pods}
 
 
 class BaseGangs:
@@ -46,30 +46,30 @@ class BaseGangs:
         cache.groups.subscribe(self._on_group)
         blueprints.subscribe(self.forget)
 
-    def lineup(self, blueprint: Blueprint, replica: Replica) -> Lineup | None:
-        entry = self._entry(blueprint, GangKey(replica))
-        return entry.lineup if entry else None
+    def gang(self, resolved: ResolvedSet, replica: Replica) -> Gang | None:
+        entry = self._entry(resolved, GangKey(replica))
+        return entry.gang if entry else None
 
-    def marks(
-        self, blueprint: Blueprint, key: GangKey, objects_of: ObjectsOf, environment: Environment
-    ) -> Mapping[str, Marks]:
+    def pod_mutations(
+        self, resolved: ResolvedSet, key: GangKey, objects_of: ObjectsOf, environment: Environment
+    ) -> Mapping[str, PodMutation]:
         """By clique, those of a new pod. `key` may be a scaled gang's too."""
-        if (entry := self._entry(blueprint, key)) is None:
+        if (entry := self._entry(resolved, key)) is None:
             return {}
-        if entry.marks is None:
-            entry.marks = marks_of(entry.lineup, objects_of, environment)
-        return entry.marks
+        if entry.mutations is None:
+            entry.mutations = pod_mutations(entry.gang, objects_of, environment)
+        return entry.mutations
 
     def forget(self, replica: Replica) -> None:
         self._entries.pop(GangKey(replica), None)
 
-    def _entry(self, blueprint: Blueprint, key: GangKey) -> _Entry | None:
+    def _entry(self, resolved: ResolvedSet, key: GangKey) -> _Entry | None:
         if key in self._entries:
             return self._entries[key]
-        if (lineup := lineup_of(blueprint, key, self._cache.gang_objects(key))) is None:
+        if (gang := build_gang(resolved, key, self._cache.gang_objects(key))) is None:
             return None
-        entry = _Entry(lineup)
-        if key.group_replica is None and len(lineup.members) > _LARGE:
+        entry = _Entry(gang)
+        if key.group_replica is None and len(gang.members) > _LARGE:
             self._entries[key] = entry
         return entry
 
@@ -85,7 +85,7 @@ class BaseGangs:
         if old is None or (entry := self._entries.get(key := gang_key_of(old))) is None:
             return
         # A recreation of the whole gang reaches its cliques one by one, and is known already.
-        known = max(incarnations.highest([old]), entry.lineup.parts[0].incarnation)
+        known = max(incarnations.highest([old]), entry.gang.subgangs[0].incarnation)
         if (
             new is None
             or relinked(old, new)

@@ -13,15 +13,15 @@ from grove.api.revision import Revision
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core.keys import (
     GangKey,
-    Home,
     Replica,
+    ScopeKey,
     gang_key_of,
     group_replica_of,
     set_replica_of,
 )
 from grove.plan.model.gang import GangObjects
-from grove.plan.model.replicas import Inventory
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.replicas import SetReplicaState
+from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.topology import binding_of
 from grove.plan.status.gang import is_troubled
 from grove.plan.workload.set_replica import ReplicaObjects
@@ -79,7 +79,7 @@ class Cache:
         self.cliques = Informer(Api(client, kinds.CLIQUE, PodClique))
         self.gangs = Informer(Api(client, kinds.GANG, PodGang))
         # A pod that the cache left out would not hold its index, and would get a twin.
-        pods = Api(client, kinds.POD, Pod, dispensable=("spec", "status"))
+        pods = Api(client, kinds.POD, Pod, optional_fields=("spec", "status"))
         self.pods = Informer(pods, managed)
         self.mislabelled_pods = Informer(
             pods, Selector().exists(labels.CLIQUE).not_equal(labels.MANAGED_BY, labels.OPERATOR)
@@ -160,7 +160,7 @@ class Cache:
         """Of a set or a group: everything that it controls, apart from revisions."""
         return [child for index in self._by_controller.values() for child in index[owner.uid]]
 
-    def cliques_under(self, home: Home) -> Sequence[Object]:
+    def cliques_under(self, home: ScopeKey) -> Sequence[Object]:
         key = Key(home.namespace, home.name)
         if home.kind == kinds.CLIQUE:
             return list(filter(None, [self.cliques.get(key)]))
@@ -180,11 +180,11 @@ class Cache:
             groups=self.groups_in[replica],
         )
 
-    def inventory(self, blueprint: Blueprint, replica: Replica) -> Inventory:
+    def set_replica(self, resolved: ResolvedSet, replica: Replica) -> SetReplicaState:
         groups, cliques = self.groups_in[replica], self.standalone_cliques_in[replica]
         members_in = self.members_in.__getitem__
-        return Inventory(
-            blueprint,
+        return SetReplicaState(
+            resolved,
             replica.number,
             groups,
             cliques,

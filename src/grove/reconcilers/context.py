@@ -9,7 +9,7 @@ from typing import TypeVar
 from grove.api.meta import ObjectMeta, Owner
 from grove.api.podcliqueset import PodCliqueSet, SetTemplate
 from grove.plan.model import revisions
-from grove.plan.model.accepted import Intent
+from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.validation.naming import is_subdomain
 from grove.plan.workload.takeover import default_scheduler_in_use
@@ -73,8 +73,8 @@ class Context:
 
         def group_of(key: K) -> str | None:
             set_key = set_of(key)
-            blueprint = self.blueprints.get(set_key) if set_key else None
-            is_large = blueprint is not None and blueprint.template_bytes > _LARGE_TEMPLATE
+            resolved = self.blueprints.get(set_key) if set_key else None
+            is_large = resolved is not None and resolved.template_bytes > _LARGE_TEMPLATE
             return set_key.namespace if set_key and is_large else None
 
         controller = new_controller(name, reconcile, workers)
@@ -82,18 +82,18 @@ class Context:
         return controller
 
     def environment(self) -> Environment:
-        if (facts := self.surroundings.facts()) is not self._environment.facts:
-            self._environment = replace(self._environment, facts=facts)
+        if (cluster_info := self.surroundings.cluster_info()) is not self._environment.cluster_info:
+            self._environment = replace(self._environment, cluster_info=cluster_info)
         return self._environment
 
-    def accepted(self, metadata: ObjectMeta) -> Intent | None:
+    def accepted(self, metadata: ObjectMeta) -> AcceptedTemplate | None:
         """What a set is being built from. None if no template of it was ever valid."""
         key = Key(metadata.namespace, metadata.name)
         if stored := revisions.last_accepted(metadata, self.cache.revisions_of[key]):
             return stored
         published = self.blueprints.get(key)  # Someone may have deleted the revisions.
         if published and published.metadata.uid == metadata.uid:
-            return replace(published.intent, metadata=metadata)
+            return replace(published.accepted, metadata=metadata)
         return None
 
     def environment_of(self, pcs: PodCliqueSet) -> Environment:

@@ -11,9 +11,9 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core import incarnations
 from grove.plan.core.keys import Replica, group_replica_of
 from grove.plan.core.writes import Plan
-from grove.plan.model.location import place_in
-from grove.plan.model.replicas import Crew, held_group
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.location import location_in
+from grove.plan.model.replicas import ReplicaCliques, capped_group
+from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.slow_start import SlowStart
 from grove.plan.recovery.ranks import plan_ranks, watches_ranks
 from grove.plan.workload.cliques import member_writes
@@ -48,37 +48,39 @@ class GroupReplicaReconciler:
         await self._vanished.confirm(replica)
         context, outcome, ranks = self._context, Outcome(), Plan()
         group = self._cache.groups.get(parent_key(replica))
-        if group is not None and (blueprint := context.blueprints.governing(group)):
-            writes = member_writes(
-                blueprint, group, replica.number, self._cache.members_in[replica]
-            )
+        if group is not None and (resolved := context.blueprints.governing(group)):
+            writes = member_writes(resolved, group, replica.number, self._cache.members_in[replica])
             await context.writer.apply(Owner(kinds.GROUP, group.metadata), writes, outcome)
             if not (outcome.stale or replica in self._vanished):
-                ranks = self._plan_ranks(blueprint, group, replica)
-                await context.writer.apply(blueprint.owner, ranks.writes, outcome)
-                context.meters.terminated(blueprint.metadata, "pod_failure", outcome.done)
+                ranks = self._plan_ranks(resolved, group, replica)
+                await context.writer.apply(resolved.owner, ranks.writes, outcome)
+                context.meters.terminated(resolved.metadata, "pod_failure", outcome.done)
         context.group_failures.post(parent_key(replica), replica, outcome.failures)
-        return outcome.conclude(seconds_until(ranks.look_again))
+        return outcome.conclude(seconds_until(ranks.requeue_at))
 
     def _set_of(self, replica: Replica) -> Key | None:
         group = self._cache.groups.get(parent_key(replica))
         return set_key_of(group) if group else None
 
     def _plan_ranks(
-        self, blueprint: Blueprint, group: PodCliqueScalingGroup, replica: Replica
+        self, resolved: ResolvedSet, group: PodCliqueScalingGroup, replica: Replica
     ) -> Plan:
-        place, cache = place_in(blueprint, group, replica.number), self._cache
-        if place is None or replica.number >= held_group(blueprint, group).spec.replicas:
+        location, cache = location_in(resolved, group, replica.number), self._cache
+        if location is None or replica.number >= capped_group(resolved, group).spec.replicas:
             return Plan()
         members, incarnation = cache.members_in[replica], incarnations.of(group)
-        crew = Crew(place, group.metadata, members, cache.pods_and_orphans_of, incarnation)
-        return plan_ranks(crew, lambda name: cache.pod_named(Key(replica.namespace, name)), now())
+        replica_cliques = ReplicaCliques(
+            location, group.metadata, members, cache.pods_and_orphans_of, incarnation
+        )
+        return plan_ranks(
+            replica_cliques, lambda name: cache.pod_named(Key(replica.namespace, name)), now()
+        )
 
     def _replica_if_watched(self, pod: Pod) -> Replica | None:
         """The pod's group replica, if its set has a group that watches its ranks."""
         replica, set_key = group_replica_of(pod), set_key_of(pod)
-        blueprint = self._context.blueprints.get(set_key) if replica and set_key else None
-        return replica if blueprint and any(map(watches_ranks, blueprint.groups)) else None
+        resolved = self._context.blueprints.get(set_key) if replica and set_key else None
+        return replica if resolved and any(map(watches_ranks, resolved.groups)) else None
 
     def _on_pod(self, change: Change[Pod]) -> None:
         old, new = change.old, change.new
@@ -97,13 +99,13 @@ class GroupReplicaReconciler:
 
     def _on_group(self, change: Change[PodCliqueScalingGroup]) -> None:
         old, new, key = change.old, change.new, key_of(change.objects[-1])
-        if new is None or (blueprint := self._context.blueprints.governing(new)) is None:
+        if new is None or (resolved := self._context.blueprints.governing(new)) is None:
             self._starts.pop(key, None)
             return
         if old is None or relinked(old, new) or reborn(old, new) or key not in self._starts:
-            numbers = self._restart(blueprint, new)
+            numbers = self._restart(resolved, new)
         else:
-            before, size = (held_group(blueprint, each).spec.replicas for each in (old, new))
+            before, size = (capped_group(resolved, each).spec.replicas for each in (old, new))
             numbers = {0} if edited(old, new) else set()  # It may have the set's first pod.
             if resized := range(*sorted((before, size))):
                 numbers |= {n for n in self._cache.indices_in_group(new) if n in resized}
@@ -113,16 +115,16 @@ class GroupReplicaReconciler:
 
     def _on_blueprint(self, replica: Replica) -> None:
         for group in self._cache.groups_in[replica]:
-            if blueprint := self._context.blueprints.governing(group):
-                self._enqueue(key_of(group), self._restart(blueprint, group), Priority.LOW)
+            if resolved := self._context.blueprints.governing(group):
+                self._enqueue(key_of(group), self._restart(resolved, group), Priority.LOW)
 
-    def _restart(self, blueprint: Blueprint, group: PodCliqueScalingGroup) -> set[int]:
+    def _restart(self, resolved: ResolvedSet, group: PodCliqueScalingGroup) -> set[int]:
         """Returns the replicas that the group has, and those to begin."""
         key, has_pods = key_of(group), partial(self._has_pods, key_of(group))
         waiting = self._starts[key].resize(0) if key in self._starts else []
         # All groups of a set replica may be waiting at once, so each counts all its cliques.
-        self._starts[key] = start = SlowStart(len(blueprint.cliques), has_pods)
-        begun = start.resize(held_group(blueprint, group).spec.replicas)
+        self._starts[key] = start = SlowStart(len(resolved.cliques), has_pods)
+        begun = start.resize(capped_group(resolved, group).spec.replicas)
         return {*self._cache.indices_in_group(group), *waiting, *begun}
 
     def _has_pods(self, key: Key, number: int) -> bool:

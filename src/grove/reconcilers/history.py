@@ -8,13 +8,13 @@ from grove.api import kinds, names
 from grove.api.meta import Object, Owner
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.revision import RevisionData
-from grove.plan.core.fields import Problem
+from grove.plan.core.fields import FieldError
 from grove.plan.core.writes import Write
 from grove.plan.model import revisions
-from grove.plan.model.accepted import Intent
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.accepted import AcceptedTemplate
+from grove.plan.model.resolved import ResolvedSet
 from grove.plan.recovery import restore
-from grove.plan.validation import review
+from grove.plan.validation import validate_set
 from grove.plan.workload.takeover import inherited_revision
 from grove.reconcilers.context import Context, now
 from grove.reconcilers.stored_set import StoredSet
@@ -36,7 +36,7 @@ class History:
         objects: list[Object] = [pcs, *(each for index in indexes for each in index[key])]
         return restore.awaits_objects_until(objects, now())
 
-    async def accept(self, key: Key, pcs: StoredSet, outcome: Outcome) -> list[Problem]:
+    async def accept(self, key: Key, pcs: StoredSet, outcome: Outcome) -> list[FieldError]:
         """Judge the template, and store it as the newest revision if it is valid."""
         context, owner = self._context, Owner(kinds.SET, pcs.metadata)
         environment = context.environment_of(pcs)
@@ -45,9 +45,9 @@ class History:
             if not outcome.complete:
                 return []
         previous = context.accepted(pcs.metadata)
-        verdict = None if pcs.excesses else review(pcs, previous, environment)
+        verdict = None if pcs.excesses else validate_set(pcs, previous, environment)
         errors = verdict.lasting_errors if verdict else pcs.excesses
-        accepted = verdict.intent if verdict and not errors else previous
+        accepted = verdict.accepted if verdict and not errors else previous
         if accepted is None:
             return errors
         writes = await self._recording(key, pcs, accepted)
@@ -57,7 +57,9 @@ class History:
                 context.warn(owner, "SpecWarning", str(warning))
         return errors
 
-    async def _recording(self, key: Key, pcs: PodCliqueSet, accepted: Intent) -> list[Write]:
+    async def _recording(
+        self, key: Key, pcs: PodCliqueSet, accepted: AcceptedTemplate
+    ) -> list[Write]:
         """The write of a new revision, if one is due, under a name that nothing else has."""
         labelled = self._cache.revisions_of[key]
         history = [each.data for each in revisions.history_of(pcs.metadata, labelled)]
@@ -81,13 +83,13 @@ class History:
             return True
         return not found.metadata.controlled_by(pcs.metadata)
 
-    def _inheritance(self, pcs: PodCliqueSet, intent: Intent) -> list[RevisionData]:
+    def _inheritance(self, pcs: PodCliqueSet, accepted: AcceptedTemplate) -> list[RevisionData]:
         if published := self._context.blueprints.get(key_of(pcs)):  # Its revisions were deleted.
             return [published.revision, *published.earlier]
         cliques = self._cache.cliques_of[key_of(pcs)]
-        return [inherited_revision(pcs, intent, cliques, self._cache.pods_and_orphans_of)]
+        return [inherited_revision(pcs, accepted, cliques, self._cache.pods_and_orphans_of)]
 
-    def blueprint(self, key: Key, pcs: PodCliqueSet) -> Blueprint | None:
+    def resolved(self, key: Key, pcs: PodCliqueSet) -> ResolvedSet | None:
         """None until a template is recorded. What a restored status lacks is made up for."""
         history = revisions.history_of(pcs.metadata, self._cache.revisions_of[key])
         if not history:
@@ -98,19 +100,19 @@ class History:
             status = pcs.status.model_copy(update={"replicas": size})
             pcs = pcs.model_copy(update={"status": status})
         features = self._context.environment().features
-        blueprint = Blueprint.of(pcs, *(each.data for each in history), features=features)
-        if blueprint.settled_hash is None and blueprint.earlier:
+        resolved = ResolvedSet.of(pcs, *(each.data for each in history), features=features)
+        if resolved.settled_hash is None and resolved.earlier:
             cliques, pods_of = self._cache.cliques_of[key], self._cache.pods_and_orphans_of
-            settled = restore.settled_hash(blueprint, history[0], cliques, pods_of)
-            return replace(blueprint, settled_hash=settled)
-        return blueprint
+            settled = restore.settled_hash(resolved, history[0], cliques, pods_of)
+            return replace(resolved, settled_hash=settled)
+        return resolved
 
-    def upkeep(self, key: Key, pcs: PodCliqueSet, blueprint: Blueprint) -> list[Write]:
+    def upkeep(self, key: Key, pcs: PodCliqueSet, resolved: ResolvedSet) -> list[Write]:
         history = revisions.history_of(pcs.metadata, self._cache.revisions_of[key])
         unused = revisions.prune(
             history,
             lambda hash_: (key, hash_) in self._cache.pods_from_template,
             pcs.spec.revision_history_limit,
-            blueprint.settled_hash,
+            resolved.settled_hash,
         )
-        return [*restore.settled_record(blueprint, history[0]), *unused]
+        return [*restore.settled_record(resolved, history[0]), *unused]

@@ -8,12 +8,12 @@ from grove.api.core import Pod
 from grove.api.meta import Owner
 from grove.plan.core.keys import GangKey, Replica, gang_key_of, set_replica_of
 from grove.plan.core.writes import Ungate
-from grove.plan.gang.podgangs import Handover
-from grove.plan.model.gang import Lineup
-from grove.plan.model.resolved import Blueprint
+from grove.plan.gang.podgangs import BackendResult
+from grove.plan.model.gang import Gang
+from grove.plan.model.resolved import ResolvedSet
 from grove.plan.placement.layout import Peers, layout_of
-from grove.plan.placement.place import Course, is_at_rest, steer
-from grove.plan.placement.queue import Board
+from grove.plan.placement.place import PlacementResult, is_at_rest, place_gang
+from grove.plan.placement.queue import PlacementQueue
 from grove.reconcilers.changes import GATHER
 from grove.reconcilers.context import Context, new_controller, now, seconds_until
 from grove.reconcilers.writer import Outcome
@@ -32,7 +32,7 @@ class Placer:
     def __init__(self, context: Context, gangs: WorkQueue[GangKey]) -> None:
         self._context, self._gangs = context, gangs
         self._cache, self._survey = context.cache, context.survey
-        self._board = Board(now())
+        self._queue = PlacementQueue(now())
         self._is_in_use = False
         self._behind_survey: set[GangKey] = set()
         self._scaled_pods_in = self._cache.pods.index(_replica_if_scaled_and_released)
@@ -41,70 +41,74 @@ class Placer:
         self._cache.pods.subscribe(self._on_pod)
         self._survey.observe(self._on_survey)
 
-    async def steer(
+    async def place_gang(
         self,
         key: GangKey,
-        lineup: Lineup,
-        handovers: Sequence[Handover],
+        gang: Gang,
+        results: Sequence[BackendResult],
         ungates: Sequence[Ungate],
         outcome: Outcome,
-    ) -> Course:
+    ) -> PlacementResult:
         """Gives up the pods that must go. The course has those of `ungates` that may be written."""
-        context, peers = self._context, self._peers(key.set_replica, lineup.place.blueprint)
-        layout = layout_of(lineup, handovers, self._survey.ledger.labels_of, peers)
+        context, peers = self._context, self._peers(key.set_replica, gang.location.resolved)
+        layout = layout_of(gang, results, self._survey.node_cache.labels_of, peers)
         if layout is None:
             self.forget(key)
-            return Course(ungates)
+            return PlacementResult(ungates)
         self._is_in_use = True
         if not (is_at_rest(layout) or self._survey.is_ready()):
             self._behind_survey.add(key)
-            return Course(shortfall=None)
+            return PlacementResult(shortfall=None)
 
-        course = steer(key, layout, ungates, self._board, now())
-        self._call_round(at_once=self._board.is_unanswered(key))
-        if key.group_replica is None and any(layout.packing.of_set) and not layout.part.holds_nodes:
+        placement = place_gang(key, layout, ungates, self._queue, now())
+        self._call_round(at_once=self._queue.is_unanswered(key))
+        if (
+            key.group_replica is None
+            and any(layout.packing.of_set)
+            and not layout.subgang.holds_nodes
+        ):
             self._wake_scaled_gangs(key.set_replica)
         await context.writer.apply(
-            Owner(kinds.GANG, layout.gang.metadata), course.deletions, outcome
+            Owner(kinds.GANG, layout.pod_gang.metadata), placement.deletions, outcome
         )
-        if course.timed_out:
-            message = f"gang {layout.part.name} gives its nodes back: {course.timed_out}"
-            context.warn(lineup.place.blueprint.owner, "PlacementTimedOut", message)
-        return course
+        if placement.timed_out:
+            message = f"gang {layout.subgang.name} gives its nodes back: {placement.timed_out}"
+            context.warn(gang.location.resolved.owner, "PlacementTimedOut", message)
+        return placement
 
     def forget(self, key: GangKey) -> None:
-        self._board.forget(key)
+        self._queue.forget(key)
         self._call_round()
 
-    def _peers(self, replica: Replica, blueprint: Blueprint) -> Peers:
+    def _peers(self, replica: Replica, resolved: ResolvedSet) -> Peers:
         return Peers(
-            lambda: self._context.base_gangs.lineup(blueprint, replica),
+            lambda: self._context.base_gangs.gang(resolved, replica),
             lambda: self._scaled_pods_in[replica],
         )
 
     def _wake_scaled_gangs(self, replica: Replica) -> None:
         """Those that wait in the domain of a base gang which may now go elsewhere."""
         pinned_in = filter(None, map(gang_key_of, self._pinned_and_unbound_in[replica]))
-        for key in {*pinned_in, *self._board.gangs_asking(replica)} - {GangKey(replica)}:
+        for key in {*pinned_in, *self._queue.gangs_asking(replica)} - {GangKey(replica)}:
             self._gangs.add(key, Priority.LOW, delay=GATHER)
 
     def _call_round(self, *, at_once: bool = False) -> None:
-        if at_once or self._board.may_have_room:
+        if at_once or self._queue.may_have_room:
             self.controller.queue.add(_ROUND, delay=GATHER if at_once else _GATHER_ROOM)
 
     async def _round(self, _: str) -> Requeue | None:
-        board, obstacle = self._board, self._survey.obstacle
+        queue, obstacle = self._queue, self._survey.obstacle
         for gang in (
-            board.refuse_all(obstacle) if obstacle else board.round(self._survey.ledger, now())
+            queue.refuse_all(obstacle) if obstacle else queue.cycle(self._survey.node_cache, now())
         ):
             if gang is not None:
                 self._gangs.add(gang)
             await asyncio.sleep(0)
-        delay = None if obstacle else seconds_until(board.look_again)
+        delay = None if obstacle else seconds_until(queue.requeue_at)
         return None if delay is None else Requeue(delay)
 
     def _on_survey(self) -> None:
-        self._board.note_room()
+        self._queue.note_room()
         self._call_round()
         while self._behind_survey and self._survey.is_ready():
             self._gangs.add(self._behind_survey.pop())
@@ -122,14 +126,14 @@ class Placer:
         if old is None:
             return
         if old.gated and new and not new.gated:
-            self._board.note_release(new)
+            self._queue.note_release(new)
         if old.live and not old.gated and not (new and new.live):
             if old.scheduled and self._is_in_use and self._will_be_replaced(old):
-                self._board.note_loss(new or old, now())
+                self._queue.note_loss(new or old, now())
             # A base gang with no nodes takes its domain from its scaled gangs.
             replica = set_replica_of(old)
             if replica and (
-                self._board.gangs_asking(replica) or replica in self._pinned_and_unbound_in
+                self._queue.gangs_asking(replica) or replica in self._pinned_and_unbound_in
             ):
                 self._gangs.add(GangKey(replica), Priority.LOW, delay=GATHER)
 

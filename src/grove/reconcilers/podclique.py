@@ -8,14 +8,14 @@ from grove.api.meta import Owner
 from grove.api.podclique import PodClique
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan.core.children import adoption, clearance, is_leftover
+from grove.plan.core.children import adoption, delete_stale, is_leftover
 from grove.plan.core.conditions import Failure, is_on_its_way
-from grove.plan.core.keys import GangKey, Replica, gang_key_of, group_replica_of, home_of
+from grove.plan.core.keys import GangKey, Replica, gang_key_of, group_replica_of, scope_key_of
 from grove.plan.core.writes import Create, Delete, Update, Write, earliest, finalizer_writes
 from grove.plan.gang.release import has_its_pods
-from grove.plan.model.backend import Marks
-from grove.plan.model.replicas import held_clique, held_record
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.backend import PodMutation
+from grove.plan.model.replicas import capped_clique, record_capped_size
+from grove.plan.model.resolved import ResolvedSet
 from grove.plan.status.clique import CliqueReport
 from grove.plan.workload.pods import plan_pods
 from grove.reconcilers import reporting
@@ -67,24 +67,24 @@ class CliqueReconciler:
         needless = finalizer_writes(owner, labels.CLIQUE_FINALIZER, wanted=False)
         if (outcome := await context.writer.apply(owner, needless)).done:
             return Requeue()
-        blueprint = context.blueprints.governing(clique)
-        if blueprint is None or outcome.stale:
+        resolved = context.blueprints.governing(clique)
+        if resolved is None or outcome.stale:
             return outcome.conclude()
 
-        size = held_clique(blueprint, clique).spec.replicas
-        record = held_record(owner, clique.spec.replicas, size)
+        size = capped_clique(resolved, clique).spec.replicas
+        record = record_capped_size(owner, clique.spec.replicas, size)
         if record and (await context.writer.apply(owner, record)).done:
             return Requeue()
         refusal = self._standing_refusal(clique)
 
-        def marks() -> Marks | None:
-            if refusal and self._may_create(blueprint, clique):
+        def mutation() -> PodMutation | None:
+            if refusal and self._may_create(resolved, clique):
                 outcome.add_refusal(key.namespace, refusal)
                 return None
-            return self._marks(blueprint, clique)
+            return self._mutation(resolved, clique)
 
         pods = self._cache.pods_of(clique)
-        plan = plan_pods(blueprint, clique, pods, marks, context.environment(), now())
+        plan = plan_pods(resolved, clique, pods, mutation, context.environment(), now())
         writes = self._legacy(key, owner) or self._mislabelled(owner)
         await context.writer.apply(owner, writes or plan.writes, outcome)
         if outcome.uncertain:
@@ -94,8 +94,8 @@ class CliqueReconciler:
             # The new pods are about to change; report on them then.
             return Requeue(context.tempo.gather())
 
-        report_again = None if outcome.stale else await self._report(blueprint, clique, outcome)
-        return outcome.conclude(seconds_until(earliest((plan.look_again, report_again))))
+        report_again = None if outcome.stale else await self._report(resolved, clique, outcome)
+        return outcome.conclude(seconds_until(earliest((plan.requeue_at, report_again))))
 
     def _standing_refusal(self, clique: PodClique) -> Failure | None:
         """If its pods were refused and nothing has changed, it waits for its turn to try again.
@@ -122,7 +122,7 @@ class CliqueReconciler:
         leftovers = (pod for pod in named if is_leftover(pod.metadata, owner))
         return [
             *(adoption(owner, kinds.POD, pod.metadata) for pod in orphans),
-            *(clearance(owner, kinds.POD, pod.metadata) for pod in leftovers),
+            *(delete_stale(owner, kinds.POD, pod.metadata) for pod in leftovers),
         ]
 
     def _mislabelled(self, owner: Owner) -> list[Write]:
@@ -136,31 +136,33 @@ class CliqueReconciler:
         ]
 
     async def _report(
-        self, blueprint: Blueprint, clique: PodClique, outcome: Outcome
+        self, resolved: ResolvedSet, clique: PodClique, outcome: Outcome
     ) -> datetime | None:
         owner, old = Owner(kinds.CLIQUE, clique.metadata), clique.status
-        report = CliqueReport(blueprint, clique, self._cache.pods_of(clique), now())
-        new = report.status(outcome.failures, may_create=self._may_create(blueprint, clique))
+        report = CliqueReport(resolved, clique, self._cache.pods_of(clique), now())
+        new = report.status(outcome.failures, may_create=self._may_create(resolved, clique))
         if is_on_its_way(new) and self._context.tempo.may_stay_silent(clique.metadata, old):
             return now() + RECONSIDER
         if await self._context.writer.set_status(owner, old, new, outcome) and clique.spec.replicas:
             reporting.report_losses(self._context.events, owner, old, new)
-        return report.look_again
+        return report.requeue_at
 
-    def _marks(self, blueprint: Blueprint, clique: PodClique) -> Marks | None:
+    def _mutation(self, resolved: ResolvedSet, clique: PodClique) -> PodMutation | None:
         context, key = self._context, gang_key_of(clique)
-        if key is None or not self._may_create(blueprint, clique):
+        if key is None or not self._may_create(resolved, clique):
             return None
         objects_of = context.surroundings.objects_of
-        marks = context.base_gangs.marks(blueprint, key, objects_of, context.environment())
-        return marks.get(clique.metadata.name)
+        mutations = context.base_gangs.pod_mutations(
+            resolved, key, objects_of, context.environment()
+        )
+        return mutations.get(clique.metadata.name)
 
-    def _may_create(self, blueprint: Blueprint, clique: PodClique) -> bool:
+    def _may_create(self, resolved: ResolvedSet, clique: PodClique) -> bool:
         key = gang_key_of(clique)
         if key is None or key.group_replica is None:
             return True
         parts = self._cache.gangs_at[GangKey(key.set_replica)]
-        return sum(map(has_its_pods, parts)) >= len(blueprint.intent.shares)
+        return sum(map(has_its_pods, parts)) >= len(resolved.accepted.subsets)
 
     def _on_gang(self, change: Change[PodGang]) -> None:
         """Wake the cliques of scaled gangs when their base gang gets its pods."""
@@ -193,7 +195,7 @@ class CliqueReconciler:
     def _on_companion(self, change: Change[Builtin]) -> None:
         """Pods are not created before what they refer to."""
         old, new = change.old, change.new
-        if new and (old is None or relinked(old, new)) and (home := home_of(new)):
+        if new and (old is None or relinked(old, new)) and (home := scope_key_of(new)):
             for clique in self._cache.cliques_under(home):
                 self.controller.queue.add(key_of(clique), Priority.LOW, delay=GATHER)
 

@@ -1,4 +1,4 @@
-"""PodCliqueSet: accept its template, publish its blueprint, and sum up its replicas."""
+"""PodCliqueSet: accept its template, publish its resolved set, and sum up its replicas."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,12 +7,12 @@ from grove.api import kinds, labels
 from grove.api.meta import Owner
 from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus
 from grove.plan.core.keys import Replica
-from grove.plan.model.accepted import Intent
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.accepted import AcceptedTemplate
+from grove.plan.model.resolved import ResolvedSet
 from grove.plan.recovery import restore
-from grove.plan.resources.sync import Holder
+from grove.plan.resources.sync import CliqueOrGroup
 from grove.plan.resources.teardown import awaited, metadata_writes, teardown, teardown_status
-from grove.plan.status.aggregate import Summary, Total, summarise_set_replica
+from grove.plan.status.aggregate import AggregateStatus, ReplicaSummary, summarise_set_replica
 from grove.plan.status.set import new_troubles, set_status
 from grove.reconcilers.cache import direct_replica_of, set_key_of, troubled_set
 from grove.reconcilers.changes import GATHER, edited
@@ -65,53 +65,55 @@ class SetReconciler:
         if outcome.stale or outcome.unfinished:
             return outcome.conclude()
         recorded = not any(each.code.endswith("_CONTROLLERREVISION") for each in outcome.failures)
-        blueprint = await self._publish(key, pcs, outcome, recorded=recorded)
+        resolved = await self._publish(key, pcs, outcome, recorded=recorded)
 
         failures = [*outcome.failures, *self._context.set_failures.read(key)]
-        built = (blueprint, self._total(key, blueprint)) if blueprint else None
+        built = (resolved, self._total(key, resolved)) if resolved else None
         troubled, environment = self._cache.troubled_gangs_of[key], self._context.environment()
         status = set_status(
             pcs, built, errors, failures, troubled, environment, now(), recorded=recorded
         )
-        look_again, selector = None, pcs.status.hpa_pod_selector
+        requeue_at, selector = None, pcs.status.hpa_pod_selector
         pods = self._cache.pods_under(self._cache.cliques_of, key)
         label, available = labels.REPRESENTS_SET_REPLICA, status.available_replicas
         if would_miss_replicas(selector, status.hpa_pod_selector, label, pods, available):
             status = status.model_copy(update={"hpa_pod_selector": selector})
-            look_again = RECONSIDER.total_seconds()
-        await self._report(key, pcs, status, blueprint, outcome)
-        return outcome.conclude(look_again)
+            requeue_at = RECONSIDER.total_seconds()
+        await self._report(key, pcs, status, resolved, outcome)
+        return outcome.conclude(requeue_at)
 
     async def _report(
         self,
         key: Key,
         pcs: PodCliqueSet,
         status: PodCliqueSetStatus,
-        blueprint: Blueprint | None,
+        resolved: ResolvedSet | None,
         outcome: Outcome,
     ) -> None:
         owner = Owner(kinds.SET, pcs.metadata)
         if await self._context.writer.set_status(owner, pcs.status, status, outcome):
             for trouble in new_troubles(pcs.status, status):
                 self._context.warn(owner, trouble.reason, trouble.message)
-            if blueprint and (stored := self._cache.sets.get(key)):
+            if resolved and (stored := self._cache.sets.get(key)):
                 # A replica gets its turn only once that is stored, so a restart picks the same.
-                self._context.blueprints.publish(key, blueprint.with_status(stored.status))
+                self._context.blueprints.publish(key, resolved.with_status(stored.status))
 
     async def _protect(self, pcs: PodCliqueSet, outcome: Outcome) -> None:
-        intent = self._context.accepted(pcs.metadata)
-        would_wait = self._awaited(pcs, intent) is not None
-        writes = metadata_writes(pcs, accepted=intent is not None, would_wait=would_wait)
+        accepted = self._context.accepted(pcs.metadata)
+        would_wait = self._awaited(pcs, accepted) is not None
+        writes = metadata_writes(pcs, accepted=accepted is not None, would_wait=would_wait)
         await self._context.writer.apply(Owner(kinds.SET, pcs.metadata), writes, outcome)
 
-    def _awaited(self, pcs: PodCliqueSet, intent: Intent | None) -> str | None:
+    def _awaited(self, pcs: PodCliqueSet, accepted: AcceptedTemplate | None) -> str | None:
         companions = partial(self._context.surroundings.companions_of, key_of(pcs))
-        return awaited(pcs.metadata, intent, companions, self._context.environment())
+        return awaited(pcs.metadata, accepted, companions, self._context.environment())
 
     async def _tear_down(self, pcs: PodCliqueSet, outcome: Outcome) -> None:
         context, metadata, owner = self._context, pcs.metadata, Owner(kinds.SET, pcs.metadata)
         cause = self._awaited(pcs, context.accepted(metadata))
-        holders = (each for each in self._cache.children_of(metadata) if isinstance(each, Holder))
+        holders = (
+            each for each in self._cache.children_of(metadata) if isinstance(each, CliqueOrGroup)
+        )
         await context.writer.apply(owner, teardown(owner, holders, waiting=bool(cause)), outcome)
         if cause:
             status = teardown_status(pcs, cause, now())
@@ -119,25 +121,25 @@ class SetReconciler:
 
     async def _publish(
         self, key: Key, pcs: PodCliqueSet, outcome: Outcome, *, recorded: bool
-    ) -> Blueprint | None:
-        if (blueprint := self._history.blueprint(key, pcs)) is None:
+    ) -> ResolvedSet | None:
+        if (resolved := self._history.resolved(key, pcs)) is None:
             return None
-        upkeep = self._history.upkeep(key, pcs, blueprint)
+        upkeep = self._history.upkeep(key, pcs, resolved)
         if not recorded:  # The template that it would roll out is no longer wanted.
-            blueprint = replace(blueprint, paused=True)
-        if self._context.blueprints.publish(key, blueprint):
+            resolved = replace(resolved, paused=True)
+        if self._context.blueprints.publish(key, resolved):
             self._tallies.discard(key)
-        await self._context.writer.apply(blueprint.owner, upkeep, outcome)
-        return blueprint
+        await self._context.writer.apply(resolved.owner, upkeep, outcome)
+        return resolved
 
-    def _total(self, key: Key, blueprint: Blueprint) -> Total:
-        def summarise(index: int) -> Summary:
+    def _total(self, key: Key, resolved: ResolvedSet) -> AggregateStatus:
+        def summarise(index: int) -> ReplicaSummary:
             replica = Replica(*key, index)
             cliques = self._cache.standalone_cliques_in[replica]
-            return summarise_set_replica(blueprint, index, cliques, self._cache.groups_in[replica])
+            return summarise_set_replica(resolved, index, cliques, self._cache.groups_in[replica])
 
         existing = partial(self._cache.indices_in_set, key)
-        return self._tallies.total(key, blueprint.replicas, existing, summarise)
+        return self._tallies.total(key, resolved.replicas, existing, summarise)
 
     def _enqueue_all(self) -> None:
         for pcs in self._cache.sets:

@@ -21,15 +21,15 @@ class RolloutReconciler:
         context.blueprints.subscribe(self._on_blueprint)
 
     async def reconcile(self, replica: Replica) -> Requeue | None:
-        context, outcome, look_again = self._context, Outcome(), None
-        blueprint = context.blueprints.get(parent_key(replica))
-        if blueprint and is_running(blueprint, replica.number):
-            inventory = context.cache.inventory(blueprint, replica)
-            plan = plan_rollout(inventory, context.unit_memos.of(replica), now())
-            await context.writer.apply(blueprint.owner, plan.writes, outcome)
-            look_again = plan.look_again
+        context, outcome, requeue_at = self._context, Outcome(), None
+        resolved = context.blueprints.get(parent_key(replica))
+        if resolved and is_running(resolved, replica.number):
+            set_replica = context.cache.set_replica(resolved, replica)
+            plan = plan_rollout(set_replica, context.unit_memos.of(replica), now())
+            await context.writer.apply(resolved.owner, plan.writes, outcome)
+            requeue_at = plan.requeue_at
         context.set_failures.post(parent_key(replica), ("rollout", replica), outcome.failures)
-        return outcome.conclude(seconds_until(look_again))
+        return outcome.conclude(seconds_until(requeue_at))
 
     def _key_of(self, obj: Object) -> Replica | None:
         replica = set_replica_of(obj)
@@ -40,5 +40,5 @@ class RolloutReconciler:
             self.controller.queue.add(replica, delay=GATHER)
 
     def _is_running(self, replica: Replica) -> bool:
-        blueprint = self._context.blueprints.get(parent_key(replica))
-        return blueprint is not None and is_running(blueprint, replica.number)
+        resolved = self._context.blueprints.get(parent_key(replica))
+        return resolved is not None and is_running(resolved, replica.number)

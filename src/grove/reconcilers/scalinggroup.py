@@ -8,10 +8,10 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core.conditions import is_on_its_way
 from grove.plan.core.keys import Replica, group_replica_of
 from grove.plan.core.writes import earliest, finalizer_writes
-from grove.plan.model.location import place_in
-from grove.plan.model.replicas import held_group, held_record
-from grove.plan.model.resolved import Blueprint
-from grove.plan.status.aggregate import Summary, Total, summarise_group_replica
+from grove.plan.model.location import location_in
+from grove.plan.model.replicas import capped_group, record_capped_size
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.status.aggregate import AggregateStatus, ReplicaSummary, summarise_group_replica
 from grove.plan.status.group import group_status
 from grove.reconcilers import reporting
 from grove.reconcilers.changes import GATHER, reborn, relinked
@@ -43,17 +43,17 @@ class GroupReconciler:
         context, group = self._context, self._cache.groups.get(key)
         if group is None:
             return None
-        owner, look_again = Owner(kinds.GROUP, group.metadata), None
+        owner, requeue_at = Owner(kinds.GROUP, group.metadata), None
         needless = finalizer_writes(owner, labels.GROUP_FINALIZER, wanted=False)
         if (outcome := await context.writer.apply(owner, needless)).done:
             return Requeue()
-        if blueprint := context.blueprints.governing(group):
-            size = held_group(blueprint, group).spec.replicas
-            record = held_record(owner, group.spec.replicas, size)
+        if resolved := context.blueprints.governing(group):
+            size = capped_group(resolved, group).spec.replicas
+            record = record_capped_size(owner, group.spec.replicas, size)
             if record and (await context.writer.apply(owner, record)).done:
                 return Requeue()
-            total, failures = self._total(blueprint, group, size), context.group_failures.read(key)
-            status, look_again = group_status(blueprint, group, total, failures, now())
+            total, failures = self._total(resolved, group, size), context.group_failures.read(key)
+            status, requeue_at = group_status(resolved, group, total, failures, now())
             if is_on_its_way(status) and context.tempo.may_stay_silent(
                 owner.metadata, group.status
             ):
@@ -62,19 +62,23 @@ class GroupReconciler:
             pods = self._cache.pods_under(self._cache.members_of, key)
             if would_miss_replicas(old, status.selector, label, pods, status.available_replicas):
                 status = status.model_copy(update={"selector": old})
-                look_again = earliest((look_again, now() + RECONSIDER))
+                requeue_at = earliest((requeue_at, now() + RECONSIDER))
             written = await context.writer.set_status(owner, group.status, status, outcome)
             if written and group.spec.replicas:
                 reporting.report_losses(context.events, owner, group.status, status)
-        return outcome.conclude(seconds_until(look_again))
+        return outcome.conclude(seconds_until(requeue_at))
 
-    def _total(self, blueprint: Blueprint, group: PodCliqueScalingGroup, size: int) -> Total:
+    def _total(
+        self, resolved: ResolvedSet, group: PodCliqueScalingGroup, size: int
+    ) -> AggregateStatus:
         key = key_of(group)
 
-        def summarise(index: int) -> Summary:
-            place = place_in(blueprint, group, index)
+        def summarise(index: int) -> ReplicaSummary:
+            location = location_in(resolved, group, index)
             members = self._cache.members_in[Replica(*key, index)]
-            return summarise_group_replica(place, group, members) if place else Summary()
+            return (
+                summarise_group_replica(location, group, members) if location else ReplicaSummary()
+            )
 
         existing = partial(self._cache.indices_in_group, group)
         return self._tallies.total(key, size, existing, summarise)

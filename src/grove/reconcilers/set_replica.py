@@ -30,10 +30,10 @@ class SetReplicaReconciler:
 
     async def reconcile(self, replica: Replica) -> Requeue | None:
         context, outcome = self._context, Outcome()
-        if blueprint := context.blueprints.get(parent_key(replica)):
+        if resolved := context.blueprints.get(parent_key(replica)):
             live = context.cache.replica_objects(replica)
-            writes = replica_writes(blueprint, replica.number, live)
-            await context.writer.apply(blueprint.owner, writes, outcome)
+            writes = replica_writes(resolved, replica.number, live)
+            await context.writer.apply(resolved.owner, writes, outcome)
         context.set_failures.post(parent_key(replica), replica, outcome.failures)
         return outcome.conclude()
 

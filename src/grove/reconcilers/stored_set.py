@@ -6,14 +6,14 @@ from pydantic import model_validator
 
 from grove.api.base import Manifest
 from grove.api.podcliqueset import PodCliqueSet
-from grove.plan.core.fields import Problem
+from grove.plan.core.fields import FieldError
 from grove.plan.validation import size
 
 
 class StoredSet(PodCliqueSet):
     """A spec that is past the limits on size is not kept, so that it costs no memory or time."""
 
-    excesses: list[Problem] = []  # noqa: RUF012 (pydantic copies it.)
+    excesses: list[FieldError] = []  # noqa: RUF012 (pydantic copies it.)
     """The limits that it is past. Its template is then empty."""
 
     @model_validator(mode="before")

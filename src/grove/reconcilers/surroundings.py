@@ -11,9 +11,9 @@ from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta
 from grove.api.topology import ClusterTopologyBinding
 from grove.plan.model.backend import Backend, SchedulerObjects
-from grove.plan.model.cluster_info import Facts
+from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.feature import Feature
-from grove.plan.model.gang import Part
+from grove.plan.model.gang import SubGang
 from grove.reconcilers.cache import set_key_of
 from grove.runtime.api import Api
 from grove.runtime.client import Client
@@ -101,7 +101,7 @@ class Surroundings:
             kind: each.index(lambda obj: obj.metadata.name) for kind, each in self.written.items()
         }
         self._of_set = {kind: each.index(set_key_of) for kind, each in self.companions.items()}
-        self._facts: Facts | None = None
+        self._cluster_info: ClusterInfo | None = None
         self._observers: list[Callable[[], None]] = []
         self._connect()
 
@@ -109,17 +109,17 @@ class Surroundings:
         """`observer` is called when a kind, a field of one, or a level may have come or gone."""
         self._observers.append(observer)
 
-    def objects_of(self, part: Part) -> SchedulerObjects:
-        key = Key(part.share.metadata.namespace, part.name)
-        return {k: self._of_gang[k][key] for k in self._writes.get(part.share.scheduler, ())}
+    def objects_of(self, subgang: SubGang) -> SchedulerObjects:
+        key = Key(subgang.subset.metadata.namespace, subgang.name)
+        return {k: self._of_gang[k][key] for k in self._writes.get(subgang.subset.scheduler, ())}
 
     def companions_of(self, set_key: Key, kind: Kind) -> list[Builtin]:
         return self._of_set[kind][set_key]
 
-    def facts(self) -> Facts:
-        if self._facts is None:
+    def cluster_info(self) -> ClusterInfo:
+        if self._cluster_info is None:
             fields = {kind: self._spec_fields(kind) for kind in self._definitions}
-            self._facts = Facts(
+            self._cluster_info = ClusterInfo(
                 priority_classes=frozenset(c.metadata.name for c in self._priority_classes),
                 served=self._kinds_that_are(Availability.SERVED),
                 forbidden=self._kinds_that_are(Availability.FORBIDDEN),
@@ -131,11 +131,11 @@ class Surroundings:
                 },
                 bindings={each.metadata.name: each.spec for each in self.bindings},
                 namespaces_with=self._namespaces_with,
-                has_companion=self._has_companion,
+                has_resource=self._has_resource,
                 namespace_annotations=self._annotations_of,
                 limit_ranges=lambda namespace: (r.spec for r in self._limit_ranges[namespace]),
             )
-        return self._facts
+        return self._cluster_info
 
     def _connect(self) -> None:
         self._priority_classes.subscribe(self._forget_facts)
@@ -153,7 +153,7 @@ class Surroundings:
             self._announce()
 
     def _forget_facts(self, *_: object) -> None:
-        self._facts = None
+        self._cluster_info = None
 
     def _announce(self, *_: object) -> None:
         self._forget_facts()
@@ -191,9 +191,7 @@ class Surroundings:
         found = self._namespaces.get(Key("", namespace))
         return found.metadata.annotations if found else {}
 
-    def _has_companion(
-        self, kind: Kind, namespace: str, name: str, owners: Collection[str]
-    ) -> bool:
+    def _has_resource(self, kind: Kind, namespace: str, name: str, owners: Collection[str]) -> bool:
         """Where we may not look, it is taken to be there, or no lost pod would be replaced."""
         found = self.companions[kind].get(Key(namespace, name))
         if found is None or found.metadata.terminating:

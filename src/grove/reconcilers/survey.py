@@ -6,7 +6,7 @@ from typing import Any
 from grove.api import kinds, labels
 from grove.api.capacity import ForeignPod, Node
 from grove.api.core import Pod
-from grove.plan.placement.nodes import Ledger, host_of
+from grove.plan.placement.nodes import NodeCache, node_info
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.optional import Availability, OptionalInformer
@@ -16,7 +16,7 @@ from grove.runtime.store import Change, Store
 
 class Survey:
     def __init__(self, client: Client, own_pods: Store[Pod]) -> None:
-        self.ledger = Ledger()
+        self.node_cache = NodeCache()
         self._own_pods = own_pods
         self._nodes = OptionalInformer(Api(client, kinds.NODE, Node))
         self._foreign_pods = OptionalInformer(
@@ -53,12 +53,12 @@ class Survey:
             informer.demand()
 
     def _on_pod(self, change: Change[Pod] | Change[ForeignPod]) -> None:
-        if self.ledger.set_pod(change.objects[-1], gone=change.new is None):
+        if self.node_cache.set_pod(change.objects[-1], gone=change.new is None):
             self._announce()
 
     def _on_node(self, change: Change[Node]) -> None:
-        host = host_of(change.new) if change.new else None
-        if self.ledger.set_node(change.objects[0].metadata.name, host):
+        host = node_info(change.new) if change.new else None
+        if self.node_cache.set_node(change.objects[0].metadata.name, host):
             self._announce()
 
     def _announce(self) -> None:

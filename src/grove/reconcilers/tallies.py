@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from grove.api.meta import Object
 from grove.plan.core.keys import Replica
-from grove.plan.status.aggregate import Summary, Tally, Total
+from grove.plan.status.aggregate import AggregateStatus, ReplicaSummary, StatusAggregator
 from grove.reconcilers.cache import parent_key
 from grove.reconcilers.tempo import Tempo
 from grove.runtime.objects import Key
@@ -18,7 +18,7 @@ T = TypeVar("T", bound=Object)
 class Tallies:
     def __init__(self, parents: WorkQueue[Key], tempo: Tempo) -> None:
         self._parents, self._tempo = parents, tempo
-        self._tallies: dict[Key, Tally] = {}
+        self._tallies: dict[Key, StatusAggregator] = {}
 
     def follow(self, children: Store[T], replica_of: Callable[[Object], Replica | None]) -> None:
         """When a child changes, have its replica summarised again in a pass of its parent."""
@@ -36,10 +36,10 @@ class Tallies:
         parent: Key,
         replicas: int,
         existing: Callable[[], Iterable[int]],
-        summarise: Callable[[int], Summary],
-    ) -> Total:
+        summarise: Callable[[int], ReplicaSummary],
+    ) -> AggregateStatus:
         if parent not in self._tallies:
-            self._tallies[parent] = Tally(existing())
+            self._tallies[parent] = StatusAggregator(existing())
         return self._tallies[parent].total(replicas, summarise)
 
     def discard(self, parent: Key) -> None:

@@ -1,4 +1,4 @@
-"""Reads the templates that companions are made from. They are not watched."""
+"""Reads the templates that pod resources are made from. They are not watched."""
 
 import time
 

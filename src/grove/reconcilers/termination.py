@@ -11,9 +11,9 @@ from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core.conditions import BREACHED, GANG_SCHEDULED
 from grove.plan.core.keys import Replica, gang_key_of, set_replica_of
-from grove.plan.model.gang import lineup_of
-from grove.plan.model.resolved import Blueprint
-from grove.plan.recovery.termination import StoredLineup, plan_termination, regressed_since
+from grove.plan.model.gang import build_gang
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.recovery.termination import StoredGang, plan_termination, regressed_since
 from grove.plan.status.gang import is_partly_placed
 from grove.reconcilers.cache import parent_key
 from grove.reconcilers.changes import GATHER
@@ -52,30 +52,30 @@ class TerminationReconciler:
         context.blueprints.subscribe(partial(self._schedule, GATHER))
 
     async def reconcile(self, replica: Replica) -> Requeue | None:
-        context, outcome, look_again = self._context, Outcome(), None
-        if blueprint := context.blueprints.get(parent_key(replica)):
-            inventory = self._cache.inventory(blueprint, replica)
-            split = list(self._lineups(blueprint, replica))
-            plan = plan_termination(inventory, self._regressed[replica], split, now())
-            await context.writer.apply(blueprint.owner, plan.writes, outcome)
-            context.meters.terminated(blueprint.metadata, "breach", outcome.done)
-            look_again = plan.look_again
+        context, outcome, requeue_at = self._context, Outcome(), None
+        if resolved := context.blueprints.get(parent_key(replica)):
+            set_replica = self._cache.set_replica(resolved, replica)
+            split = list(self._gangs(resolved, replica))
+            plan = plan_termination(set_replica, self._regressed[replica], split, now())
+            await context.writer.apply(resolved.owner, plan.writes, outcome)
+            context.meters.terminated(resolved.metadata, "breach", outcome.done)
+            requeue_at = plan.requeue_at
         context.set_failures.post(parent_key(replica), ("termination", replica), outcome.failures)
-        return outcome.conclude(seconds_until(look_again))
+        return outcome.conclude(seconds_until(requeue_at))
 
-    def _lineups(self, blueprint: Blueprint, replica: Replica) -> Iterator[StoredLineup]:
+    def _gangs(self, resolved: ResolvedSet, replica: Replica) -> Iterator[StoredGang]:
         for key in filter(None, set(map(gang_key_of, self._split[replica]))):
-            if lineup := lineup_of(blueprint, key, self._cache.gang_objects(key)):
-                yield lineup, self._cache.gangs_at[key]
+            if gang := build_gang(resolved, key, self._cache.gang_objects(key)):
+                yield gang, self._cache.gangs_at[key]
 
     def _on_change(self, timer_of: Callable[[T], _Timer], change: Change[T]) -> None:
         """The queue keeps the earliest time that it is given, so no other object need be read."""
         old, new = (timer_of(obj) if obj else None for obj in (change.old, change.new))
         replica = set_replica_of(change.objects[-1])
-        blueprint = replica and self._context.blueprints.get(parent_key(replica))
-        if replica is None or blueprint is None or old == new:
+        resolved = replica and self._context.blueprints.get(parent_key(replica))
+        if replica is None or resolved is None or old == new:
             return
-        due = new.since + blueprint.termination_delay if new and new.since else None
+        due = new.since + resolved.termination_delay if new and new.since else None
         self._schedule(seconds_until(due) or _RECONSIDER_AFTER, replica)
 
     def _schedule(self, delay: float, replica: Replica) -> None:

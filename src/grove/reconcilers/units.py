@@ -23,9 +23,9 @@ class UnitMemos:
 
     def _on_member(self, change: Change[Any]) -> None:
         for obj in change.objects if self._memos else ():
-            home, place = set_replica_of(obj), group_replica_of(obj)
-            if home in self._memos and place:
-                self._memos[home].pop(place, None)
+            home, location = set_replica_of(obj), group_replica_of(obj)
+            if home in self._memos and location:
+                self._memos[home].pop(location, None)
 
     def _on_group(self, change: Change[Any]) -> None:
         if not (change.old and change.new) or edited(change.old, change.new):

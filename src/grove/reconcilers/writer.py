@@ -12,7 +12,7 @@ from grove.api.base import Model
 from grove.api.core import Pod
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta, Owner
-from grove.plan.core.children import clearance, is_leftover
+from grove.plan.core.children import delete_stale, is_leftover
 from grove.plan.core.conditions import Failure
 from grove.plan.core.writes import Create, Delete, Ungate, Update, Write, merge_patch
 from grove.reconcilers import recognition, reporting
@@ -58,15 +58,15 @@ class Outcome:
         self.failures.append(failure)
         self.refusals.add(_cause(namespace, failure))
 
-    def conclude(self, look_again: float | None = None) -> Requeue | None:
-        """End the pass as its writes demand, or else ask for another in `look_again` seconds."""
+    def conclude(self, requeue_at: float | None = None) -> Requeue | None:
+        """End the pass as its writes demand, or else ask for another in `requeue_at` seconds."""
         if self.stale or self.retriable:
             raise Retry if self.retriable else Outdated
         if self.failures:
-            raise Refused(frozenset(self.refusals or self.failures), look_again)
+            raise Refused(frozenset(self.refusals or self.failures), requeue_at)
         if self.unfinished:
             return Requeue()
-        return None if look_again is None else Requeue(look_again)
+        return None if requeue_at is None else Requeue(requeue_at)
 
 
 class Writer:
@@ -163,8 +163,8 @@ class Writer:
                     await self._confirm_alive(owner)
                 await self._patch(write)
             case Delete():
-                if write.heir:
-                    await self._confirm_alive(write.heir)
+                if write.new_owner:
+                    await self._confirm_alive(write.new_owner)
                 await informer.delete(write.target, if_unchanged=write.if_unchanged)
             case Ungate():
                 patch = write.patch | {"spec": write.patch.get("spec", {}) | _REMOVE_GATE}
@@ -215,12 +215,14 @@ class Writer:
             await self._relabel(write, created)
             return created.name
         except errors.Invalid as error:
-            unknown = {f for f in write.dispensable if f'unknown field "spec.{f}"' in str(error)}
+            unknown = {
+                f for f in write.optional_fields if f'unknown field "spec.{f}"' in str(error)
+            }
             if not unknown:
                 raise
             spec = {k: v for k, v in write.manifest["spec"].items() if k not in unknown}
             return await self._create(
-                owner, replace(write, manifest=write.manifest | {"spec": spec}, dispensable=())
+                owner, replace(write, manifest=write.manifest | {"spec": spec}, optional_fields=())
             )
         except errors.AlreadyExists:
             if "name" not in metadata:
@@ -232,7 +234,7 @@ class Writer:
             raise _Stale from None
         if "ownerReferences" in metadata and not live.controlled_by(owner.metadata):
             if is_leftover(live, owner):
-                await self._send(owner, clearance(owner, write.kind, live))
+                await self._send(owner, delete_stale(owner, write.kind, live))
                 raise _Stale
             holder = live.controller
             whose = f"belongs to {holder.kind} {holder.name}" if holder else "is not Grove's"

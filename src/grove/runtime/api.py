@@ -38,11 +38,11 @@ class Api(Generic[T]):
         client: Client,
         resource: Resource,
         model: type[T],
-        dispensable: Collection[str] = ("status",),
+        optional_fields: Collection[str] = ("status",),
     ) -> None:
         self.resource = resource
         self._client = client
-        self._codec = Codec(model, dispensable)
+        self._codec = Codec(model, optional_fields)
 
     async def get(self, key: Key) -> T:
         return self._codec.object(await self._call("GET", self._path(*key)))

@@ -119,9 +119,9 @@ class Page(BaseModel, Generic[T]):
 class Codec(Generic[T]):
     """Decodes one model. Validators are built on first use, since a command needs few of them."""
 
-    def __init__(self, model: type[T], dispensable: Collection[str] = ("status",)) -> None:
-        """`dispensable` names the parts of an object whose fields may be left out."""
-        self._model, self._dispensable = model, dispensable
+    def __init__(self, model: type[T], optional_fields: Collection[str] = ("status",)) -> None:
+        """`optional_fields` names the parts of an object whose fields may be left out."""
+        self._model, self._optional_fields = model, optional_fields
 
     @cached_property
     def _object(self) -> TypeAdapter[T]:
@@ -204,7 +204,7 @@ class Codec(Generic[T]):
         field = ".".join(map(str, problems[0]["loc"]))
         cause = f"{_key(raw)} cannot be read: {field}: {problems[0]['msg']}"
         for part, name, *_ in (problem["loc"] for problem in problems if len(problem["loc"]) > 1):
-            if part in self._dispensable:
+            if part in self._optional_fields:
                 raw[str(part)].pop(name, None)
         try:
             obj = self._object.validate_python(raw)

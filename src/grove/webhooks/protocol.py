@@ -12,7 +12,7 @@ from grove.api.base import Manifest, Model
 from grove.api.config_file import describe_errors
 from grove.api.kinds import Kind
 from grove.api.text import printable
-from grove.plan.core.fields import Problem
+from grove.plan.core.fields import FieldError
 from grove.runtime import codec
 
 _ENVELOPE = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
@@ -103,7 +103,7 @@ def refused(code: int, reason: str, message: str) -> AdmissionResponse:
 
 
 def invalid(
-    request: Request, name: str, errors: Sequence[Problem], warnings: list[str]
+    request: Request, name: str, errors: Sequence[FieldError], warnings: list[str]
 ) -> AdmissionResponse:
     """Denies a request as the API server does an invalid object, so kubectl lists the causes."""
     kind = request.kind

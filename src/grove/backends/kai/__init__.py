@@ -27,19 +27,19 @@ from grove.backends.kai.objects import (
     subgroup_hierarchy,
 )
 from grove.plan.core import fields
-from grove.plan.core.fields import Problem, unchecked
-from grove.plan.model.accepted import Share
+from grove.plan.core.fields import FieldError, unchecked
+from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.backend import (
-    Arrangement,
     Backend,
-    Caveat,
+    Degradation,
+    DesiredObjects,
     MappingError,
-    Marks,
+    PodMutation,
     SchedulerObject,
-    Situation,
+    SyncInput,
 )
-from grove.plan.model.cluster_info import Facts
-from grove.plan.model.gang import Member
+from grove.plan.model.cluster_info import ClusterInfo
+from grove.plan.model.gang import GangMember
 
 _OWNED = ("minMember", "minSubGroup", "priorityClassName", "subGroups", "topologyConstraint")
 _STALENESS, _NEVER_STALE = "stalenessGracePeriod", "-1s"
@@ -69,54 +69,60 @@ class Kai(Backend):
     topology_format = TOPOLOGY_FORMAT
     queue_kind = QUEUE
 
-    def why_unavailable(self, facts: Facts) -> str | None:
-        return facts.why_not_served(POD_GROUP)
+    def why_unavailable(self, cluster_info: ClusterInfo) -> str | None:
+        return cluster_info.why_not_served(POD_GROUP)
 
-    def validate(self, share: Share, previous: Share | None, facts: Facts) -> Iterator[Problem]:
-        yield from options.queue_problems(share)
-        yield from options.spec_fields(share)[1]
-        yield from subgroup_collisions(share)
-        yield from _queue_warnings(share, previous, facts)
-        yield from _node_pool_warnings(share, previous)
-        if not facts.has_field(POD_GROUP, _STALENESS):
-            message = _REGROUPS if _regroups(facts) else _EVICTS
-            yield Problem(fields.CLIQUES, message, fatal=False, external=True)
+    def validate(
+        self, subset: SchedulerSubset, previous: SchedulerSubset | None, cluster_info: ClusterInfo
+    ) -> Iterator[FieldError]:
+        yield from options.queue_problems(subset)
+        yield from options.spec_fields(subset)[1]
+        yield from subgroup_collisions(subset)
+        yield from _queue_warnings(subset, previous, cluster_info)
+        yield from _node_pool_warnings(subset, previous)
+        if not cluster_info.has_field(POD_GROUP, _STALENESS):
+            message = _REGROUPS if _regroups(cluster_info) else _EVICTS
+            yield FieldError(fields.CLIQUES, message, fatal=False, external=True)
         if previous is None and not self.settings.unique_pod_group_names:
-            yield from _namesakes(share, facts)
+            yield from _namesakes(subset, cluster_info)
 
-    def queue_flaws(self, share: Share, made: Iterable[Builtin], facts: Facts) -> Iterable[str]:
-        names = rules.queues_in_use(made, options.chosen(share, QUEUE_KEY))
-        return filter(None, (_queue_flaw(name, facts) for name in names))
+    def queue_flaws(
+        self, subset: SchedulerSubset, made: Iterable[Builtin], cluster_info: ClusterInfo
+    ) -> Iterable[str]:
+        names = rules.queues_in_use(made, options.chosen(subset, QUEUE_KEY))
+        return filter(None, (_queue_flaw(name, cluster_info) for name in names))
 
-    def marks(self, situation: Situation) -> Mapping[str, Marks]:
-        return _marks(self._homes(situation))
+    def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
+        return _pod_mutations(self._homes(sync_input))
 
-    def arrange(self, situation: Situation, gang: PodGang, now: datetime) -> Arrangement:
-        homes = self._homes(situation)
+    def sync_pod_gang(
+        self, sync_input: SyncInput, pod_gang: PodGang, now: datetime
+    ) -> DesiredObjects:
+        homes = self._homes(sync_input)
         cliques_in: dict[str, set[str]] = {}
         for clique, pod_group in homes.items():
             cliques_in.setdefault(pod_group, set()).add(clique)
-        objects = [_pod_group(situation, gang, *entry) for entry in cliques_in.items()]
-        if _regroups(situation.facts):  # Restoring the marks would be an endless fight.
-            return Arrangement(objects, caveat=Caveat("SchedulerTooOld", _REGROUPS))
-        return Arrangement(objects, marks=_marks(homes))
+        objects = [_pod_group(sync_input, pod_gang, *entry) for entry in cliques_in.items()]
+        if _regroups(sync_input.cluster_info):  # Restoring the marks would be an endless fight.
+            return DesiredObjects(objects, degradation=Degradation("SchedulerTooOld", _REGROUPS))
+        return DesiredObjects(objects, mutations=_pod_mutations(homes))
 
-    def _homes(self, situation: Situation) -> dict[str, str]:
+    def _homes(self, sync_input: SyncInput) -> dict[str, str]:
         """Each clique's PodGroup.
 
         Where eviction cannot be turned off, a clique that returns from zero must not join a
         serving PodGroup: if it found no room within a minute, KAI would evict all the others.
         """
-        members, main = situation.part.members, self._main_name(situation)
-        if situation.facts.has_field(POD_GROUP, _STALENESS):
+        members, main = sync_input.subgang.members, self._main_name(sync_input)
+        if sync_input.cluster_info.has_field(POD_GROUP, _STALENESS):
             return {member.name: main for member in members}
-        live = situation.find(POD_GROUP, main)
+        live = sync_input.find(POD_GROUP, main)
         listed = {each.get("name") for each in live.spec.get("subGroups", ())} if live else set()
         serving = any(member.scheduled for member in members if member.name in listed)
 
-        def home(member: Member) -> str:
-            place = member.place
-            unit = f"{place.group.name}-{place.group_replica}" if place.group else None
+        def home(member: GangMember) -> str:
+            location = member.location
+            unit = f"{location.group.name}-{location.group_replica}" if location.group else None
             own = f"{main}.{unit or member.template.name}"
             moved = any(pod.metadata.annotations.get(POD_GROUP_KEY) == own for pod in member.pods)
             returning = serving and member.name not in listed and not member.scheduled
@@ -124,56 +130,65 @@ class Kai(Backend):
 
         return {member.name: home(member) for member in members}
 
-    def _main_name(self, situation: Situation) -> str:
+    def _main_name(self, sync_input: SyncInput) -> str:
         """A gang keeps the name that it has, whatever the setting says now."""
-        part = situation.part
-        namespace = hashlib.sha256(part.share.metadata.namespace.encode()).hexdigest()[:8]
-        candidates = [part.name, f"{part.name}-{namespace}"]
+        subgang = sync_input.subgang
+        namespace = hashlib.sha256(subgang.subset.metadata.namespace.encode()).hexdigest()[:8]
+        candidates = [subgang.name, f"{subgang.name}-{namespace}"]
         if self.settings.unique_pod_group_names:
             candidates.reverse()
-        in_use = {pod.metadata.annotations.get(POD_GROUP_KEY) for pod in part.pods}
-        in_use |= {each.metadata.name for each in situation.objects.get(POD_GROUP, ())}
+        in_use = {pod.metadata.annotations.get(POD_GROUP_KEY) for pod in subgang.pods}
+        in_use |= {each.metadata.name for each in sync_input.objects.get(POD_GROUP, ())}
         return next((name for name in candidates if name in in_use), candidates[0])
 
 
-def _marks(homes: Mapping[str, str]) -> dict[str, Marks]:
+def _pod_mutations(homes: Mapping[str, str]) -> dict[str, PodMutation]:
     return {
-        clique: Marks({SUBGROUP_KEY: clique}, {POD_GROUP_KEY: pod_group, **SKIP_GROUPER})
+        clique: PodMutation({SUBGROUP_KEY: clique}, {POD_GROUP_KEY: pod_group, **SKIP_GROUPER})
         for clique, pod_group in homes.items()
     }
 
 
-def _regroups(facts: Facts) -> bool:
+def _regroups(cluster_info: ClusterInfo) -> bool:
     """The field came with the annotation that keeps the grouper out."""
-    return not facts.has_field(POD_GROUP, "minSubGroup")
+    return not cluster_info.has_field(POD_GROUP, "minSubGroup")
 
 
 def _pod_group(
-    situation: Situation, gang: PodGang, name: str, cliques: set[str]
+    sync_input: SyncInput, pod_gang: PodGang, name: str, cliques: set[str]
 ) -> SchedulerObject:
-    share, facts, live = situation.part.share, situation.facts, situation.find(POD_GROUP, name)
-    live_spec, live_labels = (live.spec, live.metadata.labels) if live else ({}, {})
-    if not facts.has_field(POD_GROUP, _STALENESS):
-        gang = _within_reach(gang, situation.part.members, live_spec)
-    spec = subgroup_hierarchy(
-        gang, cliques, _topology(gang, facts), counts_children=not _regroups(facts)
+    subset, cluster_info, live = (
+        sync_input.subgang.subset,
+        sync_input.cluster_info,
+        sync_input.find(POD_GROUP, name),
     )
-    if priority := gang.spec.priority_class_name or _pods_priority(share):
+    live_spec, live_labels = (live.spec, live.metadata.labels) if live else ({}, {})
+    if not cluster_info.has_field(POD_GROUP, _STALENESS):
+        pod_gang = _within_reach(pod_gang, sync_input.subgang.members, live_spec)
+    spec = subgroup_hierarchy(
+        pod_gang,
+        cliques,
+        _topology(pod_gang, cluster_info),
+        counts_children=not _regroups(cluster_info),
+    )
+    if priority := pod_gang.spec.priority_class_name or _pods_priority(subset):
         spec["priorityClassName"] = priority
     # KAI moves PodGroups between queues and node pools, and must not be undone.
-    spec["queue"] = live_spec.get("queue") or _queue(share)
+    spec["queue"] = live_spec.get("queue") or _queue(subset)
     moved = {
         key: value
         for key in (QUEUE_KEY, NODE_POOL_KEY)
-        if (value := live_labels.get(key) or _label(share, key))
+        if (value := live_labels.get(key) or _label(subset, key))
     }
     chosen = {
-        k: v for k, v in options.spec_fields(share)[0].items() if facts.has_field(POD_GROUP, k)
+        k: v
+        for k, v in options.spec_fields(subset)[0].items()
+        if cluster_info.has_field(POD_GROUP, k)
     }
     # What the set chose before goes when the set stops asking. What others wrote stays.
     record = live.metadata.annotations.get(labels.CHOSEN_FIELDS, "") if live else ""
     withdrawn = [field for field in options.FIELDS if field in record.split(",")]
-    if facts.has_field(POD_GROUP, _STALENESS):
+    if cluster_info.has_field(POD_GROUP, _STALENESS):
         # `terminationDelay` is to decide when a broken gang goes, unless someone says otherwise.
         theirs = None if _STALENESS in withdrawn else live_spec.get(_STALENESS)
         spec[_STALENESS] = theirs or _NEVER_STALE
@@ -188,16 +203,16 @@ def _pod_group(
     )
 
 
-def _topology(gang: PodGang, facts: Facts) -> str | None:
+def _topology(pod_gang: PodGang, cluster_info: ClusterInfo) -> str | None:
     """The Topology has its binding's name, unless the binding refers to another."""
-    annotations = gang.metadata.annotations
+    annotations = pod_gang.metadata.annotations
     name = annotations.get(labels.TOPOLOGY_NAME)
-    binding = facts.bindings.get(name or "")
+    binding = cluster_info.bindings.get(name or "")
     referenced = binding.references.get(Kai.name) if binding else None
     return referenced or name or annotations.get(TOPOLOGY_KEY)
 
 
-def _within_reach(gang: PodGang, members: Sequence[Member], live_spec: Manifest) -> PodGang:
+def _within_reach(pod_gang: PodGang, members: Sequence[GangMember], live_spec: Manifest) -> PodGang:
     """A serving clique's minimum rises only as its pods bind, or KAI might evict the gang."""
     before = {each.get("name"): each.get("minMember", 0) for each in live_spec.get("subGroups", ())}
     reach = {m.name: max(m.scheduled, before.get(m.name, m.quorum)) for m in members if m.scheduled}
@@ -205,49 +220,57 @@ def _within_reach(gang: PodGang, members: Sequence[Member], live_spec: Manifest)
         group.model_copy(update={"min_replicas": reach[group.name]})
         if reach.get(group.name, group.min_replicas) < group.min_replicas
         else group
-        for group in gang.spec.podgroups
+        for group in pod_gang.spec.podgroups
     ]
-    return gang.model_copy(update={"spec": gang.spec.model_copy(update={"podgroups": groups})})
+    return pod_gang.model_copy(
+        update={"spec": pod_gang.spec.model_copy(update={"podgroups": groups})}
+    )
 
 
-def _label(share: Share, key: str) -> str | None:
-    return next(filter(None, (each.labels.get(key) for _, each in share.labelled)), None)
+def _label(subset: SchedulerSubset, key: str) -> str | None:
+    return next(filter(None, (each.labels.get(key) for _, each in subset.labelled)), None)
 
 
-def _queue(share: Share) -> str | None:
-    for problem in options.queue_problems(share):
+def _queue(subset: SchedulerSubset) -> str | None:
+    for problem in options.queue_problems(subset):
         raise MappingError(MAPPING_FAILED, str(problem))
-    return options.chosen(share, QUEUE_KEY)
+    return options.chosen(subset, QUEUE_KEY)
 
 
-def _pods_priority(share: Share) -> str | None:
-    in_specs = (clique.spec.pod_spec.get("priorityClassName") for _, clique in share.cliques)
-    return _label(share, "priorityClassName") or next(filter(None, in_specs), None)
+def _pods_priority(subset: SchedulerSubset) -> str | None:
+    in_specs = (clique.spec.pod_spec.get("priorityClassName") for _, clique in subset.cliques)
+    return _label(subset, "priorityClassName") or next(filter(None, in_specs), None)
 
 
-def _queue_warnings(share: Share, previous: Share | None, facts: Facts) -> Iterator[Problem]:
+def _queue_warnings(
+    subset: SchedulerSubset, previous: SchedulerSubset | None, cluster_info: ClusterInfo
+) -> Iterator[FieldError]:
     before = previous and options.chosen(previous, QUEUE_KEY)
-    for path, name in options.choices(share, QUEUE_KEY)[:1]:
+    for path, name in options.choices(subset, QUEUE_KEY)[:1]:
         if name == before:
             return
         if before:
             message = f"gangs that exist stay in queue {before!r}; only new ones go to {name!r}"
-            yield Problem(path, message, fatal=False)
-        if facts.offline:
+            yield FieldError(path, message, fatal=False)
+        if cluster_info.offline:
             yield unchecked(path, f"whether KAI has a Queue {name!r}")
-        elif QUEUE in facts.served and (flaw := _queue_flaw(name, facts)):
-            yield Problem(path, f"{flaw}, so no pod will be scheduled", fatal=False, external=True)
+        elif QUEUE in cluster_info.served and (flaw := _queue_flaw(name, cluster_info)):
+            yield FieldError(
+                path, f"{flaw}, so no pod will be scheduled", fatal=False, external=True
+            )
 
 
-def _node_pool_warnings(share: Share, previous: Share | None) -> Iterator[Problem]:
+def _node_pool_warnings(
+    subset: SchedulerSubset, previous: SchedulerSubset | None
+) -> Iterator[FieldError]:
     before = _label(previous, NODE_POOL_KEY) if previous else None
-    if before and before != _label(share, NODE_POOL_KEY):
+    if before and before != _label(subset, NODE_POOL_KEY):
         message = f"gangs that exist stay in node pool {before!r} until you relabel their PodGroups"
-        yield Problem(f"metadata.labels[{NODE_POOL_KEY}]", message, fatal=False)
+        yield FieldError(f"metadata.labels[{NODE_POOL_KEY}]", message, fatal=False)
 
 
-def _queue_flaw(name: str, facts: Facts) -> str | None:
-    queues = facts.objects[QUEUE]
+def _queue_flaw(name: str, cluster_info: ClusterInfo) -> str | None:
+    queues = cluster_info.objects[QUEUE]
     if name not in queues:
         return f"KAI has no Queue {name!r}"
     if any(queue.spec.get("parentQueue") == name for queue in queues.values()):
@@ -256,10 +279,12 @@ def _queue_flaw(name: str, facts: Facts) -> str | None:
     return f"its parent Queue {parent!r} is missing" if parent and parent not in queues else None
 
 
-def _namesakes(share: Share, facts: Facts) -> Iterator[Problem]:
-    name = share.gang_name(names.replica(share.metadata.name, 0))
-    for other in sorted(set(facts.namespaces_with(POD_GROUP, name)) - {share.metadata.namespace}):
-        yield Problem(
+def _namesakes(subset: SchedulerSubset, cluster_info: ClusterInfo) -> Iterator[FieldError]:
+    name = subset.gang_name(names.replica(subset.metadata.name, 0))
+    for other in sorted(
+        set(cluster_info.namespaces_with(POD_GROUP, name)) - {subset.metadata.namespace}
+    ):
+        yield FieldError(
             "metadata.name",
             f"KAI would mix up PodGroup {name} with its namesake in namespace {other}; rename the "
             "set, or set uniquePodGroupNames in the profile's config",

@@ -6,8 +6,8 @@ from grove.api import names
 from grove.api.base import Manifest
 from grove.api.kinds import Kind
 from grove.api.podgang import GangTopologyConstraint, PodGang
-from grove.plan.core.fields import Problem
-from grove.plan.model.accepted import Share
+from grove.plan.core.fields import FieldError
+from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.backend import MappingError, TopologyFormat
 from grove.plan.validation.naming import is_subdomain
 
@@ -29,16 +29,16 @@ _HOSTNAME = "kubernetes.io/hostname"
 
 
 def subgroup_hierarchy(
-    gang: PodGang, cliques: Collection[str], topology: str | None, *, counts_children: bool
+    pod_gang: PodGang, cliques: Collection[str], topology: str | None, *, counts_children: bool
 ) -> Manifest:
     """The fields of a PodGroup that holds these of the gang's cliques. Parents come first.
 
     A parent that does not count its children needs them all just the same.
     """
-    groups = [group for group in gang.spec.podgroups if group.name in cliques]
+    groups = [group for group in pod_gang.spec.podgroups if group.name in cliques]
     parents = []
     parent_of: dict[str, str] = {}
-    for config in gang.spec.topology_constraint_group_configs:
+    for config in pod_gang.spec.topology_constraint_group_configs:
         if children := [name for name in config.pod_group_names if name in cliques]:
             count = {"minSubGroup": len(children)} if counts_children else {}
             constraint = _constraint(topology, config.topology_constraint)
@@ -56,24 +56,24 @@ def subgroup_hierarchy(
     return {
         "minMember": sum(group.min_replicas for group in groups),
         "subGroups": [*parents, *leaves],
-        **_constraint(topology, gang.spec.topology_constraint),
+        **_constraint(topology, pod_gang.spec.topology_constraint),
     }
 
 
-def subgroup_collisions(share: Share) -> Iterator[Problem]:
+def subgroup_collisions(subset: SchedulerSubset) -> Iterator[FieldError]:
     """A group with a topology constraint has a parent sub-group for each replica in a base gang."""
     parents = {
         f"{group.name}-{index}": group.name
-        for _, group in share.groups
+        for _, group in subset.groups
         for index in range(group.min_available if group.topology_constraint else 0)
     }
-    for path, clique in share.cliques if parents else ():
-        group, leaves = share.group_of.get(clique.name), [clique.name]
+    for path, clique in subset.cliques if parents else ():
+        group, leaves = subset.group_of.get(clique.name), [clique.name]
         if group is not None:
             leaves = [names.child(group.name, i, clique.name) for i in range(group.min_available)]
         for taken in sorted(parents.keys() & leaves)[:1]:
             message = f"in KAI it would share a name with a replica of group {parents[taken]!r}"
-            yield Problem(f"{path}.name", f"{message}; rename it")
+            yield FieldError(f"{path}.name", f"{message}; rename it")
 
 
 def _constraint(topology: str | None, constraint: GangTopologyConstraint | None) -> Manifest:

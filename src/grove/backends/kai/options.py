@@ -8,14 +8,14 @@ from grove.api.scalars import parse_duration
 from grove.backends import rules
 from grove.backends.kai.objects import QUEUE_KEY
 from grove.backends.rules import Choice
-from grove.plan.core.fields import Problem
-from grove.plan.model.accepted import Share
+from grove.plan.core.fields import FieldError
+from grove.plan.model.accepted import SchedulerSubset
 
 
-def choices(share: Share, key: str) -> list[Choice]:
+def choices(subset: SchedulerSubset, key: str) -> list[Choice]:
     """The set's, then its cliques'. On each, a label wins over an annotation."""
     found = []
-    for path, holder in share.labelled:
+    for path, holder in subset.labelled:
         if value := holder.labels.get(key):
             found.append(Choice(f"{path}.labels[{key}]", value))
         elif value := holder.annotations.get(key):
@@ -23,15 +23,15 @@ def choices(share: Share, key: str) -> list[Choice]:
     return found
 
 
-def chosen(share: Share, key: str) -> str | None:
-    return next((choice.value for choice in choices(share, key)), None)
+def chosen(subset: SchedulerSubset, key: str) -> str | None:
+    return next((choice.value for choice in choices(subset, key)), None)
 
 
-def queue_problems(share: Share) -> Iterator[Problem]:
-    queues = choices(share, QUEUE_KEY)
+def queue_problems(subset: SchedulerSubset) -> Iterator[FieldError]:
+    queues = choices(subset, QUEUE_KEY)
     if not queues:
-        message = f"{share.scheduler} needs a queue; name one, such as default-queue"
-        yield Problem(f"metadata.labels[{QUEUE_KEY}]", message)
+        message = f"{subset.scheduler} needs a queue; name one, such as default-queue"
+        yield FieldError(f"metadata.labels[{QUEUE_KEY}]", message)
     yield from rules.disagreements(queues, "queue")
 
 
@@ -60,14 +60,14 @@ _OPTIONS = (
 FIELDS = [option.field for option in _OPTIONS]
 
 
-def spec_fields(share: Share) -> tuple[dict[str, str], list[Problem]]:
+def spec_fields(subset: SchedulerSubset) -> tuple[dict[str, str], list[FieldError]]:
     """The PodGroup fields that the set asks for, and warnings about values that are ignored."""
     fields, problems = {}, []
     for option in _OPTIONS:
-        for path, value in choices(share, option.key)[:1]:
+        for path, value in choices(subset, option.key)[:1]:
             try:
                 option.check(value)
                 fields[option.field] = value
             except ValueError as error:
-                problems.append(Problem(path, f"is ignored: {error}", fatal=False))
+                problems.append(FieldError(path, f"is ignored: {error}", fatal=False))
     return fields, problems

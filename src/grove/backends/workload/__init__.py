@@ -12,10 +12,10 @@ from functools import cached_property
 
 from grove.api import labels
 from grove.api.core import Pod
-from grove.backends.workload.api import Formation, Layout
+from grove.backends.workload.api import WorkloadAPI, WorkloadSpec
 from grove.plan.core.canonical import as_text
-from grove.plan.model.backend import SchedulerObject, Situation
-from grove.plan.model.gang import Member
+from grove.plan.model.backend import SchedulerObject, SyncInput
+from grove.plan.model.gang import GangMember
 
 
 def suffix_of(name: str | None) -> str | None:
@@ -24,35 +24,37 @@ def suffix_of(name: str | None) -> str | None:
 
 
 @dataclass(frozen=True)
-class Placement:
+class WorkloadState:
     """A gang's pods, seen from the formation with one suffix."""
 
-    situation: Situation
-    layout: Layout
+    sync_input: SyncInput
+    workload_api: WorkloadAPI
     priority_class: str | None
     suffix: str
     lone: bool = False
     """The gang has nodes and at most one pod is yet to be placed, which needs no formation."""
 
-    def group_of(self, member: Member) -> str:
-        return self.layout.group_name(self.situation.part.name, member) + self.suffix
+    def group_of(self, member: GangMember) -> str:
+        return self.workload_api.group_name(self.sync_input.subgang.name, member) + self.suffix
 
-    def awaits(self, member: Member) -> bool:
+    def awaits(self, member: GangMember) -> bool:
         """Whether the member is yet to be placed, so that its pods must be in the formation."""
-        if self.situation.part.holds_nodes:
+        if self.sync_input.subgang.holds_nodes:
             return not (self.lone or member.scheduled or member.established)
         return True
 
     @cached_property
-    def formation(self) -> Formation:
+    def workload_spec(self) -> WorkloadSpec:
         """Pods bind one by one, so a member that is placed counts for those that it has here."""
-        part = self.situation.part
+        subgang = self.sync_input.subgang
         needs = [
             (m, m.quorum if self.awaits(m) else min(m.quorum, len(self._pods_of(m))))
-            for m in part.members
+            for m in subgang.members
         ]
         needs = [each for each in needs if each[1]]
-        return Formation(part.name, self.suffix, needs, self.priority_class, self.situation.packing)
+        return WorkloadSpec(
+            subgang.name, self.suffix, needs, self.priority_class, self.sync_input.packing
+        )
 
     @cached_property
     def objects(self) -> list[SchedulerObject]:
@@ -60,20 +62,23 @@ class Placement:
         drop fields, and a sum hides which cliques are to supply it."""
         if self.lone:
             return []
-        needs = sorted((member.name, need) for member, need in self.formation.needs)
-        keys = self.formation.required_keys
-        purpose = as_text([self.layout.composite, self.priority_class, needs, *keys])
+        needs = sorted((member.name, need) for member, need in self.workload_spec.needs)
+        keys = self.workload_spec.required_keys
+        purpose = as_text([self.workload_api.composite, self.priority_class, needs, *keys])
         record = {labels.FORMATION: hashlib.sha256(purpose.encode()).hexdigest()[:16]}
-        return [replace(each, annotations=record) for each in self.layout.objects(self.formation)]
+        return [
+            replace(each, annotations=record)
+            for each in self.workload_api.objects(self.workload_spec)
+        ]
 
     @cached_property
     def has_nodes(self) -> bool:
-        return any(p.scheduled for m in self.situation.part.members for p in self._pods_of(m))
+        return any(p.scheduled for m in self.sync_input.subgang.members for p in self._pods_of(m))
 
     def surplus(self) -> Iterator[Pod]:
         """Pods that could stand in for another clique's need, or take its room."""
-        needs = {member.name: need for member, need in self.formation.needs}
-        members = self.situation.part.members
+        needs = {member.name: need for member, need in self.workload_spec.needs}
+        members = self.sync_input.subgang.members
         placed = all(
             sum(p.scheduled for p in self._pods_of(m)) >= needs.get(m.name, 0) for m in members
         )
@@ -90,37 +95,43 @@ class Placement:
     def is_usable(self) -> bool:
         # The scheduler counts bound and departing pods too, so newcomers would bind too soon.
         if self.has_nodes:
-            if any(len(self._pods_of(member)) < need for member, need in self.formation.needs):
+            if any(len(self._pods_of(member)) < need for member, need in self.workload_spec.needs):
                 return False
-        elif any(suffix_of(p.scheduling_group) == self.suffix for p in self.situation.part.leaving):
+        elif any(
+            suffix_of(p.scheduling_group) == self.suffix for p in self.sync_input.subgang.leaving
+        ):
             return False
         return all(map(self._may_be, self.objects))
 
     def _may_be(self, desired: SchedulerObject) -> bool:
-        live = self.situation.find(desired.kind, desired.name)
+        live = self.sync_input.find(desired.kind, desired.name)
         if live is None:
             return True
         purpose = desired.annotations[labels.FORMATION]
         recorded = live.metadata.annotations.get(labels.FORMATION, purpose)
         return recorded == purpose and not live.metadata.terminating
 
-    def _pods_of(self, member: Member) -> list[Pod]:
+    def _pods_of(self, member: GangMember) -> list[Pod]:
         group = self.group_of(member)
         return [] if self.lone else [pod for pod in member.pods if pod.scheduling_group == group]
 
 
-def choose_formation(situation: Situation, layout: Layout, priority_class: str | None) -> Placement:
-    part = situation.part
-    in_use = {(pod.scheduled, suffix_of(pod.scheduling_group)) for pod in part.pods}
+def choose_workload_spec(
+    sync_input: SyncInput, workload_api: WorkloadAPI, priority_class: str | None
+) -> WorkloadState:
+    subgang = sync_input.subgang
+    in_use = {(pod.scheduled, suffix_of(pod.scheduling_group)) for pod in subgang.pods}
     suffixes = itertools.chain(
         # First those that pods wait in, then others in use, so that as few as possible must move.
         (suffix for _, suffix in sorted((b, s) for b, s in in_use if s is not None)),
         [""],
         (f".{number}" for number in itertools.count(1)),
     )
-    candidates = (Placement(situation, layout, priority_class, suffix) for suffix in suffixes)
-    chosen = next(filter(Placement.is_usable, candidates))
-    lone = part.holds_nodes and not chosen.has_nodes and chosen.formation.size <= 1
+    candidates = (
+        WorkloadState(sync_input, workload_api, priority_class, suffix) for suffix in suffixes
+    )
+    chosen = next(filter(WorkloadState.is_usable, candidates))
+    lone = subgang.holds_nodes and not chosen.has_nodes and chosen.workload_spec.size <= 1
     return replace(chosen, lone=True) if lone else chosen
 
 

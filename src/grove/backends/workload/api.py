@@ -8,10 +8,10 @@ from typing import ClassVar
 from grove.api import kinds
 from grove.api.base import Manifest
 from grove.api.kinds import Kind
-from grove.plan.model.accepted import Share
+from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.backend import SchedulerObject
-from grove.plan.model.cluster_info import Facts
-from grove.plan.model.gang import Member
+from grove.plan.model.cluster_info import ClusterInfo
+from grove.plan.model.gang import GangMember
 from grove.plan.model.topology import Keys, Packing
 
 MAX_TEMPLATES = 8
@@ -38,13 +38,13 @@ KINDS = (
 
 
 @dataclass(frozen=True)
-class Formation:
+class WorkloadSpec:
     """Pods that are to bind together or not at all. Its objects cannot be changed."""
 
     gang: str
     suffix: str
     """Ends the names of its objects: empty for a gang's first formation, then `.1`, `.2`, ..."""
-    needs: Sequence[tuple[Member, int]]
+    needs: Sequence[tuple[GangMember, int]]
     """How many pods each clique must supply. A clique that needs none is left out."""
     priority_class: str | None
     packing: Packing
@@ -59,19 +59,19 @@ class Formation:
 
     @property
     def keys(self) -> Keys:
-        return self.packing.of_gang(self.needs[0][0].place) if self.needs else Keys()
+        return self.packing.of_gang(self.needs[0][0].location) if self.needs else Keys()
 
     @property
     def required_keys(self) -> list[str | None]:
         """At every level. Empty if there are none."""
         packing, members = self.packing, [member for member, _ in self.needs]
-        levels = (k for m in members for k in (packing.of_group(m.place), packing.of_clique(m)))
+        levels = (k for m in members for k in (packing.of_group(m.location), packing.of_clique(m)))
         keys = [each.required for each in (self.keys, *levels)]
         return keys if any(keys) else []
 
 
 @dataclass(frozen=True)
-class Layout(ABC):
+class WorkloadAPI(ABC):
     version: str
 
     composite: ClassVar[bool] = False
@@ -83,7 +83,7 @@ class Layout(ABC):
     needs_one_priority: ClassVar[bool] = False
     pod_field: ClassVar[str] = "schedulingGroup"
 
-    def group_name(self, gang: str, member: Member) -> str:
+    def group_name(self, gang: str, member: GangMember) -> str:
         """What the member's pods refer to, before the formation's suffix."""
         return gang
 
@@ -91,41 +91,43 @@ class Layout(ABC):
         return {self.pod_field: {"podGroupName": group}}
 
     @abstractmethod
-    def objects(self, formation: Formation) -> list[SchedulerObject]:
+    def objects(self, workload_spec: WorkloadSpec) -> list[SchedulerObject]:
         """Each comes after those that it refers to."""
 
-    def _workload(self, formation: Formation, field: str, template: Manifest) -> SchedulerObject:
-        gang = {"apiGroup": kinds.GANG.group, "kind": kinds.GANG.kind, "name": formation.gang}
+    def _workload(
+        self, workload_spec: WorkloadSpec, field: str, template: Manifest
+    ) -> SchedulerObject:
+        gang = {"apiGroup": kinds.GANG.group, "kind": kinds.GANG.kind, "name": workload_spec.gang}
         spec = {"controllerRef": gang, field: [template]}
-        return SchedulerObject(workload_kind(self.version), formation.name, spec)
+        return SchedulerObject(workload_kind(self.version), workload_spec.name, spec)
 
 
-class Flat135(Layout):
+class Flat135(WorkloadAPI):
     takes_shared_claims = False
     pod_field = "workloadRef"
 
     def reference(self, group: str) -> Manifest:
         return {self.pod_field: {"name": group, "podGroup": _TEMPLATE}}
 
-    def objects(self, formation: Formation) -> list[SchedulerObject]:
-        group = {"name": _TEMPLATE, "policy": {"gang": {"minCount": formation.size}}}
-        return [self._workload(formation, "podGroups", group)]
+    def objects(self, workload_spec: WorkloadSpec) -> list[SchedulerObject]:
+        group = {"name": _TEMPLATE, "policy": {"gang": {"minCount": workload_spec.size}}}
+        return [self._workload(workload_spec, "podGroups", group)]
 
 
-class Flat136(Layout):
-    def objects(self, formation: Formation) -> list[SchedulerObject]:
-        rules = _rules(formation, formation.keys, minCount=formation.size)
-        spec = rules | self._from_template(formation, _TEMPLATE)
+class Flat136(WorkloadAPI):
+    def objects(self, workload_spec: WorkloadSpec) -> list[SchedulerObject]:
+        rules = _rules(workload_spec, workload_spec.keys, minCount=workload_spec.size)
+        spec = rules | self._from_template(workload_spec, _TEMPLATE)
         return [
-            self._workload(formation, "podGroupTemplates", {"name": _TEMPLATE, **rules}),
-            self._pod_group(formation.name, spec),
+            self._workload(workload_spec, "podGroupTemplates", {"name": _TEMPLATE, **rules}),
+            self._pod_group(workload_spec.name, spec),
         ]
 
     def _pod_group(self, name: str, spec: Manifest) -> SchedulerObject:
         return SchedulerObject(pod_group_kind(self.version), name, spec, ["schedulingPolicy"])
 
-    def _from_template(self, formation: Formation, template: str) -> Manifest:
-        source = {"workloadName": formation.name, "podGroupTemplateName": template}
+    def _from_template(self, workload_spec: WorkloadSpec, template: str) -> Manifest:
+        source = {"workloadName": workload_spec.name, "podGroupTemplateName": template}
         return {"podGroupTemplateRef": {"workload": source}}
 
 
@@ -133,8 +135,8 @@ class Flat137(Flat136):
     takes_surplus = False
     needs_one_priority = True
 
-    def _from_template(self, formation: Formation, template: str) -> Manifest:
-        return {"workloadRef": {"workloadName": formation.name, "templateName": template}}
+    def _from_template(self, workload_spec: WorkloadSpec, template: str) -> Manifest:
+        return {"workloadRef": {"workloadName": workload_spec.name, "templateName": template}}
 
 
 class Composite137(Flat137):
@@ -145,64 +147,69 @@ class Composite137(Flat137):
 
     composite = True
 
-    def group_name(self, gang: str, member: Member) -> str:
+    def group_name(self, gang: str, member: GangMember) -> str:
         return member.name
 
-    def objects(self, formation: Formation) -> list[SchedulerObject]:
-        packing, cliques = formation.packing, {m.template.name for m, _ in formation.needs}
+    def objects(self, workload_spec: WorkloadSpec) -> list[SchedulerObject]:
+        packing, cliques = workload_spec.packing, {m.template.name for m, _ in workload_spec.needs}
         root = _unused(_ROOT_TEMPLATE, cliques)
         branches = {
             name: members
-            for name, members in packing.group_replicas(m for m, _ in formation.needs).items()
-            if packing.of_group(members[0].place).required
+            for name, members in packing.group_replicas(m for m, _ in workload_spec.needs).items()
+            if packing.of_group(members[0].location).required
         }
         inner = {member.name for members in branches.values() for member in members}
-        direct = [member for member, _ in formation.needs if member.name not in inner]
-        rules = _rules(formation, formation.keys, minGroupCount=len(direct) + len(branches))
-        tree, objects = self._branch(formation, formation.name, root, rules, direct)
+        direct = [member for member, _ in workload_spec.needs if member.name not in inner]
+        rules = _rules(workload_spec, workload_spec.keys, minGroupCount=len(direct) + len(branches))
+        tree, objects = self._branch(workload_spec, workload_spec.name, root, rules, direct)
         subtrees: dict[str, Manifest] = {}
         for name, members in branches.items():
-            place = members[0].place
-            template = _unused(f"{place.templates[0].name}-group", cliques)
-            rules = _rules(formation, packing.of_group(place), minGroupCount=len(members))
+            location = members[0].location
+            template = _unused(f"{location.templates[0].name}-group", cliques)
+            rules = _rules(workload_spec, packing.of_group(location), minGroupCount=len(members))
             # Without the ending it would be the name of a scaled gang.
             subtree, below = self._branch(
-                formation, f"{name}-base{formation.suffix}", template, rules, members
+                workload_spec, f"{name}-base{workload_spec.suffix}", template, rules, members
             )
             subtrees.setdefault(template, subtree)
             objects += below
         if subtrees:
             tree["compositePodGroupTemplates"] = list(subtrees.values())
-        return [self._workload(formation, "compositePodGroupTemplates", tree), *objects]
+        return [self._workload(workload_spec, "compositePodGroupTemplates", tree), *objects]
 
     def _branch(
-        self, formation: Formation, name: str, template: str, rules: Manifest, members: list[Member]
+        self,
+        workload_spec: WorkloadSpec,
+        name: str,
+        template: str,
+        rules: Manifest,
+        members: list[GangMember],
     ) -> tuple[Manifest, list[SchedulerObject]]:
         """A CompositePodGroup with the PodGroups directly under it, and its template."""
-        needs = {member.name: need for member, need in formation.needs}
-        parent = {} if name == formation.name else {_PARENT: formation.name}
-        spec = rules | parent | self._from_template(formation, template)
+        needs = {member.name: need for member, need in workload_spec.needs}
+        parent = {} if name == workload_spec.name else {_PARENT: workload_spec.name}
+        spec = rules | parent | self._from_template(workload_spec, template)
         objects = [SchedulerObject(COMPOSITE, name, spec)]
         leaves: dict[str, Manifest] = {}
         for member in members:
-            leaf, keys = member.template.name, formation.packing.of_clique(member)
-            own = _rules(formation, keys, minCount=needs[member.name])
+            leaf, keys = member.template.name, workload_spec.packing.of_clique(member)
+            own = _rules(workload_spec, keys, minCount=needs[member.name])
             leaves.setdefault(leaf, {"name": leaf, **own})
-            spec = own | {_PARENT: name} | self._from_template(formation, leaf)
-            objects.append(self._pod_group(member.name + formation.suffix, spec))
+            spec = own | {_PARENT: name} | self._from_template(workload_spec, leaf)
+            objects.append(self._pod_group(member.name + workload_spec.suffix, spec))
         children = {"podGroupTemplates": list(leaves.values())} if leaves else {}
         return {"name": template, **rules, **children}, objects
 
 
-def layout_for(share: Share, facts: Facts) -> Layout | None:
+def workload_api_for(subset: SchedulerSubset, cluster_info: ClusterInfo) -> WorkloadAPI | None:
     """The most capable one that the cluster serves and that the set fits into."""
     for version in _GROUPED_VERSIONS:
-        if {workload_kind(version), pod_group_kind(version)} <= facts.served:
+        if {workload_kind(version), pod_group_kind(version)} <= cluster_info.served:
             if version == "v1alpha2":
                 return Flat136(version)
-            fits = COMPOSITE in facts.served and len(share.cliques) <= MAX_TEMPLATES
+            fits = COMPOSITE in cluster_info.served and len(subset.cliques) <= MAX_TEMPLATES
             return Composite137(version) if fits else Flat137(version)
-    return Flat135("v1alpha1") if workload_kind("v1alpha1") in facts.served else None
+    return Flat135("v1alpha1") if workload_kind("v1alpha1") in cluster_info.served else None
 
 
 def _unused(name: str, taken: Collection[str]) -> str:
@@ -210,9 +217,11 @@ def _unused(name: str, taken: Collection[str]) -> str:
     return _unused(f"{name}0", taken) if name in taken else name
 
 
-def _rules(formation: Formation, keys: Keys, **minimum: int) -> Manifest:
+def _rules(workload_spec: WorkloadSpec, keys: Keys, **minimum: int) -> Manifest:
     """The API has no preferences. A server without the feature gate drops the topology."""
-    priority = {"priorityClassName": formation.priority_class} if formation.priority_class else {}
+    priority = (
+        {"priorityClassName": workload_spec.priority_class} if workload_spec.priority_class else {}
+    )
     topology = {"topology": [{"key": keys.required}]}
     constraints = {"schedulingConstraints": topology} if keys.required else {}
     return {"schedulingPolicy": {"gang": minimum}, **priority, **constraints}

@@ -12,10 +12,10 @@ from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
 from grove.api.scalars import parse_quantity
 from grove.features.pod_claims import containers_of, part_of
 from grove.plan.core import fields
-from grove.plan.core.fields import Problem, unchanged
-from grove.plan.model.accepted import Intent
+from grove.plan.core.fields import FieldError, unchanged
+from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.feature import Submission
-from grove.plan.model.scope import Site
+from grove.plan.model.scope import Scope
 from grove.plan.validation.naming import DNS_RULE, is_label, last_index
 
 GPU = "nvidia.com/gpu"
@@ -25,7 +25,7 @@ SWITCH = "network.autoMNNVLEnabled"
 _LEGACY = "grove.io/auto-mnnvl"
 
 
-class Scope(StrEnum):
+class DomainScope(StrEnum):
     SET_REPLICA = "set-replica"
     GROUP_REPLICA = "group-replica"
     CLIQUE = "clique"
@@ -36,39 +36,41 @@ class Enrolment(NamedTuple):
     """The value of grove.io/mnnvl-group."""
     scope: str
 
-    def home(self, clique: Site) -> Site:
+    def home(self, clique: Scope) -> Scope:
         """Under group-replica, the standalone cliques of a set replica count as one group."""
-        if self.scope == Scope.CLIQUE:
+        if self.scope == DomainScope.CLIQUE:
             return clique.at(None)
-        if self.scope == Scope.GROUP_REPLICA and clique.group:
+        if self.scope == DomainScope.GROUP_REPLICA and clique.group:
             return replace(clique, clique=None, pod=None)
-        return Site(clique.intent, clique.earlier, clique.replica)
+        return Scope(clique.accepted, clique.earlier, clique.replica)
 
-    def domain(self, clique: Site) -> str:
+    def domain(self, clique: Scope) -> str:
         home = self.home(clique)
         index = "" if home.kind == kinds.CLIQUE else f"-{home.index}"
         return f"{home.name}{index}-{self.name}"
 
 
 def enrolment_of(
-    intent: Intent, group: GroupTemplate | None, clique: CliqueTemplate
+    accepted: AcceptedTemplate, group: GroupTemplate | None, clique: CliqueTemplate
 ) -> Enrolment | None:
     """For each annotation, the innermost place that has it decides."""
     found = {
-        **intent.fixed_annotations,
+        **accepted.fixed_annotations,
         **(group.annotations if group else {}),
         **clique.annotations,
     }
     name = found.get(labels.MNNVL_GROUP, NONE)
     return (
-        None if name == NONE else Enrolment(name, found.get(labels.MNNVL_SCOPE, Scope.SET_REPLICA))
+        None
+        if name == NONE
+        else Enrolment(name, found.get(labels.MNNVL_SCOPE, DomainScope.SET_REPLICA))
     )
 
 
-def annotated(intent: Intent) -> Iterator[tuple[str, Mapping[str, str]]]:
+def annotated(accepted: AcceptedTemplate) -> Iterator[tuple[str, Mapping[str, str]]]:
     """The annotations of each place that may enrol, with their path."""
-    yield "metadata.annotations", intent.fixed_annotations
-    for path, component in fields.components(intent.template):
+    yield "metadata.annotations", accepted.fixed_annotations
+    for path, component in fields.components(accepted.template):
         yield f"{path}.annotations", component.annotations
 
 
@@ -89,35 +91,39 @@ def channel_claim(pod_spec: Manifest) -> Manifest | None:
     return next((each for each in claims if each.get("name") == labels.MNNVL_CLAIM), None)
 
 
-def check_enrolment(submission: Submission, *, enabled: bool) -> Iterator[Problem]:
-    intent, previous = submission.intent, submission.previous
-    if intent.metadata.annotations.get(_LEGACY) == "enabled":
+def check_enrolment(submission: Submission, *, enabled: bool) -> Iterator[FieldError]:
+    accepted, previous = submission.accepted, submission.previous
+    if accepted.metadata.annotations.get(_LEGACY) == "enabled":
         message = (
             f"has no effect, so new pods get no NVLink; create a set with {labels.MNNVL_GROUP}"
         )
-        yield Problem(f"metadata.annotations[{_LEGACY}]", message, fatal=False)
-    problems = list(_changes(previous, intent) if previous else _values(intent, enabled=enabled))
+        yield FieldError(f"metadata.annotations[{_LEGACY}]", message, fatal=False)
+    problems = list(
+        _changes(previous, accepted) if previous else _values(accepted, enabled=enabled)
+    )
     yield from problems
     if not problems:
-        yield from _members(intent, submission.replicas, is_new=submission.is_new)
+        yield from _members(accepted, submission.replicas, is_new=submission.is_new)
 
 
-def _values(intent: Intent, *, enabled: bool) -> Iterator[Problem]:
-    for path, annotations in annotated(intent):
+def _values(accepted: AcceptedTemplate, *, enabled: bool) -> Iterator[FieldError]:
+    for path, annotations in annotated(accepted):
         name, field = annotations.get(labels.MNNVL_GROUP, NONE), f"{path}[{labels.MNNVL_GROUP}]"
         if not is_label(name):
-            yield Problem(field, f"{name!r} cannot name a group; {DNS_RULE}")
+            yield FieldError(field, f"{name!r} cannot name a group; {DNS_RULE}")
         elif name != NONE and not enabled:
             message = f"needs {SWITCH} in the operator's configuration"
-            yield Problem(field, message, external=True)
-        if (scope := annotations.get(labels.MNNVL_SCOPE, Scope.CLIQUE)) not in list(Scope):
-            message = f"{scope!r} is not a scope; use one of: {', '.join(Scope)}"
-            yield Problem(f"{path}[{labels.MNNVL_SCOPE}]", message)
+            yield FieldError(field, message, external=True)
+        if (scope := annotations.get(labels.MNNVL_SCOPE, DomainScope.CLIQUE)) not in list(
+            DomainScope
+        ):
+            message = f"{scope!r} is not a scope; use one of: {', '.join(DomainScope)}"
+            yield FieldError(f"{path}[{labels.MNNVL_SCOPE}]", message)
 
 
-def _changes(previous: Intent, intent: Intent) -> Iterator[Problem]:
-    for path, before, after in fields.counterparts(previous.template, intent.template):
-        old, new = previous.fixed_annotations, intent.fixed_annotations
+def _changes(previous: AcceptedTemplate, accepted: AcceptedTemplate) -> Iterator[FieldError]:
+    for path, before, after in fields.counterparts(previous.template, accepted.template):
+        old, new = previous.fixed_annotations, accepted.fixed_annotations
         place = "metadata"
         if not (isinstance(before, SetTemplate) or isinstance(after, SetTemplate)):
             old, new, place = before.annotations, after.annotations, path
@@ -127,37 +133,37 @@ def _changes(previous: Intent, intent: Intent) -> Iterator[Problem]:
             )
 
 
-def _members(intent: Intent, replicas: int, *, is_new: bool) -> Iterator[Problem]:
-    group_of = intent.template.groups_by_member()
+def _members(accepted: AcceptedTemplate, replicas: int, *, is_new: bool) -> Iterator[FieldError]:
+    group_of = accepted.template.groups_by_member()
     enrolled = [
         (path, clique, group, enrolment)
-        for path, clique in fields.cliques(intent.template)
-        if (enrolment := enrolment_of(intent, group := group_of.get(clique.name), clique))
+        for path, clique in fields.cliques(accepted.template)
+        if (enrolment := enrolment_of(accepted, group := group_of.get(clique.name), clique))
     ]
     with_gpus = [entry for entry in enrolled if uses_gpus(entry[1].spec.pod_spec)]
     for name in sorted({e.name for *_, e in enrolled} - {e.name for *_, e in with_gpus}):
         message = f"MNNVL group {name!r} gets no NVLink, since no container of it requests {GPU}"
-        yield Problem(fields.CLIQUES, message, fatal=False)
+        yield FieldError(fields.CLIQUES, message, fatal=False)
     for path, clique, group, enrolment in with_gpus:
         if channel_claim(clique.spec.pod_spec):
             message = f"has its own {labels.MNNVL_CLAIM}, so it joins no ComputeDomain of Grove's"
-            yield Problem(f"{path}.spec.podSpec.resourceClaims", message, fatal=False)
-        name = _longest_domain(intent, replicas, group, clique, enrolment)
+            yield FieldError(f"{path}.spec.podSpec.resourceClaims", message, fatal=False)
+        name = _longest_domain(accepted, replicas, group, clique, enrolment)
         if (excess := len(name) - names.MAX_LABEL) > 0:
             message = f"ComputeDomain {name} has too long a name; shorten it by {excess}"
-            yield Problem(f"{path}.name", message, fatal=is_new)
+            yield FieldError(f"{path}.name", message, fatal=is_new)
     for enrolment in sorted({entry[3] for entry in with_gpus}) if is_new else ():
         peers = [(path, clique, group) for path, clique, group, e in with_gpus if e == enrolment]
-        loose = [p for p, c, g in peers if _may_scatter(intent.template, g, c, enrolment, peers)]
+        loose = [p for p, c, g in peers if _may_scatter(accepted.template, g, c, enrolment, peers)]
         message = (
             "pods in different NVLink domains have no NVLink between them; require a level on "
             "the node label nvidia.com/gpu.clique in a topologyConstraint around them"
         )
-        yield from (Problem(path, message, fatal=False) for path in loose[:1])
+        yield from (FieldError(path, message, fatal=False) for path in loose[:1])
 
 
 def _longest_domain(
-    intent: Intent,
+    accepted: AcceptedTemplate,
     replicas: int,
     group: GroupTemplate | None,
     clique: CliqueTemplate,
@@ -165,7 +171,7 @@ def _longest_domain(
 ) -> str:
     index = last_index(group.replicas, group.scale_config) if group else None
     replica = last_index(replicas, None)
-    return enrolment.domain(Site(intent, (), replica, group, index, clique))
+    return enrolment.domain(Scope(accepted, (), replica, group, index, clique))
 
 
 def _may_scatter(
@@ -176,9 +182,9 @@ def _may_scatter(
     peers: list[tuple[str, CliqueTemplate, GroupTemplate | None]],
 ) -> bool:
     """Whether it shares its domain with other pods, and nothing keeps it near any."""
-    if enrolment.scope == Scope.SET_REPLICA:
+    if enrolment.scope == DomainScope.SET_REPLICA:
         pods = sum(c.spec.replicas * (g.replicas if g else 1) for _, c, g in peers)
-    elif enrolment.scope == Scope.GROUP_REPLICA:
+    elif enrolment.scope == DomainScope.GROUP_REPLICA:
         pods = sum(c.spec.replicas for _, c, g in peers if g is group)
     else:
         pods = clique.spec.replicas

@@ -15,7 +15,7 @@ from grove.insight.snapshot import Snapshot, grouped
 from grove.plan.core.conditions import PROGRESSING, Reason
 from grove.plan.core.keys import gang_key_of
 from grove.plan.model.backend import Backend
-from grove.plan.model.cluster_info import Facts
+from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.status.gang import is_troubled
 
 _RANKS = {why: rank for rank, why in enumerate(Why)}
@@ -27,7 +27,7 @@ class Evidence:
     """What the user could read beyond the set's own objects."""
 
     backends: Mapping[str, Backend] = field(default_factory=dict)
-    facts: Facts = field(default_factory=Facts)
+    cluster_info: ClusterInfo = field(default_factory=ClusterInfo)
     scheduler_objects: Mapping[str, Sequence[Builtin]] = field(default_factory=dict)
     claim_templates: Collection[str] | None = None
     term: Term | None = None
@@ -76,12 +76,12 @@ def _of_set(
     yield from sets.of_conditions(snapshot)
     yield from sets.of_errors(snapshot)
     yield from sets.of_queues(
-        snapshot, evidence.backends, evidence.facts, evidence.scheduler_objects
+        snapshot, evidence.backends, evidence.cluster_info, evidence.scheduler_objects
     )
-    if blueprint := snapshot.blueprint:
-        yield from sets.of_countdowns(snapshot, blueprint, now)
+    if resolved := snapshot.resolved:
+        yield from sets.of_countdowns(snapshot, resolved, now)
         yield from sets.of_update(
-            snapshot, blueprint, now, scope.pods_in(snapshot) if scope else None
+            snapshot, resolved, now, scope.pods_in(snapshot) if scope else None
         )
 
 
@@ -106,7 +106,7 @@ def _no_operator(snapshot: Snapshot, term: Term | None, now: datetime) -> Cause:
 def _of_parts(
     snapshot: Snapshot, evidence: Evidence, now: datetime, scope: Scope | None
 ) -> Iterator[Cause]:
-    troubled = [gang_key_of(gang) for gang in snapshot.gangs if is_troubled(gang)]
+    troubled = [gang_key_of(pod_gang) for pod_gang in snapshot.pod_gangs if is_troubled(pod_gang)]
     for name in sorted(snapshot.own_cliques, key=lambda name: (len(name), name)):
         clique = snapshot.own_cliques[name]
         pods = [pod for pod in snapshot.pods_of(clique) if not pod.metadata.terminating]

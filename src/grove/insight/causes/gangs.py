@@ -7,25 +7,28 @@ from grove.insight.causes.cause import Advice, Cause, Why, of_shortfall, room_cu
 from grove.insight.snapshot import Snapshot
 from grove.plan.core.conditions import DEGRADED, WAITING_FOR_ROOM, count
 from grove.plan.core.keys import GangKey
-from grove.plan.model.gang import Lineup, Member, Part
+from grove.plan.model.gang import Gang, GangMember, SubGang
 from grove.plan.rollout import is_stepping
 from grove.plan.status.gang import PART_HELD_BACK, PARTLY_PLACED
 
 
 def of_gang(snapshot: Snapshot, key: GangKey) -> Iterator[Cause]:
-    if (lineup := snapshot.lineup(key)) is None:
+    if (gang := snapshot.gang(key)) is None:
         return
-    stored = {gang.metadata.name: gang for gang in snapshot.gangs_at[key]}
-    for part in lineup.parts:
-        gang, group = stored.get(part.name), lineup.place.group if lineup.place.scaled else None
-        hold = _hold(snapshot, key, lineup, part, gang)
-        causes = (hold and hold._replace(keeps_back=True), _caveat(lineup, part, gang))
+    stored = {pod_gang.metadata.name: pod_gang for pod_gang in snapshot.pod_gangs_at[key]}
+    for subgang in gang.subgangs:
+        pod_gang, group = (
+            stored.get(subgang.name),
+            gang.location.group if gang.location.scaled else None,
+        )
+        hold = _hold(snapshot, key, gang, subgang, pod_gang)
+        causes = (hold and hold._replace(keeps_back=True), _degradation(gang, subgang, pod_gang))
         for cause in filter(None, causes):
-            theme = cause.theme or f"{group and group.name} {part.share.scheduler}"
+            theme = cause.theme or f"{group and group.name} {subgang.subset.scheduler}"
             yield cause._replace(theme=theme, noun="gang")
 
 
-def _names(members: Sequence[Member]) -> list[str]:
+def _names(members: Sequence[GangMember]) -> list[str]:
     return [member.name for member in members]
 
 
@@ -34,60 +37,62 @@ def _ask_about(name: str) -> Advice:
 
 
 def _hold(
-    snapshot: Snapshot, key: GangKey, lineup: Lineup, part: Part, gang: PodGang | None
+    snapshot: Snapshot, key: GangKey, gang: Gang, subgang: SubGang, pod_gang: PodGang | None
 ) -> Cause | None:
-    gated = _names([m for m in part.members if any(pod.gated for pod in m.pods)])
-    unborn = _names([m for m in part.members if len(m.pods) < m.replicas])
-    base = snapshot.lineup(GangKey(key.set_replica)) if lineup.place.scaled else None
+    gated = _names([m for m in subgang.members if any(pod.gated for pod in m.pods)])
+    unborn = _names([m for m in subgang.members if len(m.pods) < m.replicas])
+    base = snapshot.gang(GangKey(key.set_replica)) if gang.location.scaled else None
     if (gated or unborn) and base and not base.scheduled:
-        name = base.place.gang
-        sentence = f"Gang {part.name} waits until its base gang, {name}, has nodes"
-        advice = [_ask_about(next(each.name for each in base.parts if not each.scheduled))]
+        name = base.location.gang_name
+        sentence = f"Gang {subgang.name} waits until its base gang, {name}, has nodes"
+        advice = [_ask_about(next(each.name for each in base.subgangs if not each.scheduled))]
         return Cause(Why.WAITING_FOR_BASE_GANG, sentence, advice, gated + unborn, base.members)
     if not gated:
         return None
-    if gang and (said := gang.status.condition(WAITING_FOR_ROOM)):
+    if pod_gang and (said := pod_gang.status.condition(WAITING_FOR_ROOM)):
         why = of_shortfall(shortfall := said.message.partition(": ")[2])
-        sentence = f"{room_opening(why)} gang {part.name}: {shortfall}"
+        sentence = f"{room_opening(why)} gang {subgang.name}: {shortfall}"
         return Cause(why, sentence, room_cures(why, snapshot.name), gated)
-    if short := next((m for m in part.members if len(m.pods) < m.quorum), None):
+    if short := next((m for m in subgang.members if len(m.pods) < m.quorum), None):
         sentence = (
-            f"Gang {part.name} is released only when it is whole, and {short.name} has "
+            f"Gang {subgang.name} is released only when it is whole, and {short.name} has "
             f"{len(short.pods)} of the {count(short.quorum, 'pod')} that it needs"
         )
         return Cause(Why.WAITING_FOR_GANG, sentence, [_ask_about(short.name)], gated, [short.name])
-    if other := next((p for p in lineup.parts if p is not part and _lags(p, gang)), None):
-        return _behind(other, f"Gang {part.name} stays gated until", gated)
-    until = f"{part.share.scheduler} has all that it needs to place it"
-    if is_stepping(lineup.place.blueprint, key.set_replica.number):
+    if other := next((p for p in gang.subgangs if p is not subgang and _lags(p, pod_gang)), None):
+        return _behind(other, f"Gang {subgang.name} stays gated until", gated)
+    until = f"{subgang.subset.scheduler} has all that it needs to place it"
+    if is_stepping(gang.location.resolved, key.set_replica.number):
         until = "all new pods of the Coherent step exist"
     advice = [Advice("Wait: this takes moments, unless one of the other causes prevents it.")]
-    return Cause(Why.WAITING_FOR_GANG, f"Gang {part.name} stays gated until {until}", advice, gated)
+    return Cause(
+        Why.WAITING_FOR_GANG, f"Gang {subgang.name} stays gated until {until}", advice, gated
+    )
 
 
-def _lags(other: Part, gang: PodGang | None) -> bool:
+def _lags(other: SubGang, pod_gang: PodGang | None) -> bool:
     """Whether `gang` is gated for the sake of another scheduler's part."""
-    degraded = gang.status.condition(DEGRADED) if gang else None
+    degraded = pod_gang.status.condition(DEGRADED) if pod_gang else None
     held_back = degraded is not None and degraded.reason == PART_HELD_BACK
     return not other.scheduled and (held_back or all(pod.gated for pod in other.pods))
 
 
-def _behind(other: Part, opening: str, cliques: list[str]) -> Cause:
-    sentence = f"{opening} {other.share.scheduler} can place its part, {other.name}"
+def _behind(other: SubGang, opening: str, cliques: list[str]) -> Cause:
+    sentence = f"{opening} {other.subset.scheduler} can place its part, {other.name}"
     advice, blockers = [_ask_about(other.name)], _names(other.members)
     return Cause(Why.WAITING_FOR_OTHER_SCHEDULER, sentence, advice, cliques, blockers)
 
 
-def _caveat(lineup: Lineup, part: Part, gang: PodGang | None) -> Cause | None:
-    said = gang.status.condition(DEGRADED) if gang else None
+def _degradation(gang: Gang, subgang: SubGang, pod_gang: PodGang | None) -> Cause | None:
+    said = pod_gang.status.condition(DEGRADED) if pod_gang else None
     if said is None or said.reason == PART_HELD_BACK:
         return None
     if said.reason != PARTLY_PLACED:
-        sentence = f"Gang {part.name} may be placed in part: {said.message}"
-        cliques = _names(part.members)
+        sentence = f"Gang {subgang.name} may be placed in part: {said.message}"
+        cliques = _names(subgang.members)
         return Cause(Why.WEAKER_GUARANTEE, sentence, (), cliques, theme=said.reason, latent=True)
-    placed = next((each for each in lineup.parts if each.members and each.scheduled), None)
-    if placed is None or part.scheduled:
+    placed = next((each for each in gang.subgangs if each.members and each.scheduled), None)
+    if placed is None or subgang.scheduled:
         return None
     opening = f"Gang {placed.name} holds its nodes to no use until"
-    return _behind(part, opening, _names(placed.members))
+    return _behind(subgang, opening, _names(placed.members))

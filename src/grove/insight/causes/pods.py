@@ -48,7 +48,7 @@ def of_pod(
         cause = _failure(pod, now) or _with_last_end(_delay(snapshot, clique, pod), pod, now)
     else:
         cause = _lacking_template(pod, claim_templates) or _unbound(snapshot, pod)
-    template = snapshot.blueprint.template_of(clique) if snapshot.blueprint else None
+    template = snapshot.resolved.template_of(clique) if snapshot.resolved else None
     if cause and cause.why in _FROM_THE_TEMPLATE and (cure := _release(snapshot, clique, pod)):
         sentence = f"{cause.sentence.rstrip('.')}. Its template is no longer the spec's"
         theme = f"outdated {cause.theme or (template and template.name)}"
@@ -62,15 +62,15 @@ def of_pod(
 
 def _release(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Advice | None:
     """What it takes to update the pod, if it is outdated and held back."""
-    blueprint = snapshot.blueprint
-    template = blueprint.template_of(clique) if blueprint else None
-    if blueprint is None or template is None or blueprint.is_newest(template.name, pod):
+    resolved = snapshot.resolved
+    template = resolved.template_of(clique) if resolved else None
+    if resolved is None or template is None or resolved.is_newest(template.name, pod):
         return None
-    if not blueprint.rolls:
+    if not resolved.rolls:
         return Advice("To update it:", ("kubectl", "delete", "pod", pod.metadata.name))
-    if blueprint.paused:
+    if resolved.paused:
         return Advice("To update it:", ("grove", "rollout", "resume", snapshot.name))
-    if blueprint.withholds(replica_number(clique) or 0):
+    if resolved.withholds(replica_number(clique) or 0):
         return Advice("To update it, lower spec.updateStrategy.partition.")
     return None
 

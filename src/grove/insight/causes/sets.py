@@ -17,9 +17,9 @@ from grove.plan.core.conditions import (
     count,
 )
 from grove.plan.model.backend import Backend
-from grove.plan.model.cluster_info import Facts
-from grove.plan.model.resolved import Blueprint
-from grove.plan.recovery.termination import regressed_since, verdicts_on
+from grove.plan.model.cluster_info import ClusterInfo
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.recovery.termination import pending_recreations, regressed_since
 from grove.plan.rollout import is_running
 from grove.plan.rollout.components import Component, components
 from grove.plan.status.gang import is_partly_placed
@@ -76,14 +76,18 @@ def _refusal(error: LastError) -> Cause:
 def of_queues(
     snapshot: Snapshot,
     backends: Mapping[str, Backend],
-    facts: Facts,
+    cluster_info: ClusterInfo,
     made: Mapping[str, Sequence[Builtin]],
 ) -> Iterator[Cause]:
     """`made` are the set's objects for each scheduler."""
-    shares = snapshot.blueprint.intent.shares if snapshot.blueprint else {}
-    for scheduler, share in shares.items():
+    subsets = snapshot.resolved.accepted.subsets if snapshot.resolved else {}
+    for scheduler, subset in subsets.items():
         backend = backends.get(scheduler)
-        if backend is None or backend.queue_kind is None or backend.queue_kind not in facts.served:
+        if (
+            backend is None
+            or backend.queue_kind is None
+            or backend.queue_kind not in cluster_info.served
+        ):
             continue
         pods = (pod for pod in snapshot.pods if pod.spec.scheduler_name == scheduler)
         waiting = any(pod.live and not pod.scheduled for pod in pods)
@@ -91,27 +95,31 @@ def of_queues(
             Advice("Create or mend that queue; gangs may not move if the set names another."),
             Advice("See the queues:", ("kubectl", "get", backend.queue_kind.resource)),
         ]
-        for flaw in backend.queue_flaws(share, made.get(scheduler, ()), facts):
+        for flaw in backend.queue_flaws(subset, made.get(scheduler, ()), cluster_info):
             sentence = f"{capitalised(flaw)}, so {scheduler} places no new pod of this set"
             latent = not (waiting or snapshot.pcs.status.last_errors)
             yield Cause(Why.QUEUE_UNUSABLE, sentence, advice, theme=flaw, latent=latent)
 
 
-def of_countdowns(snapshot: Snapshot, blueprint: Blueprint, now: datetime) -> Iterator[Cause]:
+def of_countdowns(snapshot: Snapshot, resolved: ResolvedSet, now: datetime) -> Iterator[Cause]:
     """The soonest comes first."""
-    split = [key for key, gangs in snapshot.gangs_at.items() if any(map(is_partly_placed, gangs))]
+    split = [
+        key
+        for key, pod_gangs in snapshot.pod_gangs_at.items()
+        if any(map(is_partly_placed, pod_gangs))
+    ]
     regressed = [c for c in snapshot.own_cliques.values() if regressed_since(c.status)]
     numbers = {*map(replica_number, regressed), *(key.set_replica.number for key in split)}
     verdicts = []
     for number in sorted(each for each in numbers if each is not None):
         keys = (key for key in split if key.set_replica.number == number)
-        lineups = [(each, snapshot.gangs_at[k]) for k in keys if (each := snapshot.lineup(k))]
+        gangs = [(each, snapshot.pod_gangs_at[k]) for k in keys if (each := snapshot.gang(k))]
         here = [clique for clique in snapshot.cliques_in[number] if regressed_since(clique.status)]
-        found = verdicts_on(snapshot.inventory(blueprint, number), here, lineups, now)
+        found = pending_recreations(snapshot.set_replica(resolved, number), here, gangs, now)
         verdicts += [(verdict, number) for verdict in found]
     advice = [Advice("Cure the cause before then, or raise spec.template.terminationDelay.")]
     for verdict, number in sorted(verdicts, key=lambda entry: entry[0].due):
-        subject = f"set replica {names.replica(blueprint.name, number)}"
+        subject = f"set replica {names.replica(resolved.name, number)}"
         cliques = [clique.metadata.name for clique in snapshot.cliques_in[number]]
         if place := verdict.group_replica:
             subject = f"replica {place.group_replica} of {place.group_name}"
@@ -122,7 +130,7 @@ def of_countdowns(snapshot: Snapshot, blueprint: Blueprint, now: datetime) -> It
 
 
 def of_update(
-    snapshot: Snapshot, blueprint: Blueprint, now: datetime, asked: Sequence[Pod] | None
+    snapshot: Snapshot, resolved: ResolvedSet, now: datetime, asked: Sequence[Pod] | None
 ) -> Iterator[Cause]:
     """`asked` are the pods of the part that was asked about, if any was."""
     name, update = snapshot.name, f"The update to revision {snapshot.history[0].revision}"
@@ -133,24 +141,26 @@ def of_update(
         return
     left = f"{count(len(outdated), 'pod')} still on an earlier one"
     follow = Advice("Follow it:", ("grove", "rollout", "status", name))
-    if blueprint.paused:
+    if resolved.paused:
         resume = [Advice("To go on:", ("grove", "rollout", "resume", name))]
         sentence = f"{update} is paused, with {left}"
         if not outdated:
             sentence = "Updates are paused, so the next edit will replace no pod"
         yield Cause(Why.ROLLOUT_PAUSED, sentence, resume, latent=not outdated)
-    elif blueprint.turn is not None and is_running(blueprint, blueprint.turn):
-        inventory = snapshot.inventory(blueprint, blueprint.turn)
-        stalls = filter(None, (_stall(name, each, now) for each in components(inventory, {}, now)))
+    elif resolved.updating_replica is not None and is_running(resolved, resolved.updating_replica):
+        set_replica = snapshot.set_replica(resolved, resolved.updating_replica)
+        stalls = filter(
+            None, (_stall(name, each, now) for each in components(set_replica, {}, now))
+        )
         if stall := next(stalls, None):
             yield stall._replace(sentence=f"{update} has stalled, with {left}: {stall.sentence}")
         else:
             yield Cause(Why.UPDATING, f"{update} is under way, with {left}", [follow])
-    elif outdated and not blueprint.rolls:
+    elif outdated and not resolved.rolls:
         delete = ("kubectl", "delete", "pod", (theirs or outdated)[0].metadata.name)
         sentence = f"{update} waits for you, since the strategy is OnDelete, with {left}"
         yield Cause(Why.OUTDATED_PODS, sentence, [Advice("Delete each, as in:", delete)])
-    elif outdated and blueprint.partition:
+    elif outdated and resolved.partition:
         advice = [Advice("Lower spec.updateStrategy.partition to go on.")]
         yield Cause(Why.OUTDATED_PODS, f"{update} ends at its partition, with {left}", advice)
 
@@ -161,7 +171,7 @@ def _stall(set_name: str, component: Component, now: datetime) -> Cause | None:
     unplaced = sum(unit.never_placed for unit in component.units)
     if not component.opened:
         return None
-    if unplaced >= component.pace.max_unavailable and component.still_serving:
+    if unplaced >= component.params.max_unavailable and component.still_serving:
         text = (
             f"{name} has {count(unplaced, component.noun)} without nodes, which uses up its budget"
         )

@@ -13,10 +13,10 @@ from grove.insight.snapshot import Snapshot
 from grove.plan.core.conditions import count
 from grove.plan.core.defaults import effective_template
 from grove.plan.model import revisions
-from grove.plan.model.accepted import Intent
+from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.model.health import is_in_trouble
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.resolved import ResolvedSet
 from grove.plan.rollout.components import Component, components
 from grove.plan.status.aggregate import summarise_set_replica
 from grove.plan.status.set import stake
@@ -67,23 +67,23 @@ class Forecast:
 def forecast(
     snapshot: Snapshot,
     edited: PodCliqueSet,
-    intent: Intent,
+    accepted: AcceptedTemplate,
     environment: Environment,
     now: datetime,
 ) -> Forecast:
-    """`intent` is what validation made of `edited`. A new set has a snapshot with no objects."""
-    blueprint = _blueprint(snapshot, edited, intent)
-    numbers = sorted({*range(blueprint.replicas), *snapshot.cliques_in})
-    after = {n: scaled(snapshot, blueprint, n, environment, now) for n in numbers}
+    """`accepted` is what validation made of `edited`. A new set has a snapshot with no objects."""
+    resolved = _resolved(snapshot, edited, accepted)
+    numbers = sorted({*range(resolved.replicas), *snapshot.cliques_in})
+    after = {n: scaled(snapshot, resolved, n, environment, now) for n in numbers}
     turns = {
-        n: Turn(blueprint.strategy, list(components(after[n].inventory, {}, now)))
-        for n in range(blueprint.replicas)
+        n: Turn(resolved.strategy, list(components(after[n].set_replica, {}, now)))
+        for n in range(resolved.replicas)
     }
-    result = Forecast(blueprint.replicas, list(_scaling_moves(list(after.values()))))
+    result = Forecast(resolved.replicas, list(_scaling_moves(list(after.values()))))
     for number, turn in turns.items():
         _note_lows(result, [c for c in turn.components if c.template.name in after[number].shrunk])
     outdated = [number for number, turn in turns.items() if turn.scope]
-    due = [n for n in outdated if blueprint.rolls and not blueprint.withholds(n)]
+    due = [n for n in outdated if resolved.rolls and not resolved.withholds(n)]
     doubts = list(_doubts([c for number in due for c in turns[number].scope]))
     result.notes += doubts
     if racing := [c for number in due for c in turns[number].racing]:
@@ -91,12 +91,12 @@ def forecast(
     if held := sum(
         len(after[n].hostnames(unit)) for n in {*outdated} - {*due} for unit in turns[n].outdated
     ):
-        result.notes.append(_why_held(blueprint, held))
+        result.notes.append(_why_held(resolved, held))
 
     outset = [c for n, turn in turns.items() if snapshot.cliques_in[n] for c in turn.components]
     serving = {number for number, turn in turns.items() if turn.serves}
     result.fewest_replicas, step = len(serving), 0
-    for position, number in enumerate(_in_turn(snapshot, blueprint, due)):
+    for position, number in enumerate(_in_turn(snapshot, resolved, due)):
         turn, replica = turns[number], after[number]
         serving.discard(number)
         # New pods that are still starting may use up all of the budget.
@@ -117,12 +117,12 @@ def forecast(
     return result
 
 
-def _blueprint(snapshot: Snapshot, edited: PodCliqueSet, intent: Intent) -> Blueprint:
+def _resolved(snapshot: Snapshot, edited: PodCliqueSet, accepted: AcceptedTemplate) -> ResolvedSet:
     history = [each.data for each in snapshot.history]
     if not history and snapshot.own_cliques:  # It is yet to be taken over.
-        stored = replace(intent, template=effective_template(snapshot.pcs.spec, None))
+        stored = replace(accepted, template=effective_template(snapshot.pcs.spec, None))
         history = [inherited_revision(snapshot.pcs, stored, snapshot.cliques, snapshot.pods_of)]
-    return Blueprint.of(edited, revisions.describe(intent, history), *history)
+    return ResolvedSet.of(edited, revisions.describe(accepted, history), *history)
 
 
 def _scaling_moves(replicas: list[Scaled]) -> Iterator[Move]:
@@ -137,11 +137,11 @@ def _scaling_moves(replicas: list[Scaled]) -> Iterator[Move]:
             yield from [Move(1, action, pods)] if pods else ()
 
 
-def _in_turn(snapshot: Snapshot, blueprint: Blueprint, due: list[int]) -> list[int]:
+def _in_turn(snapshot: Snapshot, resolved: ResolvedSet, due: list[int]) -> list[int]:
     def rank(number: int) -> tuple[bool, list[bool]]:
-        live = snapshot.inventory(blueprint, number)
-        summary = summarise_set_replica(blueprint, number, live.standalone_cliques, live.groups)
-        return number != blueprint.turn, stake(summary)
+        live = snapshot.set_replica(resolved, number)
+        summary = summarise_set_replica(resolved, number, live.standalone_cliques, live.groups)
+        return number != resolved.updating_replica, stake(summary)
 
     return sorted(due, key=rank)
 
@@ -150,7 +150,7 @@ def _note_lows(result: Forecast, affected: list[Component], *, whole_budget: boo
     for each in affected:
         name, available = each.template.name, each.available
         if whole_budget:
-            available = max(0, len(each.units) - each.pace.max_unavailable)
+            available = max(0, len(each.units) - each.params.max_unavailable)
         low = Low(name, each.noun, available, len(each.units), each.quorum)
         known = result.lows.get(_title(each), low)
         result.lows[_title(each)] = min(known, low, key=lambda it: it.available)
@@ -183,10 +183,10 @@ def _troubles_left(snapshot: Snapshot, result: Forecast) -> list[str]:
     return [f"The set has {pods} without nodes or failing, so new ones may not come up either."]
 
 
-def _why_held(blueprint: Blueprint, pods: int) -> str:
+def _why_held(resolved: ResolvedSet, pods: int) -> str:
     until = "you lower updateStrategy.partition"
-    if not blueprint.rolls:
+    if not resolved.rolls:
         until = "you delete them, since the strategy is OnDelete"
-    elif blueprint.paused:
+    elif resolved.paused:
         until = "you resume the rollout"
     return f"{count(pods, 'pod')} would stay on an earlier template until {until}."

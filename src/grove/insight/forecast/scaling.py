@@ -18,10 +18,10 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.insight.snapshot import Snapshot, grouped
 from grove.plan.core.keys import Replica, group_replica_of
 from grove.plan.core.writes import Create, Delete, Update, Write, merged
-from grove.plan.model.backend import Marks
+from grove.plan.model.backend import PodMutation
 from grove.plan.model.environment import Environment
-from grove.plan.model.replicas import Inventory, held_group
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.replicas import SetReplicaState, capped_group
+from grove.plan.model.resolved import ResolvedSet
 from grove.plan.rollout.components import Unit
 from grove.plan.workload.cliques import member_writes
 from grove.plan.workload.pods import plan_pods
@@ -34,7 +34,7 @@ _METADATA = TypeAdapter(ObjectMeta)
 
 @dataclass
 class Scaled:
-    inventory: Inventory
+    set_replica: SetReplicaState
     pods: dict[str, list[Pod]]
     """By clique."""
     created: dict[str, None] = field(default_factory=dict)
@@ -54,12 +54,16 @@ class Scaled:
 
 
 def scaled(
-    snapshot: Snapshot, blueprint: Blueprint, number: int, environment: Environment, now: datetime
+    snapshot: Snapshot, resolved: ResolvedSet, number: int, environment: Environment, now: datetime
 ) -> Scaled:
-    before, pods = snapshot.inventory(blueprint, number), dict[str, list[Pod]]()
+    before, pods = snapshot.set_replica(resolved, number), dict[str, list[Pod]]()
     after = _with_children(before, snapshot.cliques_in[number], now)
     result = Scaled(replace(after, pods_of=lambda clique: pods[clique.metadata.name]), pods)
-    wanted = {c.metadata.name: c for crew in after.crews() for c in crew.cliques}
+    wanted = {
+        c.metadata.name: c
+        for replica_cliques in after.all_replica_cliques()
+        for c in replica_cliques.cliques
+    }
     for name, clique in (
         wanted | {c.metadata.name: c for c in snapshot.cliques_in[number]}
     ).items():
@@ -69,22 +73,24 @@ def scaled(
             _resize(result, wanted[name], environment, now)
         else:
             result.deleted |= {pod.spec.hostname: None for pod in by_index(pods.pop(name))}
-        if len(result.deleted) > lost and (template := blueprint.template_of(clique)):
-            result.shrunk.add(blueprint.group_of.get(template.name, template).name)
+        if len(result.deleted) > lost and (template := resolved.template_of(clique)):
+            result.shrunk.add(resolved.group_of.get(template.name, template).name)
     return result
 
 
-def _with_children(live: Inventory, cliques: Iterable[PodClique], now: datetime) -> Inventory:
-    blueprint, present = live.blueprint, grouped(cliques, group_replica_of)
+def _with_children(
+    live: SetReplicaState, cliques: Iterable[PodClique], now: datetime
+) -> SetReplicaState:
+    resolved, present = live.resolved, grouped(cliques, group_replica_of)
     objects = ReplicaObjects(cliques=live.standalone_cliques, groups=live.groups)
-    writes = list(replica_writes(blueprint, live.replica, objects))
+    writes = list(replica_writes(resolved, live.replica, objects))
     standalone = _after(writes, kinds.CLIQUE, PodClique, live.standalone_cliques, now)
     groups = _after(writes, kinds.GROUP, PodCliqueScalingGroup, live.groups, now)
     members = {}
     for group in groups:
-        for index in range(held_group(blueprint, group).spec.replicas):
+        for index in range(capped_group(resolved, group).spec.replicas):
             key = Replica(group.metadata.namespace, group.metadata.name, index)
-            changes = member_writes(blueprint, group, index, present[key])
+            changes = member_writes(resolved, group, index, present[key])
             members[key] = _after(changes, kinds.CLIQUE, PodClique, present[key], now)
     return replace(
         live, groups=groups, standalone_cliques=standalone, members_in=members.__getitem__
@@ -111,10 +117,10 @@ def _after(
 
 def _resize(result: Scaled, clique: PodClique, environment: Environment, now: datetime) -> None:
     """A new pod has its node at once, and is not ready."""
-    blueprint, name = result.inventory.blueprint, clique.metadata.name
+    resolved, name = result.set_replica.resolved, clique.metadata.name
     pods = {pod.metadata.uid: pod for pod in result.pods[name]}
     while writes := list(
-        plan_pods(blueprint, clique, list(pods.values()), Marks, environment, now).writes
+        plan_pods(resolved, clique, list(pods.values()), PodMutation, environment, now).writes
     ):
         for write in writes:
             if isinstance(write, Create):

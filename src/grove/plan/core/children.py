@@ -96,7 +96,7 @@ def converge_one(
         # For a foreign object this fails, and the failure tells the user what is in the way.
         yield Create(kind, _manifest(owner, kind, child))
     elif is_leftover(live.metadata, owner):
-        yield clearance(owner, kind, live.metadata)
+        yield delete_stale(owner, kind, live.metadata)
     elif not live.metadata.terminating:
         parts = {
             "metadata": _metadata_patch(owner, live.metadata, child),
@@ -113,9 +113,9 @@ def is_leftover(metadata: ObjectMeta, owner: Owner) -> bool:
     return metadata.controller is not None and not _is_foreign(metadata, owner)
 
 
-def clearance(owner: Owner, kind: Kind, leftover: ObjectMeta) -> Write:
+def delete_stale(owner: Owner, kind: Kind, leftover: ObjectMeta) -> Write:
     """It is in the way, and the garbage collector may be late, or have missed its owner's end."""
-    return Delete(kind, leftover, if_unchanged=True, heir=owner)
+    return Delete(kind, leftover, if_unchanged=True, new_owner=owner)
 
 
 def adoption(owner: Owner, kind: Kind, orphan: ObjectMeta) -> Write:

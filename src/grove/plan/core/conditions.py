@@ -39,7 +39,7 @@ _ONLY_WHILE_FOUND = (
 _STATUS: dict[bool | None, ConditionStatus] = {True: "True", False: "False", None: "Unknown"}
 
 
-class Finding(NamedTuple):
+class ConditionUpdate(NamedTuple):
     """A condition without its timestamps."""
 
     type: str
@@ -56,22 +56,24 @@ class Failure(NamedTuple):
 
 
 def revise(
-    old: Status, metadata: ObjectMeta, now: datetime, findings: Iterable[Finding]
+    old: Status, metadata: ObjectMeta, now: datetime, condition_updates: Iterable[ConditionUpdate]
 ) -> list[Condition]:
     """Conditions of other types, such as a scheduler's, are kept."""
     conditions = {condition.type: condition for condition in old.conditions}
-    findings = list(findings)
-    for type_ in set(_ONLY_WHILE_FOUND) - {finding.type for finding in findings}:
+    condition_updates = list(condition_updates)
+    for type_ in set(_ONLY_WHILE_FOUND) - {
+        condition_update.type for condition_update in condition_updates
+    }:
         conditions.pop(type_, None)
-    for finding in findings:
-        status = _STATUS[finding.holds]
-        before = conditions.get(finding.type)
+    for condition_update in condition_updates:
+        status = _STATUS[condition_update.holds]
+        before = conditions.get(condition_update.type)
         since = before.last_transition_time if before and before.status == status else now
-        conditions[finding.type] = Condition(
-            type=finding.type,
+        conditions[condition_update.type] = Condition(
+            type=condition_update.type,
             status=status,
-            reason=finding.reason,
-            message=finding.message,
+            reason=condition_update.reason,
+            message=condition_update.message,
             last_transition_time=since,
             observed_generation=metadata.generation,
         )
@@ -123,13 +125,13 @@ _ORDINARY = {
 }
 
 
-class Wait(NamedTuple):
+class Blocker(NamedTuple):
     reason: Reason
     message: str
 
 
-def most_pressing(waits: Iterable[Wait | None]) -> Wait | None:
-    return min(filter(None, waits), key=lambda wait: RANKS[wait.reason], default=None)
+def most_pressing(blockers: Iterable[Blocker | None]) -> Blocker | None:
+    return min(filter(None, blockers), key=lambda blocker: RANKS[blocker.reason], default=None)
 
 
 def is_on_its_way(status: PodCliqueStatus | ScalingGroupStatus) -> bool:
@@ -138,9 +140,9 @@ def is_on_its_way(status: PodCliqueStatus | ScalingGroupStatus) -> bool:
     return not status.scheduled_replicas and condition is not None and condition.reason in _ORDINARY
 
 
-def progressing(waits: Iterable[Wait | None], failures: Sequence[Failure]) -> Finding:
+def progressing(blockers: Iterable[Blocker | None], failures: Sequence[Failure]) -> ConditionUpdate:
     """As on a Deployment, it stays True once complete. False means that Grove cannot go on."""
-    failed = [Wait(Reason.WRITE_FAILED, failure.description) for failure in failures[:1]]
-    wait = most_pressing([*failed, *waits]) or Wait(Reason.COMPLETE, "all pods are ready")
-    blocked = RANKS[wait.reason] <= RANKS[Reason.PROGRESS_DEADLINE_EXCEEDED]
-    return Finding(PROGRESSING, not blocked, wait.reason.value, wait.message)
+    failed = [Blocker(Reason.WRITE_FAILED, failure.description) for failure in failures[:1]]
+    blocker = most_pressing([*failed, *blockers]) or Blocker(Reason.COMPLETE, "all pods are ready")
+    blocked = RANKS[blocker.reason] <= RANKS[Reason.PROGRESS_DEADLINE_EXCEEDED]
+    return ConditionUpdate(PROGRESSING, not blocked, blocker.reason.value, blocker.message)

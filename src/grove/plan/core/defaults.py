@@ -18,7 +18,7 @@ from grove.api.podcliqueset import (
     SetTemplate,
 )
 from grove.plan.core.children import without
-from grove.plan.core.fields import Problem
+from grove.plan.core.fields import FieldError
 from grove.plan.core.limits import MAX_NESTING
 
 T = TypeVar("T", SetTemplate, GroupTemplate, CliqueTemplate)
@@ -118,24 +118,24 @@ def effective_template(
 def restart_stamps(template: SetTemplate) -> dict[str, str]:
     """By clique."""
     found = ((each.name, each.annotations.get(labels.RESTARTED_AT)) for each in template.cliques)
-    return {name: mark for name, mark in found if mark}
+    return {name: stamp for name, stamp in found if stamp}
 
 
 def without_restart_stamps(template: SetTemplate) -> SetTemplate:
     return _with_stamps(template, dict.fromkeys(restart_stamps(template), ""))
 
 
-def _with_stamps(template: SetTemplate, marks: Mapping[str, str]) -> SetTemplate:
-    cliques = [_stamped(c, marks[c.name]) if c.name in marks else c for c in template.cliques]
+def _with_stamps(template: SetTemplate, stamps: Mapping[str, str]) -> SetTemplate:
+    cliques = [_stamped(c, stamps[c.name]) if c.name in stamps else c for c in template.cliques]
     return template.model_copy(update={"cliques": cliques})
 
 
-def stray_restart_stamps(spec: PodCliqueSetSpec) -> Iterator[Problem]:
+def stray_restart_stamps(spec: PodCliqueSetSpec) -> Iterator[FieldError]:
     for name in sorted(spec.restarted_at.keys() - {each.name for each in spec.template.cliques}):
-        yield Problem(f"spec.restartedAt[{name}]", "is ignored: no clique has this name", False)
+        yield FieldError(f"spec.restartedAt[{name}]", "is ignored: no clique has this name", False)
 
 
-def _stamped(clique: CliqueTemplate, mark: str) -> CliqueTemplate:
+def _stamped(clique: CliqueTemplate, stamp: str) -> CliqueTemplate:
     annotations = without(clique.annotations, [labels.RESTARTED_AT])
-    annotations |= {labels.RESTARTED_AT: mark} if mark else {}
+    annotations |= {labels.RESTARTED_AT: stamp} if stamp else {}
     return clique.model_copy(update={"annotations": annotations})

@@ -12,7 +12,7 @@ GROUPS = f"{TEMPLATE}.podCliqueScalingGroups"
 Level = SetTemplate | GroupTemplate | CliqueTemplate
 
 
-class Problem(NamedTuple):
+class FieldError(NamedTuple):
     """Something wrong with a field, and where possible what to do about it."""
 
     path: str
@@ -26,24 +26,26 @@ class Problem(NamedTuple):
         return f"{self.path}: {self.message}"
 
 
-def unchecked(path: str, question: str) -> Problem:
+def unchecked(path: str, question: str) -> FieldError:
     """For a rule that needs a cluster, where there is none."""
-    return Problem(path, f"not checked without a cluster: {question}", fatal=False, external=True)
+    return FieldError(
+        path, f"not checked without a cluster: {question}", fatal=False, external=True
+    )
 
 
-def unchanged(path: str, old: object, new: object) -> Iterator[Problem]:
+def unchanged(path: str, old: object, new: object) -> Iterator[FieldError]:
     """For a field on which running gangs are built."""
     if old != new:
         advice = "restore it, or create a new set"
-        yield Problem(path, f"cannot be changed from {shown(old)} to {shown(new)}; {advice}")
+        yield FieldError(path, f"cannot be changed from {shown(old)} to {shown(new)}; {advice}")
 
 
-def repeats(entries: Iterable[tuple[str, str]]) -> Iterator[Problem]:
+def repeats(entries: Iterable[tuple[str, str]]) -> Iterator[FieldError]:
     """`entries` are paths, each with a value that must be unique."""
     seen = set()
     for path, value in entries:
         if value in seen:
-            yield Problem(path, f"{value!r} is listed twice; remove one")
+            yield FieldError(path, f"{value!r} is listed twice; remove one")
         seen.add(value)
 
 

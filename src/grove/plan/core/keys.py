@@ -60,8 +60,8 @@ def gang_key_of(obj: Object) -> GangKey | None:
     return GangKey(replica, group_replica_of(obj) if scaled else None)
 
 
-class Home(NamedTuple):
-    """Whose companions one pass looks after. Those of a clique's pods go with the clique's."""
+class ScopeKey(NamedTuple):
+    """Whose pod resources one pass looks after. Those of a clique's pods go with the clique's."""
 
     namespace: str
     set_name: str
@@ -73,15 +73,15 @@ class Home(NamedTuple):
         return f"{self.namespace}/{self.name}" + ("" if self.number is None else f"[{self.number}]")
 
 
-def home_of(obj: Object) -> Home | None:
-    """Of a companion, by its labels."""
+def scope_key_of(obj: Object) -> ScopeKey | None:
+    """Of a pod resource, by its labels."""
     found, namespace = obj.metadata.labels, obj.metadata.namespace
     if (set_name := found.get(labels.PART_OF)) is None:
         return None
     if labels.CLIQUE in found:
-        return Home(namespace, set_name, kinds.CLIQUE, found[labels.CLIQUE])
+        return ScopeKey(namespace, set_name, kinds.CLIQUE, found[labels.CLIQUE])
     if labels.GROUP in found:
         number = labels.parse_index(found.get(labels.GROUP_REPLICA))
-        return Home(namespace, set_name, kinds.GROUP, found[labels.GROUP], number)
+        return ScopeKey(namespace, set_name, kinds.GROUP, found[labels.GROUP], number)
     number = labels.parse_index(found.get(labels.SET_REPLICA))
-    return Home(namespace, set_name, kinds.SET, set_name, number)
+    return ScopeKey(namespace, set_name, kinds.SET, set_name, number)

@@ -15,7 +15,7 @@ from grove.api.meta import ObjectMeta, Owner
 class Create:
     kind: Kind
     manifest: Manifest
-    dispensable: Collection[str] = ()
+    optional_fields: Collection[str] = ()
     """Fields of the spec to leave out if the server does not know them."""
     dry_run_first: bool = False
     """For a pod: create it only if a dry run shows that admission leaves it recognisable."""
@@ -49,7 +49,7 @@ class Delete:
     target: ObjectMeta
     if_unchanged: bool = False
     """Set when the target was chosen for a state that it might since have left."""
-    heir: Owner | None = None
+    new_owner: Owner | None = None
     """Set when the target is garbage only if this owner is the one that now has its name."""
 
 
@@ -70,7 +70,7 @@ Write = Create | Update | Delete | Ungate
 class Plan:
     writes: Iterable[Write] = ()
     """May be lazy: a pass takes only as many as it may make."""
-    look_again: datetime | None = None
+    requeue_at: datetime | None = None
 
 
 def earliest(times: Iterable[datetime | None]) -> datetime | None:

@@ -13,7 +13,7 @@ from grove.plan.core import fields
 
 
 @dataclass(frozen=True)
-class Share:
+class SchedulerSubset:
     """The part of a set that one scheduler places. Components come with their field paths.
 
     Admission and reconciliation give a backend this same view, so they cannot disagree.
@@ -61,7 +61,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Intent:
+class AcceptedTemplate:
     metadata: ObjectMeta
     template: SetTemplate
     """With defaults filled in."""
@@ -94,13 +94,13 @@ class Intent:
         return {name: str(scheduler or self.default_scheduler) for name, scheduler in named}
 
     @cached_property
-    def shares(self) -> dict[str, Share]:
+    def subsets(self) -> dict[str, SchedulerSubset]:
         """In the order of the schedulers' names."""
         schedulers = sorted(set(map(self.scheduler_of, self.template.cliques)))
-        return {scheduler: self._share(scheduler) for scheduler in schedulers}
+        return {scheduler: self._subset(scheduler) for scheduler in schedulers}
 
-    def _share(self, scheduler: str) -> Share:
+    def _subset(self, scheduler: str) -> SchedulerSubset:
         cliques = [e for e in fields.cliques(self.template) if self.scheduler_of(e[1]) == scheduler]
         own = {clique.name for _, clique in cliques}
         groups = [e for e in fields.groups(self.template) if own.intersection(e[1].clique_names)]
-        return Share(scheduler, self.metadata, self.template, cliques, groups)
+        return SchedulerSubset(scheduler, self.metadata, self.template, cliques, groups)

@@ -11,23 +11,23 @@ from grove.api.config import Section
 from grove.api.core import Builtin, Pod
 from grove.api.kinds import Kind
 from grove.api.podgang import PodGang
-from grove.plan.core.fields import Problem
-from grove.plan.model.accepted import Share
-from grove.plan.model.cluster_info import Facts
-from grove.plan.model.gang import Part
+from grove.plan.core.fields import FieldError
+from grove.plan.model.accepted import SchedulerSubset
+from grove.plan.model.cluster_info import ClusterInfo
+from grove.plan.model.gang import SubGang
 from grove.plan.model.topology import Packing
 
 SchedulerObjects = Mapping[Kind, Sequence[Builtin]]
 
 
 @dataclass(frozen=True)
-class Situation:
+class SyncInput:
     """One scheduler's part of one gang, as it is now."""
 
-    part: Part
+    subgang: SubGang
     objects: SchedulerObjects
     """Those that were made for it, of the kinds that the backend writes."""
-    facts: Facts
+    cluster_info: ClusterInfo
     packing: Packing
 
     def find(self, kind: Kind, name: str) -> Builtin | None:
@@ -39,7 +39,7 @@ class Situation:
 
 
 @dataclass(frozen=True)
-class Marks:
+class PodMutation:
     """What tells a scheduler where a pod belongs. They override what the user wrote."""
 
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -72,14 +72,14 @@ class SchedulerObject:
     """Whether it gets the PodGang's annotations too."""
 
 
-class Caveat(NamedTuple):
+class Degradation(NamedTuple):
     """Why a gang's guarantee is weaker than its set asks for."""
 
     reason: str
     message: str
 
 
-class Steering(NamedTuple):
+class PlacementPolicy(NamedTuple):
     """Asks Grove to choose the domains of a gang's pods, for a scheduler that does not."""
 
     holds: bool
@@ -88,22 +88,22 @@ class Steering(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Arrangement:
+class DesiredObjects:
     objects: Sequence[SchedulerObject] = ()
     """In the order of creation. No pod is released until all exist."""
     retained: Collection[str] = ()
     """The names of other objects that must stay. The rest are deleted."""
-    marks: Mapping[str, Marks] = field(default_factory=dict)
+    mutations: Mapping[str, PodMutation] = field(default_factory=dict)
     """By PodClique, the labels and annotations to restore on live pods."""
-    misfits: Sequence[Pod] = ()
+    pods_to_recreate: Sequence[Pod] = ()
     """Unbound pods to recreate."""
     withheld: Sequence[Pod] = ()
     """Pods to leave gated for now."""
     independent: Sequence[Pod] = ()
     """Pods that need none of the objects."""
-    look_again: datetime | None = None
-    caveat: Caveat | None = None
-    steering: Steering | None = None
+    requeue_at: datetime | None = None
+    degradation: Degradation | None = None
+    placement_policy: PlacementPolicy | None = None
 
 
 class TopologyFormat(NamedTuple):
@@ -138,7 +138,7 @@ class Backend:
     writes: Sequence[Kind] = ()
     """Every kind that it may make for a gang."""
     reads: Sequence[Kind] = ()
-    """Cluster-scoped kinds that it wants in `Facts.objects`."""
+    """Cluster-scoped kinds that it wants in `ClusterInfo.objects`."""
     gang_annotations: ClassVar[Mapping[str, str]] = {}
     places_by_topology: ClassVar[bool] = False
     """Whether its PodGangs get the set's topology constraints."""
@@ -149,22 +149,28 @@ class Backend:
     def __init__(self, settings: Section) -> None:
         self.settings = settings
 
-    def why_unavailable(self, facts: Facts) -> str | None:
+    def why_unavailable(self, cluster_info: ClusterInfo) -> str | None:
         """While there is a reason, its sets report it and their pods stay gated."""
         return None
 
-    def validate(self, share: Share, previous: Share | None, facts: Facts) -> Iterable[Problem]:
+    def validate(
+        self, subset: SchedulerSubset, previous: SchedulerSubset | None, cluster_info: ClusterInfo
+    ) -> Iterable[FieldError]:
         """What this scheduler cannot do of what is asked. `previous` is None for a new set."""
         return ()
 
-    def queue_flaws(self, share: Share, made: Iterable[Builtin], facts: Facts) -> Iterable[str]:
+    def queue_flaws(
+        self, subset: SchedulerSubset, made: Iterable[Builtin], cluster_info: ClusterInfo
+    ) -> Iterable[str]:
         """Why it would schedule nothing from the queues in use. `made` are the set's objects."""
         return ()
 
-    def marks(self, situation: Situation) -> Mapping[str, Marks]:
+    def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
         """By PodClique, the marks of a pod that is created now."""
         return {}
 
-    def arrange(self, situation: Situation, gang: PodGang, now: datetime) -> Arrangement:
+    def sync_pod_gang(
+        self, sync_input: SyncInput, pod_gang: PodGang, now: datetime
+    ) -> DesiredObjects:
         """Never called for a gang without members. May raise `MappingError`."""
-        return Arrangement()
+        return DesiredObjects()

@@ -10,7 +10,7 @@ from grove.api.topology import BindingSpec
 
 
 @dataclass(frozen=True)
-class Facts:
+class ClusterInfo:
     priority_classes: frozenset[str] = frozenset()
     served: frozenset[Kind] = frozenset()
     """Of the kinds that backends and features name, those that can be used."""
@@ -25,7 +25,7 @@ class Facts:
     bindings: Mapping[str, BindingSpec] = field(default_factory=dict)
     namespaces_with: Callable[[Kind, str], Collection[str]] = lambda kind, name: ()
     """Where Grove has made a scheduler's object of this kind and name."""
-    has_companion: Callable[[Kind, str, str, Collection[str]], bool] = lambda *_: True
+    has_resource: Callable[[Kind, str, str, Collection[str]], bool] = lambda *_: True
     """Whether a feature's object of this kind, namespace and name is ready for use, and belongs to
     one of these UIDs."""
     limit_ranges: Callable[[str], Iterable[Manifest]] = lambda namespace: ()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from grove.api.config import Startup, TopologyAwareScheduling
 from grove.api.topology import DEFAULT_BINDING, BindingSpec
 from grove.plan.model.backend import Backend, TopologyFormat
-from grove.plan.model.cluster_info import Facts
+from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.feature import Feature
 
 
@@ -30,7 +30,7 @@ class Schedulers:
 class Environment:
     schedulers: Schedulers
     cluster_domain: str
-    facts: Facts = field(default_factory=Facts)
+    cluster_info: ClusterInfo = field(default_factory=ClusterInfo)
     startup: Startup = field(default_factory=Startup)
     topology: TopologyAwareScheduling = field(default_factory=TopologyAwareScheduling)
     features: Sequence[Feature] = ()
@@ -39,5 +39,5 @@ class Environment:
     def bindings(self) -> Mapping[str, BindingSpec]:
         """Those in effect. One that the configuration describes counts before it is created."""
         if implied := self.topology.implied_binding:
-            return {DEFAULT_BINDING: implied, **self.facts.bindings}
-        return self.facts.bindings if self.topology.enabled else {}
+            return {DEFAULT_BINDING: implied, **self.cluster_info.bindings}
+        return self.cluster_info.bindings if self.topology.enabled else {}

@@ -7,11 +7,11 @@ from typing import ClassVar, Literal, NamedTuple
 from grove.api.base import Manifest
 from grove.api.capacity import PodClaim
 from grove.api.kinds import Kind
-from grove.plan.core.conditions import Finding
-from grove.plan.core.fields import Problem
-from grove.plan.model.accepted import Intent
-from grove.plan.model.cluster_info import Facts
-from grove.plan.model.scope import Site
+from grove.plan.core.conditions import ConditionUpdate
+from grove.plan.core.fields import FieldError
+from grove.plan.model.accepted import AcceptedTemplate
+from grove.plan.model.cluster_info import ClusterInfo
+from grove.plan.model.scope import Scope
 
 Action = Literal["SYNC", "DELETE", "LIST"]
 
@@ -19,8 +19,8 @@ Action = Literal["SYNC", "DELETE", "LIST"]
 class Submission(NamedTuple):
     """A set that is being judged."""
 
-    intent: Intent
-    previous: Intent | None
+    accepted: AcceptedTemplate
+    previous: AcceptedTemplate | None
     """What was last accepted."""
     replicas: int
     is_new: bool
@@ -35,7 +35,7 @@ class Source(NamedTuple):
     name: str
 
 
-class Companion(NamedTuple):
+class PodResource(NamedTuple):
     """An object that pods refer to. Grove makes it before them and never edits its spec."""
 
     name: str
@@ -46,54 +46,56 @@ class Companion(NamedTuple):
 
 
 class Feature(ABC):
-    """Gives pods companions of one kind. Its methods are pure, like all of this package."""
+    """Gives pods pod resources of one kind. Its methods are pure, like all of this package."""
 
     kind: ClassVar[Kind]
     finalizer: ClassVar[str | None] = None
-    """With one, companions belong to the set, which waits for them when it is deleted. Without,
+    """With one, pod resources belong to the set, which waits for them when it is deleted. Without,
     each belongs to the object at its site, and Kubernetes must keep it while it is in use."""
     outdates_pods: ClassVar[bool] = False
-    """Whether a pod that has not started is of no use once its companion has been recreated."""
+    """Whether a pod that has not started is of no use once its pod resource has been recreated."""
 
     @abstractmethod
-    def is_used_by(self, intent: Intent) -> bool:
-        """If not, it wants no companions, and those that are left are cleaned up."""
+    def is_used_by(self, accepted: AcceptedTemplate) -> bool:
+        """If not, it wants no pod resources, and those that are left are cleaned up."""
 
     @abstractmethod
-    def validate(self, submission: Submission) -> Iterable[Problem]:
+    def validate(self, submission: Submission) -> Iterable[FieldError]:
         """The template may be malformed wherever it embeds a type of Kubernetes."""
 
     @abstractmethod
-    def companions(self, site: Site) -> Iterable[Companion]:
+    def resources(self, scope: Scope) -> Iterable[PodResource]:
         """Those of this very site, not of the ones within it."""
 
     @abstractmethod
-    def needs(self, pod: Site, pod_spec: Manifest) -> Iterable[str]:
-        """The companions that a pod refers to. `pod_spec` is its PodClique's."""
+    def needs(self, pod: Scope, pod_spec: Manifest) -> Iterable[str]:
+        """The pod resources that a pod refers to. `pod_spec` is its PodClique's."""
 
     @abstractmethod
     def reference(self, claim: PodClaim) -> str:
-        """The name of the companion that a pod's claim may refer to."""
+        """The name of the pod resource that a pod's claim may refer to."""
 
     @abstractmethod
-    def failure_code(self, site_kind: Kind, action: Action) -> str:
+    def failure_code(self, scope_kind: Kind, action: Action) -> str:
         """For `lastErrors`."""
 
-    def why_unavailable(self, facts: Facts) -> str | None:
-        """While there is a reason, no companion is created."""
-        return facts.why_not_served(self.kind)
+    def why_unavailable(self, cluster_info: ClusterInfo) -> str | None:
+        """While there is a reason, no pod resource is created."""
+        return cluster_info.why_not_served(self.kind)
 
-    def sources(self, intent: Intent) -> Iterable[tuple[str, Source]]:
+    def sources(self, accepted: AcceptedTemplate) -> Iterable[tuple[str, Source]]:
         """What the set has Grove read on its behalf, each with the path that names it."""
         return ()
 
-    def findings(self, intent: Intent, facts: Facts) -> Iterable[Finding]:
+    def condition_updates(
+        self, accepted: AcceptedTemplate, cluster_info: ClusterInfo
+    ) -> Iterable[ConditionUpdate]:
         """Conditions of the set."""
         return ()
 
-    def clique_spec(self, site: Site, pod_spec: Manifest) -> Manifest:
+    def clique_spec(self, scope: Scope, pod_spec: Manifest) -> Manifest:
         return pod_spec
 
-    def pod_spec(self, site: Site, pod_spec: Manifest) -> Manifest:
+    def pod_spec(self, scope: Scope, pod_spec: Manifest) -> Manifest:
         """Changes that only the pod gets, not its PodClique."""
         return pod_spec

@@ -14,10 +14,10 @@ from grove.plan.core import incarnations, limits
 from grove.plan.core.children import owned
 from grove.plan.core.incarnations import Recovery, last_recovery
 from grove.plan.core.keys import GangKey
-from grove.plan.model.accepted import Share
-from grove.plan.model.location import Place, cliques_of, parent_templates
-from grove.plan.model.replicas import held_clique, held_group
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.accepted import SchedulerSubset
+from grove.plan.model.location import Location, cliques_of, parent_templates
+from grove.plan.model.replicas import capped_clique, capped_group
+from grove.plan.model.resolved import ResolvedSet
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,10 @@ class GangObjects:
 
 
 @dataclass(frozen=True)
-class Member:
+class GangMember:
     """A clique as its gang sees it. It need not exist yet."""
 
-    place: Place
+    location: Location
     template: CliqueTemplate
     name: str
     replicas: int
@@ -57,12 +57,12 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Part:
+class SubGang:
     """What one scheduler places of a gang, and so one PodGang. Most gangs have a single part."""
 
     name: str
-    share: Share
-    members: Sequence[Member]
+    subset: SchedulerSubset
+    members: Sequence[GangMember]
     """In gang order, without cliques that are scaled to zero."""
     leaving: Sequence[Pod]
     """Pods that no longer belong to a member, but that the scheduler still has."""
@@ -83,10 +83,10 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Lineup:
-    place: Place
-    parts: Sequence[Part]
-    recoveries: Sequence[tuple[Recovery, Sequence[Member]]] = ()
+class Gang:
+    location: Location
+    subgangs: Sequence[SubGang]
+    recoveries: Sequence[tuple[Recovery, Sequence[GangMember]]] = ()
     """Those that began the present incarnation of these members."""
     available_groups: Collection[str] = ()
     """By template. Their replicas in other gangs count too."""
@@ -94,12 +94,12 @@ class Lineup:
     """By template."""
 
     @cached_property
-    def members(self) -> dict[str, Member]:
-        return {member.name: member for part in self.parts for member in part.members}
+    def members(self) -> dict[str, GangMember]:
+        return {member.name: member for subgang in self.subgangs for member in subgang.members}
 
     @cached_property
     def scheduled(self) -> bool:
-        return all(part.scheduled for part in self.parts)
+        return all(subgang.scheduled for subgang in self.subgangs)
 
     def parents_ready(self, clique: str) -> bool:
         """A parent that is scaled to zero holds nothing back, but its own parents do."""
@@ -113,69 +113,71 @@ class Lineup:
         """By template, since all its cliques in one gang have the same parents."""
         return {}
 
-    def _are_parents_ready(self, member: Member) -> bool:
-        blueprint = self.place.blueprint
-        pending, seen = list(parent_templates(blueprint, member.template)), set[str]()
+    def _are_parents_ready(self, member: GangMember) -> bool:
+        resolved = self.location.resolved
+        pending, seen = list(parent_templates(resolved, member.template)), set[str]()
         while pending:
             template = pending.pop()
-            group, wanted = blueprint.group_of.get(template), cliques_of(member.place, template)
+            group, wanted = resolved.group_of.get(template), cliques_of(member.location, template)
             parents = [self.members[name] for name in wanted if name in self.members]
             if wanted and not parents and template not in seen:
                 seen.add(template)
-                pending += parent_templates(blueprint, blueprint.cliques[template])
+                pending += parent_templates(resolved, resolved.cliques[template])
             served = (
-                group and group is not member.place.group and group.name in self.available_groups
+                group and group is not member.location.group and group.name in self.available_groups
             )
             if not served and any(parent.ready < parent.quorum for parent in parents):
                 return False
         return True
 
 
-def lineup_of(blueprint: Blueprint, key: GangKey, live: GangObjects) -> Lineup | None:
+def build_gang(resolved: ResolvedSet, key: GangKey, live: GangObjects) -> Gang | None:
     """None if the set calls for no such gang, or for one that is too large ever to be whole."""
-    groups = owned(blueprint.metadata, live.groups)
-    sizes = {each.name: _size(blueprint, key, each, groups) for each in blueprint.groups}
-    if key.group_replica is None and _lacks_too_many(blueprint, sizes, live):
+    groups = owned(resolved.metadata, live.groups)
+    sizes = {each.name: _size(resolved, key, each, groups) for each in resolved.groups}
+    if key.group_replica is None and _lacks_too_many(resolved, sizes, live):
         return None
-    places = list(_places(blueprint, key, sizes))
-    if not places:
+    locations = list(_locations(resolved, key, sizes))
+    if not locations:
         return None
-    owners = {"": blueprint.metadata} | {name: group.metadata for name, group in groups.items()}
+    owners = {"": resolved.metadata} | {name: group.metadata for name, group in groups.items()}
     census = _Census(live, owners)
     # What carries the incarnation of the whole gang.
-    leaders: list[Object] = [*groups.values(), *census.cliques_at(places[0]).values()]
+    leaders: list[Object] = [*groups.values(), *census.cliques_at(locations[0]).values()]
     incarnation = incarnations.highest(leaders)
-    members: dict[str, list[Member]] = {}
+    members: dict[str, list[GangMember]] = {}
     recoveries = []
-    for place in places:
-        here = list(census.members(place, incarnation))
-        if place.group and not place.scaled:
-            own = _present_recovery([*groups.values(), *census.cliques_at(place).values()])
+    for location in locations:
+        here = list(census.members(location, incarnation))
+        if location.group and not location.scaled:
+            own = _present_recovery([*groups.values(), *census.cliques_at(location).values()])
             recoveries += [(own, here)] if own and own.incarnation > incarnation else []
         for member in here:
-            members.setdefault(blueprint.intent.scheduler_of(member.template), []).append(member)
+            members.setdefault(resolved.accepted.scheduler_of(member.template), []).append(member)
     if key.group_replica is None:
         # A group at zero has no place here, but its scheduler's part of the base gang stays.
-        members = {scheduler: [] for scheduler in blueprint.intent.shares} | members
-    parts = [
-        census.part(places[0], share, members[scheduler], incarnation)
-        for scheduler, share in blueprint.intent.shares.items()
+        members = {scheduler: [] for scheduler in resolved.accepted.subsets} | members
+    subgangs = [
+        census.subgang(locations[0], subset, members[scheduler], incarnation)
+        for scheduler, subset in resolved.accepted.subsets.items()
         if scheduler in members
     ]
     if recovery := _present_recovery(leaders):
-        recoveries.append((recovery, [member for part in parts for member in part.members]))
+        recoveries.append(
+            (recovery, [member for subgang in subgangs for member in subgang.members])
+        )
     available = [
         template.name
-        for template in blueprint.groups
-        if (group := groups.get(names.child(blueprint.name, places[0].replica, template.name)))
+        for template in resolved.groups
+        if (group := groups.get(names.child(resolved.name, locations[0].replica, template.name)))
         if group.status.incarnation >= incarnation and group.available
     ]
-    return Lineup(places[0], parts, recoveries, available, sizes)
+    return Gang(locations[0], subgangs, recoveries, available, sizes)
 
 
-def _lacks_too_many(blueprint: Blueprint, sizes: Mapping[str, int], live: GangObjects) -> bool:
+def _lacks_too_many(resolved: ResolvedSet, sizes: Mapping[str, int], live: GangObjects) -> bool:
     """Whether a base gang lacks more cliques than a gang may have."""
-    members = (min(sizes[g.name], g.min_available) * len(g.clique_names) for g in blueprint.groups)
+    members = (min(sizes[g.name], g.min_available) * len(g.clique_names) for g in resolved.groups)
     return sum(members) > len(live.cliques) + limits.MAX_GANG_CLIQUES
 
 
@@ -185,30 +187,30 @@ def _present_recovery(leaders: Sequence[Object]) -> Recovery | None:
 
 
 def _size(
-    blueprint: Blueprint,
+    resolved: ResolvedSet,
     key: GangKey,
     template: GroupTemplate,
     groups: Mapping[str, PodCliqueScalingGroup],
 ) -> int:
-    live = groups.get(names.child(blueprint.name, key.set_replica.number, template.name))
-    return (held_group(blueprint, live).spec if live else template).replicas
+    live = groups.get(names.child(resolved.name, key.set_replica.number, template.name))
+    return (capped_group(resolved, live).spec if live else template).replicas
 
 
-def _places(blueprint: Blueprint, key: GangKey, sizes: Mapping[str, int]) -> Iterator[Place]:
+def _locations(resolved: ResolvedSet, key: GangKey, sizes: Mapping[str, int]) -> Iterator[Location]:
     replica = key.set_replica.number
-    if replica >= blueprint.replicas:
+    if replica >= resolved.replicas:
         return
     if key.group_replica is None:
-        yield Place(blueprint, replica)
-    for template in blueprint.groups:
-        name, size = names.child(blueprint.name, replica, template.name), sizes[template.name]
+        yield Location(resolved, replica)
+    for template in resolved.groups:
+        name, size = names.child(resolved.name, replica, template.name), sizes[template.name]
         if key.group_replica is None:
             for index in range(min(size, template.min_available)):
-                yield Place(blueprint, replica, template, index)
+                yield Location(resolved, replica, template, index)
         else:
             _, group, index = key.group_replica
             if group == name and template.min_available <= index < size:
-                yield Place(blueprint, replica, template, index)
+                yield Location(resolved, replica, template, index)
 
 
 class _Census:
@@ -221,31 +223,43 @@ class _Census:
             if controller := pod.metadata.controller:
                 self._pods_of.setdefault(controller.uid, []).append(pod)
 
-    def cliques_at(self, place: Place) -> dict[str, PodClique]:
-        owner = self._owners.get(place.group_name)
-        found = (self._cliques.get(place.clique_name(each.name)) for each in place.templates)
+    def cliques_at(self, location: Location) -> dict[str, PodClique]:
+        owner = self._owners.get(location.group_name)
+        found = (self._cliques.get(location.clique_name(each.name)) for each in location.templates)
         return owned(owner, filter(None, found)) if owner else {}
 
-    def members(self, place: Place, least_incarnation: int) -> Iterator[Member]:
-        cliques = self.cliques_at(place)
+    def members(self, location: Location, least_incarnation: int) -> Iterator[GangMember]:
+        cliques = self.cliques_at(location)
         incarnation = max(least_incarnation, incarnations.highest(cliques.values()))
-        for template in place.templates:
-            name = place.clique_name(template.name)
+        for template in location.templates:
+            name = location.clique_name(template.name)
             if (clique := cliques.get(name)) is None:
                 spec = template.spec
-                yield Member(place, template, name, spec.replicas, spec.quorum, ())
+                yield GangMember(location, template, name, spec.replicas, spec.quorum, ())
                 continue
             pods = incarnations.current(self._pods_of.get(clique.metadata.uid, ()), incarnation)
-            gang, spec = place.gang_of(template), held_clique(place.blueprint, clique).spec
+            gang, spec = (
+                location.pod_gang_name(template),
+                capped_clique(location.resolved, clique).spec,
+            )
             live = [p for p in pods if p.live and p.metadata.labels.get(labels.GANG) == gang]
             established = clique.status.established and clique.status.incarnation >= incarnation
             recreated = clique.status.fitted_at is not None and not established
-            yield Member(
-                place, template, name, spec.replicas, spec.quorum, live, established, recreated
+            yield GangMember(
+                location, template, name, spec.replicas, spec.quorum, live, established, recreated
             )
 
-    def part(self, place: Place, share: Share, members: list[Member], incarnation: int) -> Part:
-        name, members = share.gang_name(place.gang), [each for each in members if each.replicas]
+    def subgang(
+        self,
+        location: Location,
+        subset: SchedulerSubset,
+        members: list[GangMember],
+        incarnation: int,
+    ) -> SubGang:
+        name, members = (
+            subset.gang_name(location.gang_name),
+            [each for each in members if each.replicas],
+        )
         staying = {pod.metadata.uid for member in members for pod in member.pods}
         leaving = [
             pod
@@ -255,4 +269,4 @@ class _Census:
             and not pod.finished
             and pod.metadata.labels.get(labels.GANG) == name
         ]
-        return Part(name, share, members, leaving, incarnation)
+        return SubGang(name, subset, members, leaving, incarnation)

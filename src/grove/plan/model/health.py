@@ -6,7 +6,7 @@ from datetime import datetime
 from grove.api import labels
 from grove.api.core import ContainerStatus, Pod
 from grove.api.scalars import EPOCH
-from grove.plan.core.conditions import BREACHED, Finding, count
+from grove.plan.core.conditions import BREACHED, ConditionUpdate, count
 
 _ORDINARY = ("", "ContainerCreating", "PodInitializing")
 
@@ -43,16 +43,18 @@ def has_lost_its_node(pod: Pod) -> bool:
     return bool(main) and all(each.ready for each in main) and not (pod.ready or awaits_gates)
 
 
-def breach(live: Sequence[Pod], quorum: int, being_replaced: int) -> Finding:
+def breach(live: Sequence[Pod], quorum: int, being_replaced: int) -> ConditionUpdate:
     scheduled, healthy = sum(pod.scheduled for pod in live), sum(map(is_healthy, live))
     if healthy < quorum <= healthy + being_replaced:
-        return Finding(BREACHED, None, "UpdateInProgress", "the pods it lacks are being updated")
+        return ConditionUpdate(
+            BREACHED, None, "UpdateInProgress", "the pods it lacks are being updated"
+        )
     if scheduled < quorum:
         message = f"{count(scheduled, 'pod')} scheduled, {quorum} needed"
-        return Finding(BREACHED, True, "ScheduledReplicasBelowMinAvailable", message)
+        return ConditionUpdate(BREACHED, True, "ScheduledReplicasBelowMinAvailable", message)
     reason = "InsufficientReadyPods" if healthy < quorum else "SufficientReadyPods"
     message = f"{count(healthy, 'pod')} ready or starting, {quorum} needed"
-    return Finding(BREACHED, healthy < quorum, reason, message)
+    return ConditionUpdate(BREACHED, healthy < quorum, reason, message)
 
 
 def _is_failing(pod: Pod) -> bool:

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from grove.api import labels
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.resolved import ResolvedSet
 
 
-def keepers(blueprint: Blueprint, clique: PodClique, present: Iterable[Pod]) -> list[Pod]:
+def staying_pods(resolved: ResolvedSet, clique: PodClique, present: Iterable[Pod]) -> list[Pod]:
     """The pods that are neither duplicates nor about to be scaled away, by rising index."""
     holders, _ = assign_indices(present)
-    leaving = set(scale_in(blueprint, clique, holders))
+    leaving = set(scale_in(resolved, clique, holders))
     return [holders[index] for index in sorted(holders.keys() - leaving)]
 
 
@@ -33,17 +33,17 @@ def _claim(pod: Pod) -> tuple[object, ...]:
     return *progress, pod.metadata.creation_timestamp, pod.metadata.name
 
 
-def scale_in(blueprint: Blueprint, clique: PodClique, holders: dict[int, Pod]) -> list[int]:
+def scale_in(resolved: ResolvedSet, clique: PodClique, holders: dict[int, Pod]) -> list[int]:
     """The indices to give up, in order: the highest, so that ranks have no holes.
 
     Under OnDelete a standalone clique gives up outdated pods first, and may so spare pods beyond
     its size. A group's members never do: a spared pod would share its rank with another member's.
     """
     size, candidates, beyond = clique.spec.replicas, sorted(holders, reverse=True), []
-    free_choice = not blueprint.rolls and labels.GROUP not in clique.metadata.labels
-    template = blueprint.template_of(clique) if free_choice else None
+    free_choice = not resolved.rolls and labels.GROUP not in clique.metadata.labels
+    template = resolved.template_of(clique) if free_choice else None
     outdated = {
-        i for i, p in holders.items() if template and not blueprint.is_newest(template.name, p)
+        i for i, p in holders.items() if template and not resolved.is_newest(template.name, p)
     }
     if outdated:
         candidates.sort(key=lambda index: index not in outdated)

@@ -7,16 +7,16 @@ from grove.api.podclique import PodClique
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, StartupType
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core.keys import group_replica_of, set_replica_of
-from grove.plan.model.accepted import Share
-from grove.plan.model.resolved import Blueprint
-from grove.plan.model.scope import Site
+from grove.plan.model.accepted import SchedulerSubset
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.scope import Scope
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     """Where cliques live: directly in a set replica, or in one replica of a group there."""
 
-    blueprint: Blueprint
+    resolved: ResolvedSet
     replica: int
     group: GroupTemplate | None = None
     group_replica: int = 0
@@ -24,13 +24,13 @@ class Place:
     @property
     def group_name(self) -> str:
         """The PodCliqueScalingGroup, or empty."""
-        return names.child(self.blueprint.name, self.replica, self.group.name) if self.group else ""
+        return names.child(self.resolved.name, self.replica, self.group.name) if self.group else ""
 
     @property
     def templates(self) -> list[CliqueTemplate]:
         if self.group is None:
-            return self.blueprint.standalone
-        return [self.blueprint.cliques[name] for name in self.group.clique_names]
+            return self.resolved.standalone
+        return [self.resolved.cliques[name] for name in self.group.clique_names]
 
     @property
     def scaled(self) -> bool:
@@ -38,37 +38,37 @@ class Place:
         return self.group is not None and self.group_replica >= self.group.min_available
 
     @property
-    def base_gang(self) -> str:
-        return self._as_adopted(names.replica(self.blueprint.name, self.replica))
+    def base_gang_name(self) -> str:
+        return self._as_adopted(names.replica(self.resolved.name, self.replica))
 
     @property
-    def gang(self) -> str:
+    def gang_name(self) -> str:
         if self.group is None or not self.scaled:
-            return self.base_gang
+            return self.base_gang_name
         name = names.scaled_gang(self.group_name, self.group_replica, self.group.min_available)
         return self._as_adopted(name)
 
-    def _as_adopted(self, gang: str) -> str:
-        return self.blueprint.revision.gang_names.get(gang, gang)
+    def _as_adopted(self, gang_name: str) -> str:
+        return self.resolved.revision.gang_names.get(gang_name, gang_name)
 
-    def gang_of(self, template: CliqueTemplate) -> str:
-        """The PodGang: the part of `gang` that the clique's scheduler has."""
-        return self._share(template).gang_name(self.gang)
+    def pod_gang_name(self, template: CliqueTemplate) -> str:
+        """The PodGang: the part of `gang_name` that the clique's scheduler has."""
+        return self._subset(template).gang_name(self.gang_name)
 
-    def base_gang_of(self, template: CliqueTemplate) -> str:
-        return self._share(template).gang_name(self.base_gang)
+    def base_pod_gang_name(self, template: CliqueTemplate) -> str:
+        return self._subset(template).gang_name(self.base_gang_name)
 
-    def _share(self, template: CliqueTemplate) -> Share:
-        intent = self.blueprint.intent
-        return intent.shares[intent.scheduler_of(template)]
+    def _subset(self, template: CliqueTemplate) -> SchedulerSubset:
+        accepted = self.resolved.accepted
+        return accepted.subsets[accepted.scheduler_of(template)]
 
     @property
     def group_labels(self) -> dict[str, str]:
         return {labels.GROUP: self.group_name, labels.GROUP_REPLICA: str(self.group_replica)}
 
-    def site(self, clique: CliqueTemplate | None = None) -> Site:
+    def scope(self, clique: CliqueTemplate | None = None) -> Scope:
         group_replica = self.group_replica if self.group else None
-        whole = self.blueprint.site
+        whole = self.resolved.scope
         return replace(
             whole,
             replica=self.replica,
@@ -79,57 +79,59 @@ class Place:
 
     def clique_name(self, template_name: str) -> str:
         if self.group is None:
-            return names.child(self.blueprint.name, self.replica, template_name)
+            return names.child(self.resolved.name, self.replica, template_name)
         return names.child(self.group_name, self.group_replica, template_name)
 
 
-def place_in(blueprint: Blueprint, group: PodCliqueScalingGroup, index: int) -> Place | None:
+def location_in(resolved: ResolvedSet, group: PodCliqueScalingGroup, index: int) -> Location | None:
     """One replica of a live group, or None if the set has no such group."""
     replica = set_replica_of(group)
-    template = replica and blueprint.group_named(replica.number, group.metadata.name)
-    return Place(blueprint, replica.number, template, index) if replica and template else None
+    template = replica and resolved.group_named(replica.number, group.metadata.name)
+    return Location(resolved, replica.number, template, index) if replica and template else None
 
 
-def place_of(blueprint: Blueprint, clique: PodClique) -> Place | None:
+def location_of(resolved: ResolvedSet, clique: PodClique) -> Location | None:
     home, member = set_replica_of(clique), group_replica_of(clique)
     if home is None or member is None:
-        return home and Place(blueprint, home.number)
-    group = blueprint.group_named(home.number, member.parent)
-    return Place(blueprint, home.number, group, member.number) if group else None
+        return home and Location(resolved, home.number)
+    group = resolved.group_named(home.number, member.parent)
+    return Location(resolved, home.number, group, member.number) if group else None
 
 
-def site_of(blueprint: Blueprint, clique: PodClique) -> Site | None:
-    place, template = place_of(blueprint, clique), blueprint.template_of(clique)
-    return place.site(template) if place and template else None
+def scope_of(resolved: ResolvedSet, clique: PodClique) -> Scope | None:
+    location, template = location_of(resolved, clique), resolved.template_of(clique)
+    return location.scope(template) if location and template else None
 
 
-def parents_of(place: Place, template: CliqueTemplate) -> list[str]:
+def parents_of(location: Location, template: CliqueTemplate) -> list[str]:
     """The PodCliques to start after. They are always in the clique's own gang."""
     return [
         name
-        for each in parent_templates(place.blueprint, template)
-        for name in cliques_of(place, each)
+        for each in parent_templates(location.resolved, template)
+        for name in cliques_of(location, each)
     ]
 
 
-def cliques_of(place: Place, template: str) -> list[str]:
-    """The PodCliques of a template that are in the same gang as `place`."""
-    blueprint, group = place.blueprint, place.blueprint.group_of.get(template)
-    if place.scaled:
-        places = [place] if group is place.group else []
+def cliques_of(location: Location, template: str) -> list[str]:
+    """The PodCliques of a template that are in the same gang as `location`."""
+    resolved, group = location.resolved, location.resolved.group_of.get(template)
+    if location.scaled:
+        locations = [location] if group is location.group else []
     elif group is None:
-        places = [Place(blueprint, place.replica)]
+        locations = [Location(resolved, location.replica)]
     else:
-        places = [Place(blueprint, place.replica, group, j) for j in range(group.min_available)]
-    return [each.clique_name(template) for each in places]
+        locations = [
+            Location(resolved, location.replica, group, j) for j in range(group.min_available)
+        ]
+    return [each.clique_name(template) for each in locations]
 
 
-def parent_templates(blueprint: Blueprint, template: CliqueTemplate) -> list[str]:
-    match blueprint.template.clique_startup_type:
+def parent_templates(resolved: ResolvedSet, template: CliqueTemplate) -> list[str]:
+    match resolved.template.clique_startup_type:
         case StartupType.ANY_ORDER:
             return []
         case StartupType.IN_ORDER:
-            order = list(blueprint.cliques)
+            order = list(resolved.cliques)
             return order[: order.index(template.name)][-1:]
         case StartupType.EXPLICIT:
             return template.spec.starts_after

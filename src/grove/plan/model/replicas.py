@@ -13,29 +13,29 @@ from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core import incarnations, limits
 from grove.plan.core.children import owned
-from grove.plan.core.conditions import Reason, Wait
+from grove.plan.core.conditions import Blocker, Reason
 from grove.plan.core.keys import Replica, set_replica_of
 from grove.plan.core.writes import Notice, Update, Write, annotating
-from grove.plan.model.indices import keepers
-from grove.plan.model.location import Place
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.indices import staying_pods
+from grove.plan.model.location import Location
+from grove.plan.model.resolved import ResolvedSet
 
 T = TypeVar("T", PodClique, PodCliqueScalingGroup)
 
 PodsOf = Callable[[PodClique], Sequence[Pod]]
 
 
-def held_group(blueprint: Blueprint, group: PodCliqueScalingGroup) -> PodCliqueScalingGroup:
-    return _held(blueprint, group, group.status.replicas)
+def capped_group(resolved: ResolvedSet, group: PodCliqueScalingGroup) -> PodCliqueScalingGroup:
+    return _capped(resolved, group, group.status.replicas)
 
 
-def held_clique(blueprint: Blueprint, clique: PodClique) -> PodClique:
+def capped_clique(resolved: ResolvedSet, clique: PodClique) -> PodClique:
     status = clique.status
     last = status.replicas if status.accepted_replicas is None else status.accepted_replicas
-    return _held(blueprint, clique, last)
+    return _capped(resolved, clique, last)
 
 
-def held_record(owner: Owner, wanted: int, held: int) -> list[Write]:
+def record_capped_size(owner: Owner, wanted: int, held: int) -> list[Write]:
     """Note the size that an object is held at. The status has it too, but backups leave it out."""
     value = None if held == wanted else str(held)
     if owner.metadata.annotations.get(labels.HELD_REPLICAS) == value:
@@ -43,19 +43,19 @@ def held_record(owner: Owner, wanted: int, held: int) -> list[Write]:
     return [Update(owner.kind, owner.metadata, annotating({labels.HELD_REPLICAS: value}))]
 
 
-def _held(blueprint: Blueprint, scaled: T, last: int) -> T:
-    most = _most(blueprint, scaled)
+def _capped(resolved: ResolvedSet, scaled: T, last: int) -> T:
+    most = _most(resolved, scaled)
     if not (last or scaled.status.observed_generation):  # It may come from a backup.
         recorded = labels.parse_index(scaled.metadata.annotations.get(labels.HELD_REPLICAS))
         last = most if recorded is None else recorded
     return _resized(scaled, limits.held(scaled.spec.replicas, most, last))
 
 
-def excess(blueprint: Blueprint, scaled: PodClique | PodCliqueScalingGroup) -> Wait | None:
-    most = _most(blueprint, scaled)
+def excess(resolved: ResolvedSet, scaled: PodClique | PodCliqueScalingGroup) -> Blocker | None:
+    most = _most(resolved, scaled)
     if scaled.spec.replicas <= most:
         return None
-    return Wait(
+    return Blocker(
         Reason.LIMIT_EXCEEDED,
         f"{type(scaled).__name__} {scaled.metadata.name} was scaled to {scaled.spec.replicas} and "
         f"stays as it is, since a gang may have {limits.MAX_GANG_PODS} pods and a set "
@@ -63,14 +63,14 @@ def excess(blueprint: Blueprint, scaled: PodClique | PodCliqueScalingGroup) -> W
     )
 
 
-def _most(blueprint: Blueprint, scaled: PodClique | PodCliqueScalingGroup) -> int:
+def _most(resolved: ResolvedSet, scaled: PodClique | PodCliqueScalingGroup) -> int:
     """0 for an object that the set does not call for."""
     if isinstance(scaled, PodClique):
-        clique = blueprint.template_of(scaled)
-        return blueprint.most_pods[clique.name] if clique else 0
+        clique = resolved.template_of(scaled)
+        return resolved.most_pods[clique.name] if clique else 0
     replica = set_replica_of(scaled)
-    group = replica and blueprint.group_named(replica.number, scaled.metadata.name)
-    return blueprint.most_replicas[group.name] if group else 0
+    group = replica and resolved.group_named(replica.number, scaled.metadata.name)
+    return resolved.most_replicas[group.name] if group else 0
 
 
 def _resized(scaled: T, replicas: int) -> T:
@@ -79,7 +79,7 @@ def _resized(scaled: T, replicas: int) -> T:
     return scaled.model_copy(update={"spec": scaled.spec.model_copy(update={"replicas": replicas})})
 
 
-class Role(NamedTuple):
+class CliqueState(NamedTuple):
     """A clique that exists."""
 
     template: CliqueTemplate
@@ -87,34 +87,36 @@ class Role(NamedTuple):
     """With the size that it is held at."""
 
 
-class Crew:
+class ReplicaCliques:
     """The cliques at one place: the standalone ones, or the members of one group replica."""
 
     def __init__(
         self,
-        place: Place,
+        location: Location,
         owner: ObjectMeta,
         cliques: Iterable[PodClique],
         pods_of: PodsOf,
         least_incarnation: int,
     ) -> None:
         live = owned(owner, cliques)
-        found = [(each, live.get(place.clique_name(each.name))) for each in place.templates]
-        self.place = place
+        found = [(each, live.get(location.clique_name(each.name))) for each in location.templates]
+        self.location = location
         self.cliques = [clique for _, clique in found if clique]
-        self.roles = [Role(t, held_clique(place.blueprint, c)) for t, c in found if c]
-        self.complete = len(self.roles) == len(found)
+        self.clique_states = [
+            CliqueState(t, capped_clique(location.resolved, c)) for t, c in found if c
+        ]
+        self.complete = len(self.clique_states) == len(found)
         self.incarnation = max(least_incarnation, incarnations.highest(self.cliques))
         self.all_pods_of = pods_of
 
-    def pods_of(self, role: Role) -> list[Pod]:
+    def pods_of(self, clique_state: CliqueState) -> list[Pod]:
         """Those that are to stay, finished ones included."""
-        present = incarnations.current(self.all_pods_of(role.clique), self.incarnation)
-        return keepers(self.place.blueprint, role.clique, present)
+        present = incarnations.current(self.all_pods_of(clique_state.clique), self.incarnation)
+        return staying_pods(self.location.resolved, clique_state.clique, present)
 
     def notice(self, cause: str) -> Notice:
         """That this group replica is being recreated."""
-        replica = f"replica {self.place.group_replica} of {self.place.group_name}"
+        replica = f"replica {self.location.group_replica} of {self.location.group_name}"
         return Notice("PodCliqueScalingGroupReplicaDelete", f"Recreating {replica}: {cause}")
 
     @property
@@ -125,10 +127,10 @@ class Crew:
 
 
 @dataclass(frozen=True)
-class Fleet:
+class GroupState:
     """A group that exists. It may have thousands of replicas, so they are looked up one by one."""
 
-    inventory: "Inventory"
+    set_replica: "SetReplicaState"
     template: GroupTemplate
     group: PodCliqueScalingGroup
     size: int
@@ -140,23 +142,25 @@ class Fleet:
     @property
     def existing(self) -> list[int]:
         """The indices below its size, in order, without those of replicas that have no clique."""
-        return sorted(i for i in self.inventory.indices_in(self.group) if i < self.size)
+        return sorted(i for i in self.set_replica.indices_in(self.group) if i < self.size)
 
     def replica(self, index: int) -> Replica:
         return Replica(self.group.metadata.namespace, self.group.metadata.name, index)
 
-    def crew(self, index: int) -> Crew:
-        whole = self.inventory
-        place = Place(whole.blueprint, whole.replica, self.template, index)
+    def replica_cliques(self, index: int) -> ReplicaCliques:
+        whole = self.set_replica
+        location = Location(whole.resolved, whole.replica, self.template, index)
         members = whole.members_in(self.replica(index))
-        return Crew(place, self.group.metadata, members, whole.pods_of, whole.incarnation)
+        return ReplicaCliques(
+            location, self.group.metadata, members, whole.pods_of, whole.incarnation
+        )
 
 
 @dataclass(frozen=True)
-class Inventory:
+class SetReplicaState:
     """The objects are those that are labelled for the replica, whoever controls them."""
 
-    blueprint: Blueprint
+    resolved: ResolvedSet
     replica: int
     groups: Sequence[PodCliqueScalingGroup]
     standalone_cliques: Sequence[PodClique]
@@ -168,7 +172,7 @@ class Inventory:
     @cached_property
     def leaders(self) -> list[Object]:
         """What carries the incarnation of the whole replica. Every gang sees the groups."""
-        owner = self.blueprint.metadata
+        owner = self.resolved.metadata
         groups, cliques = owned(owner, self.groups), owned(owner, self.standalone_cliques)
         return [*(groups[n] for n in sorted(groups)), *(cliques[n] for n in sorted(cliques))]
 
@@ -177,20 +181,25 @@ class Inventory:
         return incarnations.highest(self.leaders)
 
     @cached_property
-    def standalone(self) -> Crew:
-        place, owner = Place(self.blueprint, self.replica), self.blueprint.metadata
-        return Crew(place, owner, self.standalone_cliques, self.pods_of, self.incarnation)
+    def standalone(self) -> ReplicaCliques:
+        location, owner = Location(self.resolved, self.replica), self.resolved.metadata
+        return ReplicaCliques(
+            location, owner, self.standalone_cliques, self.pods_of, self.incarnation
+        )
 
     @cached_property
-    def fleets(self) -> list[Fleet]:
-        blueprint, live = self.blueprint, owned(self.blueprint.metadata, self.groups)
+    def group_states(self) -> list[GroupState]:
+        resolved, live = self.resolved, owned(self.resolved.metadata, self.groups)
         return [
-            Fleet(self, template, group, held_group(blueprint, group).spec.replicas)
-            for template in blueprint.groups
-            if (group := live.get(Place(blueprint, self.replica, template).group_name))
+            GroupState(self, template, group, capped_group(resolved, group).spec.replicas)
+            for template in resolved.groups
+            if (group := live.get(Location(resolved, self.replica, template).group_name))
         ]
 
-    def crews(self, *, base_only: bool = False) -> Iterator[Crew]:
+    def all_replica_cliques(self, *, base_only: bool = False) -> Iterator[ReplicaCliques]:
         yield self.standalone
-        for fleet in self.fleets:
-            yield from map(fleet.crew, range(fleet.quorum) if base_only else fleet.existing)
+        for group_state in self.group_states:
+            yield from map(
+                group_state.replica_cliques,
+                range(group_state.quorum) if base_only else group_state.existing,
+            )

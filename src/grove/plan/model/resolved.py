@@ -24,12 +24,12 @@ from grove.api.scalars import EPOCH, parse_duration
 from grove.plan.core import limits
 from grove.plan.core.defaults import TERMINATION_DELAY
 from grove.plan.core.keys import group_replica_of, set_replica_of
-from grove.plan.model.accepted import Intent
+from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.feature import Feature
-from grove.plan.model.scope import Site
+from grove.plan.model.scope import Scope
 
 
-class Pace(NamedTuple):
+class RollingUpdateParams(NamedTuple):
     """A component's `rollingUpdate`, with its defaults."""
 
     max_unavailable: int
@@ -42,7 +42,7 @@ class Pace(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ResolvedSet:
     """A set's last accepted template, with the set's present size, strategy and metadata."""
 
     metadata: ObjectMeta
@@ -53,7 +53,7 @@ class Blueprint:
     """Newest first."""
     paused: bool = False
     partition: int = 0
-    turn: int | None = None
+    updating_replica: int | None = None
     """The set replica that the stored status names as being updated."""
     settled_hash: str | None = None
     known_features: Sequence[Feature] = ()
@@ -81,12 +81,14 @@ class Blueprint:
 
     def with_status(self, status: PodCliqueSetStatus) -> Self:
         updating = status.update_progress.currently_updating if status.update_progress else []
-        turn, settled = (
+        updating_replica, settled = (
             updating[0].replica_index if updating else None,
             status.settled_generation_hash,
         )
-        same = (turn, settled) == (self.turn, self.settled_hash)
-        return self if same else replace(self, turn=turn, settled_hash=settled)
+        same = (updating_replica, settled) == (self.updating_replica, self.settled_hash)
+        return (
+            self if same else replace(self, updating_replica=updating_replica, settled_hash=settled)
+        )
 
     @property
     def name(self) -> str:
@@ -105,18 +107,20 @@ class Blueprint:
         return self.template.pod_clique_scaling_groups
 
     @cached_property
-    def intent(self) -> Intent:
-        return Intent.stored(self.metadata, self.revision)
+    def accepted(self) -> AcceptedTemplate:
+        return AcceptedTemplate.stored(self.metadata, self.revision)
 
     @cached_property
     def features(self) -> list[Feature]:
         """Those that the set uses."""
-        return [feature for feature in self.known_features if feature.is_used_by(self.intent)]
+        return [feature for feature in self.known_features if feature.is_used_by(self.accepted)]
 
     @cached_property
-    def site(self) -> Site:
+    def scope(self) -> Scope:
         settled = self.settled_hash == self.revision.generation_hash
-        return Site(self.intent, () if settled else tuple(each.template for each in self.earlier))
+        return Scope(
+            self.accepted, () if settled else tuple(each.template for each in self.earlier)
+        )
 
     @cached_property
     def template_bytes(self) -> int:
@@ -161,7 +165,7 @@ class Blueprint:
     def gang_annotations(self) -> dict[str, str]:
         return _mirrored(self.metadata.annotations)
 
-    def builds_like(self, other: "Blueprint") -> bool:
+    def builds_like(self, other: "ResolvedSet") -> bool:
         """Whether a replica that exists under both is the same under both."""
         return self._essence() == other._essence()
 
@@ -231,12 +235,18 @@ class Blueprint:
 
     def is_updating(self, replica: int) -> bool:
         """Whether it is this set replica's turn, even if paused."""
-        return self.rolls and self.partition <= replica == self.turn and replica < self.replicas
+        return (
+            self.rolls
+            and self.partition <= replica == self.updating_replica
+            and replica < self.replicas
+        )
 
-    def pace_of(self, component: CliqueTemplate | GroupTemplate) -> Pace:
+    def rolling_update_params(
+        self, component: CliqueTemplate | GroupTemplate
+    ) -> RollingUpdateParams:
         given = component.rolling_update or RollingUpdate()
         least = component.sizes.min_available if self.strategy is UpdateType.COHERENT else 1
-        return Pace(
+        return RollingUpdateParams(
             max(given.max_unavailable or 1, least or 1),
             timedelta(seconds=given.min_ready_seconds or 0),
             parse_duration(given.progress_deadline) if given.progress_deadline else None,

@@ -19,8 +19,8 @@ from grove.plan.core.children import new_manifest, owned, without
 from grove.plan.core.incarnations import Recovery, last_recovery
 from grove.plan.core.keys import set_replica_of
 from grove.plan.core.writes import Create, Delete, Write
-from grove.plan.model.accepted import Intent
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.accepted import AcceptedTemplate
+from grove.plan.model.resolved import ResolvedSet
 
 HISTORY_LIMIT = 10
 """The default of `revisionHistoryLimit`."""
@@ -41,14 +41,16 @@ def history_of(set_metadata: ObjectMeta, revisions: Iterable[Revision]) -> list[
     return sorted(owned(set_metadata, revisions).values(), key=lambda each: -each.revision)
 
 
-def last_accepted(set_metadata: ObjectMeta, revisions: Iterable[Revision]) -> Intent | None:
+def last_accepted(
+    set_metadata: ObjectMeta, revisions: Iterable[Revision]
+) -> AcceptedTemplate | None:
     for newest in history_of(set_metadata, revisions):
-        return Intent.stored(set_metadata, newest.data)
+        return AcceptedTemplate.stored(set_metadata, newest.data)
     return None
 
 
 def record(
-    intent: Intent,
+    accepted: AcceptedTemplate,
     revisions: Sequence[Revision],
     inheritance: Callable[[], Sequence[RevisionData]] = tuple,
 ) -> list[Write]:
@@ -57,15 +59,15 @@ def record(
     `revisions` are all that are labelled for a set of this name, a predecessor's too. If none is
     its own, `inheritance` gives the names that its pods and gangs have already.
     """
-    history = [each.data for each in history_of(intent.metadata, revisions)]
-    if is_recorded(intent, history):
+    history = [each.data for each in history_of(accepted.metadata, revisions)]
+    if is_recorded(accepted, history):
         return []
-    data = describe(intent, history or inheritance())
-    return [creation(intent.metadata, next_number(revisions), data)]
+    data = describe(accepted, history or inheritance())
+    return [creation(accepted.metadata, next_number(revisions), data)]
 
 
-def is_recorded(intent: Intent, history: Sequence[RevisionData]) -> bool:
-    return bool(history) and history[0].template == intent.template
+def is_recorded(accepted: AcceptedTemplate, history: Sequence[RevisionData]) -> bool:
+    return bool(history) and history[0].template == accepted.template
 
 
 def next_number(revisions: Iterable[Revision]) -> int:
@@ -81,9 +83,9 @@ def creation(set_metadata: ObjectMeta, number: int, data: RevisionData) -> Creat
     return Create(kinds.REVISION, new_manifest(owner, kinds.REVISION, metadata, **body))
 
 
-def describe(intent: Intent, history: Sequence[RevisionData]) -> RevisionData:
+def describe(accepted: AcceptedTemplate, history: Sequence[RevisionData]) -> RevisionData:
     """Name the pod templates. Content that the history knows keeps its name."""
-    template = intent.template
+    template = accepted.template
     known = {
         (clique.name, _content(data.template, clique)): data.pod_template_hashes[clique.name]
         for data in reversed(history)
@@ -101,10 +103,10 @@ def describe(intent: Intent, history: Sequence[RevisionData]) -> RevisionData:
         template=template,
         pod_template_hashes=hashes,
         generation_hash=generation_hash,
-        default_scheduler=intent.default_scheduler,
+        default_scheduler=accepted.default_scheduler,
         aliases=history[0].aliases if history else {},
         gang_names=history[0].gang_names if history else {},
-        fixed_annotations=dict(intent.fixed_annotations),
+        fixed_annotations=dict(accepted.fixed_annotations),
     )
 
 
@@ -190,43 +192,43 @@ def version_differences(wanted: Version, found: Version) -> Iterator[str]:
 
 
 def version_for_new(
-    blueprint: Blueprint, replica: int, template: str, siblings: Mapping[str, PodClique]
+    resolved: ResolvedSet, replica: int, template: str, siblings: Mapping[str, PodClique]
 ) -> Version:
     """`siblings` are the other members of its group replica, by template. It must match them."""
     hashes = {name: version_as_found(clique).hash for name, clique in siblings.items()}
-    usual = blueprint.settled if blueprint.withholds(replica) else blueprint.revision
-    candidates = (usual, blueprint.revision, *blueprint.earlier)
+    usual = resolved.settled if resolved.withholds(replica) else resolved.revision
+    candidates = (usual, resolved.revision, *resolved.earlier)
     matching = (each for each in candidates if hashes.items() <= each.pod_template_hashes.items())
     return version_in_revision(next(matching, usual), template)
 
 
 def version_for_existing(
-    blueprint: Blueprint, replica: int, template: str, live: PodClique, recovery: Recovery | None
+    resolved: ResolvedSet, replica: int, template: str, live: PodClique, recovery: Recovery | None
 ) -> Version:
     """For a clique that no update is replacing just now. `recovery` is its set replica's last."""
     member, found = labels.GROUP in live.metadata.labels, version_as_found(live)
     # A member waits for its group replica, so that a replacement matches the other ranks.
-    stays = blueprint.withholds(replica) or (blueprint.rolls and member)
-    if not (found.hash and (stays or is_suspended(blueprint, recovery))):
-        return version_in_revision(blueprint.revision, template)
+    stays = resolved.withholds(replica) or (resolved.rolls and member)
+    if not (found.hash and (stays or is_suspended(resolved, recovery))):
+        return version_in_revision(resolved.revision, template)
     # A standalone clique may have got a newer template already, which most of its pods never ran.
     last_reached = None if member else live.status.current_pod_template_hash
     for hash_ in filter(None, (last_reached, found.hash)):
-        if revision := blueprint.revision_with(template, hash_):
+        if revision := resolved.revision_with(template, hash_):
             return version_in_revision(revision, template)
     return found
 
 
-def must_step_back(blueprint: Blueprint, clique: PodClique) -> bool:
+def must_step_back(resolved: ResolvedSet, clique: PodClique) -> bool:
     """Whether the write that recreated a clique has left it on a template that it is to give up."""
     recovery, replica = last_recovery([clique]), set_replica_of(clique)
-    template = blueprint.template_of(clique) if is_suspended(blueprint, recovery) else None
+    template = resolved.template_of(clique) if is_suspended(resolved, recovery) else None
     if template is None or replica is None:
         return False
-    wanted = version_for_existing(blueprint, replica.number, template.name, clique, recovery)
+    wanted = version_for_existing(resolved, replica.number, template.name, clique, recovery)
     return wanted.hash != version_as_found(clique).hash
 
 
-def is_suspended(blueprint: Blueprint, recovery: Recovery | None) -> bool:
+def is_suspended(resolved: ResolvedSet, recovery: Recovery | None) -> bool:
     """Recreation must not finish an update that has stalled. A later edit may be the cure."""
-    return blueprint.rolls and recovery is not None and recovery.holds_back(blueprint.revision)
+    return resolved.rolls and recovery is not None and recovery.holds_back(resolved.revision)

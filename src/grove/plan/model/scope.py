@@ -7,14 +7,14 @@ from grove.api import kinds, labels, names
 from grove.api.kinds import Kind
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
 from grove.plan.core.fields import Level
-from grove.plan.model.accepted import Intent
+from grove.plan.model.accepted import AcceptedTemplate
 
 
 @dataclass(frozen=True)
-class Site:
+class Scope:
     """A set, a group or a clique, or one of its replicas. Those of a clique are its pods."""
 
-    intent: Intent
+    accepted: AcceptedTemplate
     earlier: tuple[SetTemplate, ...] = ()
     """Other templates of the set that pods may still be built from."""
     replica: int | None = None
@@ -31,7 +31,7 @@ class Site:
 
     @property
     def level(self) -> Level:
-        return self.clique or self.group or self.intent.template
+        return self.clique or self.group or self.accepted.template
 
     @property
     def index(self) -> int | None:
@@ -41,7 +41,7 @@ class Site:
     @property
     def name(self) -> str:
         """Of the set, the group or the clique."""
-        name = self.intent.metadata.name
+        name = self.accepted.metadata.name
         if self.group:
             name = names.child(name, self.replica or 0, self.group.name)
         if self.clique:
@@ -54,15 +54,15 @@ class Site:
         """The fewest that lead back here."""
         holder, index = _LABELS[self.kind]
         numbered = {} if self.index is None else {index: str(self.index)}
-        return labels.of_set(self.intent.metadata.name) | {holder: self.name} | numbered
+        return labels.of_set(self.accepted.metadata.name) | {holder: self.name} | numbered
 
-    def at(self, index: int | None) -> "Site":
+    def at(self, index: int | None) -> "Scope":
         """One replica of the same object, or with None the whole of it."""
         if self.clique:
             return replace(self, pod=index)
         return replace(self, group_replica=index) if self.group else replace(self, replica=index)
 
-    def and_enclosing(self) -> Iterator["Site"]:
+    def and_enclosing(self) -> Iterator["Scope"]:
         """From the outside in."""
         if self.index is not None:
             yield from self.at(None).and_enclosing()

@@ -8,8 +8,8 @@ from grove.api.base import Manifest
 from grove.api.podcliqueset import SetTemplate
 from grove.api.topology import DEFAULT_BINDING, BindingSpec, TopologyConstraint
 from grove.plan.core import fields
-from grove.plan.model.gang import Member
-from grove.plan.model.location import Place
+from grove.plan.model.gang import GangMember
+from grove.plan.model.location import Location
 
 
 def constraints_of(template: SetTemplate) -> Iterator[tuple[str, TopologyConstraint]]:
@@ -62,25 +62,27 @@ class Packing:
     """By template, for those that have a constraint."""
     of_cliques: Mapping[str, Keys] = field(default_factory=dict)
 
-    def of_group(self, place: Place) -> Keys:
-        return self.of_groups.get(place.group.name, Keys()) if place.group else Keys()
+    def of_group(self, location: Location) -> Keys:
+        return self.of_groups.get(location.group.name, Keys()) if location.group else Keys()
 
-    def of_clique(self, member: Member) -> Keys:
+    def of_clique(self, member: GangMember) -> Keys:
         return self.of_cliques.get(member.template.name, Keys())
 
-    def of_gang(self, place: Place) -> Keys:
+    def of_gang(self, location: Location) -> Keys:
         """A scaled gang is one group replica, and takes from its set what the group leaves out."""
-        own = self.of_group(place) if place.scaled else Keys()
+        own = self.of_group(location) if location.scaled else Keys()
         keys = Keys(own.required or self.of_set.required, own.preferred or self.of_set.preferred)
         return _without_broad_preference(keys, list(self.domains))
 
-    def group_replicas(self, members: Iterable[Member]) -> dict[str, list[Member]]:
+    def group_replicas(self, members: Iterable[GangMember]) -> dict[str, list[GangMember]]:
         """By name, those within a base gang whose group has a constraint."""
-        replicas: dict[str, list[Member]] = {}
+        replicas: dict[str, list[GangMember]] = {}
         for member in members:
-            place = member.place
-            if place.group and not place.scaled and place.group.name in self.of_groups:
-                replicas.setdefault(f"{place.group_name}-{place.group_replica}", []).append(member)
+            location = member.location
+            if location.group and not location.scaled and location.group.name in self.of_groups:
+                replicas.setdefault(f"{location.group_name}-{location.group_replica}", []).append(
+                    member
+                )
         return replicas
 
 

@@ -1,18 +1,18 @@
-"""The room during one round of answers."""
+"""The room during one cycle of answers."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from grove.plan.core.writes import earliest
-from grove.plan.placement.nodes import Ledger
-from grove.plan.placement.pod_tree import Spot, Unit
+from grove.plan.placement.nodes import NodeCache
+from grove.plan.placement.pod_tree import Assignment, PodTree
 from grove.plan.placement.requirements import Amounts
 from grove.plan.placement.search import Tried, place, shortfall
-from grove.plan.placement.snapshot import Room
+from grove.plan.placement.snapshot import NodeSnapshot
 
 
-class Claim(NamedTuple):
+class Reservation(NamedTuple):
     """Room for a pod that is not released yet."""
 
     node: str
@@ -21,97 +21,108 @@ class Claim(NamedTuple):
     """Set for a mere earmark, which others avoid if they can: its pod is to follow later."""
 
 
-class Round:
+class Cycle:
     def __init__(
         self,
-        ledger: Ledger,
-        claims: Mapping[str, Claim],
-        vacancies: Mapping[str, Claim],
+        node_cache: NodeCache,
+        reservations: Mapping[str, Reservation],
+        nominations: Mapping[str, Reservation],
         now: datetime,
     ) -> None:
-        """Both are by pod. A vacancy is what its predecessor has left, and open only to it."""
-        self._unpromised = ledger.room()
-        self._room = self._unpromised.copy()
-        patience_ends = ledger.seat_unbound(self._room, now)
-        self._beside_earmarks: Room | None = None
-        self._after_departures: Room | None = None
+        """Both are by pod. A nomination is what its predecessor has left, and open only to it."""
+        self._unpromised = node_cache.snapshot()
+        self._snapshot = self._unpromised.copy()
+        patience_ends = node_cache.seat_unbound(self._snapshot, now)
+        self._beside_soft_reservations: NodeSnapshot | None = None
+        self._after_departures: NodeSnapshot | None = None
         # Many gangs are alike, and what did not fit before will not now.
         self._shortfalls: dict[Hashable, str] = {}
         self._hopeless: set[Hashable] = set()
-        leaving = ledger.leaving(now)
-        self.look_again = earliest((patience_ends, *(tenant.overdue_at for tenant in leaving)))
+        leaving = node_cache.leaving(now)
+        self.requeue_at = earliest(
+            (patience_ends, *(bound_pod.overdue_at for bound_pod in leaving))
+        )
         if leaving:
-            self._after_departures = self._room.copy()
-            for tenant in leaving:
-                _take(self._after_departures, Claim(tenant.node, tenant.requests), -1)
-        self._vacancies = dict(vacancies)
-        for vacancy in vacancies.values():
-            self._take(vacancy)
-        for pod, claim in claims.items():
-            self.claim(pod, claim)
+            self._after_departures = self._snapshot.copy()
+            for bound_pod in leaving:
+                _take(self._after_departures, Reservation(bound_pod.node, bound_pod.requests), -1)
+        self._nominations = dict(nominations)
+        for nomination in nominations.values():
+            self._take(nomination)
+        for pod, reservation in reservations.items():
+            self.reserve(pod, reservation)
 
     @property
     def has_departures(self) -> bool:
         return self._after_departures is not None
 
-    def claim(self, pod: str, claim: Claim) -> None:
-        """It takes the place of the pod's vacancy. An earmark is then as firm as that was."""
-        if vacancy := self._vacancies.pop(pod, None):
-            self._take(vacancy, -1)
-            if claim.until:
-                claim = self._vacancies[pod] = claim._replace(until=None)
-        self._take(claim)
+    def reserve(self, pod: str, reservation: Reservation) -> None:
+        """It takes the place of the pod's nomination. An earmark is then as firm as that was."""
+        if nomination := self._nominations.pop(pod, None):
+            self._take(nomination, -1)
+            if reservation.until:
+                reservation = self._nominations[pod] = reservation._replace(until=None)
+        self._take(reservation)
 
-    def find(self, options: Sequence[Unit], tried: Tried) -> dict[str, Spot] | None:
-        """Spots for the first option that fits."""
+    def find(self, options: Sequence[PodTree], tried: Tried) -> dict[str, Assignment] | None:
+        """Assignments for the first option that fits."""
         if self._likeness(options[-1]) in self._shortfalls:
             return None
-        attempts = [(options[0], self._beside_earmarks), *((each, self._room) for each in options)]
-        found = (place(unit, self._open_to(unit, room), tried) for unit, room in attempts if room)
+        attempts = [
+            (options[0], self._beside_soft_reservations),
+            *((each, self._snapshot) for each in options),
+        ]
+        found = (
+            place(tree, self._open_to(tree, snapshot), tried)
+            for tree, snapshot in attempts
+            if snapshot
+        )
         return next(filter(None, found), None)
 
-    def explain(self, unit: Unit, level_names: Mapping[str, str]) -> str:
-        if (likeness := self._likeness(unit)) not in self._shortfalls:
-            room = self._open_to(unit, self._room)
-            self._shortfalls[likeness] = shortfall(unit, room, level_names, self._unpromised)
+    def explain(self, tree: PodTree, level_names: Mapping[str, str]) -> str:
+        if (likeness := self._likeness(tree)) not in self._shortfalls:
+            snapshot = self._open_to(tree, self._snapshot)
+            self._shortfalls[likeness] = shortfall(tree, snapshot, level_names, self._unpromised)
         return self._shortfalls[likeness]
 
-    def set_aside(self, unit: Unit) -> bool:
-        """Keeps room from the rest of this round, if the unit fits once terminating pods are gone.
+    def set_aside(self, tree: PodTree) -> bool:
+        """Keeps room from the rest of this cycle, if the unit fits once terminating pods are gone.
 
         Smaller gangs from further back would take each node as it came free.
         """
-        if (likeness := self._likeness(unit)) in self._hopeless:
+        if (likeness := self._likeness(tree)) in self._hopeless:
             return False
-        spots = place(unit, self._open_to(unit, self._after_departures or self._room))
-        if spots is None:
+        assignments = place(tree, self._open_to(tree, self._after_departures or self._snapshot))
+        if assignments is None:
             self._hopeless.add(likeness)
             return False
-        for pod, shape in unit.everything():
-            self.claim(pod, Claim(spots[pod].node, shape.requests))
+        for pod, requirements in tree.everything():
+            self.reserve(pod, Reservation(assignments[pod].node, requirements.requests))
         return True
 
-    def _own_vacancies(self, unit: Unit) -> tuple[Claim, ...]:
-        return tuple(self._vacancies[pod] for pod, _ in unit.everything() if pod in self._vacancies)
+    def _own_nominations(self, tree: PodTree) -> tuple[Reservation, ...]:
+        return tuple(
+            self._nominations[pod] for pod, _ in tree.everything() if pod in self._nominations
+        )
 
-    def _likeness(self, unit: Unit) -> Hashable:
-        return unit.signature, self._own_vacancies(unit)
+    def _likeness(self, tree: PodTree) -> Hashable:
+        return tree.signature, self._own_nominations(tree)
 
-    def _open_to(self, unit: Unit, room: Room) -> Room:
-        if own := self._own_vacancies(unit):
-            room = room.copy()
-            for vacancy in own:
-                _take(room, vacancy, -1)
-        return room
+    def _open_to(self, tree: PodTree, snapshot: NodeSnapshot) -> NodeSnapshot:
+        if own := self._own_nominations(tree):
+            snapshot = snapshot.copy()
+            for nomination in own:
+                _take(snapshot, nomination, -1)
+        return snapshot
 
-    def _take(self, claim: Claim, count: int = 1) -> None:
-        if claim.until and self._beside_earmarks is None:
-            self._beside_earmarks = self._room.copy()
-        firm = () if claim.until else (self._room, self._after_departures)
-        for room in filter(None, (self._beside_earmarks, *firm)):
-            _take(room, claim, count)
+    def _take(self, reservation: Reservation, count: int = 1) -> None:
+        if reservation.until and self._beside_soft_reservations is None:
+            self._beside_soft_reservations = self._snapshot.copy()
+        firm = () if reservation.until else (self._snapshot, self._after_departures)
+        for snapshot in filter(None, (self._beside_soft_reservations, *firm)):
+            _take(snapshot, reservation, count)
 
 
-def _take(room: Room, claim: Claim, count: int) -> None:
-    if (position := room.hosts.positions.get(claim.node)) is not None:
-        room.take(position, claim.requests, count)
+def _take(snapshot: NodeSnapshot, reservation: Reservation, count: int) -> None:
+    if (position := snapshot.node_index.positions.get(reservation.node)) is not None:
+        snapshot.take(position, reservation.requests, count)

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from grove.api.core import Pod
 from grove.api.podgang import PodGang
 from grove.plan.core import incarnations
-from grove.plan.gang.podgangs import Handover
-from grove.plan.model.backend import Steering
-from grove.plan.model.gang import Lineup, Member, Part
+from grove.plan.gang.podgangs import BackendResult
+from grove.plan.model.backend import PlacementPolicy
+from grove.plan.model.gang import Gang, GangMember, SubGang
 from grove.plan.model.topology import Keys, Packing
-from grove.plan.placement.pod_tree import UNPINNED, Pins, record_of
+from grove.plan.placement.pod_tree import NO_AFFINITY, Affinity, record_of
 from grove.plan.placement.snapshot import Domain, Level
 
 NodeLabels = Callable[[str], Mapping[str, str] | None]
@@ -23,12 +23,12 @@ NodeLabels = Callable[[str], Mapping[str, str] | None]
 class Peers(NamedTuple):
     """The rest of a gang's set replica, which is looked up only if it matters."""
 
-    base: Callable[[], Lineup | None]
+    base: Callable[[], Gang | None]
     of_scaled_gangs: Callable[[], Iterable[Pod]]
 
 
 @dataclass(frozen=True, eq=False)
-class Cell:
+class ConstraintScope:
     """A set replica, a group replica or a clique."""
 
     required: Level
@@ -69,13 +69,13 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Layout:
+class GangLayout:
     """Of the part of a gang that Grove steers."""
 
-    lineup: Lineup
-    part: Part
-    gang: PodGang
-    steering: Steering
+    gang: Gang
+    subgang: SubGang
+    pod_gang: PodGang
+    placement_policy: PlacementPolicy
     packing: Packing
     labels_of: NodeLabels
     peers: Peers
@@ -84,8 +84,8 @@ class Layout:
     def attempts(self) -> dict[str, tuple[datetime, str]]:
         """By UID, when and in which attempt room was found for each pod."""
         # A PodGang that was made anew has forgotten that earlier attempts succeeded.
-        oldest = self.gang.metadata.creation_timestamp - self.steering.timeout
-        records = ((pod.metadata.uid, record_of(pod)) for pod in self.part.pods)
+        oldest = self.pod_gang.metadata.creation_timestamp - self.placement_policy.timeout
+        records = ((pod.metadata.uid, record_of(pod)) for pod in self.subgang.pods)
         return {
             uid: (record.planned_at, record.attempt)
             for uid, record in records
@@ -95,76 +95,92 @@ class Layout:
     @cached_property
     def was_placed(self) -> bool:
         """Whether all that is held for room has had it, since the gang was created or recreated."""
-        if self.gang.status.placed_incarnation == self.part.incarnation:
+        if self.pod_gang.status.placed_incarnation == self.subgang.incarnation:
             return True
-        held = list(filter(self.insists, self.part.members))
+        held = list(filter(self.insists, self.subgang.members))
         # The others may never be placed, and then the gang's status would never say so.
-        return len(held) < len(self.part.members) and all(each.established for each in held)
+        return len(held) < len(self.subgang.members) and all(each.established for each in held)
 
     @cached_property
-    def whole(self) -> Cell:
-        own, keys = list(self.part.pods), self.packing.of_set
-        if not any(keys) or (self.part.holds_nodes and not self.lineup.place.scaled):
-            return self.cell(keys, own)
-        base = self.peers.base() if self.lineup.place.scaled else self.lineup
-        pods = [pod for part in base.parts for pod in part.pods if pod.scheduled] if base else []
+    def whole(self) -> ConstraintScope:
+        own, keys = list(self.subgang.pods), self.packing.of_set
+        if not any(keys) or (self.subgang.holds_nodes and not self.gang.location.scaled):
+            return self.scope(keys, own)
+        base = self.peers.base() if self.gang.location.scaled else self.gang
+        pods = (
+            [pod for subgang in base.subgangs for pod in subgang.pods if pod.scheduled]
+            if base
+            else []
+        )
         if base and not pods:
-            pods = incarnations.current(self.peers.of_scaled_gangs(), base.parts[0].incarnation)
-        return self.cell(keys, {pod.metadata.uid: pod for pod in (*own, *pods)}.values())
+            pods = incarnations.current(self.peers.of_scaled_gangs(), base.subgangs[0].incarnation)
+        return self.scope(keys, {pod.metadata.uid: pod for pod in (*own, *pods)}.values())
 
-    def cells_of(self, member: Member) -> Sequence[Cell]:
+    def scopes_of(self, member: GangMember) -> Sequence[ConstraintScope]:
         """From the outside in. A standalone clique has an unconstrained one for its group."""
-        return self._cells[member.name]
+        return self._scopes[member.name]
 
-    def pins_of(self, member: Member, *, bound_only: bool = False) -> Pins:
-        """For a pod that follows the others. Where cells disagree, the innermost wins."""
-        pins = UNPINNED
-        for cell in self.cells_of(member):
-            if cell.bound or not bound_only:
-                pins = pins.within(cell.required, cell.level, cell.anchor)
-        return pins
+    def affinity_of(self, member: GangMember, *, bound_only: bool = False) -> Affinity:
+        """For a pod that follows the others. Where scopes disagree, the innermost wins."""
+        affinity = NO_AFFINITY
+        for scope in self.scopes_of(member):
+            if scope.bound or not bound_only:
+                affinity = affinity.within(scope.required, scope.level, scope.anchor)
+        return affinity
 
-    def insists(self, member: Member) -> bool:
+    def insists(self, member: GangMember) -> bool:
         """Whether its pods stay gated for lack of room."""
-        return self.steering.holds or any(cell.required for cell in self.cells_of(member))
+        return self.placement_policy.holds or any(
+            scope.required for scope in self.scopes_of(member)
+        )
 
-    def is_unplaced(self, member: Member) -> bool:
+    def is_unplaced(self, member: GangMember) -> bool:
         """Whether it lacks its minimum, and not for having lost pods while it served."""
         return member.scheduled < member.quorum and not (member.established and self.was_placed)
 
-    def cell(self, keys: Keys, pods: Iterable[Pod] = ()) -> Cell:
+    def scope(self, keys: Keys, pods: Iterable[Pod] = ()) -> ConstraintScope:
         order = list(self.packing.domains)
         required, preferred = (tuple(order[: order.index(k) + 1]) if k else () for k in keys)
         released = [pod for pod in pods if pod.live and not pod.gated]
-        return Cell(required, preferred if preferred != required else (), released, self.labels_of)
+        return ConstraintScope(
+            required, preferred if preferred != required else (), released, self.labels_of
+        )
 
     @cached_property
-    def _cells(self) -> dict[str, Sequence[Cell]]:
-        cells: dict[str, Sequence[Cell]] = {}
-        for members in by_place(self.part.members):
+    def _scopes(self) -> dict[str, Sequence[ConstraintScope]]:
+        scopes: dict[str, Sequence[ConstraintScope]] = {}
+        for members in by_location(self.subgang.members):
             pods = (pod for member in members for pod in member.pods)
-            group = self.cell(self.packing.of_group(members[0].place), pods)
+            group = self.scope(self.packing.of_group(members[0].location), pods)
             for member in members:
-                own = self.cell(self.packing.of_clique(member), member.pods)
-                cells[member.name] = self.whole, group, own
-        return cells
+                own = self.scope(self.packing.of_clique(member), member.pods)
+                scopes[member.name] = self.whole, group, own
+        return scopes
 
 
 def layout_of(
-    lineup: Lineup, handovers: Iterable[Handover], labels_of: NodeLabels, peers: Peers
-) -> Layout | None:
+    gang: Gang, results: Iterable[BackendResult], labels_of: NodeLabels, peers: Peers
+) -> GangLayout | None:
     """None unless some scheduler asks to be steered."""
-    for each in handovers:
-        if each.steering and each.gang:
-            return Layout(
-                lineup, each.part, each.gang, each.steering, each.packing, labels_of, peers
+    for each in results:
+        if each.placement_policy and each.pod_gang:
+            return GangLayout(
+                gang,
+                each.subgang,
+                each.pod_gang,
+                each.placement_policy,
+                each.packing,
+                labels_of,
+                peers,
             )
     return None
 
 
-def by_place(members: Iterable[Member]) -> list[list[Member]]:
+def by_location(members: Iterable[GangMember]) -> list[list[GangMember]]:
     """The standalone cliques together, and the members of each group replica."""
-    places: dict[tuple[str, int], list[Member]] = {}
+    locations: dict[tuple[str, int], list[GangMember]] = {}
     for member in members:
-        places.setdefault((member.place.group_name, member.place.group_replica), []).append(member)
-    return list(places.values())
+        locations.setdefault(
+            (member.location.group_name, member.location.group_replica), []
+        ).append(member)
+    return list(locations.values())

@@ -11,8 +11,14 @@ from grove.api.config import DEFAULT_SCHEDULER
 from grove.api.core import FINAL_PHASES, Pod
 from grove.plan.core.writes import earliest
 from grove.plan.placement.pod_tree import record_of
-from grove.plan.placement.requirements import Amounts, Shape, amounts, requests_of, shape_of
-from grove.plan.placement.snapshot import _CORDON, Host, Hosts, Room
+from grove.plan.placement.requirements import (
+    Amounts,
+    PodRequirements,
+    amounts,
+    requests_of,
+    requirements_of,
+)
+from grove.plan.placement.snapshot import _CORDON, NodeIndex, NodeInfo, NodeSnapshot
 
 _OVERDUE = timedelta(minutes=1)
 """A pod that outlasts its grace period by this much may stay for good."""
@@ -20,14 +26,14 @@ _PATIENCE = timedelta(seconds=30)
 """Three times kube-scheduler's longest pause between attempts."""
 
 
-def host_of(node: Node) -> Host:
+def node_info(node: Node) -> NodeInfo:
     taints = [taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule"]
     taints += [_CORDON] if node.spec.unschedulable else []
     metadata = node.metadata
-    return Host(metadata.name, metadata.labels, amounts(node.status.allocatable), tuple(taints))
+    return NodeInfo(metadata.name, metadata.labels, amounts(node.status.allocatable), tuple(taints))
 
 
-class Tenant(NamedTuple):
+class BoundPod(NamedTuple):
     node: str
     requests: Amounts
     overdue_at: datetime | None
@@ -35,33 +41,33 @@ class Tenant(NamedTuple):
 
 
 class _Unbound(NamedTuple):
-    shape: Shape
+    requirements: PodRequirements
     pin: tuple[str, str] | None
     planned_node: str | None
     refused: bool
 
 
-class Ledger:
+class NodeCache:
     """Its setters return whether a gang that was refused might now get another answer."""
 
     def __init__(self) -> None:
-        self._nodes: dict[str, Host] = {}
-        self._hosts: Hosts | None = None
-        self._entries: dict[Hashable, Tenant | _Unbound] = {}
+        self._nodes: dict[str, NodeInfo] = {}
+        self._node_index: NodeIndex | None = None
+        self._entries: dict[Hashable, BoundPod | _Unbound] = {}
         self._used: dict[str, Mapping[str, int]] = {}
-        self._leaving: dict[Hashable, Tenant] = {}
+        self._leaving: dict[Hashable, BoundPod] = {}
         self._unbound: Counter[_Unbound] = Counter()
         self._seated_since: dict[tuple[_Unbound, int], datetime] = {}
 
     def labels_of(self, node: str) -> Mapping[str, str] | None:
         return self._nodes[node].labels if node in self._nodes else None
 
-    def set_node(self, name: str, host: Host | None) -> bool:
-        if self._nodes.get(name) == host:
+    def set_node(self, name: str, info: NodeInfo | None) -> bool:
+        if self._nodes.get(name) == info:
             return False
         self._nodes.pop(name, None)
-        self._nodes.update({name: host} if host else {})
-        self._hosts = None
+        self._nodes.update({name: info} if info else {})
+        self._node_index = None
         return True
 
     def set_pod(self, pod: Pod | ForeignPod, *, gone: bool = False) -> bool:
@@ -76,17 +82,17 @@ class Ledger:
         self._count(key, new, 1)
         return old is not None
 
-    def leaving(self, now: datetime) -> list[Tenant]:
+    def leaving(self, now: datetime) -> list[BoundPod]:
         return [
             each for each in self._leaving.values() if each.overdue_at and now < each.overdue_at
         ]
 
-    def room(self) -> Room:
+    def snapshot(self) -> NodeSnapshot:
         """What bound pods leave free."""
-        self._hosts = self._hosts or Hosts(self._nodes.values())
-        return Room(self._hosts, self._used)
+        self._node_index = self._node_index or NodeIndex(self._nodes.values())
+        return NodeSnapshot(self._node_index, self._used)
 
-    def seat_unbound(self, room: Room, now: datetime) -> datetime | None:
+    def seat_unbound(self, snapshot: NodeSnapshot, now: datetime) -> datetime | None:
         """Takes room for the pods that the scheduler has already, since they come first.
 
         But not for long if it has refused them, for it may know a reason that we do not. Returns
@@ -97,15 +103,15 @@ class Ledger:
             count = self._unbound[entry]
             since = self._seated_since.get((entry, count), now)
             if entry.refused and since + _PATIENCE <= now:
-                seated = next(_seats(room, entry), None) is not None
+                seated = next(_seats(snapshot, entry), None) is not None
             else:
-                seated = _seat(room, entry, count)
+                seated = _seat(snapshot, entry, count)
             if entry.refused and seated:
                 seated_since[entry, count] = since
         self._seated_since = seated_since
         return earliest(end for since in seated_since.values() if now < (end := since + _PATIENCE))
 
-    def _count(self, key: Hashable, entry: Tenant | _Unbound | None, sign: int) -> None:
+    def _count(self, key: Hashable, entry: BoundPod | _Unbound | None, sign: int) -> None:
         if isinstance(entry, _Unbound):
             self._unbound[entry] += sign
             if not self._unbound[entry]:
@@ -120,37 +126,37 @@ class Ledger:
                 self._leaving[key] = entry
 
 
-def _entry(pod: Pod | ForeignPod) -> Tenant | _Unbound | None:
+def _entry(pod: Pod | ForeignPod) -> BoundPod | _Unbound | None:
     if pod.status.phase in FINAL_PHASES:
         return None
     if pod.spec.node_name:
         deadline = pod.metadata.deletion_timestamp
-        return Tenant(pod.spec.node_name, requests_of(pod.spec), deadline and deadline + _OVERDUE)
+        return BoundPod(pod.spec.node_name, requests_of(pod.spec), deadline and deadline + _OVERDUE)
     if not isinstance(pod, Pod) or pod.spec.scheduling_gates or pod.metadata.terminating:
         return None
     if pod.spec.scheduler_name != DEFAULT_SCHEDULER:
         return None  # Another scheduler may keep it waiting for a queue, however much is free.
     record = record_of(pod)
     narrowest = next(reversed(record.required.items()), None)
-    return _Unbound(shape_of(pod.spec), narrowest, record.node, pod.unschedulable)
+    return _Unbound(requirements_of(pod.spec), narrowest, record.node, pod.unschedulable)
 
 
-def _seats(room: Room, pods: _Unbound) -> Iterator[int]:
+def _seats(snapshot: NodeSnapshot, pods: _Unbound) -> Iterator[int]:
     """The nodes that have room for one of them."""
-    planned = room.hosts.positions.get(pods.planned_node or "")
-    if planned is not None and room.fitting(planned, pods.shape.requests):
+    planned = snapshot.node_index.positions.get(pods.planned_node or "")
+    if planned is not None and snapshot.fitting(planned, pods.requirements.requests):
         yield planned
-    near = room.within(*pods.pin) if pods.pin else room
-    for host in compress(near.hosts.all, near.slots(pods.shape)):
-        yield room.hosts.positions[host.name]
+    near = snapshot.within(*pods.pin) if pods.pin else snapshot
+    for info in compress(near.node_index.all, near.slots(pods.requirements)):
+        yield snapshot.node_index.positions[info.name]
 
 
-def _seat(room: Room, pods: _Unbound, count: int) -> bool:
+def _seat(snapshot: NodeSnapshot, pods: _Unbound, count: int) -> bool:
     """Returns whether any found room."""
     left = count
-    for node in _seats(room, pods):
-        seated = min(left, room.fitting(node, pods.shape.requests))
-        room.take(node, pods.shape.requests, seated)
+    for node in _seats(snapshot, pods):
+        seated = min(left, snapshot.fitting(node, pods.requirements.requests))
+        snapshot.take(node, pods.requirements.requests, seated)
         if not (left := left - seated):
             break
     return left < count

@@ -14,7 +14,7 @@ from grove.api.core import Pod
 from grove.api.scalars import StrictTime
 from grove.plan.core.incarnations import stored
 from grove.plan.core.writes import Ungate, annotating
-from grove.plan.placement.requirements import PREFERRED, REQUIRED, Shape, shape_of
+from grove.plan.placement.requirements import PREFERRED, REQUIRED, PodRequirements, requirements_of
 from grove.plan.placement.snapshot import Domain, Level
 
 Labels = Mapping[str, str]
@@ -31,35 +31,35 @@ def pod_id(pod: Pod) -> str:
     return id_for(pod.metadata.namespace, pod.spec.hostname)
 
 
-class Pins(NamedTuple):
+class Affinity(NamedTuple):
     """The labels that a pod's node must have, and should have."""
 
     hard: Labels
     soft: Labels
 
-    def within(self, required: Level, level: Level, domain: Domain) -> "Pins":
+    def within(self, required: Level, level: Level, domain: Domain) -> "Affinity":
         """With those of a domain. `level` is `required` or a narrower one."""
         found = {key: value for key, value in zip(level, domain, strict=False) if value is not None}
         hard = {**self.hard, **{key: found[key] for key in required if key in found}}
-        return Pins(hard, {k: v for k, v in {**self.soft, **found}.items() if k not in hard})
+        return Affinity(hard, {k: v for k, v in {**self.soft, **found}.items() if k not in hard})
 
 
-UNPINNED = Pins({}, {})
+NO_AFFINITY = Affinity({}, {})
 
 
-class Spot(NamedTuple):
+class Assignment(NamedTuple):
     node: str
     """One that has room. The scheduler may choose another within the pins."""
-    pins: Pins
+    affinity: Affinity
 
 
 @dataclass(frozen=True)
-class Unit:
+class PodTree:
     """A set replica, a group replica or a clique, with the pods that it has yet to place."""
 
     title: str
-    pods: Mapping[str, Shape] = field(default_factory=dict)
-    parts: Sequence["Unit"] = ()
+    pods: Mapping[str, PodRequirements] = field(default_factory=dict)
+    parts: Sequence["PodTree"] = ()
     required: Level = ()
     preferred: Level = ()
     """Empty, or narrower than `required`."""
@@ -68,20 +68,20 @@ class Unit:
     grows: bool = False
     """More pods than these may have to join it later."""
 
-    def everything(self) -> Iterator[tuple[str, Shape]]:
+    def everything(self) -> Iterator[tuple[str, PodRequirements]]:
         yield from self.pods.items()
         for part in self.parts:
             yield from part.everything()
 
     @cached_property
-    def needs(self) -> Counter[Shape]:
+    def needs(self) -> Counter[PodRequirements]:
         return sum((part.needs for part in self.parts), Counter(self.pods.values()))
 
     @cached_property
     def totals(self) -> Counter[str]:
         totals = Counter[str]()
-        for shape, count in self.needs.items():
-            totals.update({name: need * count for name, need in shape.requests})
+        for requirements, count in self.needs.items():
+            totals.update({name: need * count for name, need in requirements.requests})
         return totals
 
     @cached_property
@@ -102,7 +102,7 @@ class Unit:
         return self.title, self.required, self.preferred, self.anchor, self.grows, pods, parts
 
     @cached_property
-    def contents(self) -> list["Unit"]:
+    def contents(self) -> list["PodTree"]:
         """What is placed in its domain, piece by piece: constrained parts, and pods by shape."""
         constrained, loose = [], dict(self.pods)
         for part in self.parts:
@@ -111,10 +111,10 @@ class Unit:
                     constrained.append(piece)
                 else:
                     loose |= piece.pods
-        by_shape: dict[Shape, dict[str, Shape]] = {}
-        for pod, shape in loose.items():
-            by_shape.setdefault(shape, {})[pod] = shape
-        return [*constrained, *(Unit(self.title, pods) for pods in by_shape.values())]
+        by_requirements: dict[PodRequirements, dict[str, PodRequirements]] = {}
+        for pod, requirements in loose.items():
+            by_requirements.setdefault(requirements, {})[pod] = requirements
+        return [*constrained, *(PodTree(self.title, pods) for pods in by_requirements.values())]
 
     def may_use(self, domain: Domain) -> bool:
         """A node may have the preferred label, and yet lack the required one."""
@@ -140,33 +140,35 @@ def record_of(pod: Pod) -> Record:
     return stored(Record, pod, labels.PLACEMENT) or _NO_RECORD
 
 
-def pinned(pod: Pod, pins: Pins, plan: Record = _NO_RECORD) -> Ungate:
-    record = plan.model_copy(update={"required": dict(pins.hard), "preferred": dict(pins.soft)})
+def pinned(pod: Pod, affinity: Affinity, plan: Record = _NO_RECORD) -> Ungate:
+    record = plan.model_copy(
+        update={"required": dict(affinity.hard), "preferred": dict(affinity.soft)}
+    )
     if record == _NO_RECORD:
         return Ungate(pod.metadata)
     patch = annotating({labels.PLACEMENT: record.model_dump_json(exclude_none=True)})
-    if affinity := _node_affinity(pod, pins, plan.node):
-        patch["spec"] = {"affinity": {"nodeAffinity": affinity}}
+    if node_affinity := _node_affinity(pod, affinity, plan.node):
+        patch["spec"] = {"affinity": {"nodeAffinity": node_affinity}}
     return Ungate(pod.metadata, patch)
 
 
-def _node_affinity(pod: Pod, pins: Pins, node: str | None) -> Manifest:
+def _node_affinity(pod: Pod, affinity: Affinity, node: str | None) -> Manifest:
     """A gated pod's requirements may only be added to, and a patch replaces each list whole."""
     own = (pod.spec.affinity or {}).get("nodeAffinity") or {}
-    affinity: Manifest = {}
-    if hard := [_is(key, value) for key, value in pins.hard.items()]:
+    node_affinity: Manifest = {}
+    if hard := [_is(key, value) for key, value in affinity.hard.items()]:
         terms = (own.get(REQUIRED) or {}).get("nodeSelectorTerms")
         narrowed = [_narrowed(term, hard) for term in terms or ()] or [{"matchExpressions": hard}]
-        affinity[REQUIRED] = {"nodeSelectorTerms": narrowed}
-    wishes = [{"matchExpressions": [_is(key, value)]} for key, value in pins.soft.items()]
-    shape = shape_of(pod.spec)
-    if node and shape.wants_devices and not shape.opaque:
+        node_affinity[REQUIRED] = {"nodeSelectorTerms": narrowed}
+    wishes = [{"matchExpressions": [_is(key, value)]} for key, value in affinity.soft.items()]
+    requirements = requirements_of(pod.spec)
+    if node and requirements.wants_devices and not requirements.opaque:
         # Left alone, the scheduler spreads small pods over the empty nodes that large ones need.
         wishes.append({"matchFields": [_is("metadata.name", node)]})
     if wishes:
         weighted = ({"weight": _WEIGHT, "preference": wish} for wish in wishes)
-        affinity[PREFERRED] = [*own.get(PREFERRED, ()), *weighted]
-    return affinity
+        node_affinity[PREFERRED] = [*own.get(PREFERRED, ()), *weighted]
+    return node_affinity
 
 
 def _narrowed(term: Manifest, requirements: list[Manifest]) -> Manifest:

@@ -1,7 +1,7 @@
 """Shares the free room among the gangs that wait for it.
 
 All of this is derived state. After a restart the gangs ask again, and what was released is in the
-ledger; only the memory of timeouts, and of room that was being kept, is lost."""
+node cache; only the memory of timeouts, and of room that was being kept, is lost."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -12,14 +12,14 @@ from typing import NamedTuple
 from grove.api.core import Pod
 from grove.plan.core.keys import GangKey, Replica
 from grove.plan.core.writes import earliest
-from grove.plan.placement.cycle import Claim, Round
-from grove.plan.placement.nodes import Ledger
+from grove.plan.placement.cycle import Cycle, Reservation
+from grove.plan.placement.nodes import NodeCache
 from grove.plan.placement.pod_tree import pod_id
 from grove.plan.placement.requests import Answer, Rank, Request, Tier
 from grove.plan.placement.requirements import requests_of
 
-_EARMARKED_FOR = timedelta(minutes=1)
-_VACANT_FOR = timedelta(seconds=30)
+_SOFTLY_RESERVED_FOR = timedelta(minutes=1)
+_NOMINATED_FOR = timedelta(seconds=30)
 _HEAD_START = timedelta(seconds=5)
 _KEPT_INFORMED = 16
 """Further back in the line a gang keeps its first answer, or each freed node would cost a status
@@ -33,45 +33,49 @@ class _Entry:
     answer: Answer | None = None
 
 
-class _Setback(NamedTuple):
+class _Backoff(NamedTuple):
     timed_out_at: datetime | None
     tried: Counter[tuple[str, str | None]]
 
 
-_NO_SETBACK = _Setback(None, Counter())
+_NO_BACKOFF = _Backoff(None, Counter())
 
 
-class Board:
+class PlacementQueue:
     def __init__(self, started: datetime) -> None:
         self._started = started
         self._opens: datetime | None = None
         self._asking: dict[Replica, set[GangKey]] = {}
         self._entries: dict[GangKey, dict[str, _Entry]] = {}
-        self._claims: dict[str, Claim] = {}
-        self._vacancies: dict[str, tuple[Claim, datetime]] = {}
-        self._setbacks: dict[GangKey, _Setback] = {}
+        self._reservations: dict[str, Reservation] = {}
+        self._nominations: dict[str, tuple[Reservation, datetime]] = {}
+        self._backoffs: dict[GangKey, _Backoff] = {}
         self._room_may_have_grown = False
-        self.look_again: datetime | None = None
-        """When room that the last round kept for someone lapses."""
+        self.requeue_at: datetime | None = None
+        """When room that the last cycle kept for someone lapses."""
 
     @property
     def may_have_room(self) -> bool:
-        """Whether a round could change an answer."""
+        """Whether a cycle could change an answer."""
         return self._room_may_have_grown and bool(self._entries)
 
     def post(self, gang: GangKey, requests: Sequence[Request]) -> list[Answer | None]:
         """Replaces all that the gang asked before. None stands for no answer yet."""
         old, new = self._entries.pop(gang, {}), {}
         for request in requests:
-            same = request.squad in old and old[request.squad].request == request
-            new[request.squad] = old.pop(request.squad) if same else _Entry(gang, request)
+            same = (
+                request.placement_group in old and old[request.placement_group].request == request
+            )
+            new[request.placement_group] = (
+                old.pop(request.placement_group) if same else _Entry(gang, request)
+            )
         for withdrawn in old.values():
-            spots = withdrawn.answer.spots if withdrawn.answer else None
-            unused = withdrawn.request.ready.intersection(spots or (), self._claims)
+            assignments = withdrawn.answer.assignments if withdrawn.answer else None
+            unused = withdrawn.request.ready.intersection(assignments or (), self._reservations)
             # One that was refused may have had room set aside.
-            self._room_may_have_grown |= spots is None or bool(unused)
+            self._room_may_have_grown |= assignments is None or bool(unused)
             for pod in unused:
-                del self._claims[pod]
+                del self._reservations[pod]
         asking = self._asking.setdefault(gang.set_replica, set())
         asking.discard(gang)
         if new:
@@ -92,31 +96,34 @@ class Board:
         self._room_may_have_grown = True
 
     def note_release(self, pod: Pod) -> None:
-        """From now on the ledger counts it."""
-        self._claims.pop(pod_id(pod), None)
-        if self._vacancies.pop(pod_id(pod), None):
+        """From now on the node cache counts it."""
+        self._reservations.pop(pod_id(pod), None)
+        if self._nominations.pop(pod_id(pod), None):
             self.note_room()
 
     def note_loss(self, pod: Pod, now: datetime) -> None:
         """Of a bound pod that is to be replaced. Its room is its successor's, for a while."""
-        ends = max(now, pod.metadata.deletion_timestamp or now) + _VACANT_FOR
-        self._vacancies[pod_id(pod)] = Claim(pod.spec.node_name, requests_of(pod.spec)), ends
+        ends = max(now, pod.metadata.deletion_timestamp or now) + _NOMINATED_FOR
+        self._nominations[pod_id(pod)] = (
+            Reservation(pod.spec.node_name, requests_of(pod.spec)),
+            ends,
+        )
 
-    def note_setback(
+    def note_timeout(
         self, gang: GangKey, tried: Iterable[tuple[str, str]], now: datetime, *, timed_out: bool
     ) -> None:
         """It tries other domains first. If it had its turn, it goes to the back of the line."""
         self.post(gang, [])
-        before = self._setbacks.get(gang, _NO_SETBACK)
+        before = self._backoffs.get(gang, _NO_BACKOFF)
         at = now if timed_out else before.timed_out_at
-        self._setbacks[gang] = _Setback(at, before.tried + Counter(tried))
+        self._backoffs[gang] = _Backoff(at, before.tried + Counter(tried))
 
     def forget(self, gang: GangKey) -> None:
         self.post(gang, [])
         self.forgive(gang)
 
     def forgive(self, gang: GangKey) -> None:
-        self._setbacks.pop(gang, None)
+        self._backoffs.pop(gang, None)
 
     def refuse_all(self, cause: str) -> Iterator[GangKey | None]:
         for entry in self._line():
@@ -124,35 +131,37 @@ class Board:
             entry.answer = Answer({}) if entry.request.optional else Answer(None, cause)
             yield None if before == entry.answer else entry.gang
 
-    def round(self, ledger: Ledger, now: datetime) -> Iterator[GangKey | None]:
+    def cycle(self, node_cache: NodeCache, now: datetime) -> Iterator[GangKey | None]:
         """One step for each request, with its gang if there is news. Anything may change between
         steps. A request that does not fit holds up none behind it."""
-        grown = self._room_may_have_grown or bool(self.look_again and self.look_again <= now)
+        grown = self._room_may_have_grown or bool(self.requeue_at and self.requeue_at <= now)
         self._room_may_have_grown, self._opens = False, self._opens or now + _HEAD_START
         everyone = self._line()
         line = [each for each in everyone if now >= self._opens or not self._must_wait(each)]
-        self.look_again = self._opens if len(line) < len(everyone) else None
-        kept = len(self._vacancies)
+        self.requeue_at = self._opens if len(line) < len(everyone) else None
+        kept = len(self._nominations)
         self._expire(line, now)
-        grown |= len(self._vacancies) < kept
+        grown |= len(self._nominations) < kept
         if not any(entry.request.ready for entry in line):
             return
 
-        vacancies = {pod: claim for pod, (claim, _) in self._vacancies.items()}
-        round_ = Round(ledger, self._claims, vacancies, now)
-        ends = (ends for _, ends in self._vacancies.values())
-        self.look_again = earliest((self.look_again, round_.look_again, *ends))
+        nominations = {pod: reservation for pod, (reservation, _) in self._nominations.items()}
+        cycle = Cycle(node_cache, self._reservations, nominations, now)
+        ends = (ends for _, ends in self._nominations.values())
+        self.requeue_at = earliest((self.requeue_at, cycle.requeue_at, *ends))
         for position, entry in enumerate(line):
-            withdrawn = self._entries.get(entry.gang, {}).get(entry.request.squad) is not entry
-            if withdrawn or (entry.answer and not (grown or round_.has_departures)):
+            withdrawn = (
+                self._entries.get(entry.gang, {}).get(entry.request.placement_group) is not entry
+            )
+            if withdrawn or (entry.answer and not (grown or cycle.has_departures)):
                 continue
             if entry.request.chooses_for_set and self._is_being_chosen(entry.gang):
                 self.post(entry.gang, [])
                 yield entry.gang
                 continue
             try:
-                answer = self._decide(entry, round_, now)
-            except Exception as error:  # The gangs of all other sets are in this round too.
+                answer = self._decide(entry, cycle, now)
+            except Exception as error:  # The gangs of all other sets are in this cycle too.
                 answer = Answer(None, f"Grove failed to look for it: {error!r}")
             informed = position < _KEPT_INFORMED or entry.answer is None
             is_news = (
@@ -168,51 +177,59 @@ class Board:
 
     def _expire(self, line: Sequence[_Entry], now: datetime) -> None:
         asking = {pod for entry in line for pod in entry.request.pods}
-        self._claims = {
-            pod: claim
-            for pod, claim in self._claims.items()
-            if claim.until is None
-            or (now < claim.until and (pod in self._vacancies or pod not in asking))
+        self._reservations = {
+            pod: reservation
+            for pod, reservation in self._reservations.items()
+            if reservation.until is None
+            or (now < reservation.until and (pod in self._nominations or pod not in asking))
         }
         # A gang that has timed out is a newcomer again, and has no right to its old room.
         forfeited = {p for e in line if self._rank(e).tier is Tier.NEWCOMER for p in e.request.pods}
-        self._vacancies = {
-            pod: (claim, ends)
-            for pod, (claim, ends) in self._vacancies.items()
+        self._nominations = {
+            pod: (reservation, ends)
+            for pod, (reservation, ends) in self._nominations.items()
             if now < ends and pod not in forfeited
         }
 
     def _is_being_chosen(self, gang: GangKey) -> bool:
         rivals = (self._entries[each].values() for each in self.gangs_asking(gang.set_replica))
         return any(
-            e.request.chooses_for_set and e.answer and e.answer.spots for r in rivals for e in r
+            e.request.chooses_for_set and e.answer and e.answer.assignments
+            for r in rivals
+            for e in r
         )
 
-    def _decide(self, entry: _Entry, round_: Round, now: datetime) -> Answer | None:
-        request, setback = entry.request, self._setbacks.get(entry.gang, _NO_SETBACK)
+    def _decide(self, entry: _Entry, cycle: Cycle, now: datetime) -> Answer | None:
+        request, backoff = entry.request, self._backoffs.get(entry.gang, _NO_BACKOFF)
         # After a timeout the minimum goes alone, since its surplus may have taken its room.
-        options = request.options[-1:] if setback.timed_out_at else request.options
+        options = request.options[-1:] if backoff.timed_out_at else request.options
         if not request.ready:
-            if not round_.set_aside(options[0]):
-                round_.set_aside(options[-1])
+            if not cycle.set_aside(options[0]):
+                cycle.set_aside(options[-1])
             return None
-        if spots := round_.find(options, setback.tried):
-            shapes = dict(options[0].everything())
-            for pod, spot in spots.items():
-                until = None if pod in request.ready else now + _EARMARKED_FOR
-                self._claims[pod] = Claim(spot.node, shapes[pod].requests, until)
-                round_.claim(pod, self._claims[pod])
-            return Answer(spots)
-        cause = round_.explain(options[-1], request.level_names)
-        if round_.has_departures and round_.set_aside(options[-1]):
+        if assignments := cycle.find(options, backoff.tried):
+            requirements = dict(options[0].everything())
+            for pod, assignment in assignments.items():
+                until = None if pod in request.ready else now + _SOFTLY_RESERVED_FOR
+                self._reservations[pod] = Reservation(
+                    assignment.node, requirements[pod].requests, until
+                )
+                cycle.reserve(pod, self._reservations[pod])
+            return Answer(assignments)
+        cause = cycle.explain(options[-1], request.level_names)
+        if cycle.has_departures and cycle.set_aside(options[-1]):
             return Answer(None, f"{cause}; terminating pods will make room")
         return Answer({}) if request.optional else Answer(None, cause)
 
     def _line(self) -> list[_Entry]:
         entries = (entry for each in self._entries.values() for entry in each.values())
-        waiting = (each for each in entries if each.answer is None or each.answer.spots is None)
-        return sorted(waiting, key=lambda e: (self._rank(e), str(e.gang), e.request.squad))
+        waiting = (
+            each for each in entries if each.answer is None or each.answer.assignments is None
+        )
+        return sorted(
+            waiting, key=lambda e: (self._rank(e), str(e.gang), e.request.placement_group)
+        )
 
     def _rank(self, entry: _Entry) -> Rank:
-        own, again = entry.request.rank, self._setbacks.get(entry.gang, _NO_SETBACK).timed_out_at
+        own, again = entry.request.rank, self._backoffs.get(entry.gang, _NO_BACKOFF).timed_out_at
         return Rank(Tier.NEWCOMER, own.negated_priority, 0, again) if again else own

@@ -36,7 +36,7 @@ class Filter(NamedTuple):
     tolerations: tuple[Toleration, ...] = ()
 
 
-class Shape(NamedTuple):
+class PodRequirements(NamedTuple):
     """Pods of one shape are interchangeable."""
 
     requests: Amounts
@@ -58,7 +58,7 @@ def is_exclusive(resource: str) -> bool:
     return " " in resource
 
 
-def shape_of(spec: Demands) -> Shape:
+def requirements_of(spec: Demands) -> PodRequirements:
     affinity = spec.affinity or {}
     node_affinity = affinity.get("nodeAffinity") or {}
     terms = (node_affinity.get(REQUIRED) or {}).get("nodeSelectorTerms") or ()
@@ -71,7 +71,7 @@ def shape_of(spec: Demands) -> Shape:
         or any(claim.name != labels.MNNVL_CLAIM for claim in spec.resource_claims)
     )
     filter_ = Filter(selector, tuple(map(_requirements, terms)), spec.tolerations)
-    return Shape(requests_of(spec), filter_, bool(opaque))
+    return PodRequirements(requests_of(spec), filter_, bool(opaque))
 
 
 def requests_of(spec: Usage) -> Amounts:

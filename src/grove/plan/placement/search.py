@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from itertools import accumulate, chain, compress, islice, pairwise
 
 from grove.plan.core.conditions import count
-from grove.plan.placement.pod_tree import UNPINNED, Pins, Spot, Unit
-from grove.plan.placement.requirements import UNIT, Amounts, Shape, is_device
-from grove.plan.placement.snapshot import Domain, Level, Room
+from grove.plan.placement.pod_tree import NO_AFFINITY, Affinity, Assignment, PodTree
+from grove.plan.placement.requirements import UNIT, Amounts, PodRequirements, is_device
+from grove.plan.placement.snapshot import Domain, Level, NodeSnapshot
 
 Tried = Mapping[tuple[str, str | None], int]
 """By label and value, how often the scheduler has failed to bind the unit in a domain."""
@@ -24,77 +24,88 @@ ANYWHERE, UNSUITABLE = "in the cluster", "suits their selectors and tolerations"
 """The words by which `grove explain` tells one kind of shortfall from another."""
 
 
-def place(unit: Unit, room: Room, tried: Tried | None = None) -> dict[str, Spot] | None:
+def place(
+    tree: PodTree, snapshot: NodeSnapshot, tried: Tried | None = None
+) -> dict[str, Assignment] | None:
     """A spot for every pod, or None. The room is left as it was."""
-    room = reachable(unit, room)
-    search = Search(unit, room, tried or {})
-    everywhere = Scope(range(len(room.hosts.all)))
+    snapshot = reachable(tree, snapshot)
+    search = Search(tree, snapshot, tried or {})
+    everywhere = SearchScope(range(len(snapshot.node_index.all)))
     # Preferences first count as requirements, or a tight zone would cost a rack within it.
-    for search.lenient in (False, True) if unit.has_preferences else (True,):
-        if search.fit(unit, everywhere):
-            spots = search.spots()
+    for search.lenient in (False, True) if tree.has_preferences else (True,):
+        if search.fit(tree, everywhere):
+            assignments = search.assignments()
             search.undo()
-            return spots
+            return assignments
         everywhere.ruled_out.clear()
     return None
 
 
-def reachable(unit: Unit, room: Room) -> Room:
-    if unit.required and unit.anchor:
-        return room.within(unit.required[-1], unit.anchor[len(unit.required) - 1])
-    return room
+def reachable(tree: PodTree, snapshot: NodeSnapshot) -> NodeSnapshot:
+    if tree.required and tree.anchor:
+        return snapshot.within(tree.required[-1], tree.anchor[len(tree.required) - 1])
+    return snapshot
 
 
 @dataclass
-class Scope:
+class SearchScope:
     """The nodes of the domain that has been chosen so far."""
 
     nodes: Sequence[int]
-    pins: Pins = UNPINNED
+    affinity: Affinity = NO_AFFINITY
     rankings: dict[Hashable, list[tuple[Domain, list[int]]]] = field(default_factory=dict)
     ruled_out: Counter[Hashable] = field(default_factory=Counter)
     """How far down each ranking a like part has failed, with at least the room there is now."""
-    orders: dict[Shape, list[int]] = field(default_factory=dict)
+    orders: dict[PodRequirements, list[int]] = field(default_factory=dict)
 
 
 class Search:
     """Candidates are ranked once, by the room at the start. So the many like parts of a gang share
     one ranking, and fill a domain before they open the next."""
 
-    def __init__(self, unit: Unit, room: Room, tried: Tried) -> None:
-        self.room, self.lenient = room, True
+    def __init__(self, tree: PodTree, snapshot: NodeSnapshot, tried: Tried) -> None:
+        self.snapshot, self.lenient = snapshot, True
         self._tried = tried
-        self._slots = {shape: room.slots(shape) for shape in unit.needs}
-        self._supply = {shape: max(1, sum(slots)) for shape, slots in self._slots.items()}
-        self._free = {name: [n if n > 0 else 0 for n in room.free(name)] for name in unit.totals}
-        self._taken: list[tuple[str, int, Amounts, Pins]] = []
+        self._slots = {requirements: snapshot.slots(requirements) for requirements in tree.needs}
+        self._supply = {
+            requirements: max(1, sum(slots)) for requirements, slots in self._slots.items()
+        }
+        self._free = {
+            name: [n if n > 0 else 0 for n in snapshot.free(name)] for name in tree.totals
+        }
+        self._taken: list[tuple[str, int, Amounts, Affinity]] = []
 
-    def spots(self) -> dict[str, Spot]:
-        hosts = self.room.hosts.all
-        return {pod: Spot(hosts[node].name, pins) for pod, node, _, pins in self._taken}
+    def assignments(self) -> dict[str, Assignment]:
+        node_index = self.snapshot.node_index.all
+        return {
+            pod: Assignment(node_index[node].name, affinity)
+            for pod, node, _, affinity in self._taken
+        }
 
     def undo(self, keeping: int = 0) -> None:
         while len(self._taken) > keeping:
             _, node, requests, _ = self._taken.pop()
-            self.room.take(node, requests, -1)
+            self.snapshot.take(node, requests, -1)
 
-    def fit(self, unit: Unit, scope: Scope) -> bool:
+    def fit(self, tree: PodTree, scope: SearchScope) -> bool:
         """Takes the room for all of its pods, or for none."""
-        if not (unit.required or unit.preferred or unit.parts) and len(unit.needs) == 1:
-            return self._fit_pods(unit, scope)
-        return any(self._fill(unit, each) for each in self._candidates(unit, scope))
+        if not (tree.required or tree.preferred or tree.parts) and len(tree.needs) == 1:
+            return self._fit_pods(tree, scope)
+        return any(self._fill(tree, each) for each in self._candidates(tree, scope))
 
-    def in_order(self, unit: Unit) -> list[Unit]:
+    def in_order(self, tree: PodTree) -> list[PodTree]:
         """Its contents, with the hardest to place first."""
 
-        def ease(piece: Unit) -> tuple[bool, bool, float]:
-            share = sum(count / self._supply[shape] for shape, count in piece.needs.items())
+        def ease(piece: PodTree) -> tuple[bool, bool, float]:
+            share = sum(
+                count / self._supply[requirements] for requirements, count in piece.needs.items()
+            )
             return not piece.required, not piece.preferred, -share
 
-        return sorted(unit.contents, key=ease)
+        return sorted(tree.contents, key=ease)
 
-    def _fill(self, unit: Unit, scope: Scope) -> bool:
-        pieces, before = self.in_order(unit), len(self._taken)
+    def _fill(self, tree: PodTree, scope: SearchScope) -> bool:
+        pieces, before = self.in_order(tree), len(self._taken)
         for _ in range(_MOST_ORDERS):
             failed = next((i for i, piece in enumerate(pieces) if not self.fit(piece, scope)), None)
             if failed is None:
@@ -106,60 +117,68 @@ class Search:
             pieces.insert(0, pieces.pop(failed))
         return False
 
-    def _fit_pods(self, unit: Unit, scope: Scope) -> bool:
+    def _fit_pods(self, tree: PodTree, scope: SearchScope) -> bool:
         """On the fullest nodes, so that empty ones stay whole."""
-        (shape,), pods, before = unit.needs, iter(unit.pods), len(self._taken)
-        if shape not in scope.orders:
-            slots = self._slots[shape].__getitem__
-            scope.orders[shape] = sorted(filter(slots, scope.nodes), key=slots)
-        for node in scope.orders[shape]:
-            for pod in islice(pods, min(len(unit.pods), self.room.fitting(node, shape.requests))):
-                self.room.take(node, shape.requests)
-                self._taken.append((pod, node, shape.requests, scope.pins))
-            if len(self._taken) - before == len(unit.pods):
+        (requirements,), pods, before = tree.needs, iter(tree.pods), len(self._taken)
+        if requirements not in scope.orders:
+            slots = self._slots[requirements].__getitem__
+            scope.orders[requirements] = sorted(filter(slots, scope.nodes), key=slots)
+        for node in scope.orders[requirements]:
+            for pod in islice(
+                pods, min(len(tree.pods), self.snapshot.fitting(node, requirements.requests))
+            ):
+                self.snapshot.take(node, requirements.requests)
+                self._taken.append((pod, node, requirements.requests, scope.affinity))
+            if len(self._taken) - before == len(tree.pods):
                 return True
         self.undo(before)
         return False
 
-    def _candidates(self, unit: Unit, scope: Scope) -> Iterator[Scope]:
+    def _candidates(self, tree: PodTree, scope: SearchScope) -> Iterator[SearchScope]:
         """A preference that cannot be met gives way to the next broader level."""
-        depths = range(len(unit.preferred), len(unit.required), -1)
-        levels = [*(unit.preferred[:depth] for depth in depths), unit.required]
+        depths = range(len(tree.preferred), len(tree.required), -1)
+        levels = [*(tree.preferred[:depth] for depth in depths), tree.required]
         for level in levels if self.lenient else levels[:1]:
             if not level:
                 yield scope
                 continue
-            key = level, unit.signature
+            key = level, tree.signature
             if key not in scope.rankings:
-                scope.rankings[key] = self._ranking(unit, scope, level)
+                scope.rankings[key] = self._ranking(tree, scope, level)
             for domain, nodes in islice(scope.rankings[key], scope.ruled_out[key], None):
-                yield Scope(nodes, scope.pins.within(unit.required, level, domain))
+                yield SearchScope(nodes, scope.affinity.within(tree.required, level, domain))
                 scope.ruled_out[key] += 1
 
-    def _ranking(self, unit: Unit, scope: Scope, level: Level) -> list[tuple[Domain, list[int]]]:
+    def _ranking(
+        self, tree: PodTree, scope: SearchScope, level: Level
+    ) -> list[tuple[Domain, list[int]]]:
         """The tightest first. But the roomiest, where we cannot tell all that it will need."""
-        columns = (map(self._slots[shape].__getitem__, scope.nodes) for shape in unit.needs)
+        columns = (
+            map(self._slots[requirements].__getitem__, scope.nodes) for requirements in tree.needs
+        )
         useful = list(compress(scope.nodes, map(any, zip(*columns, strict=True))))
-        domains = list(self.room.hosts.domains(useful, level).items())
-        if unit.anchor or level != unit.required:
-            domains = [entry for entry in domains if unit.may_use(entry[0])]
-        copies = self.copies(unit, [nodes for _, nodes in domains])
+        domains = list(self.snapshot.node_index.domains(useful, level).items())
+        if tree.anchor or level != tree.required:
+            domains = [entry for entry in domains if tree.may_use(entry[0])]
+        copies = self.copies(tree, [nodes for _, nodes in domains])
         order = [i for i, count in enumerate(copies) if count >= 1]
         # Among equals, one in a tighter parent, so that empty racks stay empty.
         parents = [domains[i][0][:-1] for i in order]
         siblings = dict(zip(order, map(Counter(parents).__getitem__, parents), strict=True))
-        roomy = unit.grows or any(shape.opaque for shape in unit.needs)
+        roomy = tree.grows or any(requirements.opaque for requirements in tree.needs)
         for measure in (siblings.__getitem__, copies.__getitem__):
             order.sort(key=measure, reverse=roomy)
         if self._tried:
             order.sort(key=lambda i: self._tried.get((level[-1], domains[i][0][-1]), 0))
         return [domains[i] for i in order]
 
-    def copies(self, unit: Unit, domains: Sequence[Sequence[int]]) -> list[float]:
+    def copies(self, tree: PodTree, domains: Sequence[Sequence[int]]) -> list[float]:
         """For each domain, a bound on how many times the unit would have fitted at the start."""
-        measures = [(self._slots[shape], count) for shape, count in unit.needs.items()]
+        measures = [
+            (self._slots[requirements], count) for requirements, count in tree.needs.items()
+        ]
         if len(measures) > 1:  # Shapes that each fit may still want the same GPUs.
-            measures += [(self._free[name], total) for name, total in unit.totals.items()]
+            measures += [(self._free[name], total) for name, total in tree.totals.items()]
         nodes = list(chain.from_iterable(domains))
         bounds = list(pairwise(accumulate(map(len, domains), initial=0)))
         copies = [math.inf] * len(domains)
@@ -170,91 +189,106 @@ class Search:
 
 
 def shortfall(
-    unit: Unit, room: Room, names: Mapping[str, str], unpromised: Room | None = None
+    tree: PodTree,
+    snapshot: NodeSnapshot,
+    names: Mapping[str, str],
+    unpromised: NodeSnapshot | None = None,
 ) -> str:
     """`names` are those of the levels, by node label. `unpromised` counts only bound pods."""
-    before = reachable(unit, room)
-    inquiry = _Inquiry(unit, before, reachable(unit, unpromised or room), names)
-    return inquiry.into(unit, range(len(before.hosts.all)), "")
+    before = reachable(tree, snapshot)
+    inquiry = _Inquiry(tree, before, reachable(tree, unpromised or snapshot), names)
+    return inquiry.into(tree, range(len(before.node_index.all)), "")
 
 
 class _Inquiry:
     """Follows the roomiest domains down to the part that finds no place."""
 
-    def __init__(self, unit: Unit, room: Room, unpromised: Room, names: Mapping[str, str]) -> None:
-        self._before, self._unpromised, self._names = room, unpromised, names
-        self._room = room.copy()
-        self._search = Search(unit, self._room, {})
+    def __init__(
+        self,
+        tree: PodTree,
+        snapshot: NodeSnapshot,
+        unpromised: NodeSnapshot,
+        names: Mapping[str, str],
+    ) -> None:
+        self._before, self._unpromised, self._names = snapshot, unpromised, names
+        self._snapshot = snapshot.copy()
+        self._search = Search(tree, self._snapshot, {})
 
-    def into(self, unit: Unit, nodes: Sequence[int], around: str, *, crowded: bool = False) -> str:
+    def into(
+        self, tree: PodTree, nodes: Sequence[int], around: str, *, crowded: bool = False
+    ) -> str:
         """`around` names the enclosing domain. If `crowded`, other parts took room there first."""
-        admitting = [self._room.hosts.admitting(shape.filter) for shape in unit.needs]
+        admitting = [
+            self._snapshot.node_index.admitting(requirements.filter) for requirements in tree.needs
+        ]
         usable = [node for node in nodes if any(each[node] for each in admitting)]
         barred = sorted({*nodes} - {*usable})
-        found = self._room.hosts.domains(usable, unit.required).items()
-        domains = [(domain, each) for domain, each in found if each and unit.may_use(domain)]
-        pods, where = count(unit.needs.total(), "pod"), self._where(unit, around)
+        found = self._snapshot.node_index.domains(usable, tree.required).items()
+        domains = [(domain, each) for domain, each in found if each and tree.may_use(domain)]
+        pods, where = count(tree.needs.total(), "pod"), self._where(tree, around)
         if not domains:
-            label = f" has the label {unit.required[-1]} and" if unit.required else ""
+            label = f" has the label {tree.required[-1]} and" if tree.required else ""
             lack = f"no node there{label} {UNSUITABLE}"
-            return f"{unit.title} needs room for {pods} {where}, and {lack}"
+            return f"{tree.title} needs room for {pods} {where}, and {lack}"
 
-        now = Search(unit, self._room, {})
-        copies = now.copies(unit, [each for _, each in domains])
+        now = Search(tree, self._snapshot, {})
+        copies = now.copies(tree, [each for _, each in domains])
         best = max(
-            range(len(domains)), key=lambda i: (copies[i], self._plenty(unit, domains[i][1]))
+            range(len(domains)), key=lambda i: (copies[i], self._plenty(tree, domains[i][1]))
         )
         domain, nodes = domains[best]
-        if copies[best] >= 1 and (unit.required or unit.parts):
-            for position, piece in enumerate(self._search.in_order(unit)):
-                if not self._search.fit(piece, Scope(nodes)):
-                    inside = self._name(unit, domain) or around
+        if copies[best] >= 1 and (tree.required or tree.parts):
+            for position, piece in enumerate(self._search.in_order(tree)):
+                if not self._search.fit(piece, SearchScope(nodes)):
+                    inside = self._name(tree, domain) or around
                     return self.into(piece, nodes, inside, crowded=crowded or position > 0)
 
-        resource = min(unit.totals, key=lambda name: self._scarcity(unit, nodes, name))
-        need, free = unit.totals[resource], _free(self._room, nodes, resource)
+        resource = min(tree.totals, key=lambda name: self._scarcity(tree, nodes, name))
+        need, free = tree.totals[resource], _free(self._snapshot, nodes, resource)
         promised = _free(self._unpromised, nodes, resource) - _free(self._before, nodes, resource)
         holder = "which"
-        if unit.required:
-            holder = "and that" if unit.anchor else f"and the best, {domain[-1]},"
+        if tree.required:
+            holder = "and that" if tree.anchor else f"and the best, {domain[-1]},"
         rest = " beside the rest of the gang" if crowded else ""
         spread = ", but not on nodes where these pods fit" if free >= need else ""
         kept = f"; {_show(resource, promised)} more are kept for other pods" if promised > 0 else ""
-        if is_device(resource) and (idle := _free(self._room, barred, resource)):
+        if is_device(resource) and (idle := _free(self._snapshot, barred, resource)):
             kept += f"; {_show(resource, idle)} more are on nodes that these pods may not use"
         return (
-            f"{unit.title} needs {_show(resource, need)} {resource} for {pods} {where}, "
+            f"{tree.title} needs {_show(resource, need)} {resource} for {pods} {where}, "
             f"{holder} has {_show(resource, free)} free{rest}{spread}{kept}"
         )
 
-    def _where(self, unit: Unit, around: str) -> str:
-        if not unit.required:
+    def _where(self, tree: PodTree, around: str) -> str:
+        if not tree.required:
             return f"in {around}" if around else ANYWHERE
-        if unit.anchor:
-            return f"in {self._name(unit, unit.anchor)}, where its other pods are"
-        return f"in one {self._names[unit.required[-1]]}" + (around and f" of {around}")
+        if tree.anchor:
+            return f"in {self._name(tree, tree.anchor)}, where its other pods are"
+        return f"in one {self._names[tree.required[-1]]}" + (around and f" of {around}")
 
-    def _name(self, unit: Unit, domain: Domain) -> str:
-        depth = len(unit.required)
-        return f"{self._names[unit.required[-1]]} {domain[depth - 1]}" if depth else ""
+    def _name(self, tree: PodTree, domain: Domain) -> str:
+        depth = len(tree.required)
+        return f"{self._names[tree.required[-1]]} {domain[depth - 1]}" if depth else ""
 
-    def _plenty(self, unit: Unit, nodes: Sequence[int]) -> float:
-        return min(_free(self._room, nodes, name) / total for name, total in unit.totals.items())
+    def _plenty(self, tree: PodTree, nodes: Sequence[int]) -> float:
+        return min(
+            _free(self._snapshot, nodes, name) / total for name, total in tree.totals.items()
+        )
 
-    def _scarcity(self, unit: Unit, nodes: Sequence[int], resource: str) -> tuple[float, bool]:
+    def _scarcity(self, tree: PodTree, nodes: Sequence[int], resource: str) -> tuple[float, bool]:
         """By the pods that it alone would let in, since a sum hides that it is scattered."""
         free, least = (
-            self._room.free(resource),
-            _free(self._room, nodes, resource) / unit.totals[resource],
+            self._snapshot.free(resource),
+            _free(self._snapshot, nodes, resource) / tree.totals[resource],
         )
-        for shape, wanted in unit.needs.items():
-            if need := dict(shape.requests).get(resource):
+        for requirements, wanted in tree.needs.items():
+            if need := dict(requirements.requests).get(resource):
                 least = min(least, sum(max(0, free[node] // need) for node in nodes) / wanted)
         return least, not is_device(resource)
 
 
-def _free(room: Room, nodes: Sequence[int], resource: str) -> int:
-    free = room.free(resource)
+def _free(snapshot: NodeSnapshot, nodes: Sequence[int], resource: str) -> int:
+    free = snapshot.free(resource)
     return sum(max(0, free[node]) for node in nodes)
 
 

@@ -14,8 +14,8 @@ from grove.plan.placement.requirements import (
     UNIT,
     Amounts,
     Filter,
+    PodRequirements,
     Requirement,
-    Shape,
     is_exclusive,
 )
 
@@ -30,7 +30,7 @@ _FILTERS_REMEMBERED = 256
 _NOTHING: Mapping[str, int] = {}
 
 
-class Host(NamedTuple):
+class NodeInfo(NamedTuple):
     name: str
     labels: Mapping[str, str]
     allocatable: Mapping[str, int]
@@ -38,22 +38,22 @@ class Host(NamedTuple):
     """Those that keep pods out. A cordon is one."""
 
 
-class Hosts:
+class NodeIndex:
     """Nodes are known by their position here. It never changes, so what it works out is kept."""
 
-    def __init__(self, hosts: Iterable[Host]) -> None:
-        self.all = sorted(hosts, key=lambda host: host.name)
-        self.positions = {host.name: position for position, host in enumerate(self.all)}
+    def __init__(self, nodes: Iterable[NodeInfo]) -> None:
+        self.all = sorted(nodes, key=lambda info: info.name)
+        self.positions = {info.name: position for position, info in enumerate(self.all)}
         self._admitting: dict[Filter, list[bool]] = {}
         self._values: dict[str, list[str | None]] = {}
         self._members: dict[str, dict[Domain, list[int]]] = {}
-        self._parts: dict[tuple[str, str | None], Hosts] = {}
+        self._parts: dict[tuple[str, str | None], NodeIndex] = {}
 
     def admitting(self, filter_: Filter) -> list[bool]:
         if filter_ not in self._admitting:
             if len(self._admitting) >= _FILTERS_REMEMBERED:
                 self._admitting.clear()
-            self._admitting[filter_] = [_admits(host, filter_) for host in self.all]
+            self._admitting[filter_] = [_admits(info, filter_) for info in self.all]
         return self._admitting[filter_]
 
     def domains(self, nodes: Sequence[int], level: Level) -> dict[Domain, list[int]]:
@@ -67,29 +67,29 @@ class Hosts:
                 found.setdefault(domain, []).append(node)
         return found
 
-    def within(self, key: str, value: str | None) -> "Hosts":
+    def within(self, key: str, value: str | None) -> "NodeIndex":
         """Those with one label. A pod that is tied to a rack need not cost a look at all nodes."""
         if key not in self._members:
             self._members[key] = self.domains(range(len(self.all)), (key,))
         if (key, value) not in self._parts:
             nodes = self._members[key].get((value,), ())
-            self._parts[key, value] = Hosts(self.all[node] for node in nodes)
+            self._parts[key, value] = NodeIndex(self.all[node] for node in nodes)
         return self._parts[key, value]
 
     def _values_of(self, key: str) -> list[str | None]:
         if key not in self._values:
-            self._values[key] = [host.labels.get(key) for host in self.all]
+            self._values[key] = [info.labels.get(key) for info in self.all]
         return self._values[key]
 
 
-def _admits(host: Host, filter_: Filter) -> bool:
+def _admits(info: NodeInfo, filter_: Filter) -> bool:
     selector, terms, tolerations = filter_
-    if selector and not host.labels.items() >= selector:
+    if selector and not info.labels.items() >= selector:
         return False
-    for taint in host.taints:
+    for taint in info.taints:
         if not any(_tolerates(each, taint) for each in tolerations):
             return False
-    return not terms or any(term and all(_meets(host, each) for each in term) for term in terms)
+    return not terms or any(term and all(_meets(info, each) for each in term) for term in terms)
 
 
 def _tolerates(toleration: Toleration, taint: Taint) -> bool:
@@ -98,9 +98,9 @@ def _tolerates(toleration: Toleration, taint: Taint) -> bool:
     return _compare(taint.value, toleration.operator or "Equal", frozenset({toleration.value}))
 
 
-def _meets(host: Host, requirement: Requirement) -> bool:
+def _meets(info: NodeInfo, requirement: Requirement) -> bool:
     key, operator, values = requirement
-    return _compare(host.name if key == NODE_NAME else host.labels.get(key), operator, values)
+    return _compare(info.name if key == NODE_NAME else info.labels.get(key), operator, values)
 
 
 def _compare(value: str | None, operator: str, values: frozenset[str]) -> bool:
@@ -119,43 +119,45 @@ def _compare(value: str | None, operator: str, values: frozenset[str]) -> bool:
     return False
 
 
-class Room:
-    def __init__(self, hosts: Hosts, used: Mapping[str, Mapping[str, int]]) -> None:
+class NodeSnapshot:
+    def __init__(self, node_index: NodeIndex, used: Mapping[str, Mapping[str, int]]) -> None:
         """`used` has the requests of bound pods, by node."""
-        self.hosts = hosts
-        self._used = [used.get(host.name, _NOTHING) for host in hosts.all]
+        self.node_index = node_index
+        self._used = [used.get(info.name, _NOTHING) for info in node_index.all]
         self._free: dict[str, list[int]] = {}
-        self._whole: Room | None = None
+        self._whole: NodeSnapshot | None = None
 
-    def copy(self) -> "Room":
+    def copy(self) -> "NodeSnapshot":
         twin = copy.copy(self)
         twin._free = {resource: list(column) for resource, column in self._free.items()}
         return twin
 
-    def within(self, key: str, value: str | None) -> "Room":
+    def within(self, key: str, value: str | None) -> "NodeSnapshot":
         """The part that has one label, for a short use: what it takes, the whole does not lose."""
-        part = Room(self.hosts.within(key, value), {})
+        part = NodeSnapshot(self.node_index.within(key, value), {})
         part._whole = self
         return part
 
     def free(self, resource: str) -> list[int]:
         """Negative where a node is overcommitted."""
         if resource not in self._free and self._whole:
-            column, positions = self._whole.free(resource), self._whole.hosts.positions
-            self._free[resource] = [column[positions[host.name]] for host in self.hosts.all]
+            column, positions = self._whole.free(resource), self._whole.node_index.positions
+            self._free[resource] = [column[positions[info.name]] for info in self.node_index.all]
         elif resource not in self._free:
             default = UNIT if is_exclusive(resource) else 0
             self._free[resource] = [
-                host.allocatable.get(resource, default) - used.get(resource, 0)
-                for host, used in zip(self.hosts.all, self._used, strict=True)
+                info.allocatable.get(resource, default) - used.get(resource, 0)
+                for info, used in zip(self.node_index.all, self._used, strict=True)
             ]
         return self._free[resource]
 
-    def slots(self, shape: Shape) -> list[int]:
+    def slots(self, requirements: PodRequirements) -> list[int]:
         """How many such pods each node could take."""
-        limits = [[free // need for free in self.free(name)] for name, need in shape.requests]
+        limits = [
+            [free // need for free in self.free(name)] for name, need in requirements.requests
+        ]
         most = map(min, zip(*limits, strict=True))
-        admitting = self.hosts.admitting(shape.filter)
+        admitting = self.node_index.admitting(requirements.filter)
         return [count if ok and count > 0 else 0 for count, ok in zip(most, admitting, strict=True)]
 
     def fitting(self, node: int, requests: Amounts) -> int:

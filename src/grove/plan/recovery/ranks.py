@@ -21,7 +21,7 @@ from grove.plan.core.incarnations import (
     stored,
 )
 from grove.plan.core.writes import Plan, Update, annotating
-from grove.plan.model.replicas import Crew
+from grove.plan.model.replicas import ReplicaCliques
 
 PodNamed = Callable[[str], Pod | None]
 
@@ -48,27 +48,29 @@ def watches_ranks(group: GroupTemplate | None) -> bool:
     return group is not None and group.recovery_policy is RecoveryPolicy.ON_POD_FAILURE
 
 
-def plan_ranks(crew: Crew, pod_named: PodNamed, now: datetime) -> Plan:
+def plan_ranks(replica_cliques: ReplicaCliques, pod_named: PodNamed, now: datetime) -> Plan:
     """Pods are looked up by name, since one that has lost its clique or its owner still runs."""
-    if not crew.cliques:
+    if not replica_cliques.cliques:
         return Plan()
-    leader = crew.cliques[0]
-    if not watches_ranks(crew.place.group):
+    leader = replica_cliques.cliques[0]
+    if not watches_ranks(replica_cliques.location.group):
         # Or turning the policy on again would avenge old losses.
         left = labels.ROSTER in leader.metadata.annotations
-        return _recording(crew, None) if left else Plan()
+        return _recording(replica_cliques, None) if left else Plan()
 
     roster = stored(_Roster, leader, labels.ROSTER)
-    if roster is None or roster.incarnation != crew.incarnation:
+    if roster is None or roster.incarnation != replica_cliques.incarnation:
         roster = None
-    elif cause := next(_failures(crew, roster, pod_named), None):
-        return _recreating(crew, cause, now)
-    present = _roster(crew, roster)
-    return Plan() if present in (None, roster) else _recording(crew, present)
+    elif cause := next(_failures(replica_cliques, roster, pod_named), None):
+        return _recreating(replica_cliques, cause, now)
+    present = _roster(replica_cliques, roster)
+    return Plan() if present in (None, roster) else _recording(replica_cliques, present)
 
 
-def _failures(crew: Crew, roster: _Roster, pod_named: PodNamed) -> Iterator[str]:
-    cliques = {clique.metadata.name: clique for clique in crew.cliques}
+def _failures(
+    replica_cliques: ReplicaCliques, roster: _Roster, pod_named: PodNamed
+) -> Iterator[str]:
+    cliques = {clique.metadata.name: clique for clique in replica_cliques.cliques}
     for name, ranks in roster.cliques.items():
         clique = cliques.get(name)
         for pod_name, rank in ranks.pods.items():
@@ -92,31 +94,37 @@ def _restarts(pod: Pod) -> int:
     return ended + sum(each.restart_count for each in pod.containers)
 
 
-def _roster(crew: Crew, old: _Roster | None) -> _Roster | None:
+def _roster(replica_cliques: ReplicaCliques, old: _Roster | None) -> _Roster | None:
     """None until the replica is available. A pod that is on it stays, ready or not."""
     known = {name for ranks in old.cliques.values() for name in ranks.pods} if old else set()
     cliques = {}
-    for role in crew.roles:
-        metadata = role.clique.metadata
-        pods = [p for p in crew.pods_of(role) if p.live and (p.ready or p.metadata.name in known)]
-        if old is None and (len(pods) < role.clique.spec.quorum or not crew.complete):
+    for clique_state in replica_cliques.clique_states:
+        metadata = clique_state.clique.metadata
+        pods = [
+            p
+            for p in replica_cliques.pods_of(clique_state)
+            if p.live and (p.ready or p.metadata.name in known)
+        ]
+        if old is None and (
+            len(pods) < clique_state.clique.spec.quorum or not replica_cliques.complete
+        ):
             return None
         ranks = {p.metadata.name: _Rank(index=p.index or 0, restarts=_restarts(p)) for p in pods}
         cliques[metadata.name] = _Ranks(generation=metadata.generation, pods=ranks)
-    return _Roster(incarnation=crew.incarnation, cliques=cliques)
+    return _Roster(incarnation=replica_cliques.incarnation, cliques=cliques)
 
 
-def _recording(crew: Crew, roster: _Roster | None) -> Plan:
+def _recording(replica_cliques: ReplicaCliques, roster: _Roster | None) -> Plan:
     patch = annotating({labels.ROSTER: roster and roster.model_dump_json()})
-    return Plan([Update(kinds.CLIQUE, crew.cliques[0].metadata, patch)])
+    return Plan([Update(kinds.CLIQUE, replica_cliques.cliques[0].metadata, patch)])
 
 
-def _recreating(crew: Crew, cause: str, now: datetime) -> Plan:
-    last = last_recovery(crew.cliques)
+def _recreating(replica_cliques: ReplicaCliques, cause: str, now: datetime) -> Plan:
+    last = last_recovery(replica_cliques.cliques)
     repeats = repeats_after(last, now, FORGIVEN_AFTER)
     if last and repeats:
         due = last.at + min(_FIRST_PAUSE * 2 ** min(last.repeats, 8), _LONGEST_PAUSE)
         if now < due:
-            return Plan(look_again=due)
-    recovery = Recovery(incarnation=crew.next_incarnation, at=now, repeats=repeats)
-    return Plan([recreation(crew.cliques[0], recovery, crew.notice(cause))])
+            return Plan(requeue_at=due)
+    recovery = Recovery(incarnation=replica_cliques.next_incarnation, at=now, repeats=repeats)
+    return Plan([recreation(replica_cliques.cliques[0], recovery, replica_cliques.notice(cause))])

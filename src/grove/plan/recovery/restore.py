@@ -10,14 +10,14 @@ from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus
 from grove.api.revision import Revision
 from grove.plan.core import conditions
 from grove.plan.core.children import adoption
-from grove.plan.core.conditions import Reason, Wait, progressing
+from grove.plan.core.conditions import Blocker, Reason, progressing
 from grove.plan.core.writes import Update, Write, annotating
 from grove.plan.model import revisions
-from grove.plan.model.accepted import Intent
+from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.model.replicas import PodsOf
-from grove.plan.model.resolved import Blueprint
-from grove.plan.validation import changes, review
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.validation import changes, validate_set
 
 _QUIET = timedelta(seconds=5)
 """How long none of a restored set's objects must have been created, for all to count as back."""
@@ -38,8 +38,8 @@ def awaits_objects_until(objects: Iterable[Object], now: datetime) -> datetime |
 
 
 def awaiting_status(pcs: PodCliqueSet, now: datetime) -> PodCliqueSetStatus:
-    wait = Wait(Reason.RECONCILING, "it comes from a backup, and waits for its other objects")
-    revised = conditions.revise(pcs.status, pcs.metadata, now, [progressing([wait], [])])
+    blocker = Blocker(Reason.RECONCILING, "it comes from a backup, and waits for its other objects")
+    revised = conditions.revise(pcs.status, pcs.metadata, now, [progressing([blocker], [])])
     return pcs.status.model_copy(update={"conditions": revised})
 
 
@@ -57,31 +57,33 @@ def adoptions(
         return []
     accepted = revisions.last_accepted(pcs.metadata, labelled)
     if accepted is None:
-        accepted = Intent.stored(pcs.metadata, orphans[0].data)
-        is_valid_edit = not review(pcs, accepted, environment).lasting_errors
-        if not is_valid_edit and not review(pcs, None, environment).lasting_errors:
+        accepted = AcceptedTemplate.stored(pcs.metadata, orphans[0].data)
+        is_valid_edit = not validate_set(pcs, accepted, environment).lasting_errors
+        if not is_valid_edit and not validate_set(pcs, None, environment).lasting_errors:
             return []
     return [
         adoption(Owner(kinds.SET, pcs.metadata), kinds.REVISION, each.metadata)
         for each in orphans
-        if not any(changes.check_changes(Intent.stored(pcs.metadata, each.data), accepted))
+        if not any(
+            changes.check_changes(AcceptedTemplate.stored(pcs.metadata, each.data), accepted)
+        )
     ]
 
 
-def settled_record(blueprint: Blueprint, newest: Revision) -> list[Write]:
+def settled_record(resolved: ResolvedSet, newest: Revision) -> list[Write]:
     """Note on the newest revision which one a pause or partition keeps in use.
 
     The status has it too, but backups leave statuses out.
     """
-    settled = blueprint.settled.generation_hash
-    kept = settled if blueprint.withholds(0) and settled != newest.data.generation_hash else None
+    settled = resolved.settled.generation_hash
+    kept = settled if resolved.withholds(0) and settled != newest.data.generation_hash else None
     if newest.metadata.annotations.get(labels.SETTLED) == kept:
         return []
     return [Update(kinds.REVISION, newest.metadata, annotating({labels.SETTLED: kept}))]
 
 
 def settled_hash(
-    blueprint: Blueprint, newest: Revision, cliques: Iterable[PodClique], pods_of: PodsOf
+    resolved: ResolvedSet, newest: Revision, cliques: Iterable[PodClique], pods_of: PodsOf
 ) -> str:
     """For a status that lacks it: the recorded one, or else the oldest that is still in use."""
     if recorded := newest.metadata.annotations.get(labels.SETTLED):
@@ -89,10 +91,10 @@ def settled_hash(
     versions = {
         (template.name, metadata.labels.get(labels.TEMPLATE_HASH))
         for clique in cliques
-        if (template := blueprint.template_of(clique))
+        if (template := resolved.template_of(clique))
         for metadata in (clique.metadata, *(pod.metadata for pod in pods_of(clique)))
     }
-    found = filter(None, (blueprint.revision_with(*version) for version in versions))
+    found = filter(None, (resolved.revision_with(*version) for version in versions))
     in_use = {each.generation_hash for each in found}
-    oldest_first = (each.generation_hash for each in reversed(blueprint.earlier))
+    oldest_first = (each.generation_hash for each in reversed(resolved.earlier))
     return next((each for each in oldest_first if each in in_use), newest.data.generation_hash)

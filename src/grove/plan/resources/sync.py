@@ -15,13 +15,13 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core.children import adoption, new_manifest, without
 from grove.plan.core.keys import set_replica_of
 from grove.plan.core.writes import Create, Delete, Update, Write, earliest, finalizer_writes
-from grove.plan.model.feature import Companion, Feature, Source
-from grove.plan.model.location import place_in, site_of
-from grove.plan.model.replicas import held_clique, held_group
-from grove.plan.model.resolved import Blueprint
-from grove.plan.model.scope import Site
+from grove.plan.model.feature import Feature, PodResource, Source
+from grove.plan.model.location import location_in, scope_of
+from grove.plan.model.replicas import capped_clique, capped_group
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.scope import Scope
 
-Holder = PodClique | PodCliqueScalingGroup
+CliqueOrGroup = PodClique | PodCliqueScalingGroup
 
 INDICES_AHEAD = 32
 
@@ -29,14 +29,14 @@ _OVERDUE = timedelta(minutes=5)
 """A pod that outlasts its grace period by this much is on a node that no longer answers."""
 
 
-def indices_due(pods: Iterable[Pod], companions: Iterable[Object]) -> int:
+def indices_due(pods: Iterable[Pod], resources: Iterable[Object]) -> int:
     """A few indices beyond a clique's pods, so that refused pods leave no claims in bulk."""
-    made = (labels.parse_index(each.metadata.labels.get(labels.POD_INDEX)) for each in companions)
+    made = (labels.parse_index(each.metadata.labels.get(labels.POD_INDEX)) for each in resources)
     ahead = max((pod.index or 0 for pod in pods), default=0) + INDICES_AHEAD
     return max([ahead, *(index + 1 for index in made if index is not None)])
 
 
-def kind_of(holder: Holder) -> Kind:
+def kind_of(holder: CliqueOrGroup) -> Kind:
     return kinds.CLIQUE if isinstance(holder, PodClique) else kinds.GROUP
 
 
@@ -46,19 +46,19 @@ def is_orphaning(metadata: ObjectMeta) -> bool:
 
 
 @dataclass(frozen=True)
-class Household:
+class ScopeState:
     """A home as it is now."""
 
     kind: Kind
     number: int | None
     the_set: ObjectMeta | None
-    blueprint: Blueprint | None
-    holder: Holder | None = None
+    resolved: ResolvedSet | None
+    holder: CliqueOrGroup | None = None
     """The group or clique, if the home is in one and that exists."""
     governed: bool = True
     """Whether the set controls it."""
     indices: int | None = None
-    """For a clique, how many pod indices get their companions yet. None means all."""
+    """For a clique, how many pod indices get their pod resources yet. None means all."""
 
     @property
     def leaving(self) -> bool:
@@ -66,48 +66,53 @@ class Household:
 
     def owner(self, feature: Feature) -> Owner | None:
         """None while it is not known what is wanted, as before an adoption. Nothing goes then."""
-        known = self.blueprint is not None and (self.holder is None or self.governed)
+        known = self.resolved is not None and (self.holder is None or self.governed)
         if self.the_set is None or not (known or self.leaving):
             return None
         if self.holder is None or feature.finalizer:
             return Owner(kinds.SET, self.the_set)
         return Owner(kind_of(self.holder), self.holder.metadata)
 
-    def wanted(self, feature: Feature) -> list[Companion]:
-        if self.blueprint is None or feature not in self.blueprint.features:
+    def wanted(self, feature: Feature) -> list[PodResource]:
+        if self.resolved is None or feature not in self.resolved.features:
             return []
-        return [each for site in self._sites(self.blueprint) for each in feature.companions(site)]
+        return [each for scope in self._scopes(self.resolved) for each in feature.resources(scope)]
 
-    def _sites(self, blueprint: Blueprint) -> list[Site]:
+    def _scopes(self, resolved: ResolvedSet) -> list[Scope]:
         holder, number = self.holder, self.number
         if self.kind == kinds.SET:
             return (
-                [blueprint.site.at(number)] if number is None or number < blueprint.replicas else []
+                [resolved.scope.at(number)] if number is None or number < resolved.replicas else []
             )
         replica = set_replica_of(holder) if holder and self.governed else None
-        if holder is None or replica is None or replica.number >= blueprint.replicas:
+        if holder is None or replica is None or replica.number >= resolved.replicas:
             return []
         if isinstance(holder, PodClique):
-            site, size = site_of(blueprint, holder), held_clique(blueprint, holder).spec.replicas
+            scope, size = scope_of(resolved, holder), capped_clique(resolved, holder).spec.replicas
             indices = range(size)[: self.indices]
-            return [replace(site, idle=not size), *map(site.at, indices)] if site else []
-        place, size = place_in(blueprint, holder, 0), held_group(blueprint, holder).spec.replicas
-        return [place.site().at(number)] if place and (number is None or number < size) else []
+            return [replace(scope, idle=not size), *map(scope.at, indices)] if scope else []
+        location, size = (
+            location_in(resolved, holder, 0),
+            capped_group(resolved, holder).spec.replicas,
+        )
+        return (
+            [location.scope().at(number)] if location and (number is None or number < size) else []
+        )
 
 
 @dataclass(frozen=True)
-class Stock:
-    """One feature's companions at one home: those that are wanted, and those that there are."""
+class ResourceSync:
+    """One feature's pod resources at one home: those that are wanted, and those that there are."""
 
     feature: Feature
     owner: Owner | None
-    wanted: Sequence[Companion]
+    wanted: Sequence[PodResource]
     live: Mapping[str, ObjectMeta]
     """By name, those that are labelled for the home or have a wanted name."""
     users: Callable[[str], Collection[Pod]] = field(default=lambda _: ())
 
     @cached_property
-    def missing(self) -> list[Companion]:
+    def missing(self) -> list[PodResource]:
         """A foreign one counts: creating it fails, and so tells the user what is in the way."""
         return [each for each in self.wanted if not self._is_ours(self.live.get(each.name))]
 
@@ -150,7 +155,7 @@ class Stock:
                 # Guarded, since it may have been orphaned on purpose.
                 yield Delete(kind, live, if_unchanged=True)
 
-    def look_again(self, now: datetime) -> datetime | None:
+    def requeue_at(self, now: datetime) -> datetime | None:
         unwanted = self.live.keys() - {each.name for each in self.wanted}
         deadlines = (p.metadata.deletion_timestamp for name in unwanted for p in self.users(name))
         return earliest(each + _OVERDUE for each in deadlines if each and now < each + _OVERDUE)
@@ -175,12 +180,12 @@ class Stock:
             )
         return live.labels.get(labels.PART_OF) == self.wanted[0].labels[labels.PART_OF]
 
-    def _manifest(self, owner: Owner, companion: Companion, template: Manifest) -> Manifest:
+    def _manifest(self, owner: Owner, resource: PodResource, template: Manifest) -> Manifest:
         given = template.get("metadata") or {}
         copied = without(given.get("labels") or {}, {*labels.PLACING, labels.SET_REPLICA})
         metadata = {
-            "name": companion.name,
-            "labels": copied | dict(companion.labels),
+            "name": resource.name,
+            "labels": copied | dict(resource.labels),
             "annotations": given.get("annotations"),
             "finalizers": list(filter(None, [self.feature.finalizer])),
         }

@@ -10,8 +10,8 @@ from grove.api.podcliqueset import UpdateType
 from grove.plan.core.incarnations import Recovery, last_recovery, resumption
 from grove.plan.core.writes import Plan, earliest
 from grove.plan.gang.release import Hold
-from grove.plan.model.replicas import Inventory
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.replicas import SetReplicaState
+from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.revisions import is_suspended
 from grove.plan.rollout import coherent
 from grove.plan.rollout.components import Component, Memo, Unit, components
@@ -22,27 +22,27 @@ _PATIENCE, _PATIENCE_WITH_TROUBLE = timedelta(hours=1), timedelta(minutes=5)
 """New pods find no node while the old ones terminate, so trouble does not count at once."""
 
 
-def is_running(blueprint: Blueprint, replica: int) -> bool:
-    return blueprint.is_updating(replica) and not blueprint.paused
+def is_running(resolved: ResolvedSet, replica: int) -> bool:
+    return resolved.is_updating(replica) and not resolved.paused
 
 
-def is_stepping(blueprint: Blueprint, replica: int) -> bool:
-    return blueprint.strategy is UpdateType.COHERENT and is_running(blueprint, replica)
+def is_stepping(resolved: ResolvedSet, replica: int) -> bool:
+    return resolved.strategy is UpdateType.COHERENT and is_running(resolved, replica)
 
 
-def plan_rollout(inventory: Inventory, memo: Memo, now: datetime) -> Plan:
-    if not is_running(inventory.blueprint, inventory.replica):
+def plan_rollout(set_replica: SetReplicaState, memo: Memo, now: datetime) -> Plan:
+    if not is_running(set_replica.resolved, set_replica.replica):
         return Plan()
-    everything = list(components(inventory, memo, now))
-    if recovery := _suspension(inventory):
+    everything = list(components(set_replica, memo, now))
+    if recovery := _suspension(set_replica):
         resumes = _resumes_at(recovery, everything)
         if now < resumes:
-            return Plan(look_again=resumes)
-        return Plan(resumption(inventory.leaders, recovery))
-    units = due_units(inventory.blueprint.strategy, everything)
+            return Plan(requeue_at=resumes)
+        return Plan(resumption(set_replica.leaders, recovery))
+    units = due_units(set_replica.resolved.strategy, everything)
     writes = [unit.replacement for unit in units if unit.replacement]
     writes += [write for c in everything for unit in c.updated for write in unit.relabelling]
-    return Plan(writes, earliest(component.look_again for component in everything))
+    return Plan(writes, earliest(component.requeue_at for component in everything))
 
 
 def due_units(strategy: UpdateType, everything: Sequence[Component]) -> list[Unit]:
@@ -52,11 +52,11 @@ def due_units(strategy: UpdateType, everything: Sequence[Component]) -> list[Uni
     return [u for c in opened for u in (*c.expendable, *c.still_serving[: max(0, c.room)])]
 
 
-def step_hold(inventory: Inventory, memo: Memo, now: datetime) -> Hold | None:
+def step_hold(set_replica: SetReplicaState, memo: Memo, now: datetime) -> Hold | None:
     """Keeps the new pods of a Coherent step gated until all of them exist, in whichever gangs."""
-    if _suspension(inventory):
+    if _suspension(set_replica):
         return None
-    scope = coherent.scope_of(list(components(inventory, memo, now)))
+    scope = coherent.scope_of(list(components(set_replica, memo, now)))
     complete = all(u.has_its_pods or u.never_placed for c in scope for u in c.updated)
     if complete and not _together(scope):
         return None
@@ -67,9 +67,9 @@ def step_hold(inventory: Inventory, memo: Memo, now: datetime) -> Hold | None:
     return Hold(names, first + _LONGEST_HOLD) if first else None
 
 
-def _suspension(inventory: Inventory) -> Recovery | None:
-    recovery = last_recovery(inventory.leaders)
-    return recovery if is_suspended(inventory.blueprint, recovery) else None
+def _suspension(set_replica: SetReplicaState) -> Recovery | None:
+    recovery = last_recovery(set_replica.leaders)
+    return recovery if is_suspended(set_replica.resolved, recovery) else None
 
 
 def _resumes_at(recovery: Recovery, everything: Sequence[Component]) -> datetime:

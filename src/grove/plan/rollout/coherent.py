@@ -66,7 +66,7 @@ class _Share(NamedTuple):
 def _next_step(scope: Sequence[Component]) -> list[_Share]:
     """What has never had nodes is in no step."""
     scope = [component for component in scope if _placed(component.units)]
-    sizes = [Size(n := _placed(c.units), min(n, c.quorum), c.pace.max_unavailable) for c in scope]
+    sizes = [Size(n := _placed(c.units), min(n, c.quorum), c.params.max_unavailable) for c in scope]
     taken = [_placed([*c.updated, *c.expendable]) for c in scope]
     has_group = any(isinstance(c.status, ScalingGroupStatus) for c in scope)
     before = [0] * len(scope)

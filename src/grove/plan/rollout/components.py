@@ -18,8 +18,8 @@ from grove.plan.core.conditions import UPDATING
 from grove.plan.core.keys import Replica
 from grove.plan.core.writes import Delete, Update, Write, annotating, earliest
 from grove.plan.model.health import is_in_trouble, ready_since
-from grove.plan.model.replicas import Crew, Fleet, Inventory, Role
-from grove.plan.model.resolved import Pace
+from grove.plan.model.replicas import CliqueState, GroupState, ReplicaCliques, SetReplicaState
+from grove.plan.model.resolved import RollingUpdateParams
 from grove.plan.workload import startup
 from grove.plan.workload.cliques import member_writes
 
@@ -46,22 +46,28 @@ class Unit:
     ready_since: datetime | None = None
 
 
-def clique_units(crew: Crew, role: Role) -> list[Unit]:
+def clique_units(replica_cliques: ReplicaCliques, clique_state: CliqueState) -> list[Unit]:
     """Oldest first, then the vacancies."""
-    pods = sorted(crew.pods_of(role), key=lambda pod: pod.metadata.creation_timestamp)
-    vacancies = [Unit([role.clique.metadata.name])] * (role.clique.spec.replicas - len(pods))
-    return [_pod(crew, role, pod) for pod in pods] + vacancies
+    pods = sorted(
+        replica_cliques.pods_of(clique_state), key=lambda pod: pod.metadata.creation_timestamp
+    )
+    vacancies = [Unit([clique_state.clique.metadata.name])] * (
+        clique_state.clique.spec.replicas - len(pods)
+    )
+    return [_pod(replica_cliques, clique_state, pod) for pod in pods] + vacancies
 
 
-def _pod(crew: Crew, role: Role, pod: Pod) -> Unit:
+def _pod(replica_cliques: ReplicaCliques, clique_state: CliqueState, pod: Pod) -> Unit:
     since = pod.ready_since if pod.live else None
     # One that was chosen for being down may have come up meanwhile.
     deletion = Delete(kinds.POD, pod.metadata, if_unchanged=since is None)
     return Unit(
-        [role.clique.metadata.name],
-        None if crew.place.blueprint.is_newest(role.template.name, pod) else deletion,
+        [clique_state.clique.metadata.name],
+        None
+        if replica_cliques.location.resolved.is_newest(clique_state.template.name, pod)
+        else deletion,
         version=pod.template_hash,
-        has_served=_has_served(role, pod),
+        has_served=_has_served(clique_state, pod),
         has_its_pods=True,
         scheduled=pod.scheduled,
         in_trouble=is_in_trouble(pod),
@@ -71,21 +77,21 @@ def _pod(crew: Crew, role: Role, pod: Pod) -> Unit:
     )
 
 
-def group_replica_unit(fleet: Fleet, index: int) -> Unit:
-    crew = fleet.crew(index)
-    names = [clique.metadata.name for clique in crew.cliques]
-    last_update = incarnations.of_last_update(crew.cliques)
-    if any(incarnations.of(clique) < last_update for clique in crew.cliques):
+def group_replica_unit(group_state: GroupState, index: int) -> Unit:
+    replica_cliques = group_state.replica_cliques(index)
+    names = [clique.metadata.name for clique in replica_cliques.cliques]
+    last_update = incarnations.of_last_update(replica_cliques.cliques)
+    if any(incarnations.of(clique) < last_update for clique in replica_cliques.cliques):
         return Unit(names)  # Its update has yet to reach a member.
 
-    blueprint, outdated, everyone = crew.place.blueprint, False, []
-    has_its_pods = scheduled = crew.complete
-    times = [EPOCH if crew.complete else None]
-    for role in crew.roles:
-        (template, clique), pods = role, crew.pods_of(role)
+    resolved, outdated, everyone = replica_cliques.location.resolved, False, []
+    has_its_pods = scheduled = replica_cliques.complete
+    times = [EPOCH if replica_cliques.complete else None]
+    for clique_state in replica_cliques.clique_states:
+        (template, clique), pods = clique_state, replica_cliques.pods_of(clique_state)
         # With no pods, what counts is what they would be built from.
         evidence: Sequence[Object] = pods if pods or not clique.spec.replicas else [clique]
-        outdated |= not all(blueprint.is_newest(template.name, each) for each in evidence)
+        outdated |= not all(resolved.is_newest(template.name, each) for each in evidence)
         live, quorum = [pod for pod in pods if pod.live], clique.spec.quorum
         has_its_pods &= len(live) >= quorum
         scheduled &= sum(pod.scheduled for pod in live) >= quorum
@@ -93,10 +99,16 @@ def group_replica_unit(fleet: Fleet, index: int) -> Unit:
         everyone += pods
     return Unit(
         names,
-        _order(crew) if outdated else None,
-        () if outdated else _relabelling(fleet, crew),
-        version=tuple(clique.metadata.labels.get(labels.TEMPLATE_HASH) for clique in crew.cliques),
-        has_served=all(_has_served(r, r.clique) for r in crew.roles if r.clique.spec.replicas),
+        _order(replica_cliques) if outdated else None,
+        () if outdated else _relabelling(group_state, replica_cliques),
+        version=tuple(
+            clique.metadata.labels.get(labels.TEMPLATE_HASH) for clique in replica_cliques.cliques
+        ),
+        has_served=all(
+            _has_served(r, r.clique)
+            for r in replica_cliques.clique_states
+            if r.clique.spec.replicas
+        ),
         has_its_pods=has_its_pods,
         scheduled=scheduled,
         in_trouble=any(map(is_in_trouble, everyone)),
@@ -106,25 +118,30 @@ def group_replica_unit(fleet: Fleet, index: int) -> Unit:
     )
 
 
-def _has_served(role: Role, obj: Object) -> bool:
-    status, hash_ = role.clique.status, obj.metadata.labels.get(labels.TEMPLATE_HASH)
+def _has_served(clique_state: CliqueState, obj: Object) -> bool:
+    status, hash_ = clique_state.clique.status, obj.metadata.labels.get(labels.TEMPLATE_HASH)
     return status.was_available and hash_ == status.current_pod_template_hash
 
 
-def _order(crew: Crew) -> Update:
+def _order(replica_cliques: ReplicaCliques) -> Update:
     return Update(
         kinds.CLIQUE,
-        crew.cliques[0].metadata,
-        annotating({labels.UPDATE_INCARNATION: str(crew.next_incarnation)}),
-        notice=crew.notice("its template has changed"),
+        replica_cliques.cliques[0].metadata,
+        annotating({labels.UPDATE_INCARNATION: str(replica_cliques.next_incarnation)}),
+        notice=replica_cliques.notice("its template has changed"),
     )
 
 
-def _relabelling(fleet: Fleet, crew: Crew) -> list[Write]:
-    blueprint, index = crew.place.blueprint, crew.place.group_replica
-    if all(blueprint.is_newest(template.name, clique) for template, clique in crew.roles):
+def _relabelling(group_state: GroupState, replica_cliques: ReplicaCliques) -> list[Write]:
+    resolved, index = replica_cliques.location.resolved, replica_cliques.location.group_replica
+    if all(
+        resolved.is_newest(template.name, clique)
+        for template, clique in replica_cliques.clique_states
+    ):
         return []
-    writes = member_writes(blueprint, fleet.group, index, crew.cliques, in_place=True)
+    writes = member_writes(
+        resolved, group_state.group, index, replica_cliques.cliques, in_place=True
+    )
     return [write for write in writes if isinstance(write, Update)]
 
 
@@ -138,7 +155,7 @@ class Component:
     units: Sequence[Unit]
     """In the order of replacement."""
     quorum: int
-    pace: Pace
+    params: RollingUpdateParams
     status: PodCliqueStatus | ScalingGroupStatus
     opened: bool
     """Its status shows this update, so that whoever reads it knows before a pod goes."""
@@ -172,10 +189,10 @@ class Component:
     def room(self) -> int:
         """How many more may be unavailable. Negative if too many are."""
         size = len(self.units) + self.absent
-        return self.pace.max_unavailable - (size - self.proven - len(self.still_serving))
+        return self.params.max_unavailable - (size - self.proven - len(self.still_serving))
 
     @property
-    def look_again(self) -> datetime | None:
+    def requeue_at(self) -> datetime | None:
         return earliest(time for time in self._proofs if time > self.now)
 
     @cached_property
@@ -195,7 +212,7 @@ class Component:
             works = not unit.never_placed and (unit.has_served or unit.version in serving)
             (spared if works else going).append(unit)
         spent = len(self.updated) + self.absent + len(going)
-        return going + spared[: max(0, self.pace.max_unavailable - spent)]
+        return going + spared[: max(0, self.params.max_unavailable - spent)]
 
     def _is_doubted(self) -> bool:
         trials = [unit for unit in self.updated if not unit.never_placed or unit.scheduled]
@@ -207,33 +224,40 @@ class Component:
 
     @cached_property
     def _proofs(self) -> list[datetime]:
-        return [self.pace.proven_at(u.ready_since) for u in self.updated if u.ready_since]
+        return [self.params.proven_at(u.ready_since) for u in self.updated if u.ready_since]
 
 
-def components(inventory: Inventory, memo: Memo, now: datetime) -> Iterator[Component]:
-    blueprint, crew = inventory.blueprint, inventory.standalone
+def components(set_replica: SetReplicaState, memo: Memo, now: datetime) -> Iterator[Component]:
+    resolved, replica_cliques = set_replica.resolved, set_replica.standalone
 
     def shows_update(status: PodCliqueStatus | ScalingGroupStatus) -> bool:
         progress = status.update_progress
         target = progress.pod_clique_set_generation_hash if progress else None
-        return is_open(progress) and target == blueprint.revision.generation_hash
+        return is_open(progress) and target == resolved.revision.generation_hash
 
-    for role in crew.roles:
-        template, clique = role
+    for clique_state in replica_cliques.clique_states:
+        template, clique = clique_state
         # Unless the clique has the newest template, a deleted pod would come back outdated.
-        opened = shows_update(clique.status) and blueprint.is_newest(template.name, clique)
-        pods = _with_unplaced(clique_units(crew, role), clique.status)
-        pace = blueprint.pace_of(template)
-        yield Component(template, pods, clique.spec.quorum, pace, clique.status, opened, now)
-    for fleet in inventory.fleets:
-        pace, status = blueprint.pace_of(fleet.template), fleet.group.status
+        opened = shows_update(clique.status) and resolved.is_newest(template.name, clique)
+        pods = _with_unplaced(clique_units(replica_cliques, clique_state), clique.status)
+        params = resolved.rolling_update_params(template)
+        yield Component(template, pods, clique.spec.quorum, params, clique.status, opened, now)
+    for group_state in set_replica.group_states:
+        params, status = (
+            resolved.rolling_update_params(group_state.template),
+            group_state.group.status,
+        )
         # As many vacancies may count as placed as the group has ever had on nodes.
-        existing = set(fleet.existing)
-        vacant = (index for index in range(fleet.size) if index not in existing)
+        existing = set(group_state.existing)
+        vacant = (index for index in range(group_state.size) if index not in existing)
         indices = sorted([*existing, *itertools.islice(vacant, status.most_scheduled_replicas)])
-        replicas = _with_unplaced([_remembered(fleet, index, memo) for index in indices], status)
-        opened, absent = shows_update(status), fleet.size - len(indices)
-        yield Component(fleet.template, replicas, fleet.quorum, pace, status, opened, now, absent)
+        replicas = _with_unplaced(
+            [_remembered(group_state, index, memo) for index in indices], status
+        )
+        opened, absent = shows_update(status), group_state.size - len(indices)
+        yield Component(
+            group_state.template, replicas, group_state.quorum, params, status, opened, now, absent
+        )
 
 
 def _with_unplaced(
@@ -247,8 +271,8 @@ def _with_unplaced(
     return everything
 
 
-def _remembered(fleet: Fleet, index: int, memo: Memo) -> Unit:
-    key = fleet.replica(index)
+def _remembered(group_state: GroupState, index: int, memo: Memo) -> Unit:
+    key = group_state.replica(index)
     if key not in memo:
-        memo[key] = group_replica_unit(fleet, index)
+        memo[key] = group_replica_unit(group_state, index)
     return memo[key]

@@ -15,10 +15,10 @@ from grove.api.topology import (
 )
 from grove.plan.core import conditions
 from grove.plan.core.children import new_manifest
-from grove.plan.core.conditions import Failure, Finding
+from grove.plan.core.conditions import ConditionUpdate, Failure
 from grove.plan.core.writes import Create, Delete, Write
 from grove.plan.model.backend import TopologyFormat
-from grove.plan.model.cluster_info import Facts
+from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.environment import Environment
 from grove.plan.validation.topology import level_problems
 
@@ -35,19 +35,19 @@ class Comparison(NamedTuple):
 def missing_default(environment: Environment) -> Iterator[Write]:
     """The binding that the configuration's `levels` describe. One that exists is never edited."""
     spec = environment.topology.implied_binding
-    if spec is not None and DEFAULT_BINDING not in environment.facts.bindings:
+    if spec is not None and DEFAULT_BINDING not in environment.cluster_info.bindings:
         kind = kinds.BINDING
         manifest = {"apiVersion": kind.api_version, "kind": kind.kind, "spec": spec.manifest()}
         yield Create(kind, manifest | {"metadata": {"name": DEFAULT_BINDING}})
 
 
 def compare(binding: ClusterTopologyBinding, environment: Environment) -> list[Comparison]:
-    formats, facts = _formats(binding, environment), environment.facts
+    formats, cluster_info = _formats(binding, environment), environment.cluster_info
     references = binding.spec.references
     found = [
-        _external(scheduler, references[scheduler], binding.spec, format_, facts)
+        _external(scheduler, references[scheduler], binding.spec, format_, cluster_info)
         if scheduler in references
-        else _managed(scheduler, binding, format_, facts)
+        else _managed(scheduler, binding, format_, cluster_info)
         for scheduler, format_ in formats.items()
     ]
     unknown = "this scheduler is not enabled, or has no topology object"
@@ -72,13 +72,15 @@ def binding_status(
         else entry
         for entry, _, _ in comparisons
     ]
-    findings = list(_drift(entries, _formats(binding, environment)))
+    condition_updates = list(_drift(entries, _formats(binding, environment)))
     if problems := "; ".join(map(str, level_problems(binding.spec))):
-        findings.append(Finding(conditions.BINDING_INVALID, True, "InvalidSpec", problems))
+        condition_updates.append(
+            ConditionUpdate(conditions.BINDING_INVALID, True, "InvalidSpec", problems)
+        )
     done = not any(failures.values()) and not any(each.blocked for each in comparisons)
     old = binding.status
     return BindingStatus(
-        conditions=conditions.revise(old, binding.metadata, now, findings),
+        conditions=conditions.revise(old, binding.metadata, now, condition_updates),
         observed_generation=binding.metadata.generation if done else old.observed_generation,
         scheduler_topology_statuses=entries,
     )
@@ -90,7 +92,7 @@ def _formats(
     """A scheduler that has left the profiles keeps its object, since its sets may still run."""
 
     def has_object(format_: TopologyFormat) -> bool:
-        live = environment.facts.objects.get(format_.kind, {}).get(binding.metadata.name)
+        live = environment.cluster_info.objects.get(format_.kind, {}).get(binding.metadata.name)
         return live is not None and live.metadata.controlled_by(binding.metadata)
 
     formats, enabled = environment.schedulers.topology_formats, environment.schedulers.enabled
@@ -98,12 +100,15 @@ def _formats(
 
 
 def _managed(
-    scheduler: str, binding: ClusterTopologyBinding, format_: TopologyFormat, facts: Facts
+    scheduler: str,
+    binding: ClusterTopologyBinding,
+    format_: TopologyFormat,
+    cluster_info: ClusterInfo,
 ) -> Comparison:
     kind, name, keys = format_.kind, binding.metadata.name, binding.spec.keys
-    live = facts.objects.get(kind, {}).get(name)
+    live = cluster_info.objects.get(kind, {}).get(name)
     # The levels are checked first, so that an edit which it would refuse leaves the old object.
-    obstacle = facts.why_not_served(kind) or format_.flaw_of(keys)
+    obstacle = cluster_info.why_not_served(kind) or format_.flaw_of(keys)
     if live and not live.metadata.controlled_by(binding.metadata):
         obstacle = (
             f"{kind.kind} {name} exists and is not this binding's; delete it, or name it in "
@@ -123,12 +128,12 @@ def _managed(
 
 
 def _external(
-    scheduler: str, name: str, spec: BindingSpec, format_: TopologyFormat, facts: Facts
+    scheduler: str, name: str, spec: BindingSpec, format_: TopologyFormat, cluster_info: ClusterInfo
 ) -> Comparison:
     kind = format_.kind
-    live = facts.objects.get(kind, {}).get(name)
+    live = cluster_info.objects.get(kind, {}).get(name)
     if live is None:
-        cause = facts.why_not_served(kind) or f"there is no {kind.kind} {name}"
+        cause = cluster_info.why_not_served(kind) or f"there is no {kind.kind} {name}"
         return Comparison(_entry(scheduler, name, cause))
     found, difference = format_.keys_of(live.spec), None
     if found != spec.keys:
@@ -150,11 +155,11 @@ def _entry(
 
 def _drift(
     entries: Sequence[SchedulerTopologyStatus], formats: Mapping[str, TopologyFormat]
-) -> Iterator[Finding]:
+) -> Iterator[ConditionUpdate]:
     troubles = "; ".join(f"{e.scheduler_name}: {e.message}" for e in entries if not e.in_sync)
     if any(e.scheduler_name not in formats for e in entries):
-        yield Finding(conditions.DRIFT, None, "TopologyNotFound", troubles)
+        yield ConditionUpdate(conditions.DRIFT, None, "TopologyNotFound", troubles)
     elif troubles:
-        yield Finding(conditions.DRIFT, True, "Drift", troubles)
+        yield ConditionUpdate(conditions.DRIFT, True, "Drift", troubles)
     elif entries:
-        yield Finding(conditions.DRIFT, False, "InSync", "every scheduler has these levels")
+        yield ConditionUpdate(conditions.DRIFT, False, "InSync", "every scheduler has these levels")

@@ -10,10 +10,10 @@ from grove.api.meta import is_open
 from grove.api.podclique import CliqueUpdateProgress, PodClique, PodCliqueStatus
 from grove.plan.core import conditions, incarnations
 from grove.plan.core.conditions import (
+    Blocker,
+    ConditionUpdate,
     Failure,
-    Finding,
     Reason,
-    Wait,
     count,
     most_pressing,
     progressing,
@@ -22,14 +22,14 @@ from grove.plan.core.keys import set_replica_of
 from grove.plan.core.writes import earliest
 from grove.plan.model import health
 from grove.plan.model.health import stuck_container
-from grove.plan.model.replicas import excess, held_clique
-from grove.plan.model.resolved import Blueprint
-from grove.plan.status.update import Course, course_of, stall, why_outdated
+from grove.plan.model.replicas import capped_clique, excess
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.status.update import UpdateState, stall, update_state_of, why_outdated
 from grove.plan.workload import startup
 
 
 def clique_status(
-    blueprint: Blueprint,
+    resolved: ResolvedSet,
     clique: PodClique,
     pods: Sequence[Pod],
     failures: Sequence[Failure],
@@ -37,16 +37,16 @@ def clique_status(
     *,
     may_create: bool = True,
 ) -> PodCliqueStatus:
-    return CliqueReport(blueprint, clique, pods, now).status(failures, may_create=may_create)
+    return CliqueReport(resolved, clique, pods, now).status(failures, may_create=may_create)
 
 
 class CliqueReport:
     def __init__(
-        self, blueprint: Blueprint, clique: PodClique, pods: Sequence[Pod], now: datetime
+        self, resolved: ResolvedSet, clique: PodClique, pods: Sequence[Pod], now: datetime
     ) -> None:
-        self._blueprint, self._now = blueprint, now
-        self._past_limit = excess(blueprint, clique)
-        self._clique = clique = held_clique(blueprint, clique)
+        self._resolved, self._now = resolved, now
+        self._past_limit = excess(resolved, clique)
+        self._clique = clique = capped_clique(resolved, clique)
         self._quorum, self._name = clique.spec.quorum, f"PodClique {clique.metadata.name}"
         self._member = labels.GROUP in clique.metadata.labels
         self._replica = replica.number if (replica := set_replica_of(clique)) else 0
@@ -56,41 +56,43 @@ class CliqueReport:
         present = incarnations.current(pods, self._incarnation)
         self._present = by_index(present)
         self._live = [pod for pod in self._present if pod.live]
-        self._template = template = blueprint.template_of(clique)
-        self._updated = [p for p in present if template and blueprint.is_newest(template.name, p)]
-        self._on_newest = template is not None and blueprint.is_newest(template.name, clique)
+        self._template = template = resolved.template_of(clique)
+        self._updated = [p for p in present if template and resolved.is_newest(template.name, p)]
+        self._on_newest = template is not None and resolved.is_newest(template.name, clique)
         self._outdated = len(self._updated) < len(present) or not self._on_newest
-        component = template and blueprint.group_of.get(template.name, template)
-        self._pace = blueprint.pace_of(component) if component else None
+        component = template and resolved.group_of.get(template.name, template)
+        self._params = resolved.rolling_update_params(component) if component else None
 
     @property
-    def look_again(self) -> datetime | None:
+    def requeue_at(self) -> datetime | None:
         """When the status may change with no event."""
-        if not (self._course.open or self._untried):
+        if not (self._update_state.open or self._untried):
             return None
         proofs = filter(None, map(self._proven_at, (self._quorum, self._awaited)))
-        return earliest((self._course.deadline, *(time for time in proofs if time > self._now)))
+        return earliest(
+            (self._update_state.deadline, *(time for time in proofs if time > self._now))
+        )
 
     def status(self, failures: Sequence[Failure], *, may_create: bool = True) -> PodCliqueStatus:
         clique, old, now, quorum = self._clique, self._old, self._now, self._quorum
         scheduled = sum(pod.scheduled for pod in self._live)
         ready, placed = sum(pod.ready for pod in self._live), scheduled >= quorum
-        findings = [
-            Finding(
+        condition_updates = [
+            ConditionUpdate(
                 conditions.CLIQUE_SCHEDULED,
                 placed,
                 "SufficientScheduledPods" if placed else "InsufficientScheduledPods",
                 f"{count(scheduled, 'pod')} scheduled, {quorum} needed",
             ),
             health.breach(self._live, quorum, self._being_replaced()),
-            progressing([self._past_limit, self._wait(may_create=may_create)], failures),
-            self._course.finding,
+            progressing([self._past_limit, self._blocker(may_create=may_create)], failures),
+            self._update_state.condition_update,
         ]
         # Scaling up raises the minimum of a clique that was below `minAvailable`.
         same_minimum = quorum <= (old.accepted_replicas or 0)
         status = {
             "observed_generation": clique.metadata.generation,
-            "conditions": conditions.revise(old, clique.metadata, now, findings),
+            "conditions": conditions.revise(old, clique.metadata, now, condition_updates),
             "last_errors": conditions.last_errors(old.last_errors, failures, now),
             "replicas": len(self._present),
             "ready_replicas": ready,
@@ -115,36 +117,36 @@ class CliqueReport:
     def _versions(self) -> dict[str, object]:
         if self._template is None:
             return {}
-        revision, status = self._blueprint.revision, dict[str, object]()
+        revision, status = self._resolved.revision, dict[str, object]()
         newest = revision.pod_template_hashes[self._template.name]
-        if self._course.fields is not None:
+        if self._update_state.fields is not None:
             own = {
                 "pod_template_hash": newest,
                 "updated_scheduled_replicas": sum(p.live and p.scheduled for p in self._updated),
             }
             status["update_progress"] = CliqueUpdateProgress.model_validate(
-                self._course.fields | own
+                self._update_state.fields | own
             )
         if len(self._updated) < len(self._present) or not (self._present or self._on_newest):
             return status
         # Held back or recreated, a clique returns to the template named here. So it must work.
         if not self._untried or self._has_served(self._quorum):
             status["current_pod_template_hash"] = newest
-        if not (self._course.open or (self._untried and self._settling)):
+        if not (self._update_state.open or (self._untried and self._settling)):
             status["current_pod_clique_set_generation_hash"] = revision.generation_hash
         return status
 
     @cached_property
     def _untried(self) -> bool:
         """Whether it has served, but not on the newest template."""
-        hashes, old = self._blueprint.revision.pod_template_hashes, self._old
+        hashes, old = self._resolved.revision.pod_template_hashes, self._old
         newest = hashes[self._template.name] if self._template else None
         return old.was_available and old.current_pod_template_hash not in (None, newest)
 
     @cached_property
-    def _course(self) -> Course:
-        if self._pace is None:
-            return Course(None)
+    def _update_state(self) -> UpdateState:
+        if self._params is None:
+            return UpdateState(None)
         old, stored = self._old, self._clique.status
         if self._member:  # While it merely waits, the update that runs is its group's.
             ordered = stored.incarnation < incarnations.of_last_update([self._clique])
@@ -153,12 +155,12 @@ class CliqueReport:
         else:
             begun = self._untried or is_open(old.update_progress)
             running = self._outdated or (begun and self._settling)
-        return course_of(
-            self._blueprint,
+        return update_state_of(
+            self._resolved,
             old.update_progress,
-            self._pace,
+            self._params,
             self._now,
-            running=running and self._blueprint.is_updating(self._replica),
+            running=running and self._resolved.is_updating(self._replica),
             advanced=len(self._updated) > old.updated_replicas,
             outdated=self._outdated,
             all_available=self._has_served(self._clique.spec.replicas),
@@ -187,41 +189,47 @@ class CliqueReport:
     def _proven_at(self, pods: int) -> datetime | None:
         """When this many will have been ready for long enough."""
         since = health.ready_since(self._live, pods)
-        return self._pace.proven_at(since) if since and self._pace else since
+        return self._params.proven_at(since) if since and self._params else since
 
     def _being_replaced(self) -> int:
-        if self._pace is None or not self._course.excuses:
+        if self._params is None or not self._update_state.excuses:
             return 0
         size = self._clique.spec.replicas
         underway = size - len(self._present) + sum(not health.is_healthy(p) for p in self._updated)
-        return size if self._member else max(0, min(underway, self._pace.max_unavailable))
+        return size if self._member else max(0, min(underway, self._params.max_unavailable))
 
     def _selector(self) -> str | None:
         if self._member:
             return None  # A member is scaled through its group.
         own = {labels.CLIQUE: self._clique.metadata.name}
-        return labels.selector(labels.of_set(self._blueprint.name) | own)
+        return labels.selector(labels.of_set(self._resolved.name) | own)
 
-    def _wait(self, *, may_create: bool) -> Wait | None:
-        wait = most_pressing(self._waits(may_create=may_create))
-        return stall(self._name, wait) if self._course.stalled and not self._member else wait
+    def _blocker(self, *, may_create: bool) -> Blocker | None:
+        blocker = most_pressing(self._blockers(may_create=may_create))
+        return (
+            stall(self._name, blocker)
+            if self._update_state.stalled and not self._member
+            else blocker
+        )
 
-    def _waits(self, *, may_create: bool) -> Iterator[Wait]:
+    def _blockers(self, *, may_create: bool) -> Iterator[Blocker]:
         clique, name, present = self._clique, self._name, self._present
         wanted = clique.spec.replicas
         if len(present) < wanted and not may_create:
             base = clique.metadata.labels.get(labels.BASE_GANG)
             message = f"{name} creates no pods until base gang {base} has its own"
-            yield Wait(Reason.WAITING_FOR_GANG, message)
+            yield Blocker(Reason.WAITING_FOR_GANG, message)
         elif len(present) != wanted:
-            yield Wait(Reason.RECONCILING, f"{name} is scaling to {count(wanted, 'pod')}")
-        yield from (wait_of(pod, clique) for pod in present if pod.finished or not pod.ready)
+            yield Blocker(Reason.RECONCILING, f"{name} is scaling to {count(wanted, 'pod')}")
+        yield from (blocker_of(pod, clique) for pod in present if pod.finished or not pod.ready)
         if self._outdated:
             pods = len(present) - len(self._updated)
             what = f"has {count(pods, 'pod')} from" if pods else "builds its pods from"
-            yield why_outdated(self._blueprint, self._replica, f"{name} {what} an earlier template")
-        elif self._course.open or (self._untried and self._settling):
-            yield Wait(Reason.UPDATING, f"{name} waits until its pods have been ready long enough")
+            yield why_outdated(self._resolved, self._replica, f"{name} {what} an earlier template")
+        elif self._update_state.open or (self._untried and self._settling):
+            yield Blocker(
+                Reason.UPDATING, f"{name} waits until its pods have been ready long enough"
+            )
 
 
 def _without_superseded(status: PodCliqueStatus, incarnation: int) -> PodCliqueStatus:
@@ -232,35 +240,39 @@ def _without_superseded(status: PodCliqueStatus, incarnation: int) -> PodCliqueS
     return status.model_copy(update={"conditions": kept, "established": False})
 
 
-def wait_of(pod: Pod, clique: PodClique) -> Wait:
+def blocker_of(pod: Pod, clique: PodClique) -> Blocker:
     subject = f"pod {pod.metadata.name}"
     if pod.finished:
         cause = pod.status.reason or pod.status.phase
-        return Wait(Reason.PODS_FAILING, f"{subject} ended ({cause}) and will be replaced shortly")
+        return Blocker(
+            Reason.PODS_FAILING, f"{subject} ended ({cause}) and will be replaced shortly"
+        )
     if not pod.scheduled:
-        return _scheduling_wait(pod, subject)
+        return _scheduling_blocker(pod, subject)
     if (stuck := stuck_container(pod)) and stuck.state.waiting:
         message = f"container {stuck.name} of {subject} is in {stuck.state.waiting.reason}"
-        return Wait(Reason.PODS_FAILING, message)
+        return Blocker(Reason.PODS_FAILING, message)
     for container in pod.status.container_statuses:
         if ended := container.state.terminated:
             message = f"container {container.name} of {subject} exited with {ended.exit_code}"
-            return Wait(Reason.PODS_FAILING, message)
+            return Blocker(Reason.PODS_FAILING, message)
     if startup.is_waiting(pod):
         parents = ", ".join(clique.spec.starts_after)
-        return Wait(Reason.WAITING_FOR_PARENTS, f"{subject} starts once these are ready: {parents}")
-    return Wait(Reason.PODS_NOT_READY, f"{subject} is not ready")
+        return Blocker(
+            Reason.WAITING_FOR_PARENTS, f"{subject} starts once these are ready: {parents}"
+        )
+    return Blocker(Reason.PODS_NOT_READY, f"{subject} is not ready")
 
 
-def _scheduling_wait(pod: Pod, subject: str) -> Wait:
+def _scheduling_blocker(pod: Pod, subject: str) -> Blocker:
     if pod.gated and not pod.other_gates:
         gang, base = pod.metadata.labels.get(labels.GANG), pod.metadata.labels.get(labels.BASE_GANG)
         other = f"base gang {base} is scheduled" if base else "its scheduler is ready for this one"
         message = f"{subject} is gated until gang {gang} has its pods and {other}"
-        return Wait(Reason.WAITING_FOR_GANG, message)
+        return Blocker(Reason.WAITING_FOR_GANG, message)
     if gates := ", ".join(pod.other_gates):
-        return Wait(Reason.SCHEDULING_GATED, f"{subject} is held by scheduling gates: {gates}")
+        return Blocker(Reason.SCHEDULING_GATED, f"{subject} is held by scheduling gates: {gates}")
     verdict = pod.condition("PodScheduled")
     if verdict and verdict.reason in ("Unschedulable", "SchedulerError"):
-        return Wait(Reason.UNSCHEDULABLE, f"{subject} cannot be scheduled: {verdict.message}")
-    return Wait(Reason.SCHEDULING, f"{subject} is waiting for its scheduler")
+        return Blocker(Reason.UNSCHEDULABLE, f"{subject} cannot be scheduled: {verdict.message}")
+    return Blocker(Reason.SCHEDULING, f"{subject} is waiting for its scheduler")

@@ -11,13 +11,13 @@ from grove.plan.core.conditions import (
     GANG_READY,
     GANG_SCHEDULED,
     WAITING_FOR_ROOM,
-    Finding,
+    ConditionUpdate,
 )
 from grove.plan.core.writes import earliest
-from grove.plan.gang.podgangs import Handover
+from grove.plan.gang.podgangs import BackendResult
 from grove.plan.gang.release import Hold
-from grove.plan.model.backend import Caveat
-from grove.plan.model.gang import Member, Part
+from grove.plan.model.backend import Degradation
+from grove.plan.model.gang import GangMember, SubGang
 
 PARTLY_PLACED, PART_HELD_BACK = "PartlyPlaced", "PartHeldBack"
 _TROUBLES = (DEGRADED, WAITING_FOR_ROOM)
@@ -26,8 +26,8 @@ _PATIENCE = timedelta(seconds=30)
 
 
 def gang_status(
-    handover: Handover,
-    siblings: Sequence[Handover],
+    result: BackendResult,
+    siblings: Sequence[BackendResult],
     now: datetime,
     head_start: Hold | None = None,
     shortfall: str | None = "",
@@ -36,32 +36,32 @@ def gang_status(
 
     `shortfall` is why steered pods wait for room. While that is None, what was said before stands.
     """
-    gang, part = handover.gang, handover.part
-    assert gang is not None
-    old = gang.status
-    scheduled = _quorate(GANG_SCHEDULED, part, lambda member: member.scheduled)
-    ready = _quorate(GANG_READY, part, lambda member: member.ready)
-    findings = [_initialized(old, part), scheduled, ready]
-    lagging, look_again = _lagging(part, old, siblings, now)
-    if caveat := lagging or _held_back(part, head_start) or handover.caveat:
-        findings.append(Finding(DEGRADED, True, *caveat))
-    if handover.steering and shortfall:
-        message = f"gang {part.name} waits for room: {shortfall}"
-        findings.append(Finding(WAITING_FOR_ROOM, True, "NoRoom", message))
+    pod_gang, subgang = result.pod_gang, result.subgang
+    assert pod_gang is not None
+    old = pod_gang.status
+    scheduled = _quorate(GANG_SCHEDULED, subgang, lambda member: member.scheduled)
+    ready = _quorate(GANG_READY, subgang, lambda member: member.ready)
+    condition_updates = [_initialized(old, subgang), scheduled, ready]
+    lagging, requeue_at = _lagging(subgang, old, siblings, now)
+    if degradation := lagging or _held_back(subgang, head_start) or result.degradation:
+        condition_updates.append(ConditionUpdate(DEGRADED, True, *degradation))
+    if result.placement_policy and shortfall:
+        message = f"gang {subgang.name} waits for room: {shortfall}"
+        condition_updates.append(ConditionUpdate(WAITING_FOR_ROOM, True, "NoRoom", message))
     elif shortfall is None and (said := old.condition(WAITING_FOR_ROOM)):
-        findings.append(Finding(WAITING_FOR_ROOM, True, said.reason, said.message))
+        condition_updates.append(ConditionUpdate(WAITING_FOR_ROOM, True, said.reason, said.message))
     status: dict[str, object] = {
-        "conditions": conditions.revise(old, gang.metadata, now, findings),
+        "conditions": conditions.revise(old, pod_gang.metadata, now, condition_updates),
         "phase": "Running" if ready.holds else "Starting" if scheduled.holds else "Pending",
     }
     if scheduled.holds and not old.says(GANG_SCHEDULED):
         status["last_scheduled"] = now
     if ready.holds and not old.says(GANG_READY):
         status["last_ready"] = now
-    if all(each.part.scheduled for each in siblings):
-        empty = not any(each.part.members for each in siblings)
-        status["placed_incarnation"] = None if empty else part.incarnation
-    return old.model_copy(update=status), earliest((look_again, handover.look_again))
+    if all(each.subgang.scheduled for each in siblings):
+        empty = not any(each.subgang.members for each in siblings)
+        status["placed_incarnation"] = None if empty else subgang.incarnation
+    return old.model_copy(update=status), earliest((requeue_at, result.requeue_at))
 
 
 def phase_reason(status: PodGangStatus) -> str:
@@ -74,9 +74,9 @@ def phase_reason(status: PodGangStatus) -> str:
     return condition.reason if condition else "Unknown"
 
 
-def is_troubled(gang: PodGang) -> bool:
+def is_troubled(pod_gang: PodGang) -> bool:
     """Whether it has something to say that its set must repeat."""
-    return any(map(gang.status.says, _TROUBLES))
+    return any(map(pod_gang.status.says, _TROUBLES))
 
 
 def is_coming_up(status: PodGangStatus) -> bool:
@@ -84,8 +84,8 @@ def is_coming_up(status: PodGangStatus) -> bool:
     return not any(map(status.says, (GANG_SCHEDULED, *_TROUBLES)))
 
 
-def is_partly_placed(gang: PodGang) -> bool:
-    condition = gang.status.condition(DEGRADED)
+def is_partly_placed(pod_gang: PodGang) -> bool:
+    condition = pod_gang.status.condition(DEGRADED)
     return condition is not None and condition.reason == PARTLY_PLACED
 
 
@@ -96,50 +96,50 @@ def half_placed_since(lagging: PodGangStatus, placed: PodGangStatus) -> datetime
 
 
 def _lagging(
-    part: Part, old: PodGangStatus, siblings: Sequence[Handover], now: datetime
-) -> tuple[Caveat | None, datetime | None]:
+    subgang: SubGang, old: PodGangStatus, siblings: Sequence[BackendResult], now: datetime
+) -> tuple[Degradation | None, datetime | None]:
     """Whether another scheduler has placed its part of the gang while this part waits."""
-    placed = [each for each in siblings if each.part.members and each.part.scheduled]
-    if part.scheduled or not placed:
+    placed = [each for each in siblings if each.subgang.members and each.subgang.scheduled]
+    if subgang.scheduled or not placed:
         return None, None
     other = placed[0]
-    due = ((other.gang and half_placed_since(old, other.gang.status)) or now) + _PATIENCE
-    if now < due and not any(pod.unschedulable for pod in part.pods):
+    due = ((other.pod_gang and half_placed_since(old, other.pod_gang.status)) or now) + _PATIENCE
+    if now < due and not any(pod.unschedulable for pod in subgang.pods):
         return None, due
     message = (
-        f"gang {other.part.name} holds its nodes, but {part.share.scheduler} has not placed "
-        f"gang {part.name}, without which it may be of no use"
+        f"gang {other.subgang.name} holds its nodes, but {subgang.subset.scheduler} has not placed "
+        f"gang {subgang.name}, without which it may be of no use"
     )
-    return Caveat(PARTLY_PLACED, message), None
+    return Degradation(PARTLY_PLACED, message), None
 
 
-def _held_back(part: Part, head_start: Hold | None) -> Caveat | None:
-    if head_start is None or not any(each.name in head_start.cliques for each in part.members):
+def _held_back(subgang: SubGang, head_start: Hold | None) -> Degradation | None:
+    if head_start is None or not any(each.name in head_start.cliques for each in subgang.members):
         return None
     message = (
-        f"gang {part.name} is held back until the part that found no nodes last time has them, "
+        f"gang {subgang.name} is held back until the part that found no nodes last time has them, "
         f"or until {head_start.until:%Y-%m-%dT%H:%M:%SZ}"
     )
-    return Caveat(PART_HELD_BACK, message)
+    return Degradation(PART_HELD_BACK, message)
 
 
-def _initialized(old: PodGangStatus, part: Part) -> Finding:
+def _initialized(old: PodGangStatus, subgang: SubGang) -> ConditionUpdate:
     """Once True, always True."""
-    short = [member.name for member in part.members if len(member.pods) < member.replicas]
+    short = [member.name for member in subgang.members if len(member.pods) < member.replicas]
     if short and not old.says(GANG_INITIALIZED):
         message = f"PodClique {short[0]} does not have all its pods"
-        return Finding(GANG_INITIALIZED, False, "PodGangPodsCreationPending", message)
-    return Finding(GANG_INITIALIZED, True, "PodGangPodsCreated", "all pods were created")
+        return ConditionUpdate(GANG_INITIALIZED, False, "PodGangPodsCreationPending", message)
+    return ConditionUpdate(GANG_INITIALIZED, True, "PodGangPodsCreated", "all pods were created")
 
 
-def _quorate(type_: str, part: Part, pods_of: Callable[[Member], int]) -> Finding:
+def _quorate(type_: str, subgang: SubGang, pods_of: Callable[[GangMember], int]) -> ConditionUpdate:
     state = type_.lower()
-    if not part.members:
-        return Finding(type_, False, "PodGangEmpty", "every clique is scaled to zero")
-    for member in part.members:
+    if not subgang.members:
+        return ConditionUpdate(type_, False, "PodGangEmpty", "every clique is scaled to zero")
+    for member in subgang.members:
         if pods_of(member) < member.quorum:
             message = (
                 f"PodClique {member.name} needs {conditions.count(member.quorum, 'pod')} {state}"
             )
-            return Finding(type_, False, f"PodGangNot{type_}", message)
-    return Finding(type_, True, f"PodGang{type_}", f"every clique has its minimum {state}")
+            return ConditionUpdate(type_, False, f"PodGangNot{type_}", message)
+    return ConditionUpdate(type_, True, f"PodGang{type_}", f"every clique has its minimum {state}")

@@ -7,106 +7,113 @@ from grove.api import kinds, labels
 from grove.api.meta import is_open
 from grove.api.scalinggroup import GroupUpdateProgress, PodCliqueScalingGroup, ScalingGroupStatus
 from grove.plan.core import conditions, incarnations
-from grove.plan.core.conditions import Failure, Finding, count, progressing
-from grove.plan.model.location import place_in
-from grove.plan.model.replicas import excess, held_group
-from grove.plan.model.resolved import Blueprint
-from grove.plan.status.aggregate import Mark, Note, Total
-from grove.plan.status.update import Course, course_of, stall
+from grove.plan.core.conditions import ConditionUpdate, Failure, count, progressing
+from grove.plan.model.location import location_in
+from grove.plan.model.replicas import capped_group, excess
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.status.aggregate import AggregateStatus, ChildFlag, ReplicaFlag
+from grove.plan.status.update import UpdateState, stall, update_state_of
 
 
 def group_status(
-    blueprint: Blueprint,
+    resolved: ResolvedSet,
     group: PodCliqueScalingGroup,
-    total: Total,
+    total: AggregateStatus,
     failures: Sequence[Failure],
     now: datetime,
 ) -> tuple[ScalingGroupStatus, datetime | None]:
     """The status, and when it may change with no event."""
-    past_limit, group = excess(blueprint, group), held_group(blueprint, group)
+    past_limit, group = excess(resolved, group), capped_group(resolved, group)
     metadata, old, counts, size = group.metadata, group.status, total.counts, group.spec.replicas
-    failures, course = [*failures, *total.failures], _course(blueprint, group, total, now)
-    wait = (
-        stall(f"{kinds.GROUP.kind} {metadata.name}", total.wait) if course.stalled else total.wait
+    failures, update_state = (
+        [*failures, *total.failures],
+        _update_state(resolved, group, total, now),
+    )
+    blocker = (
+        stall(f"{kinds.GROUP.kind} {metadata.name}", total.blocker)
+        if update_state.stalled
+        else total.blocker
     )
     breach = _breach(group, total)
-    findings = [
+    condition_updates = [
         breach,
-        progressing([past_limit, wait], failures),
-        course.finding,
+        progressing([past_limit, blocker], failures),
+        update_state.condition_update,
         *_termination(group, breach),
     ]
     status: dict[str, object] = {
         "observed_generation": metadata.generation,
-        "conditions": conditions.revise(old, metadata, now, findings),
+        "conditions": conditions.revise(old, metadata, now, condition_updates),
         "last_errors": conditions.last_errors(old.last_errors, failures, now),
         "replicas": size,
-        "scheduled_replicas": counts[Mark.SCHEDULED],
-        "available_replicas": counts[Mark.AVAILABLE],
-        "updated_replicas": counts[Mark.UPDATED],
+        "scheduled_replicas": counts[ReplicaFlag.SCHEDULED],
+        "available_replicas": counts[ReplicaFlag.AVAILABLE],
+        "updated_replicas": counts[ReplicaFlag.UPDATED],
         "most_scheduled_replicas": _most_scheduled(group, total),
-        "outdated_replicas": size - counts[Mark.NOT_OUTDATED],
+        "outdated_replicas": size - counts[ReplicaFlag.NOT_OUTDATED],
         "incarnation": incarnations.of(group),
         "selector": labels.selector(
-            labels.of_set(blueprint.name)
+            labels.of_set(resolved.name)
             | {labels.GROUP: metadata.name, labels.REPRESENTS_GROUP_REPLICA: "true"}
         ),
     }
-    progress = GroupUpdateProgress.model_validate(course.fields) if course.fields else None
+    progress = (
+        GroupUpdateProgress.model_validate(update_state.fields) if update_state.fields else None
+    )
     if progress := progress or old.update_progress:
         cliques = {
-            "updated_pod_cliques_count": counts[Note("updated", kinds.CLIQUE)],
+            "updated_pod_cliques_count": counts[ChildFlag("updated", kinds.CLIQUE)],
             "total_pod_cliques_count": size * len(group.spec.clique_names),
         }
         status["update_progress"] = progress.model_copy(update=cliques)
-    if not (_is_behind(group, total) or course.open):
-        status["current_pod_clique_set_generation_hash"] = blueprint.revision.generation_hash
-    return old.model_copy(update=status), course.deadline
+    if not (_is_behind(group, total) or update_state.open):
+        status["current_pod_clique_set_generation_hash"] = resolved.revision.generation_hash
+    return old.model_copy(update=status), update_state.deadline
 
 
-def _course(
-    blueprint: Blueprint, group: PodCliqueScalingGroup, total: Total, now: datetime
-) -> Course:
-    place, old, size = place_in(blueprint, group, 0), group.status, group.spec.replicas
-    if place is None or place.group is None:
-        return Course(None)
-    outdated = total.counts[Mark.NOT_OUTDATED] < size
-    short = total.counts[Mark.AVAILABLE] < _most_scheduled(group, total)
+def _update_state(
+    resolved: ResolvedSet, group: PodCliqueScalingGroup, total: AggregateStatus, now: datetime
+) -> UpdateState:
+    location, old, size = location_in(resolved, group, 0), group.status, group.spec.replicas
+    if location is None or location.group is None:
+        return UpdateState(None)
+    outdated = total.counts[ReplicaFlag.NOT_OUTDATED] < size
+    short = total.counts[ReplicaFlag.AVAILABLE] < _most_scheduled(group, total)
     settling = is_open(old.update_progress) and (short or _is_behind(group, total))
-    soaking = total.counts[Mark.CURRENT] < total.counts[Mark.NOT_OUTDATED]
-    return course_of(
-        blueprint,
+    soaking = total.counts[ReplicaFlag.CURRENT] < total.counts[ReplicaFlag.NOT_OUTDATED]
+    return update_state_of(
+        resolved,
         old.update_progress,
-        blueprint.pace_of(place.group),
+        resolved.rolling_update_params(location.group),
         now,
-        running=(outdated or settling) and blueprint.is_updating(place.replica),
-        advanced=size - total.counts[Mark.NOT_OUTDATED] < old.outdated_replicas,
-        all_available=total.counts[Mark.AVAILABLE] == size and not soaking,
+        running=(outdated or settling) and resolved.is_updating(location.replica),
+        advanced=size - total.counts[ReplicaFlag.NOT_OUTDATED] < old.outdated_replicas,
+        all_available=total.counts[ReplicaFlag.AVAILABLE] == size and not soaking,
         outdated=outdated,
     )
 
 
-def _most_scheduled(group: PodCliqueScalingGroup, total: Total) -> int:
+def _most_scheduled(group: PodCliqueScalingGroup, total: AggregateStatus) -> int:
     before = group.status.most_scheduled_replicas
-    return min(group.spec.replicas, max(total.counts[Mark.SCHEDULED], before))
+    return min(group.spec.replicas, max(total.counts[ReplicaFlag.SCHEDULED], before))
 
 
-def _is_behind(group: PodCliqueScalingGroup, total: Total) -> bool:
+def _is_behind(group: PodCliqueScalingGroup, total: AggregateStatus) -> bool:
     """Not for updated replicas that lack nodes, if the group has as many placed as it ever had."""
-    full = total.counts[Mark.SCHEDULED] >= _most_scheduled(group, total)
+    full = total.counts[ReplicaFlag.SCHEDULED] >= _most_scheduled(group, total)
     return any(
-        Mark.SCHEDULED in each.marks or not (full and Mark.NOT_OUTDATED in each.marks)
+        ReplicaFlag.SCHEDULED in each.flags or not (full and ReplicaFlag.NOT_OUTDATED in each.flags)
         for each in total.behind.values()
     )
 
 
-def _breach(group: PodCliqueScalingGroup, total: Total) -> Finding:
-    healthy, quorum = total.counts[Mark.UNBREACHED], group.spec.quorum
-    if healthy < quorum <= total.counts[Mark.EXCUSED]:
+def _breach(group: PodCliqueScalingGroup, total: AggregateStatus) -> ConditionUpdate:
+    healthy, quorum = total.counts[ReplicaFlag.UNBREACHED], group.spec.quorum
+    if healthy < quorum <= total.counts[ReplicaFlag.EXCUSED]:
         message = "the replicas it lacks are being updated"
-        return Finding(conditions.BREACHED, None, "UpdateInProgress", message)
+        return ConditionUpdate(conditions.BREACHED, None, "UpdateInProgress", message)
     amount = "Insufficient" if healthy < quorum else "Sufficient"
-    return Finding(
+    return ConditionUpdate(
         conditions.BREACHED,
         healthy < quorum,
         f"{amount}AvailablePodCliqueScalingGroupReplicas",
@@ -114,10 +121,12 @@ def _breach(group: PodCliqueScalingGroup, total: Total) -> Finding:
     )
 
 
-def _termination(group: PodCliqueScalingGroup, breach: Finding) -> Iterator[Finding]:
+def _termination(
+    group: PodCliqueScalingGroup, breach: ConditionUpdate
+) -> Iterator[ConditionUpdate]:
     """From when its set replica is recreated until it has recovered."""
     old = group.status
     begun = old.observed_generation is not None and old.incarnation < incarnations.of(group)
     if (begun or old.says(conditions.TERMINATING)) and breach.holds is not False:
         message = "all pods of the set replica are being recreated"
-        yield Finding(conditions.TERMINATING, True, "GangTerminationActive", message)
+        yield ConditionUpdate(conditions.TERMINATING, True, "GangTerminationActive", message)

@@ -7,14 +7,14 @@ from grove.api.meta import is_open
 from grove.api.podclique import CliqueUpdateProgress
 from grove.api.podcliqueset import UpdateType
 from grove.api.scalinggroup import GroupUpdateProgress
-from grove.plan.core.conditions import UPDATING, Finding, Reason, Wait
-from grove.plan.model.resolved import Blueprint, Pace
+from grove.plan.core.conditions import UPDATING, Blocker, ConditionUpdate, Reason
+from grove.plan.model.resolved import ResolvedSet, RollingUpdateParams
 
 Progress = CliqueUpdateProgress | GroupUpdateProgress
 
 
 @dataclass(frozen=True)
-class Course:
+class UpdateState:
     fields: dict[str, object] | None
     """Those that cliques and groups have in common. None leaves the old record as it is."""
     open: bool = False
@@ -29,23 +29,23 @@ class Course:
         return self.open and not (self.paused or self.stalled)
 
     @property
-    def finding(self) -> Finding:
-        return update_finding(is_open=self.open, paused=self.paused, stalled=self.stalled)
+    def condition_update(self) -> ConditionUpdate:
+        return update_condition(is_open=self.open, paused=self.paused, stalled=self.stalled)
 
 
-def course_of(
-    blueprint: Blueprint,
+def update_state_of(
+    resolved: ResolvedSet,
     old: Progress | None,
-    pace: Pace,
+    params: RollingUpdateParams,
     now: datetime,
     *,
     running: bool,
     advanced: bool,
     outdated: bool,
     all_available: bool,
-) -> Course:
+) -> UpdateState:
     """`advanced` says that a unit was replaced since the last report."""
-    target = blueprint.revision.generation_hash
+    target = resolved.revision.generation_hash
     same = old is not None and old.pod_clique_set_generation_hash == target
     continued = old if same and is_open(old) else None
     fields: dict[str, object] = {
@@ -54,44 +54,44 @@ def course_of(
     }
     if not running:
         # Under OnDelete an update is over as soon as it is noticed.
-        ends = is_open(old) or (outdated and not same and not blueprint.rolls)
-        return Course(fields | {"update_ended_at": now} if ends else None)
+        ends = is_open(old) or (outdated and not same and not resolved.rolls)
+        return UpdateState(fields | {"update_ended_at": now} if ends else None)
     # The deadline starts afresh after a pause, and after waiting for other components' steps.
-    if blueprint.paused or (all_available and blueprint.strategy is UpdateType.COHERENT):
-        return Course(fields, open=True, paused=blueprint.paused)
+    if resolved.paused or (all_available and resolved.strategy is UpdateType.COHERENT):
+        return UpdateState(fields, open=True, paused=resolved.paused)
     progressed = (continued.last_progressed_at if continued and not advanced else None) or now
-    deadline = progressed + pace.deadline if pace.deadline else None
+    deadline = progressed + params.deadline if params.deadline else None
     stalled = deadline is not None and deadline <= now
     fields["last_progressed_at"] = progressed
-    return Course(fields, open=True, deadline=None if stalled else deadline, stalled=stalled)
+    return UpdateState(fields, open=True, deadline=None if stalled else deadline, stalled=stalled)
 
 
-def update_finding(*, is_open: bool, paused: bool, stalled: bool) -> Finding:
+def update_condition(*, is_open: bool, paused: bool, stalled: bool) -> ConditionUpdate:
     if not is_open:
-        return Finding(UPDATING, False, "NoActiveUpdate", "no update is running")
+        return ConditionUpdate(UPDATING, False, "NoActiveUpdate", "no update is running")
     if paused:
-        return Finding(UPDATING, True, "Paused", "updates are paused")
+        return ConditionUpdate(UPDATING, True, "Paused", "updates are paused")
     if stalled:
         message = "the update has made no progress within progressDeadline"
-        return Finding(UPDATING, None, Reason.PROGRESS_DEADLINE_EXCEEDED.value, message)
-    return Finding(UPDATING, True, "Progressing", "pods are being replaced")
+        return ConditionUpdate(UPDATING, None, Reason.PROGRESS_DEADLINE_EXCEEDED.value, message)
+    return ConditionUpdate(UPDATING, True, "Progressing", "pods are being replaced")
 
 
-def stall(subject: str, cause: Wait | None) -> Wait:
+def stall(subject: str, cause: Blocker | None) -> Blocker:
     message = f"the update of {subject} has made no progress within progressDeadline"
-    return Wait(
+    return Blocker(
         Reason.PROGRESS_DEADLINE_EXCEEDED, f"{message}: {cause.message}" if cause else message
     )
 
 
-def why_outdated(blueprint: Blueprint, replica: int, subject: str) -> Wait:
+def why_outdated(resolved: ResolvedSet, replica: int, subject: str) -> Blocker:
     """`subject` is a clause that says what is on an earlier template."""
-    if replica < blueprint.partition:
-        return Wait(Reason.OUTDATED_PODS, f"{subject}, and is below updateStrategy.partition")
-    if blueprint.paused:
-        return Wait(Reason.UPDATE_PAUSED, f"{subject}; `grove rollout resume` goes on")
-    if not blueprint.rolls:
-        return Wait(Reason.OUTDATED_PODS, f"{subject}; delete a pod to update it")
-    if blueprint.is_updating(replica):
-        return Wait(Reason.UPDATING, f"{subject}, to be replaced as availability allows")
-    return Wait(Reason.OUTDATED_PODS, f"{subject}, and waits for its set replica's turn")
+    if replica < resolved.partition:
+        return Blocker(Reason.OUTDATED_PODS, f"{subject}, and is below updateStrategy.partition")
+    if resolved.paused:
+        return Blocker(Reason.UPDATE_PAUSED, f"{subject}; `grove rollout resume` goes on")
+    if not resolved.rolls:
+        return Blocker(Reason.OUTDATED_PODS, f"{subject}; delete a pod to update it")
+    if resolved.is_updating(replica):
+        return Blocker(Reason.UPDATING, f"{subject}, to be replaced as availability allows")
+    return Blocker(Reason.OUTDATED_PODS, f"{subject}, and waits for its set replica's turn")

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet
 from grove.plan.core import fields
 from grove.plan.core.defaults import effective_template, stray_restart_stamps
-from grove.plan.core.fields import Problem
-from grove.plan.model.accepted import Intent
+from grove.plan.core.fields import FieldError
+from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.model.feature import Submission
 from grove.plan.validation import changes, size
@@ -24,19 +24,19 @@ _MAX_MESSAGE = 600
 
 
 @dataclass(frozen=True)
-class Verdict:
-    intent: Intent
-    errors: list[Problem]
-    warnings: list[Problem]
+class ValidationResult:
+    accepted: AcceptedTemplate
+    errors: list[FieldError]
+    warnings: list[FieldError]
     cliques: Mapping[str, CliqueTemplate]
     """By path, those whose pods are worth checking against Kubernetes' own rules."""
 
     @property
-    def lasting_errors(self) -> list[Problem]:
+    def lasting_errors(self) -> list[FieldError]:
         """The state of the cluster can keep a set out, but must not stop one that is stored."""
         return [error for error in self.errors if not error.external]
 
-    def extended(self, problems: Iterable[Problem]) -> "Verdict":
+    def extended(self, problems: Iterable[FieldError]) -> "ValidationResult":
         """With further problems, except about fields that have an error already."""
         faulty = {error.path for error in self.errors}
         added = (problem for problem in problems if problem.path not in faulty)
@@ -45,12 +45,12 @@ class Verdict:
         return replace(self, errors=errors, warnings=warnings)
 
 
-def review(
+def validate_set(
     pcs: PodCliqueSet,
-    previous: Intent | None,
+    previous: AcceptedTemplate | None,
     environment: Environment,
     version: str = "v1alpha1",
-) -> Verdict:
+) -> ValidationResult:
     """`previous` is what was last accepted, or None for a new set.
 
     `version` is the one that the set was written as, which decides some defaults.
@@ -58,36 +58,36 @@ def review(
     before = previous.template if previous else None
     template = effective_template(pcs.spec, before, version)
     default = previous.default_scheduler if previous else environment.schedulers.default
-    intent = Intent(pcs.metadata, template, default)
+    accepted = AcceptedTemplate(pcs.metadata, template, default)
     if excesses := list(size.of_template(template.manifest())):
-        return Verdict(intent, excesses, [], {})
+        return ValidationResult(accepted, excesses, [], {})
     is_new = previous is None and not pcs.has_run
     problems = itertools.chain(
         size.of_pods(pcs.spec.replicas, template, before),
-        size.of_labels(intent, previous),
+        size.of_labels(accepted, previous),
         check_names(pcs.metadata, pcs.spec.replicas, template),
         check_components(template, is_new=is_new),
         check_pod_specs(template),
         check_startup(template),
         check_updates(template, pcs.spec.update_strategy),
         stray_restart_stamps(pcs.spec),
-        check_scheduling(intent, previous, environment),
-        check_constraints(intent, previous, environment),
+        check_scheduling(accepted, previous, environment),
+        check_constraints(accepted, previous, environment),
         old_spellings(pcs.spec.template),
-        check_features(Submission(intent, previous, pcs.spec.replicas, is_new), environment),
-        changes.check_changes(previous, intent) if previous else (),
+        check_features(Submission(accepted, previous, pcs.spec.replicas, is_new), environment),
+        changes.check_changes(previous, accepted) if previous else (),
         changes.ignored(pcs.spec.template, template),
     )
     checkable = {p: c for p, c in fields.cliques(template) if not wrapper_in(c.spec.pod_spec)}
-    return Verdict(intent, [], [], checkable).extended(problems)
+    return ValidationResult(accepted, [], [], checkable).extended(problems)
 
 
-def bounded(problems: Iterable[Problem]) -> Iterator[Problem]:
+def bounded(problems: Iterable[FieldError]) -> Iterator[FieldError]:
     errors = warnings = 0
     for problem in problems:
         errors, warnings = errors + problem.fatal, warnings + (not problem.fatal)
         if errors > MAX_PROBLEMS:
-            yield Problem("spec", f"has more than {MAX_PROBLEMS} problems; fix these first")
+            yield FieldError("spec", f"has more than {MAX_PROBLEMS} problems; fix these first")
             return
         if problem.fatal or warnings <= MAX_PROBLEMS:
             yield problem._replace(path=_short(problem.path), message=_short(problem.message))

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate, StartupType
 from grove.plan.core import fields
-from grove.plan.core.fields import Problem, shown, unchanged
-from grove.plan.model.accepted import Intent
+from grove.plan.core.fields import FieldError, shown, unchanged
+from grove.plan.model.accepted import AcceptedTemplate
 
 
-def check_changes(previous: Intent, intent: Intent) -> Iterator[Problem]:
-    old, new = previous.template, intent.template
+def check_changes(previous: AcceptedTemplate, accepted: AcceptedTemplate) -> Iterator[FieldError]:
+    old, new = previous.template, accepted.template
     yield from unchanged(
         f"{fields.TEMPLATE}.cliqueStartupType", old.clique_startup_type, new.clique_startup_type
     )
@@ -29,7 +29,7 @@ def check_changes(previous: Intent, intent: Intent) -> Iterator[Problem]:
             yield from unchanged(
                 f"{path}.spec.podSpec.schedulerName",
                 previous.scheduler_of(before),
-                intent.scheduler_of(after),
+                accepted.scheduler_of(after),
             )
         elif isinstance(before, GroupTemplate) and isinstance(after, GroupTemplate):
             yield from unchanged(f"{path}.minAvailable", before.min_available, after.min_available)
@@ -38,12 +38,12 @@ def check_changes(previous: Intent, intent: Intent) -> Iterator[Problem]:
             )
 
 
-def ignored(written: SetTemplate, effective: SetTemplate) -> Iterator[Problem]:
+def ignored(written: SetTemplate, effective: SetTemplate) -> Iterator[FieldError]:
     groups = zip(fields.groups(written), effective.pod_clique_scaling_groups, strict=True)
     for (path, group), kept in groups:
         if group.clique_names != kept.clique_names:
             message = f"ranks keep the order {shown(kept.clique_names)} until the set is recreated"
-            yield Problem(f"{path}.cliqueNames", message, fatal=False)
+            yield FieldError(f"{path}.cliqueNames", message, fatal=False)
 
 
 def _same_names(
@@ -52,7 +52,7 @@ def _same_names(
     new: Sequence[CliqueTemplate | GroupTemplate],
     *,
     ordered: bool = False,
-) -> Iterator[Problem]:
+) -> Iterator[FieldError]:
     before, after = [each.name for each in old], [each.name for each in new]
     yield from (
         unchanged(path, before, after)

@@ -13,12 +13,12 @@ from grove.api.podcliqueset import (
 )
 from grove.api.scalars import parse_duration
 from grove.plan.core import fields
-from grove.plan.core.fields import Problem
+from grove.plan.core.fields import FieldError
 
 
-def check_components(template: SetTemplate, *, is_new: bool) -> Iterator[Problem]:
+def check_components(template: SetTemplate, *, is_new: bool) -> Iterator[FieldError]:
     if not template.cliques:
-        yield Problem(fields.CLIQUES, "add at least one clique")
+        yield FieldError(fields.CLIQUES, "add at least one clique")
     yield from duration(f"{fields.TEMPLATE}.terminationDelay", template.termination_delay)
     for path, clique in fields.cliques(template):
         spec, min_available = clique.spec, clique.spec.min_available or 0
@@ -34,99 +34,105 @@ def check_components(template: SetTemplate, *, is_new: bool) -> Iterator[Problem
     yield from _membership(template)
 
 
-def duration(path: str, text: str | None) -> Iterator[Problem]:
+def duration(path: str, text: str | None) -> Iterator[FieldError]:
     try:
         if text is not None and parse_duration(text) <= timedelta(0):
-            yield Problem(path, "must be longer than zero, such as 15m")
+            yield FieldError(path, "must be longer than zero, such as 15m")
     except ValueError as error:
-        yield Problem(path, str(error))
+        yield FieldError(path, str(error))
 
 
-def _minimum(path: str, replicas: int, min_available: int, *, is_new: bool) -> Iterator[Problem]:
+def _minimum(path: str, replicas: int, min_available: int, *, is_new: bool) -> Iterator[FieldError]:
     if min_available < 1:
-        yield Problem(f"{path}.minAvailable", "must be at least 1; to run nothing, set replicas: 0")
+        yield FieldError(
+            f"{path}.minAvailable", "must be at least 1; to run nothing, set replicas: 0"
+        )
     elif 0 < replicas < min_available:
         # On an existing set this is a scale-in, as /scale would allow.
         advice = "lower it, or raise replicas" if is_new else f"{replicas} will count as enough"
         message = f"{min_available} is more than replicas ({replicas}); {advice}"
-        yield Problem(f"{path}.minAvailable", message, fatal=is_new)
+        yield FieldError(f"{path}.minAvailable", message, fatal=is_new)
 
 
 def _scaling(
     path: str, scaling: AutoScaling | None, replicas: int, min_available: int
-) -> Iterator[Problem]:
+) -> Iterator[FieldError]:
     if scaling is None:
         return
     fewest = scaling.min_replicas or 0
     if fewest < min_available:
-        yield Problem(f"{path}.minReplicas", f"must be at least minAvailable ({min_available})")
+        yield FieldError(f"{path}.minReplicas", f"must be at least minAvailable ({min_available})")
     if scaling.max_replicas < fewest == min_available:
         message = f"must be at least minAvailable ({fewest}), which stays as the set was created"
-        yield Problem(f"{path}.maxReplicas", message)
+        yield FieldError(f"{path}.maxReplicas", message)
     elif scaling.max_replicas < fewest:
-        yield Problem(f"{path}.maxReplicas", f"must be at least minReplicas ({fewest})")
+        yield FieldError(f"{path}.maxReplicas", f"must be at least minReplicas ({fewest})")
     elif scaling.max_replicas < replicas:
         # Go Grove refuses this for a clique only, and the autoscaler just scales in.
         message = f"must be at least replicas ({replicas})"
-        yield Problem(f"{path}.maxReplicas", message, fatal=path.startswith(fields.CLIQUES))
+        yield FieldError(f"{path}.maxReplicas", message, fatal=path.startswith(fields.CLIQUES))
 
 
-def _membership(template: SetTemplate) -> Iterator[Problem]:
+def _membership(template: SetTemplate) -> Iterator[FieldError]:
     cliques = {clique.name: (path, clique) for path, clique in fields.cliques(template)}
     group_of: dict[str, str] = {}
     for path, group in fields.groups(template):
         if not group.clique_names:
-            yield Problem(f"{path}.cliqueNames", "name at least one clique")
+            yield FieldError(f"{path}.cliqueNames", "name at least one clique")
         for position, name in enumerate(group.clique_names):
             entry = f"{path}.cliqueNames[{position}]"
             if name not in cliques:
-                yield Problem(
+                yield FieldError(
                     entry, f"there is no clique {name!r}; there are: {', '.join(cliques)}"
                 )
             elif name in group_of:
-                yield Problem(entry, f"clique {name!r} is already in group {group_of[name]!r}")
+                yield FieldError(entry, f"clique {name!r} is already in group {group_of[name]!r}")
             elif cliques[name][1].spec.auto_scaling_config is not None:
-                yield Problem(
+                yield FieldError(
                     f"{cliques[name][0]}.spec.autoScalingConfig",
                     f"a member of group {group.name!r} scales with it; use the group's scaleConfig",
                 )
             group_of.setdefault(name, group.name)
 
 
-def check_updates(template: SetTemplate, strategy: UpdateStrategy | None) -> Iterator[Problem]:
+def check_updates(template: SetTemplate, strategy: UpdateStrategy | None) -> Iterator[FieldError]:
     type_ = (strategy or UpdateStrategy()).type
     group_of = template.groups_by_member()
     for path, component in fields.components(template):
-        pace, field = component.rolling_update, f"{path}.rollingUpdate"
-        if pace is None:
+        params, field = component.rolling_update, f"{path}.rollingUpdate"
+        if params is None:
             continue
         if isinstance(component, CliqueTemplate) and component.name in group_of:
             group = group_of[component.name].name
-            yield Problem(field, f"a member is updated with its group; move it to group {group!r}")
+            yield FieldError(
+                field, f"a member is updated with its group; move it to group {group!r}"
+            )
         elif type_ is UpdateType.ON_DELETE:
-            yield Problem(field, "has no meaning under the strategy OnDelete; remove it")
+            yield FieldError(field, "has no meaning under the strategy OnDelete; remove it")
         else:
             minimum = component.sizes.min_available if type_ is UpdateType.COHERENT else None
-            yield from _budget(f"{field}.maxUnavailable", pace.max_unavailable, minimum)
-            yield from _deadline(f"{field}.progressDeadline", pace)
+            yield from _budget(f"{field}.maxUnavailable", params.max_unavailable, minimum)
+            yield from _deadline(f"{field}.progressDeadline", params)
 
 
-def _budget(path: str, given: int | None, coherent_minimum: int | None) -> Iterator[Problem]:
+def _budget(path: str, given: int | None, coherent_minimum: int | None) -> Iterator[FieldError]:
     if given is not None and given < 1:
-        yield Problem(path, "must be at least 1, since an update adds no spare pods")
+        yield FieldError(path, "must be at least 1, since an update adds no spare pods")
     elif given is not None and coherent_minimum and given < coherent_minimum:
         message = (
             f"must be at least minAvailable ({coherent_minimum}), which Coherent replaces at once"
         )
-        yield Problem(path, message)
+        yield FieldError(path, message)
 
 
-def _deadline(path: str, pace: RollingUpdate) -> Iterator[Problem]:
-    problems = list(duration(path, pace.progress_deadline))
+def _deadline(path: str, params: RollingUpdate) -> Iterator[FieldError]:
+    problems = list(duration(path, params.progress_deadline))
     yield from problems
-    if pace.progress_deadline and pace.min_ready_seconds and not problems:
-        too_short = parse_duration(pace.progress_deadline) <= timedelta(
-            seconds=pace.min_ready_seconds
+    if params.progress_deadline and params.min_ready_seconds and not problems:
+        too_short = parse_duration(params.progress_deadline) <= timedelta(
+            seconds=params.min_ready_seconds
         )
         if too_short:
-            yield Problem(path, f"must be longer than minReadySeconds ({pace.min_ready_seconds})")
+            yield FieldError(
+                path, f"must be longer than minReadySeconds ({params.min_ready_seconds})"
+            )

@@ -8,7 +8,7 @@ from grove.api.meta import ObjectMeta
 from grove.api.podclique import AutoScaling
 from grove.api.podcliqueset import GroupTemplate, SetTemplate
 from grove.plan.core import fields
-from grove.plan.core.fields import Problem
+from grove.plan.core.fields import FieldError
 
 _MAX_ANNOTATION_BYTES = 256 * 1024
 
@@ -34,21 +34,23 @@ def is_subdomain(name: str) -> bool:
 
 def check_names(
     metadata: ObjectMeta, set_replicas: int, template: SetTemplate
-) -> Iterator[Problem]:
+) -> Iterator[FieldError]:
     set_name = metadata.name
     yield from _labels("metadata.labels", metadata.labels)
     yield from _annotations("metadata.annotations", metadata.annotations)
     if metadata.namespace and not is_label(metadata.namespace):
-        yield Problem("metadata.namespace", f"{metadata.namespace!r} is no namespace; {DNS_RULE}")
+        yield FieldError(
+            "metadata.namespace", f"{metadata.namespace!r} is no namespace; {DNS_RULE}"
+        )
     if not set_name:
-        yield Problem("metadata.name", "is required; add it")
+        yield FieldError("metadata.name", "is required; add it")
     elif not is_label(set_name) or not set_name[0].isalpha():
         message = f"{set_name!r} cannot name a Service; start with a letter, and {DNS_RULE}"
-        yield Problem("metadata.name", message)
+        yield FieldError("metadata.name", message)
     for path, component in fields.components(template):
         if not is_label(component.name):
             message = f"{component.name!r} cannot be part of a hostname; {DNS_RULE}"
-            yield Problem(f"{path}.name", message)
+            yield FieldError(f"{path}.name", message)
         yield from _annotations(f"{path}.annotations", component.annotations)
     for path, clique in fields.cliques(template):
         yield from _labels(f"{path}.labels", clique.labels)
@@ -56,12 +58,12 @@ def check_names(
     yield from _hostnames(set_name, set_replicas, template)
 
 
-def _collisions(template: SetTemplate) -> Iterator[Problem]:
+def _collisions(template: SetTemplate) -> Iterator[FieldError]:
     for parts in (fields.cliques(template), fields.groups(template)):
         seen = set()
         for path, part in parts:
             if part.name in seen:
-                yield Problem(f"{path}.name", f"{part.name!r} is used twice; rename one")
+                yield FieldError(f"{path}.name", f"{part.name!r} is used twice; rename one")
             seen.add(part.name)
 
     groups = template.pod_clique_scaling_groups
@@ -72,10 +74,10 @@ def _collisions(template: SetTemplate) -> Iterator[Problem]:
             autoscaled = clique.spec.auto_scaling_config and group.scale_config
             if home is None and clique.name == group.name and autoscaled:
                 message = f"its autoscaler and that of group {group.name!r} would share a name"
-                yield Problem(f"{path}.name", f"{message}; rename one")
+                yield FieldError(f"{path}.name", f"{message}; rename one")
             if name := _name_shared_with_a_member(clique.name, home, group):
                 message = f"{name!r} is also the name of a member of group {group.name!r}"
-                yield Problem(f"{path}.name", f"{message}; rename it")
+                yield FieldError(f"{path}.name", f"{message}; rename it")
 
 
 def _name_shared_with_a_member(
@@ -96,7 +98,7 @@ def _after(group: str, name: str) -> tuple[str, str]:
     return (index, rest) if name.startswith(f"{group}-") and _INDEX.fullmatch(index) else ("", "")
 
 
-def _hostnames(set_name: str, set_replicas: int, template: SetTemplate) -> Iterator[Problem]:
+def _hostnames(set_name: str, set_replicas: int, template: SetTemplate) -> Iterator[FieldError]:
     group_of = template.groups_by_member()
     for path, clique in fields.cliques(template):
         parent, index = set_name, last_index(set_replicas, None)
@@ -106,7 +108,7 @@ def _hostnames(set_name: str, set_replicas: int, template: SetTemplate) -> Itera
         pod_index = last_index(clique.spec.replicas, clique.spec.auto_scaling_config)
         hostname = names.hostname(names.child(parent, index, clique.name), pod_index)
         if (excess := len(hostname) - names.MAX_LABEL) > 0:
-            yield Problem(
+            yield FieldError(
                 f"{path}.name",
                 f"the hostname {hostname} is longer than {names.MAX_LABEL} characters; "
                 f"shorten the names in it by {excess}",
@@ -117,20 +119,20 @@ def last_index(replicas: int, scaling: AutoScaling | None) -> int:
     return max(1, replicas, scaling.max_replicas if scaling else 0) - 1
 
 
-def _labels(path: str, labels: Mapping[str, str]) -> Iterator[Problem]:
+def _labels(path: str, labels: Mapping[str, str]) -> Iterator[FieldError]:
     for key, value in labels.items():
         if not _KEY.fullmatch(key):
             yield _bad_key(path, key)
         if value and not _LABEL_VALUE.fullmatch(value):
-            yield Problem(f"{path}[{key}]", f"{value!r} is not a label value; use {_LABEL_RULE}")
+            yield FieldError(f"{path}[{key}]", f"{value!r} is not a label value; use {_LABEL_RULE}")
 
 
-def _annotations(path: str, annotations: Mapping[str, str]) -> Iterator[Problem]:
+def _annotations(path: str, annotations: Mapping[str, str]) -> Iterator[FieldError]:
     yield from (_bad_key(path, key) for key in annotations if not _KEY.fullmatch(key.lower()))
     size = sum(len(f"{key}{value}".encode()) for key, value in annotations.items())
     if size > _MAX_ANNOTATION_BYTES:
-        yield Problem(path, f"{size} bytes is more than {_MAX_ANNOTATION_BYTES}; shorten them")
+        yield FieldError(path, f"{size} bytes is more than {_MAX_ANNOTATION_BYTES}; shorten them")
 
 
-def _bad_key(path: str, key: str) -> Problem:
-    return Problem(path, f"{key!r} is not a key; use an optional 'domain/', then {_LABEL_RULE}")
+def _bad_key(path: str, key: str) -> FieldError:
+    return FieldError(path, f"{key!r} is not a key; use an optional 'domain/', then {_LABEL_RULE}")

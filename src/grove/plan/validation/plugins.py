@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from grove.plan.core import fields
-from grove.plan.core.fields import Problem, unchecked
-from grove.plan.model.accepted import Intent, Share
-from grove.plan.model.cluster_info import Facts
+from grove.plan.core.fields import FieldError, unchecked
+from grove.plan.model.accepted import AcceptedTemplate, SchedulerSubset
+from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.environment import Environment
 from grove.plan.model.feature import Feature, Submission
-from grove.plan.model.scope import Site
+from grove.plan.model.scope import Scope
 from grove.plan.validation.naming import is_subdomain
 
 _ANY_INDEX = 918_273_645
@@ -18,87 +18,99 @@ _MOST_COMPARED = 500
 
 
 def check_scheduling(
-    intent: Intent, previous: Intent | None, environment: Environment
-) -> Iterator[Problem]:
-    if len(intent.shares) > 1:
-        yield _disjoint(intent, previous, environment)
-    for share in intent.shares.values():
-        before = previous.shares.get(share.scheduler) if previous else None
-        yield from _share(share, before, environment)
+    accepted: AcceptedTemplate, previous: AcceptedTemplate | None, environment: Environment
+) -> Iterator[FieldError]:
+    if len(accepted.subsets) > 1:
+        yield _disjoint(accepted, previous, environment)
+    for subset in accepted.subsets.values():
+        before = previous.subsets.get(subset.scheduler) if previous else None
+        yield from _subset(subset, before, environment)
 
-    priority = intent.template.priority_class_name
+    priority = accepted.template.priority_class_name
     path, effect = f"{fields.TEMPLATE}.priorityClassName", "pods get the default priority"
-    yield from _priority_class(path, priority, effect, environment.facts)
-    for path, clique in fields.cliques(intent.template):
+    yield from _priority_class(path, priority, effect, environment.cluster_info)
+    for path, clique in fields.cliques(accepted.template):
         field = f"{path}.spec.podSpec.priorityClassName"
         priority = clique.spec.pod_spec.get("priorityClassName")
-        yield from _priority_class(field, priority, "no pod can be created", environment.facts)
+        yield from _priority_class(
+            field, priority, "no pod can be created", environment.cluster_info
+        )
 
 
-def _priority_class(path: str, name: object, effect: str, facts: Facts) -> Iterator[Problem]:
+def _priority_class(
+    path: str, name: object, effect: str, cluster_info: ClusterInfo
+) -> Iterator[FieldError]:
     if not name or not isinstance(name, str):
         return
-    if facts.offline:
+    if cluster_info.offline:
         yield unchecked(path, f"whether PriorityClass {name!r} exists")
-    elif name not in facts.priority_classes:
+    elif name not in cluster_info.priority_classes:
         message = f"there is no PriorityClass {name!r}, so {effect}"
-        yield Problem(path, message, fatal=False, external=True)
+        yield FieldError(path, message, fatal=False, external=True)
 
 
-def _disjoint(intent: Intent, previous: Intent | None, environment: Environment) -> Problem:
+def _disjoint(
+    accepted: AcceptedTemplate, previous: AcceptedTemplate | None, environment: Environment
+) -> FieldError:
     uses = " and ".join(
-        f"{scheduler} ({', '.join(clique.name for _, clique in share.cliques)})"
-        for scheduler, share in intent.shares.items()
+        f"{scheduler} ({', '.join(clique.name for _, clique in subset.cliques)})"
+        for scheduler, subset in accepted.subsets.items()
     )
-    if environment.schedulers.allow_disjoint or (previous and len(previous.shares) > 1):
+    if environment.schedulers.allow_disjoint or (previous and len(previous.subsets) > 1):
         message = f"use {uses}, so one scheduler may place its part of a gang while another cannot"
-        return Problem(fields.CLIQUES, message, fatal=False)
-    return Problem(
+        return FieldError(fields.CLIQUES, message, fatal=False)
+    return FieldError(
         fields.CLIQUES,
         f"must all use one scheduler, but use {uses}; give them one schedulerName, or set "
         "scheduler.allowDisjointSchedulers in the operator's configuration",
     )
 
 
-def _share(share: Share, previous: Share | None, environment: Environment) -> Iterator[Problem]:
-    schedulers, facts, name = environment.schedulers, environment.facts, share.scheduler
-    fields = [f"{path}.spec.podSpec.schedulerName" for path, _ in share.cliques]
+def _subset(
+    subset: SchedulerSubset, previous: SchedulerSubset | None, environment: Environment
+) -> Iterator[FieldError]:
+    schedulers, cluster_info, name = (
+        environment.schedulers,
+        environment.cluster_info,
+        subset.scheduler,
+    )
+    fields = [f"{path}.spec.podSpec.schedulerName" for path, _ in subset.cliques]
     backend = schedulers.backends.get(name)
     if backend is None or not (name in schedulers.enabled or previous):
         advice = f"use one of: {', '.join(schedulers.enabled)}"
         if backend is not None:
             advice = f"add it to scheduler.profiles in the operator's configuration, or {advice}"
-        yield from (Problem(f, f"{name!r} is not enabled; {advice}") for f in fields)
+        yield from (FieldError(f, f"{name!r} is not enabled; {advice}") for f in fields)
         return
     if name not in schedulers.enabled:
         message = f"{name!r} is no longer enabled; this set goes on, but cannot be created again"
-        yield Problem(fields[0], message, fatal=False)
-    if cause := backend.why_unavailable(facts):
-        yield Problem(fields[0], f"pods will stay gated: {cause}", fatal=False, external=True)
-    yield from backend.validate(share, previous, facts)
+        yield FieldError(fields[0], message, fatal=False)
+    if cause := backend.why_unavailable(cluster_info):
+        yield FieldError(fields[0], f"pods will stay gated: {cause}", fatal=False, external=True)
+    yield from backend.validate(subset, previous, cluster_info)
 
 
-def check_features(submission: Submission, environment: Environment) -> Iterator[Problem]:
-    intent, is_new = submission.intent, submission.is_new
+def check_features(submission: Submission, environment: Environment) -> Iterator[FieldError]:
+    accepted, is_new = submission.accepted, submission.is_new
     for feature in environment.features:
         problems = list(feature.validate(submission))
         yield from problems
-        if is_new and feature.is_used_by(intent) and not any(each.fatal for each in problems):
-            yield from _clashes(feature, intent)
-            facts = environment.facts
-            known = not facts.offline and feature.kind not in facts.unanswered
-            if known and (cause := feature.why_unavailable(facts)):
+        if is_new and feature.is_used_by(accepted) and not any(each.fatal for each in problems):
+            yield from _clashes(feature, accepted)
+            cluster_info = environment.cluster_info
+            known = not cluster_info.offline and feature.kind not in cluster_info.unanswered
+            if known and (cause := feature.why_unavailable(cluster_info)):
                 message = f"pods that need a {feature.kind.kind} will not be created: {cause}"
-                yield Problem(fields.CLIQUES, message, fatal=False, external=True)
+                yield FieldError(fields.CLIQUES, message, fatal=False, external=True)
 
 
-def _clashes(feature: Feature, intent: Intent) -> Iterator[Problem]:
+def _clashes(feature: Feature, accepted: AcceptedTemplate) -> Iterator[FieldError]:
     seen: dict[tuple[str, ...], list[tuple[str, list[str]]]] = {}
-    for path, site in _sites(intent):
-        for companion in feature.companions(site):
-            words, kind = companion.name.split("-"), feature.kind.kind
-            if not is_subdomain(name := companion.name.replace(str(_ANY_INDEX), "0")):
-                yield Problem(path, f"the name of its {kind} {name} is too long; shorten it")
+    for path, scope in _scopes(accepted):
+        for resource in feature.resources(scope):
+            words, kind = resource.name.split("-"), feature.kind.kind
+            if not is_subdomain(name := resource.name.replace(str(_ANY_INDEX), "0")):
+                yield FieldError(path, f"the name of its {kind} {name} is too long; shorten it")
             alike = seen.setdefault(tuple("" if w.isdigit() else w for w in words), [])
             for other_path, other in alike[:_MOST_COMPARED]:
                 if common := _common_name(words, other):
@@ -107,7 +119,7 @@ def _clashes(feature: Feature, intent: Intent) -> Iterator[Problem]:
                         "-".join(each).replace(str(_ANY_INDEX), "0") for each in (words, other)
                     }
                     message = f"its {kind} {common} is also one of {other_path}; rename either"
-                    yield Problem(path, message, fatal=len(firsts) == 1)
+                    yield FieldError(path, message, fatal=len(firsts) == 1)
                     break
             alike.append((path, words))
 
@@ -122,13 +134,13 @@ def _common_name(one: list[str], other: list[str]) -> str | None:
     return "-".join(words)
 
 
-def _sites(intent: Intent) -> Iterator[tuple[str, Site]]:
-    replica, group_of = Site(intent, replica=_ANY_INDEX), intent.template.groups_by_member()
-    wholes = [(fields.TEMPLATE, Site(intent))]
+def _scopes(accepted: AcceptedTemplate) -> Iterator[tuple[str, Scope]]:
+    replica, group_of = Scope(accepted, replica=_ANY_INDEX), accepted.template.groups_by_member()
+    wholes = [(fields.TEMPLATE, Scope(accepted))]
     wholes += (
-        (path, replace(replica, group=each)) for path, each in fields.groups(intent.template)
+        (path, replace(replica, group=each)) for path, each in fields.groups(accepted.template)
     )
-    for path, clique in fields.cliques(intent.template):
+    for path, clique in fields.cliques(accepted.template):
         group = group_of.get(clique.name)
         index = _ANY_INDEX if group else None
         wholes.append((path, replace(replica, group=group, group_replica=index, clique=clique)))

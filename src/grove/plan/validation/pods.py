@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from grove.api.base import Manifest
 from grove.api.podcliqueset import SetTemplate, StartupType
 from grove.plan.core import fields
-from grove.plan.core.fields import Problem
+from grove.plan.core.fields import FieldError
 from grove.plan.workload.pod_manifest import CONTAINER_LISTS
 from grove.plan.workload.startup import CONTAINER_NAME, VOLUME
 
@@ -20,7 +20,7 @@ _RESERVED = {
 }
 
 
-def check_pod_specs(template: SetTemplate) -> Iterator[Problem]:
+def check_pod_specs(template: SetTemplate) -> Iterator[FieldError]:
     for path, clique in fields.cliques(template):
         yield from _pod_spec(f"{path}.spec.podSpec", clique.spec.pod_spec)
 
@@ -34,9 +34,9 @@ def wrapper_in(spec: Manifest) -> str | None:
     return None
 
 
-def _pod_spec(path: str, spec: Manifest) -> Iterator[Problem]:
+def _pod_spec(path: str, spec: Manifest) -> Iterator[FieldError]:
     if wrapper := wrapper_in(spec):
-        yield Problem(
+        yield FieldError(
             path,
             f"takes a pod's spec, but this is a pod template with its containers under {wrapper}; "
             f"move what is under {wrapper} directly under podSpec, and labels and annotations "
@@ -44,42 +44,42 @@ def _pod_spec(path: str, spec: Manifest) -> Iterator[Problem]:
         )
         return
     if not spec.get("containers"):
-        yield Problem(f"{path}.containers", "add at least one container")
+        yield FieldError(f"{path}.containers", "add at least one container")
     if spec.get("nodeName"):
-        yield Problem(f"{path}.nodeName", "would bypass the scheduler; use nodeSelector instead")
+        yield FieldError(f"{path}.nodeName", "would bypass the scheduler; use nodeSelector instead")
     if spec["restartPolicy"] != "Always":
         message = "a pod that ends is deleted and replaced, even if it succeeded"
-        yield Problem(f"{path}.restartPolicy", message, fatal=False)
+        yield FieldError(f"{path}.restartPolicy", message, fatal=False)
 
     for key in ("schedulingGates", *CONTAINER_LISTS):
         entries = spec.get(key, [])
         if not _is_list_of_objects(entries):
-            yield Problem(f"{path}.{key}", "must be a list of objects")
+            yield FieldError(f"{path}.{key}", "must be a list of objects")
         elif key in CONTAINER_LISTS:
             for position, container in enumerate(entries):
                 yield from _image(f"{path}.{key}[{position}].image", container.get("image", ""))
                 yield from _variables(f"{path}.{key}[{position}].env", container.get("env", []))
 
 
-def _image(path: str, image: object) -> Iterator[Problem]:
+def _image(path: str, image: object) -> Iterator[FieldError]:
     """Kubernetes minds white space in a pod, but not in a template."""
     if image == "":
-        yield Problem(path, "is required; add it")
+        yield FieldError(path, "is required; add it")
     elif isinstance(image, str) and image != image.strip():
-        yield Problem(path, f"{image!r} begins or ends with white space; remove it")
+        yield FieldError(path, f"{image!r} begins or ends with white space; remove it")
 
 
-def _variables(path: str, env: list[Manifest]) -> Iterator[Problem]:
+def _variables(path: str, env: list[Manifest]) -> Iterator[FieldError]:
     if not _is_list_of_objects(env):
-        yield Problem(path, "must be a list of objects, each with a name")
+        yield FieldError(path, "must be a list of objects, each with a name")
         return
     seen = set()
     for position, variable in enumerate(env):
         name = variable.get("name")
         if not isinstance(name, str) or not _VARIABLE_NAME.fullmatch(name):
-            yield Problem(f"{path}[{position}].name", "must be printable ASCII text without '='")
+            yield FieldError(f"{path}[{position}].name", "must be printable ASCII text without '='")
         elif name in seen:
-            yield Problem(f"{path}[{position}].name", f"{name!r} is set twice; remove one")
+            yield FieldError(f"{path}[{position}].name", f"{name!r} is set twice; remove one")
         else:
             seen.add(name)
 
@@ -88,7 +88,7 @@ def _is_list_of_objects(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
-def check_startup(template: SetTemplate) -> Iterator[Problem]:
+def check_startup(template: SetTemplate) -> Iterator[FieldError]:
     yield from _reserved_names(template)
     if template.clique_startup_type is StartupType.EXPLICIT:
         yield from _graph(template)
@@ -96,39 +96,41 @@ def check_startup(template: SetTemplate) -> Iterator[Problem]:
     for path, clique in fields.cliques(template):
         if clique.spec.starts_after:
             message = f"has no effect unless cliqueStartupType is {StartupType.EXPLICIT}"
-            yield Problem(f"{path}.spec.startsAfter", message, fatal=False)
+            yield FieldError(f"{path}.spec.startsAfter", message, fatal=False)
 
 
-def _reserved_names(template: SetTemplate) -> Iterator[Problem]:
+def _reserved_names(template: SetTemplate) -> Iterator[FieldError]:
     for position, (path, clique) in enumerate(fields.cliques(template)):
         waits = {StartupType.IN_ORDER: position, StartupType.EXPLICIT: clique.spec.starts_after}
         for key, name in _RESERVED.items() if waits.get(template.clique_startup_type) else ():
             entries, field = clique.spec.pod_spec.get(key, []), f"{path}.spec.podSpec.{key}"
             if not isinstance(entries, list):
-                yield from [Problem(field, "must be a list of objects")] if key == "volumes" else ()
+                yield from (
+                    [FieldError(field, "must be a list of objects")] if key == "volumes" else ()
+                )
             elif any(isinstance(each, dict) and each.get("name") == name for each in entries):
-                yield Problem(
+                yield FieldError(
                     field, f"Grove needs the name {name!r} for startup order; use another"
                 )
 
 
-def _graph(template: SetTemplate) -> Iterator[Problem]:
+def _graph(template: SetTemplate) -> Iterator[FieldError]:
     parents: dict[str, list[str]] = {clique.name: [] for clique in template.cliques}
     for path, clique in fields.cliques(template):
         for position, parent in enumerate(clique.spec.starts_after):
             entry = f"{path}.spec.startsAfter[{position}]"
             if parent == clique.name:
-                yield Problem(entry, "a clique cannot start after itself")
+                yield FieldError(entry, "a clique cannot start after itself")
             elif parent not in parents:
-                yield Problem(
+                yield FieldError(
                     entry, f"there is no clique {parent!r}; there are: {', '.join(parents)}"
                 )
             elif parent in parents[clique.name]:
-                yield Problem(entry, f"{parent!r} is listed twice; remove one")
+                yield FieldError(entry, f"{parent!r} is listed twice; remove one")
             else:
                 parents[clique.name].append(parent)
     try:
         TopologicalSorter(parents).prepare()
     except CycleError as error:
         cycle = " starts after ".join(reversed(error.args[1]))
-        yield Problem(fields.CLIQUES, f"none of these could ever start: {cycle}")
+        yield FieldError(fields.CLIQUES, f"none of these could ever start: {cycle}")

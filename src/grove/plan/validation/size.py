@@ -8,33 +8,33 @@ from grove.api import labels
 from grove.api.base import Manifest
 from grove.api.podcliqueset import SetTemplate
 from grove.plan.core import fields, limits
-from grove.plan.core.fields import Problem
-from grove.plan.model.accepted import Intent
+from grove.plan.core.fields import FieldError
+from grove.plan.model.accepted import AcceptedTemplate
 
 _HOLDERS = (dict, list)
 _INT64 = range(-(2**63), 2**63)
 
 
-def of_spec(spec: Manifest) -> Iterator[Problem]:
+def of_spec(spec: Manifest) -> Iterator[FieldError]:
     """The spec may be of any shape."""
     if isinstance(template := spec.get("template"), dict):
         yield from of_template(template)
     if excess := bulk(spec.get("restartedAt")):
-        yield Problem("spec.restartedAt", excess)
+        yield FieldError("spec.restartedAt", excess)
 
 
-def of_template(template: Manifest) -> Iterator[Problem]:
+def of_template(template: Manifest) -> Iterator[FieldError]:
     """Those that keep every other check quick. The template may be of any shape."""
     for field in ("cliques", "podCliqueScalingGroups"):
         parts = template.get(field)
         if isinstance(parts, list) and len(parts) > limits.MAX_CLIQUES:
             message = f"has {len(parts)} entries, and the limit is {limits.MAX_CLIQUES}"
-            yield Problem(f"{fields.TEMPLATE}.{field}", f"{message}; split the set")
+            yield FieldError(f"{fields.TEMPLATE}.{field}", f"{message}; split the set")
     if excess := bulk(template):
-        yield Problem(fields.TEMPLATE, excess)
+        yield FieldError(fields.TEMPLATE, excess)
     elif (size := len(orjson.dumps(template))) > limits.MAX_TEMPLATE_BYTES:
         message = f"takes {size} bytes as JSON, and the limit is {limits.MAX_TEMPLATE_BYTES}"
-        yield Problem(fields.TEMPLATE, f"{message}; move scripts and data into ConfigMaps")
+        yield FieldError(fields.TEMPLATE, f"{message}; move scripts and data into ConfigMaps")
 
 
 def bulk(value: object) -> str | None:
@@ -58,11 +58,11 @@ def bulk(value: object) -> str | None:
 
 def of_pods(
     replicas: int, template: SetTemplate, previous: SetTemplate | None
-) -> Iterator[Problem]:
+) -> Iterator[FieldError]:
     large = [e for e in fields.cliques(template) if e[1].spec.replicas > limits.MAX_CLIQUE_PODS]
     for path, clique in large:
         message = f"{clique.spec.replicas} is past the limit of {limits.MAX_CLIQUE_PODS} pods"
-        yield Problem(f"{path}.spec.replicas", f"{message} in a clique; lower it")
+        yield FieldError(f"{path}.spec.replicas", f"{message} in a clique; lower it")
     each, most = limits.pods_per_replica(template), limits.most_set_replicas(template)
     limit = f"past the limit of {limits.MAX_SET_PODS} in a set"
     empty = max(1, replicas) * limits.empty_per_replica(template)
@@ -71,24 +71,24 @@ def of_pods(
             f"the set has {empty} cliques and groups at zero, past the limit of "
             f"{limits.MAX_EMPTY_COMPONENTS}; lower it, or the replicas of their groups"
         )
-        yield Problem("spec.replicas", message)
+        yield FieldError("spec.replicas", message)
     elif most == 0 and not large:
         message = f"one replica has {each} pods, {limit}; lower the replicas of its groups"
-        yield Problem(fields.TEMPLATE, message)
+        yield FieldError(fields.TEMPLATE, message)
     elif replicas > most > 0:
         message = f"{replicas} replicas have {replicas * each} pods, {limit}; use at most {most}"
-        yield Problem("spec.replicas", message)
+        yield FieldError("spec.replicas", message)
     if most > 0 and not large:
         yield from _of_gangs(template, previous)
 
 
-def _of_gangs(template: SetTemplate, previous: SetTemplate | None) -> Iterator[Problem]:
+def _of_gangs(template: SetTemplate, previous: SetTemplate | None) -> Iterator[FieldError]:
     """A set that an earlier release accepted past these limits may be edited, but not grow."""
     size = limits.base_gang(template)
     before = limits.base_gang(previous) if previous else limits.GangSize(0, 0)
     if size.is_past_limits:
         grows = size.cliques > before.cliques or size.pods > before.pods
-        yield Problem(fields.TEMPLATE, gang_excess(size), fatal=grows)
+        yield FieldError(fields.TEMPLATE, gang_excess(size), fatal=grows)
 
 
 def gang_excess(size: limits.GangSize) -> str:
@@ -101,15 +101,17 @@ def gang_excess(size: limits.GangSize) -> str:
     )
 
 
-def of_labels(intent: Intent, previous: Intent | None) -> Iterator[Problem]:
+def of_labels(
+    accepted: AcceptedTemplate, previous: AcceptedTemplate | None
+) -> Iterator[FieldError]:
     """A set that an earlier release accepted past this limit may be edited, but not get more."""
     before = max(_label_counts(previous.template).values(), default=0) if previous else 0
-    for path, count in _label_counts(intent.template).items():
+    for path, count in _label_counts(accepted.template).items():
         if count > max(limits.MAX_LABELS, before):
-            yield Problem(path, _too_many_labels(count))
-    annotations = intent.metadata.annotations.keys() - {labels.ACCEPTED}
-    if (count := len(intent.metadata.labels) + len(annotations)) > limits.MAX_LABELS:
-        yield Problem("metadata", _too_many_labels(count), external=True)
+            yield FieldError(path, _too_many_labels(count))
+    annotations = accepted.metadata.annotations.keys() - {labels.ACCEPTED}
+    if (count := len(accepted.metadata.labels) + len(annotations)) > limits.MAX_LABELS:
+        yield FieldError("metadata", _too_many_labels(count), external=True)
 
 
 def _label_counts(template: SetTemplate) -> dict[str, int]:

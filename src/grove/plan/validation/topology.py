@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
 from grove.api.topology import DEFAULT_BINDING, BindingSpec, Pack
 from grove.plan.core import fields
-from grove.plan.core.fields import Level, Problem, repeats, unchanged, unchecked
-from grove.plan.model.accepted import Intent
+from grove.plan.core.fields import FieldError, Level, repeats, unchanged, unchecked
+from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment, Schedulers
 from grove.plan.model.topology import binding_of, constraints_of, domains_of, named_binding
 
@@ -16,12 +16,12 @@ _SETS_NAMED = 5
 
 
 def check_constraints(
-    intent: Intent, previous: Intent | None, environment: Environment
-) -> Iterator[Problem]:
+    accepted: AcceptedTemplate, previous: AcceptedTemplate | None, environment: Environment
+) -> Iterator[FieldError]:
     """An edit is judged by the binding only if it gives the set one."""
-    template = intent.template
+    template = accepted.template
     yield from _shapes(template)
-    yield from _across_schedulers(intent)
+    yield from _across_schedulers(accepted)
     if previous is not None:
         yield from _changes(previous.template, template)
     if name := binding_of(template):
@@ -32,35 +32,37 @@ def check_constraints(
             yield from (problem._replace(external=True) for problem in problems)
 
 
-def old_spellings(written: SetTemplate) -> Iterator[Problem]:
+def old_spellings(written: SetTemplate) -> Iterator[FieldError]:
     for path, constraint in constraints_of(written):
         if domain := constraint.pack_domain:
             message = f"is deprecated; write pack: {{required: {domain}}}"
-            yield Problem(f"{path}.packDomain", message, fatal=False)
+            yield FieldError(f"{path}.packDomain", message, fatal=False)
 
 
-def _shapes(template: SetTemplate) -> Iterator[Problem]:
+def _shapes(template: SetTemplate) -> Iterator[FieldError]:
     """The CRD has these rules too, but only an API server can run them there."""
     for path, constraint in constraints_of(template):
         if constraint.pack in (None, Pack()):
-            yield Problem(f"{path}.pack", "say where to pack the pods, with required or preferred")
+            yield FieldError(
+                f"{path}.pack", "say where to pack the pods, with required or preferred"
+            )
         if constraint.pack_domain:  # Defaulting has taken any that stood alone.
-            yield Problem(f"{path}.packDomain", "is the old name of pack.required; remove it")
+            yield FieldError(f"{path}.packDomain", "is the old name of pack.required; remove it")
 
 
-def _across_schedulers(intent: Intent) -> Iterator[Problem]:
-    own = {path for share in intent.shares.values() for path in share.topology_constraints()}
+def _across_schedulers(accepted: AcceptedTemplate) -> Iterator[FieldError]:
+    own = {path for subset in accepted.subsets.values() for path in subset.topology_constraints()}
     cause = "covers cliques of several schedulers, each of which chooses a domain of its own"
-    for path, constraint in constraints_of(intent.template) if len(intent.shares) > 1 else ():
+    for path, constraint in constraints_of(accepted.template) if len(accepted.subsets) > 1 else ():
         if path in own:
             continue
         if constraint.domains.required:
-            yield Problem(path, f"{cause}; put it on the cliques, or make it preferred")
+            yield FieldError(path, f"{cause}; put it on the cliques, or make it preferred")
         else:
-            yield Problem(path, f"{cause}, if it can place by topology at all", fatal=False)
+            yield FieldError(path, f"{cause}, if it can place by topology at all", fatal=False)
 
 
-def _changes(old: SetTemplate, new: SetTemplate) -> Iterator[Problem]:
+def _changes(old: SetTemplate, new: SetTemplate) -> Iterator[FieldError]:
     """Placed pods cannot follow a change. A set that never named a binding may still do so."""
     for path, before, after in fields.counterparts(old, new):
         yield from unchanged(f"{path}.{_FIELD}", _describe(before), _describe(after))
@@ -82,7 +84,7 @@ def _name_path(template: SetTemplate) -> str:
     return f"{path}.topologyName"
 
 
-def _name_conflicts(template: SetTemplate) -> Iterator[Problem]:
+def _name_conflicts(template: SetTemplate) -> Iterator[FieldError]:
     """A name passes from a set to its groups and cliques, and from a group to its members."""
     first, group_of = named_binding(template), template.groups_by_member()
     for path, part in fields.levels(template):
@@ -93,45 +95,47 @@ def _name_conflicts(template: SetTemplate) -> Iterator[Problem]:
         name = next(filter(None, (each.topology_name for each in chain if each)), None)
         field = f"{path}.{_FIELD}.topologyName"
         if name is None and first != DEFAULT_BINDING:
-            yield Problem(field, f"is not inherited from a sibling or a child; add {first!r}")
+            yield FieldError(field, f"is not inherited from a sibling or a child; add {first!r}")
         elif part.topology_constraint.topology_name not in (None, "", first):
             advice = "a set has one binding, so use the same"
-            yield Problem(
+            yield FieldError(
                 field, f"{name!r} differs from {first!r} at {_name_path(template)}; {advice}"
             )
 
 
 def _in_this_cluster(
     template: SetTemplate, name: str, environment: Environment
-) -> Iterator[Problem]:
+) -> Iterator[FieldError]:
     binding = environment.bindings.get(name)
     if not environment.topology.enabled:
         message = "needs topologyAwareScheduling.enabled in the operator's configuration"
-        yield from (Problem(path, message) for path, _ in constraints_of(template))
+        yield from (FieldError(path, message) for path, _ in constraints_of(template))
     elif binding is not None:
         problems = list(_unknown_domains(template, name, binding))
         yield from problems or _nesting(template, [level.domain for level in binding.levels])
-    elif environment.facts.offline:
+    elif environment.cluster_info.offline:
         yield unchecked(_name_path(template), f"whether binding {name!r} has these domains")
     else:
         others = ", ".join(sorted(environment.bindings))
         advice = f"create it, or name one of: {others}" if others else "create it"
         default = "" if named_binding(template) else ", which is the default"
-        yield Problem(
+        yield FieldError(
             _name_path(template), f"there is no ClusterTopologyBinding {name!r}{default}; {advice}"
         )
 
 
-def _unknown_domains(template: SetTemplate, name: str, binding: BindingSpec) -> Iterator[Problem]:
+def _unknown_domains(
+    template: SetTemplate, name: str, binding: BindingSpec
+) -> Iterator[FieldError]:
     known = ", ".join(level.domain for level in binding.levels)
     for path, constraint in constraints_of(template):
         for strength, domain in constraint.domains.manifest().items():
             if binding.key_of(domain) is None:
                 message = f"binding {name!r} has no level {domain!r}; it has: {known}"
-                yield Problem(f"{path}.pack.{strength}", message)
+                yield FieldError(f"{path}.pack.{strength}", message)
 
 
-def _nesting(template: SetTemplate, order: list[str]) -> Iterator[Problem]:
+def _nesting(template: SetTemplate, order: list[str]) -> Iterator[FieldError]:
     def narrower(one: str | None, other: str | None) -> bool:
         return bool(one and other and order.index(one) > order.index(other))
 
@@ -139,7 +143,7 @@ def _nesting(template: SetTemplate, order: list[str]) -> Iterator[Problem]:
         pack = _pack(part)
         if narrower(pack.required, pack.preferred):
             message = f"{pack.preferred!r} is broader than required {pack.required!r}, and ignored"
-            yield Problem(f"{path}.{_FIELD}.pack.preferred", message, fatal=False)
+            yield FieldError(f"{path}.{_FIELD}.pack.preferred", message, fatal=False)
         for child_path, child in _children(template, part):
             inner = _pack(child)
             for field, mine, theirs in (
@@ -148,7 +152,7 @@ def _nesting(template: SetTemplate, order: list[str]) -> Iterator[Problem]:
             ):
                 if narrower(mine, theirs):
                     message = f"{mine!r} is narrower than {theirs!r} at {child_path}, inside it"
-                    yield Problem(f"{path}.{field}", f"{message}; swap them, or remove one")
+                    yield FieldError(f"{path}.{field}", f"{message}; swap them, or remove one")
 
 
 def _children(template: SetTemplate, part: Level) -> list[tuple[str, Level]]:
@@ -157,7 +161,7 @@ def _children(template: SetTemplate, part: Level) -> list[tuple[str, Level]]:
     return fields.levels(template)[1:] if part is template else []
 
 
-def check_binding(spec: BindingSpec, schedulers: Schedulers) -> Iterator[Problem]:
+def check_binding(spec: BindingSpec, schedulers: Schedulers) -> Iterator[FieldError]:
     yield from level_problems(spec)
     formats = {n: f for n, f in schedulers.topology_formats.items() if n in schedulers.enabled}
     listed = [
@@ -168,13 +172,13 @@ def check_binding(spec: BindingSpec, schedulers: Schedulers) -> Iterator[Problem
     for path, name in listed:
         if name not in formats:
             flaw = "has no topology object" if name in schedulers.enabled else "is not enabled"
-            yield Problem(path, f"{name!r} {flaw}; remove the entry")
+            yield FieldError(path, f"{name!r} {flaw}; remove the entry")
     for name, format_ in formats.items():
         if name not in spec.references and (refusal := format_.flaw_of(spec.keys)):
-            yield Problem("spec.levels", f"will not reach {name}: {refusal}", fatal=False)
+            yield FieldError("spec.levels", f"will not reach {name}: {refusal}", fatal=False)
 
 
-def level_problems(spec: BindingSpec) -> Iterator[Problem]:
+def level_problems(spec: BindingSpec) -> Iterator[FieldError]:
     levels = [(f"spec.levels[{i}]", level) for i, level in enumerate(spec.levels)]
     yield from repeats((f"{path}.domain", level.domain) for path, level in levels)
     yield from repeats((f"{path}.key", level.key) for path, level in levels)

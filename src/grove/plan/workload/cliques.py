@@ -12,9 +12,9 @@ from grove.plan.core import incarnations
 from grove.plan.core.children import Child, converge, replicas_for
 from grove.plan.core.incarnations import Recovery
 from grove.plan.core.writes import Write
-from grove.plan.model.location import Place, parents_of, place_in
-from grove.plan.model.replicas import held_clique, held_group
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.location import Location, location_in, parents_of
+from grove.plan.model.replicas import capped_clique, capped_group
+from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.revisions import (
     Version,
     version_for_existing,
@@ -24,7 +24,7 @@ from grove.plan.model.revisions import (
 from grove.plan.workload.pod_manifest import group_variables, inject_variables
 
 
-class Orders(NamedTuple):
+class ParentState(NamedTuple):
     """What cliques take from the level above them."""
 
     incarnation: int
@@ -39,7 +39,7 @@ class Orders(NamedTuple):
 
 
 def member_writes(
-    blueprint: Blueprint,
+    resolved: ResolvedSet,
     group: PodCliqueScalingGroup,
     index: int,
     live: Iterable[PodClique],
@@ -50,87 +50,102 @@ def member_writes(
 
     With `in_place`, its members take the newest template and keep their pods.
     """
-    place = place_in(blueprint, group, index)
-    if place is not None:
-        owner, size = Owner(kinds.GROUP, group.metadata), held_group(blueprint, group).spec.replicas
-        wanted = place if index < size else None
-        interrupted = blueprint.rolls and is_open(group.status.update_progress)
+    location = location_in(resolved, group, index)
+    if location is not None:
+        owner, size = (
+            Owner(kinds.GROUP, group.metadata),
+            capped_group(resolved, group).spec.replicas,
+        )
+        wanted = location if index < size else None
+        interrupted = resolved.rolls and is_open(group.status.update_progress)
         is_first = index == 0 and labels.FIRST_COMPONENT in group.metadata.annotations
         first = group.spec.clique_names if is_first else ()
-        orders = Orders(incarnations.of(group), None, interrupted, in_place, first)
-        yield from clique_writes(owner, index, wanted, live, orders)
+        parent_state = ParentState(incarnations.of(group), None, interrupted, in_place, first)
+        yield from clique_writes(owner, index, wanted, live, parent_state)
 
 
 def clique_writes(
-    owner: Owner, replica: int, place: Place | None, live: Iterable[PodClique], orders: Orders
+    owner: Owner,
+    replica: int,
+    location: Location | None,
+    live: Iterable[PodClique],
+    parent_state: ParentState,
 ) -> Iterator[Write]:
     """With no place, no clique is wanted."""
     by_name = {clique.metadata.name: clique for clique in live}
-    desired = _desired(place, by_name, orders) if place else ()
+    desired = _desired(location, by_name, parent_state) if location else ()
     return converge(
         owner, replica, kinds.CLIQUE, desired, by_name.values(), lambda c, _: c.spec.manifest()
     )
 
 
-def _desired(place: Place, live: Mapping[str, PodClique], orders: Orders) -> Iterator[Child]:
-    blueprint, pods_before = place.blueprint, 0
-    found = [live.get(place.clique_name(template.name)) for template in place.templates]
-    siblings = {t.name: c for t, c in zip(place.templates, found, strict=True) if c and place.group}
+def _desired(
+    location: Location, live: Mapping[str, PodClique], parent_state: ParentState
+) -> Iterator[Child]:
+    resolved, pods_before = location.resolved, 0
+    found = [live.get(location.clique_name(template.name)) for template in location.templates]
+    siblings = {
+        t.name: c for t, c in zip(location.templates, found, strict=True) if c and location.group
+    }
     last_update = incarnations.of_last_update(siblings.values())
     annotations = incarnations.annotation(
-        max(orders.incarnation, incarnations.highest(siblings.values()))
+        max(parent_state.incarnation, incarnations.highest(siblings.values()))
     )
     annotations |= incarnations.annotation(last_update, labels.UPDATE_INCARNATION)
-    for template, existing in zip(place.templates, found, strict=True):
+    for template, existing in zip(location.templates, found, strict=True):
         replicas = replicas_for(
             template.spec.replicas,
             (existing.metadata, existing.spec.replicas) if existing else None,
             autoscaled=template.spec.auto_scaling_config is not None,
         )
-        if orders.interrupted and existing and incarnations.of(existing) < orders.incarnation:
-            version = version_in_revision(blueprint.settled, template.name)
-        elif orders.in_place or (existing and incarnations.of(existing) < last_update):
-            version = version_in_revision(blueprint.revision, template.name)
+        if (
+            parent_state.interrupted
+            and existing
+            and incarnations.of(existing) < parent_state.incarnation
+        ):
+            version = version_in_revision(resolved.settled, template.name)
+        elif parent_state.in_place or (existing and incarnations.of(existing) < last_update):
+            version = version_in_revision(resolved.revision, template.name)
         elif existing:
             version = version_for_existing(
-                blueprint, place.replica, template.name, existing, orders.recovery
+                resolved, location.replica, template.name, existing, parent_state.recovery
             )
         else:
-            version = version_for_new(blueprint, place.replica, template.name, siblings)
-        position = {labels.POD_INDEX_OFFSET: str(pods_before)} if place.group else {}
-        if template.name in orders.first and not (place.group and pods_before):
+            version = version_for_new(resolved, location.replica, template.name, siblings)
+        position = {labels.POD_INDEX_OFFSET: str(pods_before)} if location.group else {}
+        if template.name in parent_state.first and not (location.group and pods_before):
             position[labels.FIRST_COMPONENT] = "true"
-        yield _clique(place, template, version, replicas, annotations | position)
+        yield _clique(location, template, version, replicas, annotations | position)
         if existing and replicas == existing.spec.replicas:
-            replicas = held_clique(blueprint, existing).spec.replicas
+            replicas = capped_clique(resolved, existing).spec.replicas
         pods_before += replicas
 
 
 def _clique(
-    place: Place,
+    location: Location,
     template: CliqueTemplate,
     version: Version,
     replicas: int,
     annotations: dict[str, str],
 ) -> Child:
-    name = place.clique_name(template.name)
-    component = "pcsg-podclique" if place.group else "pcs-podclique"
-    own_labels = place.blueprint.child_labels(place.replica, component) | {
+    name = location.clique_name(template.name)
+    component = "pcsg-podclique" if location.group else "pcs-podclique"
+    own_labels = location.resolved.child_labels(location.replica, component) | {
         labels.NAME: name,
-        labels.GANG: place.gang_of(template),
+        labels.GANG: location.pod_gang_name(template),
         labels.TEMPLATE_HASH: version.hash,
     }
     pod_spec = version.pod_spec
-    if place.group:
-        own_labels |= place.group_labels
-        group_size = sum(member.spec.replicas for member in place.templates)
+    if location.group:
+        own_labels |= location.group_labels
+        group_size = sum(member.spec.replicas for member in location.templates)
         pod_spec = inject_variables(pod_spec, group_variables(group_size))
-    for feature in place.blueprint.features:
-        pod_spec = feature.clique_spec(place.site(template), pod_spec)
-    if place.scaled:
-        own_labels[labels.BASE_GANG] = place.base_gang_of(template)
+    for feature in location.resolved.features:
+        pod_spec = feature.clique_spec(location.scope(template), pod_spec)
+    if location.scaled:
+        own_labels[labels.BASE_GANG] = location.base_pod_gang_name(template)
 
-    resolved = {"replicas": replicas, "starts_after": parents_of(place, template)}
+    resolved = {"replicas": replicas, "starts_after": parents_of(location, template)}
     spec = template.spec.model_copy(update=resolved)
     return Child(
         name,

@@ -10,47 +10,47 @@ from grove.api.podcliqueset import SetTemplate
 from grove.plan.core import incarnations
 from grove.plan.core.children import new_manifest, without
 from grove.plan.core.keys import Replica, set_replica_of
-from grove.plan.model.backend import Marks
-from grove.plan.model.cluster_info import Facts
+from grove.plan.model.backend import PodMutation
+from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.environment import Environment
-from grove.plan.model.location import site_of
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.location import scope_of
+from grove.plan.model.resolved import ResolvedSet
 from grove.plan.workload.startup import RELEASED, WAITING, add_init_container
 
 CONTAINER_LISTS = ("initContainers", "containers")
 
 
 def build_pod(
-    blueprint: Blueprint,
+    resolved: ResolvedSet,
     clique: PodClique,
     index: int,
-    marks: Marks,
+    mutation: PodMutation,
     environment: Environment,
     *,
     failure_streak: int = 0,
 ) -> Manifest:
     replica = set_replica_of(clique)
     assert replica is not None, "a clique that has marks has its place in the set"
-    name, scheduler = clique.metadata.name, marks.scheduler
+    name, scheduler = clique.metadata.name, mutation.scheduler
     annotations = without(clique.metadata.annotations, labels.BOOKKEEPING)
     annotations[labels.INCARNATION] = str(incarnations.of(clique))
     if clique.spec.starts_after:
-        annotations[labels.STARTUP] = RELEASED if marks.parents_ready else WAITING
-    marks = marks if marks.apply_to(index) else Marks()
+        annotations[labels.STARTUP] = RELEASED if mutation.parents_ready else WAITING
+    mutation = mutation if mutation.apply_to(index) else PodMutation()
     if failure_streak:
         annotations[labels.FAILURE_STREAK] = str(failure_streak)
     metadata = {
         "generateName": f"{name}-",
-        "labels": clique.metadata.labels | index_labels(clique, index) | dict(marks.labels),
-        "annotations": annotations | dict(marks.annotations),
+        "labels": clique.metadata.labels | index_labels(clique, index) | dict(mutation.labels),
+        "annotations": annotations | dict(mutation.annotations),
     }
 
     member = labels.GROUP in clique.metadata.labels
     grove_variables = pod_variables(replica, name, environment.cluster_domain, member=member)
     spec = inject_variables(clique.spec.pod_spec, grove_variables)
-    if blueprint.features and (site := site_of(blueprint, clique)):
-        for feature in blueprint.features:
-            spec = feature.pod_spec(site.at(index), spec)
+    if resolved.features and (scope := scope_of(resolved, clique)):
+        for feature in resolved.features:
+            spec = feature.pod_spec(scope.at(index), spec)
     if clique.spec.starts_after:
         spec = add_init_container(spec, replica.namespace, clique.spec.starts_after, environment)
     gates = [gate for gate in spec.get("schedulingGates", ()) if gate.get("name") != labels.GATE]
@@ -60,35 +60,39 @@ def build_pod(
         "subdomain": names.replica(replica.parent, replica.number),
         "schedulingGates": [*gates, {"name": labels.GATE}],
     }
-    if priority := priority_class_of(_set_template(blueprint, clique), spec, environment.facts):
+    if priority := priority_class_of(
+        _set_template(resolved, clique), spec, environment.cluster_info
+    ):
         spec["priorityClassName"] = priority
 
     owner = Owner(kinds.CLIQUE, clique.metadata)
-    spec = {key: value for key, value in (spec | marks.spec).items() if value is not None}
+    spec = {key: value for key, value in (spec | mutation.spec).items() if value is not None}
     return new_manifest(owner, kinds.POD, metadata, spec=spec)
 
 
-def has_its_companions(blueprint: Blueprint, clique: PodClique, index: int, facts: Facts) -> bool:
+def has_its_resources(
+    resolved: ResolvedSet, clique: PodClique, index: int, cluster_info: ClusterInfo
+) -> bool:
     """Until all exist that a pod would refer to, it could only hold up its gang."""
-    site = site_of(blueprint, clique) if blueprint.features else None
+    scope = scope_of(resolved, clique) if resolved.features else None
     metadata = clique.metadata
     # A predecessor's would be collected from under the pod.
-    owners = {blueprint.metadata.uid, metadata.uid, *(o.uid for o in metadata.owner_references)}
-    return site is None or all(
-        facts.has_companion(feature.kind, metadata.namespace, name, owners)
-        for feature in blueprint.features
-        for name in feature.needs(site.at(index), clique.spec.pod_spec)
+    owners = {resolved.metadata.uid, metadata.uid, *(o.uid for o in metadata.owner_references)}
+    return scope is None or all(
+        cluster_info.has_resource(feature.kind, metadata.namespace, name, owners)
+        for feature in resolved.features
+        for name in feature.needs(scope.at(index), clique.spec.pod_spec)
     )
 
 
-def _set_template(blueprint: Blueprint, clique: PodClique) -> SetTemplate:
+def _set_template(resolved: ResolvedSet, clique: PodClique) -> SetTemplate:
     """The one that the clique's version of its pod template comes from."""
     template, hash_ = (
-        blueprint.template_of(clique),
+        resolved.template_of(clique),
         clique.metadata.labels.get(labels.TEMPLATE_HASH),
     )
-    revision = blueprint.revision_with(template.name, hash_) if template else None
-    return (revision or blueprint.revision).template
+    revision = resolved.revision_with(template.name, hash_) if template else None
+    return (revision or resolved.revision).template
 
 
 def index_labels(clique: PodClique, index: int, lowest_index: int = 0) -> dict[str, str]:
@@ -109,14 +113,16 @@ def index_labels(clique: PodClique, index: int, lowest_index: int = 0) -> dict[s
     return numbered
 
 
-def priority_class_of(template: SetTemplate, pod_spec: Manifest, facts: Facts) -> str | None:
+def priority_class_of(
+    template: SetTemplate, pod_spec: Manifest, cluster_info: ClusterInfo
+) -> str | None:
     """The pod's own, or else its set's.
 
     But not where the server would then refuse the pod: a gang may name a class that is missing.
     """
     if own := pod_spec.get("priorityClassName"):
         return str(own)
-    exists = facts.offline or template.priority_class_name in facts.priority_classes
+    exists = cluster_info.offline or template.priority_class_name in cluster_info.priority_classes
     conflicts = pod_spec.get("preemptionPolicy") or "priority" in pod_spec
     return template.priority_class_name if exists and not conflicts else None
 

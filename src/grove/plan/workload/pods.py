@@ -10,13 +10,13 @@ from grove.api.core import GROUP_FIELDS, Pod
 from grove.api.podclique import PodClique
 from grove.plan.core import incarnations
 from grove.plan.core.writes import Create, Delete, Plan, Update, Write, annotating, merge_patch
-from grove.plan.model.backend import Marks
+from grove.plan.model.backend import PodMutation
 from grove.plan.model.environment import Environment
 from grove.plan.model.indices import assign_indices, is_spared, scale_in
-from grove.plan.model.replicas import held_clique
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.replicas import capped_clique
+from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.revisions import must_step_back
-from grove.plan.workload.pod_manifest import build_pod, has_its_companions, index_labels
+from grove.plan.workload.pod_manifest import build_pod, has_its_resources, index_labels
 
 _LONGEST_REPLACEMENT_DELAY = 300
 _FORGIVEN_AFTER = timedelta(minutes=10)
@@ -24,24 +24,24 @@ _PLACING_LABELS = labels.LOCATING - {labels.MANAGED_BY}
 
 
 def plan_pods(
-    blueprint: Blueprint,
+    resolved: ResolvedSet,
     clique: PodClique,
     pods: Sequence[Pod],
-    marks: Callable[[], Marks | None],
+    mutation: Callable[[], PodMutation | None],
     environment: Environment,
     now: datetime,
 ) -> Plan:
     """`pods` are those that the clique controls. Terminating ones already count as gone.
 
-    `marks` gives those of new pods, or None if none may be created now.
+    `mutation` gives those of new pods, or None if none may be created now.
     """
-    clique = held_clique(blueprint, clique)
+    clique = capped_clique(resolved, clique)
     present, incarnation = incarnations.current(pods, 0), incarnations.of(clique)
     if incarnation and (superseded := [p for p in present if incarnations.of(p) < incarnation]):
         # Alone, so that no successor can be released while one of these still has its index.
         return Plan(Delete(kinds.POD, pod.metadata) for pod in superseded)
     holders, duplicates = assign_indices(present)
-    surplus = [holders.pop(index) for index in scale_in(blueprint, clique, holders)]
+    surplus = [holders.pop(index) for index in scale_in(resolved, clique, holders)]
     if spared := [
         p for i, p in holders.items() if i >= clique.spec.replicas and not is_spared(p, clique)
     ]:
@@ -54,14 +54,16 @@ def plan_pods(
     holders = {index: pod for index, pod in holders.items() if index not in due}
     vacancies = clique.spec.replicas - len(holders)
     lowest = 0 if vacancies > 0 else min(holders, default=0)
-    if blueprint.is_past_gang_limits and labels.BASE_GANG not in clique.metadata.labels:
+    if resolved.is_past_gang_limits and labels.BASE_GANG not in clique.metadata.labels:
         # The base gang may replace the pods that it has had on nodes, but not grow.
         vacancies = min(vacancies, clique.status.most_scheduled_replicas - len(holders))
-    new_marks = marks() if vacancies > 0 and not must_step_back(blueprint, clique) else None
+    new_mutation = mutation() if vacancies > 0 and not must_step_back(resolved, clique) else None
 
     # Deleting one more unrecognisable pod would bring the next pass at once, with no backoff.
     was_unrecognisable = any(e.code == "ERR_RECOGNISE_POD" for e in clique.status.last_errors)
-    is_equipped = partial(has_its_companions, blueprint, clique, facts=environment.facts)
+    is_equipped = partial(
+        has_its_resources, resolved, clique, cluster_info=environment.cluster_info
+    )
 
     def writes() -> Iterator[Write]:
         # Guarded, since a duplicate that was ungated meanwhile may be the one to keep.
@@ -70,14 +72,14 @@ def plan_pods(
         # Before the creations, of which a quota may refuse more than one pass makes.
         yield from _relabelling(clique, holders, lowest)
         free = (index for index in itertools.count() if index not in holders)
-        if new_marks is not None:
+        if new_mutation is not None:
             for index in itertools.takewhile(is_equipped, itertools.islice(free, vacancies)):
                 streak = _next_streak(due[index], now) if index in due else 0
                 pod = build_pod(
-                    blueprint, clique, index, new_marks, environment, failure_streak=streak
+                    resolved, clique, index, new_mutation, environment, failure_streak=streak
                 )
-                dispensable = new_marks.spec.keys() & set(GROUP_FIELDS)
-                yield Create(kinds.POD, pod, dispensable, dry_run_first=was_unrecognisable)
+                optional_fields = new_mutation.spec.keys() & set(GROUP_FIELDS)
+                yield Create(kinds.POD, pod, optional_fields, dry_run_first=was_unrecognisable)
 
     waiting = (_replaceable_at(pod) for index, pod in finished.items() if index not in due)
     return Plan(writes(), min(waiting, default=None))

@@ -15,9 +15,9 @@ from grove.plan.core.canonical import canonical
 from grove.plan.core.children import Child, converge, owned, replicas_for
 from grove.plan.core.incarnations import last_recovery
 from grove.plan.core.writes import Write
-from grove.plan.model.location import Place
-from grove.plan.model.resolved import Blueprint
-from grove.plan.workload.cliques import Orders, clique_writes
+from grove.plan.model.location import Location
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.workload.cliques import ParentState, clique_writes
 
 # What the API server fills in for no metrics. Saying it ourselves keeps the two comparable.
 _DEFAULT_METRIC = {
@@ -37,25 +37,25 @@ class ReplicaObjects:
     groups: Sequence[PodCliqueScalingGroup] = ()
 
 
-def replica_writes(blueprint: Blueprint, replica: int, live: ReplicaObjects) -> Iterator[Write]:
+def replica_writes(resolved: ResolvedSet, replica: int, live: ReplicaObjects) -> Iterator[Write]:
     """Bring one replica into being, or remove it if it is beyond the set's size."""
-    owner, wanted = blueprint.owner, replica < blueprint.replicas
-    services = [_service(blueprint, replica)] if wanted else []
-    autoscalers = _autoscalers(blueprint, replica) if wanted else ()
+    owner, wanted = resolved.owner, replica < resolved.replicas
+    services = [_service(resolved, replica)] if wanted else []
+    autoscalers = _autoscalers(resolved, replica) if wanted else ()
     children: list[Object] = [*live.cliques, *live.groups]
     children = [child for child in children if owned(owner.metadata, [child])]
     incarnation, recovery = incarnations.highest(children), last_recovery(children)
-    first = _first_component(blueprint, replica, live)
-    groups = _groups(blueprint, replica, live.groups, incarnation, first) if wanted else ()
+    first = _first_component(resolved, replica, live)
+    groups = _groups(resolved, replica, live.groups, incarnation, first) if wanted else ()
 
     yield from converge(owner, replica, kinds.SERVICE, services, live.services, _service_spec)
     yield from converge(owner, replica, kinds.HPA, autoscalers, live.autoscalers, _autoscaler_spec)
     yield from clique_writes(
         owner,
         replica,
-        Place(blueprint, replica) if wanted else None,
+        Location(resolved, replica) if wanted else None,
         live.cliques,
-        Orders(
+        ParentState(
             incarnation, recovery, first=[first.name] if isinstance(first, CliqueTemplate) else ()
         ),
     )
@@ -65,30 +65,30 @@ def replica_writes(blueprint: Blueprint, replica: int, live: ReplicaObjects) -> 
 
 
 def _first_component(
-    blueprint: Blueprint, replica: int, live: ReplicaObjects
+    resolved: ResolvedSet, replica: int, live: ReplicaObjects
 ) -> CliqueTemplate | GroupTemplate | None:
     """The one whose first pod represents the replica: that of the first clique that has pods."""
     cliques = {each.metadata.name: each.spec.replicas for each in live.cliques}
     groups = {each.metadata.name: each.spec.replicas for each in live.groups}
-    for clique in blueprint.template.cliques:
-        group = blueprint.group_of.get(clique.name)
+    for clique in resolved.template.cliques:
+        group = resolved.group_of.get(clique.name)
         component = group or clique
-        name = names.child(blueprint.name, replica, component.name)
+        name = names.child(resolved.name, replica, component.name)
         size = (groups if group else cliques).get(name, component.sizes.replicas)
         if size and (group is None or clique.spec.replicas):
             return component
     return None
 
 
-def _service(blueprint: Blueprint, replica: int) -> Child:
-    name = names.replica(blueprint.name, replica)
-    config = blueprint.template.headless_service_config or HeadlessServiceConfig()
+def _service(resolved: ResolvedSet, replica: int) -> Child:
+    name = names.replica(resolved.name, replica)
+    config = resolved.template.headless_service_config or HeadlessServiceConfig()
     spec = {
         "clusterIP": "None",
         "publishNotReadyAddresses": config.publish_not_ready_addresses,
-        "selector": labels.of_set(blueprint.name) | {labels.SET_REPLICA: str(replica)},
+        "selector": labels.of_set(resolved.name) | {labels.SET_REPLICA: str(replica)},
     }
-    own_labels = blueprint.child_labels(replica, "pcs-headless-service") | {labels.NAME: name}
+    own_labels = resolved.child_labels(replica, "pcs-headless-service") | {labels.NAME: name}
     return Child(name, spec, own_labels)
 
 
@@ -97,26 +97,21 @@ def _service_spec(live: Builtin, desired: Child) -> Manifest:
     return {key: spec.get(key) for key in desired.spec}
 
 
-def _autoscalers(blueprint: Blueprint, replica: int) -> Iterator[Child]:
+def _autoscalers(resolved: ResolvedSet, replica: int) -> Iterator[Child]:
     targets = [
-        *(
-            (kinds.CLIQUE, each.name, each.spec.auto_scaling_config)
-            for each in blueprint.standalone
-        ),
-        *((kinds.GROUP, each.name, each.scale_config) for each in blueprint.groups),
+        *((kinds.CLIQUE, each.name, each.spec.auto_scaling_config) for each in resolved.standalone),
+        *((kinds.GROUP, each.name, each.scale_config) for each in resolved.groups),
     ]
     for kind, template_name, scaling in targets:
         if scaling is not None:
-            name = names.child(blueprint.name, replica, template_name)
+            name = names.child(resolved.name, replica, template_name)
             spec = {
                 "scaleTargetRef": {"apiVersion": kind.api_version, "kind": kind.kind, "name": name},
                 "minReplicas": scaling.min_replicas,
                 "maxReplicas": scaling.max_replicas,
                 "metrics": scaling.metrics or [_DEFAULT_METRIC],
             }
-            yield Child(
-                name, spec, blueprint.child_labels(replica, "pcs-hpa") | {labels.NAME: name}
-            )
+            yield Child(name, spec, resolved.child_labels(replica, "pcs-hpa") | {labels.NAME: name})
 
 
 def _autoscaler_spec(live: Builtin, desired: Child) -> Manifest:
@@ -128,15 +123,15 @@ def _autoscaler_spec(live: Builtin, desired: Child) -> Manifest:
 
 
 def _groups(
-    blueprint: Blueprint,
+    resolved: ResolvedSet,
     replica: int,
     live: Sequence[PodCliqueScalingGroup],
     incarnation: int,
     first: CliqueTemplate | GroupTemplate | None,
 ) -> Iterator[Child]:
     sizes = {group.metadata.name: (group.metadata, group.spec.replicas) for group in live}
-    for template in blueprint.groups:
-        name = names.child(blueprint.name, replica, template.name)
+    for template in resolved.groups:
+        name = names.child(resolved.name, replica, template.name)
         autoscaled = template.scale_config is not None
         spec = ScalingGroupSpec(
             replicas=replicas_for(template.replicas, sizes.get(name), autoscaled=autoscaled),
@@ -146,9 +141,9 @@ def _groups(
         yield Child(
             name,
             spec.manifest(),
-            blueprint.child_labels(replica, "pcs-podcliquescalinggroup") | {labels.NAME: name},
+            resolved.child_labels(replica, "pcs-podcliquescalinggroup") | {labels.NAME: name},
             {labels.TEMPLATE_REPLICAS: str(template.replicas)}
             | incarnations.annotation(incarnation)
             | ({labels.FIRST_COMPONENT: "true"} if template is first else {}),
-            inherited_annotations={**blueprint.intent.fixed_annotations, **template.annotations},
+            inherited_annotations={**resolved.accepted.fixed_annotations, **template.annotations},
         )

@@ -17,7 +17,7 @@ from grove.api.core import Pod
 from grove.api.scalars import parse_quantity
 from grove.plan.core.writes import Update, annotating, merged
 from grove.plan.model.environment import Environment
-from grove.plan.model.gang import Lineup
+from grove.plan.model.gang import Gang
 
 CONTAINER_NAME = "grove-initc"
 VOLUME, FILE = "grove-startup", "state"
@@ -47,13 +47,14 @@ def add_init_container(
 ) -> Manifest:
     settings, more = environment.startup, len(parents) - _MOST_NAMED
     named = ", ".join(parents[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
-    spare_user = _first_user(environment.facts.namespace_annotations(namespace))
+    spare_user = _first_user(environment.cluster_info.namespace_annotations(namespace))
     security = _security_context(pod_spec, spare_user, non_root_image=settings.non_root_image)
     container = {
         "name": CONTAINER_NAME,
         "image": settings.image,
         "command": [*COMMAND, named, _FOLDER],
-        "resources": settings.resources or _resources(environment.facts.limit_ranges(namespace)),
+        "resources": settings.resources
+        or _resources(environment.cluster_info.limit_ranges(namespace)),
         "securityContext": merged(security, settings.security_context),
         "volumeMounts": [{"name": VOLUME, "mountPath": _FOLDER, "readOnly": True}],
     }
@@ -114,10 +115,10 @@ def is_waiting(pod: Pod) -> bool:
     return pod.metadata.annotations.get(labels.STARTUP, RELEASED) != RELEASED
 
 
-def start(lineup: Lineup) -> Iterator[Update]:
+def start(gang: Gang) -> Iterator[Update]:
     """Let pods start whose parents are all ready. A parent that fails later stops none."""
-    for member in lineup.members.values():
+    for member in gang.members.values():
         waiting = list(filter(is_waiting, member.pods))
-        if waiting and lineup.parents_ready(member.name):
+        if waiting and gang.parents_ready(member.name):
             patch = annotating({labels.STARTUP: RELEASED})
             yield from (Update(kinds.POD, p.metadata, patch, if_unchanged=False) for p in waiting)

@@ -17,10 +17,10 @@ from grove.api.podgang import PodGang
 from grove.api.revision import RevisionData
 from grove.plan.core.canonical import canonical
 from grove.plan.model import revisions
-from grove.plan.model.accepted import Intent
-from grove.plan.model.location import place_of
+from grove.plan.model.accepted import AcceptedTemplate
+from grove.plan.model.location import location_of
 from grove.plan.model.replicas import PodsOf
-from grove.plan.model.resolved import Blueprint
+from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.revisions import (
     Version,
     version_as_found,
@@ -33,8 +33,8 @@ MOST_ADOPTED_NAMES = 2000
 """They must fit into a revision. The pods of further gangs move to ones with the usual names."""
 
 
-def default_scheduler_in_use(pcs: PodCliqueSet, gangs: Iterable[PodGang]) -> str | None:
-    """`gangs` are those that are labelled for the set."""
+def default_scheduler_in_use(pcs: PodCliqueSet, pod_gangs: Iterable[PodGang]) -> str | None:
+    """`pod_gangs` are those that are labelled for the set."""
     name, template = pcs.metadata.name, pcs.spec.template
     parents = {
         member: names.child(name, 0, group.name)
@@ -45,23 +45,25 @@ def default_scheduler_in_use(pcs: PodCliqueSet, gangs: Iterable[PodGang]) -> str
         for clique in template.cliques
         if not clique.spec.pod_spec.get("schedulerName")
     }
-    for gang in gangs:
-        inherited = gang.metadata.controller is None or gang.metadata.controlled_by(pcs.metadata)
-        if inherited and any(group.name in defaulted for group in gang.spec.podgroups):
-            return gang.metadata.labels.get(labels.SCHEDULER)
+    for pod_gang in pod_gangs:
+        inherited = pod_gang.metadata.controller is None or pod_gang.metadata.controlled_by(
+            pcs.metadata
+        )
+        if inherited and any(group.name in defaulted for group in pod_gang.spec.podgroups):
+            return pod_gang.metadata.labels.get(labels.SCHEDULER)
     return None
 
 
 def inherited_revision(
-    pcs: PodCliqueSet, intent: Intent, cliques: Sequence[PodClique], pods_of: PodsOf
+    pcs: PodCliqueSet, accepted: AcceptedTemplate, cliques: Sequence[PodClique], pods_of: PodsOf
 ) -> RevisionData:
     """`cliques` are those that are labelled for the set."""
-    fresh = revisions.describe(intent, [])
-    blueprint = Blueprint.of(pcs, fresh)
+    fresh = revisions.describe(accepted, [])
+    resolved = ResolvedSet.of(pcs, fresh)
     cliques = [clique for clique in cliques if not clique.metadata.terminating]
     hashes, all_known = dict(fresh.pod_template_hashes), True
     aliases: dict[str, dict[str, str]] = {}
-    for template, found in _current_hashes(pcs, blueprint, cliques).items():
+    for template, found in _current_hashes(pcs, resolved, cliques).items():
         all_known &= bool(found)
         hashes[template], *others = found or [hashes[template]]
         aliases |= {template: dict.fromkeys(others, hashes[template])} if others else {}
@@ -72,13 +74,13 @@ def inherited_revision(
             "pod_template_hashes": hashes,
             "generation_hash": generation or revisions.generation_hash_of(hashes),
             "aliases": aliases,
-            "gang_names": _gang_names(blueprint, cliques, pods_of),
+            "gang_names": _gang_names(resolved, cliques, pods_of),
         }
     )
 
 
 def _current_hashes(
-    pcs: PodCliqueSet, blueprint: Blueprint, cliques: Iterable[PodClique]
+    pcs: PodCliqueSet, resolved: ResolvedSet, cliques: Iterable[PodClique]
 ) -> dict[str, list[str]]:
     """For each template that has cliques, the hashes of those that match it, most common first.
 
@@ -91,12 +93,12 @@ def _current_hashes(
     found: dict[str, Counter[str]] = defaultdict(Counter)
     verdicts: dict[tuple[str, str], bool] = {}
     for clique in cliques:
-        template, version = blueprint.template_of(clique), version_as_found(clique)
+        template, version = resolved.template_of(clique), version_as_found(clique)
         if template is None or not version.hash:
             continue
         key = template.name, version.hash
         if key not in verdicts:
-            wanted = version_in_revision(blueprint.revision, template.name)
+            wanted = version_in_revision(resolved.revision, template.name)
             verdicts[key] = at_rest or _matches(wanted, version)
         found[template.name][version.hash] += verdicts[key]
     return {template: _most_common_first(+counts) for template, counts in found.items()}
@@ -118,20 +120,20 @@ def _as_written(pod_spec: Manifest) -> Any:
 
 
 def _gang_names(
-    blueprint: Blueprint, cliques: Iterable[PodClique], pods_of: PodsOf
+    resolved: ResolvedSet, cliques: Iterable[PodClique], pods_of: PodsOf
 ) -> dict[str, str]:
     """Each gang takes the name that most of its pods have, unless that is another's."""
-    if len(blueprint.intent.shares) > 1:
+    if len(resolved.accepted.subsets) > 1:
         return {}
     votes: dict[tuple[bool, str], Counter[str]] = defaultdict(Counter)
     for clique in cliques:
-        if place := place_of(blueprint, clique):
+        if location := location_of(resolved, clique):
             voters = [pod.metadata for pod in pods_of(clique) if pod.live] or [clique.metadata]
-            votes[place.scaled, place.gang].update(
+            votes[location.scaled, location.gang_name].update(
                 filter(None, (each.labels.get(labels.GANG) for each in voters))
             )
-    groups = "|".join(re.escape(group.name) for group in blueprint.groups)
-    usual = re.compile(rf"{re.escape(blueprint.name)}-[0-9]+(-({groups})-[0-9]+)?")
+    groups = "|".join(re.escape(group.name) for group in resolved.groups)
+    usual = re.compile(rf"{re.escape(resolved.name)}-[0-9]+(-({groups})-[0-9]+)?")
     adopted: dict[str, str] = {}
     for (_, gang), counts in sorted(votes.items()):  # Base gangs choose first.
         free = (name for name in _most_common_first(counts) if name not in adopted)

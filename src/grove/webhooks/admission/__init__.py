@@ -5,14 +5,14 @@ from typing import Protocol
 
 from grove.api.meta import ObjectMeta
 from grove.api.podcliqueset import PodCliqueSet, SetTemplate
-from grove.plan.model.accepted import Intent
+from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 
 
 class ClusterState(Protocol):
     """The reconcilers' cached state. Admission reads the same, so the two cannot disagree."""
 
-    def accepted(self, metadata: ObjectMeta) -> Intent | None: ...
+    def accepted(self, metadata: ObjectMeta) -> AcceptedTemplate | None: ...
     def environment(self) -> Environment: ...
     def environment_of(self, pcs: PodCliqueSet) -> Environment: ...
     def sets_bound_to(self, binding: str) -> Mapping[str, SetTemplate]: ...

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
-from grove.plan.core.fields import Problem
+from grove.plan.core.fields import FieldError
 from grove.plan.model.feature import Source
 from grove.runtime.api import Api
 from grove.runtime.client import Client
@@ -17,7 +17,9 @@ class AccessChecker:
     def __init__(self, client: Client) -> None:
         self._reviews: Api[Json] = Api(client, _REVIEW, dict)
 
-    async def check(self, request: Request, sources: Iterable[tuple[str, Source]]) -> list[Problem]:
+    async def check(
+        self, request: Request, sources: Iterable[tuple[str, Source]]
+    ) -> list[FieldError]:
         """Reports the sources in other namespaces that the request's user may not get.
 
         Sources in the set's own namespace pass, because any pod there could use them anyway.
@@ -25,7 +27,7 @@ class AccessChecker:
         paths = {source: path for path, source in sources if source.namespace != request.namespace}
         results = await asyncio.gather(*(self._may_read(request, source) for source in paths))
         return [
-            Problem(
+            FieldError(
                 f"{path}.namespace",
                 f"{request.user_info.username} may not get {source.kind.resource} {source.name} in "
                 f"namespace {source.namespace}; allow it, or copy the template into the set",

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from grove.api import kinds
 from grove.api.base import Manifest
 from grove.api.podcliqueset import CliqueTemplate
-from grove.plan.core.fields import Problem
+from grove.plan.core.fields import FieldError
 from grove.plan.validation import MAX_PROBLEMS
 from grove.runtime import errors
 from grove.runtime.api import Api
@@ -31,18 +31,20 @@ class PodSpecChecker:
     def __init__(self, client: Client) -> None:
         self._templates: Api[Json] = Api(client, kinds.POD_TEMPLATE, dict)
 
-    async def check(self, namespace: str, cliques: Mapping[str, CliqueTemplate]) -> list[Problem]:
+    async def check(
+        self, namespace: str, cliques: Mapping[str, CliqueTemplate]
+    ) -> list[FieldError]:
         """Validates the cliques, given by path. A clique that cannot be checked gets a warning."""
         found = await asyncio.gather(*(self._check(namespace, *item) for item in cliques.items()))
         return [problem for problems in found for problem in problems]
 
-    async def _check(self, namespace: str, path: str, clique: CliqueTemplate) -> list[Problem]:
+    async def _check(self, namespace: str, path: str, clique: CliqueTemplate) -> list[FieldError]:
         spec = {key: value for key, value in clique.spec.pod_spec.items() if key not in _OVERRIDDEN}
         manifest = {
             "metadata": {"namespace": namespace, "generateName": "grove-check-"},
             "template": {"metadata": {"annotations": clique.annotations}, "spec": spec},
         }
-        problems: list[Problem] = []
+        problems: list[FieldError] = []
         try:
             async with asyncio.timeout(_DRY_RUN_SECONDS):
                 refusal = await self._try_create(manifest, strict=True)
@@ -54,7 +56,7 @@ class PodSpecChecker:
             message = (
                 f"could not be checked: {str(error) or 'the API server did not answer in time'}"
             )
-            problems.append(Problem(path + _POD_SPEC, message, fatal=False))
+            problems.append(FieldError(path + _POD_SPEC, message, fatal=False))
         return problems
 
     async def _try_create(self, manifest: Manifest, *, strict: bool) -> errors.Invalid | None:
@@ -65,19 +67,19 @@ class PodSpecChecker:
         return None
 
 
-def _unknown_fields(path: str, refusal: errors.Invalid) -> Iterator[Problem]:
+def _unknown_fields(path: str, refusal: errors.Invalid) -> Iterator[FieldError]:
     _, undecodable, causes = str(refusal).partition(_UNDECODABLE)
     for field in _UNKNOWN_FIELD.findall(causes) if undecodable else ():
         parent, _, name = field.rpartition(".")
         known = schemas.schema_at(schemas.builtin("PodSpec"), parent)
         if name in known.get("properties", ()):
             message = f"unknown field {name!r} in this version of Kubernetes; remove it"
-            yield Problem(f"{path}.{field}", message)
+            yield FieldError(f"{path}.{field}", message)
         else:
             yield schemas.unknown_field(f"{path}.{field}", name, known)
 
 
-def _invalid_values(path: str, spec: Manifest, refusal: errors.Invalid) -> list[Problem]:
+def _invalid_values(path: str, spec: Manifest, refusal: errors.Invalid) -> list[FieldError]:
     """Maps the causes to the set's paths. Raises an error that is not about the pod spec.
 
     A policy that forbids PodTemplates gives such an error.
@@ -85,9 +87,11 @@ def _invalid_values(path: str, spec: Manifest, refusal: errors.Invalid) -> list[
     _, undecodable, detail = str(refusal).partition(_UNDECODABLE)
     if undecodable:  # The server stops at the first value of a wrong type, and gives no path.
         located = schemas.check(spec, schemas.builtin("PodSpec"), path + _POD_SPEC)
-        return list(itertools.islice(located, MAX_PROBLEMS)) or [Problem(path + _POD_SPEC, detail)]
+        return list(itertools.islice(located, MAX_PROBLEMS)) or [
+            FieldError(path + _POD_SPEC, detail)
+        ]
     problems = [
-        Problem(
+        FieldError(
             path + ours + cause["field"].removeprefix(theirs), cause.get("message", "is invalid")
         )
         for cause in refusal.causes

@@ -10,19 +10,19 @@ from grove.api.crds import structural_schema
 from grove.api.podcliqueset import PodCliqueSet, SetTemplate
 from grove.plan.core import fields
 from grove.plan.core.defaults import without_nulls
-from grove.plan.core.fields import Problem
+from grove.plan.core.fields import FieldError
 from grove.plan.validation import size
 from grove.webhooks.admission import schemas
 
 _RANDOM_SUFFIX = "xxxxx"
 
 
-def excesses(raw: Manifest) -> list[Problem]:
+def excesses(raw: Manifest) -> list[FieldError]:
     """Reports the size limits that the set exceeds. Call it first, as other checks are slower."""
     spec = raw.get("spec")
     problems = list(size.of_spec(spec)) if isinstance(spec, dict) else []
     if excess := size.bulk(_metadata(raw)):
-        problems.append(Problem("metadata", excess))
+        problems.append(FieldError("metadata", excess))
     return problems
 
 
@@ -38,12 +38,12 @@ def read(raw: Manifest) -> PodCliqueSet | None:
         return None
 
 
-def shape_problems(raw: Manifest, model: type[Model] = PodCliqueSet) -> Iterator[Problem]:
+def shape_problems(raw: Manifest, model: type[Model] = PodCliqueSet) -> Iterator[FieldError]:
     """Reports what the CRD's schema would refuse."""
     return schemas.check(raw | {"status": None}, _schema(model))
 
 
-def embedded_problems(template: SetTemplate) -> Iterator[Problem]:
+def embedded_problems(template: SetTemplate) -> Iterator[FieldError]:
     """Checks metrics and claim templates against their own schemas, since the CRD takes any."""
     for position, claim in enumerate(template.resource_claim_templates):
         path = f"{fields.TEMPLATE}.resourceClaimTemplates[{position}].templateSpec"

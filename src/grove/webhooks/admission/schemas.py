@@ -11,7 +11,7 @@ import orjson
 
 from grove.api.base import Manifest
 from grove.api.scalars import parse_quantity
-from grove.plan.core.fields import Problem
+from grove.plan.core.fields import FieldError
 
 _INTEGER_BITS = {"int32": 31, "int64": 63}
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
@@ -38,33 +38,35 @@ def builtin(
     return dict(orjson.loads(file.read_bytes())[name])
 
 
-def check(value: Any, schema: Manifest, path: str = "") -> Iterator[Problem]:
+def check(value: Any, schema: Manifest, path: str = "") -> Iterator[FieldError]:
     """Reports where `value` breaks `schema`. A null field counts as absent, as in Kubernetes."""
     if schema.get("format") == "quantity":
         yield from _quantity(value, path)
     elif schema.get("x-kubernetes-int-or-string"):
         if type(value) not in (int, str):
-            yield Problem(path, f"must be a whole number or text, not {_describe(value)}")
+            yield FieldError(path, f"must be a whole number or text, not {_describe(value)}")
     elif "type" in schema and type(value) not in _TYPES[schema["type"]][0]:
         advice = _QUOTING.get(type(value), "") if schema["type"] == "string" else ""
-        yield Problem(path, f"must be {_TYPES[schema['type']][1]}, not {_describe(value)}{advice}")
+        yield FieldError(
+            path, f"must be {_TYPES[schema['type']][1]}, not {_describe(value)}{advice}"
+        )
     elif isinstance(value, dict):
         yield from _mapping(value, schema, path)
     elif isinstance(value, list):
         if len(value) < schema.get("minItems", 0):
-            yield Problem(path, "is empty; add an entry")
+            yield FieldError(path, "is empty; add an entry")
         for position, item in enumerate(value):
             yield from check(item, schema.get("items", {}), f"{path}[{position}]")
     else:
-        yield from (Problem(path, message) for message in _scalar(value, schema))
+        yield from (FieldError(path, message) for message in _scalar(value, schema))
 
 
-def unknown_field(path: str, name: str, parent: Manifest) -> Problem:
+def unknown_field(path: str, name: str, parent: Manifest) -> FieldError:
     known = list(parent.get("properties", ()))
     guesses = [field for field in known if field.lower() == name.lower()]
     guesses += difflib.get_close_matches(name[:100], known, n=1, cutoff=0.75)
     advice = f"did you mean {guesses[0]!r}?" if guesses else "remove it, or check its indentation"
-    return Problem(path, f"unknown field {name!r}; {advice}")
+    return FieldError(path, f"unknown field {name!r}; {advice}")
 
 
 def schema_at(schema: Manifest, path: str) -> Manifest:
@@ -74,11 +76,11 @@ def schema_at(schema: Manifest, path: str) -> Manifest:
     return schema
 
 
-def _mapping(value: Manifest, schema: Manifest, path: str) -> Iterator[Problem]:
+def _mapping(value: Manifest, schema: Manifest, path: str) -> Iterator[FieldError]:
     properties, prefix = schema.get("properties"), f"{path}." if path else ""
     for name in schema.get("required", ()):
         if value.get(name) is None:
-            yield Problem(prefix + name, "is required; add it")
+            yield FieldError(prefix + name, "is required; add it")
     for name, content in value.items():
         if properties is not None and name not in properties:
             yield unknown_field(prefix + name, name, schema)
@@ -101,11 +103,11 @@ def _scalar(value: Any, schema: Manifest) -> Iterator[str]:
         yield f"{_describe(value)} must match {schema['pattern']}"
 
 
-def _quantity(value: Any, path: str) -> Iterator[Problem]:
+def _quantity(value: Any, path: str) -> Iterator[FieldError]:
     try:
         parse_quantity(value if type(value) in (str, int, float) else _describe(value))
     except ValueError as error:
-        yield Problem(path, str(error))
+        yield FieldError(path, str(error))
 
 
 def _describe(value: object) -> str:

@@ -11,11 +11,11 @@ from grove.api import kinds
 from grove.api.base import Manifest
 from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet, SetTemplate, UpdateStrategy
 from grove.plan.core.defaults import effective_template, with_defaults
-from grove.plan.core.fields import Problem
-from grove.plan.model.accepted import Intent
+from grove.plan.core.fields import FieldError
+from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.model.topology import binding_of, constraints_of
-from grove.plan.validation import Verdict, review
+from grove.plan.validation import ValidationResult, validate_set
 from grove.plan.validation.topology import old_spellings
 from grove.webhooks.admission import ClusterState, reading
 from grove.webhooks.admission.access import AccessChecker
@@ -68,19 +68,23 @@ class SetAdmission:
         await asyncio.sleep(0)  # Let others run: parsing and validating a large set are slow.
         environment, version = self._cluster.environment_of(pcs), request.kind.version
         previous = self._previous(old, environment) if old else None
-        verdict = review(pcs, previous, environment, version)
+        verdict = validate_set(pcs, previous, environment, version)
         await asyncio.sleep(0)
         stored = None
         if old is not None:
             stored = effective_template(old.spec, previous.template if previous else None, version)
-        if old and stored == verdict.intent.template:
-            verdict = _without_old_problems(verdict, review(old, previous, environment, version))
+        if old and stored == verdict.accepted.template:
+            verdict = _without_old_problems(
+                verdict, validate_set(old, previous, environment, version)
+            )
         else:
-            verdict = verdict.extended(reading.embedded_problems(verdict.intent.template))
+            verdict = verdict.extended(reading.embedded_problems(verdict.accepted.template))
             changed = _cliques_with_changed_pods(verdict, stored)
             verdict = verdict.extended(await self._dry_run.check(request.namespace, changed))
         if previous is None and not verdict.errors:  # What a set refers to cannot change.
-            sources = (source for f in environment.features for source in f.sources(verdict.intent))
+            sources = (
+                source for f in environment.features for source in f.sources(verdict.accepted)
+            )
             verdict = verdict.extended(await self._access.check(request, sources))
 
         warnings = [str(warning) for warning in verdict.warnings]
@@ -88,12 +92,12 @@ class SetAdmission:
             return invalid(request, pcs.metadata.name, verdict.errors, warnings)
         return AdmissionResponse(warnings=warnings)
 
-    def _previous(self, old: PodCliqueSet, environment: Environment) -> Intent | None:
+    def _previous(self, old: PodCliqueSet, environment: Environment) -> AcceptedTemplate | None:
         """Returns the last accepted template, since the stored set may hold an invalid edit."""
         if accepted := self._cluster.accepted(old.metadata):
             return accepted
-        unseen = review(old, None, environment)
-        return None if unseen.lasting_errors else unseen.intent
+        unseen = validate_set(old, None, environment)
+        return None if unseen.lasting_errors else unseen.accepted
 
 
 def _edited(request: Request, *parts: str) -> Manifest | None:
@@ -146,7 +150,7 @@ def _additions(raw: Any, filled: Any, pointer: str) -> Iterator[Manifest]:
                 yield from _additions(raw.get(key), value, path)
 
 
-def _replaced_pack_domains(written: SetTemplate, *, is_new: bool) -> list[Problem]:
+def _replaced_pack_domains(written: SetTemplate, *, is_new: bool) -> list[FieldError]:
     """Warns of each `packDomain` that `pack.required` replaces, and which is to be removed.
 
     Applying the same file again sends both fields.
@@ -164,7 +168,7 @@ def _removal(path: str) -> Manifest:
     return {"op": "remove", "path": "/" + "/".join(re.findall(r"\w+", path))}
 
 
-def _without_old_problems(verdict: Verdict, before: Verdict) -> Verdict:
+def _without_old_problems(verdict: ValidationResult, before: ValidationResult) -> ValidationResult:
     """Turns errors that the stored set has too into warnings, so the set can still be managed.
 
     An edit made while no webhook ran can leave an invalid set.
@@ -179,7 +183,7 @@ def _without_old_problems(verdict: Verdict, before: Verdict) -> Verdict:
 
 
 def _cliques_with_changed_pods(
-    verdict: Verdict, stored: SetTemplate | None
+    verdict: ValidationResult, stored: SetTemplate | None
 ) -> dict[str, CliqueTemplate]:
     before = {c.name: (c.annotations, c.spec.pod_spec) for c in (stored.cliques if stored else ())}
     cliques = verdict.cliques.items()
