@@ -10,7 +10,8 @@ from pydantic import TypeAdapter
 from grove.api.capacity import Demands, Taint, Toleration
 from grove.plan.placement.pod_tree import PodTree
 from grove.plan.placement.requirements import REQUIRED, Filter, PodRequirements, requirements_of
-from grove.plan.placement.search import place, shortfall
+from grove.plan.placement.search import place
+from grove.plan.placement.shortfall import shortfall
 from grove.plan.placement.snapshot import NodeIndex, NodeInfo, NodeSnapshot
 from grove.sandbox import nodes
 from tests.support.datacenter import GPU, host

@@ -26,8 +26,9 @@ from grove.backends.kai.objects import (
     subgroup_collisions,
     subgroup_hierarchy,
 )
+from grove.backends.kai.options import first_label, node_pool_warnings, queue_flaw, queue_warnings
 from grove.plan.core import fields
-from grove.plan.core.fields import FieldError, unchecked
+from grove.plan.core.fields import FieldError
 from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.backend import (
     Backend,
@@ -78,8 +79,8 @@ class Kai(Backend):
         yield from options.queue_problems(subset)
         yield from options.spec_fields(subset)[1]
         yield from subgroup_collisions(subset)
-        yield from _queue_warnings(subset, previous, cluster_info)
-        yield from _node_pool_warnings(subset, previous)
+        yield from queue_warnings(subset, previous, cluster_info)
+        yield from node_pool_warnings(subset, previous)
         if not cluster_info.has_field(POD_GROUP, _STALENESS):
             message = _REGROUPS if _regroups(cluster_info) else _EVICTS
             yield FieldError(fields.CLIQUES, message, fatal=False, external=True)
@@ -90,7 +91,7 @@ class Kai(Backend):
         self, subset: SchedulerSubset, made: Iterable[Builtin], cluster_info: ClusterInfo
     ) -> Iterable[str]:
         names = rules.queues_in_use(made, options.chosen(subset, QUEUE_KEY))
-        return filter(None, (_queue_flaw(name, cluster_info) for name in names))
+        return filter(None, (queue_flaw(name, cluster_info) for name in names))
 
     def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
         return _pod_mutations(self._homes(sync_input))
@@ -178,7 +179,7 @@ def _pod_group(
     moved = {
         key: value
         for key in (QUEUE_KEY, NODE_POOL_KEY)
-        if (value := live_labels.get(key) or _label(subset, key))
+        if (value := live_labels.get(key) or first_label(subset, key))
     }
     chosen = {
         k: v
@@ -227,10 +228,6 @@ def _within_reach(pod_gang: PodGang, members: Sequence[GangMember], live_spec: M
     )
 
 
-def _label(subset: SchedulerSubset, key: str) -> str | None:
-    return next(filter(None, (each.labels.get(key) for _, each in subset.labelled)), None)
-
-
 def _queue(subset: SchedulerSubset) -> str | None:
     for problem in options.queue_problems(subset):
         raise MappingError(MAPPING_FAILED, str(problem))
@@ -239,44 +236,7 @@ def _queue(subset: SchedulerSubset) -> str | None:
 
 def _pods_priority(subset: SchedulerSubset) -> str | None:
     in_specs = (clique.spec.pod_spec.get("priorityClassName") for _, clique in subset.cliques)
-    return _label(subset, "priorityClassName") or next(filter(None, in_specs), None)
-
-
-def _queue_warnings(
-    subset: SchedulerSubset, previous: SchedulerSubset | None, cluster_info: ClusterInfo
-) -> Iterator[FieldError]:
-    before = previous and options.chosen(previous, QUEUE_KEY)
-    for path, name in options.choices(subset, QUEUE_KEY)[:1]:
-        if name == before:
-            return
-        if before:
-            message = f"gangs that exist stay in queue {before!r}; only new ones go to {name!r}"
-            yield FieldError(path, message, fatal=False)
-        if cluster_info.offline:
-            yield unchecked(path, f"whether KAI has a Queue {name!r}")
-        elif QUEUE in cluster_info.served and (flaw := _queue_flaw(name, cluster_info)):
-            yield FieldError(
-                path, f"{flaw}, so no pod will be scheduled", fatal=False, external=True
-            )
-
-
-def _node_pool_warnings(
-    subset: SchedulerSubset, previous: SchedulerSubset | None
-) -> Iterator[FieldError]:
-    before = _label(previous, NODE_POOL_KEY) if previous else None
-    if before and before != _label(subset, NODE_POOL_KEY):
-        message = f"gangs that exist stay in node pool {before!r} until you relabel their PodGroups"
-        yield FieldError(f"metadata.labels[{NODE_POOL_KEY}]", message, fatal=False)
-
-
-def _queue_flaw(name: str, cluster_info: ClusterInfo) -> str | None:
-    queues = cluster_info.objects[QUEUE]
-    if name not in queues:
-        return f"KAI has no Queue {name!r}"
-    if any(queue.spec.get("parentQueue") == name for queue in queues.values()):
-        return f"Queue {name!r} has child queues"
-    parent = queues[name].spec.get("parentQueue")
-    return f"its parent Queue {parent!r} is missing" if parent and parent not in queues else None
+    return first_label(subset, "priorityClassName") or next(filter(None, in_specs), None)
 
 
 def _namesakes(subset: SchedulerSubset, cluster_info: ClusterInfo) -> Iterator[FieldError]:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from grove.api.scalars import parse_duration
 from grove.backends import rules
-from grove.backends.kai.objects import QUEUE_KEY
+from grove.backends.kai.objects import NODE_POOL_KEY, QUEUE, QUEUE_KEY
 from grove.backends.rules import Choice
-from grove.plan.core.fields import FieldError
+from grove.plan.core.fields import FieldError, unchecked
 from grove.plan.model.accepted import SchedulerSubset
+from grove.plan.model.cluster_info import ClusterInfo
 
 
 def choices(subset: SchedulerSubset, key: str) -> list[Choice]:
@@ -71,3 +72,44 @@ def spec_fields(subset: SchedulerSubset) -> tuple[dict[str, str], list[FieldErro
             except ValueError as error:
                 problems.append(FieldError(path, f"is ignored: {error}", fatal=False))
     return fields, problems
+
+
+def first_label(subset: SchedulerSubset, key: str) -> str | None:
+    return next(filter(None, (each.labels.get(key) for _, each in subset.labelled)), None)
+
+
+def queue_warnings(
+    subset: SchedulerSubset, previous: SchedulerSubset | None, cluster_info: ClusterInfo
+) -> Iterator[FieldError]:
+    before = previous and chosen(previous, QUEUE_KEY)
+    for path, name in choices(subset, QUEUE_KEY)[:1]:
+        if name == before:
+            return
+        if before:
+            message = f"gangs that exist stay in queue {before!r}; only new ones go to {name!r}"
+            yield FieldError(path, message, fatal=False)
+        if cluster_info.offline:
+            yield unchecked(path, f"whether KAI has a Queue {name!r}")
+        elif QUEUE in cluster_info.served and (flaw := queue_flaw(name, cluster_info)):
+            yield FieldError(
+                path, f"{flaw}, so no pod will be scheduled", fatal=False, external=True
+            )
+
+
+def node_pool_warnings(
+    subset: SchedulerSubset, previous: SchedulerSubset | None
+) -> Iterator[FieldError]:
+    before = first_label(previous, NODE_POOL_KEY) if previous else None
+    if before and before != first_label(subset, NODE_POOL_KEY):
+        message = f"gangs that exist stay in node pool {before!r} until you relabel their PodGroups"
+        yield FieldError(f"metadata.labels[{NODE_POOL_KEY}]", message, fatal=False)
+
+
+def queue_flaw(name: str, cluster_info: ClusterInfo) -> str | None:
+    queues = cluster_info.objects[QUEUE]
+    if name not in queues:
+        return f"KAI has no Queue {name!r}"
+    if any(queue.spec.get("parentQueue") == name for queue in queues.values()):
+        return f"Queue {name!r} has child queues"
+    parent = queues[name].spec.get("parentQueue")
+    return f"its parent Queue {parent!r} is missing" if parent and parent not in queues else None

@@ -6,7 +6,7 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import NamedTuple
 
-from grove.plan.placement.search import ANYWHERE, UNSUITABLE
+from grove.plan.placement.shortfall import ANYWHERE, UNSUITABLE
 
 _NAMES = re.compile(r'"[^"]*"|\{[^}]*}')
 """Of claims and taints, which may hold any word."""

@@ -8,7 +8,8 @@ from grove.plan.core.writes import earliest
 from grove.plan.placement.nodes import NodeCache
 from grove.plan.placement.pod_tree import Assignment, PodTree
 from grove.plan.placement.requirements import Amounts
-from grove.plan.placement.search import Tried, place, shortfall
+from grove.plan.placement.search import Tried, place
+from grove.plan.placement.shortfall import shortfall
 from grove.plan.placement.snapshot import NodeSnapshot
 
 
