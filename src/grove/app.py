@@ -3,30 +3,19 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
 
 import structlog
-from prometheus_client import REGISTRY, Info
+from prometheus_client import Info
 
 from grove import __version__
 from grove.api.config import OperatorConfiguration, Servers
 from grove.plan.model.environment import Environment
-from grove.reconcilers.binding import BindingReconciler
-from grove.reconcilers.companions import CompanionReconciler
-from grove.reconcilers.context import Context
-from grove.reconcilers.group_replica import GroupReplicaReconciler
-from grove.reconcilers.leadership import Leadership
-from grove.reconcilers.podclique import CliqueReconciler
-from grove.reconcilers.podcliqueset import SetReconciler
-from grove.reconcilers.podgang import GangReconciler
-from grove.reconcilers.preflight import check_cluster
-from grove.reconcilers.rollout import RolloutReconciler
-from grove.reconcilers.scalinggroup import GroupReconciler
-from grove.reconcilers.set_replica import SetReplicaReconciler
-from grove.reconcilers.termination import TerminationReconciler
+from grove.preflight import Leadership, check_cluster
+from grove.reconcilers import binding, podclique, podcliqueset, podgang, scalinggroup
+from grove.reconcilers.shared.driver import Driver
+from grove.reconcilers.shared.informers import Informers
 from grove.runtime import listeners
 from grove.runtime.client import Client, Limits
-from grove.runtime.controller import Controller
 from grove.runtime.credentials import Credentials
 from grove.runtime.election import Elector
 from grove.runtime.manager import Manager, unless_stopped
@@ -38,6 +27,7 @@ log = structlog.get_logger()
 USER_AGENT = f"grove-operator/{__version__}"
 _GRACE_SECONDS = 2
 """How long running reconciles get at a stop. Cancelling one is safe, and a successor waits."""
+_KINDS = podcliqueset, scalinggroup, podclique, podgang, binding
 
 Info("grove_build", "The operator's version.").info({"version": __version__})
 
@@ -68,10 +58,12 @@ async def run(
         await stack.enter_async_context(client)
         log.info("Starting", version=__version__, server=await client.server())
 
-        context = Context(client, environment)
-        manager = _manager(context, elector)
+        of_kinds = (i for kind in _KINDS for i in kind.informers(client, environment))
+        informers = Informers(client, environment, of_kinds)
+        driver = Driver(client, informers)
+        manager = _manager(informers, driver, elector)
         manager.runnables |= leadership.services()
-        admission = WebhookServer(config, webhook_endpoint, home, admission_client, context)
+        admission = WebhookServer(config, webhook_endpoint, home, admission_client, driver)
         admission.join(manager, stop)
         for setting in _ignored_settings(config, environment, admitting=admission.is_wanted):
             log.warning("Ignoring a setting", setting=setting)
@@ -82,39 +74,18 @@ async def run(
             return admission.why_unready if manager.synced.is_set() else "the caches are not filled"
 
         await stack.enter_async_context(_probes_and_metrics(config.server, why_unready, bool(home)))
-        await manager.run(stop, _controllers(config, context))
+        # The generator is lazy, so only the leader builds controllers.
+        controllers = (c for kind in _KINDS for c in kind.controllers(driver, config.controllers))
+        await manager.run(stop, controllers)
 
 
-def _manager(context: Context, elector: Elector) -> Manager:
+def _manager(informers: Informers, driver: Driver, elector: Elector) -> Manager:
     manager = Manager(elector, grace_period=_GRACE_SECONDS)
-    manager.runnables["the event recorder"] = context.events.run
-    for informer in (*context.surroundings.on_demand, *context.survey.informers):
+    manager.runnables["the event recorder"] = driver.events.run
+    for informer in informers.on_demand:
         manager.runnables[f"the {informer.api.resource.kind} informer"] = informer.run_on_demand
-    manager.informers += *context.cache.informers.values(), *context.surroundings.informers
-    manager.informers.append(context.cache.mislabelled_pods)
+    manager.informers += informers.permanent
     return manager
-
-
-def _controllers(config: OperatorConfiguration, context: Context) -> Iterator[Controller[Any]]:
-    """Build the controllers lazily, since only the leader needs them."""
-    context.meters.follow()
-    REGISTRY.register(context.meters)
-    workers = config.controllers
-    for reconciler, section in (
-        (SetReconciler, workers.pod_clique_set),
-        (SetReplicaReconciler, workers.pod_clique_set),
-        (RolloutReconciler, workers.pod_clique_set),
-        (TerminationReconciler, workers.pod_clique_set),
-        (CompanionReconciler, workers.pod_clique_set),
-        (GroupReconciler, workers.pod_clique_scaling_group),
-        (GroupReplicaReconciler, workers.pod_clique_scaling_group),
-        (CliqueReconciler, workers.pod_clique),
-    ):
-        yield reconciler(context, section.concurrent_syncs).controller
-    gangs = GangReconciler(context, workers.pod_gang.concurrent_syncs)
-    yield gangs.controller
-    yield gangs.placer.controller
-    yield BindingReconciler(context).controller
 
 
 @asynccontextmanager

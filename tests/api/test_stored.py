@@ -9,7 +9,7 @@ from grove.api import labels
 from grove.api.base import Compact
 from grove.api.scalars import EPOCH, LATEST
 from grove.plan.core.incarnations import last_recovery
-from grove.reconcilers.stored_set import StoredSet
+from grove.plan.validation.size import StoredSet
 from grove.runtime.codec import Codec, encode
 from tests.support.manifests import clique, pcs, pod_spec
 from tests.support.views import view

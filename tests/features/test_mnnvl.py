@@ -10,7 +10,6 @@ from grove.api.meta import Owner
 from grove.features.mnnvl import COMPUTE_DOMAIN as DOMAIN
 from grove.features.mnnvl import Mnnvl
 from grove.plan.core.children import new_manifest
-from grove.plan.core.keys import ScopeKey
 from grove.plan.core.writes import Delete, Update
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.cluster_info import ClusterInfo
@@ -36,13 +35,12 @@ from tests.support.views import (
     blueprint_of,
     environment,
     lines,
-    seconds,
     verdict,
     view,
 )
 
 FINALIZER, KEY = "grove.io/computedomain-finalizer", f"annotations[{labels.MNNVL_GROUP}]"
-OFF, FIRST = environment(mnnvl=False), ScopeKey("demo", "app", kinds.SET, "app", 0)
+OFF = environment(mnnvl=False)
 
 
 def model(whole=None, instance=None, *, solo=None, leader=None, spec=None, **fields):
@@ -167,7 +165,7 @@ def test_a_pod_with_its_own_claim_of_that_name_gets_none_and_the_domain_is_still
 
 
 def test_no_pod_is_created_before_its_domain():
-    sim = Equipped(model(nvlink("x"))).settle(without=("companions",))
+    sim = Equipped(model(nvlink("x"))).settle(without="resources")
 
     assert list(sim.pods()) == ["app-0-router-0"]
     assert len(sim.settle().pods()) == 6
@@ -201,11 +199,10 @@ def test_a_clique_at_zero_has_no_domain_of_its_own():
 def test_a_pod_that_never_finishes_terminating_does_not_keep_its_domain_for_good():
     sim = Equipped(model(nvlink("x"))).settle()
     sim.scale(kinds.SET, "app", 0).settle(without=("node",))
-    stock = sim.stock(DOMAIN, FIRST)
 
-    assert stock.requeue_at(NOW) == NOW + seconds(300)
-    assert list(stock.removals(NOW + seconds(299))) == []
-    assert [type(write) for write in stock.removals(NOW + seconds(300))] == [Delete]
+    assert sim.wait(299).settle(without="node").names(DOMAIN) == ["app-0-x"]
+    sim.before_write = lambda write: None  # The pods are still there, on purpose.
+    assert sim.wait(1).settle(without="node").names(DOMAIN) == []
 
 
 def test_an_update_keeps_the_domain_until_no_template_in_use_has_a_gpu():
@@ -243,8 +240,8 @@ def test_a_domain_that_someone_deletes_is_released_and_pods_that_await_it_are_re
         DOMAIN, "app-0-x", {"metadata": {"deletionTimestamp": NOW, "finalizers": ["a", FINALIZER]}}
     )
 
-    assert sim.stock(DOMAIN, FIRST).lost == ["app-0-x"]
     assert sim.settle().get(DOMAIN, "app-0-x").metadata.finalizers == ("a",)
+    assert "app-0-x was deleted" in sim.pcs.status.last_errors[0].description
     sim.wait(1).remove(DOMAIN, "app-0-x")
 
     assert sim.settle().names(DOMAIN) == ["app-0-x"]
@@ -276,7 +273,7 @@ def test_a_set_that_runs_already_keeps_its_pods_domains_and_claims():
     shared = sharing(("t", EACH)) | {"resourceClaimTemplates": [claim_template("t")]}
     sim = Equipped(model(nvlink("x"), **old_spelling, **shared)).settle()
     sim.remove(kinds.REVISION, "app-rev-1")
-    sim.resolved, sim.writes = None, []
+    sim.restart().writes.clear()
 
     sim.settle()
 

@@ -1,12 +1,12 @@
 """Shared ResourceClaims: which exist, which pods get them, and when they go."""
 
+from dataclasses import replace
+
 import pytest
 
 from grove.api import kinds, labels
 from grove.features.sharing import ClaimSharing
 from grove.offline.validation import judge
-from grove.plan.core.keys import ScopeKey
-from grove.plan.model.feature import Source
 from grove.plan.resources.sync import ScopeState
 from tests.support.companions import Equipped
 from tests.support.manifests import (
@@ -140,14 +140,18 @@ def test_a_templates_labels_and_annotations_are_copied_but_cannot_misplace_the_c
 
 
 def test_an_external_template_is_needed_only_to_create():
-    near, far = (Source(kinds.CLAIM_TEMPLATE, *each) for each in (("demo", "n"), ("lib", "f")))
     sim = Equipped(model(sharing(("n", ALL), ("f", EACH, {"namespace": "lib"}))))
     assert (sim.settle().pods(), sim.names(CLAIM)) == ({}, [])
 
-    sim.templates = {each: claim_template("", each.name)["templateSpec"] for each in (near, far)}
-    assert "'deviceClassName': 'f'" in str(sim.settle().get(CLAIM, "app-0-f").spec)
+    for namespace, name in ("demo", "n"), ("lib", "f"):
+        metadata = {"namespace": namespace, "name": name}
+        spec = claim_template("", name)["templateSpec"]
+        sim.add(kinds.CLAIM_TEMPLATE, {"metadata": metadata, "spec": spec})
+    assert "'deviceClassName': 'f'" in str(sim.wait(16).settle().get(CLAIM, "app-0-f").spec)
 
-    sim.templates, before = {}, len(sim.writes)
+    for template in sim.all(kinds.CLAIM_TEMPLATE):
+        sim.harness.cluster.remove(kinds.CLAIM_TEMPLATE, template)
+    before = len(sim.writes)
     assert len(sim.lose("app-0-g-0").settle().pods()) == 8
     assert not [write for write in sim.writes[before:] if write.kind == CLAIM]
 
@@ -205,14 +209,12 @@ def test_only_a_claim_with_our_labels_is_adopted_and_a_terminating_one_is_lost(
 ):
     sim = Equipped(model(sharing(("a", ALL)))).settle()
     sim.patch(CLAIM, "app-all-a", {"metadata": edit})
+    before = len(sim.writes)
 
-    stock = sim.stock(CLAIM, ScopeKey("demo", "app", kinds.SET, "app"))
+    errors = " ".join(error.description for error in sim.settle().pcs.status.last_errors)
 
-    assert (len(stock.missing), len(stock.lost), len(list(stock.repairs()))) == (
-        missing,
-        lost,
-        repairs,
-    )
+    found = errors.count("one of that name exists"), errors.count("was deleted")
+    assert (*found, len(sim.writes) - before) == (missing, lost, repairs)
 
 
 def test_no_pod_is_given_the_claim_of_its_cliques_predecessor():
@@ -223,6 +225,21 @@ def test_no_pod_is_given_the_claim_of_its_cliques_predecessor():
 
     assert "app-0-g-0" not in sim.settle().pods()
     sim.remove(CLAIM, "app-0-g-all-a")  # The garbage collector has caught up.
+    assert claims_of(sim.settle(), "app-0-g-0") == ["app-0-g-all-a"]
+
+
+def test_pods_stop_waiting_for_claims_when_it_turns_out_that_grove_may_not_list_them():
+    def with_claims(**state):
+        cluster_info = replace(ENVIRONMENT.cluster_info, served=frozenset(), **state)
+        return replace(ENVIRONMENT, cluster_info=cluster_info)
+
+    sim = Equipped(
+        model(solo=sharing(("a", ALL))), with_claims(unanswered=frozenset({CLAIM}))
+    ).settle()
+    assert "app-0-g-0" not in sim.pods()
+
+    sim.environment = with_claims(forbidden=frozenset({CLAIM}), unlisted={CLAIM})
+
     assert claims_of(sim.settle(), "app-0-g-0") == ["app-0-g-all-a"]
 
 

@@ -111,6 +111,8 @@ def test_pods_that_race_with_a_coherent_step_may_cost_the_whole_budget():
     sim, edit = running(serving(**shape)), serving("2", pods=4, strategy="Coherent", **shape)
 
     result = predicted(sim, edit)
+    sim.starts = lambda pod: False
+    sim.apply(edit).settle(without="node")  # The step is taken before the added pod has its node.
 
     assert "the order may differ" in result.notes[0]
     assert lows(result)["web"] == Course(sim, edit).lowest["web"] == 1

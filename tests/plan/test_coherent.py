@@ -111,7 +111,7 @@ def test_a_step_that_a_crash_cut_short_is_completed_before_anything_is_released(
     sim.apply(serving("2", "2")).settle(without="rollout")
     start = len(sim.writes)
 
-    dict(sim.passes())["rollout_pass demo/app[0]"](limit=3)
+    sim.run("rollout", 0, limit=3)
     sim.settle(without="rollout")
 
     assert updated(sim) == (2, 1)

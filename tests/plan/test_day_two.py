@@ -1,13 +1,24 @@
-"""Random edits, scaling, failures and crashes, with the passes in random order."""
+"""Random edits, scaling, failures and crashes, with the triggered reconciles in random order.
+
+Whenever the operator is at rest, the harness reconciles every key and demands that none writes.
+"""
 
 import random
 
-from hypothesis import settings
+import pytest
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
 
 from grove.api import kinds, labels
 from grove.plan.core.writes import Delete, Update
+from tests.support.harness import MissedWakeUp
 from tests.support.manifests import EXPLICIT, clique, group, pcs
 from tests.support.simulation import Simulation
 
@@ -22,6 +33,8 @@ def number(obj, key):
 
 
 class DayTwo(RuleBasedStateMachine):
+    without_triggers = ()
+
     @initialize(
         replicas=st.integers(1, 2),
         minimums=st.tuples(st.integers(1, 2), st.integers(1, 2)),
@@ -36,7 +49,7 @@ class DayTwo(RuleBasedStateMachine):
         self.budgets = dict(zip(("web", "g"), budgets, strict=True))
         self.strategy = {"type": strategy}
         self.tags = [dict.fromkeys(("web", *MEMBERS), "1")]
-        self.sim = Simulation(self.manifest()).settle()
+        self.sim = Simulation(self.manifest(), without_triggers=self.without_triggers).settle()
         self.sim.before_write, self.sim.after_write = self.count_before, self.judge
 
     def budget(self, component, strategy):
@@ -128,7 +141,7 @@ class DayTwo(RuleBasedStateMachine):
     # What may happen. After each, the operator and the nodes get some way.
 
     def work(self, chance):
-        """Passes run in any order, some die after a write or two, and some kinds lag behind."""
+        """Reconciles run in any order, some break off after a write or two, and some lag behind."""
         for _ in range(chance.choice([0, 2, 5, 9])):
             lagging = chance.sample(["members", "node", "node", "clique", "group", "set"], 2)
             self.sim.round(without=tuple(lagging[: chance.randrange(3)]), chance=chance)
@@ -180,6 +193,15 @@ class DayTwo(RuleBasedStateMachine):
         self.sim.wait(count)
         self.work(random.Random(seed))
 
+    @rule(seed=SEEDS)
+    def the_operator_restarts(self, seed):
+        self.sim.restart()
+        self.work(random.Random(seed))
+
+    @rule()
+    def the_operator_comes_to_rest(self):
+        self.sim.settle()
+
     @invariant()
     def no_two_released_pods_share_a_hostname(self):
         cliques = {each.metadata.uid for each in self.sim.all(kinds.CLIQUE)}
@@ -208,6 +230,7 @@ class DayTwo(RuleBasedStateMachine):
         self.rest()
 
         self.check_converged()
+        assert sim.changes == sim.restart().settle().changes
         self.check_that_scaling_restarts_nothing()
 
     def check_converged(self):
@@ -232,11 +255,11 @@ class DayTwo(RuleBasedStateMachine):
         sim, chance = self.sim, random.Random(self.sim.changes)
         start, sizes = len(sim.writes), {}
         for _ in range(3):
-            self.resize(chance)
-            self.work(chance)
-            for each in sim.all(kinds.CLIQUE):
-                name = each.metadata.name
-                sizes[name] = min(each.spec.replicas, sizes.get(name, each.spec.replicas))
+            for step in self.resize, self.work:
+                step(chance)
+                for scaled in sim.all(kinds.CLIQUE):
+                    name, size = scaled.metadata.name, scaled.spec.replicas
+                    sizes[name] = min(size, sizes.get(name, size))
         self.rest()
 
         assert not [write for write in sim.writes[start:] if getattr(write, "notice", None)]
@@ -249,3 +272,24 @@ class DayTwo(RuleBasedStateMachine):
 
 DayTwo.TestCase.settings = settings(max_examples=25, stateful_step_count=15)
 TestNoStepExceedsItsBudgetAndEveryUpdateEnds = DayTwo.TestCase
+
+
+@pytest.mark.parametrize(
+    "trigger",
+    [
+        ("podclique", "base gang"),
+        ("podclique", "set"),
+        ("podgang", "pod"),
+        ("podcliquescalinggroup", "member"),
+        ("podcliquescalinggroup-replica", "rank"),
+    ],
+    ids=" by ".join,
+)
+def test_the_property_test_notices_a_missing_trigger(trigger):
+    crippled = type("DayTwo", (DayTwo,), {"without_triggers": [trigger]})
+    first_failure = settings(
+        DayTwo.TestCase.settings, phases=[Phase.generate], report_multiple_bugs=False
+    )
+
+    with pytest.raises(MissedWakeUp):
+        run_state_machine_as_test(crippled, settings=first_failure)

@@ -8,6 +8,7 @@ from grove.api import kinds, labels
 from grove.plan.placement.cycle import Cycle
 from grove.plan.placement.pod_tree import Affinity, Record, pinned
 from grove.plan.placement.requirements import PREFERRED, REQUIRED
+from grove.plan.reconcile.placement import CYCLE
 from tests.support.datacenter import Datacenter
 from tests.support.manifests import (
     DISJOINT,
@@ -203,7 +204,7 @@ def test_a_serving_gang_keeps_its_nodes_and_its_replacement_outranks_a_waiting_g
     assert (app.replaced_since(kept), app.gated(), app.timeouts) == (["app-0-w-0"], [], [])
 
     site.occupy({lost: 0})
-    list(site.queue.cycle(site.node_cache, site.now))  # Before the scheduler tries again.
+    site.harness.run("placement", CYCLE)  # Before the scheduler tries again.
     assert waiting.settle(without=("node",)).gated()
     site.settle()
     assert (all(app.nodes()), bool(waiting.gated())) == (True, True)
@@ -216,13 +217,13 @@ def test_room_is_kept_from_a_pods_end_until_its_successor_is_there(successor_com
     site.settle()
     waiting = site.add(workers(1, "waiting"))
     site.settle()
-    site.sets.remove(app.lose("app-0-w-0"))  # Its passes are late.
+    app.lose("app-0-w-0")
 
-    site.settle()
+    site.settle(without="clique app")
     assert waiting.gated()
 
-    site.sets += [app] if successor_comes else []
-    site.settle().wait(30).settle()
+    late = () if successor_comes else "clique app"
+    site.settle(without=late).wait(30).settle(without=late)
     assert bool(waiting.gated()) == successor_comes
 
 
@@ -237,7 +238,7 @@ def test_room_is_kept_for_an_instance_whose_old_pods_go_one_by_one():
     for name in "app-0-g-0-a", "app-0-g-0-b":
         app.patch(kinds.CLIQUE, name, {"metadata": {"annotations": {labels.INCARNATION: "1"}}})
     app.settle(without=("clique app-0-g-0-b",))
-    list(site.queue.cycle(site.node_cache, site.now))
+    site.harness.run("placement", CYCLE)
 
     assert waiting.settle().gated()
     site.settle()
@@ -492,7 +493,7 @@ def test_a_pod_that_the_scheduler_keeps_refusing_does_not_keep_its_room():
 
     site.settle()
     assert app.progress().endswith("has 0 free; 8 more are kept for other pods")
-    assert site.queue.requeue_at == site.wait(30).now
+    assert site.harness.queues["placement"].timers[CYCLE] == site.wait(30).now
     site.settle()
     assert all(app.nodes())
 
@@ -506,7 +507,7 @@ def test_room_is_not_kept_for_good_on_account_of_a_pod_that_never_terminates():
 
     site.settle()
     assert small.gated()
-    assert site.queue.requeue_at == site.wait(60).now
+    assert site.harness.queues["placement"].timers[CYCLE] == site.wait(60).now
     site.settle()
     assert all(small.nodes())
 

@@ -112,7 +112,7 @@ def test_one_write_commits_it_and_no_new_pod_joins_the_old_ones():
     sim.crash("app-0-web-0").settle().wait(DELAY)
 
     assert len(sim.termination_plan(FIRST).writes) == 1
-    sim.termination_pass(FIRST)
+    sim.run("termination", FIRST)
     sim.settle(without=("termination", "members"))
 
     assert [pod.gated for pod in sim.pods("app-0-web").values()] == [True, True]
@@ -122,7 +122,7 @@ def test_one_write_commits_it_and_no_new_pod_joins_the_old_ones():
 
 def test_a_recreated_member_is_to_be_placed_anew_even_before_its_status_says_so():
     sim, _ = running()
-    sim.crash("app-0-g-1-leader-0").settle().wait(DELAY).termination_pass(FIRST)
+    sim.crash("app-0-g-1-leader-0").settle().wait(DELAY).run("termination", FIRST)
 
     members = sim.gang(GangKey(FIRST)).members
 
@@ -207,7 +207,7 @@ def test_a_stored_group_with_no_minimum_needs_one_replica():
     sim, before = running(serving(minimum=1))
     sim.patch(kinds.GROUP, "app-0-g", {"spec": {"minAvailable": None}})
 
-    sim.crash("app-0-g-0-leader-0").crash("app-0-g-1-leader-0").settle(without="replica_pass")
+    sim.crash("app-0-g-0-leader-0").crash("app-0-g-1-leader-0").settle(without="replica")
 
     assert sim.says("MinAvailableBreached", kinds.GROUP, "app-0-g")[0] == "False"
     assert len(sim.wait(DELAY).settle().replaced_since(before)) == 6
@@ -314,7 +314,7 @@ def test_a_recreated_clique_creates_no_pod_before_it_is_back_on_the_template_tha
     sim, _ = running(only("1"))
     sim.apply(only("huge")).settle().wait(60).settle().wait(4 * 3600)
 
-    assert sim.settle(without="replica_pass").tags() == []
+    assert sim.settle(without="replica").tags() == []
     assert sorted(sim.settle().tags()) == ["1", "huge"]
 
 

@@ -196,7 +196,7 @@ def test_scaling_away_what_is_being_updated_moves_on_and_no_count_exceeds_its_to
     assert sim.pcs.status.update_progress.currently_updating[0].replica_index == 2
 
     sim.scale(kinds.SET, "app", 1).scale(kinds.GROUP, G, 1)
-    progress = sim.settle(without=("replica_pass", "members")).pcs.status.update_progress
+    progress = sim.settle(without=("replica", "members")).pcs.status.update_progress
 
     assert progress.currently_updating[0].replica_index == 0
     assert (progress.updated_pod_cliques_count, progress.total_pod_cliques_count) == (1, 1)
@@ -207,7 +207,7 @@ def test_the_first_sight_of_a_set_starts_no_update_and_an_edit_starts_exactly_on
     sim = slow(running(web()))
     assert sim.pcs.status.update_progress is None
 
-    sim.apply(web("2")).set_pass()
+    sim.apply(web("2")).run("set")
     started = sim.pcs.status.update_progress
 
     assert (started.update_started_at, started.update_ended_at) == (sim.now, None)
@@ -220,7 +220,7 @@ def test_the_first_sight_of_a_set_starts_no_update_and_an_edit_starts_exactly_on
 
 def test_children_that_run_before_their_set_has_reported_start_no_update():
     sim = Simulation(instances())
-    sim.set_pass(limit=0)
+    sim.run("set", limit=1)
 
     sim.settle(without="set")
 

@@ -99,7 +99,7 @@ def test_order_holds_across_schedulers():
 def test_a_pod_whose_parents_are_ready_is_born_released():
     sim = Simulation(in_order(clique("a"), clique("b"))).settle().lose("app-0-b-0")
 
-    sim.clique_pass("app-0-b")
+    sim.run("clique", "app-0-b")
 
     assert sim.pods()["app-0-b-0"].metadata.annotations[labels.STARTUP] == "released"
 

@@ -21,7 +21,8 @@ def take_over(leftovers, pcs=None):
     for hostname in sim.pods():
         sim.heal(hostname)
     before = sim.uids()
-    return sim.settle(), before
+    # A set that has run but has no observed generation is taken for one from a backup, at first.
+    return sim.wait(5).settle(), before
 
 
 def relabel(leftovers, key, value, *names):

@@ -1,9 +1,10 @@
-"""How the writes of a pass decide when the next one comes."""
+"""How the writes of a reconcile decide when the next one comes."""
 
 import pytest
 
 from grove.plan.core.conditions import Failure
-from grove.reconcilers.writer import Outcome
+from grove.plan.reconcile.effects import Outcome
+from grove.reconcilers.shared.driver import conclude
 from grove.runtime.controller import Outdated, Refused, Requeue, Retry
 
 REFUSED = [Failure("ERR_CREATE_POD", "no")]
@@ -19,12 +20,12 @@ REFUSED = [Failure("ERR_CREATE_POD", "no")]
     ids=["done", "timer", "more to write"],
 )
 def test_no_timer_is_lost(outcome, requeue_at, result):
-    assert outcome.conclude(requeue_at) == result
+    assert conclude(outcome, requeue_at) == result
 
 
 def test_a_refusal_joins_the_backoff_of_its_cause_and_keeps_its_timer():
     with pytest.raises(Refused) as raised:
-        Outcome(failures=REFUSED, refusals={"quota"}, unfinished=True).conclude(8)
+        conclude(Outcome(failures=REFUSED, refusals={"quota"}, unfinished=True), 8)
 
     assert (raised.value.cause, raised.value.after) == ({"quota"}, 8)
 
@@ -34,6 +35,6 @@ def test_a_refusal_joins_the_backoff_of_its_cause_and_keeps_its_timer():
 )
 def test_other_failures_back_off(outcome):
     with pytest.raises(Retry) as raised:
-        outcome.conclude()
+        conclude(outcome)
 
     assert isinstance(raised.value, Outdated) == (not outcome.failures)

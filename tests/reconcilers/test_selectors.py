@@ -1,6 +1,6 @@
 from grove.api import labels
 from grove.plan.core.children import without
-from grove.reconcilers.selectors import would_miss_replicas
+from grove.plan.status.aggregate import would_miss_replicas
 from tests.support.manifests import clique, pcs
 from tests.support.views import Built
 

@@ -3,7 +3,8 @@ import asyncio
 import pytest
 
 from grove.runtime import priority
-from grove.runtime.priority import Priority, Slots
+from grove.runtime.flowcontrol import Slots
+from grove.runtime.priority import Priority
 from tests.support.virtual_time import clock, virtual_time
 
 

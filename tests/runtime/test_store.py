@@ -188,7 +188,9 @@ def test_in_any_interleaving_the_cache_never_falls_behind_our_writes(actions):
 
 
 def test_a_subscriber_or_index_that_crashes_on_one_object_affects_nothing_else():
-    store, _ = listed(obj(5, "early", size=0))
+    crashes = []
+    store = Store(lambda what, bad, error: crashes.append(bad.metadata.name))
+    store.finish_list([obj(5, "early", size=0)], "10")
     store.subscribe(lambda change: 1 / change.objects[-1].spec["size"])
     index, seen = store.index(lambda each: 1 / each.spec["size"]), []
     store.subscribe(lambda change: seen.append(change.objects[-1].metadata.name))
@@ -199,3 +201,4 @@ def test_a_subscriber_or_index_that_crashes_on_one_object_affects_nothing_else()
 
     assert seen == ["early", "bad", "good", "bad"]
     assert index[1] == [obj(12, "good", size=1)]
+    assert set(crashes) == {"early", "bad"}

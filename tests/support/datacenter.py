@@ -1,20 +1,18 @@
 """Simulated sets that share nodes, with a scheduler that honours only what it must."""
 
+import itertools
 from collections import Counter
 
-from grove.api import kinds, labels
+from grove.api import kinds
 from grove.api.capacity import ForeignPod, Node
-from grove.plan.core.keys import GangKey
-from grove.plan.placement.layout import Peers, layout_of
-from grove.plan.placement.nodes import NodeCache, node_info
-from grove.plan.placement.place import PlacementResult, place_gang
-from grove.plan.placement.queue import PlacementQueue
+from grove.plan.placement.nodes import node_info
 from grove.plan.placement.requirements import PREFERRED, REQUIRED
 from grove.runtime.codec import Codec, encode
 from grove.sandbox import nodes
+from tests.support.harness import Harness
 from tests.support.manifests import GANG_SCHEDULING, gpus
 from tests.support.simulation import Simulation
-from tests.support.views import NOW, environment, seconds
+from tests.support.views import environment, seconds
 
 GPU = "nvidia.com/gpu"
 
@@ -28,52 +26,55 @@ class Datacenter:
 
     def __init__(self, count=16, taken=None, config=GANG_SCHEDULING):
         self.nodes = {each["metadata"]["name"]: each for each in map(nodes.node, range(count))}
-        self.environment, self.now = environment(config), NOW
-        self.node_cache, self.queue = NodeCache(), PlacementQueue(NOW)
+        self.harness = Harness(environment(config))
         self.sets, self.taken = [], Counter()
         self.refuses = lambda pod, node: False
         """Stands for all that the scheduler minds and Grove does not know."""
         self.lingering = False
         """Whether terminating pods stay."""
-        for name, manifest in self.nodes.items():
-            self.node_cache.set_node(name, host(manifest))
+        self._versions = itertools.count(1)
+        for manifest in self.nodes.values():
+            self.harness.cluster.create(kinds.NODE, manifest)
         self.occupy(taken or {})
+
+    @property
+    def now(self):
+        return self.harness.now
+
+    @property
+    def environment(self):
+        return self.harness.view.environment
+
+    @environment.setter
+    def environment(self, environment):
+        self.harness.view.set_environment(environment)
 
     def occupy(self, taken):
         for node, count in taken.items():
-            metadata = {"name": node, "uid": node, "resourceVersion": "1"}
+            metadata = {"name": node, "uid": node, "resourceVersion": str(next(self._versions))}
             pod = {"metadata": metadata, "spec": gpus(count) | {"nodeName": node}}
-            self.count(Codec(ForeignPod).object(encode(pod)), gone=not count)
+            foreign = Codec(ForeignPod).object(encode(pod))
+            self.harness.foreign_pods.watched(foreign, deleted=not count)
             self.taken[node] = count
         return self
-
-    def count(self, pod, *, gone=False):
-        if self.node_cache.set_pod(pod, gone=gone):
-            self.queue.note_room()
 
     def add(self, manifest):
         self.sets.append(Tenant(manifest, self))
         return self.sets[-1]
 
     def restart(self):
-        self.queue = PlacementQueue(self.now)
+        self.harness.restart()
         return self
 
     def wait(self, count):
-        self.now += seconds(count)
+        self.harness.now += seconds(count)
         return self
 
-    def settle(self, chance=None):
-        for _ in range(200):
-            changed = False
-            for each in self.sets:
-                each.now, each.environment = self.now, self.environment
-                changed |= each.round(chance=chance)
-            changed |= any(list(self.queue.cycle(self.node_cache, self.now)))
-            if not changed and chance is None:
-                return self
-            chance = chance if changed else None
-        raise AssertionError("the operator does not come to rest")
+    def settle(self, chance=None, *, without=()):
+        while chance and self.harness.round(chance=chance):
+            pass
+        self.harness.settle(without=without)
+        return self
 
     def free(self, node):
         bound = (p for s in self.sets for p in s.all(kinds.POD) if p.spec.node_name == node)
@@ -108,8 +109,7 @@ def _gpus_of(pod):
 class Tenant(Simulation):
     def __init__(self, manifest, datacenter):
         self._datacenter = datacenter
-        self.timeouts = []
-        super().__init__(manifest, datacenter.environment)
+        super().__init__(manifest, harness=datacenter.harness)
         self.fits = lambda pod: False
 
     def nodes(self, prefix=""):
@@ -126,51 +126,16 @@ class Tenant(Simulation):
         condition = self.pcs.status.condition("Progressing")
         return f"{condition.reason}: {condition.message}"
 
-    def place_gang(self, key, gang, results, ungates):
-        def of_scaled_gangs():
-            home = {labels.SET_REPLICA: str(key.set_replica.number)}.items()
-            pods = (p for p in self.all(kinds.POD) if home <= p.metadata.labels.items())
-            return [pod for pod in pods if labels.BASE_GANG in pod.metadata.labels]
+    @property
+    def timeouts(self):
+        """Why its gangs gave their nodes back."""
+        events = (e for e in self.harness.events if e.about.metadata.name == self.name)
+        return [e.message.partition(": ")[2] for e in events if e.reason == "PlacementTimedOut"]
 
-        peers = Peers(lambda: self.gang(GangKey(key.set_replica)), of_scaled_gangs)
-        site = self._datacenter
-        layout = layout_of(gang, results, site.node_cache.labels_of, peers)
-        placement = (
-            place_gang(key, layout, ungates, site.queue, self.now)
-            if layout
-            else PlacementResult(ungates)
-        )
-        self.timeouts += filter(None, [placement.timed_out])
-        return placement
-
-    def node_pass(self, name, limit=None):
-        pod = self.get(kinds.POD, name)
+    def node_step(self, pod):
         if pod.metadata.terminating and self._datacenter.lingering:
             return
         if not (pod.gated or pod.scheduled) and (node := self._datacenter.node_for(pod)):
-            self.patch(kinds.POD, name, {"spec": {"nodeName": node}, "status": None})
+            self.patch(kinds.POD, pod.metadata.name, {"spec": {"nodeName": node}, "status": None})
         else:
-            super().node_pass(name)
-
-    def remove(self, kind, name):
-        if kind == kinds.POD:
-            self._note_loss(pod := self.get(kind, name), pod)
-            self._datacenter.count(pod, gone=True)
-        super().remove(kind, name)
-
-    def _note_loss(self, old, new):
-        cliques = {each.metadata.name: each for each in self.all(kinds.CLIQUE)}
-        clique = cliques.get(old.metadata.labels[labels.CLIQUE])
-        if old.live and old.scheduled and clique and old.index < clique.spec.replicas:
-            self._datacenter.queue.note_loss(new, self.now)
-
-    def _store(self, kind, manifest):
-        name = manifest["metadata"]["name"]
-        _, old = self._objects.get(kind, {}).get(name, (None, None))
-        super()._store(kind, manifest)
-        if kind == kinds.POD:
-            self._datacenter.count(pod := self.get(kind, name))
-            if old and old.gated and not pod.gated:
-                self._datacenter.queue.note_release(pod)
-            if old and not pod.live:
-                self._note_loss(old, pod)
+            super().node_step(pod)

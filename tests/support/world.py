@@ -6,13 +6,13 @@ from functools import partial
 
 from grove.api import kinds, labels
 from grove.plan.core.keys import GangKey, Replica, gang_key_of
+from grove.plan.core.keys import pod_gang_key_of as gang_of
 from grove.plan.core.writes import Create, Delete, Ungate, merged
 from grove.plan.gang.podgangs import gang_writes, pod_mutations, sync_backends
 from grove.plan.gang.release import release
 from grove.plan.model.gang import GangObjects, build_gang
 from grove.plan.status.clique import clique_status
 from grove.plan.workload.pods import plan_pods
-from grove.reconcilers.surroundings import gang_of
 from tests.support.views import NOW, Built, changed, seconds, view
 
 _uids = itertools.count()

@@ -10,8 +10,7 @@ import uvloop
 from grove import app
 from grove.cli import KUBECONFIG_ADVICE, CommandError, ExitCode
 from grove.cli.config import load_config, load_environment
-from grove.reconcilers.crd_install import install_crds
-from grove.reconcilers.preflight import UnfitCluster
+from grove.preflight import UnfitCluster, install_crds
 from grove.runtime import logs
 from grove.runtime.client import Client
 from grove.runtime.credentials import Credentials

@@ -1,5 +1,5 @@
-"""One reconciler for each kind: read the cache, ask `grove.plan`, write the difference.
+"""Runs the reconciles of `grove.plan.reconcile` against a cluster.
 
-Sets and scaling groups have a second one, keyed by replica, so that a change in one replica never
-costs the work of all. Rollouts and gang termination, which span kinds, have one each.
+Each kind has a module with its informers, its controllers and its metrics. `shared` has the driver,
+which carries out what the reconciles yield.
 """

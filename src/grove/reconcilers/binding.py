@@ -1,61 +1,28 @@
-"""ClusterTopologyBinding: its schedulers' topology objects, and whether they agree with it."""
+"""The informers and the controller of ClusterTopologyBindings."""
+
+from collections.abc import Iterator
+from typing import Any
 
 from grove.api import kinds
-from grove.api.meta import ObjectMeta, Owner
-from grove.api.topology import DEFAULT_BINDING, BindingStatus, ClusterTopologyBinding
-from grove.plan.core.conditions import BINDING_INVALID, DRIFT
-from grove.plan.status.binding import binding_status, compare, missing_default
-from grove.reconcilers.context import Context, new_controller, now
-from grove.reconcilers.writer import Outcome
-from grove.runtime.controller import Requeue
-from grove.runtime.objects import Key, key_of
+from grove.api.config import Controllers
+from grove.api.core import Stateful
+from grove.api.topology import ClusterTopologyBinding
+from grove.plan.model.environment import Environment
+from grove.plan.reconcile.binding import BindingReconciler
+from grove.reconcilers.shared.driver import Driver
+from grove.runtime.api import Api
+from grove.runtime.client import Client
+from grove.runtime.controller import Controller
+from grove.runtime.informer import Informer
+from grove.runtime.optional import OptionalInformer
 
 
-class BindingReconciler:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._bindings = context.surroundings.bindings
-        self.controller = new_controller("clustertopologybinding", self.reconcile, workers=1)
-        self.controller.watch(self._bindings, key_of, when=context.writer.disturbed)
-        for format_ in context.environment().schedulers.topology_formats.values():
-            context.surroundings.read[format_.kind].subscribe(self._enqueue_all)
-        context.surroundings.observe(self._enqueue_all)
-        self.controller.queue.add(Key("", DEFAULT_BINDING))
+def informers(client: Client, environment: Environment) -> Iterator[Informer[Any]]:
+    """Also of the cluster-scoped kinds that backends read, such as topologies and queues."""
+    yield Informer(Api(client, kinds.BINDING, ClusterTopologyBinding))
+    for backend in environment.schedulers.backends.values():
+        yield from (OptionalInformer(Api(client, kind, Stateful)) for kind in backend.reads)
 
-    async def reconcile(self, key: Key) -> Requeue | None:
-        context, outcome, binding = self._context, Outcome(), self._bindings.get(key)
-        if binding is None and key.name == DEFAULT_BINDING:
-            owner = Owner(kinds.BINDING, ObjectMeta(key.name))
-            await context.writer.apply(owner, missing_default(context.environment()), outcome)
-        elif binding is not None and not binding.metadata.terminating:
-            await self._sync(binding, outcome)
-        return outcome.conclude()
 
-    async def _sync(self, binding: ClusterTopologyBinding, outcome: Outcome) -> None:
-        context, owner = self._context, Owner(kinds.BINDING, binding.metadata)
-        environment, failures = context.environment(), {}
-        comparisons = compare(binding, environment)
-        for each in comparisons:
-            before = len(outcome.failures)
-            await context.writer.apply(owner, each.writes, outcome)
-            failures[each.entry.scheduler_name] = outcome.failures[before:]
-        if not outcome.stale:
-            status = binding_status(binding, comparisons, failures, environment, now())
-            if await context.writer.set_status(owner, binding.status, status, outcome):
-                self._announce(owner, binding.status, status)
-
-    def _announce(self, owner: Owner, old: BindingStatus, new: BindingStatus) -> None:
-        for condition in (each for each in new.conditions if not old.says(each.type, each.status)):
-            if (condition.type, condition.status) == (DRIFT, "False"):
-                self._context.events.record(
-                    owner.kind, owner.metadata, "Normal", "TopologyInSync", condition.message
-                )
-            elif (condition.type, condition.status) == (DRIFT, "True"):
-                self._context.warn(owner, "TopologyDriftDetected", condition.message)
-            elif condition.type == BINDING_INVALID:
-                self._context.warn(owner, condition.reason, condition.message)
-
-    def _enqueue_all(self, *_: object) -> None:
-        """A cluster has a handful."""
-        for binding in self._bindings:
-            self.controller.queue.add(key_of(binding))
+def controllers(driver: Driver, settings: Controllers) -> Iterator[Controller[Any]]:
+    yield driver.controller(BindingReconciler(driver.context), workers=1)

@@ -14,8 +14,7 @@ from grove.runtime import errors, metrics
 from grove.runtime.access import Access
 from grove.runtime.codec import LineFramer
 from grove.runtime.credentials import Credentials
-from grove.runtime.flowcontrol import TokenBucket
-from grove.runtime.priority import Slots
+from grove.runtime.flowcontrol import Slots, TokenBucket
 
 _CHUNK_BYTES = 128 * 1024
 _MAX_RETRIES = 10

@@ -13,7 +13,7 @@ from grove.runtime import errors
 from grove.runtime.api import Api, PatchType
 from grove.runtime.codec import Bookmark
 from grove.runtime.flowcontrol import exponential_delay
-from grove.runtime.objects import Json, Key, Metadata, Object, is_newer
+from grove.runtime.objects import Json, Key, Metadata, Object, is_newer, key_of
 from grove.runtime.selector import MATCH_ALL, Selector
 from grove.runtime.store import Store
 
@@ -37,7 +37,7 @@ class Informer(Store[T]):
         fields: Selector = MATCH_ALL,
         namespace: str = "",
     ) -> None:
-        super().__init__()
+        super().__init__(_log_crash)
         self.api = api
         self.labels = labels
         self._fields = fields
@@ -218,3 +218,8 @@ class Informer(Store[T]):
 
 def _next_resync() -> float:
     return time.monotonic() + _RESYNC_PERIOD * random.uniform(0.9, 1.1)
+
+
+def _log_crash(what: str, obj: Object, error: Exception) -> None:
+    """One bad object must not end the watch."""
+    log.error(what, object=str(key_of(obj)), exc_info=error)

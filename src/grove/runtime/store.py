@@ -16,15 +16,19 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-import structlog
-
 from grove.runtime.objects import Key, Metadata, Object, is_newer, key_of
-
-log = structlog.get_logger()
 
 T = TypeVar("T", bound=Object)
 T_co = TypeVar("T_co", bound=Object, covariant=True)
 K = TypeVar("K", bound=Hashable)
+
+
+OnError = Callable[[str, Object, Exception], None]
+"""Is told what crashed, and on which object."""
+
+
+def _raise(what: str, obj: Object, error: Exception) -> None:
+    raise error
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,8 +48,8 @@ class Change(Generic[T_co]):
 class Index(Generic[K, T]):
     """Cached objects, grouped by a value computed from each. None leaves an object out."""
 
-    def __init__(self, value_of: Callable[[T], K | None]) -> None:
-        self._value_of = value_of
+    def __init__(self, value_of: Callable[[T], K | None], on_error: OnError) -> None:
+        self._value_of, self._on_error = value_of, on_error
         self._groups: dict[K, dict[str, T]] = {}
 
     def __getitem__(self, value: K) -> list[T]:
@@ -66,13 +70,15 @@ class Index(Generic[K, T]):
     def _value(self, obj: T) -> K | None:
         try:
             return self._value_of(obj)
-        except Exception:
-            log.exception("Leaving an object out of an index", object=str(key_of(obj)))
+        except Exception as error:
+            self._on_error("Leaving an object out of an index", obj, error)
             return None
 
 
 class Store(Generic[T]):
-    def __init__(self) -> None:
+    def __init__(self, on_error: OnError = _raise) -> None:
+        """Unless `on_error` raises, an index or subscriber that crashes affects no other."""
+        self._on_error = on_error
         self.resource_version = ""
         """How far the list and the watch have come."""
         self._objects: dict[Key, T] = {}
@@ -88,7 +94,7 @@ class Store(Generic[T]):
         return iter(list(self._objects.values()))
 
     def index(self, value_of: Callable[[T], K | None]) -> Index[K, T]:
-        index = Index(value_of)
+        index = Index(value_of, self._on_error)
         for obj in self:
             index.update(None, obj)
         self._indexes.append(index)
@@ -101,7 +107,7 @@ class Store(Generic[T]):
         """
         self._subscribers.append(subscriber)
         for obj in self:
-            _deliver(subscriber, Change(None, obj, replayed=True))
+            self._deliver(subscriber, Change(None, obj, replayed=True))
 
     def resync(self) -> None:
         for obj in self:
@@ -202,12 +208,10 @@ class Store(Generic[T]):
 
     def _notify(self, change: Change[T]) -> None:
         for subscriber in self._subscribers:
-            _deliver(subscriber, change)
+            self._deliver(subscriber, change)
 
-
-def _deliver(subscriber: Callable[[Change[T]], None], change: Change[T]) -> None:
-    """Call a subscriber. An exception is logged, so that it does not end the watch."""
-    try:
-        subscriber(change)
-    except Exception:
-        log.exception("A subscriber crashed", object=str(key_of(change.objects[0])))
+    def _deliver(self, subscriber: Callable[[Change[T]], None], change: Change[T]) -> None:
+        try:
+            subscriber(change)
+        except Exception as error:
+            self._on_error("A subscriber crashed", change.objects[0], error)

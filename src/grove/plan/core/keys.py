@@ -7,6 +7,7 @@ from grove.api import kinds, labels
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta
 from grove.api.podgang import PodGang
+from grove.runtime.objects import Key
 
 
 class Replica(NamedTuple):
@@ -15,6 +16,10 @@ class Replica(NamedTuple):
     namespace: str
     parent: str
     number: int
+
+    @property
+    def parent_key(self) -> Key:
+        return Key(self.namespace, self.parent)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.parent}[{self.number}]"
@@ -85,3 +90,53 @@ def scope_key_of(obj: Object) -> ScopeKey | None:
         return ScopeKey(namespace, set_name, kinds.GROUP, found[labels.GROUP], number)
     number = labels.parse_index(found.get(labels.SET_REPLICA))
     return ScopeKey(namespace, set_name, kinds.SET, set_name, number)
+
+
+def set_key_of(obj: Object) -> Key | None:
+    """The set that an object is labelled for."""
+    return _key_in_label(obj, labels.PART_OF)
+
+
+def group_key_of(obj: Object) -> Key | None:
+    """The scaling group that an object is labelled for."""
+    return _key_in_label(obj, labels.GROUP)
+
+
+def _key_in_label(obj: Object, label: str) -> Key | None:
+    name = obj.metadata.labels.get(label)
+    return None if name is None else Key(obj.metadata.namespace, name)
+
+
+def direct_replica_of(obj: Object) -> Replica | None:
+    """The set replica that an object is in, unless it belongs to a group there."""
+    return None if labels.GROUP in obj.metadata.labels else set_replica_of(obj)
+
+
+def controller_uid(obj: Object) -> str | None:
+    controller = obj.metadata.controller
+    return None if controller is None else controller.uid
+
+
+def controlling_clique(pod: Object) -> Key | None:
+    controller = pod.metadata.controller
+    if controller is None or controller.kind != kinds.CLIQUE.kind:
+        return None
+    return Key(pod.metadata.namespace, controller.name)
+
+
+def orphans_clique(pod: Object) -> Key | None:
+    """The clique that a pod is labelled for, if nothing controls the pod."""
+    if pod.metadata.controller or pod.metadata.terminating:
+        return None
+    return _key_in_label(pod, labels.CLIQUE)
+
+
+def labelled_pod_gang(pod: Object) -> Key:
+    return Key(pod.metadata.namespace, pod.metadata.labels.get(labels.GANG, ""))
+
+
+def pod_gang_key_of(obj: Object) -> Key:
+    """The PodGang that a scheduler's object was made for, even if the object is an orphan."""
+    metadata, controller = obj.metadata, obj.metadata.controller
+    name = controller.name if controller else metadata.labels.get(labels.GANG, metadata.name)
+    return Key(metadata.namespace, name)

@@ -16,6 +16,8 @@ class ClusterInfo:
     """Of the kinds that backends and features name, those that can be used."""
     forbidden: frozenset[Kind] = frozenset()
     """Those that the operator may not list, or whose CRD it may not."""
+    unlisted: frozenset[Kind] = frozenset()
+    """Those whose objects are not watched, so that a missing one is assumed to exist."""
     unanswered: frozenset[Kind] = frozenset()
     """Those of which the server has not yet said whether it serves them."""
     spec_fields: Mapping[Kind, frozenset[str]] = field(default_factory=dict)

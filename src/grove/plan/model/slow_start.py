@@ -1,48 +1,73 @@
-"""Which new replicas of a set or group to begin, so that what is refused is not made in bulk.
+"""Chooses which new replicas of a set or group to create, so that few are made in vain.
 
 Only a limited number of replicas may be waiting for their pods. Under a quota, a set of 150,000
-replicas so has a few dozen cliques without pods, and no step walks the other replicas."""
+replicas so has a few dozen cliques without pods, and no step walks the other replicas.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from grove.plan.core.keys import Replica
+from grove.runtime.objects import Key
 
 _AT_FIRST = 32
-"""Replicas that may wait. It rises by one for each replica that has got its pods."""
+"""Replicas that may wait. The number rises by one for each replica that has got its pods."""
 _MOST_CLIQUES = 256
-"""In the replicas that wait, which keeps the API server busy all the same."""
+"""Cliques in the replicas that wait. This many still keep the API server busy."""
 _AT_LEAST = 4
 """Replicas that may wait however large they are, so that one that is stuck holds up no other."""
 
 
-class SlowStart:
-    """Derived state. A new one starts at index 0, and passes the replicas that have their pods."""
+@dataclass
+class _Window:
+    most: int
+    size: int = 0
+    next: int = 0
+    waiting: set[int] = field(default_factory=set)
 
-    def __init__(self, cliques_per_replica: int, has_pods: Callable[[int], bool]) -> None:
-        self._most = max(_AT_LEAST, _MOST_CLIQUES // max(1, cliques_per_replica))
+
+class SlowStarts:
+    """One window of replicas for each parent. Its methods return the indices to reconcile."""
+
+    def __init__(self, has_pods: Callable[[Replica], bool]) -> None:
         self._has_pods = has_pods
-        self._size = self._next = 0
-        self._waiting: set[int] = set()
+        self._windows: dict[Key, _Window] = {}
 
-    def resize(self, size: int) -> list[int]:
-        """Returns the replicas to begin, and the waiting ones that are no longer wanted."""
-        unwanted = [index for index in self._waiting if index >= size]
-        self._waiting.difference_update(unwanted)
-        self._size, self._next = size, min(self._next, size)
-        return [*unwanted, *self._advance()]
+    def __contains__(self, parent: Key) -> bool:
+        return parent in self._windows
 
-    def recheck(self, index: int) -> list[int]:
-        """Call it when a replica may have got its pods. Returns the replicas to begin."""
-        if index not in self._waiting or not self._has_pods(index):
+    def restart(self, parent: Key, size: int, cliques_per_replica: int) -> list[int]:
+        """Begins again at index 0, and passes the replicas that have their pods."""
+        waiting = self.resize(parent, 0) if parent in self else []
+        most = max(_AT_LEAST, _MOST_CLIQUES // max(1, cliques_per_replica))
+        self._windows[parent] = _Window(most)
+        return [*waiting, *self.resize(parent, size)]
+
+    def resize(self, parent: Key, size: int) -> list[int]:
+        """Returns the replicas to create, and the waiting ones that are no longer wanted."""
+        window = self._windows[parent]
+        unwanted = [index for index in window.waiting if index >= size]
+        window.waiting.difference_update(unwanted)
+        window.size, window.next = size, min(window.next, size)
+        return [*unwanted, *self._advance(parent, window)]
+
+    def recheck(self, replica: Replica) -> list[int]:
+        """Is called when a replica may have got its pods."""
+        window = self._windows.get(replica.parent_key)
+        if window is None or replica.number not in window.waiting or not self._has_pods(replica):
             return []
-        self._waiting.remove(index)
-        return self._advance()
+        window.waiting.remove(replica.number)
+        return self._advance(replica.parent_key, window)
 
-    def _advance(self) -> list[int]:
-        first = self._next
-        while self._next < self._size and len(self._waiting) < self._allowance():
-            if not self._has_pods(self._next):
-                self._waiting.add(self._next)
-            self._next += 1
-        return list(range(first, self._next))
+    def forget(self, parent: Key) -> None:
+        self._windows.pop(parent, None)
 
-    def _allowance(self) -> int:
-        return min(self._most, _AT_FIRST + self._next - len(self._waiting))
+    def _advance(self, parent: Key, window: _Window) -> list[int]:
+        first, waiting = window.next, window.waiting
+        while window.next < window.size:
+            if len(waiting) >= min(window.most, _AT_FIRST + window.next - len(waiting)):
+                break
+            if not self._has_pods(Replica(*parent, window.next)):
+                waiting.add(window.next)
+            window.next += 1
+        return list(range(first, window.next))

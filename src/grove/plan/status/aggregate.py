@@ -10,6 +10,7 @@ from enum import Enum, auto
 from typing import Literal, NamedTuple
 
 from grove.api import kinds, labels, names
+from grove.api.core import Pod
 from grove.api.kinds import Kind
 from grove.api.meta import is_open
 from grove.api.podclique import PodClique
@@ -28,6 +29,7 @@ from grove.plan.core.conditions import (
     Reason,
     most_pressing,
 )
+from grove.plan.core.keys import group_replica_of, set_replica_of
 from grove.plan.model.location import Location
 from grove.plan.model.resolved import ResolvedSet
 
@@ -243,3 +245,19 @@ def _combine(parts: list[ReplicaSummary]) -> ReplicaSummary:
         tuple(failure for part in parts for failure in part.failures),
         tuple(note for part in parts for note in part.child_flags),
     )
+
+
+def would_miss_replicas(
+    old: str | None, new: str | None, label: str, pods: Iterable[Pod], available: int
+) -> bool:
+    """Whether adopted pods have yet to get the label that the new selector asks for.
+
+    An autoscaler multiplies by the number of pods that it finds, and would scale in.
+    """
+    if old in (None, new):
+        return False
+    live = [pod for pod in pods if pod.live]
+    # A replica that is scaled to zero is available, and has no pod to label.
+    replica_of = set_replica_of if label == labels.REPRESENTS_SET_REPLICA else group_replica_of
+    with_pods = len(set(map(replica_of, live)))
+    return sum(label in pod.metadata.labels for pod in live) < min(available, with_pods)

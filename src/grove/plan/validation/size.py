@@ -1,12 +1,14 @@
 """The limits on a set's size."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import orjson
+from pydantic import model_validator
 
 from grove.api import labels
 from grove.api.base import Manifest
-from grove.api.podcliqueset import SetTemplate
+from grove.api.podcliqueset import PodCliqueSet, SetTemplate
 from grove.plan.core import fields, limits
 from grove.plan.core.fields import FieldError
 from grove.plan.model.accepted import AcceptedTemplate
@@ -121,3 +123,19 @@ def _label_counts(template: SetTemplate) -> dict[str, int]:
 
 def _too_many_labels(count: int) -> str:
     return f"has {count} labels and annotations, and the limit is {limits.MAX_LABELS}; remove some"
+
+
+class StoredSet(PodCliqueSet):
+    """A set as a store holds it. A spec past the limits is dropped, to cost no memory or time."""
+
+    excesses: list[FieldError] = []  # noqa: RUF012 (pydantic copies it.)
+    """The limits that it is past. Its template is then empty."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_excess(cls, raw: Any) -> Any:
+        spec = raw.get("spec") if isinstance(raw, dict) else None
+        if not isinstance(spec, dict) or not (excesses := list(of_spec(spec))):
+            return raw
+        emptied: Manifest = {"template": {"cliques": []}, "restartedAt": {}}
+        return raw | {"spec": spec | emptied, "excesses": excesses}

@@ -1,10 +1,9 @@
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
 import pytest
 
 from grove.api.meta import Condition, ObjectMeta, Status
-from grove.reconcilers.tempo import Tempo
+from grove.plan.reconcile.context import Backpressure
 
 REPORTED = Status(
     conditions=[
@@ -20,12 +19,12 @@ REPORTED = Status(
 
 
 def with_backlog(seconds):
-    return Tempo(SimpleNamespace(backlog_age=seconds))
+    return Backpressure(lambda: seconds, lambda: datetime.now(UTC))
 
 
 @pytest.mark.parametrize(("backlog", "gather"), [(0, 0.1), (2, 0.5), (600, 1)])
 def test_changes_gather_for_longer_as_a_backlog_lasts_but_never_for_long(backlog, gather):
-    assert with_backlog(backlog).gather() == gather
+    assert with_backlog(backlog).debounce() == gather
 
 
 @pytest.mark.parametrize(
@@ -43,4 +42,4 @@ def test_only_the_first_status_of_a_new_object_waits_and_only_in_a_rush(
 ):
     metadata = ObjectMeta("a", creation_timestamp=datetime.now(UTC) - timedelta(seconds=age))
 
-    assert with_backlog(backlog).may_stay_silent(metadata, status) is silent
+    assert with_backlog(backlog).may_delay_status(metadata, status) is silent

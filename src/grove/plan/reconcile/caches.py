@@ -1,0 +1,191 @@
+"""State that reconciles derive from the view and keep, each with the events that outdate it."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from grove.api import kinds
+from grove.api.core import Pod
+from grove.api.meta import Object
+from grove.api.podclique import PodClique
+from grove.plan.core import incarnations
+from grove.plan.core.keys import GangKey, Replica, gang_key_of, group_replica_of, set_replica_of
+from grove.plan.gang.podgangs import pod_mutations
+from grove.plan.model.backend import PodMutation
+from grove.plan.model.gang import Gang
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.view import View
+from grove.plan.reconcile.effects import Get, Steps
+from grove.plan.reconcile.resolved_sets import ResolvedSets
+from grove.plan.reconcile.triggers import edited, ownership_changed
+from grove.plan.rollout.components import Memo
+from grove.plan.status.aggregate import AggregateStatus, ReplicaSummary, StatusAggregator
+from grove.runtime.objects import Key, key_of
+from grove.runtime.store import Change
+
+K = TypeVar("K", bound=Hashable)
+
+_LARGE_GANG = 16
+"""Cliques. A smaller gang is quick to build, and a set may have thousands of them."""
+
+
+@dataclass
+class _CachedGang:
+    gang: Gang
+    mutations: Mapping[str, PodMutation] | None = None
+
+    @cached_property
+    def pod_uids(self) -> set[str]:
+        return {pod.metadata.uid for subgang in self.gang.subgangs for pod in subgang.pods}
+
+
+class BaseGangCache:
+    """Keeps large base gangs, which each of their cliques and scaled gangs would build again.
+
+    A cached gang may lack pods that are new or newly ready. That delays a reader only until the
+    gang's own reconcile, which every such change triggers. A loss drops the entry at once.
+    """
+
+    def __init__(self, view: View, sets: ResolvedSets) -> None:
+        self._view = view
+        self._entries: dict[GangKey | None, _CachedGang] = {}
+        view.pods.subscribe(self._on_pod)
+        view.cliques.subscribe(self._on_clique)
+        view.groups.subscribe(lambda change: self.forget(map(set_replica_of, change.objects)))
+        sets.replicas_changed.subscribe(self.forget)
+
+    def get(self, resolved: ResolvedSet, replica: Replica) -> Gang | None:
+        entry = self._entry(resolved, GangKey(replica))
+        return entry.gang if entry else None
+
+    def pod_mutations(self, resolved: ResolvedSet, key: GangKey) -> Mapping[str, PodMutation]:
+        """By clique, what its backend adds to a new pod. `key` may also be a scaled gang's."""
+        if (entry := self._entry(resolved, key)) is None:
+            return {}
+        if entry.mutations is None:
+            view = self._view
+            entry.mutations = pod_mutations(entry.gang, view.scheduler_objects, view.environment)
+        return entry.mutations
+
+    def forget(self, replicas: Iterable[Replica | None]) -> None:
+        for replica in filter(None, replicas):
+            self._entries.pop(GangKey(replica), None)
+
+    def _entry(self, resolved: ResolvedSet, key: GangKey) -> _CachedGang | None:
+        if key in self._entries:
+            return self._entries[key]
+        if (gang := self._view.gang(resolved, key)) is None:
+            return None
+        entry = _CachedGang(gang)
+        if key.group_replica is None and len(gang.members) > _LARGE_GANG:
+            self._entries[key] = entry
+        return entry
+
+    def _on_pod(self, change: Change[Pod]) -> None:
+        old, new = change.old, change.new
+        if old and self._entries and (entry := self._entries.get(key := gang_key_of(old))):
+            lost = not (new and new.live) or old.ready > new.ready or ownership_changed(old, new)
+            if lost and old.metadata.uid in entry.pod_uids:
+                del self._entries[key]
+
+    def _on_clique(self, change: Change[PodClique]) -> None:
+        old, new = change.old, change.new
+        if old is None or (entry := self._entries.get(key := gang_key_of(old))) is None:
+            return
+        # A recreation of the whole gang reaches its cliques one by one, and is known already.
+        known = max(incarnations.highest([old]), entry.gang.subgangs[0].incarnation)
+        if (
+            new is None
+            or ownership_changed(old, new)
+            or old.spec.replicas != new.spec.replicas
+            or incarnations.highest([new]) > known
+        ):
+            del self._entries[key]
+
+
+class UnitCache:
+    """Keeps the group replicas of each running update as rollout units, until one changes."""
+
+    def __init__(self, view: View, sets: ResolvedSets) -> None:
+        self._memos: dict[Replica | None, Memo] = {}
+        view.pods.subscribe(self._on_member)
+        view.cliques.subscribe(self._on_member)
+        view.groups.subscribe(self._on_group)
+        sets.replicas_changed.subscribe(self._forget)
+
+    def of(self, replica: Replica) -> Memo:
+        return self._memos.setdefault(replica, {})
+
+    def _on_member(self, change: Change[Any]) -> None:
+        for obj in change.objects if self._memos else ():
+            memo, group_replica = self._memos.get(set_replica_of(obj)), group_replica_of(obj)
+            if memo and group_replica:
+                memo.pop(group_replica, None)
+
+    def _on_group(self, change: Change[Any]) -> None:
+        if not (change.old and change.new) or edited(change.old, change.new):
+            self._forget(map(set_replica_of, change.objects))
+
+    def _forget(self, replicas: Iterable[Replica | None]) -> None:
+        for replica in replicas:
+            self._memos.pop(replica, None)
+
+
+class Aggregators:
+    """The `StatusAggregator` of each set, or of each group."""
+
+    def __init__(self, replica_of: Callable[[Object], Replica | None]) -> None:
+        self._replica_of = replica_of
+        self._aggregators: dict[Key, StatusAggregator] = {}
+
+    def aggregate(
+        self,
+        parent: Key,
+        replicas: int,
+        existing: Callable[[], Iterable[int]],
+        summarise: Callable[[int], ReplicaSummary],
+    ) -> AggregateStatus:
+        if parent not in self._aggregators:
+            self._aggregators[parent] = StatusAggregator(existing())
+        return self._aggregators[parent].total(replicas, summarise)
+
+    def invalidate(self, change: Change[Any]) -> Iterator[Key]:
+        """Has a child's replica summarised again, and yields the parent to reconcile."""
+        for replica in filter(None, map(self._replica_of, change.objects)):
+            if aggregator := self._aggregators.get(replica.parent_key):
+                aggregator.invalidate(replica.number)
+                yield replica.parent_key
+
+    def forget(self, parent: Key) -> None:
+        """Is called when the parent is gone, or when any of its replicas may have changed."""
+        self._aggregators.pop(parent, None)
+
+
+class VanishedPods(Generic[K]):
+    """Remembers live pods that left the view, until a reconcile has asked whether they still exist.
+
+    A pod that loses the label `managed-by` leaves one watch before it enters the other. In between
+    it would count as lost, and get a duplicate or have its group replica recreated.
+    """
+
+    def __init__(self, view: View, key_for: Callable[[Pod], K | None]) -> None:
+        self._key_for = key_for
+        self._unconfirmed: dict[K, list[Key]] = {}
+        view.pods.subscribe(self._on_pod)
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._unconfirmed
+
+    def confirm(self, key: K) -> Steps[None]:
+        """Afterwards, the view has each of the key's vanished pods that still exists."""
+        pods = self._unconfirmed.get(key, [])
+        while pods:
+            yield Get(kinds.POD, pods[0])
+            del pods[0]
+        self._unconfirmed.pop(key, None)
+
+    def _on_pod(self, change: Change[Pod]) -> None:
+        old = change.old
+        if old and old.live and change.new is None and (key := self._key_for(old)) is not None:
+            self._unconfirmed.setdefault(key, []).append(key_of(old))

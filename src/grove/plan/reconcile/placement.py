@@ -1,0 +1,165 @@
+"""Finds room for gangs whose scheduler does not place them as a whole, as kube-scheduler does not.
+
+A gang's reconcile calls `place`, which posts the gang's request in the `PlacementQueue` and
+returns. This reconcile then runs a cycle that answers all requests in order, and wakes their gangs.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from grove.api import kinds, labels
+from grove.api.capacity import ForeignPod, Node
+from grove.api.core import Pod
+from grove.api.meta import Owner
+from grove.plan.core.keys import GangKey, Replica, gang_key_of, set_replica_of
+from grove.plan.core.writes import Ungate
+from grove.plan.gang.podgangs import BackendResult
+from grove.plan.model.gang import Gang
+from grove.plan.model.view import Signal
+from grove.plan.placement.layout import Peers, layout_of
+from grove.plan.placement.nodes import NodeCache, node_info
+from grove.plan.placement.place import PlacementResult, is_at_rest, place_gang
+from grove.plan.placement.queue import PlacementQueue
+from grove.plan.reconcile.context import Context, Reconciler
+from grove.plan.reconcile.effects import Apply, Event, Outcome, Pause, StartWatch, Steps, When
+from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, is_loss, itself
+from grove.runtime.objects import Key
+from grove.runtime.store import Change
+
+CYCLE = "round"
+"""The only key."""
+_ROOM_DEBOUNCE = 1
+"""Seconds. Pods end all the time in a large cluster, and each cycle tries every waiting gang."""
+
+
+class PlacementReconciler(Reconciler[str]):
+    name = "placement"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.answered = Signal[GangKey]()
+        """A gang whose request has a new answer."""
+        self.domain_freed = Signal[Iterable[GangKey]]()
+        """Gangs that share a domain with others, and may now get another one."""
+        self._requested = Signal[str]()
+        self._room_freed = Signal[str]()
+        self._queue, self._nodes = PlacementQueue(self.now()), NodeCache()
+        self._is_in_use = self._is_watching = False
+        self._awaiting_nodes: set[GangKey] = set()
+        self._scaled_pods_in = self.view.pods.index(_replica_if_scaled_and_released)
+        self._pinned_and_unbound_in = self.view.pods.index(_replica_if_pinned_and_unbound)
+        self.view.pods.subscribe(self._on_own_pod)
+        self.view.node_access_changed.subscribe(lambda _: self._on_room())
+
+    def reconcile(self, key: str, outcome: Outcome) -> Steps[When | None]:
+        queue, obstacle = self._queue, self.view.why_no_nodes
+        for gang in (
+            queue.refuse_all(obstacle) if obstacle else queue.cycle(self._nodes, self.now())
+        ):
+            if gang is not None:
+                self.answered.send(gang)
+            yield Pause()
+        return None if obstacle else queue.requeue_at
+
+    def triggers(self) -> list[Trigger[str]]:
+        return [
+            Trigger("request", self._requested, itself, delay=DEBOUNCE),
+            Trigger("room", self._room_freed, itself, delay=_ROOM_DEBOUNCE),
+        ]
+
+    def place(
+        self, key: GangKey, gang: Gang, results: Sequence[BackendResult], ungates: Sequence[Ungate]
+    ) -> Steps[PlacementResult]:
+        """Returns those of `ungates` that have room. Deletes pods that found no node in time."""
+        resolved, replica = gang.location.resolved, key.set_replica
+        peers = Peers(
+            lambda: self.context.base_gangs.get(resolved, replica),
+            lambda: self._scaled_pods_in[replica],
+        )
+        if (layout := layout_of(gang, results, self._nodes.labels_of, peers)) is None:
+            self.forget(key)
+            return PlacementResult(ungates)  # The scheduler places the gang by itself.
+        self._is_in_use = True
+        if not (is_at_rest(layout) or (yield from self._knows_nodes())):
+            self._awaiting_nodes.add(key)
+            return PlacementResult(shortfall=None)
+
+        result = place_gang(key, layout, ungates, self._queue, self.now())
+        if self._queue.is_unanswered(key):
+            self._requested.send(CYCLE)
+        else:
+            self._cycle_if_room()
+        subgang = layout.subgang
+        if key.group_replica is None and any(layout.packing.of_set) and not subgang.holds_nodes:
+            # Scaled gangs may be waiting in the domain that this base gang is free to leave.
+            pinned = filter(None, map(gang_key_of, self._pinned_and_unbound_in[replica]))
+            self.domain_freed.send({*pinned, *self._queue.gangs_asking(replica)} - {key})
+        yield Apply(Owner(kinds.GANG, layout.pod_gang.metadata), result.deletions)
+        if result.timed_out:
+            message = f"gang {subgang.name} gives its nodes back: {result.timed_out}"
+            yield Event(resolved.owner, "PlacementTimedOut", message)
+        return result
+
+    def forget(self, key: GangKey) -> None:
+        """Withdraws a gang's requests, and frees the room that was reserved for it."""
+        self._queue.forget(key)
+        self._cycle_if_room()
+
+    def _knows_nodes(self) -> Steps[bool]:
+        """Begins to watch nodes and all pods on them, which is costly, when first asked."""
+        if not self._is_watching:
+            self._is_watching = True
+            self.view.pods.subscribe(self._on_pod)
+            self.view.foreign_pods.subscribe(self._on_pod)
+            self.view.nodes.subscribe(self._on_node)
+            yield StartWatch(kinds.NODE, wait=False)
+        return self.view.nodes_answered
+
+    def _cycle_if_room(self) -> None:
+        if self._queue.may_have_room:
+            self._room_freed.send(CYCLE)
+
+    def _on_room(self) -> None:
+        self._queue.note_room()
+        self._cycle_if_room()
+        while self._awaiting_nodes and self.view.nodes_answered:
+            self.answered.send(self._awaiting_nodes.pop())
+
+    def _on_pod(self, change: Change[Pod] | Change[ForeignPod]) -> None:
+        if self._nodes.set_pod(change.objects[-1], gone=change.new is None):
+            self._on_room()
+
+    def _on_node(self, change: Change[Node]) -> None:
+        info = node_info(change.new) if change.new else None
+        if self._nodes.set_node(change.objects[0].metadata.name, info):
+            self._on_room()
+
+    def _on_own_pod(self, change: Change[Pod]) -> None:
+        old, new = change.old, change.new
+        if old and old.gated and new and not new.gated:
+            self._queue.note_release(new)
+        if old and not old.gated and is_loss(change):
+            if old.scheduled and self._is_in_use and self._will_be_replaced(old):
+                self._queue.note_loss(new or old, self.now())
+            # A base gang with no nodes takes its domain from its scaled gangs.
+            replica = set_replica_of(old)
+            if replica and (
+                self._queue.gangs_asking(replica) or replica in self._pinned_and_unbound_in
+            ):
+                self.domain_freed.send([GangKey(replica)])
+
+    def _will_be_replaced(self, pod: Pod) -> bool:
+        name = pod.metadata.labels.get(labels.CLIQUE, "")
+        clique = self.view.cliques.get(Key(pod.metadata.namespace, name))
+        if clique is None or (pod.index or 0) >= clique.spec.replicas:
+            return False
+        return self.sets.controlling(clique) is not None
+
+
+def _replica_if_scaled_and_released(pod: Pod) -> Replica | None:
+    scaled = labels.BASE_GANG in pod.metadata.labels
+    return set_replica_of(pod) if scaled and not pod.gated else None
+
+
+def _replica_if_pinned_and_unbound(pod: Pod) -> Replica | None:
+    pinned = labels.PLACEMENT in pod.metadata.annotations
+    return set_replica_of(pod) if pinned and not pod.scheduled else None

@@ -1,0 +1,239 @@
+"""Reconciles a PodClique: keeps one pod for each index, and reports on the pods.
+
+Every pod is created with a scheduling gate. Its gang's reconcile, in `podgang`, removes the gate.
+"""
+
+from collections.abc import Iterator
+
+from grove.api import kinds, labels
+from grove.api.core import Builtin, Pod
+from grove.api.meta import Owner, is_open
+from grove.api.podclique import PodClique, PodCliqueStatus
+from grove.api.podgang import PodGang
+from grove.api.scalinggroup import PodCliqueScalingGroup, ScalingGroupStatus
+from grove.plan.core.children import adoption, delete_stale, is_leftover
+from grove.plan.core.conditions import Failure, is_on_its_way
+from grove.plan.core.keys import (
+    GangKey,
+    Replica,
+    controlling_clique,
+    gang_key_of,
+    group_replica_of,
+    orphans_clique,
+    scope_key_of,
+    set_key_of,
+)
+from grove.plan.core.writes import Create, Delete, Update, Write, earliest, finalizer_writes
+from grove.plan.gang.release import has_its_pods
+from grove.plan.model.backend import PodMutation
+from grove.plan.model.replicas import capped_clique, record_capped_size
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.reconcile.caches import VanishedPods
+from grove.plan.reconcile.context import RECHECK, Context, Reconciler
+from grove.plan.reconcile.effects import Apply, Event, IsRetryDue, List, Outcome, Steps, When
+from grove.plan.reconcile.triggers import (
+    DEBOUNCE,
+    Trigger,
+    by,
+    is_loss,
+    ownership_changed,
+    pod_changed,
+)
+from grove.plan.status.clique import CliqueReport
+from grove.plan.workload.pods import plan_pods
+from grove.runtime.objects import Key, key_of
+from grove.runtime.priority import Priority
+from grove.runtime.store import Change
+
+
+class CliqueReconciler(Reconciler[Key]):
+    name = "podclique"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._uncertain: set[Key] = set()  # Cliques with a write that went unanswered.
+        self._with_departures: set[Key] = set()  # Cliques with a pod that has gone or is going.
+        self._vanished = VanishedPods(self.view, controlling_clique)
+        self.view.pods.subscribe(self._note_departure)
+
+    def reconcile(self, key: Key, outcome: Outcome) -> Steps[When | None]:
+        # Make sure that the view has all of the clique's pods. Their names are generated, so the
+        # API server would not refuse a second pod for an index.
+        if key in self._uncertain:
+            yield List(kinds.POD, key.namespace, {labels.CLIQUE: key.name})
+            self._uncertain.remove(key)
+        yield from self._vanished.confirm(key)
+        if (clique := self.view.cliques.get(key)) is None:
+            self._with_departures.discard(key)
+            return None
+        owner = Owner(kinds.CLIQUE, clique.metadata)
+
+        # Go Grove's finalizer guards nothing, and would block a deletion with no operator running.
+        yield Apply(owner, finalizer_writes(owner, labels.CLIQUE_FINALIZER, wanted=False))
+        if outcome.done or outcome.stale or (resolved := self.sets.controlling(clique)) is None:
+            return None
+        size = capped_clique(resolved, clique).spec.replicas
+        yield Apply(owner, record_capped_size(owner, clique.spec.replicas, size))
+        if outcome.done:  # The write triggers another reconcile, which sees its result.
+            return None
+
+        # Delete the pods that are surplus or have ended, and create gated ones for free indices.
+        refusal = self._standing_refusal(clique, retry_is_due=(yield IsRetryDue()))
+
+        def pod_mutation() -> PodMutation | None:
+            """What the scheduler's backend adds to new pods, or None if none may be created."""
+            gang_key = gang_key_of(clique)
+            if gang_key is None or not self._may_create(resolved, clique):
+                return None
+            if refusal:
+                outcome.add_failure(key.namespace, refusal, refused=True)
+                return None
+            return self.context.base_gangs.pod_mutations(resolved, gang_key).get(key.name)
+
+        pods, environment = self.view.pods_of(clique), self.view.environment
+        plan = plan_pods(resolved, clique, pods, pod_mutation, environment, self.now())
+        # Pods that the clique does not control yet may hold indices too, so they go first.
+        yield Apply(owner, self._adoptions(owner) or self._relabellings(owner) or plan.writes)
+        if outcome.uncertain:
+            self._uncertain.add(key)
+        if outcome.stale:
+            return None
+        created = any(isinstance(write, Create) for write in outcome.done)
+        if created and outcome.complete and not clique.status.last_errors:
+            return self.backpressure.debounce()  # The new pods are about to change.
+
+        # Report on the pods.
+        report = CliqueReport(resolved, clique, self.view.pods_of(clique), self.now())
+        old = clique.status
+        new = report.status(outcome.failures, may_create=self._may_create(resolved, clique))
+        if is_on_its_way(new) and self.backpressure.may_delay_status(clique.metadata, old):
+            return earliest((plan.requeue_at, self.now() + RECHECK))
+        if (yield from self.set_status(owner, old, new)) and clique.spec.replicas:
+            yield from report_losses(owner, old, new)
+        return earliest((plan.requeue_at, report.requeue_at))
+
+    def triggers(self) -> list[Trigger[Key]]:
+        view, debounce, low = self.view, self.backpressure.debounce, Priority.LOW
+        return [
+            Trigger("clique", view.cliques, by(key_of), self.changed_externally),
+            Trigger("pod", view.pods, by(controlling_clique), pod_changed, delay=debounce),
+            Trigger("lost pod", view.pods, _with_lost_pod, priority=Priority.HIGH),
+            Trigger("orphan", view.pods, by(orphans_clique)),
+            Trigger(
+                "mislabelled pod", view.mislabelled_pods, by(controlling_clique), ownership_changed
+            ),
+            Trigger("base gang", view.pod_gangs, self._behind_base_gang, overflow=low),
+            Trigger("group", view.groups, self._members_now_wanted, priority=low),
+            Trigger("set", self.sets.replicas_changed, self._cliques_in, priority=low),
+            Trigger("cluster", view.cluster_changed, self._using_resources, priority=low),
+            *(
+                Trigger("resource", store, self._awaiting_resource, priority=low, delay=DEBOUNCE)
+                for store in view.resource_stores.values()
+            ),
+        ]
+
+    def set_of(self, key: Key) -> Key | None:
+        clique = self.view.cliques.get(key)
+        return set_key_of(clique) if clique else None
+
+    def _may_create(self, resolved: ResolvedSet, clique: PodClique) -> bool:
+        """A clique of a scaled gang creates no pods until the base gang has its own.
+
+        Gated pods count against quotas. If all gangs created theirs at once, a tight quota could
+        leave each of them short, and none would ever be released.
+        """
+        key = gang_key_of(clique)
+        if key is None or key.group_replica is None:
+            return True
+        base = self.view.pod_gangs_by_gang[GangKey(key.set_replica)]
+        return sum(map(has_its_pods, base)) >= len(resolved.accepted.subsets)
+
+    def _standing_refusal(self, clique: PodClique, *, retry_is_due: bool) -> Failure | None:
+        """The last refusal of a pod, if there is no reason to think that it has been lifted.
+
+        Thousands of cliques may be refused, and need not all ask again after a restart or an edit.
+        """
+        key, status = key_of(clique), clique.status
+        departed = key in self._with_departures  # That may have left room in a quota.
+        self._with_departures.discard(key)
+        if retry_is_due or departed or status.observed_generation != clique.metadata.generation:
+            return None
+        refusals = (error for error in status.last_errors if error.code == "ERR_CREATE_POD")
+        return next((Failure(error.code, error.description) for error in refusals), None)
+
+    def _adoptions(self, owner: Owner) -> list[Write]:
+        """Adopts the pods that an earlier clique of this name orphaned, and deletes its others."""
+        key = Key(owner.metadata.namespace, owner.metadata.name)
+        named = (pod.metadata for pod in self.view.pods_by_owner_name[key])
+        return [
+            *(adoption(owner, kinds.POD, pod.metadata) for pod in self.view.orphaned_pods_of[key]),
+            *(delete_stale(owner, kinds.POD, pod) for pod in named if is_leftover(pod, owner)),
+        ]
+
+    def _relabellings(self, owner: Owner) -> list[Write]:
+        """Puts back the label by which Grove watches pods. A pod that is still gated is deleted."""
+        return [
+            Delete(kinds.POD, pod.metadata, if_unchanged=True)
+            if pod.gated
+            else Update(kinds.POD, pod.metadata, {"metadata": {"labels": labels.MANAGED}})
+            for pod in self.view.mislabelled_pods_by_owner[owner.metadata.uid]
+            if not pod.metadata.terminating and self.view.pods.get(key_of(pod)) is None
+        ]
+
+    def _note_departure(self, change: Change[Pod]) -> None:
+        old, new = change.old, change.new
+        if old and not (new and new.live) and (key := controlling_clique(old)):
+            self._with_departures.add(key)
+
+    # The keys of the triggers.
+
+    def _behind_base_gang(self, change: Change[PodGang]) -> list[Key]:
+        """The cliques of scaled gangs, when their base gang gets its pods."""
+        old, new = change.old, change.new
+        key = gang_key_of(new) if new else None
+        if not (new and key) or key.group_replica or change.replayed or not has_its_pods(new):
+            return []
+        if old and has_its_pods(old) and not ownership_changed(old, new):
+            return []
+        cliques = self.view.cliques_in[key.set_replica]
+        return [key_of(clique) for clique in cliques if labels.BASE_GANG in clique.metadata.labels]
+
+    def _members_now_wanted(self, change: Change[PodCliqueScalingGroup]) -> Iterator[Key]:
+        """Members create no pods while they are beyond their group's size, or not its own."""
+        old, new = change.old, change.new
+        if old and new and (ownership_changed(old, new) or new.spec.replicas > old.spec.replicas):
+            first = 0 if ownership_changed(old, new) else old.spec.replicas
+            for member in self.view.children_of(new.metadata):
+                if (replica := group_replica_of(member)) and replica.number >= first:
+                    yield key_of(member)
+
+    def _cliques_in(self, replicas: list[Replica]) -> Iterator[Key]:
+        return (key_of(clique) for replica in replicas for clique in self.view.cliques_in[replica])
+
+    def _awaiting_resource(self, change: Change[Builtin]) -> Iterator[Key]:
+        """Pods are not created before the claims that they refer to."""
+        old, new = change.old, change.new
+        if new and (old is None or ownership_changed(old, new)) and (scope := scope_key_of(new)):
+            yield from map(key_of, self.view.cliques_under(scope))
+
+    def _using_resources(self, _: None) -> Iterator[Key]:
+        """Pods stop waiting for their claims when it turns out that Grove may not list claims."""
+        for key in map(key_of, self.view.sets):
+            if (resolved := self.sets.get(key)) and resolved.features:
+                yield from map(key_of, self.view.cliques_of[key])
+
+
+def _with_lost_pod(change: Change[Pod]) -> list[Key | None]:
+    return [controlling_clique(change.objects[0])] if is_loss(change) else []
+
+
+def report_losses(
+    owner: Owner,
+    old: PodCliqueStatus | ScalingGroupStatus,
+    new: PodCliqueStatus | ScalingGroupStatus,
+) -> Steps[None]:
+    """Warns when a clique or a group loses all of its nodes, unless Grove is replacing its pods."""
+    intended = is_open(new.update_progress) or new.incarnation > old.incarnation
+    if old.scheduled_replicas > 0 and new.scheduled_replicas == 0 and not intended:
+        message = f"The number of scheduled replicas fell from {old.scheduled_replicas} to 0"
+        yield Event(owner, "AllScheduledReplicasLost", message)

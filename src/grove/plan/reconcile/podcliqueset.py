@@ -1,0 +1,265 @@
+"""Reconciles a PodCliqueSet: accepts its template, publishes it, and sums up its replicas."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+
+from grove.api import kinds, labels, names
+from grove.api.core import Pod
+from grove.api.meta import Object, Owner
+from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus
+from grove.api.podgang import PodGang
+from grove.api.revision import Revision, RevisionData
+from grove.plan.core.fields import FieldError
+from grove.plan.core.keys import Replica, direct_replica_of, set_key_of
+from grove.plan.core.writes import Write
+from grove.plan.model import revisions
+from grove.plan.model.accepted import AcceptedTemplate
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.reconcile.caches import Aggregators
+from grove.plan.reconcile.context import RECHECK, Context, Reconciler
+from grove.plan.reconcile.effects import Apply, Compute, Event, Get, Outcome, Steps, When
+from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, itself
+from grove.plan.recovery import restore
+from grove.plan.resources import teardown
+from grove.plan.resources.sync import CliqueOrGroup
+from grove.plan.status.aggregate import (
+    AggregateStatus,
+    ReplicaSummary,
+    summarise_set_replica,
+    would_miss_replicas,
+)
+from grove.plan.status.gang import is_troubled
+from grove.plan.status.set import new_troubles, set_status
+from grove.plan.validation import validate_set
+from grove.plan.validation.size import StoredSet
+from grove.plan.workload.takeover import inherited_revision
+from grove.runtime.objects import Key, key_of
+from grove.runtime.priority import Priority
+from grove.runtime.store import Change
+
+
+class SetReconciler(Reconciler[Key]):
+    name = "podcliqueset"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._aggregators = Aggregators(direct_replica_of)
+        self._troubled_pod_gangs_of = self.view.pod_gangs.index(_set_if_troubled)
+
+    def reconcile(self, key: Key, outcome: Outcome) -> Steps[When | None]:
+        # Keep the finalizer on a set that needs it, or let a deleted set go.
+        if pcs := self.view.sets.get(key):
+            yield from self._finalize(pcs) if pcs.metadata.terminating else self._protect(pcs)
+        pcs = self.view.sets.get(key)
+        if pcs is None or pcs.metadata.terminating:
+            self.sets.withdraw(key)
+            self._aggregators.forget(key)
+            return None
+        owner = Owner(kinds.SET, pcs.metadata)
+
+        # Leave a set from a backup alone while its other objects are still being restored.
+        if until := self._awaits_restore(pcs):
+            yield from self.set_status(owner, pcs.status, restore.awaiting_status(pcs, self.now()))
+            return until
+
+        # Validate the template, and store a valid one as the newest revision.
+        errors, recorded = yield from self._accept(pcs)
+        if outcome.stale or outcome.unfinished:
+            return None
+
+        # Publish the last accepted template. That wakes the reconciles which build the replicas.
+        history = revisions.history_of(pcs.metadata, self.view.revisions_of[key])
+        resolved = self._resolve(pcs, history) if history else None
+        if resolved:
+            upkeep = self._revision_upkeep(pcs, resolved, history)
+            if not recorded:  # The template that it would roll out is no longer the wanted one.
+                resolved = replace(resolved, paused=True)
+            if self.sets.publish(key, resolved):
+                self._aggregators.forget(key)
+            yield Apply(owner, upkeep)
+
+        # Sum up the replicas.
+        status = set_status(
+            pcs,
+            (resolved, self._aggregate(key, resolved)) if resolved else None,
+            errors,
+            [*outcome.failures, *self.context.set_errors.of(key)],
+            self._troubled_pod_gangs_of[key],
+            self.view.environment,
+            self.now(),
+            recorded=recorded,
+        )
+        status, requeue_at = self._with_safe_selector(pcs, status)
+        if (yield from self.set_status(owner, pcs.status, status)):
+            for trouble in new_troubles(pcs.status, status):
+                yield Event(owner, trouble.reason, trouble.message)
+            if resolved and (stored := self.view.sets.get(key)):
+                # A replica is updated only once the status names it, so a restart picks the same.
+                self.sets.publish(key, resolved.with_status(stored.status))
+            if status.settled_generation_hash != pcs.status.settled_generation_hash:
+                return DEBOUNCE  # The revision that was the settled one may be pruned now.
+        return requeue_at
+
+    def triggers(self) -> list[Trigger[Key]]:
+        view, debounce = self.view, self.backpressure.debounce
+        protected = [view.stores[f.kind] for f in view.environment.features if f.finalizer]
+        return [
+            Trigger("set", view.sets, by(key_of), self.changed_externally),
+            Trigger("revision", view.revisions, by(set_key_of)),
+            Trigger("clique", view.cliques, self._aggregators.invalidate, delay=debounce),
+            Trigger("group", view.groups, self._aggregators.invalidate, delay=debounce),
+            Trigger("unused template", view.pods, self._with_unused_template, delay=DEBOUNCE),
+            Trigger("troubled gang", view.pod_gangs, by(_set_if_troubled), delay=DEBOUNCE),
+            Trigger("child error", self.context.set_errors.changed, itself, delay=DEBOUNCE),
+            *(Trigger("resource", s, by(set_key_of), edited, delay=DEBOUNCE) for s in protected),
+            Trigger(
+                "cluster", view.cluster_changed, self._all, priority=Priority.LOW, delay=DEBOUNCE
+            ),
+        ]
+
+    def set_of(self, key: Key) -> Key:
+        return key
+
+    def _all(self, _: None) -> Iterable[Key]:
+        return map(key_of, self.view.sets)
+
+    def _with_unused_template(self, change: Change[Pod]) -> list[Key | None]:
+        """A revision past the history limit is kept only until the last of its pods is gone."""
+        if change.old is None or change.new is not None:
+            return []
+        key = set_key_of(change.old)
+        return [] if (key, change.old.template_hash) in self.view.pods_by_template else [key]
+
+    # Deletion.
+
+    def _protect(self, pcs: PodCliqueSet) -> Steps[None]:
+        accepted = self.context.accepted(pcs.metadata)
+        would_wait = self._deletion_awaits(pcs, accepted) is not None
+        writes = teardown.metadata_writes(pcs, accepted=accepted is not None, would_wait=would_wait)
+        yield Apply(Owner(kinds.SET, pcs.metadata), writes)
+
+    def _finalize(self, pcs: PodCliqueSet) -> Steps[None]:
+        owner = Owner(kinds.SET, pcs.metadata)
+        awaited = self._deletion_awaits(pcs, self.context.accepted(pcs.metadata))
+        children = (c for c in self.view.children_of(pcs.metadata) if isinstance(c, CliqueOrGroup))
+        yield Apply(owner, teardown.teardown(owner, children, waiting=bool(awaited)))
+        if awaited:
+            status = teardown.teardown_status(pcs, awaited, self.now())
+            yield from self.set_status(owner, pcs.status, status)
+
+    def _deletion_awaits(self, pcs: PodCliqueSet, accepted: AcceptedTemplate | None) -> str | None:
+        view, key = self.view, key_of(pcs)
+        return teardown.awaited(
+            pcs.metadata, accepted, lambda kind: view.resources_of[kind][key], view.environment
+        )
+
+    # Revisions.
+
+    def _awaits_restore(self, pcs: PodCliqueSet) -> datetime | None:
+        view, key = self.view, key_of(pcs)
+        if not restore.is_restored(pcs) or self.context.accepted(pcs.metadata):
+            return None
+        indexes = view.revisions_of, view.groups_of, view.cliques_of, view.orphaned_pods_by_set
+        objects: list[Object] = [pcs, *(obj for index in indexes for obj in index[key])]
+        return restore.awaits_objects_until(objects, self.now())
+
+    def _accept(self, pcs: PodCliqueSet) -> Steps[tuple[list[FieldError], bool]]:
+        """Returns the template's errors, and whether every write of a revision succeeded."""
+        owner, environment = Owner(kinds.SET, pcs.metadata), self.context.environment_of(pcs)
+        if adoptions := restore.adoptions(pcs, self.view.revisions_of[key_of(pcs)], environment):
+            adopted: Outcome = yield Apply(owner, adoptions)
+            if not adopted.complete:
+                return [], False
+        previous = self.context.accepted(pcs.metadata)
+        excesses = pcs.excesses if isinstance(pcs, StoredSet) else []
+        result = None if excesses else validate_set(pcs, previous, environment)
+        errors = result.lasting_errors if result else excesses
+        accepted = result.accepted if result and not errors else previous
+        if accepted is None:
+            return errors, True
+        written: Outcome = yield Apply(owner, (yield from self._new_revision(pcs, accepted)))
+        if result and written.done and not errors:
+            for warning in (*result.errors, *result.warnings):
+                yield Event(owner, "SpecWarning", str(warning))
+        return errors, not written.failures
+
+    def _new_revision(self, pcs: PodCliqueSet, accepted: AcceptedTemplate) -> Steps[list[Write]]:
+        """The write of a revision, if one is due, under a name that no other object has."""
+        namespace, name = key = key_of(pcs)
+        labelled = self.view.revisions_of[key]
+        history = [revision.data for revision in revisions.history_of(pcs.metadata, labelled)]
+        if revisions.is_recorded(accepted, history):
+            return []
+        number = revisions.next_number(labelled)
+        while found := (yield Get(kinds.REVISION, Key(namespace, names.revision(name, number)))):
+            if found.controlled_by(pcs.metadata):
+                break
+            number += 1
+        earlier = history or self._inherited_history(pcs, accepted)
+        # This is slow for a large set, since it reads every pod spec of the history.
+        data = yield Compute(partial(revisions.describe, accepted, earlier))
+        return [revisions.creation(pcs.metadata, number, data)]
+
+    def _inherited_history(
+        self, pcs: PodCliqueSet, accepted: AcceptedTemplate
+    ) -> list[RevisionData]:
+        """For a set with no revision, the hashes and gang names that its objects have already."""
+        if resolved := self.sets.get(key_of(pcs)):  # Someone has deleted the revisions.
+            return [resolved.revision, *resolved.earlier]
+        cliques = self.view.cliques_of[key_of(pcs)]
+        return [inherited_revision(pcs, accepted, cliques, self.view.pods_and_orphans_of)]
+
+    def _resolve(self, pcs: PodCliqueSet, history: list[Revision]) -> ResolvedSet:
+        """Builds the `ResolvedSet`, and infers from the objects what a restored status lacks."""
+        view, key = self.view, key_of(pcs)
+        if not (pcs.status.observed_generation or pcs.status.replicas):
+            # A set that is scaled past the limit stays at the size that it had.
+            size = max(view.indices_in_set(key), default=-1) + 1
+            status = pcs.status.model_copy(update={"replicas": size})
+            pcs = pcs.model_copy(update={"status": status})
+        data = (revision.data for revision in history)
+        resolved = ResolvedSet.of(pcs, *data, features=view.environment.features)
+        if resolved.settled_hash is None and resolved.earlier:
+            cliques, pods_of = view.cliques_of[key], view.pods_and_orphans_of
+            settled = restore.settled_hash(resolved, history[0], cliques, pods_of)
+            return replace(resolved, settled_hash=settled)
+        return resolved
+
+    def _revision_upkeep(
+        self, pcs: PodCliqueSet, resolved: ResolvedSet, history: list[Revision]
+    ) -> list[Write]:
+        unused = revisions.prune(
+            history,
+            lambda hash_: (key_of(pcs), hash_) in self.view.pods_by_template,
+            pcs.spec.revision_history_limit,
+            resolved.settled_hash,
+        )
+        return [*restore.settled_record(resolved, history[0]), *unused]
+
+    # Status.
+
+    def _aggregate(self, key: Key, resolved: ResolvedSet) -> AggregateStatus:
+        def summarise(index: int) -> ReplicaSummary:
+            replica = Replica(*key, index)
+            cliques, groups = self.view.standalone_cliques_in[replica], self.view.groups_in[replica]
+            return summarise_set_replica(resolved, index, cliques, groups)
+
+        existing = partial(self.view.indices_in_set, key)
+        return self._aggregators.aggregate(key, resolved.replicas, existing, summarise)
+
+    def _with_safe_selector(
+        self, pcs: PodCliqueSet, status: PodCliqueSetStatus
+    ) -> tuple[PodCliqueSetStatus, datetime | None]:
+        """Keeps the old selector of the scale subresource until adopted pods match the new one."""
+        old, new = pcs.status.hpa_pod_selector, status.hpa_pod_selector
+        pods = self.view.pods_under(self.view.cliques_of, key_of(pcs))
+        label = labels.REPRESENTS_SET_REPLICA
+        if would_miss_replicas(old, new, label, pods, status.available_replicas):
+            return status.model_copy(update={"hpa_pod_selector": old}), self.now() + RECHECK
+        return status, None
+
+
+def _set_if_troubled(pod_gang: PodGang) -> Key | None:
+    return set_key_of(pod_gang) if is_troubled(pod_gang) else None

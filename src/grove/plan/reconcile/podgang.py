@@ -1,0 +1,285 @@
+"""Reconciles a gang: writes its PodGang and its scheduler's objects, then releases its pods.
+
+A gang whose cliques name different schedulers has one subgang, and one PodGang, for each of them.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+
+from grove.api import kinds, labels
+from grove.api.core import Pod
+from grove.api.meta import Object, Owner
+from grove.api.podgang import PodGang
+from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.plan.core.conditions import Failure
+from grove.plan.core.keys import (
+    GangKey,
+    Replica,
+    gang_key_of,
+    group_replica_of,
+    labelled_pod_gang,
+    pod_gang_key_of,
+    set_replica_of,
+)
+from grove.plan.core.writes import earliest
+from grove.plan.gang.podgangs import BackendResult, gang_writes, sync_backends
+from grove.plan.gang.release import Hold, head_start, release
+from grove.plan.model.gang import Gang
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.view import Signal
+from grove.plan.reconcile.context import RECHECK, Context, Reconciler
+from grove.plan.reconcile.effects import Apply, Event, List, Outcome, Steps, When
+from grove.plan.reconcile.placement import PlacementReconciler
+from grove.plan.reconcile.triggers import (
+    DEBOUNCE,
+    Trigger,
+    builtin_edited,
+    by,
+    edited,
+    itself,
+    ownership_changed,
+    pod_changed,
+)
+from grove.plan.rollout import is_stepping, step_hold
+from grove.plan.status.gang import gang_status, is_coming_up
+from grove.plan.workload import startup
+from grove.runtime.objects import key_of
+from grove.runtime.priority import Priority
+from grove.runtime.store import Change
+
+
+class GangReconciler(Reconciler[GangKey]):
+    name = "podgang"
+
+    def __init__(self, context: Context, placement: PlacementReconciler) -> None:
+        super().__init__(context)
+        self._placement = placement
+        self._uncertain: set[GangKey] = set()  # Gangs with a release that went unanswered.
+        # By set replica, the gangs whose gated pods wait for another gang's reconcile.
+        self._awaiting_base_gang: dict[Replica, set[GangKey]] = {}
+        self._awaiting_step: dict[Replica, set[GangKey]] = {}
+        self._unblocked = Signal[Iterable[GangKey]]()
+
+    def reconcile(self, key: GangKey, outcome: Outcome) -> Steps[When | None]:
+        replica, set_key = key.set_replica, key.set_replica.parent_key
+        # A release that went unanswered must be counted, or one pod too many could follow.
+        if key in self._uncertain:
+            own = {labels.PART_OF: set_key.name, labels.SET_REPLICA: str(replica.number)}
+            yield List(kinds.POD, set_key.namespace, own)
+            self._uncertain.remove(key)
+        if key.group_replica is None:
+            self.context.base_gangs.forget([replica])
+
+        requeue_at = None
+        if resolved := self.sets.get(set_key):
+            requeue_at = yield from self._sync(resolved, key, outcome)
+        else:
+            self._awaiting_base_gang.pop(replica, None)
+            self._awaiting_step.pop(replica, None)
+            self._placement.forget(key)
+
+        is_news = self.context.set_errors.report(set_key, key, outcome.failures)
+        if is_news and resolved and outcome.failures:
+            yield Event(resolved.owner, "PodGangSyncFailed", outcome.failures[0].description)
+        return requeue_at
+
+    def _sync(
+        self, resolved: ResolvedSet, key: GangKey, outcome: Outcome
+    ) -> Steps[datetime | None]:
+        """Reads the gang again after each step that wrote, since a release cannot be undone."""
+        view, gang = self.view, self.view.gang(resolved, key)
+
+        # 1. Write the PodGang, which lists the pods that exist and each clique's minimum.
+        stored = view.pod_gangs_by_gang[key]
+        if gang and not stored and self._may_await_its_pods(key, gang):
+            return self.now() + RECHECK
+        if writes := list(
+            gang_writes(resolved, key, gang, stored, view.environment, self._has_pods)
+        ):
+            yield Apply(resolved.owner, writes)
+            gang = view.gang(resolved, key)
+
+        # 2. Write the objects that the scheduler needs, such as a KAI PodGroup.
+        results = self._backend_results(key, gang)
+        if not outcome.stale and (yield from self._apply_backend_results(results, outcome)):
+            gang = view.gang(resolved, key)
+            results = self._backend_results(key, gang)
+        if key.group_replica is None and (gang is None or gang.scheduled):
+            self._unblocked.send(self._awaiting_base_gang.pop(key.set_replica, ()))
+        if gang is None:
+            self._placement.forget(key)
+        if gang is None or outcome.stale:
+            return None
+
+        # 3. Choose the pods that may be released. For kube-scheduler, Grove may also have to find
+        #    room for them first, and pin them to a topology domain.
+        staggered = head_start(gang, self.now())
+        holds = [*filter(None, (staggered, self._step_hold(key, gang)))]
+        releasable = list(release(gang, results, lambda: self._base_is_scheduled(key, gang), holds))
+        placed = yield from self._placement.place(key, gang, results, releasable)
+
+        # 4. Release them: remove the scheduling gate.
+        pod_gang = next((result.pod_gang for result in results if result.pod_gang), None)
+        if pod_gang is not None and placed.ungates:
+            yield Apply(Owner(kinds.GANG, pod_gang.metadata), placed.ungates)
+            if outcome.uncertain:
+                self._uncertain.add(key)
+
+        # 5. Let the pods start whose `startsAfter` cliques are ready.
+        yield Apply(resolved.owner, startup.start(gang))
+
+        # 6. Report. Released pods trigger another reconcile at once, which has more to say.
+        if placed.ungates and outcome.complete:
+            return None
+        report_at = yield from self._report(results, staggered, placed.shortfall)
+        return earliest((report_at, placed.requeue_at, *(hold.until for hold in holds)))
+
+    def triggers(self) -> list[Trigger[GangKey]]:
+        view, placement = self.view, self._placement
+        debounce, low = self.backpressure.debounce, Priority.LOW
+        return [
+            Trigger(
+                "pod gang", view.pod_gangs, by(gang_key_of), self.changed_externally, delay=debounce
+            ),
+            Trigger("clique", view.cliques, by(gang_key_of), edited, delay=debounce),
+            Trigger("pod", view.pods, by(gang_key_of), pod_changed, delay=debounce),
+            Trigger("replacement", view.pods, self._with_replacement, priority=Priority.HIGH),
+            Trigger("last pod", view.pods, self._without_pods, delay=DEBOUNCE),
+            Trigger("group of base gang", view.groups, _base_gangs_of, delay=debounce),
+            Trigger("group of scaled gang", view.groups, self._scaled_gangs_of, priority=low),
+            Trigger("set", self.sets.replicas_changed, self._gangs_in, priority=low),
+            Trigger("cluster", view.cluster_changed, self._all, priority=low),
+            Trigger("other gang", self._unblocked, iter),
+            Trigger("placement answer", placement.answered, itself),
+            Trigger("shared domain", placement.domain_freed, iter, priority=low, delay=DEBOUNCE),
+            *(
+                Trigger("scheduler object", s, by(self._gang_of), builtin_edited, delay=debounce)
+                for s in view.scheduler_stores.values()
+            ),
+        ]
+
+    def _may_await_its_pods(self, key: GangKey, gang: Gang) -> bool:
+        """In a backlog, a new PodGang is written only once it can list its minimum of pods."""
+        if all(len(member.pods) >= member.quorum for member in gang.members.values()):
+            return False
+        objects = self.view.gang_objects(key)
+        first = objects.cliques or objects.groups
+        return bool(first) and all(self.backpressure.is_new_in_backlog(o.metadata) for o in first)
+
+    def _has_pods(self, pod_gang: PodGang) -> bool:
+        return key_of(pod_gang) in self.view.live_pods_by_pod_gang
+
+    def _backend_results(self, key: GangKey, gang: Gang | None) -> list[BackendResult]:
+        if gang is None:
+            return []
+        view, stored = self.view, self.view.pod_gangs_by_gang[key]
+        return sync_backends(gang, stored, view.scheduler_objects, view.environment, self.now())
+
+    def _apply_backend_results(
+        self, results: Sequence[BackendResult], outcome: Outcome
+    ) -> Steps[bool]:
+        """Returns whether there was anything to write."""
+        for result in results:
+            if result.pod_gang is not None:
+                owner = Owner(kinds.GANG, result.pod_gang.metadata)
+                yield Apply(owner, result.writes)
+                if error := result.error:
+                    message = f"cannot hand gang {result.subgang.name} to its scheduler: {error}"
+                    outcome.failures.append(Failure("ERR_MAP_PODGANG", message))
+                    yield Event(owner, error.reason, message)
+        return any(result.writes for result in results)
+
+    def _base_is_scheduled(self, key: GangKey, gang: Gang) -> bool:
+        """If it is not, the base gang's reconcile wakes this scaled gang once it is."""
+        base = self.context.base_gangs.get(gang.location.resolved, key.set_replica)
+        if base is not None and base.scheduled:
+            return True
+        self._awaiting_base_gang.setdefault(key.set_replica, set()).add(key)
+        return False
+
+    def _step_hold(self, key: GangKey, gang: Gang) -> Hold | None:
+        """Holds the pods of a Coherent step until all exist, then wakes the step's other gangs."""
+        resolved, replica, hold = gang.location.resolved, key.set_replica, None
+        gated = any(pod.gated for subgang in gang.subgangs for pod in subgang.pods)
+        if is_stepping(resolved, replica.number) and (gated or replica in self._awaiting_step):
+            set_replica = self.view.set_replica(resolved, replica)
+            hold = step_hold(set_replica, self.context.units.of(replica), self.now())
+        if hold is None:
+            self._unblocked.send(self._awaiting_step.pop(replica, set()) - {key})
+        elif gated:
+            self._awaiting_step.setdefault(replica, set()).add(key)
+        return hold
+
+    def _report(
+        self, results: Sequence[BackendResult], staggered: Hold | None, shortfall: str | None
+    ) -> Steps[datetime | None]:
+        now, times = self.now(), list[datetime | None]()
+        for result in results:
+            if (pod_gang := result.pod_gang) is None:
+                continue
+            status, requeue_at = gang_status(result, results, now, staggered, shortfall)
+            metadata, old = pod_gang.metadata, pod_gang.status
+            if is_coming_up(status) and self.backpressure.may_delay_status(metadata, old):
+                times.append(now + RECHECK)
+            else:
+                yield from self.set_status(Owner(kinds.GANG, metadata), old, status)
+            times.append(requeue_at)
+        return earliest(times)
+
+    # The keys of the triggers.
+
+    def _all(self, _: None) -> Iterable[GangKey | None]:
+        return map(gang_key_of, self.view.pod_gangs)
+
+    def _gang_of(self, scheduler_object: Object) -> GangKey | None:
+        pod_gang = self.view.pod_gangs.get(pod_gang_key_of(scheduler_object))
+        return gang_key_of(pod_gang) if pod_gang else None
+
+    def _with_replacement(self, change: Change[Pod]) -> Iterator[GangKey]:
+        """A new pod in a gang that has been running is released ahead of new gangs."""
+        key = gang_key_of(change.new) if change.new and not change.old else None
+        if key and any(stored.status.last_scheduled for stored in self.view.pod_gangs_by_gang[key]):
+            yield key
+
+    def _without_pods(self, change: Change[Pod]) -> Iterator[GangKey | None]:
+        """A PodGang that Go Grove left, and that no gang has adopted, goes with its last pod."""
+        name = labelled_pod_gang(change.old) if change.old else None
+        if name and name not in self.view.live_pods_by_pod_gang:
+            pod_gang = self.view.pod_gangs.get(name)
+            yield gang_key_of(pod_gang) if pod_gang else None
+
+    def _scaled_gangs_of(self, change: Change[PodCliqueScalingGroup]) -> Iterator[GangKey | None]:
+        """All gangs if a group comes or goes, and those beyond its size if it is scaled."""
+        old, new = change.old, change.new
+        if old is None or new is None or ownership_changed(old, new):
+            for replica in filter(None, map(set_replica_of, change.objects)):
+                yield from map(gang_key_of, self.view.pod_gangs_in[replica])
+        elif old.spec.replicas != new.spec.replicas and (home := set_replica_of(new)):
+            beyond = (stored for stored in self.view.pod_gangs_in[home] if _is_beyond(stored, new))
+            yield from map(gang_key_of, beyond)
+
+    def _gangs_in(self, replicas: list[Replica]) -> Iterator[GangKey | None]:
+        """A new replica has none yet. Its gangs follow its cliques, when there are pods to list."""
+        for replica in replicas:
+            yield from map(gang_key_of, self.view.pod_gangs_in[replica])
+            yield from map(gang_key_of, self.view.cliques_in[replica])
+
+
+def _base_gangs_of(change: Change[PodCliqueScalingGroup]) -> Iterator[GangKey]:
+    """A base gang has members of each group, and its pods may start after a group is available."""
+    old, new = change.old, change.new
+    if (
+        old is None
+        or new is None
+        or ownership_changed(old, new)
+        or old.spec.replicas != new.spec.replicas
+        or (new.available and not old.available)
+    ):
+        yield from map(GangKey, filter(None, map(set_replica_of, change.objects)))
+
+
+def _is_beyond(pod_gang: PodGang, group: PodCliqueScalingGroup) -> bool:
+    replica = group_replica_of(pod_gang)
+    if replica is None or replica.parent != group.metadata.name:
+        return False
+    return replica.number >= group.spec.replicas

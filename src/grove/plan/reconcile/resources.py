@@ -1,0 +1,219 @@
+"""Reconciles the objects that features give to the pods of one scope, such as ResourceClaims."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from grove.api import kinds
+from grove.api.core import Pod
+from grove.api.kinds import Kind
+from grove.api.meta import ObjectMeta, Owner
+from grove.api.podclique import PodClique
+from grove.api.podcliqueset import PodCliqueSet
+from grove.plan.core.conditions import Failure
+from grove.plan.core.keys import (
+    Replica,
+    ScopeKey,
+    controlling_clique,
+    group_replica_of,
+    scope_key_of,
+    set_key_of,
+)
+from grove.plan.core.writes import earliest
+from grove.plan.model.feature import Feature, Source
+from grove.plan.reconcile.context import Context, Reconciler
+from grove.plan.reconcile.effects import Apply, Event, GetTemplate, Outcome, StartWatch, Steps, When
+from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, ownership_changed
+from grove.plan.resources.sync import (
+    INDICES_AHEAD,
+    CliqueOrGroup,
+    ResourceSync,
+    ScopeState,
+    indices_due,
+    kind_of,
+)
+from grove.runtime.objects import Key, key_of
+from grove.runtime.store import Change
+
+
+class ResourceReconciler(Reconciler[ScopeKey]):
+    """Creates resources before the pods that refer to them, and deletes them after those pods."""
+
+    name = "companions"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._features = self.view.environment.features
+        self._users: dict[tuple[Kind, Key], dict[str, Pod]] = {}  # By resource, then by pod UID.
+        self.view.pods.subscribe(self._track_users)
+
+    def reconcile(self, key: ScopeKey, outcome: Outcome) -> Steps[When | None]:
+        set_key, times, troubles = self.set_of(key), [], []
+        resolved = self.sets.get(set_key)
+        for feature in resolved.features if resolved else ():
+            yield StartWatch(feature.kind)
+
+        for feature in self._features:
+            sync = self._observe(key, feature)
+            if sync.wanted or sync.live:
+                causes = yield from self._sync(key, sync, outcome)
+                troubles += [(f"{feature.kind.kind}Missing", cause) for cause in causes]
+                times.append(sync.requeue_at(self.now()))
+
+        pcs = self.view.sets.get(set_key)
+        if self.context.set_errors.report(set_key, key, outcome.failures) and pcs:
+            for reason, message in troubles:
+                yield Event(Owner(kinds.SET, pcs.metadata), reason, message)
+        return earliest(times)
+
+    def triggers(self) -> list[Trigger[ScopeKey]]:
+        view, in_use = self.view, self._if_in_use
+        return [
+            Trigger("pod", view.pods, in_use(self._affected_by_pod), delay=DEBOUNCE),
+            Trigger("clique", view.cliques, in_use(self._affected_by_owner), edited),
+            Trigger("group", view.groups, in_use(self._affected_by_owner), edited),
+            Trigger("deleted set", view.sets, in_use(self._of_deleted_set)),
+            Trigger("set replicas", self.sets.replicas_changed, in_use(self._scopes_in)),
+            Trigger("set templates", self.sets.templates_changed, in_use(self._scopes_of_set)),
+            Trigger("cluster", view.cluster_changed, in_use(self._failing)),
+            *(
+                Trigger("resource", store, by(scope_key_of), edited)
+                for store in view.resource_stores.values()
+            ),
+        ]
+
+    def set_of(self, key: ScopeKey) -> Key:
+        return Key(key.namespace, key.set_name)
+
+    def _observe(self, key: ScopeKey, feature: Feature) -> ResourceSync:
+        """Collects the feature's resources that the scope wants, and those that it has."""
+        view, set_key = self.view, self.set_of(key)
+        pcs, labelled = view.sets.get(set_key), view.resources_in[feature.kind][key]
+        child = (
+            None
+            if key.kind == kinds.SET
+            else view.stores[key.kind].get(Key(key.namespace, key.name))
+        )
+        pods = view.pods_and_orphans_of(child) if isinstance(child, PodClique) else []
+        state = ScopeState(
+            key.kind,
+            key.number,
+            pcs.metadata if pcs else None,
+            self.sets.get(set_key),
+            child,
+            child is not None and self.sets.controlling(child) is not None,
+            indices_due(pods, labelled),
+        )
+        wanted, store = state.wanted(feature), view.stores[feature.kind]
+        named = filter(None, (store.get(Key(key.namespace, w.name)) for w in wanted))
+        live = {obj.metadata.name: obj.metadata for obj in (*labelled, *named)}
+
+        def users(name: str) -> list[Pod]:
+            """The pods of another set may never leave, and must not keep a deleted set."""
+            found = self._users.get((feature.kind, Key(key.namespace, name)), {}).values()
+            return [pod for pod in found if not state.leaving or set_key_of(pod) == set_key]
+
+        return ResourceSync(feature, state.owner(feature), wanted, live, users)
+
+    def _sync(self, key: ScopeKey, sync: ResourceSync, outcome: Outcome) -> Steps[list[str]]:
+        """Returns why resources are missing, where no failed write says so."""
+        feature, cluster_info = sync.feature, self.view.environment.cluster_info
+        code = partial(feature.failure_code, key.kind)
+        # With no owner there are only finalizers to remove, which takes none.
+        owner = sync.owner or Owner(kinds.SET, ObjectMeta(key.set_name, key.namespace))
+        yield Apply(owner, sync.removals(self.now()), code("DELETE"))
+        yield Apply(owner, sync.repairs(), code("SYNC"))
+
+        kind, missing = feature.kind.kind, sync.missing
+        troubles = [
+            f"{kind} {name} was deleted, and is made again once it is gone" for name in sync.lost
+        ]
+        if missing and (obstacle := feature.why_unavailable(cluster_info)):
+            troubles.append(f"cannot create {kind} {missing[0].name}: {obstacle}")
+        elif missing:
+            templates = {}
+            for source in sorted({m.template for m in missing if isinstance(m.template, Source)}):
+                if isinstance(found := (yield GetTemplate(source)), str):
+                    troubles.append(found)
+                    outcome.retriable = True
+                else:
+                    templates[source] = found
+            yield Apply(owner, sync.creations(templates), code("SYNC"))
+        unlisted = feature.kind in cluster_info.forbidden | cluster_info.unanswered
+        outcome.failures += (Failure(code("LIST" if unlisted else "SYNC"), t) for t in troubles)
+        return troubles
+
+    def _references(self, pod: Pod) -> Iterator[tuple[Kind, Key]]:
+        for feature in self._features if pod.spec.resource_claims else ():
+            for name in filter(None, map(feature.reference, pod.spec.resource_claims)):
+                yield feature.kind, Key(pod.metadata.namespace, name)
+
+    def _track_users(self, change: Change[Pod]) -> None:
+        pod = change.objects[-1]
+        for resource in self._references(pod):
+            users = self._users.setdefault(resource, {})
+            users[pod.metadata.uid] = pod
+            if change.new is None:
+                del users[pod.metadata.uid]
+            if not users:
+                del self._users[resource]
+
+    # The keys of the triggers.
+
+    def _if_in_use(self, scopes_of: Any) -> Any:
+        """Filters a trigger's keys, so that a set that uses no feature costs no reconcile."""
+
+        def is_in_use(key: ScopeKey | None) -> bool:
+            if key is None:
+                return False
+            resolved, indexes = self.sets.get(self.set_of(key)), self.view.resources_in.values()
+            return bool(resolved and resolved.features) or any(key in index for index in indexes)
+
+        return lambda event: filter(is_in_use, scopes_of(event))
+
+    def _affected_by_pod(self, change: Change[Pod]) -> Iterator[ScopeKey | None]:
+        """A large clique's claims follow its new pods, and a pod that ends frees its own."""
+        pod = change.objects[-1]
+        if change.old is None and pod.spec.resource_claims and pod.index:
+            clique = self.view.cliques.get(controlling_clique(pod) or Key("", ""))
+            if clique and clique.spec.replicas > INDICES_AHEAD:
+                yield scope_key_of(pod)
+        for kind, key in () if change.new and pod.live else self._references(pod):
+            if resource := self.view.stores[kind].get(key):
+                yield scope_key_of(resource)
+
+    def _affected_by_owner(self, change: Change[Any]) -> Iterator[ScopeKey]:
+        yield from _scopes_of([change.objects[-1]])
+        if change.old and change.new and ownership_changed(change.old, change.new):
+            children = self.view.children_of(change.new.metadata)
+            yield from _scopes_of(child for child in children if isinstance(child, CliqueOrGroup))
+
+    def _of_deleted_set(self, change: Change[PodCliqueSet]) -> Iterator[ScopeKey | None]:
+        if change.new and change.new.metadata.terminating:
+            yield from self._scopes_of_set(key_of(change.new))
+
+    def _scopes_in(self, replicas: list[Replica]) -> Iterator[ScopeKey]:
+        for replica in replicas:
+            namespace, name, number = replica
+            yield ScopeKey(namespace, name, kinds.SET, name, number)
+            yield from _scopes_of([*self.view.groups_in[replica], *self.view.cliques_in[replica]])
+
+    def _scopes_of_set(self, key: Key) -> Iterator[ScopeKey | None]:
+        yield ScopeKey(*key, kinds.SET, key.name)
+        for index in self.view.resources_of.values():
+            yield from map(scope_key_of, index[key])
+
+    def _failing(self, _: None) -> Iterator[ScopeKey]:
+        """Scopes whose resources could not be created are known only by their failures."""
+        for pcs in self.view.sets:
+            sources = self.context.set_errors.sources(key_of(pcs))
+            yield from (source for source in sources if isinstance(source, ScopeKey))
+
+
+def _scopes_of(children: Iterable[CliqueOrGroup]) -> Iterator[ScopeKey]:
+    """Each child's own scope, and for a member that of its group replica, which goes with it."""
+    for child in children:
+        if set_key := set_key_of(child):
+            yield ScopeKey(*set_key, kind_of(child), child.metadata.name)
+            if replica := group_replica_of(child):
+                yield ScopeKey(*set_key, kinds.GROUP, replica.parent, replica.number)

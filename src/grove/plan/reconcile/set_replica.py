@@ -1,0 +1,194 @@
+"""Reconciles one replica of a PodCliqueSet: its objects, its update, and its gang termination."""
+
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from functools import partial
+from typing import Any, NamedTuple
+
+from grove.api.meta import Object
+from grove.api.podclique import PodClique
+from grove.api.podgang import PodGang
+from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.plan.core.conditions import BREACHED, GANG_SCHEDULED
+from grove.plan.core.keys import Replica, direct_replica_of, gang_key_of, set_replica_of
+from grove.plan.core.writes import Plan
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.reconcile.context import Context, Reconciler
+from grove.plan.reconcile.effects import Apply, Outcome, Steps, When
+from grove.plan.reconcile.triggers import (
+    DEBOUNCE,
+    Trigger,
+    builtin_edited,
+    by,
+    edited,
+    pod_changed,
+)
+from grove.plan.recovery.termination import plan_termination, regressed_since
+from grove.plan.rollout import is_running, plan_rollout
+from grove.plan.status.gang import is_partly_placed
+from grove.plan.workload.set_replica import ReplicaObjects, replica_writes
+from grove.runtime.objects import Key
+from grove.runtime.priority import Priority
+from grove.runtime.store import Change
+
+_TERMINATION_DEBOUNCE = 5
+"""Seconds. A change that starts no timer may still decide what another timer's expiry leads to."""
+
+
+class SetReplicaReconciler(Reconciler[Replica]):
+    """Keeps a replica's Service, autoscalers, standalone cliques and groups."""
+
+    name = "podcliqueset-replica"
+
+    def reconcile(self, key: Replica, outcome: Outcome) -> Steps[When | None]:
+        if resolved := self.sets.get(key.parent_key):
+            live = ReplicaObjects(
+                services=self.view.services_in[key],
+                autoscalers=self.view.autoscalers_in[key],
+                cliques=self.view.standalone_cliques_in[key],
+                groups=self.view.groups_in[key],
+            )
+            yield Apply(resolved.owner, replica_writes(resolved, key.number, live))
+        self.context.set_errors.report(key.parent_key, key, outcome.failures)
+        return None
+
+    def triggers(self) -> list[Trigger[Replica]]:
+        view, published = self.view, self.sets.replicas_changed
+        return [
+            Trigger("service", view.services, by(set_replica_of), builtin_edited),
+            Trigger("autoscaler", view.autoscalers, by(set_replica_of), builtin_edited),
+            Trigger("clique", view.cliques, by(direct_replica_of), _may_change_version),
+            Trigger("group", view.groups, by(set_replica_of), edited),
+            Trigger("set", published, iter, priority=Priority.LOW, overflow=Priority.BULK),
+        ]
+
+    def set_of(self, key: Replica) -> Key:
+        return key.parent_key
+
+
+def _may_change_version(old: PodClique, new: PodClique) -> bool:
+    """A clique that is held back returns to the template that its status names."""
+    before, after = (clique.status.current_pod_template_hash for clique in (old, new))
+    return edited(old, new) or before not in (None, after)
+
+
+class RolloutReconciler(Reconciler[Replica]):
+    """Replaces the next outdated pods and group replicas of the replica that is being updated."""
+
+    name = "rollout"
+
+    def reconcile(self, key: Replica, outcome: Outcome) -> Steps[When | None]:
+        plan, resolved = Plan(), self.sets.get(key.parent_key)
+        if resolved and is_running(resolved, key.number):
+            set_replica = self.view.set_replica(resolved, key)
+            plan = plan_rollout(set_replica, self.context.units.of(key), self.now())
+            yield Apply(resolved.owner, plan.writes)
+        self.context.set_errors.report(key.parent_key, (self.name, key), outcome.failures)
+        return plan.requeue_at
+
+    def triggers(self) -> list[Trigger[Replica]]:
+        view, updating = self.view, partial(filter, self._is_updating)
+        return [
+            Trigger("pod", view.pods, by(self._updating_replica), pod_changed, delay=DEBOUNCE),
+            Trigger("clique", view.cliques, by(self._updating_replica), delay=DEBOUNCE),
+            Trigger("group", view.groups, by(self._updating_replica), delay=DEBOUNCE),
+            Trigger("set", self.sets.replicas_changed, updating, delay=DEBOUNCE),
+        ]
+
+    def set_of(self, key: Replica) -> Key:
+        return key.parent_key
+
+    def _updating_replica(self, obj: Object) -> Replica | None:
+        replica = set_replica_of(obj)
+        return replica if replica and self._is_updating(replica) else None
+
+    def _is_updating(self, replica: Replica) -> bool:
+        resolved = self.sets.get(replica.parent_key)
+        return resolved is not None and is_running(resolved, replica.number)
+
+
+class _Timer(NamedTuple):
+    """All that gang termination reads of one object."""
+
+    since: datetime | None
+    other_inputs: object
+
+
+class TerminationReconciler(Reconciler[Replica]):
+    """Recreates a replica, or group replicas in it, that stayed broken for `terminationDelay`."""
+
+    name = "gang-termination"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._regressed_in = self.view.cliques.index(
+            lambda clique: set_replica_of(clique) if regressed_since(clique.status) else None
+        )
+        self._partly_placed_in = self.view.pod_gangs.index(
+            lambda pod_gang: set_replica_of(pod_gang) if is_partly_placed(pod_gang) else None
+        )
+
+    def reconcile(self, key: Replica, outcome: Outcome) -> Steps[When | None]:
+        plan = Plan()
+        if resolved := self.sets.get(key.parent_key):
+            plan = self.plan(resolved, key)
+            yield Apply(resolved.owner, plan.writes)
+        self.context.set_errors.report(key.parent_key, (self.name, key), outcome.failures)
+        return plan.requeue_at
+
+    def plan(self, resolved: ResolvedSet, key: Replica) -> Plan:
+        partly_placed = [
+            (gang, self.view.pod_gangs_by_gang[gang_key])
+            for gang_key in filter(None, set(map(gang_key_of, self._partly_placed_in[key])))
+            if (gang := self.view.gang(resolved, gang_key))
+        ]
+        set_replica = self.view.set_replica(resolved, key)
+        return plan_termination(set_replica, self._regressed_in[key], partly_placed, self.now())
+
+    def triggers(self) -> list[Trigger[Replica]]:
+        view = self.view
+        return [
+            self._on_timer("clique", view.cliques, _clique_timer),
+            self._on_timer("group", view.groups, _group_timer),
+            self._on_timer("gang", view.pod_gangs, _gang_timer),
+            Trigger("set", self.sets.replicas_changed, self._broken, delay=DEBOUNCE),
+        ]
+
+    def _on_timer(
+        self, name: str, store: Any, timer_of: Callable[[Any], _Timer]
+    ) -> Trigger[Replica]:
+        """Queues a replica for when one object's timer ends. The queue keeps the earliest time."""
+
+        def keys(change: Change[Any]) -> Iterator[Replica]:
+            old, new = (timer_of(obj) if obj else None for obj in (change.old, change.new))
+            return self._broken([set_replica_of(change.objects[-1])] if old != new else [])
+
+        def due(change: Change[Any]) -> When:
+            replica, since = (
+                set_replica_of(change.objects[-1]),
+                change.new and timer_of(change.new).since,
+            )
+            resolved = replica and self.sets.get(replica.parent_key)
+            return (
+                since + resolved.termination_delay if since and resolved else _TERMINATION_DEBOUNCE
+            )
+
+        return Trigger(name, store, keys, delay=due)
+
+    def _broken(self, replicas: Iterable[Replica | None]) -> Iterator[Replica]:
+        for replica in filter(None, replicas):
+            if replica in self._regressed_in or replica in self._partly_placed_in:
+                yield replica
+
+
+def _clique_timer(clique: PodClique) -> _Timer:
+    return _Timer(regressed_since(clique.status), (clique.status.fitted_at, clique.spec.replicas))
+
+
+def _group_timer(group: PodCliqueScalingGroup) -> _Timer:
+    return _Timer(group.status.since(BREACHED), group.spec.replicas)
+
+
+def _gang_timer(pod_gang: PodGang) -> _Timer:
+    scheduled = pod_gang.status.condition(GANG_SCHEDULED)
+    return _Timer(scheduled.last_transition_time if scheduled else None, is_partly_placed(pod_gang))

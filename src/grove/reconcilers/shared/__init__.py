@@ -1,0 +1,1 @@
+"""The asynchronous driver, and the informers and writes that all kinds share."""

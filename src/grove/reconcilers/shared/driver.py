@@ -1,0 +1,186 @@
+"""The asynchronous driver: gives each reconciler a controller, and carries out its effects."""
+
+import asyncio
+import time
+from collections.abc import Hashable, Mapping
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from grove.api import kinds
+from grove.api.base import Manifest
+from grove.api.core import Builtin
+from grove.api.meta import ObjectMeta, Owner
+from grove.api.podcliqueset import PodCliqueSet, SetTemplate
+from grove.plan.core.writes import Write
+from grove.plan.model.accepted import AcceptedTemplate
+from grove.plan.model.environment import Environment
+from grove.plan.model.feature import Source
+from grove.plan.model.view import Signal
+from grove.plan.reconcile import effects
+from grove.plan.reconcile.context import Context, Reconciler
+from grove.plan.reconcile.effects import Effect, Outcome, When
+from grove.plan.reconcile.triggers import DEBOUNCE, Request, Trigger
+from grove.plan.validation.naming import is_subdomain
+from grove.reconcilers.shared.informers import Informers
+from grove.reconcilers.shared.writer import Writer
+from grove.runtime import errors
+from grove.runtime.api import Api
+from grove.runtime.client import Client
+from grove.runtime.controller import Controller, Outdated, Refused, Requeue, Retry
+from grove.runtime.events import EventRecorder
+from grove.runtime.objects import Key, key_of
+from grove.runtime.workqueue import Serialiser
+
+K = TypeVar("K", bound=Hashable)
+
+_MAX_BACKOFF = 30
+"""Seconds. What ends a failure, such as a claim template that is created, may not be watched."""
+_LARGE_TEMPLATE = 128 * 1024
+"""Bytes. One write of such a set can cost the API server a second of CPU."""
+_TEMPLATE_TTL = 1
+"""Seconds. Thousands of replicas may want one template at once, and retry while it is missing."""
+
+
+class Driver:
+    """Admission reads the cluster through it too, so that the two cannot disagree."""
+
+    def __init__(self, client: Client, informers: Informers) -> None:
+        self.view = informers.view
+        self.context = Context(self.view, _now, lambda: client.backlog_age)
+        self.events = EventRecorder(client)
+        self.written = Signal[tuple[str, Owner, list[Write]]]()
+        """The name of a reconciler, and writes that it has made."""
+        self._client, self._informers = client, informers
+        self._writer = Writer(informers.by_kind, self.events)
+        self._serialiser = Serialiser()
+        self._templates: dict[Source, tuple[float, Manifest | str]] = {}
+
+    def controller(self, reconciler: Reconciler[K], workers: int) -> Controller[K]:
+        """Binds a reconciler's triggers to a work queue, and its reconcile to the workers."""
+
+        async def reconcile(key: K) -> Requeue | None:
+            outcome, answer = Outcome(), None
+            with closing(reconciler.reconcile(key, outcome)) as steps:
+                while True:
+                    try:
+                        effect = steps.send(answer)
+                    except StopIteration as end:
+                        delay = None if end.value is None else _seconds(end.value)
+                        break
+                    answer = await self._perform(effect, controller, key, outcome)
+            if delay is not None and (outcome.stale or outcome.retriable):
+                controller.queue.add(key, delay=delay)  # The backoff may be longer than that.
+            return conclude(outcome, delay)
+
+        def enqueue(trigger: Trigger[K], request: Request[K]) -> None:
+            if trigger.overflow is not None:
+                queue = controller.queue
+                queue.add_many(request.keys, first_few=request.priority, rest=trigger.overflow)
+                return
+            for key in request.keys:
+                controller.queue.add(key, request.priority, delay=_seconds(request.when))
+
+        def namespace_if_large(key: K) -> str | None:
+            """A namespace gets one reconcile at a time for all of its sets with large templates."""
+            set_key = reconciler.set_of(key)
+            resolved = self.context.sets.get(set_key) if set_key else None
+            is_large = resolved is not None and resolved.template_bytes > _LARGE_TEMPLATE
+            return set_key.namespace if set_key and is_large else None
+
+        controller = Controller(
+            reconciler.name, reconcile, workers=workers, max_backoff=_MAX_BACKOFF
+        )
+        controller.serialise(self._serialiser, namespace_if_large)
+        for trigger in reconciler.triggers():
+            trigger.subscribe(enqueue)
+        for key in reconciler.initial_keys():
+            controller.queue.add(key)
+        return controller
+
+    async def _perform(
+        self, effect: Effect, controller: Controller[K], key: K, outcome: Outcome
+    ) -> Any:
+        answer: Any = None
+        match effect:
+            case effects.Apply(owner, writes, error_code):
+                answer = await self._writer.apply(owner, writes)
+                outcome.merge(answer, error_code)
+                if answer.done:
+                    self.written.send((controller.name, owner, answer.done))
+            case effects.SetStatus(owner, old, new):
+                answer = await self._writer.set_status(owner, old, new)
+                outcome.stale |= not answer
+            case effects.Event(about, reason, message, type_):
+                self.events.record(about.kind, about.metadata, type_, reason, message)
+            case effects.Get(kind, name):
+                answer = await self._informers.get_live(kind, name)
+            case effects.List(kind, namespace, labels):
+                await self._informers.by_kind[kind].list_live(namespace, labels)
+            case effects.GetTemplate(source):
+                answer = await self._template(source)
+            case effects.StartWatch(kind, wait):
+                await self._informers.start(kind, wait=wait)
+            case effects.IsRetryDue():
+                answer = controller.refused.pop_due(key)
+            case effects.Compute(function):
+                answer = await asyncio.to_thread(function)
+            case effects.Pause():
+                await asyncio.sleep(0)
+        return answer
+
+    async def _template(self, source: Source) -> Manifest | str:
+        oldest = time.monotonic() - _TEMPLATE_TTL
+        self._templates = {s: entry for s, entry in self._templates.items() if entry[0] > oldest}
+        if source not in self._templates:
+            key = Key(source.namespace, source.name)
+            found: Manifest | str
+            try:
+                found = (await Api(self._client, source.kind, Builtin).get(key)).spec
+            except errors.ClientError as error:
+                found = f"cannot read {source.kind.kind} {key}: {error}"
+            self._templates[source] = time.monotonic(), found
+        return self._templates[source][1]
+
+    # What admission asks.
+
+    def environment(self) -> Environment:
+        return self.view.environment
+
+    def environment_of(self, pcs: PodCliqueSet) -> Environment:
+        return self.context.environment_of(pcs)
+
+    def accepted(self, metadata: ObjectMeta) -> AcceptedTemplate | None:
+        return self.context.accepted(metadata)
+
+    def sets_bound_to(self, binding: str) -> Mapping[str, SetTemplate]:
+        """The templates that use a binding, by the namespace and name of their set."""
+        return {str(key_of(pcs)): pcs.spec.template for pcs in self.view.sets_bound_to[binding]}
+
+    async def look_for_binding(self, name: str) -> None:
+        """Reads a binding from the API server, since one applied with a set may not be cached."""
+        key, enabled = Key("", name), self.view.environment.topology.enabled
+        if enabled and not self.view.bindings.get(key) and is_subdomain(name):
+            with suppress(errors.NotFound):
+                await self._informers.by_kind[kinds.BINDING].get_live(key)
+
+
+def conclude(outcome: Outcome, delay: float | None = None) -> Requeue | None:
+    """Ends a reconcile as its writes demand, or else asks for another in `delay` seconds."""
+    if outcome.stale or outcome.retriable:
+        raise Retry if outcome.retriable else Outdated
+    if outcome.failures:
+        raise Refused(frozenset(outcome.refusals or outcome.failures), delay)
+    if outcome.unfinished:
+        return Requeue()
+    return None if delay is None else Requeue(delay)
+
+
+def _now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def _seconds(when: When) -> float:
+    if isinstance(when, datetime):
+        return max(0, (when - datetime.now(UTC)).total_seconds()) + DEBOUNCE
+    return when
