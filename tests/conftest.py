@@ -46,6 +46,14 @@ _TEST_DATA = Path(os.environ["GROVE_TEST_DATA"]) if "GROVE_TEST_DATA" in os.envi
 _namespace_numbers = itertools.count(int(time.time()) if attached.KUBECONFIG else 0)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks the tests that use the shared sandbox. One that starts its own has to mark itself."""
+    for item in items:
+        if "sandbox" in item.fixturenames:
+            item.add_marker(pytest.mark.control_plane)
+
+
 @pytest.fixture(scope="session")
 def scheduler_crds():
     """KAI's, Volcano's and NVIDIA's own where they are at hand, and otherwise stand-ins."""

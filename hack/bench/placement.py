@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from grove.api.capacity import Toleration
+from grove.api.core import Toleration
 from grove.plan.placement.pod_tree import PodTree
 from grove.plan.placement.requirements import UNIT, Filter, PodRequirements
 from grove.plan.placement.search import place

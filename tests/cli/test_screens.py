@@ -8,13 +8,12 @@ import sys
 import pytest
 
 from grove.api import kinds
-from grove.api.capacity import Node
+from grove.api.core import Node
 from grove.api.topology import BindingSpec
 from grove.cli import explain
 from grove.cli.flags import move_leading_flags
 from grove.cli.screens import changes, lines, topology, tree
-from grove.cli.screens.lines import BAD, Span
-from grove.cli.screens.terminal import Terminal
+from grove.cli.screens.lines import BAD, Span, Terminal
 from grove.insight.causes.cause import Advice, Cause, Why
 from grove.insight.history import Change
 from grove.insight.outline import outline

@@ -7,8 +7,8 @@ import pytest
 
 from grove import __version__
 from grove.api import kinds
+from grove.runtime.api import Selector
 from grove.runtime.objects import Key
-from grove.runtime.selector import Selector
 from grove.sandbox.kubelet import HOLD
 from tests.support.manifests import (
     EVERY_SCHEDULER,

@@ -8,10 +8,9 @@ import yaml
 from grove.offline.preview import preview
 from grove.plan.validation import validate_set
 from grove.webhooks import protocol
-from grove.webhooks.admission import reading
-from grove.webhooks.admission.access import AccessChecker
 from grove.webhooks.admission.bindings import BindingAdmission
-from grove.webhooks.admission.dry_run import PodSpecChecker
+from grove.webhooks.admission.dry_run import AccessChecker, PodSpecChecker
+from grove.webhooks.admission.schemas import read
 from grove.webhooks.admission.sets import SetAdmission
 from tests.support.fuzzing import attempts, mutated
 from tests.support.manifests import EVERY_SCHEDULER, ROOT, binding, chat, clique, on_kai, on_volcano
@@ -81,7 +80,7 @@ def test_without_webhooks_a_set_that_passes_review_can_be_built():
     built = 0
     for chance in attempts(500):
         raw = mutated(chance.choice(SETS), chance)
-        pcs = reading.read(raw) if isinstance(raw, dict) else None
+        pcs = read(raw) if isinstance(raw, dict) else None
         if pcs and not (found := validate_set(pcs, None, ENVIRONMENT)).lasting_errors:
             built += len(list(preview(pcs, found.accepted, ENVIRONMENT))) > 0
     assert built > 20

@@ -6,9 +6,8 @@ from collections import Counter
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.runtime import errors
-from grove.runtime.codec import Bookmark, Codec, LineFramer
+from grove.runtime.codec import Bookmark, Codec, LineFramer, PageReader
 from grove.runtime.objects import is_newer
-from grove.runtime.page_reader import PageReader
 from grove.runtime.store import Store
 from tests.support.fuzzing import attempts, cut_anywhere, mutated
 from tests.support.manifests import pod_spec

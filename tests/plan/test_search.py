@@ -7,7 +7,7 @@ from hypothesis import event, given, settings
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from grove.api.capacity import Demands, Taint, Toleration
+from grove.api.core import Demands, Taint, Toleration
 from grove.plan.placement.pod_tree import PodTree
 from grove.plan.placement.requirements import REQUIRED, Filter, PodRequirements, requirements_of
 from grove.plan.placement.search import place

@@ -5,16 +5,9 @@ from prometheus_client import REGISTRY
 
 from grove.api.core import Builtin
 from grove.api.meta import ObjectMeta, OwnerReference
-from grove.runtime.controller import (
-    Controller,
-    Outdated,
-    Requeue,
-    Retry,
-    controller_key,
-)
+from grove.runtime.controller import Controller, Outdated, Requeue, Retry, controller_key
 from grove.runtime.manager import Manager, ManagerError, unless_stopped
-from grove.runtime.objects import Key, key_of
-from grove.runtime.priority import Priority
+from grove.runtime.objects import Key, Priority, key_of
 from grove.runtime.store import Store
 from tests.support.virtual_time import clock, virtual_time
 from tests.support.waiting import running

@@ -9,12 +9,11 @@ from grove.api import kinds
 from grove.api.core import Builtin
 from grove.api.kinds import Kind
 from grove.runtime import errors
-from grove.runtime.api import Api
+from grove.runtime.api import Api, Selector
 from grove.runtime.informer import Informer
 from grove.runtime.manager import Manager, ManagerError
 from grove.runtime.objects import Key
 from grove.runtime.optional import Availability, OptionalInformer
-from grove.runtime.selector import Selector
 from grove.sandbox import stand_ins
 from tests.support.namespace import CONFIG_MAP
 from tests.support.proxy import Fault

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from grove.api.core import Builtin
 from grove.runtime import errors
-from grove.runtime.codec import Codec
-from grove.runtime.page_reader import PageReader
+from grove.runtime.codec import Codec, PageReader
 
 METADATA = {"resourceVersion": "7", "continue": "more"}
 SPECS = {

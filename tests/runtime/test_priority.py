@@ -2,15 +2,14 @@ import asyncio
 
 import pytest
 
-from grove.runtime import priority
 from grove.runtime.flowcontrol import Slots
-from grove.runtime.priority import Priority
+from grove.runtime.objects import Priority, current_priority
 from tests.support.virtual_time import clock, virtual_time
 
 
 def writing(slots, served, name, urgency=Priority.NORMAL, seconds=1):
     async def write():
-        priority.current.set(urgency)
+        current_priority.set(urgency)
         async with slots:
             served.append((name, clock()))
             await asyncio.sleep(seconds)

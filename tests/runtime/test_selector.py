@@ -1,6 +1,6 @@
 import pytest
 
-from grove.runtime.selector import MATCH_ALL, Selector
+from grove.runtime.api import MATCH_ALL, Selector
 
 OBJECTS = {"none": {}, "empty": {"a": ""}, "one": {"a": "1"}, "two": {"a": "2", "b": "3"}}
 

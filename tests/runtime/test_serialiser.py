@@ -1,7 +1,7 @@
 import asyncio
 
 from grove.runtime.controller import Controller
-from grove.runtime.priority import Priority
+from grove.runtime.objects import Priority
 from grove.runtime.workqueue import Serialiser
 from tests.support.virtual_time import clock, virtual_time
 from tests.support.waiting import running

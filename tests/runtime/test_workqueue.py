@@ -1,6 +1,6 @@
 import asyncio
 
-from grove.runtime.priority import Priority
+from grove.runtime.objects import Priority
 from grove.runtime.workqueue import WorkQueue
 from tests.support.virtual_time import clock, virtual_time
 

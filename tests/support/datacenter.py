@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 
 from grove.api import kinds
-from grove.api.capacity import ForeignPod, Node
+from grove.api.core import ForeignPod, Node
 from grove.plan.placement.nodes import node_info
 from grove.plan.placement.requirements import PREFERRED, REQUIRED
 from grove.runtime.codec import Codec, encode

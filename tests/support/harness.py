@@ -8,14 +8,7 @@ from functools import partial
 
 from grove.api import kinds
 from grove.offline.driver import Driver
-from grove.plan.core.keys import (
-    GangKey,
-    Replica,
-    ScopeKey,
-    gang_key_of,
-    scope_key_of,
-    set_key_of,
-)
+from grove.plan.core.keys import GangKey, Replica, ScopeKey, gang_key_of, scope_key_of, set_key_of
 from grove.plan.reconcile.placement import CYCLE
 from grove.runtime.objects import key_of
 from tests.support.views import NOW

@@ -8,12 +8,11 @@ from grove.api import kinds, labels
 from grove.api.core import Pod
 from grove.backends.kai import objects as kai
 from grove.plan.core.writes import annotating
-from grove.runtime.api import Api, PatchType
+from grove.runtime.api import Api, PatchType, Selector
 from grove.runtime.errors import NotFound
 from grove.runtime.informer import Informer
 from grove.runtime.manager import Manager
 from grove.runtime.objects import ApiResource, Key
-from grove.runtime.selector import Selector
 from grove.sandbox import SandboxError
 from grove.sandbox.kubelet import HOLD
 from tests.support.audit import Audit

@@ -8,9 +8,8 @@ from grove.api import kinds, labels
 from grove.api.config import Scheduler, TopologyAwareScheduling
 from grove.api.core import Builtin, Pod, Stateful
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import PodCliqueSet
+from grove.api.podcliqueset import PodCliqueSet, Revision
 from grove.api.podgang import PodGang
-from grove.api.revision import Revision
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.api.topology import BindingSpec, ClusterTopologyBinding
 from grove.backends import select

@@ -12,10 +12,9 @@ from hypothesis import strategies as st
 
 from grove.sandbox.control_plane import free_port
 from grove.webhooks import WebhookError, protocol
-from grove.webhooks.admission.access import AccessChecker
 from grove.webhooks.admission.authorizer import Authorizer
 from grove.webhooks.admission.bindings import BindingAdmission
-from grove.webhooks.admission.dry_run import PodSpecChecker
+from grove.webhooks.admission.dry_run import AccessChecker, PodSpecChecker
 from grove.webhooks.admission.sets import SetAdmission
 from grove.webhooks.certs import pki, tls
 from grove.webhooks.configurations import AUTHORIZER, BINDINGS, DEFAULTING, VALIDATION

@@ -17,12 +17,11 @@ import uvloop
 
 from grove.api import kinds, labels
 from grove.api.base import View
-from grove.runtime.api import Api, PatchType
+from grove.runtime.api import Api, PatchType, Selector
 from grove.runtime.client import Client
 from grove.runtime.codec import Bookmark
 from grove.runtime.credentials import Credentials
 from grove.runtime.objects import Key
-from grove.runtime.selector import Selector
 from hack.bench.scale.recording import KINDS, replay
 from hack.bench.stage import NAMESPACE
 

@@ -10,13 +10,12 @@ from dataclasses import dataclass, field
 from grove.api import kinds
 from grove.api.config import LeaderElection
 from grove.api.core import Builtin, Pod
-from grove.runtime.api import Api
+from grove.runtime.api import Api, named
 from grove.runtime.client import Client
 from grove.runtime.credentials import Credentials
 from grove.runtime.election import LEASES
 from grove.runtime.errors import ClientError
 from grove.runtime.informer import Informer
-from grove.runtime.selector import named
 from grove.sandbox.cluster import Sandbox
 from hack.bench.scale.waits import Span, Wait, divide
 from tests.support.audit import Audit, times_of

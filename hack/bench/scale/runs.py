@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from grove.api import kinds, labels
+from grove.runtime.api import Selector
 from grove.runtime.objects import Key
-from grove.runtime.selector import Selector
 from grove.sandbox.control_plane import OPERATOR
 from hack.bench.scale import floor
 from hack.bench.scale.probes import Probed, open_probes

@@ -13,21 +13,19 @@ from grove.api.core import Pod
 from grove.api.kinds import Kind
 from grove.api.meta import Object
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import PodCliqueSet
+from grove.api.podcliqueset import PodCliqueSet, Revision
 from grove.api.podgang import PodGang
-from grove.api.revision import Revision
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.api.text import printable
 from grove.cli import KUBECONFIG_ADVICE, CommandError
 from grove.cli.flags import Target
 from grove.insight.snapshot import Snapshot, grouped
 from grove.runtime import errors, logs
-from grove.runtime.api import Api
+from grove.runtime.api import MATCH_ALL, Api, Selector, named
 from grove.runtime.client import Client, Limits
 from grove.runtime.credentials import Credentials
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Json, Key, key_of
-from grove.runtime.selector import MATCH_ALL, Selector, named
 
 T = TypeVar("T")
 ObjectT = TypeVar("ObjectT", bound=Object)

@@ -13,9 +13,9 @@ from grove.cli import CommandError, lookup
 from grove.cli.cluster import Session, run
 from grove.cli.flags import Target
 from grove.insight.history import components_of
+from grove.runtime.api import named
 from grove.runtime.credentials import Credentials
 from grove.runtime.errors import CredentialsError
-from grove.runtime.selector import named
 
 _TIMEOUT_SECONDS = 3
 

@@ -16,8 +16,7 @@ from grove.cli.manifests import Node
 from grove.cli.screens import changes as change_lines
 from grove.cli.screens import forecast as forecast_lines
 from grove.cli.screens import lines
-from grove.cli.screens.lines import BAD, STRONG, WARY, Line
-from grove.cli.screens.terminal import Terminal, warn
+from grove.cli.screens.lines import BAD, STRONG, WARY, Line, Terminal, warn
 from grove.cli.validate import Finding
 from grove.insight import history
 from grove.insight.forecast import Forecast, forecast
@@ -34,7 +33,7 @@ from grove.plan.workload.takeover import default_scheduler_in_use
 from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.objects import Json, Key
-from grove.webhooks.admission import reading
+from grove.webhooks.admission.schemas import shape_problems, size_problems
 
 
 @dataclass
@@ -90,7 +89,7 @@ def run_diff(
 async def _compare(session: Session, file: str, node: Node, environment: Environment) -> Outcome:
     key = _key_of(session, file, node)
     session.namespace = key.namespace
-    if excesses := reading.excesses(node.value):
+    if excesses := size_problems(node.value):
         return Outcome(key, findings=validate.located(file, node, excesses))
     feed = await lookup.open_feed(session, key.name)
     live = next(iter(feed.snapshots()), None)
@@ -163,7 +162,7 @@ async def _dry_run(
         ]
         return unchecked, causes or [FieldError("spec", f"the cluster refuses it: {error}")]
     # A patch drops unknown fields that kubectl would be refused for.
-    return unchecked if any(reading.shape_problems(unchecked)) else written, []
+    return unchecked if any(shape_problems(unchecked)) else written, []
 
 
 def _previous(live: Snapshot | None, environment: Environment) -> AcceptedTemplate | None:

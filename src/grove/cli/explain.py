@@ -17,8 +17,7 @@ from grove.cli.cluster import Feed, Session, run
 from grove.cli.flags import Target
 from grove.cli.lookup import Child
 from grove.cli.screens import lines
-from grove.cli.screens.lines import GOOD, STRONG, Line, Span
-from grove.cli.screens.terminal import Terminal, warn
+from grove.cli.screens.lines import GOOD, STRONG, Line, Span, Terminal, warn
 from grove.insight import progress
 from grove.insight.causes import Evidence, Scope, explain
 from grove.insight.causes.cause import Advice, Cause, Why
@@ -26,8 +25,8 @@ from grove.insight.progress import Term
 from grove.insight.snapshot import Snapshot
 from grove.plan.core.conditions import count
 from grove.plan.model.cluster_info import ClusterInfo
+from grove.runtime.api import Selector, named
 from grove.runtime.election import LEASES
-from grove.runtime.selector import Selector, named
 
 _LEASE = Kind(*LEASES)
 _PROBE_SECONDS, _POLL_SECONDS = 5, 0.5

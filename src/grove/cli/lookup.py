@@ -12,7 +12,7 @@ from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta
 from grove.cli import CommandError
 from grove.cli.cluster import ALL_OBJECTS, Feed, FeedOptions, Forbidden, Session
-from grove.runtime.selector import MATCH_ALL, Selector, named
+from grove.runtime.api import MATCH_ALL, Selector, named
 
 _SHORT_NAMES = {
     kinds.SET: "pcs",

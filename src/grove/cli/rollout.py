@@ -6,15 +6,14 @@ from collections.abc import Callable
 from contextlib import aclosing, nullcontext
 from datetime import UTC, datetime
 
-from grove.api.revision import Revision
+from grove.api.podcliqueset import Revision
 from grove.api.scalars import parse_duration
 from grove.cli import CommandError, lookup
 from grove.cli.cluster import Feed, Session, run
 from grove.cli.flags import Target
 from grove.cli.kubectl_yaml import write_yaml
 from grove.cli.screens import changes, lines
-from grove.cli.screens.lines import FAINT, GOOD, STRONG, WARY, Line, Span
-from grove.cli.screens.terminal import Terminal
+from grove.cli.screens.lines import FAINT, GOOD, STRONG, WARY, Line, Span, Terminal
 from grove.insight.causes.cause import span
 from grove.insight.history import Chapter, chapters
 from grove.insight.progress import Progress, State, progress_of

@@ -12,7 +12,7 @@ from grove.cli import CommandError, lookup
 from grove.cli.cluster import Session, run
 from grove.cli.flags import Target
 from grove.cli.rollout import find_revision
-from grove.cli.screens.terminal import Terminal, warn
+from grove.cli.screens.lines import Terminal, warn
 from grove.insight import history
 from grove.insight.progress import refusal_of
 from grove.insight.snapshot import Snapshot

@@ -27,8 +27,7 @@ from grove.cli.config import EVERY_FEATURE, load_config, load_environment
 from grove.cli.flags import Target
 from grove.cli.manifests import STANDARD_INPUT
 from grove.cli.screens import tree
-from grove.cli.screens.lines import Line
-from grove.cli.screens.terminal import Terminal
+from grove.cli.screens.lines import Line, Terminal
 from grove.insight.outline import outline
 from grove.plan.core.conditions import AVAILABLE, PROGRESSING, Reason
 from grove.runtime import logs

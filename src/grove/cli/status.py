@@ -6,22 +6,20 @@ from contextlib import aclosing, nullcontext, suppress
 from typing import NamedTuple
 
 from grove.api import kinds
-from grove.api.capacity import Node
-from grove.api.core import Pod
+from grove.api.core import Node, Pod
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.topology import ClusterTopologyBinding
 from grove.cli import CommandError, lookup
 from grove.cli.cluster import Feed, FeedOptions, Session, run, set_of
 from grove.cli.flags import Target
 from grove.cli.screens import lines, topology, tree
-from grove.cli.screens.lines import BAD, Line
-from grove.cli.screens.terminal import Terminal, warn
+from grove.cli.screens.lines import BAD, Line, Terminal, warn
 from grove.insight.outline import note_gangs, outline
 from grove.insight.topology import Address, Area, addresses, floor_plan
 from grove.plan.model.topology import binding_of
+from grove.runtime.api import Selector
 from grove.runtime.errors import TransportError
 from grove.runtime.objects import key_of
-from grove.runtime.selector import Selector
 
 _RELIST_SECONDS = 30
 """How often a watch lists nodes and other pods again. Watching them all would cost far more."""

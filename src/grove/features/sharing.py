@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from grove.api import kinds, labels, names
 from grove.api.base import Manifest, entries_of
-from grove.api.capacity import PodClaim
+from grove.api.core import PodClaim
 from grove.api.kinds import Kind
 from grove.api.podcliqueset import GroupTemplate, SetTemplate
 from grove.api.sharing import ChildFilter, CliqueFilter, GroupSharing, SetSharing, Sharing

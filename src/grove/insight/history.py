@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from grove.api import labels
 from grove.api.base import Manifest
-from grove.api.podcliqueset import PodCliqueSet, SetTemplate, UpdateStrategy
-from grove.api.revision import Revision
+from grove.api.podcliqueset import PodCliqueSet, Revision, SetTemplate, UpdateStrategy
 from grove.insight.snapshot import Snapshot
 from grove.plan.core.children import without
 from grove.plan.core.defaults import effective_template, restart_stamps, without_restart_stamps

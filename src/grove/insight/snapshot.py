@@ -10,9 +10,8 @@ from grove.api import labels
 from grove.api.core import Pod
 from grove.api.meta import Object
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import PodCliqueSet
+from grove.api.podcliqueset import PodCliqueSet, Revision
 from grove.api.podgang import PodGang
-from grove.api.revision import Revision
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core.children import owned
 from grove.plan.core.keys import GangKey, Replica, gang_key_of, group_replica_of

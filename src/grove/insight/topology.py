@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from grove.api import labels
-from grove.api.capacity import Node
-from grove.api.core import Pod
+from grove.api.core import Node, Pod
 from grove.api.topology import DEFAULT_BINDING, BindingSpec
 from grove.insight.snapshot import grouped
 from grove.plan.placement.requirements import UNIT, amounts, requests_of

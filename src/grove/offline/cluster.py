@@ -15,13 +15,12 @@ from pydantic import TypeAdapter
 
 from grove.api import kinds
 from grove.api.base import Manifest
-from grove.api.capacity import Node
-from grove.api.core import Builtin, Pod, Stateful
+from grove.api.core import Builtin, Node, Pod, Stateful
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta
 from grove.api.podclique import PodClique
+from grove.api.podcliqueset import Revision
 from grove.api.podgang import PodGang
-from grove.api.revision import Revision
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.api.topology import ClusterTopologyBinding
 from grove.plan.core.keys import controller_uid

@@ -14,7 +14,8 @@ from grove.plan.model.environment import Environment
 from grove.plan.validation import bounded, size, validate_set
 from grove.plan.validation.naming import SUBDOMAIN_RULE, is_subdomain
 from grove.plan.validation.topology import check_binding
-from grove.webhooks.admission import reading, schemas
+from grove.webhooks.admission import schemas
+from grove.webhooks.admission.schemas import embedded_problems, read, shape_problems, size_problems
 
 
 class OfflineResult(NamedTuple):
@@ -26,13 +27,13 @@ def judge(
     raw: Manifest, environment: Environment, previous: AcceptedTemplate | None = None
 ) -> OfflineResult:
     """Validates a set. Unlike the API server, it goes on after schema errors if it can."""
-    if excesses := reading.excesses(raw):
+    if excesses := size_problems(raw):
         return OfflineResult(excesses)
-    problems, pcs = list(bounded(reading.shape_problems(raw))), reading.read(raw)
+    problems, pcs = list(bounded(shape_problems(raw))), read(raw)
     if pcs is None:
         return OfflineResult(problems or [FieldError("spec", "cannot be read")])
     verdict = validate_set(pcs, previous, environment, raw["apiVersion"].rpartition("/")[2])
-    verdict = verdict.extended(reading.embedded_problems(verdict.accepted.template))
+    verdict = verdict.extended(embedded_problems(verdict.accepted.template))
     verdict = verdict.extended(
         problem
         for path, clique in verdict.cliques.items()
@@ -62,7 +63,7 @@ def judge_binding(
     """Returns a binding's problems, and its spec by its name if it would be admitted."""
     if excess := size.bulk(raw):
         return [FieldError("spec", excess)], {}
-    if problems := list(bounded(reading.shape_problems(raw, ClusterTopologyBinding))):
+    if problems := list(bounded(shape_problems(raw, ClusterTopologyBinding))):
         return problems, {}
     given = without_nulls(raw)
     if not is_subdomain(name := given.get("metadata", {}).get("name", "")):

@@ -12,8 +12,7 @@ from grove.api import kinds, labels
 from grove.api.config import Controllers
 from grove.api.core import Builtin
 from grove.api.meta import ObjectMeta, Owner, is_open
-from grove.api.podcliqueset import PodCliqueSet
-from grove.api.revision import Revision
+from grove.api.podcliqueset import PodCliqueSet, Revision
 from grove.plan.core.incarnations import is_recreation
 from grove.plan.core.writes import Write
 from grove.plan.model.environment import Environment

@@ -7,11 +7,10 @@ from typing import Generic, Literal, TypeVar, get_args
 
 import structlog
 
-from grove.runtime import metrics, priority
+from grove.runtime import metrics
 from grove.runtime.errors import ClientError
 from grove.runtime.flowcontrol import SharedBackoff, exponential_delay
-from grove.runtime.objects import Key, Object
-from grove.runtime.priority import Priority
+from grove.runtime.objects import Key, Object, Priority, current_priority
 from grove.runtime.store import Change, Store
 from grove.runtime.workqueue import Serialiser, WorkQueue
 
@@ -134,7 +133,7 @@ class Controller(Generic[K]):
         while not self._stopping:
             self._idle.add(worker)
             key, urgency = await self.queue.get()
-            priority.current.set(urgency)
+            current_priority.set(urgency)
             self._idle.remove(worker)
             if not self._serialiser.acquire(self.queue, key, self._group_of(key), urgency):
                 self.queue.done(key)
@@ -161,7 +160,7 @@ class Controller(Generic[K]):
             self._metrics.ended("error")
             self._metrics.retries.inc()
             self._failures[key] = failures + 1
-            self.refused.add(key, refused.cause, priority.current.get(), failures)
+            self.refused.add(key, refused.cause, current_priority.get(), failures)
             return refused.after
         self.refused.remove(key, succeeded=key not in self._failures)
         return delay

@@ -14,11 +14,10 @@ from typing import Any
 import structlog
 
 from grove.runtime import errors, metrics
-from grove.runtime.api import Api
+from grove.runtime.api import Api, named
 from grove.runtime.client import Client
 from grove.runtime.informer import Informer
 from grove.runtime.objects import ApiResource, Json, Key, key_of
-from grove.runtime.selector import named
 
 LEASES = ApiResource("coordination.k8s.io/v1", "Lease", "leases")
 _DEFAULT_DURATION = 15

@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from grove.runtime.priority import Priority, current
+from grove.runtime.objects import Priority, current_priority
 from grove.runtime.workqueue import WorkQueue
 
 
@@ -152,7 +152,8 @@ class Slots:
             self._backlog_began = loop.time()
         turn = loop.create_future()
         heapq.heappush(
-            self._waiters, (loop.time() + _OFFSETS[current.get()], next(self._numbers), turn)
+            self._waiters,
+            (loop.time() + _OFFSETS[current_priority.get()], next(self._numbers), turn),
         )
         try:
             await turn

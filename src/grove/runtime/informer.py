@@ -10,11 +10,10 @@ from typing import TypeVar
 import structlog
 
 from grove.runtime import errors
-from grove.runtime.api import Api, PatchType
+from grove.runtime.api import MATCH_ALL, Api, PatchType, Selector
 from grove.runtime.codec import Bookmark
 from grove.runtime.flowcontrol import exponential_delay
 from grove.runtime.objects import Json, Key, Metadata, Object, is_newer, key_of
-from grove.runtime.selector import MATCH_ALL, Selector
 from grove.runtime.store import Store
 
 log = structlog.get_logger()

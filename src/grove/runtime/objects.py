@@ -1,6 +1,8 @@
-"""The little that the runtime needs to know about kinds and objects."""
+"""The runtime's plain values: kinds, objects, keys and the priorities of keys."""
 
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
 
 Json = dict[str, Any]
@@ -69,3 +71,14 @@ def key_of(obj: Object) -> Key:
 def is_newer(version: str, than: str) -> bool:
     """Order two resource versions of one kind. Only decimal ones have an order."""
     return version.isdecimal() and than.isdecimal() and (len(version), version) > (len(than), than)
+
+
+class Priority(IntEnum):
+    BULK = -200
+    LOW = -100
+    NORMAL = 0
+    HIGH = 100
+
+
+current_priority = ContextVar("priority", default=Priority.NORMAL)
+"""The priority of the running task's writes. A controller sets it for each reconcile."""

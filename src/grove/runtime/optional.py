@@ -9,11 +9,10 @@ from typing import TypeVar
 import structlog
 
 from grove.runtime import errors
-from grove.runtime.api import Api
+from grove.runtime.api import MATCH_ALL, Api, Selector
 from grove.runtime.flowcontrol import exponential_delay
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Object
-from grove.runtime.selector import MATCH_ALL, Selector
 
 log = structlog.get_logger()
 

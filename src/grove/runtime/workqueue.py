@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from grove.runtime import metrics
-from grove.runtime.priority import Priority
+from grove.runtime.objects import Priority
 
 K = TypeVar("K", bound=Hashable)
 

@@ -21,10 +21,9 @@ from grove.runtime.metrics import SECONDS
 from grove.runtime.objects import Key
 from grove.webhooks import WebhookError, protocol
 from grove.webhooks.admission import ClusterState
-from grove.webhooks.admission.access import AccessChecker
 from grove.webhooks.admission.authorizer import ALWAYS_EXEMPT, Authorizer, own_user_name
 from grove.webhooks.admission.bindings import BindingAdmission
-from grove.webhooks.admission.dry_run import PodSpecChecker
+from grove.webhooks.admission.dry_run import AccessChecker, PodSpecChecker
 from grove.webhooks.admission.sets import SetAdmission
 from grove.webhooks.certs import tls
 from grove.webhooks.certs.rotation import CertificateRotator

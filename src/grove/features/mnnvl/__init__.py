@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from grove.api import labels
 from grove.api.base import Manifest
-from grove.api.capacity import PodClaim
+from grove.api.core import PodClaim
 from grove.api.kinds import Kind
 from grove.features.mnnvl.enrolment import (
     NONE,

@@ -17,7 +17,7 @@ from grove.api.base import Model
 from grove.api.core import Pod
 from grove.api.meta import Object
 from grove.api.podclique import PodClique
-from grove.api.revision import RevisionData
+from grove.api.podcliqueset import RevisionData
 from grove.api.scalars import StrictTime
 from grove.plan.core.writes import Notice, Update, Write, annotating
 

@@ -7,8 +7,7 @@ from typing import Self
 
 from grove.api import labels, names
 from grove.api.meta import ObjectMeta
-from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
-from grove.api.revision import RevisionData
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, RevisionData, SetTemplate
 from grove.plan.core import fields
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import ClassVar, Literal, NamedTuple
 
 from grove.api.base import Manifest
-from grove.api.capacity import PodClaim
+from grove.api.core import PodClaim
 from grove.api.kinds import Kind
 from grove.plan.core.conditions import ConditionUpdate
 from grove.plan.core.fields import FieldError

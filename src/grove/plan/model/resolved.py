@@ -14,12 +14,12 @@ from grove.api.podcliqueset import (
     GroupTemplate,
     PodCliqueSet,
     PodCliqueSetStatus,
+    RevisionData,
     RollingUpdate,
     SetTemplate,
     UpdateStrategy,
     UpdateType,
 )
-from grove.api.revision import RevisionData
 from grove.api.scalars import EPOCH, parse_duration
 from grove.plan.core import limits
 from grove.plan.core.defaults import TERMINATION_DELAY

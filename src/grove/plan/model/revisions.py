@@ -12,8 +12,7 @@ from grove.api import kinds, labels, names
 from grove.api.base import Manifest
 from grove.api.meta import ObjectMeta, Owner
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import CliqueTemplate, SetTemplate
-from grove.api.revision import Revision, RevisionData
+from grove.api.podcliqueset import CliqueTemplate, Revision, RevisionData, SetTemplate
 from grove.plan.core.canonical import as_text, canonical
 from grove.plan.core.children import new_manifest, owned, without
 from grove.plan.core.incarnations import Recovery, last_recovery

@@ -9,14 +9,12 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from grove.api import kinds
-from grove.api.capacity import ForeignPod, Node
-from grove.api.core import Builtin, Pod
+from grove.api.core import Builtin, ForeignPod, Node, Pod
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import PodCliqueSet
+from grove.api.podcliqueset import PodCliqueSet, Revision
 from grove.api.podgang import PodGang
-from grove.api.revision import Revision
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.api.topology import ClusterTopologyBinding
 from grove.plan.core.keys import (

@@ -6,9 +6,8 @@ from datetime import datetime, timedelta
 from itertools import compress
 from typing import NamedTuple
 
-from grove.api.capacity import ForeignPod, Node
 from grove.api.config import DEFAULT_SCHEDULER
-from grove.api.core import FINAL_PHASES, Pod
+from grove.api.core import FINAL_PHASES, ForeignPod, Node, Pod
 from grove.plan.core.writes import earliest
 from grove.plan.placement.pod_tree import record_of
 from grove.plan.placement.requirements import (

@@ -11,8 +11,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from grove.api import names
-from grove.api.capacity import Demands
-from grove.api.core import Pod, by_index
+from grove.api.core import Demands, Pod, by_index
 from grove.plan.model.gang import GangMember
 from grove.plan.placement.layout import ConstraintScope, GangLayout, by_location
 from grove.plan.placement.pod_tree import Assignment, PodTree, id_for, pod_id

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from grove.api import labels
 from grove.api.base import Manifest
-from grove.api.capacity import Demands, Quantities, Resources, Toleration, Usage
+from grove.api.core import Demands, Quantities, Resources, Toleration, Usage
 from grove.api.scalars import parse_quantity
 
 UNIT = 1000

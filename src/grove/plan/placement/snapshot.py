@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from grove.api.capacity import Taint, Toleration
+from grove.api.core import Taint, Toleration
 from grove.plan.placement.requirements import (
     NODE_NAME,
     UNIT,

@@ -7,8 +7,7 @@ returns. This reconcile then runs a cycle that answers all requests in order, an
 from collections.abc import Iterable, Sequence
 
 from grove.api import kinds, labels
-from grove.api.capacity import ForeignPod, Node
-from grove.api.core import Pod
+from grove.api.core import ForeignPod, Node, Pod
 from grove.api.meta import Owner
 from grove.plan.core.keys import GangKey, Replica, gang_key_of, set_replica_of
 from grove.plan.core.writes import Ungate

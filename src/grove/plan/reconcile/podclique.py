@@ -41,8 +41,7 @@ from grove.plan.reconcile.triggers import (
 )
 from grove.plan.status.clique import CliqueReport
 from grove.plan.workload.pods import plan_pods
-from grove.runtime.objects import Key, key_of
-from grove.runtime.priority import Priority
+from grove.runtime.objects import Key, Priority, key_of
 from grove.runtime.store import Change
 
 

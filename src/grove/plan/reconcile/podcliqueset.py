@@ -8,9 +8,8 @@ from functools import partial
 from grove.api import kinds, labels, names
 from grove.api.core import Pod
 from grove.api.meta import Object, Owner
-from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus
+from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus, Revision, RevisionData
 from grove.api.podgang import PodGang
-from grove.api.revision import Revision, RevisionData
 from grove.plan.core.fields import FieldError
 from grove.plan.core.keys import Replica, direct_replica_of, set_key_of
 from grove.plan.core.writes import Write
@@ -35,8 +34,7 @@ from grove.plan.status.set import new_troubles, set_status
 from grove.plan.validation import validate_set
 from grove.plan.validation.size import StoredSet
 from grove.plan.workload.takeover import inherited_revision
-from grove.runtime.objects import Key, key_of
-from grove.runtime.priority import Priority
+from grove.runtime.objects import Key, Priority, key_of
 from grove.runtime.store import Change
 
 

@@ -43,8 +43,7 @@ from grove.plan.reconcile.triggers import (
 from grove.plan.rollout import is_stepping, step_hold
 from grove.plan.status.gang import gang_status, is_coming_up
 from grove.plan.workload import startup
-from grove.runtime.objects import key_of
-from grove.runtime.priority import Priority
+from grove.runtime.objects import Priority, key_of
 from grove.runtime.store import Change
 
 

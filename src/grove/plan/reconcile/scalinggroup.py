@@ -40,8 +40,7 @@ from grove.plan.status.aggregate import (
 )
 from grove.plan.status.group import group_status
 from grove.plan.workload.cliques import member_writes
-from grove.runtime.objects import Key, key_of
-from grove.runtime.priority import Priority
+from grove.runtime.objects import Key, Priority, key_of
 from grove.runtime.store import Change
 
 

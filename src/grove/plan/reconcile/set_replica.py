@@ -15,20 +15,12 @@ from grove.plan.core.writes import Plan
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, Steps, When
-from grove.plan.reconcile.triggers import (
-    DEBOUNCE,
-    Trigger,
-    builtin_edited,
-    by,
-    edited,
-    pod_changed,
-)
+from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, builtin_edited, by, edited, pod_changed
 from grove.plan.recovery.termination import plan_termination, regressed_since
 from grove.plan.rollout import is_running, plan_rollout
 from grove.plan.status.gang import is_partly_placed
 from grove.plan.workload.set_replica import ReplicaObjects, replica_writes
-from grove.runtime.objects import Key
-from grove.runtime.priority import Priority
+from grove.runtime.objects import Key, Priority
 from grove.runtime.store import Change
 
 _TERMINATION_DEBOUNCE = 5

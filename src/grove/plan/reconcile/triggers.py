@@ -9,7 +9,7 @@ from grove.api.meta import Object
 from grove.plan.core import incarnations
 from grove.plan.model.view import Signal
 from grove.plan.reconcile.effects import When
-from grove.runtime.priority import Priority
+from grove.runtime.objects import Priority
 from grove.runtime.store import Change, Store
 
 K = TypeVar("K", bound=Hashable)

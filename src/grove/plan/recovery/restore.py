@@ -6,8 +6,7 @@ from datetime import datetime, timedelta
 from grove.api import kinds, labels
 from grove.api.meta import Object, Owner
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus
-from grove.api.revision import Revision
+from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus, Revision
 from grove.plan.core import conditions
 from grove.plan.core.children import adoption
 from grove.plan.core.conditions import Blocker, Reason, progressing

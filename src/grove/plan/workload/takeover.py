@@ -12,9 +12,8 @@ from grove.api import labels, names
 from grove.api.base import Manifest
 from grove.api.meta import is_open
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import PodCliqueSet
+from grove.api.podcliqueset import PodCliqueSet, RevisionData
 from grove.api.podgang import PodGang
-from grove.api.revision import RevisionData
 from grove.plan.core.canonical import canonical
 from grove.plan.model import revisions
 from grove.plan.model.accepted import AcceptedTemplate

@@ -6,19 +6,17 @@ from typing import Any
 
 from grove.api import kinds, labels
 from grove.api.base import Manifest, View
-from grove.api.capacity import ForeignPod, Node
-from grove.api.core import Builtin, Pod
+from grove.api.core import Builtin, ForeignPod, Node, Pod
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta
 from grove.plan.model import view
 from grove.plan.model.environment import Environment
 from grove.runtime import errors
-from grove.runtime.api import Api
+from grove.runtime.api import Api, Selector, named
 from grove.runtime.client import Client
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Key
 from grove.runtime.optional import Availability, OptionalInformer
-from grove.runtime.selector import Selector, named
 
 MANAGED = Selector(labels.MANAGED)
 _UNMANAGED = Selector().not_equal(labels.MANAGED_BY, labels.OPERATOR)

@@ -17,9 +17,9 @@ from grove.plan.model.environment import Environment
 from grove.plan.model.topology import binding_of, constraints_of
 from grove.plan.validation import ValidationResult, validate_set
 from grove.plan.validation.topology import old_spellings
-from grove.webhooks.admission import ClusterState, reading
-from grove.webhooks.admission.access import AccessChecker
-from grove.webhooks.admission.dry_run import PodSpecChecker
+from grove.webhooks.admission import ClusterState
+from grove.webhooks.admission.dry_run import AccessChecker, PodSpecChecker
+from grove.webhooks.admission.schemas import embedded_problems, read, shape_problems, size_problems
 from grove.webhooks.protocol import AdmissionResponse, MalformedRequest, Request, invalid
 
 
@@ -52,13 +52,13 @@ class SetAdmission:
         raw = _edited(request, "spec", "labels", "annotations")
         if raw is None:
             return AdmissionResponse()
-        if excesses := reading.excesses(raw):
+        if excesses := size_problems(raw):
             # A set that was stored with such a spec can still be labelled.
             new = [p for p in excesses if p.path == "metadata" or _edited(request, "spec")]
             return invalid(request, request.name[:253], new, []) if new else AdmissionResponse()
-        pcs, old = reading.read(raw), _stored(request)
+        pcs, old = read(raw), _stored(request)
         if pcs is None:
-            causes = "; ".join(map(str, itertools.islice(reading.shape_problems(raw), 10)))
+            causes = "; ".join(map(str, itertools.islice(shape_problems(raw), 10)))
             raise MalformedRequest(
                 f"the object is not a PodCliqueSet: {causes or 'it cannot be read'}"
             )
@@ -78,7 +78,7 @@ class SetAdmission:
                 verdict, validate_set(old, previous, environment, version)
             )
         else:
-            verdict = verdict.extended(reading.embedded_problems(verdict.accepted.template))
+            verdict = verdict.extended(embedded_problems(verdict.accepted.template))
             changed = _cliques_with_changed_pods(verdict, stored)
             verdict = verdict.extended(await self._dry_run.check(request.namespace, changed))
         if previous is None and not verdict.errors:  # What a set refers to cannot change.
@@ -120,7 +120,7 @@ def _part(obj: Manifest, name: str) -> object:
 
 
 def _read(raw: Manifest | None) -> PodCliqueSet | None:
-    return None if raw is None or reading.excesses(raw) else reading.read(raw)
+    return None if raw is None or size_problems(raw) else read(raw)
 
 
 def _stored(request: Request) -> PodCliqueSet | None:

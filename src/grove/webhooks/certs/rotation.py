@@ -20,12 +20,11 @@ from grove.api.base import Manifest, View
 from grove.api.core import Builtin
 from grove.api.meta import ObjectMeta
 from grove.runtime import errors
-from grove.runtime.api import Api, PatchType
+from grove.runtime.api import Api, PatchType, named
 from grove.runtime.client import Client
 from grove.runtime.controller import Controller, Outdated, Requeue
 from grove.runtime.informer import Informer
 from grove.runtime.objects import Json, Key
-from grove.runtime.selector import named
 from grove.runtime.store import Change
 from grove.webhooks.certs import pki, tls
 from grove.webhooks.configurations import CERTIFICATE_COMPONENT, HOOKS, Hook, lacks_token, new_token
