@@ -7,7 +7,7 @@ import pytest
 from grove.api import kinds, labels
 from grove.features.sharing import ClaimSharing
 from grove.offline.validation import judge
-from grove.plan.resources.sync import ScopeState
+from grove.plan.resources import ScopeState
 from tests.support.companions import Equipped
 from tests.support.manifests import (
     ALL,

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from grove.api import kinds
 from grove.plan.core.writes import Ungate
-from grove.plan.rollout.coherent import Size, steps
+from grove.plan.rollout import ComponentSize, coherent_steps
 from tests.support.manifests import clique, group, pcs
 from tests.support.simulation import Simulation
 
@@ -45,13 +45,13 @@ def start_all(sim):
 
 
 def test_steps_keep_the_proportions():
-    plan = steps([Size(7, 2, 2), Size(9, 4, 4)], has_group=True)
+    plan = coherent_steps([ComponentSize(7, 2, 2), ComponentSize(9, 4, 4)], has_group=True)
 
     assert list(plan) == [((2, 4), True), ((1, 0), False)] * 2 + [((1, 1), False)]
 
 
 def test_with_no_group_there_is_one_round():
-    plan = steps([Size(7, 2, 2), Size(4, 1, 1)], has_group=False)
+    plan = coherent_steps([ComponentSize(7, 2, 2), ComponentSize(4, 1, 1)], has_group=False)
 
     assert [step.counts for step in plan] == [(2, 1), (2, 1), (2, 1), (1, 1)]
 
@@ -61,9 +61,13 @@ def test_with_no_group_there_is_one_round():
     st.booleans(),
 )
 def test_any_plan_replaces_everything_once_and_within_the_budgets(shapes, has_group):
-    sizes = [Size(quorum + surplus, quorum, quorum + slack) for quorum, surplus, slack in shapes]
+    sizes = [
+        ComponentSize(quorum + surplus, quorum, quorum + slack) for quorum, surplus, slack in shapes
+    ]
 
-    columns = zip(*(step.counts for step in steps(sizes, has_group=has_group)), strict=True)
+    columns = zip(
+        *(step.counts for step in coherent_steps(sizes, has_group=has_group)), strict=True
+    )
 
     for size, counts in zip(sizes, columns, strict=True):
         assert sum(counts) == size.replicas

@@ -8,15 +8,14 @@ from grove.api.core import PodClaim
 from grove.api.kinds import Kind
 from grove.api.podcliqueset import GroupTemplate, SetTemplate
 from grove.api.sharing import ChildFilter, CliqueFilter, GroupSharing, SetSharing, Sharing
-from grove.features.pod_claims import part_of, with_claims
 from grove.plan.core import fields
 from grove.plan.core.canonical import canonical
 from grove.plan.core.fields import FieldError, Level, repeats
 from grove.plan.core.limits import MAX_SHARING
 from grove.plan.model.accepted import AcceptedTemplate
-from grove.plan.model.feature import Action, Feature, PodResource, Source, Submission
-from grove.plan.model.scope import Scope
+from grove.plan.model.feature import Action, Feature, PodResource, Scope, Source, Submission
 from grove.plan.validation.naming import DNS_RULE, SUBDOMAIN_RULE, is_label, is_subdomain
+from grove.plan.workload.pod_manifest import part_of, with_claims
 
 _LEVELS = {kinds.SET: "PCS", kinds.GROUP: "PCSG", kinds.CLIQUE: "PCLQ"}
 

@@ -23,7 +23,7 @@ from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.model.gang import GangObjects, build_gang
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.resources.sync import CliqueOrGroup, ResourceSync, ScopeState, kind_of
+from grove.plan.resources import CliqueOrGroup, ResourceSync, ScopeState, kind_of
 from grove.plan.workload.cliques import member_writes
 from grove.plan.workload.pods import plan_pods
 from grove.plan.workload.set_replica import ReplicaObjects, replica_writes

@@ -21,13 +21,12 @@ from grove.features.mnnvl.enrolment import (
     has_gpu,
     uses_gpus,
 )
-from grove.features.pod_claims import with_claims
 from grove.plan.core.conditions import DOMAINS_UNAVAILABLE, ConditionUpdate
 from grove.plan.core.fields import FieldError
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.cluster_info import ClusterInfo
-from grove.plan.model.feature import Action, Feature, PodResource, Submission
-from grove.plan.model.scope import Scope
+from grove.plan.model.feature import Action, Feature, PodResource, Scope, Submission
+from grove.plan.workload.pod_manifest import with_claims
 
 COMPUTE_DOMAIN = Kind("resource.nvidia.com/v1beta1", "ComputeDomain", "computedomains")
 

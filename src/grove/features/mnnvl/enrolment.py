@@ -10,13 +10,12 @@ from grove.api import kinds, labels, names
 from grove.api.base import Manifest, entries_of
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
 from grove.api.scalars import parse_quantity
-from grove.features.pod_claims import containers_of, part_of
 from grove.plan.core import fields
 from grove.plan.core.fields import FieldError, unchanged
 from grove.plan.model.accepted import AcceptedTemplate
-from grove.plan.model.feature import Submission
-from grove.plan.model.scope import Scope
+from grove.plan.model.feature import Scope, Submission
 from grove.plan.validation.naming import DNS_RULE, is_label, last_index
+from grove.plan.workload.pod_manifest import containers_of, part_of
 
 GPU = "nvidia.com/gpu"
 NONE = "none"

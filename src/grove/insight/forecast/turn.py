@@ -6,7 +6,7 @@ from datetime import datetime
 
 from grove.api.podcliqueset import UpdateType
 from grove.api.scalars import EPOCH
-from grove.plan.rollout import coherent, due_units
+from grove.plan.rollout import blocking_components, due_units
 from grove.plan.rollout.components import Component, Unit
 
 
@@ -54,7 +54,7 @@ class Turn:
     def _awaited(self) -> list[Unit]:
         """Under Coherent no more than the next step needs, since steps may overlap."""
         stepping = self._strategy is UpdateType.COHERENT
-        holding_up = coherent.holding_up(self.scope) if stepping else ()
+        holding_up = blocking_components(self.scope) if stepping else ()
         least = [unit for each in holding_up for unit in _unproven(each)[:1]]
         return least or [unit for each in self.scope for unit in _unproven(each)]
 

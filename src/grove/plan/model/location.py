@@ -8,8 +8,8 @@ from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, StartupType
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core.keys import group_replica_of, set_replica_of
 from grove.plan.model.accepted import SchedulerSubset
+from grove.plan.model.feature import Scope
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.scope import Scope
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,7 @@ from grove.plan.core import limits
 from grove.plan.core.defaults import TERMINATION_DELAY
 from grove.plan.core.keys import group_replica_of, set_replica_of
 from grove.plan.model.accepted import AcceptedTemplate
-from grove.plan.model.feature import Feature
-from grove.plan.model.scope import Scope
+from grove.plan.model.feature import Feature, Scope
 
 
 class RollingUpdateParams(NamedTuple):

@@ -21,8 +21,7 @@ from grove.plan.reconcile.context import RECHECK, Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Compute, Event, Get, Outcome, Steps, When
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, itself
 from grove.plan.recovery import restore
-from grove.plan.resources import teardown
-from grove.plan.resources.sync import CliqueOrGroup
+from grove.plan.resources import CliqueOrGroup, awaited, metadata_writes, teardown, teardown_status
 from grove.plan.status.aggregate import (
     AggregateStatus,
     ReplicaSummary,
@@ -135,21 +134,21 @@ class SetReconciler(Reconciler[Key]):
     def _protect(self, pcs: PodCliqueSet) -> Steps[None]:
         accepted = self.context.accepted(pcs.metadata)
         would_wait = self._deletion_awaits(pcs, accepted) is not None
-        writes = teardown.metadata_writes(pcs, accepted=accepted is not None, would_wait=would_wait)
+        writes = metadata_writes(pcs, accepted=accepted is not None, would_wait=would_wait)
         yield Apply(Owner(kinds.SET, pcs.metadata), writes)
 
     def _finalize(self, pcs: PodCliqueSet) -> Steps[None]:
         owner = Owner(kinds.SET, pcs.metadata)
         awaited = self._deletion_awaits(pcs, self.context.accepted(pcs.metadata))
         children = (c for c in self.view.children_of(pcs.metadata) if isinstance(c, CliqueOrGroup))
-        yield Apply(owner, teardown.teardown(owner, children, waiting=bool(awaited)))
+        yield Apply(owner, teardown(owner, children, waiting=bool(awaited)))
         if awaited:
-            status = teardown.teardown_status(pcs, awaited, self.now())
+            status = teardown_status(pcs, awaited, self.now())
             yield from self.set_status(owner, pcs.status, status)
 
     def _deletion_awaits(self, pcs: PodCliqueSet, accepted: AcceptedTemplate | None) -> str | None:
         view, key = self.view, key_of(pcs)
-        return teardown.awaited(
+        return awaited(
             pcs.metadata, accepted, lambda kind: view.resources_of[kind][key], view.environment
         )
 

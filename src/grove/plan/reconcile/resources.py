@@ -24,7 +24,7 @@ from grove.plan.model.feature import Feature, Source
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Event, GetTemplate, Outcome, StartWatch, Steps, When
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, ownership_changed
-from grove.plan.resources.sync import (
+from grove.plan.resources import (
     INDICES_AHEAD,
     CliqueOrGroup,
     ResourceSync,

@@ -16,7 +16,7 @@ from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.model.replicas import PodsOf
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.validation import changes, validate_set
+from grove.plan.validation import check_changes, validate_set
 
 _QUIET = timedelta(seconds=5)
 """How long none of a restored set's objects must have been created, for all to count as back."""
@@ -63,9 +63,7 @@ def adoptions(
     return [
         adoption(Owner(kinds.SET, pcs.metadata), kinds.REVISION, each.metadata)
         for each in orphans
-        if not any(
-            changes.check_changes(AcceptedTemplate.stored(pcs.metadata, each.data), accepted)
-        )
+        if not any(check_changes(AcceptedTemplate.stored(pcs.metadata, each.data), accepted))
     ]
 
 

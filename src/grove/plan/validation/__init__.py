@@ -1,17 +1,23 @@
 """Whether a set may be built. Every problem is reported, each at its real path."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet
+from grove.api.podcliqueset import (
+    CliqueTemplate,
+    GroupTemplate,
+    PodCliqueSet,
+    SetTemplate,
+    StartupType,
+)
 from grove.plan.core import fields
 from grove.plan.core.defaults import effective_template, stray_restart_stamps
-from grove.plan.core.fields import FieldError
+from grove.plan.core.fields import FieldError, shown, unchanged
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.model.feature import Submission
-from grove.plan.validation import changes, size
+from grove.plan.validation import size
 from grove.plan.validation.components import check_components, check_updates
 from grove.plan.validation.naming import check_names
 from grove.plan.validation.plugins import check_features, check_scheduling
@@ -75,8 +81,8 @@ def validate_set(
         check_constraints(accepted, previous, environment),
         old_spellings(pcs.spec.template),
         check_features(Submission(accepted, previous, pcs.spec.replicas, is_new), environment),
-        changes.check_changes(previous, accepted) if previous else (),
-        changes.ignored(pcs.spec.template, template),
+        check_changes(previous, accepted) if previous else (),
+        ignored_changes(pcs.spec.template, template),
     )
     checkable = {p: c for p, c in fields.cliques(template) if not wrapper_in(c.spec.pod_spec)}
     return ValidationResult(accepted, [], [], checkable).extended(problems)
@@ -97,3 +103,56 @@ def _short(text: str) -> str:
     """The end stays, since that is where the advice is."""
     half = _MAX_MESSAGE // 2
     return text if len(text) <= _MAX_MESSAGE else f"{text[:half]}...{text[-half:]}"
+
+
+def check_changes(previous: AcceptedTemplate, accepted: AcceptedTemplate) -> Iterator[FieldError]:
+    old, new = previous.template, accepted.template
+    yield from unchanged(
+        f"{fields.TEMPLATE}.cliqueStartupType", old.clique_startup_type, new.clique_startup_type
+    )
+    ordered = new.clique_startup_type is StartupType.IN_ORDER
+    yield from _same_names(fields.CLIQUES, old.cliques, new.cliques, ordered=ordered)
+    yield from _same_names(
+        fields.GROUPS, old.pod_clique_scaling_groups, new.pod_clique_scaling_groups
+    )
+
+    for path, before, after in fields.counterparts(old, new):
+        if isinstance(before, CliqueTemplate) and isinstance(after, CliqueTemplate):
+            was, spec = before.spec, after.spec
+            yield from unchanged(f"{path}.spec.minAvailable", was.min_available, spec.min_available)
+            yield from unchanged(
+                f"{path}.spec.startsAfter", sorted(was.starts_after), sorted(spec.starts_after)
+            )
+            yield from unchanged(
+                f"{path}.spec.podSpec.schedulerName",
+                previous.scheduler_of(before),
+                accepted.scheduler_of(after),
+            )
+        elif isinstance(before, GroupTemplate) and isinstance(after, GroupTemplate):
+            yield from unchanged(f"{path}.minAvailable", before.min_available, after.min_available)
+            yield from unchanged(
+                f"{path}.cliqueNames", sorted(before.clique_names), sorted(after.clique_names)
+            )
+
+
+def ignored_changes(written: SetTemplate, effective: SetTemplate) -> Iterator[FieldError]:
+    groups = zip(fields.groups(written), effective.pod_clique_scaling_groups, strict=True)
+    for (path, group), kept in groups:
+        if group.clique_names != kept.clique_names:
+            message = f"ranks keep the order {shown(kept.clique_names)} until the set is recreated"
+            yield FieldError(f"{path}.cliqueNames", message, fatal=False)
+
+
+def _same_names(
+    path: str,
+    old: Sequence[CliqueTemplate | GroupTemplate],
+    new: Sequence[CliqueTemplate | GroupTemplate],
+    *,
+    ordered: bool = False,
+) -> Iterator[FieldError]:
+    before, after = [each.name for each in old], [each.name for each in new]
+    yield from (
+        unchanged(path, before, after)
+        if ordered
+        else unchanged(path, sorted(before), sorted(after))
+    )

@@ -8,8 +8,7 @@ from grove.plan.core.fields import FieldError, unchecked
 from grove.plan.model.accepted import AcceptedTemplate, SchedulerSubset
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.environment import Environment
-from grove.plan.model.feature import Feature, Submission
-from grove.plan.model.scope import Scope
+from grove.plan.model.feature import Feature, Scope, Submission
 from grove.plan.validation.naming import is_subdomain
 
 _ANY_INDEX = 918_273_645

@@ -12,8 +12,7 @@ from grove.plan.core import incarnations
 from grove.plan.core.writes import Create, Delete, Plan, Update, Write, annotating, merge_patch
 from grove.plan.model.backend import PodMutation
 from grove.plan.model.environment import Environment
-from grove.plan.model.indices import assign_indices, is_spared, scale_in
-from grove.plan.model.replicas import capped_clique
+from grove.plan.model.replicas import assign_indices, capped_clique, is_spared, scale_in
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.revisions import must_step_back
 from grove.plan.workload.pod_manifest import build_pod, has_its_resources, index_labels
