@@ -9,6 +9,8 @@ from tests.chaos.campaign import open_campaign
 from tests.chaos.faults import FAULTS
 from tests.chaos.trial import Schedule
 
+pytestmark = pytest.mark.control_plane
+
 STORIES = ("create", "scale-in", "rollout", "recovery", "delete-featured", "namesake")
 
 

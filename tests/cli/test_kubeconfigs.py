@@ -22,6 +22,8 @@ from tests.support import plugin
 from tests.support.commands import grove, run
 from tests.support.endpoints import Pair, recording_proxy, recording_server
 
+pytestmark = pytest.mark.control_plane
+
 SERVER, ALICE, STRANGER = Pair.new("127.0.0.1"), Pair.new("alice"), Pair.new("127.0.0.1")
 NAMED = Pair.new("api.test")
 

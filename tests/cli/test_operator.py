@@ -87,6 +87,7 @@ async def test_a_refused_token(sandbox, tmp_path):
     assert "Unauthorized; log in again" in result.complaint()
 
 
+@pytest.mark.control_plane
 async def test_missing_crds():
     async with open_sandbox(node_count=0) as bare:
         await bare.kubectl("delete", "crd", "--all")

@@ -16,6 +16,8 @@ from tests.support.commands import grove, run
 from tests.support.manifests import ROOT, clique, gpus, on_kai, pcs
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.control_plane
+
 EXAMPLE = ROOT / "examples" / "disaggregated.yaml"
 
 

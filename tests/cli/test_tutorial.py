@@ -16,6 +16,8 @@ from tests.support.commands import grove, run
 from tests.support.manifests import ROOT
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.control_plane
+
 TUTORIAL = (ROOT / "docs" / "tutorial.md").read_text()
 LEFT_TO_CHANCE = {
     r"(router|leader|worker)-[a-z0-9]{5}\b": r"\1-SUFFIX",

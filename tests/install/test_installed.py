@@ -31,6 +31,8 @@ from tests.support.operator import new_token
 from tests.support.proxy import kubeconfig_for
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.control_plane
+
 ELECTION = {"leaseDuration": "7s", "renewDeadline": "5s", "retryPeriod": "1s"}
 VALUES = {"config": {"leaderElection": ELECTION}}
 HOSTS = pki.service_names("grove-operator", chart.HOME, "cluster.local")

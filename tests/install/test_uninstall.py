@@ -10,6 +10,8 @@ from tests.support.manifests import ROOT, clique, group, pcs
 from tests.support.namespace import Namespace, uids
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.control_plane
+
 CRDS, PLAIN = (ROOT / "manifests" / name for name in ("crds.yaml", "install.yaml"))
 LARGE = pcs(clique("web"), clique("w"), replicas=2, groups=[group("g", "w", replicas=99)])
 PATIENTLY = "--timeout=2m"

@@ -14,6 +14,8 @@ from tests.support.manifests import chat
 from tests.support.namespace import CONFIG_MAP, Namespace, uids
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.control_plane
+
 # What the release's README gives. Its chart and ours have one version, so the tag tells them apart.
 DOCUMENTED = {"image": {"repository": "example/grove-operator"}}
 RELEASED = {"image": DOCUMENTED["image"] | {"tag": release.TAG}}

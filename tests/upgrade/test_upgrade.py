@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from grove.api import kinds, labels
 from grove.backends import volcano
 from grove.backends.kai import objects as kai
@@ -30,6 +32,8 @@ from tests.support.namespace import GENERATED, Namespace, tags, uids
 from tests.support.operator import Operator
 from tests.support.placing import CONFIG
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.control_plane
 
 OPTIONS = {
     "config": CONFIG | {"scheduler": CONFIG["scheduler"] | {"allowDisjointSchedulers": True}},
