@@ -663,6 +663,10 @@ spec:
                     description:
                       description: The API server's reason.
                       type: string
+                    reason:
+                      type: string
+                      description: TemplateNotFound if a template that the set names does not exist. Otherwise
+                        absent.
                     observedAt:
                       description: When this error first occurred.
                       format: date-time
@@ -1484,6 +1488,10 @@ spec:
                     description:
                       description: The API server's reason.
                       type: string
+                    reason:
+                      type: string
+                      description: TemplateNotFound if a template that the set names does not exist. Otherwise
+                        absent.
                     observedAt:
                       description: When this error first occurred.
                       format: date-time
@@ -1852,6 +1860,10 @@ spec:
                     description:
                       description: The API server's reason.
                       type: string
+                    reason:
+                      type: string
+                      description: TemplateNotFound if a template that the set names does not exist. Otherwise
+                        absent.
                     observedAt:
                       description: When this error first occurred.
                       format: date-time
@@ -2157,6 +2169,10 @@ spec:
                     description:
                       description: The API server's reason.
                       type: string
+                    reason:
+                      type: string
+                      description: TemplateNotFound if a template that the set names does not exist. Otherwise
+                        absent.
                     observedAt:
                       description: When this error first occurred.
                       format: date-time
@@ -2450,6 +2466,10 @@ spec:
                     description:
                       description: The API server's reason.
                       type: string
+                    reason:
+                      type: string
+                      description: TemplateNotFound if a template that the set names does not exist. Otherwise
+                        absent.
                     observedAt:
                       description: When this error first occurred.
                       format: date-time
@@ -2700,6 +2720,10 @@ spec:
                     description:
                       description: The API server's reason.
                       type: string
+                    reason:
+                      type: string
+                      description: TemplateNotFound if a template that the set names does not exist. Otherwise
+                        absent.
                     observedAt:
                       description: When this error first occurred.
                       format: date-time
@@ -3037,6 +3061,20 @@ spec:
                 type: integer
                 description: The last incarnation of its cliques in which every scheduler had placed its
                   part.
+              shortfall:
+                description: Set while the condition WaitingForRoom is present.
+                properties:
+                  reason:
+                    description: NoCapacity, NoDomainFits or NoMatchingNode. Unknown if Grove could not
+                      search the nodes.
+                    type: string
+                  message:
+                    description: What the gang needs, and what is free.
+                    type: string
+                required:
+                - reason
+                - message
+                type: object
               placementScore:
                 type: number
                 description: 'Written by schedulers: how good the placement is, where 1.0 is best.'

@@ -152,7 +152,7 @@ def test_a_shortfall_says_what_is_needed_and_what_the_best_domain_has(tree, expe
     where = snapshot([[8, 8, 4], [8, 4]], [[8]])
 
     assert place(tree, where) is None
-    assert shortfall(tree, where, NAMES | {"row": "row"}) == expected
+    assert shortfall(tree, where, NAMES | {"row": "row"}).message == expected
 
 
 def requirements(**spec):
@@ -295,7 +295,7 @@ def test_no_node_is_overfilled_and_no_required_constraint_is_broken(cluster, tre
 
     event("refused" if assignments is None else "placed")
     if assignments is None:
-        assert " needs " in shortfall(tree, where, NAMES)
+        assert " needs " in shortfall(tree, where, NAMES).message
     else:
         by_name, load = {each.name: each for each in node_index}, Counter()
         host_of = {pod: by_name[assignment.node] for pod, assignment in assignments.items()}

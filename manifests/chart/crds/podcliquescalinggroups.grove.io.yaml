@@ -156,6 +156,10 @@ spec:
                     description:
                       description: The API server's reason.
                       type: string
+                    reason:
+                      type: string
+                      description: TemplateNotFound if a template that the set names does not exist. Otherwise
+                        absent.
                     observedAt:
                       description: When this error first occurred.
                       format: date-time
@@ -406,6 +410,10 @@ spec:
                     description:
                       description: The API server's reason.
                       type: string
+                    reason:
+                      type: string
+                      description: TemplateNotFound if a template that the set names does not exist. Otherwise
+                        absent.
                     observedAt:
                       description: When this error first occurred.
                       format: date-time

@@ -663,6 +663,10 @@ spec:
                     description:
                       description: The API server's reason.
                       type: string
+                    reason:
+                      type: string
+                      description: TemplateNotFound if a template that the set names does not exist. Otherwise
+                        absent.
                     observedAt:
                       description: When this error first occurred.
                       format: date-time
@@ -1484,6 +1488,10 @@ spec:
                     description:
                       description: The API server's reason.
                       type: string
+                    reason:
+                      type: string
+                      description: TemplateNotFound if a template that the set names does not exist. Otherwise
+                        absent.
                     observedAt:
                       description: When this error first occurred.
                       format: date-time

@@ -222,6 +222,20 @@ spec:
                 type: integer
                 description: The last incarnation of its cliques in which every scheduler had placed its
                   part.
+              shortfall:
+                description: Set while the condition WaitingForRoom is present.
+                properties:
+                  reason:
+                    description: NoCapacity, NoDomainFits or NoMatchingNode. Unknown if Grove could not
+                      search the nodes.
+                    type: string
+                  message:
+                    description: What the gang needs, and what is free.
+                    type: string
+                required:
+                - reason
+                - message
+                type: object
               placementScore:
                 type: number
                 description: 'Written by schedulers: how good the placement is, where 1.0 is best.'

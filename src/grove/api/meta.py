@@ -110,6 +110,8 @@ class LastError(Model):
     """What was attempted, as ERR_<ACTION>_<KIND>."""
     description: str
     """The API server's reason."""
+    reason: str | None = None
+    """TemplateNotFound if a template that the set names does not exist. Otherwise absent."""
     observed_at: Time
     """When this error first occurred."""
 

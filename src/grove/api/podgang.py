@@ -1,5 +1,7 @@
 """PodGang: pods that are of use only if they are scheduled together."""
 
+from enum import StrEnum
+
 from pydantic import Field
 
 from grove.api.base import Count, Items, Model
@@ -67,6 +69,22 @@ class PodGangSpec(Model):
     """A gang whose place this one may take. Never written by Grove."""
 
 
+class ShortfallReason(StrEnum):
+    NO_CAPACITY = "NoCapacity"
+    NO_DOMAIN_FITS = "NoDomainFits"
+    NO_MATCHING_NODE = "NoMatchingNode"
+    UNKNOWN = "Unknown"
+
+
+class Shortfall(Model):
+    """Why Grove finds no room for a gang."""
+
+    reason: str
+    """NoCapacity, NoDomainFits or NoMatchingNode. Unknown if Grove could not search the nodes."""
+    message: str
+    """What the gang needs, and what is free."""
+
+
 class PodGangStatus(Status):
     """How far the gang has come."""
 
@@ -79,6 +97,8 @@ class PodGangStatus(Status):
     """When the condition Ready last turned True."""
     placed_incarnation: Count | None = None
     """The last incarnation of its cliques in which every scheduler had placed its part."""
+    shortfall: Shortfall | None = None
+    """Set while the condition WaitingForRoom is present."""
     placement_score: float | None = None
     """Written by schedulers: how good the placement is, where 1.0 is best."""
 

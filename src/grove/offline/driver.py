@@ -14,6 +14,7 @@ from grove.api.base import Manifest
 from grove.api.meta import Owner
 from grove.offline.cluster import AlreadyExists, Cluster, Conflict
 from grove.plan.core.children import is_leftover
+from grove.plan.core.conditions import Failure
 from grove.plan.core.writes import Create, Write
 from grove.plan.model.environment import Environment
 from grove.plan.model.feature import Source
@@ -197,10 +198,10 @@ class Driver:
         self.cluster.replace(owner.kind, obj, manifest | {"status": status})
         return True
 
-    def _template(self, source: Source) -> Manifest | str:
-        key = Key(source.namespace, source.name)
-        found = self.cluster.stores[source.kind].get(key)
-        return found.spec if found else f"cannot read {source.kind.kind} {key}: it does not exist"
+    def _template(self, source: Source) -> Manifest | Failure:
+        if found := self.cluster.stores[source.kind].get(Key(source.namespace, source.name)):
+            return dict(found.spec)
+        return effects.template_failure(source, "it does not exist", not_found=True)
 
 
 def _reconcilers(context: Context) -> Iterator[Reconciler[Any]]:

@@ -6,8 +6,6 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import NamedTuple
 
-from grove.plan.placement.shortfall import ANYWHERE, UNSUITABLE
-
 _NAMES = re.compile(r'"[^"]*"|\{[^}]*}')
 """Of claims and taints, which may hold any word."""
 
@@ -114,14 +112,6 @@ def of_verdict(message: str, *, pinned: bool) -> Why:
     said = _NAMES.sub("", message)
     why = next((why for why, words in _VERDICTS.items() if words.search(said)), None)
     return Why.NO_DOMAIN_FITS if pinned and why is Why.NO_CAPACITY else why or Why.UNSCHEDULABLE
-
-
-def of_shortfall(message: str) -> Why:
-    if " needs " not in message:  # The operator cannot see the nodes.
-        return Why.UNSCHEDULABLE
-    if UNSUITABLE in message:
-        return Why.NO_MATCHING_NODE
-    return Why.NO_CAPACITY if ANYWHERE in message else Why.NO_DOMAIN_FITS
 
 
 def room_cures(why: Why, set_name: str) -> list[Advice]:

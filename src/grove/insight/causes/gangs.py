@@ -2,14 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 
-from grove.api.podgang import PodGang
-from grove.insight.causes.cause import Advice, Cause, Why, of_shortfall, room_cures, room_opening
+from grove.api.podgang import PodGang, ShortfallReason
+from grove.insight.causes.cause import Advice, Cause, Why, room_cures, room_opening
+from grove.insight.causes.sets import capitalised
 from grove.insight.snapshot import Snapshot
 from grove.plan.core.conditions import DEGRADED, WAITING_FOR_ROOM, count
 from grove.plan.core.keys import GangKey
 from grove.plan.model.gang import Gang, GangMember, SubGang
 from grove.plan.rollout import is_stepping
 from grove.plan.status.gang import PART_HELD_BACK, PARTLY_PLACED
+
+_SHORTFALLS: dict[str, Why] = {
+    ShortfallReason.NO_CAPACITY: Why.NO_CAPACITY,
+    ShortfallReason.NO_DOMAIN_FITS: Why.NO_DOMAIN_FITS,
+    ShortfallReason.NO_MATCHING_NODE: Why.NO_MATCHING_NODE,
+}
 
 
 def of_gang(snapshot: Snapshot, key: GangKey) -> Iterator[Cause]:
@@ -50,8 +57,10 @@ def _hold(
     if not gated:
         return None
     if pod_gang and (said := pod_gang.status.condition(WAITING_FOR_ROOM)):
-        why = of_shortfall(shortfall := said.message.partition(": ")[2])
-        sentence = f"{room_opening(why)} gang {subgang.name}: {shortfall}"
+        why, sentence = Why.UNSCHEDULABLE, capitalised(said.message)
+        if shortfall := pod_gang.status.shortfall:  # An older operator writes only the condition.
+            why = _SHORTFALLS.get(shortfall.reason, why)
+            sentence = f"{room_opening(why)} gang {subgang.name}: {shortfall.message}"
         return Cause(why, sentence, room_cures(why, snapshot.name), gated)
     if short := next((m for m in subgang.members if len(m.pods) < m.quorum), None):
         sentence = (

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
-from grove.api import kinds, names
+from grove.api import names
 from grove.api.core import Builtin, Pod
 from grove.api.meta import LastError
 from grove.insight.causes.cause import Advice, Cause, Why, span
@@ -12,6 +12,7 @@ from grove.plan.core.conditions import (
     DOMAINS_UNAVAILABLE,
     LEVELS_UNAVAILABLE,
     PROGRESSING,
+    TEMPLATE_NOT_FOUND,
     UPDATING,
     Reason,
     count,
@@ -58,6 +59,7 @@ def of_errors(snapshot: Snapshot) -> Iterator[Cause]:
 
 def _refusal(error: LastError) -> Cause:
     text, retried = error.description, "Grove tries again within 30 s."
+    # The API server refuses with a plain Forbidden, so only its own words show that a quota did.
     if "exceeded quota: " in text or "failed quota: " in text:
         cure = "Raise the quota, or scale in; gated pods count too."
         if "failed quota: " in text:
@@ -65,7 +67,7 @@ def _refusal(error: LastError) -> Cause:
         look = Advice("See what is used:", ("kubectl", "describe", "resourcequota"))
         sentence = f"A quota is in the way: {text}"
         return Cause(Why.QUOTA_EXCEEDED, sentence, [Advice(f"{cure} {retried}"), look], theme=cure)
-    if kinds.CLAIM_TEMPLATE.kind in text and "not found" in text:
+    if error.reason == TEMPLATE_NOT_FOUND:
         advice = [Advice(f"Create it. {retried}")]
         sentence = f"A claim template is missing: {text}"
         return Cause(Why.CLAIM_TEMPLATE_MISSING, sentence, advice, theme=text)

@@ -25,6 +25,7 @@ DOMAINS_UNAVAILABLE = "ComputeDomainsUnavailable"
 DRIFT = "SchedulerTopologyDrift"
 BINDING_INVALID = "Invalid"
 
+TEMPLATE_NOT_FOUND = "TemplateNotFound"
 MAX_ERRORS = 5
 
 _ONLY_WHILE_FOUND = (
@@ -53,6 +54,11 @@ class Failure(NamedTuple):
 
     code: str
     description: str
+    reason: str | None = None
+
+    @classmethod
+    def of(cls, error: LastError) -> "Failure":
+        return cls(error.code, error.description, error.reason)
 
 
 def revise(
@@ -83,11 +89,9 @@ def revise(
 def last_errors(
     old: Sequence[LastError], failures: Iterable[Failure], now: datetime
 ) -> list[LastError]:
-    since = {Failure(error.code, error.description): error.observed_at for error in old}
-    return [
-        LastError(code=each.code, description=each.description, observed_at=since.get(each, now))
-        for each in list(dict.fromkeys(failures))[:MAX_ERRORS]
-    ]
+    since = {Failure.of(error): error.observed_at for error in old}
+    distinct = list(dict.fromkeys(failures))[:MAX_ERRORS]
+    return [LastError(**f._asdict(), observed_at=since.get(f, now)) for f in distinct]
 
 
 def count(number: int, noun: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from grove.api.podgang import Shortfall
 from grove.plan.core.writes import earliest
 from grove.plan.placement.nodes import NodeCache
 from grove.plan.placement.pod_tree import Assignment, PodTree
@@ -37,7 +38,7 @@ class Cycle:
         self._beside_soft_reservations: NodeSnapshot | None = None
         self._after_departures: NodeSnapshot | None = None
         # Many gangs are alike, and what did not fit before will not now.
-        self._shortfalls: dict[Hashable, str] = {}
+        self._shortfalls: dict[Hashable, Shortfall] = {}
         self._hopeless: set[Hashable] = set()
         leaving = node_cache.leaving(now)
         self.requeue_at = earliest(
@@ -80,7 +81,7 @@ class Cycle:
         )
         return next(filter(None, found), None)
 
-    def explain(self, tree: PodTree, level_names: Mapping[str, str]) -> str:
+    def explain(self, tree: PodTree, level_names: Mapping[str, str]) -> Shortfall:
         if (likeness := self._likeness(tree)) not in self._shortfalls:
             snapshot = self._open_to(tree, self._snapshot)
             self._shortfalls[likeness] = shortfall(tree, snapshot, level_names, self._unpromised)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from grove.api import kinds
 from grove.api.core import Pod, by_index
+from grove.api.podgang import Shortfall
 from grove.plan.core.keys import GangKey
 from grove.plan.core.writes import Delete, Ungate, earliest
 from grove.plan.model.gang import GangMember
@@ -29,8 +30,9 @@ from grove.plan.placement.requirements import requirements_of
 
 class PlacementResult(NamedTuple):
     ungates: Sequence[Ungate] = ()
-    shortfall: str | None = ""
-    """Why pods wait for room. Empty if none does, and None until that is known."""
+    shortfall: Shortfall | None = None
+    pending: bool = False
+    """Whether it is not known yet if pods must wait for room."""
     deletions: Sequence[Delete] = ()
     timed_out: str = ""
     """Why the gang gives its nodes back, if it does."""
@@ -94,14 +96,15 @@ def place_gang(
     answers = queue.post(key, requests)[: len(asking)]
     for ask, answer in zip(asking, answers, strict=True):
         pinning += _granted(ask, answer, now) if answer else ()
-    causes = (answer.shortfall for answer in answers if answer)
+    shortfall = next((answer.shortfall for answer in answers if answer and answer.shortfall), None)
     own = {pod.metadata.uid for pod in layout.subgang.pods}
     others = [each for each in ungates if each.target.uid not in own]
     if asking and not pinning and not any(subgang.holds_nodes for subgang in layout.gang.subgangs):
         others = []  # Another scheduler's part would take nodes to no use.
     return PlacementResult(
         [*pinning, *others],
-        next(filter(None, causes), None if None in answers else ""),
+        shortfall,
+        pending=shortfall is None and None in answers,
         requeue_at=earliest((timeout.requeue_at, max(displaced, default=None))),
     )
 

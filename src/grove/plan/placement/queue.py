@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from grove.api.core import Pod
+from grove.api.podgang import Shortfall, ShortfallReason
 from grove.plan.core.keys import GangKey, Replica
 from grove.plan.core.writes import earliest
 from grove.plan.placement.cycle import Cycle, Reservation
@@ -128,7 +129,7 @@ class PlacementQueue:
     def refuse_all(self, cause: str) -> Iterator[GangKey | None]:
         for entry in self._line():
             before = entry.answer
-            entry.answer = Answer({}) if entry.request.optional else Answer(None, cause)
+            entry.answer = Answer({}) if entry.request.optional else _not_searched(cause)
             yield None if before == entry.answer else entry.gang
 
     def cycle(self, node_cache: NodeCache, now: datetime) -> Iterator[GangKey | None]:
@@ -162,7 +163,7 @@ class PlacementQueue:
             try:
                 answer = self._decide(entry, cycle, now)
             except Exception as error:  # The gangs of all other sets are in this cycle too.
-                answer = Answer(None, f"Grove failed to look for it: {error!r}")
+                answer = _not_searched(f"Grove failed to look for it: {error!r}")
             informed = position < _KEPT_INFORMED or entry.answer is None
             is_news = (
                 answer is not None and answer != entry.answer and (informed or not answer.shortfall)
@@ -218,7 +219,8 @@ class PlacementQueue:
             return Answer(assignments)
         cause = cycle.explain(options[-1], request.level_names)
         if cycle.has_departures and cycle.set_aside(options[-1]):
-            return Answer(None, f"{cause}; terminating pods will make room")
+            message = f"{cause.message}; terminating pods will make room"
+            return Answer(None, Shortfall(reason=cause.reason, message=message))
         return Answer({}) if request.optional else Answer(None, cause)
 
     def _line(self) -> list[_Entry]:
@@ -233,3 +235,7 @@ class PlacementQueue:
     def _rank(self, entry: _Entry) -> Rank:
         own, again = entry.request.rank, self._backoffs.get(entry.gang, _NO_BACKOFF).timed_out_at
         return Rank(Tier.NEWCOMER, own.negated_priority, 0, again) if again else own
+
+
+def _not_searched(message: str) -> Answer:
+    return Answer(None, Shortfall(reason=ShortfallReason.UNKNOWN, message=message))

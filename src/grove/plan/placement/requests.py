@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from grove.api import names
 from grove.api.core import Demands, Pod, by_index
+from grove.api.podgang import Shortfall
 from grove.plan.model.gang import GangMember
 from grove.plan.placement.layout import ConstraintScope, GangLayout, by_location
 from grove.plan.placement.pod_tree import Assignment, PodTree, id_for, pod_id
@@ -61,7 +62,7 @@ class Request:
 
 class Answer(NamedTuple):
     assignments: Mapping[str, Assignment] | None
-    shortfall: str = ""
+    shortfall: Shortfall | None = None
 
 
 class PlacementGroup(NamedTuple):

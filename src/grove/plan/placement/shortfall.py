@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from grove.api.podgang import Shortfall, ShortfallReason
 from grove.plan.core.conditions import count
 from grove.plan.placement.pod_tree import PodTree
 from grove.plan.placement.requirements import UNIT, is_device
@@ -9,8 +10,6 @@ from grove.plan.placement.search import Search, SearchScope, reachable
 from grove.plan.placement.snapshot import Domain, NodeSnapshot
 
 _BYTES = ("memory", "ephemeral-storage", "hugepages-")
-ANYWHERE, UNSUITABLE = "in the cluster", "suits their selectors and tolerations"
-"""The words by which `grove explain` tells one kind of shortfall from another."""
 
 
 def shortfall(
@@ -18,7 +17,7 @@ def shortfall(
     snapshot: NodeSnapshot,
     names: Mapping[str, str],
     unpromised: NodeSnapshot | None = None,
-) -> str:
+) -> Shortfall:
     """`names` are those of the levels, by node label. `unpromised` counts only bound pods."""
     before = reachable(tree, snapshot)
     inquiry = _Inquiry(tree, before, reachable(tree, unpromised or snapshot), names)
@@ -41,7 +40,7 @@ class _Inquiry:
 
     def into(
         self, tree: PodTree, nodes: Sequence[int], around: str, *, crowded: bool = False
-    ) -> str:
+    ) -> Shortfall:
         """`around` names the enclosing domain. If `crowded`, other parts took room there first."""
         admitting = [
             self._snapshot.node_index.admitting(requirements.filter) for requirements in tree.needs
@@ -53,8 +52,9 @@ class _Inquiry:
         pods, where = count(tree.needs.total(), "pod"), self._where(tree, around)
         if not domains:
             label = f" has the label {tree.required[-1]} and" if tree.required else ""
-            lack = f"no node there{label} {UNSUITABLE}"
-            return f"{tree.title} needs room for {pods} {where}, and {lack}"
+            lack = f"no node there{label} suits their selectors and tolerations"
+            message = f"{tree.title} needs room for {pods} {where}, and {lack}"
+            return Shortfall(reason=ShortfallReason.NO_MATCHING_NODE, message=message)
 
         now = Search(tree, self._snapshot, {})
         copies = now.copies(tree, [each for _, each in domains])
@@ -79,14 +79,17 @@ class _Inquiry:
         kept = f"; {_show(resource, promised)} more are kept for other pods" if promised > 0 else ""
         if is_device(resource) and (idle := _free(self._snapshot, barred, resource)):
             kept += f"; {_show(resource, idle)} more are on nodes that these pods may not use"
-        return (
+        message = (
             f"{tree.title} needs {_show(resource, need)} {resource} for {pods} {where}, "
             f"{holder} has {_show(resource, free)} free{rest}{spread}{kept}"
         )
+        confined = tree.required or around
+        reason = ShortfallReason.NO_DOMAIN_FITS if confined else ShortfallReason.NO_CAPACITY
+        return Shortfall(reason=reason, message=message)
 
     def _where(self, tree: PodTree, around: str) -> str:
         if not tree.required:
-            return f"in {around}" if around else ANYWHERE
+            return f"in {around}" if around else "in the cluster"
         if tree.anchor:
             return f"in {self._name(tree, tree.anchor)}, where its other pods are"
         return f"in one {self._names[tree.required[-1]]}" + (around and f" of {around}")

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from grove.api.base import Model
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta, Owner
-from grove.plan.core.conditions import Failure
+from grove.plan.core.conditions import TEMPLATE_NOT_FOUND, Failure
 from grove.plan.core.writes import Create, Write
 from grove.plan.model.feature import Source
 from grove.runtime.objects import Key
@@ -64,7 +64,7 @@ class List(NamedTuple):
 
 
 class GetTemplate(NamedTuple):
-    """Read a template that is not watched. Answered with its spec, or why it cannot be read."""
+    """Read a template that is not watched. Answered with its spec, or a `template_failure`."""
 
     source: Source
 
@@ -164,6 +164,12 @@ def write_failure(write: Write, reason: str, action: str | None = None) -> Failu
     verb, kind = type(write).__name__, write.kind.kind
     description = f"cannot {verb.lower()} {kind} {name}: {reason}"
     return Failure(f"ERR_{action or verb}_{kind}".upper(), description[:_MAX_DESCRIPTION])
+
+
+def template_failure(source: Source, reason: str, *, not_found: bool) -> Failure:
+    """Describes a template that cannot be read. The reconcile fills in the code."""
+    description = f"cannot read {source.kind.kind} {Key(source.namespace, source.name)}: {reason}"
+    return Failure("", description, TEMPLATE_NOT_FOUND if not_found else None)
 
 
 def name_is_taken(live: ObjectMeta) -> str:

@@ -80,7 +80,7 @@ class PlacementReconciler(Reconciler[str]):
         self._is_in_use = True
         if not (is_at_rest(layout) or (yield from self._knows_nodes())):
             self._awaiting_nodes.add(key)
-            return PlacementResult(shortfall=None)
+            return PlacementResult(pending=True)
 
         result = place_gang(key, layout, ungates, self._queue, self.now())
         if self._queue.is_unanswered(key):

@@ -158,7 +158,7 @@ class CliqueReconciler(Reconciler[Key]):
         if retry_is_due or departed or status.observed_generation != clique.metadata.generation:
             return None
         refusals = (error for error in status.last_errors if error.code == "ERR_CREATE_POD")
-        return next((Failure(error.code, error.description) for error in refusals), None)
+        return next(map(Failure.of, refusals), None)
 
     def _adoptions(self, owner: Owner) -> list[Write]:
         """Adopts the pods that an earlier clique of this name orphaned, and deletes its others."""

@@ -27,6 +27,7 @@ from grove.plan.gang.release import Hold, head_start, release
 from grove.plan.model.gang import Gang
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.view import Signal
+from grove.plan.placement.place import PlacementResult
 from grove.plan.reconcile.context import RECHECK, Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Event, List, Outcome, Steps, When
 from grove.plan.reconcile.placement import PlacementReconciler
@@ -130,7 +131,7 @@ class GangReconciler(Reconciler[GangKey]):
         # 6. Report. Released pods trigger another reconcile at once, which has more to say.
         if placed.ungates and outcome.complete:
             return None
-        report_at = yield from self._report(results, staggered, placed.shortfall)
+        report_at = yield from self._report(results, staggered, placed)
         return earliest((report_at, placed.requeue_at, *(hold.until for hold in holds)))
 
     def triggers(self) -> list[Trigger[GangKey]]:
@@ -210,13 +211,15 @@ class GangReconciler(Reconciler[GangKey]):
         return hold
 
     def _report(
-        self, results: Sequence[BackendResult], staggered: Hold | None, shortfall: str | None
+        self, results: Sequence[BackendResult], staggered: Hold | None, placed: PlacementResult
     ) -> Steps[datetime | None]:
         now, times = self.now(), list[datetime | None]()
         for result in results:
             if (pod_gang := result.pod_gang) is None:
                 continue
-            status, requeue_at = gang_status(result, results, now, staggered, shortfall)
+            status, requeue_at = gang_status(
+                result, results, now, staggered, placed.shortfall, pending=placed.pending
+            )
             metadata, old = pod_gang.metadata, pod_gang.status
             if is_coming_up(status) and self.backpressure.may_delay_status(metadata, old):
                 times.append(now + RECHECK)

@@ -125,23 +125,25 @@ class ResourceReconciler(Reconciler[ScopeKey]):
         yield Apply(owner, sync.repairs(), code("SYNC"))
 
         kind, missing = feature.kind.kind, sync.missing
-        troubles = [
-            f"{kind} {name} was deleted, and is made again once it is gone" for name in sync.lost
+        unlisted = feature.kind in cluster_info.forbidden | cluster_info.unanswered
+        failure = partial(Failure, code("LIST" if unlisted else "SYNC"))
+        failures = [
+            failure(f"{kind} {name} was deleted, and is made again once it is gone")
+            for name in sync.lost
         ]
         if missing and (obstacle := feature.why_unavailable(cluster_info)):
-            troubles.append(f"cannot create {kind} {missing[0].name}: {obstacle}")
+            failures.append(failure(f"cannot create {kind} {missing[0].name}: {obstacle}"))
         elif missing:
             templates = {}
             for source in sorted({m.template for m in missing if isinstance(m.template, Source)}):
-                if isinstance(found := (yield GetTemplate(source)), str):
-                    troubles.append(found)
+                if isinstance(found := (yield GetTemplate(source)), Failure):
+                    failures.append(failure(found.description, found.reason))
                     outcome.retriable = True
                 else:
                     templates[source] = found
             yield Apply(owner, sync.creations(templates), code("SYNC"))
-        unlisted = feature.kind in cluster_info.forbidden | cluster_info.unanswered
-        outcome.failures += (Failure(code("LIST" if unlisted else "SYNC"), t) for t in troubles)
-        return troubles
+        outcome.failures += failures
+        return [found.description for found in failures]
 
     def _references(self, pod: Pod) -> Iterator[tuple[Kind, Key]]:
         for feature in self._features if pod.spec.resource_claims else ():

@@ -233,7 +233,7 @@ def _child(
     return ReplicaSummary(
         frozenset(flag for flag, holds in flags.items() if holds),
         blocker,
-        tuple(Failure(error.code, error.description) for error in status.last_errors),
+        tuple(map(Failure.of, status.last_errors)),
         tuple(note for note, holds in child_flags.items() if holds),
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
-from grove.api.podgang import PodGang, PodGangStatus
+from grove.api.podgang import PodGang, PodGangStatus, Shortfall
 from grove.plan.core import conditions
 from grove.plan.core.conditions import (
     DEGRADED,
@@ -30,11 +30,13 @@ def gang_status(
     siblings: Sequence[BackendResult],
     now: datetime,
     head_start: Hold | None = None,
-    shortfall: str | None = "",
+    shortfall: Shortfall | None = None,
+    *,
+    pending: bool = False,
 ) -> tuple[PodGangStatus, datetime | None]:
     """The status of a stored PodGang, and when it may change with no event.
 
-    `shortfall` is why steered pods wait for room. While that is None, what was said before stands.
+    `shortfall` is why pods wait for room. While placement is `pending`, the last one is kept.
     """
     pod_gang, subgang = result.pod_gang, result.subgang
     assert pod_gang is not None
@@ -45,12 +47,14 @@ def gang_status(
     lagging, requeue_at = _lagging(subgang, old, siblings, now)
     if degradation := lagging or _held_back(subgang, head_start) or result.degradation:
         condition_updates.append(ConditionUpdate(DEGRADED, True, *degradation))
-    if result.placement_policy and shortfall:
-        message = f"gang {subgang.name} waits for room: {shortfall}"
+    if shortfall := shortfall if result.placement_policy else None:
+        message = f"gang {subgang.name} waits for room: {shortfall.message}"
         condition_updates.append(ConditionUpdate(WAITING_FOR_ROOM, True, "NoRoom", message))
-    elif shortfall is None and (said := old.condition(WAITING_FOR_ROOM)):
+    elif pending and (said := old.condition(WAITING_FOR_ROOM)):
         condition_updates.append(ConditionUpdate(WAITING_FOR_ROOM, True, said.reason, said.message))
+        shortfall = old.shortfall
     status: dict[str, object] = {
+        "shortfall": shortfall,
         "conditions": conditions.revise(old, pod_gang.metadata, now, condition_updates),
         "phase": "Running" if ready.holds else "Starting" if scheduled.holds else "Pending",
     }

@@ -12,6 +12,7 @@ from grove.api.base import Manifest
 from grove.api.core import Builtin
 from grove.api.meta import ObjectMeta, Owner
 from grove.api.podcliqueset import PodCliqueSet, SetTemplate
+from grove.plan.core.conditions import Failure
 from grove.plan.core.writes import Write
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
@@ -54,7 +55,7 @@ class Driver:
         self._client, self._informers = client, informers
         self._writer = Writer(informers.by_kind, self.events)
         self._serialiser = Serialiser()
-        self._templates: dict[Source, tuple[float, Manifest | str]] = {}
+        self._templates: dict[Source, tuple[float, Manifest | Failure]] = {}
 
     def controller(self, reconciler: Reconciler[K], workers: int) -> Controller[K]:
         """Binds a reconciler's triggers to a work queue, and its reconcile to the workers."""
@@ -129,16 +130,17 @@ class Driver:
                 await asyncio.sleep(0)
         return answer
 
-    async def _template(self, source: Source) -> Manifest | str:
+    async def _template(self, source: Source) -> Manifest | Failure:
         oldest = time.monotonic() - _TEMPLATE_TTL
         self._templates = {s: entry for s, entry in self._templates.items() if entry[0] > oldest}
         if source not in self._templates:
             key = Key(source.namespace, source.name)
-            found: Manifest | str
+            found: Manifest | Failure
             try:
                 found = (await Api(self._client, source.kind, Builtin).get(key)).spec
             except errors.ClientError as error:
-                found = f"cannot read {source.kind.kind} {key}: {error}"
+                not_found = isinstance(error, errors.NotFound)
+                found = effects.template_failure(source, str(error), not_found=not_found)
             self._templates[source] = time.monotonic(), found
         return self._templates[source][1]
 

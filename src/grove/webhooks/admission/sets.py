@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -10,11 +9,12 @@ from typing import Any
 from grove.api import kinds
 from grove.api.base import Manifest
 from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet, SetTemplate, UpdateStrategy
+from grove.plan.core import fields
 from grove.plan.core.defaults import effective_template, with_defaults
 from grove.plan.core.fields import FieldError
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
-from grove.plan.model.topology import binding_of, constraints_of
+from grove.plan.model.topology import binding_of
 from grove.plan.validation import ValidationResult, validate_set
 from grove.plan.validation.topology import old_spellings
 from grove.webhooks.admission import ClusterState
@@ -45,8 +45,9 @@ class SetAdmission:
         strategy = pcs.spec.update_strategy or UpdateStrategy()
         filled = {"template": template.manifest(), "updateStrategy": strategy.manifest()}
         deprecated = _replaced_pack_domains(pcs.spec.template, is_new=old is None)
-        patch = [*_additions(raw["spec"], filled, "/spec"), *(_removal(w.path) for w in deprecated)]
-        return AdmissionResponse(warnings=list(map(str, deprecated)), patch=patch)
+        removals = ({"op": "remove", "path": pointer} for pointer in deprecated)
+        patch = [*_additions(raw["spec"], filled, "/spec"), *removals]
+        return AdmissionResponse(warnings=list(map(str, deprecated.values())), patch=patch)
 
     async def validate(self, request: Request) -> AdmissionResponse:
         raw = _edited(request, "spec", "labels", "annotations")
@@ -150,22 +151,27 @@ def _additions(raw: Any, filled: Any, pointer: str) -> Iterator[Manifest]:
                 yield from _additions(raw.get(key), value, path)
 
 
-def _replaced_pack_domains(written: SetTemplate, *, is_new: bool) -> list[FieldError]:
-    """Warns of each `packDomain` that `pack.required` replaces, and which is to be removed.
+def _replaced_pack_domains(written: SetTemplate, *, is_new: bool) -> dict[str, FieldError]:
+    """Returns a warning, by JSON pointer, for each `packDomain` that `pack.required` replaces.
 
     Applying the same file again sends both fields.
     """
-    replaced = {
-        f"{path}.packDomain"
-        for path, constraint in constraints_of(written)
-        if (required := constraint.pack and constraint.pack.required) is None
-        or (required == constraint.pack_domain and not is_new)
-    }
-    return [warning for warning in old_spellings(written) if warning.path in replaced]
-
-
-def _removal(path: str) -> Manifest:
-    return {"op": "remove", "path": "/" + "/".join(re.findall(r"\w+", path))}
+    pointers = [
+        "/spec/template",
+        *(
+            f"/spec/template/podCliqueScalingGroups/{i}"
+            for i in range(len(written.pod_clique_scaling_groups))
+        ),
+        *(f"/spec/template/cliques/{i}" for i in range(len(written.cliques))),
+    ]
+    warnings, replaced = {warning.path: warning for warning in old_spellings(written)}, {}
+    for pointer, (path, level) in zip(pointers, fields.levels(written), strict=True):
+        if (constraint := level.topology_constraint) and constraint.pack_domain:
+            required = constraint.pack and constraint.pack.required
+            if required is None or (required == constraint.pack_domain and not is_new):
+                warning = warnings[f"{path}.topologyConstraint.packDomain"]
+                replaced[f"{pointer}/topologyConstraint/packDomain"] = warning
+    return replaced
 
 
 def _without_old_problems(verdict: ValidationResult, before: ValidationResult) -> ValidationResult:
