@@ -119,9 +119,6 @@ class Tenant(Simulation):
         """Of the pods, which must all be bound."""
         return {self._datacenter.nodes[n]["metadata"]["labels"][key] for n in self.nodes(prefix)}
 
-    def gated(self):
-        return [name for name, pod in self.pods().items() if pod.gated]
-
     def progress(self):
         condition = self.pcs.status.condition("Progressing")
         return f"{condition.reason}: {condition.message}"

@@ -6,7 +6,9 @@ cannot be pulled, one with `crashing` crashes, and one with `huge` finds no node
 
 from grove.api import kinds, labels
 from grove.insight.snapshot import Snapshot
+from grove.offline.driver import Refusal
 from grove.plan.core.keys import Replica
+from grove.plan.core.writes import Create
 from grove.plan.workload import startup
 from grove.runtime.objects import Key
 from grove.sandbox import nodes
@@ -96,11 +98,20 @@ class Simulation:
     def manifest(self, kind, name):
         return self._cluster.manifest(kind, self.get(kind, name))
 
+    def manifests(self, kind):
+        return {obj.metadata.name: self._cluster.manifest(kind, obj) for obj in self.all(kind)}
+
     def pods(self, prefix=""):
         """Those that are not terminating, by hostname."""
         pods = sorted(self.all(kinds.POD), key=lambda pod: pod.spec.hostname)
         present = (pod for pod in pods if not pod.metadata.terminating)
         return {pod.spec.hostname: pod for pod in present if pod.spec.hostname.startswith(prefix)}
+
+    def gated(self):
+        return [hostname for hostname, pod in self.pods().items() if pod.gated]
+
+    def released(self):
+        return [hostname for hostname, pod in self.pods().items() if not pod.gated]
 
     def pod_spec(self, hostname):
         return self._cluster.manifest(kinds.POD, self.pods()[hostname])["spec"]
@@ -180,10 +191,23 @@ class Simulation:
         self.now += seconds(count)
         return self
 
+    def refuse(self, is_refused):
+        """Makes admission refuse to create an object if `is_refused(kind, manifest)`."""
+
+        def admit(write):
+            if isinstance(write, Create) and is_refused(write.kind, write.manifest):
+                raise Refusal("exceeded quota")
+            return write
+
+        self.admit = admit
+        return self
+
     # What nodes do.
 
-    def lose(self, hostname):
-        return self.remove(kinds.POD, self.pods()[hostname].metadata.name)
+    def lose(self, *hostnames):
+        for hostname in hostnames:
+            self.remove(kinds.POD, self.pods()[hostname].metadata.name)
+        return self
 
     def crash(self, hostname, *, recovers=False):
         container = {"restartCount": 1, "lastState": {"terminated": {"exitCode": 1}}}
