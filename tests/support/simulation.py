@@ -151,6 +151,13 @@ class Simulation:
         condition = self.get(kind, name or self.name).status.condition(type_)
         return condition and (condition.status, condition.reason)
 
+    def progress(self, kind=kinds.SET, name=None):
+        """The condition Progressing as "reason: message". It must be of the current generation."""
+        obj = self.get(kind, name or self.name)
+        condition = obj.status.condition("Progressing")
+        assert condition.observed_generation == obj.metadata.generation
+        return f"{condition.reason}: {condition.message}"
+
     def notices(self):
         return [write.notice for write in self.writes if getattr(write, "notice", None)]
 
