@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable
 
 from grove.api.core import Toleration
+from grove.plan.placement.nodes import NodeIndex, NodeSnapshot
 from grove.plan.placement.pod_tree import PodTree
-from grove.plan.placement.requirements import UNIT, Filter, PodRequirements
+from grove.plan.placement.requirements import UNIT, Filter, NodeInfo, PodRequirements
 from grove.plan.placement.search import place
-from grove.plan.placement.snapshot import NodeIndex, NodeInfo, NodeSnapshot
 
 NODES, PER_RACK, PER_ZONE, RUNS, TARGET_MS = 5000, 18, 1008, 21, 50
 ZONE, RACK, HOST = ("zone",), ("zone", "rack"), ("zone", "rack", "host")

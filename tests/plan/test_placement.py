@@ -6,7 +6,7 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.plan.placement.cycle import Cycle
-from grove.plan.placement.pod_tree import Affinity, Record, pinned
+from grove.plan.placement.pod_tree import Affinity, PlacementRecord, pinned
 from grove.plan.placement.requirements import PREFERRED, REQUIRED
 from grove.plan.reconcile.placement import CYCLE
 from tests.support.datacenter import Datacenter
@@ -630,7 +630,7 @@ def test_pins_add_to_a_pods_own_affinity_and_take_nothing_from_it():
     affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}, PREFERRED: [wish]}}
     (pod,) = Built(workers(1, spec={"affinity": affinity})).pods("app-0-w", "gated")
 
-    patch = pinned(pod, Affinity({ZONE: "z"}, {RACK: "r"}), Record(node="n")).patch
+    patch = pinned(pod, Affinity({ZONE: "z"}, {RACK: "r"}), PlacementRecord(node="n")).patch
 
     zone, rack = (
         {"key": k, "operator": "In", "values": [v]} for k, v in ((ZONE, "z"), (RACK, "r"))
@@ -643,7 +643,7 @@ def test_pins_add_to_a_pods_own_affinity_and_take_nothing_from_it():
 
 def test_a_gang_whose_search_crashes_holds_up_no_other(monkeypatch):
     def find(self, options, tried):
-        if any("bad" in pod for pod, _ in options[0].everything()):
+        if any("bad" in pod for pod, _ in options[0].all_pods()):
             raise OverflowError("a bug")
         return search(self, options, tried)
 

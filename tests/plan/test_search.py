@@ -8,11 +8,16 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from grove.api.core import Demands, Taint, Toleration
+from grove.plan.placement.nodes import NodeIndex, NodeSnapshot
 from grove.plan.placement.pod_tree import PodTree
-from grove.plan.placement.requirements import REQUIRED, Filter, PodRequirements, requirements_of
-from grove.plan.placement.search import place
-from grove.plan.placement.shortfall import shortfall
-from grove.plan.placement.snapshot import NodeIndex, NodeInfo, NodeSnapshot
+from grove.plan.placement.requirements import (
+    REQUIRED,
+    Filter,
+    NodeInfo,
+    PodRequirements,
+    requirements_of,
+)
+from grove.plan.placement.search import place, shortfall
 from grove.sandbox import nodes
 from tests.support.datacenter import GPU, host
 
@@ -108,10 +113,12 @@ def test_an_anchor_binds_a_requirement_and_draws_a_preference():
 
 def test_what_may_need_more_gets_the_roomiest_and_what_failed_is_tried_last():
     where = snapshot([[8], [8, 8], [8, 8, 8]])
-    opaque = PodTree("it", {"p": PodRequirements(((GPU, 8000),), opaque=True)}, required=RACK)
+    has_unknowns = PodTree(
+        "it", {"p": PodRequirements(((GPU, 8000),), has_unknowns=True)}, required=RACK
+    )
 
     assert racks_of(pods("p", 8, required=RACK, grows=True), where) == {"z0r2"}
-    assert racks_of(opaque, where) == {"z0r2"}
+    assert racks_of(has_unknowns, where) == {"z0r2"}
     assert racks_of(pods("p", 8, required=RACK), where, {("rack", "r0"): 1}) == {"z0r1"}
 
 
@@ -276,7 +283,7 @@ def trees(draw, title="u", least_depth=0):
 
 
 def assert_constraints_hold(tree, host_of):
-    node_index = [host_of[pod] for pod, _ in tree.everything()]
+    node_index = [host_of[pod] for pod, _ in tree.all_pods()]
     domains = {tuple(each.labels.get(key) for key in tree.required) for each in node_index}
     (domain,) = domains
     assert not tree.required or domain[-1] is not None
@@ -299,8 +306,8 @@ def test_no_node_is_overfilled_and_no_required_constraint_is_broken(cluster, tre
     else:
         by_name, load = {each.name: each for each in node_index}, Counter()
         host_of = {pod: by_name[assignment.node] for pod, assignment in assignments.items()}
-        assert host_of.keys() == dict(tree.everything()).keys()
-        for pod, (requests, filter_, _) in tree.everything():
+        assert host_of.keys() == dict(tree.all_pods()).keys()
+        for pod, (requests, filter_, _) in tree.all_pods():
             node = host_of[pod]
             assert filter_.selector <= node.labels.items()
             assert filter_.tolerations or not node.taints

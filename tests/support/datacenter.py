@@ -5,8 +5,7 @@ from collections import Counter
 
 from grove.api import kinds
 from grove.api.core import ForeignPod, Node
-from grove.plan.placement.nodes import node_info
-from grove.plan.placement.requirements import PREFERRED, REQUIRED
+from grove.plan.placement.requirements import PREFERRED, REQUIRED, node_info
 from grove.runtime.codec import Codec, encode
 from grove.sandbox import nodes
 from tests.support.harness import Harness

@@ -1,4 +1,4 @@
-"""The constraints around each clique of a gang, and the domains that its pods have settled."""
+"""The constraints around each clique of a gang, and the domains that released pods have fixed."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,8 +14,7 @@ from grove.plan.gang.podgangs import BackendResult
 from grove.plan.model.backend import PlacementPolicy
 from grove.plan.model.gang import Gang, GangMember, SubGang
 from grove.plan.model.topology import Keys, Packing
-from grove.plan.placement.pod_tree import NO_AFFINITY, Affinity, record_of
-from grove.plan.placement.snapshot import Domain, Level
+from grove.plan.placement.pod_tree import NO_AFFINITY, Affinity, DomainValues, LevelKeys, record_of
 
 NodeLabels = Callable[[str], Mapping[str, str] | None]
 
@@ -29,15 +28,15 @@ class Peers(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ConstraintScope:
-    """A set replica, a group replica or a clique."""
+    """The pack constraint of a set replica, a group replica or a clique, with its released pods."""
 
-    required: Level
-    preferred: Level
+    required: LevelKeys
+    preferred: LevelKeys
     released: Sequence[Pod]
     labels_of: NodeLabels
 
     @property
-    def level(self) -> Level:
+    def level(self) -> LevelKeys:
         return self.preferred or self.required
 
     @property
@@ -49,15 +48,15 @@ class ConstraintScope:
         return [pod for pod in self.released if pod.scheduled]
 
     @cached_property
-    def anchor(self) -> Domain:
-        """Where most of its pods are: those that were adopted may be anywhere.
+    def anchor(self) -> DomainValues:
+        """The domain that most of the pods are in, since adopted pods may be anywhere.
 
-        Empty if none is in a domain of the required level. There is then nothing to follow.
+        Empty if no pod is in a domain of the required level. There is then none to join.
         """
         domains = Counter(filter(None, map(self._domain_of, self.bound or self.released)))
-        return min(domains, key=lambda each: (-domains[each], str(each)), default=())
+        return min(domains, key=lambda domain: (-domains[domain], str(domain)), default=())
 
-    def _domain_of(self, pod: Pod) -> Domain:
+    def _domain_of(self, pod: Pod) -> DomainValues:
         found = self.labels_of(pod.spec.node_name)
         if found is None:
             record = record_of(pod)
@@ -70,21 +69,26 @@ class ConstraintScope:
 
 @dataclass(frozen=True)
 class GangLayout:
-    """Of the part of a gang that Grove steers."""
+    """The subgang that Grove places, with the constraints around each of its cliques."""
 
     gang: Gang
     subgang: SubGang
     pod_gang: PodGang
-    placement_policy: PlacementPolicy
+    policy: PlacementPolicy
     packing: Packing
     labels_of: NodeLabels
     peers: Peers
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether all pods have nodes, so that placing the gang needs no node cache."""
+        return all(pod.scheduled for pod in self.subgang.pods)
 
     @cached_property
     def attempts(self) -> dict[str, tuple[datetime, str]]:
         """By UID, when and in which attempt room was found for each pod."""
         # A PodGang that was made anew has forgotten that earlier attempts succeeded.
-        oldest = self.pod_gang.metadata.creation_timestamp - self.placement_policy.timeout
+        oldest = self.pod_gang.metadata.creation_timestamp - self.policy.timeout
         records = ((pod.metadata.uid, record_of(pod)) for pod in self.subgang.pods)
         return {
             uid: (record.planned_at, record.attempt)
@@ -94,57 +98,50 @@ class GangLayout:
 
     @cached_property
     def was_placed(self) -> bool:
-        """Whether all that is held for room has had it, since the gang was created or recreated."""
+        """Whether each clique that must fit has had nodes since the gang was (re)created."""
         if self.pod_gang.status.placed_incarnation == self.subgang.incarnation:
             return True
-        held = list(filter(self.insists, self.subgang.members))
+        held = list(filter(self.must_fit, self.subgang.members))
         # The others may never be placed, and then the gang's status would never say so.
-        return len(held) < len(self.subgang.members) and all(each.established for each in held)
+        return len(held) < len(self.subgang.members) and all(m.established for m in held)
 
     @cached_property
-    def whole(self) -> ConstraintScope:
+    def set_scope(self) -> ConstraintScope:
         own, keys = list(self.subgang.pods), self.packing.of_set
         if not any(keys) or (self.subgang.holds_nodes and not self.gang.location.scaled):
             return self.scope(keys, own)
         base = self.peers.base() if self.gang.location.scaled else self.gang
-        pods = (
-            [pod for subgang in base.subgangs for pod in subgang.pods if pod.scheduled]
-            if base
-            else []
-        )
+        pods = [pod for sub in base.subgangs for pod in sub.pods if pod.scheduled] if base else []
         if base and not pods:
             pods = incarnations.current(self.peers.of_scaled_gangs(), base.subgangs[0].incarnation)
         return self.scope(keys, {pod.metadata.uid: pod for pod in (*own, *pods)}.values())
 
     def scopes_of(self, member: GangMember) -> Sequence[ConstraintScope]:
-        """From the outside in. A standalone clique has an unconstrained one for its group."""
+        """The scopes of set, group and clique. A standalone clique's group has no constraint."""
         return self._scopes[member.name]
 
     def affinity_of(self, member: GangMember, *, bound_only: bool = False) -> Affinity:
-        """For a pod that follows the others. Where scopes disagree, the innermost wins."""
+        """The affinity of a pod that joins the others. If scopes disagree, the innermost wins."""
         affinity = NO_AFFINITY
         for scope in self.scopes_of(member):
             if scope.bound or not bound_only:
                 affinity = affinity.within(scope.required, scope.level, scope.anchor)
         return affinity
 
-    def insists(self, member: GangMember) -> bool:
-        """Whether its pods stay gated for lack of room."""
-        return self.placement_policy.holds or any(
-            scope.required for scope in self.scopes_of(member)
-        )
+    def must_fit(self, member: GangMember) -> bool:
+        """Whether the member's pods stay gated for lack of room."""
+        return self.policy.holds or any(scope.required for scope in self.scopes_of(member))
 
     def is_unplaced(self, member: GangMember) -> bool:
-        """Whether it lacks its minimum, and not for having lost pods while it served."""
+        """Whether the member lacks its minimum, other than by losing pods while it served."""
         return member.scheduled < member.quorum and not (member.established and self.was_placed)
 
     def scope(self, keys: Keys, pods: Iterable[Pod] = ()) -> ConstraintScope:
         order = list(self.packing.domains)
         required, preferred = (tuple(order[: order.index(k) + 1]) if k else () for k in keys)
         released = [pod for pod in pods if pod.live and not pod.gated]
-        return ConstraintScope(
-            required, preferred if preferred != required else (), released, self.labels_of
-        )
+        narrower = preferred if preferred != required else ()
+        return ConstraintScope(required, narrower, released, self.labels_of)
 
     @cached_property
     def _scopes(self) -> dict[str, Sequence[ConstraintScope]]:
@@ -154,33 +151,25 @@ class GangLayout:
             group = self.scope(self.packing.of_group(members[0].location), pods)
             for member in members:
                 own = self.scope(self.packing.of_clique(member), member.pods)
-                scopes[member.name] = self.whole, group, own
+                scopes[member.name] = self.set_scope, group, own
         return scopes
 
 
 def layout_of(
     gang: Gang, results: Iterable[BackendResult], labels_of: NodeLabels, peers: Peers
 ) -> GangLayout | None:
-    """None unless some scheduler asks to be steered."""
-    for each in results:
-        if each.placement_policy and each.pod_gang:
+    """Returns None unless one of the gang's backends leaves placement to Grove."""
+    for result in results:
+        if (policy := result.placement_policy) and (pod_gang := result.pod_gang):
             return GangLayout(
-                gang,
-                each.subgang,
-                each.pod_gang,
-                each.placement_policy,
-                each.packing,
-                labels_of,
-                peers,
+                gang, result.subgang, pod_gang, policy, result.packing, labels_of, peers
             )
     return None
 
 
 def by_location(members: Iterable[GangMember]) -> list[list[GangMember]]:
-    """The standalone cliques together, and the members of each group replica."""
+    """Groups the standalone cliques together, and the members of each group replica."""
     locations: dict[tuple[str, int], list[GangMember]] = {}
-    for member in members:
-        locations.setdefault(
-            (member.location.group_name, member.location.group_replica), []
-        ).append(member)
+    for m in members:
+        locations.setdefault((m.location.group_name, m.location.group_replica), []).append(m)
     return list(locations.values())

@@ -1,62 +1,157 @@
-"""Adds up what pods take of each node, one change at a time."""
+"""The cluster's nodes and what is free on each: a cache that informers update, and its snapshots.
 
+A snapshot has one list for each resource, in the order of the nodes. Work on a whole cluster is
+then a few loops over flat lists, so thousands of nodes are affordable in Python."""
+
+import copy
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import compress
 from typing import NamedTuple
 
 from grove.api.config import DEFAULT_SCHEDULER
-from grove.api.core import FINAL_PHASES, ForeignPod, Node, Pod
+from grove.api.core import FINAL_PHASES, ForeignPod, Pod
 from grove.plan.core.writes import earliest
-from grove.plan.placement.pod_tree import record_of
+from grove.plan.placement.pod_tree import DomainValues, LevelKeys, record_of
 from grove.plan.placement.requirements import (
+    UNIT,
     Amounts,
+    Filter,
+    NodeInfo,
     PodRequirements,
-    amounts,
+    admits,
+    is_exclusive,
     requests_of,
     requirements_of,
 )
-from grove.plan.placement.snapshot import _CORDON, NodeIndex, NodeInfo, NodeSnapshot
 
 _OVERDUE = timedelta(minutes=1)
 """A pod that outlasts its grace period by this much may stay for good."""
-_PATIENCE = timedelta(seconds=30)
-"""Three times kube-scheduler's longest pause between attempts."""
+_UNSCHEDULABLE_ASSUMED_FOR = timedelta(seconds=30)
+"""Three times kube-scheduler's longest backoff."""
+_MAX_CACHED_FILTERS = 256
+_NOTHING: Mapping[str, int] = {}
 
 
-def node_info(node: Node) -> NodeInfo:
-    taints = [taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule"]
-    taints += [_CORDON] if node.spec.unschedulable else []
-    metadata = node.metadata
-    return NodeInfo(metadata.name, metadata.labels, amounts(node.status.allocatable), tuple(taints))
+class NodeIndex:
+    """An immutable list of nodes, with cached lookups. A node is known by its position in it."""
+
+    def __init__(self, nodes: Iterable[NodeInfo]) -> None:
+        self.all = sorted(nodes, key=lambda info: info.name)
+        self.positions = {info.name: position for position, info in enumerate(self.all)}
+        self._admitting: dict[Filter, list[bool]] = {}
+        self._values: dict[str, list[str | None]] = {}
+        self._members: dict[str, dict[DomainValues, list[int]]] = {}
+        self._parts: dict[tuple[str, str | None], NodeIndex] = {}
+
+    def admitting(self, filter_: Filter) -> list[bool]:
+        if filter_ not in self._admitting:
+            if len(self._admitting) >= _MAX_CACHED_FILTERS:
+                self._admitting.clear()
+            self._admitting[filter_] = [admits(info, filter_) for info in self.all]
+        return self._admitting[filter_]
+
+    def domains(self, nodes: Sequence[int], level: LevelKeys) -> dict[DomainValues, list[int]]:
+        """Groups nodes by domain. A node that lacks the level's own label is left out."""
+        if not level:
+            return {(): list(nodes)}
+        columns = (map(self._values_of(key).__getitem__, nodes) for key in level)
+        found: dict[DomainValues, list[int]] = {}
+        for node, domain in zip(nodes, zip(*columns, strict=True), strict=True):
+            if domain[-1] is not None:
+                found.setdefault(domain, []).append(node)
+        return found
+
+    def within(self, key: str, value: str | None) -> "NodeIndex":
+        """Returns the nodes with one label, so a pod pinned to a rack costs no scan of all."""
+        if key not in self._members:
+            self._members[key] = self.domains(range(len(self.all)), (key,))
+        if (key, value) not in self._parts:
+            nodes = self._members[key].get((value,), ())
+            self._parts[key, value] = NodeIndex(self.all[node] for node in nodes)
+        return self._parts[key, value]
+
+    def _values_of(self, key: str) -> list[str | None]:
+        if key not in self._values:
+            self._values[key] = [info.labels.get(key) for info in self.all]
+        return self._values[key]
+
+
+class NodeSnapshot:
+    def __init__(self, index: NodeIndex, used: Mapping[str, Mapping[str, int]]) -> None:
+        """`used` has the requests of bound pods, by node."""
+        self.index = index
+        self._used = [used.get(info.name, _NOTHING) for info in index.all]
+        self._free: dict[str, list[int]] = {}
+        self._parent: NodeSnapshot | None = None
+
+    def copy(self) -> "NodeSnapshot":
+        clone = copy.copy(self)
+        clone._free = {resource: list(column) for resource, column in self._free.items()}
+        return clone
+
+    def within(self, key: str, value: str | None) -> "NodeSnapshot":
+        """Returns a scratch copy of the nodes with one label. Taking from it leaves this as is."""
+        part = NodeSnapshot(self.index.within(key, value), {})
+        part._parent = self
+        return part
+
+    def free(self, resource: str) -> list[int]:
+        """What each node has free. It is negative where a node is overcommitted."""
+        if resource not in self._free and self._parent:
+            column, positions = self._parent.free(resource), self._parent.index.positions
+            self._free[resource] = [column[positions[info.name]] for info in self.index.all]
+        elif resource not in self._free:
+            default = UNIT if is_exclusive(resource) else 0
+            self._free[resource] = [
+                info.allocatable.get(resource, default) - used.get(resource, 0)
+                for info, used in zip(self.index.all, self._used, strict=True)
+            ]
+        return self._free[resource]
+
+    def slots(self, requirements: PodRequirements) -> list[int]:
+        """How many such pods each node could take."""
+        limits = [[n // need for n in self.free(name)] for name, need in requirements.requests]
+        most = map(min, zip(*limits, strict=True))
+        admitting = self.index.admitting(requirements.filter)
+        return [count if ok and count > 0 else 0 for count, ok in zip(most, admitting, strict=True)]
+
+    def fitting(self, node: int, requests: Amounts) -> int:
+        """How many pods with these requests one node could take, if it admits them."""
+        return max(0, min(self.free(name)[node] // need for name, need in requests))
+
+    def take(self, node: int, requests: Amounts, count: int = 1) -> None:
+        """Takes room for `count` pods. A negative count frees it."""
+        for name, need in requests:
+            self.free(name)[node] -= need * count
 
 
 class BoundPod(NamedTuple):
     node: str
     requests: Amounts
     overdue_at: datetime | None
-    """Set if it is terminating."""
+    """Set if the pod is terminating."""
 
 
-class _Unbound(NamedTuple):
+class _UnboundPod(NamedTuple):
     requirements: PodRequirements
     pin: tuple[str, str] | None
     planned_node: str | None
-    refused: bool
+    unschedulable: bool
 
 
 class NodeCache:
-    """Its setters return whether a gang that was refused might now get another answer."""
+    """Sums what pods use of each node. Its setters return whether a waiting gang might now fit."""
 
     def __init__(self) -> None:
         self._nodes: dict[str, NodeInfo] = {}
-        self._node_index: NodeIndex | None = None
-        self._entries: dict[Hashable, BoundPod | _Unbound] = {}
+        self._index: NodeIndex | None = None
+        self._entries: dict[Hashable, BoundPod | _UnboundPod] = {}
         self._used: dict[str, Mapping[str, int]] = {}
-        self._leaving: dict[Hashable, BoundPod] = {}
-        self._unbound: Counter[_Unbound] = Counter()
-        self._seated_since: dict[tuple[_Unbound, int], datetime] = {}
+        self._terminating: dict[Hashable, BoundPod] = {}
+        self._unbound: Counter[_UnboundPod] = Counter()
+        self._assumed_since: dict[tuple[_UnboundPod, int], datetime] = {}
 
     def labels_of(self, node: str) -> Mapping[str, str] | None:
         return self._nodes[node].labels if node in self._nodes else None
@@ -66,7 +161,7 @@ class NodeCache:
             return False
         self._nodes.pop(name, None)
         self._nodes.update({name: info} if info else {})
-        self._node_index = None
+        self._index = None
         return True
 
     def set_pod(self, pod: Pod | ForeignPod, *, gone: bool = False) -> bool:
@@ -81,51 +176,50 @@ class NodeCache:
         self._count(key, new, 1)
         return old is not None
 
-    def leaving(self, now: datetime) -> list[BoundPod]:
-        return [
-            each for each in self._leaving.values() if each.overdue_at and now < each.overdue_at
-        ]
+    def terminating(self, now: datetime) -> list[BoundPod]:
+        return [p for p in self._terminating.values() if p.overdue_at and now < p.overdue_at]
 
     def snapshot(self) -> NodeSnapshot:
-        """What bound pods leave free."""
-        self._node_index = self._node_index or NodeIndex(self._nodes.values())
-        return NodeSnapshot(self._node_index, self._used)
+        """Returns what bound pods leave free."""
+        self._index = self._index or NodeIndex(self._nodes.values())
+        return NodeSnapshot(self._index, self._used)
 
-    def seat_unbound(self, snapshot: NodeSnapshot, now: datetime) -> datetime | None:
-        """Takes room for the pods that the scheduler has already, since they come first.
+    def assume_unbound(self, snapshot: NodeSnapshot, now: datetime) -> datetime | None:
+        """Takes room for released pods that the scheduler has yet to bind, since they come first.
 
-        But not for long if it has refused them, for it may know a reason that we do not. Returns
-        when the next of those loses its room.
+        An unschedulable pod keeps its room only briefly, since the scheduler may know a reason that
+        Grove does not. Returns when the next such pod loses its room.
         """
-        seated_since = {}
-        for entry in sorted(self._unbound, key=lambda each: each.planned_node is None):
+        assumed_since = {}
+        for entry in sorted(self._unbound, key=lambda pod: pod.planned_node is None):
             count = self._unbound[entry]
-            since = self._seated_since.get((entry, count), now)
-            if entry.refused and since + _PATIENCE <= now:
-                seated = next(_seats(snapshot, entry), None) is not None
+            since = self._assumed_since.get((entry, count), now)
+            if entry.unschedulable and since + _UNSCHEDULABLE_ASSUMED_FOR <= now:
+                assumed = next(_nodes_with_room(snapshot, entry), None) is not None
             else:
-                seated = _seat(snapshot, entry, count)
-            if entry.refused and seated:
-                seated_since[entry, count] = since
-        self._seated_since = seated_since
-        return earliest(end for since in seated_since.values() if now < (end := since + _PATIENCE))
+                assumed = _assume(snapshot, entry, count)
+            if entry.unschedulable and assumed:
+                assumed_since[entry, count] = since
+        self._assumed_since = assumed_since
+        ends = (since + _UNSCHEDULABLE_ASSUMED_FOR for since in assumed_since.values())
+        return earliest(end for end in ends if now < end)
 
-    def _count(self, key: Hashable, entry: BoundPod | _Unbound | None, sign: int) -> None:
-        if isinstance(entry, _Unbound):
+    def _count(self, key: Hashable, entry: BoundPod | _UnboundPod | None, sign: int) -> None:
+        if isinstance(entry, _UnboundPod):
             self._unbound[entry] += sign
             if not self._unbound[entry]:
                 del self._unbound[entry]
         elif entry is not None:
-            # Replaced, not changed: rooms that are in use still refer to the old sums.
+            # The sums are replaced, not changed, since snapshots in use refer to the old ones.
             used = Counter(self._used.pop(entry.node, {}))
             used.update({name: amount * sign for name, amount in entry.requests})
             self._used.update({entry.node: +used} if used["pods"] else {})
-            self._leaving.pop(key, None)
+            self._terminating.pop(key, None)
             if entry.overdue_at and sign > 0:
-                self._leaving[key] = entry
+                self._terminating[key] = entry
 
 
-def _entry(pod: Pod | ForeignPod) -> BoundPod | _Unbound | None:
+def _entry(pod: Pod | ForeignPod) -> BoundPod | _UnboundPod | None:
     if pod.status.phase in FINAL_PHASES:
         return None
     if pod.spec.node_name:
@@ -137,25 +231,24 @@ def _entry(pod: Pod | ForeignPod) -> BoundPod | _Unbound | None:
         return None  # Another scheduler may keep it waiting for a queue, however much is free.
     record = record_of(pod)
     narrowest = next(reversed(record.required.items()), None)
-    return _Unbound(requirements_of(pod.spec), narrowest, record.node, pod.unschedulable)
+    return _UnboundPod(requirements_of(pod.spec), narrowest, record.node, pod.unschedulable)
 
 
-def _seats(snapshot: NodeSnapshot, pods: _Unbound) -> Iterator[int]:
-    """The nodes that have room for one of them."""
-    planned = snapshot.node_index.positions.get(pods.planned_node or "")
+def _nodes_with_room(snapshot: NodeSnapshot, pods: _UnboundPod) -> Iterator[int]:
+    planned = snapshot.index.positions.get(pods.planned_node or "")
     if planned is not None and snapshot.fitting(planned, pods.requirements.requests):
         yield planned
     near = snapshot.within(*pods.pin) if pods.pin else snapshot
-    for info in compress(near.node_index.all, near.slots(pods.requirements)):
-        yield snapshot.node_index.positions[info.name]
+    for info in compress(near.index.all, near.slots(pods.requirements)):
+        yield snapshot.index.positions[info.name]
 
 
-def _seat(snapshot: NodeSnapshot, pods: _Unbound, count: int) -> bool:
-    """Returns whether any found room."""
+def _assume(snapshot: NodeSnapshot, pods: _UnboundPod, count: int) -> bool:
+    """Takes room for up to `count` like pods, and returns whether any fitted."""
     left = count
-    for node in _seats(snapshot, pods):
-        seated = min(left, snapshot.fitting(node, pods.requirements.requests))
-        snapshot.take(node, pods.requirements.requests, seated)
-        if not (left := left - seated):
+    for node in _nodes_with_room(snapshot, pods):
+        assumed = min(left, snapshot.fitting(node, pods.requirements.requests))
+        snapshot.take(node, pods.requirements.requests, assumed)
+        if not (left := left - assumed):
             break
     return left < count

@@ -1,4 +1,4 @@
-"""Pods within the constraints that nest around them, and the affinity that ties each to domains."""
+"""The input and output of a search: pods in nested constraints, and the affinity that pins each."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -15,15 +15,18 @@ from grove.api.scalars import StrictTime
 from grove.plan.core.incarnations import stored
 from grove.plan.core.writes import Ungate, annotating
 from grove.plan.placement.requirements import PREFERRED, REQUIRED, PodRequirements, requirements_of
-from grove.plan.placement.snapshot import Domain, Level
 
 Labels = Mapping[str, str]
+LevelKeys = tuple[str, ...]
+"""A topology level's node label, after those of broader levels: two zones may share a rack name."""
+DomainValues = tuple[str | None, ...]
+"""The values of those labels in one domain. That of a broader level may be missing."""
 
 _WEIGHT = 100
 
 
 def id_for(namespace: str, hostname: str) -> str:
-    """Known before the pod exists, so that room can be planned for it."""
+    """Returns a pod's ID. It is known before the pod exists, so room can be reserved early."""
     return f"{namespace}/{hostname}"
 
 
@@ -37,8 +40,8 @@ class Affinity(NamedTuple):
     hard: Labels
     soft: Labels
 
-    def within(self, required: Level, level: Level, domain: Domain) -> "Affinity":
-        """With those of a domain. `level` is `required` or a narrower one."""
+    def within(self, required: LevelKeys, level: LevelKeys, domain: DomainValues) -> "Affinity":
+        """Adds the labels of a domain. `level` is `required` or a narrower level."""
         found = {key: value for key, value in zip(level, domain, strict=False) if value is not None}
         hard = {**self.hard, **{key: found[key] for key in required if key in found}}
         return Affinity(hard, {k: v for k, v in {**self.soft, **found}.items() if k not in hard})
@@ -49,7 +52,7 @@ NO_AFFINITY = Affinity({}, {})
 
 class Assignment(NamedTuple):
     node: str
-    """One that has room. The scheduler may choose another within the pins."""
+    """A node that has room. The scheduler may choose any other that the affinity allows."""
     affinity: Affinity
 
 
@@ -60,18 +63,18 @@ class PodTree:
     title: str
     pods: Mapping[str, PodRequirements] = field(default_factory=dict)
     parts: Sequence["PodTree"] = ()
-    required: Level = ()
-    preferred: Level = ()
+    required: LevelKeys = ()
+    preferred: LevelKeys = ()
     """Empty, or narrower than `required`."""
-    anchor: Domain = ()
+    anchor: DomainValues = ()
     """Where its other pods are, as far down as they agree."""
     grows: bool = False
-    """More pods than these may have to join it later."""
+    """Whether more pods may have to join these later."""
 
-    def everything(self) -> Iterator[tuple[str, PodRequirements]]:
+    def all_pods(self) -> Iterator[tuple[str, PodRequirements]]:
         yield from self.pods.items()
         for part in self.parts:
-            yield from part.everything()
+            yield from part.all_pods()
 
     @cached_property
     def needs(self) -> Counter[PodRequirements]:
@@ -96,14 +99,14 @@ class PodTree:
 
     @cached_property
     def signature(self) -> Hashable:
-        """Equal for units that differ only in the names of their pods."""
+        """A key that is equal for trees that differ only in the names of their pods."""
         pods = frozenset(Counter(self.pods.values()).items())
         parts = tuple(part.signature for part in self.parts)
         return self.title, self.required, self.preferred, self.anchor, self.grows, pods, parts
 
     @cached_property
     def contents(self) -> list["PodTree"]:
-        """What is placed in its domain, piece by piece: constrained parts, and pods by shape."""
+        """The pieces to place in the tree's domain: constrained parts, and batches of like pods."""
         constrained, loose = [], dict(self.pods)
         for part in self.parts:
             for piece in [part] if part.required or part.preferred else part.contents:
@@ -116,34 +119,36 @@ class PodTree:
             by_requirements.setdefault(requirements, {})[pod] = requirements
         return [*constrained, *(PodTree(self.title, pods) for pods in by_requirements.values())]
 
-    def may_use(self, domain: Domain) -> bool:
+    def may_use(self, domain: DomainValues) -> bool:
         """A node may have the preferred label, and yet lack the required one."""
         labelled = not self.required or domain[len(self.required) - 1] is not None
         return labelled and domain[: len(self.anchor)] == self.anchor[: len(domain)]
 
 
-class Record(Model):
+class PlacementRecord(Model):
+    """The annotation in which a released pod records where Grove sent it."""
+
     required: Strings = Field(default_factory=dict)
     preferred: Strings = Field(default_factory=dict)
     node: str | None = None
     """Where room was found."""
     planned_at: StrictTime | None = None
-    """When its domains were chosen. A pod that merely follows others has none."""
+    """When its domains were chosen. A pod that only joins others has none."""
     attempt: str | None = None
-    """With the time, it names the pods that give their nodes back together."""
+    """Pods with the same attempt and time give their nodes back together."""
 
 
-_NO_RECORD = Record()
+_NO_RECORD = PlacementRecord()
 
 
-def record_of(pod: Pod) -> Record:
-    return stored(Record, pod, labels.PLACEMENT) or _NO_RECORD
+def record_of(pod: Pod) -> PlacementRecord:
+    return stored(PlacementRecord, pod, labels.PLACEMENT) or _NO_RECORD
 
 
-def pinned(pod: Pod, affinity: Affinity, plan: Record = _NO_RECORD) -> Ungate:
-    record = plan.model_copy(
-        update={"required": dict(affinity.hard), "preferred": dict(affinity.soft)}
-    )
+def pinned(pod: Pod, affinity: Affinity, plan: PlacementRecord = _NO_RECORD) -> Ungate:
+    """Returns the write that releases a pod with its affinity and its record."""
+    pins = {"required": dict(affinity.hard), "preferred": dict(affinity.soft)}
+    record = plan.model_copy(update=pins)
     if record == _NO_RECORD:
         return Ungate(pod.metadata)
     patch = annotating({labels.PLACEMENT: record.model_dump_json(exclude_none=True)})
@@ -160,13 +165,13 @@ def _node_affinity(pod: Pod, affinity: Affinity, node: str | None) -> Manifest:
         terms = (own.get(REQUIRED) or {}).get("nodeSelectorTerms")
         narrowed = [_narrowed(term, hard) for term in terms or ()] or [{"matchExpressions": hard}]
         node_affinity[REQUIRED] = {"nodeSelectorTerms": narrowed}
-    wishes = [{"matchExpressions": [_is(key, value)]} for key, value in affinity.soft.items()]
+    preferences = [{"matchExpressions": [_is(key, value)]} for key, value in affinity.soft.items()]
     requirements = requirements_of(pod.spec)
-    if node and requirements.wants_devices and not requirements.opaque:
+    if node and requirements.wants_devices and not requirements.has_unknowns:
         # Left alone, the scheduler spreads small pods over the empty nodes that large ones need.
-        wishes.append({"matchFields": [_is("metadata.name", node)]})
-    if wishes:
-        weighted = ({"weight": _WEIGHT, "preference": wish} for wish in wishes)
+        preferences.append({"matchFields": [_is("metadata.name", node)]})
+    if preferences:
+        weighted = ({"weight": _WEIGHT, "preference": term} for term in preferences)
         node_affinity[PREFERRED] = [*own.get(PREFERRED, ()), *weighted]
     return node_affinity
 

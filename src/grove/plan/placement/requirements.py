@@ -1,14 +1,15 @@
-"""What a pod needs of a node, counted as kube-scheduler counts it."""
+"""What a pod requests and which nodes admit it, as kube-scheduler's filter plugins work it out."""
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
 from grove.api import labels
 from grove.api.base import Manifest
-from grove.api.core import Demands, Quantities, Resources, Toleration, Usage
+from grove.api.core import Demands, Node, Quantities, Resources, Taint, Toleration, Usage
 from grove.api.scalars import parse_quantity
 
 UNIT = 1000
@@ -16,6 +17,7 @@ UNIT = 1000
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 NODE_NAME = "node name"
+_CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
 Amounts = tuple[tuple[str, int], ...]
 
@@ -32,17 +34,17 @@ class Filter(NamedTuple):
 
     selector: frozenset[tuple[str, str]] = frozenset()
     terms: tuple[tuple[Requirement, ...], ...] = ()
-    """If there are any, all requirements of one must hold."""
+    """Node selector terms. If there are any, one of them must match."""
     tolerations: tuple[Toleration, ...] = ()
 
 
 class PodRequirements(NamedTuple):
-    """Pods of one shape are interchangeable."""
+    """What a pod needs of a node. Pods with equal requirements are interchangeable."""
 
     requests: Amounts
     filter: Filter = Filter()
-    opaque: bool = False
-    """It also has wishes that only the scheduler can judge, such as pod affinity or a claim."""
+    has_unknowns: bool = False
+    """Whether it has constraints that only the scheduler can check, such as pod affinity."""
 
     @property
     def wants_devices(self) -> bool:
@@ -54,7 +56,7 @@ def is_device(resource: str) -> bool:
 
 
 def is_exclusive(resource: str) -> bool:
-    """Every node has one of each of these. No real resource has a space in its name."""
+    """Whether each node has exactly one, such as a host port. No real resource name has a space."""
     return " " in resource
 
 
@@ -63,7 +65,7 @@ def requirements_of(spec: Demands) -> PodRequirements:
     node_affinity = affinity.get("nodeAffinity") or {}
     terms = (node_affinity.get(REQUIRED) or {}).get("nodeSelectorTerms") or ()
     selector = frozenset((spec.node_selector or {}).items())
-    opaque = (
+    has_unknowns = (
         node_affinity.get(PREFERRED)
         or affinity.get("podAffinity")
         or affinity.get("podAntiAffinity")
@@ -71,11 +73,11 @@ def requirements_of(spec: Demands) -> PodRequirements:
         or any(claim.name != labels.MNNVL_CLAIM for claim in spec.resource_claims)
     )
     filter_ = Filter(selector, tuple(map(_requirements, terms)), spec.tolerations)
-    return PodRequirements(requests_of(spec), filter_, bool(opaque))
+    return PodRequirements(requests_of(spec), filter_, bool(has_unknowns))
 
 
 def requests_of(spec: Usage) -> Amounts:
-    """Init containers run one at a time, each beside the sidecars that began before it."""
+    """Sums a pod's requests. Init containers run in turn, each beside the sidecars before it."""
     running, peak = Counter[str](), Counter[str]()
     lasting = list(spec.containers)
     for container in spec.init_containers:
@@ -89,7 +91,7 @@ def requests_of(spec: Usage) -> Amounts:
     total = Counter({**(running | peak), **amounts(spec.resources.requests)})
     total += amounts(spec.overhead)
     total["pods"] = UNIT
-    for port in (port for each in lasting for port in each.ports if port.host_port):
+    for port in (port for c in lasting for port in c.ports if port.host_port):
         total[f"host port {port.host_port}/{port.protocol}"] = UNIT
     if any(claim.name == labels.MNNVL_CLAIM for claim in spec.resource_claims):
         total["NVLink channel"] = UNIT
@@ -97,7 +99,7 @@ def requests_of(spec: Usage) -> Amounts:
 
 
 def amounts(quantities: Quantities | None) -> Counter[str]:
-    return Counter({name: _amount(each) for name, each in (quantities or {}).items()})
+    return Counter({name: _amount(value) for name, value in (quantities or {}).items()})
 
 
 def _requested(resources: Resources) -> Counter[str]:
@@ -112,9 +114,58 @@ def _amount(quantity: str | float) -> int:
 
 
 def _requirements(term: Manifest) -> tuple[Requirement, ...]:
-    keyed = [(each["key"], each) for each in term.get("matchExpressions") or ()]
-    keyed += [(NODE_NAME, each) for each in term.get("matchFields") or ()]
-    return tuple(
-        Requirement(key, each["operator"], frozenset(each.get("values") or ()))
-        for key, each in keyed
-    )
+    keyed = [(e["key"], e) for e in term.get("matchExpressions") or ()]
+    keyed += [(NODE_NAME, e) for e in term.get("matchFields") or ()]
+    return tuple(Requirement(k, e["operator"], frozenset(e.get("values") or ())) for k, e in keyed)
+
+
+class NodeInfo(NamedTuple):
+    name: str
+    labels: Mapping[str, str]
+    allocatable: Mapping[str, int]
+    taints: tuple[Taint, ...] = ()
+    """The taints that keep pods out. A cordon counts as one."""
+
+
+def node_info(node: Node) -> NodeInfo:
+    taints = [taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule"]
+    taints += [_CORDON] if node.spec.unschedulable else []
+    metadata = node.metadata
+    return NodeInfo(metadata.name, metadata.labels, amounts(node.status.allocatable), tuple(taints))
+
+
+def admits(info: NodeInfo, filter_: Filter) -> bool:
+    selector, terms, tolerations = filter_
+    if selector and not info.labels.items() >= selector:
+        return False
+    for taint in info.taints:
+        if not any(_tolerates(toleration, taint) for toleration in tolerations):
+            return False
+    return not terms or any(term and all(_meets(info, r) for r in term) for term in terms)
+
+
+def _tolerates(toleration: Toleration, taint: Taint) -> bool:
+    if toleration.key not in ("", taint.key) or toleration.effect not in ("", taint.effect):
+        return False
+    return _compare(taint.value, toleration.operator or "Equal", frozenset({toleration.value}))
+
+
+def _meets(info: NodeInfo, requirement: Requirement) -> bool:
+    key, operator, values = requirement
+    return _compare(info.name if key == NODE_NAME else info.labels.get(key), operator, values)
+
+
+def _compare(value: str | None, operator: str, values: frozenset[str]) -> bool:
+    match operator:
+        case "In" | "Equal":
+            return value in values
+        case "NotIn":
+            return value not in values
+        case "Exists" | "DoesNotExist":
+            return (value is not None) == (operator == "Exists")
+        case "Gt" | "Lt":
+            with suppress(ValueError):
+                (bound,) = values
+                difference = int(value or "") - int(bound)
+                return difference > 0 if operator == "Gt" else difference < 0
+    return False

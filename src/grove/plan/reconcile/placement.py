@@ -15,9 +15,10 @@ from grove.plan.gang.podgangs import BackendResult
 from grove.plan.model.gang import Gang
 from grove.plan.model.view import Signal
 from grove.plan.placement.layout import Peers, layout_of
-from grove.plan.placement.nodes import NodeCache, node_info
-from grove.plan.placement.place import PlacementResult, is_at_rest, place_gang
+from grove.plan.placement.nodes import NodeCache
+from grove.plan.placement.place import PlacementResult, place_gang
 from grove.plan.placement.queue import PlacementQueue
+from grove.plan.placement.requirements import node_info
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Event, Outcome, Pause, StartWatch, Steps, When
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, is_loss, itself
@@ -78,7 +79,7 @@ class PlacementReconciler(Reconciler[str]):
             self.forget(key)
             return PlacementResult(ungates)  # The scheduler places the gang by itself.
         self._is_in_use = True
-        if not (is_at_rest(layout) or (yield from self._knows_nodes())):
+        if not (layout.is_bound or (yield from self._knows_nodes())):
             self._awaiting_nodes.add(key)
             return PlacementResult(pending=True)
 
@@ -91,7 +92,7 @@ class PlacementReconciler(Reconciler[str]):
         if key.group_replica is None and any(layout.packing.of_set) and not subgang.holds_nodes:
             # Scaled gangs may be waiting in the domain that this base gang is free to leave.
             pinned = filter(None, map(gang_key_of, self._pinned_and_unbound_in[replica]))
-            self.domain_freed.send({*pinned, *self._queue.gangs_asking(replica)} - {key})
+            self.domain_freed.send({*pinned, *self._queue.pending_gangs(replica)} - {key})
         yield Apply(Owner(kinds.GANG, layout.pod_gang.metadata), result.deletions)
         if result.timed_out:
             message = f"gang {subgang.name} gives its nodes back: {result.timed_out}"
@@ -138,11 +139,11 @@ class PlacementReconciler(Reconciler[str]):
             self._queue.note_release(new)
         if old and not old.gated and is_loss(change):
             if old.scheduled and self._is_in_use and self._will_be_replaced(old):
-                self._queue.note_loss(new or old, self.now())
+                self._queue.nominate(new or old, self.now())
             # A base gang with no nodes takes its domain from its scaled gangs.
             replica = set_replica_of(old)
             if replica and (
-                self._queue.gangs_asking(replica) or replica in self._pinned_and_unbound_in
+                self._queue.pending_gangs(replica) or replica in self._pinned_and_unbound_in
             ):
                 self.domain_freed.send([GangKey(replica)])
 
