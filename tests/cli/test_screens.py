@@ -15,9 +15,9 @@ from grove.cli.flags import move_leading_flags
 from grove.cli.screens import changes, lines, topology, tree
 from grove.cli.screens.lines import BAD, Span, Terminal
 from grove.insight.causes.cause import Advice, Cause, Why
-from grove.insight.history import Change
+from grove.insight.history import FieldChange
 from grove.insight.outline import outline
-from grove.insight.topology import addresses, floor_plan
+from grove.insight.topology import addresses, gpu_usage
 from grove.runtime.codec import Codec, encode
 from grove.sandbox import nodes
 from tests.support.datacenter import Datacenter
@@ -123,7 +123,7 @@ def test_what_is_missing_at_zero_or_left_over_has_a_row():
 def test_the_floor_shows_whose_gpus_are_where_and_folds_what_the_sets_do_not_use(placed):
     own = list(placed.pods("app-0-instance-0").values())
     others = list(placed.pods("app-0-instance-1").values())
-    cluster = floor_plan(NODES, ADDRESSES, own, others)
+    cluster = gpu_usage(NODES, ADDRESSES, own, others)
 
     whole, folded = (words(topology.draw(cluster, "demo", 80, rows)) for rows in (None, 21))
 
@@ -161,9 +161,9 @@ def test_an_explanation_leads_with_the_root_and_aims_its_commands_at_the_same_cl
 def test_changes_are_told_once_for_all_cliques_and_text_is_never_mistaken_for_a_number():
     path = "spec.template.cliques[{}].spec.podSpec.containers[main].{}".format
     found = [
-        *(Change(path(name, "image"), "m:1", "m:2") for name in "ab"),
-        Change(path("a", "args"), ["--x", "--y=1"], ["--x", "--y=2"]),
-        Change("spec.replicas", 1, "1"),
+        *(FieldChange(path(name, "image"), "m:1", "m:2") for name in "ab"),
+        FieldChange(path("a", "args"), ["--x", "--y=1"], ["--x", "--y=2"]),
+        FieldChange("spec.replicas", 1, "1"),
     ]
 
     assert words(changes.draw(found, 80)) == [

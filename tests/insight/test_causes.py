@@ -10,9 +10,9 @@ from grove.api.core import Builtin, Stateful
 from grove.api.meta import ObjectMeta
 from grove.backends import BACKENDS
 from grove.backends.kai import objects as kai
-from grove.insight.causes import Evidence, Scope, explain
-from grove.insight.causes.cause import Why, of_verdict, span
-from grove.insight.progress import arrears, last_term
+from grove.insight.causes import Selection, explain
+from grove.insight.causes.cause import Evidence, Why, classify, short_duration
+from grove.insight.progress import latest_lease, unreconciled
 from grove.plan.model.cluster_info import ClusterInfo
 from tests.support.datacenter import Datacenter
 from tests.support.manifests import (
@@ -32,12 +32,12 @@ from tests.support.simulation import Simulation
 from tests.support.views import NOW, environment, seconds
 
 
-def causes(sim, scope=None, **evidence):
-    return explain(sim.snapshot(), Evidence(**evidence), sim.now, scope)
+def causes(sim, selection=None, **evidence):
+    return explain(sim.snapshot(), Evidence(**evidence), sim.now, selection)
 
 
-def reasons(sim, scope=None, **evidence):
-    return [cause.why for cause in causes(sim, scope, **evidence)]
+def reasons(sim, selection=None, **evidence):
+    return [cause.why for cause in causes(sim, selection, **evidence)]
 
 
 def web(tag="1", size=3, pace=None, **fields):
@@ -60,26 +60,26 @@ def test_a_part_is_explained_by_what_it_waits_for_and_not_by_its_neighbours():
     sim.heal("app-1-store-0").settle().crash("app-1-api-0").settle()
 
     assert reasons(sim)[:3] == [Why.IMAGE_PULL, Why.CRASH_LOOP, Why.WAITING_FOR_PARENTS]
-    assert reasons(sim, Scope(["app-0-ui"])) == [Why.IMAGE_PULL, *[Why.WAITING_FOR_PARENTS] * 2]
-    assert reasons(sim, Scope(["app-0-store"])) == [Why.IMAGE_PULL]
+    assert reasons(sim, Selection(["app-0-ui"])) == [Why.IMAGE_PULL, *[Why.WAITING_FOR_PARENTS] * 2]
+    assert reasons(sim, Selection(["app-0-store"])) == [Why.IMAGE_PULL]
 
 
 def test_a_ready_pod_is_not_blamed_for_its_sibling():
     sim = Simulation(web()).settle().crash("app-0-web-1").settle()
     well, ill = (sim.pods()[f"app-0-web-{index}"].metadata.name for index in range(2))
 
-    assert reasons(sim, Scope(["app-0-web"], well)) == []
-    assert reasons(sim, Scope(["app-0-web"], ill)) == [Why.CRASH_LOOP]
+    assert reasons(sim, Selection(["app-0-web"], well)) == []
+    assert reasons(sim, Selection(["app-0-web"], ill)) == [Why.CRASH_LOOP]
 
 
 def test_nor_is_it_for_a_sibling_that_waits_for_room():
     site = Datacenter(count=1)
-    tenant = site.add(pcs(clique("w", 2, minAvailable=1, podSpec=gpus(8))))
+    sim = site.add(pcs(clique("w", 2, minAvailable=1, podSpec=gpus(8))))
     site.settle()
-    running, waiting = (Scope(["app-0-w"], pod.metadata.name) for pod in tenant.pods().values())
+    running, waiting = (Selection(["app-0-w"], pod.metadata.name) for pod in sim.pods().values())
 
-    assert reasons(tenant, running) == []
-    assert len(reasons(tenant, waiting)) == 1
+    assert reasons(sim, running) == []
+    assert len(reasons(sim, waiting)) == 1
 
 
 def _container(**fields):
@@ -160,7 +160,7 @@ def test_a_pod_on_a_node_is_explained_by_its_containers(status, why, words):
     ],
 )
 def test_a_schedulers_verdict_is_sorted_by_its_words(message, pinned, why):
-    assert of_verdict(message, pinned=pinned) is why
+    assert classify(message, pinned=pinned) is why
 
 
 @pytest.mark.parametrize(
@@ -173,19 +173,19 @@ def test_a_schedulers_verdict_is_sorted_by_its_words(message, pinned, why):
 )
 def test_so_is_what_grove_says_of_a_gang_that_it_holds(workers, why):
     site = Datacenter()
-    tenant = site.add(pcs(workers))
+    sim = site.add(pcs(workers))
     site.settle()
 
-    assert reasons(tenant) == [why]
+    assert reasons(sim) == [why]
 
 
 def test_gpus_that_are_free_but_out_of_reach_are_mentioned():
     site = Datacenter(count=2)
     pinned = gpus(8) | {"nodeSelector": {"kubernetes.io/hostname": "rack0-node0"}}
-    tenant = site.add(pcs(clique("w", 2, podSpec=pinned)))
+    sim = site.add(pcs(clique("w", 2, podSpec=pinned)))
     site.settle()
 
-    (cause,) = causes(tenant)
+    (cause,) = causes(sim)
 
     assert cause.sentence.endswith("has 8 free; 8 more are on nodes that these pods may not use")
 
@@ -195,8 +195,8 @@ def test_a_scaled_gang_and_a_placed_part_both_lead_to_the_part_without_nodes():
     sim = Simulation(manifest, environment(DISJOINT, served={kai.POD_GROUP})).settle()
 
     behind = [Why.UNSCHEDULABLE, Why.WAITING_FOR_OTHER_SCHEDULER]
-    assert reasons(sim, Scope(["app-0-g-0-gpu"])) == [*behind, Why.TERMINATION_COUNTDOWN]
-    assert reasons(sim, Scope(["app-0-g-1-gpu"]))[:3] == [*behind, Why.WAITING_FOR_BASE_GANG]
+    assert reasons(sim, Selection(["app-0-g-0-gpu"])) == [*behind, Why.TERMINATION_COUNTDOWN]
+    assert reasons(sim, Selection(["app-0-g-1-gpu"]))[:3] == [*behind, Why.WAITING_FOR_BASE_GANG]
 
 
 def test_the_countdown_ends_when_the_operator_acts():
@@ -269,8 +269,8 @@ def test_a_part_that_is_ready_and_current_is_not_held_up_by_the_update_of_anothe
 
     sim = Simulation(two("1")).settle().apply(two("2")).settle()
 
-    assert reasons(sim, Scope(["app-0-b"])) == []
-    (cause,) = causes(sim, Scope(["app-1-a"]))
+    assert reasons(sim, Selection(["app-0-b"])) == []
+    (cause,) = causes(sim, Selection(["app-1-a"]))
     assert cause.advice[0].command[-1] == sim.pods()["app-1-a-0"].metadata.name
 
 
@@ -303,8 +303,8 @@ def test_work_is_owed_exactly_until_the_operator_has_done_it():
         lambda: sim.lose("app-0-web-0"),
         lambda: sim.crash("app-0-web-1"),
     ):
-        assert arrears(disturb().snapshot())
-        assert arrears(sim.settle().snapshot()) is None
+        assert unreconciled(disturb().snapshot())
+        assert unreconciled(sim.settle().snapshot()) is None
 
 
 def test_a_lease_counts_unless_the_set_was_looked_after_since_it_ran_out():
@@ -314,17 +314,17 @@ def test_a_lease_counts_unless_the_set_was_looked_after_since_it_ran_out():
 
     snapshot = Simulation(web()).settle().snapshot()
 
-    assert last_term([lease(60)], snapshot) is None
-    term = last_term([lease(60), lease(5)], snapshot)
-    evidence = Evidence(term=term, unattended=True)
+    assert latest_lease([lease(60)], snapshot) is None
+    lease = latest_lease([lease(60), lease(5)], snapshot)
+    evidence = Evidence(lease=lease, no_operator=True)
     (cause,) = explain(snapshot, evidence, NOW + seconds(55))
     assert cause.sentence == "No operator is running: the Lease home/lease was last renewed 1m ago"
-    (cause,) = explain(snapshot, replace(evidence, term=term._replace(holder="pod-1")), NOW)
+    (cause,) = explain(snapshot, replace(evidence, lease=lease._replace(holder="pod-1")), NOW)
     assert cause.sentence.startswith("The operator pod-1 holds its Lease")
 
 
 @pytest.mark.parametrize(
     ("total", "text"), [(-5, "0s"), (59, "59s"), (60, "1m"), (3725, "1h2m"), (90061, "1d1h")]
 )
-def test_a_span_has_two_units_at_most(total, text):
-    assert span(timedelta(seconds=total)) == text
+def test_a_duration_has_two_units_at_most(total, text):
+    assert short_duration(timedelta(seconds=total)) == text

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from grove.api import kinds
-from grove.insight.causes import Evidence, explain
-from grove.insight.causes.cause import Why
+from grove.insight.causes import explain
+from grove.insight.causes.cause import Evidence, Why
 from grove.offline.driver import Refusal
 from grove.plan.core.writes import Create
 from tests.support.datacenter import Datacenter

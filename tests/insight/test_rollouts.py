@@ -8,7 +8,7 @@ import pytest
 from grove.api import kinds, labels
 from grove.insight import history
 from grove.insight.history import apply_patch, changes
-from grove.insight.progress import State, progress_of
+from grove.insight.progress import RolloutState, progress_of
 from grove.plan.core.writes import merged
 from tests.support.manifests import clique, group, pcs
 from tests.support.simulation import Simulation
@@ -26,13 +26,13 @@ def serving(tag="1", pods=2, **fields):
 
 def undo(sim):
     snapshot, stored = sim.snapshot(), sim.manifest(kinds.SET, "app")
-    spec = history.undoing(snapshot, stored, history.previous(snapshot))
+    spec = history.undo_patch(snapshot, stored, history.previous(snapshot))
     sim.patch(kinds.SET, "app", {"spec": spec})
     return sim
 
 
 def restart(sim, name):
-    spec = history.restarting(history.components_of(sim.pcs)[name], sim.wait(1).now)
+    spec = history.restart_patch(history.components_of(sim.pcs)[name], sim.wait(1).now)
     sim.patch(kinds.SET, "app", {"spec": spec})
     return sim
 
@@ -78,7 +78,7 @@ def test_undo_withdraws_a_restart_and_spares_the_pods_that_it_had_not_reached():
     undo(restart(sim, "web").settle()).settle()
 
     assert sim.replaced_since(before) == ["app-0-web-0"]
-    assert progress_of(sim.snapshot()).state is State.COMPLETE
+    assert progress_of(sim.snapshot()).state is RolloutState.COMPLETE
 
 
 def test_a_restart_of_a_clique_that_does_not_exist_is_pointed_out():
@@ -93,7 +93,7 @@ def test_a_restart_of_a_clique_that_does_not_exist_is_pointed_out():
 def test_history_counts_each_pod_under_the_newest_revision_that_has_its_template():
     sim = Simulation(serving()).settle().apply(serving("broken")).settle()
 
-    first, second = history.chapters(sim.snapshot())
+    first, second = history.history_entries(sim.snapshot())
 
     assert (first.pods, first.changes, second.pods) == (1, None, 3)
     assert [change.new for change in second.changes] == ["broken", "m:broken"]
@@ -102,7 +102,7 @@ def test_history_counts_each_pod_under_the_newest_revision_that_has_its_template
 def test_a_rollout_is_complete_only_when_every_pod_is_new_and_ready():
     sim = Simulation(serving(replicas=2)).settle().apply(serving("2", replicas=2))
     while True:
-        complete = progress_of(sim.snapshot()).state is State.COMPLETE
+        complete = progress_of(sim.snapshot()).state is RolloutState.COMPLETE
         web = [pod for name, pod in sim.pods().items() if "web" in name]
         assert not complete or [(sim.image_of(p), p.ready) for p in web] == [("m:2", True)] * 4
         if not sim.round():
@@ -111,7 +111,7 @@ def test_a_rollout_is_complete_only_when_every_pod_is_new_and_ready():
     assert progress_of(sim.snapshot())[2:] == (2, 8, 8, 8)
     assert complete
     scaled = progress_of(sim.scale(kinds.GROUP, "app-0-g", 2).snapshot())
-    assert (scaled.state, scaled.desired) == (State.PROGRESSING, 10)
+    assert (scaled.state, scaled.desired) == (RolloutState.PROGRESSING, 10)
 
 
 def test_a_status_that_lags_behind_ready_pods_is_not_quoted():
@@ -123,7 +123,7 @@ def test_a_status_that_lags_behind_ready_pods_is_not_quoted():
 
     assert "is not ready" in progress_of(lagging).message
     assert progress_of(dataclasses.replace(caught_up, pcs=lagging.pcs))[:2] == (
-        State.PROGRESSING,
+        RolloutState.PROGRESSING,
         "the operator has yet to confirm it",
     )
 
@@ -131,9 +131,9 @@ def test_a_status_that_lags_behind_ready_pods_is_not_quoted():
 @pytest.mark.parametrize(
     ("strategy", "state", "words"),
     [
-        ({"paused": True}, State.PAUSED, "paused"),
-        ({"partition": 1}, State.COMPLETE, "2 pods below the partition"),
-        ("OnDelete", State.FAILED, "until you delete them"),
+        ({"paused": True}, RolloutState.PAUSED, "paused"),
+        ({"partition": 1}, RolloutState.COMPLETE, "2 pods below the partition"),
+        ("OnDelete", RolloutState.FAILED, "until you delete them"),
     ],
 )
 def test_a_rollout_that_is_held_back_says_so(strategy, state, words):
@@ -152,7 +152,7 @@ def test_a_pause_is_told_even_while_pods_fail():
 
     sim.apply(serving("broken", strategy={"paused": True})).settle()
 
-    assert progress_of(sim.snapshot()).state is State.PAUSED
+    assert progress_of(sim.snapshot()).state is RolloutState.PAUSED
     assert "ImagePullBackOff" in progress_of(sim.snapshot()).message
 
 
@@ -162,12 +162,12 @@ def test_a_passed_deadline_fails_its_own_rollout_and_never_the_undo():
         return pcs(clique("web", 2, minAvailable=1, image=f"m:{tag}", pace=pace))
 
     sim = Simulation(web("1")).settle().apply(web("broken")).settle().wait(61).settle()
-    assert progress_of(sim.snapshot()).state is State.FAILED
+    assert progress_of(sim.snapshot()).state is RolloutState.FAILED
 
     undo(sim)
     while sim.round():
-        assert progress_of(sim.snapshot()).state is not State.FAILED
-    assert progress_of(sim.snapshot()).state is State.COMPLETE
+        assert progress_of(sim.snapshot()).state is not RolloutState.FAILED
+    assert progress_of(sim.snapshot()).state is RolloutState.COMPLETE
 
 
 def test_applying_removes_only_what_the_last_apply_wrote():

@@ -20,7 +20,7 @@ from grove.cli.screens.lines import BAD, STRONG, WARY, Line, Terminal, warn
 from grove.cli.validate import Finding
 from grove.insight import history
 from grove.insight.forecast import Forecast, forecast
-from grove.insight.history import Change
+from grove.insight.history import FieldChange
 from grove.insight.snapshot import Snapshot
 from grove.offline import validation as offline
 from grove.plan.core.conditions import count
@@ -41,7 +41,7 @@ class Outcome:
     key: Key
     is_new: bool = False
     findings: list[Finding] = field(default_factory=list)
-    changes: list[Change] = field(default_factory=list)
+    changes: list[FieldChange] = field(default_factory=list)
     forecast: Forecast | None = None
     """None if the edit would be refused."""
 

@@ -1,4 +1,4 @@
-"""`grove explain`."""
+"""`grove explain`: reads a set and what surrounds it, and prints why it is not ready."""
 
 import asyncio
 import shlex
@@ -19,9 +19,9 @@ from grove.cli.lookup import Child
 from grove.cli.screens import lines
 from grove.cli.screens.lines import GOOD, STRONG, Line, Span, Terminal, warn
 from grove.insight import progress
-from grove.insight.causes import Evidence, Scope, explain
-from grove.insight.causes.cause import Advice, Cause, Why
-from grove.insight.progress import Term
+from grove.insight.causes import Selection, explain
+from grove.insight.causes.cause import Advice, Cause, Evidence, Why
+from grove.insight.progress import LeaseInfo
 from grove.insight.snapshot import Snapshot
 from grove.plan.core.conditions import count
 from grove.plan.model.cluster_info import ClusterInfo
@@ -45,10 +45,10 @@ def run_explain(target: Target, name: str, *, as_json: bool) -> None:
 
 async def _explain(session: Session, name: str, *, as_json: bool) -> None:
     feed, child = await lookup.find_set_or_child(session, name)
-    snapshot, term, unattended = await _probe_operator(session, feed)
-    evidence = replace(await _evidence(session, snapshot), term=term, unattended=unattended)
-    scope = _scope(snapshot, child) if child else None
-    causes = explain(snapshot, evidence, datetime.now(UTC), scope)
+    snapshot, lease, no_operator = await _probe_operator(session, feed)
+    evidence = replace(await _evidence(session, snapshot), lease=lease, no_operator=no_operator)
+    selection = _selection(snapshot, child) if child else None
+    causes = explain(snapshot, evidence, datetime.now(UTC), selection)
 
     terminal, kind = Terminal(), (child.kind if child else kinds.SET).kind
     metadata = child.metadata if child else snapshot.pcs.metadata
@@ -58,54 +58,58 @@ async def _explain(session: Session, name: str, *, as_json: bool) -> None:
         described = [_as_json(cause, session.flags) for cause in causes]
         terminal.json(about | {"set": snapshot.name, "causes": described})
     else:
-        ready_message = f"Nothing holds up {kind} {metadata.name}: {_readiness(snapshot, scope)}."
+        ready_message = (
+            f"Nothing holds up {kind} {metadata.name}: {_readiness(snapshot, selection)}."
+        )
         terminal.show(draw(causes, ready_message, session.flags, terminal.width))
 
 
-def _readiness(snapshot: Snapshot, scope: Scope | None) -> str:
-    cliques = [c for name, c in snapshot.own_cliques.items() if not scope or name in scope.cliques]
+def _readiness(snapshot: Snapshot, selection: Selection | None) -> str:
+    cliques = [
+        c for name, c in snapshot.own_cliques.items() if not selection or name in selection.cliques
+    ]
     pods = [pod for clique in cliques for pod in snapshot.pods_of(clique) if pod.live]
-    if scope and scope.pod:
-        found = any(pod.metadata.name == scope.pod for pod in pods)
+    if selection and selection.pod:
+        found = any(pod.metadata.name == selection.pod for pod in pods)
         return "it is ready" if found else "it is being deleted"
     ready = sum(pod.ready for pod in pods)
     return f"{ready} of {count(len(pods), 'pod')} ready" if pods else "it is scaled to zero"
 
 
-def _scope(snapshot: Snapshot, child: Child) -> Scope:
+def _selection(snapshot: Snapshot, child: Child) -> Selection:
     name = child.metadata.name
     if child.kind == kinds.POD:
-        return Scope([child.metadata.labels.get(labels.CLIQUE, "")], name)
+        return Selection([child.metadata.labels.get(labels.CLIQUE, "")], name)
     if child.kind == kinds.CLIQUE:
-        return Scope([name])
+        return Selection([name])
     label, cliques = labels.GANG if child.kind == kinds.GANG else labels.GROUP, snapshot.own_cliques
-    return Scope([key for key in cliques if cliques[key].metadata.labels.get(label) == name])
+    return Selection([key for key in cliques if cliques[key].metadata.labels.get(label) == name])
 
 
-async def _probe_operator(session: Session, feed: Feed) -> tuple[Snapshot, Term | None, bool]:
-    """Returns the latest snapshot and Lease term, and whether the set seems to have no operator.
+async def _probe_operator(session: Session, feed: Feed) -> tuple[Snapshot, LeaseInfo | None, bool]:
+    """Returns the latest snapshot and Lease, and whether the set seems to have no operator.
 
     An operator that is only a moment behind gets time to catch up.
     """
     first = snapshot = _only_snapshot(feed)
     consequence = "a stopped operator shows only once it leaves work undone"
-    lease = named(LEASE_NAME)
-    leases = await session.glance(_LEASE, Builtin, consequence, fields=lease)
-    first_term = term = progress.last_term(leases or (), snapshot)
+    by_name = named(LEASE_NAME)
+    leases = await session.glance(_LEASE, Builtin, consequence, fields=by_name)
+    first_lease = lease = progress.latest_lease(leases or (), snapshot)
     deadline = time.monotonic() + _PROBE_SECONDS
     while progress.statuses(snapshot) == progress.statuses(first):
-        # A renewal proves more than its time, which comes from another clock.
-        lapsed = term is not None and term == first_term and term.ends < datetime.now(UTC)
-        if not (lapsed or progress.arrears(snapshot)):
+        # The Lease's times come from another clock, so any renewal counts as proof of life.
+        lapsed = lease is not None and lease == first_lease and lease.ends < datetime.now(UTC)
+        if not (lapsed or progress.unreconciled(snapshot)):
             break
         if time.monotonic() > deadline:
-            return snapshot, term, True
+            return snapshot, lease, True
         await asyncio.sleep(_POLL_SECONDS)
         await feed.fill()
         snapshot = _only_snapshot(feed)
-        leases = leases and await session.glance(_LEASE, Builtin, None, fields=lease)
-        term = progress.last_term(leases or (), snapshot)
-    return snapshot, term, False
+        leases = leases and await session.glance(_LEASE, Builtin, None, fields=by_name)
+        lease = progress.latest_lease(leases or (), snapshot)
+    return snapshot, lease, False
 
 
 def _only_snapshot(feed: Feed) -> Snapshot:
@@ -127,9 +131,8 @@ async def _evidence(session: Session, snapshot: Snapshot) -> Evidence:
         queues[kind], made[name] = {queue.metadata.name: queue for queue in found}, []
         consequence, own = "gangs are taken to be in the set's queue", labels.of_set(snapshot.name)
         for written in backend.writes:
-            made[name] += (
-                await session.glance(written, Builtin, consequence, namespace, Selector(own)) or ()
-            )
+            objects = await session.glance(written, Builtin, consequence, namespace, Selector(own))
+            made[name] += objects or ()
 
     templates = None
     unbound = (pod for pod in snapshot.pods if not pod.scheduled)
@@ -137,9 +140,8 @@ async def _evidence(session: Session, snapshot: Snapshot) -> Evidence:
         consequence = "claim templates are not checked"
         listed = await session.glance(kinds.CLAIM_TEMPLATE, Builtin, consequence, namespace)
         templates = None if listed is None else {template.metadata.name for template in listed}
-    return Evidence(
-        backends, ClusterInfo(served=frozenset(queues), objects=queues), made, templates
-    )
+    cluster_info = ClusterInfo(served=frozenset(queues), objects=queues)
+    return Evidence(backends, cluster_info, made, templates)
 
 
 def draw(

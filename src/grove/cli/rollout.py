@@ -14,9 +14,9 @@ from grove.cli.flags import Target
 from grove.cli.kubectl_yaml import write_yaml
 from grove.cli.screens import changes, lines
 from grove.cli.screens.lines import FAINT, GOOD, STRONG, WARY, Line, Span, Terminal
-from grove.insight.causes.cause import span
-from grove.insight.history import Chapter, chapters
-from grove.insight.progress import Progress, State, progress_of
+from grove.insight.causes.cause import short_duration
+from grove.insight.history import HistoryEntry, history_entries
+from grove.insight.progress import Progress, RolloutState, progress_of
 from grove.insight.snapshot import Snapshot
 from grove.plan.core.conditions import count
 
@@ -42,9 +42,9 @@ def run_status(target: Target, name: str, timeout: str, *, watch: bool, as_json:
 
             progress = await _await_end(feed, report, seconds, watch=watch)
         command = " ".join(["grove", "explain", set_name, *session.flags])
-        if progress.state is State.FAILED:
+        if progress.state is RolloutState.FAILED:
             raise CommandError(f"the rollout cannot go on: {progress.message}; see `{command}`")
-        if watch and progress.state is not State.COMPLETE:
+        if watch and progress.state is not RolloutState.COMPLETE:
             raise CommandError(f"the rollout was not complete after {timeout}; see `{command}`")
 
     run(target, follow)
@@ -64,7 +64,7 @@ async def _await_end(
             if current != reported:
                 report(reported := current)
             late = seconds != 0 and time.monotonic() > deadline
-            if late or not watch or progress.state in (State.COMPLETE, State.FAILED):
+            if late or not watch or progress.state in (RolloutState.COMPLETE, RolloutState.FAILED):
                 break
     return progress
 
@@ -79,7 +79,7 @@ def _headline(progress: Progress) -> str:
     if progress.revision is None:
         return "No revision yet"
     pods = f"{progress.ready} of {count(progress.desired, 'pod')} updated and ready"
-    done = " is rolled out" if progress.state is State.COMPLETE else ""
+    done = " is rolled out" if progress.state is RolloutState.COMPLETE else ""
     return f"Revision {progress.revision}{done}: {pods}"
 
 
@@ -100,7 +100,7 @@ def _append(terminal: Terminal, progress: Progress, *, as_json: bool) -> None:
 
 def _detail(progress: Progress) -> str:
     """Returns the progress message, except for a failure, whose message goes into the error."""
-    return "" if progress.state is State.FAILED else progress.message
+    return "" if progress.state is RolloutState.FAILED else progress.message
 
 
 def _with_bar(progress: Progress, width: int | None) -> list[Line]:
@@ -122,7 +122,9 @@ def run_history(target: Target, name: str, number: int | None, *, as_json: bool)
     elif number is not None:
         write_yaml([chosen.data.template.manifest()], sys.stdout.buffer, only_ascii=True)
     elif as_json:
-        terminal.json({"revisions": [_as_json(entry, chosen) for entry in chapters(snapshot)]})
+        terminal.json(
+            {"revisions": [_as_json(entry, chosen) for entry in history_entries(snapshot)]}
+        )
     else:
         terminal.show(_table(snapshot, terminal.width))
 
@@ -140,8 +142,8 @@ def find_revision(snapshot: Snapshot, number: int | None) -> Revision:
 
 def _table(snapshot: Snapshot, width: int | None) -> list[Line]:
     rows, now = [("REVISION", "AGE", "PODS", "CHANGES")], datetime.now(UTC)
-    for revision, pods, changed in chapters(snapshot):
-        age = span(now - revision.metadata.creation_timestamp)
+    for revision, pods, changed in history_entries(snapshot):
+        age = short_duration(now - revision.metadata.creation_timestamp)
         summary = "-" if changed is None else changes.summarize(changed)
         rows.append((str(revision.revision), age, str(pods), summary))
     drawn: list[Line] = []
@@ -152,11 +154,11 @@ def _table(snapshot: Snapshot, width: int | None) -> list[Line]:
     return drawn
 
 
-def _as_json(chapter: Chapter, newest: Revision) -> dict[str, object]:
+def _as_json(entry: HistoryEntry, newest: Revision) -> dict[str, object]:
     return {
-        "revision": chapter.revision.revision,
-        "created": chapter.revision.metadata.creation_timestamp,
-        "current": chapter.revision is newest,
-        "pods": chapter.pods,
-        "changes": None if chapter.changes is None else changes.as_json(chapter.changes),
+        "revision": entry.revision.revision,
+        "created": entry.revision.metadata.creation_timestamp,
+        "current": entry.revision is newest,
+        "pods": entry.pods,
+        "changes": None if entry.changes is None else changes.as_json(entry.changes),
     }

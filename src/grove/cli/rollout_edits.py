@@ -14,7 +14,7 @@ from grove.cli.flags import Target
 from grove.cli.rollout import find_revision
 from grove.cli.screens.lines import Terminal, warn
 from grove.insight import history
-from grove.insight.progress import refusal_of
+from grove.insight.progress import invalid_spec_message
 from grove.insight.snapshot import Snapshot
 from grove.plan.core.writes import merged
 from grove.runtime import errors
@@ -54,15 +54,18 @@ def _strategy(snapshot: Snapshot) -> UpdateStrategy:
 
 
 def _undo(number: int | None, snapshot: Snapshot, stored: Manifest) -> Edit:
-    chosen, refusal = find_revision(snapshot, number), refusal_of(snapshot.pcs)
-    if refusal and history.is_asked_for(snapshot, snapshot.history[0]):
+    chosen, refusal = find_revision(snapshot, number), invalid_spec_message(snapshot.pcs)
+    if refusal and history.matches_spec(snapshot, snapshot.history[0]):
         raise CommandError(f"undo restores only pods, so correct the spec by hand: {refusal}")
     target = chosen if number else history.previous(snapshot)
     if target is None:
         raise CommandError(f"{snapshot.name} has no earlier revision to go back to")
-    if history.is_asked_for(snapshot, target):
+    if history.matches_spec(snapshot, target):
         return Edit(f"is at revision {target.revision} already")
-    spec, warnings = history.undoing(snapshot, stored, target), tuple(_strategy_warnings(snapshot))
+    spec, warnings = (
+        history.undo_patch(snapshot, stored, target),
+        tuple(_strategy_warnings(snapshot)),
+    )
     if refusal:
         warnings += (f"undo restores only pods, so see that this is cured too: {refusal}",)
     return Edit(f"rolled back to the pods of revision {target.revision}", spec, warnings)
@@ -96,7 +99,7 @@ def _restart(named: list[str], snapshot: Snapshot, _: Manifest) -> Edit:
     for name in (given for given in named if given not in known):
         advice = lookup.suggest(name, list(known))
         raise CommandError(f"{snapshot.name} has no clique or group {name!r}; {advice}")
-    if refusal := refusal_of(snapshot.pcs):
+    if refusal := invalid_spec_message(snapshot.pcs):
         raise CommandError(f"the spec is not in effect, so correct it first: {refusal}")
     if strategy.type is UpdateType.ON_DELETE:
         raise CommandError("under OnDelete, Grove replaces no pod by itself; delete the pods")
@@ -105,7 +108,9 @@ def _restart(named: list[str], snapshot: Snapshot, _: Manifest) -> Edit:
     cliques = list(dict.fromkeys(clique for name in named or known for clique in known[name]))
     result = f"restarted: {', '.join(cliques)}" if named else "restarted"
     return Edit(
-        result, history.restarting(cliques, datetime.now(UTC)), tuple(_strategy_warnings(snapshot))
+        result,
+        history.restart_patch(cliques, datetime.now(UTC)),
+        tuple(_strategy_warnings(snapshot)),
     )
 
 

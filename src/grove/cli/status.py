@@ -15,7 +15,7 @@ from grove.cli.flags import Target
 from grove.cli.screens import lines, topology, tree
 from grove.cli.screens.lines import BAD, Line, Terminal, warn
 from grove.insight.outline import note_gangs, outline
-from grove.insight.topology import Address, Area, addresses, floor_plan
+from grove.insight.topology import Address, GpuUsage, addresses, gpu_usage
 from grove.plan.model.topology import binding_of
 from grove.runtime.api import Selector
 from grove.runtime.errors import TransportError
@@ -150,12 +150,12 @@ class _Status:
             for snapshot in snapshots
         ]
 
-    def _topology(self, feed: Feed) -> Area:
+    def _topology(self, feed: Feed) -> GpuUsage:
         sets = set(map(key_of, feed.sets))
         others = [pod for pod in self._bound_pods or () if set_of(pod) not in sets]
         own = [pod for snapshot in feed.snapshots() for pod in snapshot.pods]
         binding = next(filter(None, map(_binding, feed.sets)), None)
-        return floor_plan(self._nodes, self._addresses(binding), own, others)
+        return gpu_usage(self._nodes, self._addresses(binding), own, others)
 
     def _addresses(self, binding: str | None) -> dict[str, Address]:
         return addresses(self._nodes, {b.metadata.name: b.spec for b in self._bindings}, binding)

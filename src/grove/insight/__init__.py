@@ -1,1 +1,1 @@
-"""What the commands say about running sets, worked out with the operator's own decisions."""
+"""Works out what the commands say about running sets, with the operator's own decision code."""

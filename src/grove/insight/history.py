@@ -1,4 +1,4 @@
-"""A set's revisions and edits: what applying a file changes, and how to undo or restart."""
+"""Compares a set's revisions and edits, and builds the patches that apply, undo and restart."""
 
 import json
 from collections import Counter
@@ -17,7 +17,7 @@ from grove.plan.model import revisions
 from grove.plan.model.accepted import AcceptedTemplate
 
 
-class Change(NamedTuple):
+class FieldChange(NamedTuple):
     path: str
     old: Any
     new: Any
@@ -25,7 +25,7 @@ class Change(NamedTuple):
 
 
 def apply_patch(stored: Manifest, written: Manifest) -> Manifest:
-    """The merge patch of `kubectl apply`. What the last one wrote and this one omits is removed."""
+    """Returns the merge patch of `kubectl apply`, which removes what only the last apply wrote."""
     before = {}
     with suppress(KeyError, ValueError, RecursionError):
         before = json.loads(stored["metadata"]["annotations"][labels.LAST_APPLIED])
@@ -56,21 +56,23 @@ def comparable(pcs: PodCliqueSet, template: SetTemplate) -> Manifest:
     """`template` is the set's effective one, so that spelling out a default is no change."""
     metadata, strategy = pcs.metadata, pcs.spec.update_strategy or UpdateStrategy()
     annotations = without(metadata.annotations, [labels.LAST_APPLIED])
-    spec = pcs.spec.manifest() | {"updateStrategy": strategy.manifest()} | _unmarked(template)
+    spec = (
+        pcs.spec.manifest() | {"updateStrategy": strategy.manifest()} | _with_stamps_apart(template)
+    )
     return {"metadata": {"labels": metadata.labels, "annotations": annotations}, "spec": spec}
 
 
-def template_changes(old: SetTemplate, new: SetTemplate) -> list[Change]:
-    return list(changes(_unmarked(old), _unmarked(new), "spec"))
+def template_changes(old: SetTemplate, new: SetTemplate) -> list[FieldChange]:
+    return list(changes(_with_stamps_apart(old), _with_stamps_apart(new), "spec"))
 
 
-def _unmarked(template: SetTemplate) -> Manifest:
+def _with_stamps_apart(template: SetTemplate) -> Manifest:
     stamps = restart_stamps(template)
     return {"template": without_restart_stamps(template).manifest(), "restartedAt": stamps}
 
 
-def changes(old: Any, new: Any, path: str = "") -> Iterator[Change]:
-    """Items of a list are told apart by their names, where they have them."""
+def changes(old: Any, new: Any, path: str = "") -> Iterator[FieldChange]:
+    """Yields the fields that differ. List items are matched by name, where they have names."""
     if old == new:
         return
     if isinstance(old, dict | None) and isinstance(new, dict | None) and (old or new):
@@ -81,18 +83,18 @@ def changes(old: Any, new: Any, path: str = "") -> Iterator[Change]:
     elif (before := _by_name(old)) is not None and (after := _by_name(new)) is not None:
         yield from _item_changes(before, after, path)
     else:
-        yield Change(path, old, new)
+        yield FieldChange(path, old, new)
 
 
-def _item_changes(before: Manifest, after: Manifest, path: str) -> Iterator[Change]:
+def _item_changes(before: Manifest, after: Manifest, path: str) -> Iterator[FieldChange]:
     for name in {**before, **after}:
         old, new = before.get(name), after.get(name)
         if old and new:
             yield from changes(old, new, f"{path}[{name}]")
         else:
-            yield Change(f"{path}[{name}]", old, new)
+            yield FieldChange(f"{path}[{name}]", old, new)
     if [name for name in before if name in after] != [name for name in after if name in before]:
-        yield Change(path, list(before), list(after))
+        yield FieldChange(path, list(before), list(after))
 
 
 def _by_name(items: Any) -> Manifest | None:
@@ -104,16 +106,16 @@ def _by_name(items: Any) -> Manifest | None:
     return {str(name): item for name, item in zip(names, items or (), strict=True)}
 
 
-class Chapter(NamedTuple):
+class HistoryEntry(NamedTuple):
     revision: Revision
     pods: int
-    """The live ones that run it."""
-    changes: list[Change] | None
-    """Against the one before it that is still kept. None for the oldest."""
+    """How many live pods run the revision."""
+    changes: list[FieldChange] | None
+    """The changes since the previous revision that is still kept. None for the oldest."""
 
 
-def chapters(snapshot: Snapshot) -> Iterator[Chapter]:
-    """Oldest first."""
+def history_entries(snapshot: Snapshot) -> Iterator[HistoryEntry]:
+    """Yields the set's revisions, the oldest first."""
     running = Counter(
         snapshot.revision_of(clique, pod)
         for clique in snapshot.own_cliques.values()
@@ -124,24 +126,24 @@ def chapters(snapshot: Snapshot) -> Iterator[Chapter]:
     for revision in reversed(snapshot.history):
         template = revision.data.template
         changes = template_changes(before, template) if before else None
-        yield Chapter(revision, running[revision.revision], changes)
+        yield HistoryEntry(revision, running[revision.revision], changes)
         before = template
 
 
-def is_asked_for(snapshot: Snapshot, revision: Revision) -> bool:
-    """Whether the set's spec has its pod templates. The operator may not have seen that yet."""
-    pcs, history = snapshot.pcs, [each.data for each in snapshot.history]
+def matches_spec(snapshot: Snapshot, revision: Revision) -> bool:
+    """Whether the spec has the revision's pod templates, even if no operator has seen it yet."""
+    pcs, history = snapshot.pcs, [kept.data for kept in snapshot.history]
     template = effective_template(pcs.spec, history[0].template)
     asked = revisions.describe(AcceptedTemplate(pcs.metadata, template, ""), history)
     return asked.pod_template_hashes == revision.data.pod_template_hashes
 
 
 def previous(snapshot: Snapshot) -> Revision | None:
-    return next((each for each in snapshot.history if not is_asked_for(snapshot, each)), None)
+    return next((kept for kept in snapshot.history if not matches_spec(snapshot, kept)), None)
 
 
-def undoing(snapshot: Snapshot, stored: Manifest, target: Revision) -> Manifest:
-    """The changes to the stored spec. Only what pods are built from goes back: sizes stay."""
+def undo_patch(snapshot: Snapshot, stored: Manifest, target: Revision) -> Manifest:
+    """Returns the spec patch that goes back to `target`'s pod templates. Sizes stay as they are."""
     stamps, template = restart_stamps(target.data.template), stored["spec"]["template"]
     then = without_restart_stamps(target.data.template)
     present = {clique["name"]: clique for clique in template["cliques"]}
@@ -153,10 +155,8 @@ def undoing(snapshot: Snapshot, stored: Manifest, target: Revision) -> Manifest:
         rest = {k: v for k, v in clique.items() if k not in ("labels", "annotations")}
         spec = clique["spec"] | {"podSpec": old["spec"]["podSpec"]}
         cliques.append(rest | metadata | {"spec": spec})
-    withdrawn = {
-        *restart_stamps(snapshot.history[0].data.template),
-        *snapshot.pcs.spec.restarted_at,
-    }
+    newest = snapshot.history[0].data.template
+    withdrawn = {*restart_stamps(newest), *snapshot.pcs.spec.restarted_at}
     return {
         "template": {"cliques": cliques, "priorityClassName": then.priority_class_name},
         "restartedAt": (dict.fromkeys(sorted(withdrawn), "") | stamps) or None,
@@ -169,17 +169,14 @@ def _in_order(template: SetTemplate, names: list[str]) -> list[Manifest]:
 
 
 def components_of(pcs: PodCliqueSet) -> dict[str, list[str]]:
-    """What can be restarted, each with the cliques whose pods that replaces."""
+    """Maps each name that can be restarted to the cliques whose pods that replaces."""
     template = pcs.spec.template
-    group_of = template.groups_by_member()
-    cliques = {
-        each.name: group_of[each.name].clique_names if each.name in group_of else [each.name]
-        for each in template.cliques
-    }
-    return cliques | {each.name: each.clique_names for each in template.pod_clique_scaling_groups}
+    group_of, names = template.groups_by_member(), (clique.name for clique in template.cliques)
+    cliques = {name: group_of[name].clique_names if name in group_of else [name] for name in names}
+    return cliques | {g.name: g.clique_names for g in template.pod_clique_scaling_groups}
 
 
-def restarting(cliques: Collection[str], now: datetime) -> Manifest:
-    """The changes to the stored spec."""
+def restart_patch(cliques: Collection[str], now: datetime) -> Manifest:
+    """Returns the spec patch that restarts the cliques."""
     stamp = now.isoformat(timespec="milliseconds").replace("+00:00", "Z")
     return {"restartedAt": dict.fromkeys(cliques, stamp)}

@@ -1,5 +1,6 @@
-"""A set as a tree. Readiness is counted from pods, so it is true even with no operator running."""
+"""Builds the tree of `grove status`. It counts pods itself, so it is right without an operator."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
@@ -18,7 +19,7 @@ from grove.plan.model.health import is_in_trouble, stuck_container
 from grove.plan.workload import startup
 
 
-class Level(StrEnum):
+class EntryKind(StrEnum):
     SET = "PodCliqueSet"
     REPLICA = "Replica"
     GANG = "PodGang"
@@ -28,7 +29,7 @@ class Level(StrEnum):
 
 
 class Health(IntEnum):
-    WELL = 0
+    HEALTHY = 0
     OUTDATED = 1
     WAITING = 2
     FAILING = 3
@@ -36,17 +37,17 @@ class Health(IntEnum):
 
 @dataclass(slots=True)
 class Entry:
-    level: Level
+    kind: EntryKind
     name: str
     state: str
     health: Health
     ready: int = 0
     desired: int = 0
-    """Like `ready`, it counts the pods at or below the entry."""
+    """`ready` and `desired` count the pods at or below the entry."""
     revisions: frozenset[int] = frozenset()
-    places: frozenset[Address] = frozenset()
+    addresses: frozenset[Address] = frozenset()
     index: int | None = None
-    """Of a set replica, a group replica or a pod."""
+    """Set for a set replica, a group replica or a pod."""
     scheduler: str | None = None
     scaled: bool = False
     node: str | None = None
@@ -54,7 +55,7 @@ class Entry:
 
     @property
     def address(self) -> Address:
-        return common(self.places)
+        return common(self.addresses)
 
 
 AVAILABLE, UNAVAILABLE = "Available", "Unavailable"
@@ -62,21 +63,18 @@ _EMPTY = "ScaledToZero"
 
 
 def outline(snapshot: Snapshot, addresses: Mapping[str, Address]) -> Entry:
-    whole = _Outliner(snapshot, addresses).whole()
-    note_gangs(whole, snapshot.pod_gangs)
-    return whole
+    root = _Outliner(snapshot, addresses).root()
+    note_gangs(root, snapshot.pod_gangs)
+    return root
 
 
-def note_gangs(whole: Entry, pod_gangs: Iterable[PodGang]) -> None:
-    """Adds what only the PodGangs themselves say."""
+def note_gangs(root: Entry, pod_gangs: Iterable[PodGang]) -> None:
+    """Adds each gang's phase and scheduler, which only its PodGang has."""
     by_name = {pod_gang.metadata.name: pod_gang for pod_gang in pod_gangs}
-    for entry in (each for replica in whole.children for each in replica.children):
-        if entry.level is Level.GANG and (pod_gang := by_name.get(entry.name)):
-            state = (
-                WAITING_FOR_ROOM
-                if pod_gang.status.says(WAITING_FOR_ROOM)
-                else pod_gang.status.phase
-            )
+    for entry in (child for replica in root.children for child in replica.children):
+        if entry.kind is EntryKind.GANG and (pod_gang := by_name.get(entry.name)):
+            status = pod_gang.status
+            state = WAITING_FOR_ROOM if status.says(WAITING_FOR_ROOM) else status.phase
             entry.state = state if entry.desired else _EMPTY
             entry.scheduler = pod_gang.metadata.labels.get(labels.SCHEDULER)
 
@@ -86,29 +84,26 @@ class _Outliner:
         self._snapshot, self._addresses = snapshot, addresses
         self._newest = snapshot.history[0].revision if snapshot.history else None
         uids = {clique.metadata.uid for clique in snapshot.own_cliques.values()}
-        strays = (p for p in snapshot.pods if not (c := p.metadata.controller) or c.uid not in uids)
-        self._strays_in = grouped(strays, replica_number)
+        orphans = (
+            p for p in snapshot.pods if not (c := p.metadata.controller) or c.uid not in uids
+        )
+        self._orphans_in = grouped(orphans, replica_number)
         resolved, spec = snapshot.resolved, snapshot.pcs.spec
         self._size = resolved.replicas if resolved else min(spec.replicas, MAX_SET_PODS)
         template = resolved.template if resolved else spec.template
         members = template.groups_by_member()
-        self._components = len(template.pod_clique_scaling_groups) + sum(
-            each.name not in members for each in template.cliques
-        )
+        standalone = [clique for clique in template.cliques if clique.name not in members]
+        self._components = len(template.pod_clique_scaling_groups) + len(standalone)
 
-    def whole(self) -> Entry:
+    def root(self) -> Entry:
         snapshot = self._snapshot
         occupied = {n for n, cliques in snapshot.cliques_in.items() if cliques}
-        numbers = sorted({*range(self._size), *occupied, *self._strays_in})
+        numbers = sorted({*range(self._size), *occupied, *self._orphans_in})
         replicas = [self._replica(number) for number in numbers]
-        serving = all(each.state == AVAILABLE for each in replicas[: self._size])
+        serving = all(replica.state == AVAILABLE for replica in replicas[: self._size])
         state = AVAILABLE if serving else UNAVAILABLE
-        return _parent(
-            Level.SET,
-            snapshot.name,
-            "Terminating" if snapshot.pcs.metadata.terminating else state,
-            replicas,
-        )
+        state = "Terminating" if snapshot.pcs.metadata.terminating else state
+        return _parent(EntryKind.SET, snapshot.name, state, replicas)
 
     def _replica(self, number: int) -> Entry:
         snapshot = self._snapshot
@@ -120,15 +115,15 @@ class _Outliner:
         empty = [g.metadata.name for g in groups if not g.spec.replicas]
         children = [
             *gangs,
-            *(Entry(Level.GROUP, name, _EMPTY, Health.WELL) for name in empty),
-            *(self._pod(None, pod) for pod in self._strays_in[number]),
+            *(Entry(EntryKind.GROUP, name, _EMPTY, Health.HEALTHY) for name in empty),
+            *(self._pod(None, pod) for pod in self._orphans_in[number]),
         ]
         state = AVAILABLE if self._serves(gangs, groups) else UNAVAILABLE
         if number >= self._size:
             state = "Terminating"
         elif not children:
             state = "NotCreated"
-        entry = _parent(Level.REPLICA, names.replica(snapshot.name, number), state, children)
+        entry = _parent(EntryKind.REPLICA, names.replica(snapshot.name, number), state, children)
         entry.index = number
         if state != AVAILABLE:
             entry.health = max(entry.health, Health.WAITING)
@@ -136,39 +131,34 @@ class _Outliner:
 
     def _serves(self, gangs: Sequence[Entry], groups: Sequence[PodCliqueScalingGroup]) -> bool:
         parts = [part for gang in gangs for part in gang.children]
-        standalone = [part for part in parts if part.level is Level.CLIQUE]
+        standalone = [part for part in parts if part.kind is EntryKind.CLIQUE]
         if len(standalone) + len(groups) < self._components:
             return False
         # With several schedulers, the members of one group replica are in several gangs.
-        members = grouped(
-            ((part, each) for part in parts if part.level is Level.GROUP for each in part.children),
-            lambda pair: (pair[0].name, pair[0].index) if pair[1].state != UNAVAILABLE else None,
-        )
-        return all(each.state != UNAVAILABLE for each in standalone) and all(
-            group.spec.quorum
-            <= sum(
-                name == group.metadata.name and len(well) == len(group.spec.clique_names)
-                for (name, _), well in members.items()
-            )
-            for group in groups
+        available = Counter[tuple[str, int | None]]()
+        for part in (part for part in parts if part.kind is EntryKind.GROUP):
+            available[part.name, part.index] += sum(c.state != UNAVAILABLE for c in part.children)
+        replicas = Counter((name, cliques) for (name, _), cliques in available.items() if cliques)
+        return all(clique.state != UNAVAILABLE for clique in standalone) and all(
+            replicas[g.metadata.name, len(g.spec.clique_names)] >= g.spec.quorum for g in groups
         )
 
     def _gang(self, name: str, cliques: Sequence[PodClique]) -> Entry:
-        children = [self._clique(each) for each in cliques if group_replica_of(each) is None]
+        children = [self._clique(clique) for clique in cliques if group_replica_of(clique) is None]
         for replica, members in grouped(cliques, group_replica_of).items():
-            entries = [self._clique(each) for each in members]
-            broken = any(each.state == UNAVAILABLE for each in entries)
+            entries = [self._clique(member) for member in members]
+            broken = any(member.state == UNAVAILABLE for member in entries)
             state = UNAVAILABLE if broken else AVAILABLE
-            children.append(_parent(Level.GROUP, replica.parent, state, entries))
+            children.append(_parent(EntryKind.GROUP, replica.parent, state, entries))
             children[-1].index = replica.number
-        entry = _parent(Level.GANG, name, _EMPTY, children)
+        entry = _parent(EntryKind.GANG, name, _EMPTY, children)
         entry.state = "NotCreated" if entry.desired else _EMPTY
         entry.scaled = labels.BASE_GANG in cliques[0].metadata.labels
         return entry
 
     def _clique(self, clique: PodClique) -> Entry:
         pods = [self._pod(clique, pod) for pod in by_index(self._snapshot.pods_of(clique))]
-        entry = _parent(Level.CLIQUE, clique.metadata.name, _EMPTY, pods)
+        entry = _parent(EntryKind.CLIQUE, clique.metadata.name, _EMPTY, pods)
         entry.desired = clique.spec.replicas
         if entry.desired:
             entry.state = AVAILABLE if entry.ready >= clique.spec.quorum else UNAVAILABLE
@@ -177,22 +167,22 @@ class _Outliner:
         return entry
 
     def _pod(self, clique: PodClique | None, pod: Pod) -> Entry:
-        """With no clique, it is left over from one that is gone."""
+        """`clique` is None for a pod whose clique is gone."""
         revision = self._snapshot.revision_of(clique, pod) if clique else None
         ready, node = pod.live and pod.ready, pod.spec.node_name
-        health = Health.WELL if revision == self._newest else Health.OUTDATED
+        health = Health.HEALTHY if revision == self._newest else Health.OUTDATED
         if not (ready and clique):
             failing = is_in_trouble(pod) and not pod.metadata.terminating
             health = Health.FAILING if failing else Health.WAITING
         return Entry(
-            Level.POD,
+            EntryKind.POD,
             pod.metadata.name,
             "Ready" if ready else _state_of(pod),
             health,
             ready=int(ready and clique is not None),
             desired=int(pod.live and clique is not None),
             revisions=frozenset([revision] if revision and pod.live else ()),
-            places=frozenset([self._addresses.get(node, ())] if node and pod.live else ()),
+            addresses=frozenset([self._addresses.get(node, ())] if node and pod.live else ()),
             index=pod.index,
             node=node or None,
         )
@@ -221,12 +211,12 @@ def _position(clique: PodClique) -> tuple[str, int, int, str]:
     return group, number, offset, metadata.name
 
 
-def _parent(level: Level, name: str, state: str, children: Iterable[Entry]) -> Entry:
-    entry = Entry(level, name, state, Health.WELL, children=list(children))
+def _parent(kind: EntryKind, name: str, state: str, children: Iterable[Entry]) -> Entry:
+    entry = Entry(kind, name, state, Health.HEALTHY, children=list(children))
     for child in entry.children:
         entry.health = max(entry.health, child.health)
         entry.ready += child.ready
         entry.desired += child.desired
         entry.revisions |= child.revisions
-        entry.places |= child.places
+        entry.addresses |= child.addresses
     return entry

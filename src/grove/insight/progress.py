@@ -1,6 +1,6 @@
-"""How far a set is from running what its spec asks for, and whether an operator is working on it.
+"""Works out how far a set's rollout has come, and whether an operator is working on it.
 
-A user's rights seldom reach the operator's pods, so that is read from statuses and the Lease."""
+Few users may read the operator's pods, so its activity is read from statuses and its Lease."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -20,21 +20,20 @@ from grove.plan.core.conditions import PROGRESSING, UPDATING, Reason, count
 from grove.plan.model.location import Location
 from grove.plan.model.resolved import ResolvedSet
 
-_DEAD_ENDS = (Reason.INVALID_SPEC, Reason.LIMIT_EXCEEDED)
-_UNCONFIRMED = "the operator has yet to confirm it"
+_FATAL_REASONS = (Reason.INVALID_SPEC, Reason.LIMIT_EXCEEDED)
 
 
-class Term(NamedTuple):
+class LeaseInfo(NamedTuple):
     """What the operators' Lease says."""
 
-    lease: str
+    name: str
     holder: str
     renewed: datetime
     ends: datetime
 
 
-def arrears(snapshot: Snapshot) -> str | None:
-    """Something that a running operator would put right within moments."""
+def unreconciled(snapshot: Snapshot) -> str | None:
+    """Describes a change that a running operator would have reconciled within moments."""
     pcs, reported = snapshot.pcs, snapshot.pcs.status.condition(PROGRESSING)
     if reported is None:
         return "the set has not been taken over" if snapshot.own_cliques else "the set is untouched"
@@ -59,44 +58,44 @@ def _stale_children(snapshot: Snapshot) -> Iterator[str]:
 
 
 def statuses(snapshot: Snapshot) -> list[Status]:
-    """Only an operator changes them."""
+    """Returns the statuses that only an operator writes, so that a change shows that one runs."""
     groups, cliques = snapshot.groups, snapshot.cliques
     return [snapshot.pcs.status, *(g.status for g in groups), *(c.status for c in cliques)]
 
 
-def last_term(leases: Iterable[Builtin], snapshot: Snapshot) -> Term | None:
-    """None also if the set was looked after since it ended: that operator takes no Lease."""
-    term = max(map(_term, leases), key=lambda each: each.ends, default=None)
+def latest_lease(leases: Iterable[Builtin], snapshot: Snapshot) -> LeaseInfo | None:
+    """Returns None also if the set was reconciled since it expired: that operator uses no Lease."""
+    lease = max(map(_lease_info, leases), key=lambda info: info.ends, default=None)
     times = (c.last_transition_time for status in statuses(snapshot) for c in status.conditions)
-    return term if term and max(times, default=EPOCH) <= term.ends else None
+    return lease if lease and max(times, default=EPOCH) <= lease.ends else None
 
 
-def _term(lease: Builtin) -> Term:
+def _lease_info(lease: Builtin) -> LeaseInfo:
     spec, metadata, renewed = lease.spec, lease.metadata, lease.metadata.creation_timestamp
     with suppress(KeyError):
         renewed = datetime.fromisoformat(spec["renewTime"])
     ends = renewed + timedelta(seconds=spec.get("leaseDurationSeconds", 0))
     name = f"{metadata.namespace}/{metadata.name}"
-    return Term(name, spec.get("holderIdentity") or "", renewed, ends)
+    return LeaseInfo(name, spec.get("holderIdentity") or "", renewed, ends)
 
 
-class State(StrEnum):
+class RolloutState(StrEnum):
     COMPLETE = "Complete"
     PROGRESSING = "Progressing"
     PAUSED = "Paused"
     FAILED = "Failed"
-    """It will go no further by itself, or its deadline has passed."""
+    """The rollout will go no further by itself, or its deadline has passed."""
 
 
 class Progress(NamedTuple):
-    state: State
+    state: RolloutState
     message: str
     revision: int | None = None
     desired: int = 0
-    """Pods, without those below the partition."""
+    """The pods of the replicas at or above the partition."""
     updated: int = 0
     ready: int = 0
-    """Of the updated ones."""
+    """How many of the updated pods are ready."""
 
 
 def progress_of(snapshot: Snapshot) -> Progress:
@@ -117,31 +116,30 @@ def progress_of(snapshot: Snapshot) -> Progress:
 
 
 def _desired(snapshot: Snapshot, resolved: ResolvedSet, replica: int) -> int:
-    """What does not exist yet counts at the size that its template gives it."""
-    places = [Location(resolved, replica)]
+    """Counts a set replica's desired pods. A child that does not exist has its template's size."""
+    locations = [Location(resolved, replica)]
     for template in resolved.groups:
         group = snapshot.own_groups.get(Location(resolved, replica, template).group_name)
-        size = min(
-            (group.spec if group else template).replicas, resolved.most_replicas[template.name]
-        )
-        places += (Location(resolved, replica, template, index) for index in range(size))
+        most = resolved.most_replicas[template.name]
+        size = min((group.spec if group else template).replicas, most)
+        locations += (Location(resolved, replica, template, index) for index in range(size))
     return sum(
-        (snapshot.own_cliques.get(place.clique_name(template.name)) or template).spec.replicas
-        for place in places
-        for template in place.templates
+        (snapshot.own_cliques.get(location.clique_name(template.name)) or template).spec.replicas
+        for location in locations
+        for template in location.templates
     )
 
 
-def refusal_of(pcs: PodCliqueSet) -> str | None:
+def invalid_spec_message(pcs: PodCliqueSet) -> str | None:
     """Why the operator does not act on the present spec."""
     reported = pcs.status.condition(PROGRESSING)
-    if reported and reported.observed_generation == pcs.metadata.generation:
-        return reported.message if reported.reason == Reason.INVALID_SPEC else None
-    return None
+    if reported is None or reported.observed_generation != pcs.metadata.generation:
+        return None
+    return reported.message if reported.reason == Reason.INVALID_SPEC else None
 
 
 def _is_overdue(snapshot: Snapshot) -> bool:
-    """Just after an edit, the set still repeats what its parts said of the update before."""
+    """Checks the children too: just after an edit, the set still reports the previous update."""
     status = snapshot.pcs.status
     parts: list[PodCliqueStatus | ScalingGroupStatus] = [
         *(clique.status for clique in snapshot.own_cliques.values()),
@@ -155,30 +153,33 @@ def _is_overdue(snapshot: Snapshot) -> bool:
     )
 
 
-def _state(snapshot: Snapshot, *, done: bool) -> tuple[State, str]:
+def _state(snapshot: Snapshot, *, done: bool) -> tuple[RolloutState, str]:
     pcs, resolved = snapshot.pcs, snapshot.resolved
     reported = pcs.status.condition(PROGRESSING)
     if pcs.metadata.terminating:
-        return State.FAILED, "the set is being deleted"
+        return RolloutState.FAILED, "the set is being deleted"
     if reported is None or reported.observed_generation != pcs.metadata.generation:
-        return State.PROGRESSING, "no operator has seen the set's spec yet"
-    if reported.reason in _DEAD_ENDS or _is_overdue(snapshot):
-        return State.FAILED, reported.message
+        return RolloutState.PROGRESSING, "no operator has seen the set's spec yet"
+    if reported.reason in _FATAL_REASONS or _is_overdue(snapshot):
+        return RolloutState.FAILED, reported.message
     if resolved is None or pcs.status.current_generation_hash != resolved.revision.generation_hash:
-        return State.PROGRESSING, reported.message
+        return RolloutState.PROGRESSING, reported.message
     only_paused = reported.reason == Reason.UPDATE_PAUSED
     if only_paused or (resolved.paused and pcs.status.says(UPDATING)):
         trouble = "" if only_paused else f"; {reported.message}"
-        return State.PAUSED, f"the update is paused{trouble}"
+        return RolloutState.PAUSED, f"the update is paused{trouble}"
     settled = reported.reason in (Reason.COMPLETE, Reason.OUTDATED_PODS)
-    if settled and (late := arrears(snapshot)):
-        return State.PROGRESSING, late
+    if settled and (late := unreconciled(snapshot)):
+        return RolloutState.PROGRESSING, late
     outdated = sum(1 for _ in snapshot.outdated_pods()) if settled else 0
     if settled and done and not pcs.status.says(UPDATING):
         held = f"{count(outdated, 'pod')} below the partition kept an earlier revision"
-        return State.COMPLETE, held if outdated else ""
+        return RolloutState.COMPLETE, held if outdated else ""
     if outdated and not resolved.rolls:
-        return State.FAILED, "under OnDelete, outdated pods stay until you delete them"
+        return RolloutState.FAILED, "under OnDelete, outdated pods stay until you delete them"
     if done and reported.status == "True" and all(pod.live and pod.ready for pod in snapshot.pods):
-        return State.PROGRESSING, _UNCONFIRMED  # Its message is of a moment ago.
-    return State.PROGRESSING, "" if reported.reason == Reason.COMPLETE else reported.message
+        return (
+            RolloutState.PROGRESSING,
+            "the operator has yet to confirm it",
+        )  # The status is stale.
+    return RolloutState.PROGRESSING, "" if reported.reason == Reason.COMPLETE else reported.message

@@ -1,8 +1,9 @@
-"""Nodes within their topology domains: how many GPUs are taken, and by whose gangs."""
+"""Arranges nodes in their topology domains, and counts the GPUs that each gang uses there."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from grove.api import labels
@@ -17,25 +18,25 @@ _WELL_KNOWN = {"zone": "topology.kubernetes.io/zone", "nvlink": "nvidia.com/gpu.
 NODE = "node"
 
 
-class Domain(NamedTuple):
+class TopologyDomain(NamedTuple):
     level: str
     name: str
 
 
-Address = tuple[Domain, ...]
+Address = tuple[TopologyDomain, ...]
 """The domains around a node, broadest first."""
 
 
 def addresses(
     nodes: Iterable[Node], bindings: Mapping[str, BindingSpec], binding: str | None = None
 ) -> dict[str, Address]:
-    """By node. The levels are the given binding's, else the usual one's, else well-known labels."""
+    """Returns nodes' addresses by `binding`, else the default binding, else well-known labels."""
     names = filter(None, (binding, DEFAULT_BINDING, min(bindings, default=None)))
     spec = next(filter(None, map(bindings.get, names)), None)
-    keys = {each.domain: each.key for each in spec.levels} if spec else _WELL_KNOWN
+    keys = {level.domain: level.key for level in spec.levels} if spec else _WELL_KNOWN
     return {
         node.metadata.name: tuple(
-            Domain(level, node.metadata.labels[key])
+            TopologyDomain(level, node.metadata.labels[key])
             for level, key in keys.items()
             if key != _HOSTNAME and key in node.metadata.labels
         )
@@ -43,20 +44,15 @@ def addresses(
     }
 
 
-def common(places: Iterable[Address]) -> Address:
-    """The domains that hold them all."""
-    columns = zip(*set(places), strict=False)
-    shared = []
-    for column in columns:
-        if len(set(column)) > 1:
-            break
-        shared.append(column[0])
-    return tuple(shared)
+def common(addresses: Iterable[Address]) -> Address:
+    """Returns the domains that all the addresses share."""
+    columns = zip(*set(addresses), strict=False)
+    return tuple(column[0] for column in takewhile(lambda c: len(set(c)) == 1, columns))
 
 
 @dataclass
-class Area:
-    """A domain, or a node."""
+class GpuUsage:
+    """The GPUs of a domain or a node, and who uses them."""
 
     level: str
     name: str
@@ -67,28 +63,28 @@ class Area:
     gangs: Counter[tuple[str, str]] = field(default_factory=Counter)
     """The pods of those sets, by namespace and gang."""
     cordoned: bool = False
-    parts: Sequence["Area"] = ()
+    parts: Sequence["GpuUsage"] = ()
 
     @classmethod
-    def of(cls, level: str, name: str, parts: Sequence["Area"]) -> "Area":
-        whole = cls(level, name, parts=parts)
+    def of(cls, level: str, name: str, parts: Sequence["GpuUsage"]) -> "GpuUsage":
+        total = cls(level, name, parts=parts)
         for part in parts:
-            whole.gpus += part.gpus
-            whole.own += part.own
-            whole.others += part.others
-            whole.gangs.update(part.gangs)
-        return whole
+            total.gpus += part.gpus
+            total.own += part.own
+            total.others += part.others
+            total.gangs.update(part.gangs)
+        return total
 
 
-def floor_plan(
+def gpu_usage(
     nodes: Iterable[Node],
     addresses: Mapping[str, Address],
     own: Iterable[Pod],
     others: Iterable[Pod],
-) -> Area:
-    """A terminating pod counts, since it still has its GPUs."""
-    areas = {
-        node.metadata.name: Area(
+) -> GpuUsage:
+    """Returns the tree of domains. A terminating pod counts, since it still has its GPUs."""
+    usages = {
+        node.metadata.name: GpuUsage(
             NODE,
             node.metadata.name,
             _gpus(amounts(node.status.allocatable).items()),
@@ -97,24 +93,24 @@ def floor_plan(
         for node in nodes
     }
     for pod in own:
-        if (area := areas.get(pod.spec.node_name)) and not pod.finished:
-            area.own += _gpus(requests_of(pod.spec))
-            area.gangs[pod.metadata.namespace, pod.metadata.labels.get(labels.GANG, "")] += 1
+        if (usage := usages.get(pod.spec.node_name)) and not pod.finished:
+            usage.own += _gpus(requests_of(pod.spec))
+            usage.gangs[pod.metadata.namespace, pod.metadata.labels.get(labels.GANG, "")] += 1
     for pod in others:
-        if (area := areas.get(pod.spec.node_name)) and not pod.finished:
-            area.others += _gpus(requests_of(pod.spec))
-    return _area("cluster", "", [(addresses[name], areas[name]) for name in sorted(areas)])
+        if (usage := usages.get(pod.spec.node_name)) and not pod.finished:
+            usage.others += _gpus(requests_of(pod.spec))
+    return _usage("cluster", "", [(addresses[name], usages[name]) for name in sorted(usages)])
 
 
-def _area(level: str, name: str, nodes: Sequence[tuple[Address, Area]]) -> Area:
-    """Each node comes with the part of its address that lies within this area."""
+def _usage(level: str, name: str, nodes: Sequence[tuple[Address, GpuUsage]]) -> GpuUsage:
+    """Each node comes with the part of its address that lies within this domain."""
     within = grouped(nodes, lambda entry: entry[0][0] if entry[0] else None)
     parts = [
-        _area(*domain, [(address[1:], node) for address, node in within[domain]])
+        _usage(*domain, [(address[1:], node) for address, node in within[domain]])
         for domain in sorted(within)
     ]
     parts += [node for address, node in nodes if not address]
-    return Area.of(level, name, parts)
+    return GpuUsage.of(level, name, parts)
 
 
 def _gpus(resources: Iterable[tuple[str, int]]) -> int:

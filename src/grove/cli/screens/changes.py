@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from grove.cli.screens import lines
 from grove.cli.screens.lines import BAD, GOOD, Line
-from grove.insight.history import Change
+from grove.insight.history import FieldChange
 from grove.insight.snapshot import grouped
 from grove.plan.core.fields import CLIQUES, GROUPS
 
@@ -15,7 +15,7 @@ _RESTARTS = "spec.restartedAt"
 _MOST_NAMED = 3
 
 
-def draw(changes: Sequence[Change], width: int | None) -> Iterator[Line]:
+def draw(changes: Sequence[FieldChange], width: int | None) -> Iterator[Line]:
     """Draws each change once, naming together the components that share it."""
     alike = grouped(
         changes, lambda c: (_location(c).noun, _location(c).field, _format([c.old, c.new]))
@@ -35,7 +35,7 @@ class _Location(NamedTuple):
     name: str = ""
 
 
-def _location(change: Change) -> _Location:
+def _location(change: FieldChange) -> _Location:
     for prefix, noun in ((CLIQUES, "clique"), (GROUPS, "group")):
         if change.path.startswith(f"{prefix}["):
             name, _, rest = change.path.removeprefix(f"{prefix}[").partition("]")
@@ -46,7 +46,7 @@ def _location(change: Change) -> _Location:
     return _Location(change.path)
 
 
-def _sides(change: Change) -> Iterator[tuple[str, object]]:
+def _sides(change: FieldChange) -> Iterator[tuple[str, object]]:
     """Yields the old and new values with their signs. Of a list, only the differing items."""
     old, new = change.old, change.new
     if isinstance(old, list) and isinstance(new, list):
@@ -69,7 +69,7 @@ def _format(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def summarize(changes: Sequence[Change]) -> str:
+def summarize(changes: Sequence[FieldChange]) -> str:
     """Sums up the changes in one line, naming together the cliques that got the same value."""
     subjects: dict[str, list[str]] = {}
     for change in changes:
@@ -88,5 +88,5 @@ def summarize(changes: Sequence[Change]) -> str:
     return "; ".join(phrases[:_MOST_NAMED]) + (f"; {more} more" if more > 0 else "")
 
 
-def as_json(changes: Sequence[Change]) -> list[dict[str, object]]:
+def as_json(changes: Sequence[FieldChange]) -> list[dict[str, object]]:
     return [change._asdict() for change in changes]

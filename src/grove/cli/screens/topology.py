@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from grove.cli.screens import lines
 from grove.cli.screens.lines import CODE, FAINT, STRONG, WARY, Line, Span
-from grove.insight.topology import NODE, Area
+from grove.insight.topology import NODE, GpuUsage
 from grove.plan.core.conditions import count
 
 _OWN, _OTHERS = Span("█", CODE), Span("▒", WARY)
@@ -14,7 +14,7 @@ _MOST_GANGS = 4
 _MOST_SIBLINGS = (10**9, 18, 8, 4, 2, 0)
 
 
-def draw(cluster: Area, namespace: str, width: int | None, most_rows: int | None) -> list[Line]:
+def draw(cluster: GpuUsage, namespace: str, width: int | None, most_rows: int | None) -> list[Line]:
     """Draws the topology as a tree. A gang outside `namespace` is shown with its namespace."""
     for siblings in _MOST_SIBLINGS:
         rows = list(_rows(cluster, "", "", siblings))
@@ -36,36 +36,39 @@ def draw(cluster: Area, namespace: str, width: int | None, most_rows: int | None
 
 
 def _rows(
-    area: Area, prefix: str, hanging: str, most: int
-) -> Iterator[tuple[str, str, Area, bool]]:
+    area: GpuUsage, prefix: str, hanging: str, most: int
+) -> Iterator[tuple[str, str, GpuUsage, bool]]:
     """Yields an area's rows. Children with gangs are kept first, and the rest share one row."""
     kept = {id(child) for child in sorted(area.parts, key=lambda part: not part.gangs)[:most]}
     parts, rest = area.parts, [child for child in area.parts if id(child) not in kept]
     if len(rest) > 1:
         levels = {child.level for child in rest}
         more = f"… {len(rest)} more {levels.pop()}s" if len(levels) == 1 else f"… {len(rest)} more"
-        parts = [*(p for p in parts if id(p) in kept), replace(Area.of("", more, rest), parts=())]
+        parts = [
+            *(p for p in parts if id(p) in kept),
+            replace(GpuUsage.of("", more, rest), parts=()),
+        ]
     yield prefix, hanging, area, not parts
     for part, guides in zip(parts, lines.branches(len(parts), hanging), strict=True):
         yield from _rows(part, *guides, most)
 
 
-def _title(area: Area) -> str:
+def _title(area: GpuUsage) -> str:
     return area.name if area.level in (NODE, "") else f"{area.level} {area.name}".strip()
 
 
-def _gpu_usage(area: Area) -> str:
+def _gpu_usage(area: GpuUsage) -> str:
     return f"{area.own + area.others}/{area.gpus}"
 
 
-def _gang_names(area: Area, namespace: str) -> str:
+def _gang_names(area: GpuUsage, namespace: str) -> str:
     names = [name if ns == namespace else f"{ns}/{name}" for ns, name in sorted(area.gangs)]
     if len(names) > _MOST_GANGS:
         names = [count(len(names), "gang")]
     return ", ".join([*["cordoned"] * area.cordoned, *names])
 
 
-def as_json(area: Area) -> dict[str, object]:
+def as_json(area: GpuUsage) -> dict[str, object]:
     return {
         "level": area.level,
         "name": area.name,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from grove.api.podcliqueset import PodCliqueSet
 from grove.cli.screens import lines
 from grove.cli.screens.lines import BAD, FAINT, GOOD, STRONG, WARY, Line, Row, Span
-from grove.insight.outline import AVAILABLE, Entry, Health, Level
+from grove.insight.outline import AVAILABLE, Entry, EntryKind, Health
 from grove.plan.core.conditions import PROGRESSING, Reason, count
 from grove.runtime.objects import key_of
 
@@ -15,13 +15,13 @@ Outlined = tuple[PodCliqueSet, Entry]
 
 DEFAULT_ROWS = 60
 _NOUNS = {
-    Level.REPLICA: "replica",
-    Level.GANG: "gang",
-    Level.GROUP: "group",
-    Level.CLIQUE: "clique",
-    Level.POD: "pod",
+    EntryKind.REPLICA: "replica",
+    EntryKind.GANG: "gang",
+    EntryKind.GROUP: "group",
+    EntryKind.CLIQUE: "clique",
+    EntryKind.POD: "pod",
 }
-_STYLES = {Health.WELL: GOOD, Health.OUTDATED: GOOD, Health.WAITING: WARY, Health.FAILING: BAD}
+_STYLES = {Health.HEALTHY: GOOD, Health.OUTDATED: GOOD, Health.WAITING: WARY, Health.FAILING: BAD}
 
 
 class Folding(NamedTuple):
@@ -76,7 +76,7 @@ def _rows_of_set(pcs: PodCliqueSet, root: Entry, folding: Folding) -> Iterator[R
     available = sum(replica.state == AVAILABLE for replica in root.children)
     name, *cells = _cells(root, leaf=True)
     cells[3] = Span(f"{available}/{count(pcs.spec.replicas, 'replica')}")
-    name = Span(f"{Level.SET} {key_of(pcs)}", STRONG)
+    name = Span(f"{EntryKind.SET} {key_of(pcs)}", STRONG)
     reason, message = _progress_reason(pcs)
     note = None if reason == Reason.COMPLETE else Span(f"{reason}: {message}", WARY)
     unfolds, children = _peek(_rows_below(root, 1, "", folding))
@@ -98,7 +98,7 @@ def _progress_reason(pcs: PodCliqueSet) -> tuple[str, str]:
 
 
 def _rows_below(parent: Entry, depth: int, hanging: str, folding: Folding) -> Iterator[Row]:
-    if depth > (folding.depth if parent.health is Health.WELL else folding.unhealthy_depth):
+    if depth > (folding.depth if parent.health is Health.HEALTHY else folding.unhealthy_depth):
         return
     shown, hidden = _fold(parent.children, folding)
     guides = list(lines.branches(len(shown) + len(hidden), hanging))
@@ -112,9 +112,9 @@ def _rows_below(parent: Entry, depth: int, hanging: str, folding: Folding) -> It
 
 def _fold(siblings: Sequence[Entry], folding: Folding) -> tuple[list[Entry], list[Span]]:
     """Returns the siblings to draw, which include the least healthy, and summaries of the rest."""
-    healthy = [entry for entry in siblings if entry.health is Health.WELL]
+    healthy = [entry for entry in siblings if entry.health is Health.HEALTHY]
     unhealthy = sorted(
-        (e for e in siblings if e.health is not Health.WELL), key=lambda e: -e.health
+        (e for e in siblings if e.health is not Health.HEALTHY), key=lambda e: -e.health
     )
     left_out, words = set[int](), []
     for entries, most in ((unhealthy, folding.unhealthy), (healthy, folding.healthy)):
@@ -125,26 +125,26 @@ def _fold(siblings: Sequence[Entry], folding: Folding) -> tuple[list[Entry], lis
 
 
 def _summary(entries: Sequence[Entry]) -> Span:
-    nouns = {_NOUNS[entry.level] for entry in entries}
+    nouns = {_NOUNS[entry.kind] for entry in entries}
     what = f"{len(entries)} more {nouns.pop()}s" if len(nouns) == 1 else f"{len(entries)} more"
     ready, desired = sum(e.ready for e in entries), sum(e.desired for e in entries)
     health = max(entry.health for entry in entries)
-    style = FAINT if health is Health.WELL else WARY
+    style = FAINT if health is Health.HEALTHY else WARY
     return Span(f"… {what}, {ready}/{count(desired, 'pod')} ready", style)
 
 
 def _cells(entry: Entry, *, leaf: bool) -> list[Span]:
     """Returns a row's cells, without what the rows of its children would repeat."""
-    name = f"{_NOUNS.get(entry.level)} {entry.name}"
-    if entry.level is Level.REPLICA:
+    name = f"{_NOUNS.get(entry.kind)} {entry.name}"
+    if entry.kind is EntryKind.REPLICA:
         name = f"replica {entry.index}"
-    elif entry.level is Level.GROUP and entry.index is not None:
+    elif entry.kind is EntryKind.GROUP and entry.index is not None:
         name += f"[{entry.index}]"
     elif entry.scaled:
         name = f"scaled {name}"
-    pods = "" if entry.level is Level.POD else f"{entry.ready}/{count(entry.desired, 'pod')}"
+    pods = "" if entry.kind is EntryKind.POD else f"{entry.ready}/{count(entry.desired, 'pod')}"
     revisions = ",".join(map(str, sorted(entry.revisions))) if leaf else ""
-    located = leaf or entry.level in (Level.GANG, Level.GROUP)
+    located = leaf or entry.kind in (EntryKind.GANG, EntryKind.GROUP)
     return [
         Span(name),
         Span(entry.state, WARY if _is_degraded(entry) else _STYLES[entry.health]),
@@ -169,12 +169,12 @@ def as_json(pcs: PodCliqueSet, root: Entry) -> dict[str, object]:
         "reason": reason,
         "message": message,
     }
-    return {"kind": root.level, "name": root.name} | own | _entry_json(root)
+    return {"kind": root.kind, "name": root.name} | own | _entry_json(root)
 
 
 def _entry_json(entry: Entry) -> dict[str, object]:
     return {
-        "kind": entry.level,
+        "kind": entry.kind,
         "name": entry.name,
         "index": entry.index,
         "state": entry.state,

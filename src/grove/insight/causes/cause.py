@@ -1,17 +1,36 @@
-"""One reason why a set is not what it should be, and the reasons why a pod finds no node."""
+"""The types of `grove explain`, and the causes and advice for pods that find no node."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
 from enum import StrEnum
 from typing import NamedTuple
 
+from grove.api.core import Builtin
+from grove.insight.progress import LeaseInfo
+from grove.plan.model.backend import Backend
+from grove.plan.model.cluster_info import ClusterInfo
+
 _NAMES = re.compile(r'"[^"]*"|\{[^}]*}')
-"""Of claims and taints, which may hold any word."""
+"""The names of claims and taints in a scheduler's message. They may contain any word."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the user could read beyond the set's own objects."""
+
+    backends: Mapping[str, Backend] = field(default_factory=dict)
+    cluster_info: ClusterInfo = field(default_factory=ClusterInfo)
+    scheduler_objects: Mapping[str, Sequence[Builtin]] = field(default_factory=dict)
+    claim_templates: Collection[str] | None = None
+    lease: LeaseInfo | None = None
+    no_operator: bool = False
+    """Whether the operator was behind, and showed no activity while the command waited."""
 
 
 class Why(StrEnum):
-    """Causes come before their effects, so the first that holds is the root."""
+    """The reason code of a cause. Causes come before their effects, so the first is the root."""
 
     NO_OPERATOR = "NoOperator"
     DELETING = "Deleting"
@@ -58,23 +77,27 @@ class Cause(NamedTuple):
     sentence: str
     advice: Sequence[Advice] = ()
     cliques: Collection[str] = ()
-    """Those that it holds up. None at all means the whole set."""
+    """The cliques that the cause holds up. Empty means the whole set."""
     blockers: Collection[str] = ()
-    """The cliques that those wait for."""
-    theme: str = ""
-    """Causes of one kind and theme are told once."""
+    """The cliques that `cliques` wait for."""
+    dedup_key: str = ""
+    """Causes with the same `why` and key are reported once."""
     noun: str = ""
-    """What each of them is about."""
+    """What the cause is about, such as `pod`."""
     more: int = 0
-    """How many others were like it."""
-    keeps_back: bool = False
-    """It concerns only those of the cliques' pods that are gated, or yet to be created."""
+    """How many duplicates the cause stands for."""
+    gated_only: bool = False
+    """Whether it concerns only pods that are gated or not yet created."""
     latent: bool = False
-    """It holds nothing up just now."""
+    """Whether it holds nothing up at present."""
 
 
-def span(duration: timedelta) -> str:
-    """In its two largest units, as kubectl shows ages."""
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def short_duration(duration: timedelta) -> str:
+    """Formats a duration in its two largest units, as kubectl shows ages."""
     minutes, seconds = divmod(max(0, int(duration.total_seconds())), 60)
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)
@@ -84,8 +107,8 @@ def span(duration: timedelta) -> str:
     return "".join(f"{number}{unit}" for number, unit in parts[:2] if number or len(parts) == 1)
 
 
-# In the words of kube-scheduler, KAI and Volcano. The first that matches counts.
-_VERDICTS = {
+# kube-scheduler, KAI and Volcano give no code, only these words. The first match counts.
+_SCHEDULER_MESSAGES = {
     Why.QUOTA_EXCEEDED: re.compile(r"(?<![\w./-])quota(?![\w/-])", re.IGNORECASE),
     Why.NO_DOMAIN_FITS: re.compile(r"requirement \S+ couldn't be satisfied"),
     Why.NO_CAPACITY: re.compile(r"Insufficient |Too many pods|have enough resources"),
@@ -103,18 +126,18 @@ _OPENINGS = {
 
 
 def room_opening(why: Why) -> str:
-    """Of a sentence that goes on with a gang or a pod."""
+    """Returns the opening of a sentence that goes on with a gang or a pod."""
     return _OPENINGS.get(why, "No place is found for")
 
 
-def of_verdict(message: str, *, pinned: bool) -> Why:
-    """A `pinned` pod may use only the nodes of its domain."""
-    said = _NAMES.sub("", message)
-    why = next((why for why, words in _VERDICTS.items() if words.search(said)), None)
+def classify(message: str, *, pinned: bool) -> Why:
+    """Classifies a scheduler's message. A `pinned` pod may use only the nodes of its domain."""
+    text = _NAMES.sub("", message)
+    why = next((why for why, words in _SCHEDULER_MESSAGES.items() if words.search(text)), None)
     return Why.NO_DOMAIN_FITS if pinned and why is Why.NO_CAPACITY else why or Why.UNSCHEDULABLE
 
 
-def room_cures(why: Why, set_name: str) -> list[Advice]:
+def room_advice(why: Why, set_name: str) -> list[Advice]:
     look = Advice("See what is taken, and by whom:", ("grove", "status", set_name, "--topology"))
     match why:
         case Why.NO_CAPACITY:

@@ -1,10 +1,9 @@
-"""Why Grove holds a gang's pods back."""
+"""Finds why Grove keeps a gang's pods gated."""
 
 from collections.abc import Iterator, Sequence
 
 from grove.api.podgang import PodGang, ShortfallReason
-from grove.insight.causes.cause import Advice, Cause, Why, room_cures, room_opening
-from grove.insight.causes.sets import capitalised
+from grove.insight.causes.cause import Advice, Cause, Why, capitalised, room_advice, room_opening
 from grove.insight.snapshot import Snapshot
 from grove.plan.core.conditions import DEGRADED, WAITING_FOR_ROOM, count
 from grove.plan.core.keys import GangKey
@@ -23,23 +22,21 @@ def of_gang(snapshot: Snapshot, key: GangKey) -> Iterator[Cause]:
     if (gang := snapshot.gang(key)) is None:
         return
     stored = {pod_gang.metadata.name: pod_gang for pod_gang in snapshot.pod_gangs_at[key]}
+    group = gang.location.group if gang.location.scaled else None
     for subgang in gang.subgangs:
-        pod_gang, group = (
-            stored.get(subgang.name),
-            gang.location.group if gang.location.scaled else None,
-        )
+        pod_gang = stored.get(subgang.name)
         hold = _hold(snapshot, key, gang, subgang, pod_gang)
-        causes = (hold and hold._replace(keeps_back=True), _degradation(gang, subgang, pod_gang))
+        causes = (hold and hold._replace(gated_only=True), _degradation(gang, subgang, pod_gang))
         for cause in filter(None, causes):
-            theme = cause.theme or f"{group and group.name} {subgang.subset.scheduler}"
-            yield cause._replace(theme=theme, noun="gang")
+            dedup_key = cause.dedup_key or f"{group and group.name} {subgang.subset.scheduler}"
+            yield cause._replace(dedup_key=dedup_key, noun="gang")
 
 
 def _names(members: Sequence[GangMember]) -> list[str]:
     return [member.name for member in members]
 
 
-def _ask_about(name: str) -> Advice:
+def _explain_advice(name: str) -> Advice:
     return Advice("It goes on by itself then. Ask about that:", ("grove", "explain", name))
 
 
@@ -47,40 +44,41 @@ def _hold(
     snapshot: Snapshot, key: GangKey, gang: Gang, subgang: SubGang, pod_gang: PodGang | None
 ) -> Cause | None:
     gated = _names([m for m in subgang.members if any(pod.gated for pod in m.pods)])
-    unborn = _names([m for m in subgang.members if len(m.pods) < m.replicas])
+    missing = _names([m for m in subgang.members if len(m.pods) < m.replicas])
     base = snapshot.gang(GangKey(key.set_replica)) if gang.location.scaled else None
-    if (gated or unborn) and base and not base.scheduled:
+    if (gated or missing) and base and not base.scheduled:
         name = base.location.gang_name
         sentence = f"Gang {subgang.name} waits until its base gang, {name}, has nodes"
-        advice = [_ask_about(next(each.name for each in base.subgangs if not each.scheduled))]
-        return Cause(Why.WAITING_FOR_BASE_GANG, sentence, advice, gated + unborn, base.members)
+        advice = [_explain_advice(next(sub.name for sub in base.subgangs if not sub.scheduled))]
+        return Cause(Why.WAITING_FOR_BASE_GANG, sentence, advice, gated + missing, base.members)
     if not gated:
         return None
-    if pod_gang and (said := pod_gang.status.condition(WAITING_FOR_ROOM)):
-        why, sentence = Why.UNSCHEDULABLE, capitalised(said.message)
+    if pod_gang and (condition := pod_gang.status.condition(WAITING_FOR_ROOM)):
+        why, sentence = Why.UNSCHEDULABLE, capitalised(condition.message)
         if shortfall := pod_gang.status.shortfall:  # An older operator writes only the condition.
             why = _SHORTFALLS.get(shortfall.reason, why)
             sentence = f"{room_opening(why)} gang {subgang.name}: {shortfall.message}"
-        return Cause(why, sentence, room_cures(why, snapshot.name), gated)
+        return Cause(why, sentence, room_advice(why, snapshot.name), gated)
     if short := next((m for m in subgang.members if len(m.pods) < m.quorum), None):
         sentence = (
             f"Gang {subgang.name} is released only when it is whole, and {short.name} has "
             f"{len(short.pods)} of the {count(short.quorum, 'pod')} that it needs"
         )
-        return Cause(Why.WAITING_FOR_GANG, sentence, [_ask_about(short.name)], gated, [short.name])
+        return Cause(
+            Why.WAITING_FOR_GANG, sentence, [_explain_advice(short.name)], gated, [short.name]
+        )
     if other := next((p for p in gang.subgangs if p is not subgang and _lags(p, pod_gang)), None):
         return _behind(other, f"Gang {subgang.name} stays gated until", gated)
     until = f"{subgang.subset.scheduler} has all that it needs to place it"
     if is_stepping(gang.location.resolved, key.set_replica.number):
         until = "all new pods of the Coherent step exist"
     advice = [Advice("Wait: this takes moments, unless one of the other causes prevents it.")]
-    return Cause(
-        Why.WAITING_FOR_GANG, f"Gang {subgang.name} stays gated until {until}", advice, gated
-    )
+    sentence = f"Gang {subgang.name} stays gated until {until}"
+    return Cause(Why.WAITING_FOR_GANG, sentence, advice, gated)
 
 
 def _lags(other: SubGang, pod_gang: PodGang | None) -> bool:
-    """Whether `gang` is gated for the sake of another scheduler's part."""
+    """Whether `pod_gang` is gated until another scheduler has placed `other`."""
     degraded = pod_gang.status.condition(DEGRADED) if pod_gang else None
     held_back = degraded is not None and degraded.reason == PART_HELD_BACK
     return not other.scheduled and (held_back or all(pod.gated for pod in other.pods))
@@ -88,19 +86,21 @@ def _lags(other: SubGang, pod_gang: PodGang | None) -> bool:
 
 def _behind(other: SubGang, opening: str, cliques: list[str]) -> Cause:
     sentence = f"{opening} {other.subset.scheduler} can place its part, {other.name}"
-    advice, blockers = [_ask_about(other.name)], _names(other.members)
+    advice, blockers = [_explain_advice(other.name)], _names(other.members)
     return Cause(Why.WAITING_FOR_OTHER_SCHEDULER, sentence, advice, cliques, blockers)
 
 
 def _degradation(gang: Gang, subgang: SubGang, pod_gang: PodGang | None) -> Cause | None:
-    said = pod_gang.status.condition(DEGRADED) if pod_gang else None
-    if said is None or said.reason == PART_HELD_BACK:
+    condition = pod_gang.status.condition(DEGRADED) if pod_gang else None
+    if condition is None or condition.reason == PART_HELD_BACK:
         return None
-    if said.reason != PARTLY_PLACED:
-        sentence = f"Gang {subgang.name} may be placed in part: {said.message}"
+    if condition.reason != PARTLY_PLACED:
+        sentence = f"Gang {subgang.name} may be placed in part: {condition.message}"
         cliques = _names(subgang.members)
-        return Cause(Why.WEAKER_GUARANTEE, sentence, (), cliques, theme=said.reason, latent=True)
-    placed = next((each for each in gang.subgangs if each.members and each.scheduled), None)
+        return Cause(
+            Why.WEAKER_GUARANTEE, sentence, (), cliques, dedup_key=condition.reason, latent=True
+        )
+    placed = next((sub for sub in gang.subgangs if sub.members and sub.scheduled), None)
     if placed is None or subgang.scheduled:
         return None
     opening = f"Gang {placed.name} holds its nodes to no use until"

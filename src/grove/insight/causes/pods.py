@@ -1,4 +1,4 @@
-"""Why one pod is not ready, unless it is Grove's own gate that holds it."""
+"""Finds why one pod is not ready. Grove's own scheduling gate is left to `gangs`."""
 
 from collections.abc import Collection
 from datetime import datetime, timedelta
@@ -10,10 +10,10 @@ from grove.insight.causes.cause import (
     Advice,
     Cause,
     Why,
-    of_verdict,
-    room_cures,
+    classify,
+    room_advice,
     room_opening,
-    span,
+    short_duration,
 )
 from grove.insight.snapshot import Snapshot, replica_number
 from grove.plan.core.conditions import count
@@ -31,8 +31,8 @@ _NO_IMAGE = (
     "RegistryUnavailable",
 )
 _FROM_THE_TEMPLATE = (Why.IMAGE_PULL, Why.CONTAINER_ERROR, Why.CRASH_LOOP)
-_FORGIVEN_AFTER = timedelta(minutes=10)
-"""As the kubelet forgets a crash."""
+_BACKOFF_RESET = timedelta(minutes=10)
+"""After this long the kubelet resets a container's crash backoff."""
 
 
 def of_pod(
@@ -42,26 +42,28 @@ def of_pod(
     claim_templates: Collection[str] | None,
     now: datetime,
 ) -> Cause | None:
-    """`claim_templates` are those in its namespace, or None if they are not known."""
+    """`claim_templates` are the names of those in the pod's namespace, or None if unknown."""
     cause: Cause | None
     if pod.scheduled or pod.finished:
-        cause = _failure(pod, now) or _with_last_end(_delay(snapshot, clique, pod), pod, now)
+        cause = _failure(pod, now) or _with_last_exit(_delay(snapshot, clique, pod), pod, now)
     else:
         cause = _lacking_template(pod, claim_templates) or _unbound(snapshot, pod)
     template = snapshot.resolved.template_of(clique) if snapshot.resolved else None
-    if cause and cause.why in _FROM_THE_TEMPLATE and (cure := _release(snapshot, clique, pod)):
+    if cause and cause.why in _FROM_THE_TEMPLATE and (fix := _update_advice(snapshot, clique, pod)):
         sentence = f"{cause.sentence.rstrip('.')}. Its template is no longer the spec's"
-        theme = f"outdated {cause.theme or (template and template.name)}"
-        cause = cause._replace(sentence=sentence, advice=[cure, cause.advice[-1]], theme=theme)
+        dedup_key = f"outdated {cause.dedup_key or (template and template.name)}"
+        cause = cause._replace(
+            sentence=sentence, advice=[fix, cause.advice[-1]], dedup_key=dedup_key
+        )
     return cause and cause._replace(
         cliques=[clique.metadata.name],
-        theme=cause.theme or (template.name if template else ""),
+        dedup_key=cause.dedup_key or (template.name if template else ""),
         noun="pod",
     )
 
 
-def _release(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Advice | None:
-    """What it takes to update the pod, if it is outdated and held back."""
+def _update_advice(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Advice | None:
+    """Says how to update the pod, if it is outdated and the update strategy holds it back."""
     resolved = snapshot.resolved
     template = resolved.template_of(clique) if resolved else None
     if resolved is None or template is None or resolved.is_newest(template.name, pod):
@@ -97,7 +99,7 @@ def _failure(pod: Pod, now: datetime) -> Cause | None:
             Advice("To replace the pod now:", ("kubectl", "delete", "pod", name, "--wait=false")),
         ]
         sentence = f"Pod {name} is on node {node}, which has stopped reporting"
-        return Cause(Why.NODE_LOST, sentence, advice, theme=node)
+        return Cause(Why.NODE_LOST, sentence, advice, dedup_key=node)
     stuck = stuck_container(pod)
     if stuck and stuck.state.waiting and stuck.state.waiting.reason != "CrashLoopBackOff":
         return _cannot_start(pod, stuck, stuck.state.waiting)
@@ -111,15 +113,15 @@ def _failure(pod: Pod, now: datetime) -> Cause | None:
 
 def _has_just_ended(container: ContainerStatus, now: datetime) -> bool:
     last = container.last_state.terminated
-    lately = last is not None and now - (last.finished_at or now) < _FORGIVEN_AFTER
+    lately = last is not None and now - (last.finished_at or now) < _BACKOFF_RESET
     return not container.ready and bool(container.state.terminated or lately)
 
 
-def _with_last_end(cause: Cause, pod: Pod, now: datetime) -> Cause:
-    """A container that takes long to load may be in a slow loop."""
-    for container in (each for each in pod.containers if not each.ready):
+def _with_last_exit(cause: Cause, pod: Pod, now: datetime) -> Cause:
+    """Mentions the last exit, since a container that loads slowly may be in a slow crash loop."""
+    for container in (c for c in pod.containers if not c.ready):
         if (last := container.last_state.terminated) and last.finished_at:
-            ago, how = span(now - last.finished_at), _ending(container, last)
+            ago, how = short_duration(now - last.finished_at), _ending(container, last)
             return cause._replace(sentence=f"{cause.sentence}; it last ended {ago} ago ({how})")
     return cause
 
@@ -134,11 +136,11 @@ def _cannot_start(pod: Pod, container: ContainerStatus, state: StateDetail) -> C
     if state.reason not in _NO_IMAGE:
         sentence = f"Container {container.name} of pod {name} cannot start {detail}"
         return Cause(Why.CONTAINER_ERROR, sentence, [_describe(pod)])
-    cure = "Correct the image's name and tag, or the pod's imagePullSecrets."
+    fix = "Correct the image's name and tag, or the pod's imagePullSecrets."
     if container.name == CONTAINER_NAME:
-        cure = "Set startup.image in the operator's configuration, then delete the pod."
+        fix = "Set startup.image in the operator's configuration, then delete the pod."
     sentence = f"Pod {name} cannot pull image {container.image} {detail}"
-    return Cause(Why.IMAGE_PULL, sentence, [Advice(cure), _describe(pod)], theme=container.image)
+    return Cause(Why.IMAGE_PULL, sentence, [Advice(fix), _describe(pod)], dedup_key=container.image)
 
 
 def _crash(pod: Pod, container: ContainerStatus) -> Cause:
@@ -160,13 +162,11 @@ def _delay(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Cause:
         late = [c.metadata.name for c in known if c.status.ready_replicas < c.spec.quorum]
         parents = late or clique.spec.starts_after
         sentence = f"Pod {name} starts only once its parents are ready: {', '.join(parents)}"
-        advice = Advice(
-            "It goes on by itself then. Ask about them:", ("grove", "explain", *parents[:1])
-        )
+        command = ("grove", "explain", *parents[:1])
+        advice = Advice("It goes on by itself then. Ask about them:", command)
         return Cause(Why.WAITING_FOR_PARENTS, sentence, [advice], blockers=parents)
-    if unready := next(
-        (c for c in pod.status.container_statuses if c.started and not c.ready), None
-    ):
+    containers = pod.status.container_statuses
+    if unready := next((c for c in containers if c.started and not c.ready), None):
         sentence = f"Container {unready.name} of pod {name} runs, but fails its readiness probe"
         advice = Advice("If it is loading a model, wait.")
         return Cause(Why.NOT_READY, sentence, [advice, _logs(pod, unready.name)])
@@ -181,10 +181,10 @@ def _lacking_template(pod: Pod, known: Collection[str] | None) -> Cause | None:
             sentence = (
                 f"Pod {pod.metadata.name} needs ResourceClaimTemplate {template}, which is missing"
             )
-            cure = "Create it in the set's namespace, or correct the name."
+            fix = "Create it in the set's namespace, or correct the name."
             if claim.name == labels.MNNVL_CLAIM:
-                cure = "NVIDIA's DRA driver makes it from the ComputeDomain; check that it runs."
-            return Cause(Why.CLAIM_TEMPLATE_MISSING, sentence, [Advice(cure)], theme=claim.name)
+                fix = "NVIDIA's DRA driver makes it from the ComputeDomain; check that it runs."
+            return Cause(Why.CLAIM_TEMPLATE_MISSING, sentence, [Advice(fix)], dedup_key=claim.name)
     return None
 
 
@@ -193,17 +193,17 @@ def _unbound(snapshot: Snapshot, pod: Pod) -> Cause | None:
     if gates := ", ".join(pod.other_gates):
         sentence = f"Pod {name} is held by a scheduling gate that is not Grove's: {gates}"
         advice = Advice("Look at the controller that is to remove it.")
-        return Cause(Why.FOREIGN_GATE, sentence, [advice], theme=gates)
+        return Cause(Why.FOREIGN_GATE, sentence, [advice], dedup_key=gates)
     if pod.gated:
         return None
-    verdict = pod.condition("PodScheduled")
-    if verdict and verdict.reason in ("Unschedulable", "SchedulerError"):
-        # What preemption found is the same news again, at twice the length.
-        message = " ".join(verdict.message.split()).partition(" preemption: ")[0]
+    condition = pod.condition("PodScheduled")
+    if condition and condition.reason in ("Unschedulable", "SchedulerError"):
+        # The part about preemption only repeats the rest, at twice the length.
+        message = " ".join(condition.message.split()).partition(" preemption: ")[0]
         message = message.removesuffix(" no new claims to deallocate,")
-        why = of_verdict(message, pinned=bool(record_of(pod).required))
+        why = classify(message, pinned=bool(record_of(pod).required))
         sentence = f"{room_opening(why)} pod {name}; {scheduler} says: {message}"
-        return Cause(why, sentence, room_cures(why, snapshot.name))
+        return Cause(why, sentence, room_advice(why, snapshot.name))
     advice = Advice(f"If it lasts, check that {scheduler} runs.")
     sentence = f"Pod {name} was released, and {scheduler} has not yet said anything about it"
-    return Cause(Why.AWAITING_SCHEDULER, sentence, [advice, _describe(pod)], theme=scheduler)
+    return Cause(Why.AWAITING_SCHEDULER, sentence, [advice, _describe(pod)], dedup_key=scheduler)

@@ -19,7 +19,7 @@ from grove.plan.model.health import is_in_trouble
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.rollout.components import Component, components
 from grove.plan.status.aggregate import summarise_set_replica
-from grove.plan.status.set import stake
+from grove.plan.status.set import update_order
 from grove.plan.workload.takeover import inherited_revision
 
 _RACING = (
@@ -141,7 +141,7 @@ def _in_turn(snapshot: Snapshot, resolved: ResolvedSet, due: list[int]) -> list[
     def rank(number: int) -> tuple[bool, list[bool]]:
         live = snapshot.set_replica(resolved, number)
         summary = summarise_set_replica(resolved, number, live.standalone_cliques, live.groups)
-        return number != resolved.updating_replica, stake(summary)
+        return number != resolved.updating_replica, update_order(summary)
 
     return sorted(due, key=rank)
 

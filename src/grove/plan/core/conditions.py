@@ -1,4 +1,4 @@
-"""Conditions and errors, written so that an unchanged state gives an unchanged status."""
+"""Builds conditions and `lastErrors` so that an unchanged state gives an unchanged status."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -62,24 +62,21 @@ class Failure(NamedTuple):
 
 
 def revise(
-    old: Status, metadata: ObjectMeta, now: datetime, condition_updates: Iterable[ConditionUpdate]
+    old: Status, metadata: ObjectMeta, now: datetime, updates: Iterable[ConditionUpdate]
 ) -> list[Condition]:
-    """Conditions of other types, such as a scheduler's, are kept."""
+    """Applies the updates. Conditions of other types, such as a scheduler's, are kept."""
     conditions = {condition.type: condition for condition in old.conditions}
-    condition_updates = list(condition_updates)
-    for type_ in set(_ONLY_WHILE_FOUND) - {
-        condition_update.type for condition_update in condition_updates
-    }:
+    updates = list(updates)
+    for type_ in set(_ONLY_WHILE_FOUND) - {update.type for update in updates}:
         conditions.pop(type_, None)
-    for condition_update in condition_updates:
-        status = _STATUS[condition_update.holds]
-        before = conditions.get(condition_update.type)
+    for type_, holds, reason, message in updates:
+        status, before = _STATUS[holds], conditions.get(type_)
         since = before.last_transition_time if before and before.status == status else now
-        conditions[condition_update.type] = Condition(
-            type=condition_update.type,
+        conditions[type_] = Condition(
+            type=type_,
             status=status,
-            reason=condition_update.reason,
-            message=condition_update.message,
+            reason=reason,
+            message=message,
             last_transition_time=since,
             observed_generation=metadata.generation,
         )
@@ -99,7 +96,7 @@ def count(number: int, noun: str) -> str:
 
 
 class Reason(StrEnum):
-    """Causes come before their effects, and a parent reports the first that any child has."""
+    """The reasons of Progressing, causes before effects. A parent reports its children's first."""
 
     INVALID_SPEC = "InvalidSpec"
     LIMIT_EXCEEDED = "LimitExceeded"
@@ -122,14 +119,12 @@ class Reason(StrEnum):
 
 
 RANKS = {reason: rank for rank, reason in enumerate(Reason)}
-_ORDINARY = {
-    Reason.RECONCILING,
-    Reason.SCHEDULING,
-    Reason.WAITING_FOR_GANG,
-}
+_ORDINARY = {Reason.RECONCILING, Reason.SCHEDULING, Reason.WAITING_FOR_GANG}
 
 
 class Blocker(NamedTuple):
+    """Something that keeps an object from being complete."""
+
     reason: Reason
     message: str
 
@@ -139,13 +134,13 @@ def most_pressing(blockers: Iterable[Blocker | None]) -> Blocker | None:
 
 
 def is_on_its_way(status: PodCliqueStatus | ScalingGroupStatus) -> bool:
-    """Whether it only waits for nodes in the ordinary way, so that no decision needs its status."""
+    """Whether the object only waits for nodes as usual, so that no decision needs its status."""
     condition = status.condition(PROGRESSING)
     return not status.scheduled_replicas and condition is not None and condition.reason in _ORDINARY
 
 
 def progressing(blockers: Iterable[Blocker | None], failures: Sequence[Failure]) -> ConditionUpdate:
-    """As on a Deployment, it stays True once complete. False means that Grove cannot go on."""
+    """As on a Deployment, Progressing stays True once complete. False means Grove cannot go on."""
     failed = [Blocker(Reason.WRITE_FAILED, failure.description) for failure in failures[:1]]
     blocker = most_pressing([*failed, *blockers]) or Blocker(Reason.COMPLETE, "all pods are ready")
     blocked = RANKS[blocker.reason] <= RANKS[Reason.PROGRESS_DEADLINE_EXCEEDED]

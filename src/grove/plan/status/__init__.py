@@ -1,1 +1,1 @@
-"""What each kind reports. Pods roll up into cliques, cliques into groups, and both into the set."""
+"""Computes each kind's status. Pods roll up into cliques, cliques into groups, both into sets."""

@@ -39,7 +39,7 @@ class ReplicaFlag(Enum):
 
     SCHEDULED = auto()
     UNBREACHED = auto()
-    EXCUSED = auto()
+    TOLERATED = auto()
     """Unbreached, or short only of what an update is replacing."""
     AVAILABLE = auto()
     UPDATED = auto()
@@ -76,7 +76,7 @@ class AggregateStatus:
 
 
 class StatusAggregator:
-    """A memo of each replica's summary. Throwing it away costs time and nothing else."""
+    """A cache of each replica's summary. It can be rebuilt from the objects at any time."""
 
     def __init__(self, existing: Iterable[int]) -> None:
         """`existing` are the replicas that have any object. All others are alike."""
@@ -90,11 +90,11 @@ class StatusAggregator:
 
     def total(self, replicas: int, summarise: Callable[[int], ReplicaSummary]) -> AggregateStatus:
         """Calls `summarise` only for invalidated replicas, and the first that does not exist."""
-        for index in [each for each in self._flags if each >= replicas]:
+        for index in [i for i in self._flags if i >= replicas]:
             self._counts.subtract(self._flags.pop(index))
             self._troubled.pop(index, None)
             self._stale.add(index)
-        for index in [each for each in self._stale if each < replicas]:
+        for index in [i for i in self._stale if i < replicas]:
             self._replace(index, summarise(index))
             self._stale.remove(index)
 
@@ -109,11 +109,7 @@ class StatusAggregator:
             counts,
             most_pressing(summary.blocker for summary in troubled.values()),
             tuple(failure for summary in troubled.values() for failure in summary.failures),
-            {
-                index: each
-                for index, each in troubled.items()
-                if ReplicaFlag.CURRENT not in each.flags
-            },
+            {i: s for i, s in troubled.items() if ReplicaFlag.CURRENT not in s.flags},
         )
 
     def _replace(self, index: int, summary: ReplicaSummary) -> None:
@@ -133,10 +129,8 @@ def summarise_set_replica(
     groups: Iterable[PodCliqueScalingGroup],
 ) -> ReplicaSummary:
     live = owned(resolved.metadata, groups)
-    standalone = owned(resolved.metadata, cliques)
-    parts = list(
-        _cliques(Location(resolved, index), standalone, incarnations.highest(live.values()))
-    )
+    standalone, least = owned(resolved.metadata, cliques), incarnations.highest(live.values())
+    parts = list(_cliques(Location(resolved, index), standalone, least))
     for template in resolved.groups:
         name = names.child(resolved.name, index, template.name)
         if group := live.get(name):
@@ -155,9 +149,8 @@ def summarise_set_replica(
 def summarise_group_replica(
     location: Location, group: PodCliqueScalingGroup, members: Iterable[PodClique]
 ) -> ReplicaSummary:
-    return _combine(
-        list(_cliques(location, owned(group.metadata, members), incarnations.of(group)))
-    )
+    live = owned(group.metadata, members)
+    return _combine(list(_cliques(location, live, incarnations.of(group))))
 
 
 def _cliques(
@@ -168,7 +161,7 @@ def _cliques(
         name = location.clique_name(template.name)
         if clique := live.get(name):
             status, on_newest = clique.status, location.resolved.is_newest(template.name, clique)
-            # A status may describe pods that have just been given up.
+            # A status may describe the pods of an earlier incarnation.
             holds = status.incarnation >= incarnation
             available = holds and status.ready_replicas >= clique.spec.quorum
             flags = {
@@ -178,9 +171,8 @@ def _cliques(
             }
             if not holds:
                 flags[ReplicaFlag.UNBREACHED] = False
-                flags[ReplicaFlag.EXCUSED] = status.incarnation < incarnations.of_last_update(
-                    live.values()
-                )
+                last_update = incarnations.of_last_update(live.values())
+                flags[ReplicaFlag.TOLERATED] = status.incarnation < last_update
             yield _child(location.resolved, template, clique, flags)
         else:
             yield _missing(kinds.CLIQUE, name)
@@ -206,7 +198,7 @@ def _child(
     flags = {
         # A child that has not reported yet is not known to be healthy.
         ReplicaFlag.UNBREACHED: status.says(BREACHED, "False"),
-        ReplicaFlag.EXCUSED: status.says(BREACHED, "False") or status.says(BREACHED, "Unknown"),
+        ReplicaFlag.TOLERATED: status.says(BREACHED, "False") or status.says(BREACHED, "Unknown"),
         ReplicaFlag.UPDATED: converged and own_flags[ReplicaFlag.AVAILABLE],
         ReplicaFlag.CURRENT: quiet and reached in (newest, None),
     } | own_flags
@@ -227,14 +219,13 @@ def _child(
     if reported is not None and reported.reason in RANKS and reported.reason != Reason.COMPLETE:
         blocker = Blocker(Reason(reported.reason), reported.message)
     elif not caught_up:
-        blocker = Blocker(
-            Reason.RECONCILING, f"{kind.kind} {metadata.name} is being brought up to date"
-        )
+        message = f"{kind.kind} {metadata.name} is being brought up to date"
+        blocker = Blocker(Reason.RECONCILING, message)
     return ReplicaSummary(
         frozenset(flag for flag, holds in flags.items() if holds),
         blocker,
         tuple(map(Failure.of, status.last_errors)),
-        tuple(note for note, holds in child_flags.items() if holds),
+        tuple(flag for flag, holds in child_flags.items() if holds),
     )
 
 
@@ -243,7 +234,7 @@ def _combine(parts: list[ReplicaSummary]) -> ReplicaSummary:
         frozenset(ReplicaFlag).intersection(*(part.flags for part in parts)),
         most_pressing(part.blocker for part in parts),
         tuple(failure for part in parts for failure in part.failures),
-        tuple(note for part in parts for note in part.child_flags),
+        tuple(flag for part in parts for flag in part.child_flags),
     )
 
 

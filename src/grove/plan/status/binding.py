@@ -24,16 +24,16 @@ from grove.plan.validation.topology import level_problems
 
 
 class Comparison(NamedTuple):
-    """Of a binding with one scheduler's topology object."""
+    """The result of comparing a binding with one scheduler's topology object."""
 
     entry: SchedulerTopologyStatus
     writes: Sequence[Write] = ()
     blocked: bool = False
-    """Grove is to write the object, and cannot."""
+    """Whether Grove should write the object, but cannot."""
 
 
 def missing_default(environment: Environment) -> Iterator[Write]:
-    """The binding that the configuration's `levels` describe. One that exists is never edited."""
+    """Creates the binding for the configuration's `levels`. An existing binding is never edited."""
     spec = environment.topology.implied_binding
     if spec is not None and DEFAULT_BINDING not in environment.cluster_info.bindings:
         kind = kinds.BINDING
@@ -72,15 +72,13 @@ def binding_status(
         else entry
         for entry, _, _ in comparisons
     ]
-    condition_updates = list(_drift(entries, _formats(binding, environment)))
+    updates = list(_drift(entries, _formats(binding, environment)))
     if problems := "; ".join(map(str, level_problems(binding.spec))):
-        condition_updates.append(
-            ConditionUpdate(conditions.BINDING_INVALID, True, "InvalidSpec", problems)
-        )
-    done = not any(failures.values()) and not any(each.blocked for each in comparisons)
+        updates.append(ConditionUpdate(conditions.BINDING_INVALID, True, "InvalidSpec", problems))
+    done = not any(failures.values()) and not any(c.blocked for c in comparisons)
     old = binding.status
     return BindingStatus(
-        conditions=conditions.revise(old, binding.metadata, now, condition_updates),
+        conditions=conditions.revise(old, binding.metadata, now, updates),
         observed_generation=binding.metadata.generation if done else old.observed_generation,
         scheduler_topology_statuses=entries,
     )
@@ -96,7 +94,7 @@ def _formats(
         return live is not None and live.metadata.controlled_by(binding.metadata)
 
     formats, enabled = environment.schedulers.topology_formats, environment.schedulers.enabled
-    return {name: each for name, each in formats.items() if name in enabled or has_object(each)}
+    return {name: f for name, f in formats.items() if name in enabled or has_object(f)}
 
 
 def _managed(
@@ -107,7 +105,7 @@ def _managed(
 ) -> Comparison:
     kind, name, keys = format_.kind, binding.metadata.name, binding.spec.keys
     live = cluster_info.objects.get(kind, {}).get(name)
-    # The levels are checked first, so that an edit which it would refuse leaves the old object.
+    # The levels are checked first, so that an edit which the scheduler refuses keeps the object.
     obstacle = cluster_info.why_not_served(kind) or format_.flaw_of(keys)
     if live and not live.metadata.controlled_by(binding.metadata):
         obstacle = (
@@ -122,7 +120,7 @@ def _managed(
         return Comparison(_entry(scheduler, name))
     owner = Owner(kinds.BINDING, binding.metadata)
     manifest = new_manifest(owner, kind, {"name": name}, spec=format_.spec_of(keys))
-    # Its levels cannot be edited.
+    # The object's levels are immutable, so it is replaced.
     writes: list[Write] = [Delete(kind, live.metadata)] if live else []
     return Comparison(_entry(scheduler, name), [*writes, Create(kind, manifest)])
 

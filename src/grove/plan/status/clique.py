@@ -65,19 +65,17 @@ class CliqueReport:
 
     @property
     def requeue_at(self) -> datetime | None:
-        """When the status may change with no event."""
-        if not (self._update_state.open or self._untried):
+        """When the status may change without an event."""
+        if not (self._update.open or self._unproven):
             return None
-        proofs = filter(None, map(self._proven_at, (self._quorum, self._awaited)))
-        return earliest(
-            (self._update_state.deadline, *(time for time in proofs if time > self._now))
-        )
+        times = filter(None, map(self._proven_at, (self._quorum, self._awaited)))
+        return earliest((self._update.deadline, *(time for time in times if time > self._now)))
 
     def status(self, failures: Sequence[Failure], *, may_create: bool = True) -> PodCliqueStatus:
         clique, old, now, quorum = self._clique, self._old, self._now, self._quorum
         scheduled = sum(pod.scheduled for pod in self._live)
         ready, placed = sum(pod.ready for pod in self._live), scheduled >= quorum
-        condition_updates = [
+        updates = [
             ConditionUpdate(
                 conditions.CLIQUE_SCHEDULED,
                 placed,
@@ -86,13 +84,13 @@ class CliqueReport:
             ),
             health.breach(self._live, quorum, self._being_replaced()),
             progressing([self._past_limit, self._blocker(may_create=may_create)], failures),
-            self._update_state.condition_update,
+            self._update.condition_update,
         ]
         # Scaling up raises the minimum of a clique that was below `minAvailable`.
         same_minimum = quorum <= (old.accepted_replicas or 0)
         status = {
             "observed_generation": clique.metadata.generation,
-            "conditions": conditions.revise(old, clique.metadata, now, condition_updates),
+            "conditions": conditions.revise(old, clique.metadata, now, updates),
             "last_errors": conditions.last_errors(old.last_errors, failures, now),
             "replicas": len(self._present),
             "ready_replicas": ready,
@@ -119,41 +117,40 @@ class CliqueReport:
             return {}
         revision, status = self._resolved.revision, dict[str, object]()
         newest = revision.pod_template_hashes[self._template.name]
-        if self._update_state.fields is not None:
+        if self._update.fields is not None:
             own = {
                 "pod_template_hash": newest,
                 "updated_scheduled_replicas": sum(p.live and p.scheduled for p in self._updated),
             }
-            status["update_progress"] = CliqueUpdateProgress.model_validate(
-                self._update_state.fields | own
-            )
+            fields = self._update.fields | own
+            status["update_progress"] = CliqueUpdateProgress.model_validate(fields)
         if len(self._updated) < len(self._present) or not (self._present or self._on_newest):
             return status
-        # Held back or recreated, a clique returns to the template named here. So it must work.
-        if not self._untried or self._has_served(self._quorum):
+        # A held or recreated clique returns to the template named here, so that template must work.
+        if not self._unproven or self._has_served(self._quorum):
             status["current_pod_template_hash"] = newest
-        if not (self._update_state.open or (self._untried and self._settling)):
+        if not (self._update.open or (self._unproven and self._settling)):
             status["current_pod_clique_set_generation_hash"] = revision.generation_hash
         return status
 
     @cached_property
-    def _untried(self) -> bool:
-        """Whether it has served, but not on the newest template."""
+    def _unproven(self) -> bool:
+        """Whether the clique has been available, but not on the newest template."""
         hashes, old = self._resolved.revision.pod_template_hashes, self._old
         newest = hashes[self._template.name] if self._template else None
         return old.was_available and old.current_pod_template_hash not in (None, newest)
 
     @cached_property
-    def _update_state(self) -> UpdateState:
+    def _update(self) -> UpdateState:
         if self._params is None:
             return UpdateState(None)
         old, stored = self._old, self._clique.status
-        if self._member:  # While it merely waits, the update that runs is its group's.
+        if self._member:  # Until a member's own turn, the update that runs is its group's.
             ordered = stored.incarnation < incarnations.of_last_update([self._clique])
-            begun = ordered or (self._untried and not self._outdated)
+            begun = ordered or (self._unproven and not self._outdated)
             running = (begun or is_open(old.update_progress)) and self._settling
         else:
-            begun = self._untried or is_open(old.update_progress)
+            begun = self._unproven or is_open(old.update_progress)
             running = self._outdated or (begun and self._settling)
         return update_state_of(
             self._resolved,
@@ -173,7 +170,7 @@ class CliqueReport:
 
     @property
     def _awaited(self) -> int:
-        """The pods that an update waits for. What has never had nodes must not hold up others."""
+        """How many pods an update waits for. Pods that never had nodes must not hold it up."""
         if self._old.fitted_at is None:
             return 0
         return self._quorum if self._member else self._most_scheduled
@@ -187,12 +184,12 @@ class CliqueReport:
         return time is not None and time <= self._now
 
     def _proven_at(self, pods: int) -> datetime | None:
-        """When this many will have been ready for long enough."""
+        """When this many pods will have been ready for long enough."""
         since = health.ready_since(self._live, pods)
         return self._params.proven_at(since) if since and self._params else since
 
     def _being_replaced(self) -> int:
-        if self._params is None or not self._update_state.excuses:
+        if self._params is None or not self._update.delays_termination:
             return 0
         size = self._clique.spec.replicas
         underway = size - len(self._present) + sum(not health.is_healthy(p) for p in self._updated)
@@ -206,11 +203,7 @@ class CliqueReport:
 
     def _blocker(self, *, may_create: bool) -> Blocker | None:
         blocker = most_pressing(self._blockers(may_create=may_create))
-        return (
-            stall(self._name, blocker)
-            if self._update_state.stalled and not self._member
-            else blocker
-        )
+        return stall(self._name, blocker) if self._update.stalled and not self._member else blocker
 
     def _blockers(self, *, may_create: bool) -> Iterator[Blocker]:
         clique, name, present = self._clique, self._name, self._present
@@ -226,17 +219,16 @@ class CliqueReport:
             pods = len(present) - len(self._updated)
             what = f"has {count(pods, 'pod')} from" if pods else "builds its pods from"
             yield why_outdated(self._resolved, self._replica, f"{name} {what} an earlier template")
-        elif self._update_state.open or (self._untried and self._settling):
-            yield Blocker(
-                Reason.UPDATING, f"{name} waits until its pods have been ready long enough"
-            )
+        elif self._update.open or (self._unproven and self._settling):
+            message = f"{name} waits until its pods have been ready long enough"
+            yield Blocker(Reason.UPDATING, message)
 
 
 def _without_superseded(status: PodCliqueStatus, incarnation: int) -> PodCliqueStatus:
-    """A new incarnation has not been placed, and its timer starts afresh."""
+    """A new incarnation has not been placed, and its `terminationDelay` starts afresh."""
     if status.incarnation >= incarnation:
         return status
-    kept = [each for each in status.conditions if each.type != conditions.BREACHED]
+    kept = [c for c in status.conditions if c.type != conditions.BREACHED]
     return status.model_copy(update={"conditions": kept, "established": False})
 
 
@@ -244,9 +236,8 @@ def blocker_of(pod: Pod, clique: PodClique) -> Blocker:
     subject = f"pod {pod.metadata.name}"
     if pod.finished:
         cause = pod.status.reason or pod.status.phase
-        return Blocker(
-            Reason.PODS_FAILING, f"{subject} ended ({cause}) and will be replaced shortly"
-        )
+        message = f"{subject} ended ({cause}) and will be replaced shortly"
+        return Blocker(Reason.PODS_FAILING, message)
     if not pod.scheduled:
         return _scheduling_blocker(pod, subject)
     if (stuck := stuck_container(pod)) and stuck.state.waiting:
@@ -257,10 +248,8 @@ def blocker_of(pod: Pod, clique: PodClique) -> Blocker:
             message = f"container {container.name} of {subject} exited with {ended.exit_code}"
             return Blocker(Reason.PODS_FAILING, message)
     if startup.is_waiting(pod):
-        parents = ", ".join(clique.spec.starts_after)
-        return Blocker(
-            Reason.WAITING_FOR_PARENTS, f"{subject} starts once these are ready: {parents}"
-        )
+        message = f"{subject} starts once these are ready: {', '.join(clique.spec.starts_after)}"
+        return Blocker(Reason.WAITING_FOR_PARENTS, message)
     return Blocker(Reason.PODS_NOT_READY, f"{subject} is not ready")
 
 
@@ -272,7 +261,7 @@ def _scheduling_blocker(pod: Pod, subject: str) -> Blocker:
         return Blocker(Reason.WAITING_FOR_GANG, message)
     if gates := ", ".join(pod.other_gates):
         return Blocker(Reason.SCHEDULING_GATED, f"{subject} is held by scheduling gates: {gates}")
-    verdict = pod.condition("PodScheduled")
-    if verdict and verdict.reason in ("Unschedulable", "SchedulerError"):
-        return Blocker(Reason.UNSCHEDULABLE, f"{subject} cannot be scheduled: {verdict.message}")
+    condition = pod.condition("PodScheduled")
+    if condition and condition.reason in ("Unschedulable", "SchedulerError"):
+        return Blocker(Reason.UNSCHEDULABLE, f"{subject} cannot be scheduled: {condition.message}")
     return Blocker(Reason.SCHEDULING, f"{subject} is waiting for its scheduler")

@@ -22,28 +22,22 @@ def group_status(
     failures: Sequence[Failure],
     now: datetime,
 ) -> tuple[ScalingGroupStatus, datetime | None]:
-    """The status, and when it may change with no event."""
+    """Returns the status, and when it may change without an event."""
     past_limit, group = excess(resolved, group), capped_group(resolved, group)
     metadata, old, counts, size = group.metadata, group.status, total.counts, group.spec.replicas
-    failures, update_state = (
-        [*failures, *total.failures],
-        _update_state(resolved, group, total, now),
-    )
-    blocker = (
-        stall(f"{kinds.GROUP.kind} {metadata.name}", total.blocker)
-        if update_state.stalled
-        else total.blocker
-    )
+    failures, update = [*failures, *total.failures], _update_state(resolved, group, total, now)
+    subject = f"{kinds.GROUP.kind} {metadata.name}"
+    blocker = stall(subject, total.blocker) if update.stalled else total.blocker
     breach = _breach(group, total)
-    condition_updates = [
+    updates = [
         breach,
         progressing([past_limit, blocker], failures),
-        update_state.condition_update,
+        update.condition_update,
         *_termination(group, breach),
     ]
     status: dict[str, object] = {
         "observed_generation": metadata.generation,
-        "conditions": conditions.revise(old, metadata, now, condition_updates),
+        "conditions": conditions.revise(old, metadata, now, updates),
         "last_errors": conditions.last_errors(old.last_errors, failures, now),
         "replicas": size,
         "scheduled_replicas": counts[ReplicaFlag.SCHEDULED],
@@ -57,18 +51,16 @@ def group_status(
             | {labels.GROUP: metadata.name, labels.REPRESENTS_GROUP_REPLICA: "true"}
         ),
     }
-    progress = (
-        GroupUpdateProgress.model_validate(update_state.fields) if update_state.fields else None
-    )
+    progress = GroupUpdateProgress.model_validate(update.fields) if update.fields else None
     if progress := progress or old.update_progress:
         cliques = {
             "updated_pod_cliques_count": counts[ChildFlag("updated", kinds.CLIQUE)],
             "total_pod_cliques_count": size * len(group.spec.clique_names),
         }
         status["update_progress"] = progress.model_copy(update=cliques)
-    if not (_is_behind(group, total) or update_state.open):
+    if not (_is_behind(group, total) or update.open):
         status["current_pod_clique_set_generation_hash"] = resolved.revision.generation_hash
-    return old.model_copy(update=status), update_state.deadline
+    return old.model_copy(update=status), update.deadline
 
 
 def _update_state(
@@ -80,7 +72,7 @@ def _update_state(
     outdated = total.counts[ReplicaFlag.NOT_OUTDATED] < size
     short = total.counts[ReplicaFlag.AVAILABLE] < _most_scheduled(group, total)
     settling = is_open(old.update_progress) and (short or _is_behind(group, total))
-    soaking = total.counts[ReplicaFlag.CURRENT] < total.counts[ReplicaFlag.NOT_OUTDATED]
+    proving = total.counts[ReplicaFlag.CURRENT] < total.counts[ReplicaFlag.NOT_OUTDATED]
     return update_state_of(
         resolved,
         old.update_progress,
@@ -88,7 +80,7 @@ def _update_state(
         now,
         running=(outdated or settling) and resolved.is_updating(location.replica),
         advanced=size - total.counts[ReplicaFlag.NOT_OUTDATED] < old.outdated_replicas,
-        all_available=total.counts[ReplicaFlag.AVAILABLE] == size and not soaking,
+        all_available=total.counts[ReplicaFlag.AVAILABLE] == size and not proving,
         outdated=outdated,
     )
 
@@ -99,17 +91,17 @@ def _most_scheduled(group: PodCliqueScalingGroup, total: AggregateStatus) -> int
 
 
 def _is_behind(group: PodCliqueScalingGroup, total: AggregateStatus) -> bool:
-    """Not for updated replicas that lack nodes, if the group has as many placed as it ever had."""
+    """Updated replicas without nodes do not count, if as many are scheduled as ever were."""
     full = total.counts[ReplicaFlag.SCHEDULED] >= _most_scheduled(group, total)
     return any(
-        ReplicaFlag.SCHEDULED in each.flags or not (full and ReplicaFlag.NOT_OUTDATED in each.flags)
-        for each in total.behind.values()
+        ReplicaFlag.SCHEDULED in flags or not (full and ReplicaFlag.NOT_OUTDATED in flags)
+        for flags in (summary.flags for summary in total.behind.values())
     )
 
 
 def _breach(group: PodCliqueScalingGroup, total: AggregateStatus) -> ConditionUpdate:
     healthy, quorum = total.counts[ReplicaFlag.UNBREACHED], group.spec.quorum
-    if healthy < quorum <= total.counts[ReplicaFlag.EXCUSED]:
+    if healthy < quorum <= total.counts[ReplicaFlag.TOLERATED]:
         message = "the replicas it lacks are being updated"
         return ConditionUpdate(conditions.BREACHED, None, "UpdateInProgress", message)
     amount = "Insufficient" if healthy < quorum else "Sufficient"
@@ -124,7 +116,7 @@ def _breach(group: PodCliqueScalingGroup, total: AggregateStatus) -> ConditionUp
 def _termination(
     group: PodCliqueScalingGroup, breach: ConditionUpdate
 ) -> Iterator[ConditionUpdate]:
-    """From when its set replica is recreated until it has recovered."""
+    """The condition holds from the recreation of the set replica until the group has recovered."""
     old = group.status
     begun = old.observed_generation is not None and old.incarnation < incarnations.of(group)
     if (begun or old.says(conditions.TERMINATING)) and breach.holds is not False:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 
 from grove.api import kinds, labels
 from grove.api.kinds import Kind
@@ -52,8 +53,8 @@ def set_status(
 ) -> PodCliqueSetStatus:
     """`built` is None while no template of the set has been accepted and stored.
 
-    `troubled` are its gangs that are so. Unless its template is `recorded` as a revision, its
-    generation is not observed: clients would take the old pods for its outcome.
+    `troubled` are the PodGangs with conditions to repeat. The generation is observed only once the
+    template is `recorded` as a revision, or clients would take the old pods for its outcome.
     """
     resolved, total = built or (None, AggregateStatus())
     metadata, old = pcs.metadata, pcs.status
@@ -64,15 +65,14 @@ def set_status(
     blockers += _unavailable_schedulers(resolved, environment) if resolved else ()
     if resolved and resolved.is_past_gang_limits and total.blocker:
         cause = size.gang_excess(limits.base_gang(resolved.template))
-        blockers.append(
-            Blocker(Reason.LIMIT_EXCEEDED, f"no pod is added to its base gangs: {cause}")
-        )
+        message = f"no pod is added to its base gangs: {cause}"
+        blockers.append(Blocker(Reason.LIMIT_EXCEEDED, message))
     failures = [*failures, *total.failures]
     available = total.counts[ReplicaFlag.AVAILABLE]
     serving = resolved is not None and available == replicas
     update = update_progress(resolved, old, total, now) if resolved else old.update_progress
     newest = resolved.revision.generation_hash if resolved else None
-    condition_updates = [
+    updates = [
         ConditionUpdate(
             conditions.AVAILABLE,
             serving,
@@ -85,13 +85,17 @@ def set_status(
             paused=resolved is not None and resolved.paused,
             stalled=total.counts[ChildFlag("stalled")] > 0,
         ),
-        *_degradation(troubled),
-        *(_placement(resolved, environment) if resolved else ()),
     ]
+    if degraded := _first(troubled, conditions.DEGRADED):
+        updates.append(ConditionUpdate(degraded.type, True, degraded.reason, degraded.message))
+    if resolved:
+        updates += levels_condition(resolved.template, environment)
+        for feature in resolved.features:
+            updates += feature.condition_updates(resolved.accepted, environment.cluster_info)
     return old.model_copy(
         update={
             "observed_generation": metadata.generation if recorded else old.observed_generation,
-            "conditions": conditions.revise(old, metadata, now, condition_updates),
+            "conditions": conditions.revise(old, metadata, now, updates),
             "last_errors": conditions.last_errors(old.last_errors, failures, now),
             "replicas": replicas,
             "available_replicas": available,
@@ -114,7 +118,7 @@ def _settled_hash(resolved: ResolvedSet, total: AggregateStatus) -> str:
 
 
 def new_troubles(old: PodCliqueSetStatus, new: PodCliqueSetStatus) -> Iterator[Condition]:
-    """Conditions that deserve an Event. A failed write has had its own."""
+    """Yields the changed conditions that deserve an Event. A failed write has its own Event."""
     for condition in new.conditions:
         if condition.type == conditions.PROGRESSING:
             troubling = condition.status == "False" and condition.reason != Reason.WRITE_FAILED
@@ -132,21 +136,10 @@ def _unavailable_schedulers(resolved: ResolvedSet, environment: Environment) -> 
             yield Blocker(Reason.SCHEDULER_UNAVAILABLE, message)
 
 
-def _placement(resolved: ResolvedSet, environment: Environment) -> Iterator[ConditionUpdate]:
-    yield from levels_condition(resolved.template, environment)
-    for feature in resolved.features:
-        yield from feature.condition_updates(resolved.accepted, environment.cluster_info)
-
-
 def _first(pod_gangs: Sequence[PodGang], type_: str) -> Condition | None:
     saying = (pod_gang for pod_gang in pod_gangs if pod_gang.status.says(type_))
     first = min(saying, key=lambda pod_gang: pod_gang.metadata.name, default=None)
     return first.status.condition(type_) if first else None
-
-
-def _degradation(pod_gangs: Sequence[PodGang]) -> Iterator[ConditionUpdate]:
-    if condition := _first(pod_gangs, conditions.DEGRADED):
-        yield ConditionUpdate(conditions.DEGRADED, True, condition.reason, condition.message)
 
 
 def _invalid(errors: Sequence[FieldError], *, running: bool) -> Blocker | None:
@@ -190,8 +183,8 @@ def update_progress(
     )
 
 
-def stake(replica: ReplicaSummary) -> list[bool]:
-    """Those that have least to lose go first."""
+def update_order(replica: ReplicaSummary) -> list[bool]:
+    """Sorts replicas so that the unscheduled and unhealthy, with least to lose, update first."""
     return [flag in replica.flags for flag in (ReplicaFlag.SCHEDULED, ReplicaFlag.UNBREACHED)]
 
 
@@ -201,12 +194,12 @@ def _updating_replica(
     due: Mapping[int, ReplicaSummary],
     now: datetime,
 ) -> list[ReplicaUpdateProgress]:
-    """A replica keeps its turn through further edits, so that bad ones all fall on the same."""
+    """A replica stays the updating one through further edits, so bad edits break only that one."""
     current = before.currently_updating[0] if before and before.currently_updating else None
     if current is not None and current.replica_index in due:
         index, started = current.replica_index, current.update_started_at
     elif due and not resolved.paused:
-        index, started = min(due, key=lambda each: stake(due[each])), now
+        index, started = min(due, key=lambda number: update_order(due[number])), now
     else:
         return []
     message = blocker.message if (blocker := due[index].blocker) else None
@@ -214,30 +207,24 @@ def _updating_replica(
 
 
 def _scope(kind: Kind, so_far: list[str], total: AggregateStatus) -> list[str]:
-    child_flags = (each for each in total.counts if isinstance(each, ChildFlag))
-    return sorted(
-        {*so_far, *(n.template for n in child_flags if n.fact == "outdated" and n.kind == kind)}
-    )
+    flags = (flag for flag in total.counts if isinstance(flag, ChildFlag) and flag.kind == kind)
+    return sorted({*so_far, *(flag.template for flag in flags if flag.fact == "outdated")})
 
 
 def levels_condition(template: SetTemplate, environment: Environment) -> Iterator[ConditionUpdate]:
     name = binding_of(template)
     binding = environment.bindings.get(name or "")
+    condition = partial(ConditionUpdate, LEVELS_UNAVAILABLE)
     if not environment.topology.enabled:
         if name:
             message = f"topologyAwareScheduling is off in the operator's configuration, {_ANYWHERE}"
-            yield ConditionUpdate(
-                LEVELS_UNAVAILABLE, None, "TopologyAwareSchedulingDisabled", message
-            )
+            yield condition(None, "TopologyAwareSchedulingDisabled", message)
     elif name and binding is None:
-        message = f"there is no ClusterTopologyBinding {name}, {_ANYWHERE}"
         reason = "ClusterTopologyNotFound" if named_binding(template) else "TopologyNameMissing"
-        yield ConditionUpdate(LEVELS_UNAVAILABLE, None, reason, message)
+        yield condition(None, reason, f"there is no ClusterTopologyBinding {name}, {_ANYWHERE}")
     elif binding and (lost := lost_domains(template, binding)):
         message = f"binding {name} has no level {', '.join(lost)}, so new pods are not packed by it"
-        yield ConditionUpdate(LEVELS_UNAVAILABLE, True, "ClusterTopologyLevelsUnavailable", message)
+        yield condition(True, "ClusterTopologyLevelsUnavailable", message)
     else:
         message = "every level that the set names exists"
-        yield ConditionUpdate(
-            LEVELS_UNAVAILABLE, False, "AllClusterTopologyLevelsAvailable", message
-        )
+        yield condition(False, "AllClusterTopologyLevelsAvailable", message)

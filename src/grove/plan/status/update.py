@@ -1,4 +1,4 @@
-"""The course of one clique's or group's update, as its status records it."""
+"""Works out the state of one clique's or group's update, for its status."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,22 +10,20 @@ from grove.api.scalinggroup import GroupUpdateProgress
 from grove.plan.core.conditions import UPDATING, Blocker, ConditionUpdate, Reason
 from grove.plan.model.resolved import ResolvedSet, RollingUpdateParams
 
-Progress = CliqueUpdateProgress | GroupUpdateProgress
-
 
 @dataclass(frozen=True)
 class UpdateState:
     fields: dict[str, object] | None
-    """Those that cliques and groups have in common. None leaves the old record as it is."""
+    """The fields of `updateProgress` that cliques and groups share. None keeps the old value."""
     open: bool = False
     paused: bool = False
     deadline: datetime | None = None
-    """If it is still to come."""
+    """The progress deadline, unless it has passed."""
     stalled: bool = False
 
     @property
-    def excuses(self) -> bool:
-        """Whether what is being replaced is exempt from `terminationDelay`."""
+    def delays_termination(self) -> bool:
+        """Whether the pods that are being replaced are exempt from `terminationDelay`."""
         return self.open and not (self.paused or self.stalled)
 
     @property
@@ -35,7 +33,7 @@ class UpdateState:
 
 def update_state_of(
     resolved: ResolvedSet,
-    old: Progress | None,
+    old: CliqueUpdateProgress | GroupUpdateProgress | None,
     params: RollingUpdateParams,
     now: datetime,
     *,
