@@ -182,7 +182,7 @@ class Authorizer(Section):
     """Users who may too, such as `system:serviceaccount:NAMESPACE:NAME`."""
 
 
-class Level(Section):
+class LevelConfig(Section):
     domain: Annotated[str, Field(max_length=63, pattern=DOMAIN_PATTERN)]
     """The name of the level, such as `rack`."""
     key: Annotated[str, Field(max_length=63, pattern=KEY_PATTERN)]
@@ -192,7 +192,7 @@ class Level(Section):
 class TopologyAwareScheduling(Section):
     enabled: bool = False
     """Lets sets have topology constraints. Turned off again, those of stored sets lapse."""
-    levels: list[Level] = []
+    levels: list[LevelConfig] = []
     """Creates the binding `grove-topology` with these levels, whenever it does not exist. If all
     have customary names (region, zone, datacenter, block, rack, host, numa), they are put in that
     order. Otherwise list the broadest first."""

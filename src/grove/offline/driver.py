@@ -34,7 +34,7 @@ from grove.plan.reconcile.set_replica import (
     SetReplicaReconciler,
     TerminationReconciler,
 )
-from grove.plan.reconcile.triggers import Request, Trigger
+from grove.plan.reconcile.triggers import Trigger, WorkItems
 from grove.runtime.objects import Key
 from grove.runtime.store import Store
 
@@ -99,7 +99,7 @@ class Driver:
         self.queues = {r.name: Queue(r) for r in _reconcilers(self.context)}
         for name, queue in self.queues.items():
 
-            def enqueue(_: Trigger[Any], request: Request[Any], queue: Queue = queue) -> None:
+            def enqueue(_: Trigger[Any], request: WorkItems[Any], queue: Queue = queue) -> None:
                 for key in request.keys:
                     queue.add(key, request.when)
 

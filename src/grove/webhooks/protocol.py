@@ -33,7 +33,7 @@ class UserInfo(Model):
     extra: dict[str, list[str] | None] | None = None
 
 
-class Request(Model):
+class AdmissionRequest(Model):
     uid: str
     kind: GroupVersionKind
     operation: Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
@@ -77,7 +77,7 @@ class AdmissionResponse:
         return orjson.dumps(_ENVELOPE | {"response": response})
 
 
-def parse(body: bytes) -> Request:
+def parse(body: bytes) -> AdmissionRequest:
     if not body.strip():
         raise MalformedRequest("the body is empty; send an AdmissionReview")
     try:
@@ -93,7 +93,7 @@ def parse(body: bytes) -> Request:
             f"only an AdmissionReview of {_ENVELOPE['apiVersion']} is understood", uid
         )
     try:
-        return Request.model_validate(request)
+        return AdmissionRequest.model_validate(request)
     except ValidationError as error:
         raise MalformedRequest(f"the request is malformed: {describe_errors(error)}", uid) from None
 
@@ -103,7 +103,7 @@ def refused(code: int, reason: str, message: str) -> AdmissionResponse:
 
 
 def invalid(
-    request: Request, name: str, errors: Sequence[FieldError], warnings: list[str]
+    request: AdmissionRequest, name: str, errors: Sequence[FieldError], warnings: list[str]
 ) -> AdmissionResponse:
     """Denies a request as the API server does an invalid object, so kubectl lists the causes."""
     kind = request.kind

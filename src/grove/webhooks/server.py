@@ -35,12 +35,12 @@ from grove.webhooks.configurations import (
     Hook,
     new_token,
 )
-from grove.webhooks.protocol import AdmissionResponse, MalformedRequest, Request
+from grove.webhooks.protocol import AdmissionRequest, AdmissionResponse, MalformedRequest
 from grove.webhooks.registration import Endpoint, registered
 
 log = structlog.get_logger()
 
-Handler = Callable[[Request], Awaitable[AdmissionResponse]]
+Handler = Callable[[AdmissionRequest], Awaitable[AdmissionResponse]]
 
 MAX_BODY = 7 * 1024 * 1024
 """Room for two objects of the API server's largest size, and the envelope."""
@@ -136,7 +136,7 @@ async def _handle_http(handler: Handler, http: web.Request) -> web.Response:
     return _http_response(await _call_handler(handler, request), request.uid)
 
 
-async def _call_handler(handler: Handler, request: Request) -> AdmissionResponse:
+async def _call_handler(handler: Handler, request: AdmissionRequest) -> AdmissionResponse:
     log_fields = {"kind": request.kind.kind, "object": f"{request.namespace}/{request.name[:253]}"}
     try:
         response = await handler(request)

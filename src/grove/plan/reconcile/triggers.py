@@ -19,7 +19,7 @@ DEBOUNCE = 0.1
 """Seconds to let related changes arrive, so that they cost one reconcile and one status write."""
 
 
-class Request(NamedTuple, Generic[K]):
+class WorkItems(NamedTuple, Generic[K]):
     """Keys for a driver to add to a work queue."""
 
     keys: list[K]
@@ -43,14 +43,14 @@ class Trigger(Generic[K]):
     overflow: Priority | None = None
     """The priority of all keys after the first few, for an event that may bring thousands."""
 
-    def subscribe(self, enqueue: Callable[["Trigger[K]", Request[K]], None]) -> None:
+    def subscribe(self, enqueue: Callable[["Trigger[K]", WorkItems[K]], None]) -> None:
         def on_event(event: Any) -> None:
             if request := self._request(event):
                 enqueue(self, request)
 
         self.source.subscribe(on_event)
 
-    def _request(self, event: Any) -> Request[K] | None:
+    def _request(self, event: Any) -> WorkItems[K] | None:
         priority = self.priority
         if isinstance(event, Change):
             old, new = event.old, event.new
@@ -61,7 +61,7 @@ class Trigger(Generic[K]):
         keys = [key for key in dict.fromkeys(self.keys(event)) if key is not None]
         if not keys:
             return None
-        return Request(keys, priority, self.delay(event) if callable(self.delay) else self.delay)
+        return WorkItems(keys, priority, self.delay(event) if callable(self.delay) else self.delay)
 
 
 def by(key_of: Callable[[T], K | None]) -> Callable[[Change[T]], Iterable[K | None]]:

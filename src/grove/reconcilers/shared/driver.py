@@ -21,7 +21,7 @@ from grove.plan.model.view import Signal
 from grove.plan.reconcile import effects
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Effect, Outcome, When
-from grove.plan.reconcile.triggers import DEBOUNCE, Request, Trigger
+from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, WorkItems
 from grove.plan.validation.naming import is_subdomain
 from grove.reconcilers.shared.informers import Informers
 from grove.reconcilers.shared.writer import Writer
@@ -74,7 +74,7 @@ class Driver:
                 controller.queue.add(key, delay=delay)  # The backoff may be longer than that.
             return conclude(outcome, delay)
 
-        def enqueue(trigger: Trigger[K], request: Request[K]) -> None:
+        def enqueue(trigger: Trigger[K], request: WorkItems[K]) -> None:
             if trigger.overflow is not None:
                 queue = controller.queue
                 queue.add_many(request.keys, first_few=request.priority, rest=trigger.overflow)

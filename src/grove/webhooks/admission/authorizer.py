@@ -13,7 +13,7 @@ from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.objects import ApiResource, Json, Key
-from grove.webhooks.protocol import AdmissionResponse, MalformedRequest, Request, refused
+from grove.webhooks.protocol import AdmissionRequest, AdmissionResponse, MalformedRequest, refused
 
 # Garbage collection and the deletion of namespaces need these users.
 ALWAYS_EXEMPT = (
@@ -35,7 +35,7 @@ class Authorizer:
         self._sets = Api(client, kinds.SET, Builtin)
         self._exempt = set(exempt_users)
 
-    async def authorize(self, request: Request) -> AdmissionResponse:
+    async def authorize(self, request: AdmissionRequest) -> AdmissionResponse:
         user, kind = request.user_info.username, request.kind.kind
         deletes_pod = request.operation == "DELETE" and kind == kinds.POD.kind
         if request.operation == "CONNECT" or user in self._exempt or deletes_pod:
@@ -81,7 +81,7 @@ def _metadata(obj: Manifest | None) -> ObjectMeta:
         raise MalformedRequest("the request has no object with readable metadata") from None
 
 
-def _only_removes_finalizers(request: Request) -> bool:
+def _only_removes_finalizers(request: AdmissionRequest) -> bool:
     new, old = request.object, request.old_object
     if new is None or old is None:
         return False

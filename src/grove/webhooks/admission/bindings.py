@@ -9,14 +9,14 @@ from grove.api.topology import BindingSpec
 from grove.plan.validation import bounded
 from grove.plan.validation.topology import check_binding, consequences
 from grove.webhooks.admission import ClusterState
-from grove.webhooks.protocol import AdmissionResponse, MalformedRequest, Request, invalid
+from grove.webhooks.protocol import AdmissionRequest, AdmissionResponse, MalformedRequest, invalid
 
 
 class BindingAdmission:
     def __init__(self, cluster: ClusterState) -> None:
         self._cluster = cluster
 
-    async def validate(self, request: Request) -> AdmissionResponse:
+    async def validate(self, request: AdmissionRequest) -> AdmissionResponse:
         request.expect(kinds.BINDING)
         new, old = _spec(request.object), _spec(request.old_object)
         if new == old:
@@ -31,7 +31,7 @@ class BindingAdmission:
         return AdmissionResponse(warnings=warnings)
 
 
-def _name(request: Request) -> str:
+def _name(request: AdmissionRequest) -> str:
     """Returns the binding's name, which the request itself lacks in a `deletecollection`."""
     metadata = (request.old_object or {}).get("metadata")
     return str(metadata.get("name")) if isinstance(metadata, dict) else request.name

@@ -19,7 +19,7 @@ from grove.runtime.client import Client
 from grove.runtime.objects import ApiResource, Json
 from grove.webhooks.admission import schemas
 from grove.webhooks.configurations import TIMEOUT_SECONDS
-from grove.webhooks.protocol import Request
+from grove.webhooks.protocol import AdmissionRequest
 
 _DRY_RUN_SECONDS = TIMEOUT_SECONDS / 2
 _ROOT, _POD_SPEC = "template.spec", ".spec.podSpec"
@@ -111,7 +111,7 @@ class AccessChecker:
         self._reviews: Api[Json] = Api(client, _REVIEW, dict)
 
     async def check(
-        self, request: Request, sources: Iterable[tuple[str, Source]]
+        self, request: AdmissionRequest, sources: Iterable[tuple[str, Source]]
     ) -> list[FieldError]:
         """Reports the sources in other namespaces that the request's user may not get.
 
@@ -129,7 +129,7 @@ class AccessChecker:
             if not allowed
         ]
 
-    async def _may_read(self, request: Request, source: Source) -> bool:
+    async def _may_read(self, request: AdmissionRequest, source: Source) -> bool:
         user = request.user_info
         target = {"verb": "get", "group": source.kind.group, "resource": source.kind.plural}
         spec = {

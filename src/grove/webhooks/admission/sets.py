@@ -20,7 +20,7 @@ from grove.plan.validation.topology import old_spellings
 from grove.webhooks.admission import ClusterState
 from grove.webhooks.admission.dry_run import AccessChecker, PodSpecChecker
 from grove.webhooks.admission.schemas import embedded_problems, read, shape_problems, size_problems
-from grove.webhooks.protocol import AdmissionResponse, MalformedRequest, Request, invalid
+from grove.webhooks.protocol import AdmissionRequest, AdmissionResponse, MalformedRequest, invalid
 
 
 class SetAdmission:
@@ -31,7 +31,7 @@ class SetAdmission:
         self._dry_run = dry_run
         self._access = access
 
-    async def default(self, request: Request) -> AdmissionResponse:
+    async def default(self, request: AdmissionRequest) -> AdmissionResponse:
         """Patches in the defaults. An unreadable set is left for the schema and `validate`."""
         raw = _edited(request, "spec")
         pcs = _read(raw)
@@ -49,7 +49,7 @@ class SetAdmission:
         patch = [*_additions(raw["spec"], filled, "/spec"), *removals]
         return AdmissionResponse(warnings=list(map(str, deprecated.values())), patch=patch)
 
-    async def validate(self, request: Request) -> AdmissionResponse:
+    async def validate(self, request: AdmissionRequest) -> AdmissionResponse:
         raw = _edited(request, "spec", "labels", "annotations")
         if raw is None:
             return AdmissionResponse()
@@ -101,7 +101,7 @@ class SetAdmission:
         return None if unseen.lasting_errors else unseen.accepted
 
 
-def _edited(request: Request, *parts: str) -> Manifest | None:
+def _edited(request: AdmissionRequest, *parts: str) -> Manifest | None:
     """Returns the new set, or None if the request deletes it or changes none of `parts`."""
     request.expect(kinds.SET)
     new, old = request.object, request.old_object
@@ -124,7 +124,7 @@ def _read(raw: Manifest | None) -> PodCliqueSet | None:
     return None if raw is None or size_problems(raw) else read(raw)
 
 
-def _stored(request: Request) -> PodCliqueSet | None:
+def _stored(request: AdmissionRequest) -> PodCliqueSet | None:
     """Returns the old set, or only its metadata if it is too large to read.
 
     The metadata is enough to find the accepted template.
