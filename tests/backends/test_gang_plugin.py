@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from grove.api import kinds, labels
+from tests.support.harness import Harness
 from tests.support.manifests import GANG_SCHEDULING, clique, pcs
+from tests.support.manual import BASE_GANG, PARENTS, SETTLING, Manual
 from tests.support.views import environment
 from tests.support.workload_api import V135
-from tests.support.world import World
 
 CLUSTER = environment(GANG_SCHEDULING, served=frozenset(V135.kinds))
 PICK = st.integers(0, 99)
@@ -25,22 +26,20 @@ def pick(items, number):
 class Plugin:
     """It counts pods and knows nothing of cliques. Gated and terminating pods count too."""
 
-    def __init__(self, world):
-        self.world = world
+    def __init__(self, sim):
+        self.sim = sim
         self.reserved = set()
 
     def queued(self):
-        pods = self.world.pods()
+        pods = self.sim.pods().values()
         return [p for p in pods if not (p.gated or p.scheduled or p.metadata.uid in self.reserved)]
 
     def reserve(self, pod):
         """Find the pod a node. Returns the pods that may then bind."""
         if pod.scheduling_group is None:
             return [pod]
-        workload = self.world.manifests(V135.workload).get(pod.scheduling_group)
-        gang = [
-            p for p in self.world.views(kinds.POD) if p.scheduling_group == pod.scheduling_group
-        ]
+        workload = self.sim.manifests(V135.workload).get(pod.scheduling_group)
+        gang = [p for p in self.sim.all(kinds.POD) if p.scheduling_group == pod.scheduling_group]
         minimum = workload and workload["spec"]["podGroups"][0]["policy"]["gang"]["minCount"]
         if workload is None or len(gang) < minimum:
             return []
@@ -55,26 +54,30 @@ class Placement(RuleBasedStateMachine):
     )
     def create(self, sizes):
         cliques = [clique(f"c{n}", m + extra, minAvailable=m) for n, (m, extra) in enumerate(sizes)]
-        self.world = World(pcs(*cliques), CLUSTER)
-        self.plugin = Plugin(self.world)
+        self.sim = Manual(pcs(*cliques), harness=Harness(CLUSTER)).create_children()
+        self.plugin = Plugin(self.sim)
         self.catch_up()
 
     def catch_up(self):
         """The operator cannot answer for what it has had no chance to see."""
-        self.minimums = {name: each.spec.quorum for name, each in self.world.cliques.items()}
+        self.minimums = {c.metadata.name: c.spec.quorum for c in self.sim.all(kinds.CLIQUE)}
         self.loss_unseen = False
 
+    def bound(self):
+        return [pod for pod in self.sim.pods().values() if pod.scheduled]
+
     @rule(which=PICK, limit=DYING_AFTER)
-    def clique_pass(self, which, limit):
-        self.world.clique_pass(*pick(self.world.cliques, which), limit)
+    def clique_is_reconciled(self, which, limit):
+        self.sim.run("clique", *pick(self.minimums, which), limit)
 
     @rule(limit=DYING_AFTER)
-    def gang_pass(self, limit):
-        self.world.gang_pass(limit=limit)
+    def gang_is_reconciled(self, limit):
+        """It comes late, so that no replacement is held back merely for being new."""
+        self.sim.wait(SETTLING).run("gang", BASE_GANG, limit)
 
     @rule()
     def operator_comes_to_rest(self):
-        self.world.settle()
+        self.sim.settle(without=PARENTS).wait(SETTLING).settle(without=PARENTS)
         self.catch_up()
 
     @rule(order=st.lists(PICK, min_size=1, max_size=6))
@@ -84,8 +87,8 @@ class Placement(RuleBasedStateMachine):
                 self.bind(self.plugin.reserve(pod))
 
     def bind(self, pods):
-        first = not any(pod.scheduled for pod in self.world.pods())
-        self.world.bind(*pods)
+        first = not self.bound()
+        self.sim.bind(*(pod.spec.hostname for pod in pods))
         if pods and first and not self.loss_unseen:
             bound = Counter(pod.metadata.labels[labels.CLIQUE] for pod in pods)
             assert all(bound[name] >= need for name, need in self.minimums.items()), bound
@@ -96,34 +99,36 @@ class Placement(RuleBasedStateMachine):
 
     @rule(which=PICK, everything=st.booleans(), forced=st.booleans())
     def pods_are_deleted(self, which, everything, forced):
-        for pod in self.world.pods() if everything else pick(self.world.pods(), which):
+        pods = self.sim.pods().values()
+        for pod in pods if everything else pick(pods, which):
             self.loss_unseen |= pod.scheduled
-            (self.world.remove if forced else self.world.delete)(pod)
+            (self.sim.remove if forced else self.sim.delete)(kinds.POD, pod.metadata.name)
 
     @rule()
     def nodes_are_lost(self):
-        for pod in [each for each in self.world.views(kinds.POD) if each.scheduled]:
-            self.loss_unseen = True
-            self.world.remove(pod)
+        for pod in self.sim.all(kinds.POD):
+            if pod.scheduled:
+                self.loss_unseen = True
+                self.sim.remove(kinds.POD, pod.metadata.name)
 
     @rule(which=PICK, replicas=st.integers(0, 4))
     def clique_is_scaled(self, which, replicas):
-        (name,) = pick(self.world.cliques, which)
-        self.loss_unseen |= any(pod.scheduled for pod in self.world.pods())
-        self.world.scale(name, replicas)
-        self.minimums[name] = min(self.minimums[name], self.world.cliques[name].spec.quorum)
+        (name,) = pick(self.minimums, which)
+        self.loss_unseen |= bool(self.bound())
+        scaled = self.sim.scale(kinds.CLIQUE, name, replicas).get(kinds.CLIQUE, name)
+        self.minimums[name] = min(self.minimums[name], scaled.spec.quorum)
 
     def teardown(self):
         """Given room, every pod binds: none waits for a count that cannot be reached."""
-        if not hasattr(self, "world"):
+        if not hasattr(self, "sim"):
             return
+        wanted = sum(pclq.spec.replicas for pclq in self.sim.all(kinds.CLIQUE))
         for _ in range(3):
             self.operator_comes_to_rest()
             self.reservations_time_out()
             for pod in self.plugin.queued():
                 self.bind(self.plugin.reserve(pod))
-        wanted = sum(each.spec.replicas for each in self.world.cliques.values())
-        assert sum(pod.scheduled for pod in self.world.pods()) == wanted
+        assert len(self.bound()) == wanted
 
 
 TestNoCliqueBindsAlone = Placement.TestCase

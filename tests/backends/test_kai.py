@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from grove.api import kinds, labels
 from grove.backends.kai.objects import POD_GROUP, QUEUE
 from grove.plan.core.writes import merged
+from grove.plan.model import revisions
+from tests.support.harness import Harness
 from tests.support.manifests import (
     EVERY_SCHEDULER,
     KAI,
@@ -19,9 +21,9 @@ from tests.support.manifests import (
     pack,
     pod_spec,
 )
+from tests.support.manual import PARENTS, Manual
 from tests.support.strategies import components
-from tests.support.views import environment, lines, verdict, view
-from tests.support.world import World
+from tests.support.views import accepted_template_of, environment, lines, verdict, view
 
 V14 = frozenset({"minMember", "queue", "priorityClassName", "subGroups", "topologyConstraint"})
 V15 = V14 | {"minSubGroup", "preemptibility"}
@@ -45,23 +47,31 @@ def kai(fields=None, *, config=EVERY_SCHEDULER, queues=None, **cluster_info):
     )
 
 
-def spec_of(world, name=NAME):
-    return world.manifests(POD_GROUP)[name]["spec"]
+def spec_of(sim, name=NAME):
+    return sim.manifest(POD_GROUP, name)["spec"]
+
+
+def unversioned(manifest):
+    return merged(manifest, {"metadata": {"resourceVersion": None, "generation": None}})
+
+
+def first_pod(sim):
+    return sim.pods()["app-0-a-0"].metadata
 
 
 def test_a_gang_becomes_a_pod_group_with_a_leaf_for_each_clique():
     manifest = on_kai(A, B, annotations={"team": "x"}, priorityClassName="high")
 
-    world = World(manifest, kai()).settle()
+    sim = Manual(manifest, kai()).settle()
 
-    assert spec_of(world) == {
+    assert spec_of(sim) == {
         "minMember": 3,
         "queue": "default-queue",
         "priorityClassName": "high",
         "stalenessGracePeriod": "-1s",
         "subGroups": [{"name": "app-0-a", "minMember": 2}, {"name": "app-0-b", "minMember": 1}],
     }
-    (pod_group,), (gang,) = world.views(POD_GROUP), world.views(kinds.GANG)
+    (pod_group,), (gang,) = sim.all(POD_GROUP), sim.all(kinds.GANG)
     assert pod_group.metadata.controlled_by(gang.metadata)
     assert pod_group.metadata.labels == gang.metadata.labels | {"grove.io/podgang": "app-0"}
     assert pod_group.metadata.annotations["team"] == "x"
@@ -69,12 +79,13 @@ def test_a_gang_becomes_a_pod_group_with_a_leaf_for_each_clique():
 
 
 def test_a_pods_marks_override_the_users_and_are_restored():
-    world = World(on_kai(clique("a", annotations={"pod-group-name": "mine"})), kai()).settle()
-    born = world.manifest_of(world.pods()[0])
+    sim = Manual(on_kai(clique("a", annotations={"pod-group-name": "mine"})), kai()).settle()
+    name = first_pod(sim).name
+    born = sim.manifest(kinds.POD, name)
 
     stripped = {"annotations": {"pod-group-name": "pg-app-0-uid"}}
     stripped["labels"] = {"kai.scheduler/subgroup-name": None}
-    world.patch(world.pods()[0], {"metadata": stripped})
+    sim.patch(kinds.POD, name, {"metadata": stripped})
 
     assert born["spec"]["schedulerName"] == KAI
     assert born["metadata"]["labels"]["kai.scheduler/subgroup-name"] == "app-0-a"
@@ -83,16 +94,16 @@ def test_a_pods_marks_override_the_users_and_are_restored():
         "kai.scheduler/skip-podgrouper": "true",
         "grove.io/incarnation": "0",
     }
-    assert world.manifest_of(world.settle().pods()[0]) == born
+    assert unversioned(sim.settle().manifest(kinds.POD, name)) == unversioned(born)
 
 
 def test_no_pod_is_released_until_the_pod_group_exists():
-    world = World(on_kai(A), kai())
-    world.admit = lambda kind, manifest: None if kind == POD_GROUP else manifest
-    assert (len(world.settle().pods()), world.released()) == (3, [])
+    sim = Manual(on_kai(A), kai())
+    sim.refuse(lambda kind, manifest: kind == POD_GROUP)
+    assert (len(sim.settle().pods()), sim.released()) == (3, [])
 
-    world.admit = lambda kind, manifest: manifest
-    assert len(world.settle().released()) == 3
+    sim.admit = lambda write: write
+    assert len(sim.wait(1).settle().released()) == 3
 
 
 def test_without_kai_pods_stay_gated_and_admission_warns():
@@ -102,11 +113,11 @@ def test_without_kai_pods_stay_gated_and_admission_warns():
 
     assert result.errors == []
     assert "does not serve podgroups.scheduling.run.ai v2alpha2" in str(result.warnings[0])
-    assert World(on_kai(A), absent).settle().released() == []
+    assert Manual(on_kai(A), absent).settle().released() == []
 
 
 def test_what_kai_and_people_wrote_stays_while_grove_repairs_its_own():
-    world = World(on_kai(A, labels={"kai.scheduler/node-pool": "first"}), kai()).settle()
+    sim = Manual(on_kai(A, labels={"kai.scheduler/node-pool": "first"}), kai()).settle()
     theirs = {
         "metadata": {
             "labels": {"kai.scheduler/queue": "moved", "kai.scheduler/node-pool": "second"},
@@ -121,13 +132,13 @@ def test_what_kai_and_people_wrote_stays_while_grove_repairs_its_own():
             "stalenessGracePeriod": "10m",
         },
     }
-    expected = merged(world.manifests(POD_GROUP)[NAME], theirs)
+    expected = unversioned(merged(sim.manifest(POD_GROUP, NAME), theirs))
     damage = {"spec": {"minMember": 9, "minSubGroup": 1, "subGroups": None}}
 
-    world.patch(world.views(POD_GROUP)[0], theirs)
-    world.patch(world.views(POD_GROUP)[0], damage)
+    sim.patch(POD_GROUP, NAME, theirs)
+    sim.patch(POD_GROUP, NAME, damage)
 
-    assert world.settle().manifests(POD_GROUP)[NAME] == expected
+    assert unversioned(sim.settle().manifest(POD_GROUP, NAME)) == expected
 
 
 def test_what_kais_own_grouper_would_read_is_honoured():
@@ -142,17 +153,17 @@ def test_what_kais_own_grouper_would_read_is_honoured():
         "annotations": {"kai.scheduler/staleness-grace-period": "1h"},
     }
 
-    world = World(on_kai(worker, queue=None, **asked), kai()).settle()
-    by_label = World(on_kai(worker, queue=None, labels={"priorityClassName": "l"}), kai()).settle()
+    sim = Manual(on_kai(worker, queue=None, **asked), kai()).settle()
+    by_label = Manual(on_kai(worker, queue=None, labels={"priorityClassName": "l"}), kai()).settle()
 
-    assert {(k, v) for k, v in spec_of(world).items() if k != "subGroups"} >= {
+    assert {(k, v) for k, v in spec_of(sim).items() if k != "subGroups"} >= {
         ("queue", "other"),
         ("priorityClassName", "of-pods"),
         ("preemptibility", "non-preemptible"),
         ("preemptionDelay", "5m"),
         ("stalenessGracePeriod", "1h"),
     }
-    assert world.views(POD_GROUP)[0].metadata.labels["kai.scheduler/node-pool"] == "gpus"
+    assert sim.all(POD_GROUP)[0].metadata.labels["kai.scheduler/node-pool"] == "gpus"
     assert spec_of(by_label)["priorityClassName"] == "l"
 
 
@@ -161,13 +172,13 @@ def test_what_the_set_stops_asking_for_is_taken_back():
         "kai.scheduler/preemptibility": "preemptible",
         "kai.scheduler/staleness-grace-period": "10s",
     }
-    world = World(on_kai(A, annotations=asked), kai()).settle()
-    world.patch(world.views(POD_GROUP)[0], {"spec": {"preemptionDelay": "5m"}})
+    sim = Manual(on_kai(A, annotations=asked), kai()).settle()
+    sim.patch(POD_GROUP, NAME, {"spec": {"preemptionDelay": "5m"}})
 
-    world.edit_metadata(annotations={})
+    sim.patch(kinds.SET, "app", {"metadata": {"annotations": None}})
 
-    plain = spec_of(World(on_kai(A), kai()).settle())
-    assert spec_of(world.settle()) == plain | {"preemptionDelay": "5m"}
+    plain = spec_of(Manual(on_kai(A), kai()).settle())
+    assert spec_of(sim.settle()) == plain | {"preemptionDelay": "5m"}
 
 
 def test_a_value_that_kai_could_not_read_is_warned_about_and_not_sent():
@@ -176,7 +187,7 @@ def test_a_value_that_kai_could_not_read_is_warned_about_and_not_sent():
     (warning,) = lines(verdict(manifest, None, kai()).warnings)
 
     assert warning.startswith("metadata.annotations[kai.scheduler/preemption-delay]: is ignored")
-    assert "preemptionDelay" not in spec_of(World(manifest, kai()).settle())
+    assert "preemptionDelay" not in spec_of(Manual(manifest, kai()).settle())
 
 
 def in_queue(name, queue, where="labels"):
@@ -202,18 +213,22 @@ def in_queue(name, queue, where="labels"):
 )
 def test_a_set_needs_exactly_one_queue(manifest, complaint):
     (error,) = lines(verdict(manifest, None, kai()).errors)
-    world = World(manifest, kai()).settle()
+    new, sim = Manual(manifest, kai()).settle(), Manual(manifest, kai())
+    # An earlier release has accepted this one.
+    revision = revisions.describe(accepted_template_of(manifest), [])
+    sim.add(kinds.REVISION, revisions.creation(sim.pcs.metadata, 1, revision).manifest).settle()
 
     assert error.startswith(complaint)
-    assert world.results()[0].error.reason == "KAIBackendMappingFailed"
-    assert (world.views(POD_GROUP), world.released()) == ([], [])
+    assert (new.says("Progressing"), new.pods()) == (("False", "InvalidSpec"), {})
+    assert sim.events("KAIBackendMappingFailed")
+    assert (sim.all(POD_GROUP), sim.released()) == ([], [])
 
 
 def test_a_label_wins_over_an_annotation():
     manifest = on_kai(A, annotations={"kai.scheduler/queue": "other"})
 
     assert verdict(manifest, None, kai()).errors == []
-    assert spec_of(World(manifest, kai()).settle())["queue"] == "default-queue"
+    assert spec_of(Manual(manifest, kai()).settle())["queue"] == "default-queue"
 
 
 @pytest.mark.parametrize(
@@ -249,12 +264,12 @@ def test_so_is_a_new_node_pool():
 
 
 def test_an_orphan_is_adopted_although_it_is_not_named_like_its_gang():
-    world = World(on_kai(A), kai()).settle()
-    before = world.manifests(POD_GROUP)
+    sim = Manual(on_kai(A), kai()).settle()
+    before = unversioned(sim.manifest(POD_GROUP, NAME))
 
-    world.patch(world.views(POD_GROUP)[0], {"metadata": {"ownerReferences": None}})
+    sim.patch(POD_GROUP, NAME, {"metadata": {"ownerReferences": None}})
 
-    assert world.settle().manifests(POD_GROUP) == before
+    assert [unversioned(m) for m in sim.settle().manifests(POD_GROUP).values()] == [before]
 
 
 def test_namesakes_are_warned_about_or_avoided_but_a_gang_is_never_renamed():
@@ -262,65 +277,68 @@ def test_namesakes_are_warned_about_or_avoided_but_a_gang_is_never_renamed():
     namesakes = {"namespaces_with": lambda kind, name: ["demo", "staging"] * (name == "app-0")}
 
     (warning,) = verdict(on_kai(A), None, kai(config=plain, **namesakes)).warnings
-    new = World(on_kai(A), kai(**namesakes)).settle()
-    old = World(on_kai(A), kai(config=plain)).settle()
-    old.environment = new.environment
+    new = Manual(on_kai(A), kai(**namesakes)).settle()
+    old = Manual(on_kai(A), kai(config=plain)).settle()
+    old.environment = kai(**namesakes)
+    old.restart()
 
     assert "namesake in namespace staging" in warning.message
     assert list(new.manifests(POD_GROUP)) == ["app-0-2a97516c"]
-    assert new.pods()[0].metadata.annotations["pod-group-name"] == "app-0-2a97516c"
+    assert first_pod(new).annotations["pod-group-name"] == "app-0-2a97516c"
     assert list(old.settle().manifests(POD_GROUP)) == ["app-0"]
 
 
 def test_a_clique_at_zero_leaves_the_pod_group_and_an_empty_gang_has_none():
-    world = World(on_kai(A, B), kai()).run()
+    sim = Manual(on_kai(A, B), kai()).bind_all()
 
-    world.scale("app-0-a", 0)
-    assert spec_of(world.settle())["subGroups"] == [{"name": "app-0-b", "minMember": 1}]
-    world.scale("app-0-a", 3)
-    assert list(world.run().manifests(POD_GROUP)) == [NAME]
-    world.scale("app-0-a", 0)
-    world.scale("app-0-b", 0)
-    assert world.settle().views(POD_GROUP) == []
+    sim.scale(kinds.CLIQUE, "app-0-a", 0)
+    assert spec_of(sim.settle())["subGroups"] == [{"name": "app-0-b", "minMember": 1}]
+    sim.scale(kinds.CLIQUE, "app-0-a", 3)
+    assert list(sim.bind_all().manifests(POD_GROUP)) == [NAME]
+    sim.scale(kinds.CLIQUE, "app-0-a", 0)
+    sim.scale(kinds.CLIQUE, "app-0-b", 0)
+    assert sim.settle().all(POD_GROUP) == []
 
 
 def test_where_kai_always_evicts_a_returning_clique_cannot_endanger_the_serving_ones():
-    world = World(on_kai(A, B), kai(V15)).run()
-    world.scale("app-0-a", 0)
-    world.settle()
+    sim = Manual(on_kai(A, B), kai(V15)).bind_all()
+    sim.scale(kinds.CLIQUE, "app-0-a", 0)
+    sim.settle()
 
-    world.scale("app-0-a", 3)
-    world.run()
+    sim.scale(kinds.CLIQUE, "app-0-a", 3)
+    sim.bind_all()
 
-    assert [each["name"] for each in spec_of(world)["subGroups"]] == ["app-0-b"]
-    assert spec_of(world, f"{NAME}.a")["subGroups"] == [{"name": "app-0-a", "minMember": 2}]
-    assert {p.metadata.annotations["pod-group-name"] for p in world.pods("app-0-a")} == {
+    assert [each["name"] for each in spec_of(sim)["subGroups"]] == ["app-0-b"]
+    assert spec_of(sim, f"{NAME}.a")["subGroups"] == [{"name": "app-0-a", "minMember": 2}]
+    assert {p.metadata.annotations["pod-group-name"] for p in sim.pods("app-0-a").values()} == {
         f"{NAME}.a"
     }
-    assert "stalenessGracePeriod" not in spec_of(world)
+    assert "stalenessGracePeriod" not in spec_of(sim)
     assert "older than v0.17" in str(verdict(on_kai(A), None, kai(V15)).warnings[0])
 
 
 def test_where_kai_always_evicts_a_minimum_rises_only_as_pods_bind():
-    world = World(on_kai(clique("a", 3), B), kai(V15)).run()
-    whole = spec_of(world)
-    world.scale("app-0-a", 1)
-    world.settle()
+    sim = Manual(on_kai(clique("a", 3), B), kai(V15)).bind_all()
+    whole = spec_of(sim)
+    sim.scale(kinds.CLIQUE, "app-0-a", 1)
+    sim.settle()
 
-    world.scale("app-0-a", 3)
+    sim.scale(kinds.CLIQUE, "app-0-a", 3)
 
-    assert spec_of(world.settle())["subGroups"][0] == {"name": "app-0-a", "minMember": 1}
-    assert spec_of(world.run()) == whole
-    world.patch(world.views(POD_GROUP)[0], {"spec": {"subGroups": whole["subGroups"][1:]}})
-    assert spec_of(world.settle()) == whole
+    assert spec_of(sim.settle())["subGroups"][0] == {"name": "app-0-a", "minMember": 1}
+    assert spec_of(sim.bind_all()) == whole
+    sim.patch(POD_GROUP, NAME, {"spec": {"subGroups": whole["subGroups"][1:]}})
+    assert spec_of(sim.settle()) == whole
 
 
 def test_a_kai_that_regroups_pods_is_reported_and_not_fought():
-    world = World(on_kai(A), kai(V14)).settle()
-    world.patch(world.pods()[0], {"metadata": {"annotations": {"pod-group-name": "pg-x"}}})
+    sim = Manual(on_kai(A), kai(V14)).settle()
+    sim.patch(
+        kinds.POD, first_pod(sim).name, {"metadata": {"annotations": {"pod-group-name": "pg-x"}}}
+    )
 
-    assert world.settle().pods()[0].metadata.annotations["pod-group-name"] == "pg-x"
-    assert world.results()[0].degradation.reason == "SchedulerTooOld"
+    assert first_pod(sim.settle()).annotations["pod-group-name"] == "pg-x"
+    assert sim.says("GangSchedulingDegraded") == ("True", "SchedulerTooOld")
 
 
 RACK, ZONE = pack("rack")["topologyConstraint"], pack(preferred="zone")["topologyConstraint"]
@@ -334,7 +352,7 @@ NESTED = on_kai(
 
 
 def test_topology_groups_become_parents():
-    spec = spec_of(World(NESTED, kai()).settle())
+    spec = spec_of(Manual(NESTED, kai()).settle())
 
     def level(strength, domain):
         return {"topology": "grove-topology", f"{strength}TopologyLevel": LEVELS[domain]}
@@ -346,22 +364,22 @@ def test_topology_groups_become_parents():
         {"name": "app-0-dec-0-a", "minMember": 2, "parent": "app-0-dec-0"},
         {"name": "app-0-dec-0-b", "minMember": 1, "parent": "app-0-dec-0"},
     ]
-    assert "minSubGroup" not in spec_of(World(NESTED, kai(V14)).settle())["subGroups"][0]
+    assert "minSubGroup" not in spec_of(Manual(NESTED, kai(V14)).settle())["subGroups"][0]
 
 
 def test_kai_is_given_the_topology_that_the_binding_refers_to():
-    world = World(NESTED, kai(bindings=[binding(kai="theirs")])).settle()
+    sim = Manual(NESTED, kai(bindings=[binding(kai="theirs")])).settle()
 
-    assert spec_of(world)["topologyConstraint"]["topology"] == "theirs"
+    assert spec_of(sim)["topologyConstraint"]["topology"] == "theirs"
 
 
 @pytest.mark.parametrize("fallback", [None, "dc"])
 def test_a_gang_that_lost_its_topologys_name_falls_back_to_kais_annotation(fallback):
-    world = World(NESTED, kai()).settle()
+    sim = Manual(NESTED, kai()).settle()
     names = {labels.TOPOLOGY_NAME: None, "kai.scheduler/topology": fallback}
-    world.patch(world.views(kinds.GANG)[0], {"metadata": {"annotations": names}})
+    sim.patch(kinds.GANG, "app-0", {"metadata": {"annotations": names}})
 
-    (result,) = world.results()
+    (result,) = sim.backend_results()
 
     if fallback:
         assert result.writes[0].patch["spec"]["topologyConstraint"] == {"topology": "dc"}
@@ -403,13 +421,13 @@ def test_every_admitted_set_keeps_kais_rules(drawn):
     manifest = on_kai(*cliques, groups=groups)
     assume(not verdict(manifest, None, kai()).errors)
 
-    world = World(manifest, kai()).run()
+    sim = Manual(manifest, harness=Harness(kai())).create_children().bind_all(without=PARENTS)
 
     pods_in = {}
-    for pod in world.pods():
+    for pod in sim.pods().values():
         leaves = pods_in.setdefault(pod.metadata.annotations["pod-group-name"], Counter())
         leaves[pod.metadata.labels["kai.scheduler/subgroup-name"]] += 1
-    assert pods_in.keys() == world.manifests(POD_GROUP).keys()
-    for gang in world.views(kinds.GANG):
-        if pods := pods_in.get(gang.metadata.name):
-            assert_kais_rules(spec_of(world, gang.metadata.name), pods)
+    assert pods_in.keys() == sim.manifests(POD_GROUP).keys()
+    assert len(sim.pods()) == sum(pclq.spec.replicas for pclq in sim.all(kinds.CLIQUE))
+    for name, pods in pods_in.items():
+        assert_kais_rules(spec_of(sim, name), pods)

@@ -4,8 +4,8 @@ from grove.api import kinds
 from grove.api.config import SchedulerName
 from grove.backends import BACKENDS, BackendError
 from tests.support.manifests import EVERY_SCHEDULER, LPX, clique, on, pcs
+from tests.support.manual import Manual
 from tests.support.views import ENVIRONMENT, environment, lines, verdict
-from tests.support.world import World
 
 
 def test_every_profile_name_has_a_backend():
@@ -27,9 +27,9 @@ def test_a_profiles_config_is_checked():
 
 
 def test_a_pod_always_names_its_scheduler():
-    world = World(pcs(clique("w")), ENVIRONMENT).settle()
+    sim = Manual(pcs(clique("w")), ENVIRONMENT).settle()
 
-    assert world.manifest_of(world.pods()[0])["spec"]["schedulerName"] == "default-scheduler"
+    assert sim.pod_spec("app-0-w-0")["schedulerName"] == "default-scheduler"
 
 
 def test_a_scheduler_that_is_not_enabled_is_refused_in_a_new_set_only():
@@ -45,11 +45,12 @@ def test_a_scheduler_that_is_not_enabled_is_refused_in_a_new_set_only():
 def test_lpx_needs_nothing_but_the_gang_and_takes_no_topology():
     lpx = environment(EVERY_SCHEDULER)
 
-    world = World(pcs(on(LPX, clique("w"))), lpx).settle()
+    sim = Manual(pcs(on(LPX, clique("w"))), lpx).settle()
     packed = pcs(on(LPX, clique("w")), topologyConstraint={"packDomain": "rack"})
 
-    assert {kind for kind, _, _ in world.stored.values()} == {kinds.GANG, kinds.POD}
-    assert world.released() == ["app-0-w-0"]
+    of_every_set = {kinds.SET, kinds.REVISION, kinds.SERVICE, kinds.CLIQUE}
+    assert {write.kind for write in sim.writes} == {kinds.GANG, kinds.POD} | of_every_set
+    assert sim.released() == ["app-0-w-0"]
     assert lines(verdict(packed, None, lpx).errors) == [
         "topologyConstraint: lpx-scheduler cannot place by topology; remove it"
     ]

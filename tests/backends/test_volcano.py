@@ -1,9 +1,10 @@
 import pytest
 
+from grove.api import kinds
 from grove.backends.volcano import POD_GROUP, QUEUE, QUEUE_KEY
 from tests.support.manifests import EVERY_SCHEDULER, clique, on_volcano
+from tests.support.manual import Manual
 from tests.support.views import environment, lines, verdict, view
-from tests.support.world import World
 
 QUEUES = {
     name: view({"kind": "Queue", "metadata": {"name": name}, "status": {"state": state}})
@@ -18,14 +19,14 @@ def in_queue(name, queue):
     return clique(name, annotations={QUEUE_KEY: queue})
 
 
-def queue_of(world):
-    return world.settle().views(POD_GROUP)[0].spec["queue"]
+def queue_of(sim):
+    return sim.settle().all(POD_GROUP)[0].spec["queue"]
 
 
 def test_a_gang_becomes_a_pod_group_with_a_policy_for_each_clique():
-    world = World(on_volcano(A, queue=" gold ", priorityClassName="high"), VOLCANO).settle()
+    sim = Manual(on_volcano(A, queue=" gold ", priorityClassName="high"), VOLCANO).settle()
 
-    (pod_group,) = world.views(POD_GROUP)
+    (pod_group,) = sim.all(POD_GROUP)
     assert pod_group.spec == {
         "minMember": 2,
         "queue": "gold",
@@ -41,7 +42,7 @@ def test_a_gang_becomes_a_pod_group_with_a_policy_for_each_clique():
         ],
     }
     assert QUEUE_KEY not in pod_group.metadata.annotations
-    assert world.pods()[0].metadata.annotations == {
+    assert sim.pods()["app-0-a-0"].metadata.annotations == {
         "scheduling.volcano.sh/group-name": "app-0",
         "scheduling.k8s.io/group-name": "app-0",
         "grove.io/incarnation": "0",
@@ -50,17 +51,18 @@ def test_a_gang_becomes_a_pod_group_with_a_policy_for_each_clique():
 
 def test_a_queue_given_only_on_the_cliques_is_used():
     assert (
-        queue_of(World(on_volcano(in_queue("a", "gold"), in_queue("b", "gold")), VOLCANO)) == "gold"
+        queue_of(Manual(on_volcano(in_queue("a", "gold"), in_queue("b", "gold")), VOLCANO))
+        == "gold"
     )
 
 
 @pytest.mark.parametrize(("chosen", "kept"), [(None, "of-namespace"), ("gold", "gold")])
 def test_volcanos_own_choice_of_queue_stays_unless_the_set_made_one(chosen, kept):
-    world = World(on_volcano(A, queue=chosen), VOLCANO).settle()
+    sim = Manual(on_volcano(A, queue=chosen), VOLCANO).settle()
 
-    world.patch(world.views(POD_GROUP)[0], {"spec": {"queue": "of-namespace"}})
+    sim.patch(POD_GROUP, "app-0", {"spec": {"queue": "of-namespace"}})
 
-    assert queue_of(world) == kept
+    assert queue_of(sim) == kept
 
 
 @pytest.mark.parametrize(
@@ -97,13 +99,13 @@ def test_a_volcano_without_sub_groups_gets_no_pods():
     )
 
     assert "upgrade to Volcano 1.14" in str(verdict(on_volcano(A), None, old).warnings[0])
-    assert World(on_volcano(A), old).settle().released() == []
+    assert Manual(on_volcano(A), old).settle().released() == []
 
 
 def test_a_running_gang_heals_although_its_set_now_names_a_bad_queue():
-    world = World(on_volcano(A, queue="gold"), VOLCANO).run()
+    sim = Manual(on_volcano(A, queue="gold"), VOLCANO).bind_all()
 
-    world.edit_metadata(annotations={QUEUE_KEY: "Not_A_Name"})
-    world.remove(world.pods()[0])
+    sim.patch(kinds.SET, "app", {"metadata": {"annotations": {QUEUE_KEY: "Not_A_Name"}}})
+    sim.lose("app-0-a-0")
 
-    assert (len(world.run().pods()), queue_of(world)) == (3, "gold")
+    assert (len(sim.bind_all().pods()), queue_of(sim)) == (3, "gold")

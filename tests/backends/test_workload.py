@@ -1,6 +1,7 @@
 """default-scheduler with `gangScheduling`."""
 
 import re
+from dataclasses import replace
 
 import pytest
 from kubernetes_asyncio.client import models
@@ -17,6 +18,7 @@ from tests.support.manifests import (
     HOST,
     RACK,
     ZONE,
+    claim_template,
     clique,
     group,
     pack,
@@ -24,9 +26,9 @@ from tests.support.manifests import (
     pod_spec,
     sharing,
 )
-from tests.support.views import NOW, blueprint_of, environment, lines, seconds, verdict
+from tests.support.manual import BASE_GANG, SETTLING, Manual
+from tests.support.views import NOW, environment, lines, seconds, verdict
 from tests.support.workload_api import V135, V136, V137, V137_COMPOSITE, published_schemas
-from tests.support.world import World
 
 A, B = "app-0-a", "app-0-b"
 PAIR = pcs(clique("a", 3, minAvailable=2), clique("b", 3, minAvailable=2))
@@ -50,57 +52,55 @@ def cluster(release=V135, config=GANG_SCHEDULING):
     return environment(config, served=frozenset(release.kinds), priority_classes={"high", "low"})
 
 
-def counts(world):
-    workloads = world.manifests(V135.workload).items()
+def counts(sim):
+    workloads = sim.manifests(V135.workload).items()
     return {name: w["spec"]["podGroups"][0]["policy"]["gang"]["minCount"] for name, w in workloads}
 
 
-def references(pods):
-    return [pod.scheduling_group for pod in pods]
+def references(sim, prefix=""):
+    return [pod.scheduling_group for pod in sim.pods(prefix).values()]
 
 
-def pod_deletions(world):
-    return [w for w in world.history if isinstance(w, Delete) and w.kind == kinds.POD]
+def degradation(sim):
+    return sim.get(kinds.GANG, "app-0").status.condition("GangSchedulingDegraded")
+
+
+def pod_deletions(sim):
+    return [w for w in sim.writes if isinstance(w, Delete) and w.kind == kinds.POD]
 
 
 def test_in_1_35_a_gang_is_one_flat_group():
-    world = World(PAIR, cluster()).settle()
+    sim = Manual(PAIR, cluster()).settle()
 
-    assert world.manifests(V135.workload)["app-0"]["spec"] == {
+    assert sim.manifests(V135.workload)["app-0"]["spec"] == {
         "controllerRef": {"apiGroup": "scheduler.grove.io", "kind": "PodGang", "name": "app-0"},
         "podGroups": [{"name": "gang", "policy": {"gang": {"minCount": 4}}}],
     }
-    for pod in world.pods():
-        assert world.manifest_of(pod)["spec"]["workloadRef"] == {
-            "name": "app-0",
-            "podGroup": "gang",
-        }
+    specs = map(sim.pod_spec, sim.pods())
+    assert [spec["workloadRef"] for spec in specs] == [{"name": "app-0", "podGroup": "gang"}] * 6
 
 
 @pytest.mark.parametrize("release", [V135, V136, V137, V137_COMPOSITE], ids=str)
 def test_the_scheduler_gets_each_cliques_minimum_and_the_rest_once_all_are_bound(release):
-    world = World(PAIR, cluster(release)).settle()
+    sim = Manual(PAIR, cluster(release)).settle_past_delay()
     minimums = [f"{A}-0", f"{A}-1", f"{B}-0", f"{B}-1"]
-    assert world.released() == minimums
+    assert sim.released() == minimums
 
-    world.bind(*world.pods(A)[:2])
-    assert world.settle().released() == minimums
-    world.bind(*world.pods(B)[:2])
-    assert len(world.settle().released()) == 6
+    sim.bind(f"{A}-0", f"{A}-1")
+    assert sim.settle().released() == minimums
+    sim.bind(f"{B}-0", f"{B}-1")
+    assert len(sim.settle().released()) == 6
 
 
 @pytest.mark.parametrize("release", [V137, V137_COMPOSITE], ids=str)
 def test_on_1_37_no_pod_of_a_group_stays_gated_and_no_other_goes_before_it(release):
-    world = World(PAIR, cluster(release))
-    world.clique_pass(A)
-    world.clique_pass(B)
-    world.remove(world.pods()[0])
-    world.gang_pass()
-    assert world.released() == []
+    sim = Manual(PAIR, cluster(release)).create_children()
+    sim.run("clique", A).run("clique", B).lose(f"{A}-0").wait(SETTLING).run("gang", BASE_GANG)
+    assert sim.released() == []
 
-    world.settle()
+    sim.settle_past_delay()
 
-    assert [(p.gated, bool(p.scheduling_group)) for p in world.pods(A)] == [
+    assert [(p.gated, bool(p.scheduling_group)) for p in sim.pods(A).values()] == [
         (False, True),
         (False, True),
         (True, False),
@@ -108,23 +108,23 @@ def test_on_1_37_no_pod_of_a_group_stays_gated_and_no_other_goes_before_it(relea
 
 
 def test_with_composites_each_clique_has_a_pod_group():
-    world = World(GROUPED, cluster(V137_COMPOSITE)).settle()
+    sim = Manual(GROUPED, cluster(V137_COMPOSITE)).settle()
 
     workload, pod_group, _ = V137_COMPOSITE.kinds
     priority = {"priorityClassName": "high"}
-    (tree,) = world.manifests(workload)["app-0"]["spec"]["compositePodGroupTemplates"]
+    (tree,) = sim.manifests(workload)["app-0"]["spec"]["compositePodGroupTemplates"]
     assert [each["name"] for each in tree["podGroupTemplates"]] == ["a", "b"]
-    assert world.manifests(COMPOSITE)["app-0"]["spec"] == priority | {
+    assert sim.manifests(COMPOSITE)["app-0"]["spec"] == priority | {
         "schedulingPolicy": {"gang": {"minGroupCount": 3}},
         "workloadRef": {"workloadName": "app-0", "templateName": tree["name"]},
     }
-    assert world.manifests(pod_group)["app-0-g-1-b"]["spec"] == priority | {
+    assert sim.manifests(pod_group)["app-0-g-1-b"]["spec"] == priority | {
         "schedulingPolicy": {"gang": {"minCount": 2}},
         "parentCompositePodGroupName": "app-0",
         "workloadRef": {"workloadName": "app-0", "templateName": "b"},
     }
-    assert references(world.pods("app-0-g-1-b")) == ["app-0-g-1-b"] * 2
-    made = [w.kind.kind for w in world.history if isinstance(w, Create) and w.kind in KINDS]
+    assert references(sim, "app-0-g-1-b") == ["app-0-g-1-b"] * 2
+    made = [w.kind.kind for w in sim.writes if isinstance(w, Create) and w.kind in KINDS]
     assert made[:3] == ["Workload", "CompositePodGroup", "PodGroup"]
 
 
@@ -135,14 +135,14 @@ def keys_of(manifests):
 
 @pytest.mark.parametrize("release", [V136, V137], ids=str)
 def test_a_flat_group_gets_the_gangs_required_level(release):
-    world = World(PACKED, cluster(release)).settle()
+    sim = Manual(PACKED, cluster(release)).settle()
 
-    assert keys_of(world.manifests(release.kinds[1])) == {"app-0": ZONE, "app-0-g-0": RACK}
+    assert keys_of(sim.manifests(release.kinds[1])) == {"app-0": ZONE, "app-0-g-0": RACK}
 
 
 def test_composites_nest_as_the_required_levels_do():
-    world = World(PACKED, cluster(V137_COMPOSITE)).settle()
-    composites, leaves = world.manifests(COMPOSITE), world.manifests(V137_COMPOSITE.kinds[1])
+    sim = Manual(PACKED, cluster(V137_COMPOSITE)).settle()
+    composites, leaves = sim.manifests(COMPOSITE), sim.manifests(V137_COMPOSITE.kinds[1])
 
     assert keys_of(composites) == {
         "app-0": ZONE,
@@ -181,8 +181,8 @@ def assert_within_limits(value, field=""):
 SETS = {"pair": PAIR, "grouped": GROUPED, "twenty": TWENTY, "packed": PACKED}
 
 
-def scheduler_objects(world):
-    return [(kind, m) for kind, m, _ in world.stored.values() if kind in KINDS]
+def scheduler_objects(sim):
+    return [(kind, manifest) for kind in KINDS for manifest in sim.manifests(kind).values()]
 
 
 @pytest.mark.parametrize("release", [V135, V136], ids=str)
@@ -190,13 +190,13 @@ def scheduler_objects(world):
 def test_objects_and_pods_fit_the_published_schemas(test_data, release, manifest):
     published = published_schemas(test_data, release)
 
-    world = World(manifest, cluster(release)).run()
+    sim = Manual(manifest, cluster(release)).bind_all()
 
-    assert {kind for kind, _ in scheduler_objects(world)} == set(release.kinds)
-    for kind, each in scheduler_objects(world):
+    assert {kind for kind, _ in scheduler_objects(sim)} == set(release.kinds)
+    for kind, each in scheduler_objects(sim):
         assert list(schemas.check(each, published[kind.kind])) == []
         assert_within_limits(each["spec"])
-    for pod in world.manifests(kinds.POD).values():
+    for pod in sim.manifests(kinds.POD).values():
         (field,) = pod["spec"].keys() & set(GROUP_FIELDS)
         assert list(schemas.check({field: pod["spec"][field]}, published["PodSpec"])) == []
 
@@ -218,238 +218,237 @@ def assert_fits_model(value, type_name):
 @pytest.mark.parametrize("release", [V137, V137_COMPOSITE], ids=str)
 @pytest.mark.parametrize("manifest", SETS.values(), ids=SETS)
 def test_objects_and_pods_fit_the_models_of_1_37(release, manifest):
-    world = World(manifest, cluster(release)).run()
+    sim = Manual(manifest, cluster(release)).bind_all()
 
     expected = V137.kinds if manifest is TWENTY else release.kinds
-    assert {kind for kind, _ in scheduler_objects(world)} == set(expected)
-    for kind, each in scheduler_objects(world):
+    assert {kind for kind, _ in scheduler_objects(sim)} == set(expected)
+    for kind, each in scheduler_objects(sim):
         assert_fits_model(each["spec"], f"{kind.version.capitalize()}{kind.kind}Spec")
         assert_within_limits(each["spec"])
-    specs = [pod["spec"] for pod in world.manifests(kinds.POD).values()]
+    specs = [pod["spec"] for pod in sim.manifests(kinds.POD).values()]
     grouped = [spec["schedulingGroup"] for spec in specs if "schedulingGroup" in spec]
-    assert len(grouped) == sum(each.spec.quorum for each in world.cliques.values())
+    assert len(grouped) == sum(each.spec.quorum for each in sim.all(kinds.CLIQUE))
     for reference in grouped:
         assert_fits_model(reference, "V1PodSchedulingGroup")
 
 
 def test_a_changed_minimum_gets_a_new_workload_and_only_unbound_pods_move():
-    world = World(PAIR, cluster()).settle()
+    sim = Manual(PAIR, cluster()).settle()
 
-    world.scale(A, 1)
+    sim.scale(kinds.CLIQUE, A, 1)
 
-    assert counts(world.settle()) == {"app-0.1": 3}
-    assert references(world.pods()) == ["app-0.1"] * 4
+    assert counts(sim.settle()) == {"app-0.1": 3}
+    assert references(sim) == ["app-0.1"] * 4
 
 
 def test_cliques_that_return_from_zero_bind_together_and_hold_up_no_serving_clique():
-    world = World(pcs(clique("a", 2), clique("b", 2), clique("web")), cluster()).run()
+    sim = Manual(pcs(clique("a", 2), clique("b", 2), clique("web")), cluster()).bind_all()
     for replicas in 0, 3:
-        world.scale(A, replicas)
-        world.scale(B, replicas)
-        world.settle()
+        sim.scale(kinds.CLIQUE, A, replicas)
+        sim.scale(kinds.CLIQUE, B, replicas)
+        sim.settle()
 
-    world.scale("app-0-web", 2)
-    world.settle().bind(world.pods("app-0-web")[1])
-    world.remove(world.pods("app-0-web")[0])
+    sim.scale(kinds.CLIQUE, "app-0-web", 2)
+    sim.settle_past_delay().bind("app-0-web-1")
+    sim.lose("app-0-web-0").settle_past_delay()
 
-    assert references(world.settle().pods()) == ["app-0.1"] * 6 + [None, None]
-    assert counts(world)["app-0.1"] == 4
-    assert [pod.spec.hostname for pod in world.pods() if pod.gated] == [f"{A}-2", f"{B}-2"]
+    assert references(sim) == ["app-0.1"] * 6 + [None, None]
+    assert counts(sim)["app-0.1"] == 4
+    assert sim.gated() == [f"{A}-2", f"{B}-2"]
 
 
 @pytest.mark.parametrize("release", [V135, V136, V137_COMPOSITE], ids=str)
 def test_in_a_gang_that_has_nodes_a_replacement_waits_for_no_other_pod(release):
-    world = World(pcs(clique("a", 2), clique("b", 2), clique("c")), cluster(release)).run()
-    world.admit = lambda kind, m: None if m["metadata"].get("generateName") == f"{B}-" else m
+    sim = Manual(pcs(clique("a", 2), clique("b", 2), clique("c")), cluster(release)).bind_all()
+    sim.refuse(lambda kind, manifest: manifest["metadata"].get("generateName") == f"{B}-")
 
-    for pod in world.pods(A) + world.pods(B):
-        world.remove(pod)
+    sim.lose(*sim.pods(A), *sim.pods(B)).settle_past_delay()
 
-    assert [(p.gated, p.scheduling_group) for p in world.settle().pods(A)] == [(False, None)] * 2
-    assert world.pods(B) == []
+    assert [(p.gated, p.scheduling_group) for p in sim.pods(A).values()] == [(False, None)] * 2
+    assert sim.pods(B) == {}
 
 
 def test_a_bound_surplus_does_not_stand_in_for_a_clique_that_returns():
-    world = World(PAIR, cluster()).run()
-    world.scale(A, 0)
-    world.settle()
+    sim = Manual(PAIR, cluster()).bind_all()
+    sim.scale(kinds.CLIQUE, A, 0)
+    sim.settle()
 
-    world.scale(A, 2)
-    world.clique_pass(A)
+    sim.scale(kinds.CLIQUE, A, 2)
+    sim.run("clique", A)
 
-    assert references(world.pods()) == ["app-0.1"] * 2 + ["app-0"] * 3
+    assert references(sim) == ["app-0.1"] * 2 + ["app-0"] * 3
 
 
 def test_a_surplus_that_was_released_before_the_gang_lost_its_nodes_is_gated_again():
-    world = World(pcs(clique("a", 4, minAvailable=1), clique("b")), cluster()).settle()
-    minimums = [pod for pod in world.pods() if not pod.gated]
-    world.bind(*minimums)
-    assert len(world.settle().released()) == 5
+    sim = Manual(pcs(clique("a", 4, minAvailable=1), clique("b")), cluster()).settle()
+    minimums = sim.released()
+    sim.bind(*minimums)
+    assert len(sim.settle().released()) == 5
 
-    for pod in minimums:
-        world.remove(pod)
+    sim.lose(*minimums)
 
-    assert world.settle().released() == [f"{A}-1", f"{B}-0"]
+    assert sim.settle_past_delay().released() == [f"{A}-1", f"{B}-0"]
 
 
 def test_a_gang_whose_pods_are_deleted_one_after_another_is_placed_whole():
-    world = World(PAIR, cluster()).run()
-    world.now = NOW + seconds(2)
-    first, *others = world.pods()
+    sim = Manual(PAIR, cluster()).bind_all()
+    first, *others = sim.pods()
 
-    world.remove(first)
-    assert len(world.settle().released()) == 5
-    assert world.results()[0].requeue_at == NOW + seconds(3)
-    for pod in others:
-        world.remove(pod)
-        world.settle()
+    sim.lose(first).settle().wait(2)
+    assert len(sim.settle().released()) == 5
+    assert sim.gang_deadline() == NOW + seconds(3)
+    for hostname in others:
+        sim.lose(hostname).settle()
 
-    assert set(references(world.pods())) == set(counts(world))
-    assert (len(world.released()), list(counts(world).values())) == (4, [4])
+    assert set(references(sim)) == set(counts(sim))
+    assert (len(sim.released()), list(counts(sim).values())) == (4, [4])
 
 
 def test_cliques_that_recover_get_their_minimums_before_any_surplus():
     manifest = pcs(clique("a", 2, minAvailable=1), clique("b", 2, minAvailable=1), clique("web"))
-    world = World(manifest, cluster()).run()
+    sim = Manual(manifest, cluster()).bind_all()
 
-    for pod in world.pods(A) + world.pods(B):
-        world.remove(pod)
+    sim.lose(*sim.pods(A), *sim.pods(B))
 
-    assert world.settle().released() == [f"{A}-0", f"{B}-0", "app-0-web-0"]
+    assert sim.settle_past_delay().released() == [f"{A}-0", f"{B}-0", "app-0-web-0"]
 
 
 def test_a_workload_that_is_refused_holds_up_no_replacement():
-    world = World(pcs(clique("a", 0, minAvailable=2), clique("b", 2)), cluster()).run()
-    world.admit = lambda kind, manifest: None if kind == V135.workload else manifest
+    sim = Manual(pcs(clique("a", 0, minAvailable=2), clique("b", 2)), cluster()).bind_all()
+    sim.refuse(lambda kind, manifest: kind == V135.workload)
 
-    world.scale(A, 2)
-    world.remove(world.pods(B)[0])
+    sim.scale(kinds.CLIQUE, A, 2)
+    sim.lose(f"{B}-0")
 
-    assert world.settle().released() == [f"{B}-0", f"{B}-1"]
+    assert sim.settle_past_delay().released() == [f"{B}-0", f"{B}-1"]
 
 
 def test_the_pod_of_a_clique_that_is_leaving_cannot_fill_a_new_count():
-    world = World(pcs(clique("a"), clique("b")), cluster()).settle()
+    sim = Manual(pcs(clique("a"), clique("b")), cluster()).settle()
 
-    world.scale(A, 0)
+    sim.scale(kinds.CLIQUE, A, 0)
     for _ in range(3):
-        world.gang_pass()
+        sim.run("gang", BASE_GANG)
 
-    assert references(world.pods(A)) == ["app-0"]
-    assert counts(world) == {"app-0": 2, "app-0.1": 1}
+    assert references(sim, A) == ["app-0"]
+    assert counts(sim) == {"app-0": 2, "app-0.1": 1}
 
 
 def test_a_gang_that_is_half_way_through_binding_is_left_alone():
-    world = World(PAIR, cluster()).run()
-    for pod in world.pods():
-        world.remove(pod)
+    sim = Manual(PAIR, cluster()).bind_all()
+    sim.lose(*sim.pods())
 
-    world.settle().bind(world.pods()[0])
+    sim.settle().bind(f"{A}-0")
 
-    assert references(world.settle().pods()) == ["app-0"] * 6
-    assert (len(world.released()), pod_deletions(world)) == (4, [])
+    assert references(sim.settle_past_delay()) == ["app-0"] * 6
+    assert (len(sim.released()), pod_deletions(sim)) == (4, [])
 
 
 def test_a_clique_that_starts_at_zero_later_binds_whole():
-    world = World(pcs(clique("a", 0, minAvailable=3), clique("b")), cluster()).run()
+    sim = Manual(pcs(clique("a", 0, minAvailable=3), clique("b")), cluster()).bind_all()
 
-    world.scale(A, 4)
+    sim.scale(kinds.CLIQUE, A, 4)
 
-    assert counts(world.settle()) == {"app-0": 1, "app-0.1": 3}
-    assert references(world.run().pods()) == ["app-0.1"] * 4 + ["app-0"]
-    assert pod_deletions(world) == []
+    assert counts(sim.settle()) == {"app-0": 1, "app-0.1": 3}
+    assert references(sim.bind_all()) == ["app-0.1"] * 4 + ["app-0"]
+    assert pod_deletions(sim) == []
 
 
 def test_a_gang_that_ran_before_the_setting_keeps_its_pods_and_next_binds_whole():
-    world = World(PAIR, cluster(config={})).run()
-    world.environment = cluster()
-    assert counts(world.settle()) == {}
+    sim = Manual(PAIR, cluster(config={})).bind_all()
+    sim.environment = cluster()
+    assert counts(sim.restart().settle()) == {}
 
-    for pod in world.pods():
-        world.remove(pod)
+    sim.lose(*sim.pods())
 
-    assert counts(world.settle()) == {"app-0": 4}
-    assert pod_deletions(world) == []
+    assert counts(sim.settle()) == {"app-0": 4}
+    assert pod_deletions(sim) == []
 
 
 def test_after_an_upgrade_from_1_35_only_waiting_pods_move_and_nothing_is_blamed():
-    running, waiting = World(PAIR, cluster()).run(), World(PAIR, cluster()).settle()
+    running, waiting = Manual(PAIR, cluster()).bind_all(), Manual(PAIR, cluster()).settle()
 
-    for world in running, waiting:
-        for pod in world.pods():
-            world.patch(pod, {"spec": {"workloadRef": None}})
-        world.environment = cluster(V136)
-        assert world.settle().results()[0].degradation is None
+    for sim in running, waiting:
+        for pod in sim.pods().values():
+            sim.patch(kinds.POD, pod.metadata.name, {"spec": {"workloadRef": None}})
+        sim.environment = cluster(V136)
+        assert degradation(sim.settle()) is None
 
     assert pod_deletions(running) == []
-    assert references(waiting.pods()) == ["app-0"] * 6
+    assert references(waiting) == ["app-0"] * 6
 
 
 def test_a_recreated_gang_is_not_counted_together_with_its_terminating_pods():
-    world = World(PAIR, cluster()).run()
+    sim = Manual(PAIR, cluster()).bind_all()
 
-    for pod in world.pods():
-        world.delete(pod)
+    for pod in sim.pods().values():
+        sim.delete(kinds.POD, pod.metadata.name)
 
-    assert references(world.settle().pods()) == ["app-0.1"] * 6
-    for pod in [each for each in world.views(kinds.POD) if not each.live]:
-        world.remove(pod)
-    assert counts(world.settle()) == {"app-0.1": 4}
-    assert pod_deletions(world) == []
+    assert references(sim.settle()) == ["app-0.1"] * 6
+    for pod in sim.all(kinds.POD):
+        if not pod.live:
+            sim.remove(kinds.POD, pod.metadata.name)
+    assert counts(sim.settle()) == {"app-0.1": 4}
+    assert pod_deletions(sim) == []
 
 
 def test_a_pod_group_that_is_being_deleted_takes_no_new_pods():
-    world = World(PAIR, cluster(V136)).run()
-    world.patch(world.views(V136.kinds[1])[0], {"metadata": {"deletionTimestamp": NOW}})
+    sim = Manual(PAIR, cluster(V136)).bind_all()
+    sim.patch(V136.kinds[1], "app-0", {"metadata": {"deletionTimestamp": NOW}})
 
-    for pod in world.pods():
-        world.remove(pod)
+    sim.lose(*sim.pods())
 
-    assert references(world.run().pods()) == ["app-0.1"] * 6
+    assert references(sim.bind_all()) == ["app-0.1"] * 6
 
 
 def test_turning_the_setting_off_frees_waiting_pods_and_no_others():
-    world = World(PAIR, cluster()).settle()
-    world.bind(*world.pods(A)[:2])
+    sim = Manual(PAIR, cluster()).settle()
+    sim.bind(f"{A}-0", f"{A}-1")
 
-    world.environment = cluster(config={})
+    sim.environment = cluster(config={})
+    sim.restart()
 
-    assert references(world.settle().pods()) == ["app-0", "app-0", None, None, None, None]
+    assert references(sim.settle()) == ["app-0", "app-0", None, None, None, None]
 
 
 def test_a_dropped_reference_is_reported_and_nothing_loops():
-    world = World(PAIR, cluster())
-    world.admit = lambda kind, manifest: merged(manifest, {"spec": {"workloadRef": None}})
+    def drop_reference(write):
+        if isinstance(write, Create) and write.kind == kinds.POD:
+            return replace(write, manifest=merged(write.manifest, {"spec": {"workloadRef": None}}))
+        return write
 
-    world.settle()
+    sim = Manual(PAIR, cluster())
+    sim.admit = drop_reference
 
-    assert len(world.released()) == 6
-    assert pod_deletions(world) == []
-    assert world.results()[0].degradation.reason == "PodReferenceDropped"
+    sim.settle()
+
+    assert len(sim.released()) == 6
+    assert pod_deletions(sim) == []
+    assert degradation(sim).reason == "PodReferenceDropped"
 
 
 def test_without_the_api_grove_holds_the_gang_itself():
     plain, denied = environment(GANG_SCHEDULING), environment(GANG_SCHEDULING, forbidden=set(KINDS))
 
-    world = World(PAIR, plain).settle()
+    sim = Manual(PAIR, plain).settle()
 
-    assert (verdict(PAIR, None, plain).warnings, set(references(world.pods()))) == ([], {None})
-    assert world.results()[0].placement_policy == (True, seconds(300))
-    assert World(PAIR, cluster()).settle().results()[0].placement_policy is None
-    assert World(PACKED, cluster()).settle().results()[0].placement_policy.holds is False
+    assert (verdict(PAIR, None, plain).warnings, set(references(sim))) == ([], {None})
+    assert sim.backend_results()[0].placement_policy == (True, seconds(300))
+    assert Manual(PAIR, cluster()).settle().backend_results()[0].placement_policy is None
+    assert Manual(PACKED, cluster()).settle().backend_results()[0].placement_policy.holds is False
     (warning,) = verdict(PAIR, None, denied).warnings
-    assert World(PAIR, denied).settle().results()[0].degradation.message == warning.message
+    assert degradation(Manual(PAIR, denied).settle()).message == warning.message
     assert "may not list Workloads" in warning.message
 
 
 def test_while_the_server_does_not_say_whether_it_has_the_api_no_pod_is_released():
     unsure = environment(GANG_SCHEDULING, unanswered=frozenset(V135.kinds))
-    world = World(PAIR, unsure).settle()
-    assert world.released() == []
+    sim = Manual(PAIR, unsure).settle()
+    assert sim.released() == []
 
-    world.environment = cluster()
+    sim.environment = cluster()
 
-    assert references(world.settle().pods()) == ["app-0"] * 6
+    assert references(sim.settle()) == ["app-0"] * 6
 
 
 def test_a_users_own_reference_is_refused_only_while_grove_sets_one():
@@ -459,7 +458,7 @@ def test_a_users_own_reference_is_refused_only_while_grove_sets_one():
 
     assert error.startswith("cliques[0].spec.podSpec.workloadRef: is set by Grove")
     assert verdict(manifest, None, cluster(config={})).errors == []
-    assert references(World(manifest, cluster(config={})).settle().pods()) == ["mine"]
+    assert references(Manual(manifest, cluster(config={})).settle()) == ["mine"]
 
 
 def claiming(**source):
@@ -480,8 +479,10 @@ def claiming(**source):
 )
 def test_on_1_35_pods_that_must_bind_together_and_share_a_claim_join_no_workload(manifest, shared):
     def outcome(release):
-        (result,) = (world := World(manifest, cluster(release)).settle()).results()
-        return any(references(world.pods())), result.degradation and result.degradation.reason
+        sim = Manual(manifest, cluster(release))
+        template = {"metadata": {"name": "t"}, "spec": claim_template("t")["templateSpec"]}
+        assert sim.add(kinds.CLAIM_TEMPLATE, template).settle().pods()
+        return any(references(sim)), (said := degradation(sim)) and said.reason
 
     assert outcome(V135) == ((False, "SharedClaims") if shared else (True, None))
     assert outcome(V136) == (True, None)
@@ -495,26 +496,23 @@ def test_on_1_37_the_cliques_of_a_gang_need_one_priority():
 
     assert error.startswith("cliques[1].spec.podSpec.priorityClassName: 'low' differs from 'high'")
     assert verdict(manifest, None, cluster(V136)).errors == []
-    stored = World(manifest, cluster(V137)).settle()
-    assert (len(stored.released()), stored.results()[0].degradation.reason) == (
-        2,
-        "MixedPriorities",
-    )
+    stored = Manual(manifest, cluster(V137)).settle()
+    assert (len(stored.released()), degradation(stored).reason) == (2, "MixedPriorities")
 
 
 def test_on_1_37_a_pod_never_waits_in_a_group_of_another_priority():
     def classes(kind):
-        return {each["spec"].get("priorityClassName") for each in world.manifests(kind).values()}
+        return {each["spec"].get("priorityClassName") for each in sim.manifests(kind).values()}
 
     before_the_class = environment(GANG_SCHEDULING, served=frozenset(V137.kinds))
-    world = World(pcs(clique("a", 2), priorityClassName="high"), before_the_class)
-    world.clique_pass(A)
-    world.environment = cluster(V137)
-    world.settle()
+    sim = Manual(pcs(clique("a", 2), priorityClassName="high"), before_the_class)
+    sim.create_children().run("clique", A)
+    sim.environment = cluster(V137)
+    sim.settle()
     assert classes(kinds.POD) == classes(V137.kinds[1]) == {"high"}
 
     # The set is edited, and its PodCliques have yet to follow.
-    world = World(pcs(clique("a", 2, podSpec=pod_spec(priorityClassName="low"))), cluster(V137))
-    world.settle().resolved = blueprint_of(pcs(clique("a", 2)))
-    world.settle()
+    sim = Manual(pcs(clique("a", 2, podSpec=pod_spec(priorityClassName="low"))), cluster(V137))
+    sim.settle().apply(pcs(clique("a", 2))).settle(without=("replica", "rollout"))
+    assert sim.get(kinds.CLIQUE, A).spec.pod_spec["priorityClassName"] == "low"
     assert classes(kinds.POD) == classes(V137.kinds[1]) == {None}

@@ -1,15 +1,12 @@
 """Sets whose cliques use different schedulers."""
 
 import hashlib
-from dataclasses import replace
 
 from grove.api import kinds, labels, names
 from grove.backends import volcano
 from grove.backends.kai.objects import POD_GROUP
 from grove.plan.core.writes import Delete
-from grove.plan.gang.podgangs import gang_writes
 from grove.plan.model import revisions
-from grove.plan.status.gang import gang_status
 from grove.plan.validation import validate_set
 from grove.plan.workload.takeover import default_scheduler_in_use
 from tests.support.manifests import (
@@ -24,6 +21,7 @@ from tests.support.manifests import (
     pack,
     pcs,
 )
+from tests.support.manual import Manual
 from tests.support.views import (
     NOW,
     accepted_template_of,
@@ -34,7 +32,6 @@ from tests.support.views import (
     verdict,
     view,
 )
-from tests.support.world import World
 
 SERVED = frozenset({POD_GROUP, volcano.POD_GROUP})
 RELAXED = environment(DISJOINT, served=SERVED)
@@ -63,7 +60,7 @@ def test_each_backend_judges_only_its_own_share():
     misplaced = disjoint(second=clique("lpu") | RACK)
 
     assert verdict(fine, None, RELAXED).errors == []
-    assert len(World(fine, RELAXED).run().pods()) == 4
+    assert len(Manual(fine, RELAXED).bind_all().pods()) == 4
     assert lines(verdict(misplaced, None, RELAXED).errors) == [
         "cliques[1].topologyConstraint: lpx-scheduler cannot place by topology; remove it"
     ]
@@ -73,37 +70,37 @@ def test_a_constraint_over_several_schedulers_can_only_be_a_preference():
     required, preferred = disjoint(**pack("rack")), disjoint(**RACK)
 
     (error,) = lines(verdict(required, None, RELAXED).errors)
-    result, world = verdict(preferred, None, RELAXED), World(preferred, RELAXED).settle()
+    result, sim = verdict(preferred, None, RELAXED), Manual(preferred, RELAXED).settle()
 
     assert error.startswith("topologyConstraint: covers cliques of several schedulers")
     assert result.errors == []
     assert lines(result.warnings)[-1].startswith("topologyConstraint: covers cliques of several")
-    assert {g.metadata.name for g in world.views(kinds.GANG) if g.spec.topology_constraint} == {
+    assert {g.metadata.name for g in sim.all(kinds.GANG) if g.spec.topology_constraint} == {
         "app-0-kai-scheduler",
         "app-0-g-0-kai-scheduler",
     }
 
 
 def test_every_gang_is_split_by_scheduler_and_each_pod_is_in_its_own_part():
-    world = World(disjoint(priorityClassName="high"), RELAXED).run()
+    sim = Manual(disjoint(priorityClassName="high"), RELAXED).bind_all()
 
-    gangs = {gang.metadata.name: gang for gang in world.views(kinds.GANG)}
+    gangs = {gang.metadata.name: gang for gang in sim.all(kinds.GANG)}
     assert {name: [g.name for g in gang.spec.podgroups] for name, gang in gangs.items()} == {
         "app-0-kai-scheduler": [GPU],
         "app-0-lpx-scheduler": [LPU],
         "app-0-g-0-kai-scheduler": ["app-0-g-1-gpu"],
         "app-0-g-0-lpx-scheduler": ["app-0-g-1-lpu"],
     }
-    for pod in world.pods():
+    for pod in sim.pods().values():
         scheduler, gang = (
-            world.manifest_of(pod)["spec"]["schedulerName"],
+            sim.pod_spec(pod.spec.hostname)["schedulerName"],
             gangs[pod.metadata.labels[labels.GANG]],
         )
         assert gang.metadata.labels[labels.SCHEDULER] == scheduler
         assert gang.metadata.name == f"{gang.metadata.labels[labels.WHOLE_GANG]}-{scheduler}"
         assert gang.spec.priority_class_name == "high"
         assert pod.metadata.labels.get(labels.BASE_GANG) in (None, f"app-0-{scheduler}")
-    assert list(world.manifests(POD_GROUP)) == [
+    assert list(sim.manifests(POD_GROUP)) == [
         "app-0-kai-scheduler-2a97516c",
         "app-0-g-0-kai-scheduler-2a97516c",
     ]
@@ -112,7 +109,7 @@ def test_every_gang_is_split_by_scheduler_and_each_pod_is_in_its_own_part():
 def test_a_gang_of_one_scheduler_in_a_mixed_set_has_one_suffixed_part():
     manifest = pcs(clique("web"), on(LPX, clique("w")), groups=[group("g", "w", replicas=2)])
 
-    assert list(World(manifest, RELAXED).settle().manifests(kinds.GANG)) == [
+    assert list(Manual(manifest, RELAXED).settle().manifests(kinds.GANG)) == [
         "app-0-default-scheduler",
         "app-0-lpx-scheduler",
         "app-0-g-0-lpx-scheduler",
@@ -121,70 +118,70 @@ def test_a_gang_of_one_scheduler_in_a_mixed_set_has_one_suffixed_part():
 
 def test_a_long_name_ends_in_a_hash_and_its_gang_still_goes_on_scale_in():
     name = "n" * 53 + "-x"
-    world = World(pcs(clique("a"), on(LPX, clique("b")), name=name), RELAXED).settle()
+    sim = Manual(pcs(clique("a"), on(LPX, clique("b")), name=name), RELAXED).settle()
     digest = hashlib.sha256(f"{name}-0-{LPX}".encode()).hexdigest()[:8]
 
-    gone = replace(world.resolved, replicas=0)
-    writes = gang_writes(gone, world.base, None, world.views(kinds.GANG), RELAXED)
+    gangs = sim.names(kinds.GANG)
+    sim.scale(kinds.SET, name, 0).settle()
 
     assert names.gang_part(f"{name}-0", LPX) == f"{'n' * 53}-{digest}"
-    assert f"{'n' * 53}-{digest}" in world.manifests(kinds.GANG)
-    assert [type(write) for write in writes] == [Delete, Delete]
+    assert f"{'n' * 53}-{digest}" in gangs
+    assert [w.kind for w in sim.writes if isinstance(w, Delete)].count(kinds.GANG) == 2
+    assert sim.names(kinds.GANG) == []
 
 
 def test_no_part_is_released_until_all_have_their_pods_and_objects():
     for refused in (POD_GROUP.kind, LPU):
-        world = World(disjoint(), RELAXED)
-        world.admit = lambda kind, manifest, refused=refused: (
-            None
-            if refused in (kind.kind, manifest["metadata"]["labels"].get(labels.CLIQUE))
-            else manifest
+        sim = Manual(disjoint(), RELAXED)
+        sim.refuse(
+            lambda kind, manifest, refused=refused: (
+                refused in (kind.kind, manifest["metadata"]["labels"].get(labels.CLIQUE))
+            )
         )
 
-        assert world.settle().pods(GPU) != []
-        assert world.released() == []
+        assert sim.settle().pods(GPU) != {}
+        assert sim.released() == []
 
 
 def test_one_schedulers_absence_does_not_stop_repairs_in_anothers_running_part():
-    world = World(disjoint(), RELAXED).run()
-    world.environment = environment(DISJOINT)
+    sim = Manual(disjoint(), RELAXED).bind_all()
+    sim.environment = environment(DISJOINT)
 
-    world.remove(world.pods(LPU)[0])
-    world.remove(world.pods(GPU)[0])
+    sim.lose(f"{LPU}-0", f"{GPU}-0")
 
-    assert [pod.spec.hostname for pod in world.settle().pods() if pod.gated] == [f"{GPU}-0"]
+    assert sim.settle().gated() == [f"{GPU}-0"]
 
 
 def test_a_scaled_part_waits_for_every_base_part():
-    world = World(disjoint(), RELAXED).settle()
+    sim = Manual(disjoint(), RELAXED).settle()
 
-    world.bind(*world.pods(GPU))
-    assert len(world.settle().released()) == 3
-    world.bind(*world.pods(LPU))
-    assert len(world.settle().released()) == 6
+    sim.bind(*sim.pods(GPU))
+    assert len(sim.settle().released()) == 3
+    sim.bind(*sim.pods(LPU))
+    assert len(sim.settle().released()) == 6
 
 
 def test_a_part_that_lags_is_reported_once_its_scheduler_gives_up_or_time_passes():
-    world = World(disjoint(), RELAXED).settle()
-    world.bind(*world.pods(GPU))
+    def half_placed():
+        return Manual(disjoint(), RELAXED).settle().bind(f"{GPU}-0", f"{GPU}-1").settle()
 
-    def report(now):
-        """That of the lpx part. Both parts' statuses are stored."""
-        results = world.results()
-        for each in results:
-            status, requeue_at = gang_status(each, results, now)
-            world.patch(each.pod_gang, {"status": status.manifest()})
-        return status.condition("GangSchedulingDegraded"), requeue_at
+    def report(sim):
+        """The condition of the lpx part, and when its gang is next reconciled without an event."""
+        status = sim.settle().get(kinds.GANG, f"app-0-{LPX}").status
+        return status.condition("GangSchedulingDegraded"), sim.gang_deadline()
 
-    assert report(NOW) == (None, NOW + seconds(30))
-    late, _ = report(NOW + seconds(30))
+    slow, refused = half_placed(), half_placed()
+
+    assert report(slow) == (None, NOW + seconds(30))
+    late, _ = report(slow.wait(30))
     assert late.reason == "PartlyPlaced"
     assert "lpx-scheduler has not placed gang app-0-lpx-scheduler" in late.message
     verdict_ = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
-    world.patch(world.pods(LPU)[0], {"status": {"conditions": [verdict_]}})
-    assert report(NOW)[0].reason == "PartlyPlaced"
-    world.bind(*world.pods(LPU))
-    assert report(NOW + seconds(60)) == (None, None)
+    name = refused.pods()[f"{LPU}-0"].metadata.name
+    refused.patch(kinds.POD, name, {"status": {"conditions": [verdict_]}})
+    assert report(refused)[0].reason == "PartlyPlaced"
+    for sim in slow, refused:
+        assert report(sim.bind(f"{LPU}-0").wait(30)) == (None, None)
 
 
 def test_a_set_keeps_the_default_scheduler_that_it_started_with():
@@ -200,13 +197,13 @@ def test_a_set_keeps_the_default_scheduler_that_it_started_with():
 
 def test_a_set_with_no_revision_takes_its_default_from_its_own_gangs():
     manifest = pcs(on(LPX, clique("a")), clique("b"), groups=[group("g", "b")])
-    gangs = World(manifest, RELAXED).settle().views(kinds.GANG)
+    sim = Manual(manifest, RELAXED).settle()
     relabelled = [
         changed(g, labels=g.metadata.labels | {labels.SCHEDULER: KAI})
         if "default" in g.metadata.name
         else g
-        for g in reversed(gangs)
+        for g in reversed(sim.all(kinds.GANG))
     ]
 
-    assert default_scheduler_in_use(view(manifest), relabelled) == KAI
+    assert default_scheduler_in_use(sim.pcs, relabelled) == KAI
     assert default_scheduler_in_use(view(manifest, uid="a successor"), relabelled) is None

@@ -1,8 +1,6 @@
-from dataclasses import replace
-
 import pytest
 
-from grove.api import kinds
+from grove.api import kinds, labels
 from grove.plan.core import limits
 from grove.plan.core.keys import Replica
 from grove.plan.gang.podgangs import gang_writes
@@ -10,10 +8,10 @@ from grove.plan.model import revisions
 from grove.plan.model.gang import GangObjects, build_gang
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.rollout.components import components
-from grove.plan.status.clique import clique_status
 from grove.plan.validation import MAX_PROBLEMS
 from grove.plan.workload.cliques import member_writes
 from tests.support.manifests import EACH, clique, group, pcs, pod_spec, sharing
+from tests.support.manual import BASE_GANG, Manual
 from tests.support.simulation import Simulation
 from tests.support.views import (
     ENVIRONMENT,
@@ -26,7 +24,6 @@ from tests.support.views import (
     verdict,
     view,
 )
-from tests.support.world import World
 
 
 def many(count):
@@ -154,15 +151,14 @@ def test_a_group_scaled_past_the_limit_keeps_its_last_size(replicas, served):
 
 
 def test_a_clique_scaled_past_the_limit_heals_but_does_not_grow_and_says_so():
-    world = World(pcs(clique("a", 3), clique("b", 0)), ENVIRONMENT).run()
-    world.remove(world.pods()[1])
+    sim = Manual(pcs(clique("a", 3), clique("b", 0)), ENVIRONMENT).bind_all()
+    sim.lose("app-0-a-1")
 
-    world.scale("app-0-a", 10_001)
-    world.scale("app-0-b", 10_001)
+    sim.scale(kinds.CLIQUE, "app-0-a", 10_001)
+    sim.scale(kinds.CLIQUE, "app-0-b", 10_001)
 
-    assert world.run().released() == ["app-0-a-0", "app-0-a-1", "app-0-a-2"]
-    status = clique_status(world.resolved, world.cliques["app-0-a"], world.pods(), [], NOW)
-    progress = status.condition("Progressing")
+    assert sim.bind_all().released() == ["app-0-a-0", "app-0-a-1", "app-0-a-2"]
+    progress = sim.get(kinds.CLIQUE, "app-0-a").status.condition("Progressing")
     assert (progress.status, progress.reason) == ("False", "LimitExceeded")
     assert progress.message.endswith("scale it to at most 9999")
 
@@ -170,18 +166,16 @@ def test_a_clique_scaled_past_the_limit_heals_but_does_not_grow_and_says_so():
 @pytest.mark.parametrize("lost", [False, True])
 def test_a_held_clique_has_its_last_size_whatever_pods_there_are(lost):
     manifest = pcs(clique("a", 5, minAvailable=1), clique("b"), groups=[group("g", "a", "b")])
-    world, name = World(manifest, ENVIRONMENT).run(), "app-0-g-0-a"
-    world.scale(name, 2)
-    world.settle()
+    sim, name = Manual(manifest, ENVIRONMENT).bind_all(), "app-0-g-0-a"
+    sim.scale(kinds.CLIQUE, name, 2)
+    sim.settle()
 
-    world.scale(name, 200_000)
-    for pod in world.pods(name) if lost else ():
-        world.remove(pod)
+    sim.scale(kinds.CLIQUE, name, 200_000)
+    if lost:
+        sim.lose(*sim.pods(name))
 
-    assert len(world.run().pods(name)) == 2
-    group_object = world.built.groups["app-0-g"]
-    (shift,) = member_writes(world.resolved, group_object, 0, world.cliques.values())
-    assert list(shift.patch["metadata"]["annotations"].values()) == ["2"]
+    assert len(sim.bind_all().pods(name)) == 2
+    assert sim.get(kinds.CLIQUE, "app-0-g-0-b").metadata.annotations[labels.POD_INDEX_OFFSET] == "2"
 
 
 def test_a_gang_that_was_accepted_past_its_limit_may_be_edited_but_not_grow():
@@ -194,26 +188,27 @@ def test_a_gang_that_was_accepted_past_its_limit_may_be_edited_but_not_grow():
 
 def test_a_gang_that_was_accepted_past_its_limit_heals_and_does_not_grow(monkeypatch):
     manifest = pcs(clique("a", 3, minAvailable=1), clique("b", 3, minAvailable=1))
-    world = World(manifest, ENVIRONMENT)
-    world.admit = lambda kind, new: None if new["spec"].get("hostname") == "app-0-b-2" else new
-    before = world.run().settle().released()
+    sim = Manual(manifest, ENVIRONMENT)
+    sim.refuse(lambda kind, new: kind == kinds.POD and new["spec"]["hostname"] == "app-0-b-2")
+    before = sim.bind_all().settle().released()
     monkeypatch.setattr(limits, "MAX_GANG_PODS", 5)
-    world.resolved, world.admit = replace(world.resolved), lambda kind, new: new
+    sim.admit = lambda write: write
+    sim.restart()
 
-    world.remove(world.pods()[1])
+    sim.lose("app-0-a-1")
 
     assert len(before) == 5
-    assert world.run().released() == before
+    assert sim.bind_all().wait(60).bind_all().released() == before
 
 
 def test_a_base_gang_that_can_never_be_whole_is_left_as_it_is():
-    world = World(wide(2), ENVIRONMENT).run()
-    resolved, gangs = blueprint_of(wide(150_000)), world.views(kinds.GANG)
+    sim = Manual(wide(2), ENVIRONMENT).bind_all()
+    resolved, gangs = blueprint_of(wide(150_000)), sim.all(kinds.GANG)
 
-    gang = build_gang(resolved, world.base, GangObjects([], list(world.cliques.values())))
+    gang = build_gang(resolved, BASE_GANG, GangObjects([], sim.all(kinds.CLIQUE)))
 
     assert gang is None
-    assert list(gang_writes(resolved, world.base, gang, gangs, ENVIRONMENT)) == []
+    assert list(gang_writes(resolved, BASE_GANG, gang, gangs, ENVIRONMENT)) == []
 
 
 def test_an_update_looks_only_at_the_replicas_that_exist():

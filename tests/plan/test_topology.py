@@ -5,9 +5,9 @@ import pytest
 from grove.api import kinds, labels
 from grove.plan.status.set import levels_condition, new_troubles
 from tests.support.manifests import HOST, RACK, ZONE, binding, clique, group, pack, pcs
+from tests.support.manual import Manual
 from tests.support.simulation import Simulation
 from tests.support.views import accepted_template_of, environment, lines, verdict
-from tests.support.world import World
 
 CLUSTER = environment(bindings=[binding(), binding("dc"), binding("other")])
 OFF, UNBOUND = environment(topology={"enabled": False}), environment(bindings=[])
@@ -148,7 +148,7 @@ def test_a_set_that_named_no_binding_may_name_one_that_suits_it():
     assert verdict(nested(OLD_RACK), nested(OLD_RACK), flat).errors == []
 
 
-def constraints(world):
+def constraints(sim):
     """By gang: the gang's own, those of its group replicas, and those of its cliques."""
 
     def keys(holder):
@@ -163,19 +163,19 @@ def constraints(world):
             },
             {each["name"]: keys(each) for each in spec["podgroups"] if keys(each)},
         )
-        for name, gang in world.settle().manifests(kinds.GANG).items()
+        for name, gang in sim.settle().manifests(kinds.GANG).items()
     }
 
 
-def binding_names(world):
-    return {g.metadata.annotations.get(labels.TOPOLOGY_NAME) for g in world.views(kinds.GANG)}
+def binding_names(sim):
+    return {g.metadata.annotations.get(labels.TOPOLOGY_NAME) for g in sim.all(kinds.GANG)}
 
 
 def test_each_level_reaches_its_place_in_the_gangs_as_node_labels():
-    world = World(nested(pack("zone", name="dc"), OLD_RACK, pack(preferred="host")), CLUSTER)
+    sim = Manual(nested(pack("zone", name="dc"), OLD_RACK, pack(preferred="host")), CLUSTER)
     rack, host = {"required": RACK}, {"preferred": HOST}
 
-    assert constraints(world) == {
+    assert constraints(sim) == {
         "app-0": (
             {"required": ZONE},
             {f"app-0-g-{k}": ([f"app-0-g-{k}-worker", f"app-0-g-{k}-leader"], rack) for k in "01"},
@@ -183,8 +183,8 @@ def test_each_level_reaches_its_place_in_the_gangs_as_node_labels():
         ),
         "app-0-g-0": (rack, {}, {"app-0-g-2-leader": host}),
     }
-    assert binding_names(world) == {"dc"}
-    assert not any(labels.TOPOLOGY_NAME in pod.metadata.annotations for pod in world.pods())
+    assert binding_names(sim) == {"dc"}
+    assert not any(labels.TOPOLOGY_NAME in pod.metadata.annotations for pod in sim.pods().values())
 
 
 @pytest.mark.parametrize(
@@ -197,7 +197,7 @@ def test_each_level_reaches_its_place_in_the_gangs_as_node_labels():
     ],
 )
 def test_a_scaled_gang_takes_from_its_set_what_its_group_leaves_out(whole, instance, expected):
-    assert constraints(World(nested(whole, instance), CLUSTER))["app-0-g-0"][0] == expected
+    assert constraints(Manual(nested(whole, instance), CLUSTER))["app-0-g-0"][0] == expected
 
 
 def test_a_preference_broader_than_the_requirement_is_warned_about_and_left_out():
@@ -206,24 +206,24 @@ def test_a_preference_broader_than_the_requirement_is_warned_about_and_left_out(
     assert lines(verdict(manifest, None, CLUSTER).warnings) == [
         "topologyConstraint.pack.preferred: 'zone' is broader than required 'rack', and ignored"
     ]
-    assert constraints(World(manifest, CLUSTER))["app-0"][0] == {"required": RACK}
+    assert constraints(Manual(manifest, CLUSTER))["app-0"][0] == {"required": RACK}
 
 
 def test_gangs_follow_their_binding_and_running_pods_are_left_alone():
-    world = World(nested(pack("zone"), pack("rack")), CLUSTER).run()
-    before, pods = constraints(world), world.pods()
+    sim = Manual(nested(pack("zone"), pack("rack")), CLUSTER).bind_all()
+    before, pods = constraints(sim), sim.pods()
 
-    world.environment = environment(bindings=[binding(levels={"zone": "example.com/zone"})])
-    whole, replicas, _ = constraints(world)["app-0"]
+    sim.environment = environment(bindings=[binding(levels={"zone": "example.com/zone"})])
+    whole, replicas, _ = constraints(sim)["app-0"]
     assert whole == {"required": "example.com/zone"}
     assert [keys for _, keys in replicas.values()] == [None, None]
 
-    for world.environment in UNBOUND, OFF:
-        assert list(constraints(world).values()) == [(None, {}, {})] * 2
-        assert binding_names(world) == {None}
+    for sim.environment in UNBOUND, OFF:
+        assert list(constraints(sim).values()) == [(None, {}, {})] * 2
+        assert binding_names(sim) == {None}
 
-    world.environment = CLUSTER
-    assert (constraints(world), world.pods()) == (before, pods)
+    sim.environment = CLUSTER
+    assert (constraints(sim), sim.pods()) == (before, pods)
 
 
 def test_levels_in_the_configuration_count_until_the_binding_exists():
@@ -232,10 +232,10 @@ def test_levels_in_the_configuration_count_until_the_binding_exists():
     created = environment(topology={"levels": levels})
 
     assert verdict(nested(OLD_RACK, pack("host")), None, implied).errors == []
-    assert constraints(World(nested(OLD_RACK), implied))["app-0"][0] == {
+    assert constraints(Manual(nested(OLD_RACK), implied))["app-0"][0] == {
         "required": "example.com/rack"
     }
-    assert constraints(World(nested(OLD_RACK), created))["app-0"][0] == {"required": RACK}
+    assert constraints(Manual(nested(OLD_RACK), created))["app-0"][0] == {"required": RACK}
 
 
 @pytest.mark.parametrize(
