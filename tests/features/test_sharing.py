@@ -247,7 +247,9 @@ def test_a_clique_that_is_yet_to_be_adopted_loses_no_claim():
     sim = Equipped(model(solo=BOTH)).settle()
     clique_ = sim.get(kinds.CLIQUE, "app-0-g")
 
-    orphan = ScopeState(kinds.CLIQUE, None, sim.pcs.metadata, sim.resolved, clique_, governed=False)
+    orphan = ScopeState(
+        kinds.CLIQUE, None, sim.pcs.metadata, sim.resolved, clique_, controlled=False
+    )
 
     (feature,) = sim.resolved.features
     assert (orphan.wanted(feature), orphan.owner(feature)) == ([], None)

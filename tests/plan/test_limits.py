@@ -218,4 +218,4 @@ def test_an_update_looks_only_at_the_replicas_that_exist():
     (component,) = components(sim.set_replica(Replica("demo", "app", 0)), {}, NOW)
 
     assert (len(component.units), component.absent) == (4, 14_996)
-    assert component.room == 1 - 14_998
+    assert component.budget == 1 - 14_998

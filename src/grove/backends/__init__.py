@@ -1,4 +1,7 @@
-"""One module for each scheduler, and the choice among them."""
+"""Scheduler backends. Each translates gangs into the objects and pod fields of one scheduler.
+
+They implement `plan.model.backend.Backend`. `select` builds them from the operator's
+configuration."""
 
 from collections.abc import Iterable
 
@@ -18,6 +21,8 @@ from grove.plan.model.environment import Schedulers
 
 
 class Lpx(Backend):
+    """lpx-scheduler reads PodGangs itself, and so needs no objects."""
+
     name = "lpx-scheduler"
 
     def validate(
@@ -36,7 +41,7 @@ class BackendError(Exception):
 
 
 def select(config: Scheduler) -> Schedulers:
-    unlisted = {name: each(each.Settings()) for name, each in BACKENDS.items()}
+    unlisted = {name: backend(backend.Settings()) for name, backend in BACKENDS.items()}
     listed = {str(profile.name): _backend(profile) for profile in config.enabled_profiles}
     default, allow_disjoint = config.default_profile_name, config.allow_disjoint_schedulers
     return Schedulers(unlisted | listed, list(listed), default, allow_disjoint)

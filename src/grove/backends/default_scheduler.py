@@ -1,4 +1,4 @@
-"""kube-scheduler. It binds pods one at a time, unless they are in a Workload."""
+"""The backend for kube-scheduler, which binds pods one at a time unless they are in a Workload."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
@@ -18,6 +18,7 @@ from grove.backends.workload.api import KINDS, WorkloadAPI, workload_api_for
 from grove.plan.core import fields
 from grove.plan.core.canonical import as_text
 from grove.plan.core.fields import FieldError, unchecked
+from grove.plan.core.writes import earliest
 from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.backend import (
     Backend,
@@ -31,7 +32,7 @@ from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.gang import GangMember
 from grove.plan.workload.pod_manifest import priority_class_of
 
-_SETTLING = timedelta(seconds=3)
+_REPLACEMENT_DELAY = timedelta(seconds=3)
 """How long a replacement waits to see if its whole gang is going, and so must be placed anew."""
 _ONE_BY_ONE = "so a gang is only held until it fits, and may be placed in part"
 _FORBIDDEN = (
@@ -65,11 +66,9 @@ class DefaultScheduler(Backend):
         self.writes = KINDS if self.settings.gang_scheduling else ()
 
     def why_unavailable(self, cluster_info: ClusterInfo) -> str | None:
-        """Not knowing whether the API is served is no reason to release gangs without it."""
-        return next(
-            (cluster_info.why_not_served(k) for k in self.writes if k in cluster_info.unanswered),
-            None,
-        )
+        """Keeps gangs gated until the API server has said whether it serves the Workload API."""
+        unanswered = (kind for kind in self.writes if kind in cluster_info.unanswered)
+        return next(map(cluster_info.why_not_served, unanswered), None)
 
     def validate(
         self, subset: SchedulerSubset, previous: SchedulerSubset | None, cluster_info: ClusterInfo
@@ -96,7 +95,7 @@ class DefaultScheduler(Backend):
         if not isinstance(state, WorkloadState):
             return {}
         awaited = filter(state.awaits, sync_input.subgang.members)
-        return {member.name: _pod_mutations(state, member) for member in awaited}
+        return {member.name: _pod_mutation(state, member) for member in awaited}
 
     def sync_pod_gang(
         self, sync_input: SyncInput, pod_gang: PodGang, now: datetime
@@ -106,49 +105,48 @@ class DefaultScheduler(Backend):
         existing = (obj.metadata.name for objects in sync_input.objects.values() for obj in objects)
         retained = {name for name in existing if suffix_of(name) in in_use}
         holds = self.settings.gang_scheduling and not isinstance(state, WorkloadState)
-        steered = holds or bool(sync_input.packing.binding)
-        placement_policy = (
-            PlacementPolicy(holds, self.settings.placement_timeout) if steered else None
-        )
+        grove_places = holds or bool(sync_input.packing.binding)
+        policy = PlacementPolicy(holds, self.settings.placement_timeout) if grove_places else None
         if not isinstance(state, WorkloadState):
-            # A reference that Grove did not write would only come back on the replacement.
-            stranded = [
-                p for p in subgang.pods if _asked(p) and p.scheduling_group and not p.scheduled
+            # Unbound pods must leave their Workload, unless the reference is the user's own, which
+            # would only come back on the replacement.
+            stale = [
+                p
+                for p in subgang.pods
+                if _requested_fields(p) and p.scheduling_group and not p.scheduled
             ]
             return DesiredObjects(
                 retained=retained,
-                pods_to_recreate=stranded,
+                pods_to_recreate=stale,
                 degradation=state,
-                placement_policy=placement_policy,
+                placement_policy=policy,
             )
 
-        pods_to_recreate = {
-            p.metadata.uid: p for m in subgang.members for p in _pods_to_recreate(state, m)
-        }
+        recreate = {p.metadata.uid: p for m in subgang.members for p in _pods_to_recreate(state, m)}
         surplus = list(state.surplus())
-        if not subgang.holds_nodes:  # Released before the gang lost its nodes.
-            pods_to_recreate |= {pod.metadata.uid: pod for pod in surplus if not pod.gated}
+        if not subgang.holds_nodes:  # Surplus pods were released before the gang lost its nodes.
+            recreate |= {pod.metadata.uid: pod for pod in surplus if not pod.gated}
+        placed = (member for member in subgang.members if not state.awaits(member))
         replacements = [
-            pod
-            for member in subgang.members
-            for pod in (() if state.awaits(member) else member.pods)
-            if pod.gated and not _asked(pod)
+            p for member in placed for p in member.pods if p.gated and not _requested_fields(p)
         ]
-        young = [p for p in replacements if abs(now - p.metadata.creation_timestamp) < _SETTLING]
+        young = [
+            p for p in replacements if abs(now - p.metadata.creation_timestamp) < _REPLACEMENT_DELAY
+        ]
         return DesiredObjects(
             state.objects,
             retained,
-            pods_to_recreate=list(pods_to_recreate.values()),
+            pods_to_recreate=list(recreate.values()),
             withheld=[*surplus, *young],
             independent=replacements,
-            requeue_at=min(
-                (p.metadata.creation_timestamp + _SETTLING for p in young), default=None
+            requeue_at=earliest(
+                pod.metadata.creation_timestamp + _REPLACEMENT_DELAY for pod in young
             ),
-            placement_policy=placement_policy,
+            placement_policy=policy,
         )
 
     def _workload_state(self, sync_input: SyncInput) -> WorkloadState | Degradation | None:
-        """Without one, the scheduler binds pods one by one."""
+        """The gang's Workload, or else why it has none. None if the API is off or not served."""
         if not self.settings.gang_scheduling:
             return None
         subgang, cluster_info = sync_input.subgang, sync_input.cluster_info
@@ -180,7 +178,7 @@ def _priorities(subset: SchedulerSubset, cluster_info: ClusterInfo) -> list[Choi
 
 
 def _may_share_a_claim(subset: SchedulerSubset, member: GangMember) -> bool:
-    """Filters are not looked at: a gang that is only held is better than one that never starts."""
+    """Ignores filters: a gang that is only held is better than one that never starts."""
     clique = member.template
     group = subset.group_of.get(clique.name)
     own = entries_of(clique.spec.pod_spec, "resourceClaims")
@@ -192,8 +190,8 @@ def _may_share_a_claim(subset: SchedulerSubset, member: GangMember) -> bool:
     )
 
 
-def _pod_mutations(state: WorkloadState, member: GangMember) -> PodMutation:
-    """The annotation keeps what was asked for. Servers and webhooks may make the spec differ."""
+def _pod_mutation(state: WorkloadState, member: GangMember) -> PodMutation:
+    """An annotation records the requested fields, as servers and webhooks may change the spec."""
     spec = state.workload_api.reference(state.group_of(member))
     if state.workload_api.needs_one_priority:
         spec["priorityClassName"] = state.priority_class
@@ -201,25 +199,26 @@ def _pod_mutations(state: WorkloadState, member: GangMember) -> PodMutation:
     return PodMutation({}, {labels.SCHEDULING_FIELDS: as_text(spec)}, spec, below)
 
 
-def _asked(pod: Pod) -> str:
+def _requested_fields(pod: Pod) -> str:
     return pod.metadata.annotations.get(labels.SCHEDULING_FIELDS, "")
 
 
 def _lost_its_reference(pod: Pod, workload_api: WorkloadAPI) -> bool:
-    """Not so a pod from before an upgrade of Kubernetes, whose field no longer exists."""
-    return pod.scheduling_group is None and f'"{workload_api.pod_field}":' in _asked(pod)
+    """Whether the pod's reference was dropped. A field of an older Kubernetes does not count."""
+    return pod.scheduling_group is None and f'"{workload_api.pod_field}":' in _requested_fields(pod)
 
 
 def _pods_to_recreate(state: WorkloadState, member: GangMember) -> Iterator[Pod]:
-    mutation, group = _pod_mutations(state, member), state.group_of(member)
+    mutation, group = _pod_mutation(state, member), state.group_of(member)
     fields = mutation.annotations[labels.SCHEDULING_FIELDS]
     for pod in member.pods:
-        inside = not state.lone and pod.scheduling_group == group and _asked(pod) in (fields, "")
-        index, plain = pod.index or 0, not _asked(pod)
+        index, requested = pod.index or 0, _requested_fields(pod)
+        matches = pod.scheduling_group == group and requested in (fields, "")
+        inside, plain = matches and not state.needs_no_workload, not requested
         if not state.awaits(member):
             fits = inside or plain
         else:
-            # A pod beyond its clique's size leaves vacant an index that the formation may need.
+            # A pod beyond its clique's size leaves vacant an index that the Workload may need.
             fits = inside if mutation.apply_to(index) else plain and index < member.replicas
         if not (pod.scheduled or fits):
             yield pod

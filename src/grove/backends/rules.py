@@ -1,4 +1,4 @@
-"""Rules that several backends share."""
+"""Validation rules that several backends share."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -9,20 +9,20 @@ from grove.plan.model.accepted import SchedulerSubset
 
 
 class Choice(NamedTuple):
-    """A value that the user gave, and where."""
+    """A value that the user gave, with its field's path."""
 
     path: str
     value: str
 
 
 def queues_in_use(made: Iterable[Builtin], chosen: str | None) -> list[str]:
-    """A gang may stay in the queue that it began in, whatever its set says now."""
-    named = {str(queue) for each in made if (queue := each.spec.get("queue"))}
+    """The queues of existing objects, or else the chosen one. A gang may keep its first queue."""
+    named = {str(queue) for obj in made if (queue := obj.spec.get("queue"))}
     return sorted(named or filter(None, [chosen]))
 
 
 def disagreements(choices: list[Choice], what: str) -> Iterator[FieldError]:
-    """All must equal the first."""
+    """Refuses each choice that differs from the first."""
     for choice in choices[1:]:
         if choice.value != choices[0].value:
             yield FieldError(

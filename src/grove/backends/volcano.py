@@ -1,4 +1,4 @@
-"""Volcano: one PodGroup for each gang, with a sub-group policy for each clique."""
+"""The backend for Volcano: one PodGroup for each gang, with a sub-group policy for each clique."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
@@ -94,7 +94,7 @@ def _policy(group: PodGroup) -> Manifest:
 
 
 def _choices(subset: SchedulerSubset) -> list[Choice]:
-    found = (_annotation(path, holder.annotations) for path, holder in subset.labelled)
+    found = (_annotation(path, part.annotations) for path, part in subset.labelled)
     return [choice for choice in found if choice.value]
 
 
@@ -112,9 +112,9 @@ def _queue_problems(subset: SchedulerSubset) -> Iterator[FieldError]:
         if not is_subdomain(name):
             yield FieldError(path, f"{name!r} cannot name a Queue; {SUBDOMAIN_RULE}")
     if not _annotation("metadata", subset.metadata.annotations).value:
-        # A clique that names none is in the default queue, not in its siblings'.
-        each = (_annotation(path, clique.annotations) for path, clique in subset.cliques)
-        choices = [Choice(path, name or _DEFAULT_QUEUE) for path, name in each]
+        # A clique that names no queue is in the default one, not in that of the other cliques.
+        given = (_annotation(path, clique.annotations) for path, clique in subset.cliques)
+        choices = [Choice(path, name or _DEFAULT_QUEUE) for path, name in given]
     yield from rules.disagreements(choices, "queue")
 
 
@@ -123,8 +123,8 @@ def _queue_state(queue: Choice, cluster_info: ClusterInfo) -> Iterator[FieldErro
     if cluster_info.offline:
         yield unchecked(queue.path, f"whether Volcano's Queue {queue.value!r} is open")
     elif QUEUE in cluster_info.served and (flaw := _queue_flaw(queue.value, cluster_info)):
-        cure = "open" if queue.value in cluster_info.objects[QUEUE] else "create"
-        yield FieldError(queue.path, f"{flaw}; {cure} it, or name another", external=True)
+        verb = "open" if queue.value in cluster_info.objects[QUEUE] else "create"
+        yield FieldError(queue.path, f"{flaw}; {verb} it, or name another", external=True)
 
 
 def _queue_flaw(name: str, cluster_info: ClusterInfo) -> str | None:

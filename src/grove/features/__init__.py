@@ -1,4 +1,6 @@
-"""Optional features that give pods objects of their own. Each is inert in a set that has no use."""
+"""Optional features that create objects for pods to claim: shared claims and ComputeDomains.
+
+They implement `plan.model.feature.Feature`, and do nothing for a set that does not use them."""
 
 from grove.api.config import OperatorConfiguration
 from grove.features.mnnvl import Mnnvl
@@ -7,5 +9,5 @@ from grove.plan.model.feature import Feature
 
 
 def select(config: OperatorConfiguration) -> list[Feature]:
-    """In the order of their claims in a pod. One that is switched off still cleans up."""
+    """The features, in the order of their claims in a pod. A disabled feature still cleans up."""
     return [Mnnvl(enabled=config.network.auto_mnnvl_enabled), ClaimSharing()]

@@ -1,4 +1,4 @@
-"""ResourceClaims that many pods share: one for a set, a group or a clique, or for each replica."""
+"""Shared ResourceClaims: one for a whole set, group or clique, or one for each of its replicas."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from grove.api.podcliqueset import GroupTemplate, SetTemplate
 from grove.api.sharing import ChildFilter, CliqueFilter, GroupSharing, SetSharing, Sharing
 from grove.plan.core import fields
 from grove.plan.core.canonical import canonical
-from grove.plan.core.fields import FieldError, Level, repeats
+from grove.plan.core.fields import FieldError, TemplateLevel, repeats
 from grove.plan.core.limits import MAX_SHARING
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.feature import Action, Feature, PodResource, Scope, Source, Submission
@@ -65,10 +65,8 @@ class ClaimSharing(Feature):
 
 
 def _claims_at(scope: Scope) -> Iterator[tuple[str, Sharing]]:
-    sharing_scope, infix = (
-        ("AllReplicas", "all") if scope.index is None else ("PerReplica", scope.index)
-    )
-    entries = (entry for entry in scope.level.resource_sharing if entry.scope == sharing_scope)
+    wanted, infix = ("AllReplicas", "all") if scope.index is None else ("PerReplica", scope.index)
+    entries = (entry for entry in scope.level.resource_sharing if entry.scope == wanted)
     return ((f"{scope.name}-{infix}-{entry.name}", entry) for entry in entries)
 
 
@@ -80,7 +78,7 @@ def _template(accepted: AcceptedTemplate, entry: Sharing) -> Manifest | Source:
 
 
 def _reaches(entry: Sharing, pod: Scope) -> bool:
-    """Each list of a filter is matched against its own kind."""
+    """Whether an entry's filter selects a pod, by the name of its clique or of its group."""
     only = entry.filter if isinstance(entry, SetSharing | GroupSharing) else None
     if only is None or (pod.clique and pod.clique.name in only.child_clique_names):
         return True
@@ -103,24 +101,22 @@ def _check_sharing(submission: Submission) -> Iterator[FieldError]:
 
 def _templates(template: SetTemplate) -> Iterator[FieldError]:
     inline = [(f"{_TEMPLATES}[{i}]", e) for i, e in enumerate(template.resource_claim_templates)]
-    yield from repeats((f"{path}.name", each.name) for path, each in inline)
-    for path, each in inline:
-        if not each.name:
+    yield from repeats((f"{path}.name", claim.name) for path, claim in inline)
+    for path, claim in inline:
+        if not claim.name:
             yield FieldError(f"{path}.name", "is required; add it")
-        if not entries_of(part_of(each.template_spec, "spec", "devices"), "requests"):
-            yield FieldError(
-                f"{path}.templateSpec.spec.devices.requests", "request at least one device"
-            )
-        metadata = each.template_spec.get("metadata") or {}
+        if not entries_of(part_of(claim.template_spec, "spec", "devices"), "requests"):
+            field = f"{path}.templateSpec.spec.devices.requests"
+            yield FieldError(field, "request at least one device")
+        metadata = claim.template_spec.get("metadata") or {}
         if not (isinstance(metadata, dict) and isinstance(metadata.get("labels") or {}, dict)):
-            yield FieldError(
-                f"{path}.templateSpec.metadata", "must be a mapping, as must its labels"
-            )
+            field = f"{path}.templateSpec.metadata"
+            yield FieldError(field, "must be a mapping, as must its labels")
 
 
-def _entries(field: str, level: Level, template: SetTemplate) -> Iterator[FieldError]:
+def _entries(field: str, level: TemplateLevel, template: SetTemplate) -> Iterator[FieldError]:
     entries = [(f"{field}[{i}]", entry) for i, entry in enumerate(level.resource_sharing)]
-    inline = {each.name for each in template.resource_claim_templates}
+    inline = {claim.name for claim in template.resource_claim_templates}
     yield from repeats((f"{path}.name", entry.name) for path, entry in entries)
     for path, entry in entries:
         if not is_subdomain(entry.name):
@@ -130,21 +126,20 @@ def _entries(field: str, level: Level, template: SetTemplate) -> Iterator[FieldE
             message = f"{entry.name!r} is also an inline template; remove this, or rename that"
             yield FieldError(f"{path}.namespace", message)
         elif entry.namespace and not is_label(entry.namespace):
-            yield FieldError(
-                f"{path}.namespace", f"{entry.namespace!r} is no namespace; {DNS_RULE}"
-            )
+            message = f"{entry.namespace!r} is no namespace; {DNS_RULE}"
+            yield FieldError(f"{path}.namespace", message)
         if isinstance(entry, SetSharing | GroupSharing) and entry.filter is not None:
             yield from _filter(f"{path}.filter", entry.filter, level, template)
 
 
 def _filter(
-    path: str, only: CliqueFilter, level: Level, template: SetTemplate
+    path: str, only: CliqueFilter, level: TemplateLevel, template: SetTemplate
 ) -> Iterator[FieldError]:
-    cliques = [each.name for each in template.cliques]
+    cliques = [clique.name for clique in template.cliques]
     known = level.clique_names if isinstance(level, GroupTemplate) else cliques
     lists = [("childCliqueNames", only.child_clique_names, known)]
     if isinstance(only, ChildFilter):
-        groups = [each.name for each in template.pod_clique_scaling_groups]
+        groups = [group.name for group in template.pod_clique_scaling_groups]
         lists.append(("childScalingGroupNames", only.child_scaling_group_names, groups))
     if not any(listed for _, listed, _ in lists):
         yield FieldError(path, "lists nothing; name some children, or remove it")
@@ -164,6 +159,6 @@ def _changes(old: SetTemplate, new: SetTemplate) -> Iterator[FieldError]:
 
 
 def _specs(template: SetTemplate) -> list[object]:
-    """Without their metadata, which Go Grove's CRD has dropped from sets that it stored."""
+    """The inline templates without their metadata, which Go Grove's CRD drops from stored sets."""
     inline = template.resource_claim_templates
-    return [(each.name, canonical(each.template_spec.get("spec"))) for each in inline]
+    return [(claim.name, canonical(claim.template_spec.get("spec"))) for claim in inline]

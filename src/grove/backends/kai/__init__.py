@@ -1,4 +1,4 @@
-"""KAI Scheduler: one PodGroup for each gang, with a sub-group for each clique."""
+"""The backend for KAI Scheduler: one PodGroup for each gang, with a sub-group for each clique."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -85,7 +85,7 @@ class Kai(Backend):
             message = _REGROUPS if _regroups(cluster_info) else _EVICTS
             yield FieldError(fields.CLIQUES, message, fatal=False, external=True)
         if previous is None and not self.settings.unique_pod_group_names:
-            yield from _namesakes(subset, cluster_info)
+            yield from _name_clashes(subset, cluster_info)
 
     def queue_flaws(
         self, subset: SchedulerSubset, made: Iterable[Builtin], cluster_info: ClusterInfo
@@ -94,34 +94,34 @@ class Kai(Backend):
         return filter(None, (queue_flaw(name, cluster_info) for name in names))
 
     def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
-        return _pod_mutations(self._homes(sync_input))
+        return _pod_mutations(self._pod_group_names(sync_input))
 
     def sync_pod_gang(
         self, sync_input: SyncInput, pod_gang: PodGang, now: datetime
     ) -> DesiredObjects:
-        homes = self._homes(sync_input)
+        pod_groups = self._pod_group_names(sync_input)
         cliques_in: dict[str, set[str]] = {}
-        for clique, pod_group in homes.items():
+        for clique, pod_group in pod_groups.items():
             cliques_in.setdefault(pod_group, set()).add(clique)
         objects = [_pod_group(sync_input, pod_gang, *entry) for entry in cliques_in.items()]
-        if _regroups(sync_input.cluster_info):  # Restoring the marks would be an endless fight.
+        if _regroups(sync_input.cluster_info):  # Its grouper would undo every repair of a pod.
             return DesiredObjects(objects, degradation=Degradation("SchedulerTooOld", _REGROUPS))
-        return DesiredObjects(objects, mutations=_pod_mutations(homes))
+        return DesiredObjects(objects, mutations=_pod_mutations(pod_groups))
 
-    def _homes(self, sync_input: SyncInput) -> dict[str, str]:
-        """Each clique's PodGroup.
+    def _pod_group_names(self, sync_input: SyncInput) -> dict[str, str]:
+        """Chooses each clique's PodGroup.
 
-        Where eviction cannot be turned off, a clique that returns from zero must not join a
-        serving PodGroup: if it found no room within a minute, KAI would evict all the others.
+        Where eviction cannot be turned off, a clique that returns from zero must not join a serving
+        PodGroup: if that clique found no nodes within a minute, KAI would evict all the others.
         """
         members, main = sync_input.subgang.members, self._main_name(sync_input)
         if sync_input.cluster_info.has_field(POD_GROUP, _STALENESS):
             return {member.name: main for member in members}
         live = sync_input.find(POD_GROUP, main)
-        listed = {each.get("name") for each in live.spec.get("subGroups", ())} if live else set()
+        listed = {sub.get("name") for sub in live.spec.get("subGroups", ())} if live else set()
         serving = any(member.scheduled for member in members if member.name in listed)
 
-        def home(member: GangMember) -> str:
+        def pod_group_of(member: GangMember) -> str:
             location = member.location
             unit = f"{location.group.name}-{location.group_replica}" if location.group else None
             own = f"{main}.{unit or member.template.name}"
@@ -129,64 +129,54 @@ class Kai(Backend):
             returning = serving and member.name not in listed and not member.scheduled
             return own if moved or returning else main
 
-        return {member.name: home(member) for member in members}
+        return {member.name: pod_group_of(member) for member in members}
 
     def _main_name(self, sync_input: SyncInput) -> str:
-        """A gang keeps the name that it has, whatever the setting says now."""
+        """The name of the gang's PodGroup. A name in use is kept, whatever the setting says now."""
         subgang = sync_input.subgang
         namespace = hashlib.sha256(subgang.subset.metadata.namespace.encode()).hexdigest()[:8]
         candidates = [subgang.name, f"{subgang.name}-{namespace}"]
         if self.settings.unique_pod_group_names:
             candidates.reverse()
         in_use = {pod.metadata.annotations.get(POD_GROUP_KEY) for pod in subgang.pods}
-        in_use |= {each.metadata.name for each in sync_input.objects.get(POD_GROUP, ())}
+        in_use |= {obj.metadata.name for obj in sync_input.objects.get(POD_GROUP, ())}
         return next((name for name in candidates if name in in_use), candidates[0])
 
 
-def _pod_mutations(homes: Mapping[str, str]) -> dict[str, PodMutation]:
+def _pod_mutations(pod_groups: Mapping[str, str]) -> dict[str, PodMutation]:
     return {
         clique: PodMutation({SUBGROUP_KEY: clique}, {POD_GROUP_KEY: pod_group, **SKIP_GROUPER})
-        for clique, pod_group in homes.items()
+        for clique, pod_group in pod_groups.items()
     }
 
 
 def _regroups(cluster_info: ClusterInfo) -> bool:
-    """The field came with the annotation that keeps the grouper out."""
+    """Whether KAI ignores `skip-podgrouper`, which came in the same release as `minSubGroup`."""
     return not cluster_info.has_field(POD_GROUP, "minSubGroup")
 
 
 def _pod_group(
     sync_input: SyncInput, pod_gang: PodGang, name: str, cliques: set[str]
 ) -> SchedulerObject:
-    subset, cluster_info, live = (
-        sync_input.subgang.subset,
-        sync_input.cluster_info,
-        sync_input.find(POD_GROUP, name),
-    )
+    subset, cluster_info = sync_input.subgang.subset, sync_input.cluster_info
+    live = sync_input.find(POD_GROUP, name)
     live_spec, live_labels = (live.spec, live.metadata.labels) if live else ({}, {})
     if not cluster_info.has_field(POD_GROUP, _STALENESS):
-        pod_gang = _within_reach(pod_gang, sync_input.subgang.members, live_spec)
-    spec = subgroup_hierarchy(
-        pod_gang,
-        cliques,
-        _topology(pod_gang, cluster_info),
-        counts_children=not _regroups(cluster_info),
-    )
+        pod_gang = _with_reachable_minimums(pod_gang, sync_input.subgang.members, live_spec)
+    topology, is_recent = _topology(pod_gang, cluster_info), not _regroups(cluster_info)
+    spec = subgroup_hierarchy(pod_gang, cliques, topology, counts_children=is_recent)
     if priority := pod_gang.spec.priority_class_name or _pods_priority(subset):
         spec["priorityClassName"] = priority
-    # KAI moves PodGroups between queues and node pools, and must not be undone.
+    # KAI moves PodGroups between queues and node pools, and Grove must not undo that.
     spec["queue"] = live_spec.get("queue") or _queue(subset)
     moved = {
         key: value
         for key in (QUEUE_KEY, NODE_POOL_KEY)
         if (value := live_labels.get(key) or first_label(subset, key))
     }
-    chosen = {
-        k: v
-        for k, v in options.spec_fields(subset)[0].items()
-        if cluster_info.has_field(POD_GROUP, k)
-    }
-    # What the set chose before goes when the set stops asking. What others wrote stays.
+    requested, _ = options.spec_fields(subset)
+    chosen = {k: v for k, v in requested.items() if cluster_info.has_field(POD_GROUP, k)}
+    # A field that the set no longer asks for is removed. A field that others wrote stays.
     record = live.metadata.annotations.get(labels.CHOSEN_FIELDS, "") if live else ""
     withdrawn = [field for field in options.FIELDS if field in record.split(",")]
     if cluster_info.has_field(POD_GROUP, _STALENESS):
@@ -213,9 +203,11 @@ def _topology(pod_gang: PodGang, cluster_info: ClusterInfo) -> str | None:
     return referenced or name or annotations.get(TOPOLOGY_KEY)
 
 
-def _within_reach(pod_gang: PodGang, members: Sequence[GangMember], live_spec: Manifest) -> PodGang:
-    """A serving clique's minimum rises only as its pods bind, or KAI might evict the gang."""
-    before = {each.get("name"): each.get("minMember", 0) for each in live_spec.get("subGroups", ())}
+def _with_reachable_minimums(
+    pod_gang: PodGang, members: Sequence[GangMember], live_spec: Manifest
+) -> PodGang:
+    """Raises a serving clique's minimum only as its pods bind, or KAI might evict the gang."""
+    before = {sub.get("name"): sub.get("minMember", 0) for sub in live_spec.get("subGroups", ())}
     reach = {m.name: max(m.scheduled, before.get(m.name, m.quorum)) for m in members if m.scheduled}
     groups = [
         group.model_copy(update={"min_replicas": reach[group.name]})
@@ -223,9 +215,8 @@ def _within_reach(pod_gang: PodGang, members: Sequence[GangMember], live_spec: M
         else group
         for group in pod_gang.spec.podgroups
     ]
-    return pod_gang.model_copy(
-        update={"spec": pod_gang.spec.model_copy(update={"podgroups": groups})}
-    )
+    spec = pod_gang.spec.model_copy(update={"podgroups": groups})
+    return pod_gang.model_copy(update={"spec": spec})
 
 
 def _queue(subset: SchedulerSubset) -> str | None:
@@ -239,11 +230,10 @@ def _pods_priority(subset: SchedulerSubset) -> str | None:
     return first_label(subset, "priorityClassName") or next(filter(None, in_specs), None)
 
 
-def _namesakes(subset: SchedulerSubset, cluster_info: ClusterInfo) -> Iterator[FieldError]:
+def _name_clashes(subset: SchedulerSubset, cluster_info: ClusterInfo) -> Iterator[FieldError]:
     name = subset.gang_name(names.replica(subset.metadata.name, 0))
-    for other in sorted(
-        set(cluster_info.namespaces_with(POD_GROUP, name)) - {subset.metadata.namespace}
-    ):
+    others = set(cluster_info.namespaces_with(POD_GROUP, name)) - {subset.metadata.namespace}
+    for other in sorted(others)[:1]:
         yield FieldError(
             "metadata.name",
             f"KAI would mix up PodGroup {name} with its namesake in namespace {other}; rename the "
@@ -251,4 +241,3 @@ def _namesakes(subset: SchedulerSubset, cluster_info: ClusterInfo) -> Iterator[F
             fatal=False,
             external=True,
         )
-        return

@@ -1,4 +1,4 @@
-"""KAI's kinds and keys, and pod groups and bindings as its sub-groups and Topologies."""
+"""KAI's kinds and keys, and the translation of PodGangs and bindings into KAI's objects."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -31,9 +31,9 @@ _HOSTNAME = "kubernetes.io/hostname"
 def subgroup_hierarchy(
     pod_gang: PodGang, cliques: Collection[str], topology: str | None, *, counts_children: bool
 ) -> Manifest:
-    """The fields of a PodGroup that holds these of the gang's cliques. Parents come first.
+    """Builds the spec of a PodGroup for these cliques of a gang. Parent sub-groups come first.
 
-    A parent that does not count its children needs them all just the same.
+    Without `counts_children`, a parent has no `minSubGroup`, but still needs all its children.
     """
     groups = [group for group in pod_gang.spec.podgroups if group.name in cliques]
     parents = []
@@ -61,7 +61,7 @@ def subgroup_hierarchy(
 
 
 def subgroup_collisions(subset: SchedulerSubset) -> Iterator[FieldError]:
-    """A group with a topology constraint has a parent sub-group for each replica in a base gang."""
+    """Finds cliques named like the parent sub-group of a constrained replica in a base gang."""
     parents = {
         f"{group.name}-{index}": group.name
         for _, group in subset.groups
@@ -91,8 +91,7 @@ def _topology_spec(keys: Sequence[str]) -> Manifest:
 
 
 def _topology_keys(spec: Manifest) -> list[str]:
-    """A level's alias is no concern of ours."""
-    return [str(level.get("nodeLabel")) for level in spec.get("levels", ())]
+    return [str(level.get("nodeLabel")) for level in spec.get("levels", ())]  # Aliases are ignored.
 
 
 def _topology_flaw(keys: Sequence[str]) -> str | None:

@@ -1,4 +1,4 @@
-"""What a set tells KAI in labels and annotations, as it would tell KAI's own pod grouper."""
+"""Reads a set's options for KAI from the labels and annotations that KAI's pod grouper reads."""
 
 from collections.abc import Callable, Iterator
 from datetime import timedelta
@@ -14,12 +14,12 @@ from grove.plan.model.cluster_info import ClusterInfo
 
 
 def choices(subset: SchedulerSubset, key: str) -> list[Choice]:
-    """The set's, then its cliques'. On each, a label wins over an annotation."""
+    """A key's values on the set, then on its cliques. A label wins over an annotation."""
     found = []
-    for path, holder in subset.labelled:
-        if value := holder.labels.get(key):
+    for path, part in subset.labelled:
+        if value := part.labels.get(key):
             found.append(Choice(f"{path}.labels[{key}]", value))
-        elif value := holder.annotations.get(key):
+        elif value := part.annotations.get(key):
             found.append(Choice(f"{path}.annotations[{key}]", value))
     return found
 
@@ -75,7 +75,7 @@ def spec_fields(subset: SchedulerSubset) -> tuple[dict[str, str], list[FieldErro
 
 
 def first_label(subset: SchedulerSubset, key: str) -> str | None:
-    return next(filter(None, (each.labels.get(key) for _, each in subset.labelled)), None)
+    return next(filter(None, (part.labels.get(key) for _, part in subset.labelled)), None)
 
 
 def queue_warnings(
@@ -91,9 +91,8 @@ def queue_warnings(
         if cluster_info.offline:
             yield unchecked(path, f"whether KAI has a Queue {name!r}")
         elif QUEUE in cluster_info.served and (flaw := queue_flaw(name, cluster_info)):
-            yield FieldError(
-                path, f"{flaw}, so no pod will be scheduled", fatal=False, external=True
-            )
+            message = f"{flaw}, so no pod will be scheduled"
+            yield FieldError(path, message, fatal=False, external=True)
 
 
 def node_pool_warnings(

@@ -1,4 +1,4 @@
-"""The objects by which each release of Kubernetes describes a gang."""
+"""Builds the Workload API's objects, which differ in each release of Kubernetes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
@@ -39,11 +39,11 @@ KINDS = (
 
 @dataclass(frozen=True)
 class WorkloadSpec:
-    """Pods that are to bind together or not at all. Its objects cannot be changed."""
+    """Pods that are to bind together or not at all. The objects built from it are immutable."""
 
     gang: str
     suffix: str
-    """Ends the names of its objects: empty for a gang's first formation, then `.1`, `.2`, ..."""
+    """Ends the objects' names: empty for a gang's first Workload, then `.1`, `.2`, ..."""
     needs: Sequence[tuple[GangMember, int]]
     """How many pods each clique must supply. A clique that needs none is left out."""
     priority_class: str | None
@@ -63,10 +63,10 @@ class WorkloadSpec:
 
     @property
     def required_keys(self) -> list[str | None]:
-        """At every level. Empty if there are none."""
+        """The required node label at every level, or an empty list if no level has one."""
         packing, members = self.packing, [member for member, _ in self.needs]
         levels = (k for m in members for k in (packing.of_group(m.location), packing.of_clique(m)))
-        keys = [each.required for each in (self.keys, *levels)]
+        keys = [level.required for level in (self.keys, *levels)]
         return keys if any(keys) else []
 
 
@@ -76,30 +76,28 @@ class WorkloadAPI(ABC):
 
     composite: ClassVar[bool] = False
     takes_surplus: ClassVar[bool] = True
-    """Whether a group may have pods beyond its count. From 1.37, one that is gated holds up the
-    whole group, and one that is not can take the room of another clique's minimum."""
+    """Whether a group may have pods beyond its count. From 1.37, a gated extra pod holds up the
+    whole group, and a released one can take the nodes of another clique's minimum."""
     takes_shared_claims: ClassVar[bool] = True
     """On 1.35 the first pod waits for its gang, and the others for its claim to be allocated."""
     needs_one_priority: ClassVar[bool] = False
     pod_field: ClassVar[str] = "schedulingGroup"
 
     def group_name(self, gang: str, member: GangMember) -> str:
-        """What the member's pods refer to, before the formation's suffix."""
+        """The name that a member's pods refer to, without the Workload's suffix."""
         return gang
 
     def reference(self, group: str) -> Manifest:
         return {self.pod_field: {"podGroupName": group}}
 
     @abstractmethod
-    def objects(self, workload_spec: WorkloadSpec) -> list[SchedulerObject]:
-        """Each comes after those that it refers to."""
+    def objects(self, workload: WorkloadSpec) -> list[SchedulerObject]:
+        """Builds the objects. Each comes after those that it refers to."""
 
-    def _workload(
-        self, workload_spec: WorkloadSpec, field: str, template: Manifest
-    ) -> SchedulerObject:
-        gang = {"apiGroup": kinds.GANG.group, "kind": kinds.GANG.kind, "name": workload_spec.gang}
+    def _workload(self, workload: WorkloadSpec, field: str, template: Manifest) -> SchedulerObject:
+        gang = {"apiGroup": kinds.GANG.group, "kind": kinds.GANG.kind, "name": workload.gang}
         spec = {"controllerRef": gang, field: [template]}
-        return SchedulerObject(workload_kind(self.version), workload_spec.name, spec)
+        return SchedulerObject(workload_kind(self.version), workload.name, spec)
 
 
 class Flat135(WorkloadAPI):
@@ -109,25 +107,25 @@ class Flat135(WorkloadAPI):
     def reference(self, group: str) -> Manifest:
         return {self.pod_field: {"name": group, "podGroup": _TEMPLATE}}
 
-    def objects(self, workload_spec: WorkloadSpec) -> list[SchedulerObject]:
-        group = {"name": _TEMPLATE, "policy": {"gang": {"minCount": workload_spec.size}}}
-        return [self._workload(workload_spec, "podGroups", group)]
+    def objects(self, workload: WorkloadSpec) -> list[SchedulerObject]:
+        group = {"name": _TEMPLATE, "policy": {"gang": {"minCount": workload.size}}}
+        return [self._workload(workload, "podGroups", group)]
 
 
 class Flat136(WorkloadAPI):
-    def objects(self, workload_spec: WorkloadSpec) -> list[SchedulerObject]:
-        rules = _rules(workload_spec, workload_spec.keys, minCount=workload_spec.size)
-        spec = rules | self._from_template(workload_spec, _TEMPLATE)
+    def objects(self, workload: WorkloadSpec) -> list[SchedulerObject]:
+        rules = _rules(workload, workload.keys, minCount=workload.size)
+        spec = rules | self._from_template(workload, _TEMPLATE)
         return [
-            self._workload(workload_spec, "podGroupTemplates", {"name": _TEMPLATE, **rules}),
-            self._pod_group(workload_spec.name, spec),
+            self._workload(workload, "podGroupTemplates", {"name": _TEMPLATE, **rules}),
+            self._pod_group(workload.name, spec),
         ]
 
     def _pod_group(self, name: str, spec: Manifest) -> SchedulerObject:
         return SchedulerObject(pod_group_kind(self.version), name, spec, ["schedulingPolicy"])
 
-    def _from_template(self, workload_spec: WorkloadSpec, template: str) -> Manifest:
-        source = {"workloadName": workload_spec.name, "podGroupTemplateName": template}
+    def _from_template(self, workload: WorkloadSpec, template: str) -> Manifest:
+        source = {"workloadName": workload.name, "podGroupTemplateName": template}
         return {"podGroupTemplateRef": {"workload": source}}
 
 
@@ -135,8 +133,8 @@ class Flat137(Flat136):
     takes_surplus = False
     needs_one_priority = True
 
-    def _from_template(self, workload_spec: WorkloadSpec, template: str) -> Manifest:
-        return {"workloadRef": {"workloadName": workload_spec.name, "templateName": template}}
+    def _from_template(self, workload: WorkloadSpec, template: str) -> Manifest:
+        return {"workloadRef": {"workloadName": workload.name, "templateName": template}}
 
 
 class Composite137(Flat137):
@@ -150,59 +148,58 @@ class Composite137(Flat137):
     def group_name(self, gang: str, member: GangMember) -> str:
         return member.name
 
-    def objects(self, workload_spec: WorkloadSpec) -> list[SchedulerObject]:
-        packing, cliques = workload_spec.packing, {m.template.name for m, _ in workload_spec.needs}
+    def objects(self, workload: WorkloadSpec) -> list[SchedulerObject]:
+        packing, cliques = workload.packing, {m.template.name for m, _ in workload.needs}
         root = _unused(_ROOT_TEMPLATE, cliques)
         branches = {
             name: members
-            for name, members in packing.group_replicas(m for m, _ in workload_spec.needs).items()
+            for name, members in packing.group_replicas(m for m, _ in workload.needs).items()
             if packing.of_group(members[0].location).required
         }
         inner = {member.name for members in branches.values() for member in members}
-        direct = [member for member, _ in workload_spec.needs if member.name not in inner]
-        rules = _rules(workload_spec, workload_spec.keys, minGroupCount=len(direct) + len(branches))
-        tree, objects = self._branch(workload_spec, workload_spec.name, root, rules, direct)
+        direct = [member for member, _ in workload.needs if member.name not in inner]
+        rules = _rules(workload, workload.keys, minGroupCount=len(direct) + len(branches))
+        tree, objects = self._branch(workload, workload.name, root, rules, direct)
         subtrees: dict[str, Manifest] = {}
         for name, members in branches.items():
             location = members[0].location
             template = _unused(f"{location.templates[0].name}-group", cliques)
-            rules = _rules(workload_spec, packing.of_group(location), minGroupCount=len(members))
-            # Without the ending it would be the name of a scaled gang.
-            subtree, below = self._branch(
-                workload_spec, f"{name}-base{workload_spec.suffix}", template, rules, members
-            )
+            rules = _rules(workload, packing.of_group(location), minGroupCount=len(members))
+            # Without "-base" this would be the name of a scaled gang.
+            branch = f"{name}-base{workload.suffix}"
+            subtree, below = self._branch(workload, branch, template, rules, members)
             subtrees.setdefault(template, subtree)
             objects += below
         if subtrees:
             tree["compositePodGroupTemplates"] = list(subtrees.values())
-        return [self._workload(workload_spec, "compositePodGroupTemplates", tree), *objects]
+        return [self._workload(workload, "compositePodGroupTemplates", tree), *objects]
 
     def _branch(
         self,
-        workload_spec: WorkloadSpec,
+        workload: WorkloadSpec,
         name: str,
         template: str,
         rules: Manifest,
         members: list[GangMember],
     ) -> tuple[Manifest, list[SchedulerObject]]:
         """A CompositePodGroup with the PodGroups directly under it, and its template."""
-        needs = {member.name: need for member, need in workload_spec.needs}
-        parent = {} if name == workload_spec.name else {_PARENT: workload_spec.name}
-        spec = rules | parent | self._from_template(workload_spec, template)
+        needs = {member.name: need for member, need in workload.needs}
+        parent = {} if name == workload.name else {_PARENT: workload.name}
+        spec = rules | parent | self._from_template(workload, template)
         objects = [SchedulerObject(COMPOSITE, name, spec)]
         leaves: dict[str, Manifest] = {}
         for member in members:
-            leaf, keys = member.template.name, workload_spec.packing.of_clique(member)
-            own = _rules(workload_spec, keys, minCount=needs[member.name])
+            leaf, keys = member.template.name, workload.packing.of_clique(member)
+            own = _rules(workload, keys, minCount=needs[member.name])
             leaves.setdefault(leaf, {"name": leaf, **own})
-            spec = own | {_PARENT: name} | self._from_template(workload_spec, leaf)
-            objects.append(self._pod_group(member.name + workload_spec.suffix, spec))
+            spec = own | {_PARENT: name} | self._from_template(workload, leaf)
+            objects.append(self._pod_group(member.name + workload.suffix, spec))
         children = {"podGroupTemplates": list(leaves.values())} if leaves else {}
         return {"name": template, **rules, **children}, objects
 
 
 def workload_api_for(subset: SchedulerSubset, cluster_info: ClusterInfo) -> WorkloadAPI | None:
-    """The most capable one that the cluster serves and that the set fits into."""
+    """The most capable Workload API that the cluster serves and that the set fits into."""
     for version in _GROUPED_VERSIONS:
         if {workload_kind(version), pod_group_kind(version)} <= cluster_info.served:
             if version == "v1alpha2":
@@ -213,15 +210,13 @@ def workload_api_for(subset: SchedulerSubset, cluster_info: ClusterInfo) -> Work
 
 
 def _unused(name: str, taken: Collection[str]) -> str:
-    """The templates of a Workload share one space of names."""
+    """Makes a name unique, since all templates of a Workload need different names."""
     return _unused(f"{name}0", taken) if name in taken else name
 
 
-def _rules(workload_spec: WorkloadSpec, keys: Keys, **minimum: int) -> Manifest:
-    """The API has no preferences. A server without the feature gate drops the topology."""
-    priority = (
-        {"priorityClassName": workload_spec.priority_class} if workload_spec.priority_class else {}
-    )
+def _rules(workload: WorkloadSpec, keys: Keys, **minimum: int) -> Manifest:
+    """A group's policy. The API has no preferences, and drops topology without its feature gate."""
+    priority = {"priorityClassName": workload.priority_class} if workload.priority_class else {}
     topology = {"topology": [{"key": keys.required}]}
     constraints = {"schedulingConstraints": topology} if keys.required else {}
     return {"schedulingPolicy": {"gang": minimum}, **priority, **constraints}

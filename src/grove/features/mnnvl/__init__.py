@@ -36,13 +36,13 @@ _OFF = f"{SWITCH} is off in the operator's configuration"
 class Mnnvl(Feature):
     kind = COMPUTE_DOMAIN
     finalizer = "grove.io/computedomain-finalizer"
-    outdates_pods = True  # Their claims are bound to the UID of the old domain.
+    outdates_pods = True  # A pod's claim is bound to the UID of the old domain.
 
     def __init__(self, *, enabled: bool) -> None:
         self._enabled = enabled
 
     def is_used_by(self, accepted: AcceptedTemplate) -> bool:
-        return any(each.get(labels.MNNVL_GROUP, NONE) != NONE for _, each in annotated(accepted))
+        return any(found.get(labels.MNNVL_GROUP, NONE) != NONE for _, found in annotated(accepted))
 
     def validate(self, submission: Submission) -> Iterator[FieldError]:
         return check_enrolment(submission, enabled=self._enabled)
@@ -55,22 +55,22 @@ class Mnnvl(Feature):
     ) -> Iterator[ConditionUpdate]:
         if cause := self.why_unavailable(cluster_info):
             reason = "ComputeDomainsNotServed" if self._enabled else "MNNVLDisabled"
-            yield ConditionUpdate(
-                DOMAINS_UNAVAILABLE, True, reason, f"no new one can be created: {cause}"
-            )
+            message = f"no new one can be created: {cause}"
+            yield ConditionUpdate(DOMAINS_UNAVAILABLE, True, reason, message)
 
     def resources(self, scope: Scope) -> Iterator[PodResource]:
         domains = {
             enrolment.domain(member): enrolment.name
             for member, enrolment in _members(scope)
-            if (home := enrolment.home(member)).kind == scope.kind and home.index == scope.index
+            if (owner := enrolment.owning_scope(member)).kind == scope.kind
+            and owner.index == scope.index
         }
-        place = {labels.COMPONENT: "pcs-computedomain", labels.SET_REPLICA: str(scope.replica)}
+        common = {labels.COMPONENT: "pcs-computedomain", labels.SET_REPLICA: str(scope.replica)}
         for name, group in domains.items():
             # Older drivers require `numNodes`. With 0, a pod waits only for its own node's daemon.
             spec = {"numNodes": 0, "channel": {"resourceClaimTemplate": {"name": name}}}
             own = {labels.NAME: name, labels.MNNVL_GROUP: group}
-            yield PodResource(name, scope.labels | place | own, {"spec": spec})
+            yield PodResource(name, scope.labels | common | own, {"spec": spec})
 
     def clique_spec(self, scope: Scope, pod_spec: Manifest) -> Manifest:
         domain = _domain_of(scope)
@@ -97,11 +97,11 @@ def _domain_of(scope: Scope) -> str | None:
 
 
 def _members(scope: Scope) -> Iterator[tuple[Scope, Enrolment]]:
-    """The enrolled cliques within a site that have GPUs, in any template that is in use."""
+    """The enrolled cliques within a scope that have GPUs, in any template that is in use."""
     if scope.idle or (scope.index is None) != (scope.clique is not None):
         return
     group_of = scope.accepted.template.groups_by_member()
-    for clique in (c for each in (scope.accepted.template, *scope.earlier) for c in each.cliques):
+    for clique in (c for t in (scope.accepted.template, *scope.earlier) for c in t.cliques):
         group = group_of.get(clique.name)
         if scope.clique:
             within = clique.name == scope.clique.name

@@ -1,4 +1,4 @@
-"""Which cliques share a ComputeDomain and at which level, and the admission rules for saying so."""
+"""Reads and validates the annotations that say which cliques share a ComputeDomain."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -35,8 +35,8 @@ class Enrolment(NamedTuple):
     """The value of grove.io/mnnvl-group."""
     scope: str
 
-    def home(self, clique: Scope) -> Scope:
-        """Under group-replica, the standalone cliques of a set replica count as one group."""
+    def owning_scope(self, clique: Scope) -> Scope:
+        """The scope that has a clique's domain. Standalone cliques count as one group replica."""
         if self.scope == DomainScope.CLIQUE:
             return clique.at(None)
         if self.scope == DomainScope.GROUP_REPLICA and clique.group:
@@ -44,30 +44,24 @@ class Enrolment(NamedTuple):
         return Scope(clique.accepted, clique.earlier, clique.replica)
 
     def domain(self, clique: Scope) -> str:
-        home = self.home(clique)
-        index = "" if home.kind == kinds.CLIQUE else f"-{home.index}"
-        return f"{home.name}{index}-{self.name}"
+        owner = self.owning_scope(clique)
+        index = "" if owner.kind == kinds.CLIQUE else f"-{owner.index}"
+        return f"{owner.name}{index}-{self.name}"
 
 
 def enrolment_of(
     accepted: AcceptedTemplate, group: GroupTemplate | None, clique: CliqueTemplate
 ) -> Enrolment | None:
-    """For each annotation, the innermost place that has it decides."""
-    found = {
-        **accepted.fixed_annotations,
-        **(group.annotations if group else {}),
-        **clique.annotations,
-    }
+    """A clique's MNNVL group, if any. The clique's annotations win, then its group's."""
+    of_group = group.annotations if group else {}
+    found = {**accepted.fixed_annotations, **of_group, **clique.annotations}
     name = found.get(labels.MNNVL_GROUP, NONE)
-    return (
-        None
-        if name == NONE
-        else Enrolment(name, found.get(labels.MNNVL_SCOPE, DomainScope.SET_REPLICA))
-    )
+    scope = found.get(labels.MNNVL_SCOPE, DomainScope.SET_REPLICA)
+    return None if name == NONE else Enrolment(name, scope)
 
 
 def annotated(accepted: AcceptedTemplate) -> Iterator[tuple[str, Mapping[str, str]]]:
-    """The annotations of each place that may enrol, with their path."""
+    """The annotations of the set and of each group and clique, with their path."""
     yield "metadata.annotations", accepted.fixed_annotations
     for path, component in fields.components(accepted.template):
         yield f"{path}.annotations", component.annotations
@@ -87,7 +81,7 @@ def uses_gpus(pod_spec: Manifest) -> bool:
 
 def channel_claim(pod_spec: Manifest) -> Manifest | None:
     claims = entries_of(pod_spec, "resourceClaims")
-    return next((each for each in claims if each.get("name") == labels.MNNVL_CLAIM), None)
+    return next((claim for claim in claims if claim.get("name") == labels.MNNVL_CLAIM), None)
 
 
 def check_enrolment(submission: Submission, *, enabled: bool) -> Iterator[FieldError]:
@@ -97,9 +91,8 @@ def check_enrolment(submission: Submission, *, enabled: bool) -> Iterator[FieldE
             f"has no effect, so new pods get no NVLink; create a set with {labels.MNNVL_GROUP}"
         )
         yield FieldError(f"metadata.annotations[{_LEGACY}]", message, fatal=False)
-    problems = list(
-        _changes(previous, accepted) if previous else _values(accepted, enabled=enabled)
-    )
+    found = _changes(previous, accepted) if previous else _values(accepted, enabled=enabled)
+    problems = list(found)
     yield from problems
     if not problems:
         yield from _members(accepted, submission.replicas, is_new=submission.is_new)
@@ -113,9 +106,8 @@ def _values(accepted: AcceptedTemplate, *, enabled: bool) -> Iterator[FieldError
         elif name != NONE and not enabled:
             message = f"needs {SWITCH} in the operator's configuration"
             yield FieldError(field, message, external=True)
-        if (scope := annotations.get(labels.MNNVL_SCOPE, DomainScope.CLIQUE)) not in list(
-            DomainScope
-        ):
+        scope = annotations.get(labels.MNNVL_SCOPE, DomainScope.CLIQUE)
+        if scope not in list(DomainScope):
             message = f"{scope!r} is not a scope; use one of: {', '.join(DomainScope)}"
             yield FieldError(f"{path}[{labels.MNNVL_SCOPE}]", message)
 
@@ -123,13 +115,12 @@ def _values(accepted: AcceptedTemplate, *, enabled: bool) -> Iterator[FieldError
 def _changes(previous: AcceptedTemplate, accepted: AcceptedTemplate) -> Iterator[FieldError]:
     for path, before, after in fields.counterparts(previous.template, accepted.template):
         old, new = previous.fixed_annotations, accepted.fixed_annotations
-        place = "metadata"
+        parent = "metadata"
         if not (isinstance(before, SetTemplate) or isinstance(after, SetTemplate)):
-            old, new, place = before.annotations, after.annotations, path
+            old, new, parent = before.annotations, after.annotations, path
         for key in labels.FIXED:
-            yield from unchanged(
-                f"{place}.annotations[{key}]", old.get(key, "absent"), new.get(key, "absent")
-            )
+            field = f"{parent}.annotations[{key}]"
+            yield from unchanged(field, old.get(key, "absent"), new.get(key, "absent"))
 
 
 def _members(accepted: AcceptedTemplate, replicas: int, *, is_new: bool) -> Iterator[FieldError]:
@@ -147,7 +138,10 @@ def _members(accepted: AcceptedTemplate, replicas: int, *, is_new: bool) -> Iter
         if channel_claim(clique.spec.pod_spec):
             message = f"has its own {labels.MNNVL_CLAIM}, so it joins no ComputeDomain of Grove's"
             yield FieldError(f"{path}.spec.podSpec.resourceClaims", message, fatal=False)
-        name = _longest_domain(accepted, replicas, group, clique, enrolment)
+        index = last_index(group.replicas, group.scale_config) if group else None
+        name = enrolment.domain(
+            Scope(accepted, (), last_index(replicas, None), group, index, clique)
+        )
         if (excess := len(name) - names.MAX_LABEL) > 0:
             message = f"ComputeDomain {name} has too long a name; shorten it by {excess}"
             yield FieldError(f"{path}.name", message, fatal=is_new)
@@ -161,18 +155,6 @@ def _members(accepted: AcceptedTemplate, replicas: int, *, is_new: bool) -> Iter
         yield from (FieldError(path, message, fatal=False) for path in loose[:1])
 
 
-def _longest_domain(
-    accepted: AcceptedTemplate,
-    replicas: int,
-    group: GroupTemplate | None,
-    clique: CliqueTemplate,
-    enrolment: Enrolment,
-) -> str:
-    index = last_index(group.replicas, group.scale_config) if group else None
-    replica = last_index(replicas, None)
-    return enrolment.domain(Scope(accepted, (), replica, group, index, clique))
-
-
 def _may_scatter(
     template: SetTemplate,
     group: GroupTemplate | None,
@@ -180,12 +162,12 @@ def _may_scatter(
     enrolment: Enrolment,
     peers: list[tuple[str, CliqueTemplate, GroupTemplate | None]],
 ) -> bool:
-    """Whether it shares its domain with other pods, and nothing keeps it near any."""
+    """Whether a clique shares its domain with other pods, and no constraint keeps them together."""
     if enrolment.scope == DomainScope.SET_REPLICA:
         pods = sum(c.spec.replicas * (g.replicas if g else 1) for _, c, g in peers)
     elif enrolment.scope == DomainScope.GROUP_REPLICA:
         pods = sum(c.spec.replicas for _, c, g in peers if g is group)
     else:
         pods = clique.spec.replicas
-    constraints = (each.topology_constraint for each in (template, group, clique) if each)
-    return pods > 1 and not any(each.domains.required for each in constraints if each)
+    constraints = (level.topology_constraint for level in (template, group, clique) if level)
+    return pods > 1 and not any(c.domains.required for c in constraints if c)

@@ -1,1 +1,1 @@
-"""What every decision is made of: keys, writes, conditions, field errors, limits and defaults."""
+"""The building blocks of every decision: keys, writes, conditions, errors, limits and defaults."""

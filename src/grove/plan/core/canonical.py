@@ -1,8 +1,8 @@
-"""One spelling for all embedded Kubernetes values that mean the same.
+"""Normalises embedded Kubernetes values, so that two that mean the same compare equal.
 
-It is only ever compared and hashed; no pod is built from it. Where two spellings might differ in
-meaning they stay different: `runAsUser: 0` is not an absent `runAsUser`, nor `emptyDir: {}` an
-absent `emptyDir`."""
+The result is only compared and hashed; no pod is built from it. Two spellings that might differ in
+meaning stay different: `runAsUser: 0` is not an absent `runAsUser`, nor `emptyDir: {}` an absent
+`emptyDir`."""
 
 import json
 from contextlib import suppress
@@ -68,7 +68,7 @@ _DEFAULTS: dict[tuple[str, str], object] = {
     ("tolerations", "operator"): "Equal",
 }
 
-# Not among them: `env`, whose entries can refer to earlier ones, and `initContainers`.
+# Order matters in `initContainers`, and in `env`, whose entries can refer to earlier ones.
 _UNORDERED_LISTS = {
     "claims",
     "containers",
@@ -84,9 +84,9 @@ _UNORDERED_LISTS = {
 
 
 def canonical(value: Any, field: str = "") -> Any:
-    """`value` is the content of `field`. It may be malformed in any way."""
+    """Returns the normal form of `value`, the content of `field`. It may be malformed."""
     if isinstance(value, list):
-        # A claim's `requests` are a list, and no quantities.
+        # A claim's `requests` are a list of devices, not a map of quantities.
         items = [canonical(item, "" if field in _QUANTITY_MAPS else field) for item in value]
         return sorted(items, key=as_text) if field in _UNORDERED_LISTS else items
     if not isinstance(value, dict) or field in _USER_MAPS:

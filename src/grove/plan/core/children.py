@@ -1,4 +1,4 @@
-"""From the children that an owner should have, and those it has, to writes."""
+"""Compares the children that an owner should have with those that exist, and returns writes."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -30,7 +30,7 @@ class Child:
     inherited_annotations: Mapping[str, str] = field(default_factory=dict)
 
     def metadata(self) -> dict[str, dict[str, str]]:
-        """Grove's own keys win. Inherited keys are recorded, to remove them when they go."""
+        """Merges the keys, and Grove's win. Inherited keys are recorded for later removal."""
         inherited = {
             "labels": without(self.inherited_labels, labels.PLACING),
             "annotations": without(self.inherited_annotations, labels.BOOKKEEPING),
@@ -52,7 +52,7 @@ def without(mapping: Mapping[str, str], keys: Iterable[str]) -> dict[str, str]:
 
 
 def new_manifest(owner: Owner, kind: Kind, metadata: Manifest, **body: object) -> Manifest:
-    """An object controlled by `owner`, in its namespace."""
+    """Builds an object that `owner` controls, in the owner's namespace."""
     metadata = metadata | {"namespace": owner.metadata.namespace}
     return {
         "apiVersion": kind.api_version,
@@ -73,14 +73,14 @@ def converge(
     live: Iterable[T],
     spec_of: Callable[[T, Child], Manifest],
 ) -> Iterator[Write]:
-    """Create, repair and delete objects of one kind in one of the owner's replicas.
+    """Creates, repairs and deletes the objects of one kind in one of the owner's replicas.
 
-    `spec_of` gives the part of a live spec that Grove owns, in the form of the child's.
+    `spec_of` returns the part of a live spec that Grove owns, in the form of the child's spec.
     """
     unmatched = {obj.metadata.name: obj for obj in live}
     for child in desired:
         yield from converge_one(owner, kind, child, unmatched.pop(child.name, None), spec_of)
-    # Labels can be edited and names cannot, so it takes both to condemn an object.
+    # Labels can be edited, so an object is deleted only if its name puts it in this replica too.
     prefix = names.child(owner.metadata.name, replica, "")
     if kind == kinds.GANG and len(prefix) > names.HASHED_PREFIX:
         prefix = prefix[: names.HASHED_PREFIX].rstrip("-")
@@ -94,7 +94,8 @@ def converge_one(
 ) -> Iterator[Write]:
     if live is None or _is_foreign(live.metadata, owner):
         # For a foreign object this fails, and the failure tells the user what is in the way.
-        yield Create(kind, _manifest(owner, kind, child))
+        metadata = {"name": child.name, **child.metadata()}
+        yield Create(kind, new_manifest(owner, kind, metadata, spec=child.spec))
     elif is_leftover(live.metadata, owner):
         yield delete_stale(owner, kind, live.metadata)
     elif not live.metadata.terminating:
@@ -107,19 +108,19 @@ def converge_one(
 
 
 def is_leftover(metadata: ObjectMeta, owner: Owner) -> bool:
-    """Whether an earlier owner of this name left it behind, and nobody has deleted it yet."""
+    """Whether an object belongs to an earlier owner of the same name, and is not yet deleted."""
     if metadata.terminating or metadata.controlled_by(owner.metadata):
         return False
     return metadata.controller is not None and not _is_foreign(metadata, owner)
 
 
 def delete_stale(owner: Owner, kind: Kind, leftover: ObjectMeta) -> Write:
-    """It is in the way, and the garbage collector may be late, or have missed its owner's end."""
+    """Frees a leftover's name. The garbage collector may be late, or have missed the leftover."""
     return Delete(kind, leftover, if_unchanged=True, new_owner=owner)
 
 
 def adoption(owner: Owner, kind: Kind, orphan: ObjectMeta) -> Write:
-    return Update(kind, orphan, {"metadata": _adopting(owner, orphan)})
+    return Update(kind, orphan, {"metadata": _adoption_patch(owner, orphan)})
 
 
 def owned(owner: ObjectMeta, objects: Iterable[T]) -> dict[str, T]:
@@ -134,10 +135,10 @@ def owned(owner: ObjectMeta, objects: Iterable[T]) -> dict[str, T]:
 def replicas_for(
     template_replicas: int, live: tuple[ObjectMeta, int] | None, *, autoscaled: bool
 ) -> int:
-    """The size of a clique or group, which belongs to whoever scales it.
+    """Returns the size of a clique or group, which belongs to whoever scales it.
 
-    The template's value applies at creation, and once more each time it changes. Each child
-    records the value it last saw, in the same write.
+    The template's value applies at creation, and again each time it changes. The child records the
+    value that it last saw, in the same write.
     """
     if live is None:
         return template_replicas
@@ -154,10 +155,6 @@ def _is_foreign(metadata: ObjectMeta, owner: Owner) -> bool:
     return (controller.kind, controller.name) != (owner.kind.kind, owner.metadata.name)
 
 
-def _manifest(owner: Owner, kind: Kind, child: Child) -> Manifest:
-    return new_manifest(owner, kind, {"name": child.name, **child.metadata()}, spec=child.spec)
-
-
 def _metadata_patch(owner: Owner, live: ObjectMeta, child: Child) -> Manifest:
     patch: Manifest = {}
     for part, desired in child.metadata().items():
@@ -167,13 +164,13 @@ def _metadata_patch(owner: Owner, live: ObjectMeta, child: Child) -> Manifest:
         if changes := merge_patch(current, desired):
             patch[part] = changes
     if live.controller is None:
-        patch |= _adopting(owner, live)
+        patch |= _adoption_patch(owner, live)
     return patch
 
 
-def _adopting(owner: Owner, orphan: ObjectMeta) -> Manifest:
-    others = [each for each in orphan.owner_references if each.uid != owner.metadata.uid]
-    return {"ownerReferences": [_reference(each) for each in (*others, _controller(owner))]}
+def _adoption_patch(owner: Owner, orphan: ObjectMeta) -> Manifest:
+    others = [ref for ref in orphan.owner_references if ref.uid != owner.metadata.uid]
+    return {"ownerReferences": [_reference(ref) for ref in (*others, _controller(owner))]}
 
 
 def _controller(owner: Owner) -> OwnerReference:

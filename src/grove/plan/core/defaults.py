@@ -1,8 +1,8 @@
-"""The effective template: its defaults, and the annotation that `spec.restartedAt` adds.
+"""Computes a set's effective template, with defaults and the annotation for `spec.restartedAt`.
 
 Only the webhook writes defaults into the set. Users do not write the restart annotation themselves:
-`kubectl apply` replaces the list of cliques whole, so the next one would take it out, and restart
-the pods a second time."""
+`kubectl apply` replaces the list of cliques whole, so the next apply would remove the annotation
+and restart the pods a second time."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
@@ -30,13 +30,13 @@ POD_SPEC_DEFAULTS = {"restartPolicy": "Always", "terminationGracePeriodSeconds":
 def with_defaults(
     template: SetTemplate, previous: SetTemplate | None = None, version: str = "v1alpha1"
 ) -> SetTemplate:
-    """From `previous`, the last accepted template, an omitted `minAvailable` is kept.
+    """Fills in defaults. An omitted `minAvailable` is kept from `previous`, the last accepted.
 
     Minimums follow `replicas` in v1alpha1. In v1beta1 they are the least that is allowed.
     """
-    kept = {each.name: each.spec.min_available for each in previous.cliques} if previous else {}
+    kept = {c.name: c.spec.min_available for c in previous.cliques} if previous else {}
     delay, least = template.termination_delay, version != "v1alpha1"
-    return _respelt(template).model_copy(
+    return _without_pack_domain(template).model_copy(
         update={
             "cliques": [_clique(c, kept.get(c.name), least=least) for c in template.cliques],
             "pod_clique_scaling_groups": [
@@ -50,8 +50,10 @@ def with_defaults(
 
 def _clique(clique: CliqueTemplate, kept_minimum: int | None, *, least: bool) -> CliqueTemplate:
     spec = clique.spec
-    usual = 1 if least else max(spec.replicas, 1)
-    min_available = (kept_minimum or usual) if spec.min_available is None else spec.min_available
+    default_minimum = 1 if least else max(spec.replicas, 1)
+    min_available = (
+        (kept_minimum or default_minimum) if spec.min_available is None else spec.min_available
+    )
     may_have_nulls = spec.compact_pod_spec.mentions(b"null")  # Far quicker than a walk.
     pod_spec = without_nulls(spec.pod_spec) if may_have_nulls else dict(spec.pod_spec)
     for key, default in POD_SPEC_DEFAULTS.items():
@@ -60,11 +62,13 @@ def _clique(clique: CliqueTemplate, kept_minimum: int | None, *, least: bool) ->
     spec = spec.model_copy(
         update={
             "min_available": min_available,
-            "auto_scaling_config": _scaling(spec.auto_scaling_config, max(usual, min_available)),
+            "auto_scaling_config": _scaling(
+                spec.auto_scaling_config, max(default_minimum, min_available)
+            ),
             "compact_pod_spec": Compact(pod_spec),
         }
     )
-    return _respelt(clique).model_copy(update={"spec": spec})
+    return _without_pack_domain(clique).model_copy(update={"spec": spec})
 
 
 def _group(group: GroupTemplate, previous: SetTemplate | None, *, least: bool) -> GroupTemplate:
@@ -73,11 +77,13 @@ def _group(group: GroupTemplate, previous: SetTemplate | None, *, least: bool) -
         if before.name == group.name and sorted(before.clique_names) == sorted(members):
             members = before.clique_names  # Running pods took their ranks from this order.
     scaling = _scaling(group.scale_config, max(1 if least else group.replicas, group.min_available))
-    return _respelt(group).model_copy(update={"clique_names": members, "scale_config": scaling})
+    return _without_pack_domain(group).model_copy(
+        update={"clique_names": members, "scale_config": scaling}
+    )
 
 
-def _respelt(part: T) -> T:
-    """With `packDomain` as `pack.required`. Validation refuses the two together."""
+def _without_pack_domain(part: T) -> T:
+    """Rewrites `packDomain` as `pack.required`. Validation refuses the two together."""
     old = part.topology_constraint
     if old is None or not old.pack_domain or (old.pack and old.pack.required):
         return part
@@ -85,17 +91,16 @@ def _respelt(part: T) -> T:
     return part.model_copy(update={"topology_constraint": new})
 
 
-def _scaling(scaling: AutoScaling | None, usual_fewest: int) -> AutoScaling | None:
+def _scaling(scaling: AutoScaling | None, default_minimum: int) -> AutoScaling | None:
     if scaling is None:
         return None
-    fewest = usual_fewest if scaling.min_replicas is None else scaling.min_replicas
-    return scaling.model_copy(
-        update={"min_replicas": fewest, "metrics": without_nulls(scaling.metrics)}
-    )
+    fewest = default_minimum if scaling.min_replicas is None else scaling.min_replicas
+    metrics = without_nulls(scaling.metrics)
+    return scaling.model_copy(update={"min_replicas": fewest, "metrics": metrics})
 
 
 def without_nulls(value: Any, depth: int = 0) -> Any:
-    """To Kubernetes a null field is an absent one, and no merge patch could reproduce it."""
+    """Drops null fields. Kubernetes takes them for absent, and no merge patch can write one."""
     if depth > MAX_NESTING:
         return value  # Validation refuses it.
     if isinstance(value, dict):
@@ -108,16 +113,15 @@ def without_nulls(value: Any, depth: int = 0) -> Any:
 def effective_template(
     spec: PodCliqueSetSpec, previous: SetTemplate | None, version: str = "v1alpha1"
 ) -> SetTemplate:
-    """With defaults and restarts. A client that drops the field unawares restarts nothing."""
+    """Applies defaults and restarts. A client that drops `restartedAt` restarts nothing."""
     template = with_defaults(spec.template, previous, version)
-    return _with_stamps(
-        template, (restart_stamps(previous) if previous else {}) | spec.restarted_at
-    )
+    stamps = restart_stamps(previous) if previous else {}
+    return _with_stamps(template, stamps | spec.restarted_at)
 
 
 def restart_stamps(template: SetTemplate) -> dict[str, str]:
-    """By clique."""
-    found = ((each.name, each.annotations.get(labels.RESTARTED_AT)) for each in template.cliques)
+    """The restart annotation of each clique that has one, by the clique's name."""
+    found = ((c.name, c.annotations.get(labels.RESTARTED_AT)) for c in template.cliques)
     return {name: stamp for name, stamp in found if stamp}
 
 
@@ -131,7 +135,7 @@ def _with_stamps(template: SetTemplate, stamps: Mapping[str, str]) -> SetTemplat
 
 
 def stray_restart_stamps(spec: PodCliqueSetSpec) -> Iterator[FieldError]:
-    for name in sorted(spec.restarted_at.keys() - {each.name for each in spec.template.cliques}):
+    for name in sorted(spec.restarted_at.keys() - {c.name for c in spec.template.cliques}):
         yield FieldError(f"spec.restartedAt[{name}]", "is ignored: no clique has this name", False)
 
 

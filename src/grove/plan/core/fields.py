@@ -1,4 +1,4 @@
-"""Field errors, and the paths of the fields of a template."""
+"""Field errors, and iterators over the parts of a template with their field paths."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -9,7 +9,7 @@ TEMPLATE = "spec.template"
 CLIQUES = f"{TEMPLATE}.cliques"
 GROUPS = f"{TEMPLATE}.podCliqueScalingGroups"
 
-Level = SetTemplate | GroupTemplate | CliqueTemplate
+TemplateLevel = SetTemplate | GroupTemplate | CliqueTemplate
 
 
 class FieldError(NamedTuple):
@@ -18,30 +18,29 @@ class FieldError(NamedTuple):
     path: str
     message: str
     fatal: bool = True
-    """If not, it is only a warning."""
+    """False for a warning."""
     external: bool = False
-    """It lies in the state of the cluster, which may change while the set stays the same."""
+    """The cause is the state of the cluster, which may change while the set stays the same."""
 
     def __str__(self) -> str:
         return f"{self.path}: {self.message}"
 
 
 def unchecked(path: str, question: str) -> FieldError:
-    """For a rule that needs a cluster, where there is none."""
-    return FieldError(
-        path, f"not checked without a cluster: {question}", fatal=False, external=True
-    )
+    """Returns a warning that a rule was skipped, because it needs a cluster."""
+    message = f"not checked without a cluster: {question}"
+    return FieldError(path, message, fatal=False, external=True)
 
 
 def unchanged(path: str, old: object, new: object) -> Iterator[FieldError]:
-    """For a field on which running gangs are built."""
+    """Refuses a change to an immutable field."""
     if old != new:
         advice = "restore it, or create a new set"
         yield FieldError(path, f"cannot be changed from {shown(old)} to {shown(new)}; {advice}")
 
 
 def repeats(entries: Iterable[tuple[str, str]]) -> Iterator[FieldError]:
-    """`entries` are paths, each with a value that must be unique."""
+    """Refuses duplicate values. `entries` are pairs of a path and a value."""
     seen = set()
     for path, value in entries:
         if value in seen:
@@ -54,26 +53,28 @@ def shown(value: object) -> str:
 
 
 def cliques(template: SetTemplate) -> Iterator[tuple[str, CliqueTemplate]]:
-    return ((f"{CLIQUES}[{i}]", each) for i, each in enumerate(template.cliques))
+    return ((f"{CLIQUES}[{i}]", clique) for i, clique in enumerate(template.cliques))
 
 
 def groups(template: SetTemplate) -> Iterator[tuple[str, GroupTemplate]]:
-    return ((f"{GROUPS}[{i}]", each) for i, each in enumerate(template.pod_clique_scaling_groups))
+    return ((f"{GROUPS}[{i}]", g) for i, g in enumerate(template.pod_clique_scaling_groups))
 
 
 def components(template: SetTemplate) -> list[tuple[str, CliqueTemplate | GroupTemplate]]:
     return [*cliques(template), *groups(template)]
 
 
-def levels(template: SetTemplate) -> list[tuple[str, Level]]:
-    """From the outside in."""
+def levels(template: SetTemplate) -> list[tuple[str, TemplateLevel]]:
+    """The set's template, then its groups, then its cliques."""
     return [(TEMPLATE, template), *groups(template), *cliques(template)]
 
 
-def counterparts(old: SetTemplate, new: SetTemplate) -> Iterator[tuple[str, Level, Level]]:
-    """Each level that both have, with its path in `new`. Components are matched by name."""
+def counterparts(
+    old: SetTemplate, new: SetTemplate
+) -> Iterator[tuple[str, TemplateLevel, TemplateLevel]]:
+    """Pairs the levels of two templates by name. The path is the one in `new`."""
     yield TEMPLATE, old, new
-    before = {(type(each), each.name): each for _, each in components(old)}
-    for path, each in components(new):
-        if match := before.get((type(each), each.name)):
-            yield path, match, each
+    before = {(type(component), component.name): component for _, component in components(old)}
+    for path, component in components(new):
+        if match := before.get((type(component), component.name)):
+            yield path, match, component

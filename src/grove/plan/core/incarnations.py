@@ -1,9 +1,9 @@
-"""How cliques are made to replace all their pods, in one write.
+"""Incarnations: the counter by which one write makes cliques replace all their pods.
 
-Groups, cliques and pods carry a number, and a pod with a lower one than its clique is deleted. The
-highest number among the groups and standalone cliques of a set replica spreads to all its cliques,
-and the highest in a group replica to all its members. So raising it on any one of them commits the
-rest, whenever the operator dies."""
+Groups, cliques and pods carry the counter in an annotation, and a pod with a lower value than its
+clique is deleted. The highest value among the groups and standalone cliques of a set replica
+spreads to all its cliques, and the highest in a group replica to all its members. So raising the
+counter on one object commits the whole recreation, even if the operator then dies."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,14 +17,13 @@ from grove.api.base import Model
 from grove.api.core import Pod
 from grove.api.meta import Object
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import RevisionData
 from grove.api.scalars import StrictTime
 from grove.plan.core.writes import Notice, Update, Write, annotating
 
 M = TypeVar("M", bound=Model)
 
 FORGIVEN_AFTER = timedelta(hours=1)
-"""Long enough for a model to load and fail again."""
+"""When the backoff between recoveries resets. It lets a model load and fail again."""
 
 
 def of(obj: Object) -> int:
@@ -32,8 +31,8 @@ def of(obj: Object) -> int:
 
 
 def of_last_update(objects: Iterable[Object]) -> int:
-    """Members take the newest template on reaching this one. Recovery keeps their template."""
-    values = (each.metadata.annotations.get(labels.UPDATE_INCARNATION) for each in objects)
+    """The incarnation at which members take the newest template. A recovery keeps theirs."""
+    values = (obj.metadata.annotations.get(labels.UPDATE_INCARNATION) for obj in objects)
     return max(filter(None, map(labels.parse_index, values)), default=0)
 
 
@@ -43,7 +42,7 @@ def highest(objects: Iterable[Object]) -> int:
 
 
 def current(pods: Iterable[Pod], incarnation: int) -> list[Pod]:
-    """Without those that are terminating, or are about to."""
+    """The pods that are not terminating, and not from an earlier incarnation."""
     present = (pod for pod in pods if not pod.metadata.terminating)
     return [pod for pod in present if not incarnation or of(pod) >= incarnation]
 
@@ -53,21 +52,20 @@ def annotation(incarnation: int, key: str = labels.INCARNATION) -> dict[str, str
 
 
 class Recovery(Model):
+    """The record of a recreation, stored in the annotation `labels.LAST_RECOVERY`."""
+
     incarnation: int
     at: StrictTime
     suspends: str | None = None
-    """The generation whose update is to wait until the set replica is back."""
+    """The generation hash whose update must wait until the set replica is available again."""
     repeats: NonNegativeInt = 0
     """How many recoveries in a row came before this one."""
     first_scheduler: str | None = None
-    """The one that had not placed its part, and so gets its pods first this time."""
-
-    def holds_back(self, revision: RevisionData) -> bool:
-        return self.suspends == revision.generation_hash
+    """The scheduler that had not placed its subgang, and so gets its pods first this time."""
 
 
 def stored(model: type[M], obj: Object, key: str) -> M | None:
-    """None also for an annotation that someone has garbled."""
+    """Parses a JSON annotation. Returns None if it is absent or malformed."""
     if text := obj.metadata.annotations.get(key):
         with suppress(ValidationError):
             return model.model_validate_json(text)
@@ -75,36 +73,32 @@ def stored(model: type[M], obj: Object, key: str) -> M | None:
 
 
 def last_recovery(objects: Iterable[Object]) -> Recovery | None:
-    records = filter(None, (stored(Recovery, each, labels.LAST_RECOVERY) for each in objects))
-    return max(records, key=lambda each: each.incarnation, default=None)
+    records = filter(None, (stored(Recovery, obj, labels.LAST_RECOVERY) for obj in objects))
+    return max(records, key=lambda record: record.incarnation, default=None)
 
 
-def repeats_after(last: Recovery | None, failed_at: datetime, patience: timedelta) -> int:
-    return last.repeats + 1 if last and failed_at - last.at < patience else 0
+def repeats_after(last: Recovery | None, failed_at: datetime, window: timedelta) -> int:
+    return last.repeats + 1 if last and failed_at - last.at < window else 0
 
 
-def recreation(leader: Object, recovery: Recovery, notice: Notice) -> Update:
-    return _recording(leader, recovery, {labels.INCARNATION: str(recovery.incarnation)}, notice)
+def recreation(obj: Object, recovery: Recovery, notice: Notice) -> Update:
+    return _record(obj, recovery, {labels.INCARNATION: str(recovery.incarnation)}, notice)
 
 
 def is_recreation(write: Write) -> bool:
-    annotations = (
-        write.patch.get("metadata", {}).get("annotations") if isinstance(write, Update) else None
-    )
-    return {labels.INCARNATION, labels.LAST_RECOVERY} <= set(annotations or ())
+    metadata = write.patch.get("metadata", {}) if isinstance(write, Update) else {}
+    return {labels.INCARNATION, labels.LAST_RECOVERY} <= set(metadata.get("annotations") or ())
 
 
-def resumption(leaders: Iterable[Object], recovery: Recovery) -> list[Update]:
-    """Lets the update that a recovery has suspended go on."""
-    holders = (each for each in leaders if last_recovery([each]) == recovery)
-    return [
-        _recording(each, recovery.model_copy(update={"suspends": None}), {}) for each in holders
-    ]
+def resumption(objects: Iterable[Object], recovery: Recovery) -> list[Update]:
+    """Returns the writes that resume the update that a recovery has suspended."""
+    resumed = recovery.model_copy(update={"suspends": None})
+    return [_record(obj, resumed, {}) for obj in objects if last_recovery([obj]) == recovery]
 
 
-def _recording(
-    leader: Object, recovery: Recovery, annotations: dict[str, str], notice: Notice | None = None
+def _record(
+    obj: Object, recovery: Recovery, annotations: dict[str, str], notice: Notice | None = None
 ) -> Update:
     record = {labels.LAST_RECOVERY: recovery.model_dump_json(exclude_none=True)}
-    kind = kinds.CLIQUE if isinstance(leader, PodClique) else kinds.GROUP
-    return Update(kind, leader.metadata, annotating(annotations | record), notice=notice)
+    kind = kinds.CLIQUE if isinstance(obj, PodClique) else kinds.GROUP
+    return Update(kind, obj.metadata, annotating(annotations | record), notice=notice)

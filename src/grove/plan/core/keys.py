@@ -46,7 +46,7 @@ def _replica(namespace: str, parent: str, index: str | None) -> Replica | None:
 
 
 class GangKey(NamedTuple):
-    """Identifies a gang, with all its parts, by its place: no name ever has to be parsed."""
+    """Identifies a gang, with all its subgangs, by its replica. No name has to be parsed."""
 
     set_replica: Replica
     group_replica: Replica | None = None
@@ -57,7 +57,7 @@ class GangKey(NamedTuple):
 
 
 def gang_key_of(obj: Object) -> GangKey | None:
-    """The gang that a clique or pod is in, or that a PodGang is."""
+    """The key of the gang that a clique, pod or PodGang belongs to."""
     replica = set_replica_of(obj)
     if replica is None:
         return None
@@ -66,7 +66,7 @@ def gang_key_of(obj: Object) -> GangKey | None:
 
 
 class ScopeKey(NamedTuple):
-    """Whose pod resources one pass looks after. Those of a clique's pods go with the clique's."""
+    """The scope whose pod resources one reconcile handles. A clique's includes its pods."""
 
     namespace: str
     set_name: str
@@ -79,7 +79,7 @@ class ScopeKey(NamedTuple):
 
 
 def scope_key_of(obj: Object) -> ScopeKey | None:
-    """Of a pod resource, by its labels."""
+    """The scope that a pod resource is labelled for."""
     found, namespace = obj.metadata.labels, obj.metadata.namespace
     if (set_name := found.get(labels.PART_OF)) is None:
         return None

@@ -32,19 +32,19 @@ def most_set_replicas(template: SetTemplate) -> int:
 
 
 def most_group_replicas(template: SetTemplate, set_replicas: int, group: GroupTemplate) -> int:
-    """For one group object, with all else at the size that the template gives it."""
-    pods = sum(_pods(each) for each in template.cliques if each.name in group.clique_names)
-    more = _room(template, set_replicas) // max(1, pods)
+    """The largest size of one group, if all else has the size that the template gives it."""
+    pods = sum(_pods(c) for c in template.cliques if c.name in group.clique_names)
+    more = _pods_left(template, set_replicas) // max(1, pods)
     if empty := sum(not c.spec.replicas for c in template.cliques if c.name in group.clique_names):
-        room = MAX_EMPTY_COMPONENTS - set_replicas * empty_per_replica(template)
-        more = min(more, max(0, room) // empty)
+        left = MAX_EMPTY_COMPONENTS - set_replicas * empty_per_replica(template)
+        more = min(more, max(0, left) // empty)
     return _copies(group) + more
 
 
 def most_clique_replicas(template: SetTemplate, set_replicas: int, clique: CliqueTemplate) -> int:
-    """For one PodClique, with all else at the size that the template gives it."""
+    """The largest size of one PodClique, if all else has the size that the template gives it."""
     in_gang = max(0, MAX_GANG_PODS - base_gang(template).pods)
-    return min(MAX_CLIQUE_PODS, _pods(clique) + min(in_gang, _room(template, set_replicas)))
+    return min(MAX_CLIQUE_PODS, _pods(clique) + min(in_gang, _pods_left(template, set_replicas)))
 
 
 class GangSize(NamedTuple):
@@ -57,9 +57,9 @@ class GangSize(NamedTuple):
 
 
 def base_gang(template: SetTemplate) -> GangSize:
-    """With each group at its minimum. No scaled gang is larger."""
+    """The size of a base gang, with each group at its minimum. No scaled gang is larger."""
     copies = {name: max(1, g.min_available) for name, g in template.groups_by_member().items()}
-    sizes = [(copies.get(each.name, 1), _pods(each)) for each in template.cliques]
+    sizes = [(copies.get(c.name, 1), _pods(c)) for c in template.cliques]
     return GangSize(sum(n for n, _ in sizes), sum(n * pods for n, pods in sizes))
 
 
@@ -69,25 +69,25 @@ def cliques_per_replica(template: SetTemplate) -> int:
 
 
 def pods_per_replica(template: SetTemplate) -> int:
-    """What is scaled to zero still costs objects, so it counts as one."""
+    """Counts a set replica's pods. A component at zero still costs objects, so counts as one."""
     groups = template.pod_clique_scaling_groups
     copies = {name: _copies(group) for group in groups for name in group.clique_names}
-    return max(1, sum(_pods(each) * copies.get(each.name, 1) for each in template.cliques))
+    return max(1, sum(_pods(c) * copies.get(c.name, 1) for c in template.cliques))
 
 
 def empty_per_replica(template: SetTemplate) -> int:
     groups = template.groups_by_member()
-    empty = (each.name for each in template.cliques if not each.spec.replicas)
+    empty = (c.name for c in template.cliques if not c.spec.replicas)
     cliques = sum(groups[name].replicas if name in groups else 1 for name in empty)
     return cliques + sum(not group.replicas for group in template.pod_clique_scaling_groups)
 
 
-def held(wanted: int, most: int, last: int) -> int:
-    """The size to act on. Past its limit an object stays as it is: nothing comes, nothing goes."""
+def capped(wanted: int, most: int, last: int) -> int:
+    """The size to act on: `wanted`, or `last` for an object that was scaled past its limit."""
     return wanted if wanted <= most else min(last, MAX_SET_PODS)
 
 
-def _room(template: SetTemplate, set_replicas: int) -> int:
+def _pods_left(template: SetTemplate, set_replicas: int) -> int:
     return max(0, MAX_SET_PODS - set_replicas * pods_per_replica(template))
 
 

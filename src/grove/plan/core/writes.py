@@ -18,7 +18,7 @@ class Create:
     optional_fields: Collection[str] = ()
     """Fields of the spec to leave out if the server does not know them."""
     dry_run_first: bool = False
-    """For a pod: create it only if a dry run shows that admission leaves it recognisable."""
+    """Create the pod only if a dry run shows that admission leaves it recognisable to Grove."""
 
 
 class Notice(NamedTuple):
@@ -30,7 +30,7 @@ class Notice(NamedTuple):
 
 @dataclass(frozen=True)
 class Update:
-    """A merge patch, which by default holds only for the observed version of the target."""
+    """A merge patch. By default it applies only to the observed resourceVersion of the target."""
 
     kind: Kind
     target: ObjectMeta
@@ -50,12 +50,12 @@ class Delete:
     if_unchanged: bool = False
     """Set when the target was chosen for a state that it might since have left."""
     new_owner: Owner | None = None
-    """Set when the target is garbage only if this owner is the one that now has its name."""
+    """Set when the target may be deleted only if this object is still the owner of that name."""
 
 
 @dataclass(frozen=True)
 class Ungate:
-    """Remove Grove's scheduling gate from a pod, and no other. This cannot be undone."""
+    """Removes Grove's scheduling gate from a pod, and no other gate. This cannot be undone."""
 
     target: ObjectMeta
     patch: Manifest = field(default_factory=dict)
@@ -69,7 +69,7 @@ Write = Create | Update | Delete | Ungate
 @dataclass(frozen=True)
 class Plan:
     writes: Iterable[Write] = ()
-    """May be lazy: a pass takes only as many as it may make."""
+    """May be lazy: a reconcile takes only as many as it may make."""
     requeue_at: datetime | None = None
 
 
@@ -92,7 +92,7 @@ def merge_patch(old: Manifest, new: Manifest) -> Manifest:
 
 
 def merged(target: Any, patch: Any) -> Any:
-    """What a JSON merge patch makes of `target`."""
+    """Applies a JSON merge patch to `target`."""
     if not isinstance(patch, dict):
         return patch
     result = dict(target) if isinstance(target, dict) else {}
@@ -102,15 +102,15 @@ def merged(target: Any, patch: Any) -> Any:
 
 
 def finalizer_patch(metadata: ObjectMeta, finalizer: str, *, wanted: bool) -> Manifest:
-    """Of the metadata. Empty if the object has the finalizer exactly if it is wanted."""
+    """The patch of `metadata` that adds or removes a finalizer. Empty if nothing is to do."""
     if (finalizer in metadata.finalizers) == wanted:
         return {}
-    others = [each for each in metadata.finalizers if each != finalizer]
+    others = [name for name in metadata.finalizers if name != finalizer]
     return {"finalizers": [*others, finalizer] if wanted else others}
 
 
 def finalizer_writes(owner: Owner, finalizer: str, *, wanted: bool = True) -> list[Write]:
-    """Hold a finalizer that is wanted while the object lives, and remove it otherwise."""
+    """Adds a wanted finalizer to a live object, and otherwise removes the finalizer."""
     metadata = owner.metadata
     patch = finalizer_patch(metadata, finalizer, wanted=wanted and not metadata.terminating)
     return [Update(owner.kind, metadata, {"metadata": patch})] if patch else []

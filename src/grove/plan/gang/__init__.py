@@ -1,1 +1,1 @@
-"""A gang's PodGangs and scheduler objects, and the release of its pods."""
+"""Writes a gang's PodGangs and scheduler objects, and decides when its pods are released."""

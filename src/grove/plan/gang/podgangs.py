@@ -1,4 +1,4 @@
-"""A gang's PodGangs, one for each scheduler in it, and the objects that their backends ask for."""
+"""Builds a gang's PodGangs, one for each scheduler, and the objects that the backends ask for."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -39,20 +39,16 @@ def gang_writes(
     environment: Environment,
     has_pods: Callable[[PodGang], bool] = lambda _: False,
 ) -> Iterator[Write]:
-    """A gang that Go Grove left may be labelled for this place and hold the pods of another."""
+    """Creates, updates and deletes the PodGangs of one gang."""
     is_wanted = key.group_replica is None and key.set_replica.number < resolved.replicas
-    if gang is None and is_wanted:  # It is past the limits, and stays as it is.
+    if gang is None and is_wanted:  # The base gang is past the limits, and stays as it is.
         return iter(())
-    desired = (
-        [_pod_gang(gang.location, subgang, environment) for subgang in gang.subgangs]
-        if gang
-        else []
-    )
-    wanted, replica = {each.name for each in desired}, key.set_replica.number
+    desired = [_pod_gang(gang.location, s, environment) for s in gang.subgangs] if gang else []
+    wanted, replica = {child.name for child in desired}, key.set_replica.number
+    # A PodGang that Go Grove left may have this gang's labels, but hold another gang's pods.
     live = [g for g in live if not gang or g.metadata.name in wanted or not has_pods(g)]
-    return converge(
-        resolved.owner, replica, kinds.GANG, desired, live, lambda g, _: g.spec.manifest()
-    )
+    owner = resolved.owner
+    return converge(owner, replica, kinds.GANG, desired, live, lambda g, _: g.spec.manifest())
 
 
 def _pod_gang(location: Location, subgang: SubGang, environment: Environment) -> Child:
@@ -61,9 +57,9 @@ def _pod_gang(location: Location, subgang: SubGang, environment: Environment) ->
     if backend and backend.places_by_topology:
         packing = packing_of(resolved.template, environment.bindings)
     spec = _spec(location, subgang, packing)
-    holders = (spec, *spec["podgroups"], *spec.get("topologyConstraintGroupConfigs", ()))
+    parts = (spec, *spec["podgroups"], *spec.get("topologyConstraintGroupConfigs", ()))
     annotations = dict(backend.gang_annotations) if backend else {}
-    if any("topologyConstraint" in each for each in holders):
+    if any("topologyConstraint" in part for part in parts):
         annotations[labels.TOPOLOGY_NAME] = packing.binding
     return Child(
         subgang.name,
@@ -112,14 +108,14 @@ def _spec(location: Location, subgang: SubGang, packing: Packing) -> Manifest:
 
 @dataclass(frozen=True)
 class BackendResult:
-    """How far one part is from being in its scheduler's hands."""
+    """What one subgang's backend still has to write, and which pods it is ready for."""
 
     subgang: SubGang
     pod_gang: PodGang | None
     packing: Packing
     writes: Sequence[Write] = ()
     cleared: frozenset[str] = frozenset()
-    """The pods for which the scheduler has all that it needs."""
+    """The names of the pods for which the scheduler has all the objects that it needs."""
     requeue_at: datetime | None = None
     degradation: Degradation | None = None
     placement_policy: PlacementPolicy | None = None
@@ -133,17 +129,16 @@ def sync_backends(
     environment: Environment,
     now: datetime,
 ) -> list[BackendResult]:
+    """Asks each subgang's backend for its objects, and compares them with those that exist."""
     stored = owned(gang.location.resolved.metadata, pod_gangs)
-    sync_inputs = (_sync_input(subgang, objects_of, environment) for subgang in gang.subgangs)
-    return [
-        _sync_backend(each, stored.get(each.subgang.name), environment, now) for each in sync_inputs
-    ]
+    inputs = (_sync_input(subgang, objects_of, environment) for subgang in gang.subgangs)
+    return [_sync_backend(i, stored.get(i.subgang.name), environment, now) for i in inputs]
 
 
 def pod_mutations(
     gang: Gang, objects_of: ObjectsOf, environment: Environment
 ) -> dict[str, PodMutation]:
-    """By clique, those of a new pod. A clique whose scheduler is unknown has none."""
+    """What to add to a new pod, by clique. A clique whose scheduler is unknown is left out."""
     mutations = {}
     for subgang in gang.subgangs:
         backend = environment.schedulers.backends.get(subgang.subset.scheduler)
@@ -167,17 +162,15 @@ def _sync_backend(
 ) -> BackendResult:
     subgang, packing = sync_input.subgang, sync_input.packing
     backend = environment.schedulers.backends.get(subgang.subset.scheduler)
-    # The next pass follows at once if a clique was scaled while its PodGang was being written.
-    if pod_gang is None or not _describes(pod_gang, subgang):
+    # A clique may have been scaled while its PodGang was written. Another reconcile then follows.
+    if pod_gang is None or not _is_up_to_date(pod_gang, subgang):
         return BackendResult(subgang, pod_gang, packing)
     if backend is None or backend.why_unavailable(sync_input.cluster_info):
         return BackendResult(subgang, pod_gang, packing)
+    desired = DesiredObjects()
     try:
-        desired = (
-            backend.sync_pod_gang(sync_input, pod_gang, now)
-            if subgang.members
-            else DesiredObjects()
-        )
+        if subgang.members:
+            desired = backend.sync_pod_gang(sync_input, pod_gang, now)
     except MappingError as error:
         return BackendResult(subgang, pod_gang, packing, error=error)
 
@@ -186,7 +179,7 @@ def _sync_backend(
         *(Delete(kinds.POD, pod.metadata, if_unchanged=True) for pod in desired.pods_to_recreate),
         *_restored_mutations(subgang, desired),
     ]
-    present = (sync_input.find(each.kind, each.name) for each in desired.objects)
+    present = (sync_input.find(obj.kind, obj.name) for obj in desired.objects)
     ready = not needed and all(obj and owned(pod_gang.metadata, [obj]) for obj in present)
     cleared = {pod.metadata.name for pod in (subgang.pods if ready else desired.independent)}
     return BackendResult(
@@ -201,7 +194,7 @@ def _sync_backend(
     )
 
 
-def _describes(pod_gang: PodGang, subgang: SubGang) -> bool:
+def _is_up_to_date(pod_gang: PodGang, subgang: SubGang) -> bool:
     stored = [(group.name, group.min_replicas) for group in pod_gang.spec.podgroups]
     return stored == [(member.name, member.quorum) for member in subgang.members]
 
@@ -210,20 +203,20 @@ def _object_writes(
     sync_input: SyncInput, pod_gang: PodGang, objects: Iterable[SchedulerObject]
 ) -> Iterator[Write]:
     owner, metadata = Owner(kinds.GANG, pod_gang.metadata), pod_gang.metadata
-    placing = {key: value for key, value in metadata.labels.items() if key in labels.PLACING}
-    for each in objects:
-        live = sync_input.find(each.kind, each.name)
-        # So that it can be found again if it loses its owner.
-        home = {} if each.name == metadata.name else {labels.GANG: metadata.name}
+    identity = {key: value for key, value in metadata.labels.items() if key in labels.PLACING}
+    for desired in objects:
+        live = sync_input.find(desired.kind, desired.name)
+        # The label leads to the PodGang if the object loses its ownerReference.
+        gang_label = {} if desired.name == metadata.name else {labels.GANG: metadata.name}
         child = Child(
-            each.name,
-            each.spec,
-            {**placing, **home, **each.labels, **labels.MANAGED},
-            each.annotations,
+            desired.name,
+            desired.spec,
+            {**identity, **gang_label, **desired.labels, **labels.MANAGED},
+            desired.annotations,
             inherited_labels=metadata.labels,
-            inherited_annotations=metadata.annotations if each.copies_annotations else {},
+            inherited_annotations=metadata.annotations if desired.copies_annotations else {},
         )
-        yield from converge_one(owner, each.kind, child, live, _repaired_part(each))
+        yield from converge_one(owner, desired.kind, child, live, _repaired_part(desired))
 
 
 def _repaired_part(desired: SchedulerObject) -> Callable[[Builtin, Child], Manifest]:
@@ -240,25 +233,24 @@ def _restored_mutations(subgang: SubGang, desired: DesiredObjects) -> Iterator[W
         if mutation is None:
             continue
         for pod in member.pods:
-            lacking = {
-                "labels": dict(mutation.labels.items() - pod.metadata.labels.items()),
-                "annotations": dict(
-                    mutation.annotations.items() - pod.metadata.annotations.items()
-                ),
+            found = pod.metadata
+            missing = {
+                "labels": dict(mutation.labels.items() - found.labels.items()),
+                "annotations": dict(mutation.annotations.items() - found.annotations.items()),
             }
-            if patch := {name: keys for name, keys in lacking.items() if keys}:
+            if patch := {name: keys for name, keys in missing.items() if keys}:
                 yield Update(kinds.POD, pod.metadata, {"metadata": patch})
 
 
 def _leftovers(
     sync_input: SyncInput, pod_gang: PodGang, desired: DesiredObjects
 ) -> Iterator[Write]:
-    # One object can be served as several versions, so kinds are compared without theirs.
-    wanted = {(each.kind.resource, each.name) for each in desired.objects}
+    # One object can be served as several API versions, so only resources are compared.
+    wanted = {(obj.kind.resource, obj.name) for obj in desired.objects}
     deleted = set()
     for kind, objects in sync_input.objects.items():
         for name, obj in owned(pod_gang.metadata, objects).items():
-            spared = (kind.resource, name) in wanted or name in desired.retained
-            if not spared and obj.metadata.uid not in deleted:
+            stays = (kind.resource, name) in wanted or name in desired.retained
+            if not stays and obj.metadata.uid not in deleted:
                 deleted.add(obj.metadata.uid)
                 yield Delete(kind, obj.metadata)

@@ -1,4 +1,9 @@
-"""When a gang's pods may be created, and when they are released to their scheduler."""
+"""Decides which of a gang's pods are released to their scheduler.
+
+Every pod is created with a scheduling gate, so no scheduler sees half a gang. To release a pod is
+to remove that gate. A gang's pods are released once each clique has its quorum of pods (its
+`minAvailable`, or its size if that is less), the stored PodGang lists them, and the scheduler's own
+objects exist."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -13,40 +18,34 @@ from grove.plan.model.gang import Gang, GangMember
 
 
 class Hold(NamedTuple):
-    """Keeps the pods of some cliques gated, but never for good."""
+    """Keeps the pods of some cliques gated until a deadline."""
 
     cliques: Collection[str]
     until: datetime
 
 
 def has_its_pods(pod_gang: PodGang) -> bool:
-    """Until a base gang has, its scaled gangs create none.
-
-    Gated pods count against quotas. If all gangs created theirs at once, a tight quota could leave
-    each of them short, and none would ever be released.
-    """
+    """Whether a PodGang lists the minimum number of pods for each of its cliques."""
     return all(len(group.pod_references) >= group.min_replicas for group in pod_gang.spec.podgroups)
 
 
 def head_start(gang: Gang, now: datetime) -> Hold | None:
-    """After a half placement, the part that found no nodes is released first.
+    """Holds back the other schedulers' pods after one scheduler failed to place its subgang.
 
-    Otherwise the others would take theirs again at once, and hold them to no use.
+    The failure had the gang recreated. Without the hold, the other subgangs would take their nodes
+    again at once, and occupy them to no use.
     """
     held: set[str] = set()
-    ends = []
+    deadlines = []
     resolved = gang.location.resolved
+    scheduler_of = resolved.accepted.scheduler_of
     for recovery, members in gang.recoveries:
-        first = [
-            m
-            for m in members
-            if resolved.accepted.scheduler_of(m.template) == recovery.first_scheduler
-        ]
+        first = [m for m in members if scheduler_of(m.template) == recovery.first_scheduler]
         until = recovery.at + resolved.termination_delay
         if now < until and any(m.scheduled < m.quorum and not m.established for m in first):
             held |= {member.name for member in members} - {member.name for member in first}
-            ends.append(until)
-    return Hold(held, min(ends)) if ends else None
+            deadlines.append(until)
+    return Hold(held, min(deadlines)) if deadlines else None
 
 
 def release(
@@ -55,9 +54,9 @@ def release(
     base_scheduled: Callable[[], bool],
     holds: Sequence[Hold] = (),
 ) -> Iterator[Ungate]:
-    """Ungate the pods that the stored PodGangs list, if the gang can be whole in all its parts.
+    """Yields an Ungate for each pod that may be released now.
 
-    A scaled gang also waits for its base gang to be scheduled, so that it cannot take the room
+    A scaled gang also waits until its base gang is scheduled, so that it cannot take the nodes
     without which nothing serves. It does not wait for readiness: base pods may need it to start.
     """
     if not any(pod.gated for subgang in gang.subgangs for pod in subgang.pods):
@@ -65,38 +64,35 @@ def release(
     if gang.location.scaled and not base_scheduled():
         return
 
-    eligible = [entry for result in results for entry in _eligible(result)]
-    short = [member for member, pods in eligible if len(pods) < member.quorum]
-    holds_nodes = any(subgang.holds_nodes for subgang in gang.subgangs)
+    eligible = [entry for result in results for entry in _eligible_pods(result)]
+    below_quorum = [member for member, pods in eligible if len(pods) < member.quorum]
+    is_running = any(subgang.holds_nodes for subgang in gang.subgangs)
     for member, pods in eligible:
-        # In a gang that runs already, a replacement does not wait for pods that may never come.
-        alone = holds_nodes and not any(_depends_on(member, other) for other in short)
-        held = any(member.name in hold.cliques for hold in holds)
-        if (not short or member.scheduled or alone) and not held:
+        if any(member.name in hold.cliques for hold in holds):
+            continue
+        # A new gang is released whole. In a gang that has nodes, a replacement does not wait for
+        # other cliques' pods, which may never come.
+        independent = is_running and not any(_waits_for(member, other) for other in below_quorum)
+        if not below_quorum or member.scheduled or independent:
             yield from (Ungate(pod.metadata) for pod in pods if pod.gated)
 
 
-def _depends_on(member: GangMember, other: GangMember) -> bool:
-    """A group replica that is new or recreated is of use only as a whole."""
-    if other is member:
-        return True
-    return (
-        member.location.group is not None
-        and member.location is other.location
-        and not member.established
-    )
+def _waits_for(member: GangMember, other: GangMember) -> bool:
+    """A clique waits for its own quorum, and in a new or recreated group replica for all."""
+    in_same_group_replica = member.location.group is not None and member.location is other.location
+    return other is member or (in_same_group_replica and not member.established)
 
 
-def _eligible(result: BackendResult) -> Iterator[tuple[GangMember, list[Pod]]]:
-    """Each member's pods that are released or could be, by rising index."""
+def _eligible_pods(result: BackendResult) -> Iterator[tuple[GangMember, list[Pod]]]:
+    """Yields each clique with its pods that are released or could be, by rising index."""
     groups = result.pod_gang.spec.podgroups if result.pod_gang else ()
     listed = result.cleared & {ref.name for group in groups for ref in group.pod_references}
     for member in result.subgang.members:
-        claims = Counter(pod.index for pod in member.pods)
-        # A contested index stays gated until its clique has deleted the loser.
+        pods_at = Counter(pod.index for pod in member.pods)
+        # Two pods with one index stay gated until their clique has deleted the duplicate.
         pods = [
             pod
             for pod in member.pods
-            if not pod.gated or (pod.metadata.name in listed and claims[pod.index] == 1)
+            if not pod.gated or (pod.metadata.name in listed and pods_at[pod.index] == 1)
         ]
         yield member, by_index(pods)

@@ -1,1 +1,1 @@
-"""A set as the decisions see it: what it asks for, what exists of it, and the cluster around it."""
+"""The data that decisions read: what a set asks for, what exists of it, and the cluster's state."""

@@ -1,4 +1,4 @@
-"""What a set asks for, and each scheduler's share of it."""
+"""A set's accepted template, and the subset of its cliques that each scheduler places."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,80 +21,72 @@ class SchedulerSubset:
     scheduler: str
     metadata: ObjectMeta
     template: SetTemplate
-    """Whole: read only its own fields, not its lists of components."""
+    """The whole set's template. Its lists of cliques and groups are not filtered."""
     cliques: Sequence[tuple[str, CliqueTemplate]]
     groups: Sequence[tuple[str, GroupTemplate]]
-    """Those that have a member among `cliques`."""
+    """The groups that have a member among `cliques`."""
 
     @property
     def disjoint(self) -> bool:
-        """Whether other schedulers have a share too."""
+        """Whether the set also uses other schedulers."""
         return len(self.cliques) < len(self.template.cliques)
 
     @cached_property
     def group_of(self) -> dict[str, GroupTemplate]:
-        """By the name of a member."""
+        """The group of each clique that is in one, by the clique's name."""
         return {name: group for _, group in self.groups for name in group.clique_names}
 
     @property
     def labelled(self) -> list[tuple[str, ObjectMeta | CliqueTemplate]]:
-        """What has labels and annotations: the set, then these cliques."""
+        """The sources of labels and annotations: the set, then the subset's cliques."""
         return [("metadata", self.metadata), *self.cliques]
 
     def gang_name(self, whole: str) -> str:
         return names.gang_part(whole, self.scheduler) if self.disjoint else whole
 
     def topology_constraints(self) -> Iterator[str]:
-        """The paths of those that cover only these cliques."""
+        """The paths of the topology constraints that cover only this subset's cliques."""
         own = {clique.name for _, clique in self.cliques}
-        parts: list[tuple[str, fields.Level]] = (
-            [] if self.disjoint else [(fields.TEMPLATE, self.template)]
-        )
-        parts += (
-            entry
-            for entry in self.groups
-            if own.issuperset(entry[1].clique_names) or not self.disjoint
-        )
-        parts += self.cliques
+        whole = [] if self.disjoint else [(fields.TEMPLATE, self.template)]
+        groups = [e for e in self.groups if not self.disjoint or own.issuperset(e[1].clique_names)]
+        parts: list[tuple[str, fields.TemplateLevel]] = [*whole, *groups, *self.cliques]
         return (f"{path}.topologyConstraint" for path, part in parts if part.topology_constraint)
 
 
 @dataclass(frozen=True)
 class AcceptedTemplate:
+    """A set's template with its defaults filled in, as validation sees and a revision stores it."""
+
     metadata: ObjectMeta
     template: SetTemplate
-    """With defaults filled in."""
     default_scheduler: str
     """The operator's default when it first saw the set. A later default must not move its pods."""
     stored_annotations: Mapping[str, str] | None = None
 
     @classmethod
     def stored(cls, metadata: ObjectMeta, revision: RevisionData) -> Self:
-        return cls(
-            metadata, revision.template, revision.default_scheduler, revision.fixed_annotations
-        )
+        scheduler = revision.default_scheduler
+        return cls(metadata, revision.template, scheduler, revision.fixed_annotations)
 
     @property
     def fixed_annotations(self) -> Mapping[str, str]:
-        """As they were accepted, if this comes from a revision."""
+        """The set's immutable annotations. A revision has them as they were accepted."""
         if self.stored_annotations is not None:
             return self.stored_annotations
-        return {
-            key: value for key, value in self.metadata.annotations.items() if key in labels.FIXED
-        }
+        return {k: v for k, v in self.metadata.annotations.items() if k in labels.FIXED}
 
     def scheduler_of(self, clique: CliqueTemplate) -> str:
         return self._schedulers[clique.name]
 
     @cached_property
     def _schedulers(self) -> dict[str, str]:
-        """Kept by clique, since reading a pod spec parses it."""
+        """Each clique's scheduler. It is cached because reading a pod spec parses JSON."""
         named = ((c.name, c.spec.pod_spec.get("schedulerName")) for c in self.template.cliques)
         return {name: str(scheduler or self.default_scheduler) for name, scheduler in named}
 
     @cached_property
     def subsets(self) -> dict[str, SchedulerSubset]:
-        """In the order of the schedulers' names."""
+        """Each scheduler's subset, in the order of the schedulers' names."""
         schedulers = sorted(set(map(self.scheduler_of, self.template.cliques)))
         return {scheduler: self._subset(scheduler) for scheduler in schedulers}
 

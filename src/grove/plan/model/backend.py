@@ -1,4 +1,4 @@
-"""What a scheduler's backend is given, and what it answers."""
+"""The interface of a scheduler's backend: what a backend is given, and what it returns."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,11 +22,11 @@ SchedulerObjects = Mapping[Kind, Sequence[Builtin]]
 
 @dataclass(frozen=True)
 class SyncInput:
-    """One scheduler's part of one gang, as it is now."""
+    """The observed state of one subgang."""
 
     subgang: SubGang
     objects: SchedulerObjects
-    """Those that were made for it, of the kinds that the backend writes."""
+    """The scheduler objects that exist for the subgang, of the kinds that the backend writes."""
     cluster_info: ClusterInfo
     packing: Packing
 
@@ -35,23 +35,22 @@ class SyncInput:
 
     @cached_property
     def _by_name(self) -> dict[tuple[Kind, str], Builtin]:
-        return {(k, obj.metadata.name): obj for k, each in self.objects.items() for obj in each}
+        return {(k, obj.metadata.name): obj for k, objs in self.objects.items() for obj in objs}
 
 
 @dataclass(frozen=True)
 class PodMutation:
-    """What tells a scheduler where a pod belongs. They override what the user wrote."""
+    """What a backend adds to a new pod to tie it to its gang. It overrides the user's values."""
 
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
     spec: Manifest = field(default_factory=dict)
     """A field that is None is removed."""
     below_index: int | None = None
-    """If set, pods from this index on get none of the above."""
+    """If set, only pods with a lower index get the labels, annotations and spec."""
     scheduler: str | None = None
-    """Filled in by Grove."""
     parents_ready: bool = False
-    """Filled in by Grove."""
+    """Grove fills in this field and `scheduler`. A backend leaves both alone."""
 
     def apply_to(self, index: int) -> bool:
         return self.below_index is None or index < self.below_index
@@ -59,17 +58,17 @@ class PodMutation:
 
 @dataclass(frozen=True)
 class SchedulerObject:
-    """It gets the PodGang's labels, and the PodGang as its controller."""
+    """An object that a scheduler needs. The PodGang controls it, and passes on its labels."""
 
     kind: Kind
     name: str
     spec: Manifest
     repaired: Collection[str] = ()
-    """The fields of `spec` that are kept exactly so. The others are written at creation only."""
+    """The fields of `spec` whose edits are undone. The others are written at creation only."""
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
     copies_annotations: bool = False
-    """Whether it gets the PodGang's annotations too."""
+    """Whether the object gets the PodGang's annotations too."""
 
 
 class Degradation(NamedTuple):
@@ -83,7 +82,7 @@ class PlacementPolicy(NamedTuple):
     """Asks Grove to choose the domains of a gang's pods, for a scheduler that does not."""
 
     holds: bool
-    """Also to keep the gang gated until its minimum fits, even if it has no constraint."""
+    """Whether the gang stays gated until its minimum fits, even if it has no constraint."""
     timeout: timedelta
 
 
@@ -92,7 +91,7 @@ class DesiredObjects:
     objects: Sequence[SchedulerObject] = ()
     """In the order of creation. No pod is released until all exist."""
     retained: Collection[str] = ()
-    """The names of other objects that must stay. The rest are deleted."""
+    """The names of other objects that must stay. All the rest are deleted."""
     mutations: Mapping[str, PodMutation] = field(default_factory=dict)
     """By PodClique, the labels and annotations to restore on live pods."""
     pods_to_recreate: Sequence[Pod] = ()
@@ -100,7 +99,7 @@ class DesiredObjects:
     withheld: Sequence[Pod] = ()
     """Pods to leave gated for now."""
     independent: Sequence[Pod] = ()
-    """Pods that need none of the objects."""
+    """Pods that need none of the objects, and may be released before those exist."""
     requeue_at: datetime | None = None
     degradation: Degradation | None = None
     placement_policy: PlacementPolicy | None = None
@@ -110,11 +109,11 @@ class TopologyFormat(NamedTuple):
     """A scheduler's own description of a topology: a cluster-scoped list of node labels."""
 
     kind: Kind
-    """It must be among those that the backend `reads`."""
+    """One of the kinds that the backend `reads`."""
     spec_of: Callable[[Sequence[str]], Manifest]
     keys_of: Callable[[Manifest], list[str]]
     flaw_of: Callable[[Sequence[str]], str | None]
-    """Why the scheduler would refuse these labels."""
+    """Returns why the scheduler would refuse these node labels, if it would."""
 
 
 class MappingError(Exception):
@@ -132,45 +131,45 @@ class Backend:
     """
 
     name: ClassVar[str]
-    """The profile, and the `schedulerName` that selects it."""
+    """The name of the profile, and the `schedulerName` that selects the backend."""
     Settings: ClassVar[type[Section]] = Section
     """The model of the profile's `config`."""
     writes: Sequence[Kind] = ()
-    """Every kind that it may make for a gang."""
+    """Every kind that the backend may create for a gang."""
     reads: Sequence[Kind] = ()
-    """Cluster-scoped kinds that it wants in `ClusterInfo.objects`."""
+    """The cluster-scoped kinds that the backend wants in `ClusterInfo.objects`."""
     gang_annotations: ClassVar[Mapping[str, str]] = {}
     places_by_topology: ClassVar[bool] = False
-    """Whether its PodGangs get the set's topology constraints."""
+    """Whether the PodGangs get the set's topology constraints."""
     topology_format: ClassVar[TopologyFormat | None] = None
     queue_kind: ClassVar[Kind | None] = None
-    """It must be among those that it `reads`."""
+    """The kind of the scheduler's queues. It must be one of `reads`."""
 
     def __init__(self, settings: Section) -> None:
         self.settings = settings
 
     def why_unavailable(self, cluster_info: ClusterInfo) -> str | None:
-        """While there is a reason, its sets report it and their pods stay gated."""
+        """Why the scheduler cannot be used. Its sets report the reason, and pods stay gated."""
         return None
 
     def validate(
         self, subset: SchedulerSubset, previous: SchedulerSubset | None, cluster_info: ClusterInfo
     ) -> Iterable[FieldError]:
-        """What this scheduler cannot do of what is asked. `previous` is None for a new set."""
+        """Reports what the scheduler cannot do for a set. `previous` is None for a new set."""
         return ()
 
     def queue_flaws(
         self, subset: SchedulerSubset, made: Iterable[Builtin], cluster_info: ClusterInfo
     ) -> Iterable[str]:
-        """Why it would schedule nothing from the queues in use. `made` are the set's objects."""
+        """Why the queues in use would schedule nothing. `made` are the set's scheduler objects."""
         return ()
 
     def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
-        """By PodClique, the marks of a pod that is created now."""
+        """What to add to a pod that is created now, by PodClique."""
         return {}
 
     def sync_pod_gang(
         self, sync_input: SyncInput, pod_gang: PodGang, now: datetime
     ) -> DesiredObjects:
-        """Never called for a gang without members. May raise `MappingError`."""
+        """The objects that a subgang needs. It always has members. May raise `MappingError`."""
         return DesiredObjects()

@@ -1,4 +1,4 @@
-"""What the cluster has at the moment, beyond Grove's own objects."""
+"""What decisions know about the cluster, apart from Grove's own objects."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -13,25 +13,25 @@ from grove.api.topology import BindingSpec
 class ClusterInfo:
     priority_classes: frozenset[str] = frozenset()
     served: frozenset[Kind] = frozenset()
-    """Of the kinds that backends and features name, those that can be used."""
+    """The usable kinds, among those that backends and features name."""
     forbidden: frozenset[Kind] = frozenset()
-    """Those that the operator may not list, or whose CRD it may not."""
+    """Kinds whose objects or CRD the operator may not list."""
     unlisted: frozenset[Kind] = frozenset()
-    """Those whose objects are not watched, so that a missing one is assumed to exist."""
+    """Kinds whose objects are not watched, so that a missing object is assumed to exist."""
     unanswered: frozenset[Kind] = frozenset()
-    """Those of which the server has not yet said whether it serves them."""
+    """Kinds for which the API server has not yet said whether it serves them."""
     spec_fields: Mapping[Kind, frozenset[str]] = field(default_factory=dict)
-    """For served kinds whose CRD declares its fields."""
+    """The fields of the spec, for each served kind whose CRD declares them."""
     objects: Mapping[Kind, Mapping[str, Stateful]] = field(default_factory=dict)
     """By name, the objects of the kinds that backends read."""
     bindings: Mapping[str, BindingSpec] = field(default_factory=dict)
     namespaces_with: Callable[[Kind, str], Collection[str]] = lambda kind, name: ()
-    """Where Grove has made a scheduler's object of this kind and name."""
+    """The namespaces in which Grove has created a scheduler object of this kind and name."""
     has_resource: Callable[[Kind, str, str, Collection[str]], bool] = lambda *_: True
-    """Whether a feature's object of this kind, namespace and name is ready for use, and belongs to
-    one of these UIDs."""
+    """Whether the pod resource of this kind, namespace and name is usable, and owned by one of
+    these UIDs."""
     limit_ranges: Callable[[str], Iterable[Manifest]] = lambda namespace: ()
-    """Their specs."""
+    """The specs of a namespace's LimitRanges."""
     namespace_annotations: Callable[[str], Mapping[str, str]] = lambda namespace: {}
     offline: bool = False
     """There is no cluster, and all of the above is assumed."""

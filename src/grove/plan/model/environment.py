@@ -1,4 +1,4 @@
-"""What decisions need to know beyond the objects that they are about."""
+"""The operator's configuration, backends and features, and the cluster's state, as one value."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,15 +13,15 @@ from grove.plan.model.feature import Feature
 @dataclass(frozen=True)
 class Schedulers:
     backends: Mapping[str, Backend]
-    """All, so that a set goes on running when its scheduler is taken out of the profiles."""
+    """Every backend, so that a set keeps running when its scheduler's profile is removed."""
     enabled: Sequence[str]
-    """Those in the profiles, which new sets may use."""
+    """The schedulers that have a profile. New sets may use only these."""
     default: str
     allow_disjoint: bool = False
 
     @property
     def topology_formats(self) -> dict[str, TopologyFormat]:
-        """Of the schedulers that have a topology object, in the order of their names."""
+        """The formats of the schedulers that have a topology object, sorted by scheduler."""
         formats = ((name, self.backends[name].topology_format) for name in sorted(self.backends))
         return {name: format_ for name, format_ in formats if format_}
 
@@ -37,7 +37,7 @@ class Environment:
 
     @property
     def bindings(self) -> Mapping[str, BindingSpec]:
-        """Those in effect. One that the configuration describes counts before it is created."""
+        """The bindings in effect. One that the configuration implies counts before it exists."""
         if implied := self.topology.implied_binding:
             return {DEFAULT_BINDING: implied, **self.cluster_info.bindings}
         return self.cluster_info.bindings if self.topology.enabled else {}

@@ -11,7 +11,7 @@ from grove.api.core import PodClaim
 from grove.api.kinds import Kind
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
 from grove.plan.core.conditions import ConditionUpdate
-from grove.plan.core.fields import FieldError, Level
+from grove.plan.core.fields import FieldError, TemplateLevel
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.cluster_info import ClusterInfo
 
@@ -20,7 +20,7 @@ Action = Literal["SYNC", "DELETE", "LIST"]
 
 @dataclass(frozen=True)
 class Scope:
-    """A set, a group or a clique, or one of its replicas. Those of a clique are its pods."""
+    """A set, a group or a clique, or one replica of it. A clique's replicas are its pods."""
 
     accepted: AcceptedTemplate
     earlier: tuple[SetTemplate, ...] = ()
@@ -31,24 +31,24 @@ class Scope:
     clique: CliqueTemplate | None = None
     pod: int | None = None
     idle: bool = False
-    """It is a clique that is scaled to zero."""
+    """Whether the scope is a clique that is scaled to zero."""
 
     @property
     def kind(self) -> Kind:
         return kinds.CLIQUE if self.clique else kinds.GROUP if self.group else kinds.SET
 
     @property
-    def level(self) -> Level:
+    def level(self) -> TemplateLevel:
         return self.clique or self.group or self.accepted.template
 
     @property
     def index(self) -> int | None:
-        """None for the object as a whole."""
+        """The replica's index, or None for the whole set, group or clique."""
         return self.pod if self.clique else self.group_replica if self.group else self.replica
 
     @property
     def name(self) -> str:
-        """Of the set, the group or the clique."""
+        """The name of the PodCliqueSet, PodCliqueScalingGroup or PodClique."""
         name = self.accepted.metadata.name
         if self.group:
             name = names.child(name, self.replica or 0, self.group.name)
@@ -59,19 +59,19 @@ class Scope:
 
     @property
     def labels(self) -> dict[str, str]:
-        """The fewest that lead back here."""
-        holder, index = _LABELS[self.kind]
-        numbered = {} if self.index is None else {index: str(self.index)}
-        return labels.of_set(self.accepted.metadata.name) | {holder: self.name} | numbered
+        """The smallest set of labels that identifies this scope."""
+        name_key, index_key = _LABELS[self.kind]
+        numbered = {} if self.index is None else {index_key: str(self.index)}
+        return labels.of_set(self.accepted.metadata.name) | {name_key: self.name} | numbered
 
     def at(self, index: int | None) -> "Scope":
-        """One replica of the same object, or with None the whole of it."""
+        """The scope of one replica of the same object, or with None of the whole object."""
         if self.clique:
             return replace(self, pod=index)
         return replace(self, group_replica=index) if self.group else replace(self, replica=index)
 
     def and_enclosing(self) -> Iterator["Scope"]:
-        """From the outside in."""
+        """Yields the enclosing scopes, outermost first, and then this one."""
         if self.index is not None:
             yield from self.at(None).and_enclosing()
         elif self.clique:
@@ -89,18 +89,18 @@ _LABELS = {
 
 
 class Submission(NamedTuple):
-    """A set that is being judged."""
+    """A set that is being validated."""
 
     accepted: AcceptedTemplate
     previous: AcceptedTemplate | None
-    """What was last accepted."""
+    """The last accepted template."""
     replicas: int
     is_new: bool
-    """It has never run, not even under another operator."""
+    """Whether the set has never run, not even under another operator."""
 
 
 class Source(NamedTuple):
-    """An object whose `spec` is a template. It is read only when something is made from it."""
+    """Refers to an object whose `spec` is a template. It is read only to create a resource."""
 
     kind: Kind
     namespace: str
@@ -108,40 +108,40 @@ class Source(NamedTuple):
 
 
 class PodResource(NamedTuple):
-    """An object that pods refer to. Grove makes it before them and never edits its spec."""
+    """An object that pods refer to. Grove creates it before them, and never edits its spec."""
 
     name: str
     labels: Mapping[str, str]
-    """Among them those of its site."""
+    """They must include the labels of the resource's scope."""
     template: Manifest | Source
-    """With a `spec`, and perhaps labels and annotations under `metadata`."""
+    """Has a `spec`, and perhaps labels and annotations under `metadata`."""
 
 
 class Feature(ABC):
-    """Gives pods pod resources of one kind. Its methods are pure, like all of this package."""
+    """Provides pod resources of one kind. Its methods are pure, like all of this package."""
 
     kind: ClassVar[Kind]
     finalizer: ClassVar[str | None] = None
-    """With one, pod resources belong to the set, which waits for them when it is deleted. Without,
-    each belongs to the object at its site, and Kubernetes must keep it while it is in use."""
+    """With a finalizer, the set owns the resources, and its deletion waits for them. Without, the
+    object of each scope owns them, and Kubernetes must keep a resource while it is in use."""
     outdates_pods: ClassVar[bool] = False
-    """Whether a pod that has not started is of no use once its pod resource has been recreated."""
+    """Whether a pod that has not started must be replaced when its resource is recreated."""
 
     @abstractmethod
     def is_used_by(self, accepted: AcceptedTemplate) -> bool:
-        """If not, it wants no pod resources, and those that are left are cleaned up."""
+        """Whether a set uses the feature. If not, any resources that are left are deleted."""
 
     @abstractmethod
     def validate(self, submission: Submission) -> Iterable[FieldError]:
-        """The template may be malformed wherever it embeds a type of Kubernetes."""
+        """Checks a set. Its template may be malformed wherever it embeds a Kubernetes type."""
 
     @abstractmethod
     def resources(self, scope: Scope) -> Iterable[PodResource]:
-        """Those of this very site, not of the ones within it."""
+        """The resources of this scope itself, without those of the scopes within it."""
 
     @abstractmethod
     def needs(self, pod: Scope, pod_spec: Manifest) -> Iterable[str]:
-        """The pod resources that a pod refers to. `pod_spec` is its PodClique's."""
+        """The names of the resources that a pod refers to. `pod_spec` is its PodClique's."""
 
     @abstractmethod
     def reference(self, claim: PodClaim) -> str:
@@ -149,25 +149,25 @@ class Feature(ABC):
 
     @abstractmethod
     def failure_code(self, scope_kind: Kind, action: Action) -> str:
-        """For `lastErrors`."""
+        """The code under which `lastErrors` reports a failed request."""
 
     def why_unavailable(self, cluster_info: ClusterInfo) -> str | None:
-        """While there is a reason, no pod resource is created."""
+        """Why no resource can be created, if none can."""
         return cluster_info.why_not_served(self.kind)
 
     def sources(self, accepted: AcceptedTemplate) -> Iterable[tuple[str, Source]]:
-        """What the set has Grove read on its behalf, each with the path that names it."""
+        """The objects that Grove reads for a set, each with the path that names it."""
         return ()
 
     def condition_updates(
         self, accepted: AcceptedTemplate, cluster_info: ClusterInfo
     ) -> Iterable[ConditionUpdate]:
-        """Conditions of the set."""
+        """The conditions that the feature adds to a set's status."""
         return ()
 
     def clique_spec(self, scope: Scope, pod_spec: Manifest) -> Manifest:
         return pod_spec
 
     def pod_spec(self, scope: Scope, pod_spec: Manifest) -> Manifest:
-        """Changes that only the pod gets, not its PodClique."""
+        """Edits a pod's spec. Unlike those of `clique_spec`, the edits are not in the PodClique."""
         return pod_spec

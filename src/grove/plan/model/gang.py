@@ -1,4 +1,4 @@
-"""Which cliques and pods form each gang, and how it divides among schedulers."""
+"""Works out which cliques and pods form a gang, and how the gang divides among schedulers."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,17 +22,17 @@ from grove.plan.model.resolved import ResolvedSet
 
 @dataclass(frozen=True)
 class GangObjects:
-    """What is labelled as part of one gang, whoever controls it."""
+    """The objects that are labelled as part of one gang, whoever controls them."""
 
     groups: Sequence[PodCliqueScalingGroup] = ()
-    """Those of the set replica."""
+    """All groups of the set replica."""
     cliques: Sequence[PodClique] = ()
     pods: Sequence[Pod] = ()
 
 
 @dataclass(frozen=True)
 class GangMember:
-    """A clique as its gang sees it. It need not exist yet."""
+    """A clique as its gang sees it. The PodClique need not exist yet."""
 
     location: Location
     template: CliqueTemplate
@@ -40,12 +40,12 @@ class GangMember:
     replicas: int
     quorum: int
     pods: Sequence[Pod]
-    """The live ones of its present incarnation."""
+    """The live pods of the clique's current incarnation."""
     established: bool = False
-    """It has been placed since it was last at zero or recreated, so a pod that it lacks is a
+    """The clique has been placed since it was last at zero or recreated, so a missing pod is a
     replacement."""
     recreated: bool = False
-    """It had nodes before it was last recreated, and has not had them since."""
+    """The clique had nodes before it was last recreated, and has not had them since."""
 
     @cached_property
     def scheduled(self) -> int:
@@ -58,7 +58,7 @@ class GangMember:
 
 @dataclass(frozen=True)
 class SubGang:
-    """What one scheduler places of a gang, and so one PodGang. Most gangs have a single part."""
+    """The cliques of a gang that one scheduler places, in one PodGang. Most gangs have only one."""
 
     name: str
     subset: SchedulerSubset
@@ -84,14 +84,21 @@ class SubGang:
 
 @dataclass(frozen=True)
 class Gang:
+    """The cliques that are scheduled together or not at all.
+
+    A set replica's base gang has its standalone cliques and the first `minAvailable` replicas of
+    each group. Every further group replica is a scaled gang.
+    """
+
     location: Location
     subgangs: Sequence[SubGang]
     recoveries: Sequence[tuple[Recovery, Sequence[GangMember]]] = ()
-    """Those that began the present incarnation of these members."""
+    """The recoveries that began the current incarnation, each with the members that it
+    recreated."""
     available_groups: Collection[str] = ()
-    """By template. Their replicas in other gangs count too."""
+    """The template names of the available groups. Replicas in other gangs count too."""
     group_sizes: Mapping[str, int] = field(default_factory=dict)
-    """By template."""
+    """Each group's number of replicas, by template name."""
 
     @cached_property
     def members(self) -> dict[str, GangMember]:
@@ -102,7 +109,7 @@ class Gang:
         return all(subgang.scheduled for subgang in self.subgangs)
 
     def parents_ready(self, clique: str) -> bool:
-        """A parent that is scaled to zero holds nothing back, but its own parents do."""
+        """Whether a clique may start. In place of a parent at zero, that one's parents count."""
         member = self.members[clique]
         if member.template.name not in self._parents_ready:
             self._parents_ready[member.template.name] = self._are_parents_ready(member)
@@ -110,7 +117,7 @@ class Gang:
 
     @cached_property
     def _parents_ready(self) -> dict[str, bool]:
-        """By template, since all its cliques in one gang have the same parents."""
+        """A cache by template, since a template's cliques in one gang have the same parents."""
         return {}
 
     def _are_parents_ready(self, member: GangMember) -> bool:
@@ -123,49 +130,46 @@ class Gang:
             if wanted and not parents and template not in seen:
                 seen.add(template)
                 pending += parent_templates(resolved, resolved.cliques[template])
-            served = (
-                group and group is not member.location.group and group.name in self.available_groups
-            )
+            other_group = group is not member.location.group
+            served = group and other_group and group.name in self.available_groups
             if not served and any(parent.ready < parent.quorum for parent in parents):
                 return False
         return True
 
 
 def build_gang(resolved: ResolvedSet, key: GangKey, live: GangObjects) -> Gang | None:
-    """None if the set calls for no such gang, or for one that is too large ever to be whole."""
+    """Assembles a gang. None if the set has no such gang, or it is too large ever to be whole."""
     groups = owned(resolved.metadata, live.groups)
-    sizes = {each.name: _size(resolved, key, each, groups) for each in resolved.groups}
+    sizes = {g.name: _group_size(resolved, key, g, groups) for g in resolved.groups}
     if key.group_replica is None and _lacks_too_many(resolved, sizes, live):
         return None
     locations = list(_locations(resolved, key, sizes))
     if not locations:
         return None
     owners = {"": resolved.metadata} | {name: group.metadata for name, group in groups.items()}
-    census = _Census(live, owners)
-    # What carries the incarnation of the whole gang.
-    leaders: list[Object] = [*groups.values(), *census.cliques_at(locations[0]).values()]
-    incarnation = incarnations.highest(leaders)
+    observed = _ObservedGang(live, owners)
+    # These objects carry the incarnation of the whole gang.
+    carriers: list[Object] = [*groups.values(), *observed.cliques_at(locations[0]).values()]
+    incarnation = incarnations.highest(carriers)
     members: dict[str, list[GangMember]] = {}
     recoveries = []
     for location in locations:
-        here = list(census.members(location, incarnation))
+        here = list(observed.members(location, incarnation))
         if location.group and not location.scaled:
-            own = _present_recovery([*groups.values(), *census.cliques_at(location).values()])
+            own = _current_recovery([*groups.values(), *observed.cliques_at(location).values()])
             recoveries += [(own, here)] if own and own.incarnation > incarnation else []
         for member in here:
             members.setdefault(resolved.accepted.scheduler_of(member.template), []).append(member)
     if key.group_replica is None:
-        # A group at zero has no place here, but its scheduler's part of the base gang stays.
+        # A group at zero has no members, but its scheduler's subgang of the base gang stays.
         members = {scheduler: [] for scheduler in resolved.accepted.subsets} | members
     subgangs = [
-        census.subgang(locations[0], subset, members[scheduler], incarnation)
+        observed.subgang(locations[0], subset, members[scheduler], incarnation)
         for scheduler, subset in resolved.accepted.subsets.items()
         if scheduler in members
     ]
-    if recovery := _present_recovery(leaders):
-        recoveries.append(
-            (recovery, [member for subgang in subgangs for member in subgang.members])
-        )
+    if recovery := _current_recovery(carriers):
+        recoveries.append((recovery, [m for subgang in subgangs for m in subgang.members]))
     available = [
         template.name
         for template in resolved.groups
@@ -181,12 +185,12 @@ def _lacks_too_many(resolved: ResolvedSet, sizes: Mapping[str, int], live: GangO
     return sum(members) > len(live.cliques) + limits.MAX_GANG_CLIQUES
 
 
-def _present_recovery(leaders: Sequence[Object]) -> Recovery | None:
-    recovery = last_recovery(leaders)
-    return recovery if recovery and recovery.incarnation == incarnations.highest(leaders) else None
+def _current_recovery(objects: Sequence[Object]) -> Recovery | None:
+    recovery = last_recovery(objects)
+    return recovery if recovery and recovery.incarnation == incarnations.highest(objects) else None
 
 
-def _size(
+def _group_size(
     resolved: ResolvedSet,
     key: GangKey,
     template: GroupTemplate,
@@ -213,7 +217,7 @@ def _locations(resolved: ResolvedSet, key: GangKey, sizes: Mapping[str, int]) ->
                 yield Location(resolved, replica, template, index)
 
 
-class _Census:
+class _ObservedGang:
     def __init__(self, live: GangObjects, owners: dict[str, ObjectMeta]) -> None:
         self._owners = owners
         self._cliques = {clique.metadata.name: clique for clique in live.cliques}
@@ -225,7 +229,7 @@ class _Census:
 
     def cliques_at(self, location: Location) -> dict[str, PodClique]:
         owner = self._owners.get(location.group_name)
-        found = (self._cliques.get(location.clique_name(each.name)) for each in location.templates)
+        found = (self._cliques.get(location.clique_name(t.name)) for t in location.templates)
         return owned(owner, filter(None, found)) if owner else {}
 
     def members(self, location: Location, least_incarnation: int) -> Iterator[GangMember]:
@@ -238,10 +242,8 @@ class _Census:
                 yield GangMember(location, template, name, spec.replicas, spec.quorum, ())
                 continue
             pods = incarnations.current(self._pods_of.get(clique.metadata.uid, ()), incarnation)
-            gang, spec = (
-                location.pod_gang_name(template),
-                capped_clique(location.resolved, clique).spec,
-            )
+            gang = location.pod_gang_name(template)
+            spec = capped_clique(location.resolved, clique).spec
             live = [p for p in pods if p.live and p.metadata.labels.get(labels.GANG) == gang]
             established = clique.status.established and clique.status.incarnation >= incarnation
             recreated = clique.status.fitted_at is not None and not established
@@ -256,10 +258,8 @@ class _Census:
         members: list[GangMember],
         incarnation: int,
     ) -> SubGang:
-        name, members = (
-            subset.gang_name(location.gang_name),
-            [each for each in members if each.replicas],
-        )
+        name = subset.gang_name(location.gang_name)
+        members = [member for member in members if member.replicas]
         staying = {pod.metadata.uid for member in members for pod in member.pods}
         leaving = [
             pod

@@ -23,7 +23,7 @@ class Location:
 
     @property
     def group_name(self) -> str:
-        """The PodCliqueScalingGroup, or empty."""
+        """The name of the PodCliqueScalingGroup, or empty for standalone cliques."""
         return names.child(self.resolved.name, self.replica, self.group.name) if self.group else ""
 
     @property
@@ -52,7 +52,7 @@ class Location:
         return self.resolved.revision.gang_names.get(gang_name, gang_name)
 
     def pod_gang_name(self, template: CliqueTemplate) -> str:
-        """The PodGang: the part of `gang_name` that the clique's scheduler has."""
+        """The name of the PodGang that holds a clique: the gang's for the clique's scheduler."""
         return self._subset(template).gang_name(self.gang_name)
 
     def base_pod_gang_name(self, template: CliqueTemplate) -> str:
@@ -68,14 +68,8 @@ class Location:
 
     def scope(self, clique: CliqueTemplate | None = None) -> Scope:
         group_replica = self.group_replica if self.group else None
-        whole = self.resolved.scope
-        return replace(
-            whole,
-            replica=self.replica,
-            group=self.group,
-            group_replica=group_replica,
-            clique=clique,
-        )
+        replica = self.resolved.scope.at(self.replica)
+        return replace(replica, group=self.group, group_replica=group_replica, clique=clique)
 
     def clique_name(self, template_name: str) -> str:
         if self.group is None:
@@ -84,18 +78,18 @@ class Location:
 
 
 def location_in(resolved: ResolvedSet, group: PodCliqueScalingGroup, index: int) -> Location | None:
-    """One replica of a live group, or None if the set has no such group."""
+    """The location of one replica of a live group, or None if the set has no such group."""
     replica = set_replica_of(group)
     template = replica and resolved.group_named(replica.number, group.metadata.name)
     return Location(resolved, replica.number, template, index) if replica and template else None
 
 
 def location_of(resolved: ResolvedSet, clique: PodClique) -> Location | None:
-    home, member = set_replica_of(clique), group_replica_of(clique)
-    if home is None or member is None:
-        return home and Location(resolved, home.number)
-    group = resolved.group_named(home.number, member.parent)
-    return Location(resolved, home.number, group, member.number) if group else None
+    replica, member = set_replica_of(clique), group_replica_of(clique)
+    if replica is None or member is None:
+        return replica and Location(resolved, replica.number)
+    group = resolved.group_named(replica.number, member.parent)
+    return Location(resolved, replica.number, group, member.number) if group else None
 
 
 def scope_of(resolved: ResolvedSet, clique: PodClique) -> Scope | None:
@@ -104,12 +98,9 @@ def scope_of(resolved: ResolvedSet, clique: PodClique) -> Scope | None:
 
 
 def parents_of(location: Location, template: CliqueTemplate) -> list[str]:
-    """The PodCliques to start after. They are always in the clique's own gang."""
-    return [
-        name
-        for each in parent_templates(location.resolved, template)
-        for name in cliques_of(location, each)
-    ]
+    """The names of the PodCliques to start after. They are always in the clique's own gang."""
+    parents = parent_templates(location.resolved, template)
+    return [name for parent in parents for name in cliques_of(location, parent)]
 
 
 def cliques_of(location: Location, template: str) -> list[str]:
@@ -120,10 +111,9 @@ def cliques_of(location: Location, template: str) -> list[str]:
     elif group is None:
         locations = [Location(resolved, location.replica)]
     else:
-        locations = [
-            Location(resolved, location.replica, group, j) for j in range(group.min_available)
-        ]
-    return [each.clique_name(template) for each in locations]
+        indices = range(group.min_available)
+        locations = [Location(resolved, location.replica, group, index) for index in indices]
+    return [found.clique_name(template) for found in locations]
 
 
 def parent_templates(resolved: ResolvedSet, template: CliqueTemplate) -> list[str]:

@@ -1,4 +1,7 @@
-"""The observed groups, cliques and pods of one set replica, and their sizes within the limits."""
+"""The observed groups, cliques and pods of a set replica.
+
+Sizes are capped: an object that is scaled past Grove's limits is treated as if it still had its
+last size. This module also decides which pod has each index, and which pods a scale-in removes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -34,24 +37,27 @@ def capped_clique(resolved: ResolvedSet, clique: PodClique) -> PodClique:
     return _capped(resolved, clique, last)
 
 
-def record_capped_size(owner: Owner, wanted: int, held: int) -> list[Write]:
-    """Note the size that an object is held at. The status has it too, but backups leave it out."""
-    value = None if held == wanted else str(held)
+def record_capped_size(owner: Owner, wanted: int, capped: int) -> list[Write]:
+    """Annotates an object with its capped size. The status has it too, but backups omit that."""
+    value = None if capped == wanted else str(capped)
     if owner.metadata.annotations.get(labels.HELD_REPLICAS) == value:
         return []
     return [Update(owner.kind, owner.metadata, annotating({labels.HELD_REPLICAS: value}))]
 
 
 def _capped(resolved: ResolvedSet, scaled: T, last: int) -> T:
-    most = _most(resolved, scaled)
-    if not (last or scaled.status.observed_generation):  # It may come from a backup.
+    most = _size_limit(resolved, scaled)
+    if not (last or scaled.status.observed_generation):  # Perhaps restored from a backup.
         recorded = labels.parse_index(scaled.metadata.annotations.get(labels.HELD_REPLICAS))
         last = most if recorded is None else recorded
-    return _resized(scaled, limits.held(scaled.spec.replicas, most, last))
+    replicas = limits.capped(scaled.spec.replicas, most, last)
+    if replicas == scaled.spec.replicas:
+        return scaled
+    return scaled.model_copy(update={"spec": scaled.spec.model_copy(update={"replicas": replicas})})
 
 
 def excess(resolved: ResolvedSet, scaled: PodClique | PodCliqueScalingGroup) -> Blocker | None:
-    most = _most(resolved, scaled)
+    most = _size_limit(resolved, scaled)
     if scaled.spec.replicas <= most:
         return None
     return Blocker(
@@ -62,8 +68,8 @@ def excess(resolved: ResolvedSet, scaled: PodClique | PodCliqueScalingGroup) -> 
     )
 
 
-def _most(resolved: ResolvedSet, scaled: PodClique | PodCliqueScalingGroup) -> int:
-    """0 for an object that the set does not call for."""
+def _size_limit(resolved: ResolvedSet, scaled: PodClique | PodCliqueScalingGroup) -> int:
+    """The largest size that is allowed, or 0 for an object that the set does not call for."""
     if isinstance(scaled, PodClique):
         clique = resolved.template_of(scaled)
         return resolved.most_pods[clique.name] if clique else 0
@@ -72,22 +78,15 @@ def _most(resolved: ResolvedSet, scaled: PodClique | PodCliqueScalingGroup) -> i
     return resolved.most_replicas[group.name] if group else 0
 
 
-def _resized(scaled: T, replicas: int) -> T:
-    if replicas == scaled.spec.replicas:
-        return scaled
-    return scaled.model_copy(update={"spec": scaled.spec.model_copy(update={"replicas": replicas})})
-
-
 class CliqueState(NamedTuple):
-    """A clique that exists."""
+    """A PodClique that exists, with its capped size."""
 
     template: CliqueTemplate
     clique: PodClique
-    """With the size that it is held at."""
 
 
 class ReplicaCliques:
-    """The cliques at one place: the standalone ones, or the members of one group replica."""
+    """The cliques at one location: the standalone ones, or the members of one group replica."""
 
     def __init__(
         self,
@@ -98,29 +97,30 @@ class ReplicaCliques:
         least_incarnation: int,
     ) -> None:
         live = owned(owner, cliques)
-        found = [(each, live.get(location.clique_name(each.name))) for each in location.templates]
+        found = [(t, live.get(location.clique_name(t.name))) for t in location.templates]
         self.location = location
         self.cliques = [clique for _, clique in found if clique]
-        self.clique_states = [
-            CliqueState(t, capped_clique(location.resolved, c)) for t, c in found if c
-        ]
+        resolved = location.resolved
+        self.clique_states = [CliqueState(t, capped_clique(resolved, c)) for t, c in found if c]
         self.complete = len(self.clique_states) == len(found)
         self.incarnation = max(least_incarnation, incarnations.highest(self.cliques))
         self.all_pods_of = pods_of
 
     def pods_of(self, clique_state: CliqueState) -> list[Pod]:
-        """Those that are to stay, finished ones included."""
+        """A clique's pods that are to stay, finished ones included, by rising index."""
         present = incarnations.current(self.all_pods_of(clique_state.clique), self.incarnation)
-        return staying_pods(self.location.resolved, clique_state.clique, present)
+        by_index, _ = assign_indices(present)
+        surplus = scale_in(self.location.resolved, clique_state.clique, by_index)
+        return [by_index[index] for index in sorted(by_index.keys() - surplus)]
 
     def notice(self, cause: str) -> Notice:
-        """That this group replica is being recreated."""
+        """The Event that says that this group replica is being recreated."""
         replica = f"replica {self.location.group_replica} of {self.location.group_name}"
         return Notice("PodCliqueScalingGroupReplicaDelete", f"Recreating {replica}: {cause}")
 
     @property
     def next_incarnation(self) -> int:
-        """Adopted pods may have a higher one than their clique."""
+        """An incarnation above that of every clique and pod. Adopted pods may be ahead."""
         pods = (pod for clique in self.cliques for pod in self.all_pods_of(clique))
         return max(self.incarnation, incarnations.highest(pods)) + 1
 
@@ -140,24 +140,22 @@ class GroupState:
 
     @property
     def existing(self) -> list[int]:
-        """The indices below its size, in order, without those of replicas that have no clique."""
+        """The sorted indices of the replicas that are within the size and have a clique."""
         return sorted(i for i in self.set_replica.indices_in(self.group) if i < self.size)
 
     def replica(self, index: int) -> Replica:
         return Replica(self.group.metadata.namespace, self.group.metadata.name, index)
 
     def replica_cliques(self, index: int) -> ReplicaCliques:
-        whole = self.set_replica
-        location = Location(whole.resolved, whole.replica, self.template, index)
-        members = whole.members_in(self.replica(index))
-        return ReplicaCliques(
-            location, self.group.metadata, members, whole.pods_of, whole.incarnation
-        )
+        parent, owner = self.set_replica, self.group.metadata
+        location = Location(parent.resolved, parent.replica, self.template, index)
+        members = parent.members_in(self.replica(index))
+        return ReplicaCliques(location, owner, members, parent.pods_of, parent.incarnation)
 
 
 @dataclass(frozen=True)
 class SetReplicaState:
-    """The objects are those that are labelled for the replica, whoever controls them."""
+    """One set replica, with the objects that are labelled for it, whoever controls them."""
 
     resolved: ResolvedSet
     replica: int
@@ -166,25 +164,27 @@ class SetReplicaState:
     members_in: Callable[[Replica], Sequence[PodClique]]
     pods_of: PodsOf
     indices_in: Callable[[PodCliqueScalingGroup], Iterable[int]] = lambda g: range(g.spec.replicas)
-    """At least those of a group's replicas that have a clique."""
+    """The indices of a group's replicas. Those without a clique may be left out."""
 
     @cached_property
-    def leaders(self) -> list[Object]:
-        """What carries the incarnation of the whole replica. Every gang sees the groups."""
+    def children(self) -> list[Object]:
+        """The groups and standalone cliques, which carry the replica's incarnation.
+
+        Groups come first, because every gang of the replica sees them.
+        """
         owner = self.resolved.metadata
         groups, cliques = owned(owner, self.groups), owned(owner, self.standalone_cliques)
         return [*(groups[n] for n in sorted(groups)), *(cliques[n] for n in sorted(cliques))]
 
     @cached_property
     def incarnation(self) -> int:
-        return incarnations.highest(self.leaders)
+        return incarnations.highest(self.children)
 
     @cached_property
     def standalone(self) -> ReplicaCliques:
         location, owner = Location(self.resolved, self.replica), self.resolved.metadata
-        return ReplicaCliques(
-            location, owner, self.standalone_cliques, self.pods_of, self.incarnation
-        )
+        cliques = self.standalone_cliques
+        return ReplicaCliques(location, owner, cliques, self.pods_of, self.incarnation)
 
     @cached_property
     def group_states(self) -> list[GroupState]:
@@ -197,62 +197,52 @@ class SetReplicaState:
 
     def all_replica_cliques(self, *, base_only: bool = False) -> Iterator[ReplicaCliques]:
         yield self.standalone
-        for group_state in self.group_states:
-            yield from map(
-                group_state.replica_cliques,
-                range(group_state.quorum) if base_only else group_state.existing,
-            )
-
-
-def staying_pods(resolved: ResolvedSet, clique: PodClique, present: Iterable[Pod]) -> list[Pod]:
-    """The pods that are neither duplicates nor about to be scaled away, by rising index."""
-    holders, _ = assign_indices(present)
-    leaving = set(scale_in(resolved, clique, holders))
-    return [holders[index] for index in sorted(holders.keys() - leaving)]
+        for group in self.group_states:
+            indices = range(group.quorum) if base_only else group.existing
+            yield from map(group.replica_cliques, indices)
 
 
 def assign_indices(pods: Iterable[Pod]) -> tuple[dict[int, Pod], list[Pod]]:
-    """The pod that holds each index, and the pods that hold none."""
-    holders: dict[int, Pod] = {}
+    """Returns the pod to keep for each index, and the pods that are duplicates or have no index."""
+    by_index: dict[int, Pod] = {}
     duplicates = []
-    for pod in sorted(pods, key=_claim):
-        if (index := pod.index) is None or index in holders:
+    for pod in sorted(pods, key=_keep_order):
+        if (index := pod.index) is None or index in by_index:
             duplicates.append(pod)
         else:
-            holders[index] = pod
-    return holders, duplicates
+            by_index[index] = pod
+    return by_index, duplicates
 
 
-def _claim(pod: Pod) -> tuple[object, ...]:
-    """Sorts the pod with the best claim to an index first: furthest along, then oldest."""
+def _keep_order(pod: Pod) -> tuple[object, ...]:
+    """Sorts the pod to keep first: the one that is furthest along, then the oldest."""
     progress = (pod.finished, not pod.ready, not pod.scheduled, pod.gated)
     return *progress, pod.metadata.creation_timestamp, pod.metadata.name
 
 
-def scale_in(resolved: ResolvedSet, clique: PodClique, holders: dict[int, Pod]) -> list[int]:
-    """The indices to give up, in order: the highest, so that ranks have no holes.
+def scale_in(resolved: ResolvedSet, clique: PodClique, by_index: dict[int, Pod]) -> list[int]:
+    """The indices that a clique has too many, in order. The highest go, so ranks have no holes.
 
-    Under OnDelete a standalone clique gives up outdated pods first, and may so spare pods beyond
-    its size. A group's members never do: a spared pod would share its rank with another member's.
+    Under OnDelete a standalone clique removes outdated pods first, and so may keep pods beyond its
+    size. A group's member never does: such a pod would share its rank with another member's pod.
     """
-    size, candidates, beyond = clique.spec.replicas, sorted(holders, reverse=True), []
+    size, candidates, beyond = clique.spec.replicas, sorted(by_index, reverse=True), []
     free_choice = not resolved.rolls and labels.GROUP not in clique.metadata.labels
     template = resolved.template_of(clique) if free_choice else None
-    outdated = {
-        i for i, p in holders.items() if template and not resolved.is_newest(template.name, p)
-    }
+    name = template.name if template else None
+    outdated = {i for i, pod in by_index.items() if name and not resolved.is_newest(name, pod)}
     if outdated:
         candidates.sort(key=lambda index: index not in outdated)
     else:
-        # Not by count: a low index that is vacant just now would stay so for good.
-        staying = {i for i, pod in holders.items() if i < size or is_spared(pod, clique)}
+        # Go by index, not by count, or a low index that is vacant now would stay vacant for good.
+        staying = {i for i, pod in by_index.items() if i < size or may_exceed_size(pod, clique)}
         beyond = [index for index in candidates if index not in staying]
         candidates = [index for index in candidates if index in staying]
     return beyond + candidates[: max(0, len(candidates) - size)]
 
 
-def is_spared(pod: Pod, clique: PodClique) -> bool:
-    """So is one that Go Grove, whose scale-in leaves holes, left beyond the clique's size."""
+def may_exceed_size(pod: Pod, clique: PodClique) -> bool:
+    """Whether a pod may stay beyond its clique's size. Go Grove's scale-in leaves such pods too."""
     annotations = pod.metadata.annotations
     adopted = labels.INCARNATION not in annotations
     beyond = (pod.index or 0) >= (clique.status.accepted_replicas or 0)

@@ -1,4 +1,4 @@
-"""What a set's children are built from, and where each of them belongs."""
+"""ResolvedSet: everything that a set's children are built from."""
 
 import itertools
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ class RollingUpdateParams(NamedTuple):
     deadline: timedelta | None
 
     def proven_at(self, ready_since: datetime) -> datetime:
-        """With no period to wait, a node's clock that is ahead must not delay anything."""
+        """When a ready pod is available. With no wait, a node's fast clock must not delay it."""
         return ready_since + self.min_ready if self.min_ready else EPOCH
 
 
@@ -49,7 +49,7 @@ class ResolvedSet:
     strategy: UpdateType
     revision: RevisionData
     earlier: Sequence[RevisionData] = ()
-    """Newest first."""
+    """The older revisions, newest first."""
     paused: bool = False
     partition: int = 0
     updating_replica: int | None = None
@@ -65,11 +65,12 @@ class ResolvedSet:
         *earlier: RevisionData,
         features: Sequence[Feature] = (),
     ) -> Self:
+        """Combines a set with its revisions, newest first. The set's own template is not read."""
         strategy, status = pcs.spec.update_strategy or UpdateStrategy(), pcs.status
         most = limits.most_set_replicas(revision.template)
         return cls(
             pcs.metadata,
-            limits.held(pcs.spec.replicas, most, status.replicas),
+            limits.capped(pcs.spec.replicas, most, status.replicas),
             strategy.type,
             revision,
             earlier,
@@ -80,14 +81,11 @@ class ResolvedSet:
 
     def with_status(self, status: PodCliqueSetStatus) -> Self:
         updating = status.update_progress.currently_updating if status.update_progress else []
-        updating_replica, settled = (
-            updating[0].replica_index if updating else None,
-            status.settled_generation_hash,
-        )
-        same = (updating_replica, settled) == (self.updating_replica, self.settled_hash)
-        return (
-            self if same else replace(self, updating_replica=updating_replica, settled_hash=settled)
-        )
+        replica = updating[0].replica_index if updating else None
+        settled = status.settled_generation_hash
+        if (replica, settled) == (self.updating_replica, self.settled_hash):
+            return self
+        return replace(self, updating_replica=replica, settled_hash=settled)
 
     @property
     def name(self) -> str:
@@ -111,24 +109,22 @@ class ResolvedSet:
 
     @cached_property
     def features(self) -> list[Feature]:
-        """Those that the set uses."""
+        """The features that the set uses."""
         return [feature for feature in self.known_features if feature.is_used_by(self.accepted)]
 
     @cached_property
     def scope(self) -> Scope:
         settled = self.settled_hash == self.revision.generation_hash
-        return Scope(
-            self.accepted, () if settled else tuple(each.template for each in self.earlier)
-        )
+        return Scope(self.accepted, () if settled else tuple(r.template for r in self.earlier))
 
     @cached_property
     def template_bytes(self) -> int:
-        """Of its pod specs, as JSON."""
-        return sum(len(each.spec.compact_pod_spec) for each in self.template.cliques)
+        """The size of the template's pod specs, as JSON."""
+        return sum(len(clique.spec.compact_pod_spec) for clique in self.template.cliques)
 
     @cached_property
     def is_past_gang_limits(self) -> bool:
-        """Only a set that an earlier release accepted can be. It keeps what it has."""
+        """Whether the base gang is too large, which only an earlier release can have accepted."""
         return limits.base_gang(self.template).is_past_limits
 
     @cached_property
@@ -158,27 +154,25 @@ class ResolvedSet:
 
     @cached_property
     def gang_labels(self) -> dict[str, str]:
-        return _mirrored(self.metadata.labels)
+        return _inheritable(self.metadata.labels)
 
     @cached_property
     def gang_annotations(self) -> dict[str, str]:
-        return _mirrored(self.metadata.annotations)
+        return _inheritable(self.metadata.annotations)
 
     def builds_like(self, other: "ResolvedSet") -> bool:
-        """Whether a replica that exists under both is the same under both."""
-        return self._essence() == other._essence()
+        """Whether both would build the same objects for a replica that both have."""
+        return self._build_inputs() == other._build_inputs()
 
-    def _essence(self) -> tuple[object, ...]:
+    def _build_inputs(self) -> tuple[object, ...]:
         unread = labels.LAST_APPLIED, labels.ACCEPTED
         annotations = {k: v for k, v in self.metadata.annotations.items() if k not in unread}
         strategy = self.strategy, self.paused, self.partition
         return self.metadata.uid, self.metadata.labels, annotations, strategy, self.revision
 
     def child_labels(self, replica: int, component: str) -> dict[str, str]:
-        return labels.of_set(self.name) | {
-            labels.COMPONENT: component,
-            labels.SET_REPLICA: str(replica),
-        }
+        own = {labels.COMPONENT: component, labels.SET_REPLICA: str(replica)}
+        return labels.of_set(self.name) | own
 
     def group_named(self, replica: int, object_name: str) -> GroupTemplate | None:
         for group in self.groups:
@@ -202,15 +196,15 @@ class ResolvedSet:
     @property
     def settled(self) -> RevisionData:
         """The last revision that all replicas had reached."""
-        found = (each for each in self.earlier if each.generation_hash == self.settled_hash)
+        found = (r for r in self.earlier if r.generation_hash == self.settled_hash)
         return next(found, self.revision)
 
     def revision_with(self, template: str, hash_: str | None) -> RevisionData | None:
-        """The newest one in which a clique has this pod template."""
+        """The newest revision in which a clique's pod template has this hash."""
         hash_ = self._without_alias(template, hash_)
-        for each in (self.revision, *self.earlier):
-            if each.pod_template_hashes.get(template) == hash_:
-                return each
+        for revision in (self.revision, *self.earlier):
+            if revision.pod_template_hashes.get(template) == hash_:
+                return revision
         return None
 
     def is_newest(self, template: str, obj: Object) -> bool:
@@ -229,16 +223,13 @@ class ResolvedSet:
         return self.strategy is not UpdateType.ON_DELETE
 
     def withholds(self, replica: int) -> bool:
-        """Whether the newest template is kept from a set replica."""
+        """Whether a pause or the partition keeps the newest template from a set replica."""
         return self.paused or replica < self.partition
 
     def is_updating(self, replica: int) -> bool:
-        """Whether it is this set replica's turn, even if paused."""
-        return (
-            self.rolls
-            and self.partition <= replica == self.updating_replica
-            and replica < self.replicas
-        )
+        """Whether the update has reached this set replica, even if it is paused."""
+        in_range = self.partition <= replica < self.replicas
+        return self.rolls and in_range and replica == self.updating_replica
 
     def rolling_update_params(
         self, component: CliqueTemplate | GroupTemplate
@@ -252,8 +243,8 @@ class ResolvedSet:
         )
 
 
-def _mirrored(metadata: dict[str, str]) -> dict[str, str]:
-    """Without webhooks, a set can have more than the limit."""
+def _inheritable(metadata: dict[str, str]) -> dict[str, str]:
+    """The keys that PodGangs inherit. Without webhooks, a set can have more than the limit."""
     return {
         key: value
         for key, value in itertools.islice(metadata.items(), limits.MAX_LABELS)

@@ -1,7 +1,7 @@
-"""The history of a set's accepted templates. It only grows at the end, and no entry is edited.
+"""A set's history of accepted templates, and which version of its pod template each clique gets.
 
-Whether a pod template changed is decided by comparing content. A hash is merely the name that the
-content got when it was first seen."""
+Revisions are only appended, and never edited. Whether a pod template changed is decided by
+comparing content. A hash is merely the name that the content got when it was first seen."""
 
 import base64
 import hashlib
@@ -24,7 +24,7 @@ from grove.plan.model.resolved import ResolvedSet
 HISTORY_LIMIT = 10
 """The default of `revisionHistoryLimit`."""
 
-_GROVES_LABELS = {
+_GROVE_LABELS = {
     *labels.of_set(""),
     labels.COMPONENT,
     labels.NAME,
@@ -37,7 +37,7 @@ _GROVES_LABELS = {
 
 def history_of(set_metadata: ObjectMeta, revisions: Iterable[Revision]) -> list[Revision]:
     """The set's own revisions, newest first."""
-    return sorted(owned(set_metadata, revisions).values(), key=lambda each: -each.revision)
+    return sorted(owned(set_metadata, revisions).values(), key=lambda r: -r.revision)
 
 
 def last_accepted(
@@ -58,7 +58,7 @@ def record(
     `revisions` are all that are labelled for a set of this name, a predecessor's too. If none is
     its own, `inheritance` gives the names that its pods and gangs have already.
     """
-    history = [each.data for each in history_of(accepted.metadata, revisions)]
+    history = [r.data for r in history_of(accepted.metadata, revisions)]
     if is_recorded(accepted, history):
         return []
     data = describe(accepted, history or inheritance())
@@ -70,7 +70,7 @@ def is_recorded(accepted: AcceptedTemplate, history: Sequence[RevisionData]) -> 
 
 
 def next_number(revisions: Iterable[Revision]) -> int:
-    return max((each.revision for each in revisions), default=0) + 1
+    return max((r.revision for r in revisions), default=0) + 1
 
 
 def creation(set_metadata: ObjectMeta, number: int, data: RevisionData) -> Create:
@@ -83,7 +83,7 @@ def creation(set_metadata: ObjectMeta, number: int, data: RevisionData) -> Creat
 
 
 def describe(accepted: AcceptedTemplate, history: Sequence[RevisionData]) -> RevisionData:
-    """Name the pod templates. Content that the history knows keeps its name."""
+    """Builds the data of a new revision. A pod template that the history has keeps its hash."""
     template = accepted.template
     known = {
         (clique.name, _content(data.template, clique)): data.pod_template_hashes[clique.name]
@@ -119,7 +119,7 @@ def prune(
     limit: int | None = None,
     settled: str | None = None,
 ) -> list[Write]:
-    """Delete revisions that repeat a newer one's pod templates, and unused ones past the limit.
+    """Deletes revisions that repeat a newer one's pod templates, and unused ones past the limit.
 
     `in_use` says whether any pod of the set has a given template hash. The `settled` generation
     stays too, since replicas may yet be built from it.
@@ -147,7 +147,7 @@ def prune(
 
 
 def _content(template: SetTemplate, clique: CliqueTemplate) -> str:
-    """All that would make a clique's pods different, and nothing else."""
+    """Serialises everything that affects a clique's pods, and nothing else."""
     pod_spec = canonical(clique.spec.pod_spec)
     if template.priority_class_name:
         pod_spec.setdefault("priorityClassName", template.priority_class_name)
@@ -158,33 +158,33 @@ def _digest(text: str) -> str:
     return base64.b32encode(hashlib.sha256(text.encode()).digest()).decode().lower()[:12]
 
 
-class Version(NamedTuple):
+class TemplateVersion(NamedTuple):
     hash: str
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     pod_spec: Manifest
 
 
-def version_in_revision(revision: RevisionData, template: str) -> Version:
-    clique = next(each for each in revision.template.cliques if each.name == template)
+def version_in_revision(revision: RevisionData, template: str) -> TemplateVersion:
+    clique = next(c for c in revision.template.cliques if c.name == template)
     hash_ = revision.pod_template_hashes[template]
-    return Version(hash_, clique.labels, clique.annotations, clique.spec.pod_spec)
+    return TemplateVersion(hash_, clique.labels, clique.annotations, clique.spec.pod_spec)
 
 
-def version_as_found(clique: PodClique) -> Version:
+def version_as_found(clique: PodClique) -> TemplateVersion:
     metadata = clique.metadata
-    return Version(
+    return TemplateVersion(
         metadata.labels.get(labels.TEMPLATE_HASH, ""),
-        without(metadata.labels, _GROVES_LABELS),
+        without(metadata.labels, _GROVE_LABELS),
         metadata.annotations,
         clique.spec.pod_spec,
     )
 
 
-def version_differences(wanted: Version, found: Version) -> Iterator[str]:
+def version_differences(wanted: TemplateVersion, found: TemplateVersion) -> Iterator[str]:
     """The keys of labels and annotations that `found` lacks, or has with another value."""
     for own, theirs in (
-        (without(wanted.labels, _GROVES_LABELS), found.labels),
+        (without(wanted.labels, _GROVE_LABELS), found.labels),
         (without(wanted.annotations, labels.BOOKKEEPING), found.annotations),
     ):
         yield from (key for key, value in own.items() if theirs.get(key) != value)
@@ -192,19 +192,19 @@ def version_differences(wanted: Version, found: Version) -> Iterator[str]:
 
 def version_for_new(
     resolved: ResolvedSet, replica: int, template: str, siblings: Mapping[str, PodClique]
-) -> Version:
-    """`siblings` are the other members of its group replica, by template. It must match them."""
+) -> TemplateVersion:
+    """The version for a new clique. It matches `siblings`, the other members, by template."""
     hashes = {name: version_as_found(clique).hash for name, clique in siblings.items()}
     usual = resolved.settled if resolved.withholds(replica) else resolved.revision
     candidates = (usual, resolved.revision, *resolved.earlier)
-    matching = (each for each in candidates if hashes.items() <= each.pod_template_hashes.items())
+    matching = (r for r in candidates if hashes.items() <= r.pod_template_hashes.items())
     return version_in_revision(next(matching, usual), template)
 
 
 def version_for_existing(
     resolved: ResolvedSet, replica: int, template: str, live: PodClique, recovery: Recovery | None
-) -> Version:
-    """For a clique that no update is replacing just now. `recovery` is its set replica's last."""
+) -> TemplateVersion:
+    """The version for a clique that is not being replaced. `recovery` is its set replica's last."""
     member, found = labels.GROUP in live.metadata.labels, version_as_found(live)
     # A member waits for its group replica, so that a replacement matches the other ranks.
     stays = resolved.withholds(replica) or (resolved.rolls and member)
@@ -218,8 +218,8 @@ def version_for_existing(
     return found
 
 
-def must_step_back(resolved: ResolvedSet, clique: PodClique) -> bool:
-    """Whether the write that recreated a clique has left it on a template that it is to give up."""
+def must_roll_back(resolved: ResolvedSet, clique: PodClique) -> bool:
+    """Whether a recreated clique must return to its earlier template before it creates pods."""
     recovery, replica = last_recovery([clique]), set_replica_of(clique)
     template = resolved.template_of(clique) if is_suspended(resolved, recovery) else None
     if template is None or replica is None:
@@ -229,5 +229,9 @@ def must_step_back(resolved: ResolvedSet, clique: PodClique) -> bool:
 
 
 def is_suspended(resolved: ResolvedSet, recovery: Recovery | None) -> bool:
-    """Recreation must not finish an update that has stalled. A later edit may be the cure."""
-    return resolved.rolls and recovery is not None and recovery.holds_back(resolved.revision)
+    """Whether a recovery suspends the update, which a recreation must not finish if it stalled.
+
+    A later edit may be the fix, and is not suspended.
+    """
+    generation = resolved.revision.generation_hash
+    return resolved.rolls and recovery is not None and recovery.suspends == generation

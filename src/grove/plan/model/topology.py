@@ -13,24 +13,24 @@ from grove.plan.model.location import Location
 
 
 def constraints_of(template: SetTemplate) -> Iterator[tuple[str, TopologyConstraint]]:
-    """With their paths: the set's, its groups', then its cliques'."""
+    """Yields each constraint with its path: the set's, the groups', then the cliques'."""
     for path, part in fields.levels(template):
         if part.topology_constraint is not None:
             yield f"{path}.topologyConstraint", part.topology_constraint
 
 
 def named_binding(template: SetTemplate) -> str | None:
-    return next(filter(None, (each.topology_name for _, each in constraints_of(template))), None)
+    return next(filter(None, (c.topology_name for _, c in constraints_of(template))), None)
 
 
 def binding_of(template: SetTemplate) -> str | None:
-    """None if it has no constraints."""
+    """The name of the set's ClusterTopologyBinding, or None if the set has no constraints."""
     constrained = next(constraints_of(template), None)
     return (named_binding(template) or DEFAULT_BINDING) if constrained else None
 
 
 def domains_of(template: SetTemplate) -> list[str]:
-    packs = (each.domains for _, each in constraints_of(template))
+    packs = (constraint.domains for _, constraint in constraints_of(template))
     return sorted({name for pack in packs for name in (pack.required, pack.preferred) if name})
 
 
@@ -45,21 +45,22 @@ class Keys(NamedTuple):
     preferred: str | None = None
 
     def fields(self) -> Manifest:
-        """As a part of a PodGang has them."""
+        """The constraint in the form that a PodGang has."""
         pack = {name: key for name, key in self._asdict().items() if key}
         return {"topologyConstraint": {"packConstraint": pack}} if pack else {}
 
 
 @dataclass(frozen=True)
 class Packing:
-    """A domain that the binding lacks is left out. Without a binding, all of it is empty."""
+    """A set's constraints as node labels. A domain that the binding lacks is left out."""
 
     binding: str = ""
+    """The binding's name. Without a binding, every field is empty."""
     domains: Mapping[str, str] = field(default_factory=dict)
     """The name of each level by its node label, broadest first."""
     of_set: Keys = field(default_factory=Keys)
     of_groups: Mapping[str, Keys] = field(default_factory=dict)
-    """By template, for those that have a constraint."""
+    """The keys of each group that has a constraint, by template name."""
     of_cliques: Mapping[str, Keys] = field(default_factory=dict)
 
     def of_group(self, location: Location) -> Keys:
@@ -69,20 +70,19 @@ class Packing:
         return self.of_cliques.get(member.template.name, Keys())
 
     def of_gang(self, location: Location) -> Keys:
-        """A scaled gang is one group replica, and takes from its set what the group leaves out."""
+        """A gang's keys. A scaled gang has its group's, and its set's where the group has none."""
         own = self.of_group(location) if location.scaled else Keys()
         keys = Keys(own.required or self.of_set.required, own.preferred or self.of_set.preferred)
         return _without_broad_preference(keys, list(self.domains))
 
     def group_replicas(self, members: Iterable[GangMember]) -> dict[str, list[GangMember]]:
-        """By name, those within a base gang whose group has a constraint."""
+        """The members of each group replica that is in a base gang and has a constraint."""
         replicas: dict[str, list[GangMember]] = {}
         for member in members:
             location = member.location
             if location.group and not location.scaled and location.group.name in self.of_groups:
-                replicas.setdefault(f"{location.group_name}-{location.group_replica}", []).append(
-                    member
-                )
+                name = f"{location.group_name}-{location.group_replica}"
+                replicas.setdefault(name, []).append(member)
         return replicas
 
 
@@ -100,14 +100,14 @@ def packing_of(template: SetTemplate, bindings: Mapping[str, BindingSpec]) -> Pa
         return _without_broad_preference(found, list(domains))
 
     groups, cliques = (
-        {each.name: keys(each.topology_constraint) for each in parts if each.topology_constraint}
+        {part.name: keys(part.topology_constraint) for part in parts if part.topology_constraint}
         for parts in (template.pod_clique_scaling_groups, template.cliques)
     )
     return Packing(name, domains, keys(template.topology_constraint), groups, cliques)
 
 
 def _without_broad_preference(keys: Keys, levels: Sequence[str]) -> Keys:
-    """It adds nothing, and KAI would never place the gang."""
+    """A preference broader than the requirement adds nothing, and KAI would never place it."""
     required, preferred = keys
     broader = required and preferred and levels.index(preferred) < levels.index(required)
     return Keys(required) if broader else keys

@@ -1,1 +1,1 @@
-"""When all pods of a set replica or of a group replica are recreated."""
+"""Recovers from failures: recreates broken replicas, and resumes sets restored from a backup."""

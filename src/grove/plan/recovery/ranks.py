@@ -1,8 +1,7 @@
-"""RecreateOnPodFailure: recreates a group replica as soon as one of its ranks is gone.
+"""RecreateOnPodFailure: recreates a group replica as soon as one of its pods fails or is gone.
 
-Once the replica is available, its ready pods are written down in a roster. Comparing with that
-finds a loss at any later time, even one that was made good while the operator was down.
-"""
+Once the replica is available, its ready pods are recorded in an annotation, the roster. Comparing
+with the roster finds a loss later, even if the pod was replaced while the operator was down."""
 
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
@@ -25,106 +24,104 @@ from grove.plan.model.replicas import ReplicaCliques
 
 PodNamed = Callable[[str], Pod | None]
 
-_FIRST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=10), timedelta(minutes=5)
+_FIRST_BACKOFF, _MAX_BACKOFF = timedelta(seconds=10), timedelta(minutes=5)
 
 
-class _Rank(Model):
+class _PodEntry(Model):
     index: int
     restarts: int
 
 
-class _Ranks(Model):
+class _CliqueEntry(Model):
     generation: int
-    """The clique's. If it has risen, a pod may have been scaled away."""
-    pods: dict[str, _Rank]
+    """The clique's generation. If it has risen, a pod may have been scaled away."""
+    pods: dict[str, _PodEntry]
 
 
 class _Roster(Model):
     incarnation: int
-    cliques: dict[str, _Ranks]
+    cliques: dict[str, _CliqueEntry]
 
 
 def watches_ranks(group: GroupTemplate | None) -> bool:
     return group is not None and group.recovery_policy is RecoveryPolicy.ON_POD_FAILURE
 
 
-def plan_ranks(replica_cliques: ReplicaCliques, pod_named: PodNamed, now: datetime) -> Plan:
-    """Pods are looked up by name, since one that has lost its clique or its owner still runs."""
-    if not replica_cliques.cliques:
+def plan_ranks(replica: ReplicaCliques, pod_named: PodNamed, now: datetime) -> Plan:
+    """Updates a group replica's roster, or recreates the replica if a listed pod has failed.
+
+    Pods are looked up by name, since a pod that has lost its clique or its owner still runs.
+    """
+    if not replica.cliques:
         return Plan()
-    leader = replica_cliques.cliques[0]
-    if not watches_ranks(replica_cliques.location.group):
-        # Or turning the policy on again would avenge old losses.
-        left = labels.ROSTER in leader.metadata.annotations
-        return _recording(replica_cliques, None) if left else Plan()
+    first_clique = replica.cliques[0]
+    if not watches_ranks(replica.location.group):
+        # Remove the roster, or turning the policy on again would react to old losses.
+        left = labels.ROSTER in first_clique.metadata.annotations
+        return _record(replica, None) if left else Plan()
 
-    roster = stored(_Roster, leader, labels.ROSTER)
-    if roster is None or roster.incarnation != replica_cliques.incarnation:
+    roster = stored(_Roster, first_clique, labels.ROSTER)
+    if roster is None or roster.incarnation != replica.incarnation:
         roster = None
-    elif cause := next(_failures(replica_cliques, roster, pod_named), None):
-        return _recreating(replica_cliques, cause, now)
-    present = _roster(replica_cliques, roster)
-    return Plan() if present in (None, roster) else _recording(replica_cliques, present)
+    elif cause := next(_failures(replica, roster, pod_named), None):
+        return _recreate(replica, cause, now)
+    present = _roster(replica, roster)
+    return Plan() if present in (None, roster) else _record(replica, present)
 
 
-def _failures(
-    replica_cliques: ReplicaCliques, roster: _Roster, pod_named: PodNamed
-) -> Iterator[str]:
-    cliques = {clique.metadata.name: clique for clique in replica_cliques.cliques}
-    for name, ranks in roster.cliques.items():
+def _failures(replica: ReplicaCliques, roster: _Roster, pod_named: PodNamed) -> Iterator[str]:
+    cliques = {clique.metadata.name: clique for clique in replica.cliques}
+    for name, listed in roster.cliques.items():
         clique = cliques.get(name)
-        for pod_name, rank in ranks.pods.items():
+        for pod_name, entry in listed.pods.items():
             pod = pod_named(pod_name)
             if pod is None or pod.metadata.terminating:
-                if not (clique and _may_be_scaled_away(clique, ranks, rank)):
+                if not (clique and _may_be_scaled_away(clique, listed, entry)):
                     yield f"pod {pod_name} was lost"
-            elif pod.finished or _restarts(pod) > rank.restarts:
+            elif pod.finished or _restarts(pod) > entry.restarts:
                 yield f"a container of pod {pod_name} ended"
 
 
-def _may_be_scaled_away(clique: PodClique, ranks: _Ranks, rank: _Rank) -> bool:
-    """After two changes, the size in between is not known."""
-    changes = clique.metadata.generation - ranks.generation
-    return changes > 1 or (changes == 1 and rank.index >= clique.spec.replicas)
+def _may_be_scaled_away(clique: PodClique, listed: _CliqueEntry, entry: _PodEntry) -> bool:
+    """Whether a scale-in may explain a loss. After two edits, the size in between is unknown."""
+    changes = clique.metadata.generation - listed.generation
+    return changes > 1 or (changes == 1 and entry.index >= clique.spec.replicas)
 
 
 def _restarts(pod: Pod) -> int:
-    """A main container that has ended counts already, and may never be restarted."""
-    ended = sum(each.state.terminated is not None for each in pod.status.container_statuses)
-    return ended + sum(each.restart_count for each in pod.containers)
+    """Counts restarts. A main container that has ended counts too, as it may never restart."""
+    ended = sum(c.state.terminated is not None for c in pod.status.container_statuses)
+    return ended + sum(c.restart_count for c in pod.containers)
 
 
-def _roster(replica_cliques: ReplicaCliques, old: _Roster | None) -> _Roster | None:
-    """None until the replica is available. A pod that is on it stays, ready or not."""
-    known = {name for ranks in old.cliques.values() for name in ranks.pods} if old else set()
+def _roster(replica: ReplicaCliques, old: _Roster | None) -> _Roster | None:
+    """The current roster, or None until the replica is available. An unready pod stays listed."""
+    known = {name for listed in old.cliques.values() for name in listed.pods} if old else set()
     cliques = {}
-    for clique_state in replica_cliques.clique_states:
-        metadata = clique_state.clique.metadata
-        pods = [
-            p
-            for p in replica_cliques.pods_of(clique_state)
-            if p.live and (p.ready or p.metadata.name in known)
-        ]
-        if old is None and (
-            len(pods) < clique_state.clique.spec.quorum or not replica_cliques.complete
-        ):
+    for state in replica.clique_states:
+        metadata, quorum = state.clique.metadata, state.clique.spec.quorum
+        live = (pod for pod in replica.pods_of(state) if pod.live)
+        pods = [pod for pod in live if pod.ready or pod.metadata.name in known]
+        if old is None and (len(pods) < quorum or not replica.complete):
             return None
-        ranks = {p.metadata.name: _Rank(index=p.index or 0, restarts=_restarts(p)) for p in pods}
-        cliques[metadata.name] = _Ranks(generation=metadata.generation, pods=ranks)
-    return _Roster(incarnation=replica_cliques.incarnation, cliques=cliques)
+        listed = {
+            p.metadata.name: _PodEntry(index=p.index or 0, restarts=_restarts(p)) for p in pods
+        }
+        cliques[metadata.name] = _CliqueEntry(generation=metadata.generation, pods=listed)
+    return _Roster(incarnation=replica.incarnation, cliques=cliques)
 
 
-def _recording(replica_cliques: ReplicaCliques, roster: _Roster | None) -> Plan:
+def _record(replica: ReplicaCliques, roster: _Roster | None) -> Plan:
     patch = annotating({labels.ROSTER: roster and roster.model_dump_json()})
-    return Plan([Update(kinds.CLIQUE, replica_cliques.cliques[0].metadata, patch)])
+    return Plan([Update(kinds.CLIQUE, replica.cliques[0].metadata, patch)])
 
 
-def _recreating(replica_cliques: ReplicaCliques, cause: str, now: datetime) -> Plan:
-    last = last_recovery(replica_cliques.cliques)
+def _recreate(replica: ReplicaCliques, cause: str, now: datetime) -> Plan:
+    last = last_recovery(replica.cliques)
     repeats = repeats_after(last, now, FORGIVEN_AFTER)
     if last and repeats:
-        due = last.at + min(_FIRST_PAUSE * 2 ** min(last.repeats, 8), _LONGEST_PAUSE)
+        due = last.at + min(_FIRST_BACKOFF * 2 ** min(last.repeats, 8), _MAX_BACKOFF)
         if now < due:
             return Plan(requeue_at=due)
-    recovery = Recovery(incarnation=replica_cliques.next_incarnation, at=now, repeats=repeats)
-    return Plan([recreation(replica_cliques.cliques[0], recovery, replica_cliques.notice(cause))])
+    recovery = Recovery(incarnation=replica.next_incarnation, at=now, repeats=repeats)
+    return Plan([recreation(replica.cliques[0], recovery, replica.notice(cause))])

@@ -1,4 +1,4 @@
-"""A set that was restored from a backup: it has new UIDs, and no owners or statuses."""
+"""Resumes a set that was restored from a backup, with new UIDs and no owners or statuses."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
@@ -19,20 +19,20 @@ from grove.plan.model.resolved import ResolvedSet
 from grove.plan.validation import check_changes, validate_set
 
 _QUIET = timedelta(seconds=5)
-"""How long none of a restored set's objects must have been created, for all to count as back."""
+"""A restore counts as complete once none of the set's objects has been created for this long."""
 
 
 def is_restored(pcs: PodCliqueSet) -> bool:
-    """Whether it has run, and yet has no status."""
+    """Whether a set has run before, and yet has no status."""
     return pcs.has_run and not pcs.status.observed_generation
 
 
 def awaits_objects_until(objects: Iterable[Object], now: datetime) -> datetime | None:
-    """`objects` are a restored set and those that are labelled for it.
+    """How long to wait for a restore to end. `objects` are the set and those labelled for it.
 
-    They come back in any order, and what Grove made in the meantime would take their names.
+    Objects come back in any order, and what Grove created in the meantime would take their names.
     """
-    latest = max(each.metadata.creation_timestamp for each in objects)
+    latest = max(obj.metadata.creation_timestamp for obj in objects)
     return latest + _QUIET if abs(now - latest) < _QUIET else None
 
 
@@ -45,13 +45,13 @@ def awaiting_status(pcs: PodCliqueSet, now: datetime) -> PodCliqueSetStatus:
 def adoptions(
     pcs: PodCliqueSet, labelled: Sequence[Revision], environment: Environment
 ) -> list[Write]:
-    """Take orphaned revisions into the history, newest first.
+    """Adopts orphaned revisions into the history, newest first.
 
     A set that was deleted with orphaning may be created again in a shape that no edit could have
-    given it. It then starts a history of its own.
+    given it. Such a set starts a history of its own.
     """
     orphans = [r for r in labelled if r.metadata.controller is None and not r.metadata.terminating]
-    orphans.sort(key=lambda each: -each.revision)
+    orphans.sort(key=lambda revision: -revision.revision)
     if not orphans:
         return []
     accepted = revisions.last_accepted(pcs.metadata, labelled)
@@ -61,16 +61,16 @@ def adoptions(
         if not is_valid_edit and not validate_set(pcs, None, environment).lasting_errors:
             return []
     return [
-        adoption(Owner(kinds.SET, pcs.metadata), kinds.REVISION, each.metadata)
-        for each in orphans
-        if not any(check_changes(AcceptedTemplate.stored(pcs.metadata, each.data), accepted))
+        adoption(Owner(kinds.SET, pcs.metadata), kinds.REVISION, orphan.metadata)
+        for orphan in orphans
+        if not any(check_changes(AcceptedTemplate.stored(pcs.metadata, orphan.data), accepted))
     ]
 
 
 def settled_record(resolved: ResolvedSet, newest: Revision) -> list[Write]:
-    """Note on the newest revision which one a pause or partition keeps in use.
+    """Annotates the newest revision with the one that a pause or partition keeps in use.
 
-    The status has it too, but backups leave statuses out.
+    The status has that hash too, but backups leave statuses out.
     """
     settled = resolved.settled.generation_hash
     kept = settled if resolved.withholds(0) and settled != newest.data.generation_hash else None
@@ -82,7 +82,7 @@ def settled_record(resolved: ResolvedSet, newest: Revision) -> list[Write]:
 def settled_hash(
     resolved: ResolvedSet, newest: Revision, cliques: Iterable[PodClique], pods_of: PodsOf
 ) -> str:
-    """For a status that lacks it: the recorded one, or else the oldest that is still in use."""
+    """Recovers `settledGenerationHash`: the recorded one, or else the oldest still in use."""
     if recorded := newest.metadata.annotations.get(labels.SETTLED):
         return recorded
     versions = {
@@ -92,6 +92,6 @@ def settled_hash(
         for metadata in (clique.metadata, *(pod.metadata for pod in pods_of(clique)))
     }
     found = filter(None, (resolved.revision_with(*version) for version in versions))
-    in_use = {each.generation_hash for each in found}
-    oldest_first = (each.generation_hash for each in reversed(resolved.earlier))
-    return next((each for each in oldest_first if each in in_use), newest.data.generation_hash)
+    in_use = {revision.generation_hash for revision in found}
+    oldest_first = (revision.generation_hash for revision in reversed(resolved.earlier))
+    return next((hash_ for hash_ in oldest_first if hash_ in in_use), newest.data.generation_hash)

@@ -1,8 +1,7 @@
-"""Gang termination: recreates what has stayed broken, or half placed, for `terminationDelay`.
+"""Gang termination: recreates a replica that stays broken or half placed for `terminationDelay`.
 
-Timers are the transition times of stored conditions, so they survive the operator. What a stored
-condition claims is checked against the pods, since it may be from before a restart.
-"""
+Timers are the transition times of stored conditions, so they survive a restart of the operator. A
+stored condition is checked against the pods before it is acted on, since it may be out of date."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -34,7 +33,7 @@ _MOST_DOUBLINGS = 4
 
 StoredGang = tuple[Gang, Sequence[PodGang]]
 _Where = tuple[str, int]
-"""A group, and the index of its replica."""
+"""A group's name, and the index of its replica."""
 _WHOLE = ("", 0)
 
 
@@ -61,7 +60,7 @@ class PendingRecreation(NamedTuple):
 
 
 def regressed_since(status: PodCliqueStatus) -> datetime | None:
-    """Only what once served counts, and only if it has had nodes since it was last recreated."""
+    """When a breach began, if the clique once served and has had nodes since its recreation."""
     return status.since(BREACHED) if status.was_available and status.established else None
 
 
@@ -71,12 +70,13 @@ def plan_termination(
     split: Sequence[StoredGang],
     now: datetime,
 ) -> Plan:
-    """`regressed` and `split` are the cliques and gangs whose stored status may call for it."""
-    pending = pending_recreations(set_replica, regressed, split, now)
-    due = [each for each in pending if each.due <= now]
-    due = [each for each in due if each.group_replica is None][:1] or due
-    later = earliest(each.due for each in pending if each.due > now)
-    return Plan([write for each in due for write in each.writes()], later)
+    """Recreates what is due. `regressed` and `split` are the suspects, by their stored status."""
+    recreations = pending_recreations(set_replica, regressed, split, now)
+    due = [r for r in recreations if r.due <= now]
+    # Recreating the set replica recreates all its group replicas too.
+    due = [r for r in due if r.group_replica is None][:1] or due
+    later = earliest(r.due for r in recreations if r.due > now)
+    return Plan([write for r in due for write in r.writes()], later)
 
 
 def pending_recreations(
@@ -85,89 +85,77 @@ def pending_recreations(
     split: Sequence[StoredGang],
     now: datetime,
 ) -> list[PendingRecreation]:
+    """The recreations that are due or will be, those of the whole set replica first."""
     if set_replica.replica >= set_replica.resolved.replicas:
         return []
-    half_placed = {location: fault for each in split for location, fault in _half_placed(*each)}
+    half_placed = {where: fault for gang in split for where, fault in _half_placed(*gang)}
     suspects = set(filter(None, map(group_replica_of, regressed)))
     breaches = [_breach(set_replica.standalone, now)]
-    verdicts = []
-    for group_state in set_replica.group_states:
-        name = group_state.group.metadata.name
-        all_replica_cliques = {
-            r.number: group_state.replica_cliques(r.number)
-            for r in suspects
-            if r.parent == name and r.number < group_state.size
-        }
-        faults = {
-            index: fault
-            for index, replica_cliques in all_replica_cliques.items()
-            if (fault := _breach(replica_cliques, now))
-        }
-        alone = {index: fault for (group, index), fault in half_placed.items() if group == name}
-        if len(faults) > group_state.size - group_state.quorum:
-            breaches.append(_group_breach(group_state, list(faults.values())))
+    pending = []
+    for group in set_replica.group_states:
+        name = group.group.metadata.name
+        indices = (r.number for r in suspects if r.parent == name and r.number < group.size)
+        replicas = {index: group.replica_cliques(index) for index in indices}
+        faults = {i: fault for i, replica in replicas.items() if (fault := _breach(replica, now))}
+        alone = {index: fault for (parent, index), fault in half_placed.items() if parent == name}
+        # Broken replicas are recreated alone, unless too few others are left for the group's quorum.
+        if len(faults) > group.size - group.quorum:
+            breaches.append(_group_breach(group, list(faults.values())))
         else:
-            alone |= {
-                i: late
-                for i, f in faults.items()
-                if (late := _once_fitted(f, [all_replica_cliques[i]]))
-            }
-        verdicts += [
-            _of_group_replica(group_state.replica_cliques(i), alone[i], now) for i in sorted(alone)
-        ]
+            dated = ((i, _once_all_placed(fault, [replicas[i]])) for i, fault in faults.items())
+            alone |= {index: fault for index, fault in dated if fault}
+        for index in sorted(alone):
+            pending.append(_of_group_replica(group.replica_cliques(index), alone[index], now))
 
     breach = min(filter(None, breaches), default=None)
-    breach = breach and _once_fitted(breach, set_replica.all_replica_cliques(base_only=True))
+    breach = breach and _once_all_placed(breach, set_replica.all_replica_cliques(base_only=True))
     whole = [_of_set_replica(set_replica, f, now) for f in (breach, half_placed.get(_WHOLE)) if f]
-    return [*whole, *verdicts]
+    return [*whole, *pending]
 
 
-def _breach(replica_cliques: ReplicaCliques, now: datetime) -> _Fault | None:
-    return min(_breaches(replica_cliques, now), default=None)
+def _breach(replica: ReplicaCliques, now: datetime) -> _Fault | None:
+    return min(_breaches(replica, now), default=None)
 
 
-def _breaches(replica_cliques: ReplicaCliques, now: datetime) -> Iterator[_Fault]:
-    resolved = replica_cliques.location.resolved
-    for clique in replica_cliques.cliques:
-        current = clique.status.incarnation >= replica_cliques.incarnation
+def _breaches(replica: ReplicaCliques, now: datetime) -> Iterator[_Fault]:
+    resolved = replica.location.resolved
+    for clique in replica.cliques:
+        current = clique.status.incarnation >= replica.incarnation
         since = regressed_since(clique.status) if current else None
         if since and since + resolved.termination_delay <= now:
-            since = regressed_since(
-                clique_status(resolved, clique, replica_cliques.all_pods_of(clique), [], now)
-            )
+            status = clique_status(resolved, clique, replica.all_pods_of(clique), [], now)
+            since = regressed_since(status)
         if since:
             yield _Fault(since, f"PodClique {clique.metadata.name} is below minAvailable")
 
 
-def _group_breach(group_state: GroupState, faults: list[_Fault]) -> _Fault | None:
-    """It began when one replica too many broke, or when scaling took the last spare one."""
-    since = group_state.group.status.since(BREACHED)
-    return (
-        sorted(faults)[group_state.size - group_state.quorum].not_before(since) if since else None
-    )
+def _group_breach(group: GroupState, faults: list[_Fault]) -> _Fault | None:
+    """A group's breach began when one replica too many broke, or a scale-in took the last spare."""
+    since = group.group.status.since(BREACHED)
+    return sorted(faults)[group.size - group.quorum].not_before(since) if since else None
 
 
-def _once_fitted(fault: _Fault, all_replica_cliques: Iterable[ReplicaCliques]) -> _Fault | None:
-    """While one clique has not yet had nodes, the others may fail for that, and would again."""
-    for replica_cliques in all_replica_cliques:
-        times = [
-            clique.status.fitted_at for clique in replica_cliques.cliques if clique.spec.replicas
-        ]
-        if not (replica_cliques.complete and all(times)):
+def _once_all_placed(fault: _Fault, replicas: Iterable[ReplicaCliques]) -> _Fault | None:
+    """Dates a fault from when every clique has had nodes. Until then, recreation cannot help.
+
+    The other cliques may be failing for want of the unplaced one, and would fail again.
+    """
+    for replica in replicas:
+        times = [clique.status.fitted_at for clique in replica.cliques if clique.spec.replicas]
+        if not (replica.complete and all(times)):
             return None
         fault = fault.not_before(*filter(None, times))
     return fault
 
 
 def _half_placed(gang: Gang, pod_gangs: Sequence[PodGang]) -> Iterator[tuple[_Where, _Fault]]:
-    """Of a gang that has been whole, only a recreated group replica: the rest may be serving."""
+    """Finds what one scheduler has placed and another has not.
+
+    In a gang that has been whole, only a recreated group replica counts: the rest may be serving.
+    """
     stored = {pod_gang.metadata.name: pod_gang.status for pod_gang in pod_gangs}
-    subgangs = [
-        (subgang, stored[subgang.name]) for subgang in gang.subgangs if subgang.name in stored
-    ]
-    was_whole = any(
-        status.placed_incarnation == subgang.incarnation for subgang, status in subgangs
-    )
+    subgangs = [(s, stored[s.name]) for s in gang.subgangs if s.name in stored]
+    was_whole = any(status.placed_incarnation == s.incarnation for s, status in subgangs)
     for (lagging, status), (placed, other) in itertools.permutations(subgangs, 2):
         since, scheduler = half_placed_since(status, other), lagging.subset.scheduler
         if since is None or lagging.scheduled or not (placed.members and placed.scheduled):
@@ -177,11 +165,10 @@ def _half_placed(gang: Gang, pod_gangs: Sequence[PodGang]) -> Iterator[tuple[_Wh
         if not was_whole:
             yield _where(gang.location), fault
             continue
-        waiting = {
-            _where(m.location) for m in lagging.members if m.recreated and m.scheduled < m.quorum
-        }
+        recreated = (member for member in lagging.members if member.recreated)
+        waiting = {_where(m.location) for m in recreated if m.scheduled < m.quorum}
         holding = {_where(member.location) for member in placed.members}
-        yield from ((each, fault) for each in (waiting & holding) - {_WHOLE})
+        yield from ((where, fault) for where in (waiting & holding) - {_WHOLE})
 
 
 def _where(location: Location) -> _Where:
@@ -193,54 +180,36 @@ def _of_set_replica(
 ) -> PendingRecreation:
     name = names.replica(set_replica.resolved.name, set_replica.replica)
     notice = Notice("PodCliqueSetReplicaDelete", f"Recreating set replica {name}: {fault}")
-    return _pending_recreation(
-        set_replica.resolved,
-        set_replica.leaders,
-        set_replica.all_replica_cliques(),
-        fault,
-        notice,
-        now,
-    )
+    resolved, replicas = set_replica.resolved, set_replica.all_replica_cliques()
+    return _pending(resolved, set_replica.children, replicas, fault, notice, now)
 
 
-def _of_group_replica(
-    replica_cliques: ReplicaCliques, fault: _Fault, now: datetime
-) -> PendingRecreation:
-    notice = replica_cliques.notice(str(fault))
-    return _pending_recreation(
-        replica_cliques.location.resolved,
-        replica_cliques.cliques,
-        [replica_cliques],
-        fault,
-        notice,
-        now,
-        replica_cliques.location,
-    )
+def _of_group_replica(replica: ReplicaCliques, fault: _Fault, now: datetime) -> PendingRecreation:
+    location, notice = replica.location, replica.notice(str(fault))
+    return _pending(location.resolved, replica.cliques, [replica], fault, notice, now, location)
 
 
-def _pending_recreation(
+def _pending(
     resolved: ResolvedSet,
-    leaders: Sequence[Object],
-    all_replica_cliques: Iterable[ReplicaCliques],
+    objects: Sequence[Object],
+    replicas: Iterable[ReplicaCliques],
     fault: _Fault,
     notice: Notice,
     now: datetime,
     group_replica: Location | None = None,
 ) -> PendingRecreation:
     delay = resolved.termination_delay
-    repeats = repeats_after(last_recovery(leaders), fault.since, delay + FORGIVEN_AFTER)
+    repeats = repeats_after(last_recovery(objects), fault.since, delay + FORGIVEN_AFTER)
 
     def writes() -> list[Write]:
         recovery = Recovery(
-            incarnation=max(
-                replica_cliques.next_incarnation for replica_cliques in all_replica_cliques
-            ),
+            incarnation=max(replica.next_incarnation for replica in replicas),
             at=now,
             suspends=None if group_replica else resolved.revision.generation_hash,
             repeats=repeats,
             first_scheduler=fault.first_scheduler,
         )
-        return [recreation(leader, recovery, notice) for leader in leaders[:1]]
+        return [recreation(obj, recovery, notice) for obj in objects[:1]]
 
     due = fault.since + delay * 2 ** min(repeats, _MOST_DOUBLINGS)
     return PendingRecreation(due, fault.cause, group_replica, writes)

@@ -45,135 +45,137 @@ _OVERDUE = timedelta(minutes=5)
 
 
 def indices_due(pods: Iterable[Pod], resources: Iterable[Object]) -> int:
-    """A few indices beyond a clique's pods, so that refused pods leave no claims in bulk."""
-    made = (labels.parse_index(each.metadata.labels.get(labels.POD_INDEX)) for each in resources)
+    """How many pod indices get resources. Few run ahead, so refused pods leave few claims."""
+    made = (labels.parse_index(r.metadata.labels.get(labels.POD_INDEX)) for r in resources)
     ahead = max((pod.index or 0 for pod in pods), default=0) + INDICES_AHEAD
     return max([ahead, *(index + 1 for index in made if index is not None)])
 
 
-def kind_of(holder: CliqueOrGroup) -> Kind:
-    return kinds.CLIQUE if isinstance(holder, PodClique) else kinds.GROUP
+def kind_of(child: CliqueOrGroup) -> Kind:
+    return kinds.CLIQUE if isinstance(child, PodClique) else kinds.GROUP
 
 
 def is_orphaning(metadata: ObjectMeta) -> bool:
-    """As after `kubectl delete --cascade=orphan`."""
+    """Whether an object is being deleted with `--cascade=orphan`."""
     return "orphan" in metadata.finalizers
 
 
 @dataclass(frozen=True)
 class ScopeState:
-    """A home as it is now."""
+    """The observed set, group or clique that a ScopeKey refers to."""
 
     kind: Kind
     number: int | None
-    the_set: ObjectMeta | None
+    set_metadata: ObjectMeta | None
     resolved: ResolvedSet | None
-    holder: CliqueOrGroup | None = None
-    """The group or clique, if the home is in one and that exists."""
-    governed: bool = True
-    """Whether the set controls it."""
+    child: CliqueOrGroup | None = None
+    """The scope's group or clique, if it has one and that exists."""
+    controlled: bool = True
+    """Whether the set controls that group or clique."""
     indices: int | None = None
     """For a clique, how many pod indices get their pod resources yet. None means all."""
 
     @property
     def leaving(self) -> bool:
-        return bool(self.the_set and self.the_set.terminating and not is_orphaning(self.the_set))
+        return bool(
+            self.set_metadata
+            and self.set_metadata.terminating
+            and not is_orphaning(self.set_metadata)
+        )
 
     def owner(self, feature: Feature) -> Owner | None:
-        """None while it is not known what is wanted, as before an adoption. Nothing goes then."""
-        known = self.resolved is not None and (self.holder is None or self.governed)
-        if self.the_set is None or not (known or self.leaving):
+        """The resources' owner. None until it is known what is wanted, so nothing is deleted."""
+        known = self.resolved is not None and (self.child is None or self.controlled)
+        if self.set_metadata is None or not (known or self.leaving):
             return None
-        if self.holder is None or feature.finalizer:
-            return Owner(kinds.SET, self.the_set)
-        return Owner(kind_of(self.holder), self.holder.metadata)
+        if self.child is None or feature.finalizer:
+            return Owner(kinds.SET, self.set_metadata)
+        return Owner(kind_of(self.child), self.child.metadata)
 
     def wanted(self, feature: Feature) -> list[PodResource]:
         if self.resolved is None or feature not in self.resolved.features:
             return []
-        return [each for scope in self._scopes(self.resolved) for each in feature.resources(scope)]
+        return [r for scope in self._scopes(self.resolved) for r in feature.resources(scope)]
 
     def _scopes(self, resolved: ResolvedSet) -> list[Scope]:
-        holder, number = self.holder, self.number
+        child, number = self.child, self.number
         if self.kind == kinds.SET:
-            return (
-                [resolved.scope.at(number)] if number is None or number < resolved.replicas else []
-            )
-        replica = set_replica_of(holder) if holder and self.governed else None
-        if holder is None or replica is None or replica.number >= resolved.replicas:
+            is_wanted = number is None or number < resolved.replicas
+            return [resolved.scope.at(number)] if is_wanted else []
+        replica = set_replica_of(child) if child and self.controlled else None
+        if child is None or replica is None or replica.number >= resolved.replicas:
             return []
-        if isinstance(holder, PodClique):
-            scope, size = scope_of(resolved, holder), capped_clique(resolved, holder).spec.replicas
+        if isinstance(child, PodClique):
+            scope, size = scope_of(resolved, child), capped_clique(resolved, child).spec.replicas
             indices = range(size)[: self.indices]
             return [replace(scope, idle=not size), *map(scope.at, indices)] if scope else []
         location, size = (
-            location_in(resolved, holder, 0),
-            capped_group(resolved, holder).spec.replicas,
+            location_in(resolved, child, 0),
+            capped_group(resolved, child).spec.replicas,
         )
-        return (
-            [location.scope().at(number)] if location and (number is None or number < size) else []
-        )
+        is_wanted = number is None or number < size
+        return [location.scope().at(number)] if location and is_wanted else []
 
 
 @dataclass(frozen=True)
 class ResourceSync:
-    """One feature's pod resources at one home: those that are wanted, and those that there are."""
+    """Compares the resources that one feature wants in one scope with those that exist."""
 
     feature: Feature
     owner: Owner | None
     wanted: Sequence[PodResource]
     live: Mapping[str, ObjectMeta]
-    """By name, those that are labelled for the home or have a wanted name."""
+    """The resources that are labelled for the scope or have a wanted name, by name."""
     users: Callable[[str], Collection[Pod]] = field(default=lambda _: ())
 
     @cached_property
     def missing(self) -> list[PodResource]:
-        """A foreign one counts: creating it fails, and so tells the user what is in the way."""
-        return [each for each in self.wanted if not self._is_ours(self.live.get(each.name))]
+        """The resources to create. If a foreign object has the name, the failure tells the user."""
+        return [r for r in self.wanted if not self._is_ours(self.live.get(r.name))]
 
     @property
     def lost(self) -> list[str]:
-        """Those that someone has deleted. They are made again once they are gone."""
-        found = (self.live.get(each.name) for each in self.wanted)
-        return [each.name for each in found if each and each.terminating and self._is_ours(each)]
+        """The wanted resources that someone has deleted. They are created again once gone."""
+        found = (self.live.get(r.name) for r in self.wanted)
+        return [r.name for r in found if r and r.terminating and self._is_ours(r)]
 
     def creations(self, templates: Mapping[Source, Manifest]) -> Iterator[Write]:
-        for each in self.missing:
-            given = each.template
+        for resource in self.missing:
+            given = resource.template
             template = templates.get(given) if isinstance(given, Source) else given
             if self.owner and template is not None:
-                yield Create(self.feature.kind, self._manifest(self.owner, each, template))
+                yield Create(self.feature.kind, self._manifest(self.owner, resource, template))
 
     def repairs(self) -> Iterator[Write]:
         kind, finalizer = self.feature.kind, self.feature.finalizer
-        for each in self.wanted:
-            live = self.live.get(each.name)
+        for resource in self.wanted:
+            live = self.live.get(resource.name)
             if self.owner is None or live is None or live.terminating or not self._is_ours(live):
                 continue
             if live.controller is None:
                 yield adoption(self.owner, kind, live)
-            elif lacking := dict(each.labels.items() - live.labels.items()):
+            elif lacking := dict(resource.labels.items() - live.labels.items()):
                 yield Update(kind, live, {"metadata": {"labels": lacking}})
             elif finalizer:
                 yield from finalizer_writes(Owner(kind, live), finalizer)
 
     def removals(self, now: datetime) -> Iterator[Write]:
-        kind, wanted = self.feature.kind, {each.name for each in self.wanted}
+        kind, wanted = self.feature.kind, {resource.name for resource in self.wanted}
         for name, live in self.live.items():
             if live.terminating:
-                # Its driver dismantles it regardless, so holding on would only block a new one.
+                # The DRA driver dismantles it regardless, so the finalizer only blocks a new one.
                 finalizer = self.feature.finalizer
                 yield from finalizer_writes(Owner(kind, live), finalizer) if finalizer else ()
             elif name in wanted:
                 yield from self._outdated_pods(live)
             elif self._owns(live) and not any(_uses(pod, now) for pod in self.users(name)):
-                # Guarded, since it may have been orphaned on purpose.
+                # The precondition protects a resource that has just been orphaned on purpose.
                 yield Delete(kind, live, if_unchanged=True)
 
     def requeue_at(self, now: datetime) -> datetime | None:
-        unwanted = self.live.keys() - {each.name for each in self.wanted}
+        unwanted = self.live.keys() - {resource.name for resource in self.wanted}
         deadlines = (p.metadata.deletion_timestamp for name in unwanted for p in self.users(name))
-        return earliest(each + _OVERDUE for each in deadlines if each and now < each + _OVERDUE)
+        return earliest(time + _OVERDUE for time in deadlines if time and now < time + _OVERDUE)
 
     def _outdated_pods(self, live: ObjectMeta) -> Iterator[Write]:
         for pod in self.users(live.name) if self.feature.outdates_pods and self._owns(live) else ():
@@ -185,14 +187,12 @@ class ResourceSync:
         return self.owner is not None and live.controlled_by(self.owner.metadata)
 
     def _is_ours(self, live: ObjectMeta | None) -> bool:
-        """Or a predecessor's, which is about to be collected, or an orphan of the same set."""
+        """Whether the owner or an earlier one of its name controls it, or the set orphaned it."""
         if live is None or self.owner is None:
             return False
         if controller := live.controller:
-            return (controller.kind, controller.name) == (
-                self.owner.kind.kind,
-                self.owner.metadata.name,
-            )
+            kind, metadata = self.owner.kind, self.owner.metadata
+            return controller.kind == kind.kind and controller.name == metadata.name
         return live.labels.get(labels.PART_OF) == self.wanted[0].labels[labels.PART_OF]
 
     def _manifest(self, owner: Owner, resource: PodResource, template: Manifest) -> Manifest:
@@ -218,27 +218,24 @@ def awaited(
     resources: Callable[[Kind], Iterable[Object]],
     environment: Environment,
 ) -> str | None:
-    """What the set waits for if it is deleted. `resources` gives those with its labels."""
+    """What a set's deletion must wait for, if anything. `resources` lists those with its labels."""
     for feature in () if is_orphaning(metadata) else environment.features:
         if feature.finalizer is None:
             continue
         # An empty cache is no proof that there are none.
-        if (
-            feature.kind in environment.cluster_info.unanswered
-            and accepted
-            and feature.is_used_by(accepted)
-        ):
+        unanswered = feature.kind in environment.cluster_info.unanswered
+        if unanswered and accepted and feature.is_used_by(accepted):
             return f"the API server to list {feature.kind.resource}"
-        for each in (each.metadata for each in resources(feature.kind)):
-            if each.controlled_by(metadata) and feature.finalizer in each.finalizers:
-                return f"its pods to leave {feature.kind.kind} {each.name}"
+        for live in (resource.metadata for resource in resources(feature.kind)):
+            if live.controlled_by(metadata) and feature.finalizer in live.finalizers:
+                return f"its pods to leave {feature.kind.kind} {live.name}"
     return None
 
 
 def metadata_writes(pcs: PodCliqueSet, *, accepted: bool, would_wait: bool) -> list[Write]:
-    """Keeps a live set's finalizer, and marks the set as one that has run.
+    """Adds or removes a live set's finalizer, and annotates the set as one that has run.
 
-    It is one write, since the finalizer is that mark on the sets of other releases.
+    Both are one write, because on the sets of other releases the finalizer shows that they ran.
     """
     patch = finalizer_patch(pcs.metadata, labels.SET_FINALIZER, wanted=would_wait)
     if (accepted or pcs.has_run) and labels.ACCEPTED not in pcs.metadata.annotations:
@@ -246,20 +243,23 @@ def metadata_writes(pcs: PodCliqueSet, *, accepted: bool, would_wait: bool) -> l
     return [Update(kinds.SET, pcs.metadata, {"metadata": patch})] if patch else []
 
 
-def teardown(the_set: Owner, holders: Iterable[CliqueOrGroup], *, waiting: bool) -> list[Write]:
+def teardown(owner: Owner, labelled: Iterable[CliqueOrGroup], *, waiting: bool) -> list[Write]:
+    """Deletes a terminating set's cliques and groups, and its finalizer once it waits for nothing.
+
+    The garbage collector would delete pod resources at the same time as the pods that use them.
+    Only a set whose resources need this has a finalizer, so others are deleted with no operator.
+    """
     if not waiting:
-        return finalizer_writes(the_set, labels.SET_FINALIZER)
-    # Guarded, since the cache may not show yet that they were orphaned.
-    children = owned(the_set.metadata, holders).values()
-    return [Delete(kind_of(each), each.metadata, if_unchanged=True) for each in children]
+        return finalizer_writes(owner, labels.SET_FINALIZER)
+    # The precondition matters because the cache may not show yet that a child was orphaned.
+    children = owned(owner.metadata, labelled).values()
+    return [Delete(kind_of(child), child.metadata, if_unchanged=True) for child in children]
 
 
 def teardown_status(pcs: PodCliqueSet, waiting_for: str, now: datetime) -> PodCliqueSetStatus:
-    condition_updates = [
-        ConditionUpdate(
-            conditions.AVAILABLE, False, "ReplicasUnavailable", "the set is being deleted"
-        ),
-        progressing([Blocker(Reason.RECONCILING, f"its deletion waits for {waiting_for}")], []),
-    ]
-    revised = conditions.revise(pcs.status, pcs.metadata, now, condition_updates)
+    message = "the set is being deleted"
+    unavailable = ConditionUpdate(conditions.AVAILABLE, False, "ReplicasUnavailable", message)
+    blocker = Blocker(Reason.RECONCILING, f"its deletion waits for {waiting_for}")
+    updates = [unavailable, progressing([blocker], [])]
+    revised = conditions.revise(pcs.status, pcs.metadata, now, updates)
     return pcs.status.model_copy(update={"conditions": revised, "available_replicas": 0})

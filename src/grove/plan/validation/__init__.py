@@ -1,7 +1,10 @@
-"""Whether a set may be built. Every problem is reported, each at its real path."""
+"""Validates a PodCliqueSet, for the webhook, the operator and `grove validate` alike.
+
+Every problem is reported, each at its field's path. This module also holds the immutable fields, on
+which running gangs are built."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from grove.api.podcliqueset import (
@@ -25,7 +28,7 @@ from grove.plan.validation.pods import check_pod_specs, check_startup, wrapper_i
 from grove.plan.validation.topology import check_constraints, old_spellings
 
 MAX_PROBLEMS = 200
-"""Errors, and as many warnings. Messages quote the input, so their total must be bounded."""
+"""The most errors, and the most warnings. Messages quote the input, so they must be bounded."""
 _MAX_MESSAGE = 600
 
 
@@ -35,15 +38,15 @@ class ValidationResult:
     errors: list[FieldError]
     warnings: list[FieldError]
     cliques: Mapping[str, CliqueTemplate]
-    """By path, those whose pods are worth checking against Kubernetes' own rules."""
+    """The cliques whose pods are worth checking against Kubernetes' own rules, by path."""
 
     @property
     def lasting_errors(self) -> list[FieldError]:
-        """The state of the cluster can keep a set out, but must not stop one that is stored."""
+        """The errors in the set itself. The cluster's state must not stop a set that is stored."""
         return [error for error in self.errors if not error.external]
 
     def extended(self, problems: Iterable[FieldError]) -> "ValidationResult":
-        """With further problems, except about fields that have an error already."""
+        """Adds further problems, except about fields that have an error already."""
         faulty = {error.path for error in self.errors}
         added = (problem for problem in problems if problem.path not in faulty)
         kept = list(bounded(itertools.chain(self.errors, self.warnings, added)))
@@ -57,9 +60,9 @@ def validate_set(
     environment: Environment,
     version: str = "v1alpha1",
 ) -> ValidationResult:
-    """`previous` is what was last accepted, or None for a new set.
+    """Applies defaults and runs every check. `previous` was last accepted, or None if new.
 
-    `version` is the one that the set was written as, which decides some defaults.
+    `version` is the API version that the set was written in, which decides some defaults.
     """
     before = previous.template if previous else None
     template = effective_template(pcs.spec, before, version)
@@ -100,39 +103,32 @@ def bounded(problems: Iterable[FieldError]) -> Iterator[FieldError]:
 
 
 def _short(text: str) -> str:
-    """The end stays, since that is where the advice is."""
+    """Cuts the middle out of a long text. The end stays, since it has the advice."""
     half = _MAX_MESSAGE // 2
     return text if len(text) <= _MAX_MESSAGE else f"{text[:half]}...{text[-half:]}"
 
 
 def check_changes(previous: AcceptedTemplate, accepted: AcceptedTemplate) -> Iterator[FieldError]:
     old, new = previous.template, accepted.template
-    yield from unchanged(
-        f"{fields.TEMPLATE}.cliqueStartupType", old.clique_startup_type, new.clique_startup_type
-    )
-    ordered = new.clique_startup_type is StartupType.IN_ORDER
-    yield from _same_names(fields.CLIQUES, old.cliques, new.cliques, ordered=ordered)
-    yield from _same_names(
-        fields.GROUPS, old.pod_clique_scaling_groups, new.pod_clique_scaling_groups
-    )
+    startup = new.clique_startup_type
+    yield from unchanged(f"{fields.TEMPLATE}.cliqueStartupType", old.clique_startup_type, startup)
+    order = list[str] if startup is StartupType.IN_ORDER else sorted
+    yield from unchanged(fields.CLIQUES, *(order(c.name for c in t.cliques) for t in (old, new)))
+    groups = (sorted(group.name for group in t.pod_clique_scaling_groups) for t in (old, new))
+    yield from unchanged(fields.GROUPS, *groups)
 
     for path, before, after in fields.counterparts(old, new):
         if isinstance(before, CliqueTemplate) and isinstance(after, CliqueTemplate):
             was, spec = before.spec, after.spec
             yield from unchanged(f"{path}.spec.minAvailable", was.min_available, spec.min_available)
-            yield from unchanged(
-                f"{path}.spec.startsAfter", sorted(was.starts_after), sorted(spec.starts_after)
-            )
-            yield from unchanged(
-                f"{path}.spec.podSpec.schedulerName",
-                previous.scheduler_of(before),
-                accepted.scheduler_of(after),
-            )
+            parents = sorted(was.starts_after), sorted(spec.starts_after)
+            yield from unchanged(f"{path}.spec.startsAfter", *parents)
+            schedulers = previous.scheduler_of(before), accepted.scheduler_of(after)
+            yield from unchanged(f"{path}.spec.podSpec.schedulerName", *schedulers)
         elif isinstance(before, GroupTemplate) and isinstance(after, GroupTemplate):
             yield from unchanged(f"{path}.minAvailable", before.min_available, after.min_available)
-            yield from unchanged(
-                f"{path}.cliqueNames", sorted(before.clique_names), sorted(after.clique_names)
-            )
+            members = sorted(before.clique_names), sorted(after.clique_names)
+            yield from unchanged(f"{path}.cliqueNames", *members)
 
 
 def ignored_changes(written: SetTemplate, effective: SetTemplate) -> Iterator[FieldError]:
@@ -141,18 +137,3 @@ def ignored_changes(written: SetTemplate, effective: SetTemplate) -> Iterator[Fi
         if group.clique_names != kept.clique_names:
             message = f"ranks keep the order {shown(kept.clique_names)} until the set is recreated"
             yield FieldError(f"{path}.cliqueNames", message, fatal=False)
-
-
-def _same_names(
-    path: str,
-    old: Sequence[CliqueTemplate | GroupTemplate],
-    new: Sequence[CliqueTemplate | GroupTemplate],
-    *,
-    ordered: bool = False,
-) -> Iterator[FieldError]:
-    before, after = [each.name for each in old], [each.name for each in new]
-    yield from (
-        unchanged(path, before, after)
-        if ordered
-        else unchanged(path, sorted(before), sorted(after))
-    )

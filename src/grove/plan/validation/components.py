@@ -1,4 +1,4 @@
-"""Sizes, autoscaling bounds, durations, the membership of groups and the parameters of updates."""
+"""Validates sizes, autoscaling bounds, durations, group membership and update parameters."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -44,9 +44,8 @@ def duration(path: str, text: str | None) -> Iterator[FieldError]:
 
 def _minimum(path: str, replicas: int, min_available: int, *, is_new: bool) -> Iterator[FieldError]:
     if min_available < 1:
-        yield FieldError(
-            f"{path}.minAvailable", "must be at least 1; to run nothing, set replicas: 0"
-        )
+        message = "must be at least 1; to run nothing, set replicas: 0"
+        yield FieldError(f"{path}.minAvailable", message)
     elif 0 < replicas < min_available:
         # On an existing set this is a scale-in, as /scale would allow.
         advice = "lower it, or raise replicas" if is_new else f"{replicas} will count as enough"
@@ -82,9 +81,8 @@ def _membership(template: SetTemplate) -> Iterator[FieldError]:
         for position, name in enumerate(group.clique_names):
             entry = f"{path}.cliqueNames[{position}]"
             if name not in cliques:
-                yield FieldError(
-                    entry, f"there is no clique {name!r}; there are: {', '.join(cliques)}"
-                )
+                message = f"there is no clique {name!r}; there are: {', '.join(cliques)}"
+                yield FieldError(entry, message)
             elif name in group_of:
                 yield FieldError(entry, f"clique {name!r} is already in group {group_of[name]!r}")
             elif cliques[name][1].spec.auto_scaling_config is not None:
@@ -103,10 +101,8 @@ def check_updates(template: SetTemplate, strategy: UpdateStrategy | None) -> Ite
         if params is None:
             continue
         if isinstance(component, CliqueTemplate) and component.name in group_of:
-            group = group_of[component.name].name
-            yield FieldError(
-                field, f"a member is updated with its group; move it to group {group!r}"
-            )
+            advice = f"move it to group {group_of[component.name].name!r}"
+            yield FieldError(field, f"a member is updated with its group; {advice}")
         elif type_ is UpdateType.ON_DELETE:
             yield FieldError(field, "has no meaning under the strategy OnDelete; remove it")
         else:
@@ -119,20 +115,18 @@ def _budget(path: str, given: int | None, coherent_minimum: int | None) -> Itera
     if given is not None and given < 1:
         yield FieldError(path, "must be at least 1, since an update adds no spare pods")
     elif given is not None and coherent_minimum and given < coherent_minimum:
-        message = (
-            f"must be at least minAvailable ({coherent_minimum}), which Coherent replaces at once"
-        )
-        yield FieldError(path, message)
+        message = f"must be at least minAvailable ({coherent_minimum})"
+        yield FieldError(path, f"{message}, which Coherent replaces at once")
 
 
 def _deadline(path: str, params: RollingUpdate) -> Iterator[FieldError]:
     problems = list(duration(path, params.progress_deadline))
     yield from problems
-    if params.progress_deadline and params.min_ready_seconds and not problems:
-        too_short = parse_duration(params.progress_deadline) <= timedelta(
-            seconds=params.min_ready_seconds
-        )
-        if too_short:
-            yield FieldError(
-                path, f"must be longer than minReadySeconds ({params.min_ready_seconds})"
-            )
+    deadline, seconds = params.progress_deadline, params.min_ready_seconds
+    if (
+        deadline
+        and seconds
+        and not problems
+        and parse_duration(deadline).total_seconds() <= seconds
+    ):
+        yield FieldError(path, f"must be longer than minReadySeconds ({seconds})")

@@ -1,4 +1,4 @@
-"""Names, labels and annotations must be ones that Kubernetes accepts on the generated objects."""
+"""Checks that Kubernetes will accept the names, labels and annotations of generated objects."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -39,9 +39,8 @@ def check_names(
     yield from _labels("metadata.labels", metadata.labels)
     yield from _annotations("metadata.annotations", metadata.annotations)
     if metadata.namespace and not is_label(metadata.namespace):
-        yield FieldError(
-            "metadata.namespace", f"{metadata.namespace!r} is no namespace; {DNS_RULE}"
-        )
+        message = f"{metadata.namespace!r} is no namespace; {DNS_RULE}"
+        yield FieldError("metadata.namespace", message)
     if not set_name:
         yield FieldError("metadata.name", "is required; add it")
     elif not is_label(set_name) or not set_name[0].isalpha():
@@ -69,31 +68,31 @@ def _collisions(template: SetTemplate) -> Iterator[FieldError]:
     groups = template.pod_clique_scaling_groups
     group_of = template.groups_by_member()
     for path, clique in fields.cliques(template):
-        home = group_of.get(clique.name)
-        for group in (each for each in groups if each is not home):
+        own_group = group_of.get(clique.name)
+        for group in (other for other in groups if other is not own_group):
             autoscaled = clique.spec.auto_scaling_config and group.scale_config
-            if home is None and clique.name == group.name and autoscaled:
+            if own_group is None and clique.name == group.name and autoscaled:
                 message = f"its autoscaler and that of group {group.name!r} would share a name"
                 yield FieldError(f"{path}.name", f"{message}; rename one")
-            if name := _name_shared_with_a_member(clique.name, home, group):
+            if name := _name_shared_with_a_member(clique.name, own_group, group):
                 message = f"{name!r} is also the name of a member of group {group.name!r}"
                 yield FieldError(f"{path}.name", f"{message}; rename it")
 
 
 def _name_shared_with_a_member(
-    clique: str, home: GroupTemplate | None, group: GroupTemplate
+    clique: str, own_group: GroupTemplate | None, group: GroupTemplate
 ) -> str | None:
-    """Within a set replica, a member's name is `<group>-<index>-<clique>`."""
+    """Finds a clash with a member, which in a set replica is named `<group>-<index>-<clique>`."""
     name = clique
-    if home is not None:
-        index, _ = _after(home.name, f"{group.name}-")
-        name = f"{home.name}-{index}-{clique}" if index else ""
+    if own_group is not None:
+        index, _ = _after(own_group.name, f"{group.name}-")
+        name = f"{own_group.name}-{index}-{clique}" if index else ""
     index, member = _after(group.name, name)
     return name if index and member in group.clique_names else None
 
 
 def _after(group: str, name: str) -> tuple[str, str]:
-    """The index and the rest of a name that begins like one of the group's members."""
+    """Splits a name that begins like one of a group's members into the index and the rest."""
     index, _, rest = name.removeprefix(f"{group}-").partition("-")
     return (index, rest) if name.startswith(f"{group}-") and _INDEX.fullmatch(index) else ("", "")
 

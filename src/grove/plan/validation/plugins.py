@@ -1,4 +1,4 @@
-"""The rules that backends and features add, and the choice of scheduler and priority."""
+"""Validates the choice of scheduler and priority, and runs the checks of backends and features."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -25,15 +25,13 @@ def check_scheduling(
         before = previous.subsets.get(subset.scheduler) if previous else None
         yield from _subset(subset, before, environment)
 
-    priority = accepted.template.priority_class_name
+    priority, cluster_info = accepted.template.priority_class_name, environment.cluster_info
     path, effect = f"{fields.TEMPLATE}.priorityClassName", "pods get the default priority"
-    yield from _priority_class(path, priority, effect, environment.cluster_info)
+    yield from _priority_class(path, priority, effect, cluster_info)
     for path, clique in fields.cliques(accepted.template):
         field = f"{path}.spec.podSpec.priorityClassName"
         priority = clique.spec.pod_spec.get("priorityClassName")
-        yield from _priority_class(
-            field, priority, "no pod can be created", environment.cluster_info
-        )
+        yield from _priority_class(field, priority, "no pod can be created", cluster_info)
 
 
 def _priority_class(
@@ -68,24 +66,21 @@ def _disjoint(
 def _subset(
     subset: SchedulerSubset, previous: SchedulerSubset | None, environment: Environment
 ) -> Iterator[FieldError]:
-    schedulers, cluster_info, name = (
-        environment.schedulers,
-        environment.cluster_info,
-        subset.scheduler,
-    )
-    fields = [f"{path}.spec.podSpec.schedulerName" for path, _ in subset.cliques]
+    schedulers, cluster_info = environment.schedulers, environment.cluster_info
+    name = subset.scheduler
+    paths = [f"{path}.spec.podSpec.schedulerName" for path, _ in subset.cliques]
     backend = schedulers.backends.get(name)
     if backend is None or not (name in schedulers.enabled or previous):
         advice = f"use one of: {', '.join(schedulers.enabled)}"
         if backend is not None:
             advice = f"add it to scheduler.profiles in the operator's configuration, or {advice}"
-        yield from (FieldError(f, f"{name!r} is not enabled; {advice}") for f in fields)
+        yield from (FieldError(f, f"{name!r} is not enabled; {advice}") for f in paths)
         return
     if name not in schedulers.enabled:
         message = f"{name!r} is no longer enabled; this set goes on, but cannot be created again"
-        yield FieldError(fields[0], message, fatal=False)
+        yield FieldError(paths[0], message, fatal=False)
     if cause := backend.why_unavailable(cluster_info):
-        yield FieldError(fields[0], f"pods will stay gated: {cause}", fatal=False, external=True)
+        yield FieldError(paths[0], f"pods will stay gated: {cause}", fatal=False, external=True)
     yield from backend.validate(subset, previous, cluster_info)
 
 
@@ -94,7 +89,7 @@ def check_features(submission: Submission, environment: Environment) -> Iterator
     for feature in environment.features:
         problems = list(feature.validate(submission))
         yield from problems
-        if is_new and feature.is_used_by(accepted) and not any(each.fatal for each in problems):
+        if is_new and feature.is_used_by(accepted) and not any(p.fatal for p in problems):
             yield from _clashes(feature, accepted)
             cluster_info = environment.cluster_info
             known = not cluster_info.offline and feature.kind not in cluster_info.unanswered
@@ -104,6 +99,7 @@ def check_features(submission: Submission, environment: Environment) -> Iterator
 
 
 def _clashes(feature: Feature, accepted: AcceptedTemplate) -> Iterator[FieldError]:
+    """Finds the resources whose names are too long, or the same as another's at some index."""
     seen: dict[tuple[str, ...], list[tuple[str, list[str]]]] = {}
     for path, scope in _scopes(accepted):
         for resource in feature.resources(scope):
@@ -113,10 +109,8 @@ def _clashes(feature: Feature, accepted: AcceptedTemplate) -> Iterator[FieldErro
             alike = seen.setdefault(tuple("" if w.isdigit() else w for w in words), [])
             for other_path, other in alike[:_MOST_COMPARED]:
                 if common := _common_name(words, other):
-                    # One that takes a higher index may never come about.
-                    firsts = {
-                        "-".join(each).replace(str(_ANY_INDEX), "0") for each in (words, other)
-                    }
+                    # A clash that needs an index above 0 may never happen, so is only a warning.
+                    firsts = {"-".join(w).replace(str(_ANY_INDEX), "0") for w in (words, other)}
                     message = f"its {kind} {common} is also one of {other_path}; rename either"
                     yield FieldError(path, message, fatal=len(firsts) == 1)
                     break
@@ -136,11 +130,9 @@ def _common_name(one: list[str], other: list[str]) -> str | None:
 def _scopes(accepted: AcceptedTemplate) -> Iterator[tuple[str, Scope]]:
     replica, group_of = Scope(accepted, replica=_ANY_INDEX), accepted.template.groups_by_member()
     wholes = [(fields.TEMPLATE, Scope(accepted))]
-    wholes += (
-        (path, replace(replica, group=each)) for path, each in fields.groups(accepted.template)
-    )
+    wholes += ((path, replace(replica, group=g)) for path, g in fields.groups(accepted.template))
     for path, clique in fields.cliques(accepted.template):
         group = group_of.get(clique.name)
         index = _ANY_INDEX if group else None
         wholes.append((path, replace(replica, group=group, group_replica=index, clique=clique)))
-    return ((path, each) for path, whole in wholes for each in (whole, whole.at(_ANY_INDEX)))
+    return ((path, scope) for path, whole in wholes for scope in (whole, whole.at(_ANY_INDEX)))

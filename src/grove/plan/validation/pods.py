@@ -1,4 +1,4 @@
-"""Pods: the parts of their specs that Grove edits or a dry run misses, and their startup order."""
+"""Validates startup order, and the parts of a pod spec that Grove edits or a dry run misses."""
 
 import re
 from collections.abc import Iterator
@@ -13,11 +13,7 @@ from grove.plan.workload.startup import CONTAINER_NAME, VOLUME
 
 _VARIABLE_NAME = re.compile(r"[ -<>-~]+")  # Printable ASCII without "=".
 
-_RESERVED = {
-    "containers": CONTAINER_NAME,
-    "initContainers": CONTAINER_NAME,
-    "volumes": VOLUME,
-}
+_RESERVED = {"containers": CONTAINER_NAME, "initContainers": CONTAINER_NAME, "volumes": VOLUME}
 
 
 def check_pod_specs(template: SetTemplate) -> Iterator[FieldError]:
@@ -62,7 +58,7 @@ def _pod_spec(path: str, spec: Manifest) -> Iterator[FieldError]:
 
 
 def _image(path: str, image: object) -> Iterator[FieldError]:
-    """Kubernetes minds white space in a pod, but not in a template."""
+    """Kubernetes refuses white space around an image in a pod, but not in a pod template."""
     if image == "":
         yield FieldError(path, "is required; add it")
     elif isinstance(image, str) and image != image.strip():
@@ -105,13 +101,11 @@ def _reserved_names(template: SetTemplate) -> Iterator[FieldError]:
         for key, name in _RESERVED.items() if waits.get(template.clique_startup_type) else ():
             entries, field = clique.spec.pod_spec.get(key, []), f"{path}.spec.podSpec.{key}"
             if not isinstance(entries, list):
-                yield from (
-                    [FieldError(field, "must be a list of objects")] if key == "volumes" else ()
-                )
-            elif any(isinstance(each, dict) and each.get("name") == name for each in entries):
-                yield FieldError(
-                    field, f"Grove needs the name {name!r} for startup order; use another"
-                )
+                if key == "volumes":  # `check_pod_specs` reports the lists of containers.
+                    yield FieldError(field, "must be a list of objects")
+            elif any(isinstance(entry, dict) and entry.get("name") == name for entry in entries):
+                message = f"Grove needs the name {name!r} for startup order; use another"
+                yield FieldError(field, message)
 
 
 def _graph(template: SetTemplate) -> Iterator[FieldError]:
@@ -122,9 +116,8 @@ def _graph(template: SetTemplate) -> Iterator[FieldError]:
             if parent == clique.name:
                 yield FieldError(entry, "a clique cannot start after itself")
             elif parent not in parents:
-                yield FieldError(
-                    entry, f"there is no clique {parent!r}; there are: {', '.join(parents)}"
-                )
+                message = f"there is no clique {parent!r}; there are: {', '.join(parents)}"
+                yield FieldError(entry, message)
             elif parent in parents[clique.name]:
                 yield FieldError(entry, f"{parent!r} is listed twice; remove one")
             else:

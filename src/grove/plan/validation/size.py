@@ -1,4 +1,4 @@
-"""The limits on a set's size."""
+"""Checks a set against the limits in `core.limits`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,12 +13,12 @@ from grove.plan.core import fields, limits
 from grove.plan.core.fields import FieldError
 from grove.plan.model.accepted import AcceptedTemplate
 
-_HOLDERS = (dict, list)
+_COLLECTIONS = (dict, list)
 _INT64 = range(-(2**63), 2**63)
 
 
 def of_spec(spec: Manifest) -> Iterator[FieldError]:
-    """The spec may be of any shape."""
+    """Checks the limits of a spec that has not been parsed, and so may have any shape."""
     if isinstance(template := spec.get("template"), dict):
         yield from of_template(template)
     if excess := bulk(spec.get("restartedAt")):
@@ -26,7 +26,7 @@ def of_spec(spec: Manifest) -> Iterator[FieldError]:
 
 
 def of_template(template: Manifest) -> Iterator[FieldError]:
-    """Those that keep every other check quick. The template may be of any shape."""
+    """Checks the limits that keep every other check quick. The template may have any shape."""
     for field in ("cliques", "podCliqueScalingGroups"):
         parts = template.get(field)
         if isinstance(parts, list) and len(parts) > limits.MAX_CLIQUES:
@@ -40,18 +40,18 @@ def of_template(template: Manifest) -> Iterator[FieldError]:
 
 
 def bulk(value: object) -> str | None:
-    """What is too many, too deep or too large in it. It looks at no more than the limits allow."""
+    """Says what in a value is too many, too deep or too large. Reads no more than the limits."""
     level, values = [value], 0
     for _ in range(limits.MAX_NESTING + 1):
-        if huge := [each for each in level if isinstance(each, int) and each not in _INT64]:
+        if huge := [item for item in level if isinstance(item, int) and item not in _INT64]:
             return f"has the number {huge[0]}, which Kubernetes cannot hold; quote it if it is text"
-        holders = [each for each in level if isinstance(each, _HOLDERS)]
-        values += sum(map(len, holders))
-        if not holders:
+        nested = [item for item in level if isinstance(item, _COLLECTIONS)]
+        values += sum(map(len, nested))
+        if not nested:
             return None
         if values > limits.MAX_VALUES:
             return f"has more than {limits.MAX_VALUES} fields and list items; split the set"
-        level = [v for each in holders for v in (each.values() if isinstance(each, dict) else each)]
+        level = [v for c in nested for v in (c.values() if isinstance(c, dict) else c)]
     return (
         f"is nested more than {limits.MAX_NESTING} levels deep, and no pod spec needs that; "
         "check its indentation and anchors"
@@ -65,7 +65,7 @@ def of_pods(
     for path, clique in large:
         message = f"{clique.spec.replicas} is past the limit of {limits.MAX_CLIQUE_PODS} pods"
         yield FieldError(f"{path}.spec.replicas", f"{message} in a clique; lower it")
-    each, most = limits.pods_per_replica(template), limits.most_set_replicas(template)
+    pods, most = limits.pods_per_replica(template), limits.most_set_replicas(template)
     limit = f"past the limit of {limits.MAX_SET_PODS} in a set"
     empty = max(1, replicas) * limits.empty_per_replica(template)
     if empty > limits.MAX_EMPTY_COMPONENTS:
@@ -75,10 +75,10 @@ def of_pods(
         )
         yield FieldError("spec.replicas", message)
     elif most == 0 and not large:
-        message = f"one replica has {each} pods, {limit}; lower the replicas of its groups"
+        message = f"one replica has {pods} pods, {limit}; lower the replicas of its groups"
         yield FieldError(fields.TEMPLATE, message)
     elif replicas > most > 0:
-        message = f"{replicas} replicas have {replicas * each} pods, {limit}; use at most {most}"
+        message = f"{replicas} replicas have {replicas * pods} pods, {limit}; use at most {most}"
         yield FieldError("spec.replicas", message)
     if most > 0 and not large:
         yield from _of_gangs(template, previous)
@@ -129,7 +129,7 @@ class StoredSet(PodCliqueSet):
     """A set as a store holds it. A spec past the limits is dropped, to cost no memory or time."""
 
     excesses: list[FieldError] = []  # noqa: RUF012 (pydantic copies it.)
-    """The limits that it is past. Its template is then empty."""
+    """The limits that the set exceeds. If there are any, its template is empty."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,11 +1,11 @@
-"""Topology constraints, and the ClusterTopologyBindings that they refer to."""
+"""Validates topology constraints, and the ClusterTopologyBindings that they refer to."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
 from grove.api.topology import DEFAULT_BINDING, BindingSpec, Pack
 from grove.plan.core import fields
-from grove.plan.core.fields import FieldError, Level, repeats, unchanged, unchecked
+from grove.plan.core.fields import FieldError, TemplateLevel, repeats, unchanged, unchecked
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment, Schedulers
 from grove.plan.model.topology import binding_of, constraints_of, domains_of, named_binding
@@ -18,7 +18,7 @@ _SETS_NAMED = 5
 def check_constraints(
     accepted: AcceptedTemplate, previous: AcceptedTemplate | None, environment: Environment
 ) -> Iterator[FieldError]:
-    """An edit is judged by the binding only if it gives the set one."""
+    """Checks a set's constraints. The binding is consulted only when it is new to the set."""
     template = accepted.template
     yield from _shapes(template)
     yield from _across_schedulers(accepted)
@@ -40,13 +40,12 @@ def old_spellings(written: SetTemplate) -> Iterator[FieldError]:
 
 
 def _shapes(template: SetTemplate) -> Iterator[FieldError]:
-    """The CRD has these rules too, but only an API server can run them there."""
+    """Repeats the CRD's rules, which only an API server can run."""
     for path, constraint in constraints_of(template):
         if constraint.pack in (None, Pack()):
-            yield FieldError(
-                f"{path}.pack", "say where to pack the pods, with required or preferred"
-            )
-        if constraint.pack_domain:  # Defaulting has taken any that stood alone.
+            message = "say where to pack the pods, with required or preferred"
+            yield FieldError(f"{path}.pack", message)
+        if constraint.pack_domain:  # Defaulting has rewritten it, unless both were given.
             yield FieldError(f"{path}.packDomain", "is the old name of pack.required; remove it")
 
 
@@ -63,19 +62,19 @@ def _across_schedulers(accepted: AcceptedTemplate) -> Iterator[FieldError]:
 
 
 def _changes(old: SetTemplate, new: SetTemplate) -> Iterator[FieldError]:
-    """Placed pods cannot follow a change. A set that never named a binding may still do so."""
+    """Constraints are immutable, since placed pods cannot move. A first binding may be named."""
     for path, before, after in fields.counterparts(old, new):
         yield from unchanged(f"{path}.{_FIELD}", _describe(before), _describe(after))
     if (name := named_binding(old)) and binding_of(new):
         yield from unchanged(_name_path(new), name, binding_of(new))
 
 
-def _describe(part: Level) -> str:
+def _describe(part: TemplateLevel) -> str:
     pack = _pack(part).manifest()
     return " and ".join(f"{strength} {domain}" for strength, domain in pack.items()) or "none"
 
 
-def _pack(part: Level) -> Pack:
+def _pack(part: TemplateLevel) -> Pack:
     return part.topology_constraint.domains if part.topology_constraint else Pack()
 
 
@@ -91,16 +90,14 @@ def _name_conflicts(template: SetTemplate) -> Iterator[FieldError]:
         if first is None or part.topology_constraint is None:
             continue
         group = group_of.get(part.name) if isinstance(part, CliqueTemplate) else None
-        chain = (each.topology_constraint for each in (part, group, template) if each)
-        name = next(filter(None, (each.topology_name for each in chain if each)), None)
+        chain = (level.topology_constraint for level in (part, group, template) if level)
+        name = next(filter(None, (c.topology_name for c in chain if c)), None)
         field = f"{path}.{_FIELD}.topologyName"
         if name is None and first != DEFAULT_BINDING:
             yield FieldError(field, f"is not inherited from a sibling or a child; add {first!r}")
         elif part.topology_constraint.topology_name not in (None, "", first):
-            advice = "a set has one binding, so use the same"
-            yield FieldError(
-                field, f"{name!r} differs from {first!r} at {_name_path(template)}; {advice}"
-            )
+            message = f"{name!r} differs from {first!r} at {_name_path(template)}"
+            yield FieldError(field, f"{message}; a set has one binding, so use the same")
 
 
 def _in_this_cluster(
@@ -119,9 +116,8 @@ def _in_this_cluster(
         others = ", ".join(sorted(environment.bindings))
         advice = f"create it, or name one of: {others}" if others else "create it"
         default = "" if named_binding(template) else ", which is the default"
-        yield FieldError(
-            _name_path(template), f"there is no ClusterTopologyBinding {name!r}{default}; {advice}"
-        )
+        message = f"there is no ClusterTopologyBinding {name!r}{default}; {advice}"
+        yield FieldError(_name_path(template), message)
 
 
 def _unknown_domains(
@@ -155,9 +151,9 @@ def _nesting(template: SetTemplate, order: list[str]) -> Iterator[FieldError]:
                     yield FieldError(f"{path}.{field}", f"{message}; swap them, or remove one")
 
 
-def _children(template: SetTemplate, part: Level) -> list[tuple[str, Level]]:
+def _children(template: SetTemplate, part: TemplateLevel) -> list[tuple[str, TemplateLevel]]:
     if isinstance(part, GroupTemplate):
-        return [(p, each) for p, each in fields.cliques(template) if each.name in part.clique_names]
+        return [(p, c) for p, c in fields.cliques(template) if c.name in part.clique_names]
     return fields.levels(template)[1:] if part is template else []
 
 
@@ -165,8 +161,8 @@ def check_binding(spec: BindingSpec, schedulers: Schedulers) -> Iterator[FieldEr
     yield from level_problems(spec)
     formats = {n: f for n, f in schedulers.topology_formats.items() if n in schedulers.enabled}
     listed = [
-        (f"spec.schedulerTopologyBindings[{i}].schedulerName", each.scheduler_name)
-        for i, each in enumerate(spec.scheduler_topology_bindings)
+        (f"spec.schedulerTopologyBindings[{i}].schedulerName", entry.scheduler_name)
+        for i, entry in enumerate(spec.scheduler_topology_bindings)
     ]
     yield from repeats(listed)
     for path, name in listed:
@@ -187,7 +183,7 @@ def level_problems(spec: BindingSpec) -> Iterator[FieldError]:
 def consequences(
     old: BindingSpec, new: BindingSpec | None, users: Mapping[str, SetTemplate]
 ) -> Iterator[str]:
-    """Warnings about an edit or a deletion. `users` are the sets that refer to it, by name."""
+    """Warns about an edit or deletion of a binding. `users` are the sets that use it, by name."""
     affected: dict[str, list[str]] = {}
     for name, template in sorted(users.items()):
         if effect := _effect(old, new, domains_of(template)):

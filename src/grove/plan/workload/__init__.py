@@ -1,1 +1,1 @@
-"""The Services, autoscalers, groups, cliques and pods that a set should have."""
+"""Decides which Services, autoscalers, groups, cliques and pods a set should have."""

@@ -1,4 +1,4 @@
-"""The PodCliques of a set replica or of a group replica."""
+"""Builds the PodCliques of a set replica or of a group replica."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from grove.plan.model.location import Location, location_in, parents_of
 from grove.plan.model.replicas import capped_clique, capped_group
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.revisions import (
-    Version,
+    TemplateVersion,
     version_for_existing,
     version_for_new,
     version_in_revision,
@@ -25,17 +25,16 @@ from grove.plan.workload.pod_manifest import group_variables, inject_variables
 
 
 class ParentState(NamedTuple):
-    """What cliques take from the level above them."""
+    """What cliques take from their set replica or group."""
 
     incarnation: int
-    """The set replica's."""
     recovery: Recovery | None = None
-    """The set replica's last."""
+    """The set replica's last recovery."""
     interrupted: bool = False
-    """Their group is being updated, so a recreation of the set replica takes them all back."""
+    """The group is being updated, so a recreation of the set replica rolls its members back."""
     in_place: bool = False
     first: Collection[str] = ()
-    """The templates of the set replica's first component, if its first pod is among these."""
+    """The clique templates that may have the pod that represents the set replica to autoscalers."""
 
 
 def member_writes(
@@ -46,22 +45,19 @@ def member_writes(
     *,
     in_place: bool = False,
 ) -> Iterator[Write]:
-    """Bring one replica of a group into being, or remove it if it is beyond the group's size.
+    """Creates or repairs a group replica's cliques, or deletes them if it is beyond the size.
 
-    With `in_place`, its members take the newest template and keep their pods.
+    With `in_place`, the members take the newest template and keep their pods.
     """
     location = location_in(resolved, group, index)
-    if location is not None:
-        owner, size = (
-            Owner(kinds.GROUP, group.metadata),
-            capped_group(resolved, group).spec.replicas,
-        )
-        wanted = location if index < size else None
-        interrupted = resolved.rolls and is_open(group.status.update_progress)
-        is_first = index == 0 and labels.FIRST_COMPONENT in group.metadata.annotations
-        first = group.spec.clique_names if is_first else ()
-        parent_state = ParentState(incarnations.of(group), None, interrupted, in_place, first)
-        yield from clique_writes(owner, index, wanted, live, parent_state)
+    if location is None:
+        return
+    wanted = location if index < capped_group(resolved, group).spec.replicas else None
+    interrupted = resolved.rolls and is_open(group.status.update_progress)
+    is_first = index == 0 and labels.FIRST_COMPONENT in group.metadata.annotations
+    first = group.spec.clique_names if is_first else ()
+    parent = ParentState(incarnations.of(group), None, interrupted, in_place, first)
+    yield from clique_writes(Owner(kinds.GROUP, group.metadata), index, wanted, live, parent)
 
 
 def clique_writes(
@@ -69,18 +65,18 @@ def clique_writes(
     replica: int,
     location: Location | None,
     live: Iterable[PodClique],
-    parent_state: ParentState,
+    parent: ParentState,
 ) -> Iterator[Write]:
-    """With no place, no clique is wanted."""
+    """Creates or repairs the cliques at a location. Without a location, deletes them all."""
     by_name = {clique.metadata.name: clique for clique in live}
-    desired = _desired(location, by_name, parent_state) if location else ()
+    desired = _desired(location, by_name, parent) if location else ()
     return converge(
         owner, replica, kinds.CLIQUE, desired, by_name.values(), lambda c, _: c.spec.manifest()
     )
 
 
 def _desired(
-    location: Location, live: Mapping[str, PodClique], parent_state: ParentState
+    location: Location, live: Mapping[str, PodClique], parent: ParentState
 ) -> Iterator[Child]:
     resolved, pods_before = location.resolved, 0
     found = [live.get(location.clique_name(template.name)) for template in location.templates]
@@ -88,9 +84,8 @@ def _desired(
         t.name: c for t, c in zip(location.templates, found, strict=True) if c and location.group
     }
     last_update = incarnations.of_last_update(siblings.values())
-    annotations = incarnations.annotation(
-        max(parent_state.incarnation, incarnations.highest(siblings.values()))
-    )
+    incarnation = max(parent.incarnation, incarnations.highest(siblings.values()))
+    annotations = incarnations.annotation(incarnation)
     annotations |= incarnations.annotation(last_update, labels.UPDATE_INCARNATION)
     for template, existing in zip(location.templates, found, strict=True):
         replicas = replicas_for(
@@ -98,22 +93,18 @@ def _desired(
             (existing.metadata, existing.spec.replicas) if existing else None,
             autoscaled=template.spec.auto_scaling_config is not None,
         )
-        if (
-            parent_state.interrupted
-            and existing
-            and incarnations.of(existing) < parent_state.incarnation
-        ):
+        if parent.interrupted and existing and incarnations.of(existing) < parent.incarnation:
             version = version_in_revision(resolved.settled, template.name)
-        elif parent_state.in_place or (existing and incarnations.of(existing) < last_update):
+        elif parent.in_place or (existing and incarnations.of(existing) < last_update):
             version = version_in_revision(resolved.revision, template.name)
         elif existing:
             version = version_for_existing(
-                resolved, location.replica, template.name, existing, parent_state.recovery
+                resolved, location.replica, template.name, existing, parent.recovery
             )
         else:
             version = version_for_new(resolved, location.replica, template.name, siblings)
         position = {labels.POD_INDEX_OFFSET: str(pods_before)} if location.group else {}
-        if template.name in parent_state.first and not (location.group and pods_before):
+        if template.name in parent.first and not (location.group and pods_before):
             position[labels.FIRST_COMPONENT] = "true"
         yield _clique(location, template, version, replicas, annotations | position)
         if existing and replicas == existing.spec.replicas:
@@ -124,7 +115,7 @@ def _desired(
 def _clique(
     location: Location,
     template: CliqueTemplate,
-    version: Version,
+    version: TemplateVersion,
     replicas: int,
     annotations: dict[str, str],
 ) -> Child:
@@ -145,8 +136,8 @@ def _clique(
     if location.scaled:
         own_labels[labels.BASE_GANG] = location.base_pod_gang_name(template)
 
-    resolved = {"replicas": replicas, "starts_after": parents_of(location, template)}
-    spec = template.spec.model_copy(update=resolved)
+    parents = parents_of(location, template)
+    spec = template.spec.model_copy(update={"replicas": replicas, "starts_after": parents})
     return Child(
         name,
         spec.manifest() | {"podSpec": pod_spec},

@@ -1,4 +1,8 @@
-"""Builds one pod of a clique, with the GROVE_* variables by which pods find each other."""
+"""Builds the manifest of one pod from its PodClique.
+
+To the clique's pod spec Grove adds the scheduling gate that `gang.release` later removes, a stable
+hostname, the GROVE_* variables by which pods find each other, the features' resource claims, the
+init container for startup order, and whatever the scheduler's backend asks for."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -29,54 +33,53 @@ def build_pod(
     *,
     failure_streak: int = 0,
 ) -> Manifest:
+    """Returns the gated pod for one index of a clique."""
     replica = set_replica_of(clique)
-    assert replica is not None, "a clique that has marks has its place in the set"
-    name, scheduler = clique.metadata.name, mutation.scheduler
+    assert replica is not None, "only a clique in a gang gets a PodMutation"
+    name, parents = clique.metadata.name, clique.spec.starts_after
+    from_backend = mutation if mutation.apply_to(index) else PodMutation()
+
     annotations = without(clique.metadata.annotations, labels.BOOKKEEPING)
     annotations[labels.INCARNATION] = str(incarnations.of(clique))
-    if clique.spec.starts_after:
+    if parents:
         annotations[labels.STARTUP] = RELEASED if mutation.parents_ready else WAITING
-    mutation = mutation if mutation.apply_to(index) else PodMutation()
     if failure_streak:
         annotations[labels.FAILURE_STREAK] = str(failure_streak)
     metadata = {
         "generateName": f"{name}-",
-        "labels": clique.metadata.labels | index_labels(clique, index) | dict(mutation.labels),
-        "annotations": annotations | dict(mutation.annotations),
+        "labels": clique.metadata.labels | index_labels(clique, index) | dict(from_backend.labels),
+        "annotations": annotations | dict(from_backend.annotations),
     }
 
     member = labels.GROUP in clique.metadata.labels
-    grove_variables = pod_variables(replica, name, environment.cluster_domain, member=member)
-    spec = inject_variables(clique.spec.pod_spec, grove_variables)
+    variables = pod_variables(replica, name, environment.cluster_domain, member=member)
+    spec = inject_variables(clique.spec.pod_spec, variables)
     if resolved.features and (scope := scope_of(resolved, clique)):
         for feature in resolved.features:
             spec = feature.pod_spec(scope.at(index), spec)
-    if clique.spec.starts_after:
-        spec = add_init_container(spec, replica.namespace, clique.spec.starts_after, environment)
+    if parents:
+        spec = add_init_container(spec, replica.namespace, parents, environment)
     gates = [gate for gate in spec.get("schedulingGates", ()) if gate.get("name") != labels.GATE]
     spec |= {
-        "schedulerName": scheduler,
+        "schedulerName": mutation.scheduler,
         "hostname": names.hostname(name, index),
         "subdomain": names.replica(replica.parent, replica.number),
         "schedulingGates": [*gates, {"name": labels.GATE}],
     }
-    if priority := priority_class_of(
-        _set_template(resolved, clique), spec, environment.cluster_info
-    ):
+    template = _set_template(resolved, clique)
+    if priority := priority_class_of(template, spec, environment.cluster_info):
         spec["priorityClassName"] = priority
-
-    owner = Owner(kinds.CLIQUE, clique.metadata)
-    spec = {key: value for key, value in (spec | mutation.spec).items() if value is not None}
-    return new_manifest(owner, kinds.POD, metadata, spec=spec)
+    spec = {key: value for key, value in (spec | from_backend.spec).items() if value is not None}
+    return new_manifest(Owner(kinds.CLIQUE, clique.metadata), kinds.POD, metadata, spec=spec)
 
 
 def has_its_resources(
     resolved: ResolvedSet, clique: PodClique, index: int, cluster_info: ClusterInfo
 ) -> bool:
-    """Until all exist that a pod would refer to, it could only hold up its gang."""
+    """Whether a pod's resources exist. A pod created before them could only hold up its gang."""
     scope = scope_of(resolved, clique) if resolved.features else None
     metadata = clique.metadata
-    # A predecessor's would be collected from under the pod.
+    # A resource of an earlier owner with the same name is about to be garbage-collected.
     owners = {resolved.metadata.uid, metadata.uid, *(o.uid for o in metadata.owner_references)}
     return scope is None or all(
         cluster_info.has_resource(feature.kind, metadata.namespace, name, owners)
@@ -86,11 +89,8 @@ def has_its_resources(
 
 
 def _set_template(resolved: ResolvedSet, clique: PodClique) -> SetTemplate:
-    """The one that the clique's version of its pod template comes from."""
-    template, hash_ = (
-        resolved.template_of(clique),
-        clique.metadata.labels.get(labels.TEMPLATE_HASH),
-    )
+    """The set template of the revision that a clique's pod template comes from."""
+    template, hash_ = resolved.template_of(clique), clique.metadata.labels.get(labels.TEMPLATE_HASH)
     revision = resolved.revision_with(template.name, hash_) if template else None
     return (revision or resolved.revision).template
 
@@ -116,9 +116,10 @@ def index_labels(clique: PodClique, index: int, lowest_index: int = 0) -> dict[s
 def priority_class_of(
     template: SetTemplate, pod_spec: Manifest, cluster_info: ClusterInfo
 ) -> str | None:
-    """The pod's own, or else its set's.
+    """Returns the pod's own priority class, or else the set's.
 
-    But not where the server would then refuse the pod: a gang may name a class that is missing.
+    The set's class is left out where the API server would refuse the pod for it: if the class does
+    not exist, or the pod has its own `priority` or `preemptionPolicy`.
     """
     if own := pod_spec.get("priorityClassName"):
         return str(own)
@@ -150,11 +151,11 @@ def group_variables(template_pods: int) -> list[Manifest]:
 
 
 def inject_variables(pod_spec: Manifest, variables: list[Manifest]) -> Manifest:
-    """Put the variables first in every container, so that the user's own can refer to them."""
+    """Puts variables first in every container, so that the user's own can refer to them."""
     injected = [variable["name"] for variable in variables]
 
     def with_variables(container: Manifest) -> Manifest:
-        own = [each for each in container.get("env", ()) if each.get("name") not in injected]
+        own = [v for v in container.get("env", ()) if v.get("name") not in injected]
         return container | {"env": [*variables, *own]}
 
     return with_each_container(pod_spec, with_variables)
@@ -173,15 +174,15 @@ def _label(name: str, label: str) -> Manifest:
     return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": f"metadata.labels['{label}']"}}}
 
 
-def part_of(holder: object, *path: str) -> Manifest:
-    """The mapping at a path. Empty if there is none."""
+def part_of(value: object, *path: str) -> Manifest:
+    """Returns the mapping at a path in a manifest, or an empty one if there is none."""
     for key in path:
-        holder = holder.get(key) if isinstance(holder, dict) else None
-    return holder if isinstance(holder, dict) else {}
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
 
 
 def containers_of(pod_spec: Manifest) -> Iterator[Manifest]:
-    return (each for key in CONTAINER_LISTS for each in entries_of(pod_spec, key))
+    return (container for key in CONTAINER_LISTS for container in entries_of(pod_spec, key))
 
 
 def with_claims(
@@ -189,6 +190,7 @@ def with_claims(
     claims: Sequence[Manifest],
     wants: Callable[[Manifest], bool] = lambda container: True,
 ) -> Manifest:
+    """Adds claims to a pod spec and its containers. A malformed part is left for the API server."""
     uses = [{"name": claim["name"]} for claim in claims]
 
     def using(container: Manifest) -> Manifest:
@@ -202,6 +204,6 @@ def with_claims(
     return _extended(with_each_container(pod_spec, using), "resourceClaims", claims)
 
 
-def _extended(holder: Manifest, key: str, entries: Sequence[Manifest]) -> Manifest:
-    own = holder.get(key, [])
-    return holder | {key: [*own, *entries]} if isinstance(own, list) else holder
+def _extended(mapping: Manifest, key: str, entries: Sequence[Manifest]) -> Manifest:
+    own = mapping.get(key, [])
+    return mapping | {key: [*own, *entries]} if isinstance(own, list) else mapping

@@ -1,4 +1,4 @@
-"""The objects that one replica of a set consists of, apart from its gangs."""
+"""Builds a set replica's Service, autoscalers, standalone cliques and groups."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from grove.plan.model.location import Location
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.workload.cliques import ParentState, clique_writes
 
-# What the API server fills in for no metrics. Saying it ourselves keeps the two comparable.
+# The API server's default for `metrics`. Writing it keeps desired and live specs comparable.
 _DEFAULT_METRIC = {
     "type": "Resource",
     "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}},
@@ -28,17 +28,17 @@ _DEFAULT_METRIC = {
 
 @dataclass(frozen=True)
 class ReplicaObjects:
-    """What is labelled as part of one set replica, whoever controls it."""
+    """The objects that are labelled as part of one set replica, whoever controls them."""
 
     services: Sequence[Builtin] = ()
     autoscalers: Sequence[Builtin] = ()
     cliques: Sequence[PodClique] = ()
-    """The standalone ones."""
+    """The standalone cliques."""
     groups: Sequence[PodCliqueScalingGroup] = ()
 
 
 def replica_writes(resolved: ResolvedSet, replica: int, live: ReplicaObjects) -> Iterator[Write]:
-    """Bring one replica into being, or remove it if it is beyond the set's size."""
+    """Creates or repairs a replica's objects, or deletes them if it is beyond the set's size."""
     owner, wanted = resolved.owner, replica < resolved.replicas
     services = [_service(resolved, replica)] if wanted else []
     autoscalers = _autoscalers(resolved, replica) if wanted else ()
@@ -50,15 +50,10 @@ def replica_writes(resolved: ResolvedSet, replica: int, live: ReplicaObjects) ->
 
     yield from converge(owner, replica, kinds.SERVICE, services, live.services, _service_spec)
     yield from converge(owner, replica, kinds.HPA, autoscalers, live.autoscalers, _autoscaler_spec)
-    yield from clique_writes(
-        owner,
-        replica,
-        Location(resolved, replica) if wanted else None,
-        live.cliques,
-        ParentState(
-            incarnation, recovery, first=[first.name] if isinstance(first, CliqueTemplate) else ()
-        ),
-    )
+    location = Location(resolved, replica) if wanted else None
+    first_clique = [first.name] if isinstance(first, CliqueTemplate) else ()
+    parent = ParentState(incarnation, recovery, first=first_clique)
+    yield from clique_writes(owner, replica, location, live.cliques, parent)
     yield from converge(
         owner, replica, kinds.GROUP, groups, live.groups, lambda g, _: g.spec.manifest()
     )
@@ -67,9 +62,9 @@ def replica_writes(resolved: ResolvedSet, replica: int, live: ReplicaObjects) ->
 def _first_component(
     resolved: ResolvedSet, replica: int, live: ReplicaObjects
 ) -> CliqueTemplate | GroupTemplate | None:
-    """The one whose first pod represents the replica: that of the first clique that has pods."""
-    cliques = {each.metadata.name: each.spec.replicas for each in live.cliques}
-    groups = {each.metadata.name: each.spec.replicas for each in live.groups}
+    """The component of the first clique that has pods. Its first pod represents the replica."""
+    cliques = {c.metadata.name: c.spec.replicas for c in live.cliques}
+    groups = {group.metadata.name: group.spec.replicas for group in live.groups}
     for clique in resolved.template.cliques:
         group = resolved.group_of.get(clique.name)
         component = group or clique
@@ -99,8 +94,8 @@ def _service_spec(live: Builtin, desired: Child) -> Manifest:
 
 def _autoscalers(resolved: ResolvedSet, replica: int) -> Iterator[Child]:
     targets = [
-        *((kinds.CLIQUE, each.name, each.spec.auto_scaling_config) for each in resolved.standalone),
-        *((kinds.GROUP, each.name, each.scale_config) for each in resolved.groups),
+        *((kinds.CLIQUE, c.name, c.spec.auto_scaling_config) for c in resolved.standalone),
+        *((kinds.GROUP, group.name, group.scale_config) for group in resolved.groups),
     ]
     for kind, template_name, scaling in targets:
         if scaling is not None:
@@ -115,7 +110,7 @@ def _autoscalers(resolved: ResolvedSet, replica: int) -> Iterator[Child]:
 
 
 def _autoscaler_spec(live: Builtin, desired: Child) -> Manifest:
-    """`behavior` is left to the user. The server respells quantities, which is no difference."""
+    """The fields that Grove owns, so not `behavior`. A quantity spelt differently is no change."""
     return {
         key: value if canonical(value) == canonical(live.spec.get(key)) else live.spec.get(key)
         for key, value in desired.spec.items()

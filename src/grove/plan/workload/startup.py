@@ -1,7 +1,7 @@
-"""Startup order: an init container holds a pod back until its parents are ready.
+"""Startup order: an init container holds a pod back until its parent cliques are ready.
 
-It waits for an annotation on its own pod, which the operator sets once the parents are ready. So
-pods need no credentials, and nothing polls the API server.
+The container waits for an annotation on its own pod, which the operator sets once the parents are
+ready. So pods need no credentials, and nothing polls the API server.
 
 Whatever policy admits the pod must admit this container too. Policies differ: the restricted Pod
 Security level demands a seccomp profile, OpenShift's `anyuid` forbids one, and its `restricted-v2`
@@ -34,7 +34,7 @@ done
 echo 'They are ready.'
 """
 COMMAND = ("sh", "-c", SCRIPT, CONTAINER_NAME)
-"""The names of the parents and the volume's folder follow."""
+"""Its arguments are the names of the parents and the volume's folder."""
 _FOLDER = "/var/run/grove"
 _MOST_NAMED = 10
 _RESOURCES = {"cpu": "100m", "memory": "32Mi"}
@@ -47,8 +47,8 @@ def add_init_container(
 ) -> Manifest:
     settings, more = environment.startup, len(parents) - _MOST_NAMED
     named = ", ".join(parents[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
-    spare_user = _first_user(environment.cluster_info.namespace_annotations(namespace))
-    security = _security_context(pod_spec, spare_user, non_root_image=settings.non_root_image)
+    fallback_user = _non_root_user(environment.cluster_info.namespace_annotations(namespace))
+    security = _security_context(pod_spec, fallback_user, non_root_image=settings.non_root_image)
     container = {
         "name": CONTAINER_NAME,
         "image": settings.image,
@@ -67,35 +67,37 @@ def add_init_container(
 
 
 def _resources(limit_ranges: Iterable[Manifest]) -> Manifest:
-    """Equal requests and limits satisfy a quota and any ratio, and keep a Guaranteed pod so."""
+    """Fits the LimitRanges. Equal requests and limits meet any quota or ratio, and keep QoS."""
     amounts = dict(_RESOURCES)
-    limits = (each for spec in limit_ranges for each in spec.get("limits") or ())
-    for limit in (each for each in limits if each["type"] == "Container"):
+    limits = (limit for spec in limit_ranges for limit in spec.get("limits") or ())
+    for limit in (limit for limit in limits if limit["type"] == "Container"):
         for name, usual in amounts.items():
             raised = max(usual, limit.get("min", {}).get(name, usual), key=parse_quantity)
             amounts[name] = min(raised, limit.get("max", {}).get(name, raised), key=parse_quantity)
     return {"requests": amounts, "limits": dict(amounts)}
 
 
-def _first_user(namespace_annotations: Mapping[str, str]) -> int:
-    """On OpenShift, every constraint admits the users in the namespace's range."""
+def _non_root_user(namespace_annotations: Mapping[str, str]) -> int:
+    """A non-root UID. On OpenShift it is in the namespace's range, which every SCC admits."""
     uid_range = re.match(r"[0-9]{1,10}", namespace_annotations.get(_UID_RANGE, ""))
     return (int(uid_range[0]) if uid_range else 0) or _NOBODY
 
 
-def _security_context(pod_spec: Manifest, spare_user: int, *, non_root_image: bool) -> Manifest:
+def _security_context(pod_spec: Manifest, fallback_user: int, *, non_root_image: bool) -> Manifest:
     containers = *pod_spec.get("containers", ()), *pod_spec.get("initContainers", ())
     of_pod, *of_containers = map(_context_of, (pod_spec, *containers))
 
     def first(field: str) -> Any:
         """The pod's value, or else a container's. Root and false count as none."""
-        return next(filter(None, (each.get(field) for each in (of_pod, *of_containers))), None)
+        return next(
+            filter(None, (context.get(field) for context in (of_pod, *of_containers))), None
+        )
 
     copied = {field: first(field) for field in ("runAsNonRoot", "runAsUser", "runAsGroup")}
-    # The kubelet starts no image of root's under runAsNonRoot.
+    # Under runAsNonRoot, the kubelet refuses an image whose user is root.
     needs_user = of_pod.get("runAsUser") == 0 or (copied["runAsNonRoot"] and not non_root_image)
     if needs_user and not copied["runAsUser"]:
-        copied["runAsUser"] = spare_user
+        copied["runAsUser"] = fallback_user
     # A profile that was made for the application might not let a shell run.
     copied["seccompProfile"] = first("seccompProfile") and {"type": "RuntimeDefault"}
     return {
@@ -106,8 +108,8 @@ def _security_context(pod_spec: Manifest, spare_user: int, *, non_root_image: bo
     }
 
 
-def _context_of(holder: Manifest) -> Manifest:
-    context = holder.get("securityContext")
+def _context_of(spec: Manifest) -> Manifest:
+    context = spec.get("securityContext")
     return context if isinstance(context, dict) else {}
 
 
@@ -116,7 +118,7 @@ def is_waiting(pod: Pod) -> bool:
 
 
 def start(gang: Gang) -> Iterator[Update]:
-    """Let pods start whose parents are all ready. A parent that fails later stops none."""
+    """Lets pods start whose parents are all ready. A parent that fails later stops no pod."""
     for member in gang.members.values():
         waiting = list(filter(is_waiting, member.pods))
         if waiting and gang.parents_ready(member.name):

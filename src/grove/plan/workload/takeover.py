@@ -1,7 +1,7 @@
-"""What a set that runs already, but has no revision, inherits from its objects.
+"""Builds the first revision of a set that is already running, from its objects.
 
-That is a set that Go Grove was running, or one whose revisions were lost. Its first revision
-records the hashes and gang names that are in use, so that nothing is renamed or restarted."""
+That is a set that Go Grove was running, or one whose revisions were lost. The revision records the
+hashes and gang names that are in use, so that nothing is renamed or restarted."""
 
 import re
 from collections import Counter, defaultdict
@@ -21,7 +21,7 @@ from grove.plan.model.location import location_of
 from grove.plan.model.replicas import PodsOf
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.revisions import (
-    Version,
+    TemplateVersion,
     version_as_found,
     version_differences,
     version_in_revision,
@@ -29,11 +29,11 @@ from grove.plan.model.revisions import (
 from grove.plan.workload.pod_manifest import CONTAINER_LISTS
 
 MOST_ADOPTED_NAMES = 2000
-"""They must fit into a revision. The pods of further gangs move to ones with the usual names."""
+"""The names must fit into a revision. Pods of further gangs move to gangs with the usual names."""
 
 
 def default_scheduler_in_use(pcs: PodCliqueSet, pod_gangs: Iterable[PodGang]) -> str | None:
-    """`pod_gangs` are those that are labelled for the set."""
+    """The scheduler of the cliques that name none, read from the PodGangs labelled for the set."""
     name, template = pcs.metadata.name, pcs.spec.template
     parents = {
         member: names.child(name, 0, group.name)
@@ -45,18 +45,17 @@ def default_scheduler_in_use(pcs: PodCliqueSet, pod_gangs: Iterable[PodGang]) ->
         if not clique.spec.pod_spec.get("schedulerName")
     }
     for pod_gang in pod_gangs:
-        inherited = pod_gang.metadata.controller is None or pod_gang.metadata.controlled_by(
-            pcs.metadata
-        )
+        metadata = pod_gang.metadata
+        inherited = metadata.controller is None or metadata.controlled_by(pcs.metadata)
         if inherited and any(group.name in defaulted for group in pod_gang.spec.podgroups):
-            return pod_gang.metadata.labels.get(labels.SCHEDULER)
+            return metadata.labels.get(labels.SCHEDULER)
     return None
 
 
 def inherited_revision(
     pcs: PodCliqueSet, accepted: AcceptedTemplate, cliques: Sequence[PodClique], pods_of: PodsOf
 ) -> RevisionData:
-    """`cliques` are those that are labelled for the set."""
+    """Describes what is running. `cliques` are those that are labelled for the set."""
     fresh = revisions.describe(accepted, [])
     resolved = ResolvedSet.of(pcs, fresh)
     cliques = [clique for clique in cliques if not clique.metadata.terminating]
@@ -66,7 +65,7 @@ def inherited_revision(
         all_known &= bool(found)
         hashes[template], *others = found or [hashes[template]]
         aliases |= {template: dict.fromkeys(others, hashes[template])} if others else {}
-    # Clients compare it with those in the statuses of groups and cliques.
+    # Keep the generation hash: clients compare it with those in groups' and cliques' statuses.
     generation = pcs.status.current_generation_hash if all_known and cliques else None
     return fresh.model_copy(
         update={
@@ -83,35 +82,35 @@ def _current_hashes(
 ) -> dict[str, list[str]]:
     """For each template that has cliques, the hashes of those that match it, most common first.
 
-    If Go Grove says that it has carried out this very spec, its word counts: no difference in how
-    it builds a clique may cost a restart. Otherwise their content decides.
+    If Go Grove's status says that it has carried out this very spec, every clique matches: no
+    difference in how Go Grove builds a clique may cost a restart. Otherwise the content decides.
     """
     status = pcs.status
-    at_rest = status.observed_generation == pcs.metadata.generation
-    at_rest &= not is_open(status.update_progress) and status.settled_generation_hash is None
+    is_settled = status.observed_generation == pcs.metadata.generation
+    is_settled &= not is_open(status.update_progress) and status.settled_generation_hash is None
     found: dict[str, Counter[str]] = defaultdict(Counter)
-    verdicts: dict[tuple[str, str], bool] = {}
+    matches: dict[tuple[str, str], bool] = {}
     for clique in cliques:
         template, version = resolved.template_of(clique), version_as_found(clique)
         if template is None or not version.hash:
             continue
         key = template.name, version.hash
-        if key not in verdicts:
+        if key not in matches:
             wanted = version_in_revision(resolved.revision, template.name)
-            verdicts[key] = at_rest or _matches(wanted, version)
-        found[template.name][version.hash] += verdicts[key]
+            matches[key] = is_settled or _matches(wanted, version)
+        found[template.name][version.hash] += matches[key]
     return {template: _most_common_first(+counts) for template, counts in found.items()}
 
 
-def _matches(wanted: Version, found: Version) -> bool:
+def _matches(wanted: TemplateVersion, found: TemplateVersion) -> bool:
     same_spec = _as_written(wanted.pod_spec) == _as_written(found.pod_spec)
     return same_spec and not any(version_differences(wanted, found))
 
 
 def _as_written(pod_spec: Manifest) -> Any:
-    """Without what an operator adds to a clique, and the field whose edits Go Grove overlooks."""
+    """A pod spec without what an operator adds, and the field whose edits Go Grove overlooks."""
     spec = canonical(pod_spec) | {"resourceClaims": None, "priorityClassName": None}
-    for container in (each for key in CONTAINER_LISTS for each in spec.get(key, ())):
+    for container in (c for key in CONTAINER_LISTS for c in spec.get(key, ())):
         env = container.get("env", ())
         container["env"] = [v for v in env if not v.get("name", "").startswith("GROVE_PCSG_")]
         container.get("resources", {}).pop("claims", None)
@@ -121,7 +120,7 @@ def _as_written(pod_spec: Manifest) -> Any:
 def _gang_names(
     resolved: ResolvedSet, cliques: Iterable[PodClique], pods_of: PodsOf
 ) -> dict[str, str]:
-    """Each gang takes the name that most of its pods have, unless that is another's."""
+    """Gives each gang the name that most of its pods have, unless that is another gang's name."""
     if len(resolved.accepted.subsets) > 1:
         return {}
     votes: dict[tuple[bool, str], Counter[str]] = defaultdict(Counter)
@@ -129,7 +128,7 @@ def _gang_names(
         if location := location_of(resolved, clique):
             voters = [pod.metadata for pod in pods_of(clique) if pod.live] or [clique.metadata]
             votes[location.scaled, location.gang_name].update(
-                filter(None, (each.labels.get(labels.GANG) for each in voters))
+                filter(None, (voter.labels.get(labels.GANG) for voter in voters))
             )
     groups = "|".join(re.escape(group.name) for group in resolved.groups)
     usual = re.compile(rf"{re.escape(resolved.name)}-[0-9]+(-({groups})-[0-9]+)?")
