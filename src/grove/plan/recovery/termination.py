@@ -98,7 +98,7 @@ def pending_recreations(
         replicas = {index: group.replica_cliques(index) for index in indices}
         faults = {i: fault for i, replica in replicas.items() if (fault := _breach(replica, now))}
         alone = {index: fault for (parent, index), fault in half_placed.items() if parent == name}
-        # Broken replicas are recreated alone, unless too few others are left for the group's quorum.
+        # Broken replicas are recreated alone, unless the group is left below its quorum.
         if len(faults) > group.size - group.quorum:
             breaches.append(_group_breach(group, list(faults.values())))
         else:

@@ -109,10 +109,8 @@ class ScopeState:
             scope, size = scope_of(resolved, child), capped_clique(resolved, child).spec.replicas
             indices = range(size)[: self.indices]
             return [replace(scope, idle=not size), *map(scope.at, indices)] if scope else []
-        location, size = (
-            location_in(resolved, child, 0),
-            capped_group(resolved, child).spec.replicas,
-        )
+        location = location_in(resolved, child, 0)
+        size = capped_group(resolved, child).spec.replicas
         is_wanted = number is None or number < size
         return [location.scope().at(number)] if location and is_wanted else []
 
