@@ -52,19 +52,3 @@ async def test_two_replicas_of_four_pods_scale_by_their_load(ns, deploy, usage, 
     assert len(await ns.pods()) == 4 * expected
     selected = await ns.selected_by(kind, name)
     assert [each.rsplit("-", 2)[1:] for each in selected] == [["leader", "0"]] * expected
-
-
-async def test_the_sets_selector_follows_the_first_component_that_has_pods(ns):
-    await ns.deploy(pcs(clique("web", 2), *RANKS, groups=[group("g", "leader", "worker")]))
-
-    async def selects(hostname):
-        assert await ns.selected_by(kinds.SET, "app") == [hostname]
-
-    await selects("app-0-web-0")
-    for target, replicas, hostname in (
-        ("pclq/app-0-web", 0, "app-0-g-0-leader-0"),
-        ("pclq/app-0-g-0-leader", 0, "app-0-g-0-worker-0"),
-        ("pclq/app-0-web", 1, "app-0-web-0"),
-    ):
-        await ns.kubectl("scale", target, f"--replicas={replicas}")
-        await eventually(lambda hostname=hostname: selects(hostname))

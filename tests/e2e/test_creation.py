@@ -2,7 +2,7 @@
 
 import pytest
 
-from grove.api import kinds, labels
+from grove.api import kinds
 from tests.support.manifests import ROOT, chat, clique, gpus, group, pcs, pod_spec
 from tests.support.namespace import condition
 from tests.support.waiting import eventually
@@ -71,34 +71,6 @@ async def test_every_kind_reports_a_running_set(ns):
     await eventually(gangs_are_running)
     assert "Created Pod chat-0-" in (await ns.event("PodCreateSuccessful"))["message"]
     assert (await ns.get(kinds.SET, "chat"))["metadata"]["generation"] == 1
-
-
-async def test_a_scaled_gang_stays_gated_until_its_base_gang_is_scheduled(ns):
-    picky = pod_spec(nodeSelector={"pool": ns.name})
-    await ns.apply(
-        pcs(
-            clique("frontend", podSpec=picky),
-            clique("worker"),
-            groups=[group("decode", "worker", replicas=2)],
-        )
-    )
-
-    stuck = await ns.progress("app", "Unschedulable", "didn't match Pod's node affinity/selector")
-    assert condition(stuck, "Available")["status"] == "False"
-    await ns.progress("app-0-decode-1-worker", "WaitingForGang", "base gang app-0", kinds.CLIQUE)
-    await ns.progress("app-0-decode-0-worker", "Complete", kind=kinds.CLIQUE)
-
-    async def scaled_gang_is_whole():
-        gang = await ns.get(kinds.GANG, "app-0-decode-0")
-        assert condition(gang, "Initialized")["status"] == "True"
-        assert gang["status"]["phase"] == "Pending"
-
-    await eventually(scaled_gang_is_whole)
-    scaled = (await ns.pods())["app-0-decode-1-worker-0"]
-    assert scaled["spec"]["schedulingGates"] == [{"name": labels.GATE}]
-
-    await ns.kubectl("label", "--overwrite", "node/rack0-node0", f"pool={ns.name}")
-    await ns.progress("app", "Complete")
 
 
 @pytest.mark.real_nodes

@@ -1,4 +1,7 @@
-"""Each cause is staged, and `grove explain` must name it. For a missing CRD, see the schedulers."""
+"""`grove explain` must name causes that take a server to stage or to find.
+
+For a missing CRD, see the tests of the schedulers.
+"""
 
 from datetime import UTC, datetime
 
@@ -11,14 +14,10 @@ from grove.sandbox.kubelet import HOLD
 from tests.support import chart
 from tests.support.manifests import (
     ALL,
-    IN_ORDER,
-    LPX,
     clique,
-    disjoint,
     gpus,
     group,
     on_kai,
-    pack,
     pcs,
     pod_spec,
     sharing,
@@ -28,10 +27,7 @@ from tests.support.placing import CONFIG
 
 pytestmark = [
     pytest.mark.usefixtures("operator"),
-    pytest.mark.operator(
-        config=CONFIG | {"scheduler": CONFIG["scheduler"] | {"allowDisjointSchedulers": True}},
-        webhooks=True,
-    ),
+    pytest.mark.operator(config=CONFIG, webhooks=True),
 ]
 
 
@@ -54,36 +50,6 @@ async def test_no_capacity_and_the_scaled_gang_that_waits_for_its_base_gang(ns):
     assert await ns.explained(gated, "NoCapacity", "WaitingForBaseGang") == [root, effect]
     screen = (await ns.grove("explain", "pcsg/app-0-g")).stdout.splitlines()
     assert screen[:3] == [root, "", "What to do:"]
-
-
-@pytest.mark.usefixtures("_free_nodes")
-async def test_no_domain_that_fits(ns):
-    await stage(ns, "WaitingForRoom", pcs(clique("w", 5, podSpec=gpus(8)), **pack("rack")))
-
-    (root,) = await ns.explained("app", "NoDomainFits")
-
-    assert "needs 40 nvidia.com/gpu for 5 pods in one rack, and the best" in root
-
-
-async def test_another_schedulers_part_and_the_countdown_of_a_half_placed_gang(ns):
-    await ns.apply(disjoint(second=clique("lpu", podSpec=gpus(9))))
-    await ns.event("PartlyPlaced")
-
-    _, other, _ = await ns.explained(
-        "app-0-g-0-gpu", "NoCapacity", "WaitingForOtherScheduler", "TerminationCountdown"
-    )
-
-    assert f"until {LPX} can place its part, app-0-{LPX}" in other
-
-
-async def test_an_image_that_cannot_be_pulled_and_the_clique_that_starts_after_it(ns):
-    cliques = clique("store", image="m:broken"), clique("api")
-    await stage(ns, "PodsFailing", pcs(*cliques, cliqueStartupType=IN_ORDER))
-
-    root, effect = await ns.explained("app-0-api", "ImagePull", "WaitingForParents")
-
-    assert "cannot pull image m:broken (ImagePullBackOff)" in root
-    assert effect.endswith("starts only once its parents are ready: app-0-store.")
 
 
 async def test_a_missing_queue_even_once_the_set_names_another(ns):

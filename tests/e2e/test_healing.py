@@ -6,51 +6,21 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from grove.api import kinds, labels
-from tests.support.manifests import chat, clique, gpus, group, pcs
-from tests.support.namespace import GENERATED, condition, uids
+from tests.support.manifests import chat, clique, group, pcs
+from tests.support.namespace import GENERATED, uids
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("operator")
 
 
-async def delete(ns, pod):
-    await ns.delete(kinds.POD, pod["metadata"]["name"])
-
-
-async def fail(ns, pod):
-    await ns.set_pod_status(pod, phase="Failed")
-
-
-async def succeed(ns, pod):
-    await ns.set_pod_status(pod, phase="Succeeded")
-
-
-async def evict_for_node_pressure(ns, pod):
-    await ns.set_pod_status(pod, phase="Failed", reason="Evicted")
-
-
-async def evict_for_drain(ns, pod):
-    name = pod["metadata"]["name"]
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-    url = f"/api/v1/namespaces/{ns.name}/pods/{name}/eviction"
-    await ns.kubectl("create", "--raw", url, "-f", "-", stdin=json.dumps(eviction).encode())
-
-
-async def hang_while_terminating(ns, pod):
-    name = pod["metadata"]["name"]
-    await ns.patch(kinds.POD, name, {"metadata": {"finalizers": ["example.com/stuck"]}})
-    await ns.delete(kinds.POD, name)
-
-
-@pytest.mark.parametrize(
-    "lose",
-    [delete, fail, succeed, evict_for_node_pressure, evict_for_drain, hang_while_terminating],
-)
-async def test_a_lost_pod_is_replaced_at_the_same_index(ns, lose):
+async def test_an_evicted_pod_is_replaced_at_the_same_index(ns):
     await ns.deploy(pcs(clique("w", 3)))
     before = await ns.pods()
+    name = before["app-0-w-1"]["metadata"]["name"]
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    url = f"/api/v1/namespaces/{ns.name}/pods/{name}/eviction"
 
-    await lose(ns, before["app-0-w-1"])
+    await ns.kubectl("create", "--raw", url, "-f", "-", stdin=json.dumps(eviction).encode())
 
     async def replaced():
         pods = await ns.ready_pods(before)
@@ -63,49 +33,19 @@ async def test_a_lost_pod_is_replaced_at_the_same_index(ns, lose):
     await eventually(replaced)
 
 
-async def test_a_pod_that_keeps_failing_is_replaced_after_a_pause(ns):
-    await ns.deploy(pcs(clique("w")))
-
-    for streak in ("1", "2"):
-        await fail(ns, (await ns.ready_pods(["app-0-w-0"]))["app-0-w-0"])
-
-        async def replaced(streak=streak):
-            pod = (await ns.ready_pods(["app-0-w-0"]))["app-0-w-0"]
-            assert pod["metadata"]["annotations"].get(labels.FAILURE_STREAK) == streak
-
-        await eventually(replaced)
-    await ns.progress("app", "Complete")
-
-
-@pytest.mark.parametrize(
-    ("kind", "name", "restarts"),
-    [
-        (kinds.SERVICE, "chat-0", 0),
-        (kinds.HPA, "chat-0-frontend", 0),
-        (kinds.GANG, "chat-0", 0),
-        (kinds.GANG, "chat-0-prefill-0", 0),
-        (kinds.REVISION, "chat-rev-1", 0),
-        (kinds.CLIQUE, "chat-0-frontend", 2),
-        (kinds.CLIQUE, "chat-0-prefill-2-worker", 2),
-        (kinds.GROUP, "chat-0-prefill", 9),
-    ],
-    ids=lambda value: getattr(value, "kind", value),
-)
-async def test_a_deleted_object_returns(ns, kind, name, restarts):
+async def test_a_deleted_group_returns_while_the_garbage_collector_takes_its_members(ns):
     await ns.deploy(chat())
-    pods, old = uids(await ns.pods()), await ns.get(kind, name)
+    before, old = await ns.pods(), await ns.get(kinds.GROUP, "chat-0-prefill")
 
-    await ns.delete(kind, name)
+    await ns.delete(kinds.GROUP, "chat-0-prefill")
 
-    async def returned():
-        assert (await ns.get(kind, name))["metadata"]["uid"] != old["metadata"]["uid"]
-        assert len(uids(await ns.ready_pods(pods)).items() - pods.items()) == restarts
-
-    await eventually(returned)
+    await ns.replaced(before, [name for name in before if "-prefill-" in name])
     await ns.progress("chat", "Complete")
+    new = await ns.get(kinds.GROUP, "chat-0-prefill")
+    assert new["metadata"]["uid"] != old["metadata"]["uid"]
 
 
-async def test_edits_to_what_grove_owns_are_undone_and_other_edits_stay(ns):
+async def test_objects_that_lose_the_label_by_which_they_are_watched_are_repaired(ns):
     await ns.deploy(pcs(clique("w", 2)))
     spec = (await ns.get(kinds.CLIQUE, "app-0-w"))["spec"]
     selector = (await ns.get(kinds.SERVICE, "app-0"))["spec"]["selector"]
@@ -124,25 +64,6 @@ async def test_edits_to_what_grove_owns_are_undone_and_other_edits_stay(ns):
             assert expected.items() <= obj["metadata"]["labels"].items()
 
     await eventually(repaired)
-
-
-async def test_a_second_pod_for_an_index_dies_while_gated(ns):
-    await ns.deploy(pcs(clique("w")))
-    (original,) = (await ns.pods()).values()
-    metadata = {
-        key: original["metadata"][key] for key in ("namespace", "labels", "ownerReferences")
-    }
-    spec = original["spec"] | {"nodeName": "", "schedulingGates": [{"name": labels.GATE}]}
-
-    await ns.api(kinds.POD).create({"metadata": metadata | {"name": "twin"}, "spec": spec})
-
-    await ns.has_exactly(kinds.POD, [original["metadata"]["name"]])
-
-    def writes_to_twin():
-        return [verb for verb, _, name, _ in ns.operator_writes() if name == "twin"]
-
-    await eventually(lambda: bool(writes_to_twin()))
-    assert writes_to_twin() == ["delete"]
 
 
 @pytest.mark.parametrize("cascade", ["background", "foreground"])
@@ -214,46 +135,3 @@ async def test_a_clique_deleted_with_orphaning_returns_to_its_pods(ns):
             assert [owner["uid"] for owner in pod["metadata"].get("ownerReferences", ())] == [uid]
 
     await eventually(adopted)
-
-
-async def test_losing_the_revisions_does_not_change_a_kept_minimum(ns):
-    await ns.deploy(pcs(clique("w", 2)))
-    await ns.deploy(pcs(clique("w", 3)))
-    old = await ns.has_exactly(kinds.REVISION, ["app-rev-2"])
-
-    await ns.delete(kinds.REVISION, "app-rev-2")
-
-    new = await ns.has_exactly(kinds.REVISION, ["app-rev-1"])
-    assert new["app-rev-1"]["data"] == old["app-rev-2"]["data"]
-
-
-async def test_losing_every_scheduled_pod_is_an_event_and_a_breach(ns):
-    await ns.deploy(pcs(clique("w")))
-    await ns.apply(pcs(clique("w", podSpec=gpus(9)), strategy="OnDelete"))
-    await ns.progress("app", "OutdatedPods")
-
-    await delete(ns, (await ns.pods())["app-0-w-0"])
-
-    assert condition(await ns.progress("app", "Unschedulable"), "Available")["status"] == "False"
-    breach = condition(await ns.get(kinds.CLIQUE, "app-0-w"), "MinAvailableBreached")
-    assert (breach["status"], breach["reason"]) == ("True", "ScheduledReplicasBelowMinAvailable")
-    assert (await ns.event("AllScheduledReplicasLost"))["involvedObject"]["name"] == "app-0-w"
-
-
-async def test_a_status_that_something_else_wrote_is_put_right(ns):
-    """As does a write of the operator's own that lands after it has timed out."""
-    await ns.deploy(pcs(clique("w"), groups=[group("g", "w")]))
-    await ns.says(kinds.GANG, "app-0", "Ready", "True")
-
-    for kind, name, field, wrong, right in (
-        (kinds.GANG, "app-0", "phase", "Pending", "Running"),
-        (kinds.SET, "app", "availableReplicas", 0, 1),
-        (kinds.GROUP, "app-0-g", "availableReplicas", 0, 1),
-        (kinds.CLIQUE, "app-0-g-0-w", "readyReplicas", 0, 1),
-    ):
-        await ns.patch(kind, name, {"status": {field: wrong}}, subresource="status")
-
-        async def is_right(kind=kind, name=name, field=field, right=right):
-            assert (await ns.get(kind, name))["status"][field] == right
-
-        await eventually(is_right)

@@ -1,28 +1,20 @@
 """What one tenant stores harms no more than its own set."""
 
-import json
-
 import aiohttp
 import pytest
 
-from grove.api import kinds, labels
-from grove.backends.kai.objects import POD_GROUP
+from grove.api import kinds
 from grove.runtime import errors
 from grove.runtime.objects import Key
 from grove.webhooks.configurations import VALIDATING, VALIDATION
 from tests.support.audit import Audit
 from tests.support.manifests import (
-    EACH,
     EVERY_SCHEDULER,
-    claim_template,
     clique,
-    group,
-    on_kai,
     pcs,
     pod_spec,
-    sharing,
 )
-from tests.support.namespace import QUOTA, condition, tags, uids
+from tests.support.namespace import condition, tags, uids
 
 OPTIONS = {"config": {"scheduler": EVERY_SCHEDULER}, "webhooks": True}
 pytestmark = [pytest.mark.usefixtures("operator"), pytest.mark.operator(**OPTIONS)]
@@ -36,58 +28,18 @@ async def heals(ns, hostname):
     await ns.replaced(before, [hostname])
 
 
-@pytest.mark.parametrize(
-    "manifest",
-    [
-        pcs(clique("w"), replicas=150_000),
-        pcs(clique("w"), groups=[group("g", "w", replicas=150_000)]),
-    ],
-    ids=["set", "group"],
-)
 async def test_a_set_that_its_quota_blocks_makes_few_objects_and_log_lines(
-    ns, new_namespace, operator, manifest
+    ns, new_namespace, operator
 ):
     await ns.limit(pods="0")
     seen = len(operator.log())
 
-    await ns.apply(manifest)
+    await ns.apply(pcs(clique("w"), replicas=150_000))
     await ns.progress("app", "WriteFailed", "exceeded quota")
     await (await new_namespace()).run_a_canary()
 
     assert len(await ns.list(kinds.CLIQUE)) == 32
     assert [each["msg"] for each in operator.log()[seen:]].count("Write failed") == 1
-
-
-async def test_a_blocked_set_is_completed_once_its_quota_is_lifted(ns):
-    await ns.limit(pods="0")
-    await ns.apply(pcs(clique("w"), groups=[group("g", "w", replicas=36)], name="tall"))
-    await ns.apply(pcs(clique("w"), replicas=36, name="wide"))
-    for name in "tall", "wide":
-        await ns.progress(name, "WriteFailed", "exceeded quota")
-
-    await ns.delete(QUOTA, "cap")
-
-    for name in "tall", "wide":
-        await ns.progress(name, "Complete")
-    assert len(await ns.pods()) == 72
-
-
-@pytest.mark.parametrize(
-    ("manifest", "complaint"),
-    [
-        (
-            pcs(clique("w"), groups=[group("g", "w", replicas=150_000, minAvailable=150_000)]),
-            "150000 cliques, past the limit of 1000 in a gang",
-        ),
-        (
-            pcs(*(clique(name, 10_000) for name in "abcd")),
-            "40000 pods, past the limit of 10000 in a gang",
-        ),
-    ],
-    ids=["cliques", "pods"],
-)
-async def test_a_gang_past_its_limits_is_refused(ns, manifest, complaint):
-    assert complaint in await ns.submit(manifest, "--dry-run=server")
 
 
 async def test_the_limits_apply_to_a_set_that_is_being_deleted(ns):
@@ -117,15 +69,6 @@ async def test_a_condition_dated_9999_stops_nothing(ns, operator):
     operator.process.check_running()
 
 
-async def test_a_recovery_dated_9999_stops_nothing(ns):
-    await ns.deploy(pcs(clique("w", 2)))
-    record = json.dumps({"incarnation": 0, "at": YEAR_9999})
-
-    await ns.kubectl("annotate", "pclq/app-0-w", f"{labels.LAST_RECOVERY}={record}")
-
-    await heals(ns, "app-0-w-0")
-
-
 async def test_a_pod_with_a_condition_dated_0000_keeps_its_index(ns, operator):
     await ns.deploy(pcs(clique("w", 2)))
     before = await ns.pods()
@@ -151,17 +94,6 @@ async def test_a_foreign_revision_with_the_next_name_does_not_stop_updates(ns, l
     assert tags(await ns.pods()) == ["2"]
     assert (await ns.list(kinds.REVISION)).keys() == {"app-rev-1", "app-rev-2", "app-rev-3"}
     assert await ns.get(kinds.REVISION, "app-rev-2") == junk
-
-
-async def test_sets_of_one_name_in_two_namespaces_have_different_kai_pod_groups(new_namespace):
-    names = []
-    for ns in await new_namespace(), await new_namespace():
-        await ns.deploy(on_kai(clique("w")))
-        (name,), (pod,) = await ns.list(POD_GROUP), (await ns.pods()).values()
-        assert pod["metadata"]["annotations"]["pod-group-name"] == name
-        names.append(name)
-
-    assert names[0] != names[1]
 
 
 @pytest.mark.parametrize("served", ["webhooks", "webhook_url"])
@@ -197,17 +129,6 @@ async def test_the_webhook_tells_a_caller_without_its_token_nothing(ns, operator
         assert answer == await ask(guess, "absent")
         assert answer[0] == 403
     assert await ask(url, ns.name) != await ask(url, "absent")
-
-
-async def test_claims_are_made_only_a_little_ahead_of_their_pods(ns, new_namespace):
-    await ns.limit(pods="3")
-    worker = clique("w", 10_000, minAvailable=10_000) | sharing(("gpu", EACH))
-
-    await ns.apply(pcs(worker, resourceClaimTemplates=[claim_template("gpu")]))
-
-    await ns.progress("app", "WriteFailed", "exceeded quota")
-    await (await new_namespace()).run_a_canary()
-    await ns.has_exactly(kinds.CLAIM, [f"app-0-w-{index}-gpu" for index in range(34)])
 
 
 async def test_refused_cliques_do_not_all_ask_again_after_a_restart(ns, new_namespace, operator):

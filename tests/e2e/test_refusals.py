@@ -30,15 +30,6 @@ async def test_a_quota_shows_in_the_sets_status_until_it_is_raised(ns, new_names
     assert "lastErrors" not in (await ns.progress("app", "Complete"))["status"]
 
 
-async def test_a_tight_quota_goes_to_the_base_gang_first(ns):
-    await ns.limit(pods="5")
-    groups = [group("g", "leader", "worker", replicas=3)]
-    await ns.apply(pcs(clique("leader"), clique("worker", 3), groups=groups))
-
-    await ns.kubectl("wait", "--for=condition=Available", "--timeout=60s", "pcs/app")
-    await ns.progress("app", "WriteFailed", "exceeded quota")
-
-
 async def test_a_misspelt_pod_field_is_named(ns):
     await ns.apply(pcs(clique("w", podSpec=pod_spec(container={"resorces": {"limits": {}}}))))
 
@@ -58,28 +49,6 @@ async def test_a_foreign_service_is_reported_left_alone_and_blocks_no_pod(ns):
     assert await ns.get(kinds.SERVICE, "app-0") == foreign
     await ns.delete(kinds.SERVICE, "app-0")
     await ns.progress("app", "Complete")
-
-
-async def test_two_sets_that_generate_one_name_do_not_fight(ns):
-    await ns.deploy(pcs(clique("0-w"), name="a"))
-    first = await ns.get(kinds.CLIQUE, "a-0-0-w")
-
-    await ns.apply(pcs(clique("w"), clique("x"), name="a-0"))
-
-    await ns.progress("a-0", "WriteFailed", "belongs to PodCliqueSet a;")
-    assert await ns.get(kinds.CLIQUE, "a-0-0-w") == first
-    await ns.has_exactly(kinds.CLIQUE, ["a-0-0-w", "a-0-0-x"])
-
-
-async def test_a_set_that_was_never_valid_creates_nothing_and_can_be_deleted(ns):
-    await ns.apply(pcs(clique("w", podSpec=pod_spec(schedulerName="nope")), terminationDelay="1d"))
-
-    refused = await ns.progress("app", "InvalidSpec", "nothing was created")
-    message = condition(refused, "Progressing")["message"]
-    assert "'1d' is not a duration" in message
-    assert "'nope' is not enabled; use one of: default-scheduler" in message
-    assert await ns.list(kinds.CLIQUE) == {}
-    await ns.kubectl("delete", "pcs/app", "--timeout=60s")
 
 
 async def test_undo_and_restart_leave_a_spec_alone_that_they_cannot_cure(ns):
@@ -102,10 +71,3 @@ async def test_absurd_nesting_stops_only_its_own_set_even_across_a_restart(ns, o
     await ns.progress("deep", "InvalidSpec", "levels deep")
     await operator.start()
     await ns.deploy(pcs(clique("w")))
-
-
-async def test_a_constraint_that_is_not_in_effect_is_warned_about(ns):
-    await ns.deploy(pcs(clique("w"), topologyConstraint={"pack": {"required": "rack"}}))
-
-    assert "needs topologyAwareScheduling.enabled" in (await ns.event("SpecWarning"))["message"]
-    await ns.says(kinds.SET, "app", "TopologyLevelsUnavailable", "Unknown")

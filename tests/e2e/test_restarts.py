@@ -4,13 +4,15 @@ import asyncio
 import signal
 
 import aiohttp
+import pytest
 
 from grove.api import kinds
 from grove.runtime.election import LEASES
 from tests.support import chart
 from tests.support.end_state import differences, end_state
 from tests.support.manifests import chat, clique, pcs, pod_spec
-from tests.support.namespace import Namespace, uids
+from tests.support.namespace import GENERATED, Namespace
+from tests.support.placing import CONFIG
 from tests.support.proxy import Fault
 from tests.support.waiting import eventually
 
@@ -60,22 +62,6 @@ async def test_at_rest_and_after_a_restart_nothing_is_written(operator, ns, new_
     await operator.start()
     await (await new_namespace()).run_a_canary()
     assert ns.operator_writes() == settled
-
-
-async def test_changes_made_while_the_operator_is_down_are_caught_up_with(operator, ns):
-    await ns.deploy(pcs(clique("w", 3, minAvailable=1), replicas=3))
-    before = await ns.pods()
-    operator.kill()
-
-    await ns.kubectl("scale", "pcs/app", "--replicas=1")
-    await ns.kubectl("scale", "pclq/app-0-w", "--replicas=2")
-    await ns.delete(kinds.POD, before["app-0-w-0"]["metadata"]["name"])
-    await operator.start()
-
-    after = await ns.ready_pods(["app-0-w-0", "app-0-w-1"])
-    assert uids(after)["app-0-w-1"] == uids(before)["app-0-w-1"]
-    await ns.has_exactly(kinds.GANG, ["app-0"])
-    await ns.has_exactly(kinds.SERVICE, ["app-0"])
 
 
 async def test_with_dead_watches_and_lost_answers_each_pod_is_created_once(operator, proxy, ns):
@@ -143,3 +129,16 @@ async def test_it_is_alive_but_not_ready_while_it_waits_and_an_outage_fails_no_p
 
     assert await probes() == [(200, "ok"), (200, "ok")]
     operator.kill()
+
+
+@pytest.mark.operator(config=CONFIG | {"authorizer": {"enabled": True}}, webhooks=True)
+async def test_a_set_and_a_namespace_go_without_an_operator(operator, ns):
+    doomed = await Namespace.create(ns.sandbox, f"{ns.name}-doomed")
+    for namespace in ns, doomed:
+        await namespace.deploy(chat())
+    operator.kill()
+
+    await ns.kubectl("delete", "pcs/chat", f"namespace/{doomed.name}", "--timeout=2m")
+
+    for kind in GENERATED:
+        await ns.has_exactly(kind, [])

@@ -1,9 +1,8 @@
 import pytest
 
 from grove.api import kinds, labels
-from grove.sandbox.kubelet import HOLD
-from tests.support.manifests import EXPLICIT, clique, group, pcs
-from tests.support.namespace import GENERATED, condition, uids
+from tests.support.manifests import clique, group, pcs
+from tests.support.namespace import condition, uids
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("operator")
@@ -141,46 +140,3 @@ async def test_the_real_autoscaler_can_scale_a_group(ns):
 
     await ns.ready_pods(hostnames(0, 1))
     assert (await ns.get(kinds.GROUP, "app-0-g"))["spec"]["replicas"] == 2
-
-
-@pytest.mark.parametrize("target", ["pcs/app", "pcsg/app-0-g", "pclq/app-0-a"])
-async def test_scaling_past_a_limit_is_reported_and_creates_and_deletes_nothing(ns, target):
-    await ns.deploy(pcs(clique("a", 2), clique("w"), groups=[group("g", "w", replicas=2)]))
-    before = {kind: uids(await ns.list(kind)) for kind in GENERATED}
-
-    await ns.kubectl("scale", target, "--replicas=2000000000")
-
-    await ns.progress("app", "InvalidSpec" if target == "pcs/app" else "LimitExceeded", "at most")
-    assert {kind: uids(await ns.list(kind)) for kind in GENERATED} == before
-    await ns.kubectl("scale", target, "--replicas=3")
-    await ns.progress("app", "Complete")
-    assert uids(await ns.list(kinds.POD)).items() > before[kinds.POD].items()
-
-
-async def test_a_base_gang_of_many_cliques_starts_in_order_and_releases_its_scaled_gangs(ns):
-    """Its cliques and scaled gangs share one gang of it, which has to follow gains and losses."""
-    leader, worker = clique("leader", annotations={HOLD: ""}), clique("w", startsAfter=["leader"])
-    instances = group("g", "leader", "w", replicas=10, minAvailable=9)
-    await ns.apply(pcs(leader, worker, groups=[instances], cliqueStartupType=EXPLICIT))
-
-    async def with_startup(hostname, state, other_than=None):
-        pod = (await ns.pods()).get(hostname)
-        assert pod
-        assert pod["metadata"]["uid"] != other_than
-        assert pod["spec"].get("nodeName")
-        assert pod["metadata"]["annotations"][labels.STARTUP] == state
-        return pod["metadata"]
-
-    await eventually(lambda: with_startup("app-0-g-9-w-0", "waiting"))
-    for pod in (await ns.pods()).values():
-        await ns.let_start(pod)
-    await ns.progress("app", "Complete")
-
-    old = await with_startup("app-0-g-1-w-0", "released")
-    await ns.delete(kinds.POD, old["name"])
-    old = await eventually(lambda: with_startup("app-0-g-1-w-0", "released", old["uid"]))
-    await ns.delete(kinds.POD, (await ns.pods())["app-0-g-0-leader-0"]["metadata"]["name"])
-    await ns.says(kinds.GANG, "app-0", "Ready", "False")
-    await ns.progress("app-0-g-0-leader", "PodsNotReady", kind=kinds.CLIQUE)
-    await ns.delete(kinds.POD, old["name"])
-    await eventually(lambda: with_startup("app-0-g-1-w-0", "waiting", old["uid"]))

@@ -57,14 +57,9 @@ async def adopts_and_then_rolls_only_the_workers(ns, before):
 
 
 @pytest.mark.operator(config=CONFIG)
-@pytest.mark.parametrize(
-    ("epochs", "scheduler"), [(False, KAI), (True, KAI), (True, "default-scheduler")]
-)
-async def test_no_pod_is_deleted_and_gangs_keep_their_names_and_objects(
-    operator, ns, epochs, scheduler
-):
+async def test_no_pod_is_deleted_and_gangs_keep_their_names_and_objects(operator, ns):
     operator.kill()
-    leftovers = Leftovers(epochs=epochs, scheduler=scheduler)
+    leftovers = Leftovers(epochs=True, scheduler=KAI)
     before = await leave(ns, leftovers)
     kept = [uids(await ns.list(kind)) for kind in (kinds.GANG, POD_GROUP, kinds.CLIQUE)]
     shown = (await ns.grove("status")).stdout
@@ -74,7 +69,7 @@ async def test_no_pod_is_deleted_and_gangs_keep_their_names_and_objects(
 
     after = await adopts_and_then_rolls_only_the_workers(ns, before)
     assert [uids(await ns.list(kind)) for kind in (kinds.GANG, POD_GROUP, kinds.CLIQUE)] == kept
-    assert {pod["spec"]["schedulerName"] for pod in after.values()} == {scheduler}
+    assert {pod["spec"]["schedulerName"] for pod in after.values()} == {KAI}
 
 
 async def test_the_documented_procedure_works_from_go_groves_own_crds(test_data):

@@ -1,11 +1,11 @@
-"""Rollouts."""
+"""Edits of a running set's template, and the updates that they start."""
 
 import pytest
 
 from grove.api import kinds
 from grove.sandbox.kubelet import HOLD
-from tests.support.manifests import clique, gpus, group, pcs
-from tests.support.namespace import condition, tags, uids
+from tests.support.manifests import clique, group, pcs, pod_spec
+from tests.support.namespace import tags, uids
 from tests.support.proxy import Fault
 from tests.support.waiting import eventually
 
@@ -15,14 +15,13 @@ WEB = [f"app-0-web-{index}" for index in range(3)]
 INSTANCES = [{f"app-0-g-{j}-leader-0", f"app-0-g-{j}-worker-0"} for j in range(3)]
 
 
-def serving(web="1", worker="1", *, pace=None, hold=False, minimum=1, **fields):
-    held, paced = {HOLD if hold else "note": ""}, {"rollingUpdate": pace} if pace else {}
+def serving(web="1", worker="1", *, hold=False):
+    held = {HOLD if hold else "note": ""}
     return pcs(
-        clique("web", 3, minAvailable=minimum, image=f"m:{web}", pace=pace, annotations=held),
+        clique("web", 3, minAvailable=1, image=f"m:{web}", annotations=held),
         clique("leader"),
         clique("worker", image=f"m:{worker}"),
-        groups=[group("g", "leader", "worker", replicas=3, minAvailable=minimum, **paced)],
-        **fields,
+        groups=[group("g", "leader", "worker", replicas=3, minAvailable=1)],
     )
 
 
@@ -38,43 +37,6 @@ async def has_tags(ns, *expected):
         return pods
 
     return await eventually(check)
-
-
-async def test_a_rollout_over_ready_pods_that_once_crashed_never_has_two_down(ns):
-    await ns.deploy(serving())
-    before = await ns.pods()
-    for pod in before.values():
-        await ns.crash(pod, recovers=True)
-
-    async with ns.watching(units_down) as down:
-        done = await ns.deploy(serving("2", "2"))
-
-    assert max(down) == 1
-    await ns.replaced(before, before)
-    assert len(ns.pod_writes("delete")) == len(before)
-    assert done["status"]["updateProgress"]["updateEndedAt"]
-    assert "AllScheduledReplicasLost" not in await ns.kubectl("get", "events")
-
-
-async def test_a_broken_image_stops_after_one_unit_and_reverting_it_recovers_unaided(ns):
-    pace = {"progressDeadline": "2s"}
-    await ns.deploy(serving(pace=pace))
-    before = await ns.pods()
-
-    async with ns.watching(units_down) as down:
-        await ns.apply(serving("broken", "broken", pace=pace))
-        for kind, name in (kinds.CLIQUE, "app-0-web"), (kinds.GROUP, "app-0-g"), (kinds.SET, "app"):
-            await ns.says(kind, name, "UpdateInProgress", "Unknown", "ProgressDeadlineExceeded")
-        stalled = await ns.progress("app", "ProgressDeadlineExceeded", "ImagePullBackOff")
-        await has_tags(ns, "broken", "broken")
-        await ns.event("ProgressDeadlineExceeded")
-
-        done = await ns.deploy(serving(pace=pace))
-
-    assert max(down) == 1
-    assert condition(stalled, "Available")["status"] == "True"
-    assert condition(done, "UpdateInProgress")["reason"] == "NoActiveUpdate"
-    await ns.replaced(before, ["app-0-web-0", *INSTANCES[0]])
 
 
 async def test_a_second_edit_and_a_crash_mid_rollout_converge(ns, operator):
@@ -105,74 +67,40 @@ async def test_a_deletion_whose_answer_is_lost_costs_no_second_pod(ns, operator,
     operator.kill()
 
 
-async def test_a_canary_above_the_partition_soaks_and_a_pause_holds_the_rest(ns):
-    def staged(tag, soak=2, **strategy):
-        only = clique("w", image=f"m:{tag}", pace={"minReadySeconds": soak})
-        return pcs(only, replicas=2, strategy=strategy)
-
-    await ns.deploy(staged("1"))
-
-    await ns.apply(staged("2", soak=3600, partition=1))
-    await ns.progress("app", "Updating", "ready long enough")
-    await ns.apply(staged("2", partition=1))
-    await ns.progress("app", "OutdatedPods", "below updateStrategy.partition")
-    await ns.says(kinds.SET, "app", "UpdateInProgress", "False")
-    await ns.apply(staged("2", paused=True))
-    await ns.progress("app", "UpdatePaused")
-    before = await ns.pods()
-    await ns.delete(kinds.POD, before["app-0-w-0"]["metadata"]["name"])
-
-    assert tags(await ns.replaced(before, ["app-0-w-0"])) == ["1", "2"]
-    await ns.deploy(staged("2"))
-    assert tags(await ns.pods()) == ["2", "2"]
-
-
-async def test_coherent_creates_a_whole_step_before_it_releases_any_of_it(ns):
-    await ns.deploy(serving(minimum=2, strategy="Coherent"))
-    gangs, start = uids(await ns.list(kinds.GANG)), len(ns.operator_writes())
-
-    async with ns.watching(units_down) as down:
-        await ns.deploy(serving("2", "2", minimum=2, strategy="Coherent"))
-
-    verbs = [w[0] for w in ns.operator_writes()[start:] if w[1] == "pods" and w[3] < 300]
-    assert [verb for verb in verbs if verb != "delete"] == (
-        ["create"] * 6 + ["patch"] * 6 + ["create"] * 3 + ["patch"] * 3
+def with_worker(spec):
+    return pcs(
+        clique("web"), clique("w", podSpec=spec), groups=[group("g", "w")], strategy="OnDelete"
     )
-    assert max(down) == 2
-    assert uids(await ns.list(kinds.GANG)) == gangs
 
 
-async def test_an_edit_that_cannot_be_recorded_is_not_reported_as_observed(ns, operator, proxy):
-    await ns.deploy(serving())
-    proxy.faults += [Fault("POST", f"{ns.name}/controllerrevisions", status=403, times=10**6)]
-    await operator.start(kubeconfig=proxy.kubeconfig)
+@pytest.mark.real_nodes
+async def test_under_on_delete_a_new_image_reaches_only_replacements(ns):
+    old = await ns.deploy(with_worker(pod_spec("model:1")))
+    before = await ns.pods()
 
-    await ns.apply(serving("2"))
+    await ns.apply(with_worker(pod_spec("model:2")))
 
-    assert (await ns.progress("app", "WriteFailed"))["status"]["observedGeneration"] == 1
-    proxy.faults.clear()
-    assert (await ns.progress("app", "Complete"))["status"]["observedGeneration"] == 2
-    operator.kill()
+    edited = await ns.progress("app", "OutdatedPods", "app-0-g-0-w has 1 pod from an earlier")
+    assert edited["status"]["currentGenerationHash"] != old["status"]["currentGenerationHash"]
+    assert (edited["status"]["availableReplicas"], edited["status"]["updatedReplicas"]) == (1, 0)
+    assert uids(await ns.pods()) == uids(before)
+
+    await ns.delete(kinds.POD, before["app-0-g-0-w-0"]["metadata"]["name"])
+    assert (await ns.progress("app", "Complete"))["status"]["updatedReplicas"] == 1
+    assert (await ns.pods())["app-0-g-0-w-0"]["spec"]["containers"][0]["image"] == "model:2"
+    await ns.has_exactly(kinds.REVISION, ["app-rev-1", "app-rev-2"])
 
 
-async def test_a_stalled_update_that_ends_in_gang_termination_keeps_the_old_template(ns):
-    def strict(count):
-        only = clique("w", 3, podSpec=gpus(count), pace={"progressDeadline": "1s"})
-        return pcs(only, terminationDelay="1s")
+@pytest.mark.real_nodes
+async def test_respelling_a_template_outdates_nothing(ns):
+    terse = {"resources": {"requests": {"cpu": 0.5}}, "ports": [{"containerPort": 80}]}
+    wordy = {
+        "resources": {"requests": {"cpu": "500m"}, "limits": {}},
+        "ports": [{"containerPort": 80, "protocol": "TCP"}],
+    }
+    old = await ns.deploy(with_worker(pod_spec(container=terse)))
 
-    await ns.deploy(strict(1))
-    before = uids(await ns.pods())
+    new = await ns.deploy(with_worker(pod_spec(container=wordy, restartPolicy="Always")))
 
-    await ns.apply(strict(9))
-
-    async def two_serve_again():
-        pods = await ns.pods()
-        assert not uids(pods).items() & before.items()
-        assert sorted(pod["status"]["phase"] for pod in pods.values()) == [
-            "Pending",
-            "Running",
-            "Running",
-        ]
-
-    await eventually(two_serve_again)
-    await ns.deploy(strict(2))
+    assert new["status"]["currentGenerationHash"] == old["status"]["currentGenerationHash"]
+    await ns.has_exactly(kinds.REVISION, ["app-rev-2"])

@@ -113,6 +113,11 @@ class Simulation:
     def released(self):
         return [hostname for hostname, pod in self.pods().items() if not pod.gated]
 
+    def selected_by(self, selector):
+        """The hostnames of the pods that a label selector such as `a=b,c=d` matches."""
+        terms = dict(term.split("=") for term in selector.split(",")).items()
+        return [name for name, pod in self.pods().items() if terms <= pod.metadata.labels.items()]
+
     def pod_spec(self, hostname):
         return self._cluster.manifest(kinds.POD, self.pods()[hostname])["spec"]
 
