@@ -1,7 +1,5 @@
 """A pod is outdated only if the content of its template changed."""
 
-from dataclasses import replace
-
 import pytest
 
 from grove.api import kinds
@@ -27,9 +25,11 @@ def volume(**source):
 def history_after(*manifests):
     stored = []
     for manifest in manifests:
-        stored += created(
-            revisions.record(accepted_template_of(manifest), stored), kinds.REVISION
-        ).values()
+        accepted, history = accepted_template_of(manifest), [r.data for r in reversed(stored)]
+        if not revisions.is_recorded(accepted, history):
+            data = revisions.describe(accepted, history)
+            write = revisions.creation(SET, revisions.next_number(stored), data)
+            stored += created([write], kinds.REVISION).values()
     return revisions.history_of(SET, stored)
 
 
@@ -140,8 +140,8 @@ def test_a_predecessors_revisions_are_not_history_but_their_names_are_taken():
     successor = view(image(1), uid="another").metadata
 
     assert revisions.history_of(successor, stored) == []
-    writes = revisions.record(replace(accepted_template_of(image(1)), metadata=successor), stored)
-    assert list(created(writes, kinds.REVISION)) == ["app-rev-2"]
+    write = revisions.creation(successor, revisions.next_number(stored), stored[0].data)
+    assert list(created([write], kinds.REVISION)) == ["app-rev-2"]
 
 
 def test_resizing_and_reverting_do_not_fill_the_history():

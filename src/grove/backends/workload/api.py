@@ -12,7 +12,7 @@ from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.backend import SchedulerObject
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.gang import GangMember
-from grove.plan.model.topology import Keys, Packing
+from grove.plan.model.topology import Packing, PackKeys
 
 MAX_TEMPLATES = 8
 _TEMPLATE = "gang"
@@ -58,8 +58,8 @@ class WorkloadSpec:
         return sum(need for _, need in self.needs)
 
     @property
-    def keys(self) -> Keys:
-        return self.packing.of_gang(self.needs[0][0].location) if self.needs else Keys()
+    def keys(self) -> PackKeys:
+        return self.packing.of_gang(self.needs[0][0].location) if self.needs else PackKeys()
 
     @property
     def required_keys(self) -> list[str | None]:
@@ -214,7 +214,7 @@ def _unused(name: str, taken: Collection[str]) -> str:
     return _unused(f"{name}0", taken) if name in taken else name
 
 
-def _rules(workload: WorkloadSpec, keys: Keys, **minimum: int) -> Manifest:
+def _rules(workload: WorkloadSpec, keys: PackKeys, **minimum: int) -> Manifest:
     """A group's policy. The API has no preferences, and drops topology without its feature gate."""
     priority = {"priorityClassName": workload.priority_class} if workload.priority_class else {}
     topology = {"topology": [{"key": keys.required}]}

@@ -35,7 +35,7 @@ class RollingUpdateParams(NamedTuple):
     min_ready: timedelta
     deadline: timedelta | None
 
-    def proven_at(self, ready_since: datetime) -> datetime:
+    def available_at(self, ready_since: datetime) -> datetime:
         """When a ready pod is available. With no wait, a node's fast clock must not delay it."""
         return ready_since + self.min_ready if self.min_ready else EPOCH
 

@@ -38,7 +38,7 @@ def lost_domains(template: SetTemplate, binding: BindingSpec) -> list[str]:
     return [domain for domain in domains_of(template) if binding.key_of(domain) is None]
 
 
-class Keys(NamedTuple):
+class PackKeys(NamedTuple):
     """The node labels on which pods must, and should, agree."""
 
     required: str | None = None
@@ -58,21 +58,23 @@ class Packing:
     """The binding's name. Without a binding, every field is empty."""
     domains: Mapping[str, str] = field(default_factory=dict)
     """The name of each level by its node label, broadest first."""
-    of_set: Keys = field(default_factory=Keys)
-    of_groups: Mapping[str, Keys] = field(default_factory=dict)
+    of_set: PackKeys = field(default_factory=PackKeys)
+    of_groups: Mapping[str, PackKeys] = field(default_factory=dict)
     """The keys of each group that has a constraint, by template name."""
-    of_cliques: Mapping[str, Keys] = field(default_factory=dict)
+    of_cliques: Mapping[str, PackKeys] = field(default_factory=dict)
 
-    def of_group(self, location: Location) -> Keys:
-        return self.of_groups.get(location.group.name, Keys()) if location.group else Keys()
+    def of_group(self, location: Location) -> PackKeys:
+        return self.of_groups.get(location.group.name, PackKeys()) if location.group else PackKeys()
 
-    def of_clique(self, member: GangMember) -> Keys:
-        return self.of_cliques.get(member.template.name, Keys())
+    def of_clique(self, member: GangMember) -> PackKeys:
+        return self.of_cliques.get(member.template.name, PackKeys())
 
-    def of_gang(self, location: Location) -> Keys:
+    def of_gang(self, location: Location) -> PackKeys:
         """A gang's keys. A scaled gang has its group's, and its set's where the group has none."""
-        own = self.of_group(location) if location.scaled else Keys()
-        keys = Keys(own.required or self.of_set.required, own.preferred or self.of_set.preferred)
+        own = self.of_group(location) if location.scaled else PackKeys()
+        keys = PackKeys(
+            own.required or self.of_set.required, own.preferred or self.of_set.preferred
+        )
         return _without_broad_preference(keys, list(self.domains))
 
     def group_replicas(self, members: Iterable[GangMember]) -> dict[str, list[GangMember]]:
@@ -92,11 +94,11 @@ def packing_of(template: SetTemplate, bindings: Mapping[str, BindingSpec]) -> Pa
         return Packing()
     domains = {level.key: level.domain for level in binding.levels}
 
-    def keys(constraint: TopologyConstraint | None) -> Keys:
+    def keys(constraint: TopologyConstraint | None) -> PackKeys:
         if constraint is None:
-            return Keys()
+            return PackKeys()
         pack = constraint.domains
-        found = Keys(binding.key_of(pack.required), binding.key_of(pack.preferred))
+        found = PackKeys(binding.key_of(pack.required), binding.key_of(pack.preferred))
         return _without_broad_preference(found, list(domains))
 
     groups, cliques = (
@@ -106,8 +108,8 @@ def packing_of(template: SetTemplate, bindings: Mapping[str, BindingSpec]) -> Pa
     return Packing(name, domains, keys(template.topology_constraint), groups, cliques)
 
 
-def _without_broad_preference(keys: Keys, levels: Sequence[str]) -> Keys:
+def _without_broad_preference(keys: PackKeys, levels: Sequence[str]) -> PackKeys:
     """A preference broader than the requirement adds nothing, and KAI would never place it."""
     required, preferred = keys
     broader = required and preferred and levels.index(preferred) < levels.index(required)
-    return Keys(required) if broader else keys
+    return PackKeys(required) if broader else keys

@@ -13,7 +13,7 @@ from grove.plan.core import incarnations
 from grove.plan.gang.podgangs import BackendResult
 from grove.plan.model.backend import PlacementPolicy
 from grove.plan.model.gang import Gang, GangMember, SubGang
-from grove.plan.model.topology import Keys, Packing
+from grove.plan.model.topology import Packing, PackKeys
 from grove.plan.placement.pod_tree import NO_AFFINITY, Affinity, DomainValues, LevelKeys, record_of
 
 NodeLabels = Callable[[str], Mapping[str, str] | None]
@@ -136,7 +136,7 @@ class GangLayout:
         """Whether the member lacks its minimum, other than by losing pods while it served."""
         return member.scheduled < member.quorum and not (member.established and self.was_placed)
 
-    def scope(self, keys: Keys, pods: Iterable[Pod] = ()) -> ConstraintScope:
+    def scope(self, keys: PackKeys, pods: Iterable[Pod] = ()) -> ConstraintScope:
         order = list(self.packing.domains)
         required, preferred = (tuple(order[: order.index(k) + 1]) if k else () for k in keys)
         released = [pod for pod in pods if pod.live and not pod.gated]

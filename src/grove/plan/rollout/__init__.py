@@ -168,5 +168,5 @@ def _placed(units: Sequence[Unit]) -> int:
 def _may_go(component: Component, earlier: int, due: int, step: CoherentStep) -> bool:
     """Earlier steps must be scheduled. The first tests the template, so must be available too."""
     placed = sum(unit.scheduled for unit in component.updated) >= earlier
-    tried = component.proven >= min(earlier, component.quorum)
+    tried = component.updated_available >= min(earlier, component.quorum)
     return placed and tried and component.budget >= (due if step.indivisible else min(due, 1))

@@ -175,7 +175,7 @@ class Component:
         return [unit for unit in self.units if unit.replacement and unit.ready_since]
 
     @cached_property
-    def proven(self) -> int:
+    def updated_available(self) -> int:
         """The number of updated units that have been ready for `minReadySeconds`."""
         return sum(time <= self.now for time in self._available_times)
 
@@ -183,7 +183,9 @@ class Component:
     def budget(self) -> int:
         """How many more units may be unavailable. Negative if too many are."""
         size = len(self.units) + self.absent
-        return self.params.max_unavailable - (size - self.proven - len(self.still_serving))
+        return self.params.max_unavailable - (
+            size - self.updated_available - len(self.still_serving)
+        )
 
     @property
     def requeue_at(self) -> datetime | None:
@@ -198,7 +200,7 @@ class Component:
         a lasting one.
         """
         down = [unit for unit in self.units if unit.replacement and not unit.ready_since]
-        if self.proven or not self._is_newest_in_doubt():
+        if self.updated_available or not self._is_newest_in_doubt():
             return down
         serving = {unit.version for unit in self.still_serving}
         going: list[Unit] = []
@@ -219,7 +221,7 @@ class Component:
 
     @cached_property
     def _available_times(self) -> list[datetime]:
-        return [self.params.proven_at(u.ready_since) for u in self.updated if u.ready_since]
+        return [self.params.available_at(u.ready_since) for u in self.updated if u.ready_since]
 
 
 def components(set_replica: SetReplicaState, memo: Memo, now: datetime) -> Iterator[Component]:

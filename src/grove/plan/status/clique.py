@@ -186,7 +186,7 @@ class CliqueReport:
     def _proven_at(self, pods: int) -> datetime | None:
         """When this many pods will have been ready for long enough."""
         since = health.ready_since(self._live, pods)
-        return self._params.proven_at(since) if since and self._params else since
+        return self._params.available_at(since) if since and self._params else since
 
     def _being_replaced(self) -> int:
         if self._params is None or not self._update.delays_termination:
