@@ -22,6 +22,7 @@ from tests.support.manifests import (
     pod_spec,
 )
 from tests.support.manual import PARENTS, Manual
+from tests.support.simulation import Simulation
 from tests.support.strategies import components
 from tests.support.views import accepted_template_of, environment, lines, verdict, view
 
@@ -98,12 +99,16 @@ def test_a_pods_marks_override_the_users_and_are_restored():
 
 
 def test_no_pod_is_released_until_the_pod_group_exists():
-    sim = Manual(on_kai(A), kai())
-    sim.refuse(lambda kind, manifest: kind == POD_GROUP)
+    sim = Simulation(on_kai(A), kai()).refuse(lambda kind, manifest: kind == POD_GROUP)
+
     assert (len(sim.settle().pods()), sim.released()) == (3, [])
+    assert re.match("WriteFailed: .*exceeded quota", sim.progress())
+    assert "PodGroup app-0" in sim.events("PodGangSyncFailed")[0]
+    assert sim.progress(kinds.CLIQUE, "app-0-a").startswith("WaitingForGang")
 
     sim.admit = lambda write: write
     assert len(sim.wait(1).settle().released()) == 3
+    assert sim.progress().startswith("Complete")
 
 
 def test_without_kai_pods_stay_gated_and_admission_warns():
@@ -165,6 +170,15 @@ def test_what_kais_own_grouper_would_read_is_honoured():
     }
     assert sim.all(POD_GROUP)[0].metadata.labels["kai.scheduler/node-pool"] == "gpus"
     assert spec_of(by_label)["priorityClassName"] == "l"
+
+
+def test_a_change_of_only_the_sets_metadata_reaches_the_pod_group():
+    sim = Simulation(on_kai(A), kai()).settle()
+
+    asked = {"kai.scheduler/staleness-grace-period": "10m"}
+    sim.patch(kinds.SET, "app", {"metadata": {"annotations": asked}})
+
+    assert spec_of(sim.settle())["stalenessGracePeriod"] == "10m"
 
 
 def test_what_the_set_stops_asking_for_is_taken_back():

@@ -11,6 +11,7 @@ from grove.api.core import GROUP_FIELDS
 from grove.backends.workload.api import COMPOSITE, KINDS
 from grove.plan.core.writes import Create, Delete, merged
 from grove.webhooks.admission import schemas
+from tests.support.datacenter import Datacenter
 from tests.support.manifests import (
     ALL,
     EACH,
@@ -20,6 +21,7 @@ from tests.support.manifests import (
     ZONE,
     claim_template,
     clique,
+    gpus,
     group,
     pack,
     pcs,
@@ -27,6 +29,7 @@ from tests.support.manifests import (
     sharing,
 )
 from tests.support.manual import BASE_GANG, SETTLING, Manual
+from tests.support.simulation import Simulation
 from tests.support.views import NOW, environment, lines, seconds, verdict
 from tests.support.workload_api import V135, V136, V137, V137_COMPOSITE, published_schemas
 
@@ -105,6 +108,32 @@ def test_on_1_37_no_pod_of_a_group_stays_gated_and_no_other_goes_before_it(relea
         (False, True),
         (True, False),
     ]
+
+
+@pytest.mark.parametrize("release", [V135, V136, V137_COMPOSITE], ids=str)
+def test_a_clique_that_cannot_fit_holds_back_the_surplus_until_it_is_scaled_to_zero(release):
+    manifest = pcs(clique("a", 3, minAvailable=1), clique("b", image="m:huge"))
+
+    sim = Simulation(manifest, cluster(release)).settle().wait(SETTLING).settle()
+    assert sim.progress().startswith("Unschedulable")
+    assert sim.gated() == [f"{A}-1", f"{A}-2"]
+
+    sim.scale(kinds.CLIQUE, B, 0).settle().wait(SETTLING).settle()
+    assert sim.progress().startswith("Complete")
+    assert sim.gated() == []
+
+
+@pytest.mark.parametrize("release", [V135, V136, V137_COMPOSITE], ids=str)
+def test_a_surplus_takes_no_room_from_another_cliques_minimum(release):
+    site = Datacenter(2)
+    site.environment = cluster(release)
+    app = site.add(pcs(*(clique(name, 2, minAvailable=1, podSpec=gpus(8)) for name in "ab")))
+
+    site.settle().wait(SETTLING).settle()
+
+    assert app.says("Available")[0] == "True"
+    assert [name for name, pod in app.pods().items() if pod.scheduled] == [f"{A}-0", f"{B}-0"]
+    assert app.delete(kinds.SET, "app").settle().all(kinds.POD) == []
 
 
 def test_with_composites_each_clique_has_a_pod_group():

@@ -198,20 +198,12 @@ async def test_refused_writes_and_lists_of_domains_are_reported_and_lose_nothing
     await operator.start(config=CONFIG, webhooks=True)
 
 
-async def test_switched_off_it_creates_no_domain_and_still_cleans_up(operator, ns):
+async def test_switched_off_it_still_watches_domains_and_removes_their_finalizers(operator, ns):
     await ns.deploy(linked())
-    pods = await ns.pods()
 
     await operator.start()
     await ns.says(kinds.SET, "app", "ComputeDomainsUnavailable", "True", "MNNVLDisabled")
-    await ns.delete(kinds.POD, pods["app-0-g-0-w-0"]["metadata"]["name"])
-    replacement = (await ns.replaced(pods, ["app-0-g-0-w-0"]))["app-0-g-0-w-0"]
-    assert replacement["spec"]["resourceClaims"] == pods["app-0-g-0-w-0"]["spec"]["resourceClaims"]
-
-    await ns.kubectl("scale", "pcs/app", "--replicas=2")
-    stored = await ns.progress("app", "WriteFailed", "cannot create ComputeDomain app-1-x")
-    assert stored["status"]["lastErrors"][0]["code"] == "ERR_SYNC_COMPUTEDOMAIN"
-
     await ns.delete(kinds.SET, "app")
+
     for kind in kinds.SET, DOMAIN:
         await ns.has_exactly(kind, [])

@@ -22,7 +22,7 @@ from tests.support.manifests import (
     pack,
     pcs,
 )
-from tests.support.namespace import condition, gated, uids
+from tests.support.namespace import condition, uids
 from tests.support.placing import (
     CONFIG,
     NODES,
@@ -103,68 +103,6 @@ async def test_nested_constraints_hold_among_foreign_pods_and_what_cannot_fit_is
     await ns.kubectl("scale", "pcsg/app-0-g", "--replicas=3")
     await ns.ready_pods([*pods, "app-0-g-2-leader-0", "app-0-g-2-worker-0"])
     await assert_packed(3)
-
-
-async def test_a_scaled_gang_that_waits_for_room_follows_its_base_gang_to_another_rack(ns):
-    await occupy(ns, {name: 8 for name in NODES if name != "rack0-node0"})
-    await ns.apply(
-        pcs(clique("w", podSpec=gpus(8)), groups=[group("g", "w", replicas=2)], **pack("rack"))
-    )
-    await ns.progress("app", "WaitingForRoom", "in rack rack0, where its other pods are")
-
-    for name in "rack1-node0", "rack1-node1":
-        await ns.delete(kinds.POD, name)
-    await occupy(ns, {"rack0-node0": 1})
-    await ns.delete(kinds.POD, (await ns.pods())["app-0-g-0-w-0"]["metadata"]["name"])
-
-    assert domains(await ns.ready_pods(["app-0-g-0-w-0", "app-0-g-1-w-0"]), RACK) == {"rack1"}
-
-
-@pytest.mark.usefixtures("_no_workload_api")
-async def test_of_two_gangs_one_runs_and_the_other_holds_no_node_until_it_is_gone(ns):
-    await occupy(ns, dict.fromkeys(list(NODES)[6:], 8))
-
-    for name in "a", "b":
-        await ns.apply(four_nodes(name))
-
-    async def decided():
-        sets = await ns.list(kinds.SET)
-        reasons = {condition(each, "Progressing")["reason"]: name for name, each in sets.items()}
-        assert reasons.keys() == {"Complete", "WaitingForRoom"}
-        return reasons["Complete"], reasons["WaitingForRoom"]
-
-    running, waiting = await eventually(decided)
-    pods = await ns.pods()
-    assert {name[0] for name in bound(pods)} == {running}
-    assert gated(pods) == [f"{waiting}-0-w-{index}" for index in range(4)]
-
-    await ns.delete(kinds.SET, running)
-    await ns.progress(waiting, "Complete")
-
-
-@pytest.mark.usefixtures("_no_workload_api")
-async def test_an_update_on_a_full_cluster_loses_no_node_to_a_waiting_gang(ns):
-    def version(revision):
-        spec = gpus(8)
-        spec["containers"][0]["image"] = f"model:{revision}"
-        return pcs(
-            clique("front", 2, podSpec=spec) | pack("rack"),
-            clique("leader", podSpec=spec),
-            clique("worker", podSpec=spec),
-            groups=[group("g", "leader", "worker", replicas=2) | pack("rack")],
-        )
-
-    await occupy(ns, dict.fromkeys(list(NODES)[6:], 8))
-    await ns.deploy(version(1))
-    await ns.apply(pcs(clique("w", podSpec=gpus(8)), name="waiting"))
-    await ns.progress("waiting", "WaitingForRoom")
-    before = await ns.pods()
-
-    await ns.deploy(version(2))
-
-    after = await ns.pods()
-    unchanged = dict(uids(before).items() & uids(after).items())
-    assert list(unchanged) == gated(after) == ["waiting-0-w-0"]
 
 
 @pytest.mark.usefixtures("_no_workload_api")

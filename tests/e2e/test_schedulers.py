@@ -1,12 +1,11 @@
 """KAI, Volcano and lpx. With GROVE_TEST_DATA, the PodGroups meet their real CRDs."""
 
-import itertools
 import json
 from dataclasses import replace
 
 import pytest
 
-from grove.api import kinds, labels
+from grove.api import kinds
 from grove.backends import volcano
 from grove.backends.kai import objects as kai
 from grove.runtime.errors import Invalid
@@ -15,20 +14,18 @@ from tests.support import stories
 from tests.support.commands import grove
 from tests.support.manifests import (
     DISJOINT,
-    KAI,
-    LPX,
     clique,
     disjoint,
     dump,
     gpus,
     group,
     nvlink,
-    on,
     on_kai,
+    on_several,
     on_volcano,
     pcs,
 )
-from tests.support.namespace import GENERATED, QUOTA, Namespace, condition, gated, uids
+from tests.support.namespace import GENERATED, Namespace, gated, uids
 from tests.support.operator import Operator
 from tests.support.proxy import Fault
 from tests.support.waiting import eventually
@@ -46,43 +43,6 @@ EITHER = pytest.mark.parametrize(
 def serving(build, **fields):
     groups = [group("g", "w", replicas=2)]
     return build(clique("a", 2, minAvailable=1), clique("w", 2), groups=groups, **fields)
-
-
-async def test_with_the_setting_a_mixed_set_has_one_gang_for_each_scheduler(operator, ns):
-    printed = await ns.submit(disjoint())
-
-    await ns.progress("app", "Complete")
-    assert "so one scheduler may place its part of a gang while another cannot" in printed
-    gangs = await ns.list(kinds.GANG)
-    assert gangs.keys() == {f"{w}-{s}" for w in ("app-0", "app-0-g-0") for s in (KAI, LPX)}
-    listed = {
-        reference["name"]: name
-        for name, gang in gangs.items()
-        for podgroup in gang["spec"]["podgroups"]
-        for reference in podgroup["podReferences"]
-    }
-    pods = await ns.list(kinds.POD)
-    assert len(pods) == 6
-    for name, pod in pods.items():
-        scheduler, gang = pod["spec"]["schedulerName"], pod["metadata"]["labels"][labels.GANG]
-        assert scheduler == (KAI if "-gpu-" in name else LPX)
-        assert gang == listed[name]
-        assert gangs[gang]["metadata"]["labels"][labels.SCHEDULER] == scheduler
-    assert (await ns.list(kai.POD_GROUP)).keys() == {
-        ns.pod_group_name(kai.POD_GROUP, f"{gang}-{KAI}") for gang in ("app-0", "app-0-g-0")
-    }
-
-
-async def test_a_gang_that_only_one_scheduler_has_placed_is_reported(operator, ns):
-    await ns.apply(disjoint(second=clique("lpu", podSpec=gpus(9))))
-
-    event = await ns.event("PartlyPlaced")
-
-    degraded = condition(await ns.get(kinds.SET, "app"), "GangSchedulingDegraded")
-    assert f"{LPX} has not placed gang app-0-{LPX}" in degraded["message"] == event["message"]
-    for scaled in "app-0-g-1-gpu", "app-0-g-1-lpu":
-        await ns.progress(scaled, "WaitingForGang", "is gated until", kind=kinds.CLIQUE)
-    assert gated(await ns.pods()) == ["app-0-g-1-gpu-0", "app-0-g-1-gpu-1", "app-0-g-1-lpu-0"]
 
 
 @EITHER
@@ -111,18 +71,17 @@ async def test_pod_groups_pass_strict_validation_by_the_real_crd(
 
 
 @EITHER
-async def test_a_pod_group_is_repaired_comes_back_and_goes_with_its_gang(operator, ns, build, kind):
+async def test_a_pod_group_is_watched_without_its_labels_and_collected_with_its_gang(
+    operator, ns, build, kind
+):
     await ns.deploy(serving(build))
     name = ns.pod_group_name(kind, "app-0")
     pods, spec = uids(await ns.pods()), (await ns.get(kind, name))["spec"]
 
     async def restored():
-        pod_group = await ns.get(kind, name)
-        assert pod_group["spec"] == spec
-        return pod_group["metadata"]
+        assert (await ns.get(kind, name))["spec"] == spec
+        return True
 
-    await ns.patch(kind, name, {"metadata": {"labels": {"x": "y"}}, "spec": {"minMember": 9}})
-    assert (await eventually(restored))["labels"]["x"] == "y"
     await ns.patch(kind, name, {"metadata": {"labels": None}, "spec": {"minMember": 9}})
     await eventually(restored)
     await ns.delete(kind, name)
@@ -133,33 +92,6 @@ async def test_a_pod_group_is_repaired_comes_back_and_goes_with_its_gang(operato
     await ns.has_exactly(kind, [name])
     await ns.delete(kinds.SET, "app")
     await ns.has_exactly(kind, [])
-
-
-async def test_a_change_of_only_the_sets_metadata_reaches_the_pod_group(operator, ns):
-    await ns.deploy(on_kai(clique("w")))
-
-    await ns.kubectl("annotate", "pcs/app", "kai.scheduler/staleness-grace-period=10m")
-
-    name = ns.pod_group_name(kai.POD_GROUP, "app-0")
-
-    async def arrived():
-        return (await ns.get(kai.POD_GROUP, name))["spec"]["stalenessGracePeriod"] == "10m"
-
-    await eventually(arrived)
-
-
-async def test_no_pod_is_released_while_its_pod_group_is_refused(operator, ns):
-    counted = f"count/{kai.POD_GROUP.resource}"
-    await ns.limit(**{counted: "0"})
-
-    await ns.apply(on_kai(clique("w", 2)))
-
-    await ns.progress("app", "WriteFailed", "exceeded quota")
-    assert "PodGroup app-0" in (await ns.event("PodGangSyncFailed"))["message"]
-    await ns.progress("app-0-w", "WaitingForGang", kind=kinds.CLIQUE)
-    assert gated(await ns.pods()) == ["app-0-w-0", "app-0-w-1"]
-    await ns.delete(QUOTA, "cap")
-    await ns.progress("app", "Complete")
 
 
 async def test_a_restart_writes_nothing(operator, ns, new_namespace):
@@ -271,54 +203,19 @@ async def test_a_kind_that_cannot_be_listed_stops_only_its_own_sets(
     await ns.progress("app", "Complete")
 
 
-@EITHER
-async def test_a_set_heals_scales_and_rolls_after_its_scheduler_has_left_the_profiles(
-    operator, ns, build, kind
+async def test_pod_groups_are_still_watched_after_their_scheduler_has_left_the_profiles(
+    operator, ns
 ):
-    await ns.deploy(build(clique("w", 2)))
-    before = await ns.pods()
+    await ns.deploy(on_kai(clique("w")))
+    name = ns.pod_group_name(kai.POD_GROUP, "app-0")
     await operator.start(webhooks=True)
+    await ns.deploy(on_kai(clique("w", 2)))
 
-    await ns.delete(kinds.POD, before["app-0-w-0"]["metadata"]["name"])
-    healed = await ns.replaced(before, ["app-0-w-0"])
-    await ns.deploy(build(clique("w", 2, image="model:2"), replicas=2))
+    await ns.delete(kai.POD_GROUP, name)
 
-    assert (
-        healed["app-0-w-0"]["spec"]["schedulerName"] == before["app-0-w-0"]["spec"]["schedulerName"]
-    )
-    await ns.has_exactly(kind, [ns.pod_group_name(kind, f"app-{n}") for n in range(2)])
-    assert "is not enabled" in await ns.submit(build(clique("w"), name="new"))
+    await ns.has_exactly(kai.POD_GROUP, [name])
+    assert "is not enabled" in await ns.submit(on_kai(clique("w"), name="new"))
 
 
-def on_lpx(*cliques, **fields):
-    return pcs(*(on(LPX, each) for each in cliques), **fields)
-
-
-def on_several(*cliques, **fields):
-    """Even the members of a group differ."""
-    schedulers = itertools.cycle(["default-scheduler", KAI, "volcano", LPX])
-    queue = {"labels": {"kai.scheduler/queue": "default-queue"}}
-    return pcs(*map(on, schedulers, cliques), metadata=queue, **fields)
-
-
-EVERY = pytest.mark.parametrize("build", [pcs, on_kai, on_volcano, on_lpx, on_several])
-
-
-@EVERY
-async def test_workers_go_to_zero_and_return(operator, ns, build):
-    await stories.workers_go_to_zero_and_return(ns, build)
-
-
-@EVERY
-async def test_a_pod_stuck_on_a_dead_node_blocks_nothing(operator, ns, build):
-    await stories.a_dead_node_blocks_nothing(ns, build)
-
-
-async def test_a_half_placed_gang_gives_up_its_nodes_and_the_other_part_goes_first(operator, ns):
-    await ns.apply(disjoint(second=clique("lpu", podSpec=gpus(9)), terminationDelay="3s"))
-
-    event = await ns.event("PodCliqueSetReplicaDeleteSuccessful")
-
-    assert f"{LPX} has not placed app-0-{LPX}" in event["message"]
-    assert f"{KAI} is held back" in (await ns.event("PartHeldBack"))["message"]
-    await ns.deploy(disjoint(terminationDelay="3s"))
+async def test_a_pod_stuck_on_a_dead_node_blocks_no_scheduler(operator, ns):
+    await stories.a_dead_node_blocks_nothing(ns, on_several)

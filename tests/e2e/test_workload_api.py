@@ -9,6 +9,7 @@ from grove.api.core import GROUP_FIELDS
 from tests.support import stories
 from tests.support.manifests import GANG_SCHEDULING, clique, gpus, pcs
 from tests.support.namespace import condition, gated, uids
+from tests.support.placing import bound
 from tests.support.waiting import eventually
 from tests.support.workload_api import (
     V135,
@@ -57,6 +58,18 @@ async def cluster(request, sandbox, _operator, proxy, optional_test_data):
     _operator.kill()
 
 
+@pytest.fixture
+def _gang_plugin(sandbox):
+    if not is_native(sandbox):
+        pytest.skip("this kube-scheduler has no gang plugin")
+
+
+def with_the_gang_plugin(test):
+    """For tests of what kube-scheduler does with a Workload, which the proxy cannot emulate."""
+    test = pytest.mark.operator(config=CONFIG, webhooks=True)(test)
+    return pytest.mark.usefixtures("_gang_plugin", "operator")(test)
+
+
 async def test_twenty_cliques_form_one_gang_that_is_repaired_and_then_at_rest(
     cluster, ns, new_namespace
 ):
@@ -81,25 +94,23 @@ async def test_twenty_cliques_form_one_gang_that_is_repaired_and_then_at_rest(
     assert ns.operator_writes() == settled
 
 
-async def test_a_clique_that_cannot_fit_holds_back_the_others(cluster, ns):
-    """Only a real gang plugin holds back the minimum."""
+@with_the_gang_plugin
+async def test_a_clique_that_cannot_fit_holds_back_the_others(ns):
     await ns.apply(pcs(clique("prefill", 3, minAvailable=1), clique("decode", podSpec=gpus(9))))
 
     await ns.progress("app", "Unschedulable")
 
-    pods = await ns.pods()
-    if cluster.emulation is None:
-        assert gated(pods) == ["app-0-prefill-1", "app-0-prefill-2"]
-        await ns.deploy(pcs(clique("w"), name="later"))
-        bound = [name for name, pod in (await ns.pods()).items() if "nodeName" in pod["spec"]]
-        assert bound == ["later-0-w-0"]
+    assert gated(await ns.pods()) == ["app-0-prefill-1", "app-0-prefill-2"]
+    await ns.deploy(pcs(clique("w"), name="later"))
+    assert bound(await ns.pods()) == ["later-0-w-0"]
 
     await ns.kubectl("scale", "pclq/app-0-decode", "--replicas=0")
     await ns.progress("app", "Complete")
     assert gated(await ns.pods()) == []
 
 
-async def test_a_surplus_takes_no_room_from_another_cliques_minimum(cluster, ns):
+@with_the_gang_plugin
+async def test_a_surplus_takes_no_room_from_another_cliques_minimum(ns):
     nodes = {"key": "kubernetes.io/hostname", "operator": "In"}
     nodes["values"] = ["rack3-node2", "rack3-node3"]
     terms = {"nodeSelectorTerms": [{"matchExpressions": [nodes]}]}
@@ -109,8 +120,7 @@ async def test_a_surplus_takes_no_room_from_another_cliques_minimum(cluster, ns)
     await ns.apply(pcs(*(clique(name, 2, minAvailable=1, podSpec=spec) for name in "ab")))
 
     await ns.kubectl("wait", "--for=condition=Available", "--timeout=60s", "pcs/app")
-    bound = [name for name, pod in (await ns.pods()).items() if "nodeName" in pod["spec"]]
-    assert sorted(bound) == ["app-0-a-0", "app-0-b-0"]
+    assert bound(await ns.pods()) == ["app-0-a-0", "app-0-b-0"]
     await ns.delete(kinds.SET, "app")
     await ns.has_exactly(kinds.POD, [])
 
@@ -140,6 +150,7 @@ async def test_where_the_server_drops_the_reference_the_set_says_so_and_nothing_
     operator.kill()
 
 
-async def test_workers_return_from_zero_and_a_dead_node_blocks_nothing(cluster, ns, new_namespace):
+@with_the_gang_plugin
+async def test_workers_return_from_zero_and_a_dead_node_blocks_nothing(ns, new_namespace):
     await stories.workers_go_to_zero_and_return(ns, pcs)
     await stories.a_dead_node_blocks_nothing(await new_namespace(), pcs)

@@ -336,6 +336,25 @@ def test_with_the_switch_off_new_sets_may_only_opt_out_and_stored_ones_say_so():
     )
 
 
+def test_switched_off_it_creates_no_domain_and_still_heals_and_cleans_up():
+    sim = Equipped(model(nvlink("x"))).settle()
+    before, claims = sim.uids(), sim.pod_spec("app-0-solo-0")["resourceClaims"]
+    sim.environment = OFF
+
+    assert sim.restart().settle().says("ComputeDomainsUnavailable") == ("True", "MNNVLDisabled")
+    assert sim.lose("app-0-solo-0").settle().replaced_since(before) == ["app-0-solo-0"]
+    assert sim.pods()["app-0-solo-0"].ready
+    assert sim.pod_spec("app-0-solo-0")["resourceClaims"] == claims
+
+    progress = sim.scale(kinds.SET, "app", 2).settle().progress()
+    assert progress.startswith("WriteFailed")
+    assert "cannot create ComputeDomain app-1-x" in progress
+    assert sim.pcs.status.last_errors[0].code == "ERR_SYNC_COMPUTEDOMAIN"
+
+    sim.delete(kinds.SET, "app").settle()
+    assert (sim.names(kinds.SET), sim.names(DOMAIN)) == ([], [])
+
+
 @pytest.mark.parametrize(
     ("edited", "expected"),
     [

@@ -22,6 +22,7 @@ from tests.support.manifests import (
     pcs,
 )
 from tests.support.manual import Manual
+from tests.support.simulation import Simulation
 from tests.support.views import (
     NOW,
     accepted_template_of,
@@ -51,7 +52,8 @@ def test_by_default_the_refusal_names_cliques_schedulers_and_the_setting():
 def test_with_the_setting_it_is_a_warning_and_without_it_existing_sets_go_on():
     for result in verdict(disjoint(), None, RELAXED), verdict(disjoint(), disjoint(), ENFORCED):
         assert result.errors == []
-        assert "may place its part of a gang while another cannot" in str(result.warnings[0])
+        warning = str(result.warnings[0])
+        assert "so one scheduler may place its part of a gang while another cannot" in warning
 
 
 def test_each_backend_judges_only_its_own_share():
@@ -82,8 +84,9 @@ def test_a_constraint_over_several_schedulers_can_only_be_a_preference():
 
 
 def test_every_gang_is_split_by_scheduler_and_each_pod_is_in_its_own_part():
-    sim = Manual(disjoint(priorityClassName="high"), RELAXED).bind_all()
+    sim = Simulation(disjoint(priorityClassName="high"), RELAXED).settle()
 
+    assert (sim.says("Progressing"), len(sim.pods())) == (("True", "Complete"), 6)
     gangs = {gang.metadata.name: gang for gang in sim.all(kinds.GANG)}
     assert {name: [g.name for g in gang.spec.podgroups] for name, gang in gangs.items()} == {
         "app-0-kai-scheduler": [GPU],
@@ -96,6 +99,8 @@ def test_every_gang_is_split_by_scheduler_and_each_pod_is_in_its_own_part():
             sim.pod_spec(pod.spec.hostname)["schedulerName"],
             gangs[pod.metadata.labels[labels.GANG]],
         )
+        assert scheduler == (KAI if "-gpu-" in pod.spec.hostname else LPX)
+        assert pod.metadata.name in [ref.name for ref in gang.spec.podgroups[0].pod_references]
         assert gang.metadata.labels[labels.SCHEDULER] == scheduler
         assert gang.metadata.name == f"{gang.metadata.labels[labels.WHOLE_GANG]}-{scheduler}"
         assert gang.spec.priority_class_name == "high"
@@ -182,6 +187,30 @@ def test_a_part_that_lags_is_reported_once_its_scheduler_gives_up_or_time_passes
     assert report(refused)[0].reason == "PartlyPlaced"
     for sim in slow, refused:
         assert report(sim.bind(f"{LPU}-0").wait(30)) == (None, None)
+
+
+def test_the_set_reports_a_gang_that_only_one_scheduler_has_placed():
+    sim = Simulation(disjoint(second=clique("lpu", image="m:huge")), RELAXED).settle()
+
+    degraded = sim.pcs.status.condition("GangSchedulingDegraded")
+    assert f"{LPX} has not placed gang app-0-{LPX}" in degraded.message
+    assert sim.events("PartlyPlaced") == [degraded.message]
+    for scaled in "app-0-g-1-gpu", "app-0-g-1-lpu":
+        progress = sim.progress(kinds.CLIQUE, scaled)
+        assert progress.startswith("WaitingForGang")
+        assert "is gated until" in progress
+    assert sim.gated() == ["app-0-g-1-gpu-0", "app-0-g-1-gpu-1", "app-0-g-1-lpu-0"]
+
+
+def test_a_half_placed_gang_says_why_it_gave_up_its_nodes_and_an_edit_brings_it_up():
+    manifest = disjoint(second=clique("lpu", image="m:huge"), terminationDelay="3s")
+
+    sim = Simulation(manifest, RELAXED).settle().wait(3).settle()
+
+    (notice,) = (n for n in sim.notices() if n.action == "PodCliqueSetReplicaDelete")
+    assert f"{LPX} has not placed app-0-{LPX}" in notice.message
+    assert f"{KAI} is held back" in sim.events("PartHeldBack")[0]
+    assert sim.apply(disjoint(terminationDelay="3s")).settle().progress().startswith("Complete")
 
 
 def test_a_set_keeps_the_default_scheduler_that_it_started_with():

@@ -139,17 +139,24 @@ def test_a_preference_is_met_where_it_can_be_and_a_replacement_is_drawn_to_it():
     assert app.domains(RACK) == {"rack0", "rack1"}
 
 
-def test_of_two_gangs_that_do_not_both_fit_one_runs_and_the_other_holds_nothing():
+@pytest.mark.parametrize("deleted", [False, True], ids=["scaled to zero", "deleted"])
+def test_of_two_gangs_that_do_not_both_fit_one_runs_and_the_other_holds_nothing(deleted):
     site = Datacenter(6)
     first, second = site.add(workers(4, "a")), site.add(workers(4, "b"))
 
     site.settle()
     assert (all(first.nodes()), len(second.gated())) == (True, 4)
+    assert first.progress().startswith("Complete")
+    assert second.progress().startswith("WaitingForRoom")
     assert second.progress().endswith("for 4 pods in the cluster, which has 16 free")
 
-    first.scale(kinds.SET, "a", 0)
+    if deleted:
+        first.delete(kinds.SET, "a")
+    else:
+        first.scale(kinds.SET, "a", 0)
     site.settle()
     assert all(second.nodes())
+    assert second.progress().startswith("Complete")
 
 
 def test_priority_goes_before_age_and_a_gang_that_cannot_fit_blocks_no_other():
@@ -264,6 +271,32 @@ def test_an_update_on_a_full_cluster_does_not_take_its_own_room(seed):
     site.settle(random.Random(seed))
 
     assert (app.replaced_since(before), app.progress()[:8]) == (list(before), "Complete")
+
+
+@pytest.mark.parametrize("seed", [None, *range(2)])
+def test_an_update_on_a_full_cluster_loses_no_node_to_a_waiting_gang(seed):
+    def version(image):
+        spec = gpus(8)
+        spec["containers"][0]["image"] = image
+        return pcs(
+            clique("front", 2, podSpec=spec) | pack("rack"),
+            clique("leader", podSpec=spec),
+            clique("worker", podSpec=spec),
+            groups=[group("g", "leader", "worker", replicas=2) | pack("rack")],
+        )
+
+    site = Datacenter(6)
+    app = site.add(version("model:1"))
+    site.settle()
+    waiting = site.add(workers(1, "waiting"))
+    assert waiting.settle().progress().startswith("WaitingForRoom")
+    before, in_line = app.uids(), waiting.uids()
+
+    app.apply(version("model:2"))
+    site.settle(None if seed is None else random.Random(seed))
+
+    assert (app.replaced_since(before), app.progress()[:8]) == (list(before), "Complete")
+    assert (waiting.uids(), waiting.gated()) == (in_line, ["waiting-0-w-0"])
 
 
 @pytest.mark.parametrize("seed", [None, *range(5)])
@@ -437,6 +470,20 @@ def test_a_base_gang_that_lost_all_its_pods_returns_to_its_scaled_gangs():
     site.settle()
 
     assert app.domains(ZONE) == {"zone0"}
+
+
+def test_a_scaled_gang_that_waits_for_room_follows_its_base_gang_to_another_rack():
+    site = Datacenter(taken=full(0, 1, 2, 3) | {"rack0-node0": 0})
+    groups = [group("g", "w", replicas=2)]
+    app = site.add(pcs(clique("w", podSpec=gpus(8)), groups=groups, **pack("rack")))
+    assert app.settle().progress().startswith("WaitingForRoom")
+    assert "in rack rack0, where its other pods are" in app.progress()
+
+    site.occupy({"rack1-node0": 0, "rack1-node1": 0, "rack0-node0": 1}).settle()
+    app.delete(kinds.POD, app.pods()["app-0-g-0-w-0"].metadata.name).settle()
+
+    assert [pod.ready for pod in app.pods().values()] == [True, True]
+    assert app.domains(RACK) == {"rack1"}
 
 
 def with_idle_workers(site, **fields):

@@ -1,5 +1,6 @@
 """Builders of what users write."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -130,6 +131,17 @@ def on_kai(*cliques, queue="default-queue", labels=None, annotations=None, **fie
 def on_volcano(*cliques, queue=None, **fields):
     metadata = {"annotations": {"scheduling.grove.io/volcano-queue": queue} if queue else {}}
     return pcs(*(on("volcano", each) for each in cliques), metadata=metadata, **fields)
+
+
+def on_lpx(*cliques, **fields):
+    return pcs(*(on(LPX, entry) for entry in cliques), **fields)
+
+
+def on_several(*cliques, **fields):
+    """Even the members of a group differ."""
+    schedulers = itertools.cycle(["default-scheduler", KAI, "volcano", LPX])
+    queue = {"labels": {"kai.scheduler/queue": "default-queue"}}
+    return pcs(*map(on, schedulers, cliques), metadata=queue, **fields)
 
 
 def disjoint(*, first=None, second=None, name="app", **fields):

@@ -1,4 +1,7 @@
-"""What must hold under every scheduler. `build` makes a set for one from cliques and fields."""
+"""What must hold under every scheduler. `build` makes a set for one from cliques and fields.
+
+These stories need a real kube-scheduler. tests/backends/test_every_backend.py has their rules.
+"""
 
 from grove.api import kinds
 from grove.runtime.objects import Key
@@ -7,7 +10,7 @@ from tests.support.manifests import clique, group, pod_spec
 from tests.support.waiting import eventually
 
 
-def _serving(build, tag="1", delay="1h", **spec):
+def serving(build, tag="1", delay="1h", **spec):
     return build(
         clique("web"),
         clique("solo", 2),
@@ -19,7 +22,7 @@ def _serving(build, tag="1", delay="1h", **spec):
 
 
 async def workers_go_to_zero_and_return(ns, build):
-    await ns.deploy(_serving(build))
+    await ns.deploy(serving(build))
     before = await ns.pods()
 
     await ns.kubectl("scale", "pcsg/app-0-g", "pclq/app-0-solo", "--replicas=0")
@@ -50,7 +53,7 @@ async def a_dead_node_blocks_nothing(ns, build):
         "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [there]}},
     }
     try:
-        await ns.deploy(_serving(build, **drawn))
+        await ns.deploy(serving(build, **drawn))
         pods = await ns.pods()
         stuck = {pods[f"app-0-g-{j}-leader-0"]["metadata"]["name"] for j in range(2)}
         await api.patch(Key("", name), {"spec": {"unschedulable": True}})
@@ -60,9 +63,9 @@ async def a_dead_node_blocks_nothing(ns, build):
 
         await ns.delete(kinds.POD, pods["app-0-g-0-leader-0"]["metadata"]["name"])
         pods = await ns.replaced(pods, ["app-0-g-0-leader-0"])
-        await ns.deploy(_serving(build, "2", **drawn))
+        await ns.deploy(serving(build, "2", **drawn))
         pods = await ns.replaced(pods, [each for each in pods if "-g-" in each])
-        await ns.deploy(_serving(build, "2", "1s", **drawn))
+        await ns.deploy(serving(build, "2", "1s", **drawn))
         await ns.crash(pods["app-0-web-0"])
         await ns.replaced(pods, pods)
 
