@@ -5,7 +5,7 @@ from collections import Counter
 
 import yaml
 
-from grove.offline.preview import preview
+from grove.offline.render import render
 from grove.plan.validation import validate_set
 from grove.webhooks import protocol
 from grove.webhooks.admission.bindings import BindingAdmission
@@ -82,5 +82,5 @@ def test_without_webhooks_a_set_that_passes_review_can_be_built():
         raw = mutated(chance.choice(SETS), chance)
         pcs = read(raw) if isinstance(raw, dict) else None
         if pcs and not (found := validate_set(pcs, None, ENVIRONMENT)).lasting_errors:
-            built += len(list(preview(pcs, found.accepted, ENVIRONMENT))) > 0
+            built += len(list(render(pcs, found.accepted, ENVIRONMENT))) > 0
     assert built > 20

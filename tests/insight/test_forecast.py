@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from grove.api import kinds
-from grove.insight.forecast import Action, forecast
 from grove.insight.snapshot import Snapshot
+from grove.offline.forecast import Action, forecast
+from grove.offline.ordered import OrderedDriver
 from grove.plan.validation import validate_set
 from tests.support.manifests import clique, group, pcs
 from tests.support.simulation import Simulation
@@ -152,6 +153,34 @@ def test_a_broken_set_replica_and_its_broken_pod_go_first():
 
     assert result.hostnames(Action.RESTART)[:2] == ["app-1-web-2", "app-1-web-0"]
     assert result.fewest_replicas == 1
+
+
+def test_set_replicas_that_differ_only_in_the_age_of_pods_keep_their_own_order():
+    sim = running(serving(replicas=3, instances=1))
+    sim.lose("app-1-web-0").settle().wait(1).lose("app-2-web-1").settle().wait(1)
+
+    def restarts(**sizes):
+        result = predicted(sim, serving("2", replicas=3, instances=1, **sizes))
+        return " ".join(names for _, action, names in steps(result) if action == "restart")
+
+    assert restarts() == "0-web-0 0-web-1 0-web-2 1-web-1 1-web-2 1-web-0 2-web-0 2-web-2 2-web-1"
+    assert restarts(pods=2) == "0-web-0 0-web-1 1-web-1 1-web-0 2-web-0 2-web-1"
+
+
+def test_set_replicas_in_the_same_state_are_reconciled_once(monkeypatch):
+    sim = running(serving(replicas=2)).apply(serving(replicas=4)).settle().wait(1)
+    built, build = [], OrderedDriver.build
+
+    def counted(driver, resolved, key, **options):
+        built.append(key.number)
+        return build(driver, resolved, key, **options)
+
+    monkeypatch.setattr(OrderedDriver, "build", counted)
+    result = predicted(sim, serving("2", replicas=7))
+
+    assert built == [0, 4]
+    assert len(set(result.hostnames(Action.RESTART))) == 4 * 3
+    assert len(set(result.hostnames(Action.CREATE))) == 3 * 9
 
 
 def test_coherent_steps_that_overlap_are_counted_at_their_worst():

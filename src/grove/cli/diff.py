@@ -19,10 +19,10 @@ from grove.cli.screens import lines
 from grove.cli.screens.lines import BAD, STRONG, WARY, Line, Terminal, warn
 from grove.cli.validate import Finding
 from grove.insight import history
-from grove.insight.forecast import Forecast, forecast
 from grove.insight.history import FieldChange
 from grove.insight.snapshot import Snapshot
 from grove.offline import validation as offline
+from grove.offline.forecast import Forecast, forecast
 from grove.plan.core.conditions import count
 from grove.plan.core.defaults import effective_template
 from grove.plan.core.fields import FieldError

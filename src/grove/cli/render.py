@@ -3,19 +3,17 @@
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import orjson
 
 from grove.api.base import Manifest
 from grove.api.kinds import Kind
-from grove.api.meta import ObjectMeta
 from grove.backends.workload.api import COMPOSITE, KINDS
 from grove.cli import CommandError
 from grove.cli.kubectl_yaml import write_yaml
 from grove.cli.validate import Report, examine, offline_environment
-from grove.offline.preview import preview
+from grove.offline.render import render
 
 _SCHEDULING = sorted({"v1", *(kind.version for kind in KINDS)})
 _API_VERSION = re.compile(r"(?:[-a-z0-9.]+/)?v[0-9]\w*(?:/[A-Z]\w*)?")
@@ -60,14 +58,4 @@ def _workload_kinds(api_versions: list[str]) -> list[Kind]:
 
 
 def _objects(report: Report) -> Iterator[Manifest]:
-    for pcs, accepted in report.admitted:
-        given = pcs.metadata
-        # Whatever else a saved set says of itself is about the cluster that it was saved from.
-        metadata = ObjectMeta(
-            given.name,
-            given.namespace or "default",
-            labels=given.labels,
-            annotations=given.annotations,
-        )
-        new = pcs.model_copy(update={"metadata": metadata})
-        yield from preview(new, replace(accepted, metadata=metadata), report.environment)
+    return (obj for admitted in report.admitted for obj in render(*admitted, report.environment))

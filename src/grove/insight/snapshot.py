@@ -14,7 +14,7 @@ from grove.api.podcliqueset import PodCliqueSet, Revision
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core.children import owned
-from grove.plan.core.keys import GangKey, Replica, gang_key_of, group_replica_of
+from grove.plan.core.keys import GangKey, Replica, controller_uid, gang_key_of, group_replica_of
 from grove.plan.model import revisions
 from grove.plan.model.gang import Gang, GangObjects, build_gang
 from grove.plan.model.replicas import SetReplicaState
@@ -59,7 +59,7 @@ class Snapshot:
     @cached_property
     def resolved(self) -> ResolvedSet | None:
         """None if no template of the set has been accepted."""
-        data = [each.data for each in self.history]
+        data = [revision.data for revision in self.history]
         return ResolvedSet.of(self.pcs, *data) if data else None
 
     @cached_property
@@ -69,23 +69,23 @@ class Snapshot:
     @cached_property
     def own_cliques(self) -> dict[str, PodClique]:
         """By name, those that the set controls, directly or by a group."""
-        owners = {self.pcs.metadata.uid, *(each.metadata.uid for each in self.own_groups.values())}
+        owners = {self.pcs.metadata.uid, *(g.metadata.uid for g in self.own_groups.values())}
         return {
             clique.metadata.name: clique
             for clique in self.cliques
-            if _controller_uid(clique) in owners and not clique.metadata.terminating
+            if controller_uid(clique) in owners and not clique.metadata.terminating
         }
 
     def pods_of(self, clique: PodClique) -> list[Pod]:
         return self._pods_by_controller[clique.metadata.uid]
 
     def revision_of(self, clique: PodClique, pod: Pod) -> int | None:
-        """The newest that has the pod's template, so an update that spares a pod carries it on."""
+        """The newest revision with the pod's template, even if the pod is older than that."""
         template = self.resolved.template_of(clique) if self.resolved else None
         if self.resolved is None or template is None:
             return None
         data = self.resolved.revision_with(template.name, pod.template_hash)
-        return next((each.revision for each in self.history if each.data is data), None)
+        return next((r.revision for r in self.history if r.data is data), None)
 
     def outdated_pods(self) -> Iterator[Pod]:
         for clique in self.own_cliques.values():
@@ -127,7 +127,7 @@ class Snapshot:
 
     @cached_property
     def _pods_by_controller(self) -> dict[str, list[Pod]]:
-        return grouped(self.pods, _controller_uid)
+        return grouped(self.pods, controller_uid)
 
     @cached_property
     def _members(self) -> dict[Replica, list[PodClique]]:
@@ -136,8 +136,3 @@ class Snapshot:
     @cached_property
     def _cliques_by_gang(self) -> dict[GangKey, list[PodClique]]:
         return grouped(self.own_cliques.values(), gang_key_of)
-
-
-def _controller_uid(obj: Object) -> str | None:
-    controller = obj.metadata.controller
-    return controller.uid if controller else None

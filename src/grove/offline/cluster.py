@@ -41,7 +41,7 @@ _MODELS: dict[Kind, type[Any]] = {
     kinds.POD: Pod,
     kinds.NODE: Node,
 }
-_FIRST_VERSION = 2**63
+FIRST_VERSION = 2**63
 """Above any API server's, so that a write is newer than every object that was loaded."""
 
 
@@ -57,9 +57,11 @@ class AlreadyExists(Exception):
 class Cluster:
     def __init__(self, now: Callable[[], datetime]) -> None:
         self.stores: dict[Kind, Store[Any]] = defaultdict(Store)
-        self.version = _FIRST_VERSION
+        self.version = FIRST_VERSION
         """The resource version of the last write."""
-        self._now, self._serial = now, itertools.count()
+        self.serial = itertools.count()
+        """Numbers the UIDs and the generated names."""
+        self._now = now
         self._manifests: dict[str, Manifest] = {}  # By UID, for the objects that were written.
         self._dependents: dict[str | None, dict[tuple[Kind, Key], None]] = defaultdict(dict)
 
@@ -68,6 +70,12 @@ class Cluster:
         self.stores[kind].finish_list(objects := list(objects), str(self.version))
         for obj in objects:
             self._dependents[controller_uid(obj)][kind, key_of(obj)] = None
+
+    def add(self, kind: Kind, objects: Iterable[Object]) -> None:
+        """Stores objects that were read from an API server, beside those that it has."""
+        for obj in objects:
+            self._dependents[controller_uid(obj)][kind, key_of(obj)] = None
+            self.stores[kind].watched(obj)
 
     def relist(self) -> None:
         """Moves all objects to new stores, which have no subscribers and no indexes."""
@@ -109,7 +117,7 @@ class Cluster:
         return obj
 
     def create(self, kind: Kind, manifest: Manifest) -> None:
-        metadata, number = manifest["metadata"], next(self._serial)
+        metadata, number = manifest["metadata"], next(self.serial)
         name = metadata.get("name") or f"{metadata['generateName']}{number}"
         if live := self.stores[kind].get(Key(metadata.get("namespace", ""), name)):
             raise AlreadyExists(live.metadata)

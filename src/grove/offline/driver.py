@@ -83,11 +83,8 @@ class Driver:
         self.queues: dict[str, Queue] = {}
         self.view: View
 
-    def start(self, without_triggers: Collection[tuple[str, str]] = ()) -> None:
-        """Starts as a new process would, with no state but the cluster's.
-
-        `without_triggers` names triggers to leave out, each by its reconciler's name and its own.
-        """
+    def reset(self) -> None:
+        """Makes the reconcilers as a new process would, with no state but the cluster's."""
         if self.queues:
             self._environment, foreign_pods = self.view.given_environment, self.foreign_pods
             self.foreign_pods = Store()
@@ -97,6 +94,10 @@ class Driver:
         self.view.set_node_access(answered=True)
         self.context = Context(self.view, lambda: self.now)
         self.queues = {r.name: Queue(r) for r in _reconcilers(self.context)}
+
+    def start(self, without_triggers: Collection[tuple[str, str]] = ()) -> None:
+        """Resets, and subscribes all triggers but those named by reconciler and trigger."""
+        self.reset()
         for name, queue in self.queues.items():
 
             def enqueue(_: Trigger[Any], request: WorkItems[Any], queue: Queue = queue) -> None:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from grove.cli.screens import lines
 from grove.cli.screens.lines import BAD, FAINT, GOOD, STRONG, WARY, Line, Row, Span
-from grove.insight.forecast import Action, Forecast, Low
 from grove.insight.snapshot import grouped
+from grove.offline.forecast import Action, Forecast
+from grove.offline.replica_forecast import Low
 from grove.plan.core.conditions import count
 
 _STYLES = {Action.CREATE: GOOD, Action.DELETE: BAD, Action.RESTART: WARY}

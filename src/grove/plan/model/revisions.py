@@ -48,23 +48,6 @@ def last_accepted(
     return None
 
 
-def record(
-    accepted: AcceptedTemplate,
-    revisions: Sequence[Revision],
-    inheritance: Callable[[], Sequence[RevisionData]] = tuple,
-) -> list[Write]:
-    """Append an accepted template, unless it is the newest already.
-
-    `revisions` are all that are labelled for a set of this name, a predecessor's too. If none is
-    its own, `inheritance` gives the names that its pods and gangs have already.
-    """
-    history = [r.data for r in history_of(accepted.metadata, revisions)]
-    if is_recorded(accepted, history):
-        return []
-    data = describe(accepted, history or inheritance())
-    return [creation(accepted.metadata, next_number(revisions), data)]
-
-
 def is_recorded(accepted: AcceptedTemplate, history: Sequence[RevisionData]) -> bool:
     return bool(history) and history[0].template == accepted.template
 
