@@ -106,7 +106,9 @@ class ReplicaForecast:
         )
         self.serves = _serve(self.components)
         self.may_begin = bool(due_units(resolved.strategy, self.outdated))
-        self.is_due = bool(self.outdated) and resolved.rolls and not resolved.withholds(number)
+        self.is_due = (
+            bool(self.outdated) and resolved.rolls and not resolved.keeps_old_template(number)
+        )
         self.steps = self._play() if self.is_due else []
 
     def renamed(self, number: int, in_turn: Sequence[Pod]) -> Self:
@@ -173,7 +175,7 @@ def replica_forecasts(
         pods = _pods_in_turn(snapshot, n)
         state: Hashable = (
             n < resolved.replicas,
-            resolved.withholds(n),
+            resolved.keeps_old_template(n),
             _state(snapshot, n, pods, proven),
         )
         if state in known and known[state].deleted and known[state].steps:

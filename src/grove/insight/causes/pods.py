@@ -72,7 +72,7 @@ def _update_advice(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Advice | 
         return Advice("To update it:", ("kubectl", "delete", "pod", pod.metadata.name))
     if resolved.paused:
         return Advice("To update it:", ("grove", "rollout", "resume", snapshot.name))
-    if resolved.withholds(replica_number(clique) or 0):
+    if resolved.keeps_old_template(replica_number(clique) or 0):
         return Advice("To update it, lower spec.updateStrategy.partition.")
     return None
 

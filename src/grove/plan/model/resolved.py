@@ -222,7 +222,7 @@ class ResolvedSet:
     def rolls(self) -> bool:
         return self.strategy is not UpdateType.ON_DELETE
 
-    def withholds(self, replica: int) -> bool:
+    def keeps_old_template(self, replica: int) -> bool:
         """Whether a pause or the partition keeps the newest template from a set replica."""
         return self.paused or replica < self.partition
 

@@ -178,7 +178,7 @@ def version_for_new(
 ) -> TemplateVersion:
     """The version for a new clique. It matches `siblings`, the other members, by template."""
     hashes = {name: version_as_found(clique).hash for name, clique in siblings.items()}
-    usual = resolved.settled if resolved.withholds(replica) else resolved.revision
+    usual = resolved.settled if resolved.keeps_old_template(replica) else resolved.revision
     candidates = (usual, resolved.revision, *resolved.earlier)
     matching = (r for r in candidates if hashes.items() <= r.pod_template_hashes.items())
     return version_in_revision(next(matching, usual), template)
@@ -190,7 +190,7 @@ def version_for_existing(
     """The version for a clique that is not being replaced. `recovery` is its set replica's last."""
     member, found = labels.GROUP in live.metadata.labels, version_as_found(live)
     # A member waits for its group replica, so that a replacement matches the other ranks.
-    stays = resolved.withholds(replica) or (resolved.rolls and member)
+    stays = resolved.keeps_old_template(replica) or (resolved.rolls and member)
     if not (found.hash and (stays or is_suspended(resolved, recovery))):
         return version_in_revision(resolved.revision, template)
     # A standalone clique may have got a newer template already, which most of its pods never ran.

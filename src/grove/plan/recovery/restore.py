@@ -73,7 +73,11 @@ def settled_record(resolved: ResolvedSet, newest: Revision) -> list[Write]:
     The status has that hash too, but backups leave statuses out.
     """
     settled = resolved.settled.generation_hash
-    kept = settled if resolved.withholds(0) and settled != newest.data.generation_hash else None
+    kept = (
+        settled
+        if resolved.keeps_old_template(0) and settled != newest.data.generation_hash
+        else None
+    )
     if newest.metadata.annotations.get(labels.SETTLED) == kept:
         return []
     return [Update(kinds.REVISION, newest.metadata, annotating({labels.SETTLED: kept}))]
