@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from grove.cli.manifests import Remark, objects_in
+from grove.cli.manifests import FileProblem, objects_in
 from grove.sandbox import SandboxError
 
 HEAD = "apiVersion: test.io/v1\nkind: Thing\nmetadata: {name: t}\n"
@@ -131,14 +131,14 @@ async def read_by_kubectl(sandbox, content):
 
 
 def errors_in(content):
-    return [each for each in objects_in(content) if isinstance(each, Remark) and each.fatal]
+    return [each for each in objects_in(content) if isinstance(each, FileProblem) and each.fatal]
 
 
 @pytest.mark.parametrize("content", READABLE.values(), ids=READABLE)
 async def test_what_kubectl_reads_has_the_same_values(sandbox, content):
     expected = await read_by_kubectl(sandbox, content)
 
-    values = [each.value for each in objects_in(content) if not isinstance(each, Remark)]
+    values = [each.value for each in objects_in(content) if not isinstance(each, FileProblem)]
 
     assert errors_in(content) == []
     assert values
@@ -159,7 +159,7 @@ async def test_what_kubectl_refuses_is_refused_at_its_line(sandbox, text, line, 
 def test_a_key_that_kubectl_silently_loses_is_warned_about():
     warning, _ = objects_in(READABLE["repeated key"])
 
-    assert warning == Remark(5, "'a' is set twice, and only this one counts", fatal=False)
+    assert warning == FileProblem(5, "'a' is set twice, and only this one counts", fatal=False)
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ def test_fields_have_their_lines_after_json_objects_and_bad_documents(rest):
     first = json.dumps(THING | {"a": ['"{[', -1.5e-9, {}], "b": 1}, indent=1)
     text = f"{first}\n{rest or first}\n"
 
-    found = [node for node in objects_in(text.encode()) if not isinstance(node, Remark)]
+    found = [node for node in objects_in(text.encode()) if not isinstance(node, FileProblem)]
 
     lines = [number for number, line in enumerate(text.split("\n"), 1) if "b" in line]
     assert [node.line_of("b") for node in found] == lines

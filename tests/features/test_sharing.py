@@ -6,7 +6,7 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.features.sharing import ClaimSharing
-from grove.offline.validation import judge
+from grove.offline import validation
 from grove.plan.resources import ScopeState
 from tests.support.companions import Equipped
 from tests.support.manifests import (
@@ -313,7 +313,8 @@ def with_spec(**template_spec):
     ],
 )
 def test_a_mistake_is_named_at_its_path(manifest, expected):
-    (error,) = lines(problem for problem in judge(manifest, ENVIRONMENT).problems if problem.fatal)
+    problems = validation.validate_set(manifest, ENVIRONMENT).problems
+    (error,) = lines(problem for problem in problems if problem.fatal)
 
     assert error.startswith(expected)
 

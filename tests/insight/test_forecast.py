@@ -79,7 +79,7 @@ class Course:
         for home in (f"app-{replica}" for replica in range(self._replicas)):
             web = sum(name.startswith(f"{home}-web") for name in ready)
             roles = [[f"{home}-g-{j}-{role}" for role in ("leader", "worker")] for j in range(9)]
-            whole = sum(all(any(n.startswith(r) for n in ready) for r in each) for each in roles)
+            whole = sum(all(any(n.startswith(r) for n in ready) for r in pair) for pair in roles)
             self.lowest = {"web": min(self.lowest["web"], web), "g": min(self.lowest["g"], whole)}
 
     def check(self, result):
@@ -103,8 +103,8 @@ def test_components_roll_side_by_side_and_set_replicas_in_turn():
         (6, "restart", "1-g-2-leader-0 1-g-2-worker-0"),
     ]
     assert (lows(result), result.fewest_replicas) == ({"web": 1, "g": 2}, 2)
-    order = [sorted(each) for each in Course(sim, edit).order if each]
-    assert order == [sorted(f"app-{name}" for name in each[2].split()) for each in steps(result)]
+    order = [sorted(names) for names in Course(sim, edit).order if names]
+    assert order == [sorted(f"app-{name}" for name in step[2].split()) for step in steps(result)]
 
 
 def test_pods_that_race_with_a_coherent_step_may_cost_the_whole_budget():
@@ -189,7 +189,7 @@ def test_coherent_steps_that_overlap_are_counted_at_their_worst():
 
     result = predicted(sim, serving("2", "2", **shape))
 
-    assert [len(each[2].split()) for each in steps(result)] == [6, 6, 6]
+    assert [len(step[2].split()) for step in steps(result)] == [6, 6, 6]
     assert lows(result) == {"web": 3, "g": 3}
 
 
@@ -207,7 +207,7 @@ def test_a_count_that_was_scaled_stays_unless_the_template_changes_it():
     assert steps(predicted(sim, serving(pods=4))) == [(1, "delete", "0-web-4")]
 
 
-def test_a_respelt_pod_spec_restarts_nothing():
+def test_a_default_that_is_spelt_out_restarts_nothing():
     edit = serving()
     edit["spec"]["template"]["cliques"][0]["spec"]["podSpec"]["hostNetwork"] = False
 

@@ -43,12 +43,12 @@ class Forbidden(CommandError):
 class Session:
     """A command's connection to the cluster, with its namespace and the warnings so far."""
 
-    def __init__(self, client: Client, target: Target, usual_namespace: str) -> None:
+    def __init__(self, client: Client, target: Target, context_namespace: str) -> None:
         self.client = client
         self.target = target
-        self.usual_namespace = usual_namespace
+        self.context_namespace = context_namespace
         """The namespace of the kubeconfig context."""
-        self.namespace = "" if target.all_namespaces else target.namespace or usual_namespace
+        self.namespace = "" if target.all_namespaces else target.namespace or context_namespace
         self.warnings: list[str] = []
         """What the output lacks because the user may not read it."""
 
@@ -61,12 +61,12 @@ class Session:
         """The flags that make a suggested command reach the same cluster and namespace."""
         kubeconfig, context, *_ = self.target
         return [
-            *(("-n", self.namespace) if self.namespace not in ("", self.usual_namespace) else ()),
+            *(("-n", self.namespace) if self.namespace not in ("", self.context_namespace) else ()),
             *(("--context", context) if context else ()),
             *(("--kubeconfig", str(kubeconfig)) if kubeconfig else ()),
         ]
 
-    async def glance(
+    async def try_list(
         self,
         kind: Kind,
         model: type[T],
@@ -147,10 +147,10 @@ def crds_missing(kind: Kind) -> CommandError:
     )
 
 
-class FeedOptions(NamedTuple):
+class ListOptions(NamedTuple):
     """Says whether revisions are required, and whether to list every gang up front.
 
-    Without `every_gang`, the feed has only the gangs that `gangs_of` cannot select, such as Go
+    Without `every_gang`, the informers has only the gangs that `gangs_of` cannot select, such as Go
     Grove's.
     """
 
@@ -158,14 +158,14 @@ class FeedOptions(NamedTuple):
     every_gang: bool = True
 
 
-ALL_OBJECTS = FeedOptions()
+ALL_OBJECTS = ListOptions()
 
 
-class Feed:
+class SetInformers:
     """Informers for the objects of one set, or of all. They watch only while `frames` runs."""
 
     def __init__(
-        self, session: Session, name: str | None = None, options: FeedOptions = ALL_OBJECTS
+        self, session: Session, name: str | None = None, options: ListOptions = ALL_OBJECTS
     ) -> None:
         self._session, self._options = session, options
         self._informers: dict[Kind, Informer[Any]] = {}
@@ -225,9 +225,9 @@ class Feed:
         return grouped(gangs, set_of)
 
     def snapshots(self) -> list[Snapshot]:
-        return self.around(sorted(self.sets, key=key_of))
+        return self.snapshots_of(sorted(self.sets, key=key_of))
 
-    def around(self, sets: list[PodCliqueSet]) -> list[Snapshot]:
+    def snapshots_of(self, sets: list[PodCliqueSet]) -> list[Snapshot]:
         """Returns a snapshot for each of the sets, which need not be stored."""
         groups, cliques = grouped(self._groups, set_of), grouped(self._cliques, set_of)
         gangs, pods = grouped(self._gangs, set_of), grouped(self._pods, set_of)

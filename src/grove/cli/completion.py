@@ -22,7 +22,7 @@ _TIMEOUT_SECONDS = 3
 
 def sets(context: typer.Context) -> list[str]:
     async def read(session: Session) -> list[str]:
-        found = await session.glance(kinds.SET, Builtin, None, session.namespace)
+        found = await session.try_list(kinds.SET, Builtin, None, session.namespace)
         return [pcs.metadata.name for pcs in found or ()]
 
     return _query(context, read)
@@ -31,7 +31,7 @@ def sets(context: typer.Context) -> list[str]:
 def components(context: typer.Context) -> list[str]:
     async def read(session: Session) -> list[str]:
         fields = named(lookup.parse(context.params.get("name") or "")[1])
-        found = await session.glance(
+        found = await session.try_list(
             kinds.SET, PodCliqueSet, None, session.namespace, fields=fields
         )
         return [name for pcs in found or () for name in components_of(pcs)]
@@ -43,7 +43,7 @@ def namespaces(context: typer.Context) -> list[str]:
     async def read(session: Session) -> list[str]:
         return [
             namespace.metadata.name
-            for namespace in await session.glance(kinds.NAMESPACE, Builtin, None) or ()
+            for namespace in await session.try_list(kinds.NAMESPACE, Builtin, None) or ()
         ]
 
     return _query(context, read)

@@ -16,13 +16,13 @@ from grove.cli.manifests import Node
 from grove.cli.screens import changes as change_lines
 from grove.cli.screens import forecast as forecast_lines
 from grove.cli.screens import lines
-from grove.cli.screens.lines import BAD, STRONG, WARY, Line, Terminal, warn
+from grove.cli.screens.lines import BAD, BOLD, WARNING, Line, Terminal, warn
 from grove.cli.validate import Finding
 from grove.insight import history
 from grove.insight.history import FieldChange
 from grove.insight.snapshot import Snapshot
-from grove.offline import validation as offline
 from grove.offline.forecast import Forecast, forecast
+from grove.offline.validation import validate_set, without_repeated_pack_domain
 from grove.plan.core.conditions import count
 from grove.plan.core.defaults import effective_template
 from grove.plan.core.fields import FieldError
@@ -56,8 +56,8 @@ def run_diff(
     target: Target, files: list[Path], config: Path | None, *, unfold: bool, as_json: bool
 ) -> DiffCode:
     found = validate.read_objects(files)
-    remarks = [remark for each in found for remark in validate.remarks_on(*each)]
-    if unreadable := next((each for each in remarks if each.level == "error"), None):
+    problems = [p for file, item in found for p in validate.file_problems(file, item)]
+    if unreadable := next((p for p in problems if p.level == "error"), None):
         raise CommandError(unreadable)
     sets = [(file, n) for file, n in found if isinstance(n, Node) and validate.is_set(n)]
     if not sets:
@@ -66,7 +66,7 @@ def run_diff(
 
     async def compare(session: Session) -> list[Outcome]:
         environment = validate.environment_for(settings)
-        bindings = await session.glance(kinds.BINDING, ClusterTopologyBinding, None) or ()
+        bindings = await session.try_list(kinds.BINDING, ClusterTopologyBinding, None) or ()
         cluster_info = replace(
             environment.cluster_info, bindings={b.metadata.name: b.spec for b in bindings}
         )
@@ -74,16 +74,16 @@ def run_diff(
             found, replace(environment, cluster_info=cluster_info)
         )
         outcomes = [await _compare(session, file, node, environment) for file, node in sets]
-        warn([*map(str, remarks), *session.warnings])
+        warn([*map(str, problems), *session.warnings])
         return outcomes
 
     outcomes, terminal = run(target, compare), Terminal()
     if as_json:
         terminal.json({"sets": list(map(_as_json, outcomes))})
     else:
-        drawn = [line for each in outcomes for line in ([], *_draw(each, terminal.width, unfold))]
+        drawn = [line for o in outcomes for line in ([], *_draw(o, terminal.width, unfold))]
         terminal.show(drawn[1:])
-    return max(each.code for each in outcomes)
+    return max(outcome.code for outcome in outcomes)
 
 
 async def _compare(session: Session, file: str, node: Node, environment: Environment) -> Outcome:
@@ -91,8 +91,8 @@ async def _compare(session: Session, file: str, node: Node, environment: Environ
     session.namespace = key.namespace
     if excesses := size_problems(node.value):
         return Outcome(key, findings=validate.located(file, node, excesses))
-    feed = await lookup.open_feed(session, key.name)
-    live = next(iter(feed.snapshots()), None)
+    informers = await lookup.list_sets(session, key.name)
+    live = next(iter(informers.snapshots()), None)
     if live is None and (absent := await lookup.no_namespace(session)):
         raise CommandError(absent)
     if live and live.pcs.metadata.terminating:
@@ -106,14 +106,14 @@ async def _compare(session: Session, file: str, node: Node, environment: Environ
     patch["metadata"] = (patch.get("metadata") or {}) | key._asdict()
     edited, refusal = await _dry_run(session, api, key, patch, stored)
     previous = _previous(live, environment)
-    problems, admitted = offline.judge(edited, environment, previous)
+    problems, admitted = validate_set(edited, environment, previous)
     # What only a cluster can tell, it has told in the dry run.
-    problems = [each for each in problems if each.fatal or not each.external]
-    problems += [] if any(each.fatal for each in problems) else refusal
+    problems = [p for p in problems if p.fatal or not p.external]
+    problems += [] if any(p.fatal for p in problems) else refusal
     outcome = Outcome(key, live is None, validate.located(file, node, problems))
     if admitted and not refusal:
         pcs, accepted = admitted
-        snapshot = live or feed.around([pcs])[0]
+        snapshot = live or informers.snapshots_of([pcs])[0]
         if live and previous:
             before = history.comparable(
                 live.pcs, effective_template(live.pcs.spec, previous.template)
@@ -137,14 +137,14 @@ def _key_of(session: Session, file: str, node: Node) -> Key:
     if asked and namespace and asked != namespace:
         place = f"{file}:{node.line_of('metadata.namespace')}"
         raise CommandError(f"{place}: the set is in namespace {namespace!r}, but -n says {asked!r}")
-    return Key(namespace or asked or session.usual_namespace, name)
+    return Key(namespace or asked or session.context_namespace, name)
 
 
 async def _dry_run(
     session: Session, api: Api[Json], key: Key, patch: Manifest, stored: Manifest
 ) -> tuple[Manifest, list[FieldError]]:
     """The set as it would be stored, and why the cluster would refuse it."""
-    unchecked = offline.respelt(merged(stored, patch))
+    unchecked = without_repeated_pack_domain(merged(stored, patch))
     try:
         written = await (
             api.patch(key, patch, dry_run=True) if stored else api.create(patch, dry_run=True)
@@ -178,10 +178,10 @@ def _draw(outcome: Outcome, width: int | None, unfold: bool) -> Iterator[Line]:
     verdict = f"{count(len(outcome.changes), 'change')}" if outcome.changes else "no change"
     if outcome.is_new or outcome.forecast is None:
         verdict = "new" if outcome.forecast else "would be refused"
-    yield from lines.prose(f"{kinds.SET.kind} {outcome.key}: {verdict}", width, STRONG)
+    yield from lines.prose(f"{kinds.SET.kind} {outcome.key}: {verdict}", width, BOLD)
     yield from change_lines.draw(outcome.changes, width)
     for finding in outcome.findings if outcome.code is not DiffCode.SAME else ():
-        style = BAD if finding.level == "error" else WARY
+        style = BAD if finding.level == "error" else WARNING
         yield from lines.prose(str(finding), width, style, "  ", "    ")
     if outcome.forecast and outcome.code is DiffCode.DIFFERENT:
         folded, is_new = not unfold, outcome.is_new

@@ -13,11 +13,11 @@ from grove.api.core import Builtin, Stateful
 from grove.api.kinds import Kind
 from grove.backends import BACKENDS
 from grove.cli import CommandError, lookup
-from grove.cli.cluster import Feed, Session, run
+from grove.cli.cluster import Session, SetInformers, run
 from grove.cli.flags import Target
 from grove.cli.lookup import Child
 from grove.cli.screens import lines
-from grove.cli.screens.lines import GOOD, STRONG, Line, Span, Terminal, warn
+from grove.cli.screens.lines import BOLD, GOOD, Line, Span, Terminal, warn
 from grove.insight import progress
 from grove.insight.causes import Selection, explain
 from grove.insight.causes.cause import Advice, Cause, Evidence, Why
@@ -44,8 +44,8 @@ def run_explain(target: Target, name: str, *, as_json: bool) -> None:
 
 
 async def _explain(session: Session, name: str, *, as_json: bool) -> None:
-    feed, child = await lookup.find_set_or_child(session, name)
-    snapshot, lease, no_operator = await _probe_operator(session, feed)
+    informers, child = await lookup.find_set_or_child(session, name)
+    snapshot, lease, no_operator = await _probe_operator(session, informers)
     evidence = replace(await _evidence(session, snapshot), lease=lease, no_operator=no_operator)
     selection = _selection(snapshot, child) if child else None
     causes = explain(snapshot, evidence, datetime.now(UTC), selection)
@@ -86,15 +86,17 @@ def _selection(snapshot: Snapshot, child: Child) -> Selection:
     return Selection([key for key in cliques if cliques[key].metadata.labels.get(label) == name])
 
 
-async def _probe_operator(session: Session, feed: Feed) -> tuple[Snapshot, LeaseInfo | None, bool]:
+async def _probe_operator(
+    session: Session, informers: SetInformers
+) -> tuple[Snapshot, LeaseInfo | None, bool]:
     """Returns the latest snapshot and Lease, and whether the set seems to have no operator.
 
     An operator that is only a moment behind gets time to catch up.
     """
-    first = snapshot = _only_snapshot(feed)
+    first = snapshot = _only_snapshot(informers)
     consequence = "a stopped operator shows only once it leaves work undone"
     by_name = named(LEASE_NAME)
-    leases = await session.glance(_LEASE, Builtin, consequence, fields=by_name)
+    leases = await session.try_list(_LEASE, Builtin, consequence, fields=by_name)
     first_lease = lease = progress.latest_lease(leases or (), snapshot)
     deadline = time.monotonic() + _PROBE_SECONDS
     while progress.statuses(snapshot) == progress.statuses(first):
@@ -105,15 +107,15 @@ async def _probe_operator(session: Session, feed: Feed) -> tuple[Snapshot, Lease
         if time.monotonic() > deadline:
             return snapshot, lease, True
         await asyncio.sleep(_POLL_SECONDS)
-        await feed.fill()
-        snapshot = _only_snapshot(feed)
-        leases = leases and await session.glance(_LEASE, Builtin, None, fields=by_name)
+        await informers.fill()
+        snapshot = _only_snapshot(informers)
+        leases = leases and await session.try_list(_LEASE, Builtin, None, fields=by_name)
         lease = progress.latest_lease(leases or (), snapshot)
     return snapshot, lease, False
 
 
-def _only_snapshot(feed: Feed) -> Snapshot:
-    for snapshot in feed.snapshots():
+def _only_snapshot(informers: SetInformers) -> Snapshot:
+    for snapshot in informers.snapshots():
         return snapshot
     raise CommandError("the set has just been deleted")
 
@@ -125,20 +127,22 @@ async def _evidence(session: Session, snapshot: Snapshot) -> Evidence:
     queues, made, namespace = {}, dict[str, list[Builtin]](), snapshot.pcs.metadata.namespace
     for name, backend in backends.items():
         kind = backend.queue_kind
-        found = kind and await session.glance(kind, Stateful, "queues are not checked")
+        found = kind and await session.try_list(kind, Stateful, "queues are not checked")
         if kind is None or found is None:
             continue
         queues[kind], made[name] = {queue.metadata.name: queue for queue in found}, []
         consequence, own = "gangs are taken to be in the set's queue", labels.of_set(snapshot.name)
         for written in backend.writes:
-            objects = await session.glance(written, Builtin, consequence, namespace, Selector(own))
+            objects = await session.try_list(
+                written, Builtin, consequence, namespace, Selector(own)
+            )
             made[name] += objects or ()
 
     templates = None
     unbound = (pod for pod in snapshot.pods if not pod.scheduled)
     if any(c.resource_claim_template_name for pod in unbound for c in pod.spec.resource_claims):
         consequence = "claim templates are not checked"
-        listed = await session.glance(kinds.CLAIM_TEMPLATE, Builtin, consequence, namespace)
+        listed = await session.try_list(kinds.CLAIM_TEMPLATE, Builtin, consequence, namespace)
         templates = None if listed is None else {template.metadata.name for template in listed}
     cluster_info = ClusterInfo(served=frozenset(queues), objects=queues)
     return Evidence(backends, cluster_info, made, templates)
@@ -151,7 +155,7 @@ def draw(
     rest = list(causes)
     if rest and not rest[0].latent:
         root = rest.pop(0)
-        yield from lines.prose(_sentence(root), width, STRONG)
+        yield from lines.prose(_sentence(root), width, BOLD)
         yield from ([], [Span("What to do:")])
         yield from _advice(root.advice, flags, width, 2)
     else:

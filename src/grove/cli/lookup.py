@@ -11,7 +11,7 @@ from grove.api.core import Builtin
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta
 from grove.cli import CommandError
-from grove.cli.cluster import ALL_OBJECTS, Feed, FeedOptions, Forbidden, Session
+from grove.cli.cluster import ALL_OBJECTS, Forbidden, ListOptions, Session, SetInformers
 from grove.runtime.api import MATCH_ALL, Selector, named
 
 _SHORT_NAMES = {
@@ -49,59 +49,65 @@ def parse(typed: str) -> tuple[Kind | None, str]:
     return None, name
 
 
-async def open_feed(session: Session, name: str | None, options: FeedOptions = ALL_OBJECTS) -> Feed:
-    """Lists the objects of the named set, or of all. The feed is empty if there is no such set."""
+async def list_sets(
+    session: Session, name: str | None, options: ListOptions = ALL_OBJECTS
+) -> SetInformers:
+    """Lists the objects of the named set, or of all. It finds none if there is no such set."""
     if session.namespace and not _NAME.fullmatch(session.namespace):
         raise CommandError(await no_namespace(session) or f"{session.where} cannot exist")
-    feed = Feed(session, name, options)
+    informers = SetInformers(session, name, options)
     if name is None or (_NAME.fullmatch(name) and len(name) <= 63):
         try:
-            await feed.fill()
+            await informers.fill()
         except Forbidden as error:
-            near = _did_you_mean(session.namespace, {session.usual_namespace} - {session.namespace})
+            near = _did_you_mean(
+                session.namespace, {session.context_namespace} - {session.namespace}
+            )
             advice = near or "ask for that right" + ("" if session.namespace else ", or use -n")
             raise CommandError(await no_namespace(session) or f"{error}; {advice}") from error
-    return feed
+    return informers
 
 
-async def find_set(session: Session, typed: str, options: FeedOptions = ALL_OBJECTS) -> Feed:
-    """Returns the feed of a set that must exist. With -A, it may hold several of that name."""
+async def find_set(
+    session: Session, typed: str, options: ListOptions = ALL_OBJECTS
+) -> SetInformers:
+    """Returns the informers of a set that must exist. With -A, several may have that name."""
     kind, name = parse(typed)
     if kind in (None, kinds.SET):
-        feed = await open_feed(session, name, options)
-        if any(feed.sets):
-            return feed
+        informers = await list_sets(session, name, options)
+        if any(informers.sets):
+            return informers
     if child := await _find_child(session, kind, name):
         whose = f"part of a set; did you mean {child.set_name!r}?"
         raise CommandError(f"{name!r} is a {child.kind.kind}, and {whose}")
     raise await _not_found(session, kinds.SET.kind, name, [])
 
 
-async def find_one_set(session: Session, typed: str) -> Feed:
+async def find_one_set(session: Session, typed: str) -> SetInformers:
     return _narrow_namespace(session, await find_set(session, typed))
 
 
-async def find_set_or_child(session: Session, typed: str) -> tuple[Feed, Child | None]:
-    """Returns the feed of the named set, or of the named child's set with that child."""
+async def find_set_or_child(session: Session, typed: str) -> tuple[SetInformers, Child | None]:
+    """Returns the informers of the named set, or of the named child's set with that child."""
     kind, name = parse(typed)
-    if kind in (None, kinds.SET) and any((feed := await open_feed(session, name)).sets):
-        return _narrow_namespace(session, feed), None
+    if kind in (None, kinds.SET) and any((informers := await list_sets(session, name)).sets):
+        return _narrow_namespace(session, informers), None
     if child := await _find_child(session, kind, name):
         session.namespace = child.metadata.namespace
         return await find_set(session, child.set_name), child
-    await open_feed(session, "none")  # Report a missing permission, not a wrong name.
+    await list_sets(session, "none")  # Report a missing permission, not a wrong name.
     among = _CHILD_KINDS if kind is None else [known for known in _CHILD_KINDS if known == kind]
     raise await _not_found(session, (kind or kinds.SET).kind, name, among)
 
 
-def _narrow_namespace(session: Session, feed: Feed) -> Feed:
+def _narrow_namespace(session: Session, informers: SetInformers) -> SetInformers:
     """Narrows the session to the set's namespace, or fails if several namespaces have the name."""
-    (first, *others) = sorted(pcs.metadata.namespace for pcs in feed.sets)
+    (first, *others) = sorted(pcs.metadata.namespace for pcs in informers.sets)
     if others:
         places = join_names([first, *others])
         raise CommandError(f"there are sets of this name in {places}; choose one with -n")
     session.namespace = first
-    return feed
+    return informers
 
 
 async def _find_child(session: Session, kind: Kind | None, name: str) -> Child | None:
@@ -116,20 +122,20 @@ async def _list_children(
     session: Session, among: list[Kind], selector: Selector, fields: Selector
 ) -> list[Child]:
     lists = await asyncio.gather(
-        *(session.glance(k, Builtin, None, session.namespace, selector, fields) for k in among)
+        *(session.try_list(k, Builtin, None, session.namespace, selector, fields) for k in among)
     )
     pairs = zip(among, lists, strict=True)
     return [Child(kind, obj.metadata) for kind, found in pairs for obj in found or ()]
 
 
 async def sets_elsewhere(session: Session) -> list[ObjectMeta]:
-    everywhere = await session.glance(kinds.SET, Builtin, None) or ()
+    everywhere = await session.try_list(kinds.SET, Builtin, None) or ()
     return [pcs.metadata for pcs in everywhere if pcs.metadata.namespace != session.namespace]
 
 
 async def no_namespace(session: Session) -> str | None:
     """Says that the namespace is missing. Returns None if it exists or the user may not know."""
-    found = await session.glance(kinds.NAMESPACE, Builtin, None) if session.namespace else None
+    found = await session.try_list(kinds.NAMESPACE, Builtin, None) if session.namespace else None
     names = {namespace.metadata.name for namespace in found or ()}
     if found is None or session.namespace in names:
         return None
@@ -140,7 +146,7 @@ async def no_namespace(session: Session) -> str | None:
 async def _not_found(session: Session, noun: str, name: str, among: list[Kind]) -> CommandError:
     if absent := await no_namespace(session):
         return CommandError(absent)
-    sets = await session.glance(kinds.SET, Builtin, None, session.namespace) or ()
+    sets = await session.try_list(kinds.SET, Builtin, None, session.namespace) or ()
     here, elsewhere = sorted(pcs.metadata.name for pcs in sets), await sets_elsewhere(session)
     candidates = list(here)
     for owner in (owner for owner in here if name.startswith(f"{owner}-")):

@@ -32,7 +32,7 @@ _HINTS = {
 }
 
 
-class Remark(NamedTuple):
+class FileProblem(NamedTuple):
     """An error or a warning about a file's text, as opposed to an object in the file."""
 
     line: int
@@ -75,7 +75,7 @@ def read_all(arguments: Iterable[Path]) -> Iterator[tuple[str, bytes]]:
             raise CommandError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
-def objects_in(content: bytes) -> Iterator[Node | Remark]:
+def objects_in(content: bytes) -> Iterator[Node | FileProblem]:
     """Yields a file's objects. A document that cannot be read does not hide the others.
 
     Like kubectl, this tries JSON if the file starts with `{`. YAML may follow one JSON object,
@@ -85,7 +85,9 @@ def objects_in(content: bytes) -> Iterator[Node | Remark]:
         text = content.decode(_Reader(content).encoding)
     except yaml.reader.ReaderError as error:
         line = content[: error.position].decode(error.encoding).count("\n") + 1
-        yield Remark(line, f"is not valid {error.encoding.upper()} here; save the file as UTF-8")
+        yield FileProblem(
+            line, f"is not valid {error.encoding.upper()} here; save the file as UTF-8"
+        )
         return
     text, line, position = text.removeprefix("\N{BOM}").replace("\r\n", "\n"), 1, 0
     json_objects = 0
@@ -95,7 +97,7 @@ def objects_in(content: bytes) -> Iterator[Node | Remark]:
         except (json.JSONDecodeError, RecursionError) as error:
             if json_objects < 2 or isinstance(error, RecursionError):
                 break
-            yield Remark(error.lineno, f"not valid JSON: {error.msg}")
+            yield FileProblem(error.lineno, f"not valid JSON: {error.msg}")
             return
         json_objects += 1
         yield from _Document(text[position:end], line).objects(value)
@@ -117,9 +119,9 @@ class _Document:
         self._text = text
         self._line = self._first_line = first_line
         self._converted: dict[yaml.Node, Node] = {}
-        self._warnings: list[Remark] = []
+        self._warnings: list[FileProblem] = []
 
-    def objects(self, parsed_json: object = None) -> list[Node | Remark]:
+    def objects(self, parsed_json: object = None) -> list[Node | FileProblem]:
         try:
             if parsed_json is None:
                 node = self._parse_yaml()
@@ -129,12 +131,14 @@ class _Document:
             return [self._syntax_error(error)]
         except yaml.reader.ReaderError as error:
             line = self._first_line + self._text.encode().count(b"\n", 0, error.position)
-            return [Remark(line, "has a control character; remove it, or save the file as UTF-8")]
+            return [
+                FileProblem(line, "has a control character; remove it, or save the file as UTF-8")
+            ]
         except RecursionError:
             message = f"is nested more than {_MAX_DEPTH} levels deep, or contains itself"
-            return [Remark(self._line, message)]
+            return [FileProblem(self._line, message)]
         except ValueError as error:
-            return [Remark(self._line, str(error))]
+            return [FileProblem(self._line, str(error))]
         return [*self._warnings, *(() if node.value is None else _unwrap_lists(node))]
 
     def _parse_yaml(self) -> Node:
@@ -209,7 +213,7 @@ class _Document:
             name = key.value if isinstance(key.value, str) else json.dumps(key.value)
             if name in written:
                 message = f"{name!r} is set twice, and only this one counts"
-                self._warnings.append(Remark(key.line, message, fatal=False))
+                self._warnings.append(FileProblem(key.line, message, fatal=False))
             written.add(name)
             children[name] = replace(content, line=key.line)
         return self._parent({name: child.value for name, child in children.items()}, line, children)
@@ -224,7 +228,7 @@ class _Document:
             raise RecursionError
         return Node(value, line, children, size, height)
 
-    def _syntax_error(self, error: yaml.MarkedYAMLError) -> Remark:
+    def _syntax_error(self, error: yaml.MarkedYAMLError) -> FileProblem:
         index = error.problem_mark.line if error.problem_mark else 0
         message = f"not valid YAML: {error.problem}"
         if error.context_mark and error.context_mark.line != index:
@@ -232,19 +236,23 @@ class _Document:
         # The parser may notice a mistake only on the next line.
         nearby = "\n".join(self._text.split("\n")[max(0, index - 1) : index + 1])
         hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, nearby, re.M)]
-        return Remark(self._first_line + index, "; ".join([message, *hints]))
+        return FileProblem(self._first_line + index, "; ".join([message, *hints]))
 
 
-def _unwrap_lists(node: Node, item_type: dict[str, str] | None = None) -> Iterator[Node | Remark]:
+def _unwrap_lists(
+    node: Node, item_type: dict[str, str] | None = None
+) -> Iterator[Node | FileProblem]:
     """Yields the object, or the items of a list such as `kubectl get -o yaml` prints."""
     if not isinstance(node.value, dict):
-        yield Remark(node.line, "is not a Kubernetes object, which has an apiVersion and a kind")
+        yield FileProblem(
+            node.line, "is not a Kubernetes object, which has an apiVersion and a kind"
+        )
         return
     node = replace(node, value=(item_type or {}) | node.value)
     api_version, kind = node.value.get("apiVersion"), node.value.get("kind")
     for name, value in (("apiVersion", api_version), ("kind", kind)):
         if not value or not isinstance(value, str):
-            yield Remark(node.line_of(name), f"the object has no {name}; add one")
+            yield FileProblem(node.line_of(name), f"the object has no {name}; add one")
             return
     if kind.endswith("List") and isinstance(node.value.get("items"), list):
         # The items of a typed list may omit their apiVersion and kind.

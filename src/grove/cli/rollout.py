@@ -9,11 +9,11 @@ from datetime import UTC, datetime
 from grove.api.podcliqueset import Revision
 from grove.api.scalars import parse_duration
 from grove.cli import CommandError, lookup
-from grove.cli.cluster import Feed, Session, run
+from grove.cli.cluster import Session, SetInformers, run
 from grove.cli.flags import Target
 from grove.cli.kubectl_yaml import write_yaml
 from grove.cli.screens import changes, lines
-from grove.cli.screens.lines import FAINT, GOOD, STRONG, WARY, Line, Span, Terminal
+from grove.cli.screens.lines import BOLD, DIM, GOOD, WARNING, Line, Span, Terminal
 from grove.insight.causes.cause import short_duration
 from grove.insight.history import HistoryEntry, history_entries
 from grove.insight.progress import Progress, RolloutState, progress_of
@@ -30,8 +30,8 @@ def run_status(target: Target, name: str, timeout: str, *, watch: bool, as_json:
         raise CommandError(f"--timeout: {error}") from None
 
     async def follow(session: Session) -> None:
-        feed, terminal = await lookup.find_one_set(session, name), Terminal()
-        set_name = next(iter(feed.sets)).metadata.name
+        informers, terminal = await lookup.find_one_set(session, name), Terminal()
+        set_name = next(iter(informers.sets)).metadata.name
         with terminal.live() if terminal.is_live and not as_json else nullcontext(None) as draw:
 
             def report(progress: Progress) -> None:
@@ -40,7 +40,7 @@ def run_status(target: Target, name: str, timeout: str, *, watch: bool, as_json:
                 else:
                     _append(terminal, progress, as_json=as_json)
 
-            progress = await _await_end(feed, report, seconds, watch=watch)
+            progress = await _await_end(informers, report, seconds, watch=watch)
         command = " ".join(["grove", "explain", set_name, *session.flags])
         if progress.state is RolloutState.FAILED:
             raise CommandError(f"the rollout cannot go on: {progress.message}; see `{command}`")
@@ -51,16 +51,18 @@ def run_status(target: Target, name: str, timeout: str, *, watch: bool, as_json:
 
 
 async def _await_end(
-    feed: Feed, report: Callable[[Progress], None], seconds: float, *, watch: bool
+    informers: SetInformers, report: Callable[[Progress], None], seconds: float, *, watch: bool
 ) -> Progress:
     """Reports progress until the rollout ends, or for `seconds` unless that is 0."""
-    deadline, reported, progress = time.monotonic() + seconds, None, _progress(feed)
-    async with aclosing(feed.frames()) as frames:
+    deadline, reported, progress = time.monotonic() + seconds, None, _progress(informers)
+    async with aclosing(informers.frames()) as frames:
         async for changed in frames:
-            progress = _progress(feed) if changed else progress
+            progress = _progress(informers) if changed else progress
             current = progress
-            if feed.outage:
-                current = progress._replace(message=f"out of date, and trying again: {feed.outage}")
+            if informers.outage:
+                current = progress._replace(
+                    message=f"out of date, and trying again: {informers.outage}"
+                )
             if current != reported:
                 report(reported := current)
             late = seconds != 0 and time.monotonic() > deadline
@@ -69,8 +71,8 @@ async def _await_end(
     return progress
 
 
-def _progress(feed: Feed) -> Progress:
-    for snapshot in feed.snapshots():
+def _progress(informers: SetInformers) -> Progress:
+    for snapshot in informers.snapshots():
         return progress_of(snapshot)
     raise CommandError("the set was deleted")
 
@@ -105,9 +107,9 @@ def _detail(progress: Progress) -> str:
 
 def _with_bar(progress: Progress, width: int | None) -> list[Line]:
     ready, starting = progress.ready, progress.updated - progress.ready
-    parts = [(ready, Span("█", GOOD)), (starting, Span("▒", WARY))]
+    parts = [(ready, Span("█", GOOD)), (starting, Span("▒", WARNING))]
     bar = lines.bar(parts, progress.desired, _BAR_WIDTH)
-    detail = lines.prose(_detail(progress), width, FAINT) if _detail(progress) else []
+    detail = lines.prose(_detail(progress), width, DIM) if _detail(progress) else []
     return [[*bar, Span(f"  {_headline(progress)}")], *detail]
 
 
@@ -148,7 +150,7 @@ def _table(snapshot: Snapshot, width: int | None) -> list[Line]:
         rows.append((str(revision.revision), age, str(pods), summary))
     drawn: list[Line] = []
     for number, age, running, summary in rows:
-        head, style = f"{number:10}{age:8}{running:7}", "" if drawn else STRONG
+        head, style = f"{number:10}{age:8}{running:7}", "" if drawn else BOLD
         first, *rest = lines.prose(summary, width, style, " " * len(head))
         drawn += [Span(head, style), first[1]], *rest
     return drawn

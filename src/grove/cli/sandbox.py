@@ -22,7 +22,7 @@ from grove.api.podcliqueset import PodCliqueSet
 from grove.api.text import printable
 from grove.backends import BACKENDS
 from grove.cli import CommandError
-from grove.cli.cluster import Feed, Session
+from grove.cli.cluster import Session, SetInformers
 from grove.cli.config import EVERY_FEATURE, load_config, load_environment
 from grove.cli.flags import Target
 from grove.cli.manifests import STANDARD_INPUT
@@ -121,9 +121,9 @@ async def _run(
             applied = await sandbox.kubectl("apply", *flags, stdin=stdin, with_warnings=True)
             print(applied, end="", flush=True)
 
-        feed = Feed(Session(sandbox.client, Target(all_namespaces=True), "default"))
-        screen = partial(_draw_sets, feed, terminal)
-        async with aclosing(_frames(feed, terminal, screen, checks)) as frames:
+        informers = SetInformers(Session(sandbox.client, Target(all_namespaces=True), "default"))
+        screen = partial(_draw_sets, informers, terminal)
+        async with aclosing(_frames(informers, terminal, screen, checks)) as frames:
             if options.once_within is None:
                 await _follow(frames, terminal, screen)
                 return
@@ -152,18 +152,21 @@ def _print_usage(sandbox: Sandbox) -> None:
 
 
 async def _frames(
-    feed: Feed, terminal: Terminal, screen: Screen, checks: Iterable[Callable[[], None]]
+    informers: SetInformers,
+    terminal: Terminal,
+    screen: Screen,
+    checks: Iterable[Callable[[], None]],
 ) -> AsyncGenerator[list[PodCliqueSet], None]:
     """Yields all sets several times a second, and redraws them if the output is a terminal."""
-    await feed.fill()
+    await informers.fill()
     with terminal.live(transient=True) if terminal.is_live else nullcontext(None) as draw:
-        async with aclosing(feed.frames()) as frames:
+        async with aclosing(informers.frames()) as frames:
             async for changed in frames:
                 for check in checks:
                     check()
                 if draw and changed:
                     draw(screen(terminal.height - 1))
-                yield sorted(feed.sets, key=key_of)
+                yield sorted(informers.sets, key=key_of)
 
 
 async def _follow(frames: Frames, terminal: Terminal, screen: Screen) -> None:
@@ -188,8 +191,8 @@ async def _await_availability(frames: Frames, timeout: float) -> list[PodCliqueS
             return sets
 
 
-def _draw_sets(feed: Feed, terminal: Terminal, rows: int) -> list[Line]:
-    outlined = [(snapshot.pcs, outline(snapshot, {})) for snapshot in feed.snapshots()]
+def _draw_sets(informers: SetInformers, terminal: Terminal, rows: int) -> list[Line]:
+    outlined = [(snapshot.pcs, outline(snapshot, {})) for snapshot in informers.snapshots()]
     return tree.draw(outlined, terminal.width, rows)
 
 

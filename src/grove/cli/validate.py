@@ -15,7 +15,7 @@ from grove.api.podcliqueset import PodCliqueSet
 from grove.api.text import printable
 from grove.cli import CommandError
 from grove.cli.config import EVERY_FEATURE, load_config, load_environment
-from grove.cli.manifests import Node, Remark, objects_in, read_all
+from grove.cli.manifests import FileProblem, Node, objects_in, read_all
 from grove.offline import validation
 from grove.plan.core.conditions import count
 from grove.plan.core.fields import FieldError
@@ -30,8 +30,8 @@ _VERSIONS = {
 _GROVE_KINDS = [crd.kind.kind for crd in DEFINITIONS if crd.kind.group == kinds.SET.group]
 
 
-Found = list[tuple[str, Node | Remark]]
-"""Objects and remarks, each with the name of its file."""
+Found = list[tuple[str, Node | FileProblem]]
+"""Objects and problems of the text, each with the name of its file."""
 
 
 class Finding(NamedTuple):
@@ -61,7 +61,7 @@ class Report:
 
 
 def run_validate(files: list[Path], config_file: Path | None) -> None:
-    report = examine(files, offline_environment(config_file))
+    report = validate_files(files, offline_environment(config_file))
     for finding in report.findings:
         print(finding)
     sys.stdout.flush()
@@ -98,13 +98,13 @@ def environment_for(config: OperatorConfiguration, built_in: Iterable[Kind] = ()
     return replace(environment, cluster_info=ClusterInfo(served=frozenset(served), offline=True))
 
 
-def examine(files: list[Path], environment: Environment) -> Report:
+def validate_files(files: list[Path], environment: Environment) -> Report:
     """Validates every object in the files. A set may refer to a binding in any of them."""
     found = read_objects(files)
     report = Report(with_bindings_in(found, environment))
     for name, item in found:
-        report.findings += (remarks := list(remarks_on(name, item)))
-        if isinstance(item, Node) and not remarks:
+        report.findings += (problems := list(file_problems(name, item)))
+        if isinstance(item, Node) and not problems:
             report.findings += located(name, item, _validate_object(item, report))
     return report
 
@@ -117,13 +117,15 @@ def with_bindings_in(found: Found, environment: Environment) -> Environment:
     bindings = dict(environment.cluster_info.bindings)
     for _, item in found:
         if isinstance(item, Node) and _is_binding(item):
-            bindings |= validation.judge_binding(item.value, environment)[1]
+            bindings |= validation.validate_binding(item.value, environment)[1]
     return replace(environment, cluster_info=replace(environment.cluster_info, bindings=bindings))
 
 
-def remarks_on(file: str, found: Node | Remark) -> Iterator[Finding]:
+def file_problems(file: str, found: Node | FileProblem) -> Iterator[Finding]:
     """Yields the problems with a file's text, or with an object's apiVersion and kind."""
-    for line, message, fatal in [found] if isinstance(found, Remark) else _type_remarks(found):
+    for line, message, fatal in (
+        [found] if isinstance(found, FileProblem) else _type_problems(found)
+    ):
         yield Finding(file, line, "error" if fatal else "warning", message)
 
 
@@ -135,9 +137,11 @@ def located(file: str, node: Node, problems: Iterable[FieldError]) -> list[Findi
 def _validate_object(node: Node, report: Report) -> list[FieldError]:
     if not is_set(node):
         return (
-            validation.judge_binding(node.value, report.environment)[0] if _is_binding(node) else []
+            validation.validate_binding(node.value, report.environment)[0]
+            if _is_binding(node)
+            else []
         )
-    problems, admitted = validation.judge(node.value, report.environment)
+    problems, admitted = validation.validate_set(node.value, report.environment)
     report.admitted += filter(None, [admitted])
     return problems
 
@@ -151,16 +155,16 @@ def is_set(node: Node) -> bool:
     return bool(node.value["kind"] == kinds.SET.kind)
 
 
-def _type_remarks(node: Node) -> Iterator[Remark]:
+def _type_problems(node: Node) -> Iterator[FileProblem]:
     """Reports a mistyped apiVersion or kind, so that a set is not skipped as some other kind."""
     api_version, kind = node.value["apiVersion"], node.value["kind"]
     ours = api_version.partition("/")[0] == kinds.SET.group
     if kind not in _VERSIONS and (ours or kind.lower() == kinds.SET.kind.lower()):
         (guess,) = difflib.get_close_matches(kind[:100], _GROVE_KINDS, n=1, cutoff=0)
-        yield Remark(node.line_of("kind"), f"there is no kind {kind!r}; did you mean {guess}?")
+        yield FileProblem(node.line_of("kind"), f"there is no kind {kind!r}; did you mean {guess}?")
     elif (ours or is_set(node)) and api_version not in _VERSIONS[kind]:
         message = f"{api_version!r} has no {kind}; use {' or '.join(_VERSIONS[kind])}"
-        yield Remark(node.line_of("apiVersion"), message)
+        yield FileProblem(node.line_of("apiVersion"), message)
 
 
 def _finding(file: str, node: Node, problem: FieldError) -> Finding:

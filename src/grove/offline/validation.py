@@ -6,12 +6,13 @@ from typing import NamedTuple
 from grove.api.base import Manifest
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.topology import BindingSpec, ClusterTopologyBinding
+from grove.plan import validation
 from grove.plan.core.defaults import without_nulls
 from grove.plan.core.fields import FieldError
 from grove.plan.core.writes import merged
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
-from grove.plan.validation import bounded, size, validate_set
+from grove.plan.validation import bounded, size
 from grove.plan.validation.naming import SUBDOMAIN_RULE, is_subdomain
 from grove.plan.validation.topology import check_binding
 from grove.webhooks.admission import schemas
@@ -23,7 +24,7 @@ class OfflineResult(NamedTuple):
     admitted: tuple[PodCliqueSet, AcceptedTemplate] | None = None
 
 
-def judge(
+def validate_set(
     raw: Manifest, environment: Environment, previous: AcceptedTemplate | None = None
 ) -> OfflineResult:
     """Validates a set. Unlike the API server, it goes on after schema errors if it can."""
@@ -32,7 +33,9 @@ def judge(
     problems, pcs = list(bounded(shape_problems(raw))), read(raw)
     if pcs is None:
         return OfflineResult(problems or [FieldError("spec", "cannot be read")])
-    verdict = validate_set(pcs, previous, environment, raw["apiVersion"].rpartition("/")[2])
+    verdict = validation.validate_set(
+        pcs, previous, environment, raw["apiVersion"].rpartition("/")[2]
+    )
     verdict = verdict.extended(embedded_problems(verdict.accepted.template))
     verdict = verdict.extended(
         problem
@@ -47,7 +50,7 @@ def judge(
     return OfflineResult(problems, None if refused else (pcs, verdict.accepted))
 
 
-def respelt(raw: Manifest) -> Manifest:
+def without_repeated_pack_domain(raw: Manifest) -> Manifest:
     """Drops a `packDomain` that repeats `pack.required`, as the defaulting webhook does."""
     with suppress(LookupError, TypeError):
         constraint = raw["spec"]["template"]["topologyConstraint"]
@@ -57,7 +60,7 @@ def respelt(raw: Manifest) -> Manifest:
     return raw
 
 
-def judge_binding(
+def validate_binding(
     raw: Manifest, environment: Environment
 ) -> tuple[list[FieldError], dict[str, BindingSpec]]:
     """Returns a binding's problems, and its spec by its name if it would be admitted."""

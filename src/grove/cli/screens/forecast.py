@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from grove.cli.screens import lines
-from grove.cli.screens.lines import BAD, FAINT, GOOD, STRONG, WARY, Line, Row, Span
+from grove.cli.screens.lines import BAD, BOLD, DIM, GOOD, WARNING, Line, Row, Span
 from grove.insight.snapshot import grouped
 from grove.offline.forecast import Action, Forecast
 from grove.offline.replica_forecast import Low
 from grove.plan.core.conditions import count
 
-_STYLES = {Action.CREATE: GOOD, Action.DELETE: BAD, Action.RESTART: WARY}
+_STYLES = {Action.CREATE: GOOD, Action.DELETE: BAD, Action.RESTART: WARNING}
 _MOST_STEPS, _MOST_PODS = 20, 12
 
 
@@ -21,16 +21,16 @@ def draw(forecast: Forecast, width: int | None, *, folded: bool, is_new: bool) -
     yield from lines.prose(
         f"This would {summary}:" if effects else "No pod would be restarted, created or deleted.",
         width,
-        STRONG,
+        BOLD,
     )
     yield from _steps(forecast, width, folded=folded)
     if not is_new and (forecast.lows or amounts[Action.DELETE]):
-        yield from ([], [Span("Lowest availability:", STRONG)])
+        yield from ([], [Span("Lowest availability:", BOLD)])
         rows = [_whole(forecast), *map(_component, forecast.lows.values())]
         yield from lines.table([Row(cells, "  ", "  ") for cells in rows], width)
     for note in forecast.notes:
         yield []
-        yield from lines.prose(note, width, WARY)
+        yield from lines.prose(note, width, WARNING)
 
 
 def _steps(forecast: Forecast, width: int | None, *, folded: bool) -> Iterator[Line]:
@@ -39,7 +39,7 @@ def _steps(forecast: Forecast, width: int | None, *, folded: bool) -> Iterator[L
     hidden = range(_MOST_STEPS, last) if folded and last > _MOST_STEPS + 1 else range(0)
     for number, moves in steps.items():
         if number in hidden[:1]:
-            yield [Span(f"  … {len(hidden)} more steps; --unfold shows them", FAINT)]
+            yield [Span(f"  … {len(hidden)} more steps; --unfold shows them", DIM)]
         label = f"{number}."
         for action, alike in grouped(() if number in hidden else moves, lambda m: m.action).items():
             pods = [name for move in alike for name in move.hostnames]

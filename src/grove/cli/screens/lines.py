@@ -20,7 +20,7 @@ from rich.text import Text
 from grove.api.text import printable
 from grove.cli import CommandError
 
-GOOD, WARY, BAD, FAINT, STRONG, CODE = "green", "yellow", "red", "dim", "bold", "cyan"
+GOOD, WARNING, BAD, DIM, BOLD, CODE = "green", "yellow", "red", "dim", "bold", "cyan"
 _GAP = 2
 _NARROWEST = 20
 
@@ -54,8 +54,8 @@ def prose(
     room = width and max(_NARROWEST, width - len(lead))
     first, *rest = (textwrap.wrap(text, room, break_on_hyphens=False) if room else None) or [text]
     return [
-        [Span(lead, FAINT), Span(first, style)],
-        *([Span(hanging, FAINT), Span(wrapped, style)] for wrapped in rest),
+        [Span(lead, DIM), Span(first, style)],
+        *([Span(hanging, DIM), Span(wrapped, style)] for wrapped in rest),
     ]
 
 
@@ -81,7 +81,7 @@ def table(rows: Sequence[Row], width: int | None) -> Iterator[Line]:
 
 
 def _aligned(row: Row, widths: dict[int, int]) -> Line:
-    line, padding = [Span(row.prefix, FAINT)], -len(row.prefix)
+    line, padding = [Span(row.prefix, DIM)], -len(row.prefix)
     for column, cell in enumerate(row.cells):
         if cell.text:
             line += Span(" " * padding * bool(column)), cell
@@ -95,13 +95,13 @@ def _flowing(row: Row, width: int | None) -> Iterator[Line]:
     if not rest:
         yield from prose(first.text, width, first.style, row.prefix, row.hanging)
         return
-    line, used = [Span(row.prefix, FAINT), first], len(row.prefix) + len(first.text)
+    line, used = [Span(row.prefix, DIM), first], len(row.prefix) + len(first.text)
     for cell in (cell for cell in rest if cell.text):
         if width and used + _GAP + len(cell.text) > width:
             yield line
             *whole, last = prose(cell.text, width, cell.style, row.hanging + " " * _GAP)
-            yield from ([Span(row.hanging + " " * _GAP, FAINT), wrapped[1]] for wrapped in whole)
-            line = [Span(row.hanging + " " * _GAP, FAINT), last[1]]
+            yield from ([Span(row.hanging + " " * _GAP, DIM), wrapped[1]] for wrapped in whole)
+            line = [Span(row.hanging + " " * _GAP, DIM), last[1]]
         else:
             line += Span(" " * _GAP), cell
         used = sum(len(span.text) for span in line)
@@ -122,7 +122,7 @@ def bar(parts: Sequence[tuple[int, Span]], total: int, length: int) -> list[Span
         end = min(length, max(counted * length // max(total, 1), drawn + bool(amount)))
         spans.append(Span(look.text * (end - drawn), look.style))
         drawn = end
-    return [*spans, Span("·" * (length - drawn), FAINT)]
+    return [*spans, Span("·" * (length - drawn), DIM)]
 
 
 class Terminal:
@@ -181,4 +181,4 @@ class Terminal:
 def warn(warnings: Iterable[str]) -> None:
     errors = Terminal(stderr=True)
     for warning in dict.fromkeys(warnings):
-        errors.show(prose(warning, errors.width, WARY, "warning: "))
+        errors.show(prose(warning, errors.width, WARNING, "warning: "))

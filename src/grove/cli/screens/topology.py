@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from grove.cli.screens import lines
-from grove.cli.screens.lines import CODE, FAINT, STRONG, WARY, Line, Span
+from grove.cli.screens.lines import BOLD, CODE, DIM, WARNING, Line, Span
 from grove.insight.topology import NODE, GpuUsage
 from grove.plan.core.conditions import count
 
-_OWN, _OTHERS = Span("█", CODE), Span("▒", WARY)
+_OWN, _OTHERS = Span("█", CODE), Span("▒", WARNING)
 _BAR_WIDTH = 8
 _MOST_GANGS = 4
 _MOST_SIBLINGS = (10**9, 18, 8, 4, 2, 0)
@@ -24,14 +24,14 @@ def draw(cluster: GpuUsage, namespace: str, width: int | None, most_rows: int | 
     figures = max(len(_gpu_usage(area)) for _, _, area, _ in rows)
     drawn: list[Line] = []
     for prefix, hanging, area, is_leaf in rows:
-        title = Span(_title(area).ljust(names - len(prefix) + 2), "" if is_leaf else STRONG)
+        title = Span(_title(area).ljust(names - len(prefix) + 2), "" if is_leaf else BOLD)
         bar = lines.bar([(area.own, _OWN), (area.others, _OTHERS)], area.gpus, _BAR_WIDTH)
-        head = [Span(prefix, FAINT), title, *bar, Span(_gpu_usage(area).rjust(figures + 2) + "  ")]
+        head = [Span(prefix, DIM), title, *bar, Span(_gpu_usage(area).rjust(figures + 2) + "  ")]
         indent = sum(len(span.text) for span in head)
         gangs = _gang_names(area, namespace) if is_leaf else ""
         first, *rest = lines.prose(gangs, width, "", " " * indent, hanging.ljust(indent))
         drawn += [*head, first[1]], *rest
-    legend = [_OWN, Span(" these sets  "), _OTHERS, Span(" other pods  "), Span("·", FAINT)]
+    legend = [_OWN, Span(" these sets  "), _OTHERS, Span(" other pods  "), Span("·", DIM)]
     return [*drawn, [], [*legend, Span(" free GPUs")]]
 
 

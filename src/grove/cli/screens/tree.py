@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from grove.api.podcliqueset import PodCliqueSet
 from grove.cli.screens import lines
-from grove.cli.screens.lines import BAD, FAINT, GOOD, STRONG, WARY, Line, Row, Span
+from grove.cli.screens.lines import BAD, BOLD, DIM, GOOD, WARNING, Line, Row, Span
 from grove.insight.outline import AVAILABLE, Entry, EntryKind, Health
 from grove.plan.core.conditions import PROGRESSING, Reason, count
 from grove.runtime.objects import key_of
@@ -21,7 +21,12 @@ _NOUNS = {
     EntryKind.CLIQUE: "clique",
     EntryKind.POD: "pod",
 }
-_STYLES = {Health.HEALTHY: GOOD, Health.OUTDATED: GOOD, Health.WAITING: WARY, Health.FAILING: BAD}
+_STYLES = {
+    Health.HEALTHY: GOOD,
+    Health.OUTDATED: GOOD,
+    Health.WAITING: WARNING,
+    Health.FAILING: BAD,
+}
 
 
 class Folding(NamedTuple):
@@ -76,9 +81,9 @@ def _rows_of_set(pcs: PodCliqueSet, root: Entry, folding: Folding) -> Iterator[R
     available = sum(replica.state == AVAILABLE for replica in root.children)
     name, *cells = _cells(root, leaf=True)
     cells[3] = Span(f"{available}/{count(pcs.spec.replicas, 'replica')}")
-    name = Span(f"{EntryKind.SET} {key_of(pcs)}", STRONG)
+    name = Span(f"{EntryKind.SET} {key_of(pcs)}", BOLD)
     reason, message = _progress_reason(pcs)
-    note = None if reason == Reason.COMPLETE else Span(f"{reason}: {message}", WARY)
+    note = None if reason == Reason.COMPLETE else Span(f"{reason}: {message}", WARNING)
     unfolds, children = _peek(_rows_below(root, 1, "", folding))
     yield Row([name, *cells[:4]], hanging="│ " if unfolds else "  ", note=note)
     yield from children
@@ -129,7 +134,7 @@ def _summary(entries: Sequence[Entry]) -> Span:
     what = f"{len(entries)} more {nouns.pop()}s" if len(nouns) == 1 else f"{len(entries)} more"
     ready, desired = sum(e.ready for e in entries), sum(e.desired for e in entries)
     health = max(entry.health for entry in entries)
-    style = FAINT if health is Health.HEALTHY else WARY
+    style = DIM if health is Health.HEALTHY else WARNING
     return Span(f"… {what}, {ready}/{count(desired, 'pod')} ready", style)
 
 
@@ -147,11 +152,11 @@ def _cells(entry: Entry, *, leaf: bool) -> list[Span]:
     located = leaf or entry.kind in (EntryKind.GANG, EntryKind.GROUP)
     return [
         Span(name),
-        Span(entry.state, WARY if _is_degraded(entry) else _STYLES[entry.health]),
+        Span(entry.state, WARNING if _is_degraded(entry) else _STYLES[entry.health]),
         Span(pods),
-        Span(revisions and f"rev {revisions}", WARY if entry.health is Health.OUTDATED else FAINT),
-        Span(entry.scheduler or entry.node or "", FAINT),
-        Span("/".join(domain.name for domain in entry.address) if located else "", FAINT),
+        Span(revisions and f"rev {revisions}", WARNING if entry.health is Health.OUTDATED else DIM),
+        Span(entry.scheduler or entry.node or "", DIM),
+        Span("/".join(domain.name for domain in entry.address) if located else "", DIM),
     ]
 
 
