@@ -10,7 +10,7 @@ import subprocess
 import psutil
 import pytest
 
-from grove.api.text import printable
+from grove.api.scalars import printable
 from grove.sandbox.cluster import GROVE
 from tests.support.commands import grove, run
 from tests.support.manifests import ROOT, clique, gpus, on_kai, pcs

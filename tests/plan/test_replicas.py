@@ -5,8 +5,7 @@ import pytest
 from grove.api import kinds, labels
 from grove.api.meta import Owner, OwnerReference
 from grove.plan.core.writes import Create, Delete, Update, finalizer_writes, merge_patch
-from grove.plan.workload.cliques import member_writes
-from grove.plan.workload.set_replica import replica_writes
+from grove.plan.workload.cliques import member_writes, replica_writes
 from tests.support.manifests import IN_ORDER, chat, clique, group, pcs, pod_spec
 from tests.support.views import NOW, Built, blueprint_of, changed
 

@@ -24,9 +24,8 @@ from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.environment import Environment
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.validation import validate_set
-from grove.plan.workload.cliques import member_writes
+from grove.plan.workload.cliques import ReplicaObjects, member_writes, replica_writes
 from grove.plan.workload.pod_manifest import build_pod
-from grove.plan.workload.set_replica import ReplicaObjects, replica_writes
 from grove.runtime.codec import Codec, encode
 from tests.support.manifests import binding
 

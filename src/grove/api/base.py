@@ -9,13 +9,7 @@ from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 from weakref import WeakValueDictionary
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    GetCoreSchemaHandler,
-    WithJsonSchema,
-)
+from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, WithJsonSchema
 from pydantic.alias_generators import to_camel
 from pydantic_core import core_schema, from_json, to_json
 

@@ -1,4 +1,4 @@
-"""Scalar types of the Kubernetes API: timestamps, durations and quantities."""
+"""Scalar values of the Kubernetes API: timestamps, durations, quantities and text for users."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -76,3 +76,10 @@ def parse_quantity(value: str | float) -> Fraction:
         raise ValueError(f"{value!r} is not a quantity; write one such as 2, 500m or 16Gi")
     number, exponent, suffix = match.groups()
     return Fraction(number) * (Fraction(10) ** int(exponent) if exponent else _MULTIPLIERS[suffix])
+
+
+def printable(text: str) -> str:
+    """Replace control characters, which could steer a terminal or break an HTTP header."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else " " for char in text)

@@ -9,13 +9,12 @@ from pydantic import ValidationError
 
 from grove.api.config import Scheduler, SchedulerProfile
 from grove.api.config_file import describe_errors
-from grove.backends import rules
 from grove.backends.default_scheduler import DefaultScheduler
 from grove.backends.kai import Kai
 from grove.backends.volcano import Volcano
 from grove.plan.core.fields import FieldError
 from grove.plan.model.accepted import SchedulerSubset
-from grove.plan.model.backend import Backend
+from grove.plan.model.backend import Backend, no_topology
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.environment import Schedulers
 
@@ -28,7 +27,7 @@ class Lpx(Backend):
     def validate(
         self, subset: SchedulerSubset, previous: SchedulerSubset | None, cluster_info: ClusterInfo
     ) -> Iterable[FieldError]:
-        return rules.no_topology(subset)
+        return no_topology(subset)
 
 
 BACKENDS: dict[str, type[Backend]] = {

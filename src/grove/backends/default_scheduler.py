@@ -11,23 +11,15 @@ from grove.api.base import entries_of
 from grove.api.config import DEFAULT_SCHEDULER, Duration, Section
 from grove.api.core import GROUP_FIELDS, Pod
 from grove.api.podgang import PodGang
-from grove.backends import rules
-from grove.backends.rules import Choice
 from grove.backends.workload import WorkloadState, choose_workload_spec, suffix_of
 from grove.backends.workload.api import KINDS, WorkloadAPI, workload_api_for
 from grove.plan.core import fields
 from grove.plan.core.canonical import as_text
 from grove.plan.core.fields import FieldError, unchecked
 from grove.plan.core.writes import earliest
+from grove.plan.model import backend
 from grove.plan.model.accepted import SchedulerSubset
-from grove.plan.model.backend import (
-    Backend,
-    Degradation,
-    DesiredObjects,
-    PlacementPolicy,
-    PodMutation,
-    SyncInput,
-)
+from grove.plan.model.backend import Backend, Choice, DesiredObjects, PodMutation, SyncInput
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.gang import GangMember
 from grove.plan.workload.pod_manifest import priority_class_of
@@ -87,7 +79,7 @@ class DefaultScheduler(Backend):
                 message = "is set by Grove, since gangScheduling is on; remove it"
                 yield FieldError(f"{path}.spec.podSpec.{field}", message, external=True)
         if workload_api.needs_one_priority:
-            problems = rules.disagreements(_priorities(subset, cluster_info), "priority class")
+            problems = backend.disagreements(_priorities(subset, cluster_info), "priority class")
             yield from (problem._replace(external=True) for problem in problems)
 
     def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
@@ -106,7 +98,11 @@ class DefaultScheduler(Backend):
         retained = {name for name in existing if suffix_of(name) in in_use}
         holds = self.settings.gang_scheduling and not isinstance(state, WorkloadState)
         grove_places = holds or bool(sync_input.packing.binding)
-        policy = PlacementPolicy(holds, self.settings.placement_timeout) if grove_places else None
+        policy = (
+            backend.PlacementPolicy(holds, self.settings.placement_timeout)
+            if grove_places
+            else None
+        )
         if not isinstance(state, WorkloadState):
             # Unbound pods must leave their Workload, unless the reference is the user's own, which
             # would only come back on the replacement.
@@ -145,7 +141,7 @@ class DefaultScheduler(Backend):
             placement_policy=policy,
         )
 
-    def _workload_state(self, sync_input: SyncInput) -> WorkloadState | Degradation | None:
+    def _workload_state(self, sync_input: SyncInput) -> WorkloadState | backend.Degradation | None:
         """The gang's Workload, or else why it has none. None if the API is off or not served."""
         if not self.settings.gang_scheduling:
             return None
@@ -153,16 +149,16 @@ class DefaultScheduler(Backend):
         workload_api = workload_api_for(subgang.subset, cluster_info)
         if workload_api is None:
             forbidden = cluster_info.forbidden.intersection(KINDS)
-            return Degradation("WorkloadAPIUnavailable", _FORBIDDEN) if forbidden else None
+            return backend.Degradation("WorkloadAPIUnavailable", _FORBIDDEN) if forbidden else None
         if any(_lost_its_reference(pod, workload_api) for pod in subgang.pods):
-            return Degradation("PodReferenceDropped", _DROPPED)
+            return backend.Degradation("PodReferenceDropped", _DROPPED)
         if not workload_api.takes_shared_claims:
             sharers = (m.quorum for m in subgang.members if _may_share_a_claim(subgang.subset, m))
             if sum(sharers) > 1:
-                return Degradation("SharedClaims", _SHARED)
+                return backend.Degradation("SharedClaims", _SHARED)
         classes = {choice.value for choice in _priorities(subgang.subset, cluster_info)}
         if len(classes) > 1 and workload_api.needs_one_priority:
-            return Degradation("MixedPriorities", _MIXED)
+            return backend.Degradation("MixedPriorities", _MIXED)
         priority_class = classes.pop() if len(classes) == 1 else ""
         return choose_workload_spec(sync_input, workload_api, priority_class or None)
 

@@ -8,18 +8,10 @@ from grove.api.base import Manifest
 from grove.api.core import Builtin
 from grove.api.kinds import Kind
 from grove.api.podgang import PodGang, PodGroup
-from grove.backends import rules
-from grove.backends.rules import Choice
 from grove.plan.core.fields import FieldError, unchecked
+from grove.plan.model import backend
 from grove.plan.model.accepted import SchedulerSubset
-from grove.plan.model.backend import (
-    Backend,
-    DesiredObjects,
-    MappingError,
-    PodMutation,
-    SchedulerObject,
-    SyncInput,
-)
+from grove.plan.model.backend import Backend, Choice, DesiredObjects, PodMutation, SyncInput
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.validation.naming import SUBDOMAIN_RULE, is_subdomain
 
@@ -45,7 +37,7 @@ class Volcano(Backend):
     def validate(
         self, subset: SchedulerSubset, previous: SchedulerSubset | None, cluster_info: ClusterInfo
     ) -> Iterator[FieldError]:
-        yield from rules.no_topology(subset)
+        yield from backend.no_topology(subset)
         problems = list(_queue_problems(subset))
         yield from problems
         queue = _queue(subset)
@@ -55,7 +47,7 @@ class Volcano(Backend):
     def queue_flaws(
         self, subset: SchedulerSubset, made: Iterable[Builtin], cluster_info: ClusterInfo
     ) -> Iterable[str]:
-        names = rules.queues_in_use(made, _queue(subset).value)
+        names = backend.queues_in_use(made, _queue(subset).value)
         return filter(None, (_queue_flaw(name, cluster_info) for name in names))
 
     def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
@@ -68,7 +60,7 @@ class Volcano(Backend):
         subset = sync_input.subgang.subset
         problem = next(_queue_problems(subset), None)
         if problem and not sync_input.find(POD_GROUP, sync_input.subgang.name):
-            raise MappingError("VolcanoBackendMappingFailed", str(problem))
+            raise backend.MappingError("VolcanoBackendMappingFailed", str(problem))
         spec: Manifest = {
             "minMember": sum(group.min_replicas for group in pod_gang.spec.podgroups),
             "subGroupPolicy": [_policy(group) for group in pod_gang.spec.podgroups],
@@ -79,7 +71,7 @@ class Volcano(Backend):
         # With no queue chosen, Volcano may put the namespace's in place of the default.
         repaired = ["minMember", "subGroupPolicy", "priorityClassName"]
         repaired += ["queue"] if _choices(subset) and not problem else []
-        pod_group = SchedulerObject(POD_GROUP, sync_input.subgang.name, spec, repaired)
+        pod_group = backend.SchedulerObject(POD_GROUP, sync_input.subgang.name, spec, repaired)
         return DesiredObjects([pod_group], mutations=self.pod_mutations(sync_input))
 
 
@@ -115,7 +107,7 @@ def _queue_problems(subset: SchedulerSubset) -> Iterator[FieldError]:
         # A clique that names no queue is in the default one, not in that of the other cliques.
         given = (_annotation(path, clique.annotations) for path, clique in subset.cliques)
         choices = [Choice(path, name or _DEFAULT_QUEUE) for path, name in given]
-    yield from rules.disagreements(choices, "queue")
+    yield from backend.disagreements(choices, "queue")
 
 
 def _queue_state(queue: Choice, cluster_info: ClusterInfo) -> Iterator[FieldError]:

@@ -15,8 +15,8 @@ from grove.api.meta import Object
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet, Revision
 from grove.api.podgang import PodGang
+from grove.api.scalars import printable
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.api.text import printable
 from grove.cli import KUBECONFIG_ADVICE, CommandError
 from grove.cli.flags import Target
 from grove.insight.snapshot import Snapshot, grouped

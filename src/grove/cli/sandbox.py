@@ -19,7 +19,7 @@ from grove.api.base import Manifest
 from grove.api.config import DEFAULT_SCHEDULER, OperatorConfiguration
 from grove.api.config_file import parse_configuration
 from grove.api.podcliqueset import PodCliqueSet
-from grove.api.text import printable
+from grove.api.scalars import printable
 from grove.backends import BACKENDS
 from grove.cli import CommandError
 from grove.cli.cluster import Session, SetInformers

@@ -12,7 +12,7 @@ from grove.api.config import OperatorConfiguration
 from grove.api.crds import DEFINITIONS
 from grove.api.kinds import Kind
 from grove.api.podcliqueset import PodCliqueSet
-from grove.api.text import printable
+from grove.api.scalars import printable
 from grove.cli import CommandError
 from grove.cli.config import EVERY_FEATURE, load_config, load_environment
 from grove.cli.manifests import FileProblem, Node, objects_in, read_all

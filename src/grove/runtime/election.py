@@ -121,11 +121,7 @@ class Elector:
     """
 
     def __init__(
-        self,
-        client: Client,
-        keys: Collection[Key],
-        timing: Timing,
-        foreign: Collection[Key] = (),
+        self, client: Client, keys: Collection[Key], timing: Timing, foreign: Collection[Key] = ()
     ) -> None:
         """`foreign` are further Leases, of an installation whose own replicas are to go first.
 

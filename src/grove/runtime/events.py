@@ -12,19 +12,11 @@ from typing import Generic, Literal, TypeVar
 
 import structlog
 
-from grove.runtime import errors
+from grove.runtime import errors, objects
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.flowcontrol import TokenBucket
-from grove.runtime.objects import (
-    ApiResource,
-    Json,
-    Key,
-    Metadata,
-    Priority,
-    Resource,
-    current_priority,
-)
+from grove.runtime.objects import ApiResource, Json, Key, Metadata, Priority, Resource
 
 _BURST, _REFILL_SECONDS = 25, 300
 _COMBINE_FROM_MESSAGES, _COMBINE_WITHIN_SECONDS = 10, 600
@@ -151,7 +143,7 @@ class EventRecorder:
     async def run(self) -> None:
         while True:
             routine, _, event, series = await self._queue.get()
-            current_priority.set(Priority.BULK if routine else Priority.NORMAL)
+            objects.current_priority.set(Priority.BULK if routine else Priority.NORMAL)
             for _ in range(_TRIES):
                 try:
                     await self._write(event, series)

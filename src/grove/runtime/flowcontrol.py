@@ -125,7 +125,7 @@ _OFFSETS = {Priority.HIGH: -1, Priority.NORMAL: 0, Priority.LOW: 0.25, Priority.
 
 
 class Slots:
-    """A semaphore that serves by time of arrival, plus the offset of the `current` priority."""
+    """A semaphore that serves by time of arrival, plus the offset of `current_priority`."""
 
     def __init__(self, count: int) -> None:
         self._free = count
@@ -137,11 +137,8 @@ class Slots:
     def backlog_age(self) -> float:
         """The seconds for which tasks have been waiting for a slot, or 0 if none waits."""
         now = asyncio.get_running_loop().time()
-        return (
-            now - self._backlog_began
-            if self._waiters or now < self._backlog_seen + _BACKLOG_GAP
-            else 0
-        )
+        backlogged = self._waiters or now < self._backlog_seen + _BACKLOG_GAP
+        return now - self._backlog_began if backlogged else 0
 
     async def __aenter__(self) -> None:
         if self._free:
@@ -151,10 +148,8 @@ class Slots:
         if not self.backlog_age:
             self._backlog_began = loop.time()
         turn = loop.create_future()
-        heapq.heappush(
-            self._waiters,
-            (loop.time() + _OFFSETS[current_priority.get()], next(self._numbers), turn),
-        )
+        arrival = loop.time() + _OFFSETS[current_priority.get()]
+        heapq.heappush(self._waiters, (arrival, next(self._numbers), turn))
         try:
             await turn
         except asyncio.CancelledError:

@@ -37,10 +37,7 @@ class OptionalInformer(Informer[T]):
     """
 
     def __init__(
-        self,
-        api: Api[T],
-        labels: Selector = MATCH_ALL,
-        fields: Selector = MATCH_ALL,
+        self, api: Api[T], labels: Selector = MATCH_ALL, fields: Selector = MATCH_ALL
     ) -> None:
         super().__init__(api, labels, fields)
         self.availability = Availability.UNANSWERED
@@ -82,10 +79,9 @@ class OptionalInformer(Informer[T]):
                     Availability.FORBIDDEN if error.code == 403 else Availability.ABSENT
                 )
                 self.synced.set()
+            delay = exponential_delay(_FIRST_RETRY, _LONGEST_RETRY, refusals)
             with suppress(TimeoutError):
-                async with asyncio.timeout(
-                    exponential_delay(_FIRST_RETRY, _LONGEST_RETRY, refusals)
-                ):
+                async with asyncio.timeout(delay):
                     await self._expected.wait()
                 refusals = 0
             self._expected.clear()

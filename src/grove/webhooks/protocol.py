@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError
 from grove.api.base import Manifest, Model
 from grove.api.config_file import describe_errors
 from grove.api.kinds import Kind
-from grove.api.text import printable
+from grove.api.scalars import printable
 from grove.plan.core.fields import FieldError
 from grove.runtime import codec
 

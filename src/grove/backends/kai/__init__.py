@@ -9,36 +9,13 @@ from grove.api.base import Manifest
 from grove.api.config import Section
 from grove.api.core import Builtin
 from grove.api.podgang import PodGang
-from grove.backends import rules
-from grove.backends.kai import options
-from grove.backends.kai.objects import (
-    MAPPING_FAILED,
-    NODE_POOL_KEY,
-    POD_GROUP,
-    POD_GROUP_KEY,
-    QUEUE,
-    QUEUE_KEY,
-    SKIP_GROUPER,
-    SUBGROUP_KEY,
-    TOPOLOGY,
-    TOPOLOGY_FORMAT,
-    TOPOLOGY_KEY,
-    subgroup_collisions,
-    subgroup_hierarchy,
-)
-from grove.backends.kai.options import first_label, node_pool_warnings, queue_flaw, queue_warnings
+from grove.backends.kai import objects
+from grove.backends.kai.objects import POD_GROUP, POD_GROUP_KEY, QUEUE_KEY, SKIP_GROUPER
 from grove.plan.core import fields
 from grove.plan.core.fields import FieldError
+from grove.plan.model import backend
 from grove.plan.model.accepted import SchedulerSubset
-from grove.plan.model.backend import (
-    Backend,
-    Degradation,
-    DesiredObjects,
-    MappingError,
-    PodMutation,
-    SchedulerObject,
-    SyncInput,
-)
+from grove.plan.model.backend import Backend, DesiredObjects, PodMutation, SyncInput
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.gang import GangMember
 
@@ -64,11 +41,11 @@ class Kai(Backend):
     Settings = KaiSettings
     settings: KaiSettings
     writes = (POD_GROUP,)
-    reads = (QUEUE, TOPOLOGY)
+    reads = (objects.QUEUE, objects.TOPOLOGY)
     gang_annotations = SKIP_GROUPER
     places_by_topology = True
-    topology_format = TOPOLOGY_FORMAT
-    queue_kind = QUEUE
+    topology_format = objects.TOPOLOGY_FORMAT
+    queue_kind = objects.QUEUE
 
     def why_unavailable(self, cluster_info: ClusterInfo) -> str | None:
         return cluster_info.why_not_served(POD_GROUP)
@@ -76,11 +53,11 @@ class Kai(Backend):
     def validate(
         self, subset: SchedulerSubset, previous: SchedulerSubset | None, cluster_info: ClusterInfo
     ) -> Iterator[FieldError]:
-        yield from options.queue_problems(subset)
-        yield from options.spec_fields(subset)[1]
-        yield from subgroup_collisions(subset)
-        yield from queue_warnings(subset, previous, cluster_info)
-        yield from node_pool_warnings(subset, previous)
+        yield from objects.queue_problems(subset)
+        yield from objects.spec_fields(subset)[1]
+        yield from objects.subgroup_collisions(subset)
+        yield from objects.queue_warnings(subset, previous, cluster_info)
+        yield from objects.node_pool_warnings(subset, previous)
         if not cluster_info.has_field(POD_GROUP, _STALENESS):
             message = _REGROUPS if _regroups(cluster_info) else _EVICTS
             yield FieldError(fields.CLIQUES, message, fatal=False, external=True)
@@ -90,8 +67,8 @@ class Kai(Backend):
     def queue_flaws(
         self, subset: SchedulerSubset, made: Iterable[Builtin], cluster_info: ClusterInfo
     ) -> Iterable[str]:
-        names = rules.queues_in_use(made, options.chosen(subset, QUEUE_KEY))
-        return filter(None, (queue_flaw(name, cluster_info) for name in names))
+        names = backend.queues_in_use(made, objects.chosen(subset, QUEUE_KEY))
+        return filter(None, (objects.queue_flaw(name, cluster_info) for name in names))
 
     def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
         return _pod_mutations(self._pod_group_names(sync_input))
@@ -103,10 +80,11 @@ class Kai(Backend):
         cliques_in: dict[str, set[str]] = {}
         for clique, pod_group in pod_groups.items():
             cliques_in.setdefault(pod_group, set()).add(clique)
-        objects = [_pod_group(sync_input, pod_gang, *entry) for entry in cliques_in.items()]
+        desired = [_pod_group(sync_input, pod_gang, *entry) for entry in cliques_in.items()]
         if _regroups(sync_input.cluster_info):  # Its grouper would undo every repair of a pod.
-            return DesiredObjects(objects, degradation=Degradation("SchedulerTooOld", _REGROUPS))
-        return DesiredObjects(objects, mutations=_pod_mutations(pod_groups))
+            too_old = backend.Degradation("SchedulerTooOld", _REGROUPS)
+            return DesiredObjects(desired, degradation=too_old)
+        return DesiredObjects(desired, mutations=_pod_mutations(pod_groups))
 
     def _pod_group_names(self, sync_input: SyncInput) -> dict[str, str]:
         """Chooses each clique's PodGroup.
@@ -145,7 +123,9 @@ class Kai(Backend):
 
 def _pod_mutations(pod_groups: Mapping[str, str]) -> dict[str, PodMutation]:
     return {
-        clique: PodMutation({SUBGROUP_KEY: clique}, {POD_GROUP_KEY: pod_group, **SKIP_GROUPER})
+        clique: PodMutation(
+            {objects.SUBGROUP_KEY: clique}, {POD_GROUP_KEY: pod_group, **SKIP_GROUPER}
+        )
         for clique, pod_group in pod_groups.items()
     }
 
@@ -157,33 +137,33 @@ def _regroups(cluster_info: ClusterInfo) -> bool:
 
 def _pod_group(
     sync_input: SyncInput, pod_gang: PodGang, name: str, cliques: set[str]
-) -> SchedulerObject:
+) -> backend.SchedulerObject:
     subset, cluster_info = sync_input.subgang.subset, sync_input.cluster_info
     live = sync_input.find(POD_GROUP, name)
     live_spec, live_labels = (live.spec, live.metadata.labels) if live else ({}, {})
     if not cluster_info.has_field(POD_GROUP, _STALENESS):
         pod_gang = _with_reachable_minimums(pod_gang, sync_input.subgang.members, live_spec)
     topology, is_recent = _topology(pod_gang, cluster_info), not _regroups(cluster_info)
-    spec = subgroup_hierarchy(pod_gang, cliques, topology, counts_children=is_recent)
+    spec = objects.subgroup_hierarchy(pod_gang, cliques, topology, counts_children=is_recent)
     if priority := pod_gang.spec.priority_class_name or _pods_priority(subset):
         spec["priorityClassName"] = priority
     # KAI moves PodGroups between queues and node pools, and Grove must not undo that.
     spec["queue"] = live_spec.get("queue") or _queue(subset)
     moved = {
         key: value
-        for key in (QUEUE_KEY, NODE_POOL_KEY)
-        if (value := live_labels.get(key) or first_label(subset, key))
+        for key in (QUEUE_KEY, objects.NODE_POOL_KEY)
+        if (value := live_labels.get(key) or objects.first_label(subset, key))
     }
-    requested, _ = options.spec_fields(subset)
+    requested, _ = objects.spec_fields(subset)
     chosen = {k: v for k, v in requested.items() if cluster_info.has_field(POD_GROUP, k)}
     # A field that the set no longer asks for is removed. A field that others wrote stays.
     record = live.metadata.annotations.get(labels.CHOSEN_FIELDS, "") if live else ""
-    withdrawn = [field for field in options.FIELDS if field in record.split(",")]
+    withdrawn = [field for field in objects.FIELDS if field in record.split(",")]
     if cluster_info.has_field(POD_GROUP, _STALENESS):
         # `terminationDelay` is to decide when a broken gang goes, unless someone says otherwise.
         theirs = None if _STALENESS in withdrawn else live_spec.get(_STALENESS)
         spec[_STALENESS] = theirs or _NEVER_STALE
-    return SchedulerObject(
+    return backend.SchedulerObject(
         POD_GROUP,
         name,
         spec | chosen,
@@ -200,7 +180,7 @@ def _topology(pod_gang: PodGang, cluster_info: ClusterInfo) -> str | None:
     name = annotations.get(labels.TOPOLOGY_NAME)
     binding = cluster_info.bindings.get(name or "")
     referenced = binding.references.get(Kai.name) if binding else None
-    return referenced or name or annotations.get(TOPOLOGY_KEY)
+    return referenced or name or annotations.get(objects.TOPOLOGY_KEY)
 
 
 def _with_reachable_minimums(
@@ -220,14 +200,14 @@ def _with_reachable_minimums(
 
 
 def _queue(subset: SchedulerSubset) -> str | None:
-    for problem in options.queue_problems(subset):
-        raise MappingError(MAPPING_FAILED, str(problem))
-    return options.chosen(subset, QUEUE_KEY)
+    for problem in objects.queue_problems(subset):
+        raise backend.MappingError(objects.MAPPING_FAILED, str(problem))
+    return objects.chosen(subset, QUEUE_KEY)
 
 
 def _pods_priority(subset: SchedulerSubset) -> str | None:
     in_specs = (clique.spec.pod_spec.get("priorityClassName") for _, clique in subset.cliques)
-    return first_label(subset, "priorityClassName") or next(filter(None, in_specs), None)
+    return objects.first_label(subset, "priorityClassName") or next(filter(None, in_specs), None)
 
 
 def _name_clashes(subset: SchedulerSubset, cluster_info: ClusterInfo) -> Iterator[FieldError]:

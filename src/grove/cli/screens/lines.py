@@ -17,7 +17,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from grove.api.text import printable
+from grove.api.scalars import printable
 from grove.cli import CommandError
 
 GOOD, WARNING, BAD, DIM, BOLD, CODE = "green", "yellow", "red", "dim", "bold", "cyan"

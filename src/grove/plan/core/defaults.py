@@ -51,20 +51,18 @@ def with_defaults(
 def _clique(clique: CliqueTemplate, kept_minimum: int | None, *, least: bool) -> CliqueTemplate:
     spec = clique.spec
     default_minimum = 1 if least else max(spec.replicas, 1)
-    min_available = (
-        (kept_minimum or default_minimum) if spec.min_available is None else spec.min_available
-    )
+    given = spec.min_available
+    min_available = (kept_minimum or default_minimum) if given is None else given
     may_have_nulls = spec.compact_pod_spec.mentions(b"null")  # Far quicker than a walk.
     pod_spec = without_nulls(spec.pod_spec) if may_have_nulls else dict(spec.pod_spec)
     for key, default in POD_SPEC_DEFAULTS.items():
         if pod_spec.get(key, "") == "":
             pod_spec[key] = default
+    scaling = _scaling(spec.auto_scaling_config, max(default_minimum, min_available))
     spec = spec.model_copy(
         update={
             "min_available": min_available,
-            "auto_scaling_config": _scaling(
-                spec.auto_scaling_config, max(default_minimum, min_available)
-            ),
+            "auto_scaling_config": scaling,
             "compact_pod_spec": Compact(pod_spec),
         }
     )

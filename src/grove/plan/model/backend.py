@@ -1,6 +1,6 @@
-"""The interface of a scheduler's backend: what a backend is given, and what it returns."""
+"""The interface of a scheduler's backend, and the rules that several backends share."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -173,3 +173,32 @@ class Backend:
     ) -> DesiredObjects:
         """The objects that a subgang needs. It always has members. May raise `MappingError`."""
         return DesiredObjects()
+
+
+class Choice(NamedTuple):
+    """A value that the user gave, with its field's path."""
+
+    path: str
+    value: str
+
+
+def queues_in_use(made: Iterable[Builtin], chosen: str | None) -> list[str]:
+    """The queues of existing objects, or else the chosen one. A gang may keep its first queue."""
+    named = {str(queue) for obj in made if (queue := obj.spec.get("queue"))}
+    return sorted(named or filter(None, [chosen]))
+
+
+def disagreements(choices: list[Choice], what: str) -> Iterator[FieldError]:
+    """Refuses each choice that differs from the first."""
+    for choice in choices[1:]:
+        if choice.value != choices[0].value:
+            yield FieldError(
+                choice.path,
+                f"{choice.value!r} differs from {choices[0].value!r} at {choices[0].path}; "
+                f"a gang has one {what}, so use the same",
+            )
+
+
+def no_topology(subset: SchedulerSubset) -> Iterator[FieldError]:
+    for path in subset.topology_constraints():
+        yield FieldError(path, f"{subset.scheduler} cannot place by topology; remove it")

@@ -11,14 +11,8 @@ from grove.api.base import Model
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import GroupTemplate, RecoveryPolicy
-from grove.plan.core.incarnations import (
-    FORGIVEN_AFTER,
-    Recovery,
-    last_recovery,
-    recreation,
-    repeats_after,
-    stored,
-)
+from grove.plan.core import incarnations
+from grove.plan.core.incarnations import Recovery
 from grove.plan.core.writes import Plan, Update, annotating
 from grove.plan.model.replicas import ReplicaCliques
 
@@ -60,7 +54,7 @@ def plan_ranks(replica: ReplicaCliques, pod_named: PodNamed, now: datetime) -> P
         left = labels.ROSTER in first_clique.metadata.annotations
         return _record(replica, None) if left else Plan()
 
-    roster = stored(_Roster, first_clique, labels.ROSTER)
+    roster = incarnations.stored(_Roster, first_clique, labels.ROSTER)
     if roster is None or roster.incarnation != replica.incarnation:
         roster = None
     elif cause := next(_failures(replica, roster, pod_named), None):
@@ -117,11 +111,11 @@ def _record(replica: ReplicaCliques, roster: _Roster | None) -> Plan:
 
 
 def _recreate(replica: ReplicaCliques, cause: str, now: datetime) -> Plan:
-    last = last_recovery(replica.cliques)
-    repeats = repeats_after(last, now, FORGIVEN_AFTER)
+    last = incarnations.last_recovery(replica.cliques)
+    repeats = incarnations.repeats_after(last, now, incarnations.FORGIVEN_AFTER)
     if last and repeats:
         due = last.at + min(_FIRST_BACKOFF * 2 ** min(last.repeats, 8), _MAX_BACKOFF)
         if now < due:
             return Plan(requeue_at=due)
     recovery = Recovery(incarnation=replica.next_incarnation, at=now, repeats=repeats)
-    return Plan([recreation(replica.cliques[0], recovery, replica.notice(cause))])
+    return Plan([incarnations.recreation(replica.cliques[0], recovery, replica.notice(cause))])

@@ -12,14 +12,9 @@ from grove.api import names
 from grove.api.meta import Object
 from grove.api.podclique import PodClique, PodCliqueStatus
 from grove.api.podgang import PodGang
+from grove.plan.core import incarnations
 from grove.plan.core.conditions import BREACHED
-from grove.plan.core.incarnations import (
-    FORGIVEN_AFTER,
-    Recovery,
-    last_recovery,
-    recreation,
-    repeats_after,
-)
+from grove.plan.core.incarnations import Recovery
 from grove.plan.core.keys import group_replica_of
 from grove.plan.core.writes import Notice, Plan, Write, earliest
 from grove.plan.model.gang import Gang
@@ -199,7 +194,8 @@ def _pending(
     group_replica: Location | None = None,
 ) -> PendingRecreation:
     delay = resolved.termination_delay
-    repeats = repeats_after(last_recovery(objects), fault.since, delay + FORGIVEN_AFTER)
+    window = delay + incarnations.FORGIVEN_AFTER
+    repeats = incarnations.repeats_after(incarnations.last_recovery(objects), fault.since, window)
 
     def writes() -> list[Write]:
         recovery = Recovery(
@@ -209,7 +205,7 @@ def _pending(
             repeats=repeats,
             first_scheduler=fault.first_scheduler,
         )
-        return [recreation(obj, recovery, notice) for obj in objects[:1]]
+        return [incarnations.recreation(obj, recovery, notice) for obj in objects[:1]]
 
     due = fault.since + delay * 2 ** min(repeats, _MOST_DOUBLINGS)
     return PendingRecreation(due, fault.cause, group_replica, writes)

@@ -17,15 +17,7 @@ from grove.api.podcliqueset import (
 )
 from grove.api.podgang import PodGang
 from grove.plan.core import conditions, limits
-from grove.plan.core.conditions import (
-    LEVELS_UNAVAILABLE,
-    Blocker,
-    ConditionUpdate,
-    Failure,
-    Reason,
-    count,
-    progressing,
-)
+from grove.plan.core.conditions import Blocker, ConditionUpdate, Failure, Reason
 from grove.plan.core.fields import FieldError
 from grove.plan.model.environment import Environment
 from grove.plan.model.resolved import ResolvedSet
@@ -77,9 +69,9 @@ def set_status(
             conditions.AVAILABLE,
             serving,
             "AllReplicasAvailable" if serving else "ReplicasUnavailable",
-            f"{available} of {count(replicas, 'replica')} available",
+            f"{available} of {conditions.count(replicas, 'replica')} available",
         ),
-        progressing(blockers, failures),
+        conditions.progressing(blockers, failures),
         update_condition(
             is_open=is_open(update),
             paused=resolved is not None and resolved.paused,
@@ -214,7 +206,7 @@ def _scope(kind: Kind, so_far: list[str], total: AggregateStatus) -> list[str]:
 def levels_condition(template: SetTemplate, environment: Environment) -> Iterator[ConditionUpdate]:
     name = binding_of(template)
     binding = environment.bindings.get(name or "")
-    condition = partial(ConditionUpdate, LEVELS_UNAVAILABLE)
+    condition = partial(ConditionUpdate, conditions.LEVELS_UNAVAILABLE)
     if not environment.topology.enabled:
         if name:
             message = f"topologyAwareScheduling is off in the operator's configuration, {_ANYWHERE}"

@@ -20,12 +20,7 @@ from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.location import location_of
 from grove.plan.model.replicas import PodsOf
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.revisions import (
-    TemplateVersion,
-    version_as_found,
-    version_differences,
-    version_in_revision,
-)
+from grove.plan.model.revisions import TemplateVersion
 from grove.plan.workload.pod_manifest import CONTAINER_LISTS
 
 MOST_ADOPTED_NAMES = 2000
@@ -91,12 +86,12 @@ def _current_hashes(
     found: dict[str, Counter[str]] = defaultdict(Counter)
     matches: dict[tuple[str, str], bool] = {}
     for clique in cliques:
-        template, version = resolved.template_of(clique), version_as_found(clique)
+        template, version = resolved.template_of(clique), revisions.version_as_found(clique)
         if template is None or not version.hash:
             continue
         key = template.name, version.hash
         if key not in matches:
-            wanted = version_in_revision(resolved.revision, template.name)
+            wanted = revisions.version_in_revision(resolved.revision, template.name)
             matches[key] = is_settled or _matches(wanted, version)
         found[template.name][version.hash] += matches[key]
     return {template: _most_common_first(+counts) for template, counts in found.items()}
@@ -104,7 +99,7 @@ def _current_hashes(
 
 def _matches(wanted: TemplateVersion, found: TemplateVersion) -> bool:
     same_spec = _as_written(wanted.pod_spec) == _as_written(found.pod_spec)
-    return same_spec and not any(version_differences(wanted, found))
+    return same_spec and not any(revisions.version_differences(wanted, found))
 
 
 def _as_written(pod_spec: Manifest) -> Any:
