@@ -47,7 +47,7 @@ async def installed_crds(client: Client) -> dict[str, Json]:
 
 async def check_cluster(client: Client) -> None:
     server, installed = await client.server(), await installed_crds(client)
-    if missing := [each.name for each in DEFINITIONS if each.name not in installed]:
+    if missing := [crd.name for crd in DEFINITIONS if crd.name not in installed]:
         what = "Grove's CRDs" if len(missing) == len(DEFINITIONS) else ", ".join(missing)
         raise UnfitCluster(f"{server} lacks {what}; install them with {_INSTALL}")
     for definition in DEFINITIONS:
@@ -114,7 +114,7 @@ async def _established(crds: Api[Json], key: Key) -> None:
                     return
                 await asyncio.sleep(_POLL_SECONDS)
     except TimeoutError:
-        causes = [each["message"] for each in conditions if each["status"] == "False"]
+        causes = [c["message"] for c in conditions if c["status"] == "False"]
         raise UnfitCluster(
             f"the CRD {key} is not served after {_ESTABLISH_SECONDS} s: "
             f"{'; '.join(causes) or 'the API server gives no reason'}"
@@ -136,8 +136,8 @@ class Leadership:
     async def find_leases(self) -> None:
         """Call it before the other methods."""
         try:
-            for each in self._elsewhere.values():
-                self._foreign += await each.find()
+            for leases in self._elsewhere.values():
+                self._foreign += await leases.find()
         except errors.ClientError as error:
             raise UnfitCluster(
                 f"cannot tell whether another operator is running: {error}; allow it, or set "
@@ -147,10 +147,10 @@ class Leadership:
     def elector(self) -> Elector:
         election = LeaderElection() if self._election.timing_flaw else self._election
         periods = election.lease_duration, election.renew_deadline, election.retry_period
-        timing = Timing(*(each.total_seconds() for each in periods))
+        timing = Timing(*(period.total_seconds() for period in periods))
         return Elector(self._client, self._own, timing, self._foreign)
 
     def services(self) -> dict[str, Callable[[], Coroutine[Any, Any, None]]]:
         """Tasks that end the operator when one that is newly installed starts."""
         watches = self._elsewhere.items()
-        return {f"the watch of {name}": partial(each.watch, self._own) for name, each in watches}
+        return {f"the watch of {name}": partial(other.watch, self._own) for name, other in watches}

@@ -10,6 +10,11 @@ from tests.chaos.wire import is_write
 from tests.support.waiting import eventually
 
 
+def process_named(sandbox, name):
+    (process,) = (started for started in sandbox.processes.running if started.name == name)
+    return process
+
+
 class Restart:
     """`kill -9` of the API server or of etcd, while each trial has a write under way."""
 
@@ -30,7 +35,10 @@ class Restart:
         await eventually(lambda: all(t in self._waiting or t.is_over for t in trials), timeout=200)
         self._begun.set()
         await asyncio.sleep(0.01)  # Some of the writes land first, and some do not.
-        self._sandbox.restart(self._program)
+        process_named(self._sandbox, self._program).kill()
+        plane = self._sandbox.control_plane
+        start = plane.start_etcd if self._program == "etcd" else plane.start_api_server
+        self._sandbox.supervise(start())
 
         async def is_ready():
             with suppress(ClientError):
@@ -57,7 +65,7 @@ class StalledCollector:
     """The garbage collector stands still until the operator has done all that it can."""
 
     def __init__(self, sandbox):
-        self._process = sandbox.processes.named("kube-controller-manager")
+        self._process = process_named(sandbox, "kube-controller-manager")
         self._waiting = set()
         self._begun, self._over = asyncio.Event(), asyncio.Event()
 

@@ -10,7 +10,7 @@ import pytest
 from grove.api import kinds
 from grove.backends.kai import objects as kai
 from grove.runtime.election import LEASES
-from grove.sandbox.kubelet import HOLD
+from grove.sandbox.nodes import HOLD
 from tests.support import chart
 from tests.support.manifests import (
     ALL,

@@ -5,7 +5,7 @@ import pytest
 from grove.api import kinds, labels
 from grove.api.config import MetricsServer
 from grove.runtime.objects import Key
-from grove.sandbox.kubelet import HOLD
+from grove.sandbox.nodes import HOLD
 from tests.support.manifests import IN_ORDER, clique, group, pcs, pod_spec
 from tests.support.metrics import Scrape
 from tests.support.namespace import uids

@@ -3,7 +3,7 @@
 import pytest
 
 from grove.api import kinds
-from grove.sandbox.kubelet import HOLD
+from grove.sandbox.nodes import HOLD
 from tests.support.manifests import clique, group, pcs, pod_spec
 from tests.support.namespace import tags, uids
 from tests.support.proxy import Fault

@@ -8,10 +8,8 @@ import yaml
 from grove.offline.render import render
 from grove.plan.validation import validate_set
 from grove.webhooks import protocol
-from grove.webhooks.admission.bindings import BindingAdmission
-from grove.webhooks.admission.dry_run import AccessChecker, PodSpecChecker
+from grove.webhooks.admission.edits import BindingAdmission, SetAdmission
 from grove.webhooks.admission.schemas import read
-from grove.webhooks.admission.sets import SetAdmission
 from tests.support.fuzzing import attempts, mutated
 from tests.support.manifests import EVERY_SCHEDULER, ROOT, binding, chat, clique, on_kai, on_volcano
 from tests.support.views import NothingStored, environment
@@ -57,9 +55,7 @@ async def verdict(handler, body):
 
 
 async def test_of_a_set(sandbox):
-    admission = SetAdmission(
-        NothingStored(ENVIRONMENT), PodSpecChecker(sandbox.client), AccessChecker(sandbox.client)
-    )
+    admission = SetAdmission(NothingStored(ENVIRONMENT), sandbox.client)
     verdicts = Counter()
     for chance in attempts(250):
         body = damaged_request(chance.choice(SETS), chance)

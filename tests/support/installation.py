@@ -11,7 +11,7 @@ from grove.api.core import Builtin
 from grove.runtime.api import Api
 from grove.runtime.informer import Informer
 from grove.sandbox import SandboxError
-from grove.sandbox.kubelet import HOLD
+from grove.sandbox.nodes import HOLD
 from grove.webhooks.configurations import MUTATING, VALIDATING
 from tests.support import chart
 from tests.support.audit import Audit

@@ -14,7 +14,7 @@ from grove.runtime.informer import Informer
 from grove.runtime.manager import Manager
 from grove.runtime.objects import ApiResource, Key
 from grove.sandbox import SandboxError
-from grove.sandbox.kubelet import HOLD
+from grove.sandbox.nodes import HOLD
 from tests.support.audit import Audit
 from tests.support.commands import grove
 from tests.support.manifests import chat

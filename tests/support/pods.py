@@ -22,7 +22,7 @@ from grove.plan.core.writes import annotating
 from grove.runtime.api import Api
 from grove.runtime.objects import Key, key_of
 from grove.sandbox.control_plane import private_address
-from grove.sandbox.kubelet import BROKEN_TAG, HOLD
+from grove.sandbox.nodes import BROKEN_TAG, HOLD
 from tests.support import entrypoint, release
 from tests.support.manifests import ROOT
 from tests.support.namespace import CONFIG_MAP

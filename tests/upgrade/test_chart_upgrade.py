@@ -7,7 +7,7 @@ import pytest
 from grove.api import kinds
 from grove.runtime.objects import Key
 from grove.sandbox.cluster import open_sandbox
-from grove.sandbox.kubelet import BROKEN_TAG
+from grove.sandbox.nodes import BROKEN_TAG
 from tests.support import chart, release
 from tests.support.installation import open_installation, streaming
 from tests.support.manifests import chat

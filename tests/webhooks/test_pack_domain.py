@@ -1,7 +1,7 @@
 """Defaulting removes each `packDomain` that it has turned into `pack.required`."""
 
 from grove.api.podcliqueset import PodCliqueSet
-from grove.webhooks.admission.sets import _replaced_pack_domains
+from grove.webhooks.admission.edits import _replaced_pack_domains
 from tests.support.manifests import clique, group, pcs
 
 

@@ -13,9 +13,7 @@ from hypothesis import strategies as st
 from grove.sandbox.control_plane import free_port
 from grove.webhooks import WebhookError, protocol
 from grove.webhooks.admission.authorizer import Authorizer
-from grove.webhooks.admission.bindings import BindingAdmission
-from grove.webhooks.admission.dry_run import AccessChecker, PodSpecChecker
-from grove.webhooks.admission.sets import SetAdmission
+from grove.webhooks.admission.edits import BindingAdmission, SetAdmission
 from grove.webhooks.certs import pki, tls
 from grove.webhooks.configurations import AUTHORIZER, BINDINGS, DEFAULTING, VALIDATION
 from grove.webhooks.server import MAX_BODY, serving
@@ -70,9 +68,7 @@ async def post(proxied_client):
     async def crash(request):
         raise KeyError("a bug")
 
-    sets = SetAdmission(
-        NothingStored(ENVIRONMENT), PodSpecChecker(proxied_client), AccessChecker(proxied_client)
-    )
+    sets = SetAdmission(NothingStored(ENVIRONMENT), proxied_client)
     handlers = {
         DEFAULTING.path: sets.default,
         VALIDATION.path: sets.validate,

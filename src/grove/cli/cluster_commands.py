@@ -6,18 +6,7 @@ from typing import Annotated
 import typer
 
 from grove.cli import CommandError
-from grove.cli.flags import (
-    AllNamespaces,
-    ConfigFile,
-    Kubeconfig,
-    KubeContext,
-    Namespace,
-    Output,
-    SetName,
-    Target,
-    Unfold,
-    completing,
-)
+from grove.cli.flags import ConfigFile, SetName, Target, Unfold, cluster_flags, completing
 
 commands = typer.Typer()
 rollout = typer.Typer(help="Follow, pause, undo or restart a set's update.")
@@ -25,7 +14,10 @@ commands.add_typer(rollout, name="rollout")
 
 
 @commands.command()
+@cluster_flags(all_namespaces=True)
 def status(
+    target: Target,
+    as_json: bool,
     name: Annotated[
         str | None,
         typer.Argument(metavar="NAME", help="By default all.", autocompletion=completing("sets")),
@@ -35,21 +27,18 @@ def status(
         bool, typer.Option("--topology", help="Show zones, racks and nodes, with GPUs and gangs.")
     ] = False,
     unfold: Unfold = False,
-    output: Output = "text",
-    namespace: Namespace = None,
-    all_namespaces: AllNamespaces = False,
-    context: KubeContext = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Show sets as trees of gangs, cliques and pods."""
     from grove.cli.status import Options, run_status
 
-    target = Target(kubeconfig, context, namespace, all_namespaces)
-    run_status(target, Options(name, watch, topology, unfold, output == "json"))
+    run_status(target, Options(name, watch, topology, unfold, as_json))
 
 
 @commands.command()
+@cluster_flags(all_namespaces=True)
 def explain(
+    target: Target,
+    as_json: bool,
     name: Annotated[
         str,
         typer.Argument(
@@ -58,21 +47,18 @@ def explain(
             autocompletion=completing("sets"),
         ),
     ],
-    output: Output = "text",
-    namespace: Namespace = None,
-    all_namespaces: AllNamespaces = False,
-    context: KubeContext = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Say why something is not ready, and what to do."""
     from grove.cli.explain import run_explain
 
-    target = Target(kubeconfig, context, namespace, all_namespaces)
-    run_explain(target, name, as_json=output == "json")
+    run_explain(target, name, as_json=as_json)
 
 
 @commands.command()
+@cluster_flags()
 def diff(
+    target: Target,
+    as_json: bool,
     files: Annotated[
         list[Path] | None,
         typer.Argument(
@@ -85,10 +71,6 @@ def diff(
     ] = None,
     config: ConfigFile = None,
     unfold: Unfold = False,
-    output: Output = "text",
-    namespace: Namespace = None,
-    context: KubeContext = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Say what applying these files would do to pods.
 
@@ -98,8 +80,7 @@ def diff(
 
     if not (given := [*(files or ()), *(filename or ())]):
         raise CommandError("name a file, or - for standard input (see --help)")
-    target = Target(kubeconfig, context, namespace)
-    raise typer.Exit(run_diff(target, given, config, unfold=unfold, as_json=output == "json"))
+    raise typer.Exit(run_diff(target, given, config, unfold=unfold, as_json=as_json))
 
 
 @rollout.callback(invoke_without_command=True)
@@ -109,92 +90,77 @@ def _rollout(invocation: typer.Context) -> None:
 
 
 @rollout.command("status")
+@cluster_flags(all_namespaces=True)
 def rollout_status(
+    target: Target,
+    as_json: bool,
     name: SetName,
     watch: Annotated[bool, typer.Option(help="Whether to wait for the end.")] = True,
     timeout: Annotated[
         str, typer.Option(metavar="DURATION", help="Such as 10m. With 0, there is no limit.")
     ] = "0",
-    output: Output = "text",
-    namespace: Namespace = None,
-    all_namespaces: AllNamespaces = False,
-    context: KubeContext = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Wait until all pods are updated and ready."""
     from grove.cli.rollout import run_status
 
-    target = Target(kubeconfig, context, namespace, all_namespaces)
-    run_status(target, name, timeout, watch=watch, as_json=output == "json")
+    run_status(target, name, timeout, watch=watch, as_json=as_json)
 
 
 @rollout.command()
+@cluster_flags(all_namespaces=True)
 def history(
+    target: Target,
+    as_json: bool,
     name: SetName,
     revision: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Print this one's template.")
     ] = None,
-    output: Output = "text",
-    namespace: Namespace = None,
-    all_namespaces: AllNamespaces = False,
-    context: KubeContext = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """List the revisions, and what each changed."""
     from grove.cli.rollout import run_history
 
-    target = Target(kubeconfig, context, namespace, all_namespaces)
-    run_history(target, name, revision, as_json=output == "json")
+    run_history(target, name, revision, as_json=as_json)
 
 
 @rollout.command()
+@cluster_flags()
 def undo(
+    target: Target,
+    as_json: bool,
     name: SetName,
     to_revision: Annotated[
         int, typer.Option(metavar="N", min=0, help="With 0, the one before.")
     ] = 0,
-    output: Output = "text",
-    namespace: Namespace = None,
-    context: KubeContext = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Go back to an earlier revision's pods. Sizes stay."""
     from grove.cli.rollout_edits import run_undo
 
-    target = Target(kubeconfig, context, namespace)
-    run_undo(target, name, to_revision or None, as_json=output == "json")
+    run_undo(target, name, to_revision or None, as_json=as_json)
 
 
 @rollout.command()
-def pause(
-    name: SetName,
-    output: Output = "text",
-    namespace: Namespace = None,
-    context: KubeContext = None,
-    kubeconfig: Kubeconfig = None,
-) -> None:
+@cluster_flags()
+def pause(target: Target, as_json: bool, name: SetName) -> None:
     """Update no more pods. Scaling and recovery go on."""
     from grove.cli.rollout_edits import run_pause
 
-    run_pause(Target(kubeconfig, context, namespace), name, paused=True, as_json=output == "json")
+    run_pause(target, name, paused=True, as_json=as_json)
 
 
 @rollout.command()
-def resume(
-    name: SetName,
-    output: Output = "text",
-    namespace: Namespace = None,
-    context: KubeContext = None,
-    kubeconfig: Kubeconfig = None,
-) -> None:
+@cluster_flags()
+def resume(target: Target, as_json: bool, name: SetName) -> None:
     """Go on with a paused update."""
     from grove.cli.rollout_edits import run_pause
 
-    run_pause(Target(kubeconfig, context, namespace), name, paused=False, as_json=output == "json")
+    run_pause(target, name, paused=False, as_json=as_json)
 
 
 @rollout.command()
+@cluster_flags()
 def restart(
+    target: Target,
+    as_json: bool,
     name: SetName,
     components: Annotated[
         list[str] | None,
@@ -204,13 +170,8 @@ def restart(
             autocompletion=completing("components"),
         ),
     ] = None,
-    output: Output = "text",
-    namespace: Namespace = None,
-    context: KubeContext = None,
-    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Replace pods as an update would, with no edit."""
     from grove.cli.rollout_edits import run_restart
 
-    target = Target(kubeconfig, context, namespace)
-    run_restart(target, name, components or [], as_json=output == "json")
+    run_restart(target, name, components or [], as_json=as_json)

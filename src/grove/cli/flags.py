@@ -1,11 +1,15 @@
 """Arguments and flags that several commands take."""
 
+import functools
+import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import typer
+
+Command = Callable[..., None]
 
 _SHELL_SAFE = re.compile(r"[\w.:/@-]+", re.ASCII)
 
@@ -41,26 +45,27 @@ KubeContext = Annotated[
         metavar="NAME", help="The kubeconfig context to use.", autocompletion=completing("contexts")
     ),
 ]
-Namespace = Annotated[
-    str | None,
-    typer.Option(
-        "--namespace",
-        "-n",
-        metavar="NAME",
-        help="By default the context's.",
-        autocompletion=completing("namespaces"),
-    ),
-]
-AllNamespaces = Annotated[
-    bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")
-]
-Output = Annotated[
-    Literal["text", "json"], typer.Option("--output", "-o", help="JSON is stable and complete.")
-]
 Unfold = Annotated[bool, typer.Option("--unfold", help="Leave nothing out, however long it gets.")]
 SetName = Annotated[
     str, typer.Argument(metavar="NAME", help="The set.", autocompletion=completing("sets"))
 ]
+_NAMESPACE = typer.Option(
+    "--namespace",
+    "-n",
+    metavar="NAME",
+    help="By default the context's.",
+    autocompletion=completing("namespaces"),
+)
+_ALL_NAMESPACES = typer.Option("--all-namespaces", "-A", help="Look in every namespace.")
+_OUTPUT = typer.Option("--output", "-o", help="JSON is stable and complete.")
+_CLUSTER_FLAGS: dict[str, tuple[object, object]] = {
+    "output": (Annotated[Literal["text", "json"], _OUTPUT], "text"),
+    "namespace": (Annotated[str | None, _NAMESPACE], None),
+    "all_namespaces": (Annotated[bool, _ALL_NAMESPACES], False),
+    "context": (KubeContext, None),
+    "kubeconfig": (Kubeconfig, None),
+}
+"""The type and the default of each flag."""
 
 _LEADING_SWITCHES = ("-A", "--all-namespaces")
 _LEADING_OPTIONS = ("-n", "--namespace", "--context", "--kubeconfig")
@@ -87,3 +92,27 @@ class Target(NamedTuple):
     context: str | None = None
     namespace: str | None = None
     all_namespaces: bool = False
+
+
+def cluster_flags(*, all_namespaces: bool = False) -> Callable[[Command], Command]:
+    """Gives a command kubectl's flags, which it receives as its `target` and `as_json`.
+
+    Typer takes flags only from a function's signature, so the signature is replaced.
+    """
+    flags = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=type_, default=default)
+        for name, (type_, default) in _CLUSTER_FLAGS.items()
+        if all_namespaces or name != "all_namespaces"
+    ]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def call(output: str, **given: Any) -> None:
+            target = Target(**{name: given.pop(name) for name in Target._fields if name in given})
+            command(target, output == "json", **given)
+
+        _target, _as_json, *own = inspect.signature(command).parameters.values()
+        call.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
+        return call
+
+    return decorate

@@ -70,9 +70,9 @@ def operator(
     version: Version = False,
 ) -> None:
     """Run the operator, in a cluster or outside one."""
-    from grove.cli.operator import Options, run_operator
+    from grove.cli.operator import run_operator
 
-    run_operator(Options(config, kubeconfig, context, webhook_url, bind_address))
+    run_operator(config, kubeconfig, context, webhook_url, bind_address)
 
 
 @app.command()

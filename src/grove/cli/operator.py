@@ -1,7 +1,6 @@
 """`grove operator`, and `grove crds --install`."""
 
 import gc
-from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
@@ -22,23 +21,20 @@ from grove.webhooks import WebhookError
 from grove.webhooks.registration import Endpoint
 
 
-@dataclass(frozen=True)
-class Options:
-    config: Path | None
-    kubeconfig: Path | None
-    context: str | None
-    webhook_url: str | None
-    bind_address: str | None
-
-
-def run_operator(options: Options) -> None:
+def run_operator(
+    config_file: Path | None,
+    kubeconfig: Path | None,
+    context: str | None,
+    webhook_url: str | None,
+    bind_address: str | None,
+) -> None:
     try:
-        endpoint = None if options.webhook_url is None else Endpoint.parse(options.webhook_url)
+        endpoint = None if webhook_url is None else Endpoint.parse(webhook_url)
     except ValueError as error:
         raise CommandError(f"--webhook-url: {error}") from None
-    config, _ = load_config(options.config)
-    if options.bind_address:
-        config = config.model_copy(update={"server": config.server.bound_to(options.bind_address)})
+    config, _ = load_config(config_file)
+    if bind_address:
+        config = config.model_copy(update={"server": config.server.bound_to(bind_address)})
     environment = load_environment(config)
     logs.configure(config.log_level, config.log_format)
     # Cached objects hold no cycles, so a full collection would stop the loop for next to nothing.
@@ -46,7 +42,7 @@ def run_operator(options: Options) -> None:
     gc.set_threshold(20_000, 10, 100)
 
     async def run() -> None:
-        credentials = Credentials.find(options.kubeconfig, options.context)
+        credentials = Credentials.find(kubeconfig, context)
         await app.run(config, environment, credentials, stop_on_signals(), endpoint)
 
     try:

@@ -178,8 +178,5 @@ def _state(snapshot: Snapshot, *, done: bool) -> tuple[RolloutState, str]:
     if outdated and not resolved.rolls:
         return RolloutState.FAILED, "under OnDelete, outdated pods stay until you delete them"
     if done and reported.status == "True" and all(pod.live and pod.ready for pod in snapshot.pods):
-        return (
-            RolloutState.PROGRESSING,
-            "the operator has yet to confirm it",
-        )  # The status is stale.
+        return RolloutState.PROGRESSING, "the operator has yet to confirm it"  # A stale status.
     return RolloutState.PROGRESSING, "" if reported.reason == Reason.COMPLETE else reported.message

@@ -3,10 +3,9 @@
 import asyncio
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Literal
 
 from grove import __version__
 from grove.api import kinds
@@ -20,7 +19,7 @@ from grove.runtime.manager import Manager
 from grove.runtime.objects import Json, Key
 from grove.sandbox import SandboxError, binaries, nodes, stand_ins
 from grove.sandbox.control_plane import OPERATOR, ControlPlane, private_address
-from grove.sandbox.kubelet import Kubelet
+from grove.sandbox.nodes import Kubelet
 from grove.sandbox.processes import Process, ProcessGroup
 from grove.webhooks.registration import is_in_effect
 
@@ -37,17 +36,13 @@ class Sandbox:
     """A running cluster, as `open_sandbox` yields it."""
 
     def __init__(
-        self,
-        processes: ProcessGroup,
-        programs: Mapping[str, Path],
-        control_plane: ControlPlane,
-        client: Client,
+        self, processes: ProcessGroup, control_plane: ControlPlane, client: Client
     ) -> None:
         self.control_plane = control_plane
         self.client = client
         self.folder = processes.folder
         self.kubeconfig = control_plane.kubeconfig()
-        self.kubectl_path = programs["kubectl"]
+        self.kubectl_path = control_plane.programs["kubectl"]
         self.kubelet = Kubelet(client, self.folder / "pods")
         self.operator_address = private_address()
         self.processes = processes
@@ -116,13 +111,7 @@ class Sandbox:
         for check in self._checks.values():
             check()
 
-    def restart(self, program: Literal["etcd", "kube-apiserver"]) -> None:
-        """Kill a program, and start it again on the same data."""
-        self.processes.named(program).kill()
-        plane = self.control_plane
-        self._supervise(plane.start_etcd() if program == "etcd" else plane.start_api_server())
-
-    def _supervise(self, *processes: Process) -> None:
+    def supervise(self, *processes: Process) -> None:
         self._checks |= {process.name: process.check_running for process in processes}
 
     @asynccontextmanager
@@ -146,13 +135,13 @@ class Sandbox:
 
     async def _start_control_plane(self, definitions: Iterable[Json]) -> None:
         plane = self.control_plane
-        self._supervise(plane.start_etcd(), plane.start_api_server())
+        self.supervise(plane.start_etcd(), plane.start_api_server())
         await self._wait_for("the API server", self._get("/readyz"))
 
         # The garbage collector looks for new kinds only every 30 s, so they must come first.
         own = (definition.manifest() for definition in DEFINITIONS)
         await self.install([*own, stand_ins.metrics_definition(), *definitions])
-        self._supervise(plane.start_controller_manager(), plane.start_scheduler())
+        self.supervise(plane.start_controller_manager(), plane.start_scheduler())
 
     def _get(self, path: str) -> Callable[[], Awaitable[bytes]]:
         return lambda: self.client.call(Request("GET", path))
@@ -186,6 +175,6 @@ async def open_sandbox(
         plane = ControlPlane(processes, programs)
         credentials = Credentials(plane.kubeconfig())
         async with Client(credentials, f"grove-sandbox/{__version__}") as client:
-            sandbox = Sandbox(processes, programs, plane, client)
+            sandbox = Sandbox(processes, plane, client)
             async with sandbox.running(node_count, definitions):
                 yield sandbox

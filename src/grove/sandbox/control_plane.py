@@ -41,7 +41,7 @@ _WORKLOAD_API = {
 class ControlPlane:
     def __init__(self, processes: ProcessGroup, programs: Mapping[str, Path]) -> None:
         self._processes = processes
-        self._programs = programs
+        self.programs = programs
         self._folder = processes.folder
         self._port = free_port()
         self.audit_log = self._folder / "audit.log"
@@ -50,9 +50,8 @@ class ControlPlane:
         self._write_credentials()
 
     def kubeconfig(self, user: str = ADMIN) -> Path:
-        return self._folder / (
-            "kubeconfig" if user == ADMIN else f"{user.split(':')[-1]}.kubeconfig"
-        )
+        name = "kubeconfig" if user == ADMIN else f"{user.split(':')[-1]}.kubeconfig"
+        return self._folder / name
 
     def start_etcd(self) -> Process:
         for url in (_ETCD_CLIENTS, _ETCD_PEERS):  # One that was killed leaves its sockets.
@@ -136,13 +135,13 @@ class ControlPlane:
         return self._start_kubernetes("kube-scheduler", flags)
 
     def _start_kubernetes(self, program: str, flags: Mapping[str, object]) -> Process:
-        _, gates = _WORKLOAD_API.get(_minor_version(self._programs[program]), ([], []))
+        _, gates = _WORKLOAD_API.get(_minor_version(self.programs[program]), ([], []))
         switches = {"feature-gates": ",".join(f"{gate}=true" for gate in gates)} if gates else {}
         return self._start(program, {**flags, **switches})
 
     def _start(self, program: str, flags: Mapping[str, object]) -> Process:
         arguments = [f"--{name}={value}" for name, value in flags.items()]
-        return self._processes.start(program, [self._programs[program], *arguments])
+        return self._processes.start(program, [self.programs[program], *arguments])
 
     def _write_credentials(self) -> None:
         serving_key = pki.new_key()

@@ -55,11 +55,6 @@ class ProcessGroup:
     def running(self) -> list[Process]:
         return [process for process in self._processes if process.popen.poll() is None]
 
-    def named(self, name: str) -> Process:
-        """Return the running process with this name."""
-        (process,) = (started for started in self.running if started.name == name)
-        return process
-
     def start(
         self, name: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None
     ) -> Process:

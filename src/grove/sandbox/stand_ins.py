@@ -20,8 +20,7 @@ from grove.runtime.client import Client
 from grove.runtime.controller import Controller
 from grove.runtime.objects import Json, Key, key_of
 from grove.runtime.optional import OptionalInformer
-from grove.sandbox.kubelet import Kubelet
-from grove.sandbox.nodes import GPUS
+from grove.sandbox.nodes import GPUS, Kubelet
 
 _QUEUES: dict[Kind, Manifest] = {
     kai.QUEUE: {"metadata": {"name": "default-queue"}, "spec": {}},
@@ -98,11 +97,7 @@ class DraDriver:
         owner = Owner(COMPUTE_DOMAIN, domain.metadata)
         name = domain.spec["channel"]["resourceClaimTemplate"]["name"]
         if domain.metadata.terminating:
-            with suppress(errors.NotFound):
-                template = await self._templates.get(Key(key.namespace, name))
-                await self._templates.delete(
-                    Key(key.namespace, name), uid=template["metadata"]["uid"]
-                )
+            await _delete(self._templates, Key(key.namespace, name))
         else:
             request = {"name": "channel", "exactly": {"deviceClassName": CHANNEL_CLASS}}
             spec = {"spec": {"devices": {"requests": [request]}}}
@@ -155,9 +150,12 @@ class MetricsApi:
             names = [container.name for container in pod.spec.containers]
             await self._metrics.apply(_sample(pod.metadata, names), field_manager="metrics-api")
         else:
-            with suppress(errors.NotFound):
-                stored = await self._metrics.get(key)
-                await self._metrics.delete(key, uid=stored["metadata"]["uid"])
+            await _delete(self._metrics, key)
+
+
+async def _delete(api: Api[Json], key: Key) -> None:
+    with suppress(errors.NotFound):
+        await api.delete(key, uid=(await api.get(key))["metadata"]["uid"])
 
 
 def _key_if_annotated(pod: Object) -> Key | None:

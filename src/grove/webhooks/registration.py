@@ -86,9 +86,9 @@ async def registered(
         try:
             for hook in HOOKS:
                 if hook in hooks:
-                    name = _PREFIX + hook.configuration
+                    api, name = Api[Json](client, hook.kind, dict), _PREFIX + hook.configuration
                     manifest = configuration(hook, name, client_config, exempt_users, "Ignore")
-                    await _api(client, hook).apply(manifest, field_manager="grove-operator")
+                    await api.apply(manifest, field_manager="grove-operator")
                 else:
                     await _remove(client, hook)
         except errors.ClientError as error:
@@ -150,13 +150,9 @@ def _probe_set(*cliques: Manifest) -> Manifest:
 
 async def _remove(client: Client, hook: Hook, *, if_bundle: str | None = None) -> None:
     """Deletes a configuration, unless its `caBundle` shows that another process replaced it."""
-    api, key = _api(client, hook), Key("", _PREFIX + hook.configuration)
+    api, key = Api[Json](client, hook.kind, dict), Key("", _PREFIX + hook.configuration)
     with suppress(errors.NotFound):
         live = await api.get(key)
         bundles = [webhook["clientConfig"].get("caBundle") for webhook in live.get("webhooks", ())]
         if if_bundle is None or if_bundle in bundles:
             await api.delete(key, uid=live["metadata"]["uid"])
-
-
-def _api(client: Client, hook: Hook) -> Api[Json]:
-    return Api(client, hook.kind, dict)

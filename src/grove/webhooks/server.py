@@ -19,22 +19,13 @@ from grove.runtime.listeners import ListenError, listening
 from grove.runtime.manager import Manager
 from grove.runtime.metrics import SECONDS
 from grove.runtime.objects import Key
-from grove.webhooks import WebhookError, protocol
+from grove.webhooks import WebhookError, configurations, protocol
 from grove.webhooks.admission import ClusterState
 from grove.webhooks.admission.authorizer import ALWAYS_EXEMPT, Authorizer, own_user_name
-from grove.webhooks.admission.bindings import BindingAdmission
-from grove.webhooks.admission.dry_run import AccessChecker, PodSpecChecker
-from grove.webhooks.admission.sets import SetAdmission
+from grove.webhooks.admission.edits import BindingAdmission, SetAdmission
 from grove.webhooks.certs import tls
 from grove.webhooks.certs.rotation import CertificateRotator
-from grove.webhooks.configurations import (
-    AUTHORIZER,
-    BINDINGS,
-    DEFAULTING,
-    VALIDATION,
-    Hook,
-    new_token,
-)
+from grove.webhooks.configurations import AUTHORIZER, BINDINGS, DEFAULTING, VALIDATION, Hook
 from grove.webhooks.protocol import AdmissionRequest, AdmissionResponse, MalformedRequest
 from grove.webhooks.registration import Endpoint, registered
 
@@ -188,7 +179,7 @@ class WebhookServer:
             self._rotation = CertificateRotator(client, *keys, config.network.cluster_domain)
         self.is_wanted = endpoint is not None or manual or self._rotation is not None
         self._serving = False
-        self._token = new_token()  # For the configurations that it registers itself.
+        self._token = configurations.new_token()  # For the webhooks that it registers itself.
 
     @property
     def why_unready(self) -> str | None:
@@ -256,7 +247,7 @@ class WebhookServer:
     async def _hooks(self) -> tuple[dict[Hook, Handler], list[str]]:
         """Returns the handlers, and the users whom the authorizer exempts."""
         client, authorizer = self._client, self._config.authorizer
-        sets = SetAdmission(self._cluster, PodSpecChecker(client), AccessChecker(client))
+        sets = SetAdmission(self._cluster, client)
         hooks: dict[Hook, Handler] = {
             DEFAULTING: sets.default,
             VALIDATION: sets.validate,

@@ -20,7 +20,6 @@ from grove.plan.core.conditions import count
 from grove.plan.model.health import has_lost_its_node, stuck_container
 from grove.plan.placement.pod_tree import record_of
 from grove.plan.workload import startup
-from grove.plan.workload.startup import CONTAINER_NAME
 
 _NO_IMAGE = (
     "ErrImageNeverPull",
@@ -137,7 +136,7 @@ def _cannot_start(pod: Pod, container: ContainerStatus, state: StateDetail) -> C
         sentence = f"Container {container.name} of pod {name} cannot start {detail}"
         return Cause(Why.CONTAINER_ERROR, sentence, [_describe(pod)])
     fix = "Correct the image's name and tag, or the pod's imagePullSecrets."
-    if container.name == CONTAINER_NAME:
+    if container.name == startup.CONTAINER_NAME:
         fix = "Set startup.image in the operator's configuration, then delete the pod."
     sentence = f"Pod {name} cannot pull image {container.image} {detail}"
     return Cause(Why.IMAGE_PULL, sentence, [Advice(fix), _describe(pod)], dedup_key=container.image)

@@ -8,15 +8,8 @@ from grove.api.core import Pod
 from grove.api.meta import LastError
 from grove.insight.causes.cause import Advice, Cause, Evidence, Why, capitalised, short_duration
 from grove.insight.snapshot import Snapshot, replica_number
-from grove.plan.core.conditions import (
-    DOMAINS_UNAVAILABLE,
-    LEVELS_UNAVAILABLE,
-    PROGRESSING,
-    TEMPLATE_NOT_FOUND,
-    UPDATING,
-    Reason,
-    count,
-)
+from grove.plan.core import conditions
+from grove.plan.core.conditions import PROGRESSING, UPDATING, Reason, count
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.recovery.termination import pending_recreations, regressed_since
 from grove.plan.rollout import is_running
@@ -36,7 +29,7 @@ def of_conditions(snapshot: Snapshot) -> Iterator[Cause]:
     for reason, advice in _REPORTED.items():
         if condition and condition.reason == reason:
             yield Cause(Why(reason.value), capitalised(condition.message), [Advice(advice)])
-    for type_ in (LEVELS_UNAVAILABLE, DOMAINS_UNAVAILABLE):
+    for type_ in (conditions.LEVELS_UNAVAILABLE, conditions.DOMAINS_UNAVAILABLE):
         if (condition := status.condition(type_)) and condition.status != "False":
             yield Cause(
                 Why.WEAKER_GUARANTEE, capitalised(condition.message), dedup_key=type_, latent=True
@@ -67,7 +60,7 @@ def _of_error(error: LastError) -> Cause:
         return Cause(
             Why.QUOTA_EXCEEDED, sentence, [Advice(f"{fix} {retried}"), look], dedup_key=fix
         )
-    if error.reason == TEMPLATE_NOT_FOUND:
+    if error.reason == conditions.TEMPLATE_NOT_FOUND:
         advice = [Advice(f"Create it. {retried}")]
         sentence = f"A claim template is missing: {text}"
         return Cause(Why.CLAIM_TEMPLATE_MISSING, sentence, advice, dedup_key=text)

@@ -30,44 +30,46 @@ _UNKNOWN_FIELD = re.compile(rf'unknown field "{re.escape(_ROOT)}\.((?:[^"\\]|\\.
 _REVIEW = ApiResource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
 
 
-class PodSpecChecker:
-    def __init__(self, client: Client) -> None:
-        self._templates: Api[Json] = Api(client, kinds.POD_TEMPLATE, dict)
+async def check_pod_specs(
+    client: Client, namespace: str, cliques: Mapping[str, CliqueTemplate]
+) -> list[FieldError]:
+    """Validates the cliques, given by path. A clique that cannot be checked gets a warning."""
+    found = await asyncio.gather(
+        *(_check_pod_spec(client, namespace, *item) for item in cliques.items())
+    )
+    return [problem for problems in found for problem in problems]
 
-    async def check(
-        self, namespace: str, cliques: Mapping[str, CliqueTemplate]
-    ) -> list[FieldError]:
-        """Validates the cliques, given by path. A clique that cannot be checked gets a warning."""
-        found = await asyncio.gather(*(self._check(namespace, *item) for item in cliques.items()))
-        return [problem for problems in found for problem in problems]
 
-    async def _check(self, namespace: str, path: str, clique: CliqueTemplate) -> list[FieldError]:
-        spec = {key: value for key, value in clique.spec.pod_spec.items() if key not in _OVERRIDDEN}
-        manifest = {
-            "metadata": {"namespace": namespace, "generateName": "grove-check-"},
-            "template": {"metadata": {"annotations": clique.annotations}, "spec": spec},
-        }
-        problems: list[FieldError] = []
-        try:
-            async with asyncio.timeout(_DRY_RUN_SECONDS):
-                refusal = await self._try_create(manifest, strict=True)
-                problems += _unknown_fields(path + _POD_SPEC, refusal) if refusal else ()
-                if problems:  # Unknown fields stop the server before it checks any value.
-                    refusal = await self._try_create(manifest, strict=False)
-                problems += _invalid_values(path, spec, refusal) if refusal else ()
-        except (errors.ClientError, TimeoutError) as error:
-            message = (
-                f"could not be checked: {str(error) or 'the API server did not answer in time'}"
-            )
-            problems.append(FieldError(path + _POD_SPEC, message, fatal=False))
-        return problems
+async def _check_pod_spec(
+    client: Client, namespace: str, path: str, clique: CliqueTemplate
+) -> list[FieldError]:
+    spec = {key: value for key, value in clique.spec.pod_spec.items() if key not in _OVERRIDDEN}
+    manifest = {
+        "metadata": {"namespace": namespace, "generateName": "grove-check-"},
+        "template": {"metadata": {"annotations": clique.annotations}, "spec": spec},
+    }
+    problems: list[FieldError] = []
+    try:
+        async with asyncio.timeout(_DRY_RUN_SECONDS):
+            refusal = await _try_create(client, manifest, strict=True)
+            problems += _unknown_fields(path + _POD_SPEC, refusal) if refusal else ()
+            if problems:  # Unknown fields stop the server before it checks any value.
+                refusal = await _try_create(client, manifest, strict=False)
+            problems += _invalid_values(path, spec, refusal) if refusal else ()
+    except (errors.ClientError, TimeoutError) as error:
+        message = f"could not be checked: {str(error) or 'the API server did not answer in time'}"
+        problems.append(FieldError(path + _POD_SPEC, message, fatal=False))
+    return problems
 
-    async def _try_create(self, manifest: Manifest, *, strict: bool) -> errors.Invalid | None:
-        try:
-            await self._templates.create(manifest, dry_run=True, strict=strict)
-        except errors.Invalid as error:
-            return error
-        return None
+
+async def _try_create(client: Client, manifest: Manifest, *, strict: bool) -> errors.Invalid | None:
+    try:
+        await Api[Json](client, kinds.POD_TEMPLATE, dict).create(
+            manifest, dry_run=True, strict=strict
+        )
+    except errors.Invalid as error:
+        return error
+    return None
 
 
 def _unknown_fields(path: str, refusal: errors.Invalid) -> Iterator[FieldError]:
@@ -106,38 +108,35 @@ def _invalid_values(path: str, spec: Manifest, refusal: errors.Invalid) -> list[
     return problems
 
 
-class AccessChecker:
-    def __init__(self, client: Client) -> None:
-        self._reviews: Api[Json] = Api(client, _REVIEW, dict)
+async def check_access(
+    client: Client, request: AdmissionRequest, sources: Iterable[tuple[str, Source]]
+) -> list[FieldError]:
+    """Reports the sources in other namespaces that the request's user may not get.
 
-    async def check(
-        self, request: AdmissionRequest, sources: Iterable[tuple[str, Source]]
-    ) -> list[FieldError]:
-        """Reports the sources in other namespaces that the request's user may not get.
+    Sources in the set's own namespace pass, because any pod there could use them anyway.
+    """
+    paths = {source: path for path, source in sources if source.namespace != request.namespace}
+    results = await asyncio.gather(*(_may_read(client, request, source) for source in paths))
+    return [
+        FieldError(
+            f"{path}.namespace",
+            f"{request.user_info.username} may not get {source.kind.resource} {source.name} in "
+            f"namespace {source.namespace}; allow it, or copy the template into the set",
+        )
+        for (source, path), allowed in zip(paths.items(), results, strict=True)
+        if not allowed
+    ]
 
-        Sources in the set's own namespace pass, because any pod there could use them anyway.
-        """
-        paths = {source: path for path, source in sources if source.namespace != request.namespace}
-        results = await asyncio.gather(*(self._may_read(request, source) for source in paths))
-        return [
-            FieldError(
-                f"{path}.namespace",
-                f"{request.user_info.username} may not get {source.kind.resource} {source.name} in "
-                f"namespace {source.namespace}; allow it, or copy the template into the set",
-            )
-            for (source, path), allowed in zip(paths.items(), results, strict=True)
-            if not allowed
-        ]
 
-    async def _may_read(self, request: AdmissionRequest, source: Source) -> bool:
-        user = request.user_info
-        target = {"verb": "get", "group": source.kind.group, "resource": source.kind.plural}
-        spec = {
-            "user": user.username,
-            "uid": user.uid,
-            "groups": user.groups,
-            "extra": user.extra,
-            "resourceAttributes": target | {"namespace": source.namespace, "name": source.name},
-        }
-        review = await self._reviews.create({"metadata": {}, "spec": spec})
-        return bool(review["status"]["allowed"])
+async def _may_read(client: Client, request: AdmissionRequest, source: Source) -> bool:
+    user = request.user_info
+    target = {"verb": "get", "group": source.kind.group, "resource": source.kind.plural}
+    spec = {
+        "user": user.username,
+        "uid": user.uid,
+        "groups": user.groups,
+        "extra": user.extra,
+        "resourceAttributes": target | {"namespace": source.namespace, "name": source.name},
+    }
+    review = await Api[Json](client, _REVIEW, dict).create({"metadata": {}, "spec": spec})
+    return bool(review["status"]["allowed"])

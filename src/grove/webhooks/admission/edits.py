@@ -1,4 +1,8 @@
-"""Defaults and validates PodCliqueSets."""
+"""Admits the kinds that users edit: PodCliqueSets and ClusterTopologyBindings.
+
+Sets are defaulted and validated. Bindings are validated, with a warning when one that sets use
+changes or is deleted.
+"""
 
 import asyncio
 import itertools
@@ -6,30 +10,32 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from pydantic import ValidationError
+
 from grove.api import kinds
 from grove.api.base import Manifest
+from grove.api.config_file import describe_errors
 from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet, SetTemplate, UpdateStrategy
+from grove.api.topology import BindingSpec
 from grove.plan.core import fields
 from grove.plan.core.defaults import effective_template, with_defaults
 from grove.plan.core.fields import FieldError
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.model.topology import binding_of
-from grove.plan.validation import ValidationResult, validate_set
-from grove.plan.validation.topology import old_spellings
+from grove.plan.validation import ValidationResult, bounded, validate_set
+from grove.plan.validation.topology import check_binding, consequences, old_spellings
+from grove.runtime.client import Client
 from grove.webhooks.admission import ClusterState
-from grove.webhooks.admission.dry_run import AccessChecker, PodSpecChecker
+from grove.webhooks.admission.dry_run import check_access, check_pod_specs
 from grove.webhooks.admission.schemas import embedded_problems, read, shape_problems, size_problems
 from grove.webhooks.protocol import AdmissionRequest, AdmissionResponse, MalformedRequest, invalid
 
 
 class SetAdmission:
-    def __init__(
-        self, cluster: ClusterState, dry_run: PodSpecChecker, access: AccessChecker
-    ) -> None:
+    def __init__(self, cluster: ClusterState, client: Client) -> None:
         self._cluster = cluster
-        self._dry_run = dry_run
-        self._access = access
+        self._client = client
 
     async def default(self, request: AdmissionRequest) -> AdmissionResponse:
         """Patches in the defaults. An unreadable set is left for the schema and `validate`."""
@@ -81,12 +87,14 @@ class SetAdmission:
         else:
             verdict = verdict.extended(embedded_problems(verdict.accepted.template))
             changed = _cliques_with_changed_pods(verdict, stored)
-            verdict = verdict.extended(await self._dry_run.check(request.namespace, changed))
+            verdict = verdict.extended(
+                await check_pod_specs(self._client, request.namespace, changed)
+            )
         if previous is None and not verdict.errors:  # What a set refers to cannot change.
             sources = (
                 source for f in environment.features for source in f.sources(verdict.accepted)
             )
-            verdict = verdict.extended(await self._access.check(request, sources))
+            verdict = verdict.extended(await check_access(self._client, request, sources))
 
         warnings = [str(warning) for warning in verdict.warnings]
         if verdict.errors:
@@ -194,3 +202,38 @@ def _cliques_with_changed_pods(
     before = {c.name: (c.annotations, c.spec.pod_spec) for c in (stored.cliques if stored else ())}
     cliques = verdict.cliques.items()
     return {p: c for p, c in cliques if before.get(c.name) != (c.annotations, c.spec.pod_spec)}
+
+
+class BindingAdmission:
+    def __init__(self, cluster: ClusterState) -> None:
+        self._cluster = cluster
+
+    async def validate(self, request: AdmissionRequest) -> AdmissionResponse:
+        request.expect(kinds.BINDING)
+        new, old = _binding_spec(request.object), _binding_spec(request.old_object)
+        if new == old:
+            return AdmissionResponse()
+        environment = self._cluster.environment()
+        problems = list(bounded(check_binding(new, environment.schedulers))) if new else []
+        warnings = [str(problem) for problem in problems if not problem.fatal]
+        if errors := [problem for problem in problems if problem.fatal]:
+            return invalid(request, request.name[:253], errors, warnings)
+        if old and environment.topology.enabled:
+            warnings += consequences(old, new, self._cluster.sets_bound_to(_binding_name(request)))
+        return AdmissionResponse(warnings=warnings)
+
+
+def _binding_name(request: AdmissionRequest) -> str:
+    """Returns the binding's name, which the request itself lacks in a `deletecollection`."""
+    metadata = (request.old_object or {}).get("metadata")
+    return str(metadata.get("name")) if isinstance(metadata, dict) else request.name
+
+
+def _binding_spec(obj: Manifest | None) -> BindingSpec | None:
+    try:
+        return None if obj is None else BindingSpec.model_validate(obj.get("spec"), by_name=False)
+    except ValidationError as error:
+        causes = describe_errors(error)[:1000]
+        raise MalformedRequest(
+            f"the object is not a {kinds.BINDING.kind}: spec: {causes}"
+        ) from None
