@@ -12,7 +12,7 @@ from grove.api.core import Node
 from grove.api.topology import BindingSpec
 from grove.cli import explain
 from grove.cli.flags import move_leading_flags
-from grove.cli.screens import changes, lines, topology, tree
+from grove.cli.screens import changes, lines, tree
 from grove.cli.screens.lines import BAD, Span, Terminal
 from grove.insight.causes.cause import Advice, Cause, Why
 from grove.insight.history import FieldChange
@@ -125,7 +125,7 @@ def test_the_floor_shows_whose_gpus_are_where_and_folds_what_the_sets_do_not_use
     others = list(placed.pods("app-0-instance-1").values())
     cluster = gpu_usage(NODES, ADDRESSES, own, others)
 
-    whole, folded = (words(topology.draw(cluster, "demo", 80, rows)) for rows in (None, 21))
+    whole, folded = (words(tree.draw_topology(cluster, "demo", 80, rows)) for rows in (None, 21))
 
     assert whole[0] == "cluster █▒······ 32/128"
     assert {"│ ├ rack2-node0 ▒▒▒▒▒▒▒▒ 8/8", "├ rack3-node1 ████████ 8/8 app-0"} <= set(whole)

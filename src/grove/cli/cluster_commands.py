@@ -1,5 +1,6 @@
 """The commands that ask a cluster about running sets. Each imports its work when it runs."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -133,27 +134,27 @@ def undo(
     ] = 0,
 ) -> None:
     """Go back to an earlier revision's pods. Sizes stay."""
-    from grove.cli.rollout_edits import run_undo
+    from grove.cli import rollout_edits as edits
 
-    run_undo(target, name, to_revision or None, as_json=as_json)
+    edits.run_edit(target, name, partial(edits.undo, to_revision or None), as_json=as_json)
 
 
 @rollout.command()
 @cluster_flags()
 def pause(target: Target, as_json: bool, name: SetName) -> None:
     """Update no more pods. Scaling and recovery go on."""
-    from grove.cli.rollout_edits import run_pause
+    from grove.cli import rollout_edits as edits
 
-    run_pause(target, name, paused=True, as_json=as_json)
+    edits.run_edit(target, name, partial(edits.pause, True), as_json=as_json)
 
 
 @rollout.command()
 @cluster_flags()
 def resume(target: Target, as_json: bool, name: SetName) -> None:
     """Go on with a paused update."""
-    from grove.cli.rollout_edits import run_pause
+    from grove.cli import rollout_edits as edits
 
-    run_pause(target, name, paused=False, as_json=as_json)
+    edits.run_edit(target, name, partial(edits.pause, False), as_json=as_json)
 
 
 @rollout.command()
@@ -172,6 +173,6 @@ def restart(
     ] = None,
 ) -> None:
     """Replace pods as an update would, with no edit."""
-    from grove.cli.rollout_edits import run_restart
+    from grove.cli import rollout_edits as edits
 
-    run_restart(target, name, components or [], as_json=as_json)
+    edits.run_edit(target, name, partial(edits.restart, components or []), as_json=as_json)

@@ -10,18 +10,19 @@ from typing import Annotated, Any, Literal, NamedTuple
 import typer
 
 Command = Callable[..., None]
+Completable = Literal["sets", "components", "namespaces", "contexts"]
 
 _SHELL_SAFE = re.compile(r"[\w.:/@-]+", re.ASCII)
 
 
-def completing(what: str) -> Callable[[typer.Context, str], list[str]]:
-    """Returns a completer that calls `completion.<what>`, which is imported late as it is slow."""
+def completing(what: Completable) -> Callable[[typer.Context, str], list[str]]:
+    """Returns a completer of names. It imports `lookup` late, as that is slow."""
 
     def offer(context: typer.Context, incomplete: str) -> list[str]:
-        from grove.cli import completion
+        from grove.cli.lookup import completions
 
         # Some shells evaluate what they are offered.
-        names = filter(_SHELL_SAFE.fullmatch, getattr(completion, what)(context))
+        names = filter(_SHELL_SAFE.fullmatch, completions(what, context))
         return sorted({name for name in names if name.startswith(incomplete)})
 
     return offer

@@ -1,18 +1,27 @@
-"""Finds the set for a name that a user typed, or suggests what they may have meant."""
+"""Finds the set for a name that a user types, suggests a near name, or completes the name."""
 
 import asyncio
 import difflib
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
+
+import typer
 
 from grove.api import kinds, labels
 from grove.api.core import Builtin
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta
+from grove.api.podcliqueset import PodCliqueSet
 from grove.cli import CommandError
-from grove.cli.cluster import ALL_OBJECTS, Forbidden, ListOptions, Session, SetInformers
+from grove.cli.cluster import ALL_OBJECTS, Forbidden, ListOptions, Session, SetInformers, run
+from grove.cli.flags import Completable, Target
+from grove.insight.history import components_of
 from grove.runtime.api import MATCH_ALL, Selector, named
+from grove.runtime.credentials import Credentials
+from grove.runtime.errors import CredentialsError
 
 _SHORT_NAMES = {
     kinds.SET: "pcs",
@@ -24,6 +33,8 @@ _SHORT_NAMES = {
 _CHILD_KINDS = [kind for kind in _SHORT_NAMES if kind != kinds.SET]
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _MOST_LISTED = 5
+
+_COMPLETION_SECONDS = 3
 
 
 class Child(NamedTuple):
@@ -179,3 +190,28 @@ def suggest(typed: str, candidates: list[str]) -> str:
 def join_names(names: list[str], separator: str = ", ") -> str:
     more = len(names) - _MOST_LISTED
     return separator.join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
+
+
+def completions(what: Completable, context: typer.Context) -> list[str]:
+    """Returns the sets, components, namespaces or contexts for a shell. After any error, none."""
+    given = context.params
+    kubeconfig = Path(given["kubeconfig"]) if given.get("kubeconfig") else None
+    everywhere = bool(given.get("all_namespaces"))
+    target = Target(kubeconfig, given.get("context"), given.get("namespace"), everywhere)
+
+    async def read(session: Session) -> list[str]:
+        if what == "components":
+            fields, namespace = named(parse(given.get("name") or "")[1]), session.namespace
+            sets = await session.try_list(kinds.SET, PodCliqueSet, None, namespace, fields=fields)
+            return [name for pcs in sets or () for name in components_of(pcs)]
+        kind, namespace = (
+            (kinds.SET, session.namespace) if what == "sets" else (kinds.NAMESPACE, "")
+        )
+        found = await session.try_list(kind, Builtin, None, namespace)
+        return [obj.metadata.name for obj in found or ()]
+
+    with suppress(CommandError, CredentialsError, TimeoutError):
+        if what == "contexts":
+            return Credentials.find(kubeconfig).contexts()
+        return run(target, read, timeout=_COMPLETION_SECONDS)
+    return []

@@ -151,8 +151,7 @@ def _table(snapshot: Snapshot, width: int | None) -> list[Line]:
     drawn: list[Line] = []
     for number, age, running, summary in rows:
         head, style = f"{number:10}{age:8}{running:7}", "" if drawn else BOLD
-        first, *rest = lines.prose(summary, width, style, " " * len(head))
-        drawn += [Span(head, style), first[1]], *rest
+        drawn += lines.beside([Span(head, style)], summary, width, style)
     return drawn
 
 

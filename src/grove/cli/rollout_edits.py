@@ -1,8 +1,7 @@
 """`grove rollout undo`, `pause`, `resume` and `restart`: each is one patch of the set."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
-from functools import partial
 from typing import NamedTuple
 
 from grove.api import kinds, labels
@@ -37,23 +36,11 @@ Editor = Callable[[Snapshot, Manifest], Edit]
 """Computes an edit from the snapshot and the set's stored JSON."""
 
 
-def run_undo(target: Target, name: str, number: int | None, *, as_json: bool) -> None:
-    _run(target, name, partial(_undo, number), as_json=as_json)
-
-
-def run_pause(target: Target, name: str, *, paused: bool, as_json: bool) -> None:
-    _run(target, name, partial(_pause, paused), as_json=as_json)
-
-
-def run_restart(target: Target, name: str, components: list[str], *, as_json: bool) -> None:
-    _run(target, name, partial(_restart, components), as_json=as_json)
-
-
 def _strategy(snapshot: Snapshot) -> UpdateStrategy:
     return snapshot.pcs.spec.update_strategy or UpdateStrategy()
 
 
-def _undo(number: int | None, snapshot: Snapshot, stored: Manifest) -> Edit:
+def undo(number: int | None, snapshot: Snapshot, stored: Manifest) -> Edit:
     chosen, refusal = find_revision(snapshot, number), invalid_spec_message(snapshot.pcs)
     if refusal and history.matches_spec(snapshot, snapshot.history[0]):
         raise CommandError(f"undo restores only pods, so correct the spec by hand: {refusal}")
@@ -62,16 +49,14 @@ def _undo(number: int | None, snapshot: Snapshot, stored: Manifest) -> Edit:
         raise CommandError(f"{snapshot.name} has no earlier revision to go back to")
     if history.matches_spec(snapshot, target):
         return Edit(f"is at revision {target.revision} already")
-    spec, warnings = (
-        history.undo_patch(snapshot, stored, target),
-        tuple(_strategy_warnings(snapshot)),
-    )
+    spec = history.undo_patch(snapshot, stored, target)
+    warnings = _strategy_warnings(snapshot)
     if refusal:
         warnings += (f"undo restores only pods, so see that this is cured too: {refusal}",)
     return Edit(f"rolled back to the pods of revision {target.revision}", spec, warnings)
 
 
-def _pause(paused: bool, snapshot: Snapshot, _: Manifest) -> Edit:
+def pause(paused: bool, snapshot: Snapshot, _: Manifest) -> Edit:
     pcs, metadata = snapshot.pcs, snapshot.pcs.metadata
     if pcs.paused == paused:
         return Edit("is paused already" if paused else "is not paused")
@@ -84,17 +69,12 @@ def _pause(paused: bool, snapshot: Snapshot, _: Manifest) -> Edit:
     if metadata.controller is None:
         return Edit("paused", pausing)
     # The set's controller may put the spec back, so pause by annotation too.
-    parent = (
-        ()
-        if metadata.annotations
-        else ({"op": "add", "path": "/metadata/annotations", "value": {}},)
-    )
-    return Edit(
-        "paused", pausing, operations=(*parent, {"op": "add", "path": path, "value": "true"})
-    )
+    parent: Json = {"op": "add", "path": "/metadata/annotations", "value": {}}
+    add: Json = {"op": "add", "path": path, "value": "true"}
+    return Edit("paused", pausing, operations=(add,) if metadata.annotations else (parent, add))
 
 
-def _restart(named: list[str], snapshot: Snapshot, _: Manifest) -> Edit:
+def restart(named: list[str], snapshot: Snapshot, _: Manifest) -> Edit:
     known, strategy = history.components_of(snapshot.pcs), _strategy(snapshot)
     for name in (given for given in named if given not in known):
         advice = lookup.suggest(name, list(known))
@@ -107,25 +87,23 @@ def _restart(named: list[str], snapshot: Snapshot, _: Manifest) -> Edit:
         raise CommandError(f"{snapshot.name} is paused; run `grove rollout resume` first")
     cliques = list(dict.fromkeys(clique for name in named or known for clique in known[name]))
     result = f"restarted: {', '.join(cliques)}" if named else "restarted"
-    return Edit(
-        result,
-        history.restart_patch(cliques, datetime.now(UTC)),
-        tuple(_strategy_warnings(snapshot)),
-    )
+    spec = history.restart_patch(cliques, datetime.now(UTC))
+    return Edit(result, spec, _strategy_warnings(snapshot))
 
 
-def _strategy_warnings(snapshot: Snapshot) -> Iterator[str]:
-    """Yields the reasons why the update strategy would keep pods from changing."""
+def _strategy_warnings(snapshot: Snapshot) -> tuple[str, ...]:
+    """Returns the reasons why the update strategy would keep pods from changing."""
     strategy = _strategy(snapshot)
     if strategy.type is UpdateType.ON_DELETE:
-        yield "the strategy is OnDelete, so no pod changes until you delete it"
-    elif snapshot.pcs.paused:
-        yield "the set is paused, so no pod changes until `grove rollout resume`"
-    elif strategy.partition:
-        yield f"set replicas below {strategy.partition} keep their pods, as the partition says"
+        return ("the strategy is OnDelete, so no pod changes until you delete it",)
+    if snapshot.pcs.paused:
+        return ("the set is paused, so no pod changes until `grove rollout resume`",)
+    if strategy.partition:
+        return (f"set replicas below {strategy.partition} keep their pods, as the partition says",)
+    return ()
 
 
-def _run(target: Target, name: str, editor: Editor, *, as_json: bool) -> None:
+def run_edit(target: Target, name: str, editor: Editor, *, as_json: bool) -> None:
     async def apply(session: Session) -> None:
         snapshot = (await lookup.find_one_set(session, name)).snapshots()[0]
         key, stored = key_of(snapshot.pcs), await session.stored_set(snapshot.name)

@@ -12,7 +12,7 @@ from grove.api.topology import ClusterTopologyBinding
 from grove.cli import CommandError, lookup
 from grove.cli.cluster import ListOptions, Session, SetInformers, run, set_of
 from grove.cli.flags import Target
-from grove.cli.screens import lines, topology, tree
+from grove.cli.screens import lines, tree
 from grove.cli.screens.lines import BAD, Line, Terminal, warn
 from grove.insight.outline import note_gangs, outline
 from grove.insight.topology import Address, GpuUsage, addresses, gpu_usage
@@ -130,7 +130,9 @@ class _Status:
     def _screen(self, informers: SetInformers, rows: int) -> list[Line]:
         most, width = None if self._options.unfold else rows, self._terminal.width
         if self._options.topology:
-            return topology.draw(self._topology(informers), self._session.namespace, width, most)
+            return tree.draw_topology(
+                self._topology(informers), self._session.namespace, width, most
+            )
         empty = lines.prose(f"Waiting for a PodCliqueSet in {self._session.where}.", width)
         return tree.draw(self._outlines(informers), width, most) or empty
 
@@ -144,7 +146,7 @@ class _Status:
 
     def _json(self, informers: SetInformers) -> dict[str, object]:
         if self._options.topology:
-            return {"topology": topology.as_json(self._topology(informers))}
+            return {"topology": tree.topology_as_json(self._topology(informers))}
         return {"sets": [tree.as_json(*pair) for pair in self._outlines(informers)]}
 
     def _outlines(self, informers: SetInformers) -> list[tree.Outlined]:

@@ -45,13 +45,9 @@ def _steps(forecast: Forecast, width: int | None, *, folded: bool) -> Iterator[L
             pods = [name for move in alike for name in move.hostnames]
             shown = pods[:_MOST_PODS] if folded and len(pods) > _MOST_PODS + 1 else pods
             more = f" and {len(pods) - len(shown)} more" if len(shown) < len(pods) else ""
-            head = [
-                Span(label.rjust(len(str(last)) + 3) + " "),
-                Span(f"{action:8}", _STYLES[action]),
-            ]
-            indent = " " * sum(len(span.text) for span in head)
-            first, *rest = lines.prose(", ".join(shown) + more, width, lead=indent)
-            yield from ([*head, first[1]], *rest)
+            step = Span(label.rjust(len(str(last)) + 3) + " ")
+            head = [step, Span(f"{action:8}", _STYLES[action])]
+            yield from lines.beside(head, ", ".join(shown) + more, width)
             label = ""
 
 

@@ -59,6 +59,15 @@ def prose(
     ]
 
 
+def beside(
+    head: Line, text: str, width: int | None, style: str = "", hanging: str = ""
+) -> list[Line]:
+    """Wraps text in a column to the right of `head`."""
+    indent = sum(len(span.text) for span in head)
+    first, *rest = prose(text, width, style, " " * indent, hanging.ljust(indent))
+    return [[*head, first[1]], *rest]
+
+
 def command(words: Iterable[str], indent: int) -> Line:
     """Formats a shell command on one unwrapped line, so that it can be copied."""
     return [Span(" " * indent), Span(shlex.join(words), CODE)]

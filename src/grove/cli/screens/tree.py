@@ -1,13 +1,18 @@
-"""Draws sets as trees, folded as far as it takes to fit."""
+"""Draws the trees of `grove status`, folded as far as it takes to fit.
+
+One tree shows sets. The other shows zones, racks and nodes, with their GPUs and gangs.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from grove.api.podcliqueset import PodCliqueSet
 from grove.cli.screens import lines
-from grove.cli.screens.lines import BAD, BOLD, DIM, GOOD, WARNING, Line, Row, Span
+from grove.cli.screens.lines import BAD, BOLD, CODE, DIM, GOOD, WARNING, Line, Row, Span
 from grove.insight.outline import AVAILABLE, Entry, EntryKind, Health
+from grove.insight.topology import NODE, GpuUsage
 from grove.plan.core.conditions import PROGRESSING, Reason, count
 from grove.runtime.objects import key_of
 
@@ -27,6 +32,11 @@ _STYLES = {
     Health.WAITING: WARNING,
     Health.FAILING: BAD,
 }
+
+_OWN, _OTHERS = Span("█", CODE), Span("▒", WARNING)
+_BAR_WIDTH = 8
+_MOST_GANGS = 4
+_MOST_SIBLINGS = (10**9, 18, 8, 4, 2, 0)
 
 
 class Folding(NamedTuple):
@@ -191,4 +201,72 @@ def _entry_json(entry: Entry) -> dict[str, object]:
         "node": entry.node,
         "domains": dict(entry.address),
         "children": list(map(_entry_json, entry.children)),
+    }
+
+
+def draw_topology(
+    cluster: GpuUsage, namespace: str, width: int | None, most_rows: int | None
+) -> list[Line]:
+    """Draws the topology as a tree. A gang outside `namespace` is shown with its namespace."""
+    for siblings in _MOST_SIBLINGS:
+        rows = list(_rows_of_area(cluster, "", "", siblings))
+        if most_rows is None or len(rows) + 2 <= most_rows:
+            break
+    names = max(len(prefix + _title(area)) for prefix, _, area, _ in rows)
+    figures = max(len(_gpu_usage(area)) for _, _, area, _ in rows)
+    drawn: list[Line] = []
+    for prefix, hanging, area, is_leaf in rows:
+        title = Span(_title(area).ljust(names - len(prefix) + 2), "" if is_leaf else BOLD)
+        bar = lines.bar([(area.own, _OWN), (area.others, _OTHERS)], area.gpus, _BAR_WIDTH)
+        head = [Span(prefix, DIM), title, *bar, Span(_gpu_usage(area).rjust(figures + 2) + "  ")]
+        gangs = _gang_names(area, namespace) if is_leaf else ""
+        drawn += lines.beside(head, gangs, width, hanging=hanging)
+    legend = [_OWN, Span(" these sets  "), _OTHERS, Span(" other pods  "), Span("·", DIM)]
+    return [*drawn, [], [*legend, Span(" free GPUs")]]
+
+
+def _rows_of_area(
+    area: GpuUsage, prefix: str, hanging: str, most: int
+) -> Iterator[tuple[str, str, GpuUsage, bool]]:
+    """Yields an area's rows. Children with gangs are kept first, and the rest share one row."""
+    kept = {id(child) for child in sorted(area.parts, key=lambda part: not part.gangs)[:most]}
+    parts, rest = area.parts, [child for child in area.parts if id(child) not in kept]
+    if len(rest) > 1:
+        levels = {child.level for child in rest}
+        more = f"… {len(rest)} more {levels.pop()}s" if len(levels) == 1 else f"… {len(rest)} more"
+        summary = replace(GpuUsage.of("", more, rest), parts=())
+        parts = [*(part for part in parts if id(part) in kept), summary]
+    yield prefix, hanging, area, not parts
+    for part, guides in zip(parts, lines.branches(len(parts), hanging), strict=True):
+        yield from _rows_of_area(part, *guides, most)
+
+
+def _title(area: GpuUsage) -> str:
+    return area.name if area.level in (NODE, "") else f"{area.level} {area.name}".strip()
+
+
+def _gpu_usage(area: GpuUsage) -> str:
+    return f"{area.own + area.others}/{area.gpus}"
+
+
+def _gang_names(area: GpuUsage, namespace: str) -> str:
+    names = [name if ns == namespace else f"{ns}/{name}" for ns, name in sorted(area.gangs)]
+    if len(names) > _MOST_GANGS:
+        names = [count(len(names), "gang")]
+    return ", ".join([*["cordoned"] * area.cordoned, *names])
+
+
+def topology_as_json(area: GpuUsage) -> dict[str, object]:
+    return {
+        "level": area.level,
+        "name": area.name,
+        "gpus": area.gpus,
+        "usedBySets": area.own,
+        "usedByOthers": area.others,
+        "cordoned": area.cordoned,
+        "gangs": [
+            {"namespace": namespace, "name": name, "pods": pods}
+            for (namespace, name), pods in sorted(area.gangs.items())
+        ],
+        "children": list(map(topology_as_json, area.parts)),
     }
