@@ -220,6 +220,7 @@ class DayTwo(RuleBasedStateMachine):
             return
         sim = self.sim
         self.rest()  # So that what follows may be a change of only the strategy.
+        assert sim.changes == sim.restart().settle().changes  # No cache has kept a stale entry.
         self.tags.append({n: t if t.isdigit() else "1" for n, t in self.tags[-1].items()})
         rolling = self.strategy["type"].replace("OnDelete", "RollingRecreate")
         self.strategy = {"type": rolling}

@@ -220,7 +220,7 @@ def test_a_set_keeps_the_default_scheduler_that_it_started_with():
     existing = validate_set(view(manifest), accepted_template_of(manifest), moved)
     new = validate_set(view(pcs(clique("a"))), None, moved)
 
-    assert (existing.errors, list(existing.accepted.subsets)) == ([], ["default-scheduler"])
+    assert (existing.errors, list(existing.accepted.by_scheduler)) == ([], ["default-scheduler"])
     assert revisions.describe(new.accepted, []).default_scheduler == LPX
 
 

@@ -5,9 +5,9 @@ from prometheus_client import REGISTRY
 
 from grove.api.core import Builtin
 from grove.api.meta import ObjectMeta, OwnerReference
-from grove.runtime.controller import Controller, Outdated, Requeue, Retry, controller_key
+from grove.runtime.controller import Controller, Outdated, Requeue, Retry
 from grove.runtime.manager import Manager, ManagerError, unless_stopped
-from grove.runtime.objects import Key, Priority, key_of
+from grove.runtime.objects import Key, Priority
 from grove.runtime.store import Store
 from tests.support.virtual_time import clock, virtual_time
 from tests.support.waiting import running
@@ -106,31 +106,11 @@ def child(version, owner, **spec):
 async def test_a_child_wakes_its_old_and_its_new_owner():
     store, controller = Store(), Controller("test", None)
     store.finish_list([child(1, "old")], "1")
-    controller.watch(store, controller_key("Parent"))
+    controller.watch(store, lambda obj: Key("ns", obj.metadata.controller.name))
 
     store.watched(child(2, "new"))
 
     assert {(await controller.queue.get())[0] for _ in "12"} == {Key("ns", "old"), Key("ns", "new")}
-
-
-@virtual_time
-async def test_replays_come_last_and_a_filter_applies_to_real_updates_only():
-    store, controller = Store(), Controller("test", None)
-    controller.watch(store, key_of, when=lambda old, new: old.spec != new.spec)
-    seen = []
-    for change in (
-        lambda: store.finish_list([child(1, "a")], "1"),
-        lambda: store.watched(child(2, "a")),
-        lambda: store.watched(child(3, "a", size=2)),
-        store.resync,
-    ):
-        change()
-        seen.append(None)
-        if controller.queue:
-            key, seen[-1] = await controller.queue.get()
-            controller.queue.done(key)
-
-    assert seen == [Priority.LOW, None, Priority.NORMAL, Priority.LOW]
 
 
 @pytest.mark.parametrize(("seconds", "finished", "stopped_at"), [(5, ["a", "b"], 5), (99, [], 31)])

@@ -114,7 +114,10 @@ class Harness(Driver):
         self._drain("node")
         if self.cluster.version > before:
             raise MissedWakeUp(f"a reconcile at rest led to writes: {self.writes[start:]}")
-        for name, queue in self.queues.items():  # A timer that only the sweep set would hide one.
+        for name, queue in self.queues.items():
+            for key, due in queue.timers.items():
+                if key not in timers[name] or due < timers[name][key]:
+                    raise MissedWakeUp(f"no timer would have woken {name} {key} at {due}")
             queue.timers = timers[name]
 
     def _all_keys(self):

@@ -122,7 +122,7 @@ def _only_snapshot(informers: SetInformers) -> Snapshot:
 
 async def _evidence(session: Session, snapshot: Snapshot) -> Evidence:
     """Reads the queues and claim templates, but only if the set uses them."""
-    subsets = snapshot.resolved.accepted.subsets if snapshot.resolved else {}
+    subsets = snapshot.resolved.accepted.by_scheduler if snapshot.resolved else {}
     backends = {n: BACKENDS[n](BACKENDS[n].Settings()) for n in subsets if n in BACKENDS}
     queues, made, namespace = {}, dict[str, list[Builtin]](), snapshot.pcs.metadata.namespace
     for name, backend in backends.items():

@@ -186,7 +186,7 @@ class Driver:
                 return
             outcome.stale = True
         else:
-            outcome.done.append(write)
+            outcome.applied.append(write)
             self.on_write(write)
 
     def set_status(self, owner: Owner, status: Manifest) -> bool:

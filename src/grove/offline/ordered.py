@@ -33,7 +33,7 @@ class OrderedDriver(Driver):
     def run(self, name: str, key: Hashable, only: Kind | None = None) -> Iterator[Write]:
         """Reconciles a key, and again after a change that may have held other writes back."""
         self._only = only
-        yield from (done := self.reconcile(name, key).done)
+        yield from (done := self.reconcile(name, key).applied)
         if not only and not all(isinstance(write, Create) for write in done):
             yield from self.run(name, key)
 

@@ -10,7 +10,7 @@ import structlog
 from grove.runtime import metrics
 from grove.runtime.errors import ClientError
 from grove.runtime.flowcontrol import SharedBackoff, exponential_delay
-from grove.runtime.objects import Key, Object, Priority, current_priority
+from grove.runtime.objects import Object, Priority, current_priority
 from grove.runtime.store import Change, Store
 from grove.runtime.workqueue import Serialiser, WorkQueue
 
@@ -47,18 +47,6 @@ class Refused(Exception):
         """The seconds after which the key is to be reconciled again in any case."""
 
 
-def controller_key(kind: str) -> Callable[[Object], Key | None]:
-    """Map an object to the `kind` that controls it, for `Controller.watch`."""
-
-    def key_of_controller(obj: Object) -> Key | None:
-        for owner in obj.metadata.owner_references:
-            if owner.controller and owner.kind == kind:
-                return Key(obj.metadata.namespace, owner.name)
-        return None
-
-    return key_of_controller
-
-
 class Controller(Generic[K]):
     """Runs `reconcile` for queued keys. It gets no event, and acts on the current state."""
 
@@ -83,28 +71,13 @@ class Controller(Generic[K]):
         self._stopping = False
         self._metrics = _Metrics(name, workers)
 
-    def watch(
-        self,
-        store: Store[T],
-        key_of: Callable[[T], K | None],
-        *,
-        when: Callable[[T, T], bool] | None = None,
-        delay: float | Callable[[], float] = 0,
-    ) -> None:
-        """Enqueue the key of each object that changes, as it was and as it is.
-
-        `when` selects among updates; additions and deletions always count. `delay` gathers a
-        burst of changes into one reconcile.
-        """
+    def watch(self, store: Store[T], key_of: Callable[[T], K | None]) -> None:
+        """Enqueue the key of each object that changes, as it was and as it is."""
 
         def on_change(change: Change[T]) -> None:
-            old, new = change.old, change.new
-            if when and old and new and not change.replayed and not when(old, new):
-                return
-            urgency = Priority.LOW if change.replayed else Priority.NORMAL
             for key in {key_of(obj) for obj in change.objects}:
                 if key is not None:
-                    self.queue.add(key, urgency, delay=delay() if callable(delay) else delay)
+                    self.queue.add(key, Priority.LOW if change.replayed else Priority.NORMAL)
 
         store.subscribe(on_change)
 

@@ -1,6 +1,6 @@
 """The runtime's plain values: kinds, objects, keys and the priorities of keys."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextvars import ContextVar
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
@@ -25,15 +25,6 @@ class ApiResource(NamedTuple):
     plural: str
 
 
-class OwnerReference(Protocol):
-    @property
-    def kind(self) -> str: ...
-    @property
-    def name(self) -> str: ...
-    @property
-    def controller(self) -> bool | None: ...
-
-
 class Metadata(Protocol):
     @property
     def name(self) -> str: ...
@@ -45,8 +36,6 @@ class Metadata(Protocol):
     def resource_version(self) -> str: ...
     @property
     def labels(self) -> Mapping[str, str]: ...
-    @property
-    def owner_references(self) -> Sequence[OwnerReference]: ...
 
 
 class Object(Protocol):

@@ -97,14 +97,14 @@ class Kai(Backend):
             return {member.name: main for member in members}
         live = sync_input.find(POD_GROUP, main)
         listed = {sub.get("name") for sub in live.spec.get("subGroups", ())} if live else set()
-        serving = any(member.scheduled for member in members if member.name in listed)
+        serving = any(member.bound_pods for member in members if member.name in listed)
 
         def pod_group_of(member: GangMember) -> str:
             location = member.location
             unit = f"{location.group.name}-{location.group_replica}" if location.group else None
             own = f"{main}.{unit or member.template.name}"
             moved = any(pod.metadata.annotations.get(POD_GROUP_KEY) == own for pod in member.pods)
-            returning = serving and member.name not in listed and not member.scheduled
+            returning = serving and member.name not in listed and not member.bound_pods
             return own if moved or returning else main
 
         return {member.name: pod_group_of(member) for member in members}
@@ -188,7 +188,9 @@ def _with_reachable_minimums(
 ) -> PodGang:
     """Raises a serving clique's minimum only as its pods bind, or KAI might evict the gang."""
     before = {sub.get("name"): sub.get("minMember", 0) for sub in live_spec.get("subGroups", ())}
-    reach = {m.name: max(m.scheduled, before.get(m.name, m.quorum)) for m in members if m.scheduled}
+    reach = {
+        m.name: max(m.bound_pods, before.get(m.name, m.quorum)) for m in members if m.bound_pods
+    }
     groups = [
         group.model_copy(update={"min_replicas": reach[group.name]})
         if reach.get(group.name, group.min_replicas) < group.min_replicas

@@ -41,7 +41,7 @@ class WorkloadState:
     def awaits(self, member: GangMember) -> bool:
         """Whether the member is yet to be placed, so that its pods must be in the Workload."""
         if self.sync_input.subgang.holds_nodes:
-            return not (self.needs_no_workload or member.scheduled or member.established)
+            return not (self.needs_no_workload or member.bound_pods or member.established)
         return True
 
     @cached_property
@@ -86,7 +86,7 @@ class WorkloadState:
             if member.name in needs and not placed:
                 first = _furthest_along(self._pods_of(member), needs[member.name])
                 pods = member.pods if needs[member.name] == member.quorum else self._pods_of(member)
-            elif member.scheduled < member.quorum:
+            elif member.bound_pods < member.quorum:
                 first, pods = _furthest_along(member.pods, member.quorum), member.pods
             else:
                 continue

@@ -69,7 +69,7 @@ def _of_error(error: LastError) -> Cause:
 
 
 def of_queues(snapshot: Snapshot, evidence: Evidence) -> Iterator[Cause]:
-    subsets = snapshot.resolved.accepted.subsets if snapshot.resolved else {}
+    subsets = snapshot.resolved.accepted.by_scheduler if snapshot.resolved else {}
     cluster_info, made = evidence.cluster_info, evidence.scheduler_objects
     for scheduler, subset in subsets.items():
         backend = evidence.backends.get(scheduler)

@@ -114,7 +114,7 @@ class BackendResult:
     pod_gang: PodGang | None
     packing: Packing
     writes: Sequence[Write] = ()
-    cleared: frozenset[str] = frozenset()
+    schedulable_pods: frozenset[str] = frozenset()
     """The names of the pods for which the scheduler has all the objects that it needs."""
     requeue_at: datetime | None = None
     degradation: Degradation | None = None
@@ -181,13 +181,15 @@ def _sync_backend(
     ]
     present = (sync_input.find(obj.kind, obj.name) for obj in desired.objects)
     ready = not needed and all(obj and owned(pod_gang.metadata, [obj]) for obj in present)
-    cleared = {pod.metadata.name for pod in (subgang.pods if ready else desired.independent)}
+    schedulable_pods = {
+        pod.metadata.name for pod in (subgang.pods if ready else desired.independent)
+    }
     return BackendResult(
         subgang,
         pod_gang,
         packing,
         [*needed, *_leftovers(sync_input, pod_gang, desired)],
-        frozenset(cleared - {pod.metadata.name for pod in desired.withheld}),
+        frozenset(schedulable_pods - {pod.metadata.name for pod in desired.withheld}),
         desired.requeue_at,
         desired.degradation,
         desired.placement_policy,

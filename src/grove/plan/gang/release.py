@@ -1,9 +1,8 @@
 """Decides which of a gang's pods are released to their scheduler.
 
 Every pod is created with a scheduling gate, so no scheduler sees half a gang. To release a pod is
-to remove that gate. A gang's pods are released once each clique has its quorum of pods (its
-`minAvailable`, or its size if that is less), the stored PodGang lists them, and the scheduler's own
-objects exist."""
+to remove that gate. A clique's quorum is its `minAvailable`, or its size if that is less.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -24,12 +23,12 @@ class Hold(NamedTuple):
     until: datetime
 
 
-def has_its_pods(pod_gang: PodGang) -> bool:
+def lists_quorum(pod_gang: PodGang) -> bool:
     """Whether a PodGang lists the minimum number of pods for each of its cliques."""
     return all(len(group.pod_references) >= group.min_replicas for group in pod_gang.spec.podgroups)
 
 
-def head_start(gang: Gang, now: datetime) -> Hold | None:
+def recovery_hold(gang: Gang, now: datetime) -> Hold | None:
     """Holds back the other schedulers' pods after one scheduler failed to place its subgang.
 
     The failure had the gang recreated. Without the hold, the other subgangs would take their nodes
@@ -42,7 +41,7 @@ def head_start(gang: Gang, now: datetime) -> Hold | None:
     for recovery, members in gang.recoveries:
         first = [m for m in members if scheduler_of(m.template) == recovery.first_scheduler]
         until = recovery.at + resolved.termination_delay
-        if now < until and any(m.scheduled < m.quorum and not m.established for m in first):
+        if now < until and any(m.bound_pods < m.quorum and not m.established for m in first):
             held |= {member.name for member in members} - {member.name for member in first}
             deadlines.append(until)
     return Hold(held, min(deadlines)) if deadlines else None
@@ -66,27 +65,35 @@ def release(
 
     eligible = [entry for result in results for entry in _eligible_pods(result)]
     below_quorum = [member for member, pods in eligible if len(pods) < member.quorum]
-    is_running = any(subgang.holds_nodes for subgang in gang.subgangs)
+    has_bound_pod = any(subgang.holds_nodes for subgang in gang.subgangs)
     for member, pods in eligible:
         if any(member.name in hold.cliques for hold in holds):
             continue
-        # A new gang is released whole. In a gang that has nodes, a replacement does not wait for
-        # other cliques' pods, which may never come.
-        independent = is_running and not any(_waits_for(member, other) for other in below_quorum)
-        if not below_quorum or member.scheduled or independent:
+        if member.bound_pods:  # The clique has nodes already, so each of its pods goes as it comes.
+            waits = False
+        elif has_bound_pod:  # A replacement does not wait for other cliques, which may never come.
+            waits = any(_waits_for(member, other) for other in below_quorum)
+        else:  # A new gang is released whole.
+            waits = bool(below_quorum)
+        if not waits:
             yield from (Ungate(pod.metadata) for pod in pods if pod.gated)
 
 
 def _waits_for(member: GangMember, other: GangMember) -> bool:
-    """A clique waits for its own quorum, and in a new or recreated group replica for all."""
+    """A clique waits for its own quorum, and in a new or recreated group replica for its peers'."""
     in_same_group_replica = member.location.group is not None and member.location is other.location
     return other is member or (in_same_group_replica and not member.established)
 
 
 def _eligible_pods(result: BackendResult) -> Iterator[tuple[GangMember, list[Pod]]]:
-    """Yields each clique with its pods that are released or could be, by rising index."""
+    """Yields each clique with the pods that count towards its quorum, by rising index.
+
+    A gated pod counts once the stored PodGang lists it and its scheduler has the objects for it.
+    """
     groups = result.pod_gang.spec.podgroups if result.pod_gang else ()
-    listed = result.cleared & {ref.name for group in groups for ref in group.pod_references}
+    listed = result.schedulable_pods & {
+        ref.name for group in groups for ref in group.pod_references
+    }
     for member in result.subgang.members:
         pods_at = Counter(pod.index for pod in member.pods)
         # Two pods with one index stay gated until their clique has deleted the duplicate.

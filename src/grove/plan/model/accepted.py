@@ -85,7 +85,7 @@ class AcceptedTemplate:
         return {name: str(scheduler or self.default_scheduler) for name, scheduler in named}
 
     @cached_property
-    def subsets(self) -> dict[str, SchedulerSubset]:
+    def by_scheduler(self) -> dict[str, SchedulerSubset]:
         """Each scheduler's subset, in the order of the schedulers' names."""
         schedulers = sorted(set(map(self.scheduler_of, self.template.cliques)))
         return {scheduler: self._subset(scheduler) for scheduler in schedulers}

@@ -32,7 +32,7 @@ class GangObjects:
 
 @dataclass(frozen=True)
 class GangMember:
-    """A clique as its gang sees it. The PodClique need not exist yet."""
+    """One clique of a gang, standalone or in a group. The PodClique need not exist yet."""
 
     location: Location
     template: CliqueTemplate
@@ -48,11 +48,11 @@ class GangMember:
     """The clique had nodes before it was last recreated, and has not had them since."""
 
     @cached_property
-    def scheduled(self) -> int:
+    def bound_pods(self) -> int:
         return sum(pod.scheduled for pod in self.pods)
 
     @cached_property
-    def ready(self) -> int:
+    def ready_pods(self) -> int:
         return sum(pod.ready for pod in self.pods)
 
 
@@ -75,11 +75,11 @@ class SubGang:
 
     @property
     def scheduled(self) -> bool:
-        return all(member.scheduled >= member.quorum for member in self.members)
+        return all(member.bound_pods >= member.quorum for member in self.members)
 
     @cached_property
     def holds_nodes(self) -> bool:
-        return any(member.scheduled for member in self.members)
+        return any(member.bound_pods for member in self.members)
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Gang:
                 pending += parent_templates(resolved, resolved.cliques[template])
             other_group = group is not member.location.group
             served = group and other_group and group.name in self.available_groups
-            if not served and any(parent.ready < parent.quorum for parent in parents):
+            if not served and any(parent.ready_pods < parent.quorum for parent in parents):
                 return False
         return True
 
@@ -162,10 +162,10 @@ def build_gang(resolved: ResolvedSet, key: GangKey, live: GangObjects) -> Gang |
             members.setdefault(resolved.accepted.scheduler_of(member.template), []).append(member)
     if key.group_replica is None:
         # A group at zero has no members, but its scheduler's subgang of the base gang stays.
-        members = {scheduler: [] for scheduler in resolved.accepted.subsets} | members
+        members = {scheduler: [] for scheduler in resolved.accepted.by_scheduler} | members
     subgangs = [
         observed.subgang(locations[0], subset, members[scheduler], incarnation)
-        for scheduler, subset in resolved.accepted.subsets.items()
+        for scheduler, subset in resolved.accepted.by_scheduler.items()
         if scheduler in members
     ]
     if recovery := _current_recovery(carriers):

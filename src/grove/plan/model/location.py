@@ -60,7 +60,7 @@ class Location:
 
     def _subset(self, template: CliqueTemplate) -> SchedulerSubset:
         accepted = self.resolved.accepted
-        return accepted.subsets[accepted.scheduler_of(template)]
+        return accepted.by_scheduler[accepted.scheduler_of(template)]
 
     @property
     def group_labels(self) -> dict[str, str]:

@@ -134,7 +134,7 @@ class GangLayout:
 
     def is_unplaced(self, member: GangMember) -> bool:
         """Whether the member lacks its minimum, other than by losing pods while it served."""
-        return member.scheduled < member.quorum and not (member.established and self.was_placed)
+        return member.bound_pods < member.quorum and not (member.established and self.was_placed)
 
     def scope(self, keys: PackKeys, pods: Iterable[Pod] = ()) -> ConstraintScope:
         order = list(self.packing.domains)

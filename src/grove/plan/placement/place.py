@@ -168,7 +168,7 @@ def _expired(layout: GangLayout, now: datetime) -> tuple[list[Pod], str, datetim
     for member in members:
         pods, due = _attempt(layout, member)
         if due and due <= now:
-            cause = f"PodClique {member.name} has {member.scheduled} of {member.quorum} pods bound"
+            cause = f"PodClique {member.name} has {member.bound_pods} of {member.quorum} pods bound"
             # Unbound pods go last, so that an operator that restarts half way sees the timeout too.
             return sorted(pods, key=lambda pod: not pod.scheduled), cause, None
         times.append(due)

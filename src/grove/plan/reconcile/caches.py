@@ -40,8 +40,8 @@ class _CachedGang:
         return {pod.metadata.uid for subgang in self.gang.subgangs for pod in subgang.pods}
 
 
-class BaseGangCache:
-    """Keeps large base gangs, which each of their cliques and scaled gangs would build again.
+class GangCache:
+    """Builds gangs, and keeps large base gangs, which many cliques and scaled gangs read.
 
     A cached gang may lack pods that are new or newly ready. That delays a reader only until the
     gang's own reconcile, which every such change triggers. A loss drops the entry at once.
@@ -55,18 +55,19 @@ class BaseGangCache:
         view.groups.subscribe(lambda change: self.forget(map(set_replica_of, change.objects)))
         sets.replicas_changed.subscribe(self.forget)
 
-    def get(self, resolved: ResolvedSet, replica: Replica) -> Gang | None:
+    def base_gang(self, resolved: ResolvedSet, replica: Replica) -> Gang | None:
         entry = self._entry(resolved, GangKey(replica))
         return entry.gang if entry else None
 
-    def pod_mutations(self, resolved: ResolvedSet, key: GangKey) -> Mapping[str, PodMutation]:
-        """By clique, what its backend adds to a new pod. `key` may also be a scaled gang's."""
-        if (entry := self._entry(resolved, key)) is None:
-            return {}
+    def pod_mutation(self, resolved: ResolvedSet, clique: PodClique) -> PodMutation | None:
+        """What the scheduler's backend adds to a new pod. None if the clique is in no gang."""
+        key = gang_key_of(clique)
+        if key is None or (entry := self._entry(resolved, key)) is None:
+            return None
         if entry.mutations is None:
             view = self._view
             entry.mutations = pod_mutations(entry.gang, view.scheduler_objects, view.environment)
-        return entry.mutations
+        return entry.mutations.get(clique.metadata.name)
 
     def forget(self, replicas: Iterable[Replica | None]) -> None:
         for replica in filter(None, replicas):

@@ -17,7 +17,7 @@ from grove.plan.model import revisions
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.model.view import Signal, View
-from grove.plan.reconcile.caches import BaseGangCache, UnitCache
+from grove.plan.reconcile.caches import GangCache, UnitCache
 from grove.plan.reconcile.effects import Outcome, SetStatus, Steps, When
 from grove.plan.reconcile.resolved_sets import ResolvedSets
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, edited
@@ -97,7 +97,7 @@ class Context:
         self.view, self.now = view, now
         self.backpressure = Backpressure(backlog_age, now)
         self.sets = ResolvedSets(view)
-        self.base_gangs = BaseGangCache(view, self.sets)
+        self.gangs = GangCache(view, self.sets)
         self.units = UnitCache(view, self.sets)
         self.set_errors = ChildErrors()
         self.group_errors = ChildErrors()
@@ -126,6 +126,8 @@ class Reconciler(ABC, Generic[K]):
 
     name: ClassVar[str]
     """The `controller` label of its metrics and log lines."""
+    strict_deadlines: ClassVar[bool] = False
+    """Whether the time that a reconcile returns holds at normal priority, even during a backoff."""
 
     def __init__(self, context: Context) -> None:
         self.context, self.view, self.sets = context, context.view, context.sets
@@ -136,7 +138,8 @@ class Reconciler(ABC, Generic[K]):
     def reconcile(self, key: K, outcome: Outcome) -> Steps[When | None]:
         """Acts on the state that it finds, and returns when to run again if nothing triggers it.
 
-        The driver adds the outcome of every write to `outcome`, so no failure goes without a retry.
+        Each `Apply` is answered with the outcome of its own writes. The driver also adds that to
+        `outcome`, which so covers all writes until then, and retries the key if any failed.
         """
 
     @abstractmethod

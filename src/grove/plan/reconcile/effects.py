@@ -105,7 +105,8 @@ When = datetime | float
 class Outcome:
     """What became of writes. The driver retries a reconcile whose outcome is not `complete`."""
 
-    done: list[Write] = field(default_factory=list)
+    applied: list[Write] = field(default_factory=list)
+    """The writes that succeeded."""
     failures: list[Failure] = field(default_factory=list)
     refusals: set[Hashable] = field(default_factory=set)
     """Why the API server, a quota or a policy refused writes. Each cause has one backoff."""
@@ -136,7 +137,7 @@ class Outcome:
             self.retriable = True
 
     def merge(self, other: "Outcome", error_code: str | None = None) -> None:
-        self.done += other.done
+        self.applied += other.applied
         self.failures += (f._replace(code=error_code or f.code) for f in other.failures)
         self.refusals |= other.refusals
         self.retriable |= other.retriable

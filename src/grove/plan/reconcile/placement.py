@@ -72,7 +72,7 @@ class PlacementReconciler(Reconciler[str]):
         """Returns those of `ungates` that have room. Deletes pods that found no node in time."""
         resolved, replica = gang.location.resolved, key.set_replica
         peers = Peers(
-            lambda: self.context.base_gangs.get(resolved, replica),
+            lambda: self.context.gangs.base_gang(resolved, replica),
             lambda: self._scaled_pods_in[replica],
         )
         if (layout := layout_of(gang, results, self._nodes.labels_of, peers)) is None:

@@ -24,7 +24,7 @@ from grove.plan.core.keys import (
     set_key_of,
 )
 from grove.plan.core.writes import Create, Delete, Update, Write, earliest, finalizer_writes
-from grove.plan.gang.release import has_its_pods
+from grove.plan.gang.release import lists_quorum
 from grove.plan.model.backend import PodMutation
 from grove.plan.model.replicas import capped_clique, record_capped_size
 from grove.plan.model.resolved import ResolvedSet
@@ -69,35 +69,34 @@ class CliqueReconciler(Reconciler[Key]):
 
         # Go Grove's finalizer guards nothing, and would block a deletion with no operator running.
         yield Apply(owner, finalizer_writes(owner, labels.CLIQUE_FINALIZER, wanted=False))
-        if outcome.done or outcome.stale or (resolved := self.sets.controlling(clique)) is None:
+        if outcome.applied or outcome.stale or (resolved := self.sets.controlling(clique)) is None:
             return None
         size = capped_clique(resolved, clique).spec.replicas
         yield Apply(owner, record_capped_size(owner, clique.spec.replicas, size))
-        if outcome.done:  # The write triggers another reconcile, which sees its result.
+        if outcome.applied:  # The write triggers another reconcile, which sees its result.
             return None
 
         # Delete the pods that are surplus or have ended, and create gated ones for free indices.
         refusal = self._standing_refusal(clique, retry_is_due=(yield IsRetryDue()))
 
-        def pod_mutation() -> PodMutation | None:
-            """What the scheduler's backend adds to new pods, or None if none may be created."""
-            gang_key = gang_key_of(clique)
-            if gang_key is None or not self._may_create(resolved, clique):
+        def prepare_creation() -> PodMutation | None:
+            """Is called only if pods are missing. Returns None if none may be created now."""
+            if not self._may_create(resolved, clique):
                 return None
             if refusal:
                 outcome.add_failure(key.namespace, refusal, refused=True)
                 return None
-            return self.context.base_gangs.pod_mutations(resolved, gang_key).get(key.name)
+            return self.context.gangs.pod_mutation(resolved, clique)
 
         pods, environment = self.view.pods_of(clique), self.view.environment
-        plan = plan_pods(resolved, clique, pods, pod_mutation, environment, self.now())
+        plan = plan_pods(resolved, clique, pods, prepare_creation, environment, self.now())
         # Pods that the clique does not control yet may hold indices too, so they go first.
         yield Apply(owner, self._adoptions(owner) or self._relabellings(owner) or plan.writes)
         if outcome.uncertain:
             self._uncertain.add(key)
         if outcome.stale:
             return None
-        created = any(isinstance(write, Create) for write in outcome.done)
+        created = any(isinstance(write, Create) for write in outcome.applied)
         if created and outcome.complete and not clique.status.last_errors:
             return self.backpressure.debounce()  # The new pods are about to change.
 
@@ -145,7 +144,7 @@ class CliqueReconciler(Reconciler[Key]):
         if key is None or key.group_replica is None:
             return True
         base = self.view.pod_gangs_by_gang[GangKey(key.set_replica)]
-        return sum(map(has_its_pods, base)) >= len(resolved.accepted.subsets)
+        return sum(map(lists_quorum, base)) >= len(resolved.accepted.by_scheduler)
 
     def _standing_refusal(self, clique: PodClique, *, retry_is_due: bool) -> Failure | None:
         """The last refusal of a pod, if there is no reason to think that it has been lifted.
@@ -190,9 +189,9 @@ class CliqueReconciler(Reconciler[Key]):
         """The cliques of scaled gangs, when their base gang gets its pods."""
         old, new = change.old, change.new
         key = gang_key_of(new) if new else None
-        if not (new and key) or key.group_replica or change.replayed or not has_its_pods(new):
+        if not (new and key) or key.group_replica or change.replayed or not lists_quorum(new):
             return []
-        if old and has_its_pods(old) and not ownership_changed(old, new):
+        if old and lists_quorum(old) and not ownership_changed(old, new):
             return []
         cliques = self.view.cliques_in[key.set_replica]
         return [key_of(clique) for clique in cliques if labels.BASE_GANG in clique.metadata.labels]

@@ -177,7 +177,7 @@ class SetReconciler(Reconciler[Key]):
         if accepted is None:
             return errors, True
         written: Outcome = yield Apply(owner, (yield from self._new_revision(pcs, accepted)))
-        if result and written.done and not errors:
+        if result and written.applied and not errors:
             for warning in (*result.errors, *result.warnings):
                 yield Event(owner, "SpecWarning", str(warning))
         return errors, not written.failures

@@ -23,7 +23,7 @@ from grove.plan.core.keys import (
 )
 from grove.plan.core.writes import earliest
 from grove.plan.gang.podgangs import BackendResult, gang_writes, sync_backends
-from grove.plan.gang.release import Hold, head_start, release
+from grove.plan.gang.release import Hold, recovery_hold, release
 from grove.plan.model.gang import Gang
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.view import Signal
@@ -50,6 +50,7 @@ from grove.runtime.store import Change
 
 class GangReconciler(Reconciler[GangKey]):
     name = "podgang"
+    strict_deadlines = True  # Holds and placement attempts must end on time.
 
     def __init__(self, context: Context, placement: PlacementReconciler) -> None:
         super().__init__(context)
@@ -68,7 +69,7 @@ class GangReconciler(Reconciler[GangKey]):
             yield List(kinds.POD, set_key.namespace, own)
             self._uncertain.remove(key)
         if key.group_replica is None:
-            self.context.base_gangs.forget([replica])
+            self.context.gangs.forget([replica])
 
         requeue_at = None
         if resolved := self.sets.get(set_key):
@@ -113,8 +114,8 @@ class GangReconciler(Reconciler[GangKey]):
 
         # 3. Choose the pods that may be released. For kube-scheduler, Grove may also have to find
         #    room for them first, and pin them to a topology domain.
-        staggered = head_start(gang, self.now())
-        holds = [*filter(None, (staggered, self._step_hold(key, gang)))]
+        after_recovery = recovery_hold(gang, self.now())
+        holds = [*filter(None, (after_recovery, self._step_hold(key, gang)))]
         releasable = list(release(gang, results, lambda: self._base_is_scheduled(key, gang), holds))
         placed = yield from self._placement.place(key, gang, results, releasable)
 
@@ -131,7 +132,7 @@ class GangReconciler(Reconciler[GangKey]):
         # 6. Report. Released pods trigger another reconcile at once, which has more to say.
         if placed.ungates and outcome.complete:
             return None
-        report_at = yield from self._report(results, staggered, placed)
+        report_at = yield from self._report(results, after_recovery, placed)
         return earliest((report_at, placed.requeue_at, *(hold.until for hold in holds)))
 
     def triggers(self) -> list[Trigger[GangKey]]:
@@ -191,14 +192,14 @@ class GangReconciler(Reconciler[GangKey]):
 
     def _base_is_scheduled(self, key: GangKey, gang: Gang) -> bool:
         """If it is not, the base gang's reconcile wakes this scaled gang once it is."""
-        base = self.context.base_gangs.get(gang.location.resolved, key.set_replica)
+        base = self.context.gangs.base_gang(gang.location.resolved, key.set_replica)
         if base is not None and base.scheduled:
             return True
         self._awaiting_base_gang.setdefault(key.set_replica, set()).add(key)
         return False
 
     def _step_hold(self, key: GangKey, gang: Gang) -> Hold | None:
-        """Holds the pods of a Coherent step until all exist, then wakes the step's other gangs."""
+        """Under the update strategy Coherent, holds the new pods of a step until all exist."""
         resolved, replica, hold = gang.location.resolved, key.set_replica, None
         gated = any(pod.gated for subgang in gang.subgangs for pod in subgang.pods)
         if is_stepping(resolved, replica.number) and (gated or replica in self._awaiting_step):
@@ -211,14 +212,14 @@ class GangReconciler(Reconciler[GangKey]):
         return hold
 
     def _report(
-        self, results: Sequence[BackendResult], staggered: Hold | None, placed: PlacementResult
+        self, results: Sequence[BackendResult], after_recovery: Hold | None, placed: PlacementResult
     ) -> Steps[datetime | None]:
         now, times = self.now(), list[datetime | None]()
         for result in results:
             if (pod_gang := result.pod_gang) is None:
                 continue
             status, requeue_at = gang_status(
-                result, results, now, staggered, placed.shortfall, pending=placed.pending
+                result, results, now, after_recovery, placed.shortfall, pending=placed.pending
             )
             metadata, old = pod_gang.metadata, pod_gang.status
             if is_coming_up(status) and self.backpressure.may_delay_status(metadata, old):
@@ -239,7 +240,9 @@ class GangReconciler(Reconciler[GangKey]):
 
     def _with_replacement(self, change: Change[Pod]) -> Iterator[GangKey]:
         """A new pod in a gang that has been running is released ahead of new gangs."""
-        key = gang_key_of(change.new) if change.new and not change.old else None
+        key = (
+            gang_key_of(change.new) if change.new and not (change.old or change.replayed) else None
+        )
         if key and any(stored.status.last_scheduled for stored in self.view.pod_gangs_by_gang[key]):
             yield key
 

@@ -10,7 +10,7 @@ from grove.api.meta import Object
 from grove.api.podgang import PodGang
 from grove.plan.core import limits
 from grove.plan.core.keys import GangKey, Replica, set_key_of, set_replica_of
-from grove.plan.gang.release import has_its_pods
+from grove.plan.gang.release import lists_quorum
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.slow_start import SlowStarts
 from grove.plan.model.view import Signal, View
@@ -83,7 +83,7 @@ class ResolvedSets:
 
     def _has_pods(self, replica: Replica) -> bool:
         pod_gangs = self._view.pod_gangs_by_gang[GangKey(replica)]
-        return bool(pod_gangs) and all(map(has_its_pods, pod_gangs))
+        return bool(pod_gangs) and all(map(lists_quorum, pod_gangs))
 
     def _on_pod_gang(self, change: Change[PodGang]) -> None:
         replica = set_replica_of(change.objects[-1])

@@ -61,11 +61,11 @@ class GroupReconciler(Reconciler[Key]):
 
         # Go Grove's finalizer guards nothing, and would block a deletion with no operator running.
         yield Apply(owner, finalizer_writes(owner, labels.GROUP_FINALIZER, wanted=False))
-        if outcome.done or (resolved := self.sets.controlling(group)) is None:
+        if outcome.applied or (resolved := self.sets.controlling(group)) is None:
             return None
         size = capped_group(resolved, group).spec.replicas
         yield Apply(owner, record_capped_size(owner, group.spec.replicas, size))
-        if outcome.done:  # The write triggers another reconcile, which sees its result.
+        if outcome.applied:  # The write triggers another reconcile, which sees its result.
             return None
 
         aggregate = self._aggregate(resolved, group, size)

@@ -161,7 +161,7 @@ def _half_placed(gang: Gang, pod_gangs: Sequence[PodGang]) -> Iterator[tuple[_Wh
             yield _where(gang.location), fault
             continue
         recreated = (member for member in lagging.members if member.recreated)
-        waiting = {_where(m.location) for m in recreated if m.scheduled < m.quorum}
+        waiting = {_where(m.location) for m in recreated if m.bound_pods < m.quorum}
         holding = {_where(member.location) for member in placed.members}
         yield from ((where, fault) for where in (waiting & holding) - {_WHOLE})
 

@@ -30,7 +30,7 @@ def gang_status(
     result: BackendResult,
     siblings: Sequence[BackendResult],
     now: datetime,
-    head_start: Hold | None = None,
+    recovery_hold: Hold | None = None,
     shortfall: Shortfall | None = None,
     *,
     pending: bool = False,
@@ -42,11 +42,11 @@ def gang_status(
     pod_gang, subgang = result.pod_gang, result.subgang
     assert pod_gang is not None
     old = pod_gang.status
-    scheduled = _minimum_condition(GANG_SCHEDULED, subgang, lambda member: member.scheduled)
-    ready = _minimum_condition(GANG_READY, subgang, lambda member: member.ready)
+    scheduled = _minimum_condition(GANG_SCHEDULED, subgang, lambda member: member.bound_pods)
+    ready = _minimum_condition(GANG_READY, subgang, lambda member: member.ready_pods)
     updates = [_initialized(old, subgang), scheduled, ready]
     lagging, requeue_at = _lagging(subgang, old, siblings, now)
-    if degradation := lagging or _held_back(subgang, head_start) or result.degradation:
+    if degradation := lagging or _held_back(subgang, recovery_hold) or result.degradation:
         updates.append(ConditionUpdate(DEGRADED, True, *degradation))
     if shortfall := shortfall if result.placement_policy else None:
         message = f"gang {subgang.name} waits for room: {shortfall.message}"
@@ -117,12 +117,12 @@ def _lagging(
     return Degradation(PARTLY_PLACED, message), None
 
 
-def _held_back(subgang: SubGang, head_start: Hold | None) -> Degradation | None:
-    if head_start is None or not any(m.name in head_start.cliques for m in subgang.members):
+def _held_back(subgang: SubGang, recovery_hold: Hold | None) -> Degradation | None:
+    if recovery_hold is None or not any(m.name in recovery_hold.cliques for m in subgang.members):
         return None
     message = (
         f"gang {subgang.name} is held back until the part that found no nodes last time has them, "
-        f"or until {head_start.until:%Y-%m-%dT%H:%M:%SZ}"
+        f"or until {recovery_hold.until:%Y-%m-%dT%H:%M:%SZ}"
     )
     return Degradation(PART_HELD_BACK, message)
 

@@ -121,7 +121,7 @@ def new_troubles(old: PodCliqueSetStatus, new: PodCliqueSetStatus) -> Iterator[C
 
 
 def _unavailable_schedulers(resolved: ResolvedSet, environment: Environment) -> Iterator[Blocker]:
-    for scheduler in resolved.accepted.subsets:
+    for scheduler in resolved.accepted.by_scheduler:
         backend = environment.schedulers.backends.get(scheduler)
         if backend and (cause := backend.why_unavailable(environment.cluster_info)):
             message = f"no pod is released to {scheduler}: {cause}"

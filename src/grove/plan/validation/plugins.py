@@ -19,10 +19,10 @@ _MOST_COMPARED = 500
 def check_scheduling(
     accepted: AcceptedTemplate, previous: AcceptedTemplate | None, environment: Environment
 ) -> Iterator[FieldError]:
-    if len(accepted.subsets) > 1:
+    if len(accepted.by_scheduler) > 1:
         yield _disjoint(accepted, previous, environment)
-    for subset in accepted.subsets.values():
-        before = previous.subsets.get(subset.scheduler) if previous else None
+    for subset in accepted.by_scheduler.values():
+        before = previous.by_scheduler.get(subset.scheduler) if previous else None
         yield from _subset(subset, before, environment)
 
     priority, cluster_info = accepted.template.priority_class_name, environment.cluster_info
@@ -51,9 +51,9 @@ def _disjoint(
 ) -> FieldError:
     uses = " and ".join(
         f"{scheduler} ({', '.join(clique.name for _, clique in subset.cliques)})"
-        for scheduler, subset in accepted.subsets.items()
+        for scheduler, subset in accepted.by_scheduler.items()
     )
-    if environment.schedulers.allow_disjoint or (previous and len(previous.subsets) > 1):
+    if environment.schedulers.allow_disjoint or (previous and len(previous.by_scheduler) > 1):
         message = f"use {uses}, so one scheduler may place its part of a gang while another cannot"
         return FieldError(fields.CLIQUES, message, fatal=False)
     return FieldError(

@@ -116,7 +116,7 @@ def _gang_names(
     resolved: ResolvedSet, cliques: Iterable[PodClique], pods_of: PodsOf
 ) -> dict[str, str]:
     """Gives each gang the name that most of its pods have, unless that is another gang's name."""
-    if len(resolved.accepted.subsets) > 1:
+    if len(resolved.accepted.by_scheduler) > 1:
         return {}
     votes: dict[tuple[bool, str], Counter[str]] = defaultdict(Counter)
     for clique in cliques:

@@ -70,8 +70,9 @@ class Driver:
                         delay = None if end.value is None else _seconds(end.value)
                         break
                     answer = await self._perform(effect, controller, key, outcome)
-            if delay is not None and (outcome.stale or outcome.retriable):
-                controller.queue.add(key, delay=delay)  # The backoff may be longer than that.
+            if delay is not None and reconciler.strict_deadlines:
+                controller.queue.add(key, delay=delay)
+                return conclude(outcome)
             return conclude(outcome, delay)
 
         def enqueue(trigger: Trigger[K], request: WorkItems[K]) -> None:
@@ -107,8 +108,8 @@ class Driver:
             case effects.Apply(owner, writes, error_code):
                 answer = await self._writer.apply(owner, writes)
                 outcome.merge(answer, error_code)
-                if answer.done:
-                    self.written.send((controller.name, owner, answer.done))
+                if answer.applied:
+                    self.written.send((controller.name, owner, answer.applied))
             case effects.SetStatus(owner, old, new):
                 answer = await self._writer.set_status(owner, old, new)
                 outcome.stale |= not answer

@@ -80,7 +80,7 @@ class Writer:
                 break
             start, size = start + size, min(size * 2, _LARGEST_BATCH)
         if done:
-            outcome.done += [write for write, _ in done]
+            outcome.applied += [write for write, _ in done]
             self._reporter.succeeded(owner, done)
 
     async def _attempt(self, owner: Owner, write: Write, outcome: Outcome) -> str | None:
