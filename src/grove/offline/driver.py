@@ -19,7 +19,7 @@ from grove.plan.core.writes import Create, Write
 from grove.plan.model.environment import Environment
 from grove.plan.model.feature import Source
 from grove.plan.model.view import View
-from grove.plan.reconcile import effects
+from grove.plan.reconcile import effects, set_replica
 from grove.plan.reconcile.binding import BindingReconciler
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Effect, Outcome, When, name_is_taken, write_failure
@@ -29,11 +29,7 @@ from grove.plan.reconcile.podcliqueset import SetReconciler
 from grove.plan.reconcile.podgang import GangReconciler
 from grove.plan.reconcile.resources import ResourceReconciler
 from grove.plan.reconcile.scalinggroup import GroupReconciler, GroupReplicaReconciler
-from grove.plan.reconcile.set_replica import (
-    RolloutReconciler,
-    SetReplicaReconciler,
-    TerminationReconciler,
-)
+from grove.plan.reconcile.set_replica import RolloutReconciler, SetReplicaReconciler
 from grove.plan.reconcile.triggers import Trigger, WorkItems
 from grove.runtime.objects import Key
 from grove.runtime.store import Store
@@ -212,7 +208,7 @@ def _reconcilers(context: Context) -> Iterator[Reconciler[Any]]:
     yield SetReconciler(context)
     yield SetReplicaReconciler(context)
     yield RolloutReconciler(context)
-    yield TerminationReconciler(context)
+    yield set_replica.TerminationReconciler(context)
     yield GroupReconciler(context)
     yield GroupReplicaReconciler(context)
     yield ResourceReconciler(context)

@@ -16,13 +16,10 @@ from grove.api.podcliqueset import PodCliqueSet, Revision
 from grove.plan.core.incarnations import is_recreation
 from grove.plan.core.writes import Write
 from grove.plan.model.environment import Environment
+from grove.plan.reconcile import set_replica
 from grove.plan.reconcile.podcliqueset import SetReconciler
 from grove.plan.reconcile.resources import ResourceReconciler
-from grove.plan.reconcile.set_replica import (
-    RolloutReconciler,
-    SetReplicaReconciler,
-    TerminationReconciler,
-)
+from grove.plan.reconcile.set_replica import RolloutReconciler, TerminationReconciler
 from grove.plan.validation.size import StoredSet
 from grove.reconcilers.shared.driver import Driver
 from grove.reconcilers.shared.informers import MANAGED
@@ -56,7 +53,7 @@ def controllers(driver: Driver, settings: Controllers) -> Iterator[Controller[An
     REGISTRY.register(_Metrics(driver))
     context, workers = driver.context, settings.pod_clique_set.concurrent_syncs
     yield driver.controller(SetReconciler(context), workers)
-    yield driver.controller(SetReplicaReconciler(context), workers)
+    yield driver.controller(set_replica.SetReplicaReconciler(context), workers)
     yield driver.controller(RolloutReconciler(context), workers)
     yield driver.controller(TerminationReconciler(context), workers)
     yield driver.controller(ResourceReconciler(context), workers)

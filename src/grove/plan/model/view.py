@@ -17,23 +17,8 @@ from grove.api.podcliqueset import PodCliqueSet, Revision
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.api.topology import ClusterTopologyBinding
-from grove.plan.core.keys import (
-    GangKey,
-    Replica,
-    ScopeKey,
-    controller_uid,
-    controlling_clique,
-    direct_replica_of,
-    gang_key_of,
-    group_key_of,
-    group_replica_of,
-    labelled_pod_gang,
-    orphans_clique,
-    pod_gang_key_of,
-    scope_key_of,
-    set_key_of,
-    set_replica_of,
-)
+from grove.plan.core import keys
+from grove.plan.core.keys import GangKey, Replica, ScopeKey
 from grove.plan.model.backend import SchedulerObjects
 from grove.plan.model.environment import Environment
 from grove.plan.model.gang import Gang, GangObjects, SubGang, build_gang
@@ -102,40 +87,46 @@ class View:
 
     def _index_own_kinds(self) -> None:
         self.sets_bound_to = self.sets.index(lambda pcs: binding_of(pcs.spec.template))
-        self.revisions_of = self.revisions.index(set_key_of)
-        self.services_in = self.services.index(set_replica_of)
-        self.autoscalers_in = self.autoscalers.index(set_replica_of)
-        self.groups_of = self.groups.index(set_key_of)
-        self.groups_in = self.groups.index(set_replica_of)
-        self.cliques_of = self.cliques.index(set_key_of)
-        self.cliques_in = self.cliques.index(set_replica_of)
-        self.standalone_cliques_in = self.cliques.index(direct_replica_of)
-        self.members_of = self.cliques.index(group_key_of)
-        self.members_in = self.cliques.index(group_replica_of)
-        self.pod_gangs_of = self.pod_gangs.index(set_key_of)
-        self.pod_gangs_in = self.pod_gangs.index(set_replica_of)
-        self.pod_gangs_by_gang = self.pod_gangs.index(gang_key_of)
-        self.orphaned_pods_of = self.pods.index(orphans_clique)
-        self.orphaned_pods_by_set = self.pods.index(lambda p: orphans_clique(p) and set_key_of(p))
-        self.mislabelled_pods_by_owner = self.mislabelled_pods.index(controller_uid)
-        self.pods_by_owner_name = self.pods.index(controlling_clique)
-        """Includes the pods of an earlier clique of that name."""
-        self.pods_by_template = self.pods.index(lambda pod: (set_key_of(pod), pod.template_hash))
-        self.live_pods_by_pod_gang = self.pods.index(
-            lambda pod: labelled_pod_gang(pod) if pod.live else None
+        self.revisions_of = self.revisions.index(keys.set_key_of)
+        self.services_in = self.services.index(keys.set_replica_of)
+        self.autoscalers_in = self.autoscalers.index(keys.set_replica_of)
+        self.groups_of = self.groups.index(keys.set_key_of)
+        self.groups_in = self.groups.index(keys.set_replica_of)
+        self.cliques_of = self.cliques.index(keys.set_key_of)
+        self.cliques_in = self.cliques.index(keys.set_replica_of)
+        self.standalone_cliques_in = self.cliques.index(keys.direct_replica_of)
+        self.members_of = self.cliques.index(keys.group_key_of)
+        self.members_in = self.cliques.index(keys.group_replica_of)
+        self.pod_gangs_of = self.pod_gangs.index(keys.set_key_of)
+        self.pod_gangs_in = self.pod_gangs.index(keys.set_replica_of)
+        self.pod_gangs_by_gang = self.pod_gangs.index(keys.gang_key_of)
+        self.orphaned_pods_of = self.pods.index(keys.orphans_clique)
+        self.orphaned_pods_by_set = self.pods.index(
+            lambda p: keys.orphans_clique(p) and keys.set_key_of(p)
         )
-        self._cliques_by_gang = self.cliques.index(gang_key_of)
-        self._pods_by_gang = self.pods.index(gang_key_of)
-        self._pods_by_owner = self.pods.index(controller_uid)
-        self._children_by_owner = [self.stores[k].index(controller_uid) for k in _CHILD_KINDS]
+        self.mislabelled_pods_by_owner = self.mislabelled_pods.index(keys.controller_uid)
+        self.pods_by_owner_name = self.pods.index(keys.controlling_clique)
+        """Includes the pods of an earlier clique of that name."""
+        self.pods_by_template = self.pods.index(
+            lambda pod: (keys.set_key_of(pod), pod.template_hash)
+        )
+        self.live_pods_by_pod_gang = self.pods.index(
+            lambda pod: keys.labelled_pod_gang(pod) if pod.live else None
+        )
+        self._cliques_by_gang = self.cliques.index(keys.gang_key_of)
+        self._pods_by_gang = self.pods.index(keys.gang_key_of)
+        self._pods_by_owner = self.pods.index(keys.controller_uid)
+        self._children_by_owner = [self.stores[k].index(keys.controller_uid) for k in _CHILD_KINDS]
 
     def _index_other_kinds(self) -> None:
         stores, backends = self.stores, self.given_environment.schedulers.backends.values()
         self.scheduler_stores = {k: stores[k] for backend in backends for k in backend.writes}
         self.resource_stores = {f.kind: stores[f.kind] for f in self.given_environment.features}
-        self.resources_of = {k: s.index(set_key_of) for k, s in self.resource_stores.items()}
-        self.resources_in = {k: s.index(scope_key_of) for k, s in self.resource_stores.items()}
-        self._by_pod_gang = {k: s.index(pod_gang_key_of) for k, s in self.scheduler_stores.items()}
+        self.resources_of = {k: s.index(keys.set_key_of) for k, s in self.resource_stores.items()}
+        self.resources_in = {k: s.index(keys.scope_key_of) for k, s in self.resource_stores.items()}
+        self._by_pod_gang = {
+            k: s.index(keys.pod_gang_key_of) for k, s in self.scheduler_stores.items()
+        }
         self._by_name = {
             kind: store.index(lambda obj: obj.metadata.name)
             for kind, store in self.scheduler_stores.items()
@@ -170,11 +161,11 @@ class View:
     def indices_in_set(self, key: Key) -> set[int]:
         """The indices of the set's replicas that have a clique or a group."""
         children: list[Object] = [*self.cliques_of[key], *self.groups_of[key]]
-        return {replica.number for replica in map(set_replica_of, children) if replica}
+        return {replica.number for replica in map(keys.set_replica_of, children) if replica}
 
     def indices_in_group(self, group: Object) -> set[int]:
         """The indices of the group's replicas that have a clique."""
-        replicas = map(group_replica_of, self.members_of[key_of(group)])
+        replicas = map(keys.group_replica_of, self.members_of[key_of(group)])
         return {replica.number for replica in replicas if replica}
 
     def cliques_under(self, scope: ScopeKey) -> Sequence[Object]:
@@ -266,4 +257,4 @@ class View:
         found = self.stores[kind].get(Key(namespace, name))
         if found is None or found.metadata.terminating:
             return kind in self.given_environment.cluster_info.unlisted
-        return controller_uid(found) in owners
+        return keys.controller_uid(found) in owners

@@ -11,16 +11,9 @@ from itertools import accumulate, chain, compress, islice, pairwise
 
 from grove.api.podgang import Shortfall, ShortfallReason
 from grove.plan.core import conditions
+from grove.plan.placement import pod_tree
 from grove.plan.placement.nodes import NodeSnapshot
-from grove.plan.placement.pod_tree import (
-    NO_AFFINITY,
-    Affinity,
-    Assignment,
-    DomainValues,
-    Labels,
-    LevelKeys,
-    PodTree,
-)
+from grove.plan.placement.pod_tree import Affinity, Assignment, DomainValues, Labels, PodTree
 from grove.plan.placement.requirements import UNIT, Amounts, PodRequirements, is_device
 
 FailedDomains = Mapping[tuple[str, str | None], int]
@@ -58,7 +51,7 @@ class SearchScope:
     """The nodes of the domain that has been chosen so far."""
 
     nodes: Sequence[int]
-    affinity: Affinity = NO_AFFINITY
+    affinity: Affinity = pod_tree.NO_AFFINITY
     rankings: dict[Hashable, list[tuple[DomainValues, list[int]]]] = field(default_factory=dict)
     ruled_out: Counter[Hashable] = field(default_factory=Counter)
     """How far down each ranking a like part has failed, when there was at least as much room."""
@@ -148,7 +141,7 @@ class Search:
                 scope.ruled_out[key] += 1
 
     def _ranking(
-        self, tree: PodTree, scope: SearchScope, level: LevelKeys
+        self, tree: PodTree, scope: SearchScope, level: pod_tree.LevelKeys
     ) -> list[tuple[DomainValues, list[int]]]:
         """Sorts domains tightest first, or roomiest first if the tree's full needs are unknown."""
         columns = (map(self._slots[need].__getitem__, scope.nodes) for need in tree.needs)

@@ -22,12 +22,8 @@ from grove.plan.reconcile.effects import Apply, Compute, Event, Get, Outcome, St
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, itself
 from grove.plan.recovery import restore
 from grove.plan.resources import CliqueOrGroup, awaited, metadata_writes, teardown, teardown_status
-from grove.plan.status.aggregate import (
-    AggregateStatus,
-    ReplicaSummary,
-    summarise_set_replica,
-    would_miss_replicas,
-)
+from grove.plan.status import aggregate
+from grove.plan.status.aggregate import AggregateStatus, ReplicaSummary
 from grove.plan.status.gang import is_troubled
 from grove.plan.status.set import new_troubles, set_status
 from grove.plan.validation import validate_set
@@ -241,7 +237,7 @@ class SetReconciler(Reconciler[Key]):
         def summarise(index: int) -> ReplicaSummary:
             replica = Replica(*key, index)
             cliques, groups = self.view.standalone_cliques_in[replica], self.view.groups_in[replica]
-            return summarise_set_replica(resolved, index, cliques, groups)
+            return aggregate.summarise_set_replica(resolved, index, cliques, groups)
 
         existing = partial(self.view.indices_in_set, key)
         return self._aggregators.aggregate(key, resolved.replicas, existing, summarise)
@@ -253,7 +249,7 @@ class SetReconciler(Reconciler[Key]):
         old, new = pcs.status.hpa_pod_selector, status.hpa_pod_selector
         pods = self.view.pods_under(self.view.cliques_of, key_of(pcs))
         label = labels.REPRESENTS_SET_REPLICA
-        if would_miss_replicas(old, new, label, pods, status.available_replicas):
+        if aggregate.would_miss_replicas(old, new, label, pods, status.available_replicas):
             return status.model_copy(update={"hpa_pod_selector": old}), self.now() + RECHECK
         return status, None
 

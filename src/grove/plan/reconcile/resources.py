@@ -10,28 +10,16 @@ from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta, Owner
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet
+from grove.plan import resources
+from grove.plan.core import keys
 from grove.plan.core.conditions import Failure
-from grove.plan.core.keys import (
-    Replica,
-    ScopeKey,
-    controlling_clique,
-    group_replica_of,
-    scope_key_of,
-    set_key_of,
-)
+from grove.plan.core.keys import Replica, ScopeKey
 from grove.plan.core.writes import earliest
 from grove.plan.model.feature import Feature, Source
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Event, GetTemplate, Outcome, StartWatch, Steps, When
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, ownership_changed
-from grove.plan.resources import (
-    INDICES_AHEAD,
-    CliqueOrGroup,
-    ResourceSync,
-    ScopeState,
-    indices_due,
-    kind_of,
-)
+from grove.plan.resources import CliqueOrGroup, ResourceSync, ScopeState
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Change
 
@@ -77,7 +65,7 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             Trigger("set templates", self.sets.templates_changed, in_use(self._scopes_of_set)),
             Trigger("cluster", view.cluster_changed, in_use(self._failing)),
             *(
-                Trigger("resource", store, by(scope_key_of), edited)
+                Trigger("resource", store, by(keys.scope_key_of), edited)
                 for store in view.resource_stores.values()
             ),
         ]
@@ -102,7 +90,7 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             self.sets.get(set_key),
             child,
             child is not None and self.sets.controlling(child) is not None,
-            indices_due(pods, labelled),
+            resources.indices_due(pods, labelled),
         )
         wanted, store = state.wanted(feature), view.stores[feature.kind]
         named = filter(None, (store.get(Key(key.namespace, w.name)) for w in wanted))
@@ -111,7 +99,7 @@ class ResourceReconciler(Reconciler[ScopeKey]):
         def users(name: str) -> list[Pod]:
             """The pods of another set may never leave, and must not keep a deleted set."""
             found = self._users.get((feature.kind, Key(key.namespace, name)), {}).values()
-            return [pod for pod in found if not state.leaving or set_key_of(pod) == set_key]
+            return [pod for pod in found if not state.leaving or keys.set_key_of(pod) == set_key]
 
         return ResourceSync(feature, state.owner(feature), wanted, live, users)
 
@@ -177,12 +165,12 @@ class ResourceReconciler(Reconciler[ScopeKey]):
         """A large clique's claims follow its new pods, and a pod that ends frees its own."""
         pod = change.objects[-1]
         if change.old is None and pod.spec.resource_claims and pod.index:
-            clique = self.view.cliques.get(controlling_clique(pod) or Key("", ""))
-            if clique and clique.spec.replicas > INDICES_AHEAD:
-                yield scope_key_of(pod)
+            clique = self.view.cliques.get(keys.controlling_clique(pod) or Key("", ""))
+            if clique and clique.spec.replicas > resources.INDICES_AHEAD:
+                yield keys.scope_key_of(pod)
         for kind, key in () if change.new and pod.live else self._references(pod):
             if resource := self.view.stores[kind].get(key):
-                yield scope_key_of(resource)
+                yield keys.scope_key_of(resource)
 
     def _affected_by_owner(self, change: Change[Any]) -> Iterator[ScopeKey]:
         yield from _scopes_of([change.objects[-1]])
@@ -203,7 +191,7 @@ class ResourceReconciler(Reconciler[ScopeKey]):
     def _scopes_of_set(self, key: Key) -> Iterator[ScopeKey | None]:
         yield ScopeKey(*key, kinds.SET, key.name)
         for index in self.view.resources_of.values():
-            yield from map(scope_key_of, index[key])
+            yield from map(keys.scope_key_of, index[key])
 
     def _failing(self, _: None) -> Iterator[ScopeKey]:
         """Scopes whose resources could not be created are known only by their failures."""
@@ -215,7 +203,7 @@ class ResourceReconciler(Reconciler[ScopeKey]):
 def _scopes_of(children: Iterable[CliqueOrGroup]) -> Iterator[ScopeKey]:
     """Each child's own scope, and for a member that of its group replica, which goes with it."""
     for child in children:
-        if set_key := set_key_of(child):
-            yield ScopeKey(*set_key, kind_of(child), child.metadata.name)
-            if replica := group_replica_of(child):
+        if set_key := keys.set_key_of(child):
+            yield ScopeKey(*set_key, resources.kind_of(child), child.metadata.name)
+            if replica := keys.group_replica_of(child):
                 yield ScopeKey(*set_key, kinds.GROUP, replica.parent, replica.number)

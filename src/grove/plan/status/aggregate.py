@@ -16,19 +16,9 @@ from grove.api.meta import is_open
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan.core import incarnations
+from grove.plan.core import conditions, incarnations
 from grove.plan.core.children import owned
-from grove.plan.core.conditions import (
-    BREACHED,
-    CLIQUE_SCHEDULED,
-    PROGRESSING,
-    RANKS,
-    UPDATING,
-    Blocker,
-    Failure,
-    Reason,
-    most_pressing,
-)
+from grove.plan.core.conditions import Blocker, Failure, Reason
 from grove.plan.core.keys import group_replica_of, set_replica_of
 from grove.plan.model.location import Location
 from grove.plan.model.resolved import ResolvedSet
@@ -107,7 +97,7 @@ class StatusAggregator:
         troubled = {index: summaries[index] for index in sorted(summaries)}
         return AggregateStatus(
             counts,
-            most_pressing(summary.blocker for summary in troubled.values()),
+            conditions.most_pressing(summary.blocker for summary in troubled.values()),
             tuple(failure for summary in troubled.values() for failure in summary.failures),
             {i: s for i, s in troubled.items() if ReplicaFlag.CURRENT not in s.flags},
         )
@@ -165,7 +155,7 @@ def _cliques(
             holds = status.incarnation >= incarnation
             available = holds and status.ready_replicas >= clique.spec.quorum
             flags = {
-                ReplicaFlag.SCHEDULED: holds and status.says(CLIQUE_SCHEDULED),
+                ReplicaFlag.SCHEDULED: holds and status.says(conditions.CLIQUE_SCHEDULED),
                 ReplicaFlag.AVAILABLE: available,
                 ReplicaFlag.NOT_OUTDATED: on_newest and status.updated_replicas >= status.replicas,
             }
@@ -197,18 +187,19 @@ def _child(
     converged = quiet and reached == newest
     flags = {
         # A child that has not reported yet is not known to be healthy.
-        ReplicaFlag.UNBREACHED: status.says(BREACHED, "False"),
-        ReplicaFlag.TOLERATED: status.says(BREACHED, "False") or status.says(BREACHED, "Unknown"),
+        ReplicaFlag.UNBREACHED: status.says(conditions.BREACHED, "False"),
+        ReplicaFlag.TOLERATED: status.says(conditions.BREACHED, "False")
+        or status.says(conditions.BREACHED, "Unknown"),
         ReplicaFlag.UPDATED: converged and own_flags[ReplicaFlag.AVAILABLE],
         ReplicaFlag.CURRENT: quiet and reached in (newest, None),
     } | own_flags
     child_flags = {
         ChildFlag("updated", kind): flags[ReplicaFlag.UPDATED],
         ChildFlag("outdated", kind, template.name): not quiet,
-        ChildFlag("stalled"): status.says(UPDATING, "Unknown"),
+        ChildFlag("stalled"): status.says(conditions.UPDATING, "Unknown"),
     }
 
-    reported = status.condition(PROGRESSING)
+    reported = status.condition(conditions.PROGRESSING)
     caught_up = (
         converged
         and status.observed_generation == metadata.generation
@@ -216,7 +207,11 @@ def _child(
         and metadata.annotations.get(labels.TEMPLATE_REPLICAS) == str(template.sizes.replicas)
     )
     blocker = None
-    if reported is not None and reported.reason in RANKS and reported.reason != Reason.COMPLETE:
+    if (
+        reported is not None
+        and reported.reason in conditions.RANKS
+        and reported.reason != Reason.COMPLETE
+    ):
         blocker = Blocker(Reason(reported.reason), reported.message)
     elif not caught_up:
         message = f"{kind.kind} {metadata.name} is being brought up to date"
@@ -232,7 +227,7 @@ def _child(
 def _combine(parts: list[ReplicaSummary]) -> ReplicaSummary:
     return ReplicaSummary(
         frozenset(ReplicaFlag).intersection(*(part.flags for part in parts)),
-        most_pressing(part.blocker for part in parts),
+        conditions.most_pressing(part.blocker for part in parts),
         tuple(failure for part in parts for failure in part.failures),
         tuple(flag for part in parts for flag in part.child_flags),
     )

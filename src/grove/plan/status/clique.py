@@ -9,15 +9,7 @@ from grove.api.core import Pod, by_index
 from grove.api.meta import is_open
 from grove.api.podclique import CliqueUpdateProgress, PodClique, PodCliqueStatus
 from grove.plan.core import conditions, incarnations
-from grove.plan.core.conditions import (
-    Blocker,
-    ConditionUpdate,
-    Failure,
-    Reason,
-    count,
-    most_pressing,
-    progressing,
-)
+from grove.plan.core.conditions import Blocker, ConditionUpdate, Failure, Reason, count
 from grove.plan.core.keys import set_replica_of
 from grove.plan.core.writes import earliest
 from grove.plan.model import health
@@ -83,7 +75,9 @@ class CliqueReport:
                 f"{count(scheduled, 'pod')} scheduled, {quorum} needed",
             ),
             health.breach(self._live, quorum, self._being_replaced()),
-            progressing([self._past_limit, self._blocker(may_create=may_create)], failures),
+            conditions.progressing(
+                [self._past_limit, self._blocker(may_create=may_create)], failures
+            ),
             self._update.condition_update,
         ]
         # Scaling up raises the minimum of a clique that was below `minAvailable`.
@@ -202,7 +196,7 @@ class CliqueReport:
         return labels.selector(labels.of_set(self._resolved.name) | own)
 
     def _blocker(self, *, may_create: bool) -> Blocker | None:
-        blocker = most_pressing(self._blockers(may_create=may_create))
+        blocker = conditions.most_pressing(self._blockers(may_create=may_create))
         return stall(self._name, blocker) if self._update.stalled and not self._member else blocker
 
     def _blockers(self, *, may_create: bool) -> Iterator[Blocker]:
