@@ -67,9 +67,9 @@ _PROCESS = [
     _one("Leader", "short", "instance", "leader_election_master_status{@}"),
     _one("CPU", "percentunit", "instance", _rate("process_cpu_seconds_total", "instance")),
     _one("Memory", "bytes", "instance", "process_resident_memory_bytes{@}"),
-    _one("Passes", "ops", "result", _rate("controller_runtime_reconcile_total", "result")),
+    _one("Reconciles", "ops", "result", _rate("controller_runtime_reconcile_total", "result")),
     _one(
-        "Time of a pass, p99",
+        "Time of a reconcile, p99",
         "s",
         "controller",
         _quantile(0.99, "controller_runtime_reconcile_time_seconds", "controller"),

@@ -22,7 +22,7 @@ groups:
           or increase(controller_runtime_webhook_panics_total{job="grove-operator"}[15m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: A pass or an admission request of Grove crashed.
+          summary: A reconcile or an admission request of Grove crashed.
           description: This is a bug. The log has the traceback.
       - alert: GroveReconcileErrors
         expr: >-
@@ -31,14 +31,14 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of the passes of {{ $labels.controller }} fail."
+          summary: "{{ $value | humanizePercentage }} of the reconciles of {{ $labels.controller }} fail."
           description: See status.lastErrors of the sets, and the leader's log.
       - alert: GrovePassStuck
         expr: workqueue_longest_running_processor_seconds{job="grove-operator"} > 300
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "A pass of {{ $labels.controller }} has run for {{ $value | humanizeDuration }}."
+          summary: "A reconcile of {{ $labels.controller }} has run for {{ $value | humanizeDuration }}."
           description: The API server, or another admission webhook, is slow to answer.
       - alert: GroveAdmissionSlow
         expr: >-
