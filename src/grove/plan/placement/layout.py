@@ -161,9 +161,8 @@ def layout_of(
     """Returns None unless one of the gang's backends leaves placement to Grove."""
     for result in results:
         if (policy := result.placement_policy) and (pod_gang := result.pod_gang):
-            return GangLayout(
-                gang, result.subgang, pod_gang, policy, result.packing, labels_of, peers
-            )
+            subgang, packing = result.subgang, result.packing
+            return GangLayout(gang, subgang, pod_gang, policy, packing, labels_of, peers)
     return None
 
 

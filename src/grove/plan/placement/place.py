@@ -85,10 +85,8 @@ def place_gang(
     if released or not pending or any(other.holds_nodes for other in layout.gang.subgangs):
         own = {pod.metadata.uid for pod in subgang.pods}
         released += (ungate for ungate in ungates if ungate.target.uid not in own)
-    unanswered, requeue_at = (
-        None in answers and not shortfall,
-        earliest((expires_at, blocked_until)),
-    )
+    unanswered = None in answers and not shortfall
+    requeue_at = earliest((expires_at, blocked_until))
     return PlacementResult(released, shortfall, unanswered, requeue_at=requeue_at)
 
 

@@ -139,14 +139,9 @@ def to_join(layout: GangLayout, member: GangMember, pods: Collection[Pod]) -> Pl
     """Builds the request of pods whose domains are chosen, and which only need nodes in them."""
     ready = {pod_id(pod): requirements_of(pod.spec) for pod in pods}
     tree, name = _tree(layout, [member], {member.name: ready}), f"{member.name}, joining"
-    priority, since = (
-        max(p.spec.priority for p in pods),
-        layout.pod_gang.metadata.creation_timestamp,
-    )
-    key, levels = (
-        SortKey(Tier.REPLACEMENT, -priority, -tree.confinement, since),
-        layout.packing.domains,
-    )
+    priority = max(pod.spec.priority for pod in pods)
+    since, levels = layout.pod_gang.metadata.creation_timestamp, layout.packing.domains
+    key = SortKey(Tier.REPLACEMENT, -priority, -tree.confinement, since)
     return PlacementRequest(name, [tree], frozenset(ready), key, levels, optional=True)
 
 
@@ -209,9 +204,8 @@ def _scaled_replicas(
     layout: GangLayout, members: Sequence[GangMember], waiting: dict[str, _Pods]
 ) -> Iterator[PodTree]:
     """Yields the group replicas of scaled gangs, which will have to join the base gang's domain."""
-    budget = (
-        _MAX_FUTURE_PODS if layout.set_scope.undecided and not layout.gang.location.scaled else 0
-    )
+    chooses_domain = layout.set_scope.undecided and not layout.gang.location.scaled
+    budget = _MAX_FUTURE_PODS if chooses_domain else 0
     for here in by_location(members):
         first = here[0].location
         if first.group is None or first.group_replica:
@@ -222,8 +216,7 @@ def _scaled_replicas(
             location, cliques = replace(first, group_replica=index), []
             for member in here:
                 name = location.clique_name(member.template.name)
-                pods = {
-                    _id(member, name, i): r for i, r in enumerate(waiting[member.name].values())
-                }
+                needs = waiting[member.name].values()
+                pods = {_id(member, name, i): need for i, need in enumerate(needs)}
                 cliques.append(_clique(layout, member, pods))
             yield _parent(f"group {first.group.name}", layout.scopes_of(here[0])[1], cliques)

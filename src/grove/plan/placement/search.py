@@ -202,9 +202,7 @@ class _Diagnosis:
         usable = [node for node in nodes if any(admits[node] for admits in admitting)]
         barred = sorted({*nodes} - {*usable})
         found = self._snapshot.index.domains(usable, tree.required).items()
-        domains = [
-            (domain, members) for domain, members in found if members and tree.may_use(domain)
-        ]
+        domains = [(domain, within) for domain, within in found if within and tree.may_use(domain)]
         pods, where = conditions.count(tree.needs.total(), "pod"), self._where(tree, around)
         if not domains:
             label = f" has the label {tree.required[-1]} and" if tree.required else ""
@@ -212,10 +210,9 @@ class _Diagnosis:
             message = f"{tree.title} needs room for {pods} {where}, and {lack}"
             return Shortfall(reason=ShortfallReason.NO_MATCHING_NODE, message=message)
 
-        copies = Search(tree, self._snapshot, {}).copies(tree, [members for _, members in domains])
-        best = max(
-            range(len(domains)), key=lambda i: (copies[i], self._supply(tree, domains[i][1]))
-        )
+        members = [within for _, within in domains]
+        copies = Search(tree, self._snapshot, {}).copies(tree, members)
+        best = max(range(len(domains)), key=lambda i: (copies[i], self._supply(tree, members[i])))
         domain, nodes = domains[best]
         if copies[best] >= 1 and (tree.required or tree.parts):
             for position, piece in enumerate(self._search.in_order(tree)):

@@ -109,11 +109,7 @@ def pending_recreations(
 
 
 def _breach(replica: ReplicaCliques, now: datetime) -> _Fault | None:
-    return min(_breaches(replica, now), default=None)
-
-
-def _breaches(replica: ReplicaCliques, now: datetime) -> Iterator[_Fault]:
-    resolved = replica.location.resolved
+    resolved, faults = replica.location.resolved, []
     for clique in replica.cliques:
         current = clique.status.incarnation >= replica.incarnation
         since = regressed_since(clique.status) if current else None
@@ -121,7 +117,8 @@ def _breaches(replica: ReplicaCliques, now: datetime) -> Iterator[_Fault]:
             status = clique_status(resolved, clique, replica.all_pods_of(clique), [], now)
             since = regressed_since(status)
         if since:
-            yield _Fault(since, f"PodClique {clique.metadata.name} is below minAvailable")
+            faults.append(_Fault(since, f"PodClique {clique.metadata.name} is below minAvailable"))
+    return min(faults, default=None)
 
 
 def _group_breach(group: GroupState, faults: list[_Fault]) -> _Fault | None:

@@ -96,16 +96,13 @@ def group_replica_unit(group: GroupState, index: int) -> Unit:
         scheduled &= sum(pod.scheduled for pod in live) >= quorum
         times.append(ready_since(live, quorum))
         all_pods += pods
+    sized = (state for state in replica.clique_states if state.clique.spec.replicas)
     return Unit(
         names,
         _replacement(replica) if outdated else None,
         () if outdated else _in_place_updates(group, replica),
-        version=tuple(
-            clique.metadata.labels.get(labels.TEMPLATE_HASH) for clique in replica.cliques
-        ),
-        has_served=all(
-            _has_served(s, s.clique) for s in replica.clique_states if s.clique.spec.replicas
-        ),
+        version=tuple(c.metadata.labels.get(labels.TEMPLATE_HASH) for c in replica.cliques),
+        has_served=all(_has_served(state, state.clique) for state in sized),
         has_its_pods=has_its_pods,
         scheduled=scheduled,
         in_trouble=any(map(is_in_trouble, all_pods)),
@@ -122,12 +119,9 @@ def _has_served(state: CliqueState, obj: Object) -> bool:
 
 def _replacement(replica: ReplicaCliques) -> Update:
     """Replaces a group replica, by raising its update incarnation."""
-    return Update(
-        kinds.CLIQUE,
-        replica.cliques[0].metadata,
-        annotating({labels.UPDATE_INCARNATION: str(replica.next_incarnation)}),
-        notice=replica.notice("its template has changed"),
-    )
+    patch = annotating({labels.UPDATE_INCARNATION: str(replica.next_incarnation)})
+    notice = replica.notice("its template has changed")
+    return Update(kinds.CLIQUE, replica.cliques[0].metadata, patch, notice=notice)
 
 
 def _in_place_updates(group: GroupState, replica: ReplicaCliques) -> list[Write]:
@@ -183,9 +177,8 @@ class Component:
     def budget(self) -> int:
         """How many more units may be unavailable. Negative if too many are."""
         size = len(self.units) + self.absent
-        return self.params.max_unavailable - (
-            size - self.updated_available - len(self.still_serving)
-        )
+        unavailable = size - self.updated_available - len(self.still_serving)
+        return self.params.max_unavailable - unavailable
 
     @property
     def requeue_at(self) -> datetime | None:

@@ -67,13 +67,10 @@ class CliqueReport:
         clique, old, now, quorum = self._clique, self._old, self._now, self._quorum
         scheduled = sum(pod.scheduled for pod in self._live)
         ready, placed = sum(pod.ready for pod in self._live), scheduled >= quorum
+        reason = "SufficientScheduledPods" if placed else "InsufficientScheduledPods"
+        message = f"{count(scheduled, 'pod')} scheduled, {quorum} needed"
         updates = [
-            ConditionUpdate(
-                conditions.CLIQUE_SCHEDULED,
-                placed,
-                "SufficientScheduledPods" if placed else "InsufficientScheduledPods",
-                f"{count(scheduled, 'pod')} scheduled, {quorum} needed",
-            ),
+            ConditionUpdate(conditions.CLIQUE_SCHEDULED, placed, reason, message),
             health.breach(self._live, quorum, self._being_replaced()),
             conditions.progressing(
                 [self._past_limit, self._blocker(may_create=may_create)], failures
@@ -112,10 +109,8 @@ class CliqueReport:
         revision, status = self._resolved.revision, dict[str, object]()
         newest = revision.pod_template_hashes[self._template.name]
         if self._update.fields is not None:
-            own = {
-                "pod_template_hash": newest,
-                "updated_scheduled_replicas": sum(p.live and p.scheduled for p in self._updated),
-            }
+            scheduled = sum(pod.live and pod.scheduled for pod in self._updated)
+            own = {"pod_template_hash": newest, "updated_scheduled_replicas": scheduled}
             fields = self._update.fields | own
             status["update_progress"] = CliqueUpdateProgress.model_validate(fields)
         if len(self._updated) < len(self._present) or not (self._present or self._on_newest):

@@ -35,6 +35,7 @@ def group_status(
         update.condition_update,
         *_termination(group, breach),
     ]
+    own = {labels.GROUP: metadata.name, labels.REPRESENTS_GROUP_REPLICA: "true"}
     status: dict[str, object] = {
         "observed_generation": metadata.generation,
         "conditions": conditions.revise(old, metadata, now, updates),
@@ -46,10 +47,7 @@ def group_status(
         "most_scheduled_replicas": _most_scheduled(group, total),
         "outdated_replicas": size - counts[ReplicaFlag.NOT_OUTDATED],
         "incarnation": incarnations.of(group),
-        "selector": labels.selector(
-            labels.of_set(resolved.name)
-            | {labels.GROUP: metadata.name, labels.REPRESENTS_GROUP_REPLICA: "true"}
-        ),
+        "selector": labels.selector(labels.of_set(resolved.name) | own),
     }
     progress = GroupUpdateProgress.model_validate(update.fields) if update.fields else None
     if progress := progress or old.update_progress:
@@ -105,12 +103,9 @@ def _breach(group: PodCliqueScalingGroup, total: AggregateStatus) -> ConditionUp
         message = "the replicas it lacks are being updated"
         return ConditionUpdate(conditions.BREACHED, None, "UpdateInProgress", message)
     amount = "Insufficient" if healthy < quorum else "Sufficient"
-    return ConditionUpdate(
-        conditions.BREACHED,
-        healthy < quorum,
-        f"{amount}AvailablePodCliqueScalingGroupReplicas",
-        f"{count(healthy, 'replica')} healthy, {quorum} needed",
-    )
+    reason = f"{amount}AvailablePodCliqueScalingGroupReplicas"
+    message = f"{count(healthy, 'replica')} healthy, {quorum} needed"
+    return ConditionUpdate(conditions.BREACHED, healthy < quorum, reason, message)
 
 
 def _termination(

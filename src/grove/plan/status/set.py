@@ -64,19 +64,14 @@ def set_status(
     serving = resolved is not None and available == replicas
     update = update_progress(resolved, old, total, now) if resolved else old.update_progress
     newest = resolved.revision.generation_hash if resolved else None
+    reason = "AllReplicasAvailable" if serving else "ReplicasUnavailable"
+    message = f"{available} of {conditions.count(replicas, 'replica')} available"
+    paused = resolved is not None and resolved.paused
+    stalled = total.counts[ChildFlag("stalled")] > 0
     updates = [
-        ConditionUpdate(
-            conditions.AVAILABLE,
-            serving,
-            "AllReplicasAvailable" if serving else "ReplicasUnavailable",
-            f"{available} of {conditions.count(replicas, 'replica')} available",
-        ),
+        ConditionUpdate(conditions.AVAILABLE, serving, reason, message),
         conditions.progressing(blockers, failures),
-        update_condition(
-            is_open=is_open(update),
-            paused=resolved is not None and resolved.paused,
-            stalled=total.counts[ChildFlag("stalled")] > 0,
-        ),
+        update_condition(is_open=is_open(update), paused=paused, stalled=stalled),
     ]
     if degraded := _first(troubled, conditions.DEGRADED):
         updates.append(ConditionUpdate(degraded.type, True, degraded.reason, degraded.message))
@@ -84,22 +79,20 @@ def set_status(
         updates += levels_condition(resolved.template, environment)
         for feature in resolved.features:
             updates += feature.condition_updates(resolved.accepted, environment.cluster_info)
-    return old.model_copy(
-        update={
-            "observed_generation": metadata.generation if recorded else old.observed_generation,
-            "conditions": conditions.revise(old, metadata, now, updates),
-            "last_errors": conditions.last_errors(old.last_errors, failures, now),
-            "replicas": replicas,
-            "available_replicas": available,
-            "updated_replicas": total.counts[ReplicaFlag.UPDATED],
-            "hpa_pod_selector": labels.selector(
-                labels.of_set(metadata.name) | {labels.REPRESENTS_SET_REPLICA: "true"}
-            ),
-            "current_generation_hash": newest,
-            "settled_generation_hash": _settled_hash(resolved, total) if resolved else None,
-            "update_progress": update,
-        }
-    )
+    selected = labels.of_set(metadata.name) | {labels.REPRESENTS_SET_REPLICA: "true"}
+    status: dict[str, object] = {
+        "observed_generation": metadata.generation if recorded else old.observed_generation,
+        "conditions": conditions.revise(old, metadata, now, updates),
+        "last_errors": conditions.last_errors(old.last_errors, failures, now),
+        "replicas": replicas,
+        "available_replicas": available,
+        "updated_replicas": total.counts[ReplicaFlag.UPDATED],
+        "hpa_pod_selector": labels.selector(selected),
+        "current_generation_hash": newest,
+        "settled_generation_hash": _settled_hash(resolved, total) if resolved else None,
+        "update_progress": update,
+    }
+    return old.model_copy(update=status)
 
 
 def _settled_hash(resolved: ResolvedSet, total: AggregateStatus) -> str:

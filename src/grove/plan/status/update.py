@@ -77,9 +77,8 @@ def update_condition(*, is_open: bool, paused: bool, stalled: bool) -> Condition
 
 def stall(subject: str, cause: Blocker | None) -> Blocker:
     message = f"the update of {subject} has made no progress within progressDeadline"
-    return Blocker(
-        Reason.PROGRESS_DEADLINE_EXCEEDED, f"{message}: {cause.message}" if cause else message
-    )
+    detail = f": {cause.message}" if cause else ""
+    return Blocker(Reason.PROGRESS_DEADLINE_EXCEEDED, message + detail)
 
 
 def why_outdated(resolved: ResolvedSet, replica: int, subject: str) -> Blocker:

@@ -23,14 +23,12 @@ def check_components(template: SetTemplate, *, is_new: bool) -> Iterator[FieldEr
     for path, clique in fields.cliques(template):
         spec, min_available = clique.spec, clique.spec.min_available or 0
         yield from _minimum(f"{path}.spec", spec.replicas, min_available, is_new=is_new)
-        yield from _scaling(
-            f"{path}.spec.autoScalingConfig", spec.auto_scaling_config, spec.replicas, min_available
-        )
+        field = f"{path}.spec.autoScalingConfig"
+        yield from _scaling(field, spec.auto_scaling_config, spec.replicas, min_available)
     for path, group in fields.groups(template):
         yield from _minimum(path, group.replicas, group.min_available, is_new=is_new)
-        yield from _scaling(
-            f"{path}.scaleConfig", group.scale_config, group.replicas, group.min_available
-        )
+        field = f"{path}.scaleConfig"
+        yield from _scaling(field, group.scale_config, group.replicas, group.min_available)
     yield from _membership(template)
 
 
@@ -86,10 +84,9 @@ def _membership(template: SetTemplate) -> Iterator[FieldError]:
             elif name in group_of:
                 yield FieldError(entry, f"clique {name!r} is already in group {group_of[name]!r}")
             elif cliques[name][1].spec.auto_scaling_config is not None:
-                yield FieldError(
-                    f"{cliques[name][0]}.spec.autoScalingConfig",
-                    f"a member of group {group.name!r} scales with it; use the group's scaleConfig",
-                )
+                field = f"{cliques[name][0]}.spec.autoScalingConfig"
+                message = f"a member of group {group.name!r} scales with it"
+                yield FieldError(field, f"{message}; use the group's scaleConfig")
             group_of.setdefault(name, group.name)
 
 
@@ -120,13 +117,8 @@ def _budget(path: str, given: int | None, coherent_minimum: int | None) -> Itera
 
 
 def _deadline(path: str, params: RollingUpdate) -> Iterator[FieldError]:
-    problems = list(duration(path, params.progress_deadline))
-    yield from problems
     deadline, seconds = params.progress_deadline, params.min_ready_seconds
-    if (
-        deadline
-        and seconds
-        and not problems
-        and parse_duration(deadline).total_seconds() <= seconds
-    ):
+    if problems := list(duration(path, deadline)):
+        yield from problems
+    elif deadline and seconds and parse_duration(deadline).total_seconds() <= seconds:
         yield FieldError(path, f"must be longer than minReadySeconds ({seconds})")

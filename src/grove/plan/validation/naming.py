@@ -107,11 +107,8 @@ def _hostnames(set_name: str, set_replicas: int, template: SetTemplate) -> Itera
         pod_index = last_index(clique.spec.replicas, clique.spec.auto_scaling_config)
         hostname = names.hostname(names.child(parent, index, clique.name), pod_index)
         if (excess := len(hostname) - names.MAX_LABEL) > 0:
-            yield FieldError(
-                f"{path}.name",
-                f"the hostname {hostname} is longer than {names.MAX_LABEL} characters; "
-                f"shorten the names in it by {excess}",
-            )
+            message = f"the hostname {hostname} is longer than {names.MAX_LABEL} characters"
+            yield FieldError(f"{path}.name", f"{message}; shorten the names in it by {excess}")
 
 
 def last_index(replicas: int, scaling: AutoScaling | None) -> int:

@@ -50,13 +50,10 @@ def _shapes(template: SetTemplate) -> Iterator[FieldError]:
 
 
 def _across_schedulers(accepted: AcceptedTemplate) -> Iterator[FieldError]:
-    own = {
-        path for subset in accepted.by_scheduler.values() for path in subset.topology_constraints()
-    }
+    subsets = accepted.by_scheduler.values()
+    own = {path for subset in subsets for path in subset.topology_constraints()}
     cause = "covers cliques of several schedulers, each of which chooses a domain of its own"
-    for path, constraint in (
-        constraints_of(accepted.template) if len(accepted.by_scheduler) > 1 else ()
-    ):
+    for path, constraint in constraints_of(accepted.template) if len(subsets) > 1 else ():
         if path in own:
             continue
         if constraint.domains.required:
