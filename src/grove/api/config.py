@@ -199,10 +199,8 @@ class TopologyAwareScheduling(Section):
 
     @model_validator(mode="after")
     def _check_levels(self) -> Self:
-        for values in (
-            [level.domain for level in self.levels],
-            [level.key for level in self.levels],
-        ):
+        domains = [level.domain for level in self.levels]
+        for values in (domains, [level.key for level in self.levels]):
             if twice := next((value for value in values if values.count(value) > 1), None):
                 raise ValueError(f"{twice!r} is in two levels; remove one")
         return self

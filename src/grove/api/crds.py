@@ -37,6 +37,8 @@ _SCHEDULED = _column("Scheduled", ".status.scheduledReplicas")
 _UPDATED = _column("Updated", ".status.updatedReplicas")
 _CLIQUES_UPDATED = _column("PCLQs-Updated", ".status.updateProgress.updatedPodCliquesCount")
 _CLIQUES_TOTAL = _column("PCLQs-Total", ".status.updateProgress.totalPodCliquesCount")
+_PHASE = _column("Phase", ".status.phase", "string")
+_DOMAINS = _column("Domains", ".spec.levels[*].domain", "string")
 _BREACHED = _condition_column("MinBreached", "MinAvailableBreached", "status")
 _UPDATE = _condition_column("Update", "UpdateInProgress", "reason")
 
@@ -167,20 +169,8 @@ DEFINITIONS = (
         ],
         selector_path=".status.selector",
     ),
-    Definition(
-        kinds.GANG,
-        PodGang,
-        "pg",
-        [_column("Phase", ".status.phase", "string")],
-        versions=("v1alpha1",),
-    ),
-    Definition(
-        kinds.BINDING,
-        ClusterTopologyBinding,
-        "ct",
-        [_column("Domains", ".spec.levels[*].domain", "string")],
-        scope="Cluster",
-    ),
+    Definition(kinds.GANG, PodGang, "pg", [_PHASE], versions=("v1alpha1",)),
+    Definition(kinds.BINDING, ClusterTopologyBinding, "ct", [_DOMAINS], scope="Cluster"),
 )
 
 

@@ -233,10 +233,9 @@ class PodCliqueSet(Model):
     @property
     def paused(self) -> bool:
         """Whether the spec or an annotation pauses rollouts. A set's owner may undo the former."""
-        strategy, annotations = self.spec.update_strategy, self.metadata.annotations
-        return (
-            bool(strategy and strategy.paused) or annotations.get(labels.PAUSED, "false") != "false"
-        )
+        strategy = self.spec.update_strategy
+        annotated = self.metadata.annotations.get(labels.PAUSED, "false") != "false"
+        return bool(strategy and strategy.paused) or annotated
 
 
 class RevisionData(Model):

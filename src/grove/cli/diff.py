@@ -67,12 +67,9 @@ def run_diff(
     async def compare(session: Session) -> list[Outcome]:
         environment = validate.environment_for(settings)
         bindings = await session.try_list(kinds.BINDING, ClusterTopologyBinding, None) or ()
-        cluster_info = replace(
-            environment.cluster_info, bindings={b.metadata.name: b.spec for b in bindings}
-        )
-        environment = validate.with_bindings_in(
-            found, replace(environment, cluster_info=cluster_info)
-        )
+        specs = {binding.metadata.name: binding.spec for binding in bindings}
+        info = replace(environment.cluster_info, bindings=specs)
+        environment = validate.with_bindings_in(found, replace(environment, cluster_info=info))
         outcomes = [await _compare(session, file, node, environment) for file, node in sets]
         warn([*map(str, problems), *session.warnings])
         return outcomes
@@ -98,9 +95,8 @@ async def _compare(session: Session, file: str, node: Node, environment: Environ
     if live and live.pcs.metadata.terminating:
         raise CommandError(f"{key} is being deleted; compare again once it is gone")
 
-    api: Api[Json] = Api(
-        session.client, kinds.SET._replace(api_version=node.value["apiVersion"]), dict
-    )
+    kind = kinds.SET._replace(api_version=node.value["apiVersion"])
+    api: Api[Json] = Api(session.client, kind, dict)
     stored = await session.stored_set(key.name) if live else {}
     patch = merged({}, node.value) if live is None else history.apply_patch(stored, node.value)
     patch["metadata"] = (patch.get("metadata") or {}) | key._asdict()
@@ -115,12 +111,10 @@ async def _compare(session: Session, file: str, node: Node, environment: Environ
         pcs, accepted = admitted
         snapshot = live or informers.snapshots_of([pcs])[0]
         if live and previous:
-            before = history.comparable(
-                live.pcs, effective_template(live.pcs.spec, previous.template)
-            )
-            outcome.changes = list(
-                history.changes(before, history.comparable(pcs, accepted.template))
-            )
+            template = effective_template(live.pcs.spec, previous.template)
+            before = history.comparable(live.pcs, template)
+            after = history.comparable(pcs, accepted.template)
+            outcome.changes = list(history.changes(before, after))
         pcs = pcs.model_copy(update={"status": snapshot.pcs.status})
         outcome.forecast = forecast(snapshot, pcs, accepted, environment, datetime.now(UTC))
     return outcome
@@ -146,9 +140,8 @@ async def _dry_run(
     """The set as it would be stored, and why the cluster would refuse it."""
     unchecked = without_repeated_pack_domain(merged(stored, patch))
     try:
-        written = await (
-            api.patch(key, patch, dry_run=True) if stored else api.create(patch, dry_run=True)
-        )
+        write = api.patch(key, patch, dry_run=True) if stored else api.create(patch, dry_run=True)
+        written = await write
     except errors.ApiError as error:
         verb = "patch" if stored else "create"
         if error.code == 403 and f"cannot {verb} resource" in str(error):
@@ -175,7 +168,7 @@ def _previous(live: Snapshot | None, environment: Environment) -> AcceptedTempla
 
 
 def _draw(outcome: Outcome, width: int | None, unfold: bool) -> Iterator[Line]:
-    verdict = f"{count(len(outcome.changes), 'change')}" if outcome.changes else "no change"
+    verdict = count(len(outcome.changes), "change") if outcome.changes else "no change"
     if outcome.is_new or outcome.forecast is None:
         verdict = "new" if outcome.forecast else "would be refused"
     yield from lines.prose(f"{kinds.SET.kind} {outcome.key}: {verdict}", width, BOLD)

@@ -79,20 +79,16 @@ def run_validate(files: list[Path], config_file: Path | None) -> None:
 
 def offline_environment(config_file: Path | None, built_in: Iterable[Kind] = ()) -> Environment:
     """Builds the environment from the file. Without a file, optional features count as enabled."""
-    config = (
-        load_config(config_file)[0]
-        if config_file
-        else OperatorConfiguration.model_validate(EVERY_FEATURE)
-    )
-    return environment_for(config, built_in)
+    if config_file:
+        return environment_for(load_config(config_file)[0], built_in)
+    return environment_for(OperatorConfiguration.model_validate(EVERY_FEATURE), built_in)
 
 
 def environment_for(config: OperatorConfiguration, built_in: Iterable[Kind] = ()) -> Environment:
     """Builds an environment in which the CRDs of every scheduler count as installed."""
     environment = load_environment(config)
-    written = (
-        kind for backend in environment.schedulers.backends.values() for kind in backend.writes
-    )
+    backends = environment.schedulers.backends.values()
+    written = (kind for backend in backends for kind in backend.writes)
     served = {*(kind for kind in written if not kind.built_in), *built_in}
     served |= {feature.kind for feature in environment.features}
     return replace(environment, cluster_info=ClusterInfo(served=frozenset(served), offline=True))
@@ -123,24 +119,25 @@ def with_bindings_in(found: Found, environment: Environment) -> Environment:
 
 def file_problems(file: str, found: Node | FileProblem) -> Iterator[Finding]:
     """Yields the problems with a file's text, or with an object's apiVersion and kind."""
-    for line, message, fatal in (
-        [found] if isinstance(found, FileProblem) else _type_problems(found)
-    ):
+    problems = [found] if isinstance(found, FileProblem) else _type_problems(found)
+    for line, message, fatal in problems:
         yield Finding(file, line, "error" if fatal else "warning", message)
 
 
 def located(file: str, node: Node, problems: Iterable[FieldError]) -> list[Finding]:
     """Gives each problem its line, and sorts the problems by line."""
-    return sorted((_finding(file, node, p) for p in problems), key=lambda finding: finding.line)
+    findings = []
+    for problem in problems:
+        level = "error" if problem.fatal else "note" if problem.external else "warning"
+        findings.append(Finding(file, node.line_of(problem.path), level, str(problem)))
+    return sorted(findings, key=lambda finding: finding.line)
 
 
 def _validate_object(node: Node, report: Report) -> list[FieldError]:
+    if _is_binding(node):
+        return validation.validate_binding(node.value, report.environment)[0]
     if not is_set(node):
-        return (
-            validation.validate_binding(node.value, report.environment)[0]
-            if _is_binding(node)
-            else []
-        )
+        return []
     problems, admitted = validation.validate_set(node.value, report.environment)
     report.admitted += filter(None, [admitted])
     return problems
@@ -165,8 +162,3 @@ def _type_problems(node: Node) -> Iterator[FileProblem]:
     elif (ours or is_set(node)) and api_version not in _VERSIONS[kind]:
         message = f"{api_version!r} has no {kind}; use {' or '.join(_VERSIONS[kind])}"
         yield FileProblem(node.line_of("apiVersion"), message)
-
-
-def _finding(file: str, node: Node, problem: FieldError) -> Finding:
-    level = "error" if problem.fatal else "note" if problem.external else "warning"
-    return Finding(file, node.line_of(problem.path), level, str(problem))

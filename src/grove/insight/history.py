@@ -56,9 +56,8 @@ def comparable(pcs: PodCliqueSet, template: SetTemplate) -> Manifest:
     """`template` is the set's effective one, so that spelling out a default is no change."""
     metadata, strategy = pcs.metadata, pcs.spec.update_strategy or UpdateStrategy()
     annotations = without(metadata.annotations, [labels.LAST_APPLIED])
-    spec = (
-        pcs.spec.manifest() | {"updateStrategy": strategy.manifest()} | _with_stamps_apart(template)
-    )
+    spec = pcs.spec.manifest() | {"updateStrategy": strategy.manifest()}
+    spec |= _with_stamps_apart(template)
     return {"metadata": {"labels": metadata.labels, "annotations": annotations}, "spec": spec}
 
 

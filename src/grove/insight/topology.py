@@ -83,15 +83,10 @@ def gpu_usage(
     others: Iterable[Pod],
 ) -> GpuUsage:
     """Returns the tree of domains. A terminating pod counts, since it still has its GPUs."""
-    usages = {
-        node.metadata.name: GpuUsage(
-            NODE,
-            node.metadata.name,
-            _gpus(amounts(node.status.allocatable).items()),
-            cordoned=node.spec.unschedulable,
-        )
-        for node in nodes
-    }
+    usages: dict[str, GpuUsage] = {}
+    for node in nodes:
+        name, gpus = node.metadata.name, _gpus(amounts(node.status.allocatable).items())
+        usages[name] = GpuUsage(NODE, name, gpus, cordoned=node.spec.unschedulable)
     for pod in own:
         if (usage := usages.get(pod.spec.node_name)) and not pod.finished:
             usage.own += _gpus(requests_of(pod.spec))

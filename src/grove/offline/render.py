@@ -37,9 +37,8 @@ def render(
     pcs = PodCliqueSet(metadata=metadata, spec=spec)
     # Pods must not wait for claims whose template only a cluster has.
     unlisted = frozenset(feature.kind for feature in environment.features)
-    environment = replace(
-        environment, cluster_info=replace(environment.cluster_info, unlisted=unlisted)
-    )
+    cluster_info = replace(environment.cluster_info, unlisted=unlisted)
+    environment = replace(environment, cluster_info=cluster_info)
 
     driver, resolved, shared = _publish(pcs, environment)
     yield from _created(shared)
@@ -66,9 +65,8 @@ def _without_users_spec(write: Write) -> Write:
     """Stores only Grove's own fields of a pod spec, since no API server has checked the others."""
     if not (isinstance(write, Create) and write.kind == kinds.POD):
         return write
-    spec = {
-        field: write.manifest["spec"].get(field) for field in ("hostname", *write.optional_fields)
-    }
+    own_fields = "hostname", *write.optional_fields
+    spec = {field: write.manifest["spec"].get(field) for field in own_fields}
     spec["schedulingGates"] = [{"name": labels.GATE}]
     return Create(kinds.POD, write.manifest | {"spec": spec})
 

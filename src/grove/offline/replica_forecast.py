@@ -73,9 +73,8 @@ class ReplicaForecast:
         driver.cluster.add(kinds.POD, (pod for pods in old.values() for pod in pods))
         driver.cluster.add(kinds.GANG, snapshot.pod_gangs_at[GangKey(key)])
         standalone, groups = driver.view.standalone_cliques_in[key], driver.view.groups_in[key]
-        self.update_order = update_order(
-            summarise_set_replica(resolved, number, standalone, groups)
-        )
+        summary = summarise_set_replica(resolved, number, standalone, groups)
+        self.update_order = update_order(summary)
 
         hostnames = {pod.metadata.uid: pod.spec.hostname for pod in self._in_turn}
         created, deleted = defaultdict(list), defaultdict(list)  # By clique.
@@ -93,9 +92,8 @@ class ReplicaForecast:
         self.created = dict.fromkeys(hostname for name in order for hostname in created[name])
         self.deleted = dict.fromkeys(hostname for name in order for hostname in deleted[name])
 
-        self.components = sorted(
-            components(state, {}, driver.now) if places else (), key=_is_updated
-        )
+        resized = components(state, {}, driver.now) if places else ()
+        self.components = sorted(resized, key=_is_updated)
         """As they are once the replica is resized. A new pod has its node, and is not ready."""
         templates = (resolved.template_of(c) for c in cliques if deleted[c.metadata.name])
         shrunk = {resolved.group_of.get(t.name, t).name for t in templates if t}
@@ -106,9 +104,8 @@ class ReplicaForecast:
         )
         self.serves = _serve(self.components)
         self.may_begin = bool(due_units(resolved.strategy, self.outdated))
-        self.is_due = (
-            bool(self.outdated) and resolved.rolls and not resolved.keeps_old_template(number)
-        )
+        rolls = resolved.rolls and not resolved.keeps_old_template(number)
+        self.is_due = bool(self.outdated) and rolls
         self.steps = self._play() if self.is_due else []
 
     def renamed(self, number: int, in_turn: Sequence[Pod]) -> Self:
@@ -173,11 +170,8 @@ def replica_forecasts(
     known, forecasts = dict[Hashable, ReplicaForecast](), {}
     for n in sorted({*range(resolved.replicas), *snapshot.cliques_in}):
         pods = _pods_in_turn(snapshot, n)
-        state: Hashable = (
-            n < resolved.replicas,
-            resolved.keeps_old_template(n),
-            _state(snapshot, n, pods, proven),
-        )
+        stays, keeps_old = n < resolved.replicas, resolved.keeps_old_template(n)
+        state: Hashable = stays, keeps_old, _state(snapshot, n, pods, proven)
         if state in known and known[state].deleted and known[state].steps:
             state = state, tuple(pod.index for pod in pods)  # Pods go both by index and by age.
         if state not in known:
@@ -216,10 +210,8 @@ def _state(snapshot: Snapshot, number: int, pods: Sequence[Pod], proven: datetim
         return pod.template_hash, annotations, health if pod.live else pod.metadata.uid
 
     parents: list[CliqueOrGroup] = [*snapshot.groups_in[number], *snapshot.cliques_in[number]]
-    states, hostnames = (
-        tuple(map(of_pod, pods)),
-        (p.spec.hostname.removeprefix(prefix) for p in pods),
-    )
+    states = tuple(map(of_pod, pods))
+    hostnames = (pod.spec.hostname.removeprefix(prefix) for pod in pods)
     return tuple(map(of_parent, parents)), states, frozenset(zip(hostnames, states, strict=True))
 
 

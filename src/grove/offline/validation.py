@@ -33,9 +33,8 @@ def validate_set(
     problems, pcs = list(bounded(shape_problems(raw))), read(raw)
     if pcs is None:
         return OfflineResult(problems or [FieldError("spec", "cannot be read")])
-    verdict = validation.validate_set(
-        pcs, previous, environment, raw["apiVersion"].rpartition("/")[2]
-    )
+    version = raw["apiVersion"].rpartition("/")[2]
+    verdict = validation.validate_set(pcs, previous, environment, version)
     verdict = verdict.extended(embedded_problems(verdict.accepted.template))
     verdict = verdict.extended(
         problem
@@ -70,9 +69,8 @@ def validate_binding(
         return problems, {}
     given = without_nulls(raw)
     if not is_subdomain(name := given.get("metadata", {}).get("name", "")):
-        return [
-            FieldError("metadata.name", f"{name!r} cannot name a binding; {SUBDOMAIN_RULE}")
-        ], {}
+        message = f"{name!r} cannot name a binding; {SUBDOMAIN_RULE}"
+        return [FieldError("metadata.name", message)], {}
     spec = BindingSpec.model_validate(given["spec"])
     problems = list(bounded(check_binding(spec, environment.schedulers)))
     return problems, {} if any(problem.fatal for problem in problems) else {name: spec}

@@ -174,9 +174,8 @@ class Api(Generic[T]):
         metadata = manifest["metadata"]
         path = self._path(metadata.get("namespace", ""), metadata["name"])
         query = {"fieldManager": field_manager, "force": "true"}
-        return self._codec.object(
-            await self._call("PATCH", path, query, manifest, "application/apply-patch+yaml")
-        )
+        body = await self._call("PATCH", path, query, manifest, "application/apply-patch+yaml")
+        return self._codec.object(body)
 
     async def delete(
         self,
@@ -227,19 +226,14 @@ class Api(Generic[T]):
         content_type: str = "application/json",
     ) -> bytes:
         encoded = None if body is None else encode(body)
-        return await self._client.call(
-            Request(method, path, query or {}, encoded, content_type, self.resource.kind)
-        )
+        request = Request(method, path, query or {}, encoded, content_type, self.resource.kind)
+        return await self._client.call(request)
 
     def _path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
         version = self.resource.api_version
-        parts = (
-            f"/apis/{version}" if "/" in version else f"/api/{version}",
-            namespace and f"namespaces/{namespace}",
-            self.resource.plural,
-            name,
-            subresource,
-        )
+        root = f"/apis/{version}" if "/" in version else f"/api/{version}"
+        scope = namespace and f"namespaces/{namespace}"
+        parts = root, scope, self.resource.plural, name, subresource
         return "/".join(filter(None, parts))
 
 

@@ -129,9 +129,8 @@ class Credentials:
             paths = os.pathsep.join(map(str, self._files))
             source = f"kubeconfig {paths}" if paths else "the pod's token"
             reason = "its exec plugin gave no answer" if isinstance(error, TimeoutError) else error
-            raise CredentialsError(
-                f"cannot use {source}: {' '.join(str(reason).split())}"
-            ) from error
+            one_line = " ".join(str(reason).split())
+            raise CredentialsError(f"cannot use {source}: {one_line}") from error
 
 
 def _is_in_pod() -> bool:

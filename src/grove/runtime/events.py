@@ -163,21 +163,19 @@ class EventRecorder:
                 await self._api.patch(Key(namespace, series.name), latest)
                 return
         series.name = f"{event.key.name[:230]}.{time.time_ns():x}"
-        await self._api.create(
-            {
-                "metadata": {"namespace": namespace, "name": series.name},
-                "involvedObject": {
-                    "apiVersion": event.resource.api_version,
-                    "kind": event.resource.kind,
-                    "namespace": event.key.namespace,
-                    "name": event.key.name,
-                    "uid": event.uid,
-                },
-                "source": {"component": event.source},
-                "reportingComponent": event.source,
-                "type": event.type,
-                "reason": event.reason,
-                "firstTimestamp": now,
-                **latest,
-            }
-        )
+        manifest = {
+            "metadata": {"namespace": namespace, "name": series.name},
+            "involvedObject": {
+                "apiVersion": event.resource.api_version,
+                "kind": event.resource.kind,
+                "namespace": event.key.namespace,
+                "name": event.key.name,
+                "uid": event.uid,
+            },
+            "source": {"component": event.source},
+            "reportingComponent": event.source,
+            "type": event.type,
+            "reason": event.reason,
+            "firstTimestamp": now,
+        }
+        await self._api.create({**manifest, **latest})

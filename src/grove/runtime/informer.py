@@ -66,11 +66,9 @@ class Informer(Store[T]):
                     continue
                 if time.monotonic() - failed_at > _RESET_BACKOFF_AFTER:
                     failures = 0
-                delay = exponential_delay(_FIRST_RETRY, _LONGEST_RETRY, failures) * random.uniform(
-                    1, 2
-                )
+                delay = exponential_delay(_FIRST_RETRY, _LONGEST_RETRY, failures)
                 self.failure = error
-                await asyncio.sleep(delay)
+                await asyncio.sleep(delay * random.uniform(1, 2))
                 failures, failed_at = failures + 1, time.monotonic()
             if time.monotonic() >= resync_at:
                 self.resync()
@@ -162,9 +160,8 @@ class Informer(Store[T]):
     ) -> T:
         """Patch this very object, never a namesake, and by default only in this very version."""
         key = Key(target.namespace, target.name)
-        guard = (
-            {"resourceVersion": target.resource_version} if if_unchanged else {"uid": target.uid}
-        )
+        version = target.resource_version
+        guard = {"resourceVersion": version} if if_unchanged else {"uid": target.uid}
         patch = patch | {"metadata": patch.get("metadata", {}) | guard}
         try:
             obj = await self.api.patch(key, patch, type_=type_, subresource=subresource)

@@ -103,10 +103,8 @@ class Cluster(_Entry):
 
     def authority(self) -> bytes:
         """Return the CA certificates, or nothing if the system's authorities apply."""
-        file = self.certificate_authority
-        return (
-            content_of(file, "certificate-authority") if file else self.certificate_authority_data
-        )
+        file, data = self.certificate_authority, self.certificate_authority_data
+        return content_of(file, "certificate-authority") if file else data
 
 
 class Variable(Fields):

@@ -17,13 +17,9 @@ def configure(level: str, format_: Literal["json", "text"]) -> None:
             structlog.processors.JSONRenderer(),
         ]
     else:
-        renderers = [
-            structlog.dev.ConsoleRenderer(
-                # The default formatter would print local variables, tokens among them.
-                colors=sys.stderr.isatty(),
-                exception_formatter=structlog.dev.plain_traceback,
-            )
-        ]
+        # The default formatter would print local variables, tokens among them.
+        plain, colors = structlog.dev.plain_traceback, sys.stderr.isatty()
+        renderers = [structlog.dev.ConsoleRenderer(colors=colors, exception_formatter=plain)]
     processors: list[Processor] = [
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,

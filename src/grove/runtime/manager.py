@@ -128,9 +128,8 @@ class Manager:
                 before, listed = listed, sum(informer.objects_listed for informer in self.informers)
                 if listed == before:
                     kinds = (i.api.resource.plural for i in late if not i.synced.is_set())
-                    raise ManagerError(
-                        f"could not list {', '.join(kinds)} within {self._sync_timeout:g} s"
-                    ) from None
+                    message = f"could not list {', '.join(kinds)} within {self._sync_timeout:g} s"
+                    raise ManagerError(message) from None
 
     async def _supervise(self, *goals: Awaitable[object]) -> None:
         """Wait for the first of `goals`, unless a task ends first."""

@@ -75,9 +75,8 @@ class OptionalInformer(Informer[T]):
                 refusals = 0 if self.served else refusals + 1
                 self._must_list = True
                 self.finish_list([], "")
-                self._set_availability(
-                    Availability.FORBIDDEN if error.code == 403 else Availability.ABSENT
-                )
+                forbidden = error.code == 403
+                self._set_availability(Availability.FORBIDDEN if forbidden else Availability.ABSENT)
                 self.synced.set()
             delay = exponential_delay(_FIRST_RETRY, _LONGEST_RETRY, refusals)
             with suppress(TimeoutError):

@@ -180,10 +180,8 @@ class Store(Generic[T]):
 
     def _has_tombstone(self, obj: T) -> bool:
         dead, metadata = self._tombstones.get(key_of(obj)), obj.metadata
-        if dead is None:
-            return False
-        return dead.uid == metadata.uid or is_newer(
-            dead.resource_version, metadata.resource_version
+        return dead is not None and (
+            dead.uid == metadata.uid or is_newer(dead.resource_version, metadata.resource_version)
         )
 
     def _touch(self, uid: str) -> None:

@@ -66,9 +66,8 @@ def _of_set(
     yield from sets.of_queues(snapshot, evidence)
     if resolved := snapshot.resolved:
         yield from sets.of_countdowns(snapshot, resolved, now)
-        yield from sets.of_update(
-            snapshot, resolved, now, selection.pods_in(snapshot) if selection else None
-        )
+        selected = selection.pods_in(snapshot) if selection else None
+        yield from sets.of_update(snapshot, resolved, now, selected)
 
 
 def _no_operator(snapshot: Snapshot, lease: LeaseInfo | None, now: datetime) -> Cause:

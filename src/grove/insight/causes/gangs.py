@@ -64,9 +64,8 @@ def _hold(
             f"Gang {subgang.name} is released only when it is whole, and {short.name} has "
             f"{len(short.pods)} of the {count(short.quorum, 'pod')} that it needs"
         )
-        return Cause(
-            Why.WAITING_FOR_GANG, sentence, [_explain_advice(short.name)], gated, [short.name]
-        )
+        advice = [_explain_advice(short.name)]
+        return Cause(Why.WAITING_FOR_GANG, sentence, advice, gated, [short.name])
     if other := next((p for p in gang.subgangs if p is not subgang and _lags(p, pod_gang)), None):
         return _behind(other, f"Gang {subgang.name} stays gated until", gated)
     until = f"{subgang.subset.scheduler} has all that it needs to place it"
@@ -96,10 +95,8 @@ def _degradation(gang: Gang, subgang: SubGang, pod_gang: PodGang | None) -> Caus
         return None
     if condition.reason != PARTLY_PLACED:
         sentence = f"Gang {subgang.name} may be placed in part: {condition.message}"
-        cliques = _names(subgang.members)
-        return Cause(
-            Why.WEAKER_GUARANTEE, sentence, (), cliques, dedup_key=condition.reason, latent=True
-        )
+        cliques, reason = _names(subgang.members), condition.reason
+        return Cause(Why.WEAKER_GUARANTEE, sentence, (), cliques, dedup_key=reason, latent=True)
     placed = next((sub for sub in gang.subgangs if sub.members and sub.scheduled), None)
     if placed is None or subgang.scheduled:
         return None

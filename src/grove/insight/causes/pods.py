@@ -51,9 +51,8 @@ def of_pod(
     if cause and cause.why in _FROM_THE_TEMPLATE and (fix := _update_advice(snapshot, clique, pod)):
         sentence = f"{cause.sentence.rstrip('.')}. Its template is no longer the spec's"
         dedup_key = f"outdated {cause.dedup_key or (template and template.name)}"
-        cause = cause._replace(
-            sentence=sentence, advice=[fix, cause.advice[-1]], dedup_key=dedup_key
-        )
+        advice = [fix, cause.advice[-1]]
+        cause = cause._replace(sentence=sentence, advice=advice, dedup_key=dedup_key)
     return cause and cause._replace(
         cliques=[clique.metadata.name],
         dedup_key=cause.dedup_key or (template.name if template else ""),
@@ -144,10 +143,8 @@ def _cannot_start(pod: Pod, container: ContainerStatus, state: StateDetail) -> C
 
 def _crash(pod: Pod, container: ContainerStatus) -> Cause:
     ending = container.state.terminated or container.last_state.terminated or StateDetail()
-    sentence = (
-        f"Container {container.name} of pod {pod.metadata.name} is in a crash loop "
-        f"({_ending(container, ending)})"
-    )
+    name, how = pod.metadata.name, _ending(container, ending)
+    sentence = f"Container {container.name} of pod {name} is in a crash loop ({how})"
     advice = [_logs(pod, container.name, *(() if container.state.terminated else ("--previous",)))]
     if ending.reason == "OOMKilled":
         advice.insert(0, Advice("It ran out of memory: raise its limit."))
@@ -177,9 +174,8 @@ def _delay(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Cause:
 def _lacking_template(pod: Pod, known: Collection[str] | None) -> Cause | None:
     for claim in pod.spec.resource_claims if known is not None else ():
         if (template := claim.resource_claim_template_name) and template not in (known or ()):
-            sentence = (
-                f"Pod {pod.metadata.name} needs ResourceClaimTemplate {template}, which is missing"
-            )
+            name = pod.metadata.name
+            sentence = f"Pod {name} needs ResourceClaimTemplate {template}, which is missing"
             fix = "Create it in the set's namespace, or correct the name."
             if claim.name == labels.MNNVL_CLAIM:
                 fix = "NVIDIA's DRA driver makes it from the ComputeDomain; check that it runs."

@@ -31,9 +31,8 @@ def of_conditions(snapshot: Snapshot) -> Iterator[Cause]:
             yield Cause(Why(reason.value), capitalised(condition.message), [Advice(advice)])
     for type_ in (conditions.LEVELS_UNAVAILABLE, conditions.DOMAINS_UNAVAILABLE):
         if (condition := status.condition(type_)) and condition.status != "False":
-            yield Cause(
-                Why.WEAKER_GUARANTEE, capitalised(condition.message), dedup_key=type_, latent=True
-            )
+            sentence = capitalised(condition.message)
+            yield Cause(Why.WEAKER_GUARANTEE, sentence, dedup_key=type_, latent=True)
 
 
 def of_errors(snapshot: Snapshot) -> Iterator[Cause]:
@@ -43,9 +42,8 @@ def of_errors(snapshot: Snapshot) -> Iterator[Cause]:
         for error in clique.status.last_errors[:1]:
             yield _of_error(error)._replace(cliques=[name], noun="clique", gated_only=True)
         reported |= {error.description for error in clique.status.last_errors}
-    yield from (
-        _of_error(e) for e in snapshot.pcs.status.last_errors if e.description not in reported
-    )
+    errors = snapshot.pcs.status.last_errors
+    yield from (_of_error(error) for error in errors if error.description not in reported)
 
 
 def _of_error(error: LastError) -> Cause:
@@ -57,9 +55,8 @@ def _of_error(error: LastError) -> Cause:
             fix = "Give every container the requests and limits that the quota counts."
         look = Advice("See what is used:", ("kubectl", "describe", "resourcequota"))
         sentence = f"A quota is in the way: {text}"
-        return Cause(
-            Why.QUOTA_EXCEEDED, sentence, [Advice(f"{fix} {retried}"), look], dedup_key=fix
-        )
+        advice = [Advice(f"{fix} {retried}"), look]
+        return Cause(Why.QUOTA_EXCEEDED, sentence, advice, dedup_key=fix)
     if error.reason == conditions.TEMPLATE_NOT_FOUND:
         advice = [Advice(f"Create it. {retried}")]
         sentence = f"A claim template is missing: {text}"
@@ -107,9 +104,8 @@ def of_countdowns(snapshot: Snapshot, resolved: ResolvedSet, now: datetime) -> I
         if location := recreation.group_replica:
             subject = f"replica {location.group_replica} of {location.group_name}"
             cliques = [location.clique_name(template.name) for template in location.templates]
-        when = (
-            f"In {short_duration(recreation.due - now)}, at {recreation.due:%Y-%m-%d %H:%M:%S} UTC,"
-        )
+        due = recreation.due
+        when = f"In {short_duration(due - now)}, at {due:%Y-%m-%d %H:%M:%S} UTC,"
         sentence = f"{when} Grove recreates all pods of {subject}, because {recreation.cause}"
         yield Cause(Why.TERMINATION_COUNTDOWN, sentence, advice, cliques, noun="replica")
 
@@ -117,7 +113,7 @@ def of_countdowns(snapshot: Snapshot, resolved: ResolvedSet, now: datetime) -> I
 def of_update(
     snapshot: Snapshot, resolved: ResolvedSet, now: datetime, selected: Sequence[Pod] | None
 ) -> Iterator[Cause]:
-    """`asked` are the pods of the part that was asked about, if any was."""
+    """`selected` are the pods of the part that was asked about, if any was."""
     name, update = snapshot.name, f"The update to revision {snapshot.history[0].revision}"
     outdated = list(snapshot.outdated_pods())
     uids = {pod.metadata.uid for pod in selected or ()}
