@@ -97,20 +97,14 @@ class DefaultScheduler(Backend):
         existing = (obj.metadata.name for objects in sync_input.objects.values() for obj in objects)
         retained = {name for name in existing if suffix_of(name) in in_use}
         holds = self.settings.gang_scheduling and not isinstance(state, WorkloadState)
-        grove_places = holds or bool(sync_input.packing.binding)
-        policy = (
-            backend.PlacementPolicy(holds, self.settings.placement_timeout)
-            if grove_places
-            else None
-        )
+        policy = None
+        if holds or sync_input.packing.binding:
+            policy = backend.PlacementPolicy(holds, self.settings.placement_timeout)
         if not isinstance(state, WorkloadState):
             # Unbound pods must leave their Workload, unless the reference is the user's own, which
             # would only come back on the replacement.
-            stale = [
-                p
-                for p in subgang.pods
-                if _requested_fields(p) and p.scheduling_group and not p.scheduled
-            ]
+            unbound = (pod for pod in subgang.pods if not pod.scheduled)
+            stale = [pod for pod in unbound if _requested_fields(pod) and pod.scheduling_group]
             return DesiredObjects(
                 retained=retained,
                 pods_to_recreate=stale,
@@ -122,10 +116,8 @@ class DefaultScheduler(Backend):
         surplus = list(state.surplus())
         if not subgang.holds_nodes:  # Surplus pods were released before the gang lost its nodes.
             recreate |= {pod.metadata.uid: pod for pod in surplus if not pod.gated}
-        placed = (member for member in subgang.members if not state.awaits(member))
-        replacements = [
-            p for member in placed for p in member.pods if p.gated and not _requested_fields(p)
-        ]
+        of_placed = (p for m in subgang.members if not state.awaits(m) for p in m.pods)
+        replacements = [pod for pod in of_placed if pod.gated and not _requested_fields(pod)]
         young = [
             p for p in replacements if abs(now - p.metadata.creation_timestamp) < _REPLACEMENT_DELAY
         ]
@@ -135,9 +127,7 @@ class DefaultScheduler(Backend):
             pods_to_recreate=list(recreate.values()),
             withheld=[*surplus, *young],
             independent=replacements,
-            requeue_at=earliest(
-                pod.metadata.creation_timestamp + _REPLACEMENT_DELAY for pod in young
-            ),
+            requeue_at=earliest(p.metadata.creation_timestamp + _REPLACEMENT_DELAY for p in young),
             placement_policy=policy,
         )
 
@@ -164,13 +154,11 @@ class DefaultScheduler(Backend):
 
 
 def _priorities(subset: SchedulerSubset, cluster_info: ClusterInfo) -> list[Choice]:
-    return [
-        Choice(
-            f"{path}.spec.podSpec.priorityClassName",
-            priority_class_of(subset.template, clique.spec.pod_spec, cluster_info) or "",
-        )
-        for path, clique in subset.cliques
-    ]
+    choices = []
+    for path, clique in subset.cliques:
+        name = priority_class_of(subset.template, clique.spec.pod_spec, cluster_info)
+        choices.append(Choice(f"{path}.spec.podSpec.priorityClassName", name or ""))
+    return choices
 
 
 def _may_share_a_claim(subset: SchedulerSubset, member: GangMember) -> bool:

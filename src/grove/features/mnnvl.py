@@ -96,21 +96,7 @@ def channel_claim(pod_spec: Manifest) -> Manifest | None:
     return next((claim for claim in claims if claim.get("name") == labels.MNNVL_CLAIM), None)
 
 
-def check_enrolment(submission: Submission, *, enabled: bool) -> Iterator[FieldError]:
-    accepted, previous = submission.accepted, submission.previous
-    if accepted.metadata.annotations.get(_LEGACY) == "enabled":
-        message = (
-            f"has no effect, so new pods get no NVLink; create a set with {labels.MNNVL_GROUP}"
-        )
-        yield FieldError(f"metadata.annotations[{_LEGACY}]", message, fatal=False)
-    found = _changes(previous, accepted) if previous else _values(accepted, enabled=enabled)
-    problems = list(found)
-    yield from problems
-    if not problems:
-        yield from _members(accepted, submission.replicas, is_new=submission.is_new)
-
-
-def _values(accepted: AcceptedTemplate, *, enabled: bool) -> Iterator[FieldError]:
+def _values(accepted: AcceptedTemplate, enabled: bool) -> Iterator[FieldError]:
     for path, annotations in annotated(accepted):
         name, field = annotations.get(labels.MNNVL_GROUP, NONE), f"{path}[{labels.MNNVL_GROUP}]"
         if not is_label(name):
@@ -151,9 +137,8 @@ def _members(accepted: AcceptedTemplate, replicas: int, *, is_new: bool) -> Iter
             message = f"has its own {labels.MNNVL_CLAIM}, so it joins no ComputeDomain of Grove's"
             yield FieldError(f"{path}.spec.podSpec.resourceClaims", message, fatal=False)
         index = last_index(group.replicas, group.scale_config) if group else None
-        name = enrolment.domain(
-            Scope(accepted, (), last_index(replicas, None), group, index, clique)
-        )
+        last = Scope(accepted, (), last_index(replicas, None), group, index, clique)
+        name = enrolment.domain(last)
         if (excess := len(name) - names.MAX_LABEL) > 0:
             message = f"ComputeDomain {name} has too long a name; shorten it by {excess}"
             yield FieldError(f"{path}.name", message, fatal=is_new)
@@ -197,7 +182,13 @@ class Mnnvl(Feature):
         return any(found.get(labels.MNNVL_GROUP, NONE) != NONE for _, found in annotated(accepted))
 
     def validate(self, submission: Submission) -> Iterator[FieldError]:
-        return check_enrolment(submission, enabled=self._enabled)
+        accepted, previous = submission.accepted, submission.previous
+        if accepted.metadata.annotations.get(_LEGACY) == "enabled":
+            problem = "has no effect, so new pods get no NVLink"
+            message = f"{problem}; create a set with {labels.MNNVL_GROUP}"
+            yield FieldError(f"metadata.annotations[{_LEGACY}]", message, fatal=False)
+        found = _changes(previous, accepted) if previous else _values(accepted, self._enabled)
+        yield from list(found) or _members(accepted, submission.replicas, is_new=submission.is_new)
 
     def why_unavailable(self, cluster_info: ClusterInfo) -> str | None:
         return super().why_unavailable(cluster_info) if self._enabled else _OFF

@@ -30,7 +30,17 @@ class ClaimSharing(Feature):
         return any(level.resource_sharing for _, level in fields.levels(accepted.template))
 
     def validate(self, submission: Submission) -> Iterator[FieldError]:
-        return _check_sharing(submission)
+        template = submission.accepted.template
+        yield from _templates(template)
+        for path, level in fields.levels(template):
+            field, count = f"{path}.resourceSharing", len(level.resource_sharing)
+            yield from _entries(field, level, template)
+            # A set that an earlier release accepted cannot change its entries.
+            if count > MAX_SHARING and not submission.previous:
+                message = f"has {count} entries, and the limit is {MAX_SHARING}"
+                yield FieldError(field, f"{message}; put more devices in one claim")
+        if submission.previous:
+            yield from _changes(submission.previous.template, template)
 
     def sources(self, accepted: AcceptedTemplate) -> Iterator[tuple[str, Source]]:
         for path, level in fields.levels(accepted.template):
@@ -49,11 +59,8 @@ class ClaimSharing(Feature):
 
     def pod_spec(self, scope: Scope, pod_spec: Manifest) -> Manifest:
         claims = [
-            {
-                "name": name if is_label(name) else names.hashed(name, name),
-                "resourceClaimName": name,
-            }
-            for name in self.needs(scope, pod_spec)
+            {"name": n if is_label(n) else names.hashed(n, n), "resourceClaimName": n}
+            for n in self.needs(scope, pod_spec)
         ]
         return with_claims(pod_spec, claims)
 
@@ -84,19 +91,6 @@ def _reaches(entry: Sharing, pod: Scope) -> bool:
         return True
     groups = only.child_scaling_group_names if isinstance(only, ChildFilter) else ()
     return pod.group is not None and pod.group.name in groups
-
-
-def _check_sharing(submission: Submission) -> Iterator[FieldError]:
-    template = submission.accepted.template
-    yield from _templates(template)
-    for path, level in fields.levels(template):
-        yield from _entries(f"{path}.resourceSharing", level, template)
-        # A set that an earlier release accepted cannot change its entries.
-        if len(level.resource_sharing) > MAX_SHARING and not submission.previous:
-            message = f"has {len(level.resource_sharing)} entries, and the limit is {MAX_SHARING}"
-            yield FieldError(f"{path}.resourceSharing", f"{message}; put more devices in one claim")
-    if submission.previous:
-        yield from _changes(submission.previous.template, template)
 
 
 def _templates(template: SetTemplate) -> Iterator[FieldError]:

@@ -123,10 +123,8 @@ class Kai(Backend):
 
 def _pod_mutations(pod_groups: Mapping[str, str]) -> dict[str, PodMutation]:
     return {
-        clique: PodMutation(
-            {objects.SUBGROUP_KEY: clique}, {POD_GROUP_KEY: pod_group, **SKIP_GROUPER}
-        )
-        for clique, pod_group in pod_groups.items()
+        clique: PodMutation({objects.SUBGROUP_KEY: clique}, {POD_GROUP_KEY: name, **SKIP_GROUPER})
+        for clique, name in pod_groups.items()
     }
 
 
@@ -188,9 +186,8 @@ def _with_reachable_minimums(
 ) -> PodGang:
     """Raises a serving clique's minimum only as its pods bind, or KAI might evict the gang."""
     before = {sub.get("name"): sub.get("minMember", 0) for sub in live_spec.get("subGroups", ())}
-    reach = {
-        m.name: max(m.bound_pods, before.get(m.name, m.quorum)) for m in members if m.bound_pods
-    }
+    serving = (member for member in members if member.bound_pods)
+    reach = {m.name: max(m.bound_pods, before.get(m.name, m.quorum)) for m in serving}
     groups = [
         group.model_copy(update={"min_replicas": reach[group.name]})
         if reach.get(group.name, group.min_replicas) < group.min_replicas
@@ -216,10 +213,6 @@ def _name_clashes(subset: SchedulerSubset, cluster_info: ClusterInfo) -> Iterato
     name = subset.gang_name(names.replica(subset.metadata.name, 0))
     others = set(cluster_info.namespaces_with(POD_GROUP, name)) - {subset.metadata.namespace}
     for other in sorted(others)[:1]:
-        yield FieldError(
-            "metadata.name",
-            f"KAI would mix up PodGroup {name} with its namesake in namespace {other}; rename the "
-            "set, or set uniquePodGroupNames in the profile's config",
-            fatal=False,
-            external=True,
-        )
+        problem = f"KAI would mix up PodGroup {name} with its namesake in namespace {other}"
+        advice = "rename the set, or set uniquePodGroupNames in the profile's config"
+        yield FieldError("metadata.name", f"{problem}; {advice}", fatal=False, external=True)

@@ -110,12 +110,10 @@ class WorkloadState:
         return recorded == purpose and not live.metadata.terminating
 
     def _pods_of(self, member: GangMember) -> list[Pod]:
+        if self.needs_no_workload:
+            return []
         group = self.group_of(member)
-        return (
-            []
-            if self.needs_no_workload
-            else [pod for pod in member.pods if pod.scheduling_group == group]
-        )
+        return [pod for pod in member.pods if pod.scheduling_group == group]
 
 
 def choose_workload_spec(
@@ -131,10 +129,9 @@ def choose_workload_spec(
     )
     candidates = (WorkloadState(sync_input, workload_api, priority_class, s) for s in suffixes)
     chosen = next(filter(WorkloadState.is_usable, candidates))
-    needs_no_workload = (
-        subgang.holds_nodes and not chosen.has_nodes and chosen.workload_spec.size <= 1
-    )
-    return replace(chosen, needs_no_workload=True) if needs_no_workload else chosen
+    if subgang.holds_nodes and not chosen.has_nodes and chosen.workload_spec.size <= 1:
+        return replace(chosen, needs_no_workload=True)
+    return chosen
 
 
 def _furthest_along(pods: Iterable[Pod], count: int) -> set[str]:

@@ -75,9 +75,8 @@ def _group(group: GroupTemplate, previous: SetTemplate | None, *, least: bool) -
         if before.name == group.name and sorted(before.clique_names) == sorted(members):
             members = before.clique_names  # Running pods took their ranks from this order.
     scaling = _scaling(group.scale_config, max(1 if least else group.replicas, group.min_available))
-    return _without_pack_domain(group).model_copy(
-        update={"clique_names": members, "scale_config": scaling}
-    )
+    update = {"clique_names": members, "scale_config": scaling}
+    return _without_pack_domain(group).model_copy(update=update)
 
 
 def _without_pack_domain(part: T) -> T:

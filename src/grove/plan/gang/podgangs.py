@@ -145,10 +145,8 @@ def pod_mutations(
         if backend is not None and subgang.members:
             own = backend.pod_mutations(_sync_input(subgang, objects_of, environment))
             for name in (member.name for member in subgang.members):
-                ready = gang.parents_ready(name)
-                mutations[name] = replace(
-                    own.get(name, PodMutation()), scheduler=backend.name, parents_ready=ready
-                )
+                mutation, ready = own.get(name, PodMutation()), gang.parents_ready(name)
+                mutations[name] = replace(mutation, scheduler=backend.name, parents_ready=ready)
     return mutations
 
 
@@ -181,15 +179,13 @@ def _sync_backend(
     ]
     present = (sync_input.find(obj.kind, obj.name) for obj in desired.objects)
     ready = not needed and all(obj and owned(pod_gang.metadata, [obj]) for obj in present)
-    schedulable_pods = {
-        pod.metadata.name for pod in (subgang.pods if ready else desired.independent)
-    }
+    schedulable = {pod.metadata.name for pod in (subgang.pods if ready else desired.independent)}
     return BackendResult(
         subgang,
         pod_gang,
         packing,
         [*needed, *_leftovers(sync_input, pod_gang, desired)],
-        frozenset(schedulable_pods - {pod.metadata.name for pod in desired.withheld}),
+        frozenset(schedulable - {pod.metadata.name for pod in desired.withheld}),
         desired.requeue_at,
         desired.degradation,
         desired.placement_policy,
@@ -231,8 +227,7 @@ def _repaired_part(desired: SchedulerObject) -> Callable[[Builtin, Child], Manif
 
 def _restored_mutations(subgang: SubGang, desired: DesiredObjects) -> Iterator[Write]:
     for member in subgang.members:
-        mutation = desired.mutations.get(member.name)
-        if mutation is None:
+        if (mutation := desired.mutations.get(member.name)) is None:
             continue
         for pod in member.pods:
             found = pod.metadata

@@ -192,11 +192,8 @@ def disagreements(choices: list[Choice], what: str) -> Iterator[FieldError]:
     """Refuses each choice that differs from the first."""
     for choice in choices[1:]:
         if choice.value != choices[0].value:
-            yield FieldError(
-                choice.path,
-                f"{choice.value!r} differs from {choices[0].value!r} at {choices[0].path}; "
-                f"a gang has one {what}, so use the same",
-            )
+            problem = f"{choice.value!r} differs from {choices[0].value!r} at {choices[0].path}"
+            yield FieldError(choice.path, f"{problem}; a gang has one {what}, so use the same")
 
 
 def no_topology(subset: SchedulerSubset) -> Iterator[FieldError]:

@@ -8,7 +8,7 @@ from grove.api import labels, names
 from grove.api.core import Pod
 from grove.api.meta import Object, ObjectMeta
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
+from grove.api.podcliqueset import CliqueTemplate
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core import incarnations, limits
 from grove.plan.core.children import owned
@@ -93,8 +93,7 @@ class Gang:
     location: Location
     subgangs: Sequence[SubGang]
     recoveries: Sequence[tuple[Recovery, Sequence[GangMember]]] = ()
-    """The recoveries that began the current incarnation, each with the members that it
-    recreated."""
+    """The recoveries that began the current incarnation, each with the members it recreated."""
     available_groups: Collection[str] = ()
     """The template names of the available groups. Replicas in other gangs count too."""
     group_sizes: Mapping[str, int] = field(default_factory=dict)
@@ -140,7 +139,7 @@ class Gang:
 def build_gang(resolved: ResolvedSet, key: GangKey, live: GangObjects) -> Gang | None:
     """Assembles a gang. None if the set has no such gang, or it is too large ever to be whole."""
     groups = owned(resolved.metadata, live.groups)
-    sizes = {g.name: _group_size(resolved, key, g, groups) for g in resolved.groups}
+    sizes = _group_sizes(resolved, key.set_replica.number, groups)
     if key.group_replica is None and _lacks_too_many(resolved, sizes, live):
         return None
     locations = list(_locations(resolved, key, sizes))
@@ -164,7 +163,7 @@ def build_gang(resolved: ResolvedSet, key: GangKey, live: GangObjects) -> Gang |
         # A group at zero has no members, but its scheduler's subgang of the base gang stays.
         members = {scheduler: [] for scheduler in resolved.accepted.by_scheduler} | members
     subgangs = [
-        observed.subgang(locations[0], subset, members[scheduler], incarnation)
+        observed.subgang(locations[0].gang_name, subset, members[scheduler], incarnation)
         for scheduler, subset in resolved.accepted.by_scheduler.items()
         if scheduler in members
     ]
@@ -190,14 +189,11 @@ def _current_recovery(objects: Sequence[Object]) -> Recovery | None:
     return recovery if recovery and recovery.incarnation == incarnations.highest(objects) else None
 
 
-def _group_size(
-    resolved: ResolvedSet,
-    key: GangKey,
-    template: GroupTemplate,
-    groups: Mapping[str, PodCliqueScalingGroup],
-) -> int:
-    live = groups.get(names.child(resolved.name, key.set_replica.number, template.name))
-    return (capped_group(resolved, live).spec if live else template).replicas
+def _group_sizes(
+    resolved: ResolvedSet, replica: int, groups: Mapping[str, PodCliqueScalingGroup]
+) -> dict[str, int]:
+    found = ((t, groups.get(names.child(resolved.name, replica, t.name))) for t in resolved.groups)
+    return {t.name: (capped_group(resolved, g).spec if g else t).replicas for t, g in found}
 
 
 def _locations(resolved: ResolvedSet, key: GangKey, sizes: Mapping[str, int]) -> Iterator[Location]:
@@ -252,21 +248,11 @@ class _ObservedGang:
             )
 
     def subgang(
-        self,
-        location: Location,
-        subset: SchedulerSubset,
-        members: list[GangMember],
-        incarnation: int,
+        self, gang: str, subset: SchedulerSubset, members: list[GangMember], incarnation: int
     ) -> SubGang:
-        name = subset.gang_name(location.gang_name)
+        name = subset.gang_name(gang)
         members = [member for member in members if member.replicas]
         staying = {pod.metadata.uid for member in members for pod in member.pods}
-        leaving = [
-            pod
-            for pod in self._pods
-            if pod.metadata.uid not in staying
-            and not pod.gated
-            and not pod.finished
-            and pod.metadata.labels.get(labels.GANG) == name
-        ]
+        others = (p for p in self._pods if not (p.metadata.uid in staying or p.gated or p.finished))
+        leaving = [pod for pod in others if pod.metadata.labels.get(labels.GANG) == name]
         return SubGang(name, subset, members, leaving, incarnation)

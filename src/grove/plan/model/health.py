@@ -31,9 +31,8 @@ def is_in_trouble(pod: Pod) -> bool:
 
 def stuck_container(pod: Pod) -> ContainerStatus | None:
     waiting = ((c, c.state.waiting) for c in pod.containers)
-    return next(
-        (c for c, state in waiting if state and state.reason not in _STARTING_REASONS), None
-    )
+    stuck = (c for c, state in waiting if state and state.reason not in _STARTING_REASONS)
+    return next(stuck, None)
 
 
 def has_lost_its_node(pod: Pod) -> bool:

@@ -77,14 +77,11 @@ def describe(accepted: AcceptedTemplate, history: Sequence[RevisionData]) -> Rev
     for clique in template.cliques:
         content = _content(template, clique)
         hashes[clique.name] = known.get((clique.name, content)) or _digest(content)
-    generation_hash = next(
-        (data.generation_hash for data in history if data.pod_template_hashes == hashes),
-        generation_hash_of(hashes),
-    )
+    same = (data.generation_hash for data in history if data.pod_template_hashes == hashes)
     return RevisionData(
         template=template,
         pod_template_hashes=hashes,
-        generation_hash=generation_hash,
+        generation_hash=next(same, generation_hash_of(hashes)),
         default_scheduler=accepted.default_scheduler,
         aliases=history[0].aliases if history else {},
         gang_names=history[0].gang_names if history else {},

@@ -72,9 +72,8 @@ class Packing:
     def of_gang(self, location: Location) -> PackKeys:
         """A gang's keys. A scaled gang has its group's, and its set's where the group has none."""
         own = self.of_group(location) if location.scaled else PackKeys()
-        keys = PackKeys(
-            own.required or self.of_set.required, own.preferred or self.of_set.preferred
-        )
+        required = own.required or self.of_set.required
+        keys = PackKeys(required, own.preferred or self.of_set.preferred)
         return _without_broad_preference(keys, list(self.domains))
 
     def group_replicas(self, members: Iterable[GangMember]) -> dict[str, list[GangMember]]:

@@ -77,11 +77,8 @@ class ScopeState:
 
     @property
     def leaving(self) -> bool:
-        return bool(
-            self.set_metadata
-            and self.set_metadata.terminating
-            and not is_orphaning(self.set_metadata)
-        )
+        metadata = self.set_metadata
+        return metadata is not None and metadata.terminating and not is_orphaning(metadata)
 
     def owner(self, feature: Feature) -> Owner | None:
         """The resources' owner. None until it is known what is wanted, so nothing is deleted."""

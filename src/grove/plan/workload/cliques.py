@@ -85,20 +85,16 @@ def _desired(
     location: Location, live: Mapping[str, PodClique], parent: _ParentState
 ) -> Iterator[Child]:
     resolved, pods_before = location.resolved, 0
-    found = [live.get(location.clique_name(template.name)) for template in location.templates]
-    siblings = {
-        t.name: c for t, c in zip(location.templates, found, strict=True) if c and location.group
-    }
+    found = [(t, live.get(location.clique_name(t.name))) for t in location.templates]
+    siblings = {t.name: clique for t, clique in found if clique and location.group}
     last_update = incarnations.of_last_update(siblings.values())
     incarnation = max(parent.incarnation, incarnations.highest(siblings.values()))
     annotations = incarnations.annotation(incarnation)
     annotations |= incarnations.annotation(last_update, labels.UPDATE_INCARNATION)
-    for template, existing in zip(location.templates, found, strict=True):
-        replicas = replicas_for(
-            template.spec.replicas,
-            (existing.metadata, existing.spec.replicas) if existing else None,
-            autoscaled=template.spec.auto_scaling_config is not None,
-        )
+    for template, existing in found:
+        size = (existing.metadata, existing.spec.replicas) if existing else None
+        autoscaled = template.spec.auto_scaling_config is not None
+        replicas = replicas_for(template.spec.replicas, size, autoscaled=autoscaled)
         if parent.interrupted and existing and incarnations.of(existing) < parent.incarnation:
             version = revisions.version_in_revision(resolved.settled, template.name)
         elif parent.in_place or (existing and incarnations.of(existing) < last_update):

@@ -85,13 +85,12 @@ def _non_root_user(namespace_annotations: Mapping[str, str]) -> int:
 
 def _security_context(pod_spec: Manifest, fallback_user: int, *, non_root_image: bool) -> Manifest:
     containers = *pod_spec.get("containers", ()), *pod_spec.get("initContainers", ())
-    of_pod, *of_containers = map(_context_of, (pod_spec, *containers))
+    of_pod = _context_of(pod_spec)
+    contexts = [of_pod, *map(_context_of, containers)]
 
     def first(field: str) -> Any:
         """The pod's value, or else a container's. Root and false count as none."""
-        return next(
-            filter(None, (context.get(field) for context in (of_pod, *of_containers))), None
-        )
+        return next(filter(None, (context.get(field) for context in contexts)), None)
 
     copied = {field: first(field) for field in ("runAsNonRoot", "runAsUser", "runAsGroup")}
     # Under runAsNonRoot, the kubelet refuses an image whose user is root.

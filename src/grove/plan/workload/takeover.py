@@ -30,10 +30,7 @@ MOST_ADOPTED_NAMES = 2000
 def default_scheduler_in_use(pcs: PodCliqueSet, pod_gangs: Iterable[PodGang]) -> str | None:
     """The scheduler of the cliques that name none, read from the PodGangs labelled for the set."""
     name, template = pcs.metadata.name, pcs.spec.template
-    parents = {
-        member: names.child(name, 0, group.name)
-        for member, group in template.groups_by_member().items()
-    }
+    parents = {c: names.child(name, 0, g.name) for c, g in template.groups_by_member().items()}
     defaulted = {
         names.child(parents.get(clique.name, name), 0, clique.name)
         for clique in template.cliques
@@ -122,9 +119,8 @@ def _gang_names(
     for clique in cliques:
         if location := location_of(resolved, clique):
             voters = [pod.metadata for pod in pods_of(clique) if pod.live] or [clique.metadata]
-            votes[location.scaled, location.gang_name].update(
-                filter(None, (voter.labels.get(labels.GANG) for voter in voters))
-            )
+            gangs = filter(None, (voter.labels.get(labels.GANG) for voter in voters))
+            votes[location.scaled, location.gang_name].update(gangs)
     groups = "|".join(re.escape(group.name) for group in resolved.groups)
     usual = re.compile(rf"{re.escape(resolved.name)}-[0-9]+(-({groups})-[0-9]+)?")
     adopted: dict[str, str] = {}
