@@ -12,7 +12,7 @@ def service(version, **spec):
 def test_replays_come_last_and_a_predicate_applies_to_real_updates_only():
     store, seen = Store(), []
     trigger = Trigger("service", store, by(key_of), lambda old, new: old.spec != new.spec)
-    trigger.subscribe(lambda _, items: seen.append(items.priority))
+    trigger.subscribe(lambda items: seen.append(items.priority))
 
     store.finish_list([service(1)], "1")
     store.watched(service(2))

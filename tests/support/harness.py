@@ -84,7 +84,8 @@ class Harness(Driver):
         for _ in range(500):
             if not self.round(without=without):
                 return
-        raise AssertionError(f"the operator does not come to rest: {self.due()} {self.writes[-3:]}")
+        due = [name for name, _ in self._steps() if not name.startswith("node")]
+        raise AssertionError(f"the operator does not come to rest: {due} {self.writes[-3:]}")
 
     def _steps(self):
         for reconciler, name in RECONCILERS.items():

@@ -30,7 +30,7 @@ from grove.plan.reconcile.podgang import GangReconciler
 from grove.plan.reconcile.resources import ResourceReconciler
 from grove.plan.reconcile.scalinggroup import GroupReconciler, GroupReplicaReconciler
 from grove.plan.reconcile.set_replica import RolloutReconciler, SetReplicaReconciler
-from grove.plan.reconcile.triggers import Trigger, WorkItems
+from grove.plan.reconcile.triggers import WorkItems
 from grove.runtime.objects import Key
 from grove.runtime.store import Store
 
@@ -57,6 +57,10 @@ class Queue:
             self.ready[key] = None
         elif key not in self.ready:
             self.timers[key] = min(when, self.timers.get(key, when))
+
+    def add_items(self, items: WorkItems[Any]) -> None:
+        for key in items.keys:
+            self.add(key, items.when)
 
     def due(self, now: datetime) -> list[Hashable]:
         expired = [key for key, at in self.timers.items() if at <= now]
@@ -95,19 +99,10 @@ class Driver:
         """Resets, and subscribes all triggers but those named by reconciler and trigger."""
         self.reset()
         for name, queue in self.queues.items():
-
-            def enqueue(_: Trigger[Any], request: WorkItems[Any], queue: Queue = queue) -> None:
-                for key in request.keys:
-                    queue.add(key, request.when)
-
             for trigger in queue.reconciler.triggers():
                 if (name, trigger.name) not in without_triggers:
-                    trigger.subscribe(enqueue)
+                    trigger.subscribe(queue.add_items)
             queue.ready.update(dict.fromkeys(queue.reconciler.initial_keys()))
-
-    def due(self) -> list[tuple[str, Hashable]]:
-        """The reconciles that are due now, each as its reconciler's name and its key."""
-        return [(name, key) for name, queue in self.queues.items() for key in queue.due(self.now)]
 
     def reconcile(self, name: str, key: Hashable) -> Outcome:
         """Runs one reconcile, and queues its key again as its outcome and its result demand."""

@@ -151,7 +151,8 @@ class View:
         for clique in cliques[parent]:
             yield from self.pods_of(clique)
 
-    def pod_named(self, key: Key) -> Pod | None:
+    def pod_named(self, namespace: str, name: str) -> Pod | None:
+        key = Key(namespace, name)
         return self.pods.get(key) or self.mislabelled_pods.get(key)
 
     def children_of(self, owner: ObjectMeta) -> list[Object]:

@@ -96,12 +96,8 @@ class GangCache:
             return
         # A recreation of the whole gang reaches its cliques one by one, and is known already.
         known = max(incarnations.highest([old]), entry.gang.subgangs[0].incarnation)
-        if (
-            new is None
-            or ownership_changed(old, new)
-            or old.spec.replicas != new.spec.replicas
-            or incarnations.highest([new]) > known
-        ):
+        same = new and old.spec.replicas == new.spec.replicas and not ownership_changed(old, new)
+        if not same or incarnations.highest(change.objects) > known:
             del self._entries[key]
 
 

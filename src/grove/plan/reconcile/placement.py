@@ -52,9 +52,8 @@ class PlacementReconciler(Reconciler[str]):
 
     def reconcile(self, key: str, outcome: Outcome) -> Steps[When | None]:
         queue, obstacle = self._queue, self.view.why_no_nodes
-        for gang in (
-            queue.refuse_all(obstacle) if obstacle else queue.cycle(self._nodes, self.now())
-        ):
+        answers = queue.refuse_all(obstacle) if obstacle else queue.cycle(self._nodes, self.now())
+        for gang in answers:
             if gang is not None:
                 self.answered.send(gang)
             yield Pause()
@@ -141,10 +140,8 @@ class PlacementReconciler(Reconciler[str]):
             if old.scheduled and self._is_in_use and self._will_be_replaced(old):
                 self._queue.nominate(new or old, self.now())
             # A base gang with no nodes takes its domain from its scaled gangs.
-            replica = set_replica_of(old)
-            if replica and (
-                self._queue.pending_gangs(replica) or replica in self._pinned_and_unbound_in
-            ):
+            replica, pinned = set_replica_of(old), self._pinned_and_unbound_in
+            if replica and (self._queue.pending_gangs(replica) or replica in pinned):
                 self.domain_freed.send([GangKey(replica)])
 
     def _will_be_replaced(self, pod: Pod) -> bool:

@@ -44,6 +44,8 @@ from grove.plan.workload.pods import plan_pods
 from grove.runtime.objects import Key, Priority, key_of
 from grove.runtime.store import Change
 
+_Status = PodCliqueStatus | ScalingGroupStatus
+
 
 class CliqueReconciler(Reconciler[Key]):
     name = "podclique"
@@ -112,22 +114,19 @@ class CliqueReconciler(Reconciler[Key]):
 
     def triggers(self) -> list[Trigger[Key]]:
         view, debounce, low = self.view, self.backpressure.debounce, Priority.LOW
+        owner, resources = by(controlling_clique), view.resource_stores.values()
+        awaiting = self._awaiting_resource
         return [
             Trigger("clique", view.cliques, by(key_of), self.changed_externally),
-            Trigger("pod", view.pods, by(controlling_clique), pod_changed, delay=debounce),
+            Trigger("pod", view.pods, owner, pod_changed, delay=debounce),
             Trigger("lost pod", view.pods, _with_lost_pod, priority=Priority.HIGH),
             Trigger("orphan", view.pods, by(orphans_clique)),
-            Trigger(
-                "mislabelled pod", view.mislabelled_pods, by(controlling_clique), ownership_changed
-            ),
+            Trigger("mislabelled pod", view.mislabelled_pods, owner, ownership_changed),
             Trigger("base gang", view.pod_gangs, self._behind_base_gang, overflow=low),
             Trigger("group", view.groups, self._members_now_wanted, priority=low),
             Trigger("set", self.sets.replicas_changed, self._cliques_in, priority=low),
             Trigger("cluster", view.cluster_changed, self._using_resources, priority=low),
-            *(
-                Trigger("resource", store, self._awaiting_resource, priority=low, delay=DEBOUNCE)
-                for store in view.resource_stores.values()
-            ),
+            *(Trigger("resource", s, awaiting, priority=low, delay=DEBOUNCE) for s in resources),
         ]
 
     def set_of(self, key: Key) -> Key | None:
@@ -225,11 +224,7 @@ def _with_lost_pod(change: Change[Pod]) -> list[Key | None]:
     return [controlling_clique(change.objects[0])] if is_loss(change) else []
 
 
-def report_losses(
-    owner: Owner,
-    old: PodCliqueStatus | ScalingGroupStatus,
-    new: PodCliqueStatus | ScalingGroupStatus,
-) -> Steps[None]:
+def report_losses(owner: Owner, old: _Status, new: _Status) -> Steps[None]:
     """Warns when a clique or a group loses all of its nodes, unless Grove is replacing its pods."""
     intended = is_open(new.update_progress) or new.incarnation > old.incarnation
     if old.scheduled_replicas > 0 and new.scheduled_replicas == 0 and not intended:

@@ -96,7 +96,7 @@ class SetReconciler(Reconciler[Key]):
         return requeue_at
 
     def triggers(self) -> list[Trigger[Key]]:
-        view, debounce = self.view, self.backpressure.debounce
+        view, debounce, low = self.view, self.backpressure.debounce, Priority.LOW
         protected = [view.stores[f.kind] for f in view.environment.features if f.finalizer]
         return [
             Trigger("set", view.sets, by(key_of), self.changed_externally),
@@ -107,9 +107,7 @@ class SetReconciler(Reconciler[Key]):
             Trigger("troubled gang", view.pod_gangs, by(_set_if_troubled), delay=DEBOUNCE),
             Trigger("child error", self.context.set_errors.changed, itself, delay=DEBOUNCE),
             *(Trigger("resource", s, by(set_key_of), edited, delay=DEBOUNCE) for s in protected),
-            Trigger(
-                "cluster", view.cluster_changed, self._all, priority=Priority.LOW, delay=DEBOUNCE
-            ),
+            Trigger("cluster", view.cluster_changed, self._all, priority=low, delay=DEBOUNCE),
         ]
 
     def set_of(self, key: Key) -> Key:
@@ -143,10 +141,8 @@ class SetReconciler(Reconciler[Key]):
             yield from self.set_status(owner, pcs.status, status)
 
     def _deletion_awaits(self, pcs: PodCliqueSet, accepted: AcceptedTemplate | None) -> str | None:
-        view, key = self.view, key_of(pcs)
-        return awaited(
-            pcs.metadata, accepted, lambda kind: view.resources_of[kind][key], view.environment
-        )
+        resources, key = self.view.resources_of, key_of(pcs)
+        return awaited(pcs.metadata, accepted, lambda k: resources[k][key], self.view.environment)
 
     # Revisions.
 
@@ -190,14 +186,12 @@ class SetReconciler(Reconciler[Key]):
             if found.controlled_by(pcs.metadata):
                 break
             number += 1
-        earlier = history or self._inherited_history(pcs, accepted)
+        earlier = history or self._inherited(pcs, accepted)
         # This is slow for a large set, since it reads every pod spec of the history.
         data = yield Compute(partial(revisions.describe, accepted, earlier))
         return [revisions.creation(pcs.metadata, number, data)]
 
-    def _inherited_history(
-        self, pcs: PodCliqueSet, accepted: AcceptedTemplate
-    ) -> list[RevisionData]:
+    def _inherited(self, pcs: PodCliqueSet, accepted: AcceptedTemplate) -> list[RevisionData]:
         """For a set with no revision, the hashes and gang names that its objects have already."""
         if resolved := self.sets.get(key_of(pcs)):  # Someone has deleted the revisions.
             return [resolved.revision, *resolved.earlier]

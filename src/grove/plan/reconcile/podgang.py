@@ -94,15 +94,14 @@ class GangReconciler(Reconciler[GangKey]):
         stored = view.pod_gangs_by_gang[key]
         if gang and not stored and self._may_await_its_pods(key, gang):
             return self.now() + RECHECK
-        if writes := list(
-            gang_writes(resolved, key, gang, stored, view.environment, self._has_pods)
-        ):
+        writes = list(gang_writes(resolved, key, gang, stored, view.environment, self._has_pods))
+        if writes:
             yield Apply(resolved.owner, writes)
             gang = view.gang(resolved, key)
 
         # 2. Write the objects that the scheduler needs, such as a KAI PodGroup.
         results = self._backend_results(key, gang)
-        if not outcome.stale and (yield from self._apply_backend_results(results, outcome)):
+        if not outcome.stale and (yield from self._apply_results(results, outcome)):
             gang = view.gang(resolved, key)
             results = self._backend_results(key, gang)
         if key.group_replica is None and (gang is None or gang.scheduled):
@@ -136,14 +135,12 @@ class GangReconciler(Reconciler[GangKey]):
         return earliest((report_at, placed.requeue_at, *(hold.until for hold in holds)))
 
     def triggers(self) -> list[Trigger[GangKey]]:
-        view, placement = self.view, self._placement
+        view, placement, its_gang = self.view, self._placement, by(gang_key_of)
         debounce, low = self.backpressure.debounce, Priority.LOW
         return [
-            Trigger(
-                "pod gang", view.pod_gangs, by(gang_key_of), self.changed_externally, delay=debounce
-            ),
-            Trigger("clique", view.cliques, by(gang_key_of), edited, delay=debounce),
-            Trigger("pod", view.pods, by(gang_key_of), pod_changed, delay=debounce),
+            Trigger("pod gang", view.pod_gangs, its_gang, self.changed_externally, delay=debounce),
+            Trigger("clique", view.cliques, its_gang, edited, delay=debounce),
+            Trigger("pod", view.pods, its_gang, pod_changed, delay=debounce),
             Trigger("replacement", view.pods, self._with_replacement, priority=Priority.HIGH),
             Trigger("last pod", view.pods, self._without_pods, delay=DEBOUNCE),
             Trigger("group of base gang", view.groups, _base_gangs_of, delay=debounce),
@@ -176,9 +173,7 @@ class GangReconciler(Reconciler[GangKey]):
         view, stored = self.view, self.view.pod_gangs_by_gang[key]
         return sync_backends(gang, stored, view.scheduler_objects, view.environment, self.now())
 
-    def _apply_backend_results(
-        self, results: Sequence[BackendResult], outcome: Outcome
-    ) -> Steps[bool]:
+    def _apply_results(self, results: Sequence[BackendResult], outcome: Outcome) -> Steps[bool]:
         """Returns whether there was anything to write."""
         for result in results:
             if result.pod_gang is not None:
@@ -240,9 +235,8 @@ class GangReconciler(Reconciler[GangKey]):
 
     def _with_replacement(self, change: Change[Pod]) -> Iterator[GangKey]:
         """A new pod in a gang that has been running is released ahead of new gangs."""
-        key = (
-            gang_key_of(change.new) if change.new and not (change.old or change.replayed) else None
-        )
+        is_new = change.old is None and not change.replayed
+        key = gang_key_of(change.objects[0]) if is_new else None
         if key and any(stored.status.last_scheduled for stored in self.view.pod_gangs_by_gang[key]):
             yield key
 
@@ -273,14 +267,11 @@ class GangReconciler(Reconciler[GangKey]):
 def _base_gangs_of(change: Change[PodCliqueScalingGroup]) -> Iterator[GangKey]:
     """A base gang has members of each group, and its pods may start after a group is available."""
     old, new = change.old, change.new
-    if (
-        old is None
-        or new is None
-        or ownership_changed(old, new)
-        or old.spec.replicas != new.spec.replicas
-        or (new.available and not old.available)
-    ):
-        yield from map(GangKey, filter(None, map(set_replica_of, change.objects)))
+    if old and new and not ownership_changed(old, new):
+        became_available = new.available and not old.available
+        if old.spec.replicas == new.spec.replicas and not became_available:
+            return
+    yield from map(GangKey, filter(None, map(set_replica_of, change.objects)))
 
 
 def _is_beyond(pod_gang: PodGang, group: PodCliqueScalingGroup) -> bool:

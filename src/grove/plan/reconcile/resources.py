@@ -55,7 +55,7 @@ class ResourceReconciler(Reconciler[ScopeKey]):
         return earliest(times)
 
     def triggers(self) -> list[Trigger[ScopeKey]]:
-        view, in_use = self.view, self._if_in_use
+        view, in_use, stores = self.view, self._if_in_use, self.view.resource_stores.values()
         return [
             Trigger("pod", view.pods, in_use(self._affected_by_pod), delay=DEBOUNCE),
             Trigger("clique", view.cliques, in_use(self._affected_by_owner), edited),
@@ -64,10 +64,7 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             Trigger("set replicas", self.sets.replicas_changed, in_use(self._scopes_in)),
             Trigger("set templates", self.sets.templates_changed, in_use(self._scopes_of_set)),
             Trigger("cluster", view.cluster_changed, in_use(self._failing)),
-            *(
-                Trigger("resource", store, by(keys.scope_key_of), edited)
-                for store in view.resource_stores.values()
-            ),
+            *(Trigger("resource", store, by(keys.scope_key_of), edited) for store in stores),
         ]
 
     def set_of(self, key: ScopeKey) -> Key:
@@ -77,11 +74,8 @@ class ResourceReconciler(Reconciler[ScopeKey]):
         """Collects the feature's resources that the scope wants, and those that it has."""
         view, set_key = self.view, self.set_of(key)
         pcs, labelled = view.sets.get(set_key), view.resources_in[feature.kind][key]
-        child = (
-            None
-            if key.kind == kinds.SET
-            else view.stores[key.kind].get(Key(key.namespace, key.name))
-        )
+        name = Key(key.namespace, key.name)
+        child = None if key.kind == kinds.SET else view.stores[key.kind].get(name)
         pods = view.pods_and_orphans_of(child) if isinstance(child, PodClique) else []
         state = ScopeState(
             key.kind,

@@ -165,9 +165,7 @@ class GroupReplicaReconciler(Reconciler[Replica]):
             return Plan()
         members, pods_of = view.members_in[key], view.pods_and_orphans_of
         cliques = ReplicaCliques(location, group.metadata, members, pods_of, incarnations.of(group))
-        return plan_ranks(
-            cliques, lambda name: view.pod_named(Key(key.namespace, name)), self.now()
-        )
+        return plan_ranks(cliques, partial(view.pod_named, key.namespace), self.now())
 
     def _replica_if_watched(self, pod: Pod) -> Replica | None:
         """The pod's group replica, if its set has a group that watches its ranks."""
@@ -183,9 +181,8 @@ class GroupReplicaReconciler(Reconciler[Replica]):
         if new is None or (resolved := self.sets.controlling(new)) is None:
             self._slow_starts.forget(key)
             return []
-        if old is None or key not in self._slow_starts:
-            return self._all_replicas(resolved, new)
-        if ownership_changed(old, new) or incarnation_changed(old, new):
+        is_known = key in self._slow_starts
+        if not (old and is_known) or ownership_changed(old, new) or incarnation_changed(old, new):
             return self._all_replicas(resolved, new)
         numbers = {0} if edited(old, new) else set()  # Replica 0 may have the set's first pod.
         before, size = (capped_group(resolved, group).spec.replicas for group in (old, new))

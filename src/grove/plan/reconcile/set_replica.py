@@ -23,7 +23,7 @@ from grove.plan.workload.cliques import ReplicaObjects, replica_writes
 from grove.runtime.objects import Key, Priority
 from grove.runtime.store import Change
 
-_TERMINATION_DEBOUNCE = 5
+_SLOW_DEBOUNCE = 5
 """Seconds. A change that starts no timer may still decide what another timer's expiry leads to."""
 
 
@@ -140,15 +140,13 @@ class TerminationReconciler(Reconciler[Replica]):
     def triggers(self) -> list[Trigger[Replica]]:
         view = self.view
         return [
-            self._on_timer("clique", view.cliques, _clique_timer),
-            self._on_timer("group", view.groups, _group_timer),
-            self._on_timer("gang", view.pod_gangs, _gang_timer),
+            self._timer("clique", view.cliques, _clique_timer),
+            self._timer("group", view.groups, _group_timer),
+            self._timer("gang", view.pod_gangs, _gang_timer),
             Trigger("set", self.sets.replicas_changed, self._broken, delay=DEBOUNCE),
         ]
 
-    def _on_timer(
-        self, name: str, store: Any, timer_of: Callable[[Any], _Timer]
-    ) -> Trigger[Replica]:
+    def _timer(self, name: str, store: Any, timer_of: Callable[[Any], _Timer]) -> Trigger[Replica]:
         """Queues a replica for when one object's timer ends. The queue keeps the earliest time."""
 
         def keys(change: Change[Any]) -> Iterator[Replica]:
@@ -156,14 +154,10 @@ class TerminationReconciler(Reconciler[Replica]):
             return self._broken([set_replica_of(change.objects[-1])] if old != new else [])
 
         def due(change: Change[Any]) -> When:
-            replica, since = (
-                set_replica_of(change.objects[-1]),
-                change.new and timer_of(change.new).since,
-            )
+            replica = set_replica_of(change.objects[-1])
             resolved = replica and self.sets.get(replica.parent_key)
-            return (
-                since + resolved.termination_delay if since and resolved else _TERMINATION_DEBOUNCE
-            )
+            since = change.new and timer_of(change.new).since
+            return since + resolved.termination_delay if since and resolved else _SLOW_DEBOUNCE
 
         return Trigger(name, store, keys, delay=due)
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from grove.api.core import Builtin, Pod
@@ -17,6 +19,8 @@ T = TypeVar("T", bound=Object)
 
 DEBOUNCE = 0.1
 """Seconds to let related changes arrive, so that they cost one reconcile and one status write."""
+_EDITABLE = attrgetter("generation", "annotations", "finalizers")
+_OWNERSHIP = attrgetter("labels", "owner_references", "terminating")
 
 
 class WorkItems(NamedTuple, Generic[K]):
@@ -25,6 +29,7 @@ class WorkItems(NamedTuple, Generic[K]):
     keys: list[K]
     priority: Priority
     when: When
+    overflow: Priority | None
 
 
 @dataclass(frozen=True)
@@ -34,8 +39,7 @@ class Trigger(Generic[K]):
     name: str
     source: Store[Any] | Signal[Any]
     keys: Callable[[Any], Iterable[K | None]]
-    """Is given a store's `Change`, or a signal's event. It runs in the watch loop, so it must be
-    quick."""
+    """Is given a store's `Change`, or a signal's event. It runs in the watch loop."""
     predicate: Callable[[Any, Any], bool] | None = None
     """Selects among updates, by the old and the new object. Additions and deletions always pass."""
     priority: Priority = Priority.NORMAL
@@ -43,25 +47,20 @@ class Trigger(Generic[K]):
     overflow: Priority | None = None
     """The priority of all keys after the first few, for an event that may bring thousands."""
 
-    def subscribe(self, enqueue: Callable[["Trigger[K]", WorkItems[K]], None]) -> None:
-        def on_event(event: Any) -> None:
-            if request := self._request(event):
-                enqueue(self, request)
+    def subscribe(self, enqueue: Callable[[WorkItems[K]], None]) -> None:
+        self.source.subscribe(partial(self._on_event, enqueue))
 
-        self.source.subscribe(on_event)
-
-    def _request(self, event: Any) -> WorkItems[K] | None:
+    def _on_event(self, enqueue: Callable[[WorkItems[K]], None], event: Any) -> None:
         priority = self.priority
         if isinstance(event, Change):
             old, new = event.old, event.new
             if event.replayed:  # The first list or a resync must not hold up what happens now.
                 priority = min(priority, Priority.LOW)
             elif self.predicate and old and new and not self.predicate(old, new):
-                return None
-        keys = [key for key in dict.fromkeys(self.keys(event)) if key is not None]
-        if not keys:
-            return None
-        return WorkItems(keys, priority, self.delay(event) if callable(self.delay) else self.delay)
+                return
+        if keys := [key for key in dict.fromkeys(self.keys(event)) if key is not None]:
+            when = self.delay(event) if callable(self.delay) else self.delay
+            enqueue(WorkItems(keys, priority, when, self.overflow))
 
 
 def by(key_of: Callable[[T], K | None]) -> Callable[[Change[T]], Iterable[K | None]]:
@@ -76,23 +75,12 @@ def itself(key: K) -> list[K]:
 
 def edited(old: Object, new: Object) -> bool:
     """Whether anything but the status of a custom resource changed."""
-    a, b = old.metadata, new.metadata
-    return (
-        a.generation != b.generation
-        or a.annotations != b.annotations
-        or a.finalizers != b.finalizers
-        or ownership_changed(old, new)
-    )
+    return _EDITABLE(old.metadata) != _EDITABLE(new.metadata) or ownership_changed(old, new)
 
 
 def ownership_changed(old: Object, new: Object) -> bool:
     """Whether an object and its children may now belong to another part of a set, or to none."""
-    a, b = old.metadata, new.metadata
-    return (
-        a.labels != b.labels
-        or a.owner_references != b.owner_references
-        or a.terminating != b.terminating
-    )
+    return bool(_OWNERSHIP(old.metadata) != _OWNERSHIP(new.metadata))
 
 
 def incarnation_changed(old: Object, new: Object) -> bool:

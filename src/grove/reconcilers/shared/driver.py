@@ -21,7 +21,7 @@ from grove.plan.model.view import Signal
 from grove.plan.reconcile import effects
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Effect, Outcome, When
-from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, WorkItems
+from grove.plan.reconcile.triggers import DEBOUNCE, WorkItems
 from grove.plan.validation.naming import is_subdomain
 from grove.reconcilers.shared.informers import Informers
 from grove.reconcilers.shared.writer import Writer
@@ -75,13 +75,12 @@ class Driver:
                 return conclude(outcome)
             return conclude(outcome, delay)
 
-        def enqueue(trigger: Trigger[K], request: WorkItems[K]) -> None:
-            if trigger.overflow is not None:
-                queue = controller.queue
-                queue.add_many(request.keys, first_few=request.priority, rest=trigger.overflow)
+        def enqueue(items: WorkItems[K]) -> None:
+            if items.overflow is not None:
+                controller.queue.add_many(items.keys, first_few=items.priority, rest=items.overflow)
                 return
-            for key in request.keys:
-                controller.queue.add(key, request.priority, delay=_seconds(request.when))
+            for key in items.keys:
+                controller.queue.add(key, items.priority, delay=_seconds(items.when))
 
         def namespace_if_large(key: K) -> str | None:
             """A namespace gets one reconcile at a time for all of its sets with large templates."""
@@ -90,9 +89,8 @@ class Driver:
             is_large = resolved is not None and resolved.template_bytes > _LARGE_TEMPLATE
             return set_key.namespace if set_key and is_large else None
 
-        controller = Controller(
-            reconciler.name, reconcile, workers=workers, max_backoff=_MAX_BACKOFF
-        )
+        name = reconciler.name
+        controller = Controller(name, reconcile, workers=workers, max_backoff=_MAX_BACKOFF)
         controller.serialise(self._serialiser, namespace_if_large)
         for trigger in reconciler.triggers():
             trigger.subscribe(enqueue)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from grove.api import kinds, labels
 from grove.api.base import Manifest, View
@@ -50,7 +50,7 @@ class Informers:
     ) -> None:
         """`of_kinds` come from the module of each kind. This adds the cluster-wide ones."""
         self._given = environment
-        self.by_kind = {Kind(*_resource(i)): i for i in of_kinds}
+        self.by_kind = {cast(Kind, informer.api.resource): informer for informer in of_kinds}
         self._optional = {k: i for k, i in self.by_kind.items() if isinstance(i, OptionalInformer)}
         # One watch for each name: the CRDs of a whole cluster can take hundreds of megabytes.
         self._definitions = {
@@ -152,8 +152,3 @@ class Informers:
             answered=all(i.availability is not Availability.UNANSWERED for i in informers),
             obstacle=f"the operator may not list {denied}; allow it to" if denied else None,
         )
-
-
-def _resource(informer: Informer[Any]) -> tuple[str, str, str]:
-    resource = informer.api.resource
-    return resource.api_version, resource.kind, resource.plural
