@@ -62,7 +62,8 @@ class Informers:
         running = Selector().not_equal("spec.nodeName", "").not_equal("status.phase", "Succeeded")
         foreign_pods = OptionalInformer(Api(client, kinds.POD, ForeignPod), _UNMANAGED, running)
         self._for_placement: list[OptionalInformer[Any]] = [nodes, foreign_pods]
-        self._mislabelled_pods = Informer(pod_api(client), _UNMANAGED.exists(labels.CLIQUE))
+        mislabelled = Selector().exists(labels.CLIQUE).not_equal(labels.MANAGED_BY, labels.OPERATOR)
+        self._mislabelled_pods = Informer(pod_api(client), mislabelled)
         self.by_kind |= {
             kinds.PRIORITY_CLASS: Informer(Api(client, kinds.PRIORITY_CLASS, Builtin)),
             kinds.LIMIT_RANGE: OptionalInformer(Api(client, kinds.LIMIT_RANGE, Builtin)),
