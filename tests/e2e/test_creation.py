@@ -16,7 +16,7 @@ async def test_a_set_with_a_group_yields_exactly_its_cliques_gangs_and_hostnames
 
     gangs, cliques, pods = await ns.list(kinds.GANG), await ns.list(kinds.CLIQUE), await ns.pods()
     hostname_of = {pod["metadata"]["name"]: hostname for hostname, pod in pods.items()}
-    lineups = {
+    members = {
         name: [
             (
                 podgroup["name"],
@@ -27,7 +27,7 @@ async def test_a_set_with_a_group_yields_exactly_its_cliques_gangs_and_hostnames
         ]
         for name, gang in gangs.items()
     }
-    assert lineups == {
+    assert members == {
         "chat-0": [
             ("chat-0-frontend", 1, ["chat-0-frontend-0", "chat-0-frontend-1"]),
             ("chat-0-prefill-0-leader", 1, ["chat-0-prefill-0-leader-0"]),

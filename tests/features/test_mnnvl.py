@@ -15,7 +15,6 @@ from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.resources import awaited, teardown
 from grove.plan.validation import validate_set
-from tests.support.companions import Equipped
 from tests.support.manifests import (
     EACH,
     claim_template,
@@ -28,13 +27,14 @@ from tests.support.manifests import (
     pod_spec,
     sharing,
 )
+from tests.support.resources import Equipped
 from tests.support.views import (
     ENVIRONMENT,
     NOW,
     accepted_template_of,
-    blueprint_of,
     environment,
     lines,
+    resolved_set_of,
     verdict,
     view,
 )
@@ -145,7 +145,7 @@ def test_the_claim_goes_into_the_clique_for_gpu_containers_only_and_changes_no_h
         [{"name": "own"}, claim],
         None,
     ]
-    plain = blueprint_of(model(spec=spec)).revision
+    plain = resolved_set_of(model(spec=spec)).revision
     assert sim.resolved.revision.pod_template_hashes == plain.pod_template_hashes
 
 
@@ -367,7 +367,9 @@ def test_switched_off_it_creates_no_domain_and_still_heals_and_cleans_up():
 )
 def test_enrolment_stays_as_it_was_accepted_even_if_the_stored_set_was_edited(edited, expected):
     stored = view(edited)
-    accepted = AcceptedTemplate.stored(stored.metadata, blueprint_of(model(nvlink("x"))).revision)
+    accepted = AcceptedTemplate.stored(
+        stored.metadata, resolved_set_of(model(nvlink("x"))).revision
+    )
 
     (error,) = lines(validate_set(stored, accepted, ENVIRONMENT).lasting_errors)
 

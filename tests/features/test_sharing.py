@@ -8,7 +8,6 @@ from grove.api import kinds, labels
 from grove.features.sharing import ClaimSharing
 from grove.offline import validation
 from grove.plan.resources import ScopeState
-from tests.support.companions import Equipped
 from tests.support.manifests import (
     ALL,
     EACH,
@@ -21,7 +20,8 @@ from tests.support.manifests import (
     pcs,
     sharing,
 )
-from tests.support.views import ENVIRONMENT, NOW, blueprint_of, lines, verdict
+from tests.support.resources import Equipped
+from tests.support.views import ENVIRONMENT, NOW, lines, resolved_set_of, verdict
 
 CLAIM, BOTH = kinds.CLAIM, sharing(("b", EACH), ("a", ALL))
 TEMPLATES = [claim_template("a"), claim_template("b")]
@@ -85,7 +85,7 @@ def test_claims_go_into_pods_only_after_nvlink_and_not_into_groves_own_container
         for each in spec["initContainers"] + spec["containers"]
     } == {"i": ["app-all-a"], "grove-initc": [], "main": ["mnnvl-claim", "app-all-a"]}
     assert "app-all-a" not in str(sim.get(kinds.CLIQUE, "app-0-worker").spec)
-    hashes = blueprint_of(plain).revision.pod_template_hashes
+    hashes = resolved_set_of(plain).revision.pod_template_hashes
     assert sim.resolved.revision.pod_template_hashes == hashes
 
 

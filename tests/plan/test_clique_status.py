@@ -4,7 +4,7 @@ from grove.api import labels
 from grove.plan.core.conditions import Failure
 from grove.plan.status.clique import clique_status
 from tests.support.manifests import clique, group, pcs, pod_spec
-from tests.support.views import NOW, Built, blueprint_of, changed, seconds
+from tests.support.views import NOW, Built, changed, resolved_set_of, seconds
 
 W = "app-0-w"
 BUILT = Built(pcs(clique("w", 2)))
@@ -156,7 +156,7 @@ def test_hashes_move_only_when_the_clique_and_all_its_pods_have():
     edited, old = Built(edit), status_of(BUILT.pods(W))
 
     unpatched = clique_status(
-        blueprint_of(edit), changed(BUILT.cliques[W], status=old), BUILT.pods(W), [], NOW
+        resolved_set_of(edit), changed(BUILT.cliques[W], status=old), BUILT.pods(W), [], NOW
     )
     halfway = status_of([BUILT.pod(W, 0), edited.pod(W, 1)], old=old, built=edited)
     done = status_of(edited.pods(W), old=halfway, built=edited)

@@ -18,9 +18,9 @@ from tests.support.views import (
     NOW,
     Built,
     accepted_template_of,
-    blueprint_of,
     changed,
     lines,
+    resolved_set_of,
     verdict,
     view,
 )
@@ -203,7 +203,7 @@ def test_a_gang_that_was_accepted_past_its_limit_heals_and_does_not_grow(monkeyp
 
 def test_a_base_gang_that_can_never_be_whole_is_left_as_it_is():
     sim = Manual(wide(2), ENVIRONMENT).bind_all()
-    resolved, gangs = blueprint_of(wide(150_000)), sim.all(kinds.GANG)
+    resolved, gangs = resolved_set_of(wide(150_000)), sim.all(kinds.GANG)
 
     gang = build_gang(resolved, BASE_GANG, GangObjects([], sim.all(kinds.CLIQUE)))
 

@@ -7,11 +7,11 @@ from grove.api.meta import Owner, OwnerReference
 from grove.plan.core.writes import Create, Delete, Update, finalizer_writes, merge_patch
 from grove.plan.workload.cliques import member_writes, replica_writes
 from tests.support.manifests import IN_ORDER, chat, clique, group, pcs, pod_spec
-from tests.support.views import NOW, Built, blueprint_of, changed
+from tests.support.views import NOW, Built, changed, resolved_set_of
 
 
 def writes_for(manifest, live):
-    return list(replica_writes(blueprint_of(manifest), 0, live))
+    return list(replica_writes(resolved_set_of(manifest), 0, live))
 
 
 def test_a_member_of_a_scaled_gang_carries_its_whole_place():

@@ -17,7 +17,7 @@ from grove.plan.status.clique import clique_status
 from grove.plan.status.group import group_status
 from grove.plan.status.set import set_status
 from tests.support.manifests import chat, clique, pcs
-from tests.support.views import ENVIRONMENT, NOW, Built, blueprint_of, changed, view
+from tests.support.views import ENVIRONMENT, NOW, Built, changed, resolved_set_of, view
 
 BUILT = Built(chat())
 
@@ -86,7 +86,7 @@ def test_the_set_is_not_complete_before_an_edit_has_reached_its_children():
     live = changed(live, status=clique_status(built.resolved, live, built.pods("app-0-w"), [], NOW))
 
     assert summarise_set_replica(built.resolved, 0, [live], []).blocker is None
-    resized = blueprint_of(pcs(clique("w", 2, minAvailable=1)))
+    resized = resolved_set_of(pcs(clique("w", 2, minAvailable=1)))
     assert summarise_set_replica(resized, 0, [live], []).blocker.reason == Reason.RECONCILING
 
 
@@ -95,7 +95,7 @@ def test_a_set_without_an_accepted_template_is_not_available_even_at_zero():
     nothing = StatusAggregator([]).total(0, lambda _: ReplicaSummary())
 
     assert not set_status(empty, None, [], [], [], ENVIRONMENT, NOW).says("Available")
-    built = blueprint_of(chat(replicas=0)), nothing
+    built = resolved_set_of(chat(replicas=0)), nothing
     assert set_status(empty, built, [], [], [], ENVIRONMENT, NOW).says("Available")
 
 

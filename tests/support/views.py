@@ -110,7 +110,7 @@ def accepted_template_of(manifest, default_scheduler="default-scheduler"):
     return AcceptedTemplate(pcs.metadata, with_defaults(pcs.spec.template), default_scheduler)
 
 
-def blueprint_of(manifest):
+def resolved_set_of(manifest):
     return ResolvedSet.of(
         view(manifest),
         revisions.describe(accepted_template_of(manifest), []),
@@ -132,7 +132,7 @@ class Built:
     """The first replica of a set, just after its cliques were created."""
 
     def __init__(self, manifest):
-        self.resolved = blueprint_of(manifest)
+        self.resolved = resolved_set_of(manifest)
         writes = list(replica_writes(self.resolved, 0, ReplicaObjects()))
         self.services = created(writes, kinds.SERVICE)
         self.autoscalers = created(writes, kinds.HPA)

@@ -146,7 +146,7 @@ def _access(cluster: Cluster, user: User, auth: _AuthInfo) -> Access:
         raise ValueError("the token contains a line break or another control character")
     headers = list(_impersonation(user))
     if not all((name + value).isprintable() for name, value in headers):
-        raise ValueError("`as` or one of its companions contains a control character")
+        raise ValueError("`as` or an `as-*` setting contains a control character")
     if authorization:
         headers.append(("Authorization", authorization))
     verifies = not cluster.insecure_skip_tls_verify

@@ -73,7 +73,7 @@ def release(
             waits = False
         elif has_bound_pod:  # A replacement does not wait for other cliques, which may never come.
             waits = any(_waits_for(member, other) for other in below_quorum)
-        else:  # A new gang is released whole.
+        else:  # A new gang is released whole, apart from cliques that are held.
             waits = bool(below_quorum)
         if not waits:
             yield from (Ungate(pod.metadata) for pod in pods if pod.gated)

@@ -42,8 +42,8 @@ class GangMember:
     pods: Sequence[Pod]
     """The live pods of the clique's current incarnation."""
     established: bool = False
-    """The clique has been placed since it was last at zero or recreated, so a missing pod is a
-    replacement."""
+    """The clique has had its quorum on nodes since it was last at zero or recreated, so a missing
+    pod is a replacement."""
     recreated: bool = False
     """The clique had nodes before it was last recreated, and has not had them since."""
 

@@ -111,8 +111,8 @@ class GangReconciler(Reconciler[GangKey]):
         if gang is None or outcome.stale:
             return None
 
-        # 3. Choose the pods that may be released. For kube-scheduler, Grove may also have to find
-        #    room for them first, and pin them to a topology domain.
+        # 3. Choose the pods to release. On kube-scheduler, `place` may first request room for them,
+        #    whose answer triggers this reconcile again, or delete pods that found no node in time.
         after_recovery = recovery_hold(gang, self.now())
         holds = [*filter(None, (after_recovery, self._step_hold(key, gang)))]
         releasable = list(release(gang, results, lambda: self._base_is_scheduled(key, gang), holds))
