@@ -6,15 +6,13 @@ from datetime import UTC, datetime, timedelta
 
 from grove.api import kinds, labels
 from grove.api.config import Scheduler, TopologyAwareScheduling
-from grove.api.core import Builtin, Pod, Stateful
-from grove.api.podclique import PodClique
-from grove.api.podcliqueset import PodCliqueSet, Revision
-from grove.api.podgang import PodGang
-from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.api.topology import BindingSpec, ClusterTopologyBinding
+from grove.api.core import Stateful
+from grove.api.podcliqueset import PodCliqueSet
+from grove.api.topology import BindingSpec
 from grove.backends import select
 from grove.features.mnnvl import COMPUTE_DOMAIN, Mnnvl
 from grove.features.sharing import ClaimSharing
+from grove.offline.cluster import MODELS
 from grove.plan.core.defaults import with_defaults
 from grove.plan.core.writes import Create
 from grove.plan.model import revisions
@@ -54,20 +52,8 @@ def environment(config=None, *, bindings=None, topology=None, mnnvl=True, **clus
 
 ENVIRONMENT = environment()
 
-_CODECS = {
-    kind.kind: Codec(model)
-    for kind, model in {
-        kinds.SET: PodCliqueSet,
-        kinds.GROUP: PodCliqueScalingGroup,
-        kinds.CLIQUE: PodClique,
-        kinds.GANG: PodGang,
-        kinds.BINDING: ClusterTopologyBinding,
-        kinds.REVISION: Revision,
-        kinds.SERVICE: Builtin,
-        kinds.HPA: Builtin,
-        kinds.POD: Pod,
-    }.items()
-}
+# A set keeps a spec that is past the limits, since validation is tested on those too.
+_CODECS = {kind.kind: Codec(model) for kind, model in (MODELS | {kinds.SET: PodCliqueSet}).items()}
 _OTHER = Codec(Stateful)
 _serial = itertools.count()
 

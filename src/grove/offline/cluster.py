@@ -29,7 +29,7 @@ from grove.plan.validation.size import StoredSet
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Store
 
-_MODELS: dict[Kind, type[Any]] = {
+MODELS: dict[Kind, type[Any]] = {
     kinds.SET: StoredSet,
     kinds.GROUP: PodCliqueScalingGroup,
     kinds.CLIQUE: PodClique,
@@ -175,4 +175,4 @@ def _lingers(obj: Object) -> bool:
 
 @cache
 def _adapter(kind: Kind) -> TypeAdapter[Any]:
-    return TypeAdapter(_MODELS.get(kind, Stateful))
+    return TypeAdapter(MODELS.get(kind, Stateful))
