@@ -27,7 +27,7 @@ log = structlog.get_logger()
 USER_AGENT = f"grove-operator/{__version__}"
 _GRACE_SECONDS = 2
 """How long running reconciles get at a stop. Cancelling one is safe, and a successor waits."""
-_KINDS = podcliqueset, scalinggroup, podclique, podgang, binding
+KINDS = podcliqueset, scalinggroup, podclique, podgang, binding
 
 Info("grove_build", "The operator's version.").info({"version": __version__})
 
@@ -58,7 +58,7 @@ async def run(
         await stack.enter_async_context(client)
         log.info("Starting", version=__version__, server=await client.server())
 
-        of_kinds = (i for kind in _KINDS for i in kind.informers(client, environment))
+        of_kinds = (i for kind in KINDS for i in kind.informers(client, environment))
         informers = Informers(client, environment, of_kinds)
         driver = Driver(client, informers)
         manager = _manager(informers, driver, elector)
@@ -75,7 +75,7 @@ async def run(
 
         await stack.enter_async_context(_probes_and_metrics(config.server, why_unready, bool(home)))
         # The generator is lazy, so only the leader builds controllers.
-        controllers = (c for kind in _KINDS for c in kind.controllers(driver, config.controllers))
+        controllers = (c for kind in KINDS for c in kind.controllers(driver, config.controllers))
         await manager.run(stop, controllers)
 
 

@@ -94,7 +94,7 @@ class Api(Generic[T]):
         model: type[T],
         optional_fields: Collection[str] = ("status",),
     ) -> None:
-        self.resource = resource
+        self.resource, self.model = resource, model
         self._client = client
         self._codec = Codec(model, optional_fields)
 
