@@ -150,7 +150,7 @@ def crds_missing(kind: Kind) -> CommandError:
 class ListOptions(NamedTuple):
     """Says whether revisions are required, and whether to list every gang up front.
 
-    Without `every_gang`, the informers has only the gangs that `gangs_of` cannot select, such as Go
+    Without `every_gang`, only those gangs are listed that `gangs_of` cannot select, such as Go
     Grove's.
     """
 

@@ -42,7 +42,7 @@ MODELS: dict[Kind, type[Any]] = {
     kinds.NODE: Node,
 }
 FIRST_VERSION = 2**63
-"""Above any API server's, so that a write is newer than every object that was loaded."""
+"""Above any API server's, so that a write is newer than every object that was added."""
 
 
 class Conflict(Exception):
@@ -59,20 +59,17 @@ class Cluster:
         self.stores: dict[Kind, Store[Any]] = defaultdict(Store)
         self.version = FIRST_VERSION
         """The resource version of the last write."""
-        self.serial = itertools.count()
-        """Numbers the UIDs and the generated names."""
+        self._serial = itertools.count()  # Numbers the UIDs and the generated names.
         self._now = now
         self._manifests: dict[str, Manifest] = {}  # By UID, for the objects that were written.
         self._dependents: dict[str | None, dict[tuple[Kind, Key], None]] = defaultdict(dict)
 
-    def load(self, kind: Kind, objects: Iterable[Object]) -> None:
-        """Fills a kind's store, as the first list of an informer does."""
-        self.stores[kind].finish_list(objects := list(objects), str(self.version))
-        for obj in objects:
-            self._dependents[controller_uid(obj)][kind, key_of(obj)] = None
+    def skip_ahead(self) -> None:
+        """Avoids the UIDs and versions of objects that are added from another `Cluster`."""
+        self._serial, self.version = itertools.count(10**9), 2 * FIRST_VERSION
 
     def add(self, kind: Kind, objects: Iterable[Object]) -> None:
-        """Stores objects that were read from an API server, beside those that it has."""
+        """Stores objects as they are, such as those that were read from an API server."""
         for obj in objects:
             self._dependents[controller_uid(obj)][kind, key_of(obj)] = None
             self.stores[kind].watched(obj)
@@ -81,7 +78,7 @@ class Cluster:
         """Moves all objects to new stores, which have no subscribers and no indexes."""
         old, self.stores = self.stores, defaultdict(Store)
         for kind, store in old.items():
-            self.load(kind, store)
+            self.add(kind, store)
 
     def manifest(self, kind: Kind, obj: Object) -> Manifest:
         """The object whole if it was written here, and otherwise the fields that Grove reads."""
@@ -117,7 +114,7 @@ class Cluster:
         return obj
 
     def create(self, kind: Kind, manifest: Manifest) -> None:
-        metadata, number = manifest["metadata"], next(self.serial)
+        metadata, number = manifest["metadata"], next(self._serial)
         name = metadata.get("name") or f"{metadata['generateName']}{number}"
         if live := self.stores[kind].get(Key(metadata.get("namespace", ""), name)):
             raise AlreadyExists(live.metadata)
@@ -164,8 +161,7 @@ class Cluster:
         manifest = manifest | {"metadata": metadata}
         obj: Object = _adapter(kind).validate_python(manifest)
         self._manifests[obj.metadata.uid] = manifest
-        self._dependents[controller_uid(obj)][kind, key_of(obj)] = None
-        self.stores[kind].watched(obj)
+        self.add(kind, [obj])
         return obj
 
 

@@ -29,7 +29,6 @@ from grove.plan.reconcile.podcliqueset import SetReconciler
 from grove.plan.reconcile.podgang import GangReconciler
 from grove.plan.reconcile.resources import ResourceReconciler
 from grove.plan.reconcile.scalinggroup import GroupReconciler, GroupReplicaReconciler
-from grove.plan.reconcile.set_replica import RolloutReconciler, SetReplicaReconciler
 from grove.plan.reconcile.triggers import WorkItems
 from grove.runtime.objects import Key
 from grove.runtime.store import Store
@@ -201,8 +200,8 @@ def _reconcilers(context: Context) -> Iterator[Reconciler[Any]]:
     placement = PlacementReconciler(context)
     yield BindingReconciler(context)
     yield SetReconciler(context)
-    yield SetReplicaReconciler(context)
-    yield RolloutReconciler(context)
+    yield set_replica.SetReplicaReconciler(context)
+    yield set_replica.RolloutReconciler(context)
     yield set_replica.TerminationReconciler(context)
     yield GroupReconciler(context)
     yield GroupReplicaReconciler(context)

@@ -54,7 +54,7 @@ def _publish(
     """Reconciles the set in an empty cluster. The writes are those that all replicas share."""
     driver, key = OrderedDriver(environment, EPOCH), key_of(pcs)
     driver.admit = _without_users_spec
-    driver.cluster.load(kinds.SET, [pcs])
+    driver.cluster.add(kinds.SET, [pcs])
     writes = list(driver.run("podcliqueset", key))
     resolved = driver.context.sets.get(key)
     assert resolved, "the set has passed validation"

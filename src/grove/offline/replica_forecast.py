@@ -5,7 +5,6 @@ objects, which would take several reconciles for each pod.
 """
 
 import copy
-import itertools
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -18,7 +17,7 @@ from grove.api.core import Pod, by_index
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, UpdateType
 from grove.api.scalars import EPOCH
 from grove.insight.snapshot import Snapshot
-from grove.offline.cluster import FIRST_VERSION, Conflict
+from grove.offline.cluster import Conflict
 from grove.offline.ordered import OrderedDriver
 from grove.plan.core.children import without
 from grove.plan.core.keys import GangKey, Replica
@@ -161,8 +160,7 @@ def replica_forecasts(
     """Reconciles one set replica for each distinct state, so that a large set costs little more."""
     driver = OrderedDriver(environment, now)
     driver.admit = _admit
-    # The snapshot itself may come from a cluster in memory, whose numbers must not come up again.
-    driver.cluster.serial, driver.cluster.version = itertools.count(10**9), 2 * FIRST_VERSION
+    driver.cluster.skip_ahead()
     driver.cluster.add(kinds.SET, [snapshot.pcs])
     driver.context.sets.publish(key_of(resolved), resolved)
     templates: list[CliqueTemplate | GroupTemplate] = [*resolved.standalone, *resolved.groups]

@@ -19,7 +19,6 @@ from grove.plan.model.environment import Environment
 from grove.plan.reconcile import set_replica
 from grove.plan.reconcile.podcliqueset import SetReconciler
 from grove.plan.reconcile.resources import ResourceReconciler
-from grove.plan.reconcile.set_replica import RolloutReconciler, TerminationReconciler
 from grove.plan.validation.size import StoredSet
 from grove.reconcilers.shared.driver import Driver
 from grove.reconcilers.shared.informers import MANAGED
@@ -54,8 +53,8 @@ def controllers(driver: Driver, settings: Controllers) -> Iterator[Controller[An
     context, workers = driver.context, settings.pod_clique_set.concurrent_syncs
     yield driver.controller(SetReconciler(context), workers)
     yield driver.controller(set_replica.SetReplicaReconciler(context), workers)
-    yield driver.controller(RolloutReconciler(context), workers)
-    yield driver.controller(TerminationReconciler(context), workers)
+    yield driver.controller(set_replica.RolloutReconciler(context), workers)
+    yield driver.controller(set_replica.TerminationReconciler(context), workers)
     yield driver.controller(ResourceReconciler(context), workers)
 
 
@@ -90,7 +89,8 @@ class _Metrics(Collector):
     def _on_writes(self, event: tuple[str, Owner, list[Write]]) -> None:
         reconciler, owner, writes = event
         if owner.kind == kinds.SET and (replicas := sum(map(is_recreation, writes))):
-            cause = "breach" if reconciler == TerminationReconciler.name else "pod_failure"
+            breach = reconciler == set_replica.TerminationReconciler.name
+            cause = "breach" if breach else "pod_failure"
             self._count(owner.metadata, _TERMINATIONS, cause, replicas)
 
     def _on_set(self, change: Change[PodCliqueSet]) -> None:

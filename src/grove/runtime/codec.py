@@ -1,7 +1,7 @@
 """Encodes requests, and decodes objects, lists and watch events into a model.
 
 A stored object that does not fit the model is logged and skipped, so that it does not keep the
-others from being read. If only dispensable fields do not fit, the object is read without them."""
+others from being read. If only `optional_fields` do not fit, the object is read without them."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator

@@ -3,8 +3,8 @@
 Grove keeps a gang's pods gated until it has found room for them. It then releases them with node
 affinity for the topology domains that it chose, and kube-scheduler binds them.
 
-1. A gang's reconcile calls `place`. Its `layout` has the constraints around each clique, and the
-   domains that released pods have fixed. `requests` turns the gated pods into `pod_tree`s.
+1. A gang's reconcile calls `place_gang`. Its `layout` has the constraints around each clique, and
+   the domains that released pods have fixed. `requests` turns the gated pods into `pod_tree`s.
 2. The requests wait in the `queue`. Each `cycle` answers them in order, by a `search` of a snapshot
    of the `nodes` for each pod's `requirements`, and reserves the room that it finds.
 3. The gang is reconciled again, and releases its pods or reports its shortfall. Pods that are not
