@@ -118,7 +118,8 @@ def test_without_kai_pods_stay_gated_and_admission_warns():
 
     assert result.errors == []
     assert "does not serve podgroups.scheduling.run.ai v2alpha2" in str(result.warnings[0])
-    assert Manual(on_kai(A), absent).settle().released() == []
+    sim = Manual(on_kai(A), absent).settle()
+    assert (len(sim.gated()), sim.released()) == (3, [])
 
 
 def test_what_kai_and_people_wrote_stays_while_grove_repairs_its_own():
@@ -235,6 +236,7 @@ def test_a_set_needs_exactly_one_queue(manifest, complaint):
     assert error.startswith(complaint)
     assert (new.says("Progressing"), new.pods()) == (("False", "InvalidSpec"), {})
     assert sim.events("KAIBackendMappingFailed")
+    assert sim.gated()
     assert (sim.all(POD_GROUP), sim.released()) == ([], [])
 
 

@@ -99,7 +99,8 @@ def test_a_volcano_without_sub_groups_gets_no_pods():
     )
 
     assert "upgrade to Volcano 1.14" in str(verdict(on_volcano(A), None, old).warnings[0])
-    assert Manual(on_volcano(A), old).settle().released() == []
+    sim = Manual(on_volcano(A), old).settle()
+    assert (len(sim.gated()), sim.released()) == (3, [])
 
 
 def test_a_running_gang_heals_although_its_set_now_names_a_bad_queue():

@@ -196,6 +196,12 @@ async def test_another_tool_can_take_over_a_manifest_and_then_drop_its_autoscali
     assert shared.endswith("serverside-applied\n")
     await ns.progress("app", "Complete")
 
+    async def follows_the_template():
+        assert [hpa["spec"]["maxReplicas"] for hpa in (await ns.list(kinds.HPA)).values()] == [4, 4]
+
+    await ns.submit(manifest({"maxReplicas": 4}), "--server-side", "--force-conflicts")
+    await eventually(follows_the_template)
+
     for manager in "first", "kubectl":
         printed = await ns.submit(manifest(None), "--server-side", f"--field-manager={manager}")
         assert printed.endswith("serverside-applied\n")

@@ -8,13 +8,8 @@ from grove.runtime import errors
 from grove.runtime.objects import Key
 from grove.webhooks.configurations import VALIDATING, VALIDATION
 from tests.support.audit import Audit
-from tests.support.manifests import (
-    EVERY_SCHEDULER,
-    clique,
-    pcs,
-    pod_spec,
-)
-from tests.support.namespace import condition, tags, uids
+from tests.support.manifests import EVERY_SCHEDULER, clique, group, pcs, pod_spec
+from tests.support.namespace import QUOTA, condition, tags, uids
 
 OPTIONS = {"config": {"scheduler": EVERY_SCHEDULER}, "webhooks": True}
 pytestmark = [pytest.mark.usefixtures("operator"), pytest.mark.operator(**OPTIONS)]
@@ -28,18 +23,40 @@ async def heals(ns, hostname):
     await ns.replaced(before, [hostname])
 
 
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        pcs(clique("w"), replicas=150_000),
+        pcs(clique("w"), groups=[group("g", "w", replicas=150_000)]),
+    ],
+    ids=["set", "group"],
+)
 async def test_a_set_that_its_quota_blocks_makes_few_objects_and_log_lines(
-    ns, new_namespace, operator
+    ns, new_namespace, operator, manifest
 ):
     await ns.limit(pods="0")
     seen = len(operator.log())
 
-    await ns.apply(pcs(clique("w"), replicas=150_000))
+    await ns.apply(manifest)
     await ns.progress("app", "WriteFailed", "exceeded quota")
     await (await new_namespace()).run_a_canary()
 
     assert len(await ns.list(kinds.CLIQUE)) == 32
     assert [each["msg"] for each in operator.log()[seen:]].count("Write failed") == 1
+
+
+async def test_a_blocked_set_is_completed_once_its_quota_is_lifted(ns):
+    await ns.limit(pods="0")
+    await ns.apply(pcs(clique("w"), groups=[group("g", "w", replicas=36)], name="tall"))
+    await ns.apply(pcs(clique("w"), replicas=36, name="wide"))
+    for name in "tall", "wide":
+        await ns.progress(name, "WriteFailed", "exceeded quota")
+
+    await ns.delete(QUOTA, "cap")
+
+    for name in "tall", "wide":
+        await ns.progress(name, "Complete")
+    assert len(await ns.pods()) == 72
 
 
 async def test_the_limits_apply_to_a_set_that_is_being_deleted(ns):

@@ -1,17 +1,25 @@
 """Operators with no configuration, as on laptops, beside each other and an installed one."""
 
+import asyncio
 import signal
+from unittest.mock import Mock
 
 import pytest
 
+from grove import app
+from grove.api.config import OperatorConfiguration
+from grove.runtime.api import Api
+from grove.runtime.credentials import Credentials
 from grove.runtime.election import LEASES
+from grove.runtime.errors import NotLeading
 from grove.sandbox.cluster import open_sandbox
 from grove.webhooks.configurations import VALIDATING
 from tests.support import chart
 from tests.support.manifests import clique, pcs
-from tests.support.namespace import Namespace
+from tests.support.namespace import CONFIG_MAP, Namespace
 from tests.support.operator import Operator, remove_lease
-from tests.support.waiting import eventually
+from tests.support.views import ENVIRONMENT
+from tests.support.waiting import eventually, running
 
 
 @pytest.fixture(scope="module")
@@ -95,3 +103,25 @@ async def test_no_setting_of_the_election_lets_two_revisions_overlap(start):
     await (new := await start(resourceNamespace=chart.HOME, resourceName="new")).says("Standing by")
 
     assert not has_started(new)
+
+
+async def test_the_reconcilers_client_refuses_to_write_without_the_lease(sandbox, ns, monkeypatch):
+    """A leader whose term has run out is stopped by the same check as this standby."""
+    held = {"holderIdentity": "another", "leaseDurationSeconds": 3600}
+    metadata = {"namespace": ns.name, "name": chart.LEASE_NAME}
+    await ns.api(LEASES).create({"metadata": metadata, "spec": held})
+    config = OperatorConfiguration.model_validate(
+        {"leaderElection": {"resourceNamespace": ns.name}}
+    )
+    config = config.model_copy(update={"server": config.server.bound_to(sandbox.operator_address)})
+    monkeypatch.setattr(app, "Driver", driver := Mock(wraps=app.Driver))
+
+    async with running(
+        app.run(config, ENVIRONMENT, Credentials(sandbox.kubeconfig), asyncio.Event())
+    ):
+        await eventually(lambda: driver.called)
+        client = driver.call_args.args[0]
+
+        with pytest.raises(NotLeading):
+            await Api(client, CONFIG_MAP, dict).create({"metadata": metadata})
+    await ns.delete(LEASES, chart.LEASE_NAME)

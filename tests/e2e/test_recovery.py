@@ -53,6 +53,7 @@ async def test_with_the_policy_a_restart_or_a_loss_recreates_the_replica_at_once
     await ns.delete(kinds.POD, before["app-0-g-1-leader-0"]["metadata"]["name"])
 
     await ns.replaced(before, [name for name in before if "-g-" in name])
+    await ns.event("PodCliqueScalingGroupReplicaDeleteSuccessful")
     scrape = await Scrape.at(ns.sandbox.operator_address, MetricsServer().port)
     assert scrape("grove_gang_terminations_total", namespace=ns.name, cause="pod_failure") == 2
 

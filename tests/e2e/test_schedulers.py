@@ -219,3 +219,7 @@ async def test_pod_groups_are_still_watched_after_their_scheduler_has_left_the_p
 
 async def test_a_pod_stuck_on_a_dead_node_blocks_no_scheduler(operator, ns):
     await stories.a_dead_node_blocks_nothing(ns, on_several)
+
+
+async def test_workers_of_several_schedulers_go_to_zero_and_return(operator, ns):
+    await stories.workers_go_to_zero_and_return(ns, on_several)

@@ -150,7 +150,6 @@ async def test_where_the_server_drops_the_reference_the_set_says_so_and_nothing_
     operator.kill()
 
 
-@with_the_gang_plugin
-async def test_workers_return_from_zero_and_a_dead_node_blocks_nothing(ns, new_namespace):
+async def test_workers_return_from_zero_and_a_dead_node_blocks_nothing(cluster, ns, new_namespace):
     await stories.workers_go_to_zero_and_return(ns, pcs)
     await stories.a_dead_node_blocks_nothing(await new_namespace(), pcs)

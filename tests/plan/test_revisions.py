@@ -5,9 +5,8 @@ import pytest
 from grove.api import kinds
 from grove.plan.model import revisions
 from tests.support.manifests import clique, group, pcs, pod_spec
-from tests.support.views import accepted_template_of, created, view
-
-SET = view(pcs(clique("w"))).metadata
+from tests.support.simulation import Simulation
+from tests.support.views import accepted_template_of, created
 
 
 def hashes(manifest, history=()):
@@ -22,15 +21,12 @@ def volume(**source):
     return pod_spec(volumes=[{"name": "v", **source}])
 
 
-def history_after(*manifests):
-    stored = []
-    for manifest in manifests:
-        accepted, history = accepted_template_of(manifest), [r.data for r in reversed(stored)]
-        if not revisions.is_recorded(accepted, history):
-            data = revisions.describe(accepted, history)
-            write = revisions.creation(SET, revisions.next_number(stored), data)
-            stored += created([write], kinds.REVISION).values()
-    return revisions.history_of(SET, stored)
+def history_after(first, *later):
+    """Every revision that the set's reconcile writes, newest first, even if it is pruned again."""
+    sim = Simulation(first).run("set")
+    for manifest in later:
+        sim.apply(manifest).run("set")
+    return list(created(sim.writes, kinds.REVISION).values())[::-1]
 
 
 def image(tag, replicas=1):
@@ -136,12 +132,13 @@ def test_only_a_change_is_recorded_and_as_it_was_written():
 
 
 def test_a_predecessors_revisions_are_not_history_but_their_names_are_taken():
-    stored = history_after(image(1))
-    successor = view(image(1), uid="another").metadata
+    sim = Simulation(image(1)).run("set")
 
-    assert revisions.history_of(successor, stored) == []
-    write = revisions.creation(successor, revisions.next_number(stored), stored[0].data)
-    assert list(created([write], kinds.REVISION)) == ["app-rev-2"]
+    sim.remove(kinds.SET, "app").add(kinds.SET, image(1)).run("set")
+
+    assert sim.names(kinds.REVISION) == ["app-rev-1", "app-rev-2"]
+    history = revisions.history_of(sim.pcs.metadata, sim.all(kinds.REVISION))
+    assert [each.metadata.name for each in history] == ["app-rev-2"]
 
 
 def test_resizing_and_reverting_do_not_fill_the_history():

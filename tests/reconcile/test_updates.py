@@ -125,6 +125,7 @@ def test_a_pause_holds_what_the_partition_held(canary):
     assert canary.apply(staged("2", paused=True)).settle().progress().startswith("UpdatePaused")
     assert canary.lose("app-0-w-0").settle().replaced_since(before) == ["app-0-w-0"]
     assert canary.tags() == ["1", "2"]
+    assert canary.pods()["app-0-w-0"].ready
 
     canary.apply(staged("2")).settle().wait(60).settle()
     assert canary.tags() == ["2", "2"]

@@ -94,12 +94,22 @@ async def test_an_event_does_not_wait_out_the_backoff():
     assert await times_of_passes(Retry(), event_at=0.001) == [0, 0.001]
 
 
-def child(version, owner, **spec):
+def child(version, owner):
     owners = (
         OwnerReference("v1", "Other", "x", "x"),
         OwnerReference("v1", "Parent", owner, owner, True),
     )
-    return Builtin(ObjectMeta("c", "ns", "c", str(version), owner_references=owners), spec)
+    return Builtin(ObjectMeta("c", "ns", "c", str(version), owner_references=owners), {})
+
+
+@virtual_time
+async def test_an_object_of_the_first_list_has_a_low_priority():
+    store, controller = Store(), Controller("test", None)
+    controller.watch(store, lambda obj: obj.metadata.controller.name)
+
+    store.finish_list([child(1, "parent")], "1")
+
+    assert await controller.queue.get() == ("parent", Priority.LOW)
 
 
 @virtual_time

@@ -118,10 +118,6 @@ class Tenant(Simulation):
         """Of the pods, which must all be bound."""
         return {self._datacenter.nodes[n]["metadata"]["labels"][key] for n in self.nodes(prefix)}
 
-    def progress(self):
-        condition = self.pcs.status.condition("Progressing")
-        return f"{condition.reason}: {condition.message}"
-
     @property
     def timeouts(self):
         """Why its gangs gave their nodes back."""

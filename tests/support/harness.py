@@ -4,6 +4,7 @@ Only the keys that triggers have queued are reconciled. Whenever the operator co
 key is reconciled once more and must write nothing, so that a missed wake-up fails the test.
 """
 
+from collections import Counter
 from functools import partial
 
 from grove.api import kinds
@@ -78,7 +79,15 @@ class Harness(Driver):
         self._drain(without)
         if without in ((), "node", ("node",)):
             self._sweep()
+            self._check_hostnames()
         return self
+
+    def _check_hostnames(self):
+        """Tests list pods by hostname, which would hide a duplicate."""
+        present = (pod for pod in self.view.pods if not pod.metadata.terminating)
+        counts = Counter((pod.metadata.namespace, pod.spec.hostname) for pod in present)
+        shared = [hostname for hostname, count in counts.items() if count > 1]
+        assert not shared, f"several pods have the hostname {shared}"
 
     def _drain(self, without):
         for _ in range(500):
