@@ -3061,6 +3061,28 @@ spec:
                 type: integer
                 description: The last incarnation of its cliques in which every scheduler had placed its
                   part.
+              holds:
+                description: Why pods of the gang are gated, with one entry for each reason.
+                items:
+                  description: One thing that keeps pods of the gang gated.
+                  properties:
+                    reason:
+                      description: Predecessor, BaseGang, OtherScheduler, UpdateStep, Incomplete, Scheduler
+                        or Room.
+                      type: string
+                    message:
+                      description: What the pods wait for.
+                      type: string
+                    podCliques:
+                      description: The PodCliques whose pods wait.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - reason
+                  - message
+                  type: object
+                type: array
               shortfall:
                 description: Set while the condition WaitingForRoom is present.
                 properties:

@@ -17,7 +17,7 @@ from tests.support.manifests import (
     pcs,
 )
 from tests.support.manual import SETTLING
-from tests.support.simulation import Simulation
+from tests.support.simulation import GRACE, Simulation
 from tests.support.stories import serving
 from tests.support.views import environment, lines, verdict
 from tests.support.workload_api import V135, V136, V137_COMPOSITE
@@ -52,7 +52,7 @@ def replaced(sim, before):
         sim.settle()
         if not sim.gated():
             break
-        sim.wait(SETTLING)
+        sim.wait(GRACE if sim.progress().startswith("WaitingForPredecessor") else SETTLING)
     assert sim.says("Progressing") == COMPLETE
     assert {name: pod.ready for name, pod in sim.pods().items()} == dict.fromkeys(before, True)
     return sim.replaced_since(before)

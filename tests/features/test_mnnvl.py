@@ -28,6 +28,7 @@ from tests.support.manifests import (
     sharing,
 )
 from tests.support.resources import Equipped
+from tests.support.simulation import GRACE
 from tests.support.views import (
     ENVIRONMENT,
     NOW,
@@ -200,7 +201,7 @@ def test_a_pod_that_never_finishes_terminating_does_not_keep_its_domain_for_good
     sim = Equipped(model(nvlink("x"))).settle()
     sim.scale(kinds.SET, "app", 0).settle(without=("node",))
 
-    assert sim.wait(299).settle(without="node").names(DOMAIN) == ["app-0-x"]
+    assert sim.wait(GRACE + 299).settle(without="node").names(DOMAIN) == ["app-0-x"]
     sim.before_write = lambda write: None  # The pods are still there, on purpose.
     assert sim.wait(1).settle(without="node").names(DOMAIN) == []
 

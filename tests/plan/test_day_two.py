@@ -4,6 +4,7 @@ Whenever the operator is at rest, the harness reconciles every key and demands t
 """
 
 import random
+from functools import partial
 
 import pytest
 from hypothesis import Phase, settings
@@ -173,9 +174,12 @@ class DayTwo(RuleBasedStateMachine):
         self.resize(random.Random(seed))
         self.work(random.Random(seed))
 
-    def resize(self, chance):
+    def resize(self, chance, *, members=True):
         scalable = kinds.SET, kinds.GROUP, kinds.CLIQUE
-        kind, target = chance.choice([(k, obj) for k in scalable for obj in self.sim.all(k)])
+        targets = [(kind, obj) for kind in scalable for obj in self.sim.all(kind)]
+        kind, target = chance.choice(
+            [(k, obj) for k, obj in targets if members or labels.GROUP not in obj.metadata.labels]
+        )
         size = chance.randrange(3 if kind == kinds.SET else 6)
         if kind == kinds.SET:
             self.replicas = size
@@ -256,7 +260,8 @@ class DayTwo(RuleBasedStateMachine):
         sim, chance = self.sim, random.Random(self.sim.changes)
         start, sizes = len(sim.writes), {}
         for _ in range(3):
-            for step in self.resize, self.work:
+            # Scaling a member moves the ranks after it, and so does restart pods.
+            for step in partial(self.resize, members=False), self.work:
                 step(chance)
                 for scaled in sim.all(kinds.CLIQUE):
                     name, size = scaled.metadata.name, scaled.spec.replicas

@@ -5,6 +5,7 @@ import pytest
 from grove.api import kinds, labels
 from grove.api.meta import Condition
 from grove.plan.core.keys import GangKey, Replica, gang_key_of
+from grove.plan.gang.holds import base_gang_hold
 from grove.plan.gang.podgangs import gang_writes, sync_backends
 from grove.plan.gang.release import release
 from grove.plan.model.gang import GangObjects, build_gang
@@ -38,8 +39,9 @@ class Gang:
         (result,) = self.results(stored)
         return gang_status(result, [result], now)[0]
 
-    def released(self, *, base_scheduled=True, stored=None):
-        writes = release(self.gang, self.results(stored), lambda: base_scheduled)
+    def released(self, *, base=None, stored=None):
+        hold = base and base_gang_hold(self.gang, base.gang, NOW)
+        writes = release(self.gang, self.results(stored), [hold] if hold else []).ungates
         names = [write.target.name for write in writes]
         return sorted(pod.spec.hostname for pod in self.pods if pod.metadata.name in names)
 
@@ -62,7 +64,7 @@ def test_a_cliques_pods_are_released_lowest_index_first():
     gang = Gang([*reversed(BUILT.pods(A, "gated")), *BUILT.pods(B, "gated")])
     hostnames = {pod.metadata.name: pod.spec.hostname for pod in gang.pods}
 
-    writes = release(gang.gang, gang.results(), lambda: True)
+    writes = release(gang.gang, gang.results(), []).ungates
 
     assert [hostnames[w.target.name] for w in writes] == [f"{A}-0", f"{A}-1", f"{B}-0", f"{B}-1"]
 
@@ -147,10 +149,10 @@ def test_a_scaled_gang_waits_for_the_base_gang_to_be_scheduled_not_ready():
     built = Built(pcs(clique("w"), groups=[group("g", "w", replicas=2)]))
     scaled = Gang(built.pods(SCALED, "gated"), built=built, key=gang_key_of(built.cliques[SCALED]))
 
-    assert scaled.released(base_scheduled=False) == []
-    assert scaled.released(base_scheduled=True) == [f"{SCALED}-0"]
-    assert not Gang(built.pods("app-0-g-0-w", "released"), built=built).gang.scheduled
-    assert Gang(built.pods("app-0-g-0-w", "scheduled"), built=built).gang.scheduled
+    assert scaled.released(base=Gang(built.pods("app-0-g-0-w", "released"), built=built)) == []
+    assert scaled.released(base=Gang(built.pods("app-0-g-0-w", "scheduled"), built=built)) == [
+        f"{SCALED}-0"
+    ]
 
 
 def test_the_phase_follows_the_pods_up_and_down_but_initialized_stays():

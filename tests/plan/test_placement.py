@@ -5,6 +5,7 @@ import random
 import pytest
 
 from grove.api import kinds, labels
+from grove.plan.core.writes import annotating
 from grove.plan.placement.cycle import Cycle
 from grove.plan.placement.pod_tree import Affinity, PlacementRecord, pinned
 from grove.plan.placement.requirements import PREFERRED, REQUIRED
@@ -24,6 +25,7 @@ from tests.support.manifests import (
     pack,
     pcs,
 )
+from tests.support.simulation import GRACE
 from tests.support.views import Built, environment
 from tests.support.workload_api import V135, V137_COMPOSITE
 
@@ -554,7 +556,7 @@ def test_room_is_not_kept_for_good_on_account_of_a_pod_that_never_terminates():
 
     site.settle()
     assert small.gated()
-    assert site.harness.queues["placement"].timers[CYCLE] == site.wait(60).now
+    assert site.harness.queues["placement"].timers[CYCLE] == site.wait(GRACE + 60).now
     site.settle()
     assert all(small.nodes())
 
@@ -564,8 +566,7 @@ def test_a_scaled_gang_that_waits_for_its_base_gang_keeps_its_room_for_a_while()
     app = site.add(pcs(clique("w", podSpec=gpus(8)), groups=[group("g", "w", replicas=2)]))
     site.settle()
     site.refuses = lambda pod, node: pod.spec.hostname == "app-0-g-0-w-0"
-    for hostname in app.pods():
-        app.lose(hostname)
+    app.patch(kinds.GROUP, "app-0-g", annotating({labels.INCARNATION: "1"}))
     site.settle().wait(30)
     newcomers = [site.add(workers(1, name)) for name in "ab"]
 

@@ -496,4 +496,7 @@ def test_records_never_reach_pods():
 
     sim.lose("app-0-g-1-leader-0").settle().lose("app-0-g-1-leader-0").settle()
 
-    assert sim.pods()["app-0-g-1-leader-0"].metadata.annotations == {labels.INCARNATION: "1"}
+    assert sim.pods()["app-0-g-1-leader-0"].metadata.annotations == {
+        labels.INCARNATION: "1",
+        labels.POD_INDEX_OFFSET: "0",
+    }

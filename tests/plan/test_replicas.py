@@ -83,7 +83,7 @@ def test_the_service_is_headless_and_selects_its_replica():
     assert Built(chat()).services["chat-0"].spec == {
         "clusterIP": "None",
         "publishNotReadyAddresses": True,
-        "selector": labels.of_set("chat") | {labels.SET_REPLICA: "0"},
+        "selector": labels.of_set("chat") | {labels.SET_REPLICA: "0", labels.PUBLISHED: "true"},
     }
 
 

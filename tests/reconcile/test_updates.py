@@ -90,7 +90,7 @@ def test_coherent_creates_a_whole_step_before_it_releases_any_of_it():
 
     sim.apply(serving("2", minimum=2, strategy="Coherent")).settle()
 
-    assert [verb for verb in pod_writes(sim) if verb is not Delete] == (
+    assert [verb for verb in pod_writes(sim) if verb in (Create, Ungate)] == (
         [Create] * 6 + [Ungate] * 6 + [Create] * 3 + [Ungate] * 3
     )
     assert max(down) == 2

@@ -117,6 +117,13 @@ def chat(**fields):
     )
 
 
+def instances(count=2, workers=2, tag="1", *, others=(), group_fields=None, **fields):
+    """A group `g` of instances, each with a leader `l` and workers `w`."""
+    members = clique("l", image=f"m:{tag}"), clique("w", workers, image=f"m:{tag}")
+    groups = [group("g", "l", "w", replicas=count, **(group_fields or {}))]
+    return pcs(*others, *members, groups=groups, **fields)
+
+
 def on(scheduler, clique):
     spec = clique["spec"]
     return clique | {"spec": spec | {"podSpec": spec["podSpec"] | {"schedulerName": scheduler}}}

@@ -15,6 +15,9 @@ from grove.sandbox import nodes
 from tests.support.harness import RECONCILERS, Harness
 from tests.support.views import ENVIRONMENT, seconds
 
+GRACE = 30
+"""Seconds that a deleted pod has to stop, by default."""
+
 _UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
 _NO_IMAGE = {"name": "main", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
 _CLUSTER_SCOPED = (kinds.BINDING, kinds.NODE, kinds.NAMESPACE, kinds.PRIORITY_CLASS)
@@ -40,6 +43,7 @@ class Simulation:
         self.key = Key("demo", self.name)
         self.fits = lambda pod: not self.image_of(pod).endswith(":huge")
         self.starts = lambda pod: True
+        self.stops = lambda pod: True
         self.admit = lambda write: write
         """Stands for the API server's admission. It may change a write, or raise `Refusal`."""
         self.before_write = self.after_write = lambda write: None
@@ -117,6 +121,28 @@ class Simulation:
         """The hostnames of the pods that a label selector such as `a=b,c=d` matches."""
         terms = dict(term.split("=") for term in selector.split(",")).items()
         return [name for name, pod in self.pods().items() if terms <= pod.metadata.labels.items()]
+
+    def published(self):
+        """The hostnames that DNS has, each as often as it has an address."""
+        selectors = [service.spec["selector"].items() for service in self.all(kinds.SERVICE)]
+        running = (pod for pod in self.all(kinds.POD) if pod.scheduled and not pod.finished)
+        selected = (p for p in running if any(s <= p.metadata.labels.items() for s in selectors))
+        return sorted(pod.spec.hostname for pod in selected)
+
+    def serving(self):
+        """The hostnames of the pods that are labelled as serving, terminating ones too."""
+        labelled = (p for p in self.all(kinds.POD) if "grove.io/serving" in p.metadata.labels)
+        return sorted(pod.spec.hostname for pod in labelled)
+
+    def variables(self, hostname):
+        """The variables of a pod's first container, as its kubelet would resolve them."""
+        found = self.pods()[hostname].metadata.labels
+
+        def resolve(variable):
+            path = variable.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath")
+            return found.get(path.split("'")[1]) if path else variable["value"]
+
+        return {v["name"]: resolve(v) for v in self.pod_spec(hostname)["containers"][0]["env"]}
 
     def pod_spec(self, hostname):
         return self._cluster.manifest(kinds.POD, self.pods()[hostname])["spec"]
@@ -236,7 +262,8 @@ class Simulation:
         """One step in the life of a pod."""
         name = pod.metadata.name
         if pod.metadata.terminating:
-            self.remove(kinds.POD, name)
+            if self.stops(pod):
+                self.remove(kinds.POD, name)
         elif not pod.scheduled:
             if not pod.gated and self.fits(pod):
                 self.patch(kinds.POD, name, {"spec": {"nodeName": "node"}, "status": None})

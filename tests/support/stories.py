@@ -49,6 +49,7 @@ async def a_dead_node_blocks_nothing(ns, build):
         "preference": {"matchExpressions": [{"key": "doomed", "operator": "Exists"}]},
     }
     drawn = {
+        "terminationGracePeriodSeconds": 1,
         "tolerations": [{"key": "doomed"}],
         "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [there]}},
     }

@@ -19,6 +19,8 @@ TEMPLATE_HASH = "grove.io/pod-template-hash"
 SCHEDULER = "grove.io/scheduler-name"
 REPRESENTS_SET_REPLICA = "grove.io/represents-set-replica"
 REPRESENTS_GROUP_REPLICA = "grove.io/represents-group-replica"
+PUBLISHED = "grove.io/published"
+SERVING = "grove.io/serving"
 
 PLACING = frozenset(
     {
@@ -30,9 +32,11 @@ PLACING = frozenset(
         POD_INDEX,
         REPRESENTS_SET_REPLICA,
         REPRESENTS_GROUP_REPLICA,
+        PUBLISHED,
+        SERVING,
     }
 )
-"""Labels whose mere presence says where an object belongs, so a template cannot supply them."""
+"""Labels whose mere presence says where an object belongs or what it does, so no template supplies them."""
 
 LOCATING = PLACING | {MANAGED_BY, PART_OF, SET_REPLICA, GANG}
 """All labels by which Grove finds an object."""

@@ -85,6 +85,27 @@ class Shortfall(Model):
     """What the gang needs, and what is free."""
 
 
+class HoldReason(StrEnum):
+    PREDECESSOR = "Predecessor"
+    BASE_GANG = "BaseGang"
+    OTHER_SCHEDULER = "OtherScheduler"
+    UPDATE_STEP = "UpdateStep"
+    INCOMPLETE = "Incomplete"
+    SCHEDULER = "Scheduler"
+    ROOM = "Room"
+
+
+class HoldStatus(Model):
+    """One thing that keeps pods of the gang gated."""
+
+    reason: str
+    """Predecessor, BaseGang, OtherScheduler, UpdateStep, Incomplete, Scheduler or Room."""
+    message: str
+    """What the pods wait for."""
+    pod_cliques: Items[str] = []
+    """The PodCliques whose pods wait."""
+
+
 class PodGangStatus(Status):
     """How far the gang has come."""
 
@@ -97,6 +118,8 @@ class PodGangStatus(Status):
     """When the condition Ready last turned True."""
     placed_incarnation: Count | None = None
     """The last incarnation of its cliques in which every scheduler had placed its part."""
+    holds: Items[HoldStatus] = []
+    """Why pods of the gang are gated, with one entry for each reason."""
     shortfall: Shortfall | None = None
     """Set while the condition WaitingForRoom is present."""
     placement_score: float | None = None

@@ -117,7 +117,8 @@ class Snapshot:
         if self.resolved and key not in self._gangs:
             cliques = self._cliques_by_gang[key]
             pods = [pod for clique in cliques for pod in self.pods_of(clique)]
-            live = GangObjects(self.groups_in[key.set_replica.number], cliques, pods)
+            groups = self.groups_in[key.set_replica.number]
+            live = GangObjects(groups, cliques, pods, self.pod_gangs_at[key])
             self._gangs[key] = build_gang(self.resolved, key, live)
         return self._gangs.get(key)
 

@@ -7,7 +7,7 @@ no default, and its garbage collector is never late.
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cache
 from typing import Any
 
@@ -142,7 +142,9 @@ class Cluster:
         if not _lingers(obj):
             self.remove(kind, obj)
         elif not obj.metadata.terminating:
-            self.patch(kind, obj, {"metadata": {"deletionTimestamp": self._now().isoformat()}})
+            grace = self.manifest(kind, obj).get("spec", {}).get("terminationGracePeriodSeconds", 0)
+            deadline = self._now() + timedelta(seconds=grace)
+            self.patch(kind, obj, {"metadata": {"deletionTimestamp": deadline.isoformat()}})
 
     def remove(self, kind: Kind, obj: Object, *, cascade: bool = True) -> None:
         """Takes an object out at once. With `cascade`, deletes the objects that it controlled."""

@@ -53,6 +53,7 @@ class Why(StrEnum):
     AWAITING_SCHEDULER = "AwaitingScheduler"
     NOT_READY = "NotReady"
     STARTING = "Starting"
+    WAITING_FOR_PREDECESSOR = "WaitingForPredecessor"
     WAITING_FOR_OTHER_SCHEDULER = "WaitingForOtherScheduler"
     WAITING_FOR_GANG = "WaitingForGang"
     WAITING_FOR_BASE_GANG = "WaitingForBaseGang"

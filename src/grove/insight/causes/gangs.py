@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from grove.api.podgang import PodGang, ShortfallReason
+from grove.api.podgang import HoldReason, PodGang, ShortfallReason
 from grove.insight.causes.cause import Advice, Cause, Why, capitalised, room_advice, room_opening
 from grove.insight.snapshot import Snapshot
 from grove.plan.core.conditions import DEGRADED, WAITING_FOR_ROOM, count
 from grove.plan.core.keys import GangKey
 from grove.plan.model.gang import Gang, GangMember, SubGang
-from grove.plan.rollout import is_stepping
 from grove.plan.status.gang import PART_HELD_BACK, PARTLY_PLACED
 
 _SHORTFALLS: dict[str, Why] = {
@@ -46,7 +45,13 @@ def _hold(
     gated = _names([m for m in subgang.members if any(pod.gated for pod in m.pods)])
     missing = _names([m for m in subgang.members if len(m.pods) < m.replicas])
     base = snapshot.gang(GangKey(key.set_replica)) if gang.location.scaled else None
-    if (gated or missing) and base and not base.scheduled:
+    holds = {hold.reason: hold for hold in pod_gang.status.holds} if pod_gang else {}
+    if hold := holds.get(HoldReason.PREDECESSOR):
+        text = "Wait: on a node that no longer answers, that takes the pod's grace period."
+        sentence = capitalised(hold.message)
+        return Cause(Why.WAITING_FOR_PREDECESSOR, sentence, [Advice(text)], hold.pod_cliques)
+    follows = HoldReason.BASE_GANG in holds or (base and not base.placed and (gated or missing))
+    if follows and base and not base.scheduled:
         name = base.location.gang_name
         sentence = f"Gang {subgang.name} waits until its base gang, {name}, has nodes"
         advice = [_explain_advice(next(sub.name for sub in base.subgangs if not sub.scheduled))]
@@ -69,7 +74,7 @@ def _hold(
     if other := next((p for p in gang.subgangs if p is not subgang and _lags(p, pod_gang)), None):
         return _behind(other, f"Gang {subgang.name} stays gated until", gated)
     until = f"{subgang.subset.scheduler} has all that it needs to place it"
-    if is_stepping(gang.location.resolved, key.set_replica.number):
+    if HoldReason.UPDATE_STEP in holds:
         until = "all new pods of the Coherent step exist"
     advice = [Advice("Wait: this takes moments, unless one of the other causes prevents it.")]
     sentence = f"Gang {subgang.name} stays gated until {until}"

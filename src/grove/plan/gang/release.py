@@ -5,22 +5,21 @@ to remove that gate. A clique's quorum is its `minAvailable`, or its size if tha
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
-from datetime import datetime
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from grove.api.core import Pod, by_index
-from grove.api.podgang import PodGang
+from grove.api.podgang import HoldReason, PodGang
 from grove.plan.core.writes import Ungate
+from grove.plan.gang.holds import Hold
 from grove.plan.gang.podgangs import BackendResult
 from grove.plan.model.gang import Gang, GangMember
 
 
-class Hold(NamedTuple):
-    """Keeps the pods of some cliques gated until a deadline."""
-
-    cliques: Collection[str]
-    until: datetime
+class Release(NamedTuple):
+    ungates: list[Ungate]
+    holds: list[Hold]
+    """Why the other gated pods stay gated."""
 
 
 def lists_quorum(pod_gang: PodGang) -> bool:
@@ -28,55 +27,38 @@ def lists_quorum(pod_gang: PodGang) -> bool:
     return all(len(group.pod_references) >= group.min_replicas for group in pod_gang.spec.podgroups)
 
 
-def recovery_hold(gang: Gang, now: datetime) -> Hold | None:
-    """Holds back the other schedulers' pods after one scheduler failed to place its subgang.
-
-    The failure had the gang recreated. Without the hold, the other subgangs would take their nodes
-    again at once, and occupy them to no use.
-    """
-    held: set[str] = set()
-    deadlines = []
-    resolved = gang.location.resolved
-    scheduler_of = resolved.accepted.scheduler_of
-    for recovery, members in gang.recoveries:
-        first = [m for m in members if scheduler_of(m.template) == recovery.first_scheduler]
-        until = recovery.at + resolved.termination_delay
-        if now < until and any(m.bound_pods < m.quorum and not m.established for m in first):
-            held |= {member.name for member in members} - {member.name for member in first}
-            deadlines.append(until)
-    return Hold(held, min(deadlines)) if deadlines else None
-
-
-def release(
-    gang: Gang,
-    results: Sequence[BackendResult],
-    base_scheduled: Callable[[], bool],
-    holds: Sequence[Hold] = (),
-) -> Iterator[Ungate]:
-    """Yields an Ungate for each pod that may be released now.
-
-    A scaled gang also waits until its base gang is scheduled, so that it cannot take the nodes
-    without which nothing serves. It does not wait for readiness: base pods may need it to start.
-    """
-    if not any(pod.gated for subgang in gang.subgangs for pod in subgang.pods):
-        return
-    if gang.location.scaled and not base_scheduled():
-        return
-
+def release(gang: Gang, results: Sequence[BackendResult], holds: Sequence[Hold]) -> Release:
+    """Releases each pod that neither `holds` nor the gang's own minimum keeps gated."""
+    decision = Release([], list(holds))
+    if not any(pod.gated for pod in gang.pods):
+        return decision
+    held = {name for hold in holds for name in hold.cliques}
+    preceded = {name for h in holds if h.reason is HoldReason.PREDECESSOR for name in h.cliques}
     eligible = [entry for result in results for entry in _eligible_pods(result)]
-    below_quorum = [member for member, pods in eligible if len(pods) < member.quorum]
-    has_bound_pod = any(subgang.holds_nodes for subgang in gang.subgangs)
+    short = [m for m, pods in eligible if len(pods) < m.quorum or m.name in preceded]
+    is_first_placement = not (gang.placed or any(s.holds_nodes for s in gang.subgangs))
     for member, pods in eligible:
-        if any(member.name in hold.cliques for hold in holds):
+        gated = sum(pod.gated for pod in member.pods)
+        if member.name in held or not gated:
             continue
         if member.bound_pods:  # The clique has nodes already, so each of its pods goes as it comes.
-            waits = False
-        elif has_bound_pod:  # A replacement does not wait for other cliques, which may never come.
-            waits = any(_waits_for(member, other) for other in below_quorum)
-        else:  # A new gang is released whole, apart from cliques that are held.
-            waits = bool(below_quorum)
-        if not waits:
-            yield from (Ungate(pod.metadata) for pod in pods if pod.gated)
+            awaited = None
+        elif is_first_placement:  # The gang is released whole, apart from cliques that are held.
+            awaited = next(iter(short), None)
+        else:  # A replacement does not wait for other components, which may never come.
+            awaited = next((other for other in short if _waits_for(member, other)), None)
+        ungates = [] if awaited else [Ungate(pod.metadata) for pod in pods if pod.gated]
+        decision.ungates.extend(ungates)
+        if len(ungates) < gated:
+            decision.holds.append(_why_gated(member, awaited, preceded))
+    return decision
+
+
+def _why_gated(member: GangMember, awaited: GangMember | None, preceded: set[str]) -> Hold:
+    if awaited and (len(awaited.pods) < awaited.quorum or awaited.name in preceded):
+        message = f"PodClique {awaited.name} has its minimum of pods to release"
+        return Hold(HoldReason.INCOMPLETE, message, [member.name])
+    return Hold(HoldReason.SCHEDULER, "the scheduler is ready for them", [member.name])
 
 
 def _waits_for(member: GangMember, other: GangMember) -> bool:

@@ -9,11 +9,12 @@ from grove.api.core import Pod
 from grove.api.meta import Object, ObjectMeta
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import CliqueTemplate
+from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core import incarnations, limits
 from grove.plan.core.children import owned
 from grove.plan.core.incarnations import Recovery, last_recovery
-from grove.plan.core.keys import GangKey
+from grove.plan.core.keys import GangKey, controlling_clique
 from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.location import Location, cliques_of, parent_templates
 from grove.plan.model.replicas import capped_clique, capped_group
@@ -28,6 +29,7 @@ class GangObjects:
     """All groups of the set replica."""
     cliques: Sequence[PodClique] = ()
     pods: Sequence[Pod] = ()
+    pod_gangs: Sequence[PodGang] = ()
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,18 @@ class Gang:
     """The template names of the available groups. Replicas in other gangs count too."""
     group_sizes: Mapping[str, int] = field(default_factory=dict)
     """Each group's number of replicas, by template name."""
+    placed: bool = False
+    """The gang has been scheduled since it was last created, recreated or at zero."""
+
+    @cached_property
+    def pods(self) -> list[Pod]:
+        return [pod for subgang in self.subgangs for pod in subgang.pods]
+
+    @cached_property
+    def leaving(self) -> list[Pod]:
+        """The cliques' pods that no longer belong to a member, and that run or may yet run."""
+        pods = (pod for subgang in self.subgangs for pod in subgang.leaving)
+        return [pod for pod in pods if controlling_clique(pod) and (pod.scheduled or pod.live)]
 
     @cached_property
     def members(self) -> dict[str, GangMember]:
@@ -175,7 +189,9 @@ def build_gang(resolved: ResolvedSet, key: GangKey, live: GangObjects) -> Gang |
         if (group := groups.get(names.child(resolved.name, locations[0].replica, template.name)))
         if group.status.incarnation >= incarnation and group.available
     ]
-    return Gang(locations[0], subgangs, recoveries, available, sizes)
+    stored = owned(resolved.metadata, live.pod_gangs).values()
+    placed = any(pod_gang.status.placed_incarnation == incarnation for pod_gang in stored)
+    return Gang(locations[0], subgangs, recoveries, available, sizes, placed)
 
 
 def _lacks_too_many(resolved: ResolvedSet, sizes: Mapping[str, int], live: GangObjects) -> bool:

@@ -193,8 +193,8 @@ class View:
         )
 
     def gang_objects(self, key: GangKey) -> GangObjects:
-        groups = self.groups_in[key.set_replica]
-        return GangObjects(groups, self._cliques_by_gang[key], self._pods_by_gang[key])
+        groups, pod_gangs = self.groups_in[key.set_replica], self.pod_gangs_by_gang[key]
+        return GangObjects(groups, self._cliques_by_gang[key], self._pods_by_gang[key], pod_gangs)
 
     def gang(self, resolved: ResolvedSet, key: GangKey) -> Gang | None:
         """The gang as it is now, or None if the set calls for no such gang."""

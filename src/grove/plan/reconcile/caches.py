@@ -37,7 +37,7 @@ class _CachedGang:
 
     @cached_property
     def pod_uids(self) -> set[str]:
-        return {pod.metadata.uid for subgang in self.gang.subgangs for pod in subgang.pods}
+        return {pod.metadata.uid for pod in self.gang.pods}
 
 
 class GangCache:

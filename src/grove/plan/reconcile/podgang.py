@@ -22,14 +22,16 @@ from grove.plan.core.keys import (
     set_replica_of,
 )
 from grove.plan.core.writes import earliest
+from grove.plan.gang import routing
+from grove.plan.gang.holds import Hold
 from grove.plan.gang.podgangs import BackendResult, gang_writes, sync_backends
-from grove.plan.gang.release import Hold, recovery_hold, release
+from grove.plan.gang.release import release
 from grove.plan.model.gang import Gang
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.view import Signal
 from grove.plan.placement.place import PlacementResult
 from grove.plan.reconcile.context import RECHECK, Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Event, List, Outcome, Steps, When
+from grove.plan.reconcile.gang_holds import GangHolds
 from grove.plan.reconcile.placement import PlacementReconciler
 from grove.plan.reconcile.triggers import (
     DEBOUNCE,
@@ -41,7 +43,6 @@ from grove.plan.reconcile.triggers import (
     ownership_changed,
     pod_changed,
 )
-from grove.plan.rollout import is_stepping, step_hold
 from grove.plan.status.gang import gang_status, is_coming_up
 from grove.plan.workload import startup
 from grove.runtime.objects import Priority, key_of
@@ -56,10 +57,7 @@ class GangReconciler(Reconciler[GangKey]):
         super().__init__(context)
         self._placement = placement
         self._uncertain: set[GangKey] = set()  # Gangs with a release that went unanswered.
-        # By set replica, the gangs whose gated pods wait for another gang's reconcile.
-        self._awaiting_base_gang: dict[Replica, set[GangKey]] = {}
-        self._awaiting_step: dict[Replica, set[GangKey]] = {}
-        self._unblocked = Signal[Iterable[GangKey]]()
+        self._holds = GangHolds(context)
 
     def reconcile(self, key: GangKey, outcome: Outcome) -> Steps[When | None]:
         replica, set_key = key.set_replica, key.set_replica.parent_key
@@ -75,8 +73,7 @@ class GangReconciler(Reconciler[GangKey]):
         if resolved := self.sets.get(set_key):
             requeue_at = yield from self._sync(resolved, key, outcome)
         else:
-            self._awaiting_base_gang.pop(replica, None)
-            self._awaiting_step.pop(replica, None)
+            self._holds.forget(replica)
             self._placement.forget(key)
 
         is_news = self.context.set_errors.report(set_key, key, outcome.failures)
@@ -90,7 +87,11 @@ class GangReconciler(Reconciler[GangKey]):
         """Reads the gang again after each step that wrote, since a release cannot be undone."""
         view, gang = self.view, self.view.gang(resolved, key)
 
-        # 1. Write the PodGang, which lists the pods that exist and each clique's minimum.
+        # 1. Keep the labels that Services select by. Then write the PodGang, which lists the pods
+        #    that exist and each clique's minimum.
+        if labelling := list(routing.label_writes(gang, view.gang_objects(key).pods, self.now())):
+            yield Apply(resolved.owner, labelling)
+            gang = view.gang(resolved, key)
         stored = view.pod_gangs_by_gang[key]
         if gang and not stored and self._may_await_its_pods(key, gang):
             return self.now() + RECHECK
@@ -104,8 +105,8 @@ class GangReconciler(Reconciler[GangKey]):
         if not outcome.stale and (yield from self._apply_results(results, outcome)):
             gang = view.gang(resolved, key)
             results = self._backend_results(key, gang)
-        if key.group_replica is None and (gang is None or gang.scheduled):
-            self._unblocked.send(self._awaiting_base_gang.pop(key.set_replica, ()))
+        if key.group_replica is None:
+            self._holds.note_base_gang(key.set_replica, gang)
         if gang is None:
             self._placement.forget(key)
         if gang is None or outcome.stale:
@@ -113,9 +114,7 @@ class GangReconciler(Reconciler[GangKey]):
 
         # 3. Choose the pods to release. On kube-scheduler, `place` may first request room for them,
         #    whose answer triggers this reconcile again, or delete pods that found no node in time.
-        after_recovery = recovery_hold(gang, self.now())
-        holds = [*filter(None, (after_recovery, self._step_hold(key, gang)))]
-        releasable = list(release(gang, results, lambda: self._base_is_scheduled(key, gang), holds))
+        releasable, holds = release(gang, results, self._holds.of(key, gang))
         placed = yield from self._placement.place(key, gang, results, releasable)
 
         # 4. Release them: remove the scheduling gate.
@@ -131,7 +130,7 @@ class GangReconciler(Reconciler[GangKey]):
         # 6. Report. Released pods trigger another reconcile at once, which has more to say.
         if placed.ungates and outcome.complete:
             return None
-        report_at = yield from self._report(results, after_recovery, placed)
+        report_at = yield from self._report(results, holds, placed)
         return earliest((report_at, placed.requeue_at, *(hold.until for hold in holds)))
 
     def triggers(self) -> list[Trigger[GangKey]]:
@@ -147,7 +146,7 @@ class GangReconciler(Reconciler[GangKey]):
             Trigger("group of scaled gang", view.groups, self._scaled_gangs_of, priority=low),
             Trigger("set", self.sets.replicas_changed, self._gangs_in, priority=low),
             Trigger("cluster", view.cluster_changed, self._all, priority=low),
-            Trigger("other gang", self._unblocked, iter),
+            Trigger("other gang", self._holds.lifted, iter),
             Trigger("placement answer", placement.answered, itself),
             Trigger("shared domain", placement.domain_freed, iter, priority=low, delay=DEBOUNCE),
             *(
@@ -185,36 +184,15 @@ class GangReconciler(Reconciler[GangKey]):
                     yield Event(owner, error.reason, message)
         return any(result.writes for result in results)
 
-    def _base_is_scheduled(self, key: GangKey, gang: Gang) -> bool:
-        """If it is not, the base gang's reconcile wakes this scaled gang once it is."""
-        base = self.context.gangs.base_gang(gang.location.resolved, key.set_replica)
-        if base is not None and base.scheduled:
-            return True
-        self._awaiting_base_gang.setdefault(key.set_replica, set()).add(key)
-        return False
-
-    def _step_hold(self, key: GangKey, gang: Gang) -> Hold | None:
-        """Under the update strategy Coherent, holds the new pods of a step until all exist."""
-        resolved, replica, hold = gang.location.resolved, key.set_replica, None
-        gated = any(pod.gated for subgang in gang.subgangs for pod in subgang.pods)
-        if is_stepping(resolved, replica.number) and (gated or replica in self._awaiting_step):
-            set_replica = self.view.set_replica(resolved, replica)
-            hold = step_hold(set_replica, self.context.units.of(replica), self.now())
-        if hold is None:
-            self._unblocked.send(self._awaiting_step.pop(replica, set()) - {key})
-        elif gated:
-            self._awaiting_step.setdefault(replica, set()).add(key)
-        return hold
-
     def _report(
-        self, results: Sequence[BackendResult], after_recovery: Hold | None, placed: PlacementResult
+        self, results: Sequence[BackendResult], holds: Sequence[Hold], placed: PlacementResult
     ) -> Steps[datetime | None]:
         now, times = self.now(), list[datetime | None]()
         for result in results:
             if (pod_gang := result.pod_gang) is None:
                 continue
             status, requeue_at = gang_status(
-                result, results, now, after_recovery, placed.shortfall, pending=placed.pending
+                result, results, now, holds, placed.shortfall, pending=placed.pending
             )
             metadata, old = pod_gang.metadata, pod_gang.status
             if is_coming_up(status) and self.backpressure.may_delay_status(metadata, old):

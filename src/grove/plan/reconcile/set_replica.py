@@ -5,13 +5,22 @@ from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple
 
+from grove.api.core import Pod
 from grove.api.meta import Object
 from grove.api.podclique import PodClique
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core.conditions import BREACHED, GANG_SCHEDULED
-from grove.plan.core.keys import Replica, direct_replica_of, gang_key_of, set_replica_of
+from grove.plan.core.keys import (
+    Replica,
+    controlling_clique,
+    direct_replica_of,
+    gang_key_of,
+    orphans_clique,
+    set_replica_of,
+)
 from grove.plan.core.writes import Plan
+from grove.plan.gang.holds import is_published
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, Steps, When
@@ -32,6 +41,10 @@ class SetReplicaReconciler(Reconciler[Replica]):
 
     name = "podcliqueset-replica"
 
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._unpublished_pods_in = self.view.pods.index(_replica_if_unpublished)
+
     def reconcile(self, key: Replica, outcome: Outcome) -> Steps[When | None]:
         if resolved := self.sets.get(key.parent_key):
             live = ReplicaObjects(
@@ -39,6 +52,7 @@ class SetReplicaReconciler(Reconciler[Replica]):
                 autoscalers=self.view.autoscalers_in[key],
                 cliques=self.view.standalone_cliques_in[key],
                 groups=self.view.groups_in[key],
+                has_unpublished_pods=key in self._unpublished_pods_in,
             )
             yield Apply(resolved.owner, replica_writes(resolved, key.number, live))
         self.context.set_errors.report(key.parent_key, key, outcome.failures)
@@ -51,11 +65,21 @@ class SetReplicaReconciler(Reconciler[Replica]):
             Trigger("autoscaler", view.autoscalers, by(set_replica_of), builtin_edited),
             Trigger("clique", view.cliques, by(direct_replica_of), _may_change_version),
             Trigger("group", view.groups, by(set_replica_of), edited),
+            Trigger("adopted pod", view.pods, self._with_all_published, priority=Priority.LOW),
             Trigger("set", published, iter, priority=Priority.LOW, overflow=Priority.BULK),
         ]
 
     def set_of(self, key: Replica) -> Key:
         return key.parent_key
+
+    def _with_all_published(self, change: Change[Pod]) -> list[Replica | None]:
+        replica = _replica_if_unpublished(change.old) if change.old else None
+        return [] if replica is None or replica in self._unpublished_pods_in else [replica]
+
+
+def _replica_if_unpublished(pod: Pod) -> Replica | None:
+    is_ours = controlling_clique(pod) or orphans_clique(pod)
+    return set_replica_of(pod) if pod.live and not is_published(pod) and is_ours else None
 
 
 def _may_change_version(old: PodClique, new: PodClique) -> bool:

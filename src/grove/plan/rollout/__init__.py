@@ -11,10 +11,11 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from grove.api.podcliqueset import UpdateType
+from grove.api.podgang import HoldReason
 from grove.api.scalinggroup import ScalingGroupStatus
 from grove.plan.core.incarnations import Recovery, last_recovery, resumption
 from grove.plan.core.writes import Plan, earliest
-from grove.plan.gang.release import Hold
+from grove.plan.gang.holds import Hold
 from grove.plan.model.replicas import SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.revisions import is_suspended
@@ -70,7 +71,8 @@ def step_hold(set_replica: SetReplicaState, memo: Memo, now: datetime) -> Hold |
     recent = [u for u in units if u.gated_since and now < u.gated_since + _MAX_HOLD]
     first = earliest(unit.gated_since for unit in recent)
     names = {name for unit in recent for name in unit.cliques}
-    return Hold(names, first + _MAX_HOLD) if first else None
+    message = "all new pods of the Coherent step exist"
+    return Hold(HoldReason.UPDATE_STEP, message, names, first + _MAX_HOLD) if first else None
 
 
 def _suspension(set_replica: SetReplicaState) -> Recovery | None:

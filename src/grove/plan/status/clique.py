@@ -245,8 +245,8 @@ def blocker_of(pod: Pod, clique: PodClique) -> Blocker:
 def _scheduling_blocker(pod: Pod, subject: str) -> Blocker:
     if pod.gated and not pod.other_gates:
         gang, base = pod.metadata.labels.get(labels.GANG), pod.metadata.labels.get(labels.BASE_GANG)
-        other = f"base gang {base} is scheduled" if base else "its scheduler is ready for this one"
-        message = f"{subject} is gated until gang {gang} has its pods and {other}"
+        example = f", such as for base gang {base}" if base else ""
+        message = f"{subject} is gated until gang {gang} has its pods and no holds{example}"
         return Blocker(Reason.WAITING_FOR_GANG, message)
     if gates := ", ".join(pod.other_gates):
         return Blocker(Reason.SCHEDULING_GATED, f"{subject} is held by scheduling gates: {gates}")

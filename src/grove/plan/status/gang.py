@@ -1,9 +1,9 @@
 """The status of a PodGang, from its pods."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 
-from grove.api.podgang import PodGang, PodGangStatus, Shortfall
+from grove.api.podgang import HoldReason, HoldStatus, PodGang, PodGangStatus, Shortfall
 from grove.plan.core import conditions
 from grove.plan.core.conditions import (
     DEGRADED,
@@ -15,8 +15,8 @@ from grove.plan.core.conditions import (
     count,
 )
 from grove.plan.core.writes import earliest
+from grove.plan.gang.holds import Hold
 from grove.plan.gang.podgangs import BackendResult
-from grove.plan.gang.release import Hold
 from grove.plan.model.backend import Degradation
 from grove.plan.model.gang import GangMember, SubGang
 
@@ -30,7 +30,7 @@ def gang_status(
     result: BackendResult,
     siblings: Sequence[BackendResult],
     now: datetime,
-    recovery_hold: Hold | None = None,
+    holds: Sequence[Hold] = (),
     shortfall: Shortfall | None = None,
     *,
     pending: bool = False,
@@ -46,7 +46,7 @@ def gang_status(
     ready = _minimum_condition(GANG_READY, subgang, lambda member: member.ready_pods)
     updates = [_initialized(old, subgang), scheduled, ready]
     lagging, requeue_at = _lagging(subgang, old, siblings, now)
-    if degradation := lagging or _held_back(subgang, recovery_hold) or result.degradation:
+    if degradation := lagging or _held_back(subgang, holds) or result.degradation:
         updates.append(ConditionUpdate(DEGRADED, True, *degradation))
     if shortfall := shortfall if result.placement_policy else None:
         message = f"gang {subgang.name} waits for room: {shortfall.message}"
@@ -54,7 +54,10 @@ def gang_status(
     elif pending and (last := old.condition(WAITING_FOR_ROOM)):
         updates.append(ConditionUpdate(WAITING_FOR_ROOM, True, last.reason, last.message))
         shortfall = old.shortfall
+    if shortfall:
+        holds = [*holds, Hold(HoldReason.ROOM, "there is room", [m.name for m in subgang.members])]
     status: dict[str, object] = {
+        "holds": list(_hold_statuses(subgang, holds)),
         "shortfall": shortfall,
         "conditions": conditions.revise(old, pod_gang.metadata, now, updates),
         "phase": "Running" if ready.holds else "Starting" if scheduled.holds else "Pending",
@@ -69,6 +72,21 @@ def gang_status(
     return old.model_copy(update=status), earliest((requeue_at, result.requeue_at))
 
 
+def _hold_statuses(subgang: SubGang, holds: Sequence[Hold]) -> Iterator[HoldStatus]:
+    """One entry for each reason that applies to a gated pod, with its first hold's message."""
+    gated = {m.name for m in subgang.members if any(pod.gated for pod in m.pods)}
+    for reason in HoldReason if gated else ():
+        found = [(h, gated.intersection(h.cliques)) for h in holds if h.reason is reason]
+        if found := [(hold, cliques) for hold, cliques in found if cliques]:
+            message = f"gang {subgang.name} has gated pods until {found[0][0].message}"
+            names = sorted({name for _, cliques in found for name in cliques})
+            yield HoldStatus(reason=reason.value, message=message, pod_cliques=names)
+
+
+def hold_of(pod_gang: PodGang, reason: HoldReason) -> HoldStatus | None:
+    return next((hold for hold in pod_gang.status.holds if hold.reason == reason), None)
+
+
 def phase_reason(status: PodGangStatus) -> str:
     """The reason of the condition that best says why the gang is in its phase."""
     type_ = GANG_READY
@@ -80,8 +98,9 @@ def phase_reason(status: PodGangStatus) -> str:
 
 
 def is_troubled(pod_gang: PodGang) -> bool:
-    """Whether the PodGang has a condition that its set must repeat."""
-    return any(map(pod_gang.status.says, _TROUBLES))
+    """Whether the PodGang has a condition or a hold that its set must repeat."""
+    preceded = hold_of(pod_gang, HoldReason.PREDECESSOR) is not None
+    return preceded or any(map(pod_gang.status.says, _TROUBLES))
 
 
 def is_coming_up(status: PodGangStatus) -> bool:
@@ -117,13 +136,12 @@ def _lagging(
     return Degradation(PARTLY_PLACED, message), None
 
 
-def _held_back(subgang: SubGang, recovery_hold: Hold | None) -> Degradation | None:
-    if recovery_hold is None or not any(m.name in recovery_hold.cliques for m in subgang.members):
+def _held_back(subgang: SubGang, holds: Sequence[Hold]) -> Degradation | None:
+    hold = next((hold for hold in holds if hold.reason is HoldReason.OTHER_SCHEDULER), None)
+    if hold is None or not any(member.name in hold.cliques for member in subgang.members):
         return None
-    message = (
-        f"gang {subgang.name} is held back until the part that found no nodes last time has them, "
-        f"or until {recovery_hold.until:%Y-%m-%dT%H:%M:%SZ}"
-    )
+    deadline = f"{hold.until:%Y-%m-%dT%H:%M:%SZ}"
+    message = f"gang {subgang.name} is held back until {hold.message}, or until {deadline}"
     return Degradation(PART_HELD_BACK, message)
 
 

@@ -15,7 +15,7 @@ from grove.api.podcliqueset import (
     SetUpdateProgress,
     UpdateType,
 )
-from grove.api.podgang import PodGang
+from grove.api.podgang import HoldReason, PodGang
 from grove.plan.core import conditions, limits
 from grove.plan.core.conditions import Blocker, ConditionUpdate, Failure, Reason
 from grove.plan.core.fields import FieldError
@@ -23,6 +23,7 @@ from grove.plan.model.environment import Environment
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.topology import binding_of, lost_domains, named_binding
 from grove.plan.status.aggregate import AggregateStatus, ChildFlag, ReplicaFlag, ReplicaSummary
+from grove.plan.status.gang import hold_of
 from grove.plan.status.update import update_condition
 from grove.plan.validation import size
 
@@ -54,6 +55,9 @@ def set_status(
     blockers = [_invalid(errors, running=resolved is not None), total.blocker]
     if room := _first(troubled, conditions.WAITING_FOR_ROOM):
         blockers.append(Blocker(Reason.WAITING_FOR_ROOM, room.message))
+    preceded = (hold_of(pod_gang, HoldReason.PREDECESSOR) for pod_gang in troubled)
+    if message := min((hold.message for hold in preceded if hold), default=""):
+        blockers.append(Blocker(Reason.WAITING_FOR_PREDECESSOR, message))
     blockers += _unavailable_schedulers(resolved, environment) if resolved else ()
     if resolved and resolved.is_past_gang_limits and total.blocker:
         cause = size.gang_excess(limits.base_gang(resolved.template))

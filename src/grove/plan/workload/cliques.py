@@ -21,7 +21,7 @@ from grove.plan.model.location import Location, location_in, parents_of
 from grove.plan.model.replicas import capped_clique, capped_group
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.revisions import TemplateVersion
-from grove.plan.workload.pod_manifest import group_variables, inject_variables
+from grove.plan.workload.pod_manifest import group_variables, inject_variables, part_of
 
 # The API server's default for `metrics`. Writing it keeps desired and live specs comparable.
 _DEFAULT_METRIC = {
@@ -159,12 +159,14 @@ class ReplicaObjects:
     cliques: Sequence[PodClique] = ()
     """The standalone cliques."""
     groups: Sequence[PodCliqueScalingGroup] = ()
+    has_unpublished_pods: bool = False
+    """Whether adopted pods have yet to get the label that the Service selects."""
 
 
 def replica_writes(resolved: ResolvedSet, replica: int, live: ReplicaObjects) -> Iterator[Write]:
     """Creates or repairs a replica's objects, or deletes them if it is beyond the set's size."""
     owner, wanted = resolved.owner, replica < resolved.replicas
-    services = [_service(resolved, replica)] if wanted else []
+    services = [_service(resolved, replica, live)] if wanted else []
     autoscalers = _autoscalers(resolved, replica) if wanted else ()
     children: list[Object] = [*live.cliques, *live.groups]
     children = [child for child in children if owned(owner.metadata, [child])]
@@ -199,13 +201,18 @@ def _first_component(
     return None
 
 
-def _service(resolved: ResolvedSet, replica: int) -> Child:
+def _service(resolved: ResolvedSet, replica: int, live: ReplicaObjects) -> Child:
     name = names.replica(resolved.name, replica)
     config = resolved.template.headless_service_config or HeadlessServiceConfig()
+    selector = labels.of_set(resolved.name) | {labels.SET_REPLICA: str(replica)}
+    # The selector gains the label only after adopted pods have, or they would drop out of DNS.
+    selects_it = any(labels.PUBLISHED in part_of(s.spec, "selector") for s in live.services)
+    if selects_it or not live.has_unpublished_pods:
+        selector[labels.PUBLISHED] = "true"
     spec = {
         "clusterIP": "None",
         "publishNotReadyAddresses": config.publish_not_ready_addresses,
-        "selector": labels.of_set(resolved.name) | {labels.SET_REPLICA: str(replica)},
+        "selector": selector,
     }
     own_labels = resolved.child_labels(replica, "pcs-headless-service") | {labels.NAME: name}
     return Child(name, spec, own_labels)

@@ -41,6 +41,8 @@ def build_pod(
 
     annotations = without(clique.metadata.annotations, labels.BOOKKEEPING)
     annotations[labels.INCARNATION] = str(incarnations.of(clique))
+    if offset := clique.metadata.annotations.get(labels.POD_INDEX_OFFSET):
+        annotations[labels.POD_INDEX_OFFSET] = offset
     if parents:
         annotations[labels.STARTUP] = RELEASED if mutation.parents_ready else WAITING
     if failure_streak:
@@ -96,13 +98,14 @@ def _set_template(resolved: ResolvedSet, clique: PodClique) -> SetTemplate:
 
 
 def index_labels(clique: PodClique, index: int, lowest_index: int = 0) -> dict[str, str]:
-    """The labels that number a pod within its clique and, for a member, its group replica.
+    """The labels that publish a pod, and number it within its clique and its group replica.
 
     The first pod of a replica also represents it to autoscalers. That is the one with the clique's
     `lowest_index`, which is not 0 where a scale-in has left a hole.
     """
     annotations = clique.metadata.annotations
     numbered = {labels.CLIQUE: clique.metadata.name, labels.POD_INDEX: str(index)}
+    numbered[labels.PUBLISHED] = "true"
     offset = labels.parse_index(annotations.get(labels.POD_INDEX_OFFSET))
     if offset is not None:
         numbered[labels.GROUP_POD_INDEX] = str(offset + index)

@@ -20,7 +20,7 @@ from grove.plan.workload.pod_manifest import build_pod, has_its_resources, index
 
 _MAX_BACKOFF_SECONDS = 300
 _BACKOFF_RESET = timedelta(minutes=10)
-_LOCATING_LABELS = labels.LOCATING - {labels.MANAGED_BY}
+_LOCATING_LABELS = labels.LOCATING - {labels.MANAGED_BY, labels.SERVING}
 
 
 def plan_pods(
@@ -52,6 +52,9 @@ def plan_pods(
     if beyond := [p for i, p in kept.items() if i >= size and not may_exceed_size(p, clique)]:
         patch = annotating({labels.SPARED: "true"})
         return Plan(Update(kinds.POD, pod.metadata, patch) for pod in beyond)
+
+    # A container reads its rank when it starts, so a pod whose rank has moved is replaced.
+    surplus += [kept.pop(index) for index in list(kept) if _has_moved(kept[index], clique)]
 
     # Replace a pod that has finished once its backoff has passed, and fill the free indices.
     finished = {index: pod for index, pod in kept.items() if pod.finished}
@@ -88,8 +91,19 @@ def plan_pods(
     return Plan(writes(), min(waiting, default=None))
 
 
+def _has_moved(pod: Pod, clique: PodClique) -> bool:
+    """Whether a member before this one was scaled since the pod was created."""
+    key, metadata = labels.POD_INDEX_OFFSET, pod.metadata
+    offset = labels.parse_index(metadata.annotations.get(key))
+    rank = labels.parse_index(metadata.labels.get(labels.GROUP_POD_INDEX))
+    if offset is None and rank is not None:  # Another operator or release created the pod.
+        offset = rank - (pod.index or 0)
+    wanted = labels.parse_index(clique.metadata.annotations.get(key))
+    return None not in (offset, wanted) and offset != wanted
+
+
 def _label_repairs(clique: PodClique, pods: dict[int, Pod], lowest: int) -> Iterator[Write]:
-    """Undoes edits to the labels that locate a pod, and updates its index in its group replica."""
+    """Undoes edits to the labels that locate a pod, and adds those that an adopted pod lacks."""
     inherited = {k: v for k, v in clique.metadata.labels.items() if k in _LOCATING_LABELS}
     for index, pod in pods.items():
         wanted = inherited | index_labels(clique, index, lowest)

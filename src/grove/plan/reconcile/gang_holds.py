@@ -1,0 +1,61 @@
+"""Collects a gang's holds, and wakes the gangs whose holds another gang's reconcile lifts."""
+
+from collections.abc import Iterable
+
+from grove.plan.core.keys import GangKey, Replica
+from grove.plan.gang import holds
+from grove.plan.gang.holds import Hold
+from grove.plan.model.gang import Gang
+from grove.plan.model.view import Signal
+from grove.plan.reconcile.context import Context
+from grove.plan.rollout import is_stepping, step_hold
+
+
+class GangHolds:
+    def __init__(self, context: Context) -> None:
+        self.lifted = Signal[Iterable[GangKey]]()
+        self._context = context
+        # By set replica, the gangs whose gated pods wait for another gang's reconcile.
+        self._awaiting_base_gang: dict[Replica, set[GangKey]] = {}
+        self._awaiting_step: dict[Replica, set[GangKey]] = {}
+
+    def of(self, key: GangKey, gang: Gang) -> list[Hold]:
+        now, gated = self._context.now(), any(pod.gated for pod in gang.pods)
+        base = self._base_gang_hold(key, gang) if gated and key.group_replica else None
+        found = base, holds.recovery_hold(gang, now), self._step_hold(key, gang, gated=gated)
+        return [*holds.predecessor_holds(gang, now), *filter(None, found)]
+
+    def note_base_gang(self, replica: Replica, base: Gang | None) -> None:
+        """Wakes the scaled gangs that wait for a base gang, unless they must still wait."""
+        if replica not in self._awaiting_base_gang:
+            return
+        now = self._context.now()
+        if base is None or base.scheduled or (base.placed and not holds.head_start(base, now)):
+            self.lifted.send(self._awaiting_base_gang.pop(replica))
+
+    def forget(self, replica: Replica) -> None:
+        self._awaiting_base_gang.pop(replica, None)
+        self._awaiting_step.pop(replica, None)
+
+    def _base_gang_hold(self, key: GangKey, gang: Gang) -> Hold | None:
+        base = self._context.gangs.base_gang(gang.location.resolved, key.set_replica)
+        if hold := holds.base_gang_hold(gang, base, self._context.now()):
+            self._awaiting_base_gang.setdefault(key.set_replica, set()).add(key)
+        return hold
+
+    def _step_hold(self, key: GangKey, gang: Gang, *, gated: bool) -> Hold | None:
+        """Under the update strategy Coherent, holds the new pods of a step until all exist."""
+        context, resolved, replica, hold = (
+            self._context,
+            gang.location.resolved,
+            key.set_replica,
+            None,
+        )
+        if is_stepping(resolved, replica.number) and (gated or replica in self._awaiting_step):
+            set_replica = context.view.set_replica(resolved, replica)
+            hold = step_hold(set_replica, context.units.of(replica), context.now())
+        if hold is None:
+            self.lifted.send(self._awaiting_step.pop(replica, set()) - {key})
+        elif gated:
+            self._awaiting_step.setdefault(replica, set()).add(key)
+        return hold
