@@ -76,8 +76,8 @@ spec:
             description: The workload, and how many copies of it to run.
             properties:
               replicas:
-                default: 0
-                description: The number of copies of the whole template.
+                description: The number of copies of the whole template. An edit that omits it keeps the
+                  present one.
                 format: int32
                 minimum: 0
                 type: integer
@@ -154,9 +154,8 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             replicas:
-                              default: 1
                               description: The number of pods. At 0 the clique leaves its gang and blocks
-                                nothing.
+                                nothing. An edit of a set that omits it keeps the present number.
                               format: int32
                               minimum: 0
                               type: integer
@@ -165,8 +164,9 @@ spec:
                               minimum: 0
                               type: integer
                               description: How many pods are scheduled together with the rest of the gang,
-                                and must be ready for the clique to be available. Defaults to the first
-                                value of `replicas`, or in v1beta1 to 1. Cannot be changed.
+                                and must be ready for the clique to be available. A member of a scaling
+                                group needs all its pods by default. For a standalone clique it defaults
+                                to the first value of `replicas`, or in v1beta1 to 1, and cannot be changed.
                             startsAfter:
                               description: 'The cliques to start before this one, under CliqueStartupTypeExplicit:
                                 clique names in a template, PodClique names in a PodClique.'
@@ -306,9 +306,8 @@ spec:
                         model instance.
                       properties:
                         replicas:
-                          default: 1
                           description: The number of copies of the member cliques. At 0 the group blocks
-                            nothing.
+                            nothing. An edit of a set that omits it keeps the present number.
                           format: int32
                           minimum: 0
                           type: integer
@@ -901,8 +900,8 @@ spec:
             description: The workload, and how many copies of it to run.
             properties:
               replicas:
-                default: 0
-                description: The number of copies of the whole template.
+                description: The number of copies of the whole template. An edit that omits it keeps the
+                  present one.
                 format: int32
                 minimum: 0
                 type: integer
@@ -979,9 +978,8 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             replicas:
-                              default: 1
                               description: The number of pods. At 0 the clique leaves its gang and blocks
-                                nothing.
+                                nothing. An edit of a set that omits it keeps the present number.
                               format: int32
                               minimum: 0
                               type: integer
@@ -990,8 +988,9 @@ spec:
                               minimum: 0
                               type: integer
                               description: How many pods are scheduled together with the rest of the gang,
-                                and must be ready for the clique to be available. Defaults to the first
-                                value of `replicas`, or in v1beta1 to 1. Cannot be changed.
+                                and must be ready for the clique to be available. A member of a scaling
+                                group needs all its pods by default. For a standalone clique it defaults
+                                to the first value of `replicas`, or in v1beta1 to 1, and cannot be changed.
                             startsAfter:
                               description: 'The cliques to start before this one, under CliqueStartupTypeExplicit:
                                 clique names in a template, PodClique names in a PodClique.'
@@ -1131,9 +1130,8 @@ spec:
                         model instance.
                       properties:
                         replicas:
-                          default: 1
                           description: The number of copies of the member cliques. At 0 the group blocks
-                            nothing.
+                            nothing. An edit of a set that omits it keeps the present number.
                           format: int32
                           minimum: 0
                           type: integer
@@ -1759,7 +1757,8 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               replicas:
                 default: 1
-                description: The number of pods. At 0 the clique leaves its gang and blocks nothing.
+                description: The number of pods. At 0 the clique leaves its gang and blocks nothing. An
+                  edit of a set that omits it keeps the present number.
                 format: int32
                 minimum: 0
                 type: integer
@@ -1768,8 +1767,9 @@ spec:
                 minimum: 0
                 type: integer
                 description: How many pods are scheduled together with the rest of the gang, and must
-                  be ready for the clique to be available. Defaults to the first value of `replicas`,
-                  or in v1beta1 to 1. Cannot be changed.
+                  be ready for the clique to be available. A member of a scaling group needs all its pods
+                  by default. For a standalone clique it defaults to the first value of `replicas`, or
+                  in v1beta1 to 1, and cannot be changed.
               startsAfter:
                 description: 'The cliques to start before this one, under CliqueStartupTypeExplicit: clique
                   names in a template, PodClique names in a PodClique.'
@@ -1947,6 +1947,10 @@ spec:
               currentPodCliqueSetGenerationHash:
                 type: string
                 description: The set's generation hash that all pods have reached.
+              servedGenerationHash:
+                type: string
+                description: The last generation hash of the set on which one of the pods has been available.
+                  Absent on members of a scaling group.
               lastScheduled:
                 format: date-time
                 type: string
@@ -2068,7 +2072,8 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               replicas:
                 default: 1
-                description: The number of pods. At 0 the clique leaves its gang and blocks nothing.
+                description: The number of pods. At 0 the clique leaves its gang and blocks nothing. An
+                  edit of a set that omits it keeps the present number.
                 format: int32
                 minimum: 0
                 type: integer
@@ -2077,8 +2082,9 @@ spec:
                 minimum: 0
                 type: integer
                 description: How many pods are scheduled together with the rest of the gang, and must
-                  be ready for the clique to be available. Defaults to the first value of `replicas`,
-                  or in v1beta1 to 1. Cannot be changed.
+                  be ready for the clique to be available. A member of a scaling group needs all its pods
+                  by default. For a standalone clique it defaults to the first value of `replicas`, or
+                  in v1beta1 to 1, and cannot be changed.
               startsAfter:
                 description: 'The cliques to start before this one, under CliqueStartupTypeExplicit: clique
                   names in a template, PodClique names in a PodClique.'
@@ -2256,6 +2262,10 @@ spec:
               currentPodCliqueSetGenerationHash:
                 type: string
                 description: The set's generation hash that all pods have reached.
+              servedGenerationHash:
+                type: string
+                description: The last generation hash of the set on which one of the pods has been available.
+                  Absent on members of a scaling group.
               lastScheduled:
                 format: date-time
                 type: string
@@ -2392,6 +2402,7 @@ spec:
               replicas:
                 default: 1
                 description: The number of copies of the member cliques. At 0 the group blocks nothing.
+                  An edit of a set that omits it keeps the present number.
                 format: int32
                 minimum: 0
                 type: integer
@@ -2528,6 +2539,10 @@ spec:
               currentPodCliqueSetGenerationHash:
                 type: string
                 description: The set's generation hash that all replicas have reached.
+              servedGenerationHash:
+                type: string
+                description: The last generation hash of the set on which one of the replicas has been
+                  available.
               updateProgress:
                 description: The latest update of a group's replicas.
                 properties:
@@ -2646,6 +2661,7 @@ spec:
               replicas:
                 default: 1
                 description: The number of copies of the member cliques. At 0 the group blocks nothing.
+                  An edit of a set that omits it keeps the present number.
                 format: int32
                 minimum: 0
                 type: integer
@@ -2782,6 +2798,10 @@ spec:
               currentPodCliqueSetGenerationHash:
                 type: string
                 description: The set's generation hash that all replicas have reached.
+              servedGenerationHash:
+                type: string
+                description: The last generation hash of the set on which one of the replicas has been
+                  available.
               updateProgress:
                 description: The latest update of a group's replicas.
                 properties:

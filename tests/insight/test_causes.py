@@ -225,13 +225,14 @@ def test_an_update_stalls_on_bad_pods_with_no_deadline_and_on_slow_ones_with_one
     assert reasons(slow.wait(60).settle()) == [Why.STARTING, Why.ROLLOUT_STALLED]
 
 
-def test_an_update_stalls_when_pods_without_nodes_use_up_its_budget():
+def test_an_update_does_not_stall_on_pods_that_never_had_nodes():
     sim = Simulation(web())
     sim.fits = lambda pod: pod.index < 2
 
-    _, stall = causes(sim.settle().apply(web("2")).settle())
+    (cause,) = causes(sim.settle().apply(web("2")).settle())
 
-    assert "web has 1 pod without nodes, which uses up its budget" in stall.sentence
+    assert cause.why is Why.UNSCHEDULABLE
+    assert sim.tags() == ["2"] * 3
 
 
 @pytest.mark.parametrize(

@@ -179,7 +179,8 @@ def test_set_replicas_in_the_same_state_are_reconciled_once(monkeypatch):
     result = predicted(sim, serving("2", replicas=7))
 
     assert built == [0, 4]
-    assert len(set(result.hostnames(Action.RESTART))) == 4 * 3
+    # The added replicas begin on the template that has served, apart from the update's trial.
+    assert len(set(result.hostnames(Action.RESTART))) == 7 * 3 - 1
     assert len(set(result.hostnames(Action.CREATE))) == 3 * 9
 
 

@@ -4,11 +4,13 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.api.meta import Condition
+from grove.plan.core.indices import Indices
 from grove.plan.core.keys import GangKey, Replica, gang_key_of
 from grove.plan.gang.holds import base_gang_hold
 from grove.plan.gang.podgangs import gang_writes, sync_backends
 from grove.plan.gang.release import release
 from grove.plan.model.gang import GangObjects, build_gang
+from grove.plan.model.sizes import indices_record
 from grove.plan.status.gang import gang_status, phase_reason
 from tests.support.manifests import chat, clique, group, pcs
 from tests.support.views import ENVIRONMENT, NOW, Built, changed, created, seconds
@@ -101,7 +103,8 @@ def test_scaling_in_lowers_the_minimum_and_zero_leaves_the_gang():
 )
 def test_gangs_follow_the_live_size_of_their_group(size, base_members, scaled_exists):
     built = Built(pcs(clique("w"), groups=[group("g", "w", replicas=5, minAvailable=2)]))
-    groups = [changed(built.groups["app-0-g"], spec={"replicas": size})]
+    record = indices_record(Indices.below(size), 0)
+    groups = [changed(built.groups["app-0-g"], spec={"replicas": size}, annotations=record)]
     third = GangKey(BASE.set_replica, Replica("demo", "app-0-g", 2))
 
     assert len(Gang(built=built, groups=groups).podgroups()) == base_members

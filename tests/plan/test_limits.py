@@ -145,7 +145,9 @@ def test_a_group_scaled_past_the_limit_keeps_its_last_size(replicas, served):
     built = Built(grouped(2))
     scaled = changed(built.groups["app-0-g"], spec={"replicas": replicas}, status={"replicas": 2})
 
-    wanted = [any(member_writes(built.resolved, scaled, index, [])) for index in range(4)]
+    wanted = [
+        any(member_writes(built.resolved, scaled, index, [], lambda _: None)) for index in range(4)
+    ]
 
     assert sum(wanted) == served
 

@@ -92,36 +92,38 @@ def test_a_long_life_ends_the_streak():
     assert successor.metadata.annotations == {labels.INCARNATION: "0"}
 
 
-def test_scale_in_takes_the_highest_indices_whatever_their_health():
-    assert Step([pod(0, "gated"), pod(1), pod(2)], 1).indices == ([2, 1], [])
+def test_scale_in_takes_what_does_not_serve_and_then_the_highest_indices():
+    pods = [pod(0, "gated"), pod(1, "scheduled"), pod(2, "failed"), pod(3), pod(4)]
+
+    assert Step(pods, 1).indices == ([2, 0, 1, 4], [])
+
+
+def test_among_equals_scale_in_takes_the_lower_deletion_cost():
+    costs = enumerate(["-5", "junk", "+7"])
+    pods = [pod(index, annotations={labels.DELETION_COST: cost}) for index, cost in costs]
+
+    assert Step(pods, 1).indices == ([0, 1], [])
 
 
 def test_earlier_victims_that_still_terminate_cost_no_further_pod():
     assert Step([pod(0), pod(1), pod(2, "terminating")], 2).writes == []
 
 
-def test_scale_in_while_a_low_index_is_vacant_leaves_no_hole():
-    assert Step([pod(1), pod(2)], 2).indices == ([2], [0])
-
-
-def test_under_on_delete_outdated_pods_go_first_once_the_spared_are_marked():
-    pods = [outdated(0), outdated(1), pod(2), pod(3)]
-
-    marking = Step(pods, 2, built=ON_DELETE)
-    assert (marking.indices, len(marking.writes)) == (([], []), 2)
-
-    assert Step(marking.after, 2, built=ON_DELETE).indices == ([1, 0], [])
+@pytest.mark.parametrize("built", [BUILT, ON_DELETE], ids=["rolling", "on delete"])
+def test_among_serving_pods_scale_in_takes_the_outdated(built):
+    assert Step([outdated(0), outdated(1), pod(2), pod(3)], 2, built=built).indices == ([1, 0], [])
 
 
 @pytest.mark.parametrize("built", [BUILT, ON_DELETE], ids=["rolling", "on delete"])
-def test_spared_pods_are_not_restarted_to_close_the_hole(built):
-    pods = [pod(index, annotations={labels.SPARED: "true"}) for index in (2, 3)]
+def test_no_pod_is_restarted_to_close_a_hole(built):
+    pods = [pod(2), pod(3)]
 
     (relabelling,) = Step(pods, 2, built=built).writes
 
     assert relabelling.target == pods[0].metadata
     assert relabelling.patch == {"metadata": {"labels": {labels.REPRESENTS_SET_REPLICA: "true"}}}
     assert Step(pods, 1, built=built).indices == ([3], [])
+    assert Step(pods, 3, built=built).indices == ([], [0])
 
 
 def test_members_of_a_group_never_leave_a_hole():
@@ -169,15 +171,16 @@ STATES = st.sampled_from(["gated", "released", "ready", "failed", "terminating"]
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), STATES), max_size=8), st.integers(0, 6))
-def test_one_step_fills_exactly_the_indices_and_keeps_what_serves(start, size):
+def test_one_step_reaches_the_size_and_keeps_what_serves(start, size):
     pods = [pod(index, state) for index, state in start]
 
     result = Step(pods, size).after
 
-    assert sorted(each.index for each in result if each.live) == list(range(size))
+    live = [each.index for each in result if each.live]
+    assert len(live) == len(set(live)) == size
     assert Step(result, size).writes == []
-    serving = {each.index for each in pods if each.live and each.ready and each.index < size}
-    assert serving <= {each.index for each in result if each.live and each.ready}
+    serving = {each.index for each in pods if each.live and each.ready}
+    assert sum(each.live and each.ready for each in result) == min(size, len(serving))
 
 
 @given(st.lists(st.booleans(), max_size=7), st.integers(0, 7), st.sampled_from([BUILT, ON_DELETE]))

@@ -5,7 +5,8 @@ import pytest
 from grove.api import kinds, labels
 from grove.api.meta import Owner, OwnerReference
 from grove.plan.core.writes import Create, Delete, Update, finalizer_writes, merge_patch
-from grove.plan.workload.cliques import member_writes, replica_writes
+from grove.plan.workload.cliques import member_writes
+from grove.plan.workload.set_replica import replica_writes
 from tests.support.manifests import IN_ORDER, chat, clique, group, pcs, pod_spec
 from tests.support.views import NOW, Built, changed, resolved_set_of
 
@@ -105,7 +106,8 @@ def test_what_was_just_built_needs_no_write():
     members = [each for name, each in built.cliques.items() if "prefill-2" in name]
 
     assert writes_for(chat(), built.live()) == []
-    assert list(member_writes(built.resolved, built.groups["chat-0-prefill"], 2, members)) == []
+    prefill = built.groups["chat-0-prefill"]
+    assert list(member_writes(built.resolved, prefill, 2, members, lambda _: None)) == []
 
 
 def test_a_replica_beyond_the_size_loses_everything():

@@ -99,10 +99,10 @@ def test_labels_annotations_and_an_inherited_priority_are_part_of_a_pod():
     assert len({hashes(variant).generation_hash for variant in variants}) == 4
 
 
-def test_sizes_order_and_timing_are_not():
+def test_the_sizes_of_components_order_and_timing_are_not():
     one = pcs(clique("a"), clique("b"), groups=[group("g", "b")])
     other = pcs(
-        clique("b", 3), clique("a"), groups=[group("g", "b", replicas=2)], terminationDelay="1s"
+        clique("b"), clique("a", 3), groups=[group("g", "b", replicas=2)], terminationDelay="1s"
     )
 
     assert hashes(one).generation_hash == hashes(other).generation_hash

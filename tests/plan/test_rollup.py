@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grove.plan.core.conditions import Blocker, Failure, Reason
+from grove.plan.core.indices import Indices
 from grove.plan.model.location import location_in
 from grove.plan.status.aggregate import (
     ReplicaFlag,
@@ -35,11 +36,12 @@ def roll_up(**states):
 
     group = BUILT.groups["chat-0-prefill"]
     total = StatusAggregator(range(3)).total(
-        3, lambda j: summarise_group_replica(location_in(resolved, group, j), group, cliques)
+        Indices.below(3),
+        lambda j: summarise_group_replica(location_in(resolved, group, j), group, cliques),
     )
     group = changed(group, status=group_status(resolved, group, total, [], NOW)[0])
     total = StatusAggregator([0]).total(
-        1, lambda r: summarise_set_replica(resolved, r, cliques, [group])
+        Indices.below(1), lambda r: summarise_set_replica(resolved, r, cliques, [group])
     )
     return group.status, set_status(view(chat()), (resolved, total), [], [], [], ENVIRONMENT, NOW)
 
@@ -92,7 +94,7 @@ def test_the_set_is_not_complete_before_an_edit_has_reached_its_children():
 
 def test_a_set_without_an_accepted_template_is_not_available_even_at_zero():
     empty = view(chat(replicas=0))
-    nothing = StatusAggregator([]).total(0, lambda _: ReplicaSummary())
+    nothing = StatusAggregator([]).total(Indices.below(0), lambda _: ReplicaSummary())
 
     assert not set_status(empty, None, [], [], [], ENVIRONMENT, NOW).says("Available")
     built = resolved_set_of(chat(replicas=0)), nothing
@@ -106,11 +108,11 @@ def test_one_changed_replica_costs_one_summary():
         asked.append(index)
         return ReplicaSummary(frozenset(ReplicaFlag))
 
-    aggregator.total(5000, summarise)
+    aggregator.total(Indices.below(5000), summarise)
     asked.clear()
     aggregator.invalidate(17)
 
-    assert aggregator.total(5001, summarise).counts[ReplicaFlag.AVAILABLE] == 5001
+    assert aggregator.total(Indices.below(5001), summarise).counts[ReplicaFlag.AVAILABLE] == 5001
     assert sorted(asked) == [17, 5000]
 
 
@@ -123,7 +125,7 @@ def test_replicas_that_do_not_exist_cost_one_summary_together():
             frozenset({ReplicaFlag.AVAILABLE} if index in (0, 7) else {ReplicaFlag.CURRENT})
         )
 
-    counts = StatusAggregator([0, 7]).total(150_000, summarise).counts
+    counts = StatusAggregator([0, 7]).total(Indices.below(150_000), summarise).counts
 
     assert (counts[ReplicaFlag.AVAILABLE], counts[ReplicaFlag.CURRENT]) == (2, 149_998)
     assert sorted(asked) == [0, 1, 7]
@@ -144,6 +146,6 @@ def test_a_running_tally_equals_a_fresh_one(steps):
         summaries[index] = summary
         aggregator.invalidate(index)
 
-        assert aggregator.total(size, summaries.__getitem__) == StatusAggregator(range(6)).total(
-            size, summaries.__getitem__
-        )
+        assert aggregator.total(Indices.below(size), summaries.__getitem__) == StatusAggregator(
+            range(6)
+        ).total(Indices.below(size), summaries.__getitem__)

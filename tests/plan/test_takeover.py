@@ -173,13 +173,13 @@ def test_a_difference_counts_only_if_go_grove_has_not_vouched_for_the_spec(part,
     assert len(sim.replaced_since(before)) == replaced
 
 
-def test_scaling_adopted_pods_in_leaves_no_hole():
+def test_scaling_adopted_pods_in_keeps_those_that_serve():
     sim, _ = take_over(Leftovers())
     sim.scale(kinds.CLIQUE, "app-0-web", 3).settle()
 
     sim.lose("app-0-web-0").scale(kinds.CLIQUE, "app-0-web", 2).settle()
 
-    assert list(sim.pods("app-0-web")) == ["app-0-web-0", "app-0-web-1"]
+    assert list(sim.pods("app-0-web")) == ["app-0-web-1", "app-0-web-2"]
 
 
 def test_a_pod_that_is_labelled_for_a_scaled_gang_joins_its_cliques():

@@ -1,7 +1,9 @@
 """Gang termination across restarts, edits and updates."""
 
+import pytest
+
 from grove.api import kinds
-from tests.support.manifests import clique, group, pcs
+from tests.support.manifests import clique, group, instances, pcs
 from tests.support.simulation import Simulation
 
 HOUR = 3600
@@ -60,3 +62,32 @@ def test_a_stalled_update_that_ends_in_gang_termination_keeps_the_old_template()
     assert sorted(sim.tags()) == ["1", "1", "huge"]
     assert sum(pod.ready for pod in sim.pods().values()) == 2
     assert sim.apply(strict("2")).settle().progress().startswith("Complete")
+
+
+def report(sim, hostname, *containers, ready_changed):
+    condition = {"type": "Ready", "status": "False", "lastTransitionTime": ready_changed}
+    status = {"phase": "Running", "conditions": [condition], "containerStatuses": list(containers)}
+    return sim.patch(kinds.POD, sim.pods()[hostname].metadata.name, {"status": status}).settle()
+
+
+@pytest.mark.parametrize(("was_ready", "recreated_after"), [(False, 3660), (True, 60)])
+def test_a_pod_without_a_startup_probe_may_load_its_model_for_an_hour(was_ready, recreated_after):
+    sim = Simulation(instances(1, terminationDelay="1m")).settle()
+    sim.starts = lambda pod: False
+    began = sim.lose("app-0-g-0-w-0").settle().now.isoformat()
+    main = {"name": "main", "started": True, "state": {"running": {"startedAt": began}}}
+    report(sim.wait(was_ready), "app-0-g-0-w-0", main, ready_changed=sim.now.isoformat())
+    uids = sim.uids()
+
+    assert sim.wait(recreated_after - 60).settle().wait(59).settle().uids() == uids
+    assert sim.wait(1).settle().replaced_since(uids) == list(uids)
+
+
+@pytest.mark.parametrize(("container", "recreates"), [("istio-proxy", False), ("main", True)])
+def test_the_restart_of_an_injected_container_is_no_lost_rank(container, recreates):
+    sim = Simulation(instances(1, group_fields={"recoveryPolicy": "RecreateOnPodFailure"})).settle()
+    uids, restarted = sim.uids(), {"name": container, "restartCount": 1}
+
+    report(sim, "app-0-g-0-w-0", restarted, ready_changed=sim.now.isoformat())
+
+    assert bool(sim.replaced_since(uids)) == recreates

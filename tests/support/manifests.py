@@ -124,6 +124,13 @@ def instances(count=2, workers=2, tag="1", *, others=(), group_fields=None, **fi
     return pcs(*others, *members, groups=groups, **fields)
 
 
+def without_replicas(manifest):
+    """As a manifest is once autoscalers own every size."""
+    if isinstance(manifest, dict):
+        return {k: without_replicas(v) for k, v in manifest.items() if k != "replicas"}
+    return list(map(without_replicas, manifest)) if isinstance(manifest, list) else manifest
+
+
 def on(scheduler, clique):
     spec = clique["spec"]
     return clique | {"spec": spec | {"podSpec": spec["podSpec"] | {"schedulerName": scheduler}}}

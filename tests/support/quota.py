@@ -6,6 +6,7 @@ from grove.plan.core.writes import Create
 
 BACKOFF = 60
 """Seconds after which the in-memory driver has retried whatever was refused."""
+_EXCEEDED = "exceeded quota: team, requested: pods=1"
 
 
 class Quota:
@@ -18,9 +19,9 @@ class Quota:
 
     def _admit(self, write):
         is_new_pod = isinstance(write, Create) and write.kind == kinds.POD
-        if is_new_pod and len(self._sim.all(kinds.POD)) >= self.pods:
+        if is_new_pod and len(list(self._sim.harness.view.pods)) >= self.pods:
             prefix = write.manifest["metadata"]["generateName"]
             self.refused.append(write.manifest["metadata"]["ownerReferences"][0]["name"])
             # Like the API server, this names a pod that differs with each attempt.
-            raise Refusal(f'pods "{prefix}{len(self.refused):05}" is forbidden: exceeded quota')
+            raise Refusal(f'pods "{prefix}{len(self.refused):05}" is forbidden: {_EXCEEDED}')
         return write

@@ -255,6 +255,12 @@ class Simulation:
         name = self.pods()[hostname].metadata.name
         return self.patch(kinds.POD, name, {"status": {"phase": "Failed"}})
 
+    def unready(self, *hostnames):
+        """The pods fail their readiness probes."""
+        for hostname in hostnames:
+            self._set_pod_status(self.pods()[hostname], ready=False, started=True)
+        return self
+
     def heal(self, hostname):
         return self._set_pod_status(self.pods()[hostname], ready=True)
 

@@ -22,8 +22,9 @@ from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.environment import Environment
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.validation import validate_set
-from grove.plan.workload.cliques import ReplicaObjects, member_writes, replica_writes
+from grove.plan.workload.cliques import member_writes
 from grove.plan.workload.pod_manifest import build_pod
+from grove.plan.workload.set_replica import ReplicaObjects, replica_writes
 from grove.runtime.codec import Codec, encode
 from tests.support.manifests import binding
 
@@ -128,7 +129,7 @@ class Built:
         for group in self.groups.values():
             for index in range(group.spec.replicas):
                 self.cliques |= created(
-                    member_writes(self.resolved, group, index, []), kinds.CLIQUE
+                    member_writes(self.resolved, group, index, [], lambda _: None), kinds.CLIQUE
                 )
 
     def live(self, **overrides):

@@ -88,7 +88,8 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               replicas:
                 default: 1
-                description: The number of pods. At 0 the clique leaves its gang and blocks nothing.
+                description: The number of pods. At 0 the clique leaves its gang and blocks nothing. An
+                  edit of a set that omits it keeps the present number.
                 format: int32
                 minimum: 0
                 type: integer
@@ -97,8 +98,9 @@ spec:
                 minimum: 0
                 type: integer
                 description: How many pods are scheduled together with the rest of the gang, and must
-                  be ready for the clique to be available. Defaults to the first value of `replicas`,
-                  or in v1beta1 to 1. Cannot be changed.
+                  be ready for the clique to be available. A member of a scaling group needs all its pods
+                  by default. For a standalone clique it defaults to the first value of `replicas`, or
+                  in v1beta1 to 1, and cannot be changed.
               startsAfter:
                 description: 'The cliques to start before this one, under CliqueStartupTypeExplicit: clique
                   names in a template, PodClique names in a PodClique.'
@@ -276,6 +278,10 @@ spec:
               currentPodCliqueSetGenerationHash:
                 type: string
                 description: The set's generation hash that all pods have reached.
+              servedGenerationHash:
+                type: string
+                description: The last generation hash of the set on which one of the pods has been available.
+                  Absent on members of a scaling group.
               lastScheduled:
                 format: date-time
                 type: string
@@ -397,7 +403,8 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               replicas:
                 default: 1
-                description: The number of pods. At 0 the clique leaves its gang and blocks nothing.
+                description: The number of pods. At 0 the clique leaves its gang and blocks nothing. An
+                  edit of a set that omits it keeps the present number.
                 format: int32
                 minimum: 0
                 type: integer
@@ -406,8 +413,9 @@ spec:
                 minimum: 0
                 type: integer
                 description: How many pods are scheduled together with the rest of the gang, and must
-                  be ready for the clique to be available. Defaults to the first value of `replicas`,
-                  or in v1beta1 to 1. Cannot be changed.
+                  be ready for the clique to be available. A member of a scaling group needs all its pods
+                  by default. For a standalone clique it defaults to the first value of `replicas`, or
+                  in v1beta1 to 1, and cannot be changed.
               startsAfter:
                 description: 'The cliques to start before this one, under CliqueStartupTypeExplicit: clique
                   names in a template, PodClique names in a PodClique.'
@@ -585,6 +593,10 @@ spec:
               currentPodCliqueSetGenerationHash:
                 type: string
                 description: The set's generation hash that all pods have reached.
+              servedGenerationHash:
+                type: string
+                description: The last generation hash of the set on which one of the pods has been available.
+                  Absent on members of a scaling group.
               lastScheduled:
                 format: date-time
                 type: string

@@ -82,6 +82,7 @@ spec:
               replicas:
                 default: 1
                 description: The number of copies of the member cliques. At 0 the group blocks nothing.
+                  An edit of a set that omits it keeps the present number.
                 format: int32
                 minimum: 0
                 type: integer
@@ -218,6 +219,10 @@ spec:
               currentPodCliqueSetGenerationHash:
                 type: string
                 description: The set's generation hash that all replicas have reached.
+              servedGenerationHash:
+                type: string
+                description: The last generation hash of the set on which one of the replicas has been
+                  available.
               updateProgress:
                 description: The latest update of a group's replicas.
                 properties:
@@ -336,6 +341,7 @@ spec:
               replicas:
                 default: 1
                 description: The number of copies of the member cliques. At 0 the group blocks nothing.
+                  An edit of a set that omits it keeps the present number.
                 format: int32
                 minimum: 0
                 type: integer
@@ -472,6 +478,10 @@ spec:
               currentPodCliqueSetGenerationHash:
                 type: string
                 description: The set's generation hash that all replicas have reached.
+              servedGenerationHash:
+                type: string
+                description: The last generation hash of the set on which one of the replicas has been
+                  available.
               updateProgress:
                 description: The latest update of a group's replicas.
                 properties:

@@ -76,8 +76,8 @@ spec:
             description: The workload, and how many copies of it to run.
             properties:
               replicas:
-                default: 0
-                description: The number of copies of the whole template.
+                description: The number of copies of the whole template. An edit that omits it keeps the
+                  present one.
                 format: int32
                 minimum: 0
                 type: integer
@@ -154,9 +154,8 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             replicas:
-                              default: 1
                               description: The number of pods. At 0 the clique leaves its gang and blocks
-                                nothing.
+                                nothing. An edit of a set that omits it keeps the present number.
                               format: int32
                               minimum: 0
                               type: integer
@@ -165,8 +164,9 @@ spec:
                               minimum: 0
                               type: integer
                               description: How many pods are scheduled together with the rest of the gang,
-                                and must be ready for the clique to be available. Defaults to the first
-                                value of `replicas`, or in v1beta1 to 1. Cannot be changed.
+                                and must be ready for the clique to be available. A member of a scaling
+                                group needs all its pods by default. For a standalone clique it defaults
+                                to the first value of `replicas`, or in v1beta1 to 1, and cannot be changed.
                             startsAfter:
                               description: 'The cliques to start before this one, under CliqueStartupTypeExplicit:
                                 clique names in a template, PodClique names in a PodClique.'
@@ -306,9 +306,8 @@ spec:
                         model instance.
                       properties:
                         replicas:
-                          default: 1
                           description: The number of copies of the member cliques. At 0 the group blocks
-                            nothing.
+                            nothing. An edit of a set that omits it keeps the present number.
                           format: int32
                           minimum: 0
                           type: integer
@@ -901,8 +900,8 @@ spec:
             description: The workload, and how many copies of it to run.
             properties:
               replicas:
-                default: 0
-                description: The number of copies of the whole template.
+                description: The number of copies of the whole template. An edit that omits it keeps the
+                  present one.
                 format: int32
                 minimum: 0
                 type: integer
@@ -979,9 +978,8 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             replicas:
-                              default: 1
                               description: The number of pods. At 0 the clique leaves its gang and blocks
-                                nothing.
+                                nothing. An edit of a set that omits it keeps the present number.
                               format: int32
                               minimum: 0
                               type: integer
@@ -990,8 +988,9 @@ spec:
                               minimum: 0
                               type: integer
                               description: How many pods are scheduled together with the rest of the gang,
-                                and must be ready for the clique to be available. Defaults to the first
-                                value of `replicas`, or in v1beta1 to 1. Cannot be changed.
+                                and must be ready for the clique to be available. A member of a scaling
+                                group needs all its pods by default. For a standalone clique it defaults
+                                to the first value of `replicas`, or in v1beta1 to 1, and cannot be changed.
                             startsAfter:
                               description: 'The cliques to start before this one, under CliqueStartupTypeExplicit:
                                 clique names in a template, PodClique names in a PodClique.'
@@ -1131,9 +1130,8 @@ spec:
                         model instance.
                       properties:
                         replicas:
-                          default: 1
                           description: The number of copies of the member cliques. At 0 the group blocks
-                            nothing.
+                            nothing. An edit of a set that omits it keeps the present number.
                           format: int32
                           minimum: 0
                           type: integer

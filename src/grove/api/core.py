@@ -177,12 +177,14 @@ class StateDetail(View):
     reason: str = ""
     message: str = ""
     exit_code: int = 0
+    started_at: Time | None = None
     finished_at: Time | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class ContainerState(View):
     waiting: StateDetail | None = None
+    running: StateDetail | None = None
     terminated: StateDetail | None = None
 
 

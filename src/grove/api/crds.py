@@ -8,8 +8,8 @@ import yaml
 from grove.api import kinds
 from grove.api.base import Manifest, Model
 from grove.api.kinds import Kind
-from grove.api.podclique import PodClique
-from grove.api.podcliqueset import PodCliqueSet
+from grove.api.podclique import PodClique, PodCliqueSpec
+from grove.api.podcliqueset import GroupTemplate, PodCliqueSet, PodCliqueSetSpec
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.api.topology import ClusterTopologyBinding
@@ -195,6 +195,10 @@ def structural_schema(model: type[Model]) -> Manifest:
         **(root["properties"] | {"metadata": {"type": "object"}}),
     }
     root["required"] = ["spec"]
+    if model is PodCliqueSet:
+        # The API server would fill in a default before Grove could see that `replicas` was removed.
+        for part in (PodCliqueSetSpec, GroupTemplate, PodCliqueSpec):
+            del root["$defs"][part.__name__]["properties"]["replicas"]["default"]
     return inlined_schema(root)
 
 

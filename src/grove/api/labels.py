@@ -36,7 +36,7 @@ PLACING = frozenset(
         SERVING,
     }
 )
-"""Labels whose mere presence says where an object belongs or what it does, so no template supplies them."""
+"""Labels whose mere presence tells an object's place or state, so no template supplies them."""
 
 LOCATING = PLACING | {MANAGED_BY, PART_OF, SET_REPLICA, GANG}
 """All labels by which Grove finds an object."""
@@ -51,7 +51,8 @@ TEMPLATE_REPLICAS = "grove.io/template-replicas"
 INHERITED_LABELS = "grove.io/inherited-labels"
 INHERITED_ANNOTATIONS = "grove.io/inherited-annotations"
 FAILURE_STREAK = "grove.io/failure-streak"
-SPARED = "grove.io/spared-by-scale-in"
+INDICES = "grove.io/replica-indices"
+TRIAL = "grove.io/trial"
 SCHEDULING_FIELDS = "grove.io/scheduling-fields"
 CHOSEN_FIELDS = "grove.io/chosen-fields"
 FORMATION = "grove.io/formation"
@@ -71,12 +72,13 @@ UNPROTECTED = "grove.io/disable-managed-resource-protection"
 TOPOLOGY_NAME = "grove.io/topology-name"
 MNNVL_GROUP = "grove.io/mnnvl-group"
 MNNVL_SCOPE = "grove.io/mnnvl-scope"
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 FIXED = (MNNVL_GROUP, MNNVL_SCOPE)
 """Annotations of a set that count as part of its template, and are stored in its revisions."""
 
-RECORDS = frozenset({LAST_RECOVERY, ROSTER, HELD_REPLICAS})
+RECORDS = frozenset({LAST_RECOVERY, ROSTER, HELD_REPLICAS, INDICES})
 """Bookkeeping that is no part of an object's desired state, and is left as it is."""
 
 BOOKKEEPING = frozenset(
@@ -90,7 +92,6 @@ BOOKKEEPING = frozenset(
         INHERITED_LABELS,
         INHERITED_ANNOTATIONS,
         FAILURE_STREAK,
-        SPARED,
         SCHEDULING_FIELDS,
         CHOSEN_FIELDS,
         FORMATION,

@@ -31,10 +31,12 @@ class PodCliqueSpec(Model):
     `subdomain`, and adds a scheduling gate and the GROVE_* variables. `schedulerName` selects
     a scheduler profile of the operator."""
     replicas: Count = 1
-    """The number of pods. At 0 the clique leaves its gang and blocks nothing."""
+    """The number of pods. At 0 the clique leaves its gang and blocks nothing. An edit of a
+    set that omits it keeps the present number."""
     min_available: Count | None = None
     """How many pods are scheduled together with the rest of the gang, and must be ready for the
-    clique to be available. Defaults to the first value of `replicas`, or in v1beta1 to 1. Cannot
+    clique to be available. A member of a scaling group needs all its pods by default. For a
+    standalone clique it defaults to the first value of `replicas`, or in v1beta1 to 1, and cannot
     be changed."""
     starts_after: Items[str] = []
     """The cliques to start before this one, under CliqueStartupTypeExplicit: clique names in a
@@ -115,6 +117,9 @@ class PodCliqueStatus(WorkloadStatus):
     start."""
     current_pod_clique_set_generation_hash: str | None = None
     """The set's generation hash that all pods have reached."""
+    served_generation_hash: str | None = None
+    """The last generation hash of the set on which one of the pods has been available. Absent on
+    members of a scaling group."""
     last_scheduled: Time | None = None
     """When the condition PodCliqueScheduled last turned True."""
     update_progress: CliqueUpdateProgress | None = None

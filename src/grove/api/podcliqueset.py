@@ -1,9 +1,9 @@
 """The PodCliqueSet, and the ControllerRevisions in which Grove stores its accepted templates."""
 
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from grove.api import labels
 from grove.api.base import Count, Items, Model, Strings, schema
@@ -141,7 +141,7 @@ class PodCliqueSetSpec(Model):
     """The workload, and how many copies of it to run."""
 
     replicas: Count = 0
-    """The number of copies of the whole template."""
+    """The number of copies of the whole template. An edit that omits it keeps the present one."""
     update_strategy: UpdateStrategy | None = None
     revision_history_limit: Count | None = None
     """How many earlier templates are kept although no pod runs them. Defaults to 10."""
@@ -220,6 +220,15 @@ class PodCliqueSet(Model):
     metadata: ObjectMeta
     spec: PodCliqueSetSpec
     status: PodCliqueSetStatus = PodCliqueSetStatus()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_replicas(cls, raw: Any) -> Any:
+        """Without the webhooks, a set whose `replicas` was removed keeps the size in its status."""
+        match raw:
+            case {"spec": dict(spec), "status": {"replicas": size}} if "replicas" not in spec:
+                return raw | {"spec": spec | {"replicas": size}}
+        return raw
 
     @property
     def has_run(self) -> bool:

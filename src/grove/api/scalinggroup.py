@@ -11,7 +11,8 @@ class ScalingGroupSpec(Model):
     """The size and members of a scaling group."""
 
     replicas: Count = 1
-    """The number of copies of the member cliques. At 0 the group blocks nothing."""
+    """The number of copies of the member cliques. At 0 the group blocks nothing. An edit of a
+    set that omits it keeps the present number."""
     min_available: Count = 1
     """How many replicas belong to the base gang, and must be available for the group to be.
     Each further replica is a gang of its own. Cannot be changed."""
@@ -68,6 +69,8 @@ class ScalingGroupStatus(WorkloadStatus):
     """The label selector of the scale subresource. It selects rank 0 of each replica."""
     current_pod_clique_set_generation_hash: str | None = None
     """The set's generation hash that all replicas have reached."""
+    served_generation_hash: str | None = None
+    """The last generation hash of the set on which one of the replicas has been available."""
     update_progress: GroupUpdateProgress | None = None
 
 

@@ -142,24 +142,37 @@ def previous(snapshot: Snapshot) -> Revision | None:
 
 
 def undo_patch(snapshot: Snapshot, stored: Manifest, target: Revision) -> Manifest:
-    """Returns the spec patch that goes back to `target`'s pod templates. Sizes stay as they are."""
+    """Returns the spec patch that goes back to `target`'s pod templates.
+
+    Components keep their sizes. Members get theirs back, since those are part of the revision.
+    """
     stamps, template = restart_stamps(target.data.template), stored["spec"]["template"]
     then = without_restart_stamps(target.data.template)
     present = {clique["name"]: clique for clique in template["cliques"]}
-    cliques = []
+    newest, cliques = snapshot.history[0].data.template, []
     # Without webhooks, the edit to take back may be one that added or removed a clique.
     for old in _in_order(then, list(present)):
         clique = present.get(old["name"], old)
         metadata = {key: old[key] for key in ("labels", "annotations") if key in old}
         rest = {k: v for k, v in clique.items() if k not in ("labels", "annotations")}
         spec = clique["spec"] | {"podSpec": old["spec"]["podSpec"]}
+        if old["name"] in then.groups_by_member():
+            spec = without(spec, ["minAvailable"]) | _shape_of(old, newest)
         cliques.append(rest | metadata | {"spec": spec})
-    newest = snapshot.history[0].data.template
     withdrawn = {*restart_stamps(newest), *snapshot.pcs.spec.restarted_at}
     return {
         "template": {"cliques": cliques, "priorityClassName": then.priority_class_name},
         "restartedAt": (dict.fromkeys(sorted(withdrawn), "") | stamps) or None,
     }
+
+
+def _shape_of(member: Manifest, newest: SetTemplate) -> Manifest:
+    """A member's size and minimum. The latter is spelt out if omitting it would keep another."""
+    shape = {k: v for k, v in member["spec"].items() if k in ("replicas", "minAvailable")}
+    specs = (clique.spec for clique in newest.cliques if clique.name == member["name"])
+    if any(spec.min_available and spec.replicas == shape["replicas"] for spec in specs):
+        shape.setdefault("minAvailable", max(1, shape["replicas"]))
+    return shape
 
 
 def _in_order(template: SetTemplate, names: list[str]) -> list[Manifest]:

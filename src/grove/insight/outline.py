@@ -13,6 +13,7 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.insight.snapshot import Snapshot, grouped, replica_number
 from grove.insight.topology import Address, common
 from grove.plan.core.conditions import WAITING_FOR_ROOM
+from grove.plan.core.indices import Indices
 from grove.plan.core.keys import group_replica_of
 from grove.plan.core.limits import MAX_SET_PODS
 from grove.plan.model.health import is_in_trouble, stuck_container
@@ -89,7 +90,8 @@ class _Outliner:
         )
         self._orphans_in = grouped(orphans, replica_number)
         resolved, spec = snapshot.resolved, snapshot.pcs.spec
-        self._size = resolved.replicas if resolved else min(spec.replicas, MAX_SET_PODS)
+        unaccepted = Indices.below(min(spec.replicas, MAX_SET_PODS))
+        self._indices = resolved.indices if resolved else unaccepted
         template = resolved.template if resolved else spec.template
         members = template.groups_by_member()
         standalone = [clique for clique in template.cliques if clique.name not in members]
@@ -98,9 +100,9 @@ class _Outliner:
     def root(self) -> Entry:
         snapshot = self._snapshot
         occupied = {n for n, cliques in snapshot.cliques_in.items() if cliques}
-        numbers = sorted({*range(self._size), *occupied, *self._orphans_in})
+        numbers = sorted({*self._indices, *occupied, *self._orphans_in})
         replicas = [self._replica(number) for number in numbers]
-        serving = all(replica.state == AVAILABLE for replica in replicas[: self._size])
+        serving = all(r.state == AVAILABLE for r in replicas if (r.index or 0) in self._indices)
         state = AVAILABLE if serving else UNAVAILABLE
         state = "Terminating" if snapshot.pcs.metadata.terminating else state
         return _parent(EntryKind.SET, snapshot.name, state, replicas)
@@ -119,7 +121,7 @@ class _Outliner:
             *(self._pod(None, pod) for pod in self._orphans_in[number]),
         ]
         state = AVAILABLE if self._serves(gangs, groups) else UNAVAILABLE
-        if number >= self._size:
+        if number not in self._indices:
             state = "Terminating"
         elif not children:
             state = "NotCreated"

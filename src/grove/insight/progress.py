@@ -19,6 +19,7 @@ from grove.plan.core import incarnations
 from grove.plan.core.conditions import PROGRESSING, UPDATING, Reason, count
 from grove.plan.model.location import Location
 from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.sizes import group_indices
 
 _FATAL_REASONS = (Reason.INVALID_SPEC, Reason.LIMIT_EXCEEDED)
 
@@ -103,7 +104,7 @@ def progress_of(snapshot: Snapshot) -> Progress:
     if resolved is None:
         return Progress(*_state(snapshot, done=False))
     desired = updated = ready = 0
-    for replica in range(resolved.partition, resolved.replicas):
+    for replica in resolved.indices.starting_at(resolved.partition):
         desired += _desired(snapshot, resolved, replica)
         for clique in snapshot.cliques_in[replica]:
             template = resolved.template_of(clique)
@@ -120,14 +121,16 @@ def _desired(snapshot: Snapshot, resolved: ResolvedSet, replica: int) -> int:
     locations = [Location(resolved, replica)]
     for template in resolved.groups:
         group = snapshot.own_groups.get(Location(resolved, replica, template).group_name)
-        most = resolved.most_replicas[template.name]
-        size = min((group.spec if group else template).replicas, most)
-        locations += (Location(resolved, replica, template, index) for index in range(size))
-    return sum(
-        (snapshot.own_cliques.get(location.clique_name(template.name)) or template).spec.replicas
-        for location in locations
-        for template in location.templates
-    )
+        indices = group_indices(resolved, group) if group else range(template.replicas)
+        locations += (Location(resolved, replica, template, index) for index in indices)
+    pods = 0
+    for location in locations:
+        for member in location.templates:
+            clique = snapshot.own_cliques.get(location.clique_name(member.name))
+            # A member takes its template's size only with its group replica's update.
+            is_sized = clique and (not location.group or resolved.is_newest(member.name, clique))
+            pods += (clique if clique and is_sized else member).spec.replicas
+    return pods
 
 
 def invalid_spec_message(pcs: PodCliqueSet) -> str | None:

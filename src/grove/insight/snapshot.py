@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 from grove.api import labels
@@ -19,6 +19,7 @@ from grove.plan.model import revisions
 from grove.plan.model.gang import Gang, GangObjects, build_gang
 from grove.plan.model.replicas import SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
+from grove.plan.workload.scale_in import with_chosen_replicas
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -60,7 +61,14 @@ class Snapshot:
     def resolved(self) -> ResolvedSet | None:
         """None if no template of the set has been accepted."""
         data = [revision.data for revision in self.history]
-        return ResolvedSet.of(self.pcs, *data) if data else None
+        return self.with_replicas(ResolvedSet.of(self.pcs, *data)) if data else None
+
+    def with_replicas(self, resolved: ResolvedSet) -> ResolvedSet:
+        """Gives a set the indices that the operator would choose."""
+        replica_at = partial(self.set_replica, resolved)
+        return with_chosen_replicas(
+            resolved, None, lambda: [*self.groups, *self.cliques], replica_at
+        )
 
     @cached_property
     def own_groups(self) -> dict[str, PodCliqueScalingGroup]:
@@ -108,10 +116,15 @@ class Snapshot:
 
     def set_replica(self, resolved: ResolvedSet, replica: int) -> SetReplicaState:
         standalone = [c for c in self.cliques_in[replica] if labels.GROUP not in c.metadata.labels]
-        members_in = self._members.__getitem__
+        groups, members_in = self.groups_in[replica], self._members.__getitem__
         return SetReplicaState(
-            resolved, replica, self.groups_in[replica], standalone, members_in, self.pods_of
+            resolved, replica, groups, standalone, members_in, self.pods_of, self._indices_in
         )
+
+    def _indices_in(self, group: PodCliqueScalingGroup) -> set[int]:
+        replica = replica_number(group)
+        found = map(group_replica_of, () if replica is None else self.cliques_in[replica])
+        return {r.number for r in found if r and r.parent == group.metadata.name}
 
     def gang(self, key: GangKey) -> Gang | None:
         if self.resolved and key not in self._gangs:

@@ -61,7 +61,7 @@ def forecast(
     """`accepted` is what validation made of `edited`. A new set has a snapshot with no objects."""
     resolved = _resolved(snapshot, edited, accepted)
     replicas = replica_forecasts(snapshot, resolved, environment, now)
-    staying = {n: replica for n, replica in replicas.items() if n < resolved.replicas}
+    staying = {n: replica for n, replica in replicas.items() if n in resolved.indices}
     moves = (Move(1, action, _resized(r, action)) for action in Action for r in replicas.values())
     result = Forecast(resolved.replicas, [move for move in moves if move.hostnames])
     _note_lows(result, (Low.of(c) for replica in staying.values() for c in replica.shrunk))
@@ -103,7 +103,8 @@ def _resolved(snapshot: Snapshot, edited: PodCliqueSet, accepted: AcceptedTempla
     if not history and snapshot.own_cliques:  # It is yet to be taken over.
         stored = replace(accepted, template=effective_template(snapshot.pcs.spec, None))
         history = [inherited_revision(snapshot.pcs, stored, snapshot.cliques, snapshot.pods_of)]
-    return ResolvedSet.of(edited, revisions.describe(accepted, history), *history)
+    newest = revisions.describe(accepted, history)
+    return snapshot.with_replicas(ResolvedSet.of(edited, newest, *history))
 
 
 def _resized(replica: ReplicaForecast, action: Action) -> list[str]:
@@ -123,11 +124,16 @@ def _doubts(scope: list[Component]) -> Iterator[str]:
     doubts = {}
     for c in scope:
         if unplaced := sum(unit.never_placed for unit in c.units):
-            doubts[c.template.name] = f"{count(unplaced, c.noun)} without nodes"
+            doubts[c.template.name] = (
+                f"{count(unplaced, c.noun)} without nodes. The update goes on without them, so "
+                "fewer may be available than this shows."
+            )
         elif failing := sum(unit.in_trouble for unit in c.updated):
-            doubts[c.template.name] = f"{count(failing, c.noun)} failing on this template"
-    for name, doubt in doubts.items():
-        yield f"{name} has {doubt}. That counts against maxUnavailable, and may stall the update."
+            doubts[c.template.name] = (
+                f"{count(failing, c.noun)} failing on this template. That counts against "
+                "maxUnavailable, and may stall the update."
+            )
+    return (f"{name} has {doubt}" for name, doubt in doubts.items())
 
 
 def _troubles_left(snapshot: Snapshot, result: Forecast) -> list[str]:

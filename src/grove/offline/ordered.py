@@ -15,8 +15,8 @@ from grove.offline.driver import Driver, Queue
 from grove.plan.core.keys import GangKey, Replica, ScopeKey, gang_key_of
 from grove.plan.core.writes import Create, Write
 from grove.plan.model.environment import Environment
-from grove.plan.model.replicas import capped_group
 from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.sizes import group_indices
 from grove.plan.reconcile import effects
 from grove.plan.reconcile.effects import Effect, Outcome
 from grove.runtime.objects import key_of
@@ -43,16 +43,18 @@ class OrderedDriver(Driver):
         yield from self.run("podcliqueset-replica", key)
         yield from self.resources(resolved, kinds.SET, key.parent, key.number)
         for group in view.groups_in[key]:
-            name, size = group.metadata.name, capped_group(resolved, group).spec.replicas
+            yield from self.run("podcliquescalinggroup", key_of(group))
+            name = group.metadata.name
+            indices = group_indices(resolved, view.groups.get(key_of(group)) or group)
             yield from self.resources(resolved, kinds.GROUP, name)
-            for index in sorted({*range(size), *view.indices_in_group(group)}):
+            for index in sorted({*indices, *view.indices_in_group(group)}):
                 yield from self.resources(resolved, kinds.GROUP, name, index)
                 yield from self.run("podcliquescalinggroup-replica", Replica(*key_of(group), index))
 
         cliques_of: dict[GangKey | None, list[PodClique]] = {base: []}
         for clique in view.cliques_in[key]:
             cliques_of.setdefault(gang_key_of(clique), []).append(clique)
-        for gang, cliques in cliques_of.items() if key.number < resolved.replicas else ():
+        for gang, cliques in cliques_of.items() if key.number in resolved.indices else ():
             yield from self.run("podgang", gang) if gangs else ()
             for clique in cliques:
                 # The claims of a large clique are made only a little ahead of its pods.

@@ -42,7 +42,7 @@ def render(
 
     driver, resolved, shared = _publish(pcs, environment)
     yield from _created(shared)
-    for number in range(resolved.replicas):
+    for number in resolved.indices:
         if driver.cluster.version > FIRST_VERSION + _MOST_WRITES:
             driver, resolved, _ = _publish(pcs, environment)
         yield from _created(driver.build(resolved, Replica(*key_of(pcs), number)))

@@ -27,12 +27,19 @@ from grove.plan.model.health import is_in_trouble
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.resources import CliqueOrGroup
 from grove.plan.rollout import blocking_components, due_units
-from grove.plan.rollout.components import Component, Unit, components
+from grove.plan.rollout.components import Component, components
+from grove.plan.rollout.units import Unit
 from grove.plan.status.aggregate import summarise_set_replica
 from grove.plan.status.set import update_order
 from grove.runtime.objects import Key, key_of
 
-_POD_ANNOTATIONS = labels.INCARNATION, labels.SPARED, labels.STARTUP
+_POD_ANNOTATIONS = (
+    labels.INCARNATION,
+    labels.STARTUP,
+    labels.TRIAL,
+    labels.DELETION_COST,
+    labels.POD_INDEX_OFFSET,
+)
 """Those that resizing and updates read. Others name a pod's gang or node, and so always differ."""
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+")
 
@@ -84,7 +91,7 @@ class ReplicaForecast:
             elif write.kind == kinds.POD and isinstance(write, Delete) and write.target.controller:
                 deleted[write.target.controller.name].append(hostnames[write.target.uid])
         state = driver.view.set_replica(resolved, key)
-        places = state.all_replica_cliques() if number < resolved.replicas else ()
+        places = state.all_replica_cliques() if number in resolved.indices else ()
         self._cliques = {c.metadata.name: c for place in places for c in place.cliques}
         deleted |= {name: _hostnames(old[name]) for name in old if name not in self._cliques}
         order = [*self._cliques, *old]
@@ -166,9 +173,9 @@ def replica_forecasts(
     templates: list[CliqueTemplate | GroupTemplate] = [*resolved.standalone, *resolved.groups]
     proven = now - max(resolved.rolling_update_params(t).min_ready for t in templates)
     known, forecasts = dict[Hashable, ReplicaForecast](), {}
-    for n in sorted({*range(resolved.replicas), *snapshot.cliques_in}):
+    for n in sorted({*resolved.indices, *snapshot.cliques_in}):
         pods = _pods_in_turn(snapshot, n)
-        stays, keeps_old = n < resolved.replicas, resolved.keeps_old_template(n)
+        stays, keeps_old = n in resolved.indices, resolved.keeps_old_template(n)
         state: Hashable = stays, keeps_old, _state(snapshot, n, pods, proven)
         if state in known and known[state].deleted and known[state].steps:
             state = state, tuple(pod.index for pod in pods)  # Pods go both by index and by age.
@@ -203,7 +210,13 @@ def _state(snapshot: Snapshot, number: int, pods: Sequence[Pod], proven: datetim
 
     def of_pod(pod: Pod) -> Hashable:
         since = pod.ready_since
-        health = since and max(since, proven), pod.scheduled, pod.gated, is_in_trouble(pod)
+        health = (
+            since and max(since, proven),
+            pod.scheduled,
+            pod.gated,
+            is_in_trouble(pod),
+            pod.unschedulable,
+        )
         annotations = tuple(map(pod.metadata.annotations.get, _POD_ANNOTATIONS))
         return pod.template_hash, annotations, health if pod.live else pod.metadata.uid
 

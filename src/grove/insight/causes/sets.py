@@ -147,14 +147,9 @@ def of_update(
 def _stall(set_name: str, component: Component, now: datetime) -> Cause | None:
     name, progress = component.template.name, component.status.update_progress
     advice = [Advice("To go back:", ("grove", "rollout", "undo", set_name))]
-    unplaced = sum(unit.never_placed for unit in component.units)
     if not component.opened:
         return None
-    if unplaced >= component.params.max_unavailable and component.still_serving:
-        units = count(unplaced, component.noun)
-        text = f"{name} has {units} without nodes, which uses up its budget"
-        advice.insert(0, Advice("Scale it in, or raise its rollingUpdate.maxUnavailable."))
-    elif component.status.says(UPDATING, "Unknown") and progress and progress.last_progressed_at:
+    if component.status.says(UPDATING, "Unknown") and progress and progress.last_progressed_at:
         idle = short_duration(now - progress.last_progressed_at)
         text = f"{name} has made no progress for {idle}, which is past its progressDeadline"
     elif any(unit.in_trouble and unit.scheduled for unit in component.updated):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from grove.api import labels
 from grove.api.base import Compact
-from grove.api.podclique import AutoScaling
+from grove.api.podclique import AutoScaling, PodCliqueSpec
 from grove.api.podcliqueset import (
     CliqueTemplate,
     GroupTemplate,
@@ -22,6 +22,7 @@ from grove.plan.core.fields import FieldError
 from grove.plan.core.limits import MAX_NESTING
 
 T = TypeVar("T", SetTemplate, GroupTemplate, CliqueTemplate)
+S = TypeVar("S", PodCliqueSpec, GroupTemplate)
 
 TERMINATION_DELAY = "4h0m0s"
 POD_SPEC_DEFAULTS = {"restartPolicy": "Always", "terminationGracePeriodSeconds": 30}
@@ -30,15 +31,19 @@ POD_SPEC_DEFAULTS = {"restartPolicy": "Always", "terminationGracePeriodSeconds":
 def with_defaults(
     template: SetTemplate, previous: SetTemplate | None = None, version: str = "v1alpha1"
 ) -> SetTemplate:
-    """Fills in defaults. An omitted `minAvailable` is kept from `previous`, the last accepted.
+    """Fills in defaults. Omitted sizes and minimums are kept from `previous`, the last accepted.
 
     Minimums follow `replicas` in v1alpha1. In v1beta1 they are the least that is allowed.
     """
-    kept = {c.name: c.spec.min_available for c in previous.cliques} if previous else {}
+    before = {c.name: c.spec for c in previous.cliques} if previous else {}
     delay, least = template.termination_delay, version != "v1alpha1"
+    members = template.groups_by_member()
     return _without_pack_domain(template).model_copy(
         update={
-            "cliques": [_clique(c, kept.get(c.name), least=least) for c in template.cliques],
+            "cliques": [
+                _clique(c, before.get(c.name), least=least, is_member=c.name in members)
+                for c in template.cliques
+            ],
             "pod_clique_scaling_groups": [
                 _group(g, previous, least=least) for g in template.pod_clique_scaling_groups
             ],
@@ -48,19 +53,26 @@ def with_defaults(
     )
 
 
-def _clique(clique: CliqueTemplate, kept_minimum: int | None, *, least: bool) -> CliqueTemplate:
+def _clique(
+    clique: CliqueTemplate, before: PodCliqueSpec | None, *, least: bool, is_member: bool
+) -> CliqueTemplate:
     spec = clique.spec
-    default_minimum = 1 if least else max(spec.replicas, 1)
-    given = spec.min_available
-    min_available = (kept_minimum or default_minimum) if given is None else given
+    replicas, min_available = _replicas(spec, before), spec.min_available
+    default_minimum = 1 if least else max(replicas, 1)
+    if min_available is None and is_member:
+        # A member without a minimum needs all its pods. A stored one lasts until it is resized.
+        min_available = before.min_available if before and before.replicas == replicas else None
+    elif min_available is None:
+        min_available = (before.min_available if before else None) or default_minimum
     may_have_nulls = spec.compact_pod_spec.mentions(b"null")  # Far quicker than a walk.
     pod_spec = without_nulls(spec.pod_spec) if may_have_nulls else dict(spec.pod_spec)
     for key, default in POD_SPEC_DEFAULTS.items():
         if pod_spec.get(key, "") == "":
             pod_spec[key] = default
-    scaling = _scaling(spec.auto_scaling_config, max(default_minimum, min_available))
+    scaling = _scaling(spec.auto_scaling_config, max(default_minimum, min_available or 0))
     spec = spec.model_copy(
         update={
+            "replicas": replicas,
             "min_available": min_available,
             "auto_scaling_config": scaling,
             "compact_pod_spec": Compact(pod_spec),
@@ -70,13 +82,21 @@ def _clique(clique: CliqueTemplate, kept_minimum: int | None, *, least: bool) ->
 
 
 def _group(group: GroupTemplate, previous: SetTemplate | None, *, least: bool) -> GroupTemplate:
-    members = group.clique_names
-    for before in previous.pod_clique_scaling_groups if previous else ():
-        if before.name == group.name and sorted(before.clique_names) == sorted(members):
-            members = before.clique_names  # Running pods took their ranks from this order.
-    scaling = _scaling(group.scale_config, max(1 if least else group.replicas, group.min_available))
-    update = {"clique_names": members, "scale_config": scaling}
+    earlier = previous.pod_clique_scaling_groups if previous else ()
+    before = next((g for g in earlier if g.name == group.name), None)
+    members, replicas = group.clique_names, _replicas(group, before)
+    if before and sorted(before.clique_names) == sorted(members):
+        members = before.clique_names  # Running pods took their ranks from this order.
+    scaling = _scaling(group.scale_config, max(1 if least else replicas, group.min_available))
+    update = {"replicas": replicas, "clique_names": members, "scale_config": scaling}
     return _without_pack_domain(group).model_copy(update=update)
+
+
+def _replicas(sized: S, before: S | None) -> int:
+    """Removing `replicas`, as one does to hand it to an autoscaler, changes nothing."""
+    return (
+        before.replicas if before and "replicas" not in sized.model_fields_set else sized.replicas
+    )
 
 
 def _without_pack_domain(part: T) -> T:

@@ -40,7 +40,7 @@ def gang_writes(
     has_pods: Callable[[PodGang], bool] = lambda _: False,
 ) -> Iterator[Write]:
     """Creates, updates and deletes the PodGangs of one gang."""
-    is_wanted = key.group_replica is None and key.set_replica.number < resolved.replicas
+    is_wanted = key.group_replica is None and key.set_replica.number in resolved.indices
     if gang is None and is_wanted:  # The base gang is past the limits, and stays as it is.
         return iter(())
     desired = [_pod_gang(gang.location, s, environment) for s in gang.subgangs] if gang else []

@@ -1,5 +1,6 @@
 """Works out which cliques and pods form a gang, and how the gang divides among schedulers."""
 
+import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,11 +15,12 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core import incarnations, limits
 from grove.plan.core.children import owned
 from grove.plan.core.incarnations import Recovery, last_recovery
+from grove.plan.core.indices import Indices
 from grove.plan.core.keys import GangKey, controlling_clique
 from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.location import Location, cliques_of, parent_templates
-from grove.plan.model.replicas import capped_clique, capped_group
 from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.sizes import capped_clique, group_indices
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,11 @@ class Gang:
     placed: bool = False
     """The gang has been scheduled since it was last created, recreated or at zero."""
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether everything is at zero. A base gang may lack members while scaled gangs run."""
+        return not (self.members or any(self.group_sizes.values()))
+
     @cached_property
     def pods(self) -> list[Pod]:
         return [pod for subgang in self.subgangs for pod in subgang.pods]
@@ -140,12 +147,18 @@ class Gang:
             template = pending.pop()
             group, wanted = resolved.group_of.get(template), cliques_of(member.location, template)
             parents = [self.members[name] for name in wanted if name in self.members]
-            if wanted and not parents and template not in seen:
+            size = self.group_sizes.get(group.name, 0) if group else 0
+            # A scale-in may have left the group's minimum to replicas outside the base gang.
+            needed = min(size, len(wanted)) if resolved.cliques[template].spec.replicas else 0
+            if wanted and not (parents or needed) and template not in seen:
                 seen.add(template)
                 pending += parent_templates(resolved, resolved.cliques[template])
             other_group = group is not member.location.group
-            served = group and other_group and group.name in self.available_groups
-            if not served and any(parent.ready_pods < parent.quorum for parent in parents):
+            if group and other_group and group.name in self.available_groups:
+                continue
+            if any(parent.ready_pods < parent.quorum for parent in parents):
+                return False
+            if other_group and len(parents) < needed:
                 return False
         return True
 
@@ -153,10 +166,11 @@ class Gang:
 def build_gang(resolved: ResolvedSet, key: GangKey, live: GangObjects) -> Gang | None:
     """Assembles a gang. None if the set has no such gang, or it is too large ever to be whole."""
     groups = owned(resolved.metadata, live.groups)
-    sizes = _group_sizes(resolved, key.set_replica.number, groups)
+    indices = _group_indices(resolved, key.set_replica.number, groups)
+    sizes = {name: len(found) for name, found in indices.items()}
     if key.group_replica is None and _lacks_too_many(resolved, sizes, live):
         return None
-    locations = list(_locations(resolved, key, sizes))
+    locations = list(_locations(resolved, key, indices))
     if not locations:
         return None
     owners = {"": resolved.metadata} | {name: group.metadata for name, group in groups.items()}
@@ -205,27 +219,31 @@ def _current_recovery(objects: Sequence[Object]) -> Recovery | None:
     return recovery if recovery and recovery.incarnation == incarnations.highest(objects) else None
 
 
-def _group_sizes(
+def _group_indices(
     resolved: ResolvedSet, replica: int, groups: Mapping[str, PodCliqueScalingGroup]
-) -> dict[str, int]:
+) -> dict[str, Indices]:
     found = ((t, groups.get(names.child(resolved.name, replica, t.name))) for t in resolved.groups)
-    return {t.name: (capped_group(resolved, g).spec if g else t).replicas for t, g in found}
+    return {
+        t.name: group_indices(resolved, g) if g else Indices.below(t.replicas) for t, g in found
+    }
 
 
-def _locations(resolved: ResolvedSet, key: GangKey, sizes: Mapping[str, int]) -> Iterator[Location]:
+def _locations(
+    resolved: ResolvedSet, key: GangKey, indices: Mapping[str, Indices]
+) -> Iterator[Location]:
     replica = key.set_replica.number
-    if replica >= resolved.replicas:
+    if replica not in resolved.indices:
         return
     if key.group_replica is None:
         yield Location(resolved, replica)
     for template in resolved.groups:
-        name, size = names.child(resolved.name, replica, template.name), sizes[template.name]
+        name, wanted = names.child(resolved.name, replica, template.name), indices[template.name]
         if key.group_replica is None:
-            for index in range(min(size, template.min_available)):
+            for index in itertools.takewhile(template.min_available.__gt__, wanted):
                 yield Location(resolved, replica, template, index)
         else:
             _, group, index = key.group_replica
-            if group == name and template.min_available <= index < size:
+            if group == name and index >= template.min_available and index in wanted:
                 yield Location(resolved, replica, template, index)
 
 

@@ -1,7 +1,7 @@
 """Judges whether a pod is healthy, and whether a clique has breached `minAvailable`."""
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from grove.api import labels
 from grove.api.core import ContainerStatus, Pod
@@ -9,6 +9,7 @@ from grove.api.scalars import EPOCH
 from grove.plan.core.conditions import BREACHED, ConditionUpdate, count
 
 _STARTING_REASONS = ("", "ContainerCreating", "PodInitializing")
+_LONGEST_LOAD = timedelta(hours=1)
 
 
 def ready_since(pods: Iterable[Pod], number: int) -> datetime | None:
@@ -17,9 +18,23 @@ def ready_since(pods: Iterable[Pod], number: int) -> datetime | None:
     return times[number] if number < len(times) else None
 
 
-def is_healthy(pod: Pod) -> bool:
+def is_healthy(pod: Pod, now: datetime) -> bool:
     """Whether a pod is ready or still starting. Loading a model takes long."""
-    return pod.live and pod.scheduled and not _is_failing(pod)
+    return pod.live and pod.scheduled and not _is_failing(pod, now)
+
+
+def loading_until(pod: Pod) -> datetime | None:
+    """For a pod that runs and has never been ready, until when it counts as loading its model.
+
+    Without a startup probe, a container counts as started at once. But the pod has been ready only
+    if that condition changed after its containers began to run.
+    """
+    ready = pod.condition("Ready")
+    if ready is None or ready.status != "False" or ready.last_transition_time is None:
+        return None
+    running = (c.state.running for c in pod.status.container_statuses)
+    began = max((state.started_at for state in running if state and state.started_at), default=None)
+    return began + _LONGEST_LOAD if began and ready.last_transition_time <= began else None
 
 
 def is_in_trouble(pod: Pod) -> bool:
@@ -42,9 +57,12 @@ def has_lost_its_node(pod: Pod) -> bool:
     return bool(main) and all(c.ready for c in main) and not (pod.ready or awaits_gates)
 
 
-def breach(live: Sequence[Pod], quorum: int, being_replaced: int) -> ConditionUpdate:
+def breach(live: Sequence[Pod], quorum: int, being_replaced: int, now: datetime) -> ConditionUpdate:
     """Computes a clique's MinAvailableBreached condition from its live pods."""
-    scheduled, healthy = sum(pod.scheduled for pod in live), sum(map(is_healthy, live))
+    scheduled, healthy = (
+        sum(pod.scheduled for pod in live),
+        sum(is_healthy(pod, now) for pod in live),
+    )
     if healthy < quorum <= healthy + being_replaced:
         message = "the pods it lacks are being updated"
         return ConditionUpdate(BREACHED, None, "UpdateInProgress", message)
@@ -56,13 +74,14 @@ def breach(live: Sequence[Pod], quorum: int, being_replaced: int) -> ConditionUp
     return ConditionUpdate(BREACHED, healthy < quorum, reason, message)
 
 
-def _is_failing(pod: Pod) -> bool:
+def _is_failing(pod: Pod, now: datetime) -> bool:
     if pod.ready:
         return False
     main = pod.status.container_statuses
     # A main container should never end, whatever its exit code, and might not be restarted.
     ended = any(not c.ready and (c.state.terminated or c.last_state.terminated) for c in main)
-    failing_probe = any(c.started and not c.ready for c in main)
+    is_loading = now < (loading_until(pod) or now)
+    failing_probe = not is_loading and any(c.started and not c.ready for c in main)
     return _has_crashed(pod) or ended or failing_probe or has_lost_its_node(pod)
 
 

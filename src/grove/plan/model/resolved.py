@@ -23,6 +23,7 @@ from grove.api.podcliqueset import (
 from grove.api.scalars import EPOCH, parse_duration
 from grove.plan.core import limits
 from grove.plan.core.defaults import TERMINATION_DELAY
+from grove.plan.core.indices import Indices
 from grove.plan.core.keys import group_replica_of, set_replica_of
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.feature import Feature, Scope
@@ -45,7 +46,7 @@ class ResolvedSet:
     """A set's last accepted template, with the set's present size, strategy and metadata."""
 
     metadata: ObjectMeta
-    replicas: int
+    indices: Indices
     strategy: UpdateType
     revision: RevisionData
     earlier: Sequence[RevisionData] = ()
@@ -65,12 +66,15 @@ class ResolvedSet:
         *earlier: RevisionData,
         features: Sequence[Feature] = (),
     ) -> Self:
-        """Combines a set with its revisions, newest first. The set's own template is not read."""
+        """Combines a set with its revisions, newest first. The set's own template is not read.
+
+        The indices have no holes. `scale_in.with_chosen_replicas` gives those of a running set.
+        """
         strategy, status = pcs.spec.update_strategy or UpdateStrategy(), pcs.status
         most = limits.most_set_replicas(revision.template)
         return cls(
             pcs.metadata,
-            limits.capped(pcs.spec.replicas, most, status.replicas),
+            Indices.below(limits.capped(pcs.spec.replicas, most, status.replicas)),
             strategy.type,
             revision,
             earlier,
@@ -90,6 +94,10 @@ class ResolvedSet:
     @property
     def name(self) -> str:
         return self.metadata.name
+
+    @cached_property
+    def replicas(self) -> int:
+        return len(self.indices)
 
     @property
     def owner(self) -> Owner:
@@ -226,9 +234,13 @@ class ResolvedSet:
         """Whether a pause or the partition keeps the newest template from a set replica."""
         return self.paused or replica < self.partition
 
+    @property
+    def keeps_an_old_template(self) -> bool:
+        return self.keeps_old_template(self.indices.lowest)
+
     def is_updating(self, replica: int) -> bool:
         """Whether the update has reached this set replica, even if it is paused."""
-        in_range = self.partition <= replica < self.replicas
+        in_range = self.partition <= replica and replica in self.indices
         return self.rolls and in_range and replica == self.updating_replica
 
     def rolling_update_params(

@@ -1,38 +1,27 @@
-"""A set's history of accepted templates, and which version of its pod template each clique gets.
+"""A set's history of accepted templates.
 
 Revisions are only appended, and never edited. Whether a pod template changed is decided by
 comparing content. A hash is merely the name that the content got when it was first seen."""
 
 import base64
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
 
 from grove.api import kinds, labels, names
-from grove.api.base import Manifest
 from grove.api.meta import ObjectMeta, Owner
-from grove.api.podclique import PodClique
-from grove.api.podcliqueset import CliqueTemplate, Revision, RevisionData, SetTemplate
+from grove.api.podcliqueset import (
+    CliqueTemplate,
+    Revision,
+    RevisionData,
+    SetTemplate,
+)
 from grove.plan.core.canonical import as_text, canonical
-from grove.plan.core.children import new_manifest, owned, without
-from grove.plan.core.incarnations import Recovery, last_recovery
-from grove.plan.core.keys import set_replica_of
+from grove.plan.core.children import new_manifest, owned
 from grove.plan.core.writes import Create, Delete, Write
 from grove.plan.model.accepted import AcceptedTemplate
-from grove.plan.model.resolved import ResolvedSet
 
 HISTORY_LIMIT = 10
 """The default of `revisionHistoryLimit`."""
-
-_GROVE_LABELS = {
-    *labels.of_set(""),
-    labels.COMPONENT,
-    labels.NAME,
-    labels.SET_REPLICA,
-    labels.GANG,
-    labels.TEMPLATE_HASH,
-    *labels.PLACING,
-}
 
 
 def history_of(set_metadata: ObjectMeta, revisions: Iterable[Revision]) -> list[Revision]:
@@ -68,11 +57,13 @@ def creation(set_metadata: ObjectMeta, number: int, data: RevisionData) -> Creat
 def describe(accepted: AcceptedTemplate, history: Sequence[RevisionData]) -> RevisionData:
     """Builds the data of a new revision. A pod template that the history has keeps its hash."""
     template = accepted.template
-    known = {
-        (clique.name, _content(data.template, clique)): data.pod_template_hashes[clique.name]
+    # An earlier release gave members of different shapes one hash. It stands for the newest shape.
+    contents = {
+        (clique.name, data.pod_template_hashes[clique.name]): _content(data.template, clique)
         for data in reversed(history)
         for clique in data.template.cliques
     }
+    known = {(name, content): hash_ for (name, hash_), content in contents.items()}
     hashes = {}
     for clique in template.cliques:
         content = _content(template, clique)
@@ -131,87 +122,19 @@ def _content(template: SetTemplate, clique: CliqueTemplate) -> str:
     pod_spec = canonical(clique.spec.pod_spec)
     if template.priority_class_name:
         pod_spec.setdefault("priorityClassName", template.priority_class_name)
-    return as_text([clique.labels, clique.annotations, pod_spec])
+    shape = shape_of(template, clique.name)
+    return as_text([clique.labels, clique.annotations, pod_spec, *([shape] if shape else [])])
+
+
+def shape_of(template: SetTemplate, clique: str) -> list[tuple[int, int]]:
+    """The size and minimum of each member of a clique's group. Every rank depends on them all."""
+    group, specs = (
+        template.groups_by_member().get(clique),
+        {c.name: c.spec for c in template.cliques},
+    )
+    members = (specs[name] for name in (group.clique_names if group else ()) if name in specs)
+    return [(spec.replicas, spec.quorum) for spec in members]
 
 
 def _digest(text: str) -> str:
     return base64.b32encode(hashlib.sha256(text.encode()).digest()).decode().lower()[:12]
-
-
-class TemplateVersion(NamedTuple):
-    hash: str
-    labels: Mapping[str, str]
-    annotations: Mapping[str, str]
-    pod_spec: Manifest
-
-
-def version_in_revision(revision: RevisionData, template: str) -> TemplateVersion:
-    clique = next(c for c in revision.template.cliques if c.name == template)
-    hash_ = revision.pod_template_hashes[template]
-    return TemplateVersion(hash_, clique.labels, clique.annotations, clique.spec.pod_spec)
-
-
-def version_as_found(clique: PodClique) -> TemplateVersion:
-    metadata = clique.metadata
-    return TemplateVersion(
-        metadata.labels.get(labels.TEMPLATE_HASH, ""),
-        without(metadata.labels, _GROVE_LABELS),
-        metadata.annotations,
-        clique.spec.pod_spec,
-    )
-
-
-def version_differences(wanted: TemplateVersion, found: TemplateVersion) -> Iterator[str]:
-    """The keys of labels and annotations that `found` lacks, or has with another value."""
-    for own, theirs in (
-        (without(wanted.labels, _GROVE_LABELS), found.labels),
-        (without(wanted.annotations, labels.BOOKKEEPING), found.annotations),
-    ):
-        yield from (key for key, value in own.items() if theirs.get(key) != value)
-
-
-def version_for_new(
-    resolved: ResolvedSet, replica: int, template: str, siblings: Mapping[str, PodClique]
-) -> TemplateVersion:
-    """The version for a new clique. It matches `siblings`, the other members, by template."""
-    hashes = {name: version_as_found(clique).hash for name, clique in siblings.items()}
-    usual = resolved.settled if resolved.keeps_old_template(replica) else resolved.revision
-    candidates = (usual, resolved.revision, *resolved.earlier)
-    matching = (r for r in candidates if hashes.items() <= r.pod_template_hashes.items())
-    return version_in_revision(next(matching, usual), template)
-
-
-def version_for_existing(
-    resolved: ResolvedSet, replica: int, template: str, live: PodClique, recovery: Recovery | None
-) -> TemplateVersion:
-    """The version for a clique that is not being replaced. `recovery` is its set replica's last."""
-    member, found = labels.GROUP in live.metadata.labels, version_as_found(live)
-    # A member waits for its group replica, so that a replacement matches the other ranks.
-    stays = resolved.keeps_old_template(replica) or (resolved.rolls and member)
-    if not (found.hash and (stays or is_suspended(resolved, recovery))):
-        return version_in_revision(resolved.revision, template)
-    # A standalone clique may have got a newer template already, which most of its pods never ran.
-    last_reached = None if member else live.status.current_pod_template_hash
-    for hash_ in filter(None, (last_reached, found.hash)):
-        if revision := resolved.revision_with(template, hash_):
-            return version_in_revision(revision, template)
-    return found
-
-
-def must_roll_back(resolved: ResolvedSet, clique: PodClique) -> bool:
-    """Whether a recreated clique must return to its earlier template before it creates pods."""
-    recovery, replica = last_recovery([clique]), set_replica_of(clique)
-    template = resolved.template_of(clique) if is_suspended(resolved, recovery) else None
-    if template is None or replica is None:
-        return False
-    wanted = version_for_existing(resolved, replica.number, template.name, clique, recovery)
-    return wanted.hash != version_as_found(clique).hash
-
-
-def is_suspended(resolved: ResolvedSet, recovery: Recovery | None) -> bool:
-    """Whether a recovery suspends the update, which a recreation must not finish if it stalled.
-
-    A later edit may be the fix, and is not suspended.
-    """
-    generation = resolved.revision.generation_hash
-    return resolved.rolls and recovery is not None and recovery.suspends == generation

@@ -7,6 +7,7 @@ replicas so has a few dozen cliques without pods, and no step walks the other re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from grove.plan.core.indices import Indices
 from grove.plan.core.keys import Replica
 from grove.runtime.objects import Key
 
@@ -21,7 +22,7 @@ _AT_LEAST = 4
 @dataclass
 class _Window:
     most: int
-    size: int = 0
+    indices: Indices = field(default_factory=Indices)
     next: int = 0
     waiting: set[int] = field(default_factory=set)
 
@@ -36,19 +37,21 @@ class SlowStarts:
     def __contains__(self, parent: Key) -> bool:
         return parent in self._windows
 
-    def restart(self, parent: Key, size: int, cliques_per_replica: int) -> list[int]:
+    def restart(self, parent: Key, indices: Indices, cliques_per_replica: int) -> list[int]:
         """Begins again at index 0, and passes the replicas that have their pods."""
-        waiting = self.resize(parent, 0) if parent in self else []
+        waiting = self.resize(parent, Indices()) if parent in self else []
         most = max(_AT_LEAST, _MOST_CLIQUES // max(1, cliques_per_replica))
         self._windows[parent] = _Window(most)
-        return [*waiting, *self.resize(parent, size)]
+        return [*waiting, *self.resize(parent, indices)]
 
-    def resize(self, parent: Key, size: int) -> list[int]:
+    def resize(self, parent: Key, indices: Indices) -> list[int]:
         """Returns the replicas to create, and the waiting ones that are no longer wanted."""
         window = self._windows[parent]
-        unwanted = [index for index in window.waiting if index >= size]
+        unwanted = [index for index in window.waiting if index not in indices]
         window.waiting.difference_update(unwanted)
-        window.size, window.next = size, min(window.next, size)
+        if (added := indices.first_not_in(window.indices)) is not None:
+            window.next = min(window.next, added)
+        window.indices = indices
         return [*unwanted, *self._advance(parent, window)]
 
     def recheck(self, replica: Replica) -> list[int]:
@@ -63,11 +66,12 @@ class SlowStarts:
         self._windows.pop(parent, None)
 
     def _advance(self, parent: Key, window: _Window) -> list[int]:
-        first, waiting = window.next, window.waiting
-        while window.next < window.size:
+        due, waiting = [], window.waiting
+        for index in window.indices.starting_at(window.next):
             if len(waiting) >= min(window.most, _AT_FIRST + window.next - len(waiting)):
                 break
-            if not self._has_pods(Replica(*parent, window.next)):
-                waiting.add(window.next)
-            window.next += 1
-        return list(range(first, window.next))
+            if not self._has_pods(Replica(*parent, index)):
+                waiting.add(index)
+            due.append(index)
+            window.next = index + 1
+        return due

@@ -6,23 +6,32 @@ scan, so that its cost does not depend on the size of its set.
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Generic, TypeVar
 
-from grove.api import kinds
+from grove.api import kinds, names
 from grove.api.core import Builtin, ForeignPod, Node, Pod
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import PodCliqueSet, Revision
+from grove.api.podcliqueset import (
+    CliqueTemplate,
+    GroupTemplate,
+    PodCliqueSet,
+    Revision,
+    RevisionData,
+)
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.api.topology import ClusterTopologyBinding
-from grove.plan.core import keys
+from grove.plan.core import incarnations, keys
 from grove.plan.core.keys import GangKey, Replica, ScopeKey
+from grove.plan.model import versions
 from grove.plan.model.backend import SchedulerObjects
 from grove.plan.model.environment import Environment
 from grove.plan.model.gang import Gang, GangObjects, SubGang, build_gang
-from grove.plan.model.replicas import SetReplicaState
+from grove.plan.model.location import location_in
+from grove.plan.model.replicas import ReplicaCliques, SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.topology import binding_of
 from grove.runtime.objects import Key, key_of
@@ -113,6 +122,8 @@ class View:
         self.live_pods_by_pod_gang = self.pods.index(
             lambda pod: keys.labelled_pod_gang(pod) if pod.live else None
         )
+        self._served_groups = self.groups.index(_served_generation)
+        self._served_cliques = self.cliques.index(_served_generation)
         self._cliques_by_gang = self.cliques.index(keys.gang_key_of)
         self._pods_by_gang = self.pods.index(keys.gang_key_of)
         self._pods_by_owner = self.pods.index(keys.controller_uid)
@@ -190,7 +201,26 @@ class View:
             self.members_in.__getitem__,
             self.pods_and_orphans_of,
             self.indices_in_group,
+            partial(self.last_good, resolved),
         )
+
+    def group_replica(
+        self, resolved: ResolvedSet, group: PodCliqueScalingGroup, index: int
+    ) -> ReplicaCliques | None:
+        if (location := location_in(resolved, group, index)) is None:
+            return None
+        members, pods_of = self.members_in[Replica(*key_of(group), index)], self.pods_and_orphans_of
+        return ReplicaCliques(location, group.metadata, members, pods_of, incarnations.of(group))
+
+    def last_good(
+        self, resolved: ResolvedSet, component: CliqueTemplate | GroupTemplate
+    ) -> RevisionData | None:
+        """See `versions.last_good`. A unit of the component in any set replica counts."""
+        index = (
+            self._served_groups if isinstance(component, GroupTemplate) else self._served_cliques
+        )
+        name = key_of(resolved), component.name
+        return versions.last_good(resolved, component, lambda hash_: (*name, hash_) in index)
 
     def gang_objects(self, key: GangKey) -> GangObjects:
         groups, pod_gangs = self.groups_in[key.set_replica], self.pod_gangs_by_gang[key]
@@ -259,3 +289,12 @@ class View:
         if found is None or found.metadata.terminating:
             return kind in self.given_environment.cluster_info.unlisted
         return keys.controller_uid(found) in owners
+
+
+def _served_generation(obj: PodClique | PodCliqueScalingGroup) -> tuple[Key, str, str] | None:
+    """A component's set and name in the template, and the generation that it last served on."""
+    generation = obj.status.served_generation_hash
+    if generation is None or (replica := keys.set_replica_of(obj)) is None:
+        return None
+    name = obj.metadata.name.removeprefix(names.child(replica.parent, replica.number, ""))
+    return replica.parent_key, name, generation

@@ -10,6 +10,7 @@ from grove.api.core import Pod
 from grove.api.meta import Object
 from grove.api.podclique import PodClique
 from grove.plan.core import incarnations
+from grove.plan.core.indices import Indices
 from grove.plan.core.keys import GangKey, Replica, gang_key_of, group_replica_of, set_replica_of
 from grove.plan.gang.podgangs import pod_mutations
 from grove.plan.model.backend import PodMutation
@@ -139,13 +140,13 @@ class Aggregators:
     def aggregate(
         self,
         parent: Key,
-        replicas: int,
+        indices: Indices,
         existing: Callable[[], Iterable[int]],
         summarise: Callable[[int], ReplicaSummary],
     ) -> AggregateStatus:
         if parent not in self._aggregators:
             self._aggregators[parent] = StatusAggregator(existing())
-        return self._aggregators[parent].total(replicas, summarise)
+        return self._aggregators[parent].total(indices, summarise)
 
     def invalidate(self, change: Change[Any]) -> Iterator[Key]:
         """Has a child's replica summarised again, and yields the parent to reconcile."""

@@ -4,6 +4,7 @@ Every pod is created with a scheduling gate. Its gang's reconcile, in `podgang`,
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 from grove.api import kinds, labels
 from grove.api.core import Builtin, Pod
@@ -11,8 +12,10 @@ from grove.api.meta import Owner, is_open
 from grove.api.podclique import PodClique, PodCliqueStatus
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup, ScalingGroupStatus
+from grove.plan.core import incarnations
 from grove.plan.core.children import adoption, delete_stale, is_leftover
 from grove.plan.core.conditions import Failure, is_on_its_way
+from grove.plan.core.indices import Indices
 from grove.plan.core.keys import (
     GangKey,
     Replica,
@@ -26,11 +29,12 @@ from grove.plan.core.keys import (
 from grove.plan.core.writes import Create, Delete, Update, Write, earliest, finalizer_writes
 from grove.plan.gang.release import lists_quorum
 from grove.plan.model.backend import PodMutation
-from grove.plan.model.replicas import capped_clique, record_capped_size
 from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.sizes import capped_clique, group_indices, record_capped_size
 from grove.plan.reconcile.caches import VanishedPods
 from grove.plan.reconcile.context import RECHECK, Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Event, IsRetryDue, List, Outcome, Steps, When
+from grove.plan.reconcile.quota import QuotaTurns, refusal_of
 from grove.plan.reconcile.triggers import (
     DEBOUNCE,
     Trigger,
@@ -39,6 +43,7 @@ from grove.plan.reconcile.triggers import (
     ownership_changed,
     pod_changed,
 )
+from grove.plan.rollout.trial import pod_sources
 from grove.plan.status.clique import CliqueReport
 from grove.plan.workload.pods import plan_pods
 from grove.runtime.objects import Key, Priority, key_of
@@ -55,6 +60,8 @@ class CliqueReconciler(Reconciler[Key]):
         self._uncertain: set[Key] = set()  # Cliques with a write that went unanswered.
         self._with_departures: set[Key] = set()  # Cliques with a pod that has gone or is going.
         self._vanished = VanishedPods(self.view, controlling_clique)
+        self._quota = QuotaTurns(self.view)
+        self._out_of_turn: set[Key] = set()  # Refused cliques that leave their quota to others.
         self.view.pods.subscribe(self._note_departure)
 
     def reconcile(self, key: Key, outcome: Outcome) -> Steps[When | None]:
@@ -66,6 +73,7 @@ class CliqueReconciler(Reconciler[Key]):
         yield from self._vanished.confirm(key)
         if (clique := self.view.cliques.get(key)) is None:
             self._with_departures.discard(key)
+            self._out_of_turn.discard(key)
             return None
         owner = Owner(kinds.CLIQUE, clique.metadata)
 
@@ -79,7 +87,8 @@ class CliqueReconciler(Reconciler[Key]):
             return None
 
         # Delete the pods that are surplus or have ended, and create gated ones for free indices.
-        refusal = self._standing_refusal(clique, retry_is_due=(yield IsRetryDue()))
+        most, retry_is_due = self._quota.most_pods(clique), (yield IsRetryDue())
+        refusal = self._standing_refusal(clique, most, retry_is_due=retry_is_due)
 
         def prepare_creation() -> PodMutation | None:
             """Is called only if pods are missing. Returns None if none may be created now."""
@@ -91,7 +100,10 @@ class CliqueReconciler(Reconciler[Key]):
             return self.context.gangs.pod_mutation(resolved, clique)
 
         pods, environment = self.view.pods_of(clique), self.view.environment
-        plan = plan_pods(resolved, clique, pods, prepare_creation, environment, self.now())
+        sources = partial(pod_sources, resolved, partial(self.view.last_good, resolved), self.now())
+        plan = plan_pods(
+            resolved, clique, pods, prepare_creation, environment, self.now(), sources, most
+        )
         # Pods that the clique does not control yet may hold indices too, so they go first.
         yield Apply(owner, self._adoptions(owner) or self._relabellings(owner) or plan.writes)
         if outcome.uncertain:
@@ -105,7 +117,9 @@ class CliqueReconciler(Reconciler[Key]):
         # Report on the pods.
         report = CliqueReport(resolved, clique, self.view.pods_of(clique), self.now())
         old = clique.status
-        new = report.status(outcome.failures, may_create=self._may_create(resolved, clique))
+        # Out of turn, a refusal is not retried. It stays in the status to keep the gang's place.
+        failures = [*outcome.failures, *filter(None, [refusal] if most == 0 else [])]
+        new = report.status(failures, awaited=self._awaited(resolved, clique, most))
         if is_on_its_way(new) and self.backpressure.may_delay_status(clique.metadata, old):
             return earliest((plan.requeue_at, self.now() + RECHECK))
         if (yield from self.set_status(owner, old, new)) and clique.spec.replicas:
@@ -123,6 +137,8 @@ class CliqueReconciler(Reconciler[Key]):
             Trigger("orphan", view.pods, by(orphans_clique)),
             Trigger("mislabelled pod", view.mislabelled_pods, owner, ownership_changed),
             Trigger("base gang", view.pod_gangs, self._behind_base_gang, overflow=low),
+            Trigger("turn at a quota", self._quota.changed, iter),
+            Trigger("freed quota", view.pods, self._next_at_quota, delay=DEBOUNCE),
             Trigger("group", view.groups, self._members_now_wanted, priority=low),
             Trigger("set", self.sets.replicas_changed, self._cliques_in, priority=low),
             Trigger("cluster", view.cluster_changed, self._using_resources, priority=low),
@@ -137,15 +153,29 @@ class CliqueReconciler(Reconciler[Key]):
         """A clique of a scaled gang creates no pods until the base gang has its own.
 
         Gated pods count against quotas. If all gangs created theirs at once, a tight quota could
-        leave each of them short, and none would ever be released.
+        leave each of them short, and none would ever be released. Once the base gang has been
+        placed, replacements no longer wait.
         """
         key = gang_key_of(clique)
         if key is None or key.group_replica is None:
             return True
         base = self.view.pod_gangs_by_gang[GangKey(key.set_replica)]
+        if clique.status.fitted_at:
+            group = self.view.groups.get(key.group_replica.parent_key)
+            placed = (pod_gang.status.placed_incarnation for pod_gang in base)
+            if group and incarnations.of(group) in placed:
+                return True
         return sum(map(lists_quorum, base)) >= len(resolved.accepted.by_scheduler)
 
-    def _standing_refusal(self, clique: PodClique, *, retry_is_due: bool) -> Failure | None:
+    def _awaited(self, resolved: ResolvedSet, clique: PodClique, most: int | None) -> str | None:
+        """Why the clique does not create the pods that it lacks, if it does not."""
+        if not self._may_create(resolved, clique):
+            return f"base gang {clique.metadata.labels.get(labels.BASE_GANG)} has its own"
+        return None if most is None else "a quota has room for the minimum of its gang"
+
+    def _standing_refusal(
+        self, clique: PodClique, most: int | None, *, retry_is_due: bool
+    ) -> Failure | None:
         """The last refusal of a pod, if there is no reason to think that it has been lifted.
 
         Thousands of cliques may be refused, and need not all ask again after a restart or an edit.
@@ -153,10 +183,13 @@ class CliqueReconciler(Reconciler[Key]):
         key, status = key_of(clique), clique.status
         departed = key in self._with_departures  # That may have left room in a quota.
         self._with_departures.discard(key)
-        if retry_is_due or departed or status.observed_generation != clique.metadata.generation:
-            return None
-        refusals = (error for error in status.last_errors if error.code == "ERR_CREATE_POD")
-        return next(map(Failure.of, refusals), None)
+        if most == 0:
+            self._out_of_turn.add(key)
+            return refusal_of(clique)
+        edited = status.observed_generation != clique.metadata.generation
+        has_waited = key in self._out_of_turn
+        self._out_of_turn.discard(key)
+        return None if retry_is_due or departed or edited or has_waited else refusal_of(clique)
 
     def _adoptions(self, owner: Owner) -> list[Write]:
         """Adopts the pods that an earlier clique of this name orphaned, and deletes its others."""
@@ -184,6 +217,14 @@ class CliqueReconciler(Reconciler[Key]):
 
     # The keys of the triggers.
 
+    def _next_at_quota(self, change: Change[Pod]) -> list[Key]:
+        """The cliques whose turn it is, when another gang has given up a gated pod."""
+        if not (change.old and change.old.gated and change.new is None):
+            return []
+        keys = self._quota.leading_in(change.old.metadata.namespace)
+        self._with_departures.update(keys)
+        return keys
+
     def _behind_base_gang(self, change: Change[PodGang]) -> list[Key]:
         """The cliques of scaled gangs, when their base gang gets its pods."""
         old, new = change.old, change.new
@@ -196,12 +237,14 @@ class CliqueReconciler(Reconciler[Key]):
         return [key_of(clique) for clique in cliques if labels.BASE_GANG in clique.metadata.labels]
 
     def _members_now_wanted(self, change: Change[PodCliqueScalingGroup]) -> Iterator[Key]:
-        """Members create no pods while they are beyond their group's size, or not its own."""
+        """Members create no pods while their group does not want them, or is not the set's own."""
         old, new = change.old, change.new
-        if old and new and (ownership_changed(old, new) or new.spec.replicas > old.spec.replicas):
-            first = 0 if ownership_changed(old, new) else old.spec.replicas
+        if not (old and new and (resolved := self.sets.controlling(new))):
+            return
+        before = Indices() if ownership_changed(old, new) else group_indices(resolved, old)
+        if group_indices(resolved, new).first_not_in(before) is not None:
             for member in self.view.children_of(new.metadata):
-                if (replica := group_replica_of(member)) and replica.number >= first:
+                if (replica := group_replica_of(member)) and replica.number not in before:
                     yield key_of(member)
 
     def _cliques_in(self, replicas: list[Replica]) -> Iterator[Key]:

@@ -28,6 +28,7 @@ from grove.plan.status.gang import is_troubled
 from grove.plan.status.set import new_troubles, set_status
 from grove.plan.validation import validate_set
 from grove.plan.validation.size import StoredSet
+from grove.plan.workload.scale_in import with_chosen_replicas
 from grove.plan.workload.takeover import inherited_revision
 from grove.runtime.objects import Key, Priority, key_of
 from grove.runtime.store import Change
@@ -203,11 +204,18 @@ class SetReconciler(Reconciler[Key]):
         view, key = self.view, key_of(pcs)
         if not (pcs.status.observed_generation or pcs.status.replicas):
             # A set that is scaled past the limit stays at the size that it had.
-            size = max(view.indices_in_set(key), default=-1) + 1
+            size = len(view.indices_in_set(key))
             status = pcs.status.model_copy(update={"replicas": size})
             pcs = pcs.model_copy(update={"status": status})
         data = (revision.data for revision in history)
         resolved = ResolvedSet.of(pcs, *data, features=view.environment.features)
+        published = self.sets.get(key)
+        resolved = with_chosen_replicas(
+            resolved,
+            published.indices if published else None,
+            lambda: [*view.groups_of[key], *view.cliques_of[key]],
+            lambda index: view.set_replica(resolved, Replica(*key, index)),
+        )
         if resolved.settled_hash is None and resolved.earlier:
             cliques, pods_of = view.cliques_of[key], view.pods_and_orphans_of
             settled = restore.settled_hash(resolved, history[0], cliques, pods_of)
@@ -234,7 +242,7 @@ class SetReconciler(Reconciler[Key]):
             return aggregate.summarise_set_replica(resolved, index, cliques, groups)
 
         existing = partial(self.view.indices_in_set, key)
-        return self._aggregators.aggregate(key, resolved.replicas, existing, summarise)
+        return self._aggregators.aggregate(key, resolved.indices, existing, summarise)
 
     def _with_safe_selector(
         self, pcs: PodCliqueSet, status: PodCliqueSetStatus

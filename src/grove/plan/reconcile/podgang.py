@@ -28,6 +28,7 @@ from grove.plan.gang.podgangs import BackendResult, gang_writes, sync_backends
 from grove.plan.gang.release import release
 from grove.plan.model.gang import Gang
 from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.sizes import group_indices, may_differ_in_indices
 from grove.plan.placement.place import PlacementResult
 from grove.plan.reconcile.context import RECHECK, Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Event, List, Outcome, Steps, When
@@ -130,7 +131,7 @@ class GangReconciler(Reconciler[GangKey]):
         # 6. Report. Released pods trigger another reconcile at once, which has more to say.
         if placed.ungates and outcome.complete:
             return None
-        report_at = yield from self._report(results, holds, placed)
+        report_at = yield from self._report(gang, results, holds, placed)
         return earliest((report_at, placed.requeue_at, *(hold.until for hold in holds)))
 
     def triggers(self) -> list[Trigger[GangKey]]:
@@ -185,14 +186,24 @@ class GangReconciler(Reconciler[GangKey]):
         return any(result.writes for result in results)
 
     def _report(
-        self, results: Sequence[BackendResult], holds: Sequence[Hold], placed: PlacementResult
+        self,
+        gang: Gang,
+        results: Sequence[BackendResult],
+        holds: Sequence[Hold],
+        placed: PlacementResult,
     ) -> Steps[datetime | None]:
         now, times = self.now(), list[datetime | None]()
         for result in results:
             if (pod_gang := result.pod_gang) is None:
                 continue
             status, requeue_at = gang_status(
-                result, results, now, holds, placed.shortfall, pending=placed.pending
+                result,
+                results,
+                now,
+                holds,
+                placed.shortfall,
+                pending=placed.pending,
+                empty=gang.is_empty,
             )
             metadata, old = pod_gang.metadata, pod_gang.status
             if is_coming_up(status) and self.backpressure.may_delay_status(metadata, old):
@@ -226,14 +237,21 @@ class GangReconciler(Reconciler[GangKey]):
             yield gang_key_of(pod_gang) if pod_gang else None
 
     def _scaled_gangs_of(self, change: Change[PodCliqueScalingGroup]) -> Iterator[GangKey | None]:
-        """All gangs if a group comes or goes, and those beyond its size if it is scaled."""
+        """All gangs if a group comes or goes, and those that it gains or loses in scaling."""
         old, new = change.old, change.new
         if old is None or new is None or ownership_changed(old, new):
             for replica in filter(None, map(set_replica_of, change.objects)):
                 yield from map(gang_key_of, self.view.pod_gangs_in[replica])
-        elif old.spec.replicas != new.spec.replicas and (home := set_replica_of(new)):
-            beyond = (stored for stored in self.view.pod_gangs_in[home] if _is_beyond(stored, new))
-            yield from map(gang_key_of, beyond)
+        elif may_differ_in_indices(old, new) and (resolved := self.sets.controlling(new)):
+            before, after = group_indices(resolved, old), group_indices(resolved, new)
+            for index in self.view.indices_in_group(new) | self._with_pod_gangs(new):
+                if (index not in before or index not in after) and (home := set_replica_of(new)):
+                    yield GangKey(home, Replica(*key_of(new), index))
+
+    def _with_pod_gangs(self, group: PodCliqueScalingGroup) -> set[int]:
+        home = set_replica_of(group)
+        replicas = map(group_replica_of, self.view.pod_gangs_in[home] if home else ())
+        return {r.number for r in replicas if r and r.parent == group.metadata.name}
 
     def _gangs_in(self, replicas: list[Replica]) -> Iterator[GangKey | None]:
         """A new replica has none yet. Its gangs follow its cliques, when there are pods to list."""
@@ -247,13 +265,6 @@ def _base_gangs_of(change: Change[PodCliqueScalingGroup]) -> Iterator[GangKey]:
     old, new = change.old, change.new
     if old and new and not ownership_changed(old, new):
         became_available = new.available and not old.available
-        if old.spec.replicas == new.spec.replicas and not became_available:
+        if not (may_differ_in_indices(old, new) or became_available):
             return
     yield from map(GangKey, filter(None, map(set_replica_of, change.objects)))
-
-
-def _is_beyond(pod_gang: PodGang, group: PodCliqueScalingGroup) -> bool:
-    replica = group_replica_of(pod_gang)
-    if replica is None or replica.parent != group.metadata.name:
-        return False
-    return replica.number >= group.spec.replicas

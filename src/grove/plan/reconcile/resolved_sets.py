@@ -9,6 +9,7 @@ from grove.api import kinds, labels
 from grove.api.meta import Object
 from grove.api.podgang import PodGang
 from grove.plan.core import limits
+from grove.plan.core.indices import Indices
 from grove.plan.core.keys import GangKey, Replica, set_key_of, set_replica_of
 from grove.plan.gang.release import lists_quorum
 from grove.plan.model.resolved import ResolvedSet
@@ -66,8 +67,9 @@ class ResolvedSets:
         affected = set()
         if old.updating_replica != new.updating_replica:
             affected = {n for n in (old.updating_replica, new.updating_replica) if n is not None}
-        if resized := range(*sorted((old.replicas, new.replicas))):
-            affected |= {number for number in self._existing(key, new) if number in resized}
+        if old.indices != new.indices:
+            existing = self._existing(key, new)
+            affected |= {n for n in existing if (n in old.indices) != (n in new.indices)}
             affected.update(self._slow_starts.resize(key, _creatable_replicas(new)))
         self._announce(key, affected)
         return False
@@ -94,7 +96,7 @@ class ResolvedSets:
         self.replicas_changed.send([Replica(*key, number) for number in sorted(numbers)])
 
 
-def _creatable_replicas(resolved: ResolvedSet) -> int:
+def _creatable_replicas(resolved: ResolvedSet) -> Indices:
     """A set that an earlier release accepted past a limit is not taken further past it."""
     most = 0 if resolved.is_past_gang_limits else limits.most_set_replicas(resolved.template)
-    return min(resolved.replicas, most)
+    return resolved.indices.resized(min(resolved.replicas, most))

@@ -8,13 +8,13 @@ from grove.api import kinds, labels
 from grove.api.core import Pod
 from grove.api.meta import Owner
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan.core import incarnations
 from grove.plan.core.conditions import is_on_its_way
+from grove.plan.core.indices import Indices
 from grove.plan.core.keys import Replica, group_replica_of, set_key_of
 from grove.plan.core.writes import Plan, earliest, finalizer_writes
 from grove.plan.model.location import location_in
-from grove.plan.model.replicas import ReplicaCliques, capped_group, record_capped_size
 from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.sizes import capped_group, group_indices, record_capped_size
 from grove.plan.model.slow_start import SlowStarts
 from grove.plan.reconcile.caches import Aggregators, VanishedPods
 from grove.plan.reconcile.context import RECHECK, Context, Reconciler
@@ -32,6 +32,7 @@ from grove.plan.reconcile.triggers import (
     pod_changed,
 )
 from grove.plan.recovery.ranks import plan_ranks, watches_ranks
+from grove.plan.rollout.units import reshaping_on_delete
 from grove.plan.status.aggregate import (
     AggregateStatus,
     ReplicaSummary,
@@ -40,12 +41,13 @@ from grove.plan.status.aggregate import (
 )
 from grove.plan.status.group import group_status
 from grove.plan.workload.cliques import member_writes
+from grove.plan.workload.scale_in import record_group_indices
 from grove.runtime.objects import Key, Priority, key_of
 from grove.runtime.store import Change
 
 
 class GroupReconciler(Reconciler[Key]):
-    """Sums up a group's replicas in its status."""
+    """Chooses a group's replicas, and sums them up in its status."""
 
     name = "podcliquescalinggroup"
 
@@ -68,7 +70,14 @@ class GroupReconciler(Reconciler[Key]):
         if outcome.applied:  # The write triggers another reconcile, which sees its result.
             return None
 
-        aggregate = self._aggregate(resolved, group, size)
+        # Record which replicas the group is to have. A scale-in deletes nothing before that.
+        existing = partial(self.view.indices_in_group, group)
+        replica_at = partial(self.view.group_replica, resolved, group)
+        yield Apply(owner, record_group_indices(resolved, group, existing, replica_at))
+        if outcome.applied or outcome.stale:
+            return None
+
+        aggregate = self._aggregate(resolved, group)
         failures = self.context.group_errors.of(key)
         status, requeue_at = group_status(resolved, group, aggregate, failures, self.now())
         if is_on_its_way(status) and self.backpressure.may_delay_status(group.metadata, old):
@@ -93,9 +102,7 @@ class GroupReconciler(Reconciler[Key]):
             Trigger("set", self.sets.replicas_changed, self._groups_in, priority=Priority.LOW),
         ]
 
-    def _aggregate(
-        self, resolved: ResolvedSet, group: PodCliqueScalingGroup, size: int
-    ) -> AggregateStatus:
+    def _aggregate(self, resolved: ResolvedSet, group: PodCliqueScalingGroup) -> AggregateStatus:
         def summarise(index: int) -> ReplicaSummary:
             if (location := location_in(resolved, group, index)) is None:
                 return ReplicaSummary()
@@ -103,7 +110,8 @@ class GroupReconciler(Reconciler[Key]):
             return summarise_group_replica(location, group, members)
 
         existing = partial(self.view.indices_in_group, group)
-        return self._aggregators.aggregate(key_of(group), size, existing, summarise)
+        indices = _wanted(resolved, group)
+        return self._aggregators.aggregate(key_of(group), indices, existing, summarise)
 
     def _forget_outdated(self, change: Change[PodCliqueScalingGroup]) -> None:
         old, new = change.old, change.new
@@ -130,9 +138,12 @@ class GroupReplicaReconciler(Reconciler[Replica]):
         yield from self._vanished.confirm(key)
         ranks, group = Plan(), self.view.groups.get(key.parent_key)
         if group is not None and (resolved := self.sets.controlling(group)):
-            writes = member_writes(resolved, group, key.number, self.view.members_in[key])
+            last_good = partial(self.view.last_good, resolved)
+            writes = member_writes(
+                resolved, group, key.number, self.view.members_in[key], last_good
+            )
             yield Apply(Owner(kinds.GROUP, group.metadata), writes)
-            # Under RecreateOnPodFailure, recreate the replica if it has lost a rank.
+            # Recreate the replica if it has lost a rank and cannot simply get another.
             if not (outcome.stale or key in self._vanished):
                 ranks = self._plan_ranks(resolved, group, key)
                 yield Apply(resolved.owner, ranks.writes)
@@ -160,18 +171,21 @@ class GroupReplicaReconciler(Reconciler[Replica]):
     def _plan_ranks(
         self, resolved: ResolvedSet, group: PodCliqueScalingGroup, key: Replica
     ) -> Plan:
-        location, view = location_in(resolved, group, key.number), self.view
-        if location is None or key.number >= capped_group(resolved, group).spec.replicas:
+        replica = self.view.group_replica(resolved, group, key.number)
+        if replica is None or key.number not in group_indices(resolved, group):
             return Plan()
-        members, pods_of = view.members_in[key], view.pods_and_orphans_of
-        cliques = ReplicaCliques(location, group.metadata, members, pods_of, incarnations.of(group))
-        return plan_ranks(cliques, partial(view.pod_named, key.namespace), self.now())
+        if reshaping := reshaping_on_delete(replica):
+            return Plan([reshaping])
+        return plan_ranks(replica, partial(self.view.pod_named, key.namespace), self.now())
 
     def _replica_if_watched(self, pod: Pod) -> Replica | None:
-        """The pod's group replica, if its set has a group that watches its ranks."""
+        """The pod's group replica, if its loss may have that replaced whole."""
         replica, set_key = group_replica_of(pod), set_key_of(pod)
         resolved = self.sets.get(set_key) if replica and set_key else None
-        return replica if resolved and any(map(watches_ranks, resolved.groups)) else None
+        if resolved is None:
+            return None
+        may_reshape = resolved.earlier and not resolved.rolls
+        return replica if may_reshape or any(map(watches_ranks, resolved.groups)) else None
 
     def _with_lost_rank(self, change: Change[Pod]) -> list[Replica | None]:
         return [self._replica_if_watched(change.objects[0])] if is_loss(change) else []
@@ -184,11 +198,13 @@ class GroupReplicaReconciler(Reconciler[Replica]):
         is_known = key in self._slow_starts
         if not (old and is_known) or ownership_changed(old, new) or incarnation_changed(old, new):
             return self._all_replicas(resolved, new)
-        numbers = {0} if edited(old, new) else set()  # Replica 0 may have the set's first pod.
-        before, size = (capped_group(resolved, group).spec.replicas for group in (old, new))
-        if resized := range(*sorted((before, size))):
-            numbers |= {n for n in self.view.indices_in_group(new) if n in resized}
-            numbers.update(self._slow_starts.resize(key, size))
+        before, after = group_indices(resolved, old), group_indices(resolved, new)
+        # The lowest replica may have the set's first pod.
+        numbers = {before.lowest, after.lowest} if edited(old, new) else set()
+        if before != after:
+            numbers |= {n for n in self.view.indices_in_group(new) if (n in before) != (n in after)}
+        if _wanted(resolved, old) != (wanted := _wanted(resolved, new)):
+            numbers.update(self._slow_starts.resize(key, wanted))
         return _replicas(key, numbers)
 
     def _next_replicas(self, change: Change[Any]) -> list[Replica]:
@@ -202,9 +218,9 @@ class GroupReplicaReconciler(Reconciler[Replica]):
 
     def _all_replicas(self, resolved: ResolvedSet, group: PodCliqueScalingGroup) -> list[Replica]:
         """The replicas that the group has, and the first ones that it lacks."""
-        key, size = key_of(group), capped_group(resolved, group).spec.replicas
+        key = key_of(group)
         # All groups of a set replica may be waiting at once, so each counts all of its cliques.
-        due = self._slow_starts.restart(key, size, len(resolved.cliques))
+        due = self._slow_starts.restart(key, _wanted(resolved, group), len(resolved.cliques))
         return _replicas(key, {*self.view.indices_in_group(group), *due})
 
     def _has_pods(self, replica: Replica) -> bool:
@@ -212,6 +228,11 @@ class GroupReplicaReconciler(Reconciler[Replica]):
         if group is None or len(members) < len(group.spec.clique_names):
             return False
         return all(len(self.view.pods_of(member)) >= member.spec.quorum for member in members)
+
+
+def _wanted(resolved: ResolvedSet, group: PodCliqueScalingGroup) -> Indices:
+    """A group's indices, but no more than its size, even before a scale-in is recorded."""
+    return group_indices(resolved, group).resized(capped_group(resolved, group).spec.replicas)
 
 
 def _replicas(group: Key, numbers: Iterable[int]) -> list[Replica]:

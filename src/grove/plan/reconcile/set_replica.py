@@ -28,7 +28,7 @@ from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, builtin_edited, by,
 from grove.plan.recovery.termination import plan_termination, regressed_since
 from grove.plan.rollout import is_running, plan_rollout
 from grove.plan.status.gang import is_partly_placed
-from grove.plan.workload.cliques import ReplicaObjects, replica_writes
+from grove.plan.workload.set_replica import ReplicaObjects, replica_writes
 from grove.runtime.objects import Key, Priority
 from grove.runtime.store import Change
 

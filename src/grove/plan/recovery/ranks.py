@@ -15,6 +15,7 @@ from grove.plan.core import incarnations
 from grove.plan.core.incarnations import Recovery
 from grove.plan.core.writes import Plan, Update, annotating
 from grove.plan.model.replicas import ReplicaCliques
+from grove.plan.workload.pod_manifest import containers_of
 
 PodNamed = Callable[[str], Pod | None]
 
@@ -72,7 +73,7 @@ def _failures(replica: ReplicaCliques, roster: _Roster, pod_named: PodNamed) -> 
             if pod is None or pod.metadata.terminating:
                 if not (clique and _may_be_scaled_away(clique, listed, entry)):
                     yield f"pod {pod_name} was lost"
-            elif pod.finished or _restarts(pod) > entry.restarts:
+            elif pod.finished or _restarts(pod, clique) > entry.restarts:
                 yield f"a container of pod {pod_name} ended"
 
 
@@ -82,10 +83,17 @@ def _may_be_scaled_away(clique: PodClique, listed: _CliqueEntry, entry: _PodEntr
     return changes > 1 or (changes == 1 and entry.index >= clique.spec.replicas)
 
 
-def _restarts(pod: Pod) -> int:
-    """Counts restarts. A main container that has ended counts too, as it may never restart."""
-    ended = sum(c.state.terminated is not None for c in pod.status.container_statuses)
-    return ended + sum(c.restart_count for c in pod.containers)
+def _restarts(pod: Pod, clique: PodClique | None) -> int:
+    """Counts restarts. A main container that has ended counts too, as it may never restart.
+
+    A container that a webhook has injected, such as a mesh proxy, is no part of the rank.
+    """
+    counts = [(c.name, c.restart_count) for c in pod.containers if c.restart_count]
+    counts += [(c.name, 1) for c in pod.status.container_statuses if c.state.terminated]
+    if not (counts and clique):
+        return 0
+    own = {container.get("name") for container in containers_of(clique.spec.pod_spec)}
+    return sum(number for name, number in counts if name in own)
 
 
 def _roster(replica: ReplicaCliques, old: _Roster | None) -> _Roster | None:
@@ -99,7 +107,8 @@ def _roster(replica: ReplicaCliques, old: _Roster | None) -> _Roster | None:
         if old is None and (len(pods) < quorum or not replica.complete):
             return None
         listed = {
-            p.metadata.name: _PodEntry(index=p.index or 0, restarts=_restarts(p)) for p in pods
+            p.metadata.name: _PodEntry(index=p.index or 0, restarts=_restarts(p, state.clique))
+            for p in pods
         }
         cliques[metadata.name] = _CliqueEntry(generation=metadata.generation, pods=listed)
     return _Roster(incarnation=replica.incarnation, cliques=cliques)

@@ -73,7 +73,7 @@ def settled_record(resolved: ResolvedSet, newest: Revision) -> list[Write]:
     The status has that hash too, but backups leave statuses out.
     """
     settled = resolved.settled.generation_hash
-    in_use = resolved.keeps_old_template(0) and settled != newest.data.generation_hash
+    in_use = resolved.keeps_an_old_template and settled != newest.data.generation_hash
     kept = settled if in_use else None
     if newest.metadata.annotations.get(labels.SETTLED) == kept:
         return []

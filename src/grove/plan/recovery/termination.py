@@ -81,7 +81,7 @@ def pending_recreations(
     now: datetime,
 ) -> list[PendingRecreation]:
     """The recreations that are due or will be, those of the whole set replica first."""
-    if set_replica.replica >= set_replica.resolved.replicas:
+    if set_replica.replica not in set_replica.resolved.indices:
         return []
     half_placed = {where: fault for gang in split for where, fault in _half_placed(*gang)}
     suspects = set(filter(None, map(group_replica_of, regressed)))
@@ -89,7 +89,7 @@ def pending_recreations(
     pending = []
     for group in set_replica.group_states:
         name = group.group.metadata.name
-        indices = (r.number for r in suspects if r.parent == name and r.number < group.size)
+        indices = (r.number for r in suspects if r.parent == name and r.number in group.indices)
         replicas = {index: group.replica_cliques(index) for index in indices}
         faults = {i: fault for i, replica in replicas.items() if (fault := _breach(replica, now))}
         alone = {index: fault for (parent, index), fault in half_placed.items() if parent == name}

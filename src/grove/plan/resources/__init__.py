@@ -33,8 +33,8 @@ from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.model.feature import Feature, PodResource, Scope, Source
 from grove.plan.model.location import location_in, scope_of
-from grove.plan.model.replicas import capped_clique, capped_group
 from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.sizes import capped_clique, group_indices
 
 CliqueOrGroup = PodClique | PodCliqueScalingGroup
 
@@ -97,18 +97,17 @@ class ScopeState:
     def _scopes(self, resolved: ResolvedSet) -> list[Scope]:
         child, number = self.child, self.number
         if self.kind == kinds.SET:
-            is_wanted = number is None or number < resolved.replicas
+            is_wanted = number is None or number in resolved.indices
             return [resolved.scope.at(number)] if is_wanted else []
         replica = set_replica_of(child) if child and self.controlled else None
-        if child is None or replica is None or replica.number >= resolved.replicas:
+        if child is None or replica is None or replica.number not in resolved.indices:
             return []
         if isinstance(child, PodClique):
             scope, size = scope_of(resolved, child), capped_clique(resolved, child).spec.replicas
             indices = range(size)[: self.indices]
             return [replace(scope, idle=not size), *map(scope.at, indices)] if scope else []
         location = location_in(resolved, child, 0)
-        size = capped_group(resolved, child).spec.replicas
-        is_wanted = number is None or number < size
+        is_wanted = number is None or number in group_indices(resolved, child)
         return [location.scope().at(number)] if location and is_wanted else []
 
 

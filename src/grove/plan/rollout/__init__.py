@@ -18,8 +18,9 @@ from grove.plan.core.writes import Plan, earliest
 from grove.plan.gang.holds import Hold
 from grove.plan.model.replicas import SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.revisions import is_suspended
-from grove.plan.rollout.components import Component, Memo, Unit, components
+from grove.plan.model.versions import is_suspended
+from grove.plan.rollout.components import Component, Memo, components
+from grove.plan.rollout.units import Unit
 
 _MAX_HOLD = timedelta(minutes=2)
 """Pods that a quota refuses must not keep the others, which may be replacements, gated for good."""

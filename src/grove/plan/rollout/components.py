@@ -1,136 +1,25 @@
-"""Standalone cliques and groups as an update sees them, and the units that it replaces in them."""
+"""Standalone cliques and groups as an update sees them, and how many units each can spare."""
 
 import itertools
-from collections.abc import Hashable, Iterator, MutableMapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 
-from grove.api import kinds, labels
 from grove.api.core import Pod
-from grove.api.meta import Object, is_open
+from grove.api.meta import is_open
 from grove.api.podclique import PodCliqueStatus
-from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
-from grove.api.scalars import EPOCH
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, RevisionData
 from grove.api.scalinggroup import ScalingGroupStatus
-from grove.plan.core import incarnations
 from grove.plan.core.conditions import UPDATING
 from grove.plan.core.keys import Replica
-from grove.plan.core.writes import Delete, Update, Write, annotating, earliest
-from grove.plan.model.health import is_in_trouble, ready_since
-from grove.plan.model.replicas import CliqueState, GroupState, ReplicaCliques, SetReplicaState
-from grove.plan.model.resolved import RollingUpdateParams
-from grove.plan.workload import startup
-from grove.plan.workload.cliques import member_writes
+from grove.plan.core.writes import earliest
+from grove.plan.model.replicas import CliqueState, GroupState, SetReplicaState
+from grove.plan.model.resolved import ResolvedSet, RollingUpdateParams
+from grove.plan.rollout.units import Unit, clique_units, group_replica_unit
 
-
-@dataclass(frozen=True, slots=True)
-class Unit:
-    """What an update replaces at once: a pod of a standalone clique, or a replica of a group.
-
-    A Unit does not depend on the time. The defaults describe a missing unit, which counts as
-    updated.
-    """
-
-    cliques: Sequence[str]
-    replacement: Write | None = None
-    """The write that replaces the unit. It is set only if the unit is outdated."""
-    in_place_updates: Sequence[Write] = ()
-    """Updates the members that have an earlier template although none of their pods has."""
-    version: Hashable = None
-    has_served: bool = False
-    """The unit's clique, or each of its members, was once available on this version."""
-    never_placed: bool = False
-    """The unit is beyond the most units that its component has ever had on nodes."""
-    has_its_pods: bool = False
-    scheduled: bool = False
-    in_trouble: bool = False
-    awaits_parents: bool = False
-    gated_since: datetime | None = None
-    ready_since: datetime | None = None
-
-
-def clique_units(replica: ReplicaCliques, state: CliqueState) -> list[Unit]:
-    """A standalone clique's units: its pods, oldest first, then those that are missing."""
-    pods = sorted(replica.pods_of(state), key=lambda pod: pod.metadata.creation_timestamp)
-    clique = state.clique
-    missing = [Unit([clique.metadata.name])] * (clique.spec.replicas - len(pods))
-    return [_pod_unit(replica, state, pod) for pod in pods] + missing
-
-
-def _pod_unit(replica: ReplicaCliques, state: CliqueState, pod: Pod) -> Unit:
-    since = pod.ready_since if pod.live else None
-    # A pod that was chosen for being down may have come up meanwhile, hence the precondition.
-    deletion = Delete(kinds.POD, pod.metadata, if_unchanged=since is None)
-    return Unit(
-        [state.clique.metadata.name],
-        None if replica.location.resolved.is_newest(state.template.name, pod) else deletion,
-        version=pod.template_hash,
-        has_served=_has_served(state, pod),
-        has_its_pods=True,
-        scheduled=pod.scheduled,
-        in_trouble=is_in_trouble(pod),
-        awaits_parents=startup.is_waiting(pod),
-        gated_since=pod.metadata.creation_timestamp if pod.gated else None,
-        ready_since=since,
-    )
-
-
-def group_replica_unit(group: GroupState, index: int) -> Unit:
-    replica = group.replica_cliques(index)
-    names = [clique.metadata.name for clique in replica.cliques]
-    last_update = incarnations.of_last_update(replica.cliques)
-    if any(incarnations.of(clique) < last_update for clique in replica.cliques):
-        return Unit(names)  # The update has yet to reach one of the members.
-
-    resolved, outdated, all_pods = replica.location.resolved, False, []
-    has_its_pods = scheduled = replica.complete
-    times = [EPOCH if replica.complete else None]
-    for state in replica.clique_states:
-        (template, clique), pods = state, replica.pods_of(state)
-        # A clique that lacks all its pods is judged by the template that they would get.
-        evidence: Sequence[Object] = pods if pods or not clique.spec.replicas else [clique]
-        outdated |= not all(resolved.is_newest(template.name, obj) for obj in evidence)
-        live, quorum = [pod for pod in pods if pod.live], clique.spec.quorum
-        has_its_pods &= len(live) >= quorum
-        scheduled &= sum(pod.scheduled for pod in live) >= quorum
-        times.append(ready_since(live, quorum))
-        all_pods += pods
-    sized = (state for state in replica.clique_states if state.clique.spec.replicas)
-    return Unit(
-        names,
-        _replacement(replica) if outdated else None,
-        () if outdated else _in_place_updates(group, replica),
-        version=tuple(c.metadata.labels.get(labels.TEMPLATE_HASH) for c in replica.cliques),
-        has_served=all(_has_served(state, state.clique) for state in sized),
-        has_its_pods=has_its_pods,
-        scheduled=scheduled,
-        in_trouble=any(map(is_in_trouble, all_pods)),
-        awaits_parents=any(map(startup.is_waiting, all_pods)),
-        gated_since=earliest(pod.metadata.creation_timestamp for pod in all_pods if pod.gated),
-        ready_since=max(filter(None, times)) if all(times) else None,
-    )
-
-
-def _has_served(state: CliqueState, obj: Object) -> bool:
-    status, hash_ = state.clique.status, obj.metadata.labels.get(labels.TEMPLATE_HASH)
-    return status.was_available and hash_ == status.current_pod_template_hash
-
-
-def _replacement(replica: ReplicaCliques) -> Update:
-    """Replaces a group replica, by raising its update incarnation."""
-    patch = annotating({labels.UPDATE_INCARNATION: str(replica.next_incarnation)})
-    notice = replica.notice("its template has changed")
-    return Update(kinds.CLIQUE, replica.cliques[0].metadata, patch, notice=notice)
-
-
-def _in_place_updates(group: GroupState, replica: ReplicaCliques) -> list[Write]:
-    resolved, index = replica.location.resolved, replica.location.group_replica
-    if all(resolved.is_newest(template.name, clique) for template, clique in replica.clique_states):
-        return []
-    writes = member_writes(resolved, group.group, index, replica.cliques, in_place=True)
-    return [write for write in writes if isinstance(write, Update)]
-
+_LONGEST_GATED = timedelta(minutes=2)
+"""After this long, an update stops waiting for a gated unit that has never had nodes."""
 
 Memo = MutableMapping[Replica, Unit]
 """Caches the units of group replicas that have not changed. Clearing it only costs time."""
@@ -150,6 +39,8 @@ class Component:
     now: datetime
     absent: int = 0
     """Missing units that have never had nodes, and are not listed in `units`."""
+    good_version: Hashable = None
+    """The version that units outside the trial are built from, if the newest is yet to serve."""
 
     @property
     def noun(self) -> str:
@@ -176,41 +67,78 @@ class Component:
     @property
     def budget(self) -> int:
         """How many more units may be unavailable. Negative if too many are."""
-        size = len(self.units) + self.absent
-        unavailable = size - self.updated_available - len(self.still_serving)
+        counted = len(self._counted(self.units)) + self._counted_absent
+        unavailable = counted - self.updated_available - len(self.still_serving)
         return self.params.max_unavailable - unavailable
 
     @property
     def requeue_at(self) -> datetime | None:
-        return earliest(time for time in self._available_times if time > self.now)
+        gated = (u.gated_since for u in self.units if u.never_placed)
+        times = *self._available_times, *(time + _LONGEST_GATED for time in gated if time)
+        return earliest(time for time in times if time > self.now)
 
     @cached_property
     def down_to_replace(self) -> list[Unit]:
         """The outdated units that are down, and so can be replaced at no cost.
 
         A unit whose version is known to work may well come back. While the newest version is in
-        doubt, such units go only within the budget: a bad template must not make each brief failure
-        a lasting one.
+        doubt, such units go only as part of the trial: a bad template must not make each brief
+        failure a lasting one.
         """
         down = [unit for unit in self.units if unit.replacement and not unit.ready_since]
-        if self.updated_available or not self._is_newest_in_doubt():
+        if not self.is_in_doubt:
             return down
-        serving = {unit.version for unit in self.still_serving}
+        working = {self.good_version, *(unit.version for unit in self.still_serving)}
         going: list[Unit] = []
         known_good: list[Unit] = []
         for unit in down:
-            works = not unit.never_placed and (unit.has_served or unit.version in serving)
+            # An old unit that waits for nodes would take those that the trial's unit leaves.
+            in_the_way = self._is_unplaceable(unit) and not self.has_trial
+            works = (unit.has_served or unit.version in working) and not in_the_way
             (known_good if works else going).append(unit)
-        spent = len(self.updated) + self.absent + len(going)
+        spent = len(self._counted([*self.updated, *going])) + self._counted_absent
         return going + known_good[: max(0, self.params.max_unavailable - spent)]
 
-    def _is_newest_in_doubt(self) -> bool:
-        trials = [unit for unit in self.updated if not unit.never_placed or unit.scheduled]
-        if self.status.says(UPDATING, "Unknown") or any(unit.in_trouble for unit in trials):
+    @property
+    def trial_vacancies(self) -> int:
+        """How many more units the trial may have, beside those that have their pods."""
+        begun = self._counted([unit for unit in self.updated if unit.has_its_pods])
+        return max(0, self.params.max_unavailable - len(begun))
+
+    @cached_property
+    def has_trial(self) -> bool:
+        """Whether an updated unit has nodes, or has taken the place of one that had."""
+        return any(unit.scheduled or unit.had_nodes for unit in self.updated)
+
+    @cached_property
+    def is_in_doubt(self) -> bool:
+        """Whether the newest version has yet to serve, and can prove itself in a trial."""
+        if self.updated_available:
+            return False
+        trials = self._counted([unit for unit in self.updated if unit.has_its_pods])
+        failing = self.status.says(UPDATING, "Unknown") or any(unit.in_trouble for unit in trials)
+        if failing or not trials:
             return True
         # New units may need the others replaced: as their parents, or as ranks of one engine.
-        independent = len(self.units) - len(self.updated) >= self.quorum
-        return bool(trials) and independent and not any(unit.awaits_parents for unit in trials)
+        independent = self.still_serving or len(self.units) - len(self.updated) >= self.quorum
+        return bool(independent) and not any(unit.awaits_parents for unit in trials)
+
+    def _counted(self, units: Sequence[Unit]) -> list[Unit]:
+        return [unit for unit in units if not self._is_unplaceable(unit)]
+
+    @property
+    def _counted_absent(self) -> int:
+        return 0 if self.status.last_errors else self.absent
+
+    def _is_unplaceable(self, unit: Unit) -> bool:
+        """Whether a unit has never had nodes and is not about to get any."""
+        is_trial = unit.had_nodes and unit.replacement is None and not self.updated_available
+        if not unit.never_placed or is_trial:
+            return False
+        if not unit.has_its_pods:
+            return bool(self.status.last_errors)
+        gated = unit.gated_since is not None and unit.gated_since + _LONGEST_GATED <= self.now
+        return unit.unschedulable or gated
 
     @cached_property
     def _available_times(self) -> list[datetime]:
@@ -219,34 +147,60 @@ class Component:
 
 def components(set_replica: SetReplicaState, memo: Memo, now: datetime) -> Iterator[Component]:
     resolved, replica = set_replica.resolved, set_replica.standalone
-
-    def shows_update(status: PodCliqueStatus | ScalingGroupStatus) -> bool:
-        progress = status.update_progress
-        target = progress.pod_clique_set_generation_hash if progress else None
-        return is_open(progress) and target == resolved.revision.generation_hash
-
     for state in replica.clique_states:
-        template, clique = state
-        # Unless the clique has the newest template, a deleted pod would come back outdated.
-        opened = shows_update(clique.status) and resolved.is_newest(template.name, clique)
-        pods = _with_unplaced(clique_units(replica, state), clique.status)
-        params = resolved.rolling_update_params(template)
-        yield Component(template, pods, clique.spec.quorum, params, clique.status, opened, now)
+        good = set_replica.last_good(state.template)
+        yield clique_component(resolved, state, replica.pods_of(state), good, now)
     for group in set_replica.group_states:
-        params, status = resolved.rolling_update_params(group.template), group.group.status
+        template, status = group.template, group.group.status
         # As many missing replicas may count as placed as the group has ever had on nodes.
         existing = set(group.existing)
-        vacant = (index for index in range(group.size) if index not in existing)
+        vacant = (index for index in group.indices if index not in existing)
         indices = sorted([*existing, *itertools.islice(vacant, status.most_scheduled_replicas)])
-        units = _with_unplaced([_cached_unit(group, index, memo) for index in indices], status)
-        opened, absent = shows_update(status), group.size - len(indices)
-        yield Component(group.template, units, group.quorum, params, status, opened, now, absent)
+        good = set_replica.last_good(template)
+        yield Component(
+            template,
+            _with_unplaced([_cached_unit(group, index, memo) for index in indices], status),
+            group.quorum,
+            resolved.rolling_update_params(template),
+            status,
+            _shows_update(resolved, status),
+            now,
+            group.size - len(indices),
+            good and tuple(good.pod_template_hashes[name] for name in template.clique_names),
+        )
+
+
+def clique_component(
+    resolved: ResolvedSet,
+    state: CliqueState,
+    pods: Iterable[Pod],
+    good: RevisionData | None,
+    now: datetime,
+) -> Component:
+    template, clique = state
+    return Component(
+        template,
+        _with_unplaced(clique_units(resolved, state, pods), clique.status),
+        clique.spec.quorum,
+        resolved.rolling_update_params(template),
+        clique.status,
+        # Unless the clique has the newest template, a deleted pod would come back outdated.
+        _shows_update(resolved, clique.status) and resolved.is_newest(template.name, clique),
+        now,
+        good_version=good and good.pod_template_hashes[template.name],
+    )
+
+
+def _shows_update(resolved: ResolvedSet, status: PodCliqueStatus | ScalingGroupStatus) -> bool:
+    progress = status.update_progress
+    target = progress.pod_clique_set_generation_hash if progress else None
+    return is_open(progress) and target == resolved.revision.generation_hash
 
 
 def _with_unplaced(units: list[Unit], status: PodCliqueStatus | ScalingGroupStatus) -> list[Unit]:
     """Sets `never_placed`, by count: any waiting unit may take the nodes of a replaced one."""
     waiting = [index for index, unit in enumerate(units) if not unit.scheduled]
-    waiting.sort(key=lambda index: units[index].has_served)
+    waiting.sort(key=lambda i: (units[i].had_nodes, not units[i].has_its_pods, units[i].has_served))
     for index in waiting[: max(0, len(units) - status.most_scheduled_replicas)]:
         units[index] = replace(units[index], never_placed=True)
     return units

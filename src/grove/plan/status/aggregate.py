@@ -2,7 +2,6 @@
 
 The sum is incremental, so that a change in one replica costs the work of one."""
 
-import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +18,7 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core import conditions, incarnations
 from grove.plan.core.children import owned
 from grove.plan.core.conditions import Blocker, Failure, Reason
+from grove.plan.core.indices import Indices
 from grove.plan.core.keys import group_replica_of, set_replica_of
 from grove.plan.model.location import Location
 from grove.plan.model.resolved import ResolvedSet
@@ -78,19 +78,21 @@ class StatusAggregator:
     def invalidate(self, index: int) -> None:
         self._stale.add(index)
 
-    def total(self, replicas: int, summarise: Callable[[int], ReplicaSummary]) -> AggregateStatus:
+    def total(
+        self, indices: Indices, summarise: Callable[[int], ReplicaSummary]
+    ) -> AggregateStatus:
         """Calls `summarise` only for invalidated replicas, and the first that does not exist."""
-        for index in [i for i in self._flags if i >= replicas]:
+        for index in [i for i in self._flags if i not in indices]:
             self._counts.subtract(self._flags.pop(index))
             self._troubled.pop(index, None)
             self._stale.add(index)
-        for index in [i for i in self._stale if i < replicas]:
+        for index in [i for i in self._stale if i in indices]:
             self._replace(index, summarise(index))
             self._stale.remove(index)
 
         counts, summaries = +self._counts, dict(self._troubled)
-        if missing := replicas - len(self._flags):
-            first = next(index for index in itertools.count() if index not in self._flags)
+        if missing := len(indices) - len(self._flags):
+            first = next(index for index in indices if index not in self._flags)
             summaries[first] = summarise(first)
             counts.update(dict.fromkeys(summaries[first].flags, missing))
         # In index order, so that the result does not depend on the order of events.

@@ -8,16 +8,16 @@ from grove.api import labels
 from grove.api.core import Pod, by_index
 from grove.api.meta import is_open
 from grove.api.podclique import CliqueUpdateProgress, PodClique, PodCliqueStatus
+from grove.api.scalars import EPOCH
 from grove.plan.core import conditions, incarnations
 from grove.plan.core.conditions import Blocker, ConditionUpdate, Failure, Reason, count
 from grove.plan.core.keys import set_replica_of
 from grove.plan.core.writes import earliest
 from grove.plan.model import health
-from grove.plan.model.health import stuck_container
-from grove.plan.model.replicas import capped_clique, excess
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.status.update import UpdateState, stall, update_state_of, why_outdated
-from grove.plan.workload import startup
+from grove.plan.model.sizes import capped_clique, excess
+from grove.plan.status.pod import blocker_of
+from grove.plan.status.update import UpdateState, served_hash, stall, update_state_of, why_outdated
 
 
 def clique_status(
@@ -27,9 +27,9 @@ def clique_status(
     failures: Sequence[Failure],
     now: datetime,
     *,
-    may_create: bool = True,
+    awaited: str | None = None,
 ) -> PodCliqueStatus:
-    return CliqueReport(resolved, clique, pods, now).status(failures, may_create=may_create)
+    return CliqueReport(resolved, clique, pods, now).status(failures, awaited=awaited)
 
 
 class CliqueReport:
@@ -58,12 +58,12 @@ class CliqueReport:
     @property
     def requeue_at(self) -> datetime | None:
         """When the status may change without an event."""
-        if not (self._update.open or self._unproven):
-            return None
-        times = filter(None, map(self._proven_at, (self._quorum, self._awaited)))
-        return earliest((self._update.deadline, *(time for time in times if time > self._now)))
+        times = [self._update_serves_at, *map(health.loading_until, self._live)]
+        if self._update.open or self._unproven:
+            times += self._update.deadline, *map(self._proven_at, (self._quorum, self._awaited))
+        return earliest(time for time in times if time and time > self._now)
 
-    def status(self, failures: Sequence[Failure], *, may_create: bool = True) -> PodCliqueStatus:
+    def status(self, failures: Sequence[Failure], *, awaited: str | None = None) -> PodCliqueStatus:
         clique, old, now, quorum = self._clique, self._old, self._now, self._quorum
         scheduled = sum(pod.scheduled for pod in self._live)
         ready, placed = sum(pod.ready for pod in self._live), scheduled >= quorum
@@ -71,10 +71,8 @@ class CliqueReport:
         message = f"{count(scheduled, 'pod')} scheduled, {quorum} needed"
         updates = [
             ConditionUpdate(conditions.CLIQUE_SCHEDULED, placed, reason, message),
-            health.breach(self._live, quorum, self._being_replaced()),
-            conditions.progressing(
-                [self._past_limit, self._blocker(may_create=may_create)], failures
-            ),
+            health.breach(self._live, quorum, self._being_replaced(), now),
+            conditions.progressing([self._past_limit, self._blocker(awaited=awaited)], failures),
             self._update.condition_update,
         ]
         # Scaling up raises the minimum of a clique that was below `minAvailable`.
@@ -95,6 +93,7 @@ class CliqueReport:
             "was_available": quorum > 0
             and (ready >= quorum or (old.was_available and same_minimum)),
             "incarnation": self._incarnation,
+            "served_generation_hash": None if self._member else self._served_hash(ready),
             "hpa_pod_selector": self._selector(),
         }
         # An empty clique has its minimum without ever having been scheduled.
@@ -102,6 +101,25 @@ class CliqueReport:
         if placed and scheduled and not (was_placed and old.last_scheduled):
             status["last_scheduled"] = now
         return old.model_copy(update=status | self._versions())
+
+    def _served_hash(self, ready: int) -> str | None:
+        old, size, time = (
+            self._old.served_generation_hash,
+            self._clique.spec.replicas,
+            self._update_serves_at,
+        )
+        updated = time is not None and time <= self._now
+        return served_hash(self._resolved, old, size, any_serves=ready > 0, updated_serves=updated)
+
+    @cached_property
+    def _update_serves_at(self) -> datetime | None:
+        """When the first pod on the newest template will have been ready for long enough."""
+        since = health.ready_since((pod for pod in self._updated if pod.live), 1)
+        served = self._old.served_generation_hash
+        is_trial = served not in (None, self._resolved.revision.generation_hash)
+        if since and self._params and is_trial:
+            return self._params.available_at(since)
+        return since and EPOCH
 
     def _versions(self) -> dict[str, object]:
         if self._template is None:
@@ -181,7 +199,11 @@ class CliqueReport:
         if self._params is None or not self._update.delays_termination:
             return 0
         size = self._clique.spec.replicas
-        underway = size - len(self._present) + sum(not health.is_healthy(p) for p in self._updated)
+        underway = (
+            size
+            - len(self._present)
+            + sum(not health.is_healthy(p, self._now) for p in self._updated)
+        )
         return size if self._member else max(0, min(underway, self._params.max_unavailable))
 
     def _selector(self) -> str | None:
@@ -190,17 +212,15 @@ class CliqueReport:
         own = {labels.CLIQUE: self._clique.metadata.name}
         return labels.selector(labels.of_set(self._resolved.name) | own)
 
-    def _blocker(self, *, may_create: bool) -> Blocker | None:
-        blocker = conditions.most_pressing(self._blockers(may_create=may_create))
+    def _blocker(self, *, awaited: str | None) -> Blocker | None:
+        blocker = conditions.most_pressing(self._blockers(awaited=awaited))
         return stall(self._name, blocker) if self._update.stalled and not self._member else blocker
 
-    def _blockers(self, *, may_create: bool) -> Iterator[Blocker]:
+    def _blockers(self, *, awaited: str | None) -> Iterator[Blocker]:
         clique, name, present = self._clique, self._name, self._present
         wanted = clique.spec.replicas
-        if len(present) < wanted and not may_create:
-            base = clique.metadata.labels.get(labels.BASE_GANG)
-            message = f"{name} creates no pods until base gang {base} has its own"
-            yield Blocker(Reason.WAITING_FOR_GANG, message)
+        if len(present) < wanted and awaited:
+            yield Blocker(Reason.WAITING_FOR_GANG, f"{name} creates no pods until {awaited}")
         elif len(present) != wanted:
             yield Blocker(Reason.RECONCILING, f"{name} is scaling to {count(wanted, 'pod')}")
         yield from (blocker_of(pod, clique) for pod in present if pod.finished or not pod.ready)
@@ -219,38 +239,3 @@ def _without_superseded(status: PodCliqueStatus, incarnation: int) -> PodCliqueS
         return status
     kept = [c for c in status.conditions if c.type != conditions.BREACHED]
     return status.model_copy(update={"conditions": kept, "established": False})
-
-
-def blocker_of(pod: Pod, clique: PodClique) -> Blocker:
-    subject = f"pod {pod.metadata.name}"
-    if pod.finished:
-        cause = pod.status.reason or pod.status.phase
-        message = f"{subject} ended ({cause}) and will be replaced shortly"
-        return Blocker(Reason.PODS_FAILING, message)
-    if not pod.scheduled:
-        return _scheduling_blocker(pod, subject)
-    if (stuck := stuck_container(pod)) and stuck.state.waiting:
-        message = f"container {stuck.name} of {subject} is in {stuck.state.waiting.reason}"
-        return Blocker(Reason.PODS_FAILING, message)
-    for container in pod.status.container_statuses:
-        if ended := container.state.terminated:
-            message = f"container {container.name} of {subject} exited with {ended.exit_code}"
-            return Blocker(Reason.PODS_FAILING, message)
-    if startup.is_waiting(pod):
-        message = f"{subject} starts once these are ready: {', '.join(clique.spec.starts_after)}"
-        return Blocker(Reason.WAITING_FOR_PARENTS, message)
-    return Blocker(Reason.PODS_NOT_READY, f"{subject} is not ready")
-
-
-def _scheduling_blocker(pod: Pod, subject: str) -> Blocker:
-    if pod.gated and not pod.other_gates:
-        gang, base = pod.metadata.labels.get(labels.GANG), pod.metadata.labels.get(labels.BASE_GANG)
-        example = f", such as for base gang {base}" if base else ""
-        message = f"{subject} is gated until gang {gang} has its pods and no holds{example}"
-        return Blocker(Reason.WAITING_FOR_GANG, message)
-    if gates := ", ".join(pod.other_gates):
-        return Blocker(Reason.SCHEDULING_GATED, f"{subject} is held by scheduling gates: {gates}")
-    condition = pod.condition("PodScheduled")
-    if condition and condition.reason in ("Unschedulable", "SchedulerError"):
-        return Blocker(Reason.UNSCHEDULABLE, f"{subject} cannot be scheduled: {condition.message}")
-    return Blocker(Reason.SCHEDULING, f"{subject} is waiting for its scheduler")

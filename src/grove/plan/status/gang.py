@@ -34,10 +34,12 @@ def gang_status(
     shortfall: Shortfall | None = None,
     *,
     pending: bool = False,
+    empty: bool = False,
 ) -> tuple[PodGangStatus, datetime | None]:
     """Returns the status of a stored PodGang, and when it may change without an event.
 
-    `shortfall` is why pods wait for room. While placement is `pending`, the last one is kept.
+    `shortfall` is why pods wait for room. While placement is `pending`, the last one is kept. A
+    gang that is `empty` will have a first placement again.
     """
     pod_gang, subgang = result.pod_gang, result.subgang
     assert pod_gang is not None
@@ -67,7 +69,6 @@ def gang_status(
     if ready.holds and not old.says(GANG_READY):
         status["last_ready"] = now
     if all(sibling.subgang.scheduled for sibling in siblings):
-        empty = not any(sibling.subgang.members for sibling in siblings)
         status["placed_incarnation"] = None if empty else subgang.incarnation
     return old.model_copy(update=status), earliest((requeue_at, result.requeue_at))
 

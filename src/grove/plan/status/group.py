@@ -9,10 +9,10 @@ from grove.api.scalinggroup import GroupUpdateProgress, PodCliqueScalingGroup, S
 from grove.plan.core import conditions, incarnations
 from grove.plan.core.conditions import ConditionUpdate, Failure, count, progressing
 from grove.plan.model.location import location_in
-from grove.plan.model.replicas import capped_group, excess
 from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.sizes import capped_group, excess
 from grove.plan.status.aggregate import AggregateStatus, ChildFlag, ReplicaFlag
-from grove.plan.status.update import UpdateState, stall, update_state_of
+from grove.plan.status.update import UpdateState, served_hash, stall, update_state_of
 
 
 def group_status(
@@ -46,6 +46,13 @@ def group_status(
         "updated_replicas": counts[ReplicaFlag.UPDATED],
         "most_scheduled_replicas": _most_scheduled(group, total),
         "outdated_replicas": size - counts[ReplicaFlag.NOT_OUTDATED],
+        "served_generation_hash": served_hash(
+            resolved,
+            old.served_generation_hash,
+            size,
+            any_serves=counts[ReplicaFlag.AVAILABLE] > 0,
+            updated_serves=counts[ReplicaFlag.UPDATED] > 0,
+        ),
         "incarnation": incarnations.of(group),
         "selector": labels.selector(labels.of_set(resolved.name) | own),
     }

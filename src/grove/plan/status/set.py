@@ -102,7 +102,7 @@ def set_status(
 def _settled_hash(resolved: ResolvedSet, total: AggregateStatus) -> str:
     """Children that are yet to be adopted, or to report, may still be on an earlier template."""
     unreported = total.blocker is not None and total.blocker.reason is Reason.RECONCILING
-    unsettled = total.behind or unreported or resolved.keeps_old_template(0)
+    unsettled = total.behind or unreported or resolved.keeps_an_old_template
     return (resolved.settled_hash if unsettled else None) or resolved.revision.generation_hash
 
 

@@ -64,6 +64,17 @@ def update_state_of(
     return UpdateState(fields, open=True, deadline=None if stalled else deadline, stalled=stalled)
 
 
+def served_hash(
+    resolved: ResolvedSet, old: str | None, size: int, *, any_serves: bool, updated_serves: bool
+) -> str | None:
+    """A component's `servedGenerationHash`. At zero it has nothing to lose to a bad template."""
+    if not size:
+        return None
+    if updated_serves:
+        return resolved.revision.generation_hash
+    return old or (resolved.settled_hash if any_serves else None)
+
+
 def update_condition(*, is_open: bool, paused: bool, stalled: bool) -> ConditionUpdate:
     if not is_open:
         return ConditionUpdate(UPDATING, False, "NoActiveUpdate", "no update is running")

@@ -117,18 +117,21 @@ def check_changes(previous: AcceptedTemplate, accepted: AcceptedTemplate) -> Ite
     groups = (sorted(group.name for group in t.pod_clique_scaling_groups) for t in (old, new))
     yield from unchanged(fields.GROUPS, *groups)
 
+    members = old.groups_by_member() | new.groups_by_member()
     for path, before, after in fields.counterparts(old, new):
         if isinstance(before, CliqueTemplate) and isinstance(after, CliqueTemplate):
             was, spec = before.spec, after.spec
-            yield from unchanged(f"{path}.spec.minAvailable", was.min_available, spec.min_available)
+            if after.name not in members:  # A member's minimum is versioned with its pods.
+                minimums = was.min_available, spec.min_available
+                yield from unchanged(f"{path}.spec.minAvailable", *minimums)
             parents = sorted(was.starts_after), sorted(spec.starts_after)
             yield from unchanged(f"{path}.spec.startsAfter", *parents)
             schedulers = previous.scheduler_of(before), accepted.scheduler_of(after)
             yield from unchanged(f"{path}.spec.podSpec.schedulerName", *schedulers)
         elif isinstance(before, GroupTemplate) and isinstance(after, GroupTemplate):
             yield from unchanged(f"{path}.minAvailable", before.min_available, after.min_available)
-            members = sorted(before.clique_names), sorted(after.clique_names)
-            yield from unchanged(f"{path}.cliqueNames", *members)
+            names = sorted(before.clique_names), sorted(after.clique_names)
+            yield from unchanged(f"{path}.cliqueNames", *names)
 
 
 def ignored_changes(written: SetTemplate, effective: SetTemplate) -> Iterator[FieldError]:

@@ -21,7 +21,8 @@ def check_components(template: SetTemplate, *, is_new: bool) -> Iterator[FieldEr
         yield FieldError(fields.CLIQUES, "add at least one clique")
     yield from duration(f"{fields.TEMPLATE}.terminationDelay", template.termination_delay)
     for path, clique in fields.cliques(template):
-        spec, min_available = clique.spec, clique.spec.min_available or 0
+        spec = clique.spec
+        min_available = 1 if spec.min_available is None else spec.min_available
         yield from _minimum(f"{path}.spec", spec.replicas, min_available, is_new=is_new)
         field = f"{path}.spec.autoScalingConfig"
         yield from _scaling(field, spec.auto_scaling_config, spec.replicas, min_available)

@@ -32,6 +32,7 @@ def build_pod(
     environment: Environment,
     *,
     failure_streak: int = 0,
+    lowest_index: int = 0,
 ) -> Manifest:
     """Returns the gated pod for one index of a clique."""
     replica = set_replica_of(clique)
@@ -47,9 +48,10 @@ def build_pod(
         annotations[labels.STARTUP] = RELEASED if mutation.parents_ready else WAITING
     if failure_streak:
         annotations[labels.FAILURE_STREAK] = str(failure_streak)
+    own_labels = index_labels(clique, index, lowest_index)
     metadata = {
         "generateName": f"{name}-",
-        "labels": clique.metadata.labels | index_labels(clique, index) | dict(from_backend.labels),
+        "labels": clique.metadata.labels | own_labels | dict(from_backend.labels),
         "annotations": annotations | dict(from_backend.annotations),
     }
 
@@ -97,7 +99,7 @@ def _set_template(resolved: ResolvedSet, clique: PodClique) -> SetTemplate:
     return (revision or resolved.revision).template
 
 
-def index_labels(clique: PodClique, index: int, lowest_index: int = 0) -> dict[str, str]:
+def index_labels(clique: PodClique, index: int, lowest_index: int) -> dict[str, str]:
     """The labels that publish a pod, and number it within its clique and its group replica.
 
     The first pod of a replica also represents it to autoscalers. That is the one with the clique's

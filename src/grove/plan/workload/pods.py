@@ -3,24 +3,33 @@
 `pod_manifest` builds each new pod with a scheduling gate, and `gang.release` removes the gate."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
 from grove.api import kinds, labels
 from grove.api.core import GROUP_FIELDS, Pod
 from grove.api.podclique import PodClique
 from grove.plan.core import incarnations
-from grove.plan.core.writes import Create, Delete, Plan, Update, Write, annotating, merge_patch
+from grove.plan.core.writes import Create, Delete, Plan, Update, Write, merge_patch
 from grove.plan.model.backend import PodMutation
 from grove.plan.model.environment import Environment
-from grove.plan.model.replicas import assign_indices, capped_clique, may_exceed_size, scale_in
+from grove.plan.model.pod_choice import assign_indices, surplus_indices
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.revisions import must_roll_back
+from grove.plan.model.sizes import capped_clique
+from grove.plan.model.versions import awaits_new_shape, must_roll_back
 from grove.plan.workload.pod_manifest import build_pod, has_its_resources, index_labels
 
 _MAX_BACKOFF_SECONDS = 300
 _BACKOFF_RESET = timedelta(minutes=10)
 _LOCATING_LABELS = labels.LOCATING - {labels.MANAGED_BY, labels.SERVING}
+
+
+Sources = Callable[[PodClique, Collection[Pod]], Iterator[PodClique]]
+"""Given a clique and the pods that stay, yields the version of it to build each new pod from."""
+
+
+def _itself(clique: PodClique, _: Collection[Pod]) -> Iterator[PodClique]:
+    return itertools.repeat(clique)
 
 
 def plan_pods(
@@ -30,11 +39,14 @@ def plan_pods(
     mutation: Callable[[], PodMutation | None],
     environment: Environment,
     now: datetime,
+    sources: Sources = _itself,
+    most: int | None = None,
 ) -> Plan:
     """Plans the writes that give a clique one pod for each index.
 
     `pods` are those that the clique controls. A terminating pod already counts as gone. `mutation`
-    returns what the backend adds to new pods, or None if no pod may be created now.
+    returns what the backend adds to new pods, or None if no pod may be created now. With `most`,
+    the clique makes do with that many pods for the time being, and gives up gated ones beyond that.
     """
     clique = capped_clique(resolved, clique)
     size, incarnation = clique.spec.replicas, incarnations.of(clique)
@@ -45,46 +57,64 @@ def plan_pods(
     if incarnation and (old := [pod for pod in present if incarnations.of(pod) < incarnation]):
         return Plan(Delete(kinds.POD, pod.metadata) for pod in old)
 
-    # Choose the pod to keep for each index. A pod that stays beyond the size is annotated before
-    # anything is deleted, or the next reconcile would take it for surplus as well.
-    kept, duplicates = assign_indices(present)
-    surplus = [kept.pop(index) for index in scale_in(resolved, clique, kept)]
-    if beyond := [p for i, p in kept.items() if i >= size and not may_exceed_size(p, clique)]:
-        patch = annotating({labels.SPARED: "true"})
-        return Plan(Update(kinds.POD, pod.metadata, patch) for pod in beyond)
+    # Choose the pod to keep for each index.
+    kept, unreleased = assign_indices(present)
+    surplus = [kept.pop(index) for index in surplus_indices(resolved, clique, kept)]
 
     # A container reads its rank when it starts, so a pod whose rank has moved is replaced.
     surplus += [kept.pop(index) for index in list(kept) if _has_moved(kept[index], clique)]
+
+    if most is not None:
+        gated = sorted((index for index, pod in kept.items() if pod.gated), reverse=True)
+        unreleased += [kept.pop(index) for index in gated[: max(0, len(kept) - most)]]
+        size = min(size, most)
 
     # Replace a pod that has finished once its backoff has passed, and fill the free indices.
     finished = {index: pod for index, pod in kept.items() if pod.finished}
     due = {index: pod for index, pod in finished.items() if _replaceable_at(pod) <= now}
     kept = {index: pod for index, pod in kept.items() if index not in due}
     missing = size - len(kept)
-    lowest_index = 0 if missing > 0 else min(kept, default=0)
+    # The index of a pod that has ended comes first, so that its successor keeps the backoff.
+    free = itertools.chain(
+        sorted(due), (i for i in itertools.count() if not (i in kept or i in due))
+    )
+    vacant = sorted(itertools.islice(free, max(0, missing)))
+    lowest_index = min((*kept, *vacant[:1]), default=0)
     if resolved.is_past_gang_limits and labels.BASE_GANG not in clique.metadata.labels:
         # An oversized base gang may replace the pods that it has had on nodes, but not grow.
         missing = min(missing, clique.status.most_scheduled_replicas - len(kept))
-    additions = mutation() if missing > 0 and not must_roll_back(resolved, clique) else None
+    if missing > 0 and (
+        must_roll_back(resolved, clique) or awaits_new_shape(resolved, clique, present)
+    ):
+        missing = 0
+    additions = mutation() if missing > 0 else None
 
     # If admission made the last pod unrecognisable, try a dry run first. Deleting another such pod
     # would trigger the next reconcile at once, with no backoff.
     dry_run = any(error.code == "ERR_RECOGNISE_POD" for error in clique.status.last_errors)
 
     def writes() -> Iterator[Write]:
-        # A duplicate that was released meanwhile may be the one to keep, hence the precondition.
-        yield from (Delete(kinds.POD, pod.metadata, if_unchanged=True) for pod in duplicates)
+        # A duplicate or a gated pod may have been released meanwhile, hence the precondition.
+        yield from (Delete(kinds.POD, pod.metadata, if_unchanged=True) for pod in unreleased)
         yield from (Delete(kinds.POD, pod.metadata) for pod in (*surplus, *due.values()))
         # Labels come first, since creations that a quota refuses can use up a reconcile's writes.
         yield from _label_repairs(clique, kept, lowest_index)
         if additions is None:
             return
         optional_fields = additions.spec.keys() & set(GROUP_FIELDS)
-        for index in itertools.islice((i for i in itertools.count() if i not in kept), missing):
-            if not has_its_resources(resolved, clique, index, environment.cluster_info):
+        for index, source in zip(vacant[:missing], sources(clique, kept.values()), strict=False):
+            if not has_its_resources(resolved, source, index, environment.cluster_info):
                 return
             streak = _next_streak(due[index], now) if index in due else 0
-            pod = build_pod(resolved, clique, index, additions, environment, failure_streak=streak)
+            pod = build_pod(
+                resolved,
+                source,
+                index,
+                additions,
+                environment,
+                failure_streak=streak,
+                lowest_index=lowest_index,
+            )
             yield Create(kinds.POD, pod, optional_fields, dry_run_first=dry_run)
 
     waiting = (_replaceable_at(pod) for index, pod in finished.items() if index not in due)

@@ -15,12 +15,12 @@ from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet, RevisionData
 from grove.api.podgang import PodGang
 from grove.plan.core.canonical import canonical
-from grove.plan.model import revisions
+from grove.plan.model import revisions, versions
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.location import location_of
 from grove.plan.model.replicas import PodsOf
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.revisions import TemplateVersion
+from grove.plan.model.versions import TemplateVersion
 from grove.plan.workload.pod_manifest import CONTAINER_LISTS
 
 MOST_ADOPTED_NAMES = 2000
@@ -83,12 +83,12 @@ def _current_hashes(
     found: dict[str, Counter[str]] = defaultdict(Counter)
     matches: dict[tuple[str, str], bool] = {}
     for clique in cliques:
-        template, version = resolved.template_of(clique), revisions.version_as_found(clique)
+        template, version = resolved.template_of(clique), versions.version_as_found(clique)
         if template is None or not version.hash:
             continue
         key = template.name, version.hash
         if key not in matches:
-            wanted = revisions.version_in_revision(resolved.revision, template.name)
+            wanted = versions.version_in_revision(resolved.revision, template.name)
             matches[key] = is_settled or _matches(wanted, version)
         found[template.name][version.hash] += matches[key]
     return {template: _most_common_first(+counts) for template, counts in found.items()}
@@ -96,7 +96,7 @@ def _current_hashes(
 
 def _matches(wanted: TemplateVersion, found: TemplateVersion) -> bool:
     same_spec = _as_written(wanted.pod_spec) == _as_written(found.pod_spec)
-    return same_spec and not any(revisions.version_differences(wanted, found))
+    return same_spec and not any(versions.version_differences(wanted, found))
 
 
 def _as_written(pod_spec: Manifest) -> Any:

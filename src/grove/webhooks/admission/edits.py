@@ -49,7 +49,8 @@ class SetAdmission:
             previous = accepted.template if accepted else with_defaults(old.spec.template)
         template = with_defaults(pcs.spec.template, previous, request.kind.version)
         strategy = pcs.spec.update_strategy or UpdateStrategy()
-        filled = {"template": template.manifest(), "updateStrategy": strategy.manifest()}
+        filled: Manifest = {"template": template.manifest(), "updateStrategy": strategy.manifest()}
+        filled["replicas"] = (old or pcs).spec.replicas
         deprecated = _replaced_pack_domains(pcs.spec.template, is_new=old is None)
         removals = ({"op": "remove", "path": pointer} for pointer in deprecated)
         patch = [*_additions(raw["spec"], filled, "/spec"), *removals]

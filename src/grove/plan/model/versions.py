@@ -1,0 +1,168 @@
+"""Which version of its pod template, and of its shape, each clique gets."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from grove.api import labels
+from grove.api.base import Manifest
+from grove.api.core import Pod
+from grove.api.podclique import PodClique
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, RevisionData
+from grove.plan.core.children import without
+from grove.plan.core.incarnations import Recovery, last_recovery
+from grove.plan.core.keys import set_replica_of
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.revisions import shape_of
+
+_GROVE_LABELS = {
+    *labels.of_set(""),
+    labels.COMPONENT,
+    labels.NAME,
+    labels.SET_REPLICA,
+    labels.GANG,
+    labels.TEMPLATE_HASH,
+    *labels.PLACING,
+}
+
+
+class TemplateVersion(NamedTuple):
+    hash: str
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    pod_spec: Manifest
+    replicas: int
+    min_available: int
+    group_size: int | None = None
+    """For a member in a revision, the number of pods in one group replica."""
+
+
+def version_in_revision(revision: RevisionData, template: str) -> TemplateVersion:
+    clique = next(c for c in revision.template.cliques if c.name == template)
+    hash_ = revision.pod_template_hashes[template]
+    spec, shape = clique.spec, shape_of(revision.template, template)
+    return TemplateVersion(
+        hash_,
+        clique.labels,
+        clique.annotations,
+        spec.pod_spec,
+        spec.replicas,
+        spec.min_available or max(1, spec.replicas),
+        sum(replicas for replicas, _ in shape) if shape else None,
+    )
+
+
+def version_as_found(clique: PodClique) -> TemplateVersion:
+    metadata, spec = clique.metadata, clique.spec
+    recorded = labels.parse_index(metadata.annotations.get(labels.TEMPLATE_REPLICAS))
+    return TemplateVersion(
+        metadata.labels.get(labels.TEMPLATE_HASH, ""),
+        without(metadata.labels, _GROVE_LABELS),
+        metadata.annotations,
+        spec.pod_spec,
+        spec.replicas if recorded is None else recorded,
+        spec.min_available or max(1, spec.replicas),
+    )
+
+
+def version_differences(wanted: TemplateVersion, found: TemplateVersion) -> Iterator[str]:
+    """The keys of labels and annotations that `found` lacks, or has with another value."""
+    for own, theirs in (
+        (without(wanted.labels, _GROVE_LABELS), found.labels),
+        (without(wanted.annotations, labels.BOOKKEEPING), found.annotations),
+    ):
+        yield from (key for key, value in own.items() if theirs.get(key) != value)
+
+
+def version_for_new(
+    resolved: ResolvedSet,
+    replica: int,
+    template: str,
+    siblings: Mapping[str, PodClique],
+    good: RevisionData | None = None,
+) -> TemplateVersion:
+    """The version for a new clique. It matches `siblings`, the other members, by template.
+
+    `good` is its group's `last_good`.
+    """
+    hashes = {name: version_as_found(clique).hash for name, clique in siblings.items()}
+    usual = resolved.settled if resolved.keeps_old_template(replica) else good or resolved.revision
+    candidates = (usual, resolved.revision, *resolved.earlier)
+    matching = (r for r in candidates if hashes.items() <= r.pod_template_hashes.items())
+    return version_in_revision(next(matching, usual), template)
+
+
+def version_for_existing(
+    resolved: ResolvedSet, replica: int, template: str, live: PodClique, recovery: Recovery | None
+) -> TemplateVersion:
+    """The version for a clique that is not being replaced. `recovery` is its set replica's last."""
+    member, found = labels.GROUP in live.metadata.labels, version_as_found(live)
+    # A member waits for its group replica, so that a replacement matches the other ranks.
+    waits = member and (resolved.rolls or has_other_shape(resolved, template, live))
+    stays = resolved.keeps_old_template(replica) or waits
+    if not (found.hash and (stays or is_suspended(resolved, recovery))):
+        return version_in_revision(resolved.revision, template)
+    # A standalone clique may have got a newer template already, which most of its pods never ran.
+    last_reached = None if member else live.status.current_pod_template_hash
+    for hash_ in filter(None, (last_reached, found.hash)):
+        if revision := resolved.revision_with(template, hash_):
+            return version_in_revision(revision, template)
+    return found
+
+
+def last_good(
+    resolved: ResolvedSet,
+    component: CliqueTemplate | GroupTemplate,
+    has_served: Callable[[str], bool],
+) -> RevisionData | None:
+    """The revision that new units are built from while none has served on the newest template.
+
+    `has_served` says whether the component has last served on a generation hash somewhere.
+    """
+    if not (resolved.rolls and resolved.earlier):
+        return None
+    history = resolved.revision, *resolved.earlier
+    good = next((r for r in history if has_served(r.generation_hash)), resolved.revision)
+    cliques = component.clique_names if isinstance(component, GroupTemplate) else [component.name]
+    newest = resolved.revision.pod_template_hashes
+    return good if any(good.pod_template_hashes[c] != newest[c] for c in cliques) else None
+
+
+def has_other_shape(resolved: ResolvedSet, template: str, member: PodClique) -> bool:
+    """Whether a member comes from a revision in which its group replica has another shape."""
+    own = resolved.revision_with(template, member.metadata.labels.get(labels.TEMPLATE_HASH))
+    if own is None or own is resolved.revision:
+        return False
+    return shape_of(own.template, template) != shape_of(resolved.template, template)
+
+
+def awaits_new_shape(resolved: ResolvedSet, clique: PodClique, pods: Iterable[Pod]) -> bool:
+    """Under OnDelete, whether a member has lost pods that cannot be replaced on their own.
+
+    Their replacements are due the newest template, which does not fit the other ranks.
+    """
+    replica = None if resolved.rolls else set_replica_of(clique)
+    if replica is None or resolved.keeps_old_template(replica.number):
+        return False
+    template = resolved.template_of(clique)
+    if template is None or not has_other_shape(resolved, template.name, clique):
+        return False
+    return sum(pod.live for pod in pods) < clique.spec.quorum
+
+
+def must_roll_back(resolved: ResolvedSet, clique: PodClique) -> bool:
+    """Whether a recreated clique must return to its earlier template before it creates pods."""
+    recovery, replica = last_recovery([clique]), set_replica_of(clique)
+    template = resolved.template_of(clique) if is_suspended(resolved, recovery) else None
+    if template is None or replica is None:
+        return False
+    wanted = version_for_existing(resolved, replica.number, template.name, clique, recovery)
+    return wanted.hash != version_as_found(clique).hash
+
+
+def is_suspended(resolved: ResolvedSet, recovery: Recovery | None) -> bool:
+    """Whether a recovery suspends the update, which a recreation must not finish if it stalled.
+
+    A later edit may be the fix, and is not suspended.
+    """
+    generation = resolved.revision.generation_hash
+    return resolved.rolls and recovery is not None and recovery.suspends == generation

@@ -1,0 +1,43 @@
+"""Why a pod keeps its clique from being complete."""
+
+from grove.api import labels
+from grove.api.core import Pod
+from grove.api.podclique import PodClique
+from grove.plan.core.conditions import Blocker, Reason
+from grove.plan.model.health import stuck_container
+from grove.plan.workload import startup
+
+
+def blocker_of(pod: Pod, clique: PodClique) -> Blocker:
+    subject = f"pod {pod.metadata.name}"
+    if pod.finished:
+        cause = pod.status.reason or pod.status.phase
+        message = f"{subject} ended ({cause}) and will be replaced shortly"
+        return Blocker(Reason.PODS_FAILING, message)
+    if not pod.scheduled:
+        return _scheduling_blocker(pod, subject)
+    if (stuck := stuck_container(pod)) and stuck.state.waiting:
+        message = f"container {stuck.name} of {subject} is in {stuck.state.waiting.reason}"
+        return Blocker(Reason.PODS_FAILING, message)
+    for container in pod.status.container_statuses:
+        if ended := container.state.terminated:
+            message = f"container {container.name} of {subject} exited with {ended.exit_code}"
+            return Blocker(Reason.PODS_FAILING, message)
+    if startup.is_waiting(pod):
+        message = f"{subject} starts once these are ready: {', '.join(clique.spec.starts_after)}"
+        return Blocker(Reason.WAITING_FOR_PARENTS, message)
+    return Blocker(Reason.PODS_NOT_READY, f"{subject} is not ready")
+
+
+def _scheduling_blocker(pod: Pod, subject: str) -> Blocker:
+    if pod.gated and not pod.other_gates:
+        gang, base = pod.metadata.labels.get(labels.GANG), pod.metadata.labels.get(labels.BASE_GANG)
+        example = f", such as for base gang {base}" if base else ""
+        message = f"{subject} is gated until gang {gang} has its pods and no holds{example}"
+        return Blocker(Reason.WAITING_FOR_GANG, message)
+    if gates := ", ".join(pod.other_gates):
+        return Blocker(Reason.SCHEDULING_GATED, f"{subject} is held by scheduling gates: {gates}")
+    condition = pod.condition("PodScheduled")
+    if condition and condition.reason in ("Unschedulable", "SchedulerError"):
+        return Blocker(Reason.UNSCHEDULABLE, f"{subject} cannot be scheduled: {condition.message}")
+    return Blocker(Reason.SCHEDULING, f"{subject} is waiting for its scheduler")

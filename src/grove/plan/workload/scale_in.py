@@ -1,0 +1,103 @@
+"""Chooses the replicas that a group or a set keeps when it is scaled in.
+
+The choice is made from pods, since statuses lag. A group records it in an annotation before any
+clique is deleted. A set needs no record, because its replicas wait for the published `ResolvedSet`.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+
+from grove.api import kinds, names
+from grove.api.meta import Object, ObjectMeta
+from grove.api.scalinggroup import PodCliqueScalingGroup
+from grove.plan.core import incarnations
+from grove.plan.core.indices import Indices
+from grove.plan.core.keys import direct_replica_of
+from grove.plan.core.writes import Update, Write, annotating
+from grove.plan.model.pod_choice import Worth, in_order_of_removal
+from grove.plan.model.replicas import ReplicaCliques, SetReplicaState
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.sizes import capped_group, group_indices, indices_record
+
+
+def record_group_indices(
+    resolved: ResolvedSet,
+    group: PodCliqueScalingGroup,
+    existing: Callable[[], Collection[int]],
+    replica_at: Callable[[int], ReplicaCliques | None],
+) -> list[Write]:
+    """Annotates a group with the indices that it is to have at its present size."""
+    size = capped_group(resolved, group).spec.replicas
+    indices = _resized(
+        group_indices(resolved, group), size, existing, lambda i: _worth(replica_at(i))
+    )
+    record = indices_record(indices, incarnations.of(group))
+    if record.items() <= group.metadata.annotations.items():
+        return []
+    return [Update(kinds.GROUP, group.metadata, annotating(record))]
+
+
+def with_chosen_replicas(
+    resolved: ResolvedSet,
+    before: Indices | None,
+    children: Callable[[], Iterable[Object]],
+    replica_at: Callable[[int], SetReplicaState],
+) -> ResolvedSet:
+    """Gives a set its indices. `before` are the last published, or None to go by its `children`."""
+
+    def existing() -> set[int]:
+        return _replicas_with_children(resolved.metadata, children())
+
+    present = Indices.of(existing()) if before is None else before
+    indices = _resized(present, resolved.replicas, existing, lambda i: _set_worth(replica_at(i)))
+    return replace(resolved, indices=indices)
+
+
+def _resized(
+    present: Indices,
+    size: int,
+    existing: Callable[[], Collection[int]],
+    worth_of: Callable[[int], Worth],
+) -> Indices:
+    if not 0 < size < len(present):
+        return present.resized(size)
+    worth = {index: worth_of(index) for index in existing() if index in present}
+    # A replica without nodes is no better than one that does not exist, so it leaves no hole.
+    placed = {index: value for index, value in worth.items() if value.scheduled}
+    return Indices.of(in_order_of_removal(placed)[-size:]).resized(size)
+
+
+def _replicas_with_children(owner: ObjectMeta, children: Iterable[Object]) -> set[int]:
+    """Orphans count, since the set adopts them. A label counts only if the name agrees with it."""
+    return {
+        replica.number
+        for child in children
+        if (replica := direct_replica_of(child)) and not child.metadata.terminating
+        if child.metadata.controller is None or child.metadata.controlled_by(owner)
+        if child.metadata.name.startswith(names.child(owner.name, replica.number, ""))
+    }
+
+
+def _worth(replica: ReplicaCliques | None) -> Worth:
+    if replica is None or not replica.complete:
+        return Worth()
+    resolved, pods = replica.location.resolved, []
+    serves = scheduled = updated = True
+    for state in replica.clique_states:
+        own, quorum = replica.pods_of(state), state.clique.spec.quorum
+        serves &= sum(pod.live and pod.ready for pod in own) >= quorum
+        scheduled &= sum(pod.live and pod.scheduled for pod in own) >= quorum
+        updated &= all(resolved.is_newest(state.template.name, pod) for pod in own)
+        pods += own
+    return Worth.of(pods, serves=serves, scheduled=scheduled, updated=updated)
+
+
+def _set_worth(replica: SetReplicaState) -> Worth:
+    """Only health counts, since clients expect a healthy set to keep its lowest indices."""
+    if len(replica.group_states) < len(replica.resolved.groups):
+        return Worth()
+    needed = [_worth(replica.standalone)]
+    for group in replica.group_states:
+        instances = sorted((_worth(group.replica_cliques(i)) for i in group.existing), reverse=True)
+        needed += [*instances, Worth()][: group.quorum]
+    return min(needed)._replace(updated=False, deletion_cost=0)

@@ -1,0 +1,155 @@
+"""Builds the children of a set replica: its Service, autoscalers, standalone cliques and groups."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from grove.api import kinds, labels, names
+from grove.api.base import Manifest
+from grove.api.core import Builtin
+from grove.api.meta import Object
+from grove.api.podclique import PodClique
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, HeadlessServiceConfig
+from grove.api.scalinggroup import PodCliqueScalingGroup, ScalingGroupSpec
+from grove.plan.core import incarnations
+from grove.plan.core.canonical import canonical
+from grove.plan.core.children import Child, converge, owned, replicas_for
+from grove.plan.core.incarnations import last_recovery
+from grove.plan.core.indices import Indices
+from grove.plan.core.writes import Write
+from grove.plan.model.location import Location
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.sizes import indices_record
+from grove.plan.workload.cliques import ParentState, clique_writes
+from grove.plan.workload.pod_manifest import part_of
+
+# The API server's default for `metrics`. Writing it keeps desired and live specs comparable.
+_DEFAULT_METRIC = {
+    "type": "Resource",
+    "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}},
+}
+
+
+@dataclass(frozen=True)
+class ReplicaObjects:
+    """The objects that are labelled as part of one set replica, whoever controls them."""
+
+    services: Sequence[Builtin] = ()
+    autoscalers: Sequence[Builtin] = ()
+    cliques: Sequence[PodClique] = ()
+    """The standalone cliques."""
+    groups: Sequence[PodCliqueScalingGroup] = ()
+    has_unpublished_pods: bool = False
+    """Whether adopted pods have yet to get the label that the Service selects."""
+
+
+def replica_writes(resolved: ResolvedSet, replica: int, live: ReplicaObjects) -> Iterator[Write]:
+    """Creates or repairs a replica's objects, or deletes them if the set does not want it."""
+    owner, wanted = resolved.owner, replica in resolved.indices
+    services = [_service(resolved, replica, live)] if wanted else []
+    autoscalers = _autoscalers(resolved, replica) if wanted else ()
+    children: list[Object] = [*live.cliques, *live.groups]
+    children = [child for child in children if owned(owner.metadata, [child])]
+    incarnation, recovery = incarnations.highest(children), last_recovery(children)
+    first = _first_component(resolved, replica, live)
+    groups = _groups(resolved, replica, live.groups, incarnation, first) if wanted else ()
+
+    yield from converge(owner, replica, kinds.SERVICE, services, live.services, _service_spec)
+    yield from converge(owner, replica, kinds.HPA, autoscalers, live.autoscalers, _autoscaler_spec)
+    location = Location(resolved, replica) if wanted else None
+    first_clique = [first.name] if isinstance(first, CliqueTemplate) else ()
+    parent = ParentState(incarnation, recovery, first=first_clique)
+    yield from clique_writes(owner, replica, location, live.cliques, parent)
+    yield from converge(
+        owner, replica, kinds.GROUP, groups, live.groups, lambda g, _: g.spec.manifest()
+    )
+
+
+def _first_component(
+    resolved: ResolvedSet, replica: int, live: ReplicaObjects
+) -> CliqueTemplate | GroupTemplate | None:
+    """The component of the first clique that has pods. Its first pod represents the replica."""
+    cliques = {c.metadata.name: c.spec.replicas for c in live.cliques}
+    groups = {group.metadata.name: group.spec.replicas for group in live.groups}
+    for clique in resolved.template.cliques:
+        group = resolved.group_of.get(clique.name)
+        component = group or clique
+        name = names.child(resolved.name, replica, component.name)
+        size = (groups if group else cliques).get(name, component.sizes.replicas)
+        if size and (group is None or clique.spec.replicas):
+            return component
+    return None
+
+
+def _service(resolved: ResolvedSet, replica: int, live: ReplicaObjects) -> Child:
+    name = names.replica(resolved.name, replica)
+    config = resolved.template.headless_service_config or HeadlessServiceConfig()
+    selector = labels.of_set(resolved.name) | {labels.SET_REPLICA: str(replica)}
+    # The selector gains the label only after adopted pods have, or they would drop out of DNS.
+    selects_it = any(labels.PUBLISHED in part_of(s.spec, "selector") for s in live.services)
+    if selects_it or not live.has_unpublished_pods:
+        selector[labels.PUBLISHED] = "true"
+    spec = {
+        "clusterIP": "None",
+        "publishNotReadyAddresses": config.publish_not_ready_addresses,
+        "selector": selector,
+    }
+    own_labels = resolved.child_labels(replica, "pcs-headless-service") | {labels.NAME: name}
+    return Child(name, spec, own_labels)
+
+
+def _service_spec(live: Builtin, desired: Child) -> Manifest:
+    spec = {"publishNotReadyAddresses": False} | live.spec  # The server omits it when false.
+    return {key: spec.get(key) for key in desired.spec}
+
+
+def _autoscalers(resolved: ResolvedSet, replica: int) -> Iterator[Child]:
+    targets = [
+        *((kinds.CLIQUE, c.name, c.spec.auto_scaling_config) for c in resolved.standalone),
+        *((kinds.GROUP, group.name, group.scale_config) for group in resolved.groups),
+    ]
+    for kind, template_name, scaling in targets:
+        if scaling is not None:
+            name = names.child(resolved.name, replica, template_name)
+            spec = {
+                "scaleTargetRef": {"apiVersion": kind.api_version, "kind": kind.kind, "name": name},
+                "minReplicas": scaling.min_replicas,
+                "maxReplicas": scaling.max_replicas,
+                "metrics": scaling.metrics or [_DEFAULT_METRIC],
+            }
+            yield Child(name, spec, resolved.child_labels(replica, "pcs-hpa") | {labels.NAME: name})
+
+
+def _autoscaler_spec(live: Builtin, desired: Child) -> Manifest:
+    """The fields that Grove owns, so not `behavior`. A quantity spelt differently is no change."""
+    return {
+        key: value if canonical(value) == canonical(live.spec.get(key)) else live.spec.get(key)
+        for key, value in desired.spec.items()
+    }
+
+
+def _groups(
+    resolved: ResolvedSet,
+    replica: int,
+    live: Sequence[PodCliqueScalingGroup],
+    incarnation: int,
+    first: CliqueTemplate | GroupTemplate | None,
+) -> Iterator[Child]:
+    sizes = {group.metadata.name: (group.metadata, group.spec.replicas) for group in live}
+    for template in resolved.groups:
+        name = names.child(resolved.name, replica, template.name)
+        autoscaled = template.scale_config is not None
+        spec = ScalingGroupSpec(
+            replicas=replicas_for(template.replicas, sizes.get(name), autoscaled=autoscaled),
+            min_available=template.min_available,
+            clique_names=template.clique_names,
+        )
+        yield Child(
+            name,
+            spec.manifest(),
+            resolved.child_labels(replica, "pcs-podcliquescalinggroup") | {labels.NAME: name},
+            {labels.TEMPLATE_REPLICAS: str(template.replicas)}
+            | incarnations.annotation(incarnation)
+            | ({} if name in sizes else indices_record(Indices.below(spec.replicas), incarnation))
+            | ({labels.FIRST_COMPONENT: "true"} if template is first else {}),
+            inherited_annotations={**resolved.accepted.fixed_annotations, **template.annotations},
+        )

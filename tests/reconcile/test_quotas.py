@@ -1,0 +1,93 @@
+"""Under a tight quota, as many gangs run as fit."""
+
+import random
+
+import pytest
+
+from grove.api import kinds
+from grove.offline.driver import Refusal
+from grove.plan.core.writes import Create
+from tests.support.manifests import clique, instances, pcs
+from tests.support.quota import BACKOFF, Quota
+from tests.support.simulation import Simulation
+
+SEEDS = pytest.mark.parametrize("seed", range(4))
+
+
+def model(replicas=1, name="app"):
+    return pcs(clique("l"), clique("w", 3), replicas=replicas, name=name)
+
+
+def run(sim, seed):
+    """Reconciles in a random order, and some break off, so that gangs get part of their pods."""
+    chance = random.Random(seed)
+    while sim.round(chance=chance):
+        pass
+    return sim.settle().wait(BACKOFF).settle()
+
+
+@SEEDS
+@pytest.mark.parametrize(("quota", "running"), [(4, 1), (7, 1), (8, 2), (12, 3)])
+def test_as_many_set_replicas_run_as_fit(seed, quota, running):
+    sim = Simulation(model(4))
+    Quota(sim, quota)
+
+    assert run(sim, seed).pcs.status.available_replicas == running
+
+
+@SEEDS
+def test_as_many_instances_run_as_fit(seed):
+    sim = Simulation(instances(5, 3))
+    Quota(sim, 12)
+
+    assert len(run(sim, seed).serving()) == 3
+
+
+@SEEDS
+def test_two_sets_do_not_split_a_quota_that_holds_one(seed):
+    sim = Simulation(model())
+    other = Simulation(model(name="other"), harness=sim.harness)
+    Quota(sim, 4)
+
+    run(sim, seed)
+
+    assert sim.pcs.status.available_replicas + other.pcs.status.available_replicas == 1
+
+
+def test_the_surplus_of_one_clique_leaves_the_quota_to_the_minimum_of_another():
+    sim = Simulation(pcs(clique("a", 6, minAvailable=1), clique("b", 2)))
+    Quota(sim, 4)
+
+    assert sim.settle().says("Available")[0] == "True"
+    assert sim.released() == ["app-0-a-0", "app-0-a-1", "app-0-b-0", "app-0-b-1"]
+
+
+def test_waiting_gangs_say_why_write_nothing_and_follow_a_raised_quota():
+    sim = Simulation(model(3))
+    quota = Quota(sim, 6)
+    written = len(run(sim, 0).writes)
+
+    sim.restart().settle().wait(BACKOFF).settle()
+    assert sim.writes[written:] == []
+    assert "exceeded quota" in sim.progress()
+
+    quota.pods = 12
+    assert sim.wait(BACKOFF).settle().progress().startswith("Complete")
+
+
+def test_a_set_that_can_never_fit_holds_up_no_set_whose_pods_are_smaller():
+    sim = Simulation(model(name="a-huge"))
+    small, refused = Simulation(model(name="small"), harness=sim.harness), {"a-huge", "small"}
+
+    def admit(write):
+        if isinstance(write, Create) and write.kind == kinds.POD:
+            name = write.manifest["metadata"]["labels"]["app.kubernetes.io/part-of"]
+            if name in refused:
+                raise Refusal(f"exceeded quota: team, requested: cpu={len(name)}, used: cpu=0")
+        return write
+
+    sim.admit = admit
+    sim.settle()
+    refused.remove("small")
+
+    assert small.wait(BACKOFF).settle().progress().startswith("Complete")
