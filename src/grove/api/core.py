@@ -201,6 +201,7 @@ class ContainerStatus(View):
 class PodStatus(View):
     phase: str = "Pending"
     reason: str = ""
+    nominated_node_name: str = ""
     conditions: tuple[PodCondition, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()

@@ -59,6 +59,7 @@ STARTUP = "grove.io/startup"
 INCARNATION = "grove.io/incarnation"
 UPDATE_INCARNATION = "grove.io/update-incarnation"
 LAST_RECOVERY = "grove.io/last-recovery"
+LAST_MOVE = "grove.io/last-move"
 ROSTER = "grove.io/roster"
 PLACEMENT = "grove.io/placement"
 FIRST_COMPONENT = "grove.io/first-component"
@@ -76,7 +77,7 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 FIXED = (MNNVL_GROUP, MNNVL_SCOPE)
 """Annotations of a set that count as part of its template, and are stored in its revisions."""
 
-RECORDS = frozenset({LAST_RECOVERY, ROSTER, HELD_REPLICAS})
+RECORDS = frozenset({LAST_RECOVERY, LAST_MOVE, ROSTER, HELD_REPLICAS})
 """Bookkeeping that is no part of an object's desired state, and is left as it is."""
 
 BOOKKEEPING = frozenset(
