@@ -110,7 +110,9 @@ async def test_a_half_placed_gang_gives_its_nodes_back_and_a_serving_one_does_no
     await ns.deploy(four_nodes("serving", **pack("rack")))
     before = await ns.pods()
     lost = before.pop("serving-0-w-0")
-    await occupy(ns, {lost["spec"]["nodeName"]: 8})
+    # With the same node taken in every rack, it has nowhere to move to.
+    slot = lost["spec"]["nodeName"].partition("-")[2]
+    await occupy(ns, {name: 8 for name in NODES if name.endswith(slot)})
     await ns.delete(kinds.POD, lost["metadata"]["name"])
     await ns.progress("serving", "Unschedulable")
 
@@ -125,6 +127,39 @@ async def test_a_half_placed_gang_gives_its_nodes_back_and_a_serving_one_does_no
     assert event["message"].startswith("gang half-0 gives its nodes back: PodClique half-0-b has 0")
     assert ("delete", "pods", holder, 200) in ns.operator_writes()
     assert uids(before).items() <= uids(await ns.pods()).items()
+
+
+async def test_after_a_drain_a_clique_and_an_instance_move_once_another_rack_is_free(ns):
+    ranks, members = clique("w", 4, podSpec=gpus(8)), clique("m", 4, podSpec=gpus(8))
+    groups = [group("g", "m") | pack("rack")]
+    await ns.deploy(pcs(clique("front"), ranks | pack("rack"), members, groups=groups))
+    pods = await ns.pods()
+    spare = sorted(
+        {node[RACK] for node in NODES.values()}
+        - domains(pods, RACK, "app-0-w")
+        - domains(pods, RACK, "app-0-g")
+    )
+    await occupy(ns, {f"{rack}-node0": 8 for rack in spare})
+    drained = []
+
+    try:
+        for part, rack in zip(("app-0-w", "app-0-g"), spare, strict=True):
+            hostnames = [name for name in pods if name.startswith(part)]
+            used = {pods[name]["spec"]["nodeName"] for name in hostnames}
+            drained.append(min(used - {pods["app-0-front-0"]["spec"]["nodeName"]}))
+            await ns.kubectl("drain", drained[-1], f"--pod-selector={labels.PART_OF}=app")
+            await ns.progress("app", "Unschedulable")
+            assert "as soon as all of it fits into another rack" in str(
+                await ns.ask("explain", "app")
+            )
+
+            await ns.delete(kinds.POD, f"{rack}-node0")
+            pods = await ns.replaced(pods, hostnames)
+            assert domains(pods, RACK, part) == {rack}
+    finally:
+        for node in drained:
+            await ns.kubectl("uncordon", node)
+    assert "where its other pods are" in (await ns.event("MoveSuccessful"))["message"]
 
 
 async def test_a_binding_keeps_kais_topology_and_warns_of_what_its_sets_would_lose(ns):

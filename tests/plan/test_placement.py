@@ -445,17 +445,18 @@ def test_a_recreated_group_replica_times_out_alone():
     assert app.replaced_since(before) == ["app-0-g-1-leader-0", "app-0-g-1-worker-0"]
 
 
-def test_an_instance_whose_rack_is_lost_moves_as_a_whole():
+def test_an_instance_that_has_lost_its_pods_one_by_one_gets_another_rack():
     site = Datacenter()
     app = site.add(serving(1))
     site.settle()
     (old,) = app.domains(RACK, "app-0-g")
+    site.occupy(full(0, 1))
 
     for hostname, pod in app.pods("app-0-g").items():
-        site.occupy(full(old.removeprefix("rack")))
         app.remove(kinds.POD, pod.metadata.name)
         site.settle()
         assert hostname in app.pods()
+    site.occupy({node: 0 for node in full(0, 1) if not node.startswith(old)}).settle()
 
     assert app.domains(RACK, "app-0-g") != {old}
     assert_packed(app)
@@ -690,10 +691,10 @@ def test_pins_add_to_a_pods_own_affinity_and_take_nothing_from_it():
 
 
 def test_a_gang_whose_search_crashes_holds_up_no_other(monkeypatch):
-    def find(self, options, tried):
+    def find(self, options, *rest):
         if any("bad" in pod for pod, _ in options[0].all_pods()):
             raise OverflowError("a bug")
-        return search(self, options, tried)
+        return search(self, options, *rest)
 
     search = Cycle.find
     monkeypatch.setattr(Cycle, "find", find)

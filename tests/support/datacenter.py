@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 
-from grove.api import kinds
+from grove.api import kinds, labels
 from grove.api.core import ForeignPod, Node
 from grove.plan.placement.requirements import PREFERRED, REQUIRED, node_info
 from grove.runtime.codec import Codec, encode
@@ -29,6 +29,7 @@ class Datacenter:
         self.sets, self.taken = [], Counter()
         self.refuses = lambda pod, node: False
         """Stands for all that the scheduler minds and Grove does not know."""
+        self.cordoned = set()
         self.lingering = False
         """Whether terminating pods stay."""
         self._versions = itertools.count(1)
@@ -55,6 +56,15 @@ class Datacenter:
             foreign = Codec(ForeignPod).object(encode(pod))
             self.harness.foreign_pods.watched(foreign, deleted=not count)
             self.taken[node] = count
+        return self
+
+    def drain(self, *names):
+        for name in names:
+            self.cordoned.add(name)
+            self.sets[0].patch(kinds.NODE, name, {"spec": {"unschedulable": True}})
+            for tenant in self.sets:
+                for pod in (p for p in tenant.pods().values() if p.spec.node_name == name):
+                    tenant.delete(kinds.POD, pod.metadata.name)
         return self
 
     def add(self, manifest):
@@ -87,7 +97,7 @@ class Datacenter:
             node
             for node in self.nodes
             if self.free(node) >= _gpus_of(pod) and not self.refuses(pod, node)
-            if any(self._matches(node, term) for term in terms)
+            if node not in self.cordoned and any(self._matches(node, term) for term in terms)
         ]
 
         def score(node):
@@ -123,6 +133,12 @@ class Tenant(Simulation):
         """Why its gangs gave their nodes back."""
         events = (e for e in self.harness.events if e.about.metadata.name == self.name)
         return [e.message.partition(": ")[2] for e in events if e.reason == "PlacementTimedOut"]
+
+    @property
+    def moves(self):
+        """What the Events about its moves say."""
+        own = (w for w in self.writes if getattr(w, "notice", None) and w.notice.action == "Move")
+        return [w.notice.message for w in own if w.target.labels[labels.PART_OF] == self.name]
 
     def node_step(self, pod):
         if pod.metadata.terminating and self._datacenter.lingering:

@@ -10,6 +10,9 @@ affinity for the topology domains that it chose, and kube-scheduler binds them.
 3. The gang is reconciled again, and releases its pods or reports its shortfall. Pods that are not
    bound in time are deleted, and their replacements try other domains first.
 
+A broken clique may be tied to a full domain by its remaining pods. `moves` then asks for room for
+all of it, also where the scheduler enforces the constraints itself.
+
 `PlacementQueue` and `NodeCache` are state that outlives a reconcile; all else is computed from its
 arguments. After a restart, informers refill the cache and gangs post their requests again. Only
 backoffs, reservations and nominations are lost."""

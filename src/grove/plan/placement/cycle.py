@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple
 
 from grove.api.podgang import Shortfall
@@ -40,9 +41,10 @@ class Cycle:
         terminating = cache.terminating(now)
         self.requeue_at = earliest((assumed_until, *(pod.overdue_at for pod in terminating)))
         self.has_terminating_pods = bool(terminating)
-        self._after_terminations = self._snapshot.copy() if terminating else None
-        for bound in terminating:
-            _take(self._after_terminations, Reservation(bound.node, bound.requests), -1)
+        self._terminating = [Reservation(bound.node, bound.requests) for bound in terminating]
+        self._after_terminations = (
+            _freed(self._snapshot, self._terminating) if terminating else None
+        )
         self._nominations = dict(nominations)
         for nomination in nominations.values():
             self._take(nomination)
@@ -58,14 +60,23 @@ class Cycle:
         self._take(reservation)
 
     def find(
-        self, options: Sequence[PodTree], failed: FailedDomains
+        self, options: Sequence[PodTree], failed: FailedDomains, vacated: Sequence[Reservation] = ()
     ) -> dict[str, Assignment] | None:
-        """Returns assignments for the first option that fits."""
-        if self._cache_key(options[-1]) in self._shortfalls:
+        """Returns assignments for the first option that fits. `vacated` room counts as free."""
+        if not vacated and self._cache_key(options[-1]) in self._shortfalls:
             return None
         attempts = [(options[0], self._with_soft), *((tree, self._snapshot) for tree in options)]
-        found = (place(tree, self._open_to(tree, room), failed) for tree, room in attempts if room)
-        return next(filter(None, found), None)
+        rooms = ((tree, self._open_to(tree, room, vacated)) for tree, room in attempts if room)
+        return next(filter(None, (place(tree, room, failed) for tree, room in rooms)), None)
+
+    def lasting_shortfall(self, tree: PodTree, level_names: Mapping[str, str]) -> Shortfall | None:
+        """What the tree lacks even once terminating pods are gone and nothing is reserved."""
+        room = self._lasting
+        return None if place(tree, room) else shortfall(tree, room, level_names)
+
+    @cached_property
+    def _lasting(self) -> NodeSnapshot:
+        return _freed(self._bound_only, self._terminating)
 
     def explain(self, tree: PodTree, level_names: Mapping[str, str]) -> Shortfall:
         if (key := self._cache_key(tree)) not in self._shortfalls:
@@ -94,12 +105,10 @@ class Cycle:
     def _cache_key(self, tree: PodTree) -> Hashable:
         return tree.signature, self._own_nominations(tree)
 
-    def _open_to(self, tree: PodTree, snapshot: NodeSnapshot) -> NodeSnapshot:
-        if own := self._own_nominations(tree):
-            snapshot = snapshot.copy()
-            for nomination in own:
-                _take(snapshot, nomination, -1)
-        return snapshot
+    def _open_to(
+        self, tree: PodTree, snapshot: NodeSnapshot, vacated: Sequence[Reservation] = ()
+    ) -> NodeSnapshot:
+        return _freed(snapshot, [*self._own_nominations(tree), *vacated])
 
     def _take(self, reservation: Reservation, count: int = 1) -> None:
         if reservation.until and self._with_soft is None:
@@ -107,6 +116,13 @@ class Cycle:
         firm = () if reservation.until else (self._snapshot, self._after_terminations)
         for snapshot in (self._with_soft, *firm):
             _take(snapshot, reservation, count)
+
+
+def _freed(snapshot: NodeSnapshot, rooms: Sequence[Reservation]) -> NodeSnapshot:
+    snapshot = snapshot.copy() if rooms else snapshot
+    for room in rooms:
+        _take(snapshot, room, -1)
+    return snapshot
 
 
 def _take(snapshot: NodeSnapshot | None, reservation: Reservation, count: int) -> None:

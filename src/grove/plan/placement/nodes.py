@@ -219,6 +219,11 @@ class NodeCache:
                 self._terminating[key] = entry
 
 
+def takes_room(pod: Pod) -> bool:
+    """Whether the cache counts a live pod. It counts an unbound one only for kube-scheduler."""
+    return pod.scheduled or (not pod.gated and pod.spec.scheduler_name == DEFAULT_SCHEDULER)
+
+
 def _entry(pod: Pod | ForeignPod) -> BoundPod | _UnboundPod | None:
     if pod.status.phase in FINAL_PHASES:
         return None

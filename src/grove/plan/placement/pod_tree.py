@@ -157,6 +157,24 @@ def pinned(pod: Pod, affinity: Affinity, plan: PlacementRecord = _NO_RECORD) -> 
     return Ungate(pod.metadata, patch)
 
 
+def own_affinity(pod: Pod) -> Manifest:
+    """Returns a pod's affinity without the terms that `pinned` has appended."""
+    record, affinity = record_of(pod), pod.spec.affinity or {}
+    node_affinity = dict(affinity.get("nodeAffinity") or {})
+    if record.required:
+        terms = []
+        for term in (node_affinity.get(REQUIRED) or {}).get("nodeSelectorTerms", ()):
+            own = term | {
+                "matchExpressions": term.get("matchExpressions", [])[: -len(record.required)]
+            }
+            # A term that is all Grove's goes. One that was empty matches no node, and stays.
+            terms += [own] if any(own.values()) or not any(term.values()) else []
+        node_affinity[REQUIRED] = {"nodeSelectorTerms": terms}
+    added = _preferences(record.preferred, record.node)
+    node_affinity[PREFERRED] = [t for t in node_affinity.get(PREFERRED, ()) if t not in added]
+    return affinity | {"nodeAffinity": node_affinity}
+
+
 def _node_affinity(pod: Pod, affinity: Affinity, node: str | None) -> Manifest:
     """A gated pod's requirements may only be added to, and a patch replaces each list whole."""
     own = (pod.spec.affinity or {}).get("nodeAffinity") or {}
@@ -165,15 +183,18 @@ def _node_affinity(pod: Pod, affinity: Affinity, node: str | None) -> Manifest:
         terms = (own.get(REQUIRED) or {}).get("nodeSelectorTerms")
         narrowed = [_narrowed(term, hard) for term in terms or ()] or [{"matchExpressions": hard}]
         node_affinity[REQUIRED] = {"nodeSelectorTerms": narrowed}
-    preferences = [{"matchExpressions": [_is(key, value)]} for key, value in affinity.soft.items()]
     requirements = requirements_of(pod.spec)
-    if node and requirements.wants_devices and not requirements.has_unknowns:
-        # Left alone, the scheduler spreads small pods over the empty nodes that large ones need.
-        preferences.append({"matchFields": [_is("metadata.name", node)]})
-    if preferences:
-        weighted = ({"weight": _WEIGHT, "preference": term} for term in preferences)
-        node_affinity[PREFERRED] = [*own.get(PREFERRED, ()), *weighted]
+    # Left alone, the scheduler spreads small pods over the empty nodes that large ones need.
+    is_steered = requirements.wants_devices and not requirements.has_unknowns
+    if preferences := _preferences(affinity.soft, node if is_steered else None):
+        node_affinity[PREFERRED] = [*own.get(PREFERRED, ()), *preferences]
     return node_affinity
+
+
+def _preferences(soft: Labels, node: str | None) -> list[Manifest]:
+    terms = [{"matchExpressions": [_is(key, value)]} for key, value in soft.items()]
+    terms += [{"matchFields": [_is("metadata.name", node)]}] if node else []
+    return [{"weight": _WEIGHT, "preference": term} for term in terms]
 
 
 def _narrowed(term: Manifest, requirements: list[Manifest]) -> Manifest:

@@ -35,7 +35,16 @@ class _Backoff(NamedTuple):
     failed_domains: Counter[tuple[str, str | None]]
 
 
+class _Nomination(NamedTuple):
+    room: Reservation
+    ends: datetime
+    moves_with: frozenset[str] = frozenset()
+    """Set if the room is the destination of a move: all the pods of that move."""
+
+
 _NO_BACKOFF = _Backoff(None, Counter())
+_STAYS = Answer(None)
+"""The answer to a move whose stuck pods have room where they are, or soon will."""
 
 
 class PlacementQueue:
@@ -45,9 +54,9 @@ class PlacementQueue:
         self._pending_gangs: dict[Replica, set[GangKey]] = {}
         self._entries: dict[GangKey, dict[str, _Entry]] = {}
         self._reservations: dict[str, Reservation] = {}
-        self._nominations: dict[str, tuple[Reservation, datetime]] = {}
+        self._nominations: dict[str, _Nomination] = {}
         self._backoffs: dict[GangKey, _Backoff] = {}
-        self._room_may_have_grown = False
+        self._room_may_have_grown = self._has_staying_moves = False
         self.requeue_at: datetime | None = None
         """When room that the last cycle kept for a pod is freed."""
 
@@ -56,9 +65,15 @@ class PlacementQueue:
         """Whether a cycle could change an answer."""
         return self._room_may_have_grown and bool(self._entries)
 
-    def post(self, gang: GangKey, requests: Sequence[PlacementRequest]) -> list[Answer | None]:
-        """Replaces the gang's requests, and returns their answers. None is no answer yet."""
-        old, new = self._entries.pop(gang, {}), {}
+    def post(
+        self, gang: GangKey, requests: Sequence[PlacementRequest], *, moves: bool = False
+    ) -> list[Answer | None]:
+        """Replaces the gang's requests for `moves`, or else its other ones.
+
+        Returns their answers. None is no answer yet.
+        """
+        old = self._entries.pop(gang, {})
+        new = {name: old.pop(name) for name in list(old) if bool(old[name].request.move) != moves}
         for request in requests:
             same = request.name in old and old[request.name].request == request
             new[request.name] = old.pop(request.name) if same else _Entry(gang, request)
@@ -76,7 +91,13 @@ class PlacementQueue:
             pending.add(gang)
         if not pending:
             del self._pending_gangs[gang.set_replica]
-        return [entry.answer for entry in new.values()]
+        return [new[request.name].answer for request in requests]
+
+    def fits_nowhere(self, gang: GangKey, move: PlacementRequest) -> bool:
+        """Whether this request for a move was posted, and has room neither here nor elsewhere."""
+        entry = self._entries.get(gang, {}).get(move.name)
+        answer = entry.answer if entry and entry.request == move else None
+        return bool(answer and answer.shortfall and not answer.assignments)
 
     def pending_gangs(self, replica: Replica) -> Collection[GangKey]:
         return self._pending_gangs.get(replica, ())
@@ -88,7 +109,11 @@ class PlacementQueue:
     def note_room(self) -> None:
         self._room_may_have_grown = True
 
-    def note_release(self, pod: Pod) -> None:
+    def note_room_taken(self) -> None:
+        """Less room changes no answer, except that pods which could stay may now have to move."""
+        self._room_may_have_grown |= self._has_staying_moves
+
+    def note_counted(self, pod: Pod) -> None:
         """Drops the pod's reservation and nomination, since the node cache now counts the pod."""
         self._reservations.pop(pod_id(pod), None)
         if self._nominations.pop(pod_id(pod), None):
@@ -97,8 +122,21 @@ class PlacementQueue:
     def nominate(self, pod: Pod, now: datetime) -> None:
         """Keeps the room of a bound pod that is being lost for its replacement, for a while."""
         ends = max(now, pod.metadata.deletion_timestamp or now) + _NOMINATED_FOR
-        room = Reservation(pod.spec.node_name, requests_of(pod.spec))
-        self._nominations[pod_id(pod)] = room, ends
+        kept = self._nominations.get(pod_id(pod))
+        if not (kept and kept.moves_with and now < kept.ends):
+            room = Reservation(pod.spec.node_name, requests_of(pod.spec))
+            self._nominations[pod_id(pod)] = _Nomination(room, ends)
+        elif kept.ends < ends:  # A move keeps its whole destination until its last pod has gone.
+            for other in kept.moves_with & self._nominations.keys():
+                self._nominations[other] = self._nominations[other]._replace(ends=ends)
+
+    def note_move(self, move: PlacementRequest, now: datetime) -> None:
+        """Keeps the room that was found for a move, for the replacements of its pods."""
+        pods = move.ready.intersection(self._reservations)
+        for pod in pods:
+            self._nominations[pod] = _Nomination(
+                self._reservations[pod], now + _NOMINATED_FOR, pods
+            )
 
     def note_timeout(
         self, gang: GangKey, domains: Iterable[tuple[str, str]], now: datetime, *, timed_out: bool
@@ -131,6 +169,7 @@ class PlacementQueue:
         self._room_may_have_grown = False
         opens = self._new_gangs_at = self._new_gangs_at or now + _NEW_GANG_DELAY
         waiting = self._waiting()
+        self._has_staying_moves = any(entry.answer == _STAYS for entry in waiting)
         entries = [entry for entry in waiting if now >= opens or not self._must_wait(entry)]
         self.requeue_at = opens if len(entries) < len(waiting) else None
         kept = len(self._nominations)
@@ -139,9 +178,9 @@ class PlacementQueue:
         if not any(entry.request.ready for entry in entries):
             return
 
-        nominations = {pod: reservation for pod, (reservation, _) in self._nominations.items()}
+        nominations = {pod: kept.room for pod, kept in self._nominations.items()}
         cycle = Cycle(cache, self._reservations, nominations, now)
-        ends = (ends for _, ends in self._nominations.values())
+        ends = (kept.ends for kept in self._nominations.values())
         self.requeue_at = earliest((self.requeue_at, cycle.requeue_at, *ends))
         for position, entry in enumerate(entries):
             withdrawn = self._entries.get(entry.gang, {}).get(entry.request.name) is not entry
@@ -155,15 +194,18 @@ class PlacementQueue:
                 answer = self._decide(entry, cycle, now)
             except Exception as error:  # The gangs of all other sets are in this cycle too.
                 answer = _not_searched(f"Grove failed to look for it: {error!r}")
-            may_change = position < _MAX_UPDATED_SHORTFALLS or entry.answer is None
+            may_change = (
+                position < _MAX_UPDATED_SHORTFALLS or not entry.answer or entry.request.move
+            )
             is_news = answer and answer != entry.answer and (may_change or not answer.shortfall)
             entry.answer = answer if is_news else entry.answer
+            self._has_staying_moves |= entry.answer == _STAYS
             yield entry.gang if is_news else None
 
     def _must_wait(self, entry: _Entry) -> bool:
-        """After a restart new gangs wait, since replacements take a few reconciles to be posted."""
+        """After a restart moves and new gangs wait until replacements have been posted."""
         sort_key = self._sort_key(entry)
-        return sort_key.tier is Tier.NEW and sort_key.since < self._started
+        return sort_key.tier >= Tier.MOVE and sort_key.since < self._started
 
     def _expire(self, entries: Sequence[_Entry], now: datetime) -> None:
         requested = {pod for entry in entries for pod in entry.request.pods}
@@ -176,7 +218,7 @@ class PlacementQueue:
         # A gang that has timed out counts as new again, and loses its nominations.
         new = {p for e in entries if self._sort_key(e).tier is Tier.NEW for p in e.request.pods}
         nominations = self._nominations.items()
-        self._nominations = {p: kept for p, kept in nominations if now < kept[1] and p not in new}
+        self._nominations = {p: kept for p, kept in nominations if now < kept.ends and p not in new}
 
     def _is_being_chosen(self, gang: GangKey) -> bool:
         """Whether another gang has just been given the domain that the set replica shares."""
@@ -192,14 +234,19 @@ class PlacementQueue:
             if not cycle.set_aside(options[0]):
                 cycle.set_aside(options[-1])
             return None
-        if assignments := cycle.find(options, backoff.failed_domains):
+        move, cause = request.move, None
+        if move and not (cause := cycle.lasting_shortfall(move.stuck, request.level_names)):
+            return _STAYS
+        if assignments := cycle.find(options, backoff.failed_domains, move.vacated if move else ()):
             requirements = dict(options[0].all_pods())
             for pod, assignment in assignments.items():
                 until = None if pod in request.ready else now + _SOFTLY_RESERVED_FOR
                 room = Reservation(assignment.node, requirements[pod].requests, until)
                 self._reservations[pod] = room
                 cycle.reserve(pod, room)
-            return Answer(assignments)
+            return Answer(assignments, cause)
+        if move:
+            return Answer(None, cause)
         cause = cycle.explain(options[-1], request.level_names)
         if cycle.has_terminating_pods and cycle.set_aside(options[-1]):
             message = f"{cause.message}; terminating pods will make room"

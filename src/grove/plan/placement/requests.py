@@ -14,7 +14,8 @@ from grove.api import names
 from grove.api.core import Demands, Pod, by_index
 from grove.api.podgang import Shortfall
 from grove.plan.model.gang import GangMember
-from grove.plan.placement.layout import ConstraintScope, GangLayout, by_location
+from grove.plan.placement.cycle import Reservation
+from grove.plan.placement.layout import ConstraintScope, GangLayout, by_location, units_of
 from grove.plan.placement.pod_tree import Assignment, PodTree, id_for, pod_id
 from grove.plan.placement.requirements import PodRequirements, requirements_of
 
@@ -29,7 +30,8 @@ class Tier(IntEnum):
     REPLACEMENT = 0
     BLOCKED = 1
     """Replacements that cannot be released yet. They get no answer, and only keep room."""
-    NEW = 2
+    MOVE = 2
+    NEW = 3
 
 
 class SortKey(NamedTuple):
@@ -40,6 +42,15 @@ class SortKey(NamedTuple):
     negated_confinement: int
     """A replacement that must stay in its rack goes before one that could take any rack."""
     since: datetime
+
+
+class Departure(NamedTuple):
+    """What a move would leave behind."""
+
+    stuck: PodTree
+    """The pods that found no node. If they fit where they are, nothing moves."""
+    vacated: Sequence[Reservation]
+    """The room of the bound pods."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +67,8 @@ class PlacementRequest:
     """Whether its pods are released without room, unless room is about to come free."""
     chooses_for_set: bool = False
     """Whether it chooses a domain that the other gangs of its set replica must share."""
+    move: Departure | None = None
+    """Set if the pods have yet to leave another place, and will do so only if they get room."""
 
     @property
     def pods(self) -> list[str]:
@@ -66,6 +79,7 @@ class Answer(NamedTuple):
     assignments: Mapping[str, Assignment] | None
     """None keeps the pods gated. Empty releases them without room."""
     shortfall: Shortfall | None = None
+    """What is missing. For a move, what is missing in the place that it would leave."""
 
 
 class PlacementGroup(NamedTuple):
@@ -81,15 +95,14 @@ def groups_of(layout: GangLayout) -> list[PlacementGroup]:
     that are released even without room are always apart, so that they hold up nothing.
     """
     groups: dict[tuple[bool, bool, str], list[GangMember]] = {}
-    for here in by_location(layout.subgang.members):
-        group, replica = here[0].location.group, here[0].location.group_replica
-        for unit in [here] if group else ([member] for member in here):
-            name = f"{group.name}-{replica}" if group else unit[0].name
-            returning = layout.was_placed and not all(member.established for member in unit)
-            if not (layout.was_placed and (returning or layout.subgang.holds_nodes)):
-                name = "gang"
-            for member in unit:
-                groups.setdefault((not layout.must_fit(member), returning, name), []).append(member)
+    for unit in units_of(layout.subgang.members):
+        group, replica = unit[0].location.group, unit[0].location.group_replica
+        name = f"{group.name}-{replica}" if group else unit[0].name
+        returning = layout.was_placed and not all(member.established for member in unit)
+        if not (layout.was_placed and (returning or layout.subgang.holds_nodes)):
+            name = "gang"
+        for member in unit:
+            groups.setdefault((not layout.must_fit(member), returning, name), []).append(member)
     return [
         PlacementGroup(f"{name}, optional" if optional else name, groups[optional, returning, name])
         for optional, returning, name in sorted(groups)
@@ -111,11 +124,11 @@ def for_group(
     members, with_later = group.members, [*group.members, *later]
     waiting = {member.name: _waiting(member) for member in with_later}
     least = {m.name: dict(itertools.islice(waiting[m.name].items(), lacking(m))) for m in members}
-    options = [_tree(layout, members, waiting)]
+    options = [tree_of(layout, members, waiting)]
     if any(least.values()) and any(least[name] != waiting[name] for name in least):
-        options.append(_tree(layout, members, least))
+        options.append(tree_of(layout, members, least))
     if (scaled := list(_scaled_replicas(layout, with_later, waiting))) or later:
-        future = _tree(layout, with_later, waiting)
+        future = tree_of(layout, with_later, waiting)
         future = replace(future, parts=[*future.parts, *scaled])
         options = [future, *(replace(option, grows=True) for option in options)]
 
@@ -138,7 +151,7 @@ def for_group(
 def to_join(layout: GangLayout, member: GangMember, pods: Collection[Pod]) -> PlacementRequest:
     """Builds the request of pods whose domains are chosen, and which only need nodes in them."""
     ready = {pod_id(pod): requirements_of(pod.spec) for pod in pods}
-    tree, name = _tree(layout, [member], {member.name: ready}), f"{member.name}, joining"
+    tree, name = tree_of(layout, [member], {member.name: ready}), f"{member.name}, joining"
     priority = max(pod.spec.priority for pod in pods)
     since, levels = layout.pod_gang.metadata.creation_timestamp, layout.packing.domains
     key = SortKey(Tier.REPLACEMENT, -priority, -tree.confinement, since)
@@ -168,7 +181,7 @@ def _id(member: GangMember, clique: str, index: int) -> str:
     return id_for(member.location.resolved.metadata.namespace, names.hostname(clique, index))
 
 
-def _tree(layout: GangLayout, members: Sequence[GangMember], pods: dict[str, _Pods]) -> PodTree:
+def tree_of(layout: GangLayout, members: Sequence[GangMember], pods: dict[str, _Pods]) -> PodTree:
     parts = []
     for here in by_location(members):
         cliques = [_clique(layout, m, pods[m.name]) for m in here if pods[m.name]]

@@ -10,17 +10,19 @@ from grove.api import kinds, labels
 from grove.api.core import ForeignPod, Node, Pod
 from grove.api.meta import Owner
 from grove.plan.core.keys import GangKey, Replica, gang_key_of, set_replica_of
-from grove.plan.core.writes import Ungate
+from grove.plan.core.writes import Ungate, earliest
 from grove.plan.gang.podgangs import BackendResult
 from grove.plan.model.gang import Gang
 from grove.plan.model.view import Signal
-from grove.plan.placement.layout import Peers, layout_of
-from grove.plan.placement.nodes import NodeCache
+from grove.plan.placement.layout import GangLayout, Peers, layout_of
+from grove.plan.placement.moves import layouts_of, stuck_pods
+from grove.plan.placement.nodes import NodeCache, takes_room
 from grove.plan.placement.place import PlacementResult, place_gang
 from grove.plan.placement.queue import PlacementQueue
 from grove.plan.placement.requirements import node_info
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Event, Outcome, Pause, StartWatch, Steps, When
+from grove.plan.reconcile.moves import Mover
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, is_loss, itself
 from grove.runtime.objects import Key
 from grove.runtime.store import Change
@@ -43,6 +45,7 @@ class PlacementReconciler(Reconciler[str]):
         self._requested = Signal[str]()
         self._room_freed = Signal[str]()
         self._queue, self._nodes = PlacementQueue(self.now()), NodeCache()
+        self._mover = Mover(context, self._queue, self.domain_freed)
         self._is_in_use = self._is_watching = False
         self._awaiting_nodes: set[GangKey] = set()
         self._scaled_pods_in = self.view.pods.index(_replica_if_scaled_and_released)
@@ -68,26 +71,52 @@ class PlacementReconciler(Reconciler[str]):
     def place(
         self, key: GangKey, gang: Gang, results: Sequence[BackendResult], ungates: Sequence[Ungate]
     ) -> Steps[PlacementResult]:
-        """Returns those of `ungates` that have room. Deletes pods that found no node in time."""
-        resolved, replica = gang.location.resolved, key.set_replica
+        """Returns those of `ungates` that have room.
+
+        Deletes pods that found no node in time, and moves what is stuck in its domain.
+        """
+        resolved, replica, labels_of = (
+            gang.location.resolved,
+            key.set_replica,
+            self._nodes.labels_of,
+        )
         peers = Peers(
             lambda: self.context.gangs.base_gang(resolved, replica),
             lambda: self._scaled_pods_in[replica],
         )
-        if (layout := layout_of(gang, results, self._nodes.labels_of, peers)) is None:
-            self.forget(key)
-            return PlacementResult(ungates)  # The scheduler places the gang by itself.
-        self._is_in_use = True
-        if not (layout.is_bound or (yield from self._knows_nodes())):
-            self._awaiting_nodes.add(key)
-            return PlacementResult(pending=True)
+        ungates = yield from self._mover.evacuate(key, gang, ungates)
+        if layout := layout_of(gang, results, labels_of, peers):
+            result = yield from self._place(key, layout, ungates)
+        else:  # The scheduler places the gang by itself.
+            self._queue.forget(key)
+            result = PlacementResult(ungates)
 
-        result = place_gang(key, layout, ungates, self._queue, self.now())
+        stuck = [
+            (constrained, pods)
+            for constrained in layouts_of(gang, results, labels_of, peers)
+            if (pods := stuck_pods(constrained, waits_for_room=bool(result.shortfall)))
+        ]
+        # Any other write triggers another reconcile, which sees what is still stuck.
+        is_at_rest = not (result.ungates or result.deletions or self._mover.is_evacuating(key))
+        if not stuck:
+            self._mover.forget(key)
+        elif is_at_rest and (yield from self._knows_nodes(key)):
+            ask_at = yield from self._mover.move(key, gang, stuck)
+            result = result._replace(requeue_at=earliest((result.requeue_at, ask_at)))
         if self._queue.is_unanswered(key):
             self._requested.send(CYCLE)
         else:
             self._cycle_if_room()
-        subgang = layout.subgang
+        return result
+
+    def _place(
+        self, key: GangKey, layout: GangLayout, ungates: Sequence[Ungate]
+    ) -> Steps[PlacementResult]:
+        self._is_in_use = True
+        if not (layout.is_bound or (yield from self._knows_nodes(key))):
+            return PlacementResult(pending=True)
+        result = place_gang(key, layout, ungates, self._queue, self.now())
+        subgang, replica = layout.subgang, key.set_replica
         if key.group_replica is None and any(layout.packing.of_set) and not subgang.holds_nodes:
             # Scaled gangs may be waiting in the domain that this base gang is free to leave.
             pinned = filter(None, map(gang_key_of, self._pinned_and_unbound_in[replica]))
@@ -95,22 +124,28 @@ class PlacementReconciler(Reconciler[str]):
         yield Apply(Owner(kinds.GANG, layout.pod_gang.metadata), result.deletions)
         if result.timed_out:
             message = f"gang {subgang.name} gives its nodes back: {result.timed_out}"
-            yield Event(resolved.owner, "PlacementTimedOut", message)
+            yield Event(layout.gang.location.resolved.owner, "PlacementTimedOut", message)
         return result
 
     def forget(self, key: GangKey) -> None:
         """Withdraws a gang's requests, and frees the room that was reserved for it."""
         self._queue.forget(key)
+        self._mover.forget(key)
         self._cycle_if_room()
 
-    def _knows_nodes(self) -> Steps[bool]:
-        """Begins to watch nodes and all pods on them, which is costly, when first asked."""
+    def _knows_nodes(self, key: GangKey) -> Steps[bool]:
+        """Begins to watch nodes and all pods on them, which is costly, when first asked.
+
+        If the answer is no, the gang is reconciled again once it is yes.
+        """
         if not self._is_watching:
-            self._is_watching = True
+            self._is_in_use = self._is_watching = True
             self.view.pods.subscribe(self._on_pod)
             self.view.foreign_pods.subscribe(self._on_pod)
             self.view.nodes.subscribe(self._on_node)
             yield StartWatch(kinds.NODE, wait=False)
+        if not self.view.nodes_answered:
+            self._awaiting_nodes.add(key)
         return self.view.nodes_answered
 
     def _cycle_if_room(self) -> None:
@@ -126,6 +161,13 @@ class PlacementReconciler(Reconciler[str]):
     def _on_pod(self, change: Change[Pod] | Change[ForeignPod]) -> None:
         if self._nodes.set_pod(change.objects[-1], gone=change.new is None):
             self._on_room()
+        elif (
+            change.new
+            and change.new.spec.node_name
+            and not (change.old and change.old.spec.node_name)
+        ):
+            self._queue.note_room_taken()
+            self._cycle_if_room()
 
     def _on_node(self, change: Change[Node]) -> None:
         info = node_info(change.new) if change.new else None
@@ -134,8 +176,8 @@ class PlacementReconciler(Reconciler[str]):
 
     def _on_own_pod(self, change: Change[Pod]) -> None:
         old, new = change.old, change.new
-        if old and old.gated and new and not new.gated:
-            self._queue.note_release(new)
+        if old and new and takes_room(new) and not takes_room(old):
+            self._queue.note_counted(new)
         if old and not old.gated and is_loss(change):
             if old.scheduled and self._is_in_use and self._will_be_replaced(old):
                 self._queue.nominate(new or old, self.now())

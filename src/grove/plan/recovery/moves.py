@@ -1,0 +1,157 @@
+"""Says what a move to another topology domain may take with it, and builds the writes of a move.
+
+One write commits a move. For a group replica or a set replica, that write raises the incarnation.
+A standalone clique's incarnation would spread to its siblings, so the write marks the clique as
+leaving instead. Its gang then deletes the released pods, and releases none until the mark is off.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from pydantic import NonNegativeInt
+
+from grove.api import kinds, labels, names
+from grove.api.base import Model
+from grove.api.core import Pod
+from grove.api.meta import Object, is_open
+from grove.api.podclique import PodClique
+from grove.api.scalars import StrictTime
+from grove.plan.core import incarnations
+from grove.plan.core.writes import Delete, Notice, Update, Write, annotating
+from grove.plan.model.gang import GangMember
+from grove.plan.model.health import is_healthy
+from grove.plan.model.replicas import CliqueState, ReplicaCliques, SetReplicaState
+from grove.plan.workload import startup
+
+_FIRST_BACKOFF, _MAX_BACKOFF = timedelta(seconds=10), timedelta(minutes=5)
+
+
+class _LastMove(Model):
+    """The record in the annotation `labels.LAST_MOVE`."""
+
+    at: StrictTime
+    repeats: NonNegativeInt = 0
+    """How many moves in a row came before this one."""
+    leaving: bool = False
+    """The standalone clique still has to delete the pods in its old domain."""
+
+
+@dataclass(frozen=True)
+class Move:
+    """The move of a standalone clique, a group replica or a set replica."""
+
+    subject: str
+    parts: Sequence[tuple[ReplicaCliques, CliqueState]]
+    carriers: Sequence[Object]
+    """The objects that may have a record of the last move. The first gets the next."""
+    incarnation: int | None = None
+    """The incarnation that it begins. None for a standalone clique."""
+
+    @cached_property
+    def cliques(self) -> set[str]:
+        return {state.clique.metadata.name for _, state in self.parts}
+
+    @property
+    def bound_pods(self) -> list[Pod]:
+        return [pod for part in self.parts for pod in _bound_pods(*part)]
+
+    @property
+    def keeps_templates(self) -> bool:
+        """Whether each pod that has a node would come back on its own template."""
+        for replica, state in self.parts:
+            revision_with, name = replica.location.resolved.revision_with, state.template.name
+            own = revision_with(name, state.clique.metadata.labels.get(labels.TEMPLATE_HASH))
+            hashes = {pod.template_hash for pod in _bound_pods(replica, state)}
+            if any(revision_with(name, hash_) is not own for hash_ in hashes):
+                return False
+        return True
+
+    def backoff_until(self, now: datetime) -> datetime | None:
+        if (last := self._last) is None:
+            return None
+        due: datetime = last.at + min(_FIRST_BACKOFF * 2 ** min(last.repeats, 8), _MAX_BACKOFF)
+        return due if now < due else None
+
+    def write(self, cause: str, now: datetime) -> Update:
+        last, first = self._last, self.carriers[0]
+        repeats = last.repeats + 1 if last and now - last.at < incarnations.FORGIVEN_AFTER else 0
+        record = _LastMove(at=now, repeats=repeats, leaving=self.incarnation is None)
+        patch = annotating(_annotation(record) | incarnations.annotation(self.incarnation or 0))
+        kind = kinds.CLIQUE if isinstance(first, PodClique) else kinds.GROUP
+        notice = Notice("Move", f"Moving {self.subject}: {cause}")
+        return Update(kind, first.metadata, patch, notice=notice)
+
+    @property
+    def _last(self) -> _LastMove | None:
+        return max(filter(None, map(_last_move, self.carriers)), key=lambda m: m.at, default=None)
+
+
+def of_member(set_replica: SetReplicaState, member: GangMember) -> Move | None:
+    """The move of a standalone clique, or of the group replica that a member is in."""
+    location, replica = member.location, set_replica.standalone
+    if location.group is None:
+        state = next((s for s in replica.clique_states if s.template is member.template), None)
+        return state and Move(f"PodClique {member.name}", [(replica, state)], [state.clique])
+    for group in (g for g in set_replica.group_states if g.template.name == location.group.name):
+        replica = group.replica_cliques(location.group_replica)
+        subject = f"replica {location.group_replica} of {location.group_name}"
+        if parts := [(replica, state) for state in replica.clique_states]:
+            return Move(subject, parts, replica.cliques, replica.next_incarnation)
+    return None
+
+
+def of_set_replica(set_replica: SetReplicaState) -> Move | None:
+    """The move of a whole set replica. None while any part of it serves or is starting.
+
+    Also None while a group is being updated, since a recreation would roll that group back.
+    """
+    if any(is_open(group.group.status.update_progress) for group in set_replica.group_states):
+        return None
+    replicas = []
+    for replica in set_replica.all_replica_cliques():
+        up = [_is_up(replica, s) for s in replica.clique_states if s.clique.spec.quorum]
+        if any(up) and (all(up) or replica.location.group is None):
+            return None
+        replicas.append(replica)
+    subject = f"set replica {names.replica(set_replica.resolved.name, set_replica.replica)}"
+    parts = [(replica, state) for replica in replicas for state in replica.clique_states]
+    incarnation = max(replica.next_incarnation for replica in replicas)
+    return Move(subject, parts, set_replica.children, incarnation) if parts else None
+
+
+def is_leaving(clique: PodClique) -> bool:
+    last = _last_move(clique)
+    return last is not None and last.leaving
+
+
+def departure(clique: PodClique, pods: Sequence[Pod]) -> Iterator[Write]:
+    """Deletes a leaving clique's released pods, or once there are none, takes the mark off."""
+    released = [pod for pod in pods if pod.live and not pod.gated]
+    # Unbound pods go first, or the scheduler would give them the nodes of the others.
+    for pod in sorted(released, key=lambda pod: pod.scheduled):
+        yield Delete(kinds.POD, pod.metadata)
+    if not released and (last := _last_move(clique)):
+        patch = annotating(_annotation(last.model_copy(update={"leaving": False})))
+        yield Update(kinds.CLIQUE, clique.metadata, patch)
+
+
+def _bound_pods(replica: ReplicaCliques, state: CliqueState) -> list[Pod]:
+    return [pod for pod in replica.pods_of(state) if pod.live and pod.scheduled]
+
+
+def _is_up(replica: ReplicaCliques, state: CliqueState) -> bool:
+    """Whether a clique has its minimum of pods that are ready, or start without waiting."""
+    pods = _bound_pods(replica, state)
+    return (
+        sum(is_healthy(p) and not startup.is_waiting(p) for p in pods) >= state.clique.spec.quorum
+    )
+
+
+def _last_move(obj: Object) -> _LastMove | None:
+    return incarnations.stored(_LastMove, obj, labels.LAST_MOVE)
+
+
+def _annotation(record: _LastMove) -> dict[str, str]:
+    return {labels.LAST_MOVE: record.model_dump_json(exclude_defaults=True)}
