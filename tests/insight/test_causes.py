@@ -328,3 +328,54 @@ def test_a_lease_counts_unless_the_set_was_looked_after_since_it_ran_out():
 )
 def test_a_duration_has_two_units_at_most(total, text):
     assert short_duration(timedelta(seconds=total)) == text
+
+
+def _ranks(image="model:1", **spec):
+    pod = gpus(8)
+    pod["containers"][0]["image"] = image
+    return clique("w", 4, podSpec=pod, **spec)
+
+
+@pytest.mark.parametrize(
+    ("manifest", "edited", "expected", "selector"),
+    [
+        (
+            pcs(_ranks() | pack("rack")),
+            None,
+            "Grove moves PodClique app-0-w as soon as all of it fits into another rack.",
+            "grove.io/podclique=app-0-w",
+        ),
+        (
+            pcs(_ranks(), groups=[group("g", "w") | pack("rack")], **pack("zone")),
+            None,
+            "replica 0 of app-0-g as soon as all of it fits into another rack of its zone.",
+            "grove.io/podcliquescalinggroup=app-0-g,grove.io/podcliquescalinggroup-replica-index=0",
+        ),
+        (
+            pcs(_ranks() | pack("rack"), strategy="OnDelete"),
+            pcs(_ranks("model:2") | pack("rack"), strategy="OnDelete"),
+            "Grove does not move PodClique app-0-w, since its pods would get another template.",
+            "grove.io/podclique=app-0-w",
+        ),
+        (pcs(_ranks(minAvailable=3) | pack("rack")), None, "so Grove does not move it.", None),
+        (pcs(_ranks(), **pack("rack")), None, "serves and it fits into another rack.", None),
+    ],
+)
+def test_for_a_pod_that_is_stuck_in_its_rack_the_advice_says_whether_grove_moves_it(
+    manifest, edited, expected, selector
+):
+    site = Datacenter(4)
+    app = site.add(manifest).settle().apply(edited or manifest).settle()
+    site.drain("rack0-node0").settle()
+    (name,) = (pod.metadata.name for pod in app.pods().values() if not pod.scheduled)
+    verdict = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    verdict["message"] = "1 node(s) were unschedulable, 3 Insufficient nvidia.com/gpu."
+    app.patch(kinds.POD, name, {"status": {"conditions": [verdict]}})
+
+    cause = causes(app)[0]
+
+    assert cause.why is Why.NO_DOMAIN_FITS
+    assert cause.advice[0].text.startswith("Free room in the rack of its other pods")
+    assert cause.advice[0].text.endswith(expected)
+    deletions = [advice.command[-1] for advice in cause.advice if "delete" in advice.command]
+    assert deletions == ([selector] if selector else [])

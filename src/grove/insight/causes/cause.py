@@ -138,8 +138,12 @@ def classify(message: str, *, pinned: bool) -> Why:
     return Why.NO_DOMAIN_FITS if pinned and why is Why.NO_CAPACITY else why or Why.UNSCHEDULABLE
 
 
+def usage_advice(set_name: str) -> Advice:
+    return Advice("See what is taken, and by whom:", ("grove", "status", set_name, "--topology"))
+
+
 def room_advice(why: Why, set_name: str) -> list[Advice]:
-    look = Advice("See what is taken, and by whom:", ("grove", "status", set_name, "--topology"))
+    look = usage_advice(set_name)
     match why:
         case Why.NO_CAPACITY:
             return [Advice("Add nodes, free what others have, or scale in."), look]

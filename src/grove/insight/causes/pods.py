@@ -15,6 +15,7 @@ from grove.insight.causes.cause import (
     room_opening,
     short_duration,
 )
+from grove.insight.causes.moves import move_advice
 from grove.insight.snapshot import Snapshot, replica_number
 from grove.plan.core.conditions import count
 from grove.plan.model.health import has_lost_its_node, stuck_container
@@ -46,7 +47,7 @@ def of_pod(
     if pod.scheduled or pod.finished:
         cause = _failure(pod, now) or _with_last_exit(_delay(snapshot, clique, pod), pod, now)
     else:
-        cause = _lacking_template(pod, claim_templates) or _unbound(snapshot, pod)
+        cause = _lacking_template(pod, claim_templates) or _unbound(snapshot, clique, pod)
     template = snapshot.resolved.template_of(clique) if snapshot.resolved else None
     if cause and cause.why in _FROM_THE_TEMPLATE and (fix := _update_advice(snapshot, clique, pod)):
         sentence = f"{cause.sentence.rstrip('.')}. Its template is no longer the spec's"
@@ -183,7 +184,7 @@ def _lacking_template(pod: Pod, known: Collection[str] | None) -> Cause | None:
     return None
 
 
-def _unbound(snapshot: Snapshot, pod: Pod) -> Cause | None:
+def _unbound(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Cause | None:
     name, scheduler = pod.metadata.name, pod.spec.scheduler_name
     if gates := ", ".join(pod.other_gates):
         sentence = f"Pod {name} is held by a scheduling gate that is not Grove's: {gates}"
@@ -196,9 +197,11 @@ def _unbound(snapshot: Snapshot, pod: Pod) -> Cause | None:
         # The part about preemption only repeats the rest, at twice the length.
         message = " ".join(condition.message.split()).partition(" preemption: ")[0]
         message = message.removesuffix(" no new claims to deallocate,")
-        why = classify(message, pinned=bool(record_of(pod).required))
+        why = classify(message, pinned=(pinned := bool(record_of(pod).required)))
         sentence = f"{room_opening(why)} pod {name}; {scheduler} says: {message}"
-        return Cause(why, sentence, room_advice(why, snapshot.name))
+        confined = why is Why.NO_DOMAIN_FITS or (pinned and why is Why.NO_MATCHING_NODE)
+        of_move = move_advice(snapshot, clique) if confined else []
+        return Cause(why, sentence, of_move or room_advice(why, snapshot.name))
     advice = Advice(f"If it lasts, check that {scheduler} runs.")
     sentence = f"Pod {name} was released, and {scheduler} has not yet said anything about it"
     return Cause(Why.AWAITING_SCHEDULER, sentence, [advice, _describe(pod)], dedup_key=scheduler)
