@@ -6,6 +6,7 @@ import pytest
 
 from grove.api import kinds
 from grove.features.mnnvl import COMPUTE_DOMAIN as DOMAIN
+from grove.runtime.objects import Key
 from tests.support.manifests import (
     ALL,
     EACH,
@@ -17,6 +18,7 @@ from tests.support.manifests import (
     group,
     nvlink,
     pcs,
+    pod_spec,
     sharing,
 )
 from tests.support.namespace import GENERATED, uids
@@ -139,6 +141,45 @@ async def test_pods_share_claims_that_follow_scaling_and_go_with_the_set(ns):
 
     await ns.delete(kinds.SET, "app")
     await ns.has_exactly(CLAIM, [])
+
+
+async def test_the_claims_that_a_dead_node_holds_are_replaced_and_then_deleted(ns):
+    spec = pod_spec(terminationGracePeriodSeconds=1)
+    manifest = pcs(
+        clique("w", 2, podSpec=spec) | sharing(("t", EACH)),
+        groups=[group("g", "w") | sharing(("t", EACH))],
+        resourceClaimTemplates=[claim_template("t")],
+    )
+    claims = ["app-0-g-0-t", "app-0-g-0-w-0-t", "app-0-g-0-w-1-t"]
+    replacements = [f"{name}.replacement-1" for name in claims]
+    await ns.deploy(manifest)
+    before = await ns.pods()
+    (node,) = {pod["spec"]["nodeName"] for pod in before.values()}
+
+    async def report(ready):
+        status = {"conditions": [{"type": "Ready", "status": ready}]}
+        await ns.api(kinds.NODE).patch(Key("", node), {"status": status}, subresource="status")
+
+    try:
+        # The sandbox has no node lifecycle controller, which does all of this to a dead node.
+        await ns.kubectl("cordon", node)
+        await report("Unknown")
+        await eventually(lambda: ns.sandbox.kubelet.is_dead(node))
+        for pod in before.values():
+            await ns.set_pod_status(pod, conditions=[{"type": "Ready", "status": "False"}])
+            await ns.delete(kinds.POD, pod["metadata"]["name"])
+
+        pods = await ns.replaced(before, before)
+        assert len({pod["spec"]["nodeName"] for pod in pods.values()} - {node}) == 1
+        found = await intact(ns, CLAIM, sorted(claims + replacements))
+        assert node in str(found[claims[0]]["status"]["allocation"]["nodeSelector"])
+        assert len(found[replacements[0]]["status"]["reservedFor"]) == 2
+        await ns.event("ResourceClaimReplaced")
+    finally:
+        await report("True")
+        await ns.kubectl("uncordon", node)
+    await intact(ns, CLAIM, replacements)
+    assert uids(await ns.pods()) == uids(pods)
 
 
 async def test_a_template_elsewhere_needs_its_readers_right_and_is_awaited(ns, new_namespace):

@@ -1,10 +1,11 @@
 """Shared ResourceClaims: one for a whole set, group or clique, or one for each of its replicas."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from grove.api import kinds, labels, names
 from grove.api.base import Manifest, entries_of
-from grove.api.core import PodClaim
+from grove.api.core import PodClaim, Stateful
 from grove.api.kinds import Kind
 from grove.api.podcliqueset import GroupTemplate, SetTemplate
 from grove.api.sharing import ChildFilter, CliqueFilter, GroupSharing, SetSharing, Sharing
@@ -13,6 +14,7 @@ from grove.plan.core.canonical import canonical
 from grove.plan.core.fields import FieldError, TemplateLevel, repeats
 from grove.plan.core.limits import MAX_SHARING
 from grove.plan.model.accepted import AcceptedTemplate
+from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.feature import Action, Feature, PodResource, Scope, Source, Submission
 from grove.plan.validation.naming import DNS_RULE, SUBDOMAIN_RULE, is_label, is_subdomain
 from grove.plan.workload.pod_manifest import part_of, with_claims
@@ -57,15 +59,19 @@ class ClaimSharing(Feature):
         claims = (claim for scope in pod.and_enclosing() for claim in _claims_at(scope))
         return [name for name, entry in claims if _reaches(entry, pod)]
 
-    def pod_spec(self, scope: Scope, pod_spec: Manifest) -> Manifest:
+    def pod_spec(self, scope: Scope, pod_spec: Manifest, cluster_info: ClusterInfo) -> Manifest:
+        newest = partial(cluster_info.newest_resource, self.kind, scope.accepted.metadata.namespace)
         claims = [
-            {"name": n if is_label(n) else names.hashed(n, n), "resourceClaimName": n}
+            {"name": n if is_label(n) else names.hashed(n, n), "resourceClaimName": newest(n)}
             for n in self.needs(scope, pod_spec)
         ]
         return with_claims(pod_spec, claims)
 
     def reference(self, claim: PodClaim) -> str:
         return claim.resource_claim_name
+
+    def ties_to_nodes(self, resource: Stateful) -> bool:
+        return bool(part_of(resource.status, "allocation", "nodeSelector"))
 
     def failure_code(self, scope_kind: Kind, action: Action) -> str:
         return f"ERR_SYNC_{_LEVELS[scope_kind]}_RESOURCE_CLAIM"

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from grove.api import kinds, labels, names
 from grove.api.base import Manifest
-from grove.api.core import PodClaim
+from grove.api.core import PodClaim, Stateful
 from grove.api.kinds import Kind
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
 from grove.plan.core.conditions import ConditionUpdate
@@ -117,6 +117,26 @@ class PodResource(NamedTuple):
     """Has a `spec`, and perhaps labels and annotations under `metadata`."""
 
 
+_REPLACEMENT = ".replacement-"
+
+
+class Origin(NamedTuple):
+    name: str
+    """The name that the feature gives to a pod resource."""
+    number: int
+    """How often the resource has been replaced."""
+
+
+def replacement_name(original: str, number: int) -> str:
+    return f"{original}{_REPLACEMENT}{number}"
+
+
+def original_of(name: str) -> Origin:
+    original, found, suffix = name.rpartition(_REPLACEMENT)
+    number = labels.parse_index(suffix) if found else None
+    return Origin(original, number) if number else Origin(name, 0)
+
+
 class Feature(ABC):
     """Provides pod resources of one kind. Its methods are pure, like all of this package."""
 
@@ -155,6 +175,10 @@ class Feature(ABC):
         """Why no resource can be created, if none can."""
         return cluster_info.why_not_served(self.kind)
 
+    def ties_to_nodes(self, resource: Stateful) -> bool:
+        """Whether a resource, as long as a pod holds it, can be used on some nodes only."""
+        return False
+
     def sources(self, accepted: AcceptedTemplate) -> Iterable[tuple[str, Source]]:
         """The objects that Grove reads for a set, each with the path that names it."""
         return ()
@@ -168,6 +192,6 @@ class Feature(ABC):
     def clique_spec(self, scope: Scope, pod_spec: Manifest) -> Manifest:
         return pod_spec
 
-    def pod_spec(self, scope: Scope, pod_spec: Manifest) -> Manifest:
+    def pod_spec(self, scope: Scope, pod_spec: Manifest, cluster_info: ClusterInfo) -> Manifest:
         """Edits a pod's spec. Unlike those of `clique_spec`, the edits are not in the PodClique."""
         return pod_spec

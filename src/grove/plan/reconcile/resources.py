@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from grove.api import kinds
+from grove.api.base import entries_of
 from grove.api.core import Pod
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta, Owner
@@ -14,12 +15,13 @@ from grove.plan import resources
 from grove.plan.core import keys
 from grove.plan.core.conditions import Failure
 from grove.plan.core.keys import Replica, ScopeKey
-from grove.plan.core.writes import earliest
-from grove.plan.model.feature import Feature, Source
+from grove.plan.core.writes import Create, Delete, Write, earliest
+from grove.plan.model.feature import Feature, Source, original_of
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Event, GetTemplate, Outcome, StartWatch, Steps, When
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, ownership_changed
 from grove.plan.resources import CliqueOrGroup, ResourceSync, ScopeState
+from grove.plan.resources.replacements import Lineage
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Change
 
@@ -32,7 +34,8 @@ class ResourceReconciler(Reconciler[ScopeKey]):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._features = self.view.environment.features
-        self._users: dict[tuple[Kind, Key], dict[str, Pod]] = {}  # By resource, then by pod UID.
+        # By original resource, then by the name that the pod refers to and the pod's UID.
+        self._users: dict[tuple[Kind, Key], dict[tuple[str, str], Pod]] = {}
         self.view.pods.subscribe(self._track_users)
 
     def reconcile(self, key: ScopeKey, outcome: Outcome) -> Steps[When | None]:
@@ -86,16 +89,33 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             child is not None and self.sets.controlling(child) is not None,
             resources.indices_due(pods, labelled),
         )
-        wanted, store = state.wanted(feature), view.stores[feature.kind]
+        wanted, store, lineages = state.wanted(feature), view.stores[feature.kind], []
+        if feature.finalizer is None:  # Kubernetes keeps such a resource while a pod holds it.
+            lineages = [self._lineage(feature, Key(key.namespace, w.name)) for w in wanted]
+            wanted = [
+                w._replace(name=found.name) for w, found in zip(wanted, lineages, strict=True)
+            ]
         named = filter(None, (store.get(Key(key.namespace, w.name)) for w in wanted))
         live = {obj.metadata.name: obj.metadata for obj in (*labelled, *named)}
 
         def users(name: str) -> list[Pod]:
             """The pods of another set may never leave, and must not keep a deleted set."""
-            found = self._users.get((feature.kind, Key(key.namespace, name)), {}).values()
+            original = Key(key.namespace, original_of(name).name)
+            found = self._users_by_name(feature.kind, original).get(name, ())
             return [pod for pod in found if not state.leaving or keys.set_key_of(pod) == set_key]
 
-        return ResourceSync(feature, state.owner(feature), wanted, live, users)
+        return ResourceSync(feature, state.owner(feature), wanted, live, users, lineages)
+
+    def _lineage(self, feature: Feature, original: Key) -> Lineage:
+        existing = self.view.with_replacements(feature.kind, original)
+        users = self._users_by_name(feature.kind, original)
+        return Lineage(feature, original.name, existing, users, self.now())
+
+    def _users_by_name(self, kind: Kind, original: Key) -> dict[str, list[Pod]]:
+        found: dict[str, list[Pod]] = {}
+        for (name, _), pod in self._users.get((kind, original), {}).items():
+            found.setdefault(name, []).append(pod)
+        return found
 
     def _sync(self, key: ScopeKey, sync: ResourceSync, outcome: Outcome) -> Steps[list[str]]:
         """Returns why resources are missing, where no failed write says so."""
@@ -105,6 +125,7 @@ class ResourceReconciler(Reconciler[ScopeKey]):
         owner = sync.owner or Owner(kinds.SET, ObjectMeta(key.set_name, key.namespace))
         yield Apply(owner, sync.removals(self.now()), code("DELETE"))
         yield Apply(owner, sync.repairs(), code("SYNC"))
+        yield Apply(owner, self._outdated_pods(sync))
 
         kind, missing = feature.kind.kind, sync.missing
         unlisted = feature.kind in cluster_info.forbidden | cluster_info.unanswered
@@ -123,24 +144,46 @@ class ResourceReconciler(Reconciler[ScopeKey]):
                     outcome.retriable = True
                 else:
                     templates[source] = found
-            yield Apply(owner, sync.creations(templates), code("SYNC"))
+            created = yield Apply(owner, sync.creations(templates), code("SYNC"))
+            yield from self._report_replacements(key, kind, created)
         outcome.failures += failures
         return [found.description for found in failures]
 
-    def _references(self, pod: Pod) -> Iterator[tuple[Kind, Key]]:
+    def _outdated_pods(self, sync: ResourceSync) -> Iterator[Write]:
+        """Deletes the unbound pods that refer to a resource which has been replaced."""
+        outdated = {}
+        for name, pod in (entry for lineage in sync.lineages for entry in lineage.outdated):
+            clique = self.view.cliques.get(keys.controlling_clique(pod) or Key("", ""))
+            # A name that the user has put into the pod spec would only come back.
+            own = entries_of(clique.spec.pod_spec, "resourceClaims") if clique else ()
+            if not any(name in claim.values() for claim in own):
+                outdated[pod.metadata.uid] = pod.metadata
+        return (Delete(kinds.POD, pod, if_unchanged=True) for pod in outdated.values())
+
+    def _report_replacements(self, key: ScopeKey, kind: str, created: Outcome) -> Steps[None]:
+        pcs = self.view.sets.get(self.set_of(key))
+        for name in (
+            w.manifest["metadata"]["name"] for w in created.applied if isinstance(w, Create)
+        ):
+            if pcs and original_of(name).number:
+                message = f"{kind} {name} replaces one that is held by pods which do not terminate"
+                yield Event(Owner(kinds.SET, pcs.metadata), f"{kind}Replaced", message)
+
+    def _references(self, pod: Pod) -> Iterator[tuple[Kind, Key, str]]:
+        """Yields the kind and the original of each resource, and the name that the pod has."""
         for feature in self._features if pod.spec.resource_claims else ():
             for name in filter(None, map(feature.reference, pod.spec.resource_claims)):
-                yield feature.kind, Key(pod.metadata.namespace, name)
+                yield feature.kind, Key(pod.metadata.namespace, original_of(name).name), name
 
     def _track_users(self, change: Change[Pod]) -> None:
         pod = change.objects[-1]
-        for resource in self._references(pod):
-            users = self._users.setdefault(resource, {})
-            users[pod.metadata.uid] = pod
+        for kind, original, name in self._references(pod):
+            users = self._users.setdefault((kind, original), {})
+            users[name, pod.metadata.uid] = pod
             if change.new is None:
-                del users[pod.metadata.uid]
+                del users[name, pod.metadata.uid]
             if not users:
-                del self._users[resource]
+                del self._users[kind, original]
 
     # The keys of the triggers.
 
@@ -156,15 +199,20 @@ class ResourceReconciler(Reconciler[ScopeKey]):
         return lambda event: filter(is_in_use, scopes_of(event))
 
     def _affected_by_pod(self, change: Change[Pod]) -> Iterator[ScopeKey | None]:
-        """A large clique's claims follow its new pods, and a pod that ends frees its own."""
+        """A large clique's claims follow its new pods, and a pod that ends frees its own.
+
+        A pod that finds no node may need a claim replaced, or may refer to one that has been.
+        """
         pod = change.objects[-1]
         if change.old is None and pod.spec.resource_claims and pod.index:
             clique = self.view.cliques.get(keys.controlling_clique(pod) or Key("", ""))
             if clique and clique.spec.replicas > resources.INDICES_AHEAD:
                 yield keys.scope_key_of(pod)
-        for kind, key in () if change.new and pod.live else self._references(pod):
-            if resource := self.view.stores[kind].get(key):
-                yield keys.scope_key_of(resource)
+        is_well = change.new and pod.live and not pod.unschedulable
+        for kind, original, name in self._references(pod):
+            for newest in self.view.with_replacements(kind, original)[-1:]:
+                if not is_well or newest.metadata.name != name:
+                    yield keys.scope_key_of(newest)
 
     def _affected_by_owner(self, change: Change[Any]) -> Iterator[ScopeKey]:
         yield from _scopes_of([change.objects[-1]])

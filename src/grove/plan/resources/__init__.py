@@ -35,6 +35,7 @@ from grove.plan.model.feature import Feature, PodResource, Scope, Source
 from grove.plan.model.location import location_in, scope_of
 from grove.plan.model.replicas import capped_clique, capped_group
 from grove.plan.model.resolved import ResolvedSet
+from grove.plan.resources.replacements import Lineage
 
 CliqueOrGroup = PodClique | PodCliqueScalingGroup
 
@@ -122,6 +123,8 @@ class ResourceSync:
     live: Mapping[str, ObjectMeta]
     """The resources that are labelled for the scope or have a wanted name, by name."""
     users: Callable[[str], Collection[Pod]] = field(default=lambda _: ())
+    lineages: Sequence[Lineage] = ()
+    """Of the wanted resources, if pods can hold them."""
 
     @cached_property
     def missing(self) -> list[PodResource]:
@@ -156,6 +159,7 @@ class ResourceSync:
 
     def removals(self, now: datetime) -> Iterator[Write]:
         kind, wanted = self.feature.kind, {resource.name for resource in self.wanted}
+        needless = {name for lineage in self.lineages for name in lineage.needless}
         for name, live in self.live.items():
             if live.terminating:
                 # The DRA driver dismantles it regardless, so the finalizer only blocks a new one.
@@ -163,14 +167,18 @@ class ResourceSync:
                 yield from finalizer_writes(Owner(kind, live), finalizer) if finalizer else ()
             elif name in wanted:
                 yield from self._outdated_pods(live)
-            elif self._owns(live) and not any(_uses(pod, now) for pod in self.users(name)):
+            elif self._owns(live) and (name in needless or not self._is_in_use(name, now)):
                 # The precondition protects a resource that has just been orphaned on purpose.
                 yield Delete(kind, live, if_unchanged=True)
 
     def requeue_at(self, now: datetime) -> datetime | None:
         unwanted = self.live.keys() - {resource.name for resource in self.wanted}
         deadlines = (p.metadata.deletion_timestamp for name in unwanted for p in self.users(name))
-        return earliest(time + _OVERDUE for time in deadlines if time and now < time + _OVERDUE)
+        overdue = (time + _OVERDUE for time in deadlines if time and now < time + _OVERDUE)
+        return earliest((*overdue, *(lineage.requeue_at for lineage in self.lineages)))
+
+    def _is_in_use(self, name: str, now: datetime) -> bool:
+        return any(_uses(pod, now) for pod in self.users(name))
 
     def _outdated_pods(self, live: ObjectMeta) -> Iterator[Write]:
         for pod in self.users(live.name) if self.feature.outdates_pods and self._owns(live) else ():
