@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from grove.api import kinds, labels
 from grove.api.config import Controllers
-from grove.api.core import Builtin
+from grove.api.core import Builtin, Stateful
 from grove.api.meta import ObjectMeta, Owner, is_open
 from grove.api.podcliqueset import PodCliqueSet, Revision
 from grove.plan.core.incarnations import is_recreation
@@ -45,7 +45,7 @@ def informers(client: Client, environment: Environment) -> Iterator[Informer[Any
     yield Informer(Api(client, kinds.SERVICE, Builtin), MANAGED)
     yield Informer(Api(client, kinds.HPA, Builtin), MANAGED)
     for feature in environment.features:
-        yield OptionalInformer(Api(client, feature.kind, Builtin), MANAGED)
+        yield OptionalInformer(Api(client, feature.kind, Stateful), MANAGED)
 
 
 def controllers(driver: Driver, settings: Controllers) -> Iterator[Controller[Any]]:

@@ -30,6 +30,8 @@ class ClusterInfo:
     has_resource: Callable[[Kind, str, str, Collection[str]], bool] = lambda *_: True
     """Whether the pod resource of this kind, namespace and name is usable, and owned by one of
     these UIDs."""
+    newest_resource: Callable[[Kind, str, str], str] = lambda kind, namespace, name: name
+    """The name of a pod resource's newest replacement, or its own if it has none."""
     limit_ranges: Callable[[str], Iterable[Manifest]] = lambda namespace: ()
     """The specs of a namespace's LimitRanges."""
     namespace_annotations: Callable[[str], Mapping[str, str]] = lambda namespace: {}

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from grove.api import kinds
-from grove.api.core import Builtin, ForeignPod, Node, Pod
+from grove.api.core import Builtin, ForeignPod, Node, Pod, Stateful
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta
 from grove.api.podclique import PodClique
@@ -21,6 +21,7 @@ from grove.plan.core import keys
 from grove.plan.core.keys import GangKey, Replica, ScopeKey
 from grove.plan.model.backend import SchedulerObjects
 from grove.plan.model.environment import Environment
+from grove.plan.model.feature import original_of
 from grove.plan.model.gang import Gang, GangObjects, SubGang, build_gang
 from grove.plan.model.replicas import SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
@@ -124,6 +125,7 @@ class View:
         self.resource_stores = {f.kind: stores[f.kind] for f in self.given_environment.features}
         self.resources_of = {k: s.index(keys.set_key_of) for k, s in self.resource_stores.items()}
         self.resources_in = {k: s.index(keys.scope_key_of) for k, s in self.resource_stores.items()}
+        self._replacements = {k: s.index(_replaced_by) for k, s in self.resource_stores.items()}
         self._by_pod_gang = {
             k: s.index(keys.pod_gang_key_of) for k, s in self.scheduler_stores.items()
         }
@@ -206,6 +208,11 @@ class View:
         key = Key(subgang.subset.metadata.namespace, subgang.name)
         return {kind: self._by_pod_gang[kind][key] for kind in (backend.writes if backend else ())}
 
+    def with_replacements(self, kind: Kind, key: Key) -> list[Stateful]:
+        """Those that exist of a pod resource and its replacements, oldest first."""
+        found = filter(None, (self.stores[kind].get(key), *self._replacements[kind][key]))
+        return sorted(found, key=lambda resource: original_of(resource.metadata.name).number)
+
     # The rest of the cluster.
 
     @property
@@ -223,6 +230,7 @@ class View:
                 bindings={**given.bindings, **{b.metadata.name: b.spec for b in self.bindings}},
                 namespaces_with=self._namespaces_with,
                 has_resource=self._has_resource,
+                newest_resource=self._newest_resource,
                 namespace_annotations=self._namespace_annotations,
                 limit_ranges=lambda namespace: (r.spec for r in self._limit_ranges[namespace]),
             )
@@ -253,9 +261,18 @@ class View:
         found: Builtin | None = self.stores[kinds.NAMESPACE].get(Key("", namespace))
         return found.metadata.annotations if found else {}
 
+    def _newest_resource(self, kind: Kind, namespace: str, name: str) -> str:
+        found = self.with_replacements(kind, Key(namespace, name))
+        return found[-1].metadata.name if found else name
+
     def _has_resource(self, kind: Kind, namespace: str, name: str, owners: Collection[str]) -> bool:
         """A resource that cannot be listed counts as present, or no lost pod would be replaced."""
-        found = self.stores[kind].get(Key(namespace, name))
+        found = self.stores[kind].get(Key(namespace, self._newest_resource(kind, namespace, name)))
         if found is None or found.metadata.terminating:
             return kind in self.given_environment.cluster_info.unlisted
         return keys.controller_uid(found) in owners
+
+
+def _replaced_by(resource: Object) -> Key | None:
+    origin = original_of(resource.metadata.name)
+    return Key(resource.metadata.namespace, origin.name) if origin.number else None

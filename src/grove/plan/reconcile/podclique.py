@@ -26,6 +26,7 @@ from grove.plan.core.keys import (
 from grove.plan.core.writes import Create, Delete, Update, Write, earliest, finalizer_writes
 from grove.plan.gang.release import lists_quorum
 from grove.plan.model.backend import PodMutation
+from grove.plan.model.feature import original_of
 from grove.plan.model.replicas import capped_clique, record_capped_size
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.reconcile.caches import VanishedPods
@@ -208,9 +209,11 @@ class CliqueReconciler(Reconciler[Key]):
         return (key_of(clique) for replica in replicas for clique in self.view.cliques_in[replica])
 
     def _awaiting_resource(self, change: Change[Builtin]) -> Iterator[Key]:
-        """Pods are not created before the claims that they refer to."""
-        old, new = change.old, change.new
-        if new and (old is None or ownership_changed(old, new)) and (scope := scope_key_of(new)):
+        """Pods wait for their claims. When a replacement goes, an older claim counts again."""
+        old, new, resource = change.old, change.new, change.objects[-1]
+        is_new = new and (old is None or ownership_changed(old, new))
+        matters = is_new or (new is None and original_of(resource.metadata.name).number)
+        if matters and (scope := scope_key_of(resource)):
             yield from map(key_of, self.view.cliques_under(scope))
 
     def _using_resources(self, _: None) -> Iterator[Key]:

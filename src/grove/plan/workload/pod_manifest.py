@@ -58,7 +58,7 @@ def build_pod(
     spec = inject_variables(clique.spec.pod_spec, variables)
     if resolved.features and (scope := scope_of(resolved, clique)):
         for feature in resolved.features:
-            spec = feature.pod_spec(scope.at(index), spec)
+            spec = feature.pod_spec(scope.at(index), spec, environment.cluster_info)
     if parents:
         spec = add_init_container(spec, replica.namespace, parents, environment)
     gates = [gate for gate in spec.get("schedulingGates", ()) if gate.get("name") != labels.GATE]
