@@ -171,6 +171,20 @@ def test_a_set_replica_moves_once_nothing_of_it_serves():
     assert app.moves[0].startswith("Moving set replica app-0: ")
 
 
+def test_a_set_replica_stays_while_its_recreation_would_roll_a_group_back():
+    def version(image):
+        roles = role("w", 2, image), role("x", 2)
+        return pcs(*roles, groups=[group("g", "w")], **pack("rack"))
+
+    site, app = running(version("model:1"))
+    app.starts = lambda pod: False
+    app.apply(version("model:2")).settle().crash("app-0-x-0")
+
+    drain_one(site, app, "app-0-g").settle()
+
+    assert (app.moves, app.tags("app-0-g")) == ([], ["2", "2"])
+
+
 def test_a_clique_that_is_starting_keeps_its_set_replica_and_one_that_waits_does_not():
     def broken(**fields):
         site = Datacenter()
@@ -256,6 +270,29 @@ def test_of_two_broken_instances_only_one_gives_up_its_nodes_for_one_free_rack(s
 
     bound = sorted(sum(map(bool, app.nodes(f"app-0-g-{index}"))) for index in range(2))
     assert (bound, len(app.moves)) == ([3, 4], 1)
+
+
+def test_after_a_restart_what_has_left_its_nodes_gets_in_line_before_another_move():
+    site, app = running(instances(minimum=2), 12)
+    late = "clique app-0-g-0"
+    drain_one(site, app, "app-0-g-0").settle(without="placement").settle(without=late)
+    drain_one(site.wait(1), app, "app-0-g-1").restart().settle(without=late)
+
+    site.settle().wait(5).settle()
+
+    assert (all(app.nodes("app-0-g-0")), len(app.moves)) == (True, 1)
+
+
+def test_the_whole_destination_is_kept_until_the_last_pod_has_left():
+    site, app = running(instances(count=1), 8)
+    drain_one(site, app, "app-0-g").settle(without="placement").settle(without="clique")
+    app.refuse(lambda kind, manifest: kind == kinds.POD and "-g-" in manifest["spec"]["hostname"])
+    (free,) = {node[:5] for node in site.nodes} - {node[:5] for node in site.cordoned}
+
+    site.wait(20).settle().wait(20)
+    newcomer = site.add(pcs(role("x", 1, spec={"nodeSelector": {RACK: free}}), name="new"))
+
+    assert newcomer.settle().gated() == ["new-0-x-0"]
 
 
 def test_the_destination_is_kept_from_a_new_gang_until_the_new_pods_exist():

@@ -92,7 +92,9 @@ def of_member(set_replica: SetReplicaState, member: GangMember) -> Move | None:
     """The move of a standalone clique, or of the group replica that a member is in."""
     location, replica = member.location, set_replica.standalone
     if location.group is None:
-        state = next((s for s in replica.clique_states if s.template is member.template), None)
+        state = next(
+            (s for s in replica.clique_states if s.clique.metadata.name == member.name), None
+        )
         return state and Move(f"PodClique {member.name}", [(replica, state)], [state.clique])
     for group in (g for g in set_replica.group_states if g.template.name == location.group.name):
         replica = group.replica_cliques(location.group_replica)
