@@ -20,7 +20,7 @@ from tests.support.manifests import (
     pod_spec,
     sharing,
 )
-from tests.support.simulation import Simulation
+from tests.support.simulation import GRACE, Simulation
 
 CLAIM = kinds.CLAIM
 
@@ -48,9 +48,12 @@ class Allocating(Simulation):
         return self
 
     def evict(self, prefix=""):
+        """Deletes pods, and lets all but the last second of their grace period pass."""
         for pod in self.pods(prefix).values():
             self.delete(kinds.POD, pod.metadata.name)
-        return self
+        claims = self.names(CLAIM)
+        assert self.settle().wait(GRACE - 1).settle().names(CLAIM) == claims
+        return self.wait(1)
 
     def node_step(self, pod):
         if pod.spec.node_name in self.dead:
@@ -133,7 +136,7 @@ def test_a_recreated_instance_gets_a_new_claim(recreate):
     sim = Allocating(model(terminationDelay="10s")).settle()
     before = sim.uids()
 
-    recreate(sim.kill_node()).settle()
+    recreate(sim.kill_node()).settle().wait(GRACE + 5).settle()
 
     assert (sim.is_ready(), sim.replaced_since(before)) == (True, list(before))
     assert sim.claims() == {"app-0-g-0-t.replacement-1"}
@@ -143,13 +146,13 @@ def test_a_clique_that_moves_off_a_dead_node_gets_a_new_claim_for_that_nodes_pod
     ranks = clique("w", 4, podSpec=gpus(8)) | pack("rack") | sharing(("t", EACH))
     site = Datacenter(8)
     app = site.add(pcs(ranks, resourceClaimTemplates=[claim_template("t")])).settle()
-    lost, step = app.pods()["app-0-w-0"], app.node_step
+    lost = app.pods()["app-0-w-0"]
     (held,) = _claims_of(lost)
     app.patch(CLAIM, held, {"status": {"allocation": {"nodeSelector": {"nodeSelectorTerms": []}}}})
-    app.node_step = lambda pod: pod.metadata.uid == lost.metadata.uid or step(pod)
+    app.stops = lambda pod: pod.metadata.uid != lost.metadata.uid
     site.refuses = lambda pod, node: held in _claims_of(pod)
 
-    site.drain(lost.spec.node_name).settle().wait(60).settle()
+    site.drain(lost.spec.node_name).settle().wait(GRACE + 5).settle().wait(55).settle()
 
     assert (len(app.moves), app.domains(RACK)) == (1, {"rack1"})
     claims = [name for pod in app.pods().values() for name in _claims_of(pod)]
@@ -205,7 +208,7 @@ def test_a_replacement_is_replaced_in_turn():
 def test_a_deleted_claim_that_cannot_go_does_not_block_a_scale_out(level):
     sim = Allocating(model(level)).settle()
     old = sim.claims()
-    sim.kill_node().scale(kinds.GROUP, "app-0-g", 0).settle().wait(300).settle()
+    sim.kill_node().scale(kinds.GROUP, "app-0-g", 0).settle().wait(GRACE + 300).settle()
     assert all(claim.metadata.terminating for claim in sim.all(CLAIM))
 
     sim.scale(kinds.GROUP, "app-0-g", 1).settle()
