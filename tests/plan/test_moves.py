@@ -27,7 +27,7 @@ from tests.support.manifests import (
     pack,
     pcs,
 )
-from tests.support.simulation import Simulation
+from tests.support.simulation import GRACE, Simulation
 from tests.support.views import environment
 from tests.support.workload_api import V135, V137_COMPOSITE
 
@@ -227,11 +227,24 @@ def test_room_that_its_predecessor_still_takes_is_no_reason_to_move_unless_that_
     site.lingering, before = True, app.uids()
     app.delete(kinds.POD, app.pods()["app-0-w-0"].metadata.name)
 
-    site.settle().wait(59).settle()
+    site.settle().wait(GRACE + 59).settle()
     assert (app.replaced_since(before), app.moves) == (["app-0-w-0"], [])
 
-    site.wait(1).settle()
+    site.wait(1).settle().wait(GRACE + 5).settle()
     assert (is_whole(app), len(app.moves)) == (True, 1)
+
+
+@SHAPES
+def test_the_new_pods_wait_until_the_old_ones_have_stopped_and_say_so(build, part):
+    site, app = running(build())
+    site.lingering = True
+
+    drain_one(site, app, part).settle().wait(GRACE + 4).settle()
+    assert (len(app.moves), app.gated()) == (1, list(app.pods(part)))
+    assert " stopped" in app.progress()
+
+    site.wait(1).settle()
+    assert is_whole(app)
 
 
 def test_it_stays_while_its_rack_has_room_and_moves_when_another_pod_takes_that():

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from grove.plan.core.keys import GangKey, Replica, gang_key_of, set_replica_of
-from grove.plan.core.writes import Ungate, earliest
+from grove.plan.core.writes import earliest
 from grove.plan.model.gang import Gang
 from grove.plan.model.replicas import SetReplicaState
 from grove.plan.model.view import Signal
@@ -33,17 +33,12 @@ class Mover:
         for store in (self._view.pods, self._view.cliques, self._view.groups):
             store.subscribe(self._on_part)
 
-    def is_evacuating(self, key: GangKey) -> bool:
-        return key in self._leaving_in
-
-    def evacuate(self, key: GangKey, gang: Gang, ungates: Sequence[Ungate]) -> Steps[list[Ungate]]:
-        """Goes on with the moves of standalone cliques, and returns the other cliques' ungates."""
-        held: set[str] = set()
-        for clique in list(self._leaving_in[key]):
-            pods = self._view.pods_of(clique)
-            held |= {pod.metadata.uid for pod in pods}
-            yield Apply(gang.location.resolved.owner, moves.departure(clique, pods))
-        return [ungate for ungate in ungates if ungate.target.uid not in held]
+    def evacuate(self, key: GangKey, gang: Gang) -> Steps[datetime | None]:
+        """Goes on with the moves of standalone cliques. Returns when to run again."""
+        pods_of, now = self._view.pods_of, self._now()
+        plans = [moves.departure(clique, pods_of(clique), now) for clique in self._leaving_in[key]]
+        yield Apply(gang.location.resolved.owner, [w for plan in plans for w in plan.writes])
+        return earliest(plan.requeue_at for plan in plans)
 
     def move(
         self, key: GangKey, gang: Gang, stuck: Sequence[tuple[GangLayout, StuckPods]]
@@ -51,12 +46,15 @@ class Mover:
         """Asks for room for what is stuck, and moves what has got it. Returns when to ask again."""
         resolved, now = gang.location.resolved, self._now()
         set_replica = self._view.set_replica(resolved, key.set_replica)
+        leaving = {clique.metadata.name for clique in self._leaving_in[key]}
         self._note_not_stuck(key)
         asked: list[tuple[Move, PlacementRequest]] = []
         backoffs = []
 
         def ask(move: Move, layout: GangLayout, pods: StuckPods) -> bool:
             """Returns whether it is known that this move cannot take place."""
+            if not leaving.isdisjoint(move.cliques):
+                return False
             bound = move.bound_pods
             if not (bound and move.keeps_templates):
                 return True

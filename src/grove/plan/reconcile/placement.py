@@ -84,7 +84,6 @@ class PlacementReconciler(Reconciler[str]):
             lambda: self.context.gangs.base_gang(resolved, replica),
             lambda: self._scaled_pods_in[replica],
         )
-        ungates = yield from self._mover.evacuate(key, gang, ungates)
         if layout := layout_of(gang, results, labels_of, peers):
             result = yield from self._place(key, layout, ungates)
         else:  # The scheduler places the gang by itself.
@@ -97,17 +96,17 @@ class PlacementReconciler(Reconciler[str]):
             if (pods := stuck_pods(constrained, waits_for_room=bool(result.shortfall)))
         ]
         # Any other write triggers another reconcile, which sees what is still stuck.
-        is_at_rest = not (result.ungates or result.deletions or self._mover.is_evacuating(key))
+        is_at_rest, ask_at = not (result.ungates or result.deletions), None
         if not stuck:
             self._mover.forget(key)
         elif is_at_rest and (yield from self._knows_nodes(key)):
             ask_at = yield from self._mover.move(key, gang, stuck)
-            result = result._replace(requeue_at=earliest((result.requeue_at, ask_at)))
+        left_at = yield from self._mover.evacuate(key, gang)
         if self._queue.is_unanswered(key):
             self._requested.send(CYCLE)
         else:
             self._cycle_if_room()
-        return result
+        return result._replace(requeue_at=earliest((result.requeue_at, ask_at, left_at)))
 
     def _place(
         self, key: GangKey, layout: GangLayout, ungates: Sequence[Ungate]

@@ -2,10 +2,10 @@
 
 One write commits a move. For a group replica or a set replica, that write raises the incarnation.
 A standalone clique's incarnation would spread to its siblings, so the write marks the clique as
-leaving instead. Its gang then deletes the released pods, and releases none until the mark is off.
+leaving instead. Its gang then deletes the released pods, and releases none until they have stopped.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -17,9 +17,11 @@ from grove.api.base import Model
 from grove.api.core import Pod
 from grove.api.meta import Object, is_open
 from grove.api.podclique import PodClique
+from grove.api.podgang import HoldReason
 from grove.api.scalars import StrictTime
 from grove.plan.core import incarnations
-from grove.plan.core.writes import Delete, Notice, Update, Write, annotating
+from grove.plan.core.writes import Delete, Notice, Plan, Update, annotating
+from grove.plan.gang.holds import KILL_TIME, Hold
 from grove.plan.model.gang import GangMember
 from grove.plan.model.health import is_healthy
 from grove.plan.model.replicas import CliqueState, ReplicaCliques, SetReplicaState
@@ -35,7 +37,7 @@ class _LastMove(Model):
     repeats: NonNegativeInt = 0
     """How many moves in a row came before this one."""
     leaving: bool = False
-    """The standalone clique still has to delete the pods in its old domain."""
+    """The standalone clique still has pods in its old domain."""
 
 
 @dataclass(frozen=True)
@@ -128,15 +130,23 @@ def is_leaving(clique: PodClique) -> bool:
     return last is not None and last.leaving
 
 
-def departure(clique: PodClique, pods: Sequence[Pod]) -> Iterator[Write]:
-    """Deletes a leaving clique's released pods, or once there are none, takes the mark off."""
-    released = [pod for pod in pods if pod.live and not pod.gated]
+def leaving_hold(cliques: Iterable[PodClique]) -> Hold | None:
+    """Holds the new pods of leaving cliques, which would join the old ones or meet them."""
+    leaving = [clique.metadata.name for clique in filter(is_leaving, cliques)]
+    message = "the pods from before the move have stopped"
+    return Hold(HoldReason.PREDECESSOR, message, leaving) if leaving else None
+
+
+def departure(clique: PodClique, pods: Sequence[Pod], now: datetime) -> Plan:
+    """Deletes a leaving clique's released pods, and takes the mark off once they have stopped."""
     # Unbound pods go first, or the scheduler would give them the nodes of the others.
-    for pod in sorted(released, key=lambda pod: pod.scheduled):
-        yield Delete(kinds.POD, pod.metadata)
-    if not released and (last := _last_move(clique)):
-        patch = annotating(_annotation(last.model_copy(update={"leaving": False})))
-        yield Update(kinds.CLIQUE, clique.metadata, patch)
+    if released := sorted((p for p in pods if p.live and not p.gated), key=lambda p: p.scheduled):
+        return Plan([Delete(kinds.POD, pod.metadata) for pod in released])
+    ends = (pod.metadata.deletion_timestamp for pod in pods if pod.scheduled and not pod.finished)
+    if (last_end := max(filter(None, ends), default=None)) and now < last_end + KILL_TIME:
+        return Plan(requeue_at=last_end + KILL_TIME)
+    record = (_last_move(clique) or _LastMove(at=now)).model_copy(update={"leaving": False})
+    return Plan([Update(kinds.CLIQUE, clique.metadata, annotating(_annotation(record)))])
 
 
 def _bound_pods(replica: ReplicaCliques, state: CliqueState) -> list[Pod]:
