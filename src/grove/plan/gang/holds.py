@@ -11,7 +11,7 @@ from grove.plan.core import incarnations
 from grove.plan.core.keys import controller_uid, controlling_clique, group_replica_of
 from grove.plan.model.gang import Gang
 
-_KILL_TIME = timedelta(seconds=5)
+KILL_TIME = timedelta(seconds=5)
 """How long after its grace period a pod may still run on a node that answers."""
 _HEAD_START = timedelta(seconds=30)
 """How long an added group replica waits for the scheduler to try the base gang's new pods."""
@@ -123,8 +123,8 @@ def _still_stopping(gang: Gang, now: datetime) -> Iterator[tuple[Pod, datetime |
         superseded = incarnations.of(pod) < incarnation_of.get(_unit_of(pod), 0)
         if superseded or owner_of.get(controlling_clique(pod), owner) != owner:
             grace_ends = pod.metadata.deletion_timestamp
-            if grace_ends is None or now < grace_ends + _KILL_TIME:
-                yield pod, grace_ends and grace_ends + _KILL_TIME
+            if grace_ends is None or now < grace_ends + KILL_TIME:
+                yield pod, grace_ends and grace_ends + KILL_TIME
 
 
 def _unit_of(pod: Pod) -> Hashable:

@@ -8,6 +8,7 @@ from grove.plan.gang.holds import Hold
 from grove.plan.model.gang import Gang
 from grove.plan.model.view import Signal
 from grove.plan.reconcile.context import Context
+from grove.plan.recovery.moves import leaving_hold
 from grove.plan.rollout import is_stepping, step_hold
 
 
@@ -23,7 +24,8 @@ class GangHolds:
         now, gated = self._context.now(), any(pod.gated for pod in gang.pods)
         base = self._base_gang_hold(key, gang) if gated and key.group_replica else None
         found = base, holds.recovery_hold(gang, now), self._step_hold(key, gang, gated=gated)
-        return [*holds.predecessor_holds(gang, now), *filter(None, found)]
+        moving = leaving_hold(self._context.view.gang_objects(key).cliques) if gated else None
+        return [*holds.predecessor_holds(gang, now), *filter(None, (moving, *found))]
 
     def note_base_gang(self, replica: Replica, base: Gang | None) -> None:
         """Wakes the scaled gangs that wait for a base gang, unless they must still wait."""
