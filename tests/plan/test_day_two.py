@@ -1,6 +1,7 @@
-"""Random edits, scaling, failures and crashes, with the triggered reconciles in random order.
+"""Random edits, scaling, quotas, failures and crashes, with the reconciles in random order.
 
 Whenever the operator is at rest, the harness reconciles every key and demands that none writes.
+`Promises` checks each write.
 """
 
 import random
@@ -18,19 +19,16 @@ from hypothesis.stateful import (
 )
 
 from grove.api import kinds, labels
-from grove.plan.core.writes import Delete, Update
 from tests.support.harness import MissedWakeUp
 from tests.support.manifests import EXPLICIT, clique, group, pcs
+from tests.support.promises import MEMBERS, Promises
+from tests.support.quota import Quota
 from tests.support.simulation import Simulation
 
 TAGS = st.sampled_from(["1", "2", "3", "broken", "crashing", "huge"])
 STRATEGIES = st.sampled_from(["RollingRecreate", "Coherent", "OnDelete"])
+UNLIMITED = 10**6
 SEEDS = st.integers(0, 2**16)
-MEMBERS = ("leader", "worker")
-
-
-def number(obj, key):
-    return int(obj.metadata.annotations.get(key, 0))
 
 
 class DayTwo(RuleBasedStateMachine):
@@ -50,8 +48,18 @@ class DayTwo(RuleBasedStateMachine):
         self.budgets = dict(zip(("web", "g"), budgets, strict=True))
         self.strategy = {"type": strategy}
         self.tags = [dict.fromkeys(("web", *MEMBERS), "1")]
+        self.workers, self.all_ranks_needed = {"replicas": 1}, True
         self.sim = Simulation(self.manifest(), without_triggers=self.without_triggers).settle()
-        self.sim.before_write, self.sim.after_write = self.count_before, self.judge
+        self.promises, self.quota = Promises(self.sim, self.budget), Quota(self.sim, UNLIMITED)
+        self.on_dead_nodes = set()
+        self.sim.stops = lambda pod: pod.metadata.uid not in self.on_dead_nodes
+        self.apply()
+
+    def apply(self):
+        tags = self.tags[-1]
+        self.promises.versions.add((tags["leader"], tags["worker"], 1 + self.workers["replicas"]))
+        self.promises.was_on_delete |= self.strategy["type"] == "OnDelete"
+        self.sim.apply(self.manifest())
 
     def budget(self, component, strategy):
         least = self.minimums[component] if strategy == "Coherent" else 1
@@ -78,66 +86,13 @@ class DayTwo(RuleBasedStateMachine):
                 pace=pace("web"),
             ),
             clique("leader", image=f"m:{tags['leader']}"),
-            clique("worker", image=f"m:{tags['worker']}", startsAfter=["leader"]),
+            clique("worker", image=f"m:{tags['worker']}", startsAfter=["leader"], **self.workers),
             groups=[instances],
             replicas=self.replicas,
             strategy=self.strategy,
             cliqueStartupType=EXPLICIT,
             terminationDelay="1h",
         )
-
-    # The budget, counted without the code under test.
-
-    def serving(self, clique, incarnation):
-        pods = [p for p in self.sim.pods_of(clique) if p.live and p.ready]
-        current = {p.index for p in pods if number(p, labels.INCARNATION) >= incarnation}
-        return min(len(current), clique.spec.replicas)
-
-    def unavailable(self, target):
-        """Units of the component that a pod or member clique belongs to."""
-        sim, where = self.sim, target.labels
-        if labels.GROUP not in where:
-            web = sim.get(kinds.CLIQUE, where[labels.CLIQUE])
-            return web.spec.replicas - self.serving(web, number(web, labels.INCARNATION))
-        instances = sim.get(kinds.GROUP, where[labels.GROUP])
-        cliques = {each.metadata.name: each for each in sim.all(kinds.CLIQUE)}
-        down = 0
-        for index in range(instances.spec.replicas):
-            members = [cliques.get(f"{instances.metadata.name}-{index}-{name}") for name in MEMBERS]
-            keys = (labels.INCARNATION, labels.UPDATE_INCARNATION)
-            latest = max(
-                number(each, key) for each in (instances, *members) if each for key in keys
-            )
-            down += not all(m and self.serving(m, latest) >= m.spec.quorum for m in members)
-        return down
-
-    def count_before(self, write):
-        self.before = self.unavailable(write.target) if self.updates(write) else None
-
-    def updates(self, write):
-        """Whether the write is a step of an update, by what it does."""
-        if isinstance(write, Update):
-            annotations = write.patch.get("metadata", {}).get("annotations", {})
-            return list(annotations) == [labels.UPDATE_INCARNATION]
-        if not isinstance(write, Delete) or write.kind != kinds.POD:
-            return False
-        pod = self.sim.get(kinds.POD, write.target.name)
-        owner = self.sim.get(kinds.CLIQUE, pod.metadata.labels[labels.CLIQUE])
-        live = [each for each in self.sim.pods_of(owner) if not each.metadata.terminating]
-        scaled_away = len(live) > owner.spec.replicas or pod.index >= owner.spec.replicas
-        recreated = number(pod, labels.INCARNATION) < number(owner, labels.INCARNATION)
-        return not (scaled_away or recreated or pod.finished)
-
-    def judge(self, write):
-        if self.before is None:
-            return
-        resolved, where = self.sim.resolved, write.target.labels
-        assert resolved.rolls
-        assert not resolved.paused
-        assert int(where[labels.SET_REPLICA]) >= resolved.partition
-        after = self.unavailable(write.target)
-        budget = self.budget("g" if labels.GROUP in where else "web", resolved.strategy)
-        assert after <= max(self.before, budget)
 
     # What may happen. After each, the operator and the nodes get some way.
 
@@ -150,7 +105,7 @@ class DayTwo(RuleBasedStateMachine):
     @rule(seed=SEEDS, changes=st.dictionaries(st.sampled_from(["web", *MEMBERS]), TAGS, min_size=1))
     def edit(self, seed, changes):
         self.tags.append(self.tags[-1] | changes)
-        self.sim.apply(self.manifest())
+        self.apply()
         self.work(random.Random(seed))
 
     @rule(seed=SEEDS)
@@ -160,13 +115,13 @@ class DayTwo(RuleBasedStateMachine):
             self.tags.pop()
         else:
             self.tags.append(dict.fromkeys(self.tags[0], str(len(self.tags) + 3)))
-        self.sim.apply(self.manifest())
+        self.apply()
         self.work(chance)
 
     @rule(seed=SEEDS, type_=STRATEGIES, paused=st.booleans(), partition=st.sampled_from([0, 0, 1]))
     def switch_strategy(self, seed, type_, paused, partition):
         self.strategy = {"type": type_, "paused": paused, "partition": partition}
-        self.sim.apply(self.manifest())
+        self.apply()
         self.work(random.Random(seed))
 
     @rule(seed=SEEDS)
@@ -183,6 +138,7 @@ class DayTwo(RuleBasedStateMachine):
         size = chance.randrange(3 if kind == kinds.SET else 6)
         if kind == kinds.SET:
             self.replicas = size
+        self.all_ranks_needed &= labels.GROUP not in target.metadata.labels
         self.sim.scale(kind, target.metadata.name, size)
 
     @rule(seed=SEEDS, fate=st.sampled_from(["lose", "crash", "fail"]))
@@ -190,6 +146,42 @@ class DayTwo(RuleBasedStateMachine):
         chance = random.Random(seed)
         if running := [name for name, pod in self.sim.pods().items() if pod.ready and pod.live]:
             getattr(self.sim, fate)(chance.choice(running))
+        self.work(chance)
+
+    @rule(seed=SEEDS, workers=st.integers(1, 3), minimum=st.sampled_from([None, None, 1]))
+    def reshape(self, seed, workers, minimum):
+        self.workers = {"replicas": workers} | ({"minAvailable": minimum} if minimum else {})
+        self.all_ranks_needed &= minimum is None
+        self.apply()
+        self.work(random.Random(seed))
+
+    @rule(seed=SEEDS, name=st.sampled_from(["set", "g", "web"]))
+    def scale_in_while_the_lowest_units_are_broken(self, seed, name):
+        sim, chance = self.sim, random.Random(seed)
+        for prefix in ("app-0-web-0", "app-0-web-1", "app-0-g-0-", "app-0-g-1-")[
+            seed % 2 :: 1 + seed % 3
+        ]:
+            sim.unready(*(hostname for hostname, pod in sim.pods(prefix).items() if pod.ready))
+        if name == "set":
+            self.replicas = 1
+            sim.scale(kinds.SET, "app", 1)
+        elif f"app-0-{name}" in sim.names(kind := kinds.GROUP if name == "g" else kinds.CLIQUE):
+            sim.scale(kind, f"app-0-{name}", chance.randint(1, 2))
+        self.work(chance)
+
+    @rule(seed=SEEDS, spare=st.sampled_from([-3, 0, 2, UNLIMITED]))
+    def set_a_quota(self, seed, spare):
+        self.quota.pods = len(self.sim.all(kinds.POD)) + spare
+        self.work(random.Random(seed))
+
+    @rule(seed=SEEDS)
+    def lose_a_node(self, seed):
+        """Its pods turn unready, are evicted, and stay terminating."""
+        sim, chance = self.sim, random.Random(seed)
+        bound = [pod for pod in sim.pods().values() if pod.scheduled and pod.live]
+        for pod in chance.sample(bound, min(3, len(bound))):
+            self.on_dead_nodes.add(pod.metadata.uid)
+            sim.unready(pod.spec.hostname).delete(kinds.POD, pod.metadata.name)
         self.work(chance)
 
     @rule(seed=SEEDS, count=st.sampled_from([30, 700, 4000]))
@@ -205,13 +197,11 @@ class DayTwo(RuleBasedStateMachine):
     @rule()
     def the_operator_comes_to_rest(self):
         self.sim.settle()
+        self.promises.check_reports(all_ranks_needed=self.all_ranks_needed)
 
     @invariant()
-    def no_two_released_pods_share_a_hostname(self):
-        cliques = {each.metadata.uid for each in self.sim.all(kinds.CLIQUE)}
-        pods = [p for p in self.sim.all(kinds.POD) if p.live and not p.gated]
-        names = [p.spec.hostname for p in pods if p.metadata.controller.uid in cliques]
-        assert len(names) == len(set(names))
+    def hostnames_and_ranks_are_unique_and_ranks_agree(self):
+        self.promises.check_pods()
 
     # Once changes stop.
 
@@ -224,11 +214,14 @@ class DayTwo(RuleBasedStateMachine):
             return
         sim = self.sim
         self.rest()  # So that what follows may be a change of only the strategy.
+        self.the_operator_comes_to_rest()
+        self.quota.pods = UNLIMITED
+        self.rest()
         assert sim.changes == sim.restart().settle().changes  # No cache has kept a stale entry.
         self.tags.append({n: t if t.isdigit() else "1" for n, t in self.tags[-1].items()})
         rolling = self.strategy["type"].replace("OnDelete", "RollingRecreate")
         self.strategy = {"type": rolling}
-        sim.apply(self.manifest())
+        self.apply()
         for hostname, pod in sim.pods().items():
             if pod.status.phase == "Running" and not pod.ready and sim.image_of(pod)[-1].isdigit():
                 sim.heal(hostname)
@@ -258,21 +251,15 @@ class DayTwo(RuleBasedStateMachine):
 
     def check_that_scaling_restarts_nothing(self):
         sim, chance = self.sim, random.Random(self.sim.changes)
-        start, sizes = len(sim.writes), {}
+        start, updates = len(sim.writes), len(self.promises.updates)
         for _ in range(3):
             # Scaling a member moves the ranks after it, and so does restart pods.
             for step in partial(self.resize, members=False), self.work:
                 step(chance)
-                for scaled in sim.all(kinds.CLIQUE):
-                    name, size = scaled.metadata.name, scaled.spec.replicas
-                    sizes[name] = min(size, sizes.get(name, size))
         self.rest()
 
         assert not [write for write in sim.writes[start:] if getattr(write, "notice", None)]
-        for write in sim.writes[start:]:
-            if isinstance(write, Delete) and write.kind == kinds.POD:
-                where = write.target.labels
-                assert int(where[labels.POD_INDEX]) >= sizes.get(where[labels.CLIQUE], 0)
+        assert not self.promises.updates[updates:]
         self.check_converged()
 
 

@@ -60,6 +60,7 @@ STARTUP = "grove.io/startup"
 INCARNATION = "grove.io/incarnation"
 UPDATE_INCARNATION = "grove.io/update-incarnation"
 LAST_RECOVERY = "grove.io/last-recovery"
+LAST_MOVE = "grove.io/last-move"
 ROSTER = "grove.io/roster"
 PLACEMENT = "grove.io/placement"
 FIRST_COMPONENT = "grove.io/first-component"
@@ -78,7 +79,7 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 FIXED = (MNNVL_GROUP, MNNVL_SCOPE)
 """Annotations of a set that count as part of its template, and are stored in its revisions."""
 
-RECORDS = frozenset({LAST_RECOVERY, ROSTER, HELD_REPLICAS, INDICES})
+RECORDS = frozenset({LAST_RECOVERY, LAST_MOVE, ROSTER, HELD_REPLICAS, INDICES})
 """Bookkeeping that is no part of an object's desired state, and is left as it is."""
 
 BOOKKEEPING = frozenset(

@@ -4,13 +4,12 @@ A driver fills the stores, and nothing in `plan` changes them. The indexes spare
 scan, so that its cost does not depend on the size of its set.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from grove.api import kinds, names
-from grove.api.core import Builtin, ForeignPod, Node, Pod
+from grove.api.core import Builtin, ForeignPod, Pod
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta
 from grove.api.podclique import PodClique
@@ -23,11 +22,11 @@ from grove.api.podcliqueset import (
 )
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.api.topology import ClusterTopologyBinding
 from grove.plan.core import incarnations, keys
 from grove.plan.core.keys import GangKey, Replica, ScopeKey
 from grove.plan.model import versions
 from grove.plan.model.backend import SchedulerObjects
+from grove.plan.model.cluster_view import ClusterView
 from grove.plan.model.environment import Environment
 from grove.plan.model.gang import Gang, GangObjects, SubGang, build_gang
 from grove.plan.model.location import location_in
@@ -35,28 +34,12 @@ from grove.plan.model.replicas import ReplicaCliques, SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.topology import binding_of
 from grove.runtime.objects import Key, key_of
-from grove.runtime.store import Change, Index, Store
-
-E = TypeVar("E")
+from grove.runtime.store import Index, Store
 
 _CHILD_KINDS = (kinds.GROUP, kinds.CLIQUE, kinds.GANG, kinds.SERVICE, kinds.HPA)
 
 
-class Signal(Generic[E]):
-    """Tells subscribers of a change that is in no store, as a store tells them of its own."""
-
-    def __init__(self) -> None:
-        self._subscribers: list[Callable[[E], None]] = []
-
-    def subscribe(self, subscriber: Callable[[E], None]) -> None:
-        self._subscribers.append(subscriber)
-
-    def send(self, event: E) -> None:
-        for subscriber in self._subscribers:
-            subscriber(event)
-
-
-class View:
+class View(ClusterView):
     """An index named `*_of` is by a parent's key, and one named `*_in` by a replica."""
 
     def __init__(
@@ -66,7 +49,7 @@ class View:
         mislabelled_pods: Store[Pod],
         foreign_pods: Store[ForeignPod],
     ) -> None:
-        self.stores = stores
+        super().__init__(environment, stores, foreign_pods)
         self.sets: Store[PodCliqueSet] = stores[kinds.SET]
         self.groups: Store[PodCliqueScalingGroup] = stores[kinds.GROUP]
         self.cliques: Store[PodClique] = stores[kinds.CLIQUE]
@@ -75,24 +58,10 @@ class View:
         self.services: Store[Builtin] = stores[kinds.SERVICE]
         self.autoscalers: Store[Builtin] = stores[kinds.HPA]
         self.revisions: Store[Revision] = stores[kinds.REVISION]
-        self.bindings: Store[ClusterTopologyBinding] = stores[kinds.BINDING]
         self.mislabelled_pods = mislabelled_pods
         """Pods of cliques whose label `managed-by` was changed, so that `pods` lacks them."""
 
-        # Nodes, and the pods of others on them, are watched only once placement asks for them.
-        self.nodes: Store[Node] = stores[kinds.NODE]
-        self.foreign_pods = foreign_pods
-        self.nodes_answered = False
-        """Whether the API server has answered both lists, if only with a refusal."""
-        self.why_no_nodes: str | None = None
-        self.node_access_changed = Signal[None]()
-
-        self.cluster_changed = Signal[None]()
-        """Sent when a kind, a field of one, or a topology level may have come or gone."""
-        self.given_environment = environment
-        self._environment: Environment | None = None
         self._index_own_kinds()
-        self._index_other_kinds()
 
     def _index_own_kinds(self) -> None:
         self.sets_bound_to = self.sets.index(lambda pcs: binding_of(pcs.spec.template))
@@ -128,27 +97,6 @@ class View:
         self._pods_by_gang = self.pods.index(keys.gang_key_of)
         self._pods_by_owner = self.pods.index(keys.controller_uid)
         self._children_by_owner = [self.stores[k].index(keys.controller_uid) for k in _CHILD_KINDS]
-
-    def _index_other_kinds(self) -> None:
-        stores, backends = self.stores, self.given_environment.schedulers.backends.values()
-        self.scheduler_stores = {k: stores[k] for backend in backends for k in backend.writes}
-        self.resource_stores = {f.kind: stores[f.kind] for f in self.given_environment.features}
-        self.resources_of = {k: s.index(keys.set_key_of) for k, s in self.resource_stores.items()}
-        self.resources_in = {k: s.index(keys.scope_key_of) for k, s in self.resource_stores.items()}
-        self._by_pod_gang = {
-            k: s.index(keys.pod_gang_key_of) for k, s in self.scheduler_stores.items()
-        }
-        self._by_name = {
-            kind: store.index(lambda obj: obj.metadata.name)
-            for kind, store in self.scheduler_stores.items()
-        }
-        self._limit_ranges = stores[kinds.LIMIT_RANGE].index(lambda obj: obj.metadata.namespace)
-        self._read = {kind: stores[kind] for backend in backends for kind in backend.reads}
-        for store in (stores[kinds.PRIORITY_CLASS], *self._read.values()):
-            store.subscribe(self._forget_environment)
-        self.bindings.subscribe(self._on_binding)
-
-    # Grove's own objects.
 
     def pods_of(self, clique: PodClique) -> list[Pod]:
         """The pods that the clique controls."""
@@ -235,60 +183,6 @@ class View:
         backend = self.given_environment.schedulers.backends.get(subgang.subset.scheduler)
         key = Key(subgang.subset.metadata.namespace, subgang.name)
         return {kind: self._by_pod_gang[kind][key] for kind in (backend.writes if backend else ())}
-
-    # The rest of the cluster.
-
-    @property
-    def environment(self) -> Environment:
-        """The environment that the driver gave, plus what the stores hold."""
-        if self._environment is None:
-            given, classes = self.given_environment.cluster_info, self.stores[kinds.PRIORITY_CLASS]
-            cluster_info = replace(
-                given,
-                priority_classes=given.priority_classes | {c.metadata.name for c in classes},
-                objects={
-                    kind: {**given.objects.get(kind, {}), **{o.metadata.name: o for o in store}}
-                    for kind, store in self._read.items()
-                },
-                bindings={**given.bindings, **{b.metadata.name: b.spec for b in self.bindings}},
-                namespaces_with=self._namespaces_with,
-                has_resource=self._has_resource,
-                namespace_annotations=self._namespace_annotations,
-                limit_ranges=lambda namespace: (r.spec for r in self._limit_ranges[namespace]),
-            )
-            self._environment = replace(self.given_environment, cluster_info=cluster_info)
-        return self._environment
-
-    def set_environment(self, environment: Environment) -> None:
-        """Called by the driver when it learns which kinds the cluster serves."""
-        self.given_environment, self._environment = environment, None
-        self.cluster_changed.send(None)
-
-    def set_node_access(self, *, answered: bool, obstacle: str | None = None) -> None:
-        """Called by the driver when it learns whether it may list nodes and foreign pods."""
-        self.nodes_answered, self.why_no_nodes = answered, obstacle
-        self.node_access_changed.send(None)
-
-    def _forget_environment(self, _: object) -> None:
-        self._environment = None
-
-    def _on_binding(self, change: Change[ClusterTopologyBinding]) -> None:
-        if not (change.old and change.new and change.old.spec == change.new.spec):
-            self.set_environment(self.given_environment)
-
-    def _namespaces_with(self, kind: Kind, name: str) -> list[str]:
-        return [obj.metadata.namespace for obj in self._by_name[kind][name]]
-
-    def _namespace_annotations(self, namespace: str) -> Mapping[str, str]:
-        found: Builtin | None = self.stores[kinds.NAMESPACE].get(Key("", namespace))
-        return found.metadata.annotations if found else {}
-
-    def _has_resource(self, kind: Kind, namespace: str, name: str, owners: Collection[str]) -> bool:
-        """A resource that cannot be listed counts as present, or no lost pod would be replaced."""
-        found = self.stores[kind].get(Key(namespace, name))
-        if found is None or found.metadata.terminating:
-            return kind in self.given_environment.cluster_info.unlisted
-        return keys.controller_uid(found) in owners
 
 
 def _served_generation(obj: PodClique | PodCliqueScalingGroup) -> tuple[Key, str, str] | None:

@@ -15,8 +15,9 @@ from grove.api.podcliqueset import PodCliqueSet
 from grove.plan.core.conditions import Failure
 from grove.plan.model import revisions
 from grove.plan.model.accepted import AcceptedTemplate
+from grove.plan.model.cluster_view import Signal
 from grove.plan.model.environment import Environment
-from grove.plan.model.view import Signal, View
+from grove.plan.model.view import View
 from grove.plan.reconcile.caches import GangCache, UnitCache
 from grove.plan.reconcile.effects import Outcome, SetStatus, Steps, When
 from grove.plan.reconcile.resolved_sets import ResolvedSets

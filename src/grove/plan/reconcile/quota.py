@@ -14,7 +14,8 @@ from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet
 from grove.plan.core.conditions import Failure
 from grove.plan.core.keys import GangKey, gang_key_of
-from grove.plan.model.view import Signal, View
+from grove.plan.model.cluster_view import Signal
+from grove.plan.model.view import View
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Change
 

@@ -12,9 +12,10 @@ from grove.plan.core import limits
 from grove.plan.core.indices import Indices
 from grove.plan.core.keys import GangKey, Replica, set_key_of, set_replica_of
 from grove.plan.gang.release import lists_quorum
+from grove.plan.model.cluster_view import Signal
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.slow_start import SlowStarts
-from grove.plan.model.view import Signal, View
+from grove.plan.model.view import View
 from grove.runtime.objects import Key
 from grove.runtime.store import Change
 

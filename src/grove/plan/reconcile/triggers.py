@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from grove.api.core import Builtin, Pod
 from grove.api.meta import Object
 from grove.plan.core import incarnations
-from grove.plan.model.view import Signal
+from grove.plan.model.cluster_view import Signal
 from grove.plan.reconcile.effects import When
 from grove.runtime.objects import Priority
 from grove.runtime.store import Change, Store

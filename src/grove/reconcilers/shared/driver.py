@@ -15,9 +15,9 @@ from grove.api.podcliqueset import PodCliqueSet, SetTemplate
 from grove.plan.core.conditions import Failure
 from grove.plan.core.writes import Write
 from grove.plan.model.accepted import AcceptedTemplate
+from grove.plan.model.cluster_view import Signal
 from grove.plan.model.environment import Environment
 from grove.plan.model.feature import Source
-from grove.plan.model.view import Signal
 from grove.plan.reconcile import effects
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Effect, Outcome, When
