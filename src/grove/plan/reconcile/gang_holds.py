@@ -60,4 +60,4 @@ class GangHolds:
             self.lifted.send(self._awaiting_step.pop(replica, set()) - {key})
         elif gated:
             self._awaiting_step.setdefault(replica, set()).add(key)
-        return hold
+        return hold if gated else None
