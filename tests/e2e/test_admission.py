@@ -154,7 +154,7 @@ async def test_defaults_are_stored_and_nothing_else_changes(ns, version, minimum
         "terminationGracePeriodSeconds": 30,
     }
     assert (a["minAvailable"], a["autoScalingConfig"]) == (minimum, scaling)
-    assert (b["replicas"], b["minAvailable"]) == (1, 1)
+    assert (b["replicas"], b.get("minAvailable")) == (1, None)
     assert template["podCliqueScalingGroups"][0]["scaleConfig"] == scaling
     assert template["terminationDelay"] == "4h0m0s"
     assert template["headlessServiceConfig"] == {"publishNotReadyAddresses": True}
@@ -181,7 +181,8 @@ async def test_applying_a_manifest_again_changes_nothing_even_after_an_edit(ns, 
         after = await ns.get(kinds.SET, "app")
         for field in "generation", "labels", "annotations":
             assert after["metadata"].get(field) == before["metadata"].get(field)
-        assert [c["spec"]["minAvailable"] for c in after["spec"]["template"]["cliques"]] == [2, 2]
+        minimums = [c["spec"].get("minAvailable") for c in after["spec"]["template"]["cliques"]]
+        assert minimums == [2, None]
 
 
 async def test_another_tool_can_take_over_a_manifest_and_then_drop_its_autoscaling(ns):

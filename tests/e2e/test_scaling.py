@@ -120,7 +120,7 @@ async def test_template_replicas_apply_once_and_are_never_reimposed(ns):
 
 
 @pytest.mark.real_nodes
-async def test_scaling_a_member_renumbers_later_members_in_place(ns):
+async def test_scaling_a_member_replaces_the_pods_whose_ranks_move(ns):
     await ns.deploy(instances())
     before = uids(await ns.pods())
 
@@ -132,7 +132,8 @@ async def test_scaling_a_member_renumbers_later_members_in_place(ns):
         assert ranks == ["0", "1", "2", "3"]
         return pods
 
-    assert before.items() <= uids(await eventually(ranks_are_contiguous)).items()
+    kept = before.items() & uids(await eventually(ranks_are_contiguous)).items()
+    assert list(dict(kept)) == ["app-0-g-0-leader-0"]
 
 
 async def test_the_real_autoscaler_can_scale_a_group(ns):

@@ -58,6 +58,12 @@ def paused(tag, *, is_paused=False):
     return engine(tag, name="paused", groups=instances(**pace), strategy=strategy)
 
 
+def resized(workers):
+    return pcs(clique("leader"), clique("worker", workers), name="resized", groups=instances())
+
+
+BETA = engine(name="beta") | {"apiVersion": "grove.io/v1beta1"}
+"""The release gives its members a `minAvailable` of 1."""
 AT_REST = [
     chat(),
     engine(name="ranks", groups=instances(recoveryPolicy="RecreateOnPodFailure")),
@@ -87,6 +93,9 @@ AT_REST = [
     pcs(clique("w"), name="canary", replicas=2, strategy={"partition": 1}),
     pcs(clique("w"), name="restarted"),
     pcs(clique("web"), clique("w"), name="scaled", groups=[group("g", "w")]),
+    engine(name="shifted"),
+    resized(1),
+    BETA,
 ]
 
 
@@ -105,6 +114,8 @@ async def use_every_feature(ns):
 
     await ns.kubectl("scale", "pcs/scaled", "--replicas=2")
     await ns.kubectl("scale", "pclq/scaled-0-web", "pcsg/scaled-0-g", "--replicas=3")
+    await ns.kubectl("scale", "pclq/shifted-0-g-0-leader", "--replicas=2")
+    await ns.apply(resized(2))
     await ask_the_release(ns, "rollout", "restart", "restarted")
     await ns.apply(pcs(clique("w", 2, image="m:2"), name="lazy", strategy="OnDelete"))
     await ns.apply(
@@ -153,6 +164,13 @@ async def only_domains_are_guarded(ns):
     assert all(labels.ACCEPTED in each["metadata"]["annotations"] for each in listings[0].values())
 
 
+async def services_select_all_pods(ns):
+    selectors = [each["spec"]["selector"] for each in (await ns.list(kinds.SERVICE)).values()]
+    assert all(labels.PUBLISHED in selector for selector in selectors)
+    for pod in (await ns.pods()).values():
+        assert any(s.items() <= pod["metadata"]["labels"].items() for s in selectors)
+
+
 async def objects(ns):
     """Terminating pods are left out, since the release may just have replaced some."""
     found = {kind: uids(await ns.list(kind)) for kind in MADE}
@@ -181,6 +199,9 @@ async def test_an_upgrade_restarts_no_pod_keeps_the_history_and_finishes_a_rollo
             await come_to_rest(ns)
 
             await eventually(lambda: only_domains_are_guarded(ns))
+            await eventually(lambda: services_select_all_pods(ns))
+            assert "podcliqueset.grove.io/beta" in await ns.submit(BETA)
+            await ns.progress("beta", "Complete")
             assert await objects(ns) == before
             assert await ns.ask("rollout", "history", "paused") == history
             assert len(await pods_of(ns, "scaled")) == 8
