@@ -5,7 +5,7 @@ import fcntl
 import itertools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from grove.sandbox import SandboxError
@@ -36,9 +36,18 @@ async def locate() -> dict[str, Path]:
     return found
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "grove"
+
+
 async def cached(title: str, packages: Sequence[str], alternative: str) -> Path:
     """Return a folder with these packages. `alternative` is the advice if fetching fails."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "grove"
+    return await filled_once(title, lambda prefix: _fetch(title, packages, alternative, prefix))
+
+
+async def filled_once(title: str, fill: Callable[[Path], Awaitable[None]]) -> Path:
+    """Return a folder in the cache, and call `fill` on it unless an earlier call has succeeded."""
+    cache = cache_folder()
     prefix = cache / title.lower().replace(" ", "-")
     complete = prefix / ".complete"
     if complete.exists():
@@ -48,7 +57,7 @@ async def cached(title: str, packages: Sequence[str], alternative: str) -> Path:
         with (cache / "fetch.lock").open("w") as lock:
             await _acquire(lock.fileno())
             if not complete.exists():
-                await _fetch(title, packages, alternative, prefix)
+                await fill(prefix)
                 complete.touch()
     except OSError as error:
         raise SandboxError(

@@ -67,7 +67,7 @@ class Sandbox:
             operator.check_running()
             return await is_in_effect(self.client)
 
-        await self._wait_for("the admission webhooks", in_effect)
+        await self.wait_for("the admission webhooks", in_effect)
 
     async def ensure_namespace(self, name: str) -> None:
         with suppress(errors.AlreadyExists):
@@ -78,7 +78,7 @@ class Sandbox:
         crds: Api[Json] = Api(self.client, kinds.CRD, dict)
         installed = [_kind(await crds.apply(d, field_manager=_MANAGER)) for d in definitions]
         for kind in installed:
-            await self._wait_for(kind.plural, Api(self.client, kind, dict).list)
+            await self.wait_for(kind.plural, Api(self.client, kind, dict).list)
         for kind, queue in stand_ins.default_queues(installed):
             queues: Api[Json] = Api(self.client, kind, dict)
             await queues.apply(queue, field_manager=_MANAGER)
@@ -116,7 +116,7 @@ class Sandbox:
 
     @asynccontextmanager
     async def running(self, node_count: int, definitions: Iterable[Json]) -> AsyncIterator[None]:
-        await self._start_control_plane(definitions)
+        await self.start_control_plane(definitions)
         api: Api[Json] = Api(self.client, kinds.NODE, dict)
         created = await asyncio.gather(*(api.create(nodes.node(n)) for n in range(node_count)))
         kubelet, driver, manager = self.kubelet, stand_ins.DraDriver(self.client), Manager()
@@ -128,15 +128,15 @@ class Sandbox:
             async with manager.running() as check_kubelet:
                 self._checks["kubelet"] = check_kubelet
                 default_account = self._get("/api/v1/namespaces/default/serviceaccounts/default")
-                await self._wait_for("the controller manager", default_account)
+                await self.wait_for("the controller manager", default_account)
                 yield
         finally:
             await kubelet.close()
 
-    async def _start_control_plane(self, definitions: Iterable[Json]) -> None:
+    async def start_control_plane(self, definitions: Iterable[Json]) -> None:
         plane = self.control_plane
         self.supervise(plane.start_etcd(), plane.start_api_server())
-        await self._wait_for("the API server", self._get("/readyz"))
+        await self.wait_for("the API server", self._get("/readyz"))
 
         # The garbage collector looks for new kinds only every 30 s, so they must come first.
         own = (definition.manifest() for definition in DEFINITIONS)
@@ -146,7 +146,7 @@ class Sandbox:
     def _get(self, path: str) -> Callable[[], Awaitable[bytes]]:
         return lambda: self.client.call(Request("GET", path))
 
-    async def _wait_for(self, what: str, probe: Callable[[], Awaitable[object]]) -> None:
+    async def wait_for(self, what: str, probe: Callable[[], Awaitable[object]]) -> None:
         try:
             async with asyncio.timeout(_START_TIMEOUT):
                 while True:

@@ -39,8 +39,15 @@ _WORKLOAD_API = {
 
 
 class ControlPlane:
-    def __init__(self, processes: ProcessGroup, programs: Mapping[str, Path]) -> None:
+    def __init__(
+        self,
+        processes: ProcessGroup,
+        programs: Mapping[str, Path],
+        overrides: Mapping[str, Mapping[str, object]] | None = None,
+    ) -> None:
+        """`overrides` has, by program, flags that add to the sandbox's or replace them."""
         self._processes = processes
+        self._overrides = overrides or {}
         self.programs = programs
         self._folder = processes.folder
         self._port = free_port()
@@ -140,6 +147,7 @@ class ControlPlane:
         return self._start(program, {**flags, **switches})
 
     def _start(self, program: str, flags: Mapping[str, object]) -> Process:
+        flags = {**flags, **self._overrides.get(program, {})}
         arguments = [f"--{name}={value}" for name, value in flags.items()]
         return self._processes.start(program, [self.programs[program], *arguments])
 
