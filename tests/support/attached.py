@@ -11,6 +11,8 @@ from grove.sandbox.cluster import Sandbox
 
 KUBECONFIG = os.environ.get("GROVE_TEST_CLUSTER")
 """Never $KUBECONFIG: the tests must not wander into a cluster that someone cares about."""
+ON_THE_NODE = "GROVE_TEST_NODE" in os.environ
+"""Whether the cluster is that of `make test-node`, whose network and DNS the tests share."""
 
 
 class Attached:

@@ -4,9 +4,14 @@ import time
 from contextlib import asynccontextmanager
 
 from grove.runtime.errors import NotFound
+from tests.support import attached
+
+# On one real node, the containers of all tests start on the same few cores, and DNS may give an
+# old address for 30 s and then none for 30 s more.
+_TIMEOUT, _LONGEST_PAUSE = (180, 1.5) if attached.ON_THE_NODE else (60, 0.3)
 
 
-async def eventually(check, timeout=60):
+async def eventually(check, timeout=_TIMEOUT):
     """Call `check` until it passes its assertions and returns anything but False."""
     started = time.monotonic()
     deadline = started + timeout
@@ -20,7 +25,7 @@ async def eventually(check, timeout=60):
             if time.monotonic() > deadline:
                 raise
         # Ever more rarely: asking takes the CPU from what is being waited for.
-        await asyncio.sleep(min(0.05 + (time.monotonic() - started) / 10, 0.3))
+        await asyncio.sleep(min(0.05 + (time.monotonic() - started) / 10, _LONGEST_PAUSE))
 
 
 @asynccontextmanager
