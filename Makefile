@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 TOOL := $(BIN)/python hack/tools.py
 INSTALLED := $(VENV)/.installed
 
-.PHONY: help demo test test-fast kind-e2e rehearse-image chaos lint format generate clean
+.PHONY: help demo test test-fast test-node kind-e2e rehearse-image chaos lint format generate clean
 .PHONY: bench bench-placement bench-commands bench-failover bench-tenants
 
 help: ## List the targets
@@ -21,6 +21,10 @@ test: $(INSTALLED) ## Run all tests; pass pytest arguments in ARGS
 test-fast: $(INSTALLED) ## Run the tests that need no cluster
 	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m 'not control_plane' $(ARGS)
+
+test-node: $(INSTALLED) ## Test on a real kubelet with containerd and CoreDNS; needs root
+	@$(BIN)/python -m compileall -q src
+	$(BIN)/python -m hack.node --numprocesses=8 --dist=loadfile $(ARGS)
 
 kind-e2e: $(INSTALLED) ## Build the image, install it in kind, and test on real nodes
 	hack/kind-up.sh

@@ -44,6 +44,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 _TEST_DATA = Path(os.environ["GROVE_TEST_DATA"]) if "GROVE_TEST_DATA" in os.environ else None
 # A real cluster still has the namespaces of earlier runs.
 _namespace_numbers = itertools.count(int(time.time()) if attached.KUBECONFIG else 0)
+# Processes that test side by side share a real cluster.
+_PREFIX = f"test-{os.getpid()}" if attached.KUBECONFIG else "test"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -81,7 +83,7 @@ async def new_namespace(sandbox):
     created = []
 
     async def create():
-        created.append(await Namespace.create(sandbox, f"test-{next(_namespace_numbers)}"))
+        created.append(await Namespace.create(sandbox, f"{_PREFIX}-{next(_namespace_numbers)}"))
         return created[-1]
 
     yield create

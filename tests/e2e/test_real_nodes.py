@@ -12,7 +12,7 @@ from tests.support.workload_api import V135
 
 pytestmark = [
     pytest.mark.real_nodes,
-    pytest.mark.skipif(not attached.KUBECONFIG, reason="needs real nodes: see `make kind-e2e`"),
+    pytest.mark.skipif(not attached.KUBECONFIG, reason="needs `make test-node` or `make kind-e2e`"),
 ]
 
 
@@ -37,6 +37,7 @@ async def test_a_pod_reaches_its_leader_by_name(ns):
     await ns.ready_pods(["app-0-leader-0", "app-0-worker-0"])
 
 
+@pytest.mark.skipif(attached.ON_THE_NODE, reason="needs the gang plugin of Kubernetes 1.35")
 async def test_no_pod_of_a_gang_binds_while_one_fits_nowhere(ns):
     picky = pod_spec(nodeSelector={"pool": ns.name})
     await ns.apply(pcs(clique("easy", 2), clique("picky", podSpec=picky)))
@@ -49,6 +50,7 @@ async def test_no_pod_of_a_gang_binds_while_one_fits_nowhere(ns):
     await ns.progress("app", "Complete")
 
 
+@pytest.mark.skipif(attached.ON_THE_NODE, reason="needs the operator to run in pods")
 async def test_admission_and_healing_outlive_the_leaders_pod(ns):
     home = Namespace(ns.sandbox, chart.HOME)
 
