@@ -127,7 +127,8 @@ async def test_no_operator_whether_work_is_left_undone_or_only_the_lease_tells(n
     await ns.deploy(pcs(clique("w"), name="idle"))
     await operator.unregister()
     operator.kill()
-    await remove_lease(ns.sandbox, chart.HOME)
+    for namespace in (chart.HOME, "default"):  # Other tests run operators outside the cluster.
+        await remove_lease(ns.sandbox, namespace)
     await ns.apply(pcs(clique("w"), name="new"))
     (undone,) = await ns.explained("new", "NoOperator")
     await ns.explained("idle")

@@ -95,9 +95,8 @@ async def test_a_bad_image_does_not_spread_and_scale_in_keeps_what_serves(ns, co
     await ns.kubectl("scale", component, "--replicas=4")
     await runs(ns, ["broken", "1", "1", "1"])
 
-    await ns.kubectl("annotate", "pcs/app", "grove.io/paused=true")
-    await ns.says(kinds.SET, "app", "UpdateInProgress", "True", "Paused")
     await ns.kubectl("scale", component, "--replicas=1")
+    await ns.progress("app", "TrialFailed")
     await runs(ns, ["1"])
     assert uids(await ns.pods()).items() <= serving.items()
 
@@ -133,7 +132,7 @@ async def test_a_quota_for_one_set_replica_runs_one(ns):
     await ns.apply(pcs(clique("l"), clique("w", 3), replicas=4))
 
     async def one_serves():
-        assert (await ns.get(kinds.SET, "app"))["status"]["availableReplicas"] == 1
+        assert (await ns.get(kinds.SET, "app")).get("status", {}).get("availableReplicas") == 1
 
     await eventually(one_serves)
 

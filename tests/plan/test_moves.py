@@ -505,3 +505,16 @@ def test_on_kai_a_scaled_gang_is_not_tied_to_the_domain_of_its_base_gang():
     drain_one(site, app, "app-0-g-1").settle()
 
     assert (is_whole(app), app.replaced_since(before)) == (True, only(before, "app-0-g-1"))
+
+
+def test_a_set_replica_moves_although_a_scale_in_has_emptied_its_base_gang():
+    site = Datacenter(16)
+    app = site.add(pcs(role("w", 2), groups=[group("g", "w", replicas=2)], **pack("rack")))
+    site.settle()
+    (rack,) = app.domains(RACK)
+    app.unready("app-0-g-0-w-0").scale(kinds.GROUP, "app-0-g", 1).settle()
+
+    site.drain(*(n for n in site.nodes if n.startswith(rack) and n != app.nodes()[0])).settle()
+
+    assert app.progress().startswith("Complete")
+    assert app.domains(RACK) != {rack}

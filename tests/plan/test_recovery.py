@@ -227,7 +227,9 @@ def test_scaling_away_the_spare_replicas_starts_the_set_replicas_timer_only_then
     sim, _ = running(serving(minimum=1))
     sim.crash("app-0-g-0-leader-0").settle().wait(DELAY - 1)
 
-    sim.scale(kinds.GROUP, "app-0-g", 1).settle()
+    # The spares go, since they have lost their nodes before Grove could see them as breached.
+    sim.lose(*(name for name in sim.pods("app-0-g") if "-g-0-" not in name))
+    sim.scale(kinds.GROUP, "app-0-g", 1).run("group", "app-0-g").settle()
 
     assert recreations(sim.wait(DELAY - 1).settle()) == []
     assert recreations(sim.wait(1).settle()) == ["PodCliqueSetReplicaDelete"]

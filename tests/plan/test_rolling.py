@@ -81,10 +81,11 @@ def test_a_ready_pod_that_once_crashed_counts_as_ready():
     assert slow(sim).apply(web("2")).settle().tags() == ["2", "1", "1", "1"]
 
 
-def test_outdated_pods_that_are_starting_or_broken_go_at_once_and_use_up_the_budget():
+def test_outdated_pods_that_are_starting_or_broken_go_first_and_use_up_the_budget():
     sim = slow(running(web())).lose("app-0-web-1").settle().crash("app-0-web-3")
 
-    assert sim.apply(web("2")).settle().tags() == ["1", "2", "1", "2"]
+    assert sim.apply(web("2")).settle().tags() == ["1", "1", "1", "2"]
+    assert sim.heal("app-0-web-3").settle().tags() == ["1", "2", "1", "2"]
     assert finish(sim).tags() == ["2"] * 4
 
 
@@ -180,9 +181,11 @@ def test_a_replica_that_has_never_fitted_does_not_hold_up_the_others():
 @pytest.mark.parametrize(
     ("build", "kind", "name"), [(web, kinds.CLIQUE, WEB), (instances, kinds.GROUP, G)]
 )
-def test_what_scaling_adds_during_an_update_is_born_new_and_not_replaced(build, kind, name):
+def test_what_scaling_adds_after_the_trial_is_born_new_and_not_replaced(build, kind, name):
     sim = slow(running(build())).apply(build("2")).settle()
-    before = sim.uids()
+    for hostname in [name for name, pod in sim.pods().items() if not pod.ready]:
+        sim.heal(hostname)
+    before = sim.settle().uids()
 
     added = dict(sim.scale(kind, name, 6).settle().uids().items() - before.items())
 
@@ -410,7 +413,7 @@ def test_a_pause_returns_to_the_last_template_that_ran_and_not_to_one_that_was_o
         return web(tag, size=1, replicas=2, strategy=strategy)
 
     sim = running(staged("1")).apply(staged("broken")).settle().lose("app-1-web-0").settle()
-    assert sim.tags() == ["broken"] * 2
+    assert sim.tags() == ["broken", "1"]
     sim.apply(staged("broken", paused=True)).settle()
     assert sim.lose("app-1-web-0").settle().tags() == ["broken", "1"]
 

@@ -200,3 +200,29 @@ def test_a_restored_set_that_was_held_at_its_limits_keeps_its_pods():
     assert "999999 replicas" in sim.progress()
     assert sim.says("Available")[0] == "True"
     assert all(pod.ready for pod in sim.pods().values())
+
+
+def restored_without_pods(source):
+    """The pods that the restored set creates take their time to start."""
+    the_set = from_backup(source.manifest(kinds.SET, "app"))
+    sim = Simulation(the_set).remove(kinds.SET, "app")
+    sim.starts = lambda pod: False
+    for kind in (kinds.REVISION, kinds.GROUP, kinds.CLIQUE):
+        for manifest in source.manifests(kind).values():
+            sim.add(kind, from_backup(manifest))
+    return sim.add(kinds.SET, the_set).settle().wait(QUIET).settle().wait(60).settle()
+
+
+def test_a_restored_update_that_had_stalled_does_not_spread():
+    stalled = Simulation(served()).settle().apply(served("broken")).settle()
+
+    sim = restored_without_pods(stalled)
+
+    assert sim.tags().count("broken") == stalled.tags().count("broken") == 2
+
+
+def test_a_restored_set_whose_replicas_were_removed_keeps_its_size():
+    source = Simulation(pcs(clique("w"), replicas=2)).settle()
+    source.patch(kinds.SET, "app", {"spec": {"replicas": None}}).settle()
+
+    assert list(restored_without_pods(source).pods()) == ["app-0-w-0", "app-1-w-0"]

@@ -190,7 +190,7 @@ def test_changes_made_while_the_operator_is_down_are_caught_up_with():
     sim, before = running(pcs(clique("w", 3, minAvailable=1), replicas=3))
 
     sim.scale(kinds.SET, "app", 1).scale(kinds.CLIQUE, "app-0-w", 2)
-    sim.lose("app-0-w-0", "app-0-w-2")
+    sim.lose(*(f"app-{replica}-w-{index}" for replica in range(3) for index in (0, 2)))
     sim.restart().settle()
 
     assert list(sim.pods()) == ["app-0-w-0", "app-0-w-1"]

@@ -52,13 +52,14 @@ def test_decode_heals_although_its_base_gang_has_lost_every_node(config):
     assert len(running(sim)) == 2
 
 
-def test_a_replacement_does_not_wait_for_pods_that_another_component_is_refused():
+def test_decode_does_not_wait_for_replacements_that_prefill_is_refused():
     sim = Simulation(disaggregated()).settle()
     sim.refuse(lambda kind, manifest: "-p-" in manifest["metadata"].get("generateName", ""))
 
-    sim.lose("app-0-p-0-pw-0").settle().lose("app-0-d-1-dw-0").settle()
+    sim.lose("app-0-p-0-pw-0").settle().lose("app-0-d-1-dw-0")
+    sim.scale(kinds.GROUP, "app-0-d", 4).settle()
 
-    assert len(running(sim)) == 2
+    assert len(running(sim)) == 4
 
 
 def test_added_instances_let_the_scheduler_try_a_returning_minimum_first():

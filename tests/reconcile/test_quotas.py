@@ -91,3 +91,29 @@ def test_a_set_that_can_never_fit_holds_up_no_set_whose_pods_are_smaller():
     refused.remove("small")
 
     assert small.wait(BACKOFF).settle().progress().startswith("Complete")
+
+
+@SEEDS
+def test_a_gang_that_waits_does_not_keep_the_quota_of_a_replaced_pod(seed):
+    def served(tag, count):
+        return instances(count, 3, others=[clique("web", 3, minAvailable=1, image=f"m:{tag}")])
+
+    sim = Simulation(served("1", 1)).settle()
+    Quota(sim, 8)
+    run(sim.apply(served("1", 2)), seed).apply(served("2", 2))
+
+    for _ in range(4):
+        run(sim, seed)
+
+    assert sim.tags("app-0-web") == ["2"] * 3
+
+
+@SEEDS
+def test_a_set_that_is_too_large_lets_a_later_one_run_that_fits(seed):
+    sim = Simulation(pcs(clique("w", 10)))
+    Quota(sim, 6)
+    run(sim, seed)
+
+    small = Simulation(pcs(clique("w", 2), name="small"), harness=sim.harness)
+
+    assert run(small, seed).progress().startswith("Complete")

@@ -3,6 +3,8 @@
 import pytest
 
 from grove.api import kinds, labels
+from grove.insight.causes import explain
+from grove.insight.causes.cause import Evidence
 from grove.insight.progress import progress_of
 from grove.plan.core.writes import annotating
 from tests.support.manifests import EXPLICIT, clique, group, instances, pcs, without_replicas
@@ -40,15 +42,63 @@ def test_a_healthy_component_loses_its_highest_indices(build, target, hostname):
 
 
 @EACH
-def test_the_unit_that_a_bad_image_has_broken_goes_first(build, target, hostname):
-    sim = Simulation(build()).settle().apply(build("broken")).settle()
-    uid = sim.uids()[hostname(1)]
-    sim.patch(kinds.SET, "app", {"spec": {"updateStrategy": {"paused": True}}}).settle()
+@pytest.mark.parametrize("bad", ["broken", "crashing", "huge"])
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_failing_trial_goes_first_and_is_not_repeated_on_what_serves(
+    build, target, hostname, bad, size
+):
+    sim = Simulation(build()).settle().apply(build(bad)).settle()
+    serving = {name: sim.uids()[name] for name in map(hostname, range(1, 1 + size))}
 
-    sim.scale(*target, 1).settle()
+    sim.scale(*target, size).settle().restart().wait(3600).settle()
 
-    assert sim.uids() == {hostname(1): uid}
-    assert sim.says("Available")[0] == "True"
+    assert sim.uids() == serving
+    assert sim.says("Progressing") == ("False", "TrialFailed")
+    assert sim.says("UpdateInProgress") == ("Unknown", "TrialFailed")
+    assert progress_of(sim.snapshot()).state == "Failed"
+    assert explain(sim.snapshot(), Evidence(), sim.now)[0].why == "RolloutStalled"
+    assert sim.lose(hostname(1)).settle().tags() == ["1"] * size
+
+    sim.apply({"spec": build("2")["spec"] | {"replicas": sim.pcs.spec.replicas}})
+    assert sim.settle().tags() == ["2"] * size
+
+
+@EACH
+def test_a_trial_that_was_only_starting_is_repeated(build, target, hostname):
+    sim = Simulation(build()).settle()
+    sim.starts = lambda pod: False
+    sim.apply(build("2")).settle().scale(*target, 2).settle()
+
+    sim.starts = lambda pod: True
+
+    assert sim.settle().tags() == ["2", "2"]
+
+
+@pytest.mark.parametrize("lost", ["its group", "some instances"])
+def test_a_set_keeps_the_replica_in_which_most_serves(lost):
+    sim = Simulation(grouped(replicas=2)).settle()
+    if lost == "its group":
+        sim.scale(kinds.GROUP, "app-0-g", 0).settle()
+    else:
+        sim.unready("app-0-g-1-w-0", "app-0-g-2-w-0")
+
+    assert list(sim.scale(kinds.SET, "app", 1).settle().pods()) == [
+        f"app-1-g-{i}-w-0" for i in range(3)
+    ]
+
+
+def test_a_healthy_set_keeps_its_lowest_replica_even_if_that_is_smaller():
+    sim = Simulation(grouped(replicas=2)).settle().scale(kinds.GROUP, "app-0-g", 1).settle()
+
+    assert list(sim.scale(kinds.SET, "app", 1).settle().pods()) == ["app-0-g-0-w-0"]
+
+
+def test_a_partition_holds_back_as_many_replicas_as_it_says_despite_holes():
+    sim = Simulation(replicated()).settle().unready("app-0-w-0").scale(kinds.SET, "app", 2).settle()
+
+    sim.apply(pcs(clique("w", image="m:2"), replicas=2, strategy={"partition": 1})).settle()
+
+    assert (list(sim.pods()), sim.tags()) == (["app-1-w-0", "app-2-w-0"], ["1", "2"])
 
 
 @EACH

@@ -5,7 +5,7 @@ import pytest
 from grove.api import kinds, labels
 from grove.insight import history
 from grove.plan.core.defaults import with_defaults
-from grove.plan.core.writes import merged
+from grove.plan.core.writes import annotating, merged
 from tests.support.manifests import instances
 from tests.support.simulation import Simulation
 from tests.support.views import view
@@ -162,3 +162,13 @@ def test_a_member_that_was_scaled_directly_keeps_its_size_through_an_update():
 
     ranks = [pod.metadata.labels[labels.GROUP_POD_INDEX] for pod in sim.pods("app-0-g-0").values()]
     assert ranks == ["0", "1", "2", "3"]
+
+
+def test_members_that_an_earlier_release_resized_in_place_follow_a_revert():
+    sim = Simulation(shaped(2)).settle().apply(shaped(3, tag="2", strategy={"paused": True}))
+    resized = annotating({labels.TEMPLATE_REPLICAS: "3"}) | {"spec": {"replicas": 3}}
+    for index in range(3):
+        sim.settle().patch(kinds.CLIQUE, f"app-0-g-{index}-w", resized)
+    assert len(sim.settle().pods()) == 12
+
+    assert sizes(sim.apply(shaped(2)).settle()) == [3] * 3

@@ -3,6 +3,8 @@
 import pytest
 
 from grove.api import kinds
+from grove.offline.driver import Refusal
+from grove.plan.core.writes import Create
 from tests.support.manifests import clique, group, pcs
 from tests.support.quota import BACKOFF, Quota
 from tests.support.simulation import Simulation
@@ -155,3 +157,32 @@ def test_units_without_nodes_do_not_widen_the_budget_of_a_bad_update(build, bad)
     sim.settle().apply(build(bad, 5)).settle().wait(600).settle()
 
     assert ready(sim) == 2
+
+
+@EACH
+@pytest.mark.parametrize("refusal", ["a policy denies it", "exceeded quota: team"])
+def test_a_trial_that_admission_refuses_holds_up_no_healing_or_scale_out(build, refusal):
+    def admit(write):
+        if isinstance(write, Create) and write.kind == kinds.POD and "m:2" in str(write.manifest):
+            raise Refusal(refusal)
+        return write
+
+    sim = Simulation(build("1")).settle()
+    sim.admit = admit
+    sim.apply(build("2")).settle()
+
+    sim.lose(list(sim.pods())[1]).apply(build("2", 6)).settle().wait(BACKOFF).settle()
+    written = len(sim.writes)
+
+    assert (sim.tags(), ready(sim)) == (["1"] * 5, 5)
+    assert sim.wait(BACKOFF).settle().writes[written:] == []
+
+
+@EACH
+def test_reverting_a_template_that_has_crashed_everywhere_replaces_all_at_once(build):
+    sim = Simulation(build("1")).settle().apply(build("2")).settle()
+    for hostname in sim.pods():
+        sim.crash(hostname)
+    sim.starts = lambda pod: False
+
+    assert sim.settle().apply(build("1")).settle().tags() == ["1"] * 4

@@ -307,6 +307,12 @@ spec:
                     format: date-time
                     type: string
                     description: When a pod was last replaced. Absent unless `progressDeadline` is running.
+                  failedAtReplicas:
+                    format: int32
+                    minimum: 0
+                    type: integer
+                    description: 'Set while the new template is failing: the largest size at which it
+                      has. Below that size, the update replaces nothing more.'
                   updatedScheduledReplicas:
                     default: 0
                     description: Updated pods that are bound to a node.
@@ -622,6 +628,12 @@ spec:
                     format: date-time
                     type: string
                     description: When a pod was last replaced. Absent unless `progressDeadline` is running.
+                  failedAtReplicas:
+                    format: int32
+                    minimum: 0
+                    type: integer
+                    description: 'Set while the new template is failing: the largest size at which it
+                      has. Below that size, the update replaces nothing more.'
                   updatedScheduledReplicas:
                     default: 0
                     description: Updated pods that are bound to a node.

@@ -242,6 +242,12 @@ spec:
                     type: string
                     description: When a replica was last replaced. Absent unless `progressDeadline` is
                       running.
+                  failedAtReplicas:
+                    format: int32
+                    minimum: 0
+                    type: integer
+                    description: 'Set while the new template is failing: the largest size at which it
+                      has. Below that size, the update replaces nothing more.'
                   updatedPodCliquesCount:
                     default: 0
                     description: Member cliques that are updated.
@@ -501,6 +507,12 @@ spec:
                     type: string
                     description: When a replica was last replaced. Absent unless `progressDeadline` is
                       running.
+                  failedAtReplicas:
+                    format: int32
+                    minimum: 0
+                    type: integer
+                    description: 'Set while the new template is failing: the largest size at which it
+                      has. Below that size, the update replaces nothing more.'
                   updatedPodCliquesCount:
                     default: 0
                     description: Member cliques that are updated.

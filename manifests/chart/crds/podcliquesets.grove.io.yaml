@@ -102,7 +102,7 @@ spec:
                     format: int32
                     minimum: 0
                     type: integer
-                    description: Set replicas with a lower index keep their template, also for replacement
+                    description: This many of the lowest set replicas keep their template, also for replacement
                       pods.
                 type: object
               revisionHistoryLimit:
@@ -809,6 +809,12 @@ spec:
                     items:
                       type: string
                     type: array
+                  failedAtReplicas:
+                    format: int32
+                    minimum: 0
+                    type: integer
+                    description: 'Set while the new template is failing: the largest size at which it
+                      has. Below that size, the update replaces nothing more.'
                   currentlyUpdating:
                     description: The replicas being updated now.
                     items:
@@ -926,7 +932,7 @@ spec:
                     format: int32
                     minimum: 0
                     type: integer
-                    description: Set replicas with a lower index keep their template, also for replacement
+                    description: This many of the lowest set replicas keep their template, also for replacement
                       pods.
                 type: object
               revisionHistoryLimit:
@@ -1633,6 +1639,12 @@ spec:
                     items:
                       type: string
                     type: array
+                  failedAtReplicas:
+                    format: int32
+                    minimum: 0
+                    type: integer
+                    description: 'Set while the new template is failing: the largest size at which it
+                      has. Below that size, the update replaces nothing more.'
                   currentlyUpdating:
                     description: The replicas being updated now.
                     items:

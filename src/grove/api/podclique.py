@@ -78,6 +78,9 @@ class CliqueUpdateProgress(UpdateTimes):
     """The pod template hash that the update moves to."""
     last_progressed_at: Time | None = None
     """When a pod was last replaced. Absent unless `progressDeadline` is running."""
+    failed_at_replicas: Count | None = None
+    """Set while the new template is failing: the largest size at which it has. Below that size,
+    the update replaces nothing more."""
     updated_scheduled_replicas: Count = 0
     """Updated pods that are bound to a node."""
     ready_pods_selected_to_update: SelectedPods | None = None

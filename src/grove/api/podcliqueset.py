@@ -134,7 +134,7 @@ class UpdateStrategy(Model):
     paused: bool | None = None
     """While true, an update replaces nothing more. Scaling and recovery go on."""
     partition: Count | None = None
-    """Set replicas with a lower index keep their template, also for replacement pods."""
+    """This many of the lowest set replicas keep their template, also for replacement pods."""
 
 
 class PodCliqueSetSpec(Model):
@@ -177,6 +177,9 @@ class SetUpdateProgress(UpdateTimes):
     """The standalone cliques that a Coherent update replaces."""
     in_scope_pod_clique_scaling_groups: Items[str] = []
     """The scaling groups that a Coherent update replaces."""
+    failed_at_replicas: Count | None = None
+    """Set while the new template is failing: the largest size at which it has. Below that size,
+    the update replaces nothing more."""
     currently_updating: Items[ReplicaUpdateProgress] = []
     """The replicas being updated now."""
 
@@ -226,8 +229,8 @@ class PodCliqueSet(Model):
     def _keep_replicas(cls, raw: Any) -> Any:
         """Without the webhooks, a set whose `replicas` was removed keeps the size in its status."""
         match raw:
-            case {"spec": dict(spec), "status": {"replicas": size}} if "replicas" not in spec:
-                return raw | {"spec": spec | {"replicas": size}}
+            case {"spec": dict(spec), "status": {"replicas": size, "observedGeneration": _}}:
+                return raw | {"spec": {"replicas": size} | spec}
         return raw
 
     @property

@@ -41,6 +41,9 @@ class GroupUpdateProgress(UpdateTimes):
     """The set's generation hash that the update moves to."""
     last_progressed_at: Time | None = None
     """When a replica was last replaced. Absent unless `progressDeadline` is running."""
+    failed_at_replicas: Count | None = None
+    """Set while the new template is failing: the largest size at which it has. Below that size,
+    the update replaces nothing more."""
     updated_pod_cliques_count: Count = 0
     """Member cliques that are updated."""
     total_pod_cliques_count: Count = 0

@@ -21,7 +21,7 @@ from grove.plan.model.location import Location
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import group_indices
 
-_FATAL_REASONS = (Reason.INVALID_SPEC, Reason.LIMIT_EXCEEDED)
+_FATAL_REASONS = (Reason.INVALID_SPEC, Reason.LIMIT_EXCEEDED, Reason.TRIAL_FAILED)
 
 
 class LeaseInfo(NamedTuple):

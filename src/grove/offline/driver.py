@@ -4,18 +4,20 @@ Like the operator, it runs only the keys that triggers have queued. It skips del
 gather changes, and keeps deadlines, which pass only when its user moves `now`.
 """
 
+import itertools
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
+from grove.api import kinds
 from grove.api.base import Manifest
 from grove.api.meta import Owner
 from grove.offline.cluster import AlreadyExists, Cluster, Conflict
 from grove.plan.core.children import is_leftover
 from grove.plan.core.conditions import Failure
-from grove.plan.core.writes import Create, Write
+from grove.plan.core.writes import Create, Write, alike
 from grove.plan.model.environment import Environment
 from grove.plan.model.feature import Source
 from grove.plan.model.view import View
@@ -133,8 +135,12 @@ class Driver:
         match effect:
             case effects.Apply(owner, writes, error_code):
                 answer = Outcome()
-                for write in answer.take(writes):
-                    self._write(owner, write, answer)
+                for _, run in itertools.groupby(answer.take(writes), alike):
+                    failures = len(answer.failures)
+                    for write in run:
+                        self._write(owner, write, answer)
+                        if write.kind == kinds.POD and len(answer.failures) > failures:
+                            break
                 outcome.merge(answer, error_code)
             case effects.SetStatus(owner, _, new):
                 answer = self.set_status(owner, new.manifest())

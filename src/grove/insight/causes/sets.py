@@ -128,6 +128,14 @@ def of_update(
         if not outdated:
             sentence = "Updates are paused, so the next edit will replace no pod"
         yield Cause(Why.ROLLOUT_PAUSED, sentence, resume, latent=not outdated)
+    elif (
+        reported := snapshot.pcs.status.condition(PROGRESSING)
+    ) and reported.reason == Reason.TRIAL_FAILED:
+        yield Cause(
+            Why.ROLLOUT_STALLED,
+            f"{update} has stalled, with {left}: {reported.message}",
+            [_undo(name)],
+        )
     elif resolved.updating_replica is not None and is_running(resolved, resolved.updating_replica):
         set_replica = snapshot.set_replica(resolved, resolved.updating_replica)
         stalls = (_stall(name, component, now) for component in components(set_replica, {}, now))
@@ -146,7 +154,6 @@ def of_update(
 
 def _stall(set_name: str, component: Component, now: datetime) -> Cause | None:
     name, progress = component.template.name, component.status.update_progress
-    advice = [Advice("To go back:", ("grove", "rollout", "undo", set_name))]
     if not component.opened:
         return None
     if component.status.says(UPDATING, "Unknown") and progress and progress.last_progressed_at:
@@ -156,4 +163,8 @@ def _stall(set_name: str, component: Component, now: datetime) -> Cause | None:
         text = f"the new pods of {name} do not come up"
     else:
         return None
-    return Cause(Why.ROLLOUT_STALLED, text, advice)
+    return Cause(Why.ROLLOUT_STALLED, text, [_undo(set_name)])
+
+
+def _undo(set_name: str) -> Advice:
+    return Advice("To go back:", ("grove", "rollout", "undo", set_name))

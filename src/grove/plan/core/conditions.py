@@ -102,6 +102,7 @@ class Reason(StrEnum):
     LIMIT_EXCEEDED = "LimitExceeded"
     SCHEDULER_UNAVAILABLE = "SchedulerUnavailable"
     WRITE_FAILED = "WriteFailed"
+    TRIAL_FAILED = "TrialFailed"
     PROGRESS_DEADLINE_EXCEEDED = "ProgressDeadlineExceeded"
     PODS_FAILING = "PodsFailing"
     WAITING_FOR_ROOM = "WaitingForRoom"

@@ -81,6 +81,11 @@ def repeats_after(last: Recovery | None, failed_at: datetime, window: timedelta)
     return last.repeats + 1 if last and failed_at - last.at < window else 0
 
 
+def backoff_after(repeats: int) -> timedelta:
+    """How long after a recreation or a move the next may follow."""
+    return min(timedelta(seconds=10 << min(repeats, 8)), timedelta(minutes=5))
+
+
 def recreation(obj: Object, recovery: Recovery, notice: Notice) -> Update:
     return _record(obj, recovery, {labels.INCARNATION: str(recovery.incarnation)}, notice)
 

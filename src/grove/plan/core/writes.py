@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, NamedTuple
 
-from grove.api import kinds
+from grove.api import kinds, labels
 from grove.api.base import Manifest
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta, Owner
@@ -71,6 +71,16 @@ class Plan:
     writes: Iterable[Write] = ()
     """May be lazy: a reconcile takes only as many as it may make."""
     requeue_at: datetime | None = None
+
+
+def alike(write: Write) -> tuple[object, ...]:
+    """Writes of pods in a row with equal keys would all fail if one does, so drivers stop there."""
+    found = write.manifest["metadata"].get("labels", {}) if isinstance(write, Create) else {}
+    return (
+        type(write),
+        write.kind,
+        found.get(labels.TEMPLATE_HASH) if write.kind == kinds.POD else None,
+    )
 
 
 def earliest(times: Iterable[datetime | None]) -> datetime | None:

@@ -1,8 +1,8 @@
 """ResolvedSet: everything that a set's children are built from."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 from typing import NamedTuple, Self
@@ -52,11 +52,14 @@ class ResolvedSet:
     earlier: Sequence[RevisionData] = ()
     """The older revisions, newest first."""
     paused: bool = False
-    partition: int = 0
+    held_replicas: int = 0
+    """`updateStrategy.partition`: how many of the lowest replicas keep their template."""
     updating_replica: int | None = None
     """The set replica that the stored status names as being updated."""
     settled_hash: str | None = None
     known_features: Sequence[Feature] = ()
+    recorded_good: Mapping[str, str] = field(default_factory=dict)
+    """By component, the last generation hash that has served, for when statuses do not say."""
 
     @classmethod
     def of(
@@ -79,7 +82,7 @@ class ResolvedSet:
             revision,
             earlier,
             paused=pcs.paused,
-            partition=strategy.partition or 0,
+            held_replicas=strategy.partition or 0,
             known_features=features,
         ).with_status(status)
 
@@ -225,6 +228,12 @@ class ResolvedSet:
         return aliases.get(hash_, hash_) if aliases and hash_ else hash_
 
     # Updates.
+
+    @cached_property
+    def partition(self) -> int:
+        """The lowest index that an update reaches. Holes below it hold nothing back."""
+        held = self.indices.resized(min(self.held_replicas, self.replicas))
+        return max(self.held_replicas, held.runs[-1].stop if held else 0)
 
     @property
     def rolls(self) -> bool:

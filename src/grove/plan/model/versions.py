@@ -1,5 +1,6 @@
 """Which version of its pod template, and of its shape, each clique gets."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -121,7 +122,10 @@ def last_good(
     if not (resolved.rolls and resolved.earlier):
         return None
     history = resolved.revision, *resolved.earlier
-    good = next((r for r in history if has_served(r.generation_hash)), resolved.revision)
+    recorded = resolved.recorded_good.get(component.name)
+    served = (r for r in history if has_served(r.generation_hash))
+    restored = (r for r in history if r.generation_hash == recorded)
+    good = next(itertools.chain(served, restored), resolved.revision)
     cliques = component.clique_names if isinstance(component, GroupTemplate) else [component.name]
     newest = resolved.revision.pod_template_hashes
     return good if any(good.pod_template_hashes[c] != newest[c] for c in cliques) else None

@@ -29,7 +29,8 @@ class Mover:
         self._leaving_in = self._view.cliques.index(
             lambda clique: gang_key_of(clique) if moves.is_leaving(clique) else None
         )
-        self._stuck_replicas: set[Replica] = set()  # Those that may have to move whole.
+        # By set replica, the stuck gangs that may have it move whole.
+        self._stuck_in: dict[Replica, set[GangKey]] = {}
         for store in (self._view.pods, self._view.cliques, self._view.groups):
             store.subscribe(self._on_part)
 
@@ -68,8 +69,8 @@ class Mover:
         for layout, pods in stuck:
             ruled_out = [ask(move, layout, pods) for move in _units(set_replica, layout, pods)]
             # The whole set replica moves only if no smaller move helps.
-            if key.group_replica is None and layout.packing.of_set.required and layout.was_placed:
-                self._stuck_replicas.add(key.set_replica)
+            if layout.packing.of_set.required and layout.was_placed and _is_first(set_replica, key):
+                self._stuck_in.setdefault(key.set_replica, set()).add(key)
                 if all(ruled_out) and (whole := moves.of_set_replica(set_replica, now)):
                     ask(whole, replace(layout, peers=NO_PEERS), pods)
 
@@ -89,14 +90,20 @@ class Mover:
         self._queue.post(key, [], moves=True)
 
     def _note_not_stuck(self, key: GangKey) -> None:
-        if key.group_replica is None:
-            self._stuck_replicas.discard(key.set_replica)
+        if others := self._stuck_in.pop(key.set_replica, set()) - {key}:
+            self._stuck_in[key.set_replica] = others
 
     def _on_part(self, change: Change[Any]) -> None:
-        """A base gang decides on its set replica's move, by the state of the scaled gangs too."""
-        replica = set_replica_of(change.objects[-1]) if self._stuck_replicas else None
-        if replica and replica in self._stuck_replicas:
-            self._wake.send([GangKey(replica)])
+        """A gang decides on its set replica's move by the state of the other gangs too."""
+        replica = set_replica_of(change.objects[-1]) if self._stuck_in else None
+        if replica and replica in self._stuck_in:
+            self._wake.send(list(self._stuck_in[replica]))
+
+
+def _is_first(set_replica: SetReplicaState, key: GangKey) -> bool:
+    """Whether a gang is the base gang, or has a group's lowest replica since a scale-in."""
+    lowest = (group.replica(group.indices.lowest) for group in set_replica.group_states)
+    return key.group_replica is None or key.group_replica in lowest
 
 
 def _units(set_replica: SetReplicaState, layout: GangLayout, stuck: StuckPods) -> Iterator[Move]:

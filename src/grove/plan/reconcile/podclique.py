@@ -25,9 +25,9 @@ from grove.plan.core.keys import (
     orphans_clique,
     scope_key_of,
     set_key_of,
+    set_replica_of,
 )
 from grove.plan.core.writes import Create, Delete, Update, Write, earliest, finalizer_writes
-from grove.plan.gang.release import lists_quorum
 from grove.plan.model.backend import PodMutation
 from grove.plan.model.feature import original_of
 from grove.plan.model.resolved import ResolvedSet
@@ -116,11 +116,11 @@ class CliqueReconciler(Reconciler[Key]):
             return self.backpressure.debounce()  # The new pods are about to change.
 
         # Report on the pods.
-        report = CliqueReport(resolved, clique, self.view.pods_of(clique), self.now())
         old = clique.status
         # Out of turn, a refusal is not retried. It stays in the status to keep the gang's place.
         failures = [*outcome.failures, *filter(None, [refusal] if most == 0 else [])]
-        new = report.status(failures, awaited=self._awaited(resolved, clique, most))
+        report = CliqueReport(resolved, clique, self.view.pods_of(clique), failures, self.now())
+        new = report.status(awaited=self._awaited(resolved, clique, most))
         if is_on_its_way(new) and self.backpressure.may_delay_status(clique.metadata, old):
             return earliest((plan.requeue_at, self.now() + RECHECK))
         if (yield from self.set_status(owner, old, new)) and clique.spec.replicas:
@@ -155,18 +155,26 @@ class CliqueReconciler(Reconciler[Key]):
 
         Gated pods count against quotas. If all gangs created theirs at once, a tight quota could
         leave each of them short, and none would ever be released. Once the base gang has been
-        placed, replacements no longer wait.
+        placed, replacements do not wait, and nothing waits for replacements.
         """
         key = gang_key_of(clique)
         if key is None or key.group_replica is None:
             return True
         base = self.view.pod_gangs_by_gang[GangKey(key.set_replica)]
-        if clique.status.fitted_at:
-            group = self.view.groups.get(key.group_replica.parent_key)
-            placed = (pod_gang.status.placed_incarnation for pod_gang in base)
-            if group and incarnations.of(group) in placed:
-                return True
-        return sum(map(lists_quorum, base)) >= len(resolved.accepted.by_scheduler)
+        if clique.status.fitted_at and any(map(self._is_placed, base)):
+            return True
+        return sum(map(self._has_its_pods, base)) >= len(resolved.accepted.by_scheduler)
+
+    def _is_placed(self, base: PodGang) -> bool:
+        replica = set_replica_of(base)
+        groups = self.view.groups_in[replica] if replica else ()
+        return base.status.placed_incarnation == incarnations.highest(groups)
+
+    def _has_its_pods(self, base: PodGang) -> bool:
+        """Whether a base gang lists its minimum of pods, apart from replacements."""
+        short = (g.name for g in base.spec.podgroups if len(g.pod_references) < g.min_replicas)
+        cliques = (self.view.cliques.get(Key(base.metadata.namespace, name)) for name in short)
+        return all(c and c.status.fitted_at and self._is_placed(base) for c in cliques)
 
     def _awaited(self, resolved: ResolvedSet, clique: PodClique, most: int | None) -> str | None:
         """Why the clique does not create the pods that it lacks, if it does not."""
@@ -230,9 +238,10 @@ class CliqueReconciler(Reconciler[Key]):
         """The cliques of scaled gangs, when their base gang gets its pods."""
         old, new = change.old, change.new
         key = gang_key_of(new) if new else None
-        if not (new and key) or key.group_replica or change.replayed or not lists_quorum(new):
+        if not (new and key) or key.group_replica or change.replayed:
             return []
-        if old and lists_quorum(old) and not ownership_changed(old, new):
+        had_them = old and self._has_its_pods(old) and not ownership_changed(old, new)
+        if had_them or not self._has_its_pods(new):
             return []
         cliques = self.view.cliques_in[key.set_replica]
         return [key_of(clique) for clique in cliques if labels.BASE_GANG in clique.metadata.labels]

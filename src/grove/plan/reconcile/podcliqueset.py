@@ -203,12 +203,15 @@ class SetReconciler(Reconciler[Key]):
         """Builds the `ResolvedSet`, and infers from the objects what a restored status lacks."""
         view, key = self.view, key_of(pcs)
         if not (pcs.status.observed_generation or pcs.status.replicas):
-            # A set that is scaled past the limit stays at the size that it had.
+            # A set that is scaled past the limit, or has no `replicas`, keeps the size it had.
             size = len(view.indices_in_set(key))
             status = pcs.status.model_copy(update={"replicas": size})
-            pcs = pcs.model_copy(update={"status": status})
+            is_sized = "replicas" in pcs.spec.model_fields_set
+            spec = pcs.spec if is_sized else pcs.spec.model_copy(update={"replicas": size})
+            pcs = pcs.model_copy(update={"spec": spec, "status": status})
         data = (revision.data for revision in history)
         resolved = ResolvedSet.of(pcs, *data, features=view.environment.features)
+        resolved = replace(resolved, recorded_good=restore.recorded_good(history[0]))
         published = self.sets.get(key)
         resolved = with_chosen_replicas(
             resolved,
@@ -231,7 +234,9 @@ class SetReconciler(Reconciler[Key]):
             pcs.spec.revision_history_limit,
             resolved.settled_hash,
         )
-        return [*restore.settled_record(resolved, history[0]), *unused]
+        # Each record's write triggers another reconcile, which makes the next.
+        records = restore.settled_record(resolved, history[0])
+        return [*(records or restore.last_good_record(self.view, resolved, history[0])), *unused]
 
     # Status.
 

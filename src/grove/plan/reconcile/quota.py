@@ -7,11 +7,14 @@ same amounts. All of this is derived from the refusals in the cliques' statuses.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import NamedTuple
 
+from grove.api import names
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet
+from grove.plan.core import limits
 from grove.plan.core.conditions import Failure
 from grove.plan.core.keys import GangKey, gang_key_of
 from grove.plan.model.cluster_view import Signal
@@ -24,15 +27,40 @@ _EXCEEDED = re.compile(r"exceeded quota(?:: (?P<quota>[^,]*))?(?:, requested: (?
 
 
 class _Waiter(NamedTuple):
-    """A clique that a quota has left below its minimum. Waiters sort in the order of turns."""
+    """A clique that a quota has left below its minimum, or below the pods that it had running."""
 
     is_new: bool
     """The clique has never had nodes. Replacements go first."""
-    is_scaled: bool
     position: tuple[object, ...]
     quota: str
     request: str
     gang: GangKey
+
+
+class _Turn(NamedTuple):
+    """Sorts in the order of turns. Small gangs go first, since a large one may never fit."""
+
+    is_new: bool
+    is_scaled: bool
+    pods: int
+    set_age: tuple[datetime, str]
+    waiter: _Waiter
+
+
+def _turns(pcs: PodCliqueSet, waiters: Iterable[_Waiter]) -> Iterator[_Turn]:
+    template, metadata = pcs.spec.template, pcs.metadata
+    base, sizes = (
+        limits.base_gang(template).pods,
+        {c.name: c.spec.replicas for c in template.cliques},
+    )
+    groups = template.pod_clique_scaling_groups
+    scaled = {g.name: sum(sizes.get(name, 0) for name in g.clique_names) for g in groups}
+    for waiter in waiters:
+        home, replica = waiter.gang
+        prefix = names.child(home.parent, home.number, "")
+        pods = scaled.get(replica.parent.removeprefix(prefix), 0) if replica else base
+        age = metadata.creation_timestamp, metadata.name
+        yield _Turn(waiter.is_new, replica is not None, pods, age, waiter)
 
 
 def refusal_of(clique: PodClique) -> Failure | None:
@@ -46,12 +74,13 @@ def _waiter(clique: PodClique | None) -> _Waiter | None:
         return None
     refusal, gang, status = refusal_of(clique), gang_key_of(clique), clique.status
     found = refusal and _EXCEEDED.search(refusal.description)
-    if not (found and gang) or status.replicas >= clique.spec.quorum:
+    needed = max(clique.spec.quorum, min(clique.spec.replicas, status.most_scheduled_replicas))
+    if not (found and gang) or status.replicas >= needed:
         return None
     replica = gang.group_replica
     position = gang.set_replica.number, *((replica.number, replica.parent) if replica else ())
     quota, request = found["quota"] or "", found["request"] or ""
-    return _Waiter(status.fitted_at is None, replica is not None, position, quota, request, gang)
+    return _Waiter(status.fitted_at is None, position, quota, request, gang)
 
 
 def _runs(clique: PodClique | None) -> bool:
@@ -68,7 +97,7 @@ class QuotaTurns:
         self._waiting = view.cliques.index(
             lambda c: waiter.gang if (waiter := _waiter(c)) else None
         )
-        self._first: dict[str, dict[Key, list[_Waiter]]] = {}  # By namespace and set, per quota.
+        self._first: dict[str, dict[Key, list[_Turn]]] = {}  # By namespace and set, per quota.
         self._leading: dict[str, set[GangKey]] = {}  # By namespace.
         view.cliques.subscribe(self._on_clique)
         view.sets.subscribe(self._on_set)
@@ -104,23 +133,22 @@ class QuotaTurns:
             self._announce([gang] if gang and gang in self._waiting else [])
 
     def _on_set(self, change: Change[PodCliqueSet]) -> None:
-        if not (change.old and change.new) and (key := key_of(change.objects[0])) in self._waiters:
+        old, new, key = change.old, change.new, key_of(change.objects[0])
+        is_same = old and new and old.metadata.generation == new.metadata.generation
+        if key in self._waiters and not is_same:
             self._reorder(key)
 
     def _reorder(self, set_key: Key) -> None:
         namespace, waiters = set_key.namespace, self._waiters[set_key].values()
         first = self._first.setdefault(namespace, {})
-        first[set_key] = list({w.quota: w for w in sorted(waiters, reverse=True)}.values())
+        first.pop(set_key, None)
         if not waiters:
-            del self._waiters[set_key], first[set_key]
-        # Among sets, the older goes first. The cliques that a deleted set left behind do not wait.
-        ranked = (
-            (w.is_new, w.is_scaled, pcs.metadata.creation_timestamp, key, w)
-            for key, firsts in first.items()
-            if (pcs := self._view.sets.get(key))
-            for w in firsts
-        )
-        by_request = {(w.quota, w.request): w.gang for *_, w in sorted(ranked, reverse=True)}
+            del self._waiters[set_key]
+        elif pcs := self._view.sets.get(set_key):  # What a deleted set left behind does not wait.
+            turns = sorted(_turns(pcs, waiters), reverse=True)
+            first[set_key] = list({turn.waiter.quota: turn for turn in turns}.values())
+        ranked = sorted((turn for turns in first.values() for turn in turns), reverse=True)
+        by_request = {(w.quota, w.request): w.gang for *_, w in ranked}
         before, after = self._leading.get(namespace, set()), set(by_request.values())
         self._leading[namespace] = after
         if not first:

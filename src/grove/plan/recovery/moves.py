@@ -7,7 +7,7 @@ leaving instead. Its gang then deletes the released pods, and releases none unti
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 
 from pydantic import NonNegativeInt
@@ -26,8 +26,6 @@ from grove.plan.model.gang import GangMember
 from grove.plan.model.health import is_healthy
 from grove.plan.model.replicas import CliqueState, ReplicaCliques, SetReplicaState
 from grove.plan.workload import startup
-
-_FIRST_BACKOFF, _MAX_BACKOFF = timedelta(seconds=10), timedelta(minutes=5)
 
 
 class _LastMove(Model):
@@ -73,7 +71,7 @@ class Move:
     def backoff_until(self, now: datetime) -> datetime | None:
         if (last := self._last) is None:
             return None
-        due: datetime = last.at + min(_FIRST_BACKOFF * 2 ** min(last.repeats, 8), _MAX_BACKOFF)
+        due = last.at + incarnations.backoff_after(last.repeats)
         return due if now < due else None
 
     def write(self, cause: str, now: datetime) -> Update:

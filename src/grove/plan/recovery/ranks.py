@@ -4,7 +4,7 @@ Once the replica is available, its ready pods are recorded in an annotation, the
 with the roster finds a loss later, even if the pod was replaced while the operator was down."""
 
 from collections.abc import Callable, Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from grove.api import kinds, labels
 from grove.api.base import Model
@@ -18,8 +18,6 @@ from grove.plan.model.replicas import ReplicaCliques
 from grove.plan.workload.pod_manifest import containers_of
 
 PodNamed = Callable[[str], Pod | None]
-
-_FIRST_BACKOFF, _MAX_BACKOFF = timedelta(seconds=10), timedelta(minutes=5)
 
 
 class _PodEntry(Model):
@@ -123,7 +121,7 @@ def _recreate(replica: ReplicaCliques, cause: str, now: datetime) -> Plan:
     last = incarnations.last_recovery(replica.cliques)
     repeats = incarnations.repeats_after(last, now, incarnations.FORGIVEN_AFTER)
     if last and repeats:
-        due = last.at + min(_FIRST_BACKOFF * 2 ** min(last.repeats, 8), _MAX_BACKOFF)
+        due = last.at + incarnations.backoff_after(last.repeats)
         if now < due:
             return Plan(requeue_at=due)
     recovery = Recovery(incarnation=replica.next_incarnation, at=now, repeats=repeats)

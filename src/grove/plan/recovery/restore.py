@@ -1,12 +1,19 @@
 """Resumes a set that was restored from a backup, with new UIDs and no owners or statuses."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from grove.api import kinds, labels
 from grove.api.meta import Object, Owner
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus, Revision
+from grove.api.podcliqueset import (
+    CliqueTemplate,
+    GroupTemplate,
+    PodCliqueSet,
+    PodCliqueSetStatus,
+    Revision,
+)
 from grove.plan.core import conditions
 from grove.plan.core.children import adoption
 from grove.plan.core.conditions import Blocker, Reason, progressing
@@ -16,7 +23,9 @@ from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.model.replicas import PodsOf
 from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.view import View
 from grove.plan.validation import check_changes, validate_set
+from grove.runtime.objects import key_of
 
 _QUIET = timedelta(seconds=5)
 """A restore counts as complete once none of the set's objects has been created for this long."""
@@ -78,6 +87,34 @@ def settled_record(resolved: ResolvedSet, newest: Revision) -> list[Write]:
     if newest.metadata.annotations.get(labels.SETTLED) == kept:
         return []
     return [Update(kinds.REVISION, newest.metadata, annotating({labels.SETTLED: kept}))]
+
+
+def recorded_good(newest: Revision) -> dict[str, str]:
+    entries = newest.metadata.annotations.get(labels.LAST_GOOD, "").split(",")
+    return {name: hash_ for name, _, hash_ in (e.partition("=") for e in entries) if hash_}
+
+
+def last_good_record(view: View, resolved: ResolvedSet, newest: Revision) -> list[Write]:
+    """Annotates the newest revision with what each component falls back on until it has served.
+
+    The components' statuses have that too, and a record stays until all of them have reported.
+    """
+    if not resolved.earlier:
+        return []
+    by_status, found = replace(resolved, recorded_good={}), dict[str, str]()
+    components: list[CliqueTemplate | GroupTemplate] = [*resolved.standalone, *resolved.groups]
+    for component in components:
+        if good := view.last_good(by_status, component):
+            found[component.name] = good.generation_hash
+    if found == resolved.recorded_good:
+        return []
+    children = view.groups_of[key_of(resolved)], view.cliques_of[key_of(resolved)]
+    if resolved.recorded_good and not all(
+        c.status.observed_generation for cs in children for c in cs
+    ):
+        return []
+    text = ",".join(f"{name}={hash_}" for name, hash_ in found.items())
+    return [Update(kinds.REVISION, newest.metadata, annotating({labels.LAST_GOOD: text or None}))]
 
 
 def settled_hash(

@@ -16,7 +16,9 @@ from grove.plan.core.keys import Replica
 from grove.plan.core.writes import earliest
 from grove.plan.model.replicas import CliqueState, GroupState, SetReplicaState
 from grove.plan.model.resolved import ResolvedSet, RollingUpdateParams
+from grove.plan.model.sizes import capped_group
 from grove.plan.rollout.units import Unit, clique_units, group_replica_unit
+from grove.plan.status.update import is_withheld
 
 _LONGEST_GATED = timedelta(minutes=2)
 """After this long, an update stops waiting for a gated unit that has never had nodes."""
@@ -117,8 +119,10 @@ class Component:
             return False
         trials = self._counted([unit for unit in self.updated if unit.has_its_pods])
         failing = self.status.says(UPDATING, "Unknown") or any(unit.in_trouble for unit in trials)
-        if failing or not trials:
+        if failing:
             return True
+        if not trials:  # If all crash, as before a revert, there is nothing to lose.
+            return not all(unit.in_trouble and unit.scheduled for unit in self.units)
         # New units may need the others replaced: as their parents, or as ranks of one engine.
         independent = self.still_serving or len(self.units) - len(self.updated) >= self.quorum
         return bool(independent) and not any(unit.awaits_parents for unit in trials)
@@ -136,7 +140,9 @@ class Component:
         if not unit.never_placed or is_trial:
             return False
         if not unit.has_its_pods:
-            return bool(self.status.last_errors)
+            # While the trial fails, the pod that is refused may be the trial's.
+            progress = self.status.update_progress
+            return bool(self.status.last_errors) and not (progress and progress.failed_at_replicas)
         gated = unit.gated_since is not None and unit.gated_since + _LONGEST_GATED <= self.now
         return unit.unschedulable or gated
 
@@ -163,7 +169,7 @@ def components(set_replica: SetReplicaState, memo: Memo, now: datetime) -> Itera
             group.quorum,
             resolved.rolling_update_params(template),
             status,
-            _shows_update(resolved, status),
+            _shows_update(resolved, status, capped_group(resolved, group.group).spec.replicas),
             now,
             group.size - len(indices),
             good and tuple(good.pod_template_hashes[name] for name in template.clique_names),
@@ -185,16 +191,20 @@ def clique_component(
         resolved.rolling_update_params(template),
         clique.status,
         # Unless the clique has the newest template, a deleted pod would come back outdated.
-        _shows_update(resolved, clique.status) and resolved.is_newest(template.name, clique),
+        _shows_update(resolved, clique.status, clique.spec.replicas)
+        and resolved.is_newest(template.name, clique),
         now,
         good_version=good and good.pod_template_hashes[template.name],
     )
 
 
-def _shows_update(resolved: ResolvedSet, status: PodCliqueStatus | ScalingGroupStatus) -> bool:
+def _shows_update(
+    resolved: ResolvedSet, status: PodCliqueStatus | ScalingGroupStatus, size: int
+) -> bool:
     progress = status.update_progress
     target = progress.pod_clique_set_generation_hash if progress else None
-    return is_open(progress) and target == resolved.revision.generation_hash
+    is_current = is_open(progress) and target == resolved.revision.generation_hash
+    return is_current and not is_withheld(progress, size)
 
 
 def _with_unplaced(units: list[Unit], status: PodCliqueStatus | ScalingGroupStatus) -> list[Unit]:

@@ -43,7 +43,7 @@ class ReplicaFlag(Enum):
 class ChildFlag(NamedTuple):
     """Something that holds of one clique or group, and is counted for each."""
 
-    fact: Literal["updated", "outdated", "stalled"]
+    fact: Literal["updated", "outdated", "stalled", "failing"]
     kind: Kind | None = None
     template: str = ""
 
@@ -195,10 +195,14 @@ def _child(
         ReplicaFlag.UPDATED: converged and own_flags[ReplicaFlag.AVAILABLE],
         ReplicaFlag.CURRENT: quiet and reached in (newest, None),
     } | own_flags
+    progress = status.update_progress
     child_flags = {
         ChildFlag("updated", kind): flags[ReplicaFlag.UPDATED],
         ChildFlag("outdated", kind, template.name): not quiet,
         ChildFlag("stalled"): status.says(conditions.UPDATING, "Unknown"),
+        ChildFlag("failing"): progress is not None
+        and progress.pod_clique_set_generation_hash == newest
+        and progress.failed_at_replicas is not None,
     }
 
     reported = status.condition(conditions.PROGRESSING)

@@ -17,7 +17,7 @@ from grove.plan.model import health
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique, excess
 from grove.plan.status.pod import blocker_of
-from grove.plan.status.update import UpdateState, served_hash, stall, update_state_of, why_outdated
+from grove.plan.status.update import UpdateState, served_hash, update_state_of, why_outdated
 
 
 def clique_status(
@@ -29,14 +29,19 @@ def clique_status(
     *,
     awaited: str | None = None,
 ) -> PodCliqueStatus:
-    return CliqueReport(resolved, clique, pods, now).status(failures, awaited=awaited)
+    return CliqueReport(resolved, clique, pods, failures, now).status(awaited=awaited)
 
 
 class CliqueReport:
     def __init__(
-        self, resolved: ResolvedSet, clique: PodClique, pods: Sequence[Pod], now: datetime
+        self,
+        resolved: ResolvedSet,
+        clique: PodClique,
+        pods: Sequence[Pod],
+        failures: Sequence[Failure],
+        now: datetime,
     ) -> None:
-        self._resolved, self._now = resolved, now
+        self._resolved, self._failures, self._now = resolved, failures, now
         self._past_limit = excess(resolved, clique)
         self._clique = clique = capped_clique(resolved, clique)
         self._quorum, self._name = clique.spec.quorum, f"PodClique {clique.metadata.name}"
@@ -63,9 +68,9 @@ class CliqueReport:
             times += self._update.deadline, *map(self._proven_at, (self._quorum, self._awaited))
         return earliest(time for time in times if time and time > self._now)
 
-    def status(self, failures: Sequence[Failure], *, awaited: str | None = None) -> PodCliqueStatus:
+    def status(self, *, awaited: str | None = None) -> PodCliqueStatus:
         clique, old, now, quorum = self._clique, self._old, self._now, self._quorum
-        scheduled = sum(pod.scheduled for pod in self._live)
+        scheduled, failures = sum(pod.scheduled for pod in self._live), self._failures
         ready, placed = sum(pod.ready for pod in self._live), scheduled >= quorum
         reason = "SufficientScheduledPods" if placed else "InsufficientScheduledPods"
         message = f"{count(scheduled, 'pod')} scheduled, {quorum} needed"
@@ -103,13 +108,18 @@ class CliqueReport:
         return old.model_copy(update=status | self._versions())
 
     def _served_hash(self, ready: int) -> str | None:
-        old, size, time = (
-            self._old.served_generation_hash,
+        return served_hash(
+            self._resolved,
+            self._template.name if self._template else "",
+            self._old,
             self._clique.spec.replicas,
-            self._update_serves_at,
+            any_serves=ready > 0,
+            updated_serves=self._update_serves,
         )
-        updated = time is not None and time <= self._now
-        return served_hash(self._resolved, old, size, any_serves=ready > 0, updated_serves=updated)
+
+    @property
+    def _update_serves(self) -> bool:
+        return self._update_serves_at is not None and self._update_serves_at <= self._now
 
     @cached_property
     def _update_serves_at(self) -> datetime | None:
@@ -164,11 +174,28 @@ class CliqueReport:
             old.update_progress,
             self._params,
             self._now,
+            self._clique.spec.replicas,
+            failing=self._is_failing(),
+            has_served=not self._member and self._update_serves,
             running=running and self._resolved.is_updating(self._replica),
             advanced=len(self._updated) > old.updated_replicas,
             outdated=self._outdated,
             all_available=self._has_served(self._clique.spec.replicas),
         )
+
+    def _is_failing(self) -> bool | None:
+        """Whether the pods on the newest template fail. Those that never had nodes do not count."""
+        progress, troubled = (
+            self._old.update_progress,
+            list(filter(health.is_in_trouble, self._updated)),
+        )
+        has_lost_nodes = sum(pod.scheduled for pod in self._live) < self._most_scheduled
+        if troubled:
+            was_failing = progress is not None and progress.failed_at_replicas is not None
+            return was_failing or has_lost_nodes or any(pod.scheduled for pod in troubled)
+        if self._failures and has_lost_nodes:
+            return True
+        return False if self._updated else None
 
     @cached_property
     def _most_scheduled(self) -> int:
@@ -214,7 +241,7 @@ class CliqueReport:
 
     def _blocker(self, *, awaited: str | None) -> Blocker | None:
         blocker = conditions.most_pressing(self._blockers(awaited=awaited))
-        return stall(self._name, blocker) if self._update.stalled and not self._member else blocker
+        return blocker if self._member else self._update.blocker(self._name, blocker)
 
     def _blockers(self, *, awaited: str | None) -> Iterator[Blocker]:
         clique, name, present = self._clique, self._name, self._present

@@ -12,7 +12,7 @@ from grove.plan.model.location import location_in
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_group, excess
 from grove.plan.status.aggregate import AggregateStatus, ChildFlag, ReplicaFlag
-from grove.plan.status.update import UpdateState, served_hash, stall, update_state_of
+from grove.plan.status.update import UpdateState, served_hash, update_state_of
 
 
 def group_status(
@@ -27,8 +27,8 @@ def group_status(
     metadata, old, counts, size = group.metadata, group.status, total.counts, group.spec.replicas
     failures, update = [*failures, *total.failures], _update_state(resolved, group, total, now)
     subject = f"{kinds.GROUP.kind} {metadata.name}"
-    blocker = stall(subject, total.blocker) if update.stalled else total.blocker
-    breach = _breach(group, total)
+    blocker = update.blocker(subject, total.blocker)
+    breach, location = _breach(group, total), location_in(resolved, group, 0)
     updates = [
         breach,
         progressing([past_limit, blocker], failures),
@@ -48,7 +48,8 @@ def group_status(
         "outdated_replicas": size - counts[ReplicaFlag.NOT_OUTDATED],
         "served_generation_hash": served_hash(
             resolved,
-            old.served_generation_hash,
+            location.group.name if location and location.group else "",
+            old,
             size,
             any_serves=counts[ReplicaFlag.AVAILABLE] > 0,
             updated_serves=counts[ReplicaFlag.UPDATED] > 0,
@@ -83,6 +84,10 @@ def _update_state(
         old.update_progress,
         resolved.rolling_update_params(location.group),
         now,
+        size,
+        failing=total.counts[ChildFlag("failing")] > 0 if proving else None,
+        has_served=total.counts[ReplicaFlag.UPDATED] > 0
+        or old.served_generation_hash == resolved.revision.generation_hash,
         running=(outdated or settling) and resolved.is_updating(location.replica),
         advanced=size - total.counts[ReplicaFlag.NOT_OUTDATED] < old.outdated_replicas,
         all_available=total.counts[ReplicaFlag.AVAILABLE] == size and not proving,

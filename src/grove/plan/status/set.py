@@ -24,7 +24,7 @@ from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.topology import binding_of, lost_domains, named_binding
 from grove.plan.status.aggregate import AggregateStatus, ChildFlag, ReplicaFlag, ReplicaSummary
 from grove.plan.status.gang import hold_of
-from grove.plan.status.update import update_condition
+from grove.plan.status.update import failed_at, is_withheld, trial_failed, update_condition
 from grove.plan.validation import size
 
 _MAX_PROBLEMS = 20
@@ -72,10 +72,15 @@ def set_status(
     message = f"{available} of {conditions.count(replicas, 'replica')} available"
     paused = resolved is not None and resolved.paused
     stalled = total.counts[ChildFlag("stalled")] > 0
+    if is_withheld(update, replicas) and not (paused or (update and update.currently_updating)):
+        blockers.append(trial_failed("the set"))
+    withheld = any(blocker and blocker.reason is Reason.TRIAL_FAILED for blocker in blockers)
     updates = [
         ConditionUpdate(conditions.AVAILABLE, serving, reason, message),
         conditions.progressing(blockers, failures),
-        update_condition(is_open=is_open(update), paused=paused, stalled=stalled),
+        update_condition(
+            is_open=is_open(update), paused=paused, stalled=stalled, withheld=withheld
+        ),
     ]
     if degraded := _first(troubled, conditions.DEGRADED):
         updates.append(ConditionUpdate(degraded.type, True, degraded.reason, degraded.message))
@@ -159,7 +164,14 @@ def update_progress(
     coherent = due and resolved.strategy is UpdateType.COHERENT
     cliques = before.in_scope_standalone_pod_cliques if before and not edited else []
     groups = before.in_scope_pod_clique_scaling_groups if before and not edited else []
+    # Only the replica that is being updated can show that the new template no longer fails.
+    judged = resolved.updating_replica is not None and resolved.updating_replica in resolved.indices
+    failing = total.counts[ChildFlag("failing")] > 0 or (False if judged else None)
+    earlier = before.failed_at_replicas if before and not edited else None
+    failed = failed_at(earlier, resolved.replicas, failing=failing) if due else None
+    may_move_on = not resolved.paused and resolved.replicas >= (failed or 0)
     return SetUpdateProgress(
+        failed_at_replicas=failed,
         update_started_at=started,
         update_ended_at=None if due else ended or now,
         updated_pod_cliques_count=total.counts[ChildFlag("updated", kinds.CLIQUE)],
@@ -168,7 +180,7 @@ def update_progress(
         total_pod_clique_scaling_groups_count=resolved.replicas * len(resolved.groups),
         in_scope_standalone_pod_cliques=_scope(kinds.CLIQUE, cliques, total) if coherent else [],
         in_scope_pod_clique_scaling_groups=_scope(kinds.GROUP, groups, total) if coherent else [],
-        currently_updating=_updating_replica(resolved, before, due, now),
+        currently_updating=_updating_replica(before, due, now, may_move_on=may_move_on),
     )
 
 
@@ -178,16 +190,17 @@ def update_order(replica: ReplicaSummary) -> list[bool]:
 
 
 def _updating_replica(
-    resolved: ResolvedSet,
     before: SetUpdateProgress | None,
     due: Mapping[int, ReplicaSummary],
     now: datetime,
+    *,
+    may_move_on: bool,
 ) -> list[ReplicaUpdateProgress]:
     """A replica stays the updating one through further edits, so bad edits break only that one."""
     current = before.currently_updating[0] if before and before.currently_updating else None
     if current is not None and current.replica_index in due:
         index, started = current.replica_index, current.update_started_at
-    elif due and not resolved.paused:
+    elif due and may_move_on:
         index, started = min(due, key=lambda number: update_order(due[number])), now
     else:
         return []

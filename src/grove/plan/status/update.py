@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from grove.api.meta import is_open
-from grove.api.podclique import CliqueUpdateProgress
-from grove.api.podcliqueset import UpdateType
-from grove.api.scalinggroup import GroupUpdateProgress
+from grove.api.podclique import CliqueUpdateProgress, PodCliqueStatus
+from grove.api.podcliqueset import SetUpdateProgress, UpdateType
+from grove.api.scalinggroup import GroupUpdateProgress, ScalingGroupStatus
 from grove.plan.core.conditions import UPDATING, Blocker, ConditionUpdate, Reason
 from grove.plan.model.resolved import ResolvedSet, RollingUpdateParams
+
+AnyProgress = CliqueUpdateProgress | GroupUpdateProgress | SetUpdateProgress
 
 
 @dataclass(frozen=True)
@@ -20,15 +22,44 @@ class UpdateState:
     deadline: datetime | None = None
     """The progress deadline, unless it has passed."""
     stalled: bool = False
+    withheld: bool = False
+    """A scale-in has removed a trial that was failing."""
 
     @property
     def delays_termination(self) -> bool:
         """Whether the pods that are being replaced are exempt from `terminationDelay`."""
-        return self.open and not (self.paused or self.stalled)
+        return self.open and not (self.paused or self.stalled or self.withheld)
 
     @property
     def condition_update(self) -> ConditionUpdate:
-        return update_condition(is_open=self.open, paused=self.paused, stalled=self.stalled)
+        return update_condition(
+            is_open=self.open, paused=self.paused, stalled=self.stalled, withheld=self.withheld
+        )
+
+    def blocker(self, subject: str, cause: Blocker | None) -> Blocker | None:
+        if self.withheld:
+            return trial_failed(subject)
+        return _stall(subject, cause) if self.stalled else cause
+
+
+def failed_at(before: int | None, size: int, *, failing: bool | None) -> int | None:
+    """The next `failedAtReplicas`. `failing` is None if the trial has no unit to judge by."""
+    if failing is None:
+        return before
+    return max(before or 0, size) if failing else None
+
+
+def is_withheld(progress: AnyProgress | None, size: int) -> bool:
+    """Whether a scale-in has removed a failing trial, which must not be repeated on what serves."""
+    return progress is not None and size < (progress.failed_at_replicas or 0)
+
+
+def trial_failed(subject: str) -> Blocker:
+    return Blocker(
+        Reason.TRIAL_FAILED,
+        f"the new template was failing when {subject} was scaled in, so it is not tried on the "
+        "pods that are left; edit the template, or try again with `grove rollout restart`",
+    )
 
 
 def update_state_of(
@@ -36,13 +67,20 @@ def update_state_of(
     old: CliqueUpdateProgress | GroupUpdateProgress | None,
     params: RollingUpdateParams,
     now: datetime,
+    size: int,
     *,
+    failing: bool | None,
+    has_served: bool,
     running: bool,
     advanced: bool,
     outdated: bool,
     all_available: bool,
 ) -> UpdateState:
-    """`advanced` says that a unit was replaced since the last report."""
+    """`advanced` says that a unit was replaced since the last report.
+
+    `failing` says whether the trial is, as for `failed_at`, and `has_served` that it has
+    succeeded.
+    """
     target = resolved.revision.generation_hash
     same = old is not None and old.pod_clique_set_generation_hash == target
     continued = old if same and is_open(old) else None
@@ -54,6 +92,12 @@ def update_state_of(
         # Under OnDelete an update is over as soon as it is noticed.
         ends = is_open(old) or (outdated and not same and not resolved.rolls)
         return UpdateState(fields | {"update_ended_at": now} if ends else None)
+    before = continued.failed_at_replicas if continued else None
+    fields["failed_at_replicas"] = failed = failed_at(
+        before, size, failing=False if has_served else failing
+    )
+    if size < (failed or 0) and not resolved.paused:
+        return UpdateState(fields, open=True, withheld=True)
     # The deadline starts afresh after a pause, and after waiting for other components' steps.
     if resolved.paused or (all_available and resolved.strategy is UpdateType.COHERENT):
         return UpdateState(fields, open=True, paused=resolved.paused)
@@ -61,32 +105,46 @@ def update_state_of(
     deadline = progressed + params.deadline if params.deadline else None
     stalled = deadline is not None and deadline <= now
     fields["last_progressed_at"] = progressed
+    if stalled and not has_served:
+        fields["failed_at_replicas"] = size
     return UpdateState(fields, open=True, deadline=None if stalled else deadline, stalled=stalled)
 
 
 def served_hash(
-    resolved: ResolvedSet, old: str | None, size: int, *, any_serves: bool, updated_serves: bool
+    resolved: ResolvedSet,
+    component: str,
+    old: PodCliqueStatus | ScalingGroupStatus,
+    size: int,
+    *,
+    any_serves: bool,
+    updated_serves: bool,
 ) -> str | None:
     """A component's `servedGenerationHash`. At zero it has nothing to lose to a bad template."""
     if not size:
         return None
     if updated_serves:
         return resolved.revision.generation_hash
-    return old or (resolved.settled_hash if any_serves else None)
+    restored = None if old.observed_generation else resolved.recorded_good.get(component)
+    return old.served_generation_hash or restored or (resolved.settled_hash if any_serves else None)
 
 
-def update_condition(*, is_open: bool, paused: bool, stalled: bool) -> ConditionUpdate:
+def update_condition(
+    *, is_open: bool, paused: bool, stalled: bool, withheld: bool
+) -> ConditionUpdate:
     if not is_open:
         return ConditionUpdate(UPDATING, False, "NoActiveUpdate", "no update is running")
     if paused:
         return ConditionUpdate(UPDATING, True, "Paused", "updates are paused")
+    if withheld:
+        message = "the new template was failing before a scale-in"
+        return ConditionUpdate(UPDATING, None, Reason.TRIAL_FAILED.value, message)
     if stalled:
         message = "the update has made no progress within progressDeadline"
         return ConditionUpdate(UPDATING, None, Reason.PROGRESS_DEADLINE_EXCEEDED.value, message)
     return ConditionUpdate(UPDATING, True, "Progressing", "pods are being replaced")
 
 
-def stall(subject: str, cause: Blocker | None) -> Blocker:
+def _stall(subject: str, cause: Blocker | None) -> Blocker:
     message = f"the update of {subject} has made no progress within progressDeadline"
     detail = f": {cause.message}" if cause else ""
     return Blocker(Reason.PROGRESS_DEADLINE_EXCEEDED, message + detail)

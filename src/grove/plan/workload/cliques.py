@@ -102,7 +102,17 @@ def _desired(
             )
         if location.group is None:  # Only a member's size belongs to its version.
             version = version._replace(replicas=template.spec.replicas)
-        replicas = _size(location, template, version, existing)
+        elif existing and not resolved.is_newest(template.name, existing):
+            # An earlier release resized outdated members at once. They stay as they are.
+            as_found = versions.version_as_found(existing)
+            version = (
+                version._replace(replicas=as_found.replicas)
+                if as_found.hash == version.hash
+                else version
+            )
+        size = (existing.metadata, existing.spec.replicas) if existing else None
+        autoscaled = template.spec.auto_scaling_config is not None
+        replicas = replicas_for(version.replicas, size, autoscaled=autoscaled)
         position = {labels.POD_INDEX_OFFSET: str(pods_before)} if location.group else {}
         if template.name in parent.first and not (location.group and pods_before):
             position[labels.FIRST_COMPONENT] = "true"
@@ -110,21 +120,6 @@ def _desired(
         if existing and replicas == existing.spec.replicas:
             replicas = capped_clique(resolved, existing).spec.replicas
         pods_before += replicas
-
-
-def _size(
-    location: Location, template: CliqueTemplate, version: TemplateVersion, live: PodClique | None
-) -> int:
-    if live is None:
-        return version.replicas
-    # An earlier release resized outdated members at once. They stay so until they are replaced.
-    stays = location.group and live.metadata.labels.get(labels.TEMPLATE_HASH) == version.hash
-    if stays and not location.resolved.is_newest(template.name, live):
-        return live.spec.replicas
-    autoscaled = template.spec.auto_scaling_config is not None
-    return replicas_for(
-        version.replicas, (live.metadata, live.spec.replicas), autoscaled=autoscaled
-    )
 
 
 def on_revision(

@@ -4,7 +4,7 @@ The choice is made from pods, since statuses lag. A group records it in an annot
 clique is deleted. A set needs no record, because its replicas wait for the published `ResolvedSet`.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
 from grove.api import kinds, names
@@ -27,10 +27,12 @@ def record_group_indices(
     replica_at: Callable[[int], ReplicaCliques | None],
 ) -> list[Write]:
     """Annotates a group with the indices that it is to have at its present size."""
+
+    def worths(indices: Iterable[int]) -> dict[int, Worth]:
+        return {index: _worth(replica_at(index)) for index in indices}
+
     size = capped_group(resolved, group).spec.replicas
-    indices = _resized(
-        group_indices(resolved, group), size, existing, lambda i: _worth(replica_at(i))
-    )
+    indices = _resized(group_indices(resolved, group), size, existing, worths)
     record = indices_record(indices, incarnations.of(group))
     if record.items() <= group.metadata.annotations.items():
         return []
@@ -48,8 +50,11 @@ def with_chosen_replicas(
     def existing() -> set[int]:
         return _replicas_with_children(resolved.metadata, children())
 
+    def worths(indices: Iterable[int]) -> dict[int, Worth]:
+        return _set_worths({index: replica_at(index) for index in indices})
+
     present = Indices.of(existing()) if before is None else before
-    indices = _resized(present, resolved.replicas, existing, lambda i: _set_worth(replica_at(i)))
+    indices = _resized(present, resolved.replicas, existing, worths)
     return replace(resolved, indices=indices)
 
 
@@ -57,11 +62,11 @@ def _resized(
     present: Indices,
     size: int,
     existing: Callable[[], Collection[int]],
-    worth_of: Callable[[int], Worth],
+    worths: Callable[[Iterable[int]], Mapping[int, Worth]],
 ) -> Indices:
     if not 0 < size < len(present):
         return present.resized(size)
-    worth = {index: worth_of(index) for index in existing() if index in present}
+    worth = worths(index for index in existing() if index in present)
     # A replica without nodes is no better than one that does not exist, so it leaves no hole.
     placed = {index: value for index, value in worth.items() if value.scheduled}
     return Indices.of(in_order_of_removal(placed)[-size:]).resized(size)
@@ -92,12 +97,30 @@ def _worth(replica: ReplicaCliques | None) -> Worth:
     return Worth.of(pods, serves=serves, scheduled=scheduled, updated=updated)
 
 
-def _set_worth(replica: SetReplicaState) -> Worth:
-    """Only health counts, since clients expect a healthy set to keep its lowest indices."""
+def _set_worths(replicas: Mapping[int, SetReplicaState]) -> dict[int, Worth]:
+    """Set replicas that serve rank by how many of their units do, unless all are whole.
+
+    Clients expect a healthy set to keep its lowest indices, even if autoscalers have sized its
+    replicas differently.
+    """
+    found = {index: _health(replica) for index, replica in replicas.items()}
+    all_whole = all(0 < serving == wanted for _, serving, wanted in found.values())
+    return {
+        index: worth._replace(updated=False, deletion_cost=0 if all_whole else serving)
+        for index, (worth, serving, _) in found.items()
+    }
+
+
+def _health(replica: SetReplicaState) -> tuple[Worth, int, int]:
+    """The worth of a set replica's minimum, and the numbers of its serving and wanted units."""
     if len(replica.group_states) < len(replica.resolved.groups):
-        return Worth()
-    needed = [_worth(replica.standalone)]
+        return Worth(), 0, 0
+    standalone = replica.standalone
+    needed, states = [_worth(standalone)], standalone.clique_states
+    serving = sum(pod.live and pod.ready for state in states for pod in standalone.pods_of(state))
+    wanted = sum(state.clique.spec.replicas for state in states)
     for group in replica.group_states:
         instances = sorted((_worth(group.replica_cliques(i)) for i in group.existing), reverse=True)
         needed += [*instances, Worth()][: group.quorum]
-    return min(needed)._replace(updated=False, deletion_cost=0)
+        serving, wanted = serving + sum(worth.serves for worth in instances), wanted + group.size
+    return min(needed), serving, wanted

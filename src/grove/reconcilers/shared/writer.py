@@ -12,7 +12,7 @@ from grove.api.core import Pod
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta, Owner
 from grove.plan.core.children import delete_stale, is_leftover
-from grove.plan.core.writes import Create, Delete, Ungate, Update, Write, merge_patch
+from grove.plan.core.writes import Create, Delete, Ungate, Update, Write, alike, merge_patch
 from grove.plan.reconcile.effects import Outcome, cause_of, name_is_taken, write_failure
 from grove.reconcilers.shared.reporting import Reporter
 from grove.runtime import errors
@@ -48,10 +48,10 @@ class Writer:
         self._informers, self._reporter = informers, Reporter(events)
 
     async def apply(self, owner: Owner, writes: Iterable[Write]) -> Outcome:
-        """Writes in order. A failure never stops writes of another kind."""
+        """Writes in order. A failure never stops writes of another kind or pod template."""
         outcome = Outcome()
-        for _, alike in itertools.groupby(outcome.take(writes), lambda w: (w.kind, type(w))):
-            await self._apply_alike(owner, list(alike), outcome)
+        for _, run in itertools.groupby(outcome.take(writes), alike):
+            await self._apply_alike(owner, list(run), outcome)
         return outcome
 
     async def set_status(self, owner: Owner, old: Model, new: Model) -> bool:
