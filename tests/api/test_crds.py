@@ -13,6 +13,14 @@ def go_grove_crd(test_data, definition):
     return yaml.load(path.read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
+KEPT_IF_OMITTED = (
+    ".spec.replicas",
+    ".spec.template.cliques[].spec.replicas",
+    ".spec.template.podCliqueScalingGroups[].replicas",
+)
+"""The webhook fills these in, since a default in the schema would undo the stored value."""
+
+
 def fields(schema, prefix=""):
     for name, child in schema.get("properties", {}).items():
         yield f"{prefix}.{name}", child, name in schema.get("required", ())
@@ -37,7 +45,9 @@ def test_every_field_of_go_grove_exists_with_its_type_and_is_no_stricter(test_da
         assert our_schema["type"] == schema["type"], path
         assert required or not we_require, path
         assert set(schema.get("enum", ())) <= set(our_schema.get("enum", ())), path
-        if "default" in schema:
+        if path in KEPT_IF_OMITTED and definition.kind.kind == "PodCliqueSet":
+            assert "default" not in our_schema, path
+        elif "default" in schema:
             assert our_schema["default"] == schema["default"], path
 
 

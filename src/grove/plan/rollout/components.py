@@ -98,6 +98,7 @@ class Component:
             in_the_way = self._is_unplaceable(unit) and not self.has_trial
             works = (unit.has_served or unit.version in working) and not in_the_way
             (known_good if works else going).append(unit)
+        known_good.sort(key=lambda unit: not unit.in_trouble)
         spent = len(self._counted([*self.updated, *going])) + self._counted_absent
         return going + known_good[: max(0, self.params.max_unavailable - spent)]
 
