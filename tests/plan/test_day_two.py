@@ -48,7 +48,7 @@ class DayTwo(RuleBasedStateMachine):
         self.budgets = dict(zip(("web", "g"), budgets, strict=True))
         self.strategy = {"type": strategy}
         self.tags = [dict.fromkeys(("web", *MEMBERS), "1")]
-        self.workers, self.all_ranks_needed = {"replicas": 1}, True
+        self.workers, self.all_ranks_needed = {"replicas": 2}, True
         self.sim = Simulation(self.manifest(), without_triggers=self.without_triggers).settle()
         self.promises, self.quota = Promises(self.sim, self.budget), Quota(self.sim, UNLIMITED)
         self.on_dead_nodes = set()

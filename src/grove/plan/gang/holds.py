@@ -87,16 +87,15 @@ def predecessor_holds(gang: Gang, now: datetime) -> Iterator[Hold]:
         if (unit := _unit_of(old)) in by_unit:
             yield _behind(old, "has stopped", by_unit.pop(unit), until)
 
-    released = (pod for pod in gang.pods if not pod.gated)
     named = {p.spec.hostname: p for p in gang.leaving if p.live or is_published(p)}
-    ranked = {
-        _rank_of(pod): pod for pod in released if labels.GROUP_POD_INDEX in pod.metadata.labels
-    }
+    ranked: dict[Hashable, list[Pod]] = {}
+    for pod in (pod for pod in gang.pods if labels.GROUP_POD_INDEX in pod.metadata.labels):
+        ranked.setdefault(_rank_of(pod), []).append(pod)
     for pod in (pod for pods in by_unit.values() for pod in pods):
         if rival := named.get(pod.spec.hostname):
             yield _behind(rival, "has left DNS", [pod])
-        elif rival := ranked.get(_rank_of(pod)):
-            yield _behind(rival, "has given up its rank", [pod])
+        elif rivals := [other for other in ranked.get(_rank_of(pod), ()) if other is not pod]:
+            yield _behind(rivals[0], "has given up its rank", [pod])
 
 
 def is_published(pod: Pod) -> bool:

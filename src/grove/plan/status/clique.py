@@ -80,8 +80,6 @@ class CliqueReport:
             conditions.progressing([self._past_limit, self._blocker(awaited=awaited)], failures),
             self._update.condition_update,
         ]
-        # Scaling up raises the minimum of a clique that was below `minAvailable`.
-        same_minimum = quorum <= (old.accepted_replicas or 0)
         status = {
             "observed_generation": clique.metadata.generation,
             "conditions": conditions.revise(old, clique.metadata, now, updates),
@@ -95,8 +93,7 @@ class CliqueReport:
             "established": quorum > 0 and (placed or old.established),
             "fitted_at": (old.fitted_at or (now if placed else None)) if quorum else None,
             "most_scheduled_replicas": self._most_scheduled,
-            "was_available": quorum > 0
-            and (ready >= quorum or (old.was_available and same_minimum)),
+            "was_available": quorum > 0 and (ready >= quorum or self._was_available),
             "incarnation": self._incarnation,
             "served_generation_hash": None if self._member else self._served_hash(ready),
             "hpa_pod_selector": self._selector(),
@@ -150,12 +147,17 @@ class CliqueReport:
             status["current_pod_clique_set_generation_hash"] = revision.generation_hash
         return status
 
+    @property
+    def _was_available(self) -> bool:
+        """Whether the clique has had its present minimum ready. Growing may raise the minimum."""
+        return self._old.was_available and self._quorum <= (self._old.accepted_replicas or 0)
+
     @cached_property
     def _unproven(self) -> bool:
         """Whether the clique has been available, but not on the newest template."""
         hashes, old = self._resolved.revision.pod_template_hashes, self._old
         newest = hashes[self._template.name] if self._template else None
-        return old.was_available and old.current_pod_template_hash not in (None, newest)
+        return self._was_available and old.current_pod_template_hash not in (None, newest)
 
     @cached_property
     def _update(self) -> UpdateState:
