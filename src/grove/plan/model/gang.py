@@ -72,6 +72,8 @@ class SubGang:
     """Pods that no longer belong to a member, but that the scheduler still has."""
     incarnation: int = 0
     """Rises when the whole gang is recreated."""
+    placed: bool = False
+    """The same as `Gang.placed`, for backends."""
 
     @property
     def pods(self) -> Iterator[Pod]:
@@ -190,8 +192,12 @@ def build_gang(resolved: ResolvedSet, key: GangKey, live: GangObjects) -> Gang |
     if key.group_replica is None:
         # A group at zero has no members, but its scheduler's subgang of the base gang stays.
         members = {scheduler: [] for scheduler in resolved.accepted.by_scheduler} | members
+    stored = owned(resolved.metadata, live.pod_gangs).values()
+    placed = any(pod_gang.status.placed_incarnation == incarnation for pod_gang in stored)
     subgangs = [
-        observed.subgang(locations[0].gang_name, subset, members[scheduler], incarnation)
+        observed.subgang(
+            locations[0].gang_name, subset, members[scheduler], incarnation, placed=placed
+        )
         for scheduler, subset in resolved.accepted.by_scheduler.items()
         if scheduler in members
     ]
@@ -203,8 +209,6 @@ def build_gang(resolved: ResolvedSet, key: GangKey, live: GangObjects) -> Gang |
         if (group := groups.get(names.child(resolved.name, locations[0].replica, template.name)))
         if group.status.incarnation >= incarnation and group.available
     ]
-    stored = owned(resolved.metadata, live.pod_gangs).values()
-    placed = any(pod_gang.status.placed_incarnation == incarnation for pod_gang in stored)
     return Gang(locations[0], subgangs, recoveries, available, sizes, placed)
 
 
@@ -282,11 +286,17 @@ class _ObservedGang:
             )
 
     def subgang(
-        self, gang: str, subset: SchedulerSubset, members: list[GangMember], incarnation: int
+        self,
+        gang: str,
+        subset: SchedulerSubset,
+        members: list[GangMember],
+        incarnation: int,
+        *,
+        placed: bool,
     ) -> SubGang:
         name = subset.gang_name(gang)
         members = [member for member in members if member.replicas]
         staying = {pod.metadata.uid for member in members for pod in member.pods}
         others = (p for p in self._pods if not (p.metadata.uid in staying or p.gated or p.finished))
         leaving = [pod for pod in others if pod.metadata.labels.get(labels.GANG) == name]
-        return SubGang(name, subset, members, leaving, incarnation)
+        return SubGang(name, subset, members, leaving, incarnation, placed)
