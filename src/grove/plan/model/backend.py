@@ -48,6 +48,9 @@ class PodMutation:
     """A field that is None is removed."""
     below_index: int | None = None
     """If set, only pods with a lower index get the labels, annotations and spec."""
+    pod_affinity: Manifest | None = None
+    """A required pod affinity term. A pod that has its own does not get it, since Kubernetes would
+    look for a single pod that matches both."""
     scheduler: str | None = None
     parents_ready: bool = False
     """Grove fills in this field and `scheduler`. A backend leaves both alone."""

@@ -22,6 +22,7 @@ from grove.plan.model.resolved import ResolvedSet
 from grove.plan.workload.startup import RELEASED, WAITING, add_init_container
 
 CONTAINER_LISTS = ("initContainers", "containers")
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def build_pod(
@@ -73,6 +74,9 @@ def build_pod(
     template = _set_template(resolved, clique)
     if priority := priority_class_of(template, spec, environment.cluster_info):
         spec["priorityClassName"] = priority
+    if from_backend.pod_affinity and not part_of(spec, "affinity", "podAffinity").get(REQUIRED):
+        terms = part_of(spec, "affinity", "podAffinity") | {REQUIRED: [from_backend.pod_affinity]}
+        spec["affinity"] = part_of(spec, "affinity") | {"podAffinity": terms}
     spec = {key: value for key, value in (spec | from_backend.spec).items() if value is not None}
     return new_manifest(Owner(kinds.CLIQUE, clique.metadata), kinds.POD, metadata, spec=spec)
 
