@@ -9,6 +9,8 @@ from grove.api import kinds, labels
 from grove.backends.kai.objects import POD_GROUP, QUEUE
 from grove.plan.core.writes import merged
 from grove.plan.model import revisions
+from tests.support.gang_schedulers import KAI_V14 as V14
+from tests.support.gang_schedulers import KAI_V15 as V15
 from tests.support.harness import Harness
 from tests.support.manifests import (
     EVERY_SCHEDULER,
@@ -26,8 +28,6 @@ from tests.support.simulation import Simulation
 from tests.support.strategies import components
 from tests.support.views import accepted_template_of, environment, lines, verdict, view
 
-V14 = frozenset({"minMember", "queue", "priorityClassName", "subGroups", "topologyConstraint"})
-V15 = V14 | {"minSubGroup", "preemptibility"}
 A, B = clique("a", 3, minAvailable=2), clique("b")
 NAME = "app-0-2a97516c"
 """Of the base gang's PodGroup in the namespace `demo`."""
@@ -322,7 +322,7 @@ def test_where_kai_always_evicts_a_returning_clique_cannot_endanger_the_serving_
     sim.settle()
 
     sim.scale(kinds.CLIQUE, "app-0-a", 3)
-    sim.bind_all()
+    sim.settle()
 
     assert [each["name"] for each in spec_of(sim)["subGroups"]] == ["app-0-b"]
     assert spec_of(sim, f"{NAME}.a")["subGroups"] == [{"name": "app-0-a", "minMember": 2}]
@@ -330,6 +330,7 @@ def test_where_kai_always_evicts_a_returning_clique_cannot_endanger_the_serving_
         f"{NAME}.a"
     }
     assert "stalenessGracePeriod" not in spec_of(sim)
+    assert list(sim.bind_all().manifests(POD_GROUP)) == [NAME]
     assert "older than v0.17" in str(verdict(on_kai(A), None, kai(V15)).warnings[0])
 
 

@@ -1,4 +1,4 @@
-"""The backend for Volcano: one PodGroup for each gang, with a sub-group policy for each clique."""
+"""The backend for Volcano: a PodGroup for each gang, with a sub-group policy for each clique."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
@@ -7,7 +7,8 @@ from grove.api import labels
 from grove.api.base import Manifest
 from grove.api.core import Builtin
 from grove.api.kinds import Kind
-from grove.api.podgang import PodGang, PodGroup
+from grove.api.podgang import PodGang
+from grove.backends.pod_groups import PodGroups
 from grove.plan.core.fields import FieldError, unchecked
 from grove.plan.model import backend
 from grove.plan.model.accepted import SchedulerSubset
@@ -51,36 +52,60 @@ class Volcano(Backend):
         return filter(None, (_queue_flaw(name, cluster_info) for name in names))
 
     def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
-        mutations = PodMutation(annotations=dict.fromkeys(_GROUP_KEYS, sync_input.subgang.name))
-        return {member.name: mutations for member in sync_input.subgang.members}
+        return _pod_mutations(_pod_groups(sync_input).homes)
 
     def sync_pod_gang(
         self, sync_input: SyncInput, pod_gang: PodGang, now: datetime
     ) -> DesiredObjects:
-        subset = sync_input.subgang.subset
-        problem = next(_queue_problems(subset), None)
-        if problem and not sync_input.find(POD_GROUP, sync_input.subgang.name):
-            raise backend.MappingError("VolcanoBackendMappingFailed", str(problem))
-        spec: Manifest = {
-            "minMember": sum(group.min_replicas for group in pod_gang.spec.podgroups),
-            "subGroupPolicy": [_policy(group) for group in pod_gang.spec.podgroups],
-            "queue": _queue(subset).value,
-        }
-        if pod_gang.spec.priority_class_name:
-            spec["priorityClassName"] = pod_gang.spec.priority_class_name
-        # With no queue chosen, Volcano may put the namespace's in place of the default.
-        repaired = ["minMember", "subGroupPolicy", "priorityClassName"]
-        repaired += ["queue"] if _choices(subset) and not problem else []
-        pod_group = backend.SchedulerObject(POD_GROUP, sync_input.subgang.name, spec, repaired)
-        return DesiredObjects([pod_group], mutations=self.pod_mutations(sync_input))
+        groups = _pod_groups(sync_input, now)
+        return DesiredObjects(
+            [_pod_group(groups, pod_gang, name) for name in groups.minimums],
+            retained=[groups.main],
+            mutations=_pod_mutations(groups.destinations),
+            requeue_at=groups.requeue_at,
+        )
 
 
-def _policy(group: PodGroup) -> Manifest:
+def _pod_groups(sync_input: SyncInput, now: datetime | None = None) -> PodGroups:
+    return PodGroups(sync_input, POD_GROUP, _GROUP_KEYS[1], sync_input.subgang.name, now)
+
+
+def _pod_mutations(pod_groups: Mapping[str, str]) -> dict[str, PodMutation]:
     return {
-        "name": group.name,
-        "labelSelector": {"matchLabels": {labels.CLIQUE: group.name}},
+        clique: PodMutation(annotations=dict.fromkeys(_GROUP_KEYS, name))
+        for clique, name in pod_groups.items()
+    }
+
+
+def _pod_group(groups: PodGroups, pod_gang: PodGang, name: str) -> backend.SchedulerObject:
+    subset, minimums = groups.sync_input.subgang.subset, groups.minimums[name]
+    main, problem = (
+        groups.sync_input.find(POD_GROUP, groups.main),
+        next(_queue_problems(subset), None),
+    )
+    if problem and not main:
+        raise backend.MappingError("VolcanoBackendMappingFailed", str(problem))
+    # With no queue chosen, Volcano may put the namespace's in place of the default.
+    keeps_queue = problem or not _choices(subset)
+    cliques = [group.name for group in pod_gang.spec.podgroups if group.name in minimums]
+    spec: Manifest = {
+        "minMember": sum(minimums.values()),
+        "subGroupPolicy": [_policy(clique, minimums[clique]) for clique in cliques],
+        "queue": (main and keeps_queue and main.spec.get("queue")) or _queue(subset).value,
+    }
+    if pod_gang.spec.priority_class_name:
+        spec["priorityClassName"] = pod_gang.spec.priority_class_name
+    repaired = ["minMember", "subGroupPolicy", "priorityClassName"]
+    repaired += [] if keeps_queue else ["queue"]
+    return backend.SchedulerObject(POD_GROUP, name, spec, repaired)
+
+
+def _policy(clique: str, minimum: int) -> Manifest:
+    return {
+        "name": clique,
+        "labelSelector": {"matchLabels": {labels.CLIQUE: clique}},
         "matchLabelKeys": [labels.CLIQUE],
-        "subGroupSize": group.min_replicas,
+        "subGroupSize": minimum,
         "minSubGroups": 1,
     }
 

@@ -1,30 +1,33 @@
-"""The backend for KAI Scheduler: one PodGroup for each gang, with a sub-group for each clique."""
+"""The backend for KAI Scheduler: a PodGroup for each gang, with a sub-group for each clique."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 
 from grove.api import labels, names
 from grove.api.base import Manifest
 from grove.api.config import Section
-from grove.api.core import Builtin
+from grove.api.core import Builtin, Pod
 from grove.api.podgang import PodGang
-from grove.backends.kai import objects
+from grove.backends.kai import objects, set_domain
 from grove.backends.kai.objects import POD_GROUP, POD_GROUP_KEY, QUEUE_KEY, SKIP_GROUPER
+from grove.backends.pod_groups import PodGroups
 from grove.plan.core import fields
+from grove.plan.core.canonical import as_text
 from grove.plan.core.fields import FieldError
 from grove.plan.model import backend
 from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.backend import Backend, DesiredObjects, PodMutation, SyncInput
 from grove.plan.model.cluster_info import ClusterInfo
-from grove.plan.model.gang import GangMember
 
 _OWNED = ("minMember", "minSubGroup", "priorityClassName", "subGroups", "topologyConstraint")
 _STALENESS, _NEVER_STALE = "stalenessGracePeriod", "-1s"
+_STARTED = "kai.scheduler/last-start-timestamp"
+"""KAI counts a queue's minimum runtime, in which it preempts no pod, from this time."""
 _REGROUPS = "KAI is older than v0.15, so its own pod grouper may regroup the pods; upgrade it"
 _EVICTS = (
-    "KAI is older than v0.17, so it evicts a whole gang after a minute below any minAvailable, "
-    "whatever terminationDelay says; upgrade it"
+    "KAI is older than v0.17, so it may evict a whole gang that loses a pod while the operator is "
+    "down; upgrade it"
 )
 
 
@@ -71,43 +74,39 @@ class Kai(Backend):
         return filter(None, (objects.queue_flaw(name, cluster_info) for name in names))
 
     def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
-        return _pod_mutations(self._pod_group_names(sync_input))
+        homes, affinity = self._pod_groups(sync_input).homes, set_domain.affinity(sync_input)
+        return {clique: _pod_mutation(clique, home, affinity) for clique, home in homes.items()}
 
     def sync_pod_gang(
         self, sync_input: SyncInput, pod_gang: PodGang, now: datetime
     ) -> DesiredObjects:
-        pod_groups = self._pod_group_names(sync_input)
-        cliques_in: dict[str, set[str]] = {}
-        for clique, pod_group in pod_groups.items():
-            cliques_in.setdefault(pod_group, set()).add(clique)
-        desired = [_pod_group(sync_input, pod_gang, *entry) for entry in cliques_in.items()]
-        if _regroups(sync_input.cluster_info):  # Its grouper would undo every repair of a pod.
-            too_old = backend.Degradation("SchedulerTooOld", _REGROUPS)
-            return DesiredObjects(desired, degradation=too_old)
-        return DesiredObjects(desired, mutations=_pod_mutations(pod_groups))
+        groups, degradation = self._pod_groups(sync_input, now), None
+        mutations = {c: _pod_mutation(c, name) for c, name in groups.destinations.items()}
+        if _regroups(sync_input.cluster_info):
+            degradation = backend.Degradation("SchedulerTooOld", _REGROUPS)
+            for member in sync_input.subgang.members:
+                if any(_main_of(pod) != groups.main for pod in member.pods):
+                    mutations.pop(member.name, None)  # The grouper would undo every repair.
+        return DesiredObjects(
+            [_pod_group(groups, pod_gang, name) for name in groups.minimums],
+            retained=[groups.main],
+            mutations=mutations,
+            pods_to_recreate=set_domain.outdated(sync_input),
+            requeue_at=groups.requeue_at,
+            degradation=degradation,
+        )
 
-    def _pod_group_names(self, sync_input: SyncInput) -> dict[str, str]:
-        """Chooses each clique's PodGroup.
-
-        Where eviction cannot be turned off, a clique that returns from zero must not join a serving
-        PodGroup: if that clique found no nodes within a minute, KAI would evict all the others.
-        """
-        members, main = sync_input.subgang.members, self._main_name(sync_input)
-        if sync_input.cluster_info.has_field(POD_GROUP, _STALENESS):
-            return {member.name: main for member in members}
-        live = sync_input.find(POD_GROUP, main)
-        listed = {sub.get("name") for sub in live.spec.get("subGroups", ())} if live else set()
-        serving = any(member.bound_pods for member in members if member.name in listed)
-
-        def pod_group_of(member: GangMember) -> str:
-            location = member.location
-            unit = f"{location.group.name}-{location.group_replica}" if location.group else None
-            own = f"{main}.{unit or member.template.name}"
-            moved = any(pod.metadata.annotations.get(POD_GROUP_KEY) == own for pod in member.pods)
-            returning = serving and member.name not in listed and not member.bound_pods
-            return own if moved or returning else main
-
-        return {member.name: pod_group_of(member) for member in members}
+    def _pod_groups(self, sync_input: SyncInput, now: datetime | None = None) -> PodGroups:
+        return PodGroups(
+            sync_input,
+            POD_GROUP,
+            POD_GROUP_KEY,
+            self._main_name(sync_input),
+            now,
+            evicts=not sync_input.cluster_info.has_field(POD_GROUP, _STALENESS),
+            least_minimum=1 if _regroups(sync_input.cluster_info) else 0,
+            separable=set_domain.is_kept(sync_input),
+        )
 
     def _main_name(self, sync_input: SyncInput) -> str:
         """The name of the gang's PodGroup. A name in use is kept, whatever the setting says now."""
@@ -116,16 +115,20 @@ class Kai(Backend):
         candidates = [subgang.name, f"{subgang.name}-{namespace}"]
         if self.settings.unique_pod_group_names:
             candidates.reverse()
-        in_use = {pod.metadata.annotations.get(POD_GROUP_KEY) for pod in subgang.pods}
+        in_use = set(map(_main_of, subgang.pods))
         in_use |= {obj.metadata.name for obj in sync_input.objects.get(POD_GROUP, ())}
         return next((name for name in candidates if name in in_use), candidates[0])
 
 
-def _pod_mutations(pod_groups: Mapping[str, str]) -> dict[str, PodMutation]:
-    return {
-        clique: PodMutation({objects.SUBGROUP_KEY: clique}, {POD_GROUP_KEY: name, **SKIP_GROUPER})
-        for clique, name in pod_groups.items()
-    }
+def _main_of(pod: Pod) -> str:
+    """The name of the pod's PodGroup, without the suffix that a unit's own has."""
+    return pod.metadata.annotations.get(POD_GROUP_KEY, "").partition(".")[0]
+
+
+def _pod_mutation(clique: str, pod_group: str, affinity: Manifest | None = None) -> PodMutation:
+    record = {labels.SCHEDULING_FIELDS: as_text(affinity)} if affinity else {}
+    annotations = {POD_GROUP_KEY: pod_group, **SKIP_GROUPER, **record}
+    return PodMutation({objects.SUBGROUP_KEY: clique}, annotations, pod_affinity=affinity)
 
 
 def _regroups(cluster_info: ClusterInfo) -> bool:
@@ -133,16 +136,15 @@ def _regroups(cluster_info: ClusterInfo) -> bool:
     return not cluster_info.has_field(POD_GROUP, "minSubGroup")
 
 
-def _pod_group(
-    sync_input: SyncInput, pod_gang: PodGang, name: str, cliques: set[str]
-) -> backend.SchedulerObject:
+def _pod_group(groups: PodGroups, pod_gang: PodGang, name: str) -> backend.SchedulerObject:
+    """A unit's PodGroup starts as a copy of the main one, so that it is no easier to preempt."""
+    sync_input, minimums = groups.sync_input, groups.minimums[name]
     subset, cluster_info = sync_input.subgang.subset, sync_input.cluster_info
-    live = sync_input.find(POD_GROUP, name)
+    existing = sync_input.find(POD_GROUP, name)
+    live = existing or sync_input.find(POD_GROUP, groups.main)
     live_spec, live_labels = (live.spec, live.metadata.labels) if live else ({}, {})
-    if not cluster_info.has_field(POD_GROUP, _STALENESS):
-        pod_gang = _with_reachable_minimums(pod_gang, sync_input.subgang.members, live_spec)
     topology, is_recent = _topology(pod_gang, cluster_info), not _regroups(cluster_info)
-    spec = objects.subgroup_hierarchy(pod_gang, cliques, topology, counts_children=is_recent)
+    spec = objects.subgroup_hierarchy(pod_gang, minimums, topology, counts_children=is_recent)
     if priority := pod_gang.spec.priority_class_name or _pods_priority(subset):
         spec["priorityClassName"] = priority
     # KAI moves PodGroups between queues and node pools, and Grove must not undo that.
@@ -161,13 +163,19 @@ def _pod_group(
         # `terminationDelay` is to decide when a broken gang goes, unless someone says otherwise.
         theirs = None if _STALENESS in withdrawn else live_spec.get(_STALENESS)
         spec[_STALENESS] = theirs or _NEVER_STALE
+    repaired = {*_OWNED, *spec, *chosen, *withdrawn}
+    annotations = {labels.CHOSEN_FIELDS: ",".join(chosen)} if chosen else {}
+    if live and not existing:
+        spec |= {key: value for key, value in live_spec.items() if key not in repaired}
+        if started := live.metadata.annotations.get(_STARTED):
+            annotations[_STARTED] = started
     return backend.SchedulerObject(
         POD_GROUP,
         name,
         spec | chosen,
-        repaired={*_OWNED, *spec, *chosen, *withdrawn},
+        repaired=repaired,
         labels=moved,
-        annotations={labels.CHOSEN_FIELDS: ",".join(chosen)} if chosen else {},
+        annotations=annotations,
         copies_annotations=True,
     )
 
@@ -179,23 +187,6 @@ def _topology(pod_gang: PodGang, cluster_info: ClusterInfo) -> str | None:
     binding = cluster_info.bindings.get(name or "")
     referenced = binding.references.get(Kai.name) if binding else None
     return referenced or name or annotations.get(objects.TOPOLOGY_KEY)
-
-
-def _with_reachable_minimums(
-    pod_gang: PodGang, members: Sequence[GangMember], live_spec: Manifest
-) -> PodGang:
-    """Raises a serving clique's minimum only as its pods bind, or KAI might evict the gang."""
-    before = {sub.get("name"): sub.get("minMember", 0) for sub in live_spec.get("subGroups", ())}
-    serving = (member for member in members if member.bound_pods)
-    reach = {m.name: max(m.bound_pods, before.get(m.name, m.quorum)) for m in serving}
-    groups = [
-        group.model_copy(update={"min_replicas": reach[group.name]})
-        if reach.get(group.name, group.min_replicas) < group.min_replicas
-        else group
-        for group in pod_gang.spec.podgroups
-    ]
-    spec = pod_gang.spec.model_copy(update={"podgroups": groups})
-    return pod_gang.model_copy(update={"spec": spec})
 
 
 def _queue(subset: SchedulerSubset) -> str | None:

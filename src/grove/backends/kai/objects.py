@@ -2,7 +2,7 @@
 
 A set's options come from the labels and annotations that KAI's pod grouper reads."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -36,17 +36,17 @@ _HOSTNAME = "kubernetes.io/hostname"
 
 
 def subgroup_hierarchy(
-    pod_gang: PodGang, cliques: Collection[str], topology: str | None, *, counts_children: bool
+    pod_gang: PodGang, minimums: Mapping[str, int], topology: str | None, *, counts_children: bool
 ) -> Manifest:
-    """Builds the spec of a PodGroup for these cliques of a gang. Parent sub-groups come first.
+    """Builds the spec of a PodGroup for the cliques with these minimums. Parents come first.
 
     Without `counts_children`, a parent has no `minSubGroup`, but still needs all its children.
     """
-    groups = [group for group in pod_gang.spec.podgroups if group.name in cliques]
+    groups = [group for group in pod_gang.spec.podgroups if group.name in minimums]
     parents = []
     parent_of: dict[str, str] = {}
     for config in pod_gang.spec.topology_constraint_group_configs:
-        if children := [name for name in config.pod_group_names if name in cliques]:
+        if children := [name for name in config.pod_group_names if name in minimums]:
             count = {"minSubGroup": len(children)} if counts_children else {}
             constraint = _constraint(topology, config.topology_constraint)
             parents.append({"name": config.name, **count, **constraint})
@@ -54,14 +54,14 @@ def subgroup_hierarchy(
     leaves = [
         {
             "name": group.name,
-            "minMember": group.min_replicas,
+            "minMember": minimums[group.name],
             **({"parent": parent_of[group.name]} if group.name in parent_of else {}),
             **_constraint(topology, group.topology_constraint),
         }
         for group in groups
     ]
     return {
-        "minMember": sum(group.min_replicas for group in groups),
+        "minMember": sum(minimums.values()),
         "subGroups": [*parents, *leaves],
         **_constraint(topology, pod_gang.spec.topology_constraint),
     }

@@ -1,0 +1,167 @@
+"""Simulations whose scheduler binds pods by the rules of KAI, of Volcano or of the Workload API.
+
+The rules of KAI are those of v0.17, and tests/kai checks the same stories against that program.
+"""
+
+from collections import Counter
+
+from grove.api import kinds, labels
+from grove.backends import volcano
+from grove.backends.kai import objects as kai
+from grove.backends.workload.api import COMPOSITE, KINDS
+from tests.support.manifests import EVERY_SCHEDULER, on_kai, on_volcano
+from tests.support.simulation import Simulation
+from tests.support.views import environment
+
+KAI_V14 = frozenset({"minMember", "queue", "priorityClassName", "subGroups", "topologyConstraint"})
+KAI_V15 = KAI_V14 | {"minSubGroup", "preemptibility"}
+"""The fields of a PodGroup's spec."""
+
+
+def clique_of(pod):
+    return pod.metadata.labels[labels.CLIQUE]
+
+
+class GangScheduler(Simulation):
+    def __init__(self, manifest, environment):
+        super().__init__(manifest, environment)
+        self.room = {}
+        """For how many of a PodClique's pods there are nodes, if not for all."""
+        self.fits = lambda pod: False
+
+    def group_of(self, pod):
+        raise NotImplementedError
+
+    def attempts(self, group, bound, pending):
+        """Yields lists of pods, each of which is bound whole or not at all."""
+        raise NotImplementedError
+
+    def waiting(self):
+        return [hostname for hostname, pod in self.pods().items() if not pod.scheduled]
+
+    def rest(self):
+        """Runs until no short delay is left."""
+        for _ in range(3):
+            self.settle().wait(5)
+        return self.settle()
+
+    def node_step(self, pod):
+        if pod.live and not (pod.gated or pod.scheduled):
+            group = self.group_of(pod)
+            peers = [p for p in self.pods().values() if self.group_of(p) == group and not p.gated]
+            bound = Counter(clique_of(p) for p in peers if p.scheduled)
+            attempts = self.attempts(group, bound, [p for p in peers if not p.scheduled])
+            if pods := next(filter(self._have_room, filter(None, attempts)), None):
+                for each in pods:
+                    placed = {"spec": {"nodeName": "node"}, "status": None}
+                    self.patch(kinds.POD, each.metadata.name, placed)
+                return
+        super().node_step(pod)
+
+    def _have_room(self, pods):
+        used = Counter(map(clique_of, (*pods, *(p for p in self.pods().values() if p.scheduled))))
+        return all(used[name] <= self.room.get(name, used[name]) for name in map(clique_of, pods))
+
+
+def _to_reach(minimums, bound, pending):
+    """The pods that bring every clique to its minimum, or None if some are missing."""
+    needed = []
+    for name, minimum in minimums.items():
+        own, short = [p for p in pending if clique_of(p) == name], max(0, minimum - bound[name])
+        if len(own) < short:
+            return None
+        needed += own[:short]
+    return needed
+
+
+class Kai(GangScheduler):
+    kind = kai.POD_GROUP
+
+    def group_of(self, pod):
+        return pod.metadata.annotations[kai.POD_GROUP_KEY]
+
+    def minimums(self, group):
+        leaves = self.manifests(self.kind).get(group, {}).get("spec", {}).get("subGroups", ())
+        return {leaf["name"]: leaf["minMember"] for leaf in leaves if "minMember" in leaf}
+
+    def attempts(self, group, bound, pending):
+        """All that is short together. Otherwise only one pod, of the least served clique."""
+        minimums = self.minimums(group)
+
+        def share(pod):
+            name = clique_of(pod)
+            return not minimums[name], bound[name] / (minimums[name] or 1), name
+
+        if (needed := _to_reach(minimums, bound, pending)) is not None:
+            yield needed or sorted((p for p in pending if clique_of(p) in minimums), key=share)[:1]
+
+    def stale(self):
+        """The PodGroups that KAI evicts after a minute, unless it is told not to."""
+        bound = Counter(
+            (self.group_of(p), clique_of(p)) for p in self.pods().values() if p.scheduled
+        )
+        groups = sorted({group for group, _ in bound})
+        return [g for g in groups if any(bound[g, c] < n for c, n in self.minimums(g).items())]
+
+
+class Volcano(GangScheduler):
+    kind = volcano.POD_GROUP
+
+    def group_of(self, pod):
+        return pod.metadata.annotations["scheduling.k8s.io/group-name"]
+
+    def minimums(self, group):
+        policies = (
+            self.manifests(self.kind).get(group, {}).get("spec", {}).get("subGroupPolicy", ())
+        )
+        return {policy["name"]: policy["subGroupSize"] for policy in policies}
+
+    def attempts(self, group, bound, pending):
+        """All that is short together. Otherwise any pod, even one that no policy selects."""
+        minimums = self.minimums(group)
+        if minimums and (needed := _to_reach(minimums, bound, pending)) is not None:
+            yield from [needed] if needed else ([pod] for pod in pending)
+
+
+class WorkloadApi(GangScheduler):
+    def group_of(self, pod):
+        """The topmost group that the pod is in."""
+        name = pod.scheduling_group
+        while parent := self._specs().get(name, {}).get("parentCompositePodGroupName"):
+            name = parent
+        return name
+
+    def attempts(self, group, bound, pending):
+        """It counts the pods of each PodGroup, and knows nothing of cliques."""
+        specs = self._specs()
+        if group is not None and group not in specs:
+            return
+        peers = [p for p in self.pods().values() if self.group_of(p) == group]
+        needed = []
+        for name in {pod.scheduling_group for pod in peers} - {None}:
+            spec = specs[name]
+            policy = spec.get("schedulingPolicy") or spec["podGroups"][0]["policy"]
+            own = [p for p in pending if p.scheduling_group == name]
+            short = policy["gang"]["minCount"] - sum(
+                p.scheduled for p in peers if p.scheduling_group == name
+            )
+            if len(own) < short:
+                return
+            needed += own[: max(0, short)]
+        yield from [needed] if needed else ([pod] for pod in pending)
+
+    def _specs(self):
+        """PodGroups by name, or else composites, or else the Workloads of 1.35."""
+        order = sorted(KINDS, key=lambda kind: (kind.kind == "PodGroup", kind == COMPOSITE))
+        return {name: m["spec"] for kind in order for name, m in self.manifests(kind).items()}
+
+
+def on_kai_with(*cliques, fields=None, **template):
+    known = {kai.POD_GROUP: fields} if fields else {}
+    cluster = environment(EVERY_SCHEDULER, served=frozenset({kai.POD_GROUP}), spec_fields=known)
+    return Kai(on_kai(*cliques, **template), cluster)
+
+
+def on_volcano_with(*cliques, **template):
+    cluster = environment(EVERY_SCHEDULER, served=frozenset({volcano.POD_GROUP}))
+    return Volcano(on_volcano(*cliques, **template), cluster)
