@@ -56,6 +56,7 @@ class Placement(RuleBasedStateMachine):
         cliques = [clique(f"c{n}", m + extra, minAvailable=m) for n, (m, extra) in enumerate(sizes)]
         self.sim = Manual(pcs(*cliques), harness=Harness(CLUSTER)).create_children()
         self.plugin = Plugin(self.sim)
+        self.was_whole = False
         self.catch_up()
 
     def catch_up(self):
@@ -87,11 +88,18 @@ class Placement(RuleBasedStateMachine):
                 self.bind(self.plugin.reserve(pod))
 
     def bind(self, pods):
-        first = not self.bound()
+        first = not (self.bound() or self.was_whole)
         self.sim.bind(*(pod.spec.hostname for pod in pods))
         if pods and first and not self.loss_unseen:
             bound = Counter(pod.metadata.labels[labels.CLIQUE] for pod in pods)
             assert all(bound[name] >= need for name, need in self.minimums.items()), bound
+        self.note_if_whole()
+
+    def note_if_whole(self):
+        """Once every clique has had its minimum, pods are replaced one by one."""
+        bound = Counter(pod.metadata.labels[labels.CLIQUE] for pod in self.bound())
+        enough = (bound[name] >= need for name, need in self.minimums.items())
+        self.was_whole |= bool(bound) and all(enough)
 
     @rule()
     def reservations_time_out(self):
@@ -117,6 +125,7 @@ class Placement(RuleBasedStateMachine):
         self.loss_unseen |= bool(self.bound())
         scaled = self.sim.scale(kinds.CLIQUE, name, replicas).get(kinds.CLIQUE, name)
         self.minimums[name] = min(self.minimums[name], scaled.spec.quorum)
+        self.note_if_whole()
 
     def teardown(self):
         """Given room, every pod binds: none waits for a count that cannot be reached."""

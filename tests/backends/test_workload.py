@@ -72,6 +72,23 @@ def pod_deletions(sim):
     return [w for w in sim.writes if isinstance(w, Delete) and w.kind == kinds.POD]
 
 
+def recreate(sim):
+    """Has gang termination recreate the set replica. Its old pods stay, terminating."""
+    for hostname in sim.pods():
+        sim.heal(hostname)
+    sim.settle()
+    for hostname in sim.pods(A):
+        sim.crash(hostname)
+    return sim.settle().wait(sim.resolved.termination_delay.total_seconds()).settle()
+
+
+def without_old_pods(sim):
+    for pod in sim.all(kinds.POD):
+        if not pod.live:
+            sim.remove(kinds.POD, pod.metadata.name)
+    return sim.settle()
+
+
 def test_in_1_35_a_gang_is_one_flat_group():
     sim = Manual(PAIR, cluster()).settle()
 
@@ -270,7 +287,7 @@ def test_a_changed_minimum_gets_a_new_workload_and_only_unbound_pods_move():
     assert references(sim) == ["app-0.1"] * 4
 
 
-def test_cliques_that_return_from_zero_bind_together_and_hold_up_no_serving_clique():
+def test_cliques_that_return_from_zero_each_bind_whole_and_hold_up_no_serving_clique():
     sim = Manual(pcs(clique("a", 2), clique("b", 2), clique("web")), cluster()).bind_all()
     for replicas in 0, 3:
         sim.scale(kinds.CLIQUE, A, replicas)
@@ -281,8 +298,8 @@ def test_cliques_that_return_from_zero_bind_together_and_hold_up_no_serving_cliq
     sim.settle_past_delay().bind("app-0-web-1")
     sim.lose("app-0-web-0").settle_past_delay()
 
-    assert references(sim) == ["app-0.1"] * 6 + [None, None]
-    assert counts(sim)["app-0.1"] == 4
+    assert references(sim) == ["app-0.a"] * 3 + ["app-0.b"] * 3 + [None, None]
+    assert counts(sim) == {"app-0": 5, "app-0.a": 2, "app-0.b": 2}
     assert sim.gated() == [f"{A}-2", f"{B}-2"]
 
 
@@ -305,22 +322,24 @@ def test_a_bound_surplus_does_not_stand_in_for_a_clique_that_returns():
     sim.scale(kinds.CLIQUE, A, 2)
     sim.run("clique", A)
 
-    assert references(sim) == ["app-0.1"] * 2 + ["app-0"] * 3
+    assert references(sim) == ["app-0.a"] * 2 + ["app-0"] * 3
 
 
-def test_a_surplus_that_was_released_before_the_gang_lost_its_nodes_is_gated_again():
-    sim = Manual(pcs(clique("a", 4, minAvailable=1), clique("b")), cluster()).settle()
+def test_a_surplus_that_was_released_before_an_instance_lost_its_nodes_is_gated_again():
+    manifest = pcs(clique("a", 4, minAvailable=1), clique("b"), groups=[group("g", "a", "b")])
+    sim = Manual(manifest, cluster()).settle()
     minimums = sim.released()
     sim.bind(*minimums)
     assert len(sim.settle().released()) == 5
 
     sim.lose(*minimums)
 
-    assert sim.settle_past_delay().released() == [f"{A}-1", f"{B}-0"]
+    assert sim.settle_past_delay().released() == ["app-0-g-0-a-0", "app-0-g-0-b-0"]
 
 
-def test_a_gang_whose_pods_are_deleted_one_after_another_is_placed_whole():
-    sim = Manual(PAIR, cluster()).bind_all()
+def test_an_instance_whose_pods_are_deleted_one_after_another_is_placed_whole():
+    manifest = pcs(*PAIR["spec"]["template"]["cliques"], groups=[group("g", "a", "b")])
+    sim = Manual(manifest, cluster()).bind_all()
     first, *others = sim.pods()
 
     sim.lose(first).settle().wait(2)
@@ -364,13 +383,25 @@ def test_the_pod_of_a_clique_that_is_leaving_cannot_fill_a_new_count():
 
 
 def test_a_gang_that_is_half_way_through_binding_is_left_alone():
-    sim = Manual(PAIR, cluster()).bind_all()
-    sim.lose(*sim.pods())
+    sim = without_old_pods(recreate(Manual(PAIR, cluster()).bind_all()))
+    before, (workload,) = sim.uids(), counts(sim)
 
-    sim.settle().bind(f"{A}-0")
+    sim.bind(f"{A}-0")
 
-    assert references(sim.settle_past_delay()) == ["app-0"] * 6
-    assert (len(sim.released()), pod_deletions(sim)) == (4, [])
+    assert references(sim.settle_past_delay()) == [workload] * 6
+    assert (len(sim.released()), sim.uids()) == (4, before)
+
+
+def test_so_are_two_cliques_that_return_from_zero():
+    sim = Manual(pcs(clique("a", 2), clique("b", 2), clique("web")), cluster()).bind_all()
+    for replicas in 0, 2:
+        sim.scale(kinds.CLIQUE, A, replicas).scale(kinds.CLIQUE, B, replicas).settle()
+    before = sim.uids()
+
+    sim.bind(f"{A}-0", f"{B}-0")
+
+    assert counts(sim.settle_past_delay()).items() >= {("app-0.a", 2), ("app-0.b", 2)}
+    assert (sim.gated(), sim.uids()) == ([], before)
 
 
 def test_a_clique_that_starts_at_zero_later_binds_whole():
@@ -378,20 +409,20 @@ def test_a_clique_that_starts_at_zero_later_binds_whole():
 
     sim.scale(kinds.CLIQUE, A, 4)
 
-    assert counts(sim.settle()) == {"app-0": 1, "app-0.1": 3}
-    assert references(sim.bind_all()) == ["app-0.1"] * 4 + ["app-0"]
+    assert counts(sim.settle()) == {"app-0": 1, "app-0.a": 3}
+    assert references(sim.bind_all()) == ["app-0.a"] * 4 + ["app-0"]
     assert pod_deletions(sim) == []
 
 
 def test_a_gang_that_ran_before_the_setting_keeps_its_pods_and_next_binds_whole():
     sim = Manual(PAIR, cluster(config={})).bind_all()
     sim.environment = cluster()
-    assert counts(sim.restart().settle()) == {}
+    assert (counts(sim.restart().settle()), pod_deletions(sim)) == ({}, [])
 
-    sim.lose(*sim.pods())
+    without_old_pods(recreate(sim))
 
-    assert counts(sim.settle()) == {"app-0": 4}
-    assert pod_deletions(sim) == []
+    assert counts(sim) == {"app-0": 4}
+    assert len(pod_deletions(sim)) == 6
 
 
 def test_after_an_upgrade_from_1_35_only_waiting_pods_move_and_nothing_is_blamed():
@@ -410,19 +441,15 @@ def test_after_an_upgrade_from_1_35_only_waiting_pods_move_and_nothing_is_blamed
 def test_a_recreated_gang_is_not_counted_together_with_its_terminating_pods():
     sim = Manual(PAIR, cluster()).bind_all()
 
-    for pod in sim.pods().values():
-        sim.delete(kinds.POD, pod.metadata.name)
+    recreate(sim)
 
-    assert references(sim.settle()) == ["app-0.1"] * 6
-    for pod in sim.all(kinds.POD):
-        if not pod.live:
-            sim.remove(kinds.POD, pod.metadata.name)
-    assert counts(sim.settle()) == {"app-0.1": 4}
-    assert pod_deletions(sim) == []
+    assert references(sim) == ["app-0.1"] * 6
+    assert counts(without_old_pods(sim)) == {"app-0.1": 4}
+    assert len(pod_deletions(sim)) == 6
 
 
 def test_a_pod_group_that_is_being_deleted_takes_no_new_pods():
-    sim = Manual(PAIR, cluster(V136)).bind_all()
+    sim = Manual(PAIR, cluster(V136)).settle()
     sim.patch(V136.kinds[1], "app-0", {"metadata": {"deletionTimestamp": NOW}})
 
     sim.lose(*sim.pods())

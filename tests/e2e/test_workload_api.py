@@ -9,7 +9,7 @@ from grove.api.core import GROUP_FIELDS
 from tests.support import stories
 from tests.support.manifests import GANG_SCHEDULING, clique, gpus, pcs
 from tests.support.namespace import condition, gated, uids
-from tests.support.placing import bound
+from tests.support.placing import bound, lose
 from tests.support.waiting import eventually
 from tests.support.workload_api import (
     V135,
@@ -123,6 +123,25 @@ async def test_a_surplus_takes_no_room_from_another_cliques_minimum(ns):
     assert bound(await ns.pods()) == ["app-0-a-0", "app-0-b-0"]
     await ns.delete(kinds.SET, "app")
     await ns.has_exactly(kinds.POD, [])
+
+
+@with_the_gang_plugin
+async def test_a_frontend_heals_while_its_workers_return_from_zero_and_wait_for_room(ns):
+    workers = ["app-0-w-0", "app-0-w-1"]
+    spec = gpus(8) | {"nodeSelector": {"kubernetes.io/hostname": "rack3-node3"}}
+    await ns.deploy(pcs(clique("web"), clique("w", 0, minAvailable=2, podSpec=spec)))
+    await ns.kubectl("scale", "pclq/app-0-w", "--replicas=2")
+    await ns.progress("app-0-w", "Unschedulable", kind=kinds.CLIQUE)
+    before = uids(await ns.pods())
+
+    await lose(ns, "app-0-web-0")
+
+    async def healed():
+        pods = await ns.pods()
+        assert bound(pods) == ["app-0-web-0"]
+        assert sorted(dict(uids(pods).items() & before.items())) == workers
+
+    await eventually(healed)
 
 
 async def test_where_the_server_drops_the_reference_the_set_says_so_and_nothing_loops(

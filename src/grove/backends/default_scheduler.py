@@ -11,7 +11,7 @@ from grove.api.base import entries_of
 from grove.api.config import DEFAULT_SCHEDULER, Duration, Section
 from grove.api.core import GROUP_FIELDS, Pod
 from grove.api.podgang import PodGang
-from grove.backends.workload import WorkloadState, choose_workload_spec, suffix_of
+from grove.backends.workload import WorkloadState, choose_workloads, suffix_of
 from grove.backends.workload.api import KINDS, WorkloadAPI, workload_api_for
 from grove.plan.core import fields
 from grove.plan.core.canonical import as_text
@@ -21,11 +21,11 @@ from grove.plan.model import backend
 from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.backend import Backend, Choice, DesiredObjects, PodMutation, SyncInput
 from grove.plan.model.cluster_info import ClusterInfo
-from grove.plan.model.gang import GangMember
+from grove.plan.model.gang import GangMember, SubGang
 from grove.plan.workload.pod_manifest import priority_class_of
 
 _REPLACEMENT_DELAY = timedelta(seconds=3)
-"""How long a replacement waits to see if its whole gang is going, and so must be placed anew."""
+"""How long a replacement waits to see if its peers are going too, and must be placed with it."""
 _ONE_BY_ONE = "so a gang is only held until it fits, and may be placed in part"
 _FORBIDDEN = (
     f"the operator may not list Workloads and PodGroups of scheduling.k8s.io, {_ONE_BY_ONE}"
@@ -83,24 +83,25 @@ class DefaultScheduler(Backend):
             yield from (problem._replace(external=True) for problem in problems)
 
     def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
-        state = self._workload_state(sync_input)
-        if not isinstance(state, WorkloadState):
+        states = self._workload_states(sync_input)
+        if not isinstance(states, list):
             return {}
-        awaited = filter(state.awaits, sync_input.subgang.members)
-        return {member.name: _pod_mutation(state, member) for member in awaited}
+        return {
+            m.name: _pod_mutation(s, m) for s in states for m in s.cohort.members if s.awaits(m)
+        }
 
     def sync_pod_gang(
         self, sync_input: SyncInput, pod_gang: PodGang, now: datetime
     ) -> DesiredObjects:
-        subgang, state = sync_input.subgang, self._workload_state(sync_input)
+        subgang, states = sync_input.subgang, self._workload_states(sync_input)
         in_use = {suffix_of(pod.scheduling_group) for pod in (*subgang.pods, *subgang.leaving)}
         existing = (obj.metadata.name for objects in sync_input.objects.values() for obj in objects)
         retained = {name for name in existing if suffix_of(name) in in_use}
-        holds = self.settings.gang_scheduling and not isinstance(state, WorkloadState)
+        holds = self.settings.gang_scheduling and not isinstance(states, list)
         policy = None
         if holds or sync_input.packing.binding:
             policy = backend.PlacementPolicy(holds, self.settings.placement_timeout)
-        if not isinstance(state, WorkloadState):
+        if not isinstance(states, list):
             # Unbound pods must leave their Workload, unless the reference is the user's own, which
             # would only come back on the replacement.
             unbound = (pod for pod in subgang.pods if not pod.scheduled)
@@ -108,31 +109,36 @@ class DefaultScheduler(Backend):
             return DesiredObjects(
                 retained=retained,
                 pods_to_recreate=stale,
-                degradation=state,
+                degradation=states,
                 placement_policy=policy,
             )
 
-        recreate = {p.metadata.uid: p for m in subgang.members for p in _pods_to_recreate(state, m)}
-        surplus = list(state.surplus())
-        if not subgang.holds_nodes:  # Surplus pods were released before the gang lost its nodes.
-            recreate |= {pod.metadata.uid: pod for pod in surplus if not pod.gated}
-        of_placed = (p for m in subgang.members if not state.awaits(m) for p in m.pods)
-        replacements = [pod for pod in of_placed if pod.gated and not _requested_fields(pod)]
-        young = [
-            p for p in replacements if abs(now - p.metadata.creation_timestamp) < _REPLACEMENT_DELAY
+        members = [(state, member) for state in states for member in state.cohort.members]
+        recreate = {p.metadata.uid: p for s, m in members for p in _pods_to_recreate(s, m)}
+        surplus = []
+        for state in states:
+            surplus += (own := list(state.surplus()))
+            if state.cohort.starts_afresh:  # Surplus pods were released before the nodes were lost.
+                recreate |= {pod.metadata.uid: pod for pod in own if not pod.gated}
+        placed = [member for state, member in members if not state.awaits(member)]
+        replacements = [
+            (m, p) for m in placed for p in m.pods if p.gated and not _requested_fields(p)
         ]
+        young = [p for m, p in replacements if _may_lose_its_peers(subgang, m, p, now)]
         return DesiredObjects(
-            state.objects,
+            [obj for state in states for obj in state.objects],
             retained,
             pods_to_recreate=list(recreate.values()),
             withheld=[*surplus, *young],
-            independent=replacements,
+            independent=[pod for _, pod in replacements],
             requeue_at=earliest(p.metadata.creation_timestamp + _REPLACEMENT_DELAY for p in young),
             placement_policy=policy,
         )
 
-    def _workload_state(self, sync_input: SyncInput) -> WorkloadState | backend.Degradation | None:
-        """The gang's Workload, or else why it has none. None if the API is off or not served."""
+    def _workload_states(
+        self, sync_input: SyncInput
+    ) -> list[WorkloadState] | backend.Degradation | None:
+        """The gang's Workloads, or else why it has none. None if the API is off or not served."""
         if not self.settings.gang_scheduling:
             return None
         subgang, cluster_info = sync_input.subgang, sync_input.cluster_info
@@ -150,7 +156,13 @@ class DefaultScheduler(Backend):
         if len(classes) > 1 and workload_api.needs_one_priority:
             return backend.Degradation("MixedPriorities", _MIXED)
         priority_class = classes.pop() if len(classes) == 1 else ""
-        return choose_workload_spec(sync_input, workload_api, priority_class or None)
+        return choose_workloads(sync_input, workload_api, priority_class or None)
+
+
+def _may_lose_its_peers(subgang: SubGang, member: GangMember, pod: Pod, now: datetime) -> bool:
+    """After the first placement, a pod of a standalone clique has no peers."""
+    has_peers = member.location.group is not None or not subgang.placed
+    return has_peers and abs(now - pod.metadata.creation_timestamp) < _REPLACEMENT_DELAY
 
 
 def _priorities(subset: SchedulerSubset, cluster_info: ClusterInfo) -> list[Choice]:
