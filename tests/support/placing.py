@@ -3,9 +3,11 @@
 from contextlib import asynccontextmanager
 
 from grove.api import kinds
+from grove.plan.placement.requirements import REQUIRED
 from grove.runtime.objects import Key
 from grove.sandbox.nodes import node
-from tests.support.manifests import EVERY_SCHEDULER, binding, gpus
+from tests.support.manifests import EVERY_SCHEDULER, RACK, binding, gpus
+from tests.support.namespace import condition
 from tests.support.waiting import eventually
 
 TOPOLOGY = {"enabled": True, "levels": binding()["spec"]["levels"]}
@@ -60,3 +62,35 @@ async def cluster_wide(ns, kind, manifest):
         yield created
     finally:
         await api.delete(Key("", created["metadata"]["name"]), uid=created["metadata"]["uid"])
+
+
+def in_racks(*racks):
+    """The spec of a pod that needs a whole node of these racks."""
+    terms = [{"matchExpressions": [{"key": RACK, "operator": "In", "values": list(racks)}]}]
+    return gpus(8) | {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}}
+
+
+async def cordon(ns, *racks):
+    await ns.kubectl("cordon", f"--selector={RACK} in ({','.join(racks)})")
+
+
+async def lose(ns, *hostnames):
+    pods = await ns.pods()
+    for hostname in hostnames:
+        await ns.delete(kinds.POD, pods[hostname]["metadata"]["name"])
+
+
+async def found_unschedulable(ns, *hostnames):
+    """Waits until the scheduler has tried these pods, and all others are ready."""
+
+    async def check():
+        pods = await ns.pods()
+        assert sorted(pods.keys() - bound(pods)) == sorted(hostnames)
+        for name, pod in pods.items():
+            if name in hostnames:
+                assert condition(pod, "PodScheduled").get("reason") == "Unschedulable"
+            else:
+                assert condition(pod, "Ready")["status"] == "True"
+        return pods
+
+    return await eventually(check)

@@ -1,0 +1,196 @@
+"""On the real KAI, a unit that waits for nodes holds up no other unit of its gang."""
+
+from grove.api import kinds
+from grove.backends.kai.objects import POD_GROUP
+from tests.support.manifests import RACK, ZONE, clique, gpus, group, on_kai, pack
+from tests.support.namespace import uids
+from tests.support.placing import (
+    bound,
+    cordon,
+    domains,
+    found_unschedulable,
+    in_racks,
+    lose,
+)
+from tests.support.waiting import eventually
+
+WEB = "app-0-web-0"
+WORKERS = ["app-0-w-0", "app-0-w-1"]
+PREFILL = ["app-0-prefill-0-pl-0", "app-0-prefill-0-pw-0"]
+DECODE = ["app-0-decode-0-dl-0", "app-0-decode-0-dw-0"]
+
+
+def frontend_and_workers(**workers):
+    return on_kai(clique("web"), clique("w", 2, podSpec=in_racks("rack0"), **workers))
+
+
+def disaggregated(version="1"):
+    prefill = {"podSpec": in_racks("rack0", "rack1"), "labels": {"version": version}}
+    return on_kai(
+        *(clique(name, **prefill) for name in ("pl", "pw")),
+        *(clique(name, podSpec=in_racks("rack2")) for name in ("dl", "dw")),
+        groups=[group("prefill", "pl", "pw") | pack("rack"), group("decode", "dl", "dw")],
+    )
+
+
+async def specs(ns):
+    return {name: each["spec"] for name, each in (await ns.list(POD_GROUP)).items()}
+
+
+async def is_whole_again(ns, pods, pod_groups):
+    """Waits until all pods are ready, and back in the PodGroups of the first placement."""
+
+    async def check():
+        now = await ns.ready_pods(pods)
+        assert await specs(ns) == pod_groups
+        assert {p["metadata"]["annotations"]["pod-group-name"] for p in now.values()} == {
+            *pod_groups
+        }
+        return now
+
+    return await eventually(check)
+
+
+async def replaced_while_waiting(ns, hostnames, waiting):
+    before = await found_unschedulable(ns, *waiting)
+    await lose(ns, *hostnames)
+
+    async def check():
+        pods = await found_unschedulable(ns, *waiting)
+        assert pods.keys() == before.keys()
+        assert sorted(dict(uids(pods).items() - uids(before).items())) == sorted(hostnames)
+
+    await eventually(check)
+
+
+async def go_to_zero(ns, clique, staying):
+    await ns.kubectl("scale", f"pclq/{clique}", "--replicas=0")
+    await ns.ready_pods(staying)
+    await ns.progress(clique, "Complete", kind=kinds.CLIQUE)
+
+
+async def test_a_first_placement_is_all_or_nothing(ns):
+    await cordon(ns, "rack0")
+
+    await ns.apply(frontend_and_workers())
+
+    await found_unschedulable(ns, WEB, *WORKERS)
+    await ns.deploy(on_kai(clique("w"), name="later"))
+    assert bound(await ns.pods()) == ["later-0-w-0"]
+
+
+async def test_a_frontend_heals_while_its_workers_return_from_zero_and_wait_for_room(ns):
+    await ns.deploy(frontend_and_workers())
+    pods, pod_groups = await ns.pods(), await specs(ns)
+    await go_to_zero(ns, "app-0-w", [WEB])
+    await cordon(ns, "rack0")
+    await ns.kubectl("uncordon", "rack0-node0")
+    await ns.kubectl("scale", "pclq/app-0-w", "--replicas=2")
+
+    await replaced_while_waiting(ns, [WEB], WORKERS)
+
+    await ns.kubectl("uncordon", "rack0-node1")
+    await is_whole_again(ns, pods, pod_groups)
+
+
+async def test_a_frontend_heals_and_grows_while_its_workers_have_lost_their_nodes(ns):
+    await ns.deploy(frontend_and_workers())
+    await cordon(ns, "rack0")
+    await lose(ns, *WORKERS)
+
+    await replaced_while_waiting(ns, [WEB], WORKERS)
+    await ns.kubectl("scale", "pclq/app-0-web", "--replicas=2")
+    await ns.progress("app-0-web", "Complete", kind=kinds.CLIQUE)
+
+    await ns.kubectl("uncordon", "rack0-node0")
+
+    async def one_worker_has_the_node():
+        return len(bound(await ns.pods())) == 3
+
+    await eventually(one_worker_has_the_node)
+
+
+async def test_a_scale_out_that_finds_no_room_holds_up_no_other(ns):
+    """KAI tries one extra pod of a PodGroup in a cycle, and always the same."""
+    await ns.deploy(frontend_and_workers())
+    await cordon(ns, "rack0")
+    await ns.kubectl("scale", "pclq/app-0-w", "--replicas=3")
+    await found_unschedulable(ns, "app-0-w-2")
+
+    await ns.kubectl("scale", "pclq/app-0-web", "--replicas=3")
+
+    await ns.progress("app-0-web", "Complete", kind=kinds.CLIQUE)
+    assert len(await found_unschedulable(ns, "app-0-w-2")) == 6
+
+
+async def test_an_instance_without_room_waits_whole_in_one_rack_and_holds_up_no_other(ns):
+    await ns.deploy(disaggregated())
+    pods, pod_groups = await ns.pods(), await specs(ns)
+    await cordon(ns, "rack0", "rack1")
+    await ns.kubectl("uncordon", "rack0-node0", "rack1-node0")
+    await lose(ns, *PREFILL)
+
+    await replaced_while_waiting(ns, DECODE, PREFILL)
+
+    await ns.kubectl("uncordon", "rack1-node1")
+    assert domains(await is_whole_again(ns, pods, pod_groups), RACK, "app-0-prefill") == {"rack1"}
+
+
+async def test_an_updated_instance_without_room_holds_up_no_other(ns):
+    await ns.deploy(disaggregated())
+    await cordon(ns, "rack0", "rack1")
+    await ns.apply(disaggregated("2"))
+
+    await replaced_while_waiting(ns, DECODE, PREFILL)
+
+
+async def test_a_clique_that_waits_apart_stays_in_the_rack_of_its_other_pods(ns):
+    """It keeps its minimum, so Grove does not move it to another rack."""
+    workers = clique("w", 2, minAvailable=1, podSpec=gpus(8)) | pack("rack")
+    await ns.deploy(on_kai(clique("web", 3), workers))
+    (rack,) = domains(await ns.pods(), RACK, "app-0-w-")
+    await cordon(ns, rack)
+    await lose(ns, WORKERS[1])
+    await found_unschedulable(ns, WORKERS[1])
+
+    await ns.kubectl("scale", "pclq/app-0-web", "--replicas=4")
+
+    await ns.progress("app-0-web", "Complete", kind=kinds.CLIQUE)
+    pods = await found_unschedulable(ns, WORKERS[1])
+    assert pods[WORKERS[0]]["metadata"]["annotations"]["pod-group-name"].endswith(".w")
+    await ns.kubectl("uncordon", f"--selector={RACK}={rack}")
+    assert domains(await ns.replaced(pods, []), RACK, "app-0-w-") == {rack}
+
+
+async def test_workers_that_wait_apart_stay_in_the_zone_that_their_set_requires(ns):
+    """By itself KAI keeps a pod only in the domain of its own sub-group's pods."""
+    await ns.deploy(on_kai(clique("web", 2), clique("w", 2, podSpec=gpus(8)), **pack("zone")))
+    pods, pod_groups = await ns.pods(), await specs(ns)
+    (zone,) = domains(pods, ZONE)
+    await go_to_zero(ns, "app-0-w", [WEB, "app-0-web-1"])
+    await ns.kubectl("cordon", f"--selector={ZONE}={zone}")
+    await ns.kubectl("uncordon", pods[WEB]["spec"]["nodeName"])
+    await ns.kubectl("scale", "pclq/app-0-w", "--replicas=2")
+
+    await replaced_while_waiting(ns, [WEB], WORKERS)
+
+    await ns.kubectl("uncordon", f"--selector={ZONE}={zone}")
+    assert domains(await is_whole_again(ns, pods, pod_groups), ZONE) == {zone}
+
+
+async def test_a_gang_that_has_lost_its_whole_zone_moves_to_another(ns):
+    await ns.deploy(on_kai(clique("web"), clique("w", 2, podSpec=gpus(8)), **pack("zone")))
+    pods = await ns.pods()
+    (zone,) = domains(pods, ZONE)
+    for pod in pods.values():  # They stay terminating, as on nodes that no longer answer.
+        await ns.patch(kinds.POD, pod["metadata"]["name"], {"metadata": {"finalizers": ["a.b/c"]}})
+    await ns.kubectl("cordon", f"--selector={ZONE}={zone}")
+    try:
+        await lose(ns, *WORKERS)
+        await ns.progress("app", "Unschedulable")
+        await lose(ns, WEB)
+
+        assert domains(await ns.replaced(pods, pods), ZONE) == {"zone0", "zone1"} - {zone}
+    finally:
+        for pod in pods.values():
+            await ns.patch(kinds.POD, pod["metadata"]["name"], {"metadata": {"finalizers": None}})
