@@ -9,7 +9,7 @@ from grove.plan.core.keys import GangKey, Replica, gang_key_of
 from grove.plan.gang.holds import base_gang_hold
 from grove.plan.gang.podgangs import gang_writes, sync_backends
 from grove.plan.gang.release import release
-from grove.plan.model.gang import GangObjects, build_gang
+from grove.plan.model.gang_assembly import GangObjects, build_gang
 from grove.plan.model.sizes import indices_record
 from grove.plan.status.gang import gang_status, phase_reason
 from tests.support.manifests import chat, clique, group, pcs

@@ -5,7 +5,7 @@ from grove.plan.core import limits
 from grove.plan.core.keys import Replica
 from grove.plan.gang.podgangs import gang_writes
 from grove.plan.model import revisions
-from grove.plan.model.gang import GangObjects, build_gang
+from grove.plan.model.gang_assembly import GangObjects, build_gang
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.rollout.components import components
 from grove.plan.validation import MAX_PROBLEMS

@@ -13,7 +13,6 @@ from functools import cached_property
 
 from grove.api.core import Pod
 from grove.api.kinds import Kind
-from grove.backends.units import units_of
 from grove.plan.core.writes import earliest
 from grove.plan.model.backend import SyncInput
 from grove.plan.model.gang import GangMember
@@ -107,7 +106,7 @@ class PodGroups:
     @cached_property
     def _units(self) -> dict[str, _Unit]:
         """By the name of the PodGroup that each would have alone."""
-        units = units_of(self.sync_input.subgang).items()
+        units = self.sync_input.subgang.units.items()
         return {f"{self.main}.{name}": unit for name, unit in units}
 
     @cached_property

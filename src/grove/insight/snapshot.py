@@ -16,7 +16,8 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core.children import owned
 from grove.plan.core.keys import GangKey, Replica, controller_uid, gang_key_of, group_replica_of
 from grove.plan.model import revisions
-from grove.plan.model.gang import Gang, GangObjects, build_gang
+from grove.plan.model.gang import Gang
+from grove.plan.model.gang_assembly import GangObjects, build_gang
 from grove.plan.model.replicas import SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.workload.scale_in import with_chosen_replicas

@@ -13,7 +13,6 @@ from functools import cached_property
 
 from grove.api import labels
 from grove.api.core import Pod
-from grove.backends.units import units_of
 from grove.backends.workload.api import WorkloadAPI, WorkloadSpec
 from grove.plan.core.canonical import as_text
 from grove.plan.model.backend import SchedulerObject, SyncInput
@@ -158,7 +157,7 @@ def _cohorts(subgang: SubGang) -> Iterator[Cohort]:
         yield Cohort(subgang.members)
         return
     settled = []
-    for name, members in units_of(subgang).items():
+    for name, members in subgang.units.items():
         unit = Cohort(members, f".{name}")
         lost_whole = unit.starts_afresh and members[0].location.group is not None
         binding = any(

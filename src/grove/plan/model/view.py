@@ -28,7 +28,8 @@ from grove.plan.model import versions
 from grove.plan.model.backend import SchedulerObjects
 from grove.plan.model.cluster_view import ClusterView
 from grove.plan.model.environment import Environment
-from grove.plan.model.gang import Gang, GangObjects, SubGang, build_gang
+from grove.plan.model.gang import Gang, SubGang
+from grove.plan.model.gang_assembly import GangObjects, build_gang
 from grove.plan.model.location import location_in
 from grove.plan.model.replicas import ReplicaCliques, SetReplicaState
 from grove.plan.model.resolved import ResolvedSet

@@ -1,7 +1,7 @@
 """The constraints around each clique of a gang, and the domains that released pods have fixed."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -172,9 +172,3 @@ def by_location(members: Iterable[GangMember]) -> list[list[GangMember]]:
     for m in members:
         locations.setdefault((m.location.group_name, m.location.group_replica), []).append(m)
     return list(locations.values())
-
-
-def units_of(members: Iterable[GangMember]) -> Iterator[list[GangMember]]:
-    """Yields each standalone clique alone, and the members of each group replica together."""
-    for here in by_location(members):
-        yield from [here] if here[0].location.group else ([member] for member in here)

@@ -15,7 +15,7 @@ from grove.api.core import Demands, Pod, by_index
 from grove.api.podgang import Shortfall
 from grove.plan.model.gang import GangMember
 from grove.plan.placement.cycle import Reservation
-from grove.plan.placement.layout import ConstraintScope, GangLayout, by_location, units_of
+from grove.plan.placement.layout import ConstraintScope, GangLayout, by_location
 from grove.plan.placement.pod_tree import Assignment, PodTree, id_for, pod_id
 from grove.plan.placement.requirements import PodRequirements, requirements_of
 
@@ -98,7 +98,7 @@ def groups_of(layout: GangLayout) -> list[PlacementGroup]:
     scope = layout.set_scope
     is_together = bool(scope.required) and scope.undecided
     groups: dict[tuple[bool, bool, str], list[GangMember]] = {}
-    for unit in units_of(layout.subgang.members):
+    for unit in layout.subgang.units.values():
         group, replica = unit[0].location.group, unit[0].location.group_replica
         name = f"{group.name}-{replica}" if group else unit[0].name
         returning = layout.was_placed and not all(member.established for member in unit)

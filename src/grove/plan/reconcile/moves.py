@@ -10,7 +10,7 @@ from grove.plan.core.writes import earliest
 from grove.plan.model.cluster_view import Signal
 from grove.plan.model.gang import Gang
 from grove.plan.model.replicas import SetReplicaState
-from grove.plan.placement.layout import GangLayout, units_of
+from grove.plan.placement.layout import GangLayout
 from grove.plan.placement.moves import NO_PEERS, StuckPods, request_for
 from grove.plan.placement.queue import PlacementQueue
 from grove.plan.placement.requests import PlacementRequest
@@ -111,7 +111,7 @@ def _units(set_replica: SetReplicaState, layout: GangLayout, stuck: StuckPods) -
 
     One that has not had its nodes since it was recreated is left to the placement timeout.
     """
-    for unit in units_of(layout.subgang.members):
+    for unit in layout.subgang.units.values():
         is_due = any(m.name in stuck for m in unit) and all(m.established for m in unit)
         if is_due and (move := moves.of_member(set_replica, unit[0])):
             yield move

@@ -102,14 +102,9 @@ def _desired(
             )
         if location.group is None:  # Only a member's size belongs to its version.
             version = version._replace(replicas=template.spec.replicas)
-        elif existing and not resolved.is_newest(template.name, existing):
+        elif existing and _stays_outdated(resolved, template, existing, version):
             # An earlier release resized outdated members at once. They stay as they are.
-            as_found = versions.version_as_found(existing)
-            version = (
-                version._replace(replicas=as_found.replicas)
-                if as_found.hash == version.hash
-                else version
-            )
+            version = version._replace(replicas=versions.version_as_found(existing).replicas)
         size = (existing.metadata, existing.spec.replicas) if existing else None
         autoscaled = template.spec.auto_scaling_config is not None
         replicas = replicas_for(version.replicas, size, autoscaled=autoscaled)
@@ -120,6 +115,13 @@ def _desired(
         if existing and replicas == existing.spec.replicas:
             replicas = capped_clique(resolved, existing).spec.replicas
         pods_before += replicas
+
+
+def _stays_outdated(
+    resolved: ResolvedSet, template: CliqueTemplate, clique: PodClique, version: TemplateVersion
+) -> bool:
+    stays = clique.metadata.labels.get(labels.TEMPLATE_HASH) == version.hash
+    return stays and not resolved.is_newest(template.name, clique)
 
 
 def on_revision(
