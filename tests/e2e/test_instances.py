@@ -154,3 +154,32 @@ async def test_decode_heals_and_scales_while_prefill_has_no_node(ns):
         assert [condition(pod, "Ready")["status"] for pod in decode] == ["True"] * 3
 
     await eventually(decode_serves)
+
+
+async def test_a_pod_that_has_never_been_ready_is_loading_and_not_failing(ns):
+    await ns.deploy(pcs(clique("w")))
+    (pod,) = (await ns.pods()).values()
+    (main,) = pod["status"]["containerStatuses"]
+
+    async def unready_since(time):
+        conditions = [{"type": "Ready", "status": "False", "lastTransitionTime": time}]
+        await ns.set_pod_status(
+            pod, conditions=conditions, containerStatuses=[main | {"ready": False}]
+        )
+
+    await unready_since("2999-01-01T00:00:00Z")
+    await ns.says(kinds.CLIQUE, "app-0-w", "MinAvailableBreached", "True")
+    await unready_since(main["state"]["running"]["startedAt"])
+    await ns.says(kinds.CLIQUE, "app-0-w", "MinAvailableBreached", "False")
+
+
+async def test_the_restart_of_an_injected_proxy_recreates_no_instance(ns):
+    await ns.deploy(instances(2, 1, group_fields={"recoveryPolicy": "RecreateOnPodFailure"}))
+    before = await ns.pods()
+    (main,) = before["app-0-g-0-w-0"]["status"]["containerStatuses"]
+    proxy = main | {"name": "proxy", "restartCount": 1}
+
+    await ns.set_pod_status(before["app-0-g-0-w-0"], containerStatuses=[main, proxy])
+    await ns.crash(before["app-0-g-1-w-0"], recovers=True)
+
+    await ns.replaced(before, ["app-0-g-1-l-0", "app-0-g-1-w-0"])

@@ -17,6 +17,12 @@ def disaggregated(prefill=2, decode=2):
     return pcs(member("pl", "rack0"), member("pw", "rack0"), member("dw", "rack1"), groups=groups)
 
 
+def with_pools(config):
+    site = Datacenter(config=config)
+    site.refuses = lambda pod, node: not node.startswith(pod.spec.node_selector[RACK])
+    return site
+
+
 def running(sim):
     return [hostname for hostname, pod in sim.pods("app-0-d").items() if pod.ready]
 
@@ -25,7 +31,7 @@ def running(sim):
 @pytest.mark.parametrize("instances_lost", [1, 2])
 @pytest.mark.parametrize("victim", ["app-0-d-0-dw-0", "app-0-d-1-dw-0"])
 def test_decode_heals_and_scales_while_prefill_has_no_node(config, instances_lost, victim):
-    site = Datacenter(config=config)
+    site = with_pools(config)
     sim = site.add(disaggregated())
     site.settle().wait(60)
     for hostname in (f"app-0-p-{index}-pw-0" for index in range(instances_lost)):
@@ -37,11 +43,12 @@ def test_decode_heals_and_scales_while_prefill_has_no_node(config, instances_los
     sim.lose(victim).scale(kinds.GROUP, "app-0-d", 3).settle()
 
     assert len(running(sim)) == 3
+    assert not sim.pods()["app-0-p-0-pw-0"].scheduled
 
 
 @pytest.mark.parametrize("config", [{}, GANG_SCHEDULING], ids=["plain", "held until it fits"])
 def test_decode_heals_although_its_base_gang_has_lost_every_node(config):
-    site = Datacenter(config=config)
+    site = with_pools(config)
     sim = site.add(disaggregated())
     site.settle().wait(60)
     nodes = sim.nodes("app-0-p-0")
@@ -50,6 +57,7 @@ def test_decode_heals_although_its_base_gang_has_lost_every_node(config):
     site.occupy(dict.fromkeys(nodes, 8)).settle().wait(60).settle()
 
     assert len(running(sim)) == 2
+    assert sim.nodes("app-0-p-0") == ["", ""]
 
 
 def test_decode_does_not_wait_for_replacements_that_prefill_is_refused():
