@@ -1,4 +1,4 @@
-"""Has new gangs take turns at a ResourceQuota that cannot hold them all.
+"""Has gangs take turns at a ResourceQuota that cannot hold them all.
 
 Gated pods count against a quota, so gangs that each got some of their pods would wait for each
 other for good. Of the gangs that a quota has left below their minimum, only the first in a set
