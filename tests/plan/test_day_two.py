@@ -230,6 +230,7 @@ class DayTwo(RuleBasedStateMachine):
         self.check_converged()
         assert sim.changes == sim.restart().settle().changes
         self.check_that_scaling_restarts_nothing()
+        self.check_reports_with_a_rank_down_in_every_instance()
 
     def check_converged(self):
         sim, status = self.sim, self.sim.pcs.status
@@ -261,6 +262,10 @@ class DayTwo(RuleBasedStateMachine):
         assert not [write for write in sim.writes[start:] if getattr(write, "notice", None)]
         assert not self.promises.updates[updates:]
         self.check_converged()
+
+    def check_reports_with_a_rank_down_in_every_instance(self):
+        self.sim.unready(*(name for name in self.sim.pods() if name.endswith("-worker-0")))
+        self.the_operator_comes_to_rest()
 
 
 DayTwo.TestCase.settings = settings(max_examples=25, stateful_step_count=15)

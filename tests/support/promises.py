@@ -163,7 +163,7 @@ class Promises:
         for group in sim.all(kinds.GROUP):
             for index in self.serving_instances(group):
                 pods = sim.pods(f"{group.metadata.name}-{index}-")
-                leaders += list(pods)[:1]
+                leaders += [name for name in list(pods)[:1] if pods[name].index == 0]
                 if all_ranks_needed:
                     assert {self._told_size(p) for p in pods.values()} == {
                         sum(pod.ready for pod in pods.values())
