@@ -62,6 +62,23 @@ def test_the_surplus_of_one_clique_leaves_the_quota_to_the_minimum_of_another():
     assert sim.released() == ["app-0-a-0", "app-0-a-1", "app-0-b-0", "app-0-b-1"]
 
 
+@SEEDS
+def test_a_recreated_gang_with_quota_for_its_minimum_rests_until_its_old_pods_stop(seed):
+    sim = Simulation(pcs(clique("a", 3, minAvailable=1), clique("b", 2), terminationDelay="1m"))
+    sim.settle().stops = lambda pod: False
+    Quota(sim, 5 + 3)
+
+    sim.crash("app-0-b-0").settle().wait(61)
+    chance = random.Random(seed)
+    for _ in range(5):
+        sim.round(chance=chance)
+
+    assert sim.settle().released() == []
+    assert sum(pod.gated for pod in sim.all(kinds.POD)) == 3
+    sim.stops = lambda pod: True
+    assert len(run(sim, seed).released()) == 5
+
+
 def test_waiting_gangs_say_why_write_nothing_and_follow_a_raised_quota():
     sim = Simulation(model(3))
     quota = Quota(sim, 6)

@@ -27,7 +27,7 @@ _EXCEEDED = re.compile(r"exceeded quota(?:: (?P<quota>[^,]*))?(?:, requested: (?
 
 
 class _Waiter(NamedTuple):
-    """A clique that a quota has left below its minimum, or below the pods that it had running."""
+    """A clique that a quota has left below its minimum, or running with fewer pods than it had."""
 
     is_new: bool
     """The clique has never had nodes. Replacements go first."""
@@ -74,8 +74,9 @@ def _waiter(clique: PodClique | None) -> _Waiter | None:
         return None
     refusal, gang, status = refusal_of(clique), gang_key_of(clique), clique.status
     found = refusal and _EXCEEDED.search(refusal.description)
-    needed = max(clique.spec.quorum, min(clique.spec.replicas, status.most_scheduled_replicas))
-    if not (found and gang) or status.replicas >= needed:
+    # A clique that does not run may have only its minimum, so it must not wait for more.
+    had = min(clique.spec.replicas, status.most_scheduled_replicas) if _runs(clique) else 0
+    if not (found and gang) or status.replicas >= max(clique.spec.quorum, had):
         return None
     replica = gang.group_replica
     position = gang.set_replica.number, *((replica.number, replica.parent) if replica else ())
