@@ -1,8 +1,10 @@
 """Fixtures. Whatever needs an API server shares one real sandbox, and has a namespace in it."""
 
 import gc
+import importlib
 import itertools
 import os
+import pkgutil
 import signal
 import time
 from pathlib import Path
@@ -11,6 +13,7 @@ import pytest
 import yaml
 from hypothesis import HealthCheck, settings
 
+import grove
 from grove.runtime.client import Client
 from grove.runtime.credentials import Credentials
 from grove.sandbox import stand_ins
@@ -30,6 +33,13 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+# Hypothesis also draws the constants of the project's loaded modules. With all that tests use
+# loaded, a test gets the same examples alone as after any other test.
+_MODULES = [module.name for module in pkgutil.walk_packages(grove.__path__, "grove.")]
+for _name in [*_MODULES, "hack.tools", "hack.bench.scale.waits"]:
+    if _name != "grove.__main__":
+        importlib.import_module(_name)
 
 # The suite is bound by the CPU, so it trades memory for fewer collections, here and in Kubernetes'
 # programs. Three sandboxes run at once, and each gets its share of the cores.

@@ -268,7 +268,10 @@ class DayTwo(RuleBasedStateMachine):
         self.the_operator_comes_to_rest()
 
 
-DayTwo.TestCase.settings = settings(max_examples=25, stateful_step_count=15)
+# Shrinking a walk takes longer than a test may, and the timeout would hide the failure.
+DayTwo.TestCase.settings = settings(
+    max_examples=25, stateful_step_count=15, phases=[Phase.generate], report_multiple_bugs=False
+)
 TestNoStepExceedsItsBudgetAndEveryUpdateEnds = DayTwo.TestCase
 
 
@@ -285,9 +288,6 @@ TestNoStepExceedsItsBudgetAndEveryUpdateEnds = DayTwo.TestCase
 )
 def test_the_property_test_notices_a_missing_trigger(trigger):
     crippled = type("DayTwo", (DayTwo,), {"without_triggers": [trigger]})
-    first_failure = settings(
-        DayTwo.TestCase.settings, phases=[Phase.generate], report_multiple_bugs=False
-    )
 
     with pytest.raises(MissedWakeUp):
-        run_state_machine_as_test(crippled, settings=first_failure)
+        run_state_machine_as_test(crippled, settings=DayTwo.TestCase.settings)
