@@ -172,3 +172,35 @@ def test_members_that_an_earlier_release_resized_in_place_follow_a_revert():
     assert len(sim.settle().pods()) == 12
 
     assert sizes(sim.apply(shaped(2)).settle()) == [3] * 3
+
+
+def until_an_instance_is_due_for_replacement(sim):
+    def is_due():
+        leader = sim.get(kinds.CLIQUE, "app-0-g-0-l")
+        return labels.UPDATE_INCARNATION in leader.metadata.annotations
+
+    while not is_due():
+        assert sim.round(without=("members",))
+
+
+def test_an_edit_between_the_writes_to_two_members_leaves_them_one_shape():
+    sim = Simulation(shaped(2, count=1)).settle()
+    until_an_instance_is_due_for_replacement(sim.apply(shaped(3, count=1)))
+    (instance,) = sim.harness.queues["podcliquescalinggroup-replica"].due(sim.now)
+    sim.harness.run("members", instance, limit=1)
+    written = [labels.INCARNATION in each.metadata.annotations for each in sim.all(kinds.CLIQUE)]
+    assert sorted(written) == [False, True]
+
+    sim.apply(shaped(1, count=1)).settle(without=("rollout",))
+
+    assert sizes(sim) == [4]
+    assert sizes(sim.settle()) == [2]
+
+
+def test_a_member_that_is_lost_as_its_instance_is_replaced_comes_back_in_the_new_shape():
+    sim = Simulation(shaped(2, count=1)).settle()
+    until_an_instance_is_due_for_replacement(sim.apply(shaped(3, count=1)))
+
+    sim.remove(kinds.CLIQUE, "app-0-g-0-w").settle(without=("rollout",))
+
+    assert sizes(sim) == [4]

@@ -85,8 +85,15 @@ def version_for_new(
 
     `good` is its group's `last_good`.
     """
-    hashes = {name: version_as_found(clique).hash for name, clique in siblings.items()}
     usual = resolved.settled if resolved.keeps_old_template(replica) else good or resolved.revision
+    return version_beside(resolved, template, siblings, usual)
+
+
+def version_beside(
+    resolved: ResolvedSet, template: str, siblings: Mapping[str, PodClique], usual: RevisionData
+) -> TemplateVersion:
+    """The version in the revision that `siblings` have, which is `usual` if that fits them."""
+    hashes = {name: version_as_found(clique).hash for name, clique in siblings.items()}
     candidates = (usual, resolved.revision, *resolved.earlier)
     matching = (r for r in candidates if hashes.items() <= r.pod_template_hashes.items())
     return version_in_revision(next(matching, usual), template)

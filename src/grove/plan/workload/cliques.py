@@ -87,11 +87,15 @@ def _desired(
     incarnation = max(parent.incarnation, incarnations.highest(siblings.values()))
     annotations = incarnations.annotation(incarnation)
     annotations |= incarnations.annotation(last_update, labels.UPDATE_INCARNATION)
+    updated = {name: c for name, c in siblings.items() if incarnations.of(c) >= last_update}
     for template, existing in found:
         if parent.interrupted and existing and incarnations.of(existing) < parent.incarnation:
             version = versions.version_in_revision(resolved.settled, template.name)
-        elif parent.in_place or (existing and incarnations.of(existing) < last_update):
+        elif parent.in_place:
             version = versions.version_in_revision(resolved.revision, template.name)
+        elif len(updated) < len(siblings) and template.name not in updated:
+            # Members are written one by one, and the set may be edited again in between.
+            version = versions.version_beside(resolved, template.name, updated, resolved.revision)
         elif existing:
             version = versions.version_for_existing(
                 resolved, location.replica, template.name, existing, parent.recovery
