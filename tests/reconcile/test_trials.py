@@ -186,3 +186,14 @@ def test_reverting_a_template_that_has_crashed_everywhere_replaces_all_at_once(b
     sim.starts = lambda pod: False
 
     assert sim.settle().apply(build("1")).settle().tags() == ["1"] * 4
+
+
+@EACH
+def test_a_replica_that_first_serves_on_an_earlier_template_sets_its_timers(build):
+    pace, held = {"minReadySeconds": 30}, {"type": "RollingRecreate", "paused": True}
+    sim = Simulation(build("1", pace=pace)).settle(without=("node",))
+
+    sim.apply(build("2", pace=pace, strategy=held)).settle()  # Fails if a timer is missing.
+
+    assert sim.tags() == ["1"] * 4
+    assert ready(sim) == 4

@@ -64,7 +64,7 @@ class CliqueReport:
     def requeue_at(self) -> datetime | None:
         """When the status may change without an event."""
         times = [self._update_serves_at, *map(health.loading_until, self._live)]
-        if self._update.open or self._unproven:
+        if self._update.open or self._reached_other_template:
             times += self._update.deadline, *map(self._proven_at, (self._quorum, self._awaited))
         return earliest(time for time in times if time and time > self._now)
 
@@ -155,9 +155,13 @@ class CliqueReport:
     @cached_property
     def _unproven(self) -> bool:
         """Whether the clique has been available, but not on the newest template."""
-        hashes, old = self._resolved.revision.pod_template_hashes, self._old
+        return self._was_available and self._reached_other_template
+
+    @property
+    def _reached_other_template(self) -> bool:
+        hashes = self._resolved.revision.pod_template_hashes
         newest = hashes[self._template.name] if self._template else None
-        return self._was_available and old.current_pod_template_hash not in (None, newest)
+        return self._old.current_pod_template_hash not in (None, newest)
 
     @cached_property
     def _update(self) -> UpdateState:
