@@ -226,6 +226,11 @@ class DayTwo(RuleBasedStateMachine):
             if pod.status.phase == "Running" and not pod.ready and sim.image_of(pod)[-1].isdigit():
                 sim.heal(hostname)
         self.rest()
+        if self.quota.refused and sim.progress().startswith("TrialFailed"):
+            # A quota can fail the trial of a sound template, and the update then waits for an edit.
+            self.tags.append(dict.fromkeys(self.tags[0], "99"))
+            self.apply()
+            self.rest()
 
         self.check_converged()
         assert sim.changes == sim.restart().settle().changes
