@@ -51,7 +51,7 @@ class DayTwo(RuleBasedStateMachine):
         self.workers, self.all_ranks_needed = {"replicas": 2}, True
         self.sim = Simulation(self.manifest(), without_triggers=self.without_triggers).settle()
         self.promises, self.quota = Promises(self.sim, self.budget), Quota(self.sim, UNLIMITED)
-        self.on_dead_nodes = set()
+        self.on_dead_nodes, self.pods_were_hurt = set(), False
         self.sim.stops = lambda pod: pod.metadata.uid not in self.on_dead_nodes
         self.apply()
 
@@ -146,6 +146,7 @@ class DayTwo(RuleBasedStateMachine):
         chance = random.Random(seed)
         if running := [name for name, pod in self.sim.pods().items() if pod.ready and pod.live]:
             getattr(self.sim, fate)(chance.choice(running))
+            self.pods_were_hurt = True
         self.work(chance)
 
     @rule(seed=SEEDS, workers=st.integers(1, 3), minimum=st.sampled_from([None, None, 1]))
@@ -162,6 +163,7 @@ class DayTwo(RuleBasedStateMachine):
             seed % 2 :: 1 + seed % 3
         ]:
             sim.unready(*(hostname for hostname, pod in sim.pods(prefix).items() if pod.ready))
+        self.pods_were_hurt = True
         if name == "set":
             self.replicas = 1
             sim.scale(kinds.SET, "app", 1)
@@ -226,8 +228,9 @@ class DayTwo(RuleBasedStateMachine):
             if pod.status.phase == "Running" and not pod.ready and sim.image_of(pod)[-1].isdigit():
                 sim.heal(hostname)
         self.rest()
-        if self.quota.refused and sim.progress().startswith("TrialFailed"):
-            # A quota can fail the trial of a sound template, and the update then waits for an edit.
+        had_trouble = self.quota.refused or self.pods_were_hurt or self.on_dead_nodes
+        if had_trouble and sim.progress().startswith("TrialFailed"):
+            # Trouble can fail the trial of a sound template, and the update then waits for an edit.
             self.tags.append(dict.fromkeys(self.tags[0], "99"))
             self.apply()
             self.rest()
@@ -296,3 +299,19 @@ def test_the_property_test_notices_a_missing_trigger(trigger):
 
     with pytest.raises(MissedWakeUp):
         run_state_machine_as_test(crippled, settings=DayTwo.TestCase.settings)
+
+
+def test_a_gated_gang_reports_the_hold_of_a_coherent_step_that_begins_later():
+    walk = DayTwo()
+    walk.deploy(2, (1, 2), (3, 1), "Coherent", 30, "RecreateOnPodFailure")
+    walk.edit(seed=123, changes={"worker": "3", "web": "huge"})
+    walk.reshape(seed=217, workers=3, minimum=None)
+    walk.switch_strategy(seed=14228, type_="Coherent", paused=False, partition=0)
+    walk.set_a_quota(seed=6300, spare=2)
+    walk.lose_a_node(seed=36)
+    walk.the_operator_comes_to_rest()
+
+    walk.edit(seed=131, changes={"web": "broken"})
+
+    holds = walk.sim.settle().get(kinds.GANG, "app-0-g-0").status.holds
+    assert [hold.reason for hold in holds] == ["Predecessor", "UpdateStep"]

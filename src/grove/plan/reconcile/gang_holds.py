@@ -1,4 +1,4 @@
-"""Collects a gang's holds, and wakes the gangs whose holds another gang's reconcile lifts."""
+"""Collects a gang's holds, and wakes the gangs whose holds another gang's reconcile changes."""
 
 from collections.abc import Iterable
 
@@ -14,11 +14,13 @@ from grove.plan.rollout import is_stepping, step_hold
 
 class GangHolds:
     def __init__(self, context: Context) -> None:
-        self.lifted = Signal[Iterable[GangKey]]()
+        self.changed = Signal[Iterable[GangKey]]()
         self._context = context
         # By set replica, the gangs whose gated pods wait for another gang's reconcile.
         self._awaiting_base_gang: dict[Replica, set[GangKey]] = {}
         self._awaiting_step: dict[Replica, set[GangKey]] = {}
+        # The gangs with gated pods that no Coherent step holds, which must report it if one does.
+        self._gated_outside_step: dict[Replica, set[GangKey]] = {}
 
     def of(self, key: GangKey, gang: Gang) -> list[Hold]:
         now, gated = self._context.now(), any(pod.gated for pod in gang.pods)
@@ -33,11 +35,12 @@ class GangHolds:
             return
         now = self._context.now()
         if base is None or base.scheduled or (base.placed and not holds.head_start(base, now)):
-            self.lifted.send(self._awaiting_base_gang.pop(replica))
+            self.changed.send(self._awaiting_base_gang.pop(replica))
 
     def forget(self, replica: Replica) -> None:
         self._awaiting_base_gang.pop(replica, None)
         self._awaiting_step.pop(replica, None)
+        self._gated_outside_step.pop(replica, None)
 
     def _base_gang_hold(self, key: GangKey, gang: Gang) -> Hold | None:
         base = self._context.gangs.base_gang(gang.location.resolved, key.set_replica)
@@ -47,17 +50,15 @@ class GangHolds:
 
     def _step_hold(self, key: GangKey, gang: Gang, *, gated: bool) -> Hold | None:
         """Under the update strategy Coherent, holds the new pods of a step until all exist."""
-        context, resolved, replica, hold = (
-            self._context,
-            gang.location.resolved,
-            key.set_replica,
-            None,
-        )
-        if is_stepping(resolved, replica.number) and (gated or replica in self._awaiting_step):
+        context, resolved, replica = self._context, gang.location.resolved, key.set_replica
+        held, unheld, hold = self._awaiting_step, self._gated_outside_step, None
+        stepping = is_stepping(resolved, replica.number)
+        unheld.get(replica, set()).discard(key)
+        if stepping and (gated or held.get(replica) or unheld.get(replica)):
             set_replica = context.view.set_replica(resolved, replica)
             hold = step_hold(set_replica, context.units.of(replica), context.now())
-        if hold is None:
-            self.lifted.send(self._awaiting_step.pop(replica, set()) - {key})
-        elif gated:
-            self._awaiting_step.setdefault(replica, set()).add(key)
+        same, changed = (held, unheld) if hold else (unheld, held)
+        self.changed.send(changed.pop(replica, set()) - {key})
+        if stepping and gated:
+            same.setdefault(replica, set()).add(key)
         return hold if gated else None

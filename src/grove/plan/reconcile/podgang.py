@@ -147,7 +147,7 @@ class GangReconciler(Reconciler[GangKey]):
             Trigger("group of scaled gang", view.groups, self._scaled_gangs_of, priority=low),
             Trigger("set", self.sets.replicas_changed, self._gangs_in, priority=low),
             Trigger("cluster", view.cluster_changed, self._all, priority=low),
-            Trigger("other gang", self._holds.lifted, iter),
+            Trigger("other gang", self._holds.changed, iter),
             Trigger("placement answer", placement.answered, itself),
             Trigger("shared domain", placement.domain_freed, iter, priority=low, delay=DEBOUNCE),
             *(
