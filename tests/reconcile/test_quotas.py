@@ -134,3 +134,14 @@ def test_a_set_that_is_too_large_lets_a_later_one_run_that_fits(seed):
     small = Simulation(pcs(clique("w", 2), name="small"), harness=sim.harness)
 
     assert run(small, seed).progress().startswith("Complete")
+
+
+def test_waiting_instances_say_so_when_their_base_gang_loses_its_pods():
+    sim = Simulation(instances(3, 3))
+    quota = Quota(sim, 6)
+    run(sim, 0)
+    quota.pods = 0
+
+    sim.delete(kinds.CLIQUE, "app-0-g-0-w").settle()
+
+    assert "until base gang app-0 has its own" in sim.progress(kinds.CLIQUE, "app-0-g-2-l")

@@ -197,3 +197,15 @@ def test_a_replica_that_first_serves_on_an_earlier_template_sets_its_timers(buil
 
     assert sim.tags() == ["1"] * 4
     assert ready(sim) == 4
+
+
+def test_a_clique_is_on_the_newest_generation_as_soon_as_its_minimum_serves():
+    on_delete = {"type": "OnDelete"}
+    sim = Simulation(standalone("1", 2, strategy=on_delete)).settle()
+    sim.apply(standalone("2", 2, strategy=on_delete)).settle()
+    sim.lose("app-0-w-0", "app-0-w-1").settle(without=("node",)).settle(without=("clique",))
+
+    sim.unready("app-0-w-1").run("clique", "app-0-w")
+
+    status = sim.get(kinds.CLIQUE, "app-0-w").status
+    assert status.current_pod_clique_set_generation_hash == sim.resolved.revision.generation_hash

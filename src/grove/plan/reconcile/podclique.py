@@ -235,13 +235,13 @@ class CliqueReconciler(Reconciler[Key]):
         return keys
 
     def _behind_base_gang(self, change: Change[PodGang]) -> list[Key]:
-        """The cliques of scaled gangs, when their base gang gets its pods."""
+        """The cliques of scaled gangs, when their base gang gets its pods or loses them."""
         old, new = change.old, change.new
         key = gang_key_of(new) if new else None
         if not (new and key) or key.group_replica or change.replayed:
             return []
-        had_them = old and self._has_its_pods(old) and not ownership_changed(old, new)
-        if had_them or not self._has_its_pods(new):
+        had_them = bool(old and self._has_its_pods(old) and not ownership_changed(old, new))
+        if had_them == self._has_its_pods(new):
             return []
         cliques = self.view.cliques_in[key.set_replica]
         return [key_of(clique) for clique in cliques if labels.BASE_GANG in clique.metadata.labels]

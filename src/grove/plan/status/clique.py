@@ -143,7 +143,7 @@ class CliqueReport:
         # A held or recreated clique returns to the template named here, so that template must work.
         if not self._unproven or self._has_served(self._quorum):
             status["current_pod_template_hash"] = newest
-        if not (self._update.open or (self._unproven and self._settling)):
+        if not (self._update.open or self._stays_unproven):
             status["current_pod_clique_set_generation_hash"] = revision.generation_hash
         return status
 
@@ -156,6 +156,11 @@ class CliqueReport:
     def _unproven(self) -> bool:
         """Whether the clique has been available, but not on the newest template."""
         return self._was_available and self._reached_other_template
+
+    @property
+    def _stays_unproven(self) -> bool:
+        """Whether this report, too, leaves the clique waiting to serve on the newest template."""
+        return self._unproven and self._settling and not self._has_served(self._quorum)
 
     @property
     def _reached_other_template(self) -> bool:
@@ -261,7 +266,7 @@ class CliqueReport:
             pods = len(present) - len(self._updated)
             what = f"has {count(pods, 'pod')} from" if pods else "builds its pods from"
             yield why_outdated(self._resolved, self._replica, f"{name} {what} an earlier template")
-        elif self._update.open or (self._unproven and self._settling):
+        elif self._update.open or self._stays_unproven:
             message = f"{name} waits until its pods have been ready long enough"
             yield Blocker(Reason.UPDATING, message)
 
