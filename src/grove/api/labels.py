@@ -21,6 +21,8 @@ REPRESENTS_SET_REPLICA = "grove.io/represents-set-replica"
 REPRESENTS_GROUP_REPLICA = "grove.io/represents-group-replica"
 PUBLISHED = "grove.io/published"
 SERVING = "grove.io/serving"
+SURGE = "grove.io/surge"
+ROUTING_REVISION = "grove.io/routing-revision"
 
 PLACING = frozenset(
     {
@@ -34,6 +36,7 @@ PLACING = frozenset(
         REPRESENTS_GROUP_REPLICA,
         PUBLISHED,
         SERVING,
+        SURGE,
     }
 )
 """Labels whose mere presence tells an object's place or state, so no template supplies them."""
@@ -52,6 +55,9 @@ INHERITED_LABELS = "grove.io/inherited-labels"
 INHERITED_ANNOTATIONS = "grove.io/inherited-annotations"
 FAILURE_STREAK = "grove.io/failure-streak"
 INDICES = "grove.io/replica-indices"
+SURGE_RECORD = "grove.io/surge-record"
+LAYOUT = "grove.io/layout"
+BASE_REPLICAS = "grove.io/base-replicas"
 TRIAL = "grove.io/trial"
 SCHEDULING_FIELDS = "grove.io/scheduling-fields"
 CHOSEN_FIELDS = "grove.io/chosen-fields"
@@ -80,7 +86,7 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 FIXED = (MNNVL_GROUP, MNNVL_SCOPE)
 """Annotations of a set that count as part of its template, and are stored in its revisions."""
 
-RECORDS = frozenset({LAST_RECOVERY, LAST_MOVE, ROSTER, HELD_REPLICAS, INDICES})
+RECORDS = frozenset({LAST_RECOVERY, LAST_MOVE, ROSTER, HELD_REPLICAS, INDICES, SURGE_RECORD})
 """Bookkeeping that is no part of an object's desired state, and is left as it is."""
 
 BOOKKEEPING = frozenset(
@@ -99,6 +105,8 @@ BOOKKEEPING = frozenset(
         FORMATION,
         PLACEMENT,
         FIRST_COMPONENT,
+        LAYOUT,
+        BASE_REPLICAS,
         TOPOLOGY_NAME,
     }
 )

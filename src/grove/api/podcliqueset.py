@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from grove.api import labels
-from grove.api.base import Count, Items, Model, Strings, schema
+from grove.api.base import Count, CountOrPercent, Items, Model, Strings, schema
 from grove.api.config import DEFAULT_SCHEDULER
 from grove.api.meta import ObjectMeta, Status, UpdateTimes, WorkloadStatus
 from grove.api.podclique import AutoScaling, PodCliqueSpec
@@ -30,6 +30,11 @@ class UpdateType(StrEnum):
     COHERENT = "Coherent"
 
 
+class UpdateScope(StrEnum):
+    CHANGED_COMPONENTS = "ChangedComponents"
+    ALL_COMPONENTS = "AllComponents"
+
+
 class RecoveryPolicy(StrEnum):
     AFTER_DELAY = "RecreateAfterDelay"
     ON_POD_FAILURE = "RecreateOnPodFailure"
@@ -38,8 +43,14 @@ class RecoveryPolicy(StrEnum):
 class RollingUpdate(Model):
     """The pace of updates, in pods for a clique and in replicas for a scaling group."""
 
-    max_unavailable: Count | None = None
-    """How many may be unavailable at once. Defaults to 1, or under Coherent to `minAvailable`."""
+    max_unavailable: CountOrPercent | None = None
+    """How many may be unavailable at once: a number, or a percentage such as `25%`, which rounds
+    down. It may be 0 with `maxSurge`. Defaults to 1, or under Coherent to `minAvailable`."""
+    max_surge: CountOrPercent | None = None
+    """How many may run beyond `replicas` during an update: a number, or a percentage, which rounds
+    up. Each extra one takes the place of an old one once it is available. Defaults to 0."""
+    partition: Count | None = None
+    """This many stay on the old template in each set replica, so that the others are a canary."""
     progress_deadline: str | None = None
     """How long an update may go without progress before it is reported as stalled, such as
     `30m`. By default there is no deadline."""
@@ -102,7 +113,7 @@ class SetTemplate(Model):
     """What one replica of the set consists of."""
 
     cliques: Annotated[list[CliqueTemplate], _BY_NAME]
-    """The roles. None can be added or removed later."""
+    """The roles."""
     pod_clique_scaling_groups: Annotated[Items[GroupTemplate], _BY_NAME] = []
     """Cliques that scale together. A clique in no group is standalone."""
     clique_startup_type: StartupType = StartupType.ANY_ORDER
@@ -131,6 +142,10 @@ class UpdateStrategy(Model):
     type: UpdateType = UpdateType.ROLLING_RECREATE
     """RollingRecreate replaces each component on its own, Coherent replaces the changed
     components together, and OnDelete replaces a pod only when you delete it."""
+    update_scope: UpdateScope | None = None
+    """ChangedComponents, the default, replaces what an edit has changed. AllComponents, under
+    Coherent, replaces every component for any edit of a pod template, so that each value of the
+    pod label grove.io/routing-revision has all roles."""
     paused: bool | None = None
     """While true, an update replaces nothing more. Scaling and recovery go on."""
     partition: Count | None = None
@@ -257,7 +272,12 @@ class RevisionData(Model):
     """The name of each clique's pod template. Stored, never recomputed, so that a release that
     hashes differently still recognises every pod."""
     generation_hash: str
-    """The name of all pod templates together."""
+    """The name of all pod templates together with the layout."""
+    routing_revision: str | None = None
+    """The name of all pod templates together, where that is not `generation_hash`."""
+    layout_hash: str | None = None
+    """The name of the layout: the components, their members, minimums and startup order. None for
+    the layout that the set began with."""
     default_scheduler: str = DEFAULT_SCHEDULER
     """The scheduler of cliques that name none: the operator's default when it first saw the set."""
     aliases: dict[str, dict[str, str]] = Field({}, exclude_if=lambda value: not value)

@@ -78,6 +78,15 @@ def parse_quantity(value: str | float) -> Fraction:
     return Fraction(number) * (Fraction(10) ** int(exponent) if exponent else _MULTIPLIERS[suffix])
 
 
+def share_of(amount: int | str, total: int) -> Fraction:
+    """A number itself, or the part of `total` that a percentage such as `25%` stands for."""
+    if isinstance(amount, int):
+        return Fraction(amount)
+    if not re.fullmatch("[0-9]{1,10}%", amount):
+        raise ValueError(f"{amount!r} is not a percentage; write one such as 25%, or a bare number")
+    return Fraction(int(amount[:-1]) * total, 100)
+
+
 def printable(text: str) -> str:
     """Replace control characters, which could steer a terminal or break an HTTP header."""
     if text.isprintable():

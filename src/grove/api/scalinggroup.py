@@ -15,9 +15,10 @@ class ScalingGroupSpec(Model):
     set that omits it keeps the present number."""
     min_available: Count = 1
     """How many replicas belong to the base gang, and must be available for the group to be.
-    Each further replica is a gang of its own. Cannot be changed."""
+    Each further replica is a gang of its own. A change moves no running pod to another gang."""
     clique_names: list[str]
-    """The member cliques, by their names in the set's template. Cannot be changed."""
+    """The member cliques, by their names in the set's template. A change replaces every
+    replica."""
 
     @property
     def quorum(self) -> int:

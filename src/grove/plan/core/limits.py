@@ -16,6 +16,8 @@ MAX_GANG_PODS = 10_000
 """A PodGang lists its pods, and etcd stores no object of more than 1.5 MiB."""
 MAX_GANG_CLIQUES = 1_000
 """A gang is reconciled as a whole, in one step of the event loop."""
+MAX_SURGE = 1_000
+"""Extra units of one component at once. A PodGang must list a clique's extra pods too."""
 MAX_LABELS = 1_000
 """Labels and annotations of a set, a group or a clique. Every gang or pod has a copy of them."""
 MAX_TEMPLATE_BYTES = 1024 * 1024
