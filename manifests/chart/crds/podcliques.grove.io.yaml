@@ -100,7 +100,7 @@ spec:
                 description: How many pods are scheduled together with the rest of the gang, and must
                   be ready for the clique to be available. A member of a scaling group needs all its pods
                   by default. For a standalone clique it defaults to the first value of `replicas`, or
-                  in v1beta1 to 1, and cannot be changed.
+                  in v1beta1 to 1.
               startsAfter:
                 description: 'The cliques to start before this one, under CliqueStartupTypeExplicit: clique
                   names in a template, PodClique names in a PodClique.'
@@ -421,7 +421,7 @@ spec:
                 description: How many pods are scheduled together with the rest of the gang, and must
                   be ready for the clique to be available. A member of a scaling group needs all its pods
                   by default. For a standalone clique it defaults to the first value of `replicas`, or
-                  in v1beta1 to 1, and cannot be changed.
+                  in v1beta1 to 1.
               startsAfter:
                 description: 'The cliques to start before this one, under CliqueStartupTypeExplicit: clique
                   names in a template, PodClique names in a PodClique.'

@@ -89,12 +89,14 @@ spec:
               minAvailable:
                 default: 1
                 description: How many replicas belong to the base gang, and must be available for the
-                  group to be. Each further replica is a gang of its own. Cannot be changed.
+                  group to be. Each further replica is a gang of its own. A change moves no running pod
+                  to another gang.
                 format: int32
                 minimum: 0
                 type: integer
               cliqueNames:
-                description: The member cliques, by their names in the set's template. Cannot be changed.
+                description: The member cliques, by their names in the set's template. A change replaces
+                  every replica.
                 items:
                   type: string
                 type: array
@@ -354,12 +356,14 @@ spec:
               minAvailable:
                 default: 1
                 description: How many replicas belong to the base gang, and must be available for the
-                  group to be. Each further replica is a gang of its own. Cannot be changed.
+                  group to be. Each further replica is a gang of its own. A change moves no running pod
+                  to another gang.
                 format: int32
                 minimum: 0
                 type: integer
               cliqueNames:
-                description: The member cliques, by their names in the set's template. Cannot be changed.
+                description: The member cliques, by their names in the set's template. A change replaces
+                  every replica.
                 items:
                   type: string
                 type: array

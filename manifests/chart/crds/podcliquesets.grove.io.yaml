@@ -94,6 +94,14 @@ spec:
                     description: RollingRecreate replaces each component on its own, Coherent replaces
                       the changed components together, and OnDelete replaces a pod only when you delete
                       it.
+                  updateScope:
+                    enum:
+                    - ChangedComponents
+                    - AllComponents
+                    type: string
+                    description: ChangedComponents, the default, replaces what an edit has changed. AllComponents,
+                      under Coherent, replaces every component for any edit of a pod template, so that
+                      each value of the pod label grove.io/routing-revision has all roles.
                   paused:
                     type: boolean
                     description: While true, an update replaces nothing more. Scaling and recovery go
@@ -122,7 +130,7 @@ spec:
                 description: What one replica of the set consists of.
                 properties:
                   cliques:
-                    description: The roles. None can be added or removed later.
+                    description: The roles.
                     items:
                       description: One role in the workload, such as frontend, prefill leader or decode
                         worker.
@@ -166,7 +174,7 @@ spec:
                               description: How many pods are scheduled together with the rest of the gang,
                                 and must be ready for the clique to be available. A member of a scaling
                                 group needs all its pods by default. For a standalone clique it defaults
-                                to the first value of `replicas`, or in v1beta1 to 1, and cannot be changed.
+                                to the first value of `replicas`, or in v1beta1 to 1.
                             startsAfter:
                               description: 'The cliques to start before this one, under CliqueStartupTypeExplicit:
                                 clique names in a template, PodClique names in a PodClique.'
@@ -207,11 +215,21 @@ spec:
                             scaling group.
                           properties:
                             maxUnavailable:
+                              x-kubernetes-int-or-string: true
+                              description: 'How many may be unavailable at once: a number, or a percentage
+                                such as `25%`, which rounds down. It may be 0 with `maxSurge`. Defaults
+                                to 1, or under Coherent to `minAvailable`.'
+                            maxSurge:
+                              x-kubernetes-int-or-string: true
+                              description: 'How many may run beyond `replicas` during an update: a number,
+                                or a percentage, which rounds up. Each extra one takes the place of an
+                                old one once it is available. Defaults to 0.'
+                            partition:
                               format: int32
                               minimum: 0
                               type: integer
-                              description: How many may be unavailable at once. Defaults to 1, or under
-                                Coherent to `minAvailable`.
+                              description: This many stay on the old template in each set replica, so
+                                that the others are a canary.
                             progressDeadline:
                               type: string
                               description: How long an update may go without progress before it is reported
@@ -314,14 +332,14 @@ spec:
                         minAvailable:
                           default: 1
                           description: How many replicas belong to the base gang, and must be available
-                            for the group to be. Each further replica is a gang of its own. Cannot be
-                            changed.
+                            for the group to be. Each further replica is a gang of its own. A change moves
+                            no running pod to another gang.
                           format: int32
                           minimum: 0
                           type: integer
                         cliqueNames:
-                          description: The member cliques, by their names in the set's template. Cannot
-                            be changed.
+                          description: The member cliques, by their names in the set's template. A change
+                            replaces every replica.
                           items:
                             type: string
                           type: array
@@ -373,11 +391,21 @@ spec:
                             scaling group.
                           properties:
                             maxUnavailable:
+                              x-kubernetes-int-or-string: true
+                              description: 'How many may be unavailable at once: a number, or a percentage
+                                such as `25%`, which rounds down. It may be 0 with `maxSurge`. Defaults
+                                to 1, or under Coherent to `minAvailable`.'
+                            maxSurge:
+                              x-kubernetes-int-or-string: true
+                              description: 'How many may run beyond `replicas` during an update: a number,
+                                or a percentage, which rounds up. Each extra one takes the place of an
+                                old one once it is available. Defaults to 0.'
+                            partition:
                               format: int32
                               minimum: 0
                               type: integer
-                              description: How many may be unavailable at once. Defaults to 1, or under
-                                Coherent to `minAvailable`.
+                              description: This many stay on the old template in each set replica, so
+                                that the others are a canary.
                             progressDeadline:
                               type: string
                               description: How long an update may go without progress before it is reported
@@ -924,6 +952,14 @@ spec:
                     description: RollingRecreate replaces each component on its own, Coherent replaces
                       the changed components together, and OnDelete replaces a pod only when you delete
                       it.
+                  updateScope:
+                    enum:
+                    - ChangedComponents
+                    - AllComponents
+                    type: string
+                    description: ChangedComponents, the default, replaces what an edit has changed. AllComponents,
+                      under Coherent, replaces every component for any edit of a pod template, so that
+                      each value of the pod label grove.io/routing-revision has all roles.
                   paused:
                     type: boolean
                     description: While true, an update replaces nothing more. Scaling and recovery go
@@ -952,7 +988,7 @@ spec:
                 description: What one replica of the set consists of.
                 properties:
                   cliques:
-                    description: The roles. None can be added or removed later.
+                    description: The roles.
                     items:
                       description: One role in the workload, such as frontend, prefill leader or decode
                         worker.
@@ -996,7 +1032,7 @@ spec:
                               description: How many pods are scheduled together with the rest of the gang,
                                 and must be ready for the clique to be available. A member of a scaling
                                 group needs all its pods by default. For a standalone clique it defaults
-                                to the first value of `replicas`, or in v1beta1 to 1, and cannot be changed.
+                                to the first value of `replicas`, or in v1beta1 to 1.
                             startsAfter:
                               description: 'The cliques to start before this one, under CliqueStartupTypeExplicit:
                                 clique names in a template, PodClique names in a PodClique.'
@@ -1037,11 +1073,21 @@ spec:
                             scaling group.
                           properties:
                             maxUnavailable:
+                              x-kubernetes-int-or-string: true
+                              description: 'How many may be unavailable at once: a number, or a percentage
+                                such as `25%`, which rounds down. It may be 0 with `maxSurge`. Defaults
+                                to 1, or under Coherent to `minAvailable`.'
+                            maxSurge:
+                              x-kubernetes-int-or-string: true
+                              description: 'How many may run beyond `replicas` during an update: a number,
+                                or a percentage, which rounds up. Each extra one takes the place of an
+                                old one once it is available. Defaults to 0.'
+                            partition:
                               format: int32
                               minimum: 0
                               type: integer
-                              description: How many may be unavailable at once. Defaults to 1, or under
-                                Coherent to `minAvailable`.
+                              description: This many stay on the old template in each set replica, so
+                                that the others are a canary.
                             progressDeadline:
                               type: string
                               description: How long an update may go without progress before it is reported
@@ -1144,14 +1190,14 @@ spec:
                         minAvailable:
                           default: 1
                           description: How many replicas belong to the base gang, and must be available
-                            for the group to be. Each further replica is a gang of its own. Cannot be
-                            changed.
+                            for the group to be. Each further replica is a gang of its own. A change moves
+                            no running pod to another gang.
                           format: int32
                           minimum: 0
                           type: integer
                         cliqueNames:
-                          description: The member cliques, by their names in the set's template. Cannot
-                            be changed.
+                          description: The member cliques, by their names in the set's template. A change
+                            replaces every replica.
                           items:
                             type: string
                           type: array
@@ -1203,11 +1249,21 @@ spec:
                             scaling group.
                           properties:
                             maxUnavailable:
+                              x-kubernetes-int-or-string: true
+                              description: 'How many may be unavailable at once: a number, or a percentage
+                                such as `25%`, which rounds down. It may be 0 with `maxSurge`. Defaults
+                                to 1, or under Coherent to `minAvailable`.'
+                            maxSurge:
+                              x-kubernetes-int-or-string: true
+                              description: 'How many may run beyond `replicas` during an update: a number,
+                                or a percentage, which rounds up. Each extra one takes the place of an
+                                old one once it is available. Defaults to 0.'
+                            partition:
                               format: int32
                               minimum: 0
                               type: integer
-                              description: How many may be unavailable at once. Defaults to 1, or under
-                                Coherent to `minAvailable`.
+                              description: This many stay on the old template in each set replica, so
+                                that the others are a canary.
                             progressDeadline:
                               type: string
                               description: How long an update may go without progress before it is reported

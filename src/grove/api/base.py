@@ -56,12 +56,7 @@ _OMIT_EMPTY = Field(exclude_if=lambda value: not value)
 Items = Annotated[list[_T], _OMIT_EMPTY]
 Strings = Annotated[dict[str, str], _OMIT_EMPTY]
 Count = Annotated[int, WithJsonSchema({"type": "integer", "format": "int32", "minimum": 0})]
-CountOrPercent = Annotated[
-    int | str,
-    WithJsonSchema(
-        {"anyOf": [{"type": "integer"}, {"type": "string"}], "x-kubernetes-int-or-string": True}
-    ),
-]
+CountOrPercent = Annotated[int | str, WithJsonSchema({"x-kubernetes-int-or-string": True})]
 Generation = Annotated[int, WithJsonSchema({"type": "integer", "format": "int64"})]
 Opaque = Annotated[
     Manifest, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
