@@ -93,6 +93,15 @@ def test_a_queue_that_has_closed_blocks_neither_edits_nor_a_stored_set():
     assert len(verdict(manifest, on_volcano(A), VOLCANO).errors) == 1
 
 
+def test_no_clique_can_be_added_in_a_queue_that_has_closed():
+    one, two = on_volcano(A, queue="shut"), on_volcano(A, clique("new"), queue="shut")
+
+    (error,) = verdict(two, one, VOLCANO).errors
+
+    assert "Queue 'shut' is Closed" in error.message
+    assert verdict(one, two, VOLCANO).errors == []
+
+
 def test_a_volcano_without_sub_groups_gets_no_pods():
     old = environment(
         EVERY_SCHEDULER, spec_fields={POD_GROUP: frozenset({"minMember"})}, **CLUSTER_INFO

@@ -17,7 +17,7 @@ from grove.runtime.client import Request
 from grove.sandbox.cluster import GROVE
 from grove.sandbox.control_plane import free_port
 from tests.support.commands import grove, run
-from tests.support.manifests import ROOT, ZONE, clique, dump, group, pcs, pod_spec
+from tests.support.manifests import IN_ORDER, ROOT, ZONE, clique, dump, group, pcs, pod_spec
 from tests.support.namespace import uids
 from tests.support.placing import NODES
 from tests.support.proxy import Fault, kubeconfig_for
@@ -120,7 +120,7 @@ async def test_diff_exits_as_kubectls_does_and_says_why_an_edit_would_be_refused
             for manifest in (
                 serving(),
                 serving("2"),
-                serving(least=2),
+                serving(cliqueStartupType=IN_ORDER),
                 bad_value,
                 unknown,
                 saved,
@@ -133,7 +133,7 @@ async def test_diff_exits_as_kubectls_does_and_says_why_an_edit_would_be_refused
     assert (different.code, different.stderr) == (1, "")
     assert "This would restart 3 pods:\n  1. restart app-0-web-0\n" in different.stdout
     assert [each.code for each in (immutable, invalid, misspelt, stale, unreadable)] == [2] * 5
-    assert "cliques[0].spec.minAvailable: cannot be changed from 1 to 2" in immutable.stdout
+    assert "template.cliqueStartupType: cannot be changed from" in immutable.stdout
     assert "error: spec.template.cliques[0].spec.podSpec.dnsPolicy: " in invalid.stdout
     assert "error: spec.replica: " in misspelt.stdout
     assert "the object has been modified" in stale.stdout

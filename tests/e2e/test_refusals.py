@@ -5,7 +5,7 @@ import json
 import pytest
 
 from grove.api import kinds
-from tests.support.manifests import clique, group, pcs, pod_spec
+from tests.support.manifests import IN_ORDER, clique, group, pcs, pod_spec
 from tests.support.namespace import condition
 
 pytestmark = pytest.mark.usefixtures("operator")
@@ -54,11 +54,11 @@ async def test_a_foreign_service_is_reported_left_alone_and_blocks_no_pod(ns):
 async def test_undo_and_restart_leave_a_spec_alone_that_they_cannot_cure(ns):
     for tag in "12":
         await ns.deploy(pcs(clique("w", 2, minAvailable=1, image=f"m:{tag}")))
-    await ns.apply(pcs(clique("w", 2, minAvailable=2, image="m:2")))
+    await ns.apply(pcs(clique("w", 2, minAvailable=1, image="m:2"), cliqueStartupType=IN_ORDER))
     invalid = await ns.progress("app", "InvalidSpec")
 
     for command in ("undo", "restart"):
-        assert "minAvailable" in (await ns.grove("rollout", command, "app")).complaint()
+        assert "cliqueStartupType" in (await ns.grove("rollout", command, "app")).complaint()
     assert (await ns.get(kinds.SET, "app"))["spec"] == invalid["spec"]
 
 

@@ -322,7 +322,10 @@ def test_a_mistake_is_named_at_its_path(manifest, expected):
 @pytest.mark.parametrize(
     ("edited", "path"),
     [
-        (model(BOTH, resourceClaimTemplates=TEMPLATES[::-1]), "resourceClaimTemplates"),
+        (
+            model(BOTH, resourceClaimTemplates=[TEMPLATES[0], claim_template("b", "other")]),
+            "resourceClaimTemplates[1]",
+        ),
         (model(sharing(("a", ALL), ("b", EACH))), "resourceSharing"),
         (model(BOTH, BOTH), "podCliqueScalingGroups[0].resourceSharing"),
         (model(BOTH, None, BOTH), "cliques[2].resourceSharing"),

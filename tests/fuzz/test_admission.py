@@ -11,7 +11,16 @@ from grove.webhooks import protocol
 from grove.webhooks.admission.edits import BindingAdmission, SetAdmission
 from grove.webhooks.admission.schemas import read
 from tests.support.fuzzing import attempts, mutated
-from tests.support.manifests import EVERY_SCHEDULER, ROOT, binding, chat, clique, on_kai, on_volcano
+from tests.support.manifests import (
+    EVERY_SCHEDULER,
+    ROOT,
+    binding,
+    chat,
+    clique,
+    on_kai,
+    on_volcano,
+    pcs,
+)
 from tests.support.views import NothingStored, environment
 
 ENVIRONMENT = environment(EVERY_SCHEDULER)
@@ -26,6 +35,10 @@ SETS = [
     chat(),
     on_kai(clique("w", pace={"progressDeadline": "1m"})),
     on_volcano(clique("w")),
+    pcs(
+        clique("w", 4, pace={"maxSurge": "25%", "maxUnavailable": 0, "partition": 1}),
+        strategy={"type": "Coherent", "updateScope": "AllComponents"},
+    ),
 ]
 
 
@@ -76,7 +89,7 @@ def test_without_webhooks_a_set_that_passes_review_can_be_built():
     built = 0
     for chance in attempts(500):
         raw = mutated(chance.choice(SETS), chance)
-        pcs = read(raw) if isinstance(raw, dict) else None
-        if pcs and not (found := validate_set(pcs, None, ENVIRONMENT)).lasting_errors:
-            built += len(list(render(pcs, found.accepted, ENVIRONMENT))) > 0
+        parsed = read(raw) if isinstance(raw, dict) else None
+        if parsed and not (found := validate_set(parsed, None, ENVIRONMENT)).lasting_errors:
+            built += len(list(render(parsed, found.accepted, ENVIRONMENT))) > 0
     assert built > 20

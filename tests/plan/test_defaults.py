@@ -79,3 +79,14 @@ def test_in_v1beta1_minimums_are_the_least_unless_one_is_stored():
     assert (spec.min_available, spec.auto_scaling_config.min_replicas) == (1, 1)
     assert new.pod_clique_scaling_groups[0].scale_config.min_replicas == 2
     assert updated.cliques[0].spec.min_available == 3
+
+
+def test_a_minimum_does_not_follow_a_clique_into_or_out_of_a_group():
+    groups = [group("g", "w")]
+    standalone = defaulted(pcs(clique("w", 4, minAvailable=1)))
+    member = defaulted(pcs(clique("w", 4, minAvailable=1), groups=groups))
+
+    joined = defaulted(pcs(clique("w", 4), groups=groups), standalone)
+    left = defaulted(pcs(clique("w", 4)), member)
+
+    assert (joined.cliques[0].spec.min_available, left.cliques[0].spec.min_available) == (None, 4)

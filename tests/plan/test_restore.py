@@ -7,7 +7,7 @@ import pytest
 from grove.api import kinds
 from grove.plan.model import revisions
 from grove.plan.recovery import restore
-from tests.support.manifests import clique, group, pcs
+from tests.support.manifests import IN_ORDER, clique, group, pcs
 from tests.support.simulation import Simulation
 from tests.support.views import ENVIRONMENT, NOW, seconds, view
 
@@ -49,7 +49,8 @@ def test_only_orphans_are_adopted_and_only_those_that_an_edit_could_have_come_fr
 
     assert adopted(served(3, 1), orphans) == ["app-rev-2", "app-rev-1"]
     assert adopted(served(3, 1), owned) == []
-    assert adopted(pcs(clique("web"), clique("other")), orphans) == []
+    assert adopted(pcs(clique("web"), clique("other")), orphans) == ["app-rev-2", "app-rev-1"]
+    assert adopted(pcs(clique("web"), cliqueStartupType=IN_ORDER), orphans) == []
 
 
 def test_it_waits_while_objects_keep_coming():

@@ -43,7 +43,7 @@ REFUSED = [
     (pcs(), "cliques: add at least one clique"),
     (pcs(A, terminationDelay="0s"), "terminationDelay: must be longer than zero"),
     (pcs(A, terminationDelay="1d"), "terminationDelay: '1d' is not a duration"),
-    (paced(maxUnavailable=0), f"{PACE}.maxUnavailable: must be at least 1"),
+    (paced(maxUnavailable=0), f"{PACE}.maxUnavailable: cannot be 0 while maxSurge is 0"),
     (paced("Coherent", maxUnavailable=1), f"{PACE}.maxUnavailable: must be at least minAvailable"),
     (paced(progressDeadline="0s"), f"{PACE}.progressDeadline: must be longer than zero"),
     (paced(progressDeadline=""), f"{PACE}.progressDeadline: '' is not a duration"),
@@ -99,7 +99,7 @@ REFUSED = [
     (with_pod(image="m:1\n"), f"{C0}.spec.podSpec.containers[0].image: 'm:1\\n' begins or ends"),
     (
         pcs(clique("a", 4, autoScalingConfig={"maxReplicas": 3})),
-        f"{C0}.spec.autoScalingConfig.maxReplicas: must be at least minAvailable (4), which stays",
+        f"{C0}.spec.autoScalingConfig.maxReplicas: must be at least minAvailable (4); raise it, or",
     ),
     (
         pcs(clique("b-0-c"), clique("c"), groups=[group("a", "b-0-c"), group("a-7-b", "c")]),
@@ -237,17 +237,8 @@ def grouped(*members, **fields):
 @pytest.mark.parametrize(
     ("before", "after", "path"),
     [
-        (pcs(A), pcs(A, B), "cliques"),
-        (pcs(A), pcs(B), "cliques"),
-        (pcs(A, B, cliqueStartupType=IN_ORDER), pcs(B, A, cliqueStartupType=IN_ORDER), "cliques"),
         (pcs(A), explicit(A), "cliqueStartupType"),
-        (pcs(clique("a", 2)), pcs(clique("a", 2, minAvailable=1)), f"{C0}.spec.minAvailable"),
-        (explicit(A, B), explicit(clique("a", startsAfter=["b"]), B), f"{C0}.spec.startsAfter"),
         (with_pod(schedulerName="volcano"), with_pod(), f"{C0}.spec.podSpec.schedulerName"),
-        (pcs(A, B), grouped("a"), "podCliqueScalingGroups"),
-        (grouped("a"), pcs(A, B, groups=[group("h", "a")]), "podCliqueScalingGroups"),
-        (grouped("a"), grouped("a", "b"), f"{G0}.cliqueNames"),
-        (grouped("a"), grouped("a", minAvailable=2), f"{G0}.minAvailable"),
     ],
 )
 def test_what_gangs_are_built_on_cannot_change(before, after, path):
@@ -259,6 +250,17 @@ def test_what_gangs_are_built_on_cannot_change(before, after, path):
 @pytest.mark.parametrize(
     ("before", "after"),
     [
+        (pcs(A), pcs(A, B)),
+        (pcs(A, B), pcs(A)),
+        (pcs(A), pcs(B)),
+        (pcs(A, B, cliqueStartupType=IN_ORDER), pcs(B, A, cliqueStartupType=IN_ORDER)),
+        (pcs(clique("a", 2)), pcs(clique("a", 2, minAvailable=1))),
+        (explicit(A, B), explicit(clique("a", startsAfter=["b"]), B)),
+        (pcs(A, B), grouped("a")),
+        (grouped("a"), pcs(A, B)),
+        (grouped("a"), pcs(A, B, groups=[group("h", "a")])),
+        (grouped("a"), grouped("a", "b")),
+        (grouped("a"), grouped("a", minAvailable=2)),
         (explicit(A, B), explicit(B, A)),
         (grouped("a", "b"), grouped("b", "a")),
         (
@@ -282,7 +284,7 @@ def test_other_edits_are_accepted(before, after):
 def test_a_new_order_of_members_is_said_to_have_no_effect():
     (warning,) = lines(verdict(grouped("b", "a"), grouped("a", "b")).warnings)
 
-    assert warning == f"{G0}.cliqueNames: ranks keep the order [a, b] until the set is recreated"
+    assert warning == f"{G0}.cliqueNames: ranks keep the order [a, b] until the members change"
 
 
 FIELD_NAMES = st.sampled_from(

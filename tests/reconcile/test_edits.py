@@ -3,7 +3,7 @@
 import pytest
 
 from grove.api import kinds, labels
-from tests.support.manifests import clique, pack, pcs, pod_spec
+from tests.support.manifests import IN_ORDER, clique, pack, pcs, pod_spec
 from tests.support.simulation import Simulation
 from tests.support.views import environment
 
@@ -11,7 +11,9 @@ from tests.support.views import environment
 @pytest.fixture
 def invalidly_edited():
     sim = Simulation(pcs(clique("w", 2))).settle()
-    return sim.apply(pcs(clique("w", 2, minAvailable=1, image="model:2"))).settle()
+    return sim.apply(
+        pcs(clique("w", 2, minAvailable=1, image="model:2"), cliqueStartupType=IN_ORDER)
+    ).settle()
 
 
 def test_an_invalid_edit_is_reported_and_changes_no_pod(invalidly_edited):
@@ -19,8 +21,8 @@ def test_an_invalid_edit_is_reported_and_changes_no_pod(invalidly_edited):
 
     (event,) = sim.events("InvalidSpec")
     assert sim.says("Progressing") == ("False", "InvalidSpec")
-    assert "cliques[0].spec.minAvailable: cannot be" in sim.progress()
-    assert "minAvailable" in event
+    assert "template.cliqueStartupType: cannot be" in sim.progress()
+    assert "cliqueStartupType" in event
     assert sim.tags() == ["1", "1"]
 
 

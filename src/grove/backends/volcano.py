@@ -15,6 +15,7 @@ from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.backend import Backend, Choice, DesiredObjects, PodMutation, SyncInput
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.validation.naming import SUBDOMAIN_RULE, is_subdomain
+from grove.plan.validation.plugins import gains_cliques
 
 POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
 QUEUE = Kind("scheduling.volcano.sh/v1beta1", "Queue", "queues")
@@ -42,7 +43,8 @@ class Volcano(Backend):
         problems = list(_queue_problems(subset))
         yield from problems
         queue = _queue(subset)
-        if not problems and (previous is None or _queue(previous).value != queue.value):
+        is_other = previous is None or _queue(previous).value != queue.value
+        if not problems and (is_other or gains_cliques(subset, previous)):
             yield from _queue_state(queue, cluster_info)
 
     def queue_flaws(

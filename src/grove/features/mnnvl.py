@@ -22,7 +22,7 @@ from grove.plan.core.fields import FieldError, unchanged
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.feature import Action, Feature, PodResource, Scope, Submission
-from grove.plan.validation.naming import DNS_RULE, is_label, last_index
+from grove.plan.validation.naming import DNS_RULE, has_surge, highest_index, is_label
 from grove.plan.workload.pod_manifest import containers_of, part_of, with_claims
 
 GPU = "nvidia.com/gpu"
@@ -34,6 +34,7 @@ _LEGACY = "grove.io/auto-mnnvl"
 COMPUTE_DOMAIN = Kind("resource.nvidia.com/v1beta1", "ComputeDomain", "computedomains")
 
 _OFF = f"{SWITCH} is off in the operator's configuration"
+_NEEDS_SWITCH = f"needs {SWITCH} in the operator's configuration"
 
 
 class DomainScope(StrEnum):
@@ -96,14 +97,19 @@ def channel_claim(pod_spec: Manifest) -> Manifest | None:
     return next((claim for claim in claims if claim.get("name") == labels.MNNVL_CLAIM), None)
 
 
-def _values(accepted: AcceptedTemplate, enabled: bool) -> Iterator[FieldError]:
+def _values(
+    accepted: AcceptedTemplate, previous: AcceptedTemplate | None, enabled: bool
+) -> Iterator[FieldError]:
+    """Checks the annotations of a new set, or of what an edit adds."""
+    added = fields.added(previous.template, accepted.template) if previous else None
     for path, annotations in annotated(accepted):
+        if added is not None and path.removesuffix(".annotations") not in added:
+            continue
         name, field = annotations.get(labels.MNNVL_GROUP, NONE), f"{path}[{labels.MNNVL_GROUP}]"
         if not is_label(name):
             yield FieldError(field, f"{name!r} cannot name a group; {DNS_RULE}")
         elif name != NONE and not enabled:
-            message = f"needs {SWITCH} in the operator's configuration"
-            yield FieldError(field, message, external=True)
+            yield FieldError(field, _NEEDS_SWITCH, external=True)
         scope = annotations.get(labels.MNNVL_SCOPE, DomainScope.CLIQUE)
         if scope not in list(DomainScope):
             message = f"{scope!r} is not a scope; use one of: {', '.join(DomainScope)}"
@@ -121,29 +127,71 @@ def _changes(previous: AcceptedTemplate, accepted: AcceptedTemplate) -> Iterator
             yield from unchanged(field, old.get(key, "absent"), new.get(key, "absent"))
 
 
-def _members(accepted: AcceptedTemplate, replicas: int, *, is_new: bool) -> Iterator[FieldError]:
+class _Enrolled(NamedTuple):
+    path: str
+    clique: CliqueTemplate
+    group: GroupTemplate | None
+    enrolment: Enrolment
+
+    def domain(self, accepted: AcceptedTemplate, replica: int = 0, *, last: bool = False) -> str:
+        """The name of its first domain in a set replica, or of its last."""
+        index = highest_index(self.group) if last and self.group else 0
+        return self.enrolment.domain(Scope(accepted, (), replica, self.group, index, self.clique))
+
+
+def _enrolled(accepted: AcceptedTemplate) -> list[_Enrolled]:
     group_of = accepted.template.groups_by_member()
-    enrolled = [
-        (path, clique, group, enrolment)
+    return [
+        _Enrolled(path, clique, group, enrolment)
         for path, clique in fields.cliques(accepted.template)
         if (enrolment := enrolment_of(accepted, group := group_of.get(clique.name), clique))
     ]
-    with_gpus = [entry for entry in enrolled if uses_gpus(entry[1].spec.pod_spec)]
+
+
+def _members(submission: Submission, enabled: bool) -> Iterator[FieldError]:
+    accepted, previous = submission.accepted, submission.previous
+    enrolled = _enrolled(accepted)
+    with_gpus = [entry for entry in enrolled if uses_gpus(entry.clique.spec.pod_spec)]
     for name in sorted({e.name for *_, e in enrolled} - {e.name for *_, e in with_gpus}):
         message = f"MNNVL group {name!r} gets no NVLink, since no container of it requests {GPU}"
         yield FieldError(fields.CLIQUES, message, fatal=False)
-    for path, clique, group, enrolment in with_gpus:
+    for path, clique, *_ in with_gpus:
         if channel_claim(clique.spec.pod_spec):
             message = f"has its own {labels.MNNVL_CLAIM}, so it joins no ComputeDomain of Grove's"
             yield FieldError(f"{path}.spec.podSpec.resourceClaims", message, fatal=False)
-        index = last_index(group.replicas, group.scale_config) if group else None
-        last = Scope(accepted, (), last_index(replicas, None), group, index, clique)
-        name = enrolment.domain(last)
+    fresh = set[str]()
+    if with_gpus and (previous or submission.is_new):
+        fresh = fields.added_or_moved(previous.template if previous else None, accepted.template)
+    yield from _domains(submission, with_gpus, fresh, enabled)
+    yield from _scattered(accepted, with_gpus, fresh)
+
+
+def _domains(
+    submission: Submission, entries: list[_Enrolled], fresh: set[str], enabled: bool
+) -> Iterator[FieldError]:
+    """A name that has only grown by scaling gets a warning, as `/scale` would allow that too."""
+    accepted, previous = submission.accepted, submission.previous
+    replica, before = max(1, submission.replicas) - 1, dict[str, str]()
+    if previous and entries:
+        earlier = (e for e in _enrolled(previous) if uses_gpus(e.clique.spec.pod_spec))
+        before = {e.domain(previous): e.domain(previous, replica, last=True) for e in earlier}
+    for entry in entries:
+        name, was = entry.domain(accepted, replica, last=True), before.get(entry.domain(accepted))
+        is_added, field = entry.path in fresh and was is None, f"{entry.path}.name"
         if (excess := len(name) - names.MAX_LABEL) > 0:
+            surges = previous and entry.group and has_surge(entry.group)
+            fatal = is_added or bool(surges and len(name) > len(was or ""))
             message = f"ComputeDomain {name} has too long a name; shorten it by {excess}"
-            yield FieldError(f"{path}.name", message, fatal=is_new)
-    for enrolment in sorted({entry[3] for entry in with_gpus}) if is_new else ():
-        peers = [(path, clique, group) for path, clique, group, e in with_gpus if e == enrolment]
+            yield FieldError(field, message, fatal=fatal)
+        if is_added and not enabled:
+            yield FieldError(entry.path, f"its ComputeDomain {_NEEDS_SWITCH}", external=True)
+
+
+def _scattered(
+    accepted: AcceptedTemplate, entries: list[_Enrolled], fresh: set[str]
+) -> Iterator[FieldError]:
+    for enrolment in sorted({entry.enrolment for entry in entries if entry.path in fresh}):
+        peers = [(path, clique, group) for path, clique, group, e in entries if e == enrolment]
         loose = [p for p, c, g in peers if _may_scatter(accepted.template, g, c, enrolment, peers)]
         message = (
             "pods in different NVLink domains have no NVLink between them; require a level on "
@@ -187,8 +235,9 @@ class Mnnvl(Feature):
             problem = "has no effect, so new pods get no NVLink"
             message = f"{problem}; create a set with {labels.MNNVL_GROUP}"
             yield FieldError(f"metadata.annotations[{_LEGACY}]", message, fatal=False)
-        found = _changes(previous, accepted) if previous else _values(accepted, self._enabled)
-        yield from list(found) or _members(accepted, submission.replicas, is_new=submission.is_new)
+        found = list(_changes(previous, accepted)) if previous else []
+        found += _values(accepted, previous, self._enabled)
+        yield from found or _members(submission, self._enabled)
 
     def why_unavailable(self, cluster_info: ClusterInfo) -> str | None:
         return super().why_unavailable(cluster_info) if self._enabled else _OFF
@@ -243,13 +292,19 @@ def _enrolled_within(scope: Scope) -> Iterator[tuple[Scope, Enrolment]]:
     """The enrolled cliques within a scope that have GPUs, in any template that is in use."""
     if scope.idle or (scope.index is None) != (scope.clique is not None):
         return
-    group_of = scope.accepted.template.groups_by_member()
-    for clique in (c for t in (scope.accepted.template, *scope.earlier) for c in t.cliques):
-        group = group_of.get(clique.name)
-        if scope.clique:
-            within = clique.name == scope.clique.name
-        else:
-            within = scope.group is None or (group is not None and group.name == scope.group.name)
-        enrolment = enrolment_of(scope.accepted, group, clique) if within else None
-        if enrolment and uses_gpus(clique.spec.pod_spec):
-            yield replace(scope, group=group, clique=clique), enrolment
+    for template in (scope.accepted.template, *scope.earlier):
+        group_of = template.groups_by_member()
+        for clique in template.cliques:
+            group = group_of.get(clique.name)
+            if _is_within(scope, group, clique):
+                enrolment = enrolment_of(scope.accepted, group, clique)
+                if enrolment and uses_gpus(clique.spec.pod_spec):
+                    yield replace(scope, group=group, clique=clique), enrolment
+
+
+def _is_within(scope: Scope, group: GroupTemplate | None, clique: CliqueTemplate) -> bool:
+    """A clique that has moved to another group has other PodCliques, despite its name."""
+    same_group = (group and group.name) == (scope.group and scope.group.name)
+    if scope.clique:
+        return same_group and clique.name == scope.clique.name
+    return same_group or scope.group is None

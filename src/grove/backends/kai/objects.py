@@ -17,6 +17,7 @@ from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.backend import Choice, MappingError, TopologyFormat
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.validation.naming import is_subdomain
+from grove.plan.validation.plugins import gains_cliques
 
 POD_GROUP = Kind("scheduling.run.ai/v2alpha2", "PodGroup", "podgroups")
 QUEUE = Kind("scheduling.run.ai/v2", "Queue", "queues")
@@ -187,9 +188,9 @@ def queue_warnings(
 ) -> Iterator[FieldError]:
     before = previous and chosen(previous, QUEUE_KEY)
     for path, name in choices(subset, QUEUE_KEY)[:1]:
-        if name == before:
+        if name == before and not gains_cliques(subset, previous):
             return
-        if before:
+        if before and before != name:
             message = f"gangs that exist stay in queue {before!r}; only new ones go to {name!r}"
             yield FieldError(path, message, fatal=False)
         if cluster_info.offline:

@@ -38,6 +38,9 @@ def with_defaults(
     before = {c.name: c.spec for c in previous.cliques} if previous else {}
     delay, least = template.termination_delay, version != "v1alpha1"
     members = template.groups_by_member()
+    # A minimum means something else in a group, so it does not follow a clique into or out of one.
+    for name in before.keys() & (members.keys() ^ previous.groups_by_member()) if previous else ():
+        before[name] = before[name].model_copy(update={"min_available": None})
     return _without_pack_domain(template).model_copy(
         update={
             "cliques": [

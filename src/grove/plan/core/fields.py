@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from grove.api.podclique import AutoScaling
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
 
 TEMPLATE = "spec.template"
 CLIQUES = f"{TEMPLATE}.cliques"
 GROUPS = f"{TEMPLATE}.podCliqueScalingGroups"
 
+Component = CliqueTemplate | GroupTemplate
 TemplateLevel = SetTemplate | GroupTemplate | CliqueTemplate
 
 
@@ -64,6 +66,19 @@ def components(template: SetTemplate) -> list[tuple[str, CliqueTemplate | GroupT
     return [*cliques(template), *groups(template)]
 
 
+def top_level(template: SetTemplate) -> list[tuple[str, Component]]:
+    """The standalone cliques, then the groups."""
+    members = template.groups_by_member()
+    standalone = (entry for entry in cliques(template) if entry[1].name not in members)
+    return [*standalone, *groups(template)]
+
+
+def scaling_of(component: Component) -> AutoScaling | None:
+    if isinstance(component, GroupTemplate):
+        return component.scale_config
+    return component.spec.auto_scaling_config
+
+
 def levels(template: SetTemplate) -> list[tuple[str, TemplateLevel]]:
     """The set's template, then its groups, then its cliques."""
     return [(TEMPLATE, template), *groups(template), *cliques(template)]
@@ -78,3 +93,31 @@ def counterparts(
     for path, component in components(new):
         if match := before.get((type(component), component.name)):
             yield path, match, component
+
+
+def added(old: SetTemplate | None, new: SetTemplate) -> set[str]:
+    """The paths of the levels of `new` that have no counterpart in `old`."""
+    kept = {path for path, _, _ in counterparts(old, new)} if old else set()
+    return {path for path, _ in levels(new)} - kept
+
+
+class Place(NamedTuple):
+    """The names that a clique's PodCliques are named after."""
+
+    group: str | None
+    clique: str
+
+
+def places(template: SetTemplate) -> set[Place]:
+    return {place for _, place in cliques_by_place(template)}
+
+
+def cliques_by_place(template: SetTemplate) -> list[tuple[str, Place]]:
+    group_of = {member: group.name for member, group in template.groups_by_member().items()}
+    return [(path, Place(group_of.get(c.name), c.name)) for path, c in cliques(template)]
+
+
+def added_or_moved(old: SetTemplate | None, new: SetTemplate) -> set[str]:
+    """Like `added`, with the cliques that join or leave a group, and so get new PodCliques."""
+    before = places(old) if old else set()
+    return added(old, new) | {path for path, place in cliques_by_place(new) if place not in before}

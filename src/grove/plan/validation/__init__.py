@@ -1,31 +1,28 @@
 """Validates a PodCliqueSet, for the webhook, the operator and `grove validate` alike.
 
-Every problem is reported, each at its field's path. This module also holds the immutable fields, on
-which running gangs are built."""
+Every problem is reported, each at its field's path."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from grove.api.podcliqueset import (
-    CliqueTemplate,
-    GroupTemplate,
-    PodCliqueSet,
-    SetTemplate,
-    StartupType,
-)
+from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet
 from grove.plan.core import fields
 from grove.plan.core.defaults import effective_template, stray_restart_stamps
-from grove.plan.core.fields import FieldError, shown, unchanged
+from grove.plan.core.fields import FieldError
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.model.feature import Submission
 from grove.plan.validation import size
-from grove.plan.validation.components import check_components, check_updates
+from grove.plan.validation.changes import check_changes, check_edit, ignored_changes
+from grove.plan.validation.components import check_components
 from grove.plan.validation.naming import check_names
 from grove.plan.validation.plugins import check_features, check_scheduling
 from grove.plan.validation.pods import check_pod_specs, check_startup, wrapper_in
 from grove.plan.validation.topology import check_constraints, old_spellings
+from grove.plan.validation.updates import check_updates
+
+__all__ = ["MAX_PROBLEMS", "ValidationResult", "bounded", "check_changes", "validate_set"]
 
 MAX_PROBLEMS = 200
 """The most errors, and the most warnings. Messages quote the input, so they must be bounded."""
@@ -75,7 +72,7 @@ def validate_set(
         size.of_pods(pcs.spec.replicas, template, before),
         size.of_labels(accepted, previous),
         check_names(pcs.metadata, pcs.spec.replicas, template),
-        check_components(template, is_new=is_new),
+        check_components(template, before, is_new=is_new),
         check_pod_specs(template),
         check_startup(template),
         check_updates(template, pcs.spec.update_strategy),
@@ -84,7 +81,7 @@ def validate_set(
         check_constraints(accepted, previous, environment),
         old_spellings(pcs.spec.template),
         check_features(Submission(accepted, previous, pcs.spec.replicas, is_new), environment),
-        check_changes(previous, accepted) if previous else (),
+        check_edit(previous, accepted) if previous else (),
         ignored_changes(pcs.spec.template, template),
     )
     checkable = {p: c for p, c in fields.cliques(template) if not wrapper_in(c.spec.pod_spec)}
@@ -106,37 +103,3 @@ def _short(text: str) -> str:
     """Cuts the middle out of a long text. The end stays, since it has the advice."""
     half = _MAX_MESSAGE // 2
     return text if len(text) <= _MAX_MESSAGE else f"{text[:half]}...{text[-half:]}"
-
-
-def check_changes(previous: AcceptedTemplate, accepted: AcceptedTemplate) -> Iterator[FieldError]:
-    old, new = previous.template, accepted.template
-    startup = new.clique_startup_type
-    yield from unchanged(f"{fields.TEMPLATE}.cliqueStartupType", old.clique_startup_type, startup)
-    order = list[str] if startup is StartupType.IN_ORDER else sorted
-    yield from unchanged(fields.CLIQUES, *(order(c.name for c in t.cliques) for t in (old, new)))
-    groups = (sorted(group.name for group in t.pod_clique_scaling_groups) for t in (old, new))
-    yield from unchanged(fields.GROUPS, *groups)
-
-    members = old.groups_by_member() | new.groups_by_member()
-    for path, before, after in fields.counterparts(old, new):
-        if isinstance(before, CliqueTemplate) and isinstance(after, CliqueTemplate):
-            was, spec = before.spec, after.spec
-            if after.name not in members:  # A member's minimum is versioned with its pods.
-                minimums = was.min_available, spec.min_available
-                yield from unchanged(f"{path}.spec.minAvailable", *minimums)
-            parents = sorted(was.starts_after), sorted(spec.starts_after)
-            yield from unchanged(f"{path}.spec.startsAfter", *parents)
-            schedulers = previous.scheduler_of(before), accepted.scheduler_of(after)
-            yield from unchanged(f"{path}.spec.podSpec.schedulerName", *schedulers)
-        elif isinstance(before, GroupTemplate) and isinstance(after, GroupTemplate):
-            yield from unchanged(f"{path}.minAvailable", before.min_available, after.min_available)
-            names = sorted(before.clique_names), sorted(after.clique_names)
-            yield from unchanged(f"{path}.cliqueNames", *names)
-
-
-def ignored_changes(written: SetTemplate, effective: SetTemplate) -> Iterator[FieldError]:
-    groups = zip(fields.groups(written), effective.pod_clique_scaling_groups, strict=True)
-    for (path, group), kept in groups:
-        if group.clique_names != kept.clique_names:
-            message = f"ranks keep the order {shown(kept.clique_names)} until the set is recreated"
-            yield FieldError(f"{path}.cliqueNames", message, fatal=False)

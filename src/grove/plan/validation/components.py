@@ -1,36 +1,44 @@
-"""Validates sizes, autoscaling bounds, durations, group membership and update parameters."""
+"""Validates sizes, autoscaling bounds, durations and group membership."""
 
 from collections.abc import Iterator
 from datetime import timedelta
 
 from grove.api.podclique import AutoScaling
-from grove.api.podcliqueset import (
-    CliqueTemplate,
-    RollingUpdate,
-    SetTemplate,
-    UpdateStrategy,
-    UpdateType,
-)
+from grove.api.podcliqueset import SetTemplate
 from grove.api.scalars import parse_duration
 from grove.plan.core import fields
 from grove.plan.core.fields import FieldError
 
 
-def check_components(template: SetTemplate, *, is_new: bool) -> Iterator[FieldError]:
+def check_components(
+    template: SetTemplate, previous: SetTemplate | None, *, is_new: bool
+) -> Iterator[FieldError]:
     if not template.cliques:
         yield FieldError(fields.CLIQUES, "add at least one clique")
     yield from duration(f"{fields.TEMPLATE}.terminationDelay", template.termination_delay)
+    raised = _raised_minimums(previous, template) if previous else set()
     for path, clique in fields.cliques(template):
-        spec = clique.spec
+        spec, strict = clique.spec, is_new or path in raised
         min_available = 1 if spec.min_available is None else spec.min_available
-        yield from _minimum(f"{path}.spec", spec.replicas, min_available, is_new=is_new)
+        yield from _minimum(f"{path}.spec", spec.replicas, min_available, is_new=strict)
         field = f"{path}.spec.autoScalingConfig"
         yield from _scaling(field, spec.auto_scaling_config, spec.replicas, min_available)
     for path, group in fields.groups(template):
-        yield from _minimum(path, group.replicas, group.min_available, is_new=is_new)
+        strict = is_new or path in raised
+        yield from _minimum(path, group.replicas, group.min_available, is_new=strict)
         field = f"{path}.scaleConfig"
         yield from _scaling(field, group.scale_config, group.replicas, group.min_available)
     yield from _membership(template)
+
+
+def _raised_minimums(old: SetTemplate, new: SetTemplate) -> set[str]:
+    """The paths of the cliques and groups whose `minAvailable` an edit sets first, or raises."""
+    paths = fields.added_or_moved(old, new)
+    for path, before, after in fields.counterparts(old, new):
+        if not (isinstance(before, SetTemplate) or isinstance(after, SetTemplate)):
+            was = before.sizes.min_available or before.sizes.replicas
+            paths |= {path} if (after.sizes.min_available or 0) > was else set()
+    return paths
 
 
 def duration(path: str, text: str | None) -> Iterator[FieldError]:
@@ -46,7 +54,7 @@ def _minimum(path: str, replicas: int, min_available: int, *, is_new: bool) -> I
         message = "must be at least 1; to run nothing, set replicas: 0"
         yield FieldError(f"{path}.minAvailable", message)
     elif 0 < replicas < min_available:
-        # On an existing set this is a scale-in, as /scale would allow.
+        # With a minimum that the set had already this is a scale-in, as /scale would allow.
         advice = "lower it, or raise replicas" if is_new else f"{replicas} will count as enough"
         message = f"{min_available} is more than replicas ({replicas}); {advice}"
         yield FieldError(f"{path}.minAvailable", message, fatal=is_new)
@@ -61,7 +69,7 @@ def _scaling(
     if fewest < min_available:
         yield FieldError(f"{path}.minReplicas", f"must be at least minAvailable ({min_available})")
     if scaling.max_replicas < fewest == min_available:
-        message = f"must be at least minAvailable ({fewest}), which stays as the set was created"
+        message = f"must be at least minAvailable ({fewest}); raise it, or lower minAvailable"
         yield FieldError(f"{path}.maxReplicas", message)
     elif scaling.max_replicas < fewest:
         yield FieldError(f"{path}.maxReplicas", f"must be at least minReplicas ({fewest})")
@@ -89,37 +97,3 @@ def _membership(template: SetTemplate) -> Iterator[FieldError]:
                 message = f"a member of group {group.name!r} scales with it"
                 yield FieldError(field, f"{message}; use the group's scaleConfig")
             group_of.setdefault(name, group.name)
-
-
-def check_updates(template: SetTemplate, strategy: UpdateStrategy | None) -> Iterator[FieldError]:
-    type_ = (strategy or UpdateStrategy()).type
-    group_of = template.groups_by_member()
-    for path, component in fields.components(template):
-        params, field = component.rolling_update, f"{path}.rollingUpdate"
-        if params is None:
-            continue
-        if isinstance(component, CliqueTemplate) and component.name in group_of:
-            advice = f"move it to group {group_of[component.name].name!r}"
-            yield FieldError(field, f"a member is updated with its group; {advice}")
-        elif type_ is UpdateType.ON_DELETE:
-            yield FieldError(field, "has no meaning under the strategy OnDelete; remove it")
-        else:
-            minimum = component.sizes.min_available if type_ is UpdateType.COHERENT else None
-            yield from _budget(f"{field}.maxUnavailable", params.max_unavailable, minimum)
-            yield from _deadline(f"{field}.progressDeadline", params)
-
-
-def _budget(path: str, given: int | None, coherent_minimum: int | None) -> Iterator[FieldError]:
-    if given is not None and given < 1:
-        yield FieldError(path, "must be at least 1, since an update adds no spare pods")
-    elif given is not None and coherent_minimum and given < coherent_minimum:
-        message = f"must be at least minAvailable ({coherent_minimum})"
-        yield FieldError(path, f"{message}, which Coherent replaces at once")
-
-
-def _deadline(path: str, params: RollingUpdate) -> Iterator[FieldError]:
-    deadline, seconds = params.progress_deadline, params.min_ready_seconds
-    if problems := list(duration(path, deadline)):
-        yield from problems
-    elif deadline and seconds and parse_duration(deadline).total_seconds() <= seconds:
-        yield FieldError(path, f"must be longer than minReadySeconds ({seconds})")

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 
 from grove.api import names
 from grove.api.meta import ObjectMeta
-from grove.api.podclique import AutoScaling
-from grove.api.podcliqueset import GroupTemplate, SetTemplate
+from grove.api.podcliqueset import GroupTemplate, SetTemplate, UpdateType
 from grove.plan.core import fields
-from grove.plan.core.fields import FieldError
+from grove.plan.core.fields import Component, FieldError, Place
+from grove.plan.core.pace import rolling_update_params
 
 _MAX_ANNOTATION_BYTES = 256 * 1024
 
@@ -74,21 +74,48 @@ def _collisions(template: SetTemplate) -> Iterator[FieldError]:
             if own_group is None and clique.name == group.name and autoscaled:
                 message = f"its autoscaler and that of group {group.name!r} would share a name"
                 yield FieldError(f"{path}.name", f"{message}; rename one")
-            if name := _name_shared_with_a_member(clique.name, own_group, group):
+            own = Place(own_group.name if own_group else None, clique.name)
+            if name := _name_shared_with_a_member(own, group.name, group.clique_names):
                 message = f"{name!r} is also the name of a member of group {group.name!r}"
                 yield FieldError(f"{path}.name", f"{message}; rename it")
 
 
-def _name_shared_with_a_member(
-    clique: str, own_group: GroupTemplate | None, group: GroupTemplate
-) -> str | None:
+def clashes_with_removed(old: SetTemplate, new: SetTemplate) -> Iterator[FieldError]:
+    """What an edit removes exists beside what it adds, until the rollout has ended."""
+    advice = "which this edit removes; rename it, or add it once the other is gone"
+    before, after = fields.places(old), fields.places(new)
+    removed = [place for _, place in fields.cliques_by_place(old) if place not in after]
+    for path, place in fields.cliques_by_place(new):
+        for other in removed if place not in before else ():
+            if name := _shared_name(place, other) or _shared_name(other, place):
+                message = f"{name!r} would also name a PodClique of clique {other.clique!r}"
+                yield FieldError(f"{path}.name", f"{message}, {advice}")
+                break
+
+    kept = {(type(component), component.name) for _, component in fields.top_level(new)}
+    autoscaled = (c for _, c in fields.top_level(old) if fields.scaling_of(c))
+    gone = {c.name: c for c in autoscaled if (type(c), c.name) not in kept}
+    for path, component in fields.top_level(new):
+        if fields.scaling_of(component) and component.name in gone:
+            kind = "group" if isinstance(gone[component.name], GroupTemplate) else "clique"
+            message = f"its autoscaler would share a name with that of {kind} {component.name!r}"
+            yield FieldError(f"{path}.name", f"{message}, {advice}")
+
+
+def _shared_name(place: Place, member: Place) -> str | None:
+    if member.group is None:
+        return None
+    return _name_shared_with_a_member(place, member.group, [member.clique])
+
+
+def _name_shared_with_a_member(place: Place, group: str, members: list[str]) -> str | None:
     """Finds a clash with a member, which in a set replica is named `<group>-<index>-<clique>`."""
-    name = clique
-    if own_group is not None:
-        index, _ = _after(own_group.name, f"{group.name}-")
-        name = f"{own_group.name}-{index}-{clique}" if index else ""
-    index, member = _after(group.name, name)
-    return name if index and member in group.clique_names else None
+    name = place.clique
+    if place.group is not None:
+        index, _ = _after(place.group, f"{group}-")
+        name = f"{place.group}-{index}-{place.clique}" if index else ""
+    index, member = _after(group, name)
+    return name if index and member in members else None
 
 
 def _after(group: str, name: str) -> tuple[str, str]:
@@ -100,19 +127,42 @@ def _after(group: str, name: str) -> tuple[str, str]:
 def _hostnames(set_name: str, set_replicas: int, template: SetTemplate) -> Iterator[FieldError]:
     group_of = template.groups_by_member()
     for path, clique in fields.cliques(template):
-        parent, index = set_name, last_index(set_replicas, None)
+        parent, index = set_name, max(1, set_replicas) - 1
         if group := group_of.get(clique.name):
             parent = names.child(parent, index, group.name)
-            index = last_index(group.replicas, group.scale_config)
-        pod_index = last_index(clique.spec.replicas, clique.spec.auto_scaling_config)
-        hostname = names.hostname(names.child(parent, index, clique.name), pod_index)
+            index = highest_index(group)
+        hostname = names.hostname(names.child(parent, index, clique.name), highest_index(clique))
         if (excess := len(hostname) - names.MAX_LABEL) > 0:
             message = f"the hostname {hostname} is longer than {names.MAX_LABEL} characters"
             yield FieldError(f"{path}.name", f"{message}; shorten the names in it by {excess}")
 
 
-def last_index(replicas: int, scaling: AutoScaling | None) -> int:
-    return max(1, replicas, scaling.max_replicas if scaling else 0) - 1
+def highest_index(component: Component) -> int:
+    """The highest index of a group's replicas or a clique's pods, with autoscaling and surge.
+
+    Extra instances take no index below `minAvailable`, and they stay. So after one rollout, all
+    of a group's replicas may lie above that.
+    """
+    surge = _most_extras(component)
+    skipped = component.min_available if surge and isinstance(component, GroupTemplate) else 0
+    return skipped + _largest_size(component) + surge - 1
+
+
+def has_surge(component: Component) -> bool:
+    return _most_extras(component) > 0
+
+
+def _largest_size(component: Component) -> int:
+    scaling = fields.scaling_of(component)
+    return max(1, component.sizes.replicas, scaling.max_replicas if scaling else 0)
+
+
+def _most_extras(component: Component) -> int:
+    size = _largest_size(component)
+    try:
+        return max(0, rolling_update_params(component, UpdateType.ROLLING_RECREATE, size).max_surge)
+    except (ValueError, OverflowError):  # The checks of `rollingUpdate` report it.
+        return 0
 
 
 def _labels(path: str, labels: Mapping[str, str]) -> Iterator[FieldError]:

@@ -1,19 +1,14 @@
 """Validates the choice of scheduler and priority, and runs the checks of backends and features."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from grove.plan.core import fields
 from grove.plan.core.fields import FieldError, unchecked
 from grove.plan.model.accepted import AcceptedTemplate, SchedulerSubset
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.environment import Environment
-from grove.plan.model.feature import Feature, Scope, Submission
-from grove.plan.validation.naming import is_subdomain
-
-_ANY_INDEX = 918_273_645
-"""Stands for every index. No set is that large."""
-_MOST_COMPARED = 500
+from grove.plan.model.feature import Submission
+from grove.plan.validation.resource_names import adds_resources, check_resource_names
 
 
 def check_scheduling(
@@ -79,60 +74,34 @@ def _subset(
     if name not in schedulers.enabled:
         message = f"{name!r} is no longer enabled; this set goes on, but cannot be created again"
         yield FieldError(paths[0], message, fatal=False)
+        added = fields.added(previous.template if previous else None, subset.template)
+        advice = "to add a clique, add it to scheduler.profiles in the operator's configuration"
+        for field, (path, _) in zip(paths, subset.cliques, strict=True):
+            if path in added:
+                yield FieldError(field, f"{name!r} is not enabled; {advice}", external=True)
     if cause := backend.why_unavailable(cluster_info):
         yield FieldError(paths[0], f"pods will stay gated: {cause}", fatal=False, external=True)
     yield from backend.validate(subset, previous, cluster_info)
 
 
 def check_features(submission: Submission, environment: Environment) -> Iterator[FieldError]:
-    accepted, is_new = submission.accepted, submission.is_new
+    accepted, previous = submission.accepted, submission.previous
+    is_edit = previous is not None and previous.template != accepted.template
     for feature in environment.features:
         problems = list(feature.validate(submission))
         yield from problems
-        if is_new and feature.is_used_by(accepted) and not any(p.fatal for p in problems):
-            yield from _clashes(feature, accepted)
+        is_sound = feature.is_used_by(accepted) and not any(p.fatal for p in problems)
+        if is_sound and (submission.is_new or is_edit):
+            yield from check_resource_names(feature, accepted, previous)
             cluster_info = environment.cluster_info
             known = not cluster_info.offline and feature.kind not in cluster_info.unanswered
-            if known and (cause := feature.why_unavailable(cluster_info)):
+            cause = feature.why_unavailable(cluster_info) if known else None
+            if cause and (previous is None or adds_resources(feature, accepted, previous)):
                 message = f"pods that need a {feature.kind.kind} will not be created: {cause}"
                 yield FieldError(fields.CLIQUES, message, fatal=False, external=True)
 
 
-def _clashes(feature: Feature, accepted: AcceptedTemplate) -> Iterator[FieldError]:
-    """Finds the resources whose names are too long, or the same as another's at some index."""
-    seen: dict[tuple[str, ...], list[tuple[str, list[str]]]] = {}
-    for path, scope in _scopes(accepted):
-        for resource in feature.resources(scope):
-            words, kind = resource.name.split("-"), feature.kind.kind
-            if not is_subdomain(name := resource.name.replace(str(_ANY_INDEX), "0")):
-                yield FieldError(path, f"the name of its {kind} {name} is too long; shorten it")
-            alike = seen.setdefault(tuple("" if w.isdigit() else w for w in words), [])
-            for other_path, other in alike[:_MOST_COMPARED]:
-                if common := _common_name(words, other):
-                    # A clash that needs an index above 0 may never happen, so is only a warning.
-                    firsts = {"-".join(w).replace(str(_ANY_INDEX), "0") for w in (words, other)}
-                    message = f"its {kind} {common} is also one of {other_path}; rename either"
-                    yield FieldError(path, message, fatal=len(firsts) == 1)
-                    break
-            alike.append((path, words))
-
-
-def _common_name(one: list[str], other: list[str]) -> str | None:
-    words = []
-    for pair in zip(one, other, strict=True):
-        fixed = set(pair) - {str(_ANY_INDEX)}
-        if len(fixed) > 1:
-            return None
-        words.append(fixed.pop() if fixed else "0")
-    return "-".join(words)
-
-
-def _scopes(accepted: AcceptedTemplate) -> Iterator[tuple[str, Scope]]:
-    replica, group_of = Scope(accepted, replica=_ANY_INDEX), accepted.template.groups_by_member()
-    wholes = [(fields.TEMPLATE, Scope(accepted))]
-    wholes += ((path, replace(replica, group=g)) for path, g in fields.groups(accepted.template))
-    for path, clique in fields.cliques(accepted.template):
-        group = group_of.get(clique.name)
-        index = _ANY_INDEX if group else None
-        wholes.append((path, replace(replica, group=group, group_replica=index, clique=clique)))
-    return ((path, scope) for path, whole in wholes for scope in (whole, whole.at(_ANY_INDEX)))
+def gains_cliques(subset: SchedulerSubset, previous: SchedulerSubset | None) -> bool:
+    """Whether a scheduler gets PodCliques that it did not have, as for a new set."""
+    fresh = fields.added_or_moved(previous.template if previous else None, subset.template)
+    return any(path in fresh for path, _ in subset.cliques)

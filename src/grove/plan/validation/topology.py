@@ -1,9 +1,9 @@
 """Validates topology constraints, and the ClusterTopologyBindings that they refer to."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
-from grove.api.topology import DEFAULT_BINDING, BindingSpec, Pack
+from grove.api.topology import DEFAULT_BINDING, BindingSpec, Pack, TopologyConstraint
 from grove.plan.core import fields
 from grove.plan.core.fields import FieldError, TemplateLevel, repeats, unchanged, unchecked
 from grove.plan.model.accepted import AcceptedTemplate
@@ -18,17 +18,18 @@ _SETS_NAMED = 5
 def check_constraints(
     accepted: AcceptedTemplate, previous: AcceptedTemplate | None, environment: Environment
 ) -> Iterator[FieldError]:
-    """Checks a set's constraints. The binding is consulted only when it is new to the set."""
+    """Checks a set's constraints. The binding is consulted only for what is new to the set."""
     template = accepted.template
     yield from _shapes(template)
     yield from _across_schedulers(accepted)
-    if previous is not None:
-        yield from _changes(previous.template, template)
     if name := binding_of(template):
         conflicts = list(_name_conflicts(template))
         yield from conflicts
-        if not conflicts and (previous is None or binding_of(previous.template) != name):
-            problems = _in_this_cluster(template, name, environment)
+        bound = previous.template if previous and binding_of(previous.template) == name else None
+        paths = {f"{path}.{_FIELD}" for path in fields.added_or_moved(bound, template)}
+        fresh = {path: c for path, c in constraints_of(template) if path in paths}
+        if fresh and not conflicts:
+            problems = _in_this_cluster(template, fresh, name, environment)
             yield from (problem._replace(external=True) for problem in problems)
 
 
@@ -62,11 +63,18 @@ def _across_schedulers(accepted: AcceptedTemplate) -> Iterator[FieldError]:
             yield FieldError(path, f"{cause}, if it can place by topology at all", fatal=False)
 
 
-def _changes(old: SetTemplate, new: SetTemplate) -> Iterator[FieldError]:
-    """Constraints are immutable, since placed pods cannot move. A first binding may be named."""
-    for path, before, after in fields.counterparts(old, new):
-        yield from unchanged(f"{path}.{_FIELD}", _describe(before), _describe(after))
-    if (name := named_binding(old)) and binding_of(new):
+def constraint_change(path: str, old: TemplateLevel, new: TemplateLevel) -> Iterator[FieldError]:
+    """Constraints are immutable, since placed pods cannot move."""
+    return unchanged(f"{path}.{_FIELD}", _describe(old), _describe(new))
+
+
+def binding_change(old: SetTemplate, new: SetTemplate) -> Iterator[FieldError]:
+    """A set keeps its binding. One that has used the default without naming it may name another."""
+    if (name := binding_of(old)) and not binding_of(new):
+        message = f"its binding cannot be changed from {name} to none"
+        advice = f"keep a {_FIELD} on some clique or group, or create a new set"
+        yield FieldError(fields.TEMPLATE, f"{message}; {advice}")
+    elif named_binding(old):
         yield from unchanged(_name_path(new), name, binding_of(new))
 
 
@@ -102,15 +110,19 @@ def _name_conflicts(template: SetTemplate) -> Iterator[FieldError]:
 
 
 def _in_this_cluster(
-    template: SetTemplate, name: str, environment: Environment
+    template: SetTemplate,
+    fresh: Mapping[str, TopologyConstraint],
+    name: str,
+    environment: Environment,
 ) -> Iterator[FieldError]:
+    """`fresh` are the constraints to check, by path."""
     binding = environment.bindings.get(name)
     if not environment.topology.enabled:
         message = "needs topologyAwareScheduling.enabled in the operator's configuration"
-        yield from (FieldError(path, message) for path, _ in constraints_of(template))
+        yield from (FieldError(path, message) for path in fresh)
     elif binding is not None:
-        problems = list(_unknown_domains(template, name, binding))
-        yield from problems or _nesting(template, [level.domain for level in binding.levels])
+        problems = list(_unknown_domains(fresh, name, binding))
+        yield from problems or _nesting(template, fresh, [level.domain for level in binding.levels])
     elif environment.cluster_info.offline:
         yield unchecked(_name_path(template), f"whether binding {name!r} has these domains")
     else:
@@ -122,26 +134,31 @@ def _in_this_cluster(
 
 
 def _unknown_domains(
-    template: SetTemplate, name: str, binding: BindingSpec
+    constraints: Mapping[str, TopologyConstraint], name: str, binding: BindingSpec
 ) -> Iterator[FieldError]:
     known = ", ".join(level.domain for level in binding.levels)
-    for path, constraint in constraints_of(template):
+    for path, constraint in constraints.items():
         for strength, domain in constraint.domains.manifest().items():
             if binding.key_of(domain) is None:
                 message = f"binding {name!r} has no level {domain!r}; it has: {known}"
                 yield FieldError(f"{path}.pack.{strength}", message)
 
 
-def _nesting(template: SetTemplate, order: list[str]) -> Iterator[FieldError]:
+def _nesting(
+    template: SetTemplate, fresh: Container[str], order: list[str]
+) -> Iterator[FieldError]:
     def narrower(one: str | None, other: str | None) -> bool:
-        return bool(one and other and order.index(one) > order.index(other))
+        # The binding may have lost a level that an older constraint uses.
+        return one in order and other in order and order.index(one) > order.index(other)
 
     for path, part in fields.levels(template):
-        pack = _pack(part)
-        if narrower(pack.required, pack.preferred):
+        pack, is_fresh = _pack(part), f"{path}.{_FIELD}" in fresh
+        if is_fresh and narrower(pack.required, pack.preferred):
             message = f"{pack.preferred!r} is broader than required {pack.required!r}, and ignored"
             yield FieldError(f"{path}.{_FIELD}.pack.preferred", message, fatal=False)
         for child_path, child in _children(template, part):
+            if not (is_fresh or f"{child_path}.{_FIELD}" in fresh):
+                continue
             inner = _pack(child)
             for field, mine, theirs in (
                 (_FIELD, pack.required, inner.required),
