@@ -6,20 +6,25 @@ import pytest
 import yaml
 
 from grove.api import kinds, labels
+from grove.offline.validation import validate_set
 from grove.plan.core.writes import annotating
 from grove.runtime import errors
 from grove.sandbox import SandboxError
 from tests.support.manifests import (
+    ALL,
     EVERY_SCHEDULER,
+    IN_ORDER,
     chat,
     clique,
     disjoint,
     group,
     pcs,
     pod_spec,
+    sharing,
 )
 from tests.support.namespace import ACCOUNT, condition, uids
 from tests.support.proxy import Fault
+from tests.support.views import ENVIRONMENT
 from tests.support.waiting import eventually
 
 OPTIONS = {"config": {"scheduler": EVERY_SCHEDULER}, "webhooks": True}
@@ -225,15 +230,17 @@ async def test_a_set_that_was_scaled_below_its_minimum_can_be_restored(ns, new_n
 
 async def test_an_edit_gets_its_own_mistakes_and_its_forbidden_changes_in_one_denial(ns):
     await ns.deploy(pcs(clique("w", 2)))
-    edit = clique("w", 2, minAvailable=1, podSpec=pod_spec(container={"imagePullPolicy": "Now"}))
+    edit = clique("w", 2, podSpec=pod_spec(container={"imagePullPolicy": "Now"}))
 
-    found = causes(await ns.submit(pcs(edit)))
+    found = causes(await ns.submit(pcs(edit, cliqueStartupType=IN_ORDER)))
 
     assert found.keys() == {
-        f"{C0}.spec.minAvailable",
+        "spec.template.cliqueStartupType",
         f"{C0}.spec.podSpec.containers[0].imagePullPolicy",
     }
-    assert found[f"{C0}.spec.minAvailable"].startswith("cannot be changed from 2 to 1; restore it")
+    assert found["spec.template.cliqueStartupType"].startswith(
+        f"cannot be changed from CliqueStartupTypeAnyOrder to {IN_ORDER}; restore it"
+    )
 
 
 async def test_a_generated_name_and_a_dry_run_are_admitted(ns):
@@ -375,3 +382,74 @@ async def test_only_changed_pod_specs_are_checked_again(ns):
 
     await ns.progress("app", "Complete")
     assert checks() == 3
+
+
+async def test_the_api_server_and_the_offline_check_agree_about_budgets(ns):
+    sound = [0, 3, 2**31 - 1, "0%", "25%", "100%"]
+    unsound = [-1, 2**31, True, False, 0.5, "1", "", "1.5%", "abc", "101%", [1], {}]
+
+    for amount in (*sound, *unsound):
+        manifest = pcs(clique("w", pace={"maxSurge": amount}))
+        printed = await ns.submit(manifest, "--dry-run=server", "--validate=false")
+        offline = {p.path for p in validate_set(manifest, ENVIRONMENT).problems}
+
+        is_sound = any(amount is each for each in sound)
+        assert offline == (set() if is_sound else {f"{C0}.rollingUpdate.maxSurge"}), amount
+        # After a wrong type, the API server adds a remark that has no path.
+        refused = set() if "created" in printed else causes(printed).keys() - {"<nil>"}
+        assert refused == offline, printed
+
+
+async def test_an_edit_needs_the_right_to_read_each_template_that_it_adds(ns, new_namespace):
+    library = await new_namespace()
+    await ns.kubectl("create", "role", "author", "--verb=*", "--resource=podcliquesets")
+    await ns.kubectl("create", "rolebinding", "author", "--role=author", "--user=author")
+    elsewhere = {"namespace": library.name}
+    own = sharing(("t", ALL, elsewhere))
+
+    def manifest(*added, selected=("w",)):
+        only = {"filter": {"childCliqueNames": list(selected)}}
+        whole = sharing(("u", ALL, elsewhere | only))
+        return pcs(clique("w") | own, *added, replicas=0, **whole)
+
+    async def submit(edit):
+        return await ns.submit(edit, "--as=author", "--dry-run=server")
+
+    async def admits(edit):
+        return (await submit(edit)).endswith("configured (server dry run)\n")
+
+    assert await ns.submit(manifest()) == CREATED
+    await eventually(partial(admits, manifest(clique("x"))))
+    own_entry, wider_filter = manifest(clique("x") | own), manifest(clique("x"), selected="wx")
+
+    for edit, level, name in (own_entry, C1, "t"), (wider_filter, "spec.template", "u"):
+        ((path, message),) = causes(await submit(edit)).items()
+        assert path == f"{level}.resourceSharing[0].namespace"
+        assert message.startswith("author may not get resourceclaimtemplates")
+        assert f" {name} in namespace {library.name};" in message
+
+    await library.kubectl("create", "role", "r", "--verb=get", "--resource=resourceclaimtemplates")
+    await library.kubectl("create", "rolebinding", "r", "--role=r", "--user=author")
+    for edit in own_entry, wider_filter:
+        await eventually(partial(admits, edit))
+
+
+async def test_an_edit_that_takes_the_last_unit_down_is_warned_about_by_live_size(ns):
+    def manifest(image):
+        cliques = clique("a", image=image), clique("b", image=image)
+        return pcs(*cliques, groups=[group("g", "b", replicas=2)])
+
+    async def warns_of(units):
+        *warnings, _ = (await ns.submit(manifest("m:2"), "--dry-run=server")).splitlines()
+        assert len(warnings) == 1
+        assert f"takes {units} down before a new one is ready" in warnings[0]
+        assert "set maxSurge: 1" in warnings[0]
+
+    assert await ns.submit(manifest("m:1")) == CREATED
+    await ns.progress("app", "Complete")
+    await warns_of("the only pod of 'a'")
+
+    await ns.kubectl("scale", "pclq/app-0-a", "--replicas=2")
+    await ns.kubectl("scale", "pcsg/app-0-g", "--replicas=1")
+
+    await eventually(partial(warns_of, "the only instance of 'g'"))

@@ -13,6 +13,7 @@ from grove.plan.core.writes import merged
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.validation import bounded, size
+from grove.plan.validation.downtime import LiveSizes, check_downtime
 from grove.plan.validation.naming import SUBDOMAIN_RULE, is_subdomain
 from grove.plan.validation.topology import check_binding
 from grove.webhooks.admission import schemas
@@ -25,9 +26,15 @@ class OfflineResult(NamedTuple):
 
 
 def validate_set(
-    raw: Manifest, environment: Environment, previous: AcceptedTemplate | None = None
+    raw: Manifest,
+    environment: Environment,
+    previous: AcceptedTemplate | None = None,
+    sizes: LiveSizes | None = None,
 ) -> OfflineResult:
-    """Validates a set. Unlike the API server, it goes on after schema errors if it can."""
+    """Validates a set. Unlike the API server, it goes on after schema errors if it can.
+
+    The warning about downtime needs `sizes`, since a component may have been scaled.
+    """
     if excesses := size_problems(raw):
         return OfflineResult(excesses)
     problems, pcs = list(bounded(shape_problems(raw))), read(raw)
@@ -43,6 +50,8 @@ def validate_set(
             clique.spec.pod_spec, schemas.builtin("PodSpec"), f"{path}.spec.podSpec"
         )
     )
+    if previous and sizes is not None and not (verdict.errors or problems):
+        verdict = verdict.extended(check_downtime(pcs, previous, verdict.accepted, sizes))
     reported = {problem.path for problem in problems}
     problems += (p for p in (*verdict.errors, *verdict.warnings) if p.path not in reported)
     refused = any(problem.fatal for problem in problems)

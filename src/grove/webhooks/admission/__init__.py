@@ -7,11 +7,14 @@ from grove.api.meta import ObjectMeta
 from grove.api.podcliqueset import PodCliqueSet, SetTemplate
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
+from grove.plan.model.view import View
 
 
 class ClusterState(Protocol):
     """The reconcilers' cached state. Admission reads the same, so the two cannot disagree."""
 
+    @property
+    def view(self) -> View: ...
     def accepted(self, metadata: ObjectMeta) -> AcceptedTemplate | None: ...
     def environment(self) -> Environment: ...
     def environment_of(self, pcs: PodCliqueSet) -> Environment: ...

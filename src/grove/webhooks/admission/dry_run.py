@@ -1,33 +1,29 @@
-"""Asks the API server about a set: whether its pod specs are valid, and what its author may read.
+"""Asks the API server whether a set's pod specs are valid.
 
 The rules are thus those of the cluster's own version, and no admission webhook for pods runs."""
 
 import asyncio
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from grove.api import kinds
 from grove.api.base import Manifest
 from grove.api.podcliqueset import CliqueTemplate
 from grove.plan.core.fields import FieldError
-from grove.plan.model.feature import Source
 from grove.plan.validation import MAX_PROBLEMS
 from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client
-from grove.runtime.objects import ApiResource, Json
+from grove.runtime.objects import Json
 from grove.webhooks.admission import schemas
 from grove.webhooks.configurations import TIMEOUT_SECONDS
-from grove.webhooks.protocol import AdmissionRequest
 
 _DRY_RUN_SECONDS = TIMEOUT_SECONDS / 2
 _ROOT, _POD_SPEC = "template.spec", ".spec.podSpec"
 _OVERRIDDEN = ("hostname", "subdomain")
 _UNDECODABLE = "cannot be handled as a PodTemplate: "
 _UNKNOWN_FIELD = re.compile(rf'unknown field "{re.escape(_ROOT)}\.((?:[^"\\]|\\.)*)"')
-
-_REVIEW = ApiResource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
 
 
 async def check_pod_specs(
@@ -106,37 +102,3 @@ def _invalid_values(path: str, spec: Manifest, refusal: errors.Invalid) -> list[
     if not problems:
         raise refusal
     return problems
-
-
-async def check_access(
-    client: Client, request: AdmissionRequest, sources: Iterable[tuple[str, Source]]
-) -> list[FieldError]:
-    """Reports the sources in other namespaces that the request's user may not get.
-
-    Sources in the set's own namespace pass, because any pod there could use them anyway.
-    """
-    paths = {source: path for path, source in sources if source.namespace != request.namespace}
-    results = await asyncio.gather(*(_may_read(client, request, source) for source in paths))
-    return [
-        FieldError(
-            f"{path}.namespace",
-            f"{request.user_info.username} may not get {source.kind.resource} {source.name} in "
-            f"namespace {source.namespace}; allow it, or copy the template into the set",
-        )
-        for (source, path), allowed in zip(paths.items(), results, strict=True)
-        if not allowed
-    ]
-
-
-async def _may_read(client: Client, request: AdmissionRequest, source: Source) -> bool:
-    user = request.user_info
-    target = {"verb": "get", "group": source.kind.group, "resource": source.kind.plural}
-    spec = {
-        "user": user.username,
-        "uid": user.uid,
-        "groups": user.groups,
-        "extra": user.extra,
-        "resourceAttributes": target | {"namespace": source.namespace, "name": source.name},
-    }
-    review = await Api[Json](client, _REVIEW, dict).create({"metadata": {}, "spec": spec})
-    return bool(review["status"]["allowed"])

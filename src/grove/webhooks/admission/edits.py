@@ -24,10 +24,13 @@ from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.model.topology import binding_of
 from grove.plan.validation import ValidationResult, bounded, validate_set
+from grove.plan.validation.downtime import LiveSizes, check_downtime, live_sizes
 from grove.plan.validation.topology import check_binding, consequences, old_spellings
 from grove.runtime.client import Client
+from grove.runtime.objects import key_of
 from grove.webhooks.admission import ClusterState
-from grove.webhooks.admission.dry_run import check_access, check_pod_specs
+from grove.webhooks.admission.access import added_references, check_access
+from grove.webhooks.admission.dry_run import check_pod_specs
 from grove.webhooks.admission.schemas import embedded_problems, read, shape_problems, size_problems
 from grove.webhooks.protocol import AdmissionRequest, AdmissionResponse, MalformedRequest, invalid
 
@@ -91,16 +94,25 @@ class SetAdmission:
             verdict = verdict.extended(
                 await check_pod_specs(self._client, request.namespace, changed)
             )
-        if previous is None and not verdict.errors:  # What a set refers to cannot change.
-            sources = (
-                source for f in environment.features for source in f.sources(verdict.accepted)
-            )
-            verdict = verdict.extended(await check_access(self._client, request, sources))
+        if not verdict.errors:
+            before = previous.template if previous else None
+            added = added_references(environment.features, verdict.accepted, before)
+            verdict = verdict.extended(await check_access(self._client, request, added))
+        if previous and not verdict.errors and stored != verdict.accepted.template:
+            await asyncio.sleep(0)
+            sizes = self._live_sizes(pcs)
+            verdict = verdict.extended(check_downtime(pcs, previous, verdict.accepted, sizes))
 
         warnings = [str(warning) for warning in verdict.warnings]
         if verdict.errors:
             return invalid(request, pcs.metadata.name, verdict.errors, warnings)
         return AdmissionResponse(warnings=warnings)
+
+    def _live_sizes(self, pcs: PodCliqueSet) -> LiveSizes:
+        if pcs.spec.replicas != 1 or self._cluster.accepted(pcs.metadata) is None:
+            return {}
+        view, key = self._cluster.view, key_of(pcs)
+        return live_sizes([*view.groups_of[key], *view.cliques_of[key]])
 
     def _previous(self, old: PodCliqueSet, environment: Environment) -> AcceptedTemplate | None:
         """Returns the last accepted template, since the stored set may hold an invalid edit."""
@@ -189,7 +201,7 @@ def _without_old_problems(verdict: ValidationResult, before: ValidationResult) -
     An edit made while no webhook ran can leave an invalid set.
     """
     known = {*before.errors, *before.warnings}
-    tolerated = [error for error in verdict.errors if error in known]
+    tolerated = [error._replace(fatal=False) for error in verdict.errors if error in known]
     return replace(
         verdict,
         errors=[error for error in verdict.errors if error not in known],
