@@ -83,6 +83,8 @@ def _type(schema: Manifest, types: Manifest) -> str:
         return f"list of {_type(schema['items'], types)}"
     if isinstance(schema.get("additionalProperties"), dict):
         return f"map of {_type(schema['additionalProperties'], types)}"
+    if schema.get("x-kubernetes-int-or-string"):
+        return "integer or percentage"
     return "time" if schema.get("format") == "date-time" else str(schema["type"])
 
 

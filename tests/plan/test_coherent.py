@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from grove.api import kinds
 from grove.plan.core.writes import Ungate
-from grove.plan.rollout import ComponentSize, coherent_steps
+from grove.plan.rollout.coherent import ComponentSize, coherent_steps
 from tests.support.manifests import clique, group, pcs
 from tests.support.simulation import Simulation
 
@@ -71,7 +71,7 @@ def test_any_plan_replaces_everything_once_and_within_the_budgets(shapes, has_gr
 
     for size, counts in zip(sizes, columns, strict=True):
         assert sum(counts) == size.replicas
-        assert 0 <= min(counts) <= max(counts) <= size.max_unavailable
+        assert 0 <= min(counts) <= max(counts) <= size.pace
 
 
 def test_changed_components_move_together_and_stay_in_their_gangs(sim):

@@ -7,7 +7,7 @@ from grove.plan.gang.podgangs import gang_writes
 from grove.plan.model import revisions
 from grove.plan.model.gang_assembly import GangObjects, build_gang
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.rollout.components import components
+from grove.plan.rollout.observe import components
 from grove.plan.validation import MAX_PROBLEMS
 from grove.plan.workload.cliques import member_writes
 from tests.support.manifests import EACH, clique, group, pcs, pod_spec, sharing
@@ -146,7 +146,7 @@ def test_a_group_scaled_past_the_limit_keeps_its_last_size(replicas, served):
     scaled = changed(built.groups["app-0-g"], spec={"replicas": replicas}, status={"replicas": 2})
 
     wanted = [
-        any(member_writes(built.resolved, scaled, index, [], lambda _: None)) for index in range(4)
+        any(member_writes(built.resolved, scaled, index, [], lambda: None)) for index in range(4)
     ]
 
     assert sum(wanted) == served

@@ -20,6 +20,7 @@ def test_a_member_of_a_scaled_gang_carries_its_whole_place():
 
     assert len(metadata.labels.pop(labels.TEMPLATE_HASH)) == 12
     assert metadata.labels == {
+        "grove.io/routing-revision": built.resolved.revision.generation_hash,
         "app.kubernetes.io/managed-by": "grove-operator",
         "app.kubernetes.io/part-of": "chat",
         "app.kubernetes.io/component": "pcsg-podclique",
@@ -107,7 +108,7 @@ def test_what_was_just_built_needs_no_write():
 
     assert writes_for(chat(), built.live()) == []
     prefill = built.groups["chat-0-prefill"]
-    assert list(member_writes(built.resolved, prefill, 2, members, lambda _: None)) == []
+    assert list(member_writes(built.resolved, prefill, 2, members, lambda: None)) == []
 
 
 def test_a_replica_beyond_the_size_loses_everything():
@@ -124,7 +125,7 @@ def test_a_key_that_left_the_template_goes_and_a_foreign_one_stays():
 
     (write,) = writes_for(pcs(clique("w")), built.live(cliques=[live]))
 
-    assert write.patch["metadata"]["labels"].keys() == {"old", labels.TEMPLATE_HASH}
+    assert write.patch["metadata"]["labels"].keys() == {"old", labels.TEMPLATE_HASH, labels.ROUTING_REVISION}
     assert write.patch["metadata"]["labels"]["old"] is None
 
 

@@ -9,6 +9,7 @@ from grove.api import kinds, labels
 from grove.plan.core.keys import Replica
 from grove.plan.core.writes import Delete
 from grove.plan.rollout import plan_rollout
+from grove.plan.rollout.repairs import RestOfSet
 from tests.support.manifests import IN_ORDER, clique, group, pcs
 from tests.support.simulation import Simulation
 from tests.support.views import environment
@@ -393,14 +394,14 @@ def test_a_broken_replica_keeps_the_turn_through_a_spell_of_on_delete(build):
 def test_a_pass_reads_only_the_group_replicas_that_changed():
     sim = running(instances()).apply(instances("broken")).settle()
     set_replica, memo, read = sim.set_replica(Replica("demo", "app", 0)), {}, []
-    plan_rollout(set_replica, memo, sim.now)
+    plan_rollout(set_replica, RestOfSet(), memo, sim.now)
     del memo["demo", G, 1]
 
     def members_in(replica):
         read.append(replica.number)
         return set_replica.members_in(replica)
 
-    plan_rollout(replace(set_replica, members_in=members_in), memo, sim.now)
+    plan_rollout(replace(set_replica, members_in=members_in), RestOfSet(), memo, sim.now)
 
     assert read == [1]
 

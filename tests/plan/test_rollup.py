@@ -39,7 +39,7 @@ def roll_up(**states):
         Indices.below(3),
         lambda j: summarise_group_replica(location_in(resolved, group, j), group, cliques),
     )
-    group = changed(group, status=group_status(resolved, group, total, [], NOW)[0])
+    group = changed(group, status=group_status(resolved, group, total, [], [], NOW)[0])
     total = StatusAggregator([0]).total(
         Indices.below(1), lambda r: summarise_set_replica(resolved, r, cliques, [group])
     )

@@ -118,9 +118,11 @@ class Simulation:
         return [hostname for hostname, pod in self.pods().items() if not pod.gated]
 
     def selected_by(self, selector):
-        """The hostnames of the pods that a label selector such as `a=b,c=d` matches."""
-        terms = dict(term.split("=") for term in selector.split(",")).items()
-        return [name for name, pod in self.pods().items() if terms <= pod.metadata.labels.items()]
+        """The hostnames of the pods that a label selector such as `a=b,c=d,!e` matches."""
+        terms = (term.partition("=") for term in selector.split(","))
+        wanted = {key.removeprefix("!"): value or None for key, _, value in terms}
+        pods = ((name, pod.metadata.labels) for name, pod in self.pods().items())
+        return [name for name, own in pods if all(own.get(k) == v for k, v in wanted.items())]
 
     def published(self):
         """The hostnames that DNS has, each as often as it has an address."""

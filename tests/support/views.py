@@ -129,7 +129,7 @@ class Built:
         for group in self.groups.values():
             for index in range(group.spec.replicas):
                 self.cliques |= created(
-                    member_writes(self.resolved, group, index, [], lambda _: None), kinds.CLIQUE
+                    member_writes(self.resolved, group, index, [], lambda: None), kinds.CLIQUE
                 )
 
     def live(self, **overrides):

@@ -30,6 +30,7 @@ from grove.plan.reconcile.podclique import CliqueReconciler
 from grove.plan.reconcile.podcliqueset import SetReconciler
 from grove.plan.reconcile.podgang import GangReconciler
 from grove.plan.reconcile.resources import ResourceReconciler
+from grove.plan.reconcile.rollout import RolloutReconciler
 from grove.plan.reconcile.scalinggroup import GroupReconciler, GroupReplicaReconciler
 from grove.plan.reconcile.triggers import WorkItems
 from grove.runtime.objects import Key
@@ -207,7 +208,7 @@ def _reconcilers(context: Context) -> Iterator[Reconciler[Any]]:
     yield BindingReconciler(context)
     yield SetReconciler(context)
     yield set_replica.SetReplicaReconciler(context)
-    yield set_replica.RolloutReconciler(context)
+    yield RolloutReconciler(context)
     yield set_replica.TerminationReconciler(context)
     yield GroupReconciler(context)
     yield GroupReplicaReconciler(context)

@@ -15,7 +15,7 @@ from grove.plan.model import revisions
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.model.health import is_in_trouble
-from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.resolved import ResolvedSet, replaces_all
 from grove.plan.rollout.components import Component
 from grove.plan.workload.takeover import inherited_revision
 
@@ -103,7 +103,7 @@ def _resolved(snapshot: Snapshot, edited: PodCliqueSet, accepted: AcceptedTempla
     if not history and snapshot.own_cliques:  # It is yet to be taken over.
         stored = replace(accepted, template=effective_template(snapshot.pcs.spec, None))
         history = [inherited_revision(snapshot.pcs, stored, snapshot.cliques, snapshot.pods_of)]
-    newest = revisions.describe(accepted, history)
+    newest = revisions.describe(accepted, history, replaces_all=replaces_all(edited))
     return snapshot.with_replicas(ResolvedSet.of(edited, newest, *history))
 
 

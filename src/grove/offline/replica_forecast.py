@@ -26,8 +26,10 @@ from grove.plan.model.environment import Environment
 from grove.plan.model.health import is_in_trouble
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.resources import CliqueOrGroup
-from grove.plan.rollout import blocking_components, due_units
-from grove.plan.rollout.components import Component, components
+from grove.plan.rollout import next_steps
+from grove.plan.rollout.coherent import blocking_components
+from grove.plan.rollout.components import Component
+from grove.plan.rollout.observe import components
 from grove.plan.rollout.units import Unit
 from grove.plan.status.aggregate import summarise_set_replica
 from grove.plan.status.set import update_order
@@ -109,7 +111,7 @@ class ReplicaForecast:
             len(self._pods(unit)) for c in self.outdated for unit in c.units if unit.replacement
         )
         self.serves = _serve(self.components)
-        self.may_begin = bool(due_units(resolved.strategy, self.outdated))
+        self.may_begin = bool(next_steps(resolved, self.outdated))
         rolls = resolved.rolls and not resolved.keeps_old_template(number)
         self.is_due = bool(self.outdated) and rolls
         self.steps = self._play() if self.is_due else []
@@ -141,7 +143,7 @@ class ReplicaForecast:
         others_serve = _serve([c for c in self.components if _is_updated(c)])
         steps = []
         while True:
-            if due := due_units(strategy, scope):
+            if due := [u for step in next_steps(self._resolved, scope) for u in step.replaced]:
                 scope = _replaced(scope, due, ready_since=None)
                 restarted, lows = list(map(self._pods, due)), list(map(Low.of, scope))
                 steps.append(Step(restarted, lows, others_serve and _serve(scope)))
@@ -171,7 +173,7 @@ def replica_forecasts(
     driver.cluster.add(kinds.SET, [snapshot.pcs])
     driver.context.sets.publish(key_of(resolved), resolved)
     templates: list[CliqueTemplate | GroupTemplate] = [*resolved.standalone, *resolved.groups]
-    proven = now - max(resolved.rolling_update_params(t).min_ready for t in templates)
+    proven = now - max(resolved.rolling_update_params(t, 1).min_ready for t in templates)
     known, forecasts = dict[Hashable, ReplicaForecast](), {}
     for n in sorted({*resolved.indices, *snapshot.cliques_in}):
         pods = _pods_in_turn(snapshot, n)
@@ -257,7 +259,9 @@ def _replaced(
 ) -> list[Component]:
     """Turns the units into updated ones that have their nodes."""
     new = {
-        id(unit): Unit(unit.cliques, has_its_pods=True, scheduled=True, ready_since=ready_since)
+        id(unit): Unit(
+            unit.cliques, unit.index, has_its_pods=True, scheduled=True, ready_since=ready_since
+        )
         for unit in units
     }
     return [replace(c, units=[new.get(id(unit), unit) for unit in c.units]) for c in scope]

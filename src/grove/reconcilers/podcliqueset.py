@@ -19,6 +19,7 @@ from grove.plan.model.environment import Environment
 from grove.plan.reconcile import set_replica
 from grove.plan.reconcile.podcliqueset import SetReconciler
 from grove.plan.reconcile.resources import ResourceReconciler
+from grove.plan.reconcile.rollout import RolloutReconciler
 from grove.plan.validation.size import StoredSet
 from grove.reconcilers.shared.driver import Driver
 from grove.reconcilers.shared.informers import MANAGED
@@ -53,7 +54,7 @@ def controllers(driver: Driver, settings: Controllers) -> Iterator[Controller[An
     context, workers = driver.context, settings.pod_clique_set.concurrent_syncs
     yield driver.controller(SetReconciler(context), workers)
     yield driver.controller(set_replica.SetReplicaReconciler(context), workers)
-    yield driver.controller(set_replica.RolloutReconciler(context), workers)
+    yield driver.controller(RolloutReconciler(context), workers)
     yield driver.controller(set_replica.TerminationReconciler(context), workers)
     yield driver.controller(ResourceReconciler(context), workers)
 

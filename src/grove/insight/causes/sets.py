@@ -13,7 +13,8 @@ from grove.plan.core.conditions import PROGRESSING, UPDATING, Reason, count
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.recovery.termination import pending_recreations, regressed_since
 from grove.plan.rollout import is_running
-from grove.plan.rollout.components import Component, components
+from grove.plan.rollout.components import Component
+from grove.plan.rollout.observe import components
 from grove.plan.status.gang import is_partly_placed
 
 _REPORTED = {

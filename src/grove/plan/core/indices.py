@@ -68,6 +68,19 @@ class Indices:
             free, size, end = free - len(gap), size - len(gap) - len(runs[-1]), run.stop
         return self.joining([*runs, range(end, end + size)])
 
+    def including(self, numbers: Iterable[int]) -> "Indices":
+        return self.joining([*self.runs, *self.of(numbers).runs])
+
+    def without(self, numbers: Iterable[int]) -> "Indices":
+        runs, cuts = [], sorted(numbers, reverse=True)
+        for run in self.runs:
+            start = run.start
+            while cuts and cuts[-1] < run.stop:
+                runs.append(range(start, cuts[-1]))
+                start = max(start, cuts.pop() + 1)
+            runs.append(range(start, run.stop))
+        return self.joining(runs)
+
     def first_not_in(self, other: "Indices") -> int | None:
         """The lowest index that `other` lacks."""
         starts = (run.start for run in self.runs)

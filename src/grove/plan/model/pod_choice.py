@@ -1,12 +1,13 @@
 """Which pod has each index of a clique, and which pods a scale-in removes."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from grove.api import labels
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
+from grove.plan.core.surge import surge_of
 from grove.plan.model.health import is_in_trouble
 from grove.plan.model.resolved import ResolvedSet
 
@@ -20,6 +21,8 @@ class Worth(NamedTuple):
     will_serve: bool = False
     """The unit has its nodes, and is not known to be broken."""
     scheduled: bool = False
+    held: bool = False
+    """The unit is one of those that `rollingUpdate.partition` keeps on the old template."""
     updated: bool = False
     deletion_cost: int = 0
 
@@ -28,11 +31,15 @@ class Worth(NamedTuple):
         will_serve = serves or (scheduled and not any(map(is_in_trouble, pods)))
         costs = (pod.metadata.annotations.get(labels.DELETION_COST, "") for pod in pods)
         cost = sum(int(text) for text in costs if _COST.fullmatch(text))
-        return cls(serves, will_serve, serves or scheduled, updated, cost)
+        return cls(serves, will_serve, serves or scheduled, False, updated, cost)
 
 
-def in_order_of_removal(worth: Mapping[int, Worth]) -> list[int]:
-    return sorted(worth, key=lambda index: (worth[index], -index))
+def in_order_of_removal(worth: Mapping[int, Worth], partition: int = 0) -> list[int]:
+    """A scale-in must not leave a canary with a greater share than `partition` gives it."""
+    order = sorted(worth, key=lambda index: (worth[index], -index))
+    held = [index for index in reversed(order) if not worth[index].updated][:partition]
+    marked = {index: worth[index]._replace(held=True) for index in held}
+    return in_order_of_removal({**worth, **marked}) if marked else order
 
 
 def assign_indices(pods: Iterable[Pod]) -> tuple[dict[int, Pod], list[Pod]]:
@@ -53,7 +60,27 @@ def _keep_order(pod: Pod) -> tuple[object, ...]:
     return *progress, pod.metadata.creation_timestamp, pod.metadata.name
 
 
-def surplus_indices(
+class PodChoice(NamedTuple):
+    kept: dict[int, Pod]
+    """By index, the pods that count towards the clique's size."""
+    extras: dict[int, Pod]
+    surplus: list[Pod]
+    """In the order of removal."""
+    duplicates: list[Pod]
+
+
+def choose_pods(resolved: ResolvedSet, clique: PodClique, present: Sequence[Pod]) -> PodChoice:
+    """Says which of a clique's pods are to stay. `clique` has its capped size."""
+    surge = surge_of(clique)
+    retired = set(surge.retired)
+    kept, duplicates = assign_indices(p for p in present if p.metadata.uid not in retired)
+    extras = {index: kept.pop(index) for index in surge.indices if index in kept}
+    surplus = [pod for pod in present if pod.metadata.uid in retired]
+    surplus += [kept.pop(index) for index in _surplus_indices(resolved, clique, kept)]
+    return PodChoice(kept, extras, surplus, duplicates)
+
+
+def _surplus_indices(
     resolved: ResolvedSet, clique: PodClique, by_index: Mapping[int, Pod]
 ) -> list[int]:
     """The indices that a clique has too many, in the order of removal.
@@ -75,4 +102,5 @@ def surplus_indices(
         )
         for index, pod in by_index.items()
     }
-    return in_order_of_removal(worth)[: len(by_index) - size]
+    partition = resolved.rolling_update_params(template, size).partition if template else 0
+    return in_order_of_removal(worth, partition)[: len(by_index) - size]

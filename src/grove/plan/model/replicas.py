@@ -15,11 +15,13 @@ from grove.plan.core import incarnations
 from grove.plan.core.children import owned
 from grove.plan.core.indices import Indices
 from grove.plan.core.keys import Replica
+from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Notice
 from grove.plan.model.location import Location
-from grove.plan.model.pod_choice import assign_indices, surplus_indices
+from grove.plan.model.pod_choice import PodChoice, choose_pods
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.sizes import capped_clique, group_indices
+from grove.plan.model.sizes import capped_clique, counted_indices
+from grove.plan.model.versions import if_outdated
 
 PodsOf = Callable[[PodClique], Sequence[Pod]]
 
@@ -53,11 +55,13 @@ class ReplicaCliques:
         self.all_pods_of = pods_of
 
     def pods_of(self, clique_state: CliqueState) -> list[Pod]:
-        """A clique's pods that are to stay, finished ones included, by rising index."""
+        """The pods that count towards a clique's size, finished ones included, by rising index."""
+        kept = self.choice_of(clique_state).kept
+        return [kept[index] for index in sorted(kept)]
+
+    def choice_of(self, clique_state: CliqueState) -> PodChoice:
         present = incarnations.current(self.all_pods_of(clique_state.clique), self.incarnation)
-        by_index, _ = assign_indices(present)
-        surplus = surplus_indices(self.location.resolved, clique_state.clique, by_index)
-        return [by_index[index] for index in sorted(by_index.keys() - surplus)]
+        return choose_pods(self.location.resolved, clique_state.clique, present)
 
     def notice(self, cause: str) -> Notice:
         """The Event that says that this group replica is being recreated."""
@@ -79,6 +83,7 @@ class GroupState:
     template: GroupTemplate
     group: PodCliqueScalingGroup
     indices: Indices
+    """Without those of extra replicas."""
 
     @property
     def size(self) -> int:
@@ -115,8 +120,36 @@ class SetReplicaState:
     pods_of: PodsOf
     indices_in: Callable[[PodCliqueScalingGroup], Iterable[int]]
     """The indices of a group's replicas that have a clique."""
-    last_good: Callable[[CliqueTemplate | GroupTemplate], RevisionData | None] = lambda _: None
+    last_served: Callable[[CliqueTemplate | GroupTemplate], RevisionData | None] = lambda _: None
     """See `versions.last_good`."""
+    pods_in: Callable[[PodCliqueScalingGroup], Iterable[Pod]] = lambda _: ()
+    """The pods that are labelled for a group, even if their clique is gone."""
+
+    def last_good(self, component: CliqueTemplate | GroupTemplate) -> RevisionData | None:
+        """The revision that new units outside the trial are built from, unless it is the newest."""
+        lagging = if_outdated(self.resolved, component, self.lagging_revision)
+        return lagging or self.last_served(component)
+
+    @cached_property
+    def lagging_revision(self) -> RevisionData | None:
+        """Under AllComponents, the revision of a component that has yet to serve on the newest.
+
+        Until all have, the newest revision is of no use to a router.
+        """
+        resolved = self.resolved
+        if not (resolved.replaces_all and resolved.earlier):
+            return None
+        live: list[tuple[CliqueTemplate | GroupTemplate, PodClique | PodCliqueScalingGroup]] = [
+            *self.standalone.clique_states,
+            *((state.template, state.group) for state in self.group_states),
+        ]
+        for template, child in live:
+            size, served = child.spec.replicas, child.status.served_generation_hash
+            revision = next((r for r in resolved.earlier if r.generation_hash == served), None)
+            is_due = resolved.rolling_update_params(template, size).partition < size
+            if is_due and if_outdated(resolved, template, revision):
+                return revision
+        return None
 
     @cached_property
     def children(self) -> list[Object]:
@@ -142,7 +175,7 @@ class SetReplicaState:
     def group_states(self) -> list[GroupState]:
         resolved, live = self.resolved, owned(self.resolved.metadata, self.groups)
         return [
-            GroupState(self, template, group, group_indices(resolved, group))
+            GroupState(self, template, group, counted_indices(resolved, group))
             for template in resolved.groups
             if (group := live.get(Location(resolved, self.replica, template).group_name))
         ]
@@ -151,4 +184,5 @@ class SetReplicaState:
         yield self.standalone
         for group in self.group_states:
             indices = itertools.islice(group.indices, group.quorum) if base_only else group.existing
-            yield from map(group.replica_cliques, indices)
+            extras = () if base_only else surge_of(group.group).indices
+            yield from map(group.replica_cliques, (*indices, *extras))

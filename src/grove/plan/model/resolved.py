@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import cached_property, partial
-from typing import NamedTuple, Self
+from typing import Self
 
 from grove.api import kinds, labels, names
 from grove.api.meta import Object, ObjectMeta, Owner
@@ -15,30 +15,19 @@ from grove.api.podcliqueset import (
     PodCliqueSet,
     PodCliqueSetStatus,
     RevisionData,
-    RollingUpdate,
     SetTemplate,
+    UpdateScope,
     UpdateStrategy,
     UpdateType,
 )
-from grove.api.scalars import EPOCH, parse_duration
+from grove.api.scalars import parse_duration
 from grove.plan.core import limits
 from grove.plan.core.defaults import TERMINATION_DELAY
 from grove.plan.core.indices import Indices
 from grove.plan.core.keys import group_replica_of, set_replica_of
+from grove.plan.core.pace import RollingUpdateParams, rolling_update_params
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.feature import Feature, Scope
-
-
-class RollingUpdateParams(NamedTuple):
-    """A component's `rollingUpdate`, with its defaults."""
-
-    max_unavailable: int
-    min_ready: timedelta
-    deadline: timedelta | None
-
-    def available_at(self, ready_since: datetime) -> datetime:
-        """When a ready pod is available. With no wait, a node's fast clock must not delay it."""
-        return ready_since + self.min_ready if self.min_ready else EPOCH
 
 
 @dataclass(frozen=True)
@@ -51,6 +40,8 @@ class ResolvedSet:
     revision: RevisionData
     earlier: Sequence[RevisionData] = ()
     """The older revisions, newest first."""
+    replaces_all: bool = False
+    """`updateStrategy.updateScope` is AllComponents."""
     paused: bool = False
     held_replicas: int = 0
     """`updateStrategy.partition`: how many of the lowest replicas keep their template."""
@@ -81,6 +72,7 @@ class ResolvedSet:
             strategy.type,
             revision,
             earlier,
+            replaces_all=replaces_all(pcs),
             paused=pcs.paused,
             held_replicas=strategy.partition or 0,
             known_features=features,
@@ -164,6 +156,10 @@ class ResolvedSet:
         return [clique for clique in self.template.cliques if clique.name not in self.group_of]
 
     @cached_property
+    def components(self) -> list[CliqueTemplate | GroupTemplate]:
+        return [*self.standalone, *self.groups]
+
+    @cached_property
     def gang_labels(self) -> dict[str, str]:
         return _inheritable(self.metadata.labels)
 
@@ -178,7 +174,7 @@ class ResolvedSet:
     def _build_inputs(self) -> tuple[object, ...]:
         unread = labels.LAST_APPLIED, labels.ACCEPTED
         annotations = {k: v for k, v in self.metadata.annotations.items() if k not in unread}
-        strategy = self.strategy, self.paused, self.partition
+        strategy = self.strategy, self.replaces_all, self.paused, self.partition
         return self.metadata.uid, self.metadata.labels, annotations, strategy, self.revision
 
     def child_labels(self, replica: int, component: str) -> dict[str, str]:
@@ -253,15 +249,28 @@ class ResolvedSet:
         return self.rolls and in_range and replica == self.updating_replica
 
     def rolling_update_params(
-        self, component: CliqueTemplate | GroupTemplate
+        self, component: CliqueTemplate | GroupTemplate, size: int
     ) -> RollingUpdateParams:
-        given = component.rolling_update or RollingUpdate()
-        least = component.sizes.min_available if self.strategy is UpdateType.COHERENT else 1
-        return RollingUpdateParams(
-            max(given.max_unavailable or 1, least or 1),
-            timedelta(seconds=given.min_ready_seconds or 0),
-            parse_duration(given.progress_deadline) if given.progress_deadline else None,
-        )
+        return rolling_update_params(component, self.strategy, size)
+
+    @cached_property
+    def surges(self) -> bool:
+        """Whether any component has a `maxSurge`."""
+        paces = (component.rolling_update for component in self.components)
+        return any(pace and pace.max_surge for pace in paces)
+
+    def held_revision(self, reached: str | None) -> RevisionData:
+        """The revision that `rollingUpdate.partition` keeps units on.
+
+        `reached` is the last generation hash that all units of the component had.
+        """
+        return next((r for r in self.earlier if r.generation_hash == reached), self.settled)
+
+
+def replaces_all(pcs: PodCliqueSet) -> bool:
+    strategy = pcs.spec.update_strategy or UpdateStrategy()
+    is_coherent = strategy.type is UpdateType.COHERENT
+    return is_coherent and strategy.update_scope is UpdateScope.ALL_COMPONENTS
 
 
 def _inheritable(metadata: dict[str, str]) -> dict[str, str]:

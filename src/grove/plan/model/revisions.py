@@ -17,6 +17,7 @@ from grove.api.podcliqueset import (
 )
 from grove.plan.core.canonical import as_text, canonical
 from grove.plan.core.children import new_manifest, owned
+from grove.plan.core.layouts import layout_of
 from grove.plan.core.writes import Create, Delete, Write
 from grove.plan.model.accepted import AcceptedTemplate
 
@@ -54,25 +55,25 @@ def creation(set_metadata: ObjectMeta, number: int, data: RevisionData) -> Creat
     return Create(kinds.REVISION, new_manifest(owner, kinds.REVISION, metadata, **body))
 
 
-def describe(accepted: AcceptedTemplate, history: Sequence[RevisionData]) -> RevisionData:
-    """Builds the data of a new revision. A pod template that the history has keeps its hash."""
+def describe(
+    accepted: AcceptedTemplate, history: Sequence[RevisionData], *, replaces_all: bool = False
+) -> RevisionData:
+    """Builds the data of a new revision. What the history has keeps its name."""
     template = accepted.template
-    # An earlier release gave members of different shapes one hash. It stands for the newest shape.
-    contents = {
-        (clique.name, data.pod_template_hashes[clique.name]): _content(data.template, clique)
-        for data in reversed(history)
-        for clique in data.template.cliques
-    }
-    known = {(name, content): hash_ for (name, hash_), content in contents.items()}
-    hashes = {}
-    for clique in template.cliques:
-        content = _content(template, clique)
-        hashes[clique.name] = known.get((clique.name, content)) or _digest(content)
-    same = (data.generation_hash for data in history if data.pod_template_hashes == hashes)
+    hashes = _pod_template_hashes(template, history, replaces_all=replaces_all)
+    layout = layout_of(template)
+    layouts = (data.layout_hash for data in history if layout_of(data.template) == layout)
+    layout_hash = next(layouts, _digest(as_text(layout)) if history else None)
+    alike = [data for data in history if data.pod_template_hashes == hashes]
+    generations = (data.generation_hash for data in alike if data.layout_hash == layout_hash)
+    generation = next(generations, generation_hash_of(hashes, layout_hash))
+    routing = routing_revision_of(alike[0]) if alike else generation
     return RevisionData(
         template=template,
         pod_template_hashes=hashes,
-        generation_hash=next(same, generation_hash_of(hashes)),
+        generation_hash=generation,
+        routing_revision=None if routing == generation else routing,
+        layout_hash=layout_hash,
         default_scheduler=accepted.default_scheduler,
         aliases=history[0].aliases if history else {},
         gang_names=history[0].gang_names if history else {},
@@ -80,8 +81,37 @@ def describe(accepted: AcceptedTemplate, history: Sequence[RevisionData]) -> Rev
     )
 
 
-def generation_hash_of(pod_template_hashes: dict[str, str]) -> str:
-    return _digest(as_text(pod_template_hashes))
+def _pod_template_hashes(
+    template: SetTemplate, history: Sequence[RevisionData], *, replaces_all: bool
+) -> dict[str, str]:
+    """With `replaces_all`, a pod template keeps its hash only together with all the others."""
+    wanted = {clique.name: _content(template, clique) for clique in template.cliques}
+    # An earlier release gave members of different shapes one hash. It stands for the newest shape.
+    contents = {
+        (clique.name, data.pod_template_hashes[clique.name]): _content(data.template, clique)
+        for data in reversed(history)
+        for clique in data.template.cliques
+    }
+    if replaces_all and history:
+        for hashes in (data.pod_template_hashes for data in history):
+            if {entry[0]: contents[entry] for entry in hashes.items()} == wanted:
+                return hashes
+        whole = _digest(as_text(wanted))
+        return {name: _digest(whole + content) for name, content in wanted.items()}
+    known = {
+        (name, contents[name, hash_]): hash_
+        for data in reversed(history)
+        for name, hash_ in data.pod_template_hashes.items()
+    }
+    return {name: known.get((name, text)) or _digest(text) for name, text in wanted.items()}
+
+
+def generation_hash_of(pod_template_hashes: dict[str, str], layout_hash: str | None = None) -> str:
+    return _digest(as_text(pod_template_hashes) + (layout_hash or ""))
+
+
+def routing_revision_of(revision: RevisionData) -> str:
+    return revision.routing_revision or revision.generation_hash
 
 
 def prune(

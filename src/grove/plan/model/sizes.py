@@ -13,6 +13,7 @@ from grove.plan.core import incarnations, limits
 from grove.plan.core.conditions import Blocker, Reason
 from grove.plan.core.indices import Indices, parse_indices
 from grove.plan.core.keys import set_replica_of
+from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Update, Write, annotating
 from grove.plan.model.resolved import ResolvedSet
 
@@ -20,14 +21,24 @@ T = TypeVar("T", PodClique, PodCliqueScalingGroup)
 
 
 def group_indices(resolved: ResolvedSet, group: PodCliqueScalingGroup) -> Indices:
-    """The indices of a group's replicas. They exceed its size until a scale-in has been recorded.
+    """The indices of all replicas that a group is to have, with the extra ones of an update."""
+    counted, extras = counted_indices(resolved, group), surge_of(group).indices
+    return counted.including(extras) if extras else counted
+
+
+def counted_indices(resolved: ResolvedSet, group: PodCliqueScalingGroup) -> Indices:
+    """The indices that count towards a group's size. They exceed it until a scale-in is recorded.
 
     A record holds for one incarnation, so a recreated set replica has a whole base gang again.
     """
     size = capped_group(resolved, group).spec.replicas
     text, _, incarnation = group.metadata.annotations.get(labels.INDICES, "").partition("@")
     recorded = parse_indices(text) if incarnation == str(incarnations.of(group)) else None
-    return recorded.resized(max(size, len(recorded))) if recorded else Indices.below(size)
+    recorded = recorded or Indices()
+    if not (extras := set(surge_of(group).indices)):
+        return recorded.resized(max(size, len(recorded)))
+    taken = recorded.including(extras)
+    return taken.resized(max(size + len(extras), len(taken))).without(extras)
 
 
 def indices_record(indices: Indices, incarnation: int) -> dict[str, str]:
@@ -37,7 +48,7 @@ def indices_record(indices: Indices, incarnation: int) -> dict[str, str]:
 def may_differ_in_indices(old: PodCliqueScalingGroup, new: PodCliqueScalingGroup) -> bool:
     def inputs(group: PodCliqueScalingGroup) -> object:
         record = group.metadata.annotations.get(labels.INDICES)
-        return group.spec.replicas, record, incarnations.of(group)
+        return group.spec.replicas, record, incarnations.of(group), surge_of(group)
 
     return inputs(old) != inputs(new)
 

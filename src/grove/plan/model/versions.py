@@ -12,8 +12,9 @@ from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, RevisionData
 from grove.plan.core.children import without
 from grove.plan.core.incarnations import Recovery, last_recovery
 from grove.plan.core.keys import set_replica_of
+from grove.plan.core.layouts import Role, clique_names_of, components_of
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.revisions import shape_of
+from grove.plan.model.revisions import routing_revision_of, shape_of
 
 _GROVE_LABELS = {
     *labels.of_set(""),
@@ -22,6 +23,7 @@ _GROVE_LABELS = {
     labels.SET_REPLICA,
     labels.GANG,
     labels.TEMPLATE_HASH,
+    labels.ROUTING_REVISION,
     *labels.PLACING,
 }
 
@@ -33,6 +35,7 @@ class TemplateVersion(NamedTuple):
     pod_spec: Manifest
     replicas: int
     min_available: int
+    routing_revision: str | None
     group_size: int | None = None
     """For a member in a revision, the number of pods in one group replica."""
 
@@ -48,6 +51,7 @@ def version_in_revision(revision: RevisionData, template: str) -> TemplateVersio
         spec.pod_spec,
         spec.replicas,
         spec.min_available or max(1, spec.replicas),
+        routing_revision_of(revision),
         sum(replicas for replicas, _ in shape) if shape else None,
     )
 
@@ -62,6 +66,7 @@ def version_as_found(clique: PodClique) -> TemplateVersion:
         spec.pod_spec,
         spec.replicas if recorded is None else recorded,
         spec.min_available or max(1, spec.replicas),
+        metadata.labels.get(labels.ROUTING_REVISION),
     )
 
 
@@ -108,13 +113,21 @@ def version_for_existing(
     waits = member and (resolved.rolls or has_other_shape(resolved, template, live))
     stays = resolved.keeps_old_template(replica) or waits
     if not (found.hash and (stays or is_suspended(resolved, recovery))):
-        return version_in_revision(resolved.revision, template)
+        newest = version_in_revision(resolved.revision, template)
+        return _routed_as(found, newest) if member else newest
     # A standalone clique may have got a newer template already, which most of its pods never ran.
     last_reached = None if member else live.status.current_pod_template_hash
     for hash_ in filter(None, (last_reached, found.hash)):
         if revision := resolved.revision_with(template, hash_):
-            return version_in_revision(revision, template)
+            return _routed_as(found, version_in_revision(revision, template))
     return found
+
+
+def _routed_as(found: TemplateVersion, version: TemplateVersion) -> TemplateVersion:
+    """Several revisions may share a pod template. A clique stays with the one it was built from."""
+    if found.hash != version.hash or found.routing_revision is None:
+        return version
+    return version._replace(routing_revision=found.routing_revision)
 
 
 def last_good(
@@ -133,9 +146,25 @@ def last_good(
     served = (r for r in history if has_served(r.generation_hash))
     restored = (r for r in history if r.generation_hash == recorded)
     good = next(itertools.chain(served, restored), resolved.revision)
-    cliques = component.clique_names if isinstance(component, GroupTemplate) else [component.name]
-    newest = resolved.revision.pod_template_hashes
-    return good if any(good.pod_template_hashes[c] != newest[c] for c in cliques) else None
+    return if_outdated(resolved, component, good)
+
+
+def unit_version(
+    revision: RevisionData, component: CliqueTemplate | GroupTemplate
+) -> tuple[str, ...] | None:
+    """The pod template hashes of a component's units. None if the revision lacks the component."""
+    own = components_of(revision.template).get(Role.of(component))
+    return tuple(revision.pod_template_hashes[c] for c in clique_names_of(own)) if own else None
+
+
+def if_outdated(
+    resolved: ResolvedSet, component: CliqueTemplate | GroupTemplate, revision: RevisionData | None
+) -> RevisionData | None:
+    """The revision, if it has the component with other pod templates than the newest."""
+    if revision is None or revision is resolved.revision:
+        return None
+    same = None, unit_version(resolved.revision, component)
+    return None if unit_version(revision, component) in same else revision
 
 
 def has_other_shape(resolved: ResolvedSet, template: str, member: PodClique) -> bool:

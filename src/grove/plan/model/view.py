@@ -31,7 +31,7 @@ from grove.plan.model.environment import Environment
 from grove.plan.model.gang import Gang, SubGang
 from grove.plan.model.gang_assembly import GangObjects, build_gang
 from grove.plan.model.location import location_in
-from grove.plan.model.replicas import ReplicaCliques, SetReplicaState
+from grove.plan.model.replicas import GroupState, ReplicaCliques, SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.topology import binding_of
 from grove.runtime.objects import Key, key_of
@@ -96,6 +96,7 @@ class View(ClusterView):
         self._served_cliques = self.cliques.index(_served_generation)
         self._cliques_by_gang = self.cliques.index(keys.gang_key_of)
         self._pods_by_gang = self.pods.index(keys.gang_key_of)
+        self._pods_by_group = self.pods.index(keys.group_key_of)
         self._pods_by_owner = self.pods.index(keys.controller_uid)
         self._children_by_owner = [self.stores[k].index(keys.controller_uid) for k in _CHILD_KINDS]
 
@@ -151,7 +152,16 @@ class View(ClusterView):
             self.pods_and_orphans_of,
             self.indices_in_group,
             partial(self.last_good, resolved),
+            lambda group: self._pods_by_group[key_of(group)],
         )
+
+    def replica_at(self, resolved: ResolvedSet, number: int) -> SetReplicaState:
+        return self.set_replica(resolved, Replica(*key_of(resolved), number))
+
+    def group_state(self, resolved: ResolvedSet, group: PodCliqueScalingGroup) -> GroupState | None:
+        replica = keys.set_replica_of(group)
+        states = self.set_replica(resolved, replica).group_states if replica else ()
+        return next((s for s in states if s.group.metadata.uid == group.metadata.uid), None)
 
     def group_replica(
         self, resolved: ResolvedSet, group: PodCliqueScalingGroup, index: int

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from grove.api import names
+from grove.api import labels, names
 from grove.api.core import Demands, Pod, by_index
 from grove.api.podgang import Shortfall
 from grove.plan.model.gang import GangMember
@@ -157,7 +157,8 @@ def to_join(layout: GangLayout, member: GangMember, pods: Collection[Pod]) -> Pl
     tree, name = tree_of(layout, [member], {member.name: ready}), f"{member.name}, joining"
     priority = max(pod.spec.priority for pod in pods)
     since, levels = layout.pod_gang.metadata.creation_timestamp, layout.packing.domains
-    key = SortKey(Tier.REPLACEMENT, -priority, -tree.confinement, since)
+    is_extra = all(labels.SURGE in pod.metadata.labels for pod in pods)
+    key = SortKey(Tier.NEW if is_extra else Tier.REPLACEMENT, -priority, -tree.confinement, since)
     return PlacementRequest(name, [tree], frozenset(ready), key, levels, optional=True)
 
 

@@ -9,9 +9,17 @@ from grove.api import kinds
 from grove.api.core import Pod
 from grove.api.meta import Object
 from grove.api.podclique import PodClique
+from grove.api.podgang import HoldReason
 from grove.plan.core import incarnations
 from grove.plan.core.indices import Indices
-from grove.plan.core.keys import GangKey, Replica, gang_key_of, group_replica_of, set_replica_of
+from grove.plan.core.keys import (
+    GangKey,
+    Replica,
+    gang_key_of,
+    group_replica_of,
+    set_key_of,
+    set_replica_of,
+)
 from grove.plan.gang.podgangs import pod_mutations
 from grove.plan.model.backend import PodMutation
 from grove.plan.model.gang import Gang
@@ -20,8 +28,10 @@ from grove.plan.model.view import View
 from grove.plan.reconcile.effects import Get, Steps
 from grove.plan.reconcile.resolved_sets import ResolvedSets
 from grove.plan.reconcile.triggers import edited, ownership_changed
-from grove.plan.rollout.components import Memo
+from grove.plan.rollout.observe import Memo
+from grove.plan.rollout.repairs import RestOfSet, has_lost_nodes
 from grove.plan.status.aggregate import AggregateStatus, ReplicaSummary, StatusAggregator
+from grove.plan.status.gang import hold_of
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Change
 
@@ -107,6 +117,12 @@ class UnitCache:
 
     def __init__(self, view: View, sets: ResolvedSets) -> None:
         self._memos: dict[Replica | None, Memo] = {}
+        self._short_cliques_of = view.cliques.index(
+            lambda clique: set_key_of(clique) if has_lost_nodes(clique) else None
+        )
+        self._gangs_without_room_of = view.pod_gangs.index(
+            lambda pod_gang: set_key_of(pod_gang) if hold_of(pod_gang, HoldReason.ROOM) else None
+        )
         view.pods.subscribe(self._on_member)
         view.cliques.subscribe(self._on_member)
         view.groups.subscribe(self._on_group)
@@ -114,6 +130,16 @@ class UnitCache:
 
     def of(self, replica: Replica) -> Memo:
         return self._memos.setdefault(replica, {})
+
+    def rest_of_set(self, resolved: ResolvedSet) -> RestOfSet:
+        if not resolved.surges:
+            return RestOfSet()
+        key = key_of(resolved)
+        holds = (
+            hold_of(pod_gang, HoldReason.ROOM) for pod_gang in self._gangs_without_room_of[key]
+        )
+        waiting = {name for hold in holds if hold for name in hold.pod_cliques}
+        return RestOfSet(self._short_cliques_of[key], waiting)
 
     def _on_member(self, change: Change[Any]) -> None:
         for obj in change.objects if self._memos else ():

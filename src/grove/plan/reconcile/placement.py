@@ -10,6 +10,7 @@ from grove.api import kinds, labels
 from grove.api.core import ForeignPod, Node, Pod
 from grove.api.meta import Owner
 from grove.plan.core.keys import GangKey, Replica, gang_key_of, set_replica_of
+from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Ungate, earliest
 from grove.plan.gang.podgangs import BackendResult
 from grove.plan.model.cluster_view import Signal
@@ -188,7 +189,16 @@ class PlacementReconciler(Reconciler[str]):
     def _will_be_replaced(self, pod: Pod) -> bool:
         name = pod.metadata.labels.get(labels.CLIQUE, "")
         clique = self.view.cliques.get(Key(pod.metadata.namespace, name))
-        if clique is None or (pod.index or 0) >= clique.spec.replicas:
+        if clique is None or labels.SURGE in pod.metadata.labels:
+            return False
+        if labels.GROUP in clique.metadata.labels:
+            is_surplus = (pod.index or 0) >= clique.spec.replicas
+        else:
+            others = (p for p in self.view.pods_of(clique) if labels.SURGE not in p.metadata.labels)
+            staying = sum(p.live and p.metadata.uid != pod.metadata.uid for p in others)
+            is_retired = pod.metadata.uid in surge_of(clique).retired
+            is_surplus = is_retired or staying >= clique.spec.replicas
+        if is_surplus:
             return False
         return self.sets.controlling(clique) is not None
 

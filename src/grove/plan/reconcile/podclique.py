@@ -101,7 +101,9 @@ class CliqueReconciler(Reconciler[Key]):
             return self.context.gangs.pod_mutation(resolved, clique)
 
         pods, environment = self.view.pods_of(clique), self.view.environment
-        sources = partial(pod_sources, resolved, partial(self.view.last_good, resolved), self.now())
+        sources = partial(
+            pod_sources, resolved, partial(self.view.replica_at, resolved), self.now()
+        )
         plan = plan_pods(
             resolved, clique, pods, prepare_creation, environment, self.now(), sources, most
         )

@@ -15,7 +15,7 @@ from grove.plan.core.keys import Replica, direct_replica_of, set_key_of
 from grove.plan.core.writes import Write
 from grove.plan.model import revisions
 from grove.plan.model.accepted import AcceptedTemplate
-from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.resolved import ResolvedSet, replaces_all
 from grove.plan.reconcile.caches import Aggregators
 from grove.plan.reconcile.context import RECHECK, Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Compute, Event, Get, Outcome, Steps, When
@@ -188,8 +188,9 @@ class SetReconciler(Reconciler[Key]):
                 break
             number += 1
         earlier = history or self._inherited(pcs, accepted)
+        describe = partial(revisions.describe, replaces_all=replaces_all(pcs))
         # This is slow for a large set, since it reads every pod spec of the history.
-        data = yield Compute(partial(revisions.describe, accepted, earlier))
+        data = yield Compute(partial(describe, accepted, earlier))
         return [revisions.creation(pcs.metadata, number, data)]
 
     def _inherited(self, pcs: PodCliqueSet, accepted: AcceptedTemplate) -> list[RevisionData]:
@@ -217,7 +218,7 @@ class SetReconciler(Reconciler[Key]):
             resolved,
             published.indices if published else None,
             lambda: [*view.groups_of[key], *view.cliques_of[key]],
-            lambda index: view.set_replica(resolved, Replica(*key, index)),
+            partial(view.replica_at, resolved),
         )
         if resolved.settled_hash is None and resolved.earlier:
             cliques, pods_of = view.cliques_of[key], view.pods_and_orphans_of

@@ -7,14 +7,16 @@ from typing import Any
 from grove.api import kinds, labels
 from grove.api.core import Pod
 from grove.api.meta import Owner
+from grove.api.podcliqueset import RevisionData
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core.conditions import is_on_its_way
 from grove.plan.core.indices import Indices
 from grove.plan.core.keys import Replica, group_replica_of, set_key_of
+from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Plan, earliest, finalizer_writes
 from grove.plan.model.location import location_in
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.sizes import capped_group, group_indices, record_capped_size
+from grove.plan.model.sizes import capped_group, counted_indices, group_indices, record_capped_size
 from grove.plan.model.slow_start import SlowStarts
 from grove.plan.reconcile.caches import Aggregators, VanishedPods
 from grove.plan.reconcile.context import RECHECK, Context, Reconciler
@@ -32,14 +34,15 @@ from grove.plan.reconcile.triggers import (
     pod_changed,
 )
 from grove.plan.recovery.ranks import plan_ranks, watches_ranks
-from grove.plan.rollout.units import reshaping_on_delete
+from grove.plan.rollout.trial import group_replica_source
+from grove.plan.rollout.units import group_replica_unit, reshaping_on_delete
 from grove.plan.status.aggregate import (
     AggregateStatus,
     ReplicaSummary,
     summarise_group_replica,
     would_miss_replicas,
 )
-from grove.plan.status.group import group_status
+from grove.plan.status.group import ExtraReplica, group_status
 from grove.plan.workload.cliques import member_writes
 from grove.plan.workload.scale_in import record_group_indices
 from grove.runtime.objects import Key, Priority, key_of
@@ -79,7 +82,8 @@ class GroupReconciler(Reconciler[Key]):
 
         aggregate = self._aggregate(resolved, group)
         failures = self.context.group_errors.of(key)
-        status, requeue_at = group_status(resolved, group, aggregate, failures, self.now())
+        extras = self._extras(resolved, group)
+        status, requeue_at = group_status(resolved, group, aggregate, extras, failures, self.now())
         if is_on_its_way(status) and self.backpressure.may_delay_status(group.metadata, old):
             return self.now() + RECHECK
 
@@ -103,15 +107,29 @@ class GroupReconciler(Reconciler[Key]):
         ]
 
     def _aggregate(self, resolved: ResolvedSet, group: PodCliqueScalingGroup) -> AggregateStatus:
-        def summarise(index: int) -> ReplicaSummary:
-            if (location := location_in(resolved, group, index)) is None:
-                return ReplicaSummary()
-            members = self.view.members_in[Replica(*key_of(group), index)]
-            return summarise_group_replica(location, group, members)
-
         existing = partial(self.view.indices_in_group, group)
-        indices = _wanted(resolved, group)
+        indices, summarise = _counted(resolved, group), partial(self._summarise, resolved, group)
         return self._aggregators.aggregate(key_of(group), indices, existing, summarise)
+
+    def _summarise(
+        self, resolved: ResolvedSet, group: PodCliqueScalingGroup, index: int
+    ) -> ReplicaSummary:
+        if (location := location_in(resolved, group, index)) is None:
+            return ReplicaSummary()
+        members = self.view.members_in[Replica(*key_of(group), index)]
+        return summarise_group_replica(location, group, members)
+
+    def _extras(self, resolved: ResolvedSet, group: PodCliqueScalingGroup) -> list[ExtraReplica]:
+        indices = surge_of(group).indices
+        if not (indices and (state := self.view.group_state(resolved, group))):
+            return []
+        units = {index: group_replica_unit(state, index) for index in indices}
+        return [
+            ExtraReplica(
+                self._summarise(resolved, group, i), None if u.replacement else u.ready_since
+            )
+            for i, u in units.items()
+        ]
 
     def _forget_outdated(self, change: Change[PodCliqueScalingGroup]) -> None:
         old, new = change.old, change.new
@@ -138,10 +156,8 @@ class GroupReplicaReconciler(Reconciler[Replica]):
         yield from self._vanished.confirm(key)
         ranks, group = Plan(), self.view.groups.get(key.parent_key)
         if group is not None and (resolved := self.sets.controlling(group)):
-            last_good = partial(self.view.last_good, resolved)
-            writes = member_writes(
-                resolved, group, key.number, self.view.members_in[key], last_good
-            )
+            source = partial(self._source, resolved, group, key.number)
+            writes = member_writes(resolved, group, key.number, self.view.members_in[key], source)
             yield Apply(Owner(kinds.GROUP, group.metadata), writes)
             # Recreate the replica if it has lost a rank and cannot simply get another.
             if not (outcome.stale or key in self._vanished):
@@ -167,6 +183,12 @@ class GroupReplicaReconciler(Reconciler[Replica]):
     def set_of(self, key: Replica) -> Key | None:
         group = self.view.groups.get(key.parent_key)
         return set_key_of(group) if group else None
+
+    def _source(
+        self, resolved: ResolvedSet, group: PodCliqueScalingGroup, index: int
+    ) -> RevisionData | None:
+        state = self.view.group_state(resolved, group) if resolved.earlier else None
+        return group_replica_source(state, index) if state else None
 
     def _plan_ranks(
         self, resolved: ResolvedSet, group: PodCliqueScalingGroup, key: Replica
@@ -200,7 +222,8 @@ class GroupReplicaReconciler(Reconciler[Replica]):
             return self._all_replicas(resolved, new)
         before, after = group_indices(resolved, old), group_indices(resolved, new)
         # The lowest replica may have the set's first pod.
-        numbers = {before.lowest, after.lowest} if edited(old, new) else set()
+        numbers = {_counted(resolved, g).lowest for g in (old, new)} if edited(old, new) else set()
+        numbers |= set(surge_of(old).indices) ^ set(surge_of(new).indices)
         if before != after:
             numbers |= {n for n in self.view.indices_in_group(new) if (n in before) != (n in after)}
         if _wanted(resolved, old) != (wanted := _wanted(resolved, new)):
@@ -230,9 +253,13 @@ class GroupReplicaReconciler(Reconciler[Replica]):
         return all(len(self.view.pods_of(member)) >= member.spec.quorum for member in members)
 
 
-def _wanted(resolved: ResolvedSet, group: PodCliqueScalingGroup) -> Indices:
+def _counted(resolved: ResolvedSet, group: PodCliqueScalingGroup) -> Indices:
     """A group's indices, but no more than its size, even before a scale-in is recorded."""
-    return group_indices(resolved, group).resized(capped_group(resolved, group).spec.replicas)
+    return counted_indices(resolved, group).resized(capped_group(resolved, group).spec.replicas)
+
+
+def _wanted(resolved: ResolvedSet, group: PodCliqueScalingGroup) -> Indices:
+    return _counted(resolved, group).including(surge_of(group).indices)
 
 
 def _replicas(group: Key, numbers: Iterable[int]) -> list[Replica]:

@@ -1,12 +1,10 @@
-"""Reconciles one replica of a PodCliqueSet: its objects, its update, and its gang termination."""
+"""Reconciles one replica of a PodCliqueSet: its objects, and its gang termination."""
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
-from functools import partial
 from typing import Any, NamedTuple
 
 from grove.api.core import Pod
-from grove.api.meta import Object
 from grove.api.podclique import PodClique
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
@@ -24,9 +22,8 @@ from grove.plan.gang.holds import is_published
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, Steps, When
-from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, builtin_edited, by, edited, pod_changed
+from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, builtin_edited, by, edited
 from grove.plan.recovery.termination import plan_termination, regressed_since
-from grove.plan.rollout import is_running, plan_rollout
 from grove.plan.status.gang import is_partly_placed
 from grove.plan.workload.set_replica import ReplicaObjects, replica_writes
 from grove.runtime.objects import Key, Priority
@@ -86,41 +83,6 @@ def _may_change_version(old: PodClique, new: PodClique) -> bool:
     """A clique that is held back returns to the template that its status names."""
     before, after = (clique.status.current_pod_template_hash for clique in (old, new))
     return edited(old, new) or before not in (None, after)
-
-
-class RolloutReconciler(Reconciler[Replica]):
-    """Replaces the next outdated pods and group replicas of the replica that is being updated."""
-
-    name = "rollout"
-
-    def reconcile(self, key: Replica, outcome: Outcome) -> Steps[When | None]:
-        plan, resolved = Plan(), self.sets.get(key.parent_key)
-        if resolved and is_running(resolved, key.number):
-            set_replica = self.view.set_replica(resolved, key)
-            plan = plan_rollout(set_replica, self.context.units.of(key), self.now())
-            yield Apply(resolved.owner, plan.writes)
-        self.context.set_errors.report(key.parent_key, (self.name, key), outcome.failures)
-        return plan.requeue_at
-
-    def triggers(self) -> list[Trigger[Replica]]:
-        view, updating = self.view, partial(filter, self._is_updating)
-        return [
-            Trigger("pod", view.pods, by(self._updating_replica), pod_changed, delay=DEBOUNCE),
-            Trigger("clique", view.cliques, by(self._updating_replica), delay=DEBOUNCE),
-            Trigger("group", view.groups, by(self._updating_replica), delay=DEBOUNCE),
-            Trigger("set", self.sets.replicas_changed, updating, delay=DEBOUNCE),
-        ]
-
-    def set_of(self, key: Replica) -> Key:
-        return key.parent_key
-
-    def _updating_replica(self, obj: Object) -> Replica | None:
-        replica = set_replica_of(obj)
-        return replica if replica and self._is_updating(replica) else None
-
-    def _is_updating(self, replica: Replica) -> bool:
-        resolved = self.sets.get(replica.parent_key)
-        return resolved is not None and is_running(resolved, replica.number)
 
 
 class _Timer(NamedTuple):

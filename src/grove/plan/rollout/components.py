@@ -1,30 +1,23 @@
 """Standalone cliques and groups as an update sees them, and how many units each can spare."""
 
-import itertools
-from collections.abc import Hashable, Iterable, Iterator, MutableMapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from grove.api.core import Pod
-from grove.api.meta import is_open
 from grove.api.podclique import PodCliqueStatus
-from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, RevisionData
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
 from grove.api.scalinggroup import ScalingGroupStatus
 from grove.plan.core.conditions import UPDATING
-from grove.plan.core.keys import Replica
+from grove.plan.core.pace import RollingUpdateParams
 from grove.plan.core.writes import earliest
-from grove.plan.model.replicas import CliqueState, GroupState, SetReplicaState
-from grove.plan.model.resolved import ResolvedSet, RollingUpdateParams
-from grove.plan.model.sizes import capped_group
-from grove.plan.rollout.units import Unit, clique_units, group_replica_unit
-from grove.plan.status.update import is_withheld
+from grove.plan.rollout.units import Unit
 
 _LONGEST_GATED = timedelta(minutes=2)
 """After this long, an update stops waiting for a gated unit that has never had nodes."""
 
-Memo = MutableMapping[Replica, Unit]
-"""Caches the units of group replicas that have not changed. Clearing it only costs time."""
+PATIENCE = timedelta(seconds=30)
+"""How long a unit may lack room before an update acts on that. Schedulers refuse pods briefly."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +34,23 @@ class Component:
     now: datetime
     absent: int = 0
     """Missing units that have never had nodes, and are not listed in `units`."""
-    good_version: Hashable = None
+    good_version: tuple[str, ...] | None = None
     """The version that units outside the trial are built from, if the newest is yet to serve."""
+    awaits_other_roles: bool = False
+    """Under AllComponents, the newest revision has yet to serve in every component."""
+    held_version: tuple[str, ...] | None = None
+    """The version that `partition` keeps units on."""
+    spared: Collection[int | None] = ()
+    """The indices of outdated units that must stay for now, since other components need them."""
+    extras: Sequence[Unit] = ()
+    """The units beyond the component's size. They are not among `units`."""
+    leaving: Mapping[int, datetime | None] = field(default_factory=dict)
+    """By index, the units that have been given up and still run, and until when at most."""
+    waiting_for_room: Collection[str] = ()
+    """The names of the cliques whose pods Grove keeps gated for lack of room."""
+    repairs: Sequence[datetime | None] = ()
+    """For each unit that has lost its nodes, and whose room an extra unit could take, from when it
+    counts as lacking room. None while its scheduler has yet to refuse it."""
 
     @property
     def noun(self) -> str:
@@ -58,26 +66,106 @@ class Component:
         return [unit for unit in self.units if unit.replacement is None]
 
     @cached_property
-    def still_serving(self) -> list[Unit]:
-        return [unit for unit in self.units if unit.replacement and unit.ready_since]
+    def outdated(self) -> list[Unit]:
+        return [unit for unit in self.units if unit.replacement]
+
+    @property
+    def held(self) -> int:
+        """How many outdated units `partition` holds back."""
+        return min(self.params.partition, len(self.outdated))
+
+    @property
+    def due(self) -> int:
+        """How many units the update has yet to replace."""
+        return len(self.outdated) - self.held
+
+    @cached_property
+    def replaceable(self) -> list[Unit]:
+        """The outdated units that are neither held back nor spared."""
+        units = [unit for unit in self.outdated if unit.index not in self.spared]
+        if self.due >= len(units):
+            return units
+        units.sort(key=lambda unit: (unit.version == self.held_version, bool(unit.ready_since)))
+        return units[: self.due]
+
+    @cached_property
+    def serving_to_replace(self) -> list[Unit]:
+        return [unit for unit in self.replaceable if unit.ready_since]
+
+    @cached_property
+    def _still_serving(self) -> list[Unit]:
+        return [unit for unit in self.outdated if unit.ready_since]
+
+    def is_available(self, unit: Unit) -> bool:
+        since = unit.ready_since
+        return since is not None and self.params.available_at(since) <= self.now
 
     @cached_property
     def updated_available(self) -> int:
         """The number of updated units that have been ready for `minReadySeconds`."""
-        return sum(time <= self.now for time in self._available_times)
+        return sum(map(self.is_available, self.updated))
+
+    @cached_property
+    def new_available(self) -> int:
+        """The same, with the extra units."""
+        return self.updated_available + sum(map(self.is_available, self.successors))
+
+    @cached_property
+    def successors(self) -> list[Unit]:
+        """The extra units that are going to take the place of outdated ones."""
+        return [u for u in self.extras if not (u.replacement or self.is_stuck(u))]
+
+    def lacks_room_since(self, unit: Unit) -> datetime | None:
+        is_kept_out = unit.gated_since and any(c in self.waiting_for_room for c in unit.cliques)
+        refused = unit.unschedulable or is_kept_out
+        return unit.refused_since or (unit.pending_since if refused else None)
+
+    def is_stuck(self, extra: Unit) -> bool:
+        """Whether the update has stopped counting on an extra unit to get nodes."""
+        time = self._stuck_at(extra)
+        return time is not None and time <= self.now
+
+    def _stuck_at(self, extra: Unit) -> datetime | None:
+        if extra.scheduled:
+            return None
+        if since := self.lacks_room_since(extra):
+            return since + PATIENCE
+        return extra.pending_since and extra.pending_since + _LONGEST_GATED
+
+    @property
+    def repair_lacks_room(self) -> bool:
+        return any(time and time <= self.now for time in self.repairs)
+
+    @cached_property
+    def usable_surge(self) -> int:
+        """`maxSurge`, or as much of it as has found room."""
+        is_full = self.repair_lacks_room or any(map(self.is_stuck, self.extras))
+        return len(self.successors) if is_full else self.params.max_surge
+
+    @property
+    def pace(self) -> int:
+        """How many new units may be starting at once."""
+        return max(1, self.params.max_unavailable + self.usable_surge)
 
     @property
     def budget(self) -> int:
         """How many more units may be unavailable. Negative if too many are."""
         counted = len(self._counted(self.units)) + self._counted_absent
-        unavailable = counted - self.updated_available - len(self.still_serving)
+        unavailable = counted - self.updated_available - len(self._still_serving)
         return self.params.max_unavailable - unavailable
 
     @property
     def requeue_at(self) -> datetime | None:
         gated = (u.gated_since for u in self.units if u.never_placed)
-        times = *self._available_times, *(time + _LONGEST_GATED for time in gated if time)
-        return earliest(time for time in times if time > self.now)
+        ready = (unit.ready_since for unit in (*self.updated, *self.extras))
+        times = (
+            *(self.params.available_at(time) for time in ready if time),
+            *(time + _LONGEST_GATED for time in gated if time),
+            *map(self._stuck_at, self.extras),
+            *self.leaving.values(),
+            *self.repairs,
+        )
+        return earliest(time for time in times if time and time > self.now)
 
     @cached_property
     def down_to_replace(self) -> list[Unit]:
@@ -87,10 +175,12 @@ class Component:
         doubt, such units go only as part of the trial: a bad template must not make each brief
         failure a lasting one.
         """
-        down = [unit for unit in self.units if unit.replacement and not unit.ready_since]
+        down = [unit for unit in self.replaceable if not unit.ready_since]
+        # An extra unit that has its nodes is nearer to serving than a replacement would be.
+        most = max(0, self.due - sum(u.scheduled and not u.in_trouble for u in self.successors))
         if not self.is_in_doubt:
-            return down
-        working = {self.good_version, *(unit.version for unit in self.still_serving)}
+            return down[:most]
+        working = {self.good_version, *(unit.version for unit in self._still_serving)}
         going: list[Unit] = []
         known_good: list[Unit] = []
         for unit in down:
@@ -100,7 +190,7 @@ class Component:
             (known_good if works else going).append(unit)
         known_good.sort(key=lambda unit: not unit.in_trouble)
         spent = len(self._counted([*self.updated, *going])) + self._counted_absent
-        return going + known_good[: max(0, self.params.max_unavailable - spent)]
+        return [*going, *known_good[: max(0, self.params.max_unavailable - spent)]][:most]
 
     @property
     def trial_vacancies(self) -> int:
@@ -116,8 +206,8 @@ class Component:
     @cached_property
     def is_in_doubt(self) -> bool:
         """Whether the newest version has yet to serve, and can prove itself in a trial."""
-        if self.updated_available:
-            return False
+        if self.new_available:
+            return self.awaits_other_roles
         trials = self._counted([unit for unit in self.updated if unit.has_its_pods])
         failing = self.status.says(UPDATING, "Unknown") or any(unit.in_trouble for unit in trials)
         if failing:
@@ -125,7 +215,7 @@ class Component:
         if not trials:  # If all crash, as before a revert, there is nothing to lose.
             return not all(unit.in_trouble and unit.scheduled for unit in self.units)
         # New units may need the others replaced: as their parents, or as ranks of one engine.
-        independent = self.still_serving or len(self.units) - len(self.updated) >= self.quorum
+        independent = self._still_serving or len(self.units) - len(self.updated) >= self.quorum
         return bool(independent) and not any(unit.awaits_parents for unit in trials)
 
     def _counted(self, units: Sequence[Unit]) -> list[Unit]:
@@ -146,79 +236,3 @@ class Component:
             return bool(self.status.last_errors) and not (progress and progress.failed_at_replicas)
         gated = unit.gated_since is not None and unit.gated_since + _LONGEST_GATED <= self.now
         return unit.unschedulable or gated
-
-    @cached_property
-    def _available_times(self) -> list[datetime]:
-        return [self.params.available_at(u.ready_since) for u in self.updated if u.ready_since]
-
-
-def components(set_replica: SetReplicaState, memo: Memo, now: datetime) -> Iterator[Component]:
-    resolved, replica = set_replica.resolved, set_replica.standalone
-    for state in replica.clique_states:
-        good = set_replica.last_good(state.template)
-        yield clique_component(resolved, state, replica.pods_of(state), good, now)
-    for group in set_replica.group_states:
-        template, status = group.template, group.group.status
-        # As many missing replicas may count as placed as the group has ever had on nodes.
-        existing = set(group.existing)
-        vacant = (index for index in group.indices if index not in existing)
-        indices = sorted([*existing, *itertools.islice(vacant, status.most_scheduled_replicas)])
-        good = set_replica.last_good(template)
-        yield Component(
-            template,
-            _with_unplaced([_cached_unit(group, index, memo) for index in indices], status),
-            group.quorum,
-            resolved.rolling_update_params(template),
-            status,
-            _shows_update(resolved, status, capped_group(resolved, group.group).spec.replicas),
-            now,
-            group.size - len(indices),
-            good and tuple(good.pod_template_hashes[name] for name in template.clique_names),
-        )
-
-
-def clique_component(
-    resolved: ResolvedSet,
-    state: CliqueState,
-    pods: Iterable[Pod],
-    good: RevisionData | None,
-    now: datetime,
-) -> Component:
-    template, clique = state
-    return Component(
-        template,
-        _with_unplaced(clique_units(resolved, state, pods), clique.status),
-        clique.spec.quorum,
-        resolved.rolling_update_params(template),
-        clique.status,
-        # Unless the clique has the newest template, a deleted pod would come back outdated.
-        _shows_update(resolved, clique.status, clique.spec.replicas)
-        and resolved.is_newest(template.name, clique),
-        now,
-        good_version=good and good.pod_template_hashes[template.name],
-    )
-
-
-def _shows_update(
-    resolved: ResolvedSet, status: PodCliqueStatus | ScalingGroupStatus, size: int
-) -> bool:
-    progress = status.update_progress
-    target = progress.pod_clique_set_generation_hash if progress else None
-    is_current = is_open(progress) and target == resolved.revision.generation_hash
-    return is_current and not is_withheld(progress, size)
-
-
-def _with_unplaced(units: list[Unit], status: PodCliqueStatus | ScalingGroupStatus) -> list[Unit]:
-    """Sets `never_placed`, by count: any waiting unit may take the nodes of a replaced one."""
-    waiting = [index for index, unit in enumerate(units) if not unit.scheduled]
-    waiting.sort(key=lambda i: (units[i].had_nodes, not units[i].has_its_pods, units[i].has_served))
-    for index in waiting[: max(0, len(units) - status.most_scheduled_replicas)]:
-        units[index] = replace(units[index], never_placed=True)
-    return units
-
-
-def _cached_unit(group: GroupState, index: int, memo: Memo) -> Unit:
-    key = group.replica(index)
-    if key not in memo:
-        memo[key] = group_replica_unit(group, index)
-    return memo[key]

@@ -1,7 +1,8 @@
-"""Chooses the template of a standalone clique's new pods while its newest is in doubt.
+"""Chooses the template of new units, where that is not simply the newest.
 
 The first units that an update replaces are its trial. Until one of them serves, every other new
-pod is built from the last template that has served, so that a bad template does not spread."""
+unit is built from the last template that has served, so that a bad template does not spread. And
+as many units as `rollingUpdate.partition` says are built from the template that it holds back."""
 
 import itertools
 from collections.abc import Callable, Collection, Iterator
@@ -11,34 +12,68 @@ from datetime import datetime
 from grove.api import labels
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import CliqueTemplate, RevisionData
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, RevisionData
+from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.model.location import location_of
-from grove.plan.model.replicas import CliqueState
+from grove.plan.model.replicas import CliqueState, GroupState, SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.versions import if_outdated
 from grove.plan.rollout import is_running
-from grove.plan.rollout.components import Component, clique_component
+from grove.plan.rollout.components import Component
+from grove.plan.rollout.observe import clique_component
 from grove.plan.workload.cliques import on_revision
 
 
 def pod_sources(
     resolved: ResolvedSet,
-    last_good: Callable[[CliqueTemplate], RevisionData | None],
+    set_replica_at: Callable[[int], SetReplicaState],
     now: datetime,
     clique: PodClique,
     pods: Collection[Pod],
 ) -> Iterator[PodClique]:
     """Yields the version of a clique to build each new pod from, beside the `pods` that stay."""
     location, template = location_of(resolved, clique), resolved.template_of(clique)
-    if location and template and not location.group and resolved.is_newest(template.name, clique):
-        good = last_good(template)
-        component = good and clique_component(
-            resolved, CliqueState(template, clique), pods, good, now
-        )
+    is_standalone = location is not None and location.group is None and bool(resolved.earlier)
+    if location and template and is_standalone and resolved.is_newest(template.name, clique):
+        held, partition = _held(resolved, template, clique)
+        if held:
+            outdated = sum(not resolved.is_newest(template.name, pod) for pod in pods)
+            old = on_revision(location, template, clique, held)
+            yield from itertools.repeat(old, partition - outdated)
+        set_replica = set_replica_at(location.replica)
+        good = set_replica.last_good(template)
+        component = good and clique_component(set_replica, CliqueState(template, clique), pods, now)
         if good and component and component.is_in_doubt:
             if component.opened and is_running(resolved, location.replica):
                 yield from _trial(component, clique, pods)
             clique = on_revision(location, template, clique, good)
     yield from itertools.repeat(clique)
+
+
+def group_replica_source(group: GroupState, index: int) -> RevisionData | None:
+    """The revision to build a new group replica from, unless that is the newest."""
+    resolved = group.set_replica.resolved
+    held, vacancies = _held(resolved, group.template, group.group)
+    if held:
+        existing = set(group.existing)
+        for other in existing:
+            states = group.replica_cliques(other).clique_states
+            vacancies -= not all(resolved.is_newest(t.name, clique) for t, clique in states)
+        missing = (other for other in group.indices if other not in existing)
+        if index in itertools.islice(missing, max(0, vacancies)):
+            return held
+    return group.set_replica.last_good(group.template)
+
+
+def _held(
+    resolved: ResolvedSet,
+    template: CliqueTemplate | GroupTemplate,
+    live: PodClique | PodCliqueScalingGroup,
+) -> tuple[RevisionData | None, int]:
+    """The revision that the component's partition keeps units on, if any, and how many."""
+    partition = resolved.rolling_update_params(template, live.spec.replicas).partition
+    revision = resolved.held_revision(live.status.current_pod_clique_set_generation_hash)
+    return if_outdated(resolved, template, revision) if partition else None, partition
 
 
 def _trial(component: Component, clique: PodClique, pods: Collection[Pod]) -> Iterator[PodClique]:
@@ -50,5 +85,8 @@ def _trial(component: Component, clique: PodClique, pods: Collection[Pod]) -> It
     marked = clique.model_copy(
         update={"metadata": replace(clique.metadata, annotations=annotations)}
     )
+    lost = clique.status.most_scheduled_replicas - placed
+    if lost > 0 and not component.params.max_unavailable:  # Only extra pods are the trial.
+        return
     for position in range(max(component.trial_vacancies, replaced)):
-        yield marked if placed + position < clique.status.most_scheduled_replicas else clique
+        yield marked if position < lost else clique

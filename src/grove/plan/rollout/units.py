@@ -1,12 +1,13 @@
 """The units that an update replaces: pods of standalone cliques, and replicas of groups."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from grove.api import kinds, labels
 from grove.api.core import Pod
 from grove.api.meta import Object
+from grove.api.podclique import PodClique
 from grove.api.scalars import EPOCH
 from grove.plan.core import incarnations
 from grove.plan.core.writes import Delete, Update, Write, annotating, earliest
@@ -27,11 +28,13 @@ class Unit:
     """
 
     cliques: Sequence[str]
+    index: int | None = None
+    """None for a standalone clique's pod that is missing, unless it is an extra one."""
     replacement: Write | None = None
     """The write that replaces the unit. It is set only if the unit is outdated."""
     in_place_updates: Sequence[Write] = ()
     """Updates the members that have an earlier template although none of their pods has."""
-    version: Hashable = None
+    version: tuple[str | None, ...] = ()
     has_served: bool = False
     """The unit's clique, or each of its members, was once available on this version."""
     never_placed: bool = False
@@ -44,25 +47,42 @@ class Unit:
     in_trouble: bool = False
     awaits_parents: bool = False
     gated_since: datetime | None = None
+    pending_since: datetime | None = None
+    """When the first was created of the unit's pods that have no node."""
+    refused_since: datetime | None = None
+    """Since when the API server has refused to create a pod that the unit lacks."""
     ready_since: datetime | None = None
 
 
 def clique_units(resolved: ResolvedSet, state: CliqueState, pods: Iterable[Pod]) -> list[Unit]:
     """A standalone clique's units: its pods, oldest first, then those that are missing."""
     pods = sorted(pods, key=lambda pod: pod.metadata.creation_timestamp)
-    clique = state.clique
-    missing = [Unit([clique.metadata.name])] * (clique.spec.replicas - len(pods))
-    return [_pod_unit(resolved, state, pod) for pod in pods] + missing
+    missing = [missing_pod(state.clique)] * (state.clique.spec.replicas - len(pods))
+    return [pod_unit(resolved, state, pod) for pod in pods] + missing
 
 
-def _pod_unit(resolved: ResolvedSet, state: CliqueState, pod: Pod) -> Unit:
+def missing_pod(clique: PodClique, index: int | None = None) -> Unit:
+    return Unit([clique.metadata.name], index, refused_since=_refused_since(clique))
+
+
+def _refused_since(clique: PodClique) -> datetime | None:
+    errors = clique.status.last_errors
+    return earliest(error.observed_at for error in errors if error.code == "ERR_CREATE_POD")
+
+
+def _pending_since(pods: Iterable[Pod]) -> datetime | None:
+    return earliest(p.metadata.creation_timestamp for p in pods if p.live and not p.scheduled)
+
+
+def pod_unit(resolved: ResolvedSet, state: CliqueState, pod: Pod) -> Unit:
     since = pod.ready_since if pod.live else None
     # A pod that was chosen for being down may have come up meanwhile, hence the precondition.
     deletion = Delete(kinds.POD, pod.metadata, if_unchanged=since is None)
     return Unit(
         [state.clique.metadata.name],
+        pod.index,
         None if resolved.is_newest(state.template.name, pod) else deletion,
-        version=pod.template_hash,
+        version=(pod.template_hash,),
         has_served=_has_served(state, pod),
         had_nodes=labels.TRIAL in pod.metadata.annotations,
         has_its_pods=True,
@@ -71,6 +91,7 @@ def _pod_unit(resolved: ResolvedSet, state: CliqueState, pod: Pod) -> Unit:
         in_trouble=is_in_trouble(pod),
         awaits_parents=startup.is_waiting(pod),
         gated_since=pod.metadata.creation_timestamp if pod.gated else None,
+        pending_since=_pending_since([pod]),
         ready_since=since,
     )
 
@@ -80,7 +101,7 @@ def group_replica_unit(group: GroupState, index: int) -> Unit:
     names = [clique.metadata.name for clique in replica.cliques]
     last_update = incarnations.of_last_update(replica.cliques)
     if any(incarnations.of(clique) < last_update for clique in replica.cliques):
-        return Unit(names, had_nodes=True)  # The update has yet to reach one of the members.
+        return Unit(names, index, had_nodes=True)  # The update has yet to reach a member.
 
     resolved, outdated, all_pods = replica.location.resolved, False, []
     has_its_pods = scheduled = replica.complete
@@ -98,6 +119,7 @@ def group_replica_unit(group: GroupState, index: int) -> Unit:
     sized = [state for state in replica.clique_states if state.clique.spec.replicas]
     return Unit(
         names,
+        index,
         _replacement(replica) if outdated else None,
         () if outdated else _in_place_updates(group, replica),
         version=tuple(c.metadata.labels.get(labels.TEMPLATE_HASH) for c in replica.cliques),
@@ -109,6 +131,8 @@ def group_replica_unit(group: GroupState, index: int) -> Unit:
         in_trouble=any(map(is_in_trouble, all_pods)),
         awaits_parents=any(map(startup.is_waiting, all_pods)),
         gated_since=earliest(pod.metadata.creation_timestamp for pod in all_pods if pod.gated),
+        pending_since=_pending_since(all_pods),
+        refused_since=None if has_its_pods else earliest(map(_refused_since, replica.cliques)),
         ready_since=max(filter(None, times)) if all(times) else None,
     )
 
@@ -138,6 +162,7 @@ def _in_place_updates(group: GroupState, replica: ReplicaCliques) -> list[Write]
     resolved, index = replica.location.resolved, replica.location.group_replica
     if all(resolved.is_newest(template.name, clique) for template, clique in replica.clique_states):
         return []
-    last_good = group.set_replica.last_good
-    writes = member_writes(resolved, group.group, index, replica.cliques, last_good, in_place=True)
+    writes = member_writes(
+        resolved, group.group, index, replica.cliques, lambda: None, in_place=True
+    )
     return [write for write in writes if isinstance(write, Update)]

@@ -20,6 +20,7 @@ from grove.plan.core.children import owned
 from grove.plan.core.conditions import Blocker, Failure, Reason
 from grove.plan.core.indices import Indices
 from grove.plan.core.keys import group_replica_of, set_replica_of
+from grove.plan.core.surge import surge_of
 from grove.plan.model.location import Location
 from grove.plan.model.resolved import ResolvedSet
 
@@ -38,6 +39,8 @@ class ReplicaFlag(Enum):
     """Nothing that exists is known to be on an earlier template."""
     CURRENT = auto()
     """Not outdated, and no update is open or yet to be noticed."""
+    NOT_DUE = auto()
+    """Current, but for the units that `rollingUpdate.partition` holds back."""
 
 
 class ChildFlag(NamedTuple):
@@ -172,7 +175,8 @@ def _cliques(
 
 def _missing(kind: kinds.Kind, name: str) -> ReplicaSummary:
     blocker = Blocker(Reason.RECONCILING, f"{kind.kind} {name} is being created")
-    return ReplicaSummary(frozenset({ReplicaFlag.NOT_OUTDATED, ReplicaFlag.CURRENT}), blocker)
+    flags = {ReplicaFlag.NOT_OUTDATED, ReplicaFlag.CURRENT, ReplicaFlag.NOT_DUE}
+    return ReplicaSummary(frozenset(flags), blocker)
 
 
 def _child(
@@ -185,7 +189,8 @@ def _child(
     kind = kinds.CLIQUE if isinstance(child, PodClique) else kinds.GROUP
     reached = status.current_pod_clique_set_generation_hash
     # After a revert, the status may name the right generation while some pods are not from it.
-    quiet = own_flags[ReplicaFlag.NOT_OUTDATED] and not is_open(status.update_progress)
+    at_rest = not (is_open(status.update_progress) or surge_of(child).indices)
+    quiet = own_flags[ReplicaFlag.NOT_OUTDATED] and at_rest
     converged = quiet and reached == newest
     flags = {
         # A child that has not reported yet is not known to be healthy.
@@ -195,6 +200,8 @@ def _child(
         ReplicaFlag.UPDATED: converged and own_flags[ReplicaFlag.AVAILABLE],
         ReplicaFlag.CURRENT: quiet and reached in (newest, None),
     } | own_flags
+    is_held = at_rest and not quiet and _is_held(resolved, template, child)
+    flags[ReplicaFlag.NOT_DUE] = flags[ReplicaFlag.CURRENT] or is_held
     progress = status.update_progress
     child_flags = {
         ChildFlag("updated", kind): flags[ReplicaFlag.UPDATED],
@@ -228,6 +235,21 @@ def _child(
         tuple(map(Failure.of, status.last_errors)),
         tuple(flag for flag, holds in child_flags.items() if holds),
     )
+
+
+def _is_held(
+    resolved: ResolvedSet,
+    template: CliqueTemplate | GroupTemplate,
+    child: PodClique | PodCliqueScalingGroup,
+) -> bool:
+    """Whether all of a component's outdated units are within its partition."""
+    if isinstance(child, PodCliqueScalingGroup):
+        outdated = child.status.outdated_replicas
+    elif resolved.is_newest(template.name, child):
+        outdated = child.status.replicas - child.status.updated_replicas
+    else:
+        return False
+    return outdated <= resolved.rolling_update_params(template, child.spec.replicas).partition
 
 
 def _combine(parts: list[ReplicaSummary]) -> ReplicaSummary:

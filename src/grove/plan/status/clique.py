@@ -12,12 +12,20 @@ from grove.api.scalars import EPOCH
 from grove.plan.core import conditions, incarnations
 from grove.plan.core.conditions import Blocker, ConditionUpdate, Failure, Reason, count
 from grove.plan.core.keys import set_replica_of
+from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import earliest
 from grove.plan.model import health
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique, excess
 from grove.plan.status.pod import blocker_of
-from grove.plan.status.update import UpdateState, served_hash, update_state_of, why_outdated
+from grove.plan.status.update import (
+    UpdateState,
+    held_back,
+    of_extra,
+    served_hash,
+    update_state_of,
+    why_outdated,
+)
 
 
 def clique_status(
@@ -50,7 +58,14 @@ class CliqueReport:
         self._incarnation = incarnations.of(clique)
         self._old = _without_superseded(clique.status, self._incarnation)
 
-        present = incarnations.current(pods, self._incarnation)
+        present, self._surge = incarnations.current(pods, self._incarnation), surge_of(clique)
+        if self._surge.indices or self._surge.retired:
+            indices, retired = set(self._surge.indices), set(self._surge.retired)
+            present = [pod for pod in present if pod.metadata.uid not in retired]
+            self._extras = by_index(pod for pod in present if pod.index in indices)
+            present = [pod for pod in present if pod.index not in indices]
+        else:
+            self._extras = []
         self._present = by_index(present)
         self._live = [pod for pod in self._present if pod.live]
         self._template = template = resolved.template_of(clique)
@@ -58,7 +73,11 @@ class CliqueReport:
         self._on_newest = template is not None and resolved.is_newest(template.name, clique)
         self._outdated = len(self._updated) < len(present) or not self._on_newest
         component = template and resolved.group_of.get(template.name, template)
-        self._params = resolved.rolling_update_params(component) if component else None
+        size = clique.spec.replicas
+        self._params = resolved.rolling_update_params(component, size) if component else None
+        outdated = len(present) - len(self._updated)
+        partition = self._params.partition if self._params and not self._member else 0
+        self._is_held = self._on_newest and 0 < outdated <= partition
 
     @property
     def requeue_at(self) -> datetime | None:
@@ -121,7 +140,9 @@ class CliqueReport:
     @cached_property
     def _update_serves_at(self) -> datetime | None:
         """When the first pod on the newest template will have been ready for long enough."""
-        since = health.ready_since((pod for pod in self._updated if pod.live), 1)
+        template, is_newest = self._template, self._resolved.is_newest
+        extras = (pod for pod in self._extras if template and is_newest(template.name, pod))
+        since = health.ready_since((pod for pod in (*self._updated, *extras) if pod.live), 1)
         served = self._old.served_generation_hash
         is_trial = served not in (None, self._resolved.revision.generation_hash)
         if since and self._params and is_trial:
@@ -179,7 +200,8 @@ class CliqueReport:
             running = (begun or is_open(old.update_progress)) and self._settling
         else:
             begun = self._unproven or is_open(old.update_progress)
-            running = self._outdated or (begun and self._settling)
+            due = (self._outdated and not self._is_held) or bool(self._surge.indices)
+            running = due or (begun and self._settling)
         return update_state_of(
             self._resolved,
             old.update_progress,
@@ -191,7 +213,8 @@ class CliqueReport:
             running=running and self._resolved.is_updating(self._replica),
             advanced=len(self._updated) > old.updated_replicas,
             outdated=self._outdated,
-            all_available=self._has_served(self._clique.spec.replicas),
+            all_available=self._has_served(self._clique.spec.replicas)
+            and sum(pod.ready for pod in self._extras) == len(self._surge.indices),
         )
 
     def _is_failing(self) -> bool | None:
@@ -248,7 +271,10 @@ class CliqueReport:
         if self._member:
             return None  # A member is scaled through its group.
         own = {labels.CLIQUE: self._clique.metadata.name}
-        return labels.selector(labels.of_set(self._resolved.name) | own)
+        selector = labels.selector(labels.of_set(self._resolved.name) | own)
+        pace = self._template.rolling_update if self._template else None
+        may_surge = (pace and pace.max_surge) or self._surge.indices
+        return f"{selector},!{labels.SURGE}" if may_surge else selector
 
     def _blocker(self, *, awaited: str | None) -> Blocker | None:
         blocker = conditions.most_pressing(self._blockers(awaited=awaited))
@@ -262,7 +288,14 @@ class CliqueReport:
         elif len(present) != wanted:
             yield Blocker(Reason.RECONCILING, f"{name} is scaling to {count(wanted, 'pod')}")
         yield from (blocker_of(pod, clique) for pod in present if pod.finished or not pod.ready)
-        if self._outdated:
+        if params := self._params:
+            starting = (pod for pod in self._extras if pod.finished or not pod.ready)
+            yield from (
+                of_extra(f"a pod of {name}", params, blocker_of(p, clique)) for p in starting
+            )
+        if self._is_held and not self._resolved.paused:
+            yield held_back(name, "pod", len(present) - len(self._updated))
+        elif self._outdated:
             pods = len(present) - len(self._updated)
             what = f"has {count(pods, 'pod')} from" if pods else "builds its pods from"
             yield why_outdated(self._resolved, self._replica, f"{name} {what} an earlier template")

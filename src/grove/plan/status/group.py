@@ -2,33 +2,55 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from grove.api import kinds, labels
 from grove.api.meta import is_open
 from grove.api.scalinggroup import GroupUpdateProgress, PodCliqueScalingGroup, ScalingGroupStatus
 from grove.plan.core import conditions, incarnations
-from grove.plan.core.conditions import ConditionUpdate, Failure, count, progressing
-from grove.plan.model.location import location_in
+from grove.plan.core.conditions import Blocker, ConditionUpdate, Failure, Reason, count, progressing
+from grove.plan.core.pace import RollingUpdateParams
+from grove.plan.core.writes import earliest
+from grove.plan.model.location import Location, location_in
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_group, excess
-from grove.plan.status.aggregate import AggregateStatus, ChildFlag, ReplicaFlag
-from grove.plan.status.update import UpdateState, served_hash, update_state_of
+from grove.plan.status.aggregate import AggregateStatus, ChildFlag, ReplicaFlag, ReplicaSummary
+from grove.plan.status.update import UpdateState, held_back, of_extra, served_hash, update_state_of
+
+
+class ExtraReplica(NamedTuple):
+    """A replica beyond the group's size. No count in the status includes it."""
+
+    summary: ReplicaSummary
+    ready_since: datetime | None
+    """None unless it is ready on the newest template."""
 
 
 def group_status(
     resolved: ResolvedSet,
     group: PodCliqueScalingGroup,
     total: AggregateStatus,
+    extras: Sequence[ExtraReplica],
     failures: Sequence[Failure],
     now: datetime,
 ) -> tuple[ScalingGroupStatus, datetime | None]:
     """Returns the status, and when it may change without an event."""
     past_limit, group = excess(resolved, group), capped_group(resolved, group)
     metadata, old, counts, size = group.metadata, group.status, total.counts, group.spec.replicas
-    failures, update = [*failures, *total.failures], _update_state(resolved, group, total, now)
-    subject = f"{kinds.GROUP.kind} {metadata.name}"
-    blocker = update.blocker(subject, total.blocker)
+    failures = [*failures, *total.failures, *(f for e in extras for f in e.summary.failures)]
     breach, location = _breach(group, total), location_in(resolved, group, 0)
+    subject, blocker, update = (
+        f"{kinds.GROUP.kind} {metadata.name}",
+        total.blocker,
+        UpdateState(None),
+    )
+    proven: list[datetime] = []
+    if location and location.group:
+        params = resolved.rolling_update_params(location.group, size)
+        proven = [params.available_at(e.ready_since) for e in extras if e.ready_since]
+        serving = [time <= now for time in proven] + [False] * (len(extras) - len(proven))
+        update = _update_state(location, params, group, total, serving, now)
+        blocker = update.blocker(subject, _blocker(subject, params, size, total, extras))
     updates = [
         breach,
         progressing([past_limit, blocker], failures),
@@ -52,7 +74,7 @@ def group_status(
             old,
             size,
             any_serves=counts[ReplicaFlag.AVAILABLE] > 0,
-            updated_serves=counts[ReplicaFlag.UPDATED] > 0,
+            updated_serves=counts[ReplicaFlag.UPDATED] > 0 or any(time <= now for time in proven),
         ),
         "incarnation": incarnations.of(group),
         "selector": labels.selector(labels.of_set(resolved.name) | own),
@@ -66,32 +88,58 @@ def group_status(
         status["update_progress"] = progress.model_copy(update=cliques)
     if not (_is_behind(group, total) or update.open):
         status["current_pod_clique_set_generation_hash"] = resolved.revision.generation_hash
-    return old.model_copy(update=status), update.deadline
+    requeue_at = earliest((update.deadline, *(time for time in proven if time > now)))
+    return old.model_copy(update=status), requeue_at
+
+
+def _blocker(
+    subject: str,
+    params: RollingUpdateParams,
+    size: int,
+    total: AggregateStatus,
+    extras: Sequence[ExtraReplica],
+) -> Blocker | None:
+    own, outdated = total.blocker, size - total.counts[ReplicaFlag.NOT_OUTDATED]
+    is_held = own is not None and own.reason in (Reason.UPDATING, Reason.OUTDATED_PODS)
+    if is_held and 0 < outdated <= params.partition:
+        own = held_back(subject, "replica", outdated)
+    causes = filter(None, (extra.summary.blocker for extra in extras))
+    of_extras = (of_extra(f"a replica of {subject}", params, cause) for cause in causes)
+    return conditions.most_pressing([own, *of_extras])
 
 
 def _update_state(
-    resolved: ResolvedSet, group: PodCliqueScalingGroup, total: AggregateStatus, now: datetime
+    location: Location,
+    params: RollingUpdateParams,
+    group: PodCliqueScalingGroup,
+    total: AggregateStatus,
+    extras_available: Sequence[bool],
+    now: datetime,
 ) -> UpdateState:
-    location, old, size = location_in(resolved, group, 0), group.status, group.spec.replicas
-    if location is None or location.group is None:
-        return UpdateState(None)
-    outdated = total.counts[ReplicaFlag.NOT_OUTDATED] < size
+    resolved, old, size = location.resolved, group.status, group.spec.replicas
+    outdated = size - total.counts[ReplicaFlag.NOT_OUTDATED]
+    due = outdated > params.partition or bool(extras_available)
     short = total.counts[ReplicaFlag.AVAILABLE] < _most_scheduled(group, total)
-    settling = is_open(old.update_progress) and (short or _is_behind(group, total))
+    settling = is_open(old.update_progress) and (
+        short or _is_behind(group, total, params.partition)
+    )
     proving = total.counts[ReplicaFlag.CURRENT] < total.counts[ReplicaFlag.NOT_OUTDATED]
     return update_state_of(
         resolved,
         old.update_progress,
-        resolved.rolling_update_params(location.group),
+        params,
         now,
         size,
         failing=total.counts[ChildFlag("failing")] > 0 if proving else None,
         has_served=total.counts[ReplicaFlag.UPDATED] > 0
+        or any(extras_available)
         or old.served_generation_hash == resolved.revision.generation_hash,
-        running=(outdated or settling) and resolved.is_updating(location.replica),
-        advanced=size - total.counts[ReplicaFlag.NOT_OUTDATED] < old.outdated_replicas,
-        all_available=total.counts[ReplicaFlag.AVAILABLE] == size and not proving,
-        outdated=outdated,
+        running=(due or settling) and resolved.is_updating(location.replica),
+        advanced=outdated < old.outdated_replicas,
+        all_available=total.counts[ReplicaFlag.AVAILABLE] == size
+        and not proving
+        and all(extras_available),
+        outdated=outdated > 0,
     )
 
 
@@ -100,12 +148,13 @@ def _most_scheduled(group: PodCliqueScalingGroup, total: AggregateStatus) -> int
     return min(group.spec.replicas, max(total.counts[ReplicaFlag.SCHEDULED], before))
 
 
-def _is_behind(group: PodCliqueScalingGroup, total: AggregateStatus) -> bool:
+def _is_behind(group: PodCliqueScalingGroup, total: AggregateStatus, partition: int = 0) -> bool:
     """Updated replicas without nodes do not count, if as many are scheduled as ever were."""
     full = total.counts[ReplicaFlag.SCHEDULED] >= _most_scheduled(group, total)
     return any(
         ReplicaFlag.SCHEDULED in flags or not (full and ReplicaFlag.NOT_OUTDATED in flags)
         for flags in (summary.flags for summary in total.behind.values())
+        if ReplicaFlag.NOT_OUTDATED in flags or not partition
     )
 
 

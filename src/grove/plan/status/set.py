@@ -151,7 +151,9 @@ def update_progress(
 ) -> SetUpdateProgress | None:
     """An edit starts an update. So does any change of strategy that makes outdated pods due."""
     behind = total.behind.items() if resolved.rolls else ()
-    due = {index: summary for index, summary in behind if index >= resolved.partition}
+    due = {
+        i: s for i, s in behind if i >= resolved.partition and ReplicaFlag.NOT_DUE not in s.flags
+    }
     before = old.update_progress
     edited = old.current_generation_hash not in (None, resolved.revision.generation_hash)
     if edited or (due and not is_open(before)):

@@ -7,8 +7,9 @@ from grove.api.meta import is_open
 from grove.api.podclique import CliqueUpdateProgress, PodCliqueStatus
 from grove.api.podcliqueset import SetUpdateProgress, UpdateType
 from grove.api.scalinggroup import GroupUpdateProgress, ScalingGroupStatus
-from grove.plan.core.conditions import UPDATING, Blocker, ConditionUpdate, Reason
-from grove.plan.model.resolved import ResolvedSet, RollingUpdateParams
+from grove.plan.core.conditions import UPDATING, Blocker, ConditionUpdate, Reason, count
+from grove.plan.core.pace import RollingUpdateParams
+from grove.plan.model.resolved import ResolvedSet
 
 AnyProgress = CliqueUpdateProgress | GroupUpdateProgress | SetUpdateProgress
 
@@ -105,7 +106,8 @@ def update_state_of(
     deadline = progressed + params.deadline if params.deadline else None
     stalled = deadline is not None and deadline <= now
     fields["last_progressed_at"] = progressed
-    if stalled and not has_served:
+    # Without `maxUnavailable` only extra units are the trial, and no scale-in removes those.
+    if stalled and params.max_unavailable and not has_served:
         fields["failed_at_replicas"] = size
     return UpdateState(fields, open=True, deadline=None if stalled else deadline, stalled=stalled)
 
@@ -148,6 +150,21 @@ def _stall(subject: str, cause: Blocker | None) -> Blocker:
     message = f"the update of {subject} has made no progress within progressDeadline"
     detail = f": {cause.message}" if cause else ""
     return Blocker(Reason.PROGRESS_DEADLINE_EXCEEDED, message + detail)
+
+
+def held_back(subject: str, noun: str, units: int) -> Blocker:
+    message = (
+        f"rollingUpdate.partition keeps {count(units, noun)} of {subject} on an earlier template"
+    )
+    return Blocker(Reason.OUTDATED_PODS, message)
+
+
+def of_extra(subject: str, params: RollingUpdateParams, cause: Blocker) -> Blocker:
+    """Says that a blocker is about an extra unit, and what the update does if that lacks room."""
+    message = f"{subject} is extra for the update: {cause.message}"
+    if cause.reason is Reason.UNSCHEDULABLE and not params.max_unavailable:
+        message = f"{message.rstrip('.')}; the update waits for room, since maxUnavailable is 0"
+    return Blocker(cause.reason, message)
 
 
 def why_outdated(resolved: ResolvedSet, replica: int, subject: str) -> Blocker:

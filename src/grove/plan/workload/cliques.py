@@ -8,16 +8,17 @@ from grove.api import kinds, labels
 from grove.api.base import Compact
 from grove.api.meta import Owner, is_open
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, RevisionData
+from grove.api.podcliqueset import CliqueTemplate, RevisionData
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core import incarnations
 from grove.plan.core.children import Child, converge, replicas_for, without
 from grove.plan.core.incarnations import Recovery
+from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Write
 from grove.plan.model import versions
 from grove.plan.model.location import Location, location_in, parents_of
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.sizes import capped_clique, group_indices
+from grove.plan.model.sizes import capped_clique, counted_indices
 from grove.plan.model.versions import TemplateVersion
 from grove.plan.workload.pod_manifest import group_variables, inject_variables
 
@@ -32,6 +33,7 @@ class ParentState(NamedTuple):
     """The group is being updated, so a recreation of the set replica rolls its members back."""
     in_place: bool = False
     last_good: RevisionData | None = None
+    is_extra: bool = False
     first: Collection[str] = ()
     """The clique templates that may have the pod that represents the set replica to autoscalers."""
 
@@ -40,25 +42,26 @@ def member_writes(
     resolved: ResolvedSet,
     group: PodCliqueScalingGroup,
     index: int,
-    live: Iterable[PodClique],
-    last_good: Callable[[GroupTemplate], RevisionData | None],
+    live: Collection[PodClique],
+    source: Callable[[], RevisionData | None],
     *,
     in_place: bool = False,
 ) -> Iterator[Write]:
     """Creates or repairs a group replica's cliques, or deletes them if the group does not want it.
 
-    With `in_place`, the members take the newest template and keep their pods.
+    `source` gives the revision for a new group replica, unless that is the newest. With `in_place`,
+    the members take the newest template and keep their pods.
     """
     location = location_in(resolved, group, index)
     if location is None or location.group is None:
         return
-    indices = group_indices(resolved, group)
-    wanted = location if index in indices else None
+    indices, is_extra = counted_indices(resolved, group), index in surge_of(group).indices
+    wanted = location if is_extra or index in indices else None
     interrupted = resolved.rolls and is_open(group.status.update_progress)
     is_first = index == indices.lowest and labels.FIRST_COMPONENT in group.metadata.annotations
     first = group.spec.clique_names if is_first else ()
-    good = last_good(location.group)
-    parent = ParentState(incarnations.of(group), None, interrupted, in_place, good, first)
+    good = None if is_extra or live or not wanted else source()
+    parent = ParentState(incarnations.of(group), None, interrupted, in_place, good, is_extra, first)
     yield from clique_writes(Owner(kinds.GROUP, group.metadata), index, wanted, live, parent)
 
 
@@ -115,7 +118,12 @@ def _desired(
         position = {labels.POD_INDEX_OFFSET: str(pods_before)} if location.group else {}
         if template.name in parent.first and not (location.group and pods_before):
             position[labels.FIRST_COMPONENT] = "true"
-        yield _clique(location, template, version, replicas, annotations | position)
+        child = _clique(location, template, version, replicas, annotations | position)
+        yield (
+            replace(child, labels={**child.labels, labels.SURGE: "true"})
+            if parent.is_extra
+            else child
+        )
         if existing and replicas == existing.spec.replicas:
             replicas = capped_clique(resolved, existing).spec.replicas
         pods_before += replicas
@@ -159,6 +167,8 @@ def _clique(
         labels.GANG: location.pod_gang_name(template),
         labels.TEMPLATE_HASH: version.hash,
     }
+    if version.routing_revision:
+        own_labels[labels.ROUTING_REVISION] = version.routing_revision
     pod_spec = version.pod_spec
     if location.group:
         own_labels |= location.group_labels

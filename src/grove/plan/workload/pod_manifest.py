@@ -14,6 +14,7 @@ from grove.api.podcliqueset import SetTemplate
 from grove.plan.core import incarnations
 from grove.plan.core.children import new_manifest, without
 from grove.plan.core.keys import Replica, set_replica_of
+from grove.plan.core.surge import surge_of
 from grove.plan.model.backend import PodMutation
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.environment import Environment
@@ -107,7 +108,7 @@ def index_labels(clique: PodClique, index: int, lowest_index: int) -> dict[str, 
     """The labels that publish a pod, and number it within its clique and its group replica.
 
     The first pod of a replica also represents it to autoscalers. That is the one with the clique's
-    `lowest_index`, which is not 0 where a scale-in has left a hole.
+    `lowest_index`, which is not 0 where a scale-in has left a hole. No extra pod represents one.
     """
     annotations = clique.metadata.annotations
     numbered = {labels.CLIQUE: clique.metadata.name, labels.POD_INDEX: str(index)}
@@ -115,6 +116,8 @@ def index_labels(clique: PodClique, index: int, lowest_index: int) -> dict[str, 
     offset = labels.parse_index(annotations.get(labels.POD_INDEX_OFFSET))
     if offset is not None:
         numbered[labels.GROUP_POD_INDEX] = str(offset + index)
+    if labels.SURGE in clique.metadata.labels or index in surge_of(clique).indices:
+        return numbered | {labels.SURGE: "true"}
     if index == lowest_index and offset == 0:
         numbered[labels.REPRESENTS_GROUP_REPLICA] = "true"
     if index == lowest_index and labels.FIRST_COMPONENT in annotations:

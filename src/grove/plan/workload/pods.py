@@ -10,10 +10,11 @@ from grove.api import kinds, labels
 from grove.api.core import GROUP_FIELDS, Pod
 from grove.api.podclique import PodClique
 from grove.plan.core import incarnations
+from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Create, Delete, Plan, Update, Write, merge_patch
 from grove.plan.model.backend import PodMutation
 from grove.plan.model.environment import Environment
-from grove.plan.model.pod_choice import assign_indices, surplus_indices
+from grove.plan.model.pod_choice import choose_pods
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique
 from grove.plan.model.versions import awaits_new_shape, must_roll_back
@@ -58,8 +59,8 @@ def plan_pods(
         return Plan(Delete(kinds.POD, pod.metadata) for pod in old)
 
     # Choose the pod to keep for each index.
-    kept, unreleased = assign_indices(present)
-    surplus = [kept.pop(index) for index in surplus_indices(resolved, clique, kept)]
+    kept, extras, surplus, unreleased = choose_pods(resolved, clique, present)
+    reserved = set(surge_of(clique).indices)
 
     # A container reads its rank when it starts, so a pod whose rank has moved is replaced.
     surplus += [kept.pop(index) for index in list(kept) if _has_moved(kept[index], clique)]
@@ -70,13 +71,14 @@ def plan_pods(
         size = min(size, most)
 
     # Replace a pod that has finished once its backoff has passed, and fill the free indices.
-    finished = {index: pod for index, pod in kept.items() if pod.finished}
+    finished = {index: pod for index, pod in (kept | extras).items() if pod.finished}
     due = {index: pod for index, pod in finished.items() if _replaceable_at(pod) <= now}
     kept = {index: pod for index, pod in kept.items() if index not in due}
     missing = size - len(kept)
     # The index of a pod that has ended comes first, so that its successor keeps the backoff.
+    taken = {*kept, *due, *reserved}
     free = itertools.chain(
-        sorted(due), (i for i in itertools.count() if not (i in kept or i in due))
+        sorted(due.keys() - reserved), (i for i in itertools.count() if i not in taken)
     )
     vacant = sorted(itertools.islice(free, max(0, missing)))
     lowest_index = min((*kept, *vacant[:1]), default=0)
@@ -87,6 +89,11 @@ def plan_pods(
         must_roll_back(resolved, clique) or awaits_new_shape(resolved, clique, present)
     ):
         missing = 0
+    extras = {index: pod for index, pod in extras.items() if index not in due}
+    versions = sources(clique, kept.values())
+    if len(kept) >= size and most is None:  # An extra pod takes no quota that another one needs.
+        vacant, versions = sorted(reserved - extras.keys()), itertools.repeat(clique)
+        missing = len(vacant)
     additions = mutation() if missing > 0 else None
 
     # If admission made the last pod unrecognisable, try a dry run first. Deleting another such pod
@@ -98,11 +105,11 @@ def plan_pods(
         yield from (Delete(kinds.POD, pod.metadata, if_unchanged=True) for pod in unreleased)
         yield from (Delete(kinds.POD, pod.metadata) for pod in (*surplus, *due.values()))
         # Labels come first, since creations that a quota refuses can use up a reconcile's writes.
-        yield from _label_repairs(clique, kept, lowest_index)
+        yield from _label_repairs(clique, kept | extras, lowest_index)
         if additions is None:
             return
         optional_fields = additions.spec.keys() & set(GROUP_FIELDS)
-        for index, source in zip(vacant[:missing], sources(clique, kept.values()), strict=False):
+        for index, source in zip(vacant[:missing], versions, strict=False):
             if not has_its_resources(resolved, source, index, environment.cluster_info):
                 return
             streak = _next_streak(due[index], now) if index in due else 0

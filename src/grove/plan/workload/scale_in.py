@@ -13,11 +13,13 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core import incarnations
 from grove.plan.core.indices import Indices
 from grove.plan.core.keys import direct_replica_of
+from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Update, Write, annotating
+from grove.plan.model.location import location_in
 from grove.plan.model.pod_choice import Worth, in_order_of_removal
 from grove.plan.model.replicas import ReplicaCliques, SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.sizes import capped_group, group_indices, indices_record
+from grove.plan.model.sizes import capped_group, counted_indices, indices_record
 
 
 def record_group_indices(
@@ -32,7 +34,10 @@ def record_group_indices(
         return {index: _worth(replica_at(index)) for index in indices}
 
     size = capped_group(resolved, group).spec.replicas
-    indices = _resized(group_indices(resolved, group), size, existing, worths)
+    location, indices = location_in(resolved, group, 0), counted_indices(resolved, group)
+    template = location.group if location else None
+    partition = resolved.rolling_update_params(template, size).partition if template else 0
+    indices = _resized(indices, size, existing, worths, partition, surge_of(group).indices)
     record = indices_record(indices, incarnations.of(group))
     if record.items() <= group.metadata.annotations.items():
         return []
@@ -63,13 +68,16 @@ def _resized(
     size: int,
     existing: Callable[[], Collection[int]],
     worths: Callable[[Iterable[int]], Mapping[int, Worth]],
+    partition: int = 0,
+    extras: Collection[int] = (),
 ) -> Indices:
     if not 0 < size < len(present):
         return present.resized(size)
     worth = worths(index for index in existing() if index in present)
     # A replica without nodes is no better than one that does not exist, so it leaves no hole.
     placed = {index: value for index, value in worth.items() if value.scheduled}
-    return Indices.of(in_order_of_removal(placed)[-size:]).resized(size)
+    kept = Indices.of([*in_order_of_removal(placed, partition)[-size:], *extras])
+    return kept.resized(size + len(set(extras))).without(extras)
 
 
 def _replicas_with_children(owner: ObjectMeta, children: Iterable[Object]) -> set[int]:

@@ -1,0 +1,57 @@
+"""The record of a component's extra units, on its group or standalone clique.
+
+One write of the record adds, promotes or withdraws extra units, so no crash leaves half of that."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from typing import Annotated
+
+from pydantic import Field, ValidationError
+
+from grove.api import labels
+from grove.api.base import Model
+from grove.api.meta import Object
+from grove.plan.core import incarnations
+from grove.plan.core.limits import MAX_SET_PODS, MAX_SURGE
+
+_Index = Annotated[int, Field(ge=0, lt=MAX_SET_PODS)]
+
+
+class Surge(Model):
+    indices: Annotated[tuple[_Index, ...], Field(max_length=MAX_SURGE)] = ()
+    """The units at these indices are extra: they do not count towards the component's size."""
+    retired: tuple[str, ...] = ()
+    """The UIDs of a clique's pods that are to go without a replacement."""
+    incarnation: int = 0
+    """The record holds for one incarnation, so a recreated set replica has no extra units."""
+
+
+_NONE = Surge()
+
+
+def surge_of(component: Object) -> Surge:
+    text = component.metadata.annotations.get(labels.SURGE_RECORD)
+    if text and (surge := _parse(text)).incarnation == incarnations.of(component):
+        return surge
+    return _NONE
+
+
+def surge_record(
+    component: Object, indices: Iterable[int], retired: Iterable[str] = ()
+) -> dict[str, str | None]:
+    """The annotation, with None to remove it."""
+    surge = Surge(
+        indices=tuple(sorted(indices)),
+        retired=tuple(sorted(retired)),
+        incarnation=incarnations.of(component),
+    )
+    text = surge.model_dump_json(exclude_defaults=True)
+    return {labels.SURGE_RECORD: text if surge.indices or surge.retired else None}
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str) -> Surge:
+    with suppress(ValidationError):
+        return Surge.model_validate_json(text)
+    return _NONE

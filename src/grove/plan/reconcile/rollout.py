@@ -1,0 +1,76 @@
+"""Reconciles the update of one set replica."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from grove.api import labels
+from grove.api.meta import Object
+from grove.api.podgang import HoldReason, PodGang
+from grove.plan.core.keys import Replica, set_replica_of
+from grove.plan.core.writes import Plan
+from grove.plan.reconcile.context import Context, Reconciler
+from grove.plan.reconcile.effects import Apply, Outcome, Steps, When
+from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, pod_changed
+from grove.plan.rollout import is_running, plan_rollout
+from grove.plan.status.gang import hold_of
+from grove.runtime.objects import Key
+from grove.runtime.store import Change
+
+
+class RolloutReconciler(Reconciler[Replica]):
+    """Replaces the outdated units of the replica that is being updated, and keeps extra ones."""
+
+    name = "rollout"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._with_extras = [
+            s.index(_replica_if_surging) for s in (self.view.cliques, self.view.groups)
+        ]
+
+    def reconcile(self, key: Replica, outcome: Outcome) -> Steps[When | None]:
+        plan, resolved, units = Plan(), self.sets.get(key.parent_key), self.context.units
+        if resolved and self._has_work(key):
+            set_replica, rest = self.view.set_replica(resolved, key), units.rest_of_set(resolved)
+            plan = plan_rollout(set_replica, rest, units.of(key), self.now())
+            yield Apply(resolved.owner, plan.writes)
+        self.context.set_errors.report(key.parent_key, (self.name, key), outcome.failures)
+        return plan.requeue_at
+
+    def triggers(self) -> list[Trigger[Replica]]:
+        view, affected = self.view, self._affected_by
+        return [
+            Trigger("pod", view.pods, affected, pod_changed, delay=DEBOUNCE),
+            Trigger("clique", view.cliques, affected, delay=DEBOUNCE),
+            Trigger("group", view.groups, affected, delay=DEBOUNCE),
+            Trigger("gang", view.pod_gangs, affected, _holds_changed, delay=DEBOUNCE),
+            Trigger(
+                "set", self.sets.replicas_changed, partial(filter, self._has_work), delay=DEBOUNCE
+            ),
+        ]
+
+    def set_of(self, key: Replica) -> Key:
+        return key.parent_key
+
+    def _affected_by(self, change: Change[Object]) -> Iterator[Replica]:
+        """Extra units also give way to repairs in other replicas."""
+        for own in filter(None, map(set_replica_of, change.objects)):
+            if resolved := self.sets.get(own.parent_key):
+                number = resolved.updating_replica if resolved.surges else None
+                other = () if number is None else (own._replace(number=number),)
+                yield from filter(self._has_work, (own, *other))
+
+    def _has_work(self, replica: Replica) -> bool:
+        resolved = self.sets.get(replica.parent_key)
+        if resolved is None or replica.number not in resolved.indices:
+            return False
+        return is_running(resolved, replica.number) or any(replica in i for i in self._with_extras)
+
+
+def _replica_if_surging(component: Object) -> Replica | None:
+    has_record = labels.SURGE_RECORD in component.metadata.annotations
+    return set_replica_of(component) if has_record else None
+
+
+def _holds_changed(old: PodGang, new: PodGang) -> bool:
+    return hold_of(old, HoldReason.ROOM) != hold_of(new, HoldReason.ROOM)

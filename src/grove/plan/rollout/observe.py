@@ -1,0 +1,149 @@
+"""Reads the components of a set replica from its cliques, groups and pods."""
+
+import itertools
+from collections.abc import Iterable, Iterator, MutableMapping
+from dataclasses import replace
+from datetime import datetime
+
+from grove.api.core import Pod
+from grove.api.meta import is_open
+from grove.api.podclique import PodCliqueStatus
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
+from grove.api.scalinggroup import ScalingGroupStatus
+from grove.plan.core.keys import Replica, group_replica_of
+from grove.plan.core.surge import surge_of
+from grove.plan.core.writes import earliest
+from grove.plan.gang.holds import KILL_TIME
+from grove.plan.model.replicas import CliqueState, GroupState, SetReplicaState
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.sizes import capped_group
+from grove.plan.model.versions import unit_version
+from grove.plan.rollout.components import Component
+from grove.plan.rollout.units import Unit, clique_units, group_replica_unit, missing_pod, pod_unit
+from grove.plan.status.update import is_withheld
+
+Memo = MutableMapping[Replica, Unit]
+"""Caches the units of group replicas that have not changed. Clearing it only costs time."""
+
+
+def components(set_replica: SetReplicaState, memo: Memo, now: datetime) -> Iterator[Component]:
+    for state in set_replica.standalone.clique_states:
+        yield clique_component(set_replica, state, set_replica.standalone.pods_of(state), now)
+    for group in set_replica.group_states:
+        yield _group_component(group, memo, now)
+
+
+def clique_component(
+    set_replica: SetReplicaState, state: CliqueState, pods: Iterable[Pod], now: datetime
+) -> Component:
+    """`pods` are those that count towards the clique's size."""
+    resolved, (template, clique) = set_replica.resolved, state
+    units = _with_unplaced(clique_units(resolved, state, pods), clique.status)
+    component = _component(set_replica, template, clique.status, clique.spec.replicas, units, now)
+    # Unless the clique has the newest template, a deleted pod would come back outdated.
+    if not resolved.is_newest(template.name, clique):
+        component = replace(component, opened=False)
+    if not (component.params.max_surge or surge_of(clique).indices):
+        return component
+    choice = set_replica.standalone.choice_of(state)
+    extras = [
+        pod_unit(resolved, state, choice.extras[i])
+        if i in choice.extras
+        else missing_pod(clique, i)
+        for i in surge_of(clique).indices
+    ]
+    terminating = (pod for pod in set_replica.pods_of(clique) if pod.metadata.terminating)
+    going = ((pod.index or 0, pod) for pod in (*terminating, *choice.surplus))
+    return replace(component, extras=extras, leaving=_still_running(going, now))
+
+
+def _group_component(group: GroupState, memo: Memo, now: datetime) -> Component:
+    set_replica, status = group.set_replica, group.group.status
+    # As many missing replicas may count as placed as the group has ever had on nodes.
+    existing = set(group.existing)
+    vacant = (index for index in group.indices if index not in existing)
+    indices = sorted([*existing, *itertools.islice(vacant, status.most_scheduled_replicas)])
+    units = _with_unplaced([_cached_unit(group, index, memo) for index in indices], status)
+    size = capped_group(set_replica.resolved, group.group).spec.replicas
+    component = _component(set_replica, group.template, status, size, units, now)
+    component = replace(component, quorum=group.quorum, absent=group.size - len(indices))
+    if not (component.params.max_surge or surge_of(group.group).indices):
+        return component
+    extras = surge_of(group.group).indices
+    wanted = group.indices.including(extras)
+    placed = ((group_replica_of(pod), pod) for pod in set_replica.pods_in(group.group))
+    going = ((at.number, pod) for at, pod in placed if at and at.number not in wanted)
+    undeleted = (index for index in set_replica.indices_in(group.group) if index not in wanted)
+    return replace(
+        component,
+        extras=[extra_replica_unit(group, index) for index in extras],
+        leaving=_still_running(going, now) | dict.fromkeys(undeleted),
+    )
+
+
+def extra_replica_unit(group: GroupState, index: int) -> Unit:
+    """An extra replica waits for nodes from when its cliques were created, even without pods."""
+    unit, cliques = group_replica_unit(group, index), group.replica_cliques(index).cliques
+    created = earliest(clique.metadata.creation_timestamp for clique in cliques)
+    is_new = not (unit.scheduled or unit.had_nodes)
+    return replace(unit, pending_since=created) if is_new else unit
+
+
+def _component(
+    set_replica: SetReplicaState,
+    template: CliqueTemplate | GroupTemplate,
+    status: PodCliqueStatus | ScalingGroupStatus,
+    size: int,
+    units: list[Unit],
+    now: datetime,
+) -> Component:
+    resolved, good = set_replica.resolved, set_replica.last_good(template)
+    params = resolved.rolling_update_params(template, size)
+    held = resolved.held_revision(status.current_pod_clique_set_generation_hash)
+    return Component(
+        template,
+        units,
+        min(size, template.sizes.min_available or size),
+        params,
+        status,
+        _shows_update(resolved, status, size),
+        now,
+        good_version=unit_version(good, template) if good else None,
+        awaits_other_roles=good is not None and set_replica.lagging_revision is not None,
+        held_version=unit_version(held, template) if params.partition else None,
+    )
+
+
+def _still_running(pods: Iterable[tuple[int, Pod]], now: datetime) -> dict[int, datetime | None]:
+    """By index, until when pods may run. One on a dead node stays long after it has stopped."""
+    running: dict[int, datetime | None] = {}
+    for index, pod in pods:
+        deleted = pod.metadata.deletion_timestamp
+        if not pod.finished and (deleted is None or now < deleted + KILL_TIME):
+            running[index] = earliest((running.get(index), deleted and deleted + KILL_TIME))
+    return running
+
+
+def _shows_update(
+    resolved: ResolvedSet, status: PodCliqueStatus | ScalingGroupStatus, size: int
+) -> bool:
+    progress = status.update_progress
+    target = progress.pod_clique_set_generation_hash if progress else None
+    is_current = is_open(progress) and target == resolved.revision.generation_hash
+    return is_current and not is_withheld(progress, size)
+
+
+def _with_unplaced(units: list[Unit], status: PodCliqueStatus | ScalingGroupStatus) -> list[Unit]:
+    """Sets `never_placed`, by count: any waiting unit may take the nodes of a replaced one."""
+    waiting = [index for index, unit in enumerate(units) if not unit.scheduled]
+    waiting.sort(key=lambda i: (units[i].had_nodes, not units[i].has_its_pods, units[i].has_served))
+    for index in waiting[: max(0, len(units) - status.most_scheduled_replicas)]:
+        units[index] = replace(units[index], never_placed=True)
+    return units
+
+
+def _cached_unit(group: GroupState, index: int, memo: Memo) -> Unit:
+    key = group.replica(index)
+    if key not in memo:
+        memo[key] = group_replica_unit(group, index)
+    return memo[key]

@@ -1,0 +1,111 @@
+"""Finds the repairs in a set whose room an extra unit must not take.
+
+A repair is a unit that has had nodes, and waits for new ones."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from grove.api import labels
+from grove.api.core import Pod
+from grove.api.podclique import PodClique
+from grove.api.podcliqueset import CliqueTemplate
+from grove.plan.core.keys import set_replica_of
+from grove.plan.core.layouts import clique_names_of
+from grove.plan.model.replicas import CliqueState, SetReplicaState
+from grove.plan.rollout.components import PATIENCE, Component
+from grove.plan.rollout.units import Unit, missing_pod, pod_unit
+from grove.plan.workload.pod_manifest import containers_of, part_of
+
+
+class RestOfSet(NamedTuple):
+    """What an update must know of the whole set, if it has extra units."""
+
+    short_cliques: Collection[PodClique] = ()
+    """The cliques for which `has_lost_nodes` holds."""
+    waiting_for_room: Collection[str] = ()
+
+
+class _Repair(NamedTuple):
+    lacks_room_at: datetime | None
+    needs_devices: bool
+
+
+def has_lost_nodes(clique: PodClique) -> bool:
+    is_short = clique.status.scheduled_replicas < clique.status.most_scheduled_replicas
+    return is_short and labels.SURGE not in clique.metadata.labels
+
+
+def with_repairs(
+    set_replica: SetReplicaState, components: Sequence[Component], rest: RestOfSet
+) -> list[Component]:
+    """Tells each component of the repairs that its extra units would compete with."""
+    components = [replace(c, waiting_for_room=rest.waiting_for_room) for c in components]
+    if not any(c.params.max_surge or c.extras for c in components):
+        return components
+    repairs = [repair for c in components for repair in _within(set_replica, c)]
+    repairs += _elsewhere(set_replica, components[0], rest.short_cliques)
+
+    def rivals(c: Component) -> list[datetime | None]:
+        competes = _needs_devices(_templates(set_replica, c))
+        return [r.lacks_room_at for r in repairs if competes or not r.needs_devices]
+
+    return [replace(c, repairs=rivals(c)) for c in components] if repairs else components
+
+
+def _within(set_replica: SetReplicaState, c: Component) -> Iterator[_Repair]:
+    if lost := [unit for unit in c.units if not (unit.scheduled or unit.never_placed)]:
+        templates = _templates(set_replica, c)
+        needs_devices = _needs_devices(templates)
+        # A unit that the update has replaced gets the room of its predecessor once that stops.
+        grace = max(map(_grace_period, templates), default=timedelta(0))
+        for unit in lost:
+            delay = grace if c.opened and not unit.replacement else timedelta(0)
+            yield _repair(c, unit, delay, needs_devices=needs_devices)
+
+
+def _elsewhere(
+    set_replica: SetReplicaState, any_component: Component, cliques: Iterable[PodClique]
+) -> Iterator[_Repair]:
+    resolved = set_replica.resolved
+    for clique in cliques:
+        replica, template = set_replica_of(clique), resolved.template_of(clique)
+        if not (replica and template) or replica.number == set_replica.replica:
+            continue
+        pods = [pod for pod in set_replica.pods_of(clique) if pod.live]
+        had = min(clique.spec.replicas, clique.status.most_scheduled_replicas)
+        if sum(pod.scheduled for pod in pods) < had:
+            unit = _first_pending(set_replica, CliqueState(template, clique), pods)
+            needs_devices = _needs_devices([template])
+            yield _repair(any_component, unit, timedelta(0), needs_devices=needs_devices)
+
+
+def _first_pending(set_replica: SetReplicaState, state: CliqueState, pods: Iterable[Pod]) -> Unit:
+    pending = (pod for pod in pods if not pod.scheduled)
+    pod = min(pending, key=lambda p: (not p.unschedulable, p.index or 0), default=None)
+    return pod_unit(set_replica.resolved, state, pod) if pod else missing_pod(state.clique)
+
+
+def _repair(c: Component, unit: Unit, delay: timedelta, *, needs_devices: bool) -> _Repair:
+    """A quota may count anything, so a refused pod competes with all others."""
+    since = c.lacks_room_since(unit)
+    return _Repair(since and since + PATIENCE + delay, needs_devices and not unit.refused_since)
+
+
+def _templates(set_replica: SetReplicaState, c: Component) -> list[CliqueTemplate]:
+    return [set_replica.resolved.cliques[name] for name in clique_names_of(c.template)]
+
+
+def _needs_devices(templates: Iterable[CliqueTemplate]) -> bool:
+    """Whether pods ask for GPUs or other devices. Pods that do not cannot use up their room."""
+    for pod_spec in (template.spec.pod_spec for template in templates):
+        limits = (part_of(c, "resources", "limits") for c in containers_of(pod_spec))
+        if pod_spec.get("resourceClaims") or any("/" in name for each in limits for name in each):
+            return True
+    return False
+
+
+def _grace_period(template: CliqueTemplate) -> timedelta:
+    seconds = template.spec.pod_spec.get("terminationGracePeriodSeconds")
+    return timedelta(seconds=min(max(seconds, 0), 3600) if isinstance(seconds, int) else 0)

@@ -1,0 +1,96 @@
+"""What an update does to one component at a time: replace units, or add and promote extra ones."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from grove.plan.rollout.components import Component
+from grove.plan.rollout.units import Unit
+
+
+class Promotion(NamedTuple):
+    """An extra unit stays, and counts in place of another, which goes."""
+
+    extra: Unit
+    retired: Unit
+
+
+class Step(NamedTuple):
+    component: Component
+    replaced: Sequence[Unit] = ()
+    """Units that are deleted, and then created again."""
+    added: int = 0
+    """The number of new extra units."""
+    promotions: Sequence[Promotion] = ()
+    withdrawn: Sequence[Unit] = ()
+    """Extra units that go."""
+
+    @property
+    def acts(self) -> bool:
+        return bool(self.replaced or self.added or self.promotions or self.withdrawn)
+
+
+def by_surge(c: Component, count: int) -> int:
+    """How many of `count` more new units will be extra ones, now or once others have left."""
+    return max(0, min(count, c.usable_surge - len(c.extras)))
+
+
+def unbegun(c: Component) -> int:
+    """How many due units have neither an extra unit to take their place, nor go for being down."""
+    return max(0, c.due - len(c.down_to_replace) - len(c.successors))
+
+
+def begin(c: Component, count: int) -> Step:
+    """Replaces the units that are down, and begins up to `count` more, extra ones first."""
+    count = min(count, unbegun(c))
+    extra = by_surge(c, count)
+    serving = c.serving_to_replace[: max(0, min(c.budget, count - extra))]
+    free = 0 if c.repairs else c.params.max_surge - len(c.extras) - len(c.leaving)
+    # An extra unit that waits for room would take that of the units which are replaced.
+    stuck = [unit for unit in c.extras if c.is_stuck(unit)] if serving else []
+    return Step(c, [*c.down_to_replace, *serving], max(0, min(extra, free)), withdrawn=stuck)
+
+
+def promote(c: Component, most: int | None = None) -> Step:
+    """Lets available extra units take the place of others, of at most `most` outdated ones."""
+    extras, budget = list(filter(c.is_available, c.successors)), c.budget
+    down = [unit for unit in c.replaceable if not unit.ready_since][: len(extras)][:most]
+    budget += sum(not unit.never_placed for unit in down)
+    # While too many units are unavailable, an extra one is needed as a spare.
+    lost = (u for u in c.updated if u.in_trouble or not u.scheduled)
+    broken = [u for u in lost if not (u.ready_since or u.never_placed)][: max(0, -budget)]
+    left = None if most is None else most - len(down)
+    serving = c.serving_to_replace[:left] if budget + len(broken) >= 0 else []
+    pairs = zip(extras, (*down, *broken, *serving), strict=False)
+    return Step(c, promotions=[Promotion(*pair) for pair in pairs])
+
+
+def withdraw(c: Component, *, is_updating: bool = True) -> Step:
+    """Gives up the extra units that are outdated, no longer needed, or in the way of a repair.
+
+    One that serves takes the place of another unit instead, if the component cannot do without it.
+    """
+    promotions, withdrawn, budget = list[Promotion](), list[Unit](), c.budget
+    down = [unit for unit in c.units if not unit.ready_since]
+    down.sort(key=lambda unit: (unit.never_placed, not unit.in_trouble, unit.scheduled))
+    others = [unit for unit in c.serving_to_replace if unit.index not in c.spared]
+    for extra in _unwanted(c, is_updating=is_updating):
+        is_spared = extra.index in c.spared
+        is_better = (u for u in down if budget < 0 or not (extra.replacement or u.replacement))
+        choices = [*is_better, *(others if is_spared else ())] if extra.ready_since else []
+        if retired := next((unit for unit in choices if unit.index not in c.spared), None):
+            promotions.append(Promotion(extra, retired))
+            (others if retired.ready_since else down).remove(retired)
+            budget += not retired.ready_since
+        elif not is_spared:
+            withdrawn.append(extra)
+    return Step(c, promotions=promotions, withdrawn=withdrawn)
+
+
+def _unwanted(c: Component, *, is_updating: bool) -> Iterator[Unit]:
+    wanted = min(c.params.max_surge, c.due) if is_updating else 0
+    for extra in sorted(c.extras, key=lambda u: (not u.ready_since, not u.scheduled, u.in_trouble)):
+        competes = c.repair_lacks_room or (c.repairs and c.lacks_room_since(extra))
+        if extra.replacement or not wanted or (competes and not extra.ready_since):
+            yield extra
+        else:
+            wanted -= 1
