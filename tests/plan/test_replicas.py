@@ -19,8 +19,8 @@ def test_a_member_of_a_scaled_gang_carries_its_whole_place():
     metadata = Built(chat()).cliques["chat-0-prefill-2-worker"].metadata
 
     assert len(metadata.labels.pop(labels.TEMPLATE_HASH)) == 12
+    assert len(metadata.labels.pop(labels.ROUTING_REVISION)) == 12
     assert metadata.labels == {
-        "grove.io/routing-revision": built.resolved.revision.generation_hash,
         "app.kubernetes.io/managed-by": "grove-operator",
         "app.kubernetes.io/part-of": "chat",
         "app.kubernetes.io/component": "pcsg-podclique",
@@ -125,7 +125,11 @@ def test_a_key_that_left_the_template_goes_and_a_foreign_one_stays():
 
     (write,) = writes_for(pcs(clique("w")), built.live(cliques=[live]))
 
-    assert write.patch["metadata"]["labels"].keys() == {"old", labels.TEMPLATE_HASH, labels.ROUTING_REVISION}
+    assert write.patch["metadata"]["labels"].keys() == {
+        "old",
+        labels.TEMPLATE_HASH,
+        labels.ROUTING_REVISION,
+    }
     assert write.patch["metadata"]["labels"]["old"] is None
 
 

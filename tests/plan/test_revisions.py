@@ -113,7 +113,7 @@ def test_known_content_keeps_its_name_however_that_name_was_made():
         update={"pod_template_hashes": {"a": "old-a", "b": "old-b"}, "generation_hash": "old"}
     )
 
-    resized = hashes(pcs(clique("a", 2), clique("b")), [stored])
+    resized = hashes(pcs(clique("a", 2, minAvailable=1), clique("b")), [stored])
     edited = hashes(pcs(clique("a"), clique("b", podSpec=pod_spec("model:2"))), [stored])
 
     assert (resized.pod_template_hashes, resized.generation_hash) == (

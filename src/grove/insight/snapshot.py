@@ -14,10 +14,18 @@ from grove.api.podcliqueset import PodCliqueSet, Revision
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core.children import owned
-from grove.plan.core.keys import GangKey, Replica, controller_uid, gang_key_of, group_replica_of
+from grove.plan.core.keys import (
+    GangKey,
+    Replica,
+    controller_uid,
+    direct_replica_of,
+    gang_key_of,
+    group_replica_of,
+)
 from grove.plan.model import revisions
 from grove.plan.model.gang import Gang
 from grove.plan.model.gang_assembly import GangObjects, build_gang
+from grove.plan.model.layout import recorded_layout
 from grove.plan.model.replicas import SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.workload.scale_in import with_chosen_replicas
@@ -65,11 +73,13 @@ class Snapshot:
         return self.with_replicas(ResolvedSet.of(self.pcs, *data)) if data else None
 
     def with_replicas(self, resolved: ResolvedSet) -> ResolvedSet:
-        """Gives a set the indices that the operator would choose."""
-        replica_at = partial(self.set_replica, resolved)
-        return with_chosen_replicas(
-            resolved, None, lambda: [*self.groups, *self.cliques], replica_at
+        """Gives a set the indices and layouts that the operator would choose."""
+        children: list[Object] = [*self.groups, *self.cliques]
+        resolved = resolved.with_layouts(
+            lambda h: (c for c in children if recorded_layout(c) == h and direct_replica_of(c))
         )
+        replica_at = partial(self.set_replica, resolved)
+        return with_chosen_replicas(resolved, None, lambda: children, replica_at)
 
     @cached_property
     def own_groups(self) -> dict[str, PodCliqueScalingGroup]:

@@ -21,6 +21,7 @@ from grove.offline.cluster import Conflict
 from grove.offline.ordered import OrderedDriver
 from grove.plan.core.children import without
 from grove.plan.core.keys import GangKey, Replica
+from grove.plan.core.pace import rolling_update_params
 from grove.plan.core.writes import Create, Delete, Update, Write
 from grove.plan.model.environment import Environment
 from grove.plan.model.health import is_in_trouble
@@ -173,7 +174,7 @@ def replica_forecasts(
     driver.cluster.add(kinds.SET, [snapshot.pcs])
     driver.context.sets.publish(key_of(resolved), resolved)
     templates: list[CliqueTemplate | GroupTemplate] = [*resolved.standalone, *resolved.groups]
-    proven = now - max(resolved.rolling_update_params(t, 1).min_ready for t in templates)
+    proven = now - max(rolling_update_params(t, resolved.strategy, 1).min_ready for t in templates)
     known, forecasts = dict[Hashable, ReplicaForecast](), {}
     for n in sorted({*resolved.indices, *snapshot.cliques_in}):
         pods = _pods_in_turn(snapshot, n)

@@ -4,7 +4,13 @@ A set replica has one layout at a time, whichever templates its pods are from.""
 
 from typing import NamedTuple
 
-from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate, StartupType
+from grove.api.podcliqueset import (
+    CliqueTemplate,
+    GroupTemplate,
+    RevisionData,
+    SetTemplate,
+    StartupType,
+)
 
 
 class Role(NamedTuple):
@@ -42,3 +48,11 @@ def layout_of(template: SetTemplate) -> list[object]:
 
 def clique_names_of(component: CliqueTemplate | GroupTemplate) -> list[str]:
     return component.clique_names if isinstance(component, GroupTemplate) else [component.name]
+
+
+def unit_version(
+    revision: RevisionData, component: CliqueTemplate | GroupTemplate
+) -> tuple[str, ...] | None:
+    """The pod template hashes of a component's units. None if the revision lacks the component."""
+    own = components_of(revision.template).get(Role.of(component))
+    return tuple(revision.pod_template_hashes[c] for c in clique_names_of(own)) if own else None

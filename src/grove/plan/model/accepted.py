@@ -76,13 +76,16 @@ class AcceptedTemplate:
         return {k: v for k, v in self.metadata.annotations.items() if k in labels.FIXED}
 
     def scheduler_of(self, clique: CliqueTemplate) -> str:
-        return self._schedulers[clique.name]
+        """The clique may be from an earlier template."""
+        return self._schedulers.get(clique.name) or self._read_scheduler(clique)
+
+    def _read_scheduler(self, clique: CliqueTemplate) -> str:
+        return str(clique.spec.pod_spec.get("schedulerName") or self.default_scheduler)
 
     @cached_property
     def _schedulers(self) -> dict[str, str]:
         """Each clique's scheduler. It is cached because reading a pod spec parses JSON."""
-        named = ((c.name, c.spec.pod_spec.get("schedulerName")) for c in self.template.cliques)
-        return {name: str(scheduler or self.default_scheduler) for name, scheduler in named}
+        return {clique.name: self._read_scheduler(clique) for clique in self.template.cliques}
 
     @cached_property
     def by_scheduler(self) -> dict[str, SchedulerSubset]:

@@ -9,7 +9,7 @@ from grove.api.podcliqueset import CliqueTemplate
 from grove.plan.core.incarnations import Recovery
 from grove.plan.core.keys import controlling_clique
 from grove.plan.model.accepted import SchedulerSubset
-from grove.plan.model.location import Location, cliques_of, parent_templates
+from grove.plan.model.location import Location, cliques_of, group_with, parent_templates
 
 
 @dataclass(frozen=True)
@@ -121,12 +121,12 @@ class Gang:
     def parents_ready(self, clique: str) -> bool:
         """Whether a clique may start. In place of a parent at zero, that one's parents count."""
         member = self.members[clique]
-        if member.template.name not in self._parents_ready:
-            self._parents_ready[member.template.name] = self._are_parents_ready(member)
-        return self._parents_ready[member.template.name]
+        if (key := (member.location.group_name, member.template.name)) not in self._parents_ready:
+            self._parents_ready[key] = self._are_parents_ready(member)
+        return self._parents_ready[key]
 
     @cached_property
-    def _parents_ready(self) -> dict[str, bool]:
+    def _parents_ready(self) -> dict[tuple[str, str], bool]:
         """A cache by template, since a template's cliques in one gang have the same parents."""
         return {}
 
@@ -135,14 +135,15 @@ class Gang:
         pending, seen = list(parent_templates(resolved, member.template)), set[str]()
         while pending:
             template = pending.pop()
-            group, wanted = resolved.group_of.get(template), cliques_of(member.location, template)
+            group, known = group_with(member.location, template), resolved.cliques.get(template)
+            wanted = cliques_of(member.location, template)
             parents = [self.members[name] for name in wanted if name in self.members]
             size = self.group_sizes.get(group.name, 0) if group else 0
             # A scale-in may have left the group's minimum to replicas outside the base gang.
-            needed = min(size, len(wanted)) if resolved.cliques[template].spec.replicas else 0
-            if wanted and not (parents or needed) and template not in seen:
+            needed = min(size, len(wanted)) if known and known.spec.replicas else 0
+            if known and wanted and not (parents or needed) and template not in seen:
                 seen.add(template)
-                pending += parent_templates(resolved, resolved.cliques[template])
+                pending += parent_templates(resolved, known)
             other_group = group is not member.location.group
             if group and other_group and group.name in self.available_groups:
                 continue

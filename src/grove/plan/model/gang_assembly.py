@@ -1,8 +1,10 @@
 """Works out which cliques and pods form a gang, and how the gang divides among schedulers."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from grove.api import labels, names
 from grove.api.core import Pod
@@ -14,10 +16,10 @@ from grove.plan.core import incarnations, limits
 from grove.plan.core.children import owned
 from grove.plan.core.incarnations import Recovery, last_recovery
 from grove.plan.core.indices import Indices
-from grove.plan.core.keys import GangKey
+from grove.plan.core.keys import GangKey, Replica, group_replica_of
 from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.gang import Gang, GangMember, SubGang
-from grove.plan.model.location import Location
+from grove.plan.model.location import Location, base_replicas
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique, group_indices
 
@@ -35,16 +37,16 @@ class GangObjects:
 
 def build_gang(resolved: ResolvedSet, key: GangKey, live: GangObjects) -> Gang | None:
     """Assembles a gang. None if the set has no such gang, or it is too large ever to be whole."""
-    groups = owned(resolved.metadata, live.groups)
+    resolved, groups = resolved.at(key.set_replica.number), owned(resolved.metadata, live.groups)
     indices = _group_indices(resolved, key.set_replica.number, groups)
     sizes = {name: len(found) for name, found in indices.items()}
     if key.group_replica is None and _lacks_too_many(resolved, sizes, live):
         return None
-    locations = list(_locations(resolved, key, indices))
-    if not locations:
-        return None
     owners = {"": resolved.metadata} | {name: group.metadata for name, group in groups.items()}
     observed = _ObservedGang(live, owners)
+    locations = list(map(observed.as_found, _locations(resolved, key, groups, indices)))
+    if not locations:
+        return None
     # These objects carry the incarnation of the whole gang.
     carriers: list[Object] = [*groups.values(), *observed.cliques_at(locations[0]).values()]
     incarnation = incarnations.highest(carriers)
@@ -96,12 +98,18 @@ def _group_indices(
 ) -> dict[str, Indices]:
     found = ((t, groups.get(names.child(resolved.name, replica, t.name))) for t in resolved.groups)
     return {
-        t.name: group_indices(resolved, g) if g else Indices.below(t.replicas) for t, g in found
+        t.name: group_indices(resolved, g)
+        if g
+        else Indices.below(0 if resolved.is_retiring(t) else t.replicas)
+        for t, g in found
     }
 
 
 def _locations(
-    resolved: ResolvedSet, key: GangKey, indices: Mapping[str, Indices]
+    resolved: ResolvedSet,
+    key: GangKey,
+    groups: Mapping[str, PodCliqueScalingGroup],
+    indices: Mapping[str, Indices],
 ) -> Iterator[Location]:
     replica = key.set_replica.number
     if replica not in resolved.indices:
@@ -110,13 +118,14 @@ def _locations(
         yield Location(resolved, replica)
     for template in resolved.groups:
         name, wanted = names.child(resolved.name, replica, template.name), indices[template.name]
+        first = (name in groups and base_replicas(resolved, groups[name])) or template.min_available
         if key.group_replica is None:
-            for index in itertools.takewhile(template.min_available.__gt__, wanted):
-                yield Location(resolved, replica, template, index)
+            for index in itertools.takewhile(first.__gt__, wanted):
+                yield Location(resolved, replica, template, index, first)
         else:
             _, group, index = key.group_replica
-            if group == name and index >= template.min_available and index in wanted:
-                yield Location(resolved, replica, template, index)
+            if group == name and index >= first and index in wanted:
+                yield Location(resolved, replica, template, index, first)
 
 
 class _ObservedGang:
@@ -128,6 +137,20 @@ class _ObservedGang:
         for pod in live.pods:
             if controller := pod.metadata.controller:
                 self._pods_of.setdefault(controller.uid, []).append(pod)
+
+    def as_found(self, location: Location) -> Location:
+        owner = self._owners.get(location.group_name)
+        if not (owner and location.group and location.resolved.has_other_layouts):
+            return location
+        here = self._members[Replica(owner.namespace, owner.name, location.group_replica)]
+        return location.as_found(owned(owner, here).values())
+
+    @cached_property
+    def _members(self) -> defaultdict[Replica | None, list[PodClique]]:
+        members = defaultdict(list)
+        for clique in self._cliques.values():
+            members[group_replica_of(clique)].append(clique)
+        return members
 
     def cliques_at(self, location: Location) -> dict[str, PodClique]:
         owner = self._owners.get(location.group_name)
@@ -141,7 +164,8 @@ class _ObservedGang:
             name = location.clique_name(template.name)
             if (clique := cliques.get(name)) is None:
                 spec = template.spec
-                yield GangMember(location, template, name, spec.replicas, spec.quorum, ())
+                if not location.resolved.is_retiring(location.group or template):
+                    yield GangMember(location, template, name, spec.replicas, spec.quorum, ())
                 continue
             pods = incarnations.current(self._pods_of.get(clique.metadata.uid, ()), incarnation)
             gang = location.pod_gang_name(template)

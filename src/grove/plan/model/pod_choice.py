@@ -102,5 +102,5 @@ def _surplus_indices(
         )
         for index, pod in by_index.items()
     }
-    partition = resolved.rolling_update_params(template, size).partition if template else 0
+    partition = resolved.rolling_update_params(template, clique).partition if template else 0
     return in_order_of_removal(worth, partition)[: len(by_index) - size]

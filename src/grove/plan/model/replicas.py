@@ -17,11 +17,10 @@ from grove.plan.core.indices import Indices
 from grove.plan.core.keys import Replica
 from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Notice
-from grove.plan.model.location import Location
+from grove.plan.model.location import Location, base_replicas
 from grove.plan.model.pod_choice import PodChoice, choose_pods
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique, counted_indices
-from grove.plan.model.versions import if_outdated
 
 PodsOf = Callable[[PodClique], Sequence[Pod]]
 
@@ -45,6 +44,7 @@ class ReplicaCliques:
         least_incarnation: int,
     ) -> None:
         live = owned(owner, cliques)
+        location = location.as_found(live.values())
         found = [(t, live.get(location.clique_name(t.name))) for t in location.templates]
         self.location = location
         self.cliques = [clique for _, clique in found if clique]
@@ -93,6 +93,11 @@ class GroupState:
     def quorum(self) -> int:
         return min(self.size, self.template.min_available)
 
+    @cached_property
+    def base(self) -> int:
+        """How many indices are in the base gang."""
+        return base_replicas(self.set_replica.resolved, self.group) or self.template.min_available
+
     @property
     def existing(self) -> list[int]:
         """The sorted indices of the replicas that are wanted and have a clique."""
@@ -103,7 +108,7 @@ class GroupState:
 
     def replica_cliques(self, index: int) -> ReplicaCliques:
         parent, owner = self.set_replica, self.group.metadata
-        location = Location(parent.resolved, parent.replica, self.template, index)
+        location = Location(parent.resolved, parent.replica, self.template, index, self.base)
         members = parent.members_in(self.replica(index))
         return ReplicaCliques(location, owner, members, parent.pods_of, parent.incarnation)
 
@@ -125,9 +130,12 @@ class SetReplicaState:
     pods_in: Callable[[PodCliqueScalingGroup], Iterable[Pod]] = lambda _: ()
     """The pods that are labelled for a group, even if their clique is gone."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "resolved", self.resolved.at(self.replica))
+
     def last_good(self, component: CliqueTemplate | GroupTemplate) -> RevisionData | None:
         """The revision that new units outside the trial are built from, unless it is the newest."""
-        lagging = if_outdated(self.resolved, component, self.lagging_revision)
+        lagging = self.resolved.if_outdated(component, self.lagging_revision)
         return lagging or self.last_served(component)
 
     @cached_property
@@ -146,8 +154,8 @@ class SetReplicaState:
         for template, child in live:
             size, served = child.spec.replicas, child.status.served_generation_hash
             revision = next((r for r in resolved.earlier if r.generation_hash == served), None)
-            is_due = resolved.rolling_update_params(template, size).partition < size
-            if is_due and if_outdated(resolved, template, revision):
+            is_due = resolved.rolling_update_params(template, child).partition < size
+            if is_due and resolved.if_outdated(template, revision):
                 return revision
         return None
 

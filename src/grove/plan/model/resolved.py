@@ -1,14 +1,15 @@
 """ResolvedSet: everything that a set's children are built from."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 from grove.api import kinds, labels, names
 from grove.api.meta import Object, ObjectMeta, Owner
+from grove.api.podclique import PodClique
 from grove.api.podcliqueset import (
     CliqueTemplate,
     GroupTemplate,
@@ -21,13 +22,16 @@ from grove.api.podcliqueset import (
     UpdateType,
 )
 from grove.api.scalars import parse_duration
+from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core import limits
 from grove.plan.core.defaults import TERMINATION_DELAY
 from grove.plan.core.indices import Indices
 from grove.plan.core.keys import group_replica_of, set_replica_of
+from grove.plan.core.layouts import Role, unit_version
 from grove.plan.core.pace import RollingUpdateParams, rolling_update_params
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.feature import Feature, Scope
+from grove.plan.model.layout import Layout, Recorded, RecordedLayouts, read_layouts
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,10 @@ class ResolvedSet:
     known_features: Sequence[Feature] = ()
     recorded_good: Mapping[str, str] = field(default_factory=dict)
     """By component, the last generation hash that has served, for when statuses do not say."""
+    layouts: RecordedLayouts | None = None
+    """None if every replica has the newest layout, and every new one gets it."""
+    seen_from: tuple["ResolvedSet", Layout] | None = None
+    """Set on the result of `at`: the whole set, and the layout of the replica."""
 
     @classmethod
     def of(
@@ -86,6 +94,58 @@ class ResolvedSet:
             return self
         return replace(self, updating_replica=replica, settled_hash=settled)
 
+    def with_layouts(self, children_on: Callable[[str | None], Iterable[Object]]) -> Self:
+        """`children_on` gives the groups and standalone cliques that record a layout hash."""
+
+        def own(hash_: str | None) -> Iterable[Object]:
+            children = (c for c in children_on(hash_) if not c.metadata.terminating)
+            return [child for child in children if child.metadata.controlled_by(self.metadata)]
+
+        known = {r.layout_hash for r in self.earlier} - {self.revision.layout_hash}
+        may_start_old = (self.paused or self.held_replicas) and self.settled.layout_hash in known
+        if not (may_start_old or any(map(own, known))):
+            return self
+        return replace(self, layouts=read_layouts((self.revision, *self.earlier), own))
+
+    def at(self, replica: int) -> "ResolvedSet":
+        """The set as one replica has it: with that replica's layout."""
+        if self.layouts is None:
+            return self
+        whole = self.seen_from[0] if self.seen_from else self
+        recorded, newest = self.layouts.behind.get(replica), self.revision.layout_hash
+        if recorded is None:
+            is_new = replica not in self.layouts.current
+            recorded = Recorded(whole._layout_of_new(replica) if is_new else newest)
+        if self.takes_layout(replica):
+            recorded = recorded._replace(hash=newest)
+        if recorded not in whole._by_layout:
+            layout = Layout.of(recorded, (self.revision, *self.earlier))
+            whole._by_layout[recorded] = replace(whole, seen_from=(whole, layout))
+        return whole._by_layout[recorded]
+
+    def _layout_of_new(self, replica: int) -> str | None:
+        """A new replica gets the newest layout if another has got it, or none has an old one."""
+        assert self.layouts is not None
+        is_tried = not (self.layouts.behind and self.layouts.current <= {self.updating_replica})
+        is_held = self.paused or replica < self.partition
+        return (self.revision if is_tried and not is_held else self.settled).layout_hash
+
+    @cached_property
+    def _by_layout(self) -> dict[Recorded, "ResolvedSet"]:
+        return {}
+
+    @cached_property
+    def layout(self) -> Layout:
+        return self.seen_from[1] if self.seen_from else Layout(self.revision, self.revision)
+
+    @cached_property
+    def has_other_layouts(self) -> bool:
+        return any(r.layout_hash != self.revision.layout_hash for r in self.earlier)
+
+    def is_retiring(self, component: CliqueTemplate | GroupTemplate) -> bool:
+        """Whether an edit has removed a component that this replica still has."""
+        return bool(self.layout.retiring) and Role.of(component) in self.layout.retiring
+
     @property
     def name(self) -> str:
         return self.metadata.name
@@ -100,24 +160,28 @@ class ResolvedSet:
 
     @property
     def template(self) -> SetTemplate:
-        return self.revision.template
+        return self.layout.template
 
     @property
     def groups(self) -> list[GroupTemplate]:
-        return self.template.pod_clique_scaling_groups
+        return self.layout.groups
 
     @cached_property
     def accepted(self) -> AcceptedTemplate:
-        return AcceptedTemplate.stored(self.metadata, self.revision)
+        return replace(
+            AcceptedTemplate.stored(self.metadata, self.revision), template=self.template
+        )
 
     @cached_property
     def features(self) -> list[Feature]:
-        """The features that the set uses."""
-        return [feature for feature in self.known_features if feature.is_used_by(self.accepted)]
+        """The features that the set uses, in any template that pods may be built from."""
+        templates = self.revision.template, *(self.scope.earlier if self.has_other_layouts else ())
+        in_use = [replace(self.accepted, template=template) for template in templates]
+        return [feature for feature in self.known_features if any(map(feature.is_used_by, in_use))]
 
     @cached_property
     def scope(self) -> Scope:
-        settled = self.settled_hash == self.revision.generation_hash
+        settled = self.settled_hash == self.revision.generation_hash and self.layouts is None
         return Scope(self.accepted, () if settled else tuple(r.template for r in self.earlier))
 
     @cached_property
@@ -130,30 +194,34 @@ class ResolvedSet:
         """Whether the base gang is too large, which only an earlier release can have accepted."""
         return limits.base_gang(self.template).is_past_limits
 
-    @cached_property
-    def most_pods(self) -> dict[str, int]:
-        """By template, the size that one PodClique may be scaled to."""
-        most = partial(limits.most_clique_replicas, self.template, self.replicas)
-        return {clique.name: most(clique) for clique in self.template.cliques}
+    def most_pods(self, clique: CliqueTemplate) -> int:
+        """The size that one PodClique may be scaled to."""
+        if (key := (False, clique.name, clique.spec.replicas)) not in self._most:
+            self._most[key] = limits.most_clique_replicas(self.template, self.replicas, clique)
+        return self._most[key]
+
+    def most_replicas(self, group: GroupTemplate) -> int:
+        """The size that one group may be scaled to."""
+        if (key := (True, group.name, group.replicas)) not in self._most:
+            self._most[key] = limits.most_group_replicas(self.template, self.replicas, group)
+        return self._most[key]
 
     @cached_property
-    def most_replicas(self) -> dict[str, int]:
-        """By template, the size that one group may be scaled to."""
-        most = partial(limits.most_group_replicas, self.template, self.replicas)
-        return {group.name: most(group) for group in self.groups}
+    def _most(self) -> dict[tuple[bool, str, int], int]:
+        return {}
 
     @cached_property
     def cliques(self) -> dict[str, CliqueTemplate]:
         return {clique.name: clique for clique in self.template.cliques}
 
-    @cached_property
+    @property
     def group_of(self) -> dict[str, GroupTemplate]:
         """The group of each clique that is in one."""
-        return self.template.groups_by_member()
+        return self.layout.group_of
 
-    @cached_property
+    @property
     def standalone(self) -> list[CliqueTemplate]:
-        return [clique for clique in self.template.cliques if clique.name not in self.group_of]
+        return self.layout.standalone
 
     @cached_property
     def components(self) -> list[CliqueTemplate | GroupTemplate]:
@@ -182,7 +250,7 @@ class ResolvedSet:
         return labels.of_set(self.name) | own
 
     def group_named(self, replica: int, object_name: str) -> GroupTemplate | None:
-        for group in self.groups:
+        for group in self.at(replica).groups:
             if names.child(self.name, replica, group.name) == object_name:
                 return group
         return None
@@ -191,8 +259,17 @@ class ResolvedSet:
         parent = group_replica_of(clique) or set_replica_of(clique)
         if parent is None:
             return None
-        prefix = names.child(parent.parent, parent.number, "")
-        return self.cliques.get(clique.metadata.name.removeprefix(prefix))
+        name = clique.metadata.name.removeprefix(names.child(parent.parent, parent.number, ""))
+        if not (self.has_other_layouts and (replica := set_replica_of(clique))):
+            return self.cliques.get(name)
+        own = self.at(replica.number)
+        candidates = own.standalone
+        if parent != replica and (group := own.group_named(replica.number, parent.parent)):
+            # A group replica keeps a member that an edit has removed, until it is replaced.
+            revision = self.revision_with(name, clique.metadata.labels.get(labels.TEMPLATE_HASH))
+            earlier = revision.template.cliques if revision else []
+            candidates = [*own.layout.cliques_of(group), *earlier]
+        return next((template for template in candidates if template.name == name), None)
 
     @cached_property
     def termination_delay(self) -> timedelta:
@@ -202,22 +279,23 @@ class ResolvedSet:
 
     @property
     def settled(self) -> RevisionData:
-        """The last revision that all replicas had reached."""
+        """The last revision that all replicas had reached, if it fits this replica's layout."""
         found = (r for r in self.earlier if r.generation_hash == self.settled_hash)
-        return next(found, self.revision)
+        settled, own = next(found, self.revision), self.layout.revision
+        return own if self.layout.is_behind and settled.layout_hash != own.layout_hash else settled
 
     def revision_with(self, template: str, hash_: str | None) -> RevisionData | None:
         """The newest revision in which a clique's pod template has this hash."""
         hash_ = self._without_alias(template, hash_)
         for revision in (self.revision, *self.earlier):
-            if revision.pod_template_hashes.get(template) == hash_:
+            if hash_ and revision.pod_template_hashes.get(template) == hash_:
                 return revision
         return None
 
     def is_newest(self, template: str, obj: Object) -> bool:
         """Whether a PodClique or pod of this template has its newest pod template."""
         hash_ = self._without_alias(template, obj.metadata.labels.get(labels.TEMPLATE_HASH))
-        return hash_ == self.revision.pod_template_hashes[template]
+        return hash_ is not None and hash_ == self.revision.pod_template_hashes.get(template)
 
     def _without_alias(self, template: str, hash_: str | None) -> str | None:
         aliases = self.revision.aliases.get(template)
@@ -236,12 +314,18 @@ class ResolvedSet:
         return self.strategy is not UpdateType.ON_DELETE
 
     def keeps_old_template(self, replica: int) -> bool:
-        """Whether a pause or the partition keeps the newest template from a set replica."""
-        return self.paused or replica < self.partition
+        """Whether a pause, the partition or its layout keeps the newest template from a replica."""
+        return self.paused or replica < self.partition or self.at(replica).layout.is_behind
 
     @property
     def keeps_an_old_template(self) -> bool:
-        return self.keeps_old_template(self.indices.lowest)
+        """Whether a pause or the partition keeps the newest template from some replica."""
+        return self.paused or self.indices.lowest < self.partition
+
+    def takes_layout(self, replica: int) -> bool:
+        """Whether it is a replica's turn to get the newest layout, under any strategy."""
+        in_range = self.partition <= replica and replica in self.indices
+        return replica == self.updating_replica and in_range and not self.paused
 
     def is_updating(self, replica: int) -> bool:
         """Whether the update has reached this set replica, even if it is paused."""
@@ -249,9 +333,15 @@ class ResolvedSet:
         return self.rolls and in_range and replica == self.updating_replica
 
     def rolling_update_params(
-        self, component: CliqueTemplate | GroupTemplate, size: int
+        self, component: CliqueTemplate | GroupTemplate, live: PodClique | PodCliqueScalingGroup
     ) -> RollingUpdateParams:
-        return rolling_update_params(component, self.strategy, size)
+        """A partition holds nothing back after a revert. A retiring component is held whole."""
+        params = rolling_update_params(component, self.strategy, live.spec.replicas)
+        if self.is_retiring(component):
+            return params._replace(partition=live.spec.replicas)
+        if params.partition and self.held_revision(component, live) is None:
+            return params._replace(partition=0)
+        return params
 
     @cached_property
     def surges(self) -> bool:
@@ -259,12 +349,22 @@ class ResolvedSet:
         paces = (component.rolling_update for component in self.components)
         return any(pace and pace.max_surge for pace in paces)
 
-    def held_revision(self, reached: str | None) -> RevisionData:
-        """The revision that `rollingUpdate.partition` keeps units on.
+    def held_revision(
+        self, component: CliqueTemplate | GroupTemplate, live: PodClique | PodCliqueScalingGroup
+    ) -> RevisionData | None:
+        """The revision that `rollingUpdate.partition` keeps units on: the last that all had."""
+        reached = live.status.current_pod_clique_set_generation_hash
+        found = (r for r in self.earlier if r.generation_hash == reached)
+        return self.if_outdated(component, next(found, self.settled))
 
-        `reached` is the last generation hash that all units of the component had.
-        """
-        return next((r for r in self.earlier if r.generation_hash == reached), self.settled)
+    def if_outdated(
+        self, component: CliqueTemplate | GroupTemplate, revision: RevisionData | None
+    ) -> RevisionData | None:
+        """The revision, if it has the component with other pod templates than the newest."""
+        if revision is None or revision is self.revision:
+            return None
+        same = None, unit_version(self.revision, component)
+        return None if unit_version(revision, component) in same else revision
 
 
 def replaces_all(pcs: PodCliqueSet) -> bool:

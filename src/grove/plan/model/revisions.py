@@ -119,15 +119,17 @@ def prune(
     in_use: Callable[[str], bool],
     limit: int | None = None,
     settled: str | None = None,
+    has_layout: Callable[[str | None], bool] = lambda _: False,
 ) -> list[Write]:
     """Deletes revisions that repeat a newer one's pod templates, and unused ones past the limit.
 
     `in_use` says whether any pod of the set has a given template hash. The `settled` generation
-    stays too, since replicas may yet be built from it.
+    stays too, since replicas may yet be built from it, and so does each layout that a replica has.
     """
     writes: list[Write] = []
     generations: set[str] = set()
     kept: set[tuple[str, str]] = set()
+    layouts: set[str | None] = set()
     for revision in history:
         hashes = set(revision.data.pod_template_hashes.items())
         hashes |= {
@@ -139,9 +141,11 @@ def prune(
         recent = len(generations) <= (HISTORY_LIMIT if limit is None else limit)
         needed = revision.data.generation_hash == settled
         needed |= any(in_use(hash_) for _, hash_ in hashes - kept)
+        needed |= revision.data.layout_hash not in layouts and has_layout(revision.data.layout_hash)
         if revision.data.generation_hash not in generations and (recent or needed):
             generations.add(revision.data.generation_hash)
             kept |= hashes
+            layouts.add(revision.data.layout_hash)
         else:
             writes.append(Delete(kinds.REVISION, revision.metadata))
     return writes
@@ -156,14 +160,14 @@ def _content(template: SetTemplate, clique: CliqueTemplate) -> str:
     return as_text([clique.labels, clique.annotations, pod_spec, *([shape] if shape else [])])
 
 
-def shape_of(template: SetTemplate, clique: str) -> list[tuple[int, int]]:
-    """The size and minimum of each member of a clique's group. Every rank depends on them all."""
+def shape_of(template: SetTemplate, clique: str) -> list[tuple[str, int, int]]:
+    """The name, size and minimum of each member of a clique's group. Every rank depends on them."""
     group, specs = (
         template.groups_by_member().get(clique),
         {c.name: c.spec for c in template.cliques},
     )
-    members = (specs[name] for name in (group.clique_names if group else ()) if name in specs)
-    return [(spec.replicas, spec.quorum) for spec in members]
+    members = (name for name in (group.clique_names if group else ()) if name in specs)
+    return [(name, specs[name].replicas, specs[name].quorum) for name in members]
 
 
 def _digest(text: str) -> str:

@@ -53,6 +53,12 @@ def may_differ_in_indices(old: PodCliqueScalingGroup, new: PodCliqueScalingGroup
     return inputs(old) != inputs(new)
 
 
+def may_differ_in_gangs(old: PodCliqueScalingGroup, new: PodCliqueScalingGroup) -> bool:
+    """Whether another number of the group's replicas may be in the base gang."""
+    before, after = old.metadata.annotations, new.metadata.annotations
+    return any(before.get(key) != after.get(key) for key in (labels.BASE_REPLICAS, labels.LAYOUT))
+
+
 def capped_group(resolved: ResolvedSet, group: PodCliqueScalingGroup) -> PodCliqueScalingGroup:
     return _capped(resolved, group, group.status.replicas)
 
@@ -98,7 +104,7 @@ def _size_limit(resolved: ResolvedSet, scaled: PodClique | PodCliqueScalingGroup
     """The largest size that is allowed, or 0 for an object that the set does not call for."""
     if isinstance(scaled, PodClique):
         clique = resolved.template_of(scaled)
-        return resolved.most_pods[clique.name] if clique else 0
+        return resolved.most_pods(clique) if clique else 0
     replica = set_replica_of(scaled)
     group = replica and resolved.group_named(replica.number, scaled.metadata.name)
-    return resolved.most_replicas[group.name] if group else 0
+    return resolved.most_replicas(group) if group else 0

@@ -61,13 +61,13 @@ class Packing:
     of_set: PackKeys = field(default_factory=PackKeys)
     of_groups: Mapping[str, PackKeys] = field(default_factory=dict)
     """The keys of each group that has a constraint, by template name."""
-    of_cliques: Mapping[str, PackKeys] = field(default_factory=dict)
+    spec: BindingSpec | None = None
 
     def of_group(self, location: Location) -> PackKeys:
         return self.of_groups.get(location.group.name, PackKeys()) if location.group else PackKeys()
 
     def of_clique(self, member: GangMember) -> PackKeys:
-        return self.of_cliques.get(member.template.name, PackKeys())
+        return _keys(self.spec, member.template.topology_constraint) if self.spec else PackKeys()
 
     def of_gang(self, location: Location) -> PackKeys:
         """A gang's keys. A scaled gang has its group's, and its set's where the group has none."""
@@ -92,19 +92,17 @@ def packing_of(template: SetTemplate, bindings: Mapping[str, BindingSpec]) -> Pa
     if name is None or (binding := bindings.get(name)) is None:
         return Packing()
     domains = {level.key: level.domain for level in binding.levels}
+    constrained = (g for g in template.pod_clique_scaling_groups if g.topology_constraint)
+    groups = {group.name: _keys(binding, group.topology_constraint) for group in constrained}
+    return Packing(name, domains, _keys(binding, template.topology_constraint), groups, binding)
 
-    def keys(constraint: TopologyConstraint | None) -> PackKeys:
-        if constraint is None:
-            return PackKeys()
-        pack = constraint.domains
-        found = PackKeys(binding.key_of(pack.required), binding.key_of(pack.preferred))
-        return _without_broad_preference(found, list(domains))
 
-    groups, cliques = (
-        {part.name: keys(part.topology_constraint) for part in parts if part.topology_constraint}
-        for parts in (template.pod_clique_scaling_groups, template.cliques)
-    )
-    return Packing(name, domains, keys(template.topology_constraint), groups, cliques)
+def _keys(binding: BindingSpec, constraint: TopologyConstraint | None) -> PackKeys:
+    if constraint is None:
+        return PackKeys()
+    pack = constraint.domains
+    found = PackKeys(binding.key_of(pack.required), binding.key_of(pack.preferred))
+    return _without_broad_preference(found, [level.key for level in binding.levels])
 
 
 def _without_broad_preference(keys: PackKeys, levels: Sequence[str]) -> PackKeys:

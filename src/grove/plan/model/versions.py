@@ -12,7 +12,8 @@ from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, RevisionData
 from grove.plan.core.children import without
 from grove.plan.core.incarnations import Recovery, last_recovery
 from grove.plan.core.keys import set_replica_of
-from grove.plan.core.layouts import Role, clique_names_of, components_of
+from grove.plan.core.layouts import unit_version
+from grove.plan.model.location import component_of
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.revisions import routing_revision_of, shape_of
 
@@ -52,7 +53,7 @@ def version_in_revision(revision: RevisionData, template: str) -> TemplateVersio
         spec.replicas,
         spec.min_available or max(1, spec.replicas),
         routing_revision_of(revision),
-        sum(replicas for replicas, _ in shape) if shape else None,
+        sum(replicas for _, replicas, _ in shape) if shape else None,
     )
 
 
@@ -79,19 +80,24 @@ def version_differences(wanted: TemplateVersion, found: TemplateVersion) -> Iter
         yield from (key for key, value in own.items() if theirs.get(key) != value)
 
 
-def version_for_new(
+def revision_for_new(
     resolved: ResolvedSet,
     replica: int,
-    template: str,
-    siblings: Mapping[str, PodClique],
+    component: CliqueTemplate | GroupTemplate,
     good: RevisionData | None = None,
-) -> TemplateVersion:
-    """The version for a new clique. It matches `siblings`, the other members, by template.
+) -> RevisionData:
+    """The revision for a new standalone clique or group replica. `good` is for the latter."""
+    is_held = resolved.keeps_old_template(replica) or resolved.is_retiring(component)
+    return revision_having(resolved, component, resolved.settled if is_held else good)
 
-    `good` is its group's `last_good`.
-    """
-    usual = resolved.settled if resolved.keeps_old_template(replica) else good or resolved.revision
-    return version_beside(resolved, template, siblings, usual)
+
+def revision_having(
+    resolved: ResolvedSet, component: CliqueTemplate | GroupTemplate, wanted: RevisionData | None
+) -> RevisionData:
+    """`wanted` if it has the component, and otherwise the revision of the replica's layout."""
+    if wanted and (not resolved.has_other_layouts or unit_version(wanted, component)):
+        return wanted
+    return resolved.layout.source_of(component)
 
 
 def version_beside(
@@ -100,8 +106,9 @@ def version_beside(
     """The version in the revision that `siblings` have, which is `usual` if that fits them."""
     hashes = {name: version_as_found(clique).hash for name, clique in siblings.items()}
     candidates = (usual, resolved.revision, *resolved.earlier)
-    matching = (r for r in candidates if hashes.items() <= r.pod_template_hashes.items())
-    return version_in_revision(next(matching, usual), template)
+    known = [r for r in candidates if template in r.pod_template_hashes]
+    matching = (r for r in known if hashes.items() <= r.pod_template_hashes.items())
+    return version_in_revision(next(matching, known[0]), template)
 
 
 def version_for_existing(
@@ -111,8 +118,9 @@ def version_for_existing(
     member, found = labels.GROUP in live.metadata.labels, version_as_found(live)
     # A member waits for its group replica, so that a replacement matches the other ranks.
     waits = member and (resolved.rolls or has_other_shape(resolved, template, live))
-    stays = resolved.keeps_old_template(replica) or waits
-    if not (found.hash and (stays or is_suspended(resolved, recovery))):
+    stays = resolved.keeps_old_template(replica) or waits or _is_retiring(resolved, live)
+    is_known = template in resolved.revision.pod_template_hashes
+    if is_known and not (found.hash and (stays or is_suspended(resolved, recovery))):
         newest = version_in_revision(resolved.revision, template)
         return _routed_as(found, newest) if member else newest
     # A standalone clique may have got a newer template already, which most of its pods never ran.
@@ -121,6 +129,11 @@ def version_for_existing(
         if revision := resolved.revision_with(template, hash_):
             return _routed_as(found, version_in_revision(revision, template))
     return found
+
+
+def _is_retiring(resolved: ResolvedSet, clique: PodClique) -> bool:
+    component = component_of(resolved, clique) if resolved.layout.retiring else None
+    return component is not None and resolved.is_retiring(component)
 
 
 def _routed_as(found: TemplateVersion, version: TemplateVersion) -> TemplateVersion:
@@ -146,25 +159,7 @@ def last_good(
     served = (r for r in history if has_served(r.generation_hash))
     restored = (r for r in history if r.generation_hash == recorded)
     good = next(itertools.chain(served, restored), resolved.revision)
-    return if_outdated(resolved, component, good)
-
-
-def unit_version(
-    revision: RevisionData, component: CliqueTemplate | GroupTemplate
-) -> tuple[str, ...] | None:
-    """The pod template hashes of a component's units. None if the revision lacks the component."""
-    own = components_of(revision.template).get(Role.of(component))
-    return tuple(revision.pod_template_hashes[c] for c in clique_names_of(own)) if own else None
-
-
-def if_outdated(
-    resolved: ResolvedSet, component: CliqueTemplate | GroupTemplate, revision: RevisionData | None
-) -> RevisionData | None:
-    """The revision, if it has the component with other pod templates than the newest."""
-    if revision is None or revision is resolved.revision:
-        return None
-    same = None, unit_version(resolved.revision, component)
-    return None if unit_version(revision, component) in same else revision
+    return resolved.if_outdated(component, good)
 
 
 def has_other_shape(resolved: ResolvedSet, template: str, member: PodClique) -> bool:
@@ -172,7 +167,7 @@ def has_other_shape(resolved: ResolvedSet, template: str, member: PodClique) -> 
     own = resolved.revision_with(template, member.metadata.labels.get(labels.TEMPLATE_HASH))
     if own is None or own is resolved.revision:
         return False
-    return shape_of(own.template, template) != shape_of(resolved.template, template)
+    return shape_of(own.template, template) != shape_of(resolved.revision.template, template)
 
 
 def awaits_new_shape(resolved: ResolvedSet, clique: PodClique, pods: Iterable[Pod]) -> bool:
@@ -182,6 +177,8 @@ def awaits_new_shape(resolved: ResolvedSet, clique: PodClique, pods: Iterable[Po
     """
     replica = None if resolved.rolls else set_replica_of(clique)
     if replica is None or resolved.keeps_old_template(replica.number):
+        return False
+    if _is_retiring(resolved, clique):
         return False
     template = resolved.template_of(clique)
     if template is None or not has_other_shape(resolved, template.name, clique):

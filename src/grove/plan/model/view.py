@@ -30,6 +30,7 @@ from grove.plan.model.cluster_view import ClusterView
 from grove.plan.model.environment import Environment
 from grove.plan.model.gang import Gang, SubGang
 from grove.plan.model.gang_assembly import GangObjects, build_gang
+from grove.plan.model.layout import recorded_layout
 from grove.plan.model.location import location_in
 from grove.plan.model.replicas import GroupState, ReplicaCliques, SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
@@ -92,11 +93,12 @@ class View(ClusterView):
         self.live_pods_by_pod_gang = self.pods.index(
             lambda pod: keys.labelled_pod_gang(pod) if pod.live else None
         )
+        self._by_layout = [store.index(_recorded_layout) for store in (self.groups, self.cliques)]
         self._served_groups = self.groups.index(_served_generation)
         self._served_cliques = self.cliques.index(_served_generation)
         self._cliques_by_gang = self.cliques.index(keys.gang_key_of)
         self._pods_by_gang = self.pods.index(keys.gang_key_of)
-        self._pods_by_group = self.pods.index(keys.group_key_of)
+        self.pods_by_group = self.pods.index(keys.group_key_of)
         self._pods_by_owner = self.pods.index(keys.controller_uid)
         self._children_by_owner = [self.stores[k].index(keys.controller_uid) for k in _CHILD_KINDS]
 
@@ -119,6 +121,10 @@ class View(ClusterView):
     def children_of(self, owner: ObjectMeta) -> list[Object]:
         """Everything that a set or a group controls, apart from revisions and pod resources."""
         return [child for index in self._children_by_owner for child in index[owner.uid]]
+
+    def children_on(self, key: Key, layout_hash: str | None) -> list[Object]:
+        """The groups and standalone cliques that are labelled for a set, and record a layout."""
+        return [child for index in self._by_layout for child in index[key, layout_hash]]
 
     def indices_in_set(self, key: Key) -> set[int]:
         """The indices of the set's replicas that have a clique or a group."""
@@ -152,7 +158,7 @@ class View(ClusterView):
             self.pods_and_orphans_of,
             self.indices_in_group,
             partial(self.last_good, resolved),
-            lambda group: self._pods_by_group[key_of(group)],
+            lambda group: self.pods_by_group[key_of(group)],
         )
 
     def replica_at(self, resolved: ResolvedSet, number: int) -> SetReplicaState:
@@ -194,6 +200,11 @@ class View(ClusterView):
         backend = self.given_environment.schedulers.backends.get(subgang.subset.scheduler)
         key = Key(subgang.subset.metadata.namespace, subgang.name)
         return {kind: self._by_pod_gang[kind][key] for kind in (backend.writes if backend else ())}
+
+
+def _recorded_layout(child: Object) -> tuple[Key, str | None] | None:
+    replica = keys.direct_replica_of(child)
+    return replica and (replica.parent_key, recorded_layout(child))
 
 
 def _served_generation(obj: PodClique | PodCliqueScalingGroup) -> tuple[Key, str, str] | None:

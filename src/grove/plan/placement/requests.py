@@ -227,7 +227,7 @@ def _scaled_replicas(
         first = here[0].location
         if first.group is None or first.group_replica:
             continue
-        for index in range(first.group.min_available, layout.gang.group_sizes[first.group.name]):
+        for index in range(first.first_scaled, layout.gang.group_sizes[first.group.name]):
             if (budget := budget - sum(member.replicas for member in here)) < 0:
                 return
             location, cliques = replace(first, group_replica=index), []

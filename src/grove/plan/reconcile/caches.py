@@ -181,6 +181,11 @@ class Aggregators:
                 aggregator.invalidate(replica.number)
                 yield replica.parent_key
 
+    def invalidate_replicas(self, replicas: Iterable[Replica]) -> None:
+        for replica in replicas:
+            if aggregator := self._aggregators.get(replica.parent_key):
+                aggregator.invalidate(replica.number)
+
     def forget(self, parent: Key) -> None:
         """Is called when the parent is gone, or when any of its replicas may have changed."""
         self._aggregators.pop(parent, None)

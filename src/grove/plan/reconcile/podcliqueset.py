@@ -41,6 +41,7 @@ class SetReconciler(Reconciler[Key]):
         super().__init__(context)
         self._aggregators = Aggregators(direct_replica_of)
         self._troubled_pod_gangs_of = self.view.pod_gangs.index(_set_if_troubled)
+        self.sets.replicas_changed.subscribe(self._aggregators.invalidate_replicas)
 
     def reconcile(self, key: Key, outcome: Outcome) -> Steps[When | None]:
         # Keep the finalizer on a set that needs it, or let a deleted set go.
@@ -65,11 +66,9 @@ class SetReconciler(Reconciler[Key]):
 
         # Publish the last accepted template. That wakes the reconciles which build the replicas.
         history = revisions.history_of(pcs.metadata, self.view.revisions_of[key])
-        resolved = self._resolve(pcs, history) if history else None
+        resolved = self._resolve(pcs, history, recorded=recorded) if history else None
         if resolved:
             upkeep = self._revision_upkeep(pcs, resolved, history)
-            if not recorded:  # The template that it would roll out is no longer the wanted one.
-                resolved = replace(resolved, paused=True)
             if self.sets.publish(key, resolved):
                 self._aggregators.forget(key)
             yield Apply(owner, upkeep)
@@ -200,7 +199,9 @@ class SetReconciler(Reconciler[Key]):
         cliques = self.view.cliques_of[key_of(pcs)]
         return [inherited_revision(pcs, accepted, cliques, self.view.pods_and_orphans_of)]
 
-    def _resolve(self, pcs: PodCliqueSet, history: list[Revision]) -> ResolvedSet:
+    def _resolve(
+        self, pcs: PodCliqueSet, history: list[Revision], *, recorded: bool
+    ) -> ResolvedSet:
         """Builds the `ResolvedSet`, and infers from the objects what a restored status lacks."""
         view, key = self.view, key_of(pcs)
         if not (pcs.status.observed_generation or pcs.status.replicas):
@@ -213,18 +214,22 @@ class SetReconciler(Reconciler[Key]):
         data = (revision.data for revision in history)
         resolved = ResolvedSet.of(pcs, *data, features=view.environment.features)
         resolved = replace(resolved, recorded_good=restore.recorded_good(history[0]))
-        published = self.sets.get(key)
-        resolved = with_chosen_replicas(
+        if not recorded:  # The template that it would roll out is no longer the wanted one.
+            resolved = replace(resolved, paused=True)
+        if resolved.settled_hash is None and resolved.earlier:
+            cliques, pods_of = view.cliques_of[key], view.pods_and_orphans_of
+            settled = restore.settled_hash(resolved, history[0], cliques, pods_of)
+            resolved = replace(resolved, settled_hash=settled)
+        resolved, published = (
+            resolved.with_layouts(partial(view.children_on, key)),
+            self.sets.get(key),
+        )
+        return with_chosen_replicas(
             resolved,
             published.indices if published else None,
             lambda: [*view.groups_of[key], *view.cliques_of[key]],
             partial(view.replica_at, resolved),
         )
-        if resolved.settled_hash is None and resolved.earlier:
-            cliques, pods_of = view.cliques_of[key], view.pods_and_orphans_of
-            settled = restore.settled_hash(resolved, history[0], cliques, pods_of)
-            return replace(resolved, settled_hash=settled)
-        return resolved
 
     def _revision_upkeep(
         self, pcs: PodCliqueSet, resolved: ResolvedSet, history: list[Revision]
@@ -234,6 +239,9 @@ class SetReconciler(Reconciler[Key]):
             lambda hash_: (key_of(pcs), hash_) in self.view.pods_by_template,
             pcs.spec.revision_history_limit,
             resolved.settled_hash,
+            lambda hash_: (
+                resolved.has_other_layouts and bool(self.view.children_on(key_of(pcs), hash_))
+            ),
         )
         # Each record's write triggers another reconcile, which makes the next.
         records = restore.settled_record(resolved, history[0])

@@ -28,7 +28,7 @@ from grove.plan.gang.podgangs import BackendResult, gang_writes, sync_backends
 from grove.plan.gang.release import release
 from grove.plan.model.gang import Gang
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.sizes import group_indices, may_differ_in_indices
+from grove.plan.model.sizes import group_indices, may_differ_in_gangs, may_differ_in_indices
 from grove.plan.placement.place import PlacementResult
 from grove.plan.reconcile.context import RECHECK, Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Event, List, Outcome, Steps, When
@@ -239,7 +239,12 @@ class GangReconciler(Reconciler[GangKey]):
     def _scaled_gangs_of(self, change: Change[PodCliqueScalingGroup]) -> Iterator[GangKey | None]:
         """All gangs if a group comes or goes, and those that it gains or loses in scaling."""
         old, new = change.old, change.new
-        if old is None or new is None or ownership_changed(old, new):
+        if (
+            old is None
+            or new is None
+            or ownership_changed(old, new)
+            or may_differ_in_gangs(old, new)
+        ):
             for replica in filter(None, map(set_replica_of, change.objects)):
                 yield from map(gang_key_of, self.view.pod_gangs_in[replica])
         elif may_differ_in_indices(old, new) and (resolved := self.sets.controlling(new)):
@@ -265,6 +270,8 @@ def _base_gangs_of(change: Change[PodCliqueScalingGroup]) -> Iterator[GangKey]:
     old, new = change.old, change.new
     if old and new and not ownership_changed(old, new):
         became_available = new.available and not old.available
-        if not (may_differ_in_indices(old, new) or became_available):
+        if not (
+            may_differ_in_indices(old, new) or may_differ_in_gangs(old, new) or became_available
+        ):
             return
     yield from map(GangKey, filter(None, map(set_replica_of, change.objects)))

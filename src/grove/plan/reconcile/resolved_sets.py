@@ -39,7 +39,7 @@ class ResolvedSets:
         return resolved if resolved.metadata.uid == pcs.metadata.uid else None
 
     def controlling(self, child: Object) -> ResolvedSet | None:
-        """The set that controls a group or a clique, directly or through a group."""
+        """The set that controls a group or a clique, as the child's set replica has it."""
         metadata, controller = child.metadata, child.metadata.controller
         key = set_key_of(child)
         if key is None or controller is None or metadata.terminating:
@@ -51,14 +51,16 @@ class ResolvedSets:
             if group is None or group.metadata.terminating or group.metadata.uid != controller.uid:
                 return None
             metadata = group.metadata
-        resolved = self.get(key)
-        return resolved if resolved and metadata.controlled_by(resolved.metadata) else None
+        resolved, replica = self.get(key), set_replica_of(child)
+        if not (resolved and metadata.controlled_by(resolved.metadata)):
+            return None
+        return resolved.at(replica.number) if replica else resolved
 
     def publish(self, key: Key, new: ResolvedSet) -> bool:
         """Returns whether more changed than the number of replicas and the one being updated."""
         old, self._published[key] = self._published.get(key), new
         alike = old is not None and old.builds_like(new)
-        if not (old and alike and old.settled_hash == new.settled_hash):
+        if not (old and alike and _templates_in_use(old) == _templates_in_use(new)):
             self.templates_changed.send(key)
         if not (old and alike):
             cliques = limits.cliques_per_replica(new.template)
@@ -68,6 +70,9 @@ class ResolvedSets:
         affected = set()
         if old.updating_replica != new.updating_replica:
             affected = {n for n in (old.updating_replica, new.updating_replica) if n is not None}
+        if old.layouts != new.layouts:
+            before, after = (r.layouts.behind if r.layouts else {} for r in (old, new))
+            affected |= {number for number, _ in before.items() ^ after.items()}
         if old.indices != new.indices:
             existing = self._existing(key, new)
             affected |= {n for n in existing if (n in old.indices) != (n in new.indices)}
@@ -95,6 +100,10 @@ class ResolvedSets:
 
     def _announce(self, key: Key, numbers: set[int]) -> None:
         self.replicas_changed.send([Replica(*key, number) for number in sorted(numbers)])
+
+
+def _templates_in_use(resolved: ResolvedSet) -> object:
+    return resolved.settled_hash, resolved.layouts is None
 
 
 def _creatable_replicas(resolved: ResolvedSet) -> Indices:

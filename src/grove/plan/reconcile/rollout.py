@@ -11,7 +11,7 @@ from grove.plan.core.writes import Plan
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, Steps, When
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, pod_changed
-from grove.plan.rollout import is_running, plan_rollout
+from grove.plan.rollout import plan_rollout
 from grove.plan.status.gang import hold_of
 from grove.runtime.objects import Key
 from grove.runtime.store import Change
@@ -64,7 +64,8 @@ class RolloutReconciler(Reconciler[Replica]):
         resolved = self.sets.get(replica.parent_key)
         if resolved is None or replica.number not in resolved.indices:
             return False
-        return is_running(resolved, replica.number) or any(replica in i for i in self._with_extras)
+        has_extras = any(replica in index for index in self._with_extras)
+        return has_extras or resolved.takes_layout(replica.number)
 
 
 def _replica_if_surging(component: Object) -> Replica | None:

@@ -16,7 +16,13 @@ from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Plan, earliest, finalizer_writes
 from grove.plan.model.location import location_in
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.sizes import capped_group, counted_indices, group_indices, record_capped_size
+from grove.plan.model.sizes import (
+    capped_group,
+    counted_indices,
+    group_indices,
+    may_differ_in_gangs,
+    record_capped_size,
+)
 from grove.plan.model.slow_start import SlowStarts
 from grove.plan.reconcile.caches import Aggregators, VanishedPods
 from grove.plan.reconcile.context import RECHECK, Context, Reconciler
@@ -220,6 +226,8 @@ class GroupReplicaReconciler(Reconciler[Replica]):
         is_known = key in self._slow_starts
         if not (old and is_known) or ownership_changed(old, new) or incarnation_changed(old, new):
             return self._all_replicas(resolved, new)
+        if may_differ_in_gangs(old, new):
+            return self._all_replicas(resolved, new)
         before, after = group_indices(resolved, old), group_indices(resolved, new)
         # The lowest replica may have the set's first pod.
         numbers = {_counted(resolved, g).lowest for g in (old, new)} if edited(old, new) else set()
@@ -248,7 +256,9 @@ class GroupReplicaReconciler(Reconciler[Replica]):
 
     def _has_pods(self, replica: Replica) -> bool:
         group, members = self.view.groups.get(replica.parent_key), self.view.members_in[replica]
-        if group is None or len(members) < len(group.spec.clique_names):
+        resolved = self.sets.controlling(group) if group and members else None
+        location = location_in(resolved, group, replica.number) if resolved and group else None
+        if location is None or len(members) < len(location.as_found(members).templates):
             return False
         return all(len(self.view.pods_of(member)) >= member.spec.quorum for member in members)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from grove.api import labels
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.api.podgang import PodGang
@@ -14,6 +15,7 @@ from grove.plan.core.keys import (
     controlling_clique,
     direct_replica_of,
     gang_key_of,
+    group_key_of,
     orphans_clique,
     set_replica_of,
 )
@@ -26,7 +28,7 @@ from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, builtin_edited, by,
 from grove.plan.recovery.termination import plan_termination, regressed_since
 from grove.plan.status.gang import is_partly_placed
 from grove.plan.workload.set_replica import ReplicaObjects, replica_writes
-from grove.runtime.objects import Key, Priority
+from grove.runtime.objects import Key, Priority, key_of
 from grove.runtime.store import Change
 
 _SLOW_DEBOUNCE = 5
@@ -50,6 +52,7 @@ class SetReplicaReconciler(Reconciler[Replica]):
                 cliques=self.view.standalone_cliques_in[key],
                 groups=self.view.groups_in[key],
                 has_unpublished_pods=key in self._unpublished_pods_in,
+                has_nodes=self._has_nodes,
             )
             yield Apply(resolved.owner, replica_writes(resolved, key.number, live))
         self.context.set_errors.report(key.parent_key, key, outcome.failures)
@@ -62,12 +65,23 @@ class SetReplicaReconciler(Reconciler[Replica]):
             Trigger("autoscaler", view.autoscalers, by(set_replica_of), builtin_edited),
             Trigger("clique", view.cliques, by(direct_replica_of), _may_change_version),
             Trigger("group", view.groups, by(set_replica_of), edited),
+            Trigger("last pod", view.pods, self._with_other_gangs, delay=DEBOUNCE),
             Trigger("adopted pod", view.pods, self._with_all_published, priority=Priority.LOW),
             Trigger("set", published, iter, priority=Priority.LOW, overflow=Priority.BULK),
         ]
 
     def set_of(self, key: Replica) -> Key:
         return key.parent_key
+
+    def _has_nodes(self, group: PodCliqueScalingGroup) -> bool:
+        return any(pod.scheduled for pod in self.view.pods_by_group[key_of(group)])
+
+    def _with_other_gangs(self, change: Change[Pod]) -> Iterator[Replica | None]:
+        """A group's gangs follow a new `minAvailable` once none of its pods has a node."""
+        key = group_key_of(change.old) if change.old and change.new is None else None
+        group = self.view.groups.get(key) if key else None
+        if group and labels.BASE_REPLICAS in group.metadata.annotations:
+            yield set_replica_of(group)
 
     def _with_all_published(self, change: Change[Pod]) -> list[Replica | None]:
         replica = _replica_if_unpublished(change.old) if change.old else None

@@ -99,7 +99,8 @@ class ScopeState:
         child, number = self.child, self.number
         if self.kind == kinds.SET:
             is_wanted = number is None or number in resolved.indices
-            return [resolved.scope.at(number)] if is_wanted else []
+            own = resolved if number is None else resolved.at(number)
+            return [own.scope.at(number)] if is_wanted else []
         replica = set_replica_of(child) if child and self.controlled else None
         if child is None or replica is None or replica.number not in resolved.indices:
             return []

@@ -22,6 +22,7 @@ from grove.plan.rollout.components import Component
 from grove.plan.rollout.observe import Memo, components
 from grove.plan.rollout.records import clique_record, group_record
 from grove.plan.rollout.repairs import RestOfSet, with_repairs
+from grove.plan.rollout.retirement import retirements
 from grove.plan.rollout.steps import Step, begin, promote, withdraw
 
 _MAX_HOLD = timedelta(minutes=2)
@@ -59,6 +60,8 @@ def plan_rollout(set_replica: SetReplicaState, rest: RestOfSet, memo: Memo, now:
         steps = [withdraw(c, is_updating=resolved.is_updating(number)) for c in guarded or found]
     writes = list(_writes(set_replica, found, steps))
     writes += [w for c in found if running for unit in c.updated for w in unit.in_place_updates]
+    if resolved.layout.retiring and resolved.takes_layout(number):
+        writes += retirements(set_replica, found)
     return Plan(writes, earliest(component.requeue_at for component in found))
 
 

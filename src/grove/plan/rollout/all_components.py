@@ -10,7 +10,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from grove.api.podcliqueset import RevisionData
-from grove.plan.model.versions import unit_version
+from grove.plan.core.layouts import unit_version
 from grove.plan.rollout.coherent import begun, changed_components, size_of
 from grove.plan.rollout.components import Component
 from grove.plan.rollout.steps import Step, begin, by_surge, promote, unbegun

@@ -7,17 +7,17 @@ from datetime import datetime
 
 from grove.api.core import Pod
 from grove.api.meta import is_open
-from grove.api.podclique import PodCliqueStatus
+from grove.api.podclique import PodClique, PodCliqueStatus
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
-from grove.api.scalinggroup import ScalingGroupStatus
+from grove.api.scalinggroup import PodCliqueScalingGroup, ScalingGroupStatus
 from grove.plan.core.keys import Replica, group_replica_of
+from grove.plan.core.layouts import unit_version
 from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import earliest
 from grove.plan.gang.holds import KILL_TIME
 from grove.plan.model.replicas import CliqueState, GroupState, SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_group
-from grove.plan.model.versions import unit_version
 from grove.plan.rollout.components import Component
 from grove.plan.rollout.units import Unit, clique_units, group_replica_unit, missing_pod, pod_unit
 from grove.plan.status.update import is_withheld
@@ -39,7 +39,7 @@ def clique_component(
     """`pods` are those that count towards the clique's size."""
     resolved, (template, clique) = set_replica.resolved, state
     units = _with_unplaced(clique_units(resolved, state, pods), clique.status)
-    component = _component(set_replica, template, clique.status, clique.spec.replicas, units, now)
+    component = _component(set_replica, template, clique, units, now)
     # Unless the clique has the newest template, a deleted pod would come back outdated.
     if not resolved.is_newest(template.name, clique):
         component = replace(component, opened=False)
@@ -64,8 +64,8 @@ def _group_component(group: GroupState, memo: Memo, now: datetime) -> Component:
     vacant = (index for index in group.indices if index not in existing)
     indices = sorted([*existing, *itertools.islice(vacant, status.most_scheduled_replicas)])
     units = _with_unplaced([_cached_unit(group, index, memo) for index in indices], status)
-    size = capped_group(set_replica.resolved, group.group).spec.replicas
-    component = _component(set_replica, group.template, status, size, units, now)
+    capped = capped_group(set_replica.resolved, group.group)
+    component = _component(set_replica, group.template, capped, units, now)
     component = replace(component, quorum=group.quorum, absent=group.size - len(indices))
     if not (component.params.max_surge or surge_of(group.group).indices):
         return component
@@ -92,14 +92,17 @@ def extra_replica_unit(group: GroupState, index: int) -> Unit:
 def _component(
     set_replica: SetReplicaState,
     template: CliqueTemplate | GroupTemplate,
-    status: PodCliqueStatus | ScalingGroupStatus,
-    size: int,
+    live: PodClique | PodCliqueScalingGroup,
     units: list[Unit],
     now: datetime,
 ) -> Component:
     resolved, good = set_replica.resolved, set_replica.last_good(template)
-    params = resolved.rolling_update_params(template, size)
-    held = resolved.held_revision(status.current_pod_clique_set_generation_hash)
+    params, status, size = (
+        resolved.rolling_update_params(template, live),
+        live.status,
+        live.spec.replicas,
+    )
+    held = resolved.held_revision(template, live) if params.partition else None
     return Component(
         template,
         units,
@@ -110,7 +113,7 @@ def _component(
         now,
         good_version=unit_version(good, template) if good else None,
         awaits_other_roles=good is not None and set_replica.lagging_revision is not None,
-        held_version=unit_version(held, template) if params.partition else None,
+        held_version=unit_version(held, template) if held else None,
     )
 
 

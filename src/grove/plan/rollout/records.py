@@ -30,7 +30,7 @@ def clique_record(replica: ReplicaCliques, state: CliqueState, step: Step) -> It
 
 def group_record(state: GroupState, step: Step) -> Iterator[Update]:
     """An extra replica gets an index outside the base gang, and so is a gang of its own."""
-    group, free = state.group, _free(step, state.indices, first=state.template.min_available)
+    group, free = state.group, _free(step, state.indices, first=state.base)
     record = surge_record(group, _extras(step, free))
     if step.acts:
         indices = state.indices.without(p.retired.index or 0 for p in step.promotions)

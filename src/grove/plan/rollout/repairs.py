@@ -12,7 +12,6 @@ from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import CliqueTemplate
 from grove.plan.core.keys import set_replica_of
-from grove.plan.core.layouts import clique_names_of
 from grove.plan.model.replicas import CliqueState, SetReplicaState
 from grove.plan.rollout.components import PATIENCE, Component
 from grove.plan.rollout.units import Unit, missing_pod, pod_unit
@@ -94,7 +93,7 @@ def _repair(c: Component, unit: Unit, delay: timedelta, *, needs_devices: bool) 
 
 
 def _templates(set_replica: SetReplicaState, c: Component) -> list[CliqueTemplate]:
-    return [set_replica.resolved.cliques[name] for name in clique_names_of(c.template)]
+    return set_replica.resolved.layout.cliques_of(c.template)
 
 
 def _needs_devices(templates: Iterable[CliqueTemplate]) -> bool:

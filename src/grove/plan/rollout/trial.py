@@ -17,7 +17,6 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.model.location import location_of
 from grove.plan.model.replicas import CliqueState, GroupState, SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.versions import if_outdated
 from grove.plan.rollout import is_running
 from grove.plan.rollout.components import Component
 from grove.plan.rollout.observe import clique_component
@@ -71,9 +70,8 @@ def _held(
     live: PodClique | PodCliqueScalingGroup,
 ) -> tuple[RevisionData | None, int]:
     """The revision that the component's partition keeps units on, if any, and how many."""
-    partition = resolved.rolling_update_params(template, live.spec.replicas).partition
-    revision = resolved.held_revision(live.status.current_pod_clique_set_generation_hash)
-    return if_outdated(resolved, template, revision) if partition else None, partition
+    partition = resolved.rolling_update_params(template, live).partition
+    return resolved.held_revision(template, live) if partition else None, partition
 
 
 def _trial(component: Component, clique: PodClique, pods: Collection[Pod]) -> Iterator[PodClique]:

@@ -4,7 +4,7 @@ The sum is incremental, so that a change in one replica costs the work of one.""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Literal, NamedTuple
 
@@ -20,6 +20,7 @@ from grove.plan.core.children import owned
 from grove.plan.core.conditions import Blocker, Failure, Reason
 from grove.plan.core.indices import Indices
 from grove.plan.core.keys import group_replica_of, set_replica_of
+from grove.plan.core.layouts import Role, components_of
 from grove.plan.core.surge import surge_of
 from grove.plan.model.location import Location
 from grove.plan.model.resolved import ResolvedSet
@@ -41,6 +42,8 @@ class ReplicaFlag(Enum):
     """Not outdated, and no update is open or yet to be noticed."""
     NOT_DUE = auto()
     """Current, but for the units that `rollingUpdate.partition` holds back."""
+    LAID_OUT = auto()
+    """Of a set replica: it has the newest layout, and what that has added is available."""
 
 
 class ChildFlag(NamedTuple):
@@ -123,7 +126,7 @@ def summarise_set_replica(
     cliques: Iterable[PodClique],
     groups: Iterable[PodCliqueScalingGroup],
 ) -> ReplicaSummary:
-    live = owned(resolved.metadata, groups)
+    resolved, live = resolved.at(index), owned(resolved.metadata, groups)
     standalone, least = owned(resolved.metadata, cliques), incarnations.highest(live.values())
     parts = list(_cliques(Location(resolved, index), standalone, least))
     for template in resolved.groups:
@@ -138,14 +141,51 @@ def summarise_set_replica(
             parts.append(_child(resolved, template, group, flags))
         else:
             parts.append(_missing(kinds.GROUP, name))
-    return _combine(parts)
+    return _with_layout(resolved, index, parts) if resolved.has_other_layouts else _combine(parts)
+
+
+def _with_layout(resolved: ResolvedSet, index: int, parts: list[ReplicaSummary]) -> ReplicaSummary:
+    """Sums up a set replica's components. One that is retiring only keeps the update open."""
+    found = list(zip(resolved.components, parts, strict=True))
+    staying = [
+        (component, part) for component, part in found if not resolved.is_retiring(component)
+    ]
+    leaving = [part for component, part in found if resolved.is_retiring(component)]
+    whole, before = (
+        _combine([part for _, part in staying]),
+        components_of(resolved.settled.template),
+    )
+    added = (part for component, part in staying if Role.of(component) not in before)
+    is_starting = not all(ReplicaFlag.AVAILABLE in part.flags for part in added)
+    is_changing = resolved.layouts is not None and index in resolved.layouts.behind
+    if not (is_starting or is_changing or resolved.layout.is_behind):
+        return whole
+    lacking = {ReplicaFlag.UPDATED, ReplicaFlag.CURRENT, ReplicaFlag.LAID_OUT}
+    # Units that a partition holds back may need a retiring component, so that is held back too.
+    is_held = leaving and ReplicaFlag.CURRENT not in whole.flags and resolved.rolls
+    if is_starting or resolved.layout.is_behind or not is_held:
+        lacking.add(ReplicaFlag.NOT_DUE)
+    elif ReplicaFlag.NOT_DUE in whole.flags:
+        leaving = []
+    blockers = [whole.blocker, *(part.blocker for part in leaving)]
+    blocker = conditions.most_pressing([*blockers, _why_not_laid_out(resolved, index)])
+    return replace(whole, flags=whole.flags - lacking, blocker=blocker)
+
+
+def _why_not_laid_out(resolved: ResolvedSet, index: int) -> Blocker:
+    subject = f"set replica {index} has the components, minimums or order of an earlier template"
+    if index < resolved.partition:
+        return Blocker(Reason.OUTDATED_PODS, f"{subject}, and is below updateStrategy.partition")
+    if resolved.paused:
+        return Blocker(Reason.UPDATE_PAUSED, f"{subject}; `grove rollout resume` goes on")
+    return Blocker(Reason.OUTDATED_PODS, f"{subject}, and waits for its turn")
 
 
 def summarise_group_replica(
     location: Location, group: PodCliqueScalingGroup, members: Iterable[PodClique]
 ) -> ReplicaSummary:
     live = owned(group.metadata, members)
-    return _combine(list(_cliques(location, live, incarnations.of(group))))
+    return _combine(list(_cliques(location.as_found(live.values()), live, incarnations.of(group))))
 
 
 def _cliques(
@@ -175,7 +215,12 @@ def _cliques(
 
 def _missing(kind: kinds.Kind, name: str) -> ReplicaSummary:
     blocker = Blocker(Reason.RECONCILING, f"{kind.kind} {name} is being created")
-    flags = {ReplicaFlag.NOT_OUTDATED, ReplicaFlag.CURRENT, ReplicaFlag.NOT_DUE}
+    flags = {
+        ReplicaFlag.NOT_OUTDATED,
+        ReplicaFlag.CURRENT,
+        ReplicaFlag.NOT_DUE,
+        ReplicaFlag.LAID_OUT,
+    }
     return ReplicaSummary(frozenset(flags), blocker)
 
 
@@ -198,6 +243,7 @@ def _child(
         ReplicaFlag.TOLERATED: status.says(conditions.BREACHED, "False")
         or status.says(conditions.BREACHED, "Unknown"),
         ReplicaFlag.UPDATED: converged and own_flags[ReplicaFlag.AVAILABLE],
+        ReplicaFlag.LAID_OUT: True,
         ReplicaFlag.CURRENT: quiet and reached in (newest, None),
     } | own_flags
     is_held = at_rest and not quiet and _is_held(resolved, template, child)
@@ -249,7 +295,7 @@ def _is_held(
         outdated = child.status.replicas - child.status.updated_replicas
     else:
         return False
-    return outdated <= resolved.rolling_update_params(template, child.spec.replicas).partition
+    return outdated <= resolved.rolling_update_params(template, child).partition
 
 
 def _combine(parts: list[ReplicaSummary]) -> ReplicaSummary:

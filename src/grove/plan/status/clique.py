@@ -15,6 +15,7 @@ from grove.plan.core.keys import set_replica_of
 from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import earliest
 from grove.plan.model import health
+from grove.plan.model.location import component_of
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique, excess
 from grove.plan.status.pod import blocker_of
@@ -22,6 +23,7 @@ from grove.plan.status.update import (
     UpdateState,
     held_back,
     of_extra,
+    retiring,
     served_hash,
     update_state_of,
     why_outdated,
@@ -72,9 +74,9 @@ class CliqueReport:
         self._updated = [p for p in present if template and resolved.is_newest(template.name, p)]
         self._on_newest = template is not None and resolved.is_newest(template.name, clique)
         self._outdated = len(self._updated) < len(present) or not self._on_newest
-        component = template and resolved.group_of.get(template.name, template)
-        size = clique.spec.replicas
-        self._params = resolved.rolling_update_params(component, size) if component else None
+        component = component_of(resolved, clique) if template else None
+        self._is_retiring = component is not None and resolved.is_retiring(component)
+        self._params = resolved.rolling_update_params(component, clique) if component else None
         outdated = len(present) - len(self._updated)
         partition = self._params.partition if self._params and not self._member else 0
         self._is_held = self._on_newest and 0 < outdated <= partition
@@ -150,10 +152,9 @@ class CliqueReport:
         return since and EPOCH
 
     def _versions(self) -> dict[str, object]:
-        if self._template is None:
-            return {}
         revision, status = self._resolved.revision, dict[str, object]()
-        newest = revision.pod_template_hashes[self._template.name]
+        if (newest := self._newest_hash) is None:
+            return {}
         if self._update.fields is not None:
             scheduled = sum(pod.live and pod.scheduled for pod in self._updated)
             own = {"pod_template_hash": newest, "updated_scheduled_replicas": scheduled}
@@ -185,13 +186,17 @@ class CliqueReport:
 
     @property
     def _reached_other_template(self) -> bool:
+        return self._old.current_pod_template_hash not in (None, self._newest_hash)
+
+    @property
+    def _newest_hash(self) -> str | None:
+        """None for a clique that the newest template lacks."""
         hashes = self._resolved.revision.pod_template_hashes
-        newest = hashes[self._template.name] if self._template else None
-        return self._old.current_pod_template_hash not in (None, newest)
+        return hashes.get(self._template.name) if self._template else None
 
     @cached_property
     def _update(self) -> UpdateState:
-        if self._params is None:
+        if self._params is None or self._newest_hash is None:
             return UpdateState(None)
         old, stored = self._old, self._clique.status
         if self._member:  # Until a member's own turn, the update that runs is its group's.
@@ -210,7 +215,7 @@ class CliqueReport:
             self._clique.spec.replicas,
             failing=self._is_failing(),
             has_served=not self._member and self._update_serves,
-            running=running and self._resolved.is_updating(self._replica),
+            running=running and self._resolved.is_updating(self._replica) and not self._is_retiring,
             advanced=len(self._updated) > old.updated_replicas,
             outdated=self._outdated,
             all_available=self._has_served(self._clique.spec.replicas)
@@ -278,6 +283,8 @@ class CliqueReport:
 
     def _blocker(self, *, awaited: str | None) -> Blocker | None:
         blocker = conditions.most_pressing(self._blockers(awaited=awaited))
+        if self._is_retiring:
+            return retiring(self._name, blocker)
         return blocker if self._member else self._update.blocker(self._name, blocker)
 
     def _blockers(self, *, awaited: str | None) -> Iterator[Blocker]:

@@ -15,7 +15,14 @@ from grove.plan.model.location import Location, location_in
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_group, excess
 from grove.plan.status.aggregate import AggregateStatus, ChildFlag, ReplicaFlag, ReplicaSummary
-from grove.plan.status.update import UpdateState, held_back, of_extra, served_hash, update_state_of
+from grove.plan.status.update import (
+    UpdateState,
+    held_back,
+    of_extra,
+    retiring,
+    served_hash,
+    update_state_of,
+)
 
 
 class ExtraReplica(NamedTuple):
@@ -46,11 +53,12 @@ def group_status(
     )
     proven: list[datetime] = []
     if location and location.group:
-        params = resolved.rolling_update_params(location.group, size)
+        params = resolved.rolling_update_params(location.group, group)
         proven = [params.available_at(e.ready_since) for e in extras if e.ready_since]
         serving = [time <= now for time in proven] + [False] * (len(extras) - len(proven))
         update = _update_state(location, params, group, total, serving, now)
         blocker = update.blocker(subject, _blocker(subject, params, size, total, extras))
+        blocker = retiring(subject, blocker) if resolved.is_retiring(location.group) else blocker
     updates = [
         breach,
         progressing([past_limit, blocker], failures),

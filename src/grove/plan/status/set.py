@@ -150,10 +150,8 @@ def update_progress(
     resolved: ResolvedSet, old: PodCliqueSetStatus, total: AggregateStatus, now: datetime
 ) -> SetUpdateProgress | None:
     """An edit starts an update. So does any change of strategy that makes outdated pods due."""
-    behind = total.behind.items() if resolved.rolls else ()
-    due = {
-        i: s for i, s in behind if i >= resolved.partition and ReplicaFlag.NOT_DUE not in s.flags
-    }
+    done = ReplicaFlag.NOT_DUE if resolved.rolls else ReplicaFlag.LAID_OUT
+    due = {i: s for i, s in total.behind.items() if i >= resolved.partition and done not in s.flags}
     before = old.update_progress
     edited = old.current_generation_hash not in (None, resolved.revision.generation_hash)
     if edited or (due and not is_open(before)):

@@ -7,7 +7,7 @@ from grove.api.meta import is_open
 from grove.api.podclique import CliqueUpdateProgress, PodCliqueStatus
 from grove.api.podcliqueset import SetUpdateProgress, UpdateType
 from grove.api.scalinggroup import GroupUpdateProgress, ScalingGroupStatus
-from grove.plan.core.conditions import UPDATING, Blocker, ConditionUpdate, Reason, count
+from grove.plan.core.conditions import RANKS, UPDATING, Blocker, ConditionUpdate, Reason, count
 from grove.plan.core.pace import RollingUpdateParams
 from grove.plan.model.resolved import ResolvedSet
 
@@ -157,6 +157,13 @@ def held_back(subject: str, noun: str, units: int) -> Blocker:
         f"rollingUpdate.partition keeps {count(units, noun)} of {subject} on an earlier template"
     )
     return Blocker(Reason.OUTDATED_PODS, message)
+
+
+def retiring(subject: str, cause: Blocker | None = None) -> Blocker:
+    """Is for a component that an edit has removed. Its own troubles still come first."""
+    message = f"{subject} is no longer in the template, and goes once the others are updated"
+    own = Blocker(Reason.UPDATING, message)
+    return cause if cause and RANKS[cause.reason] < RANKS[own.reason] else own
 
 
 def of_extra(subject: str, params: RollingUpdateParams, cause: Blocker) -> Blocker:

@@ -1,6 +1,6 @@
 """Builds the PodCliques of a set replica or a group replica."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from grove.plan.core import incarnations
 from grove.plan.core.children import Child, converge, replicas_for, without
 from grove.plan.core.incarnations import Recovery
 from grove.plan.core.surge import surge_of
-from grove.plan.core.writes import Write
+from grove.plan.core.writes import Delete, Write
 from grove.plan.model import versions
 from grove.plan.model.location import Location, location_in, parents_of
 from grove.plan.model.resolved import ResolvedSet
@@ -34,8 +34,8 @@ class ParentState(NamedTuple):
     in_place: bool = False
     last_good: RevisionData | None = None
     is_extra: bool = False
-    first: Collection[str] = ()
-    """The clique templates that may have the pod that represents the set replica to autoscalers."""
+    first: str | None = None
+    """The component that has the pod which represents the set replica to autoscalers."""
 
 
 def member_writes(
@@ -59,7 +59,7 @@ def member_writes(
     wanted = location if is_extra or index in indices else None
     interrupted = resolved.rolls and is_open(group.status.update_progress)
     is_first = index == indices.lowest and labels.FIRST_COMPONENT in group.metadata.annotations
-    first = group.spec.clique_names if is_first else ()
+    first = location.group.name if is_first else None
     good = None if is_extra or live or not wanted else source()
     parent = ParentState(incarnations.of(group), None, interrupted, in_place, good, is_extra, first)
     yield from clique_writes(Owner(kinds.GROUP, group.metadata), index, wanted, live, parent)
@@ -75,58 +75,85 @@ def clique_writes(
     """Creates or repairs the cliques at a location. Without a location, deletes them all."""
     by_name = {clique.metadata.name: clique for clique in live}
     desired = _desired(location, by_name, parent) if location else ()
-    return converge(
+    writes = converge(
         owner, replica, kinds.CLIQUE, desired, by_name.values(), lambda c, _: c.spec.manifest()
     )
+    has_written = False
+    for write in writes:
+        # A former member may have the only record of the update, so it goes after the others.
+        if not (has_written and isinstance(write, Delete) and write.new_owner is None):
+            has_written |= not isinstance(write, Delete)
+            yield write
 
 
 def _desired(
     location: Location, live: Mapping[str, PodClique], parent: ParentState
 ) -> Iterator[Child]:
     resolved, pods_before = location.resolved, 0
-    found = [(t, live.get(location.clique_name(t.name))) for t in location.templates]
-    siblings = {t.name: clique for t, clique in found if clique and location.group}
-    last_update = incarnations.of_last_update(siblings.values())
-    incarnation = max(parent.incarnation, incarnations.highest(siblings.values()))
+    prefix = location.clique_name("")
+    members = [c for name, c in live.items() if name.startswith(prefix)] if location.group else []
+    last_update = incarnations.of_last_update(members)
+    incarnation = max(parent.incarnation, incarnations.highest(members))
     annotations = incarnations.annotation(incarnation)
     annotations |= incarnations.annotation(last_update, labels.UPDATE_INCARNATION)
+
+    target = _target(location, members, parent)
+    location = location.with_members_in(target) if target else location.as_found(members)
+    found = [(t, live.get(location.clique_name(t.name))) for t in location.templates]
+    siblings = {t.name: clique for t, clique in found if clique and location.group}
     updated = {name: c for name, c in siblings.items() if incarnations.of(c) >= last_update}
     for template, existing in found:
-        if parent.interrupted and existing and incarnations.of(existing) < parent.incarnation:
-            version = versions.version_in_revision(resolved.settled, template.name)
-        elif parent.in_place:
-            version = versions.version_in_revision(resolved.revision, template.name)
-        elif len(updated) < len(siblings) and template.name not in updated:
-            # Members are written one by one, and the set may be edited again in between.
-            version = versions.version_beside(resolved, template.name, updated, resolved.revision)
-        elif existing:
+        component = location.group or template
+        if target:
+            version = versions.version_in_revision(target, template.name)
+        elif existing and not (siblings and template.name not in updated):
             version = versions.version_for_existing(
                 resolved, location.replica, template.name, existing, parent.recovery
             )
+        elif existing or location.group or not resolved.is_retiring(template):
+            # Members are written one by one, and the set may be edited again in between.
+            usual = versions.revision_for_new(resolved, location.replica, component)
+            usual = resolved.layout.source_of(component) if existing else usual
+            version = versions.version_beside(resolved, template.name, updated, usual)
         else:
-            version = versions.version_for_new(
-                resolved, location.replica, template.name, siblings, parent.last_good
-            )
-        if location.group is None:  # Only a member's size belongs to its version.
-            version = version._replace(replicas=template.spec.replicas)
-        elif existing and _stays_outdated(resolved, template, existing, version):
-            # An earlier release resized outdated members at once. They stay as they are.
-            version = version._replace(replicas=versions.version_as_found(existing).replicas)
+            continue
+        own = dict(annotations)
+        if location.group is None:  # Only a member's sizes belong to its version.
+            minimum = template.spec.min_available or version.min_available
+            version = version._replace(replicas=template.spec.replicas, min_available=minimum)
+            own |= resolved.layout.record(template)
+        else:
+            own[labels.POD_INDEX_OFFSET] = str(pods_before)
+            if existing and _stays_outdated(resolved, template, existing, version):
+                # An earlier release resized outdated members at once. They stay as they are.
+                version = version._replace(replicas=versions.version_as_found(existing).replicas)
+        if component.name == parent.first and not (location.group and pods_before):
+            own[labels.FIRST_COMPONENT] = "true"
         size = (existing.metadata, existing.spec.replicas) if existing else None
         autoscaled = template.spec.auto_scaling_config is not None
         replicas = replicas_for(version.replicas, size, autoscaled=autoscaled)
-        position = {labels.POD_INDEX_OFFSET: str(pods_before)} if location.group else {}
-        if template.name in parent.first and not (location.group and pods_before):
-            position[labels.FIRST_COMPONENT] = "true"
-        child = _clique(location, template, version, replicas, annotations | position)
-        yield (
-            replace(child, labels={**child.labels, labels.SURGE: "true"})
-            if parent.is_extra
-            else child
-        )
+        child = _clique(location, template, version, replicas, own)
+        extra = {labels.SURGE: "true"} if parent.is_extra else {}
+        yield replace(child, labels={**child.labels, **extra})
         if existing and replicas == existing.spec.replicas:
             replicas = capped_clique(resolved, existing).spec.replicas
         pods_before += replicas
+
+
+def _target(
+    location: Location, members: Sequence[PodClique], parent: ParentState
+) -> RevisionData | None:
+    """The revision for all members of a group replica that is new, replaced or rolled back."""
+    resolved, group = location.resolved, location.group
+    if group is None:
+        return None
+    if not members:
+        return versions.revision_for_new(resolved, location.replica, group, parent.last_good)
+    incarnation_of = list(map(incarnations.of, members))
+    if parent.interrupted and min(incarnation_of) < parent.incarnation:
+        return versions.revision_having(resolved, group, resolved.settled)
+    is_replaced = max(incarnation_of) < incarnations.of_last_update(members)
+    return resolved.layout.source_of(group) if is_replaced or parent.in_place else None
 
 
 def _stays_outdated(

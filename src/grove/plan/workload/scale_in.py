@@ -36,7 +36,7 @@ def record_group_indices(
     size = capped_group(resolved, group).spec.replicas
     location, indices = location_in(resolved, group, 0), counted_indices(resolved, group)
     template = location.group if location else None
-    partition = resolved.rolling_update_params(template, size).partition if template else 0
+    partition = resolved.rolling_update_params(template, group).partition if template else 0
     indices = _resized(indices, size, existing, worths, partition, surge_of(group).indices)
     record = indices_record(indices, incarnations.of(group))
     if record.items() <= group.metadata.annotations.items():

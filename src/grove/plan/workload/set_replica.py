@@ -1,6 +1,6 @@
 """Builds the children of a set replica: its Service, autoscalers, standalone cliques and groups."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from grove.api import kinds, labels, names
@@ -16,7 +16,7 @@ from grove.plan.core.children import Child, converge, owned, replicas_for
 from grove.plan.core.incarnations import last_recovery
 from grove.plan.core.indices import Indices
 from grove.plan.core.writes import Write
-from grove.plan.model.location import Location
+from grove.plan.model.location import Location, base_replicas
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import indices_record
 from grove.plan.workload.cliques import ParentState, clique_writes
@@ -40,23 +40,25 @@ class ReplicaObjects:
     groups: Sequence[PodCliqueScalingGroup] = ()
     has_unpublished_pods: bool = False
     """Whether adopted pods have yet to get the label that the Service selects."""
+    has_nodes: Callable[[PodCliqueScalingGroup], bool] = lambda _: True
+    """Whether any pod of a group is bound, even one that is terminating."""
 
 
 def replica_writes(resolved: ResolvedSet, replica: int, live: ReplicaObjects) -> Iterator[Write]:
     """Creates or repairs a replica's objects, or deletes them if the set does not want it."""
-    owner, wanted = resolved.owner, replica in resolved.indices
+    resolved, owner, wanted = resolved.at(replica), resolved.owner, replica in resolved.indices
     services = [_service(resolved, replica, live)] if wanted else []
     autoscalers = _autoscalers(resolved, replica) if wanted else ()
     children: list[Object] = [*live.cliques, *live.groups]
     children = [child for child in children if owned(owner.metadata, [child])]
     incarnation, recovery = incarnations.highest(children), last_recovery(children)
     first = _first_component(resolved, replica, live)
-    groups = _groups(resolved, replica, live.groups, incarnation, first) if wanted else ()
+    groups = _groups(resolved, replica, live, incarnation, first) if wanted else ()
 
     yield from converge(owner, replica, kinds.SERVICE, services, live.services, _service_spec)
     yield from converge(owner, replica, kinds.HPA, autoscalers, live.autoscalers, _autoscaler_spec)
     location = Location(resolved, replica) if wanted else None
-    first_clique = [first.name] if isinstance(first, CliqueTemplate) else ()
+    first_clique = first.name if isinstance(first, CliqueTemplate) else None
     parent = ParentState(incarnation, recovery, first=first_clique)
     yield from clique_writes(owner, replica, location, live.cliques, parent)
     yield from converge(
@@ -130,13 +132,19 @@ def _autoscaler_spec(live: Builtin, desired: Child) -> Manifest:
 def _groups(
     resolved: ResolvedSet,
     replica: int,
-    live: Sequence[PodCliqueScalingGroup],
+    live: ReplicaObjects,
     incarnation: int,
     first: CliqueTemplate | GroupTemplate | None,
 ) -> Iterator[Child]:
-    sizes = {group.metadata.name: (group.metadata, group.spec.replicas) for group in live}
+    groups = {group.metadata.name: group for group in live.groups}
+    sizes = {name: (group.metadata, group.spec.replicas) for name, group in groups.items()}
     for template in resolved.groups:
         name = names.child(resolved.name, replica, template.name)
+        if (group := groups.get(name)) is None and resolved.is_retiring(template):
+            continue
+        # No pod that has a node moves to another gang when the minimum changes.
+        base = base_replicas(resolved, group) if group else None
+        keeps_gangs = group and base not in (None, template.min_available) and live.has_nodes(group)
         autoscaled = template.scale_config is not None
         spec = ScalingGroupSpec(
             replicas=replicas_for(template.replicas, sizes.get(name), autoscaled=autoscaled),
@@ -149,6 +157,8 @@ def _groups(
             resolved.child_labels(replica, "pcs-podcliquescalinggroup") | {labels.NAME: name},
             {labels.TEMPLATE_REPLICAS: str(template.replicas)}
             | incarnations.annotation(incarnation)
+            | resolved.layout.record(template)
+            | ({labels.BASE_REPLICAS: str(base)} if keeps_gangs else {})
             | ({} if name in sizes else indices_record(Indices.below(spec.replicas), incarnation))
             | ({labels.FIRST_COMPONENT: "true"} if template is first else {}),
             inherited_annotations={**resolved.accepted.fixed_annotations, **template.annotations},
