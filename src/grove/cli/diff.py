@@ -29,6 +29,7 @@ from grove.plan.core.fields import FieldError
 from grove.plan.core.writes import merged
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
+from grove.plan.validation.downtime import live_sizes
 from grove.plan.workload.takeover import default_scheduler_in_use
 from grove.runtime import errors
 from grove.runtime.api import Api
@@ -102,7 +103,8 @@ async def _compare(session: Session, file: str, node: Node, environment: Environ
     patch["metadata"] = (patch.get("metadata") or {}) | key._asdict()
     edited, refusal = await _dry_run(session, api, key, patch, stored)
     previous = _previous(live, environment)
-    problems, admitted = validate_set(edited, environment, previous)
+    sizes = live_sizes([*live.own_groups.values(), *live.own_cliques.values()] if live else [])
+    problems, admitted = validate_set(edited, environment, previous, sizes)
     # What only a cluster can tell, it has told in the dry run.
     problems = [p for p in problems if p.fatal or not p.external]
     problems += [] if any(p.fatal for p in problems) else refusal
