@@ -8,9 +8,9 @@ from grove.api import kinds, labels
 from tests.reconcile.test_surge import NO_DIP, rest
 from tests.support import manifests
 from tests.support.census import Census, count
-from tests.support.manifests import EVERY_SCHEDULER, EXPLICIT, IN_ORDER, clique, group, pcs
+from tests.support.manifests import EXPLICIT, IN_ORDER, clique, group, pcs
 from tests.support.simulation import Simulation
-from tests.support.views import environment
+from tests.support.views import WITH_SCHEDULERS
 
 WEB = clique("web", 2, minAvailable=1)
 LEADER, WORKER = clique("l"), clique("w", 2)
@@ -85,7 +85,7 @@ def test_an_edit_and_its_revert_restart_only_what_differs(edit, strategy):
 @pytest.mark.parametrize("edit", EDITS)
 def test_the_schedulers_objects_follow_an_edit(edit, build):
     cliques, groups, _ = EDITS[edit]
-    env, edited = environment(EVERY_SCHEDULER), app(*cliques, groups=groups, build=build)
+    env, edited = WITH_SCHEDULERS, app(*cliques, groups=groups, build=build)
     sim = Simulation(app(build=build), env).settle()
 
     assert_as_if_new(rest(sim.apply(edited)), edited, env)
@@ -130,6 +130,7 @@ def test_a_broken_role_reaches_one_replica_and_the_one_it_replaces_stays(strateg
     rest(sim.apply(renamed("broken", replicas=3)))
     assert not sim.replaced_since(before)
     assert [name for name in sim.names(kinds.CLIQUE) if "api" in name] == ["app-0-api"]
+    assert len(sim.pods("app-2-web")) == 2
     assert sim.says("Progressing")[1] == "PodsFailing"
     assert sim.lose("app-0-web-0").settle().pods()["app-0-web-0"].ready
 

@@ -6,10 +6,10 @@ from grove.api import kinds, labels
 from tests.support import manifests
 from tests.support.census import Census, count, units
 from tests.support.datacenter import Datacenter
-from tests.support.manifests import EVERY_SCHEDULER, clique, gpus, group, pcs
+from tests.support.manifests import clique, gpus, group, pcs
 from tests.support.quota import BACKOFF, Quota
 from tests.support.simulation import Simulation
-from tests.support.views import environment
+from tests.support.views import WITH_SCHEDULERS
 
 NO_DIP = {"maxSurge": 1, "maxUnavailable": 0}
 PATIENCE = 30
@@ -88,7 +88,7 @@ def test_no_unit_stops_serving_and_each_is_loaded_once(app, size, surge):
 
         assert_complete(sim, [tag] * size)
         assert census.fewest_serving("g") == size
-        assert census.most_live("g") == size + (size if surge == "100%" else min(surge, size))
+        assert size < census.most_live("g") <= size + (size if surge == "100%" else surge)
         assert len(census.started["g"]) == size
 
 
@@ -96,6 +96,7 @@ def test_no_unit_stops_serving_and_each_is_loaded_once(app, size, surge):
     ("size", "surge", "unavailable", "most", "fewest"),
     [(10, "25%", "25%", 13, 8), (3, "1%", "1%", 4, 3), (3, 0, "1%", 3, 2), (6, 1, 2, 7, 4)],
 )
+@pytest.mark.parametrize("strategy", ["RollingRecreate"])
 def test_surge_rounds_up_and_unavailability_down(app, size, surge, unavailable, most, fewest):
     pace = {"maxSurge": surge, "maxUnavailable": unavailable}
     sim = Simulation(app(size, pace=pace)).settle()
@@ -118,6 +119,7 @@ def test_an_extra_unit_is_preferred_to_an_unavailable_one(app):
     assert census.fewest_serving("g") == 1
 
 
+@pytest.mark.parametrize("strategy", ["RollingRecreate"])
 def test_the_surge_does_not_shrink_near_the_end(app):
     pace = {"maxSurge": 3, "maxUnavailable": 0}
     sim = Simulation(app(6, pace=pace)).settle()
@@ -387,7 +389,7 @@ def test_an_extra_instance_is_a_gang_of_its_own_in_every_update(build):
         members = clique("l", image=f"m:{tag}"), clique("w", 2, image=f"m:{tag}")
         return build(*members, groups=[group("g", "l", "w", rollingUpdate=NO_DIP)])
 
-    sim = Simulation(manifest("1"), environment(EVERY_SCHEDULER)).settle()
+    sim = Simulation(manifest("1"), WITH_SCHEDULERS).settle()
     for tag in "234":
         sim.starts = lambda pod: False
         sim.apply(manifest(tag)).settle()

@@ -58,7 +58,7 @@ class Census:
     def __init__(self, sim):
         self._sim, self.counts, self.revisions = sim, [count(sim)], [roles_by_revision(sim)]
         self.started = defaultdict(set)
-        """By component, the units that have got nodes since, each as its first pod's UID."""
+        """By component, the units that have been created since, each as its first pod's UID."""
         self._known = {pod.metadata.uid for pod in sim.all(kinds.POD)}
         sim.after_write = self._take
 
@@ -67,7 +67,7 @@ class Census:
         self.revisions.append(roles_by_revision(self._sim))
         for (component, _index), pods in units(self._sim).items():
             ranks = ((p, p.metadata.labels.get(labels.GROUP_POD_INDEX, "0")) for p in pods)
-            firsts = {pod.metadata.uid for pod, rank in ranks if rank == "0" and pod.scheduled}
+            firsts = {pod.metadata.uid for pod, rank in ranks if rank == "0"}
             self.started[component] |= firsts - self._known
 
     def fewest_serving(self, component):

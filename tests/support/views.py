@@ -9,7 +9,7 @@ from grove.api.config import Scheduler, TopologyAwareScheduling
 from grove.api.core import Stateful
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.topology import BindingSpec
-from grove.backends import select
+from grove.backends import kai, select, volcano
 from grove.features.mnnvl import COMPUTE_DOMAIN, Mnnvl
 from grove.features.sharing import ClaimSharing
 from grove.offline.cluster import MODELS
@@ -26,7 +26,7 @@ from grove.plan.workload.cliques import member_writes
 from grove.plan.workload.pod_manifest import build_pod
 from grove.plan.workload.set_replica import ReplicaObjects, replica_writes
 from grove.runtime.codec import Codec, encode
-from tests.support.manifests import binding
+from tests.support.manifests import EVERY_SCHEDULER, binding
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -52,6 +52,7 @@ def environment(config=None, *, bindings=None, topology=None, mnnvl=True, **clus
 
 
 ENVIRONMENT = environment()
+WITH_SCHEDULERS = environment(EVERY_SCHEDULER, served=(kai.POD_GROUP, volcano.POD_GROUP))
 
 # A set keeps a spec that is past the limits, since validation is tested on those too.
 _CODECS = {kind.kind: Codec(model) for kind, model in (MODELS | {kinds.SET: PodCliqueSet}).items()}

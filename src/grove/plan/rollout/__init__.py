@@ -56,8 +56,9 @@ def plan_rollout(set_replica: SetReplicaState, rest: RestOfSet, memo: Memo, now:
     if running:
         steps = next_steps(resolved, found)
     else:
-        guarded = _guarded(resolved, found) if resolved.is_updating(number) else None
-        steps = [withdraw(c, is_updating=resolved.is_updating(number)) for c in guarded or found]
+        is_updating = resolved.is_updating(number)
+        guarded = _guarded(resolved, found) if is_updating else found
+        steps = [withdraw(component, is_updating=is_updating) for component in guarded]
     writes = list(_writes(set_replica, found, steps))
     writes += [w for c in found if running for unit in c.updated for w in unit.in_place_updates]
     if resolved.layout.retiring and resolved.takes_layout(number):
@@ -67,11 +68,11 @@ def plan_rollout(set_replica: SetReplicaState, rest: RestOfSet, memo: Memo, now:
 
 def next_steps(resolved: ResolvedSet, found: Sequence[Component]) -> list[Step]:
     """What a running update does now, at most one step for each component."""
-    guarded = _guarded(resolved, found)
-    steps = list(map(withdraw, guarded or found))
+    found = _guarded(resolved, found)
+    steps = list(map(withdraw, found))
     if not any(step.acts for step in steps):
-        if guarded:
-            steps = all_components.next_steps(guarded)
+        if resolved.replaces_all:
+            steps = all_components.next_steps(found)
         elif resolved.strategy is UpdateType.COHERENT:
             steps = coherent.next_steps(found)
         else:
@@ -79,9 +80,9 @@ def next_steps(resolved: ResolvedSet, found: Sequence[Component]) -> list[Step]:
     return [step for step in steps if step.acts]
 
 
-def _guarded(resolved: ResolvedSet, found: Sequence[Component]) -> list[Component] | None:
+def _guarded(resolved: ResolvedSet, found: Sequence[Component]) -> Sequence[Component]:
     if not resolved.replaces_all:
-        return None
+        return found
     return all_components.sparing_a_revision(found, resolved.earlier)
 
 

@@ -19,14 +19,11 @@ from grove.plan.rollout.units import Unit
 
 def sparing_a_revision(
     components: Sequence[Component], earlier: Sequence[RevisionData]
-) -> list[Component] | None:
-    """Spares the last units of one old revision. None if no old revision has all of its roles."""
+) -> list[Component]:
+    """Spares the last units of the old revision that serves best."""
     roles = [component for component in components if component.units]
     found = ([_units_of(c, revision) for c in roles] for revision in reversed(earlier))
-    whole = [units for units in found if any(units) and [] not in units]
-    if not whole:
-        return None
-    best = max(whole, key=_worth)
+    best = max(filter(any, found), key=_worth, default=[None] * len(roles))
     spared = {
         id(c): {unit.index for unit in (units or [])[: max(1, size_of(c).quorum)]}
         for c, units in zip(roles, best, strict=True)
@@ -44,9 +41,9 @@ def _units_of(c: Component, revision: RevisionData) -> list[Unit] | None:
     return sorted(healthy, key=lambda unit: not unit.ready_since)
 
 
-def _worth(by_role: Sequence[list[Unit] | None]) -> tuple[bool, int]:
+def _worth(by_role: Sequence[list[Unit] | None]) -> tuple[int, int, int]:
     serving = [sum(bool(u.ready_since) for u in units) for units in by_role if units is not None]
-    return all(serving), sum(serving)
+    return -serving.count(0), -by_role.count([]), sum(serving)
 
 
 def next_steps(components: Sequence[Component]) -> list[Step]:

@@ -76,7 +76,7 @@ def withdraw(c: Component, *, is_updating: bool = True) -> Step:
     for extra in _unwanted(c, is_updating=is_updating):
         is_spared = extra.index in c.spared
         is_better = (u for u in down if budget < 0 or not (extra.replacement or u.replacement))
-        choices = [*is_better, *(others if is_spared else ())] if extra.ready_since else []
+        choices = [*is_better, *(others if is_spared else ())] if _is_of_use(c, extra) else []
         if retired := next((unit for unit in choices if unit.index not in c.spared), None):
             promotions.append(Promotion(extra, retired))
             (others if retired.ready_since else down).remove(retired)
@@ -86,11 +86,18 @@ def withdraw(c: Component, *, is_updating: bool = True) -> Step:
     return Step(c, promotions=promotions, withdrawn=withdrawn)
 
 
+def _is_of_use(c: Component, extra: Unit) -> bool:
+    """A router sends nothing to a revision that lacks a role."""
+    return extra.ready_since is not None and bool(extra.replacement or not c.awaits_other_roles)
+
+
 def _unwanted(c: Component, *, is_updating: bool) -> Iterator[Unit]:
-    wanted = min(c.params.max_surge, c.due) if is_updating else 0
+    # While the newest template is in doubt, a missing unit comes back outdated.
+    missing = sum(not unit.has_its_pods for unit in c.updated) if c.extras and c.is_in_doubt else 0
+    wanted = min(c.params.max_surge, c.due + missing) if is_updating else 0
     for extra in sorted(c.extras, key=lambda u: (not u.ready_since, not u.scheduled, u.in_trouble)):
         competes = c.repair_lacks_room or (c.repairs and c.lacks_room_since(extra))
-        if extra.replacement or not wanted or (competes and not extra.ready_since):
+        if extra.replacement or not wanted or (competes and not _is_of_use(c, extra)):
             yield extra
         else:
             wanted -= 1

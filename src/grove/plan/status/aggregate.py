@@ -158,7 +158,7 @@ def _with_layout(resolved: ResolvedSet, index: int, parts: list[ReplicaSummary])
     added = (part for component, part in staying if Role.of(component) not in before)
     is_starting = not all(ReplicaFlag.AVAILABLE in part.flags for part in added)
     is_changing = resolved.layouts is not None and index in resolved.layouts.behind
-    if not (is_starting or is_changing or resolved.layout.is_behind):
+    if not (is_starting or is_changing):
         return whole
     lacking = {ReplicaFlag.UPDATED, ReplicaFlag.CURRENT, ReplicaFlag.LAID_OUT}
     # Units that a partition holds back may need a retiring component, so that is held back too.

@@ -171,8 +171,10 @@ class CliqueReport:
 
     @property
     def _was_available(self) -> bool:
-        """Whether the clique has had its present minimum ready. Growing may raise the minimum."""
-        return self._old.was_available and self._quorum <= (self._old.accepted_replicas or 0)
+        """Whether the clique has had its present minimum ready. Growing or an edit may raise it."""
+        old = self._old
+        has_fitted = self._member or self._quorum <= old.most_scheduled_replicas
+        return old.was_available and has_fitted and self._quorum <= (old.accepted_replicas or 0)
 
     @cached_property
     def _unproven(self) -> bool:
