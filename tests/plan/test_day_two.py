@@ -1,4 +1,4 @@
-"""Random edits, scaling, quotas, failures and crashes, with the reconciles in random order.
+"""Random edits, scaling, shortages, failures and crashes, with the reconciles in random order.
 
 Whenever the operator is at rest, the harness reconciles every key and demands that none writes.
 `Promises` checks each write.
@@ -21,7 +21,7 @@ from hypothesis.stateful import (
 from grove.api import kinds, labels
 from tests.support.harness import MissedWakeUp
 from tests.support.manifests import EXPLICIT, clique, group, pcs
-from tests.support.promises import MEMBERS, Promises
+from tests.support.promises import Promises, is_group, name_of
 from tests.support.quota import Quota
 from tests.support.simulation import Simulation
 
@@ -29,10 +29,21 @@ TAGS = st.sampled_from(["1", "2", "3", "broken", "crashing", "huge"])
 STRATEGIES = st.sampled_from(["RollingRecreate", "Coherent", "OnDelete"])
 UNLIMITED = 10**6
 SEEDS = st.integers(0, 2**16)
+CLIQUES = ("web", "leader", "worker", "aux")
+SURGES = (
+    {"maxSurge": 1, "maxUnavailable": 0},
+    {"maxSurge": 2, "maxUnavailable": 1},
+    {"maxSurge": "34%", "maxUnavailable": "34%"},
+    {"maxSurge": "100%", "maxUnavailable": "10%"},
+)
+PACES = st.sampled_from([{}, {}, {"maxUnavailable": "50%"}, *SURGES])
 
 
 class DayTwo(RuleBasedStateMachine):
+    """A clique `web`, and a group of `leader` and `worker`. Edits put a clique `aux` here and there."""
+
     without_triggers = ()
+    all_components = False
 
     @initialize(
         replicas=st.integers(1, 2),
@@ -41,55 +52,79 @@ class DayTwo(RuleBasedStateMachine):
         strategy=STRATEGIES,
         min_ready=st.sampled_from([0, 30]),
         policy=st.sampled_from(["RecreateAfterDelay", "RecreateOnPodFailure"]),
+        paces=st.tuples(PACES, PACES),
     )
-    def deploy(self, replicas, minimums, budgets, strategy, min_ready, policy):
+    def deploy(self, replicas, minimums, budgets, strategy, min_ready, policy, *, paces=({}, {})):
         self.replicas, self.min_ready, self.policy = replicas, min_ready, policy
         self.minimums = dict(zip(("web", "g"), minimums, strict=True))
         self.budgets = dict(zip(("web", "g"), budgets, strict=True))
+        self.paces, self.partitions = dict(zip(("web", "g"), paces, strict=True)), {}
         self.strategy = {"type": strategy}
-        self.tags = [dict.fromkeys(("web", *MEMBERS), "1")]
+        self.tags = [dict.fromkeys(CLIQUES, "1")]
         self.workers, self.all_ranks_needed = {"replicas": 2}, True
+        self.aux_in, self.group_name, self.parents = None, "g", {"worker": ["leader"]}
         self.sim = Simulation(self.manifest(), without_triggers=self.without_triggers).settle()
-        self.promises, self.quota = Promises(self.sim, self.budget), Quota(self.sim, UNLIMITED)
-        self.on_dead_nodes, self.pods_were_hurt = set(), False
+        self.promises, self.quota = Promises(self.sim), Quota(self.sim, UNLIMITED)
+        self.promises.keeps_a_whole_revision = self.all_components
+        self.on_dead_nodes, self.had_trouble, self.room = self.promises.dead_pods, False, UNLIMITED
         self.sim.stops = lambda pod: pod.metadata.uid not in self.on_dead_nodes
+        self.sim.fits = self.fits
         self.apply()
 
-    def apply(self):
-        tags = self.tags[-1]
-        self.promises.versions.add((tags["leader"], tags["worker"], 1 + self.workers["replicas"]))
-        self.promises.was_on_delete |= self.strategy["type"] == "OnDelete"
-        self.sim.apply(self.manifest())
+    def fits(self, pod):
+        bound = (p for p in self.sim.all(kinds.POD) if p.scheduled and not p.finished)
+        has_room = sum(p.metadata.uid not in self.on_dead_nodes for p in bound) < self.room
+        self.had_trouble |= not has_room
+        return has_room and not self.sim.image_of(pod).endswith(":huge")
 
-    def budget(self, component, strategy):
-        least = self.minimums[component] if strategy == "Coherent" else 1
-        return max(self.budgets[component], least)
+    def apply(self):
+        manifest = self.manifest()
+        template = manifest["spec"]["template"]
+        sizes = {each["name"]: each["spec"]["replicas"] for each in template["cliques"]}
+        for names in (each["cliqueNames"] for each in template["podCliqueScalingGroups"]):
+            members = {name: self.tags[-1][name] for name in names}
+            self.promises.versions.append((members, sum(map(sizes.get, names))))
+        self.promises.was_on_delete |= manifest["spec"]["updateStrategy"]["type"] == "OnDelete"
+        self.sim.apply(manifest)
+
+    def pace(self, component, type_):
+        """`aux` has that of `web` where it is a component of its own."""
+        given = self.paces[component]
+        if self.all_components and not given.get("maxSurge"):
+            given = SURGES[0]
+        pace = {"maxUnavailable": self.budgets[component]} | given
+        surge = pace.get("maxSurge", 0)
+        if type_ == "Coherent" and isinstance(pace["maxUnavailable"], int):
+            pace["maxUnavailable"] = max(pace["maxUnavailable"], self.minimums[component] - surge)
+        pace |= {"minReadySeconds": self.min_ready, "progressDeadline": "10m"}
+        return None if type_ == "OnDelete" else pace | {"partition": self.partitions.get(component)}
 
     def manifest(self):
-        tags, type_ = self.tags[-1], self.strategy["type"]
+        strategy = self.strategy
+        if self.all_components:
+            strategy = strategy | {"type": "Coherent", "updateScope": "AllComponents"}
+        pace = partial(self.pace, type_=strategy["type"])
 
-        def pace(component):
-            fields = {
-                "maxUnavailable": self.budget(component, type_),
-                "minReadySeconds": self.min_ready,
-            }
-            return None if type_ == "OnDelete" else fields | {"progressDeadline": "10m"}
+        def role(name, **fields):
+            image, parents = f"m:{self.tags[-1][name]}", self.parents.get(name, [])
+            return clique(name, image=image, startsAfter=parents, **fields)
 
-        instances = group("g", *MEMBERS, replicas=3, minAvailable=self.minimums["g"])
-        instances |= {"recoveryPolicy": self.policy, "rollingUpdate": pace("g")}
+        members = ["aux"] * (self.aux_in == "g") + ["leader", "worker"]
+        instances = group(self.group_name, *members, replicas=3, minAvailable=self.minimums["g"])
+        groups = [instances | {"recoveryPolicy": self.policy, "rollingUpdate": pace("g")}]
+        web = role("web", replicas=6, minAvailable=self.minimums["web"], pace=pace("web"))
+        cliques = [web, role("leader"), role("worker", **self.workers)]
+        if self.aux_in == "alone":
+            cliques.append(role("aux", replicas=2, minAvailable=1, pace=pace("web")))
+        elif self.aux_in:
+            cliques.append(role("aux"))
+        if self.aux_in == "h":
+            groups.append(group("h", "aux", replicas=2, rollingUpdate=pace("web")))
         return pcs(
-            clique(
-                "web",
-                6,
-                minAvailable=self.minimums["web"],
-                image=f"m:{tags['web']}",
-                pace=pace("web"),
-            ),
-            clique("leader", image=f"m:{tags['leader']}"),
-            clique("worker", image=f"m:{tags['worker']}", startsAfter=["leader"], **self.workers),
-            groups=[instances],
+            *cliques,
+            groups=groups,
             replicas=self.replicas,
-            strategy=self.strategy,
+            strategy=strategy,
             cliqueStartupType=EXPLICIT,
             terminationDelay="1h",
         )
@@ -102,7 +137,7 @@ class DayTwo(RuleBasedStateMachine):
             lagging = chance.sample(["members", "node", "node", "clique", "group", "set"], 2)
             self.sim.round(without=tuple(lagging[: chance.randrange(3)]), chance=chance)
 
-    @rule(seed=SEEDS, changes=st.dictionaries(st.sampled_from(["web", *MEMBERS]), TAGS, min_size=1))
+    @rule(seed=SEEDS, changes=st.dictionaries(st.sampled_from(CLIQUES), TAGS, min_size=1))
     def edit(self, seed, changes):
         self.tags.append(self.tags[-1] | changes)
         self.apply()
@@ -122,6 +157,35 @@ class DayTwo(RuleBasedStateMachine):
     def switch_strategy(self, seed, type_, paused, partition):
         self.strategy = {"type": type_, "paused": paused, "partition": partition}
         self.apply()
+        self.work(random.Random(seed))
+
+    @rule(seed=SEEDS, paces=st.tuples(PACES, PACES), partitions=st.tuples(*[st.integers(0, 3)] * 2))
+    def change_the_pace(self, seed, paces, partitions):
+        self.paces = dict(zip(("web", "g"), paces, strict=True))
+        is_valid = all(partitions) or not self.all_components
+        self.partitions = dict(zip(("web", "g"), partitions, strict=True)) if is_valid else {}
+        self.apply()
+        self.work(random.Random(seed))
+
+    @rule(seed=SEEDS, place=st.sampled_from([None, "alone", "g", "h"]), name=st.sampled_from("ggk"))
+    def add_move_or_remove_roles(self, seed, place, name):
+        self.aux_in, self.group_name = place, name
+        self.apply()
+        self.work(random.Random(seed))
+
+    @rule(
+        seed=SEEDS,
+        minimums=st.tuples(st.integers(1, 3), st.integers(1, 3)),
+        parents=st.sampled_from([{}, {"worker": ["leader"]}, {"web": ["worker"], "aux": ["web"]}]),
+    )
+    def change_minimums_and_order(self, seed, minimums, parents):
+        self.minimums, self.parents = dict(zip(("web", "g"), minimums, strict=True)), parents
+        self.apply()
+        self.work(random.Random(seed))
+
+    @rule(seed=SEEDS, spare=st.sampled_from([-2, 0, 1, 3, 4, UNLIMITED]))
+    def leave_little_room(self, seed, spare):
+        self.room = sum(pod.scheduled for pod in self.sim.pods().values()) + spare
         self.work(random.Random(seed))
 
     @rule(seed=SEEDS)
@@ -146,7 +210,7 @@ class DayTwo(RuleBasedStateMachine):
         chance = random.Random(seed)
         if running := [name for name, pod in self.sim.pods().items() if pod.ready and pod.live]:
             getattr(self.sim, fate)(chance.choice(running))
-            self.pods_were_hurt = True
+            self.had_trouble = True
         self.work(chance)
 
     @rule(seed=SEEDS, workers=st.integers(1, 3), minimum=st.sampled_from([None, None, 1]))
@@ -163,7 +227,7 @@ class DayTwo(RuleBasedStateMachine):
             seed % 2 :: 1 + seed % 3
         ]:
             sim.unready(*(hostname for hostname, pod in sim.pods(prefix).items() if pod.ready))
-        self.pods_were_hurt = True
+        self.had_trouble = True
         if name == "set":
             self.replicas = 1
             sim.scale(kinds.SET, "app", 1)
@@ -200,6 +264,7 @@ class DayTwo(RuleBasedStateMachine):
     def the_operator_comes_to_rest(self):
         self.sim.settle()
         self.promises.check_reports(all_ranks_needed=self.all_ranks_needed)
+        self.promises.check_sizes()
 
     @invariant()
     def hostnames_and_ranks_are_unique_and_ranks_agree(self):
@@ -217,18 +282,18 @@ class DayTwo(RuleBasedStateMachine):
         sim = self.sim
         self.rest()  # So that what follows may be a change of only the strategy.
         self.the_operator_comes_to_rest()
-        self.quota.pods = UNLIMITED
+        self.quota.pods = self.room = UNLIMITED
         self.rest()
         assert sim.changes == sim.restart().settle().changes  # No cache has kept a stale entry.
         self.tags.append({n: t if t.isdigit() else "1" for n, t in self.tags[-1].items()})
         rolling = self.strategy["type"].replace("OnDelete", "RollingRecreate")
-        self.strategy = {"type": rolling}
+        self.strategy, self.partitions = {"type": rolling}, {}
         self.apply()
         for hostname, pod in sim.pods().items():
             if pod.status.phase == "Running" and not pod.ready and sim.image_of(pod)[-1].isdigit():
                 sim.heal(hostname)
         self.rest()
-        had_trouble = self.quota.refused or self.pods_were_hurt or self.on_dead_nodes
+        had_trouble = self.quota.refused or self.had_trouble or self.on_dead_nodes
         if had_trouble and sim.progress().startswith("TrialFailed"):
             # Trouble can fail the trial of a sound template, and the update then waits for an edit.
             self.tags.append(dict.fromkeys(self.tags[0], "99"))
@@ -244,11 +309,18 @@ class DayTwo(RuleBasedStateMachine):
         sim, status = self.sim, self.sim.pcs.status
         for hostname, pod in sim.pods().items():
             assert pod.ready
+            assert labels.SURGE not in pod.metadata.labels
             assert sim.image_of(pod) == f"m:{self.tags[-1][hostname.split('-')[-2]]}"
         assert len(sim.pods()) == sum(each.spec.replicas for each in sim.all(kinds.CLIQUE))
+        wanted = self.promises.roles(sim.resolved.revision.template)
+        for replica in sim.resolved.indices:
+            live = {(is_group(c), name_of(c)): c for c in self.promises.components(replica)}
+            minimums = {role: component.spec.min_available for role, component in live.items()}
+            assert minimums == {role: each.sizes.min_available for role, each in wanted.items()}
         assert sim.says("Progressing") == ("True", "Complete")
         assert status.updated_replicas == status.available_replicas == self.replicas
         for obj in (sim.pcs, *sim.all(kinds.GROUP), *sim.all(kinds.CLIQUE)):
+            assert labels.SURGE_RECORD not in obj.metadata.annotations
             assert obj.status.says("UpdateInProgress", "False")
             assert obj.status.update_progress is None or obj.status.update_progress.update_ended_at
             assert obj.status.updated_replicas == obj.status.replicas == obj.spec.replicas
@@ -281,6 +353,14 @@ DayTwo.TestCase.settings = settings(
     max_examples=25, stateful_step_count=15, phases=[Phase.generate], report_multiple_bugs=False
 )
 TestNoStepExceedsItsBudgetAndEveryUpdateEnds = DayTwo.TestCase
+
+
+class WithAllComponents(DayTwo):
+    all_components = True
+
+
+WithAllComponents.TestCase.settings = settings(DayTwo.TestCase.settings, max_examples=15)
+TestSomeRevisionKeepsEveryRole = WithAllComponents.TestCase
 
 
 @pytest.mark.parametrize(
