@@ -28,6 +28,8 @@ from tests.support.simulation import Simulation
 TAGS = st.sampled_from(["1", "2", "3", "broken", "crashing", "huge"])
 STRATEGIES = st.sampled_from(["RollingRecreate", "Coherent", "OnDelete"])
 UNLIMITED = 10**6
+RETRY = 601
+"""Seconds after which an extra unit that has given way to a repair has been tried again."""
 SEEDS = st.integers(0, 2**16)
 CLIQUES = ("web", "leader", "worker", "aux")
 SURGES = (
@@ -272,9 +274,11 @@ class DayTwo(RuleBasedStateMachine):
 
     # Once changes stop.
 
-    def rest(self):
-        while self.sim.settle().changes != self.sim.wait(301).settle().changes:
-            pass
+    def rest(self, seconds=301):
+        for _ in range(200):
+            if self.sim.settle().changes == self.sim.wait(seconds).settle().changes:
+                return
+        raise AssertionError("the operator keeps writing")
 
     def teardown(self):
         if not hasattr(self, "sim"):
@@ -292,13 +296,13 @@ class DayTwo(RuleBasedStateMachine):
         for hostname, pod in sim.pods().items():
             if pod.status.phase == "Running" and not pod.ready and sim.image_of(pod)[-1].isdigit():
                 sim.heal(hostname)
-        self.rest()
+        self.rest(RETRY)
         had_trouble = self.quota.refused or self.had_trouble or self.on_dead_nodes
         if had_trouble and sim.progress().startswith("TrialFailed"):
             # Trouble can fail the trial of a sound template, and the update then waits for an edit.
             self.tags.append(dict.fromkeys(self.tags[0], "99"))
             self.apply()
-            self.rest()
+            self.rest(RETRY)
 
         self.check_converged()
         assert sim.changes == sim.restart().settle().changes

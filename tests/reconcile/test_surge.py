@@ -369,6 +369,19 @@ def test_an_extra_unit_that_is_loading_gives_its_node_to_a_repair(config, replic
     assert all(sim.pods()[f"app-{n}-{name}-0"].ready for n in range(2) for name in "ab")
 
 
+def test_a_repair_that_never_fits_delays_an_update_and_does_not_block_it(app):
+    sim = Simulation(app(2, others=[clique("other")])).settle()
+    sim.fits = lambda pod: False
+    sim.lose("app-0-other-0").apply(app(2, "2", others=[clique("other")])).settle()
+    assert not extras(sim.wait(PATIENCE + 299).settle())
+
+    assert not extras(sim.wait(1).settle())  # It was tried, and has given way.
+    sim.fits = lambda pod: "other" not in pod.spec.hostname
+    assert tags(sim.wait(599).settle()) == ["1", "1"]
+
+    assert tags(sim.wait(1).settle()) == ["2", "2"]
+
+
 def test_a_repair_that_lacks_gpus_holds_up_no_update_that_needs_none():
     def manifest(tag):
         return pcs(clique("router", image=f"m:{tag}", pace=NO_DIP), engine("b", 2))

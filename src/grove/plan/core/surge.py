@@ -4,6 +4,7 @@ One write of the record adds, promotes or withdraws extra units, so no crash lea
 
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import datetime
 from functools import lru_cache
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from pydantic import Field, ValidationError
 from grove.api import labels
 from grove.api.base import Model
 from grove.api.meta import Object
+from grove.api.scalars import StrictTime
 from grove.plan.core import incarnations
 from grove.plan.core.limits import MAX_SET_PODS, MAX_SURGE
 
@@ -23,6 +25,8 @@ class Surge(Model):
     """The units at these indices are extra: they do not count towards the component's size."""
     retired: tuple[str, ...] = ()
     """The UIDs of a clique's pods that are to go without a replacement."""
+    gave_way_at: StrictTime | None = None
+    """When an extra unit was last withdrawn while a repair waited. It is kept while one waits."""
     incarnation: int = 0
     """The record holds for one incarnation, so a recreated set replica has no extra units."""
 
@@ -38,16 +42,17 @@ def surge_of(component: Object) -> Surge:
 
 
 def surge_record(
-    component: Object, indices: Iterable[int], retired: Iterable[str] = ()
+    component: Object, indices: Iterable[int], retired: Iterable[str], gave_way_at: datetime | None
 ) -> dict[str, str | None]:
     """The annotation, with None to remove it."""
     surge = Surge(
         indices=tuple(sorted(indices)),
         retired=tuple(sorted(retired)),
+        gave_way_at=gave_way_at,
         incarnation=incarnations.of(component),
     )
     text = surge.model_dump_json(exclude_defaults=True)
-    return {labels.SURGE_RECORD: text if surge.indices or surge.retired else None}
+    return {labels.SURGE_RECORD: text if surge.indices or surge.retired or gave_way_at else None}
 
 
 @lru_cache(maxsize=256)

@@ -36,9 +36,11 @@ def _units_of(c: Component, revision: RevisionData) -> list[Unit] | None:
     version = unit_version(revision, c.template)
     if version is None or any(unit.version == version for unit in c.updated):
         return None
-    own = (unit for unit in (*reversed(c.outdated), *c.extras) if unit.version == version)
-    healthy = (unit for unit in own if unit.scheduled and not unit.in_trouble)
-    return sorted(healthy, key=lambda unit: not unit.ready_since)
+    healthy = (u for u in reversed(c.outdated) if u.scheduled and not u.in_trouble)
+    own = sorted((u for u in healthy if u.version == version), key=lambda u: not u.ready_since)
+    # An extra unit that stays takes the place of a new one, so it counts only if no other serves.
+    extras = [unit for unit in c.extras if unit.version == version and unit.ready_since]
+    return own if (own and own[0].ready_since) or not extras else extras[:1]
 
 
 def _worth(by_role: Sequence[list[Unit] | None]) -> tuple[int, int, int]:

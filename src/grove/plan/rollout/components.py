@@ -13,9 +13,13 @@ from grove.plan.core.pace import RollingUpdateParams
 from grove.plan.core.writes import earliest
 from grove.plan.rollout.units import Unit
 
-_LONGEST_GATED = timedelta(minutes=2)
+LONGEST_GATED = timedelta(minutes=2)
 """After this long, an update stops waiting for a gated unit that has never had nodes."""
 
+_FIRST_CHOICE = timedelta(minutes=5)
+"""How long a repair that lacks room keeps extra units from being added."""
+_RETRY = timedelta(minutes=10)
+"""How soon an extra unit that has given way is tried again, while the repair still waits."""
 PATIENCE = timedelta(seconds=30)
 """How long a unit may lack room before an update acts on that. Schedulers refuse pods briefly."""
 
@@ -50,7 +54,8 @@ class Component:
     """The names of the cliques whose pods Grove keeps gated for lack of room."""
     repairs: Sequence[datetime | None] = ()
     """For each unit that has lost its nodes, and whose room an extra unit could take, from when it
-    counts as lacking room. None while its scheduler has yet to refuse it."""
+    counts as lacking room. None while it has neither pods nor a refusal."""
+    gave_way_at: datetime | None = None
 
     @property
     def noun(self) -> str:
@@ -130,16 +135,36 @@ class Component:
             return None
         if since := self.lacks_room_since(extra):
             return since + PATIENCE
-        return extra.pending_since and extra.pending_since + _LONGEST_GATED
+        return extra.pending_since and extra.pending_since + LONGEST_GATED
 
     @property
     def repair_lacks_room(self) -> bool:
         return any(time and time <= self.now for time in self.repairs)
 
+    @property
+    def repair_may_need_room(self) -> bool:
+        """Whether a repair has lately run out of room, and might fit in that of the extra units."""
+        return any(time and time <= self.now < time + _FIRST_CHOICE for time in self.repairs)
+
+    @property
+    def may_add(self) -> bool:
+        """Whether no repair has a claim on the room that is free.
+
+        One that has left it unused for long cannot use it, and must not hold up what may be its fix.
+        """
+        return all(time and time <= self.now for time in self._adding_times)
+
+    @cached_property
+    def _adding_times(self) -> list[datetime | None]:
+        retry = [self.gave_way_at + _RETRY] if self.gave_way_at and self.repairs else []
+        return [*(time and time + _FIRST_CHOICE for time in self.repairs), *retry]
+
     @cached_property
     def usable_surge(self) -> int:
         """`maxSurge`, or as much of it as has found room."""
-        is_full = self.repair_lacks_room or any(map(self.is_stuck, self.extras))
+        is_full = (self.repair_lacks_room and not self.may_add) or any(
+            map(self.is_stuck, self.extras)
+        )
         return len(self.successors) if is_full else self.params.max_surge
 
     @property
@@ -160,10 +185,11 @@ class Component:
         ready = (unit.ready_since for unit in (*self.updated, *self.extras))
         times = (
             *(self.params.available_at(time) for time in ready if time),
-            *(time + _LONGEST_GATED for time in gated if time),
+            *(time + LONGEST_GATED for time in gated if time),
             *map(self._stuck_at, self.extras),
             *self.leaving.values(),
             *self.repairs,
+            *self._adding_times,
         )
         return earliest(time for time in times if time and time > self.now)
 
@@ -234,5 +260,5 @@ class Component:
             # While the trial fails, the pod that is refused may be the trial's.
             progress = self.status.update_progress
             return bool(self.status.last_errors) and not (progress and progress.failed_at_replicas)
-        gated = unit.gated_since is not None and unit.gated_since + _LONGEST_GATED <= self.now
+        gated = unit.gated_since is not None and unit.gated_since + LONGEST_GATED <= self.now
         return unit.unschedulable or gated

@@ -113,6 +113,7 @@ def _component(
         now,
         good_version=unit_version(good, template) if good else None,
         awaits_other_roles=good is not None and set_replica.lagging_revision is not None,
+        gave_way_at=surge_of(live).gave_way_at,
         held_version=unit_version(held, template) if held else None,
     )
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from datetime import datetime
 
 from grove.api import kinds, labels
 from grove.api.meta import Object
@@ -25,13 +26,15 @@ def clique_record(replica: ReplicaCliques, state: CliqueState, step: Step) -> It
     # The lowest free indices are those of the pods that the clique lacks.
     free = _free(step, Indices.of(choice.kept), first=0)
     added = itertools.islice(free, max(0, clique.spec.replicas - len(choice.kept)), None)
-    return _write(clique, step, surge_record(clique, _extras(step, added), retired))
+    return _write(
+        clique, step, surge_record(clique, _extras(step, added), retired, _gave_way_at(step))
+    )
 
 
 def group_record(state: GroupState, step: Step) -> Iterator[Update]:
     """An extra replica gets an index outside the base gang, and so is a gang of its own."""
     group, free = state.group, _free(step, state.indices, first=state.base)
-    record = surge_record(group, _extras(step, free))
+    record = surge_record(group, _extras(step, free), (), _gave_way_at(step))
     if step.acts:
         indices = state.indices.without(p.retired.index or 0 for p in step.promotions)
         indices = indices.including(p.extra.index or 0 for p in step.promotions)
@@ -48,6 +51,13 @@ def _extras(step: Step, free: Iterator[int]) -> list[int]:
     gone = {unit.index for unit in (*step.withdrawn, *(p.extra for p in step.promotions))}
     staying = (unit.index or 0 for unit in step.component.extras if unit.index not in gone)
     return [*staying, *itertools.islice(free, step.added)]
+
+
+def _gave_way_at(step: Step) -> datetime | None:
+    c = step.component
+    if not (c.repairs and c.due):
+        return None
+    return c.now if step.withdrawn else c.gave_way_at
 
 
 def _write(component: Object, step: Step, record: dict[str, str | None]) -> Iterator[Update]:

@@ -13,7 +13,7 @@ from grove.api.podclique import PodClique
 from grove.api.podcliqueset import CliqueTemplate
 from grove.plan.core.keys import set_replica_of
 from grove.plan.model.replicas import CliqueState, SetReplicaState
-from grove.plan.rollout.components import PATIENCE, Component
+from grove.plan.rollout.components import LONGEST_GATED, PATIENCE, Component
 from grove.plan.rollout.units import Unit, missing_pod, pod_unit
 from grove.plan.workload.pod_manifest import containers_of, part_of
 
@@ -57,11 +57,10 @@ def _within(set_replica: SetReplicaState, c: Component) -> Iterator[_Repair]:
     if lost := [unit for unit in c.units if not (unit.scheduled or unit.never_placed)]:
         templates = _templates(set_replica, c)
         needs_devices = _needs_devices(templates)
-        # A unit that the update has replaced gets the room of its predecessor once that stops.
         grace = max(map(_grace_period, templates), default=timedelta(0))
         for unit in lost:
-            delay = grace if c.opened and not unit.replacement else timedelta(0)
-            yield _repair(c, unit, delay, needs_devices=needs_devices)
+            is_replaced = c.opened and not unit.replacement
+            yield _repair(c, unit, grace, is_replaced=is_replaced, needs_devices=needs_devices)
 
 
 def _elsewhere(
@@ -76,8 +75,8 @@ def _elsewhere(
         had = min(clique.spec.replicas, clique.status.most_scheduled_replicas)
         if sum(pod.scheduled for pod in pods) < had:
             unit = _first_pending(set_replica, CliqueState(template, clique), pods)
-            needs_devices = _needs_devices([template])
-            yield _repair(any_component, unit, timedelta(0), needs_devices=needs_devices)
+            grace, devices = _grace_period(template), _needs_devices([template])
+            yield _repair(any_component, unit, grace, is_replaced=False, needs_devices=devices)
 
 
 def _first_pending(set_replica: SetReplicaState, state: CliqueState, pods: Iterable[Pod]) -> Unit:
@@ -86,10 +85,15 @@ def _first_pending(set_replica: SetReplicaState, state: CliqueState, pods: Itera
     return pod_unit(set_replica.resolved, state, pod) if pod else missing_pod(state.clique)
 
 
-def _repair(c: Component, unit: Unit, delay: timedelta, *, needs_devices: bool) -> _Repair:
+def _repair(
+    c: Component, unit: Unit, grace: timedelta, *, is_replaced: bool, needs_devices: bool
+) -> _Repair:
     """A quota may count anything, so a refused pod competes with all others."""
-    since = c.lacks_room_since(unit)
-    return _Repair(since and since + PATIENCE + delay, needs_devices and not unit.refused_since)
+    time = unit.pending_since and unit.pending_since + grace + LONGEST_GATED
+    if since := c.lacks_room_since(unit):
+        # A unit that the update has replaced gets the room of its predecessor once that stops.
+        time = since + PATIENCE + (grace if is_replaced else timedelta(0))
+    return _Repair(time, needs_devices and not unit.refused_since)
 
 
 def _templates(set_replica: SetReplicaState, c: Component) -> list[CliqueTemplate]:

@@ -44,7 +44,7 @@ def begin(c: Component, count: int) -> Step:
     count = min(count, unbegun(c))
     extra = by_surge(c, count)
     serving = c.serving_to_replace[: max(0, min(c.budget, count - extra))]
-    free = 0 if c.repairs else c.params.max_surge - len(c.extras) - len(c.leaving)
+    free = c.params.max_surge - len(c.extras) - len(c.leaving) if c.may_add else 0
     # An extra unit that waits for room would take that of the units which are replaced.
     stuck = [unit for unit in c.extras if c.is_stuck(unit)] if serving else []
     return Step(c, [*c.down_to_replace, *serving], max(0, min(extra, free)), withdrawn=stuck)
@@ -96,7 +96,11 @@ def _unwanted(c: Component, *, is_updating: bool) -> Iterator[Unit]:
     missing = sum(not unit.has_its_pods for unit in c.updated) if c.extras and c.is_in_doubt else 0
     wanted = min(c.params.max_surge, c.due + missing) if is_updating else 0
     for extra in sorted(c.extras, key=lambda u: (not u.ready_since, not u.scheduled, u.in_trouble)):
-        competes = c.repair_lacks_room or (c.repairs and c.lacks_room_since(extra))
+        waits, is_idle = (
+            c.repairs and c.lacks_room_since(extra),
+            c.repair_lacks_room and extra.in_trouble,
+        )
+        competes = c.repair_may_need_room or waits or is_idle
         if extra.replacement or not wanted or (competes and not _is_of_use(c, extra)):
             yield extra
         else:
