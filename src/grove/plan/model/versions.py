@@ -107,8 +107,10 @@ def version_beside(
     hashes = {name: version_as_found(clique).hash for name, clique in siblings.items()}
     candidates = (usual, resolved.revision, *resolved.earlier)
     known = [r for r in candidates if template in r.pod_template_hashes]
-    matching = (r for r in known if hashes.items() <= r.pod_template_hashes.items())
-    return version_in_revision(next(matching, known[0]), template)
+    matching = [r for r in known if hashes.items() <= r.pod_template_hashes.items()]
+    routed = {version_as_found(clique).routing_revision for clique in siblings.values()}
+    same = (revision for revision in matching if routing_revision_of(revision) in routed)
+    return version_in_revision(next(same, [*matching, *known][0]), template)
 
 
 def version_for_existing(
