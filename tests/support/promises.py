@@ -155,11 +155,9 @@ class Promises:
     def counted(self, component):
         return self.serving(component).keys() - extras_of(component)
 
-    def serves(self, replica):
+    def serves(self, resolved, replica):
         live = {(is_group(c), name_of(c)): c for c in self.components(replica)}
-        wanted = [
-            live.get(role) for role in self.roles(self.sim.resolved.at(replica).layout.staying)
-        ]
+        wanted = [live.get(role) for role in self.roles(resolved.at(replica).layout.staying)]
         if None in wanted or len({number(c, labels.INCARNATION) for c in live.values()}) > 1:
             return False
         return all(len(self.counted(component)) >= component.spec.quorum for component in wanted)
@@ -294,7 +292,9 @@ class Promises:
         before, self._reconciler = self.sim.resolved if reconciler == "set" else None, reconciler
         self._run(reconciler, key, limit)
         if before and (after := self.sim.resolved) and after.replicas < before.replicas:
-            serving = [sum(map(self.serves, each.indices)) for each in (before, after)]
+            serving = [
+                sum(self.serves(before, n) for n in each.indices) for each in (before, after)
+            ]
             assert serving[1] >= min(serving[0], after.replicas)
 
     def _after_write(self, write):
@@ -332,7 +332,7 @@ class Promises:
 
     def check_reports(self, *, all_ranks_needed):
         sim, available = self.sim, self.sim.says("Available")[0] == "True"
-        assert available == all(map(self.serves, sim.resolved.indices))
+        assert available == all(self.serves(sim.resolved, n) for n in sim.resolved.indices)
         leaders = []
         for group in sim.all(kinds.GROUP):
             for index in self.serving_instances(group):
