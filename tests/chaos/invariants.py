@@ -1,6 +1,6 @@
 """What must hold after every single change of a pod, judged from the pods alone."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from grove.api import labels
 
@@ -29,6 +29,24 @@ class Watchman:
         ready = {each.spec.hostname for each in self._live() if each.ready}
         if not self._story.serves(ready):
             self.violations.append(f"too few pods serve: {sorted(ready)}")
+        serving = [self._judge_budget(budget) for budget in self._story.budgets]
+        if self._story.keeps_a_revision and not set.intersection(*serving):
+            self.violations.append("no routing revision serves in every component")
+
+    def _judge_budget(self, budget):
+        """Returns the routing revisions that serve."""
+        units = defaultdict(list)
+        for pod in self._pods.values():
+            if not pod.gated and (unit := _unit(pod))[0] in budget.components:
+                units[unit].append(pod)
+        ready = ([pod for pod in pods if pod.live and pod.ready] for pods in units.values())
+        serving = [pods for pods in ready if len(pods) >= budget.pods_per_unit]
+        names = " and ".join(budget.components)
+        if len(serving) < budget.fewest_serving:
+            self.violations.append(f"only {len(serving)} units of {names} serve")
+        if len(units) > budget.most_running:
+            self.violations.append(f"{len(units)} units of {names} run")
+        return {pods[0].metadata.labels.get(labels.ROUTING_REVISION) for pods in serving}
 
     def _live(self):
         return [pod for pod in self._pods.values() if pod.live]
@@ -73,6 +91,13 @@ def _is_released(pod):
 
 def _clique(pod):
     return pod.metadata.labels[labels.CLIQUE]
+
+
+def _unit(pod):
+    own = pod.metadata.labels
+    if group := own.get(labels.GROUP):
+        return group, own[labels.GROUP_REPLICA]
+    return _clique(pod), pod.spec.hostname
 
 
 def _incarnation(pod):

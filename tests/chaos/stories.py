@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from grove.api import kinds, labels
 from tests.support.manifests import IN_ORDER, clique, gpus, group, nvlink, on_kai, pcs
@@ -14,6 +15,17 @@ CONFIG = {
 WEB = {"app-0-web-0", "app-0-web-1"}
 FIRST, SECOND = ({f"app-0-g-{j}-leader-0", f"app-0-g-{j}-worker-0"} for j in range(2))
 ALL = WEB | FIRST | SECOND
+NO_DIP = {"maxSurge": 1, "maxUnavailable": 0}
+
+
+class Budget(NamedTuple):
+    """The bounds on the units of some components, taken together."""
+
+    components: Collection[str]
+    fewest_serving: int
+    most_running: int
+    """Terminating units count too."""
+    pods_per_unit: int = 1
 
 
 @dataclass(frozen=True)
@@ -31,12 +43,15 @@ class Story:
     """Those that may get a replacement just before they are recreated with their peers."""
     serves: Callable[[set[str]], bool] = lambda ready: True
     """What must hold of the ready hostnames at every moment."""
+    budgets: Collection[Budget] = ()
+    keeps_a_revision: bool = False
+    """At every moment, one routing revision must serve in each of the `budgets`."""
     unattended: bool = False
     """The operator is down while the user acts."""
 
     @property
     def leaves_garbage(self):
-        return self.name.startswith(("scale-in", "scale-to", "delete", "namesake"))
+        return self.name.startswith(("scale-in", "scale-to", "delete", "namesake", "surge", "role"))
 
 
 def plain(image="model:1", policy="RecreateAfterDelay", **fields):
@@ -48,12 +63,26 @@ def plain(image="model:1", policy="RecreateAfterDelay", **fields):
     return pcs(*cliques, groups=groups, **fields)
 
 
-def featured():
+def featured(version=None, **group_fields):
     """The same on KAI, with a ComputeDomain for each group replica and a startup order."""
     linked = {"podSpec": gpus(1), "annotations": nvlink("x", "group-replica")}
+    linked["labels"] = {"version": version} if version else {}
     cliques = [clique("leader", **linked), clique("worker", **linked), clique("web", 2)]
-    groups = [group("g", "leader", "worker", replicas=2)]
+    groups = [group("g", "leader", "worker", **{"replicas": 2} | group_fields)]
     return on_kai(*cliques, groups=groups, cliqueStartupType=IN_ORDER)
+
+
+def surging(image, size=2, **fields):
+    """Web pods and group replicas, `size` of each, that are updated with surge."""
+    members = clique("leader", image=image), clique("worker", image=image)
+    groups = [group("g", "leader", "worker", replicas=size, rollingUpdate=NO_DIP)]
+    return pcs(clique("web", size, image=image, pace=NO_DIP), *members, groups=groups, **fields)
+
+
+def with_other_roles():
+    """The plain set with `api` for `web`, `helper` for `worker`, and a higher minimum."""
+    groups = [group("g", "leader", "helper", replicas=2, minAvailable=2)]
+    return pcs(clique("api", 2), clique("leader"), clique("helper"), groups=groups)
 
 
 def applying(manifest):
@@ -116,6 +145,13 @@ def coherent(image):
 _GROW = scaling((kinds.GROUP, "app-0-g", 3), (kinds.CLIQUE, "app-0-web", 3))
 _SHRINK = scaling((kinds.GROUP, "app-0-g", 1), (kinds.CLIQUE, "app-0-web", 1))
 _SHRUNK = SECOND | {"app-0-web-1"}
+_ALL_COMPONENTS = {"type": "Coherent", "updateScope": "AllComponents"}
+_LONE = {"replicas": 1, "rollingUpdate": NO_DIP}
+
+
+def _no_dip(size):
+    return Budget(["app-0-web"], size, size + 1), Budget(["app-0-g"], size, size + 1, 2)
+
 
 STORIES = {
     story.name: story
@@ -134,6 +170,34 @@ STORIES = {
             6,
             ALL,
             serves=one_of_each,
+        ),
+        Story(
+            "surge", surging("model:1"), applying(surging("model:2")), 6, ALL, budgets=_no_dip(2)
+        ),
+        Story(
+            "surge-featured",
+            featured("1", **_LONE),
+            applying(featured("2", **_LONE)),
+            4,
+            FIRST,
+            budgets=[Budget(["app-0-g"], 1, 2, 2)],
+        ),
+        Story(
+            "surge-all-components",
+            surging("model:1", 1, strategy=_ALL_COMPONENTS),
+            applying(surging("model:2", 1, strategy=_ALL_COMPONENTS)),
+            3,
+            FIRST | {"app-0-web-0"},
+            budgets=_no_dip(1),
+            keeps_a_revision=True,
+        ),
+        Story(
+            "role-edit",
+            plain(),
+            applying(with_other_roles()),
+            6,
+            ALL,
+            budgets=[Budget(["app-0-web", "app-0-api"], 2, 4), Budget(["app-0-g"], 1, 2, 2)],
         ),
         Story("repair", plain(), losing("app-0-web-1"), 6, {"app-0-web-1"}),
         Story("recovery", plain(terminationDelay="1s"), crash_a_web_pod, 6, ALL),

@@ -18,6 +18,7 @@ from grove.runtime.informer import Informer
 from grove.sandbox.control_plane import private_address
 from grove.sandbox.processes import Process
 from tests.chaos.invariants import Watchman
+from tests.chaos.leftovers import leftovers
 from tests.chaos.stories import CONFIG, Story
 from tests.chaos.wire import OneNamespace, Wire
 from tests.support.end_state import differences, end_state
@@ -158,6 +159,7 @@ class Trial:
         ready = [pod["status"].get("Ready") for pod in pods]
         assert ready == ["True"] * self.story.pods, ready
         assert not any(each["terminating"] or "gone" in each["owners"] for each in state.values())
+        assert not (found := leftovers(state)), f"these are left over: {found}"
         if pcs := state.get("PodCliqueSet app"):
             assert pcs["status"]["current"]
             assert pcs["status"]["conditions"]["Progressing"] == ["True", "Complete"]

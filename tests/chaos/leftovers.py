@@ -1,0 +1,20 @@
+"""Finds what an update should have removed, in an end state."""
+
+from grove.api import labels
+
+
+def leftovers(state):
+    """The objects that are marked as extra, and the cliques, gangs and domains that no pod uses."""
+    used = set()
+    for pod in (each for name, each in state.items() if name.startswith("Pod ")):
+        used |= {f"PodClique {pod['labels'][labels.CLIQUE]}"}
+        used |= {f"PodGang {pod['labels'].get(key)}" for key in (labels.GANG, labels.BASE_GANG)}
+        claims = pod["spec"].get("resourceClaims", ())
+        used |= {f"ComputeDomain {claim.get('resourceClaimTemplateName')}" for claim in claims}
+    return [
+        name
+        for name, each in state.items()
+        if labels.SURGE in each["labels"]
+        or labels.SURGE_RECORD in each["annotations"]
+        or (name.startswith(("PodClique ", "PodGang ", "ComputeDomain ")) and name not in used)
+    ]
