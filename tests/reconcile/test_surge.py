@@ -152,8 +152,12 @@ def test_the_next_extra_unit_waits_until_the_old_one_has_stopped(app):
     assert count(sim)["g"] == (3, 2)
     assert not extras(sim)
 
-    sim.wait(36).settle()  # Its node no longer answers.
-    assert [sim.image_of(pod) for pod in sim.pods().values()] == ["m:2"] * 2 * app.pods
+    for _ in range(app.pods):  # Their node no longer answers, and a worker stops after its leader.
+        sim.wait(36).settle()
+    assert sim.tags().count("2") == 2 * app.pods
+
+    sim.stops = lambda pod: True
+    assert_complete(sim.settle(), ["2", "2"])
 
 
 @pytest.mark.parametrize("tag", ["broken", "crashing", "huge"])

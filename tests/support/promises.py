@@ -9,6 +9,7 @@ from collections import defaultdict
 
 from grove.api import kinds, labels
 from grove.plan.core.writes import Delete, Update
+from grove.plan.model.sizes import group_indices
 
 
 def number(obj, key):
@@ -227,7 +228,12 @@ class Promises:
         owner = self.sim.get(kinds.CLIQUE, pod.metadata.labels[labels.CLIQUE])
         if number(pod, labels.INCARNATION) < number(owner, labels.INCARNATION):
             return
-        if labels.GROUP in owner.metadata.labels:
+        if self._reconciler == "members":  # It stops the leader of an unwanted instance first.
+            group = self.sim.get(kinds.GROUP, owner.metadata.labels[labels.GROUP])
+            index = int(owner.metadata.labels[labels.GROUP_REPLICA])
+            assert index not in group_indices(self.sim.resolved, group)
+            assert pod.metadata.labels[labels.GROUP_POD_INDEX] == "0"
+        elif labels.GROUP in owner.metadata.labels:
             key = labels.POD_INDEX_OFFSET
             assert pod.index >= owner.spec.replicas or number(pod, key) != number(owner, key)
         elif len(self.counted(owner)) <= owner.spec.replicas:

@@ -125,7 +125,8 @@ class CliqueReconciler(Reconciler[Key]):
         new = report.status(awaited=self._awaited(resolved, clique, most))
         if is_on_its_way(new) and self.backpressure.may_delay_status(clique.metadata, old):
             return earliest((plan.requeue_at, self.now() + RECHECK))
-        if (yield from self.set_status(owner, old, new)) and clique.spec.replicas:
+        is_going = incarnations.of_last_update([clique]) > incarnations.of(clique)
+        if (yield from self.set_status(owner, old, new)) and clique.spec.replicas and not is_going:
             yield from report_losses(owner, old, new)
         return earliest((plan.requeue_at, report.requeue_at))
 

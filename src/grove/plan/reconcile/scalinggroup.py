@@ -40,6 +40,7 @@ from grove.plan.reconcile.triggers import (
     pod_changed,
 )
 from grove.plan.recovery.ranks import plan_ranks, watches_ranks
+from grove.plan.rollout.drain import is_leader, plan_drain
 from grove.plan.rollout.trial import group_replica_source
 from grove.plan.rollout.units import group_replica_unit, reshaping_on_delete
 from grove.plan.status.aggregate import (
@@ -160,17 +161,21 @@ class GroupReplicaReconciler(Reconciler[Replica]):
 
     def reconcile(self, key: Replica, outcome: Outcome) -> Steps[When | None]:
         yield from self._vanished.confirm(key)
-        ranks, group = Plan(), self.view.groups.get(key.parent_key)
-        if group is not None and (resolved := self.sets.controlling(group)):
+        plan, group = Plan(), self.view.groups.get(key.parent_key)
+        resolved = self.sets.controlling(group) if group else None
+        if group and resolved and (drain := self._plan_drain(resolved, group, key)):
+            plan = drain
+            yield Apply(Owner(kinds.GROUP, group.metadata), plan.writes)
+        elif group and resolved:
             source = partial(self._source, resolved, group, key.number)
             writes = member_writes(resolved, group, key.number, self.view.members_in[key], source)
             yield Apply(Owner(kinds.GROUP, group.metadata), writes)
             # Recreate the replica if it has lost a rank and cannot simply get another.
             if not (outcome.stale or key in self._vanished):
-                ranks = self._plan_ranks(resolved, group, key)
-                yield Apply(resolved.owner, ranks.writes)
+                plan = self._plan_ranks(resolved, group, key)
+                yield Apply(resolved.owner, plan.writes)
         self.context.group_errors.report(key.parent_key, key, outcome.failures)
-        return ranks.requeue_at
+        return plan.requeue_at
 
     def triggers(self) -> list[Trigger[Replica]]:
         view, low = self.view, Priority.LOW
@@ -178,6 +183,7 @@ class GroupReplicaReconciler(Reconciler[Replica]):
             Trigger("member", view.cliques, by(group_replica_of), edited),
             Trigger("rank", view.pods, by(self._replica_if_watched), pod_changed, delay=DEBOUNCE),
             Trigger("lost rank", view.pods, self._with_lost_rank, priority=Priority.HIGH),
+            Trigger("stopping leader", view.pods, _with_stopping_leader, pod_changed),
             # These have a higher priority than new set replicas, so that one that was begun is
             # finished before the next.
             Trigger("group", view.groups, self._affected_by, overflow=low),
@@ -195,6 +201,14 @@ class GroupReplicaReconciler(Reconciler[Replica]):
     ) -> RevisionData | None:
         state = self.view.group_state(resolved, group) if resolved.earlier else None
         return group_replica_source(state, index) if state else None
+
+    def _plan_drain(
+        self, resolved: ResolvedSet, group: PodCliqueScalingGroup, key: Replica
+    ) -> Plan | None:
+        if key.number in group_indices(resolved, group):
+            return None
+        replica = self.view.group_replica(resolved, group, key.number)
+        return plan_drain(replica, self.now()) if replica else None
 
     def _plan_ranks(
         self, resolved: ResolvedSet, group: PodCliqueScalingGroup, key: Replica
@@ -261,6 +275,12 @@ class GroupReplicaReconciler(Reconciler[Replica]):
         if location is None or len(members) < len(location.as_found(members).templates):
             return False
         return all(len(self.view.pods_of(member)) >= member.spec.quorum for member in members)
+
+
+def _with_stopping_leader(change: Change[Pod]) -> list[Replica | None]:
+    pod = change.objects[-1]
+    is_stopping = is_leader(pod) and not (change.new and pod.live)
+    return [group_replica_of(pod)] if is_stopping else []
 
 
 def _counted(resolved: ResolvedSet, group: PodCliqueScalingGroup) -> Indices:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, MutableMapping
 from dataclasses import replace
 from datetime import datetime
 
+from grove.api import labels
 from grove.api.core import Pod
 from grove.api.meta import is_open
 from grove.api.podclique import PodClique, PodCliqueStatus
@@ -19,6 +20,7 @@ from grove.plan.model.replicas import CliqueState, GroupState, SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_group
 from grove.plan.rollout.components import Component
+from grove.plan.rollout.drain import is_leader, pods_in
 from grove.plan.rollout.units import Unit, clique_units, group_replica_unit, missing_pod, pod_unit
 from grove.plan.status.update import is_withheld
 
@@ -82,9 +84,15 @@ def _group_component(group: GroupState, memo: Memo, now: datetime) -> Component:
 
 
 def extra_replica_unit(group: GroupState, index: int) -> Unit:
-    """An extra replica waits for nodes from when its cliques were created, even without pods."""
-    unit, cliques = group_replica_unit(group, index), group.replica_cliques(index).cliques
-    created = earliest(clique.metadata.creation_timestamp for clique in cliques)
+    """An extra replica waits for nodes from when its cliques were created, even without pods.
+
+    It is ready only once Services can select its leader.
+    """
+    unit, replica = group_replica_unit(group, index), group.replica_cliques(index)
+    leaders = (pod for pod in pods_in(replica) if pod.live and is_leader(pod))
+    if any(labels.SERVING not in pod.metadata.labels for pod in leaders):
+        unit = replace(unit, ready_since=None)
+    created = earliest(clique.metadata.creation_timestamp for clique in replica.cliques)
     is_new = not (unit.scheduled or unit.had_nodes)
     return replace(unit, pending_since=created) if is_new else unit
 

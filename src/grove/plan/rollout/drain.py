@@ -1,0 +1,51 @@
+"""Stops the leader of a group replica that is given up, before the ranks that its requests need.
+
+A Service sends requests to a pod for a moment after its deletion, and the pod then finishes those
+that it has. Only groups with `maxSurge` drain, since their old units may take their time.
+"""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from grove.api import kinds, labels
+from grove.api.core import Pod
+from grove.plan.core import incarnations
+from grove.plan.core.writes import Delete, Plan, Update, annotating
+from grove.plan.gang.holds import KILL_TIME
+from grove.plan.model.replicas import ReplicaCliques
+
+
+def is_leader(pod: Pod) -> bool:
+    return pod.metadata.labels.get(labels.GROUP_POD_INDEX) == "0"
+
+
+def pods_in(replica: ReplicaCliques) -> Iterable[Pod]:
+    return (pod for clique in replica.cliques for pod in replica.all_pods_of(clique))
+
+
+def plan_drain(replica: ReplicaCliques, now: datetime) -> Plan | None:
+    """For a replica that its group no longer wants. None once its cliques may be deleted.
+
+    The replica is first marked for replacement. If a scale-out wants its index again meanwhile,
+    all its ranks then start afresh, and no new leader meets the old workers.
+    """
+    group, pods = replica.location.group, list(pods_in(replica))
+    if not (group and group.rolling_update and group.rolling_update.max_surge):
+        return None
+    leader = next((pod for pod in pods if is_leader(pod) and not pod.finished), None)
+    if leader is None or not any(pod.live for pod in pods if pod is not leader):
+        return None
+    cliques = replica.cliques
+    if incarnations.of_last_update(cliques) <= max(map(incarnations.of, cliques)):
+        mark = annotating({labels.UPDATE_INCARNATION: str(replica.next_incarnation)})
+        return Plan([Update(kinds.CLIQUE, cliques[0].metadata, mark)]) if _serves(replica) else None
+    if (grace_ends := leader.metadata.deletion_timestamp) is None:
+        return Plan([Delete(kinds.POD, leader.metadata)])
+    return Plan(requeue_at=grace_ends + KILL_TIME) if now < grace_ends + KILL_TIME else None
+
+
+def _serves(replica: ReplicaCliques) -> bool:
+    return replica.complete and all(
+        sum(pod.live and pod.ready for pod in replica.pods_of(state)) >= state.clique.spec.quorum
+        for state in replica.clique_states
+    )
