@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 
 from grove.api import labels
-from grove.api.core import Named, Pod, PodSpec
+from grove.api.core import Named, Pod, PodCondition, PodSpec, PodStatus
 from grove.api.meta import ObjectMeta
 from tests.chaos.invariants import Watchman
-from tests.chaos.stories import Story
+from tests.chaos.leftovers import leftovers
+from tests.chaos.stories import Budget, Story
 
 GATES = (Named(labels.GATE),)
 MINIMUMS = {"app-0": {"app-0-a": 2, "app-0-b": 1}}
@@ -69,3 +70,58 @@ def test_a_deletion_needs_a_cause_which_does_not_cover_the_successor():
 
 def test_a_story_may_ask_for_pods_that_serve():
     assert on_release(WAITING, serves=bool) == "too few pods serve: []"
+
+
+def serving(hostname, revision="1", **more_labels):
+    made = pod(hostname)
+    own = {**made.metadata.labels, labels.ROUTING_REVISION: revision, **more_labels}
+    status = PodStatus(conditions=(PodCondition("Ready", "True"),))
+    return replace(made, metadata=replace(made.metadata, labels=own), status=status)
+
+
+def on_loss(pods, **story):
+    """Of the first one."""
+    return verdict(pods, pods[0], None, doomed={pods[0].spec.hostname}, **story)
+
+
+@pytest.mark.parametrize(
+    ("count", "violation"),
+    [(1, "only 0 units of app-0-a serve"), (2, ""), (3, ""), (4, "3 units of app-0-a run")],
+)
+def test_units_stay_within_their_budget(count, violation):
+    pods = [serving(f"a-{index}") for index in range(count)]
+
+    assert on_loss([*pods, serving("b-0")], budgets=[Budget(["app-0-a"], 1, 2)]) == violation
+
+
+def test_an_instance_serves_only_with_all_its_pods():
+    instance = {labels.GROUP: "g", labels.GROUP_REPLICA: "0"}
+    pods = [serving(hostname, **instance) for hostname in ("a-0", "b-0")]
+
+    assert on_loss(pods, budgets=[Budget(["g"], 1, 1, 2)]) == "only 0 units of g serve"
+
+
+@pytest.mark.parametrize(
+    ("revision", "violation"), [("2", ""), ("1", "no routing revision serves in every component")]
+)
+def test_a_story_may_ask_for_a_whole_revision(revision, violation):
+    pods = [serving("a-0"), serving("a-1", "2"), serving("b-0", revision)]
+    budgets = [Budget([name], 1, 2) for name in ("app-0-a", "app-0-b")]
+
+    assert on_loss(pods, budgets=budgets, keeps_a_revision=True) == violation
+
+
+def test_what_is_marked_as_extra_or_used_by_no_pod_is_left_over():
+    def entry(own=(), annotations=(), **spec):
+        return {"labels": dict(own), "annotations": dict(annotations), "spec": spec}
+
+    claims = [{"resourceClaimTemplateName": "a"}]
+    used = {"Pod a-0": entry({labels.CLIQUE: "a", labels.GANG: "a"}, resourceClaims=claims)}
+    unused = {
+        "Pod a-1": entry({labels.CLIQUE: "a", labels.SURGE: "true"}),
+        "PodCliqueScalingGroup g": entry(annotations={labels.SURGE_RECORD: "{}"}),
+    }
+    for kind in "PodClique", "PodGang", "ComputeDomain":
+        used[f"{kind} a"] = unused[f"{kind} b"] = entry()
+
+    assert leftovers(used | unused) == list(unused)
