@@ -8,12 +8,7 @@ from tests.support.waiting import eventually, running
 
 pytestmark = engine.MARKS
 
-SERVICE = {
-    "apiVersion": "v1",
-    "kind": "Service",
-    "metadata": {"name": "model"},
-    "spec": {"selector": {"grove.io/serving": "true"}, "ports": [{"port": engine.PORT}]},
-}
+SERVICE = engine.service({"grove.io/serving": "true"})
 # kube-proxy chooses at random, so one of two pods gets none of these once in 2^40 times.
 IN_A_ROW = 40
 

@@ -22,6 +22,11 @@ MARKS = [
 ]
 
 
+def service(selector):
+    spec = {"selector": selector, "ports": [{"port": PORT}]}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "model"}, "spec": spec}
+
+
 def role(name, replicas=1, *, image=IMAGES[0], drain_seconds=0):
     """A clique whose pods go on for `drain_seconds` after SIGTERM."""
     container = {

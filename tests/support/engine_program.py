@@ -6,6 +6,7 @@ connection open. A pod outside a group is a leader without workers.
 Each pod answers HTTP requests with its state as JSON:
 
 - `/` succeeds on a leader that has all its ranks.
+- `/generate` takes a while, and succeeds on a leader that still has all its ranks by then.
 - `/ready` succeeds on a leader that listens, and on a worker while it is connected to its leader.
 - `/status` always succeeds.
 - `/crash` makes the process fail, and every restart of it in this pod too.
@@ -24,6 +25,7 @@ from pathlib import Path
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
 HTTP_PORT, _RANKS_PORT = 8080, 2000
+_GENERATION_SECONDS = 0.2
 # The pod's shared memory outlasts its containers.
 _CRASHED = Path("/dev/shm/crashed")
 
@@ -84,8 +86,10 @@ class Engine:
         while reader.readline().strip():
             pass
         path = request[1].decode()
+        if path == "/generate":
+            time.sleep(_GENERATION_SECONDS)
         whole = self.rank == 0 and {0, *self.workers.values()} == set(range(self.size))
-        good = {"/": whole, "/ready": self.ready}.get(path, True)
+        good = {"/": whole, "/generate": whole, "/ready": self.ready}.get(path, True)
         status = HTTPStatus.OK if good else HTTPStatus.SERVICE_UNAVAILABLE
         state = {"pod": self.pod, "joined": self.joined, "draining": self.draining}
         body = json.dumps(state)
