@@ -108,6 +108,13 @@ async def test_the_examples_are_valid():
     assert result.stdout.startswith(f"{count} PodCliqueSets valid. Not checked without a cluster")
 
 
+async def test_the_llm_d_example_is_valid_beside_its_routers_file():
+    result = await grove("validate", ROOT / "examples/llm-d")
+
+    assert (result.code, "warning" in result.stdout) == (0, False)
+    assert result.stdout.startswith("1 PodCliqueSet valid")
+
+
 async def test_the_disjoint_example_needs_its_configuration():
     folder = ROOT / "examples/disjoint"
 

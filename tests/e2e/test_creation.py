@@ -97,7 +97,9 @@ async def test_a_set_can_be_written_as_v1beta1(ns):
 
 
 @pytest.mark.parametrize(
-    "example", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda p: p.stem
+    "example",
+    [*sorted((ROOT / "examples").glob("*.yaml")), ROOT / "examples/llm-d/set.yaml"],
+    ids=lambda p: p.stem,
 )
 async def test_example_comes_up(ns, example):
     name = (await ns.kubectl("apply", "-f", example, "-o", "name")).strip().rpartition("/")[2]
