@@ -1,5 +1,6 @@
 """`gangScheduling: true`. A control plane with no Workload API gets each release's from a proxy."""
 
+import re
 from typing import NamedTuple
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from grove.api import kinds
 from grove.api.core import GROUP_FIELDS
 from tests.support import stories
-from tests.support.manifests import GANG_SCHEDULING, clique, gpus, pcs
+from tests.support.manifests import GANG_SCHEDULING, clique, gpus, instances, pcs
 from tests.support.namespace import condition, gated, uids
 from tests.support.placing import bound, lose
 from tests.support.waiting import eventually
@@ -92,6 +93,28 @@ async def test_twenty_cliques_form_one_gang_that_is_repaired_and_then_at_rest(
     settled = ns.operator_writes()
     await (await new_namespace()).run_a_canary(pcs(clique("w")))
     assert ns.operator_writes() == settled
+
+
+async def test_an_extra_instance_gets_a_workload_of_its_own(cluster, ns):
+    surge = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
+    await ns.deploy(instances(1, group_fields=surge))
+
+    await ns.deploy(instances(1, tag="2", group_fields=surge))
+
+    pods = await ns.ready_pods(["app-0-g-1-l-0", "app-0-g-1-w-0", "app-0-g-1-w-1"])
+    # With CompositePodGroups, each clique has a PodGroup below that of the gang.
+    is_composite = cluster.release == V137_COMPOSITE
+    groups = {"app-0-g-1-l", "app-0-g-1-w"} if is_composite else {"app-0-g-0"}
+    assert set(map(cluster.group_of, pods.values())) == groups
+    workloads = await ns.has_exactly(cluster.kinds[0], ["app-0-g-0"])
+    minimums = re.findall(r"'minCount': (\d+)", str(workloads["app-0-g-0"]["spec"]))
+    assert sum(map(int, minimums)) == 3
+
+    async def the_old_groups_are_gone():
+        names = {name for kind in cluster.kinds for name in await ns.list(kind)}
+        assert names == {"app-0-g-0", *groups}
+
+    await eventually(the_old_groups_are_gone)
 
 
 @with_the_gang_plugin

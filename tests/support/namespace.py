@@ -170,13 +170,18 @@ class Namespace:
         assert len(by_hostname) == len(present), "two pods share a hostname"
         return by_hostname
 
-    async def selected_by(self, kind, name):
-        """The hostnames of the pods that an autoscaler of this set or group would look at."""
+    async def scale_of(self, kind, name):
         url = f"/apis/{kind.api_version}/namespaces/{self.name}/{kind.plural}/{name}/scale"
-        selector = json.loads(await self.kubectl("get", "--raw", url))["status"]["selector"]
-        terms = dict(term.split("=") for term in selector.split(","))
-        pods = (await self.pods()).items()
-        return sorted(n for n, pod in pods if terms.items() <= pod["metadata"]["labels"].items())
+        return json.loads(await self.kubectl("get", "--raw", url))
+
+    async def selected_by(self, kind, name):
+        """The hostnames of the pods that an autoscaler of this object would look at."""
+        selector = (await self.scale_of(kind, name))["status"]["selector"]
+        listing = await self.kubectl("get", "pods", f"--selector={selector}", "--output=json")
+        pods = json.loads(listing)["items"]
+        return sorted(
+            p["spec"]["hostname"] for p in pods if "deletionTimestamp" not in p["metadata"]
+        )
 
     def pod_group_name(self, kind, gang):
         """KAI's names end with a hash of the namespace."""
