@@ -53,12 +53,7 @@ def plan_rollout(set_replica: SetReplicaState, rest: RestOfSet, memo: Memo, now:
         if now < resumes:
             return Plan(requeue_at=resumes)
         return Plan(resumption(set_replica.children, recovery))
-    if running:
-        steps = next_steps(resolved, found)
-    else:
-        is_updating = resolved.is_updating(number)
-        guarded = _guarded(resolved, found) if is_updating else found
-        steps = [withdraw(component, is_updating=is_updating) for component in guarded]
+    steps = next_steps(resolved, found) if running else withdrawals(resolved, number, found)
     writes = list(_writes(set_replica, found, steps))
     writes += [w for c in found if running for unit in c.updated for w in unit.in_place_updates]
     if resolved.layout.retiring and resolved.takes_layout(number):
@@ -78,6 +73,13 @@ def next_steps(resolved: ResolvedSet, found: Sequence[Component]) -> list[Step]:
         else:
             steps = [_on_its_own(component) for component in found if component.opened]
     return [step for step in steps if step.acts]
+
+
+def withdrawals(resolved: ResolvedSet, replica: int, found: Sequence[Component]) -> list[Step]:
+    """What happens in a set replica that is paused or not being updated."""
+    is_updating = resolved.is_updating(replica)
+    guarded = _guarded(resolved, found) if is_updating else found
+    return [withdraw(component, is_updating=is_updating) for component in guarded]
 
 
 def _guarded(resolved: ResolvedSet, found: Sequence[Component]) -> Sequence[Component]:

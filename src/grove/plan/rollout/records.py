@@ -1,7 +1,7 @@
 """Turns what a step does to extra units into one write of the component's annotations."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
 
 from grove.api import kinds, labels
@@ -24,7 +24,7 @@ def clique_record(replica: ReplicaCliques, state: CliqueState, step: Step) -> It
     retired = [pods[index].metadata.uid for index in going if index in pods]
     retired += present.intersection(surge_of(clique).retired)
     # The lowest free indices are those of the pods that the clique lacks.
-    free = _free(step, Indices.of(choice.kept), first=0)
+    free = free_indices(step, choice.kept, first=0)
     added = itertools.islice(free, max(0, clique.spec.replicas - len(choice.kept)), None)
     return _write(
         clique, step, surge_record(clique, _extras(step, added), retired, _gave_way_at(step))
@@ -33,7 +33,7 @@ def clique_record(replica: ReplicaCliques, state: CliqueState, step: Step) -> It
 
 def group_record(state: GroupState, step: Step) -> Iterator[Update]:
     """An extra replica gets an index outside the base gang, and so is a gang of its own."""
-    group, free = state.group, _free(step, state.indices, first=state.base)
+    group, free = state.group, free_indices(step, state.indices, first=state.base)
     record = surge_record(group, _extras(step, free), (), _gave_way_at(step))
     if step.acts:
         indices = state.indices.without(p.retired.index or 0 for p in step.promotions)
@@ -42,7 +42,8 @@ def group_record(state: GroupState, step: Step) -> Iterator[Update]:
     return _write(group, step, record)
 
 
-def _free(step: Step, counted: Indices, first: int) -> Iterator[int]:
+def free_indices(step: Step, counted: Indices | Collection[int], first: int) -> Iterator[int]:
+    """The indices that extra units may take, lowest first."""
     taken = {*step.component.leaving, *(unit.index for unit in step.component.extras)}
     return (i for i in itertools.count(first) if i not in counted and i not in taken)
 
