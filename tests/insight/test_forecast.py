@@ -11,6 +11,7 @@ from grove.insight.snapshot import Snapshot
 from grove.offline.forecast import Action, forecast
 from grove.offline.ordered import OrderedDriver
 from grove.plan.validation import validate_set
+from tests.support.forecasts import lows, predicted, steps
 from tests.support.manifests import clique, group, pcs
 from tests.support.simulation import Simulation
 from tests.support.views import ENVIRONMENT, NOW, changed, view
@@ -30,25 +31,6 @@ def serving(web="1", worker="1", *, pods=3, instances=3, ranks=1, least=1, budge
 
 def running(manifest):
     return Simulation(manifest).settle().wait(1)
-
-
-def predicted(sim, manifest):
-    snapshot = sim.snapshot()
-    edited = changed(sim.pcs, spec=dict(view(manifest).spec))
-    verdict = validate_set(edited, snapshot.resolved.accepted, ENVIRONMENT)
-    assert not verdict.errors
-    return forecast(snapshot, edited, verdict.accepted, ENVIRONMENT, sim.now)
-
-
-def steps(result):
-    told = {}
-    for step, action, hostnames in result.moves:
-        told.setdefault((step, action.value), []).extend(h.removeprefix("app-") for h in hostnames)
-    return [(*key, " ".join(names)) for key, names in told.items()]
-
-
-def lows(result):
-    return {low.component: low.available for low in result.lows.values()}
 
 
 class Course:

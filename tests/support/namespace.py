@@ -233,18 +233,22 @@ class Namespace:
 
         return await eventually(check)
 
-    @asynccontextmanager
-    async def watching(self, measure):
+    def watching(self, measure):
         """Yields a list that gets `measure` of the ready pods' hostnames, after every pod event."""
+        return self.watching_pods(lambda pods: measure({pod.spec.hostname for pod in pods}))
+
+    @asynccontextmanager
+    async def watching_pods(self, measure):
+        """The same, with `measure` of the ready pods themselves."""
         ready, values = {}, []
 
         def on_change(change):
             pod = change.objects[-1]
             ready.pop(pod.metadata.uid, None)
             if change.new and pod.live and pod.ready and pod.metadata.namespace == self.name:
-                ready[pod.metadata.uid] = pod.spec.hostname
+                ready[pod.metadata.uid] = pod
             if not change.replayed:
-                values.append(measure(set(ready.values())))
+                values.append(measure(ready.values()))
 
         manager, pods = Manager(), Informer(Api(self.sandbox.client, kinds.POD, Pod))
         pods.subscribe(on_change)

@@ -84,6 +84,15 @@ class Session:
                 self.warn(kind, namespace, error, consequence)
             return None
 
+    async def list_or_lack(
+        self, kind: Kind, model: type[T], fields: Selector = MATCH_ALL
+    ) -> list[T] | str:
+        """Lists objects across the cluster, or says why that cannot be done."""
+        try:
+            return (await Api(self.client, kind, model).list("", fields=fields)).items
+        except errors.ApiError as error:
+            return _lack(kind, "", error)
+
     async def stored_set(self, name: str) -> Json:
         """Returns the set's full JSON. It lists, so that one RBAC verb serves every command."""
         api: Api[Json] = Api(self.client, kinds.SET, dict)
@@ -92,10 +101,13 @@ class Session:
         raise CommandError(f"{name} has just been deleted")
 
     def warn(self, kind: Kind, namespace: str, error: errors.ApiError, consequence: str) -> None:
-        lack = f"cannot list {kind.resource} ({error})"
-        if error.code == 403:
-            lack = f"you may not list {kind.resource} {scope_of(namespace)}"
-        self.warnings.append(f"{lack}, so {consequence}")
+        self.warnings.append(f"{_lack(kind, namespace, error)}, so {consequence}")
+
+
+def _lack(kind: Kind, namespace: str, error: errors.ApiError) -> str:
+    if error.code == 403:
+        return f"you may not list {kind.resource} {scope_of(namespace)}"
+    return f"cannot list {kind.resource} ({error})"
 
 
 def scope_of(namespace: str) -> str:

@@ -1,5 +1,6 @@
 """`grove diff`."""
 
+import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -7,6 +8,8 @@ from pathlib import Path
 
 from grove.api import kinds
 from grove.api.base import Manifest
+from grove.api.core import ForeignPod
+from grove.api.core import Node as ClusterNode
 from grove.api.topology import ClusterTopologyBinding
 from grove.cli import CommandError, DiffCode, lookup, validate
 from grove.cli.cluster import Session, run
@@ -21,6 +24,7 @@ from grove.cli.validate import Finding
 from grove.insight import history
 from grove.insight.history import FieldChange
 from grove.insight.snapshot import Snapshot
+from grove.offline.capacity import Fit
 from grove.offline.forecast import Forecast, forecast
 from grove.offline.validation import validate_set, without_repeated_pack_domain
 from grove.plan.core.conditions import count
@@ -32,7 +36,7 @@ from grove.plan.model.environment import Environment
 from grove.plan.validation.downtime import live_sizes
 from grove.plan.workload.takeover import default_scheduler_in_use
 from grove.runtime import errors
-from grove.runtime.api import Api
+from grove.runtime.api import Api, Selector
 from grove.runtime.objects import Json, Key
 from grove.webhooks.admission.schemas import shape_problems, size_problems
 
@@ -72,6 +76,7 @@ def run_diff(
         info = replace(environment.cluster_info, bindings=specs)
         environment = validate.with_bindings_in(found, replace(environment, cluster_info=info))
         outcomes = [await _compare(session, file, node, environment) for file, node in sets]
+        await _check_room(session, [outcome.forecast for outcome in outcomes if outcome.forecast])
         warn([*map(str, problems), *session.warnings])
         return outcomes
 
@@ -120,6 +125,23 @@ async def _compare(session: Session, file: str, node: Node, environment: Environ
         pcs = pcs.model_copy(update={"status": snapshot.pcs.status})
         outcome.forecast = forecast(snapshot, pcs, accepted, environment, datetime.now(UTC))
     return outcome
+
+
+async def _check_room(session: Session, forecasts: list[Forecast]) -> None:
+    """Lists nodes and all pods, which is costly, only for a set that needs more devices."""
+    if not (growing := [each for each in forecasts if each.demand.extra_devices]):
+        return
+    running = Selector().not_equal("spec.nodeName", "").not_equal("status.phase", "Succeeded")
+    nodes, pods = await asyncio.gather(
+        session.list_or_lack(kinds.NODE, ClusterNode),
+        session.list_or_lack(kinds.POD, ForeignPod, running),
+    )
+    for each in growing:
+        if isinstance(nodes, str) or isinstance(pods, str):
+            lacks = (lack for lack in (nodes, pods) if isinstance(lack, str))
+            each.fit = Fit(None, caveat=", and ".join(lacks))
+        else:
+            each.fit = each.demand.fit(nodes, pods)
 
 
 def _key_of(session: Session, file: str, node: Node) -> Key:

@@ -1,14 +1,19 @@
 """What an edit would do to a set's pods, if each new pod gets a node and becomes ready."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
-from grove.api.podcliqueset import PodCliqueSet
+from grove.api.podcliqueset import PodCliqueSet, UpdateType
 from grove.insight.snapshot import Snapshot
-from grove.offline.replica_forecast import Low, ReplicaForecast, replica_forecasts
+from grove.offline.capacity import Demand, Fit
+from grove.offline.pod_changes import PodChange, ScheduledChange
+from grove.offline.replica_forecast import ReplicaForecast, replica_forecasts
+from grove.offline.unit_forecast import Low
+from grove.offline.whole_revisions import RevisionCensus, WholeRevision
 from grove.plan.core.conditions import count
 from grove.plan.core.defaults import effective_template
 from grove.plan.model import revisions
@@ -21,6 +26,10 @@ from grove.plan.workload.takeover import inherited_revision
 
 _RACING = (
     "Under Coherent the steps depend on when added pods get their nodes, so the order may differ."
+)
+_ADDING = (
+    "A set replica counts as unavailable until its added components are ready, although its other "
+    "pods go on serving."
 )
 
 
@@ -35,16 +44,22 @@ class Move(NamedTuple):
     action: Action
     hostnames: list[str]
     """A restart is that of one unit: a pod, or all pods of a group replica."""
+    is_extra: bool = False
 
 
 @dataclass
 class Forecast:
     replicas: int
+    demand: Demand
     moves: list[Move] = field(default_factory=list)
     lows: dict[tuple[str, str], Low] = field(default_factory=dict)
     """Of the components that lose pods, by name and unit."""
     fewest_replicas: int = 0
     """The fewest set replicas that are available at any time."""
+    whole_revision: WholeRevision | None = None
+    """None where it tells nothing, as for a set with one component."""
+    fit: Fit | None = None
+    """For the caller to set from `demand`, since it takes the cluster's nodes."""
     notes: list[str] = field(default_factory=list)
 
     def hostnames(self, action: Action) -> list[str]:
@@ -62,40 +77,71 @@ def forecast(
     resolved = _resolved(snapshot, edited, accepted)
     replicas = replica_forecasts(snapshot, resolved, environment, now)
     staying = {n: replica for n, replica in replicas.items() if n in resolved.indices}
-    moves = (Move(1, action, _resized(r, action)) for action in Action for r in replicas.values())
-    result = Forecast(resolved.replicas, [move for move in moves if move.hostnames])
+    result = Forecast(resolved.replicas, Demand(snapshot, resolved, environment))
+    for number, replica in replicas.items():
+        result.moves += (move for change in replica.at_once for move in _moves(1, change))
+        changes = (*replica.at_once, *replica.extras_without_nodes)
+        result.demand.changes += (ScheduledChange(0, number, change) for change in changes)
+    result.moves.sort(key=lambda move: list(Action).index(move.action))
     _note_lows(result, (Low.of(c) for replica in staying.values() for c in replica.shrunk))
-    due = {n: replica for n, replica in staying.items() if replica.is_due}
-    doubts = list(_doubts([c for replica in due.values() for c in replica.outdated]))
-    racing = [c for replica in due.values() for c in replica.racing]
-    result.notes += [*doubts, _RACING] if racing else doubts
-    if held := sum(replica.outdated_pods for n, replica in staying.items() if n not in due):
-        result.notes.append(_why_held(resolved, held))
+    _take_turns(result, resolved, staying)
 
-    serving = {number for number, replica in staying.items() if replica.serves}
-    result.fewest_replicas, step = len(serving), 0
-    in_turn = sorted(due, key=lambda n: (n != resolved.updating_replica, due[n].update_order))
-    for position, number in enumerate(in_turn):
-        serving.discard(number)
-        # New pods that are still starting may use up all of the budget.
-        step += position == 0 and bool(result.moves) and not due[number].may_begin
-        for restarted, lows, serves in due[number].steps:
-            step += 1
-            new = due[number].created if step == 1 else ()
-            for hostnames in restarted:
-                if pods := [name for name in hostnames if name not in new]:
-                    result.moves.append(Move(step, Action.RESTART, pods))
-            _note_lows(result, lows)
-            result.fewest_replicas = min(result.fewest_replicas, len(serving) + serves)
-        serving.add(number)
+    updating = [c for replica in staying.values() for c in replica.updating]
+    racing = [c for replica in staying.values() for c in replica.racing]
     for c in racing:
         least = max(0, len(c.units) - c.params.max_unavailable)
         _note_lows(result, [Low.of(c)._replace(available=least)])
     # A component that grows may be at its lowest before the added pods are ready.
     outset = [Low.of(c) for n, r in staying.items() if snapshot.cliques_in[n] for c in r.components]
     _note_lows(result, [low for low in outset if low[:2] in result.lows])
+
+    doubts = list(_doubts(updating))
+    result.notes += [*doubts, _RACING] if racing else doubts
+    result.notes += _uncertain_indices(resolved, updating)
+    is_shown = result.lows or result.hostnames(Action.DELETE)
+    result.notes += (
+        [_ADDING] if is_shown and any(r.adds_components for r in staying.values()) else []
+    )
+    result.notes += _held_back(resolved, staying)
     result.notes += [] if doubts else _troubles_left(snapshot, result)
     return result
+
+
+def _take_turns(
+    result: Forecast, resolved: ResolvedSet, replicas: Mapping[int, ReplicaForecast]
+) -> None:
+    """Adds the steps of one set replica after another."""
+    serving = {number for number, replica in replicas.items() if replica.serves}
+    census = RevisionCensus(resolved, replicas)
+    result.fewest_replicas, step = len(serving), 0
+    due = [number for number, replica in replicas.items() if replica.updating or replica.steps]
+    due.sort(key=lambda n: (n != resolved.updating_replica, replicas[n].update_order))
+    for position, number in enumerate(due):
+        replica = replicas[number]
+        serving.discard(number)
+        # New pods that are still starting may use up all of the budget.
+        step += position == 0 and bool(result.moves) and not replica.may_begin
+        for changes, lows, serves, revisions_serving in replica.steps:
+            step += 1
+            new = {pod.hostname for c in replica.at_once for pod in c.new} if step == 1 else ()
+            result.moves += (move for change in changes for move in _moves(step, change, new))
+            result.demand.changes += (ScheduledChange(step, number, c) for c in changes)
+            _note_lows(result, lows)
+            result.fewest_replicas = min(result.fewest_replicas, len(serving) + serves)
+            census.note(step, number, revisions_serving)
+        serving.add(number)
+        census.update(number, replica.finally_serving)
+    result.whole_revision = census.result()
+
+
+def _moves(step: int, change: PodChange, just_created: Collection[str] = ()) -> Iterator[Move]:
+    gone, new = dict.fromkeys(change.gone), dict.fromkeys(pod.hostname for pod in change.new)
+    pods = {
+        Action.DELETE: [name for name in gone if name not in new],
+        Action.CREATE: [name for name in new if name not in gone],
+        Action.RESTART: [name for name in new if name in gone and name not in just_created],
+    }
+    return (Move(step, action, names, change.is_extra) for action, names in pods.items() if names)
 
 
 def _resolved(snapshot: Snapshot, edited: PodCliqueSet, accepted: AcceptedTemplate) -> ResolvedSet:
@@ -105,12 +151,6 @@ def _resolved(snapshot: Snapshot, edited: PodCliqueSet, accepted: AcceptedTempla
         history = [inherited_revision(snapshot.pcs, stored, snapshot.cliques, snapshot.pods_of)]
     newest = revisions.describe(accepted, history, replaces_all=replaces_all(edited))
     return snapshot.with_replicas(ResolvedSet.of(edited, newest, *history))
-
-
-def _resized(replica: ReplicaForecast, action: Action) -> list[str]:
-    if action is Action.DELETE:
-        return [name for name in replica.deleted if name not in replica.created]
-    return [n for n in replica.created if (n in replica.deleted) == (action is Action.RESTART)]
 
 
 def _note_lows(result: Forecast, lows: Iterable[Low]) -> None:
@@ -147,10 +187,37 @@ def _troubles_left(snapshot: Snapshot, result: Forecast) -> list[str]:
     return [f"The set has {pods} without nodes or failing, so new ones may not come up either."]
 
 
-def _why_held(resolved: ResolvedSet, pods: int) -> str:
-    until = "you lower updateStrategy.partition"
-    if not resolved.rolls:
-        until = "you delete them, since the strategy is OnDelete"
-    elif resolved.paused:
-        until = "you resume the rollout"
-    return f"{count(pods, 'pod')} would stay on an earlier template until {until}."
+def _uncertain_indices(resolved: ResolvedSet, scope: Sequence[Component]) -> list[str]:
+    """An extra unit takes an index that is free at that moment, unless it is in the first step."""
+    overlapping = (c for c in scope if c.params.max_surge and c.pace > 1)
+    is_coherent = resolved.strategy is UpdateType.COHERENT
+    racing = (c for c in overlapping if c.due > (1 if is_coherent else c.pace))
+    if not (names := ", ".join(dict.fromkeys(c.template.name for c in racing))):
+        return []
+    cause = "depend on the order in which pods start and stop, so hostnames may differ"
+    return [f"Several units of {names} are replaced at once. Their successors' indices {cause}."]
+
+
+def _held_back(resolved: ResolvedSet, replicas: Mapping[int, ReplicaForecast]) -> Iterator[str]:
+    pods, layouts, retiring = Counter[str](), Counter[str](), dict[str, None]()
+    for number, replica in replicas.items():
+        until = None
+        if resolved.paused:
+            until = "you resume the rollout"
+        elif number < resolved.partition:
+            until = "you lower updateStrategy.partition"
+        if until:
+            layouts[until] += replica.keeps_layout
+        else:
+            retiring |= dict.fromkeys(replica.retiring)
+        if not resolved.rolls:
+            until = "you delete them, since the strategy is OnDelete"
+        for name, outdated in replica.outdated_pods.items():
+            pods[until or f"you lower rollingUpdate.partition of {name}"] += outdated
+    for until, number in (+pods).items():
+        yield f"{count(number, 'pod')} would stay on an earlier template until {until}."
+    for until, number in (+layouts).items():
+        kept = "the components, minimums and startup order of an earlier template"
+        yield f"{count(number, 'set replica')} would keep {kept} until {until}."
+    for name in retiring:
+        yield f"{name} would stay until the other components are updated and available."

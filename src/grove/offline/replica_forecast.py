@@ -1,40 +1,43 @@
 """What an edit would do to each set replica.
 
-The operator's reconciles resize a replica. Its update is then played on rollout units and not on
-objects, which would take several reconciles for each pod.
+The operator's reconciles resize a replica, and give it the newest layout when its turn comes. Its
+update is then played on rollout units and not on objects, which would take several reconciles for
+each pod.
 """
 
 import copy
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple, Self
+from typing import Self
 
 from grove.api import kinds, labels, names
 from grove.api.core import Pod, by_index
+from grove.api.meta import Object
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, UpdateType
-from grove.api.scalars import EPOCH
 from grove.insight.snapshot import Snapshot
 from grove.offline.cluster import Conflict
 from grove.offline.ordered import OrderedDriver
+from grove.offline.pod_changes import NewPod, PodChange
+from grove.offline.unit_forecast import PlayedStep, UnitForecast
 from grove.plan.core.children import without
 from grove.plan.core.keys import GangKey, Replica
+from grove.plan.core.layouts import Role
 from grove.plan.core.pace import rolling_update_params
-from grove.plan.core.writes import Create, Delete, Update, Write
+from grove.plan.core.writes import Create, Update, Write
 from grove.plan.model.environment import Environment
 from grove.plan.model.health import is_in_trouble
+from grove.plan.model.layout import recorded_layout
+from grove.plan.model.location import component_of
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.resources import CliqueOrGroup
-from grove.plan.rollout import next_steps
-from grove.plan.rollout.coherent import blocking_components
+from grove.plan.rollout import is_running
 from grove.plan.rollout.components import Component
-from grove.plan.rollout.observe import components
-from grove.plan.rollout.units import Unit
 from grove.plan.status.aggregate import summarise_set_replica
 from grove.plan.status.set import update_order
-from grove.runtime.objects import Key, key_of
+from grove.runtime.objects import key_of
 
 _POD_ANNOTATIONS = (
     labels.INCARNATION,
@@ -47,121 +50,138 @@ _POD_ANNOTATIONS = (
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+")
 
 
-class Low(NamedTuple):
-    """The fewest units that a component has available, in any one set replica."""
-
-    component: str
-    unit: str
-    available: int
-    size: int
-    minimum: int
-
-    @classmethod
-    def of(cls, c: Component) -> "Low":
-        return cls(c.template.name, c.noun, c.available, len(c.units), c.quorum)
-
-
-class Step(NamedTuple):
-    restarted: list[list[str]]
-    """The hostnames of each unit that is replaced."""
-    lows: list[Low]
-    """Of the outdated components, while the successors of these units are starting."""
-    serves: bool
-
-
 class ReplicaForecast:
     def __init__(
         self, driver: OrderedDriver, snapshot: Snapshot, resolved: ResolvedSet, number: int
     ) -> None:
-        self._number, self._resolved, self._view = number, resolved, driver.view
-        self._in_turn = _pods_in_turn(snapshot, number)
-        key, cliques = Replica(*key_of(resolved), number), snapshot.cliques_in[number]
-        old = {clique.metadata.name: snapshot.pods_of(clique) for clique in cliques}
+        self._driver, self._resolved, self._number = driver, resolved, number
+        self._key, self._in_turn = (
+            Replica(*key_of(resolved), number),
+            _pods_in_turn(snapshot, number),
+        )
+        key, view, cliques = self._key, driver.view, snapshot.cliques_in[number]
         driver.cluster.add(kinds.GROUP, snapshot.groups_in[number])
         driver.cluster.add(kinds.CLIQUE, cliques)
-        driver.cluster.add(kinds.POD, (pod for pods in old.values() for pod in pods))
+        driver.cluster.add(kinds.POD, self._in_turn)
         driver.cluster.add(kinds.GANG, snapshot.pod_gangs_at[GangKey(key)])
-        standalone, groups = driver.view.standalone_cliques_in[key], driver.view.groups_in[key]
-        summary = summarise_set_replica(resolved, number, standalone, groups)
-        self.update_order = update_order(summary)
-
-        hostnames = {pod.metadata.uid: pod.spec.hostname for pod in self._in_turn}
-        created, deleted = defaultdict(list), defaultdict(list)  # By clique.
-        for write in driver.build(resolved, key, gangs=False):
-            if write.kind == kinds.POD and isinstance(write, Create):
-                hostname = write.manifest["spec"]["hostname"]
-                created[hostname.rpartition("-")[0]].append(hostname)
-            elif write.kind == kinds.POD and isinstance(write, Delete) and write.target.controller:
-                deleted[write.target.controller.name].append(hostnames[write.target.uid])
-        state = driver.view.set_replica(resolved, key)
-        places = state.all_replica_cliques() if number in resolved.indices else ()
-        self._cliques = {c.metadata.name: c for place in places for c in place.cliques}
-        deleted |= {name: _hostnames(old[name]) for name in old if name not in self._cliques}
-        order = [*self._cliques, *old]
-        self.created = dict.fromkeys(hostname for name in order for hostname in created[name])
-        self.deleted = dict.fromkeys(hostname for name in order for hostname in deleted[name])
-
-        resized = components(state, {}, driver.now) if places else ()
-        self.components = sorted(resized, key=_is_updated)
-        """As they are once the replica is resized. A new pod has its node, and is not ready."""
-        templates = (resolved.template_of(c) for c in cliques if deleted[c.metadata.name])
-        shrunk = {resolved.group_of.get(t.name, t).name for t in templates if t}
-        self.shrunk = [c for c in self.components if c.template.name in shrunk]
-        self.outdated = [replace(c, opened=True) for c in self.components if not _is_updated(c)]
-        self.outdated_pods = sum(
-            len(self._pods(unit)) for c in self.outdated for unit in c.units if unit.replacement
+        standalone, groups = view.standalone_cliques_in[key], view.groups_in[key]
+        self.update_order = update_order(
+            summarise_set_replica(resolved, number, standalone, groups)
         )
-        self.serves = _serve(self.components)
-        self.may_begin = bool(next_steps(resolved, self.outdated))
-        rolls = resolved.rolls and not resolved.keeps_old_template(number)
-        self.is_due = bool(self.outdated) and rolls
-        self.steps = self._play() if self.is_due else []
+
+        present = (pod for pod in self._in_turn if not pod.metadata.terminating)
+        self._hostnames = {pod.metadata.uid: pod.spec.hostname for pod in present}
+        self._created = set[str]()
+        self.at_once = [self._build(resolved)]
+        """What happens before it is the replica's turn."""
+        lost = (c for c in cliques if any(map(self._is_gone, snapshot.pods_of(c))))
+        shrunk = {Role.of(own) for clique in lost if (own := component_of(resolved, clique))}
+
+        units = UnitForecast(view.set_replica(resolved, key), self._created, driver.now)
+        if units.components and not is_running(resolved, number):
+            self.at_once += units.withdraw_extras()
+        self.components = sorted(units.staying, key=lambda c: not c.outdated)
+        """As they are once the replica is resized. A new pod has its node, and is not ready."""
+        self.shrunk = [c for c in self.components if Role.of(c.template) in shrunk]
+        self.serves, self.serving = units.serves, units.serving
+        self.extras_without_nodes = list(units.extras_without_nodes())
+
+        layout = resolved.at(number).layout
+        is_held = resolved.paused or number < resolved.partition or number not in resolved.indices
+        self.keeps_layout = is_held and bool(layout.is_behind or layout.retiring)
+        self.updating: list[Component] = []
+        """The components that are updated in the replica's turn, as they are at its start."""
+        self.steps: list[PlayedStep] = []
+        self.may_begin, self.adds_components = True, False
+        rolls = resolved.rolls and any(c.opened for c in units.components)
+        if not is_held and (rolls or layout.is_behind or layout.retiring):
+            units = self._take_turn(units)
+        self.finally_serving = units.serving
+        self.outdated_pods = Counter(
+            {c.template.name: units.pod_count(c, c.outdated) for c in units.staying}
+        )
+        """By component, those that stay on an earlier template."""
+        self.retiring = [c.template.name for c in units.retiring]
+        """The components that the edit has removed, and that stay all the same."""
+
+    def _is_gone(self, pod: Pod) -> bool:
+        return not (pod.metadata.terminating or pod.metadata.uid in self._hostnames)
+
+    def _build(self, resolved: ResolvedSet) -> PodChange:
+        """Runs the replica's reconciles, and compares its pods with those that it had."""
+        driver, before, new = self._driver, self._hostnames, []
+        driver.context.sets.publish(key_of(resolved), resolved)
+        for _ in driver.build(resolved, self._key, gangs=False):
+            pass
+        state, self._hostnames = driver.view.set_replica(resolved, self._key), {}
+        for place in state.all_replica_cliques() if self._number in resolved.indices else ():
+            group = place.location.group
+            instance = place.location.group_replica if group else None
+            for template, clique in place.clique_states:
+                role, pods = Role.of(group or template), by_index(driver.view.pods_of(clique))
+                for pod in (pod for pod in pods if not pod.metadata.terminating):
+                    self._hostnames[pod.metadata.uid] = hostname = pod.spec.hostname
+                    if pod.metadata.uid not in before:
+                        new.append(
+                            NewPod(hostname, role, instance, template.name, pod.template_hash)
+                        )
+        self._created.update(pod.hostname for pod in new)
+        return PodChange([name for uid, name in before.items() if uid not in self._hostnames], new)
+
+    def _take_turn(self, units: UnitForecast) -> UnitForecast:
+        """Gives the replica the newest layout, and plays its update to the end."""
+        first = []
+        if self._resolved.at(self._number).layout.is_behind:
+            view, key = self._driver.view, self._key
+            children: list[Object] = [*view.groups_in[key], *view.standalone_cliques_in[key]]
+            resolved = replace(self._resolved, updating_replica=self._number, layouts=None)
+            resolved = resolved.with_layouts(
+                lambda h: (c for c in children if recorded_layout(c) == h)
+            )
+            if any((change := self._build(resolved))[:2]):
+                first.append(change)
+            self.adds_components = bool(change.new)
+            units = UnitForecast(view.set_replica(resolved, key), self._created, self._driver.now)
+        self.updating = [c for c in units.staying if c.opened and self._resolved.rolls]
+        may_begin, outset = units.may_begin, PlayedStep(first, [], units.serves, units.serving)
+        self.may_begin, self.steps = may_begin or bool(first), list(units.steps())
+        if first and may_begin:
+            self.steps[0].changes[:0] = first
+        elif first:
+            self.steps.insert(0, outset)
+        return units
+
+    @property
+    def only_restarts(self) -> bool:
+        """Whether no hostname is lost or gained other than by growing."""
+        changes = (change for step in self.steps for change in step.changes)
+        return not any(c.gone for c in self.at_once) and all(c.is_restart for c in changes)
 
     def renamed(self, number: int, in_turn: Sequence[Pod]) -> Self:
         """The forecast for another replica in the same state, whose pods may differ in age."""
+        if number == self._number:
+            return self
         old, new = (names.child(self._resolved.name, n, "") for n in (self._number, number))
         pairs = zip(self._in_turn, in_turn, strict=True)
         instead = {ours.spec.hostname: theirs.spec.hostname for ours, theirs in pairs}
 
-        def rename(unit: list[str]) -> list[str]:
-            return [instead.get(name) or name.replace(old, new, 1) for name in unit]
+        def rename(name: str) -> str:
+            return instead.get(name) or name.replace(old, new, 1)
+
+        def renamed(changes: Sequence[PodChange]) -> list[PodChange]:
+            return [change.renamed(rename) for change in changes]
 
         other = copy.copy(self)
-        other.created = {name.replace(old, new, 1): None for name in self.created}
-        other.deleted = {name.replace(old, new, 1): None for name in self.deleted}
-        other.steps = [s._replace(restarted=list(map(rename, s.restarted))) for s in self.steps]
+        other.at_once = [c.renamed(lambda name: name.replace(old, new, 1)) for c in self.at_once]
+        other.extras_without_nodes = renamed(self.extras_without_nodes)
+        other.steps = [step._replace(changes=renamed(step.changes)) for step in self.steps]
         return other
 
     @property
     def racing(self) -> list[Component]:
         """Coherent sizes its steps by the units that have nodes, which new ones get at any time."""
-        coherent = self.outdated if self._resolved.strategy is UpdateType.COHERENT else ()
+        coherent = self.updating if self._resolved.strategy is UpdateType.COHERENT else ()
         return [c for c in coherent if len(c.units) > c.status.most_scheduled_replicas]
-
-    def _play(self) -> list[Step]:
-        """Plays the update through, with new pods that become ready as late as they can."""
-        scope, strategy = self.outdated, self._resolved.strategy
-        others_serve = _serve([c for c in self.components if _is_updated(c)])
-        steps = []
-        while True:
-            if due := [u for step in next_steps(self._resolved, scope) for u in step.replaced]:
-                scope = _replaced(scope, due, ready_since=None)
-                restarted, lows = list(map(self._pods, due)), list(map(Low.of, scope))
-                steps.append(Step(restarted, lows, others_serve and _serve(scope)))
-                continue
-            # Coherent steps may overlap, so no more becomes ready than the next step needs.
-            blocking = blocking_components(scope) if strategy is UpdateType.COHERENT else ()
-            starting = [unit for component in blocking for unit in _unproven(component)[:1]]
-            if not (starting := starting or [unit for c in scope for unit in _unproven(c)]):
-                return steps
-            scope = _replaced(scope, starting, ready_since=EPOCH)
-
-    def _pods(self, unit: Unit) -> list[str]:
-        if isinstance(write := unit.replacement, Delete):
-            pod = self._view.pods.get(Key(write.target.namespace, write.target.name))
-            return _hostnames([pod] if pod else [])
-        pods_of = self._view.pods_of
-        return [h for name in unit.cliques for h in _hostnames(pods_of(self._cliques[name]))]
 
 
 def replica_forecasts(
@@ -172,15 +192,14 @@ def replica_forecasts(
     driver.admit = _admit
     driver.cluster.skip_ahead()
     driver.cluster.add(kinds.SET, [snapshot.pcs])
-    driver.context.sets.publish(key_of(resolved), resolved)
     templates: list[CliqueTemplate | GroupTemplate] = [*resolved.standalone, *resolved.groups]
     proven = now - max(rolling_update_params(t, resolved.strategy, 1).min_ready for t in templates)
     known, forecasts = dict[Hashable, ReplicaForecast](), {}
     for n in sorted({*resolved.indices, *snapshot.cliques_in}):
         pods = _pods_in_turn(snapshot, n)
-        stays, keeps_old = n in resolved.indices, resolved.keeps_old_template(n)
-        state: Hashable = stays, keeps_old, _state(snapshot, n, pods, proven)
-        if state in known and known[state].deleted and known[state].steps:
+        turn = n in resolved.indices, n < resolved.partition, n == resolved.updating_replica
+        state: Hashable = turn, _state(snapshot, n, pods, proven)
+        if state in known and known[state].steps and not known[state].only_restarts:
             state = state, tuple(pod.index for pod in pods)  # Pods go both by index and by age.
         if state not in known:
             known[state] = ReplicaForecast(driver, snapshot, resolved, n)
@@ -221,7 +240,8 @@ def _state(snapshot: Snapshot, number: int, pods: Sequence[Pod], proven: datetim
             pod.unschedulable,
         )
         annotations = tuple(map(pod.metadata.annotations.get, _POD_ANNOTATIONS))
-        return pod.template_hash, annotations, health if pod.live else pod.metadata.uid
+        version = pod.template_hash, pod.metadata.labels.get(labels.ROUTING_REVISION)
+        return version, annotations, health if pod.live else pod.metadata.uid
 
     parents: list[CliqueOrGroup] = [*snapshot.groups_in[number], *snapshot.cliques_in[number]]
     states = tuple(map(of_pod, pods))
@@ -237,32 +257,3 @@ def _admit(write: Write) -> Write:
         spec = {"hostname": write.manifest["spec"]["hostname"], "nodeName": "any"}
         return Create(kinds.POD, write.manifest | {"spec": spec})
     return write
-
-
-def _hostnames(pods: Sequence[Pod]) -> list[str]:
-    return [pod.spec.hostname for pod in by_index(pods) if not pod.metadata.terminating]
-
-
-def _is_updated(component: Component) -> bool:
-    return len(component.updated) == len(component.units)
-
-
-def _serve(scope: Sequence[Component]) -> bool:
-    return all(component.available >= component.quorum for component in scope)
-
-
-def _unproven(component: Component) -> list[Unit]:
-    return [unit for unit in component.updated if unit.ready_since != EPOCH]
-
-
-def _replaced(
-    scope: Sequence[Component], units: Sequence[Unit], ready_since: datetime | None
-) -> list[Component]:
-    """Turns the units into updated ones that have their nodes."""
-    new = {
-        id(unit): Unit(
-            unit.cliques, unit.index, has_its_pods=True, scheduled=True, ready_since=ready_since
-        )
-        for unit in units
-    }
-    return [replace(c, units=[new.get(id(unit), unit) for unit in c.units]) for c in scope]
