@@ -9,6 +9,7 @@ from grove.api import kinds, labels
 from grove.insight import history
 from grove.insight.history import apply_patch, changes
 from grove.insight.progress import RolloutState, progress_of
+from grove.insight.undo import undo_patch
 from grove.plan.core.writes import merged
 from tests.support.manifests import clique, group, pcs
 from tests.support.simulation import Simulation
@@ -26,7 +27,7 @@ def serving(tag="1", pods=2, **fields):
 
 def undo(sim):
     snapshot, stored = sim.snapshot(), sim.manifest(kinds.SET, "app")
-    spec = history.undo_patch(snapshot, stored, history.previous(snapshot))
+    spec = undo_patch(snapshot, stored, history.previous(snapshot))
     sim.patch(kinds.SET, "app", {"spec": spec})
     return sim
 
@@ -108,7 +109,7 @@ def test_a_rollout_is_complete_only_when_every_pod_is_new_and_ready():
         if not sim.round():
             break
 
-    assert progress_of(sim.snapshot())[2:] == (2, 8, 8, 8)
+    assert progress_of(sim.snapshot())[2:] == (2, 8, 8, 8, 0, False)
     assert complete
     scaled = progress_of(sim.scale(kinds.GROUP, "app-0-g", 2).snapshot())
     assert (scaled.state, scaled.desired) == (RolloutState.PROGRESSING, 10)

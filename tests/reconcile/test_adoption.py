@@ -4,6 +4,7 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.insight import history
+from grove.insight.undo import undo_patch
 from grove.plan.core.writes import Delete
 from tests.support.manifests import clique, group, pcs
 from tests.support.namespace import GENERATED
@@ -169,7 +170,7 @@ def test_a_restored_update_can_be_undone(restored_mid_update):
     sim = scale_both(restored_mid_update, 4)
     snapshot = sim.snapshot()
 
-    spec = history.undo_patch(snapshot, sim.manifest(kinds.SET, "app"), history.previous(snapshot))
+    spec = undo_patch(snapshot, sim.manifest(kinds.SET, "app"), history.previous(snapshot))
     sim.patch(kinds.SET, "app", {"spec": spec})
     tags = (
         sim.patch(kinds.SET, "app", {"spec": {"updateStrategy": {"paused": False}}}).settle().tags()

@@ -4,6 +4,7 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.insight import history
+from grove.insight.undo import undo_patch
 from grove.plan.core.defaults import with_defaults
 from grove.plan.core.writes import annotating, merged
 from tests.support.manifests import instances
@@ -41,7 +42,7 @@ def whole(sim):
 
 def undo(sim):
     snapshot, stored = sim.snapshot(), sim.manifest(kinds.SET, "app")
-    patch = history.undo_patch(snapshot, stored, history.previous(snapshot))
+    patch = undo_patch(snapshot, stored, history.previous(snapshot))
     return sim.apply({"spec": merged(stored["spec"], patch)})
 
 

@@ -81,8 +81,12 @@ def _headline(progress: Progress) -> str:
     if progress.revision is None:
         return "No revision yet"
     pods = f"{progress.ready} of {count(progress.desired, 'pod')} updated and ready"
-    done = " is rolled out" if progress.state is RolloutState.COMPLETE else ""
-    return f"Revision {progress.revision}{done}: {pods}"
+    held = f"{count(progress.held, 'pod')} held back" if progress.held else ""
+    if progress.is_partial and not progress.desired:
+        return f"Revision {progress.revision} has updated nothing{held and f': {held}'}"
+    done = " is rolled out" + " up to the partition" * progress.is_partial
+    done = done if progress.state is RolloutState.COMPLETE else ""
+    return f"Revision {progress.revision}{done}: {pods}{held and f', {held}'}"
 
 
 def _append(terminal: Terminal, progress: Progress, *, as_json: bool) -> None:
@@ -96,6 +100,7 @@ def _append(terminal: Terminal, progress: Progress, *, as_json: bool) -> None:
         "desiredPods": progress.desired,
         "updatedPods": progress.updated,
         "readyPods": progress.ready,
+        "heldPods": progress.held,
     }
     terminal.json(content, one_line=True)
 

@@ -15,6 +15,8 @@ from grove.cli.screens.lines import Terminal, warn
 from grove.insight import history
 from grove.insight.progress import invalid_spec_message
 from grove.insight.snapshot import Snapshot
+from grove.insight.undo import undo_patch
+from grove.plan.core.layouts import clique_names_of, components_of
 from grove.plan.core.writes import merged
 from grove.runtime import errors
 from grove.runtime.api import Api, PatchType
@@ -49,8 +51,12 @@ def undo(number: int | None, snapshot: Snapshot, stored: Manifest) -> Edit:
         raise CommandError(f"{snapshot.name} has no earlier revision to go back to")
     if history.matches_spec(snapshot, target):
         return Edit(f"is at revision {target.revision} already")
-    spec = history.undo_patch(snapshot, stored, target)
+    spec = undo_patch(snapshot, stored, target)
     warnings = _strategy_warnings(snapshot)
+    # A partition holds nothing back from the revision that it keeps units on.
+    if target.data.generation_hash != snapshot.pcs.status.settled_generation_hash:
+        now, then = snapshot.history[0].data.pod_template_hashes, target.data.pod_template_hashes
+        warnings += _partition_warnings(snapshot, [c for c in now if now[c] != then.get(c)])
     if refusal:
         warnings += (f"undo restores only pods, so see that this is cured too: {refusal}",)
     return Edit(f"rolled back to the pods of revision {target.revision}", spec, warnings)
@@ -88,19 +94,29 @@ def restart(named: list[str], snapshot: Snapshot, _: Manifest) -> Edit:
     cliques = list(dict.fromkeys(clique for name in named or known for clique in known[name]))
     result = f"restarted: {', '.join(cliques)}" if named else "restarted"
     spec = history.restart_patch(cliques, datetime.now(UTC))
-    return Edit(result, spec, _strategy_warnings(snapshot))
+    return Edit(result, spec, _strategy_warnings(snapshot) + _partition_warnings(snapshot, cliques))
 
 
 def _strategy_warnings(snapshot: Snapshot) -> tuple[str, ...]:
     """Returns the reasons why the update strategy would keep pods from changing."""
     strategy = _strategy(snapshot)
     if strategy.type is UpdateType.ON_DELETE:
-        return ("the strategy is OnDelete, so no pod changes until you delete it",)
+        return ("the strategy is OnDelete, so no pod is replaced until you delete it",)
     if snapshot.pcs.paused:
         return ("the set is paused, so no pod changes until `grove rollout resume`",)
     if strategy.partition:
         return (f"set replicas below {strategy.partition} keep their pods, as the partition says",)
     return ()
+
+
+def _partition_warnings(snapshot: Snapshot, cliques: list[str]) -> tuple[str, ...]:
+    """Names the components of these cliques that keep some units as they are."""
+    return tuple(
+        f"{role.name} keeps {pace.partition} of its units as they are, by rollingUpdate.partition"
+        for role, component in components_of(snapshot.pcs.spec.template).items()
+        if (pace := component.rolling_update) and pace.partition
+        if not set(cliques).isdisjoint(clique_names_of(component))
+    )
 
 
 def run_edit(target: Target, name: str, editor: Editor, *, as_json: bool) -> None:

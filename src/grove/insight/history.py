@@ -1,4 +1,4 @@
-"""Compares a set's revisions and edits, and builds the patches that apply, undo and restart."""
+"""Compares a set's revisions and edits, and builds the patches that apply and restart."""
 
 import json
 from collections import Counter
@@ -15,6 +15,7 @@ from grove.plan.core.children import without
 from grove.plan.core.defaults import effective_template, restart_stamps, without_restart_stamps
 from grove.plan.model import revisions
 from grove.plan.model.accepted import AcceptedTemplate
+from grove.plan.model.resolved import replaces_all
 
 
 class FieldChange(NamedTuple):
@@ -130,54 +131,17 @@ def history_entries(snapshot: Snapshot) -> Iterator[HistoryEntry]:
 
 
 def matches_spec(snapshot: Snapshot, revision: Revision) -> bool:
-    """Whether the spec has the revision's pod templates, even if no operator has seen it yet."""
+    """Whether the spec has the revision's pods and layout, even if no operator has seen it yet."""
     pcs, history = snapshot.pcs, [kept.data for kept in snapshot.history]
     template = effective_template(pcs.spec, history[0].template)
-    asked = revisions.describe(AcceptedTemplate(pcs.metadata, template, ""), history)
-    return asked.pod_template_hashes == revision.data.pod_template_hashes
+    accepted, data = AcceptedTemplate(pcs.metadata, template, ""), revision.data
+    asked = revisions.describe(accepted, history, replaces_all=replaces_all(pcs))
+    has_pods = asked.pod_template_hashes == data.pod_template_hashes
+    return has_pods and asked.layout_hash == data.layout_hash
 
 
 def previous(snapshot: Snapshot) -> Revision | None:
     return next((kept for kept in snapshot.history if not matches_spec(snapshot, kept)), None)
-
-
-def undo_patch(snapshot: Snapshot, stored: Manifest, target: Revision) -> Manifest:
-    """Returns the spec patch that goes back to `target`'s pod templates.
-
-    Components keep their sizes. Members get theirs back, since those are part of the revision.
-    """
-    stamps, template = restart_stamps(target.data.template), stored["spec"]["template"]
-    then = without_restart_stamps(target.data.template)
-    present = {clique["name"]: clique for clique in template["cliques"]}
-    newest, cliques = snapshot.history[0].data.template, []
-    # Without webhooks, the edit to take back may be one that added or removed a clique.
-    for old in _in_order(then, list(present)):
-        clique = present.get(old["name"], old)
-        metadata = {key: old[key] for key in ("labels", "annotations") if key in old}
-        rest = {k: v for k, v in clique.items() if k not in ("labels", "annotations")}
-        spec = clique["spec"] | {"podSpec": old["spec"]["podSpec"]}
-        if old["name"] in then.groups_by_member():
-            spec = without(spec, ["minAvailable"]) | _shape_of(old, newest)
-        cliques.append(rest | metadata | {"spec": spec})
-    withdrawn = {*restart_stamps(newest), *snapshot.pcs.spec.restarted_at}
-    return {
-        "template": {"cliques": cliques, "priorityClassName": then.priority_class_name},
-        "restartedAt": (dict.fromkeys(sorted(withdrawn), "") | stamps) or None,
-    }
-
-
-def _shape_of(member: Manifest, newest: SetTemplate) -> Manifest:
-    """A member's size and minimum. The latter is spelt out if omitting it would keep another."""
-    shape = {k: v for k, v in member["spec"].items() if k in ("replicas", "minAvailable")}
-    specs = (clique.spec for clique in newest.cliques if clique.name == member["name"])
-    if any(spec.min_available and spec.replicas == shape["replicas"] for spec in specs):
-        shape.setdefault("minAvailable", max(1, shape["replicas"]))
-    return shape
-
-
-def _in_order(template: SetTemplate, names: list[str]) -> list[Manifest]:
-    cliques = {clique.name: clique.manifest() for clique in template.cliques}
-    return [cliques[name] for name in (names if sorted(names) == sorted(cliques) else cliques)]
 
 
 def components_of(pcs: PodCliqueSet) -> dict[str, list[str]]:

@@ -7,6 +7,7 @@ from enum import IntEnum, StrEnum
 
 from grove.api import labels, names
 from grove.api.core import Pod, by_index
+from grove.api.meta import Object
 from grove.api.podclique import PodClique
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
@@ -14,10 +15,14 @@ from grove.insight.snapshot import Snapshot, grouped, replica_number
 from grove.insight.topology import Address, common
 from grove.plan.core.conditions import WAITING_FOR_ROOM
 from grove.plan.core.indices import Indices
-from grove.plan.core.keys import group_replica_of
+from grove.plan.core.keys import Replica, group_replica_of
+from grove.plan.core.layouts import Role, components_of
 from grove.plan.core.limits import MAX_SET_PODS
+from grove.plan.core.surge import surge_of
 from grove.plan.model.health import is_in_trouble, stuck_container
+from grove.plan.model.location import location_in
 from grove.plan.workload import startup
+from grove.runtime.objects import key_of
 
 
 class EntryKind(StrEnum):
@@ -36,6 +41,15 @@ class Health(IntEnum):
     FAILING = 3
 
 
+class Mark(StrEnum):
+    EXTRA = "extra"
+    """A unit beyond its component's size, or its gang. Its parents do not count its pods."""
+    RETIRING = "retiring"
+    """Of a component that an edit has removed."""
+    EARLIER_LAYOUT = "earlier layout"
+    """A set replica that an edit of the layout has not reached."""
+
+
 @dataclass(slots=True)
 class Entry:
     kind: EntryKind
@@ -52,6 +66,7 @@ class Entry:
     scheduler: str | None = None
     scaled: bool = False
     node: str | None = None
+    mark: Mark | None = None
     children: Sequence["Entry"] = ()
 
     @property
@@ -92,10 +107,6 @@ class _Outliner:
         resolved, spec = snapshot.resolved, snapshot.pcs.spec
         unaccepted = Indices.below(min(spec.replicas, MAX_SET_PODS))
         self._indices = resolved.indices if resolved else unaccepted
-        template = resolved.template if resolved else spec.template
-        members = template.groups_by_member()
-        standalone = [clique for clique in template.cliques if clique.name not in members]
-        self._components = len(template.pod_clique_scaling_groups) + len(standalone)
 
     def root(self) -> Entry:
         snapshot = self._snapshot
@@ -120,30 +131,69 @@ class _Outliner:
             *(Entry(EntryKind.GROUP, name, _EMPTY, Health.HEALTHY) for name in empty),
             *(self._pod(None, pod) for pod in self._orphans_in[number]),
         ]
-        state = AVAILABLE if self._serves(gangs, groups) else UNAVAILABLE
+        state = AVAILABLE if self._serves(number, gangs, groups) else UNAVAILABLE
         if number not in self._indices:
             state = "Terminating"
         elif not children:
             state = "NotCreated"
         entry = _parent(EntryKind.REPLICA, names.replica(snapshot.name, number), state, children)
         entry.index = number
+        resolved = snapshot.resolved
+        if resolved and number in self._indices and resolved.at(number).layout.is_behind:
+            entry.mark, entry.health = Mark.EARLIER_LAYOUT, max(entry.health, Health.OUTDATED)
         if state != AVAILABLE:
             entry.health = max(entry.health, Health.WAITING)
         return entry
 
-    def _serves(self, gangs: Sequence[Entry], groups: Sequence[PodCliqueScalingGroup]) -> bool:
-        parts = [part for gang in gangs for part in gang.children]
+    def _serves(
+        self, number: int, gangs: Sequence[Entry], groups: Sequence[PodCliqueScalingGroup]
+    ) -> bool:
+        """As in the set's status, extra units and retiring components do not count."""
+        resolved = self._snapshot.resolved
+        template = (
+            resolved.at(number).layout.staying if resolved else self._snapshot.pcs.spec.template
+        )
+        parts = [part for gang in gangs for part in gang.children if not part.mark]
         standalone = [part for part in parts if part.kind is EntryKind.CLIQUE]
-        if len(standalone) + len(groups) < self._components:
+        staying = {g.metadata.name: g for g in groups if not self._is_retiring(g, is_group=True)}
+        if len(standalone) + len(staying) < len(components_of(template)):
             return False
         # With several schedulers, the members of one group replica are in several gangs.
-        available = Counter[tuple[str, int | None]]()
-        for part in (part for part in parts if part.kind is EntryKind.GROUP):
-            available[part.name, part.index] += sum(c.state != UNAVAILABLE for c in part.children)
-        replicas = Counter((name, cliques) for (name, _), cliques in available.items() if cliques)
-        return all(clique.state != UNAVAILABLE for clique in standalone) and all(
-            replicas[g.metadata.name, len(g.spec.clique_names)] >= g.spec.quorum for g in groups
+        available = Counter[tuple[str, int]]()
+        for part in (part for part in parts if part.name in staying and part.index is not None):
+            available[part.name, part.index or 0] += sum(
+                c.state != UNAVAILABLE for c in part.children
+            )
+        whole = Counter(
+            name
+            for (name, i), cliques in available.items()
+            if cliques >= self._size(staying[name], i)
         )
+        return all(clique.state != UNAVAILABLE for clique in standalone) and all(
+            whole[name] >= group.spec.quorum for name, group in staying.items()
+        )
+
+    def _size(self, group: PodCliqueScalingGroup, index: int) -> int:
+        """The number of a group replica's members, which may be those of an earlier revision."""
+        resolved = self._snapshot.resolved
+        location = resolved and resolved.has_other_layouts and location_in(resolved, group, index)
+        if not location:
+            return len(group.spec.clique_names)
+        members = self._snapshot.members_in[Replica(*key_of(group), index)]
+        return len(location.as_found(members).templates)
+
+    def _is_retiring(self, child: Object, *, is_group: bool) -> bool:
+        resolved, number = self._snapshot.resolved, replica_number(child)
+        if resolved is None or resolved.layouts is None or number is None:
+            return False
+        name = child.metadata.name.removeprefix(names.child(resolved.name, number, ""))
+        return Role(is_group, name) in resolved.at(number).layout.retiring
+
+    def _mark_of(self, replica: Replica) -> Mark | None:
+        group = self._snapshot.own_groups.get(replica.parent)
+        if group and replica.number in surge_of(group).indices:
+            return Mark.EXTRA
+        return Mark.RETIRING if group and self._is_retiring(group, is_group=True) else None
 
     def _gang(self, name: str, cliques: Sequence[PodClique]) -> Entry:
         children = [self._clique(clique) for clique in cliques if group_replica_of(clique) is None]
@@ -152,15 +202,19 @@ class _Outliner:
             broken = any(member.state == UNAVAILABLE for member in entries)
             state = UNAVAILABLE if broken else AVAILABLE
             children.append(_parent(EntryKind.GROUP, replica.parent, state, entries))
-            children[-1].index = replica.number
-        entry = _parent(EntryKind.GANG, name, _EMPTY, children)
+            children[-1].index, children[-1].mark = replica.number, self._mark_of(replica)
+        is_extra = all(child.mark is Mark.EXTRA for child in children)
+        entry = _parent(EntryKind.GANG, name, _EMPTY, children, Mark.EXTRA if is_extra else None)
         entry.state = "NotCreated" if entry.desired else _EMPTY
         entry.scaled = labels.BASE_GANG in cliques[0].metadata.labels
         return entry
 
     def _clique(self, clique: PodClique) -> Entry:
         pods = [self._pod(clique, pod) for pod in by_index(self._snapshot.pods_of(clique))]
-        entry = _parent(EntryKind.CLIQUE, clique.metadata.name, _EMPTY, pods)
+        for pod in (pod for pod in pods if pod.index in surge_of(clique).indices):
+            pod.mark = Mark.EXTRA
+        mark = Mark.RETIRING if self._is_retiring(clique, is_group=False) else None
+        entry = _parent(EntryKind.CLIQUE, clique.metadata.name, _EMPTY, pods, mark)
         entry.desired = clique.spec.replicas
         if entry.desired:
             entry.state = AVAILABLE if entry.ready >= clique.spec.quorum else UNAVAILABLE
@@ -213,12 +267,15 @@ def _position(clique: PodClique) -> tuple[str, int, int, str]:
     return group, number, offset, metadata.name
 
 
-def _parent(kind: EntryKind, name: str, state: str, children: Iterable[Entry]) -> Entry:
-    entry = Entry(kind, name, state, Health.HEALTHY, children=list(children))
+def _parent(
+    kind: EntryKind, name: str, state: str, children: Iterable[Entry], mark: Mark | None = None
+) -> Entry:
+    entry = Entry(kind, name, state, Health.HEALTHY, mark=mark, children=list(children))
     for child in entry.children:
         entry.health = max(entry.health, child.health)
-        entry.ready += child.ready
-        entry.desired += child.desired
+        if child.mark is not Mark.EXTRA or mark is Mark.EXTRA:
+            entry.ready += child.ready
+            entry.desired += child.desired
         entry.revisions |= child.revisions
         entry.addresses |= child.addresses
     return entry

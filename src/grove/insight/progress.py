@@ -15,11 +15,11 @@ from grove.api.podcliqueset import PodCliqueSet
 from grove.api.scalars import EPOCH
 from grove.api.scalinggroup import ScalingGroupStatus
 from grove.insight.snapshot import Snapshot
+from grove.insight.tally import Tally, tally_of
 from grove.plan.core import incarnations
 from grove.plan.core.conditions import PROGRESSING, UPDATING, Reason, count
-from grove.plan.model.location import Location
+from grove.plan.core.surge import surge_of
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.sizes import group_indices
 
 _FATAL_REASONS = (Reason.INVALID_SPEC, Reason.LIMIT_EXCEEDED, Reason.TRIAL_FAILED)
 
@@ -51,6 +51,9 @@ def _stale_children(snapshot: Snapshot) -> Iterator[str]:
     for name, clique in snapshot.own_cliques.items():
         status = clique.status
         pods = incarnations.current(snapshot.pods_of(clique), incarnations.of(clique))
+        if (surge := surge_of(clique)).indices or surge.retired:  # A status counts neither.
+            pods = [p for p in pods if p.index not in surge.indices]
+            pods = [p for p in pods if p.metadata.uid not in surge.retired]
         ready = sum(pod.live and pod.ready for pod in pods)
         if status.observed_generation != clique.metadata.generation:
             yield f"the last change to {name} has not been acted on"
@@ -93,44 +96,44 @@ class Progress(NamedTuple):
     message: str
     revision: int | None = None
     desired: int = 0
-    """The pods of the replicas at or above the partition."""
+    """The pods that the update is to reach: neither extra ones, nor those that are held back."""
     updated: int = 0
     ready: int = 0
     """How many of the updated pods are ready."""
+    held: int = 0
+    """The pods that a partition keeps on an earlier revision."""
+    is_partial: bool = False
+    """A partition holds back pods, or a set replica's layout."""
 
 
 def progress_of(snapshot: Snapshot) -> Progress:
     resolved = snapshot.resolved
+    tally = tally_of(snapshot, resolved) if resolved else Tally()
+    state, message = _state(snapshot, tally)
     if resolved is None:
-        return Progress(*_state(snapshot, done=False))
-    desired = updated = ready = 0
-    for replica in resolved.indices.starting_at(resolved.partition):
-        desired += _desired(snapshot, resolved, replica)
-        for clique in snapshot.cliques_in[replica]:
-            template = resolved.template_of(clique)
-            for pod in incarnations.current(snapshot.pods_of(clique), incarnations.of(clique)):
-                if template and pod.live and resolved.is_newest(template.name, pod):
-                    updated, ready = updated + 1, ready + pod.ready
-    state, message = _state(snapshot, done=ready == desired)
-    revision = snapshot.history[0].revision
-    return Progress(state, message, revision, desired, min(updated, desired), min(ready, desired))
+        return Progress(state, message)
+    counts = (min(pods, tally.desired) for pods in (tally.desired, tally.updated, tally.ready))
+    desired, updated, ready = counts
+    revision, held = snapshot.history[0].revision, tally.held_pods
+    is_partial = bool(held or tally.layouts_below_partition)
+    return Progress(state, message, revision, desired, updated, ready, held, is_partial)
 
 
-def _desired(snapshot: Snapshot, resolved: ResolvedSet, replica: int) -> int:
-    """Counts a set replica's desired pods. A child that does not exist has its template's size."""
-    locations = [Location(resolved, replica)]
-    for template in resolved.groups:
-        group = snapshot.own_groups.get(Location(resolved, replica, template).group_name)
-        indices = group_indices(resolved, group) if group else range(template.replicas)
-        locations += (Location(resolved, replica, template, index) for index in indices)
-    pods = 0
-    for location in locations:
-        for member in location.templates:
-            clique = snapshot.own_cliques.get(location.clique_name(member.name))
-            # A member takes its template's size only with its group replica's update.
-            is_sized = clique and (not location.group or resolved.is_newest(member.name, clique))
-            pods += (clique if clique and is_sized else member).spec.replicas
-    return pods
+def _held_back(resolved: ResolvedSet, tally: Tally) -> Iterator[str]:
+    replicas = min(resolved.held_replicas, resolved.replicas)
+    kept = f"{count(tally.below_partition, 'pod')} below the partition kept an earlier revision"
+    if not tally.below_partition:
+        kept = f"{count(tally.layouts_below_partition, 'set replica')} kept an earlier layout"
+    if (tally.below_partition or tally.layouts_below_partition) and replicas < resolved.replicas:
+        share = f"{replicas} of {count(resolved.replicas, 'set replica')}"
+        yield f"{kept}, since updateStrategy.partition holds back {share}"
+    elif tally.below_partition or tally.layouts_below_partition:
+        yield (
+            f"updateStrategy.partition counts set replicas, and is {resolved.held_replicas} while "
+            f"the set has {resolved.replicas}; for a canary within a set replica, use "
+            "rollingUpdate.partition on a group or clique instead"
+        )
+    yield from tally.held_by_components()
 
 
 def invalid_spec_message(pcs: PodCliqueSet) -> str | None:
@@ -156,7 +159,7 @@ def _is_overdue(snapshot: Snapshot) -> bool:
     )
 
 
-def _state(snapshot: Snapshot, *, done: bool) -> tuple[RolloutState, str]:
+def _state(snapshot: Snapshot, tally: Tally) -> tuple[RolloutState, str]:
     pcs, resolved = snapshot.pcs, snapshot.resolved
     reported = pcs.status.condition(PROGRESSING)
     if pcs.metadata.terminating:
@@ -174,11 +177,11 @@ def _state(snapshot: Snapshot, *, done: bool) -> tuple[RolloutState, str]:
     settled = reported.reason in (Reason.COMPLETE, Reason.OUTDATED_PODS)
     if settled and (late := unreconciled(snapshot)):
         return RolloutState.PROGRESSING, late
-    outdated = sum(1 for _ in snapshot.outdated_pods()) if settled else 0
+    is_changing = bool(tally.extra_units or tally.changing_layouts)
+    done = tally.ready == tally.desired and not is_changing
     if settled and done and not pcs.status.says(UPDATING):
-        held = f"{count(outdated, 'pod')} below the partition kept an earlier revision"
-        return RolloutState.COMPLETE, held if outdated else ""
-    if outdated and not resolved.rolls:
+        return RolloutState.COMPLETE, "; ".join(_held_back(resolved, tally))
+    if settled and not (resolved.rolls or is_changing) and any(snapshot.outdated_pods()):
         return RolloutState.FAILED, "under OnDelete, outdated pods stay until you delete them"
     if done and reported.status == "True" and all(pod.live and pod.ready for pod in snapshot.pods):
         return RolloutState.PROGRESSING, "the operator has yet to confirm it"  # A stale status.

@@ -106,8 +106,8 @@ class Snapshot:
         data = self.resolved.revision_with(template.name, pod.template_hash)
         return next((r.revision for r in self.history if r.data is data), None)
 
-    def outdated_pods(self) -> Iterator[Pod]:
-        for clique in self.own_cliques.values():
+    def outdated_pods(self, replica: int | None = None) -> Iterator[Pod]:
+        for clique in self.own_cliques.values() if replica is None else self.cliques_in[replica]:
             if self.resolved and (template := self.resolved.template_of(clique)):
                 live = (pod for pod in self.pods_of(clique) if pod.live)
                 yield from (p for p in live if not self.resolved.is_newest(template.name, p))
@@ -127,7 +127,7 @@ class Snapshot:
 
     def set_replica(self, resolved: ResolvedSet, replica: int) -> SetReplicaState:
         standalone = [c for c in self.cliques_in[replica] if labels.GROUP not in c.metadata.labels]
-        groups, members_in = self.groups_in[replica], self._members.__getitem__
+        groups, members_in = self.groups_in[replica], self.members_in.__getitem__
         return SetReplicaState(
             resolved, replica, groups, standalone, members_in, self.pods_of, self._indices_in
         )
@@ -155,7 +155,7 @@ class Snapshot:
         return grouped(self.pods, controller_uid)
 
     @cached_property
-    def _members(self) -> dict[Replica, list[PodClique]]:
+    def members_in(self) -> dict[Replica, list[PodClique]]:
         return grouped(self.own_cliques.values(), group_replica_of)
 
     @cached_property

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from grove.api.podcliqueset import PodCliqueSet
 from grove.cli.screens import lines
 from grove.cli.screens.lines import BAD, BOLD, CODE, DIM, GOOD, WARNING, Line, Row, Span
-from grove.insight.outline import AVAILABLE, Entry, EntryKind, Health
+from grove.insight.outline import AVAILABLE, Entry, EntryKind, Health, Mark
 from grove.insight.topology import NODE, GpuUsage
 from grove.plan.core.conditions import PROGRESSING, Reason, count
 from grove.runtime.objects import key_of
@@ -157,6 +157,7 @@ def _cells(entry: Entry, *, leaf: bool) -> list[Span]:
         name += f"[{entry.index}]"
     elif entry.scaled:
         name = f"scaled {name}"
+    name += f" ({entry.mark})" if entry.mark else ""
     pods = "" if entry.kind is EntryKind.POD else f"{entry.ready}/{count(entry.desired, 'pod')}"
     revisions = ",".join(map(str, sorted(entry.revisions))) if leaf else ""
     located = leaf or entry.kind in (EntryKind.GANG, EntryKind.GROUP)
@@ -198,6 +199,9 @@ def _entry_json(entry: Entry) -> dict[str, object]:
         "revisions": sorted(entry.revisions),
         "scheduler": entry.scheduler,
         "scaled": entry.scaled,
+        "extra": entry.mark is Mark.EXTRA,
+        "retiring": entry.mark is Mark.RETIRING,
+        "earlierLayout": entry.mark is Mark.EARLIER_LAYOUT,
         "node": entry.node,
         "domains": dict(entry.address),
         "children": list(map(_entry_json, entry.children)),

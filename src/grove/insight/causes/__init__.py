@@ -10,6 +10,7 @@ from grove.insight.causes import sets
 from grove.insight.causes.cause import Advice, Cause, Evidence, Why, capitalised, short_duration
 from grove.insight.causes.gangs import of_gang
 from grove.insight.causes.pods import of_pod
+from grove.insight.causes.updates import of_update
 from grove.insight.progress import LeaseInfo, unreconciled
 from grove.insight.snapshot import Snapshot, grouped
 from grove.plan.core.conditions import PROGRESSING, Reason
@@ -67,7 +68,7 @@ def _of_set(
     if resolved := snapshot.resolved:
         yield from sets.of_countdowns(snapshot, resolved, now)
         selected = selection.pods_in(snapshot) if selection else None
-        yield from sets.of_update(snapshot, resolved, now, selected)
+        yield from of_update(snapshot, resolved, now, selected)
 
 
 def _no_operator(snapshot: Snapshot, lease: LeaseInfo | None, now: datetime) -> Cause:

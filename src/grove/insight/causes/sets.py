@@ -1,20 +1,16 @@
-"""Finds the causes above gangs and pods: failed writes, queues, pending recreations and updates."""
+"""Finds the causes above gangs and pods: failed writes, queues and pending recreations."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 
 from grove.api import names
-from grove.api.core import Pod
 from grove.api.meta import LastError
 from grove.insight.causes.cause import Advice, Cause, Evidence, Why, capitalised, short_duration
 from grove.insight.snapshot import Snapshot, replica_number
 from grove.plan.core import conditions
-from grove.plan.core.conditions import PROGRESSING, UPDATING, Reason, count
+from grove.plan.core.conditions import PROGRESSING, Reason
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.recovery.termination import pending_recreations, regressed_since
-from grove.plan.rollout import is_running
-from grove.plan.rollout.components import Component
-from grove.plan.rollout.observe import components
 from grove.plan.status.gang import is_partly_placed
 
 _REPORTED = {
@@ -109,63 +105,3 @@ def of_countdowns(snapshot: Snapshot, resolved: ResolvedSet, now: datetime) -> I
         when = f"In {short_duration(due - now)}, at {due:%Y-%m-%d %H:%M:%S} UTC,"
         sentence = f"{when} Grove recreates all pods of {subject}, because {recreation.cause}"
         yield Cause(Why.TERMINATION_COUNTDOWN, sentence, advice, cliques, noun="replica")
-
-
-def of_update(
-    snapshot: Snapshot, resolved: ResolvedSet, now: datetime, selected: Sequence[Pod] | None
-) -> Iterator[Cause]:
-    """`selected` are the pods of the part that was asked about, if any was."""
-    name, update = snapshot.name, f"The update to revision {snapshot.history[0].revision}"
-    outdated = list(snapshot.outdated_pods())
-    uids = {pod.metadata.uid for pod in selected or ()}
-    theirs = [pod for pod in outdated if pod.metadata.uid in uids]
-    if selected and not theirs and all(pod.ready for pod in selected):
-        return
-    left = f"{count(len(outdated), 'pod')} still on an earlier one"
-    follow = Advice("Follow it:", ("grove", "rollout", "status", name))
-    if resolved.paused:
-        resume = [Advice("To go on:", ("grove", "rollout", "resume", name))]
-        sentence = f"{update} is paused, with {left}"
-        if not outdated:
-            sentence = "Updates are paused, so the next edit will replace no pod"
-        yield Cause(Why.ROLLOUT_PAUSED, sentence, resume, latent=not outdated)
-    elif (
-        reported := snapshot.pcs.status.condition(PROGRESSING)
-    ) and reported.reason == Reason.TRIAL_FAILED:
-        yield Cause(
-            Why.ROLLOUT_STALLED,
-            f"{update} has stalled, with {left}: {reported.message}",
-            [_undo(name)],
-        )
-    elif resolved.updating_replica is not None and is_running(resolved, resolved.updating_replica):
-        set_replica = snapshot.set_replica(resolved, resolved.updating_replica)
-        stalls = (_stall(name, component, now) for component in components(set_replica, {}, now))
-        if stall := next(filter(None, stalls), None):
-            yield stall._replace(sentence=f"{update} has stalled, with {left}: {stall.sentence}")
-        else:
-            yield Cause(Why.UPDATING, f"{update} is under way, with {left}", [follow])
-    elif outdated and not resolved.rolls:
-        delete = ("kubectl", "delete", "pod", (theirs or outdated)[0].metadata.name)
-        sentence = f"{update} waits for you, since the strategy is OnDelete, with {left}"
-        yield Cause(Why.OUTDATED_PODS, sentence, [Advice("Delete each, as in:", delete)])
-    elif outdated and resolved.partition:
-        advice = [Advice("Lower spec.updateStrategy.partition to go on.")]
-        yield Cause(Why.OUTDATED_PODS, f"{update} ends at its partition, with {left}", advice)
-
-
-def _stall(set_name: str, component: Component, now: datetime) -> Cause | None:
-    name, progress = component.template.name, component.status.update_progress
-    if not component.opened:
-        return None
-    if component.status.says(UPDATING, "Unknown") and progress and progress.last_progressed_at:
-        idle = short_duration(now - progress.last_progressed_at)
-        text = f"{name} has made no progress for {idle}, which is past its progressDeadline"
-    elif any(unit.in_trouble and unit.scheduled for unit in component.updated):
-        text = f"the new pods of {name} do not come up"
-    else:
-        return None
-    return Cause(Why.ROLLOUT_STALLED, text, [_undo(set_name)])
-
-
-def _undo(set_name: str) -> Advice:
-    return Advice("To go back:", ("grove", "rollout", "undo", set_name))
