@@ -90,7 +90,7 @@ def _waits(
     for c in found:
         if extra := next((u for u in c.extras if not u.scheduled and c.lacks_room_since(u)), None):
             yield _for_room(snapshot, c, extra)
-        elif any(c.repairs) and unbegun(c) and len(c.extras) < c.params.max_surge:
+        elif not c.may_add and unbegun(c) and len(c.extras) < c.params.max_surge:
             yield _for_repair(c)
     staying = [c for c in found if not resolved.is_retiring(c.template)]
     if resolved.replaces_all:
