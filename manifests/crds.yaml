@@ -1972,6 +1972,12 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              heldBackReplicas:
+                default: 0
+                description: Pods that `rollingUpdate.partition` keeps on the old template.
+                format: int32
+                minimum: 0
+                type: integer
               acceptedReplicas:
                 format: int32
                 minimum: 0
@@ -2293,6 +2299,12 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              heldBackReplicas:
+                default: 0
+                description: Pods that `rollingUpdate.partition` keeps on the old template.
+                format: int32
+                minimum: 0
+                type: integer
               acceptedReplicas:
                 format: int32
                 minimum: 0
@@ -2609,6 +2621,12 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              heldBackReplicas:
+                default: 0
+                description: Those of them that `rollingUpdate.partition` keeps on the old template.
+                format: int32
+                minimum: 0
+                type: integer
               incarnation:
                 default: 0
                 description: The value of the annotation grove.io/incarnation that this status describes.
@@ -2873,6 +2891,12 @@ spec:
               outdatedReplicas:
                 default: 0
                 description: Replicas that are on an earlier template, in whole or in part.
+                format: int32
+                minimum: 0
+                type: integer
+              heldBackReplicas:
+                default: 0
+                description: Those of them that `rollingUpdate.partition` keeps on the old template.
                 format: int32
                 minimum: 0
                 type: integer

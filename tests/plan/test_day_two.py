@@ -28,7 +28,7 @@ from tests.support.simulation import Simulation
 TAGS = st.sampled_from(["1", "2", "3", "broken", "crashing", "huge"])
 STRATEGIES = st.sampled_from(["RollingRecreate", "Coherent", "OnDelete"])
 UNLIMITED = 10**6
-RETRY = 601
+RETRY = 3601
 """Seconds after which an extra unit that has given way to a repair has been tried again."""
 SEEDS = st.integers(0, 2**16)
 CLIQUES = ("web", "leader", "worker", "aux")
@@ -42,7 +42,7 @@ PACES = st.sampled_from([{}, {}, {"maxUnavailable": "50%"}, *SURGES])
 
 
 class DayTwo(RuleBasedStateMachine):
-    """A clique `web`, and a group of `leader` and `worker`. Edits put a clique `aux` here and there."""
+    """A clique `web`, and a group of `leader` and `worker`. Edits add and move `aux`."""
 
     without_triggers = ()
     all_components = False

@@ -5,6 +5,7 @@ import pytest
 from grove.api import kinds
 from tests.reconcile.test_surge import NO_DIP, Kind, assert_complete, extras, rest, tags
 from tests.support.census import Census, units
+from tests.support.manifests import clique
 from tests.support.simulation import Simulation
 
 
@@ -105,3 +106,59 @@ def test_each_set_replica_has_its_canary_and_so_has_a_new_one(app):
     for replica in range(3):
         images = (sim.image_of(pods[0]) for pods in units(sim, replica).values())
         assert sorted(images) == ["m:1", "m:1", "m:2"]
+
+
+@pytest.mark.parametrize("tag", ["2", "broken"])
+@pytest.mark.parametrize("through_zero", ["component", "set"])
+def test_scaling_to_zero_and_back_promotes_no_canary(app, kind, tag, through_zero):
+    def manifest(tag):
+        built = app(tag, 2, size=3)
+        return built | {"spec": built["spec"] | {"revisionHistoryLimit": 0}}
+
+    sim = rest(Simulation(manifest("1")).settle().apply(manifest(tag)))
+    target = (kinds.SET, "app", 1) if through_zero == "set" else (kind, "app-0-g", 3)
+
+    rest(sim.scale(*target[:2], 0)).restart()
+
+    assert tags(rest(sim.scale(*target))).count("1") >= 2
+    assert tags(sim).count(tag) == 1
+
+
+def test_a_partition_that_is_set_during_an_update_holds_what_is_left(app):
+    sim = canary(app).apply(app("2", 0))
+    sim.starts = lambda pod: False
+    sim.settle().apply(app("2", 3))
+    sim.starts = lambda pod: True
+
+    assert mix(sim.settle()) == "11122"
+    assert mix(sim.lose(*sim.pods()).settle()) == "11122"
+
+
+def test_the_next_canary_holds_the_template_that_all_units_have_reached(app):
+    sim = canary(app).apply(app("2", 0)).settle()
+
+    sim.apply(app("3", 4)).settle()
+
+    assert mix(sim.lose(*sim.pods()).settle()) == "22223"
+
+
+def test_no_partition_holds_a_failed_canary(app):
+    sim = rest(Simulation(app("1", 4)).settle().apply(app("broken", 4)))
+
+    rest(sim.apply(app("3", 5)))
+
+    assert "broken" not in tags(sim)
+    assert sim.says("UpdateInProgress") == ("False", "NoActiveUpdate")
+
+
+def test_a_canary_does_not_keep_other_components_on_an_old_revision(kind, strategy):
+    def manifest(tag, other, **fields):
+        others = [clique("web", image=f"m:{other}")]
+        return Kind(kind, strategy)(3, tag, {"partition": 2}, others, **fields)
+
+    sim = Simulation(manifest("1", "1")).settle().apply(manifest("2", "1")).settle()
+    sim.apply(manifest("2", "2")).settle().apply(manifest("2", "2", paused=True)).settle()
+
+    sim.delete(kinds.CLIQUE, "app-0-web").settle()
+
+    assert sim.tags("app-0-web") == ["2"]

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from grove.api import kinds, labels
+from tests.reconcile.test_adoption import GENERATED, from_backup
 from tests.reconcile.test_surge import NO_DIP, rest
 from tests.support import manifests
 from tests.support.census import Census, count
@@ -271,3 +272,30 @@ def test_a_new_minimum_keeps_the_routing_revision_and_a_new_role_does_not():
 
     sim.apply(app(clique("api"), LEADER, WORKER, strategy=strategy)).settle()
     assert len(tokens() - first) == len(tokens()) == 1
+
+
+@pytest.mark.parametrize("with_pods", [True, False])
+def test_a_restore_keeps_a_role_that_is_retiring_and_the_edit_in_its_replica(with_pods):
+    def manifest(name, tag):
+        return pcs(WEB, clique(name, 2, image=f"m:{tag}"), replicas=2)
+
+    source = rest(Simulation(manifest("a", "1")).settle().apply(manifest("b", "broken")))
+    the_set = from_backup(source.manifest(kinds.SET, "app"))
+    sim = Simulation(the_set).remove(kinds.SET, "app")
+    for kind in (kind for kind in reversed(GENERATED) if with_pods or kind != kinds.POD):
+        for name in source.names(kind):
+            sim.add(kind, from_backup(source.manifest(kind, name)))
+
+    rest(sim.settle().add(kinds.SET, the_set))
+
+    assert list(sim.pods()) == list(source.pods())
+    assert_as_if_new(rest(sim.apply(manifest("b", "2"))), manifest("b", "2"))
+
+
+def test_removing_the_record_of_the_layout_brings_back_no_role():
+    sim = Simulation(pcs(clique("a"))).settle().apply(pcs(clique("b"))).settle()
+    before = sim.apply(pcs(clique("b"), strategy={"paused": True})).settle().uids()
+
+    sim.patch(kinds.CLIQUE, "app-0-b", {"metadata": {"annotations": {labels.LAYOUT: None}}})
+
+    assert sim.run("set").run("replica", 0).settle().uids() == before

@@ -3,6 +3,8 @@
 import pytest
 
 from grove.api import kinds, labels
+from grove.plan.core.keys import Replica
+from tests.reconcile.test_adoption import delete_and_orphan
 from tests.support import manifests
 from tests.support.census import Census, count, units
 from tests.support.datacenter import Datacenter
@@ -417,3 +419,94 @@ def test_an_extra_instance_is_a_gang_of_its_own_in_every_update(build):
         assert name != "app-0"
         sim.starts = lambda pod: True
         assert_complete(sim.settle(), [tag])
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_an_extra_pod_gets_a_claim_of_its_own(size):
+    def manifest(tag):
+        own = clique("g", size, minAvailable=1, image=f"m:{tag}", pace=NO_DIP)
+        own |= manifests.sharing(("gpu", manifests.EACH))
+        return pcs(own, resourceClaimTemplates=[manifests.claim_template("gpu")])
+
+    sim = Simulation(manifest("1")).settle()
+
+    assert_complete(sim.apply(manifest("2")).settle(), ["2"] * size)
+    assert sim.names(kinds.CLAIM) == [f"{hostname}-gpu" for hostname in sim.pods()]
+
+
+@pytest.mark.parametrize("parent", ["alone", "in a group"])
+def test_an_instance_outside_the_base_gang_still_starts_after_its_parents(parent):
+    def manifest(tag):
+        groups = [group("g", "w", rollingUpdate=NO_DIP), group("h", "etcd")]
+        return pcs(
+            clique("etcd"),
+            clique("w", image=f"m:{tag}", startsAfter=["etcd"]),
+            groups=groups[: 1 + (parent != "alone")],
+            cliqueStartupType=manifests.EXPLICIT,
+        )
+
+    sim = Simulation(manifest("1")).settle().apply(manifest("2")).settle()
+    (etcd,) = (name for name in sim.pods() if "etcd" in name)
+
+    sim.unready(etcd).settle().lose("app-0-g-1-w-0").settle()
+    assert sim.says("Progressing", kinds.GROUP, "app-0-g")[1] == "WaitingForParents"
+
+    assert_complete(sim.heal(etcd).settle(), ["2"])
+
+
+def test_a_parent_that_starts_after_the_group_does_not_hold_up_its_instances():
+    def manifest(tag):
+        return pcs(
+            clique("l", image=f"m:{tag}"),
+            clique("web", startsAfter=["l"]),
+            clique("w", startsAfter=["web"]),
+            groups=[group("g", "l", "w", rollingUpdate=NO_DIP)],
+            cliqueStartupType=manifests.EXPLICIT,
+        )
+
+    sim = Simulation(manifest("1")).settle().apply(manifest("2")).settle()
+
+    assert_complete(sim.lose(*sim.pods()).settle(), ["2"])
+
+
+def test_on_kai_an_extra_instance_is_tied_to_its_set_replicas_domain():
+    def manifest(tag):
+        groups = [group("g", "w", rollingUpdate=NO_DIP)]
+        return manifests.on_kai(
+            clique("w", image=f"m:{tag}"), groups=groups, **manifests.pack("zone")
+        )
+
+    sim = Simulation(manifest("1"), WITH_SCHEDULERS).settle()
+    old = sim.pods()["app-0-g-0-w-0"].metadata.labels
+
+    sim.apply(manifest("2")).settle()
+
+    affinity = sim.pod_spec("app-0-g-1-w-0")["affinity"]["podAffinity"]
+    (term,) = affinity["requiredDuringSchedulingIgnoredDuringExecution"]
+    assert term["topologyKey"] == manifests.ZONE
+    assert term["labelSelector"]["matchLabels"].items() <= old.items()
+
+
+def test_orphaning_the_set_keeps_an_extra_unit_that_is_loading(app):
+    sim = Simulation(app(2)).settle()
+    sim.starts = lambda pod: False
+    before = sim.apply(app(2, "2")).settle().uids()
+
+    delete_and_orphan(sim, kinds.SET, "app")
+
+    assert rest(sim.settle().add(kinds.SET, app(2, "2"))).uids() == before
+
+
+@pytest.mark.parametrize("record", [None, "junk", "7", "orphaned"])
+def test_a_group_that_has_lost_the_record_of_its_indices_keeps_its_instances(record):
+    app = Kind(kinds.GROUP, "RollingRecreate")
+    sim = Simulation(app(2)).settle().apply(app(2, "2")).settle()
+    before = sim.uids()
+
+    if record == "orphaned":
+        delete_and_orphan(sim, kinds.GROUP, "app-0-g")
+    else:
+        sim.patch(kinds.GROUP, "app-0-g", {"metadata": {"annotations": {labels.INDICES: record}}})
+        sim.run("members", Replica("demo", "app-0-g", 2))
+
+    assert rest(sim).uids() == before

@@ -235,6 +235,12 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              heldBackReplicas:
+                default: 0
+                description: Pods that `rollingUpdate.partition` keeps on the old template.
+                format: int32
+                minimum: 0
+                type: integer
               acceptedReplicas:
                 format: int32
                 minimum: 0
@@ -553,6 +559,12 @@ spec:
               updatedReplicas:
                 default: 0
                 description: Pods built from the set's newest template.
+                format: int32
+                minimum: 0
+                type: integer
+              heldBackReplicas:
+                default: 0
+                description: Pods that `rollingUpdate.partition` keeps on the old template.
                 format: int32
                 minimum: 0
                 type: integer

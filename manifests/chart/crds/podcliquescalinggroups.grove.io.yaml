@@ -209,6 +209,12 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              heldBackReplicas:
+                default: 0
+                description: Those of them that `rollingUpdate.partition` keeps on the old template.
+                format: int32
+                minimum: 0
+                type: integer
               incarnation:
                 default: 0
                 description: The value of the annotation grove.io/incarnation that this status describes.
@@ -473,6 +479,12 @@ spec:
               outdatedReplicas:
                 default: 0
                 description: Replicas that are on an earlier template, in whole or in part.
+                format: int32
+                minimum: 0
+                type: integer
+              heldBackReplicas:
+                default: 0
+                description: Those of them that `rollingUpdate.partition` keeps on the old template.
                 format: int32
                 minimum: 0
                 type: integer

@@ -98,6 +98,8 @@ class PodCliqueStatus(WorkloadStatus):
     """Pods that a scheduling gate, Grove's or another, still holds back."""
     updated_replicas: Count = 0
     """Pods built from the set's newest template."""
+    held_back_replicas: Count = 0
+    """Pods that `rollingUpdate.partition` keeps on the old template."""
     accepted_replicas: Count | None = None
     """A copy of `spec.replicas`, or of its last value within the limits."""
     established: bool = False

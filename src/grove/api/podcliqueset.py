@@ -278,6 +278,9 @@ class RevisionData(Model):
     layout_hash: str | None = None
     """The name of the layout: the components, their members, minimums and startup order. None for
     the layout that the set began with."""
+    held: Strings = {}
+    """For each component with a `rollingUpdate.partition`, as `clique/NAME` or `group/NAME`, the
+    generation hash that the partition keeps units on."""
     default_scheduler: str = DEFAULT_SCHEDULER
     """The scheduler of cliques that name none: the operator's default when it first saw the set."""
     aliases: dict[str, dict[str, str]] = Field({}, exclude_if=lambda value: not value)

@@ -67,6 +67,8 @@ class ScalingGroupStatus(WorkloadStatus):
     """The most replicas, up to its present size, that it has had scheduled at once."""
     outdated_replicas: Count = 0
     """Replicas that are on an earlier template, in whole or in part."""
+    held_back_replicas: Count = 0
+    """Those of them that `rollingUpdate.partition` keeps on the old template."""
     incarnation: Count = 0
     """The value of the annotation grove.io/incarnation that this status describes."""
     selector: str | None = None

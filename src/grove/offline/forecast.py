@@ -20,6 +20,7 @@ from grove.plan.model import revisions
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.model.health import is_in_trouble
+from grove.plan.model.held import with_held
 from grove.plan.model.resolved import ResolvedSet, replaces_all
 from grove.plan.rollout.components import Component
 from grove.plan.workload.takeover import inherited_revision
@@ -150,6 +151,10 @@ def _resolved(snapshot: Snapshot, edited: PodCliqueSet, accepted: AcceptedTempla
         stored = replace(accepted, template=effective_template(snapshot.pcs.spec, None))
         history = [inherited_revision(snapshot.pcs, stored, snapshot.cliques, snapshot.pods_of)]
     newest = revisions.describe(accepted, history, replaces_all=replaces_all(edited))
+    in_use = {pod.template_hash for pod in snapshot.pods}
+    newest = with_held(
+        newest, history, lambda: [*snapshot.groups, *snapshot.cliques], in_use.__contains__
+    )
     return snapshot.with_replicas(ResolvedSet.of(edited, newest, *history))
 
 

@@ -1,7 +1,9 @@
 """Keeps pods that are placed after the rest of their gang in the domain that their set requires.
 
 KAI looks for that domain only among the bound pods of the cliques that it is placing. So a later
-pod gets a pod affinity to its gang, which holds in whichever PodGroup the pod waits."""
+pod gets a pod affinity to its gang, which holds in whichever PodGroup the pod waits. Surge moves
+instances out of the base gang, so those of a group with surge get an affinity to their set replica.
+"""
 
 from grove.api import labels
 from grove.api.base import Manifest, entries_of
@@ -15,7 +17,11 @@ from grove.plan.workload.pod_manifest import REQUIRED, part_of
 def affinity(sync_input: SyncInput) -> Manifest | None:
     """The term for a pod that is created now."""
     subgang, key = sync_input.subgang, sync_input.packing.of_set.required
-    if key and not subgang.members[0].location.scaled and is_past_first_placement(sync_input):
+    location = subgang.members[0].location
+    if key and location.stands_in_for_base:
+        peers = labels.of_set(location.resolved.name) | {labels.SET_REPLICA: str(location.replica)}
+        return {"labelSelector": {"matchLabels": peers}, "topologyKey": key}
+    if key and not location.scaled and is_past_first_placement(sync_input):
         return {"labelSelector": {"matchLabels": {labels.GANG: subgang.name}}, "topologyKey": key}
     return None
 

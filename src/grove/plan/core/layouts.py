@@ -23,6 +23,9 @@ class Role(NamedTuple):
     def of(cls, component: CliqueTemplate | GroupTemplate) -> "Role":
         return cls(isinstance(component, GroupTemplate), component.name)
 
+    def __str__(self) -> str:
+        return f"{'group' if self.is_group else 'clique'}/{self.name}"
+
 
 def components_of(template: SetTemplate) -> dict[Role, CliqueTemplate | GroupTemplate]:
     """The standalone cliques, and then the groups."""

@@ -2,9 +2,7 @@
 
 One write of the record adds, promotes or withdraws extra units, so no crash leaves half of that."""
 
-from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime
 from functools import lru_cache
 from typing import Annotated
 
@@ -25,6 +23,8 @@ class Surge(Model):
     """The units at these indices are extra: they do not count towards the component's size."""
     retired: tuple[str, ...] = ()
     """The UIDs of a clique's pods that are to go without a replacement."""
+    added_at: StrictTime | None = None
+    """When the latest of them was added."""
     gave_way_at: StrictTime | None = None
     """When an extra unit was last withdrawn while a repair waited. It is kept while one waits."""
     incarnation: int = 0
@@ -41,18 +41,11 @@ def surge_of(component: Object) -> Surge:
     return _NONE
 
 
-def surge_record(
-    component: Object, indices: Iterable[int], retired: Iterable[str], gave_way_at: datetime | None
-) -> dict[str, str | None]:
+def surge_record(component: Object, surge: Surge) -> dict[str, str | None]:
     """The annotation, with None to remove it."""
-    surge = Surge(
-        indices=tuple(sorted(indices)),
-        retired=tuple(sorted(retired)),
-        gave_way_at=gave_way_at,
-        incarnation=incarnations.of(component),
-    )
-    text = surge.model_dump_json(exclude_defaults=True)
-    return {labels.SURGE_RECORD: text if surge.indices or surge.retired or gave_way_at else None}
+    stamped = surge.model_copy(update={"incarnation": incarnations.of(component)})
+    text = stamped.model_dump_json(exclude_defaults=True)
+    return {labels.SURGE_RECORD: None if surge == _NONE else text}
 
 
 @lru_cache(maxsize=256)

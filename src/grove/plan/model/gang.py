@@ -5,11 +5,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from grove.api.core import Pod
-from grove.api.podcliqueset import CliqueTemplate
+from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
 from grove.plan.core.incarnations import Recovery
 from grove.plan.core.keys import controlling_clique
 from grove.plan.model.accepted import SchedulerSubset
-from grove.plan.model.location import Location, cliques_of, group_with, parent_templates
+from grove.plan.model.location import (
+    Location,
+    cliques_of,
+    group_with,
+    outside_parents,
+    parent_templates,
+)
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,8 @@ class Gang:
     """The recoveries that began the current incarnation, each with the members it recreated."""
     available_groups: Collection[str] = ()
     """The template names of the available groups. Replicas in other gangs count too."""
+    available_cliques: Collection[str] = ()
+    """The same for standalone cliques, if the gang is a scaled one that starts after them."""
     group_sizes: Mapping[str, int] = field(default_factory=dict)
     """Each group's number of replicas, by template name."""
     placed: bool = False
@@ -131,6 +139,10 @@ class Gang:
         return {}
 
     def _are_parents_ready(self, member: GangMember) -> bool:
+        for parent in outside_parents(member.location, member.template):
+            is_group = isinstance(parent, GroupTemplate)
+            if parent.name not in (self.available_groups if is_group else self.available_cliques):
+                return False
         resolved = self.location.resolved
         pending, seen = list(parent_templates(resolved, member.template)), set[str]()
         while pending:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -33,6 +33,8 @@ class GangObjects:
     cliques: Sequence[PodClique] = ()
     pods: Sequence[Pod] = ()
     pod_gangs: Sequence[PodGang] = ()
+    standalone: Callable[[], Iterable[tuple[PodClique, Sequence[Pod]]]] = tuple
+    """Gives all standalone cliques of the set replica, with their pods."""
 
 
 def build_gang(resolved: ResolvedSet, key: GangKey, live: GangObjects) -> Gang | None:
@@ -79,7 +81,13 @@ def build_gang(resolved: ResolvedSet, key: GangKey, live: GangObjects) -> Gang |
         if (group := groups.get(names.child(resolved.name, locations[0].replica, template.name)))
         if group.status.incarnation >= incarnation and group.available
     ]
-    return Gang(locations[0], subgangs, recoveries, available, sizes, placed)
+    ready = [
+        clique.metadata.name.removeprefix(names.child(resolved.name, locations[0].replica, ""))
+        for clique, pods in (live.standalone() if locations[0].stands_in_for_base else ())
+        if sum(p.live and p.ready for p in incarnations.current(pods, incarnation))
+        >= clique.spec.quorum
+    ]
+    return Gang(locations[0], subgangs, recoveries, available, ready, sizes, placed)
 
 
 def _lacks_too_many(resolved: ResolvedSet, sizes: Mapping[str, int], live: GangObjects) -> bool:

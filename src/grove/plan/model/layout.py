@@ -44,14 +44,16 @@ def read_layouts(
     """`history` is newest first. `children_on` gives the set's own children with a record."""
     latest: dict[int, str | None] = {}
     behind: dict[int, set[tuple[Role, str | None]]] = {}
-    for hash_ in dict.fromkeys(revision.layout_hash for revision in history):
+    for hash_, revision in {revision.layout_hash: revision for revision in history}.items():
+        roles = components_of(revision.template)
         for child in children_on(hash_):
-            if replica := direct_replica_of(child):
+            replica = direct_replica_of(child)
+            prefix = names.child(replica.parent, replica.number, "") if replica else ""
+            name = child.metadata.name.removeprefix(prefix)
+            role = Role(isinstance(child, PodCliqueScalingGroup), name)
+            if replica and role in roles:  # Otherwise someone has edited the record.
                 latest.setdefault(replica.number, hash_)
                 if hash_ != history[0].layout_hash:
-                    prefix = names.child(replica.parent, replica.number, "")
-                    name = child.metadata.name.removeprefix(prefix)
-                    role = Role(isinstance(child, PodCliqueScalingGroup), name)
                     behind.setdefault(replica.number, set()).add((role, hash_))
     found = {number: Recorded(latest[number], frozenset(own)) for number, own in behind.items()}
     return RecordedLayouts(found, frozenset(latest.keys() - behind.keys()))

@@ -80,6 +80,12 @@ class Location:
         return self.group is not None and self.group_replica >= self.first_scaled
 
     @property
+    def stands_in_for_base(self) -> bool:
+        """Whether this is a scaled gang of a group whose updates replace those of the base gang."""
+        pace = self.group.rolling_update if self.group else None
+        return self.scaled and bool(pace and pace.max_surge)
+
+    @property
     def base_gang_name(self) -> str:
         return self._as_adopted(names.replica(self.resolved.name, self.replica))
 
@@ -164,9 +170,45 @@ def scope_of(resolved: ResolvedSet, clique: PodClique) -> Scope | None:
 
 
 def parents_of(location: Location, template: CliqueTemplate) -> list[str]:
-    """The names of the PodCliques to start after. They are always in the clique's own gang."""
-    parents = parent_templates(location.resolved, template)
-    return [name for parent in parents for name in cliques_of(location, parent)]
+    """The names of the PodCliques to start after, and of components outside the clique's gang."""
+    resolved, parents = location.resolved, parent_templates(location.resolved, template)
+    own = [name for parent in parents for name in cliques_of(location, parent)]
+    outside = outside_parents(location, template)
+    return [*own, *(names.child(resolved.name, location.replica, c.name) for c in outside)]
+
+
+def outside_parents(
+    location: Location, template: CliqueTemplate
+) -> list[CliqueTemplate | GroupTemplate]:
+    """The other components that a member in a scaled gang starts after.
+
+    Usually there are none, since the base gang's instances wait for them. But surge leaves a group
+    without those. A component that waits for the group in turn is left out, or neither would start.
+    """
+    if not (location.group and location.stands_in_for_base):
+        return []
+    resolved, own = location.resolved, {member.name for member in location.templates}
+    parents = (name for name in parent_templates(resolved, template) if name not in own)
+    found = {name: _component_with(resolved, name) for name in parents}
+    distinct = {Role.of(c): c for c in found.values() if c and c is not location.group}
+    return [c for c in distinct.values() if not _starts_after(resolved, c, location.group)]
+
+
+def _component_with(resolved: ResolvedSet, clique: str) -> CliqueTemplate | GroupTemplate | None:
+    return resolved.group_of.get(clique) or resolved.cliques.get(clique)
+
+
+def _starts_after(
+    resolved: ResolvedSet, component: CliqueTemplate | GroupTemplate, group: GroupTemplate
+) -> bool:
+    pending, seen = [component], {Role.of(component)}
+    while pending:
+        for clique in resolved.layout.cliques_of(pending.pop()):
+            for name in parent_templates(resolved, clique):
+                if (parent := _component_with(resolved, name)) and Role.of(parent) not in seen:
+                    seen.add(Role.of(parent))
+                    pending.append(parent)
+    return Role.of(group) in seen
 
 
 def group_with(location: Location, template: str) -> GroupTemplate | None:

@@ -155,6 +155,7 @@ class SetReplicaState:
             size, served = child.spec.replicas, child.status.served_generation_hash
             revision = next((r for r in resolved.earlier if r.generation_hash == served), None)
             is_due = resolved.rolling_update_params(template, child).partition < size
+            is_due &= not resolved.is_retiring(template)
             if is_due and resolved.if_outdated(template, revision):
                 return revision
         return None

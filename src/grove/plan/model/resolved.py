@@ -99,7 +99,12 @@ class ResolvedSet:
 
         def own(hash_: str | None) -> Iterable[Object]:
             children = (c for c in children_on(hash_) if not c.metadata.terminating)
-            return [child for child in children if child.metadata.controlled_by(self.metadata)]
+            # Orphans count, since the set adopts them.
+            return [
+                c
+                for c in children
+                if c.metadata.controller is None or c.metadata.controlled_by(self.metadata)
+            ]
 
         known = {r.layout_hash for r in self.earlier} - {self.revision.layout_hash}
         may_start_old = (self.paused or self.held_replicas) and self.settled.layout_hash in known
@@ -182,6 +187,7 @@ class ResolvedSet:
     @cached_property
     def scope(self) -> Scope:
         settled = self.settled_hash == self.revision.generation_hash and self.layouts is None
+        settled &= not any(map(self.held_revision, self.components))
         return Scope(self.accepted, () if settled else tuple(r.template for r in self.earlier))
 
     @cached_property
@@ -286,7 +292,7 @@ class ResolvedSet:
 
     def revision_with(self, template: str, hash_: str | None) -> RevisionData | None:
         """The newest revision in which a clique's pod template has this hash."""
-        hash_ = self._without_alias(template, hash_)
+        hash_ = self.own_hash(template, hash_)
         for revision in (self.revision, *self.earlier):
             if hash_ and revision.pod_template_hashes.get(template) == hash_:
                 return revision
@@ -294,10 +300,11 @@ class ResolvedSet:
 
     def is_newest(self, template: str, obj: Object) -> bool:
         """Whether a PodClique or pod of this template has its newest pod template."""
-        hash_ = self._without_alias(template, obj.metadata.labels.get(labels.TEMPLATE_HASH))
+        hash_ = self.own_hash(template, obj.metadata.labels.get(labels.TEMPLATE_HASH))
         return hash_ is not None and hash_ == self.revision.pod_template_hashes.get(template)
 
-    def _without_alias(self, template: str, hash_: str | None) -> str | None:
+    def own_hash(self, template: str, hash_: str | None) -> str | None:
+        """The hash that an alias from a takeover stands for, or else the hash itself."""
         aliases = self.revision.aliases.get(template)
         return aliases.get(hash_, hash_) if aliases and hash_ else hash_
 
@@ -324,22 +331,22 @@ class ResolvedSet:
 
     def takes_layout(self, replica: int) -> bool:
         """Whether it is a replica's turn to get the newest layout, under any strategy."""
+        return self._has_turn(replica) and not self.paused
+
+    def _has_turn(self, replica: int) -> bool:
         in_range = self.partition <= replica and replica in self.indices
-        return replica == self.updating_replica and in_range and not self.paused
+        return in_range and replica == self.updating_replica
 
     def is_updating(self, replica: int) -> bool:
         """Whether the update has reached this set replica, even if it is paused."""
-        in_range = self.partition <= replica and replica in self.indices
-        return self.rolls and in_range and replica == self.updating_replica
+        return self.rolls and self._has_turn(replica)
 
     def rolling_update_params(
         self, component: CliqueTemplate | GroupTemplate, live: PodClique | PodCliqueScalingGroup
     ) -> RollingUpdateParams:
-        """A partition holds nothing back after a revert. A retiring component is held whole."""
+        """A partition holds nothing back after a revert."""
         params = rolling_update_params(component, self.strategy, live.spec.replicas)
-        if self.is_retiring(component):
-            return params._replace(partition=live.spec.replicas)
-        if params.partition and self.held_revision(component, live) is None:
+        if params.partition and self.held_revision(component) is None:
             return params._replace(partition=0)
         return params
 
@@ -349,13 +356,20 @@ class ResolvedSet:
         paces = (component.rolling_update for component in self.components)
         return any(pace and pace.max_surge for pace in paces)
 
-    def held_revision(
-        self, component: CliqueTemplate | GroupTemplate, live: PodClique | PodCliqueScalingGroup
-    ) -> RevisionData | None:
-        """The revision that `rollingUpdate.partition` keeps units on: the last that all had."""
-        reached = live.status.current_pod_clique_set_generation_hash
-        found = (r for r in self.earlier if r.generation_hash == reached)
-        return self.if_outdated(component, next(found, self.settled))
+    def held_revision(self, component: CliqueTemplate | GroupTemplate) -> RevisionData | None:
+        """The revision that `rollingUpdate.partition` keeps units on, unless that is the newest."""
+        held = self.revision.held.get(str(Role.of(component))) if self.revision.held else None
+        found = (r for r in self.earlier if held and r.generation_hash == held)
+        return self.if_outdated(component, next(found, None))
+
+    def is_held(
+        self, component: CliqueTemplate | GroupTemplate, template: str, obj: Object
+    ) -> bool:
+        """Whether a PodClique or pod of a component has the pod template of its `held_revision`."""
+        held, hash_ = self.held_revision(component), obj.metadata.labels.get(labels.TEMPLATE_HASH)
+        return held is not None and held.pod_template_hashes.get(template) == self.own_hash(
+            template, hash_
+        )
 
     def if_outdated(
         self, component: CliqueTemplate | GroupTemplate, revision: RevisionData | None

@@ -124,7 +124,8 @@ def prune(
     """Deletes revisions that repeat a newer one's pod templates, and unused ones past the limit.
 
     `in_use` says whether any pod of the set has a given template hash. The `settled` generation
-    stays too, since replicas may yet be built from it, and so does each layout that a replica has.
+    stays too, since replicas may yet be built from it. So do those that a partition holds, and each
+    layout that a replica has.
     """
     writes: list[Write] = []
     generations: set[str] = set()
@@ -140,6 +141,7 @@ def prune(
         }
         recent = len(generations) <= (HISTORY_LIMIT if limit is None else limit)
         needed = revision.data.generation_hash == settled
+        needed |= revision.data.generation_hash in history[0].data.held.values()
         needed |= any(in_use(hash_) for _, hash_ in hashes - kept)
         needed |= revision.data.layout_hash not in layouts and has_layout(revision.data.layout_hash)
         if revision.data.generation_hash not in generations and (recent or needed):

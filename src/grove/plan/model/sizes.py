@@ -32,13 +32,19 @@ def counted_indices(resolved: ResolvedSet, group: PodCliqueScalingGroup) -> Indi
     A record holds for one incarnation, so a recreated set replica has a whole base gang again.
     """
     size = capped_group(resolved, group).spec.replicas
-    text, _, incarnation = group.metadata.annotations.get(labels.INDICES, "").partition("@")
-    recorded = parse_indices(text) if incarnation == str(incarnations.of(group)) else None
-    recorded = recorded or Indices()
+    recorded = recorded_indices(group) or Indices()
     if not (extras := set(surge_of(group).indices)):
         return recorded.resized(max(size, len(recorded)))
     taken = recorded.including(extras)
     return taken.resized(max(size + len(extras), len(taken))).without(extras)
+
+
+def recorded_indices(group: PodCliqueScalingGroup) -> Indices | None:
+    """None if the group has no record that can be read. One of an earlier incarnation is empty."""
+    text, _, incarnation = group.metadata.annotations.get(labels.INDICES, "").partition("@")
+    if labels.parse_index(incarnation) is None:
+        return None
+    return parse_indices(text) if incarnation == str(incarnations.of(group)) else Indices()
 
 
 def indices_record(indices: Indices, incarnation: int) -> dict[str, str]:

@@ -86,9 +86,9 @@ def revision_for_new(
     component: CliqueTemplate | GroupTemplate,
     good: RevisionData | None = None,
 ) -> RevisionData:
-    """The revision for a new standalone clique or group replica. `good` is for the latter."""
+    """The revision for a new standalone clique or group replica. `good` overrides the usual one."""
     is_held = resolved.keeps_old_template(replica) or resolved.is_retiring(component)
-    return revision_having(resolved, component, resolved.settled if is_held else good)
+    return revision_having(resolved, component, good or (resolved.settled if is_held else None))
 
 
 def revision_having(

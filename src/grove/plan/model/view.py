@@ -189,7 +189,14 @@ class View(ClusterView):
 
     def gang_objects(self, key: GangKey) -> GangObjects:
         groups, pod_gangs = self.groups_in[key.set_replica], self.pod_gangs_by_gang[key]
-        return GangObjects(groups, self._cliques_by_gang[key], self._pods_by_gang[key], pod_gangs)
+        cliques, standalone = (
+            self._cliques_by_gang[key],
+            partial(self._with_pods, key.set_replica),
+        )
+        return GangObjects(groups, cliques, self._pods_by_gang[key], pod_gangs, standalone)
+
+    def _with_pods(self, replica: Replica) -> Iterator[tuple[PodClique, list[Pod]]]:
+        return ((clique, self.pods_of(clique)) for clique in self.standalone_cliques_in[replica])
 
     def gang(self, resolved: ResolvedSet, key: GangKey) -> Gang | None:
         """The gang as it is now, or None if the set calls for no such gang."""

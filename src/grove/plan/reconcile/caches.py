@@ -1,8 +1,8 @@
 """State that reconciles derive from the view and keep, each with the events that outdate it."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
 from grove.api import kinds
@@ -15,6 +15,7 @@ from grove.plan.core.indices import Indices
 from grove.plan.core.keys import (
     GangKey,
     Replica,
+    direct_replica_of,
     gang_key_of,
     group_replica_of,
     set_key_of,
@@ -23,6 +24,7 @@ from grove.plan.core.keys import (
 from grove.plan.gang.podgangs import pod_mutations
 from grove.plan.model.backend import PodMutation
 from grove.plan.model.gang import Gang
+from grove.plan.model.layout import RecordedLayouts, recorded_layout
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.view import View
 from grove.plan.reconcile.effects import Get, Steps
@@ -154,6 +156,44 @@ class UnitCache:
     def _forget(self, replicas: Iterable[Replica | None]) -> None:
         for replica in replicas:
             self._memos.pop(replica, None)
+
+
+class LayoutCache:
+    """Keeps the layouts that a set's children record, until one of the records changes."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._entries: dict[Key | None, tuple[list[str | None], RecordedLayouts]] = {}
+        view.cliques.subscribe(self._on_child)
+        view.groups.subscribe(self._on_child)
+
+    def with_layouts(self, resolved: ResolvedSet) -> ResolvedSet:
+        key, hashes = (
+            key_of(resolved),
+            [r.layout_hash for r in (resolved.revision, *resolved.earlier)],
+        )
+        if (entry := self._entries.pop(key, None)) and entry[0] == hashes:
+            resolved = replace(resolved, layouts=entry[1])
+        else:
+            resolved = resolved.with_layouts(partial(self._view.children_on, key))
+        if resolved.layouts and resolved.layouts.behind:
+            self._entries[key] = hashes, resolved.layouts
+        return resolved
+
+    def forget(self, key: Key) -> None:
+        self._entries.pop(key, None)
+
+    def _on_child(self, change: Change[Any]) -> None:
+        old, new = change.old, change.new
+        if (
+            old
+            and new
+            and recorded_layout(old) == recorded_layout(new)
+            and not ownership_changed(old, new)
+        ):
+            return
+        for child in filter(direct_replica_of, change.objects):
+            self._entries.pop(set_key_of(child), None)
 
 
 class Aggregators:

@@ -15,8 +15,9 @@ from grove.plan.core.keys import Replica, direct_replica_of, set_key_of
 from grove.plan.core.writes import Write
 from grove.plan.model import revisions
 from grove.plan.model.accepted import AcceptedTemplate
+from grove.plan.model.held import with_held
 from grove.plan.model.resolved import ResolvedSet, replaces_all
-from grove.plan.reconcile.caches import Aggregators
+from grove.plan.reconcile.caches import Aggregators, LayoutCache
 from grove.plan.reconcile.context import RECHECK, Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Compute, Event, Get, Outcome, Steps, When
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, itself
@@ -39,7 +40,7 @@ class SetReconciler(Reconciler[Key]):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._aggregators = Aggregators(direct_replica_of)
+        self._aggregators, self._layouts = Aggregators(direct_replica_of), LayoutCache(self.view)
         self._troubled_pod_gangs_of = self.view.pod_gangs.index(_set_if_troubled)
         self.sets.replicas_changed.subscribe(self._aggregators.invalidate_replicas)
 
@@ -50,6 +51,7 @@ class SetReconciler(Reconciler[Key]):
         pcs = self.view.sets.get(key)
         if pcs is None or pcs.metadata.terminating:
             self.sets.withdraw(key)
+            self._layouts.forget(key)
             self._aggregators.forget(key)
             return None
         owner = Owner(kinds.SET, pcs.metadata)
@@ -190,7 +192,17 @@ class SetReconciler(Reconciler[Key]):
         describe = partial(revisions.describe, replaces_all=replaces_all(pcs))
         # This is slow for a large set, since it reads every pod spec of the history.
         data = yield Compute(partial(describe, accepted, earlier))
+        view = self.view
+        data = with_held(
+            data,
+            history,
+            lambda: [*view.groups_of[key], *view.cliques_of[key]],
+            partial(self._is_in_use, key),
+        )
         return [revisions.creation(pcs.metadata, number, data)]
+
+    def _is_in_use(self, key: Key, template_hash: str) -> bool:
+        return (key, template_hash) in self.view.pods_by_template
 
     def _inherited(self, pcs: PodCliqueSet, accepted: AcceptedTemplate) -> list[RevisionData]:
         """For a set with no revision, the hashes and gang names that its objects have already."""
@@ -221,7 +233,7 @@ class SetReconciler(Reconciler[Key]):
             settled = restore.settled_hash(resolved, history[0], cliques, pods_of)
             resolved = replace(resolved, settled_hash=settled)
         resolved, published = (
-            resolved.with_layouts(partial(view.children_on, key)),
+            self._layouts.with_layouts(resolved),
             self.sets.get(key),
         )
         return with_chosen_replicas(
@@ -236,7 +248,7 @@ class SetReconciler(Reconciler[Key]):
     ) -> list[Write]:
         unused = revisions.prune(
             history,
-            lambda hash_: (key_of(pcs), hash_) in self.view.pods_by_template,
+            partial(self._is_in_use, key_of(pcs)),
             pcs.spec.revision_history_limit,
             resolved.settled_hash,
             lambda hash_: (

@@ -15,6 +15,7 @@ from grove.plan.core.conditions import Failure
 from grove.plan.core.keys import (
     GangKey,
     Replica,
+    direct_replica_of,
     gang_key_of,
     group_replica_of,
     labelled_pod_gang,
@@ -59,6 +60,7 @@ class GangReconciler(Reconciler[GangKey]):
         self._placement = placement
         self._uncertain: set[GangKey] = set()  # Gangs with a release that went unanswered.
         self._holds = GangHolds(context)
+        self._waiting_in = self.view.pods.index(_replica_if_waiting_in_scaled_gang)
 
     def reconcile(self, key: GangKey, outcome: Outcome) -> Steps[When | None]:
         replica, set_key = key.set_replica, key.set_replica.parent_key
@@ -145,6 +147,11 @@ class GangReconciler(Reconciler[GangKey]):
             Trigger("last pod", view.pods, self._without_pods, delay=DEBOUNCE),
             Trigger("group of base gang", view.groups, _base_gangs_of, delay=debounce),
             Trigger("group of scaled gang", view.groups, self._scaled_gangs_of, priority=low),
+            Trigger("parent pod", view.pods, self._starting_after, _is_newly_ready, delay=debounce),
+            Trigger("parent clique", view.cliques, self._starting_after, edited, delay=debounce),
+            Trigger(
+                "parent group", view.groups, self._starting_after, _has_recovered, delay=debounce
+            ),
             Trigger("set", self.sets.replicas_changed, self._gangs_in, priority=low),
             Trigger("cluster", view.cluster_changed, self._all, priority=low),
             Trigger("other gang", self._holds.changed, iter),
@@ -253,6 +260,13 @@ class GangReconciler(Reconciler[GangKey]):
                 if (index not in before or index not in after) and (home := set_replica_of(new)):
                     yield GangKey(home, Replica(*key_of(new), index))
 
+    def _starting_after(self, change: Change[Object]) -> Iterator[GangKey | None]:
+        """Scaled gangs of a group with surge may start after other components."""
+        replica = direct_replica_of(change.objects[-1])
+        resolved = self.sets.get(replica.parent_key) if replica else None
+        if replica and resolved and resolved.at(replica.number).surges:
+            yield from map(gang_key_of, self._waiting_in[replica])
+
     def _with_pod_gangs(self, group: PodCliqueScalingGroup) -> set[int]:
         home = set_replica_of(group)
         replicas = map(group_replica_of, self.view.pod_gangs_in[home] if home else ())
@@ -263,6 +277,20 @@ class GangReconciler(Reconciler[GangKey]):
         for replica in replicas:
             yield from map(gang_key_of, self.view.pod_gangs_in[replica])
             yield from map(gang_key_of, self.view.cliques_in[replica])
+
+
+def _replica_if_waiting_in_scaled_gang(pod: Pod) -> Replica | None:
+    is_scaled = labels.BASE_GANG in pod.metadata.labels
+    return set_replica_of(pod) if is_scaled and startup.is_waiting(pod) else None
+
+
+def _is_newly_ready(old: Pod, new: Pod) -> bool:
+    return new.ready and not old.ready
+
+
+def _has_recovered(old: PodCliqueScalingGroup, new: PodCliqueScalingGroup) -> bool:
+    """Whether a group has become available, or is so in a new incarnation."""
+    return new.available and (not old.available or old.status.incarnation != new.status.incarnation)
 
 
 def _base_gangs_of(change: Change[PodCliqueScalingGroup]) -> Iterator[GangKey]:

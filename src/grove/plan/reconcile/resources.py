@@ -88,6 +88,7 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             child,
             child is not None and self.sets.controlling(child) is not None,
             resources.indices_due(pods, labelled),
+            pods,
         )
         wanted, store, lineages = state.wanted(feature), view.stores[feature.kind], []
         if feature.finalizer is None:  # Kubernetes keeps such a resource while a pod holds it.

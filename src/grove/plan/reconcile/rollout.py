@@ -6,7 +6,7 @@ from functools import partial
 from grove.api import labels
 from grove.api.meta import Object
 from grove.api.podgang import HoldReason, PodGang
-from grove.plan.core.keys import Replica, set_replica_of
+from grove.plan.core.keys import Replica, set_key_of, set_replica_of
 from grove.plan.core.writes import Plan
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, Steps, When
@@ -25,7 +25,7 @@ class RolloutReconciler(Reconciler[Replica]):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._with_extras = [
-            s.index(_replica_if_surging) for s in (self.view.cliques, self.view.groups)
+            s.index(_set_if_surging) for s in (self.view.cliques, self.view.groups)
         ]
 
     def reconcile(self, key: Replica, outcome: Outcome) -> Steps[When | None]:
@@ -57,20 +57,25 @@ class RolloutReconciler(Reconciler[Replica]):
         for own in filter(None, map(set_replica_of, change.objects)):
             if resolved := self.sets.get(own.parent_key):
                 number = resolved.updating_replica if resolved.surges else None
-                other = () if number is None else (own._replace(number=number),)
-                yield from filter(self._has_work, (own, *other))
+                updating = () if number is None else (own._replace(number=number),)
+                yield from filter(
+                    self._has_work, (own, *updating, *self._surging_in(own.parent_key))
+                )
 
     def _has_work(self, replica: Replica) -> bool:
         resolved = self.sets.get(replica.parent_key)
         if resolved is None or replica.number not in resolved.indices:
             return False
-        has_extras = any(replica in index for index in self._with_extras)
-        return has_extras or resolved.takes_layout(replica.number)
+        is_surging = replica in self._surging_in(replica.parent_key)
+        return is_surging or resolved.takes_layout(replica.number)
+
+    def _surging_in(self, key: Key) -> Iterator[Replica]:
+        components = (component for index in self._with_extras for component in index[key])
+        return filter(None, map(set_replica_of, components))
 
 
-def _replica_if_surging(component: Object) -> Replica | None:
-    has_record = labels.SURGE_RECORD in component.metadata.annotations
-    return set_replica_of(component) if has_record else None
+def _set_if_surging(component: Object) -> Key | None:
+    return set_key_of(component) if labels.SURGE_RECORD in component.metadata.annotations else None
 
 
 def _holds_changed(old: PodGang, new: PodGang) -> bool:

@@ -22,6 +22,7 @@ from grove.plan.model.sizes import (
     group_indices,
     may_differ_in_gangs,
     record_capped_size,
+    recorded_indices,
 )
 from grove.plan.model.slow_start import SlowStarts
 from grove.plan.reconcile.caches import Aggregators, VanishedPods
@@ -205,7 +206,7 @@ class GroupReplicaReconciler(Reconciler[Replica]):
     def _plan_drain(
         self, resolved: ResolvedSet, group: PodCliqueScalingGroup, key: Replica
     ) -> Plan | None:
-        if key.number in group_indices(resolved, group):
+        if key.number in group_indices(resolved, group) or recorded_indices(group) is None:
             return None
         replica = self.view.group_replica(resolved, group, key.number)
         return plan_drain(replica, self.now()) if replica else None
@@ -240,7 +241,7 @@ class GroupReplicaReconciler(Reconciler[Replica]):
         is_known = key in self._slow_starts
         if not (old and is_known) or ownership_changed(old, new) or incarnation_changed(old, new):
             return self._all_replicas(resolved, new)
-        if may_differ_in_gangs(old, new):
+        if may_differ_in_gangs(old, new) or recorded_indices(old) is None:
             return self._all_replicas(resolved, new)
         before, after = group_indices(resolved, old), group_indices(resolved, new)
         # The lowest replica may have the set's first pod.

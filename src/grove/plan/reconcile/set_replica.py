@@ -16,6 +16,7 @@ from grove.plan.core.keys import (
     direct_replica_of,
     gang_key_of,
     group_key_of,
+    group_replica_of,
     orphans_clique,
     set_replica_of,
 )
@@ -53,6 +54,7 @@ class SetReplicaReconciler(Reconciler[Replica]):
                 groups=self.view.groups_in[key],
                 has_unpublished_pods=key in self._unpublished_pods_in,
                 has_nodes=self._has_nodes,
+                orphaned_in=lambda name: self._orphaned_in(Key(key.namespace, name)),
             )
             yield Apply(resolved.owner, replica_writes(resolved, key.number, live))
         self.context.set_errors.report(key.parent_key, key, outcome.failures)
@@ -75,6 +77,12 @@ class SetReplicaReconciler(Reconciler[Replica]):
 
     def _has_nodes(self, group: PodCliqueScalingGroup) -> bool:
         return any(pod.scheduled for pod in self.view.pods_by_group[key_of(group)])
+
+    def _orphaned_in(self, group: Key) -> Iterator[int]:
+        for member in self.view.members_of[group]:
+            is_counted = not (member.metadata.controller or labels.SURGE in member.metadata.labels)
+            if is_counted and (replica := group_replica_of(member)):
+                yield replica.number
 
     def _with_other_gangs(self, change: Change[Pod]) -> Iterator[Replica | None]:
         """A group's gangs follow a new `minAvailable` once none of its pods has a node."""

@@ -77,12 +77,15 @@ def adoptions(
 
 
 def settled_record(resolved: ResolvedSet, newest: Revision) -> list[Write]:
-    """Annotates the newest revision with the one that a pause or partition keeps in use.
+    """Annotates the newest revision with the one that a pause, partition or layout keeps in use.
 
     The status has that hash too, but backups leave statuses out.
     """
     settled = resolved.settled.generation_hash
-    in_use = resolved.keeps_an_old_template and settled != newest.data.generation_hash
+    has_other_layout = resolved.settled.layout_hash != newest.data.layout_hash
+    in_use = (
+        resolved.keeps_an_old_template or has_other_layout
+    ) and settled != newest.data.generation_hash
     kept = settled if in_use else None
     if newest.metadata.annotations.get(labels.SETTLED) == kept:
         return []

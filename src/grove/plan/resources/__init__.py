@@ -3,6 +3,7 @@
 Features say which resources each scope wants. A resource is created before its pods, and deleted
 after the last of them has left."""
 
+import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -16,10 +17,12 @@ from grove.api.meta import Object, ObjectMeta, Owner
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan.core import conditions
+from grove.plan.core import conditions, incarnations
 from grove.plan.core.children import adoption, new_manifest, owned, without
 from grove.plan.core.conditions import Blocker, ConditionUpdate, Reason, progressing
+from grove.plan.core.indices import Indices
 from grove.plan.core.keys import set_replica_of
+from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import (
     Create,
     Delete,
@@ -33,6 +36,7 @@ from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.model.feature import Feature, PodResource, Scope, Source
 from grove.plan.model.location import location_in, scope_of
+from grove.plan.model.pod_choice import choose_pods
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique, group_indices
 from grove.plan.resources.replacements import Lineage
@@ -75,6 +79,8 @@ class ScopeState:
     """Whether the set controls that group or clique."""
     indices: int | None = None
     """For a clique, how many pod indices get their pod resources yet. None means all."""
+    pods: Sequence[Pod] = ()
+    """A clique's pods."""
 
     @property
     def leaving(self) -> bool:
@@ -106,11 +112,21 @@ class ScopeState:
             return []
         if isinstance(child, PodClique):
             scope, size = scope_of(resolved, child), capped_clique(resolved, child).spec.replicas
-            indices = range(size)[: self.indices]
+            indices = _pod_indices(resolved, child, self.pods, self.indices)
             return [replace(scope, idle=not size), *map(scope.at, indices)] if scope else []
         location = location_in(resolved, child, 0)
         is_wanted = number is None or number in group_indices(resolved, child)
         return [location.scope().at(number)] if location and is_wanted else []
+
+
+def _pod_indices(
+    resolved: ResolvedSet, clique: PodClique, pods: Sequence[Pod], below: int | None
+) -> Iterator[int]:
+    """The indices of the pods that a clique keeps or is to create, extra ones included."""
+    clique, extras = capped_clique(resolved, clique), set(surge_of(clique).indices)
+    kept = choose_pods(resolved, clique, incarnations.current(pods, incarnations.of(clique))).kept
+    indices = Indices.of([*kept, *extras]).resized(clique.spec.replicas + len(extras))
+    return itertools.takewhile(lambda index: below is None or index < below, indices)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from grove.api.meta import Object
 from grove.api.podcliqueset import UpdateType
 from grove.api.podgang import HoldReason
 from grove.plan.core.incarnations import Recovery, last_recovery, resumption
+from grove.plan.core.layouts import Role
 from grove.plan.core.writes import Plan, Write, earliest
 from grove.plan.gang.holds import Hold
 from grove.plan.model.replicas import SetReplicaState
@@ -77,7 +78,9 @@ def next_steps(resolved: ResolvedSet, found: Sequence[Component]) -> list[Step]:
 
 def withdrawals(resolved: ResolvedSet, replica: int, found: Sequence[Component]) -> list[Step]:
     """What happens in a set replica that is paused or not being updated."""
-    is_updating = resolved.is_updating(replica)
+    # A set that was restored from a backup has yet to name the replica again.
+    has_turn = resolved.updating_replica in (replica, None) and replica >= resolved.partition
+    is_updating = resolved.rolls and has_turn
     guarded = _guarded(resolved, found) if is_updating else found
     return [withdraw(component, is_updating=is_updating) for component in guarded]
 
@@ -97,13 +100,13 @@ def _writes(
     set_replica: SetReplicaState, found: Sequence[Component], steps: Sequence[Step]
 ) -> Iterator[Write]:
     """Records come first, so that a withdrawn unit does not get the room of a replaced one."""
-    taken = {id(step.component.template): step for step in steps}
-    step_of = {id(c.template): taken.get(id(c.template), Step(c)) for c in found}
+    taken = {Role.of(step.component.template): step for step in steps}
+    step_of = {Role.of(c.template): Step(c) for c in found} | taken
     for state in set_replica.standalone.clique_states:
-        if _has_record(state.clique, step := step_of[id(state.template)]):
+        if _has_record(state.clique, step := step_of[Role.of(state.template)]):
             yield from clique_record(set_replica.standalone, state, step)
     for group in set_replica.group_states:
-        if _has_record(group.group, step := step_of[id(group.template)]):
+        if _has_record(group.group, step := step_of[Role.of(group.template)]):
             yield from group_record(group, step)
     yield from (unit.replacement for s in steps for unit in s.replaced if unit.replacement)
 
@@ -136,9 +139,9 @@ def _suspension(set_replica: SetReplicaState) -> Recovery | None:
     return recovery if is_suspended(set_replica.resolved, recovery) else None
 
 
-def _resumes_at(recovery: Recovery, all_components: Sequence[Component]) -> datetime:
+def _resumes_at(recovery: Recovery, found: Sequence[Component]) -> datetime:
     """A suspended update resumes once the replica serves, or on a timeout: it may be the fix."""
-    short = [c for c in all_components if c.available < c.quorum]
+    short = [c for c in found if c.available < c.quorum]
     if not short:
         return recovery.at
     in_trouble = any(unit.in_trouble for component in short for unit in component.units)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from grove.api.podcliqueset import RevisionData
-from grove.plan.core.layouts import unit_version
+from grove.plan.core.layouts import Role, unit_version
 from grove.plan.rollout.coherent import begun, changed_components, size_of
 from grove.plan.rollout.components import Component
 from grove.plan.rollout.steps import Step, begin, by_surge, promote, unbegun
@@ -25,10 +25,10 @@ def sparing_a_revision(
     found = ([_units_of(c, revision) for c in roles] for revision in reversed(earlier))
     best = max(filter(any, found), key=_worth, default=[None] * len(roles))
     spared = {
-        id(c): {unit.index for unit in (units or [])[: max(1, size_of(c).quorum)]}
+        Role.of(c.template): {unit.index for unit in (units or [])[: max(1, size_of(c).quorum)]}
         for c, units in zip(roles, best, strict=True)
     }
-    return [replace(c, spared=spared.get(id(c), ())) for c in components]
+    return [replace(c, spared=spared.get(Role.of(c.template), ())) for c in components]
 
 
 def _units_of(c: Component, revision: RevisionData) -> list[Unit] | None:

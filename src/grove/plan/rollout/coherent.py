@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from grove.api.scalinggroup import ScalingGroupStatus
+from grove.plan.core.layouts import Role
 from grove.plan.rollout.components import Component
 from grove.plan.rollout.steps import Step, begin, by_surge, promote
 from grove.plan.rollout.units import Unit
@@ -19,8 +20,12 @@ def next_steps(components: Sequence[Component]) -> list[Step]:
     if promotions := [step for step in map(promote, changed) if step.acts]:
         return promotions
     parts = _next_step(changed)
-    counts = {id(c): due for c, due, _ in parts} if all(part.may_go for part in parts) else {}
-    return [begin(component, counts.get(id(component), 0)) for component in changed]
+    counts = (
+        {Role.of(c.template): due for c, due, _ in parts}
+        if all(part.may_go for part in parts)
+        else {}
+    )
+    return [begin(component, counts.get(Role.of(component.template), 0)) for component in changed]
 
 
 class ComponentSize(NamedTuple):

@@ -18,8 +18,8 @@ LONGEST_GATED = timedelta(minutes=2)
 
 _FIRST_CHOICE = timedelta(minutes=5)
 """How long a repair that lacks room keeps extra units from being added."""
-_RETRY = timedelta(minutes=10)
-"""How soon an extra unit that has given way is tried again, while the repair still waits."""
+_SOONEST_RETRY, _LATEST_RETRY = timedelta(minutes=10), timedelta(hours=1)
+"""An extra unit that has given way is tried again after as long as the repair had waited."""
 PATIENCE = timedelta(seconds=30)
 """How long a unit may lack room before an update acts on that. Schedulers refuse pods briefly."""
 
@@ -44,6 +44,7 @@ class Component:
     """Under AllComponents, the newest revision has yet to serve in every component."""
     held_version: tuple[str, ...] | None = None
     """The version that `partition` keeps units on."""
+    is_retiring: bool = False
     spared: Collection[int | None] = ()
     """The indices of outdated units that must stay for now, since other components need them."""
     extras: Sequence[Unit] = ()
@@ -74,10 +75,13 @@ class Component:
     def outdated(self) -> list[Unit]:
         return [unit for unit in self.units if unit.replacement]
 
-    @property
+    @cached_property
     def held(self) -> int:
-        """How many outdated units `partition` holds back."""
-        return min(self.params.partition, len(self.outdated))
+        """How many outdated units the update leaves alone."""
+        if self.is_retiring:
+            return len(self.outdated)
+        old = (unit for unit in self.outdated if unit.version == self.held_version)
+        return min(self.params.partition, sum(1 for _ in old)) if self.params.partition else 0
 
     @property
     def due(self) -> int:
@@ -150,14 +154,17 @@ class Component:
     def may_add(self) -> bool:
         """Whether no repair has a claim on the room that is free.
 
-        One that has left it unused for long cannot use it, and must not hold up what may be its fix.
+        One that has left it unused for long cannot use it, and the update may be its fix.
         """
         return all(time and time <= self.now for time in self._adding_times)
 
     @cached_property
     def _adding_times(self) -> list[datetime | None]:
-        retry = [self.gave_way_at + _RETRY] if self.gave_way_at and self.repairs else []
-        return [*(time and time + _FIRST_CHOICE for time in self.repairs), *retry]
+        times = [time and time + _FIRST_CHOICE for time in self.repairs]
+        if self.gave_way_at and (since := earliest(self.repairs)):
+            waited = self.gave_way_at - since
+            times.append(self.gave_way_at + min(max(waited, _SOONEST_RETRY), _LATEST_RETRY))
+        return times
 
     @cached_property
     def usable_surge(self) -> int:

@@ -54,6 +54,7 @@ def clique_component(
         else missing_pod(clique, i)
         for i in surge_of(clique).indices
     ]
+    extras = [_waiting_since(surge_of(clique).added_at, unit) for unit in extras]
     terminating = (pod for pod in set_replica.pods_of(clique) if pod.metadata.terminating)
     going = ((pod.index or 0, pod) for pod in (*terminating, *choice.surplus))
     return replace(component, extras=extras, leaving=_still_running(going, now))
@@ -84,17 +85,20 @@ def _group_component(group: GroupState, memo: Memo, now: datetime) -> Component:
 
 
 def extra_replica_unit(group: GroupState, index: int) -> Unit:
-    """An extra replica waits for nodes from when its cliques were created, even without pods.
-
-    It is ready only once Services can select its leader.
-    """
+    """An extra replica is ready only once Services can select its leader."""
     unit, replica = group_replica_unit(group, index), group.replica_cliques(index)
     leaders = (pod for pod in pods_in(replica) if pod.live and is_leader(pod))
     if any(labels.SERVING not in pod.metadata.labels for pod in leaders):
         unit = replace(unit, ready_since=None)
-    created = earliest(clique.metadata.creation_timestamp for clique in replica.cliques)
-    is_new = not (unit.scheduled or unit.had_nodes)
-    return replace(unit, pending_since=created) if is_new else unit
+    return _waiting_since(surge_of(group.group).added_at, unit)
+
+
+def _waiting_since(added_at: datetime | None, extra: Unit) -> Unit:
+    """An extra unit waits for nodes from when it was added, even if it has no pods."""
+    is_new = not (extra.scheduled or extra.had_nodes)
+    return (
+        replace(extra, pending_since=earliest((extra.pending_since, added_at))) if is_new else extra
+    )
 
 
 def _component(
@@ -110,7 +114,7 @@ def _component(
         live.status,
         live.spec.replicas,
     )
-    held = resolved.held_revision(template, live) if params.partition else None
+    held = resolved.held_revision(template) if params.partition else None
     return Component(
         template,
         units,
@@ -121,9 +125,17 @@ def _component(
         now,
         good_version=unit_version(good, template) if good else None,
         awaits_other_roles=good is not None and set_replica.lagging_revision is not None,
-        gave_way_at=surge_of(live).gave_way_at,
+        is_retiring=resolved.is_retiring(template),
+        gave_way_at=_gave_way_at(live),
         held_version=unit_version(held, template) if held else None,
     )
+
+
+def _gave_way_at(live: PodClique | PodCliqueScalingGroup) -> datetime | None:
+    """A later edit may be the fix, and is tried at once."""
+    time, progress = surge_of(live).gave_way_at, live.status.update_progress
+    started = progress.update_started_at if progress else None
+    return None if time and started and time < started else time
 
 
 def _still_running(pods: Iterable[tuple[int, Pod]], now: datetime) -> dict[int, datetime | None]:

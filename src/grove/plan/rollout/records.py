@@ -1,15 +1,14 @@
 """Turns what a step does to extra units into one write of the component's annotations."""
 
 import itertools
-from collections.abc import Collection, Iterator
-from datetime import datetime
+from collections.abc import Collection, Iterable, Iterator
 
 from grove.api import kinds, labels
 from grove.api.meta import Object
 from grove.api.podclique import PodClique
 from grove.plan.core import incarnations
 from grove.plan.core.indices import Indices
-from grove.plan.core.surge import surge_of, surge_record
+from grove.plan.core.surge import Surge, surge_of, surge_record
 from grove.plan.core.writes import Notice, Update, annotating
 from grove.plan.model.replicas import CliqueState, GroupState, ReplicaCliques
 from grove.plan.model.sizes import indices_record
@@ -26,15 +25,13 @@ def clique_record(replica: ReplicaCliques, state: CliqueState, step: Step) -> It
     # The lowest free indices are those of the pods that the clique lacks.
     free = free_indices(step, choice.kept, first=0)
     added = itertools.islice(free, max(0, clique.spec.replicas - len(choice.kept)), None)
-    return _write(
-        clique, step, surge_record(clique, _extras(step, added), retired, _gave_way_at(step))
-    )
+    return _write(clique, step, surge_record(clique, _surge(clique, step, added, retired)))
 
 
 def group_record(state: GroupState, step: Step) -> Iterator[Update]:
     """An extra replica gets an index outside the base gang, and so is a gang of its own."""
     group, free = state.group, free_indices(step, state.indices, first=state.base)
-    record = surge_record(group, _extras(step, free), (), _gave_way_at(step))
+    record = surge_record(group, _surge(group, step, free))
     if step.acts:
         indices = state.indices.without(p.retired.index or 0 for p in step.promotions)
         indices = indices.including(p.extra.index or 0 for p in step.promotions)
@@ -48,17 +45,20 @@ def free_indices(step: Step, counted: Indices | Collection[int], first: int) -> 
     return (i for i in itertools.count(first) if i not in counted and i not in taken)
 
 
-def _extras(step: Step, free: Iterator[int]) -> list[int]:
+def _surge(
+    component: Object, step: Step, free: Iterator[int], retired: Iterable[str] = ()
+) -> Surge:
+    c, before = step.component, surge_of(component)
     gone = {unit.index for unit in (*step.withdrawn, *(p.extra for p in step.promotions))}
-    staying = (unit.index or 0 for unit in step.component.extras if unit.index not in gone)
-    return [*staying, *itertools.islice(free, step.added)]
-
-
-def _gave_way_at(step: Step) -> datetime | None:
-    c = step.component
-    if not (c.repairs and c.due):
-        return None
-    return c.now if step.withdrawn else c.gave_way_at
+    staying = (index for index in before.indices if index not in gone)
+    indices = sorted({*staying, *itertools.islice(free, step.added)})
+    gave_way_at = c.now if step.withdrawn else before.gave_way_at
+    return Surge(
+        indices=tuple(indices),
+        retired=tuple(sorted(retired)),
+        added_at=(c.now if step.added else before.added_at) if indices else None,
+        gave_way_at=gave_way_at if c.repairs and c.due else None,
+    )
 
 
 def _write(component: Object, step: Step, record: dict[str, str | None]) -> Iterator[Update]:

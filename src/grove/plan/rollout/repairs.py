@@ -2,6 +2,7 @@
 
 A repair is a unit that has had nodes, and waits for new ones."""
 
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -16,6 +17,9 @@ from grove.plan.model.replicas import CliqueState, SetReplicaState
 from grove.plan.rollout.components import LONGEST_GATED, PATIENCE, Component
 from grove.plan.rollout.units import Unit, missing_pod, pod_unit
 from grove.plan.workload.pod_manifest import containers_of, part_of
+
+_MOST_READ = 100
+"""Cliques of other set replicas. A lost rack may leave thousands short, and any of them will do."""
 
 
 class RestOfSet(NamedTuple):
@@ -44,7 +48,9 @@ def with_repairs(
     if not any(c.params.max_surge or c.extras for c in components):
         return components
     repairs = [repair for c in components for repair in _within(set_replica, c)]
-    repairs += _elsewhere(set_replica, components[0], rest.short_cliques)
+    repairs += _elsewhere(
+        set_replica, components[0], itertools.islice(rest.short_cliques, _MOST_READ)
+    )
 
     def rivals(c: Component) -> list[datetime | None]:
         competes = _needs_devices(_templates(set_replica, c))

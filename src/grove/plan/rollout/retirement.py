@@ -23,7 +23,8 @@ def retirements(set_replica: SetReplicaState, components: Sequence[Component]) -
 def may_retire(resolved: ResolvedSet, components: Sequence[Component]) -> Iterator[Component]:
     """Old units may need a retiring component, and an added one may be meant to take its place.
 
-    One that has never served goes at once, since it may hold the room that the others need.
+    One that is broken, or was only just added, goes at once if it does not serve,
+    since it may hold the room that the others need.
     """
     staying = {Role.of(c.template): c for c in components if not resolved.is_retiring(c.template)}
     exist = len(staying) == len(components_of(resolved.layout.staying))
@@ -32,7 +33,9 @@ def may_retire(resolved: ResolvedSet, components: Sequence[Component]) -> Iterat
         before = components_of(resolved.layout.source_of(c.template).template)
         added = (other for role, other in staying.items() if role not in before)
         is_needed = not (exist and are_updated and all(map(_can_take_over, added)))
-        if not (is_needed and (c.available or c.status.served_generation_hash)):
+        is_new = Role.of(c.template) not in components_of(resolved.settled.template)
+        is_useless = not c.available and (is_new or all(unit.in_trouble for unit in c.units))
+        if is_useless or not is_needed:
             yield c
 
 

@@ -36,9 +36,9 @@ def pod_sources(
     if location and template and is_standalone and resolved.is_newest(template.name, clique):
         held, partition = _held(resolved, template, clique)
         if held:
-            outdated = sum(not resolved.is_newest(template.name, pod) for pod in pods)
+            present = sum(resolved.is_held(template, template.name, pod) for pod in pods)
             old = on_revision(location, template, clique, held)
-            yield from itertools.repeat(old, partition - outdated)
+            yield from itertools.repeat(old, partition - present)
         set_replica = set_replica_at(location.replica)
         good = set_replica.last_good(template)
         component = good and clique_component(set_replica, CliqueState(template, clique), pods, now)
@@ -50,18 +50,23 @@ def pod_sources(
 
 
 def group_replica_source(group: GroupState, index: int) -> RevisionData | None:
-    """The revision to build a new group replica from, unless that is the newest."""
+    """The revision to build a new group replica from, unless it is the usual one."""
     resolved = group.set_replica.resolved
     held, vacancies = _held(resolved, group.template, group.group)
     if held:
         existing = set(group.existing)
         for other in existing:
             states = group.replica_cliques(other).clique_states
-            vacancies -= not all(resolved.is_newest(t.name, clique) for t, clique in states)
+            vacancies -= all(resolved.is_held(group.template, t.name, c) for t, c in states)
         missing = (other for other in group.indices if other not in existing)
         if index in itertools.islice(missing, max(0, vacancies)):
             return held
-    return group.set_replica.last_good(group.template)
+    is_kept = resolved.keeps_old_template(group.set_replica.replica)
+    return (
+        None
+        if is_kept or resolved.is_retiring(group.template)
+        else group.set_replica.last_good(group.template)
+    )
 
 
 def _held(
@@ -71,7 +76,7 @@ def _held(
 ) -> tuple[RevisionData | None, int]:
     """The revision that the component's partition keeps units on, if any, and how many."""
     partition = resolved.rolling_update_params(template, live).partition
-    return resolved.held_revision(template, live) if partition else None, partition
+    return resolved.held_revision(template) if partition else None, partition
 
 
 def _trial(component: Component, clique: PodClique, pods: Collection[Pod]) -> Iterator[PodClique]:

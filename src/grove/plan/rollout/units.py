@@ -82,7 +82,7 @@ def pod_unit(resolved: ResolvedSet, state: CliqueState, pod: Pod) -> Unit:
         [state.clique.metadata.name],
         pod.index,
         None if resolved.is_newest(state.template.name, pod) else deletion,
-        version=(pod.template_hash,),
+        version=(resolved.own_hash(state.template.name, pod.template_hash),),
         has_served=_has_served(state, pod),
         had_nodes=labels.TRIAL in pod.metadata.annotations,
         has_its_pods=True,
@@ -122,7 +122,10 @@ def group_replica_unit(group: GroupState, index: int) -> Unit:
         index,
         _replacement(replica) if outdated else None,
         () if outdated else _in_place_updates(group, replica),
-        version=tuple(c.metadata.labels.get(labels.TEMPLATE_HASH) for c in replica.cliques),
+        version=tuple(
+            resolved.own_hash(t.name, c.metadata.labels.get(labels.TEMPLATE_HASH))
+            for t, c in replica.clique_states
+        ),
         has_served=all(_has_served(state, state.clique) for state in sized),
         had_nodes=replica.complete and all(state.clique.status.fitted_at for state in sized),
         has_its_pods=has_its_pods,

@@ -24,6 +24,7 @@ from grove.plan.core.layouts import Role, components_of
 from grove.plan.core.surge import surge_of
 from grove.plan.model.location import Location
 from grove.plan.model.resolved import ResolvedSet
+from grove.plan.status.update import why_outdated
 
 
 class ReplicaFlag(Enum):
@@ -47,9 +48,9 @@ class ReplicaFlag(Enum):
 
 
 class ChildFlag(NamedTuple):
-    """Something that holds of one clique or group, and is counted for each."""
+    """Something that holds of one clique, group or group replica, and is counted for each."""
 
-    fact: Literal["updated", "outdated", "stalled", "failing"]
+    fact: Literal["updated", "outdated", "stalled", "failing", "held"]
     kind: Kind | None = None
     template: str = ""
 
@@ -174,10 +175,8 @@ def _with_layout(resolved: ResolvedSet, index: int, parts: list[ReplicaSummary])
 
 def _why_not_laid_out(resolved: ResolvedSet, index: int) -> Blocker:
     subject = f"set replica {index} has the components, minimums or order of an earlier template"
-    if index < resolved.partition:
-        return Blocker(Reason.OUTDATED_PODS, f"{subject}, and is below updateStrategy.partition")
-    if resolved.paused:
-        return Blocker(Reason.UPDATE_PAUSED, f"{subject}; `grove rollout resume` goes on")
+    if resolved.paused or index < resolved.partition:
+        return why_outdated(resolved, index, subject)
     return Blocker(Reason.OUTDATED_PODS, f"{subject}, and waits for its turn")
 
 
@@ -185,7 +184,13 @@ def summarise_group_replica(
     location: Location, group: PodCliqueScalingGroup, members: Iterable[PodClique]
 ) -> ReplicaSummary:
     live = owned(group.metadata, members)
-    return _combine(list(_cliques(location.as_found(live.values()), live, incarnations.of(group))))
+    location, resolved = location.as_found(live.values()), location.resolved
+    summary = _combine(list(_cliques(location, live, incarnations.of(group))))
+    if location.group and resolved.revision.held and ReplicaFlag.NOT_OUTDATED not in summary.flags:
+        found = ((t.name, live.get(location.clique_name(t.name))) for t in location.templates)
+        if all(resolved.is_held(location.group, name, clique) for name, clique in found if clique):
+            return replace(summary, child_flags=(*summary.child_flags, ChildFlag("held")))
+    return summary
 
 
 def _cliques(
@@ -295,7 +300,14 @@ def _is_held(
         outdated = child.status.replicas - child.status.updated_replicas
     else:
         return False
-    return outdated <= resolved.rolling_update_params(template, child).partition
+    progress, partition = (
+        child.status.update_progress,
+        resolved.rolling_update_params(template, child).partition,
+    )
+    is_fresh = (
+        progress and progress.pod_clique_set_generation_hash == resolved.revision.generation_hash
+    )
+    return bool(is_fresh) and outdated <= min(partition, child.status.held_back_replicas)
 
 
 def _combine(parts: list[ReplicaSummary]) -> ReplicaSummary:

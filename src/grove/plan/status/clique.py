@@ -77,9 +77,11 @@ class CliqueReport:
         component = component_of(resolved, clique) if template else None
         self._is_retiring = component is not None and resolved.is_retiring(component)
         self._params = resolved.rolling_update_params(component, clique) if component else None
-        outdated = len(present) - len(self._updated)
-        partition = self._params.partition if self._params and not self._member else 0
-        self._is_held = self._on_newest and 0 < outdated <= partition
+        self._held = 0
+        if template and self._params and self._params.partition and not self._member:
+            old = sum(resolved.is_held(template, template.name, pod) for pod in present)
+            self._held = min(self._params.partition, old)
+        self._is_held = self._on_newest and 0 < len(present) - len(self._updated) <= self._held
 
     @property
     def requeue_at(self) -> datetime | None:
@@ -110,6 +112,7 @@ class CliqueReport:
             "scheduled_replicas": scheduled,
             "schedule_gated_replicas": sum(bool(pod.spec.scheduling_gates) for pod in self._live),
             "updated_replicas": len(self._updated),
+            "held_back_replicas": self._held,
             "accepted_replicas": clique.spec.replicas,
             "established": quorum > 0 and (placed or old.established),
             "fitted_at": (old.fitted_at or (now if placed else None)) if quorum else None,
@@ -220,6 +223,7 @@ class CliqueReport:
             running=running and self._resolved.is_updating(self._replica) and not self._is_retiring,
             advanced=len(self._updated) > old.updated_replicas,
             outdated=self._outdated,
+            is_held=self._is_held,
             all_available=self._has_served(self._clique.spec.replicas)
             and sum(pod.ready for pod in self._extras) == len(self._surge.indices),
         )

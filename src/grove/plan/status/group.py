@@ -52,8 +52,10 @@ def group_status(
         UpdateState(None),
     )
     proven: list[datetime] = []
+    held = 0
     if location and location.group:
         params = resolved.rolling_update_params(location.group, group)
+        held = _held(params, total)
         proven = [params.available_at(e.ready_since) for e in extras if e.ready_since]
         serving = [time <= now for time in proven] + [False] * (len(extras) - len(proven))
         update = _update_state(location, params, group, total, serving, now)
@@ -76,6 +78,7 @@ def group_status(
         "updated_replicas": counts[ReplicaFlag.UPDATED],
         "most_scheduled_replicas": _most_scheduled(group, total),
         "outdated_replicas": size - counts[ReplicaFlag.NOT_OUTDATED],
+        "held_back_replicas": held,
         "served_generation_hash": served_hash(
             resolved,
             location.group.name if location and location.group else "",
@@ -109,7 +112,7 @@ def _blocker(
 ) -> Blocker | None:
     own, outdated = total.blocker, size - total.counts[ReplicaFlag.NOT_OUTDATED]
     is_held = own is not None and own.reason in (Reason.UPDATING, Reason.OUTDATED_PODS)
-    if is_held and 0 < outdated <= params.partition:
+    if is_held and 0 < outdated <= _held(params, total):
         own = held_back(subject, "replica", outdated)
     causes = filter(None, (extra.summary.blocker for extra in extras))
     of_extras = (of_extra(f"a replica of {subject}", params, cause) for cause in causes)
@@ -126,11 +129,11 @@ def _update_state(
 ) -> UpdateState:
     resolved, old, size = location.resolved, group.status, group.spec.replicas
     outdated = size - total.counts[ReplicaFlag.NOT_OUTDATED]
-    due = outdated > params.partition or bool(extras_available)
+    held = _held(params, total)
+    due = outdated > held or bool(extras_available)
+    is_retiring = location.group is not None and resolved.is_retiring(location.group)
     short = total.counts[ReplicaFlag.AVAILABLE] < _most_scheduled(group, total)
-    settling = is_open(old.update_progress) and (
-        short or _is_behind(group, total, params.partition)
-    )
+    settling = is_open(old.update_progress) and (short or _is_behind(group, total, held))
     proving = total.counts[ReplicaFlag.CURRENT] < total.counts[ReplicaFlag.NOT_OUTDATED]
     return update_state_of(
         resolved,
@@ -142,13 +145,18 @@ def _update_state(
         has_served=total.counts[ReplicaFlag.UPDATED] > 0
         or any(extras_available)
         or old.served_generation_hash == resolved.revision.generation_hash,
-        running=(due or settling) and resolved.is_updating(location.replica),
+        running=(due or settling) and resolved.is_updating(location.replica) and not is_retiring,
         advanced=outdated < old.outdated_replicas,
         all_available=total.counts[ReplicaFlag.AVAILABLE] == size
         and not proving
         and all(extras_available),
         outdated=outdated > 0,
+        is_held=outdated <= held,
     )
+
+
+def _held(params: RollingUpdateParams, total: AggregateStatus) -> int:
+    return min(params.partition, total.counts[ChildFlag("held")])
 
 
 def _most_scheduled(group: PodCliqueScalingGroup, total: AggregateStatus) -> int:
@@ -156,13 +164,13 @@ def _most_scheduled(group: PodCliqueScalingGroup, total: AggregateStatus) -> int
     return min(group.spec.replicas, max(total.counts[ReplicaFlag.SCHEDULED], before))
 
 
-def _is_behind(group: PodCliqueScalingGroup, total: AggregateStatus, partition: int = 0) -> bool:
+def _is_behind(group: PodCliqueScalingGroup, total: AggregateStatus, held: int = 0) -> bool:
     """Updated replicas without nodes do not count, if as many are scheduled as ever were."""
     full = total.counts[ReplicaFlag.SCHEDULED] >= _most_scheduled(group, total)
     return any(
         ReplicaFlag.SCHEDULED in flags or not (full and ReplicaFlag.NOT_OUTDATED in flags)
         for flags in (summary.flags for summary in total.behind.values())
-        if ReplicaFlag.NOT_OUTDATED in flags or not partition
+        if ReplicaFlag.NOT_OUTDATED in flags or not held
     )
 
 

@@ -1,6 +1,6 @@
 """The status of a PodCliqueSet, from the total of its replicas."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 
@@ -107,7 +107,9 @@ def set_status(
 def _settled_hash(resolved: ResolvedSet, total: AggregateStatus) -> str:
     """Children that are yet to be adopted, or to report, may still be on an earlier template."""
     unreported = total.blocker is not None and total.blocker.reason is Reason.RECONCILING
-    unsettled = total.behind or unreported or resolved.keeps_an_old_template
+    done = {ReplicaFlag.NOT_DUE, ReplicaFlag.LAID_OUT}
+    is_due = any(not done <= summary.flags for summary in total.behind.values())
+    unsettled = is_due or unreported or resolved.keeps_an_old_template
     return (resolved.settled_hash if unsettled else None) or resolved.revision.generation_hash
 
 
@@ -170,6 +172,11 @@ def update_progress(
     earlier = before.failed_at_replicas if before and not edited else None
     failed = failed_at(earlier, resolved.replicas, failing=failing) if due else None
     may_move_on = not resolved.paused and resolved.replicas >= (failed or 0)
+
+    def order(index: int) -> list[bool]:
+        """A replica that has begun to change its layout goes first."""
+        return [resolved.at(index).layout.is_behind, *update_order(due[index])]
+
     return SetUpdateProgress(
         failed_at_replicas=failed,
         update_started_at=started,
@@ -180,7 +187,7 @@ def update_progress(
         total_pod_clique_scaling_groups_count=resolved.replicas * len(resolved.groups),
         in_scope_standalone_pod_cliques=_scope(kinds.CLIQUE, cliques, total) if coherent else [],
         in_scope_pod_clique_scaling_groups=_scope(kinds.GROUP, groups, total) if coherent else [],
-        currently_updating=_updating_replica(before, due, now, may_move_on=may_move_on),
+        currently_updating=_updating_replica(before, due, order, now, may_move_on=may_move_on),
     )
 
 
@@ -192,6 +199,7 @@ def update_order(replica: ReplicaSummary) -> list[bool]:
 def _updating_replica(
     before: SetUpdateProgress | None,
     due: Mapping[int, ReplicaSummary],
+    order: Callable[[int], list[bool]],
     now: datetime,
     *,
     may_move_on: bool,
@@ -201,7 +209,7 @@ def _updating_replica(
     if current is not None and current.replica_index in due:
         index, started = current.replica_index, current.update_started_at
     elif due and may_move_on:
-        index, started = min(due, key=lambda number: update_order(due[number])), now
+        index, started = min(due, key=order), now
     else:
         return []
     message = blocker.message if (blocker := due[index].blocker) else None

@@ -75,6 +75,7 @@ def update_state_of(
     running: bool,
     advanced: bool,
     outdated: bool,
+    is_held: bool,
     all_available: bool,
 ) -> UpdateState:
     """`advanced` says that a unit was replaced since the last report.
@@ -90,8 +91,8 @@ def update_state_of(
         "update_started_at": continued.update_started_at if continued else now,
     }
     if not running:
-        # Under OnDelete an update is over as soon as it is noticed.
-        ends = is_open(old) or (outdated and not same and not resolved.rolls)
+        # Under OnDelete, or if a partition holds it back, an update is over once it is noticed.
+        ends = is_open(old) or (outdated and not same and (is_held or not resolved.rolls))
         return UpdateState(fields | {"update_ended_at": now} if ends else None)
     before = continued.failed_at_replicas if continued else None
     fields["failed_at_replicas"] = failed = failed_at(

@@ -18,7 +18,7 @@ from grove.plan.core.writes import Delete, Write
 from grove.plan.model import versions
 from grove.plan.model.location import Location, location_in, parents_of
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.sizes import capped_clique, counted_indices
+from grove.plan.model.sizes import capped_clique, counted_indices, recorded_indices
 from grove.plan.model.versions import TemplateVersion
 from grove.plan.workload.pod_manifest import group_variables, inject_variables
 
@@ -57,6 +57,8 @@ def member_writes(
         return
     indices, is_extra = counted_indices(resolved, group), index in surge_of(group).indices
     wanted = location if is_extra or index in indices else None
+    if recorded_indices(group) is None and not (wanted and live):
+        return  # The group's reconcile first records the indices that it finds.
     interrupted = resolved.rolls and is_open(group.status.update_progress)
     is_first = index == indices.lowest and labels.FIRST_COMPONENT in group.metadata.annotations
     first = location.group.name if is_first else None
@@ -151,7 +153,9 @@ def _target(
         return versions.revision_for_new(resolved, location.replica, group, parent.last_good)
     incarnation_of = list(map(incarnations.of, members))
     if parent.interrupted and min(incarnation_of) < parent.incarnation:
-        return versions.revision_having(resolved, group, resolved.settled)
+        return versions.revision_having(
+            resolved, group, resolved.held_revision(group) or resolved.settled
+        )
     is_replaced = max(incarnation_of) < incarnations.of_last_update(members)
     return resolved.layout.source_of(group) if is_replaced or parent.in_place else None
 

@@ -19,7 +19,7 @@ from grove.plan.model.location import location_in
 from grove.plan.model.pod_choice import Worth, in_order_of_removal
 from grove.plan.model.replicas import ReplicaCliques, SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.sizes import capped_group, counted_indices, indices_record
+from grove.plan.model.sizes import capped_group, counted_indices, indices_record, recorded_indices
 
 
 def record_group_indices(
@@ -35,6 +35,8 @@ def record_group_indices(
 
     size = capped_group(resolved, group).spec.replicas
     location, indices = location_in(resolved, group, 0), counted_indices(resolved, group)
+    if recorded_indices(group) is None:
+        indices = Indices.of(existing()).without(surge_of(group).indices)
     template = location.group if location else None
     partition = resolved.rolling_update_params(template, group).partition if template else 0
     indices = _resized(indices, size, existing, worths, partition, surge_of(group).indices)
@@ -72,7 +74,11 @@ def _resized(
     extras: Collection[int] = (),
 ) -> Indices:
     if not 0 < size < len(present):
-        return present.resized(size)
+        return (
+            present.including(extras).resized(size + len(extras)).without(extras)
+            if extras and size
+            else present.resized(size)
+        )
     worth = worths(index for index in existing() if index in present)
     # A replica without nodes is no better than one that does not exist, so it leaves no hole.
     placed = {index: value for index, value in worth.items() if value.scheduled}

@@ -1,6 +1,6 @@
 """Builds the children of a set replica: its Service, autoscalers, standalone cliques and groups."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from grove.api import kinds, labels, names
@@ -42,6 +42,8 @@ class ReplicaObjects:
     """Whether adopted pods have yet to get the label that the Service selects."""
     has_nodes: Callable[[PodCliqueScalingGroup], bool] = lambda _: True
     """Whether any pod of a group is bound, even one that is terminating."""
+    orphaned_in: Callable[[str], Iterable[int]] = lambda _: ()
+    """The indices of the replicas that an earlier group of this name has left running."""
 
 
 def replica_writes(resolved: ResolvedSet, replica: int, live: ReplicaObjects) -> Iterator[Write]:
@@ -159,7 +161,13 @@ def _groups(
             | incarnations.annotation(incarnation)
             | resolved.layout.record(template)
             | ({labels.BASE_REPLICAS: str(base)} if keeps_gangs else {})
-            | ({} if name in sizes else indices_record(Indices.below(spec.replicas), incarnation))
+            | (
+                {}
+                if name in sizes
+                else indices_record(
+                    Indices.of(live.orphaned_in(name)).resized(spec.replicas), incarnation
+                )
+            )
             | ({labels.FIRST_COMPONENT: "true"} if template is first else {}),
             inherited_annotations={**resolved.accepted.fixed_annotations, **template.annotations},
         )
