@@ -209,7 +209,10 @@ class CliqueReport:
             begun = ordered or (self._unproven and not self._outdated)
             running = (begun or is_open(old.update_progress)) and self._settling
         else:
-            begun = self._unproven or is_open(old.update_progress)
+            is_canary = self._is_held and bool(self._updated)
+            begun = (
+                is_canary or (self._unproven and not self._is_held) or is_open(old.update_progress)
+            )
             due = (self._outdated and not self._is_held) or bool(self._surge.indices)
             running = due or (begun and self._settling)
         return update_state_of(
@@ -250,7 +253,8 @@ class CliqueReport:
     @property
     def _awaited(self) -> int:
         """How many pods an update waits for. Pods that never had nodes must not hold it up."""
-        if self._old.fitted_at is None:
+        is_placed = sum(pod.scheduled for pod in self._live) >= self._quorum
+        if self._old.fitted_at is None and not (self._is_held and is_placed):
             return 0
         return self._quorum if self._member else self._most_scheduled
 
