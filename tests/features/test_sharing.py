@@ -179,10 +179,11 @@ def test_a_replacement_gets_the_same_claims_and_a_spared_pod_keeps_its_own():
     edited = model(solo=clique("g", 2, minAvailable=1, image="model:2") | BOTH, strategy="OnDelete")
 
     sim.apply(edited).settle().lose("app-0-g-1").settle()
+    given_up = sim.get(CLAIM, "app-0-g-0-b").metadata.uid
     sim.scale(kinds.CLIQUE, "app-0-g", 1).settle()
 
     assert claims_of(sim, "app-0-g-1") == ["app-0-g-all-a", "app-0-g-1-b"]
-    assert {each.metadata.uid for each in sim.all(CLAIM)} == uids
+    assert {each.metadata.uid for each in sim.all(CLAIM)} == uids - {given_up}
 
 
 @pytest.mark.parametrize(

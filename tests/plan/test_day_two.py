@@ -399,3 +399,26 @@ def test_a_gated_gang_reports_the_hold_of_a_coherent_step_that_begins_later():
 
     holds = walk.sim.settle().get(kinds.GANG, "app-0-g-0").status.holds
     assert [hold.reason for hold in holds] == ["Predecessor", "UpdateStep"]
+
+
+def test_extra_units_of_a_reverted_edit_make_way_for_new_ones():
+    walk = WithAllComponents()
+    walk.deploy(1, (1, 1), (1, 1), "Coherent", 0, "RecreateAfterDelay", paces=SURGES[:1:-1])
+    walk.edit(seed=59708, changes={"aux": "broken", "web": "crashing"})
+    walk.edit_everything_or_revert(seed=64258)
+    walk.change_minimums_and_order(22569, (3, 3), {"web": ["worker"], "aux": ["web"]})
+    walk.edit_everything_or_revert(seed=64878)
+    walk.teardown()
+
+
+def test_a_retiring_group_that_was_being_updated_holds_up_no_coherent_step():
+    walk = DayTwo()
+    paces = {}, {"maxUnavailable": "50%"}
+    walk.deploy(2, (2, 2), (2, 2), "Coherent", 30, "RecreateAfterDelay", paces=paces)
+    walk.add_move_or_remove_roles(seed=33737, place="g", name="g")
+    walk.set_a_quota(seed=7903, spare=0)
+    walk.lose_a_node(seed=45429)
+    walk.edit(seed=10424, changes={"leader": "crashing", "web": "2"})
+    walk.add_move_or_remove_roles(seed=32697, place=None, name="g")
+    walk.add_move_or_remove_roles(seed=16791, place="h", name="k")
+    walk.teardown()

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from grove.api import kinds, labels
+from grove.plan.core.keys import Replica
 from tests.reconcile.test_surge import NO_DIP, extras, rest
 from tests.support.census import Census, roles_by_revision, units
 from tests.support.manifests import clique, group, pcs
@@ -167,3 +168,13 @@ def test_a_canary_leaves_two_whole_revisions():
     assert list(roles_by_revision(sim).values()) == [ROLES, ROLES]
     assert len(units(sim)) == 8
     assert sim.says("UpdateInProgress", kinds.SET) == ("False", "NoActiveUpdate")
+
+
+def test_the_ranks_of_an_instance_agree_on_the_token_if_an_edit_comes_between_their_writes():
+    sim = Simulation(manifest(scope=None)).settle()
+    sim.apply(manifest("2", scope=None)).settle(without="members")
+    sim.run("members", Replica("demo", "app-0-decode", 0), limit=1)
+
+    sim.apply(manifest("3", scope=None, paused=True)).settle()
+
+    assert len(tokens(sim, "app-0-decode-0")) == 1

@@ -114,7 +114,8 @@ def test_a_unit_that_is_reloading_goes_first_whatever_the_statuses_say(
 
     assert sim.uids() == {hostname(2): uid}
     assert sim.progress().startswith("Complete")
-    assert progress_of(sim.snapshot())[::3] == ("Complete", 1)
+    progress = progress_of(sim.snapshot())
+    assert (progress.state, progress.desired) == ("Complete", 1)
     assert sim.selected_by(sim.pcs.status.hpa_pod_selector) == [hostname(2)]
 
 

@@ -12,10 +12,11 @@ from grove.api.scalars import EPOCH
 from grove.insight.snapshot import Snapshot
 from grove.plan.core import incarnations
 from grove.plan.core.conditions import count
+from grove.plan.core.keys import group_replica_of
 from grove.plan.core.layouts import Role, components_of
 from grove.plan.core.surge import surge_of
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.sizes import counted_indices
+from grove.plan.model.sizes import counted_indices, group_indices
 from grove.plan.rollout.observe import components
 
 
@@ -77,6 +78,10 @@ def tally_of(snapshot: Snapshot, resolved: ResolvedSet) -> Tally:
             tally.changing_layouts += 1
     children: list[Object] = [*snapshot.own_groups.values(), *snapshot.own_cliques.values()]
     tally.extra_units = sum(len(surge_of(child).indices) for child in children)
+    # An instance that an extra one has replaced stays until its leader has stopped.
+    for replica in set(filter(None, map(group_replica_of, snapshot.own_cliques.values()))):
+        group = snapshot.own_groups.get(replica.parent)
+        tally.extra_units += bool(group and replica.number not in group_indices(resolved, group))
     return tally
 
 

@@ -9,12 +9,13 @@ from collections.abc import Iterable, Sequence
 from grove.api import kinds, labels
 from grove.api.core import ForeignPod, Node, Pod
 from grove.api.meta import Owner
-from grove.plan.core.keys import GangKey, Replica, gang_key_of, set_replica_of
+from grove.plan.core.keys import GangKey, Replica, gang_key_of, group_replica_of, set_replica_of
 from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Ungate, earliest
 from grove.plan.gang.podgangs import BackendResult
 from grove.plan.model.cluster_view import Signal
 from grove.plan.model.gang import Gang
+from grove.plan.model.sizes import group_indices
 from grove.plan.placement.layout import GangLayout, Peers, layout_of
 from grove.plan.placement.moves import layouts_of, stuck_pods
 from grove.plan.placement.nodes import NodeCache, takes_room
@@ -189,18 +190,16 @@ class PlacementReconciler(Reconciler[str]):
     def _will_be_replaced(self, pod: Pod) -> bool:
         name = pod.metadata.labels.get(labels.CLIQUE, "")
         clique = self.view.cliques.get(Key(pod.metadata.namespace, name))
-        if clique is None or labels.SURGE in pod.metadata.labels:
+        resolved = self.sets.controlling(clique) if clique else None
+        if not (clique and resolved) or labels.SURGE in pod.metadata.labels:
             return False
-        if labels.GROUP in clique.metadata.labels:
-            is_surplus = (pod.index or 0) >= clique.spec.replicas
-        else:
-            others = (p for p in self.view.pods_of(clique) if labels.SURGE not in p.metadata.labels)
-            staying = sum(p.live and p.metadata.uid != pod.metadata.uid for p in others)
-            is_retired = pod.metadata.uid in surge_of(clique).retired
-            is_surplus = is_retired or staying >= clique.spec.replicas
-        if is_surplus:
-            return False
-        return self.sets.controlling(clique) is not None
+        if replica := group_replica_of(clique):
+            group = self.view.groups.get(replica.parent_key)
+            is_wanted = group is not None and replica.number in group_indices(resolved, group)
+            return is_wanted and (pod.index or 0) < clique.spec.replicas
+        others = (p for p in self.view.pods_of(clique) if labels.SURGE not in p.metadata.labels)
+        staying = sum(p.live and p.metadata.uid != pod.metadata.uid for p in others)
+        return staying < clique.spec.replicas and pod.metadata.uid not in surge_of(clique).retired
 
 
 def _replica_if_scaled_and_released(pod: Pod) -> Replica | None:
