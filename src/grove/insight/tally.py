@@ -79,9 +79,9 @@ def tally_of(snapshot: Snapshot, resolved: ResolvedSet) -> Tally:
     children: list[Object] = [*snapshot.own_groups.values(), *snapshot.own_cliques.values()]
     tally.extra_units = sum(len(surge_of(child).indices) for child in children)
     # An instance that an extra one has replaced stays until its leader has stopped.
-    for replica in set(filter(None, map(group_replica_of, snapshot.own_cliques.values()))):
-        group = snapshot.own_groups.get(replica.parent)
-        tally.extra_units += bool(group and replica.number not in group_indices(resolved, group))
+    for instance in set(filter(None, map(group_replica_of, snapshot.own_cliques.values()))):
+        group = snapshot.own_groups.get(instance.parent)
+        tally.extra_units += bool(group and instance.number not in group_indices(resolved, group))
     return tally
 
 
