@@ -65,11 +65,12 @@ class Watchman:
         if group := pod.metadata.labels.get(labels.GROUP):
             prefix = f"{group}-{pod.metadata.labels[labels.GROUP_REPLICA]}-"
             minimums = {name: least for name, least in minimums.items() if name.startswith(prefix)}
+            everyone = [p for p in everyone if _clique(p).startswith(prefix)]
         reborn = [p for p in everyone if _incarnation(p) >= _incarnation(pod)]
         self._judge_first_release(pod, minimums, reborn)
 
     def _judge_first_release(self, pod, minimums, pods):
-        pods = [each for each in pods if _clique(each) in minimums]
+        """A released pod of a clique that an edit removes also shows that the gang was placed."""
         present = Counter(clique for clique, _ in {(_clique(each), each.index) for each in pods})
         short = [name for name, least in minimums.items() if present[name] < least]
         if short and not any(map(_is_released, pods)):

@@ -43,6 +43,7 @@ WAITING = [pod(hostname, gated=True) for hostname in ("a-0", "a-1", "b-0")]
     [
         (WAITING, ""),
         ([pod("a-0"), pod("b-0", gated=True)], ""),
+        ([pod("removed-0"), pod("b-0", gated=True)], ""),
         (WAITING[1:], "b-0 was released while app-0-a was short"),
         (
             [pod("a-1", "twin", gated=True), *WAITING[1:]],
