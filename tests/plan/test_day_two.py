@@ -422,3 +422,19 @@ def test_a_retiring_group_that_was_being_updated_holds_up_no_coherent_step():
     walk.add_move_or_remove_roles(seed=32697, place=None, name="g")
     walk.add_move_or_remove_roles(seed=16791, place="h", name="k")
     walk.teardown()
+
+
+def test_the_last_step_does_not_count_a_unit_that_is_down_twice():
+    walk = WithAllComponents()
+    walk.deploy(1, (1, 2), (2, 2), "Coherent", 0, "RecreateAfterDelay")
+    walk.scale_in_while_the_lowest_units_are_broken(seed=35209, name="set")
+    walk.reshape(seed=5223, workers=3, minimum=None)
+    walk.change_the_pace(58348, ({}, {}), (1, 1))
+    walk.change_minimums_and_order(8198, (1, 2), {})
+    walk.scale(seed=24650)
+    walk.change_the_pace(28962, ({}, {}), (0, 0))
+    walk.time_passes(seed=41933, count=4000)
+    walk.change_the_pace(45026, (SURGES[3], {}), (0, 0))
+    walk.change_minimums_and_order(6645, (1, 1), {"web": ["worker"], "aux": ["web"]})
+    walk.scale_in_while_the_lowest_units_are_broken(seed=49749, name="web")
+    walk.teardown()

@@ -452,6 +452,8 @@ def test_an_instance_outside_the_base_gang_still_starts_after_its_parents(parent
     assert sim.says("Progressing", kinds.GROUP, "app-0-g")[1] == "WaitingForParents"
 
     assert_complete(sim.heal(etcd).settle(), ["2"])
+    recreation = {"metadata": {"annotations": {labels.INCARNATION: "5"}}}
+    assert_complete(sim.patch(kinds.CLIQUE, "app-0-g-1-w", recreation).settle(), ["2"])
 
 
 def test_a_parent_that_starts_after_the_group_does_not_hold_up_its_instances():
@@ -510,3 +512,14 @@ def test_a_group_that_has_lost_the_record_of_its_indices_keeps_its_instances(rec
         sim.run("members", Replica("demo", "app-0-g", 2))
 
     assert rest(sim).uids() == before
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_units_that_all_crash_get_the_fix_without_room_for_an_extra_one(app, size):
+    sim = Simulation(app(size)).settle()
+    app.room_for(sim, size)
+    sim.starts = lambda pod: sim.image_of(pod) == "m:2" or not sim.crash(pod.spec.hostname)
+    for hostname in sim.pods():
+        sim.crash(hostname)
+
+    assert_complete(rest(sim.settle().apply(app(size, "2"))), ["2"] * size)

@@ -3,6 +3,7 @@
 Serving units are counted from pods, and budgets from the manifest, without the code under test.
 """
 
+import itertools
 import json
 import math
 from collections import defaultdict
@@ -150,8 +151,10 @@ class Promises:
         if not record.endswith(f"@{number(component, labels.INCARNATION)}"):
             return found
         wanted = recorded_indices(record) | extras_of(component)
-        is_growing = len(recorded_indices(record)) < component.spec.replicas
-        return {index: pods for index, pods in found.items() if is_growing or index in wanted}
+        free = (index for index in itertools.count() if index not in wanted)
+        lacking = max(0, component.spec.replicas - len(recorded_indices(record)))
+        wanted = {*wanted, *itertools.islice(free, lacking)}
+        return {index: pods for index, pods in found.items() if index in wanted}
 
     def counted(self, component):
         return self.serving(component).keys() - extras_of(component)
@@ -290,8 +293,17 @@ class Promises:
         def check():
             assert self.has_a_whole_revision(replica)
 
-        if self.has_a_whole_revision(replica):
+        # Admission warns of a partition that leaves a component no unit for the new revision.
+        if self.has_a_whole_revision(replica) and not any(
+            map(self._is_held_whole, self.components(replica))
+        ):
             self._checks.append(check)
+
+    def _is_held_whole(self, component):
+        template = self.roles(self.sim.resolved.revision.template).get(
+            (is_group(component), name_of(component))
+        )
+        return template and 0 < component.spec.replicas <= (template.rolling_update.partition or 0)
 
     def _run_and_check(self, reconciler, key, limit=None):
         """A set makes its choice of replicas without a write."""

@@ -75,17 +75,18 @@ def build_gang(resolved: ResolvedSet, key: GangKey, live: GangObjects) -> Gang |
     ]
     if recovery := _current_recovery(carriers):
         recoveries.append((recovery, [m for subgang in subgangs for m in subgang.members]))
+    # A scaled gang may have been recreated alone.
+    shared = incarnation if key.group_replica is None else incarnations.highest(groups.values())
+    prefix = names.child(resolved.name, key.set_replica.number, "")
     available = [
-        template.name
-        for template in resolved.groups
-        if (group := groups.get(names.child(resolved.name, locations[0].replica, template.name)))
-        if group.status.incarnation >= incarnation and group.available
+        name.removeprefix(prefix)
+        for name, group in groups.items()
+        if group.status.incarnation >= shared and group.available
     ]
     ready = [
-        clique.metadata.name.removeprefix(names.child(resolved.name, locations[0].replica, ""))
+        clique.metadata.name.removeprefix(prefix)
         for clique, pods in (live.standalone() if locations[0].stands_in_for_base else ())
-        if sum(p.live and p.ready for p in incarnations.current(pods, incarnation))
-        >= clique.spec.quorum
+        if sum(p.live and p.ready for p in incarnations.current(pods, shared)) >= clique.spec.quorum
     ]
     return Gang(locations[0], subgangs, recoveries, available, ready, sizes, placed)
 

@@ -116,10 +116,11 @@ def _last_step(components: Sequence[Component]) -> list[Step]:
 
 
 def _can_finish(c: Component) -> bool:
-    left = c.due - len(promote(c).promotions)
-    is_ready = all(map(c.is_available, c.successors)) and not by_surge(c, left)
-    down = sum(not unit.ready_since for unit in c.replaceable)
-    return not c.due or (is_ready and (not left or left - down <= c.budget))
+    step = _finish(c)
+    is_ready = all(map(c.is_available, c.successors)) and not by_surge(c, len(step.replaced))
+    serving = sum(bool(unit.ready_since) for unit in step.replaced)
+    regained = sum(not (p.retired.ready_since or p.retired.never_placed) for p in step.promotions)
+    return not c.due or (is_ready and (not serving or serving <= c.budget + regained))
 
 
 def _finish(c: Component) -> Step:

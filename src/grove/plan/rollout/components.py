@@ -106,7 +106,7 @@ class Component:
         return [unit for unit in self.outdated if unit.ready_since]
 
     def is_available(self, unit: Unit) -> bool:
-        since = unit.ready_since
+        since = unit.ready_since if unit.is_selectable else None
         return since is not None and self.params.available_at(since) <= self.now
 
     @cached_property

@@ -72,6 +72,8 @@ def _group_component(group: GroupState, memo: Memo, now: datetime) -> Component:
     component = replace(component, quorum=group.quorum, absent=group.size - len(indices))
     if not (component.params.max_surge or surge_of(group.group).indices):
         return component
+    if group.size > capped.spec.replicas:  # It is not known yet which replicas a scale-in keeps.
+        component = replace(component, opened=False)
     extras = surge_of(group.group).indices
     wanted = group.indices.including(extras)
     placed = ((group_replica_of(pod), pod) for pod in set_replica.pods_in(group.group))
@@ -85,11 +87,11 @@ def _group_component(group: GroupState, memo: Memo, now: datetime) -> Component:
 
 
 def extra_replica_unit(group: GroupState, index: int) -> Unit:
-    """An extra replica is ready only once Services can select its leader."""
+    """An extra replica is available only once Services can select its leader."""
     unit, replica = group_replica_unit(group, index), group.replica_cliques(index)
     leaders = (pod for pod in pods_in(replica) if pod.live and is_leader(pod))
     if any(labels.SERVING not in pod.metadata.labels for pod in leaders):
-        unit = replace(unit, ready_since=None)
+        unit = replace(unit, is_selectable=False)
     return _waiting_since(surge_of(group.group).added_at, unit)
 
 

@@ -89,7 +89,9 @@ def _trial(component: Component, clique: PodClique, pods: Collection[Pod]) -> It
         update={"metadata": replace(clique.metadata, annotations=annotations)}
     )
     lost = clique.status.most_scheduled_replicas - placed
-    if lost > 0 and not component.params.max_unavailable:  # Only extra pods are the trial.
+    # Without `maxUnavailable` only extra pods are the trial, unless no pod was ready anyway.
+    had_nothing_to_lose = clique.status.replicas and not clique.status.ready_replicas
+    if lost > 0 and not (component.params.max_unavailable or had_nothing_to_lose):
         return
     for position in range(max(component.trial_vacancies, replaced)):
         yield marked if position < lost else clique

@@ -52,6 +52,8 @@ class Unit:
     refused_since: datetime | None = None
     """Since when the API server has refused to create a pod that the unit lacks."""
     ready_since: datetime | None = None
+    is_selectable: bool = True
+    """False for an extra group replica whose leader has yet to be labelled as serving."""
 
 
 def clique_units(resolved: ResolvedSet, state: CliqueState, pods: Iterable[Pod]) -> list[Unit]:
