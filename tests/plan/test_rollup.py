@@ -11,12 +11,11 @@ from grove.plan.status.aggregate import (
     ReplicaFlag,
     ReplicaSummary,
     StatusAggregator,
-    summarise_group_replica,
-    summarise_set_replica,
 )
 from grove.plan.status.clique import clique_status
 from grove.plan.status.group import group_status
 from grove.plan.status.set import set_status
+from grove.plan.status.summaries import summarise_group_replica, summarise_set_replica
 from tests.support.manifests import chat, clique, pcs
 from tests.support.views import ENVIRONMENT, NOW, Built, changed, resolved_set_of, view
 

@@ -35,8 +35,8 @@ from grove.plan.model.resolved import ResolvedSet
 from grove.plan.resources import CliqueOrGroup
 from grove.plan.rollout import is_running
 from grove.plan.rollout.components import Component
-from grove.plan.status.aggregate import summarise_set_replica
 from grove.plan.status.set import update_order
+from grove.plan.status.summaries import summarise_set_replica
 from grove.runtime.objects import key_of
 
 _POD_ANNOTATIONS = (

@@ -27,6 +27,7 @@ from grove.plan.status import aggregate
 from grove.plan.status.aggregate import AggregateStatus, ReplicaSummary
 from grove.plan.status.gang import is_troubled
 from grove.plan.status.set import new_troubles, set_status
+from grove.plan.status.summaries import summarise_set_replica
 from grove.plan.validation import validate_set
 from grove.plan.validation.size import StoredSet
 from grove.plan.workload.scale_in import with_chosen_replicas
@@ -265,7 +266,7 @@ class SetReconciler(Reconciler[Key]):
         def summarise(index: int) -> ReplicaSummary:
             replica = Replica(*key, index)
             cliques, groups = self.view.standalone_cliques_in[replica], self.view.groups_in[replica]
-            return aggregate.summarise_set_replica(resolved, index, cliques, groups)
+            return summarise_set_replica(resolved, index, cliques, groups)
 
         existing = partial(self.view.indices_in_set, key)
         return self._aggregators.aggregate(key, resolved.indices, existing, summarise)

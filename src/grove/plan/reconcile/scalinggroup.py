@@ -47,10 +47,10 @@ from grove.plan.rollout.units import group_replica_unit, reshaping_on_delete
 from grove.plan.status.aggregate import (
     AggregateStatus,
     ReplicaSummary,
-    summarise_group_replica,
     would_miss_replicas,
 )
 from grove.plan.status.group import ExtraReplica, group_status
+from grove.plan.status.summaries import summarise_group_replica
 from grove.plan.workload.cliques import member_writes
 from grove.plan.workload.scale_in import record_group_indices
 from grove.runtime.objects import Key, Priority, key_of

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 
+from grove.api import labels
 from grove.api.podgang import HoldReason, HoldStatus, PodGang, PodGangStatus, Shortfall
 from grove.plan.core import conditions
 from grove.plan.core.conditions import (
@@ -51,7 +52,9 @@ def gang_status(
     if degradation := lagging or _held_back(subgang, holds) or result.degradation:
         updates.append(ConditionUpdate(DEGRADED, True, *degradation))
     if shortfall := shortfall if result.placement_policy else None:
-        message = f"gang {subgang.name} waits for room: {shortfall.message}"
+        is_extra = {labels.SURGE in p.metadata.labels for p in subgang.pods if p.gated} == {True}
+        purpose = " for the extra pods of an update" if is_extra else ""
+        message = f"gang {subgang.name} waits for room{purpose}: {shortfall.message}"
         updates.append(ConditionUpdate(WAITING_FOR_ROOM, True, "NoRoom", message))
     elif pending and (last := old.condition(WAITING_FOR_ROOM)):
         updates.append(ConditionUpdate(WAITING_FOR_ROOM, True, last.reason, last.message))
