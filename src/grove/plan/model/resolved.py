@@ -26,7 +26,7 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core import limits
 from grove.plan.core.defaults import TERMINATION_DELAY
 from grove.plan.core.indices import Indices
-from grove.plan.core.keys import group_replica_of, set_replica_of
+from grove.plan.core.keys import controller_uid, group_replica_of, set_replica_of
 from grove.plan.core.layouts import Role, unit_version
 from grove.plan.core.pace import RollingUpdateParams, rolling_update_params
 from grove.plan.model.accepted import AcceptedTemplate
@@ -98,13 +98,9 @@ class ResolvedSet:
         """`children_on` gives the groups and standalone cliques that record a layout hash."""
 
         def own(hash_: str | None) -> Iterable[Object]:
+            """Orphans count, since the set adopts them."""
             children = (c for c in children_on(hash_) if not c.metadata.terminating)
-            # Orphans count, since the set adopts them.
-            return [
-                c
-                for c in children
-                if c.metadata.controller is None or c.metadata.controlled_by(self.metadata)
-            ]
+            return [c for c in children if controller_uid(c) in (None, self.metadata.uid)]
 
         known = {r.layout_hash for r in self.earlier} - {self.revision.layout_hash}
         may_start_old = (self.paused or self.held_replicas) and self.settled.layout_hash in known

@@ -69,21 +69,28 @@ def withdraw(c: Component, *, is_updating: bool = True) -> Step:
 
     One that serves takes the place of another unit instead, if the component cannot do without it.
     """
-    promotions, withdrawn, budget = list[Promotion](), list[Unit](), c.budget
-    down = [unit for unit in c.units if not unit.ready_since]
-    down.sort(key=lambda unit: (unit.never_placed, not unit.in_trouble, unit.scheduled))
-    others = [unit for unit in c.serving_to_replace if unit.index not in c.spared]
+    promotions, withdrawn = list[Promotion](), list[Unit]()
     for extra in _unwanted(c, is_updating=is_updating):
-        is_spared = extra.index in c.spared
-        is_better = (u for u in down if budget < 0 or not (extra.replacement or u.replacement))
-        choices = [*is_better, *(others if is_spared else ())] if _is_of_use(c, extra) else []
-        if retired := next((unit for unit in choices if unit.index not in c.spared), None):
+        if retired := _worse_than(c, extra, promotions):
             promotions.append(Promotion(extra, retired))
-            (others if retired.ready_since else down).remove(retired)
-            budget += not retired.ready_since
-        elif not is_spared:
+        elif extra.index not in c.spared:
             withdrawn.append(extra)
     return Step(c, promotions=promotions, withdrawn=withdrawn)
+
+
+def _worse_than(c: Component, extra: Unit, earlier: Sequence[Promotion]) -> Unit | None:
+    """The unit that should go rather than an unwanted extra one, if any."""
+    if not _is_of_use(c, extra):
+        return None
+    is_short = c.budget + sum(not p.retired.ready_since for p in earlier) < 0
+    down = (unit for unit in c.units if not unit.ready_since)
+    choices = [u for u in down if is_short or not (extra.replacement or u.replacement)]
+    choices.sort(key=lambda unit: (unit.never_placed, not unit.in_trouble, unit.scheduled))
+    choices += c.serving_to_replace if extra.index in c.spared else ()
+    for promotion in earlier:
+        if promotion.retired in choices:  # A clique's missing pods are all equal.
+            choices.remove(promotion.retired)
+    return next((unit for unit in choices if unit.index not in c.spared), None)
 
 
 def _is_of_use(c: Component, extra: Unit) -> bool:
@@ -96,12 +103,14 @@ def _unwanted(c: Component, *, is_updating: bool) -> Iterator[Unit]:
     missing = sum(not unit.has_its_pods for unit in c.updated) if c.extras and c.is_in_doubt else 0
     wanted = min(c.params.max_surge, c.due + missing) if is_updating else 0
     for extra in sorted(c.extras, key=lambda u: (not u.ready_since, not u.scheduled, u.in_trouble)):
-        waits, is_idle = (
-            c.repairs and c.lacks_room_since(extra),
-            c.repair_lacks_room and extra.in_trouble,
-        )
-        competes = c.repair_may_need_room or waits or is_idle
-        if extra.replacement or not wanted or (competes and not _is_of_use(c, extra)):
+        if extra.replacement or not wanted or _is_in_the_way(c, extra):
             yield extra
         else:
             wanted -= 1
+
+
+def _is_in_the_way(c: Component, extra: Unit) -> bool:
+    """Whether an extra unit waits for the same room as a repair, or holds room that one lacks."""
+    waits = bool(c.repairs and c.lacks_room_since(extra))
+    holds = c.repair_may_need_room or (c.repair_lacks_room and extra.in_trouble)
+    return (waits or holds) and not _is_of_use(c, extra)
