@@ -70,3 +70,14 @@ def test_an_instance_that_is_wanted_again_while_its_leader_stops_starts_afresh()
 
     sim.stops = lambda pod: True
     assert sim.settle().serving() == ["app-0-g-0-l-0", "app-0-g-1-l-0"]
+
+
+def test_a_predecessor_on_a_dead_node_is_not_taken_for_the_leader():
+    sim = Simulation(app("1")).settle()
+    sim.stops = lambda pod: False
+    sim.delete(kinds.POD, sim.pods()["app-0-g-0-l-0"].metadata.name).settle().wait(2 * GRACE)
+    before = sim.uids()
+
+    sim.apply(app("2")).settle()
+
+    assert sim.replaced_since(before) == ["app-0-g-0-l-0"]

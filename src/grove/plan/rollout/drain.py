@@ -9,6 +9,7 @@ from datetime import datetime
 
 from grove.api import kinds, labels
 from grove.api.core import Pod
+from grove.api.scalars import LATEST
 from grove.plan.core import incarnations
 from grove.plan.core.writes import Delete, Plan, Update, annotating
 from grove.plan.gang.holds import KILL_TIME
@@ -32,7 +33,9 @@ def plan_drain(replica: ReplicaCliques, now: datetime) -> Plan | None:
     group, pods = replica.location.group, list(pods_in(replica))
     if not (group and group.rolling_update and group.rolling_update.max_surge):
         return None
-    leader = next((pod for pod in pods if is_leader(pod) and not pod.finished), None)
+    # A predecessor of the leader may still be terminating.
+    leaders = (pod for pod in pods if is_leader(pod) and not pod.finished)
+    leader = max(leaders, key=lambda pod: pod.metadata.deletion_timestamp or LATEST, default=None)
     if leader is None or not any(pod.live for pod in pods if pod is not leader):
         return None
     cliques = replica.cliques
