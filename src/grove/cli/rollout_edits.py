@@ -54,7 +54,7 @@ def undo(number: int | None, snapshot: Snapshot, stored: Manifest) -> Edit:
     spec = undo_patch(snapshot, stored, target)
     warnings = _strategy_warnings(snapshot)
     # A partition holds nothing back from the revision that it keeps units on.
-    if target.data.generation_hash != snapshot.pcs.status.settled_generation_hash:
+    if target.data.generation_hash not in snapshot.history[0].data.held.values():
         now, then = snapshot.history[0].data.pod_template_hashes, target.data.pod_template_hashes
         warnings += _partition_warnings(snapshot, [c for c in now if now[c] != then.get(c)])
     if refusal:

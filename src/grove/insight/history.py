@@ -134,7 +134,12 @@ def matches_spec(snapshot: Snapshot, revision: Revision) -> bool:
     """Whether the spec has the revision's pods and layout, even if no operator has seen it yet."""
     pcs, history = snapshot.pcs, [kept.data for kept in snapshot.history]
     template = effective_template(pcs.spec, history[0].template)
-    accepted, data = AcceptedTemplate(pcs.metadata, template, ""), revision.data
+    # No undo takes back a change of the startup type, which is invalid.
+    data = revision.data
+    template = template.model_copy(
+        update={"clique_startup_type": data.template.clique_startup_type}
+    )
+    accepted = AcceptedTemplate(pcs.metadata, template, "")
     asked = revisions.describe(accepted, history, replaces_all=replaces_all(pcs))
     has_pods = asked.pod_template_hashes == data.pod_template_hashes
     return has_pods and asked.layout_hash == data.layout_hash
