@@ -254,6 +254,7 @@ class Namespace:
         pods.subscribe(on_change)
         manager.informers.append(pods)
         async with manager.running():
+            await eventually(manager.synced.is_set)
             yield values
 
     async def has_exactly(self, kind, names):
