@@ -121,6 +121,8 @@ def _lenient(schema: dict[str, Any], *, required: bool = False) -> dict[str, Any
     result = {key: value for key, value in schema.items() if key not in ("default", "description")}
     if result.pop("format", None) == "duration":
         result["pattern"] = _DURATION
+    if result.pop("x-kubernetes-int-or-string", None):
+        return result | {"type": ["integer", "string"]}
     if not required:
         result["type"] = [schema["type"], "null"]
         result |= {"enum": [*schema["enum"], "", None]} if "enum" in schema else {}

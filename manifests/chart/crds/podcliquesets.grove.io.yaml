@@ -241,6 +241,19 @@ spec:
                               description: How long a new pod or replica must have been ready for the
                                 update to count on it.
                           type: object
+                        disruptionBudget:
+                          description: Limits evictions, in pods for a standalone clique and in whole
+                            replicas for a scaling group. Where it allows none, Grove first starts a substitute
+                            on other nodes.
+                          properties:
+                            maxUnavailable:
+                              description: 'An eviction is refused if more than this many would then be
+                                out of service, for whatever reason: a number, or a percentage such as
+                                `25%`, which rounds down. Only `100%` gives up the last one that serves.'
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - maxUnavailable
+                          type: object
                         topologyConstraint:
                           description: Keeps the pods of each instance close together. Instances are placed
                             independently.
@@ -416,6 +429,19 @@ spec:
                               type: integer
                               description: How long a new pod or replica must have been ready for the
                                 update to count on it.
+                          type: object
+                        disruptionBudget:
+                          description: Limits evictions, in pods for a standalone clique and in whole
+                            replicas for a scaling group. Where it allows none, Grove first starts a substitute
+                            on other nodes.
+                          properties:
+                            maxUnavailable:
+                              description: 'An eviction is refused if more than this many would then be
+                                out of service, for whatever reason: a number, or a percentage such as
+                                `25%`, which rounds down. Only `100%` gives up the last one that serves.'
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - maxUnavailable
                           type: object
                         topologyConstraint:
                           description: Keeps the pods of each instance close together. Instances are placed
@@ -1099,6 +1125,19 @@ spec:
                               description: How long a new pod or replica must have been ready for the
                                 update to count on it.
                           type: object
+                        disruptionBudget:
+                          description: Limits evictions, in pods for a standalone clique and in whole
+                            replicas for a scaling group. Where it allows none, Grove first starts a substitute
+                            on other nodes.
+                          properties:
+                            maxUnavailable:
+                              description: 'An eviction is refused if more than this many would then be
+                                out of service, for whatever reason: a number, or a percentage such as
+                                `25%`, which rounds down. Only `100%` gives up the last one that serves.'
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - maxUnavailable
+                          type: object
                         topologyConstraint:
                           description: Keeps the pods of each instance close together. Instances are placed
                             independently.
@@ -1274,6 +1313,19 @@ spec:
                               type: integer
                               description: How long a new pod or replica must have been ready for the
                                 update to count on it.
+                          type: object
+                        disruptionBudget:
+                          description: Limits evictions, in pods for a standalone clique and in whole
+                            replicas for a scaling group. Where it allows none, Grove first starts a substitute
+                            on other nodes.
+                          properties:
+                            maxUnavailable:
+                              description: 'An eviction is refused if more than this many would then be
+                                out of service, for whatever reason: a number, or a percentage such as
+                                `25%`, which rounds down. Only `100%` gives up the last one that serves.'
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - maxUnavailable
                           type: object
                         topologyConstraint:
                           description: Keeps the pods of each instance close together. Instances are placed

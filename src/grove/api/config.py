@@ -7,12 +7,14 @@ from typing import Annotated, Any, ClassVar, Final, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from grove.api.base import Manifest, Model
-from grove.api.scalars import parse_duration
+from grove.api.disruption import DisruptionBudget
+from grove.api.scalars import parse_duration, why_no_share
 from grove.api.topology import DOMAIN_PATTERN, KEY_PATTERN, BindingSpec, TopologyLevel
 
 SchedulerName = Literal["default-scheduler", "kai-scheduler", "volcano", "lpx-scheduler"]
 DEFAULT_SCHEDULER: Final = "default-scheduler"
 LEASE_NAME = "grove-operator-leader-election"
+_LABEL_VALUE = "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
 _CUSTOMARY_DOMAINS = ("region", "zone", "datacenter", "block", "rack", "host", "numa")
 
 
@@ -271,6 +273,52 @@ class Scheduler(Section):
         return self
 
 
+class NodeSignal(Section):
+    taint: Annotated[str, Field(pattern=f"^$|{KEY_PATTERN}")] = ""
+    """The key of a taint, with any effect."""
+    label: Annotated[str, Field(pattern=f"^$|{KEY_PATTERN}")] = ""
+    """Or the key of a label."""
+    values: list[Annotated[str, Field(pattern=_LABEL_VALUE)]] = []
+    """The values of the taint or label that count. By default all do."""
+
+    @model_validator(mode="after")
+    def _check_key(self) -> Self:
+        if bool(self.taint) == bool(self.label):
+            raise ValueError("give either a taint or a label")
+        return self
+
+
+_DRIVER_UPGRADE = ("upgrade", "cordon", "wait-for-jobs", "pod-deletion", "drain")
+
+
+class Disruption(Section):
+    default_budget: DisruptionBudget | None = None
+    """The `disruptionBudget` of each group and standalone clique that has none, such as
+    `{maxUnavailable: 1}`."""
+    node_signals: list[NodeSignal] = [
+        NodeSignal(taint="karpenter.sh/disrupted"),
+        NodeSignal(taint="DeletionCandidateOfClusterAutoscaler"),
+        NodeSignal(taint="ToBeDeletedByClusterAutoscaler"),
+        NodeSignal(taint="cloud.google.com/impending-node-termination"),
+        NodeSignal(
+            label="nvidia.com/gpu-driver-upgrade-state",
+            values=[f"{state}-required" for state in _DRIVER_UPGRADE],
+        ),
+        NodeSignal(
+            label="dgxc.nvidia.com/nvsentinel-state",
+            values=["quarantined", "draining", "drain-failed"],
+        ),
+    ]
+    """Units with a budget move off a node that has one of these. A list replaces the default
+    one, which docs/maintenance.md shows, and `[]` turns such moves off."""
+
+    @model_validator(mode="after")
+    def _check_budget(self) -> Self:
+        if self.default_budget and (flaw := why_no_share(self.default_budget.max_unavailable)):
+            raise ValueError(f"defaultBudget.maxUnavailable: {flaw}")
+        return self
+
+
 class OperatorConfiguration(Section):
     """Read once, at start. An empty or zero value selects the default."""
 
@@ -290,3 +338,4 @@ class OperatorConfiguration(Section):
     network: Network = Network()
     scheduler: Scheduler = Scheduler()
     startup: Startup = Startup()
+    disruption: Disruption = Disruption()

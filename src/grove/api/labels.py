@@ -56,6 +56,8 @@ INHERITED_ANNOTATIONS = "grove.io/inherited-annotations"
 FAILURE_STREAK = "grove.io/failure-streak"
 INDICES = "grove.io/replica-indices"
 SURGE_RECORD = "grove.io/surge-record"
+DISRUPTIONS = "grove.io/disruptions"
+AVOIDED_NODES = "grove.io/avoided-nodes"
 LAYOUT = "grove.io/layout"
 BASE_REPLICAS = "grove.io/base-replicas"
 TRIAL = "grove.io/trial"
@@ -75,6 +77,7 @@ SETTLED = "grove.io/settled-generation-hash"
 LAST_GOOD = "grove.io/last-good"
 ACCEPTED = "grove.io/accepted"
 PAUSED = "grove.io/paused"
+MOVE = "grove.io/move"
 RESTARTED_AT = "grove.io/restarted-at"
 UNPROTECTED = "grove.io/disable-managed-resource-protection"
 TOPOLOGY_NAME = "grove.io/topology-name"
@@ -86,7 +89,9 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 FIXED = (MNNVL_GROUP, MNNVL_SCOPE)
 """Annotations of a set that count as part of its template, and are stored in its revisions."""
 
-RECORDS = frozenset({LAST_RECOVERY, LAST_MOVE, ROSTER, HELD_REPLICAS, INDICES, SURGE_RECORD})
+RECORDS = frozenset(
+    {LAST_RECOVERY, LAST_MOVE, ROSTER, HELD_REPLICAS, INDICES, SURGE_RECORD, DISRUPTIONS}
+)
 """Bookkeeping that is no part of an object's desired state, and is left as it is."""
 
 BOOKKEEPING = frozenset(
@@ -107,6 +112,7 @@ BOOKKEEPING = frozenset(
         FIRST_COMPONENT,
         LAYOUT,
         BASE_REPLICAS,
+        AVOIDED_NODES,
         TOPOLOGY_NAME,
     }
 )

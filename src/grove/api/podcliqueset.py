@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from grove.api import labels
 from grove.api.base import Count, CountOrPercent, Items, Model, Strings, schema
 from grove.api.config import DEFAULT_SCHEDULER
+from grove.api.disruption import DisruptionBudget
 from grove.api.meta import ObjectMeta, Status, UpdateTimes, WorkloadStatus
 from grove.api.podclique import AutoScaling, PodCliqueSpec
 from grove.api.scalinggroup import ScalingGroupSpec
@@ -69,6 +70,7 @@ class CliqueTemplate(Model):
     """Annotations for the PodClique and its pods."""
     spec: PodCliqueSpec
     rolling_update: RollingUpdate | None = None
+    disruption_budget: DisruptionBudget | None = None
     topology_constraint: TopologyConstraint | None = None
     resource_sharing: Items[Sharing] = []
     """Resource claims shared within this clique."""
@@ -93,6 +95,7 @@ class GroupTemplate(ScalingGroupSpec):
     `terminationDelay`. RecreateOnPodFailure acts as soon as an available replica loses a pod or
     a container restarts, for engines that a rank cannot rejoin."""
     rolling_update: RollingUpdate | None = None
+    disruption_budget: DisruptionBudget | None = None
     topology_constraint: TopologyConstraint | None = None
     resource_sharing: Items[GroupSharing] = []
     """Resource claims shared within this group."""

@@ -37,6 +37,7 @@ StrictTime = Annotated[datetime, GetPydanticSchema(lambda *_: _IN_RANGE)]
 """A time in the same range, for a record that is better ignored than read with another time."""
 
 
+_MAX_INT32 = 2**31 - 1
 _NUMBER = r"(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})"
 
 _NANOSECONDS = {
@@ -85,6 +86,20 @@ def share_of(amount: int | str, total: int) -> Fraction:
     if not re.fullmatch("[0-9]{1,10}%", amount):
         raise ValueError(f"{amount!r} is not a percentage; write one such as 25%, or a bare number")
     return Fraction(int(amount[:-1]) * total, 100)
+
+
+def why_no_share(amount: int | str) -> str | None:
+    """What keeps a value from being a count or a percentage of at most 100."""
+    if isinstance(amount, int):
+        if amount < 0:
+            return f"must be at least 0, not {amount}"
+        return f"must be at most {_MAX_INT32}" if amount > _MAX_INT32 else None
+    if amount.isascii() and amount.isdigit():
+        return f"{amount!r} is text; remove the quotes for a number, or add % for a percentage"
+    try:
+        return f"{amount} is more than all; use at most 100%" if share_of(amount, 1) > 1 else None
+    except ValueError as error:
+        return str(error)
 
 
 def printable(text: str) -> str:

@@ -57,4 +57,5 @@ def load_environment(config: OperatorConfiguration) -> Environment:
         startup=config.startup,
         topology=config.topology_aware_scheduling,
         features=features.select(config),
+        disruption=config.disruption,
     )

@@ -18,6 +18,8 @@ MAX_GANG_CLIQUES = 1_000
 """A gang is reconciled as a whole, in one step of the event loop."""
 MAX_SURGE = 1_000
 """Extra units of one component at once. A PodGang must list a clique's extra pods too."""
+MAX_SUBSTITUTES = 16
+"""Units of one component that move at once. An annotation describes each move."""
 MAX_LABELS = 1_000
 """Labels and annotations of a set, a group or a clique. Every gang or pod has a copy of them."""
 MAX_TEMPLATE_BYTES = 1024 * 1024

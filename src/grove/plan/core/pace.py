@@ -1,12 +1,13 @@
-"""A component's `rollingUpdate` as numbers, for one size of the component."""
+"""A component's `rollingUpdate` and `disruptionBudget` as numbers, at one size."""
 
 import math
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from grove.api.disruption import DisruptionBudget
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, RollingUpdate, UpdateType
 from grove.api.scalars import EPOCH, parse_duration, share_of
-from grove.plan.core.limits import MAX_SURGE
+from grove.plan.core.limits import MAX_SUBSTITUTES, MAX_SURGE
 
 
 class RollingUpdateParams(NamedTuple):
@@ -37,3 +38,15 @@ def rolling_update_params(
         timedelta(seconds=given.min_ready_seconds or 0),
         parse_duration(given.progress_deadline) if given.progress_deadline else None,
     )
+
+
+def fewest_serving(budget: DisruptionBudget, size: int) -> int:
+    """How many of `size` units evictions must leave in service."""
+    last = 0 if budget.max_unavailable == "100%" else min(1, size)
+    return max(last, size - math.floor(share_of(budget.max_unavailable, size)))
+
+
+def most_substitutes(budget: DisruptionBudget | None, size: int) -> int:
+    """How many units may move at once."""
+    spare = size - fewest_serving(budget, size) if budget else 0
+    return min(max(1, spare), MAX_SUBSTITUTES)

@@ -3,6 +3,7 @@
 One write of the record adds, promotes or withdraws extra units, so no crash leaves half of that."""
 
 from contextlib import suppress
+from enum import StrEnum
 from functools import lru_cache
 from typing import Annotated
 
@@ -13,14 +14,45 @@ from grove.api.base import Model
 from grove.api.meta import Object
 from grove.api.scalars import StrictTime
 from grove.plan.core import incarnations
-from grove.plan.core.limits import MAX_SET_PODS, MAX_SURGE
+from grove.plan.core.limits import MAX_SET_PODS, MAX_SUBSTITUTES, MAX_SURGE
 
 _Index = Annotated[int, Field(ge=0, lt=MAX_SET_PODS)]
 
 
+class MoveCause(StrEnum):
+    """Why a unit moves, the most urgent first."""
+
+    EVICTION = "eviction"
+    REQUEST = "request"
+    NODE_SIGNAL = "node_signal"
+
+
+class AvoidedNodes(Model):
+    """The nodes that a substitute's pods may not use."""
+
+    names: tuple[str, ...] = ()
+    labelled: bool = False
+    """Also every node that has the label of a node signal."""
+
+
+class Substitute(Model):
+    """An extra unit that is to take the place of one that moves."""
+
+    unit: str
+    """The ID of the unit that moves."""
+    unit_index: _Index
+    cause: MoveCause
+    generation: str | None = None
+    """The generation hash of the revision that it is built from, unless that is the usual one."""
+    avoids: AvoidedNodes = AvoidedNodes()
+    added_at: StrictTime
+
+
 class Surge(Model):
-    indices: Annotated[tuple[_Index, ...], Field(max_length=MAX_SURGE)] = ()
+    indices: Annotated[tuple[_Index, ...], Field(max_length=MAX_SURGE + MAX_SUBSTITUTES)] = ()
     """The units at these indices are extra: they do not count towards the component's size."""
+    substitutes: dict[_Index, Substitute] = Field(default_factory=dict)
+    """By index, those of them that belong to a move and not to an update."""
     retired: tuple[str, ...] = ()
     """The UIDs of a clique's pods that are to go without a replacement."""
     added_at: StrictTime | None = None
@@ -29,6 +61,11 @@ class Surge(Model):
     """When an extra unit was last withdrawn while a repair waited. It is kept while one waits."""
     incarnation: int = 0
     """The record holds for one incarnation, so a recreated set replica has no extra units."""
+
+    @property
+    def of_update(self) -> list[int]:
+        """The indices of the extra units that are no substitutes."""
+        return [index for index in self.indices if index not in self.substitutes]
 
 
 _NONE = Surge()

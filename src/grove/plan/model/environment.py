@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from grove.api.config import Startup, TopologyAwareScheduling
+from grove.api.config import Disruption, Startup, TopologyAwareScheduling
 from grove.api.topology import DEFAULT_BINDING, BindingSpec
 from grove.plan.model.backend import Backend, TopologyFormat
 from grove.plan.model.cluster_info import ClusterInfo
@@ -34,6 +34,7 @@ class Environment:
     startup: Startup = field(default_factory=Startup)
     topology: TopologyAwareScheduling = field(default_factory=TopologyAwareScheduling)
     features: Sequence[Feature] = ()
+    disruption: Disruption = field(default_factory=Disruption)
 
     @property
     def bindings(self) -> Mapping[str, BindingSpec]:

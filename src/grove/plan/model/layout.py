@@ -18,6 +18,8 @@ from grove.plan.core.layouts import Role, clique_names_of, components_of
 
 M = TypeVar("M", bound=Model)
 
+_BUDGETS = "rolling_update", "disruption_budget"
+
 
 def recorded_layout(child: Object) -> str | None:
     return child.metadata.annotations.get(labels.LAYOUT)
@@ -76,7 +78,7 @@ class Layout:
         retiring = {
             role: by_hash[hash_]
             for role, hash_ in sorted(recorded.behind, key=lambda entry: entry[0])
-            if role not in staying and role in components_of(by_hash[hash_].template)
+            if role not in staying
         }
         return cls(revision, history[0], retiring)
 
@@ -153,10 +155,10 @@ def _with_settings(template: SetTemplate, newest: SetTemplate) -> SetTemplate:
         if other is None:
             return own
         spec = _taking(own.spec, other.sizes, "replicas", "auto_scaling_config")
-        return own.model_copy(update={"spec": spec, "rolling_update": other.rolling_update})
+        return _taking(own, other, *_BUDGETS).model_copy(update={"spec": spec})
 
     def group(own: GroupTemplate) -> GroupTemplate:
-        fields = "replicas", "scale_config", "rolling_update", "recovery_policy", "annotations"
+        fields = "replicas", "scale_config", "recovery_policy", "annotations", *_BUDGETS
         return _taking(own, latest.get(Role.of(own), own), *fields)
 
     groups = list(map(group, template.pod_clique_scaling_groups))

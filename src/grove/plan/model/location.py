@@ -81,9 +81,8 @@ class Location:
 
     @property
     def stands_in_for_base(self) -> bool:
-        """Whether this is a scaled gang of a group whose updates replace those of the base gang."""
-        pace = self.group.rolling_update if self.group else None
-        return self.scaled and bool(pace and pace.max_surge)
+        """Whether this is a scaled gang of a group whose extras replace those of the base gang."""
+        return self.group is not None and self.scaled and self.resolved.may_surge(self.group)
 
     @property
     def base_gang_name(self) -> str:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Self
 
 from grove.api import kinds, labels, names
+from grove.api.disruption import DisruptionBudget
 from grove.api.meta import Object, ObjectMeta, Owner
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import (
@@ -53,6 +54,7 @@ class ResolvedSet:
     """The set replica that the stored status names as being updated."""
     settled_hash: str | None = None
     known_features: Sequence[Feature] = ()
+    default_budget: DisruptionBudget | None = None
     recorded_good: Mapping[str, str] = field(default_factory=dict)
     """By component, the last generation hash that has served, for when statuses do not say."""
     layouts: RecordedLayouts | None = None
@@ -67,6 +69,7 @@ class ResolvedSet:
         revision: RevisionData,
         *earlier: RevisionData,
         features: Sequence[Feature] = (),
+        default_budget: DisruptionBudget | None = None,
     ) -> Self:
         """Combines a set with its revisions, newest first. The set's own template is not read.
 
@@ -84,6 +87,7 @@ class ResolvedSet:
             paused=pcs.paused,
             held_replicas=strategy.partition or 0,
             known_features=features,
+            default_budget=default_budget,
         ).with_status(status)
 
     def with_status(self, status: PodCliqueSetStatus) -> Self:
@@ -348,9 +352,14 @@ class ResolvedSet:
 
     @cached_property
     def surges(self) -> bool:
-        """Whether any component has a `maxSurge`."""
-        paces = (component.rolling_update for component in self.components)
-        return any(pace and pace.max_surge for pace in paces)
+        """Whether any component may have extra units."""
+        return any(map(self.may_surge, self.components))
+
+    def may_surge(self, component: CliqueTemplate | GroupTemplate) -> bool:
+        """Whether an update or a move may give a component extra units."""
+        pace = component.rolling_update
+        may_move = self.budget_of(component) or labels.MOVE in self.metadata.annotations
+        return bool(may_move or (pace and pace.max_surge))
 
     def held_revision(self, component: CliqueTemplate | GroupTemplate) -> RevisionData | None:
         """The revision that `rollingUpdate.partition` keeps units on, unless that is the newest."""
@@ -375,6 +384,21 @@ class ResolvedSet:
             return None
         same = None, unit_version(self.revision, component)
         return None if unit_version(revision, component) in same else revision
+
+    # Disruptions.
+
+    def budget_of(self, component: CliqueTemplate | GroupTemplate) -> DisruptionBudget | None:
+        return component.disruption_budget or self.default_budget
+
+    @cached_property
+    def has_budgets(self) -> bool:
+        return any(map(self.budget_of, self.components))
+
+    @cached_property
+    def pods_to_move(self) -> frozenset[str]:
+        """The names of the pods whose units a user has asked to move."""
+        text = self.metadata.annotations.get(labels.MOVE, "")
+        return frozenset(text.replace(",", " ").split())
 
 
 def replaces_all(pcs: PodCliqueSet) -> bool:

@@ -225,7 +225,8 @@ class SetReconciler(Reconciler[Key]):
             spec = pcs.spec if is_sized else pcs.spec.model_copy(update={"replicas": size})
             pcs = pcs.model_copy(update={"spec": spec, "status": status})
         data = (revision.data for revision in history)
-        resolved = ResolvedSet.of(pcs, *data, features=view.environment.features)
+        features, budget = view.environment.features, view.environment.disruption.default_budget
+        resolved = ResolvedSet.of(pcs, *data, features=features, default_budget=budget)
         resolved = replace(resolved, recorded_good=restore.recorded_good(history[0]))
         if not recorded:  # The template that it would roll out is no longer the wanted one.
             resolved = replace(resolved, paused=True)

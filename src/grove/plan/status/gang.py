@@ -53,7 +53,7 @@ def gang_status(
         updates.append(ConditionUpdate(DEGRADED, True, *degradation))
     if shortfall := shortfall if result.placement_policy else None:
         is_extra = {labels.SURGE in p.metadata.labels for p in subgang.pods if p.gated} == {True}
-        purpose = " for the extra pods of an update" if is_extra else ""
+        purpose = " for the extra pods of an update or a move" if is_extra else ""
         message = f"gang {subgang.name} waits for room{purpose}: {shortfall.message}"
         updates.append(ConditionUpdate(WAITING_FOR_ROOM, True, "NoRoom", message))
     elif pending and (last := old.condition(WAITING_FOR_ROOM)):

@@ -20,7 +20,7 @@ from grove.plan.validation.naming import check_names
 from grove.plan.validation.plugins import check_features, check_scheduling
 from grove.plan.validation.pods import check_pod_specs, check_startup, wrapper_in
 from grove.plan.validation.topology import check_constraints, old_spellings
-from grove.plan.validation.updates import check_updates
+from grove.plan.validation.updates import check_disruption_budgets, check_updates
 
 __all__ = ["MAX_PROBLEMS", "ValidationResult", "bounded", "check_changes", "validate_set"]
 
@@ -76,6 +76,7 @@ def validate_set(
         check_pod_specs(template),
         check_startup(template),
         check_updates(template, pcs.spec.update_strategy),
+        check_disruption_budgets(template),
         stray_restart_stamps(pcs.spec),
         check_scheduling(accepted, previous, environment),
         check_constraints(accepted, previous, environment),

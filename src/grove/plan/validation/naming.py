@@ -8,7 +8,7 @@ from grove.api.meta import ObjectMeta
 from grove.api.podcliqueset import GroupTemplate, SetTemplate, UpdateType
 from grove.plan.core import fields
 from grove.plan.core.fields import Component, FieldError, Place
-from grove.plan.core.pace import rolling_update_params
+from grove.plan.core.pace import most_substitutes, rolling_update_params
 
 _MAX_ANNOTATION_BYTES = 256 * 1024
 
@@ -138,7 +138,7 @@ def _hostnames(set_name: str, set_replicas: int, template: SetTemplate) -> Itera
 
 
 def highest_index(component: Component) -> int:
-    """The highest index of a group's replicas or a clique's pods, with autoscaling and surge.
+    """The highest index of a group's replicas or a clique's pods, with autoscaling and extras.
 
     Extra instances take no index below `minAvailable`, and they stay. So after one rollout, all
     of a group's replicas may lie above that.
@@ -159,9 +159,11 @@ def _largest_size(component: Component) -> int:
 
 def _most_extras(component: Component) -> int:
     size = _largest_size(component)
+    budget = component.disruption_budget
     try:
-        return max(0, rolling_update_params(component, UpdateType.ROLLING_RECREATE, size).max_surge)
-    except (ValueError, OverflowError):  # The checks of `rollingUpdate` report it.
+        surge = rolling_update_params(component, UpdateType.ROLLING_RECREATE, size).max_surge
+        return max(0, surge) + (most_substitutes(budget, size) if budget else 0)
+    except (ValueError, OverflowError):  # The checks of the budgets report it.
         return 0
 
 

@@ -1,4 +1,4 @@
-"""Validates `updateStrategy` and each component's `rollingUpdate`."""
+"""Validates `updateStrategy` and each component's `rollingUpdate` and `disruptionBudget`."""
 
 from collections.abc import Iterator
 
@@ -10,13 +10,11 @@ from grove.api.podcliqueset import (
     UpdateStrategy,
     UpdateType,
 )
-from grove.api.scalars import parse_duration, share_of
+from grove.api.scalars import parse_duration, share_of, why_no_share
 from grove.plan.core import fields
 from grove.plan.core.fields import Component, FieldError
 from grove.plan.core.pace import rolling_update_params
 from grove.plan.validation.components import duration
-
-_MAX_INT32 = 2**31 - 1
 
 
 def check_updates(template: SetTemplate, strategy: UpdateStrategy | None) -> Iterator[FieldError]:
@@ -44,6 +42,17 @@ def check_updates(template: SetTemplate, strategy: UpdateStrategy | None) -> Ite
         yield FieldError("spec.updateStrategy.updateScope", f"{message}; {advice}")
 
 
+def check_disruption_budgets(template: SetTemplate) -> Iterator[FieldError]:
+    group_of = template.groups_by_member()
+    for path, component in fields.components(template):
+        budget, field = component.disruption_budget, f"{path}.disruptionBudget"
+        if budget and isinstance(component, CliqueTemplate) and component.name in group_of:
+            advice = f"move it to group {group_of[component.name].name!r}"
+            yield FieldError(field, f"a member is evicted with its whole instance; {advice}")
+        elif budget and (flaw := why_no_share(budget.max_unavailable)):
+            yield FieldError(f"{field}.maxUnavailable", flaw)
+
+
 def _values(path: str, params: RollingUpdate) -> Iterator[FieldError]:
     given = {
         "maxUnavailable": params.max_unavailable,
@@ -51,21 +60,8 @@ def _values(path: str, params: RollingUpdate) -> Iterator[FieldError]:
         "partition": params.partition,
     }
     for name, amount in given.items():
-        if amount is not None and (flaw := _flaw(amount)):
+        if amount is not None and (flaw := why_no_share(amount)):
             yield FieldError(f"{path}.{name}", flaw)
-
-
-def _flaw(amount: int | str) -> str | None:
-    if isinstance(amount, int):
-        if amount < 0:
-            return f"must be at least 0, not {amount}"
-        return f"must be at most {_MAX_INT32}" if amount > _MAX_INT32 else None
-    if amount.isascii() and amount.isdigit():
-        return f"{amount!r} is text; remove the quotes for a number, or add % for a percentage"
-    try:
-        return f"{amount} is more than all; use at most 100%" if share_of(amount, 1) > 1 else None
-    except ValueError as error:
-        return str(error)
 
 
 def _budgets(

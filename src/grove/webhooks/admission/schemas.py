@@ -52,7 +52,8 @@ def check(value: Any, schema: Manifest, path: str = "") -> Iterator[FieldError]:
         yield from _quantity(value, path)
     elif schema.get("x-kubernetes-int-or-string"):
         if type(value) not in (int, str):
-            text = "a percentage such as 25%" if ".rollingUpdate." in path else "text"
+            is_share = ".rollingUpdate." in path or ".disruptionBudget." in path
+            text = "a percentage such as 25%" if is_share else "text"
             yield FieldError(path, f"must be a whole number or {text}, not {_describe(value)}")
     elif "type" in schema and type(value) not in _TYPES[schema["type"]][0]:
         advice = _QUOTING.get(type(value), "") if schema["type"] == "string" else ""
