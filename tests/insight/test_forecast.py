@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from grove.api import kinds
 from grove.insight.snapshot import Snapshot
-from grove.offline.forecast import Action, forecast
+from grove.offline.edit_forecast import Action, forecast
 from grove.offline.ordered import OrderedDriver
 from grove.plan.validation import validate_set
 from tests.support.forecasts import lows, predicted, steps

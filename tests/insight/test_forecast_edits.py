@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from grove.cli.screens import forecast as screen
-from grove.offline.forecast import Action
+from grove.cli.screens import edit_forecast as screen
+from grove.offline.edit_forecast import Action
 from tests.reconcile.test_role_edits import EDITS, LEADER, WORKER, app
 from tests.reconcile.test_routing_revisions import ROLES
 from tests.reconcile.test_routing_revisions import manifest as disaggregated

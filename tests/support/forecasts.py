@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 
 from grove.api import kinds
-from grove.offline.forecast import Action, forecast
+from grove.offline.edit_forecast import Action, forecast
 from grove.plan.validation import validate_set
 from tests.support.census import count, roles_by_revision
 from tests.support.views import changed, view

@@ -17,7 +17,7 @@ from grove.cli.config import load_config, permissive_config
 from grove.cli.flags import Target
 from grove.cli.manifests import Node
 from grove.cli.screens import changes as change_lines
-from grove.cli.screens import forecast as forecast_lines
+from grove.cli.screens import edit_forecast as forecast_lines
 from grove.cli.screens import lines
 from grove.cli.screens.lines import BAD, BOLD, WARNING, Line, Terminal, warn
 from grove.cli.validate import Finding
@@ -25,7 +25,7 @@ from grove.insight import history
 from grove.insight.history import FieldChange
 from grove.insight.snapshot import Snapshot
 from grove.offline.capacity import Fit
-from grove.offline.forecast import Forecast, forecast
+from grove.offline.edit_forecast import Forecast, forecast
 from grove.offline.validation import validate_set, without_repeated_pack_domain
 from grove.plan.core.conditions import count
 from grove.plan.core.defaults import effective_template

@@ -3,16 +3,13 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from pydantic import TypeAdapter
-
 from grove.api import labels
-from grove.api.core import Demands, ForeignPod, Node, Pod
+from grove.api.core import ForeignPod, Node, Pod
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
 from grove.api.topology import TopologyConstraint
 from grove.insight.snapshot import Snapshot, grouped
@@ -29,10 +26,8 @@ from grove.plan.placement.requirements import (
     PodRequirements,
     is_device,
     requests_of,
-    requirements_of,
+    template_requirements,
 )
-
-_DEMANDS = TypeAdapter(Demands)
 
 
 class Consequence(StrEnum):
@@ -197,8 +192,5 @@ class Demand:
             group, pod_spec = template.groups_by_member().get(pod.clique), clique.spec.pod_spec
             for feature in resolved.features:
                 pod_spec = feature.clique_spec(Location(resolved, 0, group).scope(clique), pod_spec)
-            requirements = requirements_of(Demands())
-            with suppress(ValueError, LookupError, TypeError, AttributeError):  # It is unchecked.
-                requirements = requirements_of(_DEMANDS.validate_python(pod_spec))
-            self._sources[key] = _Source(clique, group, requirements)
+            self._sources[key] = _Source(clique, group, template_requirements(pod_spec))
         return self._sources[key]

@@ -2,26 +2,26 @@
 
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import IntEnum
 from typing import NamedTuple
 
-from pydantic import TypeAdapter
-
 from grove.api import labels, names
-from grove.api.core import Demands, Pod, by_index
+from grove.api.core import Pod, by_index
 from grove.api.podgang import Shortfall
 from grove.plan.model.gang import GangMember
 from grove.plan.placement.cycle import Reservation
 from grove.plan.placement.layout import ConstraintScope, GangLayout, by_location
 from grove.plan.placement.pod_tree import Assignment, PodTree, id_for, pod_id
-from grove.plan.placement.requirements import PodRequirements, requirements_of
+from grove.plan.placement.requirements import (
+    PodRequirements,
+    requirements_of,
+    template_requirements,
+)
 
 _MAX_FUTURE_PODS = 1024
 """How many pods of scaled gangs count in the choice of their set replica's domain."""
-_DEMANDS = TypeAdapter(Demands)
 
 _Pods = dict[str, PodRequirements]
 
@@ -168,17 +168,12 @@ def _waiting(member: GangMember) -> _Pods:
     pods = {pod_id(pod): requirements_of(pod.spec) for pod in gated}
     if (missing := member.replicas - len(member.pods)) > 0:
         # A pod tells more than its template, since admission may add to it.
-        usual = next(iter(pods.values()), None) or _template_requirements(member)
+        usual = next(iter(pods.values()), None)
+        usual = usual or template_requirements(member.template.spec.pod_spec)
         taken = {pod.index for pod in member.pods}
         free = (index for index in itertools.count() if index not in taken)
         pods |= {_id(member, member.name, i): usual for i in itertools.islice(free, missing)}
     return pods
-
-
-def _template_requirements(member: GangMember) -> PodRequirements:
-    with suppress(ValueError, LookupError, TypeError, AttributeError):  # A template is unchecked.
-        return requirements_of(_DEMANDS.validate_python(member.template.spec.pod_spec))
-    return requirements_of(Demands())
 
 
 def _id(member: GangMember, clique: str, index: int) -> str:

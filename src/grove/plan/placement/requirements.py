@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
+from pydantic import TypeAdapter
+
 from grove.api import labels
 from grove.api.base import Manifest
 from grove.api.core import Demands, Node, Quantities, Resources, Taint, Toleration, Usage
@@ -18,6 +20,7 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 NODE_NAME = "node name"
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+_DEMANDS = TypeAdapter(Demands)
 
 Amounts = tuple[tuple[str, int], ...]
 
@@ -74,6 +77,13 @@ def requirements_of(spec: Demands) -> PodRequirements:
     )
     filter_ = Filter(selector, tuple(map(_requirements, terms)), spec.tolerations)
     return PodRequirements(requests_of(spec), filter_, bool(has_unknowns))
+
+
+def template_requirements(pod_spec: Manifest) -> PodRequirements:
+    """No API server has checked a template. One that cannot be read requires nothing."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        return requirements_of(_DEMANDS.validate_python(pod_spec))
+    return requirements_of(Demands())
 
 
 def requests_of(spec: Usage) -> Amounts:
