@@ -146,6 +146,14 @@ class Cluster:
             deadline = self._now() + timedelta(seconds=grace)
             self.patch(kind, obj, {"metadata": {"deletionTimestamp": deadline.isoformat()}})
 
+    def evict(self, pod: Pod) -> None:
+        """Marks and deletes a pod, as the eviction API does once nothing has refused."""
+        if not pod.metadata.terminating:
+            mark = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
+            others = self.manifest(kinds.POD, pod).get("status", {}).get("conditions", ())
+            self.patch(kinds.POD, pod, {"status": {"conditions": [*others, mark]}})
+            self.delete(kinds.POD, self.current(kinds.POD, pod.metadata, if_unchanged=False))
+
     def remove(self, kind: Kind, obj: Object, *, cascade: bool = True) -> None:
         """Takes an object out at once. With `cascade`, deletes the objects that it controlled."""
         uid = obj.metadata.uid
