@@ -200,8 +200,7 @@ def test_a_clique_that_is_starting_keeps_its_set_replica_and_one_that_waits_does
 def test_a_set_replica_moves_if_an_instance_without_nodes_finds_no_rack_in_its_zone():
     site, app = running(instances(count=1, **pack("zone")), taken=nodes_of(1, 2, 3))
     site.occupy(nodes_of(2, 3, taken=0))
-    site.cordoned.add(node := "rack0-node0")
-    app.patch(kinds.NODE, node, {"spec": {"unschedulable": True}}).lose(*app.pods("app-0-g"))
+    app.cordon("rack0-node0").lose(*app.pods("app-0-g"))
 
     assert app.settle().progress().startswith("WaitingForRoom")
     app.crash("app-0-front-0").settle()
@@ -451,11 +450,11 @@ class WithKai(Datacenter):
         self.refuses, self.is_down, self.node_watches = self._refuses, False, 0
         perform = self.harness._perform
 
-        def counting(effect, *rest):
+        def counting(effect, *rest, **options):
             self.node_watches += (
                 isinstance(effect, effects.StartWatch) and effect.kind == kinds.NODE
             )
-            return perform(effect, *rest)
+            return perform(effect, *rest, **options)
 
         self.harness._perform = counting
 

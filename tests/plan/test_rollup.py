@@ -42,7 +42,9 @@ def roll_up(**states):
     total = StatusAggregator([0]).total(
         Indices.below(1), lambda r: summarise_set_replica(resolved, r, cliques, [group])
     )
-    return group.status, set_status(view(chat()), (resolved, total), [], [], [], ENVIRONMENT, NOW)
+    return group.status, set_status(
+        view(chat()), (resolved, total), [], [], [], [], ENVIRONMENT, NOW
+    )
 
 
 @pytest.mark.parametrize(
@@ -95,9 +97,9 @@ def test_a_set_without_an_accepted_template_is_not_available_even_at_zero():
     empty = view(chat(replicas=0))
     nothing = StatusAggregator([]).total(Indices.below(0), lambda _: ReplicaSummary())
 
-    assert not set_status(empty, None, [], [], [], ENVIRONMENT, NOW).says("Available")
+    assert not set_status(empty, None, [], [], [], [], ENVIRONMENT, NOW).says("Available")
     built = resolved_set_of(chat(replicas=0)), nothing
-    assert set_status(empty, built, [], [], [], ENVIRONMENT, NOW).says("Available")
+    assert set_status(empty, built, [], [], [], [], ENVIRONMENT, NOW).says("Available")
 
 
 def test_one_changed_replica_costs_one_summary():

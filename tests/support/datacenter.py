@@ -5,12 +5,12 @@ from collections import Counter
 
 from grove.api import kinds, labels
 from grove.api.core import ForeignPod, Node
-from grove.plan.placement.requirements import PREFERRED, REQUIRED, node_info
+from grove.plan.placement.requirements import PREFERRED, node_info
 from grove.runtime.codec import Codec, encode
 from grove.sandbox import nodes
 from tests.support.harness import Harness
 from tests.support.manifests import GANG_SCHEDULING, gpus
-from tests.support.simulation import Simulation
+from tests.support.simulation import Simulation, admits, matches
 from tests.support.views import environment, seconds
 
 GPU = "nvidia.com/gpu"
@@ -23,13 +23,12 @@ def host(manifest):
 class Datacenter:
     """The sandbox's nodes. `taken` are GPUs that others use, by node."""
 
-    def __init__(self, count=16, taken=None, config=GANG_SCHEDULING):
+    def __init__(self, count=16, taken=None, config=GANG_SCHEDULING, disruption=None):
         self.nodes = {each["metadata"]["name"]: each for each in map(nodes.node, range(count))}
-        self.harness = Harness(environment(config))
+        self.harness = Harness(environment(config, disruption=disruption))
         self.sets, self.taken = [], Counter()
         self.refuses = lambda pod, node: False
         """Stands for all that the scheduler minds and Grove does not know."""
-        self.cordoned = set()
         self.lingering = False
         """Whether terminating pods stay."""
         self._versions = itertools.count(1)
@@ -49,6 +48,10 @@ class Datacenter:
     def environment(self, environment):
         self.harness.view.set_environment(environment)
 
+    @property
+    def cordoned(self):
+        return {node.metadata.name for node in self.harness.view.nodes if node.spec.unschedulable}
+
     def occupy(self, taken):
         for node, count in taken.items():
             metadata = {"name": node, "uid": node, "resourceVersion": str(next(self._versions))}
@@ -60,8 +63,7 @@ class Datacenter:
 
     def drain(self, *names):
         for name in names:
-            self.cordoned.add(name)
-            self.sets[0].patch(kinds.NODE, name, {"spec": {"unschedulable": True}})
+            self.sets[0].cordon(name)
             for tenant in self.sets:
                 for pod in (p for p in tenant.pods().values() if p.spec.node_name == name):
                     tenant.delete(kinds.POD, pod.metadata.name)
@@ -91,24 +93,19 @@ class Datacenter:
 
     def node_for(self, pod):
         affinity = (pod.spec.affinity or {}).get("nodeAffinity", {})
-        terms = affinity.get(REQUIRED, {}).get("nodeSelectorTerms", [{}])
         wishes = [each["preference"] for each in affinity.get(PREFERRED, ())]
+        stored = {node.metadata.name: node for node in self.harness.view.nodes}
         feasible = [
-            node
-            for node in self.nodes
-            if self.free(node) >= _gpus_of(pod) and not self.refuses(pod, node)
-            if node not in self.cordoned and any(self._matches(node, term) for term in terms)
+            name
+            for name, node in stored.items()
+            if self.free(name) >= _gpus_of(pod) and not self.refuses(pod, name)
+            if admits(node, pod)
         ]
 
-        def score(node):
-            return sum(self._matches(node, wish) for wish in wishes), self.free(node), node
+        def score(name):
+            return sum(matches(stored[name], wish) for wish in wishes), self.free(name), name
 
         return max(feasible, key=score, default=None)
-
-    def _matches(self, node, term):
-        found = self.nodes[node]["metadata"]["labels"] | {"metadata.name": node}
-        requirements = (*term.get("matchExpressions", ()), *term.get("matchFields", ()))
-        return all(found.get(each["key"]) in each["values"] for each in requirements)
 
 
 def _gpus_of(pod):

@@ -19,6 +19,7 @@ RECONCILERS = {
     "set": "podcliqueset",
     "replica": "podcliqueset-replica",
     "rollout": "rollout",
+    "disruption": "disruption",
     "termination": "gang-termination",
     "group": "podcliquescalinggroup",
     "members": "podcliquescalinggroup-replica",
@@ -140,7 +141,9 @@ class Harness(Driver):
             size = min(resolved.replicas, 32) if resolved and wanted else 0
             for number in sorted({*range(size), *view.indices_in_set(key)}):
                 replica = Replica(*key, number)
-                yield from ((name, replica) for name in ("replica", "rollout", "termination"))
+                yield from (
+                    (name, replica) for name in ("replica", "rollout", "disruption", "termination")
+                )
                 yield "resources", ScopeKey(*key, kinds.SET, key.name, number)
                 if view.cliques_in[replica] or view.groups_in[replica]:
                     yield "gang", GangKey(replica)

@@ -45,6 +45,11 @@ def group(name, *members, **fields):
     return {"name": name, "cliqueNames": list(members), **fields}
 
 
+def budget(most):
+    """To be merged into a clique or a group."""
+    return {} if most is None else {"disruptionBudget": {"maxUnavailable": most}}
+
+
 def pack(required=None, preferred=None, name=None):
     """To be merged into a clique or a group, or passed to `pcs`."""
     domains = {k: v for k, v in {"required": required, "preferred": preferred}.items() if v}

@@ -8,9 +8,10 @@ from grove.api import kinds, labels
 from grove.insight.snapshot import Snapshot
 from grove.offline.driver import Refusal
 from grove.plan.core.keys import Replica
-from grove.plan.core.writes import Create
+from grove.plan.core.writes import Create, annotating
+from grove.plan.placement.requirements import REQUIRED
 from grove.plan.workload import startup
-from grove.runtime.objects import Key
+from grove.runtime.objects import Key, key_of
 from grove.sandbox import nodes
 from tests.support.harness import RECONCILERS, Harness
 from tests.support.views import ENVIRONMENT, seconds
@@ -22,7 +23,7 @@ _UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedu
 _NO_IMAGE = {"name": "main", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
 _CLUSTER_SCOPED = (kinds.BINDING, kinds.NODE, kinds.NAMESPACE, kinds.PRIORITY_CLASS)
 _NODES = ["node", *(f"spare-{number}" for number in range(15))]
-"""One rack. All pods are bound to the first, so placement always finds the others free."""
+"""One rack. Pods are bound to the first that admits them, so placement finds the others free."""
 
 
 def _vast_node(name):
@@ -31,6 +32,24 @@ def _vast_node(name):
         "metadata": {"name": name, "labels": usual["metadata"]["labels"]},
         "status": {"allocatable": dict.fromkeys(usual["status"]["allocatable"], "1P")},
     }
+
+
+def matches(node, term):
+    """Whether a node meets a node selector term."""
+    found = node.metadata.labels | {"metadata.name": node.metadata.name}
+    return all(
+        (found.get(each["key"]) in each.get("values", [None])) == (each["operator"] != "NotIn")
+        for each in (*term.get("matchExpressions", ()), *term.get("matchFields", ()))
+    )
+
+
+def admits(node, pod):
+    """Whether a node's cordon, taints and labels let a pod in."""
+    tolerated = {toleration.key for toleration in pod.spec.tolerations}
+    taints = (t for t in node.spec.taints if t.effect == "NoSchedule" and t.key not in tolerated)
+    required = (pod.spec.affinity or {}).get("nodeAffinity", {}).get(REQUIRED, {})
+    is_open = not (node.spec.unschedulable or any(taints))
+    return is_open and any(matches(node, t) for t in required.get("nodeSelectorTerms", [{}]))
 
 
 class Simulation:
@@ -42,6 +61,8 @@ class Simulation:
         self.name = manifest["metadata"]["name"]
         self.key = Key("demo", self.name)
         self.fits = lambda pod: not self.image_of(pod).endswith(":huge")
+        self.node_names = lambda pod: _NODES
+        """The nodes that the scheduler tries for a pod, in order."""
         self.starts = lambda pod: True
         self.stops = lambda pod: True
         self.admit = lambda write: write
@@ -242,6 +263,25 @@ class Simulation:
         self.admit = admit
         return self
 
+    def evict(self, hostname):
+        """Returns the refusal, or None."""
+        return self.harness.evict(key_of(self.pods()[hostname])).refusal
+
+    def cordon(self, *names, on=True):
+        for name in names:
+            self.patch(kinds.NODE, name, {"spec": {"unschedulable": on}})
+        return self
+
+    def drain(self, *names):
+        """Cordons the nodes, and tries each eviction once. Returns the refusals by hostname."""
+        pods = self.cordon(*names).pods().items()
+        refusals = {name: self.evict(name) for name, pod in pods if pod.spec.node_name in names}
+        return {name: refusal for name, refusal in refusals.items() if refusal}
+
+    def ask_to_move(self, *hostnames):
+        names = ",".join(self.pods()[hostname].metadata.name for hostname in hostnames)
+        return self.patch(kinds.SET, self.name, annotating({labels.MOVE: names or None}))
+
     # What nodes do.
 
     def lose(self, *hostnames):
@@ -273,12 +313,18 @@ class Simulation:
             if self.stops(pod):
                 self.remove(kinds.POD, name)
         elif not pod.scheduled:
-            if not pod.gated and self.fits(pod):
-                self.patch(kinds.POD, name, {"spec": {"nodeName": "node"}, "status": None})
+            if not pod.gated and self.fits(pod) and (node := self._node_for(pod)):
+                self.patch(kinds.POD, name, {"spec": {"nodeName": node}, "status": None})
             elif not (pod.gated or pod.unschedulable):
                 self.patch(kinds.POD, name, {"status": {"conditions": [_UNSCHEDULABLE]}})
         elif pod.status.phase == "Pending" and not startup.is_waiting(pod):
             self._start(pod)
+
+    def _node_for(self, pod):
+        stored = (
+            (n, self._cluster.stores[kinds.NODE].get(Key("", n))) for n in self.node_names(pod)
+        )
+        return next((name for name, node in stored if node is None or admits(node, pod)), None)
 
     def _start(self, pod):
         tag = self.image_of(pod).partition(":")[2]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from grove.api import kinds, labels
-from grove.api.config import Scheduler, TopologyAwareScheduling
+from grove.api.config import Disruption, Scheduler, TopologyAwareScheduling
 from grove.api.core import Stateful
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.topology import BindingSpec
@@ -31,8 +31,10 @@ from tests.support.manifests import EVERY_SCHEDULER, binding
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 
 
-def environment(config=None, *, bindings=None, topology=None, mnnvl=True, **cluster_info):
-    """`config` and `topology` are sections of the operator's configuration."""
+def environment(
+    config=None, *, bindings=None, topology=None, disruption=None, mnnvl=True, **cluster_info
+):
+    """`config`, `topology` and `disruption` are sections of the operator's configuration."""
     schedulers = select(Scheduler.model_validate(config or {}))
     specs = {
         each["metadata"]["name"]: BindingSpec.model_validate(each["spec"])
@@ -48,6 +50,7 @@ def environment(config=None, *, bindings=None, topology=None, mnnvl=True, **clus
         ClusterInfo(bindings=specs, **cluster_info),
         topology=switch,
         features=[Mnnvl(enabled=mnnvl), ClaimSharing()],
+        disruption=Disruption.model_validate(disruption or {}),
     )
 
 

@@ -258,6 +258,12 @@ class Pod(View):
         return not self.scheduled and verdict is not None and verdict.reason == "Unschedulable"
 
     @property
+    def evicted(self) -> bool:
+        """Whether the pod is stopping on its node because of a call to the eviction API."""
+        target = self.condition("DisruptionTarget") if self.metadata.terminating else None
+        return self.scheduled and target is not None and target.reason == "EvictionByEvictionAPI"
+
+    @property
     def scheduling_group(self) -> str | None:
         """The Workload (Kubernetes 1.35) or PodGroup (later) that the pod refers to."""
         if self.spec.scheduling_group:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from grove.api import kinds
 from grove.api.base import Manifest
@@ -24,7 +24,9 @@ from grove.plan.model.view import View
 from grove.plan.reconcile import effects, set_replica
 from grove.plan.reconcile.binding import BindingReconciler
 from grove.plan.reconcile.context import Context, Reconciler
-from grove.plan.reconcile.effects import Effect, Outcome, When, name_is_taken, write_failure
+from grove.plan.reconcile.disruption import DisruptionReconciler
+from grove.plan.reconcile.effects import Effect, Outcome, Steps, When, name_is_taken, write_failure
+from grove.plan.reconcile.evictions import Evictions, Verdict
 from grove.plan.reconcile.placement import PlacementReconciler
 from grove.plan.reconcile.podclique import CliqueReconciler
 from grove.plan.reconcile.podcliqueset import SetReconciler
@@ -35,6 +37,8 @@ from grove.plan.reconcile.scalinggroup import GroupReconciler, GroupReplicaRecon
 from grove.plan.reconcile.triggers import WorkItems
 from grove.runtime.objects import Key
 from grove.runtime.store import Store
+
+R = TypeVar("R")
 
 _MAX_BACKOFF = 16
 
@@ -95,6 +99,7 @@ class Driver:
         self.view = View(self._environment, self.cluster.stores, Store(), self.foreign_pods)
         self.view.set_node_access(answered=True)
         self.context = Context(self.view, lambda: self.now)
+        self._evictions = Evictions(self.context)
         self.queues = {r.name: Queue(r) for r in _reconcilers(self.context)}
 
     def start(self, without_triggers: Collection[tuple[str, str]] = ()) -> None:
@@ -108,18 +113,13 @@ class Driver:
 
     def reconcile(self, name: str, key: Hashable) -> Outcome:
         """Runs one reconcile, and queues its key again as its outcome and its result demand."""
-        queue, outcome, answer = self.queues[name], Outcome(), None
+        queue, outcome = self.queues[name], Outcome()
         queue.ready.pop(key, None)
         queue.timers.pop(key, None)
-        with closing(queue.reconciler.reconcile(key, outcome)) as steps:
-            while True:
-                try:
-                    effect = steps.send(answer)
-                except StopIteration as end:
-                    if end.value is not None:
-                        queue.add(key, end.value)
-                    break
-                answer = self._perform(effect, queue, key, outcome)
+        is_retry = key in queue.retries and queue.retries[key][0] <= self.now
+        steps = queue.reconciler.reconcile(key, outcome)
+        if (when := self._run(steps, outcome, is_retry=is_retry)) is not None:
+            queue.add(key, when)
         retry_at, failures = queue.retries.pop(key, (self.now, 0))
         if outcome.failures or (outcome.stale and failures):
             if retry_at <= self.now:
@@ -131,7 +131,28 @@ class Driver:
             queue.add(key)
         return outcome
 
-    def _perform(self, effect: Effect, queue: Queue, key: Hashable, outcome: Outcome) -> Any:
+    def admit_eviction(self, pod: Key, *, dry_run: bool = False) -> Verdict:
+        """Calls the webhook, as the API server does before it looks at PodDisruptionBudgets."""
+        return self._run(self._evictions.admit(pod, dry_run=dry_run), Outcome())
+
+    def evict(self, key: Key) -> Verdict:
+        verdict, pod = self.admit_eviction(key), self.view.pods.get(key)
+        if pod and verdict.refusal is None:
+            self.cluster.evict(pod)
+        return verdict
+
+    def _run(self, steps: Steps[R], outcome: Outcome, *, is_retry: bool = False) -> R:
+        answer = None
+        with closing(steps):
+            while True:
+                try:
+                    effect = steps.send(answer)
+                except StopIteration as end:
+                    result: R = end.value
+                    return result
+                answer = self._perform(effect, outcome, is_retry=is_retry)
+
+    def _perform(self, effect: Effect, outcome: Outcome, *, is_retry: bool) -> Any:
         answer: Any = None
         match effect:
             case effects.Apply(owner, writes, error_code):
@@ -154,7 +175,7 @@ class Driver:
             case effects.GetTemplate(source):
                 answer = self._template(source)
             case effects.IsRetryDue():
-                answer = key in queue.retries and queue.retries[key][0] <= self.now
+                answer = is_retry
             case effects.Compute(function):
                 answer = function()
             case effects.List() | effects.StartWatch() | effects.Pause():
@@ -209,6 +230,7 @@ def _reconcilers(context: Context) -> Iterator[Reconciler[Any]]:
     yield SetReconciler(context)
     yield set_replica.SetReplicaReconciler(context)
     yield RolloutReconciler(context)
+    yield DisruptionReconciler(context)
     yield set_replica.TerminationReconciler(context)
     yield GroupReconciler(context)
     yield GroupReplicaReconciler(context)

@@ -11,7 +11,7 @@ from typing import Any
 from grove.api import kinds
 from grove.api.kinds import Kind
 from grove.api.podclique import PodClique
-from grove.offline.driver import Driver, Queue
+from grove.offline.driver import Driver
 from grove.plan.core.keys import GangKey, Replica, ScopeKey, gang_key_of
 from grove.plan.core.writes import Create, Write
 from grove.plan.model.environment import Environment
@@ -69,11 +69,11 @@ class OrderedDriver(Driver):
         if resolved.features:
             yield from self.run("companions", ScopeKey(*key_of(resolved), kind, name, number))
 
-    def _perform(self, effect: Effect, queue: Queue, key: Hashable, outcome: Outcome) -> Any:
+    def _perform(self, effect: Effect, outcome: Outcome, *, is_retry: bool) -> Any:
         if isinstance(effect, effects.SetStatus | effects.IsRetryDue):
             return True
         if not isinstance(effect, effects.Apply):
-            return super()._perform(effect, queue, key, outcome)
+            return super()._perform(effect, outcome, is_retry=is_retry)
         answer = Outcome()
         for write in [w for w in effect.writes if self._only in (None, w.kind)]:
             self._write(effect.owner, write, answer)

@@ -275,7 +275,7 @@ def _as_ready(unit: Unit) -> Unit:
     return Unit(
         unit.cliques,
         unit.index,
-        unit.replacement,
+        replacement=unit.replacement,
         version=unit.version,
         has_its_pods=True,
         scheduled=True,

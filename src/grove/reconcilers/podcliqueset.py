@@ -11,12 +11,16 @@ from prometheus_client.registry import Collector
 from grove.api import kinds, labels
 from grove.api.config import Controllers
 from grove.api.core import Builtin, Stateful
-from grove.api.meta import ObjectMeta, Owner, is_open
+from grove.api.meta import Object, ObjectMeta, Owner, is_open
 from grove.api.podcliqueset import PodCliqueSet, Revision
+from grove.plan.core.disruptions import disruptions_of
 from grove.plan.core.incarnations import is_recreation
-from grove.plan.core.writes import Write
+from grove.plan.core.keys import set_key_of
+from grove.plan.core.surge import MoveCause
+from grove.plan.core.writes import Update, Write
 from grove.plan.model.environment import Environment
 from grove.plan.reconcile import set_replica
+from grove.plan.reconcile.disruption import DisruptionReconciler
 from grove.plan.reconcile.podcliqueset import SetReconciler
 from grove.plan.reconcile.resources import ResourceReconciler
 from grove.plan.reconcile.rollout import RolloutReconciler
@@ -28,14 +32,15 @@ from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.controller import Controller
 from grove.runtime.informer import Informer
-from grove.runtime.objects import key_of
+from grove.runtime.objects import Key, key_of
 from grove.runtime.optional import OptionalInformer
 from grove.runtime.store import Change
 
-_TERMINATIONS, _ROLLOUTS = "grove_gang_terminations", "grove_rollouts"
+_TERMINATIONS, _ROLLOUTS, _MOVES = "grove_gang_terminations", "grove_rollouts", "grove_moves"
 _COUNTERS = {
     _TERMINATIONS: ("Replicas that were recreated whole.", "cause", ("breach", "pod_failure")),
     _ROLLOUTS: ("Updates that began and ended.", "event", ("started", "ended")),
+    _MOVES: ("Units that were moved to other nodes.", "cause", (*map(str, MoveCause), "topology")),
 }
 
 
@@ -55,6 +60,7 @@ def controllers(driver: Driver, settings: Controllers) -> Iterator[Controller[An
     yield driver.controller(SetReconciler(context), workers)
     yield driver.controller(set_replica.SetReplicaReconciler(context), workers)
     yield driver.controller(RolloutReconciler(context), workers)
+    yield driver.controller(DisruptionReconciler(context), workers)
     yield driver.controller(set_replica.TerminationReconciler(context), workers)
     yield driver.controller(ResourceReconciler(context), workers)
 
@@ -63,7 +69,11 @@ class _Metrics(Collector):
     """Reads the sets at each scrape, so that a set's series go when the set does."""
 
     def __init__(self, driver: Driver) -> None:
-        self._sets = driver.view.sets
+        view, self._now = driver.view, driver.context.now
+        self._sets = view.sets
+        self._with_refusals = [
+            store.index(_set_if_refusing) for store in (view.cliques, view.groups)
+        ]
         self._counts: dict[str, Counter[tuple[str, str]]] = {}  # By the set's UID.
         self._rollout = duration_histogram(
             "grove_rollout_duration_seconds", "How long an update took."
@@ -75,6 +85,7 @@ class _Metrics(Collector):
         sets = list(self._sets)
         yield _replicas(sets)
         yield _conditions(sets)
+        yield self._eviction_waits()
         for name, (meaning, label, values) in _COUNTERS.items():
             family = CounterMetricFamily(name, meaning, labels=[*SET_LABELS, label])
             for pcs in sets:
@@ -83,6 +94,15 @@ class _Metrics(Collector):
                     family.add_metric([*key_of(pcs), value], counts[name, value])
             yield family
         yield from self._rollout.collect()
+
+    def _eviction_waits(self) -> Metric:
+        meaning = "For how long the oldest eviction that still waits has been refused."
+        family = GaugeMetricFamily("grove_eviction_wait_seconds", meaning, labels=SET_LABELS)
+        for key in {key for index in self._with_refusals for key in index}:
+            records = (disruptions_of(c) for index in self._with_refusals for c in index[key])
+            since = min(refusal.since for record in records for refusal in record.refused.values())
+            family.add_metric(key, max(0, (self._now() - since).total_seconds()))
+        return family
 
     def _count(self, pcs: ObjectMeta, name: str, value: str, times: int = 1) -> None:
         self._counts.setdefault(pcs.uid, Counter())[name, value] += times
@@ -93,6 +113,9 @@ class _Metrics(Collector):
             breach = reconciler == set_replica.TerminationReconciler.name
             cause = "breach" if breach else "pod_failure"
             self._count(owner.metadata, _TERMINATIONS, cause, replicas)
+        for write in writes:
+            if isinstance(write, Update) and write.notice and write.notice.cause:
+                self._count(owner.metadata, _MOVES, write.notice.cause)
 
     def _on_set(self, change: Change[PodCliqueSet]) -> None:
         if change.new is None:
@@ -108,6 +131,10 @@ class _Metrics(Collector):
         if new.update_ended_at is not None and (began or is_open(old)):
             self._count(change.new.metadata, _ROLLOUTS, "ended")
             self._rollout.observe((new.update_ended_at - new.update_started_at).total_seconds())
+
+
+def _set_if_refusing(component: Object) -> Key | None:
+    return set_key_of(component) if disruptions_of(component).refused else None
 
 
 def _replicas(sets: Iterable[PodCliqueSet]) -> Metric:

@@ -29,7 +29,7 @@ BINDING_INVALID = "Invalid"
 TEMPLATE_NOT_FOUND = "TemplateNotFound"
 MAX_ERRORS = 5
 
-_ONLY_WHILE_FOUND = (
+ONLY_WHILE_FOUND = (
     DEGRADED,
     TERMINATING,
     WAITING_FOR_ROOM,
@@ -63,12 +63,19 @@ class Failure(NamedTuple):
 
 
 def revise(
-    old: Status, metadata: ObjectMeta, now: datetime, updates: Iterable[ConditionUpdate]
+    old: Status,
+    metadata: ObjectMeta,
+    now: datetime,
+    updates: Iterable[ConditionUpdate],
+    transient: Iterable[str] = ONLY_WHILE_FOUND,
 ) -> list[Condition]:
-    """Applies the updates. Conditions of other types, such as a scheduler's, are kept."""
+    """Applies the updates, and removes the `transient` types that have none.
+
+    Conditions of other types, such as a scheduler's, are kept.
+    """
     conditions = {condition.type: condition for condition in old.conditions}
     updates = list(updates)
-    for type_ in set(_ONLY_WHILE_FOUND) - {update.type for update in updates}:
+    for type_ in set(transient) - {update.type for update in updates}:
         conditions.pop(type_, None)
     for type_, holds, reason, message in updates:
         status, before = _STATUS[holds], conditions.get(type_)
@@ -119,6 +126,15 @@ class Reason(StrEnum):
     UPDATE_PAUSED = "UpdatePaused"
     OUTDATED_PODS = "OutdatedPods"
     COMPLETE = "Complete"
+
+
+class MoveReason(StrEnum):
+    """The reasons of Moving. A set reports the first that any of its components has."""
+
+    SUBSTITUTE_FAILING = "SubstituteFailing"
+    WAITING_FOR_ROOM = "WaitingForRoom"
+    WAITING_FOR_REPAIR = "WaitingForRepair"
+    SUBSTITUTE_STARTING = "SubstituteStarting"
 
 
 RANKS = {reason: rank for rank, reason in enumerate(Reason)}

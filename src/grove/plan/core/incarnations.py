@@ -12,12 +12,12 @@ from typing import TypeVar
 
 from pydantic import NonNegativeInt, ValidationError
 
-from grove.api import kinds, labels
+from grove.api import labels
 from grove.api.base import Model
 from grove.api.core import Pod
 from grove.api.meta import Object
-from grove.api.podclique import PodClique
 from grove.api.scalars import StrictTime
+from grove.plan.core.keys import kind_of
 from grove.plan.core.writes import Notice, Update, Write, annotating
 
 M = TypeVar("M", bound=Model)
@@ -105,5 +105,4 @@ def _record(
     obj: Object, recovery: Recovery, annotations: dict[str, str], notice: Notice | None = None
 ) -> Update:
     record = {labels.LAST_RECOVERY: recovery.model_dump_json(exclude_none=True)}
-    kind = kinds.CLIQUE if isinstance(obj, PodClique) else kinds.GROUP
-    return Update(kind, obj.metadata, annotating(annotations | record), notice=notice)
+    return Update(kind_of(obj), obj.metadata, annotating(annotations | record), notice=notice)

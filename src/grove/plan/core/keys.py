@@ -6,6 +6,7 @@ from typing import NamedTuple
 from grove.api import kinds, labels
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta
+from grove.api.podclique import PodClique
 from grove.api.podgang import PodGang
 from grove.runtime.objects import Key
 
@@ -110,6 +111,11 @@ def _key_in_label(obj: Object, label: str) -> Key | None:
 def direct_replica_of(obj: Object) -> Replica | None:
     """The set replica that an object is in, unless it belongs to a group there."""
     return None if labels.GROUP in obj.metadata.labels else set_replica_of(obj)
+
+
+def kind_of(component: Object) -> Kind:
+    """The kind of a clique or a group."""
+    return kinds.CLIQUE if isinstance(component, PodClique) else kinds.GROUP
 
 
 def controller_uid(obj: Object) -> str | None:

@@ -26,6 +26,8 @@ class Notice(NamedTuple):
 
     action: str
     message: str
+    cause: str = ""
+    """For a move, the label under which metrics count it."""
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class ClusterView:
         self.stores = stores
         self.bindings: Store[ClusterTopologyBinding] = stores[kinds.BINDING]
 
-        # Nodes, and the pods of others on them, are watched only once placement asks for them.
+        # Nodes, and the pods of others on them, are watched only once a reconcile asks for them.
         self.nodes: Store[Node] = stores[kinds.NODE]
         self.foreign_pods = foreign_pods
         self.nodes_answered = False

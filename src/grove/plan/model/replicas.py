@@ -31,6 +31,10 @@ class CliqueState(NamedTuple):
     template: CliqueTemplate
     clique: PodClique
 
+    @property
+    def live(self) -> PodClique:
+        return self.clique
+
 
 class ReplicaCliques:
     """The cliques at one location: the standalone ones, or the members of one group replica."""
@@ -63,6 +67,19 @@ class ReplicaCliques:
         present = incarnations.current(self.all_pods_of(clique_state.clique), self.incarnation)
         return choose_pods(self.location.resolved, clique_state.clique, present)
 
+    @property
+    def serves(self) -> bool:
+        """Whether every clique exists and has its minimum of ready pods."""
+        return self.complete and all(
+            sum(pod.live and pod.ready for pod in self.pods_of(state)) >= state.clique.spec.quorum
+            for state in self.clique_states
+        )
+
+    @property
+    def unit_id(self) -> str:
+        """Names a group replica until it is recreated, or made anew at its index."""
+        return f"{self.cliques[0].metadata.uid}@{self.incarnation}" if self.cliques else ""
+
     def notice(self, cause: str) -> Notice:
         """The Event that says that this group replica is being recreated."""
         replica = f"replica {self.location.group_replica} of {self.location.group_name}"
@@ -84,6 +101,10 @@ class GroupState:
     group: PodCliqueScalingGroup
     indices: Indices
     """Without those of extra replicas."""
+
+    @property
+    def live(self) -> PodCliqueScalingGroup:
+        return self.group
 
     @property
     def size(self) -> int:
@@ -147,11 +168,8 @@ class SetReplicaState:
         resolved = self.resolved
         if not (resolved.replaces_all and resolved.earlier):
             return None
-        live: list[tuple[CliqueTemplate | GroupTemplate, PodClique | PodCliqueScalingGroup]] = [
-            *self.standalone.clique_states,
-            *((state.template, state.group) for state in self.group_states),
-        ]
-        for template, child in live:
+        for state in self.component_states:
+            template, child = state.template, state.live
             size, served = child.spec.replicas, child.status.served_generation_hash
             revision = next((r for r in resolved.earlier if r.generation_hash == served), None)
             is_due = resolved.rolling_update_params(template, child).partition < size
@@ -188,6 +206,10 @@ class SetReplicaState:
             for template in resolved.groups
             if (group := live.get(Location(resolved, self.replica, template).group_name))
         ]
+
+    @property
+    def component_states(self) -> list[CliqueState | GroupState]:
+        return [*self.standalone.clique_states, *self.group_states]
 
     def all_replica_cliques(self, *, base_only: bool = False) -> Iterator[ReplicaCliques]:
         yield self.standalone

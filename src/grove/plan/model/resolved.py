@@ -290,6 +290,10 @@ class ResolvedSet:
         settled, own = next(found, self.revision), self.layout.revision
         return own if self.layout.is_behind and settled.layout_hash != own.layout_hash else settled
 
+    def revision_named(self, generation_hash: str | None) -> RevisionData | None:
+        history = self.revision, *self.earlier
+        return next((r for r in history if r.generation_hash == generation_hash), None)
+
     def revision_with(self, template: str, hash_: str | None) -> RevisionData | None:
         """The newest revision in which a clique's pod template has this hash."""
         hash_ = self.own_hash(template, hash_)
@@ -364,8 +368,13 @@ class ResolvedSet:
     def held_revision(self, component: CliqueTemplate | GroupTemplate) -> RevisionData | None:
         """The revision that `rollingUpdate.partition` keeps units on, unless that is the newest."""
         held = self.revision.held.get(str(Role.of(component))) if self.revision.held else None
-        found = (r for r in self.earlier if held and r.generation_hash == held)
-        return self.if_outdated(component, next(found, None))
+        if (key := (held, Role.of(component))) not in self._held:
+            self._held[key] = self.if_outdated(component, self.revision_named(held))
+        return self._held[key]
+
+    @cached_property
+    def _held(self) -> dict[tuple[str | None, Role], RevisionData | None]:
+        return {}
 
     def is_held(
         self, component: CliqueTemplate | GroupTemplate, template: str, obj: Object

@@ -15,6 +15,7 @@ from grove.api.scalars import StrictTime
 from grove.plan.core.incarnations import stored
 from grove.plan.core.writes import Ungate, annotating
 from grove.plan.placement.requirements import PREFERRED, REQUIRED, PodRequirements, requirements_of
+from grove.plan.workload.pod_manifest import narrowed_selector
 
 Labels = Mapping[str, str]
 LevelKeys = tuple[str, ...]
@@ -180,9 +181,9 @@ def _node_affinity(pod: Pod, affinity: Affinity, node: str | None) -> Manifest:
     own = (pod.spec.affinity or {}).get("nodeAffinity") or {}
     node_affinity: Manifest = {}
     if hard := [_is(key, value) for key, value in affinity.hard.items()]:
-        terms = (own.get(REQUIRED) or {}).get("nodeSelectorTerms")
-        narrowed = [_narrowed(term, hard) for term in terms or ()] or [{"matchExpressions": hard}]
-        node_affinity[REQUIRED] = {"nodeSelectorTerms": narrowed}
+        node_affinity[REQUIRED] = narrowed_selector(
+            own.get(REQUIRED) or {}, {"matchExpressions": hard}
+        )
     requirements = requirements_of(pod.spec)
     # Left alone, the scheduler spreads small pods over the empty nodes that large ones need.
     is_steered = requirements.wants_devices and not requirements.has_unknowns
@@ -195,12 +196,6 @@ def _preferences(soft: Labels, node: str | None) -> list[Manifest]:
     terms = [{"matchExpressions": [_is(key, value)]} for key, value in soft.items()]
     terms += [{"matchFields": [_is("metadata.name", node)]}] if node else []
     return [{"weight": _WEIGHT, "preference": term} for term in terms]
-
-
-def _narrowed(term: Manifest, requirements: list[Manifest]) -> Manifest:
-    """An empty term matches no node, and must stay so."""
-    expressions = [*term.get("matchExpressions", ()), *requirements]
-    return term | {"matchExpressions": expressions} if any(term.values()) else term
 
 
 def _is(key: str, value: str) -> Manifest:

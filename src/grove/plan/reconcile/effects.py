@@ -70,7 +70,7 @@ class GetTemplate(NamedTuple):
 
 
 class StartWatch(NamedTuple):
-    """Begin to watch a kind that many clusters never need."""
+    """Begin to watch a kind that many clusters never need. For pods, those of others."""
 
     kind: Kind
     wait: bool = True

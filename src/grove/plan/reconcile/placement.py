@@ -145,6 +145,7 @@ class PlacementReconciler(Reconciler[str]):
             self.view.foreign_pods.subscribe(self._on_pod)
             self.view.nodes.subscribe(self._on_node)
             yield StartWatch(kinds.NODE, wait=False)
+            yield StartWatch(kinds.POD, wait=False)
         if not self.view.nodes_answered:
             self._awaiting_nodes.add(key)
         return self.view.nodes_answered

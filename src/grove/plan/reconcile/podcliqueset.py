@@ -10,6 +10,7 @@ from grove.api.core import Pod
 from grove.api.meta import Object, Owner
 from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus, Revision, RevisionData
 from grove.api.podgang import PodGang
+from grove.plan.core.conditions import MOVING
 from grove.plan.core.fields import FieldError
 from grove.plan.core.keys import Replica, direct_replica_of, set_key_of
 from grove.plan.core.writes import Write
@@ -43,6 +44,7 @@ class SetReconciler(Reconciler[Key]):
         super().__init__(context)
         self._aggregators, self._layouts = Aggregators(direct_replica_of), LayoutCache(self.view)
         self._troubled_pod_gangs_of = self.view.pod_gangs.index(_set_if_troubled)
+        self._moving_of = [s.index(_set_if_moving) for s in (self.view.cliques, self.view.groups)]
         self.sets.replicas_changed.subscribe(self._aggregators.invalidate_replicas)
 
     def reconcile(self, key: Key, outcome: Outcome) -> Steps[When | None]:
@@ -83,6 +85,9 @@ class SetReconciler(Reconciler[Key]):
             errors,
             [*outcome.failures, *self.context.set_errors.of(key)],
             self._troubled_pod_gangs_of[key],
+            list(
+                filter(None, (c.status.condition(MOVING) for i in self._moving_of for c in i[key]))
+            ),
             self.view.environment,
             self.now(),
             recorded=recorded,
@@ -282,6 +287,10 @@ class SetReconciler(Reconciler[Key]):
         if aggregate.would_miss_replicas(old, new, label, pods, status.available_replicas):
             return status.model_copy(update={"hpa_pod_selector": old}), self.now() + RECHECK
         return status, None
+
+
+def _set_if_moving(component: CliqueOrGroup) -> Key | None:
+    return set_key_of(component) if component.status.says(MOVING) else None
 
 
 def _set_if_troubled(pod_gang: PodGang) -> Key | None:

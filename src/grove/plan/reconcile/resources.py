@@ -247,6 +247,6 @@ def _scopes_of(children: Iterable[CliqueOrGroup]) -> Iterator[ScopeKey]:
     """Each child's own scope, and for a member that of its group replica, which goes with it."""
     for child in children:
         if set_key := keys.set_key_of(child):
-            yield ScopeKey(*set_key, resources.kind_of(child), child.metadata.name)
+            yield ScopeKey(*set_key, keys.kind_of(child), child.metadata.name)
             if replica := keys.group_replica_of(child):
                 yield ScopeKey(*set_key, kinds.GROUP, replica.parent, replica.number)

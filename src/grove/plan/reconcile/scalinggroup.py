@@ -128,7 +128,7 @@ class GroupReconciler(Reconciler[Key]):
         return summarise_group_replica(location, group, members)
 
     def _extras(self, resolved: ResolvedSet, group: PodCliqueScalingGroup) -> list[ExtraReplica]:
-        indices = surge_of(group).indices
+        indices = surge_of(group).of_update
         if not (indices and (state := self.view.group_state(resolved, group))):
             return []
         units = {index: group_replica_unit(state, index) for index in indices}

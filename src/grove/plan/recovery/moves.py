@@ -20,6 +20,7 @@ from grove.api.podclique import PodClique
 from grove.api.podgang import HoldReason
 from grove.api.scalars import StrictTime
 from grove.plan.core import incarnations
+from grove.plan.core.keys import kind_of
 from grove.plan.core.writes import Delete, Notice, Plan, Update, annotating
 from grove.plan.gang.holds import KILL_TIME, Hold
 from grove.plan.model.gang import GangMember
@@ -79,9 +80,8 @@ class Move:
         repeats = last.repeats + 1 if last and now - last.at < incarnations.FORGIVEN_AFTER else 0
         record = _LastMove(at=now, repeats=repeats, leaving=self.incarnation is None)
         patch = annotating(_annotation(record) | incarnations.annotation(self.incarnation or 0))
-        kind = kinds.CLIQUE if isinstance(first, PodClique) else kinds.GROUP
-        notice = Notice("Move", f"Moving {self.subject}: {cause}")
-        return Update(kind, first.metadata, patch, notice=notice)
+        notice = Notice("Move", f"Moving {self.subject}: {cause}", "topology")
+        return Update(kind_of(first), first.metadata, patch, notice=notice)
 
     @property
     def _last(self) -> _LastMove | None:

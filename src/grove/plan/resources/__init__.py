@@ -21,7 +21,7 @@ from grove.plan.core import conditions, incarnations
 from grove.plan.core.children import adoption, new_manifest, owned, without
 from grove.plan.core.conditions import Blocker, ConditionUpdate, Reason, progressing
 from grove.plan.core.indices import Indices
-from grove.plan.core.keys import set_replica_of
+from grove.plan.core.keys import kind_of, set_replica_of
 from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import (
     Create,
@@ -54,10 +54,6 @@ def indices_due(pods: Iterable[Pod], resources: Iterable[Object]) -> int:
     made = (labels.parse_index(r.metadata.labels.get(labels.POD_INDEX)) for r in resources)
     ahead = max((pod.index or 0 for pod in pods), default=0) + INDICES_AHEAD
     return max([ahead, *(index + 1 for index in made if index is not None)])
-
-
-def kind_of(child: CliqueOrGroup) -> Kind:
-    return kinds.CLIQUE if isinstance(child, PodClique) else kinds.GROUP
 
 
 def is_orphaning(metadata: ObjectMeta) -> bool:

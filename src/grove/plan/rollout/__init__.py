@@ -4,11 +4,9 @@ A unit is a pod of a standalone clique, or a replica of a group. Availability is
 since the counts in a status lag. No plan is stored, so scaling, a second edit and a crash need no
 special care."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from grove.api import labels
-from grove.api.meta import Object
 from grove.api.podcliqueset import UpdateType
 from grove.api.podgang import HoldReason
 from grove.plan.core.incarnations import Recovery, last_recovery, resumption
@@ -21,7 +19,7 @@ from grove.plan.model.versions import is_suspended
 from grove.plan.rollout import all_components, coherent
 from grove.plan.rollout.components import Component
 from grove.plan.rollout.observe import Memo, components
-from grove.plan.rollout.records import clique_record, group_record
+from grove.plan.rollout.records import grant_writes, surge_writes
 from grove.plan.rollout.repairs import RestOfSet, with_repairs
 from grove.plan.rollout.retirement import retirements
 from grove.plan.rollout.steps import Step, begin, promote, withdraw
@@ -55,7 +53,7 @@ def plan_rollout(set_replica: SetReplicaState, rest: RestOfSet, memo: Memo, now:
             return Plan(requeue_at=resumes)
         return Plan(resumption(set_replica.children, recovery))
     steps = next_steps(resolved, found) if running else withdrawals(resolved, number, found)
-    writes = list(_writes(set_replica, found, steps))
+    writes = _writes(set_replica, found, steps)
     writes += [w for c in found if running for unit in c.updated for w in unit.in_place_updates]
     if resolved.layout.retiring and resolved.takes_layout(number):
         writes += retirements(set_replica, found)
@@ -98,21 +96,21 @@ def _on_its_own(component: Component) -> Step:
 
 def _writes(
     set_replica: SetReplicaState, found: Sequence[Component], steps: Sequence[Step]
-) -> Iterator[Write]:
-    """Records come first, so that a withdrawn unit does not get the room of a replaced one."""
+) -> list[Write]:
+    """Records come first, so that a withdrawn unit does not get the room of a replaced one.
+
+    A serving unit with a disruption budget is replaced only by the next reconcile, once its grant
+    is stored. An eviction that was granted meanwhile makes that write fail.
+    """
     taken = {Role.of(step.component.template): step for step in steps}
     step_of = {Role.of(c.template): Step(c) for c in found} | taken
-    for state in set_replica.standalone.clique_states:
-        if _has_record(state.clique, step := step_of[Role.of(state.template)]):
-            yield from clique_record(set_replica.standalone, state, step)
-    for group in set_replica.group_states:
-        if _has_record(group.group, step := step_of[Role.of(group.template)]):
-            yield from group_record(group, step)
-    yield from (unit.replacement for s in steps for unit in s.replaced if unit.replacement)
-
-
-def _has_record(component: Object, step: Step) -> bool:
-    return bool(step.added) or labels.SURGE_RECORD in component.metadata.annotations
+    states = [(state, step_of[Role.of(state.template)]) for state in set_replica.component_states]
+    protected = (entry for entry in states if set_replica.resolved.budget_of(entry[0].template))
+    grants: list[Write] = [w for state, step in protected for w in grant_writes(state.live, step)]
+    return grants or [
+        *(write for state, step in states for write in surge_writes(set_replica, state, step)),
+        *(unit.replacement for step in steps for unit in step.replaced if unit.replacement),
+    ]
 
 
 def step_hold(

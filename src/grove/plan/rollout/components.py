@@ -48,7 +48,13 @@ class Component:
     spared: Collection[int | None] = ()
     """The indices of outdated units that must stay for now, since other components need them."""
     extras: Sequence[Unit] = ()
-    """The units beyond the component's size. They are not among `units`."""
+    """The update's units beyond the component's size. They are not among `units`."""
+    substitutes: Sequence[Unit] = ()
+    """The extra units of moves. They are among neither `units` nor `extras`."""
+    drain_substitutes: Sequence[Unit] = ()
+    """Those of them that an eviction waits for, and that have no nodes yet."""
+    evicting: int = 0
+    """How many units still serve, although an eviction of one of their pods has been granted."""
     leaving: Mapping[int, datetime | None] = field(default_factory=dict)
     """By index, the units that have been given up and still run, and until when at most."""
     waiting_for_room: Collection[str] = ()
@@ -151,12 +157,22 @@ class Component:
         return any(time and time <= self.now < time + _FIRST_CHOICE for time in self.repairs)
 
     @property
-    def may_add(self) -> bool:
-        """Whether no repair has a claim on the room that is free.
+    def repairs_go_first(self) -> bool:
+        """Whether a repair has a claim on the room that is free.
 
-        One that has left it unused for long cannot use it, and the update may be its fix.
+        One that has left it unused for long cannot use it.
         """
-        return all(time and time <= self.now for time in self._adding_times)
+        return not all(time and time + _FIRST_CHOICE <= self.now for time in self.repairs)
+
+    @property
+    def may_add(self) -> bool:
+        """Whether the update may take free room. It may fix a repair that fits nowhere."""
+        is_due = all(time and time <= self.now for time in self._adding_times)
+        return is_due and not self.drain_substitutes
+
+    @property
+    def drain_lacks_room(self) -> bool:
+        return any(map(self.is_stuck, self.drain_substitutes))
 
     @cached_property
     def _adding_times(self) -> list[datetime | None]:
@@ -169,9 +185,8 @@ class Component:
     @cached_property
     def usable_surge(self) -> int:
         """`maxSurge`, or as much of it as has found room."""
-        is_full = (self.repair_lacks_room and not self.may_add) or any(
-            map(self.is_stuck, self.extras)
-        )
+        is_full = (self.repair_lacks_room and not self.may_add) or self.drain_lacks_room
+        is_full |= any(map(self.is_stuck, self.extras))
         return len(self.successors) if is_full else self.params.max_surge
 
     @property
@@ -184,16 +199,16 @@ class Component:
         """How many more units may be unavailable. Negative if too many are."""
         counted = len(self._counted(self.units)) + self._counted_absent
         unavailable = counted - self.updated_available - len(self._still_serving)
-        return self.params.max_unavailable - unavailable
+        return self.params.max_unavailable - unavailable - self.evicting
 
     @property
     def requeue_at(self) -> datetime | None:
         gated = (u.gated_since for u in self.units if u.never_placed)
-        ready = (unit.ready_since for unit in (*self.updated, *self.extras))
+        ready = (unit.ready_since for unit in (*self.updated, *self.extras, *self.substitutes))
         times = (
             *(self.params.available_at(time) for time in ready if time),
             *(time + LONGEST_GATED for time in gated if time),
-            *map(self._stuck_at, self.extras),
+            *map(self._stuck_at, (*self.extras, *self.substitutes)),
             *self.leaving.values(),
             *self.repairs,
             *self._adding_times,

@@ -1,7 +1,7 @@
 """Stops the leader of a group replica that is given up, before the ranks that its requests need.
 
 A Service sends requests to a pod for a moment after its deletion, and the pod then finishes those
-that it has. Only groups with `maxSurge` drain, since their old units may take their time.
+that it has. Only groups with extra units drain, since their old units may take their time.
 """
 
 from collections.abc import Iterable
@@ -31,7 +31,7 @@ def plan_drain(replica: ReplicaCliques, now: datetime) -> Plan | None:
     all its ranks then start afresh, and no new leader meets the old workers.
     """
     group, pods = replica.location.group, list(pods_in(replica))
-    if not (group and group.rolling_update and group.rolling_update.max_surge):
+    if not (group and replica.location.resolved.may_surge(group)):
         return None
     # A predecessor of the leader may still be terminating.
     leaders = (pod for pod in pods if is_leader(pod) and not pod.finished)
@@ -41,14 +41,7 @@ def plan_drain(replica: ReplicaCliques, now: datetime) -> Plan | None:
     cliques = replica.cliques
     if incarnations.of_last_update(cliques) <= max(map(incarnations.of, cliques)):
         mark = annotating({labels.UPDATE_INCARNATION: str(replica.next_incarnation)})
-        return Plan([Update(kinds.CLIQUE, cliques[0].metadata, mark)]) if _serves(replica) else None
+        return Plan([Update(kinds.CLIQUE, cliques[0].metadata, mark)]) if replica.serves else None
     if (grace_ends := leader.metadata.deletion_timestamp) is None:
         return Plan([Delete(kinds.POD, leader.metadata)])
     return Plan(requeue_at=grace_ends + KILL_TIME) if now < grace_ends + KILL_TIME else None
-
-
-def _serves(replica: ReplicaCliques) -> bool:
-    return replica.complete and all(
-        sum(pod.live and pod.ready for pod in replica.pods_of(state)) >= state.clique.spec.quorum
-        for state in replica.clique_states
-    )

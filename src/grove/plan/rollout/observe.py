@@ -7,10 +7,11 @@ from datetime import datetime
 
 from grove.api import labels
 from grove.api.core import Pod
-from grove.api.meta import is_open
+from grove.api.meta import Object, is_open
 from grove.api.podclique import PodClique, PodCliqueStatus
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
 from grove.api.scalinggroup import PodCliqueScalingGroup, ScalingGroupStatus
+from grove.plan.core.disruptions import disruptions_of
 from grove.plan.core.keys import Replica, group_replica_of
 from grove.plan.core.layouts import unit_version
 from grove.plan.core.surge import surge_of
@@ -45,7 +46,7 @@ def clique_component(
     # Unless the clique has the newest template, a deleted pod would come back outdated.
     if not resolved.is_newest(template.name, clique):
         component = replace(component, opened=False)
-    if not (component.params.max_surge or surge_of(clique).indices):
+    if not (resolved.may_surge(template) or surge_of(clique).indices):
         return component
     choice = set_replica.standalone.choice_of(state)
     extras = [
@@ -54,10 +55,9 @@ def clique_component(
         else missing_pod(clique, i)
         for i in surge_of(clique).indices
     ]
-    extras = [_waiting_since(surge_of(clique).added_at, unit) for unit in extras]
     terminating = (pod for pod in set_replica.pods_of(clique) if pod.metadata.terminating)
     going = ((pod.index or 0, pod) for pod in (*terminating, *choice.surplus))
-    return replace(component, extras=extras, leaving=_still_running(going, now))
+    return _with_extras(component, clique, extras, _still_running(going, now))
 
 
 def _group_component(group: GroupState, memo: Memo, now: datetime) -> Component:
@@ -70,29 +70,50 @@ def _group_component(group: GroupState, memo: Memo, now: datetime) -> Component:
     capped = capped_group(set_replica.resolved, group.group)
     component = _component(set_replica, group.template, capped, units, now)
     component = replace(component, quorum=group.quorum, absent=group.size - len(indices))
-    if not (component.params.max_surge or surge_of(group.group).indices):
+    extras = surge_of(group.group).indices
+    if not (set_replica.resolved.may_surge(group.template) or extras):
         return component
     if group.size > capped.spec.replicas:  # It is not known yet which replicas a scale-in keeps.
         component = replace(component, opened=False)
-    extras = surge_of(group.group).indices
     wanted = group.indices.including(extras)
     placed = ((group_replica_of(pod), pod) for pod in set_replica.pods_in(group.group))
     going = ((at.number, pod) for at, pod in placed if at and at.number not in wanted)
     undeleted = (index for index in set_replica.indices_in(group.group) if index not in wanted)
+    units = [_extra_replica_unit(group, index) for index in extras]
+    leaving = _still_running(going, now) | dict.fromkeys(undeleted)
+    return _with_extras(component, group.group, units, leaving)
+
+
+def _with_extras(
+    component: Component, live: Object, extras: list[Unit], leaving: dict[int, datetime | None]
+) -> Component:
+    surge, disruptions = surge_of(live), disruptions_of(live)
+    of_update, substitutes, awaited = list[Unit](), list[Unit](), list[Unit]()
+    for unit in extras:
+        move = surge.substitutes.get(unit.index or 0)
+        extra = _waiting_since(move.added_at if move else surge.added_at, unit)
+        if disruptions.is_evicting(unit.id):
+            extra = replace(extra, is_selectable=False)
+        (substitutes if move else of_update).append(extra)
+        if move and move.unit in disruptions.refused and not extra.scheduled:
+            awaited.append(extra)
+    serving = (unit for unit in component.units if disruptions.granted and unit.ready_since)
     return replace(
         component,
-        extras=[extra_replica_unit(group, index) for index in extras],
-        leaving=_still_running(going, now) | dict.fromkeys(undeleted),
+        extras=of_update,
+        substitutes=substitutes,
+        drain_substitutes=awaited,
+        evicting=sum(disruptions.is_evicting(unit.id) for unit in serving),
+        leaving=leaving,
     )
 
 
-def extra_replica_unit(group: GroupState, index: int) -> Unit:
+def _extra_replica_unit(group: GroupState, index: int) -> Unit:
     """An extra replica is available only once Services can select its leader."""
     unit, replica = group_replica_unit(group, index), group.replica_cliques(index)
     leaders = (pod for pod in pods_in(replica) if pod.live and is_leader(pod))
-    if any(labels.SERVING not in pod.metadata.labels for pod in leaders):
-        unit = replace(unit, is_selectable=False)
-    return _waiting_since(surge_of(group.group).added_at, unit)
+    is_labelled = all(labels.SERVING in pod.metadata.labels for pod in leaders)
+    return replace(unit, is_selectable=is_labelled)
 
 
 def _waiting_since(added_at: datetime | None, extra: Unit) -> Unit:

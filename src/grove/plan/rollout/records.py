@@ -1,21 +1,47 @@
-"""Turns what a step does to extra units into one write of the component's annotations."""
+"""Turns a step into one write of the component's annotations."""
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator
 
-from grove.api import kinds, labels
+from grove.api import labels
 from grove.api.meta import Object
-from grove.api.podclique import PodClique
 from grove.plan.core import incarnations
+from grove.plan.core.disruptions import Grant, disruptions_of
 from grove.plan.core.indices import Indices
+from grove.plan.core.keys import kind_of
 from grove.plan.core.surge import Surge, surge_of, surge_record
 from grove.plan.core.writes import Notice, Update, annotating
-from grove.plan.model.replicas import CliqueState, GroupState, ReplicaCliques
+from grove.plan.model.replicas import CliqueState, GroupState, ReplicaCliques, SetReplicaState
 from grove.plan.model.sizes import indices_record
 from grove.plan.rollout.steps import Step
 
 
-def clique_record(replica: ReplicaCliques, state: CliqueState, step: Step) -> Iterator[Update]:
+def surge_writes(
+    set_replica: SetReplicaState, state: CliqueState | GroupState, step: Step
+) -> Iterator[Update]:
+    if not (
+        step.added or step.substitute or labels.SURGE_RECORD in state.live.metadata.annotations
+    ):
+        return iter(())
+    if isinstance(state, GroupState):
+        return _group_record(state, step)
+    return _clique_record(set_replica.standalone, state, step)
+
+
+def grant_writes(live: Object, step: Step) -> Iterator[Update]:
+    """Tells admission of the serving units that a step replaces, unless it has been told."""
+    record, now = disruptions_of(live), step.component.now
+    found = {unit.id: record.granted.get(unit.id) for unit in step.replaced if unit.ready_since}
+    due = {
+        unit: Grant(at=now, pods=grant.pods if grant else ())
+        for unit, grant in found.items()
+        if not (grant and grant.is_fresh(now))
+    }
+    if due:
+        yield Update(kind_of(live), live.metadata, annotating(record.granting(due).annotation))
+
+
+def _clique_record(replica: ReplicaCliques, state: CliqueState, step: Step) -> Iterator[Update]:
     clique, choice = state.clique, replica.choice_of(state)
     pods = choice.kept | choice.extras
     going = (unit.index for unit in (*step.withdrawn, *(p.retired for p in step.promotions)))
@@ -28,7 +54,7 @@ def clique_record(replica: ReplicaCliques, state: CliqueState, step: Step) -> It
     return _write(clique, step, surge_record(clique, _surge(clique, step, added, retired)))
 
 
-def group_record(state: GroupState, step: Step) -> Iterator[Update]:
+def _group_record(state: GroupState, step: Step) -> Iterator[Update]:
     """An extra replica gets an index outside the base gang, and so is a gang of its own."""
     group, free = state.group, free_indices(step, state.indices, first=state.base)
     record = surge_record(group, _surge(group, step, free))
@@ -41,7 +67,8 @@ def group_record(state: GroupState, step: Step) -> Iterator[Update]:
 
 def free_indices(step: Step, counted: Indices | Collection[int], first: int) -> Iterator[int]:
     """The indices that extra units may take, lowest first."""
-    taken = {*step.component.leaving, *(unit.index for unit in step.component.extras)}
+    c = step.component
+    taken = {*c.leaving, *(unit.index for unit in (*c.extras, *c.substitutes))}
     return (i for i in itertools.count(first) if i not in counted and i not in taken)
 
 
@@ -51,21 +78,26 @@ def _surge(
     c, before = step.component, surge_of(component)
     gone = {unit.index for unit in (*step.withdrawn, *(p.extra for p in step.promotions))}
     staying = (index for index in before.indices if index not in gone)
-    indices = sorted({*staying, *itertools.islice(free, step.added)})
-    gave_way_at = c.now if step.withdrawn else before.gave_way_at
+    substitutes = {index: move for index, move in before.substitutes.items() if index not in gone}
+    if step.substitute:
+        substitutes[next(free)] = step.substitute
+    indices = sorted({*staying, *substitutes, *itertools.islice(free, step.added)})
+    has_given_way = any(unit.index not in before.substitutes for unit in step.withdrawn)
+    gave_way_at = c.now if has_given_way else before.gave_way_at
+    added_at = c.now if step.added else before.added_at
     return Surge(
         indices=tuple(indices),
+        substitutes=substitutes,
         retired=tuple(sorted(retired)),
-        added_at=(c.now if step.added else before.added_at) if indices else None,
+        added_at=added_at if len(indices) > len(substitutes) else None,
         gave_way_at=gave_way_at if c.repairs and c.due else None,
     )
 
 
 def _write(component: Object, step: Step, record: dict[str, str | None]) -> Iterator[Update]:
     if component.metadata.annotations.get(labels.SURGE_RECORD) != record[labels.SURGE_RECORD]:
-        kind = kinds.CLIQUE if isinstance(component, PodClique) else kinds.GROUP
-        notice = _notice(component.metadata.name, step)
-        yield Update(kind, component.metadata, annotating(record), notice=notice)
+        notice = step.notice or _notice(component.metadata.name, step)
+        yield Update(kind_of(component), component.metadata, annotating(record), notice=notice)
 
 
 def _notice(name: str, step: Step) -> Notice | None:

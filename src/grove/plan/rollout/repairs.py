@@ -45,7 +45,7 @@ def with_repairs(
 ) -> list[Component]:
     """Tells each component of the repairs that its extra units would compete with."""
     components = [replace(c, waiting_for_room=rest.waiting_for_room) for c in components]
-    if not any(c.params.max_surge or c.extras for c in components):
+    if not (components and (set_replica.resolved.surges or any(c.extras for c in components))):
         return components
     repairs = [repair for c in components for repair in _within(set_replica, c)]
     repairs += _elsewhere(

@@ -1,8 +1,10 @@
-"""What an update does to one component at a time: replace units, or add and promote extra ones."""
+"""What an update or a move does to a component: replace units, or add and promote extra ones."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from grove.plan.core.surge import Substitute
+from grove.plan.core.writes import Notice
 from grove.plan.rollout.components import Component
 from grove.plan.rollout.units import Unit
 
@@ -23,10 +25,16 @@ class Step(NamedTuple):
     promotions: Sequence[Promotion] = ()
     withdrawn: Sequence[Unit] = ()
     """Extra units that go."""
+    substitute: Substitute | None = None
+    """One that a move adds."""
+    notice: Notice | None = None
+    """The Event of a move. An update's follows from its step."""
 
     @property
     def acts(self) -> bool:
-        return bool(self.replaced or self.added or self.promotions or self.withdrawn)
+        return bool(
+            self.replaced or self.added or self.promotions or self.withdrawn or self.substitute
+        )
 
 
 def by_surge(c: Component, count: int) -> int:
@@ -110,7 +118,11 @@ def _unwanted(c: Component, *, is_updating: bool) -> Iterator[Unit]:
 
 
 def _is_in_the_way(c: Component, extra: Unit) -> bool:
-    """Whether an extra unit waits for the same room as a repair, or holds room that one lacks."""
-    waits = bool(c.repairs and c.lacks_room_since(extra))
-    holds = c.repair_may_need_room or (c.repair_lacks_room and extra.in_trouble)
+    """Whether an extra unit waits for the same room as a repair or a drain, or holds their room.
+
+    A sound one does not give way to a drain, since it is going to vacate nodes too.
+    """
+    waits = bool((c.repairs or c.drain_substitutes) and c.lacks_room_since(extra))
+    is_lacking = c.repair_lacks_room or c.drain_lacks_room
+    holds = c.repair_may_need_room or (is_lacking and extra.in_trouble)
     return (waits or holds) and not _is_of_use(c, extra)

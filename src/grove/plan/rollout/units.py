@@ -30,6 +30,10 @@ class Unit:
     cliques: Sequence[str]
     index: int | None = None
     """None for a standalone clique's pod that is missing, unless it is an extra one."""
+    id: str = ""
+    """Names the unit in records, until it is replaced. Empty for a missing one."""
+    pods: Sequence[Pod] = ()
+    """Those that count towards it, finished ones included."""
     replacement: Write | None = None
     """The write that replaces the unit. It is set only if the unit is outdated."""
     in_place_updates: Sequence[Write] = ()
@@ -53,7 +57,8 @@ class Unit:
     """Since when the API server has refused to create a pod that the unit lacks."""
     ready_since: datetime | None = None
     is_selectable: bool = True
-    """False for an extra group replica whose leader has yet to be labelled as serving."""
+    """False for an extra group replica whose leader has yet to be labelled as serving, and for
+    an extra unit that is about to be evicted."""
 
 
 def clique_units(resolved: ResolvedSet, state: CliqueState, pods: Iterable[Pod]) -> list[Unit]:
@@ -83,6 +88,8 @@ def pod_unit(resolved: ResolvedSet, state: CliqueState, pod: Pod) -> Unit:
     return Unit(
         [state.clique.metadata.name],
         pod.index,
+        pod.metadata.uid,
+        [pod],
         None if resolved.is_newest(state.template.name, pod) else deletion,
         version=(resolved.own_hash(state.template.name, pod.template_hash),),
         has_served=_has_served(state, pod),
@@ -103,7 +110,7 @@ def group_replica_unit(group: GroupState, index: int) -> Unit:
     names = [clique.metadata.name for clique in replica.cliques]
     last_update = incarnations.of_last_update(replica.cliques)
     if any(incarnations.of(clique) < last_update for clique in replica.cliques):
-        return Unit(names, index, had_nodes=True)  # The update has yet to reach a member.
+        return Unit(names, index, replica.unit_id, had_nodes=True)  # A member is yet to follow.
 
     resolved, outdated, all_pods = replica.location.resolved, False, []
     has_its_pods = scheduled = replica.complete
@@ -122,6 +129,8 @@ def group_replica_unit(group: GroupState, index: int) -> Unit:
     return Unit(
         names,
         index,
+        replica.unit_id,
+        all_pods,
         _replacement(replica) if outdated else None,
         () if outdated else _in_place_updates(group, replica),
         version=tuple(

@@ -64,7 +64,8 @@ class CliqueReport:
         if self._surge.indices or self._surge.retired:
             indices, retired = set(self._surge.indices), set(self._surge.retired)
             present = [pod for pod in present if pod.metadata.uid not in retired]
-            self._extras = by_index(pod for pod in present if pod.index in indices)
+            of_update = set(self._surge.of_update)
+            self._extras = by_index(pod for pod in present if pod.index in of_update)
             present = [pod for pod in present if pod.index not in indices]
         else:
             self._extras = []
@@ -213,7 +214,7 @@ class CliqueReport:
             begun = (
                 is_canary or (self._unproven and not self._is_held) or is_open(old.update_progress)
             )
-            due = (self._outdated and not self._is_held) or bool(self._surge.indices)
+            due = (self._outdated and not self._is_held) or bool(self._surge.of_update)
             running = due or (begun and self._settling)
         return update_state_of(
             self._resolved,
@@ -228,7 +229,7 @@ class CliqueReport:
             outdated=self._outdated,
             is_held=self._is_held,
             all_available=self._has_served(self._clique.spec.replicas)
-            and sum(pod.ready for pod in self._extras) == len(self._surge.indices),
+            and sum(pod.ready for pod in self._extras) == len(self._surge.of_update),
         )
 
     def _is_failing(self) -> bool | None:
@@ -287,8 +288,9 @@ class CliqueReport:
             return None  # A member is scaled through its group.
         own = {labels.CLIQUE: self._clique.metadata.name}
         selector = labels.selector(labels.of_set(self._resolved.name) | own)
-        pace = self._template.rolling_update if self._template else None
-        may_surge = (pace and pace.max_surge) or self._surge.indices
+        may_surge = self._surge.indices or (
+            self._template and self._resolved.may_surge(self._template)
+        )
         return f"{selector},!{labels.SURGE}" if may_surge else selector
 
     def _blocker(self, *, awaited: str | None) -> Blocker | None:

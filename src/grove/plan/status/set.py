@@ -29,6 +29,8 @@ from grove.plan.validation import size
 
 _MAX_PROBLEMS = 20
 _TROUBLES = (conditions.DEGRADED, conditions.LEVELS_UNAVAILABLE, conditions.DOMAINS_UNAVAILABLE)
+_TRANSIENT = (*conditions.ONLY_WHILE_FOUND, conditions.MOVING)
+_MOVE_RANKS = {reason.value: rank for rank, reason in enumerate(conditions.MoveReason)}
 
 _ANYWHERE = "so new pods may land anywhere"
 
@@ -39,6 +41,7 @@ def set_status(
     errors: Sequence[FieldError],
     failures: Sequence[Failure],
     troubled: Sequence[PodGang],
+    moving: Sequence[Condition],
     environment: Environment,
     now: datetime,
     *,
@@ -46,8 +49,9 @@ def set_status(
 ) -> PodCliqueSetStatus:
     """`built` is None while no template of the set has been accepted and stored.
 
-    `troubled` are the PodGangs with conditions to repeat. The generation is observed only once the
-    template is `recorded` as a revision, or clients would take the old pods for its outcome.
+    `troubled` are the PodGangs with conditions to repeat, and `moving` the components' conditions
+    of that type. The generation is observed only once the template is `recorded` as a revision, or
+    clients would take the old pods for its outcome.
     """
     resolved, total = built or (None, AggregateStatus())
     metadata, old = pcs.metadata, pcs.status
@@ -84,6 +88,8 @@ def set_status(
     ]
     if degraded := _first(troubled, conditions.DEGRADED):
         updates.append(ConditionUpdate(degraded.type, True, degraded.reason, degraded.message))
+    if move := min(moving, key=lambda c: (_MOVE_RANKS.get(c.reason, 0), c.message), default=None):
+        updates.append(ConditionUpdate(move.type, True, move.reason, move.message))
     if resolved:
         updates += levels_condition(resolved.template, environment)
         for feature in resolved.features:
@@ -91,7 +97,7 @@ def set_status(
     selected = labels.of_set(metadata.name) | {labels.REPRESENTS_SET_REPLICA: "true"}
     status: dict[str, object] = {
         "observed_generation": metadata.generation if recorded else old.observed_generation,
-        "conditions": conditions.revise(old, metadata, now, updates),
+        "conditions": conditions.revise(old, metadata, now, updates, _TRANSIENT),
         "last_errors": conditions.last_errors(old.last_errors, failures, now),
         "replicas": replicas,
         "available_replicas": available,

@@ -11,6 +11,7 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core import conditions, incarnations
 from grove.plan.core.children import owned
 from grove.plan.core.conditions import Blocker, Failure, Reason
+from grove.plan.core.keys import kind_of
 from grove.plan.core.layouts import Role, components_of
 from grove.plan.core.surge import surge_of
 from grove.plan.model.location import Location
@@ -134,10 +135,10 @@ def _child(
     own_flags: dict[ReplicaFlag, bool],
 ) -> ReplicaSummary:
     metadata, status, newest = child.metadata, child.status, resolved.revision.generation_hash
-    kind = kinds.CLIQUE if isinstance(child, PodClique) else kinds.GROUP
+    kind = kind_of(child)
     reached = status.current_pod_clique_set_generation_hash
     # After a revert, the status may name the right generation while some pods are not from it.
-    at_rest = not (is_open(status.update_progress) or surge_of(child).indices)
+    at_rest = not (is_open(status.update_progress) or surge_of(child).of_update)
     quiet = own_flags[ReplicaFlag.NOT_OUTDATED] and at_rest
     converged = quiet and reached == newest
     flags = {

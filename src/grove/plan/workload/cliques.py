@@ -13,7 +13,7 @@ from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core import incarnations
 from grove.plan.core.children import Child, converge, replicas_for, without
 from grove.plan.core.incarnations import Recovery
-from grove.plan.core.surge import surge_of
+from grove.plan.core.surge import Substitute, surge_of
 from grove.plan.core.writes import Delete, Write
 from grove.plan.model import versions
 from grove.plan.model.location import Location, location_in, parents_of
@@ -34,6 +34,7 @@ class ParentState(NamedTuple):
     in_place: bool = False
     last_good: RevisionData | None = None
     is_extra: bool = False
+    substitute: Substitute | None = None
     first: str | None = None
     """The component that has the pod which represents the set replica to autoscalers."""
 
@@ -63,7 +64,11 @@ def member_writes(
     is_first = index == indices.lowest and labels.FIRST_COMPONENT in group.metadata.annotations
     first = location.group.name if is_first else None
     good = None if is_extra or live or not wanted else source()
-    parent = ParentState(incarnations.of(group), None, interrupted, in_place, good, is_extra, first)
+    if substitute := surge_of(group).substitutes.get(index):
+        good = resolved.revision_named(substitute.generation)
+    parent = ParentState(
+        incarnations.of(group), None, interrupted, in_place, good, is_extra, substitute, first
+    )
     yield from clique_writes(Owner(kinds.GROUP, group.metadata), index, wanted, live, parent)
 
 
@@ -98,6 +103,8 @@ def _desired(
     incarnation = max(parent.incarnation, incarnations.highest(members))
     annotations = incarnations.annotation(incarnation)
     annotations |= incarnations.annotation(last_update, labels.UPDATE_INCARNATION)
+    if parent.substitute:
+        annotations[labels.AVOIDED_NODES] = parent.substitute.avoids.model_dump_json()
 
     target = _target(location, members, parent)
     location = location.with_members_in(target) if target else location.as_found(members)
@@ -171,14 +178,15 @@ def on_revision(
     location: Location, template: CliqueTemplate, clique: PodClique, revision: RevisionData
 ) -> PodClique:
     """A standalone clique as it would be with another revision's template, to build pods from."""
-    newest = versions.version_in_revision(location.resolved.revision, template.name)
+    own = location.resolved.revision_with(template.name, versions.version_as_found(clique).hash)
+    present = versions.version_in_revision(own or revision, template.name)
     version = versions.version_in_revision(revision, template.name)
     child = _clique(location, template, version, clique.spec.replicas, {})
     wanted, found = child.metadata(), clique.metadata
     metadata = replace(
         found,
-        labels=without(found.labels, newest.labels) | wanted["labels"],
-        annotations=without(found.annotations, newest.annotations) | wanted["annotations"],
+        labels=without(found.labels, present.labels) | wanted["labels"],
+        annotations=without(found.annotations, present.annotations) | wanted["annotations"],
     )
     spec = clique.spec.model_copy(update={"compact_pod_spec": Compact(child.spec["podSpec"])})
     return clique.model_copy(update={"metadata": metadata, "spec": spec})

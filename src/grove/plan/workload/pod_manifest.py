@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 from grove.api import kinds, labels, names
 from grove.api.base import Manifest, entries_of
+from grove.api.config import NodeSignal
 from grove.api.meta import Owner
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import SetTemplate
 from grove.plan.core import incarnations
 from grove.plan.core.children import new_manifest, without
 from grove.plan.core.keys import Replica, set_replica_of
-from grove.plan.core.surge import surge_of
+from grove.plan.core.surge import AvoidedNodes, surge_of
 from grove.plan.model.backend import PodMutation
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.environment import Environment
@@ -78,8 +79,49 @@ def build_pod(
     if from_backend.pod_affinity and not part_of(spec, "affinity", "podAffinity").get(REQUIRED):
         terms = part_of(spec, "affinity", "podAffinity") | {REQUIRED: [from_backend.pod_affinity]}
         spec["affinity"] = part_of(spec, "affinity") | {"podAffinity": terms}
+    if avoided := _avoided_nodes(clique, index):
+        spec = _avoiding(spec, avoided, environment.disruption.node_signals)
     spec = {key: value for key, value in (spec | from_backend.spec).items() if value is not None}
     return new_manifest(Owner(kinds.CLIQUE, clique.metadata), kinds.POD, metadata, spec=spec)
+
+
+def _avoided_nodes(clique: PodClique, index: int) -> AvoidedNodes | None:
+    """Those of a substitute, which is a whole member or one pod of a standalone clique."""
+    move = surge_of(clique).substitutes.get(index)
+    return move.avoids if move else incarnations.stored(AvoidedNodes, clique, labels.AVOIDED_NODES)
+
+
+def _avoiding(spec: Manifest, avoided: AvoidedNodes, signals: Sequence[NodeSignal]) -> Manifest:
+    """Adds required node affinity. Kubernetes takes only one name in each requirement."""
+    added = {
+        "matchFields": [_not_in("metadata.name", [name]) for name in avoided.names],
+        "matchExpressions": [
+            _not_in(s.label, s.values) for s in signals if s.label and avoided.labelled
+        ],
+    }
+    if not any(added.values()):
+        return spec
+    own = part_of(spec, "affinity", "nodeAffinity")
+    node_affinity = own | {REQUIRED: narrowed_selector(part_of(own, REQUIRED), added)}
+    return spec | {"affinity": part_of(spec, "affinity") | {"nodeAffinity": node_affinity}}
+
+
+def _not_in(key: str, values: list[str]) -> Manifest:
+    return {"key": key} | (
+        {"operator": "NotIn", "values": values} if values else {"operator": "DoesNotExist"}
+    )
+
+
+def narrowed_selector(selector: Manifest, added: dict[str, list[Manifest]]) -> Manifest:
+    """Adds requirements to each term of a node selector. An empty term still matches no node."""
+    added = {part: requirements for part, requirements in added.items() if requirements}
+    narrowed = [
+        term | {part: [*entries_of(term, part), *more] for part, more in added.items()}
+        if any(term.values())
+        else term
+        for term in entries_of(selector, "nodeSelectorTerms")
+    ]
+    return {"nodeSelectorTerms": narrowed or [added]}
 
 
 def has_its_resources(

@@ -14,10 +14,12 @@ from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Create, Delete, Plan, Update, Write, merge_patch
 from grove.plan.model.backend import PodMutation
 from grove.plan.model.environment import Environment
+from grove.plan.model.location import location_of
 from grove.plan.model.pod_choice import choose_pods
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique
 from grove.plan.model.versions import awaits_new_shape, must_roll_back
+from grove.plan.workload.cliques import on_revision
 from grove.plan.workload.pod_manifest import build_pod, has_its_resources, index_labels
 
 _MAX_BACKOFF_SECONDS = 300
@@ -92,7 +94,8 @@ def plan_pods(
     extras = {index: pod for index, pod in extras.items() if index not in due}
     versions = sources(clique, kept.values())
     if len(kept) >= size and most is None:  # An extra pod takes no quota that another one needs.
-        vacant, versions = sorted(reserved - extras.keys()), itertools.repeat(clique)
+        vacant = sorted(reserved - extras.keys())
+        versions = (_source_of_extra(resolved, clique, index) for index in vacant)
         missing = len(vacant)
     additions = mutation() if missing > 0 else None
 
@@ -126,6 +129,16 @@ def plan_pods(
 
     waiting = (_replaceable_at(pod) for index, pod in finished.items() if index not in due)
     return Plan(writes(), min(waiting, default=None))
+
+
+def _source_of_extra(resolved: ResolvedSet, clique: PodClique, index: int) -> PodClique:
+    """A substitute runs what the pod that moves does, whichever template its clique has."""
+    move = surge_of(clique).substitutes.get(index)
+    revision = resolved.revision_named(move.generation) if move else None
+    location, template = location_of(resolved, clique), resolved.template_of(clique)
+    if not (revision and location and template):
+        return clique
+    return on_revision(location, template, clique, revision)
 
 
 def _has_moved(pod: Pod, clique: PodClique) -> bool:

@@ -101,14 +101,13 @@ def _worth(replica: ReplicaCliques | None) -> Worth:
     if replica is None or not replica.complete:
         return Worth()
     resolved, pods = replica.location.resolved, []
-    serves = scheduled = updated = True
+    scheduled = updated = True
     for state in replica.clique_states:
         own, quorum = replica.pods_of(state), state.clique.spec.quorum
-        serves &= sum(pod.live and pod.ready for pod in own) >= quorum
         scheduled &= sum(pod.live and pod.scheduled for pod in own) >= quorum
         updated &= all(resolved.is_newest(state.template.name, pod) for pod in own)
         pods += own
-    return Worth.of(pods, serves=serves, scheduled=scheduled, updated=updated)
+    return Worth.of(pods, serves=replica.serves, scheduled=scheduled, updated=updated)
 
 
 def _set_worths(replicas: Mapping[int, SetReplicaState]) -> dict[int, Worth]:

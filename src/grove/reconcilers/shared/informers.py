@@ -61,7 +61,10 @@ class Informers:
         nodes = OptionalInformer(Api(client, kinds.NODE, Node))
         running = Selector().not_equal("spec.nodeName", "").not_equal("status.phase", "Succeeded")
         foreign_pods = OptionalInformer(Api(client, kinds.POD, ForeignPod), _UNMANAGED, running)
-        self._for_placement: list[OptionalInformer[Any]] = [nodes, foreign_pods]
+        self._for_placement: dict[Kind, OptionalInformer[Any]] = {
+            kinds.NODE: nodes,
+            kinds.POD: foreign_pods,
+        }
         mislabelled = Selector().exists(labels.CLIQUE).not_equal(labels.MANAGED_BY, labels.OPERATOR)
         self._mislabelled_pods = Informer(pod_api(client), mislabelled)
         self.by_kind |= {
@@ -73,7 +76,7 @@ class Informers:
 
         # A resource with a finalizer must be released even if no set uses its feature any more.
         unprotected = [self._optional[f.kind] for f in environment.features if not f.finalizer]
-        self.on_demand = [*unprotected, *self._for_placement]
+        self.on_demand = [*unprotected, *self._for_placement.values()]
         """Those that run only once a reconcile starts them."""
         self.permanent: list[Informer[Any]] = [
             *(informer for informer in self.by_kind.values() if informer not in self.on_demand),
@@ -87,15 +90,15 @@ class Informers:
         for kind, definitions in self._definitions.items():
             definitions.subscribe(self._discover)
             definitions.subscribe(self._optional[kind].expect)
-        for informer in self._for_placement:
+        for informer in self._for_placement.values():
             informer.observe(self._report_node_access)
         self._discover()
 
     async def start(self, kind: Kind, *, wait: bool) -> None:
-        for informer in self._for_placement if kind == kinds.NODE else [self._optional[kind]]:
-            informer.demand()
-            if wait:
-                await informer.synced.wait()
+        informer = (self._optional | self._for_placement)[kind]
+        informer.demand()
+        if wait:
+            await informer.synced.wait()
 
     async def get_live(self, kind: Kind, key: Key) -> ObjectMeta | None:
         """Reads an object into the store that watches it, and returns its metadata."""
@@ -147,8 +150,11 @@ class Informers:
         return frozenset()
 
     def _report_node_access(self) -> None:
-        informers = self._for_placement
-        denied = next((i.api.resource.plural for i in informers if not i.served), None)
+        informers = self._for_placement.values()
+        refusals = Availability.FORBIDDEN, Availability.ABSENT
+        denied = next(
+            (i.api.resource.plural for i in informers if i.availability in refusals), None
+        )
         self.view.set_node_access(
             answered=all(i.availability is not Availability.UNANSWERED for i in informers),
             obstacle=f"the operator may not list {denied}; allow it to" if denied else None,

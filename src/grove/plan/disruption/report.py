@@ -1,0 +1,67 @@
+"""The condition Moving, which says what a component's moves wait for."""
+
+from collections.abc import Iterator
+
+from grove.plan.core.conditions import MOVING, WAITING_FOR_ROOM, ConditionUpdate, MoveReason
+from grove.plan.core.keys import gang_key_of
+from grove.plan.core.surge import MoveCause
+from grove.plan.disruption.moves import Moves
+from grove.plan.disruption.requests import URGENCY
+from grove.plan.model.health import is_in_trouble
+from grove.plan.model.view import View
+from grove.plan.rollout.units import Unit
+from grove.plan.status.pod import blocker_of
+from grove.runtime.objects import Key
+
+
+def moving_condition(moves: Moves, view: View) -> ConditionUpdate | None:
+    """Describes the most urgent move, and counts the others."""
+    waits = sorted(_waits(moves, view), key=lambda wait: URGENCY[wait[0]])
+    if not waits:
+        return None
+    _, reason, message = waits[0]
+    others = len(moves.substitutes) + len(moves.queued) - 1
+    return ConditionUpdate(
+        MOVING, True, reason, f"{message}; {others} more to move" if others else message
+    )
+
+
+def _waits(moves: Moves, view: View) -> Iterator[tuple[MoveCause, MoveReason, str]]:
+    c = moves.component
+    # A queued move waits for the substitutes before it, so it makes theirs as urgent as itself.
+    queued = [request.cause for request in moves.queued[:1]]
+    for substitute, move in sorted(moves.substitutes, key=lambda entry: entry[0].scheduled):
+        request, subject = moves.requests.get(move.unit), f"{moves.name(move.unit_index)} is moving"
+        subject += f", since {request.why}" if request else ""
+        cause = min([request.cause if request else move.cause, *queued], key=URGENCY.__getitem__)
+        own = f"its substitute, {c.noun} {substitute.index},"
+        if not substitute.scheduled and (c.lacks_room_since(substitute) or c.is_stuck(substitute)):
+            detail = _obstacle(moves, substitute, view)
+            yield cause, MoveReason.WAITING_FOR_ROOM, f"{subject}; {own} waits for room: {detail}"
+        elif substitute.in_trouble and not substitute.ready_since:
+            detail = _obstacle(moves, substitute, view)
+            yield cause, MoveReason.SUBSTITUTE_FAILING, f"{subject}; {own} fails: {detail}"
+        else:
+            yield cause, MoveReason.SUBSTITUTE_STARTING, f"{subject}; {own} has yet to serve"
+    for request in () if moves.substitutes else moves.queued[:1]:
+        subject = f"{moves.name(request.unit.index)} is moving, since {request.why}"
+        detail = "its substitute starts once the units that have lost their nodes have new ones"
+        yield request.cause, MoveReason.WAITING_FOR_REPAIR, f"{subject}; {detail}"
+
+
+def _obstacle(moves: Moves, substitute: Unit, view: View) -> str:
+    """What the API server, Grove's placement, the scheduler or the kubelet says."""
+    namespace = moves.state.live.metadata.namespace
+    cliques = [c for name in substitute.cliques if (c := view.cliques.get(Key(namespace, name)))]
+    if substitute.refused_since:
+        return next(e.description for clique in cliques for e in clique.status.last_errors)
+    gangs = (g for key in map(gang_key_of, cliques) if key for g in view.pod_gangs_by_gang[key])
+    if substitute.gated_since and (
+        room := next(filter(None, (g.status.condition(WAITING_FOR_ROOM) for g in gangs)), None)
+    ):
+        return room.message.partition(": ")[2]
+    down = (pod for pod in substitute.pods if not (pod.ready and pod.live))
+    for pod in sorted(down, key=lambda pod: (not is_in_trouble(pod), pod.scheduled)):
+        for clique in (c for c in cliques if pod.metadata.controlled_by(c.metadata)):
+            return blocker_of(pod, clique).message
+    return "its pods have not been created"

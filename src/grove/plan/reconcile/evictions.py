@@ -1,0 +1,250 @@
+"""Admits evictions. Like a reconcile it does no I/O, and unlike one it also runs on a standby."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from grove.api import kinds, labels
+from grove.api.core import Pod
+from grove.api.disruption import DisruptionBudget
+from grove.api.kinds import Kind
+from grove.api.meta import Owner
+from grove.api.podclique import PodClique
+from grove.plan.core import incarnations
+from grove.plan.core.keys import (
+    controller_uid,
+    group_key_of,
+    group_replica_of,
+    set_key_of,
+    set_replica_of,
+)
+from grove.plan.core.surge import surge_of
+from grove.plan.disruption import admission
+from grove.plan.disruption.admission import Decision
+from grove.plan.model import revisions
+from grove.plan.model.location import component_of
+from grove.plan.model.replicas import CliqueState, GroupState
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.view import View
+from grove.plan.reconcile.context import Context
+from grove.plan.reconcile.effects import Apply, Get, List, Outcome, Steps
+from grove.plan.rollout.drain import is_leader, plan_drain
+from grove.runtime.objects import Key, key_of
+from grove.runtime.store import Change, Index
+
+_ATTEMPTS = 8
+"""Each conflict means that another writer has got on, so few are needed."""
+
+
+class Verdict(NamedTuple):
+    refusal: str | None = None
+    """Why the eviction must be tried again later. None allows it."""
+    reason: str = ""
+    set_key: Key | None = None
+    """None if no budget protects the pod."""
+
+
+class _Protection(NamedTuple):
+    resolved: ResolvedSet
+    budget: DisruptionBudget
+    kind: Kind
+    component: Key
+
+
+class Evictions:
+    def __init__(self, context: Context) -> None:
+        self._context, self._view = context, context.view
+        self._resolved: dict[Key | None, ResolvedSet | None] = {}
+        self._serving = _ServingUnits(context.view)
+        self._view.sets.subscribe(lambda change: self._forget(key_of(change.objects[0])))
+        self._view.revisions.subscribe(lambda change: self._forget(set_key_of(change.objects[0])))
+
+    def protects(self, clique: PodClique) -> bool:
+        """Whether a budget covers the pods of a member or a standalone clique."""
+        return self._protection(clique) is not None
+
+    def component_of(self, pod: Key) -> Key | None:
+        """The group or standalone clique whose budget covers a pod, going by the cache alone."""
+        clique = self._clique_of(pod)
+        return protection.component if clique and (protection := self._protection(clique)) else None
+
+    def admit(self, key: Key, *, dry_run: bool = False) -> Steps[Verdict]:
+        # A cache that lags must not let a pod go. What is read here is small.
+        if self._view.pods.get(key) is None and self._may_be_protected(key):
+            yield Get(kinds.POD, key)
+        if (pod := self._view.pods.get(key)) is None or not (pod.live and pod.scheduled):
+            return Verdict()
+        if self._clique_of(key) is None and self._may_be_protected(key):
+            yield Get(kinds.CLIQUE, _clique_key(pod))
+        if not ((clique := self._clique_of(key)) and (protection := self._protection(clique))):
+            return Verdict()
+        yield Get(protection.kind, protection.component)
+        if not self._is_serving(protection, pod):
+            yield from self._read_unit(pod)
+
+        for _ in range(_ATTEMPTS):
+            decision = self._decide(protection, key)
+            if dry_run or decision.write is None:
+                break
+            owner = Owner(decision.write.kind, decision.write.target)
+            outcome: Outcome = yield Apply(owner, [decision.write])
+            if outcome.applied or (decision.refusal and not outcome.stale):
+                break
+        else:
+            decision = decision if decision.refusal else admission.busy(protection.component.name)
+        return Verdict(decision.refusal, decision.reason or "", key_of(protection.resolved))
+
+    def _decide(self, protection: _Protection, key: Key) -> Decision:
+        pod, now = self._view.pods.get(key), self._context.now()
+        state = self._state(protection, pod) if pod else None
+        if not (pod and state and pod.live):
+            return Decision()
+        if isinstance(state, CliqueState):
+            unit, is_retired = pod.metadata.uid, pod.metadata.uid in surge_of(state.clique).retired
+            is_going = is_retired or incarnations.of(pod) < incarnations.of(state.clique)
+        else:
+            index = at.number if (at := group_replica_of(pod)) else 0
+            replica = state.replica_cliques(index)
+            if index not in state.indices and index not in surge_of(state.group).indices:
+                must_wait = not is_leader(pod) and plan_drain(replica, now) is not None
+                return admission.finishing_requests(pod) if must_wait else Decision()
+            ranks = (rank for s in replica.clique_states for rank in replica.pods_of(s))
+            unit, is_going = replica.unit_id, all(rank is not pod for rank in ranks)
+        if is_going:
+            return Decision()
+        return admission.decide(pod, unit, state, protection.budget, self._serving.of(state), now)
+
+    def _is_serving(self, protection: _Protection, pod: Pod) -> bool:
+        state, at = self._state(protection, pod), group_replica_of(pod)
+        if not (isinstance(state, GroupState) and at):
+            return pod.ready
+        replica = state.replica_cliques(at.number)
+        return replica.serves and incarnations.of(pod) == replica.incarnation
+
+    def _read_unit(self, pod: Pod) -> Steps[None]:
+        """A unit that is down goes freely, so that must still be true."""
+        found = pod.metadata.labels
+        if labels.GROUP not in found:
+            yield Get(kinds.POD, key_of(pod))
+            return
+        own = {key: found.get(key, "") for key in (labels.GROUP, labels.GROUP_REPLICA)}
+        yield List(kinds.CLIQUE, pod.metadata.namespace, own)
+        yield List(kinds.POD, pod.metadata.namespace, own)
+
+    def _state(self, protection: _Protection, pod: Pod) -> CliqueState | GroupState | None:
+        replica = set_replica_of(pod)
+        states = (
+            self._view.set_replica(protection.resolved, replica).component_states if replica else ()
+        )
+        is_group, name = protection.kind == kinds.GROUP, protection.component.name
+        own = (s for s in states if isinstance(s, GroupState) == is_group)
+        return next((state for state in own if state.live.metadata.name == name), None)
+
+    def _clique_of(self, key: Key) -> PodClique | None:
+        """A pod that is not cached yet is judged by its name, which begins with its clique's."""
+        pod = self._view.pods.get(key)
+        by_name = Key(key.namespace, key.name.rpartition("-")[0])
+        return self._view.cliques.get(_clique_key(pod) if pod else by_name)
+
+    def _may_be_protected(self, pod: Key) -> bool:
+        """Whether a pod's name begins like those of a set that has a budget."""
+        words = pod.name.split("-")
+        names = ("-".join(words[:end]) for end, word in enumerate(words) if end and word.isdigit())
+        sets = filter(None, (self._set(Key(pod.namespace, name)) for name in names))
+        return any(resolved.has_budgets for resolved in sets)
+
+    def _protection(self, clique: PodClique) -> _Protection | None:
+        key, replica = set_key_of(clique), set_replica_of(clique)
+        if not (key and replica and (resolved := self._set(key))):
+            return None
+        template = component_of(resolved.at(replica.number), clique)
+        if not (template and (budget := resolved.budget_of(template))):
+            return None
+        group = group_key_of(clique)
+        return _Protection(
+            resolved, budget, kinds.GROUP if group else kinds.CLIQUE, group or key_of(clique)
+        )
+
+    def _set(self, key: Key) -> ResolvedSet | None:
+        """A standby publishes no sets, and a new leader has yet to, so they build their own."""
+        if published := self._context.sets.get(key):
+            return published
+        pcs = self._view.sets.get(key)
+        if pcs is None or pcs.metadata.terminating:
+            return None
+        if key not in self._resolved:
+            history = revisions.history_of(pcs.metadata, self._view.revisions_of[key])
+            budget = self._view.given_environment.disruption.default_budget
+            data = (revision.data for revision in history)
+            resolved = ResolvedSet.of(pcs, *data, default_budget=budget) if history else None
+            self._resolved[key] = resolved and resolved.with_layouts(
+                partial(self._view.children_on, key)
+            )
+        return self._resolved[key]
+
+    def _forget(self, key: Key | None) -> None:
+        self._resolved.pop(key, None)
+
+
+def _clique_key(pod: Pod) -> Key:
+    return Key(pod.metadata.namespace, pod.metadata.labels.get(labels.CLIQUE, ""))
+
+
+@dataclass
+class _Instances:
+    basis: object
+    """What all entries depend on, besides their own cliques and pods."""
+    outdated: set[int]
+    serving: dict[int, str] = field(default_factory=dict)
+    """The IDs of the instances that serve, by index."""
+
+
+class _ServingUnits:
+    """Keeps which instances serve, so that an admission rereads only those that have changed."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._groups: dict[Key, _Instances] = {}
+        view.pods.subscribe(self._on_member)
+        view.cliques.subscribe(self._on_member)
+        view.groups.subscribe(self._on_group)
+
+    def of(self, state: CliqueState | GroupState) -> Collection[str]:
+        """The IDs of the units that serve, and count towards their component's size."""
+        return self._instances(state) if isinstance(state, GroupState) else self._pods(state.clique)
+
+    def _pods(self, clique: PodClique) -> set[str]:
+        surge, incarnation = surge_of(clique), incarnations.of(clique)
+        ready = self._ready_pods[clique.metadata.uid]
+        if incarnation > clique.status.incarnation:
+            ready = incarnations.current(ready, incarnation)
+        extras = tuple(f"-{index}" for index in surge.indices)
+        counted = {pod.metadata.uid for pod in ready if not pod.spec.hostname.endswith(extras)}
+        return counted.difference(surge.retired)
+
+    @cached_property
+    def _ready_pods(self) -> Index[str, Pod]:
+        return self._view.pods.index(lambda p: controller_uid(p) if p.live and p.ready else None)
+
+    def _instances(self, state: GroupState) -> set[str]:
+        key, set_replica = key_of(state.group), state.set_replica
+        basis = state.group.metadata.uid, set_replica.incarnation, state.template.clique_names
+        if (known := self._groups.get(key)) is None or known.basis != basis:
+            known = self._groups[key] = _Instances(basis, set(set_replica.indices_in(state.group)))
+        while known.outdated:
+            replica = state.replica_cliques(index := known.outdated.pop())
+            if replica.serves:
+                known.serving[index] = replica.unit_id
+            else:
+                known.serving.pop(index, None)
+        return {unit for index, unit in known.serving.items() if index in state.indices}
+
+    def _on_member(self, change: Change[Any]) -> None:
+        for replica in filter(None, map(group_replica_of, change.objects if self._groups else ())):
+            if known := self._groups.get(replica.parent_key):
+                known.outdated.add(replica.number)
+
+    def _on_group(self, change: Change[Any]) -> None:
+        if change.new is None:
+            self._groups.pop(key_of(change.objects[0]), None)

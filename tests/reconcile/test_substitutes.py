@@ -1,0 +1,376 @@
+"""Units that move by a substitute: for a drain, for a node's signal, or because a user asks."""
+
+import itertools
+
+import pytest
+
+from grove.api import kinds, labels
+from tests.reconcile.test_evictions import LAPSE, app  # noqa: F401 (It is a fixture.)
+from tests.support.maintenance import KARPENTER, Site, instances, role
+from tests.support.manifests import RACK, ZONE, budget, group, on_kai, pack, pcs
+from tests.support.quota import Quota
+from tests.support.simulation import Simulation
+from tests.support.views import WITH_SCHEDULERS
+
+PATIENCE = 30
+NO_DIP = {"maxSurge": 1, "maxUnavailable": 0}
+
+
+def kind_of(site):
+    return kinds.GROUP if site.sim.all(kinds.GROUP) else kinds.CLIQUE
+
+
+def in_another_rack(site, count=2):
+    """Free nodes of one rack that has none of the set's pods."""
+    used = {node[:5] for node in site.sim.nodes()}
+    return [name for name in site.free_nodes() if name[:5] not in used][:count]
+
+
+@pytest.mark.parametrize(("size", "most"), [(1, 0), (1, 1), (3, 0)])
+def test_a_substitute_serves_before_the_unit_goes(app, size, most):
+    site = Site(app(size, most))
+    node = site.node(0)
+
+    assert site.sim.drain(node)
+    assert list(site.sim.settle() and site.units()) == list(range(size + 1))
+    assert site.moving().startswith("SubstituteStarting: ")
+    assert f"since an eviction from node {node} waits" in site.sim.evict(site.hostname(0))
+
+    site.finish_loading()
+
+    assert list(site.units()) == list(range(1, size + 1))
+    assert node not in site.sim.nodes()
+    assert site.census.fewest_serving("g") == size
+    assert len(site.sim.moves) == 1
+
+
+def test_a_move_is_no_update_and_leaves_nothing_behind(app):
+    site = Site(app(1, 0))
+    before = site.sim.get(kind_of(site), "app-0-g")
+    site.sim.drain(site.node(0))
+
+    during = site.sim.settle().get(kind_of(site), "app-0-g").status
+    assert (during.replicas, during.updated_replicas, during.update_progress) == (1, 1, None)
+    assert site.sim.pcs.status.updated_replicas == 1
+
+    after = site.finish_loading().sim.get(kind_of(site), "app-0-g")
+    assert after.metadata.annotations.keys() == before.metadata.annotations.keys()
+    assert site.moving() is after.status.condition("Moving") is None
+    assert not any(
+        labels.AVOIDED_NODES in c.metadata.annotations for c in site.sim.all(kinds.CLIQUE)
+    )
+
+
+def test_a_substitute_avoids_the_node_of_an_eviction_without_a_cordon(app):
+    site = Site(app(1, 0))
+    node = site.node(0)
+    site.sim.evict(site.hostname(0))
+
+    affinity = site.sim.settle() and site.units()[1][0].spec.affinity
+    (term,) = next(iter(affinity["nodeAffinity"].values()))["nodeSelectorTerms"]
+    assert term["matchFields"] == [{"key": "metadata.name", "operator": "NotIn", "values": [node]}]
+
+
+def test_without_room_the_unit_keeps_serving_and_the_status_says_why(app):
+    site = Site(app(1, 0))
+    spare = in_another_rack(site)
+    before = site.leave_free().sim.uids()
+
+    assert site.sim.drain(node := site.node(0))
+    assert site.wait(7200).sim.replaced_since(before) == []
+    assert site.moving().startswith("WaitingForRoom: ")
+    assert f"since an eviction from node {node} waits" in site.moving()
+    assert ("nvidia.com/gpu" if app is instances else "cannot be scheduled") in site.moving()
+    assert "waits for room" in site.sim.evict(site.hostname(0))
+
+    site.datacenter.occupy(dict.fromkeys(spare, 0))
+    assert set(site.drain(node).sim.nodes()) <= set(spare)
+    assert site.census.fewest_serving("g") == 1
+
+
+def test_the_status_names_a_quota(app):
+    site = Site(app(1, 0))
+    Quota(site.sim, len(site.sim.pods()))
+
+    site.sim.drain(site.node(0))
+
+    assert site.wait(1).moving().startswith("WaitingForRoom: ")
+    assert "exceeded quota" in site.moving()
+
+
+def test_the_status_names_a_substitute_that_fails(app):
+    site = Site(app(1, 0))
+    site.sim.drain(site.node(0))
+
+    site.sim.settle().crash(site.hostname(1))
+
+    assert site.wait(1).moving().startswith("SubstituteFailing: ")
+    assert site.census.fewest_serving("g") == 1
+
+
+def test_a_drain_that_is_called_off_takes_a_waiting_substitute_with_it(app):
+    site = Site(app(1, 0)).leave_free()
+    before, node = site.sim.uids(), site.node(0)
+    site.sim.drain(node)
+
+    site.wait(LAPSE).sim.cordon(node, on=False)
+
+    assert site.sim.settle().uids() == before
+    assert site.moving() is None
+
+
+def test_a_substitute_that_is_loading_is_finished_although_no_eviction_follows(app):
+    site = Site(app(1, 0))
+    site.sim.evict(site.hostname(0))
+
+    assert list(site.wait(10 * LAPSE).finish_loading().units()) == [1]
+
+
+def test_a_substitute_whose_node_is_drained_too_starts_again_elsewhere(app):
+    site = Site(app(1, 0))
+    site.sim.drain(first := site.node(0))
+    site.sim.settle()
+
+    assert site.sim.drain(second := site.node(1)) == {}
+
+    assert {first, second}.isdisjoint(site.drain(first).sim.nodes())
+    assert site.census.fewest_serving("g") == 1
+
+
+def test_a_substitute_takes_over_at_once_when_its_unit_is_evicted_after_all(app):
+    site = Site(app(3, 1))
+    site.sim.unready(sick := site.hostname(2)).drain(node := site.node(0))
+    substitute = site.sim.settle() and site.units()[3]
+
+    assert site.sim.heal(sick).drain(node) == {}
+
+    assert site.sim.settle() and list(site.units()) == [1, 2, 3]
+    assert [p.metadata.uid for p in site.units()[3]] == [p.metadata.uid for p in substitute]
+
+
+def test_the_evicted_unit_gets_the_spare_room_before_a_substitute_does(app):
+    site = Site(app(3, 1))
+    site.leave_free(*in_another_rack(site, len(site.units()[0])))
+    nodes = [pod.spec.node_name for index in (0, 1) for pod in site.units()[index]]
+
+    site.sim.drain(*nodes)
+
+    assert site.wait(PATIENCE).finish_loading().census.counts[-1]["g"].serving == 3
+
+
+def test_a_rolling_upgrade_of_all_nodes_keeps_the_budget_and_the_racks():
+    site = Site(instances(3, 1))
+    names = list(site.datacenter.nodes)
+
+    for batch in (names[first::4] for first in range(4)):
+        site.drain(*batch).finish_loading().sim.cordon(*batch, on=False)
+        assert all(len(site.sim.domains(RACK, f"app-0-g-{i}-")) == 1 for i in site.units())
+
+    assert site.census.fewest_serving("g") == 2
+    assert len(site.units()) == 3
+
+
+def test_a_move_survives_restarts(app):
+    site = Site(app(1, 0))
+    site.sim.starts = lambda pod: True
+    site.sim.drain(site.node(0))
+
+    for _ in range(8):
+        site.sim.restart().round()
+        site.sim.round()
+
+    assert site.sim.settle() and list(site.units()) == [1]
+    assert len(site.census.started["g"]) == site.census.fewest_serving("g") == 1
+
+
+def test_on_kai_a_substitute_keeps_to_the_sets_required_domain():
+    own = group("g", "w") | budget(0)
+    sim = Simulation(on_kai(role("w"), groups=[own], **pack("zone")), WITH_SCHEDULERS).settle()
+
+    sim.drain("node")
+
+    (term,) = next(iter(sim.settle().pod_spec("app-0-g-1-w-0")["affinity"]["podAffinity"].values()))
+    assert term["topologyKey"] == ZONE
+
+
+# Updates.
+
+
+@pytest.mark.parametrize("strategy", [{"paused": True}, {"partition": 1}])
+def test_a_move_keeps_a_template_that_is_held_back(app, strategy):
+    site = Site(app(1, 0))
+    site.sim.apply(app(1, 0, "2", strategy=strategy)).settle()
+
+    assert set(site.drain(site.node(0)).sim.tags()) == {"1"}
+
+
+def test_a_move_keeps_the_proportions_of_a_canary(app):
+    site = Site(app(2, 0))
+    site.sim.apply(app(2, 0, "2", pace={"partition": 1}))
+    before = sorted(site.finish_loading().sim.tags())
+
+    assert set(before) == {"1", "2"}
+    assert sorted(site.drain(*site.sim.nodes()).sim.tags()) == before
+
+
+def test_under_on_delete_a_substitute_gets_the_newest_template(app):
+    site = Site(app(1, 0, strategy="OnDelete"))
+    site.sim.apply(app(1, 0, "2", strategy="OnDelete")).settle()
+
+    assert set(site.drain(site.node(0)).sim.tags()) == {"2"}
+
+
+def test_a_drain_finishes_during_an_update_to_a_broken_template(app):
+    site = Site(app(2, 1))
+    site.sim.apply(app(2, 1, "broken")).settle()
+
+    assert site.node(1) not in site.drain(site.node(1)).sim.nodes()
+    assert site.census.fewest_serving("g") == 1
+
+
+def test_a_broken_extra_unit_gives_its_room_to_a_drain(app):
+    site = Site(app(1, 0, pace=NO_DIP))
+    site.leave_free(*in_another_rack(site, len(site.units()[0])))
+    site.sim.apply(app(1, 0, "broken", pace=NO_DIP)).settle()
+
+    assert site.node(0) not in site.drain(site.node(0)).sim.nodes()
+    assert site.census.fewest_serving("g") == 1
+
+
+def test_a_sound_extra_unit_keeps_its_room_and_ends_the_drain(app):
+    site = Site(app(1, 0, pace=NO_DIP))
+    site.leave_free(*in_another_rack(site, len(site.units()[0])))
+    extra = site.sim.apply(app(1, 0, "2", pace=NO_DIP)).settle() and site.units()[1]
+    site.sim.drain(site.node(0))
+
+    site.wait(3600).finish_loading()
+
+    assert [p.metadata.uid for p in extra] == list(site.sim.uids().values())
+
+
+# Nodes that announce trouble.
+
+
+def test_a_mere_cordon_moves_nothing(app):
+    site = Site(app(1, 0))
+    before = site.sim.uids()
+
+    assert site.sim.cordon(site.node(0)).settle().uids() == before
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        {"spec": {"taints": [KARPENTER]}},
+        {"spec": {"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]}},
+        {
+            "spec": {
+                "taints": [
+                    {
+                        "key": "DeletionCandidateOfClusterAutoscaler",
+                        "effect": "PreferNoSchedule",
+                        "value": "1",
+                    }
+                ]
+            }
+        },
+        {"metadata": {"labels": {"nvidia.com/gpu-driver-upgrade-state": "upgrade-required"}}},
+        {"metadata": {"labels": {"dgxc.nvidia.com/nvsentinel-state": "quarantined"}}},
+    ],
+)
+def test_a_unit_moves_off_a_node_with_a_signal_without_a_dip(app, node):
+    site = Site(app(2, 1))
+    site.sim.patch(kinds.NODE, name := site.node(0), node)
+
+    assert f"since node {name} has the " in site.wait(1).moving()
+    assert name not in site.finish_loading().sim.nodes()
+    assert site.census.fewest_serving("g") == 2
+
+
+def test_other_values_and_components_without_a_budget_move_nothing(app):
+    done, unprotected = Site(app(1, 0)), Site(app(1, None))
+
+    assert not done.label(done.node(0), value="upgrade-done").finish_loading().sim.moves
+    assert not unprotected.label(unprotected.node(0)).finish_loading().sim.moves
+
+
+def test_the_signals_are_a_setting(app):
+    site = Site(app(1, 0), disruption={"nodeSignals": [{"taint": "example.com/soon"}]})
+
+    assert not site.taint(site.node(0)).finish_loading().sim.moves
+    site.taint(site.node(0), taint={"key": "example.com/soon", "effect": "NoSchedule"})
+    assert site.finish_loading().sim.moves
+
+
+@pytest.mark.parametrize(("most", "at_once"), [(0, 1), (1, 1), (2, 2)])
+def test_moves_are_paced_by_the_budget(app, most, at_once):
+    site = Site(app(4, most))
+    marked = site.sim.nodes()
+
+    assert len(site.taint(*marked).wait(1).units()) == 4 + at_once
+    assert site.moving().endswith("; 3 more to move")
+    assert set(marked).isdisjoint(site.finish_loading().sim.nodes())
+    assert site.census.fewest_serving("g") == 4
+
+
+@pytest.mark.parametrize("mark", [Site.label, Site.taint])
+def test_with_every_node_marked_nothing_moves_until_one_is_done(app, mark):
+    site = Site(app(2, 1, spec={"tolerations": [{"key": KARPENTER["key"], "operator": "Exists"}]}))
+    before, done = site.sim.uids(), in_another_rack(site)
+
+    mark(site, *site.datacenter.nodes).wait(3600).finish_loading()
+    assert site.sim.replaced_since(before) == []
+
+    site.label(*done, value="upgrade-done").taint(*done, taint=None).wait(PATIENCE).finish_loading()
+    assert set(done) <= set(site.sim.nodes())
+
+
+def test_a_drain_falls_back_on_nodes_that_are_only_queued(app):
+    site = Site(app(2, 0))
+    site.label(*site.datacenter.nodes).wait(3600)
+
+    assert site.node(1) not in site.drain(site.node(1)).sim.nodes()
+    assert site.census.fewest_serving("g") == 2
+
+
+def test_an_instance_that_crashes_on_a_quarantined_node_gives_up_its_other_nodes():
+    site = Site(instances(1, 0))
+    rack = site.node(0)[:5]
+    site.leave_free(next(name for name in site.free_nodes() if name.startswith(rack)))
+
+    site.taint(node := site.node(0)).sim.crash(site.hostname(0))
+
+    assert node not in site.wait(PATIENCE).finish_loading().sim.nodes()
+    assert site.census.counts[-1]["g"] == (1, 1)
+
+
+# Moves that a user asks for.
+
+
+def test_a_chosen_unit_moves_off_all_its_nodes_without_a_budget(app):
+    site = Site(app(3, None))
+    before, left = site.sim.uids(), {pod.spec.node_name for pod in site.units()[1]}
+    hostnames = [pod.spec.hostname for pod in site.units()[1]]
+
+    site.sim.ask_to_move(hostnames[0])
+
+    assert left.isdisjoint(site.finish_loading().sim.nodes())
+    assert site.wait(3600).sim.replaced_since(before) == hostnames
+    assert site.census.fewest_serving("g") == 3
+
+
+def test_a_chosen_unit_stays_on_its_node_if_no_other_has_room():
+    sim = Simulation(pcs(role("a"))).settle()
+    sim.node_names = lambda pod: ["node"]
+
+    sim.ask_to_move("app-0-a-0").settle().wait(PATIENCE).settle()
+
+    assert [pod.index != 0 and pod.ready for pod in sim.pods().values()] == [True]
+
+
+def test_units_move_again_and_again_within_few_indices(app):
+    site = Site(app(2, 0))
+
+    for _ in itertools.repeat(None, 5):
+        site.sim.ask_to_move(site.hostname(min(site.units())))
+        assert max(site.finish_loading().units()) <= 3
