@@ -4,15 +4,12 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.offline.driver import Refusal
-from grove.plan.core.disruptions import LIFETIME
 from grove.plan.reconcile.effects import Apply, Outcome
 from grove.plan.reconcile.evictions import Evictions
 from grove.runtime.objects import Key, key_of
-from tests.support.maintenance import Site, instances, pods
+from tests.support.maintenance import LAPSE, Site, instances, pods
 from tests.support.manifests import budget, clique, group, pcs
 from tests.support.simulation import GRACE, Simulation
-
-LAPSE = LIFETIME.total_seconds()
 
 
 @pytest.fixture(params=[instances, pods])

@@ -1,12 +1,9 @@
 """Units that move by a substitute: for a drain, for a node's signal, or because a user asks."""
 
-import itertools
-
 import pytest
 
 from grove.api import kinds, labels
-from tests.reconcile.test_evictions import LAPSE, app  # noqa: F401 (It is a fixture.)
-from tests.support.maintenance import KARPENTER, Site, instances, role
+from tests.support.maintenance import KARPENTER, LAPSE, Site, instances, role
 from tests.support.manifests import RACK, ZONE, budget, group, on_kai, pack, pcs
 from tests.support.quota import Quota
 from tests.support.simulation import Simulation
@@ -14,6 +11,11 @@ from tests.support.views import WITH_SCHEDULERS
 
 PATIENCE = 30
 NO_DIP = {"maxSurge": 1, "maxUnavailable": 0}
+
+
+@pytest.fixture(params=[instances, pods])
+def app(request):
+    return request.param
 
 
 def kind_of(site):
@@ -32,7 +34,7 @@ def test_a_substitute_serves_before_the_unit_goes(app, size, most):
     node = site.node(0)
 
     assert site.sim.drain(node)
-    assert list(site.sim.settle() and site.units()) == list(range(size + 1))
+    assert list(site.settle().units()) == list(range(size + 1))
     assert site.moving().startswith("SubstituteStarting: ")
     assert f"since an eviction from node {node} waits" in site.sim.evict(site.hostname(0))
 
@@ -66,7 +68,7 @@ def test_a_substitute_avoids_the_node_of_an_eviction_without_a_cordon(app):
     node = site.node(0)
     site.sim.evict(site.hostname(0))
 
-    affinity = site.sim.settle() and site.units()[1][0].spec.affinity
+    affinity = site.settle().units()[1][0].spec.affinity
     (term,) = next(iter(affinity["nodeAffinity"].values()))["nodeSelectorTerms"]
     assert term["matchFields"] == [{"key": "metadata.name", "operator": "NotIn", "values": [node]}]
 
@@ -94,7 +96,7 @@ def test_the_status_names_a_quota(app):
 
     site.sim.drain(site.node(0))
 
-    assert site.wait(1).moving().startswith("WaitingForRoom: ")
+    assert site.settle().moving().startswith("WaitingForRoom: ")
     assert "exceeded quota" in site.moving()
 
 
@@ -104,7 +106,7 @@ def test_the_status_names_a_substitute_that_fails(app):
 
     site.sim.settle().crash(site.hostname(1))
 
-    assert site.wait(1).moving().startswith("SubstituteFailing: ")
+    assert site.settle().moving().startswith("SubstituteFailing: ")
     assert site.census.fewest_serving("g") == 1
 
 
@@ -140,11 +142,11 @@ def test_a_substitute_whose_node_is_drained_too_starts_again_elsewhere(app):
 def test_a_substitute_takes_over_at_once_when_its_unit_is_evicted_after_all(app):
     site = Site(app(3, 1))
     site.sim.unready(sick := site.hostname(2)).drain(node := site.node(0))
-    substitute = site.sim.settle() and site.units()[3]
+    substitute = site.settle().units()[3]
 
     assert site.sim.heal(sick).drain(node) == {}
 
-    assert site.sim.settle() and list(site.units()) == [1, 2, 3]
+    assert list(site.settle().units()) == [1, 2, 3]
     assert [p.metadata.uid for p in site.units()[3]] == [p.metadata.uid for p in substitute]
 
 
@@ -179,7 +181,7 @@ def test_a_move_survives_restarts(app):
         site.sim.restart().round()
         site.sim.round()
 
-    assert site.sim.settle() and list(site.units()) == [1]
+    assert list(site.settle().units()) == [1]
     assert len(site.census.started["g"]) == site.census.fewest_serving("g") == 1
 
 
@@ -240,7 +242,8 @@ def test_a_broken_extra_unit_gives_its_room_to_a_drain(app):
 def test_a_sound_extra_unit_keeps_its_room_and_ends_the_drain(app):
     site = Site(app(1, 0, pace=NO_DIP))
     site.leave_free(*in_another_rack(site, len(site.units()[0])))
-    extra = site.sim.apply(app(1, 0, "2", pace=NO_DIP)).settle() and site.units()[1]
+    site.sim.apply(app(1, 0, "2", pace=NO_DIP))
+    extra = site.settle().units()[1]
     site.sim.drain(site.node(0))
 
     site.wait(3600).finish_loading()
@@ -282,7 +285,7 @@ def test_a_unit_moves_off_a_node_with_a_signal_without_a_dip(app, node):
     site = Site(app(2, 1))
     site.sim.patch(kinds.NODE, name := site.node(0), node)
 
-    assert f"since node {name} has the " in site.wait(1).moving()
+    assert f"since node {name} has the " in site.settle().moving()
     assert name not in site.finish_loading().sim.nodes()
     assert site.census.fewest_serving("g") == 2
 
@@ -371,6 +374,6 @@ def test_a_chosen_unit_stays_on_its_node_if_no_other_has_room():
 def test_units_move_again_and_again_within_few_indices(app):
     site = Site(app(2, 0))
 
-    for _ in itertools.repeat(None, 5):
+    for _ in range(5):
         site.sim.ask_to_move(site.hostname(min(site.units())))
         assert max(site.finish_loading().units()) <= 3

@@ -7,6 +7,8 @@ from tests.support.manifests import budget, clique, gpus, group, pack, pcs
 
 KARPENTER = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
 DRIVER_UPGRADE = "nvidia.com/gpu-driver-upgrade-state"
+LAPSE = 120
+"""Seconds after which a grant or a refusal no longer stands."""
 RETRY = 5
 """Seconds after which `kubectl drain` repeats an eviction."""
 
@@ -41,6 +43,10 @@ class Site:
     def finish_loading(self):
         self.sim.starts = lambda pod: True
         self.sim.settle().starts = lambda pod: False
+        return self
+
+    def settle(self):
+        self.sim.settle()
         return self
 
     def wait(self, seconds):
@@ -80,8 +86,7 @@ class Site:
         """Retries as kubectl does, while new pods load, until the nodes are empty."""
         for _ in range(50):
             if not self.sim.drain(*names):
-                self.sim.settle()
-                return self
+                return self.settle()
             self.wait(RETRY).finish_loading()
         raise AssertionError(f"the drain does not finish: {self.moving()}")
 

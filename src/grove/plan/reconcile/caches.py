@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
-from grove.api import kinds
+from grove.api import kinds, labels
 from grove.api.core import Pod
 from grove.api.meta import Object
 from grove.api.podclique import PodClique
 from grove.api.podgang import HoldReason
+from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core import incarnations
+from grove.plan.core.children import without
 from grove.plan.core.indices import Indices
 from grove.plan.core.keys import (
     GangKey,
@@ -150,12 +152,22 @@ class UnitCache:
                 memo.pop(group_replica, None)
 
     def _on_group(self, change: Change[Any]) -> None:
-        if not (change.old and change.new) or edited(change.old, change.new):
+        """The records of indices and evictions change often, and reach only pending writes."""
+        old, new = change.old, change.new
+        if not (old and new) or edited(_without_records(old), _without_records(new)):
             self._forget(map(set_replica_of, change.objects))
+        elif edited(old, new) and (memo := self._memos.get(set_replica_of(new))):
+            for replica in [replica for replica, unit in memo.items() if unit.in_place_updates]:
+                del memo[replica]
 
     def _forget(self, replicas: Iterable[Replica | None]) -> None:
         for replica in replicas:
             self._memos.pop(replica, None)
+
+
+def _without_records(group: PodCliqueScalingGroup) -> PodCliqueScalingGroup:
+    annotations = without(group.metadata.annotations, labels.RECORDS)
+    return group.model_copy(update={"metadata": replace(group.metadata, annotations=annotations)})
 
 
 class LayoutCache:

@@ -7,6 +7,7 @@ from grove.api import labels
 from grove.api.meta import Object
 from grove.api.podgang import HoldReason, PodGang
 from grove.plan.core.keys import Replica, set_key_of, set_replica_of
+from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Plan
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, Steps, When
@@ -75,7 +76,10 @@ class RolloutReconciler(Reconciler[Replica]):
 
 
 def _set_if_surging(component: Object) -> Key | None:
-    return set_key_of(component) if labels.SURGE_RECORD in component.metadata.annotations else None
+    """A record that has only substitutes is left to the reconcile of moves."""
+    surge, has_record = surge_of(component), labels.SURGE_RECORD in component.metadata.annotations
+    is_idle = surge.substitutes and not (surge.of_update or surge.retired or surge.gave_way_at)
+    return set_key_of(component) if has_record and not is_idle else None
 
 
 def _holds_changed(old: PodGang, new: PodGang) -> bool:
