@@ -3,7 +3,7 @@
 import pytest
 
 from grove.api import kinds, labels
-from tests.support.maintenance import KARPENTER, LAPSE, Site, instances, role
+from tests.support.maintenance import KARPENTER, LAPSE, Site, instances, pods, role
 from tests.support.manifests import RACK, ZONE, budget, group, on_kai, pack, pcs
 from tests.support.quota import Quota
 from tests.support.simulation import Simulation
