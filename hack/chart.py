@@ -24,6 +24,7 @@ _HOOKS = {
     "podCliqueSetValidationWebhook": configurations.VALIDATION,
     "clusterTopologyValidationWebhook": configurations.BINDINGS,
     "authorizerWebhook": configurations.AUTHORIZER,
+    "evictionWebhook": configurations.EVICTIONS,
 }
 _TYPES = {bool: "boolean", int: "integer", str: "string", list: "array", dict: "object"}
 _TEXT_MAPS = ("labels", "annotations", "podAnnotations", "nodeSelector")

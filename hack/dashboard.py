@@ -58,6 +58,21 @@ _SETS = [
     ),
     _one("Rollouts", "short", "event", _increase("grove_rollouts_total", "event")),
 ]
+_DRAINS = [
+    _one(
+        "Refused evictions",
+        "short",
+        "namespace podcliqueset reason",
+        f"{_increase('grove_evictions_refused_total', 'namespace, podcliqueset, reason')} > 0",
+    ),
+    _one(
+        "Longest wait of an eviction",
+        "s",
+        "namespace podcliqueset",
+        "max by (namespace, podcliqueset) (grove_eviction_wait_seconds{@})",
+    ),
+    _one("Moves", "short", "cause", _increase("grove_moves_total", "cause")),
+]
 _TIMES = [
     Panel("Until a gang is scheduled", "s", _spread("grove_podgang_time_to_scheduled_seconds")),
     Panel("Until a gang is ready", "s", _spread("grove_podgang_time_to_ready_seconds")),
@@ -96,6 +111,7 @@ _PROCESS = [
 ]
 _ROWS = (
     ("Workloads", _WORKLOADS, _SETS),
+    ("Node maintenance", _WORKLOADS, _DRAINS),
     ("Waiting times, in all namespaces", _OPERATOR, _TIMES),
     ("Operator", _OPERATOR, _PROCESS),
 )

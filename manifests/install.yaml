@@ -262,12 +262,20 @@ rules:
   resourceNames:
   - authorizer-webhook
   - clustertopology-validating-webhook
+  - grove-eviction-validating-webhook
   - podcliqueset-validating-webhook
   verbs:
   - get
   - list
   - watch
   - patch
+- apiGroups:
+  - ''
+  resources:
+  - nodes
+  verbs:
+  - list
+  - watch
 - apiGroups:
   - scheduling.run.ai
   resources:
@@ -468,6 +476,7 @@ spec:
             - system:serviceaccount:kube-system:horizontal-pod-autoscaler
             - system:serviceaccount:kai-scheduler:pod-grouper
             - system:serviceaccount:kai-scheduler:binder
+          disruption: {}
           kind: OperatorConfiguration
           leaderElection:
             enabled: true
@@ -745,6 +754,43 @@ webhooks:
     scope: Cluster
   sideEffects: None
   timeoutSeconds: 10
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: grove-eviction-validating-webhook
+  labels:
+    app.kubernetes.io/component: grove-eviction-validating-webhook
+    app.kubernetes.io/name: grove-operator
+    app.kubernetes.io/part-of: grove
+    chart: grove-charts-0.1.0
+    release: grove
+webhooks:
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: grove-operator
+      namespace: grove-system
+      port: 9443
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: request.name.matches('^(.+-[0-9]+-.+-|.{58})[a-z0-9]{5}$')
+    name: may-be-groves
+  matchPolicy: Exact
+  name: eviction.validating.webhooks.grove.io
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    resources:
+    - pods/eviction
+    scope: Namespaced
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 4
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -49,6 +49,9 @@ config:
   startup:
     # By default the operator's image, which the workloads' nodes must then be able to pull.
     image: ""
+  # `defaultBudget: {maxUnavailable: 1}` protects every group and standalone clique that has no
+  # disruptionBudget of its own. `nodeSignals` lists the taints and labels that make units move.
+  disruption: {}
 
 crdInstaller:
   # Upgrade the CRDs in an init container. Helm itself installs them once, and never upgrades them.
@@ -127,6 +130,8 @@ webhooks:
   podCliqueSetValidationWebhook: {annotations: {}, labels: {}}
   clusterTopologyValidationWebhook: {annotations: {}, labels: {}}
   authorizerWebhook: {annotations: {}, labels: {}}
+  # Without annotations of its own, it gets those of podCliqueSetValidationWebhook.
+  evictionWebhook: {annotations: {}, labels: {}}
 
 webhookServerSecret:
   # In `auto` mode, render an empty Secret for the operator to fill, instead of letting it make its

@@ -12,6 +12,7 @@ from grove.api.config import OperatorConfiguration, Servers
 from grove.plan.model.environment import Environment
 from grove.preflight import Leadership, check_cluster
 from grove.reconcilers import binding, podclique, podcliqueset, podgang, scalinggroup
+from grove.reconcilers.shared.admission import EvictionDriver
 from grove.reconcilers.shared.driver import Driver
 from grove.reconcilers.shared.informers import Informers
 from grove.runtime import listeners
@@ -63,7 +64,8 @@ async def run(
         driver = Driver(client, informers)
         manager = _manager(informers, driver, elector)
         manager.runnables |= leadership.services()
-        admission = WebhookServer(config, webhook_endpoint, home, admission_client, driver)
+        budgets = EvictionDriver(admission_client, informers, driver.context)
+        admission = WebhookServer(config, webhook_endpoint, home, admission_client, driver, budgets)
         admission.join(manager, stop)
         for setting in _ignored_settings(config, environment, admitting=admission.is_wanted):
             log.warning("Ignoring a setting", setting=setting)

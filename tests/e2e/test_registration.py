@@ -17,6 +17,7 @@ from tests.support.waiting import eventually
 OURS = [
     "grove-external-podcliqueset-defaulting-webhook",
     "grove-external-clustertopology-validating-webhook",
+    "grove-external-grove-eviction-validating-webhook",
     "grove-external-podcliqueset-validating-webhook",
 ]
 
@@ -29,7 +30,7 @@ async def registered(sandbox):
 async def test_stale_configurations_are_replaced_and_a_clean_exit_leaves_none(operator, ns):
     await operator.unregister()
     await operator.start(config={"authorizer": {"enabled": True}}, webhook_url=True)
-    assert len(await registered(ns.sandbox)) == 4
+    assert len(await registered(ns.sandbox)) == 5
 
     await operator.start(webhook_url=True)
     assert await registered(ns.sandbox) == OURS
@@ -47,7 +48,7 @@ async def test_a_crash_blocks_no_edit(operator, ns):
 
     operator.kill()
 
-    assert len(await registered(ns.sandbox)) == 4
+    assert len(await registered(ns.sandbox)) == 5
     assert (await ns.apply(pcs(clique("w", 2))))["metadata"]["generation"] == 2
     await ns.kubectl("label", "pclq/app-0-w", "team=x")
 

@@ -2,27 +2,35 @@
 
 import json
 from collections import Counter
+from types import SimpleNamespace
 
 import yaml
 
+from grove.api import kinds
 from grove.offline.render import render
+from grove.plan.reconcile.evictions import Evictions
 from grove.plan.validation import validate_set
 from grove.webhooks import protocol
 from grove.webhooks.admission.edits import BindingAdmission, SetAdmission
+from grove.webhooks.admission.evictions import EvictionAdmission
 from grove.webhooks.admission.schemas import read
+from tests.support.drains import eviction
 from tests.support.fuzzing import attempts, mutated
 from tests.support.manifests import (
     EVERY_SCHEDULER,
     ROOT,
     binding,
+    budget,
     chat,
     clique,
     on_kai,
     on_volcano,
     pcs,
 )
+from tests.support.simulation import Simulation
 from tests.support.views import NothingStored, environment
 
+ENVELOPE = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
 ENVIRONMENT = environment(EVERY_SCHEDULER)
 EXAMPLES = [
     document
@@ -52,8 +60,7 @@ def damaged_request(sound, chance):
         old = mutated(sound, chance) if chance.random() < 0.5 else sound
         request |= {"operation": "UPDATE", "oldObject": old}
     request = mutated(request, chance) if chance.random() < 0.1 else request
-    envelope = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
-    return json.dumps(envelope | {"request": request}).encode()
+    return json.dumps(ENVELOPE | {"request": request}).encode()
 
 
 async def verdict(handler, body):
@@ -63,7 +70,10 @@ async def verdict(handler, body):
         assert str(error)  # noqa: PT017
         return "malformed"
     response = json.loads(answer.encode("u"))["response"]
-    assert response["allowed"] or response["status"]["details"]["causes"]
+    if response.get("status", {}).get("code") == 429:
+        assert "disruptionBudget needs" in response["status"]["message"]
+    else:
+        assert response["allowed"] or response["status"]["details"]["causes"]
     return "admitted" if response["allowed"] else "refused"
 
 
@@ -82,6 +92,24 @@ async def test_of_a_binding():
     admission, verdicts = BindingAdmission(NothingStored(ENVIRONMENT)), Counter()
     for chance in attempts(250):
         verdicts[await verdict(admission.validate, damaged_request(binding(kai="t"), chance))] += 1
+    assert len(verdicts) == 3, verdicts
+
+
+async def test_of_an_eviction():
+    sim = Simulation(pcs(clique("w") | budget(0))).settle()
+    evictions, (name,) = Evictions(sim.harness.context), sim.names(kinds.POD)
+
+    async def admit(pod, *, dry_run):
+        return sim.harness.admit_eviction(pod, dry_run=dry_run)
+
+    budgets = SimpleNamespace(component_of=evictions.component_of, admit=admit)
+    admission, verdicts = EvictionAdmission(sim.harness.view, budgets), Counter()
+    kind = {"group": "policy", "version": "v1", "kind": "Eviction"}
+    sound = {"uid": "u", "kind": kind, "operation": "CREATE", "namespace": "demo", "name": name}
+    sound |= {"dryRun": False, "object": eviction(name, dryRun=["All"])}
+    for chance in attempts(250):
+        body = json.dumps(ENVELOPE | {"request": mutated(sound, chance)}).encode()
+        verdicts[await verdict(admission.validate, body)] += 1
     assert len(verdicts) == 3, verdicts
 
 

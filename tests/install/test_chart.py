@@ -6,10 +6,12 @@ import re
 import pytest
 import yaml
 
+from grove.api.config import Disruption
 from grove.api.config_file import parse_configuration
 from grove.cli.config import load_environment
 from grove.webhooks import configurations
 from grove.webhooks.admission.authorizer import ALWAYS_EXEMPT
+from grove.webhooks.configurations import EVICTIONS
 from tests.support import chart, monitoring
 from tests.support.manifests import GANG_SCHEDULING, ROOT
 
@@ -82,6 +84,7 @@ async def test_objects_have_go_groves_names_and_the_deployment_its_selector():
         ("MutatingWebhookConfiguration", "podcliqueset-defaulting-webhook"),
         ("ValidatingWebhookConfiguration", "podcliqueset-validating-webhook"),
         ("ValidatingWebhookConfiguration", "clustertopology-validating-webhook"),
+        ("ValidatingWebhookConfiguration", "grove-eviction-validating-webhook"),
     }
     assert manifests[OPERATOR]["spec"]["selector"]["matchLabels"] == {
         "app.kubernetes.io/name": "grove-operator",
@@ -140,7 +143,10 @@ async def test_with_manual_certificates_the_secret_is_mounted_and_out_of_the_ope
     manifests = await chart.render(
         {
             "config": {"server": {"webhooks": {"certProvisionMode": "manual"}}},
-            "webhooks": {"podCliqueSetDefaultingWebhook": {"annotations": injected}},
+            "webhooks": {
+                "podCliqueSetDefaultingWebhook": {"annotations": injected},
+                "podCliqueSetValidationWebhook": {"annotations": injected},
+            },
         }
     )
 
@@ -149,7 +155,20 @@ async def test_with_manual_certificates_the_secret_is_mounted_and_out_of_the_ope
     assert "caBundle" not in defaulting["webhooks"][0]["clientConfig"]
     assert pod_of(manifests)["volumes"][-1]["secret"] == {"secretName": chart.SECRET_NAME}
     assert of_kind(manifests, "Secret") == []
-    assert not re.search("secrets|webhookconfig", str(of_kind(manifests, "Role", "ClusterRole")))
+    evictions = manifests[EVICTIONS.kind.kind, EVICTIONS.configuration]
+    assert evictions["metadata"]["annotations"] == injected
+    rules = [rule for role in of_kind(manifests, "Role", "ClusterRole") for rule in role["rules"]]
+    (rule,) = (rule for rule in rules if re.search("secrets|webhookconfig", str(rule)))
+    assert rule["resourceNames"] == [EVICTIONS.configuration]
+
+
+async def test_a_default_budget_and_node_signals_reach_the_operator():
+    disruption = {"defaultBudget": {"maxUnavailable": "25%"}, "nodeSignals": []}
+
+    given = config_of(await chart.render({"config": {"disruption": disruption}})).disruption
+
+    assert (given.default_budget.max_unavailable, given.node_signals) == ("25%", [])
+    assert config_of(await chart.render()).disruption == Disruption()
 
 
 async def test_a_tag_of_digits_stays_as_it_is():
@@ -174,12 +193,12 @@ LEVELS = [{"domain": "rack", "key": "rack"}]
     ("config", "resources"),
     [
         ({"network": {"autoMNNVLEnabled": True}}, "computedomains"),
-        ({"topologyAwareScheduling": {"enabled": True}}, "nodes"),
+        ({"topologyAwareScheduling": {"enabled": True}}, ""),
         (
             {"topologyAwareScheduling": {"enabled": True, "levels": LEVELS}},
-            "clustertopologybindings nodes",
+            "clustertopologybindings",
         ),
-        ({"scheduler": GANG_SCHEDULING}, "compositepodgroups nodes podgroups workloads"),
+        ({"scheduler": GANG_SCHEDULING}, "compositepodgroups podgroups workloads"),
     ],
     ids=["nvlink", "topology", "levels", "gangs"],
 )
@@ -243,6 +262,7 @@ async def test_only_the_operators_image_is_known_to_have_a_user(image, known):
         ("config.network=null", "network"),
         ("config.server.webhooks.secretName=", "secretName"),
         ("config.logLevel=loud", "logLevel"),
+        ("config.disruption.defaultBudget.maxUnavailable=true", "maxUnavailable"),
         ("config.server.webhooks.port=70000", "port"),
         ("config.leaderElection.leaseDuration=15sec", "leaseDuration"),
         ("config.scheduler.profiles[0].name=yunikorn", "name"),

@@ -11,23 +11,31 @@ import pytest
 import yaml
 
 from grove import __version__
-from grove.api import kinds
+from grove.api import kinds, labels
 from grove.runtime import errors
-from grove.runtime.api import Api
+from grove.runtime.api import Api, Selector
 from grove.runtime.client import Client, Limits
 from grove.runtime.credentials import POD_ACCOUNT, Credentials
 from grove.runtime.election import LEASES
 from grove.runtime.objects import Key
 from grove.sandbox.cluster import open_sandbox
 from grove.webhooks.certs import pki
-from grove.webhooks.configurations import DEFAULTING, MUTATING, VALIDATING, VALIDATION
+from grove.webhooks.configurations import DEFAULTING, EVICTIONS, MUTATING, VALIDATING, VALIDATION
 from tests.support import chart, monitoring
 from tests.support.audit import Audit
+from tests.support.drains import (
+    evict,
+    eviction_webhooks,
+    fails_closed_for,
+    lowest,
+    watching_units,
+)
 from tests.support.installation import open_installation, streaming
-from tests.support.manifests import EXPLICIT, clique, gpus, pcs
+from tests.support.manifests import EXPLICIT, HOST, budget, clique, gpus, group, pcs, pod_spec
 from tests.support.metrics import Scrape
 from tests.support.namespace import Namespace, uids
 from tests.support.operator import new_token
+from tests.support.placing import vacate
 from tests.support.proxy import kubeconfig_for
 from tests.support.waiting import eventually
 
@@ -36,7 +44,8 @@ pytestmark = pytest.mark.control_plane
 ELECTION = {"leaseDuration": "7s", "renewDeadline": "5s", "retryPeriod": "1s"}
 VALUES = {"config": {"leaderElection": ELECTION}}
 HOSTS = pki.service_names("grove-operator", chart.HOME, "cluster.local")
-ORDERED = pcs(clique("a"), clique("b", startsAfter=["a"]), cliqueStartupType=EXPLICIT)
+ORDERED = pcs(clique("a") | budget(0), clique("b", startsAfter=["a"]), cliqueStartupType=EXPLICIT)
+PROTECTED = pcs(clique("w") | budget(0))
 _numbers = itertools.count()
 
 
@@ -111,12 +120,61 @@ async def test_no_rotation_fails_a_request(installation, replicas, ns):
     assert await installation.secret() == fourth
 
 
-async def test_a_tool_that_heals_drift_finds_none(installation, replicas):
+async def test_a_tool_that_heals_drift_finds_none(installation, replicas, ns):
+    await ns.deploy(PROTECTED)
+    await fails_closed_for(ns, "app")
     rendered = await chart.render(installation.with_held_pods(VALUES))
     desired = json.dumps({"apiVersion": "v1", "kind": "List", "items": list(rendered.values())})
 
     flags = "--server-side", "--force-conflicts", "--field-manager=gitops", "--filename=-"
     assert await installation.sandbox.kubectl("diff", *flags, stdin=desired.encode()) == ""
+    await ns.clear()
+
+
+async def test_evictions_at_one_moment_through_both_replicas_keep_to_the_budget(replicas, ns):
+    """Five groups run 20 rounds each. Their pods fit only one node, so no substitute starts."""
+    pinned = pod_spec(nodeSelector={HOST: "rack0-node0"})
+    members = clique("l", podSpec=pinned), clique("w", podSpec=pinned)
+    groups = [group("g", "l", "w", replicas=3, **budget(1))]
+    sizes = {f"app-{number}-g": 2 for number in range(5)}
+    await ns.deploy(pcs(*members, replicas=len(sizes), groups=groups))
+    await fails_closed_for(ns, "app")
+
+    async def evict_everything(name, client):
+        """Returns the instances that have lost a pod, once the group is whole before that."""
+
+        async def ready_pods():
+            listed = await ns.list(kinds.POD, labels=Selector({labels.GROUP: name}))
+            ready = {n: pod["metadata"] for n, pod in listed.items() if is_serving(pod)}
+            assert len(ready) == 6
+            return ready
+
+        pods = await eventually(ready_pods)
+        answers = await asyncio.gather(*(evict(ns, pod, client=client) for pod in pods))
+        assert {answer.code for answer in answers if answer} <= {404, 429}
+        gone = (pods[pod] for pod, answer in zip(pods, answers, strict=True) if answer is None)
+        return {metadata["labels"][labels.GROUP_REPLICA] for metadata in gone}
+
+    async def run_rounds(name):
+        async with Client(Credentials(ns.sandbox.kubeconfig), "test") as client:
+            for _ in range(20):
+                # A replica whose cache lags may refuse all, and such a round does not count.
+                async def takes_one():
+                    return await evict_everything(name, client) or False
+
+                assert len(await eventually(takes_one)) == 1
+
+    async with watching_units(ns, sizes) as counts:
+        await asyncio.gather(*map(run_rounds, sizes))
+
+    assert lowest(counts) == dict.fromkeys(sizes, 2)
+    for scrape in [await Scrape.of(pod) for pod in replicas]:
+        assert scrape("grove_evictions_refused_total", namespace=ns.name, reason="Budget") >= 50
+    await vacate(ns)
+
+
+def is_serving(pod):
+    return pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
 
 
 async def test_a_blanked_bundle_is_written_again(installation, replicas, ns):
@@ -274,6 +332,24 @@ async def test_a_scrape_says_what_happened_and_has_all_that_the_alerts_and_dashb
     assert idle("workqueue_depth", controller="podclique") is None
     requests = "controller_runtime_webhook_requests_total"
     assert sum(each(requests, webhook=VALIDATION.path, code="200") for each in (scrape, idle)) >= 3
+
+    # One of the two pods finds a substitute on the other node, and the other cannot.
+    pinned = clique("stuck", podSpec=pod_spec(nodeSelector={HOST: "rack0-node0"}))
+    await ns.deploy(pcs(clique("free") | budget(0), pinned | budget(0), name="drained"))
+    await fails_closed_for(ns, "drained")
+    pods, drained = await ns.pods(), app | {"podcliqueset": "drained"}
+    for hostname in ("drained-0-free-0", "drained-0-stuck-0"):
+        assert (await evict(ns, pods[hostname]["metadata"]["name"])).code == 429
+
+    async def has_moved_one():
+        scrape = await Scrape.of(leader)
+        assert scrape("grove_moves_total", **drained, cause="eviction") == 1
+        assert scrape("grove_eviction_wait_seconds", **drained)
+        return scrape
+
+    scrape = await eventually(has_moved_one)
+    scrape.samples += (await Scrape.of(standby)).samples  # Either may have refused.
+    assert scrape("grove_evictions_refused_total", **drained) == 2
     assert monitoring.missing_from(scrape) == []
     assert await monitoring.refused_by_prometheus(tmp_path) == []
 
@@ -290,6 +366,8 @@ async def test_upgrade_rollback_and_uninstall_restart_no_workload(installation, 
         == f"grove-operator:{__version__}"
     )
 
+    await fails_closed_for(ns, "app")
+    guard = await ns.api(VALIDATING).get(Key("", EVICTIONS.configuration))
     gangs = await crds.get(Key("", kinds.GANG.resource))
     older = json.loads(json.dumps(gangs["spec"]).replace("placementScore", "formerScore"))
     await crds.patch(Key("", kinds.GANG.resource), {"spec": older})
@@ -302,6 +380,9 @@ async def test_upgrade_rollback_and_uninstall_restart_no_workload(installation, 
     assert (await crds.get(Key("", kinds.GANG.resource)))["spec"] == gangs["spec"]
     await installation.helm("rollback", "grove")
     await installation.settled()
+    # The generation would show it if Helm had removed the operator's additions for a moment.
+    kept = await ns.api(VALIDATING).get(Key("", EVICTIONS.configuration))
+    assert kept["metadata"]["generation"] == guard["metadata"]["generation"]
     other_lease = {"config": {"leaderElection": {"resourceName": "other"}}}
     planned = "upgrade", "grove", chart.CHART, "--dry-run=server"
     assert "type: Recreate" in (await installation.helm(*planned, values=other_lease)).stdout
@@ -313,7 +394,7 @@ async def test_upgrade_rollback_and_uninstall_restart_no_workload(installation, 
     await eventually(has_no_certificate)
 
 
-async def test_with_manual_certificates_it_follows_the_files_and_writes_nothing(installation, ns):
+async def test_with_manual_certificates_it_follows_the_files_and_writes_no_bundle(installation, ns):
     def issued():
         return pki.renew(authority.data | {"tls.crt": b""}, HOSTS, datetime.now(UTC)).data
 
@@ -342,5 +423,14 @@ async def test_with_manual_certificates_it_follows_the_files_and_writes_nothing(
         await installation.rotated(first)
 
     assert stream.failures == []
-    touched = {entry["objectRef"]["resource"] for entry in audit.news("objectRef")}
-    assert touched.isdisjoint({"secrets", MUTATING.plural, VALIDATING.plural})
+    await ns.deploy(PROTECTED)
+    await fails_closed_for(ns, "app")
+    protected = (await ns.pods())["app-0-w-0"]["metadata"]["name"]
+    assert (await evict(ns, protected, dryRun=["All"])).code == 429
+    own, added = await eviction_webhooks(ns)
+    assert added["clientConfig"] == own["clientConfig"]
+    assert await installation.bundles() == {authority.data["ca.crt"]}
+    targets = (entry["objectRef"] for entry in audit.news("objectRef"))
+    guarded = "secrets", MUTATING.plural, VALIDATING.plural
+    touched = {target["name"] for target in targets if target["resource"] in guarded}
+    assert touched == {EVICTIONS.configuration}

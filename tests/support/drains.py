@@ -8,15 +8,24 @@ from contextlib import asynccontextmanager
 from grove.api import labels
 from grove.runtime.client import Request
 from grove.runtime.errors import ApiError
+from grove.runtime.objects import Key
+from grove.webhooks.configurations import EVICTIONS
+from tests.support.waiting import eventually
 
 
-async def drain(sandbox, *nodes, timeout=120):
+async def drain(sandbox, *nodes, timeout=120, selector=""):
     """Cordons the nodes, and runs `kubectl drain` on all at once. Returns what it printed.
 
     kubectl repeats a refused eviction every 5 s. After `timeout` seconds, SandboxError is raised.
+    A label `selector` spares the pods that other tests have left.
     """
     await sandbox.kubectl("cordon", *nodes)
-    flags = "--force", "--delete-emptydir-data", f"--timeout={timeout}s"
+    flags = (
+        "--force",
+        "--delete-emptydir-data",
+        f"--timeout={timeout}s",
+        f"--pod-selector={selector}",
+    )
     drains = (sandbox.kubectl("drain", node, *flags, with_warnings=True) for node in nodes)
     results = await asyncio.gather(*drains, return_exceptions=True)
     if failure := next((each for each in results if isinstance(each, Exception)), None):
@@ -47,6 +56,20 @@ async def evict(ns, name, *, query=None, client=None, **delete_options):
     except ApiError as error:
         return error
     return None
+
+
+async def eviction_webhooks(ns):
+    return (await ns.api(EVICTIONS.kind).get(Key("", EVICTIONS.configuration)))["webhooks"]
+
+
+async def fails_closed_for(ns, *sets):
+    """Waits until the chart's configuration has the webhook with the policy Fail for these sets."""
+
+    async def check():
+        strict = str([w for w in await eviction_webhooks(ns) if w["failurePolicy"] == "Fail"])
+        return all(f"{ns.name}/{name}" in strict for name in sets)
+
+    await eventually(check)
 
 
 def whole_units(ready_pods, sizes):

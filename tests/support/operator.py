@@ -13,7 +13,7 @@ from grove.runtime.client import Request
 from grove.runtime.election import LEASES
 from grove.runtime.errors import ApiError, NotFound
 from grove.runtime.objects import ApiResource, Key
-from grove.sandbox.cluster import LASTING_LEASE
+from grove.sandbox.cluster import GROVE, LASTING_LEASE
 from grove.sandbox.processes import Process
 from grove.webhooks.configurations import MUTATING, VALIDATING
 from grove.webhooks.registration import is_in_effect
@@ -77,7 +77,7 @@ class Operator:
         """`config` is an OperatorConfiguration's content. `webhooks` are the chart's, behind its
         Service, and with `webhook_url` the operator registers its own. With `released`, the
         operator and its chart are those of the last release. With `keeps_lease`, a Lease that is
-        held is not removed first."""
+        held is not removed first. With `cold`, it is a process of its own and no fork."""
         self.kill()
         sandbox, config = self._sandbox, options.get("config", {})
         released = options.get("released", False)
@@ -111,6 +111,8 @@ class Operator:
         )
         if options.get("released"):
             self.process = sandbox.processes.start(name, release.command(*arguments))
+        elif options.get("cold"):
+            self.process = sandbox.processes.start(name, [*GROVE, *arguments])
         else:
             with Path(os.devnull).open("rb") as nothing, log.open("ab") as output:
                 fork = Fork(arguments, nothing, output, output, sandbox.folder, next(self._servers))
@@ -151,12 +153,12 @@ class Operator:
         *lines, _unfinished = self.process.log.read_bytes()[self._log_start :].split(b"\n")
         return [json.loads(line) for line in lines]
 
-    async def says(self, message):
+    async def says(self, message, **patience):
         def check():
             self.process.check_running()
             return any(message in entry["msg"] for entry in self.log())
 
-        await eventually(check)
+        await eventually(check, **patience)
 
     async def _grant(self, manifests, further_rules):
         await self._sandbox.ensure_namespace(chart.HOME)

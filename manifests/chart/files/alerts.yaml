@@ -85,6 +85,14 @@ groups:
         annotations:
           summary: "{{ $value }} gangs of {{ $labels.namespace }}/{{ $labels.podcliqueset }} have no nodes."
           description: The set's condition Progressing says what they need.
+      - alert: GroveDrainBlocked
+        # A drain also waits while a substitute loads its model, which is no fault.
+        expr: >-
+          max by (namespace, podcliqueset) (grove_eviction_wait_seconds{job="grove-operator"}) > 1800
+        labels: {severity: warning}
+        annotations:
+          summary: "A drain has waited for {{ $labels.namespace }}/{{ $labels.podcliqueset }} for {{ $value | humanizeDuration }}."
+          description: The set's condition Moving says what the drain waits for.
       - alert: GroveGangTerminated
         expr: >-
           sum by (namespace, podcliqueset, cause)

@@ -306,3 +306,34 @@ configurations:
           || k in object) && object.metadata.all(k, k in ["finalizers", "managedFields"] || k in oldObject.metadata
           && object.metadata[k] == oldObject.metadata[k]) && oldObject.metadata.all(k, k in ["finalizers",
           "managedFields"] || k in object.metadata))'
+  evictionWebhook:
+    apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingWebhookConfiguration
+    metadata:
+      name: grove-eviction-validating-webhook
+      labels:
+        app.kubernetes.io/managed-by: grove-operator
+    webhooks:
+    - name: eviction.validating.webhooks.grove.io
+      clientConfig:
+        service:
+          path: /webhooks/validate-eviction
+      admissionReviewVersions:
+      - v1
+      failurePolicy: Ignore
+      matchPolicy: Exact
+      sideEffects: NoneOnDryRun
+      timeoutSeconds: 4
+      rules:
+      - apiGroups:
+        - ''
+        apiVersions:
+        - v1
+        resources:
+        - pods/eviction
+        operations:
+        - CREATE
+        scope: Namespaced
+      matchConditions:
+      - name: may-be-groves
+        expression: request.name.matches('^(.+-[0-9]+-.+-|.{58})[a-z0-9]{5}$')

@@ -109,12 +109,16 @@ rules:
     resourceNames: {{- toYaml $ofKind | nindent 6 }}
     verbs: [get, list, watch, patch]
   {{- end }}
+  {{- else }}
+  # To name the pods whose evictions must wait while no replica answers.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [{{ (.Files.Get "files/webhooks.yaml" | fromYaml).configurations.evictionWebhook.metadata.name }}]
+    verbs: [get, list, watch, patch]
   {{- end }}
-  {{- if or $topology $gangs }}
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
-  {{- end }}
   {{- if $gangs }}
   - apiGroups: [scheduling.k8s.io]
     resources: [workloads, podgroups, compositepodgroups]

@@ -6,6 +6,11 @@
 {{- range $key, $configuration := $generated.configurations }}
 {{- if or (ne $key "authorizerWebhook") $values.config.authorizer.enabled }}
 {{- $own := get $values.webhooks $key | default dict }}
+{{- $annotations := $own.annotations }}
+{{- /* Values from before this webhook existed must get it a caBundle too. */}}
+{{- if and (eq $key "evictionWebhook") (not $annotations) }}
+  {{- $annotations = $values.webhooks.podCliqueSetValidationWebhook.annotations }}
+{{- end }}
 {{- /* The operator writes each path, with a token. One without a token stays while it is in use. */}}
 {{- $paths := dict }}
 {{- if not $manual }}
@@ -31,8 +36,8 @@ kind: {{ $configuration.kind }}
 metadata:
   name: {{ $configuration.metadata.name }}
   labels: {{- include "grove.labels" (list $ $configuration.metadata.name $own) | nindent 4 }}
-  {{- if and $manual $own.annotations }}
-  annotations: {{- toYaml $own.annotations | nindent 4 }}
+  {{- if and $manual $annotations }}
+  annotations: {{- toYaml $annotations | nindent 4 }}
   {{- end }}
 webhooks: {{- toYaml $configuration.webhooks | nindent 2 }}
 {{- end }}

@@ -1,5 +1,6 @@
 """The verbs of the Kubernetes API for one kind, with no cache, and their selectors."""
 
+import copy
 import random
 from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import aclosing
@@ -97,6 +98,14 @@ class Api(Generic[T]):
         self.resource, self.model = resource, model
         self._client = client
         self._codec = Codec(model, optional_fields)
+
+    def through(self, client: Client | None) -> Self:
+        """Return an Api for the same kind that sends with `client`, if one is given."""
+        if client is None:
+            return self
+        other = copy.copy(self)
+        other._client = client
+        return other
 
     async def get(self, key: Key) -> T:
         return self._codec.object(await self._call("GET", self._path(*key)))

@@ -11,6 +11,7 @@ import structlog
 
 from grove.runtime import errors
 from grove.runtime.api import MATCH_ALL, Api, PatchType, Selector
+from grove.runtime.client import Client
 from grove.runtime.codec import Bookmark
 from grove.runtime.flowcontrol import exponential_delay
 from grove.runtime.objects import Json, Key, Metadata, Object, is_newer, key_of
@@ -137,7 +138,8 @@ class Informer(Store[T]):
     def _is_final(self, error: errors.ApiError) -> bool:
         return not self.resource_version and error.code in (401, 403, 404)
 
-    # Requests whose results show in the store as soon as they return.
+    # Requests whose results show in the store as soon as they return. Those that take a `client`
+    # send with it instead of the informer's own.
 
     async def create(self, manifest: Json) -> T:
         seen = self.resource_version
@@ -157,16 +159,18 @@ class Informer(Store[T]):
         if_unchanged: bool = True,
         type_: PatchType = PatchType.MERGE,
         subresource: str = "",
+        client: Client | None = None,
     ) -> T:
         """Patch this very object, never a namesake, and by default only in this very version."""
         key = Key(target.namespace, target.name)
         version = target.resource_version
         guard = {"resourceVersion": version} if if_unchanged else {"uid": target.uid}
         patch = patch | {"metadata": patch.get("metadata", {}) | guard}
+        api = self.api.through(client)
         try:
-            obj = await self.api.patch(key, patch, type_=type_, subresource=subresource)
+            obj = await api.patch(key, patch, type_=type_, subresource=subresource)
         except (errors.Conflict, errors.NotFound):
-            await self._refresh(target)
+            await self._refresh(target, client)
             raise
         return self._remember_if_selected(obj)
 
@@ -187,21 +191,23 @@ class Informer(Store[T]):
         else:
             self._remember_if_selected(terminating)
 
-    async def get_live(self, key: Key) -> T:
+    async def get_live(self, key: Key, client: Client | None = None) -> T:
         """Get an object from the server. It need not carry the informer's labels."""
-        return self._remember_if_selected(await self.api.get(key))
+        return self._remember_if_selected(await self.api.through(client).get(key))
 
-    async def list_live(self, namespace: str, labels: Mapping[str, str]) -> list[T]:
+    async def list_live(
+        self, namespace: str, labels: Mapping[str, str], client: Client | None = None
+    ) -> list[T]:
         """List from the server, as is needed after a write whose outcome is unknown."""
-        listing = await self.api.list(namespace, labels=self.labels.equal(labels))
+        listing = await self.api.through(client).list(namespace, labels=self.labels.equal(labels))
         return [self._remember_if_selected(obj) for obj in listing.items]
 
-    async def _refresh(self, stale: Metadata) -> None:
+    async def _refresh(self, stale: Metadata, client: Client | None = None) -> None:
         """Re-read a stale object, so that the next reconcile sees it however far the watch lags."""
         key = Key(stale.namespace, stale.name)
         with suppress(errors.ClientError):
             try:
-                await self.get_live(key)
+                await self.get_live(key, client)
             except errors.NotFound:
                 self.forget(key, stale.uid)
 

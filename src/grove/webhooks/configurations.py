@@ -3,23 +3,36 @@
 import json
 import secrets
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from grove.api import kinds, labels
-from grove.api.base import Manifest
+from grove.api.base import Manifest, View
 from grove.api.crds import DEFINITIONS
 from grove.api.kinds import Kind
+from grove.api.meta import ObjectMeta
 
 _API = "admissionregistration.k8s.io/v1"
 MUTATING = Kind(_API, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations")
 VALIDATING = Kind(_API, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations")
 
 TIMEOUT_SECONDS = 10
+EVICTION_TIMEOUT_SECONDS = 4
+"""Short, since a pod of others whose name looks like Grove's waits this long if Grove hangs."""
 CERTIFICATE_COMPONENT = "webhook"
+
+GENERATED_PREFIX, GENERATED_SUFFIX = 58, "[a-z0-9]{5}"
+"""The API server names a pod by at most this much of `generateName`, and a random suffix."""
+
+
+@dataclass(frozen=True, slots=True)
+class StoredConfiguration(View):
+    metadata: ObjectMeta
+    webhooks: tuple[Manifest, ...] = ()
 
 
 class Hook(NamedTuple):
-    """One of Grove's webhooks. Its names and path are those of Go Grove."""
+    """One of Grove's webhooks. Its names and path are those of Go Grove, if that has it too."""
 
     kind: Kind
     configuration: str
@@ -48,7 +61,13 @@ BINDINGS = Hook(
     "clustertopology.validating.webhooks.grove.io",
     "/webhooks/validate-clustertopology",
 )
-HOOKS = (AUTHORIZER, BINDINGS, DEFAULTING, VALIDATION)
+EVICTIONS = Hook(
+    VALIDATING,
+    "grove-eviction-validating-webhook",
+    "eviction.validating.webhooks.grove.io",
+    "/webhooks/validate-eviction",
+)
+HOOKS = (AUTHORIZER, BINDINGS, DEFAULTING, EVICTIONS, VALIDATION)
 
 
 def _cel_changed(field: str, apart_from: str = "") -> str:
@@ -84,6 +103,10 @@ _ONLY_REMOVES_FINALIZERS = (
     "object.metadata.finalizers.all(f, f in oldObject.metadata.finalizers)) && "
     f"{_cel_same('', 'metadata')} && {_cel_same('.metadata', 'finalizers', 'managedFields')}"
 )
+# SET-INDEX-CLIQUE-SUFFIX, or a name that was cut short, perhaps before its index.
+_MAY_BE_OURS = (
+    f"request.name.matches('^(.+-[0-9]+-.+-|.{{{GENERATED_PREFIX}}}){GENERATED_SUFFIX}$')"
+)
 
 
 def configuration(
@@ -94,7 +117,7 @@ def configuration(
     failure_policy: Literal["Fail", "Ignore"] = "Fail",
 ) -> Manifest:
     edited = kinds.BINDING if hook is BINDINGS else kinds.SET
-    scope = _authorizer_scope(exempt_users) if hook is AUTHORIZER else _edits_of(edited)
+    scopes = {AUTHORIZER: _authorizer_scope(exempt_users), EVICTIONS: _evictions()}
     webhook: Manifest = {
         "name": hook.name,
         "clientConfig": client_config(hook),
@@ -104,7 +127,7 @@ def configuration(
         "sideEffects": "None",
         "timeoutSeconds": TIMEOUT_SECONDS,
     }
-    webhooks = [webhook | scope]
+    webhooks = [webhook | scopes.get(hook, _edits_of(edited))]
     if hook is BINDINGS:  # A deletion is only warned about, so it must not need an operator.
         deletion = {"name": f"deletion.{hook.name}", "rules": [_rule(edited, "DELETE")]}
         webhooks.append(webhook | deletion | {"failurePolicy": "Ignore"})
@@ -120,6 +143,17 @@ def _edits_of(kind: Kind) -> Manifest:
     return {
         "rules": [_rule(kind, "CREATE", "UPDATE")],
         "matchConditions": [{"name": "is-an-edit", "expression": _IS_AN_EDIT}],
+    }
+
+
+def _evictions() -> Manifest:
+    """Fails open, so that no outage holds other pods. See `protected_pods` for the rest."""
+    return {
+        "failurePolicy": "Ignore",
+        "sideEffects": "NoneOnDryRun",
+        "timeoutSeconds": EVICTION_TIMEOUT_SECONDS,
+        "rules": [_rule(kinds.POD, "CREATE") | {"resources": ["pods/eviction"]}],
+        "matchConditions": [{"name": "may-be-groves", "expression": _MAY_BE_OURS}],
     }
 
 

@@ -43,10 +43,12 @@ class AdmissionRequest(Model):
     user_info: UserInfo = UserInfo()
     object: Manifest | None = None
     old_object: Manifest | None = None
+    dry_run: bool = False
 
     def expect(self, kind: Kind) -> None:
         if (self.kind.group, self.kind.kind) != (kind.group, kind.kind):
-            raise MalformedRequest(f"this path admits a {kind.kind}, not a {self.kind.kind[:100]}")
+            wanted = f"{'an' if kind.kind[0] in 'AEIOU' else 'a'} {kind.kind}"
+            raise MalformedRequest(f"this path admits {wanted}, not a {self.kind.kind[:100]}")
 
 
 class MalformedRequest(Exception):

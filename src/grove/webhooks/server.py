@@ -10,22 +10,30 @@ from pathlib import Path
 
 import structlog
 from aiohttp import web
-from prometheus_client import Counter, Gauge, Histogram
 
 from grove.api.config import OperatorConfiguration
 from grove.runtime.client import Client
 from grove.runtime.errors import ClientError
 from grove.runtime.listeners import ListenError, listening
 from grove.runtime.manager import Manager
-from grove.runtime.metrics import SECONDS
 from grove.runtime.objects import Key
 from grove.webhooks import WebhookError, configurations, protocol
-from grove.webhooks.admission import ClusterState
+from grove.webhooks.admission import Budgets, ClusterState
 from grove.webhooks.admission.authorizer import ALWAYS_EXEMPT, Authorizer, own_user_name
 from grove.webhooks.admission.edits import BindingAdmission, SetAdmission
+from grove.webhooks.admission.evictions import EvictionAdmission
 from grove.webhooks.certs import tls
 from grove.webhooks.certs.rotation import CertificateRotator
-from grove.webhooks.configurations import AUTHORIZER, BINDINGS, DEFAULTING, VALIDATION, Hook
+from grove.webhooks.configurations import (
+    AUTHORIZER,
+    BINDINGS,
+    DEFAULTING,
+    EVICTIONS,
+    VALIDATION,
+    Hook,
+)
+from grove.webhooks.metrics import IN_FLIGHT, LATENCY, PANICS, REQUESTS
+from grove.webhooks.protected_pods import keep_failing_closed
 from grove.webhooks.protocol import AdmissionRequest, AdmissionResponse, MalformedRequest
 from grove.webhooks.registration import Endpoint, registered
 
@@ -36,23 +44,6 @@ Handler = Callable[[AdmissionRequest], Awaitable[AdmissionResponse]]
 MAX_BODY = 7 * 1024 * 1024
 """Room for two objects of the API server's largest size, and the envelope."""
 _DRAIN_SECONDS = 1
-
-# The metrics have controller-runtime's names.
-REQUESTS = Counter(
-    "controller_runtime_webhook_requests_total",
-    "Admission requests, by HTTP status. A refusal is answered with 200.",
-    ["webhook", "code"],
-)
-LATENCY = Histogram(
-    "controller_runtime_webhook_latency_seconds",
-    "How long an admission request takes.",
-    ["webhook"],
-    buckets=SECONDS,
-)
-IN_FLIGHT = Gauge(
-    "controller_runtime_webhook_requests_in_flight", "Admission requests under way.", ["webhook"]
-)
-PANICS = Counter("controller_runtime_webhook_panics_total", "Admission requests that crashed.")
 
 
 @asynccontextmanager
@@ -166,15 +157,18 @@ class WebhookServer:
         namespace: str,
         client: Client,
         cluster: ClusterState,
+        budgets: Budgets,
     ) -> None:
         self._config = config
         self._listener = listener = config.server.webhooks
         self._endpoint = endpoint
         self._client = client
         self._cluster = cluster
+        self._budgets = budgets
+        self._is_installed = endpoint is None and bool(namespace)
         self._rotation = None
         manual = listener.cert_provision_mode == "manual"
-        if endpoint is None and not manual and namespace:
+        if self._is_installed and not manual:
             keys = Key(namespace, listener.secret_name), Key(namespace, listener.service_name)
             self._rotation = CertificateRotator(client, *keys, config.network.cluster_domain)
         self.is_wanted = endpoint is not None or manual or self._rotation is not None
@@ -194,6 +188,12 @@ class WebhookServer:
             await (manager.synced if self._endpoint is None else manager.started).wait()
             await self._serve(stop)
 
+        async def protect() -> None:
+            await manager.started.wait()
+            await keep_failing_closed(self._client, self._cluster.view, self._budgets.protects)
+
+        if self._is_installed:
+            manager.runnables["the protected-pods controller"] = protect
         if self.is_wanted:
             manager.runnables["the admission server"] = serve
         if self._rotation is not None:
@@ -233,7 +233,7 @@ class WebhookServer:
                     await drain()
 
     def _is_configured(self, path: str) -> bool:
-        """Checks the path's token. Manual mode has none, as Grove cannot write it anywhere."""
+        """Checks the path's token. Manual mode has none, as the paths are the user's to write."""
         if self._endpoint is not None:
             return secrets.compare_digest(path.rpartition("/")[2].encode(), self._token.encode())
         return self._rotation is None or self._rotation.is_configured(path)
@@ -252,6 +252,7 @@ class WebhookServer:
             DEFAULTING: sets.default,
             VALIDATION: sets.validate,
             BINDINGS: BindingAdmission(self._cluster).validate,
+            EVICTIONS: EvictionAdmission(self._cluster.view, self._budgets).validate,
         }
         if not authorizer.enabled:
             return hooks, []

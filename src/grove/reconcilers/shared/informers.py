@@ -100,10 +100,12 @@ class Informers:
         if wait:
             await informer.synced.wait()
 
-    async def get_live(self, kind: Kind, key: Key) -> ObjectMeta | None:
+    async def get_live(
+        self, kind: Kind, key: Key, client: Client | None = None
+    ) -> ObjectMeta | None:
         """Reads an object into the store that watches it, and returns its metadata."""
         try:
-            obj = await self.by_kind[kind].get_live(key)
+            obj = await self.by_kind[kind].get_live(key, client)
         except errors.NotFound:
             return None
         except errors.Unreadable:

@@ -1,13 +1,16 @@
-"""The admission handlers: defaulting, validation and the authorizer."""
+"""The admission handlers: defaulting, validation, evictions and the authorizer."""
 
 from collections.abc import Mapping
 from typing import Protocol
 
 from grove.api.meta import ObjectMeta
+from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet, SetTemplate
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment
 from grove.plan.model.view import View
+from grove.plan.reconcile.evictions import Verdict
+from grove.runtime.objects import Key
 
 
 class ClusterState(Protocol):
@@ -20,3 +23,11 @@ class ClusterState(Protocol):
     def environment_of(self, pcs: PodCliqueSet) -> Environment: ...
     def sets_bound_to(self, binding: str) -> Mapping[str, SetTemplate]: ...
     async def look_for_binding(self, name: str) -> None: ...
+
+
+class Budgets(Protocol):
+    """Decides about evictions by the disruption budgets, and records them in the cluster."""
+
+    def protects(self, clique: PodClique) -> bool: ...
+    def component_of(self, pod: Key) -> Key | None: ...
+    async def admit(self, pod: Key, *, dry_run: bool) -> Verdict: ...

@@ -8,7 +8,6 @@ import asyncio
 import base64
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ import structlog
 from cryptography import x509
 
 from grove.api import kinds, labels
-from grove.api.base import Manifest, View
+from grove.api.base import Manifest
 from grove.api.core import Builtin
 from grove.api.meta import ObjectMeta
 from grove.runtime import errors
@@ -27,7 +26,14 @@ from grove.runtime.informer import Informer
 from grove.runtime.objects import Json, Key
 from grove.runtime.store import Change
 from grove.webhooks.certs import pki, tls
-from grove.webhooks.configurations import CERTIFICATE_COMPONENT, HOOKS, Hook, lacks_token, new_token
+from grove.webhooks.configurations import (
+    CERTIFICATE_COMPONENT,
+    HOOKS,
+    Hook,
+    StoredConfiguration,
+    lacks_token,
+    new_token,
+)
 
 log = structlog.get_logger()
 
@@ -41,12 +47,6 @@ _CHECK_SECONDS = 3600
 _MAX_BACKOFF = 10
 
 
-@dataclass(frozen=True, slots=True)
-class _Configuration(View):
-    metadata: ObjectMeta
-    webhooks: tuple[Manifest, ...] = ()
-
-
 class _ClientConfig(NamedTuple):
     bundle: bytes
     path: str
@@ -55,7 +55,7 @@ class _ClientConfig(NamedTuple):
 class _Target(NamedTuple):
     """A webhook configuration, with those of its webhooks that call our Service, by name."""
 
-    informer: Informer[_Configuration]
+    informer: Informer[StoredConfiguration]
     metadata: ObjectMeta
     hook: Hook
     webhooks: dict[str, _ClientConfig]
@@ -80,7 +80,7 @@ class CertificateRotator:
         self._services = Api(client, kinds.SERVICE, Builtin)
         # One watch for each name, so that the rights can be limited to those names.
         self._configurations = [
-            Informer(Api(client, hook.kind, _Configuration), fields=named(hook.configuration))
+            Informer(Api(client, hook.kind, StoredConfiguration), fields=named(hook.configuration))
             for hook in HOOKS
         ]
         self.informers: dict[str, Informer[Any]] = {
@@ -119,7 +119,7 @@ class CertificateRotator:
             )
         return path in self._paths
 
-    def _record_paths(self, change: Change[_Configuration]) -> None:
+    def _record_paths(self, change: Change[StoredConfiguration]) -> None:
         for config in _client_configs(change.objects[-1].webhooks, self._service).values():
             self._paths.add(config.path)
 
