@@ -5,7 +5,7 @@ TOOL := $(BIN)/python hack/tools.py
 INSTALLED := $(VENV)/.installed
 
 .PHONY: help demo test test-fast test-node kind-e2e rehearse-image chaos lint format generate clean
-.PHONY: bench bench-placement bench-commands bench-failover bench-tenants
+.PHONY: bench bench-placement bench-commands bench-evictions bench-failover bench-tenants
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/make \1 - \2/p' Makefile
@@ -48,6 +48,10 @@ bench-placement: $(INSTALLED) ## Time the choice of domains on 5,000 nodes
 bench-commands: $(INSTALLED) ## Time the grove command on 5,000 pods
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m hack.bench.commands
+
+bench-evictions: $(INSTALLED) ## Measure the CPU time of an eviction's admission at 10,000 pods
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m hack.bench.evictions $(ARGS)
 
 bench-failover: $(INSTALLED) ## Time a change of leader, and count the requests that fail
 	$(BIN)/python -m hack.bench.failover
