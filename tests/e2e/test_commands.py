@@ -228,6 +228,8 @@ async def test_a_watch_prints_each_new_state_until_it_is_interrupted(ns):
         "scheduler": None,
         "scaled": False,
         "extra": False,
+        "substitute": False,
+        "moving": None,
         "retiring": False,
         "earlierLayout": False,
         "node": stored["spec"]["nodeName"],

@@ -163,16 +163,17 @@ def restart(
     target: Target,
     as_json: bool,
     name: SetName,
-    components: Annotated[
+    parts: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="COMPONENT",
-            help="Cliques or groups, as the template names them. By default all.",
+            metavar="PART",
+            help="Cliques or groups, as the template names them; by default all. Or instances or "
+            "pods to move to other nodes, as `grove status` names them.",
             autocompletion=completing("components"),
         ),
     ] = None,
 ) -> None:
-    """Replace pods as an update would, with no edit."""
-    from grove.cli import rollout_edits as edits
+    """Replace pods with no edit, or move an instance."""
+    from grove.cli.rollout_restart import run_restart
 
-    edits.run_edit(target, name, partial(edits.restart, components or []), as_json=as_json)
+    run_restart(target, name, parts or [], as_json=as_json)

@@ -82,9 +82,6 @@ def pause(paused: bool, snapshot: Snapshot, _: Manifest) -> Edit:
 
 def restart(named: list[str], snapshot: Snapshot, _: Manifest) -> Edit:
     known, strategy = history.components_of(snapshot.pcs), _strategy(snapshot)
-    for name in (given for given in named if given not in known):
-        advice = lookup.suggest(name, list(known))
-        raise CommandError(f"{snapshot.name} has no clique or group {name!r}; {advice}")
     if refusal := invalid_spec_message(snapshot.pcs):
         raise CommandError(f"the spec is not in effect, so correct it first: {refusal}")
     if strategy.type is UpdateType.ON_DELETE:
@@ -120,20 +117,30 @@ def _partition_warnings(snapshot: Snapshot, cliques: list[str]) -> tuple[str, ..
 
 
 def run_edit(target: Target, name: str, editor: Editor, *, as_json: bool) -> None:
-    async def apply(session: Session) -> None:
+    async def find_and_edit(session: Session) -> None:
         snapshot = (await lookup.find_one_set(session, name)).snapshots()[0]
-        key, stored = key_of(snapshot.pcs), await session.stored_set(snapshot.name)
-        edit = editor(snapshot, stored)
-        if edit.spec is not None:
-            await _patch(session, snapshot, merged(stored["spec"], edit.spec), edit.operations)
-        warn(edit.warnings)
-        if as_json:
-            changed = edit.spec is not None
-            Terminal().json(key._asdict() | {"changed": changed, "message": edit.result})
-        else:
-            Terminal().say(f"{kinds.SET.kind} {key} {edit.result}")
+        await apply_edit(session, snapshot, editor, as_json=as_json)
 
-    run(target, apply)
+    run(target, find_and_edit)
+
+
+async def apply_edit(
+    session: Session, snapshot: Snapshot, editor: Editor, *, as_json: bool
+) -> None:
+    stored = await session.stored_set(snapshot.name)
+    edit = editor(snapshot, stored)
+    if edit.spec is not None:
+        await _patch(session, snapshot, merged(stored["spec"], edit.spec), edit.operations)
+    warn(edit.warnings)
+    report(snapshot, edit.result, changed=edit.spec is not None, as_json=as_json)
+
+
+def report(snapshot: Snapshot, result: str, *, changed: bool, as_json: bool) -> None:
+    key = key_of(snapshot.pcs)
+    if as_json:
+        Terminal().json(key._asdict() | {"changed": changed, "message": result})
+    else:
+        Terminal().say(f"{kinds.SET.kind} {key} {result}")
 
 
 async def _patch(
@@ -155,10 +162,14 @@ async def _patch(
             key, operations, type_=PatchType.OPERATIONS
         )
     except errors.ApiError as error:
-        if error.code == 403 and "cannot patch resource" in str(error):
-            message = f"you may not patch {kinds.SET.resource} in {session.where}"
-            raise CommandError(f"{message}; ask for that right") from error
         now = (await session.stored_set(key.name))["metadata"]
         if (now["uid"], now["generation"]) != (metadata.uid, metadata.generation):
             raise CommandError(f"{key} was edited just now; look again, then retry") from error
-        raise CommandError(f"the cluster refuses the change: {error}") from error
+        raise refusal_of(session, error) from error
+
+
+def refusal_of(session: Session, error: errors.ApiError) -> CommandError:
+    if error.code == 403 and "cannot patch resource" in str(error):
+        message = f"you may not patch {kinds.SET.resource} in {session.where}"
+        return CommandError(f"{message}; ask for that right")
+    return CommandError(f"the cluster refuses the change: {error}")

@@ -13,12 +13,13 @@ from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.insight.snapshot import Snapshot, grouped, replica_number
 from grove.insight.topology import Address, common
+from grove.insight.units import instance_name, moving_units
 from grove.plan.core.conditions import WAITING_FOR_ROOM
 from grove.plan.core.indices import Indices
 from grove.plan.core.keys import Replica, group_replica_of
 from grove.plan.core.layouts import Role, components_of
 from grove.plan.core.limits import MAX_SET_PODS
-from grove.plan.core.surge import surge_of
+from grove.plan.core.surge import MoveCause, surge_of
 from grove.plan.model.health import is_in_trouble, stuck_container
 from grove.plan.model.location import location_in
 from grove.plan.workload import startup
@@ -44,10 +45,15 @@ class Health(IntEnum):
 class Mark(StrEnum):
     EXTRA = "extra"
     """A unit beyond its component's size, or its gang. Its parents do not count its pods."""
+    SUBSTITUTE = "substitute"
+    """An extra unit that is to take the place of one that moves, or its gang."""
     RETIRING = "retiring"
     """Of a component that an edit has removed."""
     EARLIER_LAYOUT = "earlier layout"
     """A set replica that an edit of the layout has not reached."""
+
+
+EXTRA_MARKS = (Mark.EXTRA, Mark.SUBSTITUTE)
 
 
 @dataclass(slots=True)
@@ -67,6 +73,7 @@ class Entry:
     scaled: bool = False
     node: str | None = None
     mark: Mark | None = None
+    moving: MoveCause | None = None
     children: Sequence["Entry"] = ()
 
     @property
@@ -104,6 +111,7 @@ class _Outliner:
             p for p in snapshot.pods if not (c := p.metadata.controller) or c.uid not in uids
         )
         self._orphans_in = grouped(orphans, replica_number)
+        self._moving = {each.name: cause for each, cause in moving_units(snapshot)}
         resolved, spec = snapshot.resolved, snapshot.pcs.spec
         unaccepted = Indices.below(min(spec.replicas, MAX_SET_PODS))
         self._indices = resolved.indices if resolved else unaccepted
@@ -191,9 +199,14 @@ class _Outliner:
 
     def _mark_of(self, replica: Replica) -> Mark | None:
         group = self._snapshot.own_groups.get(replica.parent)
-        if group and replica.number in surge_of(group).indices:
-            return Mark.EXTRA
+        if group and (mark := _extra_mark(group, replica.number)):
+            return mark
         return Mark.RETIRING if group and self._is_retiring(group, is_group=True) else None
+
+    def _note_move(self, entry: Entry, unit_name: str) -> None:
+        """A unit that moves does not count as healthy, so that it is not folded away."""
+        if cause := self._moving.get(unit_name):
+            entry.moving, entry.health = cause, max(entry.health, Health.WAITING)
 
     def _gang(self, name: str, cliques: Sequence[PodClique]) -> Entry:
         children = [self._clique(clique) for clique in cliques if group_replica_of(clique) is None]
@@ -203,16 +216,19 @@ class _Outliner:
             state = UNAVAILABLE if broken else AVAILABLE
             children.append(_parent(EntryKind.GROUP, replica.parent, state, entries))
             children[-1].index, children[-1].mark = replica.number, self._mark_of(replica)
-        is_extra = all(child.mark is Mark.EXTRA for child in children)
-        entry = _parent(EntryKind.GANG, name, _EMPTY, children, Mark.EXTRA if is_extra else None)
+            self._note_move(children[-1], instance_name(replica.parent, replica.number))
+        is_extra = all(child.mark in EXTRA_MARKS for child in children)
+        mark = children[0].mark if is_extra else None
+        entry = _parent(EntryKind.GANG, name, _EMPTY, children, mark)
         entry.state = "NotCreated" if entry.desired else _EMPTY
         entry.scaled = labels.BASE_GANG in cliques[0].metadata.labels
         return entry
 
     def _clique(self, clique: PodClique) -> Entry:
         pods = [self._pod(clique, pod) for pod in by_index(self._snapshot.pods_of(clique))]
-        for pod in (pod for pod in pods if pod.index in surge_of(clique).indices):
-            pod.mark = Mark.EXTRA
+        for pod in pods:
+            pod.mark = _extra_mark(clique, pod.index)
+            self._note_move(pod, pod.name)
         mark = Mark.RETIRING if self._is_retiring(clique, is_group=False) else None
         entry = _parent(EntryKind.CLIQUE, clique.metadata.name, _EMPTY, pods, mark)
         entry.desired = clique.spec.replicas
@@ -244,6 +260,13 @@ class _Outliner:
         )
 
 
+def _extra_mark(component: Object, index: int | None) -> Mark | None:
+    surge = surge_of(component)
+    if index not in surge.indices:
+        return None
+    return Mark.SUBSTITUTE if index in surge.substitutes else Mark.EXTRA
+
+
 def _state_of(pod: Pod) -> str:
     if pod.metadata.terminating:
         return "Terminating"
@@ -273,7 +296,7 @@ def _parent(
     entry = Entry(kind, name, state, Health.HEALTHY, mark=mark, children=list(children))
     for child in entry.children:
         entry.health = max(entry.health, child.health)
-        if child.mark is not Mark.EXTRA or mark is Mark.EXTRA:
+        if child.mark not in EXTRA_MARKS or mark in EXTRA_MARKS:
             entry.ready += child.ready
             entry.desired += child.desired
         entry.revisions |= child.revisions

@@ -9,15 +9,16 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from grove.api.core import Builtin
-from grove.api.meta import Status
+from grove.api.meta import Condition, Status
 from grove.api.podclique import PodCliqueStatus
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.scalars import EPOCH
 from grove.api.scalinggroup import ScalingGroupStatus
 from grove.insight.snapshot import Snapshot
 from grove.insight.tally import Tally, tally_of
+from grove.insight.units import requested_pods
 from grove.plan.core import incarnations
-from grove.plan.core.conditions import PROGRESSING, UPDATING, Reason, count
+from grove.plan.core.conditions import MOVING, PROGRESSING, UPDATING, Reason, count
 from grove.plan.core.surge import surge_of
 from grove.plan.model.resolved import ResolvedSet
 
@@ -170,7 +171,17 @@ def _state(snapshot: Snapshot, tally: Tally) -> tuple[RolloutState, str]:
         return RolloutState.FAILED, reported.message
     if resolved is None or pcs.status.current_generation_hash != resolved.revision.generation_hash:
         return RolloutState.PROGRESSING, reported.message
-    only_paused = reported.reason == Reason.UPDATE_PAUSED
+    if requested := requested_pods(snapshot):  # It moves also while the set is paused.
+        moving, name = pcs.status.condition(MOVING), requested[0].metadata.name
+        return RolloutState.PROGRESSING, moving.message if moving else f"{name} has yet to move"
+    return _state_of_update(snapshot, resolved, tally, reported)
+
+
+def _state_of_update(
+    snapshot: Snapshot, resolved: ResolvedSet, tally: Tally, reported: Condition
+) -> tuple[RolloutState, str]:
+    """`reported` is the condition Progressing, of an operator that acts on the newest template."""
+    pcs, only_paused = snapshot.pcs, reported.reason == Reason.UPDATE_PAUSED
     if only_paused or (resolved.paused and pcs.status.says(UPDATING)):
         trouble = "" if only_paused else f"; {reported.message}"
         return RolloutState.PAUSED, f"the update is paused{trouble}"

@@ -95,6 +95,13 @@ class Snapshot:
             if controller_uid(clique) in owners and not clique.metadata.terminating
         }
 
+    @cached_property
+    def components(self) -> list[PodClique | PodCliqueScalingGroup]:
+        """The groups and the standalone cliques."""
+        cliques = self.own_cliques.values()
+        standalone = (c for c in cliques if labels.GROUP not in c.metadata.labels)
+        return [*self.own_groups.values(), *standalone]
+
     def pods_of(self, clique: PodClique) -> list[Pod]:
         return self._pods_by_controller[clique.metadata.uid]
 

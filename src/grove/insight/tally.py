@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from grove.api import names
-from grove.api.meta import Object
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
 from grove.api.scalars import EPOCH
@@ -76,8 +75,7 @@ def tally_of(snapshot: Snapshot, resolved: ResolvedSet) -> Tally:
             tally.held_retiring |= dict.fromkeys(role.name for role in layout.retiring)
         elif layout.retiring or layout.is_behind:
             tally.changing_layouts += 1
-    children: list[Object] = [*snapshot.own_groups.values(), *snapshot.own_cliques.values()]
-    tally.extra_units = sum(len(surge_of(child).indices) for child in children)
+    tally.extra_units = sum(len(surge_of(each).of_update) for each in snapshot.components)
     # An instance that an extra one has replaced stays until its leader has stopped.
     for instance in set(filter(None, map(group_replica_of, snapshot.own_cliques.values()))):
         group = snapshot.own_groups.get(instance.parent)

@@ -11,9 +11,10 @@ from typing import NamedTuple
 from grove.api.podcliqueset import PodCliqueSet
 from grove.cli.screens import lines
 from grove.cli.screens.lines import BAD, BOLD, CODE, DIM, GOOD, WARNING, Line, Row, Span
-from grove.insight.outline import AVAILABLE, Entry, EntryKind, Health, Mark
+from grove.insight.outline import AVAILABLE, EXTRA_MARKS, Entry, EntryKind, Health, Mark
 from grove.insight.topology import NODE, GpuUsage
-from grove.plan.core.conditions import PROGRESSING, Reason, count
+from grove.insight.units import instance_name
+from grove.plan.core.conditions import MOVING, PROGRESSING, Reason, count
 from grove.runtime.objects import key_of
 
 Outlined = tuple[PodCliqueSet, Entry]
@@ -93,7 +94,10 @@ def _rows_of_set(pcs: PodCliqueSet, root: Entry, folding: Folding) -> Iterator[R
     cells[3] = Span(f"{available}/{count(pcs.spec.replicas, 'replica')}")
     name = Span(f"{EntryKind.SET} {key_of(pcs)}", BOLD)
     reason, message = _progress_reason(pcs)
-    note = None if reason == Reason.COMPLETE else Span(f"{reason}: {message}", WARNING)
+    notes = [] if reason == Reason.COMPLETE else [f"{reason}: {message}"]
+    if moving := pcs.status.condition(MOVING):
+        notes.append(f"{MOVING} ({moving.reason}): {moving.message}")
+    note = Span(". ".join(each.rstrip(".") for each in notes), WARNING) if notes else None
     unfolds, children = _peek(_rows_below(root, 1, "", folding))
     yield Row([name, *cells[:4]], hanging="│ " if unfolds else "  ", note=note)
     yield from children
@@ -154,10 +158,11 @@ def _cells(entry: Entry, *, leaf: bool) -> list[Span]:
     if entry.kind is EntryKind.REPLICA:
         name = f"replica {entry.index}"
     elif entry.kind is EntryKind.GROUP and entry.index is not None:
-        name += f"[{entry.index}]"
+        name = instance_name(name, entry.index)
     elif entry.scaled:
         name = f"scaled {name}"
     name += f" ({entry.mark})" if entry.mark else ""
+    name += f" (moving: {entry.moving.replace('_', ' ')})" if entry.moving else ""
     pods = "" if entry.kind is EntryKind.POD else f"{entry.ready}/{count(entry.desired, 'pod')}"
     revisions = ",".join(map(str, sorted(entry.revisions))) if leaf else ""
     located = leaf or entry.kind in (EntryKind.GANG, EntryKind.GROUP)
@@ -177,13 +182,14 @@ def _is_degraded(entry: Entry) -> bool:
 
 
 def as_json(pcs: PodCliqueSet, root: Entry) -> dict[str, object]:
-    reason, message = _progress_reason(pcs)
+    (reason, message), moving = _progress_reason(pcs), pcs.status.condition(MOVING)
     own = {
         "namespace": pcs.metadata.namespace,
         "replicas": pcs.spec.replicas,
         "availableReplicas": sum(replica.state == AVAILABLE for replica in root.children),
         "reason": reason,
         "message": message,
+        "move": {"reason": moving.reason, "message": moving.message} if moving else None,
     }
     return {"kind": root.kind, "name": root.name} | own | _entry_json(root)
 
@@ -199,7 +205,9 @@ def _entry_json(entry: Entry) -> dict[str, object]:
         "revisions": sorted(entry.revisions),
         "scheduler": entry.scheduler,
         "scaled": entry.scaled,
-        "extra": entry.mark is Mark.EXTRA,
+        "extra": entry.mark in EXTRA_MARKS,
+        "substitute": entry.mark is Mark.SUBSTITUTE,
+        "moving": entry.moving,
         "retiring": entry.mark is Mark.RETIRING,
         "earlierLayout": entry.mark is Mark.EARLIER_LAYOUT,
         "node": entry.node,

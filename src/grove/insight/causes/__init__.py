@@ -8,6 +8,7 @@ from grove.api.core import Pod
 from grove.api.meta import Status
 from grove.insight.causes import sets
 from grove.insight.causes.cause import Advice, Cause, Evidence, Why, capitalised, short_duration
+from grove.insight.causes.drains import of_moves
 from grove.insight.causes.gangs import of_gang
 from grove.insight.causes.pods import of_pod
 from grove.insight.causes.updates import of_update
@@ -67,6 +68,7 @@ def _of_set(
     yield from sets.of_queues(snapshot, evidence)
     if resolved := snapshot.resolved:
         yield from sets.of_countdowns(snapshot, resolved, now)
+        yield from of_moves(snapshot)
         selected = selection.pods_in(snapshot) if selection else None
         yield from of_update(snapshot, resolved, now, selected)
 

@@ -91,7 +91,7 @@ def _waits(
         if extra := next((u for u in c.extras if not u.scheduled and c.lacks_room_since(u)), None):
             yield _for_room(snapshot, c, extra)
         elif not c.may_add and unbegun(c) and len(c.extras) < c.params.max_surge:
-            yield _for_repair(c)
+            yield _for_drain(c) if c.drain_substitutes else _for_repair(c)
     staying = [c for c in found if not resolved.is_retiring(c.template)]
     if resolved.replaces_all:
         yield from _for_roles(staying)
@@ -133,6 +133,12 @@ def _for_repair(c: Component) -> Cause:
     )
     advice = [Advice("It goes on by itself once that has nodes again.")]
     return Cause(Why.UPDATE_WAITS_FOR_REPAIR, sentence, advice, dedup_key=c.template.name)
+
+
+def _for_drain(c: Component) -> Cause:
+    sentence = f"adds no extra {c.noun} to {c.template.name} while a drain needs room for one"
+    advice = [Advice("It goes on by itself once the drain's substitute has nodes.")]
+    return Cause(Why.UPDATE_WAITS_FOR_DRAIN, sentence, advice, dedup_key=c.template.name)
 
 
 def _for_roles(staying: Sequence[Component]) -> Iterator[Cause]:

@@ -405,9 +405,12 @@ class ResolvedSet:
 
     @cached_property
     def pods_to_move(self) -> frozenset[str]:
-        """The names of the pods whose units a user has asked to move."""
-        text = self.metadata.annotations.get(labels.MOVE, "")
-        return frozenset(text.replace(",", " ").split())
+        return pods_to_move(self.metadata.annotations)
+
+
+def pods_to_move(annotations: Mapping[str, str]) -> frozenset[str]:
+    """The names of the pods whose units a user has asked to move, from the set's annotations."""
+    return frozenset(annotations.get(labels.MOVE, "").replace(",", " ").split())
 
 
 def replaces_all(pcs: PodCliqueSet) -> bool:
