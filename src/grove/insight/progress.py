@@ -51,10 +51,8 @@ def _stale_children(snapshot: Snapshot) -> Iterator[str]:
             yield f"the last change to {name} has not been acted on"
     for name, clique in snapshot.own_cliques.items():
         status = clique.status
-        pods = incarnations.current(snapshot.pods_of(clique), incarnations.of(clique))
-        if (surge := surge_of(clique)).indices or surge.retired:  # A status counts neither.
-            pods = [p for p in pods if p.index not in surge.indices]
-            pods = [p for p in pods if p.metadata.uid not in surge.retired]
+        current = incarnations.current(snapshot.pods_of(clique), incarnations.of(clique))
+        pods, _ = surge_of(clique).split(current)
         ready = sum(pod.live and pod.ready for pod in pods)
         if status.observed_generation != clique.metadata.generation:
             yield f"the last change to {name} has not been acted on"

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from grove.api.core import Pod
-from grove.api.podgang import HoldReason
 from grove.insight.causes.cause import Advice, Cause, Why, short_duration, usage_advice
 from grove.insight.snapshot import Snapshot
 from grove.insight.tally import Tally, tally_of
@@ -17,7 +16,6 @@ from grove.plan.rollout.observe import components
 from grove.plan.rollout.repairs import RestOfSet, has_lost_nodes, with_repairs
 from grove.plan.rollout.steps import unbegun
 from grove.plan.rollout.units import Unit
-from grove.plan.status.gang import hold_of
 
 
 def of_update(
@@ -76,9 +74,8 @@ def _components(
     snapshot: Snapshot, resolved: ResolvedSet, number: int, now: datetime
 ) -> list[Component]:
     """As the rollout sees them."""
-    holds = (hold_of(pod_gang, HoldReason.ROOM) for pod_gang in snapshot.pod_gangs)
-    waiting = {name for hold in holds if hold for name in hold.pod_cliques}
-    rest = RestOfSet(list(filter(has_lost_nodes, snapshot.own_cliques.values())), waiting)
+    short = list(filter(has_lost_nodes, snapshot.own_cliques.values()))
+    rest = RestOfSet.of(short, snapshot.pod_gangs)
     set_replica = snapshot.set_replica(resolved, number)
     return with_repairs(set_replica, list(components(set_replica, {}, now)), rest)
 

@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError
 
 from grove.api import labels
 from grove.api.base import Model
+from grove.api.core import Pod
 from grove.api.meta import Object
 from grove.api.scalars import StrictTime
 from grove.plan.core import incarnations
@@ -66,6 +67,15 @@ class Surge(Model):
     def of_update(self) -> list[int]:
         """The indices of the extra units that are no substitutes."""
         return [index for index in self.indices if index not in self.substitutes]
+
+    def split(self, pods: list[Pod]) -> tuple[list[Pod], list[Pod]]:
+        """Returns a clique's pods that count towards its size, and the extra ones of an update."""
+        if not (self.indices or self.retired):
+            return pods, []
+        indices, of_update, retired = set(self.indices), set(self.of_update), set(self.retired)
+        staying = [pod for pod in pods if pod.metadata.uid not in retired]
+        counted = [pod for pod in staying if pod.index not in indices]
+        return counted, [pod for pod in staying if pod.index in of_update]
 
 
 _NONE = Surge()

@@ -139,11 +139,7 @@ class UnitCache:
         if not resolved.surges:
             return RestOfSet()
         key = key_of(resolved)
-        holds = (
-            hold_of(pod_gang, HoldReason.ROOM) for pod_gang in self._gangs_without_room_of[key]
-        )
-        waiting = {name for hold in holds if hold for name in hold.pod_cliques}
-        return RestOfSet(self._short_cliques_of[key], waiting)
+        return RestOfSet.of(self._short_cliques_of[key], self._gangs_without_room_of[key])
 
     def _on_member(self, change: Change[Any]) -> None:
         for obj in change.objects if self._memos else ():

@@ -6,16 +6,18 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from grove.api import labels
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import CliqueTemplate
+from grove.api.podgang import HoldReason, PodGang
 from grove.plan.core.keys import set_replica_of
 from grove.plan.model.replicas import CliqueState, SetReplicaState
 from grove.plan.rollout.components import LONGEST_GATED, PATIENCE, Component
 from grove.plan.rollout.units import Unit, missing_pod, pod_unit
+from grove.plan.status.gang import hold_of
 from grove.plan.workload.pod_manifest import containers_of, part_of
 
 _MOST_READ = 100
@@ -28,6 +30,12 @@ class RestOfSet(NamedTuple):
     short_cliques: Collection[PodClique] = ()
     """The cliques for which `has_lost_nodes` holds."""
     waiting_for_room: Collection[str] = ()
+
+    @classmethod
+    def of(cls, short_cliques: Collection[PodClique], pod_gangs: Iterable[PodGang]) -> Self:
+        """`pod_gangs` must include those of the set that wait for room."""
+        holds = (hold_of(pod_gang, HoldReason.ROOM) for pod_gang in pod_gangs)
+        return cls(short_cliques, {name for hold in holds if hold for name in hold.pod_cliques})
 
 
 class _Repair(NamedTuple):

@@ -60,16 +60,9 @@ class CliqueReport:
         self._incarnation = incarnations.of(clique)
         self._old = _without_superseded(clique.status, self._incarnation)
 
-        present, self._surge = incarnations.current(pods, self._incarnation), surge_of(clique)
-        if self._surge.indices or self._surge.retired:
-            indices, retired = set(self._surge.indices), set(self._surge.retired)
-            present = [pod for pod in present if pod.metadata.uid not in retired]
-            of_update = set(self._surge.of_update)
-            self._extras = by_index(pod for pod in present if pod.index in of_update)
-            present = [pod for pod in present if pod.index not in indices]
-        else:
-            self._extras = []
-        self._present = by_index(present)
+        self._surge = surge_of(clique)
+        present, extras = self._surge.split(incarnations.current(pods, self._incarnation))
+        self._present, self._extras = by_index(present), by_index(extras)
         self._live = [pod for pod in self._present if pod.live]
         self._template = template = resolved.template_of(clique)
         self._updated = [p for p in present if template and resolved.is_newest(template.name, p)]
