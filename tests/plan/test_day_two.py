@@ -1,4 +1,4 @@
-"""Random edits, scaling, shortages, failures and crashes, with the reconciles in random order.
+"""Random edits, scaling, shortages, drains, failures and crashes, with reconciles in random order.
 
 Whenever the operator is at rest, the harness reconciles every key and demands that none writes.
 `Promises` checks each write.
@@ -20,7 +20,8 @@ from hypothesis.stateful import (
 
 from grove.api import kinds, labels
 from tests.support.harness import MissedWakeUp
-from tests.support.manifests import EXPLICIT, clique, group, pcs
+from tests.support.maintenance import DRIVER_UPGRADE
+from tests.support.manifests import EXPLICIT, budget, clique, group, pcs
 from tests.support.promises import Promises, is_group, name_of
 from tests.support.quota import Quota
 from tests.support.simulation import Simulation
@@ -39,6 +40,9 @@ SURGES = (
     {"maxSurge": "100%", "maxUnavailable": "10%"},
 )
 PACES = st.sampled_from([{}, {}, {"maxUnavailable": "50%"}, *SURGES])
+MOST_EVICTED = st.tuples(*[st.sampled_from([None, 0, 0, 1, 1, "50%"])] * 2)
+NODES = [f"spare-{number}" for number in range(6)]
+SOME_NODES = st.sets(st.sampled_from(NODES[:4]), max_size=3).map(sorted)
 
 
 class DayTwo(RuleBasedStateMachine):
@@ -55,8 +59,21 @@ class DayTwo(RuleBasedStateMachine):
         min_ready=st.sampled_from([0, 30]),
         policy=st.sampled_from(["RecreateAfterDelay", "RecreateOnPodFailure"]),
         paces=st.tuples(PACES, PACES),
+        most_evicted=MOST_EVICTED,
     )
-    def deploy(self, replicas, minimums, budgets, strategy, min_ready, policy, *, paces=({}, {})):
+    def deploy(
+        self,
+        replicas,
+        minimums,
+        budgets,
+        strategy,
+        min_ready,
+        policy,
+        *,
+        paces=({}, {}),
+        most_evicted=(None, None),
+    ):
+        self.most_evicted, self.drained = dict(zip(("web", "g"), most_evicted, strict=True)), []
         self.replicas, self.min_ready, self.policy = replicas, min_ready, policy
         self.minimums = dict(zip(("web", "g"), minimums, strict=True))
         self.budgets = dict(zip(("web", "g"), budgets, strict=True))
@@ -65,7 +82,9 @@ class DayTwo(RuleBasedStateMachine):
         self.tags = [dict.fromkeys(CLIQUES, "1")]
         self.workers, self.all_ranks_needed = {"replicas": 2}, True
         self.aux_in, self.group_name, self.parents = None, "g", {"worker": ["leader"]}
-        self.sim = Simulation(self.manifest(), without_triggers=self.without_triggers).settle()
+        self.sim = Simulation(self.manifest(), without_triggers=self.without_triggers)
+        self.sim.node_names = lambda pod: random.Random(pod.metadata.name).sample(NODES, len(NODES))
+        self.sim.settle()
         self.promises, self.quota = Promises(self.sim), Quota(self.sim, UNLIMITED)
         self.promises.keeps_a_whole_revision = self.all_components
         self.on_dead_nodes, self.had_trouble, self.room = self.promises.dead_pods, False, UNLIMITED
@@ -114,8 +133,13 @@ class DayTwo(RuleBasedStateMachine):
         members = ["aux"] * (self.aux_in == "g") + ["leader", "worker"]
         instances = group(self.group_name, *members, replicas=3, minAvailable=self.minimums["g"])
         groups = [instances | {"recoveryPolicy": self.policy, "rollingUpdate": pace("g")}]
+        groups[0] |= budget(self.most_evicted["g"])
         web = role("web", replicas=6, minAvailable=self.minimums["web"], pace=pace("web"))
-        cliques = [web, role("leader"), role("worker", **self.workers)]
+        cliques = [
+            web | budget(self.most_evicted["web"]),
+            role("leader"),
+            role("worker", **self.workers),
+        ]
         if self.aux_in == "alone":
             cliques.append(role("aux", replicas=2, minAvailable=1, pace=pace("web")))
         elif self.aux_in:
@@ -138,6 +162,15 @@ class DayTwo(RuleBasedStateMachine):
         for _ in range(chance.choice([0, 2, 5, 9])):
             lagging = chance.sample(["members", "node", "node", "clique", "group", "set"], 2)
             self.sim.round(without=tuple(lagging[: chance.randrange(3)]), chance=chance)
+            if self.drained and chance.random() < 0.5:
+                self.evict(chance)
+
+    def evict(self, chance):
+        """Tries each eviction of the drain that is under way. Returns whether any was refused."""
+        on_them = [name for name, p in self.sim.pods().items() if p.spec.node_name in self.drained]
+        self.had_trouble |= bool(on_them)
+        refusals = [self.promises.evict(name) for name in chance.sample(on_them, len(on_them))]
+        return any(refusals)
 
     @rule(seed=SEEDS, changes=st.dictionaries(st.sampled_from(CLIQUES), TAGS, min_size=1))
     def edit(self, seed, changes):
@@ -252,6 +285,36 @@ class DayTwo(RuleBasedStateMachine):
             sim.unready(pod.spec.hostname).delete(kinds.POD, pod.metadata.name)
         self.work(chance)
 
+    @rule(seed=SEEDS, most_evicted=MOST_EVICTED)
+    def change_the_disruption_budgets(self, seed, most_evicted):
+        self.most_evicted = dict(zip(("web", "g"), most_evicted, strict=True))
+        self.apply()
+        self.sim.run("set")
+        self.work(random.Random(seed))
+
+    @rule(seed=SEEDS, nodes=SOME_NODES, is_edited=st.booleans())
+    def drain(self, seed, nodes, is_edited):
+        """Ends the drain before it. The evictions are retried during whatever follows."""
+        if is_edited:
+            self.edit_everything_or_revert(seed)
+        self.sim.cordon(*self.drained, on=False).cordon(*nodes)
+        self.drained = nodes
+        self.evict(chance := random.Random(seed))
+        self.work(chance)
+
+    @rule(seed=SEEDS, nodes=SOME_NODES)
+    def nodes_announce_trouble(self, seed, nodes):
+        for name in NODES:
+            state = {DRIVER_UPGRADE: "upgrade-required" if name in nodes else None}
+            self.sim.patch(kinds.NODE, name, {"metadata": {"labels": state}})
+        self.work(random.Random(seed))
+
+    @rule(seed=SEEDS)
+    def ask_to_move_a_unit(self, seed):
+        chance, hostnames = random.Random(seed), list(self.sim.pods())
+        self.sim.ask_to_move(*chance.sample(hostnames, min(1, len(hostnames))))
+        self.work(chance)
+
     @rule(seed=SEEDS, count=st.sampled_from([30, 700, 4000]))
     def time_passes(self, seed, count):
         self.sim.wait(count)
@@ -304,10 +367,30 @@ class DayTwo(RuleBasedStateMachine):
             self.apply()
             self.rest(RETRY)
 
+        self.check_that_the_drain_ends()
         self.check_converged()
         assert sim.changes == sim.restart().settle().changes
         self.check_that_scaling_restarts_nothing()
         self.check_reports_with_a_rank_down_in_every_instance()
+
+    def check_that_the_drain_ends(self):
+        """Afterwards, no unit with a budget is left on a node that has announced trouble."""
+        chance = random.Random(self.sim.changes)
+        for _ in range(20):
+            is_waiting = self.evict(chance)
+            self.rest()
+            if not is_waiting:
+                break
+        assert set(self.drained).isdisjoint(p.spec.node_name for p in self.sim.pods().values())
+        marked = {
+            n.metadata.name for n in self.sim.all(kinds.NODE) if DRIVER_UPGRADE in n.metadata.labels
+        }
+        for hostname, pod in self.sim.pods().items():
+            component = {"web": "web", self.group_name: "g"}.get(hostname.split("-")[2])
+            assert self.most_evicted.get(component) is None or pod.spec.node_name not in marked
+        self.drained = []
+        self.nodes_announce_trouble(chance.randrange(100), [])
+        self.rest()
 
     def check_converged(self):
         sim, status = self.sim, self.sim.pcs.status
@@ -325,6 +408,8 @@ class DayTwo(RuleBasedStateMachine):
         assert status.updated_replicas == status.available_replicas == self.replicas
         for obj in (sim.pcs, *sim.all(kinds.GROUP), *sim.all(kinds.CLIQUE)):
             assert labels.SURGE_RECORD not in obj.metadata.annotations
+            assert labels.DISRUPTIONS not in obj.metadata.annotations
+            assert obj.status.condition("Moving") is None
             assert obj.status.says("UpdateInProgress", "False")
             assert obj.status.update_progress is None or obj.status.update_progress.update_ended_at
             assert obj.status.updated_replicas == obj.status.replicas == obj.spec.replicas

@@ -37,6 +37,10 @@ def extras_of(component):
     return set(surge_record(component).get("indices", ()))
 
 
+def substitutes_of(component):
+    return set(map(int, surge_record(component).get("substitutes", ())))
+
+
 def is_group(component):
     return hasattr(component.spec, "clique_names")
 
@@ -102,6 +106,17 @@ class Promises:
             ), 0
         surge = amount(pace.max_surge or 0, size, math.ceil)
         return amount(pace.max_unavailable, size, math.floor) or int(not surge), surge
+
+    def fewest_after_eviction(self, component, serving):
+        """How many serving units its `disruptionBudget` keeps, or None if it has none."""
+        template = self.roles(self.sim.resolved.revision.template).get(
+            (is_group(component), name_of(component))
+        )
+        if not (template and template.disruption_budget):
+            return None
+        size = min(component.spec.replicas, max(serving, component.status.most_scheduled_replicas))
+        most = template.disruption_budget.max_unavailable
+        return max(min(1, size), size - amount(most, size, math.floor))
 
     def instances(self, group):
         members = defaultdict(list)
@@ -202,11 +217,50 @@ class Promises:
     def _is_overdue(self, pod):
         return (pod.metadata.deletion_timestamp or self.sim.now) < self.sim.now
 
+    # No eviction takes serving units below the disruption budget.
+
+    def evict(self, hostname):
+        """Returns the refusal, or None."""
+        found = self.sim.pods()[hostname].metadata.labels
+        name = found.get(labels.GROUP, found[labels.CLIQUE])
+        own = (
+            c for c in self.components(int(found[labels.SET_REPLICA])) if c.metadata.name == name
+        )
+        component = next((c for c in own if is_group(c) == (labels.GROUP in found)), None)
+        is_built = component and (
+            not is_group(component) or labels.INDICES in component.metadata.annotations
+        )
+        before = len(self.counted(component)) if is_built else 0
+        refusal = self.sim.evict(hostname)
+        if before and (after := len(self.counted(self.fresh(component)))) < before:
+            assert after >= (self.fewest_after_eviction(component, before) or 0)
+        return refusal
+
+    def _expect_move(self, component):
+        """A move takes a serving unit only if that has lost a rank, and within the budget."""
+        serving, substitutes = self.counted(component), substitutes_of(component)
+
+        def check():
+            new = self.fresh(component)
+            if (after := len(self.counted(new))) < len(serving):
+                assert substitutes_of(new) == substitutes
+                assert after >= (self.fewest_after_eviction(new, len(serving)) or 0)
+            if len(substitutes_of(new)) > len(substitutes):
+                kept = self.fewest_after_eviction(new, len(serving)) or new.spec.replicas
+                assert len(substitutes_of(new)) <= max(1, new.spec.replicas - kept)
+
+        self._checks.append(check)
+
     # No step takes serving units below the budget, or live ones above it.
 
     def _before_write(self, write):
         self._checks, changed = [], annotations_in(write)
-        if list(changed) == [labels.UPDATE_INCARNATION]:
+        if self._reconciler == "disruption" and isinstance(write, Update):
+            group = write.target.labels.get(labels.GROUP)
+            self._expect_move(
+                self.sim.get(kinds.GROUP if group else write.kind, group or write.target.name)
+            )
+        elif list(changed) == [labels.UPDATE_INCARNATION]:
             self._expect_update(self.sim.get(kinds.GROUP, write.target.labels[labels.GROUP]))
         elif labels.SURGE_RECORD in changed:
             self._expect_surge(self.sim.get(write.kind, write.target.name))
@@ -283,8 +337,8 @@ class Promises:
             assert len(self.counted(new)) >= len(counted)
             if extras_of(new) - extras:
                 assert not self.sim.resolved.paused
-                live = self.running_units(new) | extras_of(new)
-                assert len(extras_of(new)) <= self.budgets(new)[1]
+                live = (self.running_units(new) | extras_of(new)) - substitutes_of(new)
+                assert len(extras_of(new) - substitutes_of(new)) <= self.budgets(new)[1]
                 assert len(live) <= new.spec.replicas + self.budgets(new)[1]
 
         self._checks.append(check)
@@ -364,6 +418,7 @@ class Promises:
         """No component has more units than it may, and autoscalers count no extra one."""
         for component in (c for n in self.sim.resolved.indices for c in self.components(n)):
             size, status = component.spec.replicas, component.status
-            assert len(self.running_units(component)) <= size + self.budgets(component)[1]
+            running = self.running_units(component) - substitutes_of(component)
+            assert len(running) <= size + self.budgets(component)[1]
             selector = status.selector if is_group(component) else status.hpa_pod_selector
             assert len(self.sim.selected_by(selector)) <= size
