@@ -344,7 +344,7 @@ class DayTwo(RuleBasedStateMachine):
         raise AssertionError("the operator keeps writing")
 
     def teardown(self):
-        if not hasattr(self, "sim"):
+        if not hasattr(self, "promises"):
             return
         sim = self.sim
         self.rest()  # So that what follows may be a change of only the strategy.

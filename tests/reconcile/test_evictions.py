@@ -162,6 +162,15 @@ def test_other_pods_are_not_protected():
     assert sim.evict("app-0-a-0")
 
 
+def test_pods_that_their_clique_has_yet_to_adopt_are_protected():
+    sim = Simulation(pcs(clique("a", 2) | budget(0))).settle()
+    sim.patch(
+        kinds.POD, sim.pods()["app-0-a-0"].metadata.name, {"metadata": {"ownerReferences": None}}
+    )
+
+    assert sim.evict("app-0-a-0")
+
+
 def test_each_set_replica_has_its_own_budget():
     sim = Simulation(pcs(clique("a", 2) | budget(1), replicas=2)).settle()
 
@@ -248,6 +257,19 @@ def test_without_the_webhook_only_a_budget_has_it_replaced_whole(most, replaced)
     site.sim.harness.cluster.evict(site.units()[1][-1])
 
     assert len(site.sim.settle().replaced_since(before)) == replaced
+
+
+def test_an_instance_that_looks_ready_again_is_replaced_once_the_budget_allows():
+    site = Site(instances(3, 1))
+    before = site.sim.uids()
+    site.sim.evict(site.hostname(1))
+    site.sim.starts = lambda pod: True
+    site.sim.settle(without="disruption").unready("app-0-g-2-w-0")
+
+    assert site.wait(10 * LAPSE).sim.replaced_since(before) == ["app-0-g-1-w-0"]
+
+    site.sim.heal("app-0-g-2-w-0").settle()
+    assert site.sim.replaced_since(before) == ["app-0-g-1-l-0", "app-0-g-1-w-0"]
 
 
 def test_an_instance_with_spare_ranks_is_one_unit_too():

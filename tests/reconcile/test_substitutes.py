@@ -160,6 +160,19 @@ def test_the_evicted_unit_gets_the_spare_room_before_a_substitute_does(app):
     assert site.wait(PATIENCE).finish_loading().census.counts[-1]["g"].serving == 3
 
 
+def test_a_substitute_waits_for_a_repair_in_another_set_replica(app):
+    site = Site(app(1, 0, replicas=2))
+    lost, spare = site.sim.nodes("app-1-"), in_another_rack(site)
+    site.leave_free().datacenter.drain(*lost).settle()
+
+    site.sim.drain(site.node(0))
+    assert site.wait(PATIENCE).moving().startswith("WaitingForRepair: ")
+
+    site.datacenter.occupy(dict.fromkeys(spare[: len(lost)], 0))
+    assert set(site.settle().sim.nodes("app-1-")) <= set(spare)
+    assert site.moving().startswith("WaitingForRoom: ")
+
+
 def test_a_rolling_upgrade_of_all_nodes_keeps_the_budget_and_the_racks():
     site = Site(instances(3, 1))
     names = list(site.datacenter.nodes)

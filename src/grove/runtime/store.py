@@ -62,6 +62,9 @@ class Index(Generic[K, T]):
     def __iter__(self) -> Iterator[K]:
         return iter(list(self._groups))
 
+    def __len__(self) -> int:
+        return len(self._groups)
+
     def update(self, old: T | None, new: T | None) -> None:
         if old is not None and (value := self._value(old)) is not None:
             del self._groups[value][old.metadata.uid]

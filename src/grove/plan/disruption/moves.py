@@ -260,6 +260,8 @@ class Moves:
             reverse=True,
         )
         kept = set(spent[: self._in_service - min(c.available, self._in_service)])
+        if self.set_replica.resolved.budget_of(c.template):  # Their replacement may have to wait.
+            kept |= {u for u in record.granted if u in known and self._evicted_from(known[u])}
         return Disruptions(
             granted={
                 unit: grant

@@ -1,19 +1,23 @@
 """Reconciles the moves of one set replica: off drained nodes, and off those that announce it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from grove.api import kinds, labels
 from grove.api.core import Node, Pod
 from grove.api.meta import Owner
+from grove.api.podclique import PodClique
+from grove.api.podgang import PodGang
 from grove.plan.core import conditions
 from grove.plan.core.conditions import MOVING
-from grove.plan.core.keys import Replica, kind_of, set_key_of, set_replica_of
+from grove.plan.core.keys import Replica, controlling_clique, kind_of, set_key_of, set_replica_of
 from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import earliest
 from grove.plan.disruption.moves import Moves
 from grove.plan.disruption.nodes import NodeSignals
 from grove.plan.disruption.report import moving_condition
+from grove.plan.model.cluster_view import Signal
 from grove.plan.model.replicas import GroupState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import recorded_indices
@@ -22,50 +26,75 @@ from grove.plan.reconcile.effects import Apply, Outcome, StartWatch, Steps, When
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, pod_changed
 from grove.plan.resources import CliqueOrGroup
 from grove.plan.rollout.observe import components
-from grove.plan.rollout.repairs import with_repairs
+from grove.plan.rollout.repairs import has_lost_nodes, with_repairs
 from grove.runtime.objects import Key, Priority
 from grove.runtime.store import Change, Index
 
+_EVERY_SET = Key("", "")
+_FAN_OUT_DEBOUNCE = 1
+"""Seconds. When a cloud marks every node, thousands of replicas may be waiting to move."""
 
-class DisruptionReconciler(Reconciler[Replica]):
+
+class DisruptionReconciler(Reconciler[Replica | Key]):
+    """The key of a set only wakes those of its replicas that have a move or an eviction."""
+
     name = "disruption"
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         view = self.view
         self._signals = NodeSignals(view.nodes, view.given_environment.disruption.node_signals)
-        self._busy_in = [store.index(_set_if_busy) for store in (view.cliques, view.groups)]
-        self._pods_on: Index[str, Pod] | None = None  # Made once a set has a budget.
+        self._busy_in = [store.index(_replica_if_busy) for store in (view.cliques, view.groups)]
+        self._woken = Signal[list[Replica]]()
+        self._pods_on: Index[str, Pod] | None = None  # It is made once a set has a budget.
 
-    def reconcile(self, key: Replica, outcome: Outcome) -> Steps[When | None]:
+    def reconcile(self, key: Replica | Key, outcome: Outcome) -> Steps[When | None]:
+        if isinstance(key, Key):
+            busy = (replica for index in self._busy_in for replica in index)
+            self._woken.send([r for r in busy if key in (_EVERY_SET, r.parent_key)])
+            return None
         resolved, requeue_at = self.sets.get(key.parent_key), None
         if resolved and resolved.at(key.number).has_budgets and self._pods_on is None:
             self._pods_on = self.view.pods.index(lambda pod: pod.spec.node_name or None)
             yield StartWatch(kinds.NODE, wait=False)
         if resolved and key.number in resolved.indices and self._has_work(resolved, key):
-            found = list(self._moves(resolved, key))
-            planned = [(moves, moves.writes()) for moves in found]
+            planned = [(moves, moves.writes()) for moves in self._moves(resolved, key)]
             yield Apply(resolved.owner, [write for _, writes in planned for write in writes])
+            # A write triggers another reconcile, which has more to say.
             for moves in (moves for moves, writes in planned if not writes or outcome.failures):
                 yield from self._report(moves)
-            requeue_at = earliest(moves.requeue_at for moves in found)
+            requeue_at = earliest(moves.requeue_at for moves, _ in planned)
         self.context.set_errors.report(key.parent_key, (self.name, key), outcome.failures)
         return requeue_at
 
-    def triggers(self) -> list[Trigger[Replica]]:
-        view, busy, low = self.view, self._busy_beside, Priority.LOW
+    def triggers(self) -> list[Trigger[Replica | Key]]:
+        view, busy, low, slow = self.view, self._if_busy, Priority.LOW, _FAN_OUT_DEBOUNCE
+        repair, differ = self._with_repair, self._signals.differ
         return [
             Trigger("pod", view.pods, busy, pod_changed, delay=DEBOUNCE),
-            Trigger("disrupted pod", view.pods, self._with_disrupted_pod, pod_changed),
+            Trigger("disrupted pod", view.pods, self._if_disrupted, pod_changed, delay=DEBOUNCE),
             Trigger("clique", view.cliques, busy, delay=DEBOUNCE),
             Trigger("group", view.groups, busy, delay=DEBOUNCE),
             Trigger("gang", view.pod_gangs, busy, delay=DEBOUNCE),
-            Trigger("node", view.nodes, self._affected_by, self._signals.differ, delay=DEBOUNCE),
-            Trigger("set", self.sets.replicas_changed, self._that_may_move, priority=low),
+            Trigger("signal", view.nodes, self._on_marked_node, differ, delay=DEBOUNCE),
+            Trigger(
+                "set",
+                self.sets.replicas_changed,
+                partial(filter, self._may_have_work),
+                priority=low,
+            ),
+            # A substitute waits for repairs in other replicas, and may use a recovered node.
+            Trigger("repair", view.cliques, lambda change: repair(change.objects), delay=slow),
+            Trigger(
+                "pod of a repair", view.pods, self._with_pod_of_repair, pod_changed, delay=slow
+            ),
+            Trigger("gang of a repair", view.pod_gangs, self._with_gang_of_repair, delay=slow),
+            Trigger("node", view.nodes, lambda _: [_EVERY_SET], differ, delay=slow),
+            Trigger("busy replica", self._woken, iter, priority=low),
         ]
 
-    def set_of(self, key: Replica) -> Key:
-        return key.parent_key
+    def set_of(self, key: Replica | Key) -> Key | None:
+        return key.parent_key if isinstance(key, Replica) else None
 
     def _moves(self, resolved: ResolvedSet, key: Replica) -> Iterator[Moves]:
         set_replica, units = self.view.set_replica(resolved, key), self.context.units
@@ -82,25 +111,28 @@ class DisruptionReconciler(Reconciler[Replica]):
         yield from self.set_status(Owner(kind_of(live), live.metadata), live.status, status)
 
     def _has_work(self, resolved: ResolvedSet, key: Replica) -> bool:
-        if key in self._busy(key.parent_key):
-            return True
         cliques = self.view.cliques_in[key] if _may_move(resolved, key) else ()
-        return any(self._is_disrupted(resolved, p) for c in cliques for p in self.view.pods_of(c))
+        pods = (pod for clique in cliques for pod in self.view.pods_of(clique))
+        return self._is_busy(key) or any(self._is_disrupted(resolved, pod) for pod in pods)
 
     def _is_disrupted(self, resolved: ResolvedSet, pod: Pod) -> bool:
         is_named = pod.metadata.name in resolved.pods_to_move
         return is_named or pod.spec.node_name in self._signals.by_node or pod.evicted
 
-    def _busy(self, key: Key | None) -> Iterator[Replica | None]:
-        return (set_replica_of(c) for index in self._busy_in for c in (index[key] if key else ()))
+    def _is_busy(self, replica: Replica) -> bool:
+        return any(replica in index for index in self._busy_in)
 
     # The keys of the triggers.
 
-    def _busy_beside(self, change: Change[Any]) -> Iterator[Replica | None]:
-        """Substitutes also wait for repairs in other replicas."""
-        return self._busy(set_key_of(change.objects[-1]))
+    def _may_have_work(self, replica: Replica) -> bool:
+        resolved = self.sets.get(replica.parent_key)
+        return resolved is not None and (_may_move(resolved, replica) or self._is_busy(replica))
 
-    def _with_disrupted_pod(self, change: Change[Pod]) -> Iterator[Replica]:
+    def _if_busy(self, change: Change[Any]) -> list[Replica]:
+        replica = set_replica_of(change.objects[-1])
+        return [replica] if replica and self._is_busy(replica) else []
+
+    def _if_disrupted(self, change: Change[Pod]) -> Iterator[Replica]:
         pod = change.objects[-1]
         resolved = self.sets.get(replica.parent_key) if (replica := set_replica_of(pod)) else None
         if (
@@ -111,28 +143,34 @@ class DisruptionReconciler(Reconciler[Replica]):
         ):
             yield replica
 
-    def _affected_by(self, change: Change[Node]) -> Iterator[Replica | None]:
-        """Those that are on the node, and those whose substitutes may have avoided it."""
+    def _on_marked_node(self, change: Change[Node]) -> Iterator[Replica]:
         name = change.objects[0].metadata.name
-        pods = self._pods_on[name] if self._pods_on and name in self._signals.by_node else ()
-        yield from self._that_may_move(list(filter(None, map(set_replica_of, pods))))
-        for index in self._busy_in:
-            yield from (replica for key in index for replica in self._busy(key))
+        pods = (
+            self._pods_on[name]
+            if self._pods_on is not None and name in self._signals.by_node
+            else ()
+        )
+        return filter(self._may_have_work, filter(None, map(set_replica_of, pods)))
 
-    def _that_may_move(self, replicas: list[Replica]) -> Iterator[Replica]:
-        for replica in replicas:
-            resolved = self.sets.get(replica.parent_key)
-            if resolved and (
-                _may_move(resolved, replica) or replica in self._busy(replica.parent_key)
-            ):
-                yield replica
+    def _with_repair(self, cliques: Iterable[PodClique | None]) -> Iterable[Key | None]:
+        in_use = cliques if any(self._busy_in) else ()
+        return (set_key_of(clique) for clique in in_use if clique and has_lost_nodes(clique))
+
+    def _with_pod_of_repair(self, change: Change[Pod]) -> Iterable[Key | None]:
+        owners = filter(None, map(controlling_clique, change.objects))
+        return self._with_repair(map(self.view.cliques.get, owners))
+
+    def _with_gang_of_repair(self, change: Change[PodGang]) -> Iterable[Key | None]:
+        pod_gang = change.objects[-1]
+        keys = (Key(pod_gang.metadata.namespace, group.name) for group in pod_gang.spec.podgroups)
+        return self._with_repair(map(self.view.cliques.get, keys))
 
 
 def _may_move(resolved: ResolvedSet, replica: Replica) -> bool:
     return bool(resolved.pods_to_move) or resolved.at(replica.number).has_budgets
 
 
-def _set_if_busy(component: CliqueOrGroup) -> Key | None:
+def _replica_if_busy(component: CliqueOrGroup) -> Replica | None:
     has_record = labels.DISRUPTIONS in component.metadata.annotations
     is_busy = has_record or surge_of(component).substitutes or component.status.says(MOVING)
-    return set_key_of(component) if is_busy else None
+    return set_replica_of(component) if is_busy else None

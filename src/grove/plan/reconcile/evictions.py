@@ -16,6 +16,7 @@ from grove.plan.core.keys import (
     controller_uid,
     group_key_of,
     group_replica_of,
+    orphans_clique,
     set_key_of,
     set_replica_of,
 )
@@ -216,7 +217,7 @@ class _ServingUnits:
 
     def _pods(self, clique: PodClique) -> set[str]:
         surge, incarnation = surge_of(clique), incarnations.of(clique)
-        ready = self._ready_pods[clique.metadata.uid]
+        ready = self._ready_pods[clique.metadata.uid] + self._ready_pods[key_of(clique)]
         if incarnation > clique.status.incarnation:
             ready = incarnations.current(ready, incarnation)
         extras = tuple(f"-{index}" for index in surge.indices)
@@ -224,8 +225,11 @@ class _ServingUnits:
         return counted.difference(surge.retired)
 
     @cached_property
-    def _ready_pods(self) -> Index[str, Pod]:
-        return self._view.pods.index(lambda p: controller_uid(p) if p.live and p.ready else None)
+    def _ready_pods(self) -> Index[str | Key, Pod]:
+        """By the UID of their clique, or by its key if it has yet to adopt them."""
+        return self._view.pods.index(
+            lambda p: (controller_uid(p) or orphans_clique(p)) if p.live and p.ready else None
+        )
 
     def _instances(self, state: GroupState) -> set[str]:
         key, set_replica = key_of(state.group), state.set_replica
