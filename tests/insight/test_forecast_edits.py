@@ -13,6 +13,7 @@ from tests.reconcile.test_routing_revisions import manifest as disaggregated
 from tests.reconcile.test_surge import NO_DIP
 from tests.support.census import roles_by_revision
 from tests.support.forecasts import Outcome, lows, predicted, steps
+from tests.support.maintenance import Site, instances, pods
 from tests.support.manifests import EXPLICIT, clique, group, pcs
 from tests.support.simulation import Simulation
 
@@ -244,3 +245,32 @@ def test_any_two_edits_in_a_row_do_what_was_predicted(seed):
         if chance.random() < 0.3:
             edit["spec"]["template"]["cliques"].append(clique(f"added{tag}"))
         checked(sim, edit)
+
+
+def test_a_set_replica_that_has_the_newest_layout_is_updated_before_one_that_is_behind():
+    def edited(tag, partition, *added):
+        strategy = {"type": "RollingRecreate", "partition": partition}
+        return pcs(clique("web", image=f"m:{tag}"), *added, replicas=2, strategy=strategy)
+
+    sim = running(edited("1", 1))
+    sim.apply(edited("1", 1, clique("cache"))).settle()
+
+    result, outcome = checked(sim, edited("2", 0, clique("cache")))
+
+    assert result.hostnames(Action.RESTART) == list(outcome.deleted)
+    assert list(outcome.deleted) == ["app-1-web-0", "app-0-web-0"]
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+@pytest.mark.parametrize(("build", "new"), [(instances, "0-g-2-l-0 0-g-2-w-0"), (pods, "0-g-2")])
+def test_a_substitute_is_not_taken_for_an_extra_unit_of_the_update(build, new, has_room):
+    site = Site(build(1, 0, pace=NO_DIP))
+    (site if has_room else site.leave_free()).taint(site.node(0)).wait(1)
+    assert list(site.units()) == [0, 1]
+
+    same = predicted(site.sim, build(1, 0, pace=NO_DIP))
+    edit = predicted(site.sim, build(1, 0, "2", pace=NO_DIP))
+
+    assert (same.moves, same.demand.extra_devices, same.notes) == ([], {}, [])
+    assert steps(edit) == [(1, "create", new), (2, "delete", new.replace("g-2", "g-0"))]
+    assert "Units of g are moving off their nodes, so hostnames may differ." in edit.notes

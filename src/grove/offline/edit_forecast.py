@@ -99,6 +99,7 @@ def forecast(
     doubts = list(_doubts(updating))
     result.notes += [*doubts, _RACING] if racing else doubts
     result.notes += _uncertain_indices(resolved, updating)
+    result.notes += _moving(updating)
     is_shown = result.lows or result.hostnames(Action.DELETE)
     result.notes += (
         [_ADDING] if is_shown and any(r.adds_components for r in staying.values()) else []
@@ -201,6 +202,14 @@ def _uncertain_indices(resolved: ResolvedSet, scope: Sequence[Component]) -> lis
         return []
     cause = "depend on the order in which pods start and stop, so hostnames may differ"
     return [f"Several units of {names} are replaced at once. Their successors' indices {cause}."]
+
+
+def _moving(scope: Sequence[Component]) -> list[str]:
+    """A substitute is no part of the update, but may take a unit's place before its turn."""
+    names = ", ".join(dict.fromkeys(c.template.name for c in scope if c.substitutes))
+    return (
+        [f"Units of {names} are moving off their nodes, so hostnames may differ."] if names else []
+    )
 
 
 def _held_back(resolved: ResolvedSet, replicas: Mapping[int, ReplicaForecast]) -> Iterator[str]:

@@ -65,9 +65,8 @@ class ReplicaForecast:
         driver.cluster.add(kinds.POD, self._in_turn)
         driver.cluster.add(kinds.GANG, snapshot.pod_gangs_at[GangKey(key)])
         standalone, groups = view.standalone_cliques_in[key], view.groups_in[key]
-        self.update_order = update_order(
-            summarise_set_replica(resolved, number, standalone, groups)
-        )
+        summary = summarise_set_replica(resolved, number, standalone, groups)
+        self.update_order = update_order(resolved, number, summary)
 
         present = (pod for pod in self._in_turn if not pod.metadata.terminating)
         self._hostnames = {pod.metadata.uid: pod.spec.hostname for pod in present}

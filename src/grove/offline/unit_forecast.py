@@ -165,7 +165,7 @@ class UnitForecast:
         units = [instead.get(id(unit), unit) for unit in c.units] if instead else c.units
 
         old = [self._pods.pop((role, unit.index), []) for unit in step.replaced]
-        indices = _successor_indices(role, step.replaced, [*units, *extras])
+        indices = _successor_indices(role, step.replaced, [*units, *extras, *c.substitutes])
         instead = {}
         for unit, gone, index in zip(step.replaced, old, indices, strict=True):
             changes.append(PodChange(gone, self._create(c, index, in_place=True)))

@@ -180,8 +180,7 @@ def update_progress(
     may_move_on = not resolved.paused and resolved.replicas >= (failed or 0)
 
     def order(index: int) -> list[bool]:
-        """A replica that has begun to change its layout goes first."""
-        return [resolved.at(index).layout.is_behind, *update_order(due[index])]
+        return update_order(resolved, index, due[index])
 
     return SetUpdateProgress(
         failed_at_replicas=failed,
@@ -197,9 +196,10 @@ def update_progress(
     )
 
 
-def update_order(replica: ReplicaSummary) -> list[bool]:
-    """Sorts replicas so that the unscheduled and unhealthy, with least to lose, update first."""
-    return [flag in replica.flags for flag in (ReplicaFlag.SCHEDULED, ReplicaFlag.UNBREACHED)]
+def update_order(resolved: ResolvedSet, index: int, replica: ReplicaSummary) -> list[bool]:
+    """A replica that has begun to change its layout goes first, then those with least to lose."""
+    health = (flag in replica.flags for flag in (ReplicaFlag.SCHEDULED, ReplicaFlag.UNBREACHED))
+    return [resolved.at(index).layout.is_behind, *health]
 
 
 def _updating_replica(
