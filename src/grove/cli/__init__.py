@@ -22,6 +22,13 @@ class DiffCode(IntEnum):
     FAILURE = 2
 
 
+class ForecastCode(IntEnum):
+    SAFE = 0
+    UNSAFE = 1
+    """A component would stop serving, or the drain would not finish."""
+    FAILURE = 2
+
+
 class CommandError(Exception):
     """Ends the command with this message and exit code."""
 

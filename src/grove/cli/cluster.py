@@ -85,11 +85,13 @@ class Session:
             return None
 
     async def list_or_lack(
-        self, kind: Kind, model: type[T], fields: Selector = MATCH_ALL
+        self, kind: Kind, model: type[T], fields: Selector = MATCH_ALL, labels: Selector = MATCH_ALL
     ) -> list[T] | str:
         """Lists objects across the cluster, or says why that cannot be done."""
         try:
-            return (await Api(self.client, kind, model).list("", fields=fields)).items
+            return (
+                await Api(self.client, kind, model).list("", labels=labels, fields=fields)
+            ).items
         except errors.ApiError as error:
             return _lack(kind, "", error)
 
@@ -248,6 +250,10 @@ class SetInformers:
             Snapshot(pcs, groups[key], cliques[key], gangs[key], pods[key], revisions[key])
             for pcs, key in zip(sets, map(key_of, sets), strict=True)
         ]
+
+    def pods_without_set(self) -> list[Pod]:
+        """Those of sets that are gone, which may run on as orphans."""
+        return [pod for pod in self._pods if self.sets.get(set_of(pod)) is None]
 
     @property
     def outage(self) -> str | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,7 +10,6 @@ from grove.api import kinds
 from grove.api.base import Manifest
 from grove.api.core import ForeignPod
 from grove.api.core import Node as ClusterNode
-from grove.api.topology import ClusterTopologyBinding
 from grove.cli import CommandError, DiffCode, lookup, validate
 from grove.cli.cluster import Session, run
 from grove.cli.config import load_config, permissive_config
@@ -71,10 +70,8 @@ def run_diff(
 
     async def compare(session: Session) -> list[Outcome]:
         environment = validate.environment_for(settings)
-        bindings = await session.try_list(kinds.BINDING, ClusterTopologyBinding, None) or ()
-        specs = {binding.metadata.name: binding.spec for binding in bindings}
-        info = replace(environment.cluster_info, bindings=specs)
-        environment = validate.with_bindings_in(found, replace(environment, cluster_info=info))
+        environment = validate.with_bindings(environment, await lookup.bindings(session))
+        environment = validate.with_bindings_in(found, environment)
         outcomes = [await _compare(session, file, node, environment) for file, node in sets]
         await _check_room(session, [outcome.forecast for outcome in outcomes if outcome.forecast])
         warn([*map(str, problems), *session.warnings])

@@ -50,24 +50,8 @@ Unfold = Annotated[bool, typer.Option("--unfold", help="Leave nothing out, howev
 SetName = Annotated[
     str, typer.Argument(metavar="NAME", help="The set.", autocompletion=completing("sets"))
 ]
-_NAMESPACE = typer.Option(
-    "--namespace",
-    "-n",
-    metavar="NAME",
-    help="By default the context's.",
-    autocompletion=completing("namespaces"),
-)
 _ALL_NAMESPACES = typer.Option("--all-namespaces", "-A", help="Look in every namespace.")
 _OUTPUT = typer.Option("--output", "-o", help="JSON is stable and complete.")
-_CLUSTER_FLAGS: dict[str, tuple[object, object]] = {
-    "output": (Annotated[Literal["text", "json"], _OUTPUT], "text"),
-    "namespace": (Annotated[str | None, _NAMESPACE], None),
-    "all_namespaces": (Annotated[bool, _ALL_NAMESPACES], False),
-    "context": (KubeContext, None),
-    "kubeconfig": (Kubeconfig, None),
-}
-"""The type and the default of each flag."""
-
 _LEADING_SWITCHES = ("-A", "--all-namespaces")
 _LEADING_OPTIONS = ("-n", "--namespace", "--context", "--kubeconfig")
 
@@ -95,14 +79,34 @@ class Target(NamedTuple):
     all_namespaces: bool = False
 
 
-def cluster_flags(*, all_namespaces: bool = False) -> Callable[[Command], Command]:
+def _flag_types(default_namespace: str) -> dict[str, tuple[object, object]]:
+    """The type and the default of each flag."""
+    namespace = typer.Option(
+        "--namespace",
+        "-n",
+        metavar="NAME",
+        help=f"By default {default_namespace}.",
+        autocompletion=completing("namespaces"),
+    )
+    return {
+        "output": (Annotated[Literal["text", "json"], _OUTPUT], "text"),
+        "namespace": (Annotated[str | None, namespace], None),
+        "all_namespaces": (Annotated[bool, _ALL_NAMESPACES], False),
+        "context": (KubeContext, None),
+        "kubeconfig": (Kubeconfig, None),
+    }
+
+
+def cluster_flags(
+    *, all_namespaces: bool = False, default_namespace: str = "the context's"
+) -> Callable[[Command], Command]:
     """Gives a command kubectl's flags, which it receives as its `target` and `as_json`.
 
     Typer takes flags only from a function's signature, so the signature is replaced.
     """
     flags = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=type_, default=default)
-        for name, (type_, default) in _CLUSTER_FLAGS.items()
+        for name, (type_, default) in _flag_types(default_namespace).items()
         if all_namespaces or name != "all_namespaces"
     ]
 

@@ -15,6 +15,7 @@ from grove.api.core import Builtin
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta
 from grove.api.podcliqueset import PodCliqueSet
+from grove.api.topology import BindingSpec, ClusterTopologyBinding
 from grove.cli import CommandError
 from grove.cli.cluster import ALL_OBJECTS, Forbidden, ListOptions, Session, SetInformers, run
 from grove.cli.flags import Completable, Target
@@ -71,7 +72,7 @@ async def list_sets(
         try:
             await informers.fill()
         except Forbidden as error:
-            near = _did_you_mean(
+            near = did_you_mean(
                 session.namespace, {session.context_namespace} - {session.namespace}
             )
             advice = near or "ask for that right" + ("" if session.namespace else ", or use -n")
@@ -139,6 +140,12 @@ async def _list_children(
     return [Child(kind, obj.metadata) for kind, found in pairs for obj in found or ()]
 
 
+async def bindings(session: Session) -> dict[str, BindingSpec]:
+    """The ClusterTopologyBindings by name, or none if the user may not list them."""
+    found = await session.try_list(kinds.BINDING, ClusterTopologyBinding, None) or ()
+    return {binding.metadata.name: binding.spec for binding in found}
+
+
 async def sets_elsewhere(session: Session) -> list[ObjectMeta]:
     everywhere = await session.try_list(kinds.SET, Builtin, None) or ()
     return [pcs.metadata for pcs in everywhere if pcs.metadata.namespace != session.namespace]
@@ -150,7 +157,7 @@ async def no_namespace(session: Session) -> str | None:
     names = {namespace.metadata.name for namespace in found or ()}
     if found is None or session.namespace in names:
         return None
-    near = _did_you_mean(session.namespace, names)
+    near = did_you_mean(session.namespace, names)
     return f"there is no {session.where}" + (f"; {near}" if near else "")
 
 
@@ -165,7 +172,7 @@ async def _not_found(session: Session, noun: str, name: str, among: list[Kind]) 
             p.metadata.name
             for p in await _list_children(session, among, Selector(labels.of_set(owner)), MATCH_ALL)
         )
-    advice = _did_you_mean(name, candidates)
+    advice = did_you_mean(name, candidates)
     namespaces = sorted({other.namespace for other in elsewhere if other.name == name})
     namespace_of = {other.name: other.namespace for other in elsewhere}
     if namespaces and noun == kinds.SET.kind:
@@ -178,13 +185,13 @@ async def _not_found(session: Session, noun: str, name: str, among: list[Kind]) 
     return CommandError(f"{missing}; {advice}" if advice else missing)
 
 
-def _did_you_mean(typed: str, candidates: Iterable[str]) -> str:
+def did_you_mean(typed: str, candidates: Iterable[str]) -> str:
     near = difflib.get_close_matches(typed.lower()[:253], sorted(candidates), n=1)
     return f"did you mean {near[0]!r}?" if near else ""
 
 
 def suggest(typed: str, candidates: list[str]) -> str:
-    return _did_you_mean(typed, candidates) or f"it has {join_names(candidates)}"
+    return did_you_mean(typed, candidates) or f"it has {join_names(candidates)}"
 
 
 def join_names(names: list[str], separator: str = ", ") -> str:

@@ -11,15 +11,25 @@ from typing import Annotated, Literal
 import typer
 
 from grove import __version__
-from grove.cli import CommandError, DiffCode, ExitCode
+from grove.cli import CommandError, DiffCode, ExitCode, ForecastCode
 from grove.cli.cluster_commands import commands
-from grove.cli.flags import ConfigFile, Kubeconfig, KubeContext, move_leading_flags
+from grove.cli.flags import (
+    ConfigFile,
+    Kubeconfig,
+    KubeContext,
+    Target,
+    Unfold,
+    cluster_flags,
+    move_leading_flags,
+)
 
 app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+_FAILURE_CODES: dict[str, int] = {"diff": DiffCode.FAILURE, "forecast": ForecastCode.FAILURE}
+"""Of the commands for which 1 is an answer."""
 
 
 def _print_version(wanted: bool) -> None:
@@ -146,6 +156,38 @@ def sandbox(
 
 
 @app.command()
+@cluster_flags(default_namespace="all")
+def forecast(
+    target: Target,
+    as_json: bool,
+    nodes: Annotated[
+        list[str] | None, typer.Argument(metavar="NODE", help="The nodes, by name.")
+    ] = None,
+    drain: Annotated[bool, typer.Option("--drain", help="The nodes are drained.")] = False,
+    lose: Annotated[bool, typer.Option("--lose", help="The nodes fail without warning.")] = False,
+    selector: Annotated[
+        str | None,
+        typer.Option("--selector", "-l", metavar="LABELS", help="Select the nodes by label."),
+    ] = None,
+    config: ConfigFile = None,
+    unfold: Unfold = False,
+) -> None:
+    """Say what draining or losing nodes would do.
+
+    Exits with 1 if a component would stop serving or the drain would not finish, and 2 on an error.
+    """
+    from grove.cli.forecast import run_forecast
+    from grove.offline.node_forecast.inputs import Action
+
+    if drain == lose:
+        raise CommandError("give either --drain or --lose (see --help)")
+    action = Action.DRAIN if drain else Action.LOSE
+    raise typer.Exit(
+        run_forecast(target, action, nodes or [], selector, config, unfold=unfold, as_json=as_json)
+    )
+
+
+@app.command()
 def completion(shell: Literal["bash", "zsh", "fish"]) -> None:
     """Print a script that completes commands and names.
 
@@ -173,4 +215,4 @@ def main() -> None:
     finally:
         gc.freeze()  # Collecting every module at exit would be a fifth of a short command's time.
     print(f"grove: {message}", file=sys.stderr)
-    sys.exit(DiffCode.FAILURE if arguments[:1] == ["diff"] else code)
+    sys.exit(_FAILURE_CODES.get(arguments[0], code) if arguments else code)

@@ -2,7 +2,7 @@
 
 import difflib
 import sys
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from grove.api.crds import DEFINITIONS
 from grove.api.kinds import Kind
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.scalars import printable
+from grove.api.topology import BindingSpec
 from grove.cli import CommandError
 from grove.cli.config import EVERY_FEATURE, load_config, load_environment
 from grove.cli.manifests import FileProblem, Node, objects_in, read_all
@@ -114,6 +115,10 @@ def with_bindings_in(found: Found, environment: Environment) -> Environment:
     for _, item in found:
         if isinstance(item, Node) and _is_binding(item):
             bindings |= validation.validate_binding(item.value, environment)[1]
+    return with_bindings(environment, bindings)
+
+
+def with_bindings(environment: Environment, bindings: Mapping[str, BindingSpec]) -> Environment:
     return replace(environment, cluster_info=replace(environment.cluster_info, bindings=bindings))
 
 
