@@ -1,12 +1,17 @@
 """Which evictions a disruption budget grants, for instances and standalone pods alike."""
 
+from collections import defaultdict
+
 import pytest
 
 from grove.api import kinds, labels
 from grove.offline.driver import Refusal
-from grove.plan.reconcile.effects import Apply, Outcome
+from grove.plan.model.view import View
+from grove.plan.reconcile.context import Context
+from grove.plan.reconcile.effects import Apply, Get, Outcome
 from grove.plan.reconcile.evictions import Evictions
 from grove.runtime.objects import Key, key_of
+from grove.runtime.store import Store
 from tests.support.maintenance import LAPSE, Site, instances, pods
 from tests.support.manifests import budget, clique, group, pcs
 from tests.support.simulation import GRACE, Simulation
@@ -120,6 +125,64 @@ def test_of_two_replicas_that_decide_at_once_the_second_decides_again(app):
     with pytest.raises(StopIteration) as end:
         steps.send(Outcome(applied=[write]))
     assert "needs 2" in end.value.value.refusal
+
+
+class Standby:
+    """An operator replica whose watches have stopped. Only what it reads or writes is fresh."""
+
+    def __init__(self, sim):
+        self._leader, stores = sim.harness, defaultdict(Store)
+        for kind, store in sim.harness.cluster.stores.items():
+            for obj in store:
+                stores[kind].watched(obj)
+            stores[kind].resource_version = str(sim.changes)
+        self._stores, view = stores, View(sim.environment, stores, Store(), Store())
+        self._evictions = Evictions(Context(view, lambda: sim.now))
+
+    def refuses(self, pod):
+        steps, answer = self._evictions.admit(key_of(pod)), None
+        try:
+            while True:
+                effect = steps.send(answer)
+                answer = self._read(*effect) if isinstance(effect, Get) else self._write(effect)
+        except StopIteration as end:
+            return end.value.refusal is not None
+
+    def _read(self, kind, key):
+        if found := self._leader.cluster.stores[kind].get(key):
+            self._stores[kind].remember(found)
+        return found and found.metadata
+
+    def _write(self, effect):
+        (write,) = effect.writes
+        self._leader.cluster.apply(write)
+        self._read(write.kind, key_of(effect.owner))
+        return Outcome(applied=[write])
+
+
+def test_a_standby_that_has_missed_an_eviction_counts_it_for_as_long_as_it_matters(app):
+    site = Site(app(3, 1))
+    standby = Standby(site.sim)
+    site.sim.evict(site.hostname(0))
+
+    assert standby.refuses(site.wait(3600).units()[1][0])
+
+
+@pytest.mark.parametrize("trouble", ["unready", "lose"])
+def test_a_standby_that_has_missed_a_recovery_lets_no_pod_go_freely(app, trouble):
+    site = Site(app(3, 1))
+    getattr(site.sim, trouble)(hostname := site.hostname(0))
+    standby = Standby(site.sim)
+    site.finish_loading().sim.heal(hostname).settle().evict(site.hostname(1))
+
+    assert standby.refuses(site.units()[0][0])
+
+
+def test_a_standby_that_has_missed_a_move_protects_the_new_unit(app):
+    site = Site(app(1, 0))
+    standby = Standby(site.sim)
+
+    assert standby.refuses(site.drain(site.node(0)).units()[1][0])
 
 
 def test_a_grant_that_cannot_be_stored_is_no_grant(app):

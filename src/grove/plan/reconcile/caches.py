@@ -43,6 +43,8 @@ K = TypeVar("K", bound=Hashable)
 
 _LARGE_GANG = 16
 """Cliques. A smaller gang is quick to build, and a set may have thousands of them."""
+_MOST_REPAIRS = 100
+"""Cliques. A lost rack may leave thousands of a set short, and any of them will do."""
 
 
 @dataclass
@@ -117,15 +119,17 @@ class GangCache:
 
 
 class UnitCache:
-    """Keeps the group replicas of each running update as rollout units, until one changes."""
+    """Keeps the group replicas of each running update or move as units, until one changes."""
 
     def __init__(self, view: View, sets: ResolvedSets) -> None:
         self._memos: dict[Replica | None, Memo] = {}
         self._short_cliques_of = view.cliques.index(
             lambda clique: set_key_of(clique) if has_lost_nodes(clique) else None
         )
-        self._gangs_without_room_of = view.pod_gangs.index(
-            lambda pod_gang: set_key_of(pod_gang) if hold_of(pod_gang, HoldReason.ROOM) else None
+        self._gangs_without_room_in = view.pod_gangs.index(
+            lambda pod_gang: (
+                set_replica_of(pod_gang) if hold_of(pod_gang, HoldReason.ROOM) else None
+            )
         )
         view.pods.subscribe(self._on_member)
         view.cliques.subscribe(self._on_member)
@@ -135,11 +139,12 @@ class UnitCache:
     def of(self, replica: Replica) -> Memo:
         return self._memos.setdefault(replica, {})
 
-    def rest_of_set(self, resolved: ResolvedSet) -> RestOfSet:
-        if not resolved.surges:
+    def rest_of_set(self, resolved: ResolvedSet, replica: Replica) -> RestOfSet:
+        if not resolved.at(replica.number).surges:
             return RestOfSet()
-        key = key_of(resolved)
-        return RestOfSet.of(self._short_cliques_of[key], self._gangs_without_room_of[key])
+        short = self._short_cliques_of[replica.parent_key][:_MOST_REPAIRS]
+        replicas = filter(None, {replica, *map(set_replica_of, short)})
+        return RestOfSet.of(short, (g for r in replicas for g in self._gangs_without_room_in[r]))
 
     def _on_member(self, change: Change[Any]) -> None:
         for obj in change.objects if self._memos else ():

@@ -23,7 +23,7 @@ from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import recorded_indices
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, StartWatch, Steps, When
-from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, pod_changed
+from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, is_loss, pod_changed
 from grove.plan.resources import CliqueOrGroup
 from grove.plan.rollout.observe import components
 from grove.plan.rollout.repairs import has_lost_nodes, with_repairs
@@ -73,6 +73,7 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
         return [
             Trigger("pod", view.pods, busy, pod_changed, delay=DEBOUNCE),
             Trigger("disrupted pod", view.pods, self._if_disrupted, pod_changed, delay=DEBOUNCE),
+            Trigger("lost pod", view.pods, self._with_lost_pod, priority=Priority.HIGH),
             Trigger("clique", view.cliques, busy, delay=DEBOUNCE),
             Trigger("group", view.groups, busy, delay=DEBOUNCE),
             Trigger("gang", view.pod_gangs, busy, delay=DEBOUNCE),
@@ -99,7 +100,7 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
     def _moves(self, resolved: ResolvedSet, key: Replica) -> Iterator[Moves]:
         set_replica, units = self.view.set_replica(resolved, key), self.context.units
         found = list(components(set_replica, units.of(key), self.now()))
-        found = with_repairs(set_replica, found, units.rest_of_set(set_replica.resolved))
+        found = with_repairs(set_replica, found, units.rest_of_set(resolved, key))
         for state, component in zip(set_replica.component_states, found, strict=True):
             if not (isinstance(state, GroupState) and recorded_indices(state.group) is None):
                 yield Moves(set_replica, state, component, self._signals)
@@ -131,6 +132,9 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
     def _if_busy(self, change: Change[Any]) -> list[Replica]:
         replica = set_replica_of(change.objects[-1])
         return [replica] if replica and self._is_busy(replica) else []
+
+    def _with_lost_pod(self, change: Change[Pod]) -> list[Replica]:
+        return self._if_busy(change) if is_loss(change) else []
 
     def _if_disrupted(self, change: Change[Pod]) -> Iterator[Replica]:
         pod = change.objects[-1]

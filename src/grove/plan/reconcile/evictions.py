@@ -1,6 +1,6 @@
 """Admits evictions. Like a reconcile it does no I/O, and unlike one it also runs on a standby."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from grove.api.kinds import Kind
 from grove.api.meta import Owner
 from grove.api.podclique import PodClique
 from grove.plan.core import incarnations
+from grove.plan.core.disruptions import disruptions_of
 from grove.plan.core.keys import (
     controller_uid,
     group_key_of,
@@ -29,13 +30,15 @@ from grove.plan.model.replicas import CliqueState, GroupState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.view import View
 from grove.plan.reconcile.context import Context
-from grove.plan.reconcile.effects import Apply, Get, List, Outcome, Steps
+from grove.plan.reconcile.effects import Apply, Get, Outcome, Steps
 from grove.plan.rollout.drain import is_leader, plan_drain
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Change, Index
 
 _ATTEMPTS = 8
 """Each conflict means that another writer has got on, so few are needed."""
+_MOST_READ = 8
+"""Pods of one member, in one admission."""
 
 
 class Verdict(NamedTuple):
@@ -81,11 +84,10 @@ class Evictions:
         if not ((clique := self._clique_of(key)) and (protection := self._protection(clique))):
             return Verdict()
         yield Get(protection.kind, protection.component)
-        if not self._is_serving(protection, pod):
-            yield from self._read_unit(pod)
+        may_serve = yield from self._may_still_serve(protection, pod)
 
         for _ in range(_ATTEMPTS):
-            decision = self._decide(protection, key)
+            decision = self._decide(protection, key, may_serve=may_serve)
             if dry_run or decision.write is None:
                 break
             owner = Owner(decision.write.kind, decision.write.target)
@@ -96,7 +98,7 @@ class Evictions:
             decision = decision if decision.refusal else admission.busy(protection.component.name)
         return Verdict(decision.refusal, decision.reason or "", key_of(protection.resolved))
 
-    def _decide(self, protection: _Protection, key: Key) -> Decision:
+    def _decide(self, protection: _Protection, key: Key, *, may_serve: bool) -> Decision:
         pod, now = self._view.pods.get(key), self._context.now()
         state = self._state(protection, pod) if pod else None
         if not (pod and state and pod.live):
@@ -114,24 +116,56 @@ class Evictions:
             unit, is_going = replica.unit_id, all(rank is not pod for rank in ranks)
         if is_going:
             return Decision()
-        return admission.decide(pod, unit, state, protection.budget, self._serving.of(state), now)
+        serving = self._serving.of(state)
+        serving = {*serving, unit} if may_serve else serving
+        return admission.decide(pod, unit, state, protection.budget, serving, now)
 
-    def _is_serving(self, protection: _Protection, pod: Pod) -> bool:
+    def _may_still_serve(self, protection: _Protection, pod: Pod) -> Steps[bool]:
+        """A unit that is down goes freely, so the cache must be right about that.
+
+        Returns True if an instance looks down, and the API server does not bear that out. It reads
+        by name, since a list costs the API server as much as the whole namespace.
+        """
         state, at = self._state(protection, pod), group_replica_of(pod)
         if not (isinstance(state, GroupState) and at):
-            return pod.ready
+            if not pod.ready:
+                yield Get(kinds.POD, key_of(pod))
+            return False
+        if incarnations.of(pod) > state.replica_cliques(at.number).incarnation:
+            yield Get(kinds.CLIQUE, _clique_key(pod))
         replica = state.replica_cliques(at.number)
-        return replica.serves and incarnations.of(pod) == replica.incarnation
+        has_grant = replica.unit_id in disruptions_of(state.group).granted
+        if replica.serves or has_grant or at.number not in state.indices:
+            return False
+        found = {member.template.name: member for member in replica.clique_states}
+        for template in replica.location.templates:
+            key = Key(pod.metadata.namespace, replica.location.clique_name(template.name))
+            member = found.get(template.name)
+            if (
+                yield from self._is_short(
+                    key, replica.pods_of(member) if member else (), replica.incarnation
+                )
+            ):
+                return False
+        return True
 
-    def _read_unit(self, pod: Pod) -> Steps[None]:
-        """A unit that is down goes freely, so that must still be true."""
-        found = pod.metadata.labels
-        if labels.GROUP not in found:
-            yield Get(kinds.POD, key_of(pod))
-            return
-        own = {key: found.get(key, "") for key in (labels.GROUP, labels.GROUP_REPLICA)}
-        yield List(kinds.CLIQUE, pod.metadata.namespace, own)
-        yield List(kinds.POD, pod.metadata.namespace, own)
+    def _is_short(self, key: Key, pods: Sequence[Pod], incarnation: int) -> Steps[bool]:
+        """Whether a member lacks its minimum of ready pods, by its status or by the pods."""
+        clique, unready = self._view.cliques.get(key), [pod for pod in pods if not pod.ready]
+        if clique and len(pods) - len(unready) >= clique.spec.quorum:
+            return False
+        if not ((yield Get(kinds.CLIQUE, key)) and (clique := self._view.cliques.get(key))):
+            return True
+        spec, status = clique.spec, clique.status
+        if status.ready_replicas < spec.quorum or status.incarnation < incarnation:
+            return True
+        spare = spec.replicas - spec.quorum
+        for pod_key in map(key_of, unready[:_MOST_READ]):
+            exists = yield Get(kinds.POD, pod_key)
+            spare -= not (exists and (pod := self._view.pods.get(pod_key)) and pod.ready)
+            if spare < 0:
+                return True
+        return False
 
     def _state(self, protection: _Protection, pod: Pod) -> CliqueState | GroupState | None:
         replica = set_replica_of(pod)

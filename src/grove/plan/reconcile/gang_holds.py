@@ -56,7 +56,7 @@ class GangHolds:
         unheld.get(replica, set()).discard(key)
         if stepping and (gated or held.get(replica) or unheld.get(replica)):
             set_replica = context.view.set_replica(resolved, replica)
-            rest = context.units.rest_of_set(resolved)
+            rest = context.units.rest_of_set(resolved, replica)
             hold = step_hold(set_replica, rest, context.units.of(replica), context.now())
         same, changed = (held, unheld) if hold else (unheld, held)
         self.changed.send(changed.pop(replica, set()) - {key})

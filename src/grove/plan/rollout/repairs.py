@@ -2,7 +2,6 @@
 
 A repair is a unit that has had nodes, and waits for new ones."""
 
-import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -20,9 +19,6 @@ from grove.plan.rollout.units import Unit, missing_pod, pod_unit
 from grove.plan.status.gang import hold_of
 from grove.plan.workload.pod_manifest import containers_of, part_of
 
-_MOST_READ = 100
-"""Cliques of other set replicas. A lost rack may leave thousands short, and any of them will do."""
-
 
 class RestOfSet(NamedTuple):
     """What an update must know of the whole set, if it has extra units."""
@@ -33,7 +29,7 @@ class RestOfSet(NamedTuple):
 
     @classmethod
     def of(cls, short_cliques: Collection[PodClique], pod_gangs: Iterable[PodGang]) -> Self:
-        """`pod_gangs` must include those of the set that wait for room."""
+        """`pod_gangs` must include those of the replica and those cliques that wait for room."""
         holds = (hold_of(pod_gang, HoldReason.ROOM) for pod_gang in pod_gangs)
         return cls(short_cliques, {name for hold in holds if hold for name in hold.pod_cliques})
 
@@ -56,9 +52,7 @@ def with_repairs(
     if not (components and (set_replica.resolved.surges or any(c.extras for c in components))):
         return components
     repairs = [repair for c in components for repair in _within(set_replica, c)]
-    repairs += _elsewhere(
-        set_replica, components[0], itertools.islice(rest.short_cliques, _MOST_READ)
-    )
+    repairs += _elsewhere(set_replica, components[0], rest.short_cliques)
 
     def rivals(c: Component) -> list[datetime | None]:
         competes = _needs_devices(_templates(set_replica, c))
