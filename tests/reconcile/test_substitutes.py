@@ -303,6 +303,16 @@ def test_a_unit_moves_off_a_node_with_a_signal_without_a_dip(app, node):
     assert site.census.fewest_serving("g") == 2
 
 
+def test_the_next_move_follows_one_that_ended_before_it_was_reported(app):
+    site = Site(app(2, 0))
+    site.sim.starts = lambda pod: True
+    site.taint(*(marked := site.sim.nodes())).sim.run("disruption", 0)
+
+    site.sim.settle(without="disruption").settle()
+
+    assert set(marked).isdisjoint(site.sim.nodes())
+
+
 def test_other_values_and_components_without_a_budget_move_nothing(app):
     done, unprotected = Site(app(1, 0)), Site(app(1, None))
 

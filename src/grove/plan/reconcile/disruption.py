@@ -23,7 +23,7 @@ from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import recorded_indices
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, StartWatch, Steps, When
-from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, is_loss, pod_changed
+from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, is_loss, pod_changed
 from grove.plan.resources import CliqueOrGroup
 from grove.plan.rollout.observe import components
 from grove.plan.rollout.repairs import has_lost_nodes, with_repairs
@@ -76,6 +76,10 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
             Trigger("lost pod", view.pods, self._with_lost_pod, priority=Priority.HIGH),
             Trigger("clique", view.cliques, busy, delay=DEBOUNCE),
             Trigger("group", view.groups, busy, delay=DEBOUNCE),
+            *(
+                Trigger("record", s, by(_replica_if_busy), delay=DEBOUNCE)
+                for s in (view.cliques, view.groups)
+            ),
             Trigger("gang", view.pod_gangs, busy, delay=DEBOUNCE),
             Trigger("signal", view.nodes, self._on_marked_node, differ, delay=DEBOUNCE),
             Trigger(
