@@ -235,6 +235,17 @@ def test_under_on_delete_a_substitute_gets_the_newest_template(app):
     assert set(site.drain(site.node(0)).sim.tags()) == {"2"}
 
 
+@pytest.mark.parametrize("tag", ["broken", "crashing"])
+def test_a_failing_substitute_is_tried_again_after_an_edit(app, tag):
+    site = Site(app(1, 0, strategy="OnDelete"))
+    site.sim.apply(app(1, 0, tag, strategy="OnDelete")).settle().drain(site.node(0))
+    assert site.settle().moving().startswith("SubstituteFailing: ")
+
+    site.sim.apply(app(1, 0, "2", strategy="OnDelete"))
+
+    assert set(site.drain(site.node(0)).sim.tags()) == {"2"}
+
+
 def test_a_drain_finishes_during_an_update_to_a_broken_template(app):
     site = Site(app(2, 1))
     site.sim.apply(app(2, 1, "broken")).settle()

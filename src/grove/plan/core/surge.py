@@ -45,6 +45,8 @@ class Substitute(Model):
     cause: MoveCause
     generation: str | None = None
     """The generation hash of the revision that it is built from, unless that is the usual one."""
+    newest: str
+    """The set's generation hash when it was added."""
     avoids: AvoidedNodes = AvoidedNodes()
     added_at: StrictTime
 

@@ -107,6 +107,7 @@ class Moves:
             unit_index=request.unit.index or 0,
             cause=request.cause,
             generation=self._generation_of(request.unit),
+            newest=self.set_replica.resolved.revision.generation_hash,
             avoids=avoids,
             added_at=self.component.now,
         )
@@ -139,6 +140,8 @@ class Moves:
         request = self.requests.get(unit.id)
         if request is None:  # One that is loading its model is worth finishing.
             return None if is_sound else self._withdrawing(substitute, "the move was called off")
+        if not is_sound and move.newest != self.set_replica.resolved.revision.generation_hash:
+            return self._withdrawing(substitute, "an edit of the set may be its fix")
         return None if substitute.scheduled else self._without_nodes(substitute, move, request)
 
     def _without_nodes(
