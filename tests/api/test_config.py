@@ -33,6 +33,14 @@ def test_a_full_file_is_read():
     assert [profile.name for profile in profiles] == ["kai-scheduler", "default-scheduler"]
 
 
+def test_a_default_budget_of_zero_and_an_empty_list_of_signals_are_kept():
+    text = b"disruption: {defaultBudget: {maxUnavailable: 0}, nodeSignals: []}"
+
+    disruption = parse_configuration(text).disruption
+
+    assert (disruption.default_budget.max_unavailable, disruption.node_signals) == (0, [])
+
+
 def test_unknown_keys_are_accepted_and_listed():
     assert parse_configuration(FULL.encode()).unknown_keys() == [
         "authorizer.reconcilerServiceAccountUserName",
@@ -65,6 +73,15 @@ def test_empty_and_zero_select_the_default(text):
     ("content", "complaint"),
     [
         (b"logLevel: loud", "logLevel: should be 'debug', 'info' or 'error', not 'loud'"),
+        (
+            b"disruption: {defaultBudget: {maxUnavailable: -1}}",
+            "maxUnavailable: must be at least 0",
+        ),
+        (b"disruption: {defaultBudget: {maxUnavailable: half}}", "'half' is not a percentage"),
+        (b"disruption: {defaultBudget: {maxUnavailable: true}}", "must be a whole number"),
+        (b"disruption: {defaultBudget: {minAvailable: 1}}", "defaultBudget.maxUnavailable"),
+        (b"disruption: {nodeSignals: [{values: [a]}]}", "give either a taint or a label"),
+        (b"disruption: {nodeSignals: [{label: 'a=b'}]}", "'a=b' is not a key"),
         (b"a: 1\n b: 2", "line 2: not valid YAML"),
         (b"\x00\x01\xff", "not text"),
         (b"- a", "expected an OperatorConfiguration"),

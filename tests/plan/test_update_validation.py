@@ -4,7 +4,7 @@ import pytest
 
 from grove.api.podcliqueset import CliqueTemplate
 from grove.offline.validation import validate_set
-from tests.support.manifests import EACH, clique, gpus, group, nvlink, pack, pcs, sharing
+from tests.support.manifests import EACH, budget, clique, gpus, group, nvlink, pack, pcs, sharing
 from tests.support.views import ENVIRONMENT, accepted_template_of, lines, verdict
 
 PACE, GROUP_PACE = "cliques[0].rollingUpdate", "podCliqueScalingGroups[0].rollingUpdate"
@@ -20,6 +20,35 @@ def problems(manifest, previous=None, sizes=None):
 
 def paced(strategy=None, **pace):
     return pcs(clique("a", 4, minAvailable=3, pace=pace), strategy=strategy)
+
+
+@pytest.mark.parametrize(
+    ("own", "complaint"),
+    [
+        (budget(-1), ".maxUnavailable: must be at least 0, not -1"),
+        (budget("1"), ".maxUnavailable: '1' is text; remove the quotes"),
+        (budget("101%"), ".maxUnavailable: 101% is more than all"),
+        (budget(0.25), ".maxUnavailable: must be a whole number or a percentage such as 25%"),
+        ({"disruptionBudget": {}}, ".maxUnavailable: "),
+    ],
+)
+def test_a_malformed_disruption_budget_is_refused(own, complaint):
+    (error,), _ = problems(pcs(clique("a") | own))
+
+    assert error.startswith(f"cliques[0].disruptionBudget{complaint}")
+
+
+def test_a_members_disruption_budget_belongs_on_its_group():
+    (error,), _ = problems(pcs(clique("a") | budget(1), groups=[group("g", "a")]))
+
+    assert error.endswith("a member is evicted with its whole instance; move it to group 'g'")
+
+
+def test_a_disruption_budget_needs_room_in_hostnames_for_a_substitutes_index():
+    longest = clique("a" * 55, 10)
+
+    assert problems(pcs(longest))[0] == []
+    assert "is longer than 63 characters" in problems(pcs(longest | budget(0)))[0][0]
 
 
 @pytest.mark.parametrize("field", ["maxUnavailable", "maxSurge"])

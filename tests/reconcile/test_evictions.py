@@ -112,6 +112,17 @@ def test_a_standby_decides_alike_without_having_reconciled(app):
     assert evict_each(site) == 1
 
 
+def test_a_large_group_is_read_in_steps_before_any_eviction():
+    def large(most):
+        return Simulation(
+            pcs(clique("w"), groups=[group("g", "w", replicas=101) | budget(most)])
+        ).settle()
+
+    evictions, unprotected = (Evictions(large(most).harness.context) for most in (1, None))
+
+    assert [len(list(each.prepare())) for each in (evictions, evictions, unprotected)] == [1, 0, 0]
+
+
 def test_of_two_replicas_that_decide_at_once_the_second_decides_again(app):
     site = Site(app(3, 1))
     harness = site.sim.harness

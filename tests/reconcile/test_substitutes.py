@@ -3,6 +3,8 @@
 import pytest
 
 from grove.api import kinds, labels
+from grove.plan.core.keys import Replica
+from grove.plan.reconcile.effects import Outcome, StartWatch
 from tests.support.maintenance import KARPENTER, LAPSE, Site, instances, pods, role
 from tests.support.manifests import RACK, ZONE, budget, group, on_kai, pack, pcs
 from tests.support.quota import Quota
@@ -322,6 +324,16 @@ def test_the_next_move_follows_one_that_ended_before_it_was_reported(app):
     site.sim.settle(without="disruption").settle()
 
     assert set(marked).isdisjoint(site.sim.nodes())
+
+
+def test_a_new_operator_waits_for_the_nodes_before_it_judges_a_move(app):
+    site = Site(app(1, 0)).leave_free()
+    harness = site.taint(site.node(0)).settle().sim.restart().run("set").harness
+    reconciler = harness.queues["disruption"].reconciler
+
+    first = next(reconciler.reconcile(Replica("demo", "app", 0), Outcome()))
+
+    assert first == StartWatch(kinds.NODE, wait=True)
 
 
 def test_other_values_and_components_without_a_budget_move_nothing(app):

@@ -12,6 +12,7 @@ from grove.sandbox.cluster import open_sandbox
 from tests.support import release
 from tests.support.audit import Audit
 from tests.support.commands import grove, run
+from tests.support.drains import evict, fails_closed_for
 from tests.support.manifests import (
     ALL,
     EACH,
@@ -177,6 +178,25 @@ async def objects(ns):
     return found | {kinds.POD: uids(await ns.pods())}
 
 
+async def a_default_budget_protects_the_releases_pods(ns, operator):
+    await ns.progress("paused", "Complete")
+    before, budget = await objects(ns), {"disruption": {"defaultBudget": {"maxUnavailable": 0}}}
+    await operator.start(**OPTIONS | {"config": OPTIONS["config"] | budget})
+    await fails_closed_for(ns, "coherent")
+    await (await Namespace.create(ns.sandbox, "another")).run_a_canary()
+    assert await objects(ns) == before
+
+    pod = (await ns.pods())["coherent-0-g-0-worker-0"]
+    assert (await evict(ns, pod["metadata"]["name"])).code == 429
+
+    async def has_moved():
+        assert {name.split("-")[3] for name in await pods_of(ns, "coherent")} == {"1", "2"}
+
+    await eventually(has_moved)
+    replaced = before[kinds.POD].items() - uids(await ns.pods()).items()
+    assert {name.rsplit("-", 2)[0] for name, _ in replaced} == {"coherent-0-g-0"}
+
+
 async def test_an_upgrade_restarts_no_pod_keeps_the_history_and_finishes_a_rollout(scheduler_crds):
     async with open_sandbox(definitions=scheduler_crds) as sandbox:
         ns, operator = await Namespace.create(sandbox, "upgraded"), Operator(sandbox)
@@ -218,6 +238,9 @@ async def test_an_upgrade_restarts_no_pod_keeps_the_history_and_finishes_a_rollo
 
             assert (await ns.grove("rollout", "undo", "paused")).code == 0
             await eventually(lambda: runs(ns, "paused", "222222222"))
+            assert [entry for entry in operator.log() if entry["level"] == "error"] == []
+
+            await a_default_budget_protects_the_releases_pods(ns, operator)
             assert [entry for entry in operator.log() if entry["level"] == "error"] == []
             assert audit.new_denials() == []
         finally:

@@ -1,10 +1,11 @@
 """OperatorConfiguration: the file given to `grove operator --config`."""
 
+import re
 from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Final, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from grove.api.base import Manifest, Model
 from grove.api.disruption import DisruptionBudget
@@ -274,9 +275,9 @@ class Scheduler(Section):
 
 
 class NodeSignal(Section):
-    taint: Annotated[str, Field(pattern=f"^$|{KEY_PATTERN}")] = ""
+    taint: str = ""
     """The key of a taint, with any effect."""
-    label: Annotated[str, Field(pattern=f"^$|{KEY_PATTERN}")] = ""
+    label: str = ""
     """Or the key of a label."""
     values: list[Annotated[str, Field(pattern=_LABEL_VALUE)]] = []
     """The values of the taint or label that count. By default all do."""
@@ -285,6 +286,10 @@ class NodeSignal(Section):
     def _check_key(self) -> Self:
         if bool(self.taint) == bool(self.label):
             raise ValueError("give either a taint or a label")
+        if not re.fullmatch(KEY_PATTERN, key := self.taint or self.label):
+            raise ValueError(
+                f"{key!r} is not a key; give the key alone, and its values in `values`"
+            )
         return self
 
 
@@ -312,11 +317,16 @@ class Disruption(Section):
     """Units with a budget move off a node that has one of these. A list replaces the default
     one, which docs/maintenance.md shows, and `[]` turns such moves off."""
 
-    @model_validator(mode="after")
-    def _check_budget(self) -> Self:
-        if self.default_budget and (flaw := why_no_share(self.default_budget.max_unavailable)):
-            raise ValueError(f"defaultBudget.maxUnavailable: {flaw}")
-        return self
+    @field_validator("default_budget", mode="before")
+    @classmethod
+    def _check_budget(cls, budget: Any) -> Any:
+        """Pydantic would read `true` as 1."""
+        most = budget.get("maxUnavailable", 0) if isinstance(budget, dict) else 0
+        if type(most) not in (int, str):
+            raise ValueError("maxUnavailable: must be a whole number, or a percentage such as 25%")
+        if flaw := why_no_share(most):
+            raise ValueError(f"maxUnavailable: {flaw}")
+        return budget
 
 
 class OperatorConfiguration(Section):

@@ -46,17 +46,18 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
         self._signals = NodeSignals(view.nodes, view.given_environment.disruption.node_signals)
         self._busy_in = [store.index(_replica_if_busy) for store in (view.cliques, view.groups)]
         self._woken = Signal[list[Replica]]()
-        self._pods_on: Index[str, Pod] | None = None  # It is made once a set has a budget.
+        self._pods_on: Index[str, Pod] | None = None  # It is made once a unit may move.
 
     def reconcile(self, key: Replica | Key, outcome: Outcome) -> Steps[When | None]:
         if isinstance(key, Key):
             busy = (replica for index in self._busy_in for replica in index)
             self._woken.send([r for r in busy if key in (_EVERY_SET, r.parent_key)])
             return None
+        if self._may_have_work(key):
+            if self._pods_on is None:
+                self._pods_on = self.view.pods.index(lambda pod: pod.spec.node_name or None)
+            yield StartWatch(kinds.NODE)  # Without the nodes, moves would look called off.
         resolved, requeue_at = self.sets.get(key.parent_key), None
-        if resolved and resolved.at(key.number).has_budgets and self._pods_on is None:
-            self._pods_on = self.view.pods.index(lambda pod: pod.spec.node_name or None)
-            yield StartWatch(kinds.NODE, wait=False)
         if resolved and key.number in resolved.indices and self._has_work(resolved, key):
             planned = [(moves, moves.writes()) for moves in self._moves(resolved, key)]
             yield Apply(resolved.owner, [write for _, writes in planned for write in writes])

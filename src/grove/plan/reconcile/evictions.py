@@ -1,9 +1,8 @@
 """Admits evictions. Like a reconcile it does no I/O, and unlike one it also runs on a standby."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from grove.api import kinds, labels
 from grove.api.core import Pod
@@ -14,26 +13,23 @@ from grove.api.podclique import PodClique
 from grove.plan.core import incarnations
 from grove.plan.core.disruptions import disruptions_of
 from grove.plan.core.keys import (
-    controller_uid,
     group_key_of,
     group_replica_of,
-    orphans_clique,
     set_key_of,
     set_replica_of,
 )
 from grove.plan.core.surge import surge_of
 from grove.plan.disruption import admission
 from grove.plan.disruption.admission import Decision
+from grove.plan.disruption.serving import ServingUnits
 from grove.plan.model import revisions
 from grove.plan.model.location import component_of
 from grove.plan.model.replicas import CliqueState, GroupState
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.view import View
 from grove.plan.reconcile.context import Context
 from grove.plan.reconcile.effects import Apply, Get, Outcome, Steps
 from grove.plan.rollout.drain import is_leader, plan_drain
 from grove.runtime.objects import Key, key_of
-from grove.runtime.store import Change, Index
 
 _ATTEMPTS = 8
 """Each conflict means that another writer has got on, so few are needed."""
@@ -60,7 +56,7 @@ class Evictions:
     def __init__(self, context: Context) -> None:
         self._context, self._view = context, context.view
         self._resolved: dict[Key | None, ResolvedSet | None] = {}
-        self._serving = _ServingUnits(context.view)
+        self._serving = ServingUnits(context.view)
         self._view.sets.subscribe(lambda change: self._forget(key_of(change.objects[0])))
         self._view.revisions.subscribe(lambda change: self._forget(set_key_of(change.objects[0])))
 
@@ -72,6 +68,12 @@ class Evictions:
         """The group or standalone clique whose budget covers a pod, going by the cache alone."""
         clique = self._clique_of(pod)
         return protection.component if clique and (protection := self._protection(clique)) else None
+
+    def prepare(self) -> Iterator[None]:
+        """Reads the large groups that have a budget, in short steps, so that no admission must."""
+        for key in self._serving.large_groups:
+            while (state := self._protected_group(key)) and self._serving.catch_up(state):
+                yield
 
     def admit(self, key: Key, *, dry_run: bool = False) -> Steps[Verdict]:
         # A cache that lags must not let a pod go. What is read here is small.
@@ -176,6 +178,12 @@ class Evictions:
         own = (s for s in states if isinstance(s, GroupState) == is_group)
         return next((state for state in own if state.live.metadata.name == name), None)
 
+    def _protected_group(self, key: Key) -> GroupState | None:
+        group = self._view.groups.get(key)
+        resolved = self._set(set_key) if group and (set_key := set_key_of(group)) else None
+        state = self._view.group_state(resolved, group) if group and resolved else None
+        return state if state and resolved and resolved.budget_of(state.template) else None
+
     def _clique_of(self, key: Key) -> PodClique | None:
         """A pod that is not cached yet is judged by its name, which begins with its clique's."""
         pod = self._view.pods.get(key)
@@ -224,65 +232,3 @@ class Evictions:
 
 def _clique_key(pod: Pod) -> Key:
     return Key(pod.metadata.namespace, pod.metadata.labels.get(labels.CLIQUE, ""))
-
-
-@dataclass
-class _Instances:
-    basis: object
-    """What all entries depend on, besides their own cliques and pods."""
-    outdated: set[int]
-    serving: dict[int, str] = field(default_factory=dict)
-    """The IDs of the instances that serve, by index."""
-
-
-class _ServingUnits:
-    """Keeps which instances serve, so that an admission rereads only those that have changed."""
-
-    def __init__(self, view: View) -> None:
-        self._view = view
-        self._groups: dict[Key, _Instances] = {}
-        view.pods.subscribe(self._on_member)
-        view.cliques.subscribe(self._on_member)
-        view.groups.subscribe(self._on_group)
-
-    def of(self, state: CliqueState | GroupState) -> Collection[str]:
-        """The IDs of the units that serve, and count towards their component's size."""
-        return self._instances(state) if isinstance(state, GroupState) else self._pods(state.clique)
-
-    def _pods(self, clique: PodClique) -> set[str]:
-        surge, incarnation = surge_of(clique), incarnations.of(clique)
-        ready = self._ready_pods[clique.metadata.uid] + self._ready_pods[key_of(clique)]
-        if incarnation > clique.status.incarnation:
-            ready = incarnations.current(ready, incarnation)
-        extras = tuple(f"-{index}" for index in surge.indices)
-        counted = {pod.metadata.uid for pod in ready if not pod.spec.hostname.endswith(extras)}
-        return counted.difference(surge.retired)
-
-    @cached_property
-    def _ready_pods(self) -> Index[str | Key, Pod]:
-        """By the UID of their clique, or by its key if it has yet to adopt them."""
-        return self._view.pods.index(
-            lambda p: (controller_uid(p) or orphans_clique(p)) if p.live and p.ready else None
-        )
-
-    def _instances(self, state: GroupState) -> set[str]:
-        key, set_replica = key_of(state.group), state.set_replica
-        basis = state.group.metadata.uid, set_replica.incarnation, state.template.clique_names
-        if (known := self._groups.get(key)) is None or known.basis != basis:
-            known = self._groups[key] = _Instances(basis, set(set_replica.indices_in(state.group)))
-        while known.outdated:
-            replica = state.replica_cliques(index := known.outdated.pop())
-            if replica.serves:
-                known.serving[index] = replica.unit_id
-            else:
-                known.serving.pop(index, None)
-        return {unit for index, unit in known.serving.items() if index in state.indices}
-
-    def _on_member(self, change: Change[Any]) -> None:
-        for replica in filter(None, map(group_replica_of, change.objects if self._groups else ())):
-            if known := self._groups.get(replica.parent_key):
-                known.outdated.add(replica.number)
-
-    def _on_group(self, change: Change[Any]) -> None:
-        if change.new is None:
-            self._groups.pop(key_of(change.objects[0]), None)
