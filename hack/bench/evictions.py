@@ -11,9 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from grove.api import kinds, labels
+from grove.api import labels
 from grove.runtime import logs
-from grove.runtime.api import Selector
 from grove.runtime.objects import Key
 from hack.bench.scale import shapes
 from hack.bench.stage import NAMESPACE, Stage, open_stage
@@ -29,8 +28,9 @@ TARGET_MS, SAMPLES = 20, 100
 class Shape(NamedTuple):
     sets: Callable[[int], list[dict]]
     budget: int
-    cliques: Callable[[int], tuple[str, str]]
-    """For each sample, the clique of a pod that may go, and that of one that may not afterwards."""
+    cliques: Callable[[int], list[str]]
+    """For a sample, the cliques of three pods: one that may go, one that then may not, and, in a
+    group, one more of the first one's instance."""
 
 
 def one_group(pods: int) -> list[dict]:
@@ -39,18 +39,19 @@ def one_group(pods: int) -> list[dict]:
     return [pcs(clique("leader"), clique("worker", 3), name="large", groups=groups)]
 
 
+def in_instances(name: str, index: int, prefix: str = "") -> list[str]:
+    places = (index, "worker"), (index + 1, "worker"), (index, "leader")
+    return [f"{name}-{number}-{prefix}{role}" for number, role in places]
+
+
 SHAPES = {
-    "pairs": Shape(shapes.pairs, 1, lambda n: (f"pairs-{n}-worker",) * 2),
+    "pairs": Shape(shapes.pairs, 1, lambda n: [f"pairs-{n}-worker"] * 2),
     "disaggregated": Shape(
         shapes.disaggregated,
         1,
-        lambda n: tuple(f"llm{n // 10}-{n % 10}-prefill-{index}-pworker" for index in (0, 1)),
+        lambda n: in_instances(f"llm{n // 10}-{n % 10}-prefill", 0, "p"),
     ),
-    "one-group": Shape(
-        one_group,
-        SAMPLES + 1,
-        lambda n: tuple(f"large-0-g-{2 * n + index}-worker" for index in (0, 1)),
-    ),
+    "one-group": Shape(one_group, SAMPLES + 1, lambda n: in_instances("large-0-g", 2 * n)),
 }
 
 
@@ -69,27 +70,30 @@ async def populate(stage: Stage, operator: Operator, shape: Shape, pods: int) ->
     await stage.lap(create(), pods)
 
 
-async def measure(stage: Stage, operator: Operator, shape: Shape) -> tuple[list[float], ...]:
-    """Milliseconds for each granted and each refused eviction, one after the other."""
+async def measure(stage: Stage, operator: Operator, shape: Shape) -> list[list[float]]:
+    """Milliseconds for each eviction, by its place in `Shape.cliques`."""
     ns = Namespace(stage.sandbox, NAMESPACE)
     await operator.launch(**options_for(shape), keeps_lease=True)
     stage.contender = operator.process
     await operator.says("Serving admission", timeout=300)
 
+    pods = stage.sandbox.kubelet.pods
+    pods_of = pods.index(lambda pod: pod.metadata.labels.get(labels.CLIQUE))
+
     async def cost(name_of_clique: str, code: int | None) -> float:
-        pod, *_ = await ns.list(kinds.POD, labels=Selector({labels.CLIQUE: name_of_clique}))
+        pod = pods_of[name_of_clique][0].metadata.name
         before = cpu_ms(operator.process.popen.pid)
         refusal = await evict(ns, pod)
         if (refusal and refusal.code) != code or "checked" in str(refusal):
             sys.exit(f"The eviction of {pod} was answered with: {refusal}")
         if refusal is None:
-            await eventually(lambda: not stage.sandbox.kubelet.pods.get(Key(NAMESPACE, pod)))
+            await eventually(lambda: not pods.get(Key(NAMESPACE, pod)))
         await asyncio.sleep(0.1)  # The watch events that follow count too.
         return cpu_ms(operator.process.popen.pid) - before
 
-    cliques = [shape.cliques(number) for number in range(SAMPLES + 1)]
-    granted = [await cost(first, None) for first, _ in cliques]
-    return granted, [await cost(second, 429) for _, second in cliques[1:]]
+    samples = (shape.cliques(number) for number in range(SAMPLES + 1))
+    passes = zip(zip(*samples, strict=True), (None, 429, None), strict=False)
+    return [[await cost(name, code) for name in names] for names, code in passes]
 
 
 def cpu_ms(pid: int) -> float:
@@ -98,23 +102,24 @@ def cpu_ms(pid: int) -> float:
     return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e6
 
 
-def row(name: str, granted: list[float], refused: list[float]) -> tuple[str, bool]:
+def row(name: str, costs: list[list[float]]) -> tuple[str, bool]:
     """Also returns whether the target is met."""
-    first, *granted = granted
-    cells = [f"{statistics.mean(own):.1f} ms ({max(own):.1f})" for own in (granted, refused)]
-    is_met = all(statistics.mean(own) < TARGET_MS for own in (granted, refused))
-    return f"| `{name}` | {' | '.join(cells)} | {first:.1f} ms |", is_met
+    (first, *granted), *others = costs
+    cells = [f"{statistics.mean(own):.1f} ({max(own):.1f})" for own in (granted, *others)]
+    is_met = all(statistics.mean(own) < TARGET_MS for own in (granted, *others))
+    return f"| `{name}` | {first:.1f} | {' | '.join([*cells, ''][:3])} |", is_met
 
 
 async def run(names: list[str], pods: int) -> list[str]:
     missed = []
-    print("| Shape | Granted, mean (most) | Refused, mean (most) | The first |\n|---|---|---|---|")
+    print("| CPU in ms, mean (most) | The first | Granted | Refused | Of a unit that is down |")
+    print("|---|---|---|---|---|")
     for name in names:
         async with open_stage() as stage:
             operator = Operator(stage.sandbox)
             try:
                 await populate(stage, operator, SHAPES[name], pods)
-                text, is_met = row(name, *await measure(stage, operator, SHAPES[name]))
+                text, is_met = row(name, await measure(stage, operator, SHAPES[name]))
             finally:
                 operator.kill()
         print(text, flush=True)
