@@ -134,10 +134,9 @@ async def test_a_tool_that_heals_drift_finds_none(installation, replicas, ns):
 async def test_evictions_at_one_moment_through_both_replicas_keep_to_the_budget(replicas, ns):
     """Five groups run 20 rounds each. Their pods fit only one node, so no substitute starts."""
     pinned = pod_spec(nodeSelector={HOST: "rack0-node0"})
-    members = clique("l", podSpec=pinned), clique("w", podSpec=pinned)
-    groups = [group("g", "l", "w", replicas=3, **budget(1))]
+    groups = [group("g", "w", replicas=3, **budget(1))]
     sizes = {f"app-{number}-g": 2 for number in range(5)}
-    await ns.deploy(pcs(*members, replicas=len(sizes), groups=groups))
+    await ns.deploy(pcs(clique("w", 2, podSpec=pinned), replicas=len(sizes), groups=groups))
     await fails_closed_for(ns, "app")
 
     async def evict_everything(name, client):

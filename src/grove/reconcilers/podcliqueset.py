@@ -27,11 +27,12 @@ from grove.plan.reconcile.rollout import RolloutReconciler
 from grove.plan.validation.size import StoredSet
 from grove.reconcilers.shared.driver import Driver
 from grove.reconcilers.shared.informers import MANAGED
-from grove.reconcilers.shared.reporting import SET_LABELS, duration_histogram
+from grove.reconcilers.shared.reporting import duration_histogram
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.controller import Controller
 from grove.runtime.informer import Informer
+from grove.runtime.metrics import SET_LABELS
 from grove.runtime.objects import Key, key_of
 from grove.runtime.optional import OptionalInformer
 from grove.runtime.store import Change

@@ -21,11 +21,12 @@ from grove.plan.reconcile.podgang import GangReconciler
 from grove.plan.status.gang import phase_reason
 from grove.reconcilers.shared.driver import Driver
 from grove.reconcilers.shared.informers import MANAGED
-from grove.reconcilers.shared.reporting import SET_LABELS, duration_histogram
+from grove.reconcilers.shared.reporting import duration_histogram
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.controller import Controller
 from grove.runtime.informer import Informer
+from grove.runtime.metrics import SET_LABELS
 from grove.runtime.objects import key_of
 from grove.runtime.optional import OptionalInformer
 from grove.runtime.store import Change

@@ -5,6 +5,8 @@ from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+SET_LABELS = ("namespace", "podcliqueset")
+"""Of the metrics about one set. No two replicas report the same thing, so sums are right."""
 
 RECONCILES = Counter(
     "controller_runtime_reconcile_total", "Reconciles, by how they ended.", ["controller", "result"]

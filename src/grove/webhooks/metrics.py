@@ -2,12 +2,12 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from grove.runtime.metrics import SECONDS
+from grove.runtime.metrics import SECONDS, SET_LABELS
 
 REFUSED_EVICTIONS = Counter(
     "grove_evictions_refused_total",
     "Evictions that this replica has refused, without dry runs.",
-    ["namespace", "podcliqueset", "reason"],
+    [*SET_LABELS, "reason"],
 )
 
 # These have controller-runtime's names.

@@ -14,8 +14,6 @@ from grove.runtime.events import EventRecorder
 
 log = structlog.get_logger()
 
-SET_LABELS = ("namespace", "podcliqueset")
-"""Of the metrics about one set. Only the leader has those, so a sum counts nothing twice."""
 _BUCKETS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600, 86400)
 _NAMES_SHOWN = 5
 _REPEAT_AFTER = 300
