@@ -195,11 +195,9 @@ class Informer(Store[T]):
         """Get an object from the server. It need not carry the informer's labels."""
         return self._remember_if_selected(await self.api.through(client).get(key))
 
-    async def list_live(
-        self, namespace: str, labels: Mapping[str, str], client: Client | None = None
-    ) -> list[T]:
+    async def list_live(self, namespace: str, labels: Mapping[str, str]) -> list[T]:
         """List from the server, as is needed after a write whose outcome is unknown."""
-        listing = await self.api.through(client).list(namespace, labels=self.labels.equal(labels))
+        listing = await self.api.list(namespace, labels=self.labels.equal(labels))
         return [self._remember_if_selected(obj) for obj in listing.items]
 
     async def _refresh(self, stale: Metadata, client: Client | None = None) -> None:

@@ -43,9 +43,6 @@ class EvictionDriver:
         match effect:
             case effects.Get(kind, key):
                 return await self._informers.get_live(kind, key, self._client)
-            case effects.List(kind, namespace, labels):
-                await self._informers.by_kind[kind].list_live(namespace, labels, self._client)
-                return None
             case effects.Apply(_, [Update() as write]):
                 return await self._update(write)
         raise NotImplementedError(f"an admission cannot carry out {effect}")
