@@ -21,5 +21,7 @@ rules:
     verbs: [list]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
-    resourceNames: [grove-eviction-validating-webhook]
+    resourceNames:
+      - grove-eviction-validating-webhook
+      - grove-external-grove-eviction-validating-webhook
     verbs: [list]

@@ -14,7 +14,7 @@ from tests.e2e.test_forecasts import reader_kubeconfig
 from tests.support import chart
 from tests.support.commands import grove
 from tests.support.drains import drain, lowest, under_maintenance, watching_units
-from tests.support.manifests import RACK, ROOT, clique, pcs, pod_spec
+from tests.support.manifests import RACK, ROOT, budget, clique, pcs, pod_spec
 from tests.support.namespace import Namespace, condition
 from tests.support.node_forecasts import model
 from tests.support.placing import CONFIG, NODES, occupy
@@ -115,7 +115,7 @@ async def test_a_drain_within_the_budget(stage, sandbox):
 
     code, forecast = await stage.forecast("--drain", *nodes)
 
-    assert (code, causes(forecast)) == (0, [("Evicted", "app-0-g-1")])
+    assert (code, causes(forecast)) == (0, [("Evicted", "app-0-g[1]")])
     async with stage.holds(forecast):
         await drain(sandbox, *nodes)
 
@@ -126,7 +126,7 @@ async def test_a_drain_of_a_lone_instance(stage, sandbox):
 
     code, forecast = await stage.forecast("--drain", *nodes)
 
-    assert (code, causes(forecast)) == (0, [("Substituted", "app-0-g-1")])
+    assert (code, causes(forecast)) == (0, [("Substituted", "app-0-g[1]")])
     async with stage.holds(forecast), running(stage.start_pods()):
         await drain(sandbox, *nodes)
 
@@ -257,3 +257,18 @@ async def test_it_needs_only_the_shipped_role_and_says_what_it_cannot_read(ns, s
         await eventually(lambda: forecasts(no_config, 1, "NoBudget", [refusal]))
     finally:
         await ns.kubectl("delete", "pdb", "all")
+
+
+async def test_it_sees_a_missing_webhook_and_that_of_an_operator_outside_the_cluster(ns, operator):
+    await ns.deploy(pcs(clique("web") | budget(0)))
+    node = (await ns.pods())["app-0-web-0"]["spec"]["nodeName"]
+
+    async def forecast():
+        (web,) = (await ns.ask("forecast", "--drain", node))["components"]
+        return web["serving"]["lowest"], web["unprotected"]
+
+    operator.kill()
+    await operator.unregister()
+    assert await forecast() == (0, "NoWebhook")
+    await operator.start(webhook_url=True)
+    assert await forecast() == (1, None)

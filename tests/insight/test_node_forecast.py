@@ -84,7 +84,7 @@ def test_an_instance_within_the_budget_is_evicted_and_comes_back_whole_in_one_ra
     told = draining(datacenter, node)
 
     assert (told["safe"], told["finishes"], told.counts) == (True, True, {"app-0-g": (2, 1, 2)})
-    assert told.summary == [("app-0-g-1", "Evicted", "app-0-g-1", "Serving")]
+    assert told.summary == [("app-0-g[1]", "Evicted", "app-0-g[1]", "Serving")]
     (move,) = told.moves
     assert list(move["from"]["pods"].values()) == sim.nodes("app-0-g-1")
     assert list(move["to"]["pods"]) == ["app-0-g-1-l-0", "app-0-g-1-w-0"]
@@ -99,15 +99,15 @@ def test_a_lone_instance_serves_until_its_substitute_does():
     told = draining(datacenter, *rack_of(sim, "app"))
 
     assert (told["safe"], told.counts) == (True, {"app-0-g": (1, 1, 1)})
-    assert told.summary == [("app-0-g-0", "Substituted", "app-0-g-1", "Serving")]
+    assert told.summary == [("app-0-g[0]", "Substituted", "app-0-g[1]", "Serving")]
     assert told.text().splitlines() == [
         "A drain of rack0-node0, rack0-node1, rack0-node2, rack0-node3 would finish, and no "
         "component would stop serving.",
         "",
         "PodCliqueSet demo/app",
         "  group app-0-g  lowest: 1 of 1 instance serving",
-        "    app-0-g-0  serves until replaced  rack0 (rack0-node0, rack0-node1) -> "
-        "rack1 (rack1-node0, rack1-node1) as app-0-g-1",
+        "    app-0-g[0]  serves until replaced  rack0 (rack0-node0, rack0-node1) -> "
+        "rack1 (rack1-node0, rack1-node1) as app-0-g[1]",
     ]
 
 
@@ -117,7 +117,7 @@ def test_beyond_the_budget_the_other_instances_get_substitutes():
     told = draining(datacenter, *sim.nodes())
 
     assert (told["safe"], told.counts) == (True, {"app-0-g": (3, 2, 3)})
-    assert [move["from"]["unit"] for move in told.moves] == [f"app-0-g-{i}" for i in range(3)]
+    assert [move["from"]["unit"] for move in told.moves] == [f"app-0-g[{i}]" for i in range(3)]
     assert len({move["to"]["unit"] for move in told.moves}) == 3
     new = [node for move in told.moves for node in move["to"]["pods"].values()]
     assert len(set(new) - set(sim.nodes())) == 6
@@ -226,7 +226,7 @@ def test_an_instance_with_a_compute_domain_moves_although_none_is_read():
     told = draining(datacenter, *sim.nodes())
 
     assert (told.summary, told.notes) == (
-        [("app-0-g-0", "Substituted", "app-0-g-1", "Serving")],
+        [("app-0-g[0]", "Substituted", "app-0-g[1]", "Serving")],
         [],
     )
 
@@ -435,7 +435,7 @@ def test_new_pods_get_the_toleration_that_admission_gave_the_old_ones():
 
     told = draining(datacenter, *sim.nodes())
 
-    assert told.summary == [("app-0-g-0", "Substituted", "app-0-g-1", "Serving")]
+    assert told.summary == [("app-0-g[0]", "Substituted", "app-0-g[1]", "Serving")]
 
 
 def test_a_broken_instance_uses_up_the_budget():

@@ -23,6 +23,7 @@ from grove.plan.workload.pod_manifest import part_of
 from grove.runtime import errors
 from grove.runtime.api import MATCH_ALL, Api, Selector, named
 from grove.webhooks.configurations import EVICTIONS, StoredConfiguration
+from grove.webhooks.registration import EXTERNAL_PREFIX
 
 T = TypeVar("T")
 
@@ -187,13 +188,17 @@ class _Reader:
 
     async def webhooks(self, *, is_needed: bool) -> list[Manifest] | None:
         """Grove's webhooks for evictions, or None if the user may not know."""
-        kind, name = EVICTIONS.kind, named(EVICTIONS.configuration)
-        found = await self._session.list_or_lack(kind, StoredConfiguration, name)
-        if isinstance(found, str):
-            assumed = "Grove's eviction webhook is assumed to be registered"
-            self.gaps += [Note("WebhookUnread", f"{found}, so {assumed}")] if is_needed else []
-            return None
-        return [webhook for configuration in found for webhook in configuration.webhooks]
+        for name in (EVICTIONS.configuration, EXTERNAL_PREFIX + EVICTIONS.configuration):
+            found = await self._session.list_or_lack(
+                EVICTIONS.kind, StoredConfiguration, named(name)
+            )
+            if isinstance(found, str):
+                assumed = "Grove's eviction webhook is assumed to be registered"
+                self.gaps += [Note("WebhookUnread", f"{found}, so {assumed}")] if is_needed else []
+                return None
+            if found:
+                return list(found[0].webhooks)
+        return []
 
     def config_of_operator(
         self, pods: Iterable[Pod], webhooks: Iterable[Manifest]

@@ -24,7 +24,7 @@ from grove.webhooks.configurations import HOOKS, VALIDATION, Hook, configuration
 
 log = structlog.get_logger()
 
-_PREFIX = "grove-external-"
+EXTERNAL_PREFIX = "grove-external-"
 """Keeps the names apart from those of an installed chart's configurations."""
 _PROPAGATION_SECONDS = 5
 _REMOVAL_SECONDS = 5
@@ -86,7 +86,10 @@ async def registered(
         try:
             for hook in HOOKS:
                 if hook in hooks:
-                    api, name = Api[Json](client, hook.kind, dict), _PREFIX + hook.configuration
+                    api, name = (
+                        Api[Json](client, hook.kind, dict),
+                        EXTERNAL_PREFIX + hook.configuration,
+                    )
                     manifest = configuration(hook, name, client_config, exempt_users, "Ignore")
                     await api.apply(manifest, field_manager="grove-operator")
                 else:
@@ -101,7 +104,9 @@ async def registered(
                 for hook in hooks:
                     await _remove(client, hook, if_bundle=bundle)
         except (errors.ClientError, TimeoutError) as error:
-            log.warning(f"Delete the webhook configurations {_PREFIX}* yourself", error=str(error))
+            log.warning(
+                f"Delete the webhook configurations {EXTERNAL_PREFIX}* yourself", error=str(error)
+            )
 
 
 async def is_in_effect(client: Client) -> bool:
@@ -150,7 +155,7 @@ def _probe_set(*cliques: Manifest) -> Manifest:
 
 async def _remove(client: Client, hook: Hook, *, if_bundle: str | None = None) -> None:
     """Deletes a configuration, unless its `caBundle` shows that another process replaced it."""
-    api, key = Api[Json](client, hook.kind, dict), Key("", _PREFIX + hook.configuration)
+    api, key = Api[Json](client, hook.kind, dict), Key("", EXTERNAL_PREFIX + hook.configuration)
     with suppress(errors.NotFound):
         live = await api.get(key)
         bundles = [webhook["clientConfig"].get("caBundle") for webhook in live.get("webhooks", ())]

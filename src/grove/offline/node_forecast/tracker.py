@@ -7,6 +7,7 @@ from grove.api import names
 from grove.api.core import Pod
 from grove.api.podcliqueset import GroupTemplate
 from grove.insight.snapshot import grouped
+from grove.insight.units import instance_name
 from grove.offline.driver import Driver
 from grove.offline.node_forecast.outcome import Cause, ComponentForecast, Exposure, Move, State
 from grove.offline.unit_forecast import Low
@@ -125,8 +126,8 @@ class ComponentTracker:
         cause = Cause.SUBSTITUTED if trace.is_substituted else _cause(gone, causes)
         state, message = self._state(index, new)
         return Move(
-            f"{self._key.name}-{trace.origin}",
-            f"{self._key.name}-{index}",
+            self._unit_name(trace.origin),
+            self._unit_name(index),
             cause or Cause.RECREATED,
             _nodes_by_hostname(gone),
             _nodes_by_hostname(new),
@@ -134,6 +135,10 @@ class ComponentTracker:
             message,
             bool(new) and all(map(_is_planned, new)),
         )
+
+    def _unit_name(self, index: int) -> str:
+        is_group = isinstance(self._now.template, GroupTemplate)
+        return (instance_name if is_group else names.hostname)(self._key.name, index)
 
     def _state(self, index: int, new: Sequence[Pod]) -> tuple[State, str]:
         if not new:
