@@ -13,7 +13,7 @@ from grove.insight.progress import RolloutState, unreconciled
 from grove.plan.core.writes import annotating
 from tests.insight.test_update_reports import causes, has_row, rows, said
 from tests.reconcile.test_surge import NO_DIP
-from tests.support.maintenance import KARPENTER
+from tests.support.maintenance import KARPENTER, Site, instances
 from tests.support.manifests import budget, clique, group, pcs
 from tests.support.simulation import Simulation
 
@@ -189,8 +189,22 @@ def test_rollout_status_waits_for_a_move_that_was_asked_for(hostname, strategy):
     assert (said(sim)[0], sim.replaced_since(before)) == (RolloutState.COMPLETE, gone)
 
 
-def test_rollout_status_does_not_wait_for_a_drain():
-    assert said(drained(full(app())))[0] is RolloutState.COMPLETE
+def without_room_for_a_gang():
+    site = Site(instances(1, 0)).leave_free()
+    assert site.sim.drain(site.node(0))
+    return site.sim.settle()
+
+
+@pytest.mark.parametrize("blocked", [lambda: drained(full(app())), without_room_for_a_gang])
+def test_rollout_status_does_not_wait_for_a_drain(blocked):
+    assert said(blocked())[0] is RolloutState.COMPLETE
+
+
+def test_status_says_once_what_a_substitute_lacks():
+    note = rows(without_room_for_a_gang())[1]
+
+    assert note.startswith("Moving (WaitingForRoom): replica 0 of app-0-g is moving")
+    assert note.count("it needs 16 nvidia.com/gpu") == 1
 
 
 def test_restart_takes_an_instance_by_its_name_or_a_pods_and_leaves_components_alone():

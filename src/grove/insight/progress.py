@@ -183,11 +183,13 @@ def _state_of_update(
     if only_paused or (resolved.paused and pcs.status.says(UPDATING)):
         trouble = "" if only_paused else f"; {reported.message}"
         return RolloutState.PAUSED, f"the update is paused{trouble}"
-    settled = reported.reason in (Reason.COMPLETE, Reason.OUTDATED_PODS)
-    if settled and (late := unreconciled(snapshot)):
-        return RolloutState.PROGRESSING, late
     is_changing = bool(tally.extra_units or tally.changing_layouts)
     done = tally.ready == tally.desired and not is_changing
+    # The condition also tells of a drain's substitute that lacks room, which may last for good.
+    is_of_move = done and pcs.status.says(MOVING)
+    settled = is_of_move or reported.reason in (Reason.COMPLETE, Reason.OUTDATED_PODS)
+    if settled and (late := unreconciled(snapshot)):
+        return RolloutState.PROGRESSING, late
     if settled and done and not pcs.status.says(UPDATING):
         return RolloutState.COMPLETE, "; ".join(_held_back(resolved, tally))
     if settled and not (resolved.rolls or is_changing) and any(snapshot.outdated_pods()):

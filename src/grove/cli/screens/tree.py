@@ -96,7 +96,8 @@ def _rows_of_set(pcs: PodCliqueSet, root: Entry, folding: Folding) -> Iterator[R
     reason, message = _progress_reason(pcs)
     notes = [] if reason == Reason.COMPLETE else [f"{reason}: {message}"]
     if moving := pcs.status.condition(MOVING):
-        notes.append(f"{MOVING} ({moving.reason}): {moving.message}")
+        is_repeated = reason == moving.reason and root.ready == root.desired
+        notes = [*(() if is_repeated else notes), f"{MOVING} ({moving.reason}): {moving.message}"]
     note = Span(". ".join(each.rstrip(".") for each in notes), WARNING) if notes else None
     unfolds, children = _peek(_rows_below(root, 1, "", folding))
     yield Row([name, *cells[:4]], hanging="│ " if unfolds else "  ", note=note)
