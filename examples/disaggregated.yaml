@@ -5,6 +5,8 @@
 # has its nodes. Scale each phase by itself:
 #   kubectl scale pcsg/llm-0-prefill --replicas=3
 #   kubectl scale pcsg/llm-0-decode --replicas=2
+#
+# Uncomment the three budgets to keep each component serving while nodes are drained.
 apiVersion: grove.io/v1alpha1
 kind: PodCliqueSet
 metadata:
@@ -17,12 +19,15 @@ spec:
         cliqueNames: [pleader, pworker]
         replicas: 2
         minAvailable: 1
+        # disruptionBudget: {maxUnavailable: 1}
       - name: decode
         cliqueNames: [dleader, dworker]
         replicas: 1
         minAvailable: 1
+        # disruptionBudget: {maxUnavailable: 1}
     cliques:
       - name: router
+        # disruptionBudget: {maxUnavailable: 1}
         spec:
           replicas: 2
           minAvailable: 1

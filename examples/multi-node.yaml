@@ -14,6 +14,7 @@ spec:
         replicas: 2
         minAvailable: 1 # The second instance is a gang of its own, released after the first.
         recoveryPolicy: RecreateOnPodFailure # A lost rank cannot rejoin, so restart them all.
+        disruptionBudget: {maxUnavailable: 1} # Drains take one whole instance at a time.
         rollingUpdate:
           minReadySeconds: 5
           progressDeadline: 30m

@@ -9,6 +9,7 @@ spec:
   template:
     cliques:
       - name: server
+        disruptionBudget: {maxUnavailable: 1} # Drains take one server at a time.
         spec:
           replicas: 3
           minAvailable: 1 # One server is enough to answer requests.

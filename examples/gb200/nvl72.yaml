@@ -22,6 +22,7 @@ spec:
         cliqueNames: [leader, worker]
         replicas: 2
         recoveryPolicy: RecreateOnPodFailure
+        disruptionBudget: {maxUnavailable: 1} # Drains take one whole instance at a time.
         annotations:
           grove.io/mnnvl-group: ranks
           grove.io/mnnvl-scope: group-replica # One ComputeDomain for each instance.

@@ -23,11 +23,13 @@ spec:
         rollingUpdate: &no-dip
           maxSurge: 1
           maxUnavailable: 0
+        disruptionBudget: {maxUnavailable: 0} # A drain waits until a substitute serves.
       - name: decode
         cliqueNames: [dleader, dworker]
         replicas: 1
         minAvailable: 1
         rollingUpdate: *no-dip
+        disruptionBudget: {maxUnavailable: 0}
     cliques:
       # Only leaders take requests, so only they have a role. The router counts the pods that do.
       - name: pleader
