@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
+from grove.runtime.errors import ClientError
 from grove.sandbox import stand_ins
 from grove.sandbox.cluster import open_sandbox
 from tests.chaos.faults import FAULTS
@@ -82,7 +83,10 @@ class Campaign:
         return await running
 
     async def _try(self, trial, fault):
-        problems = await trial.under(fault, self._calm[trial.schedule.story])
+        try:
+            problems = await trial.under(fault, self._calm[trial.schedule.story])
+        except (AssertionError, ClientError) as error:  # The other trials go on.
+            problems = [f"the trial broke off: {error!r}"]
         result = Result(trial.schedule, trial.struck, problems)
         self._report(result)
         return result

@@ -15,6 +15,13 @@ class Watchman:
         self._pods = {pod.metadata.uid: pod for pod in pods}
         self._may_go = {uid for uid, p in self._pods.items() if p.spec.hostname in story.doomed}
         self._stopgaps = set(story.stopgaps)
+        self._released_with_peers = set()
+        self._first_hashes = {pod.template_hash for pod in self._pods.values()}
+
+    @property
+    def survivors(self):
+        """The hostnames of the pods that had a cause to go, and are still there."""
+        return sorted(self._pods[uid].spec.hostname for uid in self._may_go & self._pods.keys())
 
     def see(self, old, new):
         pod = new or old
@@ -59,6 +66,9 @@ class Watchman:
         if minimums is None:
             self.violations.append(f"{hostname} was released in the unknown gang {gang}")
             return
+        # In a race, a unit may be withdrawn between the writes that release its pods.
+        if self._story.races and pod.metadata.uid in self._released_with_peers:
+            return
         everyone = [p for p in self._live() if p.metadata.labels[labels.GANG] == gang]
         self._judge_first_release(pod, minimums, everyone)
         # What is recreated must come back whole too: a group replica, or else the gang.
@@ -68,6 +78,9 @@ class Watchman:
             everyone = [p for p in everyone if _clique(p).startswith(prefix)]
         reborn = [p for p in everyone if _incarnation(p) >= _incarnation(pod)]
         self._judge_first_release(pod, minimums, reborn)
+        if group:
+            peers = (p for p in reborn if _incarnation(p) == _incarnation(pod))
+            self._released_with_peers |= {p.metadata.uid for p in peers}
 
     def _judge_first_release(self, pod, minimums, pods):
         """A released pod of a clique that an edit removes also shows that the gang was placed."""
@@ -78,7 +91,8 @@ class Watchman:
 
     def _judge_deletion(self, pod):
         hostname = pod.spec.hostname
-        if pod.metadata.uid in self._may_go:
+        is_outdated = self._story.races and pod.template_hash in self._first_hashes
+        if pod.metadata.uid in self._may_go or is_outdated:
             return
         if hostname in self._stopgaps:
             self._stopgaps.remove(hostname)

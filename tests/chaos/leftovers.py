@@ -1,10 +1,10 @@
-"""Finds what an update should have removed, in an end state."""
+"""Finds what an update or a drain should have removed, in an end state."""
 
 from grove.api import labels
 
 
 def leftovers(state):
-    """The objects that are marked as extra, and the cliques, gangs and domains that no pod uses."""
+    """What is marked as extra or moving, and the cliques, gangs and domains that no pod uses."""
     used = set()
     for pod in (each for name, each in state.items() if name.startswith("Pod ")):
         used |= {f"PodClique {pod['labels'][labels.CLIQUE]}"}
@@ -15,6 +15,7 @@ def leftovers(state):
         name
         for name, each in state.items()
         if labels.SURGE in each["labels"]
-        or labels.SURGE_RECORD in each["annotations"]
+        or {labels.SURGE_RECORD, labels.DISRUPTIONS} & each["annotations"].keys()
+        or "Moving" in (each["status"] or {}).get("conditions", ())
         or (name.startswith(("PodClique ", "PodGang ", "ComputeDomain ")) and name not in used)
     ]

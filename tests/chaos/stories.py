@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from grove.api import kinds, labels
-from tests.support.manifests import IN_ORDER, clique, gpus, group, nvlink, on_kai, pcs
+from tests.chaos.drains import patch_drained_node
+from tests.support.maintenance import DRIVER_UPGRADE
+from tests.support.manifests import IN_ORDER, budget, clique, gpus, group, nvlink, on_kai, pcs
 from tests.support.waiting import eventually
 
 CONFIG = {
@@ -16,6 +18,10 @@ WEB = {"app-0-web-0", "app-0-web-1"}
 FIRST, SECOND = ({f"app-0-g-{j}-leader-0", f"app-0-g-{j}-worker-0"} for j in range(2))
 ALL = WEB | FIRST | SECOND
 NO_DIP = {"maxSurge": 1, "maxUnavailable": 0}
+SCALED_GANGS = {
+    f"app-0-g-{j - 1}": {f"app-0-g-{j}-leader": 1, f"app-0-g-{j}-worker": 1} for j in range(1, 6)
+}
+"""The minimums of the gangs that the group may have in a race, which no end state need show."""
 
 
 class Budget(NamedTuple):
@@ -48,10 +54,18 @@ class Story:
     """At every moment, one routing revision must serve in each of the `budgets`."""
     unattended: bool = False
     """The operator is down while the user acts."""
+    on_drained_node: Collection[str] = ()
+    """The hostnames that begin on a node which must end up empty."""
+    evicts: bool = False
+    """After the act, the pods on that node are evicted, through the operator's webhook."""
+    races: bool = False
+    """A drain races an update, so timing decides which indices remain, and on which template a
+    unit is replaced first."""
 
     @property
     def leaves_garbage(self):
-        return self.name.startswith(("scale-in", "scale-to", "delete", "namesake", "surge", "role"))
+        removing = ("scale-in", "scale-to", "delete", "namesake", "surge", "role", "move")
+        return self.name.startswith(removing)
 
 
 def plain(image="model:1", policy="RecreateAfterDelay", **fields):
@@ -79,6 +93,14 @@ def surging(image, size=2, **fields):
     return pcs(clique("web", size, image=image, pace=NO_DIP), *members, groups=groups, **fields)
 
 
+def budgeted(size, unavailable, image="model:1", pace=None):
+    """Web pods and group replicas, `size` of each, with a disruption budget."""
+    fields = budget(unavailable) | ({"rollingUpdate": pace} if pace else {})
+    members = clique("leader", image=image), clique("worker", image=image)
+    groups = [group("g", "leader", "worker", replicas=size, **fields)]
+    return pcs(clique("web", size, image=image, minAvailable=1) | fields, *members, groups=groups)
+
+
 def with_other_roles():
     """The plain set with `api` for `web`, `helper` for `worker`, and a higher minimum."""
     groups = [group("g", "leader", "helper", replicas=2, minAvailable=2)]
@@ -102,6 +124,24 @@ def losing(hostname):
         await ns.delete(kinds.POD, (await ns.pods())[hostname]["metadata"]["name"])
 
     return act
+
+
+async def cordon(ns):
+    await patch_drained_node(ns, {"spec": {"unschedulable": True}})
+
+
+def cordoning_and_applying(manifest):
+    async def act(ns):
+        await cordon(ns)
+        await ns.apply(manifest)
+
+    return act
+
+
+async def announce_a_driver_upgrade(ns):
+    """The label stops no scheduler, so only Grove keeps substitutes off the node."""
+    signal = {DRIVER_UPGRADE: "upgrade-required"}
+    await patch_drained_node(ns, {"metadata": {"labels": signal}})
 
 
 async def crash_a_web_pod(ns):
@@ -145,12 +185,18 @@ def coherent(image):
 _GROW = scaling((kinds.GROUP, "app-0-g", 3), (kinds.CLIQUE, "app-0-web", 3))
 _SHRINK = scaling((kinds.GROUP, "app-0-g", 1), (kinds.CLIQUE, "app-0-web", 1))
 _SHRUNK = SECOND | {"app-0-web-1"}
+_WORKERS = {"app-0-g-0-worker-0", "app-0-g-1-worker-0"}
 _ALL_COMPONENTS = {"type": "Coherent", "updateScope": "AllComponents"}
 _LONE = {"replicas": 1, "rollingUpdate": NO_DIP}
 
 
+def _each_between(fewest_serving, most_running):
+    bounds = fewest_serving, most_running
+    return Budget(["app-0-web"], *bounds), Budget(["app-0-g"], *bounds, 2)
+
+
 def _no_dip(size):
-    return Budget(["app-0-web"], size, size + 1), Budget(["app-0-g"], size, size + 1, 2)
+    return _each_between(size, size + 1)
 
 
 STORIES = {
@@ -198,6 +244,59 @@ STORIES = {
             6,
             ALL,
             budgets=[Budget(["app-0-web", "app-0-api"], 2, 4), Budget(["app-0-g"], 1, 2, 2)],
+        ),
+        Story(
+            "eviction",
+            budgeted(2, 1),
+            cordon,
+            6,
+            SECOND | {"app-0-web-1"},
+            stopgaps={"app-0-g-1-worker-0"},
+            budgets=_each_between(1, 2),
+            on_drained_node={"app-0-g-1-worker-0", "app-0-web-1"},
+            evicts=True,
+        ),
+        Story(
+            "move-for-drain",
+            budgeted(1, 0),
+            cordon,
+            3,
+            FIRST | {"app-0-web-0"},
+            budgets=_no_dip(1),
+            on_drained_node={"app-0-g-0-worker-0", "app-0-web-0"},
+            evicts=True,
+        ),
+        Story(
+            "move-on-signal",
+            budgeted(2, 1),
+            announce_a_driver_upgrade,
+            6,
+            SECOND | {"app-0-web-1"},
+            budgets=_no_dip(2),
+            on_drained_node={"app-0-g-1-worker-0", "app-0-web-1"},
+        ),
+        Story(
+            "drain-in-rollout",
+            budgeted(2, 1),
+            cordoning_and_applying(budgeted(2, 1, "model:2")),
+            6,
+            ALL,
+            stopgaps=_WORKERS,
+            budgets=_each_between(1, 3),
+            on_drained_node=WEB | _WORKERS,
+            evicts=True,
+            races=True,
+        ),
+        Story(
+            "drain-in-surge",
+            budgeted(1, 0, pace=NO_DIP),
+            cordoning_and_applying(budgeted(1, 0, "model:2", NO_DIP)),
+            3,
+            FIRST | {"app-0-web-0"},
+            budgets=_each_between(1, 3),
+            on_drained_node={"app-0-g-0-worker-0", "app-0-web-0"},
+            evicts=True,
+            races=True,
         ),
         Story("repair", plain(), losing("app-0-web-1"), 6, {"app-0-web-1"}),
         Story("recovery", plain(terminationDelay="1s"), crash_a_web_pod, 6, ALL),

@@ -69,6 +69,42 @@ def test_a_deletion_needs_a_cause_which_does_not_cover_the_successor():
     assert verdict(WAITING, WAITING[0], None) == ""
 
 
+def test_in_a_race_any_pod_on_a_first_template_may_go():
+    successor = pod("a-0", "new")
+    own = {**successor.metadata.labels, labels.TEMPLATE_HASH: "newer"}
+    updated = replace(successor, metadata=replace(successor.metadata, labels=own))
+
+    assert verdict(RUNNING[1:], successor, None, races=True) == ""
+    assert verdict(RUNNING[1:], updated, None, races=True).endswith("deleted without cause")
+
+
+@pytest.mark.parametrize(("uid", "is_sound"), [("", True), ("later", False)])
+def test_in_a_race_a_release_that_began_with_a_whole_instance_may_end_without(uid, is_sound):
+    def rank(hostname, uid="", *, gated):
+        made = pod(hostname, uid, gated=gated)
+        own = {labels.GANG: "g", labels.GROUP: "g", labels.GROUP_REPLICA: "0"}
+        own[labels.CLIQUE] = f"g-0-{hostname[0]}"
+        return replace(made, metadata=replace(made.metadata, labels=own))
+
+    story = Story("test", None, None, 0, races=True)
+    waiting = [rank("a-0", gated=True), rank("b-0", gated=True)]
+    watchman = Watchman(story, {"g": {"g-0-a": 1, "g-0-b": 1}}, waiting)
+
+    watchman.see(waiting[0], leader := rank("a-0", gated=False))
+    watchman.see(leader, None)
+    watchman.see(rank("b-0", uid, gated=True), rank("b-0", uid, gated=False))
+
+    assert (watchman.violations == []) == is_sound
+
+
+def test_a_pod_that_has_a_cause_to_go_is_known_to_have_stayed():
+    watchman = Watchman(Story("test", None, None, 0, {"a-0", "a-1"}), MINIMUMS, RUNNING)
+
+    watchman.see(RUNNING[0], None)
+
+    assert watchman.survivors == ["a-1"]
+
+
 def test_a_story_may_ask_for_pods_that_serve():
     assert on_release(WAITING, serves=bool) == "too few pods serve: []"
 
@@ -112,15 +148,18 @@ def test_a_story_may_ask_for_a_whole_revision(revision, violation):
     assert on_loss(pods, budgets=budgets, keeps_a_revision=True) == violation
 
 
-def test_what_is_marked_as_extra_or_used_by_no_pod_is_left_over():
-    def entry(own=(), annotations=(), **spec):
-        return {"labels": dict(own), "annotations": dict(annotations), "spec": spec}
+def test_what_is_marked_as_extra_or_moving_or_used_by_no_pod_is_left_over():
+    def entry(own=(), annotations=(), status=None, **spec):
+        metadata = {"labels": dict(own), "annotations": dict(annotations)}
+        return metadata | {"spec": spec, "status": status}
 
     claims = [{"resourceClaimTemplateName": "a"}]
     used = {"Pod a-0": entry({labels.CLIQUE: "a", labels.GANG: "a"}, resourceClaims=claims)}
     unused = {
         "Pod a-1": entry({labels.CLIQUE: "a", labels.SURGE: "true"}),
         "PodCliqueScalingGroup g": entry(annotations={labels.SURGE_RECORD: "{}"}),
+        "PodCliqueScalingGroup h": entry(annotations={labels.DISRUPTIONS: "{}"}),
+        "PodCliqueSet app": entry(status={"conditions": {"Moving": ["True", "WaitingForRoom"]}}),
     }
     for kind in "PodClique", "PodGang", "ComputeDomain":
         used[f"{kind} a"] = unused[f"{kind} b"] = entry()

@@ -28,6 +28,9 @@ async def test_no_fault_changes_the_outcome_or_breaks_an_invariant(campaign):
     schedules = [Schedule(*pair, chance.randint(1, 4)) for pair in pairs]
     schedules.append(Schedule("namesake", "stalled-collector", 1))
     schedules.append(Schedule("create-featured", "crash", 8))
+    # The operator restarts while a substitute has no node, and must wait for its list of nodes.
+    schedules.append(Schedule("move-on-signal", "crash", 1))
+    schedules.append(Schedule("move-for-drain", "crash", 1))
 
     results = await campaign.run(schedules)
 

@@ -17,9 +17,10 @@ from grove.runtime.errors import ClientError, NotFound
 from grove.runtime.informer import Informer
 from grove.sandbox.control_plane import private_address
 from grove.sandbox.processes import Process
+from tests.chaos import drains
 from tests.chaos.invariants import Watchman
 from tests.chaos.leftovers import leftovers
-from tests.chaos.stories import CONFIG, Story
+from tests.chaos.stories import CONFIG, SCALED_GANGS, Story
 from tests.chaos.wire import OneNamespace, Wire
 from tests.support.end_state import differences, end_state
 from tests.support.forks import Fork
@@ -31,6 +32,7 @@ from tests.support.waiting import eventually, running
 _QUIET = 0.6
 """Seconds without a write that count as rest: several times what the operator gathers for."""
 _RETRYING = {"leaderElection": {"retryPeriod": "2s"}}
+_SET = "PodCliqueSet app"
 _numbers = itertools.count()
 
 
@@ -61,6 +63,7 @@ class Trial:
         self._sandbox, self._launch = sandbox, launch or self._fork
         self._fork_servers = itertools.cycle((0, 1))
         self._name = f"chaos-{next(_numbers)}"
+        self._config, self._address = CONFIG | _RETRYING, private_address()
         self._aftermath = []
         self._starts = 0
         self._operator = self._watchman = None
@@ -81,7 +84,11 @@ class Trial:
             return await fault(self, request)
 
         def is_as_in_calm(state):
-            assert not (found := list(differences(state, calm.state))), "; ".join(found[:5])
+            wanted = calm.state
+            if self.story.races:
+                self._is_complete(state)
+                state, wanted = state[_SET], wanted[_SET]
+            assert not (found := list(differences(state, wanted))), "; ".join(found[:5])
 
         problems = []
         async with self._stack:
@@ -91,10 +98,14 @@ class Trial:
                 await self._at_rest(is_as_in_calm)
             except AssertionError as error:
                 problems.append(f"the end state differs: {error}")
-            allowed = calm.pods_created + self.wire.doubtful_creations + len(self.story.stopgaps)
+            # In a race, a unit may get a substitute, be recreated for an eviction, and be updated.
+            needed = 3 * self.story.pods if self.story.races else calm.pods_created
+            allowed = needed + self.wire.doubtful_creations + len(self.story.stopgaps)
             if self._watchman.created > allowed:
                 problems.append(f"{self._watchman.created} pods were made, where {allowed} suffice")
             problems += dict.fromkeys(self._watchman.violations)
+            if self.story.on_drained_node and (left := await drains.pods_on_drained_node(self.ns)):
+                problems.append(f"these are still on the drained node: {left}")
             problems += [f"the operator logged {e}" for e in self._log() if e["level"] == "error"]
             return problems or await self._leaks()
 
@@ -133,6 +144,8 @@ class Trial:
         )
         self.wire.translator = OneNamespace(self._name)
         self._pods = Informer(Api(self._sandbox.client, kinds.POD, Pod), namespace=self._name)
+        if self.story.on_drained_node:
+            await self._set_up_nodes()
         self._stack.push_async_callback(self._tear_down)
         await self._start_operator()
         if self.story.before:
@@ -141,14 +154,26 @@ class Trial:
         self._before = await self._at_rest(lambda state: None)
         await self.watch_pods()
 
+    async def _set_up_nodes(self):
+        self.wire.translator = drains.OnOwnNodes(self.ns, self.story.on_drained_node)
+        await self._stack.enter_async_context(drains.own_nodes(self.ns))
+        if self.story.evicts:
+            webhook = drains.eviction_webhook(self.ns, self._address, self._folder)
+            self._config |= await self._stack.enter_async_context(webhook)
+
     async def _act(self, traps, calm=None):
         minimums = _minimums(self._before) | (_minimums(calm.state) if calm else {})
+        minimums |= SCALED_GANGS if self.story.races else {}
         self._watchman = watchman = Watchman(self.story, minimums, self._pods)
         self._pods.subscribe(lambda c: c.replayed or watchman.see(c.old, c.new))
         self.wire.writes, self.wire.traps = 0, traps
         if self.story.unattended:
             self._kill_operator()
+        if self.story.on_drained_node:
+            self.wire.translator.on_drained_node = None
         await self.story.act(self.ns)
+        if self.story.evicts:
+            self.aftermath(drains.evict_all(self.ns, await drains.pods_on_drained_node(self.ns)))
         if self.story.unattended:
             await self._start_operator()
         self.acted.set()
@@ -160,7 +185,8 @@ class Trial:
         assert ready == ["True"] * self.story.pods, ready
         assert not any(each["terminating"] or "gone" in each["owners"] for each in state.values())
         assert not (found := leftovers(state)), f"these are left over: {found}"
-        if pcs := state.get("PodCliqueSet app"):
+        assert not (found := self._watchman.survivors), f"these should have gone: {found}"
+        if pcs := state.get(_SET):
             assert pcs["status"]["current"]
             assert pcs["status"]["conditions"]["Progressing"] == ["True", "Complete"]
 
@@ -170,7 +196,7 @@ class Trial:
         while True:
             self._check_operator()
             try:
-                assert all(task.done() for task in self._aftermath), "the fault never ended"
+                assert all(task.done() for task in self._aftermath), "a fault or drain never ended"
                 assert self.wire.quiet_for > _QUIET, "the operator never came to rest"
                 writes, state = self.wire.writes, await end_state(self.ns)
                 check(state)
@@ -218,9 +244,9 @@ class Trial:
     async def _start_operator(self):
         await remove_lease(self._sandbox, self._name)
         config, log = self._folder / "config.json", self._folder / "operator.log"
-        config.write_text(json.dumps(with_own_lease(CONFIG | _RETRYING, self._name)))
+        config.write_text(json.dumps(with_own_lease(self._config, self._name)))
         flags = {"config": config, "kubeconfig": self.wire.kubeconfig}
-        arguments = [f"--{k}={v}" for k, v in (flags | {"bind-address": private_address()}).items()]
+        arguments = [f"--{k}={v}" for k, v in (flags | {"bind-address": self._address}).items()]
         with Path(os.devnull).open("rb") as nothing, log.open("ab") as output:
             process = self._launch(["operator", *arguments], nothing, output, output)
         self._operator = Process("operator", process, log)
