@@ -5,7 +5,7 @@ import pytest
 from grove.api.podcliqueset import CliqueTemplate
 from grove.offline.validation import validate_set
 from tests.support.manifests import EACH, budget, clique, gpus, group, nvlink, pack, pcs, sharing
-from tests.support.views import ENVIRONMENT, accepted_template_of, lines, verdict
+from tests.support.views import ENVIRONMENT, accepted_template_of, environment, lines, verdict
 
 PACE, GROUP_PACE = "cliques[0].rollingUpdate", "podCliqueScalingGroups[0].rollingUpdate"
 EVERY = {"type": "Coherent", "updateScope": "AllComponents"}
@@ -49,6 +49,15 @@ def test_a_disruption_budget_needs_room_in_hostnames_for_a_substitutes_index():
 
     assert problems(pcs(longest))[0] == []
     assert "is longer than 63 characters" in problems(pcs(longest | budget(0)))[0][0]
+
+
+def test_with_the_operators_default_budget_that_is_a_warning():
+    default = environment(disruption={"defaultBudget": {"maxUnavailable": 0}})
+
+    (problem,) = validate_set(pcs(clique("a" * 55, 10)), default, None, {}).problems
+
+    assert not problem.fatal
+    assert problem.message.startswith("a drain may need a substitute, but the hostname ")
 
 
 @pytest.mark.parametrize("field", ["maxUnavailable", "maxSurge"])

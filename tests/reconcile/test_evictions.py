@@ -12,8 +12,8 @@ from grove.plan.reconcile.effects import Apply, Get, Outcome
 from grove.plan.reconcile.evictions import Evictions
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Store
-from tests.support.maintenance import LAPSE, Site, instances, pods
-from tests.support.manifests import budget, clique, group, pcs
+from tests.support.maintenance import LAPSE, NO_DIP, Site, instances, pods, role
+from tests.support.manifests import budget, clique, group, pack, pcs
 from tests.support.simulation import GRACE, Simulation
 
 
@@ -196,6 +196,15 @@ def test_a_standby_that_has_missed_a_move_protects_the_new_unit(app):
     assert standby.refuses(site.drain(site.node(0)).units()[1][0])
 
 
+def test_a_standby_does_not_count_both_a_pod_and_its_substitute():
+    site = Site(pods(3, 1))
+    site.sim.evict(site.hostname(0))
+    site.wait(GRACE).sim.drain(site.node(1))
+    standby = Standby(site.settle().sim.heal("app-0-g-3"))
+
+    assert standby.refuses(site.settle().units()[2][0])
+
+
 def test_a_grant_that_cannot_be_stored_is_no_grant(app):
     site = Site(app(3, 1))
 
@@ -243,6 +252,29 @@ def test_pods_that_their_clique_has_yet_to_adopt_are_protected():
     )
 
     assert sim.evict("app-0-a-0")
+
+
+@pytest.mark.parametrize("kind", [kinds.CLIQUE, kinds.GROUP], ids=lambda kind: kind.kind)
+def test_instances_are_protected_while_they_await_adoption(kind):
+    site = Site(instances(2, 0))
+    for name in site.sim.names(kind):
+        site.sim.patch(kind, name, {"metadata": {"ownerReferences": None}})
+
+    assert "yet to adopt" in site.sim.evict(site.hostname(0))
+    assert site.sim.wait(3600).evict(site.hostname(0)) is None
+
+
+@pytest.mark.parametrize("fields", [{}, pack("rack")], ids=["gang termination", "move"])
+def test_grove_takes_no_more_pods_because_an_eviction_left_a_clique_below_its_minimum(fields):
+    site = Site(pcs(role("g", 3) | budget(1) | fields, terminationDelay="10m"))
+    site.leave_free(*(site.in_another_rack(4) if fields else ()))
+
+    site.sim.drain(site.node(0))
+
+    assert site.wait(GRACE).wait(3600).census.fewest_serving("g") == 2
+    assert site.sim.says("MinAvailableBreached", kinds.CLIQUE, "app-0-g") == ("Unknown", "Evicted")
+    site.sim.unready(site.hostname(1), site.hostname(2))
+    assert site.settle().sim.says("MinAvailableBreached", kinds.CLIQUE, "app-0-g")[1] != "Evicted"
 
 
 def test_each_set_replica_has_its_own_budget():
@@ -295,6 +327,30 @@ def test_an_update_waits_for_an_eviction_from_when_it_is_granted(app):
 
     assert site.sim.apply(app(3, 1, "2")).settle().uids() == before
     assert site.wait(LAPSE).sim.uids() != before
+
+
+def test_an_extra_unit_goes_freely_unless_it_stands_in_for_one_that_is_down(app):
+    site = Site(app(1, 0, pace=NO_DIP))
+    site.sim.apply(app(1, 0, "2", pace=NO_DIP)).settle()
+    site.sim.apply(app(1, 0, "2", pace=NO_DIP, strategy={"paused": True}))
+    extra = key_of(site.finish_loading().units()[1][0])
+
+    assert site.sim.harness.admit_eviction(extra, dry_run=True).refusal is None
+    assert site.sim.unready(site.hostname(0)).settle().evict(site.hostname(1))
+
+
+def test_under_all_components_a_revision_keeps_a_unit_of_each():
+    def app(tag, other):
+        cliques = role("p", 2, other, minAvailable=1) | budget(1), role("d", 1, tag)
+        groups, strategy = [group("g", "d", replicas=2) | budget(1)], {"type": "Coherent"}
+        return pcs(*cliques, groups=groups, strategy=strategy | {"updateScope": "AllComponents"})
+
+    site = Site(app("1", "1"))
+    site.sim.apply(app("2", "broken"))
+    (node,) = site.finish_loading().sim.nodes("app-0-g-1-")
+
+    assert node not in site.drain(node).sim.nodes()
+    assert all({"p", "g"} in roles.values() for roles in site.census.revisions)
 
 
 # An instance that loses a rank.

@@ -4,15 +4,16 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.plan.core.keys import Replica
+from grove.plan.placement.requirements import REQUIRED
 from grove.plan.reconcile.effects import Outcome, StartWatch
-from tests.support.maintenance import KARPENTER, LAPSE, Site, instances, pods, role
-from tests.support.manifests import RACK, ZONE, budget, group, on_kai, pack, pcs
+from grove.runtime.objects import key_of
+from tests.support.maintenance import KARPENTER, LAPSE, NO_DIP, Site, instances, pods, role
+from tests.support.manifests import IN_ORDER, RACK, ZONE, budget, clique, group, on_kai, pack, pcs
 from tests.support.quota import Quota
 from tests.support.simulation import Simulation
 from tests.support.views import WITH_SCHEDULERS
 
 PATIENCE = 30
-NO_DIP = {"maxSurge": 1, "maxUnavailable": 0}
 
 
 @pytest.fixture(params=[instances, pods])
@@ -22,12 +23,6 @@ def app(request):
 
 def kind_of(site):
     return kinds.GROUP if site.sim.all(kinds.GROUP) else kinds.CLIQUE
-
-
-def in_another_rack(site, count=2):
-    """Free nodes of one rack that has none of the set's pods."""
-    used = {node[:5] for node in site.sim.nodes()}
-    return [name for name in site.free_nodes() if name[:5] not in used][:count]
 
 
 @pytest.mark.parametrize(("size", "most"), [(1, 0), (1, 1), (3, 0)])
@@ -77,7 +72,7 @@ def test_a_substitute_avoids_the_node_of_an_eviction_without_a_cordon(app):
 
 def test_without_room_the_unit_keeps_serving_and_the_status_says_why(app):
     site = Site(app(1, 0))
-    spare = in_another_rack(site)
+    spare = site.in_another_rack()
     before = site.leave_free().sim.uids()
 
     assert site.sim.drain(node := site.node(0))
@@ -141,6 +136,34 @@ def test_a_substitute_whose_node_is_drained_too_starts_again_elsewhere(app):
     assert site.census.fewest_serving("g") == 1
 
 
+def test_a_substitute_that_fails_on_a_node_in_trouble_starts_again_elsewhere(app):
+    site = Site(app(1, 0))
+    site.sim.drain(node := site.node(0))
+
+    site.settle().taint(site.node(1)).sim.crash(site.hostname(1))
+
+    assert node not in site.drain(node).sim.nodes()
+
+
+def test_a_substitute_goes_to_a_unit_without_nodes_while_the_component_is_short(app):
+    site = Site(app(2, 0)).leave_room_for_one_unit()
+    site.taint(site.node(0)).settle()
+
+    site.datacenter.drain(*(pod.spec.node_name for pod in site.units()[1]))
+
+    assert site.wait(600).finish_loading().wait(600).census.counts[-1]["g"].serving == 2
+    assert site.sim.moves == []
+
+
+def test_a_move_that_only_waits_for_a_granted_eviction_blames_no_repair(app):
+    site = Site(app(3, 1))
+    site.sim.harness.admit_eviction(key_of(site.units()[0][0]))
+
+    site.sim.drain(site.node(1))
+
+    assert site.settle().moving().endswith("its substitute is about to be started")
+
+
 def test_a_substitute_takes_over_at_once_when_its_unit_is_evicted_after_all(app):
     site = Site(app(3, 1))
     site.sim.unready(sick := site.hostname(2)).drain(node := site.node(0))
@@ -154,7 +177,7 @@ def test_a_substitute_takes_over_at_once_when_its_unit_is_evicted_after_all(app)
 
 def test_the_evicted_unit_gets_the_spare_room_before_a_substitute_does(app):
     site = Site(app(3, 1))
-    site.leave_free(*in_another_rack(site, len(site.units()[0])))
+    site.leave_room_for_one_unit()
     nodes = [pod.spec.node_name for index in (0, 1) for pod in site.units()[index]]
 
     site.sim.drain(*nodes)
@@ -164,7 +187,7 @@ def test_the_evicted_unit_gets_the_spare_room_before_a_substitute_does(app):
 
 def test_a_substitute_waits_for_a_repair_in_another_set_replica(app):
     site = Site(app(1, 0, replicas=2))
-    lost, spare = site.sim.nodes("app-1-"), in_another_rack(site)
+    lost, spare = site.sim.nodes("app-1-"), site.in_another_rack()
     site.leave_free().datacenter.drain(*lost).settle()
 
     site.sim.drain(site.node(0))
@@ -258,7 +281,7 @@ def test_a_drain_finishes_during_an_update_to_a_broken_template(app):
 
 def test_a_broken_extra_unit_gives_its_room_to_a_drain(app):
     site = Site(app(1, 0, pace=NO_DIP))
-    site.leave_free(*in_another_rack(site, len(site.units()[0])))
+    site.leave_room_for_one_unit()
     site.sim.apply(app(1, 0, "broken", pace=NO_DIP)).settle()
 
     assert site.node(0) not in site.drain(site.node(0)).sim.nodes()
@@ -267,7 +290,7 @@ def test_a_broken_extra_unit_gives_its_room_to_a_drain(app):
 
 def test_a_sound_extra_unit_keeps_its_room_and_ends_the_drain(app):
     site = Site(app(1, 0, pace=NO_DIP))
-    site.leave_free(*in_another_rack(site, len(site.units()[0])))
+    site.leave_room_for_one_unit()
     site.sim.apply(app(1, 0, "2", pace=NO_DIP))
     extra = site.settle().units()[1]
     site.sim.drain(site.node(0))
@@ -365,13 +388,45 @@ def test_moves_are_paced_by_the_budget(app, most, at_once):
 @pytest.mark.parametrize("mark", [Site.label, Site.taint])
 def test_with_every_node_marked_nothing_moves_until_one_is_done(app, mark):
     site = Site(app(2, 1, spec={"tolerations": [{"key": KARPENTER["key"], "operator": "Exists"}]}))
-    before, done = site.sim.uids(), in_another_rack(site)
+    before, done = site.sim.uids(), site.in_another_rack()
 
     mark(site, *site.datacenter.nodes).wait(3600).finish_loading()
     assert site.sim.replaced_since(before) == []
 
     site.label(*done, value="upgrade-done").taint(*done, taint=None).wait(PATIENCE).finish_loading()
     assert set(done) <= set(site.sim.nodes())
+
+
+def test_a_substitute_names_no_node_that_keeps_it_out_anyway(app):
+    """Karpenter adds no node for a pod with `matchFields`."""
+    site = Site(app(1, 0))
+
+    site.taint(site.node(0)).settle()
+
+    required = site.units()[1][0].spec.affinity["nodeAffinity"][REQUIRED]
+    assert not any("matchFields" in term for term in required["nodeSelectorTerms"])
+
+
+def test_with_too_many_tainted_nodes_to_name_a_unit_does_not_move_from_one_to_the_next(app):
+    site = Site(app(1, 0), count=68)
+    candidate = {"key": "DeletionCandidateOfClusterAutoscaler", "effect": "PreferNoSchedule"}
+
+    site.taint(*site.datacenter.nodes, taint=candidate).finish_loading()
+
+    assert site.moving().endswith("cannot avoid more than 64 tainted nodes that admit it")
+    assert site.node(0) not in site.drain(site.node(0)).sim.nodes()
+    assert len(site.sim.moves) == 1
+
+
+def test_a_drain_gets_room_before_another_components_move_does():
+    groups = [group("ga", "a") | budget(0), group("gb", "b") | budget(0)]
+    site = Site(pcs(role("a"), role("b"), groups=groups))
+    spare, (marked, drained) = site.free_nodes()[0], site.sim.nodes()
+    site.leave_free().taint(marked).wait(60).sim.drain(drained)
+
+    site.wait(60).datacenter.occupy({spare: 0})
+
+    assert site.drain(drained).sim.nodes("app-0-gb-") == [spare]
 
 
 def test_a_drain_falls_back_on_nodes_that_are_only_queued(app):
@@ -387,7 +442,11 @@ def test_an_instance_that_crashes_on_a_quarantined_node_gives_up_its_other_nodes
     rack = site.node(0)[:5]
     site.leave_free(next(name for name in site.free_nodes() if name.startswith(rack)))
 
+    before = site.sim.uids()
+
     site.taint(node := site.node(0)).sim.crash(site.hostname(0))
+    assert site.wait(3600).sim.replaced_since(before) == []
+    site.sim.crash(site.hostname(0), times=3)
 
     assert node not in site.wait(PATIENCE).finish_loading().sim.nodes()
     assert site.census.counts[-1]["g"] == (1, 1)
@@ -415,6 +474,16 @@ def test_a_chosen_unit_stays_on_its_node_if_no_other_has_room():
     sim.ask_to_move("app-0-a-0").settle().wait(PATIENCE).settle()
 
     assert [pod.index != 0 and pod.ready for pod in sim.pods().values()] == [True]
+
+
+def test_a_request_changes_nothing_for_other_components():
+    groups = [group("g", "l", replicas=2)]
+    sim = Simulation(
+        pcs(clique("p"), clique("l"), groups=groups, cliqueStartupType=IN_ORDER)
+    ).settle()
+    before = sim.manifests(kinds.CLIQUE)["app-0-g-1-l"]
+
+    assert sim.ask_to_move("app-0-p-0").settle().manifests(kinds.CLIQUE)["app-0-g-1-l"] == before
 
 
 def test_units_move_again_and_again_within_few_indices(app):

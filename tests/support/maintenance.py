@@ -6,6 +6,7 @@ from tests.support.datacenter import Datacenter
 from tests.support.manifests import budget, clique, gpus, group, pack, pcs
 
 KARPENTER = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
+NO_DIP = {"maxSurge": 1, "maxUnavailable": 0}
 DRIVER_UPGRADE = "nvidia.com/gpu-driver-upgrade-state"
 LAPSE = 120
 """Seconds after which a grant or a refusal no longer stands."""
@@ -66,6 +67,14 @@ class Site:
 
     def free_nodes(self):
         return [name for name in self.datacenter.nodes if self.datacenter.free(name) == 8]
+
+    def in_another_rack(self, count=2):
+        """Free nodes of one rack that has none of the set's pods."""
+        used = {node[:5] for node in self.sim.nodes()}
+        return [name for name in self.free_nodes() if name[:5] not in used][:count]
+
+    def leave_room_for_one_unit(self):
+        return self.leave_free(*self.in_another_rack(len(self.units()[0])))
 
     def leave_free(self, *names):
         """Other workloads take every other free node."""

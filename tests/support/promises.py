@@ -109,9 +109,9 @@ class Promises:
 
     def fewest_after_eviction(self, component, serving):
         """How many serving units its `disruptionBudget` keeps, or None if it has none."""
-        template = self.roles(self.sim.resolved.revision.template).get(
-            (is_group(component), name_of(component))
-        )
+        newest = max(self.sim.all(kinds.REVISION), key=lambda each: each.revision).data
+        revision = self.sim.resolved.revision if self.sim.resolved else newest
+        template = self.roles(revision.template).get((is_group(component), name_of(component)))
         if not (template and template.disruption_budget):
             return None
         size = min(component.spec.replicas, max(serving, component.status.most_scheduled_replicas))

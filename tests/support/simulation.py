@@ -289,8 +289,8 @@ class Simulation:
             self.remove(kinds.POD, self.pods()[hostname].metadata.name)
         return self
 
-    def crash(self, hostname, *, recovers=False):
-        container = {"restartCount": 1, "lastState": {"terminated": {"exitCode": 1}}}
+    def crash(self, hostname, *, recovers=False, times=1):
+        container = {"restartCount": times, "lastState": {"terminated": {"exitCode": 1}}}
         return self._set_pod_status(self.pods()[hostname], ready=recovers, **container)
 
     def fail(self, hostname):

@@ -1,19 +1,19 @@
 """Decides on one eviction, from a component's budget, its record and its serving units."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
 from grove.api import labels
 from grove.api.core import Pod
-from grove.api.disruption import DisruptionBudget
 from grove.plan.core.conditions import MOVING, count
 from grove.plan.core.disruptions import Disruptions, Grant, Refusal, disruptions_of
 from grove.plan.core.keys import kind_of
 from grove.plan.core.pace import fewest_serving
 from grove.plan.core.writes import Update, annotating
 from grove.plan.model.replicas import CliqueState, GroupState
+from grove.plan.model.resolved import ResolvedSet
 
 _MOST_NAMES = 32
 """Of pods or nodes in one entry."""
@@ -44,28 +44,74 @@ def units_in_service(state: CliqueState | GroupState, serving: int) -> int:
     )
 
 
+class Candidate(NamedTuple):
+    """The unit of the pod that is to be evicted."""
+
+    id: str
+    serves: bool
+    is_extra: bool
+
+
 def decide(
     pod: Pod,
-    unit: str,
+    unit: Candidate,
     state: CliqueState | GroupState,
-    budget: DisruptionBudget,
-    serving: Collection[str],
+    resolved: ResolvedSet,
+    serving: Mapping[str, str | None],
     now: datetime,
 ) -> Decision:
-    """`unit` is the ID of the pod's unit, and `serving` has those that count and serve."""
-    record, size = disruptions_of(state.live), units_in_service(state, len(serving))
-    # Beyond the size, a scale-in is about to take units, and it may take any.
-    left = min(len(serving), size) - sum(u in serving for u in {unit, *record.granted})
-    needed = fewest_serving(budget, size)
-    if unit in serving and left < needed:
-        message = _over_budget(pod, state, max(0, left), size, needed)
-        return Decision(
-            _write(state, _refusing(record, pod, unit, now)), RefusalReason.BUDGET, message
+    """`serving` has the routing revision of each unit that counts and serves, by its ID."""
+    live, record = state.live, disruptions_of(state.live)
+    if unit.serves and (why := _why_needed(pod, unit, state, resolved, serving)):
+        moving = live.status.condition(MOVING)
+        outlook = (
+            moving.message
+            if moving
+            else "Grove starts a substitute, after which the eviction can go on"
         )
-    write = _write(state, _granting(record, pod, unit, now))
-    if write and len(state.live.metadata.annotations.get(labels.DISRUPTIONS, "")) > _LONGEST_RECORD:
-        return busy(state.live.metadata.name)
+        message = f"evicting pod {pod.metadata.name} would {why}"
+        message += "" if unit.is_extra else f"; {outlook}"
+        return Decision(
+            _write(state, _refusing(record, pod, unit.id, now)), RefusalReason.BUDGET, message
+        )
+    write = _write(state, _granting(record, pod, unit.id, now))
+    if write and len(live.metadata.annotations.get(labels.DISRUPTIONS, "")) > _LONGEST_RECORD:
+        return busy(live.metadata.name)
     return Decision(write)
+
+
+def _why_needed(
+    pod: Pod,
+    unit: Candidate,
+    state: CliqueState | GroupState,
+    resolved: ResolvedSet,
+    serving: Mapping[str, str | None],
+) -> str | None:
+    """What the eviction of a serving unit would do, if the budget forbids that."""
+    live, budget = state.live, resolved.budget_of(state.template)
+    going = {unit.id, *disruptions_of(live).granted}
+    counted = len(serving) + (not unit.is_extra and unit.id not in serving)
+    size = units_in_service(state, counted)
+    needed = fewest_serving(budget, size) if budget else 0
+    # Beyond the size, a scale-in is about to take units, and it may take any.
+    left = min(counted, size) - (counted - len(serving)) - sum(u in serving for u in going)
+    component, noun = (
+        f"{kind_of(live).kind} {live.metadata.name}",
+        "whole replica" if isinstance(state, GroupState) else "pod",
+    )
+    if left < needed:
+        units = f"{max(0, left)} of {count(size, noun)}"
+        return f"leave {units} of {component} serving, and its disruptionBudget needs {needed}"
+    # A router pairs only units of one revision, so each revision needs every component.
+    revision = pod.metadata.labels.get(labels.ROUTING_REVISION)
+    alike = (u for u, other in serving.items() if other == revision and u not in going)
+    if resolved.replaces_all and needed and not (unit.is_extra or any(alike)):
+        return f"leave no {noun} of {component} serving on routing revision {revision}"
+    return None
+
+
+def unadopted(component: str) -> Decision:
+    return Decision(None, RefusalReason.BUSY, f"Grove has yet to adopt {component}; try again")
 
 
 def busy(component: str) -> Decision:
@@ -99,20 +145,3 @@ def _write(state: CliqueState | GroupState, record: Disruptions) -> Update | Non
     if record == disruptions_of(live := state.live):
         return None
     return Update(kind_of(live), live.metadata, annotating(record.annotation))
-
-
-def _over_budget(
-    pod: Pod, state: CliqueState | GroupState, left: int, size: int, needed: int
-) -> str:
-    live, noun = state.live, "whole replica" if isinstance(state, GroupState) else "pod"
-    moving = live.status.condition(MOVING)
-    outlook = (
-        moving.message
-        if moving
-        else "Grove starts a substitute, after which the eviction can go on"
-    )
-    return (
-        f"evicting pod {pod.metadata.name} would leave {left} of {count(size, noun)} of "
-        f"{kind_of(live).kind} {live.metadata.name} serving, "
-        f"and its disruptionBudget needs {needed}; {outlook}"
-    )

@@ -1,6 +1,6 @@
 """Which nodes announce trouble, by the taints and labels that the configuration lists."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from grove.api.config import NodeSignal
 from grove.api.core import Node, Pod
@@ -23,12 +23,17 @@ class NodeSignals:
     def keeps_out(self, name: str, pod: Pod) -> bool:
         """Whether a node's taints or its cordon would turn such a pod away."""
         node = self._nodes.get(Key("", name))
-        return node is None or not admits(node_info(node), Filter(tolerations=pod.spec.tolerations))
+        return node is not None and not admits(
+            node_info(node), Filter(tolerations=pod.spec.tolerations)
+        )
 
-    def open_to(self, pods: Sequence[Pod]) -> Iterator[str]:
-        """The nodes with a signal that a scheduler might still choose for one of such pods."""
+    def open_to(self, pods: Sequence[Pod], names: Iterable[str]) -> Iterator[str]:
+        """Those of the nodes that a scheduler might still choose for one of such pods.
+
+        An affinity names no others, since Karpenter adds no node for a pod that names any.
+        """
         distinct = {pod.spec.tolerations: pod for pod in pods}.values()
-        return (n for n in sorted(self.by_node) if not all(self.keeps_out(n, p) for p in distinct))
+        return (name for name in names if not all(self.keeps_out(name, pod) for pod in distinct))
 
     def is_labelled(self, name: str) -> bool:
         node = self._nodes.get(Key("", name))

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from grove.plan.core.conditions import MOVING, WAITING_FOR_ROOM, ConditionUpdate, MoveReason
 from grove.plan.core.keys import gang_key_of
 from grove.plan.core.surge import MoveCause
-from grove.plan.disruption.moves import Moves
-from grove.plan.disruption.requests import URGENCY
+from grove.plan.disruption.observe import Moves
+from grove.plan.disruption.requests import MOST_NAMED, URGENCY
 from grove.plan.model.health import is_in_trouble
 from grove.plan.model.view import View
 from grove.plan.rollout.units import Unit
@@ -45,8 +45,16 @@ def _waits(moves: Moves, view: View) -> Iterator[tuple[MoveCause, MoveReason, st
             yield cause, MoveReason.SUBSTITUTE_STARTING, f"{subject}; {own} has yet to serve"
     for request in () if moves.substitutes else moves.queued[:1]:
         subject = f"{moves.name(request.unit.index)} is moving, since {request.why}"
-        detail = "its substitute starts once the units that have lost their nodes have new ones"
-        yield request.cause, MoveReason.WAITING_FOR_REPAIR, f"{subject}; {detail}"
+        reason, detail = MoveReason.SUBSTITUTE_STARTING, "its substitute is about to be started"
+        if c.repairs_go_first:
+            reason = MoveReason.WAITING_FOR_REPAIR
+            detail = "its substitute starts once the units that have lost their nodes have new ones"
+        elif moves.gives_way(request):
+            reason, detail = MoveReason.WAITING_FOR_ROOM, "a drain needs the room first"
+        elif request.avoiding_all(moves.signals) is None:
+            reason = MoveReason.WAITING_FOR_ROOM
+            detail = f"a substitute cannot avoid more than {MOST_NAMED} tainted nodes that admit it"
+        yield request.cause, reason, f"{subject}; {detail}"
 
 
 def _obstacle(moves: Moves, substitute: Unit, view: View) -> str:

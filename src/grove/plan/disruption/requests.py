@@ -12,7 +12,7 @@ from grove.plan.model.resolved import ResolvedSet
 from grove.plan.rollout.components import Component
 from grove.plan.rollout.units import Unit
 
-_MOST_NAMED = 64
+MOST_NAMED = 64
 """Nodes in the affinity of one substitute. Each pod has a copy of it."""
 URGENCY = {cause: rank for rank, cause in enumerate(MoveCause)}
 
@@ -24,26 +24,29 @@ class MoveRequest(NamedTuple):
     """The nodes that the unit is to leave."""
     why: str
 
-    def avoiding_all(self, signals: NodeSignals) -> AvoidedNodes:
-        """Keeps a substitute off every node with a signal, from which it would move again."""
-        others = (n for n in signals.open_to(self.unit.pods) if not signals.is_labelled(n))
-        names = dict.fromkeys(itertools.chain(self.nodes, others))
-        return AvoidedNodes(names=tuple(names)[:_MOST_NAMED], labelled=True)
+    def avoiding_all(self, signals: NodeSignals) -> AvoidedNodes | None:
+        """Keeps a substitute off every node with a signal, from which it would move again.
+
+        None if there are too many to name, and the move can wait.
+        """
+        others = (node for node in sorted(signals.by_node) if not signals.is_labelled(node))
+        own = (node for node in self.nodes if not signals.is_labelled(node))
+        candidates = signals.open_to(self.unit.pods, dict.fromkeys(itertools.chain(own, others)))
+        names = tuple(itertools.islice(candidates, MOST_NAMED + 1))
+        if len(names) > MOST_NAMED and self.cause is MoveCause.NODE_SIGNAL:
+            return None
+        return AvoidedNodes(names=names[:MOST_NAMED], labelled=True)
 
     def avoiding_least(self, signals: NodeSignals) -> AvoidedNodes | None:
         """For when that leaves no room. None if it would open no node, or the move can wait.
 
         A driver upgrade may have queued every node, and drain them one at a time.
         """
-        needed = self.nodes[:_MOST_NAMED] if self.cause is MoveCause.EVICTION else ()
-        is_wider = needed != self.nodes or any(
-            n not in needed for n in signals.open_to(self.unit.pods)
-        )
-        return (
-            AvoidedNodes(names=needed)
-            if is_wider and self.cause is not MoveCause.NODE_SIGNAL
-            else None
-        )
+        drained = self.nodes if self.cause is MoveCause.EVICTION else ()
+        opened = signals.open_to(self.unit.pods, {*self.nodes, *signals.by_node} - {*drained})
+        if self.cause is MoveCause.NODE_SIGNAL or not any(opened):
+            return None
+        return AvoidedNodes(names=tuple(signals.open_to(self.unit.pods, drained)))
 
 
 def move_requests(
@@ -56,9 +59,10 @@ def move_requests(
         bound = [pod for pod in unit.pods if pod.live and pod.scheduled]
         nodes = tuple(sorted({pod.spec.node_name for pod in bound}))
         refusal = record.refused.get(unit.id) if has_budget and unit.ready_since else None
-        if refusal and stands(refusal, signals, c.now):
-            why = f"an eviction from node {refusal.nodes[0]} waits"
-            yield MoveRequest(unit, MoveCause.EVICTION, refusal.nodes, why)
+        drained = tuple(node for node in refusal.nodes if node in nodes) if refusal else ()
+        if refusal and drained and stands(refusal, signals, c.now):
+            why = f"an eviction from node {drained[0]} waits"
+            yield MoveRequest(unit, MoveCause.EVICTION, drained, why)
         if any(pod.metadata.name in resolved.pods_to_move for pod in bound):
             yield MoveRequest(unit, MoveCause.REQUEST, nodes, "a user has asked for it")
         if has_budget and (marked := tuple(node for node in nodes if node in signals.by_node)):

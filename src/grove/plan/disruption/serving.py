@@ -23,8 +23,8 @@ class _Instances:
     basis: object
     """What all entries depend on, besides their own cliques and pods."""
     outdated: set[int]
-    serving: dict[int, str] = field(default_factory=dict)
-    """The IDs of the instances that serve, by index."""
+    serving: dict[int, tuple[str, str | None]] = field(default_factory=dict)
+    """The ID and routing revision of each instance that serves, by index."""
 
 
 class ServingUnits:
@@ -39,14 +39,14 @@ class ServingUnits:
         view.cliques.subscribe(self._on_member)
         view.groups.subscribe(self._on_group)
 
-    def of(self, state: CliqueState | GroupState) -> set[str]:
-        """The IDs of the units that serve, and count towards their component's size."""
+    def of(self, state: CliqueState | GroupState) -> dict[str, str | None]:
+        """By ID, the routing revision of each unit that serves and counts towards the size."""
         if isinstance(state, CliqueState):
             return self._pods(state.clique)
         while self.catch_up(state):
             pass
         serving = self._groups[key_of(state.group)].serving
-        return {unit for index, unit in serving.items() if index in state.indices}
+        return dict(unit for index, unit in serving.items() if index in state.indices)
 
     def catch_up(self, state: GroupState) -> bool:
         """Rereads some of the instances that have changed. Returns whether more are left."""
@@ -57,19 +57,23 @@ class ServingUnits:
         for _ in range(min(_BATCH, len(known.outdated))):
             replica = state.replica_cliques(index := known.outdated.pop())
             if replica.serves:
-                known.serving[index] = replica.unit_id
+                known.serving[index] = replica.unit_id, _revision_of(replica.cliques[0])
             else:
                 known.serving.pop(index, None)
         return bool(known.outdated)
 
-    def _pods(self, clique: PodClique) -> set[str]:
+    def _pods(self, clique: PodClique) -> dict[str, str | None]:
         surge, incarnation = surge_of(clique), incarnations.of(clique)
         ready = self._ready_pods[clique.metadata.uid] + self._ready_pods[key_of(clique)]
         if incarnation > clique.status.incarnation:
             ready = incarnations.current(ready, incarnation)
+        # A clique may have 10,000 pods, which is too many to parse the index of each.
         extras = tuple(f"-{index}" for index in surge.indices)
-        counted = {pod.metadata.uid for pod in ready if not pod.spec.hostname.endswith(extras)}
-        return counted.difference(surge.retired)
+        counted = (pod for pod in ready if not pod.spec.hostname.endswith(extras))
+        found = {pod.metadata.uid: _revision_of(pod) for pod in counted}
+        for uid in surge.retired:
+            found.pop(uid, None)
+        return found
 
     def _on_member(self, change: Change[Any]) -> None:
         for replica in filter(None, map(group_replica_of, change.objects if self._groups else ())):
@@ -79,6 +83,10 @@ class ServingUnits:
     def _on_group(self, change: Change[Any]) -> None:
         if change.new is None:
             self._groups.pop(key_of(change.objects[0]), None)
+
+
+def _revision_of(obj: Pod | PodClique) -> str | None:
+    return obj.metadata.labels.get(labels.ROUTING_REVISION)
 
 
 def _clique_if_standalone_and_ready(pod: Pod) -> str | Key | None:

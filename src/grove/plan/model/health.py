@@ -5,8 +5,10 @@ from datetime import datetime, timedelta
 
 from grove.api import labels
 from grove.api.core import ContainerStatus, Pod
+from grove.api.podclique import PodClique
 from grove.api.scalars import EPOCH
 from grove.plan.core.conditions import BREACHED, ConditionUpdate, count
+from grove.plan.core.disruptions import disruptions_of
 
 _STARTING_REASONS = ("", "ContainerCreating", "PodInitializing")
 _LONGEST_LOAD = timedelta(hours=1)
@@ -57,8 +59,22 @@ def has_lost_its_node(pod: Pod) -> bool:
     return bool(main) and all(c.ready for c in main) and not (pod.ready or awaits_gates)
 
 
-def breach(live: Sequence[Pod], quorum: int, being_replaced: int, now: datetime) -> ConditionUpdate:
+def evicted_pods(clique: PodClique, live: Sequence[Pod]) -> int:
+    """How many pods a standalone clique has lost within its budget, and has no nodes for yet.
+
+    Grove takes no serving pod down for their sake, since that would exceed the budget.
+    """
+    grants = disruptions_of(clique).granted
+    present = {pod.metadata.uid for pod in live} if grants else set()
+    lost = sum(bool(grant.pods) and uid not in present for uid, grant in grants.items())
+    return lost and min(lost, clique.spec.replicas - sum(pod.scheduled for pod in live))
+
+
+def breach(
+    clique: PodClique, live: Sequence[Pod], being_replaced: int, now: datetime
+) -> ConditionUpdate:
     """Computes a clique's MinAvailableBreached condition from its live pods."""
+    quorum = clique.spec.quorum
     scheduled, healthy = (
         sum(pod.scheduled for pod in live),
         sum(is_healthy(pod, now) for pod in live),
@@ -66,6 +82,9 @@ def breach(live: Sequence[Pod], quorum: int, being_replaced: int, now: datetime)
     if healthy < quorum <= healthy + being_replaced:
         message = "the pods it lacks are being updated"
         return ConditionUpdate(BREACHED, None, "UpdateInProgress", message)
+    if healthy < quorum <= healthy + evicted_pods(clique, live):
+        message = "the pods it lacks were evicted within its disruptionBudget, and wait for nodes"
+        return ConditionUpdate(BREACHED, None, "Evicted", message)
     if scheduled < quorum:
         message = f"{count(scheduled, 'pod')} scheduled, {quorum} needed"
         return ConditionUpdate(BREACHED, True, "ScheduledReplicasBelowMinAvailable", message)

@@ -1,6 +1,7 @@
 """ResolvedSet: everything that a set's children are built from."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -362,7 +363,8 @@ class ResolvedSet:
     def may_surge(self, component: CliqueTemplate | GroupTemplate) -> bool:
         """Whether an update or a move may give a component extra units."""
         pace = component.rolling_update
-        may_move = self.budget_of(component) or labels.MOVE in self.metadata.annotations
+        own = rf"{re.escape(self.name)}-[0-9]+-{re.escape(component.name)}-"
+        may_move = self.budget_of(component) or any(re.match(own, p) for p in self.pods_to_move)
         return bool(may_move or (pace and pace.max_surge))
 
     def held_revision(self, component: CliqueTemplate | GroupTemplate) -> RevisionData | None:

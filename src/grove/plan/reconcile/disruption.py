@@ -9,13 +9,14 @@ from grove.api.core import Node, Pod
 from grove.api.meta import Owner
 from grove.api.podclique import PodClique
 from grove.api.podgang import PodGang
+from grove.plan import disruption
 from grove.plan.core import conditions
 from grove.plan.core.conditions import MOVING
 from grove.plan.core.keys import Replica, controlling_clique, kind_of, set_key_of, set_replica_of
 from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import earliest
-from grove.plan.disruption.moves import Moves
 from grove.plan.disruption.nodes import NodeSignals
+from grove.plan.disruption.observe import Moves
 from grove.plan.disruption.report import moving_condition
 from grove.plan.model.cluster_view import Signal
 from grove.plan.model.replicas import GroupState
@@ -59,12 +60,14 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
             yield StartWatch(kinds.NODE)  # Without the nodes, moves would look called off.
         resolved, requeue_at = self.sets.get(key.parent_key), None
         if resolved and key.number in resolved.indices and self._has_work(resolved, key):
-            planned = [(moves, moves.writes()) for moves in self._moves(resolved, key)]
+            planned = [
+                (moves, disruption.next_writes(moves)) for moves in self._moves(resolved, key)
+            ]
             yield Apply(resolved.owner, [write for _, writes in planned for write in writes])
             # A write triggers another reconcile, which has more to say.
             for moves in (moves for moves, writes in planned if not writes or outcome.failures):
                 yield from self._report(moves)
-            requeue_at = earliest(moves.requeue_at for moves, _ in planned)
+            requeue_at = earliest(disruption.requeue_at(moves) for moves, _ in planned)
         self.context.set_errors.report(key.parent_key, (self.name, key), outcome.failures)
         return requeue_at
 
@@ -106,9 +109,10 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
         set_replica, units = self.view.set_replica(resolved, key), self.context.units
         found = list(components(set_replica, units.of(key), self.now()))
         found = with_repairs(set_replica, found, units.rest_of_set(resolved, key))
+        drain_needs_room = any(component.drain_substitutes for component in found)
         for state, component in zip(set_replica.component_states, found, strict=True):
             if not (isinstance(state, GroupState) and recorded_indices(state.group) is None):
-                yield Moves(set_replica, state, component, self._signals)
+                yield Moves(set_replica, state, component, self._signals, drain_needs_room)
 
     def _report(self, moves: Moves) -> Steps[None]:
         live, updates = moves.state.live, filter(None, [moving_condition(moves, self.view)])

@@ -1,12 +1,12 @@
 """Admits evictions. Like a reconcile it does no I/O, and unlike one it also runs on a standby."""
 
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
 from grove.api import kinds, labels
 from grove.api.core import Pod
-from grove.api.disruption import DisruptionBudget
 from grove.api.kinds import Kind
 from grove.api.meta import Owner
 from grove.api.podclique import PodClique
@@ -20,7 +20,7 @@ from grove.plan.core.keys import (
 )
 from grove.plan.core.surge import surge_of
 from grove.plan.disruption import admission
-from grove.plan.disruption.admission import Decision
+from grove.plan.disruption.admission import Candidate, Decision
 from grove.plan.disruption.serving import ServingUnits
 from grove.plan.model import revisions
 from grove.plan.model.location import component_of
@@ -33,6 +33,8 @@ from grove.runtime.objects import Key, key_of
 
 _ATTEMPTS = 8
 """Each conflict means that another writer has got on, so few are needed."""
+_ADOPTION_TIME = timedelta(minutes=10)
+"""An orphan that has no owner after this long is not wanted."""
 _MOST_READ = 8
 """Pods of one member, in one admission."""
 
@@ -47,7 +49,6 @@ class Verdict(NamedTuple):
 
 class _Protection(NamedTuple):
     resolved: ResolvedSet
-    budget: DisruptionBudget
     kind: Kind
     component: Key
 
@@ -86,6 +87,8 @@ class Evictions:
         if not ((clique := self._clique_of(key)) and (protection := self._protection(clique))):
             return Verdict()
         yield Get(protection.kind, protection.component)
+        if self._awaits_adoption(protection, clique):
+            return _verdict(admission.unadopted(protection.component.name), protection)
         may_serve = yield from self._may_still_serve(protection, pod)
 
         for _ in range(_ATTEMPTS):
@@ -98,29 +101,37 @@ class Evictions:
                 break
         else:
             decision = decision if decision.refusal else admission.busy(protection.component.name)
-        return Verdict(decision.refusal, decision.reason or "", key_of(protection.resolved))
+        return _verdict(decision, protection)
 
     def _decide(self, protection: _Protection, key: Key, *, may_serve: bool) -> Decision:
         pod, now = self._view.pods.get(key), self._context.now()
         state = self._state(protection, pod) if pod else None
         if not (pod and state and pod.live):
             return Decision()
+        surge = surge_of(state.live)
         if isinstance(state, CliqueState):
-            unit, is_retired = pod.metadata.uid, pod.metadata.uid in surge_of(state.clique).retired
-            is_going = is_retired or incarnations.of(pod) < incarnations.of(state.clique)
+            unit = Candidate(pod.metadata.uid, pod.ready, pod.index in surge.indices)
+            is_going = unit.id in surge.retired or incarnations.of(pod) < incarnations.of(
+                state.clique
+            )
         else:
             index = at.number if (at := group_replica_of(pod)) else 0
             replica = state.replica_cliques(index)
-            if index not in state.indices and index not in surge_of(state.group).indices:
+            if index not in state.indices and index not in surge.indices:
                 must_wait = not is_leader(pod) and plan_drain(replica, now) is not None
                 return admission.finishing_requests(pod) if must_wait else Decision()
-            ranks = (rank for s in replica.clique_states for rank in replica.pods_of(s))
-            unit, is_going = replica.unit_id, all(rank is not pod for rank in ranks)
+            unit = Candidate(replica.unit_id, may_serve or replica.serves, index in surge.indices)
+            is_going = all(p is not pod for s in replica.clique_states for p in replica.pods_of(s))
         if is_going:
             return Decision()
-        serving = self._serving.of(state)
-        serving = {*serving, unit} if may_serve else serving
-        return admission.decide(pod, unit, state, protection.budget, serving, now)
+        return admission.decide(pod, unit, state, protection.resolved, self._serving.of(state), now)
+
+    def _awaits_adoption(self, protection: _Protection, clique: PodClique) -> bool:
+        """Whether a set or group that was made anew has yet to adopt what the pod belongs to."""
+        component = self._view.stores[protection.kind].get(protection.component) or clique
+        owners = protection.resolved.metadata, component.metadata
+        is_recent = self._context.now() < max(o.creation_timestamp for o in owners) + _ADOPTION_TIME
+        return is_recent and not (clique.metadata.controller and component.metadata.controller)
 
     def _may_still_serve(self, protection: _Protection, pod: Pod) -> Steps[bool]:
         """A unit that is down goes freely, so the cache must be right about that.
@@ -202,11 +213,11 @@ class Evictions:
         if not (key and replica and (resolved := self._set(key))):
             return None
         template = component_of(resolved.at(replica.number), clique)
-        if not (template and (budget := resolved.budget_of(template))):
+        if not (template and resolved.budget_of(template)):
             return None
         group = group_key_of(clique)
         return _Protection(
-            resolved, budget, kinds.GROUP if group else kinds.CLIQUE, group or key_of(clique)
+            resolved, kinds.GROUP if group else kinds.CLIQUE, group or key_of(clique)
         )
 
     def _set(self, key: Key) -> ResolvedSet | None:
@@ -228,6 +239,10 @@ class Evictions:
 
     def _forget(self, key: Key | None) -> None:
         self._resolved.pop(key, None)
+
+
+def _verdict(decision: Decision, protection: _Protection) -> Verdict:
+    return Verdict(decision.refusal, decision.reason or "", key_of(protection.resolved))
 
 
 def _clique_key(pod: Pod) -> Key:

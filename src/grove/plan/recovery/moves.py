@@ -24,7 +24,7 @@ from grove.plan.core.keys import kind_of
 from grove.plan.core.writes import Delete, Notice, Plan, Update, annotating
 from grove.plan.gang.holds import KILL_TIME, Hold
 from grove.plan.model.gang import GangMember
-from grove.plan.model.health import is_healthy
+from grove.plan.model.health import evicted_pods, is_healthy
 from grove.plan.model.replicas import CliqueState, ReplicaCliques, SetReplicaState
 from grove.plan.workload import startup
 
@@ -95,7 +95,9 @@ def of_member(set_replica: SetReplicaState, member: GangMember) -> Move | None:
         state = next(
             (s for s in replica.clique_states if s.clique.metadata.name == member.name), None
         )
-        return state and Move(f"PodClique {member.name}", [(replica, state)], [state.clique])
+        if state is None or _lacks_only_evicted(replica, state):
+            return None
+        return Move(f"PodClique {member.name}", [(replica, state)], [state.clique])
     for group in (g for g in set_replica.group_states if g.template.name == location.group.name):
         replica = group.replica_cliques(location.group_replica)
         subject = f"replica {location.group_replica} of {location.group_name}"
@@ -155,7 +157,13 @@ def _is_up(replica: ReplicaCliques, state: CliqueState, now: datetime) -> bool:
     """Whether a clique has its minimum of pods that are ready, or start without waiting."""
     pods = _bound_pods(replica, state)
     up = sum(is_healthy(pod, now) and not startup.is_waiting(pod) for pod in pods)
-    return up >= state.clique.spec.quorum
+    return up >= state.clique.spec.quorum or _lacks_only_evicted(replica, state)
+
+
+def _lacks_only_evicted(replica: ReplicaCliques, state: CliqueState) -> bool:
+    pods = _bound_pods(replica, state)
+    lacking = state.clique.spec.quorum - sum(pod.ready for pod in pods)
+    return 0 < lacking <= evicted_pods(state.clique, pods)
 
 
 def _last_move(obj: Object) -> _LastMove | None:

@@ -47,11 +47,15 @@ def _clique_record(replica: ReplicaCliques, state: CliqueState, step: Step) -> I
     going = (unit.index for unit in (*step.withdrawn, *(p.retired for p in step.promotions)))
     present = {pod.metadata.uid for pod in choice.surplus}
     retired = [pods[index].metadata.uid for index in going if index in pods]
+    # The cache of another operator replica may show these pods for longer than `retired` has them.
+    is_protected = replica.location.resolved.budget_of(state.template) is not None
+    grants = {uid: Grant(at=step.component.now) for uid in retired if is_protected}
+    record = disruptions_of(clique).granting(grants).annotation if grants else {}
     retired += present.intersection(surge_of(clique).retired)
     # The lowest free indices are those of the pods that the clique lacks.
     free = free_indices(step, choice.kept, first=0)
     added = itertools.islice(free, max(0, clique.spec.replicas - len(choice.kept)), None)
-    return _write(clique, step, surge_record(clique, _surge(clique, step, added, retired)))
+    return _write(clique, step, record | surge_record(clique, _surge(clique, step, added, retired)))
 
 
 def _group_record(state: GroupState, step: Step) -> Iterator[Update]:

@@ -93,7 +93,7 @@ class CliqueReport:
         message = f"{count(scheduled, 'pod')} scheduled, {quorum} needed"
         updates = [
             ConditionUpdate(conditions.CLIQUE_SCHEDULED, placed, reason, message),
-            health.breach(self._live, quorum, self._being_replaced(), now),
+            health.breach(clique, self._live, self._being_replaced(), now),
             conditions.progressing([self._past_limit, self._blocker(awaited=awaited)], failures),
             self._update.condition_update,
         ]

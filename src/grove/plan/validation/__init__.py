@@ -16,7 +16,7 @@ from grove.plan.model.feature import Submission
 from grove.plan.validation import size
 from grove.plan.validation.changes import check_changes, check_edit, ignored_changes
 from grove.plan.validation.components import check_components
-from grove.plan.validation.naming import check_names
+from grove.plan.validation.naming import check_default_budget, check_names
 from grove.plan.validation.plugins import check_features, check_scheduling
 from grove.plan.validation.pods import check_pod_specs, check_startup, wrapper_in
 from grove.plan.validation.topology import check_constraints, old_spellings
@@ -72,6 +72,9 @@ def validate_set(
         size.of_pods(pcs.spec.replicas, template, before),
         size.of_labels(accepted, previous),
         check_names(pcs.metadata, pcs.spec.replicas, template),
+        check_default_budget(
+            pcs.metadata.name, pcs.spec.replicas, template, environment.disruption.default_budget
+        ),
         check_components(template, before, is_new=is_new),
         check_pod_specs(template),
         check_startup(template),

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from grove.api import names
+from grove.api.disruption import DisruptionBudget
 from grove.api.meta import ObjectMeta
 from grove.api.podcliqueset import GroupTemplate, SetTemplate, UpdateType
 from grove.plan.core import fields
@@ -122,6 +123,28 @@ def _after(group: str, name: str) -> tuple[str, str]:
     """Splits a name that begins like one of a group's members into the index and the rest."""
     index, _, rest = name.removeprefix(f"{group}-").partition("-")
     return (index, rest) if name.startswith(f"{group}-") and _INDEX.fullmatch(index) else ("", "")
+
+
+def check_default_budget(
+    set_name: str, set_replicas: int, template: SetTemplate, default: DisruptionBudget | None
+) -> Iterator[FieldError]:
+    """Only warns, since the set may be older than the operator's default."""
+    if default is None or any(_hostnames(set_name, set_replicas, template)):
+        return
+
+    def protected(component: Component) -> Component:
+        return component.model_copy(
+            update={"disruption_budget": component.disruption_budget or default}
+        )
+
+    members = template.groups_by_member()
+    cliques = [c if c.name in members else protected(c) for c in template.cliques]
+    groups = list(map(protected, template.pod_clique_scaling_groups))
+    whole = template.model_copy(update={"cliques": cliques, "pod_clique_scaling_groups": groups})
+    for error in _hostnames(set_name, set_replicas, whole):
+        yield FieldError(
+            error.path, f"a drain may need a substitute, but {error.message}", fatal=False
+        )
 
 
 def _hostnames(set_name: str, set_replicas: int, template: SetTemplate) -> Iterator[FieldError]:

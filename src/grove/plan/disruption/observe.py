@@ -1,0 +1,103 @@
+"""One group or standalone clique as its moves and evictions see it."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from grove.api.disruption import DisruptionBudget
+from grove.plan.core import incarnations
+from grove.plan.core.disruptions import Disruptions, disruptions_of
+from grove.plan.core.keys import group_replica_of
+from grove.plan.core.pace import fewest_serving
+from grove.plan.core.surge import MoveCause, Substitute, surge_of
+from grove.plan.disruption.admission import units_in_service
+from grove.plan.disruption.nodes import NodeSignals
+from grove.plan.disruption.requests import MoveRequest, move_requests
+from grove.plan.model.replicas import CliqueState, GroupState, SetReplicaState
+from grove.plan.rollout.components import Component
+from grove.plan.rollout.units import Unit
+
+_EVICTION_TIME = timedelta(seconds=10)
+"""How long after a grant its unit is expected to go down, and to need the room that is free."""
+
+
+@dataclass(frozen=True)
+class Moves:
+    set_replica: SetReplicaState
+    state: CliqueState | GroupState
+    component: Component
+    signals: NodeSignals
+    drain_needs_room: bool
+    """An eviction in the set replica waits for a substitute that has no nodes yet."""
+
+    @property
+    def budget(self) -> DisruptionBudget | None:
+        return self.set_replica.resolved.budget_of(self.state.template)
+
+    @cached_property
+    def record(self) -> Disruptions:
+        return disruptions_of(self.state.live)
+
+    @cached_property
+    def requests(self) -> dict[str, MoveRequest]:
+        return move_requests(self.set_replica.resolved, self.component, self.record, self.signals)
+
+    @cached_property
+    def substitutes(self) -> list[tuple[Unit, Substitute]]:
+        moves = surge_of(self.state.live).substitutes
+        return [(unit, moves[unit.index or 0]) for unit in self.component.substitutes]
+
+    @cached_property
+    def queued(self) -> list[MoveRequest]:
+        """The requests that have no substitute yet."""
+        begun = {move.unit for _, move in self.substitutes}
+        return [request for unit, request in self.requests.items() if unit not in begun]
+
+    @cached_property
+    def by_id(self) -> dict[str, Unit]:
+        c = self.component
+        return {unit.id: unit for unit in (*c.units, *c.extras, *c.substitutes) if unit.id}
+
+    @cached_property
+    def in_service(self) -> int:
+        return units_in_service(self.state, self.component.available)
+
+    @cached_property
+    def is_short(self) -> bool:
+        """Whether fewer units serve than the budget keeps. One with a grant counts as down."""
+        serving = (
+            u for u in self.component.units if u.ready_since and u.id not in self.record.granted
+        )
+        needed = fewest_serving(self.budget, self.in_service) if self.budget else self.in_service
+        return sum(1 for _ in serving) < needed
+
+    @cached_property
+    def evictions_end_at(self) -> datetime | None:
+        grants = (grant for unit, grant in self.record.granted.items() if unit in self.by_id)
+        return max((grant.at + _EVICTION_TIME for grant in grants), default=None)
+
+    def gives_way(self, request: MoveRequest) -> bool:
+        return self.drain_needs_room and request.cause is not MoveCause.EVICTION
+
+    def name(self, index: int | None) -> str:
+        return f"{self.component.noun} {index} of {self.state.live.metadata.name}"
+
+    def evicted_from(self, unit: Unit) -> str | None:
+        """The name of a rank that an instance has lost to an eviction."""
+        grant = self.record.granted.get(unit.id) if isinstance(self.state, GroupState) else None
+        live = {pod.metadata.name for pod in unit.pods if pod.live} if grant else set()
+        lost = next((name for name in grant.pods if name not in live), None) if grant else None
+        return lost or (None if unit.ready_since else self._evicted_unasked.get(unit.id))
+
+    @cached_property
+    def _evicted_unasked(self) -> dict[str, str]:
+        """By unit, a pod that says so itself. It has no grant if no webhook was called."""
+        state, found = self.state, dict[str, str]()
+        if isinstance(state, GroupState) and self.budget:
+            for pod in (pod for pod in self.set_replica.pods_in(state.group) if pod.evicted):
+                at = group_replica_of(pod)
+                replica = state.replica_cliques(at.number if at else 0)
+                is_own = any(pod.metadata.controlled_by(c.metadata) for c in replica.cliques)
+                if is_own and incarnations.of(pod) >= replica.incarnation:
+                    found[replica.unit_id] = pod.metadata.name
+        return found
