@@ -38,6 +38,8 @@ _RULES: dict[str, dict[str, Any]] = {
     "webhooks.caBundle": {"pattern": "^[A-Za-z0-9+/=\\s]*$"},
 }
 _NEVER_BLANK = ("name", "port", "repository", "resourceName", "secretName", "serverCertDir")
+_ADDED_LATER = ("disruption", "evictionWebhook")
+"""`helm upgrade --reuse-values` from an earlier release lacks these, so no template needs them."""
 _DURATION = "^(0|([0-9]*\\.?[0-9]+(ns|us|µs|ms|s|m|h))*)$"
 _NAMESPACE = "grove-system"
 
@@ -107,6 +109,8 @@ def _like(default: object, path: str) -> dict[str, Any]:
 def _demand(schema: dict[str, Any], defaults: dict[str, Any]) -> None:
     """The templates need these, and a null in a user's values would remove them."""
     for key, default in defaults.items():
+        if key in _ADDED_LATER:
+            continue
         child = schema["properties"][key]
         if key in _NEVER_BLANK or "properties" in child:
             schema.setdefault("required", []).append(key)
