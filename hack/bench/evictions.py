@@ -5,6 +5,7 @@ A standby answers while no leader runs, so the figures have no part of the moves
 
 import argparse
 import asyncio
+import math
 import statistics
 import sys
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from tests.support.operator import Operator
 from tests.support.waiting import eventually
 
 TARGET_MS, SAMPLES = 20, 100
+_IDLE_MS = 20
 
 
 class Shape(NamedTuple):
@@ -76,6 +78,7 @@ async def measure(stage: Stage, operator: Operator, shape: Shape) -> list[list[f
     await operator.launch(**options_for(shape), keeps_lease=True)
     stage.contender = operator.process
     await operator.says("Serving admission", timeout=300)
+    await comes_to_rest(operator.process.popen.pid)
 
     pods = stage.sandbox.kubelet.pods
     pods_of = pods.index(lambda pod: pod.metadata.labels.get(labels.CLIQUE))
@@ -94,6 +97,14 @@ async def measure(stage: Stage, operator: Operator, shape: Shape) -> list[list[f
     samples = (shape.cliques(number) for number in range(SAMPLES + 1))
     passes = zip(zip(*samples, strict=True), (None, 429, None), strict=False)
     return [[await cost(name, code) for name in names] for names, code in passes]
+
+
+async def comes_to_rest(pid: int) -> None:
+    """After its start, an operator catches up with its watches and reads large groups ahead."""
+    before = -math.inf
+    while (now := cpu_ms(pid)) - before > _IDLE_MS:
+        before = now
+        await asyncio.sleep(2)
 
 
 def cpu_ms(pid: int) -> float:

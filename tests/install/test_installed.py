@@ -5,6 +5,7 @@ import base64
 import itertools
 import json
 import signal
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -336,6 +337,7 @@ async def test_a_scrape_says_what_happened_and_has_all_that_the_alerts_and_dashb
     pinned = clique("stuck", podSpec=pod_spec(nodeSelector={HOST: "rack0-node0"}))
     await ns.deploy(pcs(clique("free") | budget(0), pinned | budget(0), name="drained"))
     await fails_closed_for(ns, "drained")
+    began = int(time.time())  # The record has whole seconds.
     pods, drained = await ns.pods(), app | {"podcliqueset": "drained"}
     for hostname in ("drained-0-free-0", "drained-0-stuck-0"):
         assert (await evict(ns, pods[hostname]["metadata"]["name"])).code == 429
@@ -343,12 +345,14 @@ async def test_a_scrape_says_what_happened_and_has_all_that_the_alerts_and_dashb
     async def has_moved_one():
         scrape = await Scrape.of(leader)
         assert scrape("grove_moves_total", **drained, cause="eviction") == 1
-        assert scrape("grove_eviction_wait_seconds", **drained)
+        assert 0 < (scrape("grove_eviction_wait_seconds", **drained) or 0) <= time.time() - began
         return scrape
 
     scrape = await eventually(has_moved_one)
     scrape.samples += (await Scrape.of(standby)).samples  # Either may have refused.
     assert scrape("grove_evictions_refused_total", **drained) == 2
+    assert scrape("grove_moves_total", **drained) == 1
+    assert scrape("grove_eviction_wait_seconds", **app) is None
     assert monitoring.missing_from(scrape) == []
     assert await monitoring.refused_by_prometheus(tmp_path) == []
 

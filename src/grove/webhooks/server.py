@@ -188,6 +188,10 @@ class WebhookServer:
             await (manager.synced if self._endpoint is None else manager.started).wait()
             await self._serve(stop)
 
+        async def prepare() -> None:
+            await manager.synced.wait()
+            await self._budgets.keep_prepared()
+
         async def protect() -> None:
             await manager.started.wait()
             await keep_failing_closed(self._client, self._cluster.view, self._budgets.protects)
@@ -196,6 +200,7 @@ class WebhookServer:
             manager.runnables["the protected-pods controller"] = protect
         if self.is_wanted:
             manager.runnables["the admission server"] = serve
+            manager.runnables["the preparation for evictions"] = prepare
         if self._rotation is not None:
             manager.runnables["the certificates controller"] = self._rotation.controller.run
             for name, informer in self._rotation.informers.items():

@@ -1,6 +1,9 @@
 """Carries out the effects of an eviction's admission, on the leader and on a standby alike."""
 
+import asyncio
 from contextlib import closing
+
+import structlog
 
 from grove.api.podclique import PodClique
 from grove.plan.core.writes import Update
@@ -12,6 +15,10 @@ from grove.reconcilers.shared.informers import Informers
 from grove.runtime import errors
 from grove.runtime.client import Client
 from grove.runtime.objects import Key
+
+log = structlog.get_logger()
+
+_PREPARE_SECONDS, _SECONDS_AFTER_CRASH = 1, 300
 
 
 class EvictionDriver:
@@ -26,6 +33,18 @@ class EvictionDriver:
 
     def component_of(self, pod: Key) -> Key | None:
         return self._evictions.component_of(pod)
+
+    async def keep_prepared(self) -> None:
+        """Reads large groups ahead of their admissions, in short steps, until it is cancelled."""
+        while True:
+            pause = _PREPARE_SECONDS
+            try:
+                for _ in self._evictions.prepare():
+                    await asyncio.sleep(0)
+            except Exception:  # An admission reads what it lacks, so nothing depends on this.
+                log.exception("Preparing for evictions crashed")
+                pause = _SECONDS_AFTER_CRASH
+            await asyncio.sleep(pause)
 
     async def admit(self, pod: Key, *, dry_run: bool) -> Verdict:
         """Raises `ClientError` if a request fails other than by a conflict."""
