@@ -25,6 +25,12 @@ LEFT_TO_CHANCE = {
     r"(?m)(  zone0)(/rack\d)?$": r"\1",
     r"(?m)(8/8  )llm.*": r"\1GANGS",
     r"(?m)^(\d+ +)\d+[sm]\w* +": r"\1AGE ",
+    # In the drain: the nodes, whether a router is on the drained one, and kubectl's retries.
+    r"(drain of |node/)rack\d-node\d": r"\1NODE",
+    r"~?\w+ \(rack\d-node\d[^)]*\)": "PLACE",
+    r"(?m)^ +(clique llm-0-router  lowest|llm-0-router-\w+ ).*\n": "",
+    r"(?m)^(evicting pod default|pod)/llm-0-router.*\n": "",
+    r"(?s)(will retry after 5s[^\n]*\n).*(node/NODE drained)": r"\1\2",
 }
 
 
@@ -61,21 +67,29 @@ async def second_terminal(tmp_path, monkeypatch):
 
 
 async def prints(command, shown):
-    program, *arguments = shlex.split(command)
+    program, *arguments = shlex.split(os.path.expandvars(command))
+    if command.startswith("kubectl drain"):  # Its errors stand between its other lines.
+        program, arguments = "sh", ["-c", f"{command} --timeout=2m 2>&1"]
     result = await (grove(*arguments) if program == "grove" else run(program, *arguments))
     output = result.stdout
     if command.startswith("grove rollout status"):  # A terminal keeps only the last line.
         output = "".join(output.splitlines(keepends=True)[-1:])
 
-    assert (result.stderr, masked(output)) == ("", masked(shown)), command
-    assert result.code == (1 if command.startswith("grove diff") else 0)
+    warnings = "".join(re.findall(r"(?m)^warning: .*\n", shown))
+    assert (result.stderr, masked(output)) == (warnings, masked(shown.removeprefix(warnings))), (
+        command
+    )
+    assert result.code == (command.startswith("grove diff") or "stops serving" in shown)
 
 
-async def test_each_command_prints_what_the_tutorial_shows(second_terminal):
+async def test_each_command_prints_what_the_tutorial_shows(second_terminal, monkeypatch):
     steps = steps_in(TUTORIAL)
     assert len(steps) == TUTORIAL.count("\n$ ") > 0
 
     for command, shown in steps:
+        if assignment := re.fullmatch(r"(\w+)=\$\((.*)\)", command):
+            monkeypatch.setenv(assignment[1], (await run(*shlex.split(assignment[2]))).stdout)
+            continue
         step = partial(prints, command, shown)
         only_reads = command.startswith("grove") and "undo" not in command
         await (eventually(step) if only_reads else step())
