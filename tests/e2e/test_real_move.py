@@ -8,7 +8,7 @@ pytestmark = engine.MARKS
 
 
 async def test_no_request_fails_while_an_instance_moves(ns):
-    address = await under_load.deploy(ns, under_load.INSTANCE, None)
+    address = await under_load.deploy(ns, under_load.INSTANCE, pace={})
     old = await under_load.leader(ns)
 
     async def is_gone():
