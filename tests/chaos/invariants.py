@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from grove.api import labels
+from grove.insight.snapshot import grouped
 
 
 class Watchman:
@@ -17,6 +18,9 @@ class Watchman:
         self._stopgaps = set(story.stopgaps)
         self._released_with_peers = set()
         self._first_hashes = {pod.template_hash for pod in self._pods.values()}
+        self._substitutes = set()
+        self._replaceable_by = defaultdict(set)
+        self._replaced_by = {}
 
     @property
     def survivors(self):
@@ -33,12 +37,31 @@ class Watchman:
         self._pods[pod.metadata.uid] = pod
         if new is None:
             del self._pods[pod.metadata.uid]
+        if self._story.races:
+            self._note_replaceable(pod)
         ready = {each.spec.hostname for each in self._live() if each.ready}
         if not self._story.serves(ready):
             self.violations.append(f"too few pods serve: {sorted(ready)}")
         serving = [self._judge_budget(budget) for budget in self._story.budgets]
         if self._story.keeps_a_revision and not set.intersection(*serving):
             self.violations.append("no routing revision serves in every component")
+
+    def _note_replaceable(self, changed):
+        """A substitute that serves may take the place of a unit that does not, even if updated."""
+        if labels.SURGE in changed.metadata.labels and changed.template_hash in self._first_hashes:
+            self._substitutes.add(changed.metadata.uid)
+        units = grouped(self._live(), _unit)
+        serving = {unit for unit, pods in units.items() if all(pod.ready for pod in pods)}
+        for unit in serving:
+            if (substitute := min(p.metadata.uid for p in units[unit])) in self._substitutes:
+                down = (other for other in units.keys() - serving if other[0] == unit[0])
+                for pod in (pod for other in down for pod in units[other]):
+                    self._replaceable_by[pod.metadata.uid].add(substitute)
+
+    def _is_replaced_by_substitute(self, pod):
+        """Each substitute is the cause for one unit."""
+        substitutes = sorted(self._replaceable_by[pod.metadata.uid])
+        return any(self._replaced_by.setdefault(s, _unit(pod)) == _unit(pod) for s in substitutes)
 
     def _judge_budget(self, budget):
         """Returns the routing revisions that serve."""
@@ -92,7 +115,7 @@ class Watchman:
     def _judge_deletion(self, pod):
         hostname = pod.spec.hostname
         is_outdated = self._story.races and pod.template_hash in self._first_hashes
-        if pod.metadata.uid in self._may_go or is_outdated:
+        if pod.metadata.uid in self._may_go or is_outdated or self._is_replaced_by_substitute(pod):
             return
         if hostname in self._stopgaps:
             self._stopgaps.remove(hostname)

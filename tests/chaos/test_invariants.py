@@ -78,6 +78,37 @@ def test_in_a_race_any_pod_on_a_first_template_may_go():
     assert verdict(RUNNING[1:], updated, None, races=True).endswith("deleted without cause")
 
 
+@pytest.mark.parametrize(
+    ("is_extra", "serves", "others_serve", "causeless"),
+    [
+        (True, True, False, ["a-1"]),
+        (False, True, False, ["a-0", "a-1"]),
+        (True, False, False, ["a-0", "a-1"]),
+        (True, True, True, ["a-0", "a-1"]),
+    ],
+)
+def test_in_a_race_a_serving_substitute_may_replace_one_updated_unit_that_is_down(
+    is_extra, serves, others_serve, causeless
+):
+    def made(hostname, own, is_ready):
+        plain = pod(hostname, "later")
+        status = PodStatus(conditions=(PodCondition("Ready", str(is_ready)),))
+        metadata = replace(plain.metadata, labels=plain.metadata.labels | own)
+        return replace(plain, metadata=metadata, status=status)
+
+    watchman = Watchman(Story("test", None, None, 0, races=True), MINIMUMS, RUNNING[2:])
+    updated = [made(name, {labels.TEMPLATE_HASH: "newer"}, others_serve) for name in ("a-0", "a-1")]
+
+    for each in *updated, made("a-2", {labels.SURGE: "true"} if is_extra else {}, serves):
+        watchman.see(None, each)
+    for each in updated:
+        watchman.see(each, None)
+
+    assert watchman.violations == [
+        f"a healthy pod of {hostname} was deleted without cause" for hostname in causeless
+    ]
+
+
 @pytest.mark.parametrize(("uid", "is_sound"), [("", True), ("later", False)])
 def test_in_a_race_a_release_that_began_with_a_whole_instance_may_end_without(uid, is_sound):
     def rank(hostname, uid="", *, gated):

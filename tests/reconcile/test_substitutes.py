@@ -175,6 +175,24 @@ def test_a_substitute_takes_over_at_once_when_its_unit_is_evicted_after_all(app)
     assert [p.metadata.uid for p in site.units()[3]] == [p.metadata.uid for p in substitute]
 
 
+@pytest.mark.parametrize("serves", [True, False])
+def test_the_substitute_of_a_unit_that_was_updated_meanwhile_stays_only_if_it_serves(app, serves):
+    site = Site(app(2, 1))
+    site.sim.apply(app(2, 1, "2")).settle()
+    (old,) = (index for index, own in site.units().items() if own[0].ready)
+    assert site.sim.drain(node := site.node(old))
+    loading = site.settle().units()
+
+    site.sim.starts = lambda pod: pod in loading[1 - old] or (serves and pod in loading[2])
+    assert site.sim.settle(without="disruption").drain(node) == {}
+    site.sim.settle(without="disruption").settle(without="rollout")
+
+    assert set(site.units()) == {1 - old, 2 if serves else old}
+    assert site.census.counts[-1]["g"].serving == 1 + serves
+    assert set(site.finish_loading().sim.tags()) == {"2"}
+    assert site.census.fewest_serving("g") == 1
+
+
 def test_the_evicted_unit_gets_the_spare_room_before_a_substitute_does(app):
     site = Site(app(3, 1))
     site.leave_room_for_one_unit()
