@@ -1,7 +1,6 @@
 """`make chaos`: every story under every fault, or the schedules that are named."""
 
 import argparse
-import asyncio
 import gc
 import os
 import sys
@@ -23,15 +22,8 @@ def report(result: Result):
     print(f"{result.schedule}: {verdict}", *result.problems, sep="\n  ", flush=True)
 
 
-def report_loop_error(loop, context):
-    """uvloop complains whenever an operator is killed while its proxy writes to it over TLS."""
-    if context["message"] != "Fatal error on SSL protocol":
-        loop.default_exception_handler(context)
-
-
 async def run(patterns, seed):
     """A pattern is STORY/FAULT, with wildcards, and perhaps /WRITE."""
-    asyncio.get_running_loop().set_exception_handler(report_loop_error)
     chosen = [
         (story, fault, writes)
         for stories, faults, *writes in (

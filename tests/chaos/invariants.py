@@ -30,6 +30,8 @@ class Watchman:
     def see(self, old, new):
         pod = new or old
         self.created += old is None
+        if old is None and any(_is_released(peer) for peer in self._peers(pod)):
+            self._released_with_peers.add(pod.metadata.uid)
         if new and _is_released(new) and not (old and _is_released(old)):
             self._judge_release(new)
         if old and _is_released(old) and not (new and new.live):
@@ -89,8 +91,8 @@ class Watchman:
         if minimums is None:
             self.violations.append(f"{hostname} was released in the unknown gang {gang}")
             return
-        # In a race, a unit may be withdrawn between the writes that release its pods.
-        if self._story.races and pod.metadata.uid in self._released_with_peers:
+        # In a drain, an instance may be withdrawn while the release of a rank is under way.
+        if self._story.evicts and pod.metadata.uid in self._released_with_peers:
             return
         everyone = [p for p in self._live() if p.metadata.labels[labels.GANG] == gang]
         self._judge_first_release(pod, minimums, everyone)
@@ -101,9 +103,13 @@ class Watchman:
             everyone = [p for p in everyone if _clique(p).startswith(prefix)]
         reborn = [p for p in everyone if _incarnation(p) >= _incarnation(pod)]
         self._judge_first_release(pod, minimums, reborn)
-        if group:
-            peers = (p for p in reborn if _incarnation(p) == _incarnation(pod))
-            self._released_with_peers |= {p.metadata.uid for p in peers}
+        self._released_with_peers |= {peer.metadata.uid for peer in self._peers(pod)}
+
+    def _peers(self, pod):
+        """The live pods of the same instance and incarnation."""
+        own = (p for p in self._live() if _unit(p) == _unit(pod))
+        is_rank = labels.GROUP in pod.metadata.labels
+        return [p for p in own if is_rank and _incarnation(p) == _incarnation(pod)]
 
     def _judge_first_release(self, pod, minimums, pods):
         """A released pod of a clique that an edit removes also shows that the gang was placed."""

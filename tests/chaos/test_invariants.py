@@ -109,23 +109,28 @@ def test_in_a_race_a_serving_substitute_may_replace_one_updated_unit_that_is_dow
     ]
 
 
-@pytest.mark.parametrize(("uid", "is_sound"), [("", True), ("later", False)])
-def test_in_a_race_a_release_that_began_with_a_whole_instance_may_end_without(uid, is_sound):
-    def rank(hostname, uid="", *, gated):
-        made = pod(hostname, uid, gated=gated)
+@pytest.mark.parametrize("evicts", [True, False])
+@pytest.mark.parametrize("worker_comes", range(3))
+def test_in_a_drain_a_release_that_began_with_a_whole_instance_may_end_without(
+    worker_comes, evicts
+):
+    def rank(hostname, *, gated):
+        made = pod(hostname, gated=gated)
         own = {labels.GANG: "g", labels.GROUP: "g", labels.GROUP_REPLICA: "0"}
         own[labels.CLIQUE] = f"g-0-{hostname[0]}"
         return replace(made, metadata=replace(made.metadata, labels=own))
 
-    story = Story("test", None, None, 0, races=True)
-    waiting = [rank("a-0", gated=True), rank("b-0", gated=True)]
-    watchman = Watchman(story, {"g": {"g-0-a": 1, "g-0-b": 1}}, waiting)
+    story = Story("test", None, None, 0, {"a-0"}, evicts=evicts)
+    waiting, leader = rank("a-0", gated=True), rank("a-0", gated=False)
+    watchman = Watchman(story, {"g": {"g-0-a": 1, "g-0-b": 1}}, [waiting])
+    changes = [(waiting, leader), (leader, None)]
+    changes.insert(worker_comes, (None, rank("b-0", gated=True)))
 
-    watchman.see(waiting[0], leader := rank("a-0", gated=False))
-    watchman.see(leader, None)
-    watchman.see(rank("b-0", uid, gated=True), rank("b-0", uid, gated=False))
+    for change in *changes, (rank("b-0", gated=True), rank("b-0", gated=False)):
+        watchman.see(*change)
 
-    assert (watchman.violations == []) == is_sound
+    is_sound = "b-0 was released while g-0-a was short" not in watchman.violations
+    assert is_sound == (evicts and worker_comes < 2)
 
 
 def test_a_pod_that_has_a_cause_to_go_is_known_to_have_stayed():

@@ -141,6 +141,26 @@ async def test_deleting_what_is_gone_already_succeeds_and_leaves_nothing_behind(
     assert list(informer) == []
 
 
+async def test_an_object_may_be_gone_from_the_request_to_delete_it_unless_that_fails(
+    informer, proxy, ns
+):
+    metadata = (await informer.create(selected(ns, "a"))).metadata
+    proxy.faults = [Fault("DELETE", "configmaps", status=403)]
+
+    refused = asyncio.create_task(informer.delete(metadata))
+    await asyncio.sleep(0)
+    assert informer.may_be_gone(metadata)
+    with pytest.raises(errors.ApiError):
+        await refused
+    assert not informer.may_be_gone(metadata)
+
+    await informer.delete(metadata)
+    assert informer.may_be_gone(metadata)
+    namesake = (await informer.create(selected(ns, "a"))).metadata
+    assert informer.may_be_gone(metadata)
+    assert not informer.may_be_gone(namesake)
+
+
 async def test_a_404_from_a_proxy_is_not_a_deletion(informer, proxy, ns):
     obj = await informer.create(selected(ns, "a"))
     proxy.faults = [Fault("DELETE", "configmaps", status=404, body=b"no such upstream")]

@@ -49,6 +49,7 @@ class Informer(Store[T]):
         """A count that rises while a list makes progress."""
         self._must_list = True
         self._page_size = _LARGEST_PAGE
+        self._deleting: list[str] = []  # The UID of each request that has no answer yet.
 
     async def run(self) -> None:
         """List and watch until cancelled. Only a refusal of the very first list ends it."""
@@ -179,6 +180,7 @@ class Informer(Store[T]):
     ) -> None:
         key = Key(target.namespace, target.name)
         version = target.resource_version if if_unchanged else None
+        self._deleting.append(target.uid)
         try:
             terminating = await self.api.delete(
                 key, uid=target.uid, resource_version=version, grace_seconds=grace_seconds
@@ -186,10 +188,17 @@ class Informer(Store[T]):
         except errors.Conflict:
             await self._refresh(target)
             raise
+        finally:
+            self._deleting.remove(target.uid)
         if terminating is None:
             self.forget(key, target.uid)
         else:
             self._remember_if_selected(terminating)
+
+    def may_be_gone(self, target: Metadata) -> bool:
+        """Whether an object has left the cache, or our request to delete it awaits its answer."""
+        cached = self.get(Key(target.namespace, target.name))
+        return cached is None or cached.metadata.uid != target.uid or target.uid in self._deleting
 
     async def get_live(self, key: Key, client: Client | None = None) -> T:
         """Get an object from the server. It need not carry the informer's labels."""

@@ -42,3 +42,11 @@ def configure(level: str, format_: Literal["json", "text"]) -> None:
     logging.basicConfig(handlers=[libraries], level=logging.WARNING, force=True)
     # It logs the errors that it also raises.
     logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
+    logging.getLogger("asyncio").addFilter(_is_no_hang_up)
+
+
+def _is_no_hang_up(record: logging.LogRecord) -> bool:
+    """uvloop reports an error when TLS has more to send to a peer that has just hung up."""
+    cause = record.exc_info[1] if record.exc_info else None
+    is_closed = isinstance(cause, RuntimeError) and "the handler is closed" in str(cause)
+    return not (is_closed and record.getMessage().startswith("Fatal error on SSL protocol"))

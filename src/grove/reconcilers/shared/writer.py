@@ -132,6 +132,9 @@ class Writer:
         informer, metadata = self._informers[write.kind], write.manifest["metadata"]
         try:
             if write.kind == kinds.POD:
+                # The garbage collector may take a clique's pods before its deletion is answered.
+                if self._informers[owner.kind].may_be_gone(owner.metadata):
+                    raise _Stale
                 return (await self._create_pod(write)).name
             created: ObjectMeta = (await informer.create(write.manifest)).metadata
             await self._relabel(write, created)
