@@ -90,11 +90,12 @@ def _why_needed(
     """What the eviction of a serving unit would do, if the budget forbids that."""
     live, budget = state.live, resolved.budget_of(state.template)
     going = {unit.id, *disruptions_of(live).granted}
-    counted = len(serving) + (not unit.is_extra and unit.id not in serving)
+    is_unlisted = not unit.is_extra and unit.id not in serving
+    counted = len(serving) + is_unlisted
     size = units_in_service(state, counted)
     needed = fewest_serving(budget, size) if budget else 0
     # Beyond the size, a scale-in is about to take units, and it may take any.
-    left = min(counted, size) - (counted - len(serving)) - sum(u in serving for u in going)
+    left = min(counted, size) - is_unlisted - sum(u in serving for u in going)
     component, noun = (
         f"{kind_of(live).kind} {live.metadata.name}",
         "whole replica" if isinstance(state, GroupState) else "pod",
