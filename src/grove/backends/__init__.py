@@ -11,24 +11,13 @@ from grove.api.config import Scheduler, SchedulerProfile
 from grove.api.config_file import describe_errors
 from grove.backends.default_scheduler import DefaultScheduler
 from grove.backends.kai import Kai
+from grove.backends.lpx import Lpx
 from grove.backends.volcano import Volcano
 from grove.plan.core.fields import FieldError
 from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.backend import Backend, no_topology
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.environment import Schedulers
-
-
-class Lpx(Backend):
-    """lpx-scheduler reads PodGangs itself, and so needs no objects."""
-
-    name = "lpx-scheduler"
-
-    def validate(
-        self, subset: SchedulerSubset, previous: SchedulerSubset | None, cluster_info: ClusterInfo
-    ) -> Iterable[FieldError]:
-        return no_topology(subset)
-
 
 BACKENDS: dict[str, type[Backend]] = {
     backend.name: backend for backend in (DefaultScheduler, Kai, Volcano, Lpx)
