@@ -3,8 +3,6 @@
 They implement `plan.model.backend.Backend`. `select` builds them from the operator's
 configuration."""
 
-from collections.abc import Iterable
-
 from pydantic import ValidationError
 
 from grove.api.config import Scheduler, SchedulerProfile
@@ -13,10 +11,7 @@ from grove.backends.default_scheduler import DefaultScheduler
 from grove.backends.kai import Kai
 from grove.backends.lpx import Lpx
 from grove.backends.volcano import Volcano
-from grove.plan.core.fields import FieldError
-from grove.plan.model.accepted import SchedulerSubset
-from grove.plan.model.backend import Backend, no_topology
-from grove.plan.model.cluster_info import ClusterInfo
+from grove.plan.model.backend import Backend
 from grove.plan.model.environment import Schedulers
 
 BACKENDS: dict[str, type[Backend]] = {
