@@ -13,8 +13,8 @@ _VARIABLES = {
 }
 
 
-def graph(*, frontends=1, instances=1, annotations=None, **fields):
-    """In Dynamo's shape: a single-node component, and one of three nodes."""
+def graph(*, frontends=1, instances=1, annotations=None, of_instances=None, **fields):
+    """In Dynamo's shape: a single-node component, and one of three nodes, with annotations."""
     env = [{"name": name, "value": value} for name, value in _VARIABLES.items()]
     spec = pod_spec(
         container={"env": env},
@@ -29,8 +29,8 @@ def graph(*, frontends=1, instances=1, annotations=None, **fields):
 
     return pcs(
         role("fe", frontends, 1, annotations=annotations),
-        role("d-ldr", 1, 1),
-        role("d-wkr", 2, 2),
+        role("d-ldr", 1, 1, annotations=of_instances),
+        role("d-wkr", 2, 2, annotations=of_instances),
         groups=[group("d", "d-ldr", "d-wkr", replicas=instances)],
         terminationDelay="15m",
         headlessServiceConfig={"publishNotReadyAddresses": True},
@@ -46,10 +46,18 @@ def _is_ready(component):
     return observed and (wanted == 0 or counts == {wanted})
 
 
+def _is_observed(whole):
+    return whole.get("status", {}).get("observedGeneration") == whole["metadata"]["generation"]
+
+
+def is_restarted(whole, component):
+    """Unlike a rollout, a restart is judged without comparing hashes."""
+    return _is_observed(whole) and _is_ready(component)
+
+
 def is_rolled_out(whole, components):
     """Takes the manifests of the set and of its `COMPONENTS`."""
-    observed = whole.get("status", {}).get("observedGeneration") == whole["metadata"]["generation"]
-    return observed and all(
+    return _is_observed(whole) and all(
         _is_ready(component)
         and component["status"].get("currentPodCliqueSetGenerationHash")
         == whole["status"]["currentGenerationHash"]

@@ -4,6 +4,7 @@ Every pod is created with a scheduling gate. Its gang's reconcile, in `podgang`,
 """
 
 from collections.abc import Iterator
+from datetime import datetime
 from functools import partial
 
 from grove.api import kinds, labels
@@ -46,7 +47,8 @@ from grove.plan.reconcile.triggers import (
 )
 from grove.plan.rollout.trial import pod_sources
 from grove.plan.status.clique import CliqueReport
-from grove.plan.workload.pods import plan_pods
+from grove.plan.workload import failover
+from grove.plan.workload.pods import plan_pods, replaceable_at
 from grove.runtime.objects import Key, Priority, key_of
 from grove.runtime.store import Change
 
@@ -87,6 +89,11 @@ class CliqueReconciler(Reconciler[Key]):
         if outcome.applied:  # The write triggers another reconcile, which sees its result.
             return None
 
+        now = self.now()
+        yield Apply(owner, self._broken_ranks(clique, now))
+        if not outcome.complete:
+            return None
+
         # Delete the pods that are surplus or have ended, and create gated ones for free indices.
         most, retry_is_due = self._quota.most_pods(clique), (yield IsRetryDue())
         refusal = self._standing_refusal(clique, most, retry_is_due=retry_is_due)
@@ -101,12 +108,8 @@ class CliqueReconciler(Reconciler[Key]):
             return self.context.gangs.pod_mutation(resolved, clique)
 
         pods, environment = self.view.pods_of(clique), self.view.environment
-        sources = partial(
-            pod_sources, resolved, partial(self.view.replica_at, resolved), self.now()
-        )
-        plan = plan_pods(
-            resolved, clique, pods, prepare_creation, environment, self.now(), sources, most
-        )
+        sources = partial(pod_sources, resolved, partial(self.view.replica_at, resolved), now)
+        plan = plan_pods(resolved, clique, pods, prepare_creation, environment, now, sources, most)
         # Pods that the clique does not control yet may hold indices too, so they go first.
         yield Apply(owner, self._adoptions(owner) or self._relabellings(owner) or plan.writes)
         if outcome.uncertain:
@@ -202,6 +205,15 @@ class CliqueReconciler(Reconciler[Key]):
         has_waited = key in self._out_of_turn
         self._out_of_turn.discard(key)
         return None if retry_is_due or departed or edited or has_waited else refusal_of(clique)
+
+    def _broken_ranks(self, clique: PodClique, now: datetime) -> Iterator[Write]:
+        """Deletes the rest of a failover engine, just before its pod that has ended is replaced."""
+        if replica := group_replica_of(clique):
+            present = incarnations.current(self.view.pods_of(clique), incarnations.of(clique))
+            ended = (pod for pod in present if pod.finished and replaceable_at(pod) <= now)
+            members = (m for m in self.view.members_in[replica] if key_of(m) != key_of(clique))
+            pods = (pod for member in members for pod in self.view.pods_of(member))
+            yield from (Delete(kinds.POD, p.metadata) for p in failover.other_ranks(ended, pods))
 
     def _adoptions(self, owner: Owner) -> list[Write]:
         """Adopts the pods that an earlier clique of this name orphaned, and deletes its others."""

@@ -27,6 +27,7 @@ from grove.plan.resources import CliqueOrGroup, awaited, metadata_writes, teardo
 from grove.plan.status import aggregate
 from grove.plan.status.aggregate import AggregateStatus, ReplicaSummary
 from grove.plan.status.gang import is_troubled
+from grove.plan.status.observed import has_misleading_status
 from grove.plan.status.set import new_troubles, set_status
 from grove.plan.status.summaries import summarise_set_replica
 from grove.plan.validation import validate_set
@@ -90,7 +91,7 @@ class SetReconciler(Reconciler[Key]):
             ),
             self.view.environment,
             self.now(),
-            recorded=recorded,
+            observed=recorded and not (resolved and self._awaits_components(pcs, resolved)),
         )
         status, requeue_at = self._with_safe_selector(pcs, status)
         if (yield from self.set_status(owner, pcs.status, status)):
@@ -267,6 +268,13 @@ class SetReconciler(Reconciler[Key]):
         return [*(records or restore.last_good_record(self.view, resolved, history[0])), *unused]
 
     # Status.
+
+    def _awaits_components(self, pcs: PodCliqueSet, resolved: ResolvedSet) -> bool:
+        """Only the first replica counts: Dynamo has no other, and thousands would take minutes."""
+        is_edited = pcs.status.observed_generation not in (None, pcs.metadata.generation)
+        if not (is_edited and resolved.earlier and resolved.replicas):
+            return False
+        return has_misleading_status(self.view.replica_at(resolved, resolved.indices.lowest))
 
     def _aggregate(self, key: Key, resolved: ResolvedSet) -> AggregateStatus:
         def summarise(index: int) -> ReplicaSummary:

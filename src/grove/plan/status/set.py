@@ -45,13 +45,13 @@ def set_status(
     environment: Environment,
     now: datetime,
     *,
-    recorded: bool = True,
+    observed: bool = True,
 ) -> PodCliqueSetStatus:
     """`built` is None while no template of the set has been accepted and stored.
 
     `troubled` are the PodGangs with conditions to repeat, and `moving` the components' conditions
-    of that type. The generation is observed only once the template is `recorded` as a revision, or
-    clients would take the old pods for its outcome.
+    of that type. The generation is not `observed` before the template is recorded as a revision,
+    nor while clients would take the old pods for its outcome.
     """
     resolved, total = built or (None, AggregateStatus())
     metadata, old = pcs.metadata, pcs.status
@@ -96,7 +96,7 @@ def set_status(
             updates += feature.condition_updates(resolved.accepted, environment.cluster_info)
     selected = labels.of_set(metadata.name) | {labels.REPRESENTS_SET_REPLICA: "true"}
     status: dict[str, object] = {
-        "observed_generation": metadata.generation if recorded else old.observed_generation,
+        "observed_generation": metadata.generation if observed else old.observed_generation,
         "conditions": conditions.revise(old, metadata, now, updates, _TRANSIENT),
         "last_errors": conditions.last_errors(old.last_errors, failures, now),
         "replicas": replicas,

@@ -19,6 +19,7 @@ from grove.plan.model.pod_choice import choose_pods
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique
 from grove.plan.model.versions import awaits_new_shape, must_roll_back
+from grove.plan.workload import failover
 from grove.plan.workload.cliques import on_revision
 from grove.plan.workload.pod_manifest import build_pod, has_its_resources, index_labels
 
@@ -74,7 +75,7 @@ def plan_pods(
 
     # Replace a pod that has finished once its backoff has passed, and fill the free indices.
     finished = {index: pod for index, pod in (kept | extras).items() if pod.finished}
-    due = {index: pod for index, pod in finished.items() if _replaceable_at(pod) <= now}
+    due = {index: pod for index, pod in finished.items() if replaceable_at(pod) <= now}
     kept = {index: pod for index, pod in kept.items() if index not in due}
     missing = size - len(kept)
     # The index of a pod that has ended comes first, so that its successor keeps the backoff.
@@ -127,7 +128,7 @@ def plan_pods(
             )
             yield Create(kinds.POD, pod, optional_fields, dry_run_first=dry_run)
 
-    waiting = (_replaceable_at(pod) for index, pod in finished.items() if index not in due)
+    waiting = (replaceable_at(pod) for index, pod in finished.items() if index not in due)
     return Plan(writes(), min(waiting, default=None))
 
 
@@ -172,8 +173,15 @@ def _next_streak(finished: Pod, now: datetime) -> int:
     return _streak(finished) + 1 if ended_early else 0
 
 
-def _replaceable_at(finished: Pod) -> datetime:
-    """When a finished pod is replaced. Repeated endings get a backoff, which keeps their logs."""
+def replaceable_at(finished: Pod) -> datetime:
+    """When a finished pod is replaced."""
+    if failover.is_in_engine(finished):
+        return max(_backoff_ends(finished), failover.left_to_dynamo_until(finished))
+    return _backoff_ends(finished)
+
+
+def _backoff_ends(finished: Pod) -> datetime:
+    """Repeated endings get a backoff, which keeps their logs."""
     streak = min(_streak(finished), 16)
     delay = min(2**streak, _MAX_BACKOFF_SECONDS)
     created = finished.metadata.creation_timestamp
