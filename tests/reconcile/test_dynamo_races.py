@@ -33,7 +33,7 @@ def with_surge(manifest):
 @pytest.mark.parametrize(
     ("name", "edit"), [("app-0-fe", "annotations"), ("app-0-d", "of_instances")]
 )
-def test_a_restart_never_looks_done_while_an_old_pod_is_left(name, edit, shape, seed):
+def test_a_restart_looks_done_only_once_every_pod_has_a_ready_successor(name, edit, shape, seed):
     sim, chance = running(shape(graph(frontends=2))), random.Random(seed)
     old, kind = set(sim.uids(name).values()), dynamo.COMPONENTS[name]
 
@@ -41,7 +41,8 @@ def test_a_restart_never_looks_done_while_an_old_pod_is_left(name, edit, shape, 
         return dynamo.is_restarted(sim.manifest(kinds.SET, "app"), sim.manifest(kind, name))
 
     def check(_):
-        assert not (looks_done() and old & set(sim.uids(name).values()))
+        new = [pod for pod in sim.pods(name).values() if pod.metadata.uid not in old and pod.ready]
+        assert not looks_done() or len(new) == len(old)
 
     sim.apply(shape(graph(frontends=2, **{edit: RESTART})))
     for store in (sim.harness.cluster.stores[each] for each in (kinds.SET, kind)):
