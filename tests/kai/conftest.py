@@ -5,20 +5,19 @@ import pytest
 from tests.support.manifests import KAI
 from tests.support.operator import Operator
 from tests.support.placing import TOPOLOGY, vacate
-from tests.support.real_kai import open_kai_sandbox
+from tests.support.real_schedulers import open_real_sandbox
 
 CONFIG = {"scheduler": {"profiles": [{"name": KAI}]}, "topologyAwareScheduling": TOPOLOGY}
 
 
 @pytest.fixture(scope="module")
-def kai_options():
-    """A module overrides this to pass options to `open_kai_sandbox`."""
-    return {}
+def adjust():
+    """A module overrides this to change the scheduler before it starts."""
 
 
 @pytest.fixture(scope="module")
-async def sandbox(kai_options):
-    async with open_kai_sandbox(**kai_options) as sandbox:
+async def sandbox(adjust):
+    async with open_real_sandbox(KAI, adjust) as sandbox:
         yield sandbox
 
 

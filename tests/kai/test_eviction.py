@@ -11,8 +11,14 @@ from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="module")
-def kai_options():
-    return {"evicts_after": "8s"}
+def adjust():
+    def evict_as_before_v17(kai):
+        kai.flags["scheduler"].append("--default-staleness-grace-period=8s")
+        (crd,) = (each for each in kai.crds if each["metadata"]["name"] == POD_GROUP.resource)
+        spec = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+        spec["properties"].pop("stalenessGracePeriod", None)
+
+    return evict_as_before_v17
 
 
 async def a_short_pod_group_is_evicted(ns):

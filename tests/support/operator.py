@@ -130,11 +130,13 @@ class Operator:
             await self._sandbox.wait_for_admission(self.process)
 
     async def unregister(self):
-        """Remove all webhooks, and wait for the server to notice."""
-        client = self._sandbox.client
+        """Remove all webhooks but the real schedulers', and wait for the server to notice."""
+        client, real = self._sandbox.client, self._sandbox.real_schedulers
+        kept = {each["metadata"]["name"] for scheduler in real for each in scheduler.webhooks}
         for api in (Api(client, kind, dict) for kind in (MUTATING, VALIDATING)):
             for each in (await api.list()).items:
-                await api.delete(Key("", each["metadata"]["name"]), uid=each["metadata"]["uid"])
+                if (name := each["metadata"]["name"]) not in kept:
+                    await api.delete(Key("", name), uid=each["metadata"]["uid"])
 
         async def unhooked():
             try:

@@ -34,7 +34,7 @@ from grove.runtime import logs
 from grove.runtime.errors import ClientError
 from grove.runtime.manager import ManagerError, stop_on_signals, unless_stopped
 from grove.runtime.objects import key_of
-from grove.sandbox import SandboxError, stand_ins
+from grove.sandbox import SandboxError, real_schedulers, stand_ins
 from grove.sandbox.cluster import LASTING_LEASE, Sandbox, open_sandbox
 from grove.sandbox.nodes import LEVELS
 
@@ -100,8 +100,11 @@ async def _run(
 ) -> None:
     schedulers = [profile.name for profile in config.scheduler.enabled_profiles]
     terminal = Terminal()
+    real = list(real_schedulers.from_environment())
     terminal.say(f"Starting a control plane with {options.nodes} simulated GPU nodes")
-    async with open_sandbox(options.nodes, stand_ins.definitions(schedulers)) as sandbox:
+    for scheduler in real:
+        terminal.say(f"Using the real {scheduler.title} from {scheduler.folder}")
+    async with open_sandbox(options.nodes, stand_ins.definitions(schedulers), real) as sandbox:
         checks = [sandbox.check_running]
         if options.operator:
             config_file = sandbox.folder / "operator.yaml"

@@ -4,7 +4,8 @@ import asyncio
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from grove import __version__
@@ -21,6 +22,7 @@ from grove.sandbox import SandboxError, binaries, nodes, stand_ins
 from grove.sandbox.control_plane import OPERATOR, ControlPlane, private_address
 from grove.sandbox.nodes import Kubelet
 from grove.sandbox.processes import Process, ProcessGroup
+from grove.sandbox.real_schedulers import MANAGER, RealScheduler
 from grove.webhooks.registration import is_in_effect
 
 GROVE = (sys.executable, "-m", "grove")
@@ -29,15 +31,19 @@ LASTING_LEASE = {"leaseDuration": "8760h", "renewDeadline": "8000h"}
 _START_TIMEOUT = 120
 _POLL_SECONDS = 0.1
 _WEBHOOK_PORT = 2750
-_MANAGER = "grove-sandbox"
 
 
 class Sandbox:
     """A running cluster, as `open_sandbox` yields it."""
 
     def __init__(
-        self, processes: ProcessGroup, control_plane: ControlPlane, client: Client
+        self,
+        processes: ProcessGroup,
+        control_plane: ControlPlane,
+        client: Client,
+        real_schedulers: Sequence[RealScheduler] = (),
     ) -> None:
+        self.real_schedulers = real_schedulers
         self.control_plane = control_plane
         self.client = client
         self.folder = processes.folder
@@ -75,14 +81,17 @@ class Sandbox:
 
     async def install(self, definitions: Iterable[Json]) -> None:
         """Apply CRDs and wait until they are served. A queue CRD also gets its default queue."""
+        for kind, queue in stand_ins.default_queues(await self._define(definitions)):
+            queues: Api[Json] = Api(self.client, kind, dict)
+            await queues.apply(queue, field_manager=MANAGER)
+            await queues.patch(Key("", queue["metadata"]["name"]), queue, subresource="status")
+
+    async def _define(self, definitions: Iterable[Json]) -> list[Kind]:
         crds: Api[Json] = Api(self.client, kinds.CRD, dict)
-        installed = [_kind(await crds.apply(d, field_manager=_MANAGER)) for d in definitions]
+        installed = [_kind(await crds.apply(d, field_manager=MANAGER)) for d in definitions]
         for kind in installed:
             await self.wait_for(kind.plural, Api(self.client, kind, dict).list)
-        for kind, queue in stand_ins.default_queues(installed):
-            queues: Api[Json] = Api(self.client, kind, dict)
-            await queues.apply(queue, field_manager=_MANAGER)
-            await queues.patch(Key("", queue["metadata"]["name"]), queue, subresource="status")
+        return installed
 
     async def kubectl(
         self, *arguments: str | Path, stdin: bytes = b"", with_warnings: bool = False
@@ -120,15 +129,21 @@ class Sandbox:
         api: Api[Json] = Api(self.client, kinds.NODE, dict)
         created = await asyncio.gather(*(api.create(nodes.node(n)) for n in range(node_count)))
         kubelet, driver, manager = self.kubelet, stand_ins.DraDriver(self.client), Manager()
-        await driver.publish(node["metadata"]["name"] for node in created)
+        gpus = not any(scheduler.adds_up_gpus for scheduler in self.real_schedulers)
+        await driver.publish((node["metadata"]["name"] for node in created), gpus=gpus)
         manager.informers += kubelet.pods, kubelet.nodes, driver.domains
         metrics = stand_ins.MetricsApi(self.client, kubelet)
         manager.controllers += kubelet.controller, driver.controller, metrics.controller
         try:
-            async with manager.running() as check_kubelet:
+            async with manager.running() as check_kubelet, AsyncExitStack() as programs:
                 self._checks["kubelet"] = check_kubelet
                 default_account = self._get("/api/v1/namespaces/default/serviceaccounts/default")
                 await self.wait_for("the controller manager", default_account)
+                for scheduler in self.real_schedulers:
+                    running = scheduler.running(self.processes, self.control_plane, self.client)
+                    self.supervise(*await programs.enter_async_context(running))
+                    has_queue = partial(scheduler.has_default_queue, self.client)
+                    await self.wait_for(scheduler.title, has_queue)
                 yield
         finally:
             await kubelet.close()
@@ -140,8 +155,12 @@ class Sandbox:
 
         # The garbage collector looks for new kinds only every 30 s, so they must come first.
         own = (definition.manifest() for definition in DEFINITIONS)
-        await self.install([*own, stand_ins.metrics_definition(), *definitions])
-        self.supervise(plane.start_controller_manager(), plane.start_scheduler())
+        real = await self._define(crd for each in self.real_schedulers for crd in each.crds)
+        replaced = {kind.resource for kind in real}
+        others = (d for d in definitions if d["metadata"]["name"] not in replaced)
+        await self.install([*own, stand_ins.metrics_definition(), *others])
+        taken = [scheduler.name for scheduler in self.real_schedulers]
+        self.supervise(plane.start_controller_manager(), plane.start_scheduler(but=taken))
 
     def _get(self, path: str) -> Callable[[], Awaitable[bytes]]:
         return lambda: self.client.call(Request("GET", path))
@@ -167,14 +186,19 @@ def _kind(definition: Json) -> Kind:
 
 @asynccontextmanager
 async def open_sandbox(
-    node_count: int = nodes.DEFAULT_COUNT, definitions: Iterable[Json] = ()
+    node_count: int = nodes.DEFAULT_COUNT,
+    definitions: Iterable[Json] = (),
+    real_schedulers: Sequence[RealScheduler] = (),
 ) -> AsyncIterator[Sandbox]:
-    """Run a cluster with Grove's CRDs and these, and no operator. Remove it all afterwards."""
+    """Run a cluster with Grove's CRDs and these, and no operator. Remove it all afterwards.
+
+    The CRDs of a real scheduler replace the `definitions` of the same names.
+    """
     programs = await binaries.locate()
     with ProcessGroup() as processes:
         plane = ControlPlane(processes, programs)
         credentials = Credentials(plane.kubeconfig())
         async with Client(credentials, f"grove-sandbox/{__version__}") as client:
-            sandbox = Sandbox(processes, plane, client)
+            sandbox = Sandbox(processes, plane, client, real_schedulers)
             async with sandbox.running(node_count, definitions):
                 yield sandbox

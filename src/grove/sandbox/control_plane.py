@@ -5,7 +5,7 @@ import re
 import secrets
 import socket
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 from typing import get_args
@@ -51,6 +51,8 @@ class ControlPlane:
         self.programs = programs
         self._folder = processes.folder
         self._port = free_port()
+        self.address = ADDRESS, self._port
+        self.certificate, self.key = self._folder / "serving.crt", self._folder / "serving.key"
         self.audit_log = self._folder / "audit.log"
         """One JSON line for each request of the operator, or of any service account."""
         self.minor_version = _minor_version(programs["kube-apiserver"])
@@ -125,8 +127,9 @@ class ControlPlane:
         }
         return self._start_kubernetes("kube-controller-manager", flags)
 
-    def start_scheduler(self) -> Process:
-        """Start kube-scheduler, with a default profile under the name of every scheduler."""
+    def start_scheduler(self, but: Collection[str] = ()) -> Process:
+        """Start kube-scheduler, with a default profile under every scheduler's name `but` these."""
+        names = [name for name in get_args(SchedulerName) if name not in but]
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
@@ -136,7 +139,7 @@ class ControlPlane:
                 "burst": _UNLIMITED_QPS,
             },
             "leaderElection": {"leaderElect": False},
-            "profiles": [{"schedulerName": name} for name in get_args(SchedulerName)],
+            "profiles": [{"schedulerName": name} for name in names],
         }
         flags = {"config": self._write_yaml("scheduler.yaml", config), "secure-port": 0}
         return self._start_kubernetes("kube-scheduler", flags)
@@ -154,8 +157,8 @@ class ControlPlane:
     def _write_credentials(self) -> None:
         serving_key = pki.new_key()
         certificate = pki.self_signed_pem(serving_key, ADDRESS)
-        (self._folder / "serving.crt").write_bytes(certificate)
-        (self._folder / "serving.key").write_bytes(pki.key_pem(serving_key))
+        self.certificate.write_bytes(certificate)
+        self.key.write_bytes(pki.key_pem(serving_key))
         (self._folder / "accounts.key").write_bytes(pki.key_pem(pki.new_key()))
 
         tokens = {user: secrets.token_hex() for user in (ADMIN, OPERATOR, _CONTROLLER_MANAGER)}

@@ -56,7 +56,11 @@ class ProcessGroup:
         return [process for process in self._processes if process.popen.poll() is None]
 
     def start(
-        self, name: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        env: Mapping[str, str] | None = None,
+        pass_fds: Sequence[int] = (),
     ) -> Process:
         """Run a program in the folder, with its output appended to `<name>.log` there."""
         log = self.folder / f"{name}.log"
@@ -66,6 +70,7 @@ class ProcessGroup:
                     command,
                     cwd=self.folder,
                     env=env,
+                    pass_fds=pass_fds,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,

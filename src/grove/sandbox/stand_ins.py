@@ -86,9 +86,9 @@ class DraDriver:
         self.controller = Controller("dra-driver", self._reconcile, workers=2, max_backoff=5)
         self.controller.watch(self.domains, key_of)
 
-    async def publish(self, nodes: Iterable[str]) -> None:
+    async def publish(self, nodes: Iterable[str], *, gpus: bool = True) -> None:
         with suppress(errors.NotFound):  # Before Kubernetes 1.34.
-            objects = _inventory(list(nodes))
+            objects = _inventory(list(nodes), gpus)
             await asyncio.gather(*(Api(self._client, k, dict).create(obj) for k, obj in objects))
 
     async def _reconcile(self, key: Key) -> None:
@@ -111,18 +111,24 @@ class DraDriver:
                 await self.domains.patch(write.target, write.patch)
 
 
-def _inventory(nodes: list[str]) -> Iterator[tuple[Kind, Manifest]]:
-    for name, (driver, devices) in _DEVICES.items():
+def _inventory(nodes: list[str], gpus: bool) -> Iterator[tuple[Kind, Manifest]]:
+    for name, (driver, _) in _DEVICES.items():
         selector = {"cel": {"expression": f"device.driver == '{driver}'"}}
         yield _CLASS, {"metadata": {"name": name}, "spec": {"selectors": [selector]}}
-        for node in nodes:
-            spec = {
-                "driver": driver,
-                "nodeName": node,
-                "pool": {"name": node, "generation": 1, "resourceSliceCount": 1},
-                "devices": [{"name": device} for device in devices],
-            }
-            yield _SLICE, {"metadata": {"name": f"{node}-{driver}"}, "spec": spec}
+        if gpus or name != GPU_CLASS:
+            yield from ((_SLICE, resource_slice(node, name)) for node in nodes)
+
+
+def resource_slice(node: str, device_class: str) -> Manifest:
+    driver, devices = _DEVICES[device_class]
+    spec = {
+        "driver": driver,
+        "nodeName": node,
+        "pool": {"name": node, "generation": 1, "resourceSliceCount": 1},
+        "devices": [{"name": device} for device in devices],
+    }
+    head = {"apiVersion": _SLICE.api_version, "kind": _SLICE.kind}
+    return head | {"metadata": {"name": f"{node}-{driver}"}, "spec": spec}
 
 
 def metrics_definition() -> Manifest:
