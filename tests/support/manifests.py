@@ -137,8 +137,14 @@ def without_replicas(manifest):
 
 
 def on(scheduler, clique):
-    spec = clique["spec"]
-    return clique | {"spec": spec | {"podSpec": spec["podSpec"] | {"schedulerName": scheduler}}}
+    """A clique on lpx also gets an LPU, without which another scheduler would place it."""
+    spec = clique["spec"]["podSpec"] | {"schedulerName": scheduler}
+    if scheduler == LPX:
+        main, *others = spec["containers"]
+        resources = main.get("resources", {})
+        limits = resources.get("limits", {}) | {"nvidia.com/lpu": "1"}
+        spec["containers"] = [main | {"resources": resources | {"limits": limits}}, *others]
+    return clique | {"spec": clique["spec"] | {"podSpec": spec}}
 
 
 def on_kai(*cliques, queue="default-queue", labels=None, annotations=None, **fields):

@@ -286,6 +286,8 @@ class RevisionData(Model):
     generation hash that the partition keeps units on."""
     default_scheduler: str = DEFAULT_SCHEDULER
     """The scheduler of cliques that name none: the operator's default when it first saw the set."""
+    fallback_schedulers: dict[str, str] = Field({}, exclude_if=lambda value: not value)
+    """For each clique that its own scheduler cannot place, the scheduler that places it."""
     aliases: dict[str, dict[str, str]] = Field({}, exclude_if=lambda value: not value)
     """For each clique, further hashes under which a pod template was adopted, and its own."""
     gang_names: Strings = {}

@@ -5,7 +5,6 @@ claim template, under the domain's name.
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -15,7 +14,6 @@ from grove.api.base import Manifest, entries_of
 from grove.api.core import PodClaim
 from grove.api.kinds import Kind
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
-from grove.api.scalars import parse_quantity
 from grove.plan.core import fields
 from grove.plan.core.conditions import DOMAINS_UNAVAILABLE, ConditionUpdate
 from grove.plan.core.fields import FieldError, unchanged
@@ -23,7 +21,7 @@ from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.feature import Action, Feature, PodResource, Scope, Submission
 from grove.plan.validation.naming import DNS_RULE, has_surge, highest_index, is_label
-from grove.plan.workload.pod_manifest import containers_of, part_of, with_claims
+from grove.plan.workload.pod_manifest import containers_of, requests_any, with_claims
 
 GPU = "nvidia.com/gpu"
 NONE = "none"
@@ -81,11 +79,7 @@ def annotated(accepted: AcceptedTemplate) -> Iterator[tuple[str, Mapping[str, st
 
 
 def has_gpu(container: Manifest) -> bool:
-    for bound in ("limits", "requests"):
-        with suppress(ValueError):
-            if parse_quantity(part_of(container, "resources", bound).get(GPU, 0)):
-                return True
-    return False
+    return requests_any(container, [GPU])
 
 
 def uses_gpus(pod_spec: Manifest) -> bool:

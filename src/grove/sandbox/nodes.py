@@ -40,6 +40,7 @@ _RESOURCES = {
     "ephemeral-storage": "10Ti",
     "pods": "110",
     "nvidia.com/gpu": str(GPUS),
+    "nvidia.com/lpu": "64",
 }
 
 BROKEN_TAG = ":broken"

@@ -1,7 +1,7 @@
 """A set's accepted template, and the subset of its cliques that each scheduler places."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -62,11 +62,13 @@ class AcceptedTemplate:
     default_scheduler: str
     """The operator's default when it first saw the set. A later default must not move its pods."""
     stored_annotations: Mapping[str, str] | None = None
+    fallback_schedulers: Mapping[str, str] = field(default_factory=dict)
+    """By the name of a clique that its own scheduler cannot place, the scheduler that does."""
 
     @classmethod
     def stored(cls, metadata: ObjectMeta, revision: RevisionData) -> Self:
-        scheduler = revision.default_scheduler
-        return cls(metadata, revision.template, scheduler, revision.fixed_annotations)
+        scheduler, fallbacks = revision.default_scheduler, revision.fallback_schedulers
+        return cls(metadata, revision.template, scheduler, revision.fixed_annotations, fallbacks)
 
     @property
     def fixed_annotations(self) -> Mapping[str, str]:
@@ -80,6 +82,10 @@ class AcceptedTemplate:
         return self._schedulers.get(clique.name) or self._read_scheduler(clique)
 
     def _read_scheduler(self, clique: CliqueTemplate) -> str:
+        return self.fallback_schedulers.get(clique.name) or self.named_scheduler(clique)
+
+    def named_scheduler(self, clique: CliqueTemplate) -> str:
+        """The scheduler that a clique asks for, which need not be the one that places it."""
         return str(clique.spec.pod_spec.get("schedulerName") or self.default_scheduler)
 
     @cached_property

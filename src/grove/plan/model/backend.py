@@ -161,6 +161,10 @@ class Backend:
         """Reports what the scheduler cannot do for a set. `previous` is None for a new set."""
         return ()
 
+    def fallbacks(self, pod_spec: Manifest) -> Sequence[str]:
+        """If this scheduler cannot place a pod, the ones to use instead, the best first."""
+        return ()
+
     def queue_flaws(
         self, subset: SchedulerSubset, made: Iterable[Builtin], cluster_info: ClusterInfo
     ) -> Iterable[str]:

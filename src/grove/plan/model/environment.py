@@ -18,6 +18,8 @@ class Schedulers:
     """The schedulers that have a profile. New sets may use only these."""
     default: str
     allow_disjoint: bool = False
+    in_use: Mapping[str, str] = field(default_factory=dict)
+    """For a set that is being taken over, the schedulers that have bound its cliques' pods."""
 
     @property
     def topology_formats(self) -> dict[str, TopologyFormat]:

@@ -75,6 +75,7 @@ def describe(
         routing_revision=None if routing == generation else routing,
         layout_hash=layout_hash,
         default_scheduler=accepted.default_scheduler,
+        fallback_schedulers=dict(accepted.fallback_schedulers),
         aliases=history[0].aliases if history else {},
         gang_names=history[0].gang_names if history else {},
         fixed_annotations=dict(accepted.fixed_annotations),

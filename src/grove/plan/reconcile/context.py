@@ -22,7 +22,7 @@ from grove.plan.reconcile.caches import GangCache, UnitCache
 from grove.plan.reconcile.effects import Outcome, SetStatus, Steps, When
 from grove.plan.reconcile.resolved_sets import ResolvedSets
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, edited
-from grove.plan.workload.takeover import default_scheduler_in_use
+from grove.plan.workload.takeover import default_scheduler_in_use, schedulers_in_use
 from grove.runtime.objects import Key, key_of
 
 K = TypeVar("K", bound=Hashable)
@@ -114,12 +114,16 @@ class Context:
         return None
 
     def environment_of(self, pcs: PodCliqueSet) -> Environment:
-        """For a set that is being taken over, the default scheduler is the one its gangs have."""
-        environment = self.view.environment
-        pod_gangs = () if self.accepted(pcs.metadata) else self.view.pod_gangs_of[key_of(pcs)]
-        if in_use := default_scheduler_in_use(pcs, pod_gangs):
-            return replace(environment, schedulers=replace(environment.schedulers, default=in_use))
-        return environment
+        """For a set that is being taken over, the schedulers are those of its gangs and pods."""
+        view, key, given = self.view, key_of(pcs), self.view.environment.schedulers
+        if self.accepted(pcs.metadata):
+            return view.environment
+        default = default_scheduler_in_use(pcs, view.pod_gangs_of[key]) or given.default
+        pod_gangs = (g.metadata for g in view.pod_gangs_of[key])
+        is_heir = any(g.controller is None or g.controlled_by(pcs.metadata) for g in pod_gangs)
+        cliques = view.cliques_of[key] if is_heir else ()
+        in_use = schedulers_in_use(cliques, view.pods_and_orphans_of)
+        return replace(view.environment, schedulers=replace(given, default=default, in_use=in_use))
 
 
 class Reconciler(ABC, Generic[K]):

@@ -16,6 +16,7 @@ from grove.plan.model.feature import Submission
 from grove.plan.validation import size
 from grove.plan.validation.changes import check_changes, check_edit, ignored_changes
 from grove.plan.validation.components import check_components
+from grove.plan.validation.fallbacks import with_fallbacks
 from grove.plan.validation.naming import check_default_budget, check_names
 from grove.plan.validation.plugins import check_features, check_scheduling
 from grove.plan.validation.pods import check_pod_specs, check_startup, wrapper_in
@@ -67,6 +68,7 @@ def validate_set(
     accepted = AcceptedTemplate(pcs.metadata, template, default)
     if excesses := list(size.of_template(template.manifest())):
         return ValidationResult(accepted, excesses, [], {})
+    accepted = with_fallbacks(accepted, previous, environment.schedulers)
     is_new = previous is None and not pcs.has_run
     problems = itertools.chain(
         size.of_pods(pcs.spec.replicas, template, before),

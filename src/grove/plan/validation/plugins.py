@@ -14,7 +14,8 @@ from grove.plan.validation.resource_names import adds_resources, check_resource_
 def check_scheduling(
     accepted: AcceptedTemplate, previous: AcceptedTemplate | None, environment: Environment
 ) -> Iterator[FieldError]:
-    if len(accepted.by_scheduler) > 1:
+    named = set(map(accepted.named_scheduler, accepted.template.cliques))
+    if len(named) > 1 and len(accepted.by_scheduler) > 1:  # A fallback needs no permission.
         yield _disjoint(accepted, previous, environment)
     for subset in accepted.by_scheduler.values():
         before = previous.by_scheduler.get(subset.scheduler) if previous else None

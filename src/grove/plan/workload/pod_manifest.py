@@ -4,7 +4,9 @@ To the clique's pod spec Grove adds the scheduling gate that `gang.release` late
 hostname, the GROVE_* variables by which pods find each other, the features' resource claims, the
 init container for startup order, and whatever the scheduler's backend asks for."""
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from grove.api import kinds, labels, names
 from grove.api.base import Manifest, entries_of
@@ -12,6 +14,7 @@ from grove.api.config import NodeSignal
 from grove.api.meta import Owner
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import SetTemplate
+from grove.api.scalars import parse_quantity
 from grove.plan.core import incarnations
 from grove.plan.core.children import new_manifest, without
 from grove.plan.core.keys import Replica, set_replica_of
@@ -237,6 +240,15 @@ def part_of(value: object, *path: str) -> Manifest:
 
 def containers_of(pod_spec: Manifest) -> Iterator[Manifest]:
     return (container for key in CONTAINER_LISTS for container in entries_of(pod_spec, key))
+
+
+def requests_any(container: Manifest, resources: Iterable[str]) -> bool:
+    """Whether a container has a request or a limit above zero for one of the resources."""
+    for resource, bound in itertools.product(resources, ("limits", "requests")):
+        with suppress(ValueError):
+            if parse_quantity(part_of(container, "resources", bound).get(resource, 0)):
+                return True
+    return False
 
 
 def with_claims(

@@ -15,6 +15,7 @@ from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet, RevisionData
 from grove.api.podgang import PodGang
 from grove.plan.core.canonical import canonical
+from grove.plan.core.keys import group_replica_of, set_replica_of
 from grove.plan.model import revisions, versions
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.location import location_of
@@ -42,6 +43,18 @@ def default_scheduler_in_use(pcs: PodCliqueSet, pod_gangs: Iterable[PodGang]) ->
         if inherited and any(group.name in defaulted for group in pod_gang.spec.podgroups):
             return metadata.labels.get(labels.SCHEDULER)
     return None
+
+
+def schedulers_in_use(cliques: Iterable[PodClique], pods_of: PodsOf) -> dict[str, str]:
+    """By the name of each clique's template, the scheduler that has bound one of its pods."""
+    found = {}
+    for clique in cliques:
+        parent = group_replica_of(clique) or set_replica_of(clique)
+        bound = next((pod for pod in pods_of(clique) if pod.live and pod.scheduled), None)
+        if parent and bound and bound.spec.scheduler_name:
+            name = clique.metadata.name.removeprefix(names.child(parent.parent, parent.number, ""))
+            found[name] = bound.spec.scheduler_name
+    return found
 
 
 def inherited_revision(
