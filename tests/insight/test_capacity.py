@@ -176,3 +176,13 @@ def test_it_does_not_guess_without_the_binding_or_about_pod_affinity():
     fit = replace(result.demand, environment=blind).fit(sim.all(kinds.NODE), [])
 
     assert (fit.fits, "ClusterTopologyBinding" in fit.caveat) == (None, True)
+
+
+def test_the_fit_is_unknown_where_the_gpus_come_by_dra():
+    site, sim = running(engine(), 4)
+    for node in site.nodes:
+        sim.patch(kinds.NODE, node, {"status": {"allocatable": {GPU: None}}})
+
+    fit = fitted(site, sim, engine("2")).fit
+
+    assert (fit.fits, fit.caveat) == (None, f"{GPU} comes by DRA, whose devices are not counted")

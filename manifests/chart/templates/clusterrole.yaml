@@ -119,6 +119,13 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
+  # Placement on kube-scheduler counts DRA devices, and spares pods that have a budget.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
   {{- if $gangs }}
   - apiGroups: [scheduling.k8s.io]
     resources: [workloads, podgroups, compositepodgroups]

@@ -1,19 +1,34 @@
 """Views of built-in kinds, with only the fields that Grove reads."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from grove.api import labels
 from grove.api.base import Manifest, View
 from grove.api.meta import ObjectMeta
 from grove.api.scalars import EPOCH, Time
 
-Quantities = dict[str, str | int | float]
+
+@lru_cache(maxsize=1024)
+def _shared(items: tuple[tuple[str, str | int | float], ...]) -> dict[str, str | int | float]:
+    return dict(items)
+
+
+Quantities = Annotated[
+    dict[str, str | int | float], AfterValidator(lambda found: _shared(tuple(found.items())))
+]
+"""Equal ones are one object, since most pods have the same as many others. Never change one."""
 
 GROUP_FIELDS = ("workloadRef", "schedulingGroup")
 """The fields of a pod spec that refer to the Workload API, in Kubernetes 1.35 and later."""
 FINAL_PHASES = ("Failed", "Succeeded")
+RESIZE_PENDING = "PodResizePending"
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +41,7 @@ class Resources(View):
 class Port(View):
     host_port: int = 0
     protocol: str = "TCP"
+    host_ip: Annotated[str, Field(alias="hostIP")] = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +49,7 @@ class Container(View):
     resources: Resources = Resources()
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
+    name: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +77,8 @@ class Usage(View):
     resources: Resources = Resources()
     overhead: Quantities | None = None
     resource_claims: tuple[PodClaim, ...] = ()
+    priority: int = 0
+    termination_grace_period_seconds: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,11 +86,17 @@ class Demands(Usage):
     """With the part that says which nodes will do."""
 
     scheduler_name: str = ""
-    priority: int = 0
+    preemption_policy: str = ""
     node_selector: dict[str, str] | None = None
     affinity: Manifest | None = None
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[Manifest, ...] = ()
+
+
+def _as_text(found: object) -> object:
+    if not isinstance(found, dict):
+        return found
+    return sys.intern(",".join(f"{key}={value}" for key, value in found.items()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,10 +108,12 @@ class Identity(View):
     resource_version: str
     namespace: str = ""
     deletion_timestamp: Time | None = None
+    label_text: Annotated[str, BeforeValidator(_as_text), Field(alias="labels")] = ""
+    """The labels as one string, which the pods of a workload share."""
 
     @property
     def labels(self) -> Mapping[str, str]:
-        return {}
+        return dict(pair.partition("=")[::2] for pair in self.label_text.split(",") if pair)
 
     @property
     def owner_references(self) -> tuple[()]:
@@ -94,15 +121,38 @@ class Identity(View):
 
 
 @dataclass(frozen=True, slots=True)
-class Phase(View):
+class Allocation(View):
+    """What a container has on its node. During a resize that differs from its spec."""
+
+    name: str
+    resources: Resources | None = None
+    allocated_resources: Quantities | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict(View):
+    type: str
+    reason: str = ""
+
+
+def _about_resizing(conditions: tuple[Verdict, ...]) -> tuple[Verdict, ...]:
+    return tuple(condition for condition in conditions if condition.type == RESIZE_PENDING)
+
+
+@dataclass(frozen=True, slots=True)
+class ForeignStatus(View):
     phase: str = "Pending"
+    start_time: Time | None = None
+    conditions: Annotated[tuple[Verdict, ...], AfterValidator(_about_resizing)] = ()
+    init_container_statuses: tuple[Allocation, ...] = ()
+    container_statuses: tuple[Allocation, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class ForeignPod(View):
     metadata: Identity
     spec: Usage
-    status: Phase = Phase()
+    status: ForeignStatus = ForeignStatus()
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,8 +239,7 @@ class ContainerState(View):
 
 
 @dataclass(frozen=True, slots=True)
-class ContainerStatus(View):
-    name: str
+class ContainerStatus(Allocation):
     image: str = ""
     ready: bool = False
     started: bool | None = None
@@ -204,6 +253,7 @@ class PodStatus(View):
     phase: str = "Pending"
     reason: str = ""
     nominated_node_name: str = ""
+    start_time: Time | None = None
     conditions: tuple[PodCondition, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()

@@ -71,6 +71,7 @@ LAST_RECOVERY = "grove.io/last-recovery"
 LAST_MOVE = "grove.io/last-move"
 ROSTER = "grove.io/roster"
 PLACEMENT = "grove.io/placement"
+HELD = "grove.io/held-until-it-fits"
 FIRST_COMPONENT = "grove.io/first-component"
 HELD_REPLICAS = "grove.io/held-replicas"
 SETTLED = "grove.io/settled-generation-hash"
@@ -90,7 +91,7 @@ FIXED = (MNNVL_GROUP, MNNVL_SCOPE)
 """Annotations of a set that count as part of its template, and are stored in its revisions."""
 
 RECORDS = frozenset(
-    {LAST_RECOVERY, LAST_MOVE, ROSTER, HELD_REPLICAS, INDICES, SURGE_RECORD, DISRUPTIONS}
+    {LAST_RECOVERY, LAST_MOVE, ROSTER, HELD_REPLICAS, INDICES, SURGE_RECORD, DISRUPTIONS, HELD}
 )
 """Bookkeeping that is no part of an object's desired state, and is left as it is."""
 

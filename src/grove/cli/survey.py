@@ -11,6 +11,7 @@ from grove.api.config import OperatorConfiguration
 from grove.api.config_file import ConfigError, parse_configuration
 from grove.api.core import Builtin, Node, Pod
 from grove.api.kinds import Kind
+from grove.api.pod_budget import PodDisruptionBudget
 from grove.api.topology import BindingSpec
 from grove.cli import CommandError, lookup
 from grove.cli.cluster import Forbidden, Session, SetInformers
@@ -18,7 +19,6 @@ from grove.cli.config import permissive_config
 from grove.insight.snapshot import Snapshot
 from grove.offline.node_forecast.inputs import ClusterState
 from grove.offline.node_forecast.outcome import Note
-from grove.offline.node_forecast.pod_budgets import POD_DISRUPTION_BUDGET, PodDisruptionBudget
 from grove.plan.workload.pod_manifest import part_of
 from grove.runtime import errors
 from grove.runtime.api import MATCH_ALL, Api, Selector, named
@@ -97,7 +97,7 @@ async def survey(
     budgets = list[PodDisruptionBudget]()
     if for_drain:
         budgets = await reader.everywhere(
-            *(POD_DISRUPTION_BUDGET, PodDisruptionBudget, "PodDisruptionBudgetsUnread"),
+            *(kinds.POD_BUDGET, PodDisruptionBudget, "PodDisruptionBudgetsUnread"),
             "those that you cannot read do not count",
         )
     webhooks = await reader.webhooks(is_needed=for_drain)

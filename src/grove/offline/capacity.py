@@ -110,6 +110,9 @@ class Demand:
             room.adopt(pod, self._scopes_of(pod))
         for step, changes in self._by_step():
             if lacks := list(self._place(room, max(1, step), changes)):
+                needs = (n for s in self._sources.values() for n, _ in s.requirements.requests)
+                if name := min(room.unlisted.intersection(needs), default=None):
+                    return Fit(None, caveat=f"{name} comes by DRA, whose devices are not counted")
                 return Fit(False, lacks)
         if any(source.requirements.has_unknowns for source in self._sources.values()):
             return Fit(True, caveat="pod affinity, topology spread and claims are not checked")

@@ -16,8 +16,10 @@ from pydantic import TypeAdapter
 from grove.api import kinds
 from grove.api.base import Manifest
 from grove.api.core import Builtin, Node, Pod, Stateful
+from grove.api.devices import DeviceClass, ResourceSlice
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta
+from grove.api.pod_budget import PodDisruptionBudget
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import Revision
 from grove.api.podgang import PodGang
@@ -40,6 +42,9 @@ MODELS: dict[Kind, type[Any]] = {
     kinds.HPA: Builtin,
     kinds.POD: Pod,
     kinds.NODE: Node,
+    kinds.DEVICE_CLASS: DeviceClass,
+    kinds.RESOURCE_SLICE: ResourceSlice,
+    kinds.POD_BUDGET: PodDisruptionBudget,
 }
 FIRST_VERSION = 2**63
 """Above any API server's, so that a write is newer than every object that was added."""

@@ -8,7 +8,13 @@ from grove.api.core import FINAL_PHASES, ForeignPod, Node, Pod
 from grove.plan.placement import search
 from grove.plan.placement.nodes import NodeIndex, NodeSnapshot
 from grove.plan.placement.pod_tree import Assignment, DomainValues, LevelKeys, PodTree
-from grove.plan.placement.requirements import Amounts, PodRequirements, node_info, requests_of
+from grove.plan.placement.requirements import (
+    Amounts,
+    PodRequirements,
+    is_device,
+    node_info,
+    usage_of,
+)
 
 _RECENT_NODES = 16
 
@@ -45,14 +51,24 @@ class Room:
         self._index, self._level_names = NodeIndex(self._nodes.values()), level_names
         self._used: dict[str, Counter[str]] = defaultdict(Counter)
         for pod in (pod for pod in pods if pod.status.phase not in FINAL_PHASES):
-            self._count(pod.spec.node_name, requests_of(pod.spec), 1)
+            self._count(pod.spec.node_name, usage_of(pod), 1)
         self._placed: dict[str, _Placed] = {}
         self._nodes_in: dict[str, dict[str, str]] = defaultdict(dict)  # By scope and hostname.
         self._vacated: dict[str, None] = {}
 
+    @property
+    def unlisted(self) -> set[str]:
+        """The devices that pods have on nodes which do not list them, and so get by DRA."""
+        return {
+            name
+            for node, used in self._used.items()
+            for name in +used
+            if is_device(name) and node in self._nodes and name not in self._nodes[node].allocatable
+        }
+
     def adopt(self, pod: Pod, scopes: Sequence[str]) -> None:
         """Marks a pod that is counted already as one of the set's, which may be released."""
-        self._note(pod.spec.hostname, _Placed(pod.spec.node_name, requests_of(pod.spec), scopes))
+        self._note(pod.spec.hostname, _Placed(pod.spec.node_name, usage_of(pod), scopes))
 
     def release(self, hostnames: Iterable[str]) -> None:
         for hostname in hostnames:

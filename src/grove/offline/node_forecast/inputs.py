@@ -6,8 +6,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from grove.api.core import Node, Pod
+from grove.api.pod_budget import PodDisruptionBudget
 from grove.insight.snapshot import Snapshot
-from grove.offline.node_forecast.pod_budgets import PodDisruptionBudget
 
 
 class Action(StrEnum):

@@ -2,70 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from grove.api.base import View
 from grove.api.core import Pod
-from grove.api.kinds import Kind
-from grove.api.meta import ObjectMeta
+from grove.api.pod_budget import PodDisruptionBudget
 from grove.insight.snapshot import grouped
 from grove.plan.core.conditions import count
 from grove.runtime.objects import key_of
 from grove.runtime.store import Change, Store
-
-POD_DISRUPTION_BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
-
-
-@dataclass(frozen=True, slots=True)
-class _Expression(View):
-    key: str
-    operator: str
-    values: tuple[str, ...] = ()
-
-    def matches(self, labels: dict[str, str]) -> bool:
-        if self.operator in ("In", "NotIn"):
-            return (labels.get(self.key) in self.values) == (self.operator == "In")
-        return (self.key in labels) == (self.operator == "Exists")
-
-
-@dataclass(frozen=True, slots=True)
-class _Selector(View):
-    match_labels: dict[str, str] | None = None
-    match_expressions: tuple[_Expression, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class _Spec(View):
-    selector: _Selector | None = None
-    unhealthy_pod_eviction_policy: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class _Condition(View):
-    reason: str = ""
-    message: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class _Status(View):
-    desired_healthy: int = 0
-    expected_pods: int = 0
-    conditions: tuple[_Condition, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class PodDisruptionBudget(View):
-    metadata: ObjectMeta
-    spec: _Spec = _Spec()
-    status: _Status = _Status()
-
-    def selects(self, pod: Pod) -> bool:
-        """An empty selector takes every pod, and a missing one takes none."""
-        selector, labels = self.spec.selector, pod.metadata.labels
-        if selector is None or not (selector.match_labels or {}).items() <= labels.items():
-            return False
-        return all(expression.matches(labels) for expression in selector.match_expressions)
 
 
 class Objection(NamedTuple):
@@ -108,7 +52,8 @@ class PodBudgets:
         return f"needs {count(desired, 'healthy pod')}, and has {healthy}"
 
     def _selecting(self, pod: Pod) -> list[PodDisruptionBudget]:
-        return [b for b in self._in.get(pod.metadata.namespace, ()) if b.selects(pod)]
+        budgets = self._in.get(pod.metadata.namespace, ())
+        return [budget for budget in budgets if budget.selects(pod.metadata.labels)]
 
     def _on_pod(self, change: Change[Pod]) -> None:
         for pod, sign in ((change.old, -1), (change.new, 1)):

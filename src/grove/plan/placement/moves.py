@@ -14,7 +14,7 @@ from grove.plan.placement.cycle import Reservation
 from grove.plan.placement.layout import GangLayout, NodeLabels, Peers
 from grove.plan.placement.pod_tree import own_affinity, pod_id
 from grove.plan.placement.requests import Departure, PlacementGroup, PlacementRequest, Tier
-from grove.plan.placement.requirements import requests_of, requirements_of
+from grove.plan.placement.requirements import requirements_of, usage_of
 
 StuckPods = Mapping[str, Sequence[Pod]]
 """By clique, the pods that it lacks for its minimum."""
@@ -63,7 +63,7 @@ def request_for(
         member.name: {pod_id(pod): requirements_of(pod.spec) for pod in stuck.get(member.name, ())}
         for member in here
     }
-    vacated = [Reservation(pod.spec.node_name, requests_of(pod.spec)) for pod in bound]
+    vacated = [Reservation(pod.spec.node_name, usage_of(pod)) for pod in bound]
     departure = Departure(requests.tree_of(layout, here, lacking), sorted(vacated))
 
     anew = {m.name: replace(m, pods=list(map(_as_new, m.pods))) for m in here}

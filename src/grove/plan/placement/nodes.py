@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from itertools import compress
 from typing import NamedTuple
 
+from grove.api import labels
 from grove.api.config import DEFAULT_SCHEDULER
 from grove.api.core import FINAL_PHASES, ForeignPod, Pod
 from grove.plan.core.writes import earliest
@@ -22,8 +23,8 @@ from grove.plan.placement.requirements import (
     PodRequirements,
     admits,
     is_exclusive,
-    requests_of,
     requirements_of,
+    usage_of,
 )
 
 _OVERDUE = timedelta(minutes=1)
@@ -146,6 +147,7 @@ class NodeCache:
 
     def __init__(self) -> None:
         self._nodes: dict[str, NodeInfo] = {}
+        self._devices: dict[str, Mapping[str, int]] = {}
         self._index: NodeIndex | None = None
         self._entries: dict[Hashable, BoundPod | _UnboundPod] = {}
         self._used: dict[str, Mapping[str, int]] = {}
@@ -164,6 +166,12 @@ class NodeCache:
         self._index = None
         return True
 
+    def set_devices(self, node: str, devices: Mapping[str, int]) -> None:
+        """`devices` are the extended resources that DRA provides on the node."""
+        if self._devices.pop(node, _NOTHING) != devices:
+            self._index = None
+        self._devices.update({node: devices} if devices else {})
+
     def set_pod(self, pod: Pod | ForeignPod, *, gone: bool = False) -> bool:
         # A pod whose label is edited is in both caches for a moment.
         key = isinstance(pod, Pod), pod.metadata.uid
@@ -181,7 +189,11 @@ class NodeCache:
 
     def snapshot(self) -> NodeSnapshot:
         """Returns what bound pods leave free."""
-        self._index = self._index or NodeIndex(self._nodes.values())
+        devices = self._devices
+        self._index = self._index or NodeIndex(
+            info.with_devices(devices[name]) if name in devices else info
+            for name, info in self._nodes.items()
+        )
         return NodeSnapshot(self._index, self._used)
 
     def assume_unbound(self, snapshot: NodeSnapshot, now: datetime) -> datetime | None:
@@ -220,8 +232,14 @@ class NodeCache:
 
 
 def takes_room(pod: Pod) -> bool:
-    """Whether the cache counts a live pod. It counts an unbound one only for kube-scheduler."""
-    return pod.scheduled or (not pod.gated and pod.spec.scheduler_name == DEFAULT_SCHEDULER)
+    """Whether the cache counts a live pod.
+
+    It counts an unbound one only for kube-scheduler, which may have any name if Grove placed the
+    pod. Another scheduler may keep a pod waiting for a queue, however much is free.
+    """
+    is_placed = labels.PLACEMENT in pod.metadata.annotations
+    is_next = is_placed or pod.spec.scheduler_name == DEFAULT_SCHEDULER
+    return pod.scheduled or (is_next and not pod.gated)
 
 
 def _entry(pod: Pod | ForeignPod) -> BoundPod | _UnboundPod | None:
@@ -229,11 +247,11 @@ def _entry(pod: Pod | ForeignPod) -> BoundPod | _UnboundPod | None:
         return None
     if pod.spec.node_name:
         deadline = pod.metadata.deletion_timestamp
-        return BoundPod(pod.spec.node_name, requests_of(pod.spec), deadline and deadline + _OVERDUE)
+        return BoundPod(pod.spec.node_name, usage_of(pod), deadline and deadline + _OVERDUE)
     if not isinstance(pod, Pod) or pod.spec.scheduling_gates or pod.metadata.terminating:
         return None
-    if pod.spec.scheduler_name != DEFAULT_SCHEDULER:
-        return None  # Another scheduler may keep it waiting for a queue, however much is free.
+    if not takes_room(pod):
+        return None
     record = record_of(pod)
     narrowest = next(reversed(record.required.items()), None)
     return _UnboundPod(requirements_of(pod.spec), narrowest, record.node, pod.unschedulable)

@@ -14,7 +14,7 @@ from grove.plan.placement.cycle import Cycle, Reservation
 from grove.plan.placement.nodes import NodeCache
 from grove.plan.placement.pod_tree import pod_id
 from grove.plan.placement.requests import Answer, PlacementRequest, SortKey, Tier
-from grove.plan.placement.requirements import requests_of
+from grove.plan.placement.requirements import usage_of
 
 _SOFTLY_RESERVED_FOR = timedelta(minutes=1)
 _NOMINATED_FOR = timedelta(seconds=30)
@@ -124,7 +124,7 @@ class PlacementQueue:
         ends = max(now, pod.metadata.deletion_timestamp or now) + _NOMINATED_FOR
         kept = self._nominations.get(pod_id(pod))
         if not (kept and kept.moves_with and now < kept.ends):
-            room = Reservation(pod.spec.node_name, requests_of(pod.spec))
+            room = Reservation(pod.spec.node_name, usage_of(pod))
             self._nominations[pod_id(pod)] = _Nomination(room, ends)
         elif kept.ends < ends:  # A move keeps its whole destination until its last pod has gone.
             for other in kept.moves_with & self._nominations.keys():

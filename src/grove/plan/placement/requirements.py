@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,7 +11,18 @@ from pydantic import TypeAdapter
 
 from grove.api import labels
 from grove.api.base import Manifest
-from grove.api.core import Demands, Node, Quantities, Resources, Taint, Toleration, Usage
+from grove.api.core import (
+    RESIZE_PENDING,
+    Container,
+    Demands,
+    ForeignPod,
+    Node,
+    Pod,
+    Quantities,
+    Taint,
+    Toleration,
+    Usage,
+)
 from grove.api.scalars import parse_quantity
 
 UNIT = 1000
@@ -20,6 +31,7 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 NODE_NAME = "node name"
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+_EVERY_ADDRESS = ("", "0.0.0.0")
 _DEMANDS = TypeAdapter(Demands)
 
 Amounts = tuple[tuple[str, int], ...]
@@ -86,33 +98,68 @@ def template_requirements(pod_spec: Manifest) -> PodRequirements:
     return requirements_of(Demands())
 
 
+def usage_of(pod: Pod | ForeignPod) -> Amounts:
+    """What a bound pod takes of its node. During a resize, that is the larger of old and new."""
+    status = pod.status
+    allocated = {
+        found.name: amounts(found.resources.requests) | amounts(found.allocated_resources)
+        for found in (*status.init_container_statuses, *status.container_statuses)
+        if found.resources
+    }
+    is_refused = any(
+        (c.type, c.reason) == (RESIZE_PENDING, "Infeasible") for c in status.conditions
+    )
+
+    def requested(container: Container) -> Counter[str]:
+        if container.name not in allocated:
+            return _requested(container)
+        return allocated[container.name] | (Counter() if is_refused else _requested(container))
+
+    return _sum(pod.spec, requested)
+
+
 def requests_of(spec: Usage) -> Amounts:
-    """Sums a pod's requests. Init containers run in turn, each beside the sidecars before it."""
+    return _sum(spec, _requested)
+
+
+def _sum(spec: Usage, requested: Callable[[Container], Counter[str]]) -> Amounts:
+    """Init containers run in turn, each beside the sidecars before it."""
     running, peak = Counter[str](), Counter[str]()
     lasting = list(spec.containers)
     for container in spec.init_containers:
         if container.restart_policy == "Always":
-            running += _requested(container.resources)
+            running += requested(container)
             lasting.append(container)
         else:
-            peak |= running + _requested(container.resources)
+            peak |= running + _requested(container)
     for container in spec.containers:
-        running += _requested(container.resources)
+        running += requested(container)
     total = Counter({**(running | peak), **amounts(spec.resources.requests)})
     total += amounts(spec.overhead)
     total["pods"] = UNIT
     for port in (port for c in lasting for port in c.ports if port.host_port):
-        total[f"host port {port.host_port}/{port.protocol}"] = UNIT
+        name = f"host port {port.host_port}/{port.protocol}"
+        if port.host_ip in _EVERY_ADDRESS:
+            total[name] = UNIT
+        else:  # A share of the port conflicts with a pod that binds every address, and no other.
+            total[name], total[f"{name} on {port.host_ip}"] = total[name] or 1, UNIT
     if any(claim.name == labels.MNNVL_CLAIM for claim in spec.resource_claims):
         total["NVLink channel"] = UNIT
-    return tuple(sorted(total.items()))
+    return _shared(tuple(sorted(total.items())))
+
+
+@lru_cache(maxsize=1024)
+def _shared(requests: Amounts) -> Amounts:
+    """Returns one object for equal requests, since the node cache keeps those of every pod."""
+    return requests
 
 
 def amounts(quantities: Quantities | None) -> Counter[str]:
     return Counter({name: _amount(value) for name, value in (quantities or {}).items()})
 
 
-def _requested(resources: Resources) -> Counter[str]:
+def _requested(container: Container) -> Counter[str]:
+    resources = container.resources
     return amounts((resources.limits or {}) | (resources.requests or {}))
 
 
@@ -135,6 +182,15 @@ class NodeInfo(NamedTuple):
     allocatable: Mapping[str, int]
     taints: tuple[Taint, ...] = ()
     """The taints that keep pods out. A cordon counts as one."""
+    by_dra: frozenset[str] = frozenset()
+    """The resources of `allocatable` that the node does not list itself."""
+
+    def with_devices(self, devices: Mapping[str, int]) -> "NodeInfo":
+        """Adds DRA devices. The scheduler uses them only for a resource that the node lacks."""
+        added = {name: count for name, count in devices.items() if not self.allocatable.get(name)}
+        if not added:
+            return self
+        return self._replace(allocatable={**self.allocatable, **added}, by_dra=frozenset(added))
 
 
 def node_info(node: Node) -> NodeInfo:

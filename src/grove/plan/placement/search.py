@@ -14,7 +14,13 @@ from grove.plan.core import conditions
 from grove.plan.placement import pod_tree
 from grove.plan.placement.nodes import NodeSnapshot
 from grove.plan.placement.pod_tree import Affinity, Assignment, DomainValues, Labels, PodTree
-from grove.plan.placement.requirements import UNIT, Amounts, PodRequirements, is_device
+from grove.plan.placement.requirements import (
+    UNIT,
+    Amounts,
+    PodRequirements,
+    is_device,
+    is_exclusive,
+)
 
 FailedDomains = Mapping[tuple[str, str | None], int]
 """By label and value, how often the scheduler has failed to bind the pods in a domain."""
@@ -271,4 +277,4 @@ def _free(snapshot: NodeSnapshot, nodes: Sequence[int], resource: str) -> int:
 def _show(resource: str, amount: int) -> str:
     if resource.startswith(_BYTES):
         return f"{round(amount / UNIT / 2**30, 2):g}Gi"
-    return f"{amount / UNIT:.10g}"
+    return f"{math.ceil(amount / UNIT) if is_exclusive(resource) else amount / UNIT:.10g}"

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from grove.api import kinds, labels
 from grove.api.core import ForeignPod, Node, Pod
+from grove.api.devices import DeviceClass, ResourceSlice
 from grove.api.meta import Owner
 from grove.plan.core.keys import GangKey, Replica, gang_key_of, group_replica_of, set_replica_of
 from grove.plan.core.surge import surge_of
@@ -16,6 +17,7 @@ from grove.plan.gang.podgangs import BackendResult
 from grove.plan.model.cluster_view import Signal
 from grove.plan.model.gang import Gang
 from grove.plan.model.sizes import group_indices
+from grove.plan.placement.devices import DeviceCounts
 from grove.plan.placement.layout import GangLayout, Peers, layout_of
 from grove.plan.placement.moves import layouts_of, stuck_pods
 from grove.plan.placement.nodes import NodeCache, takes_room
@@ -31,6 +33,8 @@ from grove.runtime.store import Change
 
 CYCLE = "round"
 """The only key."""
+_WATCHED = (kinds.NODE, kinds.POD, kinds.DEVICE_CLASS, kinds.RESOURCE_SLICE, kinds.POD_BUDGET)
+_NODES_PER_STEP = 64
 _ROOM_DEBOUNCE = 1
 """Seconds. Pods end all the time in a large cluster, and each cycle tries every waiting gang."""
 
@@ -47,6 +51,7 @@ class PlacementReconciler(Reconciler[str]):
         self._requested = Signal[str]()
         self._room_freed = Signal[str]()
         self._queue, self._nodes = PlacementQueue(self.now()), NodeCache()
+        self._devices = DeviceCounts()
         self._mover = Mover(context, self._queue, self.domain_freed)
         self._is_in_use = self._is_watching = False
         self._awaiting_nodes: set[GangKey] = set()
@@ -57,6 +62,10 @@ class PlacementReconciler(Reconciler[str]):
 
     def reconcile(self, key: str, outcome: Outcome) -> Steps[When | None]:
         queue, obstacle = self._queue, self.view.why_no_nodes
+        for count, (node, devices) in enumerate(self._devices.recount(), 1):
+            self._nodes.set_devices(node, devices)
+            if not count % _NODES_PER_STEP:
+                yield Pause()
         answers = queue.refuse_all(obstacle) if obstacle else queue.cycle(self._nodes, self.now())
         for gang in answers:
             if gang is not None:
@@ -144,8 +153,10 @@ class PlacementReconciler(Reconciler[str]):
             self.view.pods.subscribe(self._on_pod)
             self.view.foreign_pods.subscribe(self._on_pod)
             self.view.nodes.subscribe(self._on_node)
-            yield StartWatch(kinds.NODE, wait=False)
-            yield StartWatch(kinds.POD, wait=False)
+            self.view.stores[kinds.DEVICE_CLASS].subscribe(self._on_device_class)
+            self.view.stores[kinds.RESOURCE_SLICE].subscribe(self._on_resource_slice)
+            for kind in _WATCHED:
+                yield StartWatch(kind, wait=False)
         if not self.view.nodes_answered:
             self._awaiting_nodes.add(key)
         return self.view.nodes_answered
@@ -175,6 +186,14 @@ class PlacementReconciler(Reconciler[str]):
         info = node_info(change.new) if change.new else None
         if self._nodes.set_node(change.objects[0].metadata.name, info):
             self._on_room()
+
+    def _on_device_class(self, change: Change[DeviceClass]) -> None:
+        self._devices.set_class(change.objects[0].metadata.name, change.new)
+        self._on_room()
+
+    def _on_resource_slice(self, change: Change[ResourceSlice]) -> None:
+        self._devices.set_slice(change.objects[-1], gone=change.new is None)
+        self._on_room()
 
     def _on_own_pod(self, change: Change[Pod]) -> None:
         old, new = change.old, change.new

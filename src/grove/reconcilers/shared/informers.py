@@ -7,8 +7,10 @@ from typing import Any, cast
 from grove.api import kinds, labels
 from grove.api.base import Manifest, View
 from grove.api.core import Builtin, ForeignPod, Node, Pod
+from grove.api.devices import DeviceClass, ResourceSlice
 from grove.api.kinds import Kind
 from grove.api.meta import ObjectMeta
+from grove.api.pod_budget import PodDisruptionBudget
 from grove.plan.model import view
 from grove.plan.model.environment import Environment
 from grove.runtime import errors
@@ -61,7 +63,15 @@ class Informers:
         nodes = OptionalInformer(Api(client, kinds.NODE, Node))
         running = Selector().not_equal("spec.nodeName", "").not_equal("status.phase", "Succeeded")
         foreign_pods = OptionalInformer(Api(client, kinds.POD, ForeignPod), _UNMANAGED, running)
+        about_nodes: dict[Kind, OptionalInformer[Any]] = {
+            kinds.DEVICE_CLASS: OptionalInformer(Api(client, kinds.DEVICE_CLASS, DeviceClass)),
+            kinds.RESOURCE_SLICE: OptionalInformer(
+                Api(client, kinds.RESOURCE_SLICE, ResourceSlice)
+            ),
+            kinds.POD_BUDGET: OptionalInformer(Api(client, kinds.POD_BUDGET, PodDisruptionBudget)),
+        }
         self._for_placement: dict[Kind, OptionalInformer[Any]] = {
+            **about_nodes,
             kinds.NODE: nodes,
             kinds.POD: foreign_pods,
         }
@@ -72,6 +82,7 @@ class Informers:
             kinds.LIMIT_RANGE: OptionalInformer(Api(client, kinds.LIMIT_RANGE, Builtin)),
             kinds.NAMESPACE: OptionalInformer(Api(client, kinds.NAMESPACE, Builtin)),
             kinds.NODE: nodes,
+            **about_nodes,
         }
 
         # A resource with a finalizer must be released even if no set uses its feature any more.
@@ -154,9 +165,8 @@ class Informers:
     def _report_node_access(self) -> None:
         informers = self._for_placement.values()
         refusals = Availability.FORBIDDEN, Availability.ABSENT
-        denied = next(
-            (i.api.resource.plural for i in informers if i.availability in refusals), None
-        )
+        needed = (self._for_placement[kind] for kind in (kinds.NODE, kinds.POD))
+        denied = next((i.api.resource.plural for i in needed if i.availability in refusals), None)
         self.view.set_node_access(
             answered=all(i.availability is not Availability.UNANSWERED for i in informers),
             obstacle=f"the operator may not list {denied}; allow it to" if denied else None,
