@@ -69,6 +69,7 @@ async def test_the_gb200_example_puts_each_instance_into_one_nvlink_domain(ns):
         assert "Warning" not in await ns.kubectl("apply", "-f", example, with_warnings=True)
         await ns.progress("wide", "Complete")
     finally:
+        await ns.kubectl("annotate", "ct/nvl72", "grove.io/allow-level-removal=true")
         await ns.kubectl("delete", "ct/nvl72")
 
     pods = await ns.pods()

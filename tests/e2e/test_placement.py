@@ -7,6 +7,7 @@ import yaml
 
 from grove.api import kinds, labels
 from grove.backends.kai import objects as kai
+from grove.runtime import errors
 from grove.runtime.objects import Key
 from tests.support.manifests import (
     HOST,
@@ -162,14 +163,14 @@ async def test_after_a_drain_a_clique_and_an_instance_move_once_another_rack_is_
     assert "where its other pods are" in (await ns.event("MoveSuccessful"))["message"]
 
 
-async def test_a_binding_keeps_kais_topology_and_warns_of_what_its_sets_would_lose(ns):
+async def test_a_binding_keeps_kais_topology_and_the_levels_that_its_sets_require(ns):
     name, topologies = ns.name, ns.api(kai.TOPOLOGY)
 
     async def has(*keys):
         levels = (await topologies.get(Key("", name)))["spec"]["levels"]
         return [each["nodeLabel"] for each in levels] == list(keys)
 
-    async with cluster_wide(ns, kinds.BINDING, binding(name)):
+    async with cluster_wide(ns, kinds.BINDING, binding(name)) as created:
         instances = group("g", "b", "c", replicas=2) | pack("rack", "host")
         cliques = clique("a") | pack("host"), clique("b"), clique("c")
         await ns.deploy(on_kai(*cliques, groups=[instances], **pack("zone", name=name)))
@@ -178,8 +179,13 @@ async def test_a_binding_keeps_kais_topology_and_warns_of_what_its_sets_would_lo
         assert spec["topologyConstraint"] == {"topology": name, "requiredTopologyLevel": ZONE}
         assert spec["subGroups"][0]["topologyConstraint"]["preferredTopologyLevel"] == HOST
 
-        printed = await ns.submit(binding(name, {"zone": ZONE, "host": HOST}))
-        assert f"no longer be packed by rack, for PodCliqueSet {ns.name}/app" in printed
+        without_racks = binding(name, {"zone": ZONE, "host": HOST})
+        assert f"rack is required by PodCliqueSet {name}/app" in await ns.submit(without_racks)
+        with pytest.raises(errors.ApiError, match="level host, rack, zone is required by"):
+            await ns.api(kinds.BINDING).delete(Key("", name), uid=created["metadata"]["uid"])
+        await ns.kubectl("annotate", "ct", name, f"{labels.ALLOW_LEVEL_REMOVAL}=true")
+        printed = await ns.submit(without_racks)
+        assert f"require rack will stay gated, for PodCliqueSet {name}/app" in printed
         await eventually(lambda: has(ZONE, HOST))
         await ns.says(kinds.SET, "app", LEVELS_UNAVAILABLE, "True")
         assert "no level rack" in (await ns.event("ClusterTopologyLevelsUnavailable"))["message"]
@@ -189,9 +195,13 @@ async def test_a_binding_keeps_kais_topology_and_warns_of_what_its_sets_would_lo
         )
         await eventually(lambda: has(ZONE, HOST))
         printed = await ns.kubectl("delete", "ct", name, with_warnings=True)
-        assert "no longer be packed by zone, host" in printed
+        assert "require zone, host will stay gated" in printed
 
     await ns.says(kinds.SET, "app", LEVELS_UNAVAILABLE, "Unknown", "ClusterTopologyNotFound")
+    await ns.kubectl("scale", "pclq/app-0-a", "--replicas=2")
+    await ns.progress("app", "TopologyLevelMissing", "change or remove the constraints")
+    unconstrained = clique("a"), clique("b"), clique("c")
+    await ns.deploy(on_kai(*unconstrained, groups=[group("g", "b", "c", replicas=2)]))
     assert ns.pod_writes("delete") == []
 
 

@@ -195,20 +195,21 @@ def test_levels_in_the_configuration_become_the_default_binding(written, expecte
     ("levels", "expected"),
     [
         (LEVELS | {"numa": "numa"}, []),
-        ({"zone": ZONE, "host": HOST}, ["new pods will no longer be packed by rack, for {both}"]),
+        ({"zone": ZONE, "host": HOST}, ["new pods that require rack will stay gated, for {both}"]),
         (
             LEVELS | {"zone": "example.com/zone"},
             ["new pods will be packed by another node label for zone, for {nested}"],
         ),
         (
-            {"rack": RACK, "zone": ZONE},
+            {"rack": RACK, "zone": ZONE, "host": HOST},
             ["the new order may put a broad constraint inside a narrow one, for {nested}"],
         ),
         (
             None,
             [
-                "new pods will no longer be packed by rack, for PodCliqueSet demo/flat",
-                "new pods will no longer be packed by zone, rack, for {nested}",
+                "new pods that require rack will stay gated, for PodCliqueSet demo/flat",
+                "new pods will no longer be packed by host, for PodCliqueSet demo/loose",
+                "new pods that require zone, rack will stay gated, for {nested}",
             ],
         ),
     ],
@@ -216,6 +217,7 @@ def test_levels_in_the_configuration_become_the_default_binding(written, expecte
 def test_a_change_to_a_binding_in_use_names_the_sets_that_it_affects(levels, expected):
     users = {
         "demo/flat": accepted_template_of(pcs(clique("a"), **pack("rack"))).template,
+        "demo/loose": accepted_template_of(pcs(clique("a"), **pack(preferred="host"))).template,
         "demo/nested": accepted_template_of(
             pcs(clique("a") | pack("rack"), **pack("zone"))
         ).template,

@@ -212,7 +212,8 @@ def test_no_clique_can_be_added_on_a_scheduler_that_is_no_longer_enabled():
         (pcs(A), pcs(A, cliqueStartupType=IN_ORDER), False),
         (pcs(A), on_lpx(B), False),
         (pcs(A), pcs(A, **pack("rack")), False),
-        (pcs(A | pack("rack", name="one")), pcs(B | pack("rack", name="other")), False),
+        (pcs(A | pack("rack", name="one")), pcs(B | pack("rack", name="other")), True),
+        (pcs(A | pack(None, "rack", "one")), pcs(B | pack(None, "rack", "other")), False),
     ],
 )
 def test_what_a_series_of_edits_can_reach(before, after, reachable):

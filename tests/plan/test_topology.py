@@ -256,8 +256,8 @@ def test_the_set_says_whether_its_levels_exist(whole, cluster, expected):
     assert [(finding.holds, finding.reason) for finding in findings] == expected
 
 
-def test_a_lost_level_is_named_and_earns_one_event():
-    sim = Simulation(nested(pack("zone"), pack("rack"))).settle()
+def test_a_lost_preference_is_named_and_earns_one_event():
+    sim = Simulation(nested(pack("zone"), pack(preferred="rack"))).settle()
     before = sim.pcs.status
 
     sim.environment = environment(bindings=[binding(levels={"zone": ZONE})])

@@ -1,9 +1,11 @@
 """Helpers for tests that depend on which nodes are free."""
 
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
-from grove.api import kinds
+from grove.api import kinds, labels
+from grove.plan.core.writes import annotating
 from grove.plan.placement.requirements import REQUIRED
+from grove.runtime import errors
 from grove.runtime.objects import Key
 from grove.sandbox.nodes import node
 from tests.support.manifests import EVERY_SCHEDULER, RACK, binding, gpus
@@ -61,7 +63,11 @@ async def cluster_wide(ns, kind, manifest):
     try:
         yield created
     finally:
-        await api.delete(Key("", created["metadata"]["name"]), uid=created["metadata"]["uid"])
+        key = Key("", created["metadata"]["name"])
+        if kind == kinds.BINDING:  # The test's sets may still require its levels.
+            with suppress(errors.NotFound):
+                await api.patch(key, annotating({labels.ALLOW_LEVEL_REMOVAL: "true"}))
+        await api.delete(key, uid=created["metadata"]["uid"])
 
 
 def in_racks(*racks):

@@ -86,6 +86,7 @@ class Shortfall(Model):
 
 
 class HoldReason(StrEnum):
+    TOPOLOGY_LEVEL = "TopologyLevel"
     PREDECESSOR = "Predecessor"
     BASE_GANG = "BaseGang"
     OTHER_SCHEDULER = "OtherScheduler"
@@ -99,7 +100,8 @@ class HoldStatus(Model):
     """One thing that keeps pods of the gang gated."""
 
     reason: str
-    """Predecessor, BaseGang, OtherScheduler, UpdateStep, Incomplete, Scheduler or Room."""
+    """TopologyLevel, Predecessor, BaseGang, OtherScheduler, UpdateStep, Incomplete, Scheduler or
+    Room."""
     message: str
     """What the pods wait for."""
     pod_cliques: Items[str] = []

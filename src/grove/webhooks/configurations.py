@@ -128,7 +128,7 @@ def configuration(
         "timeoutSeconds": TIMEOUT_SECONDS,
     }
     webhooks = [webhook | scopes.get(hook, _edits_of(edited))]
-    if hook is BINDINGS:  # A deletion is only warned about, so it must not need an operator.
+    if hook is BINDINGS:  # A deletion must not need an operator. Sets hold their pods after one.
         deletion = {"name": f"deletion.{hook.name}", "rules": [_rule(edited, "DELETE")]}
         webhooks.append(webhook | deletion | {"failurePolicy": "Ignore"})
     return {

@@ -37,6 +37,7 @@ class Why(StrEnum):
     INVALID_SPEC = "InvalidSpec"
     LIMIT_EXCEEDED = "LimitExceeded"
     SCHEDULER_UNAVAILABLE = "SchedulerUnavailable"
+    TOPOLOGY_LEVEL_MISSING = "TopologyLevelMissing"
     QUEUE_UNUSABLE = "QueueUnusable"
     CLAIM_TEMPLATE_MISSING = "ClaimTemplateMissing"
     QUOTA_EXCEEDED = "QuotaExceeded"

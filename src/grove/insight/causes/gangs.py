@@ -46,6 +46,8 @@ def _hold(
     missing = _names([m for m in subgang.members if len(m.pods) < m.replicas])
     base = snapshot.gang(GangKey(key.set_replica)) if gang.location.scaled else None
     holds = {hold.reason: hold for hold in pod_gang.status.holds} if pod_gang else {}
+    if hold := holds.get(HoldReason.TOPOLOGY_LEVEL):
+        return Cause(Why.WAITING_FOR_GANG, capitalised(hold.message), (), hold.pod_cliques)
     if hold := holds.get(HoldReason.PREDECESSOR):
         text = "Wait: on a node that no longer answers, that takes the pod's grace period."
         sentence = capitalised(hold.message)

@@ -17,6 +17,7 @@ _REPORTED = {
     Reason.INVALID_SPEC: "Correct those fields, and apply the set again.",
     Reason.LIMIT_EXCEEDED: "Scale it back.",
     Reason.SCHEDULER_UNAVAILABLE: "The pods are released by themselves once that is done.",
+    Reason.TOPOLOGY_LEVEL_MISSING: "Held pods, updates and recovery then go on by themselves.",
 }
 
 
@@ -83,6 +84,9 @@ def of_queues(snapshot: Snapshot, evidence: Evidence) -> Iterator[Cause]:
 
 def of_countdowns(snapshot: Snapshot, resolved: ResolvedSet, now: datetime) -> Iterator[Cause]:
     """Yields the pending recreations of gangs, the soonest first."""
+    progress = snapshot.pcs.status.condition(PROGRESSING)
+    if progress and progress.reason == Reason.TOPOLOGY_LEVEL_MISSING:
+        return
     stored = snapshot.pod_gangs_at
     split = [key for key in stored if any(map(is_partly_placed, stored[key]))]
     regressed = [c for c in snapshot.own_cliques.values() if regressed_since(c.status)]

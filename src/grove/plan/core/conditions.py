@@ -109,6 +109,7 @@ class Reason(StrEnum):
     INVALID_SPEC = "InvalidSpec"
     LIMIT_EXCEEDED = "LimitExceeded"
     SCHEDULER_UNAVAILABLE = "SchedulerUnavailable"
+    TOPOLOGY_LEVEL_MISSING = "TopologyLevelMissing"
     WRITE_FAILED = "WriteFailed"
     TRIAL_FAILED = "TrialFailed"
     PROGRESS_DEADLINE_EXCEEDED = "ProgressDeadlineExceeded"

@@ -10,6 +10,7 @@ from grove.api.podgang import HoldReason
 from grove.plan.core import incarnations
 from grove.plan.core.keys import controller_uid, controlling_clique, group_replica_of
 from grove.plan.model.gang import Gang
+from grove.plan.model.lost_levels import describe_levels, required_levels
 
 KILL_TIME = timedelta(seconds=5)
 """How long after its grace period a pod may still run on a node that answers."""
@@ -25,6 +26,26 @@ class Hold(NamedTuple):
     cliques: Collection[str]
     until: datetime | None = None
     """When the hold expires, if it does."""
+
+
+def level_hold(gang: Gang, lost: frozenset[str]) -> Hold | None:
+    """Holds the cliques whose required level is `lost`, and those that are placed with them."""
+    template = gang.location.resolved.template
+    needs = {
+        member.name: lost & required_levels((template, member.location.group, member.template))
+        for member in (gang.members.values() if lost else ())
+    }
+    held = [gang.members[name] for name, levels in needs.items() if levels]
+    if not held:
+        return None
+    unplaced = [member for member in held if not member.established]
+    cliques = {member.name for member in held}
+    if unplaced and not gang.placed:
+        cliques.update(gang.members)
+    for location in (member.location for member in unplaced if member.location.group):
+        cliques.update(location.clique_name(peer.name) for peer in location.templates)
+    levels = describe_levels(template, frozenset[str]().union(*needs.values()))
+    return Hold(HoldReason.TOPOLOGY_LEVEL, f"{levels} exists", cliques)
 
 
 def recovery_hold(gang: Gang, now: datetime) -> Hold | None:

@@ -58,6 +58,8 @@ class ResolvedSet:
     default_budget: DisruptionBudget | None = None
     recorded_good: Mapping[str, str] = field(default_factory=dict)
     """By component, the last generation hash that has served, for when statuses do not say."""
+    lost_levels: frozenset[str] = frozenset()
+    """The topology levels that the set requires, and that its binding lacks."""
     layouts: RecordedLayouts | None = None
     """None if every replica has the newest layout, and every new one gets it."""
     seen_from: tuple["ResolvedSet", Layout] | None = None
@@ -249,7 +251,7 @@ class ResolvedSet:
     def _build_inputs(self) -> tuple[object, ...]:
         unread = labels.LAST_APPLIED, labels.ACCEPTED
         annotations = {k: v for k, v in self.metadata.annotations.items() if k not in unread}
-        strategy = self.strategy, self.replaces_all, self.paused, self.partition
+        strategy = self.strategy, self.replaces_all, self.paused, self.partition, self.lost_levels
         return self.metadata.uid, self.metadata.labels, annotations, strategy, self.revision
 
     def child_labels(self, replica: int, component: str) -> dict[str, str]:

@@ -7,6 +7,7 @@ from grove.plan.gang import holds
 from grove.plan.gang.holds import Hold
 from grove.plan.model.cluster_view import Signal
 from grove.plan.model.gang import Gang
+from grove.plan.model.lost_levels import lost_levels
 from grove.plan.reconcile.context import Context
 from grove.plan.recovery.moves import leaving_hold
 from grove.plan.rollout import is_stepping, step_hold
@@ -27,7 +28,8 @@ class GangHolds:
         base = self._base_gang_hold(key, gang) if gated and key.group_replica else None
         found = base, holds.recovery_hold(gang, now), self._step_hold(key, gang, gated=gated)
         moving = leaving_hold(self._context.view.gang_objects(key).cliques) if gated else None
-        return [*holds.predecessor_holds(gang, now), *filter(None, (moving, *found))]
+        level = self._level_hold(gang) if gated else None
+        return [*holds.predecessor_holds(gang, now), *filter(None, (level, moving, *found))]
 
     def note_base_gang(self, replica: Replica, base: Gang | None) -> None:
         """Wakes the scaled gangs that wait for a base gang, unless they must still wait."""
@@ -41,6 +43,11 @@ class GangHolds:
         self._awaiting_base_gang.pop(replica, None)
         self._awaiting_step.pop(replica, None)
         self._gated_outside_step.pop(replica, None)
+
+    def _level_hold(self, gang: Gang) -> Hold | None:
+        """Reads the binding itself, since the resolved set learns of a loss a moment later."""
+        template, environment = gang.location.resolved.template, self._context.view.environment
+        return holds.level_hold(gang, lost_levels(template, environment))
 
     def _base_gang_hold(self, key: GangKey, gang: Gang) -> Hold | None:
         base = self._context.gangs.base_gang(gang.location.resolved, key.set_replica)

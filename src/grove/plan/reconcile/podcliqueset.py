@@ -17,6 +17,7 @@ from grove.plan.core.writes import Write
 from grove.plan.model import revisions
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.held import with_held
+from grove.plan.model.lost_levels import lost_levels
 from grove.plan.model.resolved import ResolvedSet, replaces_all
 from grove.plan.reconcile.caches import Aggregators, LayoutCache
 from grove.plan.reconcile.context import RECHECK, Context, Reconciler
@@ -233,7 +234,9 @@ class SetReconciler(Reconciler[Key]):
         data = (revision.data for revision in history)
         features, budget = view.environment.features, view.environment.disruption.default_budget
         resolved = ResolvedSet.of(pcs, *data, features=features, default_budget=budget)
-        resolved = replace(resolved, recorded_good=restore.recorded_good(history[0]))
+        lost = lost_levels(resolved.template, view.environment)
+        good = restore.recorded_good(history[0])
+        resolved = replace(resolved, recorded_good=good, lost_levels=lost)
         if not recorded:  # The template that it would roll out is no longer the wanted one.
             resolved = replace(resolved, paused=True)
         if resolved.settled_hash is None and resolved.earlier:

@@ -14,6 +14,7 @@ from grove.api.podcliqueset import GroupTemplate, RecoveryPolicy
 from grove.plan.core import incarnations
 from grove.plan.core.incarnations import Recovery
 from grove.plan.core.writes import Plan, Update, annotating
+from grove.plan.model.lost_levels import lacks_level
 from grove.plan.model.replicas import ReplicaCliques
 from grove.plan.workload.pod_manifest import containers_of
 
@@ -118,6 +119,8 @@ def _record(replica: ReplicaCliques, roster: _Roster | None) -> Plan:
 
 
 def _recreate(replica: ReplicaCliques, cause: str, now: datetime) -> Plan:
+    if (group := replica.location.group) and lacks_level(replica.location.resolved, group):
+        return Plan()  # The roster stays as it is, so the loss is found again.
     last = incarnations.last_recovery(replica.cliques)
     repeats = incarnations.repeats_after(last, now, incarnations.FORGIVEN_AFTER)
     if last and repeats:

@@ -19,6 +19,7 @@ from grove.plan.core.keys import group_replica_of
 from grove.plan.core.writes import Notice, Plan, Write, earliest
 from grove.plan.model.gang import Gang
 from grove.plan.model.location import Location
+from grove.plan.model.lost_levels import lacks_level
 from grove.plan.model.replicas import GroupState, ReplicaCliques, SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.status.clique import clique_status
@@ -80,7 +81,10 @@ def pending_recreations(
     split: Sequence[StoredGang],
     now: datetime,
 ) -> list[PendingRecreation]:
-    """The recreations that are due or will be, those of the whole set replica first."""
+    """The recreations that are due or will be, those of the whole set replica first.
+
+    Nothing is recreated whose new pods would stay gated for lack of a topology level.
+    """
     if set_replica.replica not in set_replica.resolved.indices:
         return []
     half_placed = {where: fault for gang in split for where, fault in _half_placed(*gang)}
@@ -99,12 +103,13 @@ def pending_recreations(
         else:
             dated = ((i, _once_all_placed(fault, [replicas[i]])) for i, fault in faults.items())
             alone |= {index: fault for index, fault in dated if fault}
-        for index in sorted(alone):
+        for index in () if lacks_level(set_replica.resolved, group.template) else sorted(alone):
             pending.append(_of_group_replica(group.replica_cliques(index), alone[index], now))
 
     breach = min(filter(None, breaches), default=None)
     breach = breach and _once_all_placed(breach, set_replica.all_replica_cliques(base_only=True))
-    whole = [_of_set_replica(set_replica, f, now) for f in (breach, half_placed.get(_WHOLE)) if f]
+    causes = () if set_replica.resolved.lost_levels else (breach, half_placed.get(_WHOLE))
+    whole = [_of_set_replica(set_replica, fault, now) for fault in causes if fault]
     return [*whole, *pending]
 
 

@@ -13,6 +13,7 @@ from grove.plan.core.incarnations import Recovery, last_recovery, resumption
 from grove.plan.core.layouts import Role
 from grove.plan.core.writes import Plan, Write, earliest
 from grove.plan.gang.holds import Hold
+from grove.plan.model.lost_levels import lacks_level
 from grove.plan.model.replicas import SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.versions import is_suspended
@@ -42,11 +43,13 @@ def is_stepping(resolved: ResolvedSet, replica: int) -> bool:
 def plan_rollout(set_replica: SetReplicaState, rest: RestOfSet, memo: Memo, now: datetime) -> Plan:
     """Takes the next steps, unless a recovery suspends the update.
 
-    In a replica that is paused or not being updated, it only gives up extra units.
+    In a replica that is paused or not being updated, it only gives up extra units. The same holds
+    while new units would stay gated for lack of a topology level.
     """
     resolved, number = set_replica.resolved, set_replica.replica
     found = with_repairs(set_replica, list(components(set_replica, memo, now)), rest)
-    running = is_running(resolved, number)
+    is_blocked = any(c.due and lacks_level(resolved, c.template) for c in found)
+    running = is_running(resolved, number) and not is_blocked
     if running and (recovery := _suspension(set_replica)):
         resumes = _resumes_at(recovery, found)
         if now < resumes:

@@ -20,6 +20,7 @@ from grove.plan.core import conditions, limits
 from grove.plan.core.conditions import Blocker, ConditionUpdate, Failure, Reason
 from grove.plan.core.fields import FieldError
 from grove.plan.model.environment import Environment
+from grove.plan.model.lost_levels import describe_levels, lost_levels
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.topology import binding_of, lost_domains, named_binding
 from grove.plan.status.aggregate import AggregateStatus, ChildFlag, ReplicaFlag, ReplicaSummary
@@ -63,6 +64,7 @@ def set_status(
     if message := min((hold.message for hold in preceded if hold), default=""):
         blockers.append(Blocker(Reason.WAITING_FOR_PREDECESSOR, message))
     blockers += _unavailable_schedulers(resolved, environment) if resolved else ()
+    blockers.append(_missing_level(resolved) if resolved and resolved.lost_levels else None)
     if resolved and resolved.is_past_gang_limits and total.blocker:
         cause = size.gang_excess(limits.base_gang(resolved.template))
         message = f"no pod is added to its base gangs: {cause}"
@@ -136,6 +138,13 @@ def _unavailable_schedulers(resolved: ResolvedSet, environment: Environment) -> 
         if backend and (cause := backend.why_unavailable(environment.cluster_info)):
             message = f"no pod is released to {scheduler}: {cause}"
             yield Blocker(Reason.SCHEDULER_UNAVAILABLE, message)
+
+
+def _missing_level(resolved: ResolvedSet) -> Blocker:
+    levels = describe_levels(resolved.template, resolved.lost_levels)
+    problem = f"the required {levels} does not exist, so pods that need it cannot be replaced"
+    cure = "restore it, or change or remove the constraints that require it"
+    return Blocker(Reason.TOPOLOGY_LEVEL_MISSING, f"{problem} or added; {cure}")
 
 
 def _first(pod_gangs: Sequence[PodGang], type_: str) -> Condition | None:
@@ -231,15 +240,18 @@ def levels_condition(template: SetTemplate, environment: Environment) -> Iterato
     name = binding_of(template)
     binding = environment.bindings.get(name or "")
     condition = partial(ConditionUpdate, conditions.LEVELS_UNAVAILABLE)
+    effect = "so new pods that require it stay gated" if lost_levels(template, environment) else ""
     if not environment.topology.enabled:
         if name:
             message = f"topologyAwareScheduling is off in the operator's configuration, {_ANYWHERE}"
             yield condition(None, "TopologyAwareSchedulingDisabled", message)
     elif name and binding is None:
         reason = "ClusterTopologyNotFound" if named_binding(template) else "TopologyNameMissing"
-        yield condition(None, reason, f"there is no ClusterTopologyBinding {name}, {_ANYWHERE}")
+        message = f"there is no ClusterTopologyBinding {name}, {effect or _ANYWHERE}"
+        yield condition(None, reason, message)
     elif binding and (lost := lost_domains(template, binding)):
-        message = f"binding {name} has no level {', '.join(lost)}, so new pods are not packed by it"
+        effect = effect or "so new pods are not packed by it"
+        message = f"binding {name} has no level {', '.join(lost)}, {effect}"
         yield condition(True, "ClusterTopologyLevelsUnavailable", message)
     else:
         message = "every level that the set names exists"

@@ -87,7 +87,7 @@ def validate_set(
         check_constraints(accepted, previous, environment),
         old_spellings(pcs.spec.template),
         check_features(Submission(accepted, previous, pcs.spec.replicas, is_new), environment),
-        check_edit(previous, accepted) if previous else (),
+        check_edit(previous, accepted, environment) if previous else (),
         ignored_changes(pcs.spec.template, template),
     )
     checkable = {p: c for p, c in fields.cliques(template) if not wrapper_in(c.spec.pod_spec)}

@@ -8,6 +8,8 @@ from grove.api.podcliqueset import CliqueTemplate, SetTemplate
 from grove.plan.core import fields
 from grove.plan.core.fields import FieldError, shown, unchanged
 from grove.plan.model.accepted import AcceptedTemplate
+from grove.plan.model.environment import Environment
+from grove.plan.model.lost_levels import lost_levels, required_anywhere
 from grove.plan.validation import topology
 from grove.plan.validation.naming import clashes_with_removed
 
@@ -20,18 +22,24 @@ def check_changes(previous: AcceptedTemplate, accepted: AcceptedTemplate) -> Ite
     old, new = previous.template, accepted.template
     yield from _startup_type(old, new)
     yield from _schedulers(previous, accepted)
-    yield from topology.constraint_change(fields.TEMPLATE, old, new)
-    yield from topology.binding_change(old, new)
+    required = required_anywhere(old)  # Any of these may have been lost in between.
+    yield from topology.constraint_change(fields.TEMPLATE, old, new, required)
+    yield from () if required else topology.binding_change(old, new)
 
 
-def check_edit(previous: AcceptedTemplate, accepted: AcceptedTemplate) -> Iterator[FieldError]:
-    """Reports differences that one edit cannot make, each at the narrowest field."""
+def check_edit(
+    previous: AcceptedTemplate, accepted: AcceptedTemplate, environment: Environment
+) -> Iterator[FieldError]:
+    """Reports differences that one edit cannot make, each at the narrowest field.
+
+    A set that requires a lost level may change those constraints, and its binding.
+    """
     old, new = previous.template, accepted.template
     yield from _startup_type(old, new)
     yield from list(_clique_schedulers(previous, accepted)) or _schedulers(previous, accepted)
-    pairs = fields.counterparts(old, new)
-    constraints = [problem for pair in pairs for problem in topology.constraint_change(*pair)]
-    yield from constraints or topology.binding_change(old, new)
+    pairs, lost = fields.counterparts(old, new), lost_levels(old, environment)
+    constraints = [p for pair in pairs for p in topology.constraint_change(*pair, lost)]
+    yield from constraints if constraints or lost else topology.binding_change(old, new)
     yield from clashes_with_removed(old, new)
 
 

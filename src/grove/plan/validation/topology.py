@@ -2,12 +2,14 @@
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 
+from grove.api import labels
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
 from grove.api.topology import DEFAULT_BINDING, BindingSpec, Pack, TopologyConstraint
 from grove.plan.core import fields
 from grove.plan.core.fields import FieldError, TemplateLevel, repeats, unchanged, unchecked
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment, Schedulers
+from grove.plan.model.lost_levels import required_anywhere
 from grove.plan.model.topology import binding_of, constraints_of, domains_of, named_binding
 
 _FIELD = "topologyConstraint"
@@ -26,7 +28,9 @@ def check_constraints(
         conflicts = list(_name_conflicts(template))
         yield from conflicts
         bound = previous.template if previous and binding_of(previous.template) == name else None
-        paths = {f"{path}.{_FIELD}" for path in fields.added_or_moved(bound, template)}
+        pairs = fields.counterparts(bound, template) if bound else ()
+        changed = {path for path, old, new in pairs if _replaces_required(old, new)}
+        paths = {f"{path}.{_FIELD}" for path in fields.added_or_moved(bound, template) | changed}
         fresh = {path: c for path, c in constraints_of(template) if path in paths}
         if fresh and not conflicts:
             problems = _in_this_cluster(template, fresh, name, environment)
@@ -63,9 +67,19 @@ def _across_schedulers(accepted: AcceptedTemplate) -> Iterator[FieldError]:
             yield FieldError(path, f"{cause}, if it can place by topology at all", fatal=False)
 
 
-def constraint_change(path: str, old: TemplateLevel, new: TemplateLevel) -> Iterator[FieldError]:
-    """Constraints are immutable, since placed pods cannot move."""
-    return unchanged(f"{path}.{_FIELD}", _describe(old), _describe(new))
+def constraint_change(
+    path: str, old: TemplateLevel, new: TemplateLevel, lost: Container[str]
+) -> Iterator[FieldError]:
+    """A constraint is immutable, since placed pods cannot move, unless it requires a lost level."""
+    if (_pack(old).required or "") not in lost:
+        yield from unchanged(f"{path}.{_FIELD}", _describe(old), _describe(new))
+
+
+def _replaces_required(old: TemplateLevel, new: TemplateLevel) -> bool:
+    """Whether a constraint names another level in place of one that it required."""
+    before, after = _pack(old), _pack(new)
+    added = {after.required, after.preferred} - {before.required, before.preferred, None}
+    return bool(before.required and added)
 
 
 def binding_change(old: SetTemplate, new: SetTemplate) -> Iterator[FieldError]:
@@ -198,22 +212,41 @@ def level_problems(spec: BindingSpec) -> Iterator[FieldError]:
     yield from repeats((f"{path}.key", level.key) for path, level in levels)
 
 
+def refusals(old: BindingSpec, new: BindingSpec | None, users: Mapping[str, SetTemplate]) -> str:
+    """Why an edit or deletion of a binding must be refused, or nothing. See `consequences`."""
+    lost = {level.domain for level in old.levels if not (new and new.key_of(level.domain))}
+    needs = {name: lost & required_anywhere(template) for name, template in users.items()}
+    if not (names := sorted(name for name, levels in needs.items() if levels)):
+        return ""
+    levels = ", ".join(sorted(set[str]().union(*needs.values())))
+    return (
+        f"level {levels} is required by {_listed(names)}, whose new pods would stay gated; delete "
+        f"those sets first, or annotate the binding with {labels.ALLOW_LEVEL_REMOVAL}=true"
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _SETS_NAMED} more" if len(names) > _SETS_NAMED else ""
+    return f"PodCliqueSet {', '.join(names[:_SETS_NAMED])}{more}"
+
+
 def consequences(
     old: BindingSpec, new: BindingSpec | None, users: Mapping[str, SetTemplate]
 ) -> Iterator[str]:
     """Warns about an edit or deletion of a binding. `users` are the sets that use it, by name."""
     affected: dict[str, list[str]] = {}
     for name, template in sorted(users.items()):
-        if effect := _effect(old, new, domains_of(template)):
+        if effect := _effect(old, new, template):
             affected.setdefault(effect, []).append(name)
-    for effect, names in affected.items():
-        more = f" and {len(names) - _SETS_NAMED} more" if len(names) > _SETS_NAMED else ""
-        yield f"{effect}, for PodCliqueSet {', '.join(names[:_SETS_NAMED])}{more}"
+    yield from (f"{effect}, for {_listed(names)}" for effect, names in affected.items())
 
 
-def _effect(old: BindingSpec, new: BindingSpec | None, used: Sequence[str]) -> str | None:
+def _effect(old: BindingSpec, new: BindingSpec | None, template: SetTemplate) -> str | None:
+    used, required = domains_of(template), required_anywhere(template)
     before = [level.domain for level in old.levels if level.domain in used]
     if lost := [domain for domain in before if new is None or new.key_of(domain) is None]:
+        if needed := [domain for domain in lost if domain in required]:
+            return f"new pods that require {', '.join(needed)} will stay gated"
         return f"new pods will no longer be packed by {', '.join(lost)}"
     if new is None:
         return None

@@ -14,7 +14,8 @@ from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Create, Delete, Plan, Update, Write, merge_patch
 from grove.plan.model.backend import PodMutation
 from grove.plan.model.environment import Environment
-from grove.plan.model.location import location_of
+from grove.plan.model.location import component_of, location_of
+from grove.plan.model.lost_levels import lacks_level
 from grove.plan.model.pod_choice import choose_pods
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique
@@ -66,7 +67,7 @@ def plan_pods(
     reserved = set(surge_of(clique).indices)
 
     # A container reads its rank when it starts, so a pod whose rank has moved is replaced.
-    surplus += [kept.pop(index) for index in list(kept) if _has_moved(kept[index], clique)]
+    surplus += [kept.pop(index) for index in _with_moved_rank(resolved, clique, kept)]
 
     if most is not None:
         gated = sorted((index for index, pod in kept.items() if pod.gated), reverse=True)
@@ -140,6 +141,14 @@ def _source_of_extra(resolved: ResolvedSet, clique: PodClique, index: int) -> Po
     if not (revision and location and template):
         return clique
     return on_revision(location, template, clique, revision)
+
+
+def _with_moved_rank(resolved: ResolvedSet, clique: PodClique, pods: dict[int, Pod]) -> list[int]:
+    """The indices of the pods to replace. They stay while their successors would stay gated."""
+    component = component_of(resolved, clique) if resolved.lost_levels else None
+    if component and lacks_level(resolved, component):
+        return []
+    return [index for index, pod in pods.items() if _has_moved(pod, clique)]
 
 
 def _has_moved(pod: Pod, clique: PodClique) -> bool:

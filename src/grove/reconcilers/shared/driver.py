@@ -156,7 +156,8 @@ class Driver:
 
     def sets_bound_to(self, binding: str) -> Mapping[str, SetTemplate]:
         """The templates that use a binding, by the namespace and name of their set."""
-        return {str(key_of(pcs)): pcs.spec.template for pcs in self.view.sets_bound_to[binding]}
+        staying = (pcs for pcs in self.view.sets_bound_to[binding] if not pcs.metadata.terminating)
+        return {str(key_of(pcs)): pcs.spec.template for pcs in staying}
 
     async def look_for_binding(self, name: str) -> None:
         """Reads a binding from the API server, since one applied with a set may not be cached."""

@@ -1,7 +1,7 @@
 """Admits the kinds that users edit: PodCliqueSets and ClusterTopologyBindings.
 
-Sets are defaulted and validated. Bindings are validated, with a warning when one that sets use
-changes or is deleted.
+Sets are defaulted and validated. Bindings are validated, and keep the levels that sets require.
+Any other change to one that sets use gets a warning.
 """
 
 import asyncio
@@ -12,11 +12,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from grove.api import kinds
+from grove.api import kinds, labels
 from grove.api.base import Manifest
 from grove.api.config_file import describe_errors
 from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet, SetTemplate, UpdateStrategy
-from grove.api.topology import BindingSpec
+from grove.api.topology import DEFAULT_BINDING, BindingSpec
 from grove.plan.core import fields
 from grove.plan.core.defaults import effective_template, with_defaults
 from grove.plan.core.fields import FieldError
@@ -25,14 +25,21 @@ from grove.plan.model.environment import Environment
 from grove.plan.model.topology import binding_of
 from grove.plan.validation import ValidationResult, bounded, validate_set
 from grove.plan.validation.downtime import LiveSizes, check_downtime, live_sizes
-from grove.plan.validation.topology import check_binding, consequences, old_spellings
+from grove.plan.validation.topology import check_binding, consequences, old_spellings, refusals
+from grove.plan.workload.pod_manifest import part_of
 from grove.runtime.client import Client
 from grove.runtime.objects import key_of
 from grove.webhooks.admission import ClusterState
 from grove.webhooks.admission.access import added_references, check_access
 from grove.webhooks.admission.dry_run import check_pod_specs
 from grove.webhooks.admission.schemas import embedded_problems, read, shape_problems, size_problems
-from grove.webhooks.protocol import AdmissionRequest, AdmissionResponse, MalformedRequest, invalid
+from grove.webhooks.protocol import (
+    AdmissionRequest,
+    AdmissionResponse,
+    MalformedRequest,
+    invalid,
+    refused,
+)
 
 
 class SetAdmission:
@@ -232,8 +239,19 @@ class BindingAdmission:
         if errors := [problem for problem in problems if problem.fatal]:
             return invalid(request, request.name[:253], errors, warnings)
         if old and environment.topology.enabled:
-            warnings += consequences(old, new, self._cluster.sets_bound_to(_binding_name(request)))
+            name = _binding_name(request)
+            users = self._cluster.sets_bound_to(name)
+            if new is None and name == DEFAULT_BINDING:  # The configuration may bring it back.
+                new = environment.topology.implied_binding
+            if not _allows_removal(request) and (cause := refusals(old, new, users)):
+                return refused(403, "Forbidden", cause)
+            warnings += consequences(old, new, users)
         return AdmissionResponse(warnings=warnings)
+
+
+def _allows_removal(request: AdmissionRequest) -> bool:
+    annotations = part_of(request.object or request.old_object, "metadata", "annotations")
+    return annotations.get(labels.ALLOW_LEVEL_REMOVAL) == "true"
 
 
 def _binding_name(request: AdmissionRequest) -> str:
