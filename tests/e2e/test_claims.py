@@ -101,6 +101,44 @@ async def test_a_domain_outlasts_its_pods_and_no_more_at_scale_in_zero_and_delet
         await ns.has_exactly(kind, [])
 
 
+async def is_owned_by(ns, name, *expected):
+    references = (await ns.get(DOMAIN, name))["metadata"].get("ownerReferences", ())
+    assert sorted(each["kind"] for each in references) == list(expected)
+
+
+async def test_foreground_deletion_spares_the_domains_of_draining_pods_and_leaks_none(ns):
+    await ns.deploy(linked("group-replica"))
+    names, pods = ["app-0-g-0-x", "app-0-g-1-x"], uids(await ns.pods())
+    # Go Grove and earlier releases give a domain no owner but the set.
+    references = (await ns.get(DOMAIN, names[1]))["metadata"]["ownerReferences"]
+    earlier = [each for each in references if each["kind"] == kinds.SET.kind]
+    await ns.patch(DOMAIN, names[1], {"metadata": {"ownerReferences": earlier}})
+    await eventually(lambda: is_owned_by(ns, names[1], "Namespace", "PodCliqueSet"))
+    assert uids(await ns.pods()) == pods
+
+    async with terminating_slowly(ns, "app-0-g-1-w-0") as deleted:
+        await ns.kubectl("delete", "pcs/app", "--cascade=foreground", "--wait=false")
+        await deleted()
+        await eventually(lambda: is_owned_by(ns, names[1], "Namespace"))
+        await intact(ns, DOMAIN, names[1:])
+        await ns.has_exactly(kinds.CLAIM_TEMPLATE, names[1:])
+        await ns.progress("app", "Reconciling", f"its pods to leave ComputeDomain {names[1]}")
+    for kind in (kinds.SET, DOMAIN, CLAIM, kinds.CLAIM_TEMPLATE, *GENERATED):
+        await ns.has_exactly(kind, [])
+
+
+async def test_a_domain_goes_after_its_pods_even_if_the_sets_finalizer_is_removed(ns):
+    await ns.deploy(linked())
+
+    async with terminating_slowly(ns, "app-0-g-1-w-0") as deleted:
+        await ns.delete(kinds.SET, "app")
+        await deleted()
+        await ns.patch(kinds.SET, "app", {"metadata": {"finalizers": None}})
+        await eventually(lambda: is_owned_by(ns, "app-0-x", "Namespace"))
+        await intact(ns, DOMAIN, ["app-0-x"])
+    await ns.has_exactly(DOMAIN, [])
+
+
 async def test_a_deleted_domain_comes_back_and_an_orphaned_one_is_adopted(ns):
     await ns.deploy(linked("clique"))
     names = ["app-0-g-0-w-x", "app-0-g-1-w-x"]
@@ -116,7 +154,7 @@ async def test_a_deleted_domain_comes_back_and_an_orphaned_one_is_adopted(ns):
 
     async def adopted():
         owners = (await ns.get(DOMAIN, names[1]))["metadata"].get("ownerReferences", ())
-        return [each["uid"] for each in owners] == [stored["metadata"]["uid"]]
+        return [o["uid"] for o in owners if o.get("controller")] == [stored["metadata"]["uid"]]
 
     await eventually(adopted)
     assert (uids(await ns.list(DOMAIN)), uids(await ns.pods())) == (second, uids(pods))

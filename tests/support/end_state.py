@@ -5,6 +5,7 @@ import json
 from grove.api import kinds, labels
 from grove.backends.kai.objects import POD_GROUP
 from grove.features.mnnvl import COMPUTE_DOMAIN
+from grove.runtime.objects import Key
 from tests.support.manifests import ZONE
 from tests.support.namespace import GENERATED
 
@@ -21,6 +22,8 @@ async def end_state(ns):
         obj["metadata"]["uid"]: obj.get("spec", {}).get("hostname", obj["metadata"]["name"])
         for obj in objects
     }
+    namespace = await ns.api(kinds.NAMESPACE).get(Key("", ns.name))
+    names[namespace["metadata"]["uid"]] = ns.name
     state = {
         f"{obj['kind']} {names[obj['metadata']['uid']]}": _essence(obj, names) for obj in objects
     }

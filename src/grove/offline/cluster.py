@@ -168,7 +168,16 @@ class Cluster:
         for child_kind, key in self._dependents.pop(uid, ()):
             child = self.stores[child_kind].get(key)
             if cascade and child and controller_uid(child) == uid:
-                self.delete(child_kind, child)
+                self._collect(child_kind, child, uid)
+
+    def _collect(self, kind: Kind, obj: Object, owner_uid: str) -> None:
+        """An object that has another owner loses only its reference to the one that is gone."""
+        if len(obj.metadata.owner_references) == 1:
+            self.delete(kind, obj)
+            return
+        references = self.manifest(kind, obj)["metadata"]["ownerReferences"]
+        others = [reference for reference in references if reference["uid"] != owner_uid]
+        self.patch(kind, obj, {"metadata": {"ownerReferences": others}})
 
     def _put(self, kind: Kind, manifest: Manifest) -> Object:
         self.version += 1

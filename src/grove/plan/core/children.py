@@ -123,6 +123,13 @@ def adoption(owner: Owner, kind: Kind, orphan: ObjectMeta) -> Write:
     return Update(kind, orphan, {"metadata": _adoption_patch(owner, orphan)})
 
 
+def with_second_owner(references: Iterable[OwnerReference], owner: Owner) -> list[Manifest]:
+    """References that include one to `owner`, in place of any other of its kind."""
+    kind, metadata = owner.kind, owner.metadata
+    added = OwnerReference(kind.api_version, kind.kind, metadata.name, metadata.uid)
+    return [_reference(ref) for ref in (*(r for r in references if r.kind != kind.kind), added)]
+
+
 def owned(owner: ObjectMeta, objects: Iterable[T]) -> dict[str, T]:
     """By name, the objects that `owner` controls and that are not being deleted."""
     return {

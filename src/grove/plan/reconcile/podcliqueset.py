@@ -22,7 +22,7 @@ from grove.plan.model.resolved import ResolvedSet, replaces_all
 from grove.plan.reconcile.caches import Aggregators, LayoutCache
 from grove.plan.reconcile.context import RECHECK, Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Compute, Event, Get, Outcome, Steps, When
-from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, itself
+from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, itself, ownership_changed
 from grove.plan.recovery import restore
 from grove.plan.resources import CliqueOrGroup, awaited, metadata_writes, teardown, teardown_status
 from grove.plan.status import aggregate
@@ -113,6 +113,10 @@ class SetReconciler(Reconciler[Key]):
             Trigger("revision", view.revisions, by(set_key_of)),
             Trigger("clique", view.cliques, self._aggregators.invalidate, delay=debounce),
             Trigger("group", view.groups, self._aggregators.invalidate, delay=debounce),
+            *(
+                Trigger("orphan", store, by(_set_if_orphaned), ownership_changed, delay=DEBOUNCE)
+                for store in (view.groups, view.cliques, view.pods)
+            ),
             Trigger("unused template", view.pods, self._with_unused_template, delay=DEBOUNCE),
             Trigger("troubled gang", view.pod_gangs, by(_set_if_troubled), delay=DEBOUNCE),
             Trigger("child error", self.context.set_errors.changed, itself, delay=DEBOUNCE),
@@ -151,8 +155,16 @@ class SetReconciler(Reconciler[Key]):
             yield from self.set_status(owner, pcs.status, status)
 
     def _deletion_awaits(self, pcs: PodCliqueSet, accepted: AcceptedTemplate | None) -> str | None:
-        resources, key = self.view.resources_of, key_of(pcs)
-        return awaited(pcs.metadata, accepted, lambda k: resources[k][key], self.view.environment)
+        view, key = self.view, key_of(pcs)
+        indexes = (view.groups_of, view.cliques_of, view.orphaned_pods_by_set)
+        parts = (obj for index in indexes for obj in index[key]) if pcs.metadata.terminating else ()
+        return awaited(
+            pcs.metadata,
+            accepted,
+            lambda kind: view.resources_of[kind][key],
+            view.environment,
+            has_orphans=any(map(_set_if_orphaned, parts)),
+        )
 
     # Revisions.
 
@@ -298,6 +310,10 @@ class SetReconciler(Reconciler[Key]):
         if aggregate.would_miss_replicas(old, new, label, pods, status.available_replicas):
             return status.model_copy(update={"hpa_pod_selector": old}), self.now() + RECHECK
         return status, None
+
+
+def _set_if_orphaned(part: Object) -> Key | None:
+    return None if part.metadata.controller or part.metadata.terminating else set_key_of(part)
 
 
 def _set_if_moving(component: CliqueOrGroup) -> Key | None:

@@ -8,7 +8,7 @@ from grove.api import kinds
 from grove.api.base import entries_of
 from grove.api.core import Pod
 from grove.api.kinds import Kind
-from grove.api.meta import ObjectMeta, Owner
+from grove.api.meta import Object, ObjectMeta, Owner
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet
 from grove.plan import resources
@@ -37,6 +37,8 @@ class ResourceReconciler(Reconciler[ScopeKey]):
         # By original resource, then by the name that the pod refers to and the pod's UID.
         self._users: dict[tuple[Kind, Key], dict[tuple[str, str], Pod]] = {}
         self.view.pods.subscribe(self._track_users)
+        guarded = (self.view.stores[f.kind] for f in self._features if f.finalizer)
+        self._unprotected_in = [store.index(_namespace_if_no_owner) for store in guarded]
 
     def reconcile(self, key: ScopeKey, outcome: Outcome) -> Steps[When | None]:
         set_key, times, troubles = self.set_of(key), [], []
@@ -66,6 +68,7 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             Trigger("deleted set", view.sets, in_use(self._of_deleted_set)),
             Trigger("set replicas", self.sets.replicas_changed, in_use(self._scopes_in)),
             Trigger("set templates", self.sets.templates_changed, in_use(self._scopes_of_set)),
+            Trigger("namespace", view.stores[kinds.NAMESPACE], self._unprotected),
             Trigger("cluster", view.cluster_changed, in_use(self._failing)),
             *(Trigger("resource", store, by(keys.scope_key_of), edited) for store in stores),
         ]
@@ -105,7 +108,17 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             found = self._users_by_name(feature.kind, original).get(name, ())
             return [pod for pod in found if not state.leaving or keys.set_key_of(pod) == set_key]
 
-        return ResourceSync(feature, state.owner(feature), wanted, live, users, lineages)
+        namespace = view.stores[kinds.NAMESPACE].get(Key("", key.namespace))
+        return ResourceSync(
+            feature,
+            state.owner(feature),
+            wanted,
+            live,
+            users,
+            lineages,
+            namespace.metadata if namespace else None,
+            set_is_gone=pcs is None,
+        )
 
     def _lineage(self, feature: Feature, original: Key) -> Lineage:
         existing = self.view.with_replacements(feature.kind, original)
@@ -125,7 +138,7 @@ class ResourceReconciler(Reconciler[ScopeKey]):
         # With no owner there are only finalizers to remove, which takes none.
         owner = sync.owner or Owner(kinds.SET, ObjectMeta(key.set_name, key.namespace))
         yield Apply(owner, sync.removals(self.now()), code("DELETE"))
-        yield Apply(owner, sync.repairs(), code("SYNC"))
+        yield Apply(owner, list(sync.protections()) or sync.repairs(), code("SYNC"))
         yield Apply(owner, self._outdated_pods(sync))
 
         kind, missing = feature.kind.kind, sync.missing
@@ -222,8 +235,13 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             yield from _scopes_of(child for child in children if isinstance(child, CliqueOrGroup))
 
     def _of_deleted_set(self, change: Change[PodCliqueSet]) -> Iterator[ScopeKey | None]:
-        if change.new and change.new.metadata.terminating:
-            yield from self._scopes_of_set(key_of(change.new))
+        if change.new is None or change.new.metadata.terminating:
+            yield from self._scopes_of_set(key_of(change.objects[-1]))
+
+    def _unprotected(self, change: Change[Object]) -> Iterator[ScopeKey | None]:
+        """A new namespace may reach the view after the resources in it."""
+        for index in self._unprotected_in:
+            yield from map(keys.scope_key_of, index[change.objects[-1].metadata.name])
 
     def _scopes_in(self, replicas: list[Replica]) -> Iterator[ScopeKey]:
         for replica in replicas:
@@ -241,6 +259,11 @@ class ResourceReconciler(Reconciler[ScopeKey]):
         for pcs in self.view.sets:
             sources = self.context.set_errors.sources(key_of(pcs))
             yield from (source for source in sources if isinstance(source, ScopeKey))
+
+
+def _namespace_if_no_owner(resource: Object) -> str | None:
+    owners = (reference.kind for reference in resource.metadata.owner_references)
+    return None if kinds.NAMESPACE.kind in owners else resource.metadata.namespace
 
 
 def _scopes_of(children: Iterable[CliqueOrGroup]) -> Iterator[ScopeKey]:

@@ -1,7 +1,11 @@
 """Creates and deletes pod resources: the ResourceClaims and ComputeDomains that pods refer to.
 
 Features say which resources each scope wants. A resource is created before its pods, and deleted
-after the last of them has left."""
+after the last of them has left.
+
+A resource with a finalizer stops working as soon as it is deleted. Its namespace is its second
+owner, which keeps the garbage collector from deleting it with the set: the collector then only
+removes the reference to the set. Grove deletes the resource, even if the set is gone by then."""
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -18,7 +22,7 @@ from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core import conditions, incarnations
-from grove.plan.core.children import adoption, new_manifest, owned, without
+from grove.plan.core.children import adoption, new_manifest, owned, with_second_owner, without
 from grove.plan.core.conditions import Blocker, ConditionUpdate, Reason, progressing
 from grove.plan.core.indices import Indices
 from grove.plan.core.keys import kind_of, set_replica_of
@@ -137,6 +141,8 @@ class ResourceSync:
     users: Callable[[str], Collection[Pod]] = field(default=lambda _: ())
     lineages: Sequence[Lineage] = ()
     """Of the wanted resources, if pods can hold them."""
+    namespace: ObjectMeta | None = None
+    set_is_gone: bool = False
 
     @cached_property
     def missing(self) -> list[PodResource]:
@@ -169,6 +175,16 @@ class ResourceSync:
             elif finalizer:
                 yield from finalizer_writes(Owner(kind, live), finalizer)
 
+    def protections(self) -> Iterator[Write]:
+        """Adds the second owner, also to a resource that only waits for its pods to leave."""
+        if not (self._second_owner and self.owner) or self.owner.metadata.terminating:
+            return
+        for live in filter(self._owns, self.live.values()):
+            uids = (reference.uid for reference in live.owner_references)
+            if not live.terminating and self._second_owner.metadata.uid not in uids:
+                references = with_second_owner(live.owner_references, self._second_owner)
+                yield Update(self.feature.kind, live, {"metadata": {"ownerReferences": references}})
+
     def removals(self, now: datetime) -> Iterator[Write]:
         kind, wanted = self.feature.kind, {resource.name for resource in self.wanted}
         needless = {name for lineage in self.lineages for name in lineage.needless}
@@ -179,7 +195,7 @@ class ResourceSync:
                 yield from finalizer_writes(Owner(kind, live), finalizer) if finalizer else ()
             elif name in wanted:
                 yield from self._outdated_pods(live)
-            elif self._owns(live) and (name in needless or not self._is_in_use(name, now)):
+            elif self._may_delete(live) and (name in needless or not self._is_in_use(name, now)):
                 # The precondition protects a resource that has just been orphaned on purpose.
                 yield Delete(kind, live, if_unchanged=True)
 
@@ -197,6 +213,15 @@ class ResourceSync:
             older = pod.metadata.creation_timestamp < live.creation_timestamp
             if older and pod.live and pod.status.phase == "Pending":
                 yield Delete(kinds.POD, pod.metadata, if_unchanged=True)
+
+    @property
+    def _second_owner(self) -> Owner | None:
+        is_due = self.feature.finalizer is not None
+        return Owner(kinds.NAMESPACE, self.namespace) if is_due and self.namespace else None
+
+    def _may_delete(self, live: ObjectMeta) -> bool:
+        is_left = self.feature.finalizer is not None and live.controller is None
+        return self._owns(live) or (is_left and (self.owner is not None or self.set_is_gone))
 
     def _owns(self, live: ObjectMeta) -> bool:
         return self.owner is not None and live.controlled_by(self.owner.metadata)
@@ -219,7 +244,10 @@ class ResourceSync:
             "annotations": given.get("annotations"),
             "finalizers": list(filter(None, [self.feature.finalizer])),
         }
-        return new_manifest(owner, self.feature.kind, metadata, spec=template.get("spec"))
+        manifest = new_manifest(owner, self.feature.kind, metadata, spec=template.get("spec"))
+        if self._second_owner:
+            manifest["metadata"]["ownerReferences"] += with_second_owner((), self._second_owner)
+        return manifest
 
 
 def _uses(pod: Pod, now: datetime) -> bool:
@@ -232,8 +260,14 @@ def awaited(
     accepted: AcceptedTemplate | None,
     resources: Callable[[Kind], Iterable[Object]],
     environment: Environment,
+    *,
+    has_orphans: bool = False,
 ) -> str | None:
-    """What a set's deletion must wait for, if anything. `resources` lists those with its labels."""
+    """What a set's deletion must wait for, if anything. `resources` lists those with its labels.
+
+    A resource loses its controller in a foreground deletion, and in one that orphans. After the
+    latter the set `has_orphans`, whose pods are never going to leave.
+    """
     for feature in () if is_orphaning(metadata) else environment.features:
         if feature.finalizer is None:
             continue
@@ -242,7 +276,8 @@ def awaited(
         if unanswered and accepted and feature.is_used_by(accepted):
             return f"the API server to list {feature.kind.resource}"
         for live in (resource.metadata for resource in resources(feature.kind)):
-            if live.controlled_by(metadata) and feature.finalizer in live.finalizers:
+            is_let_go = metadata.terminating and not (live.controller or has_orphans)
+            if (is_let_go or live.controlled_by(metadata)) and feature.finalizer in live.finalizers:
                 return f"its pods to leave {feature.kind.kind} {live.name}"
     return None
 
