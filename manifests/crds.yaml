@@ -3260,7 +3260,7 @@ spec:
                   properties:
                     reason:
                       description: TopologyLevel, Predecessor, BaseGang, OtherScheduler, UpdateStep, Incomplete,
-                        Scheduler or Room.
+                        Scheduler, Quota or Room.
                       type: string
                     message:
                       description: What the pods wait for.

@@ -241,6 +241,10 @@ rules:
   - topologies.kai.scheduler
   - podgroups.scheduling.volcano.sh
   - queues.scheduling.volcano.sh
+  - workloads.kueue.x-k8s.io
+  - localqueues.kueue.x-k8s.io
+  - resourceflavors.kueue.x-k8s.io
+  - workloadpriorityclasses.kueue.x-k8s.io
   verbs:
   - list
   - watch
@@ -334,6 +338,32 @@ rules:
   - scheduling.volcano.sh
   resources:
   - queues
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - workloads
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - workloads/status
+  verbs:
+  - patch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - localqueues
+  - resourceflavors
+  - workloadpriorityclasses
   verbs:
   - list
   - watch

@@ -97,7 +97,7 @@ def test_empty_and_zero_select_the_default(text):
         (b"leaderElection: {leaseDuration: 15}", "leaseDuration: '15' is not a duration"),
         (b"leaderElection: {enabled: true, leaseDuration: 5s}", "longer than renewDeadline"),
         (b"leaderElection: {enabled: true, retryPeriod: 9s}", "1.2 times retryPeriod"),
-        (b"scheduler: {profiles: [{name: kueue}]}", "scheduler.profiles[0].name: should be"),
+        (b"scheduler: {profiles: [{name: yunikorn}]}", "scheduler.profiles[0].name: should be"),
         (b"scheduler: {profiles: [{}]}", "scheduler.profiles[0].name: is required"),
         (b"scheduler: {profiles: [{name: volcano}, {name: volcano}]}", "listed twice"),
         (b"scheduler: {defaultProfileName: volcano}", "'volcano' is not in profiles"),

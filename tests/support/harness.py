@@ -7,7 +7,7 @@ key is reconciled once more and must write nothing, so that a missed wake-up fai
 from collections import Counter
 from functools import partial
 
-from grove.api import kinds
+from grove.api import kinds, kueue
 from grove.offline.driver import Driver
 from grove.plan.core.keys import GangKey, Replica, ScopeKey, gang_key_of, scope_key_of, set_key_of
 from grove.plan.reconcile.placement import CYCLE
@@ -156,7 +156,8 @@ class Harness(Driver):
         for clique in filter(set_key_of, view.cliques):
             yield "clique", key_of(clique)
             yield "resources", ScopeKey(*set_key_of(clique), kinds.CLIQUE, clique.metadata.name)
-        gangs = dict.fromkeys(map(gang_key_of, (*view.cliques, *view.pod_gangs)))
+        workloads = view.stores[kueue.WORKLOAD]
+        gangs = dict.fromkeys(map(gang_key_of, (*view.cliques, *view.pod_gangs, *workloads)))
         yield from (("gang", key) for key in gangs if key)
         scopes = (scope_key_of(obj) for store in view.resource_stores.values() for obj in store)
         yield from (("resources", key) for key in scopes if key)

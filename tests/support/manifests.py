@@ -158,6 +158,11 @@ def on_volcano(*cliques, queue=None, **fields):
     return pcs(*(on("volcano", each) for each in cliques), metadata=metadata, **fields)
 
 
+def on_kueue(*cliques, queue="team", labels=None, **fields):
+    labels = ({"kueue.x-k8s.io/queue-name": queue} if queue else {}) | (labels or {})
+    return pcs(*(on("kueue", each) for each in cliques), metadata={"labels": labels}, **fields)
+
+
 def on_lpx(*cliques, **fields):
     return pcs(*(on(LPX, entry) for entry in cliques), **fields)
 

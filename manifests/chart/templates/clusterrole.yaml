@@ -96,6 +96,10 @@ rules:
       - topologies.kai.scheduler
       - podgroups.scheduling.volcano.sh
       - queues.scheduling.volcano.sh
+      - workloads.kueue.x-k8s.io
+      - localqueues.kueue.x-k8s.io
+      - resourceflavors.kueue.x-k8s.io
+      - workloadpriorityclasses.kueue.x-k8s.io
     verbs: [list, watch]
   {{- if include "grove.autoCertificates" . }}
   # To write each caBundle.
@@ -147,6 +151,16 @@ rules:
     verbs: {{ $manage }}
   - apiGroups: [scheduling.volcano.sh]
     resources: [queues]
+    verbs: [list, watch]
+  # Also without the profile kueue: a namespace's default LocalQueue applies to every set in it.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: {{ $manage }}
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads/status]
+    verbs: [patch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [localqueues, resourceflavors, workloadpriorityclasses]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

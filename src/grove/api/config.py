@@ -12,7 +12,7 @@ from grove.api.disruption import DisruptionBudget
 from grove.api.scalars import parse_duration, why_no_share
 from grove.api.topology import DOMAIN_PATTERN, KEY_PATTERN, BindingSpec, TopologyLevel
 
-SchedulerName = Literal["default-scheduler", "kai-scheduler", "volcano", "lpx-scheduler"]
+SchedulerName = Literal["default-scheduler", "kai-scheduler", "volcano", "lpx-scheduler", "kueue"]
 DEFAULT_SCHEDULER: Final = "default-scheduler"
 LEASE_NAME = "grove-operator-leader-election"
 _LABEL_VALUE = "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"

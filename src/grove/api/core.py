@@ -65,6 +65,7 @@ class Toleration(View):
     operator: str = "Equal"
     value: str = ""
     effect: str = ""
+    toleration_seconds: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -72,6 +72,7 @@ LAST_MOVE = "grove.io/last-move"
 ROSTER = "grove.io/roster"
 PLACEMENT = "grove.io/placement"
 HELD = "grove.io/held-until-it-fits"
+QUEUE = "grove.io/queue"
 FIRST_COMPONENT = "grove.io/first-component"
 HELD_REPLICAS = "grove.io/held-replicas"
 SETTLED = "grove.io/settled-generation-hash"
@@ -111,6 +112,7 @@ BOOKKEEPING = frozenset(
         CHOSEN_FIELDS,
         FORMATION,
         PLACEMENT,
+        QUEUE,
         FIRST_COMPONENT,
         LAYOUT,
         BASE_REPLICAS,

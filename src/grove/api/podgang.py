@@ -93,6 +93,7 @@ class HoldReason(StrEnum):
     UPDATE_STEP = "UpdateStep"
     INCOMPLETE = "Incomplete"
     SCHEDULER = "Scheduler"
+    QUOTA = "Quota"
     ROOM = "Room"
 
 
@@ -100,8 +101,8 @@ class HoldStatus(Model):
     """One thing that keeps pods of the gang gated."""
 
     reason: str
-    """TopologyLevel, Predecessor, BaseGang, OtherScheduler, UpdateStep, Incomplete, Scheduler or
-    Room."""
+    """TopologyLevel, Predecessor, BaseGang, OtherScheduler, UpdateStep, Incomplete, Scheduler,
+    Quota or Room."""
     message: str
     """What the pods wait for."""
     pod_cliques: Items[str] = []

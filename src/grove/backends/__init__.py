@@ -9,13 +9,14 @@ from grove.api.config import Scheduler, SchedulerProfile
 from grove.api.config_file import describe_errors
 from grove.backends.default_scheduler import DefaultScheduler
 from grove.backends.kai import Kai
+from grove.backends.kueue import Kueue
 from grove.backends.lpx import Lpx
 from grove.backends.volcano import Volcano
 from grove.plan.model.backend import Backend
 from grove.plan.model.environment import Schedulers
 
 BACKENDS: dict[str, type[Backend]] = {
-    backend.name: backend for backend in (DefaultScheduler, Kai, Volcano, Lpx)
+    backend.name: backend for backend in (DefaultScheduler, Kai, Volcano, Lpx, Kueue)
 }
 
 
@@ -27,7 +28,9 @@ def select(config: Scheduler) -> Schedulers:
     unlisted = {name: backend(backend.Settings()) for name, backend in BACKENDS.items()}
     listed = {str(profile.name): _backend(profile) for profile in config.enabled_profiles}
     default, allow_disjoint = config.default_profile_name, config.allow_disjoint_schedulers
-    return Schedulers(unlisted | listed, list(listed), default, allow_disjoint)
+    backends = unlisted | listed
+    backends[Kueue.name] = Kueue(backends[Kueue.name].settings, backends[DefaultScheduler.name])
+    return Schedulers(backends, list(listed), default, allow_disjoint)
 
 
 def _backend(profile: SchedulerProfile) -> Backend:

@@ -9,12 +9,12 @@ from grove.api import labels, names
 from grove.api.core import Pod, by_index
 from grove.api.meta import Object
 from grove.api.podclique import PodClique
-from grove.api.podgang import PodGang
+from grove.api.podgang import HoldReason, PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.insight.snapshot import Snapshot, grouped, replica_number
 from grove.insight.topology import Address, common
 from grove.insight.units import instance_name, moving_units
-from grove.plan.core.conditions import WAITING_FOR_ROOM
+from grove.plan.core.conditions import WAITING_FOR_ROOM, Reason
 from grove.plan.core.indices import Indices
 from grove.plan.core.keys import Replica, group_replica_of
 from grove.plan.core.layouts import Role, components_of
@@ -98,6 +98,8 @@ def note_gangs(root: Entry, pod_gangs: Iterable[PodGang]) -> None:
         if entry.kind is EntryKind.GANG and (pod_gang := by_name.get(entry.name)):
             status = pod_gang.status
             state = WAITING_FOR_ROOM if status.says(WAITING_FOR_ROOM) else status.phase
+            if any(hold.reason == HoldReason.QUOTA for hold in status.holds):
+                state = Reason.WAITING_FOR_QUOTA.value
             entry.state = state if entry.desired else _EMPTY
             entry.scheduler = pod_gang.metadata.labels.get(labels.SCHEDULER)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from grove.api import kinds
+from grove.api import kinds, kueue
 from grove.api.base import Manifest
 from grove.api.core import Builtin, Node, Pod, Stateful
 from grove.api.devices import DeviceClass, ResourceSlice
@@ -45,6 +45,7 @@ MODELS: dict[Kind, type[Any]] = {
     kinds.DEVICE_CLASS: DeviceClass,
     kinds.RESOURCE_SLICE: ResourceSlice,
     kinds.POD_BUDGET: PodDisruptionBudget,
+    **kueue.MODELS,
 }
 FIRST_VERSION = 2**63
 """Above any API server's, so that a write is newer than every object that was added."""

@@ -9,7 +9,7 @@ from prometheus_client import REGISTRY, Histogram, Metric
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from grove.api import kinds, labels
+from grove.api import kinds, kueue, labels
 from grove.api.config import Controllers
 from grove.api.core import Builtin
 from grove.api.podgang import PodGang
@@ -22,7 +22,7 @@ from grove.plan.status.gang import phase_reason
 from grove.reconcilers.shared.driver import Driver
 from grove.reconcilers.shared.informers import MANAGED
 from grove.reconcilers.shared.reporting import duration_histogram
-from grove.runtime.api import Api
+from grove.runtime.api import Api, Selector
 from grove.runtime.client import Client
 from grove.runtime.controller import Controller
 from grove.runtime.informer import Informer
@@ -36,6 +36,9 @@ def informers(client: Client, environment: Environment) -> Iterator[Informer[Any
     yield Informer(Api(client, kinds.GANG, PodGang))
     for backend in environment.schedulers.backends.values():
         yield from (OptionalInformer(Api(client, k, Builtin), MANAGED) for k in backend.writes)
+    for kind, model in kueue.MODELS.items():
+        selector = MANAGED if kind == kueue.WORKLOAD else Selector()
+        yield OptionalInformer[Any](Api(client, kind, model), selector)
 
 
 def controllers(driver: Driver, settings: Controllers) -> Iterator[Controller[Any]]:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from grove import __version__
-from grove.api import kinds
+from grove.api import kinds, kueue
 from grove.api.crds import DEFINITIONS
 from grove.api.kinds import Kind
 from grove.runtime import errors
@@ -20,6 +20,7 @@ from grove.runtime.manager import Manager
 from grove.runtime.objects import Json, Key
 from grove.sandbox import SandboxError, binaries, nodes, stand_ins
 from grove.sandbox.control_plane import OPERATOR, ControlPlane, private_address
+from grove.sandbox.kueue import Admitter
 from grove.sandbox.nodes import Kubelet
 from grove.sandbox.processes import Process, ProcessGroup
 from grove.sandbox.real_schedulers import MANAGER, RealScheduler
@@ -134,6 +135,10 @@ class Sandbox:
         manager.informers += kubelet.pods, kubelet.nodes, driver.domains
         metrics = stand_ins.MetricsApi(self.client, kubelet)
         manager.controllers += kubelet.controller, driver.controller, metrics.controller
+        if all(scheduler.name != kueue.PROFILE for scheduler in self.real_schedulers):
+            admitter = Admitter(self.client)
+            manager.informers += admitter.informers
+            manager.controllers.append(admitter.controller)
         try:
             async with manager.running() as check_kubelet, AsyncExitStack() as programs:
                 self._checks["kubelet"] = check_kubelet

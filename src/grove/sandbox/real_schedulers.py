@@ -11,6 +11,7 @@ from typing import ClassVar
 
 import yaml
 
+from grove.api import kueue
 from grove.api.kinds import Kind
 from grove.backends import volcano
 from grove.backends.kai import objects as kai
@@ -176,7 +177,6 @@ class Kueue(RealScheduler):
     name, title, variable = "kueue", "Kueue", "KUEUE_ASSETS"
     programs: ClassVar = {"kueue": ("--config=/etc/kueue/config.yaml",)}
     webhook_program = "kueue"
-    _FLAVOR = Kind("kueue.x-k8s.io/v1beta2", "ResourceFlavor", "resourceflavors")
     _QUEUE = Kind("kueue.x-k8s.io/v1beta2", "ClusterQueue", "clusterqueues")
 
     def __init__(self, folder: Path) -> None:
@@ -205,7 +205,7 @@ class Kueue(RealScheduler):
         resources = [{"name": name, "nominalQuota": quota} for name, quota in quotas.items()]
         flavors = [{"name": "default", "resources": resources}]
         groups = [{"coveredResources": list(quotas), "flavors": flavors}]
-        await _apply(client, self._FLAVOR, named)
+        await _apply(client, kueue.FLAVOR, named)
         spec = {"namespaceSelector": {}, "resourceGroups": groups}
         queue = await _apply(client, self._QUEUE, named | {"spec": spec})
         conditions = queue.get("status", {}).get("conditions", ())

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
-from grove.api import kinds
+from grove.api import kinds, kueue
 from grove.api.base import Manifest
 from grove.api.core import Builtin
 from grove.api.kinds import Kind
@@ -48,6 +48,9 @@ def definitions(schedulers: Collection[str]) -> Iterator[Manifest]:
     for backend in (BACKENDS[name] for name in schedulers):
         yield from (definition(kind, "Namespaced") for kind in backend.writes)
         yield from (definition(kind, "Cluster") for kind in backend.reads)
+    if kueue.PROFILE in schedulers:
+        yield from (definition(kind, "Namespaced") for kind in (kueue.WORKLOAD, kueue.LOCAL_QUEUE))
+        yield from (definition(kind, "Cluster") for kind in (kueue.FLAVOR, kueue.PRIORITY_CLASS))
 
 
 def definition(kind: Kind, scope: str) -> Manifest:

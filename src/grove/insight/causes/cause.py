@@ -41,6 +41,7 @@ class Why(StrEnum):
     QUEUE_UNUSABLE = "QueueUnusable"
     CLAIM_TEMPLATE_MISSING = "ClaimTemplateMissing"
     QUOTA_EXCEEDED = "QuotaExceeded"
+    WAITING_FOR_QUOTA = "WaitingForQuota"
     WRITE_FAILED = "WriteFailed"
     IMAGE_PULL = "ImagePull"
     CONTAINER_ERROR = "ContainerError"

@@ -1,8 +1,9 @@
 """Finds why Grove keeps a gang's pods gated."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from grove.api.podgang import HoldReason, PodGang, ShortfallReason
+from grove.api import kueue
+from grove.api.podgang import HoldReason, HoldStatus, PodGang, ShortfallReason
 from grove.insight.causes.cause import Advice, Cause, Why, capitalised, room_advice, room_opening
 from grove.insight.snapshot import Snapshot
 from grove.plan.core.conditions import DEGRADED, WAITING_FOR_ROOM, count
@@ -46,12 +47,8 @@ def _hold(
     missing = _names([m for m in subgang.members if len(m.pods) < m.replicas])
     base = snapshot.gang(GangKey(key.set_replica)) if gang.location.scaled else None
     holds = {hold.reason: hold for hold in pod_gang.status.holds} if pod_gang else {}
-    if hold := holds.get(HoldReason.TOPOLOGY_LEVEL):
-        return Cause(Why.WAITING_FOR_GANG, capitalised(hold.message), (), hold.pod_cliques)
-    if hold := holds.get(HoldReason.PREDECESSOR):
-        text = "Wait: on a node that no longer answers, that takes the pod's grace period."
-        sentence = capitalised(hold.message)
-        return Cause(Why.WAITING_FOR_PREDECESSOR, sentence, [Advice(text)], hold.pod_cliques)
+    if cause := _reported(holds):
+        return cause
     follows = HoldReason.BASE_GANG in holds or (base and not base.placed and (gated or missing))
     if follows and base and not base.scheduled:
         name = base.location.gang_name
@@ -81,6 +78,21 @@ def _hold(
     advice = [Advice("Wait: this takes moments, unless one of the other causes prevents it.")]
     sentence = f"Gang {subgang.name} stays gated until {until}"
     return Cause(Why.WAITING_FOR_GANG, sentence, advice, gated)
+
+
+def _reported(holds: Mapping[str, HoldStatus]) -> Cause | None:
+    """The holds whose own message says all."""
+    if hold := holds.get(HoldReason.TOPOLOGY_LEVEL):
+        return Cause(Why.WAITING_FOR_GANG, capitalised(hold.message), (), hold.pod_cliques)
+    if hold := holds.get(HoldReason.QUOTA):
+        look = ("kubectl", "get", f"{kueue.LOCAL_QUEUE.resource},{kueue.WORKLOAD.resource}")
+        advice = [Advice("Wait until others give quota back, raise the quota, or scale in:", look)]
+        return Cause(Why.WAITING_FOR_QUOTA, capitalised(hold.message), advice, hold.pod_cliques)
+    if hold := holds.get(HoldReason.PREDECESSOR):
+        text = "Wait: on a node that no longer answers, that takes the pod's grace period."
+        sentence = capitalised(hold.message)
+        return Cause(Why.WAITING_FOR_PREDECESSOR, sentence, [Advice(text)], hold.pod_cliques)
+    return None
 
 
 def _lags(other: SubGang, pod_gang: PodGang | None) -> bool:

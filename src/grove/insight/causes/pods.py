@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
-from grove.api import labels
+from grove.api import kueue, labels
 from grove.api.core import ContainerStatus, Pod, StateDetail
 from grove.api.podclique import PodClique
 from grove.insight.causes.cause import (
@@ -186,7 +186,7 @@ def _lacking_template(pod: Pod, known: Collection[str] | None) -> Cause | None:
 
 def _unbound(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Cause | None:
     name, scheduler = pod.metadata.name, pod.spec.scheduler_name
-    if gates := ", ".join(pod.other_gates):
+    if gates := ", ".join(kueue.foreign_gates(pod)):
         sentence = f"Pod {name} is held by a scheduling gate that is not Grove's: {gates}"
         advice = Advice("Look at the controller that is to remove it.")
         return Cause(Why.FOREIGN_GATE, sentence, [advice], dedup_key=gates)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from grove.api.core import Pod
+from grove.api.podgang import HoldReason
 from grove.insight.causes.cause import Advice, Cause, Why, short_duration, usage_advice
 from grove.insight.snapshot import Snapshot
 from grove.insight.tally import Tally, tally_of
@@ -16,6 +17,7 @@ from grove.plan.rollout.observe import components
 from grove.plan.rollout.repairs import RestOfSet, has_lost_nodes, with_repairs
 from grove.plan.rollout.steps import unbegun
 from grove.plan.rollout.units import Unit
+from grove.plan.status.gang import hold_of
 
 
 def of_update(
@@ -117,6 +119,8 @@ def _lacks(snapshot: Snapshot, c: Component, extra: Unit) -> Iterator[str]:
         for pod_gang in snapshot.pod_gangs_at[key] if key else ():
             if pod_gang.status.shortfall:
                 yield pod_gang.status.shortfall.message
+            if quota := hold_of(pod_gang, HoldReason.QUOTA):
+                yield quota.message
         for pod in snapshot.pods_of(clique):
             if pod.unschedulable and (Role.of(c.template).is_group or pod.index == extra.index):
                 yield from (x.message for x in pod.status.conditions if x.type == "PodScheduled")

@@ -114,6 +114,7 @@ class Reason(StrEnum):
     TRIAL_FAILED = "TrialFailed"
     PROGRESS_DEADLINE_EXCEEDED = "ProgressDeadlineExceeded"
     PODS_FAILING = "PodsFailing"
+    WAITING_FOR_QUOTA = "WaitingForQuota"
     WAITING_FOR_ROOM = "WaitingForRoom"
     UNSCHEDULABLE = "Unschedulable"
     SCHEDULING_GATED = "SchedulingGated"

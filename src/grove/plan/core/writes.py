@@ -39,6 +39,7 @@ class Update:
     patch: Manifest
     if_unchanged: bool = True
     notice: Notice | None = None
+    subresource: str = ""
 
     @property
     def adopts(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from grove.api.podgang import HoldReason
 from grove.plan.core.conditions import MOVING, WAITING_FOR_ROOM, ConditionUpdate, MoveReason
 from grove.plan.core.keys import gang_key_of
 from grove.plan.core.surge import MoveCause
@@ -10,6 +11,7 @@ from grove.plan.disruption.requests import MOST_NAMED, URGENCY
 from grove.plan.model.health import is_in_trouble
 from grove.plan.model.view import View
 from grove.plan.rollout.units import Unit
+from grove.plan.status.gang import hold_of
 from grove.plan.status.pod import blocker_of
 from grove.runtime.objects import Key
 
@@ -64,10 +66,11 @@ def _obstacle(moves: Moves, substitute: Unit, view: View) -> str:
     if substitute.refused_since:
         return next(e.description for clique in cliques for e in clique.status.last_errors)
     gangs = (g for key in map(gang_key_of, cliques) if key for g in view.pod_gangs_by_gang[key])
-    if substitute.gated_since and (
-        room := next(filter(None, (g.status.condition(WAITING_FOR_ROOM) for g in gangs)), None)
-    ):
-        return room.message.partition(": ")[2]
+    for pod_gang in gangs if substitute.gated_since else ():
+        if room := pod_gang.status.condition(WAITING_FOR_ROOM):
+            return room.message.partition(": ")[2]
+        if quota := hold_of(pod_gang, HoldReason.QUOTA):
+            return quota.message
     down = (pod for pod in substitute.pods if not (pod.ready and pod.live))
     for pod in sorted(down, key=lambda pod: (not is_in_trouble(pod), pod.scheduled)):
         for clique in (c for c in cliques if pod.metadata.controlled_by(c.metadata)):

@@ -25,6 +25,7 @@ from grove.plan.model.backend import (
 from grove.plan.model.environment import Environment
 from grove.plan.model.gang import Gang, SubGang
 from grove.plan.model.location import Location
+from grove.plan.model.queue import queue_of
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.topology import Packing, packing_of
 
@@ -144,9 +145,14 @@ def pod_mutations(
         backend = environment.schedulers.backends.get(subgang.subset.scheduler)
         if backend is not None and subgang.members:
             own = backend.pod_mutations(_sync_input(subgang, objects_of, environment))
-            for name in (member.name for member in subgang.members):
-                mutation, ready = own.get(name, PodMutation()), gang.parents_ready(name)
-                mutations[name] = replace(mutation, scheduler=backend.name, parents_ready=ready)
+            for member in subgang.members:
+                mutation = own.get(member.name, PodMutation())
+                mutations[member.name] = replace(
+                    mutation,
+                    scheduler=mutation.scheduler or backend.name,
+                    queue=queue_of(subgang.subset, member.template, environment.cluster_info),
+                    parents_ready=gang.parents_ready(member.name),
+                )
     return mutations
 
 

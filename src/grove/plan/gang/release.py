@@ -27,14 +27,22 @@ def lists_quorum(pod_gang: PodGang) -> bool:
     return all(len(group.pod_references) >= group.min_replicas for group in pod_gang.spec.podgroups)
 
 
-def release(gang: Gang, results: Sequence[BackendResult], holds: Sequence[Hold]) -> Release:
-    """Releases each pod that neither `holds` nor the gang's own minimum keeps gated."""
+def release(
+    gang: Gang,
+    results: Sequence[BackendResult],
+    holds: Sequence[Hold],
+    without: frozenset[str] = frozenset(),
+) -> Release:
+    """Releases each pod that neither `holds` nor the gang's own minimum keeps gated.
+
+    The pods named in `without` stay gated, and do not count towards a minimum.
+    """
     decision = Release([], list(holds))
     if not any(pod.gated for pod in gang.pods):
         return decision
     held = {name for hold in holds for name in hold.cliques}
     preceded = {name for h in holds if h.reason is HoldReason.PREDECESSOR for name in h.cliques}
-    eligible = [entry for result in results for entry in _eligible_pods(result)]
+    eligible = [entry for result in results for entry in _eligible_pods(result, without)]
     short = [m for m, pods in eligible if len(pods) < m.quorum or m.name in preceded]
     is_first_placement = not (gang.placed or any(s.holds_nodes for s in gang.subgangs))
     for member, pods in eligible:
@@ -67,13 +75,15 @@ def _waits_for(member: GangMember, other: GangMember) -> bool:
     return other is member or (in_same_group_replica and not member.established)
 
 
-def _eligible_pods(result: BackendResult) -> Iterator[tuple[GangMember, list[Pod]]]:
+def _eligible_pods(
+    result: BackendResult, without: frozenset[str]
+) -> Iterator[tuple[GangMember, list[Pod]]]:
     """Yields each clique with the pods that count towards its quorum, by rising index.
 
     A gated pod counts once the stored PodGang lists it and its scheduler has the objects for it.
     """
     groups = result.pod_gang.spec.podgroups if result.pod_gang else ()
-    listed = result.schedulable_pods & {
+    listed = (result.schedulable_pods - without) & {
         ref.name for group in groups for ref in group.pod_references
     }
     for member in result.subgang.members:

@@ -15,6 +15,7 @@ from grove.plan.core.fields import FieldError
 from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.gang import SubGang
+from grove.plan.model.queue import Queue
 from grove.plan.model.topology import Packing
 
 SchedulerObjects = Mapping[Kind, Sequence[Builtin]]
@@ -52,8 +53,10 @@ class PodMutation:
     """A required pod affinity term. A pod that has its own does not get it, since Kubernetes would
     look for a single pod that matches both."""
     scheduler: str | None = None
+    """The pod's `schedulerName`, if it is not the backend's name."""
+    queue: Queue | None = None
     parents_ready: bool = False
-    """Grove fills in this field and `scheduler`. A backend leaves both alone."""
+    """Grove fills in this field and `queue`. A backend leaves both alone."""
 
     def apply_to(self, index: int) -> bool:
         return self.below_index is None or index < self.below_index

@@ -35,6 +35,7 @@ class ClusterInfo:
     limit_ranges: Callable[[str], Iterable[Manifest]] = lambda namespace: ()
     """The specs of a namespace's LimitRanges."""
     namespace_annotations: Callable[[str], Mapping[str, str]] = lambda namespace: {}
+    has_local_queue: Callable[[str, str], bool] = lambda namespace, name: False
     offline: bool = False
     """There is no cluster, and all of the above is assumed."""
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
-from grove.api import kinds
+from grove.api import kinds, kueue
 from grove.api.core import Builtin, ForeignPod, Node, Stateful
 from grove.api.kinds import Kind
 from grove.api.meta import Object
@@ -75,6 +75,7 @@ class ClusterView:
         for store in (stores[kinds.PRIORITY_CLASS], *self._read.values()):
             store.subscribe(self._forget_environment)
         self.bindings.subscribe(self._on_binding)
+        stores[kueue.LOCAL_QUEUE].subscribe(self._on_local_queue)
 
     def with_replacements(self, kind: Kind, key: Key) -> list[Stateful]:
         """Those that exist of a pod resource and its replacements, oldest first."""
@@ -98,6 +99,7 @@ class ClusterView:
                 has_resource=self._has_resource,
                 newest_resource=self._newest_resource,
                 namespace_annotations=self._namespace_annotations,
+                has_local_queue=self._has_local_queue,
                 limit_ranges=lambda namespace: (r.spec for r in self._limit_ranges[namespace]),
             )
             self._environment = replace(self.given_environment, cluster_info=cluster_info)
@@ -119,6 +121,15 @@ class ClusterView:
     def _on_binding(self, change: Change[ClusterTopologyBinding]) -> None:
         if not (change.old and change.new and change.old.spec == change.new.spec):
             self.set_environment(self.given_environment)
+
+    def _on_local_queue(self, change: Change[Builtin]) -> None:
+        if change.objects[0].metadata.name == kueue.DEFAULT_QUEUE and not (
+            change.old and change.new
+        ):
+            self.set_environment(self.given_environment)
+
+    def _has_local_queue(self, namespace: str, name: str) -> bool:
+        return self.stores[kueue.LOCAL_QUEUE].get(Key(namespace, name)) is not None
 
     def _namespaces_with(self, kind: Kind, name: str) -> list[str]:
         return [obj.metadata.namespace for obj in self._by_name[kind][name]]

@@ -9,7 +9,6 @@ from grove.api import kinds, labels
 from grove.api.core import Pod
 from grove.api.meta import Object
 from grove.api.podclique import PodClique
-from grove.api.podgang import HoldReason
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core import incarnations
 from grove.plan.core.children import without
@@ -35,7 +34,7 @@ from grove.plan.reconcile.triggers import edited, ownership_changed
 from grove.plan.rollout.observe import Memo
 from grove.plan.rollout.repairs import RestOfSet, has_lost_nodes
 from grove.plan.status.aggregate import AggregateStatus, ReplicaSummary, StatusAggregator
-from grove.plan.status.gang import hold_of
+from grove.plan.status.gang import kept_out
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Change
 
@@ -71,6 +70,7 @@ class GangCache:
         view.cliques.subscribe(self._on_clique)
         view.groups.subscribe(lambda change: self.forget(map(set_replica_of, change.objects)))
         sets.replicas_changed.subscribe(self.forget)
+        view.cluster_changed.subscribe(lambda _: self._entries.clear())
 
     def base_gang(self, resolved: ResolvedSet, replica: Replica) -> Gang | None:
         entry = self._entry(resolved, GangKey(replica))
@@ -127,9 +127,7 @@ class UnitCache:
             lambda clique: set_key_of(clique) if has_lost_nodes(clique) else None
         )
         self._gangs_without_room_in = view.pod_gangs.index(
-            lambda pod_gang: (
-                set_replica_of(pod_gang) if hold_of(pod_gang, HoldReason.ROOM) else None
-            )
+            lambda pod_gang: set_replica_of(pod_gang) if kept_out(pod_gang) else None
         )
         view.pods.subscribe(self._on_member)
         view.cliques.subscribe(self._on_member)

@@ -35,6 +35,7 @@ from grove.plan.reconcile.context import RECHECK, Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Event, List, Outcome, Steps, When
 from grove.plan.reconcile.gang_holds import GangHolds
 from grove.plan.reconcile.placement import PlacementReconciler
+from grove.plan.reconcile.queueing import Queueing
 from grove.plan.reconcile.triggers import (
     DEBOUNCE,
     Trigger,
@@ -59,7 +60,7 @@ class GangReconciler(Reconciler[GangKey]):
         super().__init__(context)
         self._placement = placement
         self._uncertain: set[GangKey] = set()  # Gangs with a release that went unanswered.
-        self._holds = GangHolds(context)
+        self._holds, self._queueing = GangHolds(context), Queueing(context)
         self._waiting_in = self.view.pods.index(_replica_if_waiting_in_scaled_gang)
 
     def reconcile(self, key: GangKey, outcome: Outcome) -> Steps[When | None]:
@@ -112,12 +113,21 @@ class GangReconciler(Reconciler[GangKey]):
             self._holds.note_base_gang(key.set_replica, gang)
         if gang is None:
             self._placement.forget(key)
-        if gang is None or outcome.stale:
+            return (yield from self._queueing.admit(resolved, key, None)).requeue_at
+        if outcome.stale:
             return None
 
-        # 3. Choose the pods to release. On kube-scheduler, `place` may first request room for them,
-        #    whose answer triggers this reconcile again, or delete pods that found no node in time.
-        releasable, holds = release(gang, results, self._holds.of(key, gang))
+        # 3. Choose the pods to release. They may first need quota from Kueue. On kube-scheduler,
+        #    `place` may then request room for them, whose answer triggers this reconcile again, or
+        #    delete pods that found no node in time.
+        given = self._holds.of(key, gang)
+        releasable, holds = release(gang, results, given)
+        admitted = yield from self._queueing.admit(resolved, key, gang, releasable, given)
+        if admitted.wrote and not outcome.failures:
+            return None
+        if admitted.waiting:
+            releasable = release(gang, results, given, admitted.waiting).ungates
+        holds += admitted.holds
         placed = yield from self._placement.place(key, gang, results, releasable)
 
         # 4. Release them: remove the scheduling gate.
@@ -134,7 +144,8 @@ class GangReconciler(Reconciler[GangKey]):
         if placed.ungates and outcome.complete:
             return None
         report_at = yield from self._report(gang, results, holds, placed)
-        return earliest((report_at, placed.requeue_at, *(hold.until for hold in holds)))
+        ends = (hold.until for hold in holds)
+        return earliest((report_at, admitted.requeue_at, placed.requeue_at, *ends))
 
     def triggers(self) -> list[Trigger[GangKey]]:
         view, placement, its_gang = self.view, self._placement, by(gang_key_of)
@@ -155,6 +166,7 @@ class GangReconciler(Reconciler[GangKey]):
             Trigger("set", self.sets.replicas_changed, self._gangs_in, priority=low),
             Trigger("cluster", view.cluster_changed, self._all, priority=low),
             Trigger("other gang", self._holds.changed, iter),
+            *self._queueing.triggers(),
             Trigger("placement answer", placement.answered, itself),
             Trigger("shared domain", placement.domain_freed, iter, priority=low, delay=DEBOUNCE),
             *(

@@ -5,7 +5,7 @@ from functools import partial
 
 from grove.api import labels
 from grove.api.meta import Object
-from grove.api.podgang import HoldReason, PodGang
+from grove.api.podgang import PodGang
 from grove.plan.core.keys import Replica, set_key_of, set_replica_of
 from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Plan
@@ -13,7 +13,7 @@ from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, Steps, When
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, pod_changed
 from grove.plan.rollout import plan_rollout
-from grove.plan.status.gang import hold_of
+from grove.plan.status.gang import kept_out
 from grove.runtime.objects import Key
 from grove.runtime.store import Change
 
@@ -86,4 +86,4 @@ def _set_if_surging(component: Object) -> Key | None:
 
 
 def _holds_changed(old: PodGang, new: PodGang) -> bool:
-    return hold_of(old, HoldReason.ROOM) != hold_of(new, HoldReason.ROOM)
+    return kept_out(old) != kept_out(new)

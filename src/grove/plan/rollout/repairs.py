@@ -11,12 +11,12 @@ from grove.api import labels
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import CliqueTemplate
-from grove.api.podgang import HoldReason, PodGang
+from grove.api.podgang import PodGang
 from grove.plan.core.keys import set_replica_of
 from grove.plan.model.replicas import CliqueState, SetReplicaState
 from grove.plan.rollout.components import LONGEST_GATED, PATIENCE, Component
 from grove.plan.rollout.units import Unit, missing_pod, pod_unit
-from grove.plan.status.gang import hold_of
+from grove.plan.status.gang import kept_out
 from grove.plan.workload.pod_manifest import containers_of, part_of
 
 
@@ -30,8 +30,7 @@ class RestOfSet(NamedTuple):
     @classmethod
     def of(cls, short_cliques: Collection[PodClique], pod_gangs: Iterable[PodGang]) -> Self:
         """`pod_gangs` must include those of the replica and those cliques that wait for room."""
-        holds = (hold_of(pod_gang, HoldReason.ROOM) for pod_gang in pod_gangs)
-        return cls(short_cliques, {name for hold in holds if hold for name in hold.pod_cliques})
+        return cls(short_cliques, {name for pod_gang in pod_gangs for name in kept_out(pod_gang)})
 
 
 class _Repair(NamedTuple):

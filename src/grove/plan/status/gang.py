@@ -22,6 +22,11 @@ from grove.plan.model.backend import Degradation
 from grove.plan.model.gang import GangMember, SubGang
 
 PARTLY_PLACED, PART_HELD_BACK = "PartlyPlaced", "PartHeldBack"
+REPORTED_HOLDS = {
+    HoldReason.PREDECESSOR: conditions.Reason.WAITING_FOR_PREDECESSOR,
+    HoldReason.QUOTA: conditions.Reason.WAITING_FOR_QUOTA,
+}
+"""The holds that a set repeats, with the reason that it gives."""
 _TROUBLES = (DEGRADED, WAITING_FOR_ROOM)
 _MAX_LAG = timedelta(seconds=30)
 """How long one scheduler may lag behind another before the gang is reported as partly placed."""
@@ -91,8 +96,16 @@ def hold_of(pod_gang: PodGang, reason: HoldReason) -> HoldStatus | None:
     return next((hold for hold in pod_gang.status.holds if hold.reason == reason), None)
 
 
+def kept_out(pod_gang: PodGang) -> list[str]:
+    """The cliques with pods that stay gated for lack of room or of quota."""
+    lacking = (HoldReason.ROOM, HoldReason.QUOTA)
+    return [name for h in pod_gang.status.holds if h.reason in lacking for name in h.pod_cliques]
+
+
 def phase_reason(status: PodGangStatus) -> str:
     """The reason of the condition that best says why the gang is in its phase."""
+    if status.phase == "Pending" and any(h.reason == HoldReason.QUOTA for h in status.holds):
+        return conditions.Reason.WAITING_FOR_QUOTA.value
     type_ = GANG_READY
     if status.phase == "Pending":
         waiting = GANG_INITIALIZED if status.says(GANG_INITIALIZED, "False") else GANG_SCHEDULED
@@ -103,13 +116,17 @@ def phase_reason(status: PodGangStatus) -> str:
 
 def is_troubled(pod_gang: PodGang) -> bool:
     """Whether the PodGang has a condition or a hold that its set must repeat."""
-    preceded = hold_of(pod_gang, HoldReason.PREDECESSOR) is not None
-    return preceded or any(map(pod_gang.status.says, _TROUBLES))
+    return _has_trouble(pod_gang.status)
+
+
+def _has_trouble(status: PodGangStatus) -> bool:
+    is_held = any(hold.reason in REPORTED_HOLDS for hold in status.holds)
+    return is_held or any(map(status.says, _TROUBLES))
 
 
 def is_coming_up(status: PodGangStatus) -> bool:
     """Whether the gang only waits for nodes as usual, so that no decision needs its status."""
-    return not any(map(status.says, (GANG_SCHEDULED, *_TROUBLES)))
+    return not (status.says(GANG_SCHEDULED) or _has_trouble(status))
 
 
 def is_partly_placed(pod_gang: PodGang) -> bool:

@@ -1,6 +1,6 @@
 """Why a pod keeps its clique from being complete."""
 
-from grove.api import labels
+from grove.api import kueue, labels
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.plan.core.conditions import Blocker, Reason
@@ -30,12 +30,13 @@ def blocker_of(pod: Pod, clique: PodClique) -> Blocker:
 
 
 def _scheduling_blocker(pod: Pod, subject: str) -> Blocker:
-    if pod.gated and not pod.other_gates:
+    gates = ", ".join(kueue.foreign_gates(pod))
+    if pod.gated and not gates:
         gang, base = pod.metadata.labels.get(labels.GANG), pod.metadata.labels.get(labels.BASE_GANG)
         example = f", such as for base gang {base}" if base else ""
         message = f"{subject} is gated until gang {gang} has its pods and no holds{example}"
         return Blocker(Reason.WAITING_FOR_GANG, message)
-    if gates := ", ".join(pod.other_gates):
+    if gates:
         return Blocker(Reason.SCHEDULING_GATED, f"{subject} is held by scheduling gates: {gates}")
     condition = pod.condition("PodScheduled")
     if condition and condition.reason in ("Unschedulable", "SchedulerError"):

@@ -15,7 +15,7 @@ from grove.api.podcliqueset import (
     SetUpdateProgress,
     UpdateType,
 )
-from grove.api.podgang import HoldReason, PodGang
+from grove.api.podgang import PodGang
 from grove.plan.core import conditions, limits
 from grove.plan.core.conditions import Blocker, ConditionUpdate, Failure, Reason
 from grove.plan.core.fields import FieldError
@@ -24,7 +24,7 @@ from grove.plan.model.lost_levels import describe_levels, lost_levels
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.topology import binding_of, lost_domains, named_binding
 from grove.plan.status.aggregate import AggregateStatus, ChildFlag, ReplicaFlag, ReplicaSummary
-from grove.plan.status.gang import hold_of
+from grove.plan.status.gang import REPORTED_HOLDS, hold_of
 from grove.plan.status.update import failed_at, is_withheld, trial_failed, update_condition
 from grove.plan.validation import size
 
@@ -60,9 +60,10 @@ def set_status(
     blockers = [_invalid(errors, running=resolved is not None), total.blocker]
     if room := _first(troubled, conditions.WAITING_FOR_ROOM):
         blockers.append(Blocker(Reason.WAITING_FOR_ROOM, room.message))
-    preceded = (hold_of(pod_gang, HoldReason.PREDECESSOR) for pod_gang in troubled)
-    if message := min((hold.message for hold in preceded if hold), default=""):
-        blockers.append(Blocker(Reason.WAITING_FOR_PREDECESSOR, message))
+    for hold_reason, reported in REPORTED_HOLDS.items():
+        holds = (hold_of(pod_gang, hold_reason) for pod_gang in troubled)
+        if message := min((hold.message for hold in holds if hold), default=""):
+            blockers.append(Blocker(reported, message))
     blockers += _unavailable_schedulers(resolved, environment) if resolved else ()
     blockers.append(_missing_level(resolved) if resolved and resolved.lost_levels else None)
     if resolved and resolved.is_past_gang_limits and total.blocker:

@@ -8,6 +8,7 @@ from grove.plan.model.accepted import AcceptedTemplate, SchedulerSubset
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.environment import Environment
 from grove.plan.model.feature import Submission
+from grove.plan.validation.queues import check_queues
 from grove.plan.validation.resource_names import adds_resources, check_resource_names
 
 
@@ -20,6 +21,7 @@ def check_scheduling(
     for subset in accepted.by_scheduler.values():
         before = previous.by_scheduler.get(subset.scheduler) if previous else None
         yield from _subset(subset, before, environment)
+    yield from check_queues(accepted, environment.cluster_info)
 
     priority, cluster_info = accepted.template.priority_class_name, environment.cluster_info
     path, effect = f"{fields.TEMPLATE}.priorityClassName", "pods get the default priority"

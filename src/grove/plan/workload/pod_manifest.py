@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from grove.api import kinds, labels, names
+from grove.api import kinds, kueue, labels, names
 from grove.api.base import Manifest, entries_of
 from grove.api.config import NodeSignal
 from grove.api.meta import Owner
@@ -46,15 +46,12 @@ def build_pod(
     name, parents = clique.metadata.name, clique.spec.starts_after
     from_backend = mutation if mutation.apply_to(index) else PodMutation()
 
-    annotations = without(clique.metadata.annotations, labels.BOOKKEEPING)
-    annotations[labels.INCARNATION] = str(incarnations.of(clique))
-    if offset := clique.metadata.annotations.get(labels.POD_INDEX_OFFSET):
-        annotations[labels.POD_INDEX_OFFSET] = offset
-    if parents:
-        annotations[labels.STARTUP] = RELEASED if mutation.parents_ready else WAITING
-    if failure_streak:
-        annotations[labels.FAILURE_STREAK] = str(failure_streak)
-    own_labels = index_labels(clique, index, lowest_index)
+    annotations = _annotations(clique, failure_streak, parents_ready=mutation.parents_ready)
+    own_labels, own_gates = index_labels(clique, index, lowest_index), [labels.GATE]
+    if mutation.queue:
+        own_labels |= mutation.queue.pod_labels
+        annotations |= mutation.queue.pod_annotations
+        own_gates.append(kueue.ADMISSION_GATE)
     metadata = {
         "generateName": f"{name}-",
         "labels": clique.metadata.labels | own_labels | dict(from_backend.labels),
@@ -69,12 +66,12 @@ def build_pod(
             spec = feature.pod_spec(scope.at(index), spec, environment.cluster_info)
     if parents:
         spec = add_init_container(spec, replica.namespace, parents, environment)
-    gates = [gate for gate in spec.get("schedulingGates", ()) if gate.get("name") != labels.GATE]
+    gates = [gate for gate in spec.get("schedulingGates", ()) if gate.get("name") not in own_gates]
     spec |= {
         "schedulerName": mutation.scheduler,
         "hostname": names.hostname(name, index),
         "subdomain": names.replica(replica.parent, replica.number),
-        "schedulingGates": [*gates, {"name": labels.GATE}],
+        "schedulingGates": [*gates, *({"name": name} for name in own_gates)],
     }
     template = _set_template(resolved, clique)
     if priority := priority_class_of(template, spec, environment.cluster_info):
@@ -86,6 +83,18 @@ def build_pod(
         spec = _avoiding(spec, avoided, environment.disruption.node_signals)
     spec = {key: value for key, value in (spec | from_backend.spec).items() if value is not None}
     return new_manifest(Owner(kinds.CLIQUE, clique.metadata), kinds.POD, metadata, spec=spec)
+
+
+def _annotations(clique: PodClique, failure_streak: int, *, parents_ready: bool) -> dict[str, str]:
+    annotations = without(clique.metadata.annotations, labels.BOOKKEEPING)
+    annotations[labels.INCARNATION] = str(incarnations.of(clique))
+    if offset := clique.metadata.annotations.get(labels.POD_INDEX_OFFSET):
+        annotations[labels.POD_INDEX_OFFSET] = offset
+    if clique.spec.starts_after:
+        annotations[labels.STARTUP] = RELEASED if parents_ready else WAITING
+    if failure_streak:
+        annotations[labels.FAILURE_STREAK] = str(failure_streak)
+    return annotations
 
 
 def _avoided_nodes(clique: PodClique, index: int) -> AvoidedNodes | None:

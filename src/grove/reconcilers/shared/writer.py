@@ -124,7 +124,12 @@ class Writer:
 
     async def _patch(self, write: Update) -> None:
         informer = self._informers[write.kind]
-        stored = await informer.patch(write.target, write.patch, if_unchanged=write.if_unchanged)
+        stored = await informer.patch(
+            write.target,
+            write.patch,
+            if_unchanged=write.if_unchanged,
+            subresource=write.subresource,
+        )
         wanted = write.patch.get("metadata", {}).get("labels", {})
         _check_labels(wanted, stored.metadata, self._locating_labels(write.kind))
 

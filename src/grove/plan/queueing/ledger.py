@@ -1,0 +1,133 @@
+"""Counts what a gang's Workloads have quota for, and assigns the unused part to waiting pods."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from grove.api import kueue
+from grove.api.base import entries_of
+from grove.api.core import Pod
+from grove.api.kueue import Workload
+from grove.plan.gang.holds import KILL_TIME
+from grove.plan.queueing.pod_sets import Role
+from grove.plan.queueing.units import Unit
+
+
+@dataclass(eq=False)
+class Account:
+    """One Workload. All counters are of pods, by pod set."""
+
+    workload: Workload
+    size: Counter[str]
+    """Without what has been given back."""
+    live: list[Pod] = field(default_factory=list)
+    stopping: list[Pod] = field(default_factory=list)
+    needed: Counter[str] = field(default_factory=Counter)
+    """The live pods, and those that are to use the quota next."""
+    starting: Counter[str] = field(default_factory=Counter)
+    """Those of the latter that are being admitted now."""
+
+    @property
+    def running(self) -> Counter[str]:
+        return Counter(map(pod_set_of, (*self.live, *self.stopping)))
+
+    @property
+    def unused(self) -> Counter[str]:
+        return self.size - self.needed
+
+    @property
+    def kept(self) -> Counter[str]:
+        """What may not be given back. A pod uses its quota until it has stopped."""
+        return (self.needed | self.running) & self.size
+
+    def pod_set_for(self, role: Role) -> str:
+        return next((name for name in role.pod_sets if name in self.size), role.pod_set)
+
+    def wanted_by(self, unit: Unit) -> Counter[str]:
+        return Counter(map(self.pod_set_for, unit.needs.elements()))
+
+
+def pod_set_of(pod: Pod) -> str:
+    return pod.metadata.labels.get(kueue.POD_SET_KEY, "")
+
+
+def stops_at(pod: Pod) -> datetime | None:
+    """When a terminating pod counts as stopped, even if its node does not answer."""
+    grace_ends = pod.metadata.deletion_timestamp
+    return grace_ends and grace_ends + KILL_TIME
+
+
+class Ledger:
+    def __init__(self, workloads: Iterable[Workload], pods: Iterable[Pod], now: datetime) -> None:
+        ordered = sorted(workloads, key=_seniority)
+        self.accounts = {w.metadata.name: Account(w, _size_of(w)) for w in ordered}
+        self.assigned: dict[Unit, Account] = {}
+        self.unaccounted: dict[str, list[Pod]] = {}
+        """The live pods that name a Workload which does not exist, by that name."""
+        for pod in pods:
+            if (name := kueue.workload_of(pod)) is None:
+                continue
+            account, until = self.accounts.get(name), stops_at(pod)
+            if pod.live and account:
+                account.live.append(pod)
+                account.needed[pod_set_of(pod)] += 1
+            elif pod.live:
+                self.unaccounted.setdefault(name, []).append(pod)
+            elif account and pod.scheduled and not pod.finished and until and now < until:
+                account.stopping.append(pod)
+        self._unused: defaultdict[str, dict[Account, None]] = defaultdict(dict)  # By pod set.
+        for account in self.accounts.values():
+            for name in () if account.workload.says("Finished") else account.unused:
+                self._unused[name][account] = None
+
+    def assign(self, cohort: Sequence[Unit]) -> None:
+        """Gives each unit unused quota of one Workload, or else gives none of them any.
+
+        Units that must be admitted together cannot wait in one Workload and have quota in another.
+        """
+        found = [(unit, account) for unit in cohort if (account := self._take(unit))]
+        accounts = {account for _, account in found}
+        is_together = len(accounts) == 1 or all(a.workload.admitted for a in accounts)
+        if len(found) == len(cohort) and is_together:
+            self.assigned |= found
+            for account in accounts:
+                for name in account.size.keys() - account.unused.keys():
+                    self._unused[name].pop(account, None)
+            return
+        for unit, account in found:
+            account.needed -= account.wanted_by(unit)
+
+    def keep_for(self, missing: Mapping[str, int]) -> None:
+        """Keeps unused quota for the pods that each component is about to create."""
+        for name, accounts in self._unused.items():
+            left = sum(count for component, count in missing.items() if _may_be_of(name, component))
+            for account in accounts:
+                account.needed[name] += (count := min(left, account.unused[name]))
+                left -= count
+
+    def _take(self, unit: Unit) -> Account | None:
+        for account in self._open_to(unit):
+            if (wanted := account.wanted_by(unit)) <= account.unused:
+                account.needed += wanted
+                return account
+        return None
+
+    def _open_to(self, unit: Unit) -> Iterator[Account]:
+        """A rank joins its peers, whose flavor it needs, or else has a Workload to itself."""
+        for account in (a for name in unit.pods[0][0].pod_sets for a in self._unused[name]):
+            if not (unit.joins and account.live) or account.workload.metadata.name in unit.joins:
+                yield account
+
+
+def _may_be_of(pod_set: str, component: str) -> bool:
+    return pod_set in Role(component, pod_set.rpartition("-")[2]).pod_sets
+
+
+def _seniority(workload: Workload) -> tuple[bool, datetime, str]:
+    return not workload.admitted, workload.metadata.creation_timestamp, workload.metadata.name
+
+
+def _size_of(workload: Workload) -> Counter[str]:
+    returned = {e["name"]: e["count"] for e in entries_of(workload.status, "reclaimablePods")}
+    return Counter({s.name: s.count - returned.get(s.name, 0) for s in workload.spec.pod_sets})

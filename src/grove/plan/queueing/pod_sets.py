@@ -1,0 +1,107 @@
+"""Describes pods to Kueue, as the pod sets of a Workload."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
+
+from grove.api import kueue, labels
+from grove.api.base import Manifest, entries_of
+from grove.api.core import Container, Pod, Toleration
+from grove.plan.core.canonical import as_text
+from grove.plan.workload.pod_manifest import REQUIRED, part_of
+
+_MAX_POD_SETS = 18
+_MAX_COMPONENT = 54
+_TOLERATIONS = TypeAdapter(tuple[Toleration, ...])
+
+
+class Role(NamedTuple):
+    """Pods with the same role can use each other's quota."""
+
+    component: str
+    shape: str
+    """A hash of all that Kueue's decision rests on."""
+
+    @property
+    def pod_set(self) -> str:
+        return f"{self.component[:_MAX_COMPONENT]}-{self.shape}"
+
+    @property
+    def pod_sets(self) -> tuple[str, str]:
+        """Where a Workload would have too many pod sets, components share one for each shape."""
+        return self.pod_set, self.shape
+
+
+def role_of(component: str, pod: Pod, signal_labels: Collection[str]) -> Role:
+    """The nodes that a substitute avoids do not count, as the pod that replaces it avoids none."""
+    template = pod_spec(pod)
+    terms = entries_of(
+        part_of(template.pop("affinity", None), "nodeAffinity", REQUIRED), "nodeSelectorTerms"
+    )
+    expressions = (entries_of(term, "matchExpressions") for term in terms)
+    own = ([e for e in each if e.get("key") not in signal_labels] for each in expressions)
+    text = as_text([template, list(filter(None, own)), queue_labels(pod)])
+    return Role(component, hashlib.sha256(text.encode()).hexdigest()[:8])
+
+
+def queue_labels(pod: Pod) -> tuple[str, str]:
+    """The pod's LocalQueue and WorkloadPriorityClass. A policy may have changed Grove's choice."""
+    found, (chosen, *_) = pod.metadata.labels, pod.metadata.annotations[labels.QUEUE].split("/")
+    return found.get(kueue.QUEUE_KEY) or chosen, found.get(kueue.PRIORITY_KEY, "")
+
+
+def named_for_roles(pods: Sequence[tuple[Role, Pod]]) -> list[tuple[str, Pod]]:
+    """Gives each pod the name of its pod set in a new Workload."""
+    is_shared = len({role for role, _ in pods}) > _MAX_POD_SETS
+    return [(role.shape if is_shared else role.pod_set, pod) for role, pod in pods]
+
+
+def pod_sets_of(pods: Sequence[tuple[str, Pod]]) -> Iterator[Manifest]:
+    examples = dict(reversed(pods))
+    for name, count in Counter(name for name, _ in pods).items():
+        yield {"name": name, "count": count, "template": {"spec": pod_spec(examples[name])}}
+
+
+def pod_spec(pod: Pod) -> Manifest:
+    """What Kueue reads of a pod. A pod tells more than its template, since admission adds to it.
+
+    Kueue admits no Workload with a shared claim, or with a device class that it has no quota for,
+    such as that of the NVLink channel. So those claims are left out.
+    """
+    spec = pod.spec
+    required = part_of(spec.affinity, "nodeAffinity", REQUIRED)
+    return _given(
+        initContainers=list(_containers("init", spec.init_containers)),
+        containers=list(_containers("container", spec.containers)),
+        resources=_given(requests=spec.resources.requests, limits=spec.resources.limits),
+        overhead=spec.overhead,
+        nodeSelector=spec.node_selector,
+        affinity=required and {"nodeAffinity": {REQUIRED: required}},
+        tolerations=tolerations_of(pod),
+        priority=spec.priority,
+        resourceClaims=[
+            {"name": claim.name, "resourceClaimTemplateName": claim.resource_claim_template_name}
+            for claim in spec.resource_claims
+            if claim.resource_claim_template_name and claim.name != labels.MNNVL_CLAIM
+        ],
+    )
+
+
+def tolerations_of(pod: Pod) -> list[Manifest]:
+    dumped = _TOLERATIONS.dump_python(pod.spec.tolerations, by_alias=True, exclude_none=True)
+    return [{key: value for key, value in each.items() if value != ""} for each in dumped]
+
+
+def _containers(prefix: str, containers: Iterable[Container]) -> Iterator[Manifest]:
+    """The PodTemplate of a ProvisioningRequest needs names and images, although it never runs."""
+    for number, container in enumerate(containers):
+        resources = _given(requests=container.resources.requests, limits=container.resources.limits)
+        own = _given(resources=resources, restartPolicy=container.restart_policy)
+        yield {"name": f"{prefix}-{number}", "image": "none", **own}
+
+
+def _given(**fields: object) -> Manifest:
+    return {name: value for name, value in fields.items() if value}

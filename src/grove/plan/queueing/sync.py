@@ -1,0 +1,244 @@
+"""Decides a gang's writes to its Workloads and queued pods, and which pods wait for quota."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+
+from grove.api import kinds, kueue, labels
+from grove.api.base import Manifest
+from grove.api.core import Builtin, Pod
+from grove.api.kueue import Workload
+from grove.api.podgang import HoldReason
+from grove.plan.core.children import adoption, new_manifest, owned
+from grove.plan.core.writes import Create, Delete, Write, earliest
+from grove.plan.gang.holds import Hold
+from grove.plan.model.environment import Environment
+from grove.plan.model.gang import Gang
+from grove.plan.model.queue import queue_of
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.topology import binding_of
+from grove.plan.queueing import pod_sets, workloads
+from grove.plan.queueing.ledger import Account, Ledger, pod_set_of, stops_at
+from grove.plan.queueing.units import Unit, component_of, units_of
+
+_LOCATING = (labels.SET_REPLICA, labels.BASE_GANG, labels.GANG)
+_LOCATING_SCALED = (*_LOCATING, labels.GROUP, labels.GROUP_REPLICA)
+
+
+@dataclass(frozen=True)
+class QueueingInput:
+    resolved: ResolvedSet
+    gang: Gang | None
+    """None if the gang is to have no quota beyond that of its admitted pods."""
+    pods: Sequence[Pod]
+    """All that are labelled for the gang, terminating ones too."""
+    workloads: Sequence[Workload]
+    releasable: Collection[str]
+    """The UIDs of the pods that nothing else holds back. Only those ask for quota."""
+    flavors: Mapping[str, Builtin]
+    priorities: Mapping[str, int]
+    is_taken: Callable[[str], bool]
+    """Whether Grove has a Workload of this name in the namespace."""
+    environment: Environment
+    now: datetime
+
+
+@dataclass
+class QueueingResult:
+    writes: list[Write] = field(default_factory=list)
+    holds: list[Hold] = field(default_factory=list)
+    evictions: list[str] = field(default_factory=list)
+    """What to say of each Workload whose pods the writes delete."""
+    requeue_at: datetime | None = None
+
+
+def sync_queueing(given: QueueingInput) -> QueueingResult:
+    cluster_info, resolved = given.environment.cluster_info, given.resolved
+    if cluster_info.offline or kueue.WORKLOAD in cluster_info.unanswered:
+        return QueueingResult()
+    if stale := list(_in_other_queue(given)):
+        return QueueingResult([Delete(kinds.POD, pod.metadata, if_unchanged=True) for pod in stale])
+    if kueue.WORKLOAD not in cluster_info.served:
+        return QueueingResult()
+    if orphans := [
+        w for w in given.workloads if not (w.metadata.controller or w.metadata.terminating)
+    ]:
+        return QueueingResult(
+            [adoption(resolved.owner, kueue.WORKLOAD, w.metadata) for w in orphans]
+        )
+    return _Sync(given).run()
+
+
+def _in_other_queue(given: QueueingInput) -> Iterator[Pod]:
+    """The waiting pods whose clique has another queue by now, or none."""
+    for subgang in given.gang.subgangs if given.gang else ():
+        for member in subgang.members:
+            queue = queue_of(subgang.subset, member.template, given.environment.cluster_info)
+            for pod in filter(kueue.awaits_admission, member.pods):
+                if pod.metadata.annotations[labels.QUEUE] != (queue and queue.record):
+                    yield pod
+
+
+class _Sync:
+    def __init__(self, given: QueueingInput) -> None:
+        self._given, self._result = given, QueueingResult()
+        own = owned(given.resolved.metadata, given.workloads).values()
+        self._ledger = Ledger(own, given.pods, given.now)
+        self._names = set(filter(None, map(kueue.workload_of, given.pods)))
+
+    def run(self) -> QueueingResult:
+        ledger, result = self._ledger, self._result
+        cohorts = self._assign()
+        for account in ledger.accounts.values():
+            self._settle(account)
+        # The deletion of a Workload stops no pod, or uninstalling Kueue would stop them all.
+        for name, pods in ledger.unaccounted.items():
+            if not self._given.is_taken(name):
+                self._create(name, [(pod_set_of(pod), pod) for pod in pods], ())
+        # Pods beyond the minimum of a first placement could take the quota that it waits for.
+        first = next((cohort for cohort in cohorts if not cohort[0].cohort), None)
+        is_waiting = first is not None and not self._proceed(first)
+        for cohort in (cohort for cohort in cohorts if cohort is not first):
+            if cohort[0] in ledger.assigned or not is_waiting:
+                self._proceed(cohort)
+        stopping = (pod for account in ledger.accounts.values() for pod in account.stopping)
+        result.requeue_at = earliest(map(stops_at, stopping))
+        return result
+
+    def _assign(self) -> list[list[Unit]]:
+        """Unused quota goes to ranks, then other units, pods yet to be created, and extra units."""
+        gang, ledger = self._given.gang, self._ledger
+        if gang is None:
+            return []
+        signals = {signal.label for signal in self._given.environment.disruption.node_signals}
+        grouped: dict[object, list[Unit]] = {}
+        for unit in units_of(gang, signals):
+            grouped.setdefault(unit.cohort, []).append(unit)
+        cohorts = sorted(grouped.values(), key=lambda cohort: not cohort[0].joins)
+        extras = [c for c in cohorts if c[0].is_extra and not gang.location.scaled]
+        for cohort in (cohort for cohort in cohorts if cohort not in extras):
+            ledger.assign(cohort)
+        missing = Counter[str]()
+        for member in gang.members.values():
+            regular = (
+                p
+                for p in member.pods
+                if member.location.group or labels.SURGE not in p.metadata.labels
+            )
+            missing[component_of(member)] += max(0, member.replicas - len(list(regular)))
+        ledger.keep_for(+missing)
+        for cohort in extras:
+            ledger.assign(cohort)
+        return cohorts
+
+    def _settle(self, account: Account) -> None:
+        workload, result = account.workload, self._result
+        if workload.must_stop and account.live:
+            result.writes += (Delete(kinds.POD, pod.metadata) for pod in account.live)
+            cause = workloads.eviction_of(workload)
+            result.evictions.append(f"Kueue evicted Workload {workload.metadata.name}: {cause}")
+        else:
+            serving = [pod.metadata.uid in self._serving for pod in account.live]
+            result.writes += workloads.account_writes(account, serving, self._given.now)
+
+    @cached_property
+    def _serving(self) -> set[str]:
+        """The UIDs of the pods of serving units, ready or not."""
+        members = self._given.gang.members.values() if self._given.gang else ()
+        down = {id(m.location) for m in members if m.ready_pods < m.quorum}
+        return {
+            pod.metadata.uid
+            for member in members
+            for pod in member.pods
+            if (id(member.location) not in down if member.location.group else pod.ready)
+        }
+
+    def _proceed(self, cohort: Sequence[Unit]) -> bool:
+        """Admits a cohort's pods, or queues them, or says why they wait. Returns if it admits."""
+        assigned, releasable = self._ledger.assigned, self._given.releasable
+        if not any(pod.metadata.uid in releasable for unit in cohort for _, pod in unit.pods):
+            return False
+        if cohort[0] not in assigned:
+            self._request(cohort)
+            return False
+        wanted: dict[Account, Counter[str]] = {}
+        for unit in cohort:
+            wanted.setdefault(assigned[unit], Counter()).update(assigned[unit].wanted_by(unit))
+        cliques = {name for unit in cohort for name in unit.cliques}
+        holds = (self._hold(account, counts, cliques) for account, counts in wanted.items())
+        if hold := next(filter(None, holds), None):
+            self._result.holds.append(hold)
+            return False
+        constrained = binding_of(self._given.resolved.template) is not None
+        for unit in cohort:
+            account, flavors = assigned[unit], self._given.flavors
+            account.starting += account.wanted_by(unit)
+            self._result.writes += (
+                workloads.admission(
+                    pod,
+                    account.workload,
+                    account.pod_set_for(role),
+                    flavors,
+                    constrained=constrained,
+                )
+                for role, pod in unit.pods
+            )
+        return True
+
+    def _hold(
+        self, account: Account, wanted: Counter[str], cliques: Collection[str]
+    ) -> Hold | None:
+        workload = account.workload
+        if not workload.admitted:
+            where = f"Workload {workload.metadata.name} in LocalQueue {workload.spec.queue_name}"
+            message = f"Kueue admits {where}: {workloads.why_pending(workload)}"
+            return Hold(HoldReason.QUOTA, message, cliques)
+        if missing := workloads.flavors_of(workload) - self._given.flavors.keys():
+            return Hold(HoldReason.QUOTA, f"ResourceFlavor {min(missing)} can be read", cliques)
+        if short := account.running + account.starting + wanted - account.size:
+            pod = next(pod for pod in account.stopping if pod_set_of(pod) in short)
+            message = f"pod {pod.metadata.name}, whose quota they get, has stopped"
+            return Hold(HoldReason.PREDECESSOR, message, cliques, stops_at(pod))
+        return None
+
+    def _request(self, cohort: Sequence[Unit]) -> None:
+        assert self._given.gang, "only a gang has units"
+        stem = ".".join(filter(None, (self._given.gang.location.gang_name, cohort[0].cohort)))
+        names = itertools.chain([stem], (f"{stem}.{number}" for number in itertools.count(1)))
+        name = next(n for n in names if n not in self._names and not self._given.is_taken(n))
+        pods = [entry for unit in cohort for entry in (*unit.pods, *unit.to_come)]
+        self._create(name, pod_sets.named_for_roles(pods), {c for u in cohort for c in u.cliques})
+
+    def _create(self, name: str, pods: Sequence[tuple[str, Pod]], cliques: Collection[str]) -> None:
+        resolved, first = self._given.resolved, pods[0][1]
+        queue, priority_class = pod_sets.queue_labels(first)
+        spec: Manifest = {"queueName": queue, "podSets": list(pod_sets.pod_sets_of(pods))}
+        spec["priority"] = max(pod.spec.priority for _, pod in pods)
+        if priority_class:
+            if priority_class not in self._given.priorities:
+                message = f"WorkloadPriorityClass {priority_class} exists"
+                self._result.holds.append(Hold(HoldReason.QUOTA, message, cliques))
+                return
+            kind = kueue.PRIORITY_CLASS
+            spec["priority"] = self._given.priorities[priority_class]
+            spec["priorityClassRef"] = {
+                "group": kind.group,
+                "kind": kind.kind,
+                "name": priority_class,
+            }
+        found = first.metadata.labels
+        keys = _LOCATING_SCALED if labels.BASE_GANG in found else _LOCATING
+        given = resolved.metadata.annotations | first.metadata.annotations
+        metadata = {
+            "name": name,
+            "labels": labels.of_set(resolved.name) | {k: found[k] for k in keys if k in found},
+            "annotations": {
+                k: v for k, v in given.items() if k.startswith(kueue.PROVISIONING_PREFIX)
+            },
+        }
+        self._names.add(name)
+        manifest = new_manifest(resolved.owner, kueue.WORKLOAD, metadata, spec=spec)
+        self._result.writes.append(Create(kueue.WORKLOAD, manifest))

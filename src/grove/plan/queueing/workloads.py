@@ -1,0 +1,140 @@
+"""Reads a Workload's status, and writes the part that Kueue leaves to a job's controller."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime
+
+from grove.api import kinds, kueue
+from grove.api.base import Manifest, entries_of
+from grove.api.core import Builtin, Pod
+from grove.api.kueue import Workload
+from grove.plan.core.conditions import ConditionUpdate
+from grove.plan.core.writes import Delete, Update, Write
+from grove.plan.queueing.ledger import Account
+from grove.plan.queueing.pod_sets import tolerations_of
+from grove.plan.workload.pod_manifest import part_of
+
+_REQUEUED_AT_ONCE = ("Preempted", "NodeFailures")
+"""After other evictions Kueue requeues a Workload itself, once the backoff or the cause ends."""
+_STARTING, _RECOVERING = "WaitForStart", "WaitForRecovery"
+
+
+def account_writes(account: Account, serving: Sequence[bool], now: datetime) -> Iterator[Write]:
+    """Gives back what the account does not keep. `serving` has an entry for each live pod."""
+    workload, kept = account.workload, account.kept
+    if not kept:
+        yield Delete(kueue.WORKLOAD, workload.metadata)
+        return
+    status: Manifest = {}
+    if kept != account.size:
+        returned = ((s.name, s.count - kept[s.name]) for s in workload.spec.pod_sets)
+        status["reclaimablePods"] = [{"name": n, "count": count} for n, count in returned if count]
+    updates = list(_pods_ready(workload, serving))
+    if workload.says("Evicted") and workload.says("QuotaReserved") and not account.running:
+        status["admission"] = None
+        updates += _requeued(workload.condition("Evicted"))
+    if updates:
+        status["conditions"] = _revised(workload, updates, now)
+    if status:
+        yield Update(kueue.WORKLOAD, workload.metadata, {"status": status}, subresource="status")
+
+
+def _pods_ready(workload: Workload, serving: Sequence[bool]) -> Iterator[ConditionUpdate]:
+    """Kueue evicts a Workload that stays unready. After its start, one serving unit is enough."""
+    old = workload.condition("PodsReady").get("reason", _STARTING)
+    if not workload.says("Admitted") or workload.says("Evicted"):
+        reason = _STARTING
+    elif old == _STARTING:
+        reason = "Started" if serving and all(serving) else _STARTING
+    elif any(serving):
+        reason = "Recovered" if old == _RECOVERING else old
+    else:
+        reason = _RECOVERING
+    if reason != old:
+        ready = reason not in (_STARTING, _RECOVERING)
+        yield ConditionUpdate(
+            "PodsReady", ready, reason, "It serves" if ready else "It does not serve"
+        )
+
+
+def _requeued(eviction: Manifest) -> Iterator[ConditionUpdate]:
+    reason, message = eviction["reason"], eviction["message"]
+    yield ConditionUpdate("QuotaReserved", False, "Pending", message)
+    yield ConditionUpdate("Admitted", False, "NoReservation", "Its pods have stopped")
+    yield ConditionUpdate("Requeued", reason in _REQUEUED_AT_ONCE, reason, message)
+
+
+def _revised(
+    workload: Workload, updates: Sequence[ConditionUpdate], now: datetime
+) -> list[Manifest]:
+    found = {c["type"]: c for c in entries_of(workload.status, "conditions")}
+    for type_, holds, reason, message in updates:
+        found[type_] = {
+            "type": type_,
+            "status": str(holds),
+            "reason": reason,
+            "message": message,
+            "lastTransitionTime": f"{now:%Y-%m-%dT%H:%M:%SZ}",
+            "observedGeneration": workload.metadata.generation,
+        }
+    return list(found.values())
+
+
+def why_pending(workload: Workload) -> str:
+    """Kueue's own words, where it has any."""
+    name = workload.metadata.name
+    if not workload.spec.active:
+        return f"it is deactivated; set spec.active, or delete Workload {name}"
+    if workload.must_stop and workload.says("QuotaReserved"):
+        return f"it was evicted, and its pods are stopping: {eviction_of(workload)}"
+    if workload.says("QuotaReserved"):
+        checks = entries_of(workload.status, "admissionChecks")
+        waiting = (c for c in checks if c.get("state") != "Ready")
+        said = (": ".join(filter(None, (f"check {c['name']}", c.get("message")))) for c in waiting)
+        return f"it has quota, and waits for {'; '.join(said) or 'its nodes to be assigned'}"
+    return str(workload.condition("QuotaReserved").get("message") or "it waits for its turn")
+
+
+def eviction_of(workload: Workload) -> str:
+    return str(workload.condition("Evicted" if workload.says("Evicted") else "Finished")["message"])
+
+
+def flavors_of(workload: Workload) -> set[str]:
+    assignments = entries_of(part_of(workload.status, "admission"), "podSetAssignments")
+    return {name for each in assignments for name in part_of(each, "flavors").values()}
+
+
+def admission(
+    pod: Pod, workload: Workload, pod_set: str, flavors: Mapping[str, Builtin], *, constrained: bool
+) -> Update:
+    """Ties a pod to its quota and its flavors' nodes, and removes Kueue's gates.
+
+    Where Kueue has assigned nodes, it removes the topology gate itself. A `constrained` pod is
+    placed by its set's topology constraints instead.
+    """
+    assignments = entries_of(part_of(workload.status, "admission"), "podSetAssignments")
+    assignment = next(each for each in assignments if each["name"] == pod_set)
+    specs = (flavors[name].spec for name in sorted(set(part_of(assignment, "flavors").values())))
+    additions = [
+        {"nodeSelector": s.get("nodeLabels"), "tolerations": s.get("tolerations")} for s in specs
+    ]
+    for check in entries_of(workload.status, "admissionChecks"):
+        additions += (u for u in entries_of(check, "podSetUpdates") if u["name"] == pod_set)
+
+    annotations = _joined(additions, "annotations") | {kueue.WORKLOAD_KEY: workload.metadata.name}
+    gates = [gate.name for gate in pod.spec.scheduling_gates if gate.name not in kueue.GATES]
+    if assignment.get("topologyAssignment") and not constrained:
+        annotations[kueue.UNCONSTRAINED_KEY] = "true"
+        gates.append(kueue.TOPOLOGY_GATE)
+    spec: Manifest = {"schedulingGates": [{"name": name} for name in gates]}
+    if selector := _joined(additions, "nodeSelector"):
+        spec["nodeSelector"] = selector
+    if added := [t for each in additions for t in entries_of(each, "tolerations")]:
+        own = tolerations_of(pod)
+        spec["tolerations"] = [*own, *(t for t in added if t not in own)]
+    labels = _joined(additions, "labels") | {kueue.POD_SET_KEY: pod_set}
+    patch = {"metadata": {"labels": labels, "annotations": annotations}, "spec": spec}
+    return Update(kinds.POD, pod.metadata, patch)
+
+
+def _joined(additions: Collection[Manifest], part: str) -> Manifest:
+    return {key: value for each in additions for key, value in part_of(each, part).items()}
