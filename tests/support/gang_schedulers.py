@@ -1,6 +1,6 @@
 """Simulations whose scheduler binds pods by the rules of KAI, of Volcano or of the Workload API.
 
-The rules of KAI are those of v0.17, and tests/kai checks the same stories against that program.
+The rules are those of KAI v0.17 and Volcano v1.15, on which tests/schedulers has the same stories.
 """
 
 from collections import Counter

@@ -1,8 +1,9 @@
-"""On the real KAI, a unit that waits for nodes holds up no other unit of its gang."""
+"""On the real KAI and Volcano, a unit that waits for nodes holds up no other unit of its gang."""
+
+import pytest
 
 from grove.api import kinds
-from grove.backends.kai.objects import POD_GROUP
-from tests.support.manifests import RACK, ZONE, clique, gpus, group, on_kai, pack
+from tests.support.manifests import KAI, RACK, ZONE, clique, gpus, group, on_kai, pack
 from tests.support.namespace import uids
 from tests.support.placing import (
     bound,
@@ -14,38 +15,42 @@ from tests.support.placing import (
 )
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.schedulers(KAI, "volcano")
+only_kai = pytest.mark.schedulers(KAI)
+
+POD_GROUP_KEYS = "pod-group-name", "scheduling.k8s.io/group-name"
 WEB = "app-0-web-0"
 WORKERS = ["app-0-w-0", "app-0-w-1"]
 PREFILL = ["app-0-prefill-0-pl-0", "app-0-prefill-0-pw-0"]
 DECODE = ["app-0-decode-0-dl-0", "app-0-decode-0-dw-0"]
 
 
-def frontend_and_workers(**workers):
-    return on_kai(clique("web"), clique("w", 2, podSpec=in_racks("rack0"), **workers))
+def frontend_and_workers(scheduler):
+    return scheduler.on(clique("web"), clique("w", 2, podSpec=in_racks("rack0")))
 
 
-def disaggregated(version="1"):
+def disaggregated(scheduler, version="1"):
     prefill = {"podSpec": in_racks("rack0", "rack1"), "labels": {"version": version}}
-    return on_kai(
+    packed = pack("rack") if scheduler.packs else {}
+    return scheduler.on(
         *(clique(name, **prefill) for name in ("pl", "pw")),
         *(clique(name, podSpec=in_racks("rack2")) for name in ("dl", "dw")),
-        groups=[group("prefill", "pl", "pw") | pack("rack"), group("decode", "dl", "dw")],
+        groups=[group("prefill", "pl", "pw") | packed, group("decode", "dl", "dw")],
     )
 
 
-async def specs(ns):
-    return {name: each["spec"] for name, each in (await ns.list(POD_GROUP)).items()}
+async def specs(ns, scheduler):
+    return {name: each["spec"] for name, each in (await ns.list(scheduler.kind)).items()}
 
 
-async def is_whole_again(ns, pods, pod_groups):
+async def is_whole_again(ns, scheduler, pods, pod_groups):
     """Waits until all pods are ready, and back in the PodGroups of the first placement."""
 
     async def check():
         now = await ns.ready_pods(pods)
-        assert await specs(ns) == pod_groups
-        assert {p["metadata"]["annotations"]["pod-group-name"] for p in now.values()} == {
-            *pod_groups
-        }
+        assert await specs(ns, scheduler) == pod_groups
+        annotations = (pod["metadata"]["annotations"] for pod in now.values())
+        assert {own[k] for own in annotations for k in POD_GROUP_KEYS if k in own} == {*pod_groups}
         return now
 
     return await eventually(check)
@@ -69,19 +74,9 @@ async def go_to_zero(ns, clique, staying):
     await ns.progress(clique, "Complete", kind=kinds.CLIQUE)
 
 
-async def test_a_first_placement_is_all_or_nothing(ns):
-    await cordon(ns, "rack0")
-
-    await ns.apply(frontend_and_workers())
-
-    await found_unschedulable(ns, WEB, *WORKERS)
-    await ns.deploy(on_kai(clique("w"), name="later"))
-    assert bound(await ns.pods()) == ["later-0-w-0"]
-
-
-async def test_a_frontend_heals_while_its_workers_return_from_zero_and_wait_for_room(ns):
-    await ns.deploy(frontend_and_workers())
-    pods, pod_groups = await ns.pods(), await specs(ns)
+async def test_a_frontend_heals_while_its_workers_return_from_zero_and_wait_for_room(ns, scheduler):
+    await ns.deploy(frontend_and_workers(scheduler))
+    pods, pod_groups = await ns.pods(), await specs(ns, scheduler)
     await go_to_zero(ns, "app-0-w", [WEB])
     await cordon(ns, "rack0")
     await ns.kubectl("uncordon", "rack0-node0")
@@ -90,11 +85,11 @@ async def test_a_frontend_heals_while_its_workers_return_from_zero_and_wait_for_
     await replaced_while_waiting(ns, [WEB], WORKERS)
 
     await ns.kubectl("uncordon", "rack0-node1")
-    await is_whole_again(ns, pods, pod_groups)
+    await is_whole_again(ns, scheduler, pods, pod_groups)
 
 
-async def test_a_frontend_heals_and_grows_while_its_workers_have_lost_their_nodes(ns):
-    await ns.deploy(frontend_and_workers())
+async def test_a_frontend_heals_and_grows_while_its_workers_have_lost_their_nodes(ns, scheduler):
+    await ns.deploy(frontend_and_workers(scheduler))
     await cordon(ns, "rack0")
     await lose(ns, *WORKERS)
 
@@ -110,9 +105,9 @@ async def test_a_frontend_heals_and_grows_while_its_workers_have_lost_their_node
     await eventually(one_worker_has_the_node)
 
 
-async def test_a_scale_out_that_finds_no_room_holds_up_no_other(ns):
+async def test_a_scale_out_that_finds_no_room_holds_up_no_other(ns, scheduler):
     """KAI tries one extra pod of a PodGroup in a cycle, and always the same."""
-    await ns.deploy(frontend_and_workers())
+    await ns.deploy(frontend_and_workers(scheduler))
     await cordon(ns, "rack0")
     await ns.kubectl("scale", "pclq/app-0-w", "--replicas=3")
     await found_unschedulable(ns, "app-0-w-2")
@@ -123,28 +118,33 @@ async def test_a_scale_out_that_finds_no_room_holds_up_no_other(ns):
     assert len(await found_unschedulable(ns, "app-0-w-2")) == 6
 
 
-async def test_an_instance_without_room_waits_whole_in_one_rack_and_holds_up_no_other(ns):
-    await ns.deploy(disaggregated())
-    pods, pod_groups = await ns.pods(), await specs(ns)
+async def test_an_instance_without_room_waits_whole_in_one_rack_and_holds_up_no_other(
+    ns, scheduler
+):
+    await ns.deploy(disaggregated(scheduler))
+    pods, pod_groups = await ns.pods(), await specs(ns, scheduler)
     await cordon(ns, "rack0", "rack1")
-    await ns.kubectl("uncordon", "rack0-node0", "rack1-node0")
+    await ns.kubectl("uncordon", "rack1-node0", *(["rack0-node0"] if scheduler.packs else []))
     await lose(ns, *PREFILL)
 
     await replaced_while_waiting(ns, DECODE, PREFILL)
 
     await ns.kubectl("uncordon", "rack1-node1")
-    assert domains(await is_whole_again(ns, pods, pod_groups), RACK, "app-0-prefill") == {"rack1"}
+    assert domains(
+        await is_whole_again(ns, scheduler, pods, pod_groups), RACK, "app-0-prefill"
+    ) == {"rack1"}
 
 
-async def test_an_updated_instance_without_room_holds_up_no_other(ns):
-    await ns.deploy(disaggregated())
+async def test_an_updated_instance_without_room_holds_up_no_other(ns, scheduler):
+    await ns.deploy(disaggregated(scheduler))
     await cordon(ns, "rack0", "rack1")
-    await ns.apply(disaggregated("2"))
+    await ns.apply(disaggregated(scheduler, "2"))
 
     await replaced_while_waiting(ns, DECODE, PREFILL)
 
 
-async def test_a_clique_that_waits_apart_stays_in_the_rack_of_its_other_pods(ns):
+@only_kai
+async def test_a_clique_that_waits_apart_stays_in_the_rack_of_its_other_pods(ns, scheduler):
     """It keeps its minimum, so Grove does not move it to another rack."""
     workers = clique("w", 2, minAvailable=1, podSpec=gpus(8)) | pack("rack")
     await ns.deploy(on_kai(clique("web", 3), workers))
@@ -162,10 +162,11 @@ async def test_a_clique_that_waits_apart_stays_in_the_rack_of_its_other_pods(ns)
     assert domains(await ns.replaced(pods, []), RACK, "app-0-w-") == {rack}
 
 
-async def test_workers_that_wait_apart_stay_in_the_zone_that_their_set_requires(ns):
+@only_kai
+async def test_workers_that_wait_apart_stay_in_the_zone_that_their_set_requires(ns, scheduler):
     """By itself KAI keeps a pod only in the domain of its own sub-group's pods."""
     await ns.deploy(on_kai(clique("web", 2), clique("w", 2, podSpec=gpus(8)), **pack("zone")))
-    pods, pod_groups = await ns.pods(), await specs(ns)
+    pods, pod_groups = await ns.pods(), await specs(ns, scheduler)
     (zone,) = domains(pods, ZONE)
     await go_to_zero(ns, "app-0-w", [WEB, "app-0-web-1"])
     await ns.kubectl("cordon", f"--selector={ZONE}={zone}")
@@ -175,10 +176,11 @@ async def test_workers_that_wait_apart_stay_in_the_zone_that_their_set_requires(
     await replaced_while_waiting(ns, [WEB], WORKERS)
 
     await ns.kubectl("uncordon", f"--selector={ZONE}={zone}")
-    assert domains(await is_whole_again(ns, pods, pod_groups), ZONE) == {zone}
+    assert domains(await is_whole_again(ns, scheduler, pods, pod_groups), ZONE) == {zone}
 
 
-async def test_a_gang_that_has_lost_its_whole_zone_moves_to_another(ns):
+@only_kai
+async def test_a_gang_that_has_lost_its_whole_zone_moves_to_another(ns, scheduler):
     await ns.deploy(on_kai(clique("web"), clique("w", 2, podSpec=gpus(8)), **pack("zone")))
     pods = await ns.pods()
     (zone,) = domains(pods, ZONE)

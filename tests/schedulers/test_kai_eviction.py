@@ -9,6 +9,8 @@ from tests.support.namespace import uids
 from tests.support.placing import cordon, found_unschedulable, in_racks, lose
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.schedulers(KAI)
+
 
 @pytest.fixture(scope="module")
 def adjust():
