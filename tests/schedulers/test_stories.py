@@ -173,9 +173,13 @@ async def test_an_update_with_surge_waits_for_room_and_never_dips(ns, scheduler)
         await place_another_set(ns, scheduler)
         await the_extra_instance_waits_whole()
         await open_all(ns)
+
+        async def only_new_pods_are_left():
+            assert tags(await ns.pods()) == ["2"] * 6
+
+        await eventually(only_new_pods_are_left)
         await ns.progress("app", "Complete")
 
-    assert tags(await ns.pods()) == ["2"] * 6
     assert lowest(counts) == {"app-0-web": 2, "app-0-g": 2}
     assert max(count["app-0-g"] for count in counts) == 3
 

@@ -94,7 +94,9 @@ async def found_unschedulable(ns, *hostnames):
         assert sorted(pods.keys() - bound(pods)) == sorted(hostnames)
         for name, pod in pods.items():
             if name in hostnames:
-                assert condition(pod, "PodScheduled").get("reason") == "Unschedulable"
+                # Volcano calls a pod Schedulable that would fit if the rest of its gang did.
+                reason = condition(pod, "PodScheduled").get("reason")
+                assert reason in ("Unschedulable", "Schedulable")
             else:
                 assert condition(pod, "Ready")["status"] == "True"
         return pods
