@@ -1,6 +1,7 @@
 """ComputeDomains and shared claims, which the real scheduler allocates from a simulated driver."""
 
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 
 import pytest
 
@@ -21,9 +22,10 @@ from tests.support.manifests import (
     pod_spec,
     sharing,
 )
-from tests.support.namespace import GENERATED, uids
+from tests.support.namespace import GENERATED, condition, uids
 from tests.support.placing import CONFIG, domains
 from tests.support.proxy import Fault
+from tests.support.views import seconds
 from tests.support.waiting import eventually
 
 pytestmark = [
@@ -139,15 +141,23 @@ async def test_a_domain_goes_after_its_pods_even_if_the_sets_finalizer_is_remove
     await ns.has_exactly(DOMAIN, [])
 
 
-async def test_a_deleted_domain_comes_back_and_an_orphaned_one_is_adopted(ns):
+def bound_at(pod):
+    return datetime.fromisoformat(condition(pod, "PodScheduled")["lastTransitionTime"])
+
+
+async def test_a_deleted_domain_comes_back_with_new_pods_and_an_orphaned_one_is_adopted(ns):
     await ns.deploy(linked("clique"))
     names = ["app-0-g-0-w-x", "app-0-g-1-w-x"]
-    pods, first = await ns.pods(), uids(await ns.list(DOMAIN))
+    before, first = await ns.pods(), uids(await ns.list(DOMAIN))
+    # The API server stores whole seconds.
+    await eventually(lambda: datetime.now(UTC) > bound_at(before["app-0-g-0-w-0"]) + seconds(1))
 
     await ns.delete(DOMAIN, names[0])
     await ns.event("ComputeDomainMissing")
     second = uids(await intact(ns, DOMAIN, names))
     assert second != first
+    pods = await ns.replaced(before, ["app-0-g-0-w-0"])
+    await ns.progress("app", "Complete")
 
     await ns.kubectl("delete", "pcs/app", "--cascade=orphan")
     stored = await ns.deploy(linked("clique"))

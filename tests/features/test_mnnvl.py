@@ -234,7 +234,7 @@ def test_in_any_order_no_domain_leaks_or_goes_from_under_a_pod(seed):
 
 
 def test_a_domain_that_someone_deletes_is_released_and_pods_that_await_it_are_replaced():
-    sim = Equipped(model(nvlink("x"))).settle()
+    sim = Equipped(model(nvlink("x"), nvlink("y"))).settle()
     sim.starts = lambda pod: False
     before = sim.lose("app-0-solo-0").settle().uids()
     sim.patch(
@@ -245,7 +245,7 @@ def test_a_domain_that_someone_deletes_is_released_and_pods_that_await_it_are_re
     assert "app-0-x was deleted" in sim.pcs.status.last_errors[0].description
     sim.wait(1).remove(DOMAIN, "app-0-x")
 
-    assert sim.settle().names(DOMAIN) == ["app-0-x"]
+    assert sim.settle().names(DOMAIN) == ["app-0-x", "app-0-y"]
     assert sim.replaced_since(before) == ["app-0-solo-0"]
 
 

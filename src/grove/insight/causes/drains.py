@@ -26,6 +26,7 @@ _REASONS: dict[str, tuple[Why, str]] = {
         Why.MOVE_WAITS_FOR_REPAIR,
         "The move goes on by itself once those have nodes again.",
     ),
+    MoveReason.WAITING_FOR_BUDGET: (Why.MOVING, "Wait, or delete its pods to recreate it now."),
 }
 _STARTING = Why.MOVING, "Wait: the move ends once the substitute serves."
 

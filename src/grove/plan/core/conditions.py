@@ -137,6 +137,7 @@ class MoveReason(StrEnum):
     WAITING_FOR_ROOM = "WaitingForRoom"
     WAITING_FOR_REPAIR = "WaitingForRepair"
     SUBSTITUTE_STARTING = "SubstituteStarting"
+    WAITING_FOR_BUDGET = "WaitingForBudget"
 
 
 RANKS = {reason: rank for rank, reason in enumerate(Reason)}

@@ -26,6 +26,7 @@ class MoveCause(StrEnum):
     EVICTION = "eviction"
     REQUEST = "request"
     NODE_SIGNAL = "node_signal"
+    LOST_DOMAIN = "compute_domain"
 
 
 class AvoidedNodes(Model):

@@ -4,7 +4,8 @@
 2. `requests` finds the units that must move: for a refused eviction, a node's signal or a user.
 3. `substitutes` gives each an extra unit, as an update does, and promotes that once it serves.
 4. `replacements` recreates an instance that has lost a rank to an eviction.
-5. `report` says what the moves wait for.
+5. `recreations` does the same, within a budget, for units that have lost their ComputeDomain.
+6. `report` says what the moves wait for.
 
 No plan is stored beyond the substitutes themselves, so each step is chosen from what exists."""
 
@@ -14,6 +15,7 @@ from grove.api import labels
 from grove.plan.core.disruptions import LIFETIME, Disruptions
 from grove.plan.core.keys import kind_of
 from grove.plan.core.writes import Update, Write, annotating, earliest
+from grove.plan.disruption import recreations
 from grove.plan.disruption.observe import Moves
 from grove.plan.disruption.replacements import replacements
 from grove.plan.disruption.requests import stands
@@ -26,7 +28,7 @@ def next_writes(moves: Moves) -> list[Write]:
     conclusions = (conclusion(moves, *entry) for entry in moves.substitutes)
     if step := next(filter(None, conclusions), None):
         return list(surge_writes(moves.set_replica, moves.state, step))
-    if writes := list(replacements(moves)):
+    if writes := list(replacements(moves)) or list(recreations.grants(moves)):
         return writes
     if step := addition(moves):
         return list(surge_writes(moves.set_replica, moves.state, step))
@@ -39,7 +41,7 @@ def next_writes(moves: Moves) -> list[Write]:
 def requeue_at(moves: Moves) -> datetime | None:
     c, entries = moves.component, (*moves.record.granted.values(), *moves.record.refused.values())
     times = [moves.evictions_end_at, *(entry.at + LIFETIME for entry in entries)]
-    times += [c.requeue_at] if moves.requests or c.substitutes else []
+    times += [c.requeue_at] if moves.requests or moves.lost or c.substitutes else []
     return earliest(time for time in times if time and time > c.now)
 
 

@@ -1,9 +1,11 @@
 """One group or standalone clique as its moves and evictions see it."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
+from grove.api.core import Pod
 from grove.api.disruption import DisruptionBudget
 from grove.plan.core import incarnations
 from grove.plan.core.disruptions import Disruptions, disruptions_of
@@ -13,6 +15,7 @@ from grove.plan.core.surge import MoveCause, Substitute, surge_of
 from grove.plan.disruption.admission import units_in_service
 from grove.plan.disruption.nodes import NodeSignals
 from grove.plan.disruption.requests import MoveRequest, move_requests
+from grove.plan.model.lost_levels import lacks_level
 from grove.plan.model.replicas import CliqueState, GroupState, SetReplicaState
 from grove.plan.rollout.components import Component
 from grove.plan.rollout.units import Unit
@@ -29,6 +32,9 @@ class Moves:
     signals: NodeSignals
     drain_needs_room: bool
     """An eviction in the set replica waits for a substitute that has no nodes yet."""
+    lost_by: Callable[[Pod], str | None] = lambda _: None
+    """Names the ComputeDomain that a pod has lost."""
+    replicas_with_grants: Collection[int] = ()
 
     @property
     def budget(self) -> DisruptionBudget | None:
@@ -40,7 +46,36 @@ class Moves:
 
     @cached_property
     def requests(self) -> dict[str, MoveRequest]:
-        return move_requests(self.set_replica.resolved, self.component, self.record, self.signals)
+        found = move_requests(self.set_replica.resolved, self.component, self.record, self.signals)
+        for unit in self._serving_but_lost if self.fewest_available >= self.in_service else ():
+            request = MoveRequest(unit, MoveCause.LOST_DOMAIN, (), self.lost[unit.id])
+            found.setdefault(unit.id, request)
+        return found
+
+    @cached_property
+    def lost(self) -> dict[str, str]:
+        """By ID, why each unit that has lost its ComputeDomain is to be recreated."""
+        resolved = self.set_replica.resolved
+        if not resolved.features or lacks_level(resolved, self.state.template):
+            return {}
+        pods = ((unit.id, pod) for unit in self.by_id.values() for pod in unit.pods if pod.live)
+        return {unit: f"it has lost {name}" for unit, pod in pods if (name := self.lost_by(pod))}
+
+    @cached_property
+    def awaiting_budget(self) -> list[Unit]:
+        """Those of them that serve, and get no substitute."""
+        return [unit for unit in self._serving_but_lost if unit.id not in self.requests]
+
+    @property
+    def _serving_but_lost(self) -> list[Unit]:
+        return [unit for unit in self.component.units if unit.ready_since and unit.id in self.lost]
+
+    @cached_property
+    def fewest_available(self) -> int:
+        """By the disruption budget, or else by that of updates."""
+        if self.budget:
+            return fewest_serving(self.budget, self.in_service)
+        return self.in_service - self.component.params.max_unavailable
 
     @cached_property
     def substitutes(self) -> list[tuple[Unit, Substitute]]:

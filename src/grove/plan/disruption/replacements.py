@@ -6,6 +6,7 @@ from grove.api import kinds
 from grove.plan.core import incarnations
 from grove.plan.core.surge import MoveCause, surge_of
 from grove.plan.core.writes import Delete, Notice, Update, Write, annotating
+from grove.plan.disruption import recreations
 from grove.plan.disruption.observe import Moves
 from grove.plan.model.replicas import CliqueState
 from grove.plan.rollout.units import Unit
@@ -33,6 +34,8 @@ def why_replaced(moves: Moves, unit: Unit) -> tuple[MoveCause, str] | None:
         is_counted = unit.ready_since and unit.index not in surge_of(moves.state.live).indices
         must_wait = is_counted and (moves.is_short or not moves.budget)
         return None if must_wait else (MoveCause.EVICTION, f"pod {evicted} was evicted")
+    if recreations.is_due(moves, unit):
+        return MoveCause.LOST_DOMAIN, moves.lost[unit.id]
     request = moves.requests.get(unit.id)
     if request is None or unit.ready_since:
         return None

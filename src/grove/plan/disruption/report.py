@@ -22,7 +22,7 @@ def moving_condition(moves: Moves, view: View) -> ConditionUpdate | None:
     if not waits:
         return None
     _, reason, message = waits[0]
-    others = len(moves.substitutes) + len(moves.queued) - 1
+    others = len(moves.substitutes) + len(moves.queued) + len(moves.awaiting_budget) - 1
     return ConditionUpdate(
         MOVING, True, reason, f"{message}; {others} more to move" if others else message
     )
@@ -57,6 +57,10 @@ def _waits(moves: Moves, view: View) -> Iterator[tuple[MoveCause, MoveReason, st
             reason = MoveReason.WAITING_FOR_ROOM
             detail = f"a substitute cannot avoid more than {MOST_NAMED} tainted nodes that admit it"
         yield request.cause, reason, f"{subject}; {detail}"
+    for unit in moves.awaiting_budget[:1]:
+        subject = f"{moves.name(unit.index)} is to be recreated, since {moves.lost[unit.id]}"
+        detail = "it waits for other units to serve, or for an update to end"
+        yield MoveCause.LOST_DOMAIN, MoveReason.WAITING_FOR_BUDGET, f"{subject}; {detail}"
 
 
 def _obstacle(moves: Moves, substitute: Unit, view: View) -> str:

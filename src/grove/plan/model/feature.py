@@ -145,7 +145,7 @@ class Feature(ABC):
     """With a finalizer, the set owns the resources, and its deletion waits for them. Without, the
     object of each scope owns them, and Kubernetes must keep a resource while it is in use."""
     outdates_pods: ClassVar[bool] = False
-    """Whether a pod that has not started must be replaced when its resource is recreated."""
+    """Whether a pod must be replaced when its resource is recreated."""
 
     @abstractmethod
     def is_used_by(self, accepted: AcceptedTemplate) -> bool:

@@ -12,6 +12,7 @@ from grove.api.podgang import PodGang
 from grove.plan import disruption
 from grove.plan.core import conditions
 from grove.plan.core.conditions import MOVING
+from grove.plan.core.disruptions import disruptions_of
 from grove.plan.core.keys import Replica, controlling_clique, kind_of, set_key_of, set_replica_of
 from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import earliest
@@ -24,7 +25,8 @@ from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import recorded_indices
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, StartWatch, Steps, When
-from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, is_loss, pod_changed
+from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, is_loss, pod_changed
+from grove.plan.recovery.lost_resources import lost_resource
 from grove.plan.resources import CliqueOrGroup
 from grove.plan.rollout.observe import components
 from grove.plan.rollout.repairs import has_lost_nodes, with_repairs
@@ -46,6 +48,8 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
         view = self.view
         self._signals = NodeSignals(view.nodes, view.given_environment.disruption.node_signals)
         self._busy_in = [store.index(_replica_if_busy) for store in (view.cliques, view.groups)]
+        self._granting_in = [store.index(_set_if_granting) for store in (view.cliques, view.groups)]
+        self._lost_by = partial(lost_resource, view)
         self._woken = Signal[list[Replica]]()
         self._pods_on: Index[str, Pod] | None = None  # It is made once a unit may move.
 
@@ -80,18 +84,16 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
             Trigger("lost pod", view.pods, self._with_lost_pod, priority=Priority.HIGH),
             Trigger("clique", view.cliques, busy, delay=DEBOUNCE),
             Trigger("group", view.groups, busy, delay=DEBOUNCE),
+            Trigger("record", view.cliques, _with_record, delay=DEBOUNCE),
+            Trigger("record", view.groups, _with_record, delay=DEBOUNCE),
             *(
-                Trigger("record", s, by(_replica_if_busy), delay=DEBOUNCE)
-                for s in (view.cliques, view.groups)
+                Trigger("new resource", view.stores[feature.kind], _in_replica_if_new, priority=low)
+                for feature in view.environment.features
+                if feature.outdates_pods
             ),
             Trigger("gang", view.pod_gangs, busy, delay=DEBOUNCE),
             Trigger("signal", view.nodes, self._on_marked_node, differ, delay=DEBOUNCE),
-            Trigger(
-                "set",
-                self.sets.replicas_changed,
-                partial(filter, self._may_have_work),
-                priority=low,
-            ),
+            Trigger("set", self.sets.replicas_changed, self._to_check, priority=low),
             # A substitute waits for repairs in other replicas, and may use a recovered node.
             Trigger("repair", view.cliques, lambda change: repair(change.objects), delay=slow),
             Trigger(
@@ -110,9 +112,19 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
         found = list(components(set_replica, units.of(key), self.now()))
         found = with_repairs(set_replica, found, units.rest_of_set(resolved, key))
         drain_needs_room = any(component.drain_substitutes for component in found)
+        components_with_grants = (c for index in self._granting_in for c in index[key.parent_key])
+        granting = {r.number for r in map(set_replica_of, components_with_grants) if r}
         for state, component in zip(set_replica.component_states, found, strict=True):
             if not (isinstance(state, GroupState) and recorded_indices(state.group) is None):
-                yield Moves(set_replica, state, component, self._signals, drain_needs_room)
+                yield Moves(
+                    set_replica,
+                    state,
+                    component,
+                    self._signals,
+                    drain_needs_room,
+                    self._lost_by,
+                    granting,
+                )
 
     def _report(self, moves: Moves) -> Steps[None]:
         live, updates = moves.state.live, filter(None, [moving_condition(moves, self.view)])
@@ -121,13 +133,19 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
         yield from self.set_status(Owner(kind_of(live), live.metadata), live.status, status)
 
     def _has_work(self, resolved: ResolvedSet, key: Replica) -> bool:
-        cliques = self.view.cliques_in[key] if _may_move(resolved, key) else ()
+        is_open = _may_move(resolved, key) or self._may_lose_resources(key)
+        cliques = self.view.cliques_in[key] if is_open else ()
         pods = (pod for clique in cliques for pod in self.view.pods_of(clique))
         return self._is_busy(key) or any(self._is_disrupted(resolved, pod) for pod in pods)
 
     def _is_disrupted(self, resolved: ResolvedSet, pod: Pod) -> bool:
         is_named = pod.metadata.name in resolved.pods_to_move
-        return is_named or pod.spec.node_name in self._signals.by_node or pod.evicted
+        is_due = is_named or pod.spec.node_name in self._signals.by_node or pod.evicted
+        return is_due or self._lost_by(pod) is not None
+
+    def _may_lose_resources(self, replica: Replica) -> bool:
+        resolved = self.sets.get(replica.parent_key)
+        return resolved is not None and any(f.outdates_pods for f in resolved.features)
 
     def _is_busy(self, replica: Replica) -> bool:
         return any(replica in index for index in self._busy_in)
@@ -137,6 +155,9 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
     def _may_have_work(self, replica: Replica) -> bool:
         resolved = self.sets.get(replica.parent_key)
         return resolved is not None and (_may_move(resolved, replica) or self._is_busy(replica))
+
+    def _to_check(self, replicas: list[Replica]) -> Iterator[Replica]:
+        return (r for r in replicas if self._may_have_work(r) or self._may_lose_resources(r))
 
     def _if_busy(self, change: Change[Any]) -> list[Replica]:
         replica = set_replica_of(change.objects[-1])
@@ -151,7 +172,7 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
         if (
             replica
             and resolved
-            and _may_move(resolved, replica)
+            and (_may_move(resolved, replica) or self._may_lose_resources(replica))
             and self._is_disrupted(resolved, pod)
         ):
             yield replica
@@ -181,6 +202,21 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
 
 def _may_move(resolved: ResolvedSet, replica: Replica) -> bool:
     return bool(resolved.pods_to_move) or resolved.at(replica.number).has_budgets
+
+
+def _in_replica_if_new(change: Change[Any]) -> list[Replica | Key | None]:
+    return [set_replica_of(change.new)] if change.new and change.old is None else []
+
+
+def _set_if_granting(component: CliqueOrGroup) -> Key | None:
+    return set_key_of(component) if disruptions_of(component).granted else None
+
+
+def _with_record(change: Change[Any]) -> Iterator[Replica | Key | None]:
+    """When the last grant goes, other replicas of the set may be waiting for their turn."""
+    yield from map(_replica_if_busy, change.objects)
+    if change.old and not (change.new and _set_if_granting(change.new)):
+        yield _set_if_granting(change.old)
 
 
 def _replica_if_busy(component: CliqueOrGroup) -> Replica | None:
