@@ -192,6 +192,25 @@ async def test_pods_share_claims_that_follow_scaling_and_go_with_the_set(ns):
     await ns.has_exactly(CLAIM, [])
 
 
+async def test_gpus_by_dra_get_a_channel_which_the_pods_on_one_node_share(ns):
+    head = {"apiVersion": CLAIM.api_version, "kind": kinds.CLAIM_TEMPLATE.kind}
+    await ns.apply(head | {"metadata": {"name": "t"}, "spec": claim_template("t")["templateSpec"]})
+    own = pod_spec(
+        container={"resources": {"claims": [{"name": "gpus"}]}},
+        resourceClaims=[{"name": "gpus", "resourceClaimTemplateName": "t"}],
+    )
+    cliques = clique("own", podSpec=own), clique("w", 2) | sharing(("t", ALL))
+    await ns.deploy(pcs(*cliques, metadata={"annotations": nvlink("x")}))
+
+    claims = [each["status"] for each in (await ns.list(CLAIM)).values()]
+    channels = [each for each in claims if "channel-0" in str(each["allocation"]["devices"])]
+    assert sorted(len(each["reservedFor"]) for each in channels) == [1, 2]
+
+    await ns.kubectl("delete", "pcs/app", "--cascade=foreground")
+    for kind in CLAIM, DOMAIN:
+        await ns.has_exactly(kind, [])
+
+
 async def test_the_claims_that_a_dead_node_holds_are_replaced_and_then_deleted(ns):
     spec = pod_spec(terminationGracePeriodSeconds=1)
     manifest = pcs(

@@ -4,7 +4,7 @@ Annotations say which cliques share a domain. NVIDIA's DRA driver does the rest.
 claim template, under the domain's name.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -13,7 +13,9 @@ from grove.api import kinds, labels, names
 from grove.api.base import Manifest, entries_of
 from grove.api.core import PodClaim
 from grove.api.kinds import Kind
+from grove.api.meta import ObjectMeta
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
+from grove.features import gpu_claims
 from grove.plan.core import fields
 from grove.plan.core.conditions import DOMAINS_UNAVAILABLE, ConditionUpdate
 from grove.plan.core.fields import FieldError, unchanged
@@ -24,6 +26,8 @@ from grove.plan.validation.naming import DNS_RULE, has_surge, highest_index, is_
 from grove.plan.workload.pod_manifest import containers_of, requests_any, with_claims
 
 GPU = "nvidia.com/gpu"
+_GPU_CLASS = "deviceclass.resource.kubernetes.io/gpu.nvidia.com"
+"""Kubernetes offers each device class as an extended resource of such a name."""
 NONE = "none"
 SWITCH = "network.autoMNNVLEnabled"
 
@@ -79,11 +83,21 @@ def annotated(accepted: AcceptedTemplate) -> Iterator[tuple[str, Mapping[str, st
 
 
 def has_gpu(container: Manifest) -> bool:
-    return requests_any(container, [GPU])
+    return requests_any(container, [GPU, _GPU_CLASS])
 
 
 def uses_gpus(pod_spec: Manifest) -> bool:
     return any(map(has_gpu, containers_of(pod_spec)))
+
+
+def _may_use_gpus(clique: Scope, enrolment: Enrolment, pod_spec: Manifest) -> bool:
+    """Earlier releases did not check the names of domains for claims, which must stop no pod."""
+    if uses_gpus(pod_spec):
+        return True
+    return (
+        gpu_claims.may_claim_gpus(clique, pod_spec)
+        and len(enrolment.domain(clique)) <= names.MAX_LABEL
+    )
 
 
 def channel_claim(pod_spec: Manifest) -> Manifest | None:
@@ -132,6 +146,10 @@ class _Enrolled(NamedTuple):
         index = highest_index(self.group) if last and self.group else 0
         return self.enrolment.domain(Scope(accepted, (), replica, self.group, index, self.clique))
 
+    def has_gpus(self, accepted: AcceptedTemplate) -> bool:
+        scope, spec = Scope(accepted, (), 0, self.group, 0, self.clique), self.clique.spec.pod_spec
+        return uses_gpus(spec) or gpu_claims.may_claim_gpus(scope, spec)
+
 
 def _enrolled(accepted: AcceptedTemplate) -> list[_Enrolled]:
     group_of = accepted.template.groups_by_member()
@@ -145,9 +163,11 @@ def _enrolled(accepted: AcceptedTemplate) -> list[_Enrolled]:
 def _members(submission: Submission, enabled: bool) -> Iterator[FieldError]:
     accepted, previous = submission.accepted, submission.previous
     enrolled = _enrolled(accepted)
-    with_gpus = [entry for entry in enrolled if uses_gpus(entry.clique.spec.pod_spec)]
+    with_gpus = [entry for entry in enrolled if entry.has_gpus(accepted)]
     for name in sorted({e.name for *_, e in enrolled} - {e.name for *_, e in with_gpus}):
-        message = f"MNNVL group {name!r} gets no NVLink, since no container of it requests {GPU}"
+        message = (
+            f"MNNVL group {name!r} gets no NVLink, since it has no {GPU} and no claim for GPUs"
+        )
         yield FieldError(fields.CLIQUES, message, fatal=False)
     for path, clique, *_ in with_gpus:
         if channel_claim(clique.spec.pod_spec):
@@ -167,7 +187,7 @@ def _domains(
     accepted, previous = submission.accepted, submission.previous
     replica, before = max(1, submission.replicas) - 1, dict[str, str]()
     if previous and entries:
-        earlier = (e for e in _enrolled(previous) if uses_gpus(e.clique.spec.pod_spec))
+        earlier = (e for e in _enrolled(previous) if e.has_gpus(previous))
         before = {e.domain(previous): e.domain(previous, replica, last=True) for e in earlier}
     for entry in entries:
         name, was = entry.domain(accepted, replica, last=True), before.get(entry.domain(accepted))
@@ -271,7 +291,29 @@ class Mnnvl(Feature):
             yield domain
 
     def reference(self, claim: PodClaim) -> str:
-        return claim.resource_claim_template_name
+        shared = gpu_claims.domain_of_shared_channel(claim.resource_claim_name)
+        return claim.resource_claim_template_name or shared
+
+    def reads_claims(self, clique: Scope, pod_spec: Manifest) -> bool:
+        enrolment = clique.clique and enrolment_of(clique.accepted, clique.group, clique.clique)
+        if not enrolment or uses_gpus(pod_spec) or channel_claim(pod_spec):
+            return False
+        return _may_use_gpus(clique, enrolment, pod_spec)
+
+    def with_claims_read(
+        self,
+        clique: Scope,
+        pod_spec: Manifest,
+        specs: Mapping[str, Manifest],
+        find: Callable[[str], ObjectMeta | None],
+    ) -> Manifest | None:
+        if not (gpus := gpu_claims.used_in(pod_spec, specs)):
+            return pod_spec
+        domain = find(_domain_of(clique) or "")
+        return gpu_claims.with_channel(pod_spec, gpus, domain) if domain else None
+
+    def claim_spec(self, resource: ObjectMeta) -> Manifest:
+        return gpu_claims.channel_spec(resource)
 
     def failure_code(self, scope_kind: Kind, action: Action) -> str:
         return f"ERR_{action}_COMPUTEDOMAIN"
@@ -283,7 +325,7 @@ def _domain_of(scope: Scope) -> str | None:
 
 
 def _enrolled_within(scope: Scope) -> Iterator[tuple[Scope, Enrolment]]:
-    """The enrolled cliques within a scope that have GPUs, in any template that is in use."""
+    """The enrolled cliques within a scope that may have GPUs, in any template that is in use."""
     if scope.idle or (scope.index is None) != (scope.clique is not None):
         return
     for template in (scope.accepted.template, *scope.earlier):
@@ -291,9 +333,10 @@ def _enrolled_within(scope: Scope) -> Iterator[tuple[Scope, Enrolment]]:
         for clique in template.cliques:
             group = group_of.get(clique.name)
             if _is_within(scope, group, clique):
+                member = replace(scope, group=group, clique=clique)
                 enrolment = enrolment_of(scope.accepted, group, clique)
-                if enrolment and uses_gpus(clique.spec.pod_spec):
-                    yield replace(scope, group=group, clique=clique), enrolment
+                if enrolment and _may_use_gpus(member, enrolment, clique.spec.pod_spec):
+                    yield member, enrolment
 
 
 def _is_within(scope: Scope, group: GroupTemplate | None, clique: CliqueTemplate) -> bool:

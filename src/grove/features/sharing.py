@@ -11,7 +11,7 @@ from grove.api.kinds import Kind
 from grove.api.sharing import ChildFilter, GroupSharing, SetSharing, Sharing
 from grove.features.sharing_validation import check_sharing
 from grove.plan.core import fields
-from grove.plan.core.fields import FieldError
+from grove.plan.core.fields import FieldError, TemplateLevel
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.feature import Action, Feature, PodResource, Scope, Source, Submission
@@ -62,6 +62,15 @@ class ClaimSharing(Feature):
 
     def failure_code(self, scope_kind: Kind, action: Action) -> str:
         return f"ERR_SYNC_{_LEVELS[scope_kind]}_RESOURCE_CLAIM"
+
+
+def templates_for(clique: Scope) -> Iterator[Manifest | Source]:
+    """The templates of the shared claims that a clique's pods get."""
+    clique = _in_its_template(clique)
+    levels: list[TemplateLevel | None] = [clique.accepted.template, clique.group, clique.clique]
+    for level in filter(None, levels):
+        entries = (entry for entry in level.resource_sharing if _reaches(entry, clique))
+        yield from (_template(clique.accepted, entry) for entry in entries)
 
 
 def _claims_at(scope: Scope) -> Iterator[tuple[str, Sharing]]:

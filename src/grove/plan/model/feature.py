@@ -1,7 +1,7 @@
 """The interface of an optional feature, and the scopes for which a feature creates resources."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, NamedTuple
 
@@ -9,6 +9,7 @@ from grove.api import kinds, labels, names
 from grove.api.base import Manifest
 from grove.api.core import PodClaim, Stateful
 from grove.api.kinds import Kind
+from grove.api.meta import ObjectMeta
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
 from grove.plan.core.conditions import ConditionUpdate
 from grove.plan.core.fields import FieldError, TemplateLevel
@@ -195,3 +196,24 @@ class Feature(ABC):
     def pod_spec(self, scope: Scope, pod_spec: Manifest, cluster_info: ClusterInfo) -> Manifest:
         """Edits a pod's spec. Unlike those of `clique_spec`, the edits are not in the PodClique."""
         return pod_spec
+
+    def reads_claims(self, clique: Scope, pod_spec: Manifest) -> bool:
+        """Whether a new pod must pass through `with_claims_read`."""
+        return False
+
+    def with_claims_read(
+        self,
+        clique: Scope,
+        pod_spec: Manifest,
+        specs: Mapping[str, Manifest],
+        find: Callable[[str], ObjectMeta | None],
+    ) -> Manifest | None:
+        """Edits a finished pod spec by the `specs` of its claims, which are keyed as in the pod.
+
+        `find` returns a pod resource that is usable. The result is None if the pod must wait.
+        """
+        return pod_spec
+
+    def claim_spec(self, resource: ObjectMeta) -> Manifest | None:
+        """The spec of the ResourceClaims by which pods share a resource, if they can."""
+        return None

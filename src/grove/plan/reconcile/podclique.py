@@ -36,6 +36,7 @@ from grove.plan.model.sizes import capped_clique, group_indices, record_capped_s
 from grove.plan.reconcile.caches import VanishedPods
 from grove.plan.reconcile.context import RECHECK, Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Event, IsRetryDue, List, Outcome, Steps, When
+from grove.plan.reconcile.pod_claims import ClaimReader
 from grove.plan.reconcile.quota import QuotaTurns, refusal_of
 from grove.plan.reconcile.triggers import (
     DEBOUNCE,
@@ -98,20 +99,26 @@ class CliqueReconciler(Reconciler[Key]):
         most, retry_is_due = self._quota.most_pods(clique), (yield IsRetryDue())
         refusal = self._standing_refusal(clique, most, retry_is_due=retry_is_due)
 
+        creates = False
+
         def prepare_creation() -> PodMutation | None:
             """Is called only if pods are missing. Returns None if none may be created now."""
+            nonlocal creates
             if not self._may_create(resolved, clique):
                 return None
             if refusal:
                 outcome.add_failure(key.namespace, refusal, refused=True)
                 return None
+            creates = True
             return self.context.gangs.pod_mutation(resolved, clique)
 
         pods, environment = self.view.pods_of(clique), self.view.environment
         sources = partial(pod_sources, resolved, partial(self.view.replica_at, resolved), now)
         plan = plan_pods(resolved, clique, pods, prepare_creation, environment, now, sources, most)
+        writes, claims = plan.writes, ClaimReader(self.view, resolved, outcome)
+        writes = (yield from claims.completed(clique, writes)) if creates else writes
         # Pods that the clique does not control yet may hold indices too, so they go first.
-        yield Apply(owner, self._adoptions(owner) or self._relabellings(owner) or plan.writes)
+        yield Apply(owner, self._adoptions(owner) or self._relabellings(owner) or writes)
         if outcome.uncertain:
             self._uncertain.add(key)
         if outcome.stale:

@@ -1,12 +1,13 @@
 """Reconciles the objects that features give to the pods of one scope, such as ResourceClaims."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
 from grove.api import kinds
 from grove.api.base import entries_of
-from grove.api.core import Pod
+from grove.api.core import Pod, PodClaim
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta, Owner
 from grove.api.podclique import PodClique
@@ -22,6 +23,7 @@ from grove.plan.reconcile.effects import Apply, Event, GetTemplate, Outcome, Sta
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, ownership_changed
 from grove.plan.resources import CliqueOrGroup, ResourceSync, ScopeState
 from grove.plan.resources.replacements import Lineage
+from grove.plan.resources.shared_claims import claims_on, shared_claim_writes
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Change
 
@@ -37,6 +39,7 @@ class ResourceReconciler(Reconciler[ScopeKey]):
         # By original resource, then by the name that the pod refers to and the pod's UID.
         self._users: dict[tuple[Kind, Key], dict[tuple[str, str], Pod]] = {}
         self.view.pods.subscribe(self._track_users)
+        self._claims_by_owner = self.view.stores[kinds.CLAIM].index(keys.controller_uid)
         guarded = (self.view.stores[f.kind] for f in self._features if f.finalizer)
         self._unprotected_in = [store.index(_namespace_if_no_owner) for store in guarded]
 
@@ -69,6 +72,8 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             Trigger("set replicas", self.sets.replicas_changed, in_use(self._scopes_in)),
             Trigger("set templates", self.sets.templates_changed, in_use(self._scopes_of_set)),
             Trigger("namespace", view.stores[kinds.NAMESPACE], self._unprotected),
+            Trigger("pod of a shared claim", view.pods, self._with_shared_claim, delay=DEBOUNCE),
+            Trigger("shared claim", view.stores[kinds.CLAIM], self._of_shared_claim, edited),
             Trigger("cluster", view.cluster_changed, in_use(self._failing)),
             *(Trigger("resource", store, by(keys.scope_key_of), edited) for store in stores),
         ]
@@ -140,6 +145,7 @@ class ResourceReconciler(Reconciler[ScopeKey]):
         yield Apply(owner, sync.removals(self.now()), code("DELETE"))
         yield Apply(owner, list(sync.protections()) or sync.repairs(), code("SYNC"))
         yield Apply(owner, self._outdated_pods(sync))
+        yield from self._share(sync, code("SYNC"))
 
         kind, missing = feature.kind.kind, sync.missing
         unlisted = feature.kind in cluster_info.forbidden | cluster_info.unanswered
@@ -162,6 +168,17 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             yield from self._report_replacements(key, kind, created)
         outcome.failures += failures
         return [found.description for found in failures]
+
+    def _share(self, sync: ResourceSync, error_code: str) -> Steps[None]:
+        feature = sync.feature
+        for name, live in sync.live.items():
+            if live.terminating or feature.claim_spec(live) is None:
+                continue
+            users = sync.users(name)
+            if any(claim for pod in users for claim in claims_on(feature, name, pod)):
+                yield StartWatch(kinds.CLAIM)
+            writes = shared_claim_writes(feature, live, users, self._claims_by_owner[live.uid])
+            yield Apply(Owner(feature.kind, live), writes, error_code)
 
     def _outdated_pods(self, sync: ResourceSync) -> Iterator[Write]:
         """Deletes the unbound pods that refer to a resource which has been replaced."""
@@ -227,6 +244,25 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             for newest in self.view.with_replacements(kind, original)[-1:]:
                 if not is_well or newest.metadata.name != name:
                     yield keys.scope_key_of(newest)
+
+    def _with_shared_claim(self, change: Change[Pod]) -> Iterator[ScopeKey | None]:
+        if change.old is None:
+            pod = change.objects[0]
+            claims = (claim for claim in pod.spec.resource_claims if claim.resource_claim_name)
+            yield from self._scopes_behind(pod.metadata.namespace, claims)
+
+    def _of_shared_claim(self, change: Change[Object]) -> Iterator[ScopeKey | None]:
+        metadata = change.objects[-1].metadata
+        return self._scopes_behind(metadata.namespace, [PodClaim("", metadata.name)])
+
+    def _scopes_behind(
+        self, namespace: str, claims: Iterable[PodClaim]
+    ) -> Iterator[ScopeKey | None]:
+        """The scopes of the resources that pods share by these claims."""
+        for claim, feature in itertools.product(claims, self._features):
+            found = self.view.stores[feature.kind].get(Key(namespace, feature.reference(claim)))
+            if found and feature.kind != kinds.CLAIM:
+                yield keys.scope_key_of(found)
 
     def _affected_by_owner(self, change: Change[Any]) -> Iterator[ScopeKey]:
         yield from _scopes_of([change.objects[-1]])

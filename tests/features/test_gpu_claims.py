@@ -1,0 +1,166 @@
+"""Pods whose GPUs come by DRA get an NVLink channel, like those that request `nvidia.com/gpu`."""
+
+import pytest
+
+from grove.api import kinds, labels
+from grove.features import gpu_claims
+from grove.features.mnnvl import COMPUTE_DOMAIN as DOMAIN
+from tests.support.manifests import (
+    ALL,
+    EACH,
+    claim_template,
+    clique,
+    group,
+    nvlink,
+    pack,
+    pcs,
+    pod_spec,
+    sharing,
+)
+from tests.support.resources import Equipped
+from tests.support.views import verdict
+
+OWN = {"name": "mnnvl-claim", "resourceClaimTemplateName": "app-0-x"}
+CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
+
+
+def claiming(**sources):
+    """A pod whose first container uses the claims. A source is a template's name, or a field."""
+    fields = (
+        s if isinstance(s, dict) else {"resourceClaimTemplateName": s} for s in sources.values()
+    )
+    claims = [{"name": name, **field} for name, field in zip(sources, fields, strict=True)]
+    uses = {"resources": {"claims": [{"name": name} for name in sources]}}
+    spec = pod_spec(container=uses, resourceClaims=claims)
+    return spec | {"containers": [*spec["containers"], {"name": "sidecar", "image": "i"}]}
+
+
+def linked(*cliques, name="x", **fields):
+    return pcs(*cliques, metadata={"annotations": nvlink(name)}, **pack("rack"), **fields)
+
+
+def with_template(sim, name, device_class="gpu.nvidia.com"):
+    spec = claim_template(name, device_class)["templateSpec"]
+    return sim.add(kinds.CLAIM_TEMPLATE, {"metadata": {"name": name}, "spec": spec})
+
+
+def channel_of(sim, hostname):
+    claims = sim.pod_spec(hostname).get("resourceClaims", ())
+    return next((claim for claim in claims if claim["name"] == labels.MNNVL_CLAIM), None)
+
+
+def shared_channels(sim):
+    channels = {name: channel_of(sim, name) for name in sim.pods()}
+    return {name: channel["resourceClaimName"] for name, channel in channels.items() if channel}
+
+
+def engines(**fields):
+    """As Dynamo's GPU memory service: a pod holds the weights, and two engines use its GPUs."""
+    only = {"filter": {"childCliqueNames": ["gms", "engine"]}}
+    instances = group("g", "gms", "engine", "router", replicas=2) | sharing(("t", EACH, only))
+    cliques = clique("gms"), clique("engine", 2), clique("router")
+    templates = [claim_template("t")]
+    return linked(*cliques, groups=[instances], resourceClaimTemplates=templates, **fields)
+
+
+@pytest.mark.parametrize(
+    ("classes", "expected"),
+    [
+        (["gpu.nvidia.com"], OWN),
+        (["rdma.example.com", "large-gpus.example.com"], OWN),
+        (["rdma.example.com"], None),
+        (["gpu.nvidia.com", CHANNEL_CLASS], None),
+    ],
+)
+def test_a_pod_with_a_template_for_gpus_gets_a_channel_unless_it_has_one(classes, expected):
+    names = [f"t{number}" for number in range(len(classes))]
+    manifest = linked(clique("w", podSpec=claiming(**{name: name for name in names})))
+    sim = Equipped(manifest)
+    for name, device_class in zip(names, classes, strict=True):
+        with_template(sim, name, device_class)
+
+    assert channel_of(sim.settle(), "app-0-w-0") == expected
+    main, sidecar = sim.pod_spec("app-0-w-0")["containers"]
+    assert ({"name": "mnnvl-claim"} in main["resources"]["claims"]) == bool(expected)
+    assert "resources" not in sidecar
+    assert verdict(manifest).warnings == []
+
+
+def test_a_gpu_among_alternatives_or_as_an_extended_resource_counts():
+    request = {"name": "any", "firstAvailable": [{"deviceClassName": "gpu.nvidia.com"}]}
+    template = {"metadata": {"name": "t"}, "spec": {"spec": {"devices": {"requests": [request]}}}}
+    limits = {"deviceclass.resource.kubernetes.io/gpu.nvidia.com": 1}
+    extended = clique("b", podSpec=pod_spec(container={"resources": {"limits": limits}}))
+    sim = Equipped(linked(clique("a", podSpec=claiming(gpus="t")), extended))
+
+    sim.add(kinds.CLAIM_TEMPLATE, template).settle()
+
+    assert channel_of(sim, "app-0-a-0") == channel_of(sim, "app-0-b-0") == OWN
+
+
+def test_a_pod_waits_for_its_template_and_for_its_domain():
+    sim = Equipped(linked(clique("w", podSpec=claiming(gpus="t")))).settle(without="resources")
+    assert "cannot read ResourceClaimTemplate demo/t" in sim.progress()
+
+    assert with_template(sim, "t").wait(30).settle(without="resources").pods() == {}
+    assert channel_of(sim.settle(), "app-0-w-0") == OWN
+
+
+def test_pods_that_share_gpus_share_a_channel_which_goes_with_the_last_of_them():
+    sim = Equipped(engines()).settle()
+
+    first, second = (shared_channels(sim)[f"app-0-g-{k}-gms-0"] for k in "01")
+    pods = "engine-0", "engine-1", "gms-0"
+    expected = {
+        f"app-0-g-{k}-{pod}": name for k, name in enumerate((first, second)) for pod in pods
+    }
+    assert (shared_channels(sim), first != second) == (expected, True)
+    (config,) = sim.get(kinds.CLAIM, first).spec["devices"]["config"]
+    assert config["opaque"]["parameters"]["domainID"] == sim.get(DOMAIN, "app-0-x").metadata.uid
+
+    assert first in sim.delete(kinds.CLAIM, first).settle().names(kinds.CLAIM)
+    assert second in sim.scale(kinds.GROUP, "app-0-g", 1).settle(without="node").names(kinds.CLAIM)
+    assert sim.settle().names(kinds.CLAIM) == ["app-0-g-0-t", first]
+    sim.delete(kinds.SET, "app").settle()
+    assert sim.names(kinds.CLAIM) == sim.names(DOMAIN) == []
+
+
+def test_pods_that_name_one_claim_themselves_share_a_channel():
+    sim = Equipped(linked(clique("w", 2, podSpec=claiming(gpus={"resourceClaimName": "own"}))))
+    spec = claim_template("own")["templateSpec"]["spec"]
+
+    sim.add(kinds.CLAIM, {"metadata": {"name": "own"}, "spec": spec}).settle()
+
+    first, second = shared_channels(sim).values()
+    assert (first, sim.names(kinds.CLAIM)) == (second, [first, "own"])
+
+
+@pytest.mark.parametrize(("device_class", "pods"), [("gpu.nvidia.com", 1), ("rdma.example.com", 0)])
+def test_a_shared_claim_from_an_external_template_counts_by_its_class(device_class, pods):
+    sim = with_template(Equipped(linked(clique("w") | sharing(("t", ALL)))), "t", device_class)
+
+    assert (len(shared_channels(sim.settle())), len(sim.released())) == (pods, 1)
+
+
+def test_a_domain_that_is_created_again_gets_new_shared_channels_and_pods():
+    sim = Equipped(engines()).settle()
+    before = set(shared_channels(sim).values())
+
+    after = set(shared_channels(sim.wait(1).delete(DOMAIN, "app-0-x").settle()).values())
+
+    assert (len(after), before & after) == (2, set())
+    assert set(sim.names(kinds.CLAIM)) == {"app-0-g-0-t", "app-0-g-1-t", *after}
+
+
+@pytest.mark.parametrize(("name", "expected"), [("x", ["app-0-g-0-gms-0"]), ("x" * 63, [])])
+def test_an_upgrade_restarts_no_pod_and_only_replacements_get_a_channel(
+    name, expected, monkeypatch
+):
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(gpu_claims, "may_claim_gpus", lambda *_: False)
+        sim = Equipped(engines(name=name)).settle()
+    before = sim.uids()
+
+    assert sim.wait(1).restart().settle().uids() == before
+    assert sim.lose("app-0-g-0-gms-0").settle().progress().startswith("Complete")
+    assert list(shared_channels(sim)) == expected
