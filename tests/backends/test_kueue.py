@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from grove.api import kinds, kueue
+from grove.api import kinds, kueue, labels
 from grove.insight.causes import explain
 from grove.insight.causes.cause import Evidence, Why
 from grove.offline.driver import Refusal
@@ -12,6 +12,7 @@ from tests.support.datacenter import GPU
 from tests.support.maintenance import NO_DIP, RETRY, role
 from tests.support.manifests import (
     GANG_SCHEDULING,
+    HOST,
     RACK,
     ZONE,
     budget,
@@ -393,6 +394,26 @@ def test_pods_get_what_an_admission_check_adds():
 
     assert sim.pods()["app-0-w-0"].metadata.annotations["a"] == "b"
     assert sim.domains(RACK) == {"rack1"}
+
+
+def test_a_pod_follows_the_node_that_kueue_assigns_until_that_has_no_room():
+    site = QueuedDatacenter(8)
+    site.assigns = {"topologyAssignment": {"levels": [HOST]}}
+    sim = site.add(on_kueue(role("w")))
+
+    def ungate_on_the_assigned_node():
+        (pod,) = site.settle().sets[0].pods().values()
+        assert pod.other_gates == [kueue.TOPOLOGY_GATE]
+        spec = {"nodeSelector": {HOST: "rack0-node1"}, "schedulingGates": [{"name": labels.GATE}]}
+        sim.patch(kinds.POD, pod.metadata.name, {"spec": spec})
+        site.settle()
+
+    ungate_on_the_assigned_node()
+    assert sim.nodes() == ["rack0-node1"]
+
+    site.drain("rack0-node1")
+    ungate_on_the_assigned_node()
+    assert (ready(sim), site.usage) == (["app-0-w-0"], 8)
 
 
 def test_no_pod_of_an_instance_is_released_while_another_cannot_be_admitted():

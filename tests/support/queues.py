@@ -17,7 +17,7 @@ CONFIG = {"profiles": [{"name": "kueue"}]}
 def instances(size, tag="1", *, pace=None, spec=None, fields=None, others=(), **template):
     """A group `g` whose instances take two whole nodes."""
     members = role("l", 1, tag, spec), role("w", 1, tag, spec)
-    own = group("g", "l", "w", replicas=size, rollingUpdate=pace) | (fields or {})
+    own = group("g", "l", "w", replicas=size, rollingUpdate=pace or {}) | (fields or {})
     return on_kueue(*others, *members, groups=[own], **template)
 
 
@@ -38,6 +38,8 @@ class QueuedDatacenter(Datacenter):
         self.environment = environment(scheduler, served=kueue.MODELS)
         self.quota, self.cluster = quota, self.harness.cluster
         self.admits = lambda workload: True
+        self.assigns = {}
+        """What else each pod set's assignment has."""
         self.refuses = self._is_not_selected
         self.cluster.create(kueue.FLAVOR, {"metadata": {"name": "gpu"}, "spec": flavor or {}})
         for name in queues:
@@ -119,6 +121,7 @@ class QueuedDatacenter(Datacenter):
 
     def _admit(self, workload):
         assigned = [{"name": s.name, "flavors": {GPU: "gpu"}} for s in workload.spec.pod_sets]
+        assigned = [each | self.assigns for each in assigned]
         self.set_conditions(
             workload.metadata.name,
             {"admission": {"podSetAssignments": assigned}},

@@ -28,6 +28,8 @@ Quantities = Annotated[
 GROUP_FIELDS = ("workloadRef", "schedulingGroup")
 """The fields of a pod spec that refer to the Workload API, in Kubernetes 1.35 and later."""
 FINAL_PHASES = ("Failed", "Succeeded")
+HELD_FOR_ROOM = "Grove keeps the pod gated until there is room for its gang"
+"""The message of the condition PodScheduled where Grove has written it, and no scheduler."""
 RESIZE_PENDING = "PodResizePending"
 
 
@@ -304,9 +306,16 @@ class Pod(View):
         return bool(self.spec.node_name)
 
     @property
-    def unschedulable(self) -> bool:
+    def lacks_a_node(self) -> bool:
+        """Whether its scheduler, or Grove while it holds the pod's gang, has found no room."""
         verdict = self.condition("PodScheduled")
         return not self.scheduled and verdict is not None and verdict.reason == "Unschedulable"
+
+    @property
+    def unschedulable(self) -> bool:
+        """Whether its scheduler has tried the pod, and found no room."""
+        verdict = self.condition("PodScheduled") if self.lacks_a_node else None
+        return verdict is not None and verdict.message != HELD_FOR_ROOM
 
     @property
     def evicted(self) -> bool:

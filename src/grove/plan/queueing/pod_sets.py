@@ -1,8 +1,8 @@
-"""Describes pods to Kueue, as the pod sets of a Workload."""
+"""Describes pods to Kueue, as a Workload and its pod sets."""
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
@@ -10,11 +10,15 @@ from pydantic import TypeAdapter
 from grove.api import kueue, labels
 from grove.api.base import Manifest, entries_of
 from grove.api.core import Container, Pod, Toleration
+from grove.api.meta import Owner
 from grove.plan.core.canonical import as_text
+from grove.plan.core.children import new_manifest
 from grove.plan.workload.pod_manifest import REQUIRED, part_of
 
 _MAX_POD_SETS = 18
 _MAX_COMPONENT = 54
+_LOCATING = (labels.SET_REPLICA, labels.GANG)
+_LOCATING_SCALED = (*_LOCATING, labels.BASE_GANG, labels.GROUP, labels.GROUP_REPLICA)
 _TOLERATIONS = TypeAdapter(tuple[Toleration, ...])
 
 
@@ -59,7 +63,29 @@ def named_for_roles(pods: Sequence[tuple[Role, Pod]]) -> list[tuple[str, Pod]]:
     return [(role.shape if is_shared else role.pod_set, pod) for role, pod in pods]
 
 
-def pod_sets_of(pods: Sequence[tuple[str, Pod]]) -> Iterator[Manifest]:
+def new_workload(
+    owner: Owner, name: str, pods: Sequence[tuple[str, Pod]], priorities: Mapping[str, int]
+) -> Manifest:
+    """`pods` come with the names of their pod sets. The labels lead to their gang."""
+    first = pods[0][1]
+    queue, priority_class = queue_labels(first)
+    spec: Manifest = {"queueName": queue, "podSets": list(_pod_sets(pods))}
+    spec["priority"] = max(pod.spec.priority for _, pod in pods)
+    if priority_class:
+        kind = kueue.PRIORITY_CLASS
+        spec["priority"] = priorities[priority_class]
+        spec["priorityClassRef"] = {"group": kind.group, "kind": kind.kind, "name": priority_class}
+    found, given = first.metadata.labels, owner.metadata.annotations | first.metadata.annotations
+    keys = _LOCATING_SCALED if labels.BASE_GANG in found else _LOCATING
+    metadata = {
+        "name": name,
+        "labels": labels.of_set(owner.metadata.name) | {k: found[k] for k in keys if k in found},
+        "annotations": {k: v for k, v in given.items() if k.startswith(kueue.PROVISIONING_PREFIX)},
+    }
+    return new_manifest(owner, kueue.WORKLOAD, metadata, spec=spec)
+
+
+def _pod_sets(pods: Sequence[tuple[str, Pod]]) -> Iterator[Manifest]:
     examples = dict(reversed(pods))
     for name, count in Counter(name for name, _ in pods).items():
         yield {"name": name, "count": count, "template": {"spec": pod_spec(examples[name])}}

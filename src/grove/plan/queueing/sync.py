@@ -5,14 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 
 from grove.api import kinds, kueue, labels
-from grove.api.base import Manifest
 from grove.api.core import Builtin, Pod
 from grove.api.kueue import Workload
 from grove.api.podgang import HoldReason
-from grove.plan.core.children import adoption, new_manifest, owned
+from grove.plan.core.children import adoption, owned
 from grove.plan.core.writes import Create, Delete, Write, earliest
 from grove.plan.gang.holds import Hold
 from grove.plan.model.environment import Environment
@@ -20,12 +19,9 @@ from grove.plan.model.gang import Gang
 from grove.plan.model.queue import queue_of
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.topology import binding_of
-from grove.plan.queueing import pod_sets, workloads
+from grove.plan.queueing import admission, pod_sets, workloads
 from grove.plan.queueing.ledger import Account, Ledger, pod_set_of, stops_at
 from grove.plan.queueing.units import Unit, component_of, units_of
-
-_LOCATING = (labels.SET_REPLICA, labels.BASE_GANG, labels.GANG)
-_LOCATING_SCALED = (*_LOCATING, labels.GROUP, labels.GROUP_REPLICA)
 
 
 @dataclass(frozen=True)
@@ -140,6 +136,8 @@ class _Sync:
             result.writes += (Delete(kinds.POD, pod.metadata) for pod in account.live)
             cause = workloads.eviction_of(workload)
             result.evictions.append(f"Kueue evicted Workload {workload.metadata.name}: {cause}")
+        elif unpinning := admission.unpin(workload, account.live):
+            result.writes += unpinning
         else:
             serving = [pod.metadata.uid in self._serving for pod in account.live]
             result.writes += workloads.account_writes(account, serving, self._given.now)
@@ -172,20 +170,16 @@ class _Sync:
         if hold := next(filter(None, holds), None):
             self._result.holds.append(hold)
             return False
-        constrained = binding_of(self._given.resolved.template) is not None
+        admit = partial(
+            admission.admit,
+            flavors=self._given.flavors,
+            constrained=binding_of(self._given.resolved.template) is not None,
+        )
         for unit in cohort:
-            account, flavors = assigned[unit], self._given.flavors
+            account = assigned[unit]
             account.starting += account.wanted_by(unit)
-            self._result.writes += (
-                workloads.admission(
-                    pod,
-                    account.workload,
-                    account.pod_set_for(role),
-                    flavors,
-                    constrained=constrained,
-                )
-                for role, pod in unit.pods
-            )
+            own = (admit(pod, account.workload, account.pod_set_for(r)) for r, pod in unit.pods)
+            self._result.writes += own
         return True
 
     def _hold(
@@ -196,7 +190,7 @@ class _Sync:
             where = f"Workload {workload.metadata.name} in LocalQueue {workload.spec.queue_name}"
             message = f"Kueue admits {where}: {workloads.why_pending(workload)}"
             return Hold(HoldReason.QUOTA, message, cliques)
-        if missing := workloads.flavors_of(workload) - self._given.flavors.keys():
+        if missing := admission.flavors_of(workload) - self._given.flavors.keys():
             return Hold(HoldReason.QUOTA, f"ResourceFlavor {min(missing)} can be read", cliques)
         if short := account.running + account.starting + wanted - account.size:
             pod = next(pod for pod in account.stopping if pod_set_of(pod) in short)
@@ -213,32 +207,11 @@ class _Sync:
         self._create(name, pod_sets.named_for_roles(pods), {c for u in cohort for c in u.cliques})
 
     def _create(self, name: str, pods: Sequence[tuple[str, Pod]], cliques: Collection[str]) -> None:
-        resolved, first = self._given.resolved, pods[0][1]
-        queue, priority_class = pod_sets.queue_labels(first)
-        spec: Manifest = {"queueName": queue, "podSets": list(pod_sets.pod_sets_of(pods))}
-        spec["priority"] = max(pod.spec.priority for _, pod in pods)
-        if priority_class:
-            if priority_class not in self._given.priorities:
-                message = f"WorkloadPriorityClass {priority_class} exists"
-                self._result.holds.append(Hold(HoldReason.QUOTA, message, cliques))
-                return
-            kind = kueue.PRIORITY_CLASS
-            spec["priority"] = self._given.priorities[priority_class]
-            spec["priorityClassRef"] = {
-                "group": kind.group,
-                "kind": kind.kind,
-                "name": priority_class,
-            }
-        found = first.metadata.labels
-        keys = _LOCATING_SCALED if labels.BASE_GANG in found else _LOCATING
-        given = resolved.metadata.annotations | first.metadata.annotations
-        metadata = {
-            "name": name,
-            "labels": labels.of_set(resolved.name) | {k: found[k] for k in keys if k in found},
-            "annotations": {
-                k: v for k, v in given.items() if k.startswith(kueue.PROVISIONING_PREFIX)
-            },
-        }
-        self._names.add(name)
-        manifest = new_manifest(resolved.owner, kueue.WORKLOAD, metadata, spec=spec)
-        self._result.writes.append(Create(kueue.WORKLOAD, manifest))
+        given, (_, priority_class) = self._given, pod_sets.queue_labels(pods[0][1])
+        if priority_class and priority_class not in given.priorities:
+            message = f"WorkloadPriorityClass {priority_class} exists"
+            self._result.holds.append(Hold(HoldReason.QUOTA, message, cliques))
+        else:
+            self._names.add(name)
+            manifest = pod_sets.new_workload(given.resolved.owner, name, pods, given.priorities)
+            self._result.writes.append(Create(kueue.WORKLOAD, manifest))

@@ -1,17 +1,14 @@
 """Reads a Workload's status, and writes the part that Kueue leaves to a job's controller."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from grove.api import kinds, kueue
+from grove.api import kueue
 from grove.api.base import Manifest, entries_of
-from grove.api.core import Builtin, Pod
 from grove.api.kueue import Workload
 from grove.plan.core.conditions import ConditionUpdate
 from grove.plan.core.writes import Delete, Update, Write
 from grove.plan.queueing.ledger import Account
-from grove.plan.queueing.pod_sets import tolerations_of
-from grove.plan.workload.pod_manifest import part_of
 
 _REQUEUED_AT_ONCE = ("Preempted", "NodeFailures")
 """After other evictions Kueue requeues a Workload itself, once the backoff or the cause ends."""
@@ -96,45 +93,3 @@ def why_pending(workload: Workload) -> str:
 
 def eviction_of(workload: Workload) -> str:
     return str(workload.condition("Evicted" if workload.says("Evicted") else "Finished")["message"])
-
-
-def flavors_of(workload: Workload) -> set[str]:
-    assignments = entries_of(part_of(workload.status, "admission"), "podSetAssignments")
-    return {name for each in assignments for name in part_of(each, "flavors").values()}
-
-
-def admission(
-    pod: Pod, workload: Workload, pod_set: str, flavors: Mapping[str, Builtin], *, constrained: bool
-) -> Update:
-    """Ties a pod to its quota and its flavors' nodes, and removes Kueue's gates.
-
-    Where Kueue has assigned nodes, it removes the topology gate itself. A `constrained` pod is
-    placed by its set's topology constraints instead.
-    """
-    assignments = entries_of(part_of(workload.status, "admission"), "podSetAssignments")
-    assignment = next(each for each in assignments if each["name"] == pod_set)
-    specs = (flavors[name].spec for name in sorted(set(part_of(assignment, "flavors").values())))
-    additions = [
-        {"nodeSelector": s.get("nodeLabels"), "tolerations": s.get("tolerations")} for s in specs
-    ]
-    for check in entries_of(workload.status, "admissionChecks"):
-        additions += (u for u in entries_of(check, "podSetUpdates") if u["name"] == pod_set)
-
-    annotations = _joined(additions, "annotations") | {kueue.WORKLOAD_KEY: workload.metadata.name}
-    gates = [gate.name for gate in pod.spec.scheduling_gates if gate.name not in kueue.GATES]
-    if assignment.get("topologyAssignment") and not constrained:
-        annotations[kueue.UNCONSTRAINED_KEY] = "true"
-        gates.append(kueue.TOPOLOGY_GATE)
-    spec: Manifest = {"schedulingGates": [{"name": name} for name in gates]}
-    if selector := _joined(additions, "nodeSelector"):
-        spec["nodeSelector"] = selector
-    if added := [t for each in additions for t in entries_of(each, "tolerations")]:
-        own = tolerations_of(pod)
-        spec["tolerations"] = [*own, *(t for t in added if t not in own)]
-    labels = _joined(additions, "labels") | {kueue.POD_SET_KEY: pod_set}
-    patch = {"metadata": {"labels": labels, "annotations": annotations}, "spec": spec}
-    return Update(kinds.POD, pod.metadata, patch)
-
-
-def _joined(additions: Collection[Manifest], part: str) -> Manifest:
-    return {key: value for each in additions for key, value in part_of(each, part).items()}
