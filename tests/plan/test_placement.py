@@ -609,7 +609,7 @@ def test_scaled_gangs_stay_together_while_their_base_gang_has_no_pods():
 
 def test_pods_that_were_adopted_all_over_stay_and_replacements_join_most_of_them():
     site = Datacenter(8, taken={"rack1-node0": 8, "rack1-node1": 8}, config={})
-    site.environment = environment(bindings=[])
+    site.environment = environment(topology={"enabled": False})
     app = site.add(workers(5, **pack("rack")))
     site.settle()
     before, site.environment = app.uids(), environment()

@@ -215,7 +215,8 @@ def test_the_first_sight_of_a_set_starts_no_update_and_an_edit_starts_exactly_on
     started = sim.pcs.status.update_progress
 
     assert (started.update_started_at, started.update_ended_at) == (sim.now, None)
-    assert sim.pcs.status.observed_generation == sim.pcs.metadata.generation
+    assert sim.pcs.status.observed_generation == 1
+    assert sim.run("clique", "app-0-web").run("set").pcs.status.observed_generation == 2
     assert (
         finish(sim.wait(9)).pcs.status.update_progress.update_started_at
         == started.update_started_at
