@@ -1,9 +1,9 @@
 import pytest
 
-from grove.api import kinds
+from grove.api import kinds, kueue
 from grove.api.config import SchedulerName
 from grove.backends import BACKENDS, BackendError
-from tests.support.manifests import EVERY_SCHEDULER, LPX, clique, on, pcs
+from tests.support.manifests import EVERY_SCHEDULER, LPX, clique, on, on_kueue, pcs, sharing
 from tests.support.manual import Manual
 from tests.support.views import ENVIRONMENT, environment, lines, verdict
 
@@ -54,3 +54,41 @@ def test_lpx_needs_nothing_but_the_gang_and_takes_no_topology():
     assert lines(verdict(packed, None, lpx).errors) == [
         "topologyConstraint: lpx-scheduler cannot place by topology; remove it"
     ]
+
+
+def with_queues(*names):
+    return environment(
+        {"profiles": [{"name": "kueue"}]},
+        served=kueue.MODELS,
+        has_local_queue=lambda namespace, name: name in names,
+    )
+
+
+@pytest.mark.parametrize(
+    ("manifest", "queues", "warning"),
+    [
+        (on_kueue(clique("w")), ["team"], None),
+        (on_kueue(clique("w"), queue=None), ["default"], None),
+        (pcs(clique("w")), [], None),
+        (on_kueue(clique("w")), ["default"], "the namespace has no LocalQueue 'team'"),
+        (on_kueue(clique("w"), queue=None), ["team"], "the namespace has no LocalQueue 'default'"),
+        (
+            on_kueue(clique("a"), clique("b", labels={kueue.QUEUE_KEY: "other"})),
+            ["team", "other"],
+            "'other' differs from 'team'",
+        ),
+        (pcs(clique("w"), **sharing(("gpus", "PerReplica"))), ["default"], "use no quota"),
+    ],
+)
+def test_admission_warns_of_what_kueue_will_not_do(manifest, queues, warning):
+    result = verdict(manifest, environment=with_queues(*queues))
+
+    assert result.errors == []
+    assert [warning in line for line in lines(result.warnings)] == ([True] if warning else [])
+
+
+def test_kueue_needs_the_name_of_a_scheduler_beneath_it():
+    profile = {"name": "kueue", "config": {"underlyingSchedulerName": "My Scheduler"}}
+
+    with pytest.raises(BackendError, match="kueue: underlyingSchedulerName: "):
+        environment({"profiles": [profile]})

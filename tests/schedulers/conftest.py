@@ -4,16 +4,18 @@ It runs on all of `SCHEDULERS`, unless it names some with the marker `schedulers
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import pytest
 
+from grove.api import kueue
 from grove.api.kinds import Kind
 from grove.backends import volcano
 from grove.backends.kai import objects as kai
-from tests.support.manifests import KAI, on_kai, on_volcano
+from tests.support.manifests import GANG_SCHEDULING, KAI, on_kai, on_kueue, on_volcano
 from tests.support.operator import Operator
 from tests.support.placing import TOPOLOGY, vacate
+from tests.support.queues import local_queue
 from tests.support.real_schedulers import open_real_sandbox
 
 
@@ -28,8 +30,10 @@ class Scheduler:
     """Whether a set may have topology constraints."""
     needs: tuple = ()
     """Manifests that each namespace needs, such as a queue."""
-    config: dict = field(default_factory=dict)
-    """The profile's `config`."""
+    profiles: tuple = ()
+    """The profiles beside its own."""
+    short_of_nodes: str = "Unschedulable"
+    """The reason that a set gives while a gang lacks nodes."""
 
 
 SCHEDULERS = {
@@ -37,6 +41,14 @@ SCHEDULERS = {
     for each in (
         Scheduler(KAI, on_kai, kai.POD_GROUP),
         Scheduler("volcano", on_volcano, volcano.POD_GROUP, packs=False),
+        Scheduler(
+            "kueue",
+            on_kueue,
+            kueue.WORKLOAD,
+            needs=(local_queue("team"),),
+            profiles=tuple(GANG_SCHEDULING["profiles"]),
+            short_of_nodes="WaitingForRoom",
+        ),
     )
 }
 
@@ -66,7 +78,7 @@ async def sandbox(scheduler, adjust):
 
 @pytest.fixture(scope="module")
 async def operator(sandbox, scheduler):
-    profiles = [{"name": scheduler.name, "config": scheduler.config}]
+    profiles = [{"name": scheduler.name}, *scheduler.profiles]
     config = {"scheduler": {"profiles": profiles}, "topologyAwareScheduling": TOPOLOGY}
     operator = Operator(sandbox)
     await operator.start(config=config, webhooks=True)

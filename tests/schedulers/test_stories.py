@@ -46,7 +46,7 @@ async def place_another_set(ns, scheduler):
 
 
 async def bound_while_short_of_nodes(ns, scheduler):
-    await ns.progress("app", "Unschedulable")
+    await ns.progress("app", scheduler.short_of_nodes)
     await place_another_set(ns, scheduler)
     return bound(await ns.pods())
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from grove.api import kueue
 from grove.api.meta import is_open
 from grove.insight.snapshot import Snapshot, grouped
 from grove.offline.node_forecast.inputs import Action, ClusterState, Scenario
@@ -52,6 +53,8 @@ def _about_set(
     if any(template_requirements(c.spec.pod_spec).has_unknowns for c in template.cliques):
         unchecked = "pod affinity, topology spread or claims, which are not checked"
         yield Note("UncheckedConstraints", f"{name} may have {unchecked}.")
+    if any(map(kueue.is_queued, snapshot.pods)):
+        yield Note("UncheckedQuota", f"{name} needs quota from Kueue, which is not checked.")
     binding = binding_of(template)
     if binding and environment.topology.enabled and binding not in environment.bindings:
         unread = f"the ClusterTopologyBinding {binding} cannot be read"

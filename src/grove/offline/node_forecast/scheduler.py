@@ -10,14 +10,14 @@ from datetime import timedelta
 from functools import partial
 from itertools import compress
 
-from grove.api import kinds
+from grove.api import kinds, kueue, labels
 from grove.api.base import entries_of
 from grove.api.config import DEFAULT_SCHEDULER
 from grove.api.core import Demands, Node, Pod, by_index
 from grove.backends.pod_groups import is_past_first_placement
 from grove.offline.cluster import Cluster
 from grove.offline.driver import Driver
-from grove.plan.core.keys import GangKey, gang_key_of
+from grove.plan.core.keys import GangKey, gang_key_of, labelled_pod_gang
 from grove.plan.model.backend import PlacementPolicy, SyncInput
 from grove.plan.model.gang import Gang, GangMember, SubGang
 from grove.plan.model.topology import packing_of
@@ -43,6 +43,8 @@ _NO_POLICY = PlacementPolicy(holds=False, timeout=timedelta(0))
 
 _Batch = Mapping[str, Sequence[Pod]]
 """By clique, pods that are bound together or not at all."""
+
+_POD_BY_POD = (DEFAULT_SCHEDULER, kueue.PROFILE)
 
 
 class Scheduler:
@@ -75,8 +77,12 @@ class Scheduler:
                 self._place_gang(key, snapshot)
 
     def _gang_of(self, pod: Pod) -> GangKey | None:
-        is_own = self._driver.view.pods.get(key_of(pod)) is not None
-        return gang_key_of(pod) if is_own and pod.spec.scheduler_name != DEFAULT_SCHEDULER else None
+        view = self._driver.view
+        pod_gang = (
+            view.pod_gangs.get(labelled_pod_gang(pod)) if view.pods.get(key_of(pod)) else None
+        )
+        scheduler = pod_gang.metadata.labels.get(labels.SCHEDULER) if pod_gang else None
+        return None if scheduler in (None, *_POD_BY_POD) else gang_key_of(pod)
 
     def _place_alone(self, pod: Pod, snapshot: NodeSnapshot) -> None:
         """Takes the node that meets most preferences, and among those the emptiest."""
@@ -101,7 +107,7 @@ class Scheduler:
         )
         gang = view.gang(resolved, key) if resolved else None
         for subgang in gang.subgangs if gang else ():
-            if gang and subgang.subset.scheduler != DEFAULT_SCHEDULER:
+            if gang and subgang.subset.scheduler not in _POD_BY_POD:
                 self._place_subgang(key, gang, subgang, snapshot)
 
     def _place_subgang(
