@@ -3279,8 +3279,9 @@ spec:
                 description: Set while the condition WaitingForRoom is present.
                 properties:
                   reason:
-                    description: NoCapacity, NoDomainFits or NoMatchingNode. Unknown if Grove could not
-                      search the nodes.
+                    description: NoCapacity, NoDomainFits or NoMatchingNode. AwaitingTermination if terminating
+                      pods will make room, Queued if another gang goes first, and Unknown if Grove could
+                      not search.
                     type: string
                   message:
                     description: What the gang needs, and what is free.

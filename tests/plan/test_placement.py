@@ -368,14 +368,14 @@ def test_a_timeout_is_forgiven_once_the_minimum_is_bound():
     site.refuses = lambda pod, node: node == "rack0-node0" and not app.timeouts
     app = site.add(workers(3, minimum=2))
     site.settle().wait(TIMEOUT).settle()
-    vip = site.add(workers(2, "vip", spec={"priority": 9}))
+    rival = site.add(workers(2, "a"))  # As old as the timeout, and first by its name.
     site.settle()
 
     for hostname in app.pods():
         app.lose(hostname)
     site.settle()
 
-    assert (len(app.timeouts), sum(map(bool, app.nodes())), len(vip.gated())) == (1, 2, 2)
+    assert (len(app.timeouts), sum(map(bool, app.nodes())), len(rival.gated())) == (1, 2, 2)
 
 
 def test_a_gang_that_stays_partly_placed_gives_its_nodes_back_and_tries_elsewhere():

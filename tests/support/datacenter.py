@@ -1,10 +1,14 @@
-"""Simulated sets that share nodes, with a scheduler that honours only what it must."""
+"""Simulated sets that share nodes, with a scheduler that honours only what it must.
+
+It preempts as kube-scheduler does, for one pod at a time and with no knowledge of instances.
+"""
 
 import itertools
 from collections import Counter
 
 from grove.api import kinds, labels
 from grove.api.core import ForeignPod, Node
+from grove.insight.snapshot import grouped
 from grove.plan.placement.requirements import PREFERRED, node_info
 from grove.runtime.codec import Codec, encode
 from grove.sandbox import nodes
@@ -26,7 +30,9 @@ class Datacenter:
     def __init__(self, count=16, taken=None, config=GANG_SCHEDULING, disruption=None):
         self.nodes = {each["metadata"]["name"]: each for each in map(nodes.node, range(count))}
         self.harness = Harness(environment(config, disruption=disruption))
-        self.sets, self.taken = [], Counter()
+        self.sets, self.taken, self.preempted = [], Counter(), []
+        self.protected = set()
+        """The names of other workloads' pods whose PodDisruptionBudgets allow nothing."""
         self.refuses = lambda pod, node: False
         """Stands for all that the scheduler minds and Grove does not know."""
         self.lingering = False
@@ -53,12 +59,21 @@ class Datacenter:
         return {node.metadata.name for node in self.harness.view.nodes if node.spec.unschedulable}
 
     def occupy(self, taken):
+        """With pods that nothing preempts, and that have run for a day."""
         for node, count in taken.items():
-            metadata = {"name": node, "uid": node, "resourceVersion": str(next(self._versions))}
-            pod = {"metadata": metadata, "spec": gpus(count) | {"nodeName": node}}
-            foreign = Codec(ForeignPod).object(encode(pod))
-            self.harness.foreign_pods.watched(foreign, deleted=not count)
+            self.run_other(node, node, count, priority=2 * 10**9, age=86400)
             self.taken[node] = count
+        return self
+
+    def run_other(self, name, node, count, *, priority=0, age=0):
+        """Runs another workload's pod, labelled `app=<name>`, or ends it if `count` is 0."""
+        metadata = {"name": name, "namespace": "other", "uid": name, "labels": {"app": name}}
+        pod = {
+            "metadata": metadata | {"resourceVersion": str(next(self._versions))},
+            "spec": gpus(count) | {"nodeName": node, "priority": priority},
+            "status": {"phase": "Running", "startTime": (self.now - seconds(age)).isoformat()},
+        }
+        self.harness.foreign_pods.watched(Codec(ForeignPod).object(encode(pod)), deleted=not count)
         return self
 
     def drain(self, *names):
@@ -87,9 +102,67 @@ class Datacenter:
         self.harness.settle(without=without)
         return self
 
-    def free(self, node):
-        bound = (p for s in self.sets for p in s.all(kinds.POD) if p.spec.node_name == node)
-        return 8 - self.taken[node] - sum(map(_gpus_of, bound))
+    def protect(self, name):
+        spec = {"selector": {"matchLabels": {"app": name}}}
+        budget = {"metadata": {"name": name, "namespace": "other"}, "spec": spec}
+        self.harness.cluster.create(kinds.POD_BUDGET, budget)
+        self.protected.add(name)
+        return self
+
+    def _pods_on(self, node):
+        pods = (*self.harness.view.pods, *self.harness.foreign_pods)
+        return [pod for pod in pods if pod.spec.node_name == node]
+
+    def free(self, node, pod=None):
+        """For a pod, less what other pods of at least its priority are nominated for."""
+        nominated = (
+            other
+            for other in (self.harness.view.pods if pod and self.preempted else ())
+            if other.status.nominated_node_name == node and other.metadata.uid != pod.metadata.uid
+            if other.spec.priority >= pod.spec.priority
+        )
+        return 8 - sum(map(_gpus_of, (*self._pods_on(node), *nominated)))
+
+    def preempt_for(self, pod):
+        """Evicts the victims on the node where they have the lowest priority, and returns it."""
+        lower = (
+            other
+            for other in (*self.harness.view.pods, *self.harness.foreign_pods)
+            if other.spec.node_name and other.spec.priority < pod.spec.priority
+        )
+        on = grouped(lower, lambda other: other.spec.node_name)
+        awaited = on.get(pod.status.nominated_node_name, ())
+        is_waiting = any(other.metadata.deletion_timestamp for other in awaited)
+        if is_waiting or pod.spec.preemption_policy == "Never":
+            return None
+        options = [
+            (max(v.spec.priority for v in victims), len(victims), name, victims)
+            for node in self.harness.view.nodes
+            if (name := node.metadata.name) in on and admits(node, pod)
+            if not self.refuses(pod, name) and (victims := self._victims(pod, name, on[name]))
+        ]
+        *_, node, victims = min(options, default=(None, ()))
+        for victim in victims:
+            self.preempted.append(victim)
+            if isinstance(victim, ForeignPod):
+                self.run_other(victim.metadata.name, node, 0)
+            else:
+                self.harness.cluster.delete(kinds.POD, victim)
+        return node
+
+    def _victims(self, pod, node, lower):
+        left, victims = self.free(node, pod) + sum(map(_gpus_of, lower)) - _gpus_of(pod), []
+
+        def order(other):
+            started = other.status.start_time or self.now
+            return other.metadata.name not in self.protected, -other.spec.priority, started
+
+        for other in sorted(lower, key=order) if left >= 0 else ():
+            if _gpus_of(other) <= left:
+                left -= _gpus_of(other)
+            else:
+                victims.append(other)
+        return victims
 
     def node_for(self, pod):
         affinity = (pod.spec.affinity or {}).get("nodeAffinity", {})
@@ -98,8 +171,8 @@ class Datacenter:
         feasible = [
             name
             for name, node in stored.items()
-            if self.free(name) >= _gpus_of(pod) and not self.refuses(pod, name)
-            if admits(node, pod)
+            if admits(node, pod) and not self.refuses(pod, name)
+            if self.free(name, pod) >= _gpus_of(pod)
         ]
 
         def score(name):
@@ -140,7 +213,12 @@ class Tenant(Simulation):
     def node_step(self, pod):
         if pod.metadata.terminating and self._datacenter.lingering:
             return
-        if not (pod.gated or pod.scheduled) and (node := self._datacenter.node_for(pod)):
-            self.patch(kinds.POD, pod.metadata.name, {"spec": {"nodeName": node}, "status": None})
+        is_pending = not (pod.gated or pod.scheduled)
+        if is_pending and (node := self._datacenter.node_for(pod)):
+            status = dict.fromkeys(("conditions", "nominatedNodeName"))
+            status["startTime"] = self.now.isoformat()
+            self.patch(kinds.POD, pod.metadata.name, {"spec": {"nodeName": node}, "status": status})
+        elif is_pending and (node := self._datacenter.preempt_for(pod)):
+            self.patch(kinds.POD, pod.metadata.name, {"status": {"nominatedNodeName": node}})
         else:
             super().node_step(pod)

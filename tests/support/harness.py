@@ -10,7 +10,7 @@ from functools import partial
 from grove.api import kinds, kueue
 from grove.offline.driver import Driver
 from grove.plan.core.keys import GangKey, Replica, ScopeKey, gang_key_of, scope_key_of, set_key_of
-from grove.plan.reconcile.placement import CYCLE
+from grove.plan.reconcile.placement import CYCLE, DEADLOCKS
 from grove.runtime.objects import key_of
 from tests.support.views import NOW
 
@@ -162,7 +162,7 @@ class Harness(Driver):
         scopes = (scope_key_of(obj) for store in view.resource_stores.values() for obj in store)
         yield from (("resources", key) for key in scopes if key)
         yield from (("binding", key_of(binding)) for binding in view.bindings)
-        yield "placement", CYCLE
+        yield from (("placement", CYCLE), ("placement", DEADLOCKS))
 
     def set_status(self, owner, status):
         self._count_write()

@@ -73,6 +73,10 @@ class ShortfallReason(StrEnum):
     NO_CAPACITY = "NoCapacity"
     NO_DOMAIN_FITS = "NoDomainFits"
     NO_MATCHING_NODE = "NoMatchingNode"
+    AWAITING_TERMINATION = "AwaitingTermination"
+    """Terminating pods, such as the gang's victims, will make room. It needs no further node."""
+    QUEUED = "Queued"
+    """The room that it could use goes to a gang that is ahead in the queue."""
     UNKNOWN = "Unknown"
 
 
@@ -80,7 +84,8 @@ class Shortfall(Model):
     """Why Grove finds no room for a gang."""
 
     reason: str
-    """NoCapacity, NoDomainFits or NoMatchingNode. Unknown if Grove could not search the nodes."""
+    """NoCapacity, NoDomainFits or NoMatchingNode. AwaitingTermination if terminating pods will
+    make room, Queued if another gang goes first, and Unknown if Grove could not search."""
     message: str
     """What the gang needs, and what is free."""
 

@@ -97,7 +97,8 @@ class DefaultScheduler(Backend):
         in_use = {suffix_of(pod.scheduling_group) for pod in (*subgang.pods, *subgang.leaving)}
         existing = (obj.metadata.name for objects in sync_input.objects.values() for obj in objects)
         retained = {name for name in existing if suffix_of(name) in in_use}
-        holds = self.settings.gang_scheduling and not isinstance(states, list)
+        gave_way = labels.HELD in pod_gang.metadata.annotations  # To end a deadlock.
+        holds = (self.settings.gang_scheduling or gave_way) and not isinstance(states, list)
         policy = None
         if holds or sync_input.packing.binding:
             policy = backend.PlacementPolicy(holds, self.settings.placement_timeout)

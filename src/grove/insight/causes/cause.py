@@ -50,6 +50,7 @@ class Why(StrEnum):
     NO_MATCHING_NODE = "NoMatchingNode"
     NO_DOMAIN_FITS = "NoDomainFits"
     NO_CAPACITY = "NoCapacity"
+    WAITING_FOR_ROOM = "WaitingForRoom"
     UNSCHEDULABLE = "Unschedulable"
     FOREIGN_GATE = "ForeignGate"
     AWAITING_SCHEDULER = "AwaitingScheduler"
@@ -133,6 +134,7 @@ _OPENINGS = {
     Why.NO_DOMAIN_FITS: "No domain fits",
     Why.NO_CAPACITY: "There is no capacity for",
     Why.NO_MATCHING_NODE: "No node suits",
+    Why.WAITING_FOR_ROOM: "There is no room yet for",
 }
 
 
@@ -169,6 +171,11 @@ def room_advice(why: Why, set_name: str) -> list[Advice]:
                 "whether those are cordoned or not ready:"
             )
             return [Advice(text, ("kubectl", "get", "nodes", "--show-labels"))]
+        case Why.WAITING_FOR_ROOM:
+            return [
+                Advice("Wait: Grove looks again when those pods have gone or been placed."),
+                look,
+            ]
         case Why.QUOTA_EXCEEDED:
             return [Advice("Raise the quota of the scheduler's queue, or scale in.")]
         case _:

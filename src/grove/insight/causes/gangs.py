@@ -13,6 +13,8 @@ from grove.plan.status.gang import PART_HELD_BACK, PARTLY_PLACED
 
 _SHORTFALLS: dict[str, Why] = {
     ShortfallReason.NO_CAPACITY: Why.NO_CAPACITY,
+    ShortfallReason.AWAITING_TERMINATION: Why.WAITING_FOR_ROOM,
+    ShortfallReason.QUEUED: Why.WAITING_FOR_ROOM,
     ShortfallReason.NO_DOMAIN_FITS: Why.NO_DOMAIN_FITS,
     ShortfallReason.NO_MATCHING_NODE: Why.NO_MATCHING_NODE,
 }

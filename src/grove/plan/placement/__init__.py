@@ -10,6 +10,10 @@ affinity for the topology domains that it chose, and kube-scheduler binds them.
 3. The gang is reconciled again, and releases its pods or reports its shortfall. Pods that are not
    bound in time are deleted, and their replacements try other domains first.
 
+Where free room is not enough, `answers` turns to `preemption`, which looks for `victims` of lower
+priority. `starvation` keeps room for the first gang in the queue while it comes free, and
+`deadlocks` has gangs that were not held give their nodes back.
+
 A broken clique may be tied to a full domain by its remaining pods. `moves` then asks for room for
 all of it, also where the scheduler enforces the constraints itself.
 

@@ -10,8 +10,8 @@ from grove.plan.gang.podgangs import BackendResult
 from grove.plan.model.backend import PlacementPolicy
 from grove.plan.model.gang import Gang
 from grove.plan.placement import requests
-from grove.plan.placement.cycle import Reservation
 from grove.plan.placement.layout import GangLayout, NodeLabels, Peers
+from grove.plan.placement.nodes import Reservation
 from grove.plan.placement.pod_tree import own_affinity, pod_id
 from grove.plan.placement.requests import Departure, PlacementGroup, PlacementRequest, Tier
 from grove.plan.placement.requirements import requirements_of, usage_of
@@ -20,7 +20,7 @@ StuckPods = Mapping[str, Sequence[Pod]]
 """By clique, the pods that it lacks for its minimum."""
 
 NO_PEERS = Peers(lambda: None, lambda: ())
-_NO_POLICY = PlacementPolicy(holds=False, timeout=timedelta(0))
+NO_POLICY = PlacementPolicy(holds=False, timeout=timedelta(0))
 
 
 def layouts_of(
@@ -33,7 +33,7 @@ def layouts_of(
     for result in results:
         if result.packing.binding and (pod_gang := result.pod_gang):
             policy = result.placement_policy
-            own = (policy or _NO_POLICY, result.packing, labels_of, peers if policy else NO_PEERS)
+            own = (policy or NO_POLICY, result.packing, labels_of, peers if policy else NO_PEERS)
             yield GangLayout(gang, result.subgang, pod_gang, *own)
 
 
@@ -47,7 +47,7 @@ def stuck_pods(layout: GangLayout, *, waits_for_room: bool) -> StuckPods:
     for member in layout.subgang.members:
         lacking = member.quorum - member.bound_pods
         if lacking > 0 and (member.established or member.recreated):
-            refused = [p for p in member.pods if _is_refused(p) or (waits_for_room and p.gated)]
+            refused = [p for p in member.pods if is_refused(p) or (waits_for_room and p.gated)]
             scopes = layout.scopes_of(member) if len(refused) >= lacking else ()
             if any(scope.required and scope.bound for scope in scopes):
                 stuck[member.name] = by_index(refused)[:lacking]
@@ -72,10 +72,11 @@ def request_for(
     pods = [pod for member in anew.values() for pod in member.pods]
     request = requests.for_group(after, PlacementGroup(name, list(anew.values())), pods)
     key = request.sort_key._replace(tier=Tier.MOVE)
-    return replace(request, sort_key=key, optional=False, chooses_for_set=False, move=departure)
+    request = replace(request, sort_key=key, optional=False, chooses_for_set=False)
+    return replace(request, move=departure, gives_way=False)
 
 
-def _is_refused(pod: Pod) -> bool:
+def is_refused(pod: Pod) -> bool:
     return pod.unschedulable and not pod.status.nominated_node_name
 
 

@@ -35,6 +35,36 @@ _MAX_CACHED_FILTERS = 256
 _NOTHING: Mapping[str, int] = {}
 
 
+class BoundPod(NamedTuple):
+    node: str
+    requests: Amounts
+    overdue_at: datetime | None
+    """Set if the pod is terminating."""
+    pod: Pod | ForeignPod
+    own: Pod | None
+    """The same pod, if it is Grove's."""
+
+    @property
+    def uid(self) -> str:
+        return self.pod.metadata.uid
+
+    @property
+    def priority(self) -> int:
+        return self.pod.spec.priority
+
+
+class Reservation(NamedTuple):
+    """Room for a pod that is not bound yet."""
+
+    node: str
+    requests: Amounts
+    until: datetime | None = None
+    """Set for a soft reservation: its pod comes later, and others avoid the room if they can."""
+    priority: int | None = None
+    victims: tuple[str, ...] = ()
+    """The UIDs of the pods that are preempted for it."""
+
+
 class NodeIndex:
     """An immutable list of nodes, with cached lookups. A node is known by its position in it."""
 
@@ -94,9 +124,20 @@ class NodeSnapshot:
 
     def within(self, key: str, value: str | None) -> "NodeSnapshot":
         """Returns a scratch copy of the nodes with one label. Taking from it leaves this as is."""
-        part = NodeSnapshot(self.index.within(key, value), {})
+        return self._part(self.index.within(key, value))
+
+    def of(self, nodes: Iterable[str]) -> "NodeSnapshot":
+        """The same for the nodes with these names."""
+        infos, positions = self.index.all, self.index.positions
+        return self._part(NodeIndex(infos[positions[name]] for name in nodes if name in positions))
+
+    def _part(self, index: NodeIndex) -> "NodeSnapshot":
+        part = NodeSnapshot(index, {})
         part._parent = self
         return part
+
+    def used_on(self, node: str) -> Mapping[str, int]:
+        return self._used[self.index.positions[node]]
 
     def free(self, resource: str) -> list[int]:
         """What each node has free. It is negative where a node is overcommitted."""
@@ -127,12 +168,16 @@ class NodeSnapshot:
         for name, need in requests:
             self.free(name)[node] -= need * count
 
+    def vacate(self, rooms: Iterable[BoundPod | Reservation], count: int = 1) -> None:
+        """Frees the room of pods. A negative count takes it."""
+        for room in rooms:
+            if (node := self.index.positions.get(room.node)) is not None:
+                self.take(node, room.requests, -count)
 
-class BoundPod(NamedTuple):
-    node: str
-    requests: Amounts
-    overdue_at: datetime | None
-    """Set if the pod is terminating."""
+    def lacks(self, node: str, demand: Mapping[str, int]) -> set[str]:
+        """The resources of which a node has less free than the demand."""
+        positions = self.index.positions
+        return {name for name, need in demand.items() if self.free(name)[positions[node]] < need}
 
 
 class _UnboundPod(NamedTuple):
@@ -140,6 +185,15 @@ class _UnboundPod(NamedTuple):
     pin: tuple[str, str] | None
     planned_node: str | None
     unschedulable: bool
+    priority: int
+    victims: tuple[str, ...] | None
+    """Set if its gang preempts, which ties it to its planned node."""
+
+
+class Assumed(NamedTuple):
+    rooms: list[Reservation]
+    until: datetime | None
+    """When the next of the pods loses its room."""
 
 
 class NodeCache:
@@ -149,8 +203,10 @@ class NodeCache:
         self._nodes: dict[str, NodeInfo] = {}
         self._devices: dict[str, Mapping[str, int]] = {}
         self._index: NodeIndex | None = None
-        self._entries: dict[Hashable, BoundPod | _UnboundPod] = {}
+        self._bound: dict[Hashable, BoundPod] = {}
+        self._released: dict[Hashable, _UnboundPod] = {}
         self._used: dict[str, Mapping[str, int]] = {}
+        self._used_at: dict[int, dict[str, Mapping[str, int]]] = {}  # Live pods, by priority.
         self._terminating: dict[Hashable, BoundPod] = {}
         self._unbound: Counter[_UnboundPod] = Counter()
         self._assumed_since: dict[tuple[_UnboundPod, int], datetime] = {}
@@ -172,13 +228,17 @@ class NodeCache:
             self._index = None
         self._devices.update({node: devices} if devices else {})
 
-    def set_pod(self, pod: Pod | ForeignPod, *, gone: bool = False) -> bool:
+    def set_pod(self, pod: Pod | ForeignPod, *, gone: bool = False, foreign: bool = False) -> bool:
+        own = pod if isinstance(pod, Pod) and not foreign else None
         # A pod whose label is edited is in both caches for a moment.
-        key = isinstance(pod, Pod), pod.metadata.uid
-        old, new = self._entries.pop(key, None), None if gone else _entry(pod)
-        if new is not None:
-            self._entries[key] = new
-        if old == new:
+        key = (pod.metadata.uid,) if own else pod.metadata.uid
+        old = self._bound.pop(key, None) or self._released.pop(key, None)
+        new = None if gone else _entry(pod, own)
+        if isinstance(new, BoundPod):
+            self._bound[key] = new
+        elif new:
+            self._released[key] = new
+        if _counted(old) == _counted(new):
             return False
         self._count(key, old, -1)
         self._count(key, new, 1)
@@ -186,6 +246,17 @@ class NodeCache:
 
     def terminating(self, now: datetime) -> list[BoundPod]:
         return [p for p in self._terminating.values() if p.overdue_at and now < p.overdue_at]
+
+    def bound(self) -> list[BoundPod]:
+        return list(self._bound.values())
+
+    def used_by_priority(self) -> dict[int, Mapping[str, Mapping[str, int]]]:
+        """What the pods of each priority use of each node, without those that are terminating."""
+        return {priority: dict(used) for priority, used in self._used_at.items()}
+
+    def has_changed(self, snapshot: NodeSnapshot, nodes: Iterable[str]) -> bool:
+        """Whether a pod on one of the nodes has come, gone or begun to terminate since then."""
+        return any(self._used.get(node, _NOTHING) is not snapshot.used_on(node) for node in nodes)
 
     def snapshot(self) -> NodeSnapshot:
         """Returns what bound pods leave free."""
@@ -196,25 +267,34 @@ class NodeCache:
         )
         return NodeSnapshot(self._index, self._used)
 
-    def assume_unbound(self, snapshot: NodeSnapshot, now: datetime) -> datetime | None:
+    def assume_unbound(self, snapshot: NodeSnapshot, now: datetime) -> Assumed:
         """Takes room for released pods that the scheduler has yet to bind, since they come first.
 
         An unschedulable pod keeps its room only briefly, since the scheduler may know a reason that
-        Grove does not. Returns when the next such pod loses its room.
+        Grove does not. One that preempts keeps its node, where its victims may still be.
         """
-        assumed_since = {}
-        for entry in sorted(self._unbound, key=lambda pod: pod.planned_node is None):
-            count = self._unbound[entry]
+        rooms, assumed_since = list[Reservation](), {}
+        order = sorted(self._unbound, key=lambda pod: (-pod.priority, pod.planned_node is None))
+        for entry in sorted(order, key=lambda pod: pod.victims is None):
+            count, requests = self._unbound[entry], entry.requirements.requests
             since = self._assumed_since.get((entry, count), now)
+            if entry.victims is not None and entry.planned_node:
+                room = Reservation(
+                    entry.planned_node, requests, None, entry.priority, entry.victims
+                )
+                snapshot.vacate([room], -count)
+                rooms += [room] * count
+                continue
             if entry.unschedulable and since + _UNSCHEDULABLE_ASSUMED_FOR <= now:
                 assumed = next(_nodes_with_room(snapshot, entry), None) is not None
             else:
-                assumed = _assume(snapshot, entry, count)
+                rooms += (taken := list(_assume(snapshot, entry, count)))
+                assumed = bool(taken)
             if entry.unschedulable and assumed:
                 assumed_since[entry, count] = since
         self._assumed_since = assumed_since
         ends = (since + _UNSCHEDULABLE_ASSUMED_FOR for since in assumed_since.values())
-        return earliest(end for end in ends if now < end)
+        return Assumed(rooms, earliest(end for end in ends if now < end))
 
     def _count(self, key: Hashable, entry: BoundPod | _UnboundPod | None, sign: int) -> None:
         if isinstance(entry, _UnboundPod):
@@ -222,13 +302,29 @@ class NodeCache:
             if not self._unbound[entry]:
                 del self._unbound[entry]
         elif entry is not None:
-            # The sums are replaced, not changed, since snapshots in use refer to the old ones.
-            used = Counter(self._used.pop(entry.node, {}))
-            used.update({name: amount * sign for name, amount in entry.requests})
-            self._used.update({entry.node: +used} if used["pods"] else {})
+            _add(self._used, entry, sign)
             self._terminating.pop(key, None)
-            if entry.overdue_at and sign > 0:
+            if not entry.overdue_at:
+                _add(self._used_at.setdefault(entry.priority, {}), entry, sign)
+                if not self._used_at[entry.priority]:
+                    del self._used_at[entry.priority]
+            elif sign > 0:
                 self._terminating[key] = entry
+
+
+def _add(sums: dict[str, Mapping[str, int]], pod: BoundPod, sign: int) -> None:
+    """A node's sums are replaced, not changed, since snapshots in use refer to the old ones."""
+    used = dict(sums.pop(pod.node, _NOTHING))
+    for name, amount in pod.requests:
+        used[name] = used.get(name, 0) + amount * sign
+    if used["pods"]:
+        sums[pod.node] = {name: amount for name, amount in used.items() if amount}
+
+
+def _counted(entry: BoundPod | _UnboundPod | None) -> Hashable:
+    if isinstance(entry, BoundPod):
+        return entry.node, entry.requests, entry.overdue_at, entry.priority
+    return entry
 
 
 def takes_room(pod: Pod) -> bool:
@@ -242,19 +338,34 @@ def takes_room(pod: Pod) -> bool:
     return pod.scheduled or (is_next and not pod.gated)
 
 
-def _entry(pod: Pod | ForeignPod) -> BoundPod | _UnboundPod | None:
+def _entry(pod: Pod | ForeignPod, own: Pod | None) -> BoundPod | _UnboundPod | None:
     if pod.status.phase in FINAL_PHASES:
         return None
     if pod.spec.node_name:
         deadline = pod.metadata.deletion_timestamp
-        return BoundPod(pod.spec.node_name, usage_of(pod), deadline and deadline + _OVERDUE)
-    if not isinstance(pod, Pod) or pod.spec.scheduling_gates or pod.metadata.terminating:
+        return BoundPod(
+            pod.spec.node_name, usage_of(pod), deadline and deadline + _OVERDUE, pod, own
+        )
+    if own is None or own.spec.scheduling_gates or own.metadata.terminating or not takes_room(own):
         return None
-    if not takes_room(pod):
-        return None
-    record = record_of(pod)
-    narrowest = next(reversed(record.required.items()), None)
-    return _UnboundPod(requirements_of(pod.spec), narrowest, record.node, pod.unschedulable)
+    record, requirements = record_of(own), requirements_of(own.spec)
+    pin = next(reversed(record.required.items()), None)
+    victims = None if record.victims is None else tuple(record.victims)
+    return _UnboundPod(
+        requirements, pin, record.node, own.unschedulable, own.spec.priority, victims
+    )
+
+
+def _assume(snapshot: NodeSnapshot, pods: _UnboundPod, count: int) -> Iterator[Reservation]:
+    """Takes room for up to `count` like pods."""
+    requests = pods.requirements.requests
+    for node in _nodes_with_room(snapshot, pods):
+        assumed = min(count, snapshot.fitting(node, requests))
+        snapshot.take(node, requests, assumed)
+        room = Reservation(snapshot.index.all[node].name, requests, priority=pods.priority)
+        yield from [room] * assumed
+        if not (count := count - assumed):
+            break
 
 
 def _nodes_with_room(snapshot: NodeSnapshot, pods: _UnboundPod) -> Iterator[int]:
@@ -264,14 +375,3 @@ def _nodes_with_room(snapshot: NodeSnapshot, pods: _UnboundPod) -> Iterator[int]
     near = snapshot.within(*pods.pin) if pods.pin else snapshot
     for info in compress(near.index.all, near.slots(pods.requirements)):
         yield snapshot.index.positions[info.name]
-
-
-def _assume(snapshot: NodeSnapshot, pods: _UnboundPod, count: int) -> bool:
-    """Takes room for up to `count` like pods, and returns whether any fitted."""
-    left = count
-    for node in _nodes_with_room(snapshot, pods):
-        assumed = min(left, snapshot.fitting(node, pods.requirements.requests))
-        snapshot.take(node, pods.requirements.requests, assumed)
-        if not (left := left - assumed):
-            break
-    return left < count

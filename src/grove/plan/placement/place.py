@@ -154,7 +154,9 @@ def _ungates(pending: _PendingPods, answer: Answer, now: datetime) -> Iterator[U
         if pending.affinity is not None:
             yield pinned(pod, pending.affinity, PlacementRecord(node=node))
         elif assignment:
-            record = PlacementRecord(node=node, planned_at=now, attempt=attempt)
+            victims = answer.victims[assignment.node] if answer.victims else None
+            at = now + answer.grace
+            record = PlacementRecord(node=node, planned_at=at, attempt=attempt, victims=victims)
             yield pinned(pod, assignment.affinity, record)
         elif not answer.assignments:
             yield Ungate(pod.metadata)

@@ -88,6 +88,11 @@ class PodTree:
             totals.update({name: need * count for name, need in requirements.requests})
         return totals
 
+    @property
+    def is_batch(self) -> bool:
+        """Whether it is only like pods, with no constraint of its own."""
+        return not (self.required or self.preferred or self.parts) and len(self.needs) == 1
+
     @cached_property
     def has_preferences(self) -> bool:
         return bool(self.preferred) or any(part.has_preferences for part in self.parts)
@@ -134,9 +139,12 @@ class PlacementRecord(Model):
     node: str | None = None
     """Where room was found."""
     planned_at: StrictTime | None = None
-    """When its domains were chosen. A pod that only joins others has none."""
+    """When its domains were chosen, or when its gang's victims have had their grace period. A pod
+    that only joins others has none."""
     attempt: str | None = None
     """Pods with the same attempt and time give their nodes back together."""
+    victims: list[str] | None = None
+    """Set if its gang preempts: the UIDs of the pods to go from `node`, the only one it may use."""
 
 
 _NO_RECORD = PlacementRecord()
@@ -153,7 +161,7 @@ def pinned(pod: Pod, affinity: Affinity, plan: PlacementRecord = _NO_RECORD) -> 
     if record == _NO_RECORD:
         return Ungate(pod.metadata)
     patch = annotating({labels.PLACEMENT: record.model_dump_json(exclude_none=True)})
-    if node_affinity := _node_affinity(pod, affinity, plan.node):
+    if node_affinity := _node_affinity(pod, affinity, plan):
         patch["spec"] = {"affinity": {"nodeAffinity": node_affinity}}
     return Ungate(pod.metadata, patch)
 
@@ -162,12 +170,10 @@ def own_affinity(pod: Pod) -> Manifest:
     """Returns a pod's affinity without the terms that `pinned` has appended."""
     record, affinity = record_of(pod), pod.spec.affinity or {}
     node_affinity = dict(affinity.get("nodeAffinity") or {})
-    if record.required:
+    if appended := _requirements(record.required, record):
         terms = []
         for term in (node_affinity.get(REQUIRED) or {}).get("nodeSelectorTerms", ()):
-            own = term | {
-                "matchExpressions": term.get("matchExpressions", [])[: -len(record.required)]
-            }
+            own = term | {part: term.get(part, [])[: -len(more)] for part, more in appended.items()}
             # A term that is all Grove's goes. One that was empty matches no node, and stays.
             terms += [own] if any(own.values()) or not any(term.values()) else []
         node_affinity[REQUIRED] = {"nodeSelectorTerms": terms}
@@ -176,20 +182,28 @@ def own_affinity(pod: Pod) -> Manifest:
     return affinity | {"nodeAffinity": node_affinity}
 
 
-def _node_affinity(pod: Pod, affinity: Affinity, node: str | None) -> Manifest:
+def _node_affinity(pod: Pod, affinity: Affinity, plan: PlacementRecord) -> Manifest:
     """A gated pod's requirements may only be added to, and a patch replaces each list whole."""
     own = (pod.spec.affinity or {}).get("nodeAffinity") or {}
     node_affinity: Manifest = {}
-    if hard := [_is(key, value) for key, value in affinity.hard.items()]:
-        node_affinity[REQUIRED] = narrowed_selector(
-            own.get(REQUIRED) or {}, {"matchExpressions": hard}
-        )
+    if hard := _requirements(affinity.hard, plan):
+        node_affinity[REQUIRED] = narrowed_selector(own.get(REQUIRED) or {}, hard)
     requirements = requirements_of(pod.spec)
     # Left alone, the scheduler spreads small pods over the empty nodes that large ones need.
     is_steered = requirements.wants_devices and not requirements.has_unknowns
-    if preferences := _preferences(affinity.soft, node if is_steered else None):
+    if preferences := _preferences(affinity.soft, plan.node if is_steered else None):
         node_affinity[PREFERRED] = [*own.get(PREFERRED, ()), *preferences]
     return node_affinity
+
+
+def _requirements(hard: Labels, plan: PlacementRecord) -> dict[str, list[Manifest]]:
+    """What Grove appends to each required term."""
+    node = plan.node if plan.victims is not None else None
+    parts = {
+        "matchExpressions": [_is(key, value) for key, value in hard.items()],
+        "matchFields": [_is("metadata.name", node)] if node else [],
+    }
+    return {part: requirements for part, requirements in parts.items() if requirements}
 
 
 def _preferences(soft: Labels, node: str | None) -> list[Manifest]:

@@ -10,15 +10,20 @@ from grove.api.core import Pod
 from grove.api.podgang import Shortfall, ShortfallReason
 from grove.plan.core.keys import GangKey, Replica
 from grove.plan.core.writes import earliest
-from grove.plan.placement.cycle import Cycle, Reservation
-from grove.plan.placement.nodes import NodeCache
+from grove.plan.placement.answers import STAYS, Answers, Decision, Past
+from grove.plan.placement.cycle import Cycle, Job
+from grove.plan.placement.nodes import NodeCache, Reservation
 from grove.plan.placement.pod_tree import pod_id
+from grove.plan.placement.preemption import Plan, Protections
 from grove.plan.placement.requests import Answer, PlacementRequest, SortKey, Tier
 from grove.plan.placement.requirements import usage_of
+from grove.plan.placement.starvation import HeadOfLine
 
-_SOFTLY_RESERVED_FOR = timedelta(minutes=1)
 _NOMINATED_FOR = timedelta(seconds=30)
 _NEW_GANG_DELAY = timedelta(seconds=5)
+_PREEMPTION_BACKOFF, _MAX_DOUBLINGS = timedelta(minutes=10), 5
+"""A gang that timed out may be one that the scheduler never binds, whatever is evicted for it."""
+_RETRY = timedelta(seconds=1)
 _MAX_UPDATED_SHORTFALLS = 16
 """Gangs further back keep their first shortfall, or a freed node would cost each a status write."""
 
@@ -33,6 +38,20 @@ class _Entry:
 class _Backoff(NamedTuple):
     timed_out_at: datetime | None
     failed_domains: Counter[tuple[str, str | None]]
+    timeouts: int = 0
+
+    @property
+    def preempts_at(self) -> datetime | None:
+        doublings = min(max(0, self.timeouts - 1), _MAX_DOUBLINGS)
+        return self.timed_out_at and self.timed_out_at + _PREEMPTION_BACKOFF * (1 << doublings)
+
+
+class Preempting(NamedTuple):
+    """A cycle's order to begin a preemption."""
+
+    gang: GangKey
+    request: PlacementRequest
+    plan: Plan
 
 
 class _Nomination(NamedTuple):
@@ -42,9 +61,8 @@ class _Nomination(NamedTuple):
     """Set if the room is the destination of a move: all the pods of that move."""
 
 
+_LACKS = (ShortfallReason.NO_CAPACITY, ShortfallReason.NO_DOMAIN_FITS)
 _NO_BACKOFF = _Backoff(None, Counter())
-_STAYS = Answer(None)
-"""The answer to a move whose stuck pods have room where they are, or soon will."""
 
 
 class PlacementQueue:
@@ -56,7 +74,9 @@ class PlacementQueue:
         self._reservations: dict[str, Reservation] = {}
         self._nominations: dict[str, _Nomination] = {}
         self._backoffs: dict[GangKey, _Backoff] = {}
-        self._room_may_have_grown = self._has_staying_moves = False
+        self._line = HeadOfLine()
+        self._gated_priority: int | None = None
+        self._room_may_have_grown = self._has_staying_moves = self._has_queued = False
         self.requeue_at: datetime | None = None
         """When room that the last cycle kept for a pod is freed."""
 
@@ -106,6 +126,11 @@ class PlacementQueue:
         entries = self._entries.get(gang, {}).values()
         return any(entry.answer is None and entry.request.ready for entry in entries)
 
+    def note_gated_at_start(self, pods: Iterable[Pod]) -> None:
+        """Room may have been made or kept for these before a restart, so others wait for them."""
+        earlier = (pod for pod in pods if pod.metadata.creation_timestamp < self._started)
+        self._gated_priority = max((pod.spec.priority for pod in earlier), default=None)
+
     def note_room(self) -> None:
         self._room_may_have_grown = True
 
@@ -115,8 +140,8 @@ class PlacementQueue:
 
     def note_counted(self, pod: Pod) -> None:
         """Drops the pod's reservation and nomination, since the node cache now counts the pod."""
-        self._reservations.pop(pod_id(pod), None)
-        if self._nominations.pop(pod_id(pod), None):
+        was_awaited = self._reservations.pop(pod_id(pod), None) and self._has_queued
+        if self._nominations.pop(pod_id(pod), None) or was_awaited:
             self.note_room()
 
     def nominate(self, pod: Pod, now: datetime) -> None:
@@ -124,7 +149,7 @@ class PlacementQueue:
         ends = max(now, pod.metadata.deletion_timestamp or now) + _NOMINATED_FOR
         kept = self._nominations.get(pod_id(pod))
         if not (kept and kept.moves_with and now < kept.ends):
-            room = Reservation(pod.spec.node_name, usage_of(pod))
+            room = Reservation(pod.spec.node_name, usage_of(pod), priority=pod.spec.priority)
             self._nominations[pod_id(pod)] = _Nomination(room, ends)
         elif kept.ends < ends:  # A move keeps its whole destination until its last pod has gone.
             for other in kept.moves_with & self._nominations.keys():
@@ -145,7 +170,8 @@ class PlacementQueue:
         self.post(gang, [])
         before = self._backoffs.get(gang, _NO_BACKOFF)
         at = now if timed_out else before.timed_out_at
-        self._backoffs[gang] = _Backoff(at, before.failed_domains + Counter(domains))
+        failed = before.failed_domains + Counter(domains)
+        self._backoffs[gang] = _Backoff(at, failed, before.timeouts + timed_out)
 
     def forget(self, gang: GangKey) -> None:
         self.post(gang, [])
@@ -160,8 +186,10 @@ class PlacementQueue:
             entry.answer = Answer({}) if entry.request.optional else _not_searched(cause)
             yield None if before == entry.answer else entry.gang
 
-    def cycle(self, cache: NodeCache, now: datetime) -> Iterator[GangKey | None]:
-        """Answers the waiting requests in order. One that does not fit holds up none behind it.
+    def cycle(
+        self, cache: NodeCache, protections: Protections, now: datetime
+    ) -> Iterator[GangKey | Job | Preempting | None]:
+        """Answers the waiting requests in order.
 
         Yields after each, with its gang if the answer is new. Anything may change during a yield.
         """
@@ -169,43 +197,90 @@ class PlacementQueue:
         self._room_may_have_grown = False
         opens = self._new_gangs_at = self._new_gangs_at or now + _NEW_GANG_DELAY
         waiting = self._waiting()
-        self._has_staying_moves = any(entry.answer == _STAYS for entry in waiting)
+        self._has_staying_moves = any(entry.answer == STAYS for entry in waiting)
         entries = [entry for entry in waiting if now >= opens or not self._must_wait(entry)]
         self.requeue_at = opens if len(entries) < len(waiting) else None
         kept = len(self._nominations)
         self._expire(entries, now)
         grown |= len(self._nominations) < kept
-        if not any(entry.request.ready for entry in entries):
-            return
+        if any(entry.request.ready for entry in entries):
+            yield from self._answer(entries, cache, protections, now, grown=grown)
 
+    def _answer(
+        self,
+        entries: Sequence[_Entry],
+        cache: NodeCache,
+        protections: Protections,
+        now: datetime,
+        *,
+        grown: bool,
+    ) -> Iterator[GangKey | Job | Preempting | None]:
         nominations = {pod: kept.room for pod, kept in self._nominations.items()}
         cycle = Cycle(cache, self._reservations, nominations, now)
-        ends = (kept.ends for kept in self._nominations.values())
-        self.requeue_at = earliest((self.requeue_at, cycle.requeue_at, *ends))
+        self._requeue(cycle.requeue_at, *(kept.ends for kept in self._nominations.values()))
+        self._line.begin_cycle(now)
+        self._has_queued = any(map(_is_queued, entries))
+        answers = Answers(cycle, self._line, protections, now)
+        last = max((i for i, entry in enumerate(entries) if entry.request.gives_way), default=0)
         for position, entry in enumerate(entries):
-            withdrawn = self._entries.get(entry.gang, {}).get(entry.request.name) is not entry
-            if withdrawn or (entry.answer and not (grown or cycle.has_terminating_pods)):
+            if self._is_withdrawn(entry):
                 continue
-            if entry.request.chooses_for_set and self._is_being_chosen(entry.gang):
+            is_due = not entry.answer or grown or cycle.has_terminating_pods
+            if is_due and entry.request.chooses_for_set and self._is_being_chosen(entry.gang):
                 self.post(entry.gang, [])
                 yield entry.gang
                 continue
             try:
-                answer = self._decide(entry, cycle, now)
+                past = self._past(entry.gang, now)
+                decision = Decision(None)
+                if is_due:
+                    decision = yield from answers.decide(entry.gang, entry.request, past)
+                if position < last and _lacks_room(entry.request, decision.answer or entry.answer):
+                    yield from self._line.consider(entry.gang, entry.request, cycle, now)
             except Exception as error:  # The gangs of all other sets are in this cycle too.
-                answer = _not_searched(f"Grove failed to look for it: {error!r}")
-            may_change = (
-                position < _MAX_UPDATED_SHORTFALLS or not entry.answer or entry.request.move
-            )
-            is_news = answer and answer != entry.answer and (may_change or not answer.shortfall)
-            entry.answer = answer if is_news else entry.answer
-            self._has_staying_moves |= entry.answer == _STAYS
-            yield entry.gang if is_news else None
+                decision = Decision(_not_searched(f"Grove failed to look for it: {error!r}"))
+            if not self._is_withdrawn(entry) and (is_due or decision.answer):
+                yield from self._record(entry, decision, position)
+        if self._has_queued:
+            self._requeue(*(head.until for head in self._line.heads))
+        if answers.is_unfinished:
+            self.note_room()
+            self._requeue(now + _RETRY)
+
+    def _record(
+        self, entry: _Entry, decision: Decision, position: int
+    ) -> Iterator[GangKey | Preempting | None]:
+        answer, before = decision.answer, entry.answer
+        self._reservations.update(decision.reservations)
+        may_change = position < _MAX_UPDATED_SHORTFALLS or entry.request.move
+        is_same_in_kind = _reason(answer) is not None and _reason(answer) == _reason(before)
+        is_news = answer and answer != before and (may_change or not is_same_in_kind)
+        entry.answer = answer if is_news else before
+        self._has_staying_moves |= entry.answer == STAYS
+        self._has_queued |= _is_queued(entry)
+        if decision.preemption:
+            self._room_may_have_grown |= decision.preemption.deletes  # The deletions may fail.
+            yield Preempting(entry.gang, entry.request, decision.preemption)
+        yield entry.gang if is_news else None
+
+    def _past(self, gang: GangKey, now: datetime) -> Past:
+        backoff = self._backoffs.get(gang, _NO_BACKOFF)
+        if must_wait := bool(backoff.preempts_at and now < backoff.preempts_at):
+            self._requeue(backoff.preempts_at)
+        return Past(bool(backoff.timed_out_at), backoff.failed_domains, may_preempt=not must_wait)
+
+    def _requeue(self, *times: datetime | None) -> None:
+        self.requeue_at = earliest((self.requeue_at, *times))
+
+    def _is_withdrawn(self, entry: _Entry) -> bool:
+        return self._entries.get(entry.gang, {}).get(entry.request.name) is not entry
 
     def _must_wait(self, entry: _Entry) -> bool:
-        """After a restart moves and new gangs wait until replacements have been posted."""
-        sort_key = self._sort_key(entry)
-        return sort_key.tier >= Tier.MOVE and sort_key.since < self._started
+        """After a restart, a request waits until those that may go before it have been posted."""
+        sort_key, above = self._sort_key(entry), self._gated_priority
+        rank = entry.request.priority, not entry.request.gives_way
+        is_outranked = above is not None and rank < (above, True)
+        return is_outranked or (sort_key.tier >= Tier.MOVE and sort_key.since < self._started)
 
     def _expire(self, entries: Sequence[_Entry], now: datetime) -> None:
         requested = {pod for entry in entries for pod in entry.request.pods}
@@ -226,33 +301,6 @@ class PlacementQueue:
         entries = (entry for other in gangs for entry in self._entries[other].values())
         return any(e.request.chooses_for_set and e.answer and e.answer.assignments for e in entries)
 
-    def _decide(self, entry: _Entry, cycle: Cycle, now: datetime) -> Answer | None:
-        request, backoff = entry.request, self._backoffs.get(entry.gang, _NO_BACKOFF)
-        # After a timeout the minimum goes alone, since its surplus may have taken its room.
-        options = request.options[-1:] if backoff.timed_out_at else request.options
-        if not request.ready:
-            if not cycle.set_aside(options[0]):
-                cycle.set_aside(options[-1])
-            return None
-        move, cause = request.move, None
-        if move and not (cause := cycle.lasting_shortfall(move.stuck, request.level_names)):
-            return _STAYS
-        if assignments := cycle.find(options, backoff.failed_domains, move.vacated if move else ()):
-            requirements = dict(options[0].all_pods())
-            for pod, assignment in assignments.items():
-                until = None if pod in request.ready else now + _SOFTLY_RESERVED_FOR
-                room = Reservation(assignment.node, requirements[pod].requests, until)
-                self._reservations[pod] = room
-                cycle.reserve(pod, room)
-            return Answer(assignments, cause)
-        if move:
-            return Answer(None, cause)
-        cause = cycle.explain(options[-1], request.level_names)
-        if cycle.has_terminating_pods and cycle.set_aside(options[-1]):
-            message = f"{cause.message}; terminating pods will make room"
-            return Answer(None, Shortfall(reason=cause.reason, message=message))
-        return Answer({}) if request.optional else Answer(None, cause)
-
     def _waiting(self) -> list[_Entry]:
         entries = (entry for by_name in self._entries.values() for entry in by_name.values())
         waiting = (e for e in entries if e.answer is None or e.answer.assignments is None)
@@ -261,7 +309,19 @@ class PlacementQueue:
     def _sort_key(self, entry: _Entry) -> SortKey:
         own = entry.request.sort_key
         timed_out_at = self._backoffs.get(entry.gang, _NO_BACKOFF).timed_out_at
-        return SortKey(Tier.NEW, own.negated_priority, 0, timed_out_at) if timed_out_at else own
+        return SortKey(own.negated_priority, Tier.NEW, 0, timed_out_at) if timed_out_at else own
+
+
+def _reason(answer: Answer | None) -> str | None:
+    return answer.shortfall.reason if answer and answer.shortfall else None
+
+
+def _is_queued(entry: _Entry) -> bool:
+    return _reason(entry.answer) == ShortfallReason.QUEUED
+
+
+def _lacks_room(request: PlacementRequest, answer: Answer | None) -> bool:
+    return not request.move and _reason(answer) in _LACKS
 
 
 def _not_searched(message: str) -> Answer:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -11,14 +11,16 @@ from grove.api import labels, names
 from grove.api.core import Pod, by_index
 from grove.api.podgang import Shortfall
 from grove.plan.model.gang import GangMember
-from grove.plan.placement.cycle import Reservation
 from grove.plan.placement.layout import ConstraintScope, GangLayout, by_location
+from grove.plan.placement.nodes import Reservation
 from grove.plan.placement.pod_tree import Assignment, PodTree, id_for, pod_id
+from grove.plan.placement.preemption import Preemptor
 from grove.plan.placement.requirements import (
     PodRequirements,
     requirements_of,
     template_requirements,
 )
+from grove.runtime.objects import key_of
 
 _MAX_FUTURE_PODS = 1024
 """How many pods of scaled gangs count in the choice of their set replica's domain."""
@@ -37,8 +39,8 @@ class Tier(IntEnum):
 class SortKey(NamedTuple):
     """A request's place in the queue. The least goes first."""
 
-    tier: Tier
     negated_priority: int
+    tier: Tier
     negated_confinement: int
     """A replacement that must stay in its rack goes before one that could take any rack."""
     since: datetime
@@ -69,6 +71,17 @@ class PlacementRequest:
     """Whether it chooses a domain that the other gangs of its set replica must share."""
     move: Departure | None = None
     """Set if the pods have yet to leave another place, and will do so only if they get room."""
+    gang_name: str = ""
+    preemptor: Preemptor | None = None
+    """Set if the pods of its minimum may preempt."""
+    waiting_since: datetime | None = None
+    gives_way: bool = False
+    """Whether it must leave the room that is kept for a gang ahead. Nothing that serves, or takes
+    over from what serves, does."""
+
+    @property
+    def priority(self) -> int:
+        return -self.sort_key.negated_priority
 
     @property
     def pods(self) -> list[str]:
@@ -80,6 +93,10 @@ class Answer(NamedTuple):
     """None keeps the pods gated. Empty releases them without room."""
     shortfall: Shortfall | None = None
     """What is missing. For a move, what is missing in the place that it would leave."""
+    victims: Mapping[str, list[str]] | None = None
+    """Set if the pods preempt: for each of their nodes, the UIDs of the pods that must go."""
+    grace: timedelta = timedelta(0)
+    """The longest grace period of those."""
 
 
 class PlacementGroup(NamedTuple):
@@ -144,11 +161,29 @@ def for_group(
         group.name,
         options,
         frozenset(map(pod_id, ready)),
-        SortKey(tier, -priority, -confinement, pod_gang.metadata.creation_timestamp),
+        SortKey(-priority, tier, -confinement, pod_gang.metadata.creation_timestamp),
         layout.packing.domains,
         optional=not any(map(layout.must_fit, members)),
         chooses_for_set=bool(ready and layout.gang.location.scaled and layout.set_scope.undecided),
+        gang_name=layout.subgang.name,
+        preemptor=_preemptor(layout, options[-1], ready),
+        waiting_since=min((pod.metadata.creation_timestamp for pod in ready), default=None),
+        gives_way=tier is Tier.NEW and not _are_extra(ready),
     )
+
+
+def _preemptor(layout: GangLayout, minimum: PodTree, ready: Collection[Pod]) -> Preemptor | None:
+    needed = dict(minimum.all_pods())
+    pods = [pod for pod in ready if pod_id(pod) in needed]
+    if len(pods) < max(1, len(needed)) or any(p.spec.preemption_policy == "Never" for p in pods):
+        return None
+    priorities, own_set = [pod.spec.priority for pod in pods], key_of(layout.gang.location.resolved)
+    in_pod_group = any(pod.scheduling_group for pod in pods)
+    return Preemptor(min(priorities), max(priorities), own_set, in_pod_group)
+
+
+def _are_extra(pods: Collection[Pod]) -> bool:
+    return all(labels.SURGE in pod.metadata.labels for pod in pods)
 
 
 def to_join(layout: GangLayout, member: GangMember, pods: Collection[Pod]) -> PlacementRequest:
@@ -157,8 +192,8 @@ def to_join(layout: GangLayout, member: GangMember, pods: Collection[Pod]) -> Pl
     tree, name = tree_of(layout, [member], {member.name: ready}), f"{member.name}, joining"
     priority = max(pod.spec.priority for pod in pods)
     since, levels = layout.pod_gang.metadata.creation_timestamp, layout.packing.domains
-    is_extra = all(labels.SURGE in pod.metadata.labels for pod in pods)
-    key = SortKey(Tier.NEW if is_extra else Tier.REPLACEMENT, -priority, -tree.confinement, since)
+    tier = Tier.NEW if _are_extra(pods) else Tier.REPLACEMENT
+    key = SortKey(-priority, tier, -tree.confinement, since)
     return PlacementRequest(name, [tree], frozenset(ready), key, levels, optional=True)
 
 

@@ -52,6 +52,12 @@ def reachable(tree: PodTree, snapshot: NodeSnapshot) -> NodeSnapshot:
     return snapshot
 
 
+def levels_to_try(tree: PodTree) -> list[pod_tree.LevelKeys]:
+    """An unmet preference gives way to the next broader level."""
+    depths = range(len(tree.preferred), len(tree.required), -1)
+    return [*(tree.preferred[:depth] for depth in depths), tree.required]
+
+
 @dataclass
 class SearchScope:
     """The nodes of the domain that has been chosen so far."""
@@ -89,7 +95,7 @@ class Search:
 
     def fit(self, tree: PodTree, scope: SearchScope) -> bool:
         """Takes the room for all of the tree's pods, or for none."""
-        if not (tree.required or tree.preferred or tree.parts) and len(tree.needs) == 1:
+        if tree.is_batch:
             return self._fit_pods(tree, scope)
         return any(self._fill(tree, domain) for domain in self._candidates(tree, scope))
 
@@ -132,9 +138,8 @@ class Search:
         return False
 
     def _candidates(self, tree: PodTree, scope: SearchScope) -> Iterator[SearchScope]:
-        """Yields the domains to try. An unmet preference gives way to the next broader level."""
-        depths = range(len(tree.preferred), len(tree.required), -1)
-        levels = [*(tree.preferred[:depth] for depth in depths), tree.required]
+        """Yields the domains to try."""
+        levels = levels_to_try(tree)
         for level in levels if self.relaxed else levels[:1]:
             if not level:
                 yield scope

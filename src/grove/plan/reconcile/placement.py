@@ -5,6 +5,7 @@ returns. This reconcile then runs a cycle that answers all requests in order, an
 """
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from grove.api import kinds, labels
 from grove.api.core import ForeignPod, Node, Pod
@@ -22,17 +23,28 @@ from grove.plan.placement.layout import GangLayout, Peers, layout_of
 from grove.plan.placement.moves import layouts_of, stuck_pods
 from grove.plan.placement.nodes import NodeCache, takes_room
 from grove.plan.placement.place import PlacementResult, place_gang
-from grove.plan.placement.queue import PlacementQueue
+from grove.plan.placement.queue import PlacementQueue, Preempting
 from grove.plan.placement.requirements import node_info
 from grove.plan.reconcile.context import Context, Reconciler
-from grove.plan.reconcile.effects import Apply, Event, Outcome, Pause, StartWatch, Steps, When
+from grove.plan.reconcile.deadlocks import Deadlocks
+from grove.plan.reconcile.effects import (
+    Apply,
+    Compute,
+    Event,
+    Outcome,
+    Pause,
+    StartWatch,
+    Steps,
+    When,
+)
 from grove.plan.reconcile.moves import Mover
+from grove.plan.reconcile.preemption import preempt, protections_in
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, is_loss, itself
 from grove.runtime.objects import Key
 from grove.runtime.store import Change
 
-CYCLE = "round"
-"""The only key."""
+CYCLE, DEADLOCKS = "round", "deadlocks"
+"""The only keys."""
 _WATCHED = (kinds.NODE, kinds.POD, kinds.DEVICE_CLASS, kinds.RESOURCE_SLICE, kinds.POD_BUDGET)
 _NODES_PER_STEP = 64
 _ROOM_DEBOUNCE = 1
@@ -53,6 +65,7 @@ class PlacementReconciler(Reconciler[str]):
         self._queue, self._nodes = PlacementQueue(self.now()), NodeCache()
         self._devices = DeviceCounts()
         self._mover = Mover(context, self._queue, self.domain_freed)
+        self._deadlocks = Deadlocks(context, self._nodes)
         self._is_in_use = self._is_watching = False
         self._awaiting_nodes: set[GangKey] = set()
         self._scaled_pods_in = self.view.pods.index(_replica_if_scaled_and_released)
@@ -61,22 +74,46 @@ class PlacementReconciler(Reconciler[str]):
         self.view.node_access_changed.subscribe(lambda _: self._on_room())
 
     def reconcile(self, key: str, outcome: Outcome) -> Steps[When | None]:
+        if key == DEADLOCKS:
+            return (yield from self._end_deadlocks(outcome))
+        yield from self._count_devices()
         queue, obstacle = self._queue, self.view.why_no_nodes
+        cycle = queue.cycle(self._nodes, protections_in(self.view), self.now())
+        for step in queue.refuse_all(obstacle) if obstacle else cycle:
+            if isinstance(step, GangKey):
+                self.answered.send(step)
+            elif isinstance(step, Preempting):
+                yield from preempt(self.view, *step)
+            elif step is not None:
+                yield Compute(step)
+            yield Pause()
+        return None if obstacle else queue.requeue_at
+
+    def _end_deadlocks(self, outcome: Outcome) -> Steps[When | None]:
+        if stuck := self._deadlocks.stuck()[0]:
+            yield from self._watch_nodes()
+            if not self.view.nodes_answered or self.view.why_no_nodes:
+                return None
+            yield from self._count_devices()
+            yield from self._deadlocks.resolve(stuck, outcome)
+        return self._deadlocks.stuck()[1]
+
+    def _count_devices(self) -> Steps[None]:
         for count, (node, devices) in enumerate(self._devices.recount(), 1):
             self._nodes.set_devices(node, devices)
             if not count % _NODES_PER_STEP:
                 yield Pause()
-        answers = queue.refuse_all(obstacle) if obstacle else queue.cycle(self._nodes, self.now())
-        for gang in answers:
-            if gang is not None:
-                self.answered.send(gang)
-            yield Pause()
-        return None if obstacle else queue.requeue_at
 
     def triggers(self) -> list[Trigger[str]]:
         return [
             Trigger("request", self._requested, itself, delay=DEBOUNCE),
             Trigger("room", self._room_freed, itself, delay=_ROOM_DEBOUNCE),
+            Trigger(
+                "partly placed",
+                self._deadlocks.changed,
+                lambda _: [DEADLOCKS],
+                delay=_ROOM_DEBOUNCE,
+            ),
         ]
 
     def place(
@@ -113,6 +150,7 @@ class PlacementReconciler(Reconciler[str]):
         elif is_at_rest and (yield from self._knows_nodes(key)):
             ask_at = yield from self._mover.move(key, gang, stuck)
         left_at = yield from self._mover.evacuate(key, gang)
+        yield from self._deadlocks.observe(key, gang, results, peers)
         if self._queue.is_unanswered(key):
             self._requested.send(CYCLE)
         else:
@@ -141,25 +179,28 @@ class PlacementReconciler(Reconciler[str]):
         """Withdraws a gang's requests, and frees the room that was reserved for it."""
         self._queue.forget(key)
         self._mover.forget(key)
+        self._deadlocks.note(key, None)
         self._cycle_if_room()
 
     def _knows_nodes(self, key: GangKey) -> Steps[bool]:
-        """Begins to watch nodes and all pods on them, which is costly, when first asked.
+        """If the answer is no, the gang is reconciled again once it is yes."""
+        yield from self._watch_nodes()
+        if not self.view.nodes_answered:
+            self._awaiting_nodes.add(key)
+        return self.view.nodes_answered
 
-        If the answer is no, the gang is reconciled again once it is yes.
-        """
+    def _watch_nodes(self) -> Steps[None]:
+        """Begins to watch nodes and all pods on them, which is costly, when first asked."""
         if not self._is_watching:
             self._is_in_use = self._is_watching = True
             self.view.pods.subscribe(self._on_pod)
-            self.view.foreign_pods.subscribe(self._on_pod)
+            self.view.foreign_pods.subscribe(partial(self._on_pod, foreign=True))
+            self._queue.note_gated_at_start(pod for pod in self.view.pods if pod.gated)
             self.view.nodes.subscribe(self._on_node)
             self.view.stores[kinds.DEVICE_CLASS].subscribe(self._on_device_class)
             self.view.stores[kinds.RESOURCE_SLICE].subscribe(self._on_resource_slice)
             for kind in _WATCHED:
                 yield StartWatch(kind, wait=False)
-        if not self.view.nodes_answered:
-            self._awaiting_nodes.add(key)
-        return self.view.nodes_answered
 
     def _cycle_if_room(self) -> None:
         if self._queue.may_have_room:
@@ -167,12 +208,13 @@ class PlacementReconciler(Reconciler[str]):
 
     def _on_room(self) -> None:
         self._queue.note_room()
+        self._deadlocks.note_room()
         self._cycle_if_room()
         while self._awaiting_nodes and self.view.nodes_answered:
             self.answered.send(self._awaiting_nodes.pop())
 
-    def _on_pod(self, change: Change[Pod] | Change[ForeignPod]) -> None:
-        if self._nodes.set_pod(change.objects[-1], gone=change.new is None):
+    def _on_pod(self, change: Change[Pod] | Change[ForeignPod], *, foreign: bool = False) -> None:
+        if self._nodes.set_pod(change.objects[-1], gone=change.new is None, foreign=foreign):
             self._on_room()
         elif (
             change.new
