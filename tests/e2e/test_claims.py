@@ -18,6 +18,7 @@ from tests.support.manifests import (
     gpus,
     group,
     nvlink,
+    pack,
     pcs,
     pod_spec,
     sharing,
@@ -200,7 +201,7 @@ async def test_gpus_by_dra_get_a_channel_which_the_pods_on_one_node_share(ns):
         resourceClaims=[{"name": "gpus", "resourceClaimTemplateName": "t"}],
     )
     cliques = clique("own", podSpec=own), clique("w", 2) | sharing(("t", ALL))
-    await ns.deploy(pcs(*cliques, metadata={"annotations": nvlink("x")}))
+    await ns.deploy(pcs(*cliques, metadata={"annotations": nvlink("x")}, **pack("rack")))
 
     claims = [each["status"] for each in (await ns.list(CLAIM)).values()]
     channels = [each for each in claims if "channel-0" in str(each["allocation"]["devices"])]

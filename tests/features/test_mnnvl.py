@@ -13,7 +13,7 @@ from grove.plan.core.children import new_manifest
 from grove.plan.core.writes import Delete, Update
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.cluster_info import ClusterInfo
-from grove.plan.resources import awaited, teardown
+from grove.plan.resources.deletion import awaited, teardown
 from grove.plan.validation import validate_set
 from tests.support.manifests import (
     EACH,

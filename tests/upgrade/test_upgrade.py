@@ -162,6 +162,9 @@ async def only_domains_are_guarded(ns):
     listings = [await ns.list(kind) for kind in (kinds.SET, kinds.GROUP, kinds.CLIQUE)]
     guarded = [n for each in listings for n, obj in each.items() if "finalizers" in obj["metadata"]]
     assert guarded == ["nvlink"]
+    domains = (await ns.list(COMPUTE_DOMAIN)).values()
+    owners = [[owner["kind"] for owner in each["metadata"]["ownerReferences"]] for each in domains]
+    assert owners == [["PodCliqueSet", "Namespace"]] * 2
     assert all(labels.ACCEPTED in each["metadata"]["annotations"] for each in listings[0].values())
 
 

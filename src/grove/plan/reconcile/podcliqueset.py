@@ -24,7 +24,8 @@ from grove.plan.reconcile.context import RECHECK, Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Compute, Event, Get, Outcome, Steps, When
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, itself, ownership_changed
 from grove.plan.recovery import restore
-from grove.plan.resources import CliqueOrGroup, awaited, metadata_writes, teardown, teardown_status
+from grove.plan.resources import CliqueOrGroup
+from grove.plan.resources.deletion import awaited, metadata_writes, teardown, teardown_status
 from grove.plan.status import aggregate
 from grove.plan.status.aggregate import AggregateStatus, ReplicaSummary
 from grove.plan.status.gang import is_troubled
