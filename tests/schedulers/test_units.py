@@ -1,10 +1,12 @@
 """On the real KAI and Volcano, a unit that waits for nodes holds up no other unit of its gang."""
 
+from datetime import datetime, timedelta
+
 import pytest
 
 from grove.api import kinds
 from tests.support.manifests import KAI, RACK, ZONE, clique, gpus, group, on_kai, pack
-from tests.support.namespace import uids
+from tests.support.namespace import condition, uids
 from tests.support.placing import (
     bound,
     cordon,
@@ -196,3 +198,27 @@ async def test_a_gang_that_has_lost_its_whole_zone_moves_to_another(ns, schedule
     finally:
         for pod in pods.values():
             await ns.patch(kinds.POD, pod["metadata"]["name"], {"metadata": {"finalizers": None}})
+
+
+async def test_an_added_instance_is_released_at_once_while_a_clique_fits_only_in_part(
+    ns, scheduler
+):
+    workers = clique("w", 2, podSpec=in_racks("rack0"))
+    await ns.deploy(scheduler.on(workers, clique("x"), groups=[group("g", "x")]))
+    await go_to_zero(ns, "app-0-w", ["app-0-g-0-x-0"])
+    await cordon(ns, "rack0")
+    await ns.kubectl("uncordon", "rack0-node0")
+    await ns.kubectl("scale", "pclq/app-0-w", "--replicas=2")
+    await found_unschedulable(ns, *WORKERS)
+
+    await ns.kubectl("scale", "pcsg/app-0-g", "--replicas=2")
+
+    async def ready_after():
+        pods = await ns.pods()
+        assert "app-0-g-1-x-0" in pods
+        ready = condition(pods["app-0-g-1-x-0"], "Ready")["lastTransitionTime"]
+        waiting = pods[WORKERS[0]]["metadata"]["creationTimestamp"]
+        return datetime.fromisoformat(ready) - datetime.fromisoformat(waiting)
+
+    # Pods that the scheduler has not tried would keep it gated for 30 s.
+    assert await eventually(ready_after) < timedelta(seconds=29)

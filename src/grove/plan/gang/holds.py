@@ -87,9 +87,15 @@ def base_gang_hold(gang: Gang, base: Gang | None, now: datetime) -> Hold | None:
 def head_start(base: Gang, now: datetime) -> datetime | None:
     """Until when a base gang has pods that it needs, and that its scheduler has yet to try."""
     short = (member for member in base.members.values() if member.bound_pods < member.quorum)
-    untried = (p for member in short for p in member.pods if not (p.scheduled or p.unschedulable))
+    untried = (pod for member in short for pod in member.pods if not _was_tried(pod))
     ends = (pod.metadata.creation_timestamp + _HEAD_START for pod in untried)
     return max((end for end in ends if now < end), default=None)
+
+
+def _was_tried(pod: Pod) -> bool:
+    """Volcano calls a pod Schedulable that would fit if the rest of its gang did."""
+    verdict = pod.condition("PodScheduled")
+    return pod.scheduled or pod.unschedulable or bool(verdict and verdict.reason == "Schedulable")
 
 
 def predecessor_holds(gang: Gang, now: datetime) -> Iterator[Hold]:
