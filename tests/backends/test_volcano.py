@@ -1,8 +1,8 @@
 import pytest
 
 from grove.api import kinds
-from grove.backends.volcano import POD_GROUP, QUEUE, QUEUE_KEY
-from tests.support.manifests import EVERY_SCHEDULER, clique, on_volcano
+from grove.backends.volcano import POD_GROUP, QUEUE, QUEUE_KEY, VOLCANOS_QUEUE_KEY
+from tests.support.manifests import EVERY_SCHEDULER, clique, gpus, on_volcano, pod_spec
 from tests.support.manual import Manual
 from tests.support.views import environment, lines, verdict, view
 
@@ -54,6 +54,94 @@ def test_a_queue_given_only_on_the_cliques_is_used():
         queue_of(Manual(on_volcano(in_queue("a", "gold"), in_queue("b", "gold")), VOLCANO))
         == "gold"
     )
+
+
+def in_volcanos_queue(name, queue):
+    return clique(name, annotations={VOLCANOS_QUEUE_KEY: queue})
+
+
+def with_queues(**queues):
+    objects = {QUEUE: {name: queue for name, queue in (QUEUES | queues).items() if queue}}
+    return CLUSTER_INFO | {"objects": objects}
+
+
+@pytest.mark.parametrize(
+    ("manifest", "queue"),
+    [
+        (on_volcano(A), "gold"),
+        (on_volcano(A, in_volcanos_queue("b", "silver")), "silver"),
+        (on_volcano(in_volcanos_queue("b", "silver"), queue="bronze"), "bronze"),
+    ],
+    ids=["of the namespace", "of the pods", "of the set"],
+)
+def test_the_queue_is_the_sets_or_else_the_pods_or_else_the_namespaces(manifest, queue):
+    annotations = {VOLCANOS_QUEUE_KEY: "gold"}
+    namespace = {"metadata": {"name": "demo", "annotations": annotations}}
+
+    assert queue_of(Manual(manifest, VOLCANO).add(kinds.NAMESPACE, namespace)) == queue
+
+
+@pytest.mark.parametrize(("named", "errors"), [("gold", 0), ("shut", 1)])
+def test_it_is_the_namespaces_queue_that_must_be_open_and_not_the_default_one(named, errors):
+    annotated = {"namespace_annotations": lambda namespace: {VOLCANOS_QUEUE_KEY: named}}
+    cluster = environment(EVERY_SCHEDULER, **with_queues(default=None), **annotated)
+
+    found = lines(verdict(on_volcano(A), None, cluster).errors)
+
+    assert ["'shut' is Closed" in error for error in found] == [True] * errors
+
+
+def test_volcanos_annotation_moves_no_gang_that_exists_and_admission_says_so():
+    before, after = on_volcano(clique("a")), on_volcano(in_volcanos_queue("a", "gold"))
+
+    (warning,) = verdict(after, before, VOLCANO).warnings
+
+    assert "only new gangs go to queue 'gold'" in warning.message
+    assert queue_of(Manual(before, VOLCANO).bind_all().apply(after)) == "default"
+
+
+def test_a_second_queue_in_volcanos_annotation_is_warned_about():
+    manifest = on_volcano(in_volcanos_queue("a", "gold"), in_volcanos_queue("b", "default"))
+
+    result = verdict(manifest, None, VOLCANO)
+
+    assert (result.errors, lines(result.warnings)) == (
+        [],
+        [
+            f"cliques[1].annotations[{VOLCANOS_QUEUE_KEY}]: is ignored: a gang has one queue, "
+            "which is 'gold'"
+        ],
+    )
+
+
+def test_a_queue_with_child_queues_is_refused():
+    child = view({"kind": "Queue", "metadata": {"name": "child"}, "spec": {"parent": "gold"}})
+    cluster = environment(EVERY_SCHEDULER, **with_queues(child=child))
+
+    result = verdict(on_volcano(A, queue="gold"), None, cluster)
+
+    assert ["Queue 'gold' has child queues" in error.message for error in result.errors] == [True]
+    assert result.lasting_errors == verdict(on_volcano(A), None, cluster).errors == []
+
+
+def test_a_clique_without_requests_beside_one_with_gpus_is_warned_about_once():
+    workers = clique("w", podSpec=gpus(8))
+    manifest = on_volcano(workers, A)
+
+    (warning,) = lines(verdict(manifest, None, VOLCANO).warnings)
+
+    assert warning.startswith("cliques[1].spec.podSpec: requests no resources, so Volcano may")
+    assert verdict(manifest, manifest, VOLCANO).warnings == []
+    assert verdict(on_volcano(workers), None, VOLCANO).warnings == []
+
+
+@pytest.mark.parametrize(("of_set", "expected"), [({}, "high"), ({"priorityClassName": "x"}, "x")])
+def test_the_priority_is_the_sets_or_else_the_pods(of_set, expected):
+    manifest = on_volcano(A, clique("b", podSpec=pod_spec(priorityClassName="high")), **of_set)
+
+    (pod_group,) = Manual(manifest, VOLCANO).settle().all(POD_GROUP)
+
+    assert pod_group.spec["priorityClassName"] == expected
 
 
 @pytest.mark.parametrize(("chosen", "kept"), [(None, "of-namespace"), ("gold", "gold")])

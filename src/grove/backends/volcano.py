@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from typing import NamedTuple
 
 from grove.api import labels
 from grove.api.base import Manifest
@@ -16,12 +17,19 @@ from grove.plan.model.backend import Backend, Choice, DesiredObjects, PodMutatio
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.validation.naming import SUBDOMAIN_RULE, is_subdomain
 from grove.plan.validation.plugins import gains_cliques
+from grove.plan.workload.pod_manifest import containers_of, part_of
 
 POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
 QUEUE = Kind("scheduling.volcano.sh/v1beta1", "Queue", "queues")
 
 QUEUE_KEY = "scheduling.grove.io/volcano-queue"
+VOLCANOS_QUEUE_KEY = "scheduling.volcano.sh/queue-name"
+"""Volcano reads this annotation from pods and from namespaces."""
 _DEFAULT_QUEUE = "default"
+_NO_REQUESTS = (
+    "requests no resources, so Volcano may place the rest of the gang without these pods; request "
+    "some CPU"
+)
 _GROUP_KEYS = ("scheduling.volcano.sh/group-name", "scheduling.k8s.io/group-name")
 
 
@@ -40,18 +48,29 @@ class Volcano(Backend):
         self, subset: SchedulerSubset, previous: SchedulerSubset | None, cluster_info: ClusterInfo
     ) -> Iterator[FieldError]:
         yield from backend.no_topology(subset)
+        known = _without_requests(previous, cluster_info) if previous else {}
+        for name, path in _without_requests(subset, cluster_info).items():
+            if name not in known:
+                yield FieldError(path, _NO_REQUESTS, fatal=False)
         problems = list(_queue_problems(subset))
         yield from problems
-        queue = _queue(subset)
-        is_other = previous is None or _queue(previous).value != queue.value
+        queue, before = _queue(subset, cluster_info), previous and _queue(previous, cluster_info)
+        is_other = not before or before.value != queue.value
         if not problems and (is_other or gains_cliques(subset, previous)):
             yield from _queue_state(queue, cluster_info)
+        if is_other and before and not _choices(subset):
+            message = f"only new gangs go to queue {queue.value!r}; move all with {QUEUE_KEY}"
+            yield FieldError(queue.path, message, fatal=False)
+        for path, name in () if problems else _choices(subset, VOLCANOS_QUEUE_KEY):
+            if name != queue.value:
+                message = f"is ignored: a gang has one queue, which is {queue.value!r}"
+                yield FieldError(path, message, fatal=False)
 
     def queue_flaws(
         self, subset: SchedulerSubset, made: Iterable[Builtin], cluster_info: ClusterInfo
     ) -> Iterable[str]:
-        names = backend.queues_in_use(made, _queue(subset).value)
-        return filter(None, (_queue_flaw(name, cluster_info) for name in names))
+        names = backend.queues_in_use(made, _queue(subset, cluster_info).value)
+        return [flaw.what for name in names if (flaw := _queue_flaw(name, cluster_info))]
 
     def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
         return _pod_mutations(_pod_groups(sync_input).homes)
@@ -87,16 +106,17 @@ def _pod_group(groups: PodGroups, pod_gang: PodGang, name: str) -> backend.Sched
     )
     if problem and not main:
         raise backend.MappingError("VolcanoBackendMappingFailed", str(problem))
-    # With no queue chosen, Volcano may put the namespace's in place of the default.
+    # Volcano itself reads its own annotations only when a PodGroup is created.
     keeps_queue = problem or not _choices(subset)
+    queue = _queue(subset, groups.sync_input.cluster_info)
     cliques = [group.name for group in pod_gang.spec.podgroups if group.name in minimums]
     spec: Manifest = {
         "minMember": sum(minimums.values()),
         "subGroupPolicy": [_policy(clique, minimums[clique]) for clique in cliques],
-        "queue": (main and keeps_queue and main.spec.get("queue")) or _queue(subset).value,
+        "queue": (main and keeps_queue and main.spec.get("queue")) or queue.value,
     }
-    if pod_gang.spec.priority_class_name:
-        spec["priorityClassName"] = pod_gang.spec.priority_class_name
+    if priority := pod_gang.spec.priority_class_name or backend.pods_priority_class(subset):
+        spec["priorityClassName"] = priority
     repaired = ["minMember", "subGroupPolicy", "priorityClassName"]
     repaired += [] if keeps_queue else ["queue"]
     return backend.SchedulerObject(POD_GROUP, name, spec, repaired)
@@ -112,17 +132,21 @@ def _policy(clique: str, minimum: int) -> Manifest:
     }
 
 
-def _choices(subset: SchedulerSubset) -> list[Choice]:
-    found = (_annotation(path, part.annotations) for path, part in subset.labelled)
+def _choices(subset: SchedulerSubset, key: str = QUEUE_KEY) -> list[Choice]:
+    found = (_annotation(path, part.annotations, key) for path, part in subset.labelled)
     return [choice for choice in found if choice.value]
 
 
-def _annotation(path: str, annotations: Mapping[str, str]) -> Choice:
-    return Choice(f"{path}.annotations[{QUEUE_KEY}]", annotations.get(QUEUE_KEY, "").strip())
+def _annotation(path: str, annotations: Mapping[str, str], key: str = QUEUE_KEY) -> Choice:
+    return Choice(f"{path}.annotations[{key}]", annotations.get(key, "").strip())
 
 
-def _queue(subset: SchedulerSubset) -> Choice:
-    return next(iter(_choices(subset)), _annotation("metadata", {QUEUE_KEY: _DEFAULT_QUEUE}))
+def _queue(subset: SchedulerSubset, cluster_info: ClusterInfo) -> Choice:
+    """From Grove's annotation, or else from Volcano's on the set, its cliques or its namespace."""
+    of_namespace = cluster_info.namespace_annotations(subset.metadata.namespace)
+    name = of_namespace.get(VOLCANOS_QUEUE_KEY, "").strip() or _DEFAULT_QUEUE
+    given = [*_choices(subset), *_choices(subset, VOLCANOS_QUEUE_KEY)]
+    return next(iter(given), _annotation("metadata", {QUEUE_KEY: name}))
 
 
 def _queue_problems(subset: SchedulerSubset) -> Iterator[FieldError]:
@@ -138,17 +162,44 @@ def _queue_problems(subset: SchedulerSubset) -> Iterator[FieldError]:
 
 
 def _queue_state(queue: Choice, cluster_info: ClusterInfo) -> Iterator[FieldError]:
-    """Volcano refuses a new PodGroup unless its queue is open."""
+    """Volcano refuses a new PodGroup unless its queue is open.
+
+    It accepts one in a queue with children. With hierarchical queues, it then places no one's pods.
+    """
     if cluster_info.offline:
         yield unchecked(queue.path, f"whether Volcano's Queue {queue.value!r} is open")
     elif QUEUE in cluster_info.served and (flaw := _queue_flaw(queue.value, cluster_info)):
-        verb = "open" if queue.value in cluster_info.objects[QUEUE] else "create"
-        yield FieldError(queue.path, f"{flaw}; {verb} it, or name another", external=True)
+        yield FieldError(queue.path, f"{flaw.what}; {flaw.advice}", external=True)
 
 
-def _queue_flaw(name: str, cluster_info: ClusterInfo) -> str | None:
-    found = cluster_info.objects[QUEUE].get(name)
-    if found is None:
-        return f"Volcano has no Queue {name!r}"
-    state = found.status.get("state", "not open yet")
-    return None if state == "Open" else f"Volcano's Queue {name!r} is {state}"
+class _Flaw(NamedTuple):
+    what: str
+    advice: str
+
+
+def _queue_flaw(name: str, cluster_info: ClusterInfo) -> _Flaw | None:
+    queues = cluster_info.objects[QUEUE]
+    if name not in queues:
+        return _Flaw(f"Volcano has no Queue {name!r}", "create it, or name another")
+    if (state := queues[name].status.get("state", "not open yet")) != "Open":
+        return _Flaw(f"Volcano's Queue {name!r} is {state}", "open it, or name another")
+    if any(queue.spec.get("parent") == name for queue in queues.values()):
+        return _Flaw(f"Volcano's Queue {name!r} has child queues", "name one that has none")
+    return None
+
+
+def _without_requests(subset: SchedulerSubset, cluster_info: ClusterInfo) -> dict[str, str]:
+    """The paths, by clique, of pod specs that can make Volcano place a gang in part.
+
+    It counts a waiting pod that requests nothing as placed. A LimitRange may add requests.
+    """
+    specs = [(path, clique.name, clique.spec.pod_spec) for path, clique in subset.cliques]
+    empty = {name: f"{path}.spec.podSpec" for path, name, spec in specs if not _has_requests(spec)}
+    takes_room = len(empty) < len(specs) or any(spec.get("resourceClaims") for *_, spec in specs)
+    has_defaults = any(cluster_info.limit_ranges(subset.metadata.namespace))
+    return empty if takes_room and not has_defaults else {}
+
+
+def _has_requests(pod_spec: Manifest) -> bool:
+    parts = (pod_spec, *containers_of(pod_spec))
+    return any(part_of(p, "resources", key) for p in parts for key in ("requests", "limits"))

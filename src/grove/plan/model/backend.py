@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 
 from grove.api.base import Manifest
 from grove.api.config import Section
-from grove.api.core import Builtin, Pod
+from grove.api.core import Builtin, Pod, Stateful
 from grove.api.kinds import Kind
 from grove.api.podgang import PodGang
 from grove.plan.core.fields import FieldError
@@ -18,7 +18,7 @@ from grove.plan.model.gang import SubGang
 from grove.plan.model.queue import Queue
 from grove.plan.model.topology import Packing
 
-SchedulerObjects = Mapping[Kind, Sequence[Builtin]]
+SchedulerObjects = Mapping[Kind, Sequence[Stateful]]
 
 
 @dataclass(frozen=True)
@@ -174,6 +174,17 @@ class Backend:
         """Why the queues in use would schedule nothing. `made` are the set's scheduler objects."""
         return ()
 
+    def claim_labels(self, subset: SchedulerSubset, made: Iterable[Builtin]) -> Mapping[str, str]:
+        """The labels that a shared ResourceClaim needs for the pods of the objects `made`.
+
+        With no objects, those for the pods of a new gang.
+        """
+        return {}
+
+    def status_matters(self, old: Stateful, new: Stateful) -> bool:
+        """Whether `sync_pod_gang` has to see this change of a scheduler object's status."""
+        return False
+
     def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
         """What to add to a pod that is created now, by PodClique."""
         return {}
@@ -196,6 +207,12 @@ def queues_in_use(made: Iterable[Builtin], chosen: str | None) -> list[str]:
     """The queues of existing objects, or else the chosen one. A gang may keep its first queue."""
     named = {str(queue) for obj in made if (queue := obj.spec.get("queue"))}
     return sorted(named or filter(None, [chosen]))
+
+
+def pods_priority_class(subset: SchedulerSubset) -> str | None:
+    """The first that a clique names. A gang has only one."""
+    in_specs = (clique.spec.pod_spec.get("priorityClassName") for _, clique in subset.cliques)
+    return next(filter(None, in_specs), None)
 
 
 def disagreements(choices: list[Choice], what: str) -> Iterator[FieldError]:
