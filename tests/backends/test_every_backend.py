@@ -98,10 +98,12 @@ def test_a_pod_stuck_on_a_dead_node_blocks_no_healing_update_or_gang_termination
 def test_a_pod_group_is_repaired_comes_back_and_goes_with_its_gang(build, kind, suffix):
     manifest = build(clique("w", 2), groups=[group("g", "w", replicas=2)])
     sim, name = Simulation(manifest, CLUSTER).settle(), f"app-0{suffix}"
-    before, spec = sim.uids(), sim.get(kind, name).spec
+    before, spec = sim.uids(), dict(sim.get(kind, name).spec)
 
     sim.patch(kind, name, {"metadata": {"labels": {"x": "y"}}, "spec": {"minMember": 9}}).settle()
     assert (sim.get(kind, name).spec, sim.get(kind, name).metadata.labels["x"]) == (spec, "y")
+    # Whether running pods are within KAI's quota is unknown once their PodGroup is gone.
+    spec.pop("preemptibility", None)
     assert sim.delete(kind, name).settle().get(kind, name).spec == spec
     assert sim.uids() == before
 

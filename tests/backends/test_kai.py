@@ -139,6 +139,7 @@ def test_what_kai_and_people_wrote_stays_while_grove_repairs_its_own():
         },
     }
     expected = unversioned(merged(sim.manifest(POD_GROUP, NAME), theirs))
+    del expected["metadata"]["annotations"][labels.CHOSEN_FIELDS]
     damage = {"spec": {"minMember": 9, "minSubGroup": 1, "subGroups": None}}
 
     sim.patch(POD_GROUP, NAME, theirs)
@@ -193,6 +194,7 @@ def test_what_the_set_stops_asking_for_is_taken_back():
     sim.patch(kinds.SET, "app", {"metadata": {"annotations": None}})
 
     plain = spec_of(Manual(on_kai(A), kai()).settle())
+    del plain["preemptibility"]  # The released pods may have been placed beyond the quota.
     assert spec_of(sim.settle()) == plain | {"preemptionDelay": "5m"}
 
 

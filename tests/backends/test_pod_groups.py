@@ -1,10 +1,12 @@
 """How units move between a gang's PodGroups on KAI and Volcano, and what their minimums are."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
-from grove.api import kinds
+from grove.api import kinds, labels
+from grove.api.topology import BindingSpec
 from grove.plan.core.writes import Create, Update
 from grove.plan.placement.requirements import REQUIRED
 from tests.support.gang_schedulers import (
@@ -14,7 +16,8 @@ from tests.support.gang_schedulers import (
     on_kai_with,
     on_volcano_with,
 )
-from tests.support.manifests import RACK, ZONE, clique, group, pack, pod_spec
+from tests.support.manifests import RACK, ZONE, binding, clique, group, on_kai, pack, pod_spec
+from tests.support.views import WITH_SCHEDULERS, lines, verdict
 
 EITHER = pytest.mark.parametrize("start", [on_kai_with, on_volcano_with], ids=["kai", "volcano"])
 W, WEB = "app-0-w", "app-0-web"
@@ -188,6 +191,10 @@ def test_before_v0_15_no_minimum_is_zero_and_a_returning_clique_comes_home():
     assert specs(sim.rest()) == before
 
 
+PEERS = labels.of_set("app") | {labels.SET_REPLICA: "0", labels.PUBLISHED: "true"}
+TIED = {"labelSelector": {"matchLabels": PEERS}, "topologyKey": ZONE}
+
+
 def pod_affinity(sim, hostname):
     return sim.pod_spec(hostname).get("affinity", {}).get("podAffinity", {}).get(REQUIRED)
 
@@ -202,8 +209,7 @@ def test_a_later_pod_is_tied_to_the_zone_of_its_gang_and_keeps_its_node_affinity
     sim.lose(f"{W}-0", f"{W}-1", f"{WEB}-0").rest()
 
     assert sim.waiting() == [f"{W}-0", f"{W}-1"]
-    term = {"labelSelector": {"matchLabels": {"grove.io/podgang": "app-0"}}, "topologyKey": ZONE}
-    assert sim.pod_spec(f"{W}-0")["affinity"] == own | {"podAffinity": {REQUIRED: [term]}}
+    assert sim.pod_spec(f"{W}-0")["affinity"] == own | {"podAffinity": {REQUIRED: [TIED]}}
 
 
 def test_a_gang_that_has_no_node_left_in_its_zone_is_placed_whole_and_anywhere():
@@ -216,6 +222,64 @@ def test_a_gang_that_has_no_node_left_in_its_zone_is_placed_whole_and_anywhere()
 
     assert (len(sim.waiting()), specs(sim)) == (4, before)
     assert [pod_affinity(sim, hostname) for hostname in sim.pods()] == [None] * 4
+
+
+def three_instances(**template):
+    return on_kai_with(clique("w"), groups=[group("g", "w", replicas=3)], **template)
+
+
+def test_scaled_gangs_are_tied_to_the_zone_that_their_set_requires():
+    sim = three_instances(**pack("zone")).rest()
+
+    assert [pod_affinity(sim, hostname) for hostname in sim.pods()] == [None, [TIED], [TIED]]
+    assert all(PEERS.items() <= pod.metadata.labels.items() for pod in sim.pods().values())
+    free = three_instances(**pack(preferred="zone")).rest()
+    assert [pod_affinity(free, hostname) for hostname in free.pods()] == [None] * 3
+
+
+def test_a_base_gang_that_has_lost_its_nodes_returns_to_the_zone_of_its_scaled_gangs():
+    sim = three_instances(**pack("zone")).rest()
+
+    sim.lose("app-0-g-0-w-0").rest()
+
+    assert pod_affinity(sim, "app-0-g-0-w-0") == [TIED]
+
+
+def test_a_scaled_gang_that_was_added_while_the_level_was_lost_is_tied_to_it_all_the_same():
+    sim = three_instances(**pack("zone")).rest()
+    whole, before = sim.environment, sim.uids()
+    lacking = BindingSpec.model_validate(binding(levels={"rack": RACK})["spec"])
+    bindings = {"grove-topology": lacking}
+    sim.environment = replace(whole, cluster_info=replace(whole.cluster_info, bindings=bindings))
+    assert sim.scale(kinds.GROUP, "app-0-g", 4).rest().gated() == ["app-0-g-3-w-0"]
+
+    sim.environment = whole
+
+    assert (pod_affinity(sim.rest(), "app-0-g-3-w-0"), sim.waiting()) == ([TIED], [])
+    assert sim.replaced_since(before) == []
+
+
+def test_a_pod_affinity_that_stands_in_the_way_of_a_required_level_is_warned_about_once():
+    terms = [{"labelSelector": {"matchLabels": {"app": "cache"}}, "topologyKey": RACK}]
+    workers = clique("w", podSpec=pod_spec(affinity={"podAffinity": {REQUIRED: terms}}))
+    manifest = on_kai(workers, **pack("zone"))
+
+    (warning,) = lines(verdict(manifest, None, WITH_SCHEDULERS).warnings)
+
+    assert warning.startswith("cliques[0].spec.podSpec.affinity.podAffinity: keeps Grove from")
+    assert verdict(manifest, manifest, WITH_SCHEDULERS).warnings == []
+    assert verdict(on_kai(workers), None, WITH_SCHEDULERS).warnings == []
+
+
+@EITHER
+def test_an_added_instance_does_not_wait_for_a_base_gang_that_was_found_to_fit_in_part(start):
+    sim = start(clique("w", 2), clique("x"), groups=[group("g", "x")]).rest()
+    sim.scale(kinds.CLIQUE, W, 0).rest().room[W] = 1
+    sim.scale(kinds.CLIQUE, W, 2).settle()
+
+    sim.scale(kinds.GROUP, "app-0-g", 2).settle()
+
+    assert sim.waiting() == [f"{W}-0", f"{W}-1"]
 
 
 @pytest.mark.parametrize("selector", [{"app": "cache"}, {"grove.io/podgang": "app-0"}], ids=str)
@@ -235,7 +299,7 @@ def test_pods_that_an_earlier_release_left_in_a_pod_group_of_their_own_come_home
     before, pods = specs(sim), sim.uids()
     (main,) = before
     copy = sim.manifest(sim.kind, main)
-    kept = {key: copy["metadata"][key] for key in ("labels", "ownerReferences")}
+    kept = {key: copy["metadata"][key] for key in ("labels", "annotations", "ownerReferences")}
     sim.add(sim.kind, {"metadata": kept | {"name": f"{main}.w"}, "spec": copy["spec"]})
     for pod in sim.pods(f"{W}-").values():
         marks = {"annotations": {"pod-group-name": f"{main}.w"}}

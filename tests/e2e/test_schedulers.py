@@ -85,6 +85,8 @@ async def test_a_pod_group_is_watched_without_its_labels_and_collected_with_its_
     await ns.patch(kind, name, {"metadata": {"labels": None}, "spec": {"minMember": 9}})
     await eventually(restored)
     await ns.delete(kind, name)
+    # Whether running pods are within KAI's quota is unknown once their PodGroup is gone.
+    spec.pop("preemptibility", None)
     await eventually(restored)
     assert uids(await ns.pods()) == pods
 

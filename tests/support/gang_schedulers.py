@@ -1,6 +1,7 @@
 """Simulations whose scheduler binds pods by the rules of KAI, of Volcano or of the Workload API.
 
 The rules are those of KAI v0.17 and Volcano v1.15, on which tests/schedulers has the same stories.
+Every pod is taken to request resources.
 """
 
 from collections import Counter
@@ -27,7 +28,6 @@ class GangScheduler(Simulation):
         super().__init__(manifest, environment)
         self.room = {}
         """For how many of a PodClique's pods there are nodes, if not for all."""
-        self.fits = lambda pod: False
 
     def group_of(self, pod):
         raise NotImplementedError
@@ -35,6 +35,14 @@ class GangScheduler(Simulation):
     def attempts(self, group, bound, pending):
         """Yields lists of pods, each of which is bound whole or not at all."""
         raise NotImplementedError
+
+    def allows(self, group, pods):
+        """Whether these pods may have nodes, if there are any."""
+        return True
+
+    def reason(self, pod):
+        """Of the condition of a pod that has got no node."""
+        return "Unschedulable"
 
     def waiting(self):
         return [hostname for hostname, pod in self.pods().items() if not pod.scheduled]
@@ -51,12 +59,18 @@ class GangScheduler(Simulation):
             peers = [p for p in self.pods().values() if self.group_of(p) == group and not p.gated]
             bound = Counter(clique_of(p) for p in peers if p.scheduled)
             attempts = self.attempts(group, bound, [p for p in peers if not p.scheduled])
-            if pods := next(filter(self._have_room, filter(None, attempts)), None):
+            allowed = (pods for pods in attempts if pods and self.allows(group, pods))
+            if pods := next(filter(self._have_room, allowed), None):
                 for each in pods:
                     placed = {"spec": {"nodeName": "node"}, "status": None}
                     self.patch(kinds.POD, each.metadata.name, placed)
-                return
-        super().node_step(pod)
+            elif (verdict := pod.condition("PodScheduled")) is None or (
+                verdict.reason != self.reason(pod)
+            ):
+                refused = {"type": "PodScheduled", "status": "False", "reason": self.reason(pod)}
+                self.patch(kinds.POD, pod.metadata.name, {"status": {"conditions": [refused]}})
+        else:
+            super().node_step(pod)
 
     def _have_room(self, pods):
         used = Counter(map(clique_of, (*pods, *(p for p in self.pods().values() if p.scheduled))))
@@ -76,6 +90,8 @@ def _to_reach(minimums, bound, pending):
 
 class Kai(GangScheduler):
     kind = kai.POD_GROUP
+    quota = None
+    """How many pods of non-preemptible PodGroups may have nodes, if not all."""
 
     def group_of(self, pod):
         return pod.metadata.annotations[kai.POD_GROUP_KEY]
@@ -94,6 +110,25 @@ class Kai(GangScheduler):
 
         if (needed := _to_reach(minimums, bound, pending)) is not None:
             yield needed or sorted((p for p in pending if clique_of(p) in minimums), key=share)[:1]
+
+    def allows(self, group, pods):
+        """Shared claims must name the PodGroup's queue, and a non-preemptible one needs quota."""
+        spec, protected = self.get(self.kind, group).spec, self.non_preemptible()
+        used = sum(p.scheduled and self.group_of(p) in protected for p in self.pods().values())
+        is_over = group in protected and self.quota is not None and used + len(pods) > self.quota
+        conditions = [{"reasons": [{"reason": "NonPreemptibleOverQuota"}]}] if is_over else None
+        if self.get(self.kind, group).status.get("schedulingConditions") != conditions:
+            self.patch(self.kind, group, {"status": {"schedulingConditions": conditions}})
+        names = {claim.resource_claim_name for pod in pods for claim in pod.spec.resource_claims}
+        claims = (claim for claim in self.all(kinds.CLAIM) if claim.metadata.name in names)
+        queues = {claim.metadata.labels.get(kai.QUEUE_KEY) for claim in claims}
+        return not is_over and queues <= {spec["queue"]}
+
+    def non_preemptible(self):
+        groups = (
+            g for g in self.all(self.kind) if g.spec.get("preemptibility") == "non-preemptible"
+        )
+        return sorted(group.metadata.name for group in groups)
 
     def stale(self):
         """The PodGroups that KAI evicts after a minute, unless it is told not to."""
@@ -115,6 +150,12 @@ class Volcano(GangScheduler):
             self.manifests(self.kind).get(group, {}).get("spec", {}).get("subGroupPolicy", ())
         )
         return {policy["name"]: policy["subGroupSize"] for policy in policies}
+
+    def reason(self, pod):
+        """Of the pods that have room alone, the first is told so."""
+        first = next(p for p in self.pods().values() if clique_of(p) == clique_of(pod))
+        fits = pod.metadata.uid == first.metadata.uid and self._have_room([pod])
+        return "Schedulable" if fits else "Unschedulable"
 
     def attempts(self, group, bound, pending):
         """All that is short together. Otherwise any pod, even one that no policy selects."""

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from grove.api import kinds, kueue, labels
 from grove.api.config import Controllers
-from grove.api.core import Builtin
+from grove.api.core import Stateful
 from grove.api.podgang import PodGang
 from grove.plan.core.keys import set_key_of
 from grove.plan.model.environment import Environment
@@ -35,7 +35,7 @@ from grove.runtime.store import Change
 def informers(client: Client, environment: Environment) -> Iterator[Informer[Any]]:
     yield Informer(Api(client, kinds.GANG, PodGang))
     for backend in environment.schedulers.backends.values():
-        yield from (OptionalInformer(Api(client, k, Builtin), MANAGED) for k in backend.writes)
+        yield from (OptionalInformer(Api(client, k, Stateful), MANAGED) for k in backend.writes)
     for kind, model in kueue.MODELS.items():
         selector = MANAGED if kind == kueue.WORKLOAD else Selector()
         yield OptionalInformer[Any](Api(client, kind, model), selector)

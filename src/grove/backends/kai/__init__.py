@@ -7,9 +7,9 @@ from datetime import datetime
 from grove.api import labels, names
 from grove.api.base import Manifest
 from grove.api.config import Section
-from grove.api.core import Builtin, Pod
+from grove.api.core import Builtin, Pod, Stateful
 from grove.api.podgang import PodGang
-from grove.backends.kai import objects, set_domain
+from grove.backends.kai import objects, preemptibility, set_domain
 from grove.backends.kai.objects import POD_GROUP, POD_GROUP_KEY, QUEUE_KEY, SKIP_GROUPER
 from grove.backends.pod_groups import PodGroups
 from grove.plan.core import fields
@@ -19,9 +19,11 @@ from grove.plan.model import backend
 from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.backend import Backend, DesiredObjects, PodMutation, SyncInput
 from grove.plan.model.cluster_info import ClusterInfo
+from grove.plan.validation.naming import is_subdomain
 
 _OWNED = ("minMember", "minSubGroup", "priorityClassName", "subGroups", "topologyConstraint")
 _STALENESS, _NEVER_STALE = "stalenessGracePeriod", "-1s"
+_MAX_LABEL_VALUE = 63
 _STARTED = "kai.scheduler/last-start-timestamp"
 """KAI counts a queue's minimum runtime, in which it preempts no pod, from this time."""
 _REGROUPS = "KAI is older than v0.15, so its own pod grouper may regroup the pods; upgrade it"
@@ -61,6 +63,8 @@ class Kai(Backend):
         yield from objects.subgroup_collisions(subset)
         yield from objects.queue_warnings(subset, previous, cluster_info)
         yield from objects.node_pool_warnings(subset, previous)
+        yield from set_domain.warnings(subset, previous)
+        yield from _quota_warnings(subset, previous, cluster_info)
         if not cluster_info.has_field(POD_GROUP, _STALENESS):
             message = _REGROUPS if _regroups(cluster_info) else _EVICTS
             yield FieldError(fields.CLIQUES, message, fatal=False, external=True)
@@ -72,6 +76,15 @@ class Kai(Backend):
     ) -> Iterable[str]:
         names = backend.queues_in_use(made, objects.chosen(subset, QUEUE_KEY))
         return filter(None, (objects.queue_flaw(name, cluster_info) for name in names))
+
+    def claim_labels(self, subset: SchedulerSubset, made: Iterable[Builtin]) -> Mapping[str, str]:
+        """KAI places no pod with a shared claim for GPUs unless the claim names the pod's queue."""
+        queues = backend.queues_in_use(made, objects.chosen(subset, QUEUE_KEY))
+        usable = [name for name in queues if is_subdomain(name) and len(name) <= _MAX_LABEL_VALUE]
+        return {QUEUE_KEY: usable[0]} if usable else {}
+
+    def status_matters(self, old: Stateful, new: Stateful) -> bool:
+        return preemptibility.is_over_quota(old) != preemptibility.is_over_quota(new)
 
     def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
         homes, affinity = self._pod_groups(sync_input).homes, set_domain.affinity(sync_input)
@@ -156,15 +169,18 @@ def _pod_group(groups: PodGroups, pod_gang: PodGang, name: str) -> backend.Sched
     }
     requested, _ = objects.spec_fields(subset)
     chosen = {k: v for k, v in requested.items() if cluster_info.has_field(POD_GROUP, k)}
+    record = list(chosen)
+    if _leaves_preemption_open(subset) and preemptibility.is_protected(sync_input, spec["queue"]):
+        chosen[preemptibility.FIELD] = preemptibility.NON_PREEMPTIBLE
+        record.append(preemptibility.BY_DEFAULT)
     # A field that the set no longer asks for is removed. A field that others wrote stays.
-    record = live.metadata.annotations.get(labels.CHOSEN_FIELDS, "") if live else ""
-    withdrawn = [field for field in objects.FIELDS if field in record.split(",")]
+    withdrawn = preemptibility.fields_of_grove(live).intersection(objects.FIELDS) if live else set()
     if cluster_info.has_field(POD_GROUP, _STALENESS):
         # `terminationDelay` is to decide when a broken gang goes, unless someone says otherwise.
         theirs = None if _STALENESS in withdrawn else live_spec.get(_STALENESS)
         spec[_STALENESS] = theirs or _NEVER_STALE
     repaired = {*_OWNED, *spec, *chosen, *withdrawn}
-    annotations = {labels.CHOSEN_FIELDS: ",".join(chosen)} if chosen else {}
+    annotations = {labels.CHOSEN_FIELDS: ",".join(record)} if record else {}
     if live and not existing:
         spec |= {key: value for key, value in live_spec.items() if key not in repaired}
         if started := live.metadata.annotations.get(_STARTED):
@@ -196,8 +212,25 @@ def _queue(subset: SchedulerSubset) -> str | None:
 
 
 def _pods_priority(subset: SchedulerSubset) -> str | None:
-    in_specs = (clique.spec.pod_spec.get("priorityClassName") for _, clique in subset.cliques)
-    return objects.first_label(subset, "priorityClassName") or next(filter(None, in_specs), None)
+    return objects.first_label(subset, "priorityClassName") or backend.pods_priority_class(subset)
+
+
+def _leaves_preemption_open(subset: SchedulerSubset) -> bool:
+    """KAI derives the preemptibility from a priority class, so naming one is a choice too."""
+    has_priority = subset.template.priority_class_name or _pods_priority(subset)
+    return not has_priority and preemptibility.FIELD not in objects.spec_fields(subset)[0]
+
+
+def _quota_warnings(
+    subset: SchedulerSubset, previous: SchedulerSubset | None, cluster_info: ClusterInfo
+) -> Iterator[FieldError]:
+    before = previous and objects.chosen(previous, QUEUE_KEY)
+    for path, name in objects.choices(subset, QUEUE_KEY)[:1]:
+        lacking = preemptibility.without_gpu_quota(name, cluster_info)
+        if lacking and name != before and _leaves_preemption_open(subset):
+            problem = f"Queue {lacking!r} has no GPU quota, so KAI may evict pods that use GPUs"
+            message = f"{problem}, even to move them; give it a quota"
+            yield FieldError(path, message, fatal=False, external=True)
 
 
 def _name_clashes(subset: SchedulerSubset, cluster_info: ClusterInfo) -> Iterator[FieldError]:

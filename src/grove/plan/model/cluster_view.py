@@ -77,6 +77,10 @@ class ClusterView:
         self.bindings.subscribe(self._on_binding)
         stores[kueue.LOCAL_QUEUE].subscribe(self._on_local_queue)
 
+    def made_for(self, pod_gang: Key, kind: Kind) -> list[Stateful]:
+        """The scheduler objects of one kind that a PodGang has."""
+        return list(self._by_pod_gang[kind][pod_gang])
+
     def with_replacements(self, kind: Kind, key: Key) -> list[Stateful]:
         """Those that exist of a pod resource and its replacements, oldest first."""
         found = filter(None, (self.stores[kind].get(key), *self._replacements[kind][key]))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
 from grove.api import kinds, labels
-from grove.api.core import Pod
+from grove.api.core import Pod, Stateful
 from grove.api.meta import Object, Owner
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
@@ -170,7 +170,7 @@ class GangReconciler(Reconciler[GangKey]):
             Trigger("placement answer", placement.answered, itself),
             Trigger("shared domain", placement.domain_freed, iter, priority=low, delay=DEBOUNCE),
             *(
-                Trigger("scheduler object", s, by(self._gang_of), builtin_edited, delay=debounce)
+                Trigger("scheduler object", s, by(self._gang_of), self._matters, delay=debounce)
                 for s in view.scheduler_stores.values()
             ),
         ]
@@ -236,6 +236,10 @@ class GangReconciler(Reconciler[GangKey]):
 
     def _all(self, _: None) -> Iterable[GangKey | None]:
         return map(gang_key_of, self.view.pod_gangs)
+
+    def _matters(self, old: Stateful, new: Stateful) -> bool:
+        backends = self.view.given_environment.schedulers.backends.values()
+        return builtin_edited(old, new) or any(b.status_matters(old, new) for b in backends)
 
     def _gang_of(self, scheduler_object: Object) -> GangKey | None:
         pod_gang = self.view.pod_gangs.get(pod_gang_key_of(scheduler_object))

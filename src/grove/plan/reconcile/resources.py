@@ -20,8 +20,15 @@ from grove.plan.core.writes import Create, Delete, Write, earliest
 from grove.plan.model.feature import Feature, Source, original_of
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Event, GetTemplate, Outcome, StartWatch, Steps, When
-from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, ownership_changed
-from grove.plan.resources import CliqueOrGroup, ResourceSync, ScopeState
+from grove.plan.reconcile.triggers import (
+    DEBOUNCE,
+    Trigger,
+    builtin_edited,
+    by,
+    edited,
+    ownership_changed,
+)
+from grove.plan.resources import CliqueOrGroup, ResourceSync, ScopeState, claim_labels
 from grove.plan.resources.replacements import Lineage
 from grove.plan.resources.shared_claims import claims_on, shared_claim_writes
 from grove.runtime.objects import Key, key_of
@@ -75,6 +82,10 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             Trigger("pod of a shared claim", view.pods, self._with_shared_claim, delay=DEBOUNCE),
             Trigger("shared claim", view.stores[kinds.CLAIM], self._of_shared_claim, edited),
             Trigger("cluster", view.cluster_changed, in_use(self._failing)),
+            *(
+                Trigger("scheduler object", store, self._claims_of_refused_pods, builtin_edited)
+                for store in view.scheduler_stores.values()
+            ),
             *(Trigger("resource", store, by(keys.scope_key_of), edited) for store in stores),
         ]
 
@@ -103,6 +114,11 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             lineages = [self._lineage(feature, Key(key.namespace, w.name)) for w in wanted]
             wanted = [
                 w._replace(name=found.name) for w, found in zip(wanted, lineages, strict=True)
+            ]
+        if feature.kind == kinds.CLAIM and (resolved := state.resolved):
+            wanted = [
+                claim_labels.labelled(w, found.users.get(w.name, ()), resolved.accepted, view)
+                for w, found in zip(wanted, lineages, strict=True)
             ]
         named = filter(None, (store.get(Key(key.namespace, w.name)) for w in wanted))
         live = {obj.metadata.name: obj.metadata for obj in (*labelled, *named)}
@@ -239,7 +255,7 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             clique = self.view.cliques.get(keys.controlling_clique(pod) or Key("", ""))
             if clique and clique.spec.replicas > resources.INDICES_AHEAD:
                 yield keys.scope_key_of(pod)
-        is_well = change.new and pod.live and not pod.unschedulable
+        is_well = change.new and pod.live and not any(p.unschedulable for p in change.objects)
         for kind, original, name in self._references(pod):
             for newest in self.view.with_replacements(kind, original)[-1:]:
                 if not is_well or newest.metadata.name != name:
@@ -263,6 +279,13 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             found = self.view.stores[feature.kind].get(Key(namespace, feature.reference(claim)))
             if found and feature.kind != kinds.CLAIM:
                 yield keys.scope_key_of(found)
+
+    def _claims_of_refused_pods(self, change: Change[Object]) -> Iterator[ScopeKey | None]:
+        """Their labels follow the gang's queue."""
+        pods = self.view.live_pods_by_pod_gang[keys.pod_gang_key_of(change.objects[-1])]
+        for pod in (pod for pod in pods if pod.spec.resource_claims and pod.unschedulable):
+            for kind, original, _ in self._references(pod):
+                yield from map(keys.scope_key_of, self.view.with_replacements(kind, original))
 
     def _affected_by_owner(self, change: Change[Any]) -> Iterator[ScopeKey]:
         yield from _scopes_of([change.objects[-1]])
