@@ -6,13 +6,14 @@ from dataclasses import replace
 import pytest
 
 from grove.api import kinds, labels
+from grove.offline.driver import Refusal
 from grove.plan.core.writes import Delete
 from grove.plan.placement.pod_tree import own_affinity
 from grove.plan.placement.requirements import requirements_of
 from tests.plan.test_node_usage import device_class, resource_slice, without_listed_gpus
 from tests.plan.test_placement import TIMEOUT, full, workers
 from tests.support.datacenter import Datacenter
-from tests.support.manifests import RACK, clique, gpus, group, pack, pcs
+from tests.support.manifests import GANG_SCHEDULING, RACK, clique, gpus, group, pack, pcs
 from tests.support.simulation import GRACE
 
 MINUTE = 60
@@ -183,6 +184,40 @@ def test_after_a_restart_there_is_no_second_round_and_the_victim_does_not_return
     assert (len(deletions(site)), site.preempted) == (2, [])
 
 
+@pytest.mark.parametrize("lingering", [False, True])
+def test_a_victim_that_grove_does_not_place_is_held_and_does_not_take_the_room_back(lingering):
+    """The scheduler would spare `broken` each time, for its priority."""
+    site = Datacenter(1, config={})
+    run_on(site, "serving", nodes(0), size=4)
+    victim = run_on(site, "broken", nodes(0), 5, size=4, preemptionPolicy="Never")
+    before, site.lingering = uids(site.settle()), lingering
+    victim.starts = lambda pod: False
+    victim.unready(*victim.pods()).settle()
+
+    high = site.add(engine("high", 9, pods=1, size=4)).settle()
+    site.lingering = False
+    site.settle()
+
+    assert (broken(site, before), high.nodes(), len(deletions(site))) == (["broken"], nodes(0), 1)
+    assert site.preempted == []
+
+
+def test_a_gang_stays_gated_while_the_deletion_of_its_victims_is_refused():
+    site, before, high = shared_nodes()
+
+    def admit(write):
+        if isinstance(write, Delete):
+            raise Refusal("a policy denies it")
+        return write
+
+    high.admit = admit
+    site.settle(without="node").wait(30).settle()
+    assert (broken(site, before), high.released(), high.events("Preempted")) == ([], [], [])
+
+    high.admit = lambda write: write
+    assert (broken(site.wait(30).settle(), before), all(high.nodes())) == (["a"], True)
+
+
 def test_a_released_preemptor_outlasts_a_long_grace_period_and_a_restart():
     site = Datacenter(4)
     for name, numbers in {"a": (0, 1), "b": (2, 3)}.items():
@@ -225,9 +260,13 @@ def test_a_preemptor_on_dra_gpus_has_grove_delete_its_victims_and_takes_no_other
         site.harness.cluster.create(kinds.RESOURCE_SLICE, resource_slice(node))
     run_on(site, "low", nodes(1, 2))
 
-    high = site.add(engine("high", 9)).settle()
+    site.lingering, site.preempt_for = True, lambda pod: None
 
-    assert (sorted(high.nodes()), site.preempted) == (nodes(1, 2), [])
+    high = site.add(engine("high", 9)).settle()
+    assert (len(deletions(site)), high.gated()) == (2, [])
+
+    site.lingering = False
+    assert sorted(high.settle().nodes()) == nodes(1, 2)
 
 
 def test_a_gang_that_the_scheduler_never_binds_does_not_go_on_preempting():
@@ -244,8 +283,8 @@ def test_a_gang_that_the_scheduler_never_binds_does_not_go_on_preempting():
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_whatever_the_order_a_preemption_costs_what_it_announced_and_is_not_in_vain(seed):
-    chance, site = random.Random(seed), Datacenter(4)
+def test_in_any_order_and_with_restarts_a_preemption_succeeds_and_spares_all_that_it_can(seed):
+    chance, site = random.Random(seed), Datacenter(4, config=GANG_SCHEDULING if seed % 2 else {})
     for name in "abcdefg":
         size = chance.choice([2, 4, 4, 8])
         if fitting := [node for node in site.nodes if site.free(node) >= size]:
@@ -334,6 +373,17 @@ def test_room_is_not_kept_for_good_behind_a_pod_that_does_not_end():
     assert reason(small) == "Queued"
     site.wait(2 * MINUTE).settle()
     assert all(small.nodes())
+
+
+def test_room_is_kept_for_a_gang_that_will_preempt_the_rest():
+    site = Datacenter(3).run_other("old", "rack0-node2", 8, priority=-1, age=86400)
+    large = starving(site)
+    small = site.add(workers(1, "small")).settle()
+    assert (reason(small), site.preempted) == ("Queued", [])
+
+    site.run_other("young", "rack0-node0", 0).settle()
+
+    assert all(large.nodes())
 
 
 def test_no_room_is_kept_for_a_gang_that_could_never_fit():

@@ -97,10 +97,10 @@ class DefaultScheduler(Backend):
         in_use = {suffix_of(pod.scheduling_group) for pod in (*subgang.pods, *subgang.leaving)}
         existing = (obj.metadata.name for objects in sync_input.objects.values() for obj in objects)
         retained = {name for name in existing if suffix_of(name) in in_use}
-        gave_way = labels.HELD in pod_gang.metadata.annotations  # To end a deadlock.
+        gave_way = labels.HELD in pod_gang.metadata.annotations  # In a deadlock, or preempted.
         holds = (self.settings.gang_scheduling or gave_way) and not isinstance(states, list)
         policy = None
-        if holds or sync_input.packing.binding:
+        if holds or gave_way or sync_input.packing.binding:
             policy = backend.PlacementPolicy(holds, self.settings.placement_timeout)
         if not isinstance(states, list):
             # Unbound pods must leave their Workload, unless the reference is the user's own, which

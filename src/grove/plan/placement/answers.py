@@ -142,7 +142,7 @@ class Answers:
             self.is_unfinished = True
             return Decision(None)
         self._preemptions += bool(plan.victims)
-        if plan.deletes:
+        if plan.stays_gated:
             return Decision(_awaiting_termination(cause), preemption=plan)
         graces = (victim.pod.spec.termination_grace_period_seconds for victim in plan.victims)
         answer = Answer(plan.assignments, None, victims, timedelta(seconds=max(graces, default=0)))

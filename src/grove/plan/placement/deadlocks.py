@@ -47,7 +47,7 @@ class Handover(NamedTuple):
 
 def partly_placed(key: GangKey, layout: GangLayout) -> PartlyPlaced | None:
     """Describes a gang that has some of its nodes, and finds no others."""
-    subgang, is_held = layout.subgang, labels.HELD in layout.pod_gang.metadata.annotations
+    subgang, is_held = layout.subgang, layout.gave_way
     short = (member for member in subgang.members if member.bound_pods < member.quorum)
     waiting = [p for member in short for p in member.pods if is_refused(p) or (is_held and p.gated)]
     if not (waiting and subgang.holds_nodes):

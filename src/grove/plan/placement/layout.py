@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
+from grove.api import labels
 from grove.api.core import Pod
 from grove.api.podgang import PodGang
 from grove.plan.core import incarnations
@@ -83,6 +84,11 @@ class GangLayout:
     def is_bound(self) -> bool:
         """Whether all pods have nodes, so that placing the gang needs no node cache."""
         return all(pod.scheduled for pod in self.subgang.pods)
+
+    @property
+    def gave_way(self) -> bool:
+        """Whether Grove has deleted its pods for another gang, and it is not whole again."""
+        return labels.HELD in self.pod_gang.metadata.annotations
 
     @cached_property
     def attempts(self) -> dict[str, tuple[datetime, str]]:

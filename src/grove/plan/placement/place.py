@@ -67,7 +67,7 @@ def place_gang(
     released: list[Ungate] = []
     for member, pods in (entry for g in groups for entry in _joining(layout, g, releasable)):
         affinity = layout.affinity_of(member)
-        if any(requirements_of(pod.spec).wants_devices for pod in pods):
+        if layout.gave_way or any(requirements_of(pod.spec).wants_devices for pod in pods):
             # Left to the scheduler, these could take the nodes nominated for another replacement.
             pending.append(_PendingPods(requests.to_join(layout, member, pods), pods, affinity))
         else:

@@ -3,7 +3,8 @@
 The gang's pods are released with required affinity for their planned nodes, and kube-scheduler
 evicts the victims. It knows nothing of instances, though: on one node it spares the higher
 priority, and then the older pod. Where that could hit another pod than the planned one, Grove
-deletes its own victims first, and the gang stays gated until they are gone."""
+deletes its own victims first, and the gang stays gated until they are gone. It also deletes
+them where the scheduler may evict nothing: for DRA devices, and for the pods of a PodGroup."""
 
 import math
 from collections import Counter, defaultdict
@@ -56,7 +57,9 @@ class Plan(NamedTuple):
     at_risk: Sequence[BoundPod] = ()
     """Grove's pods that the scheduler may evict in place of other workloads' victims."""
     deletes: bool = False
-    """Whether Grove must first delete those of the victims that are its own."""
+    """Whether Grove must delete those of the victims that are its own."""
+    stays_gated: bool = False
+    """Whether the scheduler could take other pods for as long as those are terminating."""
     waits: bool = False
     """Whether it needs the room of terminating pods, and so must preempt nothing yet."""
 
@@ -185,19 +188,22 @@ class Preemption:
         vacated = rooms.now.copy()
         vacated.vacate(victims)
         waits = any(vacated.lacks(node, demand) for node, demand in demands.items())
-        deletes = self.preemptor.in_pod_group or any(map(self._has_wanted_dra_devices, victims))
+        is_up_to_grove = self.preemptor.in_pod_group or any(
+            map(self._has_wanted_dra_devices, victims)
+        )
         neighbours, uids = defaultdict[str, list[BoundPod]](list), {pod.uid for pod in chosen}
         for pod in (pod for pod in self._lower if pod.node in demands):
             neighbours[pod.node].append(pod)
-        at_risk: dict[str, BoundPod] = {}
+        at_risk, is_uncertain = dict[str, BoundPod](), False
         for node, pods in neighbours.items():
             for planned, other in self._mix_ups(node, pods, uids, choice, demands[node]):
                 if planned.own:
-                    deletes = True
+                    is_uncertain = True
                 elif other.own:
                     at_risk[other.uid] = other
-        deletes = deletes and any(pod.own for pod in victims)
-        return Plan(choice.assignments, victims, list(at_risk.values()), deletes, waits)
+        deletes = (is_up_to_grove or is_uncertain) and any(pod.own for pod in victims)
+        others = list(at_risk.values())
+        return Plan(choice.assignments, victims, others, deletes, deletes and is_uncertain, waits)
 
     def _mix_ups(
         self,

@@ -46,12 +46,15 @@ class _Backoff(NamedTuple):
         return self.timed_out_at and self.timed_out_at + _PREEMPTION_BACKOFF * (1 << doublings)
 
 
-class Preempting(NamedTuple):
+@dataclass
+class Preempting:
     """A cycle's order to begin a preemption."""
 
     gang: GangKey
     request: PlacementRequest
     plan: Plan
+    is_done: bool = False
+    """Is set by whoever has carried it out."""
 
 
 class _Nomination(NamedTuple):
@@ -250,6 +253,11 @@ class PlacementQueue:
     def _record(
         self, entry: _Entry, decision: Decision, position: int
     ) -> Iterator[GangKey | Preempting | None]:
+        if decision.preemption:
+            self._room_may_have_grown |= decision.preemption.deletes  # The deletions may fail.
+            yield (order := Preempting(entry.gang, entry.request, decision.preemption))
+            if not order.is_done or self._is_withdrawn(entry):
+                return
         answer, before = decision.answer, entry.answer
         self._reservations.update(decision.reservations)
         may_change = position < _MAX_UPDATED_SHORTFALLS or entry.request.move
@@ -258,9 +266,6 @@ class PlacementQueue:
         entry.answer = answer if is_news else before
         self._has_staying_moves |= entry.answer == STAYS
         self._has_queued |= _is_queued(entry)
-        if decision.preemption:
-            self._room_may_have_grown |= decision.preemption.deletes  # The deletions may fail.
-            yield Preempting(entry.gang, entry.request, decision.preemption)
         yield entry.gang if is_news else None
 
     def _past(self, gang: GangKey, now: datetime) -> Past:

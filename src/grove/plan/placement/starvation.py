@@ -70,7 +70,7 @@ class HeadOfLine:
         self._tried.add(tree.signature)
         if key not in self._targets:
             oldest = now - min(max(_YOUNG_AT_LEAST, waited / 2), _YOUNG_AT_MOST)
-            search = partial(_nearest, tree, gang, cycle.lasting.copy(), cycle.bound, oldest)
+            search = partial(_nearest, request, gang, cycle.lasting.copy(), cycle.bound, oldest)
             found = yield from computed(search)
             room = list(reservations_for(tree, found).values()) if found else []
             self._targets[key] = _Target(room, now + _REPLANNED_AFTER)
@@ -85,15 +85,26 @@ def _pool_of(tree: PodTree) -> Hashable:
 
 
 def _nearest(
-    tree: PodTree, gang: GangKey, room: NodeSnapshot, bound: Sequence[BoundPod], oldest: datetime
+    request: PlacementRequest,
+    gang: GangKey,
+    room: NodeSnapshot,
+    bound: Sequence[BoundPod],
+    oldest: datetime,
 ) -> Mapping[str, Assignment] | None:
-    """Where the tree fits once the fewest young pods of other sets have ended."""
-    young = (
-        pod
-        for pod in bound
-        if not pod.overdue_at and (pod.pod.status.start_time or oldest) >= oldest
-    )
-    others = (p for p in young if not (p.own and set_key_of(p.own) == gang.set_replica.parent_key))
-    cost = cost_of()
-    choice = choose(tree, room, [Victim([pod], cost) for pod in others])
-    return choice.assignments if choice else None
+    """Where the minimum fits once the fewest young pods of other sets have ended.
+
+    Pods that the gang can then preempt count for nothing, however old they are.
+    """
+    preemptor, victims, cost = request.preemptor, [], cost_of()
+    for pod in bound:
+        if pod.overdue_at or (pod.own and set_key_of(pod.own) == gang.set_replica.parent_key):
+            continue
+        if preemptor and pod.priority < preemptor.priority:
+            victims.append(Victim([pod], 0))
+        elif (pod.pod.status.start_time or oldest) >= oldest:
+            victims.append(Victim([pod], cost))
+    choice = choose(request.options[-1], room, victims)
+    # If only preemption is missing, something prevents it, and waiting would not help.
+    if choice is None or (choice.victims and not any(victim.cost for victim in choice.victims)):
+        return None
+    return choice.assignments

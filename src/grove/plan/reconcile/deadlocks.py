@@ -12,7 +12,7 @@ from grove.plan.core.keys import GangKey
 from grove.plan.core.writes import Update, annotating, earliest
 from grove.plan.gang.podgangs import BackendResult
 from grove.plan.model.cluster_view import Signal
-from grove.plan.model.gang import Gang
+from grove.plan.model.gang import Gang, SubGang
 from grove.plan.placement.deadlocks import Handover, PartlyPlaced, handovers, partly_placed
 from grove.plan.placement.layout import GangLayout, Peers
 from grove.plan.placement.moves import NO_POLICY
@@ -51,7 +51,7 @@ class Deadlocks:
             if pod_gang is None or subgang.subset.scheduler != DEFAULT_SCHEDULER:
                 continue
             is_marked = labels.HELD in pod_gang.metadata.annotations
-            if is_marked and subgang.scheduled:
+            if is_marked and _is_whole(subgang):
                 unmark = Update(kinds.GANG, pod_gang.metadata, annotating({labels.HELD: None}))
                 yield Apply(gang.location.resolved.owner, [unmark])
             has_timeout = policy is not None and policy.holds and not is_marked
@@ -136,3 +136,10 @@ class Deadlocks:
             current = self._view.pods.get(key_of(pod))
             if current and not pod_changed(pod, current):
                 yield current
+
+
+def _is_whole(subgang: SubGang) -> bool:
+    """Whether it has its minimum on nodes, and no pod that is yet to be replaced or released."""
+    has_all = all(len(member.pods) >= member.replicas for member in subgang.members)
+    is_released = not any(pod.gated for pod in subgang.pods)
+    return subgang.scheduled and has_all and is_released and not subgang.leaving

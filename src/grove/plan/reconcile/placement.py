@@ -83,7 +83,7 @@ class PlacementReconciler(Reconciler[str]):
             if isinstance(step, GangKey):
                 self.answered.send(step)
             elif isinstance(step, Preempting):
-                yield from preempt(self.view, *step)
+                step.is_done = yield from preempt(self.view, step.gang, step.request, step.plan)
             elif step is not None:
                 yield Compute(step)
             yield Pause()

@@ -1,15 +1,22 @@
 """Carries out a planned preemption, and tells both sides of it in Events."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from grove.api import kinds
+from grove.api import kinds, labels
+from grove.api.config import DEFAULT_SCHEDULER
 from grove.api.core import Pod
 from grove.api.meta import Owner
 from grove.plan.core.conditions import count
-from grove.plan.core.keys import GangKey, controlling_clique, group_replica_of, set_key_of
-from grove.plan.core.writes import Delete
+from grove.plan.core.keys import (
+    GangKey,
+    controlling_clique,
+    group_replica_of,
+    labelled_pod_gang,
+    set_key_of,
+)
+from grove.plan.core.writes import Delete, Update, annotating
 from grove.plan.model.view import View
 from grove.plan.placement.nodes import BoundPod
 from grove.plan.placement.preemption import Plan, Protections
@@ -30,20 +37,26 @@ def protections_in(view: View) -> Protections:
     return Protections(list(view.stores[kinds.POD_BUDGET]), needs_every_pod)
 
 
-def preempt(view: View, gang: GangKey, request: PlacementRequest, plan: Plan) -> Steps[None]:
-    """An Event names nothing of another namespace, which its readers may not be allowed to see."""
+def preempt(view: View, gang: GangKey, request: PlacementRequest, plan: Plan) -> Steps[bool]:
+    """Returns whether every deletion succeeded.
+
+    An Event names nothing of another namespace, which its readers may not be allowed to see.
+    """
     namespace, priority = gang.set_replica.namespace, request.priority
-    own, struck = _by_set(plan.victims), list[Pod]()
+    own, struck, is_done = _by_set(plan.victims), list[Pod](), True
     for key, pods in own.items():
+        # A set that has just been deleted leaves its pods to the garbage collector.
         if (owner := _owner(view, key)) is None:
             continue
-        if plan.deletes and not (yield from delete_all(owner, pods)):
-            continue
+        if plan.deletes:
+            if not (is_done := (yield from delete_all(owner, pods))):
+                break
+            yield Apply(owner, _holds(view, pods))
         struck += pods
         who = f"gang {request.gang_name}" if key.namespace == namespace else "a gang"
         message = f"{who} of priority {priority} preempts {_units(pods, key.namespace)}"
         yield Event(owner, "Preempted", message)
-    others = 0 if plan.deletes else sum(victim.own is None for victim in plan.victims)
+    others = sum(v.own is None for v in plan.victims) if is_done and not plan.stays_gated else 0
     parts = [_units(struck, namespace)] if struck else []
     parts += [f"{count(others, 'pod')} of other workloads"] if others else []
     if parts and (owner := _owner(view, gang.set_replica.parent_key)):
@@ -51,6 +64,20 @@ def preempt(view: View, gang: GangKey, request: PlacementRequest, plan: Plan) ->
         if others and (at_risk := [pod.own for pod in plan.at_risk if pod.own]):
             message += f"; the scheduler may take {_units(at_risk, namespace)} as well or instead"
         yield Event(owner, "Preempting", message, "Normal")
+    return is_done
+
+
+def _holds(view: View, victims: Iterable[Pod]) -> Iterator[Update]:
+    """Makes the victims' replacements ask for room, or the scheduler could give it back."""
+    for pod_gang in filter(
+        None, map(view.pod_gangs.get, sorted({*map(labelled_pod_gang, victims)}))
+    ):
+        metadata = pod_gang.metadata
+        is_ours = metadata.labels.get(labels.SCHEDULER) == DEFAULT_SCHEDULER
+        if is_ours and labels.HELD not in metadata.annotations:
+            yield Update(
+                kinds.GANG, metadata, annotating({labels.HELD: "true"}), if_unchanged=False
+            )
 
 
 def delete_all(owner: Owner, pods: Iterable[Pod], *, guarded: bool = False) -> Steps[bool]:
