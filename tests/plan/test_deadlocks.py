@@ -102,16 +102,13 @@ def test_no_pod_is_taken_from_what_serves():
 
 
 def test_a_clique_that_has_had_its_minimum_keeps_its_pods():
-    site = Datacenter(6, config={})
+    site = Datacenter(5, config={})
     old = site.add(workers(4, "old", minimum=4)).settle()
-    site.occupy({old.nodes()[0]: 8})
-    old.lose("old-0-w-0").settle()
-    site.occupy({old.nodes()[0]: 8})
-    kept = old.uids()
+    site.add(instance("new", 2)).settle().wait(1)
+    site.occupy(dict.fromkeys(old.nodes()[:2], 8))
+    old.lose("old-0-w-0", "old-0-w-1").settle()
 
-    site.add(instance("new", 3)).settle().wait(MINUTE).settle()
-
-    assert old.replaced_since(kept) == []
+    assert bound(site.wait(2 * MINUTE).settle()) == [2, 1]
 
 
 def test_a_gang_without_a_rival_stays_at_the_scheduler_and_no_node_is_watched(monkeypatch):

@@ -135,20 +135,23 @@ def test_nothing_is_preempted_for_a_gang_that_may_not_or_would_not_fit(high):
     assert (broken(site, before), app.released(), reason(app)) == ([], [], "NoCapacity")
 
 
-def test_an_update_that_raises_the_priority_takes_nothing_from_its_own_set():
+@pytest.mark.parametrize("other", [0, 4], ids=["alone", "beside an older pod"])
+def test_an_update_that_raises_the_priority_takes_nothing_from_its_own_set(other):
+    """Asked for the older pod's room, the scheduler would evict the set's younger one."""
+
     def version(priority):
-        manifest = engine("app", priority)
+        manifest = engine("app", priority, pods=1, size=8 - other)
         pace = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
         manifest["spec"]["template"]["podCliqueScalingGroups"][0] |= pace
         return manifest
 
-    site = Datacenter(2)
+    site = Datacenter(1).run_other("older", "rack0-node0", other, age=60)
     app = site.add(version(0))
     before = app.settle().uids()
 
     app.apply(version(9)).settle()
 
-    assert (app.replaced_since(before), len(app.gated())) == ([], 2)
+    assert (app.replaced_since(before), len(app.gated())) == ([], 1)
 
 
 def shared_nodes():
