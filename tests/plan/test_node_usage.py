@@ -6,7 +6,7 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.api.core import ForeignPod, Pod
-from grove.plan.placement.nodes import NodeCache
+from grove.plan.placement.node_cache import NodeCache
 from grove.plan.placement.requirements import usage_of
 from grove.runtime.codec import Codec, encode
 from grove.sandbox import nodes

@@ -24,7 +24,8 @@ from grove.plan.model.topology import packing_of
 from grove.plan.placement import search
 from grove.plan.placement.layout import GangLayout, Peers
 from grove.plan.placement.moves import NO_PEERS
-from grove.plan.placement.nodes import NodeCache, NodeSnapshot
+from grove.plan.placement.node_cache import NodeCache
+from grove.plan.placement.nodes import NodeSnapshot
 from grove.plan.placement.pod_tree import PodTree
 from grove.plan.placement.requests import tree_of
 from grove.plan.placement.requirements import (

@@ -99,8 +99,10 @@ class Answers:
         cause: Shortfall,
     ) -> Work[Decision]:
         cycle, tree, failed = self._cycle, request.options[-1], past.failed_domains
-        key = cycle.key_of(tree), preemptor, bool(kept)
-        rooms = None if key in self._hopeless else cycle.rooms_above(preemptor.priority, tree, kept)
+        # A failure holds for like gangs of any set, unless victims had to be searched for.
+        key: Hashable = (cycle.key_of(tree), preemptor.priority, bool(kept))
+        is_hopeless = not self._hopeless.isdisjoint((key, (key, preemptor)))
+        rooms = None if is_hopeless else cycle.rooms_above(preemptor.priority, tree, kept)
         if rooms is None:
             return Decision(Answer(None, cause))
         yield None
@@ -117,6 +119,7 @@ class Answers:
                 self.is_unfinished = True
                 return Decision(None)
             else:
+                key = key, preemptor
                 inputs = rooms, cycle.bound, frozenset(cycle.doomed), self._protections, failed
                 plan = yield from computed(Preemption(tree, preemptor, *inputs).plan)
         if plan is None:

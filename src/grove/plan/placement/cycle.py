@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from grove.api.podgang import Shortfall
 from grove.plan.core.writes import earliest
-from grove.plan.placement.nodes import NodeCache, NodeSnapshot, Reservation
+from grove.plan.placement.node_cache import NodeCache
+from grove.plan.placement.nodes import NodeSnapshot, Reservation
 from grove.plan.placement.pod_tree import Assignment, PodTree
 from grove.plan.placement.preemption import Rooms
 from grove.plan.placement.search import FailedDomains, place, shortfall

@@ -12,7 +12,8 @@ from grove.plan.core.keys import GangKey, Replica
 from grove.plan.core.writes import earliest
 from grove.plan.placement.answers import STAYS, Answers, Decision, Past
 from grove.plan.placement.cycle import Cycle, Job
-from grove.plan.placement.nodes import NodeCache, Reservation
+from grove.plan.placement.node_cache import NodeCache
+from grove.plan.placement.nodes import Reservation
 from grove.plan.placement.pod_tree import pod_id
 from grove.plan.placement.preemption import Plan, Protections
 from grove.plan.placement.requests import Answer, PlacementRequest, SortKey, Tier
@@ -23,6 +24,7 @@ _NOMINATED_FOR = timedelta(seconds=30)
 _NEW_GANG_DELAY = timedelta(seconds=5)
 _PREEMPTION_BACKOFF, _MAX_DOUBLINGS = timedelta(minutes=10), 5
 """A gang that timed out may be one that the scheduler never binds, whatever is evicted for it."""
+_SKIPPED_PER_STEP = 256
 _RETRY = timedelta(seconds=1)
 _MAX_UPDATED_SHORTFALLS = 16
 """Gangs further back keep their first shortfall, or a freed node would cost each a status write."""
@@ -244,8 +246,9 @@ class PlacementQueue:
                 decision = Decision(_not_searched(f"Grove failed to look for it: {error!r}"))
             if not self._is_withdrawn(entry) and (is_due or decision.answer):
                 yield from self._record(entry, decision, position)
-        if self._has_queued:
-            self._requeue(*(head.until for head in self._line.heads))
+            elif position % _SKIPPED_PER_STEP == 0:
+                yield None
+        self._requeue(*(head.until for head in self._line.heads if self._has_queued))
         if answers.is_unfinished:
             self.note_room()
             self._requeue(now + _RETRY)

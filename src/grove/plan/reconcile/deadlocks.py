@@ -16,7 +16,7 @@ from grove.plan.model.gang import Gang, SubGang
 from grove.plan.placement.deadlocks import Handover, PartlyPlaced, handovers, partly_placed
 from grove.plan.placement.layout import GangLayout, Peers
 from grove.plan.placement.moves import NO_POLICY
-from grove.plan.placement.nodes import NodeCache
+from grove.plan.placement.node_cache import NodeCache
 from grove.plan.reconcile.context import Context
 from grove.plan.reconcile.effects import Apply, Compute, Event, Outcome, Steps
 from grove.plan.reconcile.preemption import delete_all

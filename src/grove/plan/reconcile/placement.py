@@ -21,7 +21,7 @@ from grove.plan.model.sizes import group_indices
 from grove.plan.placement.devices import DeviceCounts
 from grove.plan.placement.layout import GangLayout, Peers, layout_of
 from grove.plan.placement.moves import layouts_of, stuck_pods
-from grove.plan.placement.nodes import NodeCache, takes_room
+from grove.plan.placement.node_cache import NodeCache, takes_room
 from grove.plan.placement.place import PlacementResult, place_gang
 from grove.plan.placement.queue import PlacementQueue, Preempting
 from grove.plan.placement.requirements import node_info
