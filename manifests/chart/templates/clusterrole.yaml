@@ -46,6 +46,10 @@ rules:
   - apiGroups: [""]
     resources: [pods, services]
     verbs: {{ $manage }}
+  # To tell node autoscalers that a held gang lacks nodes.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: {{ $manage }}

@@ -72,6 +72,7 @@ LAST_MOVE = "grove.io/last-move"
 ROSTER = "grove.io/roster"
 PLACEMENT = "grove.io/placement"
 HELD = "grove.io/held-until-it-fits"
+NARROWING = "grove.io/narrowing"
 QUEUE = "grove.io/queue"
 UNPINNED = "grove.io/ignored-assignment"
 FIRST_COMPONENT = "grove.io/first-component"
@@ -113,6 +114,7 @@ BOOKKEEPING = frozenset(
         CHOSEN_FIELDS,
         FORMATION,
         PLACEMENT,
+        NARROWING,
         QUEUE,
         FIRST_COMPONENT,
         LAYOUT,

@@ -193,7 +193,7 @@ def _unbound(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Cause | None:
     if pod.gated:
         return None
     condition = pod.condition("PodScheduled")
-    if condition and condition.reason in ("Unschedulable", "SchedulerError"):
+    if condition and (pod.unschedulable or condition.reason == "SchedulerError"):
         # The part about preemption only repeats the rest, at twice the length.
         message = " ".join(condition.message.split()).partition(" preemption: ")[0]
         message = message.removesuffix(" no new claims to deallocate,")

@@ -17,6 +17,10 @@ from grove.plan.placement.starvation import HeadOfLine
 STAYS = Answer(None)
 """The answer to a move whose stuck pods have room where they are, or soon will."""
 
+_CURED_BY_NODES = set(ShortfallReason) - {
+    ShortfallReason.AWAITING_TERMINATION,
+    ShortfallReason.UNKNOWN,
+}
 _SOFTLY_RESERVED_FOR = timedelta(minutes=1)
 _MAX_PREEMPTIONS = 4
 """In one cycle. Each search for victims delays the answers to all lower priorities."""
@@ -50,6 +54,14 @@ class Answers:
         """Whether a request has been left for the next cycle."""
 
     def decide(self, gang: GangKey, request: PlacementRequest, past: Past) -> Work[Decision]:
+        decision = yield from self._decide(gang, request, past)
+        answer = None if request.move or request.optional else decision.answer
+        if answer and answer.shortfall and answer.shortfall.reason in _CURED_BY_NODES:
+            idle = self._cycle.idle_room(request.options[-1])
+            return decision._replace(answer=answer._replace(idle=idle))
+        return decision
+
+    def _decide(self, gang: GangKey, request: PlacementRequest, past: Past) -> Work[Decision]:
         cycle, move, cause = self._cycle, request.move, None
         # After a timeout the minimum goes alone, since its surplus may have taken its room.
         options = request.options[-1:] if past.timed_out else request.options

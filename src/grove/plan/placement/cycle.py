@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from grove.api.podgang import Shortfall
 from grove.plan.core.writes import earliest
+from grove.plan.placement.narrowing import IdleRoom, idle_room
 from grove.plan.placement.node_cache import NodeCache
 from grove.plan.placement.nodes import NodeSnapshot, Reservation
 from grove.plan.placement.pod_tree import Assignment, PodTree
@@ -61,6 +62,7 @@ class Cycle:
         self._with_soft: NodeSnapshot | None = None  # Also counts soft reservations.
         # Many gangs are alike, and what did not fit earlier in the cycle does not fit later.
         self._shortfalls: dict[Hashable, Shortfall] = {}
+        self._idle: dict[Hashable, IdleRoom] = {}
         self._unfit_after_terminations: set[Hashable] = set()
         terminating = cache.terminating(now)
         self.requeue_at = earliest((assumed_until, *(pod.overdue_at for pod in terminating)))
@@ -118,6 +120,11 @@ class Cycle:
             snapshot = self._open_to(tree, self._snapshot)
             self._shortfalls[key] = shortfall(tree, snapshot, level_names, self._bound_only)
         return self._shortfalls[key]
+
+    def idle_room(self, tree: PodTree) -> IdleRoom:
+        if (key := self.key_of(tree)) not in self._idle:
+            self._idle[key] = idle_room(tree, self._open_to(tree, self._snapshot))
+        return self._idle[key]
 
     def set_aside(
         self, tree: PodTree, priority: int | None, kept: Sequence[Reservation] = ()

@@ -15,6 +15,7 @@ from grove.plan.gang.podgangs import BackendResult
 from grove.plan.model.backend import PlacementPolicy
 from grove.plan.model.gang import Gang, GangMember, SubGang
 from grove.plan.model.topology import Packing, PackKeys
+from grove.plan.placement.narrowing import widened
 from grove.plan.placement.pod_tree import NO_AFFINITY, Affinity, DomainValues, LevelKeys, record_of
 
 NodeLabels = Callable[[str], Mapping[str, str] | None]
@@ -167,7 +168,7 @@ def layout_of(
     """Returns None unless one of the gang's backends leaves placement to Grove."""
     for result in results:
         if (policy := result.placement_policy) and (pod_gang := result.pod_gang):
-            subgang, packing = result.subgang, result.packing
+            subgang, packing = widened(result.subgang), result.packing
             return GangLayout(gang, subgang, pod_gang, policy, packing, labels_of, peers)
     return None
 

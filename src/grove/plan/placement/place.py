@@ -10,12 +10,20 @@ from typing import NamedTuple
 from grove.api import kinds
 from grove.api.core import Pod, by_index
 from grove.api.podgang import Shortfall
+from grove.plan.core.conditions import GANG_SCHEDULED
 from grove.plan.core.keys import GangKey
-from grove.plan.core.writes import Delete, Ungate, earliest
+from grove.plan.core.writes import Delete, Plan, Ungate, Write, earliest
 from grove.plan.model.gang import GangMember
-from grove.plan.placement import requests
+from grove.plan.placement import narrowing, requests
+from grove.plan.placement.autoscaling import Need, ask_for_nodes
 from grove.plan.placement.layout import ConstraintScope, GangLayout
-from grove.plan.placement.pod_tree import Affinity, PlacementRecord, pinned, pod_id, record_of
+from grove.plan.placement.pod_tree import (
+    Affinity,
+    PlacementRecord,
+    pinned,
+    pod_id,
+    record_of,
+)
 from grove.plan.placement.queue import PlacementQueue
 from grove.plan.placement.requests import Answer, PlacementGroup, PlacementRequest, lacking
 from grove.plan.placement.requirements import requirements_of
@@ -30,6 +38,7 @@ class PlacementResult(NamedTuple):
     timed_out: str = ""
     """Why the gang gives its nodes back, if it does."""
     requeue_at: datetime | None = None
+    for_autoscalers: Sequence[Write] = ()
 
 
 class _PendingPods(NamedTuple):
@@ -78,6 +87,25 @@ def place_gang(
         posted.append(requests.for_group(layout, PlacementGroup("blocked", members), ready=()))
 
     answers = queue.post(key, posted)[: len(pending)]
+    result = _follow(layout, pending, answers, released, ungates, now)
+    if excluded := narrowing.excluded(subgang.pods, result.ungates):
+        for entry in pending:
+            queue.note_move(entry.request, now)
+        writes = [Delete(kinds.POD, pod.metadata, if_unchanged=True) for pod in excluded]
+        return PlacementResult(pending=True, deletions=writes)
+    return result._replace(requeue_at=earliest((expires_at, blocked_until, result.requeue_at)))
+
+
+def _follow(
+    layout: GangLayout,
+    pending: Sequence[_PendingPods],
+    answers: Sequence[Answer | None],
+    joining: Sequence[Ungate],
+    ungates: Sequence[Ungate],
+    now: datetime,
+) -> PlacementResult:
+    """Releases the pods that have room, and asks for nodes for the others."""
+    subgang, released = layout.subgang, list(joining)
     for entry, answer in zip(pending, answers, strict=True):
         released += _ungates(entry, answer, now) if answer else ()
     shortfall = next((answer.shortfall for answer in answers if answer and answer.shortfall), None)
@@ -86,8 +114,24 @@ def place_gang(
         own = {pod.metadata.uid for pod in subgang.pods}
         released += (ungate for ungate in ungates if ungate.target.uid not in own)
     unanswered = None in answers and not shortfall
-    requeue_at = earliest((expires_at, blocked_until))
-    return PlacementResult(released, shortfall, unanswered, requeue_at=requeue_at)
+    asking = Plan() if released else _ask_for_nodes(layout, pending, answers, now)
+    writes, requeue_at = list(asking.writes), asking.requeue_at
+    return PlacementResult(released, shortfall, unanswered, (), "", requeue_at, writes)
+
+
+def _ask_for_nodes(
+    layout: GangLayout,
+    pending: Sequence[_PendingPods],
+    answers: Sequence[Answer | None],
+    now: datetime,
+) -> Plan:
+    """Nothing changes until each request is answered, nor while room is about to be free."""
+    if None in answers or (answers and not any(answer and answer.idle for answer in answers)):
+        return Plan()
+    trees = (entry.request.options[-1] for entry in pending)
+    needs = [Need(t, a.idle) for t, a in zip(trees, answers, strict=True) if a and a.idle]
+    since = layout.pod_gang.status.since(GANG_SCHEDULED, "False") or now
+    return ask_for_nodes(layout.gang.pods, needs, since, now)
 
 
 def _needing_room(

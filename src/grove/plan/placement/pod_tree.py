@@ -15,7 +15,7 @@ from grove.api.scalars import StrictTime
 from grove.plan.core.incarnations import stored
 from grove.plan.core.writes import Ungate, annotating
 from grove.plan.placement.requirements import PREFERRED, REQUIRED, PodRequirements, requirements_of
-from grove.plan.workload.pod_manifest import narrowed_selector
+from grove.plan.workload.pod_manifest import narrowed_selector, part_of
 
 Labels = Mapping[str, str]
 LevelKeys = tuple[str, ...]
@@ -154,8 +154,32 @@ def record_of(pod: Pod) -> PlacementRecord:
     return stored(PlacementRecord, pod, labels.PLACEMENT) or _NO_RECORD
 
 
+class Term(Model):
+    """A requirement of a node selector term."""
+
+    key: str
+    operator: str
+    values: tuple[str, ...]
+
+
+class Narrowing(Model):
+    """The annotation that lists what Grove has added to a gated pod's affinity, for autoscalers."""
+
+    terms: tuple[Term, ...] = ()
+
+
+_NO_NARROWING = Narrowing()
+
+
+def narrowing_of(pod: Pod) -> Narrowing:
+    return stored(Narrowing, pod, labels.NARROWING) or _NO_NARROWING
+
+
 def pinned(pod: Pod, affinity: Affinity, plan: PlacementRecord = _NO_RECORD) -> Ungate:
-    """Returns the write that releases a pod with its affinity and its record."""
+    """Returns the write that releases a pod with its affinity and its record.
+
+    `pod` is without its narrowing, which the write keeps.
+    """
     pins = {"required": dict(affinity.hard), "preferred": dict(affinity.soft)}
     record = plan.model_copy(update=pins)
     if record == _NO_RECORD:
@@ -166,11 +190,17 @@ def pinned(pod: Pod, affinity: Affinity, plan: PlacementRecord = _NO_RECORD) -> 
     return Ungate(pod.metadata, patch)
 
 
+def pins_of(ungate: Ungate) -> Labels:
+    """The labels that a write of `pinned` requires."""
+    text = part_of(ungate.patch, "metadata", "annotations").get(labels.PLACEMENT)
+    return PlacementRecord.model_validate_json(text).required if text else {}
+
+
 def own_affinity(pod: Pod) -> Manifest:
-    """Returns a pod's affinity without the terms that `pinned` has appended."""
+    """Returns a pod's affinity without the terms that Grove has appended."""
     record, affinity = record_of(pod), pod.spec.affinity or {}
     node_affinity = dict(affinity.get("nodeAffinity") or {})
-    if appended := _requirements(record.required, record):
+    if appended := _requirements(pod, record.required, record):
         terms = []
         for term in (node_affinity.get(REQUIRED) or {}).get("nodeSelectorTerms", ()):
             own = term | {part: term.get(part, [])[: -len(more)] for part, more in appended.items()}
@@ -186,7 +216,7 @@ def _node_affinity(pod: Pod, affinity: Affinity, plan: PlacementRecord) -> Manif
     """A gated pod's requirements may only be added to, and a patch replaces each list whole."""
     own = (pod.spec.affinity or {}).get("nodeAffinity") or {}
     node_affinity: Manifest = {}
-    if hard := _requirements(affinity.hard, plan):
+    if hard := _requirements(pod, affinity.hard, plan):
         node_affinity[REQUIRED] = narrowed_selector(own.get(REQUIRED) or {}, hard)
     requirements = requirements_of(pod.spec)
     # Left alone, the scheduler spreads small pods over the empty nodes that large ones need.
@@ -196,11 +226,12 @@ def _node_affinity(pod: Pod, affinity: Affinity, plan: PlacementRecord) -> Manif
     return node_affinity
 
 
-def _requirements(hard: Labels, plan: PlacementRecord) -> dict[str, list[Manifest]]:
+def _requirements(pod: Pod, hard: Labels, plan: PlacementRecord) -> dict[str, list[Manifest]]:
     """What Grove appends to each required term."""
     node = plan.node if plan.victims is not None else None
+    narrowed = (term.manifest() for term in narrowing_of(pod).terms)
     parts = {
-        "matchExpressions": [_is(key, value) for key, value in hard.items()],
+        "matchExpressions": [*narrowed, *(_is(key, value) for key, value in hard.items())],
         "matchFields": [_is("metadata.name", node)] if node else [],
     }
     return {part: requirements for part, requirements in parts.items() if requirements}

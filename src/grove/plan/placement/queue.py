@@ -161,7 +161,7 @@ class PlacementQueue:
                 self._nominations[other] = self._nominations[other]._replace(ends=ends)
 
     def note_move(self, move: PlacementRequest, now: datetime) -> None:
-        """Keeps the room that was found for a move, for the replacements of its pods."""
+        """Keeps the room that was found for a request, for the replacements of its pods."""
         pods = move.ready.intersection(self._reservations)
         for pod in pods:
             self._nominations[pod] = _Nomination(
@@ -265,7 +265,10 @@ class PlacementQueue:
         self._reservations.update(decision.reservations)
         may_change = position < _MAX_UPDATED_SHORTFALLS or entry.request.move
         is_same_in_kind = _reason(answer) is not None and _reason(answer) == _reason(before)
-        is_news = answer and answer != before and (may_change or not is_same_in_kind)
+        if answer and before and is_same_in_kind and not may_change:
+            has_grown = (answer.idle and answer.idle.newest) != (before.idle and before.idle.newest)
+            answer = answer._replace(shortfall=before.shortfall) if has_grown else before
+        is_news = answer and answer != before
         entry.answer = answer if is_news else before
         self._has_staying_moves |= entry.answer == STAYS
         self._has_queued |= _is_queued(entry)
@@ -298,10 +301,14 @@ class PlacementQueue:
             if room.until is None
             or (now < room.until and (pod in self._nominations or pod not in requested))
         }
-        # A gang that has timed out counts as new again, and loses its nominations.
+        # A gang that has timed out counts as new again, and loses the room that its pods had.
         new = {p for e in entries if self._sort_key(e).tier is Tier.NEW for p in e.request.pods}
         nominations = self._nominations.items()
-        self._nominations = {p: kept for p, kept in nominations if now < kept.ends and p not in new}
+        self._nominations = {
+            pod: kept
+            for pod, kept in nominations
+            if now < kept.ends and (kept.moves_with or pod not in new)
+        }
 
     def _is_being_chosen(self, gang: GangKey) -> bool:
         """Whether another gang has just been given the domain that the set replica shares."""

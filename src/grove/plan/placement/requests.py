@@ -12,6 +12,7 @@ from grove.api.core import Pod, by_index
 from grove.api.podgang import Shortfall
 from grove.plan.model.gang import GangMember
 from grove.plan.placement.layout import ConstraintScope, GangLayout, by_location
+from grove.plan.placement.narrowing import IdleRoom
 from grove.plan.placement.nodes import Reservation
 from grove.plan.placement.pod_tree import Assignment, PodTree, id_for, pod_id
 from grove.plan.placement.preemption import Preemptor
@@ -97,6 +98,8 @@ class Answer(NamedTuple):
     """Set if the pods preempt: for each of their nodes, the UIDs of the pods that must go."""
     grace: timedelta = timedelta(0)
     """The longest grace period of those."""
+    idle: IdleRoom | None = None
+    """Set if more nodes would help."""
 
 
 class PlacementGroup(NamedTuple):

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from grove.api.core import (
     Toleration,
     Usage,
 )
-from grove.api.scalars import parse_quantity
+from grove.api.scalars import EPOCH, parse_quantity
 
 UNIT = 1000
 """Amounts are whole thousandths."""
@@ -184,6 +185,7 @@ class NodeInfo(NamedTuple):
     """The taints that keep pods out. A cordon counts as one."""
     by_dra: frozenset[str] = frozenset()
     """The resources of `allocatable` that the node does not list itself."""
+    created: datetime = EPOCH
 
     def with_devices(self, devices: Mapping[str, int]) -> "NodeInfo":
         """Adds DRA devices. The scheduler uses them only for a resource that the node lacks."""
@@ -196,8 +198,9 @@ class NodeInfo(NamedTuple):
 def node_info(node: Node) -> NodeInfo:
     taints = [taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule"]
     taints += [_CORDON] if node.spec.unschedulable else []
-    metadata = node.metadata
-    return NodeInfo(metadata.name, metadata.labels, amounts(node.status.allocatable), tuple(taints))
+    metadata, allocatable = node.metadata, amounts(node.status.allocatable)
+    created = metadata.creation_timestamp
+    return NodeInfo(metadata.name, metadata.labels, allocatable, tuple(taints), created=created)
 
 
 def admits(info: NodeInfo, filter_: Filter) -> bool:

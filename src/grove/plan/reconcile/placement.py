@@ -7,7 +7,7 @@ returns. This reconcile then runs a cycle that answers all requests in order, an
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from grove.api import kinds, labels
+from grove.api import kinds, kueue, labels
 from grove.api.core import ForeignPod, Node, Pod
 from grove.api.devices import DeviceClass, ResourceSlice
 from grove.api.meta import Owner
@@ -169,7 +169,10 @@ class PlacementReconciler(Reconciler[str]):
             # Scaled gangs may be waiting in the domain that this base gang is free to leave.
             pinned = filter(None, map(gang_key_of, self._pinned_and_unbound_in[replica]))
             self.domain_freed.send({*pinned, *self._queue.pending_gangs(replica)} - {key})
-        yield Apply(Owner(kinds.GANG, layout.pod_gang.metadata), result.deletions)
+        yield Apply(
+            Owner(kinds.GANG, layout.pod_gang.metadata),
+            [*result.deletions, *result.for_autoscalers],
+        )
         if result.timed_out:
             message = f"gang {subgang.name} gives its nodes back: {result.timed_out}"
             yield Event(layout.gang.location.resolved.owner, "PlacementTimedOut", message)
@@ -254,6 +257,9 @@ class PlacementReconciler(Reconciler[str]):
         clique = self.view.cliques.get(Key(pod.metadata.namespace, name))
         resolved = self.sets.controlling(clique) if clique else None
         if not (clique and resolved) or labels.SURGE in pod.metadata.labels:
+            return False
+        quota = Key(pod.metadata.namespace, kueue.workload_of(pod) or "")
+        if (workload := self.view.stores[kueue.WORKLOAD].get(quota)) and workload.must_stop:
             return False
         if replica := group_replica_of(clique):
             group = self.view.groups.get(replica.parent_key)

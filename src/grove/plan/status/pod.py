@@ -39,6 +39,6 @@ def _scheduling_blocker(pod: Pod, subject: str) -> Blocker:
     if gates:
         return Blocker(Reason.SCHEDULING_GATED, f"{subject} is held by scheduling gates: {gates}")
     condition = pod.condition("PodScheduled")
-    if condition and condition.reason in ("Unschedulable", "SchedulerError"):
+    if condition and (pod.unschedulable or condition.reason == "SchedulerError"):
         return Blocker(Reason.UNSCHEDULABLE, f"{subject} cannot be scheduled: {condition.message}")
     return Blocker(Reason.SCHEDULING, f"{subject} is waiting for its scheduler")
