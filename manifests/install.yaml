@@ -134,6 +134,12 @@ rules:
   - patch
   - delete
 - apiGroups:
+  - ''
+  resources:
+  - pods/status
+  verbs:
+  - patch
+- apiGroups:
   - apps
   resources:
   - controllerrevisions

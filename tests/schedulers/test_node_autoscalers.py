@@ -20,7 +20,7 @@ from grove.sandbox import network_namespace, nodes
 from grove.sandbox.cluster import open_sandbox
 from tests.support import node_pool
 from tests.support.manifests import ZONE, clique, pack, pcs, pod_spec
-from tests.support.namespace import Namespace
+from tests.support.namespace import Namespace, condition
 from tests.support.operator import Operator
 from tests.support.placing import TOPOLOGY
 from tests.support.waiting import eventually
@@ -28,13 +28,17 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.control_plane
 
 POOL = [0, 1, 2, 3]
-WHOLE_NODE = {"resources": {"requests": {"cpu": 100}}}
+ALL_GPUS = {"resources": {"limits": {node_pool.GPU: 8}}}
+MOST_CPUS = {"resources": {"requests": {"cpu": 100}}}
+"""Karpenter's simulated instance types have no GPUs."""
 
 
 def folder_of(variable):
-    if not (folder := os.environ.get(variable)):
-        pytest.skip(f"{variable} is not set")
-    return Path(folder)
+    return Path(os.environ[variable])
+
+
+def given(variable):
+    return pytest.mark.skipif(not os.environ.get(variable), reason=f"{variable} is not set")
 
 
 @asynccontextmanager
@@ -67,14 +71,13 @@ async def stand_in(sandbox, ns):
 
 @asynccontextmanager
 async def cluster_autoscaler(sandbox, ns):
-    """One node group in each zone, between which it balances."""
+    """It balances a node group in each zone. Its provider needs templates with annotations."""
     folder = folder_of("CLUSTER_AUTOSCALER_ASSETS")
-    templates = [nodes.node(0), nodes.node(8)]
-    for node in templates:
-        del (
-            node["metadata"]["labels"][nodes.RACK_LABEL],
-            node["metadata"]["labels"]["nvidia.com/gpu.clique"],
-        )
+    templates = [
+        nodes.node(0)
+        | {"metadata": {"name": zone, "labels": {ZONE: zone}, "annotations": {"a": "b"}}}
+        for zone in ("zone0", "zone1")
+    ]
     config = {
         "apiVersion": "v1alpha1",
         "readNodesFrom": "configmap",
@@ -120,11 +123,16 @@ async def karpenter(sandbox, ns):
         yield make_nodes_ready
 
 
-@pytest.mark.parametrize("autoscaler", [stand_in, cluster_autoscaler, karpenter])
-async def test_a_gang_starts_in_one_zone_of_a_pool_that_had_no_node(autoscaler):
-    container = WHOLE_NODE | (
-        {"resources": {"limits": {node_pool.GPU: 8}}} if autoscaler is stand_in else {}
-    )
+@pytest.mark.parametrize(
+    ("autoscaler", "container"),
+    [
+        (stand_in, ALL_GPUS),
+        pytest.param(cluster_autoscaler, ALL_GPUS, marks=given("CLUSTER_AUTOSCALER_ASSETS")),
+        pytest.param(karpenter, MOST_CPUS, marks=given("KARPENTER_ASSETS")),
+    ],
+    ids=["stand-in", "Cluster Autoscaler", "Karpenter"],
+)
+async def test_a_gang_starts_in_one_zone_of_a_pool_that_had_no_node(autoscaler, container):
     workers = clique("w", 4, podSpec=pod_spec(container=container))
     async with open_sandbox(0) as sandbox:
         ns, operator = await Namespace.create(sandbox, "team"), Operator(sandbox)
@@ -134,16 +142,12 @@ async def test_a_gang_starts_in_one_zone_of_a_pool_that_had_no_node(autoscaler):
 
             async def is_available():
                 await step()
-                return (await ns.get(kinds.SET, "app")).get("status", {}).get(
-                    "availableReplicas"
-                ) == 1
+                assert condition(await ns.get(kinds.SET, "app"), "Available")["status"] == "True"
 
             await eventually(is_available, timeout=300)
         operator.kill()
 
-        zones = {
-            n["metadata"]["name"]: n["metadata"]["labels"][ZONE]
-            for n in (await ns.api(kinds.NODE).list()).items
-        }
-        print(zones)
+        added = [node["metadata"] for node in (await ns.api(kinds.NODE).list()).items]
+        zones = {node["name"]: node["labels"][ZONE] for node in added}
         assert len({zones[pod["spec"]["nodeName"]] for pod in (await ns.pods()).values()}) == 1
+        assert len(added) < 8, "it has bought the gang twice"

@@ -12,7 +12,8 @@ affinity for the topology domains that it chose, and kube-scheduler binds them.
 
 Where free room is not enough, `answers` turns to `preemption`, which looks for `victims` of lower
 priority. `starvation` keeps room for the first gang in the queue while it comes free, and
-`deadlocks` has gangs that were not held give their nodes back.
+`deadlocks` has gangs that were not held give their nodes back. `autoscaling` asks for more nodes,
+and `narrowing` steers those into one domain.
 
 A broken clique may be tied to a full domain by its remaining pods. `moves` then asks for room for
 all of it, also where the scheduler enforces the constraints itself.
