@@ -79,7 +79,7 @@ def test_a_clique_that_outgrows_the_quota_while_it_waits_apart_makes_its_gang_pr
         {"labels": {"kai.scheduler/preemptibility": "preemptible"}},
         {"fields": KAI_V14},
     ],
-    ids=str,
+    ids=["a class", "a class as a label", "a preemptibility", "an old KAI"],
 )
 def test_a_set_that_makes_a_choice_or_a_kai_without_the_field_gets_no_default(choice):
     assert on_kai_with(clique("w"), **choice).rest().non_preemptible() == []
