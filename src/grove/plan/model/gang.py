@@ -34,6 +34,12 @@ class GangMember:
     pod is a replacement."""
     recreated: bool = False
     """The clique had nodes before it was last recreated, and has not had them since."""
+    was_available: bool = False
+    """The clique has had its quorum ready since it was last at zero or recreated."""
+
+    @property
+    def has_served(self) -> bool:
+        return self.was_available or self.ready_pods >= self.quorum
 
     @cached_property
     def bound_pods(self) -> int:

@@ -182,9 +182,8 @@ class _ObservedGang:
             live = [p for p in pods if p.live and p.metadata.labels.get(labels.GANG) == gang]
             established = clique.status.established and clique.status.incarnation >= incarnation
             recreated = clique.status.fitted_at is not None and not established
-            yield GangMember(
-                location, template, name, spec.replicas, spec.quorum, live, established, recreated
-            )
+            past = established, recreated, established and clique.status.was_available
+            yield GangMember(location, template, name, spec.replicas, spec.quorum, live, *past)
 
     def subgang(
         self,

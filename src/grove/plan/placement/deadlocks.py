@@ -10,6 +10,7 @@ from typing import NamedTuple
 from grove.api import labels
 from grove.api.core import Pod, by_index
 from grove.plan.core.keys import GangKey
+from grove.plan.core.writes import earliest
 from grove.plan.model.gang import GangMember
 from grove.plan.placement.cycle import reservations_for
 from grove.plan.placement.layout import GangLayout
@@ -22,7 +23,18 @@ from grove.plan.placement.search import place
 from grove.plan.placement.victims import Victim, choose, cost_of, demands_of, pods_in_the_way
 
 _STUCK_AFTER = timedelta(minutes=1)
+_IN_USE_AFTER = timedelta(minutes=5)
+"""A standalone pod that has been ready for longer has clients, although its clique is short."""
 _MAX_SEARCHES = 32
+
+
+class IdleUnit(NamedTuple):
+    """An instance or a standalone clique that has yet to serve."""
+
+    pods: Sequence[Pod]
+    """Those that are released."""
+    is_starting: bool
+    """Whether it has its minimum on nodes."""
 
 
 class PartlyPlaced(NamedTuple):
@@ -34,8 +46,9 @@ class PartlyPlaced(NamedTuple):
     pods: Sequence[Pod]
     lacking: Sequence[PodTree]
     """The pods that the scheduler has refused, in groups that are each of use only whole."""
-    idle: Sequence[Sequence[Pod]]
-    """The released pods of each instance or clique that has yet to serve."""
+    idle: Sequence[IdleUnit]
+    in_use_at: datetime | None
+    """From when it gives nothing back, since a clique serves below its minimum."""
 
 
 class Handover(NamedTuple):
@@ -55,11 +68,16 @@ def partly_placed(key: GangKey, layout: GangLayout) -> PartlyPlaced | None:
     units = list(subgang.units.values())
     trees = (_lacking(layout, part) for part in (units if subgang.placed else [subgang.members]))
     idle = (
-        [pod for member in unit for pod in member.pods if not pod.gated]
+        IdleUnit(
+            [pod for member in unit for pod in member.pods if not pod.gated],
+            all(member.bound_pods >= member.quorum for member in unit),
+        )
         for unit in units
-        if any(member.ready_pods < member.quorum for member in unit)
+        if not all(member.has_served for member in unit)
         if not (subgang.placed and all(member.established for member in unit))
     )
+    below_minimum = (m for m in subgang.members if not (m.location.group or m.has_served))
+    ready_since = earliest(pod.ready_since for member in below_minimum for pod in member.pods)
     return PartlyPlaced(
         key,
         subgang.name,
@@ -69,6 +87,7 @@ def partly_placed(key: GangKey, layout: GangLayout) -> PartlyPlaced | None:
         list(subgang.pods),
         list(filter(None, trees)),
         list(idle),
+        ready_since and ready_since + _IN_USE_AFTER,
     )
 
 
@@ -88,14 +107,24 @@ def _waiting_since(pod: Pod) -> datetime:
 
 
 def handovers(
-    gangs: Sequence[PartlyPlaced], now: NodeSnapshot, later: NodeSnapshot
+    gangs: Sequence[PartlyPlaced], now: NodeSnapshot, later: NodeSnapshot, time: datetime
 ) -> list[Handover]:
     """`later` is the room once terminating pods are gone. This takes from it."""
     order = sorted(gangs, key=lambda gang: (-gang.priority, gang.created, str(gang.key)))
+    fitting: dict[Hashable, bool] = {}
+
+    def fits(tree: PodTree) -> bool:
+        """If so, the scheduler has a reason that no other gang can remove."""
+        if tree.signature not in fitting:
+            fitting[tree.signature] = bool(place(tree, now))
+        return fitting[tree.signature]
+
+    # A gang that lacks no room would be released again at once, and give way without end.
     owners = {
         victim: gang
         for lateness, gang in enumerate(reversed(order))
-        for victim in _victims(gang, cost_of(lateness))
+        if not ((gang.in_use_at and gang.in_use_at <= time) or any(map(fits, gang.lacking)))
+        for victim in _victims(gang, lateness)
     }
     found: list[Handover] = []
     failed: set[Hashable] = set()
@@ -109,8 +138,7 @@ def handovers(
         others = [
             v for v, own in owners.items() if own is not gang and own.priority <= gang.priority
         ]
-        # If the pods fit already, the scheduler has a reason that no other gang can remove.
-        if place(tree, now) or (choice := choose(tree, later, others)) is None:
+        if fits(tree) or (choice := choose(tree, later, others)) is None:
             failed.add(shape)
             continue
         demands = demands_of(tree, choice.assignments)
@@ -124,9 +152,10 @@ def handovers(
     return found
 
 
-def _victims(gang: PartlyPlaced, cost: int) -> Iterator[Victim]:
+def _victims(gang: PartlyPlaced, lateness: int) -> Iterator[Victim]:
     for unit in gang.idle:
-        if bound := [pod for pod in unit if pod.scheduled]:
+        if bound := [pod for pod in unit.pods if pod.scheduled]:
+            cost = cost_of(lateness, serves=unit.is_starting)
             yield Victim([BoundPod(p.spec.node_name, usage_of(p), None, p, p) for p in bound], cost)
 
 

@@ -137,7 +137,14 @@ class GangLayout:
 
     def must_fit(self, member: GangMember) -> bool:
         """Whether the member's pods stay gated for lack of room."""
-        return self.policy.holds or any(scope.required for scope in self.scopes_of(member))
+        is_held = self.policy.holds and member.name not in self._spared
+        return is_held or any(scope.required for scope in self.scopes_of(member))
+
+    @cached_property
+    def _spared(self) -> set[str]:
+        """The cliques that go on serving in a gang which gave way before it was ever whole."""
+        units = self.subgang.units.values() if self.gave_way and not self.subgang.placed else ()
+        return {m.name for unit in units if all(m.has_served for m in unit) for m in unit}
 
     def is_unplaced(self, member: GangMember) -> bool:
         """Whether the member lacks its minimum, other than by losing pods while it served."""

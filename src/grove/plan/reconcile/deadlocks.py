@@ -12,7 +12,7 @@ from grove.plan.core.keys import GangKey
 from grove.plan.core.writes import Update, annotating, earliest
 from grove.plan.gang.podgangs import BackendResult
 from grove.plan.model.cluster_view import Signal
-from grove.plan.model.gang import Gang, SubGang
+from grove.plan.model.gang import Gang
 from grove.plan.placement.deadlocks import Handover, PartlyPlaced, handovers, partly_placed
 from grove.plan.placement.layout import GangLayout, Peers
 from grove.plan.placement.moves import NO_POLICY
@@ -44,22 +44,22 @@ class Deadlocks:
     def observe(
         self, key: GangKey, gang: Gang, results: Sequence[BackendResult], peers: Peers
     ) -> Steps[None]:
-        """Notes whether a gang is partly placed, and ends its hold once it has its nodes."""
+        """Notes whether a gang is partly placed, and ends its hold once it has been given room."""
         found = None
         for result in results:
             subgang, pod_gang, policy = result.subgang, result.pod_gang, result.placement_policy
             if pod_gang is None or subgang.subset.scheduler != DEFAULT_SCHEDULER:
                 continue
-            is_marked = labels.HELD in pod_gang.metadata.annotations
-            if is_marked and _is_whole(subgang):
+            own = policy or NO_POLICY, result.packing, self._nodes.labels_of, peers
+            layout = GangLayout(gang, subgang, pod_gang, *own)
+            if layout.gave_way and _has_had_its_turn(layout):
                 unmark = Update(kinds.GANG, pod_gang.metadata, annotating({labels.HELD: None}))
                 yield Apply(gang.location.resolved.owner, [unmark])
-            has_timeout = policy is not None and policy.holds and not is_marked
+            has_timeout = policy is not None and policy.holds and not layout.gave_way
             if not (
                 subgang.scheduled or has_timeout or any(p.scheduling_group for p in subgang.pods)
             ):
-                own = policy or NO_POLICY, result.packing, self._nodes.labels_of, peers
-                found = partly_placed(key, GangLayout(gang, subgang, pod_gang, *own))
+                found = partly_placed(key, layout)
         self.note(key, found)
 
     def note(self, key: GangKey, gang: PartlyPlaced | None) -> None:
@@ -91,7 +91,7 @@ class Deadlocks:
         self._next_search = self._now() + _SEARCHED_EVERY
         now, later = self._nodes.snapshot(), self._nodes.snapshot()
         later.vacate(self._nodes.terminating(self._now()))
-        found: list[Handover] = yield Compute(partial(handovers, gangs, now, later))
+        found: list[Handover] = yield Compute(partial(handovers, gangs, now, later, self._now()))
         # A gang that has changed meanwhile is noted again, which brings another search.
         if all(self._is_current(gang) for h in found for gang in (h.giver, h.taker)):
             for key in dict.fromkeys(handover.giver.key for handover in found):
@@ -111,7 +111,7 @@ class Deadlocks:
             if not marked.complete:
                 return
         # Unbound pods go first, or they would take the room of the others.
-        unbound = [pod for unit in giver.idle for pod in unit if not pod.scheduled]
+        unbound = [pod for unit in giver.idle for pod in unit.pods if not pod.scheduled]
         owner = Owner(kinds.GANG, pod_gang.metadata)
         for pods in (unbound, [pod for part in parts for pod in part.pods]):
             current = list(self._unchanged(pods))
@@ -138,8 +138,13 @@ class Deadlocks:
                 yield current
 
 
-def _is_whole(subgang: SubGang) -> bool:
-    """Whether it has its minimum on nodes, and no pod that is yet to be replaced or released."""
+def _has_had_its_turn(layout: GangLayout) -> bool:
+    """Whether its minimum has nodes or was given room, and all its pods are released.
+
+    If it stayed held after that, the placement timeout would delete pods that serve.
+    """
+    subgang = layout.subgang
     has_all = all(len(member.pods) >= member.replicas for member in subgang.members)
     is_released = not any(pod.gated for pod in subgang.pods)
-    return subgang.scheduled and has_all and is_released and not subgang.leaving
+    has_room = subgang.scheduled or bool(layout.attempts)
+    return has_room and has_all and is_released and not subgang.leaving
