@@ -11,8 +11,20 @@ import yaml
 from grove.api import kinds, labels
 from grove.runtime.client import Request
 from tests.support.commands import grove
-from tests.support.manifests import EXPLICIT, ROOT, clique, dump, gpus, group, pcs, pod_spec
+from tests.support.manifests import (
+    EXPLICIT,
+    ROOT,
+    binding,
+    clique,
+    dump,
+    gpus,
+    group,
+    pack,
+    pcs,
+    pod_spec,
+)
 from tests.support.namespace import tags, uids
+from tests.support.placing import cluster_wide
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.usefixtures("operator"), pytest.mark.operator(webhooks=True)]
@@ -188,3 +200,13 @@ async def reader_kubeconfig(ns, folder):
     config["contexts"][0]["context"]["namespace"] = ns.name
     (folder / "config").write_text(yaml.safe_dump(config))
     return folder / "config"
+
+
+@pytest.mark.operator(webhooks=True, config={"topologyAwareScheduling": {"enabled": True}})
+async def test_a_constraint_may_be_changed_once_its_binding_is_deleted(ns):
+    async with cluster_wide(ns, kinds.BINDING, binding(ns.name)):
+        await ns.deploy(pcs(clique("a"), **pack("rack", name=ns.name)))
+    await ns.progress("app", "TopologyLevelMissing", "change or remove the constraints")
+
+    async with cluster_wide(ns, kinds.BINDING, binding(other := f"{ns.name}-2")):
+        await forecast_of(ns, pcs(clique("a"), **pack("zone", name=other)))

@@ -164,3 +164,13 @@ def test_such_an_edit_must_name_a_level_that_exists_and_leave_other_constraints(
     (error,) = lines(verdict(edited, model(**pack("zone")), RENAMED).errors)
 
     assert expected in error
+
+
+def test_a_renamed_group_keeps_serving_while_its_successor_is_gated():
+    sim = after_the_loss(model({}, **RACKED)).settle()
+    before = sim.uids()
+    renamed = pcs(
+        clique("web", image="m:1"), clique("v"), groups=[group("h", "v", replicas=2)], **RACKED
+    )
+
+    assert sim.apply(renamed).settle().wait(3600).settle().replaced_since(before) == []

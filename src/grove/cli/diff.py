@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from grove.api import kinds
@@ -70,9 +71,11 @@ def run_diff(
 
     async def compare(session: Session) -> list[Outcome]:
         environment = validate.environment_for(settings)
-        environment = validate.with_bindings(environment, await lookup.bindings(session))
+        listed = await lookup.bindings(session)
+        environment = validate.with_bindings(environment, listed or {})
         environment = validate.with_bindings_in(found, environment)
-        outcomes = [await _compare(session, file, node, environment) for file, node in sets]
+        compared = partial(_compare, session, environment, has_every_binding=listed is not None)
+        outcomes = [await compared(file, node) for file, node in sets]
         await _check_room(session, [outcome.forecast for outcome in outcomes if outcome.forecast])
         warn([*map(str, problems), *session.warnings])
         return outcomes
@@ -86,7 +89,9 @@ def run_diff(
     return max(outcome.code for outcome in outcomes)
 
 
-async def _compare(session: Session, file: str, node: Node, environment: Environment) -> Outcome:
+async def _compare(
+    session: Session, environment: Environment, file: str, node: Node, *, has_every_binding: bool
+) -> Outcome:
     key = _key_of(session, file, node)
     session.namespace = key.namespace
     if excesses := size_problems(node.value):
@@ -106,7 +111,10 @@ async def _compare(session: Session, file: str, node: Node, environment: Environ
     edited, refusal = await _dry_run(session, api, key, patch, stored)
     previous = _previous(live, environment)
     sizes = live_sizes([*live.own_groups.values(), *live.own_cliques.values()] if live else [])
-    problems, admitted = validate_set(edited, environment, previous, sizes)
+    # The forecast assumes no missing binding, since the operator may have topology off.
+    known = replace(environment.cluster_info, has_every_binding=has_every_binding)
+    where = replace(environment, cluster_info=known)
+    problems, admitted = validate_set(edited, where, previous, sizes)
     # What only a cluster can tell, it has told in the dry run.
     problems = [p for p in problems if p.fatal or not p.external]
     problems += [] if any(p.fatal for p in problems) else refusal

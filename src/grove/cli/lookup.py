@@ -140,10 +140,10 @@ async def _list_children(
     return [Child(kind, obj.metadata) for kind, found in pairs for obj in found or ()]
 
 
-async def bindings(session: Session) -> dict[str, BindingSpec]:
-    """The ClusterTopologyBindings by name, or none if the user may not list them."""
-    found = await session.try_list(kinds.BINDING, ClusterTopologyBinding, None) or ()
-    return {binding.metadata.name: binding.spec for binding in found}
+async def bindings(session: Session) -> dict[str, BindingSpec] | None:
+    """The ClusterTopologyBindings by name, or None if the user may not list them."""
+    found = await session.try_list(kinds.BINDING, ClusterTopologyBinding, None)
+    return None if found is None else {binding.metadata.name: binding.spec for binding in found}
 
 
 async def sets_elsewhere(session: Session) -> list[ObjectMeta]:

@@ -103,7 +103,7 @@ async def survey(
     webhooks = await reader.webhooks(is_needed=for_drain)
     state = ClusterState(nodes, sets, pods, budgets, has_webhook=webhooks != [])
     config = config or reader.config_of_operator(pods, webhooks or ())
-    return Survey(state, config, await lookup.bindings(session), reader.gaps)
+    return Survey(state, config, await lookup.bindings(session) or {}, reader.gaps)
 
 
 class _Reader:

@@ -38,6 +38,8 @@ class ClusterInfo:
     has_local_queue: Callable[[str, str], bool] = lambda namespace, name: False
     offline: bool = False
     """There is no cluster, and all of the above is assumed."""
+    has_every_binding: bool = False
+    """Although `offline`, the bindings were listed in a cluster, so no other exists."""
 
     def has_field(self, kind: Kind, name: str) -> bool:
         return kind not in self.spec_fields or name in self.spec_fields[kind]

@@ -26,9 +26,9 @@ def lost_levels(template: SetTemplate, environment: Environment) -> frozenset[st
     """While topology is turned off, no constraint is in effect, and so none is lost."""
     if not environment.topology.enabled or (name := binding_of(template)) is None:
         return frozenset()
-    binding = environment.bindings.get(name)
-    if binding is None and environment.cluster_info.offline:  # It may only be unknown.
-        return frozenset()
+    binding, cluster_info = environment.bindings.get(name), environment.cluster_info
+    if binding is None and cluster_info.offline and not cluster_info.has_every_binding:
+        return frozenset()  # It may only be unknown.
     required = required_anywhere(template)
     return frozenset(level for level in required if not (binding and binding.key_of(level)))
 
