@@ -124,3 +124,13 @@ def test_a_set_without_domains_is_left_to_the_garbage_collector():
 
     assert remaining(sim.delete(kinds.SET, "chat").settle()) == []
     assert sim.writes == []
+
+
+def test_a_domain_that_is_restored_before_its_pods_and_its_set_stays(sim):
+    domain = sim.manifest(COMPUTE_DOMAIN, "app-0-x")
+    sim.delete(kinds.SET, "app").settle()
+    kept = {key: domain["metadata"][key] for key in ("name", "labels", "finalizers")}
+
+    sim.add(COMPUTE_DOMAIN, domain | {"metadata": kept}).settle()
+
+    assert sim.names(COMPUTE_DOMAIN) == ["app-0-x"]

@@ -215,8 +215,10 @@ class ResourceSync:
         return Owner(kinds.NAMESPACE, self.namespace) if is_due and self.namespace else None
 
     def _may_delete(self, live: ObjectMeta) -> bool:
+        """One with no owner at all may come from a backup, ahead of its set and its pods."""
         is_left = self.feature.finalizer is not None and live.controller is None
-        return self._owns(live) or (is_left and (self.owner is not None or self.set_is_gone))
+        has_outlived_set = self.set_is_gone and bool(live.owner_references)
+        return self._owns(live) or (is_left and (self.owner is not None or has_outlived_set))
 
     def _owns(self, live: ObjectMeta) -> bool:
         return self.owner is not None and live.controlled_by(self.owner.metadata)
