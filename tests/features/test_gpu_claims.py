@@ -1,13 +1,17 @@
 """Pods whose GPUs come by DRA get an NVLink channel, like those that request `nvidia.com/gpu`."""
 
+from unittest.mock import patch
+
 import pytest
 
 from grove.api import kinds, labels
-from grove.features import gpu_claims
+from grove.features import gpu_claims, mnnvl
 from grove.features.mnnvl import COMPUTE_DOMAIN as DOMAIN
+from grove.plan.validation import validate_set
 from tests.support.manifests import (
     ALL,
     EACH,
+    budget,
     claim_template,
     clique,
     group,
@@ -18,9 +22,10 @@ from tests.support.manifests import (
     sharing,
 )
 from tests.support.resources import Equipped
-from tests.support.views import verdict
+from tests.support.views import ENVIRONMENT, environment, verdict, view
 
 OWN = {"name": "mnnvl-claim", "resourceClaimTemplateName": "app-0-x"}
+EXTENDED = "deviceclass.resource.kubernetes.io/gpu.nvidia.com"
 CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
 
 
@@ -89,7 +94,7 @@ def test_a_pod_with_a_template_for_gpus_gets_a_channel_unless_it_has_one(classes
 def test_a_gpu_among_alternatives_or_as_an_extended_resource_counts():
     request = {"name": "any", "firstAvailable": [{"deviceClassName": "gpu.nvidia.com"}]}
     template = {"metadata": {"name": "t"}, "spec": {"spec": {"devices": {"requests": [request]}}}}
-    limits = {"deviceclass.resource.kubernetes.io/gpu.nvidia.com": 1}
+    limits = {EXTENDED: 1}
     extended = clique("b", podSpec=pod_spec(container={"resources": {"limits": limits}}))
     sim = Equipped(linked(clique("a", podSpec=claiming(gpus="t")), extended))
 
@@ -152,15 +157,72 @@ def test_a_domain_that_is_created_again_gets_new_shared_channels_and_pods():
     assert set(sim.names(kinds.CLAIM)) == {"app-0-g-0-t", "app-0-g-1-t", *after}
 
 
-@pytest.mark.parametrize(("name", "expected"), [("x", ["app-0-g-0-gms-0"]), ("x" * 63, [])])
-def test_an_upgrade_restarts_no_pod_and_only_replacements_get_a_channel(
-    name, expected, monkeypatch
+def with_one_channel_per_node(sim):
+    """All pods are on one node, whose channel stays allocated while a bound pod claims it."""
+
+    def channels(pod):
+        claims = pod.spec.resource_claims
+        return {c.resource_claim_name for c in claims if c.name == labels.MNNVL_CLAIM}
+
+    sim.fits = lambda pod: all(
+        channels(other) == channels(pod) for other in sim.all(kinds.POD) if other.scheduled
+    )
+    return sim
+
+
+@pytest.mark.parametrize("fields", [{}, budget(1), {"replicas": 1} | budget(1)])
+def test_units_that_share_a_channel_are_recreated_together_after_a_loss_of_their_domain(fields):
+    instances = group("g", "w", replicas=3) | sharing(("t", ALL)) | fields
+    manifest = linked(clique("w"), groups=[instances], resourceClaimTemplates=[claim_template("t")])
+    sim = with_one_channel_per_node(Equipped(manifest)).settle()
+    before = set(sim.uids().values())
+
+    sim.wait(1).delete(DOMAIN, "app-0-x").settle().wait(60).settle()
+
+    assert sim.progress().startswith("Complete")
+    assert (sim.says("Moving"), before & set(sim.uids().values())) == (None, set())
+
+
+def test_a_pod_gets_no_other_channel_than_its_peers_while_domains_cannot_be_listed():
+    sim = Equipped(engines()).settle()
+    before, domain = shared_channels(sim), sim.get(DOMAIN, "app-0-x")
+    store = sim.harness.view.stores[DOMAIN]
+
+    sim.environment = environment(forbidden={DOMAIN}, unlisted={DOMAIN})
+    with patch.object(store, "get", return_value=None):
+        sim.lose("app-0-g-0-engine-1").settle(without="resources")
+    sim.environment = ENVIRONMENT
+
+    assert sim.restart().settle().get(DOMAIN, "app-0-x") == domain
+    assert shared_channels(sim) == before
+
+
+def from_an_earlier_release(manifest, taken_over):
+    """A running set whose revision is as an earlier release wrote it, or missing."""
+    sim = with_template(Equipped(manifest), "t")
+    with (
+        patch.object(gpu_claims, "may_claim_gpus", return_value=False),
+        patch.object(mnnvl, "_GPU_CLASS", mnnvl.GPU),
+    ):
+        sim.settle()
+    sim.patch(kinds.REVISION, "app-rev-1", {"data": {"enrolsDraGpus": None}})
+    return (sim.remove(kinds.REVISION, "app-rev-1") if taken_over else sim).wait(1).restart()
+
+
+@pytest.mark.parametrize("taken_over", [False, True])
+@pytest.mark.parametrize(
+    "spec", [claiming(gpus="t"), pod_spec(container={"resources": {"limits": {EXTENDED: 1}}})]
+)
+def test_a_set_that_ran_without_channels_needs_none_since_its_pods_may_share_nodes(
+    spec, taken_over
 ):
-    with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(gpu_claims, "may_claim_gpus", lambda *_: False)
-        sim = Equipped(engines(name=name)).settle()
+    sim = from_an_earlier_release(linked(clique("w", 2, podSpec=spec)), taken_over)
     before = sim.uids()
 
-    assert sim.wait(1).restart().settle().uids() == before
-    assert sim.lose("app-0-g-0-gms-0").settle().progress().startswith("Complete")
-    assert list(shared_channels(sim)) == expected
+    assert sim.settle().uids() == before
+    sim.apply(edited := linked(clique("w", 2, podSpec=spec | {"priority": 1}))).settle()
+
+    assert sim.replaced_since(before) == list(before)
+    assert ([channel_of(sim, name) for name in before], sim.names(DOMAIN)) == ([None, None], [])
+    (warning,) = validate_set(view(edited), sim.resolved.accepted, ENVIRONMENT).warnings
+    assert "create the set again" in str(warning)

@@ -288,6 +288,9 @@ class RevisionData(Model):
     """The scheduler of cliques that name none: the operator's default when it first saw the set."""
     fallback_schedulers: dict[str, str] = Field({}, exclude_if=lambda value: not value)
     """For each clique that its own scheduler cannot place, the scheduler that places it."""
+    enrols_dra_gpus: bool = Field(False, exclude_if=lambda value: not value)
+    """Whether GPUs that come by DRA get NVLink. The pods of a set that began without it may share
+    nodes, and a node has only one channel."""
     aliases: dict[str, dict[str, str]] = Field({}, exclude_if=lambda value: not value)
     """For each clique, further hashes under which a pod template was adopted, and its own."""
     gang_names: Strings = {}

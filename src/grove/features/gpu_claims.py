@@ -40,16 +40,25 @@ def used_in(pod_spec: Manifest, specs: Mapping[str, Manifest]) -> list[Manifest]
     return [claim for claim in claims if _is_for_gpus(specs.get(claim["name"], {}))]
 
 
-def with_channel(pod_spec: Manifest, gpus: list[Manifest], domain: ObjectMeta) -> Manifest:
-    """Gives a channel to the containers that use one of the claims `gpus`."""
+def with_channel(pod_spec: Manifest, gpus: list[Manifest], domain: ObjectMeta) -> Manifest | None:
+    """Gives a channel to the containers that use one of the claims `gpus`.
+
+    Returns None if the pod must share one, and the domain's UID is not known.
+    """
     source = {"resourceClaimTemplateName": domain.name}
     if shared := next(filter(None, (claim.get("resourceClaimName") for claim in gpus)), None):
-        # A claim is bound to its domain's UID, so a domain that is created again gets new ones.
-        digest = hashlib.sha256(f"{shared} {domain.uid}".encode()).hexdigest()[:12]
-        source = {"resourceClaimName": f"{domain.name}{_SHARED}{digest}"}
+        if not domain.uid:
+            return None
+        source = {"resourceClaimName": shared_channel(domain, shared)}
     wanted = {claim["name"] for claim in gpus}
     channel = {"name": labels.MNNVL_CLAIM, **source}
     return with_claims(pod_spec, [channel], lambda c: not wanted.isdisjoint(_claims_used_by(c)))
+
+
+def shared_channel(domain: ObjectMeta, gpus: str) -> str:
+    """A claim is bound to its domain's UID, so a domain that is created again gets new names."""
+    digest = hashlib.sha256(f"{gpus} {domain.uid}".encode()).hexdigest()[:12]
+    return f"{domain.name}{_SHARED}{digest}"
 
 
 def domain_of_shared_channel(claim_name: str) -> str:

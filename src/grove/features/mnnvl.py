@@ -7,6 +7,7 @@ claim template, under the domain's name.
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple
 
 from grove.api import kinds, labels, names
@@ -82,22 +83,19 @@ def annotated(accepted: AcceptedTemplate) -> Iterator[tuple[str, Mapping[str, st
         yield f"{path}.annotations", component.annotations
 
 
-def has_gpu(container: Manifest) -> bool:
-    return requests_any(container, [GPU, _GPU_CLASS])
+def has_gpu(accepted: AcceptedTemplate, container: Manifest) -> bool:
+    return requests_any(container, [GPU, _GPU_CLASS] if accepted.enrols_dra_gpus else [GPU])
 
 
-def uses_gpus(pod_spec: Manifest) -> bool:
-    return any(map(has_gpu, containers_of(pod_spec)))
+def uses_gpus(accepted: AcceptedTemplate, pod_spec: Manifest) -> bool:
+    return any(has_gpu(accepted, container) for container in containers_of(pod_spec))
 
 
-def _may_use_gpus(clique: Scope, enrolment: Enrolment, pod_spec: Manifest) -> bool:
-    """Earlier releases did not check the names of domains for claims, which must stop no pod."""
-    if uses_gpus(pod_spec):
+def _may_use_gpus(clique: Scope, pod_spec: Manifest) -> bool:
+    accepted = clique.accepted
+    if uses_gpus(accepted, pod_spec):
         return True
-    return (
-        gpu_claims.may_claim_gpus(clique, pod_spec)
-        and len(enrolment.domain(clique)) <= names.MAX_LABEL
-    )
+    return accepted.enrols_dra_gpus and gpu_claims.may_claim_gpus(clique, pod_spec)
 
 
 def channel_claim(pod_spec: Manifest) -> Manifest | None:
@@ -148,7 +146,7 @@ class _Enrolled(NamedTuple):
 
     def has_gpus(self, accepted: AcceptedTemplate) -> bool:
         scope, spec = Scope(accepted, (), 0, self.group, 0, self.clique), self.clique.spec.pod_spec
-        return uses_gpus(spec) or gpu_claims.may_claim_gpus(scope, spec)
+        return _may_use_gpus(scope, spec)
 
 
 def _enrolled(accepted: AcceptedTemplate) -> list[_Enrolled]:
@@ -164,7 +162,16 @@ def _members(submission: Submission, enabled: bool) -> Iterator[FieldError]:
     accepted, previous = submission.accepted, submission.previous
     enrolled = _enrolled(accepted)
     with_gpus = [entry for entry in enrolled if entry.has_gpus(accepted)]
-    for name in sorted({e.name for *_, e in enrolled} - {e.name for *_, e in with_gpus}):
+    anew = replace(accepted, enrols_dra_gpus=True)
+    left_out = [entry for entry in enrolled if entry not in with_gpus and entry.has_gpus(anew)]
+    for entry in left_out:
+        message = (
+            "gets no NVLink for GPUs that come by DRA, since the set began without it; "
+            "create the set again to change that"
+        )
+        yield FieldError(entry.path, message, fatal=False)
+    covered = {e.name for *_, e in (*with_gpus, *left_out)}
+    for name in sorted({e.name for *_, e in enrolled} - covered):
         message = (
             f"MNNVL group {name!r} gets no NVLink, since it has no {GPU} and no claim for GPUs"
         )
@@ -280,10 +287,10 @@ class Mnnvl(Feature):
 
     def clique_spec(self, scope: Scope, pod_spec: Manifest) -> Manifest:
         domain = _domain_of(scope)
-        if domain is None or not uses_gpus(pod_spec) or channel_claim(pod_spec):
+        if domain is None or not uses_gpus(scope.accepted, pod_spec) or channel_claim(pod_spec):
             return pod_spec
         claim = {"name": labels.MNNVL_CLAIM, "resourceClaimTemplateName": domain}
-        return with_claims(pod_spec, [claim], has_gpu)
+        return with_claims(pod_spec, [claim], partial(has_gpu, scope.accepted))
 
     def needs(self, pod: Scope, pod_spec: Manifest) -> Iterator[str]:
         domain, claim = _domain_of(pod), channel_claim(pod_spec)
@@ -296,9 +303,9 @@ class Mnnvl(Feature):
 
     def reads_claims(self, clique: Scope, pod_spec: Manifest) -> bool:
         enrolment = clique.clique and enrolment_of(clique.accepted, clique.group, clique.clique)
-        if not enrolment or uses_gpus(pod_spec) or channel_claim(pod_spec):
+        if not enrolment or uses_gpus(clique.accepted, pod_spec) or channel_claim(pod_spec):
             return False
-        return _may_use_gpus(clique, enrolment, pod_spec)
+        return _may_use_gpus(clique, pod_spec)
 
     def with_claims_read(
         self,
@@ -314,6 +321,9 @@ class Mnnvl(Feature):
 
     def claim_spec(self, resource: ObjectMeta) -> Manifest:
         return gpu_claims.channel_spec(resource)
+
+    def claim_beside(self, resource: ObjectMeta, claim: str) -> str | None:
+        return gpu_claims.shared_channel(resource, claim)
 
     def failure_code(self, scope_kind: Kind, action: Action) -> str:
         return f"ERR_{action}_COMPUTEDOMAIN"
@@ -335,7 +345,7 @@ def _enrolled_within(scope: Scope) -> Iterator[tuple[Scope, Enrolment]]:
             if _is_within(scope, group, clique):
                 member = replace(scope, group=group, clique=clique)
                 enrolment = enrolment_of(scope.accepted, group, clique)
-                if enrolment and _may_use_gpus(member, enrolment, clique.spec.pod_spec):
+                if enrolment and _may_use_gpus(member, clique.spec.pod_spec):
                     yield member, enrolment
 
 

@@ -35,6 +35,8 @@ class Moves:
     lost_by: Callable[[Pod], str | None] = lambda _: None
     """Names the ComputeDomain that a pod has lost."""
     replicas_with_grants: Collection[int] = ()
+    holds_up_a_peer: Callable[[Pod], bool] = lambda _: False
+    """Whether a pod keeps the old channel on a node where another needs the new one."""
 
     @property
     def budget(self) -> DisruptionBudget | None:

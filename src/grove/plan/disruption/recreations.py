@@ -1,7 +1,8 @@
 """Recreates the units that have lost their ComputeDomain, as many at a time as a budget allows.
 
 A unit that serves first gets a grant, as for an eviction. If the budget can never spare a unit,
-`Moves.requests` asks for a substitute instead."""
+`Moves.requests` asks for a substitute instead. Units that share a channel can only go together, so
+the others follow the first, whatever the budget."""
 
 from collections.abc import Iterator
 
@@ -24,7 +25,7 @@ def grants(moves: Moves) -> Iterator[Update]:
 def is_due(moves: Moves, unit: Unit) -> bool:
     if unit.id not in moves.lost:
         return False
-    if not unit.ready_since:
+    if not unit.ready_since or any(map(moves.holds_up_a_peer, unit.pods)):
         return True
     return unit.id in moves.record.granted and _spare(moves) >= 0 and _has_turn(moves, begun=True)
 

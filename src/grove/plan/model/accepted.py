@@ -64,11 +64,18 @@ class AcceptedTemplate:
     stored_annotations: Mapping[str, str] | None = None
     fallback_schedulers: Mapping[str, str] = field(default_factory=dict)
     """By the name of a clique that its own scheduler cannot place, the scheduler that does."""
+    enrols_dra_gpus: bool = True
 
     @classmethod
     def stored(cls, metadata: ObjectMeta, revision: RevisionData) -> Self:
-        scheduler, fallbacks = revision.default_scheduler, revision.fallback_schedulers
-        return cls(metadata, revision.template, scheduler, revision.fixed_annotations, fallbacks)
+        return cls(
+            metadata,
+            revision.template,
+            revision.default_scheduler,
+            revision.fixed_annotations,
+            revision.fallback_schedulers,
+            revision.enrols_dra_gpus,
+        )
 
     @property
     def fixed_annotations(self) -> Mapping[str, str]:

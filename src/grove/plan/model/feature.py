@@ -217,3 +217,7 @@ class Feature(ABC):
     def claim_spec(self, resource: ObjectMeta) -> Manifest | None:
         """The spec of the ResourceClaims by which pods share a resource, if they can."""
         return None
+
+    def claim_beside(self, resource: ObjectMeta, claim: str) -> str | None:
+        """The name of the ResourceClaim by which the pods of `claim` would share a resource."""
+        return None

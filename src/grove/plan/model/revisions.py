@@ -76,6 +76,7 @@ def describe(
         layout_hash=layout_hash,
         default_scheduler=accepted.default_scheduler,
         fallback_schedulers=dict(accepted.fallback_schedulers),
+        enrols_dra_gpus=accepted.enrols_dra_gpus,
         aliases=history[0].aliases if history else {},
         gang_names=history[0].gang_names if history else {},
         fixed_annotations=dict(accepted.fixed_annotations),

@@ -26,7 +26,7 @@ from grove.plan.model.sizes import recorded_indices
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, StartWatch, Steps, When
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, is_loss, pod_changed
-from grove.plan.recovery.lost_resources import lost_resource
+from grove.plan.recovery.lost_resources import holds_up_a_peer, lost_resource
 from grove.plan.resources import CliqueOrGroup
 from grove.plan.rollout.observe import components
 from grove.plan.rollout.repairs import has_lost_nodes, with_repairs
@@ -91,6 +91,7 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
                 for feature in view.environment.features
                 if feature.outdates_pods
             ),
+            Trigger("new shared claim", view.stores[kinds.CLAIM], self._with_new_shared_claim),
             Trigger("gang", view.pod_gangs, busy, delay=DEBOUNCE),
             Trigger("signal", view.nodes, self._on_marked_node, differ, delay=DEBOUNCE),
             Trigger("set", self.sets.replicas_changed, self._to_check, priority=low),
@@ -124,6 +125,7 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
                     drain_needs_room,
                     self._lost_by,
                     granting,
+                    partial(holds_up_a_peer, self.view),
                 )
 
     def _report(self, moves: Moves) -> Steps[None]:
@@ -158,6 +160,13 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
 
     def _to_check(self, replicas: list[Replica]) -> Iterator[Replica]:
         return (r for r in replicas if self._may_have_work(r) or self._may_lose_resources(r))
+
+    def _with_new_shared_claim(self, change: Change[Any]) -> Iterator[Replica]:
+        claim = change.new.metadata if change.new and change.old is None else None
+        for kind, store in self.view.resource_stores.items():
+            if claim and claim.controller and claim.controller.kind == kind.kind:
+                resource = store.get(Key(claim.namespace, claim.controller.name))
+                yield from filter(None, [resource and set_replica_of(resource)])
 
     def _if_busy(self, change: Change[Any]) -> list[Replica]:
         replica = set_replica_of(change.objects[-1])

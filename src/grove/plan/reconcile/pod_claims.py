@@ -69,7 +69,8 @@ class ClaimReader:
             if not cluster_info.has_resource(feature.kind, owner.namespace, name, [owner.uid]):
                 return None
             stored = self._view.stores[feature.kind].get(Key(owner.namespace, name))
-            return stored.metadata if stored else ObjectMeta(name, owner.namespace)
+            uid = "unknown" if cluster_info.offline else ""
+            return stored.metadata if stored else ObjectMeta(name, owner.namespace, uid=uid)
 
         return feature.with_claims_read(scope, pod_spec, specs, find)
 

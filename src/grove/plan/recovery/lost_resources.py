@@ -1,19 +1,40 @@
 """Finds the pods that run without a resource, because it was deleted and has been created again."""
 
+from collections.abc import Iterator
+
+from grove.api import kinds
 from grove.api.core import Pod
+from grove.api.meta import ObjectMeta
 from grove.plan.core.keys import set_key_of
+from grove.plan.model.feature import Feature
 from grove.plan.model.view import View
 from grove.runtime.objects import Key
 
 
 def lost_resource(view: View, pod: Pod) -> str | None:
-    """The kind and name of a resource that is newer than the pod's claim on it.
+    """The kind and name of a resource that the pod has lost."""
+    return next((f"{feature.kind.kind} {found.name}" for feature, found in _lost(view, pod)), None)
+
+
+def holds_up_a_peer(view: View, pod: Pod) -> bool:
+    """Whether a new pod that shares the pod's devices has a claim on what the pod has lost.
+
+    That claim cannot be allocated on their node while the old one is.
+    """
+    shared = [c.resource_claim_name for c in pod.spec.resource_claims if c.resource_claim_name]
+    names = (f.claim_beside(found, claim) for f, found in _lost(view, pod) for claim in shared)
+    claims = view.stores[kinds.CLAIM]
+    return any(claims.get(Key(pod.metadata.namespace, name)) for name in names if name)
+
+
+def _lost(view: View, pod: Pod) -> Iterator[tuple[Feature, ObjectMeta]]:
+    """Yields the resources that are newer than the pod's claims on them.
 
     A claim is allocated when its pod is scheduled. The pod itself may well be older than its
     resource, as after a restore from a backup.
     """
     if not (pod.spec.resource_claims and pod.scheduled):
-        return None
+        return
     binding = pod.condition("PodScheduled")
     allocated = (binding and binding.last_transition_time) or pod.metadata.creation_timestamp
     for feature in (f for f in view.given_environment.features if f.outdates_pods):
@@ -25,5 +46,4 @@ def lost_resource(view: View, pod: Pod) -> str | None:
                 set_key_of(found) == set_key_of(pod)
                 and allocated < found.metadata.creation_timestamp
             ):
-                return f"{feature.kind.kind} {name}"
-    return None
+                yield feature, found.metadata

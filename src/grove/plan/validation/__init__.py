@@ -65,7 +65,8 @@ def validate_set(
     before = previous.template if previous else None
     template = effective_template(pcs.spec, before, version)
     default = previous.default_scheduler if previous else environment.schedulers.default
-    accepted = AcceptedTemplate(pcs.metadata, template, default)
+    enrols = _enrols_dra_gpus(pcs, previous, environment)
+    accepted = AcceptedTemplate(pcs.metadata, template, default, enrols_dra_gpus=enrols)
     if excesses := list(size.of_template(template.manifest())):
         return ValidationResult(accepted, excesses, [], {})
     accepted = with_fallbacks(accepted, previous, environment.schedulers)
@@ -92,6 +93,15 @@ def validate_set(
     )
     checkable = {p: c for p, c in fields.cliques(template) if not wrapper_in(c.spec.pod_spec)}
     return ValidationResult(accepted, [], [], checkable).extended(problems)
+
+
+def _enrols_dra_gpus(
+    pcs: PodCliqueSet, previous: AcceptedTemplate | None, environment: Environment
+) -> bool:
+    """No for a set that is taken over, or that has used a feature under an earlier release."""
+    if previous is None:
+        return not (pcs.has_run and pcs.status.observed_generation)
+    return previous.enrols_dra_gpus or not any(f.is_used_by(previous) for f in environment.features)
 
 
 def bounded(problems: Iterable[FieldError]) -> Iterator[FieldError]:
