@@ -71,14 +71,18 @@ def test_an_instance_waits_whole_and_runs_when_another_team_scales_in():
 
 def test_pods_go_to_the_underlying_scheduler_and_to_the_nodes_of_their_flavor():
     toleration = {"key": "gpu", "operator": "Exists"}
-    own = {"key": "node.kubernetes.io/not-ready", "operator": "Exists", "tolerationSeconds": 300}
+    own = [
+        {"key": "node.kubernetes.io/not-ready", "operator": "Exists", "tolerationSeconds": 300},
+        {"key": "pool", "value": "a"},
+        {"key": "pool", "operator": "Equal", "value": "b"},
+    ]
     config = {"profiles": [{"name": "kueue", "config": {"underlyingSchedulerName": "packer"}}]}
     flavor = {"nodeLabels": {ZONE: "zone0"}, "tolerations": [toleration]}
 
-    _, sim = running(16, instances(1, spec={"tolerations": [own]}), flavor=flavor, scheduler=config)
+    _, sim = running(16, instances(1, spec={"tolerations": own}), flavor=flavor, scheduler=config)
 
     spec = sim.pod_spec(FIRST[0])
-    assert (spec["schedulerName"], spec["tolerations"]) == ("packer", [own, toleration])
+    assert (spec["schedulerName"], spec["tolerations"]) == ("packer", [*own, toleration])
     assert sim.domains(ZONE) == {"zone0"}
 
 
@@ -105,6 +109,41 @@ def test_a_member_above_its_minimum_is_admitted_with_its_instance():
     manifest = on_kueue(role("w", 3, minAvailable=2), groups=[group("g", "w")])
     site, sim = running(16, manifest)
     assert (sim.released(), site.demand("app-0")) == ([], 24)
+
+
+def test_an_instance_that_grows_in_an_update_is_queued_whole_before_all_its_pods_exist():
+    def manifest(size):
+        return on_kueue(role("w", size, minAvailable=2), groups=[group("g", "w")])
+
+    site, sim = running(16, manifest(2))
+
+    sim.refuse(lambda kind, pod: kind == kinds.POD and pod["spec"]["hostname"].endswith("w-2"))
+    sim.apply(manifest(3))
+    site.settle()
+
+    assert (sim.released(), site.usage, list(map(site.demand, site.pending))) == ([], 0, [24])
+
+
+def test_a_rank_that_is_added_asks_for_the_flavor_of_its_peers():
+    manifest = on_kueue(role("w", 2), groups=[group("g", "w")])
+    site, sim = running(24, manifest, flavor={"nodeLabels": {ZONE: "zone0"}})
+
+    sim.scale(kinds.CLIQUE, "app-0-g-0-w", 3)
+    (added,) = site.settle().spec_of("app-0.g-0")["podSets"]
+
+    assert (added["count"], added["template"]["spec"].get("nodeSelector")) == (1, {ZONE: "zone0"})
+    assert (len(ready(sim)), site.usage) == (3, 24)
+
+
+def test_a_clique_that_has_lost_all_its_quota_takes_none_for_a_part_of_its_minimum():
+    site, sim = running(24, on_kueue(role("w", 3)))
+    site.admits = lambda workload: False
+    site.evict("app-0").settle()
+
+    site.quota, site.admits = 16, lambda workload: True
+    sim.delete(kueue.WORKLOAD, "app-0")
+
+    assert (site.settle().usage, site.pending) == (0, ["app-0.w"])
 
 
 def test_a_clique_grows_pod_by_pod_and_returns_from_zero_with_its_minimum():
@@ -287,6 +326,33 @@ def test_kueue_decides_when_a_workload_that_timed_out_is_queued_again():
     assert (sim.gated(), site.workloads["app-0"].says("Requeued")) == (FIRST, False)
 
 
+def test_a_deactivated_workload_stays_so_when_its_set_replica_is_recreated():
+    def manifest(tag):
+        return instances(1, others=[role("web", 1, tag, pace=NO_DIP)], terminationDelay="1m")
+
+    site, sim = running(32, manifest("1"))
+    sim.apply(manifest("2"))
+    assert len(site.settle().workloads) == 2
+    site.admits = lambda workload: workload.spec.active
+
+    sim.patch(kueue.WORKLOAD, "app-0", {"spec": {"active": False}})
+    site.evict("app-0").settle().wait(61).settle()
+    assert sim.released() == []
+    assert "it is deactivated" in sim.progress()
+
+    sim.patch(kueue.WORKLOAD, "app-0", {"spec": {"active": True}})
+    assert (site.settle().usage, len(ready(sim))) == (24, 3)
+
+
+def test_a_set_that_is_recreated_under_its_name_frees_the_quota_of_the_old_one():
+    site, sim = running(16, instances(1))
+
+    sim.remove(kinds.SET, "app").add(kinds.SET, instances(1))
+    site.settle()
+
+    assert (ready(sim), site.usage, site.pending) == (FIRST, 16, [])
+
+
 def test_a_finished_workload_is_replaced():
     site, sim = running(16, instances(1))
     before = sim.uids()
@@ -360,6 +426,20 @@ def test_a_waiting_set_follows_its_label_to_another_queue():
     site.settle()
 
     assert (ready(sim), len(site.workloads)) == (FIRST, 1)
+
+
+def test_an_instance_changes_its_queue_only_whole():
+    site, sim, rival = with_rival(16, instances(1))
+    site.add_queue("new")
+    sim.patch(kinds.SET, "app", {"metadata": {"labels": {kueue.QUEUE_KEY: "new"}}})
+
+    for rank in FIRST:
+        site.settle().sets[0].lose(rank)
+        site.settle()
+        assert (ready(sim), rival.released()) == (FIRST, [])
+
+    sim.lose(*FIRST)
+    assert [site.spec_of(name)["queueName"] for name in site.settle().pending] == ["new"]
 
 
 def test_a_workload_has_its_priority_class_once_that_exists():

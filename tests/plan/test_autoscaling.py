@@ -3,6 +3,8 @@
 import pytest
 
 from grove.api import kinds
+from grove.plan.placement.pod_tree import narrowing_of
+from grove.sandbox import nodes
 from tests.support.datacenter import Datacenter
 from tests.support.maintenance import role
 from tests.support.manifests import GANG_SCHEDULING, RACK, ZONE, clique, group, pack, pcs
@@ -131,6 +133,38 @@ def test_room_in_a_domain_that_was_excluded_is_used_and_goes_to_no_other_gang():
     site.occupy({"rack1-node0": 0, "rack1-node1": 0}).settle()
 
     assert (sim.domains(RACK), later.released()) == ({"rack1"}, [])
+
+
+def test_a_gang_whose_pods_are_recreated_each_hour_still_counts_its_whole_wait():
+    site = Datacenter(8, taken={f"rack{rack}-node0": 8 for rack in (0, 1)})
+    site.occupy({"rack1-node1": 8, "rack1-node2": 8}).run_other("old", "rack0-node1", 8, age=86400)
+    sim = site.add(pcs(role("w", 3) | pack("rack")))
+    before = site.settle().sets[0].uids()
+    for minutes in range(0, 250, 10):
+        if minutes == 180:
+            site.run_other("old", "rack0-node1", 0).run_other("young", "rack0-node1", 8)
+        site.wait(600).settle()
+    assert sim.replaced_since(before)
+
+    small = site.add(pcs(role("w", 2), name="small"))
+    site.settle()
+
+    assert "the room that it could use is kept for gang app-0" in small.progress()
+
+
+@pytest.mark.parametrize(("racks", "excluded"), [(101, 100), (102, 0)])
+def test_pods_get_no_long_list_of_domains(racks, excluded):
+    site = Datacenter(0)
+    for number in range(racks):
+        node = nodes.node(number)
+        node["metadata"]["labels"] |= {ZONE: "zone0", RACK: f"rack{number}"}
+        site.harness.cluster.create(kinds.NODE, node)
+    sim = site.add(pcs(role("w", 2) | pack("rack")))
+
+    site.settle().wait(60).settle()
+
+    assert sum(len(t.values) for t in narrowing_of(sim.pods()["app-0-w-0"]).terms) == excluded
+    assert len(asking(sim)) == 2
 
 
 def test_pods_that_something_else_holds_ask_for_no_node():

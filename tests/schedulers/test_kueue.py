@@ -13,7 +13,7 @@ from grove.runtime.manager import Manager
 from grove.runtime.objects import Key
 from tests.support.datacenter import GPU
 from tests.support.maintenance import NO_DIP, role
-from tests.support.manifests import HOST, RACK, ZONE, on_kueue, pack, pcs
+from tests.support.manifests import HOST, RACK, ZONE, group, on_kueue, pack, pcs
 from tests.support.namespace import gated, tags, uids
 from tests.support.placing import NODES, domains, lose, vacate
 from tests.support.queues import instances, local_queue
@@ -53,8 +53,11 @@ class Quota:
             await team.apply(local_queue(queue, self._name))
         return self
 
-    async def set(self, gpus):
-        flavors = [{"name": self._name, "resources": [{"name": GPU, "nominalQuota": gpus}]}]
+    async def set(self, gpus, **other_flavors):
+        flavors = [
+            {"name": name, "resources": [{"name": GPU, "nominalQuota": count}]}
+            for name, count in {self._name: gpus, **other_flavors}.items()
+        ]
         spec = {
             "namespaceSelector": {},
             "preemption": {"withinClusterQueue": "LowerPriority"},
@@ -192,12 +195,13 @@ async def test_an_instance_is_packed_within_the_nodes_of_its_flavor(ns):
     await Quota(ns).create(32, nodeLabels={ZONE: "zone1"}, tolerations=[toleration])
     await ns.kubectl("cordon", "rack2-node0", "rack2-node1", "rack2-node2")
 
-    await ns.deploy(model(2, fields=pack("rack")))
+    own = {"tolerations": [{"key": "pool", "value": "a"}]}
+    await ns.deploy(model(2, fields=pack("rack"), spec=own))
 
     pods = await ns.pods()
     assert domains(pods, RACK) == {"rack3"}
     tolerations = pods[FIRST[0]]["spec"]["tolerations"]
-    assert [each.get("tolerationSeconds") for each in tolerations] == [300, 300, None]
+    assert [each.get("tolerationSeconds") for each in tolerations] == [None, 300, 300, None]
 
 
 async def test_a_default_local_queue_admits_the_gang_of_any_scheduler_whole(ns):
@@ -217,6 +221,33 @@ async def test_a_default_local_queue_admits_the_gang_of_any_scheduler_whole(ns):
     pods = await ns.ready_pods(["app-0-w-0", "app-0-w-1"])
     assert list(await ns.list(kueue.WORKLOAD)) == ["app-0"]
     assert not any(pod["metadata"].get("finalizers") for pod in pods.values())
+
+
+async def test_a_rank_that_is_added_waits_for_the_flavor_of_its_peers(ns):
+    quota = await Quota(ns).create(16, nodeLabels={ZONE: "zone1"})
+    await apply(ns, kueue.FLAVOR, "spare", spec={"nodeLabels": {ZONE: "zone0"}})
+    await quota.set(16, spare=8)
+    await ns.deploy(on_kueue(role("w", 2), groups=[group("g", "w")], queue="shared"))
+
+    await ns.kubectl("scale", "pclq/app-0-g-0-w", "--replicas=3")
+    await ns.progress("app", "WaitingForQuota", "flavor spare doesn't match node affinity")
+
+    await quota.set(24, spare=8)
+    pods = await ns.ready_pods([f"app-0-g-0-w-{index}" for index in range(3)])
+    assert domains(pods, ZONE) == {"zone1"}
+
+
+async def test_a_deleted_workload_whose_pods_have_assigned_nodes_is_admitted_again(ns):
+    await apply(ns, TOPOLOGY, ns.name, spec={"levels": [{"nodeLabel": k} for k in (RACK, HOST)]})
+    await Quota(ns).create(16, nodeLabels={ZONE: "zone1"}, topologyName=ns.name)
+    await ns.deploy(model(1))
+    before = await ns.pods()
+
+    await ns.kubectl("delete", kueue.WORKLOAD.resource, "app-0")
+    await ns.says(kueue.WORKLOAD, "app-0", "Admitted", "True")
+    await lose(ns, FIRST[1])
+
+    await ns.replaced(before, FIRST[1:])
 
 
 async def test_a_flavor_with_a_topology_places_pods_and_replaces_one_on_a_drained_node(ns):

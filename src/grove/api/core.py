@@ -64,7 +64,7 @@ class PodClaim(View):
 @dataclass(frozen=True, slots=True)
 class Toleration(View):
     key: str = ""
-    operator: str = "Equal"
+    operator: str = ""
     value: str = ""
     effect: str = ""
     toleration_seconds: int | None = None

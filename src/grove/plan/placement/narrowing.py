@@ -33,6 +33,8 @@ from grove.plan.workload.pod_manifest import narrowed_selector, part_of
 
 _MAX_EXCLUSIONS = 3
 """For one level. An autoscaler that puts each node into another domain would never stop."""
+_MAX_EXCLUDED = 100
+"""Domains of one level. Every waiting pod lists them, and a level may have one for each node."""
 
 
 class IdleDomain(NamedTuple):
@@ -101,7 +103,8 @@ def _terms(
             ranked = [value for value in _ranked(domains, depth) if value not in excluded]
             rank = 0 if earlier else turn + sibling * (key == tree.required[-1])
             value = ranked.pop(rank % len(ranked)) if ranked else None
-            if ranked and len(earlier) < _MAX_EXCLUSIONS:
+            is_few = len(earlier) < _MAX_EXCLUSIONS and len([*excluded, *ranked]) <= _MAX_EXCLUDED
+            if ranked and is_few:
                 terms = [*terms, Term(key=key, operator="NotIn", values=tuple(sorted(ranked)))]
         domains = [domain for domain in domains if domain.values[depth] == value]
     yield from ((pods[pod], terms) for pod in tree.pods)

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from grove.api import labels, names
 from grove.api.core import Pod, by_index
 from grove.api.podgang import Shortfall
+from grove.plan.core.conditions import GANG_SCHEDULED
+from grove.plan.core.writes import earliest
 from grove.plan.model.gang import GangMember
 from grove.plan.placement.layout import ConstraintScope, GangLayout, by_location
 from grove.plan.placement.narrowing import IdleRoom
@@ -170,9 +172,15 @@ def for_group(
         chooses_for_set=bool(ready and layout.gang.location.scaled and layout.set_scope.undecided),
         gang_name=layout.subgang.name,
         preemptor=_preemptor(layout, options[-1], ready),
-        waiting_since=min((pod.metadata.creation_timestamp for pod in ready), default=None),
+        waiting_since=_waiting_since(layout, ready),
         gives_way=tier is Tier.NEW and not _are_extra(ready),
     )
+
+
+def _waiting_since(layout: GangLayout, ready: Collection[Pod]) -> datetime | None:
+    """The pods may be younger than the wait, since `autoscaling` recreates them."""
+    since = layout.pod_gang.status.since(GANG_SCHEDULED, "False") if ready else None
+    return earliest([since, *(pod.metadata.creation_timestamp for pod in ready)])
 
 
 def _preemptor(layout: GangLayout, minimum: PodTree, ready: Collection[Pod]) -> Preemptor | None:

@@ -12,8 +12,22 @@ from grove.plan.workload.pod_manifest import part_of
 
 
 def flavors_of(workload: Workload) -> set[str]:
-    assignments = entries_of(part_of(workload.status, "admission"), "podSetAssignments")
-    return {name for each in assignments for name in part_of(each, "flavors").values()}
+    return {name for each in _assignments(workload) for name in part_of(each, "flavors").values()}
+
+
+def node_labels(workload: Workload, pod_set: str, flavors: Mapping[str, Builtin]) -> Manifest:
+    """Those of the flavors that a pod set has, if it has any."""
+    own = (each for each in _assignments(workload) if each["name"] == pod_set)
+    return _joined([spec for each in own for spec in _flavor_specs(each, flavors)], "nodeLabels")
+
+
+def _assignments(workload: Workload) -> list[Manifest]:
+    return list(entries_of(part_of(workload.status, "admission"), "podSetAssignments"))
+
+
+def _flavor_specs(assignment: Manifest, flavors: Mapping[str, Builtin]) -> list[Manifest]:
+    names = flavors.keys() & part_of(assignment, "flavors").values()
+    return [flavors[name].spec for name in sorted(names)]
 
 
 def admit(
@@ -24,9 +38,8 @@ def admit(
     Where Kueue has assigned nodes, it removes the topology gate itself. A `constrained` pod is
     placed by its set's topology constraints instead.
     """
-    assignments = entries_of(part_of(workload.status, "admission"), "podSetAssignments")
-    assignment = next(each for each in assignments if each["name"] == pod_set)
-    specs = (flavors[name].spec for name in sorted(set(part_of(assignment, "flavors").values())))
+    assignment = next(each for each in _assignments(workload) if each["name"] == pod_set)
+    specs = _flavor_specs(assignment, flavors)
     additions = [
         {"nodeSelector": s.get("nodeLabels"), "tolerations": s.get("tolerations")} for s in specs
     ]

@@ -4,13 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
+from itertools import chain
 
 from grove.api import kueue
 from grove.api.base import entries_of
 from grove.api.core import Pod
 from grove.api.kueue import Workload
 from grove.plan.gang.holds import KILL_TIME
-from grove.plan.queueing.pod_sets import Role
+from grove.plan.queueing.pod_sets import Role, without_queue
 from grove.plan.queueing.units import Unit
 
 
@@ -28,7 +30,7 @@ class Account:
     starting: Counter[str] = field(default_factory=Counter)
     """Those of the latter that are being admitted now."""
 
-    @property
+    @cached_property
     def running(self) -> Counter[str]:
         return Counter(map(pod_set_of, (*self.live, *self.stopping)))
 
@@ -42,10 +44,14 @@ class Account:
         return (self.needed | self.running) & self.size
 
     def pod_set_for(self, role: Role) -> str:
-        return next((name for name in role.pod_sets if name in self.size), role.pod_set)
+        """The role's own, or else one from before its queue or priority class changed."""
+        own = (name for name in role.pod_sets if name in self.size)
+        stems = set(map(without_queue, role.pod_sets))
+        earlier = (name for name in self.size if without_queue(name) in stems)
+        return next(chain(own, earlier), role.pod_set)
 
-    def wanted_by(self, unit: Unit) -> Counter[str]:
-        return Counter(map(self.pod_set_for, unit.needs.elements()))
+    def wanted_by(self, pods: Iterable[tuple[Role, Pod]]) -> Counter[str]:
+        return Counter(self.pod_set_for(role) for role, _ in pods)
 
 
 def pod_set_of(pod: Pod) -> str:
@@ -85,18 +91,20 @@ class Ledger:
         """Gives each unit unused quota of one Workload, or else gives none of them any.
 
         Units that must be admitted together cannot wait in one Workload and have quota in another.
+        But no new Workload takes the place of a deactivated one, since that would start its pods.
         """
         found = [(unit, account) for unit in cohort if (account := self._take(unit))]
         accounts = {account for _, account in found}
         is_together = len(accounts) == 1 or all(a.workload.admitted for a in accounts)
-        if len(found) == len(cohort) and is_together:
+        is_deactivated = not all(a.workload.spec.active for a in accounts)
+        if len(found) == len(cohort) and (is_together or is_deactivated):
             self.assigned |= found
             for account in accounts:
                 for name in account.size.keys() - account.unused.keys():
                     self._unused[name].pop(account, None)
             return
         for unit, account in found:
-            account.needed -= account.wanted_by(unit)
+            account.needed -= account.wanted_by(unit.whole)
 
     def keep_for(self, missing: Mapping[str, int]) -> None:
         """Keeps unused quota for the pods that each component is about to create."""
@@ -108,16 +116,17 @@ class Ledger:
 
     def _take(self, unit: Unit) -> Account | None:
         for account in self._open_to(unit):
-            if (wanted := account.wanted_by(unit)) <= account.unused:
+            if (wanted := account.wanted_by(unit.whole)) <= account.unused:
                 account.needed += wanted
                 return account
         return None
 
     def _open_to(self, unit: Unit) -> Iterator[Account]:
-        """A rank joins its peers, whose flavor it needs, or else has a Workload to itself."""
-        for account in (a for name in unit.pods[0][0].pod_sets for a in self._unused[name]):
-            if not (unit.joins and account.live) or account.workload.metadata.name in unit.joins:
-                yield account
+        """A rank joins its peers, whatever its queue is now, or else has a Workload to itself."""
+        joined = (self.accounts[name] for name in sorted(unit.joins) if name in self.accounts)
+        yield from (account for account in joined if not account.workload.says("Finished"))
+        alike = (a for name in unit.pods[0][0].pod_sets for a in self._unused[name])
+        yield from (account for account in alike if not (unit.joins and account.live))
 
 
 def _may_be_of(pod_set: str, component: str) -> bool:

@@ -1,8 +1,8 @@
 """Describes pods to Kueue, as a Workload and its pod sets."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
@@ -16,7 +16,8 @@ from grove.plan.core.children import new_manifest
 from grove.plan.workload.pod_manifest import REQUIRED, part_of
 
 _MAX_POD_SETS = 18
-_MAX_COMPONENT = 54
+_MAX_COMPONENT = 50
+_SHAPE_DIGITS, _QUEUE_DIGITS = 8, 4
 _LOCATING = (labels.SET_REPLICA, labels.GANG)
 _LOCATING_SCALED = (*_LOCATING, labels.BASE_GANG, labels.GROUP, labels.GROUP_REPLICA)
 _TOLERATIONS = TypeAdapter(tuple[Toleration, ...])
@@ -27,7 +28,7 @@ class Role(NamedTuple):
 
     component: str
     shape: str
-    """A hash of all that Kueue's decision rests on."""
+    """A hash of what the pod asks for, followed by a hash of its queue and priority class."""
 
     @property
     def pod_set(self) -> str:
@@ -47,8 +48,17 @@ def role_of(component: str, pod: Pod, signal_labels: Collection[str]) -> Role:
     )
     expressions = (entries_of(term, "matchExpressions") for term in terms)
     own = ([e for e in each if e.get("key") not in signal_labels] for each in expressions)
-    text = as_text([template, list(filter(None, own)), queue_labels(pod)])
-    return Role(component, hashlib.sha256(text.encode()).hexdigest()[:8])
+    shape = _hash([template, list(filter(None, own))], _SHAPE_DIGITS)
+    return Role(component, shape + _hash(queue_labels(pod), _QUEUE_DIGITS))
+
+
+def _hash(value: object, digits: int) -> str:
+    return hashlib.sha256(as_text(value).encode()).hexdigest()[:digits]
+
+
+def without_queue(pod_set: str) -> str:
+    """Is equal for pod sets that differ only in their queue or priority class."""
+    return pod_set[:-_QUEUE_DIGITS]
 
 
 def queue_labels(pod: Pod) -> tuple[str, str]:
@@ -86,9 +96,18 @@ def new_workload(
 
 
 def _pod_sets(pods: Sequence[tuple[str, Pod]]) -> Iterator[Manifest]:
-    examples = dict(reversed(pods))
-    for name, count in Counter(name for name, _ in pods).items():
-        yield {"name": name, "count": count, "template": {"spec": pod_spec(examples[name])}}
+    """A template selects what all its pods do, since admitted ones may each name their node."""
+    by_name: dict[str, list[Pod]] = {}
+    for name, pod in pods:
+        by_name.setdefault(name, []).append(pod)
+    for name, own in by_name.items():
+        shared = set.intersection(*(set((p.spec.node_selector or {}).items()) for p in own))
+        template = {"spec": pod_spec(selecting(own[0], dict(sorted(shared))))}
+        yield {"name": name, "count": len(own), "template": template}
+
+
+def selecting(pod: Pod, node_selector: dict[str, str]) -> Pod:
+    return replace(pod, spec=replace(pod.spec, node_selector=node_selector))
 
 
 def pod_spec(pod: Pod) -> Manifest:
@@ -117,6 +136,7 @@ def pod_spec(pod: Pod) -> Manifest:
 
 
 def tolerations_of(pod: Pod) -> list[Manifest]:
+    """Exactly as the pod has them, since the API server allows no change to one."""
     dumped = _TOLERATIONS.dump_python(pod.spec.tolerations, by_alias=True, exclude_none=True)
     return [{key: value for key, value in each.items() if value != ""} for each in dumped]
 

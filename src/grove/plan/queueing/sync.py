@@ -11,7 +11,8 @@ from grove.api import kinds, kueue, labels
 from grove.api.core import Builtin, Pod
 from grove.api.kueue import Workload
 from grove.api.podgang import HoldReason
-from grove.plan.core.children import adoption, owned
+from grove.plan.core.children import adoption, delete_stale, is_leftover, owned
+from grove.plan.core.keys import controlling_clique
 from grove.plan.core.writes import Create, Delete, Write, earliest
 from grove.plan.gang.holds import Hold
 from grove.plan.model.environment import Environment
@@ -21,7 +22,7 @@ from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.topology import binding_of
 from grove.plan.queueing import admission, pod_sets, workloads
 from grove.plan.queueing.ledger import Account, Ledger, pod_set_of, stops_at
-from grove.plan.queueing.units import Unit, component_of, units_of
+from grove.plan.queueing.units import Unit, missing_pods, units_of
 
 
 @dataclass(frozen=True)
@@ -52,20 +53,26 @@ class QueueingResult:
 
 
 def sync_queueing(given: QueueingInput) -> QueueingResult:
-    cluster_info, resolved = given.environment.cluster_info, given.resolved
+    cluster_info = given.environment.cluster_info
     if cluster_info.offline or kueue.WORKLOAD in cluster_info.unanswered:
         return QueueingResult()
     if stale := list(_in_other_queue(given)):
         return QueueingResult([Delete(kinds.POD, pod.metadata, if_unchanged=True) for pod in stale])
     if kueue.WORKLOAD not in cluster_info.served:
         return QueueingResult()
-    if orphans := [
-        w for w in given.workloads if not (w.metadata.controller or w.metadata.terminating)
-    ]:
-        return QueueingResult(
-            [adoption(resolved.owner, kueue.WORKLOAD, w.metadata) for w in orphans]
-        )
+    if writes := list(_of_earlier_set(given)):
+        return QueueingResult(writes)
     return _Sync(given).run()
+
+
+def _of_earlier_set(given: QueueingInput) -> Iterator[Write]:
+    """Adopts the Workloads that a set of the same name orphaned, and deletes its other ones."""
+    owner = given.resolved.owner
+    for metadata in (workload.metadata for workload in given.workloads):
+        if is_leftover(metadata, owner):
+            yield delete_stale(owner, kueue.WORKLOAD, metadata)
+        elif not (metadata.controller or metadata.terminating):
+            yield adoption(owner, kueue.WORKLOAD, metadata)
 
 
 def _in_other_queue(given: QueueingInput) -> Iterator[Pod]:
@@ -117,15 +124,8 @@ class _Sync:
         extras = [c for c in cohorts if c[0].is_extra and not gang.location.scaled]
         for cohort in (cohort for cohort in cohorts if cohort not in extras):
             ledger.assign(cohort)
-        missing = Counter[str]()
-        for member in gang.members.values():
-            regular = (
-                p
-                for p in member.pods
-                if member.location.group or labels.SURGE not in p.metadata.labels
-            )
-            missing[component_of(member)] += max(0, member.replicas - len(list(regular)))
-        ledger.keep_for(+missing)
+        counted = Counter(role.component for c in cohorts for u in c for role, _ in u.to_come)
+        ledger.keep_for(missing_pods(gang) - counted)
         for cohort in extras:
             ledger.assign(cohort)
         return cohorts
@@ -164,7 +164,8 @@ class _Sync:
             return False
         wanted: dict[Account, Counter[str]] = {}
         for unit in cohort:
-            wanted.setdefault(assigned[unit], Counter()).update(assigned[unit].wanted_by(unit))
+            account = assigned[unit]
+            wanted.setdefault(account, Counter()).update(account.wanted_by(unit.pods))
         cliques = {name for unit in cohort for name in unit.cliques}
         holds = (self._hold(account, counts, cliques) for account, counts in wanted.items())
         if hold := next(filter(None, holds), None):
@@ -177,7 +178,7 @@ class _Sync:
         )
         for unit in cohort:
             account = assigned[unit]
-            account.starting += account.wanted_by(unit)
+            account.starting += account.wanted_by(unit.pods)
             own = (admit(pod, account.workload, account.pod_set_for(r)) for r, pod in unit.pods)
             self._result.writes += own
         return True
@@ -203,8 +204,21 @@ class _Sync:
         stem = ".".join(filter(None, (self._given.gang.location.gang_name, cohort[0].cohort)))
         names = itertools.chain([stem], (f"{stem}.{number}" for number in itertools.count(1)))
         name = next(n for n in names if n not in self._names and not self._given.is_taken(n))
-        pods = [entry for unit in cohort for entry in (*unit.pods, *unit.to_come)]
+        pods = [
+            (role, self._on_flavors_of(unit.peers, pod))
+            for unit in cohort
+            for role, pod in unit.whole
+        ]
         self._create(name, pod_sets.named_for_roles(pods), {c for u in cohort for c in u.cliques})
+
+    def _on_flavors_of(self, peers: Sequence[Pod], pod: Pod) -> Pod:
+        """A rank that is queued by itself asks for the flavors of its clique's other pods."""
+        peer = next((p for p in peers if controlling_clique(p) == controlling_clique(pod)), None)
+        account = self._ledger.accounts.get(kueue.workload_of(peer) or "") if peer else None
+        if not (peer and account):
+            return pod
+        theirs = admission.node_labels(account.workload, pod_set_of(peer), self._given.flavors)
+        return pod_sets.selecting(pod, theirs | (pod.spec.node_selector or {}))
 
     def _create(self, name: str, pods: Sequence[tuple[str, Pod]], cliques: Collection[str]) -> None:
         given, (_, priority_class) = self._given, pod_sets.queue_labels(pods[0][1])

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 
 from grove.api import kueue, labels
 from grove.api.core import Pod, by_index
 from grove.plan.model.gang import Gang, GangMember
-from grove.plan.queueing.pod_sets import Role, role_of
+from grove.plan.queueing.pod_sets import Role, queue_labels, role_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +23,19 @@ class Unit:
     """Units of one cohort are admitted together. That of a gang's first placement has no name."""
     cliques: Collection[str]
     to_come: Sequence[tuple[Role, Pod]] = ()
-    """Stands for each pod that has not been created yet, with a pod of its clique."""
-    joins: Collection[str] = field(default_factory=frozenset)
-    """The Workloads of its other pods."""
+    """For an instance without peers, stands for each pod that has not been created yet."""
+    peers: Sequence[Pod] = ()
+    """Its other pods, which have been admitted."""
+
+    @property
+    def whole(self) -> list[tuple[Role, Pod]]:
+        """All that it needs quota for."""
+        return [*self.pods, *self.to_come]
 
     @cached_property
-    def needs(self) -> Counter[Role]:
-        return Counter(role for role, _ in self.pods)
+    def joins(self) -> set[str]:
+        """The Workloads of its peers."""
+        return set(filter(None, map(kueue.workload_of, self.peers)))
 
     @property
     def is_extra(self) -> bool:
@@ -37,6 +44,16 @@ class Unit:
 
 def component_of(member: GangMember) -> str:
     return (member.location.group or member.template).name
+
+
+def missing_pods(gang: Gang) -> Counter[str]:
+    """By component, how many pods have yet to be created. An extra pod stands in for none."""
+    missing = Counter[str]()
+    for member in gang.members.values():
+        is_member = member.location.group is not None
+        present = sum(is_member or labels.SURGE not in pod.metadata.labels for pod in member.pods)
+        missing[component_of(member)] += max(0, member.replicas - present)
+    return missing
 
 
 def units_of(gang: Gang, signal_labels: Collection[str]) -> Iterator[Unit]:
@@ -65,17 +82,17 @@ def _instance(
         own = _waiting(member, signal_labels)
         pods += own
         to_come += own[-1:] * (member.replicas - len(member.pods))
-    peers = filter(None, (kueue.workload_of(pod) for member in members for pod in member.pods))
+    peers = [pod for member in members for pod in member.pods if kueue.workload_of(pod)]
     cliques = [member.name for member in members]
-    return Unit(name, pods, cohort, cliques, to_come, frozenset(peers)) if pods else None
+    return Unit(name, pods, cohort, cliques, () if peers else to_come, peers) if pods else None
 
 
 def _pods_as_units(
     member: GangMember, signal_labels: Collection[str], *, is_first: bool
 ) -> Iterator[Unit]:
-    """A clique that is new or returns from zero needs its quorum together."""
+    """A clique that has no pod on a node needs its quorum together, as its release does."""
     admitted = sum(not kueue.awaits_admission(pod) for pod in member.pods)
-    together = 0 if member.established or member.bound_pods else member.quorum - admitted
+    together = 0 if member.bound_pods else member.quorum - admitted
     for position, (role, pod) in enumerate(_waiting(member, signal_labels)):
         name = cohort = f"{member.template.name}-{pod.index}"
         if position < together:
@@ -84,5 +101,10 @@ def _pods_as_units(
 
 
 def _waiting(member: GangMember, signal_labels: Collection[str]) -> list[tuple[Role, Pod]]:
-    pods = by_index(filter(kueue.awaits_admission, member.pods))
-    return [(role_of(component_of(member), pod, signal_labels), pod) for pod in pods]
+    """Most pods of a clique are alike, and to compare them costs less than to hash them."""
+    pods, found = by_index(filter(kueue.awaits_admission, member.pods)), []
+    for _, run in groupby(pods, lambda pod: (replace(pod.spec, hostname=""), queue_labels(pod))):
+        alike = list(run)
+        role = role_of(component_of(member), alike[0], signal_labels)
+        found += [(role, pod) for pod in alike]
+    return found
