@@ -105,6 +105,17 @@ def test_a_first_placement_holds_no_quota_for_a_part_of_its_minimum():
     assert site.pending == ["app-0-g-0"]
 
 
+def test_a_first_placement_that_grows_while_it_waits_gets_one_new_workload():
+    site, sim = running(8, instances(1, others=[role("web", 2, minAvailable=1)]))
+
+    sim.scale(kinds.CLIQUE, "app-0-g-0-w", 2)
+    site.settle()
+    assert (sim.released(), list(map(site.demand, site.pending))) == ([], [32])
+
+    site.quota = 40
+    assert (site.settle().usage, len(ready(sim))) == (40, 5)
+
+
 def test_a_member_above_its_minimum_is_admitted_with_its_instance():
     manifest = on_kueue(role("w", 3, minAvailable=2), groups=[group("g", "w")])
     site, sim = running(16, manifest)

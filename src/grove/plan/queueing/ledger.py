@@ -1,10 +1,10 @@
 """Counts what a gang's Workloads have quota for, and assigns the unused part to waiting pods."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 
 from grove.api import kueue
@@ -90,21 +90,31 @@ class Ledger:
     def assign(self, cohort: Sequence[Unit]) -> None:
         """Gives each unit unused quota of one Workload, or else gives none of them any.
 
-        Units that must be admitted together cannot wait in one Workload and have quota in another.
-        But no new Workload takes the place of a deactivated one, since that would start its pods.
+        If the first that fit are not admitted together, one Workload may yet fit the whole cohort.
         """
-        found = [(unit, account) for unit in cohort if (account := self._take(unit))]
-        accounts = {account for _, account in found}
-        is_together = len(accounts) == 1 or all(a.workload.admitted for a in accounts)
-        is_deactivated = not all(a.workload.spec.active for a in accounts)
-        if len(found) == len(cohort) and (is_together or is_deactivated):
-            self.assigned |= found
-            for account in accounts:
-                for name in account.size.keys() - account.unused.keys():
-                    self._unused[name].pop(account, None)
-            return
-        for unit, account in found:
-            account.needed -= account.wanted_by(unit.whole)
+        if not self._assign(cohort, self._open_to) and len(cohort) > 1:
+            for account in list(self._open_to(cohort[0])):
+                if self._assign(cohort, partial(_only, account)):
+                    return
+
+    def _assign(self, cohort: Sequence[Unit], open_to: Callable[[Unit], Iterable[Account]]) -> bool:
+        found: dict[Unit, Account] = {}
+        for unit in cohort:
+            fitting = (a for a in open_to(unit) if a.wanted_by(unit.whole) <= a.unused)
+            if (account := next(fitting, None)) is None:
+                break
+            account.needed += account.wanted_by(unit.whole)
+            found[unit] = account
+        accounts = set(found.values())
+        if len(found) < len(cohort) or not _may_share_a_cohort(accounts):
+            for unit, account in found.items():
+                account.needed -= account.wanted_by(unit.whole)
+            return False
+        self.assigned |= found
+        for account in accounts:
+            for name in account.size.keys() - account.unused.keys():
+                self._unused[name].pop(account, None)
+        return True
 
     def keep_for(self, missing: Mapping[str, int]) -> None:
         """Keeps unused quota for the pods that each component is about to create."""
@@ -114,19 +124,26 @@ class Ledger:
                 account.needed[name] += (count := min(left, account.unused[name]))
                 left -= count
 
-    def _take(self, unit: Unit) -> Account | None:
-        for account in self._open_to(unit):
-            if (wanted := account.wanted_by(unit.whole)) <= account.unused:
-                account.needed += wanted
-                return account
-        return None
-
     def _open_to(self, unit: Unit) -> Iterator[Account]:
         """A rank joins its peers, whatever its queue is now, or else has a Workload to itself."""
         joined = (self.accounts[name] for name in sorted(unit.joins) if name in self.accounts)
         yield from (account for account in joined if not account.workload.says("Finished"))
         alike = (a for name in unit.pods[0][0].pod_sets for a in self._unused[name])
         yield from (account for account in alike if not (unit.joins and account.live))
+
+
+def _only(account: Account, _: Unit) -> list[Account]:
+    return [account]
+
+
+def _may_share_a_cohort(accounts: Collection[Account]) -> bool:
+    """Units that must be admitted together cannot wait in one Workload and have quota in another.
+
+    But no new Workload takes the place of a deactivated one, since that would start its pods.
+    """
+    workloads = [account.workload for account in accounts]
+    is_together = len(workloads) == 1 or all(workload.admitted for workload in workloads)
+    return is_together or not all(workload.spec.active for workload in workloads)
 
 
 def _may_be_of(pod_set: str, component: str) -> bool:
