@@ -522,6 +522,23 @@ def test_no_pod_of_an_instance_is_released_while_another_cannot_be_admitted():
     assert (sim.released(), sim.says("Progressing")) == ([], ("False", "WriteFailed"))
 
 
+def test_admitted_gangs_that_each_hold_a_part_of_their_nodes_do_not_wait_for_good():
+    site = QueuedDatacenter(64, count=6)
+    names = list(site.nodes)
+    for name, own in ("first", names[:3]), ("later", names[3:]):
+        site.refuses = lambda pod, node, name=name, own=own: (
+            node not in own or pod.metadata.labels[labels.PART_OF] != name
+        )
+        site.add(on_kueue(role("w", 4), groups=[group("g", "w")], name=name))
+        site.settle().wait(1)
+    site.refuses = lambda pod, node: False
+    assert [len(ready(sim)) for sim in site.settle().sets] == [3, 3]
+
+    site.wait(60).settle()
+
+    assert [len(ready(sim)) for sim in site.sets] == [4, 0]
+
+
 def test_without_kueue_its_sets_wait_and_say_why():
     site = QueuedDatacenter(16)
     site.environment = environment(CONFIG)

@@ -118,9 +118,13 @@ async def test_two_teams_share_a_quota_which_a_rollout_with_surge_never_passes(n
         await ns.progress("app", "WaitingForQuota", "8 more needed")
         await quota.has(used=48, pending=1)
         await other.kubectl("scale", "pcsg/app-0-g", "--replicas=0")
+
+        async def only_new_pods_are_left():
+            assert tags(await ns.pods()) == ["2"] * 4
+
+        await eventually(only_new_pods_are_left)
         await ns.progress("app", "Complete")
 
-    assert tags(await ns.pods()) == ["2"] * 4
     assert max(gpus) == 48
     await quota.has(used=32)
 

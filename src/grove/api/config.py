@@ -14,6 +14,8 @@ from grove.api.topology import DOMAIN_PATTERN, KEY_PATTERN, BindingSpec, Topolog
 
 SchedulerName = Literal["default-scheduler", "kai-scheduler", "volcano", "lpx-scheduler", "kueue"]
 DEFAULT_SCHEDULER: Final = "default-scheduler"
+KUBE_SCHEDULER_PROFILES: Final = (DEFAULT_SCHEDULER, "kueue")
+"""The profiles whose pods kube-scheduler binds."""
 LEASE_NAME = "grove-operator-leader-election"
 _LABEL_VALUE = "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
 _CUSTOMARY_DOMAINS = ("region", "zone", "datacenter", "block", "rack", "host", "numa")

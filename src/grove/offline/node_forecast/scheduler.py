@@ -10,9 +10,9 @@ from datetime import timedelta
 from functools import partial
 from itertools import compress
 
-from grove.api import kinds, kueue, labels
+from grove.api import kinds, labels
 from grove.api.base import entries_of
-from grove.api.config import DEFAULT_SCHEDULER
+from grove.api.config import KUBE_SCHEDULER_PROFILES
 from grove.api.core import Demands, Node, Pod, by_index
 from grove.backends.pod_groups import is_past_first_placement
 from grove.offline.cluster import Cluster
@@ -44,8 +44,6 @@ _NO_POLICY = PlacementPolicy(holds=False, timeout=timedelta(0))
 
 _Batch = Mapping[str, Sequence[Pod]]
 """By clique, pods that are bound together or not at all."""
-
-_POD_BY_POD = (DEFAULT_SCHEDULER, kueue.PROFILE)
 
 
 class Scheduler:
@@ -83,7 +81,7 @@ class Scheduler:
             view.pod_gangs.get(labelled_pod_gang(pod)) if view.pods.get(key_of(pod)) else None
         )
         scheduler = pod_gang.metadata.labels.get(labels.SCHEDULER) if pod_gang else None
-        return None if scheduler in (None, *_POD_BY_POD) else gang_key_of(pod)
+        return None if scheduler in (None, *KUBE_SCHEDULER_PROFILES) else gang_key_of(pod)
 
     def _place_alone(self, pod: Pod, snapshot: NodeSnapshot) -> None:
         """Takes the node that meets most preferences, and among those the emptiest."""
@@ -108,7 +106,7 @@ class Scheduler:
         )
         gang = view.gang(resolved, key) if resolved else None
         for subgang in gang.subgangs if gang else ():
-            if gang and subgang.subset.scheduler not in _POD_BY_POD:
+            if gang and subgang.subset.scheduler not in KUBE_SCHEDULER_PROFILES:
                 self._place_subgang(key, gang, subgang, snapshot)
 
     def _place_subgang(

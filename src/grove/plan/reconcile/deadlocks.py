@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from grove.api import kinds, labels
-from grove.api.config import DEFAULT_SCHEDULER
+from grove.api.config import KUBE_SCHEDULER_PROFILES
 from grove.api.core import Pod
 from grove.api.meta import Owner
 from grove.plan.core.keys import GangKey
@@ -48,7 +48,7 @@ class Deadlocks:
         found = None
         for result in results:
             subgang, pod_gang, policy = result.subgang, result.pod_gang, result.placement_policy
-            if pod_gang is None or subgang.subset.scheduler != DEFAULT_SCHEDULER:
+            if pod_gang is None or subgang.subset.scheduler not in KUBE_SCHEDULER_PROFILES:
                 continue
             own = policy or NO_POLICY, result.packing, self._nodes.labels_of, peers
             layout = GangLayout(gang, subgang, pod_gang, *own)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from grove.api import kinds, labels
-from grove.api.config import DEFAULT_SCHEDULER
+from grove.api.config import KUBE_SCHEDULER_PROFILES
 from grove.api.core import Pod
 from grove.api.meta import Owner
 from grove.plan.core.conditions import count
@@ -73,7 +73,7 @@ def _holds(view: View, victims: Iterable[Pod]) -> Iterator[Update]:
         None, map(view.pod_gangs.get, sorted({*map(labelled_pod_gang, victims)}))
     ):
         metadata = pod_gang.metadata
-        is_ours = metadata.labels.get(labels.SCHEDULER) == DEFAULT_SCHEDULER
+        is_ours = metadata.labels.get(labels.SCHEDULER) in KUBE_SCHEDULER_PROFILES
         if is_ours and labels.HELD not in metadata.annotations:
             yield Update(
                 kinds.GANG, metadata, annotating({labels.HELD: "true"}), if_unchanged=False
