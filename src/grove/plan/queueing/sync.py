@@ -21,8 +21,8 @@ from grove.plan.model.queue import queue_of
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.topology import binding_of
 from grove.plan.queueing import admission, pod_sets, workloads
-from grove.plan.queueing.ledger import Account, Ledger, pod_set_of, stops_at
 from grove.plan.queueing.units import Unit, missing_pods, units_of
+from grove.plan.queueing.usage import GangUsage, WorkloadQuota, pod_set_of, stops_at
 
 
 @dataclass(frozen=True)
@@ -89,58 +89,58 @@ class _Sync:
     def __init__(self, given: QueueingInput) -> None:
         self._given, self._result = given, QueueingResult()
         own = owned(given.resolved.metadata, given.workloads).values()
-        self._ledger = Ledger(own, given.pods, given.now)
+        self._usage = GangUsage(own, given.pods, given.now)
         self._names = set(filter(None, map(kueue.workload_of, given.pods)))
 
     def run(self) -> QueueingResult:
-        ledger, result = self._ledger, self._result
-        cohorts = self._assign()
-        for account in ledger.accounts.values():
-            self._settle(account)
+        usage, result = self._usage, self._result
+        batches = self._assign()
+        for quota in usage.quotas.values():
+            self._settle(quota)
         # The deletion of a Workload stops no pod, or uninstalling Kueue would stop them all.
-        for name, pods in ledger.unaccounted.items():
+        for name, pods in usage.without_workload.items():
             if not self._given.is_taken(name):
                 self._create(name, [(pod_set_of(pod), pod) for pod in pods], ())
         # Pods beyond the minimum of a first placement could take the quota that it waits for.
-        first = next((cohort for cohort in cohorts if not cohort[0].cohort), None)
+        first = next((batch for batch in batches if not batch[0].batch), None)
         is_waiting = first is not None and not self._proceed(first)
-        for cohort in (cohort for cohort in cohorts if cohort is not first):
-            if cohort[0] in ledger.assigned or not is_waiting:
-                self._proceed(cohort)
-        stopping = (pod for account in ledger.accounts.values() for pod in account.stopping)
+        for batch in (batch for batch in batches if batch is not first):
+            if batch[0] in usage.assigned or not is_waiting:
+                self._proceed(batch)
+        stopping = (pod for quota in usage.quotas.values() for pod in quota.stopping)
         result.requeue_at = earliest(map(stops_at, stopping))
         return result
 
     def _assign(self) -> list[list[Unit]]:
         """Unused quota goes to ranks, then other units, pods yet to be created, and extra units."""
-        gang, ledger = self._given.gang, self._ledger
+        gang, usage = self._given.gang, self._usage
         if gang is None:
             return []
         signals = {signal.label for signal in self._given.environment.disruption.node_signals}
         grouped: dict[object, list[Unit]] = {}
         for unit in units_of(gang, signals):
-            grouped.setdefault(unit.cohort, []).append(unit)
-        cohorts = sorted(grouped.values(), key=lambda cohort: not cohort[0].joins)
-        extras = [c for c in cohorts if c[0].is_extra and not gang.location.scaled]
-        for cohort in (cohort for cohort in cohorts if cohort not in extras):
-            ledger.assign(cohort)
-        counted = Counter(role.component for c in cohorts for u in c for role, _ in u.to_come)
-        ledger.keep_for(missing_pods(gang) - counted)
-        for cohort in extras:
-            ledger.assign(cohort)
-        return cohorts
+            grouped.setdefault(unit.batch, []).append(unit)
+        batches = sorted(grouped.values(), key=lambda batch: not batch[0].joins)
+        extras = [c for c in batches if c[0].is_extra and not gang.location.scaled]
+        for batch in (batch for batch in batches if batch not in extras):
+            usage.assign(batch)
+        counted = Counter(role.component for c in batches for u in c for role, _ in u.to_come)
+        usage.keep_for(missing_pods(gang) - counted)
+        for batch in extras:
+            usage.assign(batch)
+        return batches
 
-    def _settle(self, account: Account) -> None:
-        workload, result = account.workload, self._result
-        if workload.must_stop and account.live:
-            result.writes += (Delete(kinds.POD, pod.metadata) for pod in account.live)
+    def _settle(self, quota: WorkloadQuota) -> None:
+        workload, result = quota.workload, self._result
+        if workload.must_stop and quota.live:
+            result.writes += (Delete(kinds.POD, pod.metadata) for pod in quota.live)
             cause = workloads.eviction_of(workload)
             result.evictions.append(f"Kueue evicted Workload {workload.metadata.name}: {cause}")
-        elif unpinning := admission.unpin(workload, account.live):
+        elif unpinning := admission.unpin(workload, quota.live):
             result.writes += unpinning
         else:
-            serving = [pod.metadata.uid in self._serving for pod in account.live]
-            result.writes += workloads.account_writes(account, serving, self._given.now)
+            serving = [pod.metadata.uid in self._serving for pod in quota.live]
+            result.writes += workloads.quota_writes(quota, serving, self._given.now)
 
     @cached_property
     def _serving(self) -> set[str]:
@@ -154,20 +154,20 @@ class _Sync:
             if (id(member.location) not in down if member.location.group else pod.ready)
         }
 
-    def _proceed(self, cohort: Sequence[Unit]) -> bool:
-        """Admits a cohort's pods, or queues them, or says why they wait. Returns if it admits."""
-        assigned, releasable = self._ledger.assigned, self._given.releasable
-        if not any(pod.metadata.uid in releasable for unit in cohort for _, pod in unit.pods):
+    def _proceed(self, batch: Sequence[Unit]) -> bool:
+        """Admits a batch's pods, or queues them, or says why they wait. Returns if it admits."""
+        assigned, releasable = self._usage.assigned, self._given.releasable
+        if not any(pod.metadata.uid in releasable for unit in batch for _, pod in unit.pods):
             return False
-        if cohort[0] not in assigned:
-            self._request(cohort)
+        if batch[0] not in assigned:
+            self._request(batch)
             return False
-        wanted: dict[Account, Counter[str]] = {}
-        for unit in cohort:
-            account = assigned[unit]
-            wanted.setdefault(account, Counter()).update(account.wanted_by(unit.pods))
-        cliques = {name for unit in cohort for name in unit.cliques}
-        holds = (self._hold(account, counts, cliques) for account, counts in wanted.items())
+        wanted: dict[WorkloadQuota, Counter[str]] = {}
+        for unit in batch:
+            quota = assigned[unit]
+            wanted.setdefault(quota, Counter()).update(quota.wanted_by(unit.pods))
+        cliques = {name for unit in batch for name in unit.cliques}
+        holds = (self._hold(quota, counts, cliques) for quota, counts in wanted.items())
         if hold := next(filter(None, holds), None):
             self._result.holds.append(hold)
             return False
@@ -176,48 +176,48 @@ class _Sync:
             flavors=self._given.flavors,
             constrained=binding_of(self._given.resolved.template) is not None,
         )
-        for unit in cohort:
-            account = assigned[unit]
-            account.starting += account.wanted_by(unit.pods)
-            own = (admit(pod, account.workload, account.pod_set_for(r)) for r, pod in unit.pods)
+        for unit in batch:
+            quota = assigned[unit]
+            quota.starting += quota.wanted_by(unit.pods)
+            own = (admit(pod, quota.workload, quota.pod_set_for(r)) for r, pod in unit.pods)
             self._result.writes += own
         return True
 
     def _hold(
-        self, account: Account, wanted: Counter[str], cliques: Collection[str]
+        self, quota: WorkloadQuota, wanted: Counter[str], cliques: Collection[str]
     ) -> Hold | None:
-        workload = account.workload
+        workload = quota.workload
         if not workload.admitted:
             where = f"Workload {workload.metadata.name} in LocalQueue {workload.spec.queue_name}"
             message = f"Kueue admits {where}: {workloads.why_pending(workload)}"
             return Hold(HoldReason.QUOTA, message, cliques)
         if missing := admission.flavors_of(workload) - self._given.flavors.keys():
             return Hold(HoldReason.QUOTA, f"ResourceFlavor {min(missing)} can be read", cliques)
-        if short := account.running + account.starting + wanted - account.size:
-            pod = next(pod for pod in account.stopping if pod_set_of(pod) in short)
+        if short := quota.running + quota.starting + wanted - quota.size:
+            pod = next(pod for pod in quota.stopping if pod_set_of(pod) in short)
             message = f"pod {pod.metadata.name}, whose quota they get, has stopped"
             return Hold(HoldReason.PREDECESSOR, message, cliques, stops_at(pod))
         return None
 
-    def _request(self, cohort: Sequence[Unit]) -> None:
+    def _request(self, batch: Sequence[Unit]) -> None:
         assert self._given.gang, "only a gang has units"
-        stem = ".".join(filter(None, (self._given.gang.location.gang_name, cohort[0].cohort)))
+        stem = ".".join(filter(None, (self._given.gang.location.gang_name, batch[0].batch)))
         names = itertools.chain([stem], (f"{stem}.{number}" for number in itertools.count(1)))
         name = next(n for n in names if n not in self._names and not self._given.is_taken(n))
         pods = [
             (role, self._on_flavors_of(unit.peers, pod))
-            for unit in cohort
+            for unit in batch
             for role, pod in unit.whole
         ]
-        self._create(name, pod_sets.named_for_roles(pods), {c for u in cohort for c in u.cliques})
+        self._create(name, pod_sets.named_for_roles(pods), {c for u in batch for c in u.cliques})
 
     def _on_flavors_of(self, peers: Sequence[Pod], pod: Pod) -> Pod:
         """A rank that is queued by itself asks for the flavors of its clique's other pods."""
         peer = next((p for p in peers if controlling_clique(p) == controlling_clique(pod)), None)
-        account = self._ledger.accounts.get(kueue.workload_of(peer) or "") if peer else None
-        if not (peer and account):
+        quota = self._usage.quotas.get(kueue.workload_of(peer) or "") if peer else None
+        if not (peer and quota):
             return pod
-        theirs = admission.node_labels(account.workload, pod_set_of(peer), self._given.flavors)
+        theirs = admission.node_labels(quota.workload, pod_set_of(peer), self._given.flavors)
         return pod_sets.selecting(pod, theirs | (pod.spec.node_selector or {}))
 
     def _create(self, name: str, pods: Sequence[tuple[str, Pod]], cliques: Collection[str]) -> None:

@@ -19,8 +19,8 @@ class Unit:
     name: str
     """Unique within the gang."""
     pods: Sequence[tuple[Role, Pod]]
-    cohort: str
-    """Units of one cohort are admitted together. That of a gang's first placement has no name."""
+    batch: str
+    """Units of one batch are admitted together. That of a gang's first placement has no name."""
     cliques: Collection[str]
     to_come: Sequence[tuple[Role, Pod]] = ()
     """For an instance without peers, stands for each pod that has not been created yet."""
@@ -57,7 +57,7 @@ def missing_pods(gang: Gang) -> Counter[str]:
 
 
 def units_of(gang: Gang, signal_labels: Collection[str]) -> Iterator[Unit]:
-    """Until a gang has been placed, its whole minimum is one cohort.
+    """Until a gang has been placed, its whole minimum is one batch.
 
     Two gangs could otherwise each hold the quota of one component, and wait for each other.
     """
@@ -75,7 +75,7 @@ def units_of(gang: Gang, signal_labels: Collection[str]) -> Iterator[Unit]:
 
 
 def _instance(
-    name: str, cohort: str, members: Sequence[GangMember], signal_labels: Collection[str]
+    name: str, batch: str, members: Sequence[GangMember], signal_labels: Collection[str]
 ) -> Unit | None:
     pods, to_come = [], []
     for member in members:
@@ -84,7 +84,7 @@ def _instance(
         to_come += own[-1:] * (member.replicas - len(member.pods))
     peers = [pod for member in members for pod in member.pods if kueue.workload_of(pod)]
     cliques = [member.name for member in members]
-    return Unit(name, pods, cohort, cliques, () if peers else to_come, peers) if pods else None
+    return Unit(name, pods, batch, cliques, () if peers else to_come, peers) if pods else None
 
 
 def _pods_as_units(
@@ -94,10 +94,10 @@ def _pods_as_units(
     admitted = sum(not kueue.awaits_admission(pod) for pod in member.pods)
     together = 0 if member.bound_pods else member.quorum - admitted
     for position, (role, pod) in enumerate(_waiting(member, signal_labels)):
-        name = cohort = f"{member.template.name}-{pod.index}"
+        name = batch = f"{member.template.name}-{pod.index}"
         if position < together:
-            cohort = "" if is_first else member.template.name
-        yield Unit(name, [(role, pod)], cohort, [member.name])
+            batch = "" if is_first else member.template.name
+        yield Unit(name, [(role, pod)], batch, [member.name])
 
 
 def _waiting(member: GangMember, signal_labels: Collection[str]) -> list[tuple[Role, Pod]]:

@@ -8,25 +8,25 @@ from grove.api.base import Manifest, entries_of
 from grove.api.kueue import Workload
 from grove.plan.core.conditions import ConditionUpdate
 from grove.plan.core.writes import Delete, Update, Write
-from grove.plan.queueing.ledger import Account
+from grove.plan.queueing.usage import WorkloadQuota
 
 _REQUEUED_AT_ONCE = ("Preempted", "NodeFailures")
 """After other evictions Kueue requeues a Workload itself, once the backoff or the cause ends."""
 _STARTING, _RECOVERING = "WaitForStart", "WaitForRecovery"
 
 
-def account_writes(account: Account, serving: Sequence[bool], now: datetime) -> Iterator[Write]:
-    """Gives back what the account does not keep. `serving` has an entry for each live pod."""
-    workload, kept = account.workload, account.kept
+def quota_writes(quota: WorkloadQuota, serving: Sequence[bool], now: datetime) -> Iterator[Write]:
+    """Gives back the quota that is not kept. `serving` has an entry for each live pod."""
+    workload, kept = quota.workload, quota.kept
     if not kept:
         yield Delete(kueue.WORKLOAD, workload.metadata)
         return
     status: Manifest = {}
-    if kept != account.size:
+    if kept != quota.size:
         returned = ((s.name, s.count - kept[s.name]) for s in workload.spec.pod_sets)
         status["reclaimablePods"] = [{"name": n, "count": count} for n, count in returned if count]
     updates = list(_pods_ready(workload, serving))
-    if workload.says("Evicted") and workload.says("QuotaReserved") and not account.running:
+    if workload.says("Evicted") and workload.says("QuotaReserved") and not quota.running:
         status["admission"] = None
         updates += _requeued(workload.condition("Evicted"))
     if updates:

@@ -17,7 +17,7 @@ from grove.plan.queueing.units import Unit
 
 
 @dataclass(eq=False)
-class Account:
+class WorkloadQuota:
     """One Workload. All counters are of pods, by pod set."""
 
     workload: Workload
@@ -64,84 +64,86 @@ def stops_at(pod: Pod) -> datetime | None:
     return grace_ends and grace_ends + KILL_TIME
 
 
-class Ledger:
+class GangUsage:
     def __init__(self, workloads: Iterable[Workload], pods: Iterable[Pod], now: datetime) -> None:
         ordered = sorted(workloads, key=_seniority)
-        self.accounts = {w.metadata.name: Account(w, _size_of(w)) for w in ordered}
-        self.assigned: dict[Unit, Account] = {}
-        self.unaccounted: dict[str, list[Pod]] = {}
+        self.quotas = {w.metadata.name: WorkloadQuota(w, _size_of(w)) for w in ordered}
+        self.assigned: dict[Unit, WorkloadQuota] = {}
+        self.without_workload: dict[str, list[Pod]] = {}
         """The live pods that name a Workload which does not exist, by that name."""
         for pod in pods:
             if (name := kueue.workload_of(pod)) is None:
                 continue
-            account, until = self.accounts.get(name), stops_at(pod)
-            if pod.live and account:
-                account.live.append(pod)
-                account.needed[pod_set_of(pod)] += 1
+            quota, until = self.quotas.get(name), stops_at(pod)
+            if pod.live and quota:
+                quota.live.append(pod)
+                quota.needed[pod_set_of(pod)] += 1
             elif pod.live:
-                self.unaccounted.setdefault(name, []).append(pod)
-            elif account and pod.scheduled and not pod.finished and until and now < until:
-                account.stopping.append(pod)
-        self._unused: defaultdict[str, dict[Account, None]] = defaultdict(dict)  # By pod set.
-        for account in self.accounts.values():
-            for name in () if account.workload.says("Finished") else account.unused:
-                self._unused[name][account] = None
+                self.without_workload.setdefault(name, []).append(pod)
+            elif quota and pod.scheduled and not pod.finished and until and now < until:
+                quota.stopping.append(pod)
+        self._unused: defaultdict[str, dict[WorkloadQuota, None]] = defaultdict(dict)  # By pod set.
+        for quota in self.quotas.values():
+            for name in () if quota.workload.says("Finished") else quota.unused:
+                self._unused[name][quota] = None
 
-    def assign(self, cohort: Sequence[Unit]) -> None:
+    def assign(self, batch: Sequence[Unit]) -> None:
         """Gives each unit unused quota of one Workload, or else gives none of them any.
 
-        If the first that fit are not admitted together, one Workload may yet fit the whole cohort.
+        If the first that fit are not admitted together, one Workload may yet fit the whole batch.
         """
-        if not self._assign(cohort, self._open_to) and len(cohort) > 1:
-            for account in list(self._open_to(cohort[0])):
-                if self._assign(cohort, partial(_only, account)):
+        if not self._assign(batch, self._open_to) and len(batch) > 1:
+            for quota in list(self._open_to(batch[0])):
+                if self._assign(batch, partial(_only, quota)):
                     return
 
-    def _assign(self, cohort: Sequence[Unit], open_to: Callable[[Unit], Iterable[Account]]) -> bool:
-        found: dict[Unit, Account] = {}
-        for unit in cohort:
+    def _assign(
+        self, batch: Sequence[Unit], open_to: Callable[[Unit], Iterable[WorkloadQuota]]
+    ) -> bool:
+        found: dict[Unit, WorkloadQuota] = {}
+        for unit in batch:
             fitting = (a for a in open_to(unit) if a.wanted_by(unit.whole) <= a.unused)
-            if (account := next(fitting, None)) is None:
+            if (quota := next(fitting, None)) is None:
                 break
-            account.needed += account.wanted_by(unit.whole)
-            found[unit] = account
-        accounts = set(found.values())
-        if len(found) < len(cohort) or not _may_share_a_cohort(accounts):
-            for unit, account in found.items():
-                account.needed -= account.wanted_by(unit.whole)
+            quota.needed += quota.wanted_by(unit.whole)
+            found[unit] = quota
+        quotas = set(found.values())
+        if len(found) < len(batch) or not _may_share_a_batch(quotas):
+            for unit, quota in found.items():
+                quota.needed -= quota.wanted_by(unit.whole)
             return False
         self.assigned |= found
-        for account in accounts:
-            for name in account.size.keys() - account.unused.keys():
-                self._unused[name].pop(account, None)
+        for quota in quotas:
+            for name in quota.size.keys() - quota.unused.keys():
+                self._unused[name].pop(quota, None)
         return True
 
     def keep_for(self, missing: Mapping[str, int]) -> None:
         """Keeps unused quota for the pods that each component is about to create."""
-        for name, accounts in self._unused.items():
+        for name, quotas in self._unused.items():
             left = sum(count for component, count in missing.items() if _may_be_of(name, component))
-            for account in accounts:
-                account.needed[name] += (count := min(left, account.unused[name]))
+            for quota in quotas:
+                quota.needed[name] += (count := min(left, quota.unused[name]))
                 left -= count
 
-    def _open_to(self, unit: Unit) -> Iterator[Account]:
+    def _open_to(self, unit: Unit) -> Iterator[WorkloadQuota]:
         """A rank joins its peers, whatever its queue is now, or else has a Workload to itself."""
-        joined = (self.accounts[name] for name in sorted(unit.joins) if name in self.accounts)
-        yield from (account for account in joined if not account.workload.says("Finished"))
+        joined = (self.quotas[name] for name in sorted(unit.joins) if name in self.quotas)
+        yield from (quota for quota in joined if not quota.workload.says("Finished"))
         alike = (a for name in unit.pods[0][0].pod_sets for a in self._unused[name])
-        yield from (account for account in alike if not (unit.joins and account.live))
+        yield from (quota for quota in alike if not (unit.joins and quota.live))
 
 
-def _only(account: Account, _: Unit) -> list[Account]:
-    return [account]
+def _only(quota: WorkloadQuota, _: Unit) -> list[WorkloadQuota]:
+    return [quota]
 
 
-def _may_share_a_cohort(accounts: Collection[Account]) -> bool:
+def _may_share_a_batch(quotas: Collection[WorkloadQuota]) -> bool:
     """Units that must be admitted together cannot wait in one Workload and have quota in another.
 
     But no new Workload takes the place of a deactivated one, since that would start its pods.
     """
-    workloads = [account.workload for account in accounts]
+    workloads = [quota.workload for quota in quotas]
     is_together = len(workloads) == 1 or all(workload.admitted for workload in workloads)
     return is_together or not all(workload.spec.active for workload in workloads)
 
