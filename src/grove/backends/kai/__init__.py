@@ -23,7 +23,6 @@ from grove.plan.validation.naming import is_subdomain
 
 _OWNED = ("minMember", "minSubGroup", "priorityClassName", "subGroups", "topologyConstraint")
 _STALENESS, _NEVER_STALE = "stalenessGracePeriod", "-1s"
-_MAX_LABEL_VALUE = 63
 _STARTED = "kai.scheduler/last-start-timestamp"
 """KAI counts a queue's minimum runtime, in which it preempts no pod, from this time."""
 _REGROUPS = "KAI is older than v0.15, so its own pod grouper may regroup the pods; upgrade it"
@@ -80,7 +79,7 @@ class Kai(Backend):
     def claim_labels(self, subset: SchedulerSubset, made: Iterable[Builtin]) -> Mapping[str, str]:
         """KAI places no pod with a shared claim for GPUs unless the claim names the pod's queue."""
         queues = backend.queues_in_use(made, objects.chosen(subset, QUEUE_KEY))
-        usable = [name for name in queues if is_subdomain(name) and len(name) <= _MAX_LABEL_VALUE]
+        usable = [name for name in queues if is_subdomain(name) and len(name) <= names.MAX_LABEL]
         return {QUEUE_KEY: usable[0]} if usable else {}
 
     def status_matters(self, old: Stateful, new: Stateful) -> bool:

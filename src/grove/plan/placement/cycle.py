@@ -56,9 +56,8 @@ class Cycle:
         self._assumed, assumed_until = cache.assume_unbound(self._snapshot, now)
         self.doomed = {uid for room in self._assumed for uid in room.victims}
         """The UIDs of the pods that are being preempted."""
-        self._awaited: dict[
-            int, set[str]
-        ] = {}  # By priority, the nodes of pods yet to be released.
+        self._awaited: dict[int, set[str]] = {}
+        """By priority, the nodes of the pods that are yet to be released."""
         self._with_soft: NodeSnapshot | None = None  # Also counts soft reservations.
         # Many gangs are alike, and what did not fit earlier in the cycle does not fit later.
         self._shortfalls: dict[Hashable, Shortfall] = {}

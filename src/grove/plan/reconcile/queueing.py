@@ -36,7 +36,6 @@ class Queueing:
         self._workloads = self._view.stores[kueue.WORKLOAD]
         self._workloads_by_gang = self._workloads.index(gang_key_of)
         self._queued = self._view.pods.index(_gang_if_queued)
-        self._waiting = self._view.pods.index(_gang_if_waiting)
         self._waiting_in = self._view.pods.index(_replica_if_waiting)
 
     def admit(
@@ -89,8 +88,8 @@ class Queueing:
         base = self._view.pod_gangs_by_gang[GangKey(key.set_replica)] if follows else ()
         return any(hold_of(pod_gang, HoldReason.QUOTA) for pod_gang in base)
 
-    def _waiting_gangs(self, _: object) -> Iterable[GangKey]:
-        return self._waiting
+    def _waiting_gangs(self, _: object) -> Iterable[GangKey | None]:
+        return (gang_key_of(pod) for key in self._waiting_in for pod in self._waiting_in[key])
 
     def _followers(self, change: Change[PodGang]) -> Iterable[GangKey | None]:
         key = gang_key_of(change.objects[0])
@@ -100,10 +99,6 @@ class Queueing:
 
 def _gang_if_queued(pod: Pod) -> GangKey | None:
     return gang_key_of(pod) if kueue.is_queued(pod) else None
-
-
-def _gang_if_waiting(pod: Pod) -> GangKey | None:
-    return gang_key_of(pod) if kueue.awaits_admission(pod) else None
 
 
 def _replica_if_waiting(pod: Pod) -> Replica | None:
