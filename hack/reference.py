@@ -85,7 +85,7 @@ def _type(schema: Manifest, types: Manifest) -> str:
         return f"map of {_type(schema['additionalProperties'], types)}"
     if schema.get("x-kubernetes-int-or-string"):
         return "integer or percentage"
-    return "time" if schema.get("format") == "date-time" else str(schema["type"])
+    return "time" if schema.get("format") == "date-time" else str(schema.get("type", "any"))
 
 
 def _settings(section: type[Section], prefix: str = "") -> Iterator[tuple[str, str, str]]:

@@ -206,6 +206,123 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   type: array
                                   x-kubernetes-list-type: atomic
+                                behavior:
+                                  description: The pace of scaling, with the defaults of `kubectl explain
+                                    hpa.spec.behavior`.
+                                  properties:
+                                    scaleUp:
+                                      description: The pace of scaling in one direction.
+                                      properties:
+                                        stabilizationWindowSeconds:
+                                          format: int32
+                                          minimum: 0
+                                          type: integer
+                                          description: For how long past recommendations hold scaling
+                                            back.
+                                          maximum: 3600
+                                        selectPolicy:
+                                          enum:
+                                          - Max
+                                          - Min
+                                          - Disabled
+                                          type: string
+                                          description: Whether the policy with the largest or the smallest
+                                            change applies, or scaling is off.
+                                        policies:
+                                          description: The limits on the rate of change.
+                                          items:
+                                            description: A limit on how much the size may change within
+                                              a period.
+                                            properties:
+                                              type:
+                                                description: What `value` counts. For a scaling group,
+                                                  Pods means replicas of the group.
+                                                enum:
+                                                - Pods
+                                                - Percent
+                                                type: string
+                                              value:
+                                                description: The largest change.
+                                                format: int32
+                                                minimum: 1
+                                                type: integer
+                                              periodSeconds:
+                                                description: The period.
+                                                format: int32
+                                                maximum: 1800
+                                                minimum: 1
+                                                type: integer
+                                            required:
+                                            - type
+                                            - value
+                                            - periodSeconds
+                                            type: object
+                                          minItems: 1
+                                          type: array
+                                          x-kubernetes-list-type: atomic
+                                        tolerance:
+                                          description: By what share a metric may miss its target without
+                                            scaling, such as `0.05`. The cluster ignores it unless the
+                                            feature gate HPAConfigurableTolerance is on.
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                    scaleDown:
+                                      description: The pace of scaling in one direction.
+                                      properties:
+                                        stabilizationWindowSeconds:
+                                          format: int32
+                                          minimum: 0
+                                          type: integer
+                                          description: For how long past recommendations hold scaling
+                                            back.
+                                          maximum: 3600
+                                        selectPolicy:
+                                          enum:
+                                          - Max
+                                          - Min
+                                          - Disabled
+                                          type: string
+                                          description: Whether the policy with the largest or the smallest
+                                            change applies, or scaling is off.
+                                        policies:
+                                          description: The limits on the rate of change.
+                                          items:
+                                            description: A limit on how much the size may change within
+                                              a period.
+                                            properties:
+                                              type:
+                                                description: What `value` counts. For a scaling group,
+                                                  Pods means replicas of the group.
+                                                enum:
+                                                - Pods
+                                                - Percent
+                                                type: string
+                                              value:
+                                                description: The largest change.
+                                                format: int32
+                                                minimum: 1
+                                                type: integer
+                                              periodSeconds:
+                                                description: The period.
+                                                format: int32
+                                                maximum: 1800
+                                                minimum: 1
+                                                type: integer
+                                            required:
+                                            - type
+                                            - value
+                                            - periodSeconds
+                                            type: object
+                                          minItems: 1
+                                          type: array
+                                          x-kubernetes-list-type: atomic
+                                        tolerance:
+                                          description: By what share a metric may miss its target without
+                                            scaling, such as `0.05`. The cluster ignores it unless the
+                                            feature gate HPAConfigurableTolerance is on.
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                  type: object
                               type: object
                           required:
                           - podSpec
@@ -389,6 +506,121 @@ spec:
                                 x-kubernetes-preserve-unknown-fields: true
                               type: array
                               x-kubernetes-list-type: atomic
+                            behavior:
+                              description: The pace of scaling, with the defaults of `kubectl explain
+                                hpa.spec.behavior`.
+                              properties:
+                                scaleUp:
+                                  description: The pace of scaling in one direction.
+                                  properties:
+                                    stabilizationWindowSeconds:
+                                      format: int32
+                                      minimum: 0
+                                      type: integer
+                                      description: For how long past recommendations hold scaling back.
+                                      maximum: 3600
+                                    selectPolicy:
+                                      enum:
+                                      - Max
+                                      - Min
+                                      - Disabled
+                                      type: string
+                                      description: Whether the policy with the largest or the smallest
+                                        change applies, or scaling is off.
+                                    policies:
+                                      description: The limits on the rate of change.
+                                      items:
+                                        description: A limit on how much the size may change within a
+                                          period.
+                                        properties:
+                                          type:
+                                            description: What `value` counts. For a scaling group, Pods
+                                              means replicas of the group.
+                                            enum:
+                                            - Pods
+                                            - Percent
+                                            type: string
+                                          value:
+                                            description: The largest change.
+                                            format: int32
+                                            minimum: 1
+                                            type: integer
+                                          periodSeconds:
+                                            description: The period.
+                                            format: int32
+                                            maximum: 1800
+                                            minimum: 1
+                                            type: integer
+                                        required:
+                                        - type
+                                        - value
+                                        - periodSeconds
+                                        type: object
+                                      minItems: 1
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    tolerance:
+                                      description: By what share a metric may miss its target without
+                                        scaling, such as `0.05`. The cluster ignores it unless the feature
+                                        gate HPAConfigurableTolerance is on.
+                                      x-kubernetes-preserve-unknown-fields: true
+                                  type: object
+                                scaleDown:
+                                  description: The pace of scaling in one direction.
+                                  properties:
+                                    stabilizationWindowSeconds:
+                                      format: int32
+                                      minimum: 0
+                                      type: integer
+                                      description: For how long past recommendations hold scaling back.
+                                      maximum: 3600
+                                    selectPolicy:
+                                      enum:
+                                      - Max
+                                      - Min
+                                      - Disabled
+                                      type: string
+                                      description: Whether the policy with the largest or the smallest
+                                        change applies, or scaling is off.
+                                    policies:
+                                      description: The limits on the rate of change.
+                                      items:
+                                        description: A limit on how much the size may change within a
+                                          period.
+                                        properties:
+                                          type:
+                                            description: What `value` counts. For a scaling group, Pods
+                                              means replicas of the group.
+                                            enum:
+                                            - Pods
+                                            - Percent
+                                            type: string
+                                          value:
+                                            description: The largest change.
+                                            format: int32
+                                            minimum: 1
+                                            type: integer
+                                          periodSeconds:
+                                            description: The period.
+                                            format: int32
+                                            maximum: 1800
+                                            minimum: 1
+                                            type: integer
+                                        required:
+                                        - type
+                                        - value
+                                        - periodSeconds
+                                        type: object
+                                      minItems: 1
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    tolerance:
+                                      description: By what share a metric may miss its target without
+                                        scaling, such as `0.05`. The cluster ignores it unless the feature
+                                        gate HPAConfigurableTolerance is on.
+                                      x-kubernetes-preserve-unknown-fields: true
+                                  type: object
+                              type: object
                           type: object
                         recoveryPolicy:
                           enum:
@@ -1090,6 +1322,123 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   type: array
                                   x-kubernetes-list-type: atomic
+                                behavior:
+                                  description: The pace of scaling, with the defaults of `kubectl explain
+                                    hpa.spec.behavior`.
+                                  properties:
+                                    scaleUp:
+                                      description: The pace of scaling in one direction.
+                                      properties:
+                                        stabilizationWindowSeconds:
+                                          format: int32
+                                          minimum: 0
+                                          type: integer
+                                          description: For how long past recommendations hold scaling
+                                            back.
+                                          maximum: 3600
+                                        selectPolicy:
+                                          enum:
+                                          - Max
+                                          - Min
+                                          - Disabled
+                                          type: string
+                                          description: Whether the policy with the largest or the smallest
+                                            change applies, or scaling is off.
+                                        policies:
+                                          description: The limits on the rate of change.
+                                          items:
+                                            description: A limit on how much the size may change within
+                                              a period.
+                                            properties:
+                                              type:
+                                                description: What `value` counts. For a scaling group,
+                                                  Pods means replicas of the group.
+                                                enum:
+                                                - Pods
+                                                - Percent
+                                                type: string
+                                              value:
+                                                description: The largest change.
+                                                format: int32
+                                                minimum: 1
+                                                type: integer
+                                              periodSeconds:
+                                                description: The period.
+                                                format: int32
+                                                maximum: 1800
+                                                minimum: 1
+                                                type: integer
+                                            required:
+                                            - type
+                                            - value
+                                            - periodSeconds
+                                            type: object
+                                          minItems: 1
+                                          type: array
+                                          x-kubernetes-list-type: atomic
+                                        tolerance:
+                                          description: By what share a metric may miss its target without
+                                            scaling, such as `0.05`. The cluster ignores it unless the
+                                            feature gate HPAConfigurableTolerance is on.
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                    scaleDown:
+                                      description: The pace of scaling in one direction.
+                                      properties:
+                                        stabilizationWindowSeconds:
+                                          format: int32
+                                          minimum: 0
+                                          type: integer
+                                          description: For how long past recommendations hold scaling
+                                            back.
+                                          maximum: 3600
+                                        selectPolicy:
+                                          enum:
+                                          - Max
+                                          - Min
+                                          - Disabled
+                                          type: string
+                                          description: Whether the policy with the largest or the smallest
+                                            change applies, or scaling is off.
+                                        policies:
+                                          description: The limits on the rate of change.
+                                          items:
+                                            description: A limit on how much the size may change within
+                                              a period.
+                                            properties:
+                                              type:
+                                                description: What `value` counts. For a scaling group,
+                                                  Pods means replicas of the group.
+                                                enum:
+                                                - Pods
+                                                - Percent
+                                                type: string
+                                              value:
+                                                description: The largest change.
+                                                format: int32
+                                                minimum: 1
+                                                type: integer
+                                              periodSeconds:
+                                                description: The period.
+                                                format: int32
+                                                maximum: 1800
+                                                minimum: 1
+                                                type: integer
+                                            required:
+                                            - type
+                                            - value
+                                            - periodSeconds
+                                            type: object
+                                          minItems: 1
+                                          type: array
+                                          x-kubernetes-list-type: atomic
+                                        tolerance:
+                                          description: By what share a metric may miss its target without
+                                            scaling, such as `0.05`. The cluster ignores it unless the
+                                            feature gate HPAConfigurableTolerance is on.
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                  type: object
                               type: object
                           required:
                           - podSpec
@@ -1273,6 +1622,121 @@ spec:
                                 x-kubernetes-preserve-unknown-fields: true
                               type: array
                               x-kubernetes-list-type: atomic
+                            behavior:
+                              description: The pace of scaling, with the defaults of `kubectl explain
+                                hpa.spec.behavior`.
+                              properties:
+                                scaleUp:
+                                  description: The pace of scaling in one direction.
+                                  properties:
+                                    stabilizationWindowSeconds:
+                                      format: int32
+                                      minimum: 0
+                                      type: integer
+                                      description: For how long past recommendations hold scaling back.
+                                      maximum: 3600
+                                    selectPolicy:
+                                      enum:
+                                      - Max
+                                      - Min
+                                      - Disabled
+                                      type: string
+                                      description: Whether the policy with the largest or the smallest
+                                        change applies, or scaling is off.
+                                    policies:
+                                      description: The limits on the rate of change.
+                                      items:
+                                        description: A limit on how much the size may change within a
+                                          period.
+                                        properties:
+                                          type:
+                                            description: What `value` counts. For a scaling group, Pods
+                                              means replicas of the group.
+                                            enum:
+                                            - Pods
+                                            - Percent
+                                            type: string
+                                          value:
+                                            description: The largest change.
+                                            format: int32
+                                            minimum: 1
+                                            type: integer
+                                          periodSeconds:
+                                            description: The period.
+                                            format: int32
+                                            maximum: 1800
+                                            minimum: 1
+                                            type: integer
+                                        required:
+                                        - type
+                                        - value
+                                        - periodSeconds
+                                        type: object
+                                      minItems: 1
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    tolerance:
+                                      description: By what share a metric may miss its target without
+                                        scaling, such as `0.05`. The cluster ignores it unless the feature
+                                        gate HPAConfigurableTolerance is on.
+                                      x-kubernetes-preserve-unknown-fields: true
+                                  type: object
+                                scaleDown:
+                                  description: The pace of scaling in one direction.
+                                  properties:
+                                    stabilizationWindowSeconds:
+                                      format: int32
+                                      minimum: 0
+                                      type: integer
+                                      description: For how long past recommendations hold scaling back.
+                                      maximum: 3600
+                                    selectPolicy:
+                                      enum:
+                                      - Max
+                                      - Min
+                                      - Disabled
+                                      type: string
+                                      description: Whether the policy with the largest or the smallest
+                                        change applies, or scaling is off.
+                                    policies:
+                                      description: The limits on the rate of change.
+                                      items:
+                                        description: A limit on how much the size may change within a
+                                          period.
+                                        properties:
+                                          type:
+                                            description: What `value` counts. For a scaling group, Pods
+                                              means replicas of the group.
+                                            enum:
+                                            - Pods
+                                            - Percent
+                                            type: string
+                                          value:
+                                            description: The largest change.
+                                            format: int32
+                                            minimum: 1
+                                            type: integer
+                                          periodSeconds:
+                                            description: The period.
+                                            format: int32
+                                            maximum: 1800
+                                            minimum: 1
+                                            type: integer
+                                        required:
+                                        - type
+                                        - value
+                                        - periodSeconds
+                                        type: object
+                                      minItems: 1
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    tolerance:
+                                      description: By what share a metric may miss its target without
+                                        scaling, such as `0.05`. The cluster ignores it unless the feature
+                                        gate HPAConfigurableTolerance is on.
+                                      x-kubernetes-preserve-unknown-fields: true
+                                  type: object
+                              type: object
                           type: object
                         recoveryPolicy:
                           enum:
@@ -1920,6 +2384,118 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
                     x-kubernetes-list-type: atomic
+                  behavior:
+                    description: The pace of scaling, with the defaults of `kubectl explain hpa.spec.behavior`.
+                    properties:
+                      scaleUp:
+                        description: The pace of scaling in one direction.
+                        properties:
+                          stabilizationWindowSeconds:
+                            format: int32
+                            minimum: 0
+                            type: integer
+                            description: For how long past recommendations hold scaling back.
+                            maximum: 3600
+                          selectPolicy:
+                            enum:
+                            - Max
+                            - Min
+                            - Disabled
+                            type: string
+                            description: Whether the policy with the largest or the smallest change applies,
+                              or scaling is off.
+                          policies:
+                            description: The limits on the rate of change.
+                            items:
+                              description: A limit on how much the size may change within a period.
+                              properties:
+                                type:
+                                  description: What `value` counts. For a scaling group, Pods means replicas
+                                    of the group.
+                                  enum:
+                                  - Pods
+                                  - Percent
+                                  type: string
+                                value:
+                                  description: The largest change.
+                                  format: int32
+                                  minimum: 1
+                                  type: integer
+                                periodSeconds:
+                                  description: The period.
+                                  format: int32
+                                  maximum: 1800
+                                  minimum: 1
+                                  type: integer
+                              required:
+                              - type
+                              - value
+                              - periodSeconds
+                              type: object
+                            minItems: 1
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          tolerance:
+                            description: By what share a metric may miss its target without scaling, such
+                              as `0.05`. The cluster ignores it unless the feature gate HPAConfigurableTolerance
+                              is on.
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                      scaleDown:
+                        description: The pace of scaling in one direction.
+                        properties:
+                          stabilizationWindowSeconds:
+                            format: int32
+                            minimum: 0
+                            type: integer
+                            description: For how long past recommendations hold scaling back.
+                            maximum: 3600
+                          selectPolicy:
+                            enum:
+                            - Max
+                            - Min
+                            - Disabled
+                            type: string
+                            description: Whether the policy with the largest or the smallest change applies,
+                              or scaling is off.
+                          policies:
+                            description: The limits on the rate of change.
+                            items:
+                              description: A limit on how much the size may change within a period.
+                              properties:
+                                type:
+                                  description: What `value` counts. For a scaling group, Pods means replicas
+                                    of the group.
+                                  enum:
+                                  - Pods
+                                  - Percent
+                                  type: string
+                                value:
+                                  description: The largest change.
+                                  format: int32
+                                  minimum: 1
+                                  type: integer
+                                periodSeconds:
+                                  description: The period.
+                                  format: int32
+                                  maximum: 1800
+                                  minimum: 1
+                                  type: integer
+                              required:
+                              - type
+                              - value
+                              - periodSeconds
+                              type: object
+                            minItems: 1
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          tolerance:
+                            description: By what share a metric may miss its target without scaling, such
+                              as `0.05`. The cluster ignores it unless the feature gate HPAConfigurableTolerance
+                              is on.
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                    type: object
                 type: object
             required:
             - podSpec
@@ -2247,6 +2823,118 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
                     x-kubernetes-list-type: atomic
+                  behavior:
+                    description: The pace of scaling, with the defaults of `kubectl explain hpa.spec.behavior`.
+                    properties:
+                      scaleUp:
+                        description: The pace of scaling in one direction.
+                        properties:
+                          stabilizationWindowSeconds:
+                            format: int32
+                            minimum: 0
+                            type: integer
+                            description: For how long past recommendations hold scaling back.
+                            maximum: 3600
+                          selectPolicy:
+                            enum:
+                            - Max
+                            - Min
+                            - Disabled
+                            type: string
+                            description: Whether the policy with the largest or the smallest change applies,
+                              or scaling is off.
+                          policies:
+                            description: The limits on the rate of change.
+                            items:
+                              description: A limit on how much the size may change within a period.
+                              properties:
+                                type:
+                                  description: What `value` counts. For a scaling group, Pods means replicas
+                                    of the group.
+                                  enum:
+                                  - Pods
+                                  - Percent
+                                  type: string
+                                value:
+                                  description: The largest change.
+                                  format: int32
+                                  minimum: 1
+                                  type: integer
+                                periodSeconds:
+                                  description: The period.
+                                  format: int32
+                                  maximum: 1800
+                                  minimum: 1
+                                  type: integer
+                              required:
+                              - type
+                              - value
+                              - periodSeconds
+                              type: object
+                            minItems: 1
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          tolerance:
+                            description: By what share a metric may miss its target without scaling, such
+                              as `0.05`. The cluster ignores it unless the feature gate HPAConfigurableTolerance
+                              is on.
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                      scaleDown:
+                        description: The pace of scaling in one direction.
+                        properties:
+                          stabilizationWindowSeconds:
+                            format: int32
+                            minimum: 0
+                            type: integer
+                            description: For how long past recommendations hold scaling back.
+                            maximum: 3600
+                          selectPolicy:
+                            enum:
+                            - Max
+                            - Min
+                            - Disabled
+                            type: string
+                            description: Whether the policy with the largest or the smallest change applies,
+                              or scaling is off.
+                          policies:
+                            description: The limits on the rate of change.
+                            items:
+                              description: A limit on how much the size may change within a period.
+                              properties:
+                                type:
+                                  description: What `value` counts. For a scaling group, Pods means replicas
+                                    of the group.
+                                  enum:
+                                  - Pods
+                                  - Percent
+                                  type: string
+                                value:
+                                  description: The largest change.
+                                  format: int32
+                                  minimum: 1
+                                  type: integer
+                                periodSeconds:
+                                  description: The period.
+                                  format: int32
+                                  maximum: 1800
+                                  minimum: 1
+                                  type: integer
+                              required:
+                              - type
+                              - value
+                              - periodSeconds
+                              type: object
+                            minItems: 1
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          tolerance:
+                            description: By what share a metric may miss its target without scaling, such
+                              as `0.05`. The cluster ignores it unless the feature gate HPAConfigurableTolerance
+                              is on.
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                    type: object
                 type: object
             required:
             - podSpec

@@ -100,6 +100,28 @@ async def test_an_item_of_a_json_list_has_its_line_too():
     assert result.stdout.startswith(f"<stdin>:{line}: error: spec.template.terminationDelay: ")
 
 
+@pytest.mark.parametrize(
+    ("rules", "problem"),
+    [
+        ({"stabilizationWindowSeconds": 3601}, "stabilizationWindowSeconds: must be at most 3600"),
+        ({"selectPolicy": "Off"}, "selectPolicy: 'Off' is not allowed; use one of: Max, Min"),
+        ({"policies": []}, "policies: is empty"),
+        (
+            {"policies": [{"type": "Pods", "value": 0, "periodSeconds": 60}]},
+            "policies[0].value: must be at least 1",
+        ),
+        ({"tolerance": -0.1}, "tolerance: must be at least 0"),
+        ({"tolerance": {"of": "5%"}}, "tolerance: {'of': '5%'} is not a quantity"),
+    ],
+)
+async def test_a_behavior_is_checked_as_an_autoscalers_would_be(rules, problem):
+    scaling = {"maxReplicas": 2, "behavior": {"scaleDown": rules}}
+
+    result = await grove("validate", "-", stdin=dump(pcs(clique("w", autoScalingConfig=scaling))))
+
+    assert f"error: {C0}.spec.autoScalingConfig.behavior.scaleDown.{problem}" in result.stdout
+
+
 async def test_the_examples_are_valid():
     result = await grove("validate", ROOT / "examples")
 

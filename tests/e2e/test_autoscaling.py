@@ -16,10 +16,9 @@ AT_ONCE = {"behavior": {"scaleDown": {"stabilizationWindowSeconds": 0}}}
 
 
 async def autoscaled_group(ns):
-    scaling = {"minReplicas": 1, "maxReplicas": 9}
+    scaling = {"minReplicas": 1, "maxReplicas": 9, **AT_ONCE}
     instances = group("g", "leader", "worker", replicas=2, scaleConfig=scaling)
     await ns.deploy(pcs(*RANKS, groups=[instances]))
-    await ns.patch(kinds.HPA, "app-0-g", {"spec": AT_ONCE})
     return kinds.GROUP, "app-0-g"
 
 
@@ -52,3 +51,36 @@ async def test_two_replicas_of_four_pods_scale_by_their_load(ns, deploy, usage, 
     assert len(await ns.pods()) == 4 * expected
     selected = await ns.selected_by(kind, name)
     assert [each.rsplit("-", 2)[1:] for each in selected] == [["leader", "0"]] * expected
+
+
+@pytest.mark.operator(webhooks=True)
+async def test_the_servers_defaults_for_a_behavior_cost_no_further_write(ns):
+    """This server also drops `tolerance`, unless it is of Kubernetes 1.35 or later."""
+
+    def scaled(**behavior):
+        scaling = {"maxReplicas": 3} | ({"behavior": behavior} if behavior else {})
+        return pcs(clique("w", autoScalingConfig=scaling))
+
+    async def stored():
+        return (await ns.get(kinds.HPA, "app-0-w"))["spec"].get("behavior")
+
+    for rules in ({"tolerance": -1}, {"stabilizationWindowSeconds": 3601}):
+        refusal = await ns.submit(scaled(scaleUp=rules))
+        assert f"behavior.scaleUp.{next(iter(rules))}" in refusal
+    await ns.deploy(scaled(scaleUp={"tolerance": 0.05}))
+    written = await stored()
+    empty = {"spec": {"behavior": {"scaleUp": None, "scaleDown": None}}}
+    defaults = (await ns.patch(kinds.HPA, "app-0-w", empty, dry_run=True))["spec"]["behavior"]
+    written["scaleUp"].pop("tolerance", None)
+    assert written == defaults
+
+    await ns.kubectl("label", "hpa/app-0-w", "wakes=grove")
+    await ns.deploy(pcs(clique("w"), name="later"))
+    await ns.apply(scaled())
+
+    async def is_removed():
+        return await stored() is None
+
+    await eventually(is_removed)
+    writes = [w[0] for w in ns.operator_writes() if w[1] == kinds.HPA.plural and w[3] < 300]
+    assert writes == ["create", "patch"]

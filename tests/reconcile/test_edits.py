@@ -91,8 +91,16 @@ def test_gangs_follow_the_sets_labels_and_keep_their_own():
     assert on_gang[labels.SCHEDULER] == "default-scheduler"
 
 
-def autoscaled(most):
-    return pcs(clique("w", autoScalingConfig={"maxReplicas": most}))
+def autoscaled(most, **fields):
+    return pcs(clique("w", autoScalingConfig={"maxReplicas": most, **fields}))
+
+
+def behavior_of(sim):
+    return sim.settle().get(kinds.HPA, "app-0-w").spec.get("behavior")
+
+
+def edit_behavior(sim, **rules):
+    return sim.patch(kinds.HPA, "app-0-w", {"spec": {"behavior": rules}})
 
 
 def test_an_autoscaler_follows_the_template_but_keeps_its_behavior():
@@ -103,6 +111,33 @@ def test_an_autoscaler_follows_the_template_but_keeps_its_behavior():
     spec = sim.apply(autoscaled(7)).settle().get(kinds.HPA, "app-0-w").spec
 
     assert (spec["maxReplicas"], spec["behavior"]) == (7, behavior)
+
+
+def test_the_sets_behavior_replaces_one_made_by_hand_and_goes_with_the_field():
+    sim = Simulation(autoscaled(3)).settle()
+    pods, slow = sim.uids(), {"scaleDown": {"stabilizationWindowSeconds": 900}}
+    edit_behavior(sim, scaleUp={"selectPolicy": "Disabled"}).settle()
+
+    written = behavior_of(sim.apply(autoscaled(3, behavior=slow)))
+    assert written["scaleDown"]["stabilizationWindowSeconds"] == 900
+    assert written["scaleUp"]["selectPolicy"] == "Max"
+    assert behavior_of(edit_behavior(sim, scaleDown={"tolerance": "1"})) == written
+    assert behavior_of(sim.patch(kinds.HPA, "app-0-w", {"spec": {"behavior": None}})) == written
+
+    assert behavior_of(sim.restart().apply(autoscaled(3))) is None
+    assert behavior_of(edit_behavior(sim, **slow)) == slow
+    assert sim.uids() == pods
+
+
+@pytest.mark.parametrize("stored", ["50m", None], ids=["respelt", "dropped"])
+def test_a_tolerance_is_written_once_whatever_the_server_makes_of_it(stored):
+    sim = Simulation(autoscaled(3, behavior={"scaleUp": {"tolerance": 0.05}})).settle()
+
+    found = behavior_of(edit_behavior(sim, scaleUp={"tolerance": stored}))
+    assert found["scaleUp"].get("tolerance") == stored
+
+    edited = autoscaled(3, behavior={"scaleUp": {"tolerance": "0.2"}})
+    assert behavior_of(sim.apply(edited))["scaleUp"]["tolerance"] == "0.2"
 
 
 def test_an_autoscaler_goes_when_it_leaves_the_template():

@@ -53,6 +53,7 @@ POD_INDEX_OFFSET = "grove.io/podcliquescalinggroup-pod-index-offset"
 TEMPLATE_REPLICAS = "grove.io/template-replicas"
 INHERITED_LABELS = "grove.io/inherited-labels"
 INHERITED_ANNOTATIONS = "grove.io/inherited-annotations"
+BEHAVIOR = "grove.io/behavior"
 FAILURE_STREAK = "grove.io/failure-streak"
 INDICES = "grove.io/replica-indices"
 SURGE_RECORD = "grove.io/surge-record"
@@ -109,6 +110,7 @@ BOOKKEEPING = frozenset(
         TEMPLATE_REPLICAS,
         INHERITED_LABELS,
         INHERITED_ANNOTATIONS,
+        BEHAVIOR,
         FAILURE_STREAK,
         SCHEDULING_FIELDS,
         CHOSEN_FIELDS,

@@ -1,24 +1,11 @@
 """PodClique: pods that play one role and share one pod spec."""
 
-from typing import Annotated
-
 from pydantic import Field
 
-from grove.api.base import Compact, Count, Items, Manifest, Model, Opaque, schema
+from grove.api.autoscaling import AutoScaling
+from grove.api.base import Compact, Count, Items, Manifest, Model
 from grove.api.meta import ObjectMeta, UpdateTimes, WorkloadStatus
 from grove.api.scalars import Time
-
-
-class AutoScaling(Model):
-    """The HorizontalPodAutoscaler that Grove keeps for a clique or a scaling group."""
-
-    min_replicas: Count | None = None
-    """The fewest replicas to scale in to. Defaults to `replicas`, or in v1beta1 to
-    `minAvailable`."""
-    max_replicas: Count = 0
-    """The most replicas to scale out to. Must be at least `minReplicas` and `replicas`."""
-    metrics: Annotated[Items[Opaque], schema(x_kubernetes_list_type="atomic")] = []
-    """What to scale on, as in `kubectl explain hpa.spec.metrics`. Defaults to 80% CPU."""
 
 
 class PodCliqueSpec(Model):

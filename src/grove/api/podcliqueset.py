@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from grove.api import labels
+from grove.api.autoscaling import AutoScaling
 from grove.api.base import Count, CountOrPercent, Items, Model, Strings, schema
 from grove.api.config import DEFAULT_SCHEDULER
 from grove.api.disruption import DisruptionBudget
 from grove.api.meta import ObjectMeta, Status, UpdateTimes, WorkloadStatus
-from grove.api.podclique import AutoScaling, PodCliqueSpec
+from grove.api.podclique import PodCliqueSpec
 from grove.api.scalinggroup import ScalingGroupSpec
 from grove.api.sharing import ClaimTemplate, GroupSharing, SetSharing, Sharing
 from grove.api.topology import TopologyConstraint

@@ -25,6 +25,8 @@ _QUANTITY_MAPS = {"limits", "overhead", "requests"}
 _QUANTITY_FIELDS = {
     ("emptyDir", "sizeLimit"),
     ("resourceFieldRef", "divisor"),
+    ("scaleDown", "tolerance"),
+    ("scaleUp", "tolerance"),
     ("target", "averageValue"),
     ("target", "value"),
 }

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from grove.api import labels
+from grove.api.autoscaling import AutoScaling
 from grove.api.base import Compact
-from grove.api.podclique import AutoScaling, PodCliqueSpec
+from grove.api.podclique import PodCliqueSpec
 from grove.api.podcliqueset import (
     CliqueTemplate,
     GroupTemplate,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from grove.api.podclique import AutoScaling
+from grove.api.autoscaling import AutoScaling
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
 
 TEMPLATE = "spec.template"

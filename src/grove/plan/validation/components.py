@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from grove.api.podclique import AutoScaling
+from grove.api.autoscaling import AutoScaling, ScalingBehavior
 from grove.api.podcliqueset import SetTemplate
-from grove.api.scalars import parse_duration
+from grove.api.scalars import parse_duration, parse_quantity
 from grove.plan.core import fields
 from grove.plan.core.fields import FieldError
 
@@ -77,6 +77,18 @@ def _scaling(
         # Go Grove refuses this for a clique only, and the autoscaler just scales in.
         message = f"must be at least replicas ({replicas})"
         yield FieldError(f"{path}.maxReplicas", message, fatal=path.startswith(fields.CLIQUES))
+    if scaling.behavior:
+        yield from _tolerances(f"{path}.behavior", scaling.behavior)
+
+
+def _tolerances(path: str, behavior: ScalingBehavior) -> Iterator[FieldError]:
+    """The CRD's schema checks the rest of a behavior."""
+    for way, rules in behavior.manifest().items():
+        try:
+            if parse_quantity(rules.get("tolerance", 0)) < 0:
+                yield FieldError(f"{path}.{way}.tolerance", "must be at least 0")
+        except ValueError as error:
+            yield FieldError(f"{path}.{way}.tolerance", str(error))
 
 
 def _membership(template: SetTemplate) -> Iterator[FieldError]:

@@ -11,7 +11,6 @@ from grove.api.podclique import PodClique
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, HeadlessServiceConfig
 from grove.api.scalinggroup import PodCliqueScalingGroup, ScalingGroupSpec
 from grove.plan.core import incarnations
-from grove.plan.core.canonical import canonical
 from grove.plan.core.children import Child, converge, owned, replicas_for
 from grove.plan.core.incarnations import last_recovery
 from grove.plan.core.indices import Indices
@@ -19,14 +18,9 @@ from grove.plan.core.writes import Write
 from grove.plan.model.location import Location, base_replicas
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import indices_record
+from grove.plan.workload.autoscalers import autoscaler_spec, autoscalers_of
 from grove.plan.workload.cliques import ParentState, clique_writes
 from grove.plan.workload.pod_manifest import part_of
-
-# The API server's default for `metrics`. Writing it keeps desired and live specs comparable.
-_DEFAULT_METRIC = {
-    "type": "Resource",
-    "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}},
-}
 
 
 @dataclass(frozen=True)
@@ -50,7 +44,7 @@ def replica_writes(resolved: ResolvedSet, replica: int, live: ReplicaObjects) ->
     """Creates or repairs a replica's objects, or deletes them if the set does not want it."""
     resolved, owner, wanted = resolved.at(replica), resolved.owner, replica in resolved.indices
     services = [_service(resolved, replica, live)] if wanted else []
-    autoscalers = _autoscalers(resolved, replica) if wanted else ()
+    autoscalers = autoscalers_of(resolved, replica) if wanted else ()
     children: list[Object] = [*live.cliques, *live.groups]
     children = [child for child in children if owned(owner.metadata, [child])]
     incarnation, recovery = incarnations.highest(children), last_recovery(children)
@@ -58,7 +52,7 @@ def replica_writes(resolved: ResolvedSet, replica: int, live: ReplicaObjects) ->
     groups = _groups(resolved, replica, live, incarnation, first) if wanted else ()
 
     yield from converge(owner, replica, kinds.SERVICE, services, live.services, _service_spec)
-    yield from converge(owner, replica, kinds.HPA, autoscalers, live.autoscalers, _autoscaler_spec)
+    yield from converge(owner, replica, kinds.HPA, autoscalers, live.autoscalers, autoscaler_spec)
     location = Location(resolved, replica) if wanted else None
     first_clique = first.name if isinstance(first, CliqueTemplate) else None
     parent = ParentState(incarnation, recovery, first=first_clique)
@@ -104,31 +98,6 @@ def _service(resolved: ResolvedSet, replica: int, live: ReplicaObjects) -> Child
 def _service_spec(live: Builtin, desired: Child) -> Manifest:
     spec = {"publishNotReadyAddresses": False} | live.spec  # The server omits it when false.
     return {key: spec.get(key) for key in desired.spec}
-
-
-def _autoscalers(resolved: ResolvedSet, replica: int) -> Iterator[Child]:
-    targets = [
-        *((kinds.CLIQUE, c.name, c.spec.auto_scaling_config) for c in resolved.standalone),
-        *((kinds.GROUP, group.name, group.scale_config) for group in resolved.groups),
-    ]
-    for kind, template_name, scaling in targets:
-        if scaling is not None:
-            name = names.child(resolved.name, replica, template_name)
-            spec = {
-                "scaleTargetRef": {"apiVersion": kind.api_version, "kind": kind.kind, "name": name},
-                "minReplicas": scaling.min_replicas,
-                "maxReplicas": scaling.max_replicas,
-                "metrics": scaling.metrics or [_DEFAULT_METRIC],
-            }
-            yield Child(name, spec, resolved.child_labels(replica, "pcs-hpa") | {labels.NAME: name})
-
-
-def _autoscaler_spec(live: Builtin, desired: Child) -> Manifest:
-    """The fields that Grove owns, so not `behavior`. A quantity spelt differently is no change."""
-    return {
-        key: value if canonical(value) == canonical(live.spec.get(key)) else live.spec.get(key)
-        for key, value in desired.spec.items()
-    }
 
 
 def _groups(

@@ -105,7 +105,9 @@ def _scalar(value: Any, schema: Manifest) -> Iterator[str]:
         yield f"{_describe(value)} is not allowed; use one of: {', '.join(schema['enum'])}"
     if "minimum" in schema and value < schema["minimum"]:
         yield f"must be at least {schema['minimum']}, not {value}"
-    if (bits := _INTEGER_BITS.get(schema.get("format", ""))) and value >= 2**bits:
+    if "maximum" in schema and value > schema["maximum"]:
+        yield f"must be at most {schema['maximum']}, not {value}"
+    elif (bits := _INTEGER_BITS.get(schema.get("format", ""))) and value >= 2**bits:
         yield f"must be at most {2**bits - 1}"
     if "maxLength" in schema and len(value) > schema["maxLength"]:
         yield f"must have at most {schema['maxLength']} characters"
