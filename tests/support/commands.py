@@ -1,5 +1,7 @@
 import asyncio
+import os
 import subprocess
+from contextlib import contextmanager
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
@@ -48,3 +50,37 @@ async def grove(*arguments, stdin=b"", env=None):
         stdout.seek(0)
         stderr.seek(0)
         return Result(fork.returncode, stdout.read().decode(), stderr.read().decode())
+
+
+class Running:
+    """A command in a fork, and what it has printed so far."""
+
+    def __init__(self, fork, stdout, stderr):
+        self.fork, self._stdout, self._stderr = fork, stdout, stderr
+
+    @property
+    def stdout(self):
+        return _content(self._stdout)
+
+    @property
+    def stderr(self):
+        return _content(self._stderr)
+
+    async def ended(self):
+        await eventually(lambda: self.fork.poll() is not None)
+        return self.fork.returncode
+
+
+def _content(file):
+    """The offset is shared with the command, and must not move."""
+    return os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace")
+
+
+@contextmanager
+def started(*arguments, stdout=None, env=None):
+    with TemporaryFile() as given, TemporaryFile() as output, TemporaryFile() as stderr:
+        fork = Fork(arguments, given, stdout or output, stderr, env=env)
+        try:
+            yield Running(fork, output, stderr)
+        finally:
+            fork.kill()

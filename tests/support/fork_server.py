@@ -12,7 +12,9 @@ from contextlib import suppress
 
 from grove.cli.main import main
 
-_COMMANDS = "diff explain operator render rollout rollout_edits sandbox status validate"
+_COMMANDS = (
+    "diff explain logs.command operator render rollout rollout_edits sandbox status validate"
+)
 
 
 def next_command(requests):

@@ -187,11 +187,11 @@ class SetInformers:
         self.sets = self._add(
             kinds.SET, PodCliqueSet, MATCH_ALL, named(name) if name else MATCH_ALL
         )
-        self._pods = self._add(kinds.POD, Pod, own)
-        self._cliques = self._add(kinds.CLIQUE, PodClique, own)
+        self.pods = self._add(kinds.POD, Pod, own)
+        self.cliques = self._add(kinds.CLIQUE, PodClique, own)
         gangs = own if options.every_gang else own.does_not_exist(labels.SET_REPLICA)
         self._gangs = self._add(kinds.GANG, PodGang, gangs)
-        self._groups = self._add(kinds.GROUP, PodCliqueScalingGroup, own)
+        self.groups = self._add(kinds.GROUP, PodCliqueScalingGroup, own)
         revisions = own.equal({labels.COMPONENT: labels.REVISION_COMPONENT})
         self._revisions = self._add(kinds.REVISION, Revision, revisions)
 
@@ -243,8 +243,8 @@ class SetInformers:
 
     def snapshots_of(self, sets: list[PodCliqueSet]) -> list[Snapshot]:
         """Returns a snapshot for each of the sets, which need not be stored."""
-        groups, cliques = grouped(self._groups, set_of), grouped(self._cliques, set_of)
-        gangs, pods = grouped(self._gangs, set_of), grouped(self._pods, set_of)
+        groups, cliques = grouped(self.groups, set_of), grouped(self.cliques, set_of)
+        gangs, pods = grouped(self._gangs, set_of), grouped(self.pods, set_of)
         revisions = grouped(self._revisions, set_of)
         return [
             Snapshot(pcs, groups[key], cliques[key], gangs[key], pods[key], revisions[key])
@@ -253,7 +253,7 @@ class SetInformers:
 
     def pods_without_set(self) -> list[Pod]:
         """Those of sets that are gone, which may run on as orphans."""
-        return [pod for pod in self._pods if self.sets.get(set_of(pod)) is None]
+        return [pod for pod in self.pods if self.sets.get(set_of(pod)) is None]
 
     @property
     def outage(self) -> str | None:

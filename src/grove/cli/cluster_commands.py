@@ -56,6 +56,65 @@ def explain(
 
 
 @commands.command()
+@cluster_flags(all_namespaces=True)
+def logs(
+    target: Target,
+    as_json: bool,
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME",
+            help="A set, or one of its gangs, groups, instances, cliques or pods, as "
+            "`grove status` names them.",
+            autocompletion=completing("sets"),
+        ),
+    ],
+    part: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="PART",
+            help="One clique or group of the set, as the template names it.",
+            autocompletion=completing("components"),
+        ),
+    ] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on until Ctrl-C, also with new pods.")
+    ] = False,
+    previous: Annotated[
+        bool, typer.Option("--previous", "-p", help="The logs from before the last restart.")
+    ] = False,
+    container: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--container",
+            "-c",
+            metavar="NAME",
+            help="May be repeated. By default the one that kubectl picks in each pod.",
+            autocompletion=completing("containers"),
+        ),
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Only newer lines. Such as 10m.")
+    ] = None,
+    tail: Annotated[
+        int,
+        typer.Option(
+            metavar="N", min=-1, max=2**31, help="The last lines of each container. With -1, all."
+        ),
+    ] = -1,
+    timestamps: Annotated[bool, typer.Option("--timestamps", help="Show times, in UTC.")] = False,
+    max_log_requests: Annotated[
+        int, typer.Option(metavar="N", min=1, help="The most logs to read at once.")
+    ] = 100,
+) -> None:
+    """Print the logs of all ranks, each line marked."""
+    from grove.cli.logs.command import Options, log_request, run_logs
+
+    request = log_request(container or [], since, tail, max_log_requests)
+    run_logs(target, Options(name, part, follow, previous, timestamps, as_json), request)
+
+
+@commands.command()
 @cluster_flags()
 def diff(
     target: Target,

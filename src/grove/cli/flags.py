@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import typer
 
 Command = Callable[..., None]
-Completable = Literal["sets", "components", "namespaces", "contexts"]
+Completable = Literal["sets", "components", "containers", "namespaces", "contexts"]
 
 _SHELL_SAFE = re.compile(r"[\w.:/@-]+", re.ASCII)
 

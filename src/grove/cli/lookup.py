@@ -95,19 +95,28 @@ async def find_set(
     raise await _not_found(session, kinds.SET.kind, name, [])
 
 
-async def find_one_set(session: Session, typed: str) -> SetInformers:
-    return _narrow_namespace(session, await find_set(session, typed))
+async def find_one_set(
+    session: Session, typed: str, options: ListOptions = ALL_OBJECTS
+) -> SetInformers:
+    return _narrow_namespace(session, await find_set(session, typed, options))
 
 
-async def find_set_or_child(session: Session, typed: str) -> tuple[SetInformers, Child | None]:
-    """Returns the informers of the named set, or of the named child's set with that child."""
+async def find_set_or_child(
+    session: Session, typed: str, options: ListOptions = ALL_OBJECTS
+) -> tuple[SetInformers, Child | None]:
+    """Returns the informers of the named set, or of the named child's set with that child.
+
+    A pod is also found by its hostname.
+    """
     kind, name = parse(typed)
-    if kind in (None, kinds.SET) and any((informers := await list_sets(session, name)).sets):
-        return _narrow_namespace(session, informers), None
+    if kind in (None, kinds.SET):
+        informers = await list_sets(session, name, options)
+        if any(informers.sets):
+            return _narrow_namespace(session, informers), None
     if child := await _find_child(session, kind, name):
         session.namespace = child.metadata.namespace
-        return await find_set(session, child.set_name), child
-    await list_sets(session, "none")  # Report a missing permission, not a wrong name.
+        return await find_set(session, child.set_name, options), child
+    await list_sets(session, "none", options)  # Report a missing permission, not a wrong name.
     among = _CHILD_KINDS if kind is None else [known for known in _CHILD_KINDS if known == kind]
     raise await _not_found(session, (kind or kinds.SET).kind, name, among)
 
@@ -125,6 +134,11 @@ def _narrow_namespace(session: Session, informers: SetInformers) -> SetInformers
 async def _find_child(session: Session, kind: Kind | None, name: str) -> Child | None:
     wanted = [k for k in _CHILD_KINDS if kind in (None, k)] if _NAME.fullmatch(name) else []
     found = await _list_children(session, wanted, Selector(labels.MANAGED), named(name))
+    clique, _, index = name.rpartition("-")
+    if not found and kinds.POD in wanted and labels.parse_index(index) is not None:
+        own = Selector(labels.MANAGED).equal({labels.CLIQUE: clique, labels.POD_INDEX: index})
+        found = await _list_children(session, [kinds.POD], own, MATCH_ALL)
+        found.sort(key=lambda pod: pod.metadata.creation_timestamp, reverse=True)
     if len({child.metadata.namespace for child in found}) > 1:
         raise CommandError(f"several namespaces have {name!r}; choose one with -n")
     return next((child for child in found if labels.PART_OF in child.metadata.labels), None)
@@ -199,18 +213,25 @@ def join_names(names: list[str], separator: str = ", ") -> str:
     return separator.join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
+def _containers_of(pcs: PodCliqueSet) -> list[str]:
+    specs = (clique.spec.pod_spec for clique in pcs.spec.template.cliques)
+    lists = (spec.get(key) or () for spec in specs for key in ("containers", "initContainers"))
+    return [container.get("name", "") for containers in lists for container in containers]
+
+
 def completions(what: Completable, context: typer.Context) -> list[str]:
-    """Returns the sets, components, namespaces or contexts for a shell. After any error, none."""
+    """Returns the names of one sort for a shell. After any error, none."""
     given = context.params
     kubeconfig = Path(given["kubeconfig"]) if given.get("kubeconfig") else None
     everywhere = bool(given.get("all_namespaces"))
     target = Target(kubeconfig, given.get("context"), given.get("namespace"), everywhere)
 
     async def read(session: Session) -> list[str]:
-        if what == "components":
+        if what in ("components", "containers"):
             fields, namespace = named(parse(given.get("name") or "")[1]), session.namespace
             sets = await session.try_list(kinds.SET, PodCliqueSet, None, namespace, fields=fields)
-            return [name for pcs in sets or () for name in components_of(pcs)]
+            names_in = components_of if what == "components" else _containers_of
+            return [name for pcs in sets or () for name in names_in(pcs)]
         kind, namespace = (
             (kinds.SET, session.namespace) if what == "sets" else (kinds.NAMESPACE, "")
         )

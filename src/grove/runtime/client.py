@@ -110,6 +110,17 @@ class Client:
                     async for chunk in _chunks(response):
                         yield framer.feed(chunk)
 
+    async def stream_bytes(self, request: Request) -> AsyncGenerator[bytes, None]:
+        """Yield an empty chunk once the server has accepted the request, and then the body.
+
+        A long silence raises `TransportError`, like a response that is cut short.
+        """
+        with _transport_errors():
+            async with await self._open(self._watches, request, nullcontext()) as response:
+                yield b""
+                async for chunk in _chunks(response):
+                    yield chunk
+
     async def _throttle(self, kind: str) -> None:
         if self._limits.qps > 0:
             now = time.monotonic()

@@ -22,7 +22,7 @@ from grove.api.core import Stateful
 from grove.api.meta import ObjectMeta
 from grove.plan.workload.startup import COMMAND, FILE
 from grove.runtime import errors
-from grove.runtime.api import Api, PatchType
+from grove.runtime.api import Api, PatchType, Selector
 from grove.runtime.client import Client
 from grove.runtime.controller import Controller
 from grove.runtime.informer import Informer
@@ -32,6 +32,8 @@ ZONE_LABEL = "topology.kubernetes.io/zone"
 RACK_LABEL = "sandbox.grove.io/rack"
 LEVELS = {"zone": ZONE_LABEL, "rack": RACK_LABEL, "host": "kubernetes.io/hostname"}
 DEFAULT_COUNT, GPUS = 16, 8
+SELECTOR = Selector().exists(RACK_LABEL)
+_SIMULATED = "Simulated"
 
 _NODES_PER_RACK, _RACKS_PER_ZONE = 4, 2
 _RESOURCES = {
@@ -72,9 +74,14 @@ def node(number: int) -> Manifest:
             "capacity": _RESOURCES,
             "allocatable": _RESOURCES,
             "addresses": [{"type": "InternalIP", "address": loopback_address(1, number)}],
-            "conditions": [{"type": "Ready", "status": "True", "reason": "Simulated"}],
+            "conditions": [{"type": "Ready", "status": "True", "reason": _SIMULATED}],
         },
     }
+
+
+def is_simulated(found: Stateful) -> bool:
+    """The labels alone do not tell, since real nodes may be given them to run the examples."""
+    return any(each.get("reason") == _SIMULATED for each in found.status.get("conditions", ()))
 
 
 def loopback_address(network: int, number: int) -> str:

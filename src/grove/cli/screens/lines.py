@@ -140,6 +140,7 @@ class Terminal:
     def __init__(self, *, stderr: bool = False) -> None:
         self._console = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
         self.is_live = self._console.is_terminal and not self._console.is_dumb_terminal
+        self.has_colour = self.is_live and not self._console.no_color
 
     @property
     def width(self) -> int | None:
@@ -154,7 +155,7 @@ class Terminal:
             self._console.print(self._styled(lines), soft_wrap=True)
         else:
             plain = ("".join(span.text for span in line).rstrip() for line in lines)
-            self._write("".join(f"{printable(line)}\n" for line in plain))
+            self.write("".join(f"{printable(line)}\n" for line in plain))
 
     def say(self, text: str, style: str = "") -> None:
         self.show(prose(text, self.width, style))
@@ -164,7 +165,7 @@ class Terminal:
         options |= 0 if one_line else orjson.OPT_INDENT_2
         text = orjson.dumps({"version": JSON_VERSION} | content, option=options).decode()
         # orjson lets through some characters that terminals obey.
-        self._write(_BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text))
+        self.write(_BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text))
 
     @contextmanager
     def live(self, *, transient: bool = False) -> Iterator[Callable[[Iterable[Line]], None]]:
@@ -176,7 +177,7 @@ class Terminal:
         spans = (Text.assemble(*((printable(s.text), s.style) for s in line)) for line in lines)
         return Text("\n", overflow="fold").join(spans)
 
-    def _write(self, text: str) -> None:
+    def write(self, text: str) -> None:
         try:
             self._console.file.write(text)
             self._console.file.flush()
