@@ -14,6 +14,7 @@ from grove.api.base import Manifest
 _MODELS = {
     "MetricSpec": "V2MetricSpec",
     "ObjectMeta": "V1ObjectMeta",
+    "PersistentVolumeClaim": "V1PersistentVolumeClaim",
     "PodSpec": "V1PodSpec",
     "ResourceClaimTemplateSpec": "V1ResourceClaimTemplateSpec",
 }

@@ -324,6 +324,36 @@ spec:
                                       type: object
                                   type: object
                               type: object
+                            volumeClaimTemplates:
+                              description: PersistentVolumeClaims, as in a StatefulSet. Each pod gets
+                                a claim named `<name>-<pod hostname>` from each, as the volume `<name>`.
+                                Adding, removing or renaming one updates the pods. Any other edit applies
+                                only to claims that are created later.
+                              items:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            persistentVolumeClaimRetentionPolicy:
+                              description: When the claims from `volumeClaimTemplates` are deleted. Replacing
+                                a pod deletes none.
+                              properties:
+                                whenDeleted:
+                                  enum:
+                                  - Retain
+                                  - Delete
+                                  type: string
+                                  default: Retain
+                                  description: What happens to the claims when the set is deleted.
+                                whenScaled:
+                                  enum:
+                                  - Retain
+                                  - Delete
+                                  type: string
+                                  default: Retain
+                                  description: What happens to the claims of an index that the clique,
+                                    its group or the set gives up.
+                              type: object
                           required:
                           - podSpec
                           type: object
@@ -1440,6 +1470,36 @@ spec:
                                       type: object
                                   type: object
                               type: object
+                            volumeClaimTemplates:
+                              description: PersistentVolumeClaims, as in a StatefulSet. Each pod gets
+                                a claim named `<name>-<pod hostname>` from each, as the volume `<name>`.
+                                Adding, removing or renaming one updates the pods. Any other edit applies
+                                only to claims that are created later.
+                              items:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            persistentVolumeClaimRetentionPolicy:
+                              description: When the claims from `volumeClaimTemplates` are deleted. Replacing
+                                a pod deletes none.
+                              properties:
+                                whenDeleted:
+                                  enum:
+                                  - Retain
+                                  - Delete
+                                  type: string
+                                  default: Retain
+                                  description: What happens to the claims when the set is deleted.
+                                whenScaled:
+                                  enum:
+                                  - Retain
+                                  - Delete
+                                  type: string
+                                  default: Retain
+                                  description: What happens to the claims of an index that the clique,
+                                    its group or the set gives up.
+                              type: object
                           required:
                           - podSpec
                           type: object
@@ -2497,6 +2557,35 @@ spec:
                         type: object
                     type: object
                 type: object
+              volumeClaimTemplates:
+                description: PersistentVolumeClaims, as in a StatefulSet. Each pod gets a claim named
+                  `<name>-<pod hostname>` from each, as the volume `<name>`. Adding, removing or renaming
+                  one updates the pods. Any other edit applies only to claims that are created later.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+                x-kubernetes-list-type: atomic
+              persistentVolumeClaimRetentionPolicy:
+                description: When the claims from `volumeClaimTemplates` are deleted. Replacing a pod
+                  deletes none.
+                properties:
+                  whenDeleted:
+                    enum:
+                    - Retain
+                    - Delete
+                    type: string
+                    default: Retain
+                    description: What happens to the claims when the set is deleted.
+                  whenScaled:
+                    enum:
+                    - Retain
+                    - Delete
+                    type: string
+                    default: Retain
+                    description: What happens to the claims of an index that the clique, its group or
+                      the set gives up.
+                type: object
             required:
             - podSpec
             type: object
@@ -2935,6 +3024,35 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                         type: object
                     type: object
+                type: object
+              volumeClaimTemplates:
+                description: PersistentVolumeClaims, as in a StatefulSet. Each pod gets a claim named
+                  `<name>-<pod hostname>` from each, as the volume `<name>`. Adding, removing or renaming
+                  one updates the pods. Any other edit applies only to claims that are created later.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+                x-kubernetes-list-type: atomic
+              persistentVolumeClaimRetentionPolicy:
+                description: When the claims from `volumeClaimTemplates` are deleted. Replacing a pod
+                  deletes none.
+                properties:
+                  whenDeleted:
+                    enum:
+                    - Retain
+                    - Delete
+                    type: string
+                    default: Retain
+                    description: What happens to the claims when the set is deleted.
+                  whenScaled:
+                    enum:
+                    - Retain
+                    - Delete
+                    type: string
+                    default: Retain
+                    description: What happens to the claims of an index that the clique, its group or
+                      the set gives up.
                 type: object
             required:
             - podSpec
@@ -3947,8 +4065,8 @@ spec:
                   description: One thing that keeps pods of the gang gated.
                   properties:
                     reason:
-                      description: TopologyLevel, Predecessor, BaseGang, OtherScheduler, UpdateStep, Incomplete,
-                        Scheduler, Quota or Room.
+                      description: TopologyLevel, Predecessor, Volume, BaseGang, OtherScheduler, UpdateStep,
+                        Incomplete, Scheduler, Quota or Room.
                       type: string
                     message:
                       description: What the pods wait for.

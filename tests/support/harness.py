@@ -10,6 +10,7 @@ from functools import partial
 from grove.api import kinds, kueue
 from grove.offline.driver import Driver
 from grove.plan.core.keys import GangKey, Replica, ScopeKey, gang_key_of, scope_key_of, set_key_of
+from grove.plan.model.volume_claims import made_for
 from grove.plan.reconcile.placement import CYCLE, DEADLOCKS
 from grove.runtime.objects import key_of
 from tests.support.views import NOW
@@ -25,6 +26,7 @@ RECONCILERS = {
     "members": "podcliquescalinggroup-replica",
     "resources": "companions",
     "clique": "podclique",
+    "retention": "volume-retention",
     "gang": "podgang",
     "placement": "placement",
 }
@@ -161,6 +163,8 @@ class Harness(Driver):
         yield from (("gang", key) for key in gangs if key)
         scopes = (scope_key_of(obj) for store in view.resource_stores.values() for obj in store)
         yield from (("resources", key) for key in scopes if key)
+        made = dict.fromkeys(map(scope_key_of, filter(made_for, view.volume_claims)))
+        yield from (("retention", key) for key in made if key)
         yield from (("binding", key_of(binding)) for binding in view.bindings)
         yield from (("placement", CYCLE), ("placement", DEADLOCKS))
 

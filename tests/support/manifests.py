@@ -66,6 +66,17 @@ def claim_template(name, device_class="gpu.nvidia.com", **metadata):
     return {"name": name, "templateSpec": spec | ({"metadata": metadata} if metadata else {})}
 
 
+def volume_claim(name="cache", mode="ReadWriteOnce", metadata=None, **spec):
+    given = {"accessModes": [mode], "resources": {"requests": {"storage": "10Gi"}}} | spec
+    return {"metadata": {"name": name, **(metadata or {})}, "spec": given}
+
+
+def cached(*claims, **policy):
+    """Fields for `clique`: volume claim templates, by default one named `cache`, and a policy."""
+    retention = {"persistentVolumeClaimRetentionPolicy": policy} if policy else {}
+    return {"volumeClaimTemplates": list(claims or [volume_claim()]), **retention}
+
+
 def sharing(*entries):
     """To be merged like `pack`. An entry is a name, a scope, and perhaps further fields."""
     return {"resourceSharing": [{"name": e[0], "scope": e[1], **dict(*e[2:])} for e in entries]}

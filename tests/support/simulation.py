@@ -21,7 +21,14 @@ GRACE = 30
 
 _UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
 _NO_IMAGE = {"name": "main", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
-_CLUSTER_SCOPED = (kinds.BINDING, kinds.NODE, kinds.NAMESPACE, kinds.PRIORITY_CLASS)
+_CLUSTER_SCOPED = (
+    kinds.BINDING,
+    kinds.NODE,
+    kinds.NAMESPACE,
+    kinds.PRIORITY_CLASS,
+    kinds.VOLUME,
+    kinds.STORAGE_CLASS,
+)
 _NODES = ["node", *(f"spare-{number}" for number in range(15))]
 """One rack. Pods are bound to the first that admits them, so placement finds the others free."""
 

@@ -228,8 +228,8 @@ spec:
                   description: One thing that keeps pods of the gang gated.
                   properties:
                     reason:
-                      description: TopologyLevel, Predecessor, BaseGang, OtherScheduler, UpdateStep, Incomplete,
-                        Scheduler, Quota or Room.
+                      description: TopologyLevel, Predecessor, Volume, BaseGang, OtherScheduler, UpdateStep,
+                        Incomplete, Scheduler, Quota or Room.
                       type: string
                     message:
                       description: What the pods wait for.

@@ -50,6 +50,16 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # For volumeClaimTemplates, and to place pods where their volumes can be attached.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: {{ $manage }}
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: {{ $manage }}

@@ -209,8 +209,29 @@ class SchedulingGroup(View):
 
 
 @dataclass(frozen=True, slots=True)
+class ClaimSource(View):
+    claim_name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class PodVolume(View):
+    name: str = ""
+    persistent_volume_claim: ClaimSource = ClaimSource()
+
+    @property
+    def claim_name(self) -> str:
+        return self.persistent_volume_claim.claim_name
+
+
+def _with_claims(volumes: tuple[PodVolume, ...]) -> tuple[PodVolume, ...]:
+    return tuple(volume for volume in volumes if volume.claim_name)
+
+
+@dataclass(frozen=True, slots=True)
 class PodSpec(Demands):
     hostname: str = ""
+    volumes: Annotated[tuple[PodVolume, ...], AfterValidator(_with_claims)] = ()
+    """Only those from a PersistentVolumeClaim."""
     scheduling_gates: tuple[Named, ...] = ()
     workload_ref: Named | None = None
     scheduling_group: SchedulingGroup | None = None

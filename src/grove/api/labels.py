@@ -23,6 +23,7 @@ PUBLISHED = "grove.io/published"
 SERVING = "grove.io/serving"
 SURGE = "grove.io/surge"
 ROUTING_REVISION = "grove.io/routing-revision"
+CLAIM_TEMPLATE = "grove.io/volume-claim-template"
 
 PLACING = frozenset(
     {
@@ -89,6 +90,7 @@ ALLOW_LEVEL_REMOVAL = "grove.io/allow-level-removal"
 TOPOLOGY_NAME = "grove.io/topology-name"
 MNNVL_GROUP = "grove.io/mnnvl-group"
 MNNVL_SCOPE = "grove.io/mnnvl-scope"
+DELETE_WHEN_SCALED = "grove.io/delete-when-scaled"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 

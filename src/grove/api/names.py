@@ -38,5 +38,9 @@ def hostname(clique: str, pod_index: int) -> str:
     return f"{clique}-{pod_index}"
 
 
+def volume_claim(template: str, pod_hostname: str) -> str:
+    return f"{template}-{pod_hostname}"
+
+
 def revision(set_name: str, number: int) -> str:
     return f"{set_name}-rev-{number}"

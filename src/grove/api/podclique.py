@@ -1,11 +1,35 @@
 """PodClique: pods that play one role and share one pod spec."""
 
+from enum import StrEnum
+from typing import Annotated
+
 from pydantic import Field
 
 from grove.api.autoscaling import AutoScaling
-from grove.api.base import Compact, Count, Items, Manifest, Model
+from grove.api.base import Compact, Count, Items, Manifest, Model, Opaque, schema
 from grove.api.meta import ObjectMeta, UpdateTimes, WorkloadStatus
 from grove.api.scalars import Time
+
+
+class Retention(StrEnum):
+    RETAIN = "Retain"
+    DELETE = "Delete"
+
+
+class RetentionPolicy(Model):
+    """When the claims from `volumeClaimTemplates` are deleted. Replacing a pod deletes none."""
+
+    when_deleted: Retention = Retention.RETAIN
+    """What happens to the claims when the set is deleted."""
+    when_scaled: Retention = Retention.RETAIN
+    """What happens to the claims of an index that the clique, its group or the set gives up."""
+
+
+def claim_template_name(template: Manifest) -> str:
+    """The name of an entry of `volumeClaimTemplates`, or nothing if it has none."""
+    metadata = template.get("metadata")
+    name = metadata.get("name") if isinstance(metadata, dict) else None
+    return name if isinstance(name, str) else ""
 
 
 class PodCliqueSpec(Model):
@@ -29,6 +53,11 @@ class PodCliqueSpec(Model):
     template, PodClique names in a PodClique."""
     auto_scaling_config: AutoScaling | None = None
     """Autoscales the clique. Not allowed on a member of a scaling group."""
+    volume_claim_templates: Annotated[Items[Opaque], schema(x_kubernetes_list_type="atomic")] = []
+    """PersistentVolumeClaims, as in a StatefulSet. Each pod gets a claim named
+    `<name>-<pod hostname>` from each, as the volume `<name>`. Adding, removing or renaming one
+    updates the pods. Any other edit applies only to claims that are created later."""
+    persistent_volume_claim_retention_policy: RetentionPolicy | None = None
 
     @property
     def pod_spec(self) -> Manifest:

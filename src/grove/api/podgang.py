@@ -93,6 +93,7 @@ class Shortfall(Model):
 class HoldReason(StrEnum):
     TOPOLOGY_LEVEL = "TopologyLevel"
     PREDECESSOR = "Predecessor"
+    VOLUME = "Volume"
     BASE_GANG = "BaseGang"
     OTHER_SCHEDULER = "OtherScheduler"
     UPDATE_STEP = "UpdateStep"
@@ -106,8 +107,8 @@ class HoldStatus(Model):
     """One thing that keeps pods of the gang gated."""
 
     reason: str
-    """TopologyLevel, Predecessor, BaseGang, OtherScheduler, UpdateStep, Incomplete, Scheduler,
-    Quota or Room."""
+    """TopologyLevel, Predecessor, Volume, BaseGang, OtherScheduler, UpdateStep, Incomplete,
+    Scheduler, Quota or Room."""
     message: str
     """What the pods wait for."""
     pod_cliques: Items[str] = []

@@ -16,6 +16,7 @@ from grove.plan.core.defaults import effective_template, restart_stamps, without
 from grove.plan.model import revisions
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.resolved import replaces_all
+from grove.plan.workload.pod_manifest import part_of
 
 
 class FieldChange(NamedTuple):
@@ -100,7 +101,7 @@ def _item_changes(before: Manifest, after: Manifest, path: str) -> Iterator[Fiel
 def _by_name(items: Any) -> Manifest | None:
     if not isinstance(items, list | None):
         return None
-    names = [item.get("name") if isinstance(item, dict) else None for item in items or ()]
+    names = [part_of(i).get("name", part_of(i, "metadata").get("name")) for i in items or ()]
     if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
         return None
     return {str(name): item for name, item in zip(names, items or (), strict=True)}

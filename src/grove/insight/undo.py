@@ -46,7 +46,7 @@ def undo_patch(snapshot: Snapshot, stored: Manifest, target: Revision) -> Manife
 
 
 def _clique(clique: Manifest, old: Manifest, newest: SetTemplate, *, is_member: bool) -> Manifest:
-    spec = _taking(clique["spec"], old["spec"], "podSpec", "startsAfter")
+    spec = _taking(clique["spec"], old["spec"], "podSpec", "volumeClaimTemplates", "startsAfter")
     if is_member:
         spec = without(spec, ["minAvailable"]) | _shape_of(old, newest)
     else:

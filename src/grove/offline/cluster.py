@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from grove.api import kinds, kueue
+from grove.api import kinds, kueue, volumes
 from grove.api.base import Manifest
 from grove.api.core import Builtin, Node, Pod, Stateful
 from grove.api.devices import DeviceClass, ResourceSlice
@@ -46,6 +46,7 @@ MODELS: dict[Kind, type[Any]] = {
     kinds.RESOURCE_SLICE: ResourceSlice,
     kinds.POD_BUDGET: PodDisruptionBudget,
     **kueue.MODELS,
+    **volumes.MODELS,
 }
 FIRST_VERSION = 2**63
 """Above any API server's, so that a write is newer than every object that was added."""

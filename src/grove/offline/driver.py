@@ -32,6 +32,7 @@ from grove.plan.reconcile.podclique import CliqueReconciler
 from grove.plan.reconcile.podcliqueset import SetReconciler
 from grove.plan.reconcile.podgang import GangReconciler
 from grove.plan.reconcile.resources import ResourceReconciler
+from grove.plan.reconcile.retention import RetentionReconciler
 from grove.plan.reconcile.rollout import RolloutReconciler
 from grove.plan.reconcile.scalinggroup import GroupReconciler, GroupReplicaReconciler
 from grove.plan.reconcile.triggers import WorkItems
@@ -236,5 +237,6 @@ def _reconcilers(context: Context) -> Iterator[Reconciler[Any]]:
     yield GroupReplicaReconciler(context)
     yield ResourceReconciler(context)
     yield CliqueReconciler(context)
+    yield RetentionReconciler(context)
     yield GangReconciler(context, placement)
     yield placement

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from grove.api import kinds, labels
-from grove.api.base import Manifest
+from grove.api import kinds, labels, names
+from grove.api.base import Manifest, entries_of
 from grove.api.meta import ObjectMeta
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.scalars import EPOCH
@@ -68,11 +68,18 @@ def _without_users_spec(write: Write) -> Write:
     own_fields = "hostname", *write.optional_fields
     spec = {field: write.manifest["spec"].get(field) for field in own_fields}
     spec["schedulingGates"] = [{"name": labels.GATE}]
+    spec["volumes"] = [v for v in entries_of(write.manifest["spec"], "volumes") if _is_own(v, spec)]
     return Create(kinds.POD, write.manifest | {"spec": spec})
+
+
+def _is_own(volume: Manifest, pod_spec: Manifest) -> bool:
+    name = volume.get("name")
+    source = {"claimName": names.volume_claim(str(name), pod_spec["hostname"])}
+    return isinstance(name, str) and volume.get("persistentVolumeClaim") == source
 
 
 def _created(writes: Iterable[Write]) -> Iterator[Manifest]:
     for manifest in (write.manifest for write in writes if isinstance(write, Create)):
         metadata = manifest["metadata"]
-        owners = [without(owner, ["uid"]) for owner in metadata["ownerReferences"]]
-        yield manifest | {"metadata": metadata | {"ownerReferences": owners}}
+        owners = [without(owner, ["uid"]) for owner in metadata.get("ownerReferences", ())]
+        yield manifest | {"metadata": metadata | ({"ownerReferences": owners} if owners else {})}

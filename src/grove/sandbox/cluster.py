@@ -24,6 +24,7 @@ from grove.sandbox.kueue import Admitter
 from grove.sandbox.nodes import Kubelet
 from grove.sandbox.processes import Process, ProcessGroup
 from grove.sandbox.real_schedulers import MANAGER, RealScheduler
+from grove.sandbox.volumes import Provisioner
 from grove.webhooks.registration import is_in_effect
 
 GROVE = (sys.executable, "-m", "grove")
@@ -133,6 +134,10 @@ class Sandbox:
         gpus = not any(scheduler.adds_up_gpus for scheduler in self.real_schedulers)
         await driver.publish((node["metadata"]["name"] for node in created), gpus=gpus)
         manager.informers += kubelet.pods, kubelet.nodes, driver.domains
+        storage = Provisioner(self.client, kubelet)
+        await storage.publish()
+        manager.informers += storage.informers
+        manager.controllers.append(storage.controller)
         metrics = stand_ins.MetricsApi(self.client, kubelet)
         manager.controllers += kubelet.controller, driver.controller, metrics.controller
         if all(scheduler.name != kueue.PROFILE for scheduler in self.real_schedulers):

@@ -56,6 +56,7 @@ class Why(StrEnum):
     AWAITING_SCHEDULER = "AwaitingScheduler"
     NOT_READY = "NotReady"
     STARTING = "Starting"
+    WAITING_FOR_VOLUME = "WaitingForVolume"
     WAITING_FOR_PREDECESSOR = "WaitingForPredecessor"
     WAITING_FOR_OTHER_SCHEDULER = "WaitingForOtherScheduler"
     WAITING_FOR_GANG = "WaitingForGang"

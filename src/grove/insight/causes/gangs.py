@@ -94,6 +94,9 @@ def _reported(holds: Mapping[str, HoldStatus]) -> Cause | None:
         text = "Wait: on a node that no longer answers, that takes the pod's grace period."
         sentence = capitalised(hold.message)
         return Cause(Why.WAITING_FOR_PREDECESSOR, sentence, [Advice(text)], hold.pod_cliques)
+    if hold := holds.get(HoldReason.VOLUME):
+        advice = [Advice("Look at the claims and their Events:", ("kubectl", "describe", "pvc"))]
+        return Cause(Why.WAITING_FOR_VOLUME, capitalised(hold.message), advice, hold.pod_cliques)
     return None
 
 

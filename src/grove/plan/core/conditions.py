@@ -118,6 +118,7 @@ class Reason(StrEnum):
     WAITING_FOR_ROOM = "WaitingForRoom"
     UNSCHEDULABLE = "Unschedulable"
     SCHEDULING_GATED = "SchedulingGated"
+    WAITING_FOR_VOLUME = "WaitingForVolume"
     WAITING_FOR_PREDECESSOR = "WaitingForPredecessor"
     RECONCILING = "Reconciling"
     SCHEDULING = "Scheduling"

@@ -80,6 +80,7 @@ def _clique(
             "min_available": min_available,
             "auto_scaling_config": scaling,
             "compact_pod_spec": Compact(pod_spec),
+            "volume_claim_templates": without_nulls(spec.volume_claim_templates),
         }
     )
     return _without_pack_domain(clique).model_copy(update={"spec": spec})

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from grove.api.autoscaling import AutoScaling
+from grove.api.podclique import RetentionPolicy
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
 
 TEMPLATE = "spec.template"
@@ -115,6 +116,14 @@ def places(template: SetTemplate) -> set[Place]:
 def cliques_by_place(template: SetTemplate) -> list[tuple[str, Place]]:
     group_of = {member: group.name for member, group in template.groups_by_member().items()}
     return [(path, Place(group_of.get(c.name), c.name)) for path, c in cliques(template)]
+
+
+def retention_policies(template: SetTemplate) -> dict[Place, RetentionPolicy]:
+    cliques = zip(cliques_by_place(template), template.cliques, strict=True)
+    return {
+        place: clique.spec.persistent_volume_claim_retention_policy or RetentionPolicy()
+        for (_, place), clique in cliques
+    }
 
 
 def added_or_moved(old: SetTemplate | None, new: SetTemplate) -> set[str]:

@@ -12,6 +12,8 @@ MAX_EMPTY_COMPONENTS = 10_000
 """Cliques and groups of a set that the template has at zero. No quota on pods bounds them."""
 MAX_SHARING = 32
 """Entries of one `resourceSharing`. Each may mean a claim for every pod."""
+MAX_VOLUME_CLAIMS = 32
+"""Entries of one `volumeClaimTemplates`. Each means a claim for every pod."""
 MAX_GANG_PODS = 10_000
 """A PodGang lists its pods, and etcd stores no object of more than 1.5 MiB."""
 MAX_GANG_CLIQUES = 1_000

@@ -26,6 +26,8 @@ class Hold(NamedTuple):
     cliques: Collection[str]
     until: datetime | None = None
     """When the hold expires, if it does."""
+    pod: str | None = None
+    """The name of the only pod that is held, if the rest of its clique is not."""
 
 
 def level_hold(gang: Gang, lost: frozenset[str]) -> Hold | None:

@@ -40,13 +40,16 @@ def release(
     decision = Release([], list(holds))
     if not any(pod.gated for pod in gang.pods):
         return decision
-    held = {name for hold in holds for name in hold.cliques}
+    held = {name for hold in holds if not hold.pod for name in hold.cliques}
+    held_pods = {hold.pod for hold in holds if hold.pod}
+    without |= held_pods
     preceded = {name for h in holds if h.reason is HoldReason.PREDECESSOR for name in h.cliques}
+    lacking = preceded | {name for hold in holds if hold.pod for name in hold.cliques}
     eligible = [entry for result in results for entry in _eligible_pods(result, without)]
     short = [m for m, pods in eligible if len(pods) < m.quorum or m.name in preceded]
     is_first_placement = not (gang.placed or any(s.holds_nodes for s in gang.subgangs))
     for member, pods in eligible:
-        gated = sum(pod.gated for pod in member.pods)
+        gated = sum(pod.gated and pod.metadata.name not in held_pods for pod in member.pods)
         if member.name in held or not gated:
             continue
         if member.bound_pods:  # The clique has nodes already, so each of its pods goes as it comes.
@@ -58,12 +61,12 @@ def release(
         ungates = [] if awaited else [Ungate(pod.metadata) for pod in pods if pod.gated]
         decision.ungates.extend(ungates)
         if len(ungates) < gated:
-            decision.holds.append(_why_gated(member, awaited, preceded))
+            decision.holds.append(_why_gated(member, awaited, lacking))
     return decision
 
 
-def _why_gated(member: GangMember, awaited: GangMember | None, preceded: set[str]) -> Hold:
-    if awaited and (len(awaited.pods) < awaited.quorum or awaited.name in preceded):
+def _why_gated(member: GangMember, awaited: GangMember | None, lacking: set[str]) -> Hold:
+    if awaited and (len(awaited.pods) < awaited.quorum or awaited.name in lacking):
         message = f"PodClique {awaited.name} has its minimum of pods to release"
         return Hold(HoldReason.INCOMPLETE, message, [member.name])
     return Hold(HoldReason.SCHEDULER, "the scheduler is ready for them", [member.name])

@@ -9,6 +9,7 @@ from grove.api.core import Builtin, ForeignPod, Node, Stateful
 from grove.api.kinds import Kind
 from grove.api.meta import Object
 from grove.api.topology import ClusterTopologyBinding
+from grove.api.volumes import StorageClass, Volume, VolumeClaim
 from grove.plan.core import keys
 from grove.plan.model.environment import Environment
 from grove.plan.model.feature import original_of
@@ -49,6 +50,11 @@ class ClusterView:
         """Whether the API server has answered both lists, if only with a refusal."""
         self.why_no_nodes: str | None = None
         self.node_access_changed = Signal[None]()
+
+        # These three are watched only once a set needs them, too.
+        self.volume_claims: Store[VolumeClaim] = stores[kinds.VOLUME_CLAIM]
+        self.volumes: Store[Volume] = stores[kinds.VOLUME]
+        self.storage_classes: Store[StorageClass] = stores[kinds.STORAGE_CLASS]
 
         self.cluster_changed = Signal[None]()
         """Sent when a kind, a field of one, or a topology level may have come or gone."""

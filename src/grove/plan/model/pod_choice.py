@@ -1,13 +1,17 @@
 """Which pod has each index of a clique, and which pods a scale-in removes."""
 
+import itertools
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
-from grove.api import labels
+from grove.api import kinds, labels
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
+from grove.plan.core import incarnations
+from grove.plan.core.indices import Indices, parse_indices
 from grove.plan.core.surge import surge_of
+from grove.plan.core.writes import Update, Write, annotating
 from grove.plan.model.health import is_in_trouble
 from grove.plan.model.resolved import ResolvedSet
 
@@ -78,6 +82,42 @@ def choose_pods(resolved: ResolvedSet, clique: PodClique, present: Sequence[Pod]
     surplus = [pod for pod in present if pod.metadata.uid in retired]
     surplus += [kept.pop(index) for index in _surplus_indices(resolved, clique, kept)]
     return PodChoice(kept, extras, surplus, duplicates)
+
+
+def pod_indices(resolved: ResolvedSet, clique: PodClique, pods: Sequence[Pod]) -> Indices:
+    """The indices of the pods that a clique keeps or is to create, extra ones included."""
+    extras = set(surge_of(clique).indices)
+    kept = choose_pods(resolved, clique, incarnations.current(pods, incarnations.of(clique))).kept
+    taken, size = {*kept, *extras}, clique.spec.replicas + len(extras)
+    vacated = (index for index in remembered_indices(clique) if index not in taken)
+    return Indices.of([*taken, *itertools.islice(vacated, max(0, size - len(taken)))]).resized(size)
+
+
+def indices_to_fill(clique: PodClique, taken: Collection[int]) -> Iterator[int]:
+    """The indices for new pods: those of the pods that they replace, and then the lowest free."""
+    remembered = remembered_indices(clique)
+    others = (index for index in itertools.count() if index not in remembered)
+    return (index for index in itertools.chain(remembered, others) if index not in taken)
+
+
+def remembered_indices(clique: PodClique) -> Indices:
+    return parse_indices(clique.metadata.annotations.get(labels.INDICES, "")) or Indices()
+
+
+def record_pod_indices(
+    resolved: ResolvedSet, clique: PodClique, pods: Sequence[Pod]
+) -> list[Write]:
+    """Annotates a standalone clique that has volume claims, while its indices have holes.
+
+    Otherwise a pod's replacement would fill a hole, and so get other claims.
+    """
+    text = None
+    if clique.spec.volume_claim_templates and labels.GROUP not in clique.metadata.labels:
+        counted = pod_indices(resolved, clique, pods).without(set(surge_of(clique).indices))
+        text = None if counted == Indices.below(len(counted)) else str(counted)
+    if clique.metadata.annotations.get(labels.INDICES) == text:
+        return []
+    return [Update(kinds.CLIQUE, clique.metadata, annotating({labels.INDICES: text}))]
 
 
 def _surplus_indices(

@@ -11,7 +11,7 @@ from typing import Self
 from grove.api import kinds, labels, names
 from grove.api.disruption import DisruptionBudget
 from grove.api.meta import Object, ObjectMeta, Owner
-from grove.api.podclique import PodClique
+from grove.api.podclique import PodClique, RetentionPolicy
 from grove.api.podcliqueset import (
     CliqueTemplate,
     GroupTemplate,
@@ -25,7 +25,7 @@ from grove.api.podcliqueset import (
 )
 from grove.api.scalars import parse_duration
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan.core import limits
+from grove.plan.core import fields, limits
 from grove.plan.core.defaults import TERMINATION_DELAY
 from grove.plan.core.indices import Indices
 from grove.plan.core.keys import controller_uid, group_replica_of, set_replica_of
@@ -397,6 +397,19 @@ class ResolvedSet:
             return None
         same = None, unit_version(self.revision, component)
         return None if unit_version(revision, component) in same else revision
+
+    # Volume claims.
+
+    @cached_property
+    def has_volume_claims(self) -> bool:
+        """Whether a clique has `volumeClaimTemplates` in any revision."""
+        cliques = (c for r in (self.revision, *self.earlier) for c in r.template.cliques)
+        return any(clique.spec.volume_claim_templates for clique in cliques)
+
+    @cached_property
+    def retention_policies(self) -> dict[fields.Place, RetentionPolicy]:
+        """The newest apply to all claims at once, whichever template their pods have."""
+        return fields.retention_policies(self.revision.template)
 
     # Disruptions.
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from grove.api import kinds, labels, names
 from grove.api.meta import ObjectMeta, Owner
+from grove.api.podclique import claim_template_name
 from grove.api.podcliqueset import (
     CliqueTemplate,
     Revision,
@@ -161,6 +162,8 @@ def _content(template: SetTemplate, clique: CliqueTemplate) -> str:
     if template.priority_class_name:
         pod_spec.setdefault("priorityClassName", template.priority_class_name)
     shape = shape_of(template, clique.name)
+    if claims := sorted(map(claim_template_name, clique.spec.volume_claim_templates)):
+        pod_spec["volumeClaimTemplates"] = claims  # A pod has only their names.
     return as_text([clique.labels, clique.annotations, pod_spec, *([shape] if shape else [])])
 
 

@@ -34,6 +34,7 @@ class TemplateVersion(NamedTuple):
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     pod_spec: Manifest
+    volume_claim_templates: list[Manifest]
     replicas: int
     min_available: int
     routing_revision: str | None
@@ -50,6 +51,7 @@ def version_in_revision(revision: RevisionData, template: str) -> TemplateVersio
         clique.labels,
         clique.annotations,
         spec.pod_spec,
+        spec.volume_claim_templates,
         spec.replicas,
         spec.min_available or max(1, spec.replicas),
         routing_revision_of(revision),
@@ -65,6 +67,7 @@ def version_as_found(clique: PodClique) -> TemplateVersion:
         without(metadata.labels, _GROVE_LABELS),
         metadata.annotations,
         spec.pod_spec,
+        spec.volume_claim_templates,
         spec.replicas if recorded is None else recorded,
         spec.min_available or max(1, spec.replicas),
         metadata.labels.get(labels.ROUTING_REVISION),

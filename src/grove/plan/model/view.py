@@ -36,7 +36,7 @@ from grove.plan.model.replicas import GroupState, ReplicaCliques, SetReplicaStat
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.topology import binding_of
 from grove.runtime.objects import Key, key_of
-from grove.runtime.store import Index, Store
+from grove.runtime.store import Change, Index, Store
 
 _CHILD_KINDS = (kinds.GROUP, kinds.CLIQUE, kinds.GANG, kinds.SERVICE, kinds.HPA)
 
@@ -64,6 +64,8 @@ class View(ClusterView):
         """Pods of cliques whose label `managed-by` was changed, so that `pods` lacks them."""
 
         self._index_own_kinds()
+        self._pods_by_claim: dict[Key, dict[str, Pod]] = {}  # A pod may have several claims.
+        self.pods.subscribe(self._index_claims)
 
     def _index_own_kinds(self) -> None:
         self.sets_bound_to = self.sets.index(lambda pcs: binding_of(pcs.spec.template))
@@ -101,6 +103,21 @@ class View(ClusterView):
         self.pods_by_group = self.pods.index(keys.group_key_of)
         self._pods_by_owner = self.pods.index(keys.controller_uid)
         self._children_by_owner = [self.stores[k].index(keys.controller_uid) for k in _CHILD_KINDS]
+
+    def _index_claims(self, change: Change[Pod]) -> None:
+        pod = change.objects[-1]
+        for volume in pod.spec.volumes:
+            key = Key(pod.metadata.namespace, volume.claim_name)
+            users = self._pods_by_claim.setdefault(key, {})
+            users[pod.metadata.uid] = pod
+            if change.new is None:
+                del users[pod.metadata.uid]
+            if not users:
+                del self._pods_by_claim[key]
+
+    def pods_with_claim(self, claim: Key) -> list[Pod]:
+        """Grove's pods that have a PersistentVolumeClaim among their volumes."""
+        return list(self._pods_by_claim.get(claim, {}).values())
 
     def pods_of(self, clique: PodClique) -> list[Pod]:
         """The pods that the clique controls."""

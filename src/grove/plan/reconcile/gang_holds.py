@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from grove.plan.core.keys import GangKey, Replica
 from grove.plan.gang import holds
 from grove.plan.gang.holds import Hold
+from grove.plan.gang.volume_holds import volume_holds
 from grove.plan.model.cluster_view import Signal
 from grove.plan.model.gang import Gang
 from grove.plan.model.lost_levels import lost_levels
@@ -29,7 +30,12 @@ class GangHolds:
         found = base, holds.recovery_hold(gang, now), self._step_hold(key, gang, gated=gated)
         moving = leaving_hold(self._context.view.gang_objects(key).cliques) if gated else None
         level = self._level_hold(gang) if gated else None
-        return [*holds.predecessor_holds(gang, now), *filter(None, (level, moving, *found))]
+        has_claims = gated and gang.location.resolved.has_volume_claims
+        return [
+            *holds.predecessor_holds(gang, now),
+            *(volume_holds(gang, self._context.view, now) if has_claims else ()),
+            *filter(None, (level, moving, *found)),
+        ]
 
     def note_base_gang(self, replica: Replica, base: Gang | None) -> None:
         """Wakes the scaled gangs that wait for a base gang, unless they must still wait."""

@@ -1,4 +1,4 @@
-"""Reconciles a PodClique: keeps one pod for each index, and reports on the pods.
+"""Reconciles a PodClique: keeps one pod and its volume claims for each index, and reports on them.
 
 Every pod is created with a scheduling gate. Its gang's reconcile, in `podgang`, removes the gate.
 """
@@ -13,6 +13,7 @@ from grove.api.meta import Owner, is_open
 from grove.api.podclique import PodClique, PodCliqueStatus
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup, ScalingGroupStatus
+from grove.api.volumes import VolumeClaim
 from grove.plan.core import incarnations
 from grove.plan.core.children import adoption, delete_stale, is_leftover
 from grove.plan.core.conditions import Failure, is_on_its_way
@@ -31,11 +32,21 @@ from grove.plan.core.keys import (
 from grove.plan.core.writes import Create, Delete, Update, Write, earliest, finalizer_writes
 from grove.plan.model.backend import PodMutation
 from grove.plan.model.feature import original_of
+from grove.plan.model.pod_choice import record_pod_indices
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique, group_indices, record_capped_size
 from grove.plan.reconcile.caches import VanishedPods
 from grove.plan.reconcile.context import RECHECK, Context, Reconciler
-from grove.plan.reconcile.effects import Apply, Event, IsRetryDue, List, Outcome, Steps, When
+from grove.plan.reconcile.effects import (
+    Apply,
+    Event,
+    IsRetryDue,
+    List,
+    Outcome,
+    Steps,
+    When,
+    write_failure,
+)
 from grove.plan.reconcile.pod_claims import ClaimReader
 from grove.plan.reconcile.quota import QuotaTurns, refusal_of
 from grove.plan.reconcile.triggers import (
@@ -50,6 +61,7 @@ from grove.plan.rollout.trial import pod_sources
 from grove.plan.status.clique import CliqueReport
 from grove.plan.workload import failover
 from grove.plan.workload.pods import plan_pods, replaceable_at
+from grove.plan.workload.volume_claims import claim_creations
 from grove.runtime.objects import Key, Priority, key_of
 from grove.runtime.store import Change
 
@@ -85,8 +97,10 @@ class CliqueReconciler(Reconciler[Key]):
         yield Apply(owner, finalizer_writes(owner, labels.CLIQUE_FINALIZER, wanted=False))
         if outcome.applied or outcome.stale or (resolved := self.sets.controlling(clique)) is None:
             return None
-        size = capped_clique(resolved, clique).spec.replicas
-        yield Apply(owner, record_capped_size(owner, clique.spec.replicas, size))
+        capped = capped_clique(resolved, clique)
+        records = record_capped_size(owner, clique.spec.replicas, capped.spec.replicas)
+        present = self.view.pods_and_orphans_of(clique)
+        yield Apply(owner, records or record_pod_indices(resolved, capped, present))
         if outcome.applied:  # The write triggers another reconcile, which sees its result.
             return None
 
@@ -121,6 +135,8 @@ class CliqueReconciler(Reconciler[Key]):
         yield Apply(owner, self._adoptions(owner) or self._relabellings(owner) or writes)
         if outcome.uncertain:
             self._uncertain.add(key)
+        if resolved.has_volume_claims and not outcome.stale:
+            yield from self._create_claims(resolved, clique, outcome)
         if outcome.stale:
             return None
         created = any(isinstance(write, Create) for write in outcome.applied)
@@ -155,6 +171,7 @@ class CliqueReconciler(Reconciler[Key]):
             Trigger("freed quota", view.pods, self._next_at_quota, delay=DEBOUNCE),
             Trigger("group", view.groups, self._members_now_wanted, priority=low),
             Trigger("set", self.sets.replicas_changed, self._cliques_in, priority=low),
+            Trigger("lost claim", view.volume_claims, self._with_lost_claim),
             Trigger("cluster", view.cluster_changed, self._using_resources, priority=low),
             *(Trigger("resource", s, awaiting, priority=low, delay=DEBOUNCE) for s in resources),
         ]
@@ -162,6 +179,18 @@ class CliqueReconciler(Reconciler[Key]):
     def set_of(self, key: Key) -> Key | None:
         clique = self.view.cliques.get(key)
         return set_key_of(clique) if clique else None
+
+    def _create_claims(
+        self, resolved: ResolvedSet, clique: PodClique, outcome: Outcome
+    ) -> Steps[None]:
+        view, kind = self.view, kinds.VOLUME_CLAIM
+        writes = claim_creations(resolved, clique, view.pods_of(clique), view.volume_claims.get)
+        info = view.environment.cluster_info
+        if kind not in info.forbidden | info.unanswered:
+            yield Apply(Owner(kinds.CLIQUE, clique.metadata), writes)
+        elif first := next(writes, None):
+            failure = write_failure(first, str(info.why_not_served(kind)), "List")
+            outcome.add_failure(clique.metadata.namespace, failure, refused=True)
 
     def _may_create(self, resolved: ResolvedSet, clique: PodClique) -> bool:
         """A clique of a scaled gang creates no pods until the base gang has its own.
@@ -248,6 +277,10 @@ class CliqueReconciler(Reconciler[Key]):
 
     # The keys of the triggers.
 
+    def _with_lost_claim(self, change: Change[VolumeClaim]) -> Iterator[Key | None]:
+        if change.new is None:
+            yield from map(controlling_clique, self.view.pods_with_claim(key_of(change.objects[0])))
+
     def _next_at_quota(self, change: Change[Pod]) -> list[Key]:
         """The cliques whose turn it is, when another gang has given up a gated pod."""
         if not (change.old and change.old.gated and change.new is None):
@@ -291,9 +324,11 @@ class CliqueReconciler(Reconciler[Key]):
             yield from map(key_of, self.view.cliques_under(scope))
 
     def _using_resources(self, _: None) -> Iterator[Key]:
-        """Pods stop waiting for their claims when it turns out that Grove may not list claims."""
+        """Pods stop waiting for their claims when it turns out whether Grove may list claims."""
         for key in map(key_of, self.view.sets):
-            if (resolved := self.sets.get(key)) and resolved.features:
+            if (resolved := self.sets.get(key)) and (
+                resolved.features or resolved.has_volume_claims
+            ):
                 yield from map(key_of, self.view.cliques_of[key])
 
 

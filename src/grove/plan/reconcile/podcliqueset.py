@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
-from grove.api import kinds, labels, names
+from grove.api import kinds, labels, names, volumes
 from grove.api.core import Pod
 from grove.api.meta import Object, Owner
 from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus, Revision, RevisionData
@@ -21,7 +21,16 @@ from grove.plan.model.lost_levels import lost_levels
 from grove.plan.model.resolved import ResolvedSet, replaces_all
 from grove.plan.reconcile.caches import Aggregators, LayoutCache
 from grove.plan.reconcile.context import RECHECK, Context, Reconciler
-from grove.plan.reconcile.effects import Apply, Compute, Event, Get, Outcome, Steps, When
+from grove.plan.reconcile.effects import (
+    Apply,
+    Compute,
+    Event,
+    Get,
+    Outcome,
+    StartWatch,
+    Steps,
+    When,
+)
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, itself, ownership_changed
 from grove.plan.recovery import restore
 from grove.plan.resources import CliqueOrGroup
@@ -76,6 +85,8 @@ class SetReconciler(Reconciler[Key]):
         history = revisions.history_of(pcs.metadata, self.view.revisions_of[key])
         resolved = self._resolve(pcs, history, recorded=recorded) if history else None
         if resolved:
+            for kind in volumes.MODELS if resolved.has_volume_claims else ():
+                yield StartWatch(kind)
             upkeep = self._revision_upkeep(pcs, resolved, history)
             if self.sets.publish(key, resolved):
                 self._aggregators.forget(key)

@@ -46,6 +46,7 @@ from grove.plan.reconcile.triggers import (
     ownership_changed,
     pod_changed,
 )
+from grove.plan.reconcile.volumes import VolumeTriggers
 from grove.plan.status.gang import gang_status, is_coming_up
 from grove.plan.workload import startup
 from grove.runtime.objects import Priority, key_of
@@ -167,6 +168,7 @@ class GangReconciler(Reconciler[GangKey]):
             Trigger("cluster", view.cluster_changed, self._all, priority=low),
             Trigger("other gang", self._holds.changed, iter),
             *self._queueing.triggers(),
+            *VolumeTriggers(view).triggers(),
             Trigger("placement answer", placement.answered, itself),
             Trigger("shared domain", placement.domain_freed, iter, priority=low, delay=DEBOUNCE),
             *(

@@ -20,11 +20,8 @@ from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta, Owner
 from grove.api.podclique import PodClique
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.plan.core import incarnations
 from grove.plan.core.children import adoption, new_manifest, with_second_owner, without
-from grove.plan.core.indices import Indices
 from grove.plan.core.keys import kind_of, set_replica_of
-from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import (
     Create,
     Delete,
@@ -35,7 +32,7 @@ from grove.plan.core.writes import (
 )
 from grove.plan.model.feature import Feature, PodResource, Scope, Source
 from grove.plan.model.location import location_in, scope_of
-from grove.plan.model.pod_choice import choose_pods
+from grove.plan.model.pod_choice import pod_indices
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique, group_indices
 from grove.plan.resources.replacements import Lineage
@@ -117,10 +114,7 @@ class ScopeState:
 def _pod_indices(
     resolved: ResolvedSet, clique: PodClique, pods: Sequence[Pod], below: int | None
 ) -> Iterator[int]:
-    """The indices of the pods that a clique keeps or is to create, extra ones included."""
-    clique, extras = capped_clique(resolved, clique), set(surge_of(clique).indices)
-    kept = choose_pods(resolved, clique, incarnations.current(pods, incarnations.of(clique))).kept
-    indices = Indices.of([*kept, *extras]).resized(clique.spec.replicas + len(extras))
+    indices = pod_indices(resolved, capped_clique(resolved, clique), pods)
     return itertools.takewhile(lambda index: below is None or index < below, indices)
 
 

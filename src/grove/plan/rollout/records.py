@@ -11,6 +11,7 @@ from grove.plan.core.indices import Indices
 from grove.plan.core.keys import kind_of
 from grove.plan.core.surge import Surge, surge_of, surge_record
 from grove.plan.core.writes import Notice, Update, annotating
+from grove.plan.model.pod_choice import remembered_indices
 from grove.plan.model.replicas import CliqueState, GroupState, ReplicaCliques, SetReplicaState
 from grove.plan.model.sizes import indices_record
 from grove.plan.rollout.steps import Step
@@ -52,9 +53,10 @@ def _clique_record(replica: ReplicaCliques, state: CliqueState, step: Step) -> I
     grants = {uid: Grant(at=step.component.now) for uid in retired if is_protected}
     record = disruptions_of(clique).granting(grants).annotation if grants else {}
     retired += present.intersection(surge_of(clique).retired)
-    # The lowest free indices are those of the pods that the clique lacks.
-    free = free_indices(step, choice.kept, first=0)
-    added = itertools.islice(free, max(0, clique.spec.replicas - len(choice.kept)), None)
+    # The remembered and the lowest free indices are those of the pods that the clique lacks.
+    counted = {*choice.kept, *remembered_indices(clique)}
+    free = free_indices(step, counted, first=0)
+    added = itertools.islice(free, max(0, clique.spec.replicas - len(counted)), None)
     return _write(clique, step, record | surge_record(clique, _surge(clique, step, added, retired)))
 
 

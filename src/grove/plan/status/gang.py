@@ -24,6 +24,7 @@ from grove.plan.model.gang import GangMember, SubGang
 PARTLY_PLACED, PART_HELD_BACK = "PartlyPlaced", "PartHeldBack"
 REPORTED_HOLDS = {
     HoldReason.PREDECESSOR: conditions.Reason.WAITING_FOR_PREDECESSOR,
+    HoldReason.VOLUME: conditions.Reason.WAITING_FOR_VOLUME,
     HoldReason.QUOTA: conditions.Reason.WAITING_FOR_QUOTA,
 }
 """The holds that a set repeats, with the reason that it gives."""

@@ -22,6 +22,7 @@ from grove.plan.validation.plugins import check_features, check_scheduling
 from grove.plan.validation.pods import check_pod_specs, check_startup, wrapper_in
 from grove.plan.validation.topology import check_constraints, old_spellings
 from grove.plan.validation.updates import check_disruption_budgets, check_updates
+from grove.plan.validation.volumes import check_volume_claims
 
 __all__ = ["MAX_PROBLEMS", "ValidationResult", "bounded", "check_changes", "validate_set"]
 
@@ -81,6 +82,7 @@ def validate_set(
         check_components(template, before, is_new=is_new),
         check_pod_specs(template),
         check_startup(template),
+        check_volume_claims(template, before),
         check_updates(template, pcs.spec.update_strategy),
         check_disruption_budgets(template),
         stray_restart_stamps(pcs.spec),

@@ -37,8 +37,8 @@ def check_names(
     metadata: ObjectMeta, set_replicas: int, template: SetTemplate
 ) -> Iterator[FieldError]:
     set_name = metadata.name
-    yield from _labels("metadata.labels", metadata.labels)
-    yield from _annotations("metadata.annotations", metadata.annotations)
+    yield from check_labels("metadata.labels", metadata.labels)
+    yield from check_annotations("metadata.annotations", metadata.annotations)
     if metadata.namespace and not is_label(metadata.namespace):
         message = f"{metadata.namespace!r} is no namespace; {DNS_RULE}"
         yield FieldError("metadata.namespace", message)
@@ -51,9 +51,9 @@ def check_names(
         if not is_label(component.name):
             message = f"{component.name!r} cannot be part of a hostname; {DNS_RULE}"
             yield FieldError(f"{path}.name", message)
-        yield from _annotations(f"{path}.annotations", component.annotations)
+        yield from check_annotations(f"{path}.annotations", component.annotations)
     for path, clique in fields.cliques(template):
-        yield from _labels(f"{path}.labels", clique.labels)
+        yield from check_labels(f"{path}.labels", clique.labels)
     yield from _collisions(template)
     yield from _hostnames(set_name, set_replicas, template)
 
@@ -190,7 +190,7 @@ def _most_extras(component: Component) -> int:
         return 0
 
 
-def _labels(path: str, labels: Mapping[str, str]) -> Iterator[FieldError]:
+def check_labels(path: str, labels: Mapping[str, str]) -> Iterator[FieldError]:
     for key, value in labels.items():
         if not _KEY.fullmatch(key):
             yield _bad_key(path, key)
@@ -198,7 +198,7 @@ def _labels(path: str, labels: Mapping[str, str]) -> Iterator[FieldError]:
             yield FieldError(f"{path}[{key}]", f"{value!r} is not a label value; use {_LABEL_RULE}")
 
 
-def _annotations(path: str, annotations: Mapping[str, str]) -> Iterator[FieldError]:
+def check_annotations(path: str, annotations: Mapping[str, str]) -> Iterator[FieldError]:
     yield from (_bad_key(path, key) for key in annotations if not _KEY.fullmatch(key.lower()))
     size = sum(len(f"{key}{value}".encode()) for key, value in annotations.items())
     if size > _MAX_ANNOTATION_BYTES:

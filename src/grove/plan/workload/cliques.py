@@ -188,7 +188,11 @@ def on_revision(
         labels=without(found.labels, present.labels) | wanted["labels"],
         annotations=without(found.annotations, present.annotations) | wanted["annotations"],
     )
-    spec = clique.spec.model_copy(update={"compact_pod_spec": Compact(child.spec["podSpec"])})
+    versioned = {
+        "compact_pod_spec": Compact(child.spec["podSpec"]),
+        "volume_claim_templates": version.volume_claim_templates,
+    }
+    spec = clique.spec.model_copy(update=versioned)
     return clique.model_copy(update={"metadata": metadata, "spec": spec})
 
 
@@ -220,7 +224,8 @@ def _clique(
 
     parents = parents_of(location, template)
     sizes = {"replicas": replicas, "min_available": version.min_available}
-    spec = template.spec.model_copy(update=sizes | {"starts_after": parents})
+    lists = {"starts_after": parents, "volume_claim_templates": version.volume_claim_templates}
+    spec = template.spec.model_copy(update=sizes | lists)
     return Child(
         name,
         spec.manifest() | {"podSpec": pod_spec},

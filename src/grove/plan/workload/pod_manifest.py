@@ -1,8 +1,9 @@
 """Builds the manifest of one pod from its PodClique.
 
 To the clique's pod spec Grove adds the scheduling gate that `gang.release` later removes, a stable
-hostname, the GROVE_* variables by which pods find each other, the features' resource claims, the
-init container for startup order, and whatever the scheduler's backend asks for."""
+hostname, the GROVE_* variables by which pods find each other, its volume claims, the features'
+resource claims, the init container for startup order, and what the scheduler's backend asks for.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,7 +13,7 @@ from grove.api import kinds, kueue, labels, names
 from grove.api.base import Manifest, entries_of
 from grove.api.config import NodeSignal
 from grove.api.meta import Owner
-from grove.api.podclique import PodClique
+from grove.api.podclique import PodClique, claim_template_name
 from grove.api.podcliqueset import SetTemplate
 from grove.api.scalars import parse_quantity
 from grove.plan.core import incarnations
@@ -61,6 +62,7 @@ def build_pod(
     member = labels.GROUP in clique.metadata.labels
     variables = pod_variables(replica, name, environment.cluster_domain, member=member)
     spec = inject_variables(clique.spec.pod_spec, variables)
+    spec = with_volumes(spec, list(_claimed_volumes(clique, index)))
     if resolved.features and (scope := scope_of(resolved, clique)):
         for feature in resolved.features:
             spec = feature.pod_spec(scope.at(index), spec, environment.cluster_info)
@@ -83,6 +85,22 @@ def build_pod(
         spec = _avoiding(spec, avoided, environment.disruption.node_signals)
     spec = {key: value for key, value in (spec | from_backend.spec).items() if value is not None}
     return new_manifest(Owner(kinds.CLIQUE, clique.metadata), kinds.POD, metadata, spec=spec)
+
+
+def _claimed_volumes(clique: PodClique, index: int) -> Iterator[Manifest]:
+    hostname = names.hostname(clique.metadata.name, index)
+    for name in map(claim_template_name, clique.spec.volume_claim_templates):
+        source = {"claimName": names.volume_claim(name, hostname)}
+        yield {"name": name, "persistentVolumeClaim": source}
+
+
+def with_volumes(pod_spec: Manifest, volumes: Sequence[Manifest]) -> Manifest:
+    """Adds volumes to a pod spec. Each takes the place of any that has its name."""
+    if not volumes:
+        return pod_spec
+    added = {volume["name"]: volume for volume in volumes}
+    own = [added.pop(str(v.get("name")), v) for v in entries_of(pod_spec, "volumes")]
+    return pod_spec | {"volumes": [*own, *added.values()]}
 
 
 def _annotations(clique: PodClique, failure_streak: int, *, parents_ready: bool) -> dict[str, str]:

@@ -16,7 +16,7 @@ from grove.plan.model.backend import PodMutation
 from grove.plan.model.environment import Environment
 from grove.plan.model.location import component_of, location_of
 from grove.plan.model.lost_levels import lacks_level
-from grove.plan.model.pod_choice import choose_pods
+from grove.plan.model.pod_choice import choose_pods, indices_to_fill
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique
 from grove.plan.model.versions import awaits_new_shape, must_roll_back
@@ -81,9 +81,7 @@ def plan_pods(
     missing = size - len(kept)
     # The index of a pod that has ended comes first, so that its successor keeps the backoff.
     taken = {*kept, *due, *reserved}
-    free = itertools.chain(
-        sorted(due.keys() - reserved), (i for i in itertools.count() if i not in taken)
-    )
+    free = itertools.chain(sorted(due.keys() - reserved), indices_to_fill(clique, taken))
     vacant = sorted(itertools.islice(free, max(0, missing)))
     lowest_index = min((*kept, *vacant[:1]), default=0)
     if resolved.is_past_gang_limits and labels.BASE_GANG not in clique.metadata.labels:

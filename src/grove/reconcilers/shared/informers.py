@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
-from grove.api import kinds, labels
+from grove.api import kinds, labels, volumes
 from grove.api.base import Manifest, View
 from grove.api.core import Builtin, ForeignPod, Node, Pod
 from grove.api.devices import DeviceClass, ResourceSlice
@@ -87,7 +87,8 @@ class Informers:
 
         # A resource with a finalizer must be released even if no set uses its feature any more.
         unprotected = [self._optional[f.kind] for f in environment.features if not f.finalizer]
-        self.on_demand = [*unprotected, *self._for_placement.values()]
+        storage = (self._optional[kind] for kind in volumes.MODELS)
+        self.on_demand = [*unprotected, *storage, *self._for_placement.values()]
         """Those that run only once a reconcile starts them."""
         self.permanent: list[Informer[Any]] = [
             *(informer for informer in self.by_kind.values() if informer not in self.on_demand),

@@ -183,6 +183,8 @@ class Writer:
             live = (await self._informers[write.kind].get_live(key)).metadata
         except errors.NotFound:
             return
+        if write.kind == kinds.VOLUME_CLAIM:
+            return  # It may hold someone else's data, and Grove's labels would make it the set's.
         if "ownerReferences" not in metadata or live.controlled_by(owner.metadata):
             await self._relabel(write, live)  # It may have been out of sight for lack of labels.
         elif is_leftover(live, owner):

@@ -8,10 +8,12 @@ import re
 from collections.abc import Iterator, Mapping
 
 from grove.api import kinds
-from grove.api.base import Manifest
+from grove.api.base import Manifest, entries_of
+from grove.api.podclique import claim_template_name
 from grove.api.podcliqueset import CliqueTemplate
 from grove.plan.core.fields import FieldError
 from grove.plan.validation import MAX_PROBLEMS
+from grove.plan.workload.pod_manifest import part_of, with_volumes
 from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client
@@ -23,6 +25,7 @@ _DRY_RUN_SECONDS = TIMEOUT_SECONDS / 2
 _ROOT, _POD_SPEC = "template.spec", ".spec.podSpec"
 _OVERRIDDEN = ("hostname", "subdomain")
 _UNDECODABLE = "cannot be handled as a PodTemplate: "
+_IN_VOLUME = re.compile(r"\.podSpec\.volumes\[(\d+)\](\.ephemeral.*)?")
 _UNKNOWN_FIELD = re.compile(rf'unknown field "{re.escape(_ROOT)}\.((?:[^"\\]|\\.)*)"')
 
 
@@ -40,6 +43,8 @@ async def _check_pod_spec(
     client: Client, namespace: str, path: str, clique: CliqueTemplate
 ) -> list[FieldError]:
     spec = {key: value for key, value in clique.spec.pod_spec.items() if key not in _OVERRIDDEN}
+    claims = clique.spec.volume_claim_templates
+    spec = with_volumes(spec, [_as_volume(claim) for claim in claims if claim_template_name(claim)])
     manifest = {
         "metadata": {"namespace": namespace, "generateName": "grove-check-"},
         "template": {"metadata": {"annotations": clique.annotations}, "spec": spec},
@@ -55,7 +60,25 @@ async def _check_pod_spec(
     except (errors.ClientError, TimeoutError) as error:
         message = f"could not be checked: {str(error) or 'the API server did not answer in time'}"
         problems.append(FieldError(path + _POD_SPEC, message, fatal=False))
-    return problems
+    return [_at_claim_template(problem, path, spec, claims) for problem in problems]
+
+
+def _as_volume(claim: Manifest) -> Manifest:
+    """An ephemeral volume is checked by the rules for claims, and counts against no quota."""
+    source = {"volumeClaimTemplate": {"spec": part_of(claim, "spec")}}
+    return {"name": claim_template_name(claim), "ephemeral": source}
+
+
+def _at_claim_template(
+    problem: FieldError, path: str, spec: Manifest, claims: list[Manifest]
+) -> FieldError:
+    """Moves a problem from a volume of `_as_volume` to its entry in `volumeClaimTemplates`."""
+    found, volumes = _IN_VOLUME.search(problem.path), entries_of(spec, "volumes")
+    names = list(map(claim_template_name, claims))
+    if not (found and names) or (name := volumes[int(found[1])].get("name")) not in names:
+        return problem
+    field = (found[2] or ".metadata.name").removeprefix(".ephemeral.volumeClaimTemplate")
+    return problem._replace(path=f"{path}.spec.volumeClaimTemplates[{names.index(name)}]{field}")
 
 
 async def _try_create(client: Client, manifest: Manifest, *, strict: bool) -> errors.Invalid | None:

@@ -219,9 +219,11 @@ def _without_old_problems(verdict: ValidationResult, before: ValidationResult) -
 def _cliques_with_changed_pods(
     verdict: ValidationResult, stored: SetTemplate | None
 ) -> dict[str, CliqueTemplate]:
-    before = {c.name: (c.annotations, c.spec.pod_spec) for c in (stored.cliques if stored else ())}
-    cliques = verdict.cliques.items()
-    return {p: c for p, c in cliques if before.get(c.name) != (c.annotations, c.spec.pod_spec)}
+    def checked(clique: CliqueTemplate) -> object:
+        return clique.annotations, clique.spec.pod_spec, clique.spec.volume_claim_templates
+
+    before = {c.name: checked(c) for c in (stored.cliques if stored else ())}
+    return {p: c for p, c in verdict.cliques.items() if before.get(c.name) != checked(c)}
 
 
 class BindingAdmission:

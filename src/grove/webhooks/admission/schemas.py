@@ -39,7 +39,9 @@ _RANDOM_SUFFIX = "xxxxx"
 
 @cache
 def builtin(
-    name: Literal["MetricSpec", "ObjectMeta", "PodSpec", "ResourceClaimTemplateSpec"],
+    name: Literal[
+        "MetricSpec", "ObjectMeta", "PersistentVolumeClaim", "PodSpec", "ResourceClaimTemplateSpec"
+    ],
 ) -> Manifest:
     """Returns the fields and types of a built-in type, from a file that `make generate` writes."""
     file = resources.files(__package__) / "builtin_schemas.json"
@@ -161,6 +163,10 @@ def embedded_problems(template: SetTemplate) -> Iterator[FieldError]:
     for position, claim in enumerate(template.resource_claim_templates):
         path = f"{fields.TEMPLATE}.resourceClaimTemplates[{position}].templateSpec"
         yield from check(claim.template_spec, builtin("ResourceClaimTemplateSpec"), path)
+    for path, clique in fields.cliques(template):
+        for position, volume_claim in enumerate(clique.spec.volume_claim_templates):
+            entry = f"{path}.spec.volumeClaimTemplates[{position}]"
+            yield from check(volume_claim, builtin("PersistentVolumeClaim"), entry)
     blocks = [
         (f"{p}.spec.autoScalingConfig", c.spec.auto_scaling_config)
         for p, c in fields.cliques(template)

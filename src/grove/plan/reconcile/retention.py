@@ -1,0 +1,117 @@
+"""Reconciles the PersistentVolumeClaims of one clique with its retention policy.
+
+Claims outlive their clique, so the clique's own reconcile, which creates them, cannot do this."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from grove.api import kinds
+from grove.api.core import Pod
+from grove.api.meta import Object
+from grove.api.podclique import RetentionPolicy
+from grove.api.podcliqueset import PodCliqueSet
+from grove.api.volumes import VolumeClaim
+from grove.plan.core import fields, keys
+from grove.plan.core.keys import Replica, ScopeKey
+from grove.plan.model.resolved import ResolvedSet
+from grove.plan.model.volume_claims import made_for, templated_claims
+from grove.plan.reconcile.context import Context, Reconciler
+from grove.plan.reconcile.effects import Apply, Outcome, Steps, When
+from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, is_loss
+from grove.plan.resources.retention import CliqueClaims, indices_in_use, place_of
+from grove.runtime.objects import Key, key_of
+from grove.runtime.store import Change, Index
+
+K = TypeVar("K", Key, Replica, ScopeKey)
+
+
+class RetentionReconciler(Reconciler[ScopeKey]):
+    name = "volume-retention"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._by_scope = self._index(keys.scope_key_of)
+        self._by_set = self._index(keys.set_key_of)
+        self._by_set_replica = self._index(keys.set_replica_of)
+        self._by_group = self._index(keys.group_key_of)
+
+    def reconcile(self, key: ScopeKey, outcome: Outcome) -> Steps[When | None]:
+        set_key, claims = Key(key.namespace, key.set_name), self._by_scope[key]
+        resolved = self.sets.get(set_key)
+        if resolved and claims and (policy := self._policy(resolved, claims[0])):
+            view, name = self.view, Key(key.namespace, key.name)
+            group_key = keys.group_key_of(claims[0])
+            group = self._if_controlled(view.groups.get(group_key) if group_key else None)
+            clique = self._if_controlled(view.cliques.get(name))
+            pods = view.pods_and_orphans_of(clique) if clique else []
+            indices = indices_in_use(resolved, claims[0], group, clique, pods)
+            state = CliqueClaims(resolved, policy, indices, self._has_pod)
+            yield Apply(resolved.owner, state.writes(claims))
+        self.context.set_errors.report(set_key, (self.name, key), outcome.failures)
+        return None
+
+    def triggers(self) -> list[Trigger[ScopeKey]]:
+        view, sets = self.view, self.sets
+        return [
+            Trigger("claim", view.volume_claims, by(_scope_if_made), edited, delay=DEBOUNCE),
+            Trigger("pod", view.pods, self._of_pod, delay=DEBOUNCE),
+            Trigger("clique", view.cliques, self._of_clique, edited, delay=DEBOUNCE),
+            Trigger("group", view.groups, self._of_group, edited, delay=DEBOUNCE),
+            Trigger("set replicas", sets.replicas_changed, self._of_replicas, delay=DEBOUNCE),
+            Trigger("set templates", sets.templates_changed, self._of_set, delay=DEBOUNCE),
+            Trigger("set", view.sets, self._of_edited_set, delay=DEBOUNCE),
+        ]
+
+    def _index(self, key_for: Callable[[Object], K | None]) -> Index[K, VolumeClaim]:
+        return self.view.volume_claims.index(lambda c: key_for(c) if made_for(c) else None)
+
+    def _policy(self, resolved: ResolvedSet, claim: VolumeClaim) -> RetentionPolicy | None:
+        """None for a clique that an edit has removed, and while an edit of the policy is not yet
+        accepted, since that edit may be meant to save the claims."""
+        place, pcs = place_of(claim), self.view.sets.get(key_of(resolved))
+        if place is None or pcs is None:
+            return None
+        policy = resolved.retention_policies.get(place)
+        return policy if policy == fields.retention_policies(pcs.spec.template).get(place) else None
+
+    def _if_controlled(self, child: Any) -> Any:
+        return child if child and self.sets.controlling(child) else None
+
+    def _has_pod(self, claim: VolumeClaim) -> bool:
+        return bool(self.view.pods_with_claim(key_of(claim)))
+
+    # The keys of the triggers.
+
+    def _of_pod(self, change: Change[Pod]) -> Iterator[ScopeKey | None]:
+        if change.old is None or change.new is None or is_loss(change):
+            found = (
+                self.view.volume_claims.get(c.key) for c in templated_claims(change.objects[0])
+            )
+            yield from map(_scope_if_made, filter(None, found))
+
+    def _of_clique(self, change: Change[Object]) -> Iterator[ScopeKey]:
+        clique = change.objects[-1]
+        if self._by_scope and (set_key := keys.set_key_of(clique)):
+            key = ScopeKey(*set_key, kinds.CLIQUE, clique.metadata.name)
+            yield from [key] if key in self._by_scope else []
+
+    def _of_group(self, change: Change[Object]) -> Iterable[ScopeKey | None]:
+        return map(keys.scope_key_of, self._by_group[key_of(change.objects[-1])])
+
+    def _of_replicas(self, replicas: list[Replica]) -> Iterator[ScopeKey | None]:
+        return (keys.scope_key_of(c) for replica in replicas for c in self._by_set_replica[replica])
+
+    def _of_set(self, key: Key) -> Iterable[ScopeKey | None]:
+        return map(keys.scope_key_of, self._by_set[key])
+
+    def _of_edited_set(self, change: Change[PodCliqueSet]) -> Iterable[ScopeKey | None]:
+        """An edit that was never accepted may be taken back."""
+        old, new = change.old, change.new
+        if not (old and new and key_of(new) in self._by_set and edited(old, new)):
+            return ()
+        before, after = (fields.retention_policies(pcs.spec.template) for pcs in (old, new))
+        return self._of_set(key_of(new)) if before != after else ()
+
+
+def _scope_if_made(claim: VolumeClaim) -> ScopeKey | None:
+    return keys.scope_key_of(claim) if made_for(claim) else None
