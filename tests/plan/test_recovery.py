@@ -465,6 +465,75 @@ def test_restarts_before_the_replica_is_available_do_not_count():
     assert recreations(sim.settle()) == []
 
 
+def test_the_event_says_how_the_container_ended():
+    sim, _ = running(EAGER)
+
+    (notice,) = sim.crash("app-0-g-1-worker-1").settle().notices()
+
+    assert "ended (main: Error, exit code 1)" in notice.message
+
+
+FROM_START = serving(policy="RecreateOnPodRestart")
+
+
+def loading(manifest, pending=()):
+    """The second instance's pods run and are not ready, apart from those that are `pending`."""
+    sim = Simulation(manifest)
+    sim.starts = lambda pod: pod.spec.hostname not in SECOND_INSTANCE
+    sim.settle().unready(*(name for name in SECOND_INSTANCE if name not in pending)).settle()
+    return sim, sim.uids()
+
+
+@pytest.mark.parametrize("mishap", [Simulation.lose, Simulation.fail, restart, end_a_container])
+def test_on_pod_restart_a_rank_that_fails_while_the_model_loads_recreates_its_replica(mishap):
+    sim, before = loading(FROM_START)
+
+    mishap(sim, "app-0-g-1-worker-1")
+
+    assert sim.settle().replaced_since(before) == SECOND_INSTANCE
+
+
+def test_on_pod_restart_an_early_restart_counts_once_all_pods_have_started():
+    sim, before = loading(FROM_START, pending=["app-0-g-1-worker-0"])
+
+    restart(sim, "app-0-g-1-worker-1")
+
+    assert sim.settle().replaced_since(before) == []
+    assert sim.unready("app-0-g-1-worker-0").settle().replaced_since(before) == SECOND_INSTANCE
+
+
+def test_on_pod_restart_an_init_container_may_retry():
+    manifest = serving(policy="RecreateOnPodRestart")
+    worker = manifest["spec"]["template"]["cliques"][2]["spec"]["podSpec"]
+    worker["initContainers"] = [{"name": "fetch", "image": "m:1"}]
+    sim, before = loading(manifest, pending=["app-0-g-1-worker-0"])
+    retried = {"initContainerStatuses": [{"name": "fetch", "restartCount": 3}]}
+
+    sim.patch(kinds.POD, sim.pods()["app-0-g-1-worker-0"].metadata.name, {"status": retried})
+
+    assert sim.unready("app-0-g-1-worker-0").settle().uids() == before
+
+
+def test_turning_on_pod_restart_on_forgives_the_restarts_of_a_replica_that_serves():
+    sim, before = running()
+
+    restart(sim, "app-0-g-1-worker-1")
+
+    assert sim.settle().apply(FROM_START).settle().uids() == before
+
+
+def test_on_pod_restart_a_template_that_crashes_is_retried_slowly_and_does_not_spread():
+    sim, before = running(FROM_START)
+
+    sim.apply(serving("crashing", policy="RecreateOnPodRestart")).settle()
+    for _ in range(12):
+        sim.wait(300).settle()
+
+    instances = {name.split("-")[3] for name in sim.replaced_since(before) if "-g-" in name}
+    assert instances == {"0"}
+    assert 12 <= len(recreations(sim)) <= 14
+
+
 def test_scaling_a_member_is_no_loss_and_its_new_ranks_are_watched():
     sim, _ = running(EAGER)
 

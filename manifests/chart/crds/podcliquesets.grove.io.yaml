@@ -656,11 +656,13 @@ spec:
                           enum:
                           - RecreateAfterDelay
                           - RecreateOnPodFailure
+                          - RecreateOnPodRestart
                           type: string
                           description: When a replica is recreated as a whole. RecreateAfterDelay, the
                             default, waits for `terminationDelay`. RecreateOnPodFailure acts as soon as
                             an available replica loses a pod or a container restarts, for engines that
-                            a rank cannot rejoin.
+                            a rank cannot rejoin. RecreateOnPodRestart does that while the replica is
+                            still loading too, once all its pods have started.
                         rollingUpdate:
                           description: The pace of updates, in pods for a clique and in replicas for a
                             scaling group.
@@ -1802,11 +1804,13 @@ spec:
                           enum:
                           - RecreateAfterDelay
                           - RecreateOnPodFailure
+                          - RecreateOnPodRestart
                           type: string
                           description: When a replica is recreated as a whole. RecreateAfterDelay, the
                             default, waits for `terminationDelay`. RecreateOnPodFailure acts as soon as
                             an available replica loses a pod or a container restarts, for engines that
-                            a rank cannot rejoin.
+                            a rank cannot rejoin. RecreateOnPodRestart does that while the replica is
+                            still loading too, once all its pods have started.
                         rollingUpdate:
                           description: The pace of updates, in pods for a clique and in replicas for a
                             scaling group.

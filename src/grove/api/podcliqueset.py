@@ -40,6 +40,7 @@ class UpdateScope(StrEnum):
 class RecoveryPolicy(StrEnum):
     AFTER_DELAY = "RecreateAfterDelay"
     ON_POD_FAILURE = "RecreateOnPodFailure"
+    ON_POD_RESTART = "RecreateOnPodRestart"
 
 
 class RollingUpdate(Model):
@@ -94,7 +95,8 @@ class GroupTemplate(ScalingGroupSpec):
     recovery_policy: RecoveryPolicy | None = None
     """When a replica is recreated as a whole. RecreateAfterDelay, the default, waits for
     `terminationDelay`. RecreateOnPodFailure acts as soon as an available replica loses a pod or
-    a container restarts, for engines that a rank cannot rejoin."""
+    a container restarts, for engines that a rank cannot rejoin. RecreateOnPodRestart does that
+    while the replica is still loading too, once all its pods have started."""
     rolling_update: RollingUpdate | None = None
     disruption_budget: DisruptionBudget | None = None
     topology_constraint: TopologyConstraint | None = None

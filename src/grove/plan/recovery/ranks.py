@@ -1,7 +1,8 @@
-"""RecreateOnPodFailure: recreates a group replica as soon as one of its pods fails or is gone.
+"""Recreates a group replica as soon as one of its pods fails or is gone, if its policy says so.
 
-Once the replica is available, its ready pods are recorded in an annotation, the roster. Comparing
-with the roster finds a loss later, even if the pod was replaced while the operator was down."""
+The replica's pods are recorded in an annotation, the roster: under RecreateOnPodFailure once they
+are ready, and under RecreateOnPodRestart once they have started. Comparing with the roster finds a
+loss later, even if the pod was replaced while the operator was down."""
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
@@ -11,6 +12,7 @@ from grove.api.base import Model
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import GroupTemplate, RecoveryPolicy
+from grove.api.scalars import EPOCH
 from grove.plan.core import incarnations
 from grove.plan.core.incarnations import Recovery
 from grove.plan.core.writes import Plan, Update, annotating
@@ -38,7 +40,7 @@ class _Roster(Model):
 
 
 def watches_ranks(group: GroupTemplate | None) -> bool:
-    return group is not None and group.recovery_policy is RecoveryPolicy.ON_POD_FAILURE
+    return group is not None and group.recovery_policy not in (None, RecoveryPolicy.AFTER_DELAY)
 
 
 def plan_ranks(replica: ReplicaCliques, pod_named: PodNamed, now: datetime) -> Plan:
@@ -73,7 +75,17 @@ def _failures(replica: ReplicaCliques, roster: _Roster, pod_named: PodNamed) -> 
                 if not (clique and _may_be_scaled_away(clique, listed, entry)):
                     yield f"pod {pod_name} was lost"
             elif pod.finished or _restarts(pod, clique) > entry.restarts:
-                yield f"a container of pod {pod_name} ended"
+                yield f"a container of pod {pod_name} ended{_last_ending(pod)}"
+
+
+def _last_ending(pod: Pod) -> str:
+    """Says how the last container ended, since the recreation deletes the pod's status."""
+    endings = ((c.name, c.state.terminated or c.last_state.terminated) for c in pod.containers)
+    ended = [(name, ending) for name, ending in endings if ending]
+    if not ended:
+        return ""
+    name, ending = max(ended, key=lambda entry: entry[1].finished_at or EPOCH)
+    return f" ({name}: {ending.reason or 'Error'}, exit code {ending.exit_code})"
 
 
 def _may_be_scaled_away(clique: PodClique, listed: _CliqueEntry, entry: _PodEntry) -> bool:
@@ -82,13 +94,17 @@ def _may_be_scaled_away(clique: PodClique, listed: _CliqueEntry, entry: _PodEntr
     return changes > 1 or (changes == 1 and entry.index >= clique.spec.replicas)
 
 
-def _restarts(pod: Pod, clique: PodClique | None) -> int:
+def _restarts(pod: Pod, clique: PodClique | None, *, init_only: bool = False) -> int:
     """Counts restarts. A main container that has ended counts too, as it may never restart.
 
     A container that a webhook has injected, such as a mesh proxy, is no part of the rank.
     """
-    counts = [(c.name, c.restart_count) for c in pod.containers if c.restart_count]
-    counts += [(c.name, 1) for c in pod.status.container_statuses if c.state.terminated]
+    init, main = (
+        pod.status.init_container_statuses,
+        () if init_only else pod.status.container_statuses,
+    )
+    counts = [(c.name, c.restart_count) for c in (*init, *main) if c.restart_count]
+    counts += [(c.name, 1) for c in main if c.state.terminated]
     if not (counts and clique):
         return 0
     own = {container.get("name") for container in containers_of(clique.spec.pod_spec)}
@@ -96,20 +112,35 @@ def _restarts(pod: Pod, clique: PodClique | None) -> int:
 
 
 def _roster(replica: ReplicaCliques, old: _Roster | None) -> _Roster | None:
-    """The current roster, or None until the replica is available. An unready pod stays listed."""
+    """The current roster, or None while a member has too few pods to list. A pod stays listed."""
     known = {name for listed in old.cliques.values() for name in listed.pods} if old else set()
+    group = replica.location.group
+    from_start = group is not None and group.recovery_policy is RecoveryPolicy.ON_POD_RESTART
+    states = replica.clique_states
+    # Listed restarts are forgiven. A replica that is still loading may never get over that of a
+    # main container, so its first roster lists only those of init containers.
+    loading = old is None and any(
+        sum(pod.live and pod.ready for pod in replica.pods_of(state)) < state.clique.spec.quorum
+        for state in states
+    )
+
+    def is_listed(pod: Pod) -> bool:
+        has_started = from_start and pod.status.phase == "Running"
+        return pod.live and (pod.ready or has_started or pod.metadata.name in known)
+
     cliques = {}
-    for state in replica.clique_states:
-        metadata, quorum = state.clique.metadata, state.clique.spec.quorum
-        live = (pod for pod in replica.pods_of(state) if pod.live)
-        pods = [pod for pod in live if pod.ready or pod.metadata.name in known]
-        if old is None and (len(pods) < quorum or not replica.complete):
+    for state in states:
+        clique, pods = state.clique, list(filter(is_listed, replica.pods_of(state)))
+        if old is None and (len(pods) < clique.spec.quorum or not replica.complete):
             return None
         listed = {
-            p.metadata.name: _PodEntry(index=p.index or 0, restarts=_restarts(p, state.clique))
-            for p in pods
+            pod.metadata.name: _PodEntry(
+                index=pod.index or 0, restarts=_restarts(pod, clique, init_only=loading)
+            )
+            for pod in pods
         }
-        cliques[metadata.name] = _CliqueEntry(generation=metadata.generation, pods=listed)
+        generation = clique.metadata.generation
+        cliques[clique.metadata.name] = _CliqueEntry(generation=generation, pods=listed)
     return _Roster(incarnation=replica.incarnation, cliques=cliques)
 
 
