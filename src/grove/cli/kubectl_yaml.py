@@ -26,6 +26,7 @@ _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)")
 _OCTAL = re.compile(r"[-+]?0[0-7]{1,22}")
 _INTEGER = re.compile(r"[-+]?(?:0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|0|[1-9][0-9]{0,19})")
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
+_COMMENT = re.compile("#.*")
 _UNLIMITED_WIDTH = 2**16
 
 
@@ -66,6 +67,16 @@ class Composer(yaml.composer.Composer, yaml.CBaseLoader):
         if isinstance(event, yaml.ScalarEvent) and not (event.tag or event.style):
             event.tag = PLAIN
         return super().compose_node(parent, index)
+
+
+def comment_lines(document: str) -> list[int]:
+    """Returns the lines of a valid document that have a comment, counted from 0."""
+    tokens = yaml.scan(document, yaml.CBaseLoader)
+    scalars = [token for token in tokens if isinstance(token, yaml.ScalarToken)]
+    starts = [0, *(token.end_mark.index for token in scalars)]
+    ends = [*(token.start_mark.index for token in scalars), len(document)]
+    gaps = (_COMMENT.finditer(document, *gap) for gap in zip(starts, ends, strict=True))
+    return [document.count("\n", 0, comment.start()) for gap in gaps for comment in gap]
 
 
 class _Dumper(yaml.CSafeDumper):

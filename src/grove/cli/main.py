@@ -132,6 +132,20 @@ def render(
 
 
 @app.command()
+def convert(
+    files: Manifests,
+    config: ConfigFile = None,
+    sets_only: Annotated[
+        bool, typer.Option("--sets-only", help="Print only the new sets, to start them first.")
+    ] = False,
+) -> None:
+    """Turn LeaderWorkerSets and DisaggregatedSets into PodCliqueSets."""
+    from grove.cli.convert import run_convert
+
+    run_convert(files, config, sets_only=sets_only)
+
+
+@app.command()
 def sandbox(
     files: Annotated[
         list[Path] | None,

@@ -49,6 +49,9 @@ class Node:
     children: dict[str, "Node"] = field(default_factory=dict)
     size: int = 1
     height: int = 1
+    text: str = ""
+    """Of an object that is a whole YAML document: that document, which begins at `text_line`."""
+    text_line: int = 0
 
     def line_of(self, path: str) -> int:
         """Returns the line of a field such as `a[0].labels[b.c]`, or of its nearest parent."""
@@ -124,7 +127,7 @@ class _Document:
     def objects(self, parsed_json: object = None) -> list[Node | FileProblem]:
         try:
             if parsed_json is None:
-                node = self._parse_yaml()
+                node = replace(self._parse_yaml(), text=self._text, text_line=self._first_line)
             else:
                 node = self._from_json(parsed_json, self._json_lines())
         except yaml.MarkedYAMLError as error:
