@@ -102,6 +102,12 @@ def test_a_selector_that_cannot_mean_the_same_gets_a_warning(selector, warning):
     assert warning in message
 
 
+def test_a_network_policy_is_not_to_replace_the_one_that_guards_the_old_pods():
+    policy = manifest("NetworkPolicy", podSelector={"matchLabels": {f"{LWS}name": "app"}})
+
+    assert "under another name" in remarks(results(SOURCE, policy)[1], "warning")["metadata.name"]
+
+
 def test_expressions_are_rewritten_wherever_pods_are_selected():
     def objects(name, index, **managed):
         expressions = [

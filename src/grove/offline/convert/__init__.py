@@ -16,6 +16,16 @@ from grove.plan.model.environment import Environment
 from grove.plan.workload.pod_manifest import part_of
 
 _ROLE_SCALER = "DisaggregatedSetRoleScaler"
+_IF_REWRITTEN = {
+    kinds.POD_BUDGET.kind: Remark(
+        "note", "kind", "this counts pods; a disruptionBudget on the group counts whole instances"
+    ),
+    "NetworkPolicy": Remark(
+        "warning",
+        "metadata.name",
+        "the old pods need the old policy; apply this under another name, before the new set",
+    ),
+}
 
 
 class Converted(NamedTuple):
@@ -46,9 +56,8 @@ def convert(objects: Sequence[Manifest], environment: Environment) -> Iterator[C
 def _other_object(raw: Manifest, everyone: Sequence[Member]) -> Converted:
     manifest, namespace = copied(raw), part_of(raw, "metadata").get("namespace")
     remarks = list(rewrite_selectors(manifest, "", namespace, everyone))
-    if raw["kind"] == kinds.POD_BUDGET.kind and manifest != raw:
-        advice = "replace it with a disruptionBudget on the group, which counts whole instances"
-        remarks.append(Remark("note", "kind", f"this budget counts pods; {advice}"))
+    if manifest != raw and raw["kind"] in _IF_REWRITTEN:
+        remarks.append(_IF_REWRITTEN[raw["kind"]])
     remarks += _retarget(part_of(manifest, "spec", "scaleTargetRef"), namespace, everyone)
     remarks += leftovers(manifest, "", {member.source.name for member in everyone})
     return Converted(manifest, remarks)
