@@ -55,6 +55,7 @@ def test_unknown_keys_are_accepted_and_listed():
         FULL.encode("utf-16"),
         FULL.replace("\n", "\r\n").encode(),
         f"---\n{FULL}---\n".encode(),
+        f"# \N{REPLACEMENT CHARACTER}\n{FULL}".encode(),
     ],
 )
 def test_files_are_read_as_editors_save_them(content):
@@ -84,6 +85,7 @@ def test_empty_and_zero_select_the_default(text):
         (b"disruption: {nodeSignals: [{label: 'a=b'}]}", "'a=b' is not a key"),
         (b"a: 1\n b: 2", "line 2: not valid YAML"),
         (b"\x00\x01\xff", "not text"),
+        ("startup: {image: café}".encode("latin-1"), "save it as UTF-8"),
         (b"- a", "expected an OperatorConfiguration"),
         (b"a: 1\n---\nb: 2", "2 YAML documents"),
         (b"kind: PodCliqueSet", "kind: should be 'OperatorConfiguration'"),

@@ -1,6 +1,7 @@
 """`grove validate` and `grove render`."""
 
 import json
+import re
 from collections import Counter
 
 import pytest
@@ -19,7 +20,12 @@ from tests.support.manifests import (
     clique,
     disjoint,
     dump,
+    gpus,
+    nvlink,
+    on,
     on_kai,
+    on_kueue,
+    on_volcano,
     pack,
     pcs,
     pod_spec,
@@ -137,12 +143,64 @@ async def test_the_llm_d_example_is_valid_beside_its_routers_file():
     assert result.stdout.startswith("1 PodCliqueSet valid")
 
 
-async def test_the_disjoint_example_needs_its_configuration():
+async def test_the_disjoint_example_is_valid_under_its_configuration():
     folder = ROOT / "examples/disjoint"
 
     result = await grove("validate", f"--config={folder / 'operator.yaml'}", folder / "set.yaml")
 
-    assert (result.code, (await grove("validate", folder / "set.yaml")).code) == (0, 1)
+    assert (result.code, "assumed" in result.stdout) == (0, False)
+
+
+KAI_BINDING = binding() | {
+    "spec": binding()["spec"]
+    | {"schedulerTopologyBindings": [{"schedulerName": "kai-scheduler", "topologyReference": "t"}]}
+}
+
+
+@pytest.mark.parametrize("command", ["validate", "render"])
+@pytest.mark.parametrize(
+    ("manifest", "setting"),
+    [
+        (on_kai(clique("a"), clique("b")), "'kai-scheduler' is not enabled"),
+        (on_volcano(clique("w")), "'volcano' is not enabled"),
+        (on_kueue(clique("w")), "'kueue' is not enabled"),
+        (disjoint(), "scheduler.allowDisjointSchedulers"),
+        (pcs(clique("w"), **pack("rack")), "topologyAwareScheduling.enabled"),
+        (pcs(clique("w", podSpec=gpus(1), annotations=nvlink("a"))), "network.autoMNNVLEnabled"),
+        (KAI_BINDING, "'kai-scheduler' is not enabled"),
+    ],
+    ids=["KAI", "Volcano", "Kueue", "two schedulers", "topology", "NVLink", "binding"],
+)
+async def test_what_needs_a_setting_is_noted_unless_a_configuration_refuses_it(
+    tmp_path, command, manifest, setting
+):
+    assumed = await grove(command, "-", stdin=dump(manifest))
+    refused = await grove(command, "-", configured(tmp_path, {}), stdin=dump(manifest))
+
+    (note,) = (line for line in (assumed.stdout + assumed.stderr).splitlines() if setting in line)
+    assert re.match(r"<stdin>:\d+: note: \S+ assumed to be allowed, since no --config is", note)
+    assert (assumed.code, refused.code, setting in refused.stdout + refused.stderr) == (0, 1, True)
+
+
+async def test_a_scheduler_that_no_configuration_has_is_refused():
+    result = await grove("validate", "-", stdin=dump(pcs(on("kai", clique("w")))))
+
+    (line,) = result.stdout.splitlines()
+    assert ": error: " in line
+    assert "'kai' is not enabled; use one of: default-scheduler, kai-scheduler" in line
+
+
+async def test_a_replacement_character_is_kept_and_latin_1_is_refused():
+    text = yaml.safe_dump(pcs(clique("w", annotations={"note": "MARK"})))
+
+    valid = await grove("render", "-", "-ojson", stdin=text.replace("MARK", "caf\ufffd").encode())
+    latin = await grove("render", "-", stdin=text.replace("MARK", "café").encode("latin-1"))
+
+    (pod,) = (item for item in json.loads(valid.stdout)["items"] if item["kind"] == "Pod")
+    assert pod["metadata"]["annotations"]["note"] == "caf\ufffd"
+    line = text[: text.index("MARK")].count("\n") + 1
+    assert (latin.code, latin.stdout) == (1, "")
+    assert f"<stdin>:{line}: error: is not valid UTF-8 here" in latin.stderr
 
 
 @pytest.mark.parametrize("file", ["topology/set.yaml", "gb200/nvl72.yaml"])
@@ -275,8 +333,8 @@ async def test_render_uses_the_workload_api_that_is_said_to_be_served(tmp_path, 
     assert Counter(i["kind"] for i in items if "scheduling.k8s.io" in i["apiVersion"]) == expected
 
 
-async def test_render_prints_nothing_for_what_would_be_refused():
-    result = await grove("render", "-", stdin=dump(on_kai(clique("w"))))
+async def test_render_prints_nothing_for_what_would_be_refused(tmp_path):
+    result = await grove("render", "-", configured(tmp_path, {}), stdin=dump(on_kai(clique("w"))))
 
     assert (result.code, result.stdout) == (1, "")
     assert "'kai-scheduler' is not enabled; add it to scheduler.profiles" in result.stderr

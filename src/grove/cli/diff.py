@@ -13,7 +13,6 @@ from grove.api.core import ForeignPod
 from grove.api.core import Node as ClusterNode
 from grove.cli import CommandError, DiffCode, lookup, validate
 from grove.cli.cluster import Session, run
-from grove.cli.config import load_config, permissive_config
 from grove.cli.flags import Target
 from grove.cli.manifests import Node
 from grove.cli.screens import changes as change_lines
@@ -67,14 +66,19 @@ def run_diff(
     sets = [(file, n) for file, n in found if isinstance(n, Node) and validate.is_set(n)]
     if not sets:
         raise CommandError(f"found no {kinds.SET.kind}")
-    settings = load_config(config)[0] if config else permissive_config()
+    configured = validate.offline_environment(config)
 
     async def compare(session: Session) -> list[Outcome]:
-        environment = validate.environment_for(settings)
         listed = await lookup.bindings(session)
-        environment = validate.with_bindings(environment, listed or {})
+        environment = validate.with_bindings(configured, listed or {})
         environment = validate.with_bindings_in(found, environment)
-        compared = partial(_compare, session, environment, has_every_binding=listed is not None)
+        compared = partial(
+            _compare,
+            session,
+            environment,
+            has_every_binding=listed is not None,
+            is_assumed=config is None,
+        )
         outcomes = [await compared(file, node) for file, node in sets]
         await _check_room(session, [outcome.forecast for outcome in outcomes if outcome.forecast])
         warn([*map(str, problems), *session.warnings])
@@ -90,7 +94,13 @@ def run_diff(
 
 
 async def _compare(
-    session: Session, environment: Environment, file: str, node: Node, *, has_every_binding: bool
+    session: Session,
+    environment: Environment,
+    file: str,
+    node: Node,
+    *,
+    has_every_binding: bool,
+    is_assumed: bool,
 ) -> Outcome:
     key = _key_of(session, file, node)
     session.namespace = key.namespace
@@ -114,10 +124,12 @@ async def _compare(
     # The forecast assumes no missing binding, since the operator may have topology off.
     known = replace(environment.cluster_info, has_every_binding=has_every_binding)
     where = replace(environment, cluster_info=known)
-    problems, admitted = validate_set(edited, where, previous, sizes)
+    check = partial(validate_set, edited, previous=previous, sizes=sizes)
+    problems, admitted = check(where)
     # What only a cluster can tell, it has told in the dry run.
     problems = [p for p in problems if p.fatal or not p.external]
     problems += [] if any(p.fatal for p in problems) else refusal
+    problems += validate.assumptions(check, where, problems) if is_assumed and not refusal else []
     outcome = Outcome(key, live is None, validate.located(file, node, problems))
     if admitted and not refusal:
         pcs, accepted = admitted

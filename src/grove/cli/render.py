@@ -12,7 +12,7 @@ from grove.api.kinds import Kind
 from grove.backends.workload.api import COMPOSITE, KINDS
 from grove.cli import CommandError
 from grove.cli.kubectl_yaml import write_yaml
-from grove.cli.validate import Report, offline_environment, validate_files
+from grove.cli.validate import Report, validate_files
 from grove.offline.render import render
 
 _SCHEDULING = sorted({"v1", *(kind.version for kind in KINDS)})
@@ -22,8 +22,7 @@ _API_VERSION = re.compile(r"(?:[-a-z0-9.]+/)?v[0-9]\w*(?:/[A-Z]\w*)?")
 def run_render(
     files: list[Path], config_file: Path | None, api_versions: list[str], *, as_json: bool
 ) -> None:
-    environment = offline_environment(config_file, _workload_kinds(api_versions))
-    report = validate_files(files, environment)
+    report = validate_files(files, config_file, _workload_kinds(api_versions))
     for finding in report.findings:
         print(finding, file=sys.stderr)
     report.raise_if_refused()

@@ -2,8 +2,9 @@
 
 import difflib
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,9 +16,10 @@ from grove.api.podcliqueset import PodCliqueSet
 from grove.api.scalars import printable
 from grove.api.topology import BindingSpec
 from grove.cli import CommandError
-from grove.cli.config import EVERY_FEATURE, load_config, load_environment
+from grove.cli.config import load_config, load_environment, permissive_config
 from grove.cli.manifests import FileProblem, Node, objects_in, read_all
 from grove.offline import validation
+from grove.offline.validation import OfflineResult
 from grove.plan.core.conditions import count
 from grove.plan.core.fields import FieldError
 from grove.plan.model.accepted import AcceptedTemplate
@@ -62,7 +64,7 @@ class Report:
 
 
 def run_validate(files: list[Path], config_file: Path | None) -> None:
-    report = validate_files(files, offline_environment(config_file))
+    report = validate_files(files, config_file)
     for finding in report.findings:
         print(finding)
     sys.stdout.flush()
@@ -79,10 +81,28 @@ def run_validate(files: list[Path], config_file: Path | None) -> None:
 
 
 def offline_environment(config_file: Path | None, built_in: Iterable[Kind] = ()) -> Environment:
-    """Builds the environment from the file. Without a file, optional features count as enabled."""
-    if config_file:
-        return environment_for(load_config(config_file)[0], built_in)
-    return environment_for(OperatorConfiguration.model_validate(EVERY_FEATURE), built_in)
+    """Without a file, every scheduler and feature counts as enabled."""
+    config = load_config(config_file)[0] if config_file else permissive_config()
+    return environment_for(config, built_in)
+
+
+def assumptions(
+    check: Callable[[Environment], OfflineResult],
+    environment: Environment,
+    found: list[FieldError],
+) -> list[FieldError]:
+    """Returns a note for each thing that only an operator with default settings would refuse.
+
+    `found` are the problems that `check` finds in `environment`, which allows everything.
+    """
+    defaults = load_environment(OperatorConfiguration())
+    refused = {problem.path for problem in found if problem.fatal}
+    paths: dict[str, str] = {}  # The first for each message.
+    for problem in check(replace(defaults, cluster_info=environment.cluster_info)).problems:
+        if problem.fatal and problem.path not in refused:
+            paths.setdefault(problem.message, problem.path)
+    lead = "assumed to be allowed, since no --config is given; with the default configuration"
+    return [FieldError(p, f"{lead}: {text}", False, external=True) for text, p in paths.items()]
 
 
 def environment_for(config: OperatorConfiguration, built_in: Iterable[Kind] = ()) -> Environment:
@@ -95,14 +115,20 @@ def environment_for(config: OperatorConfiguration, built_in: Iterable[Kind] = ()
     return replace(environment, cluster_info=ClusterInfo(served=frozenset(served), offline=True))
 
 
-def validate_files(files: list[Path], environment: Environment) -> Report:
+def validate_files(
+    files: list[Path], config_file: Path | None, built_in: Iterable[Kind] = ()
+) -> Report:
     """Validates every object in the files. A set may refer to a binding in any of them."""
-    found = read_objects(files)
+    environment, found = offline_environment(config_file, built_in), read_objects(files)
     report = Report(with_bindings_in(found, environment))
     for name, item in found:
         report.findings += (problems := list(file_problems(name, item)))
         if isinstance(item, Node) and not problems:
-            report.findings += located(name, item, _validate_object(item, report))
+            errors, admitted = _validate_object(item, report.environment)
+            if config_file is None:
+                errors += assumptions(partial(_validate_object, item), report.environment, errors)
+            report.findings += located(name, item, errors)
+            report.admitted += filter(None, [admitted])
     return report
 
 
@@ -138,14 +164,10 @@ def located(file: str, node: Node, problems: Iterable[FieldError]) -> list[Findi
     return sorted(findings, key=lambda finding: finding.line)
 
 
-def _validate_object(node: Node, report: Report) -> list[FieldError]:
+def _validate_object(node: Node, environment: Environment) -> OfflineResult:
     if _is_binding(node):
-        return validation.validate_binding(node.value, report.environment)[0]
-    if not is_set(node):
-        return []
-    problems, admitted = validation.validate_set(node.value, report.environment)
-    report.admitted += filter(None, [admitted])
-    return problems
+        return OfflineResult(validation.validate_binding(node.value, environment)[0])
+    return validation.validate_set(node.value, environment) if is_set(node) else OfflineResult([])
 
 
 def _is_binding(node: Node) -> bool:
