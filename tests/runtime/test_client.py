@@ -1,11 +1,12 @@
 """Requests to the real API server, through a proxy that injects faults."""
 
 import asyncio
+from contextlib import aclosing
 
 import pytest
 
 from grove.runtime import errors
-from grove.runtime.api import Api
+from grove.runtime.api import Api, Selector
 from grove.runtime.client import Client, Limits
 from grove.runtime.credentials import Credentials
 from grove.runtime.flowcontrol import TokenBucket
@@ -110,3 +111,13 @@ def test_a_rate_limit_allows_its_burst_and_then_spaces_requests():
 
     assert [bucket.reserve(0) for _ in range(4)] == [0, 0, 0.5, 1]
     assert [bucket.take(100) for _ in range(3)] == [True, True, False]
+
+
+async def test_the_sandbox_serves_a_watch_that_names_no_version(api, ns):
+    await api.create(named(ns, "earlier"))
+    await ns.kubectl("create", "serviceaccount", "later")  # The kind's cache is now behind etcd.
+
+    async with aclosing(api.watch("", ns.name, fields=Selector({"metadata.name": "earlier"}))) as w:
+        event = await anext(w)
+
+    assert (event.type, event.object["metadata"]["name"]) == ("ADDED", "earlier")

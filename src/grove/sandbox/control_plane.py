@@ -110,7 +110,9 @@ class ControlPlane:
         }
         if versions := _WORKLOAD_API.get(self.minor_version, ([], []))[0]:
             flags["runtime-config"] = ",".join(f"scheduling.k8s.io/{v}=true" for v in versions)
-        return self._start_kubernetes("kube-apiserver", flags)
+        # With WatchList, a watch that names no version waits for etcd to report its progress.
+        gates = {} if _reports_progress(self.programs["etcd"]) else {"WatchList": "false"}
+        return self._start_kubernetes("kube-apiserver", flags, gates)
 
     def start_controller_manager(self) -> Process:
         flags = {
@@ -144,10 +146,13 @@ class ControlPlane:
         flags = {"config": self._write_yaml("scheduler.yaml", config), "secure-port": 0}
         return self._start_kubernetes("kube-scheduler", flags)
 
-    def _start_kubernetes(self, program: str, flags: Mapping[str, object]) -> Process:
-        _, gates = _WORKLOAD_API.get(_minor_version(self.programs[program]), ([], []))
-        switches = {"feature-gates": ",".join(f"{gate}=true" for gate in gates)} if gates else {}
-        return self._start(program, {**flags, **switches})
+    def _start_kubernetes(
+        self, program: str, flags: Mapping[str, object], gates: Mapping[str, str] | None = None
+    ) -> Process:
+        _, for_gangs = _WORKLOAD_API.get(_minor_version(self.programs[program]), ([], []))
+        gates = {**dict.fromkeys(for_gangs, "true"), **(gates or {})}
+        switches = ",".join(f"{gate}={value}" for gate, value in gates.items())
+        return self._start(program, {**flags, "feature-gates": switches} if gates else flags)
 
     def _start(self, program: str, flags: Mapping[str, object]) -> Process:
         flags = {**flags, **self._overrides.get(program, {})}
@@ -186,14 +191,24 @@ class ControlPlane:
 
 
 @cache
-def _minor_version(program: Path) -> int:
-    """Return the program's minor version, or 0. One that cannot run is reported at its start."""
+def _version(program: Path) -> tuple[int, ...]:
+    """Return the program's version, or zeros. One that cannot run is reported at its start."""
     try:
         printed = subprocess.run([program, "--version"], capture_output=True, check=False).stdout
     except OSError:
-        return 0
-    version = re.search(rb"v1\.(\d+)", printed)
-    return int(version[1]) if version else 0
+        printed = b""
+    version = re.search(rb"(\d+)\.(\d+)\.(\d+)", printed)
+    return tuple(map(int, version.groups())) if version else (0, 0, 0)
+
+
+def _minor_version(program: Path) -> int:
+    return _version(program)[1]
+
+
+def _reports_progress(etcd: Path) -> bool:
+    """Whether the API server asks this etcd for progress notifications."""
+    version = _version(etcd)
+    return version >= (3, 5, 13) or (3, 4, 31) <= version < (3, 5)
 
 
 def private_address() -> str:
