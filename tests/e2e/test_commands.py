@@ -17,7 +17,17 @@ from grove.runtime.client import Request
 from grove.sandbox.cluster import GROVE
 from grove.sandbox.control_plane import free_port
 from tests.support.commands import grove, run
-from tests.support.manifests import IN_ORDER, ROOT, ZONE, clique, dump, group, pcs, pod_spec
+from tests.support.manifests import (
+    IN_ORDER,
+    ROOT,
+    ZONE,
+    clique,
+    dump,
+    group,
+    on_volcano,
+    pcs,
+    pod_spec,
+)
 from tests.support.namespace import uids
 from tests.support.placing import NODES
 from tests.support.proxy import Fault, kubeconfig_for
@@ -323,6 +333,11 @@ async def test_the_documented_role_is_enough_and_a_missing_right_is_named(ns, tm
         return result.code == 0 and result
 
     status = await eventually(allowed)
+    user = f"--as=system:serviceaccount:{ns.name}:default"
+    assert await ns.kubectl("auth", "can-i", "get", "pods", "--subresource=log", user) == "yes\n"
+    assert (await ns.grove("logs", "app", "-f")).complaint() == (
+        "grove: the sandbox's nodes are simulated: no container runs or writes a log"
+    )
     explain, diff, pause, topology = await asyncio.gather(
         as_user("explain", "app"),
         as_user("diff", "-", stdin=dump(serving("2", pods=1, instances=1))),
@@ -338,14 +353,17 @@ async def test_the_documented_role_is_enough_and_a_missing_right_is_named(ns, tm
     assert "you may not patch podcliquesets.grove.io" in pause.complaint()
     assert "you may not list nodes" in topology.complaint()
 
-    await ns.kubectl("apply", "--filename=-", stdin=role.replace(b"list, watch", b"list"))
-    who = f"--as=system:serviceaccount:{ns.name}:default"
+    less = role.replace(b"list, watch", b"list").replace(b"pods/log", b"pods/status")
+    await ns.kubectl("apply", "--filename=-", stdin=less)
 
     async def withdrawn():
-        return not re.search(r"pods .*watch", await ns.kubectl("auth", "can-i", "--list", who))
+        return not re.search(r"pods .*watch", await ns.kubectl("auth", "can-i", "--list", user))
 
     await eventually(withdrawn)
     assert "grove: you may not watch " in (await as_user("status", "--watch")).stderr
+    assert (await as_user("logs", "app")).complaint() == (
+        f"grove: you may not get pods/log in namespace '{ns.name}'; ask for that right"
+    )
 
 
 async def test_bash_completes_commands_and_the_names_in_the_cluster(ns):
@@ -366,3 +384,17 @@ async def test_bash_completes_commands_and_the_names_in_the_cluster(ns):
     result = await run("bash", "-c", script, env=environment)
 
     assert result.stdout.splitlines() == ["resume restart", "web worker"]
+
+
+@pytest.mark.operator(webhooks=False)
+async def test_diff_says_which_setting_it_assumes_where_no_webhook_answers(ns, tmp_path):
+    (tmp_path / "config.yaml").write_text("{}")
+    content = dump(on_volcano(clique("w")))
+
+    assumed, refused = await asyncio.gather(
+        ns.grove("diff", "-", stdin=content),
+        ns.grove("diff", "-", f"--config={tmp_path / 'config.yaml'}", stdin=content),
+    )
+
+    assert (assumed.code, refused.code) == (1, 2), assumed.stdout
+    assert "since no --config is given; with the default configuration: 'volcano'" in assumed.stdout

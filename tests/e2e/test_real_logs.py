@@ -69,13 +69,13 @@ async def test_an_instance_is_followed_through_a_recreation_and_a_container_thro
     for rank, hostname in enumerate(ranks):
         lines = texts(followed, f"app-0-g[0] rank {rank}")
         before, after = (pods[hostname]["metadata"]["name"] for pods in (old, new))
+        assert f"app-0-g[0] rank {rank}: new pod {after}" in notices
         count = sum(line.startswith(before) for line in lines) - 1
         assert lines == [
             *(f"{before} {n}" for n in range(count)),
             f"{before} stops after {count}",
             *(f"{after} {n}" for n in range(len(lines) - count - 1)),
         ]
-    assert "pod deleted" in notices
     assert "may be missing" not in notices
 
     crashed = ["load 1%", "load 99%", r"caf\xe9", "x" * 40000, "fatal"]

@@ -63,5 +63,7 @@ if __name__ == "__main__":
     os.chdir(request["cwd"])
     os.environ.clear()
     os.environ.update(request["env"])
+    # The server's own object remembers that it could seek, which a pipe or a terminal cannot.
+    sys.stdout = os.fdopen(1, "w", closefd=False)
     sys.argv[1:] = request["arguments"]
     main()

@@ -228,7 +228,9 @@ def completions(what: Completable, context: typer.Context) -> list[str]:
 
     async def read(session: Session) -> list[str]:
         if what in ("components", "containers"):
-            fields, namespace = named(parse(given.get("name") or "")[1]), session.namespace
+            # While a flag lacks its value, the arguments are left unparsed.
+            typed = given.get("name") or next(iter(context.args), "")
+            fields, namespace = named(parse(typed)[1]), session.namespace
             sets = await session.try_list(kinds.SET, PodCliqueSet, None, namespace, fields=fields)
             names_in = components_of if what == "components" else _containers_of
             return [name for pcs in sets or () for name in names_in(pcs)]

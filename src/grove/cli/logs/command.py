@@ -16,7 +16,7 @@ from grove.cli.logs.once import Reading
 from grove.cli.logs.output import Output
 from grove.cli.logs.reader import LogRequest, Window
 from grove.cli.logs.selection import select
-from grove.cli.logs.sources import container_names, sources_in
+from grove.cli.logs.sources import container_names, lacking, sources_in
 from grove.cli.lookup import join_names, suggest
 from grove.plan.workload import startup
 from grove.sandbox import nodes
@@ -87,7 +87,7 @@ def _check_containers(name: str, pods: list[Pod], wanted: Sequence[str], output:
         if shown := {source.container for source in sources_in(pod, wanted)}:
             left_out |= {*container_names(pod)} - shown - {startup.CONTAINER_NAME}
         else:
-            output.notice(f"no container {' or '.join(wanted)}", *sources_in(pod, ()))
+            output.notice(lacking(wanted), *sources_in(pod, ()))
     if left_out and not wanted:
         others = join_names(sorted(left_out))
         output.notice(f"showing each pod's default container; -c also takes {others}")

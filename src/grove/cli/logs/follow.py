@@ -11,7 +11,14 @@ from grove.cli.logs.lines import LogLine
 from grove.cli.logs.output import Output
 from grove.cli.logs.reader import LogRequest, NoLog, Reader, Unreachable, unreachable
 from grove.cli.logs.selection import Selection
-from grove.cli.logs.sources import Source, latest_run, sources_in, status_of, why_not_started
+from grove.cli.logs.sources import (
+    Source,
+    lacking,
+    latest_run,
+    sources_in,
+    status_of,
+    why_not_started,
+)
 from grove.cli.logs.spool import Spool
 from grove.runtime.client import Client
 from grove.runtime.errors import TransportError
@@ -21,6 +28,8 @@ from grove.runtime.store import Change
 _FIRST_RETRY, _LONGEST_RETRY = 0.05, 5.0
 _QUIET_ATTEMPTS = 4
 """A kubelet has no log for a moment when a container starts or goes, which is no news."""
+_QUIET_WAIT = 1.0
+"""In seconds. A state that a starting pod leaves sooner is no news either."""
 _API_SERVER = "the API server"
 _MERGE_SECONDS = 2.0
 """The longest wait for the logs' earlier lines, which are printed in the order of their times."""
@@ -74,7 +83,7 @@ class Following:
     def _note_troubles(self) -> None:
         """Says once when the API server or a node stops answering, and once when it is back."""
         followers = [follower for each in self._followers.values() for follower in each]
-        troubles = {} if followers else {"": f"{self._selection.name} has no pods; waiting for one"}
+        troubles = {} if self._followers else {"": f"{self._selection.name} has no pods; waiting"}
         outage = self._informers.outage
         for follower in followers:
             if isinstance(failure := follower.reader.failure, Unreachable):
@@ -95,6 +104,7 @@ class Following:
         if self._earlier:
             self._earlier.add(source, lines)
         else:
+            self._output.show_notices()
             self._output.write((source, line) for line in lines)
 
     def _on_component(self, change: Change[Any]) -> None:
@@ -112,6 +122,8 @@ class Following:
         elif is_selected and change.new:
             sources = sources_in(pod, self._request.containers)
             self._output.expect(sources)
+            if not (sources or change.replayed):
+                self._output.notice(lacking(self._request.containers), *sources_in(pod, ()))
             self._followers[uid] = [self._start(pod, s, not change.replayed) for s in sources]
 
     def _start(self, pod: Pod, source: Source, is_new: bool) -> "_Follower":
@@ -146,18 +158,20 @@ class _Follower:
         ended = status.state.terminated or status.last_state.terminated
         is_news = ended not in (before.state.terminated, before.last_state.terminated)
         if is_gone:
-            self._say("pod deleted")
+            self._say(f"pod {pod.metadata.name} is deleted")
         elif ended and is_news and not pod.metadata.terminating:
             self._said = None
             self._say(f"container ended with exit code {ended.exit_code} ({ended.reason})")
 
     async def run(self, streams: asyncio.Semaphore, *, is_new: bool) -> None:
         if is_new:
-            self._say("new pod")
+            self._say(f"new pod {self._pod.metadata.name}")
         starts_later = is_new or not latest_run(self._status)
         while not (self._is_gone or latest_run(self._status)):
-            self._say(f"no log yet: {why_not_started(self._pod, self.reader.source.container)}")
-            await self._next_change()
+            await self._next_change(_QUIET_WAIT)
+            if not self._changed.is_set():
+                self._say(f"no log yet: {why_not_started(self._pod, self.reader.source.container)}")
+                await self._next_change()
         if not latest_run(self._status):
             return
         if streams.locked():
@@ -166,7 +180,7 @@ class _Follower:
             is_whole = await self._follow(starts_later=starts_later)
         self.reader.finish()
         if not is_whole:
-            self._say("its pod is gone, and the last lines may be missing")
+            self._say(f"the last lines of pod {self._pod.metadata.name} may be missing")
 
     async def _follow(self, *, starts_later: bool) -> bool:
         """Returns when the pod is gone, and says whether the last response came to its end."""

@@ -140,6 +140,6 @@ class Cursor:
     def _remember(self, line: LogLine) -> LogLine:
         self._first, self._newest = self._first or line.time, max(self._newest, line.time)
         self._recent.append((line.time, hash(line)))
-        while self._recent and self._recent[0][0] < (self.since or 1):
+        while self._recent and self._recent[0][0] < (self.since or 0):
             self._recent.popleft()
         return line

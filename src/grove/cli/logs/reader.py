@@ -106,7 +106,11 @@ class Reader:
                 self._pass_on(self._cursor.hold(last))
             if answered and window.tail == 0:  # The next request must not skip what is new.
                 self._window = Window(window.began, since=0)
-        if last and not last.time:
+        if last and last.time and "previous" in query:
+            self.finish()
+        elif last and not last.time:
+            if last.text[:1].isdigit():
+                raise errors.TransportError("the response ends within a timestamp")
             # The kubelet has sent its status by the time it fails, so the error is in the body.
             raise NoLog(last.text[:300].decode(errors="replace"))
 

@@ -48,6 +48,10 @@ def sources_in(pod: Pod, wanted: Sequence[str]) -> list[Source]:
     ]
 
 
+def lacking(wanted: Sequence[str]) -> str:
+    return f"no container {' or '.join(wanted)}"
+
+
 def in_rank_order(source: Source) -> tuple[int, str, int, int, str]:
     """Shorter names come first, so that 2 comes before 10."""
     instance = source.instance or ""
