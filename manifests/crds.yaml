@@ -662,7 +662,7 @@ spec:
                             default, waits for `terminationDelay`. RecreateOnPodFailure acts as soon as
                             an available replica loses a pod or a container restarts, for engines that
                             a rank cannot rejoin. RecreateOnPodRestart does that while the replica is
-                            still loading too, once all its pods have started.
+                            still loading too.
                         rollingUpdate:
                           description: The pace of updates, in pods for a clique and in replicas for a
                             scaling group.
@@ -1810,7 +1810,7 @@ spec:
                             default, waits for `terminationDelay`. RecreateOnPodFailure acts as soon as
                             an available replica loses a pod or a container restarts, for engines that
                             a rank cannot rejoin. RecreateOnPodRestart does that while the replica is
-                            still loading too, once all its pods have started.
+                            still loading too.
                         rollingUpdate:
                           description: The pace of updates, in pods for a clique and in replicas for a
                             scaling group.

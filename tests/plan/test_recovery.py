@@ -493,13 +493,15 @@ def test_on_pod_restart_a_rank_that_fails_while_the_model_loads_recreates_its_re
     assert sim.settle().replaced_since(before) == SECOND_INSTANCE
 
 
-def test_on_pod_restart_an_early_restart_counts_once_all_pods_have_started():
+@pytest.mark.parametrize("mishap", [Simulation.lose, restart])
+def test_on_pod_restart_an_early_failure_counts_once_all_pods_have_started(mishap):
     sim, before = loading(FROM_START, pending=["app-0-g-1-worker-0"])
 
-    restart(sim, "app-0-g-1-worker-1")
+    mishap(sim, "app-0-g-1-leader-0")
 
-    assert sim.settle().replaced_since(before) == []
-    assert sim.unready("app-0-g-1-worker-0").settle().replaced_since(before) == SECOND_INSTANCE
+    assert recreations(sim.settle()) == []
+    pending = [name for name, pod in sim.pods().items() if pod.status.phase == "Pending"]
+    assert sim.unready(*pending).settle().replaced_since(before) == SECOND_INSTANCE
 
 
 def test_on_pod_restart_an_init_container_may_retry():

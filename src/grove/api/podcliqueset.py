@@ -96,7 +96,7 @@ class GroupTemplate(ScalingGroupSpec):
     """When a replica is recreated as a whole. RecreateAfterDelay, the default, waits for
     `terminationDelay`. RecreateOnPodFailure acts as soon as an available replica loses a pod or
     a container restarts, for engines that a rank cannot rejoin. RecreateOnPodRestart does that
-    while the replica is still loading too, once all its pods have started."""
+    while the replica is still loading too."""
     rolling_update: RollingUpdate | None = None
     disruption_budget: DisruptionBudget | None = None
     topology_constraint: TopologyConstraint | None = None

@@ -7,6 +7,8 @@ loss later, even if the pod was replaced while the operator was down."""
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
+from pydantic import Field
+
 from grove.api import kinds, labels
 from grove.api.base import Model
 from grove.api.core import Pod
@@ -37,6 +39,8 @@ class _CliqueEntry(Model):
 class _Roster(Model):
     incarnation: int
     cliques: dict[str, _CliqueEntry]
+    starting: bool = Field(False, exclude_if=lambda value: not value)
+    """Whether a member has yet to start its minimum of pods."""
 
 
 def watches_ranks(group: GroupTemplate | None) -> bool:
@@ -60,7 +64,9 @@ def plan_ranks(replica: ReplicaCliques, pod_named: PodNamed, now: datetime) -> P
     if roster is None or roster.incarnation != replica.incarnation:
         roster = None
     elif cause := next(_failures(replica, roster, pod_named), None):
-        return _recreate(replica, cause, now)
+        # Recreating a replica whose pods have yet to start would only interrupt their pulls.
+        waits = roster.starting and not _has_enough(replica, _has_started)
+        return Plan() if waits else _recreate(replica, cause, now)
     present = _roster(replica, roster)
     return Plan() if present in (None, roster) else _record(replica, present)
 
@@ -99,10 +105,8 @@ def _restarts(pod: Pod, clique: PodClique | None, *, init_only: bool = False) ->
 
     A container that a webhook has injected, such as a mesh proxy, is no part of the rank.
     """
-    init, main = (
-        pod.status.init_container_statuses,
-        () if init_only else pod.status.container_statuses,
-    )
+    init = pod.status.init_container_statuses
+    main = () if init_only else pod.status.container_statuses
     counts = [(c.name, c.restart_count) for c in (*init, *main) if c.restart_count]
     counts += [(c.name, 1) for c in main if c.state.terminated]
     if not (counts and clique):
@@ -111,37 +115,47 @@ def _restarts(pod: Pod, clique: PodClique | None, *, init_only: bool = False) ->
     return sum(number for name, number in counts if name in own)
 
 
+def _has_started(pod: Pod) -> bool:
+    return pod.live and pod.status.phase == "Running"
+
+
+def _has_enough(replica: ReplicaCliques, counts: Callable[[Pod], bool]) -> bool:
+    return replica.complete and all(
+        sum(map(counts, replica.pods_of(state))) >= state.clique.spec.quorum
+        for state in replica.clique_states
+    )
+
+
 def _roster(replica: ReplicaCliques, old: _Roster | None) -> _Roster | None:
-    """The current roster, or None while a member has too few pods to list. A pod stays listed."""
+    """The current roster, or None while the policy watches no pod. A pod stays listed."""
     known = {name for listed in old.cliques.values() for name in listed.pods} if old else set()
     group = replica.location.group
     from_start = group is not None and group.recovery_policy is RecoveryPolicy.ON_POD_RESTART
-    states = replica.clique_states
-    # Listed restarts are forgiven. A replica that is still loading may never get over that of a
-    # main container, so its first roster lists only those of init containers.
-    loading = old is None and any(
-        sum(pod.live and pod.ready for pod in replica.pods_of(state)) < state.clique.spec.quorum
-        for state in states
-    )
+    available = _has_enough(replica, lambda pod: pod.live and pod.ready)
 
     def is_listed(pod: Pod) -> bool:
-        has_started = from_start and pod.status.phase == "Running"
-        return pod.live and (pod.ready or has_started or pod.metadata.name in known)
+        is_watched = pod.ready or pod.metadata.name in known or (from_start and _has_started(pod))
+        return pod.live and is_watched
 
-    cliques = {}
-    for state in states:
-        clique, pods = state.clique, list(filter(is_listed, replica.pods_of(state)))
-        if old is None and (len(pods) < clique.spec.quorum or not replica.complete):
-            return None
-        listed = {
-            pod.metadata.name: _PodEntry(
-                index=pod.index or 0, restarts=_restarts(pod, clique, init_only=loading)
-            )
-            for pod in pods
-        }
-        generation = clique.metadata.generation
-        cliques[clique.metadata.name] = _CliqueEntry(generation=generation, pods=listed)
-    return _Roster(incarnation=replica.incarnation, cliques=cliques)
+    def entry(pod: Pod, clique: PodClique) -> _PodEntry:
+        """Listed restarts are forgiven. A loading replica may not get over a main container's."""
+        loading = from_start and not available and pod.metadata.name not in known
+        return _PodEntry(index=pod.index or 0, restarts=_restarts(pod, clique, init_only=loading))
+
+    cliques = {
+        state.clique.metadata.name: _CliqueEntry(
+            generation=state.clique.metadata.generation,
+            pods={
+                pod.metadata.name: entry(pod, state.clique)
+                for pod in filter(is_listed, replica.pods_of(state))
+            },
+        )
+        for state in replica.clique_states
+    }
+    if not (old or available or (from_start and any(each.pods for each in cliques.values()))):
+        return None
+    starting = (old is None or old.starting) and not _has_enough(replica, is_listed)
+    return _Roster(incarnation=replica.incarnation, cliques=cliques, starting=starting)
 
 
 def _record(replica: ReplicaCliques, roster: _Roster | None) -> Plan:
