@@ -154,6 +154,24 @@ def test_each_rank_is_in_the_subgroup_that_lws_puts_it_in(size, policy, expected
     assert [own.get("app.grove.io/subgroup-index") for own in by_rank] == expected
 
 
+@pytest.mark.parametrize(
+    ("pace", "serving"),
+    [(None, 4), ({"maxUnavailable": "25%"}, 4), ({"maxUnavailable": 0, "maxSurge": 0}, 4), ({}, 2)],
+)
+def test_a_role_without_a_budget_is_updated_without_a_gap(pace, serving):
+    def source(image):
+        strategy = {"rolloutStrategy": {"rollingUpdateConfiguration": pace}}
+        role = group_spec(1, worker=pod_template(image=image), spec=strategy)
+        return disaggregated(p=role, d=role)
+
+    sim = running(source("model:1"))
+    sim.starts = lambda pod: False
+
+    sim.apply(*converted(source("model:2"))).settle()
+
+    assert (len(sim.serving()), sim.tags().count("2")) == (serving, 2)
+
+
 def test_an_edit_of_one_role_gives_every_role_a_new_revision_and_roles_scale_alone():
     def source(image):
         return disaggregated(p=group_spec(1, worker=pod_template(image=image)), d=group_spec(1))

@@ -136,6 +136,15 @@ def test_claim_templates_and_their_policy_reach_leader_and_workers():
     assert [{key: spec[key] for key in storage} for spec in specs] == [storage, storage]
 
 
+def test_a_template_with_both_affinities_for_the_exclusive_label_gets_no_more():
+    terms = {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "rack"}]}
+    own = {"podAffinity": terms, "podAntiAffinity": terms}
+
+    (new,) = converted(lws(worker=pod_template(affinity=own), metadata=exclusive("rack")))
+
+    assert new["spec"]["template"]["cliques"][0]["spec"]["podSpec"]["affinity"] == own
+
+
 def test_a_queue_stays_with_its_set_or_its_role():
     source = disaggregated(p=group_spec(), d=group_spec())
     source["spec"]["roles"][1] |= {"metadata": {"labels": QUEUE}, "scaling": {"mode": "External"}}

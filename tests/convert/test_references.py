@@ -32,6 +32,10 @@ def manifest(kind, namespace=None, **spec):
     return {"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec}
 
 
+def expression(key, operator, *values):
+    return {"matchExpressions": [{"key": key, "operator": operator, "values": list(values)}]}
+
+
 def selected(source, selector):
     new_set, service = converted(source, manifest("Service", selector=selector))
     terms = (f"{key}={value}" for key, value in service["spec"]["selector"].items())
@@ -69,13 +73,28 @@ def test_a_service_selects_the_same_role_and_slice(selector):
         manifest("Service", selector={COMPONENT: "router", **HELM}),
         manifest("Service", "elsewhere", selector=HELM),
         manifest("Service", type="ExternalName"),
-        manifest("Deployment", selector={"matchLabels": HELM}),
+        manifest("Deployment", selector={"matchLabels": HELM}, template={"spec": {}}),
+        manifest("ServiceMonitor", selector={"matchLabels": HELM}),
+        manifest(
+            "PodMonitor", selector={"matchLabels": HELM}, namespaceSelector={"matchNames": ["b"]}
+        ),
+        manifest(
+            "NetworkPolicy",
+            podSelector={"matchLabels": HELM},
+            namespaceSelector={"matchLabels": {"kubernetes.io/metadata.name": "b"}},
+        ),
     ],
 )
 def test_a_selector_of_other_pods_stays_as_it_is(other):
     source = SOURCE | {"metadata": {"name": "app", "namespace": "here"}}
 
     assert results(source, other)[1] == (other, [])
+
+
+def test_a_role_does_not_gain_the_label_app_that_its_old_pods_never_had():
+    role = group_spec(worker=pod_template({"app": "llm"}))
+
+    assert selected(disaggregated(p=role, d=role), {"app": "llm"}) == []
 
 
 def test_a_service_does_not_take_other_pods_that_are_part_of_the_same_name():
@@ -92,18 +111,71 @@ def test_a_service_does_not_take_other_pods_that_are_part_of_the_same_name():
         ({f"{LWS}group-index": "0"}, "by its index"),
         (HELM, "no longer selects other pods"),
         ({"app.kubernetes.io/part-of": "app"}, "now selects the pods of app too"),
+        ({"role": "leader", "apps.kubernetes.io/pod-index": "0"}, "the new pods lack apps."),
+        (
+            expression(f"{LWS}name", "In", "app", "b"),
+            f"no longer selects the pods with {LWS}name=b",
+        ),
+        (expression(f"{LWS}name", "DoesNotExist"), "also excludes other workloads"),
+        (expression(COMPONENT, "DoesNotExist"), "check what this excludes"),
     ],
 )
 def test_a_selector_that_cannot_mean_the_same_gets_a_warning(selector, warning):
-    _, service = results(SOURCE, manifest("Service", selector=selector))
+    _, service = results(SOURCE, manifest("PodMonitor", selector=selector))
 
     (message,) = remarks(service, "warning").values()
 
     assert warning in message
 
 
-def test_a_network_policy_is_not_to_replace_the_one_that_guards_the_old_pods():
-    policy = manifest("NetworkPolicy", podSelector={"matchLabels": {f"{LWS}name": "app"}})
+def test_a_selector_goes_on_excluding_other_pods_by_a_label_that_grove_sets():
+    _, new = converted(SOURCE, manifest("PodMonitor", selector=expression(COMPONENT, "NotIn", "a")))
+
+    keys = [each["key"] for each in new["spec"]["selector"]["matchExpressions"]]
+    assert keys == ["app.grove.io/component", COMPONENT]
+
+
+@pytest.mark.parametrize(
+    ("spec", "warning"),
+    [
+        ({"target": {"matchLabels": HELM}}, "change app.kubernetes.io/name to app.grove.io/name"),
+        ({"args": ["--selector", "app.kubernetes.io/name=vllm"]}, "now app.grove.io/name"),
+        ({"url": "http://app.prod.svc:8000"}, "whose Service LWS deletes"),
+        ({"query": 'up{pod=~"app-[0-9]+"}'}, "names do not match"),
+        ({"keep": "__meta_kubernetes_pod_label_leaderworkerset_sigs_k8s_io_name"}, "objects lack"),
+    ],
+)
+def test_any_other_use_of_an_old_name_gets_a_warning(spec, warning):
+    (message,) = remarks(results(SOURCE, manifest("Any", **spec))[1], "warning").values()
+
+    assert warning in message
+
+
+def test_an_exported_service_loses_what_the_server_added_and_that_of_lws_itself_is_left_out():
+    plain = manifest("Service", selector={f"{LWS}name": "app"})
+    exported = plain | {"metadata": {"name": "x", "uid": "1", "resourceVersion": "2"}, "status": {}}
+    owner = {"kind": "LeaderWorkerSet", "name": "app"}
+    owned = plain | {"metadata": {"name": "app", "ownerReferences": [owner]}}
+
+    assert converted(SOURCE, exported, owned)[1:] == [converted(SOURCE, plain)[1], None]
+
+
+def test_a_service_may_not_have_the_name_of_the_sets_own():
+    service = manifest("Service") | {"metadata": {"name": "app-0"}}
+
+    assert list(remarks(results(SOURCE, service)[1], "error")) == ["metadata.name"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [
+        ("NetworkPolicy", "podSelector"),
+        ("CiliumNetworkPolicy", "endpointSelector"),
+        ("AuthorizationPolicy", "selector"),
+    ],
+)
+def test_a_policy_is_not_to_replace_the_one_that_guards_the_old_pods(kind, key):
+    policy = manifest(kind, **{key: {"matchLabels": {f"{LWS}name": "app"}}})
 
     assert "under another name" in remarks(results(SOURCE, policy)[1], "warning")["metadata.name"]
 
@@ -150,7 +222,7 @@ def test_an_autoscaler_scales_the_group(source, kind, name, group):
     _, scaler = results(source, manifest("ScaledObject", scaleTargetRef=target))
 
     assert scaler.manifest["spec"]["scaleTargetRef"] == GROUP | {"name": group}
-    assert remarks(scaler, "warning") == {}
+    assert "scale it before it gets requests" in remarks(scaler, "warning")["spec.scaleTargetRef"]
 
 
 def reading(field):
@@ -188,6 +260,8 @@ def test_the_downward_api_gives_the_same_values(field, value):
         ({"args": ["--leader=app-0.app.default"]}, "args[0]"),
         ({"args": ["--peer=app-$(GROUP)-1.app:80"]}, "args[0]"),
         ({"args": ["RANK=${HOSTNAME##*-}"]}, "args[0]"),
+        ({"args": ["RANK=$(hostname | cut -d- -f3)"]}, "args[0]"),
+        ({"args": ["PEER=${LWS_LEADER_ADDRESS%%.*}-1"]}, "args[0]"),
         ({"args": [f"kubectl get pods -l {LWS}name=app"]}, "args[0]"),
     ],
 )

@@ -32,7 +32,7 @@ def run_convert(files: list[Path], config_file: Path | None, *, sets_only: bool)
         findings += sorted(_findings(name, item, result), key=lambda finding: finding.line)
         if item.text and result.manifest == item.value:
             out.write(f"---\n{item.text}".removesuffix("\n").encode() + b"\n")
-        else:
+        elif result.manifest:
             write_yaml([result.manifest], out)
     errors = [finding for finding in findings if finding.level == "error"]
     for finding in errors or findings:  # The others may only follow from an error.
@@ -45,7 +45,7 @@ def run_convert(files: list[Path], config_file: Path | None, *, sets_only: bool)
 def _findings(file: str, node: Node, result: Converted) -> Iterator[Finding]:
     for remark in result.remarks:
         yield Finding(file, node.line_of(remark.path), remark.level, str(remark))
-    if result.manifest != node.value and (lines := comment_lines(node.text)):
+    if result.manifest not in (None, node.value) and (lines := comment_lines(node.text)):
         message = f"the new object lacks {count(len(lines), 'line')} of comments from here on"
         yield Finding(file, node.text_line + lines[0], "note", message)
 

@@ -28,7 +28,7 @@ def clique_of(
     pod_spec, path = copied(member.template.spec), f"{member.path}.spec"
     remarks += rewrite_selectors(pod_spec, path, member.source.namespace, everyone)
     remarks += _rewrite_own_labels(pod_spec, path, member)
-    remarks += leftovers(pod_spec, path, {m.source.name for m in everyone})
+    remarks += leftovers(pod_spec, path, everyone)
     remarks += ordinal_leftovers(pod_spec, path)
     remarks += _add_variables(pod_spec, path, leader)
     remarks += _metadata_remarks(member)
@@ -124,7 +124,11 @@ def _metadata_remarks(member: Member) -> Iterator[Remark]:
         at = field_path(f"{path}.labels", key)
         if key in OVERWRITTEN:
             message = f"Grove sets this label itself, so the value is now in {OVERWRITTEN[key]}"
-            yield Remark("warning", at, f"{message}; change the selectors in other files")
+            yield Remark(
+                "warning", at, f"{message}; check all selectors of it"
+            )
+        elif key == "app" and member.role.name:
+            yield Remark("note", at, "left out, since the DisaggregatedSet overwrote it too")
         elif key.startswith(LWS_PREFIX):
             yield Remark("warning", at, "left out, since only LWS may set it")
     for key in filter(_is_dropped, metadata.get("annotations", {})):

@@ -6,11 +6,11 @@ A topology constraint packs pods too, but keeps no others out, and needs a bindi
 from collections.abc import Iterator, Sequence
 
 from grove.api import labels
-from grove.api.base import Manifest
+from grove.api.base import Manifest, entries_of
 from grove.offline.convert.members import SUBGROUP, Member
 from grove.offline.convert.remarks import Remark, field_path
 from grove.offline.convert.sources import DS_PREFIX, LWS_PREFIX
-from grove.plan.workload.pod_manifest import REQUIRED
+from grove.plan.workload.pod_manifest import REQUIRED, part_of
 
 GROUP_TOPOLOGY = f"{LWS_PREFIX}exclusive-topology"
 SUBGROUP_TOPOLOGY = f"{LWS_PREFIX}subgroup-exclusive-topology"
@@ -28,12 +28,21 @@ def add_exclusive_placement(pod_spec: Manifest, member: Member) -> Iterator[Rema
         shared = 1 if placement.type == "ExclusiveSlice" else 0
         _add(pod_spec, placement.topology, slice_, among=_DS_NAME, shared=shared)
         yield Remark("note", "spec.placementPolicy", _AS_AFFINITY)
-    if topology := annotations.get(GROUP_TOPOLOGY):
+    if (topology := annotations.get(GROUP_TOPOLOGY)) and not _has_own(pod_spec, topology):
         _add(pod_spec, topology, _INSTANCE, among=labels.GROUP)
         yield Remark("note", field_path(path, GROUP_TOPOLOGY), _AS_AFFINITY)
-    if (topology := annotations.get(SUBGROUP_TOPOLOGY)) and member.subgroup is not None:
+    topology = annotations.get(SUBGROUP_TOPOLOGY)
+    if topology and member.subgroup is not None and not _has_own(pod_spec, topology):
         _add(pod_spec, topology, (*_INSTANCE, SUBGROUP), among=SUBGROUP)
         yield Remark("note", field_path(path, SUBGROUP_TOPOLOGY), _AS_AFFINITY)
+
+
+def _has_own(pod_spec: Manifest, topology: str) -> bool:
+    """LWS adds nothing to a pod that has both kinds of term for this node label."""
+    kinds = (part_of(pod_spec, "affinity", kind) for kind in ("podAffinity", "podAntiAffinity"))
+    return all(
+        any(t.get("topologyKey") == topology for t in entries_of(k, REQUIRED)) for k in kinds
+    )
 
 
 def _add(

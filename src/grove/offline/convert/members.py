@@ -16,6 +16,9 @@ _REVISIONS = (f"{LWS_PREFIX}template-revision-hash", f"{DS_PREFIX}revision")
 HASHES = (GROUP_KEY, *_REVISIONS)
 """Labels whose new counterparts have other values."""
 
+ORDINALS = ("statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index")
+"""The labels that the old pods had from their StatefulSets, and that have no counterpart."""
+
 OVERWRITTEN = {
     key: OWN_PREFIX + key.rpartition("/")[2]
     for key in (labels.NAME, labels.COMPONENT, labels.PART_OF, labels.MANAGED_BY)
@@ -53,6 +56,7 @@ class Member:
         given = self.template.metadata.get("labels", {}).items()
         own = {OVERWRITTEN.get(k, k): v for k, v in given if not k.startswith(LWS_PREFIX)}
         if self.role.name:
+            own.pop("app", None)  # A DisaggregatedSet overwrites it.
             own |= {f"{DS_PREFIX}name": self.source.name, f"{DS_PREFIX}role": self.role.name}
         return own | ({} if self.subgroup is None else {SUBGROUP: str(self.subgroup)})
 
@@ -77,7 +81,7 @@ class Member:
     def old_labels(self) -> Iterator[Labels]:
         """Yields the labels that its pods had, in each slice."""
         own = self.template.metadata.get("labels", {})
-        common = dict.fromkeys(self.renamed) | self.labels | own
+        common = dict.fromkeys((*self.renamed, *ORDINALS)) | self.labels | own
         if self.role.name is None:
             yield common | {SET_NAME: self.source.name}
             return
@@ -85,6 +89,7 @@ class Member:
             yield common | {"app": names.child(self.source.name, index, self.role.name)}
 
     def new_labels(self) -> Labels:
+        """Those that a selector may ask for without knowing of Grove."""
         return self.labels | labels.of_set(self.source.name)
 
 

@@ -5,10 +5,12 @@ Each slice becomes a set replica.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from grove.api import kinds, labels, names
 from grove.api.base import Manifest
 from grove.api.podcliqueset import RecoveryPolicy, StartupType, UpdateScope, UpdateType
+from grove.api.scalars import share_of
 from grove.offline.convert.cliques import clique_of, queue_labels, without_empty
 from grove.offline.convert.exclusive import GROUP_TOPOLOGY, SUBGROUP_TOPOLOGY
 from grove.offline.convert.members import Member
@@ -18,6 +20,7 @@ from grove.offline.convert.sources import (
     DS_PREFIX,
     LWS_PREFIX,
     RestartPolicy,
+    Role,
     Source,
 )
 from grove.offline.validation import validate_set
@@ -28,6 +31,7 @@ _AFTER_START = f"{LWS_PREFIX}experimental-recreate-group-after-start"
 _CONVERTED_ANNOTATIONS = (GROUP_TOPOLOGY, SUBGROUP_TOPOLOGY, _AFTER_START)
 _RECREATING = (RestartPolicy.ON_POD_RESTART, RestartPolicy.AFTER_START)
 _DEFAULT_PACE = {"maxUnavailable": 1, "maxSurge": 0, "partition": 0}
+SCALE_FIRST = "the group does not start at the autoscaler's size; scale it before it gets requests"
 
 Roles = Sequence[Sequence[Member]]
 """The members of each role."""
@@ -65,7 +69,6 @@ def set_of(
 
 def _group(members: Sequence[Member]) -> Manifest:
     role = members[0].role
-    pace = role.spec.rollout_strategy.rolling_update_configuration.manifest()
     recreates = role.template.restart_policy in _RECREATING
     group = {
         "name": members[0].group,
@@ -73,9 +76,22 @@ def _group(members: Sequence[Member]) -> Manifest:
         "cliqueNames": [member.name for member in members],
         "replicas": None if role.is_autoscaled else role.spec.replicas,
         "recoveryPolicy": RecoveryPolicy.ON_POD_RESTART.value if recreates else None,
-        "rollingUpdate": {} if pace.items() <= _DEFAULT_PACE.items() else pace,
+        "rollingUpdate": _pace(role),
     }
     return without_empty(group)
+
+
+def _pace(role: Role) -> Manifest:
+    """A DisaggregatedSet surges by one where its role gives no budget, or one that comes to 0."""
+    given = role.spec.rollout_strategy.rolling_update_configuration
+    pace = given.manifest() if given else {}
+    if role.name:
+        full = _DEFAULT_PACE | pace
+        with suppress(ValueError):  # The validation of the set reports a malformed budget.
+            down = share_of(full["maxUnavailable"], role.spec.replicas or 1) >= 1
+            if not (given and (down or share_of(full["maxSurge"], 1))):
+                return {"maxUnavailable": pace.get("maxUnavailable", 0), "maxSurge": 1}
+    return {} if pace.items() <= _DEFAULT_PACE.items() else pace
 
 
 def _kept(metadata: Manifest, part: str) -> dict[str, str]:
@@ -101,6 +117,8 @@ def _set_remarks(source: Source) -> Iterator[Remark]:
         message = "there are no Services for each revision, which end in -prv"
         advice = f"have routers read the pod label {labels.ROUTING_REVISION}"
         yield Remark("warning", "kind", f"{message}; {advice}")
+    for role in (role for role in source.roles if role.is_autoscaled):
+        yield Remark("warning", f"{role.prefix}scaling", SCALE_FIRST)
     if source.slices > 1:
         yield Remark("note", "spec.slices", "an update now takes one slice after the other")
 

@@ -62,7 +62,7 @@ class RollingUpdateConfiguration(Model):
 
 class RolloutStrategy(Model):
     type: Annotated[str, _one_of("RollingUpdate")] = "RollingUpdate"
-    rolling_update_configuration: RollingUpdateConfiguration = RollingUpdateConfiguration()
+    rolling_update_configuration: RollingUpdateConfiguration | None = None
 
 
 class NetworkConfig(Model):
