@@ -42,15 +42,25 @@ spec:
     - name: PCLQs-Updated
       type: integer
       jsonPath: .status.updateProgress.updatedPodCliquesCount
+      priority: 1
     - name: PCLQs-Total
       type: integer
       jsonPath: .status.updateProgress.totalPodCliquesCount
+      priority: 1
     - name: PCSGs-Updated
       type: integer
       jsonPath: .status.updateProgress.updatedPodCliqueScalingGroupsCount
+      priority: 1
     - name: PCSGs-Total
       type: integer
       jsonPath: .status.updateProgress.totalPodCliqueScalingGroupsCount
+      priority: 1
+    - name: Serving
+      type: string
+      jsonPath: .status.serving
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
     - name: Progress
       type: string
       jsonPath: .status.conditions[?(@.type=="Progressing")].reason
@@ -924,8 +934,8 @@ spec:
             - template
             type: object
           status:
-            description: The state of the set. The condition Available says whether every replica can
-              serve, and Progressing what the set is waiting for.
+            description: The state of the set. The condition Ready says whether it runs as its spec asks,
+              Available whether every replica can serve, and Progressing what it is waiting for.
             properties:
               conditions:
                 description: The current state, one entry for each aspect.
@@ -1013,6 +1023,23 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              units:
+                default: 0
+                description: The replicas of scaling groups and the pods of standalone cliques that the
+                  set is to have, over all its replicas. The extra units of an update or a move are not
+                  counted.
+                format: int32
+                minimum: 0
+                type: integer
+              servingUnits:
+                default: 0
+                description: Those of them that are available or ready.
+                format: int32
+                minimum: 0
+                type: integer
+              serving:
+                type: string
+                description: Both numbers as `kubectl get` shows them, such as `3/4`.
               hpaPodSelector:
                 type: string
                 description: The label selector of the scale subresource. It selects one pod of each replica.
@@ -1165,6 +1192,8 @@ spec:
                     type: array
                 type: object
             type: object
+            default:
+              observedGeneration: 0
         required:
         - spec
         type: object
@@ -1190,15 +1219,25 @@ spec:
     - name: PCLQs-Updated
       type: integer
       jsonPath: .status.updateProgress.updatedPodCliquesCount
+      priority: 1
     - name: PCLQs-Total
       type: integer
       jsonPath: .status.updateProgress.totalPodCliquesCount
+      priority: 1
     - name: PCSGs-Updated
       type: integer
       jsonPath: .status.updateProgress.updatedPodCliqueScalingGroupsCount
+      priority: 1
     - name: PCSGs-Total
       type: integer
       jsonPath: .status.updateProgress.totalPodCliqueScalingGroupsCount
+      priority: 1
+    - name: Serving
+      type: string
+      jsonPath: .status.serving
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
     - name: Progress
       type: string
       jsonPath: .status.conditions[?(@.type=="Progressing")].reason
@@ -2072,8 +2111,8 @@ spec:
             - template
             type: object
           status:
-            description: The state of the set. The condition Available says whether every replica can
-              serve, and Progressing what the set is waiting for.
+            description: The state of the set. The condition Ready says whether it runs as its spec asks,
+              Available whether every replica can serve, and Progressing what it is waiting for.
             properties:
               conditions:
                 description: The current state, one entry for each aspect.
@@ -2161,6 +2200,23 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              units:
+                default: 0
+                description: The replicas of scaling groups and the pods of standalone cliques that the
+                  set is to have, over all its replicas. The extra units of an update or a move are not
+                  counted.
+                format: int32
+                minimum: 0
+                type: integer
+              servingUnits:
+                default: 0
+                description: Those of them that are available or ready.
+                format: int32
+                minimum: 0
+                type: integer
+              serving:
+                type: string
+                description: Both numbers as `kubectl get` shows them, such as `3/4`.
               hpaPodSelector:
                 type: string
                 description: The label selector of the scale subresource. It selects one pod of each replica.
@@ -2313,6 +2369,8 @@ spec:
                     type: array
                 type: object
             type: object
+            default:
+              observedGeneration: 0
         required:
         - spec
         type: object
@@ -2373,6 +2431,10 @@ spec:
     - name: Update
       type: string
       jsonPath: .status.conditions[?(@.type=="UpdateInProgress")].reason
+      priority: 1
+    - name: Progress
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Progressing")].reason
       priority: 1
     - name: Age
       type: date
@@ -2717,6 +2779,12 @@ spec:
               mostScheduledReplicas:
                 default: 0
                 description: The most pods, up to its present size, that it has had bound at once.
+                format: int32
+                minimum: 0
+                type: integer
+              mostServingReplicas:
+                default: 0
+                description: The most pods, up to its present size, that it has had ready at once.
                 format: int32
                 minimum: 0
                 type: integer
@@ -2842,6 +2910,10 @@ spec:
       type: string
       jsonPath: .status.conditions[?(@.type=="UpdateInProgress")].reason
       priority: 1
+    - name: Progress
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Progressing")].reason
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -3185,6 +3257,12 @@ spec:
               mostScheduledReplicas:
                 default: 0
                 description: The most pods, up to its present size, that it has had bound at once.
+                format: int32
+                minimum: 0
+                type: integer
+              mostServingReplicas:
+                default: 0
+                description: The most pods, up to its present size, that it has had ready at once.
                 format: int32
                 minimum: 0
                 type: integer
@@ -3322,9 +3400,11 @@ spec:
     - name: PCLQs-Updated
       type: integer
       jsonPath: .status.updateProgress.updatedPodCliquesCount
+      priority: 1
     - name: PCLQs-Total
       type: integer
       jsonPath: .status.updateProgress.totalPodCliquesCount
+      priority: 1
     - name: MinBreached
       type: string
       jsonPath: .status.conditions[?(@.type=="MinAvailableBreached")].status
@@ -3332,6 +3412,10 @@ spec:
     - name: Update
       type: string
       jsonPath: .status.conditions[?(@.type=="UpdateInProgress")].reason
+      priority: 1
+    - name: Progress
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Progressing")].reason
       priority: 1
     - name: Age
       type: date
@@ -3474,6 +3558,12 @@ spec:
               mostScheduledReplicas:
                 default: 0
                 description: The most replicas, up to its present size, that it has had scheduled at once.
+                format: int32
+                minimum: 0
+                type: integer
+              mostServingReplicas:
+                default: 0
+                description: The most replicas, up to its present size, that it has had available at once.
                 format: int32
                 minimum: 0
                 type: integer
@@ -3595,9 +3685,11 @@ spec:
     - name: PCLQs-Updated
       type: integer
       jsonPath: .status.updateProgress.updatedPodCliquesCount
+      priority: 1
     - name: PCLQs-Total
       type: integer
       jsonPath: .status.updateProgress.totalPodCliquesCount
+      priority: 1
     - name: MinBreached
       type: string
       jsonPath: .status.conditions[?(@.type=="MinAvailableBreached")].status
@@ -3605,6 +3697,10 @@ spec:
     - name: Update
       type: string
       jsonPath: .status.conditions[?(@.type=="UpdateInProgress")].reason
+      priority: 1
+    - name: Progress
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Progressing")].reason
       priority: 1
     - name: Age
       type: date
@@ -3747,6 +3843,12 @@ spec:
               mostScheduledReplicas:
                 default: 0
                 description: The most replicas, up to its present size, that it has had scheduled at once.
+                format: int32
+                minimum: 0
+                type: integer
+              mostServingReplicas:
+                default: 0
+                description: The most replicas, up to its present size, that it has had available at once.
                 format: int32
                 minimum: 0
                 type: integer
@@ -4136,7 +4238,11 @@ spec:
     additionalPrinterColumns:
     - name: Domains
       type: string
-      jsonPath: .spec.levels[*].domain
+      jsonPath: .status.domains
+    - name: Drift
+      type: string
+      jsonPath: .status.conditions[?(@.type=="SchedulerTopologyDrift")].status
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -4244,6 +4350,9 @@ spec:
                 format: int64
                 type: integer
                 description: The newest `metadata.generation` that the operator has acted on.
+              domains:
+                type: string
+                description: The domains of all levels as `kubectl get` shows them, such as `zone,rack,host`.
               schedulerTopologyStatuses:
                 description: One entry for each topology-aware scheduler.
                 items:
@@ -4283,7 +4392,11 @@ spec:
     additionalPrinterColumns:
     - name: Domains
       type: string
-      jsonPath: .spec.levels[*].domain
+      jsonPath: .status.domains
+    - name: Drift
+      type: string
+      jsonPath: .status.conditions[?(@.type=="SchedulerTopologyDrift")].status
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -4391,6 +4504,9 @@ spec:
                 format: int64
                 type: integer
                 description: The newest `metadata.generation` that the operator has acted on.
+              domains:
+                type: string
+                description: The domains of all levels as `kubectl get` shows them, such as `zone,rack,host`.
               schedulerTopologyStatuses:
                 description: One entry for each topology-aware scheduler.
                 items:

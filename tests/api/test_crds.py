@@ -56,6 +56,12 @@ def test_names_subresources_and_columns_are_go_groves(test_data, definition):
     theirs, ours = go_grove_crd(test_data, definition)["spec"], definition.manifest()["spec"]
     their_version, our_version = theirs["versions"][0], ours["versions"][0]
 
+    for column in their_version["additionalPrinterColumns"]:
+        if ".updateProgress." in column["jsonPath"]:  # These are blank until the first update.
+            column["priority"] = 1
+        if column["name"] == "Domains":  # Go Grove's path shows only the first level.
+            column["jsonPath"] = ".status.domains"
+
     def columns(version):
         keys = ("name", "type", "jsonPath", "priority")
         return [[column.get(key) for key in keys] for column in version["additionalPrinterColumns"]]

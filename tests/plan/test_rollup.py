@@ -11,6 +11,7 @@ from grove.plan.status.aggregate import (
     ReplicaFlag,
     ReplicaSummary,
     StatusAggregator,
+    Units,
 )
 from grove.plan.status.clique import clique_status
 from grove.plan.status.group import group_status
@@ -137,6 +138,7 @@ SUMMARIES = st.builds(
     st.frozensets(st.sampled_from(ReplicaFlag)),
     st.none() | st.builds(Blocker, st.sampled_from(Reason), st.sampled_from("ab")),
     st.sampled_from([(), (Failure("E", "a"),), (Failure("E", "b"),)]),
+    units=st.builds(Units, st.integers(0, 3), st.integers(0, 3)),
 )
 
 

@@ -28,7 +28,11 @@ spec:
     additionalPrinterColumns:
     - name: Domains
       type: string
-      jsonPath: .spec.levels[*].domain
+      jsonPath: .status.domains
+    - name: Drift
+      type: string
+      jsonPath: .status.conditions[?(@.type=="SchedulerTopologyDrift")].status
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -136,6 +140,9 @@ spec:
                 format: int64
                 type: integer
                 description: The newest `metadata.generation` that the operator has acted on.
+              domains:
+                type: string
+                description: The domains of all levels as `kubectl get` shows them, such as `zone,rack,host`.
               schedulerTopologyStatuses:
                 description: One entry for each topology-aware scheduler.
                 items:
@@ -175,7 +182,11 @@ spec:
     additionalPrinterColumns:
     - name: Domains
       type: string
-      jsonPath: .spec.levels[*].domain
+      jsonPath: .status.domains
+    - name: Drift
+      type: string
+      jsonPath: .status.conditions[?(@.type=="SchedulerTopologyDrift")].status
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -283,6 +294,9 @@ spec:
                 format: int64
                 type: integer
                 description: The newest `metadata.generation` that the operator has acted on.
+              domains:
+                type: string
+                description: The domains of all levels as `kubectl get` shows them, such as `zone,rack,host`.
               schedulerTopologyStatuses:
                 description: One entry for each topology-aware scheduler.
                 items:

@@ -57,6 +57,10 @@ spec:
       type: string
       jsonPath: .status.conditions[?(@.type=="UpdateInProgress")].reason
       priority: 1
+    - name: Progress
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Progressing")].reason
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -400,6 +404,12 @@ spec:
               mostScheduledReplicas:
                 default: 0
                 description: The most pods, up to its present size, that it has had bound at once.
+                format: int32
+                minimum: 0
+                type: integer
+              mostServingReplicas:
+                default: 0
+                description: The most pods, up to its present size, that it has had ready at once.
                 format: int32
                 minimum: 0
                 type: integer
@@ -525,6 +535,10 @@ spec:
       type: string
       jsonPath: .status.conditions[?(@.type=="UpdateInProgress")].reason
       priority: 1
+    - name: Progress
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Progressing")].reason
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -868,6 +882,12 @@ spec:
               mostScheduledReplicas:
                 default: 0
                 description: The most pods, up to its present size, that it has had bound at once.
+                format: int32
+                minimum: 0
+                type: integer
+              mostServingReplicas:
+                default: 0
+                description: The most pods, up to its present size, that it has had ready at once.
                 format: int32
                 minimum: 0
                 type: integer

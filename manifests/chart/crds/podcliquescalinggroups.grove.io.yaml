@@ -48,9 +48,11 @@ spec:
     - name: PCLQs-Updated
       type: integer
       jsonPath: .status.updateProgress.updatedPodCliquesCount
+      priority: 1
     - name: PCLQs-Total
       type: integer
       jsonPath: .status.updateProgress.totalPodCliquesCount
+      priority: 1
     - name: MinBreached
       type: string
       jsonPath: .status.conditions[?(@.type=="MinAvailableBreached")].status
@@ -58,6 +60,10 @@ spec:
     - name: Update
       type: string
       jsonPath: .status.conditions[?(@.type=="UpdateInProgress")].reason
+      priority: 1
+    - name: Progress
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Progressing")].reason
       priority: 1
     - name: Age
       type: date
@@ -200,6 +206,12 @@ spec:
               mostScheduledReplicas:
                 default: 0
                 description: The most replicas, up to its present size, that it has had scheduled at once.
+                format: int32
+                minimum: 0
+                type: integer
+              mostServingReplicas:
+                default: 0
+                description: The most replicas, up to its present size, that it has had available at once.
                 format: int32
                 minimum: 0
                 type: integer
@@ -321,9 +333,11 @@ spec:
     - name: PCLQs-Updated
       type: integer
       jsonPath: .status.updateProgress.updatedPodCliquesCount
+      priority: 1
     - name: PCLQs-Total
       type: integer
       jsonPath: .status.updateProgress.totalPodCliquesCount
+      priority: 1
     - name: MinBreached
       type: string
       jsonPath: .status.conditions[?(@.type=="MinAvailableBreached")].status
@@ -331,6 +345,10 @@ spec:
     - name: Update
       type: string
       jsonPath: .status.conditions[?(@.type=="UpdateInProgress")].reason
+      priority: 1
+    - name: Progress
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Progressing")].reason
       priority: 1
     - name: Age
       type: date
@@ -473,6 +491,12 @@ spec:
               mostScheduledReplicas:
                 default: 0
                 description: The most replicas, up to its present size, that it has had scheduled at once.
+                format: int32
+                minimum: 0
+                type: integer
+              mostServingReplicas:
+                default: 0
+                description: The most replicas, up to its present size, that it has had available at once.
                 format: int32
                 minimum: 0
                 type: integer

@@ -42,15 +42,25 @@ spec:
     - name: PCLQs-Updated
       type: integer
       jsonPath: .status.updateProgress.updatedPodCliquesCount
+      priority: 1
     - name: PCLQs-Total
       type: integer
       jsonPath: .status.updateProgress.totalPodCliquesCount
+      priority: 1
     - name: PCSGs-Updated
       type: integer
       jsonPath: .status.updateProgress.updatedPodCliqueScalingGroupsCount
+      priority: 1
     - name: PCSGs-Total
       type: integer
       jsonPath: .status.updateProgress.totalPodCliqueScalingGroupsCount
+      priority: 1
+    - name: Serving
+      type: string
+      jsonPath: .status.serving
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
     - name: Progress
       type: string
       jsonPath: .status.conditions[?(@.type=="Progressing")].reason
@@ -924,8 +934,8 @@ spec:
             - template
             type: object
           status:
-            description: The state of the set. The condition Available says whether every replica can
-              serve, and Progressing what the set is waiting for.
+            description: The state of the set. The condition Ready says whether it runs as its spec asks,
+              Available whether every replica can serve, and Progressing what it is waiting for.
             properties:
               conditions:
                 description: The current state, one entry for each aspect.
@@ -1013,6 +1023,23 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              units:
+                default: 0
+                description: The replicas of scaling groups and the pods of standalone cliques that the
+                  set is to have, over all its replicas. The extra units of an update or a move are not
+                  counted.
+                format: int32
+                minimum: 0
+                type: integer
+              servingUnits:
+                default: 0
+                description: Those of them that are available or ready.
+                format: int32
+                minimum: 0
+                type: integer
+              serving:
+                type: string
+                description: Both numbers as `kubectl get` shows them, such as `3/4`.
               hpaPodSelector:
                 type: string
                 description: The label selector of the scale subresource. It selects one pod of each replica.
@@ -1165,6 +1192,8 @@ spec:
                     type: array
                 type: object
             type: object
+            default:
+              observedGeneration: 0
         required:
         - spec
         type: object
@@ -1190,15 +1219,25 @@ spec:
     - name: PCLQs-Updated
       type: integer
       jsonPath: .status.updateProgress.updatedPodCliquesCount
+      priority: 1
     - name: PCLQs-Total
       type: integer
       jsonPath: .status.updateProgress.totalPodCliquesCount
+      priority: 1
     - name: PCSGs-Updated
       type: integer
       jsonPath: .status.updateProgress.updatedPodCliqueScalingGroupsCount
+      priority: 1
     - name: PCSGs-Total
       type: integer
       jsonPath: .status.updateProgress.totalPodCliqueScalingGroupsCount
+      priority: 1
+    - name: Serving
+      type: string
+      jsonPath: .status.serving
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
     - name: Progress
       type: string
       jsonPath: .status.conditions[?(@.type=="Progressing")].reason
@@ -2072,8 +2111,8 @@ spec:
             - template
             type: object
           status:
-            description: The state of the set. The condition Available says whether every replica can
-              serve, and Progressing what the set is waiting for.
+            description: The state of the set. The condition Ready says whether it runs as its spec asks,
+              Available whether every replica can serve, and Progressing what it is waiting for.
             properties:
               conditions:
                 description: The current state, one entry for each aspect.
@@ -2161,6 +2200,23 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              units:
+                default: 0
+                description: The replicas of scaling groups and the pods of standalone cliques that the
+                  set is to have, over all its replicas. The extra units of an update or a move are not
+                  counted.
+                format: int32
+                minimum: 0
+                type: integer
+              servingUnits:
+                default: 0
+                description: Those of them that are available or ready.
+                format: int32
+                minimum: 0
+                type: integer
+              serving:
+                type: string
+                description: Both numbers as `kubectl get` shows them, such as `3/4`.
               hpaPodSelector:
                 type: string
                 description: The label selector of the scale subresource. It selects one pod of each replica.
@@ -2313,6 +2369,8 @@ spec:
                     type: array
                 type: object
             type: object
+            default:
+              observedGeneration: 0
         required:
         - spec
         type: object

@@ -19,9 +19,14 @@ def _column(name: str, path: str, type_: str = "integer", *, wide: bool = False)
     return {"name": name, "type": type_, "jsonPath": path} | ({"priority": 1} if wide else {})
 
 
-def _condition_column(name: str, condition: str, field: str) -> Manifest:
+def _condition_column(name: str, condition: str, field: str, *, wide: bool = True) -> Manifest:
     path = f'.status.conditions[?(@.type=="{condition}")].{field}'
-    return _column(name, path, "string", wide=True)
+    return _column(name, path, "string", wide=wide)
+
+
+def _update_column(name: str, count: str) -> Manifest:
+    """Such a column is blank until the first update, so only `-o wide` shows it."""
+    return _column(name, f".status.updateProgress.{count}", wide=True)
 
 
 # Deleting a CRD deletes every workload, so Argo CD and Flux must not do it by themselves.
@@ -35,10 +40,13 @@ _REPLICAS = _column("Replicas", ".spec.replicas")
 _AVAILABLE = _column("Available", ".status.availableReplicas")
 _SCHEDULED = _column("Scheduled", ".status.scheduledReplicas")
 _UPDATED = _column("Updated", ".status.updatedReplicas")
-_CLIQUES_UPDATED = _column("PCLQs-Updated", ".status.updateProgress.updatedPodCliquesCount")
-_CLIQUES_TOTAL = _column("PCLQs-Total", ".status.updateProgress.totalPodCliquesCount")
+_CLIQUES_UPDATED = _update_column("PCLQs-Updated", "updatedPodCliquesCount")
+_CLIQUES_TOTAL = _update_column("PCLQs-Total", "totalPodCliquesCount")
 _PHASE = _column("Phase", ".status.phase", "string")
-_DOMAINS = _column("Domains", ".spec.levels[*].domain", "string")
+# The API server prints only the first match of a path such as `.spec.levels[*].domain`.
+_DOMAINS = _column("Domains", ".status.domains", "string")
+_DRIFT = _condition_column("Drift", "SchedulerTopologyDrift", "status")
+_PROGRESS = _condition_column("Progress", "Progressing", "reason")
 _BREACHED = _condition_column("MinBreached", "MinAvailableBreached", "status")
 _UPDATE = _condition_column("Update", "UpdateInProgress", "reason")
 
@@ -130,9 +138,11 @@ DEFINITIONS = (
             _UPDATED,
             _CLIQUES_UPDATED,
             _CLIQUES_TOTAL,
-            _column("PCSGs-Updated", ".status.updateProgress.updatedPodCliqueScalingGroupsCount"),
-            _column("PCSGs-Total", ".status.updateProgress.totalPodCliqueScalingGroupsCount"),
-            _condition_column("Progress", "Progressing", "reason"),
+            _update_column("PCSGs-Updated", "updatedPodCliqueScalingGroupsCount"),
+            _update_column("PCSGs-Total", "totalPodCliqueScalingGroupsCount"),
+            _column("Serving", ".status.serving", "string"),
+            _condition_column("Status", "Ready", "reason", wide=False),
+            _PROGRESS,
         ],
         selector_path=".status.hpaPodSelector",
     ),
@@ -149,6 +159,7 @@ DEFINITIONS = (
             _column("Gated", ".status.scheduleGatedReplicas", wide=True),
             _BREACHED,
             _UPDATE,
+            _PROGRESS,
         ],
         selector_path=".status.hpaPodSelector",
     ),
@@ -166,11 +177,12 @@ DEFINITIONS = (
             _CLIQUES_TOTAL,
             _BREACHED,
             _UPDATE,
+            _PROGRESS,
         ],
         selector_path=".status.selector",
     ),
     Definition(kinds.GANG, PodGang, "pg", [_PHASE], versions=("v1alpha1",)),
-    Definition(kinds.BINDING, ClusterTopologyBinding, "ct", [_DOMAINS], scope="Cluster"),
+    Definition(kinds.BINDING, ClusterTopologyBinding, "ct", [_DOMAINS, _DRIFT], scope="Cluster"),
 )
 
 
@@ -199,7 +211,11 @@ def structural_schema(model: type[Model]) -> Manifest:
         # The API server would fill in a default before Grove could see that `replicas` was removed.
         for part in (PodCliqueSetSpec, GroupTemplate, PodCliqueSpec):
             del root["$defs"][part.__name__]["properties"]["replicas"]["default"]
-    return inlined_schema(root)
+    inlined = inlined_schema(root)
+    if model is PodCliqueSet:
+        # kstatus takes an object without a status for healthy, so it would not wait for a new set.
+        inlined["properties"]["status"]["default"] = {"observedGeneration": 0}
+    return inlined
 
 
 def inlined_schema(root: Manifest) -> Manifest:

@@ -125,6 +125,8 @@ class PodCliqueStatus(WorkloadStatus):
     """When the clique first had its minimum bound to nodes since it was last at zero."""
     most_scheduled_replicas: Count = 0
     """The most pods, up to its present size, that it has had bound at once."""
+    most_serving_replicas: Count = 0
+    """The most pods, up to its present size, that it has had ready at once."""
     was_available: bool = False
     """Whether the clique has had its present minimum ready. Until then it is never recreated for
     being below it."""

@@ -215,8 +215,8 @@ class GangSummary(Status):
 
 
 class PodCliqueSetStatus(WorkloadStatus):
-    """The state of the set. The condition Available says whether every replica can serve, and
-    Progressing what the set is waiting for."""
+    """The state of the set. The condition Ready says whether it runs as its spec asks,
+    Available whether every replica can serve, and Progressing what it is waiting for."""
 
     replicas: Count = 0
     """A copy of `spec.replicas`, or of its last value within the limits."""
@@ -224,6 +224,13 @@ class PodCliqueSetStatus(WorkloadStatus):
     """Replicas in which every standalone clique and scaling group has `minAvailable` ready."""
     updated_replicas: Count = 0
     """Available replicas that run the current template."""
+    units: Count = 0
+    """The replicas of scaling groups and the pods of standalone cliques that the set is to have,
+    over all its replicas. The extra units of an update or a move are not counted."""
+    serving_units: Count = 0
+    """Those of them that are available or ready."""
+    serving: str | None = None
+    """Both numbers as `kubectl get` shows them, such as `3/4`."""
     hpa_pod_selector: str | None = None
     """The label selector of the scale subresource. It selects one pod of each replica."""
     current_generation_hash: str | None = None
@@ -250,8 +257,8 @@ class PodCliqueSet(Model):
     def _keep_replicas(cls, raw: Any) -> Any:
         """Without the webhooks, a set whose `replicas` was removed keeps the size in its status."""
         match raw:
-            case {"spec": dict(spec), "status": {"replicas": size, "observedGeneration": _}}:
-                return raw | {"spec": {"replicas": size} | spec}
+            case {"spec": dict(spec), "status": {"replicas": size, "observedGeneration": seen}}:
+                return raw | {"spec": {"replicas": size} | spec} if seen else raw
         return raw
 
     @property

@@ -65,6 +65,8 @@ class ScalingGroupStatus(WorkloadStatus):
     """Available replicas that run the current template."""
     most_scheduled_replicas: Count = 0
     """The most replicas, up to its present size, that it has had scheduled at once."""
+    most_serving_replicas: Count = 0
+    """The most replicas, up to its present size, that it has had available at once."""
     outdated_replicas: Count = 0
     """Replicas that are on an earlier template, in whole or in part."""
     held_back_replicas: Count = 0

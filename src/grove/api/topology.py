@@ -128,6 +128,8 @@ class BindingStatus(Status):
 
     observed_generation: Generation | None = None
     """The newest `metadata.generation` that the operator has acted on."""
+    domains: str | None = None
+    """The domains of all levels as `kubectl get` shows them, such as `zone,rack,host`."""
     scheduler_topology_statuses: Items[SchedulerTopologyStatus] = []
     """One entry for each topology-aware scheduler."""
 

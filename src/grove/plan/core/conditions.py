@@ -11,6 +11,10 @@ from grove.api.scalinggroup import ScalingGroupStatus
 
 AVAILABLE = "Available"
 PROGRESSING = "Progressing"
+READY = "Ready"
+RECONCILING = "Reconciling"
+STALLED = "Stalled"
+UNITS_DOWN = "Degraded"
 BREACHED = "MinAvailableBreached"
 CLIQUE_SCHEDULED = "PodCliqueScheduled"
 DEGRADED = "GangSchedulingDegraded"
@@ -38,6 +42,7 @@ ONLY_WHILE_FOUND = (
     DRIFT,
     BINDING_INVALID,
 )
+ONLY_WHILE_UNREADY = (RECONCILING, STALLED, UNITS_DOWN)
 _STATUS: dict[bool | None, ConditionStatus] = {True: "True", False: "False", None: "Unknown"}
 
 

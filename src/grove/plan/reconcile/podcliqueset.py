@@ -13,7 +13,7 @@ from grove.api.podgang import PodGang
 from grove.plan.core.conditions import MOVING
 from grove.plan.core.fields import FieldError
 from grove.plan.core.keys import Replica, direct_replica_of, set_key_of
-from grove.plan.core.writes import Write
+from grove.plan.core.writes import Write, earliest
 from grove.plan.model import revisions
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.held import with_held
@@ -39,6 +39,7 @@ from grove.plan.status import aggregate
 from grove.plan.status.aggregate import AggregateStatus, ReplicaSummary
 from grove.plan.status.gang import is_troubled
 from grove.plan.status.observed import has_misleading_status
+from grove.plan.status.readiness import stalls_at
 from grove.plan.status.set import new_troubles, set_status
 from grove.plan.status.summaries import summarise_set_replica
 from grove.plan.validation import validate_set
@@ -115,7 +116,7 @@ class SetReconciler(Reconciler[Key]):
                 self.sets.publish(key, resolved.with_status(stored.status))
             if status.settled_generation_hash != pcs.status.settled_generation_hash:
                 return DEBOUNCE  # The revision that was the settled one may be pruned now.
-        return requeue_at
+        return earliest((requeue_at, stalls_at(status)))
 
     def triggers(self) -> list[Trigger[Key]]:
         view, debounce, low = self.view, self.backpressure.debounce, Priority.LOW
@@ -298,7 +299,7 @@ class SetReconciler(Reconciler[Key]):
 
     def _awaits_components(self, pcs: PodCliqueSet, resolved: ResolvedSet) -> bool:
         """Only the first replica counts: Dynamo has no other, and thousands would take minutes."""
-        is_edited = pcs.status.observed_generation not in (None, pcs.metadata.generation)
+        is_edited = pcs.status.observed_generation not in (None, 0, pcs.metadata.generation)
         if not (is_edited and resolved.earlier and resolved.replicas):
             return False
         return has_misleading_status(self.view.replica_at(resolved, resolved.indices.lowest))

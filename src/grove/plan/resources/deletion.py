@@ -78,6 +78,9 @@ def teardown_status(pcs: PodCliqueSet, waiting_for: str, now: datetime) -> PodCl
     message = "the set is being deleted"
     unavailable = ConditionUpdate(conditions.AVAILABLE, False, "ReplicasUnavailable", message)
     blocker = Blocker(Reason.RECONCILING, f"its deletion waits for {waiting_for}")
-    updates = [unavailable, progressing([blocker], [])]
-    revised = conditions.revise(pcs.status, pcs.metadata, now, updates)
-    return pcs.status.model_copy(update={"conditions": revised, "available_replicas": 0})
+    unready = ConditionUpdate(conditions.READY, False, "Terminating", message)
+    updates = [unavailable, progressing([blocker], []), unready]
+    ended = (*conditions.ONLY_WHILE_FOUND, *conditions.ONLY_WHILE_UNREADY)
+    revised = conditions.revise(pcs.status, pcs.metadata, now, updates, ended)
+    counts = {"available_replicas": 0, "serving_units": 0, "serving": None}
+    return pcs.status.model_copy(update={"conditions": revised, **counts})

@@ -45,12 +45,31 @@ class ChildFlag(NamedTuple):
     template: str = ""
 
 
+class Units(NamedTuple):
+    """Counts of instances, and of pods of standalone cliques. Extra units are not among them."""
+
+    wanted: int = 0
+    serving: int = 0
+    down: int = 0
+    """Those that have served and no longer do, beyond what a running update may take."""
+    stopped_components: int = 0
+    """The components that have served, and have lost too many units to go on."""
+
+    def plus(self, other: "Units", times: int = 1) -> "Units":
+        return Units(*(own + times * more for own, more in zip(self, other, strict=True)))
+
+
+_NO_UNITS = Units()
+
+
 @dataclass(frozen=True, slots=True)
 class ReplicaSummary:
     flags: frozenset[ReplicaFlag] = frozenset()
     blocker: Blocker | None = None
     failures: tuple[Failure, ...] = ()
     child_flags: tuple[ChildFlag, ...] = ()
+    units: Units = _NO_UNITS
+    """Only a set replica counts them."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +79,7 @@ class AggregateStatus:
     failures: tuple[Failure, ...] = ()
     behind: Mapping[int, ReplicaSummary] = field(default_factory=dict)
     """The replicas that are not current, by rising index."""
+    units: Units = _NO_UNITS
 
 
 class StatusAggregator:
@@ -69,6 +89,8 @@ class StatusAggregator:
         """`existing` are the replicas that have any object. All others are alike."""
         self._flags: dict[int, tuple[ReplicaFlag | ChildFlag, ...]] = {}
         self._counts: Counter[ReplicaFlag | ChildFlag] = Counter()
+        self._units: dict[int, Units] = {}
+        self._all_units = _NO_UNITS
         self._troubled: dict[int, ReplicaSummary] = {}
         self._stale = set(existing)
 
@@ -80,18 +102,20 @@ class StatusAggregator:
     ) -> AggregateStatus:
         """Calls `summarise` only for invalidated replicas, and the first that does not exist."""
         for index in [i for i in self._flags if i not in indices]:
-            self._counts.subtract(self._flags.pop(index))
-            self._troubled.pop(index, None)
+            self._remove(index)
             self._stale.add(index)
         for index in [i for i in self._stale if i in indices]:
-            self._replace(index, summarise(index))
+            summary = summarise(index)
+            self._remove(index)
+            self._add(index, summary)
             self._stale.remove(index)
 
-        counts, summaries = +self._counts, dict(self._troubled)
+        counts, units, summaries = +self._counts, self._all_units, dict(self._troubled)
         if missing := len(indices) - len(self._flags):
             first = next(index for index in indices if index not in self._flags)
             summaries[first] = summarise(first)
             counts.update(dict.fromkeys(summaries[first].flags, missing))
+            units = units.plus(summaries[first].units, missing)
         # In index order, so that the result does not depend on the order of events.
         troubled = {index: summaries[index] for index in sorted(summaries)}
         return AggregateStatus(
@@ -99,16 +123,21 @@ class StatusAggregator:
             conditions.most_pressing(summary.blocker for summary in troubled.values()),
             tuple(failure for summary in troubled.values() for failure in summary.failures),
             {i: s for i, s in troubled.items() if ReplicaFlag.CURRENT not in s.flags},
+            units,
         )
 
-    def _replace(self, index: int, summary: ReplicaSummary) -> None:
-        self._counts.subtract(self._flags.get(index, ()))
+    def _add(self, index: int, summary: ReplicaSummary) -> None:
         self._flags[index] = *summary.flags, *summary.child_flags
         self._counts.update(self._flags[index])
+        self._units[index] = summary.units
+        self._all_units = self._all_units.plus(summary.units)
         if summary.blocker or summary.failures or ReplicaFlag.CURRENT not in summary.flags:
             self._troubled[index] = summary
-        else:
-            self._troubled.pop(index, None)
+
+    def _remove(self, index: int) -> None:
+        self._counts.subtract(self._flags.pop(index, ()))
+        self._all_units = self._all_units.plus(self._units.pop(index, _NO_UNITS), -1)
+        self._troubled.pop(index, None)
 
 
 def would_miss_replicas(

@@ -80,6 +80,7 @@ def binding_status(
     return BindingStatus(
         conditions=conditions.revise(old, binding.metadata, now, updates),
         observed_generation=binding.metadata.generation if done else old.observed_generation,
+        domains=",".join(level.domain for level in binding.spec.levels),
         scheduler_topology_statuses=entries,
     )
 

@@ -111,6 +111,9 @@ class CliqueReport:
             "established": quorum > 0 and (placed or old.established),
             "fitted_at": (old.fitted_at or (now if placed else None)) if quorum else None,
             "most_scheduled_replicas": self._most_scheduled,
+            "most_serving_replicas": min(
+                clique.spec.replicas, max(ready, old.most_serving_replicas)
+            ),
             "was_available": quorum > 0 and (ready >= quorum or self._was_available),
             "incarnation": self._incarnation,
             "served_generation_hash": None if self._member else self._served_hash(ready),

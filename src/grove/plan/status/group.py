@@ -77,6 +77,9 @@ def group_status(
         "available_replicas": counts[ReplicaFlag.AVAILABLE],
         "updated_replicas": counts[ReplicaFlag.UPDATED],
         "most_scheduled_replicas": _most_scheduled(group, total),
+        "most_serving_replicas": min(
+            size, max(counts[ReplicaFlag.AVAILABLE], old.most_serving_replicas)
+        ),
         "outdated_replicas": size - counts[ReplicaFlag.NOT_OUTDATED],
         "held_back_replicas": held,
         "served_generation_hash": served_hash(

@@ -25,6 +25,7 @@ from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.topology import binding_of, lost_domains, named_binding
 from grove.plan.status.aggregate import AggregateStatus, ChildFlag, ReplicaFlag, ReplicaSummary
 from grove.plan.status.gang import REPORTED_HOLDS, hold_of
+from grove.plan.status.readiness import with_readiness
 from grove.plan.status.update import failed_at, is_withheld, trial_failed, update_condition
 from grove.plan.validation import size
 
@@ -82,9 +83,10 @@ def set_status(
     if is_withheld(update, replicas) and not (paused or (update and update.currently_updating)):
         blockers.append(trial_failed("the set"))
     withheld = any(blocker and blocker.reason is Reason.TRIAL_FAILED for blocker in blockers)
+    progress = conditions.progressing(blockers, failures)
     updates = [
         ConditionUpdate(conditions.AVAILABLE, serving, reason, message),
-        conditions.progressing(blockers, failures),
+        progress,
         update_condition(
             is_open=is_open(update), paused=paused, stalled=stalled, withheld=withheld
         ),
@@ -105,12 +107,15 @@ def set_status(
         "replicas": replicas,
         "available_replicas": available,
         "updated_replicas": total.counts[ReplicaFlag.UPDATED],
+        "units": total.units.wanted,
+        "serving_units": total.units.serving,
+        "serving": f"{total.units.serving}/{total.units.wanted}",
         "hpa_pod_selector": labels.selector(selected),
         "current_generation_hash": newest,
         "settled_generation_hash": _settled_hash(resolved, total) if resolved else None,
         "update_progress": update,
     }
-    return old.model_copy(update=status)
+    return with_readiness(old, old.model_copy(update=status), progress, total, metadata, now)
 
 
 def _settled_hash(resolved: ResolvedSet, total: AggregateStatus) -> str:

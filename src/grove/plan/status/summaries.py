@@ -16,7 +16,8 @@ from grove.plan.core.layouts import Role, components_of
 from grove.plan.core.surge import surge_of
 from grove.plan.model.location import Location
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.status.aggregate import ChildFlag, ReplicaFlag, ReplicaSummary
+from grove.plan.status.aggregate import ChildFlag, ReplicaFlag, ReplicaSummary, Units
+from grove.plan.status.units import units_of
 from grove.plan.status.update import why_outdated
 
 
@@ -41,7 +42,24 @@ def summarise_set_replica(
             parts.append(_child(resolved, template, group, flags))
         else:
             parts.append(_missing(kinds.GROUP, name))
-    return _with_layout(resolved, index, parts) if resolved.has_other_layouts else _combine(parts)
+    whole = _with_layout(resolved, index, parts) if resolved.has_other_layouts else _combine(parts)
+    return replace(whole, units=_units(resolved, index, standalone, live))
+
+
+def _units(
+    resolved: ResolvedSet,
+    index: int,
+    cliques: Mapping[str, PodClique],
+    groups: Mapping[str, PodCliqueScalingGroup],
+) -> Units:
+    total = Units()
+    incarnation = max(incarnations.highest(cliques.values()), incarnations.highest(groups.values()))
+    for component in resolved.components:
+        if not resolved.is_retiring(component):
+            name = names.child(resolved.name, index, component.name)
+            child = groups.get(name) if isinstance(component, GroupTemplate) else cliques.get(name)
+            total = total.plus(units_of(resolved, component, child, incarnation))
+    return total
 
 
 def _with_layout(resolved: ResolvedSet, index: int, parts: list[ReplicaSummary]) -> ReplicaSummary:
