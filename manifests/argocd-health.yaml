@@ -31,4 +31,5 @@ data:
       -- A running update may be the cure, and Degraded would fail the sync that began it.
       health = "Degraded"
     end
-    return {status = health, message = ready.reason .. ": " .. ready.message}
+    local serving = status.serving and (", " .. status.serving .. " serving") or ""
+    return {status = health, message = ready.reason .. serving .. ": " .. ready.message}

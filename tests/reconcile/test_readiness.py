@@ -58,6 +58,19 @@ def test_a_set_is_not_healthy_before_all_its_units_have_served():
     assert [sim.says(type_) for type_ in ("Reconciling", "Stalled", "Degraded")] == [None] * 3
 
 
+def test_pods_that_get_ready_in_quick_succession_cost_the_set_one_write():
+    sim, ready, writes = loading(Simulation(pcs(clique("w", 9)))).settle(), [], []
+    sim.harness.view.sets.subscribe(lambda change: change.replayed or writes.append(change))
+    sim.starts = lambda pod: pod.spec.hostname in ready
+
+    for index in range(8, 0, -1):
+        ready.append(f"app-0-w-{index}")
+        sim.settle()
+
+    assert (shown(sim.wait(5))[0], len(writes)) == ("8/9 Starting", 1)
+    assert shown(sim.unready("app-0-w-8"))[0] == "7/9 Degraded"
+
+
 def test_a_set_that_finds_no_nodes_says_so_and_never_stalls():
     sim = Simulation(instances(2, tag="huge")).settle()
 
@@ -72,7 +85,7 @@ def test_instances_that_are_down_show_while_the_set_is_available():
     assert shown(sim) == ("2/4 Degraded", DEGRADED)
     assert (sim.says("Available")[0], sim.says("Degraded")) == ("True", ("True", "UnitsDown"))
     message = argo_health(sim.manifest(kinds.SET, "app"))["message"]
-    assert message.startswith("Degraded: 2 of 4 units serving; pod app-0-g-1-w-")
+    assert message.startswith("Degraded, 2/4 serving: pod app-0-g-1-w-")
     assert shown(loading(sim, on=False)) == ("4/4 Ready", HEALTHY)
 
 

@@ -220,6 +220,9 @@ async def test_an_upgrade_restarts_no_pod_keeps_the_history_and_finishes_a_rollo
             await operator.start(**OPTIONS)
             await (await Namespace.create(sandbox, "bystander")).run_a_canary()
             await come_to_rest(ns)
+            for name, reason in (("scaled", "Ready"), ("canary", "OutdatedPods")):
+                await ns.says(kinds.SET, name, "Ready", "True", reason)
+            await ns.says(kinds.SET, "paused", "Ready", "False", "UpdatePaused")
 
             await eventually(lambda: only_domains_are_guarded(ns))
             await eventually(lambda: services_select_all_pods(ns))

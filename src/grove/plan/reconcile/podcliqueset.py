@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 
 from grove.api import kinds, labels, names, volumes
@@ -10,6 +10,7 @@ from grove.api.core import Pod
 from grove.api.meta import Object, Owner
 from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus, Revision, RevisionData
 from grove.api.podgang import PodGang
+from grove.api.scalars import EPOCH
 from grove.plan.core.conditions import MOVING
 from grove.plan.core.fields import FieldError
 from grove.plan.core.keys import Replica, direct_replica_of, set_key_of
@@ -40,7 +41,7 @@ from grove.plan.status.aggregate import AggregateStatus, ReplicaSummary
 from grove.plan.status.gang import is_troubled
 from grove.plan.status.observed import has_misleading_status
 from grove.plan.status.readiness import stalls_at
-from grove.plan.status.set import new_troubles, set_status
+from grove.plan.status.set import new_troubles, only_counts_more_units, set_status
 from grove.plan.status.summaries import summarise_set_replica
 from grove.plan.validation import validate_set
 from grove.plan.validation.size import StoredSet
@@ -48,6 +49,9 @@ from grove.plan.workload.scale_in import with_chosen_replicas
 from grove.plan.workload.takeover import inherited_revision
 from grove.runtime.objects import Key, Priority, key_of
 from grove.runtime.store import Change
+
+_COUNT_INTERVAL = timedelta(seconds=5)
+"""A status that only counts more serving units waits this long, or each pod would cost a write."""
 
 
 class SetReconciler(Reconciler[Key]):
@@ -58,6 +62,7 @@ class SetReconciler(Reconciler[Key]):
         self._aggregators, self._layouts = Aggregators(direct_replica_of), LayoutCache(self.view)
         self._troubled_pod_gangs_of = self.view.pod_gangs.index(_set_if_troubled)
         self._moving_of = [s.index(_set_if_moving) for s in (self.view.cliques, self.view.groups)]
+        self._written_at: dict[Key, datetime] = {}
         self.sets.replicas_changed.subscribe(self._aggregators.invalidate_replicas)
 
     def reconcile(self, key: Key, outcome: Outcome) -> Steps[When | None]:
@@ -69,6 +74,7 @@ class SetReconciler(Reconciler[Key]):
             self.sets.withdraw(key)
             self._layouts.forget(key)
             self._aggregators.forget(key)
+            self._written_at.pop(key, None)
             return None
         owner = Owner(kinds.SET, pcs.metadata)
 
@@ -108,7 +114,11 @@ class SetReconciler(Reconciler[Key]):
             observed=recorded and not (resolved and self._awaits_components(pcs, resolved)),
         )
         status, requeue_at = self._with_safe_selector(pcs, status)
+        count_at = self._written_at.get(key, EPOCH) + _COUNT_INTERVAL
+        if self.now() < count_at and only_counts_more_units(pcs.status, status):
+            return earliest((requeue_at, count_at))
         if (yield from self.set_status(owner, pcs.status, status)):
+            self._written_at[key] = self.now()
             for trouble in new_troubles(pcs.status, status):
                 yield Event(owner, trouble.reason, trouble.message)
             if resolved and (stored := self.view.sets.get(key)):

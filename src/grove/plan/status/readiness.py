@@ -99,10 +99,7 @@ def _ready(
         reason = progress.reason
     else:
         reason = Reason.UPDATING.value if update else "Starting"
-    message = f"{status.serving_units} of {count(status.units, 'unit')} serving"
-    if progress.reason != Reason.COMPLETE:
-        message += f"; {progress.message}"
-    return ConditionUpdate(conditions.READY, holds, reason, message)
+    return ConditionUpdate(conditions.READY, holds, reason, progress.message)
 
 
 def _reason_when_ready(status: PodCliqueSetStatus, progress: ConditionUpdate) -> str:

@@ -127,6 +127,12 @@ def _settled_hash(resolved: ResolvedSet, total: AggregateStatus) -> str:
     return (resolved.settled_hash if unsettled else None) or resolved.revision.generation_hash
 
 
+def only_counts_more_units(old: PodCliqueSetStatus, new: PodCliqueSetStatus) -> bool:
+    """Whether the one difference is that more units serve, which no decision waits for."""
+    counts = {"serving_units": old.serving_units, "serving": old.serving}
+    return new.serving_units > old.serving_units and new.model_copy(update=counts) == old
+
+
 def new_troubles(old: PodCliqueSetStatus, new: PodCliqueSetStatus) -> Iterator[Condition]:
     """Yields the changed conditions that deserve an Event. A failed write has its own Event."""
     for condition in new.conditions:
