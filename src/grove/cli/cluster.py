@@ -30,6 +30,8 @@ from grove.runtime.objects import Json, Key, key_of
 T = TypeVar("T")
 ObjectT = TypeVar("ObjectT", bound=Object)
 
+FIELD_MANAGER = "grove"
+"""The API server takes this name from the start of the commands' user agent."""
 _LIMITS = Limits(request_timeout=30)
 _FRAME_SECONDS = 0.25
 _MAY_LAG = (kinds.POD, kinds.CLIQUE, kinds.GANG, kinds.GROUP)
@@ -128,7 +130,7 @@ def run(
     async def connected() -> T:
         may_prompt = timeout is None
         credentials = Credentials.find(target.kubeconfig, target.context, may_prompt=may_prompt)
-        client = Client(credentials, f"grove/{__version__}", _LIMITS)
+        client = Client(credentials, f"{FIELD_MANAGER}/{__version__}", _LIMITS)
         async with client, asyncio.timeout(timeout):
             session = Session(client, target, await credentials.default_namespace())
             try:

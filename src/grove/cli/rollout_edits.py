@@ -1,6 +1,6 @@
 """`grove rollout undo`, `pause`, `resume` and `restart`: each is one patch of the set."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from grove.cli import CommandError, lookup
 from grove.cli.cluster import Session, run
 from grove.cli.flags import Target
 from grove.cli.rollout import find_revision
+from grove.cli.rollout_patch import patch_set
 from grove.cli.screens.lines import Terminal, warn
 from grove.insight import history
 from grove.insight.progress import invalid_spec_message
@@ -19,7 +20,6 @@ from grove.insight.undo import undo_patch
 from grove.plan.core.layouts import clique_names_of, components_of
 from grove.plan.core.writes import merged
 from grove.runtime import errors
-from grove.runtime.api import Api, PatchType
 from grove.runtime.objects import Json, key_of
 
 
@@ -130,7 +130,7 @@ async def apply_edit(
     stored = await session.stored_set(snapshot.name)
     edit = editor(snapshot, stored)
     if edit.spec is not None:
-        await _patch(session, snapshot, merged(stored["spec"], edit.spec), edit.operations)
+        await _patch(session, snapshot, stored, edit)
     warn(edit.warnings)
     report(snapshot, edit.result, changed=edit.spec is not None, as_json=as_json)
 
@@ -143,9 +143,7 @@ def report(snapshot: Snapshot, result: str, *, changed: bool, as_json: bool) -> 
         Terminal().say(f"{kinds.SET.kind} {key} {result}")
 
 
-async def _patch(
-    session: Session, snapshot: Snapshot, spec: Manifest, more: Iterable[Json]
-) -> None:
+async def _patch(session: Session, snapshot: Snapshot, stored: Manifest, edit: Edit) -> None:
     """Replaces the spec, provided that the set's generation is still the one that was read.
 
     A resource version would not do, because the status changes all the time during a rollout.
@@ -154,13 +152,11 @@ async def _patch(
     operations: list[Json] = [
         {"op": "test", "path": "/metadata/uid", "value": metadata.uid},
         {"op": "test", "path": "/metadata/generation", "value": metadata.generation},
-        {"op": "replace", "path": "/spec", "value": spec},
-        *more,
+        {"op": "replace", "path": "/spec", "value": merged(stored["spec"], edit.spec)},
+        *edit.operations,
     ]
     try:
-        await Api(session.client, kinds.SET, dict).patch(
-            key, operations, type_=PatchType.OPERATIONS
-        )
+        await patch_set(session, stored, operations)
     except errors.ApiError as error:
         now = (await session.stored_set(key.name))["metadata"]
         if (now["uid"], now["generation"]) != (metadata.uid, metadata.generation):

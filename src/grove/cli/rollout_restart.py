@@ -9,12 +9,13 @@ from grove.cli import CommandError, lookup
 from grove.cli.cluster import Session, run
 from grove.cli.flags import Target
 from grove.cli.rollout_edits import apply_edit, refusal_of, report, restart
+from grove.cli.rollout_patch import patch_set
 from grove.insight.history import components_of
 from grove.insight.snapshot import Snapshot
 from grove.insight.units import NamedUnit, units_by_name
 from grove.plan.model.resolved import pods_to_move
 from grove.runtime import errors
-from grove.runtime.api import Api, PatchType, Selector
+from grove.runtime.api import Api, Selector
 from grove.runtime.objects import Json, key_of
 
 _ATTEMPTS = 20
@@ -69,24 +70,23 @@ def _unknown(name: str, snapshot: Snapshot, known: Mapping[str, NamedUnit]) -> s
 
 async def _request(session: Session, snapshot: Snapshot, units: Sequence[NamedUnit]) -> bool:
     """Adds a pod of each unit to the set's annotation. Returns False if each has one there."""
-    key, stored = key_of(snapshot.pcs), (await session.stored_set(snapshot.name))["metadata"]
+    key, stored = key_of(snapshot.pcs), await session.stored_set(snapshot.name)
     for _ in range(_ATTEMPTS):
-        asked = pods_to_move(stored.get("annotations", {}))
+        before = stored["metadata"]
+        asked = pods_to_move(before.get("annotations", {}))
         new = [u for u in units if not any(pod.metadata.name in asked for pod in u.bound_pods)]
         if not new:
             return False
         names = await _existing(session, snapshot, asked)
         names |= {unit.bound_pods[0].metadata.name for unit in new}
-        operations = _swap(snapshot, stored, ",".join(sorted(names)))
+        operations = _swap(snapshot, before, ",".join(sorted(names)))
         try:
-            await Api(session.client, kinds.SET, dict).patch(
-                key, operations, type_=PatchType.OPERATIONS
-            )
+            await patch_set(session, stored, operations)
         except errors.ApiError as error:
-            before, stored = stored, (await session.stored_set(snapshot.name))["metadata"]
-            if stored["uid"] != snapshot.pcs.metadata.uid:
+            stored = await session.stored_set(snapshot.name)
+            if stored["metadata"]["uid"] != snapshot.pcs.metadata.uid:
                 break
-            if stored.get("annotations") == before.get("annotations"):
+            if stored["metadata"].get("annotations") == before.get("annotations"):
                 raise refusal_of(session, error) from error
         else:
             return True
