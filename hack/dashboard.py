@@ -38,6 +38,14 @@ def _one(title: str, unit: str, legend: str, query: str) -> Panel:
 _SETS = [
     _one("Gangs", "short", "phase reason", "sum by (phase, reason) (grove_podgangs{@})"),
     _one("Set replicas", "short", "state", "sum by (state) (grove_podcliqueset_replicas{@})"),
+    _one("Units", "short", "state", "sum by (state) (grove_podcliqueset_units{@})"),
+    _one(
+        "Degraded sets",
+        "short",
+        "namespace podcliqueset reason",
+        "max by (namespace, podcliqueset, reason) "
+        '(grove_podcliqueset_condition{@, condition="Degraded"})',
+    ),
     _one(
         "Sets, by what they wait for",
         "short",

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 import subprocess
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 import yaml
@@ -17,7 +17,7 @@ from tests.support.waiting import eventually
 ALERTS, DASHBOARD = CHART / "files" / "alerts.yaml", CHART / "files" / "dashboard.json"
 _ADDED_BY_PROMETHEUS = {"job", "instance"}
 _LANGUAGE = {"absent", "by", "changes", "histogram_quantile", "increase", "max", "or", "rate"}
-_LANGUAGE |= {"sum", "time"}
+_LANGUAGE |= {"max_over_time", "sum", "time"}
 
 
 def queries():
@@ -50,8 +50,15 @@ def missing_from(scrape):
 
 
 async def refused_by_prometheus(folder):
-    """It would not even start with a rule file that it cannot read."""
-    (folder / "prometheus.yml").write_text(json.dumps({"rule_files": [str(ALERTS)]}))
+    async with prometheus(folder) as ask:
+        verdicts = [await ask("query", query=query) for query, _ in queries()]
+    return [each for each in verdicts if each["status"] != "success"]
+
+
+@asynccontextmanager
+async def prometheus(folder, **config):
+    """Yields a function that calls its API. It does not start with alerts that it cannot read."""
+    (folder / "prometheus.yml").write_text(json.dumps({"rule_files": [str(ALERTS)], **config}))
     address = f"{ADDRESS}:{free_port()}"
     server = await asyncio.create_subprocess_exec(
         await tools.locate("prometheus"),
@@ -70,13 +77,12 @@ async def refused_by_prometheus(folder):
                         return response.ok
                 return False
 
-            async def verdict(query):
-                async with session.get("/api/v1/query", params={"query": query}) as response:
+            async def ask(path, **parameters):
+                async with session.get(f"/api/v1/{path}", params=parameters) as response:
                     return await response.json()
 
             await eventually(is_ready)
-            verdicts = [await verdict(query) for query, _ in queries()]
-            return [each for each in verdicts if each["status"] != "success"]
+            yield ask
     finally:
         with suppress(ProcessLookupError):
             server.kill()

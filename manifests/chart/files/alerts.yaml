@@ -58,6 +58,27 @@ groups:
           description: After that no set can be created or edited. Check what should renew it.
   - name: grove-workloads
     rules:
+      # The next two look back 2 minutes, which bridges a change of leader and a crash loop's brief
+      # readiness. They also resolve 2 minutes late.
+      - alert: GroveSetNotServing
+        expr: >-
+          max by (namespace, podcliqueset) (max_over_time(
+          grove_podcliqueset_condition{job="grove-operator", condition="Degraded", reason="NotServing"}[2m]))
+        for: 4m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.podcliqueset }} has stopped serving."
+          description: "Run: grove explain -n {{ $labels.namespace }} {{ $labels.podcliqueset }}"
+      - alert: GroveSetDegraded
+        # A replacement has to load its model, which is no fault.
+        expr: >-
+          max by (namespace, podcliqueset) (max_over_time(
+          grove_podcliqueset_condition{job="grove-operator", condition="Degraded", reason="UnitsDown"}[2m]))
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.podcliqueset }} serves, but some of its instances or pods are down."
+          description: "Run: grove explain -n {{ $labels.namespace }} {{ $labels.podcliqueset }}"
       - alert: GroveSetUnavailable
         expr: >-
           max by (namespace, podcliqueset)

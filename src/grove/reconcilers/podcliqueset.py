@@ -85,7 +85,8 @@ class _Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         sets = list(self._sets)
         yield _replicas(sets)
-        yield _conditions(sets)
+        yield _units(sets)
+        yield condition_metric(sets)
         yield self._eviction_waits()
         for name, (meaning, label, values) in _COUNTERS.items():
             family = CounterMetricFamily(name, meaning, labels=[*SET_LABELS, label])
@@ -149,7 +150,16 @@ def _replicas(sets: Iterable[PodCliqueSet]) -> Metric:
     return family
 
 
-def _conditions(sets: Iterable[PodCliqueSet]) -> Metric:
+def _units(sets: Iterable[PodCliqueSet]) -> Metric:
+    meaning = "A set's instances and pods of standalone cliques, by state."
+    family = GaugeMetricFamily("grove_podcliqueset_units", meaning, labels=[*SET_LABELS, "state"])
+    for pcs in sets:
+        family.add_metric([*key_of(pcs), "desired"], pcs.status.units)
+        family.add_metric([*key_of(pcs), "serving"], pcs.status.serving_units)
+    return family
+
+
+def condition_metric(sets: Iterable[PodCliqueSet]) -> Metric:
     family = GaugeMetricFamily(
         "grove_podcliqueset_condition",
         "1 for each condition that a set has now.",
