@@ -4,7 +4,7 @@
 # router.yaml has the router pair only pods with the same value. An update needs room for one more
 # instance of each role, which is 32 GPUs.
 #
-# Have the InferencePool select `app.kubernetes.io/part-of: llm` and `grove.io/serving: "true"`.
+# ../inference-pool has the InferencePool for this set.
 apiVersion: grove.io/v1alpha1
 kind: PodCliqueSet
 metadata:

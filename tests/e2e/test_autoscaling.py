@@ -55,7 +55,7 @@ async def test_two_replicas_of_four_pods_scale_by_their_load(ns, deploy, usage, 
 
 @pytest.mark.operator(webhooks=True)
 async def test_the_servers_defaults_for_a_behavior_cost_no_further_write(ns):
-    """This server also drops `tolerance`, unless it is of Kubernetes 1.35 or later."""
+    """A server whose feature gate is off also drops `tolerance`."""
 
     def scaled(**behavior):
         scaling = {"maxReplicas": 3} | ({"behavior": behavior} if behavior else {})
