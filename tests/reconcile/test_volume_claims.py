@@ -9,7 +9,6 @@ from tests.support.manifests import (
     budget,
     cached,
     clique,
-    group,
     pcs,
     pod_spec,
     sharing,
@@ -18,31 +17,9 @@ from tests.support.manifests import (
 from tests.support.manifests import claim_template as device_template
 from tests.support.simulation import GRACE, Simulation
 from tests.support.views import environment
-from tests.support.volumes import CLAIM, claims, mounted
+from tests.support.volumes import CLAIM, DELETE, claims, model, mounted, rest, web
 
 SURGE = {"maxSurge": 1, "maxUnavailable": 0}
-
-
-def web(replicas=3, tag="1", *, claim=None, extra=None, strategy=None, **policy):
-    fields = cached(claim or volume_claim(), **policy) | {"minAvailable": 1}
-    web = clique("web", replicas, image=f"m:{tag}", **fields)
-    return pcs(web | (extra or {}), strategy=strategy)
-
-
-def model(tag="1", *, fields=None, policy=None, **others):
-    members = (clique(n, size, image=f"m:{tag}", **cached(**policy or {})) for n, size in SHAPE)
-    return pcs(*members, groups=[group("g", "l", "w", replicas=2, **fields or {})], **others)
-
-
-SHAPE = ("l", 1), ("w", 2)
-DELETE = {"whenDeleted": "Delete", "whenScaled": "Delete"}
-
-
-def rest(sim):
-    for _ in range(6):
-        sim.settle().wait(GRACE + 10)
-    assert sim.settle().progress().startswith("Complete")
-    return sim
 
 
 def test_each_pod_gets_a_claim_from_the_whole_template():

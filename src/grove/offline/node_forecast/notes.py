@@ -53,6 +53,9 @@ def _about_set(
     if any(template_requirements(c.spec.pod_spec).has_unknowns for c in template.cliques):
         unchecked = "pod affinity, topology spread or claims, which are not checked"
         yield Note("UncheckedConstraints", f"{name} may have {unchecked}.")
+    if any(pod.spec.volumes for pod in snapshot.pods):
+        unchecked = "Whether they can be attached on other nodes is not checked."
+        yield Note("UncheckedVolumes", f"{name} has persistent volumes. {unchecked}")
     if any(map(kueue.is_queued, snapshot.pods)):
         yield Note("UncheckedQuota", f"{name} needs quota from Kueue, which is not checked.")
     binding = binding_of(template)

@@ -118,11 +118,15 @@ def cliques_by_place(template: SetTemplate) -> list[tuple[str, Place]]:
     return [(path, Place(group_of.get(c.name), c.name)) for path, c in cliques(template)]
 
 
+def templates_by_place(template: SetTemplate) -> dict[Place, CliqueTemplate]:
+    found = zip(cliques_by_place(template), template.cliques, strict=True)
+    return {place: clique for (_, place), clique in found}
+
+
 def retention_policies(template: SetTemplate) -> dict[Place, RetentionPolicy]:
-    cliques = zip(cliques_by_place(template), template.cliques, strict=True)
     return {
         place: clique.spec.persistent_volume_claim_retention_policy or RetentionPolicy()
-        for (_, place), clique in cliques
+        for place, clique in templates_by_place(template).items()
     }
 
 

@@ -35,6 +35,7 @@ from grove.plan.model.location import location_in
 from grove.plan.model.replicas import GroupState, ReplicaCliques, SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.topology import binding_of
+from grove.plan.model.volume_claims import made_for
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Change, Index, Store
 
@@ -94,6 +95,9 @@ class View(ClusterView):
         )
         self.live_pods_by_pod_gang = self.pods.index(
             lambda pod: keys.labelled_pod_gang(pod) if pod.live else None
+        )
+        self.made_claims_in = self.volume_claims.index(
+            lambda claim: keys.set_replica_of(claim) if made_for(claim) else None
         )
         self._by_layout = [store.index(_recorded_layout) for store in (self.groups, self.cliques)]
         self._served_groups = self.groups.index(_served_generation)

@@ -7,6 +7,8 @@ from grove.api import kinds, labels, names
 from grove.api.core import Pod
 from grove.api.meta import ObjectMeta
 from grove.api.volumes import VolumeClaim
+from grove.plan.core.fields import Place
+from grove.plan.core.keys import group_replica_of, set_replica_of
 from grove.runtime.objects import Key
 
 
@@ -31,6 +33,21 @@ def made_for(claim: VolumeClaim) -> Key | None:
         return None
     is_named_so = metadata.name == names.volume_claim(template, names.hostname(clique, index))
     return Key(metadata.namespace, clique) if is_named_so else None
+
+
+def place_of(claim: VolumeClaim) -> Place | None:
+    """The names in the template of a claim's group, if it has one, and of its clique."""
+    replica, member = set_replica_of(claim), group_replica_of(claim)
+    if replica is None:
+        return None
+    in_set = names.child(replica.parent, replica.number, "")
+    prefix = names.child(member.parent, member.number, "") if member else in_set
+    clique = claim.metadata.labels[labels.CLIQUE]
+    if not (clique.startswith(prefix) and prefix.startswith(in_set)):
+        return None
+    return Place(
+        member.parent.removeprefix(in_set) if member else None, clique.removeprefix(prefix)
+    )
 
 
 def is_of_earlier_set(claim: VolumeClaim, pcs: ObjectMeta) -> bool:

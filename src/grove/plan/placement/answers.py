@@ -64,7 +64,7 @@ class Answers:
     def _decide(self, gang: GangKey, request: PlacementRequest, past: Past) -> Work[Decision]:
         cycle, move, cause = self._cycle, request.move, None
         # After a timeout the minimum goes alone, since its surplus may have taken its room.
-        options = request.options[-1:] if past.timed_out else request.options
+        options = request.options[-request.minimums :] if past.timed_out else request.options
         if not request.ready:
             if not cycle.set_aside(options[0], None):
                 cycle.set_aside(options[-1], None)

@@ -17,6 +17,8 @@ from grove.plan.model.gang import Gang, GangMember, SubGang
 from grove.plan.model.topology import Packing, PackKeys
 from grove.plan.placement.narrowing import widened
 from grove.plan.placement.pod_tree import NO_AFFINITY, Affinity, DomainValues, LevelKeys, record_of
+from grove.plan.placement.requirements import Terms
+from grove.plan.placement.volumes import VolumeTopology
 
 NodeLabels = Callable[[str], Mapping[str, str] | None]
 
@@ -80,6 +82,7 @@ class GangLayout:
     packing: Packing
     labels_of: NodeLabels
     peers: Peers
+    volumes: VolumeTopology | None = None
 
     @property
     def is_bound(self) -> bool:
@@ -135,6 +138,25 @@ class GangLayout:
                 affinity = affinity.within(scope.required, scope.level, scope.anchor)
         return affinity
 
+    def volumes_in(self, scope: ConstraintScope) -> frozenset[Terms]:
+        """Where the volumes of a scope's pods can be attached, if it has yet to choose a domain.
+
+        Those of pods that come later count too, or the choice could shut them out for good.
+        """
+        if not (self.volumes and scope.required and scope.undecided):
+            return frozenset()
+        if scope not in self._volumes_in:
+            inside = [m for m in self.subgang.members if scope in self.scopes_of(m)]
+            location, depth = inside[0].location, self.scopes_of(inside[0]).index(scope)
+            cliques = {member.name for member in inside} if depth else None
+            own = self.volumes.of_pods(pod for member in inside for pod in member.pods)
+            self._volumes_in[scope] = own | self.volumes.of_any_index(location, cliques)
+        return self._volumes_in[scope]
+
+    @cached_property
+    def _volumes_in(self) -> dict[ConstraintScope, frozenset[Terms]]:
+        return {}
+
     def must_fit(self, member: GangMember) -> bool:
         """Whether the member's pods stay gated for lack of room."""
         is_held = self.policy.holds and member.name not in self._spared
@@ -170,13 +192,17 @@ class GangLayout:
 
 
 def layout_of(
-    gang: Gang, results: Iterable[BackendResult], labels_of: NodeLabels, peers: Peers
+    gang: Gang,
+    results: Iterable[BackendResult],
+    labels_of: NodeLabels,
+    peers: Peers,
+    volumes: VolumeTopology,
 ) -> GangLayout | None:
     """Returns None unless one of the gang's backends leaves placement to Grove."""
     for result in results:
         if (policy := result.placement_policy) and (pod_gang := result.pod_gang):
             subgang, packing = widened(result.subgang), result.packing
-            return GangLayout(gang, subgang, pod_gang, policy, packing, labels_of, peers)
+            return GangLayout(gang, subgang, pod_gang, policy, packing, labels_of, peers, volumes)
     return None
 
 

@@ -15,6 +15,7 @@ from grove.plan.placement.nodes import Reservation
 from grove.plan.placement.pod_tree import own_affinity, pod_id
 from grove.plan.placement.requests import Departure, PlacementGroup, PlacementRequest, Tier
 from grove.plan.placement.requirements import requirements_of, usage_of
+from grove.plan.placement.volumes import VolumeTopology
 
 StuckPods = Mapping[str, Sequence[Pod]]
 """By clique, the pods that it lacks for its minimum."""
@@ -24,7 +25,11 @@ NO_POLICY = PlacementPolicy(holds=False, timeout=timedelta(0))
 
 
 def layouts_of(
-    gang: Gang, results: Iterable[BackendResult], labels_of: NodeLabels, peers: Peers
+    gang: Gang,
+    results: Iterable[BackendResult],
+    labels_of: NodeLabels,
+    peers: Peers,
+    volumes: VolumeTopology,
 ) -> Iterator[GangLayout]:
     """Yields each subgang that has constraints, whether Grove or its scheduler enforces them.
 
@@ -34,7 +39,7 @@ def layouts_of(
         if result.packing.binding and (pod_gang := result.pod_gang):
             policy = result.placement_policy
             own = (policy or NO_POLICY, result.packing, labels_of, peers if policy else NO_PEERS)
-            yield GangLayout(gang, result.subgang, pod_gang, *own)
+            yield GangLayout(gang, result.subgang, pod_gang, *own, volumes)
 
 
 def stuck_pods(layout: GangLayout, *, waits_for_room: bool) -> StuckPods:

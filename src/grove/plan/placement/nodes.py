@@ -11,13 +11,17 @@ from typing import NamedTuple
 from grove.api.core import ForeignPod, Pod
 from grove.plan.placement.pod_tree import DomainValues, LevelKeys
 from grove.plan.placement.requirements import (
+    NODE_NAME,
     UNIT,
     Amounts,
     Filter,
     NodeInfo,
     PodRequirements,
+    Requirement,
+    Terms,
     admits,
     is_exclusive,
+    matches,
 )
 
 _MAX_CACHED_FILTERS = 256
@@ -57,7 +61,9 @@ class Reservation(NamedTuple):
 class NodeIndex:
     """An immutable list of nodes, with cached lookups. A node is known by its position in it."""
 
-    def __init__(self, nodes: Iterable[NodeInfo]) -> None:
+    def __init__(self, nodes: Iterable[NodeInfo], whole: "NodeIndex | None" = None) -> None:
+        """`whole` has all nodes of the cluster, if these are only some."""
+        self._whole = whole
         self.all = sorted(nodes, key=lambda info: info.name)
         self.positions = {info.name: position for position, info in enumerate(self.all)}
         self._admitting: dict[Filter, list[bool]] = {}
@@ -69,8 +75,51 @@ class NodeIndex:
         if filter_ not in self._admitting:
             if len(self._admitting) >= _MAX_CACHED_FILTERS:
                 self._admitting.clear()
-            self._admitting[filter_] = [admits(info, filter_) for info in self.all]
+            self._admitting[filter_] = self._admitted(filter_)
         return self._admitting[filter_]
+
+    def _admitted(self, filter_: Filter) -> list[bool]:
+        """With local volumes, each pod has a filter of its own. They share the rest of the work."""
+        if filter_.volumes:
+            others = self.admitting(filter_._replace(volumes=frozenset()))
+            admitted = [False] * len(self.all)
+            for node in set.intersection(*map(self._attaching, filter_.volumes)):
+                admitted[node] = others[node]
+            return admitted
+        admitted = [admits(info, filter_) for info in self.all]
+        for key, volumes in filter_.peer_volumes:
+            if suited := (self._whole or self).domains_for(key, volumes):
+                values = self._values_of(key)
+                admitted = [ok and v in suited for ok, v in zip(admitted, values, strict=True)]
+        return admitted
+
+    def domains_for(self, key: str, volumes: Iterable[Terms]) -> set[str | None]:
+        """The values of a label where all volumes can be attached, but those that nowhere can."""
+        values = self._values_of(key)
+        each = [
+            {values[node] for node in nodes} for nodes in map(self._attaching, volumes) if nodes
+        ]
+        return set.intersection(*each) - {None} if each else set()
+
+    def _attaching(self, terms: Terms) -> set[int]:
+        candidates = (node for term in terms for node in self._candidates(term))
+        return {node for node in candidates if matches(self.all[node], terms)}
+
+    def _candidates(self, term: Iterable[Requirement]) -> Iterable[int]:
+        for key, operator, values in term:
+            if operator == "In" and key == NODE_NAME:
+                return (self.positions[name] for name in values if name in self.positions)
+            if operator == "In":
+                return (node for value in values for node in self._with_label(key, value))
+        return range(len(self.all))
+
+    def _with_label(self, key: str, value: str | None) -> Sequence[int]:
+        if key not in self._members:
+            self._members[key] = self.domains(range(len(self.all)), (key,))
+        return self._members[key].get((value,), ())
+
+    def part(self, nodes: Iterable[int]) -> "NodeIndex":
+        return NodeIndex((self.all[node] for node in nodes), self._whole or self)
 
     def domains(self, nodes: Sequence[int], level: LevelKeys) -> dict[DomainValues, list[int]]:
         """Groups nodes by domain. A node that lacks the level's own label is left out."""
@@ -85,11 +134,8 @@ class NodeIndex:
 
     def within(self, key: str, value: str | None) -> "NodeIndex":
         """Returns the nodes with one label, so a pod pinned to a rack costs no scan of all."""
-        if key not in self._members:
-            self._members[key] = self.domains(range(len(self.all)), (key,))
         if (key, value) not in self._parts:
-            nodes = self._members[key].get((value,), ())
-            self._parts[key, value] = NodeIndex(self.all[node] for node in nodes)
+            self._parts[key, value] = self.part(self._with_label(key, value))
         return self._parts[key, value]
 
     def _values_of(self, key: str) -> list[str | None]:
@@ -117,8 +163,8 @@ class NodeSnapshot:
 
     def of(self, nodes: Iterable[str]) -> "NodeSnapshot":
         """The same for the nodes with these names."""
-        infos, positions = self.index.all, self.index.positions
-        return self._part(NodeIndex(infos[positions[name]] for name in nodes if name in positions))
+        positions = self.index.positions
+        return self._part(self.index.part(positions[name] for name in nodes if name in positions))
 
     def _part(self, index: NodeIndex) -> "NodeSnapshot":
         part = NodeSnapshot(index, {})

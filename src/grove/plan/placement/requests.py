@@ -1,7 +1,8 @@
 """Groups the cliques of a gang that get room together, and builds their requests for the queue."""
 
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import IntEnum
@@ -27,6 +28,8 @@ from grove.runtime.objects import key_of
 
 _MAX_FUTURE_PODS = 1024
 """How many pods of scaled gangs count in the choice of their set replica's domain."""
+
+_MAX_MINIMUMS = 16
 
 _Pods = dict[str, PodRequirements]
 
@@ -81,6 +84,8 @@ class PlacementRequest:
     gives_way: bool = False
     """Whether it must leave the room that is kept for a gang ahead. Nothing that serves, or takes
     over from what serves, does."""
+    minimums: int = 1
+    """How many of the last `options` are just the minimum, each with other pods."""
 
     @property
     def priority(self) -> int:
@@ -148,10 +153,8 @@ def for_group(
     """`later` are cliques that will have to join the group in the domains that it gets."""
     members, with_later = group.members, [*group.members, *later]
     waiting = {member.name: _waiting(member) for member in with_later}
-    least = {m.name: dict(itertools.islice(waiting[m.name].items(), lacking(m))) for m in members}
-    options = [tree_of(layout, members, waiting)]
-    if any(least.values()) and any(least[name] != waiting[name] for name in least):
-        options.append(tree_of(layout, members, least))
+    minimums = _minimums(layout, members, waiting, frozenset(map(pod_id, ready)))
+    options = [tree_of(layout, members, pods) for pods in (waiting, *reversed(minimums))]
     if (scaled := list(_scaled_replicas(layout, with_later, waiting))) or later:
         future = tree_of(layout, with_later, waiting)
         future = replace(future, parts=[*future.parts, *scaled])
@@ -174,7 +177,40 @@ def for_group(
         preemptor=_preemptor(layout, options[-1], ready),
         waiting_since=_waiting_since(layout, ready),
         gives_way=tier is Tier.NEW and not _are_extra(ready),
+        minimums=max(1, len(minimums)),
     )
+
+
+def _minimums(
+    layout: GangLayout, members: Sequence[GangMember], waiting: dict[str, _Pods], ready: Set[str]
+) -> list[dict[str, _Pods]]:
+    """Choices of pods that are just enough, unless all are needed. The first is the usual one.
+
+    There are several only if volumes tie pods to different nodes, of which some may have no room.
+    """
+
+    def candidates_of(member: GangMember) -> list[str]:
+        releasable = [pod for pod in waiting[member.name] if pod in ready]
+        return releasable if len(releasable) >= lacking(member) else list(waiting[member.name])
+
+    def chosen(member: GangMember, turn: int) -> _Pods:
+        pods = candidates[member.name]
+        first = turn * math.ceil(len(pods) / _MAX_MINIMUMS) % max(1, len(pods))
+        rotated = [*pods[first:], *pods[:first]]
+        return {pod: waiting[member.name][pod] for pod in rotated[: lacking(member)]}
+
+    candidates = {member.name: candidates_of(member) for member in members}
+    with_choice = (m for m in members if 0 < lacking(m) < len(candidates[m.name]))
+    turns = (len(candidates[m.name]) for m in with_choice if _differ_in_volumes(layout, m))
+    count = min(max(turns, default=1), _MAX_MINIMUMS)
+    choices = [{m.name: chosen(m, turn) for m in members} for turn in range(count)]
+    is_less = any(pods != waiting[name] for name, pods in choices[0].items())
+    return choices if is_less and any(choices[0].values()) else []
+
+
+def _differ_in_volumes(layout: GangLayout, member: GangMember) -> bool:
+    volumes = layout.volumes
+    return volumes is not None and len({volumes.of_pods([p]) for p in member.pods if p.gated}) > 1
 
 
 def _waiting_since(layout: GangLayout, ready: Collection[Pod]) -> datetime | None:
@@ -236,8 +272,29 @@ def tree_of(layout: GangLayout, members: Sequence[GangMember], pods: dict[str, _
     return _parent("it", layout.set_scope, parts, grows=autoscaled)
 
 
-def _clique(layout: GangLayout, member: GangMember, pods: _Pods) -> PodTree:
-    scope = layout.scopes_of(member)[-1]
+def _with_volumes(
+    layout: GangLayout, member: GangMember, pods: _Pods, scopes: Sequence[ConstraintScope]
+) -> _Pods:
+    """Adds each pod's own volumes, and those of the pods that share its required domains."""
+    peers = tuple((s.required[-1], found) for s in scopes if (found := layout.volumes_in(s)))
+    with_claims = (pod for pod in member.pods if pod.spec.volumes and pod_id(pod) in pods)
+    own = {pod_id(p): layout.volumes.of_pods([p]) for p in with_claims if layout.volumes}
+    if not (peers or own):
+        return pods
+
+    def confined(pod: str, needs: PodRequirements) -> PodRequirements:
+        filter_ = needs.filter._replace(volumes=own.get(pod, frozenset()), peer_volumes=peers)
+        return needs._replace(filter=filter_)
+
+    return {pod: confined(pod, needs) for pod, needs in pods.items()}
+
+
+def _clique(
+    layout: GangLayout, member: GangMember, pods: _Pods, *, is_copy: bool = False
+) -> PodTree:
+    """With `is_copy`, the pods are those of a like member of another group replica."""
+    scopes = layout.scopes_of(member)
+    scope, pods = scopes[-1], _with_volumes(layout, member, pods, scopes[:1] if is_copy else scopes)
     surplus = len(scope.released) + len(pods) < member.replicas
     grows = surplus or member.template.spec.auto_scaling_config is not None
     return _constrained(scope, PodTree(f"clique {member.template.name}", pods, grows=grows))
@@ -276,5 +333,5 @@ def _scaled_replicas(
                 name = location.clique_name(member.template.name)
                 needs = waiting[member.name].values()
                 pods = {_id(member, name, i): need for i, need in enumerate(needs)}
-                cliques.append(_clique(layout, member, pods))
+                cliques.append(_clique(layout, member, pods, is_copy=True))
             yield _parent(f"group {first.group.name}", layout.scopes_of(here[0])[1], cliques)

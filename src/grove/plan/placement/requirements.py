@@ -45,13 +45,20 @@ class Requirement(NamedTuple):
     values: frozenset[str]
 
 
+Terms = tuple[tuple[Requirement, ...], ...]
+"""Node selector terms. If there are any, one of them must match."""
+
+
 class Filter(NamedTuple):
     """Which nodes a pod may use, however full they are."""
 
     selector: frozenset[tuple[str, str]] = frozenset()
-    terms: tuple[tuple[Requirement, ...], ...] = ()
-    """Node selector terms. If there are any, one of them must match."""
+    terms: Terms = ()
     tolerations: tuple[Toleration, ...] = ()
+    volumes: frozenset[Terms] = frozenset()
+    """Where each of its volumes can be attached."""
+    peer_volumes: tuple[tuple[str, frozenset[Terms]], ...] = ()
+    """By the label of a level, the volumes of all the pods that must share its domain there."""
 
 
 class PodRequirements(NamedTuple):
@@ -79,7 +86,6 @@ def is_exclusive(resource: str) -> bool:
 def requirements_of(spec: Demands) -> PodRequirements:
     affinity = spec.affinity or {}
     node_affinity = affinity.get("nodeAffinity") or {}
-    terms = (node_affinity.get(REQUIRED) or {}).get("nodeSelectorTerms") or ()
     selector = frozenset((spec.node_selector or {}).items())
     has_unknowns = (
         node_affinity.get(PREFERRED)
@@ -88,7 +94,7 @@ def requirements_of(spec: Demands) -> PodRequirements:
         or spec.topology_spread_constraints
         or any(claim.name != labels.MNNVL_CLAIM for claim in spec.resource_claims)
     )
-    filter_ = Filter(selector, tuple(map(_requirements, terms)), spec.tolerations)
+    filter_ = Filter(selector, terms_of(node_affinity.get(REQUIRED) or {}), spec.tolerations)
     return PodRequirements(requests_of(spec), filter_, bool(has_unknowns))
 
 
@@ -171,6 +177,10 @@ def _amount(quantity: str | float) -> int:
     return 0
 
 
+def terms_of(selector: Manifest) -> Terms:
+    return tuple(map(_requirements, selector.get("nodeSelectorTerms") or ()))
+
+
 def _requirements(term: Manifest) -> tuple[Requirement, ...]:
     keyed = [(e["key"], e) for e in term.get("matchExpressions") or ()]
     keyed += [(NODE_NAME, e) for e in term.get("matchFields") or ()]
@@ -204,13 +214,18 @@ def node_info(node: Node) -> NodeInfo:
 
 
 def admits(info: NodeInfo, filter_: Filter) -> bool:
-    selector, terms, tolerations = filter_
+    """Leaves out volumes, for which `NodeIndex.admitting` need not try every node."""
+    selector, terms, tolerations = filter_.selector, filter_.terms, filter_.tolerations
     if selector and not info.labels.items() >= selector:
         return False
     for taint in info.taints:
         if not any(_tolerates(toleration, taint) for toleration in tolerations):
             return False
-    return not terms or any(term and all(_meets(info, r) for r in term) for term in terms)
+    return not terms or matches(info, terms)
+
+
+def matches(info: NodeInfo, terms: Terms) -> bool:
+    return any(term and all(_meets(info, r) for r in term) for term in terms)
 
 
 def _tolerates(toleration: Toleration, taint: Taint) -> bool:

@@ -192,7 +192,11 @@ def shortfall(
     """Says what a tree that does not fit needs. `names` are those of the levels, by node label."""
     before = reachable(tree, snapshot)
     diagnosis = _Diagnosis(tree, before, reachable(tree, bound_only or snapshot), names)
-    return diagnosis.of(tree, range(len(before.index.all)), "")
+    found = diagnosis.of(tree, range(len(before.index.all)), "")
+    if any(need.filter.volumes or need.filter.peer_volumes for need in tree.needs):
+        message = f"{found.message}; its volumes can be attached only on some nodes"
+        return found.model_copy(update={"message": message})
+    return found
 
 
 class _Diagnosis:

@@ -17,6 +17,7 @@ from grove.plan.placement.deadlocks import Handover, PartlyPlaced, handovers, pa
 from grove.plan.placement.layout import GangLayout, Peers
 from grove.plan.placement.moves import NO_POLICY
 from grove.plan.placement.node_cache import NodeCache
+from grove.plan.placement.volumes import VolumeTopology
 from grove.plan.reconcile.context import Context
 from grove.plan.reconcile.effects import Apply, Compute, Event, Outcome, Steps
 from grove.plan.reconcile.preemption import delete_all
@@ -51,7 +52,7 @@ class Deadlocks:
             if pod_gang is None or subgang.subset.scheduler not in KUBE_SCHEDULER_PROFILES:
                 continue
             own = policy or NO_POLICY, result.packing, self._nodes.labels_of, peers
-            layout = GangLayout(gang, subgang, pod_gang, *own)
+            layout = GangLayout(gang, subgang, pod_gang, *own, VolumeTopology(self._view))
             if layout.gave_way and _has_had_its_turn(layout):
                 unmark = Update(kinds.GANG, pod_gang.metadata, annotating({labels.HELD: None}))
                 yield Apply(gang.location.resolved.owner, [unmark])

@@ -7,7 +7,7 @@ returns. This reconcile then runs a cycle that answers all requests in order, an
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from grove.api import kinds, kueue, labels
+from grove.api import kinds, kueue, labels, volumes
 from grove.api.core import ForeignPod, Node, Pod
 from grove.api.devices import DeviceClass, ResourceSlice
 from grove.api.meta import Owner
@@ -25,6 +25,7 @@ from grove.plan.placement.node_cache import NodeCache, takes_room
 from grove.plan.placement.place import PlacementResult, place_gang
 from grove.plan.placement.queue import PlacementQueue, Preempting
 from grove.plan.placement.requirements import node_info
+from grove.plan.placement.volumes import VolumeTopology
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.deadlocks import Deadlocks
 from grove.plan.reconcile.effects import (
@@ -63,7 +64,7 @@ class PlacementReconciler(Reconciler[str]):
         self._requested = Signal[str]()
         self._room_freed = Signal[str]()
         self._queue, self._nodes = PlacementQueue(self.now()), NodeCache()
-        self._devices = DeviceCounts()
+        self._devices, self._volumes = DeviceCounts(), VolumeTopology(self.view)
         self._mover = Mover(context, self._queue, self.domain_freed)
         self._deadlocks = Deadlocks(context, self._nodes)
         self._is_in_use = self._is_watching = False
@@ -132,7 +133,7 @@ class PlacementReconciler(Reconciler[str]):
             lambda: self.context.gangs.base_gang(resolved, replica),
             lambda: self._scaled_pods_in[replica],
         )
-        if layout := layout_of(gang, results, labels_of, peers):
+        if layout := layout_of(gang, results, labels_of, peers, self._volumes):
             result = yield from self._place(key, layout, ungates)
         else:  # The scheduler places the gang by itself.
             self._queue.forget(key)
@@ -140,14 +141,14 @@ class PlacementReconciler(Reconciler[str]):
 
         stuck = [
             (constrained, pods)
-            for constrained in layouts_of(gang, results, labels_of, peers)
+            for constrained in layouts_of(gang, results, labels_of, peers, self._volumes)
             if (pods := stuck_pods(constrained, waits_for_room=bool(result.shortfall)))
         ]
         # Any other write triggers another reconcile, which sees what is still stuck.
         is_at_rest, ask_at = not (result.ungates or result.deletions), None
         if not stuck:
             self._mover.forget(key)
-        elif is_at_rest and (yield from self._knows_nodes(key)):
+        elif is_at_rest and (yield from self._knows_nodes(key, gang)):
             ask_at = yield from self._mover.move(key, gang, stuck)
         left_at = yield from self._mover.evacuate(key, gang)
         yield from self._deadlocks.observe(key, gang, results, peers)
@@ -161,7 +162,7 @@ class PlacementReconciler(Reconciler[str]):
         self, key: GangKey, layout: GangLayout, ungates: Sequence[Ungate]
     ) -> Steps[PlacementResult]:
         self._is_in_use = True
-        if not (layout.is_bound or (yield from self._knows_nodes(key))):
+        if not (layout.is_bound or (yield from self._knows_nodes(key, layout.gang))):
             return PlacementResult(pending=True)
         result = place_gang(key, layout, ungates, self._queue, self.now())
         subgang, replica = layout.subgang, key.set_replica
@@ -185,8 +186,10 @@ class PlacementReconciler(Reconciler[str]):
         self._deadlocks.note(key, None)
         self._cycle_if_room()
 
-    def _knows_nodes(self, key: GangKey) -> Steps[bool]:
+    def _knows_nodes(self, key: GangKey, gang: Gang) -> Steps[bool]:
         """If the answer is no, the gang is reconciled again once it is yes."""
+        for kind in volumes.MODELS if any(pod.spec.volumes for pod in gang.pods) else ():
+            yield StartWatch(kind)
         yield from self._watch_nodes()
         if not self.view.nodes_answered:
             self._awaiting_nodes.add(key)

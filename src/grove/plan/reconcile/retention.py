@@ -14,15 +14,15 @@ from grove.api.volumes import VolumeClaim
 from grove.plan.core import fields, keys
 from grove.plan.core.keys import Replica, ScopeKey
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.volume_claims import made_for, templated_claims
+from grove.plan.model.volume_claims import made_for, place_of, templated_claims
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, Steps, When
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, is_loss
-from grove.plan.resources.retention import CliqueClaims, indices_in_use, place_of
+from grove.plan.resources.retention import CliqueClaims, indices_in_use
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Change, Index
 
-K = TypeVar("K", Key, Replica, ScopeKey)
+K = TypeVar("K", Key, ScopeKey)
 
 
 class RetentionReconciler(Reconciler[ScopeKey]):
@@ -32,7 +32,6 @@ class RetentionReconciler(Reconciler[ScopeKey]):
         super().__init__(context)
         self._by_scope = self._index(keys.scope_key_of)
         self._by_set = self._index(keys.set_key_of)
-        self._by_set_replica = self._index(keys.set_replica_of)
         self._by_group = self._index(keys.group_key_of)
 
     def reconcile(self, key: ScopeKey, outcome: Outcome) -> Steps[When | None]:
@@ -99,7 +98,9 @@ class RetentionReconciler(Reconciler[ScopeKey]):
         return map(keys.scope_key_of, self._by_group[key_of(change.objects[-1])])
 
     def _of_replicas(self, replicas: list[Replica]) -> Iterator[ScopeKey | None]:
-        return (keys.scope_key_of(c) for replica in replicas for c in self._by_set_replica[replica])
+        return (
+            keys.scope_key_of(c) for replica in replicas for c in self.view.made_claims_in[replica]
+        )
 
     def _of_set(self, key: Key) -> Iterable[ScopeKey | None]:
         return map(keys.scope_key_of, self._by_set[key])

@@ -8,34 +8,18 @@ left."""
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from grove.api import kinds, labels, names
+from grove.api import kinds, labels
 from grove.api.core import Pod
 from grove.api.podclique import PodClique, Retention, RetentionPolicy
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.api.volumes import VolumeClaim
 from grove.plan.core.children import adoption, disowning
-from grove.plan.core.fields import Place
 from grove.plan.core.indices import Indices
 from grove.plan.core.keys import group_replica_of, set_replica_of
 from grove.plan.core.writes import Delete, Update, Write, annotating
 from grove.plan.model.pod_choice import pod_indices
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique, group_indices, recorded_indices
-
-
-def place_of(claim: VolumeClaim) -> Place | None:
-    """The names in the template of a claim's group, if it has one, and of its clique."""
-    replica, member = set_replica_of(claim), group_replica_of(claim)
-    if replica is None:
-        return None
-    in_set = names.child(replica.parent, replica.number, "")
-    prefix = names.child(member.parent, member.number, "") if member else in_set
-    clique = claim.metadata.labels[labels.CLIQUE]
-    if not (clique.startswith(prefix) and prefix.startswith(in_set)):
-        return None
-    return Place(
-        member.parent.removeprefix(in_set) if member else None, clique.removeprefix(prefix)
-    )
 
 
 def indices_in_use(

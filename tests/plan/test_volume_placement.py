@@ -1,0 +1,165 @@
+"""Placement keeps to the nodes on which pods' volumes can be attached."""
+
+import pytest
+
+from grove.api import kinds
+from tests.support.datacenter import Datacenter
+from tests.support.manifests import (
+    HOST,
+    RACK,
+    ZONE,
+    cached,
+    clique,
+    gpus,
+    group,
+    pack,
+    pcs,
+    volume_claim,
+)
+from tests.support.volumes import CLAIM
+
+
+class Site(Datacenter):
+    """Its scheduler binds a pod only where its volumes are."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.places = {}
+        self.refuses = lambda pod, node: any(
+            self.nodes[node]["metadata"]["labels"][key] != value
+            for key, value in filter(
+                None, (self.places.get(v.claim_name) for v in pod.spec.volumes)
+            )
+        )
+
+    def bind(self, sim, claim, key, value, *, by_label=False):
+        term = {"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}
+        volume = {"spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}}
+        metadata = {"name": claim, "labels": {key: value} if by_label else {}}
+        sim.add(kinds.VOLUME, ({} if by_label else volume) | {"metadata": metadata})
+        if claim not in sim.names(CLAIM):
+            sim.add(CLAIM, volume_claim(claim))
+        sim.patch(CLAIM, claim, {"spec": {"volumeName": claim}})
+        self.places[claim] = key, value
+
+    def bind_where_they_run(self, sim, key):
+        for pod in (pod for pod in sim.pods().values() if pod.spec.volumes):
+            value = self.nodes[pod.spec.node_name]["metadata"]["labels"][key]
+            self.bind(sim, pod.spec.volumes[0].claim_name, key, value)
+
+
+def workers(count=2, **fields):
+    return clique("w", count, podSpec=gpus(8), **cached(), **fields)
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "by_label"),
+    [
+        (ZONE, ["zone1", "zone1"], False),
+        (ZONE, ["zone1", "zone1"], True),
+        (HOST, ["rack2-node3", "rack2-node1"], False),
+    ],
+)
+def test_a_gang_is_pinned_to_a_domain_that_its_volumes_reach(key, values, by_label):
+    site = Site()
+    sim = site.add(pcs(workers(), **pack("rack")))
+    for index, value in enumerate(values):
+        site.bind(sim, f"cache-app-0-w-{index}", key, value, by_label=by_label)
+
+    site.settle()
+
+    assert sim.domains(RACK) == {"rack2"}
+    assert sim.timeouts == []
+
+
+def test_a_claim_that_the_pod_spec_names_counts_too():
+    volumes = [{"name": "weights", "persistentVolumeClaim": {"claimName": "weights"}}]
+    site = Site()
+    sim = site.add(pcs(clique("w", 2, podSpec=gpus(8) | {"volumes": volumes}), **pack("rack")))
+    site.bind(sim, "weights", ZONE, "zone1")
+
+    site.settle()
+
+    assert sim.domains(ZONE) == {"zone1"}
+
+
+def test_a_new_volume_keeps_to_the_topologies_that_its_class_allows():
+    site, claim = Site(), volume_claim(storageClassName="zonal")
+    sim = site.add(pcs(clique("w", 2, podSpec=gpus(8), **cached(claim)), **pack("rack")))
+    allowed = [{"matchLabelExpressions": [{"key": ZONE, "values": ["zone1"]}]}]
+    sim.add(kinds.STORAGE_CLASS, {"metadata": {"name": "zonal"}, "allowedTopologies": allowed})
+
+    site.settle()
+
+    assert sim.domains(ZONE) == {"zone1"}
+
+
+def test_a_gang_waits_for_the_nodes_of_its_volumes_until_a_claim_is_deleted():
+    site = Site(taken={"rack2-node1": 8})
+    sim = site.add(pcs(workers(), **pack("rack")))
+    site.bind(sim, "cache-app-0-w-0", HOST, "rack2-node1")
+
+    site.settle()
+    assert sim.released() == []
+    assert sim.progress().startswith("WaitingForRoom")
+    assert sim.progress().endswith("its volumes can be attached only on some nodes")
+
+    del site.places["cache-app-0-w-0"]
+    sim.delete(CLAIM, "cache-app-0-w-0")
+    site.settle()
+    assert sim.progress().startswith("Complete")
+
+
+@pytest.mark.parametrize("stuck", range(3))
+def test_one_pod_whose_volume_is_out_of_reach_does_not_hold_up_a_minimum_of_the_others(stuck):
+    site = Site()
+    sim = site.add(pcs(workers(3, minAvailable=2)))
+    for index in range(3):
+        site.bind(sim, f"cache-app-0-w-{index}", HOST, f"rack{index}-node0")
+    sim.cordon(f"rack{stuck}-node0")
+
+    site.settle()
+
+    assert sim.nodes() == ["" if index == stuck else f"rack{index}-node0" for index in range(3)]
+
+
+@pytest.mark.parametrize("key", [HOST, RACK])
+def test_an_instance_does_not_move_away_from_its_volumes(key):
+    site = Site(taken={f"rack{rack}-node{node}": 8 for rack in range(4) for node in (2, 3)})
+    sim = site.add(pcs(workers(), groups=[group("g", "w") | pack("rack")]))
+    site.settle().bind_where_they_run(sim, key)
+    survivor, lost = sim.pods()["app-0-g-0-w-0"], sim.nodes()[1]
+
+    site.drain(lost).settle().wait(600).settle()
+
+    assert sim.moves == []
+    assert sim.pods()["app-0-g-0-w-0"].metadata.uid == survivor.metadata.uid
+
+
+def test_an_instance_moves_within_the_zone_of_its_volumes():
+    site = Site(taken={f"rack{rack}-node{node}": 8 for rack in range(4) for node in (2, 3)})
+    site.occupy({"rack0-node0": 8, "rack1-node0": 8})
+    sim = site.add(pcs(workers(), groups=[group("g", "w") | pack("rack")]))
+    site.settle().bind_where_they_run(sim, ZONE)
+    site.occupy({"rack0-node0": 0, "rack1-node0": 0})
+    assert sim.domains(RACK) == {"rack2"}
+
+    site.drain(sim.nodes()[1]).settle().wait(60).settle()
+
+    assert (len(sim.moves), sim.domains(RACK), sim.timeouts) == (1, {"rack3"}, [])
+
+
+def test_pods_without_volumes_choose_no_domain_that_would_shut_out_those_that_come_later():
+    site = Site(taken={f"rack{rack}-node0": 8 for rack in range(3)} | {"rack3-node3": 8})
+    site.occupy({f"rack{rack}-node{node}": 8 for rack in range(3) for node in (1, 2)})
+    sim = site.add(pcs(clique("router"), workers(), groups=[group("g", "w")], **pack("rack")))
+    site.settle().bind_where_they_run(sim, HOST)
+    before = sim.nodes("app-0-g")
+    site.occupy(dict.fromkeys((name for name in site.taken if name < "rack3"), 0))
+
+    sim.scale(kinds.GROUP, "app-0-g", 0).lose("app-0-router-0")
+    site.settle()
+    sim.scale(kinds.GROUP, "app-0-g", 1)
+    site.settle()
+
+    assert sim.nodes("app-0-g") == before
