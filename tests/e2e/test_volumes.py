@@ -4,6 +4,7 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.sandbox.nodes import ZONE_LABEL
+from tests.support.audit import Audit
 from tests.support.manifests import cached, clique, pcs, pod_spec, volume_claim
 from tests.support.namespace import gated, uids
 from tests.support.volumes import CLAIM, DELETE
@@ -28,6 +29,17 @@ async def zones(ns):
     nodes = {node["metadata"]["name"]: node for node in (await ns.api(kinds.NODE).list()).items}
     pods = (await ns.pods()).items()
     return {n: nodes[p["spec"]["nodeName"]]["metadata"]["labels"][ZONE_LABEL] for n, p in pods}
+
+
+async def test_nothing_about_volumes_is_watched_until_a_set_needs_it(ns, sandbox, operator):
+    audit = Audit(sandbox)
+    await operator.start(**operator.options)
+
+    await ns.run_a_canary()
+    assert audit.news("persistentvolume") == []
+
+    await ns.deploy(web())
+    assert {entry["verb"] for entry in audit.news("persistentvolumeclaims")} >= {"list", "create"}
 
 
 async def test_claims_are_bound_and_outlive_pods_and_the_set(ns):

@@ -141,7 +141,7 @@ def test_an_instance_moves_within_the_zone_of_its_volumes():
     site.occupy({"rack0-node0": 8, "rack1-node0": 8})
     sim = site.add(pcs(workers(), groups=[group("g", "w") | pack("rack")]))
     site.settle().bind_where_they_run(sim, ZONE)
-    site.occupy({"rack0-node0": 0, "rack1-node0": 0})
+    site.occupy({"rack0-node0": 0, "rack3-node2": 0})  # The tightest fit is now in another zone.
     assert sim.domains(RACK) == {"rack2"}
 
     site.drain(sim.nodes()[1]).settle().wait(60).settle()
@@ -155,7 +155,7 @@ def test_pods_without_volumes_choose_no_domain_that_would_shut_out_those_that_co
     sim = site.add(pcs(clique("router"), workers(), groups=[group("g", "w")], **pack("rack")))
     site.settle().bind_where_they_run(sim, HOST)
     before = sim.nodes("app-0-g")
-    site.occupy(dict.fromkeys((name for name in site.taken if name < "rack3"), 0))
+    site.occupy(dict.fromkeys((name for name in site.taken if name.startswith("rack1")), 0))
 
     sim.scale(kinds.GROUP, "app-0-g", 0).lose("app-0-router-0")
     site.settle()

@@ -96,6 +96,7 @@ class View(ClusterView):
         self.live_pods_by_pod_gang = self.pods.index(
             lambda pod: keys.labelled_pod_gang(pod) if pod.live else None
         )
+        self.made_claims_of = self.volume_claims.index(made_for)
         self.made_claims_in = self.volume_claims.index(
             lambda claim: keys.set_replica_of(claim) if made_for(claim) else None
         )

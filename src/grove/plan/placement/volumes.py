@@ -39,10 +39,13 @@ class VolumeTopology:
             for place, template in fields.templates_by_place(resolved.template).items()
             for claim in template.spec.volume_claim_templates
         }
+        view, replica = self._view, Replica(*key_of(resolved), location.replica)
+        of_cliques = (
+            c for n in cliques or () for c in view.made_claims_of[Key(replica.namespace, n)]
+        )
         return self._of_claims(
             claim
-            for claim in self._view.made_claims_in[Replica(*key_of(resolved), location.replica)]
-            if cliques is None or claim.metadata.labels[labels.CLIQUE] in cliques
+            for claim in (view.made_claims_in[replica] if cliques is None else of_cliques)
             if (place_of(claim), claim.metadata.labels[labels.CLAIM_TEMPLATE]) in in_use
         )
 
