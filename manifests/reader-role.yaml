@@ -14,6 +14,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   # Only `grove logs` needs this. Remove it for readers who must not see prompts or other log text.
   - apiGroups: [""]
     resources: [pods/log]

@@ -101,7 +101,7 @@ async def test_a_crash_loop_its_countdown_and_a_message_that_would_steer_the_ter
     container |= {"ready": False, "state": {"waiting": waiting}}
     unready = [{"type": "Ready", "status": "False"}]
     await ns.set_pod_status(pods["app-0-b-0"], conditions=unready, containerStatuses=[container])
-    assert "([red]Odd [2J):  ]0;x [/bold]" in (await ns.grove("explain", "app")).stdout
+    assert "([red]Odd [2J): ]0;x [/bold]" in (await ns.grove("explain", "app")).stdout
     assert " [red]Odd [2J " in (await ns.grove("status")).stdout
 
 

@@ -276,6 +276,7 @@ class ContainerStatus(Allocation):
 class PodStatus(View):
     phase: str = "Pending"
     reason: str = ""
+    message: str = ""
     nominated_node_name: str = ""
     start_time: Time | None = None
     conditions: tuple[PodCondition, ...] = ()
@@ -364,6 +365,12 @@ class Pod(View):
     @property
     def containers(self) -> tuple[ContainerStatus, ...]:
         return self.status.init_container_statuses + self.status.container_statuses
+
+    @property
+    def sidecars(self) -> tuple[ContainerStatus, ...]:
+        """The init containers that keep running beside the main ones."""
+        names = {c.name for c in self.spec.init_containers if c.restart_policy == "Always"}
+        return tuple(c for c in self.status.init_container_statuses if c.name in names)
 
 
 def by_index(pods: Iterable[Pod]) -> list[Pod]:

@@ -9,23 +9,22 @@ from datetime import UTC, datetime
 
 from grove.api import kinds, labels
 from grove.api.config import LEASE_NAME
-from grove.api.core import Builtin, Stateful
+from grove.api.core import Builtin
 from grove.api.kinds import Kind
-from grove.backends import BACKENDS
 from grove.cli import CommandError, lookup
 from grove.cli.cluster import Session, SetInformers, run
+from grove.cli.evidence import gather_evidence
 from grove.cli.flags import Target
 from grove.cli.lookup import Child
 from grove.cli.screens import lines
 from grove.cli.screens.lines import BOLD, GOOD, Line, Span, Terminal, warn
 from grove.insight import progress
 from grove.insight.causes import Selection, explain
-from grove.insight.causes.cause import Advice, Cause, Evidence, Why
+from grove.insight.causes.cause import Advice, Cause, Why
 from grove.insight.progress import LeaseInfo
 from grove.insight.snapshot import Snapshot
 from grove.plan.core.conditions import count
-from grove.plan.model.cluster_info import ClusterInfo
-from grove.runtime.api import Selector, named
+from grove.runtime.api import named
 from grove.runtime.election import LEASES
 
 _LEASE = Kind(*LEASES)
@@ -46,8 +45,9 @@ def run_explain(target: Target, name: str, *, as_json: bool) -> None:
 async def _explain(session: Session, name: str, *, as_json: bool) -> None:
     informers, child = await lookup.find_set_or_child(session, name)
     snapshot, lease, no_operator = await _probe_operator(session, informers)
-    evidence = replace(await _evidence(session, snapshot), lease=lease, no_operator=no_operator)
     selection = _selection(snapshot, child) if child else None
+    evidence = await gather_evidence(session, snapshot, selection)
+    evidence = replace(evidence, lease=lease, no_operator=no_operator)
     causes = explain(snapshot, evidence, datetime.now(UTC), selection)
 
     terminal, kind = Terminal(), (child.kind if child else kinds.SET).kind
@@ -120,34 +120,6 @@ def _only_snapshot(informers: SetInformers) -> Snapshot:
     raise CommandError("the set has just been deleted")
 
 
-async def _evidence(session: Session, snapshot: Snapshot) -> Evidence:
-    """Reads the queues and claim templates, but only if the set uses them."""
-    subsets = snapshot.resolved.accepted.by_scheduler if snapshot.resolved else {}
-    backends = {n: BACKENDS[n](BACKENDS[n].Settings()) for n in subsets if n in BACKENDS}
-    queues, made, namespace = {}, dict[str, list[Builtin]](), snapshot.pcs.metadata.namespace
-    for name, backend in backends.items():
-        kind = backend.queue_kind
-        found = kind and await session.try_list(kind, Stateful, "queues are not checked")
-        if kind is None or found is None:
-            continue
-        queues[kind], made[name] = {queue.metadata.name: queue for queue in found}, []
-        consequence, own = "gangs are taken to be in the set's queue", labels.of_set(snapshot.name)
-        for written in backend.writes:
-            objects = await session.try_list(
-                written, Builtin, consequence, namespace, Selector(own)
-            )
-            made[name] += objects or ()
-
-    templates = None
-    unbound = (pod for pod in snapshot.pods if not pod.scheduled)
-    if any(c.resource_claim_template_name for pod in unbound for c in pod.spec.resource_claims):
-        consequence = "claim templates are not checked"
-        listed = await session.try_list(kinds.CLAIM_TEMPLATE, Builtin, consequence, namespace)
-        templates = None if listed is None else {template.metadata.name for template in listed}
-    cluster_info = ClusterInfo(served=frozenset(queues), objects=queues)
-    return Evidence(backends, cluster_info, made, templates)
-
-
 def draw(
     causes: Sequence[Cause], ready_message: str, flags: Sequence[str], width: int | None
 ) -> Iterator[Line]:
@@ -170,7 +142,8 @@ def draw(
 def _sentence(cause: Cause) -> str:
     sentence = f"{cause.sentence.rstrip('. ')}."
     if cause.more and cause.noun:
-        sentence += f" The same goes for {count(cause.more, f'more {cause.noun}')}."
+        guessed = f", {cause.unread} of them judged by status alone" if cause.unread else ""
+        sentence += f" The same goes for {count(cause.more, f'more {cause.noun}')}{guessed}."
     return sentence
 
 

@@ -6,12 +6,15 @@ from datetime import datetime
 
 from grove.api.core import Pod
 from grove.api.meta import Status
+from grove.api.podclique import PodClique
 from grove.insight.causes import sets
 from grove.insight.causes.cause import Advice, Cause, Evidence, Why, capitalised, short_duration
 from grove.insight.causes.drains import of_moves
 from grove.insight.causes.gangs import of_gang
-from grove.insight.causes.pods import of_pod
+from grove.insight.causes.nodes import LostNodes
+from grove.insight.causes.pods import is_suspect, of_pods
 from grove.insight.causes.updates import of_update
+from grove.insight.pod_details import MOST_PODS_READ, sample
 from grove.insight.progress import LeaseInfo, unreconciled
 from grove.insight.snapshot import Snapshot, grouped
 from grove.plan.core.conditions import PROGRESSING, Reason
@@ -46,9 +49,46 @@ def explain(
     causes = _relevant_to(snapshot, selection, causes) if selection else causes
     if all(cause.latent for cause in causes):
         causes += _as_reported(snapshot, selection)[:1]
-    alike = grouped(causes, lambda cause: (cause.why, cause.dedup_key))
-    reported = [first._replace(more=len(others)) for first, *others in alike.values()]
-    return sorted(reported, key=lambda cause: (cause.latent, _RANKS[cause.why]))
+    reported = [
+        first._replace(more=len(others), unread=sum(cause.unread for cause in others))
+        for first, *others in grouped(causes, lambda cause: cause.identity).values()
+    ]
+    return sorted(reported, key=lambda cause: (cause.latent, _RANKS[cause.why], not cause.leads))
+
+
+def pods_to_read(
+    snapshot: Snapshot, evidence: Evidence, now: datetime, selection: Selection | None = None
+) -> list[Pod]:
+    """Chooses the few pods whose details belong in the evidence, first from the selection."""
+    lost, chosen = LostNodes(snapshot, evidence), list[Pod]()
+    for suspects in _suspects(_present(snapshot, selection), lost, now, selection):
+        released = (pod for _, pod in suspects if not (pod.spec.scheduling_gates or pod.finished))
+        chosen += sample(released, MOST_PODS_READ - len(chosen))
+    return chosen
+
+
+def _present(snapshot: Snapshot, selection: Selection | None) -> list[tuple[PodClique, Pod]]:
+    """The pods that are not terminating, without the siblings of a pod that was asked about."""
+    present = list[tuple[PodClique, Pod]]()
+    for name in sorted(snapshot.own_cliques, key=lambda name: (len(name), name)):
+        clique = snapshot.own_cliques[name]
+        only = selection.pod if selection and name in selection.cliques else None
+        pods = (pod for pod in snapshot.pods_of(clique) if only in (None, pod.metadata.name))
+        present += ((clique, pod) for pod in pods if not pod.metadata.terminating)
+    return present
+
+
+def _suspects(
+    present: Sequence[tuple[PodClique, Pod]],
+    lost: LostNodes,
+    now: datetime,
+    selection: Selection | None,
+) -> list[list[tuple[PodClique, Pod]]]:
+    """The pods that have a cause of their own: those of the selection, and the others."""
+    suspects = ((c, pod) for c, pod in present if is_suspect(pod, now) and not lost.has(pod))
+    selected = set(selection.cliques if selection else ())
+    parts = grouped(suspects, lambda entry: entry[0].metadata.name in selected)
+    return [parts[True], parts[False]]
 
 
 def _of_set(
@@ -91,17 +131,15 @@ def _no_operator(snapshot: Snapshot, lease: LeaseInfo | None, now: datetime) -> 
 def _of_parts(
     snapshot: Snapshot, evidence: Evidence, now: datetime, selection: Selection | None
 ) -> Iterator[Cause]:
+    present, lost = _present(snapshot, selection), LostNodes(snapshot, evidence)
+    yield from lost.causes([pod for _, pod in present])
+    for suspects in _suspects(present, lost, now, selection):
+        yield from of_pods(snapshot, evidence, now, suspects)
     troubled = [gang_key_of(pod_gang) for pod_gang in snapshot.pod_gangs if is_troubled(pod_gang)]
-    for name in sorted(snapshot.own_cliques, key=lambda name: (len(name), name)):
-        clique = snapshot.own_cliques[name]
+    for clique in snapshot.own_cliques.values():
         pods = [pod for pod in snapshot.pods_of(clique) if not pod.metadata.terminating]
         if len(pods) < clique.spec.replicas or any(pod.gated for pod in pods):
             troubled.append(gang_key_of(clique))
-        if selection and selection.pod and name in selection.cliques:
-            pods = [pod for pod in pods if pod.metadata.name == selection.pod]
-        unready = (pod for pod in pods if pod.finished or not pod.ready)
-        causes = (of_pod(snapshot, clique, p, evidence.claim_templates, now) for p in unready)
-        yield from filter(None, causes)
     for key in sorted(set(filter(None, troubled)), key=lambda k: (k[0], k[1] or ())):
         yield from of_gang(snapshot, key)
 

@@ -1,4 +1,4 @@
-"""The types of `grove explain`, and the causes and advice for pods that find no node."""
+"""The types of `grove explain`, and the wording and advice that several causes share."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -7,13 +7,17 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import NamedTuple
 
-from grove.api.core import Builtin
+from grove.api.core import Builtin, Node, Pod
+from grove.api.scalars import printable
+from grove.api.topology import BindingSpec
+from grove.insight.pod_details import PodDetails
 from grove.insight.progress import LeaseInfo
 from grove.plan.model.backend import Backend
 from grove.plan.model.cluster_info import ClusterInfo
 
 _NAMES = re.compile(r'"[^"]*"|\{[^}]*}')
 """The names of claims and taints in a scheduler's message. They may contain any word."""
+_LONGEST_QUOTE = 500
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,10 @@ class Evidence:
     cluster_info: ClusterInfo = field(default_factory=ClusterInfo)
     scheduler_objects: Mapping[str, Sequence[Builtin]] = field(default_factory=dict)
     claim_templates: Collection[str] | None = None
+    pod_details: Mapping[str, PodDetails] = field(default_factory=dict)
+    """By UID, for the few pods whose details were read."""
+    nodes: Sequence[Node] = ()
+    bindings: Mapping[str, BindingSpec] = field(default_factory=dict)
     lease: LeaseInfo | None = None
     no_operator: bool = False
     """Whether the operator was behind, and showed no activity while the command waited."""
@@ -45,6 +53,9 @@ class Why(StrEnum):
     WRITE_FAILED = "WriteFailed"
     IMAGE_PULL = "ImagePull"
     CONTAINER_ERROR = "ContainerError"
+    VOLUME_ERROR = "VolumeError"
+    DEVICE_ERROR = "DeviceError"
+    SANDBOX_ERROR = "SandboxError"
     NODE_LOST = "NodeLost"
     CRASH_LOOP = "CrashLoop"
     NO_MATCHING_NODE = "NoMatchingNode"
@@ -99,14 +110,28 @@ class Cause(NamedTuple):
     """What the cause is about, such as `pod`."""
     more: int = 0
     """How many duplicates the cause stands for."""
+    unread: int = 0
+    """How many of its pods count only because their status is like that of pods with the cause."""
+    leads: bool = False
+    """Whether others with the same `why` may be its effects, so that it comes before them."""
     gated_only: bool = False
     """Whether it concerns only pods that are gated or not yet created."""
     latent: bool = False
     """Whether it holds nothing up at present."""
 
+    @property
+    def identity(self) -> tuple[Why, str]:
+        return self.why, self.dedup_key
+
 
 def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def quoted(text: str) -> str:
+    """Makes one printable line of a message. Of a long one, it keeps the start and the end."""
+    line, half = " ".join(printable(text).split()), _LONGEST_QUOTE // 2
+    return line if len(line) <= _LONGEST_QUOTE else f"{line[:half]} [...] {line[-half:]}"
 
 
 def short_duration(duration: timedelta) -> str:
@@ -149,6 +174,15 @@ def classify(message: str, *, pinned: bool) -> Why:
     text = _NAMES.sub("", message)
     why = next((why for why, words in _SCHEDULER_MESSAGES.items() if words.search(text)), None)
     return Why.NO_DOMAIN_FITS if pinned and why is Why.NO_CAPACITY else why or Why.UNSCHEDULABLE
+
+
+def events_advice(pod: Pod) -> Advice:
+    return Advice("Read its Events:", ("kubectl", "describe", "pod", pod.metadata.name))
+
+
+def log_advice(pod: Pod, container: str | None = None, *flags: str) -> Advice:
+    which = ("-c", container) if container else ("--all-containers",)
+    return Advice("Read its log:", ("kubectl", "logs", pod.metadata.name, *which, *flags))
 
 
 def usage_advice(set_name: str) -> Advice:

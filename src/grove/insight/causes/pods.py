@@ -1,53 +1,84 @@
 """Finds why one pod is not ready. Grove's own scheduling gate is left to `gangs`."""
 
-from collections.abc import Collection
-from datetime import datetime, timedelta
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
+from functools import partial
 
 from grove.api import kueue, labels
-from grove.api.core import ContainerStatus, Pod, StateDetail
+from grove.api.core import Pod
 from grove.api.podclique import PodClique
+from grove.insight.causes import containers
 from grove.insight.causes.cause import (
     Advice,
     Cause,
+    Evidence,
     Why,
     classify,
+    events_advice,
+    log_advice,
     room_advice,
     room_opening,
-    short_duration,
 )
 from grove.insight.causes.moves import move_advice
-from grove.insight.snapshot import Snapshot, replica_number
+from grove.insight.causes.preparation import (
+    claims_advice,
+    of_claims,
+    of_preparation,
+    tied_volume_advice,
+)
+from grove.insight.pod_details import PodDetails, symptom_of
+from grove.insight.snapshot import Snapshot, grouped, replica_number
 from grove.plan.core.conditions import count
-from grove.plan.model.health import has_lost_its_node, stuck_container
+from grove.plan.model.health import continues_a_streak
 from grove.plan.placement.pod_tree import record_of
 from grove.plan.workload import startup
 
-_NO_IMAGE = (
-    "ErrImageNeverPull",
-    "ErrImagePull",
-    "ImageInspectError",
-    "ImagePullBackOff",
-    "InvalidImageName",
-    "RegistryUnavailable",
-)
-_FROM_THE_TEMPLATE = (Why.IMAGE_PULL, Why.CONTAINER_ERROR, Why.CRASH_LOOP)
-_BACKOFF_RESET = timedelta(minutes=10)
-"""After this long the kubelet resets a container's crash backoff."""
+_FROM_THE_TEMPLATE = (Why.IMAGE_PULL, Why.CONTAINER_ERROR, Why.VOLUME_ERROR, Why.CRASH_LOOP)
 
 
-def of_pod(
+def is_suspect(pod: Pod, now: datetime) -> bool:
+    return pod.finished or not pod.ready or bool(containers.restarting_container(pod, now))
+
+
+def of_pods(
+    snapshot: Snapshot, evidence: Evidence, now: datetime, pods: Sequence[tuple[PodClique, Pod]]
+) -> Iterator[Cause]:
+    """Pods whose details were not read take the cause on which those of their symptom agree."""
+    judge, details = partial(_of_pod, snapshot, evidence.claim_templates, now), evidence.pod_details
+    found = ((c, pod, cause) for c, pod in pods if (cause := judge(c, pod, PodDetails())))
+    for alike in grouped(found, lambda each: (each[2].identity, symptom_of(each[1]))).values():
+        sampled = ((c, pod, details.get(pod.metadata.uid)) for c, pod, _ in alike)
+        read = [cause for c, pod, own in sampled if own and (cause := judge(c, pod, own))]
+        yield from read
+        is_agreed = len({cause.identity for cause in read}) == 1
+        for cause in (cause for _, pod, cause in alike if pod.metadata.uid not in details):
+            is_refined = is_agreed and cause.identity != read[0].identity
+            yield read[0]._replace(cliques=cause.cliques, unread=1) if is_refined else cause
+
+
+def _of_pod(
     snapshot: Snapshot,
-    clique: PodClique,
-    pod: Pod,
     claim_templates: Collection[str] | None,
     now: datetime,
+    clique: PodClique,
+    pod: Pod,
+    details: PodDetails,
 ) -> Cause | None:
-    """`claim_templates` are the names of those in the pod's namespace, or None if unknown."""
     cause: Cause | None
-    if pod.scheduled or pod.finished:
-        cause = _failure(pod, now) or _with_last_exit(_delay(snapshot, clique, pod), pod, now)
+    if pod.finished:
+        cause = containers.of_end(pod)
+    elif pod.ready:
+        cause = containers.of_restarts(pod, details, now)
+    elif pod.scheduled:
+        cause = (
+            of_preparation(pod, details, now)
+            or containers.of_failure(pod, details, now)
+            or _of_streak(pod)
+            or _of_parents(snapshot, clique, pod)
+            or containers.of_delay(pod, details, now)
+        )
     else:
-        cause = _lacking_template(pod, claim_templates) or _unbound(snapshot, clique, pod)
+        cause = _lacking_template(pod, claim_templates) or _unbound(snapshot, clique, pod, details)
     template = snapshot.resolved.template_of(clique) if snapshot.resolved else None
     if cause and cause.why in _FROM_THE_TEMPLATE and (fix := _update_advice(snapshot, clique, pod)):
         sentence = f"{cause.sentence.rstrip('.')}. Its template is no longer the spec's"
@@ -76,100 +107,26 @@ def _update_advice(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Advice | 
     return None
 
 
-def _describe(pod: Pod) -> Advice:
-    return Advice("Read its Events:", ("kubectl", "describe", "pod", pod.metadata.name))
+def _of_streak(pod: Pod) -> Cause | None:
+    streak = labels.parse_index(pod.metadata.annotations.get(labels.FAILURE_STREAK))
+    if not (streak and continues_a_streak(pod)):
+        return None
+    before = f"{count(streak, 'pod')} that ended soon after starting"
+    advice = [log_advice(pod, None, "--follow")]
+    return Cause(Why.CRASH_LOOP, f"Pod {pod.metadata.name} follows {before}", advice)
 
 
-def _logs(pod: Pod, container: str | None = None, *flags: str) -> Advice:
-    which = ("-c", container) if container else ("--all-containers",)
-    return Advice("Read its log:", ("kubectl", "logs", pod.metadata.name, *which, *flags))
-
-
-def _failure(pod: Pod, now: datetime) -> Cause | None:
-    name = pod.metadata.name
-    if pod.finished:
-        ending = pod.status.reason or pod.status.phase
-        sentence = f"Pod {name} has ended ({ending}), and will be replaced shortly"
-        return Cause(Why.CRASH_LOOP, sentence, [_logs(pod)])
-    if has_lost_its_node(pod):
-        node = pod.spec.node_name
-        advice = [
-            Advice("Look at the node:", ("kubectl", "describe", "node", node)),
-            Advice("To replace the pod now:", ("kubectl", "delete", "pod", name, "--wait=false")),
-        ]
-        sentence = f"Pod {name} is on node {node}, which has stopped reporting"
-        return Cause(Why.NODE_LOST, sentence, advice, dedup_key=node)
-    stuck = stuck_container(pod)
-    if stuck and stuck.state.waiting and stuck.state.waiting.reason != "CrashLoopBackOff":
-        return _cannot_start(pod, stuck, stuck.state.waiting)
-    if crashed := stuck or next((c for c in pod.containers if _has_just_ended(c, now)), None):
-        return _crash(pod, crashed)
-    if streak := labels.parse_index(pod.metadata.annotations.get(labels.FAILURE_STREAK)):
-        sentence = f"Pod {name} follows {count(streak, 'pod')} that ended soon after starting"
-        return Cause(Why.CRASH_LOOP, sentence, [_logs(pod, None, "--follow")])
-    return None
-
-
-def _has_just_ended(container: ContainerStatus, now: datetime) -> bool:
-    last = container.last_state.terminated
-    lately = last is not None and now - (last.finished_at or now) < _BACKOFF_RESET
-    return not container.ready and bool(container.state.terminated or lately)
-
-
-def _with_last_exit(cause: Cause, pod: Pod, now: datetime) -> Cause:
-    """Mentions the last exit, since a container that loads slowly may be in a slow crash loop."""
-    for container in (c for c in pod.containers if not c.ready):
-        if (last := container.last_state.terminated) and last.finished_at:
-            ago, how = short_duration(now - last.finished_at), _ending(container, last)
-            return cause._replace(sentence=f"{cause.sentence}; it last ended {ago} ago ({how})")
-    return cause
-
-
-def _ending(container: ContainerStatus, state: StateDetail) -> str:
-    restarts = count(container.restart_count, "restart")
-    return f"exit code {state.exit_code}{state.reason and ', '}{state.reason}, {restarts}"
-
-
-def _cannot_start(pod: Pod, container: ContainerStatus, state: StateDetail) -> Cause:
-    name, detail = pod.metadata.name, f"({state.reason}){state.message and ': '}{state.message}"
-    if state.reason not in _NO_IMAGE:
-        sentence = f"Container {container.name} of pod {name} cannot start {detail}"
-        return Cause(Why.CONTAINER_ERROR, sentence, [_describe(pod)])
-    fix = "Correct the image's name and tag, or the pod's imagePullSecrets."
-    if container.name == startup.CONTAINER_NAME:
-        fix = "Set startup.image in the operator's configuration, then delete the pod."
-    sentence = f"Pod {name} cannot pull image {container.image} {detail}"
-    return Cause(Why.IMAGE_PULL, sentence, [Advice(fix), _describe(pod)], dedup_key=container.image)
-
-
-def _crash(pod: Pod, container: ContainerStatus) -> Cause:
-    ending = container.state.terminated or container.last_state.terminated or StateDetail()
-    name, how = pod.metadata.name, _ending(container, ending)
-    sentence = f"Container {container.name} of pod {name} is in a crash loop ({how})"
-    advice = [_logs(pod, container.name, *(() if container.state.terminated else ("--previous",)))]
-    if ending.reason == "OOMKilled":
-        advice.insert(0, Advice("It ran out of memory: raise its limit."))
-    return Cause(Why.CRASH_LOOP, sentence, advice)
-
-
-def _delay(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Cause:
-    name = pod.metadata.name
-    if startup.is_waiting(pod):
-        known = filter(None, map(snapshot.own_cliques.get, clique.spec.starts_after))
-        late = [c.metadata.name for c in known if c.status.ready_replicas < c.spec.quorum]
-        parents = late or clique.spec.starts_after
-        sentence = f"Pod {name} starts only once its parents are ready: {', '.join(parents)}"
-        command = ("grove", "explain", *parents[:1])
-        advice = Advice("It goes on by itself then. Ask about them:", command)
-        return Cause(Why.WAITING_FOR_PARENTS, sentence, [advice], blockers=parents)
-    containers = pod.status.container_statuses
-    if unready := next((c for c in containers if c.started and not c.ready), None):
-        sentence = f"Container {unready.name} of pod {name} runs, but fails its readiness probe"
-        advice = Advice("If it is loading a model, wait.")
-        return Cause(Why.NOT_READY, sentence, [advice, _logs(pod, unready.name)])
-    sentence = f"Pod {name} is still starting on node {pod.spec.node_name}"
-    advice = Advice("Wait: pulling an image or loading a model can take minutes.")
-    return Cause(Why.STARTING, sentence, [advice, _describe(pod)])
+def _of_parents(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Cause | None:
+    if not startup.is_waiting(pod):
+        return None
+    known = filter(None, map(snapshot.own_cliques.get, clique.spec.starts_after))
+    late = [c.metadata.name for c in known if c.status.ready_replicas < c.spec.quorum]
+    name, parents = pod.metadata.name, late or clique.spec.starts_after
+    sentence = f"Pod {name} starts only once its parents are ready: {', '.join(parents)}"
+    advice = Advice(
+        "It goes on by itself then. Ask about them:", ("grove", "explain", *parents[:1])
+    )
+    return Cause(Why.WAITING_FOR_PARENTS, sentence, [advice], blockers=parents)
 
 
 def _lacking_template(pod: Pod, known: Collection[str] | None) -> Cause | None:
@@ -184,12 +141,12 @@ def _lacking_template(pod: Pod, known: Collection[str] | None) -> Cause | None:
     return None
 
 
-def _unbound(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Cause | None:
+def _unbound(snapshot: Snapshot, clique: PodClique, pod: Pod, details: PodDetails) -> Cause | None:
     name, scheduler = pod.metadata.name, pod.spec.scheduler_name
     if gates := ", ".join(kueue.foreign_gates(pod)):
         sentence = f"Pod {name} is held by a scheduling gate that is not Grove's: {gates}"
-        advice = Advice("Look at the controller that is to remove it.")
-        return Cause(Why.FOREIGN_GATE, sentence, [advice], dedup_key=gates)
+        advice = [Advice("Look at the controller that is to remove it.")]
+        return Cause(Why.FOREIGN_GATE, sentence, advice, dedup_key=gates)
     if pod.gated:
         return None
     condition = pod.condition("PodScheduled")
@@ -197,11 +154,16 @@ def _unbound(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Cause | None:
         # The part about preemption only repeats the rest, at twice the length.
         message = " ".join(condition.message.split()).partition(" preemption: ")[0]
         message = message.removesuffix(" no new claims to deallocate,")
+        if cause := of_claims(pod, details, message):
+            return cause
         why = classify(message, pinned=(pinned := bool(record_of(pod).required)))
         sentence = f"{room_opening(why)} pod {name}; {scheduler} says: {message}"
         confined = why is Why.NO_DOMAIN_FITS or (pinned and why is Why.NO_MATCHING_NODE)
         of_move = move_advice(snapshot, clique) if confined else []
-        return Cause(why, sentence, of_move or room_advice(why, snapshot.name))
-    advice = Advice(f"If it lasts, check that {scheduler} runs.")
+        advice = of_move or room_advice(why, snapshot.name)
+        return Cause(why, sentence, [*tied_volume_advice(message), *advice])
+    advice = [Advice(f"If it lasts, check that {scheduler} runs."), events_advice(pod)]
+    # A scheduler says nothing while it waits for a claim's volume to be provisioned.
+    advice += [claims_advice(details)] if details.claims else []
     sentence = f"Pod {name} was released, and {scheduler} has not yet said anything about it"
-    return Cause(Why.AWAITING_SCHEDULER, sentence, [advice, _describe(pod)], dedup_key=scheduler)
+    return Cause(Why.AWAITING_SCHEDULER, sentence, advice, dedup_key=scheduler)

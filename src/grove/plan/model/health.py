@@ -4,13 +4,14 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from grove.api import labels
-from grove.api.core import ContainerStatus, Pod
+from grove.api.core import ContainerStatus, Pod, StateDetail
 from grove.api.podclique import PodClique
 from grove.api.scalars import EPOCH
 from grove.plan.core.conditions import BREACHED, ConditionUpdate, count
 from grove.plan.core.disruptions import disruptions_of
 
 _STARTING_REASONS = ("", "ContainerCreating", "PodInitializing")
+_RESTARTING_REASONS = ("CrashLoopBackOff", "RunContainerError", "PostStartHookError")
 _LONGEST_LOAD = timedelta(hours=1)
 
 
@@ -28,15 +29,26 @@ def is_healthy(pod: Pod, now: datetime) -> bool:
 def loading_until(pod: Pod) -> datetime | None:
     """For a pod that runs and has never been ready, until when it counts as loading its model.
 
-    Without a startup probe, a container counts as started at once. But the pod has been ready only
-    if that condition changed after its containers began to run.
+    Without a startup probe, a container counts as started at once.
     """
+    since, began = _unready_since(pod), _latest_start(pod.status.container_statuses)
+    return began + _LONGEST_LOAD if since and began and since <= began else None
+
+
+def _has_been_ready(pod: Pod, containers: Iterable[ContainerStatus]) -> bool:
+    """Whether an unready pod has been ready since these containers last began to run."""
+    since, began = _unready_since(pod), _latest_start(containers)
+    return bool(since and began and began < since)
+
+
+def _unready_since(pod: Pod) -> datetime | None:
     ready = pod.condition("Ready")
-    if ready is None or ready.status != "False" or ready.last_transition_time is None:
-        return None
-    running = (c.state.running for c in pod.status.container_statuses)
-    began = max((state.started_at for state in running if state and state.started_at), default=None)
-    return began + _LONGEST_LOAD if began and ready.last_transition_time <= began else None
+    return ready.last_transition_time if ready and ready.status == "False" else None
+
+
+def _latest_start(containers: Iterable[ContainerStatus]) -> datetime | None:
+    running = (c.state.running for c in containers)
+    return max((state.started_at for state in running if state and state.started_at), default=None)
 
 
 def is_in_trouble(pod: Pod) -> bool:
@@ -52,8 +64,48 @@ def stuck_container(pod: Pod) -> ContainerStatus | None:
     return next(stuck, None)
 
 
+def failing_container(pod: Pod) -> ContainerStatus | None:
+    """A container that cannot start, or else one that has ended."""
+    return stuck_container(pod) or _ended_container(pod)
+
+
+def crash_of(container: ContainerStatus) -> StateDetail | None:
+    """How a failing container ended, unless something else now keeps it from starting again."""
+    waiting = container.state.waiting
+    is_blocked = waiting and waiting.reason not in _STARTING_REASONS + _RESTARTING_REASONS
+    return None if is_blocked else last_exit(container)
+
+
+def continues_a_streak(pod: Pod) -> bool:
+    """Whether an unready pod replaces one that ended early, and has not been ready itself."""
+    is_successor = labels.FAILURE_STREAK in pod.metadata.annotations
+    return is_successor and not _has_been_ready(pod, pod.status.container_statuses)
+
+
+def last_exit(container: ContainerStatus) -> StateDetail | None:
+    return container.state.terminated or container.last_state.terminated
+
+
+def _ended_container(pod: Pod) -> ContainerStatus | None:
+    """A container that should not have ended, and after whose end the pod has not been ready.
+
+    In a crash loop that holds throughout: while it has ended, backs off, and runs again.
+    """
+    for container in (c for c in pod.containers if not c.ready):
+        if (ending := last_exit(container)) and not _has_been_ready(pod, [container]):
+            runs_on = container in pod.status.container_statuses + pod.sidecars
+            if ending.exit_code or runs_on:
+                return container
+    return None
+
+
 def has_lost_its_node(pod: Pod) -> bool:
     """Whether a pod is unready while its containers claim readiness, as after a node's loss."""
+    return _is_unready_beside_main(pod) and all(c.ready for c in pod.sidecars)
+
+
+def _is_unready_beside_main(pod: Pod) -> bool:
+    """Whether a pod is unready for a cause other than its main containers or readiness gates."""
     main, ready = pod.status.container_statuses, pod.condition("Ready")
     awaits_gates = ready is not None and ready.reason == "ReadinessGatesNotReady"
     return bool(main) and all(c.ready for c in main) and not (pod.ready or awaits_gates)
@@ -98,10 +150,10 @@ def _is_failing(pod: Pod, now: datetime) -> bool:
         return False
     main = pod.status.container_statuses
     # A main container should never end, whatever its exit code, and might not be restarted.
-    ended = any(not c.ready and (c.state.terminated or c.last_state.terminated) for c in main)
+    ended = any(not c.ready and last_exit(c) for c in main)
     is_loading = now < (loading_until(pod) or now)
-    failing_probe = not is_loading and any(c.started and not c.ready for c in main)
-    return _has_crashed(pod) or ended or failing_probe or has_lost_its_node(pod)
+    unready = any(c.started and not c.ready for c in main) or _is_unready_beside_main(pod)
+    return _has_crashed(pod) or ended or (unready and not is_loading) or has_lost_its_node(pod)
 
 
 def _has_crashed(pod: Pod) -> bool:

@@ -4,7 +4,7 @@ from grove.api import kueue, labels
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.plan.core.conditions import Blocker, Reason
-from grove.plan.model.health import stuck_container
+from grove.plan.model.health import continues_a_streak, crash_of, failing_container
 from grove.plan.workload import startup
 
 
@@ -16,16 +16,18 @@ def blocker_of(pod: Pod, clique: PodClique) -> Blocker:
         return Blocker(Reason.PODS_FAILING, message)
     if not pod.scheduled:
         return _scheduling_blocker(pod, subject)
-    if (stuck := stuck_container(pod)) and stuck.state.waiting:
-        message = f"container {stuck.name} of {subject} is in {stuck.state.waiting.reason}"
-        return Blocker(Reason.PODS_FAILING, message)
-    for container in pod.status.container_statuses:
-        if ended := container.state.terminated:
-            message = f"container {container.name} of {subject} exited with {ended.exit_code}"
-            return Blocker(Reason.PODS_FAILING, message)
+    if container := failing_container(pod):
+        where = f"container {container.name} of {subject}"
+        if ending := crash_of(container):
+            return Blocker(Reason.PODS_FAILING, f"{where} exited with {ending.exit_code}")
+        if waiting := container.state.waiting:
+            return Blocker(Reason.PODS_FAILING, f"{where} is in {waiting.reason}")
     if startup.is_waiting(pod):
         message = f"{subject} starts once these are ready: {', '.join(clique.spec.starts_after)}"
         return Blocker(Reason.WAITING_FOR_PARENTS, message)
+    if continues_a_streak(pod):
+        message = f"{subject} replaces one that ended soon after starting"
+        return Blocker(Reason.PODS_FAILING, message)
     return Blocker(Reason.PODS_NOT_READY, f"{subject} is not ready")
 
 
