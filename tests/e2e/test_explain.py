@@ -12,8 +12,11 @@ from grove.backends.kai import objects as kai
 from grove.runtime.election import LEASES
 from grove.sandbox.nodes import HOLD
 from tests.support import chart
+from tests.support.audit import Audit
+from tests.support.commands import grove
 from tests.support.manifests import (
     ALL,
+    ROOT,
     clique,
     gpus,
     group,
@@ -22,8 +25,10 @@ from tests.support.manifests import (
     pod_spec,
     sharing,
 )
+from tests.support.namespace import EVENT
 from tests.support.operator import remove_lease
 from tests.support.placing import CONFIG
+from tests.support.waiting import eventually
 
 pytestmark = [
     pytest.mark.usefixtures("operator"),
@@ -103,6 +108,49 @@ async def test_a_crash_loop_its_countdown_and_a_message_that_would_steer_the_ter
     await ns.set_pod_status(pods["app-0-b-0"], conditions=unready, containerStatuses=[container])
     assert "([red]Odd [2J): ]0;x [/bold]" in (await ns.grove("explain", "app")).stdout
     assert " [red]Odd [2J " in (await ns.grove("status")).stdout
+
+
+async def test_events_are_read_for_few_pods_by_uid_and_only_if_the_user_may(ns, tmp_path):
+    await stage(ns, "PodsNotReady", pcs(clique("w", 12, annotations={HOLD: ""})))
+    creating = {"name": "main", "image": "model:1", "imageID": "", "ready": False}
+    creating |= {"restartCount": 0, "state": {"waiting": {"reason": "ContainerCreating"}}}
+
+    async def report(pod, uid, message):
+        subject = {"kind": "Pod", "namespace": ns.name, "name": pod["metadata"]["name"], "uid": uid}
+        event = {"involvedObject": subject, "reason": "FailedMount", "message": message}
+        event["lastTimestamp"] = f"{datetime.now(UTC):%FT%TZ}"
+        await ns.api(EVENT).create(
+            event | {"metadata": {"namespace": ns.name, "generateName": "e"}}
+        )
+
+    async def held():
+        pods = (await ns.pods()).values()
+        assert ["containerStatuses" in pod["status"] for pod in pods] == [True] * 12
+        return pods
+
+    for pod in await eventually(held):
+        unbuilt = [{"type": "PodReadyToStartContainers", "status": "False"}]
+        await ns.set_pod_status(pod, conditions=unbuilt, containerStatuses=[creating])
+        await report(pod, pod["metadata"]["uid"], 'secret "token" not found \x1b[2J[bold]')
+        await report(pod, "of-an-earlier-pod", 'secret "stale" not found')
+    config = await ns.reader_kubeconfig(tmp_path)
+
+    async def explained(opening):
+        result = await grove(f"--kubeconfig={config}", "explain", "app")
+        assert opening in result.stdout
+        return result
+
+    await eventually(lambda: explained("11 more pods, 2 of them judged by status alone"))
+    audit = Audit(ns.sandbox)
+    named = await explained('secret "token" not found [2J[bold].')
+    assert named.stderr == ""
+    assert sum(":default" in e["user"]["username"] for e in audit.news('"events"')) == 10
+
+    role = (ROOT / "manifests" / "reader-role.yaml").read_bytes()
+    await ns.kubectl("apply", "--filename=-", stdin=role.replace(b"[events]", b"[services]"))
+    unnamed = await eventually(lambda: explained("is still starting on node"))
+    assert unnamed.stderr.startswith(f"warning: you may not list events in namespace '{ns.name}'")
+    assert unnamed.stderr.count("warning") == 1
 
 
 async def test_a_rollout_that_has_stalled_and_one_that_is_paused(ns):

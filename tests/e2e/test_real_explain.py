@@ -5,11 +5,14 @@ Each fault has a set of its own, and all are staged side by side.
 
 import asyncio
 import shlex
+from contextlib import aclosing
 
 from grove.api import kinds
+from grove.runtime.api import named
+from grove.runtime.codec import ObjectEvent
 from tests.support import engine
-from tests.support.commands import run
-from tests.support.manifests import ZONE, clique, pcs, pod_spec
+from tests.support.commands import grove, run
+from tests.support.manifests import ZONE, clique, group, pcs, pod_spec
 from tests.support.namespace import condition
 from tests.support.waiting import eventually
 
@@ -21,7 +24,7 @@ def shell(script):
 
 
 def probe(script, **fields):
-    return {"exec": {"command": shell(script)}, "periodSeconds": 1, **fields}
+    return {"exec": {"command": shell(script)}, "periodSeconds": 1, "timeoutSeconds": 10, **fields}
 
 
 def sidecar(**fields):
@@ -34,7 +37,9 @@ class Staged:
         self.ns, self.name = ns, name
 
     async def apply(self, spec, size=1):
-        await self.ns.apply(pcs(clique("w", size, podSpec=spec), name=self.name))
+        """Several pods make an instance."""
+        groups = [group("g", "w")] if size > 1 else []
+        await self.ns.apply(pcs(clique("w", size, podSpec=spec), name=self.name, groups=groups))
 
     async def root(self, reason, *phrases):
         async def check():
@@ -51,19 +56,20 @@ class Staged:
         """Runs the advised command that begins so, and returns its output."""
         commands = (advice["command"] or "" for advice in cause["advice"])
         (command,) = (command for command in commands if command.startswith(opening))
-        result = await run(*shlex.split(command))
+        program, *arguments = shlex.split(command)
+        result = await (grove(*arguments) if program == "grove" else run(program, *arguments))
         assert result.code == 0, result.stderr
         return result.stdout
 
-    async def log_says(self, reason, words):
+    async def log_says(self, opening, words):
         async def check():
-            assert words in await self.follow(await self.root(reason), "kubectl logs")
+            assert words in await self.follow(await self.root("CrashLoop"), opening)
 
         await eventually(check)
 
-    async def is_cured(self, spec=None):
+    async def is_cured(self, spec=None, size=1):
         if spec:
-            await self.apply(spec)
+            await self.apply(spec, size)
         done = await self.ns.progress(self.name, "Complete")
         assert condition(done, "Available")["status"] == "True"
         await self.ns.explained(self.name)
@@ -79,7 +85,7 @@ async def crashing_sidecar(app):
     script = "sleep 2; echo no certificate | tee /dev/termination-log; exit 3"
     await app.apply(sidecar(command=shell(script)))
     await app.root("CrashLoop", "Sidecar proxy of", "exit code 3", "message is: no certificate")
-    await app.log_says("CrashLoop", "no certificate")
+    await app.log_says("kubectl logs", "no certificate")
     await app.is_cured(sidecar())
 
 
@@ -103,7 +109,7 @@ async def missing_volume(app):
 
 async def slow_start(app):
     def loading(tries):
-        script = "trap exit TERM; sleep 6 & wait; touch /tmp/up; sleep 86400 & wait"
+        script = "trap exit TERM; sleep 15 & wait; touch /tmp/up; sleep 86400 & wait"
         check = probe("test -e /tmp/up || { echo loading; exit 1; }", failureThreshold=tries)
         return pod_spec(container={"command": shell(script), "startupProbe": check})
 
@@ -114,24 +120,30 @@ async def slow_start(app):
 
 
 async def crash_loop(app):
-    script = "sleep 2; echo CUDA error; exit 1"
+    ns, script = app.ns, "sleep 2; echo CUDA error; exit 1"
     never = probe("false", periodSeconds=10)
-    await app.apply(pod_spec(container={"command": shell(script), "readinessProbe": never}))
-    failing = await app.ns.progress(app.name, "PodsFailing")
+    await app.apply(pod_spec(container={"command": shell(script), "readinessProbe": never}), size=2)
+    since = (await ns.progress(app.name, "PodsFailing"))["metadata"]["resourceVersion"]
 
     async def has_run_again():
-        (status,) = (await app.ns.pods())[f"{app.name}-0-w-0"]["status"]["containerStatuses"]
+        (status,) = (await ns.pods())[f"{app.name}-0-g-0-w-0"]["status"]["containerStatuses"]
         return status["restartCount"] >= 2 and "running" not in status["state"]
 
     await eventually(has_run_again)
-    # Any change of the reason in between would have been a write.
-    assert (await app.ns.get(kinds.SET, app.name))["metadata"] == failing["metadata"]
-    await app.log_says("CrashLoop", "CUDA error")
-    await app.is_cured(pod_spec())
+    await app.log_says("kubectl logs", "CUDA error")
+    await app.log_says("grove logs", "CUDA error")
+    await app.is_cured(pod_spec(), size=2)
+
+    changes = ns.api(kinds.SET).watch(since, ns.name, fields=named(app.name))
+    async with aclosing(changes):
+        async for change in (c async for c in changes if isinstance(c, ObjectEvent)):
+            if change.object["metadata"]["generation"] > 1:
+                break
+            assert condition(change.object, "Progressing")["reason"] == "PodsFailing"
 
 
 async def lost_rack(app):
-    """Two Node objects have no kubelet. The test reports their pods ready, and then falls silent."""
+    """Two Node objects have no kubelet. The test reports their pods as ready, and no more."""
     ns, pool = app.ns, {"test.grove.io/pool": app.ns.name}
     room = {"cpu": "8", "memory": "8Gi", "pods": "2"}
     names = [f"{ns.name}-{letter}" for letter in "ab"]

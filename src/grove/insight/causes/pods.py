@@ -28,12 +28,15 @@ from grove.insight.causes.preparation import (
 )
 from grove.insight.pod_details import PodDetails, symptom_of
 from grove.insight.snapshot import Snapshot, grouped, replica_number
+from grove.insight.units import instance_name
 from grove.plan.core.conditions import count
+from grove.plan.core.keys import group_replica_of
 from grove.plan.model.health import continues_a_streak
 from grove.plan.placement.pod_tree import record_of
 from grove.plan.workload import startup
 
 _FROM_THE_TEMPLATE = (Why.IMAGE_PULL, Why.CONTAINER_ERROR, Why.VOLUME_ERROR, Why.CRASH_LOOP)
+_MAY_BE_A_PEERS = (Why.CRASH_LOOP, Why.NOT_READY)
 
 
 def is_suspect(pod: Pod, now: datetime) -> bool:
@@ -79,6 +82,8 @@ def _of_pod(
         )
     else:
         cause = _lacking_template(pod, claim_templates) or _unbound(snapshot, clique, pod, details)
+    if cause and cause.why in _MAY_BE_A_PEERS and not pod.finished:
+        cause = cause._replace(advice=[*cause.advice, *_ranks_advice(snapshot, clique, pod, cause)])
     template = snapshot.resolved.template_of(clique) if snapshot.resolved else None
     if cause and cause.why in _FROM_THE_TEMPLATE and (fix := _update_advice(snapshot, clique, pod)):
         sentence = f"{cause.sentence.rstrip('.')}. Its template is no longer the spec's"
@@ -105,6 +110,17 @@ def _update_advice(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Advice | 
     if resolved.keeps_old_template(replica_number(clique) or 0):
         return Advice("To update it, lower spec.updateStrategy.partition.")
     return None
+
+
+def _ranks_advice(snapshot: Snapshot, clique: PodClique, pod: Pod, cause: Cause) -> list[Advice]:
+    """Points to the logs of the pod's instance, if that has other pods."""
+    instance = group_replica_of(clique)
+    if instance is None or sum(c.spec.replicas for c in snapshot.members_in[instance]) < 2:
+        return []
+    reruns = any(c.state.running and c.last_state.terminated for c in pod.status.container_statuses)
+    previous = ["--previous"] * (reruns and cause.why is Why.CRASH_LOOP)
+    command = ("grove", "logs", instance_name(instance.parent, instance.number), *previous)
+    return [Advice("Another rank may have failed first. Read the logs of all:", command)]
 
 
 def _of_streak(pod: Pod) -> Cause | None:
