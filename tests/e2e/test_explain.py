@@ -11,6 +11,7 @@ from grove.api import kinds
 from grove.backends.kai import objects as kai
 from grove.runtime.election import LEASES
 from grove.sandbox.nodes import HOLD
+from tests.e2e.test_forecasts import reader_kubeconfig
 from tests.support import chart
 from tests.support.audit import Audit
 from tests.support.commands import grove
@@ -133,7 +134,7 @@ async def test_events_are_read_for_few_pods_by_uid_and_only_if_the_user_may(ns, 
         await ns.set_pod_status(pod, conditions=unbuilt, containerStatuses=[creating])
         await report(pod, pod["metadata"]["uid"], 'secret "token" not found \x1b[2J[bold]')
         await report(pod, "of-an-earlier-pod", 'secret "stale" not found')
-    config = await ns.reader_kubeconfig(tmp_path)
+    config = await reader_kubeconfig(ns, tmp_path)
 
     async def explained(opening):
         result = await grove(f"--kubeconfig={config}", "explain", "app")

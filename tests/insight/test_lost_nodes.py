@@ -117,3 +117,16 @@ def test_deleting_the_pods_brings_a_packed_instance_back_in_another_rack(lost):
     assert sim.says("Available")[0] == "True"
     assert sim.domains(RACK) != before
     assert causes(sim) == []
+
+
+def test_pods_with_claims_need_their_volumes_freed_too():
+    volumes = [{"name": "cache", "persistentVolumeClaim": {"claimName": "weights"}}]
+    site = Datacenter()
+    sim = site.add(pcs(clique("w", 2, minAvailable=1, podSpec=gpus(8) | {"volumes": volumes})))
+    node, _ = sim.settle().nodes()
+
+    (cause,) = causes(lose(site, [node]))
+
+    assert " ".join(cause.advice[1].command) == (
+        f"kubectl taint node {node} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
+    )

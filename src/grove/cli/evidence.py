@@ -52,9 +52,8 @@ async def _pod_details(session: Session, pods: Sequence[Pod]) -> dict[str, PodDe
         whole = await session.try_list(kinds.POD, Builtin, None, namespace, fields=named(name))
         spec = whole[0].spec if whole else {}
         details[uid], own = PodDetails(spec), Selector({"involvedObject.uid": uid})
-        if pod.scheduled:
-            events = await session.try_list(_EVENT, Event, _WITHOUT_EVENTS, namespace, fields=own)
-            details[uid] = PodDetails(spec, events or ())
+        events = await session.try_list(_EVENT, Event, _WITHOUT_EVENTS, namespace, fields=own)
+        details[uid] = PodDetails(spec, events or ())
 
     try:
         async with asyncio.timeout(_EVENT_SECONDS):

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain, islice, zip_longest
 
-from grove.api.base import Manifest, View, entries_of
+from grove.api.base import Manifest, View
 from grove.api.core import Pod
 from grove.api.scalars import EPOCH, Time
 from grove.insight.snapshot import grouped
 from grove.plan.model.health import crash_of, failing_container, is_in_trouble
-from grove.plan.workload.pod_manifest import containers_of, part_of
+from grove.plan.workload.pod_manifest import containers_of
 
 MOST_PODS_READ = 10
 
@@ -64,12 +64,6 @@ class PodDetails:
     def container(self, name: str) -> Manifest:
         return next((c for c in containers_of(self.spec) if c.get("name") == name), {})
 
-    @property
-    def claims(self) -> list[str]:
-        """The names of the PersistentVolumeClaims that the pod's volumes name."""
-        sources = (part_of(v, "persistentVolumeClaim") for v in entries_of(self.spec, "volumes"))
-        return [source["claimName"] for source in sources if source]
-
 
 def newest(events: Iterable[Event]) -> Event | None:
     return max(events, key=lambda event: event.last_seen, default=None)
@@ -81,7 +75,7 @@ def symptom_of(pod: Pod) -> Hashable:
         state = crash_of(container) or container.state.waiting
         return pod.template_hash, container.name, state and (state.reason, state.exit_code)
     states = tuple((c.ready, c.started, bool(c.state.running)) for c in pod.containers)
-    return pod.template_hash, pod.scheduled, pod.unschedulable, states
+    return pod.template_hash, states
 
 
 def sample(pods: Iterable[Pod], size: int) -> list[Pod]:

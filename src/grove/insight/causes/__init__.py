@@ -62,8 +62,8 @@ def pods_to_read(
     """Chooses the few pods whose details belong in the evidence, first from the selection."""
     lost, chosen = LostNodes(snapshot, evidence), list[Pod]()
     for suspects in _suspects(_present(snapshot, selection), lost, now, selection):
-        released = (pod for _, pod in suspects if not (pod.spec.scheduling_gates or pod.finished))
-        chosen += sample(released, MOST_PODS_READ - len(chosen))
+        bound = (pod for _, pod in suspects if pod.scheduled and pod.live)
+        chosen += sample(bound, MOST_PODS_READ - len(chosen))
     return chosen
 
 

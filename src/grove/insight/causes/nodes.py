@@ -14,6 +14,7 @@ from grove.plan.model.health import has_lost_its_node
 from grove.plan.model.topology import binding_of
 
 _UNREACHABLE, _NOT_READY = "node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"
+_OUT_OF_SERVICE = "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
 _MOST_NODES_NAMED, _MOST_PODS_NAMED = 3, 100
 
 
@@ -76,15 +77,20 @@ class LostNodes:
 
 
 def _advice(nodes: Sequence[str], pods: Sequence[Pod]) -> list[Advice]:
-    look = Advice("See what has happened:", ("kubectl", "describe", "node", nodes[0]))
-    names = [pod.metadata.name for pod in pods if pod.live]
-    if not names:
-        text = "Their replacements have no nodes yet. Bring these back, or make room on others."
-        return [Advice(text), look]
-    which = f"the first {_MOST_PODS_NAMED}" if len(names) > _MOST_PODS_NAMED else "them"
-    text = (
-        "Grove replaces the pods once Kubernetes evicts them, which takes 5 minutes by default and "
-        f"longer if many nodes are down. To replace {which} now:"
-    )
-    delete = ("kubectl", "delete", "pod", *names[:_MOST_PODS_NAMED], "--wait=false")
-    return [Advice(text, delete), look]
+    text = "Their replacements have no nodes yet. Bring these back, or make room on others."
+    advice = [Advice(text)]
+    if names := [pod.metadata.name for pod in pods if pod.live]:
+        which = f"the first {_MOST_PODS_NAMED}" if len(names) > _MOST_PODS_NAMED else "them"
+        text = (
+            "Grove replaces the pods once Kubernetes evicts them, which takes 5 minutes by default "
+            f"and longer if many nodes are down. To replace {which} now:"
+        )
+        delete = ("kubectl", "delete", "pod", *names[:_MOST_PODS_NAMED], "--wait=false")
+        advice = [Advice(text, delete)]
+    if with_volumes := sorted({pod.spec.node_name for pod in pods if pod.spec.volumes}):
+        text = (
+            "A ReadWriteOnce volume stays with its node, and the new pod waits for it. Only if you "
+            "know that the nodes are shut down, free their volumes:"
+        )
+        advice.append(Advice(text, ("kubectl", "taint", "node", *with_volumes, _OUT_OF_SERVICE)))
+    return [*advice, Advice("See what has happened:", ("kubectl", "describe", "node", nodes[0]))]

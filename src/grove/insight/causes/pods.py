@@ -81,7 +81,7 @@ def _of_pod(
             or containers.of_delay(pod, details, now)
         )
     else:
-        cause = _lacking_template(pod, claim_templates) or _unbound(snapshot, clique, pod, details)
+        cause = _lacking_template(pod, claim_templates) or _unbound(snapshot, clique, pod)
     if cause and cause.why in _MAY_BE_A_PEERS and not pod.finished:
         cause = cause._replace(advice=[*cause.advice, *_ranks_advice(snapshot, clique, pod, cause)])
     template = snapshot.resolved.template_of(clique) if snapshot.resolved else None
@@ -157,7 +157,7 @@ def _lacking_template(pod: Pod, known: Collection[str] | None) -> Cause | None:
     return None
 
 
-def _unbound(snapshot: Snapshot, clique: PodClique, pod: Pod, details: PodDetails) -> Cause | None:
+def _unbound(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Cause | None:
     name, scheduler = pod.metadata.name, pod.spec.scheduler_name
     if gates := ", ".join(kueue.foreign_gates(pod)):
         sentence = f"Pod {name} is held by a scheduling gate that is not Grove's: {gates}"
@@ -170,7 +170,7 @@ def _unbound(snapshot: Snapshot, clique: PodClique, pod: Pod, details: PodDetail
         # The part about preemption only repeats the rest, at twice the length.
         message = " ".join(condition.message.split()).partition(" preemption: ")[0]
         message = message.removesuffix(" no new claims to deallocate,")
-        if cause := of_claims(pod, details, message):
+        if cause := of_claims(pod, message):
             return cause
         why = classify(message, pinned=(pinned := bool(record_of(pod).required)))
         sentence = f"{room_opening(why)} pod {name}; {scheduler} says: {message}"
@@ -180,6 +180,6 @@ def _unbound(snapshot: Snapshot, clique: PodClique, pod: Pod, details: PodDetail
         return Cause(why, sentence, [*tied_volume_advice(message), *advice])
     advice = [Advice(f"If it lasts, check that {scheduler} runs."), events_advice(pod)]
     # A scheduler says nothing while it waits for a claim's volume to be provisioned.
-    advice += [claims_advice(details)] if details.claims else []
+    advice += [claims_advice(pod)] if pod.spec.volumes else []
     sentence = f"Pod {name} was released, and {scheduler} has not yet said anything about it"
     return Cause(Why.AWAITING_SCHEDULER, sentence, advice, dedup_key=scheduler)

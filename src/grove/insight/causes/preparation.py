@@ -57,7 +57,7 @@ def missing_object_advice(message: str) -> Advice | None:
     )
 
 
-def of_claims(pod: Pod, details: PodDetails, verdict: str) -> Cause | None:
+def of_claims(pod: Pod, verdict: str) -> Cause | None:
     """The cause, if the scheduler's `verdict` is that a claim is missing or has no volume."""
     sentence = f"Pod {pod.metadata.name} lacks a volume; {pod.spec.scheduler_name} says: {verdict}"
     if fix := missing_object_advice(verdict):
@@ -67,7 +67,7 @@ def of_claims(pod: Pod, details: PodDetails, verdict: str) -> Cause | None:
     fix = Advice(
         "A claim needs a StorageClass that provisions it, or a PersistentVolume that fits."
     )
-    return Cause(Why.VOLUME_ERROR, sentence, [fix, claims_advice(details)])
+    return Cause(Why.VOLUME_ERROR, sentence, [fix, claims_advice(pod)])
 
 
 def tied_volume_advice(verdict: str) -> list[Advice]:
@@ -75,8 +75,8 @@ def tied_volume_advice(verdict: str) -> list[Advice]:
     return [Advice(text, ("kubectl", "describe", "pv"))] if _TIED.search(verdict) else []
 
 
-def claims_advice(details: PodDetails) -> Advice:
-    command = ("kubectl", "describe", "pvc", *details.claims)
+def claims_advice(pod: Pod) -> Advice:
+    command = ("kubectl", "describe", "pvc", *(volume.claim_name for volume in pod.spec.volumes))
     return Advice("The Events of a claim that is Pending say why:", command)
 
 
