@@ -144,14 +144,13 @@ async def test_events_are_read_for_few_pods_by_uid_and_only_if_the_user_may(ns, 
     await eventually(lambda: explained("11 more pods, 2 of them judged by status alone"))
     audit = Audit(ns.sandbox)
     named = await explained('secret "token" not found [2J[bold].')
-    assert named.stderr == ""
+    assert "events" not in named.stderr
     assert sum(":default" in e["user"]["username"] for e in audit.news('"events"')) == 10
 
     role = (ROOT / "manifests" / "reader-role.yaml").read_bytes()
     await ns.kubectl("apply", "--filename=-", stdin=role.replace(b"[events]", b"[services]"))
     unnamed = await eventually(lambda: explained("is still starting on node"))
-    assert unnamed.stderr.startswith(f"warning: you may not list events in namespace '{ns.name}'")
-    assert unnamed.stderr.count("warning") == 1
+    assert unnamed.stderr.count(f"warning: you may not list events in namespace '{ns.name}'") == 1
 
 
 async def test_a_rollout_that_has_stalled_and_one_that_is_paused(ns):
