@@ -8,6 +8,7 @@ from functools import partial
 from grove.api import kinds, labels, names, volumes
 from grove.api.core import Pod
 from grove.api.meta import Object, Owner
+from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus, Revision, RevisionData
 from grove.api.podgang import PodGang
 from grove.api.scalars import EPOCH
@@ -141,6 +142,7 @@ class SetReconciler(Reconciler[Key]):
                 for store in (view.groups, view.cliques, view.pods)
             ),
             Trigger("unused template", view.pods, self._with_unused_template, delay=DEBOUNCE),
+            Trigger("first status", view.cliques, self._with_recorded_good, delay=DEBOUNCE),
             Trigger("troubled gang", view.pod_gangs, by(_set_if_troubled), delay=DEBOUNCE),
             Trigger("child error", self.context.set_errors.changed, itself, delay=DEBOUNCE),
             *(Trigger("resource", s, by(set_key_of), edited, delay=DEBOUNCE) for s in protected),
@@ -159,6 +161,14 @@ class SetReconciler(Reconciler[Key]):
             return []
         key = set_key_of(change.old)
         return [] if (key, change.old.template_hash) in self.view.pods_by_template else [key]
+
+    def _with_recorded_good(self, change: Change[PodClique]) -> list[Key | None]:
+        """The record of last good revisions changes only once every clique has a status."""
+        if change.old is None or change.old.status.observed_generation:
+            return []
+        key = set_key_of(change.old)
+        resolved = self.sets.get(key) if key else None
+        return [key] if resolved and resolved.recorded_good else []
 
     # Deletion.
 
