@@ -129,17 +129,20 @@ async def crash_loop(app):
         (status,) = (await ns.pods())[f"{app.name}-0-g-0-w-0"]["status"]["containerStatuses"]
         return status["restartCount"] >= 2 and "running" not in status["state"]
 
-    await eventually(has_run_again)
-    await app.log_says("kubectl logs", "CUDA error")
-    await app.log_says("grove logs", "CUDA error")
-    await app.is_cured(pod_spec(), size=2)
+    async def keeps_its_reason_until_the_edit():
+        changes = ns.api(kinds.SET).watch(since, ns.name, fields=named(app.name))
+        async with aclosing(changes):
+            async for change in (c async for c in changes if isinstance(c, ObjectEvent)):
+                if change.object["metadata"]["generation"] > 1:
+                    return
+                assert condition(change.object, "Progressing")["reason"] == "PodsFailing"
 
-    changes = ns.api(kinds.SET).watch(since, ns.name, fields=named(app.name))
-    async with aclosing(changes):
-        async for change in (c async for c in changes if isinstance(c, ObjectEvent)):
-            if change.object["metadata"]["generation"] > 1:
-                break
-            assert condition(change.object, "Progressing")["reason"] == "PodsFailing"
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(keeps_its_reason_until_the_edit())
+        await eventually(has_run_again)
+        await app.log_says("kubectl logs", "CUDA error")
+        await app.log_says("grove logs", "CUDA error")
+        await app.is_cured(pod_spec(), size=2)
 
 
 async def lost_rack(app):

@@ -8,7 +8,7 @@ from grove.insight.causes import Selection, explain
 from grove.insight.causes.cause import Evidence, Why
 from tests.support.datacenter import Datacenter
 from tests.support.kubelet import backing_off, ending, report
-from tests.support.manifests import RACK, binding, clique, gpus, group, pack, pcs
+from tests.support.manifests import RACK, ZONE, binding, clique, gpus, group, pack, pcs
 
 BINDINGS = {"grove-topology": BindingSpec.model_validate(binding()["spec"])}
 
@@ -67,6 +67,17 @@ def test_the_narrowest_domain_is_named_and_is_called_down_only_if_it_is(full, no
 
     assert [c.sentence[: len(o)] for c, o in zip(found, openings, strict=True)] == openings
     assert sum(cause.more + 1 for cause in found) == len(nodes)
+
+
+def test_a_zone_that_is_down_is_named_beside_the_rack_that_has_the_pods():
+    site = Datacenter()
+    sim = site.add(pcs(clique("w", 4, podSpec=gpus(8)) | pack("rack"))).settle()
+    (own,), (zone,) = sim.domains(RACK), sim.domains(ZONE)
+    nodes = [name for name, node in site.nodes.items() if node["metadata"]["labels"][ZONE] == zone]
+
+    root, *_ = causes(lose(site, nodes))
+
+    assert root.sentence.startswith(f"All of rack {own} is down (4 nodes), as is the rest of zone")
 
 
 def test_without_a_binding_the_well_known_labels_count_and_without_nodes_none(full):

@@ -164,6 +164,7 @@ def test_the_log_of_a_run_that_has_just_ended_is_not_the_previous_one():
     ("events", "why", "phrase"),
     [
         ([event("FailedMount", NO_CONFIG_MAP, 40)], Why.VOLUME_ERROR, "Create ConfigMap absent"),
+        ([event("FailedMount", NO_CONFIG_MAP, 100)], Why.VOLUME_ERROR, "If that is done, wait"),
         ([event("FailedMount", 'secret "s" not found', 40)], Why.VOLUME_ERROR, "Create Secret s"),
         (
             [event("FailedMount", "configmap references non-existent config key: k", 40)],

@@ -116,7 +116,10 @@ def _volume_in(event: Event) -> str | None:
 
 def _cures(pod: Pod, why: Why, message: str) -> list[Advice]:
     if why is Why.VOLUME_ERROR and (fix := missing_object_advice(message)):
-        return [fix]
+        return [
+            fix,
+            Advice("If that is done, wait: the kubelet tries again every 2 minutes or so."),
+        ]
     if "Multi-Attach error" in message:
         text = (
             "The volume can be on only one node, and the pod starts once the other node has let it "
