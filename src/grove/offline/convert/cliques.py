@@ -124,9 +124,7 @@ def _metadata_remarks(member: Member) -> Iterator[Remark]:
         at = field_path(f"{path}.labels", key)
         if key in OVERWRITTEN:
             message = f"Grove sets this label itself, so the value is now in {OVERWRITTEN[key]}"
-            yield Remark(
-                "warning", at, f"{message}; check all selectors of it"
-            )
+            yield Remark("warning", at, f"{message}; check all selectors of it")
         elif key == "app" and member.role.name:
             yield Remark("note", at, "left out, since the DisaggregatedSet overwrote it too")
         elif key.startswith(LWS_PREFIX):
