@@ -207,6 +207,20 @@ async def test_a_container_that_has_not_started_says_what_it_waits_for(serve):
     ]
 
 
+async def test_a_container_that_ended_without_ever_starting_has_no_log(serve):
+    server = await serve()
+    unknown = {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}
+    containers = [{"name": "main", "state": unknown}]
+    status = {"phase": "Failed", "reason": "Evicted", "containerStatuses": containers}
+    server.sim.patch(kinds.POD, server.sim.pods()[WEB].metadata.name, {"status": status})
+
+    assert await logs(server, "app") == (
+        0,
+        "",
+        f"grove: {WEB}: no log: its pod has ended (Evicted)\n",
+    )
+
+
 async def test_previous_shows_the_ranks_that_have_restarted(serve):
     server = await serve()
     none = await logs(server, "app", "-p")

@@ -11,14 +11,7 @@ from grove.cli.logs.lines import LogLine
 from grove.cli.logs.output import Output
 from grove.cli.logs.reader import LogRequest, NoLog, Reader, Unreachable, unreachable
 from grove.cli.logs.selection import Selection
-from grove.cli.logs.sources import (
-    Source,
-    lacking,
-    latest_run,
-    sources_in,
-    status_of,
-    why_not_started,
-)
+from grove.cli.logs.sources import Source, lacking, latest_run, sources_in, status_of, why_no_log
 from grove.cli.logs.spool import Spool
 from grove.runtime.client import Client
 from grove.runtime.errors import TransportError
@@ -60,7 +53,7 @@ class Following:
         informers.pods.subscribe(self._on_pod)
         informers.groups.subscribe(self._on_component)
         informers.cliques.subscribe(self._on_component)
-        spooled, merge_by = 0, time.monotonic() + _MERGE_SECONDS
+        spooled, merge_by = -1, time.monotonic() + _MERGE_SECONDS
         try:
             async with aclosing(informers.frames()) as frames:
                 async for _ in frames:
@@ -68,7 +61,10 @@ class Following:
                         self._tasks.remove(task)
                         task.result()
                     if earlier := self._earlier:
-                        if 0 < spooled == earlier.size or time.monotonic() > merge_by:
+                        is_quiet = spooled == earlier.size and not any(
+                            f.is_opening for f in self._all()
+                        )
+                        if is_quiet or time.monotonic() > merge_by:
                             self._earlier = None
                             self._output.write(earlier.merged())
                         spooled = earlier.size
@@ -80,9 +76,12 @@ class Following:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
+    def _all(self) -> list["_Follower"]:
+        return [follower for each in self._followers.values() for follower in each]
+
     def _note_troubles(self) -> None:
         """Says once when the API server or a node stops answering, and once when it is back."""
-        followers = [follower for each in self._followers.values() for follower in each]
+        followers = self._all()
         troubles = {} if self._followers else {"": f"{self._selection.name} has no pods; waiting"}
         outage = self._informers.outage
         for follower in followers:
@@ -146,6 +145,13 @@ class _Follower:
         return self._pod.spec.node_name
 
     @property
+    def is_opening(self) -> bool:
+        """Whether the first request for a log that exists still awaits its answer."""
+        return bool(latest_run(self._status)) and not (
+            self.reader.was_answered or self.reader.failure
+        )
+
+    @property
     def _status(self) -> ContainerStatus:
         return status_of(self._pod, self.reader.source.container)
 
@@ -170,7 +176,7 @@ class _Follower:
         while not (self._is_gone or latest_run(self._status)):
             await self._next_change(_QUIET_WAIT)
             if not self._changed.is_set():
-                self._say(f"no log yet: {why_not_started(self._pod, self.reader.source.container)}")
+                self._say(why_no_log(self._pod, self.reader.source.container))
                 await self._next_change()
         if not latest_run(self._status):
             return

@@ -7,7 +7,7 @@ from grove.api.core import Pod
 from grove.cli import CommandError
 from grove.cli.logs.output import Output
 from grove.cli.logs.reader import LogRequest, NoLog, Reader, Unreachable, unreachable
-from grove.cli.logs.sources import Source, latest_run, status_of, why_not_started
+from grove.cli.logs.sources import Source, latest_run, status_of, why_no_log
 from grove.cli.logs.spool import Spool
 from grove.runtime.client import Client
 from grove.runtime.errors import TransportError
@@ -49,7 +49,7 @@ class Reading:
     def _has_log(self, source: Source, pod: Pod) -> bool:
         status = status_of(pod, source.container)
         if not latest_run(status):
-            self._output.notice(f"no log yet: {why_not_started(pod, source.container)}", source)
+            self._output.notice(why_no_log(pod, source.container), source)
             return False
         if self._previous and not status.last_state.terminated:
             self._output.notice("no previous log: the container has not restarted", source)

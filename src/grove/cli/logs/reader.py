@@ -53,6 +53,7 @@ class Reader:
     def __init__(self, client: Client, source: Source, window: Window, sink: Sink) -> None:
         self._client, self.source, self._window, self._sink = client, source, window, sink
         self._cursor = Cursor()
+        self.was_answered = False
         self.failure: Unreachable | errors.TransportError | None = None
         """Why the kubelet has not been reached, until it is."""
 
@@ -90,7 +91,7 @@ class Reader:
                 aclosing(self._client.stream_bytes(Request("GET", path, query))) as chunks,
             ):
                 async for chunk in chunks:
-                    answered, self.failure = True, None
+                    answered, self.was_answered, self.failure = True, True, None
                     self._pass_on(self._cursor.unseen(splitter.feed(chunk)))
                     deadline = asyncio.get_running_loop().time() + ANSWER_SECONDS
                     limit.reschedule(None if "follow" in query else deadline)

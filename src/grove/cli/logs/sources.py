@@ -64,13 +64,21 @@ def status_of(pod: Pod, container: str) -> ContainerStatus:
 
 
 def latest_run(status: ContainerStatus) -> StateDetail | None:
-    """Returns the run whose log the kubelet serves, unless it is asked for the previous one."""
-    return status.state.running or status.state.terminated or status.last_state.terminated
+    """Returns the run whose log the kubelet serves, unless it is asked for the previous one.
+
+    When a pod ends, the kubelet also reports containers as terminated that have never started.
+    """
+    runs = status.state.running, status.state.terminated, status.last_state.terminated
+    return next((run for run in runs if run and run.started_at), None)
 
 
-def why_not_started(pod: Pod, container: str) -> str:
+def why_no_log(pod: Pod, container: str) -> str:
     if pod.finished:
-        return f"its pod has ended ({pod.status.reason or pod.status.phase})"
+        return f"no log: its pod has ended ({pod.status.reason or pod.status.phase})"
+    return f"no log yet: {_why_not_started(pod, container)}"
+
+
+def _why_not_started(pod: Pod, container: str) -> str:
     if not pod.scheduled:
         return "its pod is gated" if pod.spec.scheduling_gates else "its pod has no node"
     for init in pod.status.init_container_statuses:
