@@ -98,9 +98,7 @@ def logs(
     ] = None,
     tail: Annotated[
         int,
-        typer.Option(
-            metavar="N", min=-1, max=2**31, help="The last lines of each container. With -1, all."
-        ),
+        typer.Option(metavar="N", min=-1, help="The last lines of each container. With -1, all."),
     ] = -1,
     timestamps: Annotated[bool, typer.Option("--timestamps", help="Show times, in UTC.")] = False,
     max_log_requests: Annotated[
