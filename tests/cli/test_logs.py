@@ -12,6 +12,9 @@ import pytest
 
 from grove.api import kinds
 from grove.cli.logs import reader
+from grove.cli.logs.command import log_request
+from grove.cli.logs.once import Reading
+from grove.cli.logs.output import Output
 from grove.cli.logs.sources import sources_in
 from grove.runtime.client import Client
 from grove.runtime.credentials import Credentials
@@ -286,6 +289,23 @@ async def test_a_node_that_does_not_answer_is_given_up(serve, monkeypatch):
         log = reader.Reader(client, source, reader.Window(time.monotonic()), print)
         with pytest.raises(reader.Unreachable, match=r"no answer in 0\.1 s"):
             await log.follow(catch_up=False)
+
+
+async def test_a_response_that_stalls_is_resumed_and_not_blamed_on_its_node(
+    serve, monkeypatch, capsys
+):
+    server = await serve()
+    server.log(WEB, "a", "b")
+    server.cuts[WEB], server.stalling = [(40, False)], {WEB}
+    monkeypatch.setattr(reader, "ANSWER_SECONDS", 1)
+    pod, request = server.sim.pods()[WEB], log_request([], None, -1, 1)
+    output = Output(timestamps=False, as_json=False)
+
+    async with Client(Credentials(server.kubeconfig), "test") as client:
+        reading = Reading(client, output, request, previous=False)
+        await reading.run(dict.fromkeys(sources_in(pod, ()), pod))
+
+    assert capsys.readouterr() == (f"{WEB} | a\n{WEB} | b\n", "")
 
 
 async def test_a_container_and_a_component_are_completed(serve):

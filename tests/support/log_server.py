@@ -52,7 +52,8 @@ class LogServer:
         """By hostname, for each response: the bytes after which it ends, and whether abruptly."""
         self.trailers = {}
         """By hostname, an error that the kubelet appends to the log."""
-        self.hanging, self.is_down = set(), False
+        self.hanging, self.stalling, self.is_down = set(), set(), False
+        """The hostnames whose requests get no answer, and those whose cuts are silent."""
         self._runs = {}  # By pod and container.
         self._events = defaultdict(list)
         self._cluster = sim.harness.cluster
@@ -206,6 +207,8 @@ class LogServer:
             if (cuts := self.cuts[hostname]) and sent + len(body) >= cuts[0][0]:
                 size, is_abrupt = cuts.pop(0)
                 await response.write(body[: max(0, size - sent)])
+                if hostname in self.stalling:
+                    await asyncio.Event().wait()
                 if is_abrupt:
                     request.transport.close()
                 return

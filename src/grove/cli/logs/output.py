@@ -65,7 +65,7 @@ class Output:
             raise BrokenPipeError(errno.EPIPE, "the reader has gone")
 
     def _text(self, source: Source, line: LogLine) -> str:
-        mark = f"{printable(source.mark):{self._width}} |"
+        mark = f"{printable(source.mark).ljust(self._width)} |"
         text = _CONTROLS.sub(self._harmless, _decoded(line))
         if self._coloured:
             mark = f"\x1b[{self._colours[source.mark]}m{mark}{_RESET}"

@@ -96,6 +96,8 @@ class Reader:
                     deadline = asyncio.get_running_loop().time() + ANSWER_SECONDS
                     limit.reschedule(None if "follow" in query else deadline)
         except (TimeoutError, errors.ApiError) as error:
+            if answered:
+                raise errors.TransportError("the response has stalled") from None
             meaning = self._meaning_of(error)
             self.failure = meaning if isinstance(meaning, Unreachable) else None
             raise meaning from None
