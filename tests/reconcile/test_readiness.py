@@ -159,6 +159,19 @@ def test_a_slow_update_that_mends_a_broken_set_is_not_stalled_by_the_old_pods():
     assert shown(sim.wait(3000))[1] == WAITING
 
 
+def test_a_pod_that_crashed_and_now_loads_for_long_stalls_the_set_only_by_crashing_again():
+    sim = loading(Simulation(pcs(clique("w")))).settle()
+
+    def restart():
+        container = {"name": "main", "state": {"running": {"startedAt": sim.now.isoformat()}}}
+        container["lastState"] = {"terminated": {"exitCode": 1}}
+        status = {"phase": "Running", "containerStatuses": [container]}
+        return sim.patch(kinds.POD, *sim.names(kinds.POD), {"status": status}).settle()
+
+    assert shown(restart().wait(1800)) == ("0/1 PodsFailing", WAITING)
+    assert shown(restart()) == ("0/1 PodsFailing", STALLED)
+
+
 def test_failing_pods_do_not_stall_a_set_while_more_units_come_to_serve():
     sim = loading(Simulation(pcs(clique("w", 2, image="m:broken"), clique("slow")))).settle()
 

@@ -41,7 +41,7 @@ from grove.plan.status import aggregate
 from grove.plan.status.aggregate import AggregateStatus, ReplicaSummary
 from grove.plan.status.gang import is_troubled
 from grove.plan.status.observed import has_misleading_status
-from grove.plan.status.readiness import stalls_at
+from grove.plan.status.readiness import is_failing, stalls_at
 from grove.plan.status.set import new_troubles, only_counts_more_units, set_status
 from grove.plan.status.summaries import summarise_set_replica
 from grove.plan.validation import validate_set
@@ -62,6 +62,7 @@ class SetReconciler(Reconciler[Key]):
         super().__init__(context)
         self._aggregators, self._layouts = Aggregators(direct_replica_of), LayoutCache(self.view)
         self._troubled_pod_gangs_of = self.view.pod_gangs.index(_set_if_troubled)
+        self._failing_pods_of = self.view.pods.index(_set_if_failing)
         self._moving_of = [s.index(_set_if_moving) for s in (self.view.cliques, self.view.groups)]
         self._written_at: dict[Key, datetime] = {}
         self.sets.replicas_changed.subscribe(self._aggregators.invalidate_replicas)
@@ -113,6 +114,7 @@ class SetReconciler(Reconciler[Key]):
             self.view.environment,
             self.now(),
             observed=recorded and not (resolved and self._awaits_components(pcs, resolved)),
+            failing_pods=self._failing_pods_of[key],
         )
         status, requeue_at = self._with_safe_selector(pcs, status)
         count_at = self._written_at.get(key, EPOCH) + _COUNT_INTERVAL
@@ -127,7 +129,7 @@ class SetReconciler(Reconciler[Key]):
                 self.sets.publish(key, resolved.with_status(stored.status))
             if status.settled_generation_hash != pcs.status.settled_generation_hash:
                 return DEBOUNCE  # The revision that was the settled one may be pruned now.
-        return earliest((requeue_at, stalls_at(status)))
+        return earliest((requeue_at, stalls_at(status, self.now())))
 
     def triggers(self) -> list[Trigger[Key]]:
         view, debounce, low = self.view, self.backpressure.debounce, Priority.LOW
@@ -144,6 +146,7 @@ class SetReconciler(Reconciler[Key]):
             Trigger("unused template", view.pods, self._with_unused_template, delay=DEBOUNCE),
             Trigger("first status", view.cliques, self._with_recorded_good, delay=DEBOUNCE),
             Trigger("troubled gang", view.pod_gangs, by(_set_if_troubled), delay=DEBOUNCE),
+            Trigger("failing pod", view.pods, by(_set_if_failing), delay=debounce),
             Trigger("child error", self.context.set_errors.changed, itself, delay=DEBOUNCE),
             *(Trigger("resource", s, by(set_key_of), edited, delay=DEBOUNCE) for s in protected),
             Trigger("cluster", view.cluster_changed, self._all, priority=low, delay=DEBOUNCE),
@@ -347,6 +350,10 @@ class SetReconciler(Reconciler[Key]):
 
 def _set_if_orphaned(part: Object) -> Key | None:
     return None if part.metadata.controller or part.metadata.terminating else set_key_of(part)
+
+
+def _set_if_failing(pod: Pod) -> Key | None:
+    return set_key_of(pod) if is_failing(pod) else None
 
 
 def _set_if_moving(component: CliqueOrGroup) -> Key | None:

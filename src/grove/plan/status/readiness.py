@@ -1,12 +1,15 @@
 """The conditions that say whether a set runs as its spec asks: for kstatus, Argo CD and alerts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
+from grove.api.core import Pod
 from grove.api.meta import ObjectMeta, is_open
 from grove.api.podcliqueset import PodCliqueSetStatus
 from grove.plan.core import conditions
 from grove.plan.core.conditions import RANKS, ConditionUpdate, Reason, count
+from grove.plan.core.keys import set_replica_of
+from grove.plan.model import health
 from grove.plan.status.aggregate import AggregateStatus
 
 _NOT_SERVING = "NotServing"
@@ -32,6 +35,7 @@ def with_readiness(
     new: PodCliqueSetStatus,
     progress: ConditionUpdate,
     total: AggregateStatus,
+    failing_pods: Iterable[Pod],
     metadata: ObjectMeta,
     now: datetime,
 ) -> PodCliqueSetStatus:
@@ -44,18 +48,35 @@ def with_readiness(
 
     degraded = _degraded(new, total)
     ready = _ready(new, progress, degraded, was_ready=old.says(conditions.READY) and not is_edited)
-    stalled = _stalled(new, progress, total, now)
+    stalled = _stalled(new, progress, total, failing_pods, now)
     updates = filter(None, (ready, degraded, stalled, *_reconciling(ready, stalled)))
     revised = conditions.revise(new, metadata, now, updates, conditions.ONLY_WHILE_UNREADY)
     return new.model_copy(update={"conditions": revised})
 
 
-def stalls_at(status: PodCliqueSetStatus) -> datetime | None:
-    """When Stalled turns True unless something changes."""
+def stalls_at(status: PodCliqueSetStatus, now: datetime) -> datetime | None:
+    """When Stalled may turn True without an event."""
     waiting = status.condition(conditions.STALLED)
     if waiting is None or waiting.status != "Unknown":
         return None
-    return waiting.last_transition_time + _STALLS_AFTER[waiting.reason]
+    due = waiting.last_transition_time + _STALLS_AFTER[waiting.reason]
+    return due if due > now else None
+
+
+def is_failing(pod: Pod) -> bool:
+    """Whether a pod makes its clique report PodsFailing."""
+    if pod.metadata.terminating or (pod.ready and not pod.finished):
+        return False
+    return pod.finished or bool(health.failing_container(pod)) or health.continues_a_streak(pod)
+
+
+def _has_failed_since(pod: Pod, time: datetime) -> bool:
+    """A failing pod may have crashed long ago, and be loading its model since."""
+    container = health.failing_container(pod)
+    if pod.finished or container is None:
+        return pod.finished or pod.metadata.creation_timestamp >= time
+    running = container.state.running
+    return running is None or (running.started_at or time) >= time
 
 
 def _degraded(status: PodCliqueSetStatus, total: AggregateStatus) -> ConditionUpdate | None:
@@ -112,22 +133,32 @@ def _reason_when_ready(status: PodCliqueSetStatus, progress: ConditionUpdate) ->
 
 
 def _stalled(
-    status: PodCliqueSetStatus, progress: ConditionUpdate, total: AggregateStatus, now: datetime
+    status: PodCliqueSetStatus,
+    progress: ConditionUpdate,
+    total: AggregateStatus,
+    failing_pods: Iterable[Pod],
+    now: datetime,
 ) -> ConditionUpdate | None:
     """Is Unknown while a cause has yet to last, so that the status holds the time it began."""
-    reason, message = progress.reason, progress.message
-    if reason == Reason.PODS_FAILING and status.update_progress:
-        # Replicas that wait for their turn may fail on the template that this update mends.
-        for updating in status.update_progress.currently_updating:
-            own = total.behind[updating.replica_index].blocker
+    reason, message, update = progress.reason, progress.message, status.update_progress
+    if reason not in _STALLS_AFTER:
+        return None
+    due = (status.since(conditions.STALLED, "Unknown") or now) + _STALLS_AFTER[reason]
+    has_lasted = due <= now
+    if reason == Reason.PODS_FAILING:
+        if update and update.currently_updating:
+            # Replicas that wait for their turn may fail on the template that this update mends.
+            index = update.currently_updating[0].replica_index
+            own = total.behind[index].blocker
             if own is None or own.reason is not Reason.PODS_FAILING:
                 return None
             message = own.message
-    if reason not in _STALLS_AFTER:
-        return None
-    since = status.since(conditions.STALLED, "Unknown") or now
-    has_lasted = status.says(conditions.STALLED) or since + _STALLS_AFTER[reason] <= now
-    return ConditionUpdate(conditions.STALLED, has_lasted or None, reason, message)
+            failing_pods = (
+                p for p in failing_pods if (r := set_replica_of(p)) and r.number == index
+            )
+        has_lasted = has_lasted and any(_has_failed_since(pod, due) for pod in failing_pods)
+    holds = has_lasted or status.says(conditions.STALLED)
+    return ConditionUpdate(conditions.STALLED, holds or None, reason, message)
 
 
 def _reconciling(

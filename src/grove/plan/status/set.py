@@ -1,10 +1,11 @@
 """The status of a PodCliqueSet, from the total of its replicas."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 
 from grove.api import kinds, labels
+from grove.api.core import Pod
 from grove.api.kinds import Kind
 from grove.api.meta import Condition, is_open
 from grove.api.podcliqueset import (
@@ -48,6 +49,7 @@ def set_status(
     now: datetime,
     *,
     observed: bool = True,
+    failing_pods: Iterable[Pod] = (),
 ) -> PodCliqueSetStatus:
     """`built` is None while no template of the set has been accepted and stored.
 
@@ -115,7 +117,8 @@ def set_status(
         "settled_generation_hash": _settled_hash(resolved, total) if resolved else None,
         "update_progress": update,
     }
-    return with_readiness(old, old.model_copy(update=status), progress, total, metadata, now)
+    new = old.model_copy(update=status)
+    return with_readiness(old, new, progress, total, failing_pods, metadata, now)
 
 
 def _settled_hash(resolved: ResolvedSet, total: AggregateStatus) -> str:
