@@ -312,7 +312,9 @@ async def test_a_scrape_says_what_happened_and_has_all_that_the_alerts_and_dashb
         big = app | {"podcliqueset": "big"}
         assert scrape("grove_podgangs", **app, phase="Running", reason="PodGangReady") == 1
         assert scrape("grove_podgangs", **big, phase="Pending", reason="PodGangNotScheduled") == 1
-        assert scrape("grove_podcliqueset_condition", **big, reason="Unschedulable") == 1
+        for type_ in ("Progressing", "Ready"):
+            waiting = {"condition": type_, "reason": "Unschedulable"}
+            assert scrape("grove_podcliqueset_condition", **big, **waiting) == 1
         assert scrape("grove_podcliqueset_replicas", **big, state="available") == 0
         units = (scrape("grove_podcliqueset_units", **big, state=s) for s in ("desired", "serving"))
         assert list(units) == [1, 0]
