@@ -57,7 +57,9 @@ class DayTwo(RuleBasedStateMachine):
         budgets=st.tuples(st.integers(1, 3), st.integers(1, 2)),
         strategy=STRATEGIES,
         min_ready=st.sampled_from([0, 30]),
-        policy=st.sampled_from(["RecreateAfterDelay", "RecreateOnPodFailure"]),
+        policy=st.sampled_from(
+            ["RecreateAfterDelay", "RecreateOnPodFailure", "RecreateOnPodRestart"]
+        ),
         paces=st.tuples(PACES, PACES),
         most_evicted=MOST_EVICTED,
     )

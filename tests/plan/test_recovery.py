@@ -4,6 +4,8 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.backends.kai.objects import POD_GROUP
+from grove.insight.causes import explain
+from grove.insight.causes.cause import Evidence
 from grove.plan.core.keys import GangKey, Replica
 from tests.support.manifests import DISJOINT, clique, disjoint, group, pcs
 from tests.support.simulation import Simulation
@@ -516,6 +518,31 @@ def test_on_pod_restart_an_init_container_may_retry():
     assert sim.unready("app-0-g-1-worker-0").settle().uids() == before
 
 
+@pytest.mark.parametrize("policy", ["RecreateOnPodRestart", None])
+def test_on_pod_restart_a_replica_that_keeps_failing_as_it_loads_is_reported_until_it_serves(
+    policy,
+):
+    sim, _ = loading(FROM_START)
+
+    def fail_after_a_long_load():
+        sim.unready(*SECOND_INSTANCE).settle().wait(900).crash("app-0-g-1-worker-1").settle()
+        return sim.progress(), [c.sentence for c in explain(sim.snapshot(), Evidence(), sim.now)]
+
+    assert fail_after_a_long_load()[0].startswith("PodsNotReady")
+    progress, causes = fail_after_a_long_load()
+    loop = "has been recreated 2 times without serving, last because a container of pod"
+    assert progress.startswith(f"PodsFailing: replica 1 of app-0-g {loop}")
+    assert causes[0].startswith(f"Instance app-0-g[1] {loop}")
+    assert sim.wait(600).settle().says("Stalled") == ("True", "PodsFailing")
+
+    sim.apply(serving(policy=policy)).settle()
+    for hostname in SECOND_INSTANCE:
+        sim.heal(hostname)
+
+    assert explain(sim.settle().snapshot(), Evidence(), sim.now) == []
+    assert loop not in fail_after_a_long_load()[0]
+
+
 def test_turning_on_pod_restart_on_forgives_the_restarts_of_a_replica_that_serves():
     sim, before = running()
 
@@ -534,6 +561,7 @@ def test_on_pod_restart_a_template_that_crashes_is_retried_slowly_and_does_not_s
     instances = {name.split("-")[3] for name in sim.replaced_since(before) if "-g-" in name}
     assert instances == {"0"}
     assert 12 <= len(recreations(sim)) <= 14
+    assert sim.progress().startswith("PodsFailing")
 
 
 def test_scaling_a_member_is_no_loss_and_its_new_ranks_are_watched():

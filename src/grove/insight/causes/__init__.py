@@ -106,6 +106,7 @@ def _of_set(
     yield from sets.of_conditions(snapshot)
     yield from sets.of_errors(snapshot)
     yield from sets.of_queues(snapshot, evidence)
+    yield from sets.of_recreations(snapshot)
     if resolved := snapshot.resolved:
         yield from sets.of_countdowns(snapshot, resolved, now)
         yield from of_moves(snapshot)

@@ -7,7 +7,8 @@ from grove.api import names
 from grove.api.meta import LastError
 from grove.insight.causes.cause import Advice, Cause, Evidence, Why, capitalised, short_duration
 from grove.insight.snapshot import Snapshot, replica_number
-from grove.plan.core import conditions
+from grove.insight.units import instance_name
+from grove.plan.core import conditions, incarnations
 from grove.plan.core.conditions import PROGRESSING, Reason
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.recovery.termination import pending_recreations, regressed_since
@@ -80,6 +81,18 @@ def of_queues(snapshot: Snapshot, evidence: Evidence) -> Iterator[Cause]:
             sentence = f"{capitalised(flaw)}, so {scheduler} places no new pod of this set"
             latent = not (waiting or snapshot.pcs.status.last_errors)
             yield Cause(Why.QUEUE_UNUSABLE, sentence, advice, dedup_key=flaw, latent=latent)
+
+
+def of_recreations(snapshot: Snapshot) -> Iterator[Cause]:
+    """Yields the instances that fail while they load, and are recreated each time."""
+    for instance, members in sorted(snapshot.members_in.items()):
+        if loop := incarnations.why_recreated_in_vain(members):
+            name = instance_name(instance.parent, instance.number)
+            text = "The logs go with the pods. Follow all ranks through the next attempt:"
+            advice = [Advice(text, ("grove", "logs", name, "--follow"))]
+            cliques = [member.metadata.name for member in members]
+            sentence, key = f"Instance {name} {loop}", f"recreated {instance.parent}"
+            yield Cause(Why.CRASH_LOOP, sentence, advice, cliques, dedup_key=key, noun="instance")
 
 
 def of_countdowns(snapshot: Snapshot, resolved: ResolvedSet, now: datetime) -> Iterator[Cause]:

@@ -5,7 +5,7 @@ clique is deleted. The highest value among the groups and standalone cliques of 
 spreads to all its cliques, and the highest in a group replica to all its members. So raising the
 counter on one object commits the whole recreation, even if the operator then dies."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import TypeVar
@@ -62,6 +62,10 @@ class Recovery(Model):
     """How many recoveries in a row came before this one."""
     first_scheduler: str | None = None
     """The scheduler that had not placed its subgang, and so gets its pods first this time."""
+    failures: NonNegativeInt | None = None
+    """Under RecreateOnPodRestart, how often the replica has failed since it was last available."""
+    cause: str | None = None
+    """The last of those failures."""
 
 
 def stored(model: type[M], obj: Object, key: str) -> M | None:
@@ -75,6 +79,18 @@ def stored(model: type[M], obj: Object, key: str) -> M | None:
 def last_recovery(objects: Iterable[Object]) -> Recovery | None:
     records = filter(None, (stored(Recovery, obj, labels.LAST_RECOVERY) for obj in objects))
     return max(records, key=lambda record: record.incarnation, default=None)
+
+
+def failures_since_available(members: Collection[Object]) -> int:
+    last = last_recovery(members)
+    return (last.failures or 0) if last and last.incarnation == highest(members) else 0
+
+
+def why_recreated_in_vain(members: Collection[Object]) -> str | None:
+    """Describes a group replica's crash loop, of which its new pods show nothing."""
+    if (failures := failures_since_available(members)) < 2 or not (last := last_recovery(members)):
+        return None
+    return f"has been recreated {failures} times without serving, last because {last.cause}"
 
 
 def repeats_after(last: Recovery | None, failed_at: datetime, window: timedelta) -> int:
@@ -95,10 +111,10 @@ def is_recreation(write: Write) -> bool:
     return {labels.INCARNATION, labels.LAST_RECOVERY} <= set(metadata.get("annotations") or ())
 
 
-def resumption(objects: Iterable[Object], recovery: Recovery) -> list[Update]:
-    """Returns the writes that resume the update that a recovery has suspended."""
-    resumed = recovery.model_copy(update={"suspends": None})
-    return [_record(obj, resumed, {}) for obj in objects if last_recovery([obj]) == recovery]
+def completion(objects: Iterable[Object], recovery: Recovery) -> list[Update]:
+    """Returns the writes that end a recovery, and so resume the update that it has suspended."""
+    ended = recovery.model_copy(update=dict.fromkeys(("suspends", "failures", "cause")))
+    return [_record(obj, ended, {}) for obj in objects if last_recovery([obj]) == recovery]
 
 
 def _record(

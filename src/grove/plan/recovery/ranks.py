@@ -58,7 +58,7 @@ def plan_ranks(replica: ReplicaCliques, pod_named: PodNamed, now: datetime) -> P
     if not watches_ranks(replica.location.group):
         # Remove the roster, or turning the policy on again would react to old losses.
         left = labels.ROSTER in first_clique.metadata.annotations
-        return _record(replica, None) if left else Plan()
+        return _record(replica, None) if left else _forget_failures(replica)
 
     roster = incarnations.stored(_Roster, first_clique, labels.ROSTER)
     if roster is None or roster.incarnation != replica.incarnation:
@@ -67,8 +67,14 @@ def plan_ranks(replica: ReplicaCliques, pod_named: PodNamed, now: datetime) -> P
         # Recreating a replica whose pods have yet to start would only interrupt their pulls.
         waits = roster.starting and not _has_enough(replica, _has_started)
         return Plan() if waits else _recreate(replica, cause, now)
-    present = _roster(replica, roster)
-    return Plan() if present in (None, roster) else _record(replica, present)
+    if (present := _roster(replica, roster)) not in (None, roster):
+        return _record(replica, present)
+    return _forget_failures(replica) if _has_enough(replica, _is_ready) else Plan()
+
+
+def _forget_failures(replica: ReplicaCliques) -> Plan:
+    last = incarnations.last_recovery(replica.cliques)
+    return Plan(incarnations.completion(replica.cliques, last) if last and last.failures else [])
 
 
 def _failures(replica: ReplicaCliques, roster: _Roster, pod_named: PodNamed) -> Iterator[str]:
@@ -115,6 +121,15 @@ def _restarts(pod: Pod, clique: PodClique | None, *, init_only: bool = False) ->
     return sum(number for name, number in counts if name in own)
 
 
+def _watches_from_start(replica: ReplicaCliques) -> bool:
+    group = replica.location.group
+    return group is not None and group.recovery_policy is RecoveryPolicy.ON_POD_RESTART
+
+
+def _is_ready(pod: Pod) -> bool:
+    return pod.live and pod.ready
+
+
 def _has_started(pod: Pod) -> bool:
     return pod.live and pod.status.phase == "Running"
 
@@ -129,9 +144,7 @@ def _has_enough(replica: ReplicaCliques, counts: Callable[[Pod], bool]) -> bool:
 def _roster(replica: ReplicaCliques, old: _Roster | None) -> _Roster | None:
     """The current roster, or None while the policy watches no pod. A pod stays listed."""
     known = {name for listed in old.cliques.values() for name in listed.pods} if old else set()
-    group = replica.location.group
-    from_start = group is not None and group.recovery_policy is RecoveryPolicy.ON_POD_RESTART
-    available = _has_enough(replica, lambda pod: pod.live and pod.ready)
+    from_start, available = _watches_from_start(replica), _has_enough(replica, _is_ready)
 
     def is_listed(pod: Pod) -> bool:
         is_watched = pod.ready or pod.metadata.name in known or (from_start and _has_started(pod))
@@ -173,4 +186,7 @@ def _recreate(replica: ReplicaCliques, cause: str, now: datetime) -> Plan:
         if now < due:
             return Plan(requeue_at=due)
     recovery = Recovery(incarnation=replica.next_incarnation, at=now, repeats=repeats)
+    if _watches_from_start(replica):
+        failures = incarnations.failures_since_available(replica.cliques) + 1
+        recovery = recovery.model_copy(update={"failures": failures, "cause": cause})
     return Plan([incarnations.recreation(replica.cliques[0], recovery, replica.notice(cause))])

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from grove.api.podcliqueset import UpdateType
 from grove.api.podgang import HoldReason
-from grove.plan.core.incarnations import Recovery, last_recovery, resumption
+from grove.plan.core.incarnations import Recovery, completion, last_recovery
 from grove.plan.core.layouts import Role
 from grove.plan.core.writes import Plan, Write, earliest
 from grove.plan.gang.holds import Hold
@@ -54,7 +54,7 @@ def plan_rollout(set_replica: SetReplicaState, rest: RestOfSet, memo: Memo, now:
         resumes = _resumes_at(recovery, found)
         if now < resumes:
             return Plan(requeue_at=resumes)
-        return Plan(resumption(set_replica.children, recovery))
+        return Plan(completion(set_replica.children, recovery))
     steps = next_steps(resolved, found) if running else withdrawals(resolved, number, found)
     writes = _writes(set_replica, found, steps)
     writes += [w for c in found if running for unit in c.updated for w in unit.in_place_updates]

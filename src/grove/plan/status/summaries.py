@@ -103,6 +103,12 @@ def summarise_group_replica(
     live = owned(group.metadata, members)
     location, resolved = location.as_found(live.values()), location.resolved
     summary = _combine(list(_cliques(location, live, incarnations.of(group))))
+    if ReplicaFlag.AVAILABLE not in summary.flags and (
+        loop := incarnations.why_recreated_in_vain(live.values())
+    ):
+        subject = f"replica {location.group_replica} of {location.group_name}"
+        failing = Blocker(Reason.PODS_FAILING, f"{subject} {loop}")
+        summary = replace(summary, blocker=conditions.most_pressing([failing, summary.blocker]))
     if location.group and resolved.revision.held and ReplicaFlag.NOT_OUTDATED not in summary.flags:
         found = ((t.name, live.get(location.clique_name(t.name))) for t in location.templates)
         if all(resolved.is_held(location.group, name, clique) for name, clique in found if clique):
