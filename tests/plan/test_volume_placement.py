@@ -16,6 +16,7 @@ from tests.support.manifests import (
     pcs,
     volume_claim,
 )
+from tests.support.node_forecasts import draining, losing
 from tests.support.volumes import CLAIM
 
 
@@ -163,3 +164,15 @@ def test_pods_without_volumes_choose_no_domain_that_would_shut_out_those_that_co
     site.settle()
 
     assert sim.nodes("app-0-g") == before
+
+
+@pytest.mark.parametrize("forecast", [draining, losing])
+def test_a_forecast_replaces_pods_with_claims_and_says_that_it_does_not_know_volumes(forecast):
+    site = Site()
+    sim = site.add(pcs(workers(minAvailable=1)))
+    site.settle()
+
+    told = forecast(site, sim.nodes()[0])
+
+    assert told.counts == {"app-0-w": (2, 1, 2)}
+    assert told.notes == ["UncheckedVolumes"]

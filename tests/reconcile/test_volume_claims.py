@@ -3,8 +3,12 @@
 import pytest
 
 from grove.api import kinds, labels
+from grove.insight import history
 from grove.insight.causes import explain
 from grove.insight.causes.cause import Evidence
+from grove.insight.undo import undo_patch
+from grove.offline.render import render
+from grove.offline.validation import validate_set
 from tests.support.manifests import (
     budget,
     cached,
@@ -274,3 +278,39 @@ def test_a_pod_that_a_partition_holds_back_keeps_the_volumes_of_its_revision():
 
     volumes = [pod.spec.volumes[0].name for pod in sim.pods().values()]
     assert sorted(zip(sim.tags(), volumes, strict=True)) == [("1", "cache"), ("2", "disk")]
+
+
+def test_a_set_that_is_made_again_with_other_gangs_waits_for_the_old_pods():
+    old = Simulation(model()).settle()
+    last = stop_slowly(old, "app-0-g-1-w-1")
+    old.delete(kinds.SET, "app").settle()
+
+    sim = Simulation(model(fields={"minAvailable": 2}), harness=old.harness)
+    sim.stops = old.stops
+    assert sim.settle().wait(3600).settle().released() == []
+
+    assert sim.remove(kinds.POD, last).settle().gated() == []
+
+
+def test_an_undo_brings_the_old_claims_back():
+    sim = Simulation(web()).settle()
+    before = mounted(sim)
+    snapshot = rest(sim.apply(web(claim=volume_claim("disk")))).snapshot()
+
+    spec = undo_patch(snapshot, sim.manifest(kinds.SET, "app"), history.previous(snapshot))
+
+    assert mounted(rest(sim.patch(kinds.SET, "app", {"spec": spec}))) == before
+
+
+def test_render_shows_the_claims_that_the_operator_creates():
+    admitted = validate_set(model(), environment()).admitted
+    rendered = [m for m in render(*admitted, environment()) if m["kind"] == CLAIM.kind]
+
+    def essence(claim):
+        return claim["metadata"]["labels"], claim["spec"]
+
+    created = Simulation(model()).settle().manifests(CLAIM)
+    assert len(created) == 6
+    assert {m["metadata"]["name"]: essence(m) for m in rendered} == {
+        name: essence(claim) for name, claim in created.items()
+    }

@@ -17,7 +17,7 @@ from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.volume_claims import made_for, place_of, templated_claims
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, Steps, When
-from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, is_loss
+from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited
 from grove.plan.resources.retention import CliqueClaims, indices_in_use
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Change, Index
@@ -82,11 +82,9 @@ class RetentionReconciler(Reconciler[ScopeKey]):
     # The keys of the triggers.
 
     def _of_pod(self, change: Change[Pod]) -> Iterator[ScopeKey | None]:
-        if change.old is None or change.new is None or is_loss(change):
-            found = (
-                self.view.volume_claims.get(c.key) for c in templated_claims(change.objects[0])
-            )
-            yield from map(_scope_if_made, filter(None, found))
+        if change.old is None or change.new is None:
+            names = (claim.key for claim in templated_claims(change.objects[0]))
+            yield from map(_scope_if_made, filter(None, map(self.view.volume_claims.get, names)))
 
     def _of_clique(self, change: Change[Object]) -> Iterator[ScopeKey]:
         clique = change.objects[-1]
@@ -98,9 +96,8 @@ class RetentionReconciler(Reconciler[ScopeKey]):
         return map(keys.scope_key_of, self._by_group[key_of(change.objects[-1])])
 
     def _of_replicas(self, replicas: list[Replica]) -> Iterator[ScopeKey | None]:
-        return (
-            keys.scope_key_of(c) for replica in replicas for c in self.view.made_claims_in[replica]
-        )
+        for replica in replicas:
+            yield from map(keys.scope_key_of, self.view.made_claims_in[replica])
 
     def _of_set(self, key: Key) -> Iterable[ScopeKey | None]:
         return map(keys.scope_key_of, self._by_set[key])

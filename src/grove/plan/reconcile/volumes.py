@@ -44,7 +44,7 @@ class VolumeTriggers:
         return self._waiting_for(map(key_of, self._unbound_by_class[name]))
 
     def _of_successor(self, change: Change[Pod]) -> Iterator[GangKey | None]:
-        """A successor is in another gang if its group's `minAvailable` has changed."""
+        """A successor is in another gang if its set was created again with other minimums."""
         pod = change.objects[-1]
         if not (change.new and pod.live):
             yield from self._waiting_for(claim.key for claim in templated_claims(pod))

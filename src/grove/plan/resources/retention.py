@@ -31,12 +31,11 @@ def indices_in_use(
 ) -> Indices | None:
     """The pod indices of a claim's clique. None while a group or a clique is yet to say."""
     replica, member = set_replica_of(claim), group_replica_of(claim)
-    if replica is None or (member and replica.number in resolved.indices and group is None):
-        return None
+    assert replica is not None, "a claim without one has no policy"
     if replica.number not in resolved.indices:
         return Indices()
-    if member and group:
-        if recorded_indices(group) is None:
+    if member:
+        if group is None or recorded_indices(group) is None:
             return None
         if member.number not in group_indices(resolved, group):
             return Indices()
