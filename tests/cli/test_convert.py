@@ -32,6 +32,12 @@ async def test_the_output_validates_and_other_documents_pass_through_unchanged()
     assert (await grove("validate", "-", stdin=result.stdout.encode())).code == 0
 
 
+async def test_the_manual_shows_what_the_command_says_of_the_example():
+    said = (await grove("convert", EXAMPLE)).stderr.replace(f"{ROOT}/", "")
+
+    assert f"> chat.yaml\n{said}```" in (ROOT / "docs/lws.md").read_text()
+
+
 async def test_a_service_in_another_file_is_rewritten_unless_only_sets_are_wanted(tmp_path):
     _, source, service = TEXT.split("---\n")
     (tmp_path / "a-service.yaml").write_text(service)

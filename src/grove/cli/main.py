@@ -139,7 +139,10 @@ def convert(
         bool, typer.Option("--sets-only", help="Print only the new sets, to start them first.")
     ] = False,
 ) -> None:
-    """Turn LeaderWorkerSets and DisaggregatedSets into PodCliqueSets."""
+    """Turn LeaderWorkerSets into PodCliqueSets.
+
+    It takes DisaggregatedSets too, and rewrites the objects that refer to the old pods.
+    """
     from grove.cli.convert import run_convert
 
     run_convert(files, config, sets_only=sets_only)
