@@ -406,6 +406,23 @@ async def test_a_pod_is_followed_to_its_last_line_and_its_replacement_from_the_f
         assert "missing" not in command.stderr
 
 
+@pytest.mark.parametrize("end", [b"\n", b""])
+async def test_the_kubelets_error_about_a_removed_container_is_a_normal_end(serve, end):
+    server = await serve()
+    with following(server, WEB) as command:
+        await eventually(lambda: server.open == 1)
+        server.log(WEB, "last words", end=end)
+        server.trailers[WEB] = (
+            b"rpc error: code = NotFound desc = an error occurred when try to find container "
+            b'"b45a": not found'
+        )
+        server.sim.lose(WEB)
+
+        await prints(command, "last words")
+        await says(command, "has no pods")
+        assert "missing" not in command.stderr
+
+
 async def test_new_instances_are_followed_up_to_the_limit(serve):
     server = await serve()
     with following(server, "app-0-g", "--max-log-requests=3") as command:

@@ -9,12 +9,12 @@ from tests.support.waiting import eventually
 pytestmark = engine.MARKS
 
 COUNTING = """
-trap 'printf "$POD stops after $n"; exit' TERM
-n=0; while true; do echo "$POD $n"; n=$((n + 1)); sleep 1 & wait; done
+trap 'printf "$POD stops after $((n + 1))"; exit' TERM
+n=-1; while true; do echo "$POD $((n += 1))"; sleep 1 & wait; done
 """
 CRASHING_ONCE = r"""
 if [ -e /dev/shm/crashed ]; then echo again; trap exit TERM; sleep 999 & wait; exit; fi
-touch /dev/shm/crashed
+echo waiting; until [ -e /dev/shm/crashed ]; do sleep 0.2; done; sleep 1
 printf 'load 1%%\rload 99%%\r\ncaf\351\n'; head -c 40000 /dev/zero | tr '\0' x; printf '\nfatal'
 exit 3
 """
@@ -44,6 +44,9 @@ async def test_an_instance_is_followed_through_a_recreation_and_a_container_thro
     await ns.apply(manifest)
     with started(*logs, "app", "lone") as lone:
         old = await engine.deploy(ns)
+        await eventually(lambda: "waiting" in lone.stdout)
+        name = old["app-0-lone-0"]["metadata"]["name"]
+        await ns.kubectl("exec", name, "--", "touch", "/dev/shm/crashed")
         with started(*logs, "app-0-g[0]") as instance:
 
             def has_lines_of(pods):
@@ -62,7 +65,7 @@ async def test_an_instance_is_followed_through_a_recreation_and_a_container_thro
 
             new = await eventually(has_lines_of_new_pods)
             followed, notices = instance.stdout, instance.stderr
-        await eventually(lambda: "again" in lone.stdout)
+        await eventually(lambda: "again" in lone.stdout and "exit code" in lone.stderr)
         restarted, restart_notices = lone.stdout, lone.stderr
 
     print(followed, notices, restart_notices, sep="\n")
@@ -78,7 +81,7 @@ async def test_an_instance_is_followed_through_a_recreation_and_a_container_thro
         ]
     assert "may be missing" not in notices
 
-    crashed = ["load 1%", "load 99%", r"caf\xe9", "x" * 40000, "fatal"]
+    crashed = ["waiting", "load 1%", "load 99%", r"caf\xe9", "x" * 40000, "fatal"]
     assert texts(restarted, "app-0-lone-0") == [*crashed, "again"]
     assert "app-0-lone-0: container ended with exit code 3 (Error)" in restart_notices
     previous = await ns.grove("logs", "app-0-lone-0", "--previous")

@@ -13,6 +13,8 @@ LONGEST_LINE = 2**20
 
 _TIMESTAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[-+]\d\d:\d\d) ")
 _LINE_END = re.compile(rb"[\r\n]")
+_CONTAINER_IS_GONE = re.compile(rb"rpc error: code = NotFound desc = .{0,80}container.{0,300}\Z")
+"""A kubelet appends this to a whole log, if the container is removed before it sees it end."""
 
 
 class LogLine(NamedTuple):
@@ -65,7 +67,8 @@ class Splitter:
     def unfinished(self) -> LogLine | None:
         """Returns what follows the last line end."""
         time, begin = (self._time, 0) if self._continues else self._time_at(self._rest, 0)
-        return LogLine(time, self._rest[begin:]) if self._rest[begin:] else None
+        text = _CONTAINER_IS_GONE.sub(b"", self._rest[begin:])
+        return LogLine(time, text) if text else None
 
     @staticmethod
     def _time_at(data: bytes, start: int) -> tuple[int, int]:
