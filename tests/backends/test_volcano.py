@@ -124,15 +124,31 @@ def test_a_queue_with_child_queues_is_refused():
     assert result.lasting_errors == verdict(on_volcano(A), None, cluster).errors == []
 
 
-def test_a_clique_without_requests_beside_one_with_gpus_is_warned_about_once():
-    workers = clique("w", podSpec=gpus(8))
-    manifest = on_volcano(workers, A)
+LEAST, CLAIMS = {"requests": {"cpu": "1m"}}, {"claims": [{"name": "gpus"}]}
 
-    (warning,) = lines(verdict(manifest, None, VOLCANO).warnings)
 
-    assert warning.startswith("cliques[1].spec.podSpec: requests no resources, so Volcano may")
-    assert verdict(manifest, manifest, VOLCANO).warnings == []
-    assert verdict(on_volcano(workers), None, VOLCANO).warnings == []
+@pytest.mark.parametrize(
+    ("given", "of_pod", "defaults", "expected"),
+    [
+        ({}, {}, {}, LEAST),
+        (CLAIMS, {}, {}, CLAIMS | LEAST),
+        ({"limits": {"cpu": "0"}}, {}, {}, {"limits": {}} | LEAST),
+        ({"requests": {"cpu": 0}, "limits": {"cpu": 2}}, {}, {}, {"limits": {"cpu": 2}} | LEAST),
+        ({"requests": {"cpu": 0}}, {}, {"cpu": "1"}, LEAST),
+        ({"limits": {"nvidia.com/gpu": 1}}, {}, {}, None),
+        ({}, {"resources": {"limits": {"memory": "1Gi"}}}, {}, None),
+        ({}, {"initContainers": gpus(1)["containers"]}, {}, None),
+        ({}, {}, {"cpu": "1"}, None),
+    ],
+)
+def test_only_a_pod_that_would_request_nothing_gets_a_request(given, of_pod, defaults, expected):
+    spec = pod_spec(container={"resources": given}, **of_pod)
+    limits = [{"type": "Container", "defaultRequest": defaults}]
+    sim = Manual(on_volcano(clique("w", podSpec=spec)), VOLCANO)
+
+    sim.add(kinds.LIMIT_RANGE, {"metadata": {"name": "l"}, "spec": {"limits": limits}}).settle()
+
+    assert sim.pod_spec("app-0-w-0")["containers"][0]["resources"] == (expected or given)
 
 
 @pytest.mark.parametrize(("of_set", "expected"), [({}, "high"), ({"priorityClassName": "x"}, "x")])

@@ -6,8 +6,8 @@ import yaml
 from grove.api import kinds
 from grove.backends.volcano import POD_GROUP, QUEUE, VOLCANOS_QUEUE_KEY
 from tests.support.maintenance import role
-from tests.support.manifests import clique, on_volcano, pod_spec
-from tests.support.placing import NODES, cluster_wide, found_unschedulable
+from tests.support.manifests import clique, gpus, on_volcano, pod_spec
+from tests.support.placing import NODES, bound, cluster_wide, found_unschedulable
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.schedulers("volcano")
@@ -93,11 +93,15 @@ async def test_the_gang_whose_pods_have_the_higher_priority_gets_the_last_node(n
         await found_unschedulable(ns, "early-0-w-0")
 
 
-async def test_a_gang_is_placed_without_its_pods_that_request_nothing_and_admission_says_so(ns):
-    nowhere = clique("web", podSpec=pod_spec(nodeSelector={"pool": "absent"}))
+@pytest.mark.parametrize("spec", [gpus(8), pod_spec()], ids=["with GPUs", "without requests"])
+async def test_a_gang_waits_for_its_pods_that_request_nothing(ns, spec):
+    await ns.kubectl("cordon", "rack0-node0")
+    web = clique("web", podSpec=pod_spec(nodeSelector={"kubernetes.io/hostname": "rack0-node0"}))
 
-    printed = await ns.submit(on_volcano(role("w", 2), nowhere))
+    await ns.apply(on_volcano(clique("w", 2, podSpec=spec), web))
 
-    assert "cliques[1].spec.podSpec: requests no resources" in printed
-    await ns.progress("app-0-w", "Complete", kind=kinds.CLIQUE)
-    await found_unschedulable(ns, "app-0-web-0")
+    await ns.progress("app", "Unschedulable")
+    await ns.deploy(on_volcano(role("w"), name="later"))
+    assert bound(await ns.pods()) == ["later-0-w-0"]
+    await ns.kubectl("uncordon", "rack0-node0")
+    await ns.progress("app", "Complete")

@@ -1,23 +1,26 @@
 """The backend for Volcano: a PodGroup for each gang, with a sub-group policy for each clique."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from grove.api import labels
-from grove.api.base import Manifest
+from grove.api.base import Manifest, entries_of
 from grove.api.core import Builtin
 from grove.api.kinds import Kind
 from grove.api.podgang import PodGang
 from grove.backends.pod_groups import PodGroups
 from grove.plan.core.fields import FieldError, unchecked
+from grove.plan.core.writes import merged
 from grove.plan.model import backend
 from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.backend import Backend, Choice, DesiredObjects, PodMutation, SyncInput
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.validation.naming import SUBDOMAIN_RULE, is_subdomain
 from grove.plan.validation.plugins import gains_cliques
-from grove.plan.workload.pod_manifest import containers_of, part_of
+from grove.plan.workload.pod_manifest import containers_of, part_of, requests_any
 
 POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
 QUEUE = Kind("scheduling.volcano.sh/v1beta1", "Queue", "queues")
@@ -26,10 +29,6 @@ QUEUE_KEY = "scheduling.grove.io/volcano-queue"
 VOLCANOS_QUEUE_KEY = "scheduling.volcano.sh/queue-name"
 """Volcano reads this annotation from pods and from namespaces."""
 _DEFAULT_QUEUE = "default"
-_NO_REQUESTS = (
-    "requests no resources, so Volcano may place the rest of the gang without these pods; request "
-    "some CPU"
-)
 _GROUP_KEYS = ("scheduling.volcano.sh/group-name", "scheduling.k8s.io/group-name")
 
 
@@ -48,10 +47,6 @@ class Volcano(Backend):
         self, subset: SchedulerSubset, previous: SchedulerSubset | None, cluster_info: ClusterInfo
     ) -> Iterator[FieldError]:
         yield from backend.no_topology(subset)
-        known = _without_requests(previous, cluster_info) if previous else {}
-        for name, path in _without_requests(subset, cluster_info).items():
-            if name not in known:
-                yield FieldError(path, _NO_REQUESTS, fatal=False)
         problems = list(_queue_problems(subset))
         yield from problems
         queue, before = _queue(subset, cluster_info), previous and _queue(previous, cluster_info)
@@ -73,7 +68,9 @@ class Volcano(Backend):
         return [flaw.what for name in names if (flaw := _queue_flaw(name, cluster_info))]
 
     def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
-        return _pod_mutations(_pod_groups(sync_input).homes)
+        edit = partial(_with_a_request, sync_input)
+        mutations = _pod_mutations(_pod_groups(sync_input).homes)
+        return {clique: replace(each, edit_spec=edit) for clique, each in mutations.items()}
 
     def sync_pod_gang(
         self, sync_input: SyncInput, pod_gang: PodGang, now: datetime
@@ -188,18 +185,26 @@ def _queue_flaw(name: str, cluster_info: ClusterInfo) -> _Flaw | None:
     return None
 
 
-def _without_requests(subset: SchedulerSubset, cluster_info: ClusterInfo) -> dict[str, str]:
-    """The paths, by clique, of pod specs that can make Volcano place a gang in part.
+def _with_a_request(sync_input: SyncInput, pod_spec: Manifest) -> Manifest:
+    """Volcano counts a waiting pod that requests nothing as placed, and binds its gang without it.
 
-    It counts a waiting pod that requests nothing as placed. A LimitRange may add requests.
+    So such a pod requests the least CPU that it can, unless a LimitRange gives it requests.
     """
-    specs = [(path, clique.name, clique.spec.pod_spec) for path, clique in subset.cliques]
-    empty = {name: f"{path}.spec.podSpec" for path, name, spec in specs if not _has_requests(spec)}
-    takes_room = len(empty) < len(specs) or any(spec.get("resourceClaims") for *_, spec in specs)
-    has_defaults = any(cluster_info.limit_ranges(subset.metadata.namespace))
-    return empty if takes_room and not has_defaults else {}
+    ranges = sync_input.cluster_info.limit_ranges(sync_input.subgang.subset.metadata.namespace)
+    limits = (limit for spec in ranges for limit in entries_of(spec, "limits"))
+    defaults = {k: v for limit in limits for k, v in part_of(limit, "defaultRequest").items()}
+    requests = (defaults | _requests_of(container) for container in containers_of(pod_spec))
+    containers = entries_of(pod_spec, "containers")
+    has_any = any(requests_any({"resources": {"requests": r}}, r) for r in requests)
+    if has_any or _requests_of(pod_spec) or not containers:
+        return pod_spec
+    resources = part_of(containers[0], "resources")
+    least = resources | {"requests": part_of(resources, "requests") | {"cpu": "1m"}}
+    if "cpu" in part_of(resources, "limits") and not requests_any(containers[0], ["cpu"]):
+        least = merged(least, {"limits": {"cpu": None}})  # A limit of 0 would refuse the request.
+    return pod_spec | {"containers": [containers[0] | {"resources": least}, *containers[1:]]}
 
 
-def _has_requests(pod_spec: Manifest) -> bool:
-    parts = (pod_spec, *containers_of(pod_spec))
-    return any(part_of(p, "resources", key) for p in parts for key in ("requests", "limits"))
+def _requests_of(part: Manifest) -> Manifest:
+    """Kubernetes takes the limit for a request that is left out."""
+    return part_of(part, "resources", "limits") | part_of(part, "resources", "requests")

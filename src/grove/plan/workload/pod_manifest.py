@@ -83,7 +83,8 @@ def build_pod(
         spec["affinity"] = part_of(spec, "affinity") | {"podAffinity": terms}
     if avoided := _avoided_nodes(clique, index):
         spec = _avoiding(spec, avoided, environment.disruption.node_signals)
-    spec = {key: value for key, value in (spec | from_backend.spec).items() if value is not None}
+    spec = from_backend.edit_spec(spec | from_backend.spec)
+    spec = {key: value for key, value in spec.items() if value is not None}
     return new_manifest(Owner(kinds.CLIQUE, clique.metadata), kinds.POD, metadata, spec=spec)
 
 
