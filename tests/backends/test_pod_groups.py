@@ -16,8 +16,7 @@ from tests.support.gang_schedulers import (
     on_kai_with,
     on_volcano_with,
 )
-from tests.support.manifests import RACK, ZONE, binding, clique, group, on_kai, pack, pod_spec
-from tests.support.views import WITH_SCHEDULERS, lines, verdict
+from tests.support.manifests import RACK, ZONE, binding, clique, group, pack, pod_spec
 
 EITHER = pytest.mark.parametrize("start", [on_kai_with, on_volcano_with], ids=["kai", "volcano"])
 W, WEB = "app-0-w", "app-0-web"
@@ -259,18 +258,6 @@ def test_a_scaled_gang_that_was_added_while_the_level_was_lost_is_tied_to_it_all
     assert sim.replaced_since(before) == []
 
 
-def test_a_pod_affinity_that_stands_in_the_way_of_a_required_level_is_warned_about_once():
-    terms = [{"labelSelector": {"matchLabels": {"app": "cache"}}, "topologyKey": RACK}]
-    workers = clique("w", podSpec=pod_spec(affinity={"podAffinity": {REQUIRED: terms}}))
-    manifest = on_kai(workers, **pack("zone"))
-
-    (warning,) = lines(verdict(manifest, None, WITH_SCHEDULERS).warnings)
-
-    assert warning.startswith("cliques[0].spec.podSpec.affinity.podAffinity: keeps Grove from")
-    assert verdict(manifest, manifest, WITH_SCHEDULERS).warnings == []
-    assert verdict(on_kai(workers), None, WITH_SCHEDULERS).warnings == []
-
-
 @EITHER
 def test_an_added_instance_does_not_wait_for_a_base_gang_that_was_found_to_fit_in_part(start):
     sim = start(clique("w", 2), clique("x"), groups=[group("g", "x")]).rest()
@@ -280,18 +267,6 @@ def test_an_added_instance_does_not_wait_for_a_base_gang_that_was_found_to_fit_i
     sim.scale(kinds.GROUP, "app-0-g", 2).settle()
 
     assert sim.waiting() == [f"{W}-0", f"{W}-1"]
-
-
-@pytest.mark.parametrize("selector", [{"app": "cache"}, {"grove.io/podgang": "app-0"}], ids=str)
-def test_pods_with_a_pod_affinity_of_their_own_keep_it_and_stay_in_their_gangs_pod_group(selector):
-    terms = [{"labelSelector": {"matchLabels": selector}, "topologyKey": RACK}]
-    workers = clique("w", 2, podSpec=pod_spec(affinity={"podAffinity": {REQUIRED: terms}}))
-    sim = on_kai_with(clique("web", 2), workers, **pack("zone")).rest()
-    sim.room[W] = 0
-
-    sim.lose(f"{W}-0", f"{W}-1", f"{WEB}-0").rest()
-
-    assert (pod_affinity(sim, f"{W}-0"), list(pod_groups(sim))) == (terms, [""])
 
 
 def test_pods_that_an_earlier_release_left_in_a_pod_group_of_their_own_come_home():

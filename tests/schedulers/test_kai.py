@@ -3,7 +3,9 @@
 import pytest
 
 from grove.api import kinds
+from grove.api.labels import MANAGED
 from grove.backends.kai.objects import POD_GROUP, QUEUE, QUEUE_KEY
+from grove.plan.placement.requirements import REQUIRED
 from grove.sandbox import stand_ins
 from tests.support.maintenance import role
 from tests.support.manifests import (
@@ -37,15 +39,21 @@ def instance(index):
     return [f"app-0-g-{index}-w-0", f"app-0-g-{index}-w-1"]
 
 
-def instances(count, fields=None, **template):
-    return on_kai(
-        role("w", 2), groups=[group("g", "w", replicas=count) | (fields or {})], **template
-    )
+def instances(count, fields=None, spec=None, **template):
+    groups = [group("g", "w", replicas=count) | (fields or {})]
+    return on_kai(role("w", 2, spec=spec), groups=groups, **template)
 
 
+ANYWHERE = {"labelSelector": {"matchLabels": MANAGED}, "topologyKey": "kubernetes.io/os"}
+EITHER_AFFINITY = pytest.mark.parametrize(
+    "spec", [{}, {"affinity": {"podAffinity": {REQUIRED: [ANYWHERE]}}}], ids=["plain", "affinity"]
+)
+
+
+@EITHER_AFFINITY
 @pytest.mark.parametrize("of_group", [{}, pack("rack")], ids=["alone", "with a rack for each"])
-async def test_scaled_gangs_stay_in_the_zone_that_their_set_requires(ns, of_group):
-    await ns.deploy(instances(3, of_group, **pack("zone")))
+async def test_scaled_gangs_stay_in_the_zone_that_their_set_requires(ns, of_group, spec):
+    await ns.deploy(instances(3, of_group, spec, **pack("zone")))
     (zone,) = domains(await ns.pods(), ZONE)
 
     await ns.kubectl("scale", "pcsg/app-0-g", "--replicas=5")
@@ -61,8 +69,9 @@ async def test_scaled_gangs_stay_in_the_zone_that_their_set_requires(ns, of_grou
     assert domains({k: v for k, v in pods.items() if k not in waiting}, ZONE) == {zone}
 
 
-async def test_a_base_gang_that_has_lost_its_nodes_returns_to_the_zone_of_its_scaled_gang(ns):
-    await ns.deploy(instances(2, **pack("zone")))
+@EITHER_AFFINITY
+async def test_a_base_gang_that_has_lost_its_nodes_returns_to_the_zone_of_its_scaled_gang(ns, spec):
+    await ns.deploy(instances(2, spec=spec, **pack("zone")))
     before = await ns.pods()
     (zone,) = domains(before, ZONE)
     await ns.kubectl("cordon", f"--selector={ZONE}={zone}")
@@ -74,8 +83,9 @@ async def test_a_base_gang_that_has_lost_its_nodes_returns_to_the_zone_of_its_sc
     assert domains(await ns.replaced(before, instance(0)), ZONE) == {zone}
 
 
-async def test_all_gangs_leave_a_zone_whose_pods_cannot_terminate(ns):
-    await ns.deploy(instances(2, **pack("zone")))
+@EITHER_AFFINITY
+async def test_all_gangs_leave_a_zone_whose_pods_cannot_terminate(ns, spec):
+    await ns.deploy(instances(2, spec=spec, **pack("zone")))
     pods = await ns.pods()
     (zone,) = domains(pods, ZONE)
     for pod in pods.values():

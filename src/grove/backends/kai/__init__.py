@@ -62,7 +62,6 @@ class Kai(Backend):
         yield from objects.subgroup_collisions(subset)
         yield from objects.queue_warnings(subset, previous, cluster_info)
         yield from objects.node_pool_warnings(subset, previous)
-        yield from set_domain.warnings(subset, previous)
         yield from _quota_warnings(subset, previous, cluster_info)
         if not cluster_info.has_field(POD_GROUP, _STALENESS):
             message = _REGROUPS if _regroups(cluster_info) else _EVICTS
@@ -104,6 +103,7 @@ class Kai(Backend):
             retained=[groups.main],
             mutations=mutations,
             pods_to_recreate=set_domain.outdated(sync_input),
+            pods_to_pin=set_domain.to_pin(sync_input),
             requeue_at=groups.requeue_at,
             degradation=degradation,
         )

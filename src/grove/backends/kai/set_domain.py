@@ -2,25 +2,18 @@
 
 KAI looks for that domain only among the bound pods of the cliques that it is placing, and it places
 each scaled gang on its own. So every pod but those of the base gang's first placement gets a pod
-affinity to its set replica, which holds in whichever PodGroup the pod waits.
+affinity to its set replica, which holds in whichever PodGroup the pod waits. A pod with a
+required pod affinity of its own gets a node affinity instead, when it is released.
 """
-
-from collections.abc import Iterator
 
 from grove.api import labels
 from grove.api.base import Manifest, entries_of
 from grove.api.core import Pod
 from grove.backends.pod_groups import is_past_first_placement
 from grove.plan.core.canonical import as_text
-from grove.plan.core.fields import FieldError
-from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.backend import SyncInput
+from grove.plan.placement.pod_tree import record_of
 from grove.plan.workload.pod_manifest import REQUIRED, part_of
-
-_NO_AFFINITY = (
-    "keeps Grove from adding its own, so KAI may place a scaled gang or a replaced pod outside the "
-    "domain that the set requires; make it preferred"
-)
 
 
 def affinity(sync_input: SyncInput) -> Manifest | None:
@@ -37,17 +30,10 @@ def affinity(sync_input: SyncInput) -> Manifest | None:
     return {"labelSelector": selector, "topologyKey": key}
 
 
-def warnings(subset: SchedulerSubset, previous: SchedulerSubset | None) -> Iterator[FieldError]:
-    known = set(_with_own_affinity(previous)) if previous else ()
-    for path in (path for path in _with_own_affinity(subset) if path not in known):
-        yield FieldError(f"{path}.spec.podSpec.affinity.podAffinity", _NO_AFFINITY, fatal=False)
-
-
-def _with_own_affinity(subset: SchedulerSubset) -> Iterator[str]:
-    constraint = subset.template.topology_constraint
-    for path, clique in subset.cliques if constraint and constraint.domains.required else ():
-        if part_of(clique.spec.pod_spec, "affinity", "podAffinity").get(REQUIRED):
-            yield path
+def to_pin(sync_input: SyncInput) -> list[Pod]:
+    """The unbound pods that cannot get the term, since they have a pod affinity of their own."""
+    pods = sync_input.subgang.pods if sync_input.packing.of_set.required else ()
+    return [pod for pod in pods if not pod.scheduled and _has_own_terms(pod)]
 
 
 def is_kept(sync_input: SyncInput) -> bool:
@@ -55,7 +41,11 @@ def is_kept(sync_input: SyncInput) -> bool:
     if not sync_input.packing.of_set.required:
         return True
     members = (member for member in sync_input.subgang.members if not member.bound_pods)
-    return all(_key_of(pod) for member in members for pod in member.pods)
+    return all(
+        _key_of(pod) or record_of(pod).required or (pod.gated and _has_own_terms(pod))
+        for member in members
+        for pod in member.pods
+    )
 
 
 def outdated(sync_input: SyncInput) -> list[Pod]:
@@ -70,8 +60,16 @@ def outdated(sync_input: SyncInput) -> list[Pod]:
         is_due = bool(wanted) and subgang.members[0].location.scaled and pod.gated
         return is_due and labels.SCHEDULING_FIELDS not in pod.metadata.annotations
 
+    def has_another(pod: Pod) -> bool:
+        pinned_by = record_of(pod).required.keys() - {sync_input.packing.of_set.required}
+        return bool(pinned_by) or _key_of(pod) not in (None, wanted)
+
     unbound = (pod for pod in subgang.pods if not pod.scheduled)
-    return [pod for pod in unbound if _key_of(pod) not in (None, wanted) or lacks_it(pod)]
+    return [pod for pod in unbound if has_another(pod) or lacks_it(pod)]
+
+
+def _has_own_terms(pod: Pod) -> bool:
+    return bool(part_of(pod.spec.affinity, "podAffinity").get(REQUIRED)) and not _key_of(pod)
 
 
 def _key_of(pod: Pod) -> str | None:

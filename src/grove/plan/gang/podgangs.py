@@ -6,7 +6,7 @@ from datetime import datetime
 
 from grove.api import kinds, labels
 from grove.api.base import Manifest
-from grove.api.core import Builtin
+from grove.api.core import Builtin, Pod
 from grove.api.meta import Owner
 from grove.api.podgang import PodGang
 from grove.plan.core.children import Child, converge, converge_one, owned
@@ -120,6 +120,7 @@ class BackendResult:
     requeue_at: datetime | None = None
     degradation: Degradation | None = None
     placement_policy: PlacementPolicy | None = None
+    pods_to_pin: Sequence[Pod] = ()
     error: MappingError | None = None
 
 
@@ -195,6 +196,7 @@ def _sync_backend(
         desired.requeue_at,
         desired.degradation,
         desired.placement_policy,
+        desired.pods_to_pin,
     )
 
 

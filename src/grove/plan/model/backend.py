@@ -104,6 +104,8 @@ class DesiredObjects:
     """By PodClique, the labels and annotations to restore on live pods."""
     pods_to_recreate: Sequence[Pod] = ()
     """Unbound pods to recreate."""
+    pods_to_pin: Sequence[Pod] = ()
+    """Unbound pods that Grove is to keep in their set replica's domain, by node affinity."""
     withheld: Sequence[Pod] = ()
     """Pods to leave gated for now."""
     independent: Sequence[Pod] = ()

@@ -178,7 +178,7 @@ def takes_room(pod: Pod) -> bool:
     It counts an unbound one only for kube-scheduler, which may have any name if Grove placed the
     pod. Another scheduler may keep a pod waiting for a queue, however much is free.
     """
-    is_placed = labels.PLACEMENT in pod.metadata.annotations
+    is_placed = labels.PLACEMENT in pod.metadata.annotations and not record_of(pod).may_queue
     is_next = is_placed or pod.spec.scheduler_name == DEFAULT_SCHEDULER
     return pod.scheduled or (is_next and not pod.gated)
 

@@ -145,6 +145,8 @@ class PlacementRecord(Model):
     """Pods with the same attempt and time give their nodes back together."""
     victims: list[str] | None = None
     """Set if its gang preempts: the UIDs of the pods to go from `node`, the only one it may use."""
+    may_queue: bool | None = None
+    """Set if its scheduler may keep it waiting for a queue, so that it takes no room yet."""
 
 
 _NO_RECORD = PlacementRecord()

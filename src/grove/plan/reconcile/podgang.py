@@ -36,6 +36,7 @@ from grove.plan.reconcile.effects import Apply, Event, List, Outcome, Steps, Whe
 from grove.plan.reconcile.gang_holds import GangHolds
 from grove.plan.reconcile.placement import PlacementReconciler
 from grove.plan.reconcile.queueing import Queueing
+from grove.plan.reconcile.set_domains import SetDomains
 from grove.plan.reconcile.triggers import (
     DEBOUNCE,
     Trigger,
@@ -62,10 +63,12 @@ class GangReconciler(Reconciler[GangKey]):
         self._placement = placement
         self._uncertain: set[GangKey] = set()  # Gangs with a release that went unanswered.
         self._holds, self._queueing = GangHolds(context), Queueing(context)
+        self._domains = SetDomains(context)
         self._waiting_in = self.view.pods.index(_replica_if_waiting_in_scaled_gang)
 
     def reconcile(self, key: GangKey, outcome: Outcome) -> Steps[When | None]:
         replica, set_key = key.set_replica, key.set_replica.parent_key
+        self._domains.forget(key)
         # A release that went unanswered must be counted, or one pod too many could follow.
         if key in self._uncertain:
             own = {labels.PART_OF: set_key.name, labels.SET_REPLICA: str(replica.number)}
@@ -128,7 +131,8 @@ class GangReconciler(Reconciler[GangKey]):
             return None
         if admitted.waiting:
             releasable = release(gang, results, given, admitted.waiting).ungates
-        holds += admitted.holds
+        releasable, undecided = yield from self._domains.pin(key, results, releasable)
+        holds += [*admitted.holds, *undecided]
         placed = yield from self._placement.place(key, gang, results, releasable)
 
         # 4. Release them: remove the scheduling gate.
@@ -168,6 +172,7 @@ class GangReconciler(Reconciler[GangKey]):
             Trigger("cluster", view.cluster_changed, self._all, priority=low),
             Trigger("other gang", self._holds.changed, iter),
             *self._queueing.triggers(),
+            *self._domains.triggers(),
             *VolumeTriggers(view).triggers(),
             Trigger("placement answer", placement.answered, itself),
             Trigger("shared domain", placement.domain_freed, iter, priority=low, delay=DEBOUNCE),
