@@ -7,6 +7,8 @@ import pytest
 from grove.api import kinds, labels
 from grove.features import gpu_claims, mnnvl
 from grove.features.mnnvl import COMPUTE_DOMAIN as DOMAIN
+from grove.insight.causes import explain
+from grove.insight.causes.cause import Evidence
 from grove.plan.validation import validate_set
 from tests.support.manifests import (
     ALL,
@@ -170,17 +172,82 @@ def with_one_channel_per_node(sim):
     return sim
 
 
-@pytest.mark.parametrize("fields", [{}, budget(1), {"replicas": 1} | budget(1)])
-def test_units_that_share_a_channel_are_recreated_together_after_a_loss_of_their_domain(fields):
-    instances = group("g", "w", replicas=3) | sharing(("t", ALL)) | fields
-    manifest = linked(clique("w"), groups=[instances], resourceClaimTemplates=[claim_template("t")])
+def on_one_claim(replicas=3, fields=None, of_solo=None, image="model:1"):
+    """Instances, and with `of_solo` a standalone pod too, that all have the same GPUs."""
+    instances = group("g", "w", replicas=replicas) | (fields or {})
+    solo = [] if of_solo is None else [clique("solo") | of_solo]
+    claims = {"resourceClaimTemplates": [claim_template("t")], **sharing(("t", ALL))}
+    return linked(clique("w", image=image), *solo, groups=[instances], **claims)
+
+
+def without_its_domain(manifest):
     sim = with_one_channel_per_node(Equipped(manifest)).settle()
-    before = set(sim.uids().values())
+    before = sim.uids()
+    sim.wait(1).delete(DOMAIN, "app-0-x")
+    return sim, before
 
-    sim.wait(1).delete(DOMAIN, "app-0-x").settle().wait(60).settle()
 
-    assert sim.progress().startswith("Complete")
-    assert (sim.says("Moving"), before & set(sim.uids().values())) == (None, set())
+def is_recreated(sim, before):
+    assert sim.settle().wait(60).settle().progress().startswith("Complete")
+    return (sim.says("Moving"), set(before.values()) & set(sim.uids().values())) == (None, set())
+
+
+def needed_budget(sim):
+    assert sim.settle().wait(600).settle().says("Moving") == ("True", "ExceedsBudget")
+    causes = explain(sim.snapshot(), Evidence(), sim.now)
+    cause = next(cause for cause in causes if cause.why == "MoveExceedsBudget")
+    return cause.sentence.partition("maxUnavailable ")[2].partition(";")[0]
+
+
+@pytest.mark.parametrize("cure", ["budget", "deletion"])
+@pytest.mark.parametrize(
+    ("replicas", "fields"), [(3, {}), (3, budget(2)), (3, budget(0)), (1, budget(1))]
+)
+def test_units_of_one_channel_that_exceed_their_budget_keep_running(replicas, fields, cure):
+    sim, before = without_its_domain(on_one_claim(replicas, fields))
+
+    assert needed_budget(sim) == "100% for app-0-g"
+    assert before.items() <= sim.uids().items()
+    if cure == "budget":
+        sim.apply(on_one_claim(replicas, budget("100%")))
+    else:
+        sim.lose(*before)
+    assert is_recreated(sim, before)
+
+
+@pytest.mark.parametrize("event", ["lose", "unready"])
+def test_one_of_them_that_fails_takes_no_other_with_it(event):
+    sim, before = without_its_domain(on_one_claim())
+
+    getattr(sim.settle(), event)("app-0-g-2-w-0")
+
+    assert needed_budget(sim) == "100% for app-0-g"
+    assert sim.replaced_since(before) == ["app-0-g-2-w-0"] * (event == "lose")
+    assert is_recreated(sim.apply(on_one_claim(3, budget("100%"))), before)
+
+
+def test_an_update_takes_them_no_further_and_ends_once_the_budget_spares_them():
+    sim, before = without_its_domain(on_one_claim())
+
+    assert needed_budget(sim.settle().apply(on_one_claim(image="model:2"))) == "100% for app-0-g"
+    assert len(sim.replaced_since(before)) == 1
+    assert is_recreated(sim.apply(on_one_claim(3, budget("100%"), image="model:2")), before)
+
+
+def test_they_wait_for_the_budget_of_every_component_that_has_the_channel():
+    sim, before = without_its_domain(on_one_claim(3, budget("100%"), budget(1)))
+
+    assert (needed_budget(sim), sim.uids()) == ("100% for app-0-solo", before)
+    assert is_recreated(sim.apply(on_one_claim(3, budget("100%"), budget("100%"))), before)
+
+
+def test_instances_with_a_channel_each_go_one_at_a_time():
+    sim = Equipped(engines()).settle()
+    before, ready = sim.uids(), []
+    sim.after_write = lambda _: ready.append(sum(p.live and p.ready for p in sim.pods().values()))
+
+    assert is_recreated(sim.wait(1).delete(DOMAIN, "app-0-x"), before)
+    assert min(ready) == len(before) // 2
 
 
 def test_a_pod_gets_no_other_channel_than_its_peers_while_domains_cannot_be_listed():

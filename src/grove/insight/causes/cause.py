@@ -74,6 +74,7 @@ class Why(StrEnum):
     WAITING_FOR_BASE_GANG = "WaitingForBaseGang"
     WAITING_FOR_PARENTS = "WaitingForParents"
     TERMINATION_COUNTDOWN = "TerminationCountdown"
+    MOVE_EXCEEDS_BUDGET = "MoveExceedsBudget"
     SUBSTITUTE_FAILING = "SubstituteFailing"
     MOVE_WAITS_FOR_REPAIR = "MoveWaitsForRepair"
     MOVE_LACKS_ROOM = "MoveLacksRoom"

@@ -13,6 +13,10 @@ from grove.plan.core.disruptions import disruptions_of
 from grove.plan.core.surge import MoveCause
 
 _REASONS: dict[str, tuple[Why, str]] = {
+    MoveReason.EXCEEDS_BUDGET: (
+        Why.MOVE_EXCEEDS_BUDGET,
+        "When those pods may stop, put that budget in the set's template, or delete them all.",
+    ),
     MoveReason.SUBSTITUTE_FAILING: (
         Why.SUBSTITUTE_FAILING,
         "Cure what keeps the substitute from starting. The move then goes on by itself.",

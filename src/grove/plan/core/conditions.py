@@ -139,6 +139,7 @@ class Reason(StrEnum):
 class MoveReason(StrEnum):
     """The reasons of Moving. A set reports the first that any of its components has."""
 
+    EXCEEDS_BUDGET = "ExceedsBudget"
     SUBSTITUTE_FAILING = "SubstituteFailing"
     WAITING_FOR_ROOM = "WaitingForRoom"
     WAITING_FOR_REPAIR = "WaitingForRepair"

@@ -1,7 +1,7 @@
 """One group or standalone clique as its moves and evictions see it."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 
@@ -24,7 +24,7 @@ _EVICTION_TIME = timedelta(seconds=10)
 """How long after a grant its unit is expected to go down, and to need the room that is free."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Moves:
     set_replica: SetReplicaState
     state: CliqueState | GroupState
@@ -37,6 +37,10 @@ class Moves:
     replicas_with_grants: Collection[int] = ()
     holds_up_a_peer: Callable[[Pod], bool] = lambda _: False
     """Whether a pod keeps the old channel on a node where another needs the new one."""
+    lost_channels: Callable[[Pod], Collection[str]] = lambda _: ()
+    """Names a pod's old channels, if other pods may share them."""
+    siblings: Sequence["Moves"] = field(default=(), repr=False)
+    """All components of the set replica, with this one."""
 
     @property
     def budget(self) -> DisruptionBudget | None:
@@ -50,8 +54,9 @@ class Moves:
     def requests(self) -> dict[str, MoveRequest]:
         found = move_requests(self.set_replica.resolved, self.component, self.record, self.signals)
         for unit in self._serving_but_lost if self.fewest_available >= self.in_service else ():
-            request = MoveRequest(unit, MoveCause.LOST_DOMAIN, (), self.lost[unit.id])
-            found.setdefault(unit.id, request)
+            if self.sharing[unit.id].size == 1:  # Otherwise its substitute would share too.
+                request = MoveRequest(unit, MoveCause.LOST_DOMAIN, (), self.lost[unit.id])
+                found.setdefault(unit.id, request)
         return found
 
     @cached_property
@@ -64,9 +69,19 @@ class Moves:
         return {unit: f"it has lost {name}" for unit, pod in pods if (name := self.lost_by(pod))}
 
     @cached_property
+    def sharing(self) -> dict[str, "Sharers"]:
+        """By the ID of each such unit in the set replica, the units that can only go with it."""
+        first = self.siblings[0]
+        return _sharing(self.siblings) if first is self else first.sharing
+
+    @cached_property
     def awaiting_budget(self) -> list[Unit]:
-        """Those of them that serve, and get no substitute."""
-        return [unit for unit in self._serving_but_lost if unit.id not in self.requests]
+        """The lost units that serve, and get no substitute that could start beside them."""
+        return [
+            unit
+            for unit in self._serving_but_lost
+            if unit.id not in self.requests or self.sharing[unit.id].is_shared
+        ]
 
     @property
     def _serving_but_lost(self) -> list[Unit]:
@@ -94,6 +109,11 @@ class Moves:
     def by_id(self) -> dict[str, Unit]:
         c = self.component
         return {unit.id: unit for unit in (*c.units, *c.extras, *c.substitutes) if unit.id}
+
+    @cached_property
+    def counted(self) -> set[str]:
+        """The IDs of the units that are neither extra nor substitutes."""
+        return {unit.id for unit in self.component.units}
 
     @cached_property
     def in_service(self) -> int:
@@ -138,3 +158,54 @@ class Moves:
                 if is_own and incarnations.of(pod) >= replica.incarnation:
                     found[replica.unit_id] = pod.metadata.name
         return found
+
+
+@dataclass(frozen=True, eq=False)
+class Sharers:
+    """A unit that has lost its ComputeDomain, with all that share an old channel with it."""
+
+    units: dict[Moves, list[Unit]]
+
+    @cached_property
+    def size(self) -> int:
+        return sum(map(len, self.units.values()))
+
+    @cached_property
+    def serving(self) -> dict[Moves, list[Unit]]:
+        """Those that a budget counts."""
+        found = (
+            (moves, [u for u in units if u.ready_since and u.id in moves.counted])
+            for moves, units in self.units.items()
+        )
+        return {moves: units for moves, units in found if units}
+
+    @cached_property
+    def holds_up_a_peer(self) -> bool:
+        pods = ((m, pod) for m, units in self.units.items() for u in units for pod in u.pods)
+        return any(moves.holds_up_a_peer(pod) for moves, pod in pods)
+
+    @property
+    def is_shared(self) -> bool:
+        return self.size > 1 or self.holds_up_a_peer
+
+
+def _sharing(components: Sequence[Moves]) -> dict[str, Sharers]:
+    """An instance may have several channels, and so ties the units of each to the others."""
+    lost = {id_: (moves, moves.by_id[id_]) for moves in components for id_ in moves.lost}
+    channels = {
+        id_: [name for pod in unit.pods if pod.live for name in moves.lost_channels(pod)]
+        for id_, (moves, unit) in lost.items()
+    }
+    users: dict[str, list[str]] = {}
+    for id_, names in channels.items():
+        for name in names:
+            users.setdefault(name, []).append(id_)
+    found: dict[str, Sharers] = {}
+    for first in lost:
+        sharers, pending = Sharers({}), [first]
+        while pending:
+            if (id_ := pending.pop()) not in found:
+                found[id_], (moves, unit) = sharers, lost[id_]
+                sharers.units.setdefault(moves, []).append(unit)
+                pending += (user for name in channels[id_] for user in users.pop(name, ()))
+    return found

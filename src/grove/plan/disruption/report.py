@@ -1,5 +1,6 @@
 """The condition Moving, which says what a component's moves wait for."""
 
+import itertools
 from collections.abc import Iterator
 
 from grove.api.podgang import HoldReason
@@ -7,6 +8,7 @@ from grove.plan.core.conditions import MOVING, WAITING_FOR_ROOM, ConditionUpdate
 from grove.plan.core.keys import gang_key_of
 from grove.plan.core.surge import MoveCause
 from grove.plan.disruption.observe import Moves
+from grove.plan.disruption.recreations import exceeded_budget
 from grove.plan.disruption.requests import MOST_NAMED, URGENCY
 from grove.plan.model.health import is_in_trouble
 from grove.plan.model.view import View
@@ -22,7 +24,8 @@ def moving_condition(moves: Moves, view: View) -> ConditionUpdate | None:
     if not waits:
         return None
     _, reason, message = waits[0]
-    others = len(moves.substitutes) + len(moves.queued) + len(moves.awaiting_budget) - 1
+    without_move = sum(unit.id not in moves.requests for unit in moves.awaiting_budget)
+    others = len(moves.substitutes) + len(moves.queued) + without_move - 1
     return ConditionUpdate(
         MOVING, True, reason, f"{message}; {others} more to move" if others else message
     )
@@ -30,6 +33,7 @@ def moving_condition(moves: Moves, view: View) -> ConditionUpdate | None:
 
 def _waits(moves: Moves, view: View) -> Iterator[tuple[MoveCause, MoveReason, str]]:
     c = moves.component
+    yield from itertools.islice(_beyond_budget(moves), 1)
     # A queued move waits for the substitutes before it, so it makes theirs as urgent as itself.
     queued = [request.cause for request in moves.queued[:1]]
     for substitute, move in sorted(moves.substitutes, key=lambda entry: entry[0].scheduled):
@@ -61,6 +65,19 @@ def _waits(moves: Moves, view: View) -> Iterator[tuple[MoveCause, MoveReason, st
         subject = f"{moves.name(unit.index)} is to be recreated, since {moves.lost[unit.id]}"
         detail = "it waits for other units to serve, or for an update to end"
         yield MoveCause.LOST_DOMAIN, MoveReason.WAITING_FOR_BUDGET, f"{subject}; {detail}"
+
+
+def _beyond_budget(moves: Moves) -> Iterator[tuple[MoveCause, MoveReason, str]]:
+    for sharers, unit in {moves.sharing[u.id]: u for u in moves.awaiting_budget[::-1]}.items():
+        if exceeded := exceeded_budget(sharers):
+            short, down = exceeded
+            enough = down if down < short.in_service else "100%"
+            message = (
+                f"{moves.name(unit.index)} is not recreated, although {moves.lost[unit.id]}; all "
+                f"pods of its NVLink channel must stop together, which needs a disruptionBudget "
+                f"with maxUnavailable {enough} for {short.state.live.metadata.name}"
+            )
+            yield MoveCause.LOST_DOMAIN, MoveReason.EXCEEDS_BUDGET, message
 
 
 def _obstacle(moves: Moves, substitute: Unit, view: View) -> str:

@@ -26,7 +26,7 @@ from grove.plan.model.sizes import recorded_indices
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, StartWatch, Steps, When
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, is_loss, pod_changed
-from grove.plan.recovery.lost_resources import holds_up_a_peer, lost_resource
+from grove.plan.recovery.lost_resources import holds_up_a_peer, lost_resource, lost_shared_claims
 from grove.plan.resources import CliqueOrGroup
 from grove.plan.rollout.observe import components
 from grove.plan.rollout.repairs import has_lost_nodes, with_repairs
@@ -108,16 +108,17 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
     def set_of(self, key: Replica | Key) -> Key | None:
         return key.parent_key if isinstance(key, Replica) else None
 
-    def _moves(self, resolved: ResolvedSet, key: Replica) -> Iterator[Moves]:
+    def _moves(self, resolved: ResolvedSet, key: Replica) -> list[Moves]:
         set_replica, units = self.view.set_replica(resolved, key), self.context.units
         found = list(components(set_replica, units.of(key), self.now()))
         found = with_repairs(set_replica, found, units.rest_of_set(resolved, key))
         drain_needs_room = any(component.drain_substitutes for component in found)
         components_with_grants = (c for index in self._granting_in for c in index[key.parent_key])
         granting = {r.number for r in map(set_replica_of, components_with_grants) if r}
+        siblings: list[Moves] = []
         for state, component in zip(set_replica.component_states, found, strict=True):
             if not (isinstance(state, GroupState) and recorded_indices(state.group) is None):
-                yield Moves(
+                moves = Moves(
                     set_replica,
                     state,
                     component,
@@ -126,7 +127,11 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
                     self._lost_by,
                     granting,
                     partial(holds_up_a_peer, self.view),
+                    partial(lost_shared_claims, self.view),
+                    siblings,
                 )
+                siblings.append(moves)
+        return siblings
 
     def _report(self, moves: Moves) -> Steps[None]:
         live, updates = moves.state.live, filter(None, [moving_condition(moves, self.view)])
