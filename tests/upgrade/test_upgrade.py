@@ -4,10 +4,13 @@ import json
 
 import pytest
 
-from grove.api import kinds, labels
+from grove.api import kinds, kueue, labels
 from grove.backends import volcano
 from grove.backends.kai import objects as kai
+from grove.backends.kai.preemptibility import FIELD
 from grove.features.mnnvl import COMPUTE_DOMAIN
+from grove.plan.placement.requirements import REQUIRED
+from grove.sandbox import stand_ins
 from grove.sandbox.cluster import open_sandbox
 from tests.support import release
 from tests.support.audit import Audit
@@ -16,6 +19,8 @@ from tests.support.drains import evict, fails_closed_for
 from tests.support.manifests import (
     ALL,
     EACH,
+    LPX,
+    ZONE,
     chat,
     claim_template,
     clique,
@@ -27,11 +32,13 @@ from tests.support.manifests import (
     on_volcano,
     pack,
     pcs,
+    pod_spec,
     sharing,
 )
 from tests.support.namespace import GENERATED, Namespace, tags, uids
 from tests.support.operator import Operator
-from tests.support.placing import CONFIG
+from tests.support.placing import CONFIG, lose
+from tests.support.queues import local_queue
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.control_plane
@@ -63,6 +70,22 @@ def resized(workers):
     return pcs(clique("leader"), clique("worker", workers), name="resized", groups=instances())
 
 
+def without_lpus(tag):
+    spec = pod_spec(f"m:{tag}", schedulerName=LPX)
+    return pcs(clique("w", podSpec=spec), name="lpx")
+
+
+def with_dra_gpus(tag):
+    return pcs(
+        clique("w", image=f"m:{tag}") | sharing(("gpu", EACH)),
+        name="dra",
+        resourceClaimTemplates=[claim_template("gpu")],
+        metadata={"annotations": nvlink("x")},
+    )
+
+
+PEER = {"labelSelector": {"matchLabels": labels.of_set("near")}, "topologyKey": "kubernetes.io/os"}
+NEAR = pod_spec(affinity={"podAffinity": {REQUIRED: [PEER]}})
 BETA = engine(name="beta") | {"apiVersion": "grove.io/v1beta1"}
 """The release gives its members a `minAvailable` of 1."""
 AT_REST = [
@@ -97,6 +120,11 @@ AT_REST = [
     engine(name="shifted"),
     resized(1),
     BETA,
+    on_kai(clique("w"), name="unlimited", queue="unlimited"),
+    on_kai(clique("w", 2, podSpec=NEAR), name="near", **pack("zone")),
+    pcs(clique("w", 2), name="queued", metadata={"labels": {kueue.QUEUE_KEY: "team"}}),
+    without_lpus("1"),
+    with_dra_gpus("1"),
 ]
 
 
@@ -105,6 +133,15 @@ async def ask_the_release(ns, *arguments):
     result = await run(*release.command(*flags, *arguments))
     assert result.code == 0, result
     return result.stdout
+
+
+async def create_queues(ns, with_default_queue):
+    resources = {name: {"quota": -1} for name in ("gpu", "cpu", "memory")}
+    queue = {"apiVersion": kai.QUEUE.api_version, "kind": kai.QUEUE.kind}
+    queue |= {"metadata": {"name": "unlimited"}, "spec": {"resources": resources}}
+    await ns.api(kai.QUEUE).create(queue)
+    await ns.apply(local_queue("team"))
+    await with_default_queue.apply(local_queue("default"))
 
 
 async def use_every_feature(ns):
@@ -181,8 +218,57 @@ async def objects(ns):
     return found | {kinds.POD: uids(await ns.pods())}
 
 
+async def a_replacement_is_queued(ns, queue):
+    before = await ns.pods()
+    assert await ns.list(kueue.WORKLOAD) == {}
+
+    await lose(ns, "queued-0-w-1")
+
+    pod = (await ns.replaced(before, ["queued-0-w-1"]))["queued-0-w-1"]
+    ((name, workload),) = (await ns.list(kueue.WORKLOAD)).items()
+    (pod_set,) = workload["spec"]["podSets"]
+    assert (workload["spec"]["queueName"], pod_set["count"]) == (queue, 1)
+    assert pod["metadata"]["annotations"]["kueue.x-k8s.io/workload"] == name
+
+
+async def kai_gangs_are_protected_within_their_quota(ns):
+    """A gang that has run preemptible may be beyond its quota, until KAI places it afresh."""
+
+    async def are_protected(*expected):
+        specs = {name: each["spec"] for name, each in (await ns.list(kai.POD_GROUP)).items()}
+        found = {name: spec[FIELD] for name, spec in specs.items() if FIELD in spec}
+        assert found == dict.fromkeys(expected, "non-preemptible")
+
+    await eventually(lambda: are_protected("unlimited-0"))
+    assert (await ns.grove("rollout", "restart", "kai")).code == 0
+    await eventually(lambda: are_protected("unlimited-0", "kai-0", "kai-0-g-0"))
+    await ns.progress("kai", "Complete")
+
+
+async def only_new_pods_get_a_request_or_a_zone(ns):
+    before, lost = await ns.pods(), ["near-0-w-1", "volcano-0-g-0-worker-1"]
+    await lose(ns, *lost)
+    pods = await ns.replaced(before, lost)
+
+    (term,) = pods[lost[0]]["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
+    assert [each["key"] for each in term["matchExpressions"]] == [ZONE]
+    resources = [each[lost[1]]["spec"]["containers"][0]["resources"] for each in (before, pods)]
+    assert resources == [{}, {"requests": {"cpu": "1m"}}]
+
+
+async def edits_keep_the_scheduler_and_add_no_channel(ns):
+    """The release's revisions have neither `fallbackSchedulers` nor `enrolsDraGpus`."""
+    await ns.deploy(without_lpus("2"))
+    await ns.deploy(with_dra_gpus("2"))
+
+    pods = await ns.pods()
+    assert tags({name: pods[name] for name in ("lpx-0-w-0", "dra-0-w-0")}) == ["2", "2"]
+    assert pods["lpx-0-w-0"]["spec"]["schedulerName"] == LPX
+    claims = pods["dra-0-w-0"]["spec"]["resourceClaims"]
+    assert [claim["name"] for claim in claims] == ["dra-0-w-0-gpu"]
+
+
 async def a_default_budget_protects_the_releases_pods(ns, operator):
-    await ns.progress("paused", "Complete")
     before, budget = await objects(ns), {"disruption": {"defaultBudget": {"maxUnavailable": 0}}}
     await operator.start(**OPTIONS | {"config": OPTIONS["config"] | budget})
     await fails_closed_for(ns, "coherent")
@@ -201,13 +287,18 @@ async def a_default_budget_protects_the_releases_pods(ns, operator):
 
 
 async def test_an_upgrade_restarts_no_pod_keeps_the_history_and_finishes_a_rollout(scheduler_crds):
-    async with open_sandbox(definitions=scheduler_crds) as sandbox:
+    crds = [*stand_ins.definitions([kueue.PROFILE]), *scheduler_crds]
+    crds = list({crd["metadata"]["name"]: crd for crd in crds}.values())
+    async with open_sandbox(definitions=crds) as sandbox:
         ns, operator = await Namespace.create(sandbox, "upgraded"), Operator(sandbox)
+        with_default_queue = await Namespace.create(sandbox, "team")
+        await create_queues(ns, with_default_queue)
         await release.install_crds(sandbox)
         await operator.start(**OPTIONS, released=True)
+        await with_default_queue.deploy(pcs(clique("w", 2), name="queued"))
         await use_every_feature(ns)
         operator.kill()
-        before = await objects(ns)
+        before, unqueued = await objects(ns), await objects(with_default_queue)
         history = json.loads(
             await ask_the_release(ns, "rollout", "history", "paused", "--output=json")
         )
@@ -228,7 +319,7 @@ async def test_an_upgrade_restarts_no_pod_keeps_the_history_and_finishes_a_rollo
             await eventually(lambda: services_select_all_pods(ns))
             assert "podcliqueset.grove.io/beta" in await ns.submit(BETA)
             await ns.progress("beta", "Complete")
-            assert await objects(ns) == before
+            assert (await objects(ns), await objects(with_default_queue)) == (before, unqueued)
             assert await ns.ask("rollout", "history", "paused") == history
             assert len(await pods_of(ns, "scaled")) == 8
             await eventually(lambda: selects(ns, kinds.SET, "scaled", 2))
@@ -244,6 +335,13 @@ async def test_an_upgrade_restarts_no_pod_keeps_the_history_and_finishes_a_rollo
 
             assert (await ns.grove("rollout", "undo", "paused")).code == 0
             await eventually(lambda: runs(ns, "paused", "222222222"))
+            await ns.progress("paused", "Complete")
+
+            await a_replacement_is_queued(ns, "team")
+            await a_replacement_is_queued(with_default_queue, "default")
+            await kai_gangs_are_protected_within_their_quota(ns)
+            await only_new_pods_get_a_request_or_a_zone(ns)
+            await edits_keep_the_scheduler_and_add_no_channel(ns)
             assert [entry for entry in operator.log() if entry["level"] == "error"] == []
 
             await a_default_budget_protects_the_releases_pods(ns, operator)
