@@ -32,6 +32,8 @@ class Moves:
     signals: NodeSignals
     drain_needs_room: bool
     """An eviction in the set replica waits for a substitute that has no nodes yet."""
+    siblings: Sequence["Moves"] = field(repr=False)
+    """All components of the set replica, with this one."""
     lost_by: Callable[[Pod], str | None] = lambda _: None
     """Names the ComputeDomain that a pod has lost."""
     replicas_with_grants: Collection[int] = ()
@@ -39,8 +41,6 @@ class Moves:
     """Whether a pod keeps the old channel on a node where another needs the new one."""
     lost_channels: Callable[[Pod], Collection[str]] = lambda _: ()
     """Names a pod's old channels, if other pods may share them."""
-    siblings: Sequence["Moves"] = field(default=(), repr=False)
-    """All components of the set replica, with this one."""
 
     @property
     def budget(self) -> DisruptionBudget | None:
@@ -70,7 +70,7 @@ class Moves:
 
     @cached_property
     def sharing(self) -> dict[str, "Sharers"]:
-        """By the ID of each such unit in the set replica, the units that can only go with it."""
+        """By the ID of each lost unit in the set replica, the units that can only go with it."""
         first = self.siblings[0]
         return _sharing(self.siblings) if first is self else first.sharing
 
@@ -172,7 +172,7 @@ class Sharers:
 
     @cached_property
     def serving(self) -> dict[Moves, list[Unit]]:
-        """Those that a budget counts."""
+        """The units that serve, and that a budget counts."""
         found = (
             (moves, [u for u in units if u.ready_since and u.id in moves.counted])
             for moves, units in self.units.items()

@@ -45,7 +45,7 @@ def is_due(moves: Moves, unit: Unit) -> bool:
 
 
 def exceeded_budget(sharers: Sharers) -> tuple[Moves, int] | None:
-    """A component whose budget can never spare the sharers, and how many units it has to spare."""
+    """A component whose budget can never spare the sharers, and how many units would be down."""
     for moves, serving in sharers.serving.items() if sharers.is_shared else ():
         down = sum(unit.id in moves.counted for unit in sharers.units[moves])
         if sharers.holds_up_a_peer:  # The units that are down may be waiting for the channel.

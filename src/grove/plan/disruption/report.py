@@ -68,9 +68,9 @@ def _waits(moves: Moves, view: View) -> Iterator[tuple[MoveCause, MoveReason, st
 
 
 def _beyond_budget(moves: Moves) -> Iterator[tuple[MoveCause, MoveReason, str]]:
-    for sharers, unit in {moves.sharing[u.id]: u for u in moves.awaiting_budget[::-1]}.items():
+    for sharers in dict.fromkeys(moves.sharing[unit.id] for unit in moves.awaiting_budget):
         if exceeded := exceeded_budget(sharers):
-            short, down = exceeded
+            (short, down), unit = exceeded, sharers.serving[moves][0]
             enough = down if down < short.in_service else "100%"
             message = (
                 f"{moves.name(unit.index)} is not recreated, although {moves.lost[unit.id]}; all "

@@ -124,11 +124,11 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
                     component,
                     self._signals,
                     drain_needs_room,
+                    siblings,
                     self._lost_by,
                     granting,
                     partial(holds_up_a_peer, self.view),
                     partial(lost_shared_claims, self.view),
-                    siblings,
                 )
                 siblings.append(moves)
         return siblings
