@@ -1,4 +1,4 @@
-# What `grove status`, `explain`, `logs`, `diff`, `rollout status` and `rollout history` need in a
+# What `grove status`, `explain`, `diff`, `rollout status` and `rollout history` need in a
 # namespace. docs/commands.md says what further rights add.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -17,10 +17,16 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
-  # Only `grove logs` needs this. Remove it for readers who must not see prompts or other log text.
-  - apiGroups: [""]
-    resources: [pods/log]
-    verbs: [get]
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: [list, watch]
+---
+# What `grove logs` needs besides. It is a role of its own, since logs may hold users' prompts.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: grove-log-reader
+rules:
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]

@@ -334,7 +334,15 @@ async def test_the_documented_role_is_enough_and_a_missing_right_is_named(ns, tm
 
     status = await eventually(allowed)
     user = f"--as=system:serviceaccount:{ns.name}:default"
-    assert await ns.kubectl("auth", "can-i", "get", "pods", "--subresource=log", user) == "yes\n"
+    assert (await as_user("logs", "app")).complaint() == (
+        f"grove: you may not get pods/log in namespace '{ns.name}'; ask for that right"
+    )
+    await ns.kubectl("create", "rolebinding", "logs", "--role=grove-log-reader", binding[1])
+
+    async def may_read_logs():
+        return "pods/log" in await ns.kubectl("auth", "can-i", "--list", user)
+
+    await eventually(may_read_logs)
     assert (await ns.grove("logs", "app", "-f")).complaint() == (
         "grove: the sandbox's nodes are simulated: no container runs or writes a log"
     )
@@ -353,7 +361,7 @@ async def test_the_documented_role_is_enough_and_a_missing_right_is_named(ns, tm
     assert "you may not patch podcliquesets.grove.io" in pause.complaint()
     assert "you may not list nodes" in topology.complaint()
 
-    less = role.replace(b"list, watch", b"list").replace(b"pods/log", b"pods/status")
+    less = role.replace(b"list, watch", b"list")
     await ns.kubectl("apply", "--filename=-", stdin=less)
 
     async def withdrawn():
@@ -361,9 +369,6 @@ async def test_the_documented_role_is_enough_and_a_missing_right_is_named(ns, tm
 
     await eventually(withdrawn)
     assert "grove: you may not watch " in (await as_user("status", "--watch")).stderr
-    assert (await as_user("logs", "app")).complaint() == (
-        f"grove: you may not get pods/log in namespace '{ns.name}'; ask for that right"
-    )
 
 
 async def test_bash_completes_commands_and_the_names_in_the_cluster(ns):
