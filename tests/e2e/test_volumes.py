@@ -5,8 +5,9 @@ import pytest
 from grove.api import kinds, labels
 from grove.sandbox.nodes import ZONE_LABEL
 from tests.support.audit import Audit
-from tests.support.manifests import cached, clique, pcs, pod_spec, volume_claim
+from tests.support.manifests import GANG_SCHEDULING, cached, clique, pcs, pod_spec, volume_claim
 from tests.support.namespace import gated, uids
+from tests.support.proxy import Fault
 from tests.support.volumes import CLAIM, DELETE
 from tests.support.waiting import eventually
 
@@ -71,21 +72,40 @@ async def test_under_delete_a_set_that_is_made_again_at_once_gets_new_claims(ns,
     await ns.has_exactly(CLAIM, NAMES[:1])
 
 
-async def test_orphaned_claims_are_adopted_and_given_up_again(ns):
+async def test_orphaned_claims_go_to_the_next_set(ns, operator):
     await ns.deploy(web(**DELETE))
     pods, claims = await ns.pods(), await ns.list(CLAIM)
 
-    async def owners_are(expected):
-        found = [c["metadata"].get("ownerReferences", []) for c in (await ns.list(CLAIM)).values()]
-        assert [[owner["uid"] for owner in owners] for owners in found] == [expected] * 2
+    async def the_collector_is_done():
+        return "orphan" not in (await ns.get(kinds.SET, "app"))["metadata"]["finalizers"]
 
-    await ns.kubectl("delete", "pcs/app", "--cascade=orphan")
+    async def go_with(uid):
+        found = (claim["metadata"]["annotations"] for claim in (await ns.list(CLAIM)).values())
+        assert [each.get(labels.DELETE_WITH_SET) for each in found] == [uid] * 2
+
+    options = operator.options
+    operator.kill()
+    await operator.unregister()
+    await ns.kubectl("delete", "pcs/app", "--cascade=orphan", "--wait=false")
+    await eventually(the_collector_is_done)
+    await operator.start(**options)
+    await ns.has_exactly(kinds.SET, [])
     heir = await ns.deploy(web(**DELETE))
-    await eventually(lambda: owners_are([heir["metadata"]["uid"]]))
-    await ns.deploy(web())
-    await eventually(lambda: owners_are([]))
+    await eventually(lambda: go_with(heir["metadata"]["uid"]))
 
     assert (uids(await ns.pods()), uids(await ns.list(CLAIM))) == (uids(pods), uids(claims))
+
+
+async def test_going_back_to_retain_counts_even_if_the_set_is_deleted_at_once(ns):
+    await ns.deploy(web(**DELETE))
+    claims = await ns.list(CLAIM)
+
+    await ns.apply(web())
+    await ns.kubectl("delete", "pcs/app", "--cascade=foreground")
+    await ns.has_exactly(kinds.SET, [])
+    await ns.has_exactly(kinds.POD, [])
+
+    assert uids(await ns.list(CLAIM)) == uids(claims)
 
 
 async def test_a_quota_that_refuses_a_claim_is_named_and_holds_only_that_pod(ns):
@@ -119,3 +139,20 @@ async def test_the_authorizer_lets_users_edit_and_delete_claims(ns):
     await ns.replaced(pods, ["app-0-web-1"])
 
     assert uids(await ns.list(CLAIM))[NAMES[1]] != uids(claims)[NAMES[1]]
+
+
+async def test_without_rights_on_volumes_only_a_set_with_templates_waits(ns, operator, proxy):
+    denials = [Fault("GET", path, 403, times=1000) for path in ("persistentvolume", "storageclass")]
+    proxy.faults += denials
+    await operator.start(config={"scheduler": GANG_SCHEDULING}, kubeconfig=proxy.kubeconfig)
+    await ns.api(CLAIM).create(volume_claim(metadata={"namespace": ns.name}))
+    volumes = [{"name": "cache", "persistentVolumeClaim": {"claimName": "cache"}}]
+
+    await ns.deploy(pcs(clique("w", 2, podSpec=MOUNTING | {"volumes": volumes}), name="plain"))
+    assert all(denial.times < 1000 for denial in denials)
+    await ns.apply(web(**DELETE))
+    await ns.progress("app", "WriteFailed", "the operator may not list persistentvolumeclaims")
+
+    await ns.delete(kinds.SET, "app")
+    await ns.has_exactly(kinds.SET, ["plain"])
+    operator.kill()

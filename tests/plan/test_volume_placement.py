@@ -8,6 +8,7 @@ from tests.support.manifests import (
     HOST,
     RACK,
     ZONE,
+    budget,
     cached,
     clique,
     gpus,
@@ -84,6 +85,18 @@ def test_a_claim_that_the_pod_spec_names_counts_too():
     assert sim.domains(ZONE) == {"zone1"}
 
 
+def test_a_volume_with_the_deprecated_zone_label_suits_nodes_that_have_only_the_new_one():
+    volumes = [{"name": "weights", "persistentVolumeClaim": {"claimName": "weights"}}]
+    site = Site()
+    sim = site.add(pcs(clique("w", 2, podSpec=gpus(8) | {"volumes": volumes}), **pack("rack")))
+    site.bind(sim, "weights", "failure-domain.beta.kubernetes.io/zone", "zone1")
+    site.places["weights"] = ZONE, "zone1"
+
+    site.settle()
+
+    assert sim.domains(ZONE) == {"zone1"}
+
+
 def test_a_new_volume_keeps_to_the_topologies_that_its_class_allows():
     site, claim = Site(), volume_claim(storageClassName="zonal")
     sim = site.add(pcs(clique("w", 2, podSpec=gpus(8), **cached(claim)), **pack("rack")))
@@ -148,6 +161,63 @@ def test_an_instance_moves_within_the_zone_of_its_volumes():
     site.drain(sim.nodes()[1]).settle().wait(60).settle()
 
     assert (len(sim.moves), sim.domains(RACK), sim.timeouts) == (1, {"rack3"}, [])
+
+
+def lone(is_instance, tag="1"):
+    """One unit, which may never be down."""
+    fields = budget(0) | {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
+    role = workers(1) | {"labels": {"version": tag}}
+    return pcs(role, groups=[group("g", "w", **fields)]) if is_instance else pcs(role | fields)
+
+
+def with_a_retained_volume(is_instance, key):
+    """The unit has been updated once, and so has left a volume at the next extra unit's index."""
+    site = Site()
+    sim = site.add(lone(is_instance))
+    site.settle().bind_where_they_run(sim, key)
+    site.settle().wait(60)
+    sim.apply(lone(is_instance, "2"))
+    site.settle().wait(60).settle().bind_where_they_run(sim, key)
+    if is_instance:  # An extra instance does not take an index of the base gang.
+        sim.apply(lone(is_instance, "3"))
+        site.settle().wait(60).settle().bind_where_they_run(sim, key)
+    site.settle().wait(60)
+    return site, sim
+
+
+@pytest.mark.parametrize("is_instance", [False, True])
+@pytest.mark.parametrize("cause", ["drain", "update"])
+def test_a_retained_local_volume_blocks_no_extra_unit(is_instance, cause):
+    site, sim = with_a_retained_volume(is_instance, HOST)
+    (node,), pods, retained = sim.nodes(), sim.uids(), sim.names(CLAIM)
+    site.occupy({other: 8 for _, other in site.places.values() if other != node})
+
+    if cause == "drain":
+        assert sim.cordon(node).evict(*pods)
+    else:
+        sim.apply(lone(is_instance, "4"))
+    for _ in range(6):
+        site.settle().wait(40)
+
+    assert sim.progress().startswith("Complete")
+    assert len(sim.nodes()) == 1
+    assert sim.nodes() != [node]
+    assert len(sim.names(CLAIM)) == len(retained) + 1
+
+
+@pytest.mark.parametrize(("key", "added"), [(ZONE, 0), (HOST, 1)])
+def test_an_extra_unit_in_a_full_cluster_does_not_pile_up_claims(key, added):
+    site, sim = with_a_retained_volume(False, key)
+    retained = sim.names(CLAIM)
+    site.occupy({node: 8 for node in site.nodes if node not in sim.nodes()})
+
+    sim.apply(lone(False, "3"))
+    for _ in range(10):
+        site.settle().wait(40)
+        for claim in set(sim.names(CLAIM)) - site.places.keys():
+            site.bind(sim, claim, HOST, "rack3-node3")
+
+    assert len(sim.names(CLAIM)) == len(retained) + added
 
 
 def test_pods_without_volumes_choose_no_domain_that_would_shut_out_those_that_come_later():

@@ -9,10 +9,15 @@ from grove.insight.causes.cause import Evidence
 from grove.insight.undo import undo_patch
 from grove.offline.render import render
 from grove.offline.validation import validate_set
+from grove.plan.core import incarnations
+from grove.plan.core.surge import surge_of
+from grove.plan.workload.startup import RELEASED, WAITING
 from tests.support.manifests import (
+    IN_ORDER,
     budget,
     cached,
     clique,
+    group,
     pcs,
     pod_spec,
     sharing,
@@ -134,6 +139,72 @@ def test_a_replacement_keeps_its_index_beside_a_hole(policy, how):
     assert mounted(sim) == before
 
 
+@pytest.mark.parametrize("policy", [{}, DELETE])
+@pytest.mark.parametrize("how", ["surge", "scale-in"])
+def test_a_recreated_set_replica_keeps_the_indices_and_claims_of_its_instances(policy, how):
+    fields = {"rollingUpdate": SURGE} if how == "surge" else {}
+    sim = Simulation(model(fields=fields, policy=policy)).settle()
+    if how == "surge":
+        rest(sim.apply(model("2", fields=fields, policy=policy)))
+    else:
+        rest(sim.unready("app-0-g-0-l-0").scale(kinds.GROUP, "app-0-g", 1))
+    pods, before = sim.uids(), mounted(sim)
+    assert "app-0-g-0-l-0" not in pods
+
+    for leader in (name for name in pods if "-l-" in name):
+        sim.crash(leader)
+    rest(sim.settle().wait(5 * 3600))
+
+    assert incarnations.of(sim.get(kinds.GROUP, "app-0-g")) == 1
+    assert sim.replaced_since(pods) == list(pods)
+    assert mounted(sim) == before
+
+
+@pytest.mark.parametrize("order", [["db", "w"], ["w", "db"]])
+def test_instances_that_keep_their_indices_keep_the_startup_order_too(order):
+    roles = {"db": clique("db"), "w": clique("w", **cached())}
+    groups = [group("g", "w", replicas=2)]
+    sim = Simulation(pcs(*map(roles.get, order), groups=groups, cliqueStartupType=IN_ORDER))
+    rest(sim.settle().unready("app-0-g-0-w-0").scale(kinds.GROUP, "app-0-g", 1))
+    first, second = ({"db": "app-0-db-0", "w": "app-0-g-1-w-0"}[name] for name in order)
+
+    sim.crash("app-0-db-0").settle().starts = lambda pod: False
+    sim.wait(5 * 3600).settle().wait(2 * GRACE).settle()
+    assert sim.pods()[second].metadata.annotations[labels.STARTUP] == WAITING
+    assert not sim.pods()[first].gated
+
+    sim.starts = lambda pod: True
+    assert rest(sim).pods()[second].metadata.annotations[labels.STARTUP] == RELEASED
+
+
+def test_a_pod_that_is_lost_just_after_a_promotion_keeps_its_claim():
+    def manifest(tag):
+        return web(tag=tag, extra={"rollingUpdate": SURGE}, **DELETE)
+
+    sim = Simulation(manifest("1")).settle().apply(manifest("2"))
+    sim.starts = lambda pod: False
+    before = claims(sim.settle())
+    sim.starts = lambda pod: True
+    sim.settle(without="clique")
+    assert surge_of(sim.get(kinds.CLIQUE, "app-0-web")).retired == (sim.uids()["app-0-web-0"],)
+
+    sim.starts = lambda pod: False
+    sim.lose("app-0-web-2").settle()
+
+    assert mounted(sim)["app-0-web-2"] == [before["cache-app-0-web-2"]]
+
+
+def test_an_extra_unit_does_not_wait_for_a_pod_on_a_dead_node():
+    sim = Simulation(web(2, extra={"rollingUpdate": SURGE})).settle()
+    old = sim.pods()["app-0-web-1"].metadata.name
+    sim.stops = lambda pod: pod.metadata.name != old
+    sim.scale(kinds.CLIQUE, "app-0-web", 1).settle().wait(3600).settle()
+
+    rest(sim.apply(web(2, "2", extra={"rollingUpdate": SURGE})).settle().wait(3600))
+
+    assert sim.tags() == ["2"]
+
+
 @pytest.mark.parametrize(("policy", "most"), [({}, 4), (DELETE, 3)])
 def test_surge_leaves_a_bounded_number_of_claims(policy, most):
     sim = Simulation(web(extra={"rollingUpdate": SURGE}, **policy)).settle()
@@ -164,9 +235,11 @@ def stop_slowly(sim, hostname):
     return old
 
 
-@pytest.mark.parametrize("mode", ["ReadWriteOnce", "ReadWriteOncePod"])
-def test_a_successor_waits_for_the_volume_for_as_long_as_its_predecessor_exists(mode):
-    sim = Simulation(web(claim=volume_claim(mode=mode))).settle()
+@pytest.mark.parametrize(
+    "modes", [["ReadWriteOnce"], ["ReadWriteOncePod"], ["ReadWriteOnce", "ReadOnlyMany"]]
+)
+def test_a_successor_waits_for_the_volume_for_as_long_as_its_predecessor_exists(modes):
+    sim = Simulation(web(claim=volume_claim(accessModes=modes))).settle()
     old = stop_slowly(sim, "app-0-web-1")
 
     wait = f"until pod {old} has given up PersistentVolumeClaim cache-app-0-web-1"

@@ -7,13 +7,15 @@ import pytest
 from grove.api import kinds, labels
 from tests.support.manifests import cached, clique, pcs, volume_claim
 from tests.support.simulation import Simulation
+from tests.support.views import environment
 from tests.support.volumes import CLAIM, DELETE, claims, model, mounted, rest, web
 
 SCALED = {"whenScaled": "Delete"}
 
 
-def owned(sim):
-    return sorted(c.metadata.name for c in sim.all(CLAIM) if c.metadata.owner_references)
+def marked(sim):
+    found = (claim.metadata for claim in sim.all(CLAIM))
+    return sorted(each.name for each in found if labels.DELETE_WITH_SET in each.annotations)
 
 
 def recreate(sim, manifest):
@@ -45,13 +47,93 @@ def test_when_deleted_takes_all_claims_and_also_those_that_a_scale_in_left():
 def test_going_back_to_retain_saves_the_claims():
     sim = Simulation(web(**DELETE)).settle()
     pods, before = sim.uids(), claims(sim)
-    assert owned(sim) == sorted(before)
+    assert marked(sim) == sorted(before)
 
     sim.apply(web()).settle()
     assert sim.replaced_since(pods) == []
     rest(sim.scale(kinds.CLIQUE, "app-0-web", 1))
 
     assert claims(sim.delete(kinds.SET, "app").settle()) == before
+
+
+def test_going_back_to_retain_counts_even_if_the_set_is_deleted_at_once():
+    def roles(policy):
+        return pcs(clique("a", **cached(**policy)), clique("b", **cached(**DELETE)))
+
+    sim = Simulation(roles(DELETE)).settle()
+
+    sim.apply(roles({})).delete(kinds.SET, "app").restart().settle()
+
+    assert (sim.names(kinds.SET), sim.names(CLAIM)) == ([], ["cache-app-0-a-0"])
+
+
+def test_only_a_set_that_deletes_claims_needs_the_operator_to_go():
+    sim = Simulation(web(**SCALED)).settle()
+    assert not sim.pcs.metadata.finalizers
+    assert sim.apply(web(**DELETE)).settle().pcs.metadata.finalizers
+    assert not sim.apply(web()).settle().pcs.metadata.finalizers
+
+
+def test_a_deleted_set_takes_more_claims_than_one_reconcile_may_write():
+    sim = Simulation(web(70, **DELETE)).settle()
+    assert claims(sim.delete(kinds.SET, "app").settle()) == {}
+
+
+def test_a_deleted_set_waits_for_the_list_of_claims():
+    sim = Simulation(web(**DELETE)).settle()
+    sim.environment = environment(unanswered={CLAIM})
+    assert sim.delete(kinds.SET, "app").settle().names(kinds.SET) == ["app"]
+
+    sim.environment = environment()
+    assert (sim.settle().names(kinds.SET), claims(sim)) == ([], {})
+
+
+@pytest.mark.parametrize("is_over", [False, True])
+def test_a_deletion_that_orphans_takes_no_claim_even_if_it_was_not_seen(is_over):
+    sim = Simulation(web(**DELETE)).settle()
+    before = claims(sim)
+    if is_over:
+        for name in sim.names(kinds.REVISION):
+            sim.patch(kinds.REVISION, name, {"metadata": {"ownerReferences": None}})
+    else:
+        finalizers = [labels.CLAIMS_FINALIZER, "orphan"]
+        sim.patch(kinds.SET, "app", {"metadata": {"finalizers": finalizers}})
+
+    sim.delete(kinds.SET, "app").settle()
+
+    assert claims(sim) == before
+    assert all(labels.CLAIMS_FINALIZER not in s.metadata.finalizers for s in sim.all(kinds.SET))
+
+
+@pytest.mark.parametrize(
+    ("manifest", "kind", "name"),
+    [(web(2, **SCALED), kinds.CLIQUE, "app-0-web"), (model(policy=SCALED), kinds.GROUP, "app-0-g")],
+)
+def test_a_component_that_is_made_again_deletes_no_claim_of_its_predecessor(manifest, kind, name):
+    sim = rest(Simulation(manifest).settle().scale(kind, name, 3))
+    before = claims(sim)
+
+    rest(sim.delete(kind, name))
+
+    assert len(mounted(sim)) < len(before)
+    assert claims(sim) == before
+
+
+def test_a_role_that_returns_at_its_first_size_deletes_no_claim():
+    both = pcs(clique("a"), clique("b", **cached(**SCALED)))
+    sim = rest(Simulation(both).settle().scale(kinds.CLIQUE, "app-0-b", 3))
+    before = claims(sim)
+
+    rest(rest(sim.apply(pcs(clique("a")))).apply(both))
+
+    assert claims(sim) == before
+
+
+def test_an_edit_may_both_choose_delete_and_scale_in():
+    sim = Simulation(web()).settle()
+    sim.stops = lambda pod: False
+    sim.apply(web(1, **SCALED)).settle().stops = lambda pod: True
+    assert rest(sim).names(CLAIM) == ["cache-app-0-web-0"]
 
 
 @pytest.mark.parametrize(
@@ -145,11 +227,12 @@ def test_a_set_neither_uses_nor_deletes_the_claim_of_another_whose_name_collides
     assert first.manifests(CLAIM) == before
 
 
-def test_a_new_set_does_not_use_a_claim_that_is_about_to_go_with_its_namesake():
+def test_a_new_set_does_not_use_a_claim_that_is_going_with_its_namesake():
     sim, name = Simulation(web(1, **DELETE)).settle(), "cache-app-0-web-0"
     before = claims(sim)
+    sim.patch(CLAIM, name, {"metadata": {"finalizers": ["kubernetes.io/pvc-protection"]}})
 
-    sim = recreate(sim.remove(kinds.SET, "app"), web(1, **DELETE)).settle().wait(60).settle()
+    sim = recreate(sim.delete(kinds.SET, "app").settle(), web(1, **DELETE)).settle()
     assert sim.progress().endswith(f"{name}, which is being deleted, is gone and made again")
 
     assert claims(rest(sim.remove(CLAIM, name)))[name] != before[name]
@@ -165,7 +248,7 @@ def test_a_restored_set_takes_its_claims_back_and_deletes_none():
     before = claims(sim)
 
     assert claims(rest(sim)) == before
-    assert owned(sim) == sorted(before)
+    assert marked(sim) == sorted(before)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -27,6 +27,7 @@ RECONCILERS = {
     "resources": "companions",
     "clique": "podclique",
     "retention": "volume-retention",
+    "claim deletion": "volume-deletion",
     "gang": "podgang",
     "placement": "placement",
 }

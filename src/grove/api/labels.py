@@ -91,6 +91,7 @@ TOPOLOGY_NAME = "grove.io/topology-name"
 MNNVL_GROUP = "grove.io/mnnvl-group"
 MNNVL_SCOPE = "grove.io/mnnvl-scope"
 DELETE_WHEN_SCALED = "grove.io/delete-when-scaled"
+DELETE_WITH_SET = "grove.io/delete-with-set"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
@@ -130,6 +131,7 @@ BOOKKEEPING = frozenset(
 """Annotations that describe the object they are on, and are never passed down."""
 
 SET_FINALIZER = "grove.io/podcliqueset.grove.io"
+CLAIMS_FINALIZER = "grove.io/volume-claims"
 # Go Grove puts these two on every object. They guard nothing, and are removed.
 GROUP_FINALIZER = "grove.io/podcliquescalinggroup.grove.io"
 CLIQUE_FINALIZER = "grove.io/podclique.grove.io"

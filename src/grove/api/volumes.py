@@ -10,7 +10,6 @@ from grove.api.meta import ObjectMeta
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 """The annotation by which the scheduler has a claim's volume made for a node."""
 _CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
-SHARED_MODES = frozenset({"ReadOnlyMany", "ReadWriteMany"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +31,12 @@ class VolumeClaim(View):
 
     @property
     def is_exclusive(self) -> bool:
-        """Whether pods on two nodes cannot have the volume at once."""
-        return SHARED_MODES.isdisjoint(self.spec.access_modes)
+        """Whether pods on two nodes cannot have the volume at once.
+
+        A pod asks to write, so ReadOnlyMany is of no help beside a mode that allows one writer.
+        """
+        modes = set(self.spec.access_modes)
+        return "ReadWriteMany" not in modes and modes != {"ReadOnlyMany"}
 
 
 @dataclass(frozen=True, slots=True)

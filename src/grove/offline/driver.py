@@ -23,6 +23,7 @@ from grove.plan.model.feature import Source
 from grove.plan.model.view import View
 from grove.plan.reconcile import effects, set_replica
 from grove.plan.reconcile.binding import BindingReconciler
+from grove.plan.reconcile.claim_deletion import ClaimDeletionReconciler
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.disruption import DisruptionReconciler
 from grove.plan.reconcile.effects import Effect, Outcome, Steps, When, name_is_taken, write_failure
@@ -238,5 +239,6 @@ def _reconcilers(context: Context) -> Iterator[Reconciler[Any]]:
     yield ResourceReconciler(context)
     yield CliqueReconciler(context)
     yield RetentionReconciler(context)
+    yield ClaimDeletionReconciler(context)
     yield GangReconciler(context, placement)
     yield placement

@@ -7,6 +7,7 @@ from grove.api import kinds, volumes
 from grove.api.config import Controllers
 from grove.api.podclique import PodClique
 from grove.plan.model.environment import Environment
+from grove.plan.reconcile.claim_deletion import ClaimDeletionReconciler
 from grove.plan.reconcile.podclique import CliqueReconciler
 from grove.plan.reconcile.retention import RetentionReconciler
 from grove.reconcilers.shared.driver import Driver
@@ -29,3 +30,4 @@ def controllers(driver: Driver, settings: Controllers) -> Iterator[Controller[An
     context, workers = driver.context, settings.pod_clique.concurrent_syncs
     yield driver.controller(CliqueReconciler(context), workers)
     yield driver.controller(RetentionReconciler(context), workers)
+    yield driver.controller(ClaimDeletionReconciler(context), workers)

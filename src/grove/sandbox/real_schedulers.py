@@ -18,7 +18,7 @@ from grove.backends.kai import objects as kai
 from grove.runtime.api import Api
 from grove.runtime.client import Client
 from grove.runtime.objects import Json, Key
-from grove.sandbox import SandboxError, network_namespace
+from grove.sandbox import SandboxError, network_namespace, volumes
 from grove.sandbox.control_plane import ADDRESS, ControlPlane
 from grove.sandbox.processes import Process, ProcessGroup
 from grove.webhooks.configurations import MUTATING, VALIDATING
@@ -151,6 +151,8 @@ class Volcano(RealScheduler):
             "--leader-elect=false",
             "--schedule-period=300ms",
             "--cache-dumper=false",
+            # Volcano would count the driver's volumes against a CSINode, which no node has.
+            f"--ignored-provisioners={volumes.DRIVER}",
         ),
         "controller-manager": (
             _KUBECONFIG,

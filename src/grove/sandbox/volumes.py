@@ -8,7 +8,7 @@ from contextlib import suppress
 from grove.api import kinds
 from grove.api.base import Manifest
 from grove.api.core import Stateful
-from grove.api.volumes import SELECTED_NODE, SHARED_MODES
+from grove.api.volumes import SELECTED_NODE
 from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client
@@ -26,6 +26,7 @@ DEFAULT_CLASS = {
     "provisioner": DRIVER,
     "volumeBindingMode": "WaitForFirstConsumer",
 }
+_SHARED_MODES = frozenset({"ReadOnlyMany", "ReadWriteMany"})
 _PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 _PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
 
@@ -68,7 +69,7 @@ class Provisioner:
         }
         node = self._nodes.get(Key("", metadata.annotations.get(SELECTED_NODE, "")))
         zone = node.metadata.labels.get(ZONE_LABEL) if node else None
-        if zone and SHARED_MODES.isdisjoint(spec["accessModes"]):
+        if zone and _SHARED_MODES.isdisjoint(spec["accessModes"]):
             term = {"matchExpressions": [{"key": ZONE_LABEL, "operator": "In", "values": [zone]}]}
             spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
         return {"metadata": {"name": name, "annotations": {_PROVISIONED_BY: DRIVER}}, "spec": spec}

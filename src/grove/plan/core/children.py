@@ -123,11 +123,6 @@ def adoption(owner: Owner, kind: Kind, orphan: ObjectMeta) -> Write:
     return Update(kind, orphan, {"metadata": _adoption_patch(owner, orphan)})
 
 
-def disowning(owner: Owner, kind: Kind, child: ObjectMeta) -> Write:
-    others = [_reference(ref) for ref in child.owner_references if ref.uid != owner.metadata.uid]
-    return Update(kind, child, {"metadata": {"ownerReferences": others or None}})
-
-
 def with_second_owner(references: Iterable[OwnerReference], owner: Owner) -> list[Manifest]:
     """References that include one to `owner`, in place of any other of its kind."""
     kind, metadata = owner.kind, owner.metadata

@@ -8,29 +8,25 @@ from datetime import datetime
 
 from grove.api import kinds, labels
 from grove.api.core import Pod, by_index
-from grove.api.meta import ObjectMeta
 from grove.api.podgang import HoldReason
 from grove.api.volumes import VolumeClaim
 from grove.plan.gang.holds import KILL_TIME, Hold
 from grove.plan.model.gang import Gang
 from grove.plan.model.view import View
-from grove.plan.model.volume_claims import is_for_another, is_of_earlier_set, templated_claims
+from grove.plan.model.volume_claims import is_for_another, templated_claims
 from grove.runtime.objects import Key, key_of
 
 
 def volume_holds(gang: Gang, view: View, now: datetime) -> Iterator[Hold]:
     """One hold for each pod that waits. A dead node must not hold up the rest of a clique."""
-    pcs = gang.location.resolved.metadata
     for member in gang.members.values():
         for pod in by_index(pod for pod in member.pods if pod.gated):
-            waits = (_wait(view, pcs, pod, claim.key, now) for claim in templated_claims(pod))
+            waits = (_wait(view, pod, claim.key, now) for claim in templated_claims(pod))
             if wait := next(filter(None, waits), None):
                 yield Hold(HoldReason.VOLUME, wait[0], [member.name], wait[1], pod.metadata.name)
 
 
-def _wait(
-    view: View, pcs: ObjectMeta, pod: Pod, key: Key, now: datetime
-) -> tuple[str, datetime | None] | None:
+def _wait(view: View, pod: Pod, key: Key, now: datetime) -> tuple[str, datetime | None] | None:
     """What a pod waits for, and when that is to be worded anew."""
     claim, subject = view.volume_claims.get(key), f"{kinds.VOLUME_CLAIM.kind} {key.name}"
     if claim is None:
@@ -39,8 +35,8 @@ def _wait(
         found = claim.metadata.labels
         other = f"PodClique {found[labels.CLIQUE]} of set {found.get(labels.PART_OF)}"
         return f"{subject} is no longer that of {other}; rename the claim's template", None
-    is_going = claim.metadata.terminating or is_of_earlier_set(claim, pcs)
-    if (is_going or claim.is_exclusive) and (user := _other_user(view, claim, pod)):
+    is_going = claim.metadata.terminating
+    if (is_going or claim.is_exclusive) and (user := other_user(view, claim, pod)):
         return _behind(user, subject, now)
     if is_going:
         return f"{subject}, which is being deleted, is gone and made again", None
@@ -48,7 +44,7 @@ def _wait(
     return (binding, None) if binding else None
 
 
-def _other_user(view: View, claim: VolumeClaim, pod: Pod) -> Pod | None:
+def other_user(view: View, claim: VolumeClaim, pod: Pod) -> Pod | None:
     """A pod that has finished has given its volumes up, and one without a node never had them."""
     users = (p for p in view.pods_with_claim(key_of(claim)) if p.scheduled and not p.finished)
     return next((user for user in users if user.spec.hostname == pod.spec.hostname), None)

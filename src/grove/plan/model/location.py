@@ -81,8 +81,14 @@ class Location:
 
     @property
     def stands_in_for_base(self) -> bool:
-        """Whether this is a scaled gang of a group whose extras replace those of the base gang."""
-        return self.group is not None and self.scaled and self.resolved.may_surge(self.group)
+        """Whether this is a scaled gang of a group that may start with none in the base gang.
+
+        Extra replicas replace those of the base gang, and replicas with claims keep their indices.
+        """
+        if self.group is None or not self.scaled:
+            return False
+        resolved = self.resolved
+        return resolved.may_surge(self.group) or self.group.name in resolved.groups_with_claims
 
     @property
     def base_gang_name(self) -> str:
@@ -181,8 +187,8 @@ def outside_parents(
 ) -> list[CliqueTemplate | GroupTemplate]:
     """The other components that a member in a scaled gang starts after.
 
-    Usually there are none, since the base gang's instances wait for them. But surge leaves a group
-    without those. A component that waits for the group in turn is left out, or neither would start.
+    Usually there are none, since the base gang's instances wait for them. But a group may lack
+    those. A component that waits for the group in turn is left out, or neither would start.
     """
     if not (location.group and location.stands_in_for_base):
         return []

@@ -107,17 +107,23 @@ def remembered_indices(clique: PodClique) -> Indices:
 def record_pod_indices(
     resolved: ResolvedSet, clique: PodClique, pods: Sequence[Pod]
 ) -> list[Write]:
-    """Annotates a standalone clique that has volume claims, while its indices have holes.
+    if not (clique.spec.volume_claim_templates or labels.INDICES in clique.metadata.annotations):
+        return []
+    counted = pod_indices(resolved, clique, pods).without(set(surge_of(clique).indices))
+    record = pod_indices_record(clique, counted)
+    if clique.metadata.annotations.get(labels.INDICES) == record[labels.INDICES]:
+        return []
+    return [Update(kinds.CLIQUE, clique.metadata, annotating(record))]
+
+
+def pod_indices_record(clique: PodClique, counted: Indices) -> dict[str, str | None]:
+    """The annotation of a standalone clique that has volume claims, while its indices have holes.
 
     Otherwise a pod's replacement would fill a hole, and so get other claims.
     """
-    text = None
-    if clique.spec.volume_claim_templates and labels.GROUP not in clique.metadata.labels:
-        counted = pod_indices(resolved, clique, pods).without(set(surge_of(clique).indices))
-        text = None if counted == Indices.below(len(counted)) else str(counted)
-    if clique.metadata.annotations.get(labels.INDICES) == text:
-        return []
-    return [Update(kinds.CLIQUE, clique.metadata, annotating({labels.INDICES: text}))]
+    is_kept = clique.spec.volume_claim_templates and labels.GROUP not in clique.metadata.labels
+    has_holes = counted != Indices.below(len(counted))
+    return {labels.INDICES: str(counted) if is_kept and has_holes else None}
 
 
 def _surplus_indices(

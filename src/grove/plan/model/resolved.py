@@ -400,11 +400,16 @@ class ResolvedSet:
 
     # Volume claims.
 
-    @cached_property
+    @property
     def has_volume_claims(self) -> bool:
-        """Whether a clique has `volumeClaimTemplates` in any revision."""
-        cliques = (c for r in (self.revision, *self.earlier) for c in r.template.cliques)
-        return any(clique.spec.volume_claim_templates for clique in cliques)
+        return bool(self.groups_with_claims)
+
+    @cached_property
+    def groups_with_claims(self) -> set[str | None]:
+        """Those with `volumeClaimTemplates` in any revision. None is for standalone cliques."""
+        templates = (revision.template for revision in (self.revision, *self.earlier))
+        cliques = (entry for t in templates for entry in fields.templates_by_place(t).items())
+        return {place.group for place, clique in cliques if clique.spec.volume_claim_templates}
 
     @cached_property
     def retention_policies(self) -> dict[fields.Place, RetentionPolicy]:

@@ -30,21 +30,29 @@ def counted_indices(resolved: ResolvedSet, group: PodCliqueScalingGroup) -> Indi
     """The indices that count towards a group's size. They exceed it until a scale-in is recorded.
 
     A record holds for one incarnation, so a recreated set replica has a whole base gang again.
+    With volume claims it holds for good, since other indices would have other claims.
     """
     size = capped_group(resolved, group).spec.replicas
-    recorded = recorded_indices(group) or Indices()
+    recorded = recorded_indices(group, for_good=_has_volume_claims(resolved, group)) or Indices()
     if not (extras := set(surge_of(group).indices)):
         return recorded.resized(max(size, len(recorded)))
     taken = recorded.including(extras)
     return taken.resized(max(size + len(extras), len(taken))).without(extras)
 
 
-def recorded_indices(group: PodCliqueScalingGroup) -> Indices | None:
+def recorded_indices(group: PodCliqueScalingGroup, *, for_good: bool = False) -> Indices | None:
     """None if the group has no record that can be read. One of an earlier incarnation is empty."""
     text, _, incarnation = group.metadata.annotations.get(labels.INDICES, "").partition("@")
     if labels.parse_index(incarnation) is None:
         return None
-    return parse_indices(text) if incarnation == str(incarnations.of(group)) else Indices()
+    holds = for_good or incarnation == str(incarnations.of(group))
+    return parse_indices(text) if holds else Indices()
+
+
+def _has_volume_claims(resolved: ResolvedSet, group: PodCliqueScalingGroup) -> bool:
+    replica = set_replica_of(group) if resolved.has_volume_claims else None
+    template = replica and resolved.group_named(replica.number, group.metadata.name)
+    return template is not None and template.name in resolved.groups_with_claims
 
 
 def indices_record(indices: Indices, incarnation: int) -> dict[str, str]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from grove.api import kinds, labels, names
+from grove.api import labels, names
 from grove.api.core import Pod
-from grove.api.meta import ObjectMeta
+from grove.api.podclique import Retention, RetentionPolicy
 from grove.api.volumes import VolumeClaim
 from grove.plan.core.fields import Place
 from grove.plan.core.keys import group_replica_of, set_replica_of
@@ -50,11 +50,26 @@ def place_of(claim: VolumeClaim) -> Place | None:
     )
 
 
-def is_of_earlier_set(claim: VolumeClaim, pcs: ObjectMeta) -> bool:
-    """Whether the garbage collector is about to delete a claim, with a set of the same name."""
-    owner = claim.metadata.controller
-    is_namesake = owner is not None and (owner.kind, owner.name) == (kinds.SET.kind, pcs.name)
-    return is_namesake and not claim.metadata.controlled_by(pcs)
+def is_managed(claim: VolumeClaim) -> bool:
+    """Whether a retention policy applies. A claim that something else controls is left alone."""
+    metadata = claim.metadata
+    return made_for(claim) is not None and not (metadata.controller or metadata.terminating)
+
+
+def retention_marks(
+    policy: RetentionPolicy, set_uid: str, component_uid: str
+) -> dict[str, str | None]:
+    """The annotations of a claim that is in use, with None for those that it must not have."""
+    scaled = scaling_mark(set_uid, component_uid)
+    return {
+        labels.DELETE_WITH_SET: set_uid if policy.when_deleted is Retention.DELETE else None,
+        labels.DELETE_WHEN_SCALED: scaled if policy.when_scaled is Retention.DELETE else None,
+    }
+
+
+def scaling_mark(set_uid: str, component_uid: str) -> str:
+    """With no component, it is how the marks of all components of the set begin."""
+    return f"{set_uid}/{component_uid}"
 
 
 def is_for_another(claim: VolumeClaim, pod: Pod) -> bool:

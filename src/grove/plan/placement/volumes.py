@@ -1,5 +1,6 @@
 """The nodes on which pods' volumes can be attached, as kube-scheduler's volume plugins see it."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 from grove.api import labels
@@ -12,11 +13,20 @@ from grove.plan.core.keys import Replica
 from grove.plan.model.location import Location
 from grove.plan.model.view import View
 from grove.plan.model.volume_claims import place_of
-from grove.plan.placement.requirements import NODE_NAME, Requirement, Terms, terms_of
+from grove.plan.placement.requirements import (
+    NODE_NAME,
+    Requirement,
+    Terms,
+    matches,
+    node_info,
+    terms_of,
+)
 from grove.plan.workload.pod_manifest import part_of
 from grove.runtime.objects import Key, key_of
 
 _ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
+_SUCCESSORS = {key.replace("topology", "failure-domain.beta"): key for key in _ZONE_LABELS}
+"""kube-scheduler translates the deprecated labels of in-tree volumes, since nodes may lack them."""
 
 
 class VolumeTopology:
@@ -49,6 +59,12 @@ class VolumeTopology:
             if (place_of(claim), claim.metadata.labels[labels.CLAIM_TEMPLATE]) in in_use
         )
 
+    def is_local(self, claim: VolumeClaim) -> bool:
+        """Whether at most one node can have a claim's volume. Each driver has its own labels."""
+        selectors, nodes = self._of_claims([claim]), self._view.nodes
+        suited = (n for n in map(node_info, nodes) if all(matches(n, t) for t in selectors))
+        return bool(selectors) and any(nodes) and len(list(itertools.islice(suited, 2))) < 2
+
     def _of_claims(self, claims: Iterable[VolumeClaim]) -> frozenset[Terms]:
         staying = (claim for claim in claims if not claim.metadata.terminating)
         return frozenset(terms for claim in staying for terms in self._selectors(claim) if terms)
@@ -64,7 +80,9 @@ class VolumeTopology:
 
 
 def _of_volume(volume: Volume) -> Iterator[Terms]:
-    yield terms_of(part_of(volume.spec.node_affinity, "required"))
+    terms = terms_of(part_of(volume.spec.node_affinity, "required"))
+    renamed = (tuple(r._replace(key=_SUCCESSORS.get(r.key, r.key)) for r in term) for term in terms)
+    yield tuple(dict.fromkeys((*terms, *renamed)))
     for key in _ZONE_LABELS:  # Older volumes have only these labels, with `__` between values.
         if values := volume.metadata.labels.get(key):
             within = Requirement(key, "In", frozenset(values.split("__")))

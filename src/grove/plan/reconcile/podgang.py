@@ -284,10 +284,14 @@ class GangReconciler(Reconciler[GangKey]):
                     yield GangKey(home, Replica(*key_of(new), index))
 
     def _starting_after(self, change: Change[Object]) -> Iterator[GangKey | None]:
-        """Scaled gangs of a group with surge may start after other components."""
+        """Scaled gangs of a group with surge or volume claims may start after other components."""
         replica = direct_replica_of(change.objects[-1])
         resolved = self.sets.get(replica.parent_key) if replica else None
-        if replica and resolved and resolved.at(replica.number).surges:
+        if (
+            replica
+            and resolved
+            and (resolved.at(replica.number).surges or resolved.has_volume_claims)
+        ):
             yield from map(gang_key_of, self._waiting_in[replica])
 
     def _with_pod_gangs(self, group: PodCliqueScalingGroup) -> set[int]:

@@ -3,7 +3,7 @@
 Claims outlive their clique, so the clique's own reconcile, which creates them, cannot do this."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from grove.api import kinds
 from grove.api.core import Pod
@@ -22,7 +22,7 @@ from grove.plan.resources.retention import CliqueClaims, indices_in_use
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Change, Index
 
-K = TypeVar("K", Key, ScopeKey)
+C = TypeVar("C", bound=Object)
 
 
 class RetentionReconciler(Reconciler[ScopeKey]):
@@ -30,7 +30,7 @@ class RetentionReconciler(Reconciler[ScopeKey]):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._by_scope = self._index(keys.scope_key_of)
+        self._by_scope = self.view.volume_claims.index(_scope_if_made)
         self._by_set = self._index(keys.set_key_of)
         self._by_group = self._index(keys.group_key_of)
 
@@ -43,8 +43,8 @@ class RetentionReconciler(Reconciler[ScopeKey]):
             group = self._if_controlled(view.groups.get(group_key) if group_key else None)
             clique = self._if_controlled(view.cliques.get(name))
             pods = view.pods_and_orphans_of(clique) if clique else []
-            indices = indices_in_use(resolved, claims[0], group, clique, pods)
-            state = CliqueClaims(resolved, policy, indices, self._has_pod)
+            in_use = indices_in_use(resolved, claims[0], group, clique, pods)
+            state = CliqueClaims(resolved, policy, in_use, self._has_pod)
             yield Apply(resolved.owner, state.writes(claims))
         self.context.set_errors.report(set_key, (self.name, key), outcome.failures)
         return None
@@ -61,7 +61,7 @@ class RetentionReconciler(Reconciler[ScopeKey]):
             Trigger("set", view.sets, self._of_edited_set, delay=DEBOUNCE),
         ]
 
-    def _index(self, key_for: Callable[[Object], K | None]) -> Index[K, VolumeClaim]:
+    def _index(self, key_for: Callable[[Object], Key | None]) -> Index[Key, VolumeClaim]:
         return self.view.volume_claims.index(lambda c: key_for(c) if made_for(c) else None)
 
     def _policy(self, resolved: ResolvedSet, claim: VolumeClaim) -> RetentionPolicy | None:
@@ -73,7 +73,7 @@ class RetentionReconciler(Reconciler[ScopeKey]):
         policy = resolved.retention_policies.get(place)
         return policy if policy == fields.retention_policies(pcs.spec.template).get(place) else None
 
-    def _if_controlled(self, child: Any) -> Any:
+    def _if_controlled(self, child: C | None) -> C | None:
         return child if child and self.sets.controlling(child) else None
 
     def _has_pod(self, claim: VolumeClaim) -> bool:

@@ -11,8 +11,11 @@ from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Plan
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, Steps, When
+from grove.plan.reconcile.tied_extras import untying
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, pod_changed
 from grove.plan.rollout import plan_rollout
+from grove.plan.rollout.observe import components
+from grove.plan.rollout.repairs import with_repairs
 from grove.plan.status.gang import kept_out
 from grove.runtime.objects import Key
 from grove.runtime.store import Change
@@ -38,6 +41,12 @@ class RolloutReconciler(Reconciler[Replica]):
             )
             plan = plan_rollout(set_replica, rest, units.of(key), self.now())
             yield Apply(resolved.owner, plan.writes)
+            if resolved.has_volume_claims and outcome.complete and not outcome.applied:
+                found = list(components(set_replica, units.of(key), self.now()))
+                found = with_repairs(set_replica, found, rest)
+                for state, component in zip(set_replica.component_states, found, strict=True):
+                    writes = yield from untying(self.view, set_replica, state, component)
+                    yield Apply(resolved.owner, writes)
         self.context.set_errors.report(key.parent_key, (self.name, key), outcome.failures)
         return plan.requeue_at
 

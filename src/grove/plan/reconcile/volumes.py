@@ -23,8 +23,8 @@ class VolumeTriggers:
     def triggers(self) -> list[Trigger[GangKey]]:
         view = self._view
         return [
-            Trigger("claim", view.volume_claims, self._of_claim, _claim_changed, delay=DEBOUNCE),
-            Trigger("volume", view.volumes, self._of_volume, _volume_changed, delay=DEBOUNCE),
+            Trigger("claim", view.volume_claims, self._of_claim, _changed, delay=DEBOUNCE),
+            Trigger("volume", view.volumes, self._of_volume, _changed, delay=DEBOUNCE),
             Trigger("storage class", view.storage_classes, self._of_class, delay=DEBOUNCE),
             Trigger("pod of a claim", view.pods, self._of_successor, delay=DEBOUNCE),
         ]
@@ -50,9 +50,5 @@ class VolumeTriggers:
             yield from self._waiting_for(claim.key for claim in templated_claims(pod))
 
 
-def _claim_changed(old: VolumeClaim, new: VolumeClaim) -> bool:
-    return old.spec != new.spec or edited(old, new)
-
-
-def _volume_changed(old: Volume, new: Volume) -> bool:
+def _changed(old: VolumeClaim | Volume, new: VolumeClaim | Volume) -> bool:
     return old.spec != new.spec or edited(old, new)

@@ -11,7 +11,7 @@ from grove.plan.core.indices import Indices
 from grove.plan.core.keys import kind_of
 from grove.plan.core.surge import Surge, surge_of, surge_record
 from grove.plan.core.writes import Notice, Update, annotating
-from grove.plan.model.pod_choice import remembered_indices
+from grove.plan.model.pod_choice import pod_indices, pod_indices_record, remembered_indices
 from grove.plan.model.replicas import CliqueState, GroupState, ReplicaCliques, SetReplicaState
 from grove.plan.model.sizes import indices_record
 from grove.plan.rollout.steps import Step
@@ -53,6 +53,11 @@ def _clique_record(replica: ReplicaCliques, state: CliqueState, step: Step) -> I
     grants = {uid: Grant(at=step.component.now) for uid in retired if is_protected}
     record = disruptions_of(clique).granting(grants).annotation if grants else {}
     retired += present.intersection(surge_of(clique).retired)
+    if step.promotions and clique.spec.volume_claim_templates:
+        # If the indices were recorded later, a pod that is lost meanwhile would give up its own.
+        indices = pod_indices(replica.location.resolved, clique, replica.all_pods_of(clique))
+        indices = indices.without(surge_of(clique).indices)
+        record |= pod_indices_record(clique, _promoted(indices, step, choice.kept))
     # The remembered and the lowest free indices are those of the pods that the clique lacks.
     counted = {*choice.kept, *remembered_indices(clique)}
     free = free_indices(step, counted, first=0)
@@ -65,10 +70,16 @@ def _group_record(state: GroupState, step: Step) -> Iterator[Update]:
     group, free = state.group, free_indices(step, state.indices, first=state.base)
     record = surge_record(group, _surge(group, step, free))
     if step.acts:
-        indices = state.indices.without(p.retired.index or 0 for p in step.promotions)
-        indices = indices.including(p.extra.index or 0 for p in step.promotions)
-        record |= indices_record(indices, incarnations.of(group))
+        record |= indices_record(_promoted(state.indices, step), incarnations.of(group))
     return _write(group, step, record)
+
+
+def _promoted(counted: Indices, step: Step, present: Collection[int] = ()) -> Indices:
+    """The indices after a step's promotions. A missing pod has one that is not `present`."""
+    vacant = (index for index in counted if index not in present)
+    retired = (p.retired.index for p in step.promotions)
+    staying = counted.without(next(vacant, -1) if index is None else index for index in retired)
+    return staying.including(p.extra.index or 0 for p in step.promotions)
 
 
 def free_indices(step: Step, counted: Indices | Collection[int], first: int) -> Iterator[int]:
@@ -82,6 +93,7 @@ def _surge(
     component: Object, step: Step, free: Iterator[int], retired: Iterable[str] = ()
 ) -> Surge:
     c, before = step.component, surge_of(component)
+    free = (index for index in free if index >= step.lowest_index)
     gone = {unit.index for unit in (*step.withdrawn, *(p.extra for p in step.promotions))}
     staying = (index for index in before.indices if index not in gone)
     substitutes = {index: move for index, move in before.substitutes.items() if index not in gone}

@@ -29,6 +29,8 @@ class Step(NamedTuple):
     """One that a move adds."""
     notice: Notice | None = None
     """The Event of a move. An update's follows from its step."""
+    lowest_index: int = 0
+    """That a new extra unit may get."""
 
     @property
     def acts(self) -> bool:

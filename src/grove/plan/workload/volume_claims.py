@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterable, Iterator
 from grove.api import kinds, labels
 from grove.api.base import Manifest
 from grove.api.core import Pod, by_index
-from grove.api.podclique import PodClique, Retention, RetentionPolicy, claim_template_name
+from grove.api.podclique import PodClique, RetentionPolicy, claim_template_name
 from grove.api.volumes import VolumeClaim
 from grove.plan.core.children import new_manifest, without
+from grove.plan.core.defaults import without_nulls
 from grove.plan.core.fields import Place
 from grove.plan.core.writes import Create
 from grove.plan.model.location import location_of
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.model.volume_claims import TemplatedClaim, templated_claims
+from grove.plan.model.volume_claims import TemplatedClaim, retention_marks, templated_claims
 from grove.plan.workload.pod_manifest import part_of
 from grove.runtime.objects import Key
 
@@ -59,9 +60,9 @@ def _manifest(
     own_labels = {k: v for k, v in clique.metadata.labels.items() if k in _COPIED_LABELS}
     own_labels |= {labels.CLIQUE: clique.metadata.name, labels.POD_INDEX: str(pod.index)}
     own_labels[labels.CLAIM_TEMPLATE] = claim.template
-    annotations = without(part_of(given, "annotations"), [labels.DELETE_WHEN_SCALED])
-    if policy.when_scaled is Retention.DELETE:
-        annotations[labels.DELETE_WHEN_SCALED] = resolved.metadata.uid
+    component = (clique.metadata.controller if group else None) or clique.metadata
+    marks = retention_marks(policy, resolved.metadata.uid, component.uid)
+    annotations = without_nulls(part_of(given, "annotations") | marks)
     metadata = {
         "name": claim.key.name,
         "labels": without(part_of(given, "labels"), labels.LOCATING) | labels.MANAGED | own_labels,
@@ -69,6 +70,5 @@ def _manifest(
         "finalizers": given.get("finalizers"),
     }
     manifest = new_manifest(resolved.owner, kinds.VOLUME_CLAIM, metadata, spec=template.get("spec"))
-    if policy.when_deleted is Retention.RETAIN:
-        del manifest["metadata"]["ownerReferences"]
+    del manifest["metadata"]["ownerReferences"]  # The garbage collector is to delete no claim.
     return manifest
