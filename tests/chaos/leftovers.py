@@ -2,13 +2,16 @@
 
 from grove.api import labels
 
+_FOR_PODS = ("PodClique ", "PodGang ", "ComputeDomain ", "PersistentVolumeClaim ")
+
 
 def leftovers(state):
-    """What is marked as extra or moving, and the cliques, gangs and domains that no pod uses."""
+    """What is marked as extra or moving, and the cliques, gangs, domains and claims of no pod."""
     used = set()
     for pod in (each for name, each in state.items() if name.startswith("Pod ")):
         used |= {f"PodClique {pod['labels'][labels.CLIQUE]}"}
         used |= {f"PodGang {pod['labels'].get(key)}" for key in (labels.GANG, labels.BASE_GANG)}
+        used |= {f"PersistentVolumeClaim cache-{pod['spec']['hostname']}"}
         claims = pod["spec"].get("resourceClaims", ())
         used |= {f"ComputeDomain {claim.get('resourceClaimTemplateName')}" for claim in claims}
     return [
@@ -17,5 +20,5 @@ def leftovers(state):
         if labels.SURGE in each["labels"]
         or {labels.SURGE_RECORD, labels.DISRUPTIONS} & each["annotations"].keys()
         or "Moving" in (each["status"] or {}).get("conditions", ())
-        or (name.startswith(("PodClique ", "PodGang ", "ComputeDomain ")) and name not in used)
+        or (name.startswith(_FOR_PODS) and name not in used)
     ]

@@ -7,7 +7,18 @@ from typing import NamedTuple
 from grove.api import kinds, labels
 from tests.chaos.drains import patch_drained_node
 from tests.support.maintenance import DRIVER_UPGRADE
-from tests.support.manifests import IN_ORDER, budget, clique, gpus, group, nvlink, on_kai, pcs
+from tests.support.manifests import (
+    IN_ORDER,
+    budget,
+    cached,
+    clique,
+    gpus,
+    group,
+    nvlink,
+    on_kai,
+    pcs,
+)
+from tests.support.volumes import DELETE
 from tests.support.waiting import eventually
 
 CONFIG = {
@@ -64,7 +75,17 @@ class Story:
 
     @property
     def leaves_garbage(self):
-        removing = ("scale-in", "scale-to", "delete", "namesake", "surge", "role", "move")
+        removing = (
+            "scale-in",
+            "scale-to",
+            "delete",
+            "namesake",
+            "surge",
+            "role",
+            "move",
+            "claims-scale",
+            "claims-delete",
+        )
         return self.name.startswith(removing)
 
 
@@ -99,6 +120,14 @@ def budgeted(size, unavailable, image="model:1", pace=None):
     members = clique("leader", image=image), clique("worker", image=image)
     groups = [group("g", "leader", "worker", replicas=size, **fields)]
     return pcs(clique("web", size, image=image, minAvailable=1) | fields, *members, groups=groups)
+
+
+def with_claims(image="model:1"):
+    """The plain set, with a volume claim for each pod under the policy Delete."""
+    manifest = plain(image)
+    for each in manifest["spec"]["template"]["cliques"]:
+        each["spec"] |= cached(**DELETE)
+    return manifest
 
 
 def with_other_roles():
@@ -308,6 +337,18 @@ STORIES = {
             SECOND,
             stopgaps={"app-0-g-1-worker-0"},
         ),
+        Story("claims-create", None, applying(with_claims()), 6),
+        Story(
+            "claims-rollout",
+            with_claims(),
+            applying(with_claims("model:2")),
+            6,
+            ALL,
+            serves=one_of_each,
+        ),
+        Story("claims-scale-out", with_claims(), _GROW, 9),
+        Story("claims-scale-in", with_claims(), _SHRINK, 3, _SHRUNK),
+        Story("claims-delete", with_claims(), delete, 0, ALL),
         Story("delete-featured", featured(), delete, 0, ALL),
         Story("namesake", plain(), recreate, 6, ALL, unattended=True),
         Story("unobserved", plain(), change_and_change_back, 8, unattended=True),

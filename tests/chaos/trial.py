@@ -24,7 +24,7 @@ from tests.chaos.stories import CONFIG, SCALED_GANGS, Story
 from tests.chaos.wire import OneNamespace, Wire
 from tests.support.end_state import differences, end_state
 from tests.support.forks import Fork
-from tests.support.namespace import Namespace
+from tests.support.namespace import Namespace, uids
 from tests.support.operator import remove_lease, with_own_lease
 from tests.support.proxy import open_proxy
 from tests.support.waiting import eventually, running
@@ -104,6 +104,9 @@ class Trial:
             if self._watchman.created > allowed:
                 problems.append(f"{self._watchman.created} pods were made, where {allowed} suffice")
             problems += dict.fromkeys(self._watchman.violations)
+            claims = uids(await self.ns.list(kinds.VOLUME_CLAIM))
+            if lost := [name for name, uid in self._claims.items() if claims.get(name, uid) != uid]:
+                problems.append(f"these claims were deleted and made again: {lost}")
             if self.story.on_drained_node and (left := await drains.pods_on_drained_node(self.ns)):
                 problems.append(f"these are still on the drained node: {left}")
             problems += [f"the operator logged {e}" for e in self._log() if e["level"] == "error"]
@@ -152,6 +155,7 @@ class Trial:
             await self.ns.deploy(self.story.before)
         await self._has_started()
         self._before = await self._at_rest(lambda state: None)
+        self._claims = uids(await self.ns.list(kinds.VOLUME_CLAIM))
         await self.watch_pods()
 
     async def _set_up_nodes(self):

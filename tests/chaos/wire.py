@@ -13,6 +13,7 @@ NO_ANSWER = object()
 _COLLECTION = re.compile(r"(/api/v1|/apis/[^/]+/[^/]+)/(\w+)\?")
 _CLUSTER_SCOPED = re.compile(
     r"customresource|priorityclass|clustertopolog|topolog|queue|node|namespace"
+    r"|persistentvolumes|storageclass"
 )
 
 

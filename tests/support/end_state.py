@@ -3,14 +3,15 @@
 import json
 
 from grove.api import kinds, labels
+from grove.api.volumes import SELECTED_NODE
 from grove.backends.kai.objects import POD_GROUP
 from grove.features.mnnvl import COMPUTE_DOMAIN
 from grove.runtime.objects import Key
 from tests.support.manifests import ZONE
 from tests.support.namespace import GENERATED
 
-_KINDS = (kinds.SET, *GENERATED, POD_GROUP, COMPUTE_DOMAIN)
-_TIMED = (labels.LAST_RECOVERY, labels.ROSTER)
+_KINDS = (kinds.SET, *GENERATED, POD_GROUP, COMPUTE_DOMAIN, kinds.VOLUME_CLAIM)
+_VARYING = (labels.LAST_RECOVERY, labels.ROSTER, SELECTED_NODE)
 # Times, and the generation of an object that is written again whenever a pod comes or goes.
 _OF_THE_MOMENT = ("lastScheduled", "lastReady", "fittedAt", "observedGeneration")
 
@@ -32,6 +33,8 @@ async def end_state(ns):
     text = text.replace(ns.pod_group_name(POD_GROUP, ""), "-HASH")
     for pod in (each["metadata"] for each in objects if each["kind"] == kinds.POD.kind):
         text = text.replace(f'"{pod["name"]}"', f'"{names[pod["uid"]]}"')
+    for uid, name in names.items():  # A claim's annotations and its volume's name have UIDs.
+        text = text.replace(uid, name)
     state = json.loads(text)
     for podgroup in (g for each in state.values() for g in each["spec"].get("podgroups", ())):
         podgroup["podReferences"].sort(key=lambda reference: reference["name"])
@@ -43,7 +46,7 @@ def _essence(obj, names):
     return {
         # From 1.35 on, the API server copies the zone of its node to a pod.
         "labels": {k: v for k, v in metadata.get("labels", {}).items() if k != ZONE},
-        "annotations": {k: k in _TIMED or v for k, v in metadata.get("annotations", {}).items()},
+        "annotations": {k: k in _VARYING or v for k, v in metadata.get("annotations", {}).items()},
         "owners": [names.get(each["uid"], "gone") for each in metadata.get("ownerReferences", ())],
         "finalizers": sorted(metadata.get("finalizers", ())),
         "terminating": "deletionTimestamp" in metadata,
