@@ -3,8 +3,10 @@
 import pytest
 
 from grove.api import kinds
+from grove.backends.kai.objects import POD_GROUP
 from tests.support.datacenter import Datacenter
 from tests.support.manifests import (
+    EVERY_SCHEDULER,
     HOST,
     RACK,
     ZONE,
@@ -13,11 +15,13 @@ from tests.support.manifests import (
     clique,
     gpus,
     group,
+    on_kai,
     pack,
     pcs,
     volume_claim,
 )
 from tests.support.node_forecasts import draining, losing
+from tests.support.views import environment
 from tests.support.volumes import CLAIM
 
 
@@ -161,6 +165,22 @@ def test_an_instance_moves_within_the_zone_of_its_volumes():
     site.drain(sim.nodes()[1]).settle().wait(60).settle()
 
     assert (len(sim.moves), sim.domains(RACK), sim.timeouts) == (1, {"rack3"}, [])
+
+
+def test_on_kai_a_gang_without_claims_chooses_a_domain_that_suits_the_other_gangs():
+    site, groups = Site(), [group("g", "w", replicas=2)]
+    site.environment = environment(EVERY_SCHEDULER, served={POD_GROUP})
+    sim = site.add(on_kai(clique("router"), workers(1), groups=groups, **pack("rack")))
+    site.settle()
+    sim.unready("app-0-g-0-w-0").scale(kinds.GROUP, "app-0-g", 1)
+    site.settle().bind(sim, "cache-app-0-g-1-w-0", ZONE, "zone0")
+    assert sim.domains(ZONE) == {"zone1"}
+
+    sim.crash("app-0-router-0")
+    site.settle().wait(5 * 3600).settle().wait(60).settle()
+
+    assert list(sim.pods()) == ["app-0-g-1-w-0", "app-0-router-0"]
+    assert sim.domains(ZONE) == {"zone0"}
 
 
 def lone(is_instance, tag="1"):

@@ -132,6 +132,7 @@ class GangReconciler(Reconciler[GangKey]):
         if admitted.waiting:
             releasable = release(gang, results, given, admitted.waiting).ungates
         releasable, undecided = yield from self._domains.pin(key, results, releasable)
+        releasable = yield from self._domains.keep_to_volumes(key, results, releasable)
         holds += [*admitted.holds, *undecided]
         placed = yield from self._placement.place(key, gang, results, releasable)
 

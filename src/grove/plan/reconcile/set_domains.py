@@ -15,10 +15,14 @@ from grove.plan.core.writes import Delete, Ungate
 from grove.plan.gang.holds import Hold
 from grove.plan.gang.podgangs import BackendResult
 from grove.plan.model.gang import SubGang
+from grove.plan.placement.nodes import NodeIndex
 from grove.plan.placement.pod_tree import Affinity, PlacementRecord, pinned, record_of
+from grove.plan.placement.requirements import node_info
+from grove.plan.placement.volumes import VolumeTopology
 from grove.plan.reconcile.context import Context
 from grove.plan.reconcile.effects import Apply, StartWatch, Steps
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, edited
+from grove.plan.workload.pod_manifest import REQUIRED, narrowed_selector, part_of
 from grove.runtime.objects import Key
 from grove.runtime.store import Change
 
@@ -64,6 +68,28 @@ class SetDomains:
         message = f"a pod of the set replica is on a node with the label {label}"
         return [], [Hold(HoldReason.BASE_GANG, message, [m.name for m in subgang.members])]
 
+    def keep_to_volumes(
+        self, key: GangKey, results: Sequence[BackendResult], ungates: list[Ungate]
+    ) -> Steps[list[Ungate]]:
+        """Limits a scheduler's choice to the domains that suit all claims of the set replica.
+
+        The scheduler sees only one gang's volumes, and could shut the other gangs out for good.
+        """
+        view = self._view
+        for result in results if ungates and key.set_replica in view.made_claims_in else ():
+            subgang, label = result.subgang, result.packing.of_set.required
+            if result.placement_policy or not (label and subgang.members):
+                continue
+            yield StartWatch(kinds.NODE)
+            if any(self._domains(key.set_replica, subgang, label)):
+                continue
+            volumes = VolumeTopology(view).of_any_index(subgang.members[0].location, None)
+            nodes = NodeIndex(map(node_info, view.nodes if volumes else ()))
+            if suited := sorted(filter(None, nodes.domains_for(label, volumes))):
+                within = {pod.metadata.uid: _within(pod, label, suited) for pod in subgang.pods}
+                ungates = [within.get(ungate.target.uid, ungate) for ungate in ungates]
+        return ungates
+
     def forget(self, key: GangKey) -> None:
         gangs = self._undecided.get(key.set_replica, set())
         gangs.discard(key)
@@ -106,6 +132,12 @@ class SetDomains:
 
     def _all_undecided(self, _: Change[Node]) -> Iterator[GangKey]:
         return (key for gangs in self._undecided.values() for key in gangs)
+
+
+def _within(pod: Pod, label: str, domains: list[str]) -> Ungate:
+    added = {"matchExpressions": [{"key": label, "operator": "In", "values": domains}]}
+    selector = narrowed_selector(part_of(pod.spec.affinity, "nodeAffinity", REQUIRED), added)
+    return Ungate(pod.metadata, {"spec": {"affinity": {"nodeAffinity": {REQUIRED: selector}}}})
 
 
 def _is_bound(pod: Pod) -> bool:
