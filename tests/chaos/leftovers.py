@@ -8,10 +8,10 @@ _FOR_PODS = ("PodClique ", "PodGang ", "ComputeDomain ", "PersistentVolumeClaim 
 def leftovers(state):
     """What is marked as extra or moving, and the cliques, gangs, domains and claims of no pod."""
     used = set()
-    for pod in (each for name, each in state.items() if name.startswith("Pod ")):
+    for name, pod in (entry for entry in state.items() if entry[0].startswith("Pod ")):
         used |= {f"PodClique {pod['labels'][labels.CLIQUE]}"}
         used |= {f"PodGang {pod['labels'].get(key)}" for key in (labels.GANG, labels.BASE_GANG)}
-        used |= {f"PersistentVolumeClaim cache-{pod['spec']['hostname']}"}
+        used |= {f"PersistentVolumeClaim cache-{name.removeprefix('Pod ')}"}
         claims = pod["spec"].get("resourceClaims", ())
         used |= {f"ComputeDomain {claim.get('resourceClaimTemplateName')}" for claim in claims}
     return [

@@ -199,5 +199,6 @@ def test_what_is_marked_as_extra_or_moving_or_used_by_no_pod_is_left_over():
     }
     for kind in "PodClique", "PodGang", "ComputeDomain":
         used[f"{kind} a"] = unused[f"{kind} b"] = entry()
+    used["PersistentVolumeClaim cache-a-0"] = unused["PersistentVolumeClaim cache-b-0"] = entry()
 
     assert leftovers(used | unused) == list(unused)
