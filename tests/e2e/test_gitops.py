@@ -109,6 +109,33 @@ async def test_an_apply_after_an_undo_has_no_conflict_and_restores_the_manifest(
     assert (await apply_on_server(ns, second))["spec"]["template"] == wanted
 
 
+async def test_an_undo_leaves_each_applier_its_own_fields(ns):
+    async def apply_both(tag):
+        for name in ("w", "side"):
+            manifest = pcs(clique(name, image=f"model:{tag}"))
+            await apply_on_server(ns, manifest, f"--field-manager={name}")
+            live = await ns.progress("app", "Complete")
+        return {each["name"] for each in live["spec"]["template"]["cliques"]}
+
+    async def prioritise(scope):
+        spec = {"template": {"priorityClassName": f"system-{scope}-critical"}}
+        await apply_on_server(ns, pcs() | {"spec": spec}, "--field-manager=priorities")
+        await ns.progress("app", "Complete")
+
+    await apply_both(1)
+    await prioritise("node")
+    await apply_both(2)
+    await prioritise("cluster")
+
+    assert (await ns.ask("rollout", "undo", "app", "--to-revision=3"))["changed"]
+
+    shown = await ns.kubectl("get", "pcs/app", "--output=json", "--show-managed-fields")
+    entries = json.loads(shown)["metadata"]["managedFields"]
+    owners = [each["manager"] for each in entries if "f:priorityClassName" in str(each)]
+    assert owners == ["priorities"]
+    assert await apply_both(3) == {"w", "side"}
+
+
 async def test_a_pause_a_restart_and_a_move_outlast_an_apply_unless_it_names_them(ns):
     await apply_on_server(ns, pcs(clique("w")))
     await ns.progress("app", "Complete")
