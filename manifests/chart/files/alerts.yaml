@@ -58,12 +58,12 @@ groups:
           description: After that no set can be created or edited. Check what should renew it.
   - name: grove-workloads
     rules:
-      # The next two look back 2 minutes, which bridges a change of leader and a crash loop's brief
+      # These look back 2 minutes, which bridges a change of leader and a crash loop's brief
       # readiness. They also resolve 2 minutes late.
       - alert: GroveSetNotServing
         expr: >-
           max by (namespace, podcliqueset) (max_over_time(
-          grove_podcliqueset_condition{job="grove-operator", condition="Degraded", reason="NotServing"}[2m]))
+          grove_podcliqueset_condition{job="grove-operator", condition="Degraded", status="True", reason="NotServing"}[2m]))
         for: 4m
         labels: {severity: critical}
         annotations:
@@ -73,7 +73,7 @@ groups:
         # A replacement has to load its model, which is no fault.
         expr: >-
           max by (namespace, podcliqueset) (max_over_time(
-          grove_podcliqueset_condition{job="grove-operator", condition="Degraded", reason="UnitsDown"}[2m]))
+          grove_podcliqueset_condition{job="grove-operator", condition="Degraded", status="True", reason!="NotServing"}[2m]))
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -81,8 +81,8 @@ groups:
           description: "Run: grove explain -n {{ $labels.namespace }} {{ $labels.podcliqueset }}"
       - alert: GroveSetUnavailable
         expr: >-
-          max by (namespace, podcliqueset)
-          (grove_podcliqueset_condition{job="grove-operator", condition="Available", status="False"})
+          max by (namespace, podcliqueset) (max_over_time(
+          grove_podcliqueset_condition{job="grove-operator", condition="Available", status="False"}[2m]))
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -90,8 +90,8 @@ groups:
           description: Its condition Progressing says what it waits for.
       - alert: GroveSetBlocked
         expr: >-
-          max by (namespace, podcliqueset, reason)
-          (grove_podcliqueset_condition{job="grove-operator", condition="Progressing", status="False"})
+          max by (namespace, podcliqueset, reason) (max_over_time(
+          grove_podcliqueset_condition{job="grove-operator", condition="Progressing", status="False"}[2m]))
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -99,8 +99,8 @@ groups:
           description: The message of its condition Progressing gives the cause.
       - alert: GroveGangsPending
         expr: >-
-          sum by (namespace, podcliqueset)
-          (grove_podgangs{job="grove-operator", phase="Pending", reason!="PodGangEmpty"}) > 0
+          max_over_time(sum by (namespace, podcliqueset)
+          (grove_podgangs{job="grove-operator", phase="Pending", reason!="PodGangEmpty"})[2m:15s]) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -109,7 +109,8 @@ groups:
       - alert: GroveDrainBlocked
         # A drain also waits while a substitute loads its model, which is no fault.
         expr: >-
-          max by (namespace, podcliqueset) (grove_eviction_wait_seconds{job="grove-operator"}) > 1800
+          max by (namespace, podcliqueset)
+          (max_over_time(grove_eviction_wait_seconds{job="grove-operator"}[2m])) > 1800
         labels: {severity: warning}
         annotations:
           summary: "A drain has waited for {{ $labels.namespace }}/{{ $labels.podcliqueset }} for {{ $value | humanizeDuration }}."
