@@ -1040,6 +1040,10 @@ spec:
               serving:
                 type: string
                 description: Both numbers as `kubectl get` shows them, such as `3/4`.
+              readyGeneration:
+                format: int64
+                type: integer
+                description: The last `metadata.generation` at which the set has been Ready.
               hpaPodSelector:
                 type: string
                 description: The label selector of the scale subresource. It selects one pod of each replica.
@@ -2217,6 +2221,10 @@ spec:
               serving:
                 type: string
                 description: Both numbers as `kubectl get` shows them, such as `3/4`.
+              readyGeneration:
+                format: int64
+                type: integer
+                description: The last `metadata.generation` at which the set has been Ready.
               hpaPodSelector:
                 type: string
                 description: The label selector of the scale subresource. It selects one pod of each replica.
@@ -2784,7 +2792,8 @@ spec:
                 type: integer
               mostServingReplicas:
                 default: 0
-                description: The most pods, up to its present size, that it has had ready at once.
+                description: The most pods, up to its present size, that it has had ready at once. 0 on
+                  a member.
                 format: int32
                 minimum: 0
                 type: integer
@@ -3262,7 +3271,8 @@ spec:
                 type: integer
               mostServingReplicas:
                 default: 0
-                description: The most pods, up to its present size, that it has had ready at once.
+                description: The most pods, up to its present size, that it has had ready at once. 0 on
+                  a member.
                 format: int32
                 minimum: 0
                 type: integer

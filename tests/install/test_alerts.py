@@ -9,7 +9,7 @@ from aiohttp import web
 from grove.api import kinds
 from grove.reconcilers.podcliqueset import condition_metric
 from grove.sandbox.control_plane import ADDRESS, free_port
-from tests.support.manifests import instances
+from tests.support.manifests import IN_ORDER, budget, instances
 from tests.support.monitoring import prometheus
 from tests.support.simulation import Simulation
 from tests.support.waiting import eventually
@@ -37,6 +37,19 @@ def update(sim):
     sim.apply(instances(2, tag="2", name=sim.name))
 
 
+def delete_group(sim):
+    sim.delete(kinds.GROUP, f"{sim.name}-0-g")
+
+
+def evict(sim):
+    sim.apply(instances(2, name=sim.name, group_fields=budget(1))).settle()
+    assert sim.evict(f"{sim.name}-0-g-0-w-0") is None
+
+
+def invalidate(sim):
+    sim.apply(instances(1, name=sim.name, cliqueStartupType=IN_ORDER))
+
+
 STORIES = {
     # The number of instances, and what happens in which minute. No later pod finishes loading.
     "outage": (1, {1: break_rank, 20: heal_rank}),
@@ -46,6 +59,9 @@ STORIES = {
     "cold": (1, {1: scale(0), 2: scale(2)}),
     "new": (0, {0: scale(2)}),
     "grows": (1, {1: scale(3)}),
+    "deleted": (1, {1: delete_group, 9: scale(0)}),
+    "drained": (2, {1: evict}),
+    "invalid": (1, {1: invalidate}),
     "updates": (2, {1: update}),
 }
 
@@ -79,7 +95,7 @@ def firing(values, duration, start):
     return [((run[0] + duration) / 60, run[-1] / 60) for run in lasting]
 
 
-async def test_only_an_outage_and_a_lasting_loss_fire_and_a_new_leader_delays_neither(tmp_path):
+async def test_only_outages_and_lasting_troubles_fire_and_a_new_leader_delays_none(tmp_path):
     start = int(time.time()) - MINUTES * 60
     text, port = exposition(start), free_port()
 
@@ -101,7 +117,7 @@ async def test_only_an_outage_and_a_lasting_loss_fire_and_a_new_leader_delays_ne
             await eventually(is_scraped)
             rules = [r for group in (await ask("rules"))["data"]["groups"] for r in group["rules"]]
             span = {"start": start, "end": start + MINUTES * 60, "step": STEP}
-            for rule in (r for r in rules if 'condition="Degraded"' in r["query"]):
+            for rule in (r for r in rules if "grove_podcliqueset_condition" in r["query"]):
                 answer = await ask("query_range", query=rule["query"], **span)
                 for series in answer["data"]["result"]:
                     if times := firing(series["values"], rule["duration"], start):
@@ -111,5 +127,9 @@ async def test_only_an_outage_and_a_lasting_loss_fire_and_a_new_leader_delays_ne
 
     assert fired == {
         ("GroveSetNotServing", "outage"): [(5, 21.5)],
+        ("GroveSetNotServing", "deleted"): [(5, 10.5)],
         ("GroveSetDegraded", "half"): [(31, 40)],
+        ("GroveSetBlocked", "invalid"): [(11, 40)],
+        ("GroveSetUnavailable", "cold"): [(32, 40)],
+        ("GroveSetUnavailable", "new"): [(30, 40)],
     }

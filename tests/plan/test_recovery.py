@@ -533,7 +533,9 @@ def test_on_pod_restart_a_replica_that_keeps_failing_as_it_loads_is_reported_unt
     loop = "has been recreated 2 times without serving, last because a container of pod"
     assert progress.startswith(f"PodsFailing: replica 1 of app-0-g {loop}")
     assert causes[0].startswith(f"Instance app-0-g[1] {loop}")
-    assert sim.wait(600).settle().says("Stalled") == ("True", "PodsFailing")
+    assert sim.wait(600).settle().says("Stalled") == ("Unknown", "PodsFailing")
+    sim.crash("app-0-g-1-worker-1").settle(without="set").settle()  # The set sees no failing pod.
+    assert sim.says("Stalled") == ("True", "PodsFailing")
 
     sim.apply(serving(policy=policy)).settle()
     for hostname in SECOND_INSTANCE:

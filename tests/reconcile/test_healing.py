@@ -66,7 +66,8 @@ def test_a_pod_that_keeps_failing_is_replaced_after_a_pause():
     assert streak() == "1"
     sim.wait(60).settle()
     assert streak() == "2"
-    assert sim.says("Progressing") == COMPLETE
+    assert sim.says("Progressing") == ("True", "PodsFailing")  # It has no probe.
+    assert sim.wait(600).settle().says("Progressing") == COMPLETE
 
 
 def test_a_second_pod_for_an_index_is_deleted_while_gated():

@@ -6,7 +6,7 @@ import pytest
 
 from grove.api import kinds
 from tests.support.gitops import argo_health, kstatus
-from tests.support.manifests import IN_ORDER, clique, instances, pcs
+from tests.support.manifests import IN_ORDER, budget, clique, instances, pcs, pod_spec
 from tests.support.simulation import Simulation
 
 GROUP = kinds.GROUP, "app-0-g"
@@ -130,7 +130,8 @@ def test_only_units_beyond_an_updates_budget_count_as_down():
 
     sim.unready(*(name for name, pod in sim.pods().items() if pod.ready and "g-2" in name))
 
-    assert shown(sim)[0] == "2/4 Degraded"
+    assert shown(sim.settle().wait(29))[0] == "2/4 Updating"
+    assert shown(sim.wait(1))[0] == "2/4 Degraded"
 
 
 @pytest.mark.parametrize(
@@ -270,3 +271,173 @@ def test_a_size_past_the_limits_is_not_counted():
     sim = Simulation(instances(2)).settle().scale(*GROUP, 2**31 - 1).settle()
 
     assert shown(sim.wait(30)) == ("2/2 LimitExceeded", STALLED)
+
+
+def reasons_from_now(sim):
+    """Collects the reasons of Ready."""
+    seen = set()
+    sim.harness.view.sets.subscribe(
+        lambda change: change.replayed or seen.add(change.new.status.condition("Ready").reason)
+    )
+    return seen
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_statuses_that_lag_a_good_update_never_degrade_the_set(seed):
+    def version(tag):
+        return instances(3, tag=tag, others=[clique("web", 3, image=f"m:{tag}")])
+
+    sim = Simulation(version("1")).settle()
+    reasons = reasons_from_now(sim)
+
+    verdicts_until_at_rest(sim.apply(version("2")), seed)
+
+    assert reasons == {"Ready", "Updating"}
+
+
+def test_a_canary_that_loads_during_a_pause_is_not_down_but_a_later_loss_is():
+    sim = loading(Simulation(instances(3)).settle()).apply(instances(3, tag="2")).settle()
+    sim.apply(instances(3, tag="2", strategy={"paused": True})).settle()
+    assert shown(sim.wait(3000)) == ("2/3 UpdatePaused", ("InProgress", "Suspended"))
+
+    loading(loading(sim, on=False).settle()).lose("app-0-g-1-w-0").settle()
+
+    assert shown(sim.wait(30))[0] == "2/3 Degraded"
+
+
+DRAINED = [
+    pytest.param(pcs(clique("w", 3) | budget(1)), "app-0-w-0", id="clique"),
+    pytest.param(instances(3, group_fields=budget(1)), "app-0-g-1-w-0", id="group"),
+    pytest.param(
+        instances(3, group_fields=budget(1) | {"minAvailable": 3}), "app-0-g-1-w-0", id="minimum"
+    ),
+]
+
+
+@pytest.mark.parametrize(("manifest", "victim"), DRAINED)
+def test_an_eviction_within_the_budget_degrades_no_set(manifest, victim):
+    sim = loading(Simulation(manifest).settle())
+    reasons = reasons_from_now(sim)
+
+    assert sim.evict(victim) is None
+    assert shown(sim.settle().wait(1800)) == ("2/3 Replacing", WAITING)
+
+    assert verdicts_until_at_rest(loading(sim, on=False), 0) == [WAITING, HEALTHY]
+    assert reasons <= {"Replacing", "Ready"}
+
+
+@pytest.mark.parametrize(("has_room", "delay"), [(True, 3600), (False, 30)])
+def test_an_evicted_unit_is_down_if_its_replacement_finds_no_node_or_never_serves(has_room, delay):
+    sim = loading(Simulation(instances(3, group_fields=budget(1))).settle())
+    sim.fits = lambda pod: has_room
+    sim.evict("app-0-g-1-w-0")
+
+    assert shown(sim.settle().wait(delay)) == ("2/3 Degraded", DEGRADED)
+
+
+@pytest.mark.parametrize("target", [GROUP, (kinds.CLIQUE, "app-0-web")], ids=["group", "clique"])
+def test_a_deleted_component_is_down_until_its_successor_serves(target):
+    sim = loading(Simulation(instances(2, others=[clique("web", 2)])).settle())
+
+    assert shown(sim.delete(*target).restart()) == ("2/4 NotServing", DEGRADED)
+    edited = instances(2, others=[clique("web", 2)], terminationDelay="1h")
+    assert shown(sim.apply(edited)) == ("2/4 NotServing", DEGRADED)
+    assert shown(loading(sim, on=False)) == ("4/4 Ready", HEALTHY)
+
+
+def test_what_an_edit_adds_to_a_ready_set_is_not_down():
+    sim = loading(Simulation(instances(1)).settle())
+
+    sim.apply(instances(1, others=[clique("web")], replicas=2)).settle()
+
+    assert sim.says("Degraded") is None
+
+
+@pytest.mark.parametrize(
+    ("lost", "said"),
+    [
+        (["app-0-g-0-w-0"], "4/5 Degraded"),
+        (["app-0-g-0-w-0", "app-0-g-1-w-0"], "3/5 NotServing"),
+        (["app-0-web-0"], "4/5 Degraded"),
+    ],
+)
+def test_units_that_went_down_under_a_release_that_did_not_count_them_are_down(lost, said):
+    sim = Simulation(instances(2, others=[clique("web", 3, minAvailable=1)])).settle()
+    sim.fits = lambda pod: False
+    sim.lose(*lost).settle()
+
+    for target in (GROUP, (kinds.CLIQUE, "app-0-web")):
+        sim.patch(*target, {"status": {"mostServingReplicas": 0}})
+    sim.patch(kinds.SET, "app", {"status": {"conditions": [], "readyGeneration": None}})
+
+    assert shown(sim.restart())[0] == said
+
+
+def test_a_set_that_an_autoscaler_grows_is_ready_again_after_a_loss():
+    sim = loading(Simulation(instances(2)).settle()).scale(*GROUP, 4).settle()
+
+    sim.unready("app-0-g-0-w-0").settle().heal("app-0-g-0-w-0")
+
+    assert shown(sim) == ("2/4 Scaling", HEALTHY)
+
+
+def test_a_new_operator_calls_no_set_ready_before_it_has_tried_the_failed_writes():
+    sim = Simulation(instances(1)).refuse(lambda kind, _: kind == kinds.SERVICE).settle()
+    assert shown(sim.wait(600)) == ("1/1 WriteFailed", STALLED)
+
+    assert verdicts_until_at_rest(sim.restart().run("set"), 0) == [STALLED]
+
+    sim.refuse(lambda *_: False).restart().settle()
+    assert shown(sim.wait(15)) == ("1/1 Ready", HEALTHY)
+
+
+def crash_loop(sim, rounds):
+    """The container runs for 20 s, is ready meanwhile, and then backs off for a minute."""
+    (name,), last = sim.names(kinds.POD), {}
+
+    def report(state, restarts):
+        is_up = bool(state["running"])
+        container = {"name": "main", "ready": is_up, "state": state, "lastState": last}
+        ready = {"type": "Ready", "status": str(is_up), "lastTransitionTime": sim.now.isoformat()}
+        status = {"containerStatuses": [container | {"restartCount": restarts}]}
+        return sim.patch(kinds.POD, name, {"status": status | {"conditions": [ready]}}).settle()
+
+    for restarts in range(rounds):
+        run = {"startedAt": sim.now.isoformat()}
+        yield report({"running": run, "waiting": None}, restarts)
+        run["finishedAt"] = sim.wait(20).settle().now.isoformat()
+        last = {"terminated": run | {"exitCode": 1}}
+        report({"waiting": {"reason": "CrashLoopBackOff"}, "running": None}, restarts)
+        sim.wait(60).settle()
+
+
+def test_a_crash_loop_without_a_probe_is_never_healthy_and_stalls_until_a_run_lasts():
+    sim = Simulation(pcs(clique("w"))).settle()
+    runs = crash_loop(sim, 12)
+
+    seen = [shown(next(runs)) for _ in range(12)]
+
+    assert {columns for columns, _ in seen[2:]} == {"1/1 PodsFailing"}
+    assert [verdict for _, verdict in seen[2:]] == [WAITING] * 7 + [STALLED] * 3
+    assert shown(sim.wait(39))[1] == STALLED
+    assert shown(sim.wait(1)) == ("1/1 Ready", HEALTHY)
+
+
+def test_a_container_that_passes_its_probe_after_crashes_is_healthy_at_once():
+    spec = pod_spec(container={"readinessProbe": {"tcpSocket": {"port": 80}}})
+    runs = crash_loop(Simulation(pcs(clique("w", podSpec=spec))).settle(), 4)
+
+    assert [shown(sim) for sim in runs] == [("1/1 Ready", HEALTHY)] * 4
+
+
+@pytest.mark.parametrize("gets_ready", [False, True])
+def test_pods_that_end_instead_of_restarting_keep_failing_between_pods_and_stall(gets_ready):
+    sim, said = loading(Simulation(pcs(clique("w"))), on=not gets_ready).settle(), set()
+    for _ in range(2):
+        sim.wait(100).fail("app-0-w-0").settle()
+    sim.after_write = lambda _: said.add(sim.says("Progressing")[1])
+
+    for _ in range(7):
+        sim.wait(300).settle().fail("app-0-w-0").settle(without="node").settle()
+
+    assert (said, verdicts(sim)) == ({"PodsFailing"}, STALLED)

@@ -218,6 +218,13 @@ async def objects(ns):
     return found | {kinds.POD: uids(await ns.pods())}
 
 
+async def stop_serving(ns):
+    await ns.deploy(pcs(clique("w"), groups=[group("g", "w")]))
+    await ns.crash((await ns.pods())["app-0-g-0-w-0"])
+    await ns.says(kinds.SET, "app", "Available", "False")
+    return ns
+
+
 async def a_replacement_is_queued(ns, queue):
     before = await ns.pods()
     assert await ns.list(kueue.WORKLOAD) == {}
@@ -297,6 +304,7 @@ async def test_an_upgrade_restarts_no_pod_keeps_the_history_and_finishes_a_rollo
         await operator.start(**OPTIONS, released=True)
         await with_default_queue.deploy(pcs(clique("w", 2), name="queued"))
         await use_every_feature(ns)
+        outage = await stop_serving(await Namespace.create(sandbox, "outage"))
         operator.kill()
         before, unqueued = await objects(ns), await objects(with_default_queue)
         history = json.loads(
@@ -314,6 +322,7 @@ async def test_an_upgrade_restarts_no_pod_keeps_the_history_and_finishes_a_rollo
             for name, reason in (("scaled", "Ready"), ("canary", "OutdatedPods")):
                 await ns.says(kinds.SET, name, "Ready", "True", reason)
             await ns.says(kinds.SET, "paused", "Ready", "False", "UpdatePaused")
+            await outage.says(kinds.SET, "app", "Degraded", "True", "NotServing")
 
             await eventually(lambda: only_domains_are_guarded(ns))
             await eventually(lambda: services_select_all_pods(ns))

@@ -409,7 +409,8 @@ spec:
                 type: integer
               mostServingReplicas:
                 default: 0
-                description: The most pods, up to its present size, that it has had ready at once.
+                description: The most pods, up to its present size, that it has had ready at once. 0 on
+                  a member.
                 format: int32
                 minimum: 0
                 type: integer
@@ -887,7 +888,8 @@ spec:
                 type: integer
               mostServingReplicas:
                 default: 0
-                description: The most pods, up to its present size, that it has had ready at once.
+                description: The most pods, up to its present size, that it has had ready at once. 0 on
+                  a member.
                 format: int32
                 minimum: 0
                 type: integer

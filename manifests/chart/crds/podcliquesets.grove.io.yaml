@@ -1040,6 +1040,10 @@ spec:
               serving:
                 type: string
                 description: Both numbers as `kubectl get` shows them, such as `3/4`.
+              readyGeneration:
+                format: int64
+                type: integer
+                description: The last `metadata.generation` at which the set has been Ready.
               hpaPodSelector:
                 type: string
                 description: The label selector of the scale subresource. It selects one pod of each replica.
@@ -2217,6 +2221,10 @@ spec:
               serving:
                 type: string
                 description: Both numbers as `kubectl get` shows them, such as `3/4`.
+              readyGeneration:
+                format: int64
+                type: integer
+                description: The last `metadata.generation` at which the set has been Ready.
               hpaPodSelector:
                 type: string
                 description: The label selector of the scale subresource. It selects one pod of each replica.

@@ -47,11 +47,18 @@ class Port(View):
 
 
 @dataclass(frozen=True, slots=True)
+class Present(View):
+    """An object whose content does not matter."""
+
+
+@dataclass(frozen=True, slots=True)
 class Container(View):
     resources: Resources = Resources()
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
     name: str = ""
+    readiness_probe: Present | None = None
+    startup_probe: Present | None = None
 
 
 @dataclass(frozen=True, slots=True)

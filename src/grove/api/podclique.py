@@ -126,7 +126,7 @@ class PodCliqueStatus(WorkloadStatus):
     most_scheduled_replicas: Count = 0
     """The most pods, up to its present size, that it has had bound at once."""
     most_serving_replicas: Count = 0
-    """The most pods, up to its present size, that it has had ready at once."""
+    """The most pods, up to its present size, that it has had ready at once. 0 on a member."""
     was_available: bool = False
     """Whether the clique has had its present minimum ready. Until then it is never recreated for
     being below it."""

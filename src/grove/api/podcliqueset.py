@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from grove.api import labels
 from grove.api.autoscaling import AutoScaling
-from grove.api.base import Count, CountOrPercent, Items, Model, Strings, schema
+from grove.api.base import Count, CountOrPercent, Generation, Items, Model, Strings, schema
 from grove.api.config import DEFAULT_SCHEDULER
 from grove.api.disruption import DisruptionBudget
 from grove.api.meta import ObjectMeta, Status, UpdateTimes, WorkloadStatus
@@ -231,6 +231,8 @@ class PodCliqueSetStatus(WorkloadStatus):
     """Those of them that are available or ready."""
     serving: str | None = None
     """Both numbers as `kubectl get` shows them, such as `3/4`."""
+    ready_generation: Generation | None = None
+    """The last `metadata.generation` at which the set has been Ready."""
     hpa_pod_selector: str | None = None
     """The label selector of the scale subresource. It selects one pod of each replica."""
     current_generation_hash: str | None = None

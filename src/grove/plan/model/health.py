@@ -12,7 +12,10 @@ from grove.plan.core.disruptions import disruptions_of
 
 _STARTING_REASONS = ("", "ContainerCreating", "PodInitializing")
 _RESTARTING_REASONS = ("CrashLoopBackOff", "RunContainerError", "PostStartHookError")
-_LONGEST_LOAD = timedelta(hours=1)
+LONGEST_LOAD = timedelta(hours=1)
+BACKOFF_RESET = timedelta(minutes=10)
+"""A run of this length ends a crash loop, for the kubelet and for Grove."""
+_SHORTEST_PROOF = timedelta(seconds=10)
 
 
 def ready_since(pods: Iterable[Pod], number: int) -> datetime | None:
@@ -32,7 +35,7 @@ def loading_until(pod: Pod) -> datetime | None:
     Without a startup probe, a container counts as started at once.
     """
     since, began = _unready_since(pod), _latest_start(pod.status.container_statuses)
-    return began + _LONGEST_LOAD if since and began and since <= began else None
+    return began + LONGEST_LOAD if since and began and since <= began else None
 
 
 def _has_been_ready(pod: Pod, containers: Iterable[ContainerStatus]) -> bool:
@@ -80,6 +83,42 @@ def continues_a_streak(pod: Pod) -> bool:
     """Whether an unready pod replaces one that ended early, and has not been ready itself."""
     is_successor = labels.FAILURE_STREAK in pod.metadata.annotations
     return is_successor and not _has_been_ready(pod, pod.status.container_statuses)
+
+
+def failure_streak(pod: Pod) -> int:
+    """How many pods in a row at this index ended soon after their creation, before this one."""
+    return labels.parse_index(pod.metadata.annotations.get(labels.FAILURE_STREAK)) or 0
+
+
+def may_crash_again(pod: Pod, now: datetime) -> bool:
+    return now < (crash_loop_until(pod) or now)
+
+
+def crash_loop_until(pod: Pod) -> datetime | None:
+    """For a ready pod that has crashed repeatedly, when it will have run for long enough.
+
+    Without a probe, a container in a crash loop is ready whenever it runs.
+    """
+    repeaters = [container for container in pod.containers if container.restart_count > 1]
+    follows_crashes = failure_streak(pod) > 1
+    if not ((repeaters or follows_crashes) and pod.ready):
+        return None
+    specs = pod.spec.init_containers + pod.spec.containers
+    probed = {c.name for c in specs if c.readiness_probe or c.startup_probe}
+    if follows_crashes and not probed:  # The lengths of its predecessors' runs are not known.
+        return pod.metadata.creation_timestamp + BACKOFF_RESET
+    times = (_outlasts_its_crash_at(c) for c in repeaters if c.name not in probed)
+    return max(filter(None, times), default=None)
+
+
+def _outlasts_its_crash_at(container: ContainerStatus) -> datetime | None:
+    """When a container will have run twice as long as the last time, if that run was short."""
+    last, began = container.last_state.terminated, _latest_start([container])
+    if not (began and last and last.started_at and last.finished_at):
+        return None
+    lasted = last.finished_at - last.started_at
+    proof = min(max(2 * lasted, _SHORTEST_PROOF), BACKOFF_RESET)
+    return began + proof if lasted < BACKOFF_RESET else None
 
 
 def last_exit(container: ContainerStatus) -> StateDetail | None:

@@ -54,6 +54,8 @@ class ResolvedSet:
     updating_replica: int | None = None
     """The set replica that the stored status names as being updated."""
     settled_hash: str | None = None
+    has_been_ready: bool = False
+    """With its present spec. A component that is missing or new then has been deleted."""
     known_features: Sequence[Feature] = ()
     default_budget: DisruptionBudget | None = None
     recorded_good: Mapping[str, str] = field(default_factory=dict)
@@ -97,9 +99,11 @@ class ResolvedSet:
         updating = status.update_progress.currently_updating if status.update_progress else []
         replica = updating[0].replica_index if updating else None
         settled = status.settled_generation_hash
-        if (replica, settled) == (self.updating_replica, self.settled_hash):
+        ready = status.ready_generation == self.metadata.generation
+        known = self.updating_replica, self.settled_hash, self.has_been_ready
+        if (replica, settled, ready) == known:
             return self
-        return replace(self, updating_replica=replica, settled_hash=settled)
+        return replace(self, updating_replica=replica, settled_hash=settled, has_been_ready=ready)
 
     def with_layouts(self, children_on: Callable[[str | None], Iterable[Object]]) -> Self:
         """`children_on` gives the groups and standalone cliques that record a layout hash."""

@@ -12,7 +12,8 @@ from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus, Revision, RevisionData
 from grove.api.podgang import PodGang
 from grove.api.scalars import EPOCH
-from grove.plan.core.conditions import MOVING
+from grove.plan.core import incarnations
+from grove.plan.core.conditions import MOVING, Failure
 from grove.plan.core.fields import FieldError
 from grove.plan.core.keys import Replica, direct_replica_of, set_key_of
 from grove.plan.core.writes import Write, earliest
@@ -41,7 +42,7 @@ from grove.plan.status import aggregate
 from grove.plan.status.aggregate import AggregateStatus, ReplicaSummary
 from grove.plan.status.gang import is_troubled
 from grove.plan.status.observed import has_misleading_status
-from grove.plan.status.readiness import is_failing, stalls_at
+from grove.plan.status.readiness import has_lasted_at, is_failing
 from grove.plan.status.set import new_troubles, only_counts_more_units, set_status
 from grove.plan.status.summaries import summarise_set_replica
 from grove.plan.validation import validate_set
@@ -53,6 +54,7 @@ from grove.runtime.store import Change
 
 _COUNT_INTERVAL = timedelta(seconds=5)
 """A status that only counts more serving units waits this long, or each pod would cost a write."""
+_UNTIL_RETRIED = timedelta(seconds=15)
 
 
 class SetReconciler(Reconciler[Key]):
@@ -63,8 +65,10 @@ class SetReconciler(Reconciler[Key]):
         self._aggregators, self._layouts = Aggregators(direct_replica_of), LayoutCache(self.view)
         self._troubled_pod_gangs_of = self.view.pod_gangs.index(_set_if_troubled)
         self._failing_pods_of = self.view.pods.index(_set_if_failing)
+        self._failing_members_of = self.view.cliques.index(_set_if_recreated_in_vain)
         self._moving_of = [s.index(_set_if_moving) for s in (self.view.cliques, self.view.groups)]
         self._written_at: dict[Key, datetime] = {}
+        self._began: datetime | None = None
         self.sets.replicas_changed.subscribe(self._aggregators.invalidate_replicas)
 
     def reconcile(self, key: Key, outcome: Outcome) -> Steps[When | None]:
@@ -102,11 +106,12 @@ class SetReconciler(Reconciler[Key]):
             yield Apply(owner, upkeep)
 
         # Sum up the replicas.
+        recalled, recall_ends = self._earlier_failures(pcs)
         status = set_status(
             pcs,
             (resolved, self._aggregate(key, resolved)) if resolved else None,
             errors,
-            [*outcome.failures, *self.context.set_errors.of(key)],
+            [*outcome.failures, *(self.context.set_errors.of(key) or recalled)],
             self._troubled_pod_gangs_of[key],
             list(
                 filter(None, (c.status.condition(MOVING) for i in self._moving_of for c in i[key]))
@@ -114,7 +119,7 @@ class SetReconciler(Reconciler[Key]):
             self.view.environment,
             self.now(),
             observed=recorded and not (resolved and self._awaits_components(pcs, resolved)),
-            failing_pods=self._failing_pods_of[key],
+            failing=[*self._failing_pods_of[key], *self._failing_members_of[key]],
         )
         status, requeue_at = self._with_safe_selector(pcs, status)
         count_at = self._written_at.get(key, EPOCH) + _COUNT_INTERVAL
@@ -129,7 +134,7 @@ class SetReconciler(Reconciler[Key]):
                 self.sets.publish(key, resolved.with_status(stored.status))
             if status.settled_generation_hash != pcs.status.settled_generation_hash:
                 return DEBOUNCE  # The revision that was the settled one may be pruned now.
-        return earliest((requeue_at, stalls_at(status, self.now())))
+        return earliest((requeue_at, has_lasted_at(status, self.now()), recall_ends))
 
     def triggers(self) -> list[Trigger[Key]]:
         view, debounce, low = self.view, self.backpressure.debounce, Priority.LOW
@@ -320,6 +325,13 @@ class SetReconciler(Reconciler[Key]):
 
     # Status.
 
+    def _earlier_failures(self, pcs: PodCliqueSet) -> tuple[list[Failure], datetime | None]:
+        """The last operator's failed writes, and until when they stand without being repeated."""
+        self._began = began = self._began or self.now()
+        earlier = [Failure.of(e) for e in pcs.status.last_errors if e.observed_at < began]
+        until = began + _UNTIL_RETRIED
+        return (earlier, until) if earlier and self.now() < until else ([], None)
+
     def _awaits_components(self, pcs: PodCliqueSet, resolved: ResolvedSet) -> bool:
         """Only the first replica counts: Dynamo has no other, and thousands would take minutes."""
         is_edited = pcs.status.observed_generation not in (None, 0, pcs.metadata.generation)
@@ -354,6 +366,10 @@ def _set_if_orphaned(part: Object) -> Key | None:
 
 def _set_if_failing(pod: Pod) -> Key | None:
     return set_key_of(pod) if is_failing(pod) else None
+
+
+def _set_if_recreated_in_vain(member: PodClique) -> Key | None:
+    return set_key_of(member) if incarnations.why_recreated_in_vain([member]) else None
 
 
 def _set_if_moving(component: CliqueOrGroup) -> Key | None:

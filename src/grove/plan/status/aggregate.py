@@ -25,6 +25,8 @@ class ReplicaFlag(Enum):
     TOLERATED = auto()
     """Unbreached, or short only of what an update is replacing."""
     AVAILABLE = auto()
+    WAS_AVAILABLE = auto()
+    """Of a group replica: each member has had its minimum ready."""
     UPDATED = auto()
     """Available, and all pods are from the newest template."""
     NOT_OUTDATED = auto()
@@ -51,7 +53,9 @@ class Units(NamedTuple):
     wanted: int = 0
     serving: int = 0
     down: int = 0
-    """Those that have served and no longer do, beyond what a running update may take."""
+    """Those that have served and no longer do, beyond what an update or a drain may take."""
+    evicted: int = 0
+    """Those that were evicted within a budget, and whose replacements are starting."""
     stopped_components: int = 0
     """The components that have served, and have lost too many units to go on."""
 

@@ -18,7 +18,8 @@ from grove.plan.model import health
 from grove.plan.model.location import component_of
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique, excess
-from grove.plan.status.pod import blocker_of
+from grove.plan.status.pod import blocker_of, unproven_blocker
+from grove.plan.status.units import most_serving
 from grove.plan.status.update import (
     UpdateState,
     held_back,
@@ -81,6 +82,7 @@ class CliqueReport:
     def requeue_at(self) -> datetime | None:
         """When the status may change without an event."""
         times = [self._update_serves_at, *map(health.loading_until, self._live)]
+        times += map(health.crash_loop_until, self._live)
         if self._update.open or self._reached_other_template:
             times += self._update.deadline, *map(self._proven_at, (self._quorum, self._awaited))
         return earliest(time for time in times if time and time > self._now)
@@ -111,9 +113,7 @@ class CliqueReport:
             "established": quorum > 0 and (placed or old.established),
             "fitted_at": (old.fitted_at or (now if placed else None)) if quorum else None,
             "most_scheduled_replicas": self._most_scheduled,
-            "most_serving_replicas": min(
-                clique.spec.replicas, max(ready, old.most_serving_replicas)
-            ),
+            "most_serving_replicas": self._most_serving(ready),
             "was_available": quorum > 0 and (ready >= quorum or self._was_available),
             "incarnation": self._incarnation,
             "served_generation_hash": None if self._member else self._served_hash(ready),
@@ -124,6 +124,13 @@ class CliqueReport:
         if placed and scheduled and not (was_placed and old.last_scheduled):
             status["last_scheduled"] = now
         return old.model_copy(update=status | self._versions())
+
+    def _most_serving(self, ready: int) -> int:
+        if self._member:
+            return 0
+        starting = sum(not p.ready and health.is_healthy(p, self._now) for p in self._live)
+        likely = max(self._quorum, self._most_scheduled - starting) if self._was_available else 0
+        return most_serving(self._resolved, self._clique, ready, likely)
 
     def _served_hash(self, ready: int) -> str | None:
         return served_hash(
@@ -303,6 +310,7 @@ class CliqueReport:
         elif len(present) != wanted:
             yield Blocker(Reason.RECONCILING, f"{name} is scaling to {count(wanted, 'pod')}")
         yield from (blocker_of(pod, clique) for pod in present if pod.finished or not pod.ready)
+        yield from (unproven_blocker(p) for p in self._live if health.may_crash_again(p, self._now))
         if params := self._params:
             starting = (pod for pod in self._extras if pod.finished or not pod.ready)
             yield from (

@@ -15,6 +15,7 @@ from grove.plan.model.location import Location, location_in
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_group, excess
 from grove.plan.status.aggregate import AggregateStatus, ChildFlag, ReplicaFlag, ReplicaSummary
+from grove.plan.status.units import most_serving
 from grove.plan.status.update import (
     UpdateState,
     held_back,
@@ -77,8 +78,8 @@ def group_status(
         "available_replicas": counts[ReplicaFlag.AVAILABLE],
         "updated_replicas": counts[ReplicaFlag.UPDATED],
         "most_scheduled_replicas": _most_scheduled(group, total),
-        "most_serving_replicas": min(
-            size, max(counts[ReplicaFlag.AVAILABLE], old.most_serving_replicas)
+        "most_serving_replicas": most_serving(
+            resolved, group, counts[ReplicaFlag.AVAILABLE], counts[ReplicaFlag.WAS_AVAILABLE]
         ),
         "outdated_replicas": size - counts[ReplicaFlag.NOT_OUTDATED],
         "held_back_replicas": held,

@@ -15,7 +15,9 @@ def blocker_of(pod: Pod, clique: PodClique) -> Blocker:
         message = f"{subject} ended ({cause}) and will be replaced shortly"
         return Blocker(Reason.PODS_FAILING, message)
     if not pod.scheduled:
-        return _scheduling_blocker(pod, subject)
+        blocker = _scheduling_blocker(pod, subject)
+        is_passing = blocker.reason in (Reason.WAITING_FOR_GANG, Reason.SCHEDULING)
+        return _of_streak(subject) if is_passing and continues_a_streak(pod) else blocker
     if container := failing_container(pod):
         where = f"container {container.name} of {subject}"
         if ending := crash_of(container):
@@ -26,9 +28,17 @@ def blocker_of(pod: Pod, clique: PodClique) -> Blocker:
         message = f"{subject} starts once these are ready: {', '.join(clique.spec.starts_after)}"
         return Blocker(Reason.WAITING_FOR_PARENTS, message)
     if continues_a_streak(pod):
-        message = f"{subject} replaces one that ended soon after starting"
-        return Blocker(Reason.PODS_FAILING, message)
+        return _of_streak(subject)
     return Blocker(Reason.PODS_NOT_READY, f"{subject} is not ready")
+
+
+def unproven_blocker(pod: Pod) -> Blocker:
+    message = f"pod {pod.metadata.name} keeps crashing, and is ready only because it has no probe"
+    return Blocker(Reason.PODS_FAILING, message)
+
+
+def _of_streak(subject: str) -> Blocker:
+    return Blocker(Reason.PODS_FAILING, f"{subject} replaces one that ended soon after starting")
 
 
 def _scheduling_blocker(pod: Pod, subject: str) -> Blocker:

@@ -5,24 +5,30 @@ from datetime import datetime, timedelta
 
 from grove.api.core import Pod
 from grove.api.meta import ObjectMeta, is_open
+from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSetStatus
-from grove.plan.core import conditions
-from grove.plan.core.conditions import RANKS, ConditionUpdate, Reason, count
+from grove.plan.core import conditions, incarnations
+from grove.plan.core.conditions import RANKS, ConditionUpdate, Reason
 from grove.plan.core.keys import set_replica_of
+from grove.plan.core.writes import earliest
 from grove.plan.model import health
 from grove.plan.status.aggregate import AggregateStatus
-
-_NOT_SERVING = "NotServing"
+from grove.plan.status.degraded import (
+    DEGRADES_AFTER,
+    NOT_SERVING,
+    UNTIL_COMPONENTS_REPORT,
+    degradation,
+    is_paused,
+)
 
 # Flux and Helm give up on a stalled object at once, and may roll it back. So a cause counts only
 # when it has lasted: ranks often crash until their peers are up, and a write may soon succeed.
 _LIKE_A_DEPLOYMENT = timedelta(minutes=10)
-_UNTIL_COMPONENTS_REPORT = timedelta(seconds=30)
 _STALLS_AFTER: dict[str, timedelta] = {
     Reason.INVALID_SPEC: timedelta(0),
-    Reason.LIMIT_EXCEEDED: _UNTIL_COMPONENTS_REPORT,
-    Reason.TRIAL_FAILED: _UNTIL_COMPONENTS_REPORT,
-    Reason.PROGRESS_DEADLINE_EXCEEDED: _UNTIL_COMPONENTS_REPORT,
+    Reason.LIMIT_EXCEEDED: UNTIL_COMPONENTS_REPORT,
+    Reason.TRIAL_FAILED: UNTIL_COMPONENTS_REPORT,
+    Reason.PROGRESS_DEADLINE_EXCEEDED: UNTIL_COMPONENTS_REPORT,
     Reason.SCHEDULER_UNAVAILABLE: _LIKE_A_DEPLOYMENT,
     Reason.TOPOLOGY_LEVEL_MISSING: _LIKE_A_DEPLOYMENT,
     Reason.WRITE_FAILED: _LIKE_A_DEPLOYMENT,
@@ -35,32 +41,44 @@ def with_readiness(
     new: PodCliqueSetStatus,
     progress: ConditionUpdate,
     total: AggregateStatus,
-    failing_pods: Iterable[Pod],
+    failing: Iterable[Pod | PodClique],
     metadata: ObjectMeta,
     now: datetime,
 ) -> PodCliqueSetStatus:
-    """Adds Ready, Reconciling, Stalled and Degraded to a status that is otherwise complete."""
+    """Adds Ready, Reconciling, Stalled and Degraded to a status that is otherwise complete.
+
+    `failing` has the pods that fail, and the members of instances that are recreated in vain.
+    """
     before = old.condition(conditions.READY)
     is_edited = before is None or before.observed_generation != metadata.generation
-    if is_edited or new.serving_units > old.serving_units:  # The wait for Stalled starts afresh.
-        kept = [c for c in new.conditions if c.type != conditions.STALLED]
-        new = new.model_copy(update={"conditions": kept})
+    serves_more = new.serving_units > old.serving_units
+    # Units that only come back may be in a crash loop.
+    if is_edited or (serves_more and not old.says(conditions.UNITS_DOWN)):
+        new = _without(new, conditions.STALLED)
+    degraded, is_afresh = degradation(old, new, total.units, now)
+    if is_afresh:
+        new = _without(new, conditions.UNITS_DOWN)
 
-    degraded = _degraded(new, total)
-    ready = _ready(new, progress, degraded, was_ready=old.says(conditions.READY) and not is_edited)
-    stalled = _stalled(new, progress, total, failing_pods, now)
+    ready = _ready(new, progress, degraded, was_ready=old.ready_generation == metadata.generation)
+    stalled = _stalled(new, progress, total, failing, now)
     updates = filter(None, (ready, degraded, stalled, *_reconciling(ready, stalled)))
     revised = conditions.revise(new, metadata, now, updates, conditions.ONLY_WHILE_UNREADY)
-    return new.model_copy(update={"conditions": revised})
+    generation = metadata.generation if ready.holds else old.ready_generation
+    return new.model_copy(update={"conditions": revised, "ready_generation": generation})
 
 
-def stalls_at(status: PodCliqueSetStatus, now: datetime) -> datetime | None:
-    """When Stalled may turn True without an event."""
-    waiting = status.condition(conditions.STALLED)
-    if waiting is None or waiting.status != "Unknown":
-        return None
-    due = waiting.last_transition_time + _STALLS_AFTER[waiting.reason]
-    return due if due > now else None
+def has_lasted_at(status: PodCliqueSetStatus, now: datetime) -> datetime | None:
+    """When Stalled or Degraded may turn True without an event."""
+    waits = {conditions.STALLED: _STALLS_AFTER, conditions.UNITS_DOWN: DEGRADES_AFTER}
+    pending = (c for c in status.conditions if c.type in waits and c.status == "Unknown")
+    times = (c.last_transition_time + waits[c.type][c.reason] for c in pending)
+    return earliest(time for time in times if time > now)
+
+
+def _without(status: PodCliqueSetStatus, type_: str) -> PodCliqueSetStatus:
+    """The wait for a condition to turn True then starts afresh."""
+    kept = [condition for condition in status.conditions if condition.type != type_]
+    return status.model_copy(update={"conditions": kept})
 
 
 def is_failing(pod: Pod) -> bool:
@@ -70,23 +88,16 @@ def is_failing(pod: Pod) -> bool:
     return pod.finished or bool(health.failing_container(pod)) or health.continues_a_streak(pod)
 
 
-def _has_failed_since(pod: Pod, time: datetime) -> bool:
+def _has_failed_since(failed: Pod | PodClique, time: datetime) -> bool:
     """A failing pod may have crashed long ago, and be loading its model since."""
-    container = health.failing_container(pod)
-    if pod.finished or container is None:
-        return pod.finished or pod.metadata.creation_timestamp >= time
+    if isinstance(failed, PodClique):
+        recovery = incarnations.last_recovery([failed])
+        return recovery is not None and recovery.at >= time
+    container = health.failing_container(failed)
+    if failed.finished or container is None:
+        return failed.finished or failed.metadata.creation_timestamp >= time
     running = container.state.running
     return running is None or (running.started_at or time) >= time
-
-
-def _degraded(status: PodCliqueSetStatus, total: AggregateStatus) -> ConditionUpdate | None:
-    if total.units.stopped_components and not status.available_replicas:
-        message = "the set has served, and now none of its replicas does"
-        return ConditionUpdate(conditions.UNITS_DOWN, True, _NOT_SERVING, message)
-    if down := total.units.down:
-        message = f"{count(down, 'unit')} stopped serving"
-        return ConditionUpdate(conditions.UNITS_DOWN, True, "UnitsDown", message)
-    return None
 
 
 def _ready(
@@ -96,7 +107,7 @@ def _ready(
     *,
     was_ready: bool,
 ) -> ConditionUpdate:
-    """`was_ready` says that the set has been ready with its present spec until now."""
+    """`was_ready` says that the set has been ready with its present spec before."""
     rank = RANKS[Reason(progress.reason)]
     is_whole = status.serving_units == status.units
     is_catching_up = progress.reason in (Reason.RECONCILING, Reason.UPDATING)
@@ -104,22 +115,23 @@ def _ready(
     has_arrived = status.says(conditions.AVAILABLE) and (
         was_ready or (is_whole and not is_catching_up)
     )
-    update = status.condition(conditions.UPDATING) if is_open(status.update_progress) else None
-    holds = False
-    if degraded and degraded.reason == _NOT_SERVING:
-        reason = _NOT_SERVING
+    is_updating, holds = is_open(status.update_progress), False
+    if degraded and degraded.holds and degraded.reason == NOT_SERVING:
+        reason = NOT_SERVING
     elif rank <= RANKS[Reason.PODS_FAILING]:
         reason = progress.reason
-    elif degraded:
+    elif degraded and degraded.holds:
         reason = "Degraded"
-    elif update and update.reason == "Paused":
+    elif is_paused(status):
         reason = Reason.UPDATE_PAUSED.value
-    elif has_arrived and not update:
+    elif has_arrived and not (is_updating or degraded):
         holds, reason = True, _reason_when_ready(status, progress)
     elif rank <= RANKS[Reason.SCHEDULING_GATED]:
         reason = progress.reason
+    elif is_updating:
+        reason = Reason.UPDATING.value
     else:
-        reason = Reason.UPDATING.value if update else "Starting"
+        reason = "Replacing" if degraded else "Starting"
     return ConditionUpdate(conditions.READY, holds, reason, progress.message)
 
 
@@ -136,7 +148,7 @@ def _stalled(
     status: PodCliqueSetStatus,
     progress: ConditionUpdate,
     total: AggregateStatus,
-    failing_pods: Iterable[Pod],
+    failing: Iterable[Pod | PodClique],
     now: datetime,
 ) -> ConditionUpdate | None:
     """Is Unknown while a cause has yet to last, so that the status holds the time it began."""
@@ -153,10 +165,8 @@ def _stalled(
             if own is None or own.reason is not Reason.PODS_FAILING:
                 return None
             message = own.message
-            failing_pods = (
-                p for p in failing_pods if (r := set_replica_of(p)) and r.number == index
-            )
-        has_lasted = has_lasted and any(_has_failed_since(pod, due) for pod in failing_pods)
+            failing = (f for f in failing if (r := set_replica_of(f)) and r.number == index)
+        has_lasted = has_lasted and any(_has_failed_since(failed, due) for failed in failing)
     holds = has_lasted or status.says(conditions.STALLED)
     return ConditionUpdate(conditions.STALLED, holds or None, reason, message)
 

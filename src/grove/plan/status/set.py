@@ -8,6 +8,7 @@ from grove.api import kinds, labels
 from grove.api.core import Pod
 from grove.api.kinds import Kind
 from grove.api.meta import Condition, is_open
+from grove.api.podclique import PodClique
 from grove.api.podcliqueset import (
     PodCliqueSet,
     PodCliqueSetStatus,
@@ -49,7 +50,7 @@ def set_status(
     now: datetime,
     *,
     observed: bool = True,
-    failing_pods: Iterable[Pod] = (),
+    failing: Iterable[Pod | PodClique] = (),
 ) -> PodCliqueSetStatus:
     """`built` is None while no template of the set has been accepted and stored.
 
@@ -118,7 +119,7 @@ def set_status(
         "update_progress": update,
     }
     new = old.model_copy(update=status)
-    return with_readiness(old, new, progress, total, failing_pods, metadata, now)
+    return with_readiness(old, new, progress, total, failing, metadata, now)
 
 
 def _settled_hash(resolved: ResolvedSet, total: AggregateStatus) -> str:

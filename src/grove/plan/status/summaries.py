@@ -130,6 +130,7 @@ def _cliques(
             flags = {
                 ReplicaFlag.SCHEDULED: holds and status.says(conditions.CLIQUE_SCHEDULED),
                 ReplicaFlag.AVAILABLE: available,
+                ReplicaFlag.WAS_AVAILABLE: status.was_available,
                 ReplicaFlag.NOT_OUTDATED: on_newest and status.updated_replicas >= status.replicas,
             }
             if not holds:

@@ -14,6 +14,7 @@ from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Create, Delete, Plan, Update, Write, merge_patch
 from grove.plan.model.backend import PodMutation
 from grove.plan.model.environment import Environment
+from grove.plan.model.health import BACKOFF_RESET, failure_streak
 from grove.plan.model.location import component_of, location_of
 from grove.plan.model.lost_levels import lacks_level
 from grove.plan.model.pod_choice import choose_pods, indices_to_fill
@@ -25,7 +26,6 @@ from grove.plan.workload.cliques import on_revision
 from grove.plan.workload.pod_manifest import build_pod, has_its_resources, index_labels
 
 _MAX_BACKOFF_SECONDS = 300
-_BACKOFF_RESET = timedelta(minutes=10)
 _LOCATING_LABELS = labels.LOCATING - {labels.MANAGED_BY, labels.SERVING}
 
 
@@ -170,14 +170,9 @@ def _label_repairs(clique: PodClique, pods: dict[int, Pod], lowest: int) -> Iter
             yield Update(kinds.POD, pod.metadata, {"metadata": {"labels": changed}})
 
 
-def _streak(pod: Pod) -> int:
-    """How many pods in a row at this index ended soon after their creation, before this one."""
-    return labels.parse_index(pod.metadata.annotations.get(labels.FAILURE_STREAK)) or 0
-
-
 def _next_streak(finished: Pod, now: datetime) -> int:
-    ended_early = now - finished.metadata.creation_timestamp < _BACKOFF_RESET
-    return _streak(finished) + 1 if ended_early else 0
+    ended_early = now - finished.metadata.creation_timestamp < BACKOFF_RESET
+    return failure_streak(finished) + 1 if ended_early else 0
 
 
 def replaceable_at(finished: Pod) -> datetime:
@@ -189,7 +184,7 @@ def replaceable_at(finished: Pod) -> datetime:
 
 def _backoff_ends(finished: Pod) -> datetime:
     """Repeated endings get a backoff, which keeps their logs."""
-    streak = min(_streak(finished), 16)
+    streak = min(failure_streak(finished), 16)
     delay = min(2**streak, _MAX_BACKOFF_SECONDS)
     created = finished.metadata.creation_timestamp
     return created + timedelta(seconds=delay) if streak else datetime.min.replace(tzinfo=UTC)
