@@ -191,3 +191,17 @@ async def test_no_operator_whether_work_is_left_undone_or_only_the_lease_tells(n
 
     assert undone == "No operator is running, or it is far behind: the set is untouched."
     assert lapsed.startswith(f"No operator is running: the Lease {ns.name}/")
+
+
+async def test_the_events_of_an_unbound_claim_are_quoted(ns):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "weights"}}
+    await ns.submit(claim | {"spec": spec | {"storageClassName": "absent"}})
+    volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "weights"}}]
+    await ns.apply(pcs(clique("w", podSpec=pod_spec(volumes=volumes))))
+
+    async def check():
+        said = [cause["message"] for cause in (await ns.ask("explain", "app"))["causes"]]
+        assert any('storageclass.storage.k8s.io "absent" not found' in each for each in said)
+
+    await eventually(check)

@@ -141,3 +141,12 @@ def test_pods_with_claims_need_their_volumes_freed_too():
     assert " ".join(cause.advice[1].command) == (
         f"kubectl taint node {node} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
     )
+
+
+def test_the_pods_of_a_node_that_is_back_are_not_to_be_deleted(full):
+    sim = lose(full, ["rack0-node0"]).patch(kinds.NODE, "rack0-node0", {"spec": {"taints": []}})
+
+    (cause,) = causes(sim)
+
+    assert (cause.why, cause.sentence.endswith("that node is back")) == (Why.NOT_READY, True)
+    assert not any("delete" in command for _, command in cause.advice)

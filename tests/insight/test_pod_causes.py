@@ -264,15 +264,16 @@ def test_without_an_event_of_that_run_a_probe_is_at_most_suspected(last, events,
     assert ("perhaps because its startup probe fails" in cause.sentence) is is_suspected
 
 
-def test_a_pod_that_is_ready_between_its_restarts_has_a_latent_cause_for_ten_minutes():
+def test_a_pod_that_is_ready_between_its_restarts_has_a_cause_that_turns_latent_and_goes():
     sim = Simulation(pcs(clique("w"))).settle()
     report(sim, W, running(since=19, last=ending(143), ready=True)).settle()
 
     (cause,) = explained(sim, lambda pod: [killing("liveness", 22)])
 
-    assert cause.latent
+    assert not cause.latent
     assert "last ended 20s ago (exit code 143, 3 restarts), because its liveness" in cause.sentence
-    assert explained(sim.wait(580)) == []
+    assert [cause.latent for cause in explained(sim.wait(1).settle())] == [True]
+    assert explained(sim.wait(579)) == []
 
 
 @pytest.mark.parametrize(
@@ -352,6 +353,31 @@ def test_a_claim_that_keeps_a_pod_from_its_node(verdict, why, cure):
 
     assert cause.why is why
     assert cure in told(cause)
+
+
+NO_CLASS = 'storageclass.storage.k8s.io "fast" not found'
+NO_SPACE = event("ProvisioningFailed", "rpc error: out of space", 60, uid="a")
+
+
+@pytest.mark.parametrize(
+    ("events", "said"),
+    [
+        ([event("ProvisioningFailed", NO_CLASS, 5)], "not found Create StorageClass fast"),
+        ([NO_SPACE, event("ExternalProvisioning", "Waiting", 5, uid="a")], "1m ago: rpc error"),
+        ([NO_SPACE, event("ProvisioningSucceeded", "", 5, uid="a")], None),
+        ([NO_SPACE, event("WaitForFirstConsumer", "", 5, uid="namesake")], None),
+        ([event("FailedBinding", "no persistent volumes available", 1000)], None),
+    ],
+)
+def test_a_claims_events_are_quoted_while_they_hold(events, said):
+    sim = Simulation(pcs(clique("w", podSpec=SPEC)))
+    sim.fits = lambda pod: False
+    evidence = Evidence(claim_events={"weights": events, "other": [NO_SPACE]})
+
+    (cause,) = explain(sim.settle().snapshot(), evidence, sim.now)
+
+    assert cause.why is (Why.VOLUME_ERROR if said else Why.UNSCHEDULABLE)
+    assert (said or "") in told(cause)
 
 
 def test_the_rank_that_ran_out_of_memory_comes_before_those_that_lost_it():

@@ -56,7 +56,7 @@ def report(sim, hostname, *containers, unready_for=_BORN):
     return sim.patch(kinds.POD, sim.pods()[hostname].metadata.name, {"status": status})
 
 
-def event(reason, message, age, container=""):
+def event(reason, message, age, container="", uid=""):
     subject = {"fieldPath": f"spec.containers{{{container}}}"} if container else {}
     fields = {"reason": reason, "message": message, "lastTimestamp": ago(age), "eventTime": None}
-    return Codec(Event).object(encode({"involvedObject": subject, **fields}))
+    return Codec(Event).object(encode({"involvedObject": subject | {"uid": uid}, **fields}))

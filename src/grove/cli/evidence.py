@@ -1,7 +1,6 @@
 """Reads what `grove explain` needs beyond a set's own objects, as far as the user may."""
 
 import asyncio
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -14,7 +13,7 @@ from grove.cli.cluster import Session
 from grove.insight.causes import Selection, pods_to_read
 from grove.insight.causes.cause import Evidence
 from grove.insight.pod_details import Event, PodDetails
-from grove.insight.snapshot import Snapshot
+from grove.insight.snapshot import Snapshot, grouped
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.health import has_lost_its_node
 from grove.runtime.api import Selector, named
@@ -29,7 +28,14 @@ async def gather_evidence(
 ) -> Evidence:
     evidence = await _with_nodes(session, snapshot, await _queues_and_templates(session, snapshot))
     pods = pods_to_read(snapshot, evidence, datetime.now(UTC), selection)
-    return replace(evidence, pod_details=await _pod_details(session, pods))
+    details, claim_events = dict[str, PodDetails](), dict[str, list[Event]]()
+    try:
+        async with asyncio.timeout(_EVENT_SECONDS):
+            reads = (_read_pod(session, pod, details) for pod in pods)
+            await asyncio.gather(_read_claims(session, snapshot, claim_events), *reads)
+    except TimeoutError:
+        session.warnings.append(f"Events took over {_EVENT_SECONDS} s, so {_WITHOUT_EVENTS}")
+    return replace(evidence, pod_details=details, claim_events=claim_events)
 
 
 async def _with_nodes(session: Session, snapshot: Snapshot, evidence: Evidence) -> Evidence:
@@ -43,24 +49,25 @@ async def _with_nodes(session: Session, snapshot: Snapshot, evidence: Evidence) 
     return replace(evidence, nodes=nodes, bindings=await lookup.bindings(session) or {})
 
 
-async def _pod_details(session: Session, pods: Sequence[Pod]) -> dict[str, PodDetails]:
+async def _read_pod(session: Session, pod: Pod, details: dict[str, PodDetails]) -> None:
     """Events are selected by UID, so none is of an earlier pod with the same name."""
-    details: dict[str, PodDetails] = {}
+    name, uid, namespace = pod.metadata.name, pod.metadata.uid, pod.metadata.namespace
+    whole = await session.try_list(kinds.POD, Builtin, None, namespace, fields=named(name))
+    spec = whole[0].spec if whole else {}
+    details[uid], own = PodDetails(spec), Selector({"involvedObject.uid": uid})
+    events = await session.try_list(_EVENT, Event, _WITHOUT_EVENTS, namespace, fields=own)
+    details[uid] = PodDetails(spec, events or ())
 
-    async def read(pod: Pod) -> None:
-        name, uid, namespace = pod.metadata.name, pod.metadata.uid, pod.metadata.namespace
-        whole = await session.try_list(kinds.POD, Builtin, None, namespace, fields=named(name))
-        spec = whole[0].spec if whole else {}
-        details[uid], own = PodDetails(spec), Selector({"involvedObject.uid": uid})
-        events = await session.try_list(_EVENT, Event, _WITHOUT_EVENTS, namespace, fields=own)
-        details[uid] = PodDetails(spec, events or ())
 
-    try:
-        async with asyncio.timeout(_EVENT_SECONDS):
-            await asyncio.gather(*map(read, pods))
-    except TimeoutError:
-        session.warnings.append(f"Events took over {_EVENT_SECONDS} s, so {_WITHOUT_EVENTS}")
-    return details
+async def _read_claims(
+    session: Session, snapshot: Snapshot, events: dict[str, list[Event]]
+) -> None:
+    """Reads the claims' Events only if a pod that has a claim has no node."""
+    if any(pod.spec.volumes and not pod.scheduled for pod in snapshot.pods):
+        namespace = snapshot.pcs.metadata.namespace
+        own = Selector({"involvedObject.kind": kinds.VOLUME_CLAIM.kind})
+        found = await session.try_list(_EVENT, Event, _WITHOUT_EVENTS, namespace, fields=own)
+        events.update(grouped(found or (), lambda event: event.involved_object.name))
 
 
 async def _queues_and_templates(session: Session, snapshot: Snapshot) -> Evidence:

@@ -20,6 +20,8 @@ MOST_PODS_READ = 10
 
 @dataclass(frozen=True, slots=True)
 class _Subject(View):
+    name: str = ""
+    uid: str = ""
     field_path: str = ""
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from grove.api.core import Builtin, Node, Pod
 from grove.api.scalars import printable
 from grove.api.topology import BindingSpec
-from grove.insight.pod_details import PodDetails
+from grove.insight.pod_details import Event, PodDetails
 from grove.insight.progress import LeaseInfo
 from grove.plan.model.backend import Backend
 from grove.plan.model.cluster_info import ClusterInfo
@@ -30,6 +30,8 @@ class Evidence:
     claim_templates: Collection[str] | None = None
     pod_details: Mapping[str, PodDetails] = field(default_factory=dict)
     """By UID, for the few pods whose details were read."""
+    claim_events: Mapping[str, Sequence[Event]] = field(default_factory=dict)
+    """By the name of the PersistentVolumeClaim."""
     nodes: Sequence[Node] = ()
     bindings: Mapping[str, BindingSpec] = field(default_factory=dict)
     lease: LeaseInfo | None = None
@@ -133,6 +135,10 @@ def quoted(text: str) -> str:
     """Makes one printable line of a message. Of a long one, it keeps the start and the end."""
     line, half = " ".join(printable(text).split()), _LONGEST_QUOTE // 2
     return line if len(line) <= _LONGEST_QUOTE else f"{line[:half]} [...] {line[-half:]}"
+
+
+def after_colon(message: str) -> str:
+    return f": {text}" if (text := quoted(message)) else ""
 
 
 def short_duration(duration: timedelta) -> str:

@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 
 from grove.api.base import Manifest
 from grove.api.core import ContainerStatus, Pod, StateDetail
-from grove.api.scalars import EPOCH
 from grove.insight.causes.cause import (
     Advice,
     Cause,
     Why,
+    after_colon,
     capitalised,
     events_advice,
     log_advice,
@@ -17,9 +17,17 @@ from grove.insight.causes.cause import (
     short_duration,
 )
 from grove.insight.causes.preparation import missing_object_advice, relocation_advice
+from grove.insight.causes.probes import killer_of, probe_output
 from grove.insight.pod_details import PodDetails
 from grove.plan.core.conditions import count
-from grove.plan.model.health import crash_of, failing_container, last_exit
+from grove.plan.model.health import (
+    BACKOFF_RESET,
+    crash_of,
+    failing_container,
+    has_lost_its_node,
+    last_exit,
+    may_crash_again,
+)
 from grove.plan.workload import startup
 from grove.plan.workload.pod_manifest import part_of
 
@@ -34,11 +42,6 @@ _NO_IMAGE = (
 _NEVER_RAN = ("StartError", "ContainerCannotRun")
 _NO_COMMAND = re.compile(r'executable file|exec: "')
 """How crun and runc begin to say that a command is missing or cannot be executed."""
-_STOPPED = (0, 137, 143)
-"""The usual exit codes after SIGTERM or SIGKILL."""
-_KILLING_PROBES = ("startup", "liveness")
-_BACKOFF_RESET = timedelta(minutes=10)
-"""After this long the kubelet resets a container's crash backoff."""
 _STATUS_LAG = timedelta(seconds=5)
 """How long after a probe's Event the pod's condition may change."""
 
@@ -61,24 +64,26 @@ def restarting_container(pod: Pod, now: datetime) -> ContainerStatus | None:
 
 
 def of_restarts(pod: Pod, details: PodDetails, now: datetime) -> Cause | None:
-    """The latent cause of a pod that is ready."""
+    """The cause of a pod that is ready. It is latent once the pod has run for long enough."""
     container = restarting_container(pod, now)
     if container is None or (ending := last_exit(container)) is None:
         return None
     ago = short_duration(now - (ending.finished_at or now))
     cause = _crash(pod, container, ending, details, f"is ready, but last ended {ago} ago")
-    return cause._replace(latent=True, dedup_key=f"ready {cause.dedup_key}")
+    return cause._replace(
+        latent=not may_crash_again(pod, now), dedup_key=f"ready {cause.dedup_key}"
+    )
 
 
 def of_end(pod: Pod) -> Cause:
     """For a pod that has ended for good. Grove soon deletes it, and its logs with it."""
     status = pod.status
     how = f"({status.reason or status.phase}), and will be replaced shortly"
-    sentence = f"Pod {pod.metadata.name} has ended {how}{_after_colon(status.message)}"
+    sentence = f"Pod {pod.metadata.name} has ended {how}{after_colon(status.message)}"
     container = None if status.message else failing_container(pod)
     if container is None or (ending := last_exit(container)) is None:
         return Cause(Why.CRASH_LOOP, sentence, [events_advice(pod)])
-    sentence += f". Its {_role(pod, container)} gave {_exit(ending)}{_after_colon(ending.message)}"
+    sentence += f". Its {_role(pod, container)} gave {_exit(ending)}{after_colon(ending.message)}"
     look = events_advice(pod) if ending.reason in _NEVER_RAN else log_advice(pod, container.name)
     return Cause(Why.CRASH_LOOP, sentence, [look])
 
@@ -94,10 +99,18 @@ def of_delay(pod: Pod, details: PodDetails, now: datetime) -> Cause:
             return cause._replace(sentence=f"{cause.sentence}; it last ended {ago} ago ({how})")
         return cause
     if ready and ready.reason == "ReadinessGatesNotReady":
-        sentence = (
-            f"Pod {pod.metadata.name} waits for a readiness gate{_after_colon(ready.message)}"
-        )
+        sentence = f"Pod {pod.metadata.name} waits for a readiness gate{after_colon(ready.message)}"
         return Cause(Why.NOT_READY, sentence, [Advice("Look at the controller that is to set it.")])
+    if has_lost_its_node(pod):
+        sentence = (
+            f"Pod {pod.metadata.name} was marked as not ready while node {pod.spec.node_name} was "
+            "down, and that node is back"
+        )
+        advice = [
+            Advice("Wait: its kubelet should correct that within a minute."),
+            events_advice(pod),
+        ]
+        return Cause(Why.NOT_READY, sentence, advice)
     return _being_created(pod, details, now)
 
 
@@ -106,7 +119,7 @@ def _runs(container: ContainerStatus) -> bool:
 
 
 def _is_recent(ending: StateDetail, now: datetime) -> bool:
-    return now - (ending.finished_at or now) < _BACKOFF_RESET
+    return now - (ending.finished_at or now) < BACKOFF_RESET
 
 
 def _role(pod: Pod, container: ContainerStatus) -> str:
@@ -117,10 +130,6 @@ def _role(pod: Pod, container: ContainerStatus) -> str:
 
 def _subject(pod: Pod, container: ContainerStatus) -> str:
     return f"{capitalised(_role(pod, container))} of pod {pod.metadata.name}"
-
-
-def _after_colon(message: str) -> str:
-    return f": {text}" if (text := quoted(message)) else ""
 
 
 def _exit(ending: StateDetail) -> str:
@@ -137,7 +146,7 @@ def _cannot_start(
 ) -> Cause:
     if state.reason in _NO_IMAGE:
         return _no_image(pod, container, state, details)
-    how = f"({quoted(state.reason)}){_after_colon(state.message)}"
+    how = f"({quoted(state.reason)}){after_colon(state.message)}"
     advice = [events_advice(pod)]
     if _NO_COMMAND.search(state.message):
         text = "Correct its command in the set's template, or use an image that can run it."
@@ -164,7 +173,7 @@ def _no_image(
     if message == f'Back-off pulling image "{container.image}"':
         failure = details.latest(container.name, "Failed", f'pull image "{container.image}"')
         message = failure.message if failure else message
-    how = f"({state.reason}){_after_colon(message)}"
+    how = f"({state.reason}){after_colon(message)}"
     sentence = f"Pod {pod.metadata.name} cannot pull image {container.image} {how}"
     advice = [Advice(fix), events_advice(pod)]
     return Cause(Why.IMAGE_PULL, sentence, advice, dedup_key=container.image)
@@ -183,7 +192,7 @@ def _crash(
     if is_out_of_memory:
         killer, advice = "", [_memory_advice(details.container(name))]
     else:
-        killer, advice = _killer(container, ending, details)
+        killer, advice = killer_of(container, ending, details)
     sentence = f"{_subject(pod, container)} {state} ({_history(container, ending)}){killer}"
     if last_words := quoted(ending.message):
         sentence += f". Its termination message is: {last_words}"
@@ -199,65 +208,6 @@ def _memory_advice(spec: Manifest) -> Advice:
     return Advice("It ran out of memory: raise its request, and any limit, in the set's template.")
 
 
-def _killer(
-    container: ContainerStatus, ending: StateDetail, details: PodDetails
-) -> tuple[str, list[Advice]]:
-    """Returns a clause and advice if the kubelet ended the container's last run, or may have."""
-    name, began, spec = (
-        container.name,
-        ending.started_at or EPOCH,
-        details.container(container.name),
-    )
-    hook, waiting = details.latest(name, "FailedPostStartHook"), container.state.waiting
-    said = waiting.message if waiting and waiting.reason == "PostStartHookError" else ""
-    if said or (hook and hook.last_seen >= began):
-        advice = [Advice("Correct lifecycle.postStart in the set's template.")]
-        return f", because its postStart hook fails{_after_colon(said)}", advice
-    for probe in _KILLING_PROBES:
-        kill = details.latest(name, "Killing", f"failed {probe} probe")
-        if kill and kill.last_seen > began:
-            said = _probe_output(name, probe, began, details)
-            return f", because its {probe} probe fails{said}", [_probe_advice(probe, spec)]
-    # Events expire, and a kubelet drops most of those of a pod that has had many.
-    start = details.latest(name, "Started")
-    if ending.exit_code in _STOPPED and not (start and start.last_seen >= began):
-        lasted = (ending.finished_at or began) - began
-        probes = [p for p in _KILLING_PROBES if (t := _patience(spec, p)) and lasted >= t[0]]
-        if probes:
-            clause = f", perhaps because its {' or '.join(probes)} probe fails; no Event tells"
-            return clause, [_probe_advice(probes[0], spec)]
-    return "", []
-
-
-def _patience(spec: Manifest, probe: str) -> tuple[timedelta, timedelta] | None:
-    """The least and the usual time after a container's start at which a probe has it killed."""
-    if not (own := part_of(spec, f"{probe}Probe")):
-        return None
-    period = timedelta(seconds=own.get("periodSeconds", 10))
-    usual = timedelta(seconds=own.get("initialDelaySeconds", 0))
-    usual += own.get("failureThreshold", 3) * period
-    return usual - period, usual
-
-
-def _probe_advice(probe: str, spec: Manifest) -> Advice:
-    if probe == "liveness" and "startupProbe" in spec:
-        return Advice("If the container is only busy, let livenessProbe fail for longer.")
-    fix = "raise startupProbe.failureThreshold" if probe == "startup" else "add a startupProbe"
-    patience = _patience(spec, probe)
-    allowed = f"more than {short_duration(patience[1])}" if patience else "longer"
-    text = f"If it needs {allowed} to start, {fix} in the set's template."
-    return Advice(f"{text} Otherwise correct the probe, or what it checks.")
-
-
-def _probe_output(container: str, probe: str, since: datetime, details: PodDetails) -> str:
-    """Quotes the probe's newest failure, unless that is from before `since`."""
-    opening = f"{probe.capitalize()} probe "
-    event = details.latest(container, "Unhealthy", opening)
-    if event is None or event.last_seen < since:
-        return ""
-    return _after_colon(event.message.partition(opening)[2].removeprefix("failed:"))
-
-
 def _unready(pod: Pod, container: ContainerStatus, details: PodDetails, now: datetime) -> Cause:
     name, subject, running = container.name, _subject(pod, container), container.state.running
     began, log = (running and running.started_at) or now, log_advice(pod, container.name)
@@ -267,12 +217,12 @@ def _unready(pod: Pod, container: ContainerStatus, details: PodDetails, now: dat
         advice = [Advice("The pod goes on once that has finished."), log]
         return Cause(Why.STARTING, sentence, advice, dedup_key=key)
     if not container.started:
-        said = _probe_output(name, "startup", began, details)
+        said = probe_output(name, "startup", began, details)
         sentence = f"{subject} runs, and has not passed its startup probe yet{said}"
         return Cause(Why.STARTING, sentence, [wait, log], dedup_key=key)
     ready = pod.condition("Ready")
     since = max(began, ((ready and ready.last_transition_time) or began) - _STATUS_LAG)
-    said = _probe_output(name, "readiness", since, details)
+    said = probe_output(name, "readiness", since, details)
     sentence = f"{subject} runs, but fails its readiness probe{said}"
     fix = Advice(f"{wait.text} Otherwise correct the probe, or what it checks.")
     return Cause(Why.NOT_READY, sentence, [fix, log], dedup_key=key)

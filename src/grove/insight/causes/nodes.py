@@ -19,14 +19,15 @@ _MOST_NODES_NAMED, _MOST_PODS_NAMED = 3, 100
 
 
 class LostNodes:
-    """A node's taints say that it is down. Without them, only a pod that was ready can show it."""
+    """A node's taints say whether it is down. If it was not read, a pod that was ready may."""
 
     def __init__(self, snapshot: Snapshot, evidence: Evidence) -> None:
         self._snapshot = snapshot
         taints = [(t.key, node.metadata.name) for node in evidence.nodes for t in node.spec.taints]
         self._not_ready = {name for key, name in taints if key == _NOT_READY}
         self._down = self._not_ready | {name for key, name in taints if key == _UNREACHABLE}
-        self._down |= {p.spec.node_name for p in snapshot.pods if p.live and has_lost_its_node(p)}
+        suspected = {p.spec.node_name for p in snapshot.pods if p.live and has_lost_its_node(p)}
+        self._down |= suspected - {node.metadata.name for node in evidence.nodes}
         binding = binding_of(snapshot.pcs.spec.template)
         self._addresses = addresses(evidence.nodes, evidence.bindings, binding)
         self._sizes = Counter(d for node in self._addresses for d in self._around(node))

@@ -19,19 +19,20 @@ from grove.insight.causes.cause import (
     room_advice,
     room_opening,
 )
-from grove.insight.causes.moves import move_advice
-from grove.insight.causes.preparation import (
+from grove.insight.causes.claims import (
     claims_advice,
     of_claims,
-    of_preparation,
+    of_provisioning,
     tied_volume_advice,
 )
+from grove.insight.causes.moves import move_advice
+from grove.insight.causes.preparation import of_preparation
 from grove.insight.pod_details import PodDetails, symptom_of
 from grove.insight.snapshot import Snapshot, grouped, replica_number
 from grove.insight.units import instance_name
 from grove.plan.core.conditions import count
 from grove.plan.core.keys import group_replica_of
-from grove.plan.model.health import continues_a_streak
+from grove.plan.model.health import continues_a_streak, failure_streak, may_crash_again
 from grove.plan.placement.pod_tree import record_of
 from grove.plan.workload import startup
 
@@ -40,14 +41,15 @@ _MAY_BE_A_PEERS = (Why.CRASH_LOOP, Why.NOT_READY)
 
 
 def is_suspect(pod: Pod, now: datetime) -> bool:
-    return pod.finished or not pod.ready or bool(containers.restarting_container(pod, now))
+    restarts = may_crash_again(pod, now) or containers.restarting_container(pod, now)
+    return pod.finished or not pod.ready or bool(restarts)
 
 
 def of_pods(
     snapshot: Snapshot, evidence: Evidence, now: datetime, pods: Sequence[tuple[PodClique, Pod]]
 ) -> Iterator[Cause]:
     """Pods whose details were not read take the cause on which those of their symptom agree."""
-    judge, details = partial(_of_pod, snapshot, evidence.claim_templates, now), evidence.pod_details
+    judge, details = partial(_of_pod, snapshot, evidence, now), evidence.pod_details
     found = ((c, pod, cause) for c, pod in pods if (cause := judge(c, pod, PodDetails())))
     for alike in grouped(found, lambda each: (each[2].identity, symptom_of(each[1]))).values():
         sampled = ((c, pod, details.get(pod.metadata.uid)) for c, pod, _ in alike)
@@ -61,7 +63,7 @@ def of_pods(
 
 def _of_pod(
     snapshot: Snapshot,
-    claim_templates: Collection[str] | None,
+    evidence: Evidence,
     now: datetime,
     clique: PodClique,
     pod: Pod,
@@ -71,17 +73,21 @@ def _of_pod(
     if pod.finished:
         cause = containers.of_end(pod)
     elif pod.ready:
-        cause = containers.of_restarts(pod, details, now)
+        cause = containers.of_restarts(pod, details, now) or _of_streak(pod, now)
     elif pod.scheduled:
         cause = (
             of_preparation(pod, details, now)
             or containers.of_failure(pod, details, now)
-            or _of_streak(pod)
+            or _of_streak(pod, now)
             or _of_parents(snapshot, clique, pod)
             or containers.of_delay(pod, details, now)
         )
     else:
-        cause = _lacking_template(pod, claim_templates) or _unbound(snapshot, clique, pod)
+        cause = (
+            _lacking_template(pod, evidence.claim_templates)
+            or of_provisioning(pod, evidence.claim_events, now)
+            or _unbound(snapshot, clique, pod)
+        )
     if cause and cause.why in _MAY_BE_A_PEERS and not pod.finished:
         cause = cause._replace(advice=[*cause.advice, *_ranks_advice(snapshot, clique, pod, cause)])
     template = snapshot.resolved.template_of(clique) if snapshot.resolved else None
@@ -123,9 +129,9 @@ def _ranks_advice(snapshot: Snapshot, clique: PodClique, pod: Pod, cause: Cause)
     return [Advice("Another rank may have failed first. Read the logs of all:", command)]
 
 
-def _of_streak(pod: Pod) -> Cause | None:
-    streak = labels.parse_index(pod.metadata.annotations.get(labels.FAILURE_STREAK))
-    if not (streak and continues_a_streak(pod)):
+def _of_streak(pod: Pod, now: datetime) -> Cause | None:
+    streak = failure_streak(pod)
+    if not (streak and (may_crash_again(pod, now) if pod.ready else continues_a_streak(pod))):
         return None
     before = f"{count(streak, 'pod')} that ended soon after starting"
     advice = [log_advice(pod, None, "--follow")]

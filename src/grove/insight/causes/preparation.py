@@ -24,7 +24,7 @@ _SUSPECTS = {
     Why.DEVICE_ERROR: "the claim's DRA driver",
     Why.SANDBOX_ERROR: "the node's network plugin and container runtime, and the pod's spec",
 }
-_REPEATED_WITHIN = timedelta(minutes=15)
+REPEATED_WITHIN = timedelta(minutes=15)
 """A kubelet tries again every 2 minutes or so, and may drop Events for 5 minutes at a time."""
 _TIMEOUT = "Unable to attach or mount volumes"
 """This message follows that of the actual failure, and names no cause."""
@@ -38,8 +38,6 @@ _KINDS = {
     "secret": "Secret",
     "persistentvolumeclaim": "PersistentVolumeClaim",
 }
-_UNBOUND = re.compile(r'unbound immediate PersistentVolumeClaims|plugin "VolumeBinding"')
-_TIED = re.compile(r"volume node affinity conflict|PersistentVolume's node affinity")
 
 
 def missing_object_advice(message: str) -> Advice | None:
@@ -55,29 +53,6 @@ def missing_object_advice(message: str) -> Advice | None:
     return Advice(
         f"{fix}, and the pod starts by itself. Or correct the name in the set's template."
     )
-
-
-def of_claims(pod: Pod, verdict: str) -> Cause | None:
-    """The cause, if the scheduler's `verdict` is that a claim is missing or has no volume."""
-    sentence = f"Pod {pod.metadata.name} lacks a volume; {pod.spec.scheduler_name} says: {verdict}"
-    if fix := missing_object_advice(verdict):
-        return Cause(Why.VOLUME_ERROR, sentence, [fix, events_advice(pod)])
-    if not _UNBOUND.search(verdict):
-        return None
-    fix = Advice(
-        "A claim needs a StorageClass that provisions it, or a PersistentVolume that fits."
-    )
-    return Cause(Why.VOLUME_ERROR, sentence, [fix, claims_advice(pod)])
-
-
-def tied_volume_advice(verdict: str) -> list[Advice]:
-    text = "Its volume ties it to some nodes or a zone, so only room there helps. See to which:"
-    return [Advice(text, ("kubectl", "describe", "pv"))] if _TIED.search(verdict) else []
-
-
-def claims_advice(pod: Pod) -> Advice:
-    command = ("kubectl", "describe", "pvc", *(volume.claim_name for volume in pod.spec.volumes))
-    return Advice("The Events of a claim that is Pending say why:", command)
 
 
 def of_preparation(pod: Pod, details: PodDetails, now: datetime) -> Cause | None:
@@ -101,7 +76,7 @@ def of_preparation(pod: Pod, details: PodDetails, now: datetime) -> Cause | None
 
 def _lasts(failure: Event, details: PodDetails, now: datetime) -> bool:
     """Whether nothing shows that a failure is over. A Multi-Attach error is reported only once."""
-    if failure.reason != _ATTACH and now - failure.last_seen > _REPEATED_WITHIN:
+    if failure.reason != _ATTACH and now - failure.last_seen > REPEATED_WITHIN:
         return False
     later = [event for event in details.events if event.last_seen >= failure.last_seen]
     attached = [_volume_in(event) for event in later if event.reason == "SuccessfulAttachVolume"]
