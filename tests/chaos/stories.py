@@ -180,7 +180,8 @@ async def crash_a_web_pod(ns):
 async def lose_a_rank(ns):
     async def watched():
         leader = await ns.get(kinds.CLIQUE, "app-0-g-1-leader")
-        return labels.ROSTER in leader["metadata"]["annotations"]
+        worker = (await ns.pods())["app-0-g-1-worker-0"]["metadata"]["name"]
+        return worker in leader["metadata"]["annotations"].get(labels.ROSTER, "")
 
     await eventually(watched)
     await losing("app-0-g-1-worker-0")(ns)
@@ -329,13 +330,12 @@ STORIES = {
         ),
         Story("repair", plain(), losing("app-0-web-1"), 6, {"app-0-web-1"}),
         Story("recovery", plain(terminationDelay="1s"), crash_a_web_pod, 6, ALL),
-        Story(
-            "lost-rank",
-            plain(policy="RecreateOnPodFailure"),
-            lose_a_rank,
-            6,
-            SECOND,
-            stopgaps={"app-0-g-1-worker-0"},
+        *(
+            Story(name, plain(policy=p), lose_a_rank, 6, SECOND, stopgaps={"app-0-g-1-worker-0"})
+            for name, p in (
+                ("lost-rank", "RecreateOnPodFailure"),
+                ("lost-rank-on-restart", "RecreateOnPodRestart"),
+            )
         ),
         Story("claims-create", None, applying(with_claims()), 6),
         Story(

@@ -143,7 +143,7 @@ def _role_remarks(members: Sequence[Member]) -> Iterator[Remark]:
     if role.template.volume_claim_templates:
         host = names.hostname(names.child(group, 0, first.name), 0)
         message = f"the claims get new names, such as <template>-{host}, and so start empty"
-        yield Remark("warning", f"{path}.volumeClaimTemplates", f"{message}; the old ones stay")
+        yield Remark("warning", f"{path}.volumeClaimTemplates", message)
     if role.spec.network_config and role.spec.network_config.subdomain_policy != "Shared":
         message = "all instances now share one subdomain"
         if role.name is None:
