@@ -20,6 +20,7 @@ from grove.cli import CommandError
 from grove.cli.cluster import ALL_OBJECTS, Forbidden, ListOptions, Session, SetInformers, run
 from grove.cli.flags import Completable, Target
 from grove.insight.history import components_of
+from grove.plan.workload.pod_manifest import containers_of
 from grove.runtime.api import MATCH_ALL, Selector, named
 from grove.runtime.credentials import Credentials
 from grove.runtime.errors import CredentialsError
@@ -215,8 +216,7 @@ def join_names(names: list[str], separator: str = ", ") -> str:
 
 def _containers_of(pcs: PodCliqueSet) -> list[str]:
     specs = (clique.spec.pod_spec for clique in pcs.spec.template.cliques)
-    lists = (spec.get(key) or () for spec in specs for key in ("containers", "initContainers"))
-    return [container.get("name", "") for containers in lists for container in containers]
+    return [container.get("name", "") for spec in specs for container in containers_of(spec)]
 
 
 def completions(what: Completable, context: typer.Context) -> list[str]:

@@ -13,6 +13,7 @@ from grove.cli.logs.reader import LogRequest, NoLog, Reader, Unreachable, unreac
 from grove.cli.logs.selection import Selection
 from grove.cli.logs.sources import Source, lacking, latest_run, sources_in, status_of, why_no_log
 from grove.cli.logs.spool import Spool
+from grove.plan.model.health import last_exit
 from grove.runtime.client import Client
 from grove.runtime.errors import TransportError
 from grove.runtime.flowcontrol import exponential_delay
@@ -161,7 +162,7 @@ class _Follower:
         self._pod, self._is_gone = pod, is_gone
         self._changed.set()
         status = self._status
-        ended = status.state.terminated or status.last_state.terminated
+        ended = last_exit(status)
         is_news = ended not in (before.state.terminated, before.last_state.terminated)
         if is_gone:
             self._say(f"pod {pod.metadata.name} is deleted")

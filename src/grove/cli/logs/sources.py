@@ -84,9 +84,8 @@ def _why_not_started(pod: Pod, container: str) -> str:
     for init in pod.status.init_container_statuses:
         if init.name == container:
             break
-        sidecar = any(c.name == init.name and c.restart_policy for c in pod.spec.init_containers)
         ended = init.state.terminated
-        if init.started if sidecar else ended and ended.exit_code == 0:
+        if init.started if init in pod.sidecars else ended and ended.exit_code == 0:
             continue
         if init.name == startup.CONTAINER_NAME:
             return "it waits for the cliques that it starts after"

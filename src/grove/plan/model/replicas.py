@@ -70,8 +70,12 @@ class ReplicaCliques:
     @property
     def serves(self) -> bool:
         """Whether every clique exists and has its minimum of ready pods."""
+        return self.has_minimum(lambda pod: pod.live and pod.ready)
+
+    def has_minimum(self, counts: Callable[[Pod], bool]) -> bool:
+        """Whether every clique exists and has its minimum of the pods that count."""
         return self.complete and all(
-            sum(pod.live and pod.ready for pod in self.pods_of(state)) >= state.clique.spec.quorum
+            sum(map(counts, self.pods_of(state))) >= state.clique.spec.quorum
             for state in self.clique_states
         )
 

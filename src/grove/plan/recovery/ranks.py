@@ -18,6 +18,7 @@ from grove.api.scalars import EPOCH
 from grove.plan.core import incarnations
 from grove.plan.core.incarnations import Recovery
 from grove.plan.core.writes import Plan, Update, annotating
+from grove.plan.model.health import last_exit
 from grove.plan.model.lost_levels import lacks_level
 from grove.plan.model.replicas import ReplicaCliques
 from grove.plan.workload.pod_manifest import containers_of
@@ -65,11 +66,11 @@ def plan_ranks(replica: ReplicaCliques, pod_named: PodNamed, now: datetime) -> P
         roster = None
     elif cause := next(_failures(replica, roster, pod_named), None):
         # Recreating a replica whose pods have yet to start would only interrupt their pulls.
-        waits = roster.starting and not _has_enough(replica, _has_started)
+        waits = roster.starting and not replica.has_minimum(_has_started)
         return Plan() if waits else _recreate(replica, cause, now)
     if (present := _roster(replica, roster)) not in (None, roster):
         return _record(replica, present)
-    return _forget_failures(replica) if _has_enough(replica, _is_ready) else Plan()
+    return _forget_failures(replica) if replica.serves else Plan()
 
 
 def _forget_failures(replica: ReplicaCliques) -> Plan:
@@ -92,7 +93,7 @@ def _failures(replica: ReplicaCliques, roster: _Roster, pod_named: PodNamed) -> 
 
 def _last_ending(pod: Pod) -> str:
     """Says how the last container ended, since the recreation deletes the pod's status."""
-    endings = ((c.name, c.state.terminated or c.last_state.terminated) for c in pod.containers)
+    endings = ((c.name, last_exit(c)) for c in pod.containers)
     ended = [(name, ending) for name, ending in endings if ending]
     if not ended:
         return ""
@@ -126,25 +127,14 @@ def _watches_from_start(replica: ReplicaCliques) -> bool:
     return group is not None and group.recovery_policy is RecoveryPolicy.ON_POD_RESTART
 
 
-def _is_ready(pod: Pod) -> bool:
-    return pod.live and pod.ready
-
-
 def _has_started(pod: Pod) -> bool:
     return pod.live and pod.status.phase == "Running"
-
-
-def _has_enough(replica: ReplicaCliques, counts: Callable[[Pod], bool]) -> bool:
-    return replica.complete and all(
-        sum(map(counts, replica.pods_of(state))) >= state.clique.spec.quorum
-        for state in replica.clique_states
-    )
 
 
 def _roster(replica: ReplicaCliques, old: _Roster | None) -> _Roster | None:
     """The current roster, or None while the policy watches no pod. A pod stays listed."""
     known = {name for listed in old.cliques.values() for name in listed.pods} if old else set()
-    from_start, available = _watches_from_start(replica), _has_enough(replica, _is_ready)
+    from_start, available = _watches_from_start(replica), replica.serves
 
     def is_listed(pod: Pod) -> bool:
         is_watched = pod.ready or pod.metadata.name in known or (from_start and _has_started(pod))
@@ -167,7 +157,7 @@ def _roster(replica: ReplicaCliques, old: _Roster | None) -> _Roster | None:
     }
     if not (old or available or (from_start and any(each.pods for each in cliques.values()))):
         return None
-    starting = (old is None or old.starting) and not _has_enough(replica, is_listed)
+    starting = (old is None or old.starting) and not replica.has_minimum(is_listed)
     return _Roster(incarnation=replica.incarnation, cliques=cliques, starting=starting)
 
 
