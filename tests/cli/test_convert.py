@@ -51,6 +51,15 @@ async def test_a_service_in_another_file_is_rewritten_unless_only_sets_are_wante
     assert list(yaml.safe_load_all(sets.stdout)) == [new_set]
 
 
+async def test_sets_only_refuses_a_set_whose_service_name_is_taken():
+    text = TEXT.replace("name: chat-api", "name: chat-0")
+
+    result = await grove("convert", "--sets-only", "-", stdin=text.encode())
+
+    assert (result.code, result.stdout) == (1, "")
+    assert "error: metadata.name: Grove needs this name" in result.stderr
+
+
 def as_list(text):
     items = [obj for obj in yaml.safe_load_all(text) if obj]
     return json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent="\t").encode()

@@ -27,9 +27,11 @@ def run_convert(files: list[Path], config_file: Path | None, *, sets_only: bool)
             findings += file_problems(name, item)
             continue
         result = next(results)
+        own = sorted(_findings(name, item, result), key=lambda finding: finding.line)
         if sets_only and not is_convertible(item.value):
+            findings += (finding for finding in own if finding.level == "error")
             continue
-        findings += sorted(_findings(name, item, result), key=lambda finding: finding.line)
+        findings += own
         if item.text and result.manifest == item.value:
             out.write(f"---\n{item.text}".removesuffix("\n").encode() + b"\n")
         elif result.manifest:
