@@ -192,12 +192,14 @@ def replica_forecasts(
     driver.cluster.skip_ahead()
     driver.cluster.add(kinds.SET, [snapshot.pcs])
     templates: list[CliqueTemplate | GroupTemplate] = [*resolved.standalone, *resolved.groups]
-    proven = now - max(rolling_update_params(t, resolved.strategy, 1).min_ready for t in templates)
+    ready_by = now - max(
+        rolling_update_params(t, resolved.strategy, 1).min_ready for t in templates
+    )
     known, forecasts = dict[Hashable, ReplicaForecast](), {}
     for n in sorted({*resolved.indices, *snapshot.cliques_in}):
         pods = _pods_in_turn(snapshot, n)
         turn = n in resolved.indices, n < resolved.partition, n == resolved.updating_replica
-        state: Hashable = turn, _state(snapshot, n, pods, proven)
+        state: Hashable = turn, _state(snapshot, n, pods, ready_by)
         if state in known and known[state].steps and not known[state].only_restarts:
             state = state, tuple(pod.index for pod in pods)  # Pods go both by index and by age.
         if state not in known:
@@ -215,10 +217,10 @@ def _pods_in_turn(snapshot: Snapshot, number: int) -> list[Pod]:
     return pods
 
 
-def _state(snapshot: Snapshot, number: int, pods: Sequence[Pod], proven: datetime) -> Hashable:
+def _state(snapshot: Snapshot, number: int, pods: Sequence[Pod], ready_by: datetime) -> Hashable:
     """All that a forecast reads of a set replica, without its number and the times in statuses.
 
-    Pods that have been ready since `proven` are alike, since no `minReadySeconds` is longer.
+    Pods that have been ready since `ready_by` are alike, since no `minReadySeconds` is longer.
     """
     prefix = names.child(snapshot.name, number, "")
 
@@ -232,7 +234,7 @@ def _state(snapshot: Snapshot, number: int, pods: Sequence[Pod], proven: datetim
     def of_pod(pod: Pod) -> Hashable:
         since = pod.ready_since
         health = (
-            since and max(since, proven),
+            since and max(since, ready_by),
             pod.scheduled,
             pod.gated,
             is_in_trouble(pod),

@@ -10,7 +10,7 @@ from grove.insight.causes.preparation import REPEATED_WITHIN, missing_object_adv
 from grove.insight.pod_details import Event, newest
 
 _UNBOUND = re.compile(r'unbound immediate PersistentVolumeClaims|plugin "VolumeBinding"')
-_TIED = re.compile(r"volume node affinity conflict|PersistentVolume's node affinity")
+_AFFINITY_CONFLICT = re.compile(r"volume node affinity conflict|PersistentVolume's node affinity")
 _NO_CLASS = re.compile(r'storageclass.storage.k8s.io "([^"]+)" not found')
 _NEEDS_A_VOLUME = (
     "A claim needs a StorageClass that provisions it, or a PersistentVolume that fits."
@@ -59,9 +59,11 @@ def of_claims(pod: Pod, verdict: str) -> Cause | None:
     return Cause(Why.VOLUME_ERROR, sentence, [Advice(_NEEDS_A_VOLUME), claims_advice(pod)])
 
 
-def tied_volume_advice(verdict: str) -> list[Advice]:
+def volume_affinity_advice(verdict: str) -> list[Advice]:
     text = "Its volume ties it to some nodes or a zone, so only room there helps. See to which:"
-    return [Advice(text, ("kubectl", "describe", "pv"))] if _TIED.search(verdict) else []
+    return (
+        [Advice(text, ("kubectl", "describe", "pv"))] if _AFFINITY_CONFLICT.search(verdict) else []
+    )
 
 
 def claims_advice(pod: Pod) -> Advice:

@@ -6,7 +6,7 @@ from grove.api import kueue
 from grove.api.podgang import HoldReason, HoldStatus, PodGang, ShortfallReason
 from grove.insight.causes.cause import Advice, Cause, Why, capitalised, room_advice, room_opening
 from grove.insight.snapshot import Snapshot
-from grove.plan.core.conditions import DEGRADED, WAITING_FOR_ROOM, count
+from grove.plan.core.conditions import GANG_DEGRADED, WAITING_FOR_ROOM, count
 from grove.plan.core.keys import GangKey
 from grove.plan.model.gang import Gang, GangMember, SubGang
 from grove.plan.status.gang import PART_HELD_BACK, PARTLY_PLACED
@@ -102,7 +102,7 @@ def _reported(holds: Mapping[str, HoldStatus]) -> Cause | None:
 
 def _lags(other: SubGang, pod_gang: PodGang | None) -> bool:
     """Whether `pod_gang` is gated until another scheduler has placed `other`."""
-    degraded = pod_gang.status.condition(DEGRADED) if pod_gang else None
+    degraded = pod_gang.status.condition(GANG_DEGRADED) if pod_gang else None
     held_back = degraded is not None and degraded.reason == PART_HELD_BACK
     return not other.scheduled and (held_back or all(pod.gated for pod in other.pods))
 
@@ -114,7 +114,7 @@ def _behind(other: SubGang, opening: str, cliques: list[str]) -> Cause:
 
 
 def _degradation(gang: Gang, subgang: SubGang, pod_gang: PodGang | None) -> Cause | None:
-    condition = pod_gang.status.condition(DEGRADED) if pod_gang else None
+    condition = pod_gang.status.condition(GANG_DEGRADED) if pod_gang else None
     if condition is None or condition.reason == PART_HELD_BACK:
         return None
     if condition.reason != PARTLY_PLACED:

@@ -23,7 +23,7 @@ from grove.insight.causes.claims import (
     claims_advice,
     of_claims,
     of_provisioning,
-    tied_volume_advice,
+    volume_affinity_advice,
 )
 from grove.insight.causes.moves import move_advice
 from grove.insight.causes.preparation import of_preparation
@@ -183,7 +183,7 @@ def _unbound(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Cause | None:
         confined = why is Why.NO_DOMAIN_FITS or (pinned and why is Why.NO_MATCHING_NODE)
         of_move = move_advice(snapshot, clique) if confined else []
         advice = of_move or room_advice(why, snapshot.name)
-        return Cause(why, sentence, [*tied_volume_advice(message), *advice])
+        return Cause(why, sentence, [*volume_affinity_advice(message), *advice])
     advice = [Advice(f"If it lasts, check that {scheduler} runs."), events_advice(pod)]
     # A scheduler says nothing while it waits for a claim's volume to be provisioned.
     advice += [claims_advice(pod)] if pod.spec.volumes else []

@@ -14,10 +14,10 @@ PROGRESSING = "Progressing"
 READY = "Ready"
 RECONCILING = "Reconciling"
 STALLED = "Stalled"
-UNITS_DOWN = "Degraded"
+DEGRADED = "Degraded"
 BREACHED = "MinAvailableBreached"
 CLIQUE_SCHEDULED = "PodCliqueScheduled"
-DEGRADED = "GangSchedulingDegraded"
+GANG_DEGRADED = "GangSchedulingDegraded"
 TERMINATING = "GangTerminationInProgress"
 UPDATING = "UpdateInProgress"
 MOVING = "Moving"
@@ -34,7 +34,7 @@ TEMPLATE_NOT_FOUND = "TemplateNotFound"
 MAX_ERRORS = 5
 
 ONLY_WHILE_FOUND = (
-    DEGRADED,
+    GANG_DEGRADED,
     TERMINATING,
     WAITING_FOR_ROOM,
     LEVELS_UNAVAILABLE,
@@ -42,7 +42,7 @@ ONLY_WHILE_FOUND = (
     DRIFT,
     BINDING_INVALID,
 )
-ONLY_WHILE_UNREADY = (RECONCILING, STALLED, UNITS_DOWN)
+ONLY_WHILE_UNREADY = (RECONCILING, STALLED, DEGRADED)
 _STATUS: dict[bool | None, ConditionStatus] = {True: "True", False: "False", None: "Unknown"}
 
 

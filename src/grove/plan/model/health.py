@@ -15,7 +15,7 @@ _RESTARTING_REASONS = ("CrashLoopBackOff", "RunContainerError", "PostStartHookEr
 LONGEST_LOAD = timedelta(hours=1)
 BACKOFF_RESET = timedelta(minutes=10)
 """A run of this length ends a crash loop, for the kubelet and for Grove."""
-_SHORTEST_PROOF = timedelta(seconds=10)
+_SHORTEST_STABLE_RUN = timedelta(seconds=10)
 
 
 def ready_since(pods: Iterable[Pod], number: int) -> datetime | None:
@@ -117,8 +117,8 @@ def _outlasts_its_crash_at(container: ContainerStatus) -> datetime | None:
     if not (began and last and last.started_at and last.finished_at):
         return None
     lasted = last.finished_at - last.started_at
-    proof = min(max(2 * lasted, _SHORTEST_PROOF), BACKOFF_RESET)
-    return began + proof if lasted < BACKOFF_RESET else None
+    stable_run = min(max(2 * lasted, _SHORTEST_STABLE_RUN), BACKOFF_RESET)
+    return began + stable_run if lasted < BACKOFF_RESET else None
 
 
 def last_exit(container: ContainerStatus) -> StateDetail | None:

@@ -89,7 +89,7 @@ class PodTree:
         return totals
 
     @property
-    def is_batch(self) -> bool:
+    def is_uniform(self) -> bool:
         """Whether it is only like pods, with no constraint of its own."""
         return not (self.required or self.preferred or self.parts) and len(self.needs) == 1
 
@@ -112,7 +112,7 @@ class PodTree:
 
     @cached_property
     def contents(self) -> list["PodTree"]:
-        """The pieces to place in the tree's domain: constrained parts, and batches of like pods."""
+        """The pieces to place in the tree's domain: constrained parts, and lists of like pods."""
         constrained, loose = [], dict(self.pods)
         for part in self.parts:
             for piece in [part] if part.required or part.preferred else part.contents:

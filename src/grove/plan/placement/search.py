@@ -95,7 +95,7 @@ class Search:
 
     def fit(self, tree: PodTree, scope: SearchScope) -> bool:
         """Takes the room for all of the tree's pods, or for none."""
-        if tree.is_batch:
+        if tree.is_uniform:
             return self._fit_pods(tree, scope)
         return any(self._fill(tree, domain) for domain in self._candidates(tree, scope))
 

@@ -65,7 +65,7 @@ def choose(
         return None
     search = _VictimSearch(tree, room.copy(), emptied, victims, allowed or {}, failed or {})
     # A victim that is larger than one part needs may have room for the next part too, or may not.
-    has_parts = sum(1 for _ in _batches(tree)) > 1
+    has_parts = sum(1 for _ in _uniform_parts(tree)) > 1
     found = [search.run(looks_ahead=ahead) for ahead in ((False, True) if has_parts else (False,))]
     if not any(found):
         nodes = {assignment.node for assignment in anywhere.values()}
@@ -97,11 +97,11 @@ def pods_in_the_way(
     return going
 
 
-def _batches(tree: PodTree) -> Iterator[PodTree]:
-    if tree.is_batch:
+def _uniform_parts(tree: PodTree) -> Iterator[PodTree]:
+    if tree.is_uniform:
         yield tree
     else:
-        yield from (batch for piece in tree.contents for batch in _batches(piece))
+        yield from (part for piece in tree.contents for part in _uniform_parts(piece))
 
 
 class _Placed(NamedTuple):
@@ -215,7 +215,7 @@ class _VictimSearch:
         self, tree: PodTree, within: _Domain, known: dict[Hashable, _Options], following: int
     ) -> bool:
         """Takes room for the tree in its cheapest domain. `following` pods will come after it."""
-        if tree.is_batch:
+        if tree.is_uniform:
             return self._fit_pods(tree, within, following if self._looks_ahead else 0)
         if tree.signature not in known:
             known[tree.signature] = self._options(tree, within)
@@ -274,16 +274,16 @@ class _VictimSearch:
                         options.trials.pop(number, None)
         return True
 
-    def _fit_pods(self, batch: PodTree, domain: _Domain, following: int) -> bool:
-        (requirements,), room = batch.needs, self._room
+    def _fit_pods(self, tree: PodTree, domain: _Domain, following: int) -> bool:
+        (requirements,), room = tree.needs, self._room
         requests, admitting = requirements.requests, room.index.admitting(requirements.filter)
         nodes = {node for node in domain.nodes if admitting[node]}
-        lacking = len(batch.pods) - sum(room.fitting(node, requests) for node in nodes)
+        lacking = len(tree.pods) - sum(room.fitting(node, requests) for node in nodes)
         if lacking > 0 and not self._make_room(nodes, requests, lacking, following):
             return False
-        pods, slots = iter(batch.pods), {node: room.fitting(node, requests) for node in nodes}
+        pods, slots = iter(tree.pods), {node: room.fitting(node, requests) for node in nodes}
         for node in sorted(filter(slots.get, slots), key=lambda node: (slots[node], node)):
-            for pod in islice(pods, min(len(batch.pods), slots[node])):
+            for pod in islice(pods, min(len(tree.pods), slots[node])):
                 self._do(_Placed(pod, node, requests, domain.affinity))
         return True
 

@@ -25,7 +25,7 @@ from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import recorded_indices
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, StartWatch, Steps, When
-from grove.plan.reconcile.tied_extras import untying
+from grove.plan.reconcile.stuck_extras import reindex_stuck_extra
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, is_loss, pod_changed
 from grove.plan.recovery.lost_resources import holds_up_a_peer, lost_resource, lost_shared_claims
 from grove.plan.resources import CliqueOrGroup
@@ -67,8 +67,10 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
         if resolved and key.number in resolved.indices and self._has_work(resolved, key):
             planned = []
             for moves in self._moves(resolved, key):
-                untied = untying(self.view, moves.set_replica, moves.state, moves.component)
-                planned.append((moves, disruption.next_writes(moves) or (yield from untied)))
+                reindexing = reindex_stuck_extra(
+                    self.view, moves.set_replica, moves.state, moves.component
+                )
+                planned.append((moves, disruption.next_writes(moves) or (yield from reindexing)))
             yield Apply(resolved.owner, [write for _, writes in planned for write in writes])
             # A write triggers another reconcile, which has more to say.
             for moves in (moves for moves, writes in planned if not writes or outcome.failures):

@@ -11,7 +11,7 @@ from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Plan
 from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, Steps, When
-from grove.plan.reconcile.tied_extras import untying
+from grove.plan.reconcile.stuck_extras import reindex_stuck_extra
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, pod_changed
 from grove.plan.rollout import plan_rollout
 from grove.plan.rollout.observe import components
@@ -45,7 +45,9 @@ class RolloutReconciler(Reconciler[Replica]):
                 found = list(components(set_replica, units.of(key), self.now()))
                 found = with_repairs(set_replica, found, rest)
                 for state, component in zip(set_replica.component_states, found, strict=True):
-                    writes = yield from untying(self.view, set_replica, state, component)
+                    writes = yield from reindex_stuck_extra(
+                        self.view, set_replica, state, component
+                    )
                     yield Apply(resolved.owner, writes)
         self.context.set_errors.report(key.parent_key, (self.name, key), outcome.failures)
         return plan.requeue_at

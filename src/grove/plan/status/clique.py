@@ -18,7 +18,7 @@ from grove.plan.model import health
 from grove.plan.model.location import component_of
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique, excess
-from grove.plan.status.pod import blocker_of, unproven_blocker
+from grove.plan.status.pod import blocker_of, crash_loop_blocker
 from grove.plan.status.units import most_serving
 from grove.plan.status.update import (
     UpdateState,
@@ -84,7 +84,7 @@ class CliqueReport:
         times = [self._update_serves_at, *map(health.loading_until, self._live)]
         times += map(health.crash_loop_until, self._live)
         if self._update.open or self._reached_other_template:
-            times += self._update.deadline, *map(self._proven_at, (self._quorum, self._awaited))
+            times += self._update.deadline, *map(self._available_at, (self._quorum, self._awaited))
         return earliest(time for time in times if time and time > self._now)
 
     def status(self, *, awaited: str | None = None) -> PodCliqueStatus:
@@ -170,9 +170,9 @@ class CliqueReport:
         if len(self._updated) < len(self._present) or not (self._present or self._on_newest):
             return status
         # A held or recreated clique returns to the template named here, so that template must work.
-        if not self._unproven or self._has_served(self._quorum):
+        if not self._awaits_newest or self._has_served(self._quorum):
             status["current_pod_template_hash"] = newest
-        if not (self._update.open or self._stays_unproven):
+        if not (self._update.open or self._still_awaits_newest):
             status["current_pod_clique_set_generation_hash"] = revision.generation_hash
         return status
 
@@ -184,14 +184,14 @@ class CliqueReport:
         return old.was_available and has_fitted and self._quorum <= (old.accepted_replicas or 0)
 
     @cached_property
-    def _unproven(self) -> bool:
+    def _awaits_newest(self) -> bool:
         """Whether the clique has been available, but not on the newest template."""
         return self._was_available and self._reached_other_template
 
     @property
-    def _stays_unproven(self) -> bool:
+    def _still_awaits_newest(self) -> bool:
         """Whether this report, too, leaves the clique waiting to serve on the newest template."""
-        return self._unproven and self._settling and not self._has_served(self._quorum)
+        return self._awaits_newest and self._settling and not self._has_served(self._quorum)
 
     @property
     def _reached_other_template(self) -> bool:
@@ -210,12 +210,14 @@ class CliqueReport:
         old, stored = self._old, self._clique.status
         if self._member:  # Until a member's own turn, the update that runs is its group's.
             ordered = stored.incarnation < incarnations.of_last_update([self._clique])
-            begun = ordered or (self._unproven and not self._outdated)
+            begun = ordered or (self._awaits_newest and not self._outdated)
             running = (begun or is_open(old.update_progress)) and self._settling
         else:
             is_canary = self._is_held and bool(self._updated)
             begun = (
-                is_canary or (self._unproven and not self._is_held) or is_open(old.update_progress)
+                is_canary
+                or (self._awaits_newest and not self._is_held)
+                or is_open(old.update_progress)
             )
             due = (self._outdated and not self._is_held) or bool(self._surge.of_update)
             running = due or (begun and self._settling)
@@ -267,10 +269,10 @@ class CliqueReport:
         return not self._has_served(self._awaited)
 
     def _has_served(self, pods: int) -> bool:
-        time = self._proven_at(pods)
+        time = self._available_at(pods)
         return time is not None and time <= self._now
 
-    def _proven_at(self, pods: int) -> datetime | None:
+    def _available_at(self, pods: int) -> datetime | None:
         """When this many pods will have been ready for long enough."""
         since = health.ready_since(self._live, pods)
         return self._params.available_at(since) if since and self._params else since
@@ -310,7 +312,9 @@ class CliqueReport:
         elif len(present) != wanted:
             yield Blocker(Reason.RECONCILING, f"{name} is scaling to {count(wanted, 'pod')}")
         yield from (blocker_of(pod, clique) for pod in present if pod.finished or not pod.ready)
-        yield from (unproven_blocker(p) for p in self._live if health.may_crash_again(p, self._now))
+        yield from (
+            crash_loop_blocker(p) for p in self._live if health.may_crash_again(p, self._now)
+        )
         if params := self._params:
             starting = (pod for pod in self._extras if pod.finished or not pod.ready)
             yield from (
@@ -322,7 +326,7 @@ class CliqueReport:
             pods = len(present) - len(self._updated)
             what = f"has {count(pods, 'pod')} from" if pods else "builds its pods from"
             yield why_outdated(self._resolved, self._replica, f"{name} {what} an earlier template")
-        elif self._update.open or self._stays_unproven:
+        elif self._update.open or self._still_awaits_newest:
             message = f"{name} waits until its pods have been ready long enough"
             yield Blocker(Reason.UPDATING, message)
 

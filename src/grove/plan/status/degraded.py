@@ -6,8 +6,8 @@ from functools import partial
 from grove.api.meta import is_open
 from grove.api.podcliqueset import PodCliqueSetStatus
 from grove.plan.core.conditions import (
+    DEGRADED,
     PROGRESSING,
-    UNITS_DOWN,
     UPDATING,
     ConditionUpdate,
     Reason,
@@ -36,7 +36,7 @@ def degradation(
     """
     if (loss := _loss(old, new, units)) is None:
         return None, False
-    before = old.condition(UNITS_DOWN)
+    before = old.condition(DEGRADED)
     if before is None:
         is_planned = loss.reason == _EVICTED or is_open(new.update_progress)
         return loss._replace(holds=None if is_planned else True), False
@@ -54,7 +54,7 @@ def is_paused(status: PodCliqueSetStatus) -> bool:
 
 
 def _loss(old: PodCliqueSetStatus, new: PodCliqueSetStatus, units: Units) -> ConditionUpdate | None:
-    condition = partial(ConditionUpdate, UNITS_DOWN, True)
+    condition = partial(ConditionUpdate, DEGRADED, True)
     if units.stopped_components and not new.available_replicas:
         return condition(NOT_SERVING, "the set has served, and now none of its replicas does")
     if units.down and not _lacks_only_its_canary(old, new):
@@ -69,4 +69,4 @@ def _lacks_only_its_canary(old: PodCliqueSetStatus, new: PodCliqueSetStatus) -> 
     progress = new.condition(PROGRESSING)
     is_failing = progress is not None and progress.reason == Reason.PODS_FAILING
     has_kept_all = 0 < old.serving_units <= new.serving_units
-    return is_paused(new) and has_kept_all and not (is_failing or old.condition(UNITS_DOWN))
+    return is_paused(new) and has_kept_all and not (is_failing or old.condition(DEGRADED))

@@ -7,7 +7,7 @@ from grove.api import labels
 from grove.api.podgang import HoldReason, HoldStatus, PodGang, PodGangStatus, Shortfall
 from grove.plan.core import conditions
 from grove.plan.core.conditions import (
-    DEGRADED,
+    GANG_DEGRADED,
     GANG_INITIALIZED,
     GANG_READY,
     GANG_SCHEDULED,
@@ -28,7 +28,7 @@ REPORTED_HOLDS = {
     HoldReason.QUOTA: conditions.Reason.WAITING_FOR_QUOTA,
 }
 """The holds that a set repeats, with the reason that it gives."""
-_TROUBLES = (DEGRADED, WAITING_FOR_ROOM)
+_TROUBLES = (GANG_DEGRADED, WAITING_FOR_ROOM)
 _MAX_LAG = timedelta(seconds=30)
 """How long one scheduler may lag behind another before the gang is reported as partly placed."""
 
@@ -56,7 +56,7 @@ def gang_status(
     updates = [_initialized(old, subgang), scheduled, ready]
     lagging, requeue_at = _lagging(subgang, old, siblings, now)
     if degradation := lagging or _held_back(subgang, holds) or result.degradation:
-        updates.append(ConditionUpdate(DEGRADED, True, *degradation))
+        updates.append(ConditionUpdate(GANG_DEGRADED, True, *degradation))
     if shortfall := shortfall if result.placement_policy else None:
         is_extra = {labels.SURGE in p.metadata.labels for p in subgang.pods if p.gated} == {True}
         purpose = " for the extra pods of an update or a move" if is_extra else ""
@@ -110,7 +110,7 @@ def phase_reason(status: PodGangStatus) -> str:
     type_ = GANG_READY
     if status.phase == "Pending":
         waiting = GANG_INITIALIZED if status.says(GANG_INITIALIZED, "False") else GANG_SCHEDULED
-        type_ = next(filter(status.says, (WAITING_FOR_ROOM, DEGRADED)), waiting)
+        type_ = next(filter(status.says, (WAITING_FOR_ROOM, GANG_DEGRADED)), waiting)
     condition = status.condition(type_)
     return condition.reason if condition else "Unknown"
 
@@ -131,7 +131,7 @@ def is_coming_up(status: PodGangStatus) -> bool:
 
 
 def is_partly_placed(pod_gang: PodGang) -> bool:
-    condition = pod_gang.status.condition(DEGRADED)
+    condition = pod_gang.status.condition(GANG_DEGRADED)
     return condition is not None and condition.reason == PARTLY_PLACED
 
 

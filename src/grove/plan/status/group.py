@@ -52,13 +52,15 @@ def group_status(
         total.blocker,
         UpdateState(None),
     )
-    proven: list[datetime] = []
+    available_at: list[datetime] = []
     held = 0
     if location and location.group:
         params = resolved.rolling_update_params(location.group, group)
         held = _held(params, total)
-        proven = [params.available_at(e.ready_since) for e in extras if e.ready_since]
-        serving = [time <= now for time in proven] + [False] * (len(extras) - len(proven))
+        available_at = [params.available_at(e.ready_since) for e in extras if e.ready_since]
+        serving = [time <= now for time in available_at] + [False] * (
+            len(extras) - len(available_at)
+        )
         update = _update_state(location, params, group, total, serving, now)
         blocker = update.blocker(subject, _blocker(subject, params, size, total, extras))
         blocker = retiring(subject, blocker) if resolved.is_retiring(location.group) else blocker
@@ -89,7 +91,8 @@ def group_status(
             old,
             size,
             any_serves=counts[ReplicaFlag.AVAILABLE] > 0,
-            updated_serves=counts[ReplicaFlag.UPDATED] > 0 or any(time <= now for time in proven),
+            updated_serves=counts[ReplicaFlag.UPDATED] > 0
+            or any(time <= now for time in available_at),
         ),
         "incarnation": incarnations.of(group),
         "selector": labels.selector(labels.of_set(resolved.name) | own),
@@ -103,7 +106,7 @@ def group_status(
         status["update_progress"] = progress.model_copy(update=cliques)
     if not (_is_behind(group, total) or update.open):
         status["current_pod_clique_set_generation_hash"] = resolved.revision.generation_hash
-    requeue_at = earliest((update.deadline, *(time for time in proven if time > now)))
+    requeue_at = earliest((update.deadline, *(time for time in available_at if time > now)))
     return old.model_copy(update=status), requeue_at
 
 
@@ -138,21 +141,21 @@ def _update_state(
     is_retiring = location.group is not None and resolved.is_retiring(location.group)
     short = total.counts[ReplicaFlag.AVAILABLE] < _most_scheduled(group, total)
     settling = is_open(old.update_progress) and (short or _is_behind(group, total, held))
-    proving = total.counts[ReplicaFlag.CURRENT] < total.counts[ReplicaFlag.NOT_OUTDATED]
+    is_starting = total.counts[ReplicaFlag.CURRENT] < total.counts[ReplicaFlag.NOT_OUTDATED]
     return update_state_of(
         resolved,
         old.update_progress,
         params,
         now,
         size,
-        failing=total.counts[ChildFlag("failing")] > 0 if proving else None,
+        failing=total.counts[ChildFlag("failing")] > 0 if is_starting else None,
         has_served=total.counts[ReplicaFlag.UPDATED] > 0
         or any(extras_available)
         or old.served_generation_hash == resolved.revision.generation_hash,
         running=(due or settling) and resolved.is_updating(location.replica) and not is_retiring,
         advanced=outdated < old.outdated_replicas,
         all_available=total.counts[ReplicaFlag.AVAILABLE] == size
-        and not proving
+        and not is_starting
         and all(extras_available),
         outdated=outdated > 0,
         is_held=outdated <= held,

@@ -32,7 +32,7 @@ def blocker_of(pod: Pod, clique: PodClique) -> Blocker:
     return Blocker(Reason.PODS_NOT_READY, f"{subject} is not ready")
 
 
-def unproven_blocker(pod: Pod) -> Blocker:
+def crash_loop_blocker(pod: Pod) -> Blocker:
     message = f"pod {pod.metadata.name} keeps crashing, and is ready only because it has no probe"
     return Blocker(Reason.PODS_FAILING, message)
 

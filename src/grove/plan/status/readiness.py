@@ -53,11 +53,11 @@ def with_readiness(
     is_edited = before is None or before.observed_generation != metadata.generation
     serves_more = new.serving_units > old.serving_units
     # Units that only come back may be in a crash loop.
-    if is_edited or (serves_more and not old.says(conditions.UNITS_DOWN)):
+    if is_edited or (serves_more and not old.says(conditions.DEGRADED)):
         new = _without(new, conditions.STALLED)
     degraded, is_afresh = degradation(old, new, total.units, now)
     if is_afresh:
-        new = _without(new, conditions.UNITS_DOWN)
+        new = _without(new, conditions.DEGRADED)
 
     ready = _ready(new, progress, degraded, was_ready=old.ready_generation == metadata.generation)
     stalled = _stalled(new, progress, total, failing, now)
@@ -69,7 +69,7 @@ def with_readiness(
 
 def has_lasted_at(status: PodCliqueSetStatus, now: datetime) -> datetime | None:
     """When Stalled or Degraded may turn True without an event."""
-    waits = {conditions.STALLED: _STALLS_AFTER, conditions.UNITS_DOWN: DEGRADES_AFTER}
+    waits = {conditions.STALLED: _STALLS_AFTER, conditions.DEGRADED: DEGRADES_AFTER}
     pending = (c for c in status.conditions if c.type in waits and c.status == "Unknown")
     times = (c.last_transition_time + waits[c.type][c.reason] for c in pending)
     return earliest(time for time in times if time > now)

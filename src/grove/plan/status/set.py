@@ -32,7 +32,11 @@ from grove.plan.status.update import failed_at, is_withheld, trial_failed, updat
 from grove.plan.validation import size
 
 _MAX_PROBLEMS = 20
-_TROUBLES = (conditions.DEGRADED, conditions.LEVELS_UNAVAILABLE, conditions.DOMAINS_UNAVAILABLE)
+_TROUBLES = (
+    conditions.GANG_DEGRADED,
+    conditions.LEVELS_UNAVAILABLE,
+    conditions.DOMAINS_UNAVAILABLE,
+)
 _TRANSIENT = (*conditions.ONLY_WHILE_FOUND, conditions.MOVING)
 _MOVE_RANKS = {reason.value: rank for rank, reason in enumerate(conditions.MoveReason)}
 
@@ -94,7 +98,7 @@ def set_status(
             is_open=is_open(update), paused=paused, stalled=stalled, withheld=withheld
         ),
     ]
-    if degraded := _first(troubled, conditions.DEGRADED):
+    if degraded := _first(troubled, conditions.GANG_DEGRADED):
         updates.append(ConditionUpdate(degraded.type, True, degraded.reason, degraded.message))
     if move := min(moving, key=lambda c: (_MOVE_RANKS.get(c.reason, 0), c.message), default=None):
         updates.append(ConditionUpdate(move.type, True, move.reason, move.message))

@@ -28,7 +28,7 @@ from grove.plan.status.gang import hold_of
 _CLOCK_SKEW = timedelta(seconds=10)
 
 
-def untying(
+def reindex_stuck_extra(
     view: View, set_replica: SetReplicaState, state: CliqueState | GroupState, c: Component
 ) -> Steps[list[Write]]:
     extras = (*c.substitutes, *c.extras) if set_replica.resolved.has_volume_claims else ()
