@@ -3,9 +3,9 @@
 import pytest
 
 from grove.api import kinds
+from grove.plan.core.pod_specs import REQUIRED
 from grove.plan.placement.node_cache import takes_room
 from grove.plan.placement.pod_tree import record_of
-from grove.plan.placement.requirements import REQUIRED
 from tests.support.gang_schedulers import on_kai_with
 from tests.support.manifests import RACK, ZONE, binding, clique, group, pack, pod_spec
 

@@ -7,8 +7,8 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.api.topology import BindingSpec
+from grove.plan.core.pod_specs import REQUIRED
 from grove.plan.core.writes import Create, Update
-from grove.plan.placement.requirements import REQUIRED
 from tests.support.gang_schedulers import (
     KAI_V14,
     KAI_V15,

@@ -8,8 +8,9 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.backends.kai.objects import POD_GROUP
+from grove.plan.core.pod_specs import PREFERRED, REQUIRED
 from grove.plan.placement.pod_tree import Affinity, PlacementRecord, own_affinity, pinned
-from grove.plan.placement.requirements import PREFERRED, REQUIRED, requirements_of
+from grove.plan.placement.requirements import requirements_of
 from grove.plan.reconcile import effects
 from tests.support.datacenter import Datacenter
 from tests.support.harness import RECONCILERS

@@ -5,10 +5,10 @@ import random
 import pytest
 
 from grove.api import kinds, labels
+from grove.plan.core.pod_specs import PREFERRED, REQUIRED
 from grove.plan.core.writes import annotating
 from grove.plan.placement.cycle import Cycle
 from grove.plan.placement.pod_tree import Affinity, PlacementRecord, pinned
-from grove.plan.placement.requirements import PREFERRED, REQUIRED
 from grove.plan.reconcile.placement import CYCLE
 from tests.support.datacenter import Datacenter
 from tests.support.manifests import (

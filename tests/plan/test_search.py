@@ -8,15 +8,10 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from grove.api.core import Demands, Taint, Toleration
+from grove.plan.core.pod_specs import REQUIRED
 from grove.plan.placement.nodes import NodeIndex, NodeSnapshot
 from grove.plan.placement.pod_tree import PodTree
-from grove.plan.placement.requirements import (
-    REQUIRED,
-    Filter,
-    NodeInfo,
-    PodRequirements,
-    requirements_of,
-)
+from grove.plan.placement.requirements import Filter, NodeInfo, PodRequirements, requirements_of
 from grove.plan.placement.search import place, shortfall
 from grove.sandbox import nodes
 from tests.support.datacenter import GPU, host

@@ -4,7 +4,7 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.plan.core.keys import Replica
-from grove.plan.placement.requirements import REQUIRED
+from grove.plan.core.pod_specs import REQUIRED
 from grove.plan.reconcile.effects import Outcome, StartWatch
 from grove.runtime.objects import key_of
 from tests.support.maintenance import KARPENTER, LAPSE, NO_DIP, Site, instances, pods, role

@@ -5,7 +5,7 @@ import pytest
 from grove.api import kinds
 from grove.api.labels import MANAGED
 from grove.backends.kai.objects import POD_GROUP, QUEUE, QUEUE_KEY
-from grove.plan.placement.requirements import REQUIRED
+from grove.plan.core.pod_specs import REQUIRED
 from grove.sandbox import stand_ins
 from tests.support.maintenance import role
 from tests.support.manifests import (

@@ -9,7 +9,8 @@ from collections import Counter
 from grove.api import kinds, labels
 from grove.api.core import ForeignPod, Node
 from grove.insight.snapshot import grouped
-from grove.plan.placement.requirements import PREFERRED, node_info
+from grove.plan.core.pod_specs import PREFERRED
+from grove.plan.placement.requirements import node_info
 from grove.runtime.codec import Codec, encode
 from grove.sandbox import nodes
 from tests.support.harness import Harness

@@ -3,8 +3,8 @@
 from contextlib import asynccontextmanager, suppress
 
 from grove.api import kinds, labels
+from grove.plan.core.pod_specs import REQUIRED
 from grove.plan.core.writes import annotating
-from grove.plan.placement.requirements import REQUIRED
 from grove.runtime import errors
 from grove.runtime.objects import Key
 from grove.sandbox.nodes import node

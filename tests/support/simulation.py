@@ -8,8 +8,8 @@ from grove.api import kinds, labels
 from grove.insight.snapshot import Snapshot
 from grove.offline.driver import Refusal
 from grove.plan.core.keys import Replica
+from grove.plan.core.pod_specs import REQUIRED
 from grove.plan.core.writes import Create, annotating
-from grove.plan.placement.requirements import REQUIRED
 from grove.plan.workload import startup
 from grove.runtime.objects import Key, key_of
 from grove.sandbox import nodes

@@ -9,7 +9,7 @@ from grove.backends import volcano
 from grove.backends.kai import objects as kai
 from grove.backends.kai.preemptibility import FIELD
 from grove.features.mnnvl import COMPUTE_DOMAIN
-from grove.plan.placement.requirements import REQUIRED
+from grove.plan.core.pod_specs import REQUIRED
 from grove.sandbox import stand_ins
 from grove.sandbox.cluster import open_sandbox
 from tests.support import release

@@ -39,6 +39,13 @@ class View:
     __pydantic_config__ = ConfigDict(alias_generator=to_camel)
 
 
+def part_of(value: object, *path: str) -> Manifest:
+    """Returns the mapping at a path in a manifest, or an empty one if there is none."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
 def entries_of(holder: Manifest, key: str) -> list[Manifest]:
     """Return the mappings in a list that no schema has checked."""
     found = holder.get(key)

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from grove.api.base import Manifest
 from grove.api.config import DEFAULT_SCHEDULER
 from grove.plan.core.fields import FieldError
+from grove.plan.core.pod_specs import containers_of, requests_any
 from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.backend import Backend, no_topology
 from grove.plan.model.cluster_info import ClusterInfo
-from grove.plan.workload.pod_manifest import containers_of, requests_any
 
 _LPUS = ("lpu.nvidia.com/lpu", "nvidia.com/lpu")
 

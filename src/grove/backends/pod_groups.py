@@ -17,7 +17,7 @@ from grove.plan.core.writes import earliest
 from grove.plan.model.backend import SyncInput
 from grove.plan.model.gang import GangMember
 
-_PATIENCE = timedelta(seconds=5)
+_SEPARATED_AFTER = timedelta(seconds=5)
 """How long pods wait together. Most are bound by then, and a move takes two writes for each pod."""
 
 _Unit = Sequence[GangMember]
@@ -138,7 +138,7 @@ class PodGroups:
         if len(self._together) < 2 or not self.separable:
             return None
         pods = (pod for unit in self._together.values() for pod in _unbound(unit))
-        return earliest(pod.metadata.creation_timestamp + _PATIENCE for pod in pods)
+        return earliest(pod.metadata.creation_timestamp + _SEPARATED_AFTER for pod in pods)
 
     def _named_by(self, unit: _Unit) -> set[str]:
         return {pod.metadata.annotations.get(self.key, "") for m in unit for pod in m.pods}

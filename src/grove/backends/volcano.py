@@ -7,12 +7,13 @@ from functools import partial
 from typing import NamedTuple
 
 from grove.api import labels
-from grove.api.base import Manifest, entries_of
+from grove.api.base import Manifest, entries_of, part_of
 from grove.api.core import Builtin
 from grove.api.kinds import Kind
 from grove.api.podgang import PodGang
 from grove.backends.pod_groups import PodGroups
 from grove.plan.core.fields import FieldError, unchecked
+from grove.plan.core.pod_specs import containers_of, requests_any
 from grove.plan.core.writes import merged
 from grove.plan.model import backend
 from grove.plan.model.accepted import SchedulerSubset
@@ -20,7 +21,6 @@ from grove.plan.model.backend import Backend, Choice, DesiredObjects, PodMutatio
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.validation.naming import SUBDOMAIN_RULE, is_subdomain
 from grove.plan.validation.plugins import gains_cliques
-from grove.plan.workload.pod_manifest import containers_of, part_of, requests_any
 
 POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
 QUEUE = Kind("scheduling.volcano.sh/v1beta1", "Queue", "queues")

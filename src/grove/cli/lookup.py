@@ -20,7 +20,7 @@ from grove.cli import CommandError
 from grove.cli.cluster import ALL_OBJECTS, Forbidden, ListOptions, Session, SetInformers, run
 from grove.cli.flags import Completable, Target
 from grove.insight.history import components_of
-from grove.plan.workload.pod_manifest import containers_of
+from grove.plan.core.pod_specs import containers_of
 from grove.runtime.api import MATCH_ALL, Selector, named
 from grove.runtime.credentials import Credentials
 from grove.runtime.errors import CredentialsError

@@ -6,9 +6,9 @@ apply of the set's manifest would then conflict with this command."""
 from collections.abc import Iterable, Iterator, Sequence
 
 from grove.api import kinds
+from grove.api.base import part_of
 from grove.cli.cluster import FIELD_MANAGER, Session
 from grove.cli.screens.lines import warn
-from grove.plan.workload.pod_manifest import part_of
 from grove.runtime import errors
 from grove.runtime.api import Api, PatchType
 from grove.runtime.objects import Json, Key

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from grove.api import kinds, labels
-from grove.api.base import Manifest
+from grove.api.base import Manifest, part_of
 from grove.api.config import OperatorConfiguration
 from grove.api.config_file import ConfigError, parse_configuration
 from grove.api.core import Builtin, Node, Pod
@@ -19,7 +19,6 @@ from grove.cli.config import permissive_config
 from grove.insight.snapshot import Snapshot
 from grove.offline.node_forecast.inputs import ClusterState
 from grove.offline.node_forecast.outcome import Note
-from grove.plan.workload.pod_manifest import part_of
 from grove.runtime import errors
 from grove.runtime.api import MATCH_ALL, Api, Selector, named
 from grove.webhooks.configurations import EVICTIONS, StoredConfiguration

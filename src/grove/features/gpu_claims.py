@@ -7,11 +7,11 @@ import hashlib
 from collections.abc import Iterator, Mapping
 
 from grove.api import labels
-from grove.api.base import Manifest, entries_of
+from grove.api.base import Manifest, entries_of, part_of
 from grove.api.meta import ObjectMeta
 from grove.features.sharing import templates_for
+from grove.plan.core.pod_specs import containers_of, with_claims
 from grove.plan.model.feature import Scope, Source
-from grove.plan.workload.pod_manifest import containers_of, part_of, with_claims
 
 _DRIVER = "compute-domain.nvidia.com"
 _CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"

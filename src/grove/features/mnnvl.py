@@ -20,11 +20,11 @@ from grove.features import gpu_claims
 from grove.plan.core import fields
 from grove.plan.core.conditions import DOMAINS_UNAVAILABLE, ConditionUpdate
 from grove.plan.core.fields import FieldError, unchanged
+from grove.plan.core.pod_specs import containers_of, requests_any, with_claims
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.feature import Action, Feature, PodResource, Scope, Submission
 from grove.plan.validation.naming import DNS_RULE, has_surge, highest_index, is_label
-from grove.plan.workload.pod_manifest import containers_of, requests_any, with_claims
 
 GPU = "nvidia.com/gpu"
 _GPU_CLASS = "deviceclass.resource.kubernetes.io/gpu.nvidia.com"

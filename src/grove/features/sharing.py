@@ -5,18 +5,18 @@ from dataclasses import replace
 from functools import partial
 
 from grove.api import kinds, labels, names
-from grove.api.base import Manifest
+from grove.api.base import Manifest, part_of
 from grove.api.core import PodClaim, Stateful
 from grove.api.kinds import Kind
 from grove.api.sharing import ChildFilter, GroupSharing, SetSharing, Sharing
 from grove.features.sharing_validation import check_sharing
 from grove.plan.core import fields
 from grove.plan.core.fields import FieldError, TemplateLevel
+from grove.plan.core.pod_specs import with_claims
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.feature import Action, Feature, PodResource, Scope, Source, Submission
 from grove.plan.validation.naming import is_label
-from grove.plan.workload.pod_manifest import part_of, with_claims
 
 _LEVELS = {kinds.SET: "PCS", kinds.GROUP: "PCSG", kinds.CLIQUE: "PCLQ"}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from grove.api import kinds
-from grove.api.base import entries_of
+from grove.api.base import entries_of, part_of
 from grove.api.kinds import Kind
 from grove.api.podcliqueset import GroupTemplate, SetTemplate
 from grove.api.sharing import ChildFilter, CliqueFilter, GroupSharing, SetSharing, Sharing
@@ -13,7 +13,6 @@ from grove.plan.core.fields import FieldError, TemplateLevel, repeats
 from grove.plan.core.limits import MAX_SHARING
 from grove.plan.model.feature import Submission
 from grove.plan.validation.naming import DNS_RULE, SUBDOMAIN_RULE, is_label, is_subdomain
-from grove.plan.workload.pod_manifest import part_of
 
 _TEMPLATES = f"{fields.TEMPLATE}.resourceClaimTemplates"
 _FIXED = "cannot be changed, since claims are never edited; restore it, or create a new set"

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from grove.api import labels
-from grove.api.base import Manifest
+from grove.api.base import Manifest, part_of
 from grove.api.podcliqueset import PodCliqueSet, Revision, SetTemplate, UpdateStrategy
 from grove.insight.snapshot import Snapshot
 from grove.plan.core.children import without
@@ -16,7 +16,6 @@ from grove.plan.core.defaults import effective_template, restart_stamps, without
 from grove.plan.model import revisions
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.resolved import replaces_all
-from grove.plan.workload.pod_manifest import part_of
 
 
 class FieldChange(NamedTuple):

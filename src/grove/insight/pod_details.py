@@ -12,8 +12,8 @@ from grove.api.base import Manifest, View
 from grove.api.core import Pod
 from grove.api.scalars import EPOCH, Time
 from grove.insight.snapshot import grouped
+from grove.plan.core.pod_specs import containers_of
 from grove.plan.model.health import crash_of, failing_container, is_in_trouble
-from grove.plan.workload.pod_manifest import containers_of
 
 MOST_PODS_READ = 10
 

@@ -5,11 +5,11 @@ them more tightly. It spares a non-preemptible one, but places that only within 
 is non-preemptible until KAI reports that it does not fit the quota."""
 
 from grove.api import labels
+from grove.api.base import part_of
 from grove.api.core import Builtin, Stateful
 from grove.backends.kai.objects import POD_GROUP, QUEUE
 from grove.plan.model.backend import SyncInput
 from grove.plan.model.cluster_info import ClusterInfo
-from grove.plan.workload.pod_manifest import part_of
 
 FIELD, NON_PREEMPTIBLE = "preemptibility", "non-preemptible"
 BY_DEFAULT = "default-preemptibility"

@@ -7,13 +7,13 @@ required pod affinity of its own gets a node affinity instead, when it is releas
 """
 
 from grove.api import labels
-from grove.api.base import Manifest, entries_of
+from grove.api.base import Manifest, entries_of, part_of
 from grove.api.core import Pod
 from grove.backends.pod_groups import is_past_first_placement
 from grove.plan.core.canonical import as_text
+from grove.plan.core.pod_specs import REQUIRED
 from grove.plan.model.backend import SyncInput
 from grove.plan.placement.pod_tree import record_of
-from grove.plan.workload.pod_manifest import REQUIRED, part_of
 
 
 def affinity(sync_input: SyncInput) -> Manifest | None:

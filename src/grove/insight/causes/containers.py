@@ -3,7 +3,7 @@
 import re
 from datetime import datetime, timedelta
 
-from grove.api.base import Manifest
+from grove.api.base import Manifest, part_of
 from grove.api.core import ContainerStatus, Pod, StateDetail
 from grove.insight.causes.cause import (
     Advice,
@@ -29,7 +29,6 @@ from grove.plan.model.health import (
     may_crash_again,
 )
 from grove.plan.workload import startup
-from grove.plan.workload.pod_manifest import part_of
 
 _NO_IMAGE = (
     "ErrImageNeverPull",

@@ -2,12 +2,11 @@
 
 from datetime import datetime, timedelta
 
-from grove.api.base import Manifest
+from grove.api.base import Manifest, part_of
 from grove.api.core import ContainerStatus, StateDetail
 from grove.api.scalars import EPOCH
 from grove.insight.causes.cause import Advice, after_colon, short_duration
 from grove.insight.pod_details import PodDetails
-from grove.plan.workload.pod_manifest import part_of
 
 _STOPPED = (0, 137, 143)
 """The usual exit codes after SIGTERM or SIGKILL."""
@@ -34,14 +33,14 @@ def killer_of(
     start = details.latest(name, "Started")
     if ending.exit_code in _STOPPED and not (start and start.last_seen >= began):
         lasted = (ending.finished_at or began) - began
-        probes = [p for p in _KILLING_PROBES if (t := _patience(spec, p)) and lasted >= t[0]]
+        probes = [p for p in _KILLING_PROBES if (t := _time_to_kill(spec, p)) and lasted >= t[0]]
         if probes:
             clause = f", perhaps because its {' or '.join(probes)} probe fails; no Event tells"
             return clause, [_probe_advice(probes[0], spec)]
     return "", []
 
 
-def _patience(spec: Manifest, probe: str) -> tuple[timedelta, timedelta] | None:
+def _time_to_kill(spec: Manifest, probe: str) -> tuple[timedelta, timedelta] | None:
     """The least and the usual time after a container's start at which a probe has it killed."""
     if not (own := part_of(spec, f"{probe}Probe")):
         return None
@@ -55,8 +54,8 @@ def _probe_advice(probe: str, spec: Manifest) -> Advice:
     if probe == "liveness" and "startupProbe" in spec:
         return Advice("If the container is only busy, let livenessProbe fail for longer.")
     fix = "raise startupProbe.failureThreshold" if probe == "startup" else "add a startupProbe"
-    patience = _patience(spec, probe)
-    allowed = f"more than {short_duration(patience[1])}" if patience else "longer"
+    times = _time_to_kill(spec, probe)
+    allowed = f"more than {short_duration(times[1])}" if times else "longer"
     text = f"If it needs {allowed} to start, {fix} in the set's template."
     return Advice(f"{text} Otherwise correct the probe, or what it checks.")
 

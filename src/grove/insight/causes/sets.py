@@ -86,7 +86,7 @@ def of_queues(snapshot: Snapshot, evidence: Evidence) -> Iterator[Cause]:
 def of_recreations(snapshot: Snapshot) -> Iterator[Cause]:
     """Yields the instances that fail while they load, and are recreated each time."""
     for instance, members in sorted(snapshot.members_in.items()):
-        if loop := incarnations.why_recreated_in_vain(members):
+        if loop := incarnations.describe_crash_loop(members):
             name = instance_name(instance.parent, instance.number)
             text = "The logs go with the pods. Follow all ranks through the next attempt:"
             advice = [Advice(text, ("grove", "logs", name, "--follow"))]

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator, Sequence
 
 from grove.api import kueue
-from grove.api.base import Manifest
+from grove.api.base import Manifest, part_of
 from grove.offline.convert.exclusive import add_exclusive_placement
 from grove.offline.convert.leftovers import leftovers, ordinal_leftovers
 from grove.offline.convert.members import GROUP_INDEX, GROUP_KEY, OVERWRITTEN, SET_NAME, Member
 from grove.offline.convert.remarks import Remark, field_path, mappings_in
 from grove.offline.convert.selectors import rewrite_selectors
 from grove.offline.convert.sources import LWS_PREFIX
-from grove.plan.workload.pod_manifest import CONTAINER_LISTS, containers_of, part_of, requests_any
+from grove.plan.core.pod_specs import CONTAINER_LISTS, containers_of, requests_any
 
 _SIZE = "$(GROVE_PCSG_TEMPLATE_NUM_PODS)"
 _SIZE_FIELD = f"metadata.annotations['{LWS_PREFIX}size']"

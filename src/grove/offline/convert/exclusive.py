@@ -6,11 +6,11 @@ A topology constraint packs pods too, but keeps no others out, and needs a bindi
 from collections.abc import Iterator, Sequence
 
 from grove.api import labels
-from grove.api.base import Manifest, entries_of
+from grove.api.base import Manifest, entries_of, part_of
 from grove.offline.convert.members import SUBGROUP, Member
 from grove.offline.convert.remarks import Remark, field_path
 from grove.offline.convert.sources import DS_PREFIX, LWS_PREFIX
-from grove.plan.workload.pod_manifest import REQUIRED, part_of
+from grove.plan.core.pod_specs import REQUIRED
 
 GROUP_TOPOLOGY = f"{LWS_PREFIX}exclusive-topology"
 SUBGROUP_TOPOLOGY = f"{LWS_PREFIX}subgroup-exclusive-topology"

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from grove.api import kinds, labels, names
-from grove.api.base import Manifest, entries_of
+from grove.api.base import Manifest, entries_of, part_of
 from grove.offline.convert.cliques import copied
 from grove.offline.convert.leftovers import leftovers
 from grove.offline.convert.members import Member
 from grove.offline.convert.remarks import Remark
 from grove.offline.convert.selectors import POLICY_KINDS, rewrite_selectors
 from grove.offline.convert.sets import SCALE_FIRST
-from grove.plan.workload.pod_manifest import part_of
 
 _ROLE_SCALER = "DisaggregatedSetRoleScaler"
 _FROM_THE_SERVER = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")

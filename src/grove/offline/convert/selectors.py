@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from grove.api import labels
-from grove.api.base import Manifest, entries_of
+from grove.api.base import Manifest, entries_of, part_of
 from grove.offline.convert.members import (
     GROUP_INDEX,
     HASHES,
@@ -15,7 +15,6 @@ from grove.offline.convert.members import (
     Member,
 )
 from grove.offline.convert.remarks import Remark, field_path, mappings_in
-from grove.plan.workload.pod_manifest import part_of
 
 POLICY_KINDS = ("NetworkPolicy", "CiliumNetworkPolicy", "AuthorizationPolicy", "PeerAuthentication")
 _SELECTING_KINDS = (

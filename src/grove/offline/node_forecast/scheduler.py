@@ -11,13 +11,14 @@ from functools import partial
 from itertools import compress
 
 from grove.api import kinds, labels
-from grove.api.base import entries_of
+from grove.api.base import entries_of, part_of
 from grove.api.config import KUBE_SCHEDULER_PROFILES
 from grove.api.core import Demands, Node, Pod, by_index
 from grove.backends.pod_groups import is_past_first_placement
 from grove.offline.cluster import Cluster
 from grove.offline.driver import Driver
 from grove.plan.core.keys import GangKey, gang_key_of, labelled_pod_gang
+from grove.plan.core.pod_specs import PREFERRED, REQUIRED
 from grove.plan.model.backend import PlacementPolicy, SyncInput
 from grove.plan.model.gang import Gang, GangMember, SubGang
 from grove.plan.model.topology import packing_of
@@ -28,15 +29,7 @@ from grove.plan.placement.node_cache import NodeCache
 from grove.plan.placement.nodes import NodeSnapshot
 from grove.plan.placement.pod_tree import PodTree
 from grove.plan.placement.requests import tree_of
-from grove.plan.placement.requirements import (
-    PREFERRED,
-    REQUIRED,
-    Filter,
-    admits,
-    node_info,
-    requirements_of,
-)
-from grove.plan.workload.pod_manifest import part_of
+from grove.plan.placement.requirements import Filter, admits, node_info, requirements_of
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Change
 

@@ -22,7 +22,7 @@ from grove.plan.core.writes import Notice, Update, Write, annotating
 
 M = TypeVar("M", bound=Model)
 
-FORGIVEN_AFTER = timedelta(hours=1)
+BACKOFF_RESETS_AFTER = timedelta(hours=1)
 """When the backoff between recoveries resets. It lets a model load and fail again."""
 
 
@@ -86,7 +86,7 @@ def failures_since_available(members: Collection[Object]) -> int:
     return (last.failures or 0) if last and last.incarnation == highest(members) else 0
 
 
-def why_recreated_in_vain(members: Collection[Object]) -> str | None:
+def describe_crash_loop(members: Collection[Object]) -> str | None:
     """Describes a group replica's crash loop, of which its new pods show nothing."""
     if (failures := failures_since_available(members)) < 2 or not (last := last_recovery(members)):
         return None

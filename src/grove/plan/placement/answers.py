@@ -9,7 +9,7 @@ from grove.plan.core.keys import GangKey
 from grove.plan.placement.cycle import Cycle, Work, computed, reservations_for
 from grove.plan.placement.nodes import Reservation
 from grove.plan.placement.pod_tree import Assignment, PodTree
-from grove.plan.placement.preemption import Plan, Preemption, Preemptor, Protections
+from grove.plan.placement.preemption import Preemption, PreemptionPlan, Preemptor, Protections
 from grove.plan.placement.requests import Answer, PlacementRequest
 from grove.plan.placement.search import FailedDomains, place
 from grove.plan.placement.starvation import HeadOfLine
@@ -39,7 +39,7 @@ class Decision(NamedTuple):
     """None leaves the request as it was."""
     reservations: Mapping[str, Reservation] = {}
     """By pod ID, the room to keep beyond this cycle."""
-    preemption: Plan | None = None
+    preemption: PreemptionPlan | None = None
     """Set if victims are to go now."""
 
 
@@ -48,7 +48,7 @@ class Answers:
         self, cycle: Cycle, line: HeadOfLine, protections: Protections, now: datetime
     ) -> None:
         self._cycle, self._line, self._protections, self._now = cycle, line, protections, now
-        self._hopeless: set[Hashable] = set()
+        self._unschedulable: set[Hashable] = set()
         self._preemptions = 0
         self.is_unfinished = False
         """Whether a request has been left for the next cycle."""
@@ -113,8 +113,8 @@ class Answers:
         cycle, tree, failed = self._cycle, request.options[-1], past.failed_domains
         # A failure holds for like gangs of any set, unless victims had to be searched for.
         key: Hashable = (cycle.key_of(tree), preemptor.priority, bool(kept))
-        is_hopeless = not self._hopeless.isdisjoint((key, (key, preemptor)))
-        rooms = None if is_hopeless else cycle.rooms_above(preemptor.priority, tree, kept)
+        has_failed = not self._unschedulable.isdisjoint((key, (key, preemptor)))
+        rooms = None if has_failed else cycle.rooms_above(preemptor.priority, tree, kept)
         if rooms is None:
             return Decision(Answer(None, cause))
         yield None
@@ -124,9 +124,9 @@ class Answers:
         ):
             yield None
             if found := place(tree, rooms.now, failed):
-                plan = Plan(found)
+                plan = PreemptionPlan(found)
             elif found := place(tree, rooms.after_terminations, failed):
-                plan = Plan(found, waits=True)
+                plan = PreemptionPlan(found, waits=True)
             elif self._preemptions >= _MAX_PREEMPTIONS:
                 self.is_unfinished = True
                 return Decision(None)
@@ -135,12 +135,12 @@ class Answers:
                 inputs = rooms, cycle.bound, frozenset(cycle.doomed), self._protections, failed
                 plan = yield from computed(Preemption(tree, preemptor, *inputs).plan)
         if plan is None:
-            self._hopeless.add(key)
+            self._unschedulable.add(key)
             return Decision(Answer(None, cause))
         return self._follow(plan, tree, preemptor, cause)
 
     def _follow(
-        self, plan: Plan, tree: PodTree, preemptor: Preemptor, cause: Shortfall
+        self, plan: PreemptionPlan, tree: PodTree, preemptor: Preemptor, cause: Shortfall
     ) -> Decision:
         victims: dict[str, list[str]] = {a.node: [] for a in plan.assignments.values()}
         for victim in plan.victims:

@@ -21,7 +21,7 @@ from grove.plan.placement import narrowing
 from grove.plan.placement.narrowing import IdleRoom
 from grove.plan.placement.pod_tree import PodTree, Term, narrowing_of, pod_id
 
-PATIENCE = timedelta(minutes=15)
+_NODE_PROVISION_TIME = timedelta(minutes=15)
 """How long Cluster Autoscaler waits for a node. It is also more than it needs to remove one."""
 _NARROW_AFTER = timedelta(minutes=1)
 """Nodes of one scale-up arrive one by one, and may get their topology labels a little later."""
@@ -59,25 +59,30 @@ def ask_for_nodes(
 def _ask(need: Need, by_id: Mapping[str, Pod], waiting_since: datetime, now: datetime) -> Plan:
     pods, idle = list(by_id.values()), need.idle
     joins = narrowing.wanted_terms(need.tree, by_id, (), 0)
-    if astray := [pod for pod, terms in joins if _terms(pod, "In") - set(terms)]:
-        return Plan(_recreated(astray))
+    if misdirected := [pod for pod, terms in joins if _terms(pod, "In") - set(terms)]:
+        return Plan(_recreated(misdirected))
 
     asked_at = earliest(_since(pod, HELD_FOR_ROOM) for pod in pods) or now
     grown_at = max(asked_at, min(now, idle.newest or asked_at))
-    paused_at, is_over = earliest(_since(p, _PAUSED) for p in pods), now >= grown_at + PATIENCE
+    paused_at, is_over = (
+        earliest(_since(p, _PAUSED) for p in pods),
+        now >= grown_at + _NODE_PROVISION_TIME,
+    )
     if paused_at is None and is_over and idle.newest:
         paused_at = now
-    if paused_at and now < (ends := (paused_at + PATIENCE).replace(minute=0, second=0) + _HOUR):
+    if paused_at and now < (
+        ends := (paused_at + _NODE_PROVISION_TIME).replace(minute=0, second=0) + _HOUR
+    ):
         return Plan(list(_all_saying(pods, _PAUSED, paused_at)), ends)
     if (paused_at or is_over) and (excluding := [pod for pod in pods if _terms(pod, "NotIn")]):
         return Plan(_recreated(excluding))
 
     # An autoscaler must not see a pod before it has the domains that it must join.
     domains = idle.domains if now >= grown_at + _NARROW_AFTER else ()
-    turn = max(0, (asked_at - waiting_since + _HOUR - PATIENCE) // _HOUR)
+    turn = max(0, (asked_at - waiting_since + _HOUR - _NODE_PROVISION_TIME) // _HOUR)
     wanted = narrowing.wanted_terms(need.tree, by_id, domains, turn)
     writes = list(filter(None, (narrowing.narrow(pod, terms) for pod, terms in wanted)))
-    times = (grown_at + wait for wait in (_NARROW_AFTER, PATIENCE))
+    times = (grown_at + wait for wait in (_NARROW_AFTER, _NODE_PROVISION_TIME))
     requeue_at = earliest(time for time in times if now < time)
     return Plan(writes or list(_all_saying(pods, HELD_FOR_ROOM, asked_at)), requeue_at)
 

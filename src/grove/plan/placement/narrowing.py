@@ -11,8 +11,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from grove.api import kinds, labels
-from grove.api.base import Manifest
+from grove.api.base import Manifest, part_of
 from grove.api.core import Pod
+from grove.plan.core.pod_specs import REQUIRED, narrowed_selector
 from grove.plan.core.writes import Ungate, Update, annotating
 from grove.plan.model.gang import SubGang
 from grove.plan.placement.nodes import NodeSnapshot
@@ -27,9 +28,7 @@ from grove.plan.placement.pod_tree import (
     own_affinity,
     pins_of,
 )
-from grove.plan.placement.requirements import REQUIRED
 from grove.plan.placement.search import reachable
-from grove.plan.workload.pod_manifest import narrowed_selector, part_of
 
 _MAX_EXCLUSIONS = 3
 """For one level. An autoscaler that puts each node into another domain would never stop."""

@@ -9,13 +9,13 @@ from typing import NamedTuple
 from pydantic import Field
 
 from grove.api import labels
-from grove.api.base import Manifest, Model, Strings
+from grove.api.base import Manifest, Model, Strings, part_of
 from grove.api.core import Pod
 from grove.api.scalars import StrictTime
 from grove.plan.core.incarnations import stored
+from grove.plan.core.pod_specs import PREFERRED, REQUIRED, narrowed_selector
 from grove.plan.core.writes import Ungate, annotating
-from grove.plan.placement.requirements import PREFERRED, REQUIRED, PodRequirements, requirements_of
-from grove.plan.workload.pod_manifest import narrowed_selector, part_of
+from grove.plan.placement.requirements import PodRequirements, requirements_of
 
 Labels = Mapping[str, str]
 LevelKeys = tuple[str, ...]

@@ -51,7 +51,7 @@ class Protections(NamedTuple):
     """Whether a pod's standalone clique has no pod above its minimum."""
 
 
-class Plan(NamedTuple):
+class PreemptionPlan(NamedTuple):
     assignments: Mapping[str, Assignment]
     victims: Sequence[BoundPod] = ()
     at_risk: Sequence[BoundPod] = ()
@@ -85,7 +85,7 @@ class Preemption:
     protections: Protections
     failed: FailedDomains
 
-    def plan(self) -> Plan | None:
+    def plan(self) -> PreemptionPlan | None:
         excluded: set[str] = set()
         for _ in range(_MAX_TRIES):
             if (choice := self._choice(excluded)) is None:
@@ -180,7 +180,7 @@ class Preemption:
         found = pod.pod.metadata.labels if budgets else None
         return [budget for budget in budgets if budget.selects(found)] if found else []
 
-    def _plan_for(self, choice: Choice) -> Plan:
+    def _plan_for(self, choice: Choice) -> PreemptionPlan:
         demands, rooms = demands_of(self.tree, choice.assignments), self.rooms
         chosen = [pod for victim in choice.victims for pod in victim.pods if pod.node in demands]
         chosen.sort(key=_importance, reverse=True)
@@ -196,16 +196,20 @@ class Preemption:
             neighbours[pod.node].append(pod)
         at_risk, is_uncertain = dict[str, BoundPod](), False
         for node, pods in neighbours.items():
-            for planned, other in self._mix_ups(node, pods, uids, choice, demands[node]):
+            for planned, other in self._alternative_victims(
+                node, pods, uids, choice, demands[node]
+            ):
                 if planned.own:
                     is_uncertain = True
                 elif other.own:
                     at_risk[other.uid] = other
         deletes = (is_up_to_grove or is_uncertain) and any(pod.own for pod in victims)
         others = list(at_risk.values())
-        return Plan(choice.assignments, victims, others, deletes, deletes and is_uncertain, waits)
+        return PreemptionPlan(
+            choice.assignments, victims, others, deletes, deletes and is_uncertain, waits
+        )
 
-    def _mix_ups(
+    def _alternative_victims(
         self,
         node: str,
         pods: Sequence[BoundPod],

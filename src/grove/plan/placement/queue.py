@@ -15,7 +15,7 @@ from grove.plan.placement.cycle import Cycle, Job
 from grove.plan.placement.node_cache import NodeCache
 from grove.plan.placement.nodes import Reservation
 from grove.plan.placement.pod_tree import pod_id
-from grove.plan.placement.preemption import Plan, Protections
+from grove.plan.placement.preemption import PreemptionPlan, Protections
 from grove.plan.placement.requests import Answer, PlacementRequest, SortKey, Tier
 from grove.plan.placement.requirements import usage_of
 from grove.plan.placement.starvation import HeadOfLine
@@ -54,7 +54,7 @@ class Preempting:
 
     gang: GangKey
     request: PlacementRequest
-    plan: Plan
+    plan: PreemptionPlan
     is_done: bool = False
     """Is set by whoever has carried it out."""
 

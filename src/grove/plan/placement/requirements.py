@@ -25,11 +25,10 @@ from grove.api.core import (
     Usage,
 )
 from grove.api.scalars import EPOCH, parse_quantity
+from grove.plan.core.pod_specs import PREFERRED, REQUIRED
 
 UNIT = 1000
 """Amounts are whole thousandths."""
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 NODE_NAME = "node name"
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _EVERY_ADDRESS = ("", "0.0.0.0")

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from grove.api import labels
-from grove.api.base import Manifest, entries_of
+from grove.api.base import Manifest, entries_of, part_of
 from grove.api.core import Pod
 from grove.api.podclique import claim_template_name
 from grove.api.volumes import SELECTED_NODE, Volume, VolumeClaim
@@ -21,7 +21,6 @@ from grove.plan.placement.requirements import (
     node_info,
     terms_of,
 )
-from grove.plan.workload.pod_manifest import part_of
 from grove.runtime.objects import Key, key_of
 
 _ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")

@@ -3,12 +3,11 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from grove.api import kinds, kueue, labels
-from grove.api.base import Manifest, entries_of
+from grove.api.base import Manifest, entries_of, part_of
 from grove.api.core import Builtin, Pod
 from grove.api.kueue import Workload
 from grove.plan.core.writes import Delete, Update, Write, annotating
 from grove.plan.queueing.pod_sets import tolerations_of
-from grove.plan.workload.pod_manifest import part_of
 
 
 def flavors_of(workload: Workload) -> set[str]:

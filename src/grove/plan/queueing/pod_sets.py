@@ -8,12 +8,12 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from grove.api import kueue, labels
-from grove.api.base import Manifest, entries_of
+from grove.api.base import Manifest, entries_of, part_of
 from grove.api.core import Container, Pod, Toleration
 from grove.api.meta import Owner
 from grove.plan.core.canonical import as_text
 from grove.plan.core.children import new_manifest
-from grove.plan.workload.pod_manifest import REQUIRED, part_of
+from grove.plan.core.pod_specs import REQUIRED
 
 _MAX_POD_SETS = 18
 _MAX_COMPONENT = 50

@@ -120,8 +120,10 @@ class Context:
             return view.environment
         default = default_scheduler_in_use(pcs, view.pod_gangs_of[key]) or given.default
         pod_gangs = (g.metadata for g in view.pod_gangs_of[key])
-        is_heir = any(g.controller is None or g.controlled_by(pcs.metadata) for g in pod_gangs)
-        cliques = view.cliques_of[key] if is_heir else ()
+        is_taken_over = any(
+            g.controller is None or g.controlled_by(pcs.metadata) for g in pod_gangs
+        )
+        cliques = view.cliques_of[key] if is_taken_over else ()
         in_use = schedulers_in_use(cliques, view.pods_and_orphans_of)
         return replace(view.environment, schedulers=replace(given, default=default, in_use=in_use))
 

@@ -28,7 +28,7 @@ from grove.plan.model.replicas import CliqueState, GroupState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.reconcile.context import Context
 from grove.plan.reconcile.effects import Apply, Get, Outcome, Steps
-from grove.plan.rollout.drain import is_leader, plan_drain
+from grove.plan.rollout.shutdown import is_leader, plan_shutdown
 from grove.runtime.objects import Key, key_of
 
 _ATTEMPTS = 8
@@ -118,7 +118,7 @@ class Evictions:
             index = at.number if (at := group_replica_of(pod)) else 0
             replica = state.replica_cliques(index)
             if index not in state.indices and index not in surge.indices:
-                must_wait = not is_leader(pod) and plan_drain(replica, now) is not None
+                must_wait = not is_leader(pod) and plan_shutdown(replica, now) is not None
                 return admission.finishing_requests(pod) if must_wait else Decision()
             unit = Candidate(replica.unit_id, may_serve or replica.serves, index in surge.indices)
             is_going = all(p is not pod for s in replica.clique_states for p in replica.pods_of(s))

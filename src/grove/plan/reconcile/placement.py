@@ -44,7 +44,7 @@ from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, is_loss, itself
 from grove.runtime.objects import Key
 from grove.runtime.store import Change
 
-CYCLE, DEADLOCKS = "round", "deadlocks"
+CYCLE, DEADLOCKS = "cycle", "deadlocks"
 """The only keys."""
 _WATCHED = (kinds.NODE, kinds.POD, kinds.DEVICE_CLASS, kinds.RESOURCE_SLICE, kinds.POD_BUDGET)
 _NODES_PER_STEP = 64

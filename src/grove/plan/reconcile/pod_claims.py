@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from grove.api import kinds
-from grove.api.base import Manifest, entries_of
+from grove.api.base import Manifest, entries_of, part_of
 from grove.api.meta import ObjectMeta
 from grove.api.podclique import PodClique
 from grove.plan.core.conditions import Failure
@@ -14,7 +14,6 @@ from grove.plan.model.location import scope_of
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.view import View
 from grove.plan.reconcile.effects import GetTemplate, Outcome, Steps
-from grove.plan.workload.pod_manifest import part_of
 from grove.runtime.objects import Key
 
 

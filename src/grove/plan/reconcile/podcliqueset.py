@@ -65,7 +65,7 @@ class SetReconciler(Reconciler[Key]):
         self._aggregators, self._layouts = Aggregators(direct_replica_of), LayoutCache(self.view)
         self._troubled_pod_gangs_of = self.view.pod_gangs.index(_set_if_troubled)
         self._failing_pods_of = self.view.pods.index(_set_if_failing)
-        self._failing_members_of = self.view.cliques.index(_set_if_recreated_in_vain)
+        self._failing_members_of = self.view.cliques.index(_set_if_in_crash_loop)
         self._moving_of = [s.index(_set_if_moving) for s in (self.view.cliques, self.view.groups)]
         self._written_at: dict[Key, datetime] = {}
         self._began: datetime | None = None
@@ -368,8 +368,8 @@ def _set_if_failing(pod: Pod) -> Key | None:
     return set_key_of(pod) if is_failing(pod) else None
 
 
-def _set_if_recreated_in_vain(member: PodClique) -> Key | None:
-    return set_key_of(member) if incarnations.why_recreated_in_vain([member]) else None
+def _set_if_in_crash_loop(member: PodClique) -> Key | None:
+    return set_key_of(member) if incarnations.describe_crash_loop([member]) else None
 
 
 def _set_if_moving(component: CliqueOrGroup) -> Key | None:

@@ -19,7 +19,7 @@ from grove.plan.core.keys import (
 from grove.plan.core.writes import Delete, Update, annotating
 from grove.plan.model.view import View
 from grove.plan.placement.nodes import BoundPod
-from grove.plan.placement.preemption import Plan, Protections
+from grove.plan.placement.preemption import PreemptionPlan, Protections
 from grove.plan.placement.requests import PlacementRequest
 from grove.plan.reconcile.effects import MAX_WRITES, Apply, Event, Outcome, Steps
 from grove.runtime.objects import Key
@@ -37,13 +37,15 @@ def protections_in(view: View) -> Protections:
     return Protections(list(view.stores[kinds.POD_BUDGET]), needs_every_pod)
 
 
-def preempt(view: View, gang: GangKey, request: PlacementRequest, plan: Plan) -> Steps[bool]:
+def preempt(
+    view: View, gang: GangKey, request: PlacementRequest, plan: PreemptionPlan
+) -> Steps[bool]:
     """Returns whether every deletion succeeded.
 
     An Event names nothing of another namespace, which its readers may not be allowed to see.
     """
     namespace, priority = gang.set_replica.namespace, request.priority
-    own, struck, is_done = _by_set(plan.victims), list[Pod](), True
+    own, preempted, is_done = _by_set(plan.victims), list[Pod](), True
     for key, pods in own.items():
         # A set that has just been deleted leaves its pods to the garbage collector.
         if (owner := _owner(view, key)) is None:
@@ -52,12 +54,12 @@ def preempt(view: View, gang: GangKey, request: PlacementRequest, plan: Plan) ->
             if not (is_done := (yield from delete_all(owner, pods))):
                 break
             yield Apply(owner, _holds(view, pods))
-        struck += pods
+        preempted += pods
         who = f"gang {request.gang_name}" if key.namespace == namespace else "a gang"
         message = f"{who} of priority {priority} preempts {_units(pods, key.namespace)}"
         yield Event(owner, "Preempted", message)
     others = sum(v.own is None for v in plan.victims) if is_done and not plan.stays_gated else 0
-    parts = [_units(struck, namespace)] if struck else []
+    parts = [_units(preempted, namespace)] if preempted else []
     parts += [f"{count(others, 'pod')} of other workloads"] if others else []
     if parts and (owner := _owner(view, gang.set_replica.parent_key)):
         message = f"gang {request.gang_name} preempts {' and '.join(parts)}"

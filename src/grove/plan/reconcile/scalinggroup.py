@@ -41,7 +41,7 @@ from grove.plan.reconcile.triggers import (
     pod_changed,
 )
 from grove.plan.recovery.ranks import plan_ranks, watches_ranks
-from grove.plan.rollout.drain import is_leader, plan_drain
+from grove.plan.rollout.shutdown import is_leader, plan_shutdown
 from grove.plan.rollout.trial import group_replica_source
 from grove.plan.rollout.units import group_replica_unit, reshaping_on_delete
 from grove.plan.status.aggregate import (
@@ -164,8 +164,8 @@ class GroupReplicaReconciler(Reconciler[Replica]):
         yield from self._vanished.confirm(key)
         plan, group = Plan(), self.view.groups.get(key.parent_key)
         resolved = self.sets.controlling(group) if group else None
-        if group and resolved and (drain := self._plan_drain(resolved, group, key)):
-            plan = drain
+        if group and resolved and (shutdown := self._plan_shutdown(resolved, group, key)):
+            plan = shutdown
             yield Apply(Owner(kinds.GROUP, group.metadata), plan.writes)
         elif group and resolved:
             source = partial(self._source, resolved, group, key.number)
@@ -203,13 +203,13 @@ class GroupReplicaReconciler(Reconciler[Replica]):
         state = self.view.group_state(resolved, group) if resolved.earlier else None
         return group_replica_source(state, index) if state else None
 
-    def _plan_drain(
+    def _plan_shutdown(
         self, resolved: ResolvedSet, group: PodCliqueScalingGroup, key: Replica
     ) -> Plan | None:
         if key.number in group_indices(resolved, group) or recorded_indices(group) is None:
             return None
         replica = self.view.group_replica(resolved, group, key.number)
-        return plan_drain(replica, self.now()) if replica else None
+        return plan_shutdown(replica, self.now()) if replica else None
 
     def _plan_ranks(
         self, resolved: ResolvedSet, group: PodCliqueScalingGroup, key: Replica

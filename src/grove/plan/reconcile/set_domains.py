@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from grove.api import kinds
+from grove.api.base import part_of
 from grove.api.core import Node, Pod
 from grove.api.meta import Owner
 from grove.api.podgang import HoldReason, PodGang
 from grove.plan.core.keys import GangKey, Replica, gang_key_of, set_replica_of
+from grove.plan.core.pod_specs import REQUIRED, narrowed_selector
 from grove.plan.core.writes import Delete, Ungate
 from grove.plan.gang.holds import Hold
 from grove.plan.gang.podgangs import BackendResult
@@ -22,7 +24,6 @@ from grove.plan.placement.volumes import VolumeTopology
 from grove.plan.reconcile.context import Context
 from grove.plan.reconcile.effects import Apply, StartWatch, Steps
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, edited
-from grove.plan.workload.pod_manifest import REQUIRED, narrowed_selector, part_of
 from grove.runtime.objects import Key
 from grove.runtime.store import Change
 

@@ -77,7 +77,9 @@ class Move:
 
     def write(self, cause: str, now: datetime) -> Update:
         last, first = self._last, self.carriers[0]
-        repeats = last.repeats + 1 if last and now - last.at < incarnations.FORGIVEN_AFTER else 0
+        repeats = (
+            last.repeats + 1 if last and now - last.at < incarnations.BACKOFF_RESETS_AFTER else 0
+        )
         record = _LastMove(at=now, repeats=repeats, leaving=self.incarnation is None)
         patch = annotating(_annotation(record) | incarnations.annotation(self.incarnation or 0))
         notice = Notice("Move", f"Moving {self.subject}: {cause}", "topology")

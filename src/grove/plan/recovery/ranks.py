@@ -17,11 +17,11 @@ from grove.api.podcliqueset import GroupTemplate, RecoveryPolicy
 from grove.api.scalars import EPOCH
 from grove.plan.core import incarnations
 from grove.plan.core.incarnations import Recovery
+from grove.plan.core.pod_specs import containers_of
 from grove.plan.core.writes import Plan, Update, annotating
 from grove.plan.model.health import last_exit
 from grove.plan.model.lost_levels import lacks_level
 from grove.plan.model.replicas import ReplicaCliques
-from grove.plan.workload.pod_manifest import containers_of
 
 PodNamed = Callable[[str], Pod | None]
 
@@ -170,7 +170,7 @@ def _recreate(replica: ReplicaCliques, cause: str, now: datetime) -> Plan:
     if (group := replica.location.group) and lacks_level(replica.location.resolved, group):
         return Plan()  # The roster stays as it is, so the loss is found again.
     last = incarnations.last_recovery(replica.cliques)
-    repeats = incarnations.repeats_after(last, now, incarnations.FORGIVEN_AFTER)
+    repeats = incarnations.repeats_after(last, now, incarnations.BACKOFF_RESETS_AFTER)
     if last and repeats:
         due = last.at + incarnations.backoff_after(last.repeats)
         if now < due:

@@ -196,7 +196,7 @@ def _pending(
     group_replica: Location | None = None,
 ) -> PendingRecreation:
     delay = resolved.termination_delay
-    window = delay + incarnations.FORGIVEN_AFTER
+    window = delay + incarnations.BACKOFF_RESETS_AFTER
     repeats = incarnations.repeats_after(incarnations.last_recovery(objects), fault.since, window)
 
     def writes() -> list[Write]:

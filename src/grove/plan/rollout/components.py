@@ -16,11 +16,11 @@ from grove.plan.rollout.units import Unit
 LONGEST_GATED = timedelta(minutes=2)
 """After this long, an update stops waiting for a gated unit that has never had nodes."""
 
-_FIRST_CHOICE = timedelta(minutes=5)
+_REPAIR_PRECEDENCE = timedelta(minutes=5)
 """How long a repair that lacks room keeps extra units from being added."""
 _SOONEST_RETRY, _LATEST_RETRY = timedelta(minutes=10), timedelta(hours=1)
 """An extra unit that has given way is tried again after as long as the repair had waited."""
-PATIENCE = timedelta(seconds=30)
+LONGEST_WITHOUT_ROOM = timedelta(seconds=30)
 """How long a unit may lack room before an update acts on that. Schedulers refuse pods briefly."""
 
 
@@ -144,7 +144,7 @@ class Component:
         if extra.scheduled:
             return None
         if since := self.lacks_room_since(extra):
-            return since + PATIENCE
+            return since + LONGEST_WITHOUT_ROOM
         return extra.pending_since and extra.pending_since + LONGEST_GATED
 
     @property
@@ -154,7 +154,7 @@ class Component:
     @property
     def repair_may_need_room(self) -> bool:
         """Whether a repair has lately run out of room, and might fit in that of the extra units."""
-        return any(time and time <= self.now < time + _FIRST_CHOICE for time in self.repairs)
+        return any(time and time <= self.now < time + _REPAIR_PRECEDENCE for time in self.repairs)
 
     @property
     def repairs_go_first(self) -> bool:
@@ -162,7 +162,7 @@ class Component:
 
         One that has left it unused for long cannot use it.
         """
-        return not all(time and time + _FIRST_CHOICE <= self.now for time in self.repairs)
+        return not all(time and time + _REPAIR_PRECEDENCE <= self.now for time in self.repairs)
 
     @property
     def may_add(self) -> bool:
@@ -176,7 +176,7 @@ class Component:
 
     @cached_property
     def _adding_times(self) -> list[datetime | None]:
-        times = [time and time + _FIRST_CHOICE for time in self.repairs]
+        times = [time and time + _REPAIR_PRECEDENCE for time in self.repairs]
         if self.gave_way_at and (since := earliest(self.repairs)):
             waited = self.gave_way_at - since
             times.append(self.gave_way_at + min(max(waited, _SOONEST_RETRY), _LATEST_RETRY))

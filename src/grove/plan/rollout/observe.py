@@ -21,7 +21,7 @@ from grove.plan.model.replicas import CliqueState, GroupState, SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_group
 from grove.plan.rollout.components import Component
-from grove.plan.rollout.drain import is_leader, pods_in
+from grove.plan.rollout.shutdown import is_leader, pods_in
 from grove.plan.rollout.units import Unit, clique_units, group_replica_unit, missing_pod, pod_unit
 from grove.plan.status.update import is_withheld
 

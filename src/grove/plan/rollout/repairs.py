@@ -8,16 +8,17 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, Self
 
 from grove.api import labels
+from grove.api.base import part_of
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import CliqueTemplate
 from grove.api.podgang import PodGang
 from grove.plan.core.keys import set_replica_of
+from grove.plan.core.pod_specs import containers_of
 from grove.plan.model.replicas import CliqueState, SetReplicaState
-from grove.plan.rollout.components import LONGEST_GATED, PATIENCE, Component
+from grove.plan.rollout.components import LONGEST_GATED, LONGEST_WITHOUT_ROOM, Component
 from grove.plan.rollout.units import Unit, missing_pod, pod_unit
 from grove.plan.status.gang import kept_out
-from grove.plan.workload.pod_manifest import containers_of, part_of
 
 
 class RestOfSet(NamedTuple):
@@ -99,7 +100,7 @@ def _repair(
     time = unit.pending_since and unit.pending_since + grace + LONGEST_GATED
     if since := c.lacks_room_since(unit):
         # A unit that the update has replaced gets the room of its predecessor once that stops.
-        time = since + PATIENCE + (grace if is_replaced else timedelta(0))
+        time = since + LONGEST_WITHOUT_ROOM + (grace if is_replaced else timedelta(0))
     return _Repair(time, needs_devices and not unit.refused_since)
 
 

@@ -47,7 +47,7 @@ def with_readiness(
 ) -> PodCliqueSetStatus:
     """Adds Ready, Reconciling, Stalled and Degraded to a status that is otherwise complete.
 
-    `failing` has the pods that fail, and the members of instances that are recreated in vain.
+    `failing` has the pods that fail, and the members of instances in a crash loop.
     """
     before = old.condition(conditions.READY)
     is_edited = before is None or before.observed_generation != metadata.generation

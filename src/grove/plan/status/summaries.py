@@ -104,7 +104,7 @@ def summarise_group_replica(
     location, resolved = location.as_found(live.values()), location.resolved
     summary = _combine(list(_cliques(location, live, incarnations.of(group))))
     if ReplicaFlag.AVAILABLE not in summary.flags and (
-        loop := incarnations.why_recreated_in_vain(live.values())
+        loop := incarnations.describe_crash_loop(live.values())
     ):
         subject = f"replica {location.group_replica} of {location.group_name}"
         failing = Blocker(Reason.PODS_FAILING, f"{subject} {loop}")

@@ -8,7 +8,7 @@ from grove.api.base import Manifest
 from grove.api.podcliqueset import SetTemplate, StartupType
 from grove.plan.core import fields
 from grove.plan.core.fields import FieldError
-from grove.plan.workload.pod_manifest import CONTAINER_LISTS
+from grove.plan.core.pod_specs import CONTAINER_LISTS
 from grove.plan.workload.startup import CONTAINER_NAME, VOLUME
 
 _VARIABLE_NAME = re.compile(r"[ -<>-~]+")  # Printable ASCII without "=".

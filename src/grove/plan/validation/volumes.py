@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from grove.api.base import Manifest, entries_of
+from grove.api.base import Manifest, entries_of, part_of
 from grove.api.podclique import PodCliqueSpec, claim_template_name
 from grove.api.podcliqueset import CliqueTemplate, SetTemplate
 from grove.plan.core import fields, limits
 from grove.plan.core.canonical import canonical
 from grove.plan.core.fields import FieldError
 from grove.plan.validation.naming import DNS_RULE, check_annotations, check_labels, is_label
-from grove.plan.workload.pod_manifest import part_of
 from grove.plan.workload.startup import VOLUME
 
 _ACCESS_MODES = ("ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany", "ReadWriteMany")

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from grove.api import kinds, labels, names
 from grove.api.autoscaling import ScalingBehavior
-from grove.api.base import Manifest
+from grove.api.base import Manifest, part_of
 from grove.api.core import Builtin
 from grove.plan.core.canonical import as_text, canonical
 from grove.plan.core.children import Child, without
 from grove.plan.model.resolved import ResolvedSet
-from grove.plan.workload.pod_manifest import part_of
 
 # The API server's defaults. Writing them keeps desired and live specs comparable.
 _DEFAULT_METRIC = {

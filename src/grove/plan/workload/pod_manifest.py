@@ -5,20 +5,18 @@ hostname, the GROVE_* variables by which pods find each other, its volume claims
 resource claims, the init container for startup order, and what the scheduler's backend asks for.
 """
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 
 from grove.api import kinds, kueue, labels, names
-from grove.api.base import Manifest, entries_of
+from grove.api.base import Manifest, part_of
 from grove.api.config import NodeSignal
 from grove.api.meta import Owner
 from grove.api.podclique import PodClique, claim_template_name
 from grove.api.podcliqueset import SetTemplate
-from grove.api.scalars import parse_quantity
 from grove.plan.core import incarnations
 from grove.plan.core.children import new_manifest, without
 from grove.plan.core.keys import Replica, set_replica_of
+from grove.plan.core.pod_specs import REQUIRED, narrowed_selector, with_each_container, with_volumes
 from grove.plan.core.surge import AvoidedNodes, surge_of
 from grove.plan.model.backend import PodMutation
 from grove.plan.model.cluster_info import ClusterInfo
@@ -26,9 +24,6 @@ from grove.plan.model.environment import Environment
 from grove.plan.model.location import scope_of
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.workload.startup import RELEASED, WAITING, add_init_container
-
-CONTAINER_LISTS = ("initContainers", "containers")
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def build_pod(
@@ -95,15 +90,6 @@ def _claimed_volumes(clique: PodClique, index: int) -> Iterator[Manifest]:
         yield {"name": name, "persistentVolumeClaim": source}
 
 
-def with_volumes(pod_spec: Manifest, volumes: Sequence[Manifest]) -> Manifest:
-    """Adds volumes to a pod spec. Each takes the place of any that has its name."""
-    if not volumes:
-        return pod_spec
-    added = {volume["name"]: volume for volume in volumes}
-    own = [added.pop(str(v.get("name")), v) for v in entries_of(pod_spec, "volumes")]
-    return pod_spec | {"volumes": [*own, *added.values()]}
-
-
 def _annotations(clique: PodClique, failure_streak: int, *, parents_ready: bool) -> dict[str, str]:
     annotations = without(clique.metadata.annotations, labels.BOOKKEEPING)
     annotations[labels.INCARNATION] = str(incarnations.of(clique))
@@ -141,18 +127,6 @@ def _not_in(key: str, values: list[str]) -> Manifest:
     return {"key": key} | (
         {"operator": "NotIn", "values": values} if values else {"operator": "DoesNotExist"}
     )
-
-
-def narrowed_selector(selector: Manifest, added: dict[str, list[Manifest]]) -> Manifest:
-    """Adds requirements to each term of a node selector. An empty term still matches no node."""
-    added = {part: requirements for part, requirements in added.items() if requirements}
-    narrowed = [
-        term | {part: [*entries_of(term, part), *more] for part, more in added.items()}
-        if any(term.values())
-        else term
-        for term in entries_of(selector, "nodeSelectorTerms")
-    ]
-    return {"nodeSelectorTerms": narrowed or [added]}
 
 
 def has_its_resources(
@@ -246,58 +220,9 @@ def inject_variables(pod_spec: Manifest, variables: list[Manifest]) -> Manifest:
     return with_each_container(pod_spec, with_variables)
 
 
-def with_each_container(pod_spec: Manifest, edit: Callable[[Manifest], Manifest]) -> Manifest:
-    lists = (key for key in CONTAINER_LISTS if key in pod_spec)
-    return pod_spec | {key: list(map(edit, pod_spec[key])) for key in lists}
-
-
 def _value(name: str, value: object) -> Manifest:
     return {"name": name, "value": str(value)}
 
 
 def _label(name: str, label: str) -> Manifest:
     return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": f"metadata.labels['{label}']"}}}
-
-
-def part_of(value: object, *path: str) -> Manifest:
-    """Returns the mapping at a path in a manifest, or an empty one if there is none."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}
-
-
-def containers_of(pod_spec: Manifest) -> Iterator[Manifest]:
-    return (container for key in CONTAINER_LISTS for container in entries_of(pod_spec, key))
-
-
-def requests_any(container: Manifest, resources: Iterable[str]) -> bool:
-    """Whether a container has a request or a limit above zero for one of the resources."""
-    for resource, bound in itertools.product(resources, ("limits", "requests")):
-        with suppress(ValueError):
-            if parse_quantity(part_of(container, "resources", bound).get(resource, 0)):
-                return True
-    return False
-
-
-def with_claims(
-    pod_spec: Manifest,
-    claims: Sequence[Manifest],
-    wants: Callable[[Manifest], bool] = lambda container: True,
-) -> Manifest:
-    """Adds claims to a pod spec and its containers. A malformed part is left for the API server."""
-    uses = [{"name": claim["name"]} for claim in claims]
-
-    def using(container: Manifest) -> Manifest:
-        resources = container.get("resources", {})
-        if not (isinstance(resources, dict) and wants(container)):
-            return container
-        return container | {"resources": _extended(resources, "claims", uses)}
-
-    if not claims:
-        return pod_spec
-    return _extended(with_each_container(pod_spec, using), "resourceClaims", claims)
-
-
-def _extended(mapping: Manifest, key: str, entries: Sequence[Manifest]) -> Manifest:
-    own = mapping.get(key, [])
-    return mapping | {key: [*own, *entries]} if isinstance(own, list) else mapping

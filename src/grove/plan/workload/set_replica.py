@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from grove.api import kinds, labels, names
-from grove.api.base import Manifest
+from grove.api.base import Manifest, part_of
 from grove.api.core import Builtin
 from grove.api.meta import Object
 from grove.api.podclique import PodClique
@@ -20,7 +20,6 @@ from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import indices_record
 from grove.plan.workload.autoscalers import autoscaler_spec, autoscalers_of
 from grove.plan.workload.cliques import ParentState, clique_writes
-from grove.plan.workload.pod_manifest import part_of
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,13 @@ from grove.api.podcliqueset import PodCliqueSet, RevisionData
 from grove.api.podgang import PodGang
 from grove.plan.core.canonical import canonical
 from grove.plan.core.keys import group_replica_of, set_replica_of
+from grove.plan.core.pod_specs import CONTAINER_LISTS
 from grove.plan.model import revisions, versions
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.location import location_of
 from grove.plan.model.replicas import PodsOf
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.versions import TemplateVersion
-from grove.plan.workload.pod_manifest import CONTAINER_LISTS
 
 MOST_ADOPTED_NAMES = 2000
 """The names must fit into a revision. Pods of further gangs move to gangs with the usual names."""

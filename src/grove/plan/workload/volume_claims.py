@@ -6,7 +6,7 @@ a claim that someone has deleted is made again in the same way."""
 from collections.abc import Callable, Iterable, Iterator
 
 from grove.api import kinds, labels
-from grove.api.base import Manifest
+from grove.api.base import Manifest, part_of
 from grove.api.core import Pod, by_index
 from grove.api.podclique import PodClique, RetentionPolicy, claim_template_name
 from grove.api.volumes import VolumeClaim
@@ -17,7 +17,6 @@ from grove.plan.core.writes import Create
 from grove.plan.model.location import location_of
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.volume_claims import TemplatedClaim, retention_marks, templated_claims
-from grove.plan.workload.pod_manifest import part_of
 from grove.runtime.objects import Key
 
 _COPIED_LABELS = {labels.PART_OF, labels.SET_REPLICA, labels.GROUP, labels.GROUP_REPLICA}

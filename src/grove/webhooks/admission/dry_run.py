@@ -8,12 +8,12 @@ import re
 from collections.abc import Iterator, Mapping
 
 from grove.api import kinds
-from grove.api.base import Manifest, entries_of
+from grove.api.base import Manifest, entries_of, part_of
 from grove.api.podclique import claim_template_name
 from grove.api.podcliqueset import CliqueTemplate
 from grove.plan.core.fields import FieldError
+from grove.plan.core.pod_specs import with_volumes
 from grove.plan.validation import MAX_PROBLEMS
-from grove.plan.workload.pod_manifest import part_of, with_volumes
 from grove.runtime import errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from grove.api import kinds, labels
-from grove.api.base import Manifest
+from grove.api.base import Manifest, part_of
 from grove.api.config_file import describe_errors
 from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet, SetTemplate, UpdateStrategy
 from grove.api.topology import DEFAULT_BINDING, BindingSpec
@@ -26,7 +26,6 @@ from grove.plan.model.topology import binding_of
 from grove.plan.validation import ValidationResult, bounded, validate_set
 from grove.plan.validation.downtime import LiveSizes, check_downtime, live_sizes
 from grove.plan.validation.topology import check_binding, consequences, old_spellings, refusals
-from grove.plan.workload.pod_manifest import part_of
 from grove.runtime.client import Client
 from grove.runtime.objects import key_of
 from grove.webhooks.admission import ClusterState

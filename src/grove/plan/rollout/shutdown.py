@@ -1,7 +1,7 @@
 """Stops the leader of a group replica that is given up, before the ranks that its requests need.
 
 A Service sends requests to a pod for a moment after its deletion, and the pod then finishes those
-that it has. Only groups with extra units drain, since their old units may take their time.
+that it has. Only groups with extra units do this, since their old units may take their time.
 """
 
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ def pods_in(replica: ReplicaCliques) -> Iterable[Pod]:
     return (pod for clique in replica.cliques for pod in replica.all_pods_of(clique))
 
 
-def plan_drain(replica: ReplicaCliques, now: datetime) -> Plan | None:
+def plan_shutdown(replica: ReplicaCliques, now: datetime) -> Plan | None:
     """For a replica that its group no longer wants. None once its cliques may be deleted.
 
     The replica is first marked for replacement. If a scale-out wants its index again meanwhile,
