@@ -2,8 +2,8 @@
 
 import pytest
 
-from grove.api.podcliqueset import CliqueTemplate
 from grove.offline.validation import validate_set
+from grove.plan.core.layouts import Role
 from tests.support.manifests import EACH, budget, clique, gpus, group, nvlink, pack, pcs, sharing
 from tests.support.views import ENVIRONMENT, accepted_template_of, environment, lines, verdict
 
@@ -236,7 +236,7 @@ def test_following_the_warnings_advice_ends_it(strategy):
 
 
 def test_the_size_that_a_component_was_scaled_to_decides():
-    key = CliqueTemplate, "a"
+    key = Role(is_group=False, name="a")
 
     assert problems(served("m:2"), served(), {key: 3}) == ([], [])
     assert "the only pod" in problems(served("m:2", 3), served(pods=3), {key: 1})[1][0]

@@ -20,6 +20,7 @@ from grove.cli import CommandError
 from grove.cli.cluster import ALL_OBJECTS, Forbidden, ListOptions, Session, SetInformers, run
 from grove.cli.flags import Completable, Target
 from grove.insight.history import components_of
+from grove.plan.core.conditions import abridged
 from grove.plan.core.pod_specs import containers_of
 from grove.runtime.api import MATCH_ALL, Selector, named
 from grove.runtime.credentials import Credentials
@@ -34,7 +35,6 @@ _SHORT_NAMES = {
 }
 _CHILD_KINDS = [kind for kind in _SHORT_NAMES if kind != kinds.SET]
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
-_MOST_LISTED = 5
 
 _COMPLETION_SECONDS = 3
 
@@ -126,7 +126,7 @@ def _narrow_namespace(session: Session, informers: SetInformers) -> SetInformers
     """Narrows the session to the set's namespace, or fails if several namespaces have the name."""
     (first, *others) = sorted(pcs.metadata.namespace for pcs in informers.sets)
     if others:
-        places = join_names([first, *others])
+        places = abridged([first, *others])
         raise CommandError(f"there are sets of this name in {places}; choose one with -n")
     session.namespace = first
     return informers
@@ -191,11 +191,11 @@ async def _not_found(session: Session, noun: str, name: str, among: list[Kind]) 
     namespaces = sorted({other.namespace for other in elsewhere if other.name == name})
     namespace_of = {other.name: other.namespace for other in elsewhere}
     if namespaces and noun == kinds.SET.kind:
-        advice = f"did you mean -n {join_names(namespaces, ' or -n ')}?"
+        advice = f"did you mean -n {abridged(namespaces, separator=' or -n ')}?"
     elif not advice and (near := difflib.get_close_matches(name[:253], namespace_of, n=1)):
         advice = f"did you mean {near[0]!r}, with -n {namespace_of[near[0]]}?"
     elif not advice and here:
-        advice = f"its sets are {join_names(here)}"
+        advice = f"its sets are {abridged(here)}"
     missing = f"there is no {noun} {name!r} in {session.where}"
     return CommandError(f"{missing}; {advice}" if advice else missing)
 
@@ -206,12 +206,7 @@ def did_you_mean(typed: str, candidates: Iterable[str]) -> str:
 
 
 def suggest(typed: str, candidates: list[str]) -> str:
-    return did_you_mean(typed, candidates) or f"it has {join_names(candidates)}"
-
-
-def join_names(names: list[str], separator: str = ", ") -> str:
-    more = len(names) - _MOST_LISTED
-    return separator.join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
+    return did_you_mean(typed, candidates) or f"it has {abridged(candidates)}"
 
 
 def _containers_of(pcs: PodCliqueSet) -> list[str]:

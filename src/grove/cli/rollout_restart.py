@@ -13,6 +13,7 @@ from grove.cli.rollout_patch import patch_set
 from grove.insight.history import components_of
 from grove.insight.snapshot import Snapshot
 from grove.insight.units import NamedUnit, units_by_name
+from grove.plan.core.conditions import abridged
 from grove.plan.model.resolved import pods_to_move
 from grove.runtime import errors
 from grove.runtime.api import Api, Selector
@@ -63,7 +64,7 @@ def _unknown(name: str, snapshot: Snapshot, known: Mapping[str, NamedUnit]) -> s
         advice = lookup.suggest(name, list(components_of(snapshot.pcs)))
         return f"{snapshot.name} has no clique or group {name!r}; {advice}"
     # No guess is made, because units that differ in one digit are different units.
-    units = lookup.join_names([each for each, unit in known.items() if unit.name == each])
+    units = abridged([each for each, unit in known.items() if unit.name == each])
     advice = f"it can move {units}" if units else "it has no pods"
     return f"{snapshot.name} has no instance or pod {name!r}; {advice}"
 

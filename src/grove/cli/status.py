@@ -16,6 +16,7 @@ from grove.cli.screens import lines, tree
 from grove.cli.screens.lines import BAD, Line, Terminal, warn
 from grove.insight.outline import note_gangs, outline
 from grove.insight.topology import Address, GpuUsage, addresses, gpu_usage
+from grove.plan.core.conditions import abridged
 from grove.plan.model.topology import binding_of
 from grove.runtime.api import Selector
 from grove.runtime.errors import TransportError
@@ -60,7 +61,7 @@ class _Status:
             self._terminal.show(await self._folded_tree(informers))
         else:
             others = sorted({pcs.namespace for pcs in await lookup.sets_elsewhere(self._session)})
-            hint = f"; -A shows those in {lookup.join_names(others)}" if others else ""
+            hint = f"; -A shows those in {abridged(others)}" if others else ""
             Terminal(stderr=True).say(f"There is no PodCliqueSet in {self._session.where}{hint}.")
 
     async def _open(self) -> SetInformers:

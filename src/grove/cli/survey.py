@@ -19,6 +19,7 @@ from grove.cli.config import permissive_config
 from grove.insight.snapshot import Snapshot
 from grove.offline.node_forecast.inputs import ClusterState
 from grove.offline.node_forecast.outcome import Note
+from grove.plan.core.conditions import abridged
 from grove.runtime import errors
 from grove.runtime.api import MATCH_ALL, Api, Selector, named
 from grove.webhooks.configurations import EVICTIONS, StoredConfiguration
@@ -62,7 +63,7 @@ async def choose_nodes(
     names = sorted({name.removeprefix("node/") for name in typed})
     if unknown := [name for name in names if name not in known]:
         advice = lookup.did_you_mean(unknown[0], known) or "see `kubectl get nodes`"
-        listed = lookup.join_names(list(map(repr, unknown)), " or ")
+        listed = abridged(list(map(repr, unknown)), separator=" or ")
         raise CommandError(f"there is no node {listed}; {advice}")
     return nodes, names
 
@@ -156,7 +157,7 @@ class _Reader:
 
     def _only_in(self, sets: Mapping[str, list[Snapshot]], cause: str) -> list[Snapshot]:
         self.namespaces = list(sets)
-        effect = f"only the sets in {lookup.join_names(self.namespaces)} are forecast"
+        effect = f"only the sets in {abridged(self.namespaces)} are forecast"
         self.gaps.append(Note("SetsUnread", f"{cause}, so {effect}; others may block or stop"))
         return [snapshot for own in sets.values() for snapshot in own]
 

@@ -22,6 +22,7 @@ from grove.plan.core.limits import MAX_SET_PODS
 from grove.plan.core.surge import MoveCause, surge_of
 from grove.plan.model.health import is_in_trouble, stuck_container
 from grove.plan.model.location import location_in
+from grove.plan.status.gang import hold_of
 from grove.plan.workload import startup
 from grove.runtime.objects import key_of
 
@@ -98,7 +99,7 @@ def note_gangs(root: Entry, pod_gangs: Iterable[PodGang]) -> None:
         if entry.kind is EntryKind.GANG and (pod_gang := by_name.get(entry.name)):
             status = pod_gang.status
             state = WAITING_FOR_ROOM if status.says(WAITING_FOR_ROOM) else status.phase
-            if any(hold.reason == HoldReason.QUOTA for hold in status.holds):
+            if hold_of(pod_gang, HoldReason.QUOTA):
                 state = Reason.WAITING_FOR_QUOTA.value
             entry.state = state if entry.desired else _EMPTY
             entry.scheduler = pod_gang.metadata.labels.get(labels.SCHEDULER)

@@ -187,7 +187,7 @@ class Demand:
             resolved = replace(
                 self.resolved, known_features=self.environment.features, layouts=None
             )
-            revisions = (resolved.revision_with(*key), resolved.revision, *resolved.earlier)
+            revisions = (resolved.revision_with(*key), *resolved.history)
             template = next(
                 r.template for r in revisions if r and pod.clique in r.pod_template_hashes
             )

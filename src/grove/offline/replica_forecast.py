@@ -16,7 +16,7 @@ from typing import Self
 from grove.api import kinds, labels, names
 from grove.api.core import Pod, by_index
 from grove.api.meta import Object
-from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, UpdateType
+from grove.api.podcliqueset import UpdateType
 from grove.insight.snapshot import Snapshot
 from grove.offline.cluster import Conflict
 from grove.offline.ordered import OrderedDriver
@@ -191,10 +191,8 @@ def replica_forecasts(
     driver.admit = _admit
     driver.cluster.skip_ahead()
     driver.cluster.add(kinds.SET, [snapshot.pcs])
-    templates: list[CliqueTemplate | GroupTemplate] = [*resolved.standalone, *resolved.groups]
-    ready_by = now - max(
-        rolling_update_params(t, resolved.strategy, 1).min_ready for t in templates
-    )
+    params = (rolling_update_params(c, resolved.strategy, 1) for c in resolved.components)
+    ready_by = now - max(each.min_ready for each in params)
     known, forecasts = dict[Hashable, ReplicaForecast](), {}
     for n in sorted({*resolved.indices, *snapshot.cliques_in}):
         pods = _pods_in_turn(snapshot, n)

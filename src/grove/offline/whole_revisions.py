@@ -39,7 +39,7 @@ class RevisionCensus:
         newest = sizes.keys() - empty
         # Pods keep their label through an edit that only removes another component.
         self._needs: dict[str, list[set[Role]]] = {}
-        for revision in (resolved.revision, *resolved.earlier):
+        for revision in resolved.history:
             own = components_of(revision.template).keys() - empty
             self._needs.setdefault(routing_revision_of(revision), [newest]).append(own)
         # Pods that an earlier release or Go Grove created have no label.

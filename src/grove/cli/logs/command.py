@@ -17,7 +17,8 @@ from grove.cli.logs.output import Output
 from grove.cli.logs.reader import LogRequest, Window
 from grove.cli.logs.selection import select
 from grove.cli.logs.sources import container_names, lacking, sources_in
-from grove.cli.lookup import join_names, suggest
+from grove.cli.lookup import suggest
+from grove.plan.core.conditions import abridged
 from grove.plan.workload import startup
 from grove.sandbox import nodes
 
@@ -89,7 +90,7 @@ def _check_containers(name: str, pods: list[Pod], wanted: Sequence[str], output:
         else:
             output.notice(lacking(wanted), *sources_in(pod, ()))
     if left_out and not wanted:
-        others = join_names(sorted(left_out))
+        others = abridged(sorted(left_out))
         output.notice(f"showing each pod's default container; -c also takes {others}")
 
 

@@ -12,8 +12,8 @@ from collections.abc import Iterable
 from grove.api.scalars import printable
 from grove.cli.logs.lines import LogLine, format_time
 from grove.cli.logs.sources import Source, in_rank_order
-from grove.cli.lookup import join_names
 from grove.cli.screens.lines import DIM, JSON_VERSION, Terminal, prose
+from grove.plan.core.conditions import abridged
 
 _COLOURS = (36, 32, 33, 35, 34, 96, 92, 93, 95, 94)
 _RESET = "\x1b[0m"
@@ -53,7 +53,7 @@ class Output:
     def show_notices(self) -> None:
         for text, sources in self._notices.items():
             marks = list(dict.fromkeys(s.mark for s in sorted(sources, key=in_rank_order)))
-            said = f"{join_names(marks)}: {text}" if marks else text
+            said = f"{abridged(marks)}: {text}" if marks else text
             self._errors.show(prose(f"grove: {said}", None, DIM))
         self._notices.clear()
 

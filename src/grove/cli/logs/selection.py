@@ -14,6 +14,7 @@ from grove.cli.cluster import ListOptions, Session, SetInformers
 from grove.insight.history import components_of
 from grove.insight.snapshot import Snapshot, replica_number
 from grove.insight.units import instance_name
+from grove.plan.core.conditions import abridged
 from grove.plan.core.keys import group_replica_of
 from grove.plan.core.surge import surge_of
 from grove.plan.model.resolved import ResolvedSet
@@ -138,6 +139,6 @@ def _of_instance(snapshot: Snapshot, group: str, index: int) -> Selection:
     name, objects = instance_name(group, index), list[Object]((*snapshot.cliques, *snapshot.pods))
     indices = {r.number for r in map(group_replica_of, objects) if r and r.parent == group}
     if index not in indices:
-        others = lookup.join_names([instance_name(group, i) for i in sorted(indices)])
+        others = abridged([instance_name(group, i) for i in sorted(indices)])
         raise CommandError(f"there is no instance {name}; the group has {others or 'none'}")
     return Selection(name, {labels.GROUP: group, labels.GROUP_REPLICA: str(index)})

@@ -8,7 +8,7 @@ from grove.api.core import Pod
 from grove.insight.causes.cause import Advice, Cause, Evidence, Why
 from grove.insight.snapshot import Snapshot, grouped
 from grove.insight.topology import Address, addresses, common
-from grove.plan.core.conditions import count
+from grove.plan.core.conditions import abridged, count
 from grove.plan.core.keys import controller_uid
 from grove.plan.model.health import has_lost_its_node
 from grove.plan.model.topology import binding_of
@@ -60,8 +60,7 @@ class LostNodes:
 
     def _sentence(self, outage: Address, nodes: Sequence[str], pods: Sequence[Pod]) -> str:
         subject = f"Pod {pods[0].metadata.name} is" if len(pods) == 1 else f"{len(pods)} pods are"
-        more = len(nodes) - _MOST_NODES_NAMED
-        named = ", ".join(nodes[:_MOST_NODES_NAMED]) + (f" and {more} more" if more > 0 else "")
+        named = abridged(nodes, _MOST_NODES_NAMED)
         state = "stopped reporting" if self._not_ready.isdisjoint(nodes) else "stopped being ready"
         if len(nodes) == 1:
             shared, sentence = outage, f"{subject} on node {named}, which has {state}"

@@ -32,7 +32,12 @@ from grove.insight.snapshot import Snapshot, grouped, replica_number
 from grove.insight.units import instance_name
 from grove.plan.core.conditions import count
 from grove.plan.core.keys import group_replica_of
-from grove.plan.model.health import continues_a_streak, failure_streak, may_crash_again
+from grove.plan.model.health import (
+    continues_a_streak,
+    failure_streak,
+    may_crash_again,
+    scheduler_refusal,
+)
 from grove.plan.placement.pod_tree import record_of
 from grove.plan.workload import startup
 
@@ -171,10 +176,9 @@ def _unbound(snapshot: Snapshot, clique: PodClique, pod: Pod) -> Cause | None:
         return Cause(Why.FOREIGN_GATE, sentence, advice, dedup_key=gates)
     if pod.gated:
         return None
-    condition = pod.condition("PodScheduled")
-    if condition and (pod.unschedulable or condition.reason == "SchedulerError"):
+    if (refusal := scheduler_refusal(pod)) is not None:
         # The part about preemption only repeats the rest, at twice the length.
-        message = " ".join(condition.message.split()).partition(" preemption: ")[0]
+        message = " ".join(refusal.split()).partition(" preemption: ")[0]
         message = message.removesuffix(" no new claims to deallocate,")
         if cause := of_claims(pod, message):
             return cause

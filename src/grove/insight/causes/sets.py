@@ -116,7 +116,7 @@ def of_countdowns(snapshot: Snapshot, resolved: ResolvedSet, now: datetime) -> I
         subject = f"set replica {names.replica(resolved.name, number)}"
         cliques = [clique.metadata.name for clique in snapshot.cliques_in[number]]
         if location := recreation.group_replica:
-            subject = f"replica {location.group_replica} of {location.group_name}"
+            subject = location.subject
             cliques = [location.clique_name(template.name) for template in location.templates]
         due = recreation.due
         when = f"In {short_duration(due - now)}, at {due:%Y-%m-%d %H:%M:%S} UTC,"

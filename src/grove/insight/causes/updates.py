@@ -13,8 +13,7 @@ from grove.plan.core.keys import gang_key_of
 from grove.plan.core.layouts import Role, components_of
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.rollout.components import Component
-from grove.plan.rollout.observe import components
-from grove.plan.rollout.repairs import RestOfSet, has_lost_nodes, with_repairs
+from grove.plan.rollout.repairs import RestOfSet, components_with_repairs, has_lost_nodes
 from grove.plan.rollout.steps import unbegun
 from grove.plan.rollout.units import Unit
 from grove.plan.status.gang import hold_of
@@ -79,7 +78,7 @@ def _components(
     short = list(filter(has_lost_nodes, snapshot.own_cliques.values()))
     rest = RestOfSet.of(short, snapshot.pod_gangs)
     set_replica = snapshot.set_replica(resolved, number)
-    return with_repairs(set_replica, list(components(set_replica, {}, now)), rest)
+    return components_with_repairs(set_replica, rest, {}, now)
 
 
 def _waits(

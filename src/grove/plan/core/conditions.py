@@ -108,6 +108,12 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
+def abridged(names: Sequence[str], most: int = 5, separator: str = ", ") -> str:
+    """Joins the first names, and counts the rest."""
+    more = len(names) - most
+    return separator.join(names[:most]) + (f" and {more} more" if more > 0 else "")
+
+
 class Reason(StrEnum):
     """The reasons of Progressing, causes before effects. A parent reports its children's first."""
 

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from grove.api import kinds, labels
+from grove.api import kinds, labels, names
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta
 from grove.api.podclique import PodClique
@@ -21,6 +21,10 @@ class Replica(NamedTuple):
     @property
     def parent_key(self) -> Key:
         return Key(self.namespace, self.parent)
+
+    def template_name(self, child: str) -> str:
+        """The name in the template of a clique or a group that is directly in this replica."""
+        return child.removeprefix(names.child(self.parent, self.number, ""))
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.parent}[{self.number}]"
@@ -118,6 +122,11 @@ def kind_of(component: Object) -> Kind:
     return kinds.CLIQUE if isinstance(component, PodClique) else kinds.GROUP
 
 
+def is_leader(pod: Object) -> bool:
+    """Whether a pod is rank 0 of its group replica."""
+    return pod.metadata.labels.get(labels.GROUP_POD_INDEX) == "0"
+
+
 def controller_uid(obj: Object) -> str | None:
     controller = obj.metadata.controller
     return None if controller is None else controller.uid
@@ -135,6 +144,10 @@ def orphans_clique(pod: Object) -> Key | None:
     if pod.metadata.controller or pod.metadata.terminating:
         return None
     return _key_in_label(pod, labels.CLIQUE)
+
+
+def labelled_clique(pod: Object) -> Key:
+    return Key(pod.metadata.namespace, pod.metadata.labels.get(labels.CLIQUE, ""))
 
 
 def labelled_pod_gang(pod: Object) -> Key:

@@ -11,6 +11,7 @@ from grove.api.podcliqueset import (
     SetTemplate,
     StartupType,
 )
+from grove.plan.core import fields
 
 
 class Role(NamedTuple):
@@ -29,10 +30,7 @@ class Role(NamedTuple):
 
 def components_of(template: SetTemplate) -> dict[Role, CliqueTemplate | GroupTemplate]:
     """The standalone cliques, and then the groups."""
-    members = template.groups_by_member()
-    standalone = (clique for clique in template.cliques if clique.name not in members)
-    found: list[CliqueTemplate | GroupTemplate] = [*standalone, *template.pod_clique_scaling_groups]
-    return {Role.of(component): component for component in found}
+    return {Role.of(component): component for _, component in fields.top_level(template)}
 
 
 def layout_of(template: SetTemplate) -> list[object]:

@@ -22,6 +22,11 @@ class RollingUpdateParams(NamedTuple):
         return ready_since + self.min_ready if self.min_ready else EPOCH
 
 
+def least_step(component: CliqueTemplate | GroupTemplate, strategy: UpdateType) -> int:
+    """How many units an update must be able to replace at once."""
+    return (strategy is UpdateType.COHERENT and component.sizes.min_available) or 1
+
+
 def rolling_update_params(
     component: CliqueTemplate | GroupTemplate, strategy: UpdateType, size: int
 ) -> RollingUpdateParams:
@@ -29,7 +34,7 @@ def rolling_update_params(
     given = component.rolling_update or RollingUpdate()
     unavailable = given.max_unavailable
     if unavailable is None:
-        unavailable = (strategy is UpdateType.COHERENT and component.sizes.min_available) or 1
+        unavailable = least_step(component, strategy)
     surge = min(math.ceil(share_of(given.max_surge or 0, size)), size, MAX_SURGE)
     return RollingUpdateParams(
         max(math.floor(share_of(unavailable, size)), 0 if surge else 1),

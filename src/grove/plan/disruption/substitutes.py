@@ -123,7 +123,7 @@ def _adding(moves: Moves, request: MoveRequest, avoids: AvoidedNodes) -> Step:
 def _generation_of(moves: Moves, unit: Unit) -> str | None:
     """A move changes no template, except that OnDelete gives every new pod the newest."""
     resolved = moves.set_replica.resolved
-    history = (resolved.revision, *resolved.earlier) if resolved.rolls else ()
+    history = resolved.history if resolved.rolls else ()
     alike = [r for r in history if unit_version(r, moves.state.template) == unit.version]
     routed = {pod.metadata.labels.get(labels.ROUTING_REVISION) for pod in unit.pods}
     alike.sort(key=lambda revision: routing_revision_of(revision) not in routed)

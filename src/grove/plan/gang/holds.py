@@ -10,10 +10,9 @@ from grove.api.podgang import HoldReason
 from grove.plan.core import incarnations
 from grove.plan.core.keys import controller_uid, controlling_clique, group_replica_of
 from grove.plan.model.gang import Gang
+from grove.plan.model.health import has_stopped, stops_at
 from grove.plan.model.lost_levels import describe_levels, required_levels
 
-KILL_TIME = timedelta(seconds=5)
-"""How long after its grace period a pod may still run on a node that answers."""
 _HEAD_START = timedelta(seconds=30)
 """How long an added group replica waits for the scheduler to try the base gang's new pods."""
 
@@ -112,9 +111,9 @@ def predecessor_holds(gang: Gang, now: datetime) -> Iterator[Hold]:
     by_unit: dict[Hashable, list[Pod]] = {}
     for pod in gated:
         by_unit.setdefault(_unit_of(pod), []).append(pod)
-    for old, until in _still_stopping(gang, now):
+    for old in _still_stopping(gang, now):
         if (unit := _unit_of(old)) in by_unit:
-            yield _behind(old, "has stopped", by_unit.pop(unit), until)
+            yield _behind(old, "has stopped", by_unit.pop(unit), stops_at(old))
 
     named = {p.spec.hostname: p for p in gang.leaving if p.live or is_published(p)}
     ranked: dict[Hashable, list[Pod]] = {}
@@ -135,13 +134,13 @@ def is_published(pod: Pod) -> bool:
 def replaced_pods(gang: Gang, now: datetime) -> Iterator[Pod]:
     """The terminating pods whose hostname a successor needs now."""
     if terminating := [pod for pod in gang.leaving if pod.metadata.terminating]:
-        awaited = {_unit_of(pod) for pod, _ in _still_stopping(gang, now)}
+        awaited = {_unit_of(pod) for pod in _still_stopping(gang, now)}
         due = {p.spec.hostname for p in gang.pods if not (p.gated and _unit_of(p) in awaited)}
         yield from (pod for pod in terminating if pod.spec.hostname in due)
 
 
-def _still_stopping(gang: Gang, now: datetime) -> Iterator[tuple[Pod, datetime | None]]:
-    """The pods of earlier incarnations or cliques that may still run, and until when."""
+def _still_stopping(gang: Gang, now: datetime) -> Iterator[Pod]:
+    """The pods of earlier incarnations or cliques that may still run."""
     if not gang.leaving:
         return
     incarnation_of = {_unit_of(pod): incarnations.of(pod) for pod in gang.pods}
@@ -149,10 +148,9 @@ def _still_stopping(gang: Gang, now: datetime) -> Iterator[tuple[Pod, datetime |
     for pod in sorted(gang.leaving, key=lambda pod: pod.spec.hostname):
         owner = controller_uid(pod)
         superseded = incarnations.of(pod) < incarnation_of.get(_unit_of(pod), 0)
-        if superseded or owner_of.get(controlling_clique(pod), owner) != owner:
-            grace_ends = pod.metadata.deletion_timestamp
-            if grace_ends is None or now < grace_ends + KILL_TIME:
-                yield pod, grace_ends and grace_ends + KILL_TIME
+        is_earlier = superseded or owner_of.get(controlling_clique(pod), owner) != owner
+        if is_earlier and not has_stopped(pod, now):
+            yield pod
 
 
 def _unit_of(pod: Pod) -> Hashable:

@@ -47,7 +47,7 @@ def release(
     lacking = preceded | {name for hold in holds if hold.pod for name in hold.cliques}
     eligible = [entry for result in results for entry in _eligible_pods(result, without)]
     short = [m for m, pods in eligible if len(pods) < m.quorum or m.name in preceded]
-    is_first_placement = not (gang.placed or any(s.holds_nodes for s in gang.subgangs))
+    is_first_placement = gang.is_first_placement
     for member, pods in eligible:
         gated = sum(pod.gated and pod.metadata.name not in held_pods for pod in member.pods)
         if member.name in held or not gated:

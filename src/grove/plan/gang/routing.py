@@ -5,10 +5,10 @@ from datetime import datetime
 
 from grove.api import kinds, labels
 from grove.api.core import Pod
-from grove.plan.core.keys import controlling_clique
+from grove.plan.core.keys import controlling_clique, is_leader
 from grove.plan.core.writes import Update
 from grove.plan.gang.holds import is_published, replaced_pods
-from grove.plan.model.gang import Gang, GangMember
+from grove.plan.model.gang import Gang, by_location
 
 
 def label_writes(gang: Gang | None, pods: Iterable[Pod], now: datetime) -> Iterator[Update]:
@@ -32,11 +32,6 @@ def label_writes(gang: Gang | None, pods: Iterable[Pod], now: datetime) -> Itera
 
 def _serving_leaders(gang: Gang) -> Iterator[str]:
     """The UID of rank 0 of each group replica in which every member has its minimum ready."""
-    instances: dict[tuple[str, int], list[GangMember]] = {}
-    for member in gang.members.values():
-        if (location := member.location).group:
-            instances.setdefault((location.group.name, location.group_replica), []).append(member)
-    for members in instances.values():
+    for members in by_location(m for m in gang.members.values() if m.location.group):
         if all(member.ready_pods >= member.quorum for member in members):
-            pods = (pod.metadata for member in members for pod in member.pods)
-            yield from (pod.uid for pod in pods if pod.labels.get(labels.GROUP_POD_INDEX) == "0")
+            yield from (pod.metadata.uid for m in members for pod in m.pods if is_leader(pod))

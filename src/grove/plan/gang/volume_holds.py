@@ -10,8 +10,9 @@ from grove.api import kinds, labels
 from grove.api.core import Pod, by_index
 from grove.api.podgang import HoldReason
 from grove.api.volumes import VolumeClaim
-from grove.plan.gang.holds import KILL_TIME, Hold
+from grove.plan.gang.holds import Hold
 from grove.plan.model.gang import Gang
+from grove.plan.model.health import has_stopped, stops_at
 from grove.plan.model.view import View
 from grove.plan.model.volume_claims import is_for_another, templated_claims
 from grove.runtime.objects import Key, key_of
@@ -53,9 +54,8 @@ def other_user(view: View, claim: VolumeClaim, pod: Pod) -> Pod | None:
 def _behind(old: Pod, subject: str, now: datetime) -> tuple[str, datetime | None]:
     """The wait has no end: Kubernetes, too, leaves the volume on a node that does not answer."""
     message = f"pod {old.metadata.name} has given up {subject}"
-    grace_ends = old.metadata.deletion_timestamp
-    if grace_ends is None or now < grace_ends + KILL_TIME:
-        return message, grace_ends and grace_ends + KILL_TIME
+    if not has_stopped(old, now):
+        return message, stops_at(old)
     cure = "if that node is shut down, delete it or taint it node.kubernetes.io/out-of-service"
     return f"{message}; the pod is overdue on node {old.spec.node_name}, and {cure}", None
 

@@ -1,6 +1,6 @@
 """The observed state of a gang, of each scheduler's part of it, and of its cliques."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -114,6 +114,10 @@ class Gang:
         """Whether everything is at zero. A base gang may lack members while scaled gangs run."""
         return not (self.members or any(self.group_sizes.values()))
 
+    @property
+    def is_first_placement(self) -> bool:
+        return not (self.placed or any(subgang.holds_nodes for subgang in self.subgangs))
+
     @cached_property
     def pods(self) -> list[Pod]:
         return [pod for subgang in self.subgangs for pod in subgang.pods]
@@ -170,3 +174,11 @@ class Gang:
             if other_group and len(parents) < needed:
                 return False
         return True
+
+
+def by_location(members: Iterable[GangMember]) -> list[list[GangMember]]:
+    """Groups the standalone cliques together, and the members of each group replica."""
+    locations: dict[tuple[str, int], list[GangMember]] = {}
+    for m in members:
+        locations.setdefault((m.location.group_name, m.location.group_replica), []).append(m)
+    return list(locations.values())

@@ -77,14 +77,13 @@ def build_gang(resolved: ResolvedSet, key: GangKey, live: GangObjects) -> Gang |
         recoveries.append((recovery, [m for subgang in subgangs for m in subgang.members]))
     # A scaled gang may have been recreated alone.
     shared = incarnation if key.group_replica is None else incarnations.highest(groups.values())
-    prefix = names.child(resolved.name, key.set_replica.number, "")
     available = [
-        name.removeprefix(prefix)
+        key.set_replica.template_name(name)
         for name, group in groups.items()
         if group.status.incarnation >= shared and group.available
     ]
     ready = [
-        clique.metadata.name.removeprefix(prefix)
+        key.set_replica.template_name(clique.metadata.name)
         for clique, pods in (live.standalone() if locations[0].stands_in_for_base else ())
         if sum(p.live and p.ready for p in incarnations.current(pods, shared)) >= clique.spec.quorum
     ]

@@ -16,12 +16,25 @@ LONGEST_LOAD = timedelta(hours=1)
 BACKOFF_RESET = timedelta(minutes=10)
 """A run of this length ends a crash loop, for the kubelet and for Grove."""
 _SHORTEST_STABLE_RUN = timedelta(seconds=10)
+_KILL_TIME = timedelta(seconds=5)
+"""How long after its grace period a pod may still run on a node that answers."""
 
 
 def ready_since(pods: Iterable[Pod], number: int) -> datetime | None:
     """The time since which `number` of the pods have been ready, or None if fewer are."""
     times = [EPOCH, *sorted(filter(None, (pod.ready_since for pod in pods)))]
     return times[number] if number < len(times) else None
+
+
+def stops_at(pod: Pod) -> datetime | None:
+    """When a terminating pod counts as stopped, even if its node does not answer."""
+    grace_ends = pod.metadata.deletion_timestamp
+    return grace_ends and grace_ends + _KILL_TIME
+
+
+def has_stopped(pod: Pod, now: datetime) -> bool:
+    time = stops_at(pod)
+    return pod.finished or (time is not None and time <= now)
 
 
 def is_healthy(pod: Pod, now: datetime) -> bool:
@@ -59,6 +72,13 @@ def is_in_trouble(pod: Pod) -> bool:
     if pod.ready and pod.live:
         return False
     return pod.finished or pod.unschedulable or _has_crashed(pod) or bool(stuck_container(pod))
+
+
+def scheduler_refusal(pod: Pod) -> str | None:
+    """What the scheduler said if it has found no node for a pod, or has failed on it."""
+    verdict = pod.condition("PodScheduled")
+    is_refused = verdict and (pod.unschedulable or verdict.reason == "SchedulerError")
+    return verdict.message if verdict and is_refused else None
 
 
 def stuck_container(pod: Pod) -> ContainerStatus | None:

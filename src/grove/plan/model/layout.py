@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
-from grove.api import labels, names
+from grove.api import labels
 from grove.api.base import Model
 from grove.api.meta import Object
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, RevisionData, SetTemplate
@@ -50,8 +50,7 @@ def read_layouts(
         roles = components_of(revision.template)
         for child in children_on(hash_):
             replica = direct_replica_of(child)
-            prefix = names.child(replica.parent, replica.number, "") if replica else ""
-            name = child.metadata.name.removeprefix(prefix)
+            name = replica.template_name(child.metadata.name) if replica else ""
             role = Role(isinstance(child, PodCliqueScalingGroup), name)
             if replica and role in roles:  # Otherwise someone has edited the record.
                 latest.setdefault(replica.number, hash_)

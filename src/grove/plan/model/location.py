@@ -39,6 +39,11 @@ class Location:
         return names.child(self.resolved.name, self.replica, self.group.name) if self.group else ""
 
     @property
+    def subject(self) -> str:
+        """Names a group replica in messages."""
+        return f"replica {self.group_replica} of {self.group_name}"
+
+    @property
     def templates(self) -> list[CliqueTemplate]:
         if self.group is None:
             return self.resolved.standalone
@@ -62,7 +67,7 @@ class Location:
         for clique in sorted(cliques, key=lambda c: (-incarnations.of(c), c.metadata.name)):
             name = clique.metadata.name.removeprefix(self.clique_name(""))
             hash_ = clique.metadata.labels.get(labels.TEMPLATE_HASH)
-            for revision in (self.resolved.revision, *self.resolved.earlier):
+            for revision in self.resolved.history:
                 group = revision.template.groups_by_member().get(name)
                 is_here = group is not None and group.name == self.group.name
                 if is_here and revision.pod_template_hashes[name] == hash_:
@@ -147,8 +152,8 @@ def base_replicas(resolved: ResolvedSet, group: PodCliqueScalingGroup) -> int | 
     if recorded := labels.parse_index(group.metadata.annotations.get(labels.BASE_REPLICAS)):
         return recorded
     if resolved.has_other_layouts and (replica := set_replica_of(group)):
-        name = group.metadata.name.removeprefix(names.child(resolved.name, replica.number, ""))
-        for revision in (resolved.revision, *resolved.earlier):
+        name = replica.template_name(group.metadata.name)
+        for revision in resolved.history:
             if revision.layout_hash == recorded_layout(group):
                 groups = revision.template.pod_clique_scaling_groups
                 return next((own.min_available for own in groups if own.name == name), None)

@@ -86,8 +86,8 @@ class ReplicaCliques:
 
     def notice(self, cause: str) -> Notice:
         """The Event that says that this group replica is being recreated."""
-        replica = f"replica {self.location.group_replica} of {self.location.group_name}"
-        return Notice("PodCliqueScalingGroupReplicaDelete", f"Recreating {replica}: {cause}")
+        message = f"Recreating {self.location.subject}: {cause}"
+        return Notice("PodCliqueScalingGroupReplicaDelete", message)
 
     @property
     def next_incarnation(self) -> int:

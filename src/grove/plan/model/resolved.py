@@ -117,7 +117,7 @@ class ResolvedSet:
         may_start_old = (self.paused or self.held_replicas) and self.settled.layout_hash in known
         if not (may_start_old or any(map(own, known))):
             return self
-        return replace(self, layouts=read_layouts((self.revision, *self.earlier), own))
+        return replace(self, layouts=read_layouts(self.history, own))
 
     def at(self, replica: int) -> "ResolvedSet":
         """The set as one replica has it: with that replica's layout."""
@@ -131,7 +131,7 @@ class ResolvedSet:
         if self.takes_layout(replica):
             recorded = recorded._replace(hash=newest)
         if recorded not in whole._by_layout:
-            layout = Layout.of(recorded, (self.revision, *self.earlier))
+            layout = Layout.of(recorded, self.history)
             whole._by_layout[recorded] = replace(whole, seen_from=(whole, layout))
         return whole._by_layout[recorded]
 
@@ -157,6 +157,11 @@ class ResolvedSet:
     def is_retiring(self, component: CliqueTemplate | GroupTemplate) -> bool:
         """Whether an edit has removed a component that this replica still has."""
         return bool(self.layout.retiring) and Role.of(component) in self.layout.retiring
+
+    @property
+    def history(self) -> tuple[RevisionData, ...]:
+        """All revisions, newest first."""
+        return self.revision, *self.earlier
 
     @property
     def name(self) -> str:
@@ -272,7 +277,7 @@ class ResolvedSet:
         parent = group_replica_of(clique) or set_replica_of(clique)
         if parent is None:
             return None
-        name = clique.metadata.name.removeprefix(names.child(parent.parent, parent.number, ""))
+        name = parent.template_name(clique.metadata.name)
         if not (self.has_other_layouts and (replica := set_replica_of(clique))):
             return self.cliques.get(name)
         own = self.at(replica.number)
@@ -298,13 +303,12 @@ class ResolvedSet:
         return own if self.layout.is_behind and settled.layout_hash != own.layout_hash else settled
 
     def revision_named(self, generation_hash: str | None) -> RevisionData | None:
-        history = self.revision, *self.earlier
-        return next((r for r in history if r.generation_hash == generation_hash), None)
+        return next((r for r in self.history if r.generation_hash == generation_hash), None)
 
     def revision_with(self, template: str, hash_: str | None) -> RevisionData | None:
         """The newest revision in which a clique's pod template has this hash."""
         hash_ = self.own_hash(template, hash_)
-        for revision in (self.revision, *self.earlier):
+        for revision in self.history:
             if hash_ and revision.pod_template_hashes.get(template) == hash_:
                 return revision
         return None
@@ -411,7 +415,7 @@ class ResolvedSet:
     @cached_property
     def groups_with_claims(self) -> set[str | None]:
         """Those with `volumeClaimTemplates` in any revision. None is for standalone cliques."""
-        templates = (revision.template for revision in (self.revision, *self.earlier))
+        templates = (revision.template for revision in self.history)
         cliques = (entry for t in templates for entry in fields.templates_by_place(t).items())
         return {place.group for place, clique in cliques if clique.spec.volume_claim_templates}
 

@@ -108,7 +108,7 @@ def version_beside(
 ) -> TemplateVersion:
     """The version in the revision that `siblings` have, which is `usual` if that fits them."""
     hashes = {name: version_as_found(clique).hash for name, clique in siblings.items()}
-    candidates = (usual, resolved.revision, *resolved.earlier)
+    candidates = (usual, *resolved.history)
     known = [r for r in candidates if template in r.pod_template_hashes]
     matching = [r for r in known if hashes.items() <= r.pod_template_hashes.items()]
     routed = {version_as_found(clique).routing_revision for clique in siblings.values()}
@@ -159,10 +159,9 @@ def last_good(
     """
     if not (resolved.rolls and resolved.earlier):
         return None
-    history = resolved.revision, *resolved.earlier
     recorded = resolved.recorded_good.get(component.name)
-    served = (r for r in history if has_served(r.generation_hash))
-    restored = (r for r in history if r.generation_hash == recorded)
+    served = (r for r in resolved.history if has_served(r.generation_hash))
+    restored = (r for r in resolved.history if r.generation_hash == recorded)
     good = next(itertools.chain(served, restored), resolved.revision)
     return resolved.if_outdated(component, good)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from grove.api import kinds, names
+from grove.api import kinds
 from grove.api.core import Builtin, ForeignPod, Pod
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta
@@ -241,5 +241,4 @@ def _served_generation(obj: PodClique | PodCliqueScalingGroup) -> tuple[Key, str
     generation = obj.status.served_generation_hash
     if generation is None or (replica := keys.set_replica_of(obj)) is None:
         return None
-    name = obj.metadata.name.removeprefix(names.child(replica.parent, replica.number, ""))
-    return replica.parent_key, name, generation
+    return replica.parent_key, replica.template_name(obj.metadata.name), generation

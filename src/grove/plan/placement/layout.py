@@ -13,7 +13,7 @@ from grove.api.podgang import PodGang
 from grove.plan.core import incarnations
 from grove.plan.gang.podgangs import BackendResult
 from grove.plan.model.backend import PlacementPolicy
-from grove.plan.model.gang import Gang, GangMember, SubGang
+from grove.plan.model.gang import Gang, GangMember, SubGang, by_location
 from grove.plan.model.topology import Packing, PackKeys
 from grove.plan.placement.narrowing import widened
 from grove.plan.placement.pod_tree import NO_AFFINITY, Affinity, DomainValues, LevelKeys, record_of
@@ -204,11 +204,3 @@ def layout_of(
             subgang, packing = widened(result.subgang), result.packing
             return GangLayout(gang, subgang, pod_gang, policy, packing, labels_of, peers, volumes)
     return None
-
-
-def by_location(members: Iterable[GangMember]) -> list[list[GangMember]]:
-    """Groups the standalone cliques together, and the members of each group replica."""
-    locations: dict[tuple[str, int], list[GangMember]] = {}
-    for m in members:
-        locations.setdefault((m.location.group_name, m.location.group_replica), []).append(m)
-    return list(locations.values())

@@ -201,10 +201,10 @@ def pins_of(ungate: Ungate) -> Labels:
 def own_affinity(pod: Pod) -> Manifest:
     """Returns a pod's affinity without the terms that Grove has appended."""
     record, affinity = record_of(pod), pod.spec.affinity or {}
-    node_affinity = dict(affinity.get("nodeAffinity") or {})
+    node_affinity = dict(part_of(affinity, "nodeAffinity"))
     if appended := _requirements(pod, record.required, record):
         terms = []
-        for term in (node_affinity.get(REQUIRED) or {}).get("nodeSelectorTerms", ()):
+        for term in part_of(node_affinity, REQUIRED).get("nodeSelectorTerms", ()):
             own = term | {part: term.get(part, [])[: -len(more)] for part, more in appended.items()}
             # A term that is all Grove's goes. One that was empty matches no node, and stays.
             terms += [own] if any(own.values()) or not any(term.values()) else []
@@ -216,10 +216,10 @@ def own_affinity(pod: Pod) -> Manifest:
 
 def _node_affinity(pod: Pod, affinity: Affinity, plan: PlacementRecord) -> Manifest:
     """A gated pod's requirements may only be added to, and a patch replaces each list whole."""
-    own = (pod.spec.affinity or {}).get("nodeAffinity") or {}
+    own = part_of(pod.spec.affinity, "nodeAffinity")
     node_affinity: Manifest = {}
     if hard := _requirements(pod, affinity.hard, plan):
-        node_affinity[REQUIRED] = narrowed_selector(own.get(REQUIRED) or {}, hard)
+        node_affinity[REQUIRED] = narrowed_selector(part_of(own, REQUIRED), hard)
     requirements = requirements_of(pod.spec)
     # Left alone, the scheduler spreads small pods over the empty nodes that large ones need.
     is_steered = requirements.wants_devices and not requirements.has_unknowns

@@ -13,8 +13,8 @@ from grove.api.core import Pod, by_index
 from grove.api.podgang import Shortfall
 from grove.plan.core.conditions import GANG_SCHEDULED
 from grove.plan.core.writes import earliest
-from grove.plan.model.gang import GangMember
-from grove.plan.placement.layout import ConstraintScope, GangLayout, by_location
+from grove.plan.model.gang import GangMember, by_location
+from grove.plan.placement.layout import ConstraintScope, GangLayout
 from grove.plan.placement.narrowing import IdleRoom
 from grove.plan.placement.nodes import Reservation
 from grove.plan.placement.pod_tree import Assignment, PodTree, id_for, pod_id

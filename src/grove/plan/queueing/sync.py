@@ -17,12 +17,13 @@ from grove.plan.core.writes import Create, Delete, Write, earliest
 from grove.plan.gang.holds import Hold
 from grove.plan.model.environment import Environment
 from grove.plan.model.gang import Gang
+from grove.plan.model.health import stops_at
 from grove.plan.model.queue import queue_of
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.topology import binding_of
 from grove.plan.queueing import admission, pod_sets, workloads
 from grove.plan.queueing.units import Unit, missing_pods, units_of
-from grove.plan.queueing.usage import GangUsage, WorkloadQuota, pod_set_of, stops_at
+from grove.plan.queueing.usage import GangUsage, WorkloadQuota, pod_set_of
 
 
 @dataclass(frozen=True)

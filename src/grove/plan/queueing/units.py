@@ -61,7 +61,7 @@ def units_of(gang: Gang, signal_labels: Collection[str]) -> Iterator[Unit]:
 
     Two gangs could otherwise each hold the quota of one component, and wait for each other.
     """
-    is_first = not (gang.placed or any(pod.scheduled for pod in gang.pods))
+    is_first = gang.is_first_placement
     members_of: dict[str, list[GangMember]] = {}
     for subgang in gang.subgangs:
         for name, members in subgang.units.items():

@@ -11,7 +11,7 @@ from grove.api import kueue
 from grove.api.base import entries_of
 from grove.api.core import Pod
 from grove.api.kueue import Workload
-from grove.plan.gang.holds import KILL_TIME
+from grove.plan.model.health import has_stopped
 from grove.plan.queueing.pod_sets import Role, without_queue
 from grove.plan.queueing.units import Unit
 
@@ -58,12 +58,6 @@ def pod_set_of(pod: Pod) -> str:
     return pod.metadata.labels.get(kueue.POD_SET_KEY, "")
 
 
-def stops_at(pod: Pod) -> datetime | None:
-    """When a terminating pod counts as stopped, even if its node does not answer."""
-    grace_ends = pod.metadata.deletion_timestamp
-    return grace_ends and grace_ends + KILL_TIME
-
-
 class GangUsage:
     def __init__(self, workloads: Iterable[Workload], pods: Iterable[Pod], now: datetime) -> None:
         ordered = sorted(workloads, key=_seniority)
@@ -74,13 +68,13 @@ class GangUsage:
         for pod in pods:
             if (name := kueue.workload_of(pod)) is None:
                 continue
-            quota, until = self.quotas.get(name), stops_at(pod)
+            quota = self.quotas.get(name)
             if pod.live and quota:
                 quota.live.append(pod)
                 quota.needed[pod_set_of(pod)] += 1
             elif pod.live:
                 self.without_workload.setdefault(name, []).append(pod)
-            elif quota and pod.scheduled and not pod.finished and until and now < until:
+            elif quota and pod.scheduled and not has_stopped(pod, now):
                 quota.stopping.append(pod)
         self._unused: defaultdict[str, dict[WorkloadQuota, None]] = defaultdict(dict)  # By pod set.
         for quota in self.quotas.values():

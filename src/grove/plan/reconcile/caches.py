@@ -181,7 +181,7 @@ class LayoutCache:
     def with_layouts(self, resolved: ResolvedSet) -> ResolvedSet:
         key, hashes = (
             key_of(resolved),
-            [r.layout_hash for r in (resolved.revision, *resolved.earlier)],
+            [r.layout_hash for r in resolved.history],
         )
         if (entry := self._entries.pop(key, None)) and entry[0] == hashes:
             resolved = replace(resolved, layouts=entry[1])

@@ -29,8 +29,7 @@ from grove.plan.reconcile.stuck_extras import reindex_stuck_extra
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, is_loss, pod_changed
 from grove.plan.recovery.lost_resources import holds_up_a_peer, lost_resource, lost_shared_claims
 from grove.plan.resources import CliqueOrGroup
-from grove.plan.rollout.observe import components
-from grove.plan.rollout.repairs import has_lost_nodes, with_repairs
+from grove.plan.rollout.repairs import components_with_repairs, has_lost_nodes
 from grove.runtime.objects import Key, Priority
 from grove.runtime.store import Change, Index
 
@@ -114,8 +113,8 @@ class DisruptionReconciler(Reconciler[Replica | Key]):
 
     def _moves(self, resolved: ResolvedSet, key: Replica) -> list[Moves]:
         set_replica, units = self.view.set_replica(resolved, key), self.context.units
-        found = list(components(set_replica, units.of(key), self.now()))
-        found = with_repairs(set_replica, found, units.rest_of_set(resolved, key))
+        rest = units.rest_of_set(resolved, key)
+        found = components_with_repairs(set_replica, rest, units.of(key), self.now())
         drain_needs_room = any(component.drain_substitutes for component in found)
         components_with_grants = (c for index in self._granting_in for c in index[key.parent_key])
         granting = {r.number for r in map(set_replica_of, components_with_grants) if r}

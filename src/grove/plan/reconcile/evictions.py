@@ -5,7 +5,7 @@ from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
-from grove.api import kinds, labels
+from grove.api import kinds
 from grove.api.core import Pod
 from grove.api.kinds import Kind
 from grove.api.meta import Owner
@@ -15,6 +15,8 @@ from grove.plan.core.disruptions import disruptions_of
 from grove.plan.core.keys import (
     group_key_of,
     group_replica_of,
+    is_leader,
+    labelled_clique,
     set_key_of,
     set_replica_of,
 )
@@ -28,7 +30,7 @@ from grove.plan.model.replicas import CliqueState, GroupState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.reconcile.context import Context
 from grove.plan.reconcile.effects import Apply, Get, Outcome, Steps
-from grove.plan.rollout.shutdown import is_leader, plan_shutdown
+from grove.plan.rollout.shutdown import plan_shutdown
 from grove.runtime.objects import Key, key_of
 
 _ATTEMPTS = 8
@@ -83,7 +85,7 @@ class Evictions:
         if (pod := self._view.pods.get(key)) is None or not (pod.live and pod.scheduled):
             return Verdict()
         if self._clique_of(key) is None and self._may_be_protected(key):
-            yield Get(kinds.CLIQUE, _clique_key(pod))
+            yield Get(kinds.CLIQUE, labelled_clique(pod))
         if not ((clique := self._clique_of(key)) and (protection := self._protection(clique))):
             return Verdict()
         yield Get(protection.kind, protection.component)
@@ -145,7 +147,7 @@ class Evictions:
                 yield Get(kinds.POD, key_of(pod))
             return False
         if incarnations.of(pod) > state.replica_cliques(at.number).incarnation:
-            yield Get(kinds.CLIQUE, _clique_key(pod))
+            yield Get(kinds.CLIQUE, labelled_clique(pod))
         replica = state.replica_cliques(at.number)
         has_grant = replica.unit_id in disruptions_of(state.group).granted
         if replica.serves or has_grant or at.number not in state.indices:
@@ -199,7 +201,7 @@ class Evictions:
         """A pod that is not cached yet is judged by its name, which begins with its clique's."""
         pod = self._view.pods.get(key)
         by_name = Key(key.namespace, key.name.rpartition("-")[0])
-        return self._view.cliques.get(_clique_key(pod) if pod else by_name)
+        return self._view.cliques.get(labelled_clique(pod) if pod else by_name)
 
     def _may_be_protected(self, pod: Key) -> bool:
         """Whether a pod's name begins like those of a set that has a budget."""
@@ -243,7 +245,3 @@ class Evictions:
 
 def _verdict(decision: Decision, protection: _Protection) -> Verdict:
     return Verdict(decision.refusal, decision.reason or "", key_of(protection.resolved))
-
-
-def _clique_key(pod: Pod) -> Key:
-    return Key(pod.metadata.namespace, pod.metadata.labels.get(labels.CLIQUE, ""))

@@ -11,7 +11,14 @@ from grove.api import kinds, kueue, labels, volumes
 from grove.api.core import ForeignPod, Node, Pod
 from grove.api.devices import DeviceClass, ResourceSlice
 from grove.api.meta import Owner
-from grove.plan.core.keys import GangKey, Replica, gang_key_of, group_replica_of, set_replica_of
+from grove.plan.core.keys import (
+    GangKey,
+    Replica,
+    gang_key_of,
+    group_replica_of,
+    labelled_clique,
+    set_replica_of,
+)
 from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Ungate, earliest
 from grove.plan.gang.podgangs import BackendResult
@@ -256,8 +263,7 @@ class PlacementReconciler(Reconciler[str]):
                 self.domain_freed.send([GangKey(replica)])
 
     def _will_be_replaced(self, pod: Pod) -> bool:
-        name = pod.metadata.labels.get(labels.CLIQUE, "")
-        clique = self.view.cliques.get(Key(pod.metadata.namespace, name))
+        clique = self.view.cliques.get(labelled_clique(pod))
         resolved = self.sets.controlling(clique) if clique else None
         if not (clique and resolved) or labels.SURGE in pod.metadata.labels:
             return False

@@ -268,7 +268,7 @@ class SetReconciler(Reconciler[Key]):
     def _inherited(self, pcs: PodCliqueSet, accepted: AcceptedTemplate) -> list[RevisionData]:
         """For a set with no revision, the hashes and gang names that its objects have already."""
         if resolved := self.sets.get(key_of(pcs)):  # Someone has deleted the revisions.
-            return [resolved.revision, *resolved.earlier]
+            return list(resolved.history)
         cliques = self.view.cliques_of[key_of(pcs)]
         return [inherited_revision(pcs, accepted, cliques, self.view.pods_and_orphans_of)]
 

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from grove.api import names
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import PodCliqueSet
 from grove.plan.core import limits
@@ -57,8 +56,7 @@ def _turns(pcs: PodCliqueSet, waiters: Iterable[_Waiter]) -> Iterator[_Turn]:
     scaled = {g.name: sum(sizes.get(name, 0) for name in g.clique_names) for g in groups}
     for waiter in waiters:
         home, replica = waiter.gang
-        prefix = names.child(home.parent, home.number, "")
-        pods = scaled.get(replica.parent.removeprefix(prefix), 0) if replica else base
+        pods = scaled.get(home.template_name(replica.parent), 0) if replica else base
         age = metadata.creation_timestamp, metadata.name
         yield _Turn(waiter.is_new, replica is not None, pods, age, waiter)
 

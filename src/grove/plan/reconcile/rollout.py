@@ -14,8 +14,7 @@ from grove.plan.reconcile.effects import Apply, Outcome, Steps, When
 from grove.plan.reconcile.stuck_extras import reindex_stuck_extra
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, pod_changed
 from grove.plan.rollout import plan_rollout
-from grove.plan.rollout.observe import components
-from grove.plan.rollout.repairs import with_repairs
+from grove.plan.rollout.repairs import components_with_repairs
 from grove.plan.status.gang import kept_out
 from grove.runtime.objects import Key
 from grove.runtime.store import Change
@@ -42,8 +41,7 @@ class RolloutReconciler(Reconciler[Replica]):
             plan = plan_rollout(set_replica, rest, units.of(key), self.now())
             yield Apply(resolved.owner, plan.writes)
             if resolved.has_volume_claims and outcome.complete and not outcome.applied:
-                found = list(components(set_replica, units.of(key), self.now()))
-                found = with_repairs(set_replica, found, rest)
+                found = components_with_repairs(set_replica, rest, units.of(key), self.now())
                 for state, component in zip(set_replica.component_states, found, strict=True):
                     writes = yield from reindex_stuck_extra(
                         self.view, set_replica, state, component

@@ -11,7 +11,7 @@ from grove.api.podcliqueset import RevisionData
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core.conditions import is_on_its_way
 from grove.plan.core.indices import Indices
-from grove.plan.core.keys import Replica, group_replica_of, set_key_of
+from grove.plan.core.keys import Replica, group_replica_of, is_leader, set_key_of
 from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Plan, earliest, finalizer_writes
 from grove.plan.model.location import location_in
@@ -41,7 +41,7 @@ from grove.plan.reconcile.triggers import (
     pod_changed,
 )
 from grove.plan.recovery.ranks import plan_ranks, watches_ranks
-from grove.plan.rollout.shutdown import is_leader, plan_shutdown
+from grove.plan.rollout.shutdown import plan_shutdown
 from grove.plan.rollout.trial import group_replica_source
 from grove.plan.rollout.units import group_replica_unit, reshaping_on_delete
 from grove.plan.status.aggregate import (

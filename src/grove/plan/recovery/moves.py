@@ -22,9 +22,9 @@ from grove.api.scalars import StrictTime
 from grove.plan.core import incarnations
 from grove.plan.core.keys import kind_of
 from grove.plan.core.writes import Delete, Notice, Plan, Update, annotating
-from grove.plan.gang.holds import KILL_TIME, Hold
+from grove.plan.gang.holds import Hold
 from grove.plan.model.gang import GangMember
-from grove.plan.model.health import evicted_pods, is_healthy
+from grove.plan.model.health import evicted_pods, has_stopped, is_healthy, stops_at
 from grove.plan.model.replicas import CliqueState, ReplicaCliques, SetReplicaState
 from grove.plan.workload import startup
 
@@ -102,9 +102,8 @@ def of_member(set_replica: SetReplicaState, member: GangMember) -> Move | None:
         return Move(f"PodClique {member.name}", [(replica, state)], [state.clique])
     for group in (g for g in set_replica.group_states if g.template.name == location.group.name):
         replica = group.replica_cliques(location.group_replica)
-        subject = f"replica {location.group_replica} of {location.group_name}"
         if parts := [(replica, state) for state in replica.clique_states]:
-            return Move(subject, parts, replica.cliques, replica.next_incarnation)
+            return Move(location.subject, parts, replica.cliques, replica.next_incarnation)
     return None
 
 
@@ -144,9 +143,9 @@ def departure(clique: PodClique, pods: Sequence[Pod], now: datetime) -> Plan:
     # Unbound pods go first, or the scheduler would give them the nodes of the others.
     if released := sorted((p for p in pods if p.live and not p.gated), key=lambda p: p.scheduled):
         return Plan([Delete(kinds.POD, pod.metadata) for pod in released])
-    ends = (pod.metadata.deletion_timestamp for pod in pods if pod.scheduled and not pod.finished)
-    if (last_end := max(filter(None, ends), default=None)) and now < last_end + KILL_TIME:
-        return Plan(requeue_at=last_end + KILL_TIME)
+    ends = (stops_at(pod) for pod in pods if pod.scheduled and not has_stopped(pod, now))
+    if last_end := max(filter(None, ends), default=None):
+        return Plan(requeue_at=last_end)
     record = (_last_move(clique) or _LastMove(at=now)).model_copy(update={"leaving": False})
     return Plan([Update(kinds.CLIQUE, clique.metadata, annotating(_annotation(record)))])
 

@@ -8,8 +8,6 @@ from grove.api import kinds, labels
 from grove.api.meta import Object, Owner
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import (
-    CliqueTemplate,
-    GroupTemplate,
     PodCliqueSet,
     PodCliqueSetStatus,
     Revision,
@@ -105,8 +103,7 @@ def last_good_record(view: View, resolved: ResolvedSet, newest: Revision) -> lis
     if not resolved.earlier:
         return []
     by_status, found = replace(resolved, recorded_good={}), dict[str, str]()
-    components: list[CliqueTemplate | GroupTemplate] = [*resolved.standalone, *resolved.groups]
-    for component in components:
+    for component in resolved.components:
         if good := view.last_good(by_status, component):
             found[component.name] = good.generation_hash
     if found == resolved.recorded_good:

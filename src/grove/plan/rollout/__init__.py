@@ -19,9 +19,9 @@ from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.versions import is_suspended
 from grove.plan.rollout import all_components, coherent
 from grove.plan.rollout.components import Component
-from grove.plan.rollout.observe import Memo, components
+from grove.plan.rollout.observe import Memo
 from grove.plan.rollout.records import grant_writes, surge_writes
-from grove.plan.rollout.repairs import RestOfSet, with_repairs
+from grove.plan.rollout.repairs import RestOfSet, components_with_repairs
 from grove.plan.rollout.retirement import retirements
 from grove.plan.rollout.steps import Step, begin, promote, withdraw
 
@@ -47,7 +47,7 @@ def plan_rollout(set_replica: SetReplicaState, rest: RestOfSet, memo: Memo, now:
     while new units would stay gated for lack of a topology level.
     """
     resolved, number = set_replica.resolved, set_replica.replica
-    found = with_repairs(set_replica, list(components(set_replica, memo, now)), rest)
+    found = components_with_repairs(set_replica, rest, memo, now)
     is_blocked = any(c.due and lacks_level(resolved, c.template) for c in found)
     running = is_running(resolved, number) and not is_blocked
     if running and (recovery := _suspension(set_replica)):
@@ -122,7 +122,7 @@ def step_hold(
     """Keeps the new pods of a Coherent step gated until all of them exist, in whichever gangs."""
     if _suspension(set_replica):
         return None
-    found = with_repairs(set_replica, list(components(set_replica, memo, now)), rest)
+    found = components_with_repairs(set_replica, rest, memo, now)
     changed = coherent.changed_components(found)
     complete = all(u.has_its_pods or u.never_placed for c in changed for u in c.updated)
     if complete and not any(step.replaced for step in next_steps(set_replica.resolved, found)):

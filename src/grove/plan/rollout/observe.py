@@ -12,16 +12,16 @@ from grove.api.podclique import PodClique, PodCliqueStatus
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
 from grove.api.scalinggroup import PodCliqueScalingGroup, ScalingGroupStatus
 from grove.plan.core.disruptions import disruptions_of
-from grove.plan.core.keys import Replica, group_replica_of
+from grove.plan.core.keys import Replica, group_replica_of, is_leader
 from grove.plan.core.layouts import unit_version
 from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import earliest
-from grove.plan.gang.holds import KILL_TIME
+from grove.plan.model.health import has_stopped, stops_at
 from grove.plan.model.replicas import CliqueState, GroupState, SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_group
 from grove.plan.rollout.components import Component
-from grove.plan.rollout.shutdown import is_leader, pods_in
+from grove.plan.rollout.shutdown import pods_in
 from grove.plan.rollout.units import Unit, clique_units, group_replica_unit, missing_pod, pod_unit
 from grove.plan.status.update import is_withheld
 
@@ -165,9 +165,8 @@ def _still_running(pods: Iterable[tuple[int, Pod]], now: datetime) -> dict[int, 
     """By index, until when pods may run. One on a dead node stays long after it has stopped."""
     running: dict[int, datetime | None] = {}
     for index, pod in pods:
-        deleted = pod.metadata.deletion_timestamp
-        if not pod.finished and (deleted is None or now < deleted + KILL_TIME):
-            running[index] = earliest((running.get(index), deleted and deleted + KILL_TIME))
+        if not has_stopped(pod, now):
+            running[index] = earliest((running.get(index), stops_at(pod)))
     return running
 
 

@@ -2,7 +2,7 @@
 
 A repair is a unit that has had nodes, and waits for new ones."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple, Self
@@ -17,6 +17,7 @@ from grove.plan.core.keys import set_replica_of
 from grove.plan.core.pod_specs import containers_of
 from grove.plan.model.replicas import CliqueState, SetReplicaState
 from grove.plan.rollout.components import LONGEST_GATED, LONGEST_WITHOUT_ROOM, Component
+from grove.plan.rollout.observe import Memo, components
 from grove.plan.rollout.units import Unit, missing_pod, pod_unit
 from grove.plan.status.gang import kept_out
 
@@ -44,21 +45,22 @@ def has_lost_nodes(clique: PodClique) -> bool:
     return is_short and labels.SURGE not in clique.metadata.labels
 
 
-def with_repairs(
-    set_replica: SetReplicaState, components: Sequence[Component], rest: RestOfSet
+def components_with_repairs(
+    set_replica: SetReplicaState, rest: RestOfSet, memo: Memo, now: datetime
 ) -> list[Component]:
-    """Tells each component of the repairs that its extra units would compete with."""
-    components = [replace(c, waiting_for_room=rest.waiting_for_room) for c in components]
-    if not (components and (set_replica.resolved.surges or any(c.extras for c in components))):
-        return components
-    repairs = [repair for c in components for repair in _within(set_replica, c)]
-    repairs += _elsewhere(set_replica, components[0], rest.short_cliques)
+    """A set replica's components, each with the repairs that its extra units would compete with."""
+    observed = components(set_replica, memo, now)
+    found = [replace(c, waiting_for_room=rest.waiting_for_room) for c in observed]
+    if not (found and (set_replica.resolved.surges or any(c.extras for c in found))):
+        return found
+    repairs = [repair for c in found for repair in _within(set_replica, c)]
+    repairs += _elsewhere(set_replica, found[0], rest.short_cliques)
 
     def rivals(c: Component) -> list[datetime | None]:
         competes = _needs_devices(_templates(set_replica, c))
         return [r.lacks_room_at for r in repairs if competes or not r.needs_devices]
 
-    return [replace(c, repairs=rivals(c)) for c in components] if repairs else components
+    return [replace(c, repairs=rivals(c)) for c in found] if repairs else found
 
 
 def _within(set_replica: SetReplicaState, c: Component) -> Iterator[_Repair]:

@@ -11,13 +11,10 @@ from grove.api import kinds, labels
 from grove.api.core import Pod
 from grove.api.scalars import LATEST
 from grove.plan.core import incarnations
+from grove.plan.core.keys import is_leader
 from grove.plan.core.writes import Delete, Plan, Update, annotating
-from grove.plan.gang.holds import KILL_TIME
+from grove.plan.model.health import has_stopped, stops_at
 from grove.plan.model.replicas import ReplicaCliques
-
-
-def is_leader(pod: Pod) -> bool:
-    return pod.metadata.labels.get(labels.GROUP_POD_INDEX) == "0"
 
 
 def pods_in(replica: ReplicaCliques) -> Iterable[Pod]:
@@ -42,6 +39,6 @@ def plan_shutdown(replica: ReplicaCliques, now: datetime) -> Plan | None:
     if incarnations.of_last_update(cliques) <= max(map(incarnations.of, cliques)):
         mark = annotating({labels.UPDATE_INCARNATION: str(replica.next_incarnation)})
         return Plan([Update(kinds.CLIQUE, cliques[0].metadata, mark)]) if replica.serves else None
-    if (grace_ends := leader.metadata.deletion_timestamp) is None:
+    if not leader.metadata.terminating:
         return Plan([Delete(kinds.POD, leader.metadata)])
-    return Plan(requeue_at=grace_ends + KILL_TIME) if now < grace_ends + KILL_TIME else None
+    return None if has_stopped(leader, now) else Plan(requeue_at=stops_at(leader))

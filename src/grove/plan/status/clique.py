@@ -37,10 +37,8 @@ def clique_status(
     pods: Sequence[Pod],
     failures: Sequence[Failure],
     now: datetime,
-    *,
-    awaited: str | None = None,
 ) -> PodCliqueStatus:
-    return CliqueReport(resolved, clique, pods, failures, now).status(awaited=awaited)
+    return CliqueReport(resolved, clique, pods, failures, now).status()
 
 
 class CliqueReport:

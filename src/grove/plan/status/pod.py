@@ -4,7 +4,12 @@ from grove.api import kueue, labels
 from grove.api.core import Pod
 from grove.api.podclique import PodClique
 from grove.plan.core.conditions import Blocker, Reason
-from grove.plan.model.health import continues_a_streak, crash_of, failing_container
+from grove.plan.model.health import (
+    continues_a_streak,
+    crash_of,
+    failing_container,
+    scheduler_refusal,
+)
 from grove.plan.workload import startup
 
 
@@ -50,7 +55,6 @@ def _scheduling_blocker(pod: Pod, subject: str) -> Blocker:
         return Blocker(Reason.WAITING_FOR_GANG, message)
     if gates:
         return Blocker(Reason.SCHEDULING_GATED, f"{subject} is held by scheduling gates: {gates}")
-    condition = pod.condition("PodScheduled")
-    if condition and (pod.unschedulable or condition.reason == "SchedulerError"):
-        return Blocker(Reason.UNSCHEDULABLE, f"{subject} cannot be scheduled: {condition.message}")
+    if (refusal := scheduler_refusal(pod)) is not None:
+        return Blocker(Reason.UNSCHEDULABLE, f"{subject} cannot be scheduled: {refusal}")
     return Blocker(Reason.SCHEDULING, f"{subject} is waiting for its scheduler")

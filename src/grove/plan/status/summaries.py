@@ -106,8 +106,7 @@ def summarise_group_replica(
     if ReplicaFlag.AVAILABLE not in summary.flags and (
         loop := incarnations.describe_crash_loop(live.values())
     ):
-        subject = f"replica {location.group_replica} of {location.group_name}"
-        failing = Blocker(Reason.PODS_FAILING, f"{subject} {loop}")
+        failing = Blocker(Reason.PODS_FAILING, f"{location.subject} {loop}")
         summary = replace(summary, blocker=conditions.most_pressing([failing, summary.blocker]))
     if location.group and resolved.revision.held and ReplicaFlag.NOT_OUTDATED not in summary.flags:
         found = ((t.name, live.get(location.clique_name(t.name))) for t in location.templates)

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from grove.api import names
 from grove.api.podclique import PodClique
 from grove.api.podcliqueset import (
-    CliqueTemplate,
     GroupTemplate,
     PodCliqueSet,
     UpdateScope,
@@ -15,22 +13,24 @@ from grove.api.podcliqueset import (
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core import fields, keys
 from grove.plan.core.fields import Component, FieldError
-from grove.plan.core.pace import rolling_update_params
+from grove.plan.core.layouts import Role, clique_names_of, components_of
+from grove.plan.core.pace import least_step, rolling_update_params
 from grove.plan.model import revisions
 from grove.plan.model.accepted import AcceptedTemplate
 
-LiveSizes = Mapping[tuple[type[Component], str], int]
-"""The sizes that components have in the cluster, by their type and their name in the template."""
+LiveSizes = Mapping[Role, int]
+"""The sizes that components have in the cluster."""
 
 
 def live_sizes(children: Iterable[PodClique | PodCliqueScalingGroup]) -> LiveSizes:
     """Reads the sizes from the groups and cliques of a set that has one replica."""
-    sizes: dict[tuple[type[Component], str], int] = {}
+    sizes: dict[Role, int] = {}
     for child in children:
         if (replica := keys.direct_replica_of(child)) and not child.metadata.terminating:
-            name = child.metadata.name.removeprefix(names.child(replica.parent, replica.number, ""))
-            type_ = CliqueTemplate if isinstance(child, PodClique) else GroupTemplate
-            sizes[type_, name] = child.spec.replicas
+            role = Role(
+                not isinstance(child, PodClique), replica.template_name(child.metadata.name)
+            )
+            sizes[role] = child.spec.replicas
     return sizes
 
 
@@ -45,19 +45,19 @@ def check_downtime(
     rolls = strategy.type is not UpdateType.ON_DELETE and not strategy.partition
     if not rolls or pcs.spec.replicas != 1 or previous.template == accepted.template:
         return
-    earlier = {(type(c), c.name): c for _, c in fields.top_level(previous.template)}
+    earlier = components_of(previous.template)
     exposed = []
     for path, component in fields.top_level(accepted.template):
-        if before := earlier.get(key := (type(component), component.name)):
-            size = _size(before, component, sizes.get(key))
+        if before := earlier.get(role := Role.of(component)):
+            size = _size(before, component, sizes.get(role))
             params = rolling_update_params(component, strategy.type, size)
             if params.max_surge < size <= params.max_unavailable and not params.partition:
                 exposed.append((path, before, component, size))
     changed = _changed_cliques(previous, accepted) if exposed else set()
     everything = bool(changed) and strategy.update_scope is UpdateScope.ALL_COMPONENTS
     for path, before, component, size in exposed:
-        cliques = _cliques_of(component)
-        if everything or cliques != _cliques_of(before) or changed.intersection(cliques):
+        cliques = clique_names_of(component)
+        if everything or cliques != clique_names_of(before) or changed.intersection(cliques):
             yield _warning(path, component, size, strategy.type)
 
 
@@ -66,10 +66,6 @@ def _size(before: Component, after: Component, live: int | None) -> int:
     present = before.sizes.replicas if live is None else live
     resized = before.sizes.replicas != after.sizes.replicas and not fields.scaling_of(after)
     return after.sizes.replicas if resized and present else present
-
-
-def _cliques_of(component: Component) -> list[str]:
-    return component.clique_names if isinstance(component, GroupTemplate) else [component.name]
 
 
 def _changed_cliques(previous: AcceptedTemplate, accepted: AcceptedTemplate) -> set[str]:
@@ -82,7 +78,7 @@ def _changed_cliques(previous: AcceptedTemplate, accepted: AcceptedTemplate) -> 
 def _warning(path: str, component: Component, size: int, strategy: UpdateType) -> FieldError:
     unit = "instance" if isinstance(component, GroupTemplate) else "pod"
     units = f"the only {unit}" if size == 1 else f"all {size} {unit}s"
-    surge = (strategy is UpdateType.COHERENT and component.sizes.min_available) or 1
+    surge = least_step(component, strategy)
     message = f"this edit takes {units} of {component.name!r} down before a new one is ready"
     advice = f"to keep serving, set maxSurge: {surge} and maxUnavailable: 0"
     return FieldError(f"{path}.rollingUpdate", f"{message}; {advice}", fatal=False)

@@ -9,6 +9,7 @@ from grove.api.meta import ObjectMeta
 from grove.api.podcliqueset import GroupTemplate, SetTemplate, UpdateType
 from grove.plan.core import fields
 from grove.plan.core.fields import Component, FieldError, Place
+from grove.plan.core.layouts import Role, components_of
 from grove.plan.core.pace import most_substitutes, rolling_update_params
 
 _MAX_ANNOTATION_BYTES = 256 * 1024
@@ -93,9 +94,9 @@ def clashes_with_removed(old: SetTemplate, new: SetTemplate) -> Iterator[FieldEr
                 yield FieldError(f"{path}.name", f"{message}, {advice}")
                 break
 
-    kept = {(type(component), component.name) for _, component in fields.top_level(new)}
+    kept = components_of(new)
     autoscaled = (c for _, c in fields.top_level(old) if fields.scaling_of(c))
-    gone = {c.name: c for c in autoscaled if (type(c), c.name) not in kept}
+    gone = {c.name: c for c in autoscaled if Role.of(c) not in kept}
     for path, component in fields.top_level(new):
         if fields.scaling_of(component) and component.name in gone:
             kind = "group" if isinstance(gone[component.name], GroupTemplate) else "clique"

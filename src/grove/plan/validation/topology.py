@@ -1,11 +1,12 @@
 """Validates topology constraints, and the ClusterTopologyBindings that they refer to."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping
 
 from grove.api import labels
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate, SetTemplate
 from grove.api.topology import DEFAULT_BINDING, BindingSpec, Pack, TopologyConstraint
 from grove.plan.core import fields
+from grove.plan.core.conditions import abridged
 from grove.plan.core.fields import FieldError, TemplateLevel, repeats, unchanged, unchecked
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.environment import Environment, Schedulers
@@ -13,8 +14,6 @@ from grove.plan.model.lost_levels import required_anywhere
 from grove.plan.model.topology import binding_of, constraints_of, domains_of, named_binding
 
 _FIELD = "topologyConstraint"
-
-_SETS_NAMED = 5
 
 
 def check_constraints(
@@ -220,14 +219,10 @@ def refusals(old: BindingSpec, new: BindingSpec | None, users: Mapping[str, SetT
         return ""
     levels = ", ".join(sorted(set[str]().union(*needs.values())))
     return (
-        f"level {levels} is required by {_listed(names)}, whose new pods would stay gated; delete "
-        f"those sets first, or annotate the binding with {labels.ALLOW_LEVEL_REMOVAL}=true"
+        f"level {levels} is required by PodCliqueSet {abridged(names)}, whose new pods would stay "
+        "gated; delete those sets first, or annotate the binding with "
+        f"{labels.ALLOW_LEVEL_REMOVAL}=true"
     )
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _SETS_NAMED} more" if len(names) > _SETS_NAMED else ""
-    return f"PodCliqueSet {', '.join(names[:_SETS_NAMED])}{more}"
 
 
 def consequences(
@@ -238,7 +233,9 @@ def consequences(
     for name, template in sorted(users.items()):
         if effect := _effect(old, new, template):
             affected.setdefault(effect, []).append(name)
-    yield from (f"{effect}, for {_listed(names)}" for effect, names in affected.items())
+    yield from (
+        f"{effect}, for PodCliqueSet {abridged(names)}" for effect, names in affected.items()
+    )
 
 
 def _effect(old: BindingSpec, new: BindingSpec | None, template: SetTemplate) -> str | None:

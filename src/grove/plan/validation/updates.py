@@ -13,7 +13,7 @@ from grove.api.podcliqueset import (
 from grove.api.scalars import parse_duration, share_of, why_no_share
 from grove.plan.core import fields
 from grove.plan.core.fields import Component, FieldError
-from grove.plan.core.pace import rolling_update_params
+from grove.plan.core.pace import least_step, rolling_update_params
 from grove.plan.validation.components import duration
 
 
@@ -71,7 +71,7 @@ def _budgets(
     if unavailable is None:  # The default is enough for every strategy.
         return
     field = f"{path}.maxUnavailable"
-    minimum = (strategy is UpdateType.COHERENT and component.sizes.min_available) or 1
+    minimum = least_step(component, strategy)
     at_once = f"minAvailable ({minimum}), which Coherent replaces at once"
     if not (share_of(unavailable, 1) or share_of(surge, 1)):
         message = "cannot be 0 while maxSurge is 0, since nothing could be replaced"

@@ -12,9 +12,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from grove.api import kinds, labels
-from grove.api.base import Manifest
+from grove.api.base import Manifest, part_of
 from grove.api.core import Pod
 from grove.api.scalars import parse_quantity
+from grove.plan.core.conditions import abridged
 from grove.plan.core.writes import Update, annotating, merged
 from grove.plan.model.environment import Environment
 from grove.plan.model.gang import Gang
@@ -45,8 +46,7 @@ _UID_RANGE = "openshift.io/sa.scc.uid-range"
 def add_init_container(
     pod_spec: Manifest, namespace: str, parents: Sequence[str], environment: Environment
 ) -> Manifest:
-    settings, more = environment.startup, len(parents) - _MOST_NAMED
-    named = ", ".join(parents[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    settings, named = environment.startup, abridged(parents, _MOST_NAMED)
     fallback_user = _non_root_user(environment.cluster_info.namespace_annotations(namespace))
     security = _security_context(pod_spec, fallback_user, non_root_image=settings.non_root_image)
     container = {
@@ -85,8 +85,8 @@ def _non_root_user(namespace_annotations: Mapping[str, str]) -> int:
 
 def _security_context(pod_spec: Manifest, fallback_user: int, *, non_root_image: bool) -> Manifest:
     containers = *pod_spec.get("containers", ()), *pod_spec.get("initContainers", ())
-    of_pod = _context_of(pod_spec)
-    contexts = [of_pod, *map(_context_of, containers)]
+    of_pod = part_of(pod_spec, "securityContext")
+    contexts = [of_pod, *(part_of(container, "securityContext") for container in containers)]
 
     def first(field: str) -> Any:
         """The pod's value, or else a container's. Root and false count as none."""
@@ -105,11 +105,6 @@ def _security_context(pod_spec: Manifest, fallback_user: int, *, non_root_image:
         "readOnlyRootFilesystem": True,
         "capabilities": {"drop": ["ALL"]},
     }
-
-
-def _context_of(spec: Manifest) -> Manifest:
-    context = spec.get("securityContext")
-    return context if isinstance(context, dict) else {}
 
 
 def is_waiting(pod: Pod) -> bool:

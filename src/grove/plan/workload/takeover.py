@@ -52,7 +52,7 @@ def schedulers_in_use(cliques: Iterable[PodClique], pods_of: PodsOf) -> dict[str
         parent = group_replica_of(clique) or set_replica_of(clique)
         bound = next((pod for pod in pods_of(clique) if pod.live and pod.scheduled), None)
         if parent and bound and bound.spec.scheduler_name:
-            name = clique.metadata.name.removeprefix(names.child(parent.parent, parent.number, ""))
+            name = parent.template_name(clique.metadata.name)
             found[name] = bound.spec.scheduler_name
     return found
 

@@ -42,7 +42,7 @@ def claim_creations(
 def _newest(resolved: ResolvedSet, clique: PodClique, name: str) -> Manifest | None:
     """A claim outlives its pod, so even an outdated pod gets one from the newest template."""
     role = resolved.template_of(clique)
-    cliques = (c for r in (resolved.revision, *resolved.earlier) for c in r.template.cliques)
+    cliques = (c for r in resolved.history for c in r.template.cliques)
     specs = [*(c.spec for c in cliques if role and c.name == role.name), clique.spec]
     templates = (template for spec in specs for template in spec.volume_claim_templates)
     return next((t for t in templates if claim_template_name(t) == name), None)

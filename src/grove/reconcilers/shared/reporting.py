@@ -8,14 +8,13 @@ from prometheus_client import Histogram
 
 from grove.api import kinds
 from grove.api.meta import Owner
-from grove.plan.core.conditions import Failure
+from grove.plan.core.conditions import Failure, abridged
 from grove.plan.core.writes import Create, Delete, Update, Write
 from grove.runtime.events import EventRecorder
 
 log = structlog.get_logger()
 
 _BUCKETS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600, 86400)
-_NAMES_SHOWN = 5
 _REPEAT_AFTER = 300
 """Seconds until a cause of failures is logged again. The status says whether it lasts."""
 
@@ -36,8 +35,7 @@ class Reporter:
         if isinstance(first, Create | Delete):
             verb = "Created" if isinstance(first, Create) else "Deleted"
             log.info(verb, kind=kind, names=names)
-            more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-            message = f"{verb} {kind} {', '.join(names[:_NAMES_SHOWN])}{more}"
+            message = f"{verb} {kind} {abridged(names)}"
             reason = _reason(owner, first, "Successful")
             self._events.record(*about, "Normal", reason, message, routine=True)
             return
