@@ -3,7 +3,7 @@
 import base64
 import os
 import socket
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -217,9 +217,9 @@ class Kueue(RealScheduler):
 SCHEDULERS = {scheduler.name: scheduler for scheduler in (Kai, Volcano, Kueue)}
 
 
-def from_environment(names: Iterable[str] = SCHEDULERS) -> Iterator[RealScheduler]:
-    """Yield those of these schedulers whose variable is set."""
-    for scheduler in (SCHEDULERS[name] for name in names):
+def from_environment() -> Iterator[RealScheduler]:
+    """Yield the schedulers whose variable is set."""
+    for scheduler in SCHEDULERS.values():
         if folder := os.environ.get(scheduler.variable):
             found = scheduler(Path(folder))
             if why := network_namespace.why_not_permitted():

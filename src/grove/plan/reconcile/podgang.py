@@ -47,7 +47,7 @@ from grove.plan.reconcile.triggers import (
     ownership_changed,
     pod_changed,
 )
-from grove.plan.reconcile.volumes import VolumeTriggers
+from grove.plan.reconcile.volumes import VolumeTriggers, keep_to_volumes
 from grove.plan.status.gang import gang_status, is_coming_up
 from grove.plan.workload import startup
 from grove.runtime.objects import Priority, key_of
@@ -132,7 +132,7 @@ class GangReconciler(Reconciler[GangKey]):
         if admitted.waiting:
             releasable = release(gang, results, given, admitted.waiting).ungates
         releasable, undecided = yield from self._domains.pin(key, results, releasable)
-        releasable = yield from self._domains.keep_to_volumes(key, results, releasable)
+        releasable = yield from keep_to_volumes(view, key, results, releasable)
         holds += [*admitted.holds, *undecided]
         placed = yield from self._placement.place(key, gang, results, releasable)
 

@@ -7,20 +7,16 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from grove.api import kinds
-from grove.api.base import part_of
 from grove.api.core import Node, Pod
 from grove.api.meta import Owner
 from grove.api.podgang import HoldReason, PodGang
 from grove.plan.core.keys import GangKey, Replica, gang_key_of, set_replica_of
-from grove.plan.core.pod_specs import REQUIRED, narrowed_selector
 from grove.plan.core.writes import Delete, Ungate
 from grove.plan.gang.holds import Hold
 from grove.plan.gang.podgangs import BackendResult
 from grove.plan.model.gang import SubGang
-from grove.plan.placement.nodes import NodeIndex
+from grove.plan.model.view import View
 from grove.plan.placement.pod_tree import Affinity, PlacementRecord, pinned, record_of
-from grove.plan.placement.requirements import node_info
-from grove.plan.placement.volumes import VolumeTopology
 from grove.plan.reconcile.context import Context
 from grove.plan.reconcile.effects import Apply, StartWatch, Steps
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, edited
@@ -47,14 +43,14 @@ class SetDomains:
         if not ungates and all(pod.gated for pod in pods):
             return [], []
         yield StartWatch(kinds.NODE)
-        domain = next(self._domains(replica, subgang, label), None)
+        domain = next(bound_domains(self._view, replica, subgang, label), None)
         if domain is None:
             self._undecided.setdefault(replica, set()).add(key)
         chooses = domain is None and self._first_gang(replica) == key
 
         def is_misplaced(pod: Pod) -> bool:
             if pin := record_of(pod).required.get(label):
-                return pin not in self._domains(replica, subgang, label)
+                return pin not in bound_domains(self._view, replica, subgang, label)
             return not (chooses or subgang.holds_nodes)  # Its gang's first pods may just be bound.
 
         misplaced = (pod for pod in pods if not pod.gated and is_misplaced(pod))
@@ -69,28 +65,6 @@ class SetDomains:
         message = f"a pod of the set replica is on a node with the label {label}"
         return [], [Hold(HoldReason.BASE_GANG, message, [m.name for m in subgang.members])]
 
-    def keep_to_volumes(
-        self, key: GangKey, results: Sequence[BackendResult], ungates: list[Ungate]
-    ) -> Steps[list[Ungate]]:
-        """Limits a scheduler's choice to the domains that suit all claims of the set replica.
-
-        The scheduler sees only one gang's volumes, and could shut the other gangs out for good.
-        """
-        view = self._view
-        for result in results if ungates and key.set_replica in view.made_claims_in else ():
-            subgang, label = result.subgang, result.packing.of_set.required
-            if result.placement_policy or not (label and subgang.members):
-                continue
-            yield StartWatch(kinds.NODE)
-            if any(self._domains(key.set_replica, subgang, label)):
-                continue
-            volumes = VolumeTopology(view).of_any_index(subgang.members[0].location, None)
-            nodes = NodeIndex(map(node_info, view.nodes if volumes else ()))
-            if suited := sorted(filter(None, nodes.domains_for(label, volumes))):
-                within = {pod.metadata.uid: _within(pod, label, suited) for pod in subgang.pods}
-                ungates = [within.get(ungate.target.uid, ungate) for ungate in ungates]
-        return ungates
-
     def forget(self, key: GangKey) -> None:
         gangs = self._undecided.get(key.set_replica, set())
         gangs.discard(key)
@@ -104,15 +78,6 @@ class SetDomains:
             Trigger("first gang", view.pod_gangs, self._undecided_beside, edited, delay=DEBOUNCE),
             Trigger("node of a peer", view.nodes, self._all_undecided, edited, delay=DEBOUNCE),
         ]
-
-    def _domains(self, replica: Replica, subgang: SubGang, label: str) -> Iterator[str]:
-        """The domain of each bound pod. The gang's own come first."""
-        view = self._view
-        others = (pod for clique in view.cliques_in[replica] for pod in view.pods_of(clique))
-        for pod in filter(_is_bound, chain(subgang.pods, others)):
-            node = view.nodes.get(Key("", pod.spec.node_name))
-            if node and label in node.metadata.labels:
-                yield node.metadata.labels[label]
 
     def _first_gang(self, replica: Replica) -> GangKey | None:
         """The base gang, unless it has no cliques."""
@@ -135,10 +100,13 @@ class SetDomains:
         return (key for gangs in self._undecided.values() for key in gangs)
 
 
-def _within(pod: Pod, label: str, domains: list[str]) -> Ungate:
-    added = {"matchExpressions": [{"key": label, "operator": "In", "values": domains}]}
-    selector = narrowed_selector(part_of(pod.spec.affinity, "nodeAffinity", REQUIRED), added)
-    return Ungate(pod.metadata, {"spec": {"affinity": {"nodeAffinity": {REQUIRED: selector}}}})
+def bound_domains(view: View, replica: Replica, subgang: SubGang, label: str) -> Iterator[str]:
+    """The domain of each bound pod. The gang's own come first."""
+    others = (pod for clique in view.cliques_in[replica] for pod in view.pods_of(clique))
+    for pod in filter(_is_bound, chain(subgang.pods, others)):
+        node = view.nodes.get(Key("", pod.spec.node_name))
+        if node and label in node.metadata.labels:
+            yield node.metadata.labels[label]
 
 
 def _is_bound(pod: Pod) -> bool:

@@ -1,18 +1,58 @@
-"""Wakes the gangs whose holds or placement depend on a claim, a volume or a StorageClass."""
+"""The step of a gang's reconcile that keeps its pods where their volumes are, and its triggers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+from grove.api import kinds
+from grove.api.base import part_of
 from grove.api.core import Pod
 from grove.api.volumes import StorageClass, Volume, VolumeClaim
 from grove.plan.core.keys import GangKey, gang_key_of
+from grove.plan.core.pod_specs import REQUIRED, narrowed_selector
+from grove.plan.core.writes import Ungate
+from grove.plan.gang.podgangs import BackendResult
 from grove.plan.model.view import View
 from grove.plan.model.volume_claims import templated_claims
+from grove.plan.placement.nodes import NodeIndex
+from grove.plan.placement.requirements import node_info
+from grove.plan.placement.volumes import VolumeTopology
+from grove.plan.reconcile.effects import StartWatch, Steps
+from grove.plan.reconcile.set_domains import bound_domains
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, edited
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Change
 
 
+def keep_to_volumes(
+    view: View, key: GangKey, results: Sequence[BackendResult], ungates: list[Ungate]
+) -> Steps[list[Ungate]]:
+    """Limits a scheduler's choice to the domains that suit all claims of the set replica.
+
+    The scheduler sees only one gang's volumes, and could shut the other gangs out for good.
+    """
+    for result in results if ungates and key.set_replica in view.made_claims_in else ():
+        subgang, label = result.subgang, result.packing.of_set.required
+        if result.placement_policy or not (label and subgang.members):
+            continue
+        yield StartWatch(kinds.NODE)
+        if any(bound_domains(view, key.set_replica, subgang, label)):
+            continue
+        volumes = VolumeTopology(view).of_any_index(subgang.members[0].location, None)
+        nodes = NodeIndex(map(node_info, view.nodes if volumes else ()))
+        if suited := sorted(filter(None, nodes.domains_for(label, volumes))):
+            within = {pod.metadata.uid: _within(pod, label, suited) for pod in subgang.pods}
+            ungates = [within.get(ungate.target.uid, ungate) for ungate in ungates]
+    return ungates
+
+
+def _within(pod: Pod, label: str, domains: list[str]) -> Ungate:
+    added = {"matchExpressions": [{"key": label, "operator": "In", "values": domains}]}
+    selector = narrowed_selector(part_of(pod.spec.affinity, "nodeAffinity", REQUIRED), added)
+    return Ungate(pod.metadata, {"spec": {"affinity": {"nodeAffinity": {REQUIRED: selector}}}})
+
+
 class VolumeTriggers:
+    """Wakes the gangs whose holds or placement depend on a claim, a volume or a StorageClass."""
+
     def __init__(self, view: View) -> None:
         self._view, claims = view, view.volume_claims
         self._by_volume = claims.index(lambda claim: claim.spec.volume_name or None)
