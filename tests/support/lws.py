@@ -1,6 +1,6 @@
 """Builders of LeaderWorkerSets and DisaggregatedSets, and their conversion in memory."""
 
-from grove.cli.validate import offline_environment
+from grove.cli.config import offline_environment
 from grove.offline.convert import convert
 from tests.support.manifests import pod_spec
 

@@ -6,8 +6,8 @@ from grove.api.config import OperatorConfiguration
 from grove.api.core import Pod
 from grove.api.pod_budget import PodDisruptionBudget
 from grove.api.topology import BindingSpec
+from grove.cli.config import environment_for, with_bindings
 from grove.cli.screens import node_forecast as screen
-from grove.cli.validate import environment_for, with_bindings
 from grove.insight.topology import addresses
 from grove.offline.node_forecast.inputs import Action, ClusterState, Scenario
 from grove.offline.node_forecast.run import forecast_nodes

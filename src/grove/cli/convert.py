@@ -7,9 +7,10 @@ from pathlib import Path
 
 from grove.api.scalars import printable
 from grove.cli import CommandError
+from grove.cli.config import offline_environment
 from grove.cli.kubectl_yaml import comment_lines, write_yaml
 from grove.cli.manifests import FileProblem, Node
-from grove.cli.validate import Finding, Found, file_problems, offline_environment, read_objects
+from grove.cli.validate import Finding, Found, file_problems, read_objects
 from grove.offline.convert import Converted, convert, is_convertible
 from grove.plan.core.conditions import count
 

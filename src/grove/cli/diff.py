@@ -13,6 +13,7 @@ from grove.api.core import ForeignPod
 from grove.api.core import Node as ClusterNode
 from grove.cli import CommandError, DiffCode, lookup, validate
 from grove.cli.cluster import Session, run
+from grove.cli.config import assumptions, offline_environment, with_bindings
 from grove.cli.flags import Target
 from grove.cli.manifests import Node
 from grove.cli.screens import changes as change_lines
@@ -66,11 +67,11 @@ def run_diff(
     sets = [(file, n) for file, n in found if isinstance(n, Node) and validate.is_set(n)]
     if not sets:
         raise CommandError(f"found no {kinds.SET.kind}")
-    configured = validate.offline_environment(config)
+    configured = offline_environment(config)
 
     async def compare(session: Session) -> list[Outcome]:
         listed = await lookup.bindings(session)
-        environment = validate.with_bindings(configured, listed or {})
+        environment = with_bindings(configured, listed or {})
         environment = validate.with_bindings_in(found, environment)
         compared = partial(
             _compare,
@@ -124,12 +125,11 @@ async def _compare(
     # The forecast assumes no missing binding, since the operator may have topology off.
     known = replace(environment.cluster_info, has_every_binding=has_every_binding)
     where = replace(environment, cluster_info=known)
-    check = partial(validate_set, edited, previous=previous, sizes=sizes)
-    problems, admitted = check(where)
+    problems, admitted, problems_in = validate_set(edited, where, previous, sizes)
     # What only a cluster can tell, it has told in the dry run.
     problems = [p for p in problems if p.fatal or not p.external]
     problems += [] if any(p.fatal for p in problems) else refusal
-    problems += validate.assumptions(check, where, problems) if is_assumed and not refusal else []
+    problems += assumptions(problems_in, where, problems) if is_assumed and not refusal else []
     outcome = Outcome(key, live is None, validate.located(file, node, problems))
     if admitted and not refusal:
         pcs, accepted = admitted

@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
-from grove.cli import CommandError, ForecastCode, validate
+from grove.cli import CommandError, ForecastCode
 from grove.cli.cluster import Session, run
-from grove.cli.config import load_config
+from grove.cli.config import environment_for, load_config, with_bindings
 from grove.cli.flags import Target
 from grove.cli.screens import node_forecast as screen
 from grove.cli.screens.lines import Terminal, warn
@@ -34,7 +34,7 @@ def run_forecast(
         return await survey(session, nodes, settings, for_drain=action is Action.DRAIN), chosen
 
     found, chosen = run(target, read)
-    environment = validate.with_bindings(validate.environment_for(found.config), found.bindings)
+    environment = with_bindings(environment_for(found.config), found.bindings)
     scenario, terminal = Scenario(action, chosen), Terminal()
     forecast = forecast_nodes(found.state, scenario, environment, datetime.now(UTC))
     places = addresses(found.state.nodes, environment.bindings)

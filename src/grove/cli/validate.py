@@ -2,28 +2,29 @@
 
 import difflib
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sized
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from grove.api import kinds
-from grove.api.config import OperatorConfiguration
 from grove.api.crds import DEFINITIONS
 from grove.api.kinds import Kind
 from grove.api.podcliqueset import PodCliqueSet
 from grove.api.scalars import printable
-from grove.api.topology import BindingSpec
 from grove.cli import CommandError
-from grove.cli.config import load_config, load_environment, permissive_config
+from grove.cli.config import (
+    assumptions,
+    offline_environment,
+    with_bindings,
+)
 from grove.cli.manifests import FileProblem, Node, objects_in, read_all
 from grove.offline import validation
 from grove.offline.validation import OfflineResult
 from grove.plan.core.conditions import count
 from grove.plan.core.fields import FieldError
 from grove.plan.model.accepted import AcceptedTemplate
-from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.environment import Environment
 
 _VERSIONS = {
@@ -80,41 +81,6 @@ def run_validate(files: list[Path], config_file: Path | None) -> None:
     )
 
 
-def offline_environment(config_file: Path | None, built_in: Iterable[Kind] = ()) -> Environment:
-    """Without a file, every scheduler and feature counts as enabled."""
-    config = load_config(config_file)[0] if config_file else permissive_config()
-    return environment_for(config, built_in)
-
-
-def assumptions(
-    check: Callable[[Environment], OfflineResult],
-    environment: Environment,
-    found: list[FieldError],
-) -> list[FieldError]:
-    """Returns a note for each thing that only an operator with default settings would refuse.
-
-    `found` are the problems that `check` finds in `environment`, which allows everything.
-    """
-    defaults = load_environment(OperatorConfiguration())
-    refused = {problem.path for problem in found if problem.fatal}
-    paths: dict[str, str] = {}  # The first for each message.
-    for problem in check(replace(defaults, cluster_info=environment.cluster_info)).problems:
-        if problem.fatal and problem.path not in refused:
-            paths.setdefault(problem.message, problem.path)
-    lead = "assumed to be allowed, since no --config is given; with the default configuration"
-    return [FieldError(p, f"{lead}: {text}", False, external=True) for text, p in paths.items()]
-
-
-def environment_for(config: OperatorConfiguration, built_in: Iterable[Kind] = ()) -> Environment:
-    """Builds an environment in which the CRDs of every scheduler count as installed."""
-    environment = load_environment(config)
-    backends = environment.schedulers.backends.values()
-    written = (kind for backend in backends for kind in backend.writes)
-    served = {*(kind for kind in written if not kind.built_in), *built_in}
-    served |= {feature.kind for feature in environment.features}
-    return replace(environment, cluster_info=ClusterInfo(served=frozenset(served), offline=True))
-
-
 def validate_files(
     files: list[Path], config_file: Path | None, built_in: Iterable[Kind] = ()
 ) -> Report:
@@ -124,9 +90,9 @@ def validate_files(
     for name, item in found:
         report.findings += (problems := list(file_problems(name, item)))
         if isinstance(item, Node) and not problems:
-            errors, admitted = _validate_object(item, report.environment)
+            errors, admitted, problems_in = _validate_object(item, report.environment)
             if config_file is None:
-                errors += assumptions(partial(_validate_object, item), report.environment, errors)
+                errors += assumptions(problems_in, report.environment, errors)
             report.findings += located(name, item, errors)
             report.admitted += filter(None, [admitted])
     return report
@@ -142,10 +108,6 @@ def with_bindings_in(found: Found, environment: Environment) -> Environment:
         if isinstance(item, Node) and _is_binding(item):
             bindings |= validation.validate_binding(item.value, environment)[1]
     return with_bindings(environment, bindings)
-
-
-def with_bindings(environment: Environment, bindings: Mapping[str, BindingSpec]) -> Environment:
-    return replace(environment, cluster_info=replace(environment.cluster_info, bindings=bindings))
 
 
 def file_problems(file: str, found: Node | FileProblem) -> Iterator[Finding]:
@@ -166,7 +128,8 @@ def located(file: str, node: Node, problems: Iterable[FieldError]) -> list[Findi
 
 def _validate_object(node: Node, environment: Environment) -> OfflineResult:
     if _is_binding(node):
-        return OfflineResult(validation.validate_binding(node.value, environment)[0])
+        check = partial(validation.validate_binding, node.value)
+        return OfflineResult(check(environment)[0], None, lambda other: check(other)[0])
     return validation.validate_set(node.value, environment) if is_set(node) else OfflineResult([])
 
 

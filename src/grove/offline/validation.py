@@ -1,6 +1,8 @@
 """Validates sets and bindings as a cluster would, as far as that is possible without one."""
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from grove.api.base import Manifest
@@ -23,6 +25,8 @@ from grove.webhooks.admission.schemas import embedded_problems, read, shape_prob
 class OfflineResult(NamedTuple):
     problems: list[FieldError]
     admitted: tuple[PodCliqueSet, AcceptedTemplate] | None = None
+    problems_in: Callable[[Environment], Iterable[FieldError]] = lambda _: ()
+    """Checks the object in another environment, without reading a set or its schemas again."""
 
 
 def validate_set(
@@ -41,7 +45,8 @@ def validate_set(
     if pcs is None:
         return OfflineResult(problems or [FieldError("spec", "cannot be read")])
     version = raw["apiVersion"].rpartition("/")[2]
-    verdict = validation.validate_set(pcs, previous, environment, version)
+    check = partial(validation.validate_set, pcs, previous, version=version)
+    verdict = check(environment)
     verdict = verdict.extended(embedded_problems(verdict.accepted.template))
     verdict = verdict.extended(
         problem
@@ -55,7 +60,8 @@ def validate_set(
     reported = {problem.path for problem in problems}
     problems += (p for p in (*verdict.errors, *verdict.warnings) if p.path not in reported)
     refused = any(problem.fatal for problem in problems)
-    return OfflineResult(problems, None if refused else (pcs, verdict.accepted))
+    admitted = None if refused else (pcs, verdict.accepted)
+    return OfflineResult(problems, admitted, lambda other: check(other).errors)
 
 
 def without_repeated_pack_domain(raw: Manifest) -> Manifest:
