@@ -24,12 +24,13 @@ BASE, SCALED = "app-0-2a97516c", "app-0-g-0-2a97516c"
 TEMPLATES = {"resourceClaimTemplates": [claim_template("gpus")]}
 
 
-def cluster(quota, of_parent=-1):
+def cluster(quota, of_parent=-1, others=()):
     def queue(name, amount, **spec):
         spec["resources"] = {each: {"quota": amount} for each in ("gpu", "cpu", "memory")}
         return view({"kind": "Queue", "metadata": {"name": name}, "spec": spec})
 
     queues = queue("default-queue", quota, parentQueue="root"), queue("root", of_parent)
+    queues += tuple(queue(name, 0, parentQueue="root") for name in others)
     objects = {QUEUE: {each.metadata.name: each for each in queues}}
     return environment(EVERY_SCHEDULER, served=frozenset({POD_GROUP, QUEUE}), objects=objects)
 
@@ -107,6 +108,31 @@ def test_a_running_gang_of_an_earlier_release_is_protected_if_no_quota_applies(q
     sim.patch(POD_GROUP, BASE, {"metadata": unrecorded, "spec": {"preemptibility": None}})
 
     assert (sim.restart().rest().non_preemptible(), sim.uids()) == (protected, before)
+
+
+def in_the_queue_of_kais_chart():
+    sim = Kai(on_kai(clique("w", 2)), cluster(0, 0))
+    sim.quota = 0
+    return sim.rest()
+
+
+def test_in_the_only_queue_a_gang_without_quota_is_preemptible_only_while_a_pod_waits():
+    sim = in_the_queue_of_kais_chart()
+    assert (sim.waiting(), sim.non_preemptible()) == ([], [BASE])
+
+    sim.room["app-0-w"] = 1
+    assert sim.lose("app-0-w-1").rest().non_preemptible() == []
+
+    sim.room.clear()
+    assert (sim.rest().waiting(), sim.non_preemptible()) == ([], [BASE])
+
+
+def test_it_becomes_preemptible_once_another_queue_could_reclaim_from_it():
+    sim = in_the_queue_of_kais_chart()
+
+    sim.environment = cluster(0, 0, others=["other"])
+
+    assert sim.rest().non_preemptible() == []
 
 
 def test_what_someone_writes_over_the_default_stays():

@@ -1,5 +1,7 @@
 """What is particular to KAI: a set's required domain, shared claims, and preemptibility."""
 
+import json
+
 import pytest
 
 from grove.api import kinds
@@ -158,8 +160,28 @@ async def test_kai_evicts_a_preemptible_gang_only_to_pack_it_more_tightly(ns):
     assert len(uids(before).items() - uids(await ns.pods()).items()) >= 1
 
 
+@pytest.fixture(params=[-1, 0], ids=["unlimited", "no quota, as in KAI's chart"])
+async def _default_quota(ns, request):
+    async def set_quota(quota):
+        resources = {name: {"quota": quota} for name in ("gpu", "cpu", "memory")}
+        patch = json.dumps({"spec": {"resources": resources}})
+        await ns.kubectl(
+            "patch", QUEUE.resource, "root", "default-queue", "--type=merge", "-p", patch
+        )
+
+    await set_quota(request.param)
+    yield
+    await set_quota(-1)
+
+
+@pytest.mark.usefixtures("_default_quota")
 async def test_by_default_it_does_not(ns):
+    async def is_protected():
+        specs = [each["spec"] for each in (await ns.list(POD_GROUP)).values()]
+        return {spec.get("preemptibility") for spec in specs} == {"non-preemptible"}
+
     before = await half_a_node_on_each_of_two(ns)
+    await eventually(is_protected)
 
     await ns.apply(training())
 
@@ -167,6 +189,10 @@ async def test_by_default_it_does_not(ns):
     await ns.deploy(training("later", 0))
     pods = await found_unschedulable(ns, "training-0-w-0")
     assert uids(before).items() <= uids(pods).items()
+    await ns.kubectl("delete", "pcs", "training", "later", "--cascade=foreground")
+    await lose(ns, "app-0-w-0")
+    await ns.replaced(before, ["app-0-w-0"])
+    await eventually(is_protected)
 
 
 @pytest.mark.parametrize(("quota", "protected"), [(32, 2), (16, 1), (0, 0)])

@@ -2,7 +2,10 @@
 
 KAI takes a PodGroup without a priority class for a training job, and deletes its pods even to pack
 them more tightly. It spares a non-preemptible one, but places that only within the quota. So a gang
-is non-preemptible until KAI reports that it does not fit the quota."""
+is non-preemptible until KAI reports that it does not fit the quota.
+
+KAI's chart creates one queue, with no quota at all. No other queue can reclaim what a gang has
+there, so such a gang is preemptible only while KAI has pods of it to place."""
 
 from grove.api import labels
 from grove.api.base import part_of
@@ -27,7 +30,12 @@ def is_protected(sync_input: SyncInput, queue: str) -> bool:
     existing = sync_input.objects.get(POD_GROUP, ())
     if not sync_input.cluster_info.has_field(POD_GROUP, FIELD):
         return False
-    if any(is_over_quota(each) or _is_set_by_others(each) for each in existing):
+    if any(map(_is_set_by_others, existing)):
+        return False
+    if _has_no_quota(queue, sync_input.cluster_info):
+        released = {pod.scheduled for pod in sync_input.subgang.pods if not pod.gated}
+        return released == {True} and _is_only_leaf(queue, sync_input.cluster_info)
+    if any(map(is_over_quota, existing)):
         return False
     if {each.spec.get(FIELD) for each in existing} == {NON_PREEMPTIBLE}:
         return True
@@ -61,6 +69,15 @@ def _is_set_by_others(pod_group: Stateful) -> bool:
 def _is_unlimited(queue: str, cluster_info: ClusterInfo) -> bool:
     queues = _with_ancestors(queue, cluster_info)
     return {_quota(each, resource) for each in queues for resource in _RESOURCES} == {_UNLIMITED}
+
+
+def _has_no_quota(queue: str, cluster_info: ClusterInfo) -> bool:
+    queues = _with_ancestors(queue, cluster_info)
+    return any({_quota(each, resource) for resource in _RESOURCES} == {0} for each in queues)
+
+
+def _is_only_leaf(queue: str, cluster_info: ClusterInfo) -> bool:
+    return len(_with_ancestors(queue, cluster_info)) == len(cluster_info.objects[QUEUE])
 
 
 def _with_ancestors(name: str, cluster_info: ClusterInfo) -> list[Stateful]:
