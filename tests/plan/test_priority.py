@@ -13,7 +13,7 @@ from grove.plan.placement.requirements import requirements_of
 from tests.plan.test_node_usage import device_class, resource_slice, without_listed_gpus
 from tests.plan.test_placement import TIMEOUT, full, workers
 from tests.support.datacenter import Datacenter
-from tests.support.manifests import GANG_SCHEDULING, RACK, clique, gpus, group, pack, pcs
+from tests.support.manifests import GANG_SCHEDULING, RACK, budget, clique, gpus, group, pack, pcs
 from tests.support.simulation import GRACE
 
 MINUTE = 60
@@ -254,6 +254,40 @@ def test_other_workloads_pods_are_left_to_the_scheduler_and_a_budget_is_broken_l
     assert first.events("Preempting") == ["gang first-0 preempts 1 pod of other workloads"]
 
     assert site.add(engine("second", 9, pods=1)).settle().nodes() == ["rack0-node0"]
+
+
+def two_units(name, priority, most, *, standalone):
+    member = clique("w", 2 if standalone else 1, podSpec=gpus(8) | {"priority": priority})
+    if standalone:
+        member["spec"]["minAvailable"] = 1
+        return pcs(member | budget(most), name=name)
+    return pcs(member, name=name, groups=[group("g", "w", replicas=2) | budget(most)])
+
+
+@pytest.mark.parametrize("standalone", [False, True], ids=["instances", "pods"])
+@pytest.mark.parametrize(
+    ("first", "second", "needed", "lost"),
+    [
+        ((0, 0), (0, None), 2, [0, 2]),
+        ((0, None), (0, 0), 2, [2, 0]),
+        ((0, 1), (0, 1), 2, [1, 1]),
+        ((0, 0), (0, None), 3, [1, 2]),
+        ((0, 0), (1, None), 2, [2, 0]),
+    ],
+    ids=str,
+)
+def test_within_a_priority_a_budget_of_units_is_broken_last(
+    first, second, needed, lost, standalone
+):
+    site = Datacenter(4)
+    site.add(two_units("first", *first, standalone=standalone))
+    site.add(two_units("second", *second, standalone=standalone))
+    before, victims = uids(site.settle()), list(site.sets)
+
+    high = site.add(engine("high", 9, pods=needed)).settle()
+
+    assert all(high.nodes())
+    assert [len(app.replaced_since(before[app.name])) for app in victims] == lost
 
 
 def test_a_preemptor_on_dra_gpus_has_grove_delete_its_victims_and_takes_no_others():

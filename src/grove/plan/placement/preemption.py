@@ -43,12 +43,20 @@ class Preemptor(NamedTuple):
     """kube-scheduler may preempt nothing for the pods of a PodGroup."""
 
 
+class UnitBudget(NamedTuple):
+    """A component's `disruptionBudget`."""
+
+    component_uid: str
+    fewest_serving: int
+
+
 class Protections(NamedTuple):
     """What the choice of victims must know beyond their pods."""
 
     budgets: Iterable[PodDisruptionBudget] = ()
     needs_every_pod: Callable[[Pod], bool] = lambda pod: False
     """Whether a pod's standalone clique has no pod above its minimum."""
+    unit_budget: Callable[[Pod], UnitBudget | None] = lambda pod: None
 
 
 class PreemptionPlan(NamedTuple):
@@ -103,6 +111,8 @@ class Preemption:
         """
         units = [(v, floor) for v, floor in self._units if v.pods[0].uid not in excluded]
         allowed = {b.metadata.uid: b.status.disruptions_allowed for b in self.protections.budgets}
+        for budget, serving in Counter(self._unit_budgets.values()).items():
+            allowed[budget.component_uid] = serving - budget.fewest_serving
         best = None
         for ceiling in sorted({floor for _, floor in units}):
             victims = [victim for victim, floor in units if floor <= ceiling]
@@ -117,6 +127,14 @@ class Preemption:
     def _lower(self) -> list[BoundPod]:
         """The pods that the scheduler may evict for one of the gang's pods."""
         return [pod for pod in self.bound if pod.priority < self.preemptor.highest_priority]
+
+    @cached_property
+    def _unit_budgets(self) -> dict[str, UnitBudget]:
+        """By UID, the budget of each pod that stands for a serving unit."""
+        staying = (pod for pod in self.bound if not pod.overdue_at and pod.uid not in self.doomed)
+        serving = (pod.own for pod in staying if pod.own and _serves(pod))
+        budget_of = self.protections.unit_budget
+        return {pod.metadata.uid: budget for pod in serving if (budget := budget_of(pod))}
 
     @cached_property
     def _units(self) -> list[tuple[Victim, float]]:
@@ -141,7 +159,8 @@ class Preemption:
             rank, serves = priorities.index(priority), unit in serving
             cost = cost_of(rank, own is None, in_minimum, len(pods), serves=serves)
             budgets = [budget.metadata.uid for pod in pods for budget in self._budgets_of(pod)]
-            found.append((Victim(pods, cost, budgets), priority if serves else -math.inf))
+            of_units = [b.component_uid for pod in pods if (b := self._unit_budgets.get(pod.uid))]
+            found.append((Victim(pods, cost, budgets, of_units), priority if serves else -math.inf))
         return found
 
     def _unit_of(self, pod: BoundPod) -> Hashable:

@@ -23,6 +23,8 @@ _BASE = 2**24
 _UNIT = _BASE**4
 """Leaves four digits for breaking ties."""
 _VIOLATION = _UNIT * _BASE**2
+_UNIT_VIOLATION = _VIOLATION // 2**12
+"""Exceeding a `disruptionBudget` costs more than the units do, and less than a violation."""
 _MAX_REPLANS = 64
 _MAX_OFFERS = 6000
 """Once it has priced this many nodes, a search is content with the domains that it has tried."""
@@ -41,6 +43,8 @@ class Victim:
     cost: int
     budgets: Sequence[str] = ()
     """A PodDisruptionBudget's UID, once for each of the pods that it selects."""
+    unit_budgets: Sequence[str] = ()
+    """The UID of a component with a `disruptionBudget`, once for each unit that serves."""
 
 
 class Choice(NamedTuple):
@@ -206,10 +210,16 @@ class _VictimSearch:
         """What these victims cost beside those that are taken."""
         cost = sum(victim.cost for victim in victims)
         if budgets := [budget for victim in victims for budget in victim.budgets]:
-            for budget, count in Counter(budgets).items():
-                left = max(0, self._allowed[budget] - self._disrupted[budget])
-                cost += max(0, count - left) * _VIOLATION
+            cost += self._excess(budgets) * _VIOLATION
+        if budgets := [budget for victim in victims for budget in victim.unit_budgets]:
+            cost += self._excess(budgets) * _UNIT_VIOLATION
         return cost
+
+    def _excess(self, budgets: Iterable[str]) -> int:
+        return sum(
+            max(0, count - max(0, self._allowed[budget] - self._disrupted[budget]))
+            for budget, count in Counter(budgets).items()
+        )
 
     def _fit(
         self, tree: PodTree, within: _Domain, known: dict[Hashable, _Options], following: int
@@ -386,5 +396,5 @@ class _VictimSearch:
             return
         self._room.vacate(step.pods, sign)
         self._taken ^= {step}
-        for budget in step.budgets:
+        for budget in (*step.budgets, *step.unit_budgets):
             self._disrupted[budget] += sign

@@ -86,7 +86,7 @@ class PlacementReconciler(Reconciler[str]):
             return (yield from self._end_deadlocks(outcome))
         yield from self._count_devices()
         queue, obstacle = self._queue, self.view.why_no_nodes
-        cycle = queue.cycle(self._nodes, protections_in(self.view), self.now())
+        cycle = queue.cycle(self._nodes, protections_in(self.view, self.sets), self.now())
         for step in queue.refuse_all(obstacle) if obstacle else cycle:
             if isinstance(step, GangKey):
                 self.answered.send(step)

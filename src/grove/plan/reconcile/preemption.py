@@ -8,33 +8,55 @@ from grove.api import kinds, labels
 from grove.api.config import KUBE_SCHEDULER_PROFILES
 from grove.api.core import Pod
 from grove.api.meta import Owner
+from grove.api.podclique import PodClique
 from grove.plan.core.conditions import count
 from grove.plan.core.keys import (
     GangKey,
     controlling_clique,
+    group_key_of,
     group_replica_of,
     labelled_pod_gang,
     set_key_of,
+    set_replica_of,
 )
+from grove.plan.core.pace import fewest_serving
 from grove.plan.core.writes import Delete, Update, annotating
+from grove.plan.model.location import component_of
 from grove.plan.model.view import View
 from grove.plan.placement.nodes import BoundPod
-from grove.plan.placement.preemption import PreemptionPlan, Protections
+from grove.plan.placement.preemption import PreemptionPlan, Protections, UnitBudget
 from grove.plan.placement.requests import PlacementRequest
 from grove.plan.reconcile.effects import MAX_WRITES, Apply, Event, Outcome, Steps
+from grove.plan.reconcile.resolved_sets import ResolvedSets
 from grove.runtime.objects import Key
 
 _NAMES_SHOWN = 5
 
 
-def protections_in(view: View) -> Protections:
-    def needs_every_pod(pod: Pod) -> bool:
-        """Runs in another thread, where one lookup in a store is safe."""
+def protections_in(view: View, sets: ResolvedSets) -> Protections:
+    """The functions run in another thread, where single lookups in a store are safe."""
+
+    def clique_of(pod: Pod) -> PodClique | None:
         key = controlling_clique(pod)
-        clique = view.cliques.get(key) if key else None
+        return view.cliques.get(key) if key else None
+
+    def needs_every_pod(pod: Pod) -> bool:
+        clique = clique_of(pod)
         return clique is not None and clique.spec.quorum == clique.spec.replicas
 
-    return Protections(list(view.stores[kinds.POD_BUDGET]), needs_every_pod)
+    def unit_budget(pod: Pod) -> UnitBudget | None:
+        clique, replica, group = clique_of(pod), set_replica_of(pod), group_key_of(pod)
+        resolved = sets.get(replica.parent_key) if replica else None
+        if not (clique and replica and resolved and resolved.has_budgets):
+            return None
+        template = component_of(resolved.at(replica.number), clique)
+        live = view.groups.get(group) if group else clique
+        if not (live and template and (budget := resolved.budget_of(template))):
+            return None
+        size = min(live.spec.replicas, live.status.most_scheduled_replicas)
+        return UnitBudget(live.metadata.uid, fewest_serving(budget, size))
+
+    return Protections(list(view.stores[kinds.POD_BUDGET]), needs_every_pod, unit_budget)
 
 
 def preempt(
