@@ -2,8 +2,12 @@ import pytest
 
 from grove.api import kinds
 from grove.backends.volcano import POD_GROUP, QUEUE, QUEUE_KEY, VOLCANOS_QUEUE_KEY
-from tests.support.manifests import EVERY_SCHEDULER, clique, gpus, on_volcano, pod_spec
+from grove.offline.driver import Refusal
+from grove.plan.core.writes import Create
+from tests.support.manifests import EVERY_SCHEDULER, clique, gpus, group, on_volcano, pod_spec
 from tests.support.manual import Manual
+from tests.support.quota import BACKOFF
+from tests.support.simulation import Simulation
 from tests.support.views import environment, lines, verdict, view
 
 QUEUES = {
@@ -149,6 +153,32 @@ def test_only_a_pod_that_would_request_nothing_gets_a_request(given, of_pod, def
     sim.add(kinds.LIMIT_RANGE, {"metadata": {"name": "l"}, "spec": {"limits": limits}}).settle()
 
     assert sim.pod_spec("app-0-w-0")["containers"][0]["resources"] == (expected or given)
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "exceeded quota: cap, requested: requests.cpu=1m, used: requests.cpu=0",
+        "failed quota: cap: must specify requests.memory for: main",
+    ],
+)
+def test_under_a_quota_that_forbids_the_cpu_a_pod_requests_storage_instead(refusal):
+    def admit(write):
+        is_pod = isinstance(write, Create) and write.kind == kinds.POD
+        if is_pod and write.manifest["spec"]["containers"][0]["resources"] == LEAST:
+            raise Refusal(refusal)
+        return write
+
+    instances = group("g", "l", "w", replicas=3)
+    sim = Simulation(on_volcano(clique("l"), clique("w", 2), groups=[instances]), VOLCANO)
+    sim.admit = admit
+
+    for _ in range(4):
+        sim.settle().wait(BACKOFF)
+
+    assert (sim.settle().says("Ready"), len(sim.released())) == (("True", "Ready"), 9)
+    resources = sim.pod_spec("app-0-g-2-w-1")["containers"][0]["resources"]
+    assert resources == {"requests": {"ephemeral-storage": "1"}}
 
 
 @pytest.mark.parametrize(("of_set", "expected"), [({}, "high"), ({"priorityClassName": "x"}, "x")])

@@ -93,15 +93,26 @@ async def test_the_gang_whose_pods_have_the_higher_priority_gets_the_last_node(n
         await found_unschedulable(ns, "early-0-w-0")
 
 
-@pytest.mark.parametrize("spec", [gpus(8), pod_spec()], ids=["with GPUs", "without requests"])
-async def test_a_gang_waits_for_its_pods_that_request_nothing(ns, spec):
+@pytest.mark.parametrize(
+    ("spec", "quota"),
+    [
+        (gpus(8), None),
+        (pod_spec(), None),
+        (pod_spec(), {"cpu": "0"}),
+        (pod_spec(), {"memory": "1Ti"}),
+    ],
+    ids=["with GPUs", "without requests", "a quota of no CPU", "a quota of memory"],
+)
+async def test_a_gang_waits_for_its_pods_that_request_nothing(ns, spec, quota):
+    if quota:
+        await ns.limit(scopes=["NotBestEffort"], **quota)
     await ns.kubectl("cordon", "rack0-node0")
     web = clique("web", podSpec=pod_spec(nodeSelector={"kubernetes.io/hostname": "rack0-node0"}))
 
     await ns.apply(on_volcano(clique("w", 2, podSpec=spec), web))
 
     await ns.progress("app", "Unschedulable")
-    await ns.deploy(on_volcano(role("w"), name="later"))
+    await ns.deploy(on_volcano(clique("w"), name="later"))
     assert bound(await ns.pods()) == ["later-0-w-0"]
     await ns.kubectl("uncordon", "rack0-node0")
     await ns.progress("app", "Complete")

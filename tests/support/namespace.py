@@ -122,8 +122,8 @@ class Namespace:
         await self.delete(kinds.SET, running["metadata"]["name"])
         await self.has_exactly(kinds.POD, [])
 
-    async def limit(self, **hard):
-        quota = {"metadata": {"name": "cap"}, "spec": {"hard": hard}}
+    async def limit(self, scopes=(), **hard):
+        quota = {"metadata": {"name": "cap"}, "spec": {"hard": hard, "scopes": list(scopes)}}
         await self.apply({"apiVersion": QUOTA.api_version, "kind": QUOTA.kind, **quota})
 
         async def counted():

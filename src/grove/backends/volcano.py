@@ -1,6 +1,7 @@
 """The backend for Volcano: a PodGroup for each gang, with a sub-group policy for each clique."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -30,6 +31,8 @@ VOLCANOS_QUEUE_KEY = "scheduling.volcano.sh/queue-name"
 """Volcano reads this annotation from pods and from namespaces."""
 _DEFAULT_QUEUE = "default"
 _GROUP_KEYS = ("scheduling.volcano.sh/group-name", "scheduling.k8s.io/group-name")
+_QUOTA_FORBIDS_CPU = re.compile(r"exceeded quota: .* requested: \S*cpu=|failed quota: ")
+"""A quota with the scope NotBestEffort fails a pod that requests only some of what it counts."""
 
 
 class Volcano(Backend):
@@ -185,10 +188,11 @@ def _queue_flaw(name: str, cluster_info: ClusterInfo) -> _Flaw | None:
     return None
 
 
-def _with_a_request(sync_input: SyncInput, pod_spec: Manifest) -> Manifest:
+def _with_a_request(sync_input: SyncInput, pod_spec: Manifest, errors: Sequence[str]) -> Manifest:
     """Volcano counts a waiting pod that requests nothing as placed, and binds its gang without it.
 
-    So such a pod requests the least CPU that it can, unless a LimitRange gives it requests.
+    So such a pod requests the least CPU that it can, unless a LimitRange gives it requests. If a
+    quota has refused that, it requests a byte of ephemeral storage, which not every node reports.
     """
     ranges = sync_input.cluster_info.limit_ranges(sync_input.subgang.subset.metadata.namespace)
     limits = (limit for spec in ranges for limit in entries_of(spec, "limits"))
@@ -199,9 +203,11 @@ def _with_a_request(sync_input: SyncInput, pod_spec: Manifest) -> Manifest:
     if has_any or _requests_of(pod_spec) or not containers:
         return pod_spec
     resources = part_of(containers[0], "resources")
-    least = resources | {"requests": part_of(resources, "requests") | {"cpu": "1m"}}
-    if "cpu" in part_of(resources, "limits") and not requests_any(containers[0], ["cpu"]):
-        least = merged(least, {"limits": {"cpu": None}})  # A limit of 0 would refuse the request.
+    is_refused = any(map(_QUOTA_FORBIDS_CPU.search, errors))
+    name, amount = ("ephemeral-storage", "1") if is_refused else ("cpu", "1m")
+    least = resources | {"requests": part_of(resources, "requests") | {name: amount}}
+    if name in part_of(resources, "limits") and not requests_any(containers[0], [name]):
+        least = merged(least, {"limits": {name: None}})  # A limit of 0 would refuse the request.
     return pod_spec | {"containers": [containers[0] | {"resources": least}, *containers[1:]]}
 
 

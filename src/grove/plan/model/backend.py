@@ -52,8 +52,9 @@ class PodMutation:
     pod_affinity: Manifest | None = None
     """A required pod affinity term. A pod that has its own does not get it, since Kubernetes would
     look for a single pod that matches both."""
-    edit_spec: Callable[[Manifest], Manifest] = lambda spec: spec
-    """Is given the finished pod spec, for a change that depends on it."""
+    edit_spec: Callable[[Manifest, Sequence[str]], Manifest] = lambda spec, errors: spec
+    """Is given the finished pod spec and the clique's last errors, for a change that depends on
+    them."""
     scheduler: str | None = None
     """The pod's `schedulerName`, if it is not the backend's name."""
     queue: Queue | None = None

@@ -78,7 +78,8 @@ def build_pod(
         spec["affinity"] = part_of(spec, "affinity") | {"podAffinity": terms}
     if avoided := _avoided_nodes(clique, index):
         spec = _avoiding(spec, avoided, environment.disruption.node_signals)
-    spec = from_backend.edit_spec(spec | from_backend.spec)
+    errors = [error.description for error in clique.status.last_errors]
+    spec = from_backend.edit_spec(spec | from_backend.spec, errors)
     spec = {key: value for key, value in spec.items() if value is not None}
     return new_manifest(Owner(kinds.CLIQUE, clique.metadata), kinds.POD, metadata, spec=spec)
 
