@@ -368,6 +368,7 @@ async def test_a_restart_loses_no_line_even_while_no_response_is_open(serve):
         server.report(WEB)
         await prints(command, "one", "two", "dying", "again", "and again")
         await says(command, f"{WEB}: container ended with exit code 137 (OOMKilled)")
+        assert "missing" not in command.stderr
 
 
 async def test_a_container_that_has_ended_is_read_once_until_it_starts_again(serve):
@@ -501,6 +502,23 @@ async def test_an_outage_of_the_api_server_is_reported_once_and_loses_nothing(se
         await prints(command, "before", "during")
         await says(command, "grove: the API server answers again")
         assert len(command.stderr.splitlines()) == 2
+
+
+async def test_lines_that_a_rotation_took_during_an_outage_are_reported(serve):
+    server = await serve()
+    server.log(WEB, "before")
+    with following(server, WEB) as command:
+        await prints(command, "before")
+        server.is_down = True
+        await says(command, "trying again")
+        await eventually(lambda: server.open == 0)
+        server.run_of(WEB).lines.clear()
+        server.log(WEB, "after")
+
+        server.is_down = False
+
+        await prints(command, "before", "after")
+        await says(command, f"{WEB}: lines may be missing here")
 
 
 async def test_lines_that_may_be_lost_with_their_pod_are_reported(serve):

@@ -25,6 +25,7 @@ _QUIET_ATTEMPTS = 4
 _QUIET_WAIT = 1.0
 """In seconds. A state that a starting pod leaves sooner is no news either."""
 _API_SERVER = "the API server"
+_GAP = "lines may be missing here, since the kubelet has rotated or dropped the log"
 _MERGE_SECONDS = 2.0
 """The longest wait for the logs' earlier lines, which are printed in the order of their times."""
 
@@ -140,6 +141,7 @@ class _Follower:
         self.reader, self._pod, self._output = reader, pod, output
         self._changed, self._is_gone = asyncio.Event(), False
         self._said: str | None = None
+        reader.on_gap = lambda: output.notice(_GAP, reader.source)
 
     @property
     def node(self) -> str:

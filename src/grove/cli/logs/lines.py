@@ -98,6 +98,8 @@ class Cursor:
         self._repeats = Counter[int]()
         self._skip_before = 0
         self._held: LogLine | None = None
+        self.awaits_repeat = False
+        """Set when a log is resumed, and cleared by the first line that was passed on before."""
 
     @property
     def since(self) -> int | None:
@@ -137,6 +139,7 @@ class Cursor:
     def _is_repeat(self, line: LogLine) -> bool:
         if self._repeats.get(digest := hash(line)):
             self._repeats[digest] -= 1
+            self.awaits_repeat = False
             return True
         return line.time < self._skip_before
 

@@ -53,6 +53,9 @@ class Reader:
     def __init__(self, client: Client, source: Source, window: Window, sink: Sink) -> None:
         self._client, self.source, self._window, self._sink = client, source, window, sink
         self._cursor = Cursor()
+        self._is_unfinished = False
+        self.on_gap: Callable[[], None] = lambda: None
+        """Is called if a resumed log no longer has the last lines that were read."""
         self.was_answered = False
         self.failure: Unreachable | errors.TransportError | None = None
         """Why the kubelet has not been reached, until it is."""
@@ -71,6 +74,7 @@ class Reader:
         With `catch_up`, it first reads what is new in the previous log. The container may have
         restarted while no request was open, and its status may not say so yet.
         """
+        self._cursor.awaits_repeat = self._is_unfinished
         if catch_up:
             with suppress(NoLog):
                 await self._request(Window(self._window.began, since=0), previous=True)
@@ -78,6 +82,7 @@ class Reader:
 
     def finish(self) -> None:
         self._pass_on(self._cursor.release())
+        self._is_unfinished = False
 
     async def _request(self, window: Window, **switches: bool) -> None:
         source, splitter, answered = self.source, Splitter(), False
@@ -119,6 +124,9 @@ class Reader:
 
     def _pass_on(self, lines: Iterable[LogLine]) -> None:
         if batch := list(lines):
+            if self._cursor.awaits_repeat:
+                self.on_gap()
+            self._cursor.awaits_repeat, self._is_unfinished = False, True
             self._sink(self.source, batch)
 
     def _start(self, window: Window) -> dict[str, str]:
