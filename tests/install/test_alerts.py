@@ -16,7 +16,7 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.control_plane  # Like those tests, it needs a program from the cache.
 
-MINUTES, STEP = 40, 30
+MINUTES, STEP = 64, 30
 NO_LEADER = range(3 * 60, 4 * 60)
 """The seconds in which no replica of the operator exports anything."""
 
@@ -31,6 +31,11 @@ def heal_rank(sim):
 
 def scale(size):
     return lambda sim: sim.scale(kinds.GROUP, f"{sim.name}-0-g", size)
+
+
+def scale_without_room(sim):
+    sim.fits = lambda pod: False
+    scale(2)(sim)
 
 
 def update(sim):
@@ -58,6 +63,7 @@ STORIES = {
     "idle": (1, {1: scale(0)}),
     "cold": (1, {1: scale(0), 2: scale(2)}),
     "new": (0, {0: scale(2)}),
+    "stuck": (0, {0: scale_without_room}),
     "grows": (1, {1: scale(3)}),
     "deleted": (1, {1: delete_group, 9: scale(0)}),
     "drained": (2, {1: evict}),
@@ -128,8 +134,9 @@ async def test_only_outages_and_lasting_troubles_fire_and_a_new_leader_delays_no
     assert fired == {
         ("GroveSetNotServing", "outage"): [(5, 21.5)],
         ("GroveSetNotServing", "deleted"): [(5, 10.5)],
-        ("GroveSetDegraded", "half"): [(31, 40)],
-        ("GroveSetBlocked", "invalid"): [(11, 40)],
-        ("GroveSetUnavailable", "cold"): [(32, 40)],
-        ("GroveSetUnavailable", "new"): [(30, 40)],
+        ("GroveSetDegraded", "half"): [(31, 64)],
+        ("GroveSetBlocked", "invalid"): [(11, 64)],
+        ("GroveSetUnavailable", "cold"): [(62, 64)],
+        ("GroveSetUnavailable", "stuck"): [(30, 64)],
+        ("GroveSetUnavailable", "new"): [(60, 64)],
     }

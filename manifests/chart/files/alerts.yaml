@@ -80,9 +80,14 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.podcliqueset }} serves, but some of its instances or pods are down."
           description: "Run: grove explain -n {{ $labels.namespace }} {{ $labels.podcliqueset }}"
       - alert: GroveSetUnavailable
+        # A set that is only starting gets a whole hour to load its model.
         expr: >-
           max by (namespace, podcliqueset) (max_over_time(
           grove_podcliqueset_condition{job="grove-operator", condition="Available", status="False"}[2m]))
+          unless on (namespace, podcliqueset) (
+          max_over_time(grove_podcliqueset_condition{job="grove-operator", condition="Ready", reason="Starting"}[2m])
+          unless on (namespace, podcliqueset) max_over_time(
+          grove_podcliqueset_condition{job="grove-operator", condition="Available", status="False"}[2m] offset 30m))
         for: 30m
         labels: {severity: warning}
         annotations:
