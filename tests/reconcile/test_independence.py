@@ -83,6 +83,21 @@ def test_added_instances_let_the_scheduler_try_a_returning_minimum_first():
     assert sim.wait(30).settle().gated() == []
 
 
+def test_an_instance_that_waits_for_room_says_when_it_waits_for_its_base_gang_too():
+    sim = with_pools(GANG_SCHEDULING).add(disaggregated(prefill=0, decode=5)).settle()
+    step = sim.node_step
+    sim.node_step = lambda pod: "-p-" in pod.spec.hostname or step(pod)
+
+    def holds():
+        return [hold.reason for hold in sim.settle().get(kinds.GANG, "app-0-d-3").status.holds]
+
+    assert holds() == ["Room"]
+    sim.scale(kinds.GROUP, "app-0-p", 1)
+    assert holds() == ["BaseGang"]
+    sim.wait(30)
+    assert holds() == ["Room"]
+
+
 def test_a_recreated_set_replica_is_placed_like_a_new_one():
     sim = Simulation(disaggregated()).settle()
     sim.fits = lambda pod: "pw" not in pod.spec.hostname

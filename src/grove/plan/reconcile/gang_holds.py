@@ -17,15 +17,19 @@ from grove.plan.rollout import is_stepping, step_hold
 class GangHolds:
     def __init__(self, context: Context) -> None:
         self.changed = Signal[Iterable[GangKey]]()
+        self.head_start_began = Signal[Iterable[GangKey]]()
         self._context = context
         # By set replica, the gangs whose gated pods wait for another gang's reconcile.
         self._awaiting_base_gang: dict[Replica, set[GangKey]] = {}
         self._awaiting_step: dict[Replica, set[GangKey]] = {}
+        # The scaled gangs with gated pods that their base gang does not hold, but may again.
+        self._past_base_gang: dict[Replica, set[GangKey]] = {}
         # The gangs with gated pods that no Coherent step holds, which must report it if one does.
         self._gated_outside_step: dict[Replica, set[GangKey]] = {}
 
     def of(self, key: GangKey, gang: Gang) -> list[Hold]:
         now, gated = self._context.now(), any(pod.gated for pod in gang.pods)
+        self._past_base_gang.get(key.set_replica, set()).discard(key)
         base = self._base_gang_hold(key, gang) if gated and key.group_replica else None
         found = base, holds.recovery_hold(gang, now), self._step_hold(key, gang, gated=gated)
         moving = leaving_hold(self._context.view.gang_objects(key).cliques) if gated else None
@@ -38,15 +42,18 @@ class GangHolds:
         ]
 
     def note_base_gang(self, replica: Replica, base: Gang | None) -> None:
-        """Wakes the scaled gangs that wait for a base gang, unless they must still wait."""
-        if replica not in self._awaiting_base_gang:
+        """Wakes the scaled gangs whose wait for a base gang may have ended or begun."""
+        if not (self._awaiting_base_gang.get(replica) or self._past_base_gang.get(replica)):
             return
         now = self._context.now()
         if base is None or base.scheduled or (base.placed and not holds.head_start(base, now)):
-            self.changed.send(self._awaiting_base_gang.pop(replica))
+            self.changed.send(self._awaiting_base_gang.pop(replica, ()))
+        else:
+            self.head_start_began.send(self._past_base_gang.pop(replica, ()))
 
     def forget(self, replica: Replica) -> None:
         self._awaiting_base_gang.pop(replica, None)
+        self._past_base_gang.pop(replica, None)
         self._awaiting_step.pop(replica, None)
         self._gated_outside_step.pop(replica, None)
 
@@ -59,6 +66,8 @@ class GangHolds:
         base = self._context.gangs.base_gang(gang.location.resolved, key.set_replica)
         if hold := holds.base_gang_hold(gang, base, self._context.now()):
             self._awaiting_base_gang.setdefault(key.set_replica, set()).add(key)
+        elif not any(member.established for member in gang.members.values()):
+            self._past_base_gang.setdefault(key.set_replica, set()).add(key)
         return hold
 
     def _step_hold(self, key: GangKey, gang: Gang, *, gated: bool) -> Hold | None:
