@@ -99,7 +99,9 @@ def test_a_set_that_asks_to_be_non_preemptible_waits_for_quota():
 
 
 @pytest.mark.parametrize(
-    ("quotas", "protected"), [((-1, -1), [BASE]), ((8, -1), []), ((-1, 8), [])], ids=str
+    ("quotas", "protected"),
+    [((-1, -1), [BASE]), ((0, 0), [BASE]), ((8, -1), []), ((-1, 8), [])],
+    ids=str,
 )
 def test_a_running_gang_of_an_earlier_release_is_protected_if_no_quota_applies(quotas, protected):
     sim = Kai(on_kai(clique("w")), cluster(*quotas)).rest()
