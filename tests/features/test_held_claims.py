@@ -249,7 +249,7 @@ def test_all_pods_end_up_with_one_claim_in_any_order_and_with_restarts(seed):
     assert (sim.settle().is_ready(), sim.claims()) == (True, {"app-0-g-0-t.replacement-1"})
 
 
-def test_a_pod_that_names_the_old_claim_itself_is_not_recreated_without_end():
+def test_a_pod_that_names_the_claim_itself_follows_its_replacement():
     own = pod_spec(resourceClaims=[{"name": "own", "resourceClaimName": "app-all-t"}])
     only = {"filter": {"childCliqueNames": ["a"]}}
     shared = sharing(("t", ALL, only)) | {"resourceClaimTemplates": [claim_template("t")]}
@@ -257,4 +257,17 @@ def test_a_pod_that_names_the_old_claim_itself_is_not_recreated_without_end():
 
     sim.kill_node().evict().settle()
 
-    assert (sim.pods()["app-0-a-0"].ready, sim.claims("app-0-b")) == (True, {"app-all-t"})
+    assert (sim.is_ready(), sim.claims()) == (True, replaced(["app-all-t"]))
+
+
+def test_another_sets_pod_that_names_the_old_claim_is_not_recreated_without_end():
+    sim = Allocating(model("set", ALL)).settle()
+    own = pod_spec(resourceClaims=[{"name": "own", "resourceClaimName": "app-all-t"}])
+    other = Simulation(pcs(clique("b", podSpec=own), name="other"), harness=sim.harness)
+    other.fits = lambda pod: False
+    sim.kill_node().evict().settle()
+    before = other.uids()
+
+    sim.restart().settle()
+
+    assert (sim.claims(), other.uids(), len(before)) == (replaced(["app-all-t"]), before, 1)

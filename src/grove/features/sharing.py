@@ -1,6 +1,6 @@
 """Shared ResourceClaims: one for a whole set, group or clique, or one for each of its replicas."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -52,7 +52,7 @@ class ClaimSharing(Feature):
             {"name": n if is_label(n) else names.hashed(n, n), "resourceClaimName": newest(n)}
             for n in self.needs(scope, pod_spec)
         ]
-        return with_claims(pod_spec, claims)
+        return with_claims(_with_newest_claims(pod_spec, newest), claims)
 
     def reference(self, claim: PodClaim) -> str:
         return claim.resource_claim_name
@@ -71,6 +71,20 @@ def templates_for(clique: Scope) -> Iterator[Manifest | Source]:
     for level in filter(None, levels):
         entries = (entry for entry in level.resource_sharing if _reaches(entry, clique))
         yield from (_template(clique.accepted, entry) for entry in entries)
+
+
+def _with_newest_claims(pod_spec: Manifest, newest: Callable[[str], str]) -> Manifest:
+    """A pod spec may name a shared claim itself, and must then follow that claim's replacement."""
+
+    def followed(claim: object) -> object:
+        if isinstance(claim, dict) and isinstance(name := claim.get("resourceClaimName"), str):
+            return claim | {"resourceClaimName": newest(name)}
+        return claim
+
+    own = pod_spec.get("resourceClaims")
+    if not isinstance(own, list):
+        return pod_spec
+    return pod_spec | {"resourceClaims": [followed(claim) for claim in own]}
 
 
 def _claims_at(scope: Scope) -> Iterator[tuple[str, Sharing]]:

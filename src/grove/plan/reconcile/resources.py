@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from grove.api import kinds
-from grove.api.base import entries_of
 from grove.api.core import Pod, PodClaim
 from grove.api.kinds import Kind
 from grove.api.meta import Object, ObjectMeta, Owner
@@ -160,7 +159,7 @@ class ResourceReconciler(Reconciler[ScopeKey]):
         owner = sync.owner or Owner(kinds.SET, ObjectMeta(key.set_name, key.namespace))
         yield Apply(owner, sync.removals(self.now()), code("DELETE"))
         yield Apply(owner, list(sync.protections()) or sync.repairs(), code("SYNC"))
-        yield Apply(owner, self._outdated_pods(sync))
+        yield Apply(owner, self._outdated_pods(key, sync))
         yield from self._share(sync, code("SYNC"))
 
         kind, missing = feature.kind.kind, sync.missing
@@ -196,16 +195,14 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             writes = shared_claim_writes(feature, live, users, self._claims_by_owner[live.uid])
             yield Apply(Owner(feature.kind, live), writes, error_code)
 
-    def _outdated_pods(self, sync: ResourceSync) -> Iterator[Write]:
-        """Deletes the unbound pods that refer to a resource which has been replaced."""
-        outdated = {}
-        for name, pod in (entry for lineage in sync.lineages for entry in lineage.outdated):
-            clique = self.view.cliques.get(keys.controlling_clique(pod) or Key("", ""))
-            # A name that the user has put into the pod spec would only come back.
-            own = entries_of(clique.spec.pod_spec, "resourceClaims") if clique else ()
-            if not any(name in claim.values() for claim in own):
-                outdated[pod.metadata.uid] = pod.metadata
-        return (Delete(kinds.POD, pod, if_unchanged=True) for pod in outdated.values())
+    def _outdated_pods(self, key: ScopeKey, sync: ResourceSync) -> Iterator[Write]:
+        """Deletes the set's unbound pods that refer to a resource which has been replaced.
+
+        Another set's pod has the name from its user, and would only come back with it.
+        """
+        pods = (pod for lineage in sync.lineages for pod in lineage.outdated)
+        own = {p.metadata.uid: p.metadata for p in pods if keys.set_key_of(p) == self.set_of(key)}
+        return (Delete(kinds.POD, pod, if_unchanged=True) for pod in own.values())
 
     def _report_replacements(self, key: ScopeKey, kind: str, created: Outcome) -> Steps[None]:
         pcs = self.view.sets.get(self.set_of(key))

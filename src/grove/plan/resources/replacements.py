@@ -48,12 +48,12 @@ class Lineage:
         return [name for name in names if original_of(name).number > number]
 
     @property
-    def outdated(self) -> list[tuple[str, Pod]]:
-        """The unbound pods that refer to another name than new pods get, each with that name."""
+    def outdated(self) -> list[Pod]:
+        """The unbound pods that refer to another name than new pods get."""
         if not self.existing or self.existing[-1].metadata.name != self.name:
             return []
-        others = ((name, p) for name, pods in self.users.items() if name != self.name for p in pods)
-        return [(name, pod) for name, pod in others if pod.live and not pod.scheduled]
+        others = (pod for name, pods in self.users.items() if name != self.name for pod in pods)
+        return [pod for pod in others if pod.live and not pod.scheduled]
 
     @property
     def requeue_at(self) -> datetime | None:
