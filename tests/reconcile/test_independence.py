@@ -109,3 +109,15 @@ def test_a_recreated_set_replica_is_placed_like_a_new_one():
         "app-0-p-1-pl-0",
         "app-0-p-1-pw-0",
     ]
+
+
+@pytest.mark.parametrize("index", [0, 1], ids=["base gang", "scaled gang"])
+def test_an_instance_that_has_lost_every_pod_takes_no_node_until_it_is_whole(index):
+    sim = Simulation(disaggregated()).settle()
+    sim.refuse(lambda kind, manifest: manifest["spec"].get("hostname", "").endswith("-pw-0"))
+
+    sim.lose(*sim.pods(f"app-0-p-{index}")).settle()
+    assert sim.gated() == [f"app-0-p-{index}-pl-0"]
+
+    sim.refuse(lambda kind, manifest: False).wait(60).settle()
+    assert sim.progress().startswith("Complete")

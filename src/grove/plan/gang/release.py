@@ -48,6 +48,7 @@ def release(
     eligible = [entry for result in results for entry in _eligible_pods(result, without)]
     short = [m for m, pods in eligible if len(pods) < m.quorum or m.name in preceded]
     is_first_placement = gang.is_first_placement
+    on_nodes = {id(member.location) for member, _ in eligible if member.bound_pods}
     for member, pods in eligible:
         gated = sum(pod.gated and pod.metadata.name not in held_pods for pod in member.pods)
         if member.name in held or not gated:
@@ -57,7 +58,9 @@ def release(
         elif is_first_placement:  # The gang is released whole, apart from cliques that are held.
             awaited = next(iter(short), None)
         else:  # A replacement does not wait for other components, which may never come.
-            awaited = next((other for other in short if _waits_for(member, other)), None)
+            goes_alone = member.established and id(member.location) in on_nodes
+            needed = (m for m in short if m is member or (_are_peers(member, m) and not goes_alone))
+            awaited = next(needed, None)
         ungates = [] if awaited else [Ungate(pod.metadata) for pod in pods if pod.gated]
         decision.ungates.extend(ungates)
         if len(ungates) < gated:
@@ -72,10 +75,9 @@ def _why_gated(member: GangMember, awaited: GangMember | None, lacking: set[str]
     return Hold(HoldReason.SCHEDULER, "the scheduler is ready for them", [member.name])
 
 
-def _waits_for(member: GangMember, other: GangMember) -> bool:
-    """A clique waits for its own quorum, and in a new or recreated group replica for its peers'."""
-    in_same_group_replica = member.location.group is not None and member.location is other.location
-    return other is member or (in_same_group_replica and not member.established)
+def _are_peers(member: GangMember, other: GangMember) -> bool:
+    """Peers are released together if their group replica is new, recreated, or has no node left."""
+    return member.location.group is not None and member.location is other.location
 
 
 def _eligible_pods(
