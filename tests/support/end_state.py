@@ -11,30 +11,33 @@ from tests.support.manifests import ZONE
 from tests.support.namespace import GENERATED
 
 _KINDS = (kinds.SET, *GENERATED, POD_GROUP, COMPUTE_DOMAIN, kinds.VOLUME_CLAIM)
-_VARYING = (labels.LAST_RECOVERY, labels.ROSTER, SELECTED_NODE)
+_VARYING = (labels.LAST_RECOVERY, labels.LAST_MOVE, labels.ROSTER, labels.PLACEMENT, SELECTED_NODE)
 # Times, and the generation of an object that is written again whenever a pod comes or goes.
 _OF_THE_MOMENT = ("lastScheduled", "lastReady", "fittedAt", "observedGeneration")
 
 
 async def end_state(ns):
-    """By kind and name. A pod's name is its hostname, and no two objects may share a name."""
     objects = [obj for kind in _KINDS for obj in (await ns.list(kind)).values()]
+    namespace = await ns.api(kinds.NAMESPACE).get(Key("", ns.name))
+    own = {namespace["metadata"]["uid"]: "NAMESPACE", ns.name: "NAMESPACE"}
+    return state_of(objects, own | {ns.pod_group_name(POD_GROUP, ""): "-HASH"})
+
+
+def state_of(objects, replacements=()):
+    """By kind and name. A pod's name is its hostname, and no two objects may share a name."""
     names = {
         obj["metadata"]["uid"]: obj.get("spec", {}).get("hostname", obj["metadata"]["name"])
         for obj in objects
-    }
-    namespace = await ns.api(kinds.NAMESPACE).get(Key("", ns.name))
-    names[namespace["metadata"]["uid"]] = ns.name
+    } | dict(replacements)
     state = {
         f"{obj['kind']} {names[obj['metadata']['uid']]}": _essence(obj, names) for obj in objects
     }
     assert len(state) == len(objects), "two pods share a hostname"
-    text = json.dumps(state).replace(ns.name, "NAMESPACE")
-    text = text.replace(ns.pod_group_name(POD_GROUP, ""), "-HASH")
+    text = json.dumps(state)
     for pod in (each["metadata"] for each in objects if each["kind"] == kinds.POD.kind):
         text = text.replace(f'"{pod["name"]}"', f'"{names[pod["uid"]]}"')
-    for uid, name in names.items():  # A claim's annotations and its volume's name have UIDs.
-        text = text.replace(uid, name)
+    for old in sorted(names, key=len, reverse=True):  # Annotations and volumes' names have UIDs.
+        text = text.replace(old, names[old])
     state = json.loads(text)
     for podgroup in (g for each in state.values() for g in each["spec"].get("podgroups", ())):
         podgroup["podReferences"].sort(key=lambda reference: reference["name"])

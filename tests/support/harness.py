@@ -106,13 +106,13 @@ class Harness(Driver):
                 label = str(key).partition("/")[2]
                 yield f"{reconciler} {label}", partial(self.run, reconciler, key)
         for pod in self.view.pods:
-            yield f"node {pod.metadata.name}", partial(self._node_step, key_of(pod))
+            yield f"node {pod.metadata.name}", partial(self.node_step, key_of(pod))
 
     def _shuffled(self, chance):
         steps = sorted(self._steps(), key=lambda step: step[0])
         return chance.sample(steps, len(steps))
 
-    def _node_step(self, key, limit):
+    def node_step(self, key, limit=None):
         if (pod := self.view.pods.get(key)) and set_key_of(pod) in self.sets:
             self.sets[set_key_of(pod)].node_step(pod)
 

@@ -51,7 +51,7 @@ class QueuedDatacenter(Datacenter):
 
     def add(self, manifest):
         tenant = super().add(manifest)
-        tenant.after_write = lambda write: self._check_quota()
+        tenant.after_write = lambda write: self.check_quota()
         return tenant
 
     @property
@@ -79,7 +79,7 @@ class QueuedDatacenter(Datacenter):
 
     def settle(self, chance=None, *, without=()):
         super().settle(chance, without=without)
-        while self._schedule():
+        while self.schedule():
             super().settle(chance, without=without)
         return self
 
@@ -100,7 +100,7 @@ class QueuedDatacenter(Datacenter):
         self.cluster.patch(kueue.WORKLOAD, workload, {"status": status})
         return self
 
-    def _schedule(self):
+    def schedule(self):
         """One cycle, in which a Workload that does not fit holds up none behind it."""
         before, queues = self.cluster.version, self.cluster.stores[kueue.LOCAL_QUEUE]
         known = {queue.metadata.name for queue in queues}
@@ -137,7 +137,7 @@ class QueuedDatacenter(Datacenter):
     def _is_overdue(self, pod):
         return pod.metadata.terminating and pod.metadata.deletion_timestamp < self.now
 
-    def _check_quota(self):
+    def check_quota(self):
         pods = (pod for pod in self.cluster.stores[kinds.POD] if kueue.workload_of(pod))
         running = (pod for pod in pods if not (pod.finished or self._is_overdue(pod)))
         specs = (self.cluster.manifest(kinds.POD, pod)["spec"] for pod in running)

@@ -81,6 +81,13 @@ class Cluster:
             self._dependents[controller_uid(obj)][kind, key_of(obj)] = None
             self.stores[kind].watched(obj)
 
+    def copy_from(self, other: "Cluster") -> None:
+        """Stores the objects of another `Cluster`, whole."""
+        self.skip_ahead()
+        self._manifests |= other._manifests
+        for kind, store in other.stores.items():
+            self.add(kind, store)
+
     def relist(self) -> None:
         """Moves all objects to new stores, which have no subscribers and no indexes."""
         old, self.stores = self.stores, defaultdict(Store)
@@ -120,21 +127,21 @@ class Cluster:
             raise Conflict
         return obj
 
-    def create(self, kind: Kind, manifest: Manifest) -> None:
+    def create(self, kind: Kind, manifest: Manifest) -> Object:
         metadata, number = manifest["metadata"], next(self._serial)
         name = metadata.get("name") or f"{metadata['generateName']}{number}"
         if live := self.stores[kind].get(Key(metadata.get("namespace", ""), name)):
             raise AlreadyExists(live.metadata)
         assigned = {"name": name, "uid": f"uid-{number}", "generation": 1}
         assigned["creationTimestamp"] = self._now().isoformat()
-        self._put(kind, manifest | {"metadata": metadata | assigned})
+        return self._put(kind, manifest | {"metadata": metadata | assigned})
 
-    def patch(self, kind: Kind, obj: Object, patch: Manifest) -> None:
+    def patch(self, kind: Kind, obj: Object, patch: Manifest) -> Object:
         """Applies a JSON merge patch."""
         old = self.manifest(kind, obj)
-        self.replace(kind, obj, old | {k: merged(old.get(k), v) for k, v in patch.items()})
+        return self.replace(kind, obj, old | {k: merged(old.get(k), v) for k, v in patch.items()})
 
-    def replace(self, kind: Kind, obj: Object, manifest: Manifest) -> None:
+    def replace(self, kind: Kind, obj: Object, manifest: Manifest) -> Object:
         manifest = {part: value for part, value in manifest.items() if value is not None}
         if manifest.get("spec") != self.manifest(kind, obj).get("spec"):
             manifest["metadata"] = manifest["metadata"] | {
@@ -143,6 +150,7 @@ class Cluster:
         new = self._put(kind, manifest)
         if new.metadata.terminating and obj.metadata.finalizers and not _lingers(new):
             self.remove(kind, new)
+        return new
 
     def delete(self, kind: Kind, obj: Object) -> None:
         """An object with a finalizer stays as terminating, and so does a pod with a node."""

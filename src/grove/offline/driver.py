@@ -5,7 +5,7 @@ gather changes, and keeps deadlines, which pass only when its user moves `now`.
 """
 
 import itertools
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from grove.api import kinds
 from grove.api.base import Manifest
+from grove.api.kinds import Kind
 from grove.api.meta import Owner
 from grove.offline.cluster import AlreadyExists, Cluster, Conflict
 from grove.plan.core.children import is_leftover
@@ -98,11 +99,15 @@ class Driver:
             self.foreign_pods = Store()
             self.foreign_pods.finish_list(foreign_pods, foreign_pods.resource_version)
             self.cluster.relist()
-        self.view = View(self._environment, self.cluster.stores, Store(), self.foreign_pods)
+        self.view = View(self._environment, self._stores(), Store(), self.foreign_pods)
         self.view.set_node_access(answered=True)
         self.context = Context(self.view, lambda: self.now)
         self._evictions = Evictions(self.context)
         self.queues = {r.name: Queue(r) for r in _reconcilers(self.context)}
+
+    def _stores(self) -> Mapping[Kind, Store[Any]]:
+        """What the reconciles read. Here it is the cluster itself."""
+        return self.cluster.stores
 
     def start(self, without_triggers: Collection[tuple[str, str]] = ()) -> None:
         """Resets, and subscribes all triggers but those named by reconciler and trigger."""

@@ -1,0 +1,84 @@
+"""The clusters on which stories are told: their nodes, schedulers and quotas."""
+
+from grove.backends.kai.objects import POD_GROUP
+from tests.support.datacenter import Datacenter
+from tests.support.gang_schedulers import Kai
+from tests.support.manifests import EVERY_SCHEDULER, RACK
+from tests.support.queues import QueuedDatacenter
+from tests.support.simulation import Simulation
+from tests.support.views import environment
+
+DRAINED = "spare-0"
+_WITH_KAI = environment(EVERY_SCHEDULER, served=[POD_GROUP])
+
+
+class Roomy:
+    """There is room for every pod. The scheduler prefers the node that stories drain."""
+
+    controllers = ()
+    """The steps of other controllers than the scheduler."""
+
+    def __init__(self, manifest):
+        self.sim = Simulation(manifest)
+        self.sim.node_names = lambda pod: [DRAINED, "node"]
+
+    def settle(self, story):
+        """Brings the first set to rest, without faults."""
+        on_it = story.on_drained_node
+        self.sim.node_names = lambda pod: [DRAINED if pod.spec.hostname in on_it else "node"]
+        self.sim.settle()
+
+    def violations(self, change):
+        """What a change of a pod has broken, of that which the pods alone do not show."""
+        pod = change.new
+        if pod and pod.scheduled and self.sim.published().count(pod.spec.hostname) > 1:
+            yield f"{pod.spec.hostname} resolves to two pods"
+
+
+class OnKai(Roomy):
+    def __init__(self, manifest):
+        self.sim = Kai(manifest, _WITH_KAI)
+
+
+class Racks(Roomy):
+    """Racks of four nodes, on kube-scheduler."""
+
+    def __init__(self, manifest, nodes=8, **options):
+        self.datacenter = self.kind(count=nodes, **options)
+        self.sim = self.datacenter.add(manifest)
+
+    kind = Datacenter
+
+    def settle(self, story):
+        self.datacenter.settle()
+
+
+class Packed(Racks):
+    """For sets whose instances must each be in one rack."""
+
+    def violations(self, change):
+        yield from super().violations(change)
+        if (pod := change.new) and pod.scheduled and pod.live:
+            instance = pod.spec.hostname.rsplit("-", 2)[0]
+            nodes = (
+                p.spec.node_name for p in self.sim.pods(f"{instance}-").values() if p.scheduled
+            )
+            if len({self.datacenter.nodes[n]["metadata"]["labels"][RACK] for n in nodes}) > 1:
+                yield f"{instance} is in several racks"
+
+
+class Queued(Racks):
+    """Kueue has a quota of GPUs for four nodes."""
+
+    kind = QueuedDatacenter
+
+    def __init__(self, manifest, quota=32):
+        super().__init__(manifest, quota=quota)
+        self.controllers = [self.datacenter.schedule]
+
+    def violations(self, change):
+        yield from super().violations(change)
+        try:
+            self.datacenter.check_quota()
+        except AssertionError:
+            yield "the pods that Kueue's gate no longer holds exceed the quota"
