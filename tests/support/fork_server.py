@@ -10,7 +10,10 @@ import sys
 import threading
 from contextlib import suppress
 
+from grove.api.core import Builtin, Pod
+from grove.api.crds import DEFINITIONS
 from grove.cli.main import main
+from grove.runtime.codec import ObjectEvent, Page
 
 _COMMANDS = (
     "diff explain logs.command operator render rollout rollout_edits sandbox status validate"
@@ -58,6 +61,9 @@ def pass_signals_on(orders, pid):
 if __name__ == "__main__":
     for command in _COMMANDS.split():
         importlib.import_module(f"grove.cli.{command}")
+    # Each operator would spend most of its start on these. Pydantic caches a class that is held.
+    models = Pod, Builtin, *(crd.model for crd in DEFINITIONS)
+    held = [crd.fields for crd in DEFINITIONS], [(Page[m], ObjectEvent[m]) for m in models]
     gc.freeze()  # A collection in a fork would copy every page.
     request = next_command(socket.socket(fileno=int(sys.argv[1])))
     os.chdir(request["cwd"])

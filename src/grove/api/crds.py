@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import yaml
 
@@ -65,6 +66,11 @@ class Definition:
     def name(self) -> str:
         return self.kind.resource
 
+    @cached_property
+    def fields(self) -> tuple[str, ...]:
+        """The paths of all fields in the schema."""
+        return tuple(field_paths(structural_schema(self.model)))
+
     def manifest(self) -> Manifest:
         return {
             "apiVersion": kinds.CRD.api_version,
@@ -107,11 +113,11 @@ class Definition:
         present = self._fields_of(installed)
         if not present:
             return [f"version {self.kind.version}"]
-        return [path for path in self._fields_of(self.manifest()) if path not in present]
+        return [path for path in self.fields if path not in present]
 
     def is_superseded_by(self, installed: Manifest) -> bool:
         """Whether the installed CRD has more fields, and so is newer: no release removes one."""
-        return self._fields_of(installed).keys() > self._fields_of(self.manifest()).keys()
+        return self._fields_of(installed).keys() > set(self.fields)
 
     def _fields_of(self, crd: Manifest) -> dict[str, None]:
         return {
