@@ -4,7 +4,8 @@ BIN := $(VENV)/bin
 TOOL := $(BIN)/python hack/tools.py
 INSTALLED := $(VENV)/.installed
 
-.PHONY: help demo test test-fast test-node kind-e2e rehearse-image chaos lint format generate clean
+.PHONY: help demo test test-fast test-node kind-e2e rehearse-image lint format generate clean
+.PHONY: chaos chaos-memory
 .PHONY: bench bench-placement bench-commands bench-evictions bench-failover bench-tenants
 
 help: ## List the targets
@@ -33,10 +34,14 @@ kind-e2e: $(INSTALLED) ## Build the image, install it in kind, and test on real 
 rehearse-image: $(INSTALLED) ## Carry out the Dockerfile's steps with no container engine
 	$(BIN)/python hack/rehearse_image.py
 
-chaos: $(INSTALLED) ## Fuzz, and run every story under every fault; or name some in ARGS
+chaos: $(INSTALLED) ## Fuzz, and inject faults in memory and on the sandbox; or name schedules in ARGS
 	$(BIN)/python -m compileall -q src
 	$(if $(ARGS),,GROVE_FUZZ_EFFORT=20 $(BIN)/pytest tests/fuzz)
+	$(if $(ARGS),,$(BIN)/python -m tests.chaos.memory)
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+chaos-memory: $(INSTALLED) ## Inject faults in memory only; see ARGS=--help
+	$(BIN)/python -m tests.chaos.memory $(ARGS)
 
 bench: $(INSTALLED) ## Measure Grove at 1,000 and 10,000 pods; see ARGS=--help
 	$(BIN)/python -m compileall -q src

@@ -4,6 +4,7 @@ import argparse
 import gc
 import os
 import sys
+import time
 from collections import Counter
 from fnmatch import fnmatch
 
@@ -17,13 +18,29 @@ from tests.chaos.stories import STORIES
 from tests.chaos.trial import Schedule
 
 
-def report(result: Result):
-    verdict = "FAILED" if result.problems else "ok" if result.struck else "not struck"
-    print(f"{result.schedule}: {verdict}", *result.problems, sep="\n  ", flush=True)
+class Progress:
+    """Prints each failure at once, and a count twice a minute."""
+
+    def __init__(self):
+        self.total = self._done = self._failed = 0
+        self._started = self._printed = time.monotonic()
+
+    def report(self, result: Result):
+        self._done += 1
+        if result.problems:
+            self._failed += 1
+            struck = f"struck {', '.join(result.struck) or 'no write'}"
+            print(f"{result.schedule}: FAILED", *result.problems, struck, sep="\n  ", flush=True)
+        elif not result.struck:
+            print(f"{result.schedule}: not struck", flush=True)
+        if (now := time.monotonic()) > self._printed + 30 or self._done == self.total:
+            self._printed, minutes = now, (now - self._started) / 60
+            counts = f"{self._done} of {self.total} schedules, {self._failed} failed"
+            print(f"{minutes:.1f} min: {counts}", flush=True)
 
 
 async def run(patterns, seed):
-    """A pattern is STORY/FAULT, with wildcards, and perhaps /WRITE."""
+    """A pattern is STORY/FAULT, with wildcards, and perhaps /WRITE or /WRITE+PERIOD."""
     chosen = [
         (story, fault, writes)
         for stories, faults, *writes in (
@@ -33,18 +50,22 @@ async def run(patterns, seed):
         for fault in (*FAULTS, *OUTAGES)
         if fnmatch(story, stories) and fnmatch(fault, faults)
     ]
-    async with open_campaign(report) as campaign:
+    progress = Progress()
+    async with open_campaign(progress.report) as campaign:
         await campaign.learn(story for story, *_ in chosen)
         schedules = []
         for story, fault, writes in chosen:
-            given = [Schedule(story, fault, int(write)) for write in writes]
+            given = [Schedule(story, fault, *map(int, write.split("+"))) for write in writes]
             schedules += given or campaign.draw(story, fault, seed)
+        progress.total = len(schedules)
         return await campaign.run(schedules)
 
 
 def main():
     parser = argparse.ArgumentParser("make chaos", description=__doc__)
-    parser.add_argument("patterns", nargs="*", default=["*"], metavar="STORY[/FAULT[/WRITE]]")
+    parser.add_argument(
+        "patterns", nargs="*", default=["*"], metavar="STORY[/FAULT[/WRITE[+PERIOD]]]"
+    )
     parser.add_argument("--seed", type=int, default=0, help="chooses the writes that faults strike")
     options = parser.parse_args()
     logs.configure("error", "text")
@@ -54,11 +75,12 @@ def main():
     results = uvloop.run(run(options.patterns, options.seed))
 
     struck = Counter(each.schedule.fault for each in results if each.struck)
+    writes = Counter(each.schedule.fault for each in results for _ in each.struck)
     failed = Counter(each.schedule.fault for each in results if each.problems)
-    print("\n| Fault | Schedules | Failed |\n|---|---|---|")
+    print("\n| Fault | Schedules | Writes struck | Failed |\n|---|---|---|---|")
     for fault in struck | failed:
-        print(f"| `{fault}` | {struck[fault]} | {failed[fault]} |")
-    print(f"| All | {struck.total()} | {failed.total()} |")
+        print(f"| `{fault}` | {struck[fault]} | {writes[fault]} | {failed[fault]} |")
+    print(f"| All | {struck.total()} | {writes.total()} | {failed.total()} |")
     if failed or not struck:
         names = " ".join(str(each.schedule) for each in results if each.problems)
         sys.exit(f"Failed: {names}" if failed else "No fault struck.")

@@ -1,32 +1,35 @@
 """Runs many trials side by side on one sandbox."""
 
 import asyncio
+import math
 import random
 from collections.abc import Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
+from grove.api import kinds
+from grove.runtime.api import Api
 from grove.runtime.errors import ClientError
 from grove.sandbox import stand_ins
 from grove.sandbox.cluster import open_sandbox
-from tests.chaos.faults import FAULTS
+from tests.chaos.faults import FAULTS, Fault
 from tests.chaos.outages import OUTAGES
-from tests.chaos.stories import STORIES
+from tests.chaos.replicas import ReplicaEnded, fork
+from tests.chaos.stories import STORIES, URGENT
 from tests.chaos.trial import Calm, Schedule, Trial
+from tests.support.manifests import binding
+from tests.support.waiting import eventually
 
-_AT_ONCE = 6
+_AT_ONCE, _IN_AN_OUTAGE = 8, 19
 _WAITS_FOR_A_TIMEOUT = "silent-connections"
 """Its trials begin first, and give up their place while they wait. No other trial does: on a slow
-machine each one that did would start another operator, and slow the rest further."""
-_EVERY_WRITE = ("crash",)
-_WRITES_DRAWN = {"lost-answer": 6, "late-commit": 4, "stale-watches": 3}
-"""For each story. Of the other faults it gets one."""
+machine each one that did would start more operators, and slow the rest further."""
 
 
 class Result(NamedTuple):
     schedule: Schedule
-    struck: bool
-    """If not, this run had fewer writes than the calm one, and proves nothing."""
+    struck: list[str]
+    """If no write was, this run had fewer than the calm one, and proves nothing."""
     problems: list[str]
 
 
@@ -44,48 +47,44 @@ class Campaign:
 
         await asyncio.gather(*map(in_calm, set(stories) - self._calm.keys()))
 
-    def draw(self, story, fault, seed, count=None) -> list[Schedule]:
+    def draw(self, story, name, seed) -> list[Schedule]:
         """Needs the story to be learnt."""
-        if fault == "stalled-collector" and not STORIES[story].leaves_garbage:
+        if name == "stalled-collector" and not STORIES[story].leaves_garbage:
             return []
-        writes = range(1, self._calm[story].writes + 1)
-        if count is None:
-            count = len(writes) if fault in _EVERY_WRITE else _WRITES_DRAWN.get(fault, 1)
-        chosen = random.Random(f"{story}/{fault}/{seed}").sample(writes, min(count, len(writes)))
-        return [Schedule(story, fault, write) for write in sorted(chosen)]
+        fault = FAULTS.get(name, Fault(strike=None))
+        writes = range(1, self._calm[story].writes + 1)[: fault.period or None]
+        chance = random.Random(f"{story}/{name}/{seed}")
+        chosen = chance.sample(writes, min(fault.trials, len(writes)))
+        return [Schedule(story, name, write, fault.period) for write in sorted(chosen)]
 
-    async def run(self, schedules: list[Schedule], launch=None) -> list[Result]:
+    async def run(self, schedules: list[Schedule], launch=fork) -> list[Result]:
         await self.learn(schedule.story for schedule in schedules)
-
-        def trials(fault):
-            chosen = (each for each in schedules if each.fault == fault)
-            return [Trial(self._sandbox, STORIES[each.story], each, launch) for each in chosen]
-
-        faults = sorted(FAULTS, key=lambda fault: fault != _WAITS_FOR_A_TIMEOUT)
-        alone = [
-            self._in_its_turn(trial, FAULTS[name]) for name in faults for trial in trials(name)
-        ]
-        results = await asyncio.gather(*alone)
+        trials = [Trial(self._sandbox, STORIES[each.story], each, launch) for each in schedules]
+        alone = [trial for trial in trials if trial.schedule.fault in FAULTS]
+        alone.sort(key=lambda trial: trial.schedule.fault != _WAITS_FOR_A_TIMEOUT)
+        results = await asyncio.gather(*map(self._in_its_turn, alone))
         for name, new_outage in OUTAGES.items():
-            pending = trials(name)
-            while wave := pending[: 2 * _AT_ONCE]:
+            pending = [trial for trial in trials if trial.schedule.fault == name]
+            while wave := pending[:_IN_AN_OUTAGE]:
                 outage, pending = new_outage(self._sandbox), pending[len(wave) :]
-                tries = (self._try(trial, outage.strike) for trial in wave)
+                tries = (self._try(trial, Fault(outage.strike)) for trial in wave)
                 _, *struck = await asyncio.gather(outage.run(wave), *tries)
                 results += struck
         return results
 
-    async def _in_its_turn(self, trial, fault):
-        waits = trial.schedule.fault == _WAITS_FOR_A_TIMEOUT
+    async def _in_its_turn(self, trial):
         async with self._places:
-            running = asyncio.create_task(self._try(trial, fault))
-            await asyncio.wait([running], timeout=30 if waits else None)
+            running = asyncio.create_task(self._try(trial, FAULTS[trial.schedule.fault]))
+            if trial.schedule.fault == _WAITS_FOR_A_TIMEOUT:
+                await eventually(lambda: bool(trial.struck) or running.done(), timeout=math.inf)
+            else:
+                await running
         return await running
 
     async def _try(self, trial, fault):
         try:
             problems = await trial.under(fault, self._calm[trial.schedule.story])
-        except (AssertionError, ClientError) as error:  # The other trials go on.
+        except (AssertionError, ClientError, ReplicaEnded) as error:  # The other trials go on.
             problems = [f"the trial broke off: {error!r}"]
         result = Result(trial.schedule, trial.struck, problems)
         self._report(result)
@@ -95,5 +94,8 @@ class Campaign:
 @asynccontextmanager
 async def open_campaign(*arguments):
     """A node has one NVLink channel, so the featured stories need many."""
-    async with open_sandbox(64, stand_ins.definitions(["kai-scheduler"])) as sandbox:
+    definitions = stand_ins.definitions(["kai-scheduler", "volcano", "kueue"])
+    async with open_sandbox(64, definitions) as sandbox:
+        for kind, manifest in (kinds.BINDING, binding()), (kinds.PRIORITY_CLASS, URGENT):
+            await Api(sandbox.client, kind, dict).create(manifest)
         yield Campaign(sandbox, *arguments)

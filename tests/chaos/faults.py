@@ -6,13 +6,32 @@ What outlasts the write goes into `trial.aftermath`, and the trial waits for its
 import asyncio
 import json
 import random
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from aiohttp import web
 
-from tests.chaos.wire import NO_ANSWER, is_write, plural_of
+from grove.sandbox.cluster import LASTING_LEASE
+from tests.chaos.wire import NO_ANSWER, QUIET, is_write, plural_of
+from tests.support.waiting import eventually
 
-_STORM_REQUESTS = 12
+_STORM_REQUESTS = 20
+_SHORT_LEASE = {"leaseDuration": "10s", "renewDeadline": "8s", "retryPeriod": "1s"}
+_CATCH_UP_SECONDS = 5
+
+
+class Fault(NamedTuple):
+    strike: Callable
+    trials: int = 1
+    """For each story."""
+    period: int = 0
+    """A trial is struck again after this many writes. With as many trials, every write is."""
+    prepare: Callable = lambda trial, standby: None
+    """Called before the user acts."""
+    lease: dict = LASTING_LEASE
 
 
 def refusal(code, reason, **headers):
@@ -21,10 +40,78 @@ def refusal(code, reason, **headers):
 
 
 async def crash(trial, request):
-    """`kill -9`, after the write has landed and before its answer has."""
+    """`kill -9` of the sender, after the write has landed and before its answer has."""
+    leader, _ = await trial.replicas.both()
     await trial.wire.commit(request)
-    trial.crash()
+    (sender := trial.wire.sender_of(request)).kill()
+    if sender is leader:
+        trial.aftermath(trial.fail_over())
     return trial.wire.drop(request)
+
+
+async def sigterm(trial, request):
+    """The leader must release the Lease, and exit with 0."""
+    if trial.wire.sender_of(request).exit_code is not None:  # It has had its signal.
+        return await trial.wire.relay(request)
+    leader, _ = await trial.replicas.both()
+    leader.terminate()
+
+    async def hand_over():
+        await leader.ends()
+        if leader.has_said("Leaving the Lease to expire"):  # The machine is slow.
+            await trial.replicas.expire_the_lease()
+        await trial.has_written(1)
+
+    trial.aftermath(hand_over())
+    return await trial.wire.relay(request)
+
+
+async def frozen_leader(trial, request):
+    """It wakes to the answers to its writes, after its Lease has expired and another has written.
+
+    It is frozen once it has sent all that it can. So a write that arrives later was started later.
+    """
+    leader, _ = await trial.replicas.both()
+    await eventually(lambda: time.monotonic() - trial.wire.last_arrival > QUIET)
+    leader.freeze()
+
+    async def wake():
+        await trial.replicas.have_a_leader()
+        await trial.has_written(1)
+        leader.wake()
+        await leader.ends()
+
+    trial.aftermath(wake())
+    return await trial.wire.relay(request)
+
+
+def stall_the_standby(trial, standby):
+    """Its watches miss the whole story, and once it writes, so do any that it has started anew.
+
+    They flow when it has done all that it can, or if it will not lead without them.
+    """
+    wire, stalled, flow = trial.wire, trial.wire.open_watches(), asyncio.Event()
+
+    async def hold(watch):
+        if wire.sender_of(watch) is standby and plural_of(watch) != "leases":
+            has_led = bool(wire.leaders_writes) and wire.leaders_writes[-1][0] is standby
+            if has_led or watch.transport in stalled:
+                await flow.wait()
+
+    async def release():
+        since = time.monotonic()
+
+        def is_never_struck():
+            return min(wire.quiet_for, time.monotonic() - since) > _CATCH_UP_SECONDS
+
+        await eventually(lambda: standby.has_said("Elected") or is_never_struck())
+        with suppress(AssertionError):
+            await eventually(lambda: standby.has_said("Started"), timeout=_CATCH_UP_SECONDS)
+            await trial.has_written(30)
+        flow.set()
+
+    wire.before_events = hold
+    trial.aftermath(release())
 
 
 async def lost_answer(trial, request):
@@ -46,27 +133,10 @@ async def late_commit(trial, request):
 
 async def stale_watches(trial, request):
     """Some kinds stand still until the operator has done all it can."""
-    _freeze(trial, share=0.6)
-    return await trial.wire.relay(request)
-
-
-async def crash_into_stale_watches(trial, request):
-    """Its successor sees nothing beyond its first lists, but for its own writes."""
-    answer = await crash(trial, request)
-    _freeze(trial, share=1)
-    return answer
-
-
-def _lot(trial, watch):
-    """From 0 to 1, and the same for each watch of a kind, in whatever order they come."""
-    return random.Random(f"{trial.schedule}/{plural_of(watch)}").random()
-
-
-def _freeze(trial, share):
     thawed = asyncio.Event()
 
     async def hold(request):
-        if _lot(trial, request) < share:
+        if _lot(trial, request) < 0.6:
             await thawed.wait()
 
     async def thaw():
@@ -75,6 +145,12 @@ def _freeze(trial, share):
 
     trial.wire.before_events = hold
     trial.aftermath(thaw())
+    return await trial.wire.relay(request)
+
+
+def _lot(trial, watch):
+    """From 0 to 1, and the same for each watch of a kind, in whatever order they come."""
+    return random.Random(f"{trial.schedule}/{plural_of(watch)}").random()
 
 
 async def delayed_watches(trial, request):
@@ -124,14 +200,16 @@ async def _failing(trial, request):
 
 
 FAULTS = {
-    "crash": crash,
-    "lost-answer": lost_answer,
-    "late-commit": late_commit,
-    "stale-watches": stale_watches,
-    "crash-into-stale-watches": crash_into_stale_watches,
-    "delayed-watches": delayed_watches,
-    "silent-connections": silent_connections,
-    "storm-410": partial(storm, _gone),
-    "storm-429": partial(storm, _throttled),
-    "storm-5xx": partial(storm, _failing),
+    "crash": Fault(crash, trials=6, period=6),
+    "sigterm": Fault(sigterm, period=12),
+    "frozen-leader": Fault(frozen_leader, lease=_SHORT_LEASE),
+    "stale-standby": Fault(crash, prepare=stall_the_standby),
+    "lost-answer": Fault(lost_answer, trials=2, period=8),
+    "late-commit": Fault(late_commit, trials=2, period=12),
+    "stale-watches": Fault(stale_watches, trials=2),
+    "delayed-watches": Fault(delayed_watches),
+    "silent-connections": Fault(silent_connections),
+    "storm-410": Fault(partial(storm, _gone)),
+    "storm-429": Fault(partial(storm, _throttled)),
+    "storm-5xx": Fault(partial(storm, _failing)),
 }

@@ -7,7 +7,7 @@ from grove.cli.main import main
 from grove.runtime.store import Store
 
 
-def launch(arguments, stdin, stdout, stderr):
+def launch(arguments, stdin, stdout, stderr, number):
     command = [sys.executable, "-P", __file__, *arguments]
     return subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr)
 

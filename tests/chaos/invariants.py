@@ -1,4 +1,4 @@
-"""What must hold after every single change of a pod, judged from the pods alone."""
+"""What must hold after every single change of a pod, and of the order of writes."""
 
 from collections import Counter, defaultdict
 
@@ -15,7 +15,7 @@ class Watchman:
         self._story, self._minimums = story, minimums
         self._pods = {pod.metadata.uid: pod for pod in pods}
         self._may_go = {uid for uid, p in self._pods.items() if p.spec.hostname in story.doomed}
-        self._stopgaps = set(story.stopgaps)
+        self._stopgaps = [*story.stopgaps, *story.replaced_twice]
         self._released_with_peers = set()
         self._first_hashes = {pod.template_hash for pod in self._pods.values()}
         self._substitutes = set()
@@ -127,6 +127,17 @@ class Watchman:
             self._stopgaps.remove(hostname)
         else:
             self.violations.append(f"a healthy pod of {hostname} was deleted without cause")
+
+
+def writes_of_former_leaders(writes):
+    """`writes` are pairs of a sender and a description, in the order in which they came."""
+    former, leader = set(), None
+    for sender, write in writes:
+        if sender in former:
+            yield f"{sender} sent {write} after the first write of {leader}"
+        elif sender != leader:
+            former.add(leader)
+            leader = sender
 
 
 def _is_released(pod):

@@ -24,10 +24,9 @@ class Restart:
         self._begun, self._over = asyncio.Event(), asyncio.Event()
 
     async def strike(self, trial, request):
-        await trial.acted.wait()
+        trial.patience += 150  # For the other trials, and the controller manager's backoff.
         self._waiting.add(trial)
         await self._begun.wait()
-        trial.patience += 90  # The controller manager backs off too.
         trial.aftermath(self._recover(trial))
         return await trial.wire.relay(request)
 
@@ -70,6 +69,7 @@ class StalledCollector:
         self._begun, self._over = asyncio.Event(), asyncio.Event()
 
     async def strike(self, trial, request):
+        trial.patience += 60  # For the other trials.
         self._waiting.add(trial)
         await self._begun.wait()
         trial.aftermath(self._over.wait())

@@ -4,11 +4,14 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from grove.api import kinds, labels
-from tests.chaos.drains import patch_drained_node
-from tests.support.maintenance import DRIVER_UPGRADE
+from grove.api import kinds, kueue
+from grove.backends import volcano
+from tests.chaos import acts
+from tests.chaos.acts import applying, cordon, delete, in_turn, losing, scaling
+from tests.chaos.nodes import DRAINED, OTHER, POOL, Node
 from tests.support.manifests import (
     IN_ORDER,
+    KAI,
     budget,
     cached,
     clique,
@@ -16,15 +19,15 @@ from tests.support.manifests import (
     group,
     nvlink,
     on_kai,
+    on_kueue,
+    on_volcano,
+    pack,
     pcs,
 )
 from tests.support.volumes import DELETE
-from tests.support.waiting import eventually
 
-CONFIG = {
-    "scheduler": {"profiles": [{"name": "kai-scheduler"}]},
-    "network": {"autoMNNVLEnabled": True},
-}
+URGENT = {"metadata": {"name": "urgent"}, "value": 1000}
+"""A PriorityClass."""
 WEB = {"app-0-web-0", "app-0-web-1"}
 FIRST, SECOND = ({f"app-0-g-{j}-leader-0", f"app-0-g-{j}-worker-0"} for j in range(2))
 ALL = WEB | FIRST | SECOND
@@ -58,20 +61,38 @@ class Story:
     """The hostnames whose pods, as they were before, have a cause to go."""
     stopgaps: Collection[str] = ()
     """Those that may get a replacement just before they are recreated with their peers."""
+    replaced_twice: Collection[str] = ()
+    """Those whose first replacement has a cause to go too."""
     serves: Callable[[set[str]], bool] = lambda ready: True
     """What must hold of the ready hostnames at every moment."""
     budgets: Collection[Budget] = ()
     keeps_a_revision: bool = False
     """At every moment, one routing revision must serve in each of the `budgets`."""
     unattended: bool = False
-    """The operator is down while the user acts."""
+    """The leader is dead while the user acts, and the standby takes over only afterwards."""
+    prepare: Callable | None = None
+    """Given the namespace, before the first set is applied."""
+    scheduler: str = KAI
+    """A profile to enable. Each costs every replica some watches."""
+    kinds: Collection = ()
+    """Further kinds of which Grove makes objects."""
+    nodes: Collection[Node] = ()
+    """Those that it begins with, if it needs some of its own."""
     on_drained_node: Collection[str] = ()
-    """The hostnames that begin on a node which must end up empty."""
+    """The hostnames that begin on `DRAINED`. The others begin on `OTHER`."""
     evicts: bool = False
     """After the act, the pods on that node are evicted, through the operator's webhook."""
     races: bool = False
     """A drain races an update, so timing decides which indices remain, and on which template a
     unit is replaced first."""
+
+    @property
+    def config(self):
+        return {
+            "scheduler": {"profiles": [{"name": name} for name in sorted({KAI, self.scheduler})]},
+            "network": {"autoMNNVLEnabled": True},
+            "topologyAwareScheduling": {"enabled": True},
+        }
 
     @property
     def leaves_garbage(self):
@@ -136,59 +157,43 @@ def with_other_roles():
     return pcs(clique("api", 2), clique("leader"), clique("helper"), groups=groups)
 
 
-def applying(manifest):
-    return lambda ns: ns.apply(manifest)
+def pair(workers=1, build=pcs):
+    """Two instances and nothing else: one in the base gang, and one in a scaled gang."""
+    groups = [group("g", "leader", "worker", replicas=2)]
+    return build(clique("leader"), clique("worker", workers), groups=groups)
 
 
-def scaling(*steps):
-    async def act(ns):
-        for kind, name, replicas in steps:
-            await ns.patch(kind, name, {"spec": {"replicas": replicas}}, subresource="scale")
-
-    return act
-
-
-def losing(hostname):
-    async def act(ns):
-        await ns.delete(kinds.POD, (await ns.pods())[hostname]["metadata"]["name"])
-
-    return act
+def with_partition(image):
+    """The plain set, of which an update takes only one web pod and one instance."""
+    manifest, held = plain(image), {"rollingUpdate": {"partition": 1}}
+    template = manifest["spec"]["template"]
+    template["cliques"][0] |= held
+    template["podCliqueScalingGroups"][0] |= held
+    return manifest
 
 
-async def cordon(ns):
-    await patch_drained_node(ns, {"spec": {"unschedulable": True}})
+def _in_pool(name, node, size):
+    return clique(name, podSpec=gpus(size) | {"nodeSelector": {POOL: node.pool} if node else {}})
 
 
-def cordoning_and_applying(manifest):
-    async def act(ns):
-        await cordon(ns)
-        await ns.apply(manifest)
-
-    return act
-
-
-async def announce_a_driver_upgrade(ns):
-    """The label stops no scheduler, so only Grove keeps substitutes off the node."""
-    signal = {DRIVER_UPGRADE: "upgrade-required"}
-    await patch_drained_node(ns, {"metadata": {"labels": signal}})
+def in_one_rack(first=None, second=None, size=8, others=(), **fields):
+    """One instance, whose leader and worker need GPUs, perhaps in the pools of these two nodes."""
+    members = _in_pool("leader", first, size), _in_pool("worker", second, size)
+    groups = [group("g", "leader", "worker") | pack("rack")]
+    return pcs(*members, *others, groups=groups, **fields)
 
 
-async def crash_a_web_pod(ns):
-    await ns.crash((await ns.pods())["app-0-web-0"])
+_LEFT, _RIGHT = Node("left", "left"), Node("right", "right")
 
 
-async def lose_a_rank(ns):
-    async def watched():
-        leader = await ns.get(kinds.CLIQUE, "app-0-g-1-leader")
-        worker = (await ns.pods())["app-0-g-1-worker-0"]["metadata"]["name"]
-        return worker in leader["metadata"]["annotations"].get(labels.ROSTER, "")
-
-    await eventually(watched)
-    await losing("app-0-g-1-worker-0")(ns)
+async def fill_both_nodes(ns):
+    """With an instance and two lone pods. kube-scheduler might preempt any of them."""
+    lone = _in_pool("a", _LEFT, 4), _in_pool("b", _RIGHT, 4)
+    await ns.deploy(in_one_rack(_LEFT, _RIGHT, 4, lone, name="low"))
 
 
-async def delete(ns):
-    await ns.delete(kinds.SET, "app")
+def _in_rack_b(*nodes):
+    return [node._replace(name=f"{node.name}-b", rack="b") for node in nodes]
 
 
 async def recreate(ns):
@@ -216,6 +221,9 @@ _GROW = scaling((kinds.GROUP, "app-0-g", 3), (kinds.CLIQUE, "app-0-web", 3))
 _SHRINK = scaling((kinds.GROUP, "app-0-g", 1), (kinds.CLIQUE, "app-0-web", 1))
 _SHRUNK = SECOND | {"app-0-web-1"}
 _WORKERS = {"app-0-g-0-worker-0", "app-0-g-1-worker-0"}
+_VICTIMS = {"low-0-g-0-leader-0", "low-0-g-0-worker-0"}
+_CANARIES = FIRST | {"app-0-web-0"}
+_ON_KUEUE = {"scheduler": kueue.PROFILE, "kinds": [kueue.WORKLOAD]}
 _ALL_COMPONENTS = {"type": "Coherent", "updateScope": "AllComponents"}
 _LONE = {"replicas": 1, "rollingUpdate": NO_DIP}
 
@@ -283,6 +291,7 @@ STORIES = {
             SECOND | {"app-0-web-1"},
             stopgaps={"app-0-g-1-worker-0"},
             budgets=_each_between(1, 2),
+            nodes=(DRAINED, OTHER),
             on_drained_node={"app-0-g-1-worker-0", "app-0-web-1"},
             evicts=True,
         ),
@@ -293,26 +302,29 @@ STORIES = {
             3,
             FIRST | {"app-0-web-0"},
             budgets=_no_dip(1),
+            nodes=(DRAINED, OTHER),
             on_drained_node={"app-0-g-0-worker-0", "app-0-web-0"},
             evicts=True,
         ),
         Story(
             "move-on-signal",
             budgeted(2, 1),
-            announce_a_driver_upgrade,
+            acts.announce_a_driver_upgrade,
             6,
             SECOND | {"app-0-web-1"},
             budgets=_no_dip(2),
+            nodes=(DRAINED, OTHER),
             on_drained_node={"app-0-g-1-worker-0", "app-0-web-1"},
         ),
         Story(
             "drain-in-rollout",
             budgeted(2, 1),
-            cordoning_and_applying(budgeted(2, 1, "model:2")),
+            in_turn(cordon, applying(budgeted(2, 1, "model:2"))),
             6,
             ALL,
             stopgaps=_WORKERS,
             budgets=_each_between(1, 3),
+            nodes=(DRAINED, OTHER),
             on_drained_node=WEB | _WORKERS,
             evicts=True,
             races=True,
@@ -320,18 +332,102 @@ STORIES = {
         Story(
             "drain-in-surge",
             budgeted(1, 0, pace=NO_DIP),
-            cordoning_and_applying(budgeted(1, 0, "model:2", NO_DIP)),
+            in_turn(cordon, applying(budgeted(1, 0, "model:2", NO_DIP))),
             3,
             FIRST | {"app-0-web-0"},
             budgets=_each_between(1, 3),
+            nodes=(DRAINED, OTHER),
             on_drained_node={"app-0-g-0-worker-0", "app-0-web-0"},
             evicts=True,
             races=True,
         ),
+        Story(
+            "move-on-request",
+            pcs(clique("web")),
+            acts.asking_to_move("app-0-web-0"),
+            1,
+            {"app-0-web-0"},
+            budgets=[Budget(["app-0-web"], 1, 2)],
+            nodes=(DRAINED, OTHER),
+            on_drained_node={"app-0-web-0"},
+        ),
+        Story(
+            "move-to-another-rack",
+            in_one_rack(OTHER, DRAINED),
+            in_turn(acts.adding(*_in_rack_b(OTHER, DRAINED)), cordon, losing("app-0-g-0-worker-0")),
+            2,
+            FIRST,
+            replaced_twice={"app-0-g-0-worker-0"},
+            nodes=(DRAINED, OTHER),
+        ),
+        Story(
+            "node-autoscaling",
+            None,
+            in_turn(
+                applying(in_one_rack(_LEFT, _RIGHT)), acts.adding_when_asked(_RIGHT, for_pods=FIRST)
+            ),
+            2,
+            nodes=[_LEFT],
+        ),
+        Story(
+            "preemption",
+            None,
+            in_turn(
+                applying(in_one_rack(size=4, priorityClassName="urgent")),
+                acts.adding_when_asked(*_in_rack_b(_LEFT, _RIGHT), for_pods=_VICTIMS),
+            ),
+            6,
+            _VICTIMS,
+            prepare=fill_both_nodes,
+            nodes=(_LEFT, _RIGHT),
+        ),
+        Story(
+            "kueue-admission",
+            None,
+            in_turn(applying(pair(build=on_kueue)), acts.admit_when_asked),
+            4,
+            **_ON_KUEUE,
+        ),
+        Story(
+            "kueue-eviction",
+            pair(build=on_kueue),
+            acts.evicting_workload("app-0-g-0"),
+            4,
+            SECOND,
+            prepare=acts.open_the_queue,
+            **_ON_KUEUE,
+        ),
+        Story(
+            "create-on-volcano",
+            None,
+            applying(pair(build=on_volcano)),
+            4,
+            scheduler="volcano",
+            kinds=[volcano.POD_GROUP],
+        ),
+        Story(
+            "canary-undo",
+            with_partition("model:1"),
+            in_turn(applying(with_partition("model:2")), acts.undoing_at(*"221121")),
+            6,
+            _CANARIES,
+            replaced_twice=_CANARIES,
+            serves=one_of_each,
+        ),
+        Story(
+            "resize",
+            pair(),
+            applying(pair(workers=2)),
+            6,
+            FIRST | SECOND,
+            budgets=[Budget(["app-0-g"], 1, 2, 2)],
+        ),
         Story("repair", plain(), losing("app-0-web-1"), 6, {"app-0-web-1"}),
-        Story("recovery", plain(terminationDelay="1s"), crash_a_web_pod, 6, ALL),
+        Story("recovery", plain(terminationDelay="1s"), acts.crash_a_web_pod, 6, ALL),
         *(
-            Story(name, plain(policy=p), lose_a_rank, 6, SECOND, stopgaps={"app-0-g-1-worker-0"})
+            Story(
+                name, plain(policy=p), acts.lose_a_rank, 6, SECOND, stopgaps={"app-0-g-1-worker-0"}
+            )
             for name, p in (
                 ("lost-rank", "RecreateOnPodFailure"),
                 ("lost-rank-on-restart", "RecreateOnPodRestart"),

@@ -7,7 +7,7 @@ import pytest
 from grove.api import labels
 from grove.api.core import Named, Pod, PodCondition, PodSpec, PodStatus
 from grove.api.meta import ObjectMeta
-from tests.chaos.invariants import Watchman
+from tests.chaos.invariants import Watchman, writes_of_former_leaders
 from tests.chaos.leftovers import leftovers
 from tests.chaos.stories import Budget, Story
 
@@ -182,6 +182,16 @@ def test_a_story_may_ask_for_a_whole_revision(revision, violation):
     budgets = [Budget([name], 1, 2) for name in ("app-0-a", "app-0-b")]
 
     assert on_loss(pods, budgets=budgets, keeps_a_revision=True) == violation
+
+
+@pytest.mark.parametrize(
+    ("senders", "violations"),
+    [("aabbc", []), ("abba", ["a sent write 3 after the first write of b"])],
+)
+def test_a_former_leader_writes_no_more(senders, violations):
+    writes = [(sender, f"write {number}") for number, sender in enumerate(senders)]
+
+    assert list(writes_of_former_leaders(writes)) == violations
 
 
 def test_what_is_marked_as_extra_or_moving_or_used_by_no_pod_is_left_over():

@@ -11,7 +11,7 @@ from tests.chaos.trial import Schedule
 
 pytestmark = pytest.mark.control_plane
 
-STORIES = ("create", "scale-in", "rollout", "recovery", "delete-featured", "namesake")
+STORIES = ("create", "scale-in", "scale-out", "namesake")
 
 
 @pytest.fixture(scope="module")
@@ -22,13 +22,12 @@ async def campaign():
 
 async def test_no_fault_changes_the_outcome_or_breaks_an_invariant(campaign):
     chance = random.Random(0)
-    faults = [fault for fault in FAULTS if fault not in ("crash", "silent-connections")]
-    pairs = [(story, "crash") for story in STORIES] + [(chance.choice(STORIES), f) for f in faults]
+    faults = [f for f in FAULTS if f not in ("crash", "stale-standby", "silent-connections")]
     # Every run of these stories makes at least this many writes.
-    schedules = [Schedule(*pair, chance.randint(1, 4)) for pair in pairs]
+    schedules = [Schedule(chance.choice(STORIES), fault, chance.randint(1, 4)) for fault in faults]
+    schedules.append(Schedule("create", "crash", 8, period=25))
     schedules.append(Schedule("namesake", "stalled-collector", 1))
-    schedules.append(Schedule("create-featured", "crash", 8))
-    # The operator restarts while a substitute has no node, and must wait for its list of nodes.
+    # The standby takes over while a substitute has no node, and must wait for its list of nodes.
     schedules.append(Schedule("move-on-signal", "crash", 1))
     schedules.append(Schedule("move-for-drain", "crash", 1))
 
@@ -38,7 +37,7 @@ async def test_no_fault_changes_the_outcome_or_breaks_an_invariant(campaign):
 
 
 async def test_an_operator_that_does_not_read_its_own_writes_is_caught(campaign):
-    schedule = Schedule("scale-out", "crash-into-stale-watches", 1)
+    schedule = Schedule("scale-out", "stale-standby", 1)
 
     (sound,) = await campaign.run([schedule])
     (broken,) = await campaign.run([schedule], forgetful.launch)

@@ -1,13 +1,10 @@
-"""One story under one fault, with an operator, a proxy and a namespace of its own."""
+"""One story under one fault, with replicas, webhooks, a proxy and a namespace of its own."""
 
 import asyncio
 import itertools
-import json
-import os
 import random
 import time
 from contextlib import AsyncExitStack, suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from grove.api import kinds
@@ -15,24 +12,21 @@ from grove.api.core import Pod
 from grove.runtime.api import Api
 from grove.runtime.errors import ClientError, NotFound
 from grove.runtime.informer import Informer
-from grove.sandbox.control_plane import private_address
-from grove.sandbox.processes import Process
-from tests.chaos import drains
-from tests.chaos.invariants import Watchman
+from tests.chaos import acts, nodes, webhooks
+from tests.chaos.faults import Fault
+from tests.chaos.invariants import Watchman, writes_of_former_leaders
+from tests.chaos.isolation import Isolation
 from tests.chaos.leftovers import leftovers
-from tests.chaos.stories import CONFIG, SCALED_GANGS, Story
-from tests.chaos.wire import OneNamespace, Wire
+from tests.chaos.replicas import Replicas, fork
+from tests.chaos.stories import SCALED_GANGS, Story
+from tests.chaos.user import User
+from tests.chaos.wire import QUIET, describe, open_wire
 from tests.support.end_state import differences, end_state
-from tests.support.forks import Fork
-from tests.support.namespace import Namespace, uids
-from tests.support.operator import remove_lease, with_own_lease
-from tests.support.proxy import open_proxy
+from tests.support.namespace import uids
 from tests.support.waiting import eventually, running
 
-_QUIET = 0.6
-"""Seconds without a write that count as rest: several times what the operator gathers for."""
-_RETRYING = {"leaderElection": {"retryPeriod": "2s"}}
 _SET = "PodCliqueSet app"
+_MOST_WRITES = 1000
 _numbers = itertools.count()
 
 
@@ -40,9 +34,15 @@ class Schedule(NamedTuple):
     story: str
     fault: str
     write: int
+    period: int = 0
+    """The fault strikes again after this many writes, until the story ends."""
 
     def __str__(self):
-        return "/".join(map(str, self))
+        return f"{self.story}/{self.fault}/{self.write}" + f"+{self.period}" * bool(self.period)
+
+    @property
+    def writes(self):
+        return range(self.write, _MOST_WRITES, self.period or _MOST_WRITES)
 
 
 class Calm(NamedTuple):
@@ -54,34 +54,37 @@ class Calm(NamedTuple):
 
 
 class Trial:
-    def __init__(self, sandbox, story: Story, schedule: Schedule, launch=None):
+    def __init__(self, sandbox, story: Story, schedule: Schedule, launch=fork):
         self.story, self.schedule = story, schedule
         self.chance = random.Random(str(schedule))
         self.patience = 60
-        self.struck = self.is_over = False
-        self.acted = asyncio.Event()
-        self._sandbox, self._launch = sandbox, launch or self._fork
-        self._fork_servers = itertools.cycle((0, 1))
+        """Seconds to come to rest in, from the last write that was struck."""
+        self.struck = []
+        """The number and a description of each write that the fault has struck."""
+        self.is_over = False
+        self._sandbox, self._launch = sandbox, launch
         self._name = f"chaos-{next(_numbers)}"
-        self._config, self._address = CONFIG | _RETRYING, private_address()
         self._aftermath = []
-        self._starts = 0
-        self._operator = self._watchman = None
         self._stack, self._watching = AsyncExitStack(), AsyncExitStack()
 
     async def in_calm(self) -> Calm:
         async with self._stack:
-            await self._set_up()
-            await self._act({})
+            await self._set_up(none := Fault(strike=None))
+            await self._act(none, {})
             state = await self._at_rest(self._is_complete)
             return Calm(state, self.wire.writes, self._watchman.created)
 
-    async def under(self, fault, calm: Calm) -> list[str]:
+    async def under(self, fault: Fault, calm: Calm) -> list[str]:
         """What went wrong."""
 
         async def strike(request):
-            self.struck = True
-            return await fault(self, request)
+            self.struck.append(f"{self.wire.writes}: {describe(request)}")
+            self._waiting_since = time.monotonic()
+            try:
+                return await fault.strike(self, request)
+            except AssertionError as error:
+                problems.append(f"the fault could not strike: {error}")
+                return self.wire.drop(request)
 
         def is_as_in_calm(state):
             wanted = calm.state
@@ -92,8 +95,8 @@ class Trial:
 
         problems = []
         async with self._stack:
-            await self._set_up()
-            await self._act({self.schedule.write: strike}, calm)
+            await self._set_up(fault)
+            await self._act(fault, dict.fromkeys(self.schedule.writes, strike), calm)
             try:
                 await self._at_rest(is_as_in_calm)
             except AssertionError as error:
@@ -107,22 +110,24 @@ class Trial:
             claims = uids(await self.ns.list(kinds.VOLUME_CLAIM))
             if lost := [name for name, uid in self._claims.items() if claims.get(name, uid) != uid]:
                 problems.append(f"these claims were deleted and made again: {lost}")
-            if self.story.on_drained_node and (left := await drains.pods_on_drained_node(self.ns)):
+            if self.story.nodes and (left := await nodes.pods_on_drained_node(self.ns)):
                 problems.append(f"these are still on the drained node: {left}")
-            problems += [f"the operator logged {e}" for e in self._log() if e["level"] == "error"]
+            problems += writes_of_former_leaders(self.wire.leaders_writes)
+            problems += (problem for each in self.replicas.all for problem in each.problems())
             return problems or await self._leaks()
 
     def aftermath(self, work):
         self._aftermath.append(asyncio.create_task(work))
 
-    def crash(self):
-        self._kill_operator()
-        self.aftermath(self._start_operator())
+    async def fail_over(self):
+        """After the death of the leader."""
+        await self.replicas.expire_the_lease()
+        await self.has_written(1)
 
-    async def has_written(self, count, quiet=_QUIET):
-        """Returns after this many more writes, or once the operator has none left to make."""
+    async def has_written(self, count, quiet=QUIET):
+        """Returns after this many more writes, or once the leader has none left to make."""
         goal = self.wire.writes + count
-        await self._has_started()
+        await self.replicas.have_a_leader()
         since = time.monotonic()
 
         def is_done():
@@ -137,50 +142,52 @@ class Trial:
         await self._watching.enter_async_context(running(self._pods.run()))
         await self._pods.synced.wait()
 
-    async def _set_up(self):
+    async def _set_up(self, fault):
+        story, enter = self.story, self._stack.enter_async_context
         self._stack.callback(setattr, self, "is_over", True)
-        self.ns = await Namespace.create(self._sandbox, self._name)
-        self._folder = self._sandbox.folder / self._name
-        self._folder.mkdir()
-        self.wire = await self._stack.enter_async_context(
-            open_proxy(self._sandbox, self._folder, Wire)
-        )
-        self.wire.translator = OneNamespace(self._name)
+        self.ns = await User.create(self._sandbox, self._name)
+        folder = self._sandbox.folder / self._name
+        folder.mkdir()
+        self.wire = await enter(open_wire(self._sandbox, Isolation(self._name, story)))
+        config = story.config | {
+            "leaderElection": fault.lease | {"enabled": True},
+            "server": {"webhooks": await enter(webhooks.registered(self.ns, folder))},
+        }
+        self.replicas = Replicas(self.ns, self.wire, folder, config, self._launch)
         self._pods = Informer(Api(self._sandbox.client, kinds.POD, Pod), namespace=self._name)
-        if self.story.on_drained_node:
-            await self._set_up_nodes()
         self._stack.push_async_callback(self._tear_down)
-        await self._start_operator()
-        if self.story.before:
-            await self.ns.deploy(self.story.before)
-        await self._has_started()
+        await nodes.add(self.ns, *story.nodes)
+        await self.replicas.both()
+        if story.prepare:
+            await story.prepare(self.ns)
+        if story.before:
+            await self.ns.deploy(story.before)
+        if story.evicts:
+            await webhooks.evictions_fail_closed(self.ns)
         self._before = await self._at_rest(lambda state: None)
         self._claims = uids(await self.ns.list(kinds.VOLUME_CLAIM))
         await self.watch_pods()
 
-    async def _set_up_nodes(self):
-        self.wire.translator = drains.OnOwnNodes(self.ns, self.story.on_drained_node)
-        await self._stack.enter_async_context(drains.own_nodes(self.ns))
-        if self.story.evicts:
-            webhook = drains.eviction_webhook(self.ns, self._address, self._folder)
-            self._config |= await self._stack.enter_async_context(webhook)
-
-    async def _act(self, traps, calm=None):
+    async def _act(self, fault, traps, calm=None):
         minimums = _minimums(self._before) | (_minimums(calm.state) if calm else {})
         minimums |= SCALED_GANGS if self.story.races else {}
         self._watchman = watchman = Watchman(self.story, minimums, self._pods)
         self._pods.subscribe(lambda c: c.replayed or watchman.see(c.old, c.new))
+        leader, standby = await self.replicas.both()
         self.wire.writes, self.wire.traps = 0, traps
-        if self.story.unattended:
-            self._kill_operator()
-        if self.story.on_drained_node:
-            self.wire.translator.on_drained_node = None
-        await self.story.act(self.ns)
-        if self.story.evicts:
-            self.aftermath(drains.evict_all(self.ns, await drains.pods_on_drained_node(self.ns)))
-        if self.story.unattended:
-            await self._start_operator()
-        self.acted.set()
+        self.wire.translator.on_drained_node = ()
+        fault.prepare(self, standby)
+
+        async def act():
+            if self.story.unattended:
+                leader.kill()
+            await self.story.act(self.ns)
+            if self.story.evicts:
+                await acts.evict_all(self.ns)
+            if self.story.unattended:
+                await self.fail_over()
+
+        self.aftermath(act())
 
     def _is_complete(self, state):
         pods = [each for name, each in state.items() if name.startswith("Pod ")]
@@ -191,26 +198,29 @@ class Trial:
         assert not (found := leftovers(state)), f"these are left over: {found}"
         assert not (found := self._watchman.survivors), f"these should have gone: {found}"
         if pcs := state.get(_SET):
+            assert "terminationDelay" in pcs["spec"]["template"], "no webhook has defaulted it"
             assert pcs["status"]["current"]
             assert pcs["status"]["conditions"]["Progressing"] == ["True", "Complete"]
 
     async def _at_rest(self, check):
         """The state, once it passes `check`, all faults are over and the operator is quiet."""
-        started = time.monotonic()
+        self._waiting_since = time.monotonic()
         while True:
-            self._check_operator()
+            for task in self._aftermath:
+                if task.done():
+                    task.result()
             try:
-                assert all(task.done() for task in self._aftermath), "a fault or drain never ended"
-                assert self.wire.quiet_for > _QUIET, "the operator never came to rest"
-                writes, state = self.wire.writes, await end_state(self.ns)
+                assert self.replicas.leader, "no replica leads"
+                assert all(task.done() for task in self._aftermath), "a fault or act never ended"
+                assert self.wire.quiet_for > QUIET, "the operator never came to rest"
+                writes, state = self.wire.writes, await end_state(self.ns, self.story.kinds)
                 check(state)
                 assert self.wire.writes == writes, "the operator never came to rest"
-                await asyncio.gather(*self._aftermath)
                 return state
             except (AssertionError, ClientError) as error:
-                if time.monotonic() > started + self.patience:
+                if time.monotonic() > self._waiting_since + self.patience:
                     raise AssertionError(f"{self.schedule}: {error}") from error
-            await asyncio.sleep(_QUIET / 2)
+            await asyncio.sleep(QUIET / 2)
 
     async def _leaks(self):
         self.wire.traps, self.wire.hazard, self.wire.before_events = {}, None, None
@@ -230,46 +240,12 @@ class Trial:
         for task in self._aftermath:
             task.cancel()
         await self._watching.aclose()
-        self._kill_operator()
+        await self.replicas.kill_all()
         for name in await self.ns.list(kinds.POD):
             with suppress(NotFound):
                 await self.ns.delete(kinds.POD, name)
-
-    def _kill_operator(self):
-        if self._operator is not None:
-            self._operator.kill()
-        self._operator = None
-        self._starts = sum(entry["msg"] == "Started" for entry in self._log())
-
-    def _check_operator(self):
-        if self._operator is not None:
-            self._operator.check_running()
-
-    async def _start_operator(self):
-        await remove_lease(self._sandbox, self._name)
-        config, log = self._folder / "config.json", self._folder / "operator.log"
-        config.write_text(json.dumps(with_own_lease(self._config, self._name)))
-        flags = {"config": config, "kubeconfig": self.wire.kubeconfig}
-        arguments = [f"--{k}={v}" for k, v in (flags | {"bind-address": self._address}).items()]
-        with Path(os.devnull).open("rb") as nothing, log.open("ab") as output:
-            process = self._launch(["operator", *arguments], nothing, output, output)
-        self._operator = Process("operator", process, log)
-
-    def _fork(self, arguments, *streams):
-        """A restart changes the hash seed, or a dependence on a set's order would not show."""
-        return Fork(arguments, *streams, server=next(self._fork_servers))
-
-    async def _has_started(self):
-        def check():
-            self._check_operator()
-            return sum(entry["msg"] == "Started" for entry in self._log()) > self._starts
-
-        await eventually(check)
-
-    def _log(self):
-        log = self._folder / "operator.log"
-        *lines, _unfinished = log.read_bytes().split(b"\n") if log.exists() else [b""]
-        return [json.loads(line) for line in lines]
+        if self.story.nodes:
+            await nodes.remove_all(self.ns)
 
 
 def _minimums(state):

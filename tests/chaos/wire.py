@@ -1,42 +1,40 @@
-"""The proxy between one trial's operator and the API server, where faults strike."""
+"""The proxy between one trial's replicas and the API server, where faults strike."""
 
 import asyncio
+import json
 import re
 import time
+from contextlib import asynccontextmanager
 
 import aiohttp
+from aiohttp import web
 
-from tests.support.proxy import Proxy, Verbatim
+from grove.api import labels
+from grove.runtime.credentials import Credentials
+from tests.support.proxy import Proxy
 
 NO_ANSWER = object()
-
-_COLLECTION = re.compile(r"(/api/v1|/apis/[^/]+/[^/]+)/(\w+)\?")
-_CLUSTER_SCOPED = re.compile(
-    r"customresource|priorityclass|clustertopolog|topolog|queue|node|namespace"
-    r"|persistentvolumes|storageclass"
-)
-
-
-class OneNamespace(Verbatim):
-    """Shows an operator nothing else, so that many trials can share a control plane."""
-
-    def __init__(self, namespace):
-        self._namespace = namespace
-
-    def url(self, url):
-        match = _COLLECTION.match(url)
-        if match is None or _CLUSTER_SCOPED.match(match[2]):
-            return url
-        return f"{match[1]}/namespaces/{self._namespace}{url[match.end(1) :]}"
+QUIET = 0.6
+"""Seconds without a write that count as rest: several times what the operator gathers for."""
 
 
 class Wire(Proxy):
-    """Passes writes on one at a time, so that "after the nth" means just that."""
+    """Passes writes on one at a time, so that "after the nth" means just that.
 
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
+    Each replica has a port of its own. There is no TLS on it, which would only cost CPU time.
+    """
+
+    def __init__(self, session, access, translator):
+        super().__init__(session, access, kubeconfig=None)
+        self.translator = translator
+        self.runner = web.ServerRunner(
+            web.Server(self.handle, handler_cancellation=True, access_log=None),
+            shutdown_timeout=0.1,
+        )
         self.writes = 0
-        """Without Events and the Lease."""
+        """Without Events, dry runs and the Lease."""
+        self.leaders_writes = []
+        """The sender and a description of each write that only a leader may make, as they came."""
         self.doubtful_creations = 0
         """Of pods whose creation was under way when its caller stopped waiting for the answer."""
         self.traps = {}
@@ -45,6 +43,8 @@ class Wire(Proxy):
         """May answer any request instead."""
         self.before_events = None
         """Awaited, with the watch's request, before events are passed on."""
+        self.last_arrival = time.monotonic()
+        self._senders = {}
         self._silenced = set()
         self._turn = asyncio.Lock()
         self._last_write = time.monotonic()
@@ -53,26 +53,62 @@ class Wire(Proxy):
     def quiet_for(self):
         return 0 if self._turn.locked() else time.monotonic() - self._last_write
 
+    async def listen_for(self, replica):
+        """Returns the URL that is the API server for this replica."""
+        await web.TCPSite(self.runner, "127.0.0.1", 0).start()
+        host = f"127.0.0.1:{self.runner.addresses[-1][1]}"
+        self._senders[host] = replica
+        return f"http://{host}"
+
+    def sender_of(self, request):
+        return self._senders[request.host]
+
     async def handle(self, request):
         try:
-            await request.read()
+            body = await request.read()
+            if is_write(request):
+                self.last_arrival = time.monotonic()
+                if not _records_evictions(body):
+                    self.leaders_writes.append((self.sender_of(request), describe(request)))
             if self.hazard and (answer := await self.hazard(request)) is not None:
                 return answer
-            answer = await (self._write if is_write(request) else self.relay)(request)
+            if (
+                "/events" in request.path
+            ):  # No check reads them, and they are a tenth of all writes.
+                return web.Response(body=body)
+            if not is_write(request):
+                return await self.relay(request)
+            answer = await asyncio.shield(self._write(request))  # A fault outlasts its sender.
         except (aiohttp.ClientError, ConnectionError):  # The API server is down.
             return self.drop(request)
         return await asyncio.Future() if answer is NO_ANSWER else answer
 
     def silence_watches(self):
-        self._silenced = set(self._watches)
+        self._silenced = self.open_watches()
+
+    def open_watches(self):
+        """Their transports."""
+        return set(self._watches)
 
     async def _write(self, request):
         async with self._turn:
+            if request.transport is None or self.sender_of(request).is_killed:
+                return self.drop(request)
             self.writes += 1
             try:
                 return await self.traps.pop(self.writes, self.relay)(request)
             finally:
                 self._last_write = time.monotonic()
+
+    async def _forward(self, request):
+        content_type = request.headers.get("Content-Type", "application/json")
+        return await self._session.request(
+            request.method,
+            self._access.server + self.translator.url(request.path_qs),
+            data=self.translator.request(request.path_qs, await request.read()),
+            headers={"Authorization": self._token, "Content-Type": content_type},
+            ssl=self._access.tls,
+        )
 
     async def _before_events(self, request):
         if request.transport in self._silenced:
@@ -81,9 +117,32 @@ class Wire(Proxy):
             await self.before_events(request)
 
 
+@asynccontextmanager
+async def open_wire(sandbox, translator):
+    access = await Credentials(sandbox.kubeconfig).get()
+    options = {"connector": aiohttp.TCPConnector(limit=0), "timeout": aiohttp.ClientTimeout()}
+    async with aiohttp.ClientSession(**options) as session:
+        wire = Wire(session, access, translator)
+        await wire.runner.setup()
+        try:
+            yield wire
+        finally:
+            await wire.runner.cleanup()
+
+
 def is_write(request):
-    return request.method != "GET" and not re.search("/(events|leases)", request.path)
+    return request.method != "GET" and not re.search("/(events|leases)|dryRun", request.path_qs)
+
+
+def _records_evictions(body):
+    """The webhook of any replica writes that record."""
+    metadata = json.loads(body).get("metadata", {}) if labels.DISRUPTIONS.encode() in body else {}
+    return (metadata.get("annotations") or {}).keys() == {labels.DISRUPTIONS}
 
 
 def plural_of(request):
     return request.path.rpartition("/")[2]
+
+
+def describe(request):
+    return f"{request.method} {re.sub('^/api.*/namespaces/[^/]+/', '', request.path)}"

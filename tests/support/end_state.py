@@ -16,8 +16,8 @@ _VARYING = (labels.LAST_RECOVERY, labels.LAST_MOVE, labels.ROSTER, labels.PLACEM
 _OF_THE_MOMENT = ("lastScheduled", "lastReady", "fittedAt", "observedGeneration")
 
 
-async def end_state(ns):
-    objects = [obj for kind in _KINDS for obj in (await ns.list(kind)).values()]
+async def end_state(ns, further_kinds=()):
+    objects = [obj for kind in (*_KINDS, *further_kinds) for obj in (await ns.list(kind)).values()]
     namespace = await ns.api(kinds.NAMESPACE).get(Key("", ns.name))
     own = {namespace["metadata"]["uid"]: "NAMESPACE", ns.name: "NAMESPACE"}
     return state_of(objects, own | {ns.pod_group_name(POD_GROUP, ""): "-HASH"})
