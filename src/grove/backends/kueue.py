@@ -49,10 +49,8 @@ class Kueue(Backend):
         yield from self._underlying.validate(subset, previous, cluster_info)
 
     def pod_mutations(self, sync_input: SyncInput) -> Mapping[str, PodMutation]:
-        own, name = (
-            self._underlying.pod_mutations(sync_input),
-            self.settings.underlying_scheduler_name,
-        )
+        own = self._underlying.pod_mutations(sync_input)
+        name = self.settings.underlying_scheduler_name
         cliques = (member.name for member in sync_input.subgang.members)
         return {c: replace(own.get(c, PodMutation()), scheduler=name) for c in cliques}
 

@@ -100,10 +100,8 @@ def _pod_mutations(pod_groups: Mapping[str, str]) -> dict[str, PodMutation]:
 
 def _pod_group(groups: PodGroups, pod_gang: PodGang, name: str) -> backend.SchedulerObject:
     subset, minimums = groups.sync_input.subgang.subset, groups.minimums[name]
-    main, problem = (
-        groups.sync_input.find(POD_GROUP, groups.main),
-        next(_queue_problems(subset), None),
-    )
+    main = groups.sync_input.find(POD_GROUP, groups.main)
+    problem = next(_queue_problems(subset), None)
     if problem and not main:
         raise backend.MappingError("VolcanoBackendMappingFailed", str(problem))
     # Volcano itself reads its own annotations only when a PodGroup is created.

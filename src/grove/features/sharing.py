@@ -8,8 +8,8 @@ from grove.api import kinds, labels, names
 from grove.api.base import Manifest, part_of
 from grove.api.core import PodClaim, Stateful
 from grove.api.kinds import Kind
-from grove.api.sharing import ChildFilter, GroupSharing, SetSharing, Sharing
-from grove.features.sharing_validation import check_sharing
+from grove.api.sharing import ChildFilter, Sharing
+from grove.features.sharing_validation import check_sharing, filter_of
 from grove.plan.core import fields
 from grove.plan.core.fields import FieldError, TemplateLevel
 from grove.plan.core.pod_specs import with_claims
@@ -114,7 +114,7 @@ def _in_its_template(pod: Scope) -> Scope:
 
 def _reaches(entry: Sharing, pod: Scope) -> bool:
     """Whether an entry's filter selects a pod, by the name of its clique or of its group."""
-    only = entry.filter if isinstance(entry, SetSharing | GroupSharing) else None
+    only = filter_of(entry)
     if only is None or (pod.clique and pod.clique.name in only.child_clique_names):
         return True
     groups = only.child_scaling_group_names if isinstance(only, ChildFilter) else ()

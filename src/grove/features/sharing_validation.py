@@ -63,8 +63,8 @@ def _entries(field: str, level: TemplateLevel, template: SetTemplate) -> Iterato
         elif entry.namespace and not is_label(entry.namespace):
             message = f"{entry.namespace!r} is no namespace; {DNS_RULE}"
             yield FieldError(f"{path}.namespace", message)
-        if isinstance(entry, SetSharing | GroupSharing) and entry.filter is not None:
-            yield from _filter(f"{path}.filter", entry.filter, level, template)
+        if (only := filter_of(entry)) is not None:
+            yield from _filter(f"{path}.filter", only, level, template)
 
 
 def _filter(
@@ -135,16 +135,16 @@ def unchanged_entries(old: SetTemplate, new: SetTemplate) -> Iterator[str]:
                 yield f"{path}.resourceSharing[{position}]"
 
 
-def _filter_of(entry: Sharing) -> CliqueFilter | None:
+def filter_of(entry: Sharing) -> CliqueFilter | None:
     return entry.filter if isinstance(entry, SetSharing | GroupSharing) else None
 
 
 def _fixed_part(entry: Sharing) -> object:
-    return entry.name, entry.namespace, entry.scope, _filter_of(entry) is None
+    return entry.name, entry.namespace, entry.scope, filter_of(entry) is None
 
 
 def _selected(entry: Sharing) -> set[tuple[Kind, str]]:
-    only = _filter_of(entry) or CliqueFilter()
+    only = filter_of(entry) or CliqueFilter()
     groups = only.child_scaling_group_names if isinstance(only, ChildFilter) else []
     return _named(only.child_clique_names, groups)
 

@@ -55,10 +55,8 @@ class ReplicaForecast:
         self, driver: OrderedDriver, snapshot: Snapshot, resolved: ResolvedSet, number: int
     ) -> None:
         self._driver, self._resolved, self._number = driver, resolved, number
-        self._key, self._in_turn = (
-            Replica(*key_of(resolved), number),
-            _pods_in_turn(snapshot, number),
-        )
+        self._key = Replica(*key_of(resolved), number)
+        self._in_turn = _pods_in_turn(snapshot, number)
         key, view, cliques = self._key, driver.view, snapshot.cliques_in[number]
         driver.cluster.add(kinds.GROUP, snapshot.groups_in[number])
         driver.cluster.add(kinds.CLIQUE, cliques)

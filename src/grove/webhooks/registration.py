@@ -86,10 +86,8 @@ async def registered(
         try:
             for hook in HOOKS:
                 if hook in hooks:
-                    api, name = (
-                        Api[Json](client, hook.kind, dict),
-                        EXTERNAL_PREFIX + hook.configuration,
-                    )
+                    api = Api[Json](client, hook.kind, dict)
+                    name = EXTERNAL_PREFIX + hook.configuration
                     manifest = configuration(hook, name, client_config, exempt_users, "Ignore")
                     await api.apply(manifest, field_manager="grove-operator")
                 else:

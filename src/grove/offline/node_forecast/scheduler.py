@@ -93,10 +93,8 @@ class Scheduler:
             self._bind([pod], {pod.metadata.uid: nodes[best].name}, snapshot)
 
     def _place_gang(self, key: GangKey, snapshot: NodeSnapshot) -> None:
-        view, resolved = (
-            self._driver.view,
-            self._driver.context.sets.get(key.set_replica.parent_key),
-        )
+        view = self._driver.view
+        resolved = self._driver.context.sets.get(key.set_replica.parent_key)
         gang = view.gang(resolved, key) if resolved else None
         for subgang in gang.subgangs if gang else ():
             if gang and subgang.subset.scheduler not in KUBE_SCHEDULER_PROFILES:

@@ -96,10 +96,8 @@ def _why_needed(
     needed = fewest_serving(budget, size) if budget else 0
     # Beyond the size, a scale-in is about to take units, and it may take any.
     left = min(counted, size) - is_unlisted - sum(u in serving for u in going)
-    component, noun = (
-        f"{kind_of(live).kind} {live.metadata.name}",
-        "whole replica" if isinstance(state, GroupState) else "pod",
-    )
+    component = f"{kind_of(live).kind} {live.metadata.name}"
+    noun = "whole replica" if isinstance(state, GroupState) else "pod"
     if left < needed:
         units = f"{max(0, left)} of {count(size, noun)}"
         return f"leave {units} of {component} serving, and its disruptionBudget needs {needed}"

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from grove.api import labels
 from grove.api.core import ContainerStatus, Pod, StateDetail
+from grove.api.meta import LastError
 from grove.api.podclique import PodClique
 from grove.api.scalars import EPOCH
 from grove.plan.core.conditions import BREACHED, ConditionUpdate, count
@@ -170,6 +171,11 @@ def _is_unready_beside_main(pod: Pod) -> bool:
     return bool(main) and all(c.ready for c in main) and not (pod.ready or awaits_gates)
 
 
+def pod_refusals(clique: PodClique) -> list[LastError]:
+    """The errors in a clique's status that say why the API server has not created its pods."""
+    return [error for error in clique.status.last_errors if error.code == "ERR_CREATE_POD"]
+
+
 def evicted_pods(clique: PodClique, live: Sequence[Pod]) -> int:
     """How many pods a standalone clique has lost within its budget, and has no nodes for yet.
 
@@ -186,10 +192,8 @@ def breach(
 ) -> ConditionUpdate:
     """Computes a clique's MinAvailableBreached condition from its live pods."""
     quorum = clique.spec.quorum
-    scheduled, healthy = (
-        sum(pod.scheduled for pod in live),
-        sum(is_healthy(pod, now) for pod in live),
-    )
+    scheduled = sum(pod.scheduled for pod in live)
+    healthy = sum(is_healthy(pod, now) for pod in live)
     if healthy < quorum <= healthy + being_replaced:
         message = "the pods it lacks are being updated"
         return ConditionUpdate(BREACHED, None, "UpdateInProgress", message)

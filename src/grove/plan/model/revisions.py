@@ -169,10 +169,8 @@ def _content(template: SetTemplate, clique: CliqueTemplate) -> str:
 
 def shape_of(template: SetTemplate, clique: str) -> list[tuple[str, int, int]]:
     """The name, size and minimum of each member of a clique's group. Every rank depends on them."""
-    group, specs = (
-        template.groups_by_member().get(clique),
-        {c.name: c.spec for c in template.cliques},
-    )
+    group = template.groups_by_member().get(clique)
+    specs = {c.name: c.spec for c in template.cliques}
     members = (name for name in (group.clique_names if group else ()) if name in specs)
     return [(name, specs[name].replicas, specs[name].quorum) for name in members]
 

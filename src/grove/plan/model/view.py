@@ -211,10 +211,8 @@ class View(ClusterView):
 
     def gang_objects(self, key: GangKey) -> GangObjects:
         groups, pod_gangs = self.groups_in[key.set_replica], self.pod_gangs_by_gang[key]
-        cliques, standalone = (
-            self._cliques_by_gang[key],
-            partial(self._with_pods, key.set_replica),
-        )
+        cliques = self._cliques_by_gang[key]
+        standalone = partial(self._with_pods, key.set_replica)
         return GangObjects(groups, cliques, self._pods_by_gang[key], pod_gangs, standalone)
 
     def _with_pods(self, replica: Replica) -> Iterator[tuple[PodClique, list[Pod]]]:

@@ -64,10 +64,8 @@ def _ask(need: Need, by_id: Mapping[str, Pod], waiting_since: datetime, now: dat
 
     asked_at = earliest(_since(pod, HELD_FOR_ROOM) for pod in pods) or now
     grown_at = max(asked_at, min(now, idle.newest or asked_at))
-    paused_at, is_over = (
-        earliest(_since(p, _PAUSED) for p in pods),
-        now >= grown_at + _NODE_PROVISION_TIME,
-    )
+    paused_at = earliest(_since(p, _PAUSED) for p in pods)
+    is_over = now >= grown_at + _NODE_PROVISION_TIME
     if paused_at is None and is_over and idle.newest:
         paused_at = now
     if paused_at and now < (

@@ -151,6 +151,8 @@ _Found = tuple[Mapping[str, Assignment], list[Victim]]
 
 
 class _VictimSearch:
+    """Walks a tree as `Search` does, but keeps the cheapest domain and not the first that fits."""
+
     def __init__(
         self,
         tree: PodTree,

@@ -179,10 +179,8 @@ class LayoutCache:
         view.groups.subscribe(self._on_child)
 
     def with_layouts(self, resolved: ResolvedSet) -> ResolvedSet:
-        key, hashes = (
-            key_of(resolved),
-            [r.layout_hash for r in resolved.history],
-        )
+        key = key_of(resolved)
+        hashes = [r.layout_hash for r in resolved.history]
         if (entry := self._entries.pop(key, None)) and entry[0] == hashes:
             resolved = replace(resolved, layouts=entry[1])
         else:

@@ -31,12 +31,10 @@ _SEARCHED_EVERY = timedelta(seconds=10)
 class Deadlocks:
     def __init__(self, context: Context, nodes: NodeCache) -> None:
         self.changed = Signal[None]()
-        self._view, self._sets, self._now, self._nodes = (
-            context.view,
-            context.sets,
-            context.now,
-            nodes,
-        )
+        self._view = context.view
+        self._sets = context.sets
+        self._now = context.now
+        self._nodes = nodes
         self._gangs: dict[GangKey, PartlyPlaced] = {}
         self._searched: set[GangKey] = set()
         """The gangs of the last search, until anything changes."""

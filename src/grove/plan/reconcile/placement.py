@@ -131,11 +131,9 @@ class PlacementReconciler(Reconciler[str]):
 
         Deletes pods that found no node in time, and moves what is stuck in its domain.
         """
-        resolved, replica, labels_of = (
-            gang.location.resolved,
-            key.set_replica,
-            self._nodes.labels_of,
-        )
+        resolved = gang.location.resolved
+        replica = key.set_replica
+        labels_of = self._nodes.labels_of
         peers = Peers(
             lambda: self.context.gangs.base_gang(resolved, replica),
             lambda: self._scaled_pods_in[replica],

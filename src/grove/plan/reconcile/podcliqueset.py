@@ -296,10 +296,8 @@ class SetReconciler(Reconciler[Key]):
             cliques, pods_of = view.cliques_of[key], view.pods_and_orphans_of
             settled = restore.settled_hash(resolved, history[0], cliques, pods_of)
             resolved = replace(resolved, settled_hash=settled)
-        resolved, published = (
-            self._layouts.with_layouts(resolved),
-            self.sets.get(key),
-        )
+        resolved = self._layouts.with_layouts(resolved)
+        published = self.sets.get(key)
         return with_chosen_replicas(
             resolved,
             published.indices if published else None,

@@ -17,6 +17,7 @@ from grove.plan.core import limits
 from grove.plan.core.conditions import Failure
 from grove.plan.core.keys import GangKey, gang_key_of
 from grove.plan.model.cluster_view import Signal
+from grove.plan.model.health import pod_refusals
 from grove.plan.model.view import View
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Change
@@ -48,10 +49,8 @@ class _Turn(NamedTuple):
 
 def _turns(pcs: PodCliqueSet, waiters: Iterable[_Waiter]) -> Iterator[_Turn]:
     template, metadata = pcs.spec.template, pcs.metadata
-    base, sizes = (
-        limits.base_gang(template).pods,
-        {c.name: c.spec.replicas for c in template.cliques},
-    )
+    base = limits.base_gang(template).pods
+    sizes = {c.name: c.spec.replicas for c in template.cliques}
     groups = template.pod_clique_scaling_groups
     scaled = {g.name: sum(sizes.get(name, 0) for name in g.clique_names) for g in groups}
     for waiter in waiters:
@@ -63,8 +62,7 @@ def _turns(pcs: PodCliqueSet, waiters: Iterable[_Waiter]) -> Iterator[_Turn]:
 
 def refusal_of(clique: PodClique) -> Failure | None:
     """Why the clique's last pod was not created."""
-    refusals = (error for error in clique.status.last_errors if error.code == "ERR_CREATE_POD")
-    return next(map(Failure.of, refusals), None)
+    return next(map(Failure.of, pod_refusals(clique)), None)
 
 
 def _waiter(clique: PodClique | None) -> _Waiter | None:

@@ -34,10 +34,8 @@ class RolloutReconciler(Reconciler[Replica]):
     def reconcile(self, key: Replica, outcome: Outcome) -> Steps[When | None]:
         plan, resolved, units = Plan(), self.sets.get(key.parent_key), self.context.units
         if resolved and self._has_work(key):
-            set_replica, rest = (
-                self.view.set_replica(resolved, key),
-                units.rest_of_set(resolved, key),
-            )
+            set_replica = self.view.set_replica(resolved, key)
+            rest = units.rest_of_set(resolved, key)
             plan = plan_rollout(set_replica, rest, units.of(key), self.now())
             yield Apply(resolved.owner, plan.writes)
             if resolved.has_volume_claims and outcome.complete and not outcome.applied:

@@ -132,11 +132,9 @@ def _component(
     now: datetime,
 ) -> Component:
     resolved, good = set_replica.resolved, set_replica.last_good(template)
-    params, status, size = (
-        resolved.rolling_update_params(template, live),
-        live.status,
-        live.spec.replicas,
-    )
+    params = resolved.rolling_update_params(template, live)
+    status = live.status
+    size = live.spec.replicas
     held = resolved.held_revision(template) if params.partition else None
     return Component(
         template,

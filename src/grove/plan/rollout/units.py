@@ -11,7 +11,7 @@ from grove.api.podclique import PodClique
 from grove.api.scalars import EPOCH
 from grove.plan.core import incarnations
 from grove.plan.core.writes import Delete, Update, Write, annotating, earliest
-from grove.plan.model.health import is_in_trouble, ready_since
+from grove.plan.model.health import is_in_trouble, pod_refusals, ready_since
 from grove.plan.model.replicas import CliqueState, GroupState, ReplicaCliques
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.versions import awaits_new_shape
@@ -73,8 +73,7 @@ def missing_pod(clique: PodClique, index: int | None = None) -> Unit:
 
 
 def _refused_since(clique: PodClique) -> datetime | None:
-    errors = clique.status.last_errors
-    return earliest(error.observed_at for error in errors if error.code == "ERR_CREATE_POD")
+    return earliest(error.observed_at for error in pod_refusals(clique))
 
 
 def _pending_since(pods: Iterable[Pod]) -> datetime | None:

@@ -237,10 +237,8 @@ class CliqueReport:
 
     def _is_failing(self) -> bool | None:
         """Whether the pods on the newest template fail. Those that never had nodes do not count."""
-        progress, troubled = (
-            self._old.update_progress,
-            list(filter(health.is_in_trouble, self._updated)),
-        )
+        progress = self._old.update_progress
+        troubled = list(filter(health.is_in_trouble, self._updated))
         has_lost_nodes = sum(pod.scheduled for pod in self._live) < self._most_scheduled
         if troubled:
             was_failing = progress is not None and progress.failed_at_replicas is not None

@@ -47,11 +47,9 @@ def group_status(
     metadata, old, counts, size = group.metadata, group.status, total.counts, group.spec.replicas
     failures = [*failures, *total.failures, *(f for e in extras for f in e.summary.failures)]
     breach, location = _breach(group, total), location_in(resolved, group, 0)
-    subject, blocker, update = (
-        f"{kinds.GROUP.kind} {metadata.name}",
-        total.blocker,
-        UpdateState(None),
-    )
+    subject = f"{kinds.GROUP.kind} {metadata.name}"
+    blocker = total.blocker
+    update = UpdateState(None)
     available_at: list[datetime] = []
     held = 0
     if location and location.group:

@@ -69,10 +69,8 @@ def _with_layout(resolved: ResolvedSet, index: int, parts: list[ReplicaSummary])
         (component, part) for component, part in found if not resolved.is_retiring(component)
     ]
     leaving = [part for component, part in found if resolved.is_retiring(component)]
-    whole, before = (
-        _combine([part for _, part in staying]),
-        components_of(resolved.settled.template),
-    )
+    whole = _combine([part for _, part in staying])
+    before = components_of(resolved.settled.template)
     added = (part for component, part in staying if Role.of(component) not in before)
     is_starting = not all(ReplicaFlag.AVAILABLE in part.flags for part in added)
     is_changing = resolved.layouts is not None and index in resolved.layouts.behind
@@ -223,10 +221,8 @@ def _is_held(
         outdated = child.status.replicas - child.status.updated_replicas
     else:
         return False
-    progress, partition = (
-        child.status.update_progress,
-        resolved.rolling_update_params(template, child).partition,
-    )
+    progress = child.status.update_progress
+    partition = resolved.rolling_update_params(template, child).partition
     is_fresh = (
         progress and progress.pod_clique_set_generation_hash == resolved.revision.generation_hash
     )

@@ -4,11 +4,12 @@
 
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from grove.api import kinds, labels
 from grove.api.core import GROUP_FIELDS, Pod
 from grove.api.podclique import PodClique
+from grove.api.scalars import EPOCH
 from grove.plan.core import incarnations
 from grove.plan.core.surge import surge_of
 from grove.plan.core.writes import Create, Delete, Plan, Update, Write, merge_patch
@@ -187,4 +188,4 @@ def _backoff_ends(finished: Pod) -> datetime:
     streak = min(failure_streak(finished), 16)
     delay = min(2**streak, _MAX_BACKOFF_SECONDS)
     created = finished.metadata.creation_timestamp
-    return created + timedelta(seconds=delay) if streak else datetime.min.replace(tzinfo=UTC)
+    return created + timedelta(seconds=delay) if streak else EPOCH

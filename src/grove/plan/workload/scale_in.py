@@ -100,11 +100,10 @@ def _replicas_with_children(owner: ObjectMeta, children: Iterable[Object]) -> se
 def _worth(replica: ReplicaCliques | None) -> Worth:
     if replica is None or not replica.complete:
         return Worth()
-    resolved, pods = replica.location.resolved, []
-    scheduled = updated = True
+    resolved, pods, updated = replica.location.resolved, [], True
+    scheduled = replica.has_minimum(lambda pod: pod.live and pod.scheduled)
     for state in replica.clique_states:
-        own, quorum = replica.pods_of(state), state.clique.spec.quorum
-        scheduled &= sum(pod.live and pod.scheduled for pod in own) >= quorum
+        own = replica.pods_of(state)
         updated &= all(resolved.is_newest(state.template.name, pod) for pod in own)
         pods += own
     return Worth.of(pods, serves=replica.serves, scheduled=scheduled, updated=updated)

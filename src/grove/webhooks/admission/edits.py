@@ -143,8 +143,7 @@ def _edited(request: AdmissionRequest, *parts: str) -> Manifest | None:
 
 
 def _part(obj: Manifest, name: str) -> object:
-    holder = obj if name == "spec" else obj.get("metadata")
-    return (holder.get(name) if isinstance(holder, dict) else None) or None
+    return (obj if name == "spec" else part_of(obj, "metadata")).get(name) or None
 
 
 def _read(raw: Manifest | None) -> PodCliqueSet | None:
