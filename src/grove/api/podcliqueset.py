@@ -273,11 +273,14 @@ class PodCliqueSet(Model):
         return marked or labels.SET_FINALIZER in self.metadata.finalizers
 
     @property
+    def strategy(self) -> UpdateStrategy:
+        return self.spec.update_strategy or UpdateStrategy()
+
+    @property
     def paused(self) -> bool:
         """Whether the spec or an annotation pauses rollouts. A set's owner may undo the former."""
-        strategy = self.spec.update_strategy
         annotated = self.metadata.annotations.get(labels.PAUSED, "false") != "false"
-        return bool(strategy and strategy.paused) or annotated
+        return bool(self.strategy.paused) or annotated
 
 
 class RevisionData(Model):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from grove.api import kinds, labels
 from grove.api.base import Manifest
-from grove.api.podcliqueset import UpdateStrategy, UpdateType
+from grove.api.podcliqueset import UpdateType
 from grove.cli import CommandError, lookup
 from grove.cli.cluster import Session, run
 from grove.cli.flags import Target
@@ -38,10 +38,6 @@ Editor = Callable[[Snapshot, Manifest], Edit]
 """Computes an edit from the snapshot and the set's stored JSON."""
 
 
-def _strategy(snapshot: Snapshot) -> UpdateStrategy:
-    return snapshot.pcs.spec.update_strategy or UpdateStrategy()
-
-
 def undo(number: int | None, snapshot: Snapshot, stored: Manifest) -> Edit:
     chosen, refusal = find_revision(snapshot, number), invalid_spec_message(snapshot.pcs)
     if refusal and history.matches_spec(snapshot, snapshot.history[0]):
@@ -68,7 +64,7 @@ def pause(paused: bool, snapshot: Snapshot, _: Manifest) -> Edit:
         return Edit("is paused already" if paused else "is not paused")
     path = f"/metadata/annotations/{labels.PAUSED.replace('/', '~1')}"
     if not paused:
-        spec = {"updateStrategy": {"paused": None}} if _strategy(snapshot).paused else {}
+        spec = {"updateStrategy": {"paused": None}} if snapshot.pcs.strategy.paused else {}
         removal = ({"op": "remove", "path": path},) if labels.PAUSED in metadata.annotations else ()
         return Edit("resumed", spec, operations=removal)
     pausing = {"updateStrategy": {"paused": True}}
@@ -81,7 +77,7 @@ def pause(paused: bool, snapshot: Snapshot, _: Manifest) -> Edit:
 
 
 def restart(named: list[str], snapshot: Snapshot, _: Manifest) -> Edit:
-    known, strategy = history.components_of(snapshot.pcs), _strategy(snapshot)
+    known, strategy = history.components_of(snapshot.pcs), snapshot.pcs.strategy
     if refusal := invalid_spec_message(snapshot.pcs):
         raise CommandError(f"the spec is not in effect, so correct it first: {refusal}")
     if strategy.type is UpdateType.ON_DELETE:
@@ -96,7 +92,7 @@ def restart(named: list[str], snapshot: Snapshot, _: Manifest) -> Edit:
 
 def _strategy_warnings(snapshot: Snapshot) -> tuple[str, ...]:
     """Returns the reasons why the update strategy would keep pods from changing."""
-    strategy = _strategy(snapshot)
+    strategy = snapshot.pcs.strategy
     if strategy.type is UpdateType.ON_DELETE:
         return ("the strategy is OnDelete, so no pod is replaced until you delete it",)
     if snapshot.pcs.paused:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from grove.api import labels
 from grove.api.base import Manifest, part_of
-from grove.api.podcliqueset import PodCliqueSet, Revision, SetTemplate, UpdateStrategy
+from grove.api.podcliqueset import PodCliqueSet, Revision, SetTemplate
 from grove.insight.snapshot import Snapshot
 from grove.plan.core.children import without
 from grove.plan.core.defaults import effective_template, restart_stamps, without_restart_stamps
@@ -55,9 +55,9 @@ def _with_removals(before: Any, now: Any) -> Any:
 
 def comparable(pcs: PodCliqueSet, template: SetTemplate) -> Manifest:
     """`template` is the set's effective one, so that spelling out a default is no change."""
-    metadata, strategy = pcs.metadata, pcs.spec.update_strategy or UpdateStrategy()
+    metadata = pcs.metadata
     annotations = without(metadata.annotations, [labels.LAST_APPLIED])
-    spec = pcs.spec.manifest() | {"updateStrategy": strategy.manifest()}
+    spec = pcs.spec.manifest() | {"updateStrategy": pcs.strategy.manifest()}
     spec |= _with_stamps_apart(template)
     return {"metadata": {"labels": metadata.labels, "annotations": annotations}, "spec": spec}
 

@@ -26,8 +26,7 @@ def undo_patch(snapshot: Snapshot, stored: Manifest, target: Revision) -> Manife
     present = {group["name"]: group for group in template.get("podCliqueScalingGroups") or ()}
     olds = (group.manifest() for group in then.pod_clique_scaling_groups)
     groups = [_group(present.get(old["name"], old), old) for old in olds]
-    strategy = snapshot.pcs.spec.update_strategy
-    if strategy and strategy.type is UpdateType.ON_DELETE:
+    if snapshot.pcs.strategy.type is UpdateType.ON_DELETE:
         cliques, groups = (
             [without(c, ["rollingUpdate"]) for c in own] for own in (cliques, groups)
         )

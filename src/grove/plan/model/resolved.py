@@ -20,7 +20,6 @@ from grove.api.podcliqueset import (
     RevisionData,
     SetTemplate,
     UpdateScope,
-    UpdateStrategy,
     UpdateType,
 )
 from grove.api.scalars import parse_duration
@@ -80,7 +79,7 @@ class ResolvedSet:
 
         The indices have no holes. `scale_in.with_chosen_replicas` gives those of a running set.
         """
-        strategy, status = pcs.spec.update_strategy or UpdateStrategy(), pcs.status
+        strategy, status = pcs.strategy, pcs.status
         most = limits.most_set_replicas(revision.template)
         return cls(
             pcs.metadata,
@@ -444,7 +443,7 @@ def pods_to_move(annotations: Mapping[str, str]) -> frozenset[str]:
 
 
 def replaces_all(pcs: PodCliqueSet) -> bool:
-    strategy = pcs.spec.update_strategy or UpdateStrategy()
+    strategy = pcs.strategy
     is_coherent = strategy.type is UpdateType.COHERENT
     return is_coherent and strategy.update_scope is UpdateScope.ALL_COMPONENTS
 

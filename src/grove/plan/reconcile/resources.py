@@ -28,7 +28,7 @@ from grove.plan.reconcile.triggers import (
     ownership_changed,
 )
 from grove.plan.resources import CliqueOrGroup, ResourceSync, ScopeState, claim_labels
-from grove.plan.resources.replacements import Lineage
+from grove.plan.resources.replacements import ResourceHistory
 from grove.plan.resources.shared_claims import claims_on, shared_claim_writes
 from grove.runtime.objects import Key, key_of
 from grove.runtime.store import Change
@@ -108,16 +108,16 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             resources.indices_due(pods, labelled),
             pods,
         )
-        wanted, store, lineages = state.wanted(feature), view.stores[feature.kind], []
+        wanted, store, histories = state.wanted(feature), view.stores[feature.kind], []
         if feature.finalizer is None:  # Kubernetes keeps such a resource while a pod holds it.
-            lineages = [self._lineage(feature, Key(key.namespace, w.name)) for w in wanted]
+            histories = [self._history(feature, Key(key.namespace, w.name)) for w in wanted]
             wanted = [
-                w._replace(name=found.name) for w, found in zip(wanted, lineages, strict=True)
+                w._replace(name=found.name) for w, found in zip(wanted, histories, strict=True)
             ]
         if feature.kind == kinds.CLAIM and (resolved := state.resolved):
             wanted = [
                 claim_labels.labelled(w, found.users.get(w.name, ()), resolved.accepted, view)
-                for w, found in zip(wanted, lineages, strict=True)
+                for w, found in zip(wanted, histories, strict=True)
             ]
         named = filter(None, (store.get(Key(key.namespace, w.name)) for w in wanted))
         live = {obj.metadata.name: obj.metadata for obj in (*labelled, *named)}
@@ -135,15 +135,15 @@ class ResourceReconciler(Reconciler[ScopeKey]):
             wanted,
             live,
             users,
-            lineages,
+            histories,
             namespace.metadata if namespace else None,
             set_is_gone=pcs is None,
         )
 
-    def _lineage(self, feature: Feature, original: Key) -> Lineage:
+    def _history(self, feature: Feature, original: Key) -> ResourceHistory:
         existing = self.view.with_replacements(feature.kind, original)
         users = self._users_by_name(feature.kind, original)
-        return Lineage(feature, original.name, existing, users, self.now())
+        return ResourceHistory(feature, original.name, existing, users, self.now())
 
     def _users_by_name(self, kind: Kind, original: Key) -> dict[str, list[Pod]]:
         found: dict[str, list[Pod]] = {}
@@ -200,7 +200,7 @@ class ResourceReconciler(Reconciler[ScopeKey]):
 
         Another set's pod has the name from its user, and would only come back with it.
         """
-        pods = (pod for lineage in sync.lineages for pod in lineage.outdated)
+        pods = (pod for history in sync.histories for pod in history.outdated)
         own = {p.metadata.uid: p.metadata for p in pods if keys.set_key_of(p) == self.set_of(key)}
         return (Delete(kinds.POD, pod, if_unchanged=True) for pod in own.values())
 

@@ -35,7 +35,7 @@ from grove.plan.model.location import location_in, scope_of
 from grove.plan.model.pod_choice import pod_indices
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique, group_indices
-from grove.plan.resources.replacements import Lineage
+from grove.plan.resources.replacements import ResourceHistory
 
 CliqueOrGroup = PodClique | PodCliqueScalingGroup
 
@@ -128,7 +128,7 @@ class ResourceSync:
     live: Mapping[str, ObjectMeta]
     """The resources that are labelled for the scope or have a wanted name, by name."""
     users: Callable[[str], Collection[Pod]] = field(default=lambda _: ())
-    lineages: Sequence[Lineage] = ()
+    histories: Sequence[ResourceHistory] = ()
     """Of the wanted resources, if pods can hold them."""
     namespace: ObjectMeta | None = None
     set_is_gone: bool = False
@@ -176,7 +176,7 @@ class ResourceSync:
 
     def removals(self, now: datetime) -> Iterator[Write]:
         kind, wanted = self.feature.kind, {resource.name for resource in self.wanted}
-        needless = {name for lineage in self.lineages for name in lineage.needless}
+        needless = {name for history in self.histories for name in history.needless}
         for name, live in self.live.items():
             if live.terminating:
                 # The DRA driver dismantles it regardless, so the finalizer only blocks a new one.
@@ -192,7 +192,7 @@ class ResourceSync:
         unwanted = self.live.keys() - {resource.name for resource in self.wanted}
         deadlines = (p.metadata.deletion_timestamp for name in unwanted for p in self.users(name))
         overdue = (time + _OVERDUE for time in deadlines if time and now < time + _OVERDUE)
-        return earliest((*overdue, *(lineage.requeue_at for lineage in self.lineages)))
+        return earliest((*overdue, *(history.requeue_at for history in self.histories)))
 
     def _is_in_use(self, name: str, now: datetime) -> bool:
         return any(_uses(pod, now) for pod in self.users(name))

@@ -18,7 +18,7 @@ _SLOW_TO_END = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
-class Lineage:
+class ResourceHistory:
     """A pod resource and its replacements."""
 
     feature: Feature

@@ -83,7 +83,7 @@ def validate_set(
         check_pod_specs(template),
         check_startup(template),
         check_volume_claims(template, before),
-        check_updates(template, pcs.spec.update_strategy),
+        check_updates(template, pcs.strategy),
         check_disruption_budgets(template),
         stray_restart_stamps(pcs.spec),
         check_scheduling(accepted, previous, environment),

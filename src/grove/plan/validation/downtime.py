@@ -7,7 +7,6 @@ from grove.api.podcliqueset import (
     GroupTemplate,
     PodCliqueSet,
     UpdateScope,
-    UpdateStrategy,
     UpdateType,
 )
 from grove.api.scalinggroup import PodCliqueScalingGroup
@@ -41,7 +40,7 @@ def check_downtime(
     sizes: LiveSizes,
 ) -> Iterator[FieldError]:
     """`accepted` must be valid. Several set replicas are updated in turn, so others serve."""
-    strategy = pcs.spec.update_strategy or UpdateStrategy()
+    strategy = pcs.strategy
     rolls = strategy.type is not UpdateType.ON_DELETE and not strategy.partition
     if not rolls or pcs.spec.replicas != 1 or previous.template == accepted.template:
         return

@@ -17,8 +17,7 @@ from grove.plan.core.pace import least_step, rolling_update_params
 from grove.plan.validation.components import duration
 
 
-def check_updates(template: SetTemplate, strategy: UpdateStrategy | None) -> Iterator[FieldError]:
-    strategy = strategy or UpdateStrategy()
+def check_updates(template: SetTemplate, strategy: UpdateStrategy) -> Iterator[FieldError]:
     group_of = template.groups_by_member()
     for path, component in fields.components(template):
         params, field = component.rolling_update, f"{path}.rollingUpdate"

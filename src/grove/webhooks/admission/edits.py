@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from grove.api import kinds, labels
 from grove.api.base import Manifest, part_of
 from grove.api.config_file import describe_errors
-from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet, SetTemplate, UpdateStrategy
+from grove.api.podcliqueset import CliqueTemplate, PodCliqueSet, SetTemplate
 from grove.api.topology import DEFAULT_BINDING, BindingSpec
 from grove.plan.core import fields
 from grove.plan.core.defaults import effective_template, with_defaults
@@ -57,7 +57,7 @@ class SetAdmission:
             accepted = self._cluster.accepted(old.metadata)
             previous = accepted.template if accepted else with_defaults(old.spec.template)
         template = with_defaults(pcs.spec.template, previous, request.kind.version)
-        strategy = pcs.spec.update_strategy or UpdateStrategy()
+        strategy = pcs.strategy
         filled: Manifest = {"template": template.manifest(), "updateStrategy": strategy.manifest()}
         filled["replicas"] = (old or pcs).spec.replicas
         deprecated = _replaced_pack_domains(pcs.spec.template, is_new=old is None)
