@@ -24,9 +24,9 @@ _Unit = Sequence[GangMember]
 
 
 def is_past_first_placement(sync_input: SyncInput) -> bool:
-    """A gang that serves is, although one that was taken over may have no record of it.
+    """Whether a gang has been placed. One that serves has, even if a takeover left no record.
 
-    A gang without nodes that must share a domain is not: the domain has to be chosen for all of it.
+    A gang without nodes that must share a domain starts afresh, to choose one for all of it.
     """
     subgang = sync_input.subgang
     if sync_input.packing.of_set.required and not subgang.holds_nodes:

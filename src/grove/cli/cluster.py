@@ -254,7 +254,7 @@ class SetInformers:
         ]
 
     def pods_without_set(self) -> list[Pod]:
-        """Those of sets that are gone, which may run on as orphans."""
+        """The pods of sets that are gone, which may run on as orphans."""
         return [pod for pod in self.pods if self.sets.get(set_of(pod)) is None]
 
     @property

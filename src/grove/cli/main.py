@@ -29,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _FAILURE_CODES: dict[str, int] = {"diff": DiffCode.FAILURE, "forecast": ForecastCode.FAILURE}
-"""Of the commands for which 1 is an answer."""
+"""The exit code of a failure, for the commands in which 1 is an answer."""
 
 
 def _print_version(wanted: bool) -> None:

@@ -111,7 +111,7 @@ class _Reader:
         self._session = session
         self.gaps: list[Note] = []
         self.namespaces: list[str] = []
-        """Those whose sets are read. Empty if all are."""
+        """The namespaces whose sets are read. Empty if all are."""
         self.orphans: list[Pod] = []
 
     async def sets(self) -> list[Snapshot]:

@@ -183,7 +183,7 @@ def _doubts(scope: list[Component]) -> Iterator[str]:
 
 
 def _troubles_left(snapshot: Snapshot, result: Forecast) -> list[str]:
-    """Those of pods that the edit leaves alone, if it makes others."""
+    """Notes the unhealthy pods that the edit leaves alone, if it creates others."""
     replaced = {*result.hostnames(Action.RESTART), *result.hostnames(Action.DELETE)}
     left = (pod for pod in snapshot.pods if pod.live and pod.spec.hostname not in replaced)
     troubled = sum(not pod.scheduled or is_in_trouble(pod) for pod in left)

@@ -8,7 +8,7 @@ from grove.api import labels, names
 from grove.offline.convert.sources import DS_PREFIX, LWS_PREFIX, PodTemplate, Role, Source
 
 OWN_PREFIX = "app.grove.io/"
-"""Of the labels that a conversion adds to a template. The operator reads none of them."""
+"""Begins the labels that a conversion adds to a template. The operator reads none of them."""
 SUBGROUP = f"{OWN_PREFIX}subgroup-index"
 SET_NAME, GROUP_INDEX = f"{LWS_PREFIX}name", f"{LWS_PREFIX}group-index"
 GROUP_KEY = f"{LWS_PREFIX}group-key"
@@ -89,7 +89,7 @@ class Member:
             yield common | {"app": names.child(self.source.name, index, self.role.name)}
 
     def new_labels(self) -> Labels:
-        """Those that a selector may ask for without knowing of Grove."""
+        """The labels that a selector may ask for without knowing of Grove."""
         return self.labels | labels.of_set(self.source.name)
 
 

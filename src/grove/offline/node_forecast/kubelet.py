@@ -34,7 +34,7 @@ def unreachable(nodes: Iterable[Node]) -> set[str]:
 
 
 def failing_templates(snapshot: Snapshot) -> Iterator[tuple[Template, PodStatus]]:
-    """Those on which pods fail and none is known to have served, each with such a pod's status."""
+    """The templates whose pods fail and have never served, each with such a pod's status."""
     served = {pod.template_hash for pod in snapshot.pods if pod.ready}
     served |= {
         c.status.current_pod_template_hash for c in snapshot.cliques if c.status.was_available

@@ -33,7 +33,7 @@ from grove.runtime.store import Change
 PATIENCE = timedelta(minutes=15)
 """The forecast ends after this long without progress. It outlasts Grove's own waits for room."""
 _MOST_ROUNDS = 1000
-"""Of reconciles at one instant, so that time passes even if they never come to rest."""
+"""The most rounds of reconciles at one instant, so that time passes even if they never rest."""
 _SECOND = timedelta(seconds=1)
 
 

@@ -16,7 +16,7 @@ from grove.plan.model.replicas import CliqueState, GroupState
 from grove.plan.model.resolved import ResolvedSet
 
 _MOST_NAMES = 32
-"""Of pods or nodes in one entry."""
+"""The most pods or nodes that one entry of the record names."""
 _MOST_REFUSALS = 64
 """Far more than can move at once. A drainer retries, and so gets its entry later."""
 _LONGEST_RECORD = 96 * 1024

@@ -28,9 +28,9 @@ class NodeSignals:
         )
 
     def open_to(self, pods: Sequence[Pod], names: Iterable[str]) -> Iterator[str]:
-        """Those of the nodes that a scheduler might still choose for one of such pods.
+        """The nodes among `names` that a scheduler might still choose for pods like these.
 
-        An affinity names no others, since Karpenter adds no node for a pod that names any.
+        An affinity names only these, since Karpenter adds no node for a pod that names any.
         """
         distinct = {pod.spec.tolerations: pod for pod in pods}.values()
         return (name for name in names if not all(self.keeps_out(name, pod) for pod in distinct))

@@ -34,7 +34,7 @@ class ServingUnits:
         self.large_groups = view.groups.index(
             lambda g: key_of(g) if g.spec.replicas > _BATCH else None
         )
-        """Those that are worth keeping up to date between admissions."""
+        """The groups that are worth keeping up to date between admissions."""
         view.pods.subscribe(self._on_member)
         view.cliques.subscribe(self._on_member)
         view.groups.subscribe(self._on_group)

@@ -53,8 +53,7 @@ class PodMutation:
     """A required pod affinity term. A pod that has its own does not get it, since Kubernetes would
     look for a single pod that matches both."""
     edit_spec: Callable[[Manifest, Sequence[str]], Manifest] = lambda spec, errors: spec
-    """Is given the finished pod spec and the clique's last errors, for a change that depends on
-    them."""
+    """Edits the finished pod spec. It also gets the descriptions of the clique's last errors."""
     scheduler: str | None = None
     """The pod's `schedulerName`, if it is not the backend's name."""
     queue: Queue | None = None

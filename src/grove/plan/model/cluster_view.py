@@ -88,7 +88,7 @@ class ClusterView:
         return list(self._by_pod_gang[kind][pod_gang])
 
     def with_replacements(self, kind: Kind, key: Key) -> list[Stateful]:
-        """Those that exist of a pod resource and its replacements, oldest first."""
+        """A pod resource and its replacements, as far as they exist, oldest first."""
         found = filter(None, (self.stores[kind].get(key), *self._replacements[kind][key]))
         return sorted(found, key=lambda resource: original_of(resource.metadata.name).number)
 

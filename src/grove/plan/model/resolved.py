@@ -413,7 +413,7 @@ class ResolvedSet:
 
     @cached_property
     def groups_with_claims(self) -> set[str | None]:
-        """Those with `volumeClaimTemplates` in any revision. None is for standalone cliques."""
+        """The groups with volume claims in any revision. None stands for standalone cliques."""
         templates = (revision.template for revision in self.history)
         cliques = (entry for t in templates for entry in fields.templates_by_place(t).items())
         return {place.group for place, clique in cliques if clique.spec.volume_claim_templates}

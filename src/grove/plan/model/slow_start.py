@@ -55,7 +55,7 @@ class SlowStarts:
         return [*unwanted, *self._advance(parent, window)]
 
     def recheck(self, replica: Replica) -> list[int]:
-        """Is called when a replica may have got its pods."""
+        """Lets further replicas be created if this one has got its pods."""
         window = self._windows.get(replica.parent_key)
         if window is None or replica.number not in window.waiting or not self._has_pods(replica):
             return []

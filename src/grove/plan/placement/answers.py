@@ -23,7 +23,7 @@ _CURED_BY_NODES = set(ShortfallReason) - {
 }
 _SOFTLY_RESERVED_FOR = timedelta(minutes=1)
 _MAX_PREEMPTIONS = 4
-"""In one cycle. Each search for victims delays the answers to all lower priorities."""
+"""The most in one cycle, since each search for victims delays the answers to lower priorities."""
 
 
 class Past(NamedTuple):

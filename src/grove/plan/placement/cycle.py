@@ -182,7 +182,7 @@ class Cycle:
         return self._cache.has_changed(self._bound_only, nodes)
 
     def key_of(self, tree: PodTree) -> Hashable:
-        """Is equal for trees that fit the same room."""
+        """A key that is equal for trees that fit the same room."""
         return tree.signature, self._own_nominations(tree)
 
     def _own_nominations(self, tree: PodTree) -> tuple[Reservation, ...]:

@@ -31,7 +31,7 @@ from grove.plan.placement.pod_tree import (
 from grove.plan.placement.search import reachable
 
 _MAX_EXCLUSIONS = 3
-"""For one level. An autoscaler that puts each node into another domain would never stop."""
+"""The most for one level, or an autoscaler that puts each node into a new domain would not stop."""
 _MAX_EXCLUDED = 100
 """Domains of one level. Every waiting pod lists them, and a level may have one for each node."""
 

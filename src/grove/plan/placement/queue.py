@@ -56,7 +56,7 @@ class Preempting:
     request: PlacementRequest
     plan: PreemptionPlan
     is_done: bool = False
-    """Is set by whoever has carried it out."""
+    """The placement reconcile sets this once it has carried the order out."""
 
 
 class _Nomination(NamedTuple):

@@ -61,7 +61,7 @@ class HeadOfLine:
     def consider(
         self, gang: GangKey, request: PlacementRequest, cycle: Cycle, now: datetime
     ) -> Work[None]:
-        """Is given the requests that do not fit, in order. Each kind of node gets one head."""
+        """Keeps room for a request that does not fit, if it is the first for its kind of node."""
         tree, waited = request.options[-1], now - (request.waiting_since or now)
         pool, key = _pool_of(tree), (gang, tree.signature)
         is_tried = tree.signature in self._tried or len(self._tried) >= _MAX_SHAPES
@@ -79,7 +79,7 @@ class HeadOfLine:
 
 
 def _pool_of(tree: PodTree) -> Hashable:
-    """Is equal for gangs that want the same devices on the same nodes."""
+    """A key that is equal for gangs that want the same devices on the same nodes."""
     devices = frozenset(filter(is_device, tree.totals))
     return devices, frozenset(n.filter for n in tree.needs if n.wants_devices or not devices)
 

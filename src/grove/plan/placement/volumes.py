@@ -39,7 +39,7 @@ class VolumeTopology:
         return self._of_claims(filter(None, map(self._view.volume_claims.get, keys)))
 
     def of_any_index(self, location: Location, cliques: set[str] | None) -> frozenset[Terms]:
-        """Of the claims that pods would get in these PodCliques, or anywhere in a set replica."""
+        """Where the claims of these PodCliques, or of a whole set replica, can be attached."""
         resolved = location.resolved
         if not resolved.has_volume_claims:
             return frozenset()

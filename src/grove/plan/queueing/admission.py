@@ -15,7 +15,7 @@ def flavors_of(workload: Workload) -> set[str]:
 
 
 def node_labels(workload: Workload, pod_set: str, flavors: Mapping[str, Builtin]) -> Manifest:
-    """Those of the flavors that a pod set has, if it has any."""
+    """The node labels of the flavors that Kueue has assigned to a pod set."""
     own = (each for each in _assignments(workload) if each["name"] == pod_set)
     return _joined([spec for each in own for spec in _flavor_specs(each, flavors)], "nodeLabels")
 

@@ -57,7 +57,7 @@ def _hash(value: object, digits: int) -> str:
 
 
 def without_queue(pod_set: str) -> str:
-    """Is equal for pod sets that differ only in their queue or priority class."""
+    """A key that is equal for pod sets that differ only in their queue or priority class."""
     return pod_set[:-_QUEUE_DIGITS]
 
 

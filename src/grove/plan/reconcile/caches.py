@@ -236,7 +236,7 @@ class Aggregators:
                 aggregator.invalidate(replica.number)
 
     def forget(self, parent: Key) -> None:
-        """Is called when the parent is gone, or when any of its replicas may have changed."""
+        """Drops the total of a parent that is gone, or whose replicas may all have changed."""
         self._aggregators.pop(parent, None)
 
 

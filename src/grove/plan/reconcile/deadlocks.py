@@ -25,7 +25,7 @@ from grove.plan.reconcile.triggers import pod_changed
 from grove.runtime.objects import Key, key_of
 
 _SEARCHED_EVERY = timedelta(seconds=10)
-"""At most. Pods end all the time in a large cluster."""
+"""The least time between searches, since pods end all the time in a large cluster."""
 
 
 class Deadlocks:

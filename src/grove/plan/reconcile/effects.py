@@ -18,7 +18,7 @@ from grove.runtime.objects import Key
 R = TypeVar("R")
 
 MAX_WRITES = 64
-"""Of one `Apply`. A reconcile that planned more goes to the back of its queue, and runs again."""
+"""The most that one `Apply` makes. A reconcile that planned more goes to the back of its queue."""
 _MAX_DESCRIPTION = 2000
 
 

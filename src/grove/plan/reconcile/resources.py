@@ -278,7 +278,7 @@ class ResourceReconciler(Reconciler[ScopeKey]):
                 yield keys.scope_key_of(found)
 
     def _claims_of_refused_pods(self, change: Change[Object]) -> Iterator[ScopeKey | None]:
-        """Their labels follow the gang's queue."""
+        """The labels of a refused pod's claims follow its gang's queue."""
         pods = self.view.live_pods_by_pod_gang[keys.pod_gang_key_of(change.objects[-1])]
         for pod in (pod for pod in pods if pod.spec.resource_claims and pod.unschedulable):
             for kind, original, _ in self._references(pod):

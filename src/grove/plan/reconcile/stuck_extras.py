@@ -41,7 +41,7 @@ def reindex_stuck_extra(
 
 
 def _retained_claims(view: View, extra: Unit) -> Iterator[tuple[Pod, VolumeClaim]]:
-    """Those that are older than the unit. Other claims would not help one that lacks quota."""
+    """The claims that are older than the unit, unless quota is what it lacks."""
     pods = [pod for pod in extra.pods if not pod.scheduled]
     gangs = (g for key in set(map(gang_key_of, pods)) if key for g in view.pod_gangs_by_gang[key])
     if extra.refused_since or any(hold_of(gang, HoldReason.QUOTA) for gang in gangs):

@@ -129,7 +129,7 @@ class ResourceSync:
     """The resources that are labelled for the scope or have a wanted name, by name."""
     users: Callable[[str], Collection[Pod]] = field(default=lambda _: ())
     histories: Sequence[ResourceHistory] = ()
-    """Of the wanted resources, if pods can hold them."""
+    """The wanted resources with their replacements, if pods can hold them."""
     namespace: ObjectMeta | None = None
     set_is_gone: bool = False
 

@@ -25,7 +25,7 @@ from grove.plan.model.volume_claims import is_managed, retention_marks, scaling_
 class InUse(NamedTuple):
     indices: Indices
     component_uid: str = ""
-    """Of the group or standalone clique that has chosen them. Empty if the set has."""
+    """The UID of the group or standalone clique that has chosen them. Empty if the set has."""
 
 
 def indices_in_use(
@@ -59,7 +59,7 @@ class CliqueClaims:
     has_pod: Callable[[VolumeClaim], bool]
 
     def writes(self, claims: Iterable[VolumeClaim]) -> Iterator[Write]:
-        """At most one for each claim."""
+        """Yields at most one write for each claim."""
         return filter(None, map(self._write, filter(is_managed, claims)))
 
     def _write(self, claim: VolumeClaim) -> Write | None:

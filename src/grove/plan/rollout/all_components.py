@@ -32,7 +32,7 @@ def sparing_a_revision(
 
 
 def _units_of(c: Component, revision: RevisionData) -> list[Unit] | None:
-    """Those that serve or may soon again, best first. None if the component is no concern of it."""
+    """A revision's healthy units, best first. None if it lacks the component or shares its pods."""
     version = unit_version(revision, c.template)
     if version is None or any(unit.version == version for unit in c.updated):
         return None

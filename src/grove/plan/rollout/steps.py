@@ -26,11 +26,11 @@ class Step(NamedTuple):
     withdrawn: Sequence[Unit] = ()
     """Extra units that go."""
     substitute: Substitute | None = None
-    """One that a move adds."""
+    """The extra unit that a move adds."""
     notice: Notice | None = None
     """The Event of a move. An update's follows from its step."""
     lowest_index: int = 0
-    """That a new extra unit may get."""
+    """The lowest index that a new extra unit may get."""
 
     @property
     def acts(self) -> bool:

@@ -151,7 +151,7 @@ def _stalled(
     failing: Iterable[Pod | PodClique],
     now: datetime,
 ) -> ConditionUpdate | None:
-    """Is Unknown while a cause has yet to last, so that the status holds the time it began."""
+    """Stalled is Unknown until its cause has lasted, so that the status holds when that began."""
     reason, message, update = progress.reason, progress.message, status.update_progress
     if reason not in _STALLS_AFTER:
         return None

@@ -161,7 +161,7 @@ def held_back(subject: str, noun: str, units: int) -> Blocker:
 
 
 def retiring(subject: str, cause: Blocker | None = None) -> Blocker:
-    """Is for a component that an edit has removed. Its own troubles still come first."""
+    """The blocker of a component that an edit has removed, unless `cause` is more pressing."""
     message = f"{subject} is no longer in the template, and goes once the others are updated"
     own = Blocker(Reason.UPDATING, message)
     return cause if cause and RANKS[cause.reason] < RANKS[own.reason] else own

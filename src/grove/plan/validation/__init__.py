@@ -100,7 +100,7 @@ def validate_set(
 def _enrols_dra_gpus(
     pcs: PodCliqueSet, previous: AcceptedTemplate | None, environment: Environment
 ) -> bool:
-    """No for a set that is taken over, or that has used a feature under an earlier release."""
+    """False for a set that is taken over, or that has used a feature under an earlier release."""
     if previous is None:
         return not (pcs.has_run and pcs.status.observed_generation)
     return previous.enrols_dra_gpus or not any(f.is_used_by(previous) for f in environment.features)

@@ -17,7 +17,7 @@ _MOST_COMPARED = 500
 
 
 class _Resource(NamedTuple):
-    """Is equal for the same resource of two templates."""
+    """Identifies a resource across templates."""
 
     name: str
     scope_kind: Kind

@@ -104,7 +104,7 @@ def _annotations(clique: PodClique, failure_streak: int, *, parents_ready: bool)
 
 
 def _avoided_nodes(clique: PodClique, index: int) -> AvoidedNodes | None:
-    """Those of a substitute, which is a whole member or one pod of a standalone clique."""
+    """The nodes that a substitute avoids. It is a whole member, or a standalone clique's pod."""
     move = surge_of(clique).substitutes.get(index)
     return move.avoids if move else incarnations.stored(AvoidedNodes, clique, labels.AVOIDED_NODES)
 
