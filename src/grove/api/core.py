@@ -31,6 +31,8 @@ FINAL_PHASES = ("Failed", "Succeeded")
 HELD_FOR_ROOM = "Grove keeps the pod gated until there is room for its gang"
 """The message of the condition PodScheduled where Grove has written it, and no scheduler."""
 RESIZE_PENDING = "PodResizePending"
+HOSTNAME_LABEL = "kubernetes.io/hostname"
+UNREACHABLE_TAINT = "node.kubernetes.io/unreachable"
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,12 +7,11 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from grove.api import labels
-from grove.api.core import Node, Pod
+from grove.api.core import HOSTNAME_LABEL, Node, Pod
 from grove.api.topology import DEFAULT_BINDING, BindingSpec
 from grove.insight.snapshot import grouped
 from grove.plan.placement.requirements import UNIT, amounts, requests_of
 
-_HOSTNAME = "kubernetes.io/hostname"
 _WELL_KNOWN = {"zone": "topology.kubernetes.io/zone", "nvlink": "nvidia.com/gpu.clique"}
 
 NODE = "node"
@@ -38,7 +37,7 @@ def addresses(
         node.metadata.name: tuple(
             TopologyDomain(level, node.metadata.labels[key])
             for level, key in keys.items()
-            if key != _HOSTNAME and key in node.metadata.labels
+            if key != HOSTNAME_LABEL and key in node.metadata.labels
         )
         for node in nodes
     }

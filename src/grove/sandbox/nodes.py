@@ -18,7 +18,7 @@ from subprocess import DEVNULL
 
 from grove.api import kinds, labels
 from grove.api.base import Manifest, View
-from grove.api.core import Stateful
+from grove.api.core import HOSTNAME_LABEL, Stateful
 from grove.api.meta import ObjectMeta
 from grove.plan.workload.startup import COMMAND, FILE
 from grove.runtime import errors
@@ -30,7 +30,7 @@ from grove.runtime.objects import Key, key_of
 
 ZONE_LABEL = "topology.kubernetes.io/zone"
 RACK_LABEL = "sandbox.grove.io/rack"
-LEVELS = {"zone": ZONE_LABEL, "rack": RACK_LABEL, "host": "kubernetes.io/hostname"}
+LEVELS = {"zone": ZONE_LABEL, "rack": RACK_LABEL, "host": HOSTNAME_LABEL}
 DEFAULT_COUNT, GPUS = 16, 8
 SELECTOR = Selector().exists(RACK_LABEL)
 _SIMULATED = "Simulated"
@@ -61,7 +61,7 @@ def node(number: int) -> Manifest:
         "metadata": {
             "name": name,
             "labels": {
-                "kubernetes.io/hostname": name,
+                HOSTNAME_LABEL: name,
                 "kubernetes.io/os": "linux",
                 "kubernetes.io/arch": "amd64",
                 ZONE_LABEL: f"zone{rack // _RACKS_PER_ZONE}",

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from grove.api import names
 from grove.api.base import Manifest
+from grove.api.core import HOSTNAME_LABEL
 from grove.api.kinds import Kind
 from grove.api.podgang import GangTopologyConstraint, PodGang
 from grove.api.scalars import parse_duration
@@ -33,7 +34,6 @@ SKIP_GROUPER = {"kai.scheduler/skip-podgrouper": "true"}
 MAPPING_FAILED = "KAIBackendMappingFailed"
 
 _MAX_LEVELS = 16
-_HOSTNAME = "kubernetes.io/hostname"
 
 
 def subgroup_hierarchy(
@@ -107,8 +107,8 @@ def _topology_flaw(keys: Sequence[str]) -> str | None:
         return f"KAI takes at most {_MAX_LEVELS} levels"
     if len(set(keys)) < len(keys):
         return "KAI takes each node label only once"
-    if _HOSTNAME in keys[:-1]:
-        return f"KAI takes {_HOSTNAME} only as the last level"
+    if HOSTNAME_LABEL in keys[:-1]:
+        return f"KAI takes {HOSTNAME_LABEL} only as the last level"
     for key in keys:
         if "/" in key and not is_subdomain(key.partition("/")[0]):
             return f"KAI needs a lower-case DNS name before the '/' of {key}"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from grove.api import labels
-from grove.api.core import Pod
+from grove.api.core import UNREACHABLE_TAINT, Pod
 from grove.insight.causes.cause import Advice, Cause, Evidence, Why
 from grove.insight.snapshot import Snapshot, grouped
 from grove.insight.topology import Address, addresses, common
@@ -13,7 +13,7 @@ from grove.plan.core.keys import controller_uid
 from grove.plan.model.health import has_lost_its_node
 from grove.plan.model.topology import binding_of
 
-_UNREACHABLE, _NOT_READY = "node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"
+_NOT_READY = "node.kubernetes.io/not-ready"
 _OUT_OF_SERVICE = "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
 _MOST_NODES_NAMED, _MOST_PODS_NAMED = 3, 100
 
@@ -25,7 +25,7 @@ class LostNodes:
         self._snapshot = snapshot
         taints = [(t.key, node.metadata.name) for node in evidence.nodes for t in node.spec.taints]
         self._not_ready = {name for key, name in taints if key == _NOT_READY}
-        self._down = self._not_ready | {name for key, name in taints if key == _UNREACHABLE}
+        self._down = self._not_ready | {name for key, name in taints if key == UNREACHABLE_TAINT}
         suspected = {p.spec.node_name for p in snapshot.pods if p.live and has_lost_its_node(p)}
         self._down |= suspected - {node.metadata.name for node in evidence.nodes}
         binding = binding_of(snapshot.pcs.spec.template)

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from grove.api import kinds
-from grove.api.core import Node, Pod, PodStatus
+from grove.api.core import UNREACHABLE_TAINT, Node, Pod, PodStatus
 from grove.api.meta import ObjectMeta
 from grove.insight.snapshot import Snapshot
 from grove.offline.cluster import Cluster
@@ -19,7 +19,6 @@ STOP_TIME, START_TIME = timedelta(seconds=2), timedelta(minutes=1)
 """Only their order matters: every old pod has stopped before a new one is ready."""
 _STUCK_AFTER = timedelta(minutes=5)
 """A pod that has outlasted its grace period by this much is not going to stop by itself."""
-_UNREACHABLE = "node.kubernetes.io/unreachable"
 
 Template = tuple[Key | None, str | None]
 """A set, and the hash of one of its pod templates."""
@@ -30,7 +29,9 @@ def template_of(pod: Pod) -> Template:
 
 
 def unreachable(nodes: Iterable[Node]) -> set[str]:
-    return {n.metadata.name for n in nodes if any(t.key == _UNREACHABLE for t in n.spec.taints)}
+    return {
+        n.metadata.name for n in nodes if any(t.key == UNREACHABLE_TAINT for t in n.spec.taints)
+    }
 
 
 def failing_templates(snapshot: Snapshot) -> Iterator[tuple[Template, PodStatus]]:

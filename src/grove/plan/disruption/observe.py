@@ -34,12 +34,12 @@ class Moves:
     """An eviction in the set replica waits for a substitute that has no nodes yet."""
     siblings: Sequence["Moves"] = field(repr=False)
     """All components of the set replica, with this one."""
-    lost_by: Callable[[Pod], str | None] = lambda _: None
+    lost_by: Callable[[Pod], str | None]
     """Names the ComputeDomain that a pod has lost."""
-    replicas_with_grants: Collection[int] = ()
-    holds_up_a_peer: Callable[[Pod], bool] = lambda _: False
+    replicas_with_grants: Collection[int]
+    holds_up_a_peer: Callable[[Pod], bool]
     """Whether a pod keeps the old channel on a node where another needs the new one."""
-    lost_channels: Callable[[Pod], Collection[str]] = lambda _: ()
+    lost_channels: Callable[[Pod], Collection[str]]
     """Names a pod's old channels, if other pods may share them."""
 
     @property

@@ -60,9 +60,9 @@ class SubGang:
     """In gang order, without cliques that are scaled to zero."""
     leaving: Sequence[Pod]
     """Pods that no longer belong to a member, but that the scheduler still has."""
-    incarnation: int = 0
+    incarnation: int
     """Rises when the whole gang is recreated."""
-    placed: bool = False
+    placed: bool
     """The same as `Gang.placed`, for backends."""
 
     @property

@@ -45,9 +45,9 @@ class IdleDomain(NamedTuple):
 class IdleRoom(NamedTuple):
     """The room that some pods of a gang could have, and that is too little for all."""
 
-    newest: datetime | None = None
+    newest: datetime | None
     """When the newest node with such room was created. None if there is no such node."""
-    domains: tuple[IdleDomain, ...] = ()
+    domains: tuple[IdleDomain, ...]
     """By the narrowest level that the gang requires."""
 
 

@@ -53,8 +53,8 @@ class UnitBudget(NamedTuple):
 class Protections(NamedTuple):
     """What the choice of victims must know beyond their pods."""
 
-    budgets: Iterable[PodDisruptionBudget] = ()
-    needs_every_pod: Callable[[Pod], bool] = lambda pod: False
+    budgets: Iterable[PodDisruptionBudget]
+    needs_every_pod: Callable[[Pod], bool]
     """Whether a pod's standalone clique has no pod above its minimum."""
     unit_budget: Callable[[Pod], UnitBudget | None] = lambda pod: None
 

@@ -9,7 +9,7 @@ removes the reference to the set. Grove deletes the resource, even if the set is
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
@@ -127,11 +127,11 @@ class ResourceSync:
     wanted: Sequence[PodResource]
     live: Mapping[str, ObjectMeta]
     """The resources that are labelled for the scope or have a wanted name, by name."""
-    users: Callable[[str], Collection[Pod]] = field(default=lambda _: ())
-    histories: Sequence[ResourceHistory] = ()
+    users: Callable[[str], Collection[Pod]]
+    histories: Sequence[ResourceHistory]
     """The wanted resources with their replacements, if pods can hold them."""
-    namespace: ObjectMeta | None = None
-    set_is_gone: bool = False
+    namespace: ObjectMeta | None
+    set_is_gone: bool
 
     @cached_property
     def missing(self) -> list[PodResource]:

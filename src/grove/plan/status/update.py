@@ -160,7 +160,7 @@ def held_back(subject: str, noun: str, units: int) -> Blocker:
     return Blocker(Reason.OUTDATED_PODS, message)
 
 
-def retiring(subject: str, cause: Blocker | None = None) -> Blocker:
+def retiring(subject: str, cause: Blocker | None) -> Blocker:
     """The blocker of a component that an edit has removed, unless `cause` is more pressing."""
     message = f"{subject} is no longer in the template, and goes once the others are updated"
     own = Blocker(Reason.UPDATING, message)
