@@ -19,7 +19,6 @@ RUN python -m venv --without-pip /opt/grove \
 # numeric user, and a build for the workloads' architecture.
 FROM ${PYTHON_IMAGE}
 COPY --from=build /opt/grove /opt/grove
-# The user has no entry in /etc/passwd, and kubernetes-asyncio cannot be imported without a home.
-ENV PATH=/opt/grove/bin:$PATH HOME=/
+ENV PATH=/opt/grove/bin:$PATH
 USER 65532:65532
 ENTRYPOINT ["grove", "operator"]

@@ -19,9 +19,6 @@ from pathlib import Path
 from urllib.parse import quote
 
 import orjson
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import ConfigException, load_kube_config_from_dict
-from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
 from yarl import URL
 
 from grove.runtime import exec_plugin
@@ -58,22 +55,21 @@ class _AuthInfo:
 
 def of_service_account(folder: Path) -> Access:
     """Load the pod's token and authority, or raise `ValueError` or `OSError`."""
-    config, authority = Configuration(), folder / "ca.crt"
-    try:
-        loader = InClusterConfigLoader(str(folder / "token"), str(authority), False)
-        loader.load_and_set(config)
-    except ConfigException as error:
-        raise ValueError(str(error)) from error
-    data = base64.b64encode(authority.read_bytes()).decode()
-    cluster = Cluster.read({"server": config.host, "certificate-authority-data": data}, "the pod")
-    return _access(cluster, User(), _AuthInfo(config.api_key["BearerToken"]))
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
+    server = URL.build(scheme="https", host=host, port=int(port))
+    token, authority = (folder / "token").read_text(), (folder / "ca.crt").read_bytes()
+    if not (token and authority):
+        raise ValueError(f"{folder / ('ca.crt' if token else 'token')} is empty")
+    data = base64.b64encode(authority).decode()
+    cluster = Cluster.read({"server": str(server), "certificate-authority-data": data}, "the pod")
+    return _access(cluster, User(), _AuthInfo(f"Bearer {token}"))
 
 
 async def of_context(cluster: Cluster, user: User, *, may_prompt: bool) -> Access:
     """Load a context's credentials, or raise `ValueError` or `OSError`."""
     if _server(cluster).scheme == "http":  # As kubectl does, for instance behind `kubectl proxy`.
         return _access(cluster, user, _AuthInfo())
-    auth = _AuthInfo(await _static_authorization(cluster, user), user.certificate_and_key())
+    auth = _AuthInfo(_static_authorization(user), user.certificate_and_key())
     if user.auth_provider and not auth.authorization:
         auth = _AuthInfo(f"Bearer {_id_token(user.auth_provider)}", auth.certificate_and_key)
     if user.exec and not (auth.authorization or auth.certificate_and_key):
@@ -86,23 +82,14 @@ async def of_context(cluster: Cluster, user: User, *, may_prompt: bool) -> Acces
     return _access(cluster, user, auth)
 
 
-async def _static_authorization(cluster: Cluster, user: User) -> str:
-    """Have kubernetes-asyncio build the header, from only the token or the password.
-
-    Given the whole user, it would leave embedded keys in temporary files, and refresh an OIDC
-    token without verifying the issuer's certificate.
-    """
-    fields = {"username": user.username, "password": user.password} if user.username else {}
+def _static_authorization(user: User) -> str:
     if token := _file_token(user) or user.token:
-        fields = {"token": token}
-    config, entry = Configuration(), {"name": "only"}
-    kubeconfig = {
-        "clusters": [entry | {"cluster": {"server": cluster.server}}],
-        "users": [entry | {"user": fields}],
-        "contexts": [entry | {"context": {"cluster": "only", "user": "only"}}],
-    }
-    await load_kube_config_from_dict(kubeconfig, "only", config)
-    return str(config.api_key.get("BearerToken", ""))
+        return f"Bearer {token}"
+    return _basic(user.username, user.password) if user.username else ""
+
+
+def _basic(name: str, password: str) -> str:
+    return f"Basic {base64.b64encode(f'{name}:{password}'.encode()).decode()}"
 
 
 def _file_token(user: User) -> str:
@@ -181,8 +168,7 @@ def _time_to_refresh(auth: _AuthInfo) -> float:
 def _proxy_authorization(proxy: URL) -> dict[str, str]:
     if not (proxy.user or proxy.password):
         return {}
-    pair = f"{proxy.user or ''}:{proxy.password or ''}"
-    return {"Proxy-Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
+    return {"Proxy-Authorization": _basic(proxy.user or "", proxy.password or "")}
 
 
 def _server(cluster: Cluster) -> URL:

@@ -1,7 +1,4 @@
-"""Runs a kubeconfig's exec plugin as kubectl does.
-
-The runner of kubernetes-asyncio hides a plugin's prompts, and tells it nothing of the cluster.
-"""
+"""Runs a kubeconfig's exec plugin as kubectl does."""
 
 import asyncio
 import base64

@@ -40,8 +40,6 @@ def configure(level: str, format_: Literal["json", "text"]) -> None:
         )
     )
     logging.basicConfig(handlers=[libraries], level=logging.WARNING, force=True)
-    # It logs the errors that it also raises.
-    logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
     logging.getLogger("asyncio").addFilter(_is_no_hang_up)
 
 
