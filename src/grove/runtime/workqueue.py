@@ -52,6 +52,11 @@ class WorkQueue(Generic[K]):
     def __len__(self) -> int:
         return len(self._waiting)
 
+    @property
+    def unfinished(self) -> int:
+        """How many keys wait or run."""
+        return len(self._waiting) + len(self._running)
+
     def add(self, key: K, priority: Priority = Priority.NORMAL, *, delay: float = 0) -> None:
         """Queue a key. Of several requests for it, the earliest time and highest priority win.
 

@@ -6,8 +6,6 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from grove.api.meta import Condition, ConditionStatus, LastError, ObjectMeta, Status
-from grove.api.podclique import PodCliqueStatus
-from grove.api.scalinggroup import ScalingGroupStatus
 
 AVAILABLE = "Available"
 PROGRESSING = "Progressing"
@@ -168,10 +166,10 @@ def most_pressing(blockers: Iterable[Blocker | None]) -> Blocker | None:
     return min(filter(None, blockers), key=lambda blocker: RANKS[blocker.reason], default=None)
 
 
-def is_on_its_way(status: PodCliqueStatus | ScalingGroupStatus) -> bool:
+def is_on_its_way(status: Status) -> bool:
     """Whether the object only waits for nodes as usual, so that no decision needs its status."""
     condition = status.condition(PROGRESSING)
-    return not status.scheduled_replicas and condition is not None and condition.reason in _ORDINARY
+    return condition is not None and condition.reason in _ORDINARY
 
 
 def progressing(blockers: Iterable[Blocker | None], failures: Sequence[Failure]) -> ConditionUpdate:

@@ -46,10 +46,12 @@ class Backpressure:
         """`DEBOUNCE`, or more the longer a backlog has lasted."""
         return min(self._LONGEST_DEBOUNCE, max(DEBOUNCE, self._backlog_age() / 4))
 
+    @property
+    def is_busy(self) -> bool:
+        return self._backlog_age() >= self._BUSY_AFTER
+
     def is_new_in_backlog(self, metadata: ObjectMeta) -> bool:
-        if self._backlog_age() < self._BUSY_AFTER:
-            return False
-        return abs(self._now() - metadata.creation_timestamp) < self._NEW_FOR
+        return self.is_busy and abs(self._now() - metadata.creation_timestamp) < self._NEW_FOR
 
     def may_delay_status(self, metadata: ObjectMeta, status: Status) -> bool:
         """Whether an object's first status may wait, if it would only say that pods are coming."""

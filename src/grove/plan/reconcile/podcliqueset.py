@@ -43,7 +43,7 @@ from grove.plan.status.aggregate import AggregateStatus, ReplicaSummary
 from grove.plan.status.gang import is_troubled
 from grove.plan.status.observed import has_misleading_status
 from grove.plan.status.readiness import has_lasted_at, is_failing
-from grove.plan.status.set import new_troubles, only_counts_more_units, set_status
+from grove.plan.status.set import new_troubles, only_advances, only_counts_more_units, set_status
 from grove.plan.status.summaries import summarise_set_replica
 from grove.plan.validation import validate_set
 from grove.plan.validation.size import StoredSet
@@ -53,7 +53,7 @@ from grove.runtime.objects import Key, Priority, key_of
 from grove.runtime.store import Change
 
 _COUNT_INTERVAL = timedelta(seconds=5)
-"""A status that only counts more serving units waits this long, or each pod would cost a write."""
+"""A status that only reports progress waits this long, or each pod would cost a write."""
 _UNTIL_RETRIED = timedelta(seconds=15)
 
 
@@ -123,7 +123,7 @@ class SetReconciler(Reconciler[Key]):
         )
         status, requeue_at = self._with_safe_selector(pcs, status)
         count_at = self._written_at.get(key, EPOCH) + _COUNT_INTERVAL
-        if self.now() < count_at and only_counts_more_units(pcs.status, status):
+        if self.now() < count_at and self._may_wait(pcs.status, status):
             return earliest((requeue_at, count_at))
         if (yield from self.set_status(owner, pcs.status, status)):
             self._written_at[key] = self.now()
@@ -322,6 +322,10 @@ class SetReconciler(Reconciler[Key]):
         return [*(records or restore.last_good_record(self.view, resolved, history[0])), *unused]
 
     # Status.
+
+    def _may_wait(self, old: PodCliqueSetStatus, new: PodCliqueSetStatus) -> bool:
+        is_busy = self.backpressure.is_busy
+        return only_counts_more_units(old, new) or (is_busy and only_advances(old, new))
 
     def _earlier_failures(self, pcs: PodCliqueSet) -> tuple[list[Failure], datetime | None]:
         """The last operator's failed writes, and until when they stand without being repeated."""

@@ -1,5 +1,6 @@
 """Reconciles one replica of a PodCliqueSet: its objects, and its gang termination."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -69,11 +70,21 @@ class SetReplicaReconciler(Reconciler[Replica]):
             Trigger("group", view.groups, by(set_replica_of), edited),
             Trigger("last pod", view.pods, self._with_other_gangs, delay=DEBOUNCE),
             Trigger("adopted pod", view.pods, self._with_all_published, priority=Priority.LOW),
-            Trigger("set", published, iter, priority=Priority.LOW, overflow=Priority.BULK),
+            Trigger("set", published, self._begun, priority=Priority.LOW, overflow=Priority.BULK),
+            Trigger("new replica", published, self._not_begun, paced=True),
         ]
 
     def set_of(self, key: Replica) -> Key:
         return key.parent_key
+
+    def _begun(self, replicas: list[Replica]) -> Iterator[Replica]:
+        return filter(self._has_components, replicas)
+
+    def _not_begun(self, replicas: list[Replica]) -> Iterator[Replica]:
+        return itertools.filterfalse(self._has_components, replicas)
+
+    def _has_components(self, replica: Replica) -> bool:
+        return bool(self.view.cliques_in[replica] or self.view.groups_in[replica])
 
     def _has_nodes(self, group: PodCliqueScalingGroup) -> bool:
         return any(pod.scheduled for pod in self.view.pods_by_group[key_of(group)])

@@ -30,6 +30,7 @@ class WorkItems(NamedTuple, Generic[K]):
     priority: Priority
     when: When
     overflow: Priority | None
+    paced: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Trigger(Generic[K]):
     delay: float | Callable[[Any], When] = 0
     overflow: Priority | None = None
     """The priority of all keys after the first few, for an event that may bring thousands."""
+    paced: bool = False
+    """Whether the keys, all of one set, are new work that waits while controllers are behind."""
 
     def subscribe(self, enqueue: Callable[[WorkItems[K]], None]) -> None:
         self.source.subscribe(partial(self._on_event, enqueue))
@@ -60,7 +63,7 @@ class Trigger(Generic[K]):
                 return
         if keys := [key for key in dict.fromkeys(self.keys(event)) if key is not None]:
             when = self.delay(event) if callable(self.delay) else self.delay
-            enqueue(WorkItems(keys, priority, when, self.overflow))
+            enqueue(WorkItems(keys, priority, when, self.overflow, self.paced))
 
 
 def by(key_of: Callable[[T], K | None]) -> Callable[[Change[T]], Iterable[K | None]]:

@@ -141,6 +141,20 @@ def only_counts_more_units(old: PodCliqueSetStatus, new: PodCliqueSetStatus) -> 
     return new.serving_units > old.serving_units and new.model_copy(update=counts) == old
 
 
+def only_advances(old: PodCliqueSetStatus, new: PodCliqueSetStatus) -> bool:
+    """Whether replicas are still coming up as usual, and the one news is how far they have got."""
+    counts = "serving_units", "available_replicas", "updated_replicas"
+    progress = {name: getattr(old, name) for name in (*counts, "serving", "conditions")}
+    before, after = ([(c.type, c.status) for c in status.conditions] for status in (old, new))
+    return (
+        new != old
+        and all(map(conditions.is_on_its_way, (old, new)))
+        and all(getattr(new, name) >= progress[name] for name in counts)
+        and before == after
+        and new.model_copy(update=progress) == old
+    )
+
+
 def new_troubles(old: PodCliqueSetStatus, new: PodCliqueSetStatus) -> Iterator[Condition]:
     """Yields the changed conditions that deserve an Event. A failed write has its own Event."""
     for condition in new.conditions:

@@ -31,6 +31,7 @@ from grove.runtime.client import Client
 from grove.runtime.controller import Controller, Outdated, Refused, Requeue, Retry
 from grove.runtime.events import EventRecorder
 from grove.runtime.objects import Key, key_of
+from grove.runtime.pacing import Pacer
 from grove.runtime.workqueue import Serialiser
 
 K = TypeVar("K", bound=Hashable)
@@ -54,7 +55,7 @@ class Driver:
         """The name of a reconciler, and writes that it has made."""
         self._client, self._informers = client, informers
         self._writer = Writer(informers.by_kind, self.events)
-        self._serialiser = Serialiser()
+        self._serialiser, self._pacer = Serialiser(), Pacer()
         self._templates: dict[Source, tuple[float, Manifest | Failure]] = {}
 
     def controller(self, reconciler: Reconciler[K], workers: int) -> Controller[K]:
@@ -76,11 +77,13 @@ class Driver:
             return conclude(outcome, delay)
 
         def enqueue(items: WorkItems[K]) -> None:
-            if items.overflow is not None:
+            if items.paced and (set_key := reconciler.set_of(items.keys[0])):
+                self._pacer.add(set_key.namespace, controller.queue, items.keys)
+            elif items.overflow is not None:
                 controller.queue.add_many(items.keys, first_few=items.priority, rest=items.overflow)
-                return
-            for key in items.keys:
-                controller.queue.add(key, items.priority, delay=_seconds(items.when))
+            else:
+                for key in items.keys:
+                    controller.queue.add(key, items.priority, delay=_seconds(items.when))
 
         def namespace_if_large(key: K) -> str | None:
             """A namespace gets one reconcile at a time for all of its sets with large templates."""
@@ -92,6 +95,7 @@ class Driver:
         name = reconciler.name
         controller = Controller(name, reconcile, workers=workers, max_backoff=_MAX_BACKOFF)
         controller.serialise(self._serialiser, namespace_if_large)
+        self._pacer.queues.append(controller.queue)
         for trigger in reconciler.triggers():
             trigger.subscribe(enqueue)
         for key in reconciler.initial_keys():
