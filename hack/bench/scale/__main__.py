@@ -1,4 +1,7 @@
-"""Measures Grove beside a bare client and Deployments. docs/performance.md has the method."""
+"""Measures Grove beside a bare client, and beside Go Grove if GO_GROVE_ASSETS names its folder.
+
+docs/performance.md has the method.
+"""
 
 import argparse
 import gc
@@ -9,28 +12,45 @@ from pathlib import Path
 import uvloop
 
 from grove.runtime import logs
-from hack.bench.scale import table
-from hack.bench.scale.runs import run_deployments, run_floor, run_grove
+from hack.bench.scale import runs, table
+from hack.bench.scale.results import Case
+from hack.bench.scale.runs import FLOOR, GROVE, SHIPPED, SURGE, UNTHROTTLED
 from hack.bench.scale.shapes import SHAPES
-from hack.bench.scale.table import DEPLOYMENTS, FLOOR, GROVE, Heat
+from hack.bench.scale.targets import targets
+from hack.bench.stage import Lap
+from tests.support import real_go_grove
+
+_GO_GROVE = (SHIPPED, UNTHROTTLED) if real_go_grove.assets() else ()
 
 
-async def measure(shape: str, pods: int, rounds: int, *, endure: bool) -> Heat:
+async def measure_creation(shape: str, pods: int, rounds: int, *, is_largest: bool) -> Case:
     """The contenders take turns, so that a slow spell of the machine falls on all of them."""
-    sets = SHAPES[shape](pods)
-    heat = Heat(shape, pods, sum(each["spec"]["replicas"] for each in sets))
+    sets, case = SHAPES[shape](pods), Case(shape, pods)
     with tempfile.TemporaryDirectory() as folder:
         recording = Path(folder, "objects")
-        contenders = {
-            GROVE: lambda: run_grove(sets, pods, recording, endure=endure),
-            FLOOR: lambda: run_floor(pods, recording),
-            DEPLOYMENTS: lambda: run_deployments(pods, recording),
-        }
-        for name in [GROVE, FLOOR] * rounds + [DEPLOYMENTS]:
-            run = await contenders[name]()
-            heat.runs.setdefault(name, []).append(run)
-            print(f"{shape}, {pods} pods, {name}: {table.summary(run, pods)}", file=sys.stderr)
-    return heat
+        for _ in range(rounds):
+            lap, case.endurance = await runs.create_with_grove(
+                sets, pods, recording, with_endurance=is_largest
+            )
+            _add(case, GROVE, lap)
+            print(table.endurance([case]), file=sys.stderr)
+            _add(case, FLOOR, await runs.create_with_floor(pods, recording))
+            for contender in _GO_GROVE:
+                _add(case, contender, await runs.create_with_go_grove(contender, sets, pods))
+    return case
+
+
+async def measure_rollout(pods: int) -> Case:
+    case = Case("rollout", pods)
+    for contender in (GROVE, SURGE, *_GO_GROVE):
+        _add(case, contender, await runs.roll_out(contender, pods))
+    return case
+
+
+def _add(case: Case, contender: str, lap: Lap) -> None:
+    """Shows the lap at once, so that an hour's figures outlive the failure of a later run."""
+    case.laps.setdefault(contender, []).append(lap)
+    print(f"{case.title}, {contender}: {table.summary(lap, case.pods)}", file=sys.stderr)
 
 
 def size(text: str) -> int:
@@ -41,21 +61,26 @@ def size(text: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser("make bench", description=__doc__)
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--shapes", nargs="*", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--pods", nargs="+", type=size, default=[1000, 10_000])
+    parser.add_argument("--rollout", nargs="*", type=size, default=[1000], metavar="PODS")
     options = parser.parse_args()
+    if not (options.shapes or options.rollout):
+        parser.error("there is nothing to measure without --shapes and --rollout")
     logs.configure("warning", "text")
     gc.set_threshold(50_000)  # The kubelet runs in this process.
 
-    sizes, heats, rows = sorted(set(options.pods)), [], {}
-    for shape in options.shapes:
-        for pods in sizes:
-            last = pods == sizes[-1]
-            heats.append(uvloop.run(measure(shape, pods, 1 if last else 3, endure=last)))
-        rows[shape] = table.targets(heats[-len(sizes) :])
-    print(table.render(heats, rows))
-    if missed := {row.figure for each in rows.values() for row in each if row.met is False}:
-        sys.exit(f"\nMissed: {'; '.join(sorted(missed))}")
+    sizes, creations = sorted(set(options.pods)), []
+    for pods in sizes:
+        is_largest = pods == sizes[-1]
+        for shape in options.shapes:
+            case = measure_creation(shape, pods, 1 if is_largest else 3, is_largest=is_largest)
+            creations.append(uvloop.run(case))
+    rollouts = [uvloop.run(measure_rollout(pods)) for pods in options.rollout]
+    verdicts = list(targets(creations, rollouts))
+    print(table.render(creations, rollouts, verdicts))
+    if missed := sum(not verdict.met for verdict in verdicts):
+        sys.exit(f"\nTargets missed: {missed}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The floor: a bare client that makes Grove's objects with the fewest writes, and decides nothing.
 
 It creates each object once, ungates each pod once, and writes each status once, when the pods are
-ready. It watches only pods. SIGUSR1 makes it build the recording, and a second scale it to zero.
+ready. It watches only pods. SIGUSR1 makes it build the recording.
 """
 
 import asyncio
@@ -9,7 +9,6 @@ import gc
 import signal
 import sys
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,32 +74,16 @@ class Floor:
         await self._create(sets)
         async with asyncio.TaskGroup() as reports:
 
-            async def build_replica(objects: list[dict]) -> None:
-                await self._create(objects)
-                pods = [_key(each) for each in objects if each["kind"] == kinds.POD.kind]
-                for pod in pods:
-                    await self._pods.patch(pod, _UNGATE, type_=PatchType.STRATEGIC)
-                reports.create_task(self._report(objects, pods))
+            async def work() -> None:
+                for objects in replicas:
+                    await self._create(objects)
+                    pods = [_key(each) for each in objects if each["kind"] == kinds.POD.kind]
+                    for pod in pods:
+                        await self._pods.patch(pod, _UNGATE, type_=PatchType.STRATEGIC)
+                    reports.create_task(self._report(objects, pods))
 
-            await _for_each(replicas, build_replica)
+            await asyncio.gather(*(work() for _ in range(_REPLICAS_AT_ONCE)))
         await self._report(sets, [])
-
-    async def scale_to_zero(self) -> None:
-        """The garbage collector deletes what the deleted objects own, as it does for Grove."""
-        replicas = replay(self._recording)
-        sets = [each for each in next(replicas) if each["kind"] == kinds.SET.kind]
-        for each in sets:
-            await self._apis[each["kind"]].patch(_key(each), {"spec": {"replicas": 0}})
-
-        async def remove_replica(objects: list[dict]) -> None:
-            for each in objects:
-                api, metadata = self._apis[each["kind"]], each["metadata"]
-                if metadata["ownerReferences"][0]["kind"] == kinds.SET.kind:
-                    await api.delete(_key(each), uid=self._new_uids[metadata["uid"]])
-
-        # Members first: once their group is gone, they may be too.
-        await _for_each((objects[::-1] for objects in replicas), remove_replica)
-        await self._report([each | {"status": {"replicas": 0}} for each in sets], [])
 
     async def _create(self, objects: list[dict]) -> None:
         for each in objects:
@@ -120,32 +103,21 @@ class Floor:
             await self._apis[each["kind"]].patch(_key(each), patch, subresource="status")
 
 
-async def _for_each(
-    replicas: Iterator[list[dict]], act: Callable[[list[dict]], Awaitable[None]]
-) -> None:
-    async def work() -> None:
-        for objects in replicas:
-            await act(objects)
-
-    await asyncio.gather(*(work() for _ in range(_REPLICAS_AT_ONCE)))
-
-
 def _key(obj: dict) -> Key:
     return Key(NAMESPACE, obj["metadata"]["name"])
 
 
 async def main(kubeconfig: str, recording: str) -> None:
-    orders = asyncio.Semaphore(0)
-    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, orders.release)
+    start = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, start.set)
     async with (
         Client(Credentials(Path(kubeconfig)), "floor") as client,
         asyncio.TaskGroup() as tasks,
     ):
         floor = Floor(client, Path(recording))
         tasks.create_task(floor.watch_pods())
-        for step in (floor.build, floor.scale_to_zero):
-            await orders.acquire()
-            await step()
+        await start.wait()
+        await floor.build()
 
 
 if __name__ == "__main__":

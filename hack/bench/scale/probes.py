@@ -24,7 +24,7 @@ from tests.support.namespace import CONFIG_MAP, Namespace
 from tests.support.waiting import eventually, running
 
 _NAMESPACE = "bystander"
-_PAUSE = 1
+_PAUSE, _POLL_SECONDS = 1, 0.01
 
 
 @dataclass
@@ -46,8 +46,6 @@ class Probes:
     ) -> None:
         self._sets, self._maps = (Api(client, kind, dict) for kind in (kinds.SET, CONFIG_MAP))
         self._pods, self._lease, self._audit = pods, lease, audit
-        self._changed = asyncio.Event()
-        pods.subscribe(lambda _: self._changed.set())
 
     async def run(self, is_over: Callable[[], bool]) -> Probed:
         probed = Probed()
@@ -83,14 +81,8 @@ class Probes:
         }
 
     async def _lose_a_pod(self, _: int, probed: Probed) -> None:
-        live = [pod for pod in self._pods if pod.live]
-        victim = min(live, key=lambda pod: pod.metadata.creation_timestamp)
         started = time.time()
-        await self._pods.delete(victim.metadata)
-        hostname = victim.spec.hostname
-        while not any(p.live and not p.gated for p in self._pods if p.spec.hostname == hostname):
-            self._changed.clear()
-            await self._changed.wait()
+        await replace_pod(self._pods)
         probed.replacements.append(Span(started, time.time()))
 
     async def _apply_a_set(self, number: int, probed: Probed) -> None:
@@ -105,6 +97,14 @@ class Probes:
         started = time.time()
         await self._maps.create({"metadata": manifest["metadata"]}, dry_run=True)
         probed.plain_requests.append(Span(started, time.time()))
+
+
+async def replace_pod(pods: Informer[Pod]) -> None:
+    """Deletes the oldest of these pods, and waits until its successor has been released."""
+    victim = min((pod for pod in pods if pod.live), key=lambda p: p.metadata.creation_timestamp)
+    await pods.delete(victim.metadata)
+    while not any(p.live and not p.gated for p in pods if p.spec.hostname == victim.spec.hostname):
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 @asynccontextmanager

@@ -1,4 +1,4 @@
-"""What Grove made, written down so that the other contenders can make the very same."""
+"""What Grove made, written down so that the floor can make the very same."""
 
 from collections import defaultdict
 from collections.abc import Iterator
