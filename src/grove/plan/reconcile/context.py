@@ -156,7 +156,7 @@ class Reconciler(ABC, Generic[K]):
         """Every change that can make a reconcile come out differently must be among these."""
 
     def initial_keys(self) -> list[K]:
-        """Keys to reconcile at the start although no object stands for them."""
+        """Keys to reconcile at the start, before those that the triggers find in the stores."""
         return []
 
     def set_of(self, key: K) -> Key | None:

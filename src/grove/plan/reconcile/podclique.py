@@ -56,6 +56,7 @@ from grove.plan.reconcile.triggers import (
     is_loss,
     ownership_changed,
     pod_changed,
+    repairs,
 )
 from grove.plan.rollout.trial import pod_sources
 from grove.plan.status.clique import CliqueReport
@@ -164,6 +165,7 @@ class CliqueReconciler(Reconciler[Key]):
             Trigger("clique", view.cliques, by(key_of), self.changed_externally),
             Trigger("pod", view.pods, owner, pod_changed, delay=debounce),
             Trigger("lost pod", view.pods, _with_lost_pod, priority=Priority.HIGH),
+            repairs(self.sets.repairs_found, key_of),
             Trigger("orphan", view.pods, by(orphans_clique)),
             Trigger("mislabelled pod", view.mislabelled_pods, owner, ownership_changed),
             Trigger("base gang", view.pod_gangs, self._behind_base_gang, overflow=low),

@@ -34,7 +34,15 @@ from grove.plan.reconcile.effects import (
     Steps,
     When,
 )
-from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited, itself, ownership_changed
+from grove.plan.reconcile.triggers import (
+    DEBOUNCE,
+    Trigger,
+    by,
+    edited,
+    is_loss,
+    itself,
+    ownership_changed,
+)
 from grove.plan.recovery import restore
 from grove.plan.resources import CliqueOrGroup
 from grove.plan.resources.deletion import awaited, metadata_writes, teardown, teardown_status
@@ -141,6 +149,7 @@ class SetReconciler(Reconciler[Key]):
         protected = [view.stores[f.kind] for f in view.environment.features if f.finalizer]
         return [
             Trigger("set", view.sets, by(key_of), self.changed_externally),
+            Trigger("lost pod", view.pods, self._unpublished_with_loss, priority=Priority.HIGH),
             Trigger("revision", view.revisions, by(set_key_of)),
             Trigger("clique", view.cliques, self._aggregators.invalidate, delay=debounce),
             Trigger("group", view.groups, self._aggregators.invalidate, delay=debounce),
@@ -157,11 +166,20 @@ class SetReconciler(Reconciler[Key]):
             Trigger("cluster", view.cluster_changed, self._all, priority=low, delay=DEBOUNCE),
         ]
 
+    def initial_keys(self) -> list[Key]:
+        """The sets that go first, since a repair waits until its set is published."""
+        cliques = filter(self.sets.awaits_repair, self.view.cliques)
+        return list(filter(None, map(set_key_of, cliques)))
+
     def set_of(self, key: Key) -> Key:
         return key
 
     def _all(self, _: None) -> Iterable[Key]:
         return map(key_of, self.view.sets)
+
+    def _unpublished_with_loss(self, change: Change[Pod]) -> list[Key]:
+        key = set_key_of(change.objects[0]) if is_loss(change) else None
+        return [key] if key and self.sets.get(key) is None else []
 
     def _with_unused_template(self, change: Change[Pod]) -> list[Key | None]:
         """A revision past the history limit is kept only until the last of its pods is gone."""

@@ -9,6 +9,7 @@ from datetime import datetime
 from grove.api import kinds, labels
 from grove.api.core import Pod, Stateful
 from grove.api.meta import Object, Owner
+from grove.api.podclique import PodClique
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core.conditions import Failure
@@ -46,6 +47,7 @@ from grove.plan.reconcile.triggers import (
     itself,
     ownership_changed,
     pod_changed,
+    repairs,
 )
 from grove.plan.reconcile.volumes import VolumeTriggers, keep_to_volumes
 from grove.plan.status.gang import gang_status, is_coming_up
@@ -161,6 +163,7 @@ class GangReconciler(Reconciler[GangKey]):
             Trigger("clique", view.cliques, its_gang, edited, delay=debounce),
             Trigger("pod", view.pods, its_gang, pod_changed, delay=debounce),
             Trigger("replacement", view.pods, self._with_replacement, priority=Priority.HIGH),
+            repairs(self.sets.repairs_found, self._gang_if_gated),
             Trigger("last pod", view.pods, self._without_pods, delay=DEBOUNCE),
             Trigger("group of base gang", view.groups, _base_gangs_of, delay=debounce),
             Trigger("group of scaled gang", view.groups, self._scaled_gangs_of, priority=low),
@@ -260,6 +263,9 @@ class GangReconciler(Reconciler[GangKey]):
         key = gang_key_of(change.objects[0]) if is_new else None
         if key and any(stored.status.last_scheduled for stored in self.view.pod_gangs_by_gang[key]):
             yield key
+
+    def _gang_if_gated(self, clique: PodClique) -> GangKey | None:
+        return gang_key_of(clique) if any(p.gated for p in self.view.pods_of(clique)) else None
 
     def _without_pods(self, change: Change[Pod]) -> Iterator[GangKey | None]:
         """A PodGang that Go Grove left, and that no gang has adopted, goes with its last pod."""

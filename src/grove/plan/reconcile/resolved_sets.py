@@ -7,6 +7,7 @@ wait until their set has been reconciled once.
 
 from grove.api import kinds, labels
 from grove.api.meta import Object
+from grove.api.podclique import PodClique
 from grove.api.podgang import PodGang
 from grove.plan.core import limits
 from grove.plan.core.indices import Indices
@@ -26,6 +27,9 @@ class ResolvedSets:
         """The set replicas that a newly published set may affect, and new ones as they are due."""
         self.templates_changed = Signal[Key]()
         """A set whose templates in use may have changed."""
+        self.repairs_found = Signal[list[PodClique]]()
+        """The cliques that await a repair when their set is first published. They lost pods while
+        nothing could act on that, and must not wait until all others have been reconciled."""
         self._view = view
         self._published: dict[Key, ResolvedSet] = {}
         self._slow_starts = SlowStarts(self._has_pods)
@@ -66,6 +70,9 @@ class ResolvedSets:
             cliques = limits.cliques_per_replica(new.template)
             due = self._slow_starts.restart(key, _creatable_replicas(new), cliques)
             self._announce(key, {*self._existing(key, new), *due})
+            if old is None:
+                cliques_of_set = self._view.cliques_of[key]
+                self.repairs_found.send(list(filter(self.awaits_repair, cliques_of_set)))
             return True
         affected = set()
         if old.updating_replica != new.updating_replica:
@@ -79,6 +86,11 @@ class ResolvedSets:
             affected.update(self._slow_starts.resize(key, _creatable_replicas(new)))
         self._announce(key, affected)
         return False
+
+    def awaits_repair(self, clique: PodClique) -> bool:
+        """Whether a clique has fewer released pods than it has had on nodes, and no error."""
+        released = sum(pod.live and not pod.gated for pod in self._view.pods_of(clique))
+        return released < clique.status.most_scheduled_replicas and not clique.status.last_errors
 
     def withdraw(self, key: Key) -> None:
         self._published.pop(key, None)

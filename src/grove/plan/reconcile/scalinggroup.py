@@ -39,6 +39,7 @@ from grove.plan.reconcile.triggers import (
     itself,
     ownership_changed,
     pod_changed,
+    repairs,
 )
 from grove.plan.recovery.ranks import plan_ranks, watches_ranks
 from grove.plan.rollout.shutdown import plan_shutdown
@@ -184,6 +185,7 @@ class GroupReplicaReconciler(Reconciler[Replica]):
             Trigger("member", view.cliques, by(group_replica_of), edited),
             Trigger("rank", view.pods, by(self._replica_if_watched), pod_changed, delay=DEBOUNCE),
             Trigger("lost rank", view.pods, self._with_lost_rank, priority=Priority.HIGH),
+            repairs(self.sets.repairs_found, group_replica_of),
             Trigger("stopping leader", view.pods, _with_stopping_leader, pod_changed),
             # These have a higher priority than new set replicas, so that one that was begun is
             # finished before the next.

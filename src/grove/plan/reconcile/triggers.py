@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from grove.api.core import Builtin, Pod
 from grove.api.meta import Object
+from grove.api.podclique import PodClique
 from grove.plan.core import incarnations
 from grove.plan.model.cluster_view import Signal
 from grove.plan.reconcile.effects import When
@@ -69,6 +70,12 @@ class Trigger(Generic[K]):
 def by(key_of: Callable[[T], K | None]) -> Callable[[Change[T]], Iterable[K | None]]:
     """Maps a change to the key of its object, both as the object was and as it is."""
     return lambda change: map(key_of, change.objects)
+
+
+def repairs(source: Signal[list[PodClique]], key_of: Callable[[PodClique], K | None]) -> Trigger[K]:
+    """Puts the keys of cliques that await a repair ahead of the first reconcile of all others."""
+    keys = partial(map, key_of)
+    return Trigger("found repair", source, keys, priority=Priority.HIGH, overflow=Priority.NORMAL)
 
 
 def itself(key: K) -> list[K]:
