@@ -444,6 +444,7 @@ rules:
   - grove-operator-leader-election
   verbs:
   - get
+  - watch
   - patch
 - apiGroups:
   - ''

@@ -84,9 +84,7 @@ async def run(
 def _manager(informers: Informers, driver: Driver, elector: Elector) -> Manager:
     manager = Manager(elector, grace_period=_GRACE_SECONDS)
     manager.runnables["the event recorder"] = driver.events.run
-    for informer in informers.on_demand:
-        manager.runnables[f"the {informer.api.resource.kind} informer"] = informer.run_on_demand
-    manager.informers += informers.permanent
+    manager.informers += informers.all
     return manager
 
 

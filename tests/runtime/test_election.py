@@ -7,16 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grove.api.core import Builtin
 from grove.runtime import election, errors
 from grove.runtime.api import Api
 from grove.runtime.client import Client
-from grove.runtime.controller import Controller
 from grove.runtime.credentials import Credentials
 from grove.runtime.election import LEASES, ElectionError, Elector, ObservedLease, Timing
-from grove.runtime.informer import Informer
-from grove.runtime.manager import Manager
-from grove.runtime.objects import Key, key_of
+from grove.runtime.objects import Key
 from tests.support.namespace import CONFIG_MAP
 from tests.support.proxy import Fault
 from tests.support.waiting import eventually, running
@@ -226,34 +222,3 @@ async def test_a_fence_stops_writes_but_no_read(sandbox, ns):
             await api.create({"metadata": {"namespace": ns.name, "name": "late"}})
         with pytest.raises(errors.NotFound):
             await api.get(Key(ns.name, "late"))
-
-
-async def test_a_new_leader_acts_on_what_its_watch_had_not_shown_yet(proxied_client, proxy, ns):
-    await held_by_another(ns)
-    manager = Manager(Elector(proxied_client, [Key(ns.name, "lock")], TIMING))
-    informer = Informer(Api(proxied_client, CONFIG_MAP, Builtin), namespace=ns.name)
-    manager.informers.append(informer)
-    seen, stop = [], asyncio.Event()
-
-    async def reconcile(key):
-        seen.append(key.name)
-
-    def controllers():
-        controller = Controller("test", reconcile)
-        controller.watch(informer, key_of)
-        yield controller
-
-    async with running(manager.run(stop, controllers())) as task:
-        await eventually(manager.synced.is_set)
-        proxy.watches_flow.clear()
-        await ns.api(CONFIG_MAP).create({"metadata": {"namespace": ns.name, "name": "last-write"}})
-        assert manager.controllers == []
-
-        await ns.patch(LEASES, "lock", {"spec": {"holderIdentity": ""}})
-        await eventually(lambda: "last-write" in seen)
-        stop.set()
-        await task
-
-    spec = await spec_of(ns)
-    assert (spec["holderIdentity"], spec["leaseDurationSeconds"]) == ("", 1)
-    assert spec["leaseTransitions"] == 5

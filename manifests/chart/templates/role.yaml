@@ -12,7 +12,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: {{ list "grove-operator-leader-election" .Values.config.leaderElection.resourceName | uniq | toJson }}
-    verbs: [get, patch]
+    verbs: [get, watch, patch]
   {{- if include "grove.autoCertificates" . }}
   - apiGroups: [""]
     resources: [secrets]

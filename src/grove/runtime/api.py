@@ -96,7 +96,7 @@ class Api(Generic[T]):
         optional_fields: Collection[str] = ("status",),
     ) -> None:
         self.resource, self.model = resource, model
-        self._client = client
+        self.client = client
         self._codec = Codec(model, optional_fields)
 
     def through(self, client: Client | None) -> Self:
@@ -104,7 +104,7 @@ class Api(Generic[T]):
         if client is None:
             return self
         other = copy.copy(self)
-        other._client = client
+        other.client = client
         return other
 
     async def get(self, key: Key) -> T:
@@ -134,6 +134,7 @@ class Api(Generic[T]):
             return await self._read_pages(path, query, transform)
 
     async def latest_version(self, namespace: str = "", *, fields: Selector = MATCH_ALL) -> str:
+        """Read a version that covers every write so far to this kind, with a list of one item."""
         query = _selectors(MATCH_ALL, fields) | {"limit": "1"}
         return (await self._read_page(self._path(namespace), query)).metadata.resource_version
 
@@ -144,16 +145,17 @@ class Api(Generic[T]):
         *,
         labels: Selector = MATCH_ALL,
         fields: Selector = MATCH_ALL,
+        seconds: int | None = None,
     ) -> AsyncGenerator[ObjectEvent[T] | Bookmark, None]:
         """Yield the changes after a version, until the server ends the watch."""
         query = _selectors(labels, fields) | {
             "watch": "true",
             "resourceVersion": resource_version,
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(random.randint(*_WATCH_SECONDS)),
+            "timeoutSeconds": str(seconds or random.randint(*_WATCH_SECONDS)),
         }
         request = Request("GET", self._path(namespace), query)
-        async with aclosing(self._client.stream(request)) as chunks:
+        async with aclosing(self.client.stream(request)) as chunks:
             async for lines in chunks:
                 for line in lines:
                     yield self._codec.event(line)
@@ -223,7 +225,7 @@ class Api(Generic[T]):
     async def _read_page(self, path: str, query: Mapping[str, str]) -> Page[T]:
         request = Request("GET", path, query, kind=self.resource.kind)
         reader = PageReader(self._codec)
-        await self._client.call_chunked(request, reader.feed)
+        await self.client.call_chunked(request, reader.feed)
         return reader.finish()
 
     async def _call(
@@ -236,7 +238,7 @@ class Api(Generic[T]):
     ) -> bytes:
         encoded = None if body is None else encode(body)
         request = Request(method, path, query or {}, encoded, content_type, self.resource.kind)
-        return await self._client.call(request)
+        return await self.client.call(request)
 
     def _path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
         version = self.resource.api_version

@@ -1,10 +1,17 @@
 """HTTP to the API server: connections, timeouts, authentication, retries and load limits."""
 
 import asyncio
+import copy
 import socket
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -73,6 +80,17 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._calls.close()
         await self._watches.close()
+
+    @asynccontextmanager
+    async def on_new_connection(self) -> AsyncIterator[Self]:
+        """Yield a client whose requests, made one after another, share one new connection.
+
+        The caller has to limit their time.
+        """
+        other = copy.copy(self)
+        async with _session(self._calls.headers["User-Agent"]) as session:
+            other._calls = other._watches = session
+            yield other
 
     @property
     def backlog_age(self) -> float:

@@ -60,6 +60,8 @@ class Controller(Generic[K]):
     ) -> None:
         self.name = name
         self.queue: WorkQueue[K] = WorkQueue(name)
+        self.subscriptions: list[Callable[[], None]] = []
+        """The manager calls these before `run`, and pauses between them: each reads a cache."""
         self._reconcile = reconcile
         self._workers = workers
         self._max_backoff = max_backoff

@@ -6,7 +6,7 @@ import socket
 import time
 import uuid
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -16,6 +16,7 @@ import structlog
 from grove.runtime import errors, metrics
 from grove.runtime.api import Api, named
 from grove.runtime.client import Client
+from grove.runtime.codec import Bookmark
 from grove.runtime.informer import Informer
 from grove.runtime.objects import ApiResource, Json, Key, key_of
 
@@ -129,6 +130,9 @@ class Elector:
         """
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self.elected = asyncio.Event()
+        self.has_tried = asyncio.Event()
+        """Is set when the first attempt at the Lease is over, whether won or lost."""
+        self._freed = asyncio.Event()
         self._api: Api[Json] = Api(client, LEASES, dict)
         self._keys = keys
         self._timing = timing
@@ -154,11 +158,17 @@ class Elector:
                 "so another process may be the leader by now"
             )
 
-    async def run(self) -> None:
-        """Take the Lease and keep it. Raises `NotLeading` when it is lost."""
-        await self._acquire()
+    async def run(self, ready: asyncio.Event | None = None) -> None:
+        """Take the Lease and keep it. Raises `NotLeading` when it is lost.
+
+        Only the first attempt is made before `ready`, so a standby that is ready goes first.
+        """
+        if wait := await self._attempt():
+            self.has_tried.set()
+            await self._stand_by(wait, ready)
         log.info("Elected", lease=self._names, identity=self.identity)
         self.elected.set()
+        self.has_tried.set()
         while True:
             await asyncio.sleep(min(self._timing.retry_period, self._term_ends - clock()))
             self.check()
@@ -181,27 +191,49 @@ class Elector:
         except (errors.ClientError, TimeoutError) as error:
             log.warning("Leaving the Lease to expire", lease=self._names, error=_describe(error))
 
-    async def _acquire(self) -> None:
-        # Twice in each retry period, so that a takeover is never a whole one late.
-        period, first = self._timing.retry_period / 2, True
+    async def _stand_by(self, wait: float, ready: asyncio.Event | None) -> None:
+        watches = [asyncio.create_task(self._watch_for_release(key)) for key in self._keys]
+        try:
+            if ready is not None:
+                await ready.wait()
+            while wait:
+                with suppress(TimeoutError):
+                    # Twice in each retry period, so that a takeover is never a whole one late.
+                    async with asyncio.timeout(min(wait, self._timing.retry_period / 2)):
+                        await self._freed.wait()
+                self._freed.clear()
+                wait = await self._attempt()
+        finally:
+            for watch in watches:
+                watch.cancel()
+
+    async def _watch_for_release(self, key: Key) -> None:
+        """Only brings the next attempt forward, so it does no harm if the watch fails."""
         while True:
-            try:
-                async with asyncio.timeout(self._timing.renew_deadline / 2):
-                    wait = await self._try_to_acquire()
-                if not wait:
-                    return
-            except (errors.Conflict, errors.AlreadyExists):
-                wait = period  # A rival was quicker.
-            except (errors.ClientError, TimeoutError) as error:
-                if first and isinstance(error, errors.ApiError) and error.code in (403, 404):
-                    raise ElectionError(
-                        f"cannot use the Lease {self._names}: {error}; allow it, or correct "
-                        "leaderElection.resourceNamespace"
-                    ) from error
-                log.warning("Cannot take the Lease", lease=self._names, error=_describe(error))
-                wait = period
-            first = False
-            await asyncio.sleep(min(period, wait))
+            with suppress(errors.ClientError):
+                watch = self._api.watch("0", key.namespace, fields=named(key.name))
+                async with aclosing(watch) as events:
+                    async for event in events:
+                        if not (isinstance(event, Bookmark) or holder_of(event.object)):
+                            self._freed.set()
+            await asyncio.sleep(self._timing.retry_period)
+
+    async def _attempt(self) -> float:
+        """Return 0 if this process now leads, or else the longest time to wait."""
+        try:
+            async with asyncio.timeout(self._timing.renew_deadline / 2):
+                return await self._try_to_acquire()
+        except (errors.Conflict, errors.AlreadyExists):
+            pass  # A rival was quicker.
+        except (errors.ClientError, TimeoutError) as error:
+            is_refused = isinstance(error, errors.ApiError) and error.code in (403, 404)
+            if is_refused and not self.has_tried.is_set():
+                raise ElectionError(
+                    f"cannot use the Lease {self._names}: {error}; allow it, or correct "
+                    "leaderElection.resourceNamespace"
+                ) from error
+            log.warning("Cannot take the Lease", lease=self._names, error=_describe(error))
+        return math.inf
 
     async def _try_to_acquire(self) -> float:
         """Take every Lease and return 0, or return how long their holders have left."""

@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from typing import TypeVar
 
@@ -25,6 +25,11 @@ _FIRST_RETRY, _LONGEST_RETRY, _RESET_BACKOFF_AFTER = 0.8, 30.0, 120.0
 _SMALLEST_PAGE, _LARGEST_PAGE = 20, 500
 _SHORTEST_QUIET_WATCH = 1.0
 _RESYNC_PERIOD = 10 * 3600.0
+_FEW_OBJECTS = 100
+"""A list of no more than these is quicker than the wait for a bookmark."""
+_SHORT_WATCH = 3
+"""Seconds. The server sends a bookmark about 2 s before a watch ends, so a shorter one has none."""
+_CATCH_UP_TIMEOUT = 5
 
 
 class Informer(Store[T]):
@@ -52,7 +57,13 @@ class Informer(Store[T]):
         self._deleting: list[str] = []  # The UID of each request that has no answer yet.
 
     async def run(self) -> None:
-        """List and watch until cancelled. Only a refusal of the very first list ends it."""
+        """List and watch until cancelled. Only a refusal of the very first list ends it.
+
+        If `synced` is clear, it is set once the cache has all that was stored before this call.
+        A cache that an earlier call has filled need not be listed again for that.
+        """
+        if not (self._must_list or self.synced.is_set()):
+            await self._catch_up()
         failures, failed_at, resync_at = 0, 0.0, _next_resync()
         while True:
             listing = self._must_list
@@ -76,6 +87,11 @@ class Informer(Store[T]):
                 self.resync()
                 resync_at = _next_resync()
 
+    @property
+    def is_wanted(self) -> bool:
+        """Whether `run` fills the cache now."""
+        return True
+
     def invalidate(self) -> None:
         """Mark the cache as not synced, and list again before the next watch."""
         self._must_list = True
@@ -85,6 +101,34 @@ class Informer(Store[T]):
         """Detect a restore from backup, after which a watch from our version would stay silent."""
         latest = await self.api.latest_version(self._namespace, fields=self._fields)
         return is_newer(self.resource_version, latest)
+
+    async def _catch_up(self) -> None:
+        """Bring the cache up to date by a watch if that is quick, and else leave it to a list."""
+        self._must_list = True
+        if len(self._objects) <= _FEW_OBJECTS:
+            return
+        with suppress(errors.ClientError, TimeoutError):
+            async with (
+                asyncio.timeout(_CATCH_UP_TIMEOUT),
+                self.api.client.on_new_connection() as client,
+            ):
+                if await self._watch_until_latest(self.api.through(client)):
+                    self._on_synced()
+
+    async def _watch_until_latest(self, api: Api[T]) -> bool:
+        """Read the kind's latest version, and return whether a short watch has reached it.
+
+        That version is etcd's, so usually only a bookmark reaches it. The read makes an API server
+        advance its own watch cache, and so its bookmarks. The watch must go to that same server.
+        """
+        goal = await api.latest_version(self._namespace, fields=self._fields)
+        if not is_newer(goal, self.resource_version):
+            return goal == self.resource_version  # Otherwise the server went back.
+        async with aclosing(self._follow(api, _SHORT_WATCH)) as versions:
+            async for version in versions:
+                if version == goal or is_newer(version, goal):
+                    return True
+        return False
 
     async def fill(self, *, may_lag: bool = False) -> None:
         """List once. A later `run` goes on from there."""
@@ -104,6 +148,9 @@ class Informer(Store[T]):
             raise
         self._page_size = _LARGEST_PAGE
         self.finish_list(*listing)
+        self._on_synced()
+
+    def _on_synced(self) -> None:
         self._must_list = False
         self.synced.set()
 
@@ -113,8 +160,21 @@ class Informer(Store[T]):
 
     async def _watch(self) -> None:
         started_at, started_from = time.monotonic(), self.resource_version
-        watch = self.api.watch(
-            started_from, self._namespace, labels=self.labels, fields=self._fields
+        async with aclosing(self._follow(self.api)) as versions:
+            async for _ in versions:
+                pass
+        quiet = self.resource_version == started_from
+        if quiet and time.monotonic() - started_at < _SHORTEST_QUIET_WATCH:
+            raise errors.TransportError("the API server ended the watch at once")
+
+    async def _follow(self, api: Api[T], seconds: int | None = None) -> AsyncGenerator[str, None]:
+        """Apply the events of one watch, and yield the version that each has reached."""
+        watch = api.watch(
+            self.resource_version,
+            self._namespace,
+            labels=self.labels,
+            fields=self._fields,
+            seconds=seconds,
         )
         async with aclosing(watch) as events:
             async for event in events:
@@ -124,9 +184,7 @@ class Informer(Store[T]):
                         self.evict(event.unreadable)
                 else:
                     self.watched(event.object, deleted=event.type == "DELETED")
-        quiet = self.resource_version == started_from
-        if quiet and time.monotonic() - started_at < _SHORTEST_QUIET_WATCH:
-            raise errors.TransportError("the API server ended the watch at once")
+                yield self.resource_version
 
     def _note_failure(self, error: errors.ClientError) -> None:
         if isinstance(error, errors.ApiError) and error.code != 429:

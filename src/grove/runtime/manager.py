@@ -44,22 +44,16 @@ class Manager:
         try:
             for name, runnable in self.runnables.items():
                 self._start(name, runnable())
-            informing = await self._sync(stop)
-            if stop.is_set():
-                return
-            self.synced.set()
             if self._elector is None:
-                await self._work(stop, late)
+                await self._lead(stop, late)
                 return
-
-            electing = self._start("leader election", self._elector.run())
-            await self._supervise(self._elector.elected.wait(), stop.wait())
-            if not stop.is_set():
-                # A watch may not yet show the last writes of the previous leader.
+            electing = self._start("leader election", self._elector.run(ready=self.synced))
+            await self._supervise(self._elector.has_tried.wait(), stop.wait())
+            if not self._elector.elected.is_set():
+                informing = self._inform()
+                await self._supervise(self._stand_by(self._elector), stop.wait())
                 await self._cancel(informing)
-                await self._sync(stop)
-            if not stop.is_set():
-                await self._work(stop, late)
+            await self._lead(stop, late)
             await self._cancel([electing])
             await self._elector.release()
         except ManagerError:
@@ -70,19 +64,37 @@ class Manager:
         finally:
             await self._cancel(self._tasks[::-1])
 
-    async def _sync(self, stop: asyncio.Event) -> list[asyncio.Task[None]]:
+    def _inform(self) -> list[asyncio.Task[None]]:
+        """Start the informers. Each is synced once it has all that was stored before now."""
         for informer in self.informers:
-            informer.invalidate()
-        tasks = [
-            self._start(f"the {i.api.resource.kind} informer", i.run()) for i in self.informers
-        ]
-        await self._supervise(self._caches_synced(), stop.wait())
-        return tasks
+            informer.synced.clear()
+        return [self._start(f"the {i.api.resource.kind} informer", i.run()) for i in self.informers]
 
-    async def _work(self, stop: asyncio.Event, late: Iterable[Controller[Any]]) -> None:
+    async def _stand_by(self, elector: Elector) -> None:
+        await self._caches_synced()
+        await elector.elected.wait()
+
+    async def _lead(self, stop: asyncio.Event, late: Iterable[Controller[Any]]) -> None:
+        """Start the informers anew, since a standby's watches may lack the last writes."""
+        if not stop.is_set():
+            self._inform()
+            await self._supervise(self._prepare(late), stop.wait())
+        if not stop.is_set():
+            await self._work(stop)
+
+    async def _prepare(self, late: Iterable[Controller[Any]]) -> None:
+        if not self.synced.is_set():
+            await self._caches_synced()
+        # A standby builds its controllers while its caches catch up.
         for controller in late:
             self.controllers.append(controller)
-            await asyncio.sleep(0)  # Each has just gone through whole caches.
+            await asyncio.sleep(0)  # Each has just indexed whole caches.
+        for subscribe in (each for c in self.controllers for each in c.subscriptions):
+            subscribe()
+            await asyncio.sleep(0)
+        await self._caches_synced()
+
+    async def _work(self, stop: asyncio.Event) -> None:
         working = [self._start(f"the {c.name} controller", c.run()) for c in self.controllers]
         self.started.set()
         log.info("Started", controllers=[controller.name for controller in self.controllers])
@@ -118,18 +130,18 @@ class Manager:
     async def _caches_synced(self) -> None:
         """Wait for the caches. The timeout restarts for as long as objects arrive."""
         listed = sum(informer.objects_listed for informer in self.informers)
-        while late := [informer for informer in self.informers if not informer.synced.is_set()]:
+        while late := [i for i in self.informers if i.is_wanted and not i.synced.is_set()]:
             try:
                 async with asyncio.timeout(self._sync_timeout):
                     for informer in late:
                         await informer.synced.wait()
-                    return
             except TimeoutError:
                 before, listed = listed, sum(informer.objects_listed for informer in self.informers)
                 if listed == before:
                     kinds = (i.api.resource.plural for i in late if not i.synced.is_set())
                     message = f"could not list {', '.join(kinds)} within {self._sync_timeout:g} s"
                     raise ManagerError(message) from None
+        self.synced.set()
 
     async def _supervise(self, *goals: Awaitable[object]) -> None:
         """Wait for the first of `goals`, unless a task ends first."""

@@ -32,8 +32,9 @@ class Availability(StrEnum):
 class OptionalInformer(Informer[T]):
     """An informer that is empty while its kind is not served.
 
-    It counts as synced after its first attempt, even a failed one, so that one kind cannot keep a
-    manager from starting. It lists, since discovery can name kinds that answer 404.
+    It counts as synced after its first attempt, so that one kind cannot keep a manager from
+    starting. If that has failed, it is empty and unanswered. It lists, since discovery can name
+    kinds that answer 404.
     """
 
     def __init__(
@@ -43,8 +44,9 @@ class OptionalInformer(Informer[T]):
         self.availability = Availability.UNANSWERED
         self._expected = asyncio.Event()
         self._demanded = asyncio.Event()
+        self._demanded.set()
         self._observers: list[Callable[[], None]] = []
-        self._has_listed = False
+        self._has_synced = False  # In this call of `run`.
 
     @property
     def served(self) -> bool:
@@ -58,26 +60,26 @@ class OptionalInformer(Informer[T]):
         """Retry at once, because the kind is probably served now or soon will be."""
         self._expected.set()
 
+    def await_demand(self) -> None:
+        """Have `run` wait for `demand`, since the kind may never be needed."""
+        self._demanded.clear()
+
     def demand(self) -> None:
         self._demanded.set()
 
-    async def run_on_demand(self) -> None:
-        """Run once `demand` is called, for a kind that may never be needed."""
-        await self._demanded.wait()
-        await self.run()
+    @property
+    def is_wanted(self) -> bool:
+        return self._demanded.is_set()
 
     async def run(self) -> None:
-        refusals, self._has_listed = 0, False
+        await self._demanded.wait()
+        refusals, self._has_synced = 0, False
         while True:
             try:
                 await super().run()
             except errors.ApiError as error:
                 refusals = 0 if self.served else refusals + 1
-                self._must_list = True
-                self.finish_list([], "")
-                forbidden = error.code == 403
-                self._set_availability(Availability.FORBIDDEN if forbidden else Availability.ABSENT)
-                self.synced.set()
+                self._empty(Availability.FORBIDDEN if error.code == 403 else Availability.ABSENT)
             delay = exponential_delay(_FIRST_RETRY, _LONGEST_RETRY, refusals)
             with suppress(TimeoutError):
                 async with asyncio.timeout(delay):
@@ -85,15 +87,21 @@ class OptionalInformer(Informer[T]):
                 refusals = 0
             self._expected.clear()
 
-    async def fill(self, *, may_lag: bool = False) -> None:
-        await super().fill(may_lag=may_lag)
-        self._has_listed = True
+    def _on_synced(self) -> None:
+        super()._on_synced()
+        self._has_synced = True
         self._set_availability(Availability.SERVED)
 
     def _note_failure(self, error: errors.ClientError) -> None:
-        if not self._has_listed:
-            self.synced.set()
         super()._note_failure(error)
+        if not self._has_synced:  # What an earlier call of `run` has cached may be stale.
+            self._empty(Availability.UNANSWERED if self.served else self.availability)
+
+    def _empty(self, availability: Availability) -> None:
+        self._must_list = True
+        self.finish_list([], "")
+        self._set_availability(availability)
+        self.synced.set()
 
     def _is_final(self, error: errors.ApiError) -> bool:
         # A restarting server may refuse for a moment what it allowed before.

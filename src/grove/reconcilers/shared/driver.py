@@ -5,6 +5,7 @@ import time
 from collections.abc import Hashable, Mapping
 from contextlib import closing, suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from grove.api import kinds
@@ -96,8 +97,7 @@ class Driver:
         controller = Controller(name, reconcile, workers=workers, max_backoff=_MAX_BACKOFF)
         controller.serialise(self._serialiser, namespace_if_large)
         self._pacer.queues.append(controller.queue)
-        for trigger in reconciler.triggers():
-            trigger.subscribe(enqueue)
+        controller.subscriptions += (partial(t.subscribe, enqueue) for t in reconciler.triggers())
         for key in reconciler.initial_keys():
             controller.queue.add(key)
         return controller

@@ -88,10 +88,11 @@ class Informers:
         # A resource with a finalizer must be released even if no set uses its feature any more.
         unprotected = [self._optional[f.kind] for f in environment.features if not f.finalizer]
         storage = (self._optional[kind] for kind in volumes.MODELS)
-        self.on_demand = [*unprotected, *storage, *self._for_placement.values()]
-        """Those that run only once a reconcile starts them."""
-        self.permanent: list[Informer[Any]] = [
-            *(informer for informer in self.by_kind.values() if informer not in self.on_demand),
+        for informer in (*unprotected, *storage, *self._for_placement.values()):
+            informer.await_demand()
+        self.all: list[Informer[Any]] = [
+            *self.by_kind.values(),
+            foreign_pods,
             *self._definitions.values(),
             self._mislabelled_pods,
         ]
