@@ -3,6 +3,8 @@
 import pytest
 
 from grove.api import kinds, labels
+from grove.offline.driver import Refusal
+from grove.plan.core.writes import Delete
 from tests.support.manifests import EACH, claim_template, clique, group, pcs, sharing
 from tests.support.quota import BACKOFF, Quota
 from tests.support.simulation import Simulation
@@ -191,3 +193,20 @@ def test_a_foreign_revision_with_the_next_name_is_skipped():
 
     assert (sim.tags(), sim.names(kinds.REVISION)) == (["2"], ["app-rev-1", "app-rev-3"])
     assert sim.manifest(kinds.REVISION, "app-rev-2") == foreign
+
+
+def test_a_pod_whose_rank_has_moved_gets_no_successor_while_its_deletion_is_refused():
+    sim = Simulation(pcs(clique("l"), clique("w"), groups=[group("g", "l", "w")])).settle()
+    old = sim.uids()["app-0-g-0-w-0"]
+
+    def protect(write):
+        if isinstance(write, Delete) and write.target.uid == old:
+            raise Refusal("a policy protects it")
+        return write
+
+    sim.admit = protect
+    sim.scale(kinds.CLIQUE, "app-0-g-0-l", 2).settle()
+    assert sim.uids()["app-0-g-0-w-0"] == old
+
+    sim.admit = lambda write: write
+    assert sim.wait(BACKOFF).settle().uids()["app-0-g-0-w-0"] != old

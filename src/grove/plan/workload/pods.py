@@ -68,7 +68,8 @@ def plan_pods(
     reserved = set(surge_of(clique).indices)
 
     # A container reads its rank when it starts, so a pod whose rank has moved is replaced.
-    surplus += [kept.pop(index) for index in _with_moved_rank(resolved, clique, kept)]
+    moved = _with_moved_rank(resolved, clique, kept)
+    surplus += [kept.pop(index) for index in moved]
 
     if most is not None:
         gated = sorted((index for index, pod in kept.items() if pod.gated), reverse=True)
@@ -113,7 +114,9 @@ def plan_pods(
         if additions is None:
             return
         optional_fields = additions.spec.keys() & set(GROUP_FIELDS)
-        for index, source in zip(vacant[:missing], versions, strict=False):
+        # A moved pod's successor follows later. Should the deletion fail, it would be a duplicate.
+        indices = (index for index in vacant[:missing] if index not in moved)
+        for index, source in zip(indices, versions, strict=False):
             if not has_its_resources(resolved, source, index, environment.cluster_info):
                 return
             streak = _next_streak(due[index], now) if index in due else 0
