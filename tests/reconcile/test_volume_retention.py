@@ -5,6 +5,7 @@ import random
 import pytest
 
 from grove.api import kinds, labels
+from grove.plan.reconcile.effects import Get, List
 from tests.support.manifests import cached, clique, pcs, volume_claim
 from tests.support.simulation import Simulation
 from tests.support.views import environment
@@ -275,3 +276,38 @@ def test_any_order_and_crashes_release_no_pod_early_and_delete_no_claim_in_use(s
 
     assert mounted(sim).items() < before.items()
     assert len(claims(sim)) == len(mounted(sim)) == 9
+
+
+def seen_only_by(effect_type, kind, sim, change):
+    """The view lacks `change` until a reconcile reads that kind from the API server."""
+    perform, pending = sim.harness._perform, [change]
+
+    def reading(effect, *rest, **options):
+        if isinstance(effect, effect_type) and effect.kind == kind and pending:
+            pending.pop()()
+        return perform(effect, *rest, **options)
+
+    sim.harness._perform = reading
+
+
+def test_going_back_to_retain_counts_even_if_the_scale_in_after_it_is_seen_first():
+    sim = Simulation(web(**DELETE)).settle()
+    before = claims(sim)
+    seen_only_by(Get, kinds.SET, sim, lambda: sim.apply(web()))
+
+    rest(sim.scale(kinds.CLIQUE, "app-0-web", 1))
+
+    assert claims(sim) == before
+
+
+def test_a_claim_whose_creation_went_unanswered_goes_with_its_set():
+    sim = Simulation(web(**DELETE)).settle()
+    unseen = sim.manifest(CLAIM, "cache-app-0-web-2")
+    sim.remove(CLAIM, "cache-app-0-web-2")
+    seen_only_by(List, CLAIM, sim, lambda: sim.add(CLAIM, unseen))
+    sim.harness.writes.clear()
+
+    sim.delete(kinds.SET, "app").settle()
+
+    deleted = [write.target.name for write in sim.writes if write.kind == CLAIM]
+    assert (deleted, claims(sim)) == ([f"cache-app-0-web-{index}" for index in range(3)], {})

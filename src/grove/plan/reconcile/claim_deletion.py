@@ -15,7 +15,7 @@ from grove.plan.core.keys import set_key_of
 from grove.plan.core.writes import Delete, finalizer_writes
 from grove.plan.model.volume_claims import is_managed, place_of
 from grove.plan.reconcile.context import Context, Reconciler
-from grove.plan.reconcile.effects import Apply, Get, Outcome, StartWatch, Steps, When
+from grove.plan.reconcile.effects import Apply, Get, List, Outcome, StartWatch, Steps, When
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited
 from grove.plan.resources import is_orphaning
 from grove.runtime.objects import Key, key_of
@@ -32,14 +32,18 @@ class ClaimDeletionReconciler(Reconciler[Key]):
     def reconcile(self, key: Key, outcome: Outcome) -> Steps[When | None]:
         if key in self._concerned:
             yield StartWatch(kinds.VOLUME_CLAIM)
-        pcs = self.view.sets.get(key)
+        pcs, cluster_info = self.view.sets.get(key), self.view.environment.cluster_info
         # An empty cache is no proof that there are no claims.
-        if pcs is None or kinds.VOLUME_CLAIM in self.view.environment.cluster_info.unanswered:
+        if pcs is None or kinds.VOLUME_CLAIM in cluster_info.unanswered:
             return None
         owner = Owner(kinds.SET, pcs.metadata)
         wanted = _deletes_claims(pcs) or pcs.metadata.uid in self._going_with
         if wanted and pcs.metadata.terminating and not (yield from self._was_orphaned(pcs)):
             yield Apply(owner, self._deletions(pcs))
+            if outcome.complete and kinds.VOLUME_CLAIM not in cluster_info.forbidden:
+                # The view may lack a claim whose creation went unanswered.
+                yield List(kinds.VOLUME_CLAIM, key.namespace, {labels.PART_OF: key.name})
+                yield Apply(owner, self._deletions(pcs))
         if outcome.complete:
             yield Apply(owner, finalizer_writes(owner, labels.CLAIMS_FINALIZER, wanted=wanted))
         self.context.set_errors.report(key, (self.name, key), outcome.failures)

@@ -13,10 +13,11 @@ from grove.api.podcliqueset import PodCliqueSet
 from grove.api.volumes import VolumeClaim
 from grove.plan.core import fields, keys
 from grove.plan.core.keys import Replica, ScopeKey
+from grove.plan.core.writes import Delete, Write
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.volume_claims import made_for, place_of, templated_claims
 from grove.plan.reconcile.context import Context, Reconciler
-from grove.plan.reconcile.effects import Apply, Outcome, Steps, When
+from grove.plan.reconcile.effects import Apply, Get, Outcome, Steps, When
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, by, edited
 from grove.plan.resources.retention import CliqueClaims, indices_in_use
 from grove.runtime.objects import Key, key_of
@@ -35,17 +36,14 @@ class RetentionReconciler(Reconciler[ScopeKey]):
         self._by_group = self._index(keys.group_key_of)
 
     def reconcile(self, key: ScopeKey, outcome: Outcome) -> Steps[When | None]:
-        set_key, claims = Key(key.namespace, key.set_name), self._by_scope[key]
-        resolved = self.sets.get(set_key)
-        if resolved and claims and (policy := self._policy(resolved, claims[0])):
-            view, name = self.view, Key(key.namespace, key.name)
-            group_key = keys.group_key_of(claims[0])
-            group = self._if_controlled(view.groups.get(group_key) if group_key else None)
-            clique = self._if_controlled(view.cliques.get(name))
-            pods = view.pods_and_orphans_of(clique) if clique else []
-            in_use = indices_in_use(resolved, claims[0], group, clique, pods)
-            state = CliqueClaims(resolved, policy, in_use, self._has_pod)
-            yield Apply(resolved.owner, state.writes(claims))
+        set_key = Key(key.namespace, key.set_name)
+        writes = list(self._writes(key))
+        if any(isinstance(write, Delete) for write in writes):
+            # The view may show a scale-in before the change to Retain that came first.
+            yield Get(kinds.SET, set_key)
+            writes = list(self._writes(key))
+        if resolved := self.sets.get(set_key):
+            yield Apply(resolved.owner, writes)
         self.context.set_errors.report(set_key, (self.name, key), outcome.failures)
         return None
 
@@ -60,6 +58,17 @@ class RetentionReconciler(Reconciler[ScopeKey]):
             Trigger("set templates", sets.templates_changed, self._of_set, delay=DEBOUNCE),
             Trigger("set", view.sets, self._of_edited_set, delay=DEBOUNCE),
         ]
+
+    def _writes(self, key: ScopeKey) -> Iterable[Write]:
+        resolved, claims = self.sets.get(Key(key.namespace, key.set_name)), self._by_scope[key]
+        if not (resolved and claims and (policy := self._policy(resolved, claims[0]))):
+            return ()
+        view, group_key = self.view, keys.group_key_of(claims[0])
+        group = self._if_controlled(view.groups.get(group_key) if group_key else None)
+        clique = self._if_controlled(view.cliques.get(Key(key.namespace, key.name)))
+        pods = view.pods_and_orphans_of(clique) if clique else []
+        in_use = indices_in_use(resolved, claims[0], group, clique, pods)
+        return CliqueClaims(resolved, policy, in_use, self._has_pod).writes(claims)
 
     def _index(self, key_for: Callable[[Object], Key | None]) -> Index[Key, VolumeClaim]:
         return self.view.volume_claims.index(lambda c: key_for(c) if made_for(c) else None)
