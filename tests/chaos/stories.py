@@ -228,13 +228,13 @@ _ALL_COMPONENTS = {"type": "Coherent", "updateScope": "AllComponents"}
 _LONE = {"replicas": 1, "rollingUpdate": NO_DIP}
 
 
-def _each_between(fewest_serving, most_running):
+def each_between(fewest_serving, most_running):
     bounds = fewest_serving, most_running
     return Budget(["app-0-web"], *bounds), Budget(["app-0-g"], *bounds, 2)
 
 
 def _no_dip(size):
-    return _each_between(size, size + 1)
+    return each_between(size, size + 1)
 
 
 STORIES = {
@@ -290,7 +290,7 @@ STORIES = {
             6,
             SECOND | {"app-0-web-1"},
             stopgaps={"app-0-g-1-worker-0"},
-            budgets=_each_between(1, 2),
+            budgets=each_between(1, 2),
             nodes=(DRAINED, OTHER),
             on_drained_node={"app-0-g-1-worker-0", "app-0-web-1"},
             evicts=True,
@@ -323,7 +323,7 @@ STORIES = {
             6,
             ALL,
             stopgaps=_WORKERS,
-            budgets=_each_between(1, 3),
+            budgets=each_between(1, 3),
             nodes=(DRAINED, OTHER),
             on_drained_node=WEB | _WORKERS,
             evicts=True,
@@ -335,7 +335,7 @@ STORIES = {
             in_turn(cordon, applying(budgeted(1, 0, "model:2", NO_DIP))),
             3,
             FIRST | {"app-0-web-0"},
-            budgets=_each_between(1, 3),
+            budgets=each_between(1, 3),
             nodes=(DRAINED, OTHER),
             on_drained_node={"app-0-g-0-worker-0", "app-0-web-0"},
             evicts=True,

@@ -61,9 +61,9 @@ def run(seed, trace=None, among=faults.FAULTS):
         problems += _flaws(trial, story, state, watchman)
         found, wanted = (s.get(_SET) if story.races else s for s in (state, calm.state))
         problems += (f"the end state differs: {each}" for each in differences(found, wanted))
-        # In a race, a unit may get a substitute, be recreated for an eviction, and be updated.
         needed = 3 * story.pods if story.races else calm.pods_created
-        allowed = needed + trial.injector.late_creations + len(story.stopgaps)
+        late = sum(kind == kinds.POD for kind, _ in trial.injector.late_creations)
+        allowed = needed + late + len(story.stopgaps)
         if watchman.created > allowed:
             problems.append(f"{watchman.created} pods were made, where {allowed} suffice")
         if lost := [name for name, uid in _claims(trial).items() if claims.get(name, uid) != uid]:
@@ -135,6 +135,8 @@ def _tell(trial, story):
         try:
             if not story.unattended:
                 trial.start_operator()
+            if not (story.unattended or story.is_new):
+                trial.empty_the_queues()
             story.act(trial)
             if story.unattended:
                 trial.start_operator()
@@ -157,6 +159,9 @@ def _state(trial):
             if kind == kinds.SET or labels.MANAGED_BY in obj.metadata.labels
         ]
     )
+    for kind, name in trial.injector.late_creations:
+        if kind == kinds.VOLUME_CLAIM and _SET not in state:  # It may have come after its set went.
+            state.pop(f"{kind.kind} {name}", None)
     for name, each in state.items():
         if name.startswith("Pod ") and "affinity" in each["spec"]:
             each["spec"]["affinity"] = sorted(each["spec"]["affinity"])

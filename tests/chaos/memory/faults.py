@@ -2,11 +2,9 @@
 
 import math
 from collections import Counter
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from grove.api import kinds
 from grove.runtime import errors
 
 CRASH, LOST_ANSWER, LOST_REQUEST = "crash", "lost-answer", "lost-request"
@@ -43,7 +41,7 @@ def draw(chance, names, writes, changed):
         if name == STALE_VIEW:
             share = chance.choice([0, 0.3, 0.6, 1])
             held = [k for k in sorted(set(changed)) if chance.random() < share]
-            start = max(0, write - chance.randrange(6))
+            start = 0 if chance.random() < 0.2 else max(0, write - chance.randrange(6))
             faults.append(Fault(name, start, rounds, frozenset([*held, chance.choice(changed)])))
         elif not any(fault.write == write and not fault.kinds for fault in faults):
             faults.append(Fault(name, write, rounds, stalls_watch=chance.random() < 0.5))
@@ -66,15 +64,15 @@ class Injector:
     def __init__(self, faults, trial):
         self.writes = 0
         self.struck = Counter()
-        self.late_creations = 0
-        """Of pods."""
+        self.late_creations = []
+        """The kind and the name of each object."""
         self.lasting = []
         """The stale views and the writes that are yet to be stored."""
-        self._faults, self._trial = list(faults), trial
+        self.faults, self._trial = list(faults), trial
         self._begin_stale_views()
 
     def send(self, store, verb, kind, name, patch=None):
-        fault = next((f for f in self._faults if f.write == self.writes and not f.kinds), None)
+        fault = next((f for f in self.faults if f.write == self.writes and not f.kinds), None)
         self._begin_stale_views()
         what, note = f"{verb} {kind.kind} {name}", self._trial.note
         note(f"write {self.writes}: {what}", patch)
@@ -82,7 +80,7 @@ class Injector:
         self._trial.meanwhile()
         try:
             if fault:
-                self._strike(fault, store, verb, kind)
+                self._strike(fault, store, verb, kind, name)
             answer = store()
         except errors.ApiError as error:
             note(f"{what} fails: {error}")
@@ -90,19 +88,14 @@ class Injector:
         self._trial.meanwhile()
         return answer
 
-    @contextmanager
-    def paused(self):
-        faults, self._faults = self._faults, []
-        yield
-        self._faults = faults
-
-    def _strike(self, fault, store, verb, kind):
+    def _strike(self, fault, store, verb, kind, name):
         """A fault that needs the write to be stored does not strike one that is refused."""
 
         def store_late():
             store()
             self.struck[LATE_COMMIT] += 1
-            self.late_creations += (verb, kind) == ("create", kinds.POD)
+            if verb == "create":
+                self.late_creations.append((kind, name))
 
         if fault.name == LATE_COMMIT:
             self.lasting.append(_Lasting(fault, fault.rounds, store_late))
@@ -119,8 +112,8 @@ class Injector:
         raise errors.ApiError(504, "the request timed out")
 
     def _begin_stale_views(self):
-        for fault in [f for f in self._faults if f.kinds and f.write <= self.writes]:
-            self._faults.remove(fault)
+        for fault in [f for f in self.faults if f.kinds and f.write <= self.writes]:
+            self.faults.remove(fault)
             self._begin(fault)
 
     def _begin(self, stale_view):

@@ -1,5 +1,6 @@
 """Tells one story, with the faults and the order of steps that one seed gives."""
 
+from contextlib import contextmanager
 from functools import partial
 
 from grove.api import kinds
@@ -25,10 +26,12 @@ class Trial:
     def __init__(self, site, chance, faults=(), trace=None):
         self.site, self.sim, self._world = site, site.sim, site.sim.harness
         self._chance, self._trace, self._cluster = chance, trace, self._world.cluster
-        self._slow = chance.choice(_STEPS)
+        self._slow = chance.sample(_STEPS, chance.randint(1, 4))
+        self._slowness = chance.choice([0.5, 0.8, 1])
         self._overlap = chance.choice([0, 0.1, 0.3]) if faults else 0
+        self._trickle = chance.choice([0, 0, 0.3])
         self._running, self._drained, self._evict_at = [], set(), {}
-        self._operator, self._is_checking = None, False
+        self._operator = self._standby = None
         self.injector = Injector(faults, self)
         if trace:
             self._cluster.stores[kinds.POD].subscribe(self._note_pod)
@@ -37,10 +40,18 @@ class Trial:
 
     def start_operator(self):
         self.note("the operator starts")
-        self._operator = Operator(self._world, self.injector.send, self.meanwhile)
+        self._operator = self._new_process()
+        self._standby = self._drained and self._new_process()
+
+    def empty_the_queues(self):
+        """A new operator reconciles every key, which would hide that an act wakes too few."""
+        with self._undisturbed():
+            while self._operator.round():
+                pass
 
     def drain(self, node):
         """From now on, each pod on the node is evicted, with retries as by kubectl."""
+        self._standby = self._new_process()
         self.sim.cordon(node)
         self._drained.add(node)
 
@@ -53,10 +64,18 @@ class Trial:
         """Runs until no fault lasts and nothing happens. No wake-up may have been missed."""
         self._run(lambda: False)
         self.note("at rest")
-        self._is_checking = True
-        with self.injector.paused():
+        with self._undisturbed():
             self._operator.settle()
-        self._is_checking = False
+
+    @contextmanager
+    def _undisturbed(self):
+        disturbances = self.injector.faults, self._overlap
+        self.injector.faults, self._overlap = [], 0
+        yield
+        self.injector.faults, self._overlap = disturbances
+
+    def _new_process(self):
+        return Operator(self._world, self.injector.send, self.meanwhile)
 
     # The order of steps.
 
@@ -64,7 +83,7 @@ class Trial:
         """While a reconcile awaits an answer, events arrive, and other steps may run."""
         if self._chance.random() < 0.5:
             self._deliver()
-        if self._is_checking or len(self._running) > 2:
+        if len(self._running) > 2:
             return
         while self._chance.random() < self._overlap and (steps := self._steps()):
             self._take(*self._chance.choice(steps))
@@ -93,8 +112,11 @@ class Trial:
         self.injector.count_round()
         if chance.random() < 0.3 and any(q.retries for q in self._operator.queues.values()):
             self._world.now += seconds(1)  # A retry need not wait until all else is done.
-        self._deliver(in_part=chance.random() < 0.15)
-        lagging = {chance.choice(_STEPS), chance.random() < 0.7 and self._slow}
+        self._deliver(in_part=chance.random() < self._trickle)
+        lagging = {
+            chance.choice(_STEPS),
+            *(s for s in self._slow if chance.random() < self._slowness),
+        }
         steps = self._steps()
         chance.shuffle(steps)
         for are_lagging in (False, True):
@@ -142,8 +164,10 @@ class Trial:
         pods, now = self._cluster.stores[kinds.POD], self._world.now
         if (pod := pods.get(key)) and pod.live and self._evict_at.get(key, now) <= now:
             self._evict_at[key] = now + seconds(RETRY)
-            is_allowed = self._operator.allows_eviction(pod)
-            self.note(f"the eviction is {'allowed' if is_allowed else 'refused'}")
+            asked = self._chance.choice([self._operator, self._standby])
+            is_allowed = asked.allows_eviction(pod)
+            who = "standby" if asked is self._standby else "leader"
+            self.note(f"the {who} {'allows' if is_allowed else 'refuses'} the eviction")
             if is_allowed and (pod := pods.get(key)):
                 self._cluster.evict(pod)
 
@@ -153,8 +177,9 @@ class Trial:
         def is_held(kind):
             return self.injector.holds(kind) and not (in_part and self._chance.random() < 0.7)
 
-        if self._operator.informers.undelivered:
-            self._operator.informers.deliver(is_held)
+        for process in (self._operator, self._standby):
+            if process and process.informers.undelivered:
+                process.informers.deliver(is_held)
 
     def _replace_operator(self):
         """The nodes go on while no operator runs."""
