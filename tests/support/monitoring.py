@@ -17,7 +17,7 @@ from tests.support.waiting import eventually
 ALERTS, DASHBOARD = CHART / "files" / "alerts.yaml", CHART / "files" / "dashboard.json"
 _ADDED_BY_PROMETHEUS = {"job", "instance"}
 _LANGUAGE = {"absent", "by", "changes", "histogram_quantile", "increase", "max", "or", "rate"}
-_LANGUAGE |= {"max_over_time", "sum", "time"}
+_LANGUAGE |= {"max_over_time", "sum", "time", "unless"}
 
 
 def queries():
@@ -39,7 +39,7 @@ def missing_from(scrape):
     for query, shown in queries():
         grouped = [name for by in re.findall(r"by \((.*?)\)", query) for name in by.split(", ")]
         used = {*shown, *grouped, *re.findall(r'(\w+)(?:=|!=|=~)"', query)} - _ADDED_BY_PROMETHEUS
-        bare = re.sub(r"{.*?}|\[.*?\]|by \(.*?\)", " ", query)
+        bare = re.sub(r"{.*?}|\[.*?\]|(by|on) \(.*?\)|offset \w+", " ", query)
         metrics = set(re.findall(r"[a-z_]\w*", bare)) - _LANGUAGE
         assert metrics, query
         for metric in metrics:
