@@ -30,8 +30,8 @@ class Watchman:
     def see(self, old, new):
         pod = new or old
         self.created += old is None
-        if old is None and any(_is_released(peer) for peer in self._peers(pod)):
-            self._released_with_peers.add(pod.metadata.uid)
+        if old is None:
+            self.note_peers(pod, self._pods.values())
         if new and _is_released(new) and not (old and _is_released(old)):
             self._judge_release(new)
         if old and _is_released(old) and not (new and new.live):
@@ -47,6 +47,11 @@ class Watchman:
         serving = [self._judge_budget(budget) for budget in self._story.budgets]
         if self._story.keeps_a_revision and not set.intersection(*serving):
             self.violations.append("no routing revision serves in every component")
+
+    def note_peers(self, new, pods):
+        """Notes whether a new pod has a released peer among these, which may be a stale view's."""
+        if any(map(_is_released, _peers(new, pods))):
+            self._released_with_peers.add(new.metadata.uid)
 
     def _note_replaceable(self, changed):
         """A substitute that serves may take the place of a unit that does not, even if updated."""
@@ -103,13 +108,7 @@ class Watchman:
             everyone = [p for p in everyone if _clique(p).startswith(prefix)]
         reborn = [p for p in everyone if _incarnation(p) >= _incarnation(pod)]
         self._judge_first_release(pod, minimums, reborn)
-        self._released_with_peers |= {peer.metadata.uid for peer in self._peers(pod)}
-
-    def _peers(self, pod):
-        """The live pods of the same instance and incarnation."""
-        own = (p for p in self._live() if _unit(p) == _unit(pod))
-        is_rank = labels.GROUP in pod.metadata.labels
-        return [p for p in own if is_rank and _incarnation(p) == _incarnation(pod)]
+        self._released_with_peers |= {p.metadata.uid for p in _peers(pod, self._pods.values())}
 
     def _judge_first_release(self, pod, minimums, pods):
         """A released pod of a clique that an edit removes also shows that the gang was placed."""
@@ -138,6 +137,13 @@ def writes_of_former_leaders(writes):
         elif sender != leader:
             former.add(leader)
             leader = sender
+
+
+def _peers(pod, pods):
+    """The live pods of the same instance and incarnation."""
+    own = (p for p in pods if p.live and _unit(p) == _unit(pod))
+    is_rank = labels.GROUP in pod.metadata.labels
+    return [p for p in own if is_rank and _incarnation(p) == _incarnation(pod)]
 
 
 def _is_released(pod):

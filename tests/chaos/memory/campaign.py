@@ -120,6 +120,8 @@ def _watch(trial, story, minimums):
     def see(change):
         if not change.replayed:
             known = len(watchman.violations)
+            if change.old is None:
+                watchman.note_peers(change.new, trial.operator.view.pods)
             watchman.see(change.old, change.new)
             watchman.violations += trial.site.violations(change)
             for violation in watchman.violations[known:]:

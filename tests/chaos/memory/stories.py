@@ -162,7 +162,7 @@ _SIZES = (
     ),
     like("delete-featured", delete, site=OnKai),
     like("namesake", _RECREATE),
-    like("namesake", _RECREATE, name="namesake-attended", unattended=False),
+    like("namesake", _RECREATE, name="namesake-attended", unattended=False, races=True),
 )
 _UPDATES = (
     like("rollout", applying(plain("model:2"))),
@@ -268,7 +268,7 @@ _UPDATES = (
         in_turn(applying(surging("model:2")), until_made("app-0-web-2"), scaling(1)),
         3,
         ALL,
-        replaced_twice=WEB | _THIRD,
+        replaced_twice=WEB | _THIRD | {"app-0-g-3-leader-0", "app-0-g-3-worker-0"},
         budgets=each_between(1, 3),
         races=True,
     ),

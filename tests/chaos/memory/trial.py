@@ -31,7 +31,7 @@ class Trial:
         self._overlap = chance.choice([0, 0.1, 0.3]) if faults else 0
         self._trickle = chance.choice([0, 0, 0.3])
         self._running, self._drained, self._evict_at = [], set(), {}
-        self._operator = self._standby = None
+        self.operator = self._standby = None
         self.injector = Injector(faults, self)
         if trace:
             self._cluster.stores[kinds.POD].subscribe(self._note_pod)
@@ -40,13 +40,13 @@ class Trial:
 
     def start_operator(self):
         self.note("the operator starts")
-        self._operator = self._new_process()
+        self.operator = self._new_process()
         self._standby = self._drained and self._new_process()
 
     def empty_the_queues(self):
         """A new operator reconciles every key, which would hide that an act wakes too few."""
         with self._undisturbed():
-            while self._operator.round():
+            while self.operator.round():
                 pass
 
     def drain(self, node):
@@ -65,7 +65,7 @@ class Trial:
         self._run(lambda: False)
         self.note("at rest")
         with self._undisturbed():
-            self._operator.settle()
+            self.operator.settle()
 
     @contextmanager
     def _undisturbed(self):
@@ -110,7 +110,7 @@ class Trial:
         """Takes the due steps in any order, and lets some lag. Returns whether any did work."""
         chance, version = self._chance, self._cluster.version
         self.injector.count_round()
-        if chance.random() < 0.3 and any(q.retries for q in self._operator.queues.values()):
+        if chance.random() < 0.3 and any(q.retries for q in self.operator.queues.values()):
             self._world.now += seconds(1)  # A retry need not wait until all else is done.
         self._deliver(in_part=chance.random() < self._trickle)
         lagging = {
@@ -127,7 +127,7 @@ class Trial:
 
     def _steps(self):
         """Sorted, since triggers may queue keys in the order of a set."""
-        operator, now, steps = self._operator, self._world.now, []
+        operator, now, steps = self.operator, self._world.now, []
         for name, queue in RECONCILERS.items():
             due = sorted(operator.queues[queue].due(now), key=repr)
             steps += ((name, key, partial(self._reconcile, name)) for key in due)
@@ -153,8 +153,8 @@ class Trial:
         return has_run
 
     def _reconcile(self, name, key):
-        if is_due := key in self._operator.queues[RECONCILERS[name]].ready:
-            self._operator.run(name, key)
+        if is_due := key in self.operator.queues[RECONCILERS[name]].ready:
+            self.operator.run(name, key)
         return is_due
 
     def _node_step(self, key):
@@ -164,7 +164,7 @@ class Trial:
         pods, now = self._cluster.stores[kinds.POD], self._world.now
         if (pod := pods.get(key)) and pod.live and self._evict_at.get(key, now) <= now:
             self._evict_at[key] = now + seconds(RETRY)
-            asked = self._chance.choice([self._operator, self._standby])
+            asked = self._chance.choice([self.operator, self._standby])
             is_allowed = asked.allows_eviction(pod)
             who = "standby" if asked is self._standby else "leader"
             self.note(f"the {who} {'allows' if is_allowed else 'refuses'} the eviction")
@@ -177,7 +177,7 @@ class Trial:
         def is_held(kind):
             return self.injector.holds(kind) and not (in_part and self._chance.random() < 0.7)
 
-        for process in (self._operator, self._standby):
+        for process in (self.operator, self._standby):
             if process and process.informers.undelivered:
                 process.informers.deliver(is_held)
 
@@ -191,7 +191,7 @@ class Trial:
 
     def _wait(self, rests_at, faults_end_at):
         """Moves the clock to what is due next, or ends a fault. Returns False at rest."""
-        queues, lasting = self._operator.queues.values(), self.injector.lasting
+        queues, lasting = self.operator.queues.values(), self.injector.lasting
         times = [
             at for q in queues for at in (*q.timers.values(), *(r[0] for r in q.retries.values()))
         ]
