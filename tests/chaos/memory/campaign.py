@@ -50,6 +50,7 @@ def seeds_of(story):
 
 
 def run(seed, trace=None, among=faults.FAULTS):
+    """`trace` is called with each line of the trace."""
     story, chance = STORIES[story_of(seed)], random.Random(seed)
     calm = calm_run(story.name)
     drawn = faults.draw(chance, among, calm.writes, calm.kinds)
@@ -151,7 +152,7 @@ def _tell(trial, story):
 
 
 def _state(trial):
-    """Without the nodes that affinities name, and the records on revisions that none reads."""
+    """Without the nodes that affinities name, and the annotations of superseded revisions."""
     cluster = trial.sim.harness.cluster
     state = state_of(
         [

@@ -1,5 +1,7 @@
 """The clusters on which stories are told: their nodes, schedulers and quotas."""
 
+from types import MappingProxyType
+
 from grove.backends.kai.objects import POD_GROUP
 from tests.support.datacenter import Datacenter
 from tests.support.gang_schedulers import Kai
@@ -15,8 +17,8 @@ _WITH_KAI = environment(EVERY_SCHEDULER, served=[POD_GROUP])
 class Roomy:
     """There is room for every pod. The scheduler prefers the node that stories drain."""
 
-    controllers = ()
-    """The steps of other controllers than the scheduler."""
+    controllers = MappingProxyType({})
+    """By name, the steps of other controllers than the scheduler."""
 
     def __init__(self, manifest):
         self.sim = Simulation(manifest)
@@ -29,7 +31,7 @@ class Roomy:
         self.sim.settle()
 
     def violations(self, change):
-        """What a change of a pod has broken, of that which the pods alone do not show."""
+        """What a change of a pod has broken, beyond the invariants of the sandbox."""
         pod = change.new
         if pod and pod.scheduled and self.sim.published().count(pod.spec.hostname) > 1:
             yield f"{pod.spec.hostname} resolves to two pods"
@@ -43,11 +45,8 @@ class OnKai(Roomy):
 class Racks(Roomy):
     """Racks of four nodes, on kube-scheduler."""
 
-    def __init__(self, manifest, nodes=8, **options):
-        self.datacenter = self.kind(count=nodes, **options)
-        self.sim = self.datacenter.add(manifest)
-
-    kind = Datacenter
+    def __init__(self, manifest, datacenter):
+        self.datacenter, self.sim = datacenter, datacenter.add(manifest)
 
     def settle(self, story):
         self.datacenter.settle()
@@ -55,6 +54,9 @@ class Racks(Roomy):
 
 class Packed(Racks):
     """For sets whose instances must each be in one rack."""
+
+    def __init__(self, manifest, nodes=8):
+        super().__init__(manifest, Datacenter(nodes))
 
     def violations(self, change):
         yield from super().violations(change)
@@ -70,11 +72,9 @@ class Packed(Racks):
 class Queued(Racks):
     """Kueue has a quota of GPUs for four nodes."""
 
-    kind = QueuedDatacenter
-
-    def __init__(self, manifest, quota=32):
-        super().__init__(manifest, quota=quota)
-        self.controllers = [self.datacenter.schedule]
+    def __init__(self, manifest):
+        super().__init__(manifest, QueuedDatacenter(32, count=8))
+        self.controllers = {"Kueue": self.datacenter.schedule}
 
     def violations(self, change):
         yield from super().violations(change)

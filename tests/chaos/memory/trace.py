@@ -17,7 +17,7 @@ def described(patch):
 
 
 def step_name(name, key):
-    return f"{name} {getattr(key, '__name__', None) or str(key).rpartition('/')[2]}"
+    return f"{name} {str(key).rpartition('/')[2]}"
 
 
 def phase_of(pod):

@@ -26,6 +26,8 @@ class Trial:
     def __init__(self, site, chance, faults=(), trace=None):
         self.site, self.sim, self._world = site, site.sim, site.sim.harness
         self._chance, self._trace, self._cluster = chance, trace, self._world.cluster
+        # Which steps tend to lag, and how often a step lags, overlaps another, or lets a stale view
+        # catch up a little.
         self._slow = chance.sample(_STEPS, chance.randint(1, 4))
         self._slowness = chance.choice([0.5, 0.8, 1])
         self._overlap = chance.choice([0, 0.1, 0.3]) if faults else 0
@@ -41,7 +43,7 @@ class Trial:
     def start_operator(self):
         self.note("the operator starts")
         self.operator = self._new_process()
-        self._standby = self._drained and self._new_process()
+        self._standby = self._new_process() if self._drained else None
 
     def empty_the_queues(self):
         """A new operator reconciles every key, which would hide that an act wakes too few."""
@@ -50,7 +52,7 @@ class Trial:
                 pass
 
     def drain(self, node):
-        """From now on, each pod on the node is evicted, with retries as by kubectl."""
+        """From now on, each pod on the node is evicted, through a leader or a standby."""
         self._standby = self._new_process()
         self.sim.cordon(node)
         self._drained.add(node)
@@ -133,12 +135,10 @@ class Trial:
             steps += ((name, key, partial(self._reconcile, name)) for key in due)
         for pod in self._cluster.stores[kinds.POD]:
             if not (pod.gated or (pod.ready and pod.live)):
-                steps.append(("node", key_of(pod), self._node_step))
+                steps.append(("node", key_of(pod), self._world.node_step))
             if pod.live and pod.spec.node_name in self._drained:
                 steps.append(("evict", key_of(pod), self._evict))
-        return steps + [
-            ("node", each, lambda run: run() and None) for each in self.site.controllers
-        ]
+        return steps + [("node", name, self._run_controller) for name in self.site.controllers]
 
     def _take(self, name, key, step):
         """Returns whether a reconcile ran. As on a work queue, no key runs twice at once."""
@@ -157,8 +157,8 @@ class Trial:
             self.operator.run(name, key)
         return is_due
 
-    def _node_step(self, key):
-        self._world.node_step(key)
+    def _run_controller(self, name):
+        self.site.controllers[name]()
 
     def _evict(self, key):
         pods, now = self._cluster.stores[kinds.POD], self._world.now
@@ -172,8 +172,6 @@ class Trial:
                 self._cluster.evict(pod)
 
     def _deliver(self, *, in_part=False):
-        """With `in_part`, a stale view catches up a little."""
-
         def is_held(kind):
             return self.injector.holds(kind) and not (in_part and self._chance.random() < 0.7)
 
@@ -192,9 +190,8 @@ class Trial:
     def _wait(self, rests_at, faults_end_at):
         """Moves the clock to what is due next, or ends a fault. Returns False at rest."""
         queues, lasting = self.operator.queues.values(), self.injector.lasting
-        times = [
-            at for q in queues for at in (*q.timers.values(), *(r[0] for r in q.retries.values()))
-        ]
+        times = [at for queue in queues for at in queue.timers.values()]
+        times += (at for queue in queues for at, _ in queue.retries.values())
         times += (at for at in self._evict_at.values() if at > self._world.now)
         due = min(times, default=None)
         if lasting and not (due and due <= faults_end_at and self._chance.random() < 0.8):
