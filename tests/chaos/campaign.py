@@ -51,7 +51,7 @@ class Campaign:
         """Needs the story to be learnt."""
         if name == "stalled-collector" and not STORIES[story].leaves_garbage:
             return []
-        fault = FAULTS.get(name, Fault(strike=None))
+        fault = FAULTS.get(name, Fault())
         writes = range(1, self._calm[story].writes + 1)[: fault.period or None]
         chance = random.Random(f"{story}/{name}/{seed}")
         chosen = chance.sample(writes, min(fault.trials, len(writes)))

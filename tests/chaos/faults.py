@@ -24,7 +24,7 @@ _CATCH_UP_SECONDS = 5
 
 
 class Fault(NamedTuple):
-    strike: Callable
+    strike: Callable | None = None
     trials: int = 1
     """For each story."""
     period: int = 0

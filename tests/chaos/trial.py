@@ -69,8 +69,8 @@ class Trial:
 
     async def in_calm(self) -> Calm:
         async with self._stack:
-            await self._set_up(none := Fault(strike=None))
-            await self._act(none, {})
+            await self._set_up(Fault())
+            await self._act(Fault(), {})
             state = await self._at_rest(self._is_complete)
             return Calm(state, self.wire.writes, self._watchman.created)
 

@@ -100,16 +100,6 @@ class Wire(Proxy):
             finally:
                 self._last_write = time.monotonic()
 
-    async def _forward(self, request):
-        content_type = request.headers.get("Content-Type", "application/json")
-        return await self._session.request(
-            request.method,
-            self._access.server + self.translator.url(request.path_qs),
-            data=self.translator.request(request.path_qs, await request.read()),
-            headers={"Authorization": self._token, "Content-Type": content_type},
-            ssl=self._access.tls,
-        )
-
     async def _before_events(self, request):
         if request.transport in self._silenced:
             await asyncio.Future()
@@ -119,7 +109,7 @@ class Wire(Proxy):
 
 @asynccontextmanager
 async def open_wire(sandbox, translator):
-    access = await Credentials(sandbox.kubeconfig).get()
+    access = await Credentials(sandbox.kubeconfig).get()  # Its requests are not audited.
     options = {"connector": aiohttp.TCPConnector(limit=0), "timeout": aiohttp.ClientTimeout()}
     async with aiohttp.ClientSession(**options) as session:
         wire = Wire(session, access, translator)

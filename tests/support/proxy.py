@@ -103,7 +103,7 @@ class Proxy:
         return None
 
     async def _forward(self, request):
-        token = request.headers.get("Authorization")
+        token = request.headers.get("Authorization", f"Bearer {_ANY}")  # None comes without TLS.
         headers = {
             "Authorization": self._token if token == f"Bearer {_ANY}" else token,
             "Content-Type": request.headers.get("Content-Type", "application/json"),
