@@ -82,6 +82,8 @@ class Story:
     """The hostnames that begin on `DRAINED`. The others begin on `OTHER`."""
     evicts: bool = False
     """After the act, the pods on that node are evicted, through the operator's webhook."""
+    varies: tuple[str, ...] = ()
+    """The beginnings of paths in the end state whose values timing decides."""
     races: bool = False
     """A drain races an update, so timing decides which indices remain, and on which template a
     unit is replaced first."""
@@ -379,6 +381,8 @@ STORIES = {
             6,
             _VICTIMS,
             prepare=fill_both_nodes,
+            # A pod is pinned to its node only if that is still taken or reserved at its release.
+            varies=tuple(f"/Pod {name}/spec/affinity/nodeAffinity/required" for name in FIRST),
             nodes=(_LEFT, _RIGHT),
         ),
         Story(
@@ -412,6 +416,8 @@ STORIES = {
             6,
             _CANARIES,
             replaced_twice=_CANARIES,
+            # Grove keeps and reads these only while a revision is the newest.
+            varies=("/ControllerRevision app-rev-2/annotations/",),
             serves=one_of_each,
         ),
         Story(

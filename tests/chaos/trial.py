@@ -91,7 +91,8 @@ class Trial:
             if self.story.races:
                 self._is_complete(state)
                 state, wanted = state[_SET], wanted[_SET]
-            assert not (found := list(differences(state, wanted))), "; ".join(found[:5])
+            found = [d for d in differences(state, wanted) if not d.startswith(self.story.varies)]
+            assert not found, "; ".join(found[:5])
 
         problems = []
         async with self._stack:
@@ -112,7 +113,7 @@ class Trial:
                 problems.append(f"these claims were deleted and made again: {lost}")
             if self.story.nodes and (left := await nodes.pods_on_drained_node(self.ns)):
                 problems.append(f"these are still on the drained node: {left}")
-            problems += writes_of_former_leaders(self.wire.leaders_writes)
+            problems += itertools.islice(writes_of_former_leaders(self.wire.leaders_writes), 3)
             problems += (problem for each in self.replicas.all for problem in each.problems())
             return problems or await self._leaks()
 
