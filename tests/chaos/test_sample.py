@@ -25,7 +25,8 @@ async def test_no_fault_changes_the_outcome_or_breaks_an_invariant(campaign):
     faults = [f for f in FAULTS if f not in ("crash", "stale-standby", "silent-connections")]
     # Every run of these stories makes at least this many writes.
     schedules = [Schedule(chance.choice(STORIES), fault, chance.randint(1, 4)) for fault in faults]
-    schedules.append(Schedule("create", "crash", 8, period=25))
+    schedules.append(Schedule("create-featured", "crash", 8, period=25))
+    schedules.append(Schedule("rollout", "crash", 4))
     schedules.append(Schedule("namesake", "stalled-collector", 1))
     # The standby takes over while a substitute has no node, and must wait for its list of nodes.
     schedules.append(Schedule("move-on-signal", "crash", 1))
