@@ -583,3 +583,17 @@ def test_random_events_never_pass_the_quota_and_leave_none_unused(seed):
         site.settle().wait(60)
     assert [sim.progress() for sim in sets] == ["Complete: all pods are ready"] * 2
     assert (site.usage, site.pending) == (8 * sum(len(sim.pods()) for sim in sets), [])
+
+
+@pytest.mark.parametrize(("kind", "name"), [(kinds.GROUP, "app-0-g"), (kinds.SET, "app")])
+def test_quota_is_given_back_if_the_last_pods_stop_while_the_operator_is_down(kind, name):
+    site, sim = running(32, instances(2))
+    site.lingering = True
+    sim.scale(kind, name, 0).settle()
+    for pod in sim.names(kinds.POD):
+        sim.remove(kinds.POD, pod)
+    assert site.usage == 32
+
+    site.restart().settle(without="set").settle()
+
+    assert site.usage == 0

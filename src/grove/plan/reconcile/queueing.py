@@ -7,7 +7,7 @@ from typing import NamedTuple
 from grove.api import kueue, labels
 from grove.api.core import Pod
 from grove.api.podgang import HoldReason, PodGang
-from grove.plan.core.keys import GangKey, Replica, gang_key_of, set_replica_of
+from grove.plan.core.keys import GangKey, Replica, gang_key_of, set_key_of, set_replica_of
 from grove.plan.core.writes import Ungate
 from grove.plan.gang.holds import Hold
 from grove.plan.model.gang import Gang
@@ -35,6 +35,7 @@ class Queueing:
         self._context, self._view = context, context.view
         self._workloads = self._view.stores[kueue.WORKLOAD]
         self._workloads_by_gang = self._workloads.index(gang_key_of)
+        self._workloads_of = self._workloads.index(set_key_of)
         self._queued = self._view.pods.index(_gang_if_queued)
         self._waiting_in = self._view.pods.index(_replica_if_waiting)
 
@@ -78,6 +79,7 @@ class Queueing:
         return [
             Trigger("workload", self._workloads, by(gang_key_of), delay=debounce),
             Trigger("base of queued gang", self._view.pod_gangs, self._followers, delay=debounce),
+            Trigger("set of workload", self._context.sets.templates_changed, self._former_gangs),
             Trigger("flavor", stores[kueue.FLAVOR], self._waiting_gangs, _never),
             Trigger("workload priority", stores[kueue.PRIORITY_CLASS], self._waiting_gangs, _never),
         ]
@@ -87,6 +89,11 @@ class Queueing:
         follows = any(hold.reason is HoldReason.BASE_GANG and not hold.until for hold in holds)
         base = self._view.pod_gangs_by_gang[GangKey(key.set_replica)] if follows else ()
         return any(hold_of(pod_gang, HoldReason.QUOTA) for pod_gang in base)
+
+    def _former_gangs(self, set_key: Key) -> Iterable[GangKey | None]:
+        """Those that have only Workloads left. No other trigger wakes them after a restart."""
+        gangs = map(gang_key_of, self._workloads_of[set_key])
+        return (key for key in gangs if key and key not in self._view.pod_gangs_by_gang)
 
     def _waiting_gangs(self, _: object) -> Iterable[GangKey | None]:
         return (gang_key_of(pod) for key in self._waiting_in for pod in self._waiting_in[key])
