@@ -100,3 +100,13 @@ def test_the_sets_selector_follows_the_first_component_that_has_pods():
     assert selected_after_scaling("app-0-web", 0) == ["app-0-g-0-leader-0"]
     assert selected_after_scaling("app-0-g-0-leader", 0) == ["app-0-g-0-worker-0"]
     assert selected_after_scaling("app-0-web", 1) == ["app-0-web-0"]
+
+
+def test_a_gated_pod_that_its_clique_has_too_many_is_not_released():
+    sim = Simulation(pcs(clique("web", 2))).settle()
+    sim.scale(kinds.CLIQUE, "app-0-web", 4).settle(without="gang")
+
+    sim.scale(kinds.CLIQUE, "app-0-web", 3).settle(without="clique")
+
+    assert sim.gated() == ["app-0-web-3"]
+    assert sim.settle().released() == list(sim.pods()) == [f"app-0-web-{n}" for n in range(3)]

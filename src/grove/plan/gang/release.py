@@ -42,6 +42,7 @@ def release(
         return decision
     held = {name for hold in holds if not hold.pod for name in hold.cliques}
     held_pods = {hold.pod for hold in holds if hold.pod}
+    held_pods |= {pod.metadata.name for member in gang.members.values() for pod in member.surplus}
     without |= held_pods
     preceded = {name for h in holds if h.reason is HoldReason.PREDECESSOR for name in h.cliques}
     lacking = preceded | {name for hold in holds if hold.pod for name in hold.cliques}

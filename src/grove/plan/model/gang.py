@@ -36,6 +36,8 @@ class GangMember:
     """The clique had nodes before it was last recreated, and has not had them since."""
     was_available: bool = False
     """The clique has had its quorum ready since it was last at zero or recreated."""
+    surplus: Sequence[Pod] = ()
+    """While any pod is gated, those that the clique has too many, and is about to delete."""
 
     @property
     def has_served(self) -> bool:

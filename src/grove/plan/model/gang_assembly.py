@@ -20,6 +20,7 @@ from grove.plan.core.keys import GangKey, Replica, group_replica_of
 from grove.plan.model.accepted import SchedulerSubset
 from grove.plan.model.gang import Gang, GangMember, SubGang
 from grove.plan.model.location import Location, base_replicas
+from grove.plan.model.pod_choice import choose_pods
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.model.sizes import capped_clique, group_indices
 
@@ -177,12 +178,17 @@ class _ObservedGang:
                 continue
             pods = incarnations.current(self._pods_of.get(clique.metadata.uid, ()), incarnation)
             gang = location.pod_gang_name(template)
-            spec = capped_clique(location.resolved, clique).spec
+            capped = capped_clique(location.resolved, clique)
+            spec, surplus = capped.spec, list[Pod]()
+            if len(pods) > spec.replicas and any(pod.gated for pod in pods):
+                surplus = choose_pods(location.resolved, capped, pods).surplus
             live = [p for p in pods if p.live and p.metadata.labels.get(labels.GANG) == gang]
             established = clique.status.established and clique.status.incarnation >= incarnation
             recreated = clique.status.fitted_at is not None and not established
             past = established, recreated, established and clique.status.was_available
-            yield GangMember(location, template, name, spec.replicas, spec.quorum, live, *past)
+            yield GangMember(
+                location, template, name, spec.replicas, spec.quorum, live, *past, surplus
+            )
 
     def subgang(
         self,
