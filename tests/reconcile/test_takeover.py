@@ -2,7 +2,7 @@
 
 import pytest
 
-from grove.api import kinds
+from grove.api import kinds, labels
 from grove.backends.kai.objects import POD_GROUP
 from grove.plan.core.writes import Delete
 from tests.support.go_grove import GENERATION, Leftovers, as_stored, as_written, owned_by
@@ -55,3 +55,23 @@ def test_the_next_update_keeps_the_gangs_and_their_scheduler(left):
     assert sim.replaced_since(before) == list(sim.pods("app-0-g"))
     assert kept(sim) == objects
     assert {sim.pod_spec(hostname)["schedulerName"] for hostname in before} == {scheduler}
+
+
+def test_a_second_takeover_keeps_the_pods_that_go_grove_has_updated_in_between(left):
+    sim, _ = left
+    before = sim.settle().uids()
+    sim.apply(as_stored(web="m:2"))
+    image = as_stored(web="m:2")["spec"]["template"]["cliques"][0]["spec"]["podSpec"]
+    hashed = {"metadata": {"labels": {labels.TEMPLATE_HASH: "goweb2"}}}
+    status = {"currentPodTemplateHash": "goweb2", "updateProgress": None}
+    sim.patch(kinds.CLIQUE, "app-0-web", hashed | {"spec": {"podSpec": image}, "status": status})
+    for pod in sim.pods("app-0-web").values():
+        sim.patch(kinds.POD, pod.metadata.name, hashed)
+    status = {"observedGeneration": sim.pcs.metadata.generation, "currentGenerationHash": "go2"}
+    sim.patch(kinds.SET, "app", {"status": status})
+
+    sim.restart().settle()
+
+    assert sim.uids() == before
+    assert sim.progress().startswith("Complete")
+    assert sim.pcs.status.current_generation_hash == "go2"

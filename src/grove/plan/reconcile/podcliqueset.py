@@ -16,7 +16,7 @@ from grove.plan.core import incarnations
 from grove.plan.core.conditions import MOVING, Failure
 from grove.plan.core.fields import FieldError
 from grove.plan.core.keys import Replica, direct_replica_of, set_key_of
-from grove.plan.core.writes import Write, earliest
+from grove.plan.core.writes import Delete, Write, earliest
 from grove.plan.model import revisions
 from grove.plan.model.accepted import AcceptedTemplate
 from grove.plan.model.held import with_held
@@ -56,7 +56,7 @@ from grove.plan.status.summaries import summarise_set_replica
 from grove.plan.validation import validate_set
 from grove.plan.validation.size import StoredSet
 from grove.plan.workload.scale_in import with_chosen_replicas
-from grove.plan.workload.takeover import inherited_revision
+from grove.plan.workload.takeover import inherited_revision, is_left_behind
 from grove.runtime.objects import Key, Priority, key_of
 from grove.runtime.store import Change
 
@@ -96,6 +96,12 @@ class SetReconciler(Reconciler[Key]):
         if until := self._awaits_restore(pcs):
             yield from self.set_status(owner, pcs.status, restore.awaiting_status(pcs, self.now()))
             return until
+
+        # Take a set over afresh if Go Grove has updated it since an earlier takeover.
+        if obsolete := self._obsolete_revisions(pcs):
+            deleted: Outcome = yield Apply(owner, obsolete)
+            if not deleted.complete:
+                return None
 
         # Validate the template, and store a valid one as the newest revision.
         errors, recorded = yield from self._accept(pcs)
@@ -234,6 +240,13 @@ class SetReconciler(Reconciler[Key]):
         indexes = view.revisions_of, view.groups_of, view.cliques_of, view.orphaned_pods_by_set
         objects: list[Object] = [pcs, *(obj for index in indexes for obj in index[key])]
         return restore.awaits_objects_until(objects, self.now())
+
+    def _obsolete_revisions(self, pcs: PodCliqueSet) -> list[Write]:
+        if self.sets.get(key := key_of(pcs)):  # The status may lag behind a published revision.
+            return []
+        history = revisions.history_of(pcs.metadata, self.view.revisions_of[key])
+        obsolete = history if is_left_behind(pcs, history) else []
+        return [Delete(kinds.REVISION, revision.metadata) for revision in obsolete]
 
     def _accept(self, pcs: PodCliqueSet) -> Steps[tuple[list[FieldError], bool]]:
         """Returns the template's errors, and whether every write of a revision succeeded."""

@@ -12,9 +12,10 @@ from grove.api import labels, names
 from grove.api.base import Manifest
 from grove.api.meta import is_open
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import PodCliqueSet, RevisionData
+from grove.api.podcliqueset import PodCliqueSet, Revision, RevisionData
 from grove.api.podgang import PodGang
 from grove.plan.core.canonical import canonical
+from grove.plan.core.conditions import PROGRESSING
 from grove.plan.core.keys import group_replica_of, set_replica_of
 from grove.plan.core.pod_specs import CONTAINER_LISTS
 from grove.plan.model import revisions, versions
@@ -55,6 +56,17 @@ def schedulers_in_use(cliques: Iterable[PodClique], pods_of: PodsOf) -> dict[str
             name = parent.template_name(clique.metadata.name)
             found[name] = bound.spec.scheduler_name
     return found
+
+
+def is_left_behind(pcs: PodCliqueSet, history: Iterable[Revision]) -> bool:
+    """Whether Go Grove has run the set since these revisions, and has given it other hashes.
+
+    Grove's own `observedGeneration` is never ahead of that of its condition Progressing.
+    """
+    status, progress = pcs.status, pcs.status.condition(PROGRESSING)
+    if (status.observed_generation or 0) <= ((progress and progress.observed_generation) or 0):
+        return False
+    return all(r.data.generation_hash != status.current_generation_hash for r in history)
 
 
 def inherited_revision(
