@@ -5,6 +5,7 @@ from grove.backends.kai.objects import POD_GROUP
 
 GENERATION = "gogeneration"
 _API = "grove.io/v1alpha1"
+_OF_SET = {"app.kubernetes.io/managed-by": "grove-operator", "app.kubernetes.io/part-of": "app"}
 
 
 def _pod_spec(image, env=()):
@@ -73,7 +74,10 @@ def as_written(web="m:1", worker="m:1", **spec):
 def as_stored(**changes):
     manifest = as_written(**changes)
     manifest["metadata"]["finalizers"] = ["grove.io/podcliqueset.grove.io"]
-    manifest["spec"]["template"]["terminationDelay"] = "4h0m0s"
+    manifest["spec"]["template"] |= {
+        "terminationDelay": "4h0m0s",
+        "headlessServiceConfig": {"publishNotReadyAddresses": True},
+    }
     for clique in manifest["spec"]["template"]["cliques"]:
         image = clique["spec"]["podSpec"]["containers"][0]["image"]
         clique["spec"] |= {"podSpec": _pod_spec(image), "roleName": clique["name"]}
@@ -112,7 +116,7 @@ class Leftovers:
                 leaves = [{"name": each["name"], "minMember": 1} for each in self._listed[gang]]
                 spec = {"minMember": len(leaves), "queue": "default-queue", "subGroups": leaves}
                 self._add(POD_GROUP, gang, "podgang", own, spec, (kinds.GANG, gang))
-        selector = {"app.kubernetes.io/part-of": "app"} | home
+        selector = _OF_SET | home
         spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
         self._add(kinds.SERVICE, "app-0", "pcs-headless-service", home, spec, of_set)
 
@@ -151,12 +155,12 @@ class Leftovers:
         )
 
     def _add(self, kind, name, component, own_labels, spec, owner):
-        common = {
-            "app.kubernetes.io/managed-by": "grove-operator",
-            "app.kubernetes.io/part-of": "app",
-            "app.kubernetes.io/component": component,
-        }
+        common = _OF_SET | {"app.kubernetes.io/component": component}
+        if component != "podgang":
+            common["app.kubernetes.io/name"] = own_labels.get("grove.io/podclique", name)
         metadata = {"name": name, "labels": common | own_labels}
+        if kind in (kinds.CLIQUE, kinds.GROUP):
+            metadata["finalizers"] = [f"grove.io/{kind.kind.lower()}.grove.io"]
         manifest = {
             "apiVersion": kind.api_version,
             "kind": kind.kind,
@@ -192,7 +196,9 @@ def _status(kind, spec, own_labels):
         {"type": type_, "status": value, "reason": "Go", "message": "", "lastTransitionTime": then}
         for type_, value in conditions.items()
     ]
-    return {"status": status | {"updateProgress": progress}}
+    # An update recreates the members of a group, so they have no record of it.
+    is_member = "grove.io/podcliquescalinggroup" in own_labels
+    return {"status": status | ({} if is_member else {"updateProgress": progress})}
 
 
 def owned_by(manifest, kind, name, uid):
