@@ -10,10 +10,7 @@ from grove.sandbox.cluster import open_sandbox
 from grove.sandbox.nodes import HOLD
 from tests.support import real_go_grove
 from tests.support.installation import open_installation
-from tests.support.manifests import (
-    KAI,
-    binding,
-)
+from tests.support.manifests import KAI, binding
 from tests.support.namespace import Namespace, condition, uids
 from tests.support.real_schedulers import open_real_sandbox
 from tests.support.takeover import PATIENCE, Cluster, instance, new, replica
@@ -109,7 +106,12 @@ async def test_the_way_back_and_a_second_takeover_restart_no_pod(cluster):
     pods = await cluster.repairs_and_scales("scaled")
     created = app("created", role_names=False) | {"apiVersion": "grove.io/v1beta1"}
     await ns.apply(created)
-    await cluster.apply(app("edited", "2"))
+    for minimum in 2, 1:
+        edited = app("edited", "2")
+        (group,) = edited["spec"]["template"]["podCliqueScalingGroups"]
+        group |= {"minAvailable": minimum, "scaleConfig": {"minReplicas": 2, "maxReplicas": 5}}
+        await cluster.apply(edited)
+        await cluster.complete()
 
     async def has_only(hostnames):
         assert of("gaps", await ns.pods()) == sorted(hostnames)
@@ -153,3 +155,4 @@ async def test_the_way_back_and_a_second_takeover_restart_no_pod(cluster):
     await cluster.take_over()
 
     assert uids(await ns.pods()) == uids(after)
+    await cluster.repairs_and_scales("created")

@@ -9,17 +9,7 @@ from grove.api import kinds, labels
 from grove.sandbox.nodes import HOLD
 from tests.support import real_go_grove
 from tests.support.commands import grove, run
-from tests.support.manifests import (
-    EXPLICIT,
-    KAI,
-    RACK,
-    ROOT,
-    clique,
-    group,
-    on_kai,
-    pack,
-    pcs,
-)
+from tests.support.manifests import EXPLICIT, KAI, RACK, ROOT, clique, group, on_kai, pack, pcs
 from tests.support.namespace import uids
 from tests.support.placing import domains, lose
 from tests.support.waiting import eventually
@@ -106,7 +96,7 @@ class Cluster:
         await self.follow("OnDelete")
         await self.follow("pod-group-name")
         await self.start_go_grove()
-        await eventually(lambda: self.follow("--dry-run=server"))
+        await eventually(lambda: self.follow("--dry-run=server"))  # A status may conflict.
         await self.at_rest(updated=False)
         for name in await self.ns.list(kinds.SET):
             await self.follow("RollingRecreate", name)
@@ -135,7 +125,12 @@ class Cluster:
                     if updated:
                         assert status["updatedReplicas"] == size, name
                         assert "updateEndedAt" in status.get("updateProgress", ["updateEndedAt"])
-            return await self.ns.ready_pods(await self.ns.pods())
+            groups = [each["spec"] for each in (await self.ns.list(kinds.GROUP)).values()]
+            cliques, pods = (await self.ns.list(kinds.CLIQUE)).values(), await self.ns.pods()
+            members = sum(labels.GROUP in each["metadata"]["labels"] for each in cliques)
+            assert members == sum(spec["replicas"] * len(spec["cliqueNames"]) for spec in groups)
+            assert len(pods) == sum(each["spec"]["replicas"] for each in cliques)
+            return await self.ns.ready_pods(pods)
 
         return await eventually(check, PATIENCE)
 
