@@ -5,6 +5,7 @@ docs/performance.md has the method.
 
 import argparse
 import gc
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -69,6 +70,8 @@ def main() -> None:
         parser.error("there is nothing to measure without --shapes and --rollout")
     logs.configure("warning", "text")
     gc.set_threshold(50_000)  # The kubelet runs in this process.
+    # The sandbox's etcd is too old to report its progress on request, which a new leader waits for.
+    os.environ.setdefault("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "400ms")
 
     sizes, creations = sorted(set(options.pods)), []
     for pods in sizes:

@@ -2,9 +2,13 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
+import aiohttp
+
 from grove.api import kinds, labels
+from grove.api.config import Servers
 from grove.api.core import Pod
 from grove.runtime.api import Api, Selector
 from grove.runtime.informer import Informer
@@ -17,6 +21,7 @@ from tests.support.waiting import eventually, running
 _CHURN_ROUNDS, _CHURNED_SHARE = 5, 20
 _FAILOVERS = 3
 _REST_SECONDS = 20
+_PROBES_PORT = Servers().health_probes.port
 
 
 @dataclass
@@ -31,7 +36,7 @@ class Endurance:
     peak_memory: float
     """Of any replica."""
     start_seconds: list[float]
-    """From a replica's start until it stands by."""
+    """From a replica's start until it is ready."""
     failover_seconds: list[float]
     writes_of_new_leader: int
 
@@ -80,14 +85,26 @@ async def _scale(stage: Stage, sizes: dict[Key, int]) -> None:
     await send_all(api.patch(key, patch, subresource="scale") for key, patch in patches)
 
 
+async def _until_ready(address: str) -> None:
+    async with aiohttp.ClientSession() as session:
+
+        async def is_ready() -> bool:
+            with suppress(aiohttp.ClientConnectionError):
+                async with session.get(f"http://{address}:{_PROBES_PORT}/readyz") as response:
+                    return response.ok
+            return False
+
+        await eventually(is_ready, timeout=300)
+
+
 async def _fail_over(stage: Stage, *, lose_a_pod: bool) -> tuple[float, float]:
-    """The seconds until a new replica stands by, and from SIGTERM until it has repaired or started.
+    """The seconds until a new replica is ready, and from SIGTERM until it has repaired or started.
 
     The pod is lost once the leader has stopped working. It is of the clique that is listed last.
     """
     leader, launched = stage.contender, time.monotonic()
     standby = stage.launch_operator()
-    await says(standby, '"Standing by"')
+    await _until_ready(stage.sandbox.operator_address)
     start = time.monotonic() - launched
     await stage.come_to_idle(standby)
 

@@ -71,7 +71,7 @@ def _cpu_by_program(cases: list[Case]) -> str:
 def _endurance(figures: Endurance) -> Iterator[tuple[str, str]]:
     probed, memory = figures.probed, figures.churned_memory
     yield "From a leader's SIGTERM to the first repair", _range(figures.failover_seconds)
-    yield "From a replica's start until it stands by", _range(figures.start_seconds)
+    yield "From a replica's start until it is ready", _range(figures.start_seconds)
     for name, probes in (
         ("Replacing a pod during creation", probed.replacements),
         ("Admitting a set meanwhile", probed.admissions),
