@@ -96,8 +96,9 @@ class Watchman:
         if minimums is None:
             self.violations.append(f"{hostname} was released in the unknown gang {gang}")
             return
-        # In a drain, an instance may be withdrawn while the release of a rank is under way.
-        if self._story.evicts and pod.metadata.uid in self._released_with_peers:
+        # An instance may be withdrawn or recreated while the release of a rank is under way.
+        may_race = self._story.evicts or hostname in self._story.stopgaps
+        if may_race and pod.metadata.uid in self._released_with_peers:
             return
         everyone = [p for p in self._live() if p.metadata.labels[labels.GANG] == gang]
         self._judge_first_release(pod, minimums, everyone)
