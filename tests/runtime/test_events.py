@@ -66,3 +66,20 @@ async def test_a_flood_of_routine_events_neither_delays_nor_displaces_a_warning(
         written = await eventually(all_written)
 
     assert [each["reason"] for each in written] == ["Odd", "Rare"] + ["Made"] * 64
+
+
+async def test_only_routine_events_are_dropped_while_the_operator_is_busy(sandbox, ns):
+    busy = [True]
+    recorder = EventRecorder(sandbox.client, lambda: busy[0])
+    about = ObjectMeta("a", ns.name, "uid")
+    recorder.record(CONFIG_MAP, about, "Normal", "Dropped", "done", routine=True)
+    recorder.record(CONFIG_MAP, about, "Normal", "Rare", "note")
+    busy[0] = False
+    recorder.record(CONFIG_MAP, about, "Normal", "Made", "done", routine=True)
+
+    async def reasons():
+        found = {each["reason"] for each in (await ns.list(EVENT)).values()}
+        return "Made" in found and found
+
+    async with running(recorder.run()):
+        assert await eventually(reasons) == {"Rare", "Made"}

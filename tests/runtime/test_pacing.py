@@ -94,3 +94,16 @@ async def test_a_key_that_is_added_again_waits_only_once():
     await finish(new, 3)
     await asyncio.sleep(10)
     assert len(new) == 0
+
+
+@virtual_time
+async def test_keys_that_wait_are_a_backlog_until_the_last_is_queued():
+    pacer, new, _ = paced(backlog=100)
+    await asyncio.sleep(100)
+    pacer.add("a", new, range(3))
+    await asyncio.sleep(0.5)
+    pacer.add("a", new, [3])
+
+    assert pacer.backlog_age == 0.5
+    await finish(new, 4)
+    assert pacer.backlog_age == 0

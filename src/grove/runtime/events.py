@@ -105,7 +105,8 @@ _MAX_MESSAGE = 1024
 class EventRecorder:
     """Queues Events for `run` to write, so that recording one never blocks or fails."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, is_busy: Callable[[], bool] = bool) -> None:
+        self._is_busy = is_busy
         self._api: Api[Json] = Api(client, _EVENTS, dict)
         self._correlator = Correlator()
         self._queue = asyncio.PriorityQueue[tuple[bool, int, Event, Series]]()
@@ -123,8 +124,11 @@ class EventRecorder:
     ) -> None:
         """Queue an Event from the source `<kind>-controller`.
 
-        A `routine` Event gives way to all other writes, and is dropped when many Events wait.
+        A `routine` Event gives way to all other writes, and is dropped when many Events wait, or
+        while the operator `is_busy`.
         """
+        if routine and self._is_busy():
+            return
         if self._queue.qsize() >= (_ROUTINE_QUEUE_SIZE if routine else _QUEUE_SIZE):
             return
         event = Event(

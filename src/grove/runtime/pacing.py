@@ -34,8 +34,13 @@ class Pacer:
         self._waiting: dict[str, list[_Entry]] = {}  # The tenant whose turn it is comes first.
         self._keys: set[tuple[WorkQueue[Any], Hashable]] = set()
         self._numbers = itertools.count()
-        self._queued_at = -math.inf
+        self._queued_at = self._waiting_since = -math.inf
         self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def backlog_age(self) -> float:
+        """The seconds for which keys have been waiting, or 0 if none waits."""
+        return asyncio.get_running_loop().time() - self._waiting_since if self._waiting else 0
 
     def add(self, tenant: str, queue: WorkQueue[Any], keys: Iterable[Hashable]) -> None:
         """The first key passes the later keys of earlier calls, so every set makes a start."""
@@ -45,6 +50,7 @@ class Pacer:
                 entry = position > 0, next(self._numbers), queue, key
                 heapq.heappush(self._waiting.setdefault(tenant, []), entry)
         if self._timer is None:
+            self._waiting_since = asyncio.get_running_loop().time()
             self._queue_some()
 
     def _queue_some(self) -> None:

@@ -50,13 +50,13 @@ class Driver:
 
     def __init__(self, client: Client, informers: Informers) -> None:
         self.view = informers.view
-        self.context = Context(self.view, _now, lambda: client.backlog_age)
-        self.events = EventRecorder(client)
+        self._serialiser, self._pacer = Serialiser(), Pacer()
+        self.context = Context(self.view, _now, self._backlog_age)
+        self.events = EventRecorder(client, lambda: self.context.backpressure.is_busy)
         self.written = Signal[tuple[str, Owner, list[Write]]]()
         """The name of a reconciler, and writes that it has made."""
         self._client, self._informers = client, informers
         self._writer = Writer(informers.by_kind, self.events)
-        self._serialiser, self._pacer = Serialiser(), Pacer()
         self._templates: dict[Source, tuple[float, Manifest | Failure]] = {}
 
     def controller(self, reconciler: Reconciler[K], workers: int) -> Controller[K]:
@@ -101,6 +101,9 @@ class Driver:
         for key in reconciler.initial_keys():
             controller.queue.add(key)
         return controller
+
+    def _backlog_age(self) -> float:
+        return max(self._client.backlog_age, self._pacer.backlog_age)
 
     async def _perform(
         self, effect: Effect, controller: Controller[K], key: K, outcome: Outcome
