@@ -81,18 +81,23 @@ class Stage:
     async def start_operator(self, program: Sequence[str | Path] = GROVE) -> float:
         """With webhooks and election. Returns the seconds until its controllers run."""
         started = time.monotonic()
-        self.contender = self.launch_operator(program)
+        self.contender = self._launch(program, webhooks=True)
         await says(self.contender, '"Started"')
         seconds = time.monotonic() - started
         await self.sandbox.wait_for_admission(self.contender)
         return seconds
 
-    def launch_operator(self, program: Sequence[str | Path] = GROVE) -> Process:
+    def launch_standby(self) -> Process:
+        """It has no webhooks, since one that registers its own is not ready until it leads."""
+        return self._launch(GROVE, webhooks=False)
+
+    def _launch(self, program: Sequence[str | Path], *, webhooks: bool) -> Process:
         """Each has an address and a log of its own, so it can stand by beside another."""
         sandbox, config = self.sandbox, self.sandbox.folder / "config.json"
         config.write_text(json.dumps(_CONFIG))
         sandbox.operator_address = private_address()
-        arguments = sandbox.operator_arguments(config, sandbox.control_plane.kubeconfig(OPERATOR))
+        kubeconfig = sandbox.control_plane.kubeconfig(OPERATOR)
+        arguments = sandbox.operator_arguments(config, kubeconfig, webhooks=webhooks)
         name = f"operator-{sandbox.operator_address}"
         return sandbox.processes.start(name, [*program, *arguments])
 

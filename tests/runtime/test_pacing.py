@@ -104,6 +104,6 @@ async def test_keys_that_wait_are_a_backlog_until_the_last_is_queued():
     await asyncio.sleep(0.5)
     pacer.add("a", new, [3])
 
-    assert pacer.backlog_age == 0.5
+    assert round(pacer.backlog_age, 6) == 0.5
     await finish(new, 4)
     assert pacer.backlog_age == 0

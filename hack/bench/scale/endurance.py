@@ -103,7 +103,7 @@ async def _fail_over(stage: Stage, *, lose_a_pod: bool) -> tuple[float, float]:
     The pod is lost once the leader has stopped working. It is of the clique that is listed last.
     """
     leader, launched = stage.contender, time.monotonic()
-    standby = stage.launch_operator()
+    standby = stage.launch_standby()
     await _until_ready(stage.sandbox.operator_address)
     start = time.monotonic() - launched
     await stage.come_to_idle(standby)
