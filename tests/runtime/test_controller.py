@@ -172,3 +172,22 @@ async def test_a_stop_interrupts_a_wait():
     assert await unless_stopped(stop, asyncio.sleep(1))
     assert not await unless_stopped(stop, asyncio.sleep(100))
     assert clock() == 5
+
+
+@virtual_time
+async def test_an_urgent_key_waits_for_no_busy_worker_and_runs_once():
+    started = []
+
+    async def reconcile(key):
+        started.append((key, clock()))
+        await asyncio.sleep(10)
+
+    controller = Controller("urgent", reconcile)
+    controller.queue.add("first")
+    controller.queue.add("second")
+    async with running(controller.run()):
+        await asyncio.sleep(1)
+        controller.queue.add("repair", Priority.HIGH)
+        await asyncio.sleep(100)
+
+    assert started == [("first", 0), ("repair", 1), ("second", 10)]

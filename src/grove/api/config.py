@@ -165,12 +165,12 @@ class Workers(Section):
     zero_means_default = False
 
     concurrent_syncs: Annotated[int, Field(gt=0)] = 10
-    """How many objects of the kind are reconciled at once."""
+    """How many objects of the kind are reconciled at once. One more worker only repairs."""
 
 
 class FewerWorkers(Workers):
     concurrent_syncs: Annotated[int, Field(gt=0)] = 5
-    """How many objects of the kind are reconciled at once."""
+    """How many objects of the kind are reconciled at once. One more worker only repairs."""
 
 
 class Controllers(Section):

@@ -93,6 +93,8 @@ class Controller(Generic[K]):
             async with asyncio.TaskGroup() as workers:
                 for _ in range(self._workers):
                     workers.create_task(self._work(), name=self.name)
+                # In a backlog the others all wait for writes, and a repair must not wait too.
+                workers.create_task(self._work(only_urgent=True), name=self.name)
         finally:
             self.queue.cancel_timers()
             self.refused.cancel_timers()
@@ -102,12 +104,12 @@ class Controller(Generic[K]):
         for worker in self._idle:
             worker.cancel()
 
-    async def _work(self) -> None:
+    async def _work(self, *, only_urgent: bool = False) -> None:
         worker = asyncio.current_task()
         assert worker is not None
         while not self._stopping:
             self._idle.add(worker)
-            key, urgency = await self.queue.get()
+            key, urgency = await self.queue.get(only_urgent=only_urgent)
             current_priority.set(urgency)
             self._idle.remove(worker)
             if not self._serialiser.acquire(self.queue, key, self._group_of(key), urgency):

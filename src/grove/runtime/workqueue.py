@@ -36,8 +36,9 @@ class WorkQueue(Generic[K]):
         self._depths = Counter[int]()
         self._timers: dict[K, _Timer] = {}
         self._running: dict[K, float] = {}
-        # May hold items that were since replaced by a higher priority; `get` skips those.
-        self._heap: asyncio.PriorityQueue[tuple[_Item, K]] = asyncio.PriorityQueue()
+        # These may hold items that were since taken or given a higher priority; `get` skips those.
+        self._heap = asyncio.PriorityQueue[tuple[_Item, K]]()
+        self._urgent = asyncio.Queue[tuple[_Item, K]]()
         self._numbers = itertools.count()
         self._adds = metrics.QUEUE_ADDS.labels(name, name)
         self._waits = metrics.QUEUE_SECONDS.labels(name, name)
@@ -81,7 +82,7 @@ class WorkQueue(Generic[K]):
             since = old.since if old else time.monotonic()
             self._waiting[key] = item = _Item(-priority, next(self._numbers), since)
             if key not in self._running:
-                self._heap.put_nowait((item, key))
+                self._offer(item, key)
 
     def add_many(self, keys: Iterable[K], *, first_few: Priority, rest: Priority) -> None:
         """Queue a few keys as `first_few` and the others as `rest`, so as not to delay other work.
@@ -95,10 +96,15 @@ class WorkQueue(Generic[K]):
     def _add_due(self, key: K) -> None:
         self.add(key, self._timers[key].priority)
 
-    async def get(self) -> tuple[K, Priority]:
+    def _offer(self, item: _Item, key: K) -> None:
+        self._heap.put_nowait((item, key))
+        if -item.negated_priority == Priority.HIGH:
+            self._urgent.put_nowait((item, key))
+
+    async def get(self, *, only_urgent: bool = False) -> tuple[K, Priority]:
         """Wait for the next key. No other worker gets it until `done` is called."""
         while True:
-            item, key = await self._heap.get()
+            item, key = await (self._urgent if only_urgent else self._heap).get()
             if self._waiting.get(key) == item:
                 del self._waiting[key]
                 self._depths[-item.negated_priority] -= 1
@@ -109,7 +115,7 @@ class WorkQueue(Generic[K]):
     def done(self, key: K) -> None:
         self._work.observe(time.monotonic() - self._running.pop(key))
         if key in self._waiting:
-            self._heap.put_nowait((self._waiting[key], key))
+            self._offer(self._waiting[key], key)
 
     def cancel_timers(self) -> None:
         while self._timers:
