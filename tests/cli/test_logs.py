@@ -424,6 +424,23 @@ async def test_the_kubelets_error_about_a_removed_container_is_a_normal_end(serv
         assert "missing" not in command.stderr
 
 
+async def test_a_last_line_without_an_end_is_no_gap_when_the_log_is_gone_at_the_next_request(serve):
+    server = await serve()
+    server.log(WEB, "first")
+    with following(server, WEB) as command:
+        await prints(command, "first")
+        server.refusals[WEB] = 400, "container main is terminated"
+        server.log(WEB, "last words", end=b"")
+        server.run_of(WEB).has_ended = True
+        await eventually(lambda: len(server.requests) > 1)
+
+        server.sim.lose(WEB)
+
+        await prints(command, "first", "last words")
+        await says(command, "has no pods")
+        assert "missing" not in command.stderr
+
+
 async def test_new_instances_are_followed_up_to_the_limit(serve):
     server = await serve()
     with following(server, "app-0-g", "--max-log-requests=3") as command:

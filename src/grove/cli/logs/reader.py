@@ -81,7 +81,9 @@ class Reader:
         await self._request(self._window, follow=True)
 
     def finish(self) -> None:
-        self._pass_on(self._cursor.release())
+        """Passes on a line that was held back. It is not new, so it shows no gap."""
+        if held := list(self._cursor.release()):
+            self._sink(self.source, held)
         self._is_unfinished = False
 
     async def _request(self, window: Window, **switches: bool) -> None:
