@@ -41,6 +41,8 @@ _MAX_BACKOFF = 30
 """Seconds. What ends a failure, such as a claim template that is created, may not be watched."""
 _LARGE_TEMPLATE = 128 * 1024
 """Bytes. One write of such a set can cost the API server a second of CPU."""
+_EVENTS_STOP_AFTER = 1
+"""Seconds for which new replicas wait, until routine Events are dropped. Small sets keep theirs."""
 _TEMPLATE_TTL = 1
 """Seconds. Thousands of replicas may want one template at once, and retry while it is missing."""
 
@@ -52,7 +54,7 @@ class Driver:
         self.view = informers.view
         self._serialiser, self._pacer = Serialiser(), Pacer()
         self.context = Context(self.view, _now, self._backlog_age)
-        self.events = EventRecorder(client, lambda: self.context.backpressure.is_busy)
+        self.events = EventRecorder(client, lambda: self._pacer.backlog_age > _EVENTS_STOP_AFTER)
         self.written = Signal[tuple[str, Owner, list[Write]]]()
         """The name of a reconciler, and writes that it has made."""
         self._client, self._informers = client, informers
