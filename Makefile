@@ -43,7 +43,7 @@ chaos: $(INSTALLED) ## Fuzz, and inject faults in memory and on the sandbox; or 
 chaos-memory: $(INSTALLED) ## Inject faults in memory only; see ARGS=--help
 	$(BIN)/python -m tests.chaos.memory $(ARGS)
 
-bench: $(INSTALLED) ## Measure Grove at 1,000 and 10,000 pods; see ARGS=--help
+bench: $(INSTALLED) ## Measure Grove at 1,000 and 10,000 pods, and Go Grove if GO_GROVE_ASSETS is set; see ARGS=--help
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m hack.bench.scale $(ARGS)
 
