@@ -40,19 +40,22 @@ class Engine:
         self.ready = self.draining = False
 
     def run(self):
-        signal.signal(signal.SIGTERM, self.drain)
+        # A handler would not run if another thread took the signal while the main one sleeps.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         _listen(HTTP_PORT, self.answer)
         if self.rank == 0:
             _listen(_RANKS_PORT, self.admit)
             self.ready = True
         else:
-            self.join()
-        threading.Event().wait()
+            threading.Thread(target=self.join, daemon=True).start()
+        signal.sigwait([signal.SIGTERM])
+        self.drain()
 
-    def drain(self, *_):
+    def drain(self):
         """Go on as before for a while, as a server does that finishes its requests."""
         self.draining = True
-        threading.Timer(float(os.environ["DRAIN_SECONDS"]), os._exit, [0]).start()
+        time.sleep(float(os.environ["DRAIN_SECONDS"]))
+        os._exit(0)
 
     def admit(self, reader, writer):
         self.workers[reader] = int(reader.readline())
