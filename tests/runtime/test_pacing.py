@@ -1,5 +1,7 @@
 import asyncio
 
+from prometheus_client import REGISTRY
+
 from grove.runtime.pacing import Pacer
 from grove.runtime.workqueue import WorkQueue
 from tests.support.virtual_time import clock, virtual_time
@@ -107,3 +109,18 @@ async def test_keys_that_wait_are_a_backlog_until_the_last_is_queued():
     assert round(pacer.backlog_age, 6) == 0.5
     await finish(new, 4)
     assert pacer.backlog_age == 0
+
+
+@virtual_time
+async def test_keys_that_wait_count_in_the_depth_of_their_queue():
+    def depth():
+        labels = {"name": "paced", "controller": "paced", "priority": "-100"}
+        return REGISTRY.get_sample_value("workqueue_depth", labels)
+
+    queue = WorkQueue("paced")
+
+    Pacer().add("a", queue, range(1000))
+
+    assert (len(queue), depth()) == (4, 1000)
+    await finish(queue, 1000)
+    assert depth() == 0

@@ -32,7 +32,6 @@ class Pacer:
         self.queues: list[WorkQueue[Any]] = []
         """Those of all controllers."""
         self._waiting: dict[str, list[_Entry]] = {}  # The tenant whose turn it is comes first.
-        self._keys: set[tuple[WorkQueue[Any], Hashable]] = set()
         self._numbers = itertools.count()
         self._queued_at = self._waiting_since = -math.inf
         self._timer: asyncio.TimerHandle | None = None
@@ -45,8 +44,8 @@ class Pacer:
     def add(self, tenant: str, queue: WorkQueue[Any], keys: Iterable[Hashable]) -> None:
         """The first key passes the later keys of earlier calls, so every set makes a start."""
         for position, key in enumerate(keys):
-            if (queue, key) not in self._keys:
-                self._keys.add((queue, key))
+            if key not in queue.paced:
+                queue.paced.add(key)
                 entry = position > 0, next(self._numbers), queue, key
                 heapq.heappush(self._waiting.setdefault(tenant, []), entry)
         if self._timer is None:
@@ -64,7 +63,7 @@ class Pacer:
             heapq.heappop(self._waiting.pop(tenant))
             if entries:
                 self._waiting[tenant] = entries
-            self._keys.remove((queue, key))
+            queue.paced.remove(key)
             queue.add(key, Priority.LOW)
             self._queued_at = loop.time()
         self._timer = loop.call_later(_POLL_SECONDS, self._queue_some) if self._waiting else None

@@ -32,6 +32,8 @@ class _Timer(NamedTuple):
 
 class WorkQueue(Generic[K]):
     def __init__(self, name: str = "") -> None:
+        self.paced: set[K] = set()
+        """The keys that a `Pacer` has yet to add. The depth metric counts them as low priority."""
         self._waiting: dict[K, _Item] = {}
         self._depths = Counter[int]()
         self._timers: dict[K, _Timer] = {}
@@ -45,7 +47,7 @@ class WorkQueue(Generic[K]):
         self._work = metrics.WORK_SECONDS.labels(name, name)
         for priority in Priority:
             depth = metrics.QUEUE_DEPTH.labels(name, name, priority.value)
-            depth.set_function(partial(self._depths.__getitem__, priority))
+            depth.set_function(partial(self._depth, priority))
         metrics.UNFINISHED_SECONDS.labels(name, name).set_function(lambda: sum(self._ages()))
         longest = metrics.LONGEST_RUNNING_SECONDS.labels(name, name)
         longest.set_function(lambda: max(self._ages(), default=0))
@@ -120,6 +122,9 @@ class WorkQueue(Generic[K]):
     def cancel_timers(self) -> None:
         while self._timers:
             self._timers.popitem()[1].handle.cancel()
+
+    def _depth(self, priority: Priority) -> int:
+        return self._depths[priority] + (len(self.paced) if priority is Priority.LOW else 0)
 
     def _ages(self) -> list[float]:
         return [time.monotonic() - started for started in self._running.values()]
