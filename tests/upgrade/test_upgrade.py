@@ -10,6 +10,7 @@ from grove.backends.kai import objects as kai
 from grove.backends.kai.preemptibility import FIELD
 from grove.features.mnnvl import COMPUTE_DOMAIN
 from grove.plan.core.pod_specs import REQUIRED
+from grove.runtime.objects import Key
 from grove.sandbox import stand_ins
 from grove.sandbox.cluster import open_sandbox
 from tests.support import release
@@ -356,5 +357,39 @@ async def test_an_upgrade_restarts_no_pod_keeps_the_history_and_finishes_a_rollo
             await a_default_budget_protects_the_releases_pods(ns, operator)
             assert [entry for entry in operator.log() if entry["level"] == "error"] == []
             assert audit.new_denials() == []
+        finally:
+            operator.kill()
+
+
+async def test_running_gangs_in_the_only_queue_of_kai_are_protected_unless_they_opt_out(
+    scheduler_crds,
+):
+    no_quota = {"resources": {name: {"quota": 0} for name in ("gpu", "cpu", "memory")}}
+    opted_out = {"kai.scheduler/preemptibility": "preemptible"}
+    async with open_sandbox(definitions=scheduler_crds) as sandbox:
+        ns, operator = await Namespace.create(sandbox, "upgraded"), Operator(sandbox)
+        await ns.api(kai.QUEUE).patch(Key("", "default-queue"), {"spec": no_quota})
+        await release.install_crds(sandbox)
+
+        async def are_protected(*expected):
+            specs = {name: each["spec"] for name, each in (await ns.list(kai.POD_GROUP)).items()}
+            assert len(specs) == 2
+            assert [n for n in specs if specs[n].get(FIELD) == "non-preemptible"] == [*expected]
+
+        try:
+            await operator.start(**OPTIONS, released=True)
+            await ns.deploy(on_kai(clique("w", 2), name="serving"))
+            await ns.deploy(on_kai(clique("w", 2), name="batch", labels=opted_out))
+            await are_protected()
+            operator.kill()
+            before = await objects(ns)
+
+            upgrade = await grove("crds", "--install", f"--kubeconfig={sandbox.kubeconfig}")
+            assert upgrade.code == 0, upgrade
+            await operator.start(**OPTIONS)
+            await (await Namespace.create(sandbox, "bystander")).run_a_canary()
+
+            await eventually(lambda: are_protected("serving-0"))
+            assert await objects(ns) == before
         finally:
             operator.kill()
