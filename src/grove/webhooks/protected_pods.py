@@ -175,7 +175,11 @@ class ProtectedPods:
 async def keep_failing_closed(
     client: Client, view: View, protects: Callable[[PodClique], bool]
 ) -> None:
-    """Runs until it is cancelled. The additions stay, since they are for when no operator runs."""
+    """Runs until it is cancelled. The additions stay, since they are for when no operator runs.
+
+    `client` need not check the Lease. The patch names a resource version, and a new leader watches
+    the configuration, so it corrects a late write of its predecessor.
+    """
     # With manual certificates, the configuration and the permission to patch it may be missing.
     api = Api(client, EVICTIONS.kind, StoredConfiguration)
     configurations = OptionalInformer(api, fields=named(_KEY.name))
