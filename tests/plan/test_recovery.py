@@ -402,7 +402,7 @@ def test_a_base_replica_that_is_half_placed_after_its_update_goes_alone():
     assert sim.replaced_since(other) == []
 
 
-def test_the_head_start_ends_and_the_next_round_waits_longer():
+def test_the_hold_of_the_other_parts_ends_and_the_next_round_waits_longer():
     sim = split()
     sim.fits = lambda pod: "lpu" not in pod.spec.hostname
     sim.settle().wait(DELAY).settle()

@@ -105,8 +105,8 @@ _MAX_MESSAGE = 1024
 class EventRecorder:
     """Queues Events for `run` to write, so that recording one never blocks or fails."""
 
-    def __init__(self, client: Client, is_busy: Callable[[], bool] = bool) -> None:
-        self._is_busy = is_busy
+    def __init__(self, client: Client, drops_routine: Callable[[], bool] = bool) -> None:
+        self._drops_routine = drops_routine
         self._api: Api[Json] = Api(client, _EVENTS, dict)
         self._correlator = Correlator()
         self._queue = asyncio.PriorityQueue[tuple[bool, int, Event, Series]]()
@@ -125,9 +125,9 @@ class EventRecorder:
         """Queue an Event from the source `<kind>-controller`.
 
         A `routine` Event gives way to all other writes, and is dropped when many Events wait, or
-        while the operator `is_busy`.
+        while `drops_routine` says so.
         """
-        if routine and self._is_busy():
+        if routine and self._drops_routine():
             return
         if self._queue.qsize() >= (_ROUTINE_QUEUE_SIZE if routine else _QUEUE_SIZE):
             return

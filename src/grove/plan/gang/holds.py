@@ -13,7 +13,7 @@ from grove.plan.model.gang import Gang
 from grove.plan.model.health import has_stopped, stops_at
 from grove.plan.model.lost_levels import describe_levels, required_levels
 
-_HEAD_START = timedelta(seconds=30)
+_BASE_GANG_WAIT = timedelta(seconds=30)
 """How long an added group replica waits for the scheduler to try the base gang's new pods."""
 
 
@@ -81,15 +81,15 @@ def base_gang_hold(gang: Gang, base: Gang | None, now: datetime) -> Hold | None:
         return hold
     if any(member.established or member.recreated for member in gang.members.values()):
         return None
-    until = head_start(base, now)
+    until = awaits_scheduler_until(base, now)
     return hold._replace(until=until) if until else None
 
 
-def head_start(base: Gang, now: datetime) -> datetime | None:
+def awaits_scheduler_until(base: Gang, now: datetime) -> datetime | None:
     """Until when a base gang has pods that it needs, and that its scheduler has yet to try."""
     short = (member for member in base.members.values() if member.bound_pods < member.quorum)
     untried = (pod for member in short for pod in member.pods if not _was_tried(pod))
-    ends = (pod.metadata.creation_timestamp + _HEAD_START for pod in untried)
+    ends = (pod.metadata.creation_timestamp + _BASE_GANG_WAIT for pod in untried)
     return max((end for end in ends if now < end), default=None)
 
 

@@ -35,7 +35,7 @@ class Backpressure:
     """Saves writes while they queue up for the API server, so that pods come sooner."""
 
     _LONGEST_DEBOUNCE = 1.0
-    _BUSY_AFTER = 1.0
+    BUSY_AFTER = 1.0
     """Seconds of backlog. A small set causes a backlog too, but is done before that."""
     _NEW_FOR = timedelta(seconds=10)
 
@@ -48,7 +48,7 @@ class Backpressure:
 
     @property
     def is_busy(self) -> bool:
-        return self._backlog_age() >= self._BUSY_AFTER
+        return self._backlog_age() >= self.BUSY_AFTER
 
     def is_new_in_backlog(self, metadata: ObjectMeta) -> bool:
         return self.is_busy and abs(self._now() - metadata.creation_timestamp) < self._NEW_FOR

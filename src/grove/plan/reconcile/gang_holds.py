@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from grove.plan.core.keys import GangKey, Replica
 from grove.plan.gang import holds
-from grove.plan.gang.holds import Hold
+from grove.plan.gang.holds import Hold, awaits_scheduler_until
 from grove.plan.gang.volume_holds import volume_holds
 from grove.plan.model.cluster_view import Signal
 from grove.plan.model.gang import Gang
@@ -17,7 +17,8 @@ from grove.plan.rollout import is_stepping, step_hold
 class GangHolds:
     def __init__(self, context: Context) -> None:
         self.changed = Signal[Iterable[GangKey]]()
-        self.head_start_began = Signal[Iterable[GangKey]]()
+        self.began = Signal[Iterable[GangKey]]()
+        """The scaled gangs that their base gang may hold again, and which must report that."""
         self._context = context
         # By set replica, the gangs whose gated pods wait for another gang's reconcile.
         self._awaiting_base_gang: dict[Replica, set[GangKey]] = {}
@@ -45,11 +46,11 @@ class GangHolds:
         """Wakes the scaled gangs whose wait for a base gang may have ended or begun."""
         if not (self._awaiting_base_gang.get(replica) or self._past_base_gang.get(replica)):
             return
-        now = self._context.now()
-        if base is None or base.scheduled or (base.placed and not holds.head_start(base, now)):
+        is_tried = base and base.placed and not awaits_scheduler_until(base, self._context.now())
+        if base is None or base.scheduled or is_tried:
             self.changed.send(self._awaiting_base_gang.pop(replica, ()))
         else:
-            self.head_start_began.send(self._past_base_gang.pop(replica, ()))
+            self.began.send(self._past_base_gang.pop(replica, ()))
 
     def forget(self, replica: Replica) -> None:
         self._awaiting_base_gang.pop(replica, None)

@@ -5,35 +5,25 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
-from grove.api import kinds, labels, names, volumes
+from grove.api import kinds, labels, volumes
 from grove.api.core import Pod
 from grove.api.meta import Object, Owner
 from grove.api.podclique import PodClique
-from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus, Revision, RevisionData
+from grove.api.podcliqueset import PodCliqueSet, PodCliqueSetStatus, Revision
 from grove.api.podgang import PodGang
 from grove.api.scalars import EPOCH
 from grove.plan.core import incarnations
 from grove.plan.core.conditions import MOVING, Failure
-from grove.plan.core.fields import FieldError
 from grove.plan.core.keys import Replica, direct_replica_of, set_key_of
-from grove.plan.core.writes import Delete, Write, earliest
+from grove.plan.core.writes import earliest
 from grove.plan.model import revisions
 from grove.plan.model.accepted import AcceptedTemplate
-from grove.plan.model.held import with_held
 from grove.plan.model.lost_levels import lost_levels
-from grove.plan.model.resolved import ResolvedSet, replaces_all
+from grove.plan.model.resolved import ResolvedSet
 from grove.plan.reconcile.caches import Aggregators, LayoutCache
 from grove.plan.reconcile.context import RECHECK, Context, Reconciler
-from grove.plan.reconcile.effects import (
-    Apply,
-    Compute,
-    Event,
-    Get,
-    Outcome,
-    StartWatch,
-    Steps,
-    When,
-)
+from grove.plan.reconcile.effects import Apply, Event, Outcome, StartWatch, Steps, When
+from grove.plan.reconcile.set_revisions import SetRevisions
 from grove.plan.reconcile.triggers import (
     DEBOUNCE,
     Trigger,
@@ -51,12 +41,9 @@ from grove.plan.status.aggregate import AggregateStatus, ReplicaSummary
 from grove.plan.status.gang import is_troubled
 from grove.plan.status.observed import has_misleading_status
 from grove.plan.status.readiness import has_lasted_at, is_failing
-from grove.plan.status.set import new_troubles, only_advances, only_counts_more_units, set_status
+from grove.plan.status.set import new_troubles, only_advances, set_status
 from grove.plan.status.summaries import summarise_set_replica
-from grove.plan.validation import validate_set
-from grove.plan.validation.size import StoredSet
 from grove.plan.workload.scale_in import with_chosen_replicas
-from grove.plan.workload.takeover import inherited_revision, is_left_behind
 from grove.runtime.objects import Key, Priority, key_of
 from grove.runtime.store import Change
 
@@ -71,6 +58,7 @@ class SetReconciler(Reconciler[Key]):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._aggregators, self._layouts = Aggregators(direct_replica_of), LayoutCache(self.view)
+        self._revisions = SetRevisions(context)
         self._troubled_pod_gangs_of = self.view.pod_gangs.index(_set_if_troubled)
         self._failing_pods_of = self.view.pods.index(_set_if_failing)
         self._failing_members_of = self.view.cliques.index(_set_if_in_crash_loop)
@@ -93,18 +81,18 @@ class SetReconciler(Reconciler[Key]):
         owner = Owner(kinds.SET, pcs.metadata)
 
         # Leave a set from a backup alone while its other objects are still being restored.
-        if until := self._awaits_restore(pcs):
+        if until := self._revisions.awaits_restore(pcs):
             yield from self.set_status(owner, pcs.status, restore.awaiting_status(pcs, self.now()))
             return until
 
         # Take a set over afresh if Go Grove has updated it since an earlier takeover.
-        if obsolete := self._obsolete_revisions(pcs):
+        if obsolete := self._revisions.obsolete(pcs):
             deleted: Outcome = yield Apply(owner, obsolete)
             if not deleted.complete:
                 return None
 
         # Validate the template, and store a valid one as the newest revision.
-        errors, recorded = yield from self._accept(pcs)
+        errors, recorded = yield from self._revisions.accept(pcs)
         if outcome.stale or outcome.unfinished:
             return None
 
@@ -114,7 +102,7 @@ class SetReconciler(Reconciler[Key]):
         if resolved:
             for kind in volumes.MODELS if resolved.has_volume_claims else ():
                 yield StartWatch(kind)
-            upkeep = self._revision_upkeep(pcs, resolved, history)
+            upkeep = self._revisions.upkeep(pcs, resolved, history)
             if self.sets.publish(key, resolved):
                 self._aggregators.forget(key)
             yield Apply(owner, upkeep)
@@ -137,7 +125,8 @@ class SetReconciler(Reconciler[Key]):
         )
         status, requeue_at = self._with_safe_selector(pcs, status)
         count_at = self._written_at.get(key, EPOCH) + _COUNT_INTERVAL
-        if self.now() < count_at and self._may_wait(pcs.status, status):
+        in_backlog = self.backpressure.is_busy
+        if self.now() < count_at and only_advances(pcs.status, status, in_backlog=in_backlog):
             return earliest((requeue_at, count_at))
         if (yield from self.set_status(owner, pcs.status, status)):
             self._written_at[key] = self.now()
@@ -231,77 +220,7 @@ class SetReconciler(Reconciler[Key]):
             has_orphans=any(map(_set_if_orphaned, parts)),
         )
 
-    # Revisions.
-
-    def _awaits_restore(self, pcs: PodCliqueSet) -> datetime | None:
-        view, key = self.view, key_of(pcs)
-        if not restore.is_restored(pcs) or self.context.accepted(pcs.metadata):
-            return None
-        indexes = view.revisions_of, view.groups_of, view.cliques_of, view.orphaned_pods_by_set
-        objects: list[Object] = [pcs, *(obj for index in indexes for obj in index[key])]
-        return restore.awaits_objects_until(objects, self.now())
-
-    def _obsolete_revisions(self, pcs: PodCliqueSet) -> list[Write]:
-        if self.sets.get(key := key_of(pcs)):  # The status may lag behind a published revision.
-            return []
-        history = revisions.history_of(pcs.metadata, self.view.revisions_of[key])
-        obsolete = history if is_left_behind(pcs, history) else []
-        return [Delete(kinds.REVISION, revision.metadata) for revision in obsolete]
-
-    def _accept(self, pcs: PodCliqueSet) -> Steps[tuple[list[FieldError], bool]]:
-        """Returns the template's errors, and whether every write of a revision succeeded."""
-        owner, environment = Owner(kinds.SET, pcs.metadata), self.context.environment_of(pcs)
-        if adoptions := restore.adoptions(pcs, self.view.revisions_of[key_of(pcs)], environment):
-            adopted: Outcome = yield Apply(owner, adoptions)
-            if not adopted.complete:
-                return [], False
-        previous = self.context.accepted(pcs.metadata)
-        excesses = pcs.excesses if isinstance(pcs, StoredSet) else []
-        result = None if excesses else validate_set(pcs, previous, environment)
-        errors = result.lasting_errors if result else excesses
-        accepted = result.accepted if result and not errors else previous
-        if accepted is None:
-            return errors, True
-        written: Outcome = yield Apply(owner, (yield from self._new_revision(pcs, accepted)))
-        if result and written.applied and not errors:
-            for warning in (*result.errors, *result.warnings):
-                yield Event(owner, "SpecWarning", str(warning))
-        return errors, not written.failures
-
-    def _new_revision(self, pcs: PodCliqueSet, accepted: AcceptedTemplate) -> Steps[list[Write]]:
-        """The write of a revision, if one is due, under a name that no other object has."""
-        namespace, name = key = key_of(pcs)
-        labelled = self.view.revisions_of[key]
-        history = [revision.data for revision in revisions.history_of(pcs.metadata, labelled)]
-        if revisions.is_recorded(accepted, history):
-            return []
-        number = revisions.next_number(labelled)
-        while found := (yield Get(kinds.REVISION, Key(namespace, names.revision(name, number)))):
-            if found.controlled_by(pcs.metadata):
-                break
-            number += 1
-        earlier = history or self._inherited(pcs, accepted)
-        describe = partial(revisions.describe, replaces_all=replaces_all(pcs))
-        # This is slow for a large set, since it reads every pod spec of the history.
-        data = yield Compute(partial(describe, accepted, earlier))
-        view = self.view
-        data = with_held(
-            data,
-            history,
-            lambda: [*view.groups_of[key], *view.cliques_of[key]],
-            partial(self._is_in_use, key),
-        )
-        return [revisions.creation(pcs.metadata, number, data)]
-
-    def _is_in_use(self, key: Key, template_hash: str) -> bool:
-        return (key, template_hash) in self.view.pods_by_template
-
-    def _inherited(self, pcs: PodCliqueSet, accepted: AcceptedTemplate) -> list[RevisionData]:
-        """For a set with no revision, the hashes and gang names that its objects have already."""
-        if resolved := self.sets.get(key_of(pcs)):  # Someone has deleted the revisions.
-            return list(resolved.history)
-        cliques = self.view.cliques_of[key_of(pcs)]
-        return [inherited_revision(pcs, accepted, cliques, self.view.pods_and_orphans_of)]
+    # Publishing.
 
     def _resolve(
         self, pcs: PodCliqueSet, history: list[Revision], *, recorded: bool
@@ -336,27 +255,7 @@ class SetReconciler(Reconciler[Key]):
             partial(view.replica_at, resolved),
         )
 
-    def _revision_upkeep(
-        self, pcs: PodCliqueSet, resolved: ResolvedSet, history: list[Revision]
-    ) -> list[Write]:
-        unused = revisions.prune(
-            history,
-            partial(self._is_in_use, key_of(pcs)),
-            pcs.spec.revision_history_limit,
-            resolved.settled_hash,
-            lambda hash_: (
-                resolved.has_other_layouts and bool(self.view.children_on(key_of(pcs), hash_))
-            ),
-        )
-        # Each record's write triggers another reconcile, which makes the next.
-        records = restore.settled_record(resolved, history[0])
-        return [*(records or restore.last_good_record(self.view, resolved, history[0])), *unused]
-
     # Status.
-
-    def _may_wait(self, old: PodCliqueSetStatus, new: PodCliqueSetStatus) -> bool:
-        is_busy = self.backpressure.is_busy
-        return only_counts_more_units(old, new) or (is_busy and only_advances(old, new))
 
     def _earlier_failures(self, pcs: PodCliqueSet) -> tuple[list[Failure], datetime | None]:
         """The last operator's failed writes, and until when they stand without being repeated."""

@@ -135,24 +135,19 @@ def _settled_hash(resolved: ResolvedSet, total: AggregateStatus) -> str:
     return (resolved.settled_hash if unsettled else None) or resolved.revision.generation_hash
 
 
-def only_counts_more_units(old: PodCliqueSetStatus, new: PodCliqueSetStatus) -> bool:
-    """Whether the one difference is that more units serve, which no decision waits for."""
-    counts = {"serving_units": old.serving_units, "serving": old.serving}
-    return new.serving_units > old.serving_units and new.model_copy(update=counts) == old
+def only_advances(old: PodCliqueSetStatus, new: PodCliqueSetStatus, *, in_backlog: bool) -> bool:
+    """Whether the one news is that more units serve, which no decision waits for.
 
-
-def only_advances(old: PodCliqueSetStatus, new: PodCliqueSetStatus) -> bool:
-    """Whether replicas are still coming up as usual, and the one news is how far they have got."""
-    counts = "serving_units", "available_replicas", "updated_replicas"
-    progress = {name: getattr(old, name) for name in (*counts, "serving", "conditions")}
+    In a backlog, the same goes for how far the replicas have got while they come up as usual.
+    """
+    counts, texts = ["serving_units"], ["serving"]
     before, after = ([(c.type, c.status) for c in status.conditions] for status in (old, new))
-    return (
-        new != old
-        and all(map(conditions.is_on_its_way, (old, new)))
-        and all(getattr(new, name) >= progress[name] for name in counts)
-        and before == after
-        and new.model_copy(update=progress) == old
-    )
+    if in_backlog and before == after and all(map(conditions.is_on_its_way, (old, new))):
+        counts += "available_replicas", "updated_replicas"
+        texts.append("conditions")
+    progress = {name: getattr(old, name) for name in (*counts, *texts)}
+    has_lost = any(getattr(new, name) < progress[name] for name in counts)
+    return new != old and not has_lost and new.model_copy(update=progress) == old
 
 
 def new_troubles(old: PodCliqueSetStatus, new: PodCliqueSetStatus) -> Iterator[Condition]:

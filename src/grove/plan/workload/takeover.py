@@ -58,7 +58,7 @@ def schedulers_in_use(cliques: Iterable[PodClique], pods_of: PodsOf) -> dict[str
     return found
 
 
-def is_left_behind(pcs: PodCliqueSet, history: Iterable[Revision]) -> bool:
+def are_obsolete(pcs: PodCliqueSet, history: Iterable[Revision]) -> bool:
     """Whether Go Grove has run the set since these revisions, and has given it other hashes.
 
     Grove's own `observedGeneration` is never ahead of that of its condition Progressing.

@@ -20,7 +20,7 @@ from grove.plan.model.cluster_view import Signal
 from grove.plan.model.environment import Environment
 from grove.plan.model.feature import Source
 from grove.plan.reconcile import effects
-from grove.plan.reconcile.context import Context, Reconciler
+from grove.plan.reconcile.context import Backpressure, Context, Reconciler
 from grove.plan.reconcile.effects import Effect, Outcome, When
 from grove.plan.reconcile.triggers import DEBOUNCE, WorkItems
 from grove.plan.validation.naming import is_subdomain
@@ -41,8 +41,6 @@ _MAX_BACKOFF = 30
 """Seconds. What ends a failure, such as a claim template that is created, may not be watched."""
 _LARGE_TEMPLATE = 128 * 1024
 """Bytes. One write of such a set can cost the API server a second of CPU."""
-_EVENTS_STOP_AFTER = 1
-"""Seconds for which new replicas wait, until routine Events are dropped. Small sets keep theirs."""
 _TEMPLATE_TTL = 1
 """Seconds. Thousands of replicas may want one template at once, and retry while it is missing."""
 
@@ -54,7 +52,7 @@ class Driver:
         self.view = informers.view
         self._serialiser, self._pacer = Serialiser(), Pacer()
         self.context = Context(self.view, _now, self._backlog_age)
-        self.events = EventRecorder(client, lambda: self._pacer.backlog_age > _EVENTS_STOP_AFTER)
+        self.events = EventRecorder(client, drops_routine=self._new_replicas_wait)
         self.written = Signal[tuple[str, Owner, list[Write]]]()
         """The name of a reconciler, and writes that it has made."""
         self._client, self._informers = client, informers
@@ -106,6 +104,9 @@ class Driver:
 
     def _backlog_age(self) -> float:
         return max(self._client.backlog_age, self._pacer.backlog_age)
+
+    def _new_replicas_wait(self) -> bool:
+        return self._pacer.backlog_age >= Backpressure.BUSY_AFTER
 
     async def _perform(
         self, effect: Effect, controller: Controller[K], key: K, outcome: Outcome
