@@ -7,7 +7,7 @@ import pytest
 
 from grove.api import kinds, labels
 from grove.offline.driver import Refusal
-from grove.plan.core.writes import Delete
+from grove.plan.core.writes import Delete, Update
 from grove.plan.placement.pod_tree import own_affinity
 from grove.plan.placement.requirements import requirements_of
 from tests.plan.test_node_usage import device_class, resource_slice, without_listed_gpus
@@ -216,6 +216,38 @@ def test_a_gang_stays_gated_while_the_deletion_of_its_victims_is_refused():
     high.admit = admit
     site.settle(without="node").wait(30).settle()
     assert (broken(site, before), high.released(), high.events("Preempted")) == ([], [], [])
+
+    high.admit = lambda write: write
+    assert (broken(site.wait(30).settle(), before), all(high.nodes())) == (["a"], True)
+
+
+def test_a_victim_does_not_take_its_room_back_while_the_deletion_of_another_fails():
+    site, before, high = shared_nodes()
+
+    def admit(write):
+        if isinstance(write, Delete) and deletions(site):
+            raise Refusal("a policy denies it")
+        return write
+
+    high.admit = admit
+    site.settle().wait(5).settle()
+    assert (len(deletions(site)), len(site.sets[0].gated())) == (1, 1)
+
+    high.admit = lambda write: write
+    site.wait(30).settle()
+    assert (broken(site, before), all(high.nodes()), site.preempted) == (["a"], True, [])
+
+
+def test_no_victim_is_deleted_before_its_gang_is_held():
+    site, before, high = shared_nodes()
+
+    def admit(write):
+        if isinstance(write, Update) and labels.HELD in str(write.patch):
+            raise Refusal("a policy denies it")
+        return write
+
+    high.admit = admit
+    assert broken(site.settle().wait(5).settle(), before) == []
 
     high.admit = lambda write: write
     assert (broken(site.wait(30).settle(), before), all(high.nodes())) == (["a"], True)

@@ -142,7 +142,9 @@ def _has_had_its_turn(layout: GangLayout) -> bool:
 
     If it stayed held after that, the placement timeout would delete pods that serve.
     """
-    subgang = layout.subgang
+    subgang, victim = layout.subgang, layout.pod_gang.metadata.annotations[labels.HELD]
+    if layout.is_bound and any(pod.metadata.uid == victim for pod in subgang.pods):
+        return False  # A preemption has yet to delete that pod.
     has_all = all(len(member.pods) >= member.replicas for member in subgang.members)
     is_released = not any(pod.gated for pod in subgang.pods)
     has_room = subgang.scheduled or bool(layout.attempts)

@@ -28,7 +28,7 @@ from grove.plan.placement.preemption import PreemptionPlan, Protections, UnitBud
 from grove.plan.placement.requests import PlacementRequest
 from grove.plan.reconcile.effects import MAX_WRITES, Apply, Event, Outcome, Steps
 from grove.plan.reconcile.resolved_sets import ResolvedSets
-from grove.runtime.objects import Key
+from grove.runtime.objects import Key, key_of
 
 _NAMES_SHOWN = 5
 
@@ -73,9 +73,9 @@ def preempt(
         if (owner := _owner(view, key)) is None:
             continue
         if plan.deletes:
-            if not (is_done := (yield from delete_all(owner, pods))):
+            held: Outcome = yield Apply(owner, _holds(view, pods))
+            if not (is_done := held.complete and (yield from delete_all(owner, pods))):
                 break
-            yield Apply(owner, _holds(view, pods))
         preempted += pods
         who = f"gang {request.gang_name}" if key.namespace == namespace else "a gang"
         message = f"{who} of priority {priority} preempts {_units(pods, key.namespace)}"
@@ -92,16 +92,19 @@ def preempt(
 
 
 def _holds(view: View, victims: Iterable[Pod]) -> Iterator[Update]:
-    """Makes the victims' replacements ask for room, or the scheduler could give it back."""
-    for pod_gang in filter(
-        None, map(view.pod_gangs.get, sorted({*map(labelled_pod_gang, victims)}))
-    ):
-        metadata = pod_gang.metadata
+    """Makes the victims' replacements ask for room, or the scheduler could give it back.
+
+    The annotation names one victim, so that it stays while the gang is still whole.
+    """
+    by_pod_gang = defaultdict[Key, set[str]](set)
+    for pod in victims:
+        by_pod_gang[labelled_pod_gang(pod)].add(pod.metadata.uid)
+    for pod_gang in filter(None, map(view.pod_gangs.get, sorted(by_pod_gang))):
+        metadata, uids = pod_gang.metadata, by_pod_gang[key_of(pod_gang)]
         is_ours = metadata.labels.get(labels.SCHEDULER) in KUBE_SCHEDULER_PROFILES
-        if is_ours and labels.HELD not in metadata.annotations:
-            yield Update(
-                kinds.GANG, metadata, annotating({labels.HELD: "true"}), if_unchanged=False
-            )
+        if is_ours and metadata.annotations.get(labels.HELD) not in uids:
+            hold = annotating({labels.HELD: min(uids)})
+            yield Update(kinds.GANG, metadata, hold, if_unchanged=False)
 
 
 def delete_all(owner: Owner, pods: Iterable[Pod], *, guarded: bool = False) -> Steps[bool]:
