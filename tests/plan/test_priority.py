@@ -154,12 +154,12 @@ def test_an_update_that_raises_the_priority_takes_nothing_from_its_own_set(other
     assert (app.replaced_since(before), len(app.gated())) == ([], 1)
 
 
-def shared_nodes():
+def shared_nodes(config=GANG_SCHEDULING, within=None):
     """On each node the scheduler would take the youngest pod, and so break `b` and `c`."""
-    site = Datacenter(2)
+    site = Datacenter(2, config=config)
     for name, numbers in {"a": (0, 1), "b": (0,), "c": (1,)}.items():
         run_on(site, name, nodes(*numbers), size=4)
-    return site, uids(site), site.add(engine("high", 9, size=4, within=None))
+    return site, uids(site), site.add(engine("high", 9, size=4, within=within))
 
 
 def test_on_shared_nodes_grove_deletes_the_victim_that_the_scheduler_would_spare():
@@ -222,7 +222,7 @@ def test_a_gang_stays_gated_while_the_deletion_of_its_victims_is_refused():
 
 
 def test_a_victim_does_not_take_its_room_back_while_the_deletion_of_another_fails():
-    site, before, high = shared_nodes()
+    site, before, high = shared_nodes(config={}, within="rack")
 
     def admit(write):
         if isinstance(write, Delete) and deletions(site):
