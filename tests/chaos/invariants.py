@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from grove.api import labels
-from grove.insight.snapshot import grouped
+from grove.plan.core.grouping import grouped
 
 
 class Watchman:

@@ -8,7 +8,7 @@ from collections import Counter
 
 from grove.api import kinds, labels
 from grove.api.core import ForeignPod, Node
-from grove.insight.snapshot import grouped
+from grove.plan.core.grouping import grouped
 from grove.plan.core.pod_specs import PREFERRED
 from grove.plan.placement.requirements import node_info
 from grove.runtime.codec import Codec, encode

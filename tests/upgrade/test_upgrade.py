@@ -239,17 +239,18 @@ async def a_replacement_is_queued(ns, queue):
     assert pod["metadata"]["annotations"]["kueue.x-k8s.io/workload"] == name
 
 
+async def are_protected(ns, *expected, opted_out=()):
+    specs = {name: each["spec"] for name, each in (await ns.list(kai.POD_GROUP)).items()}
+    found = {name: spec[FIELD] for name, spec in specs.items() if FIELD in spec}
+    protected = dict.fromkeys(expected, "non-preemptible")
+    assert found == protected | dict.fromkeys(opted_out, "preemptible")
+
+
 async def kai_gangs_are_protected_within_their_quota(ns):
     """A gang that has run preemptible may be beyond its quota, until KAI places it afresh."""
-
-    async def are_protected(*expected):
-        specs = {name: each["spec"] for name, each in (await ns.list(kai.POD_GROUP)).items()}
-        found = {name: spec[FIELD] for name, spec in specs.items() if FIELD in spec}
-        assert found == dict.fromkeys(expected, "non-preemptible")
-
-    await eventually(lambda: are_protected("unlimited-0"))
+    await eventually(lambda: are_protected(ns, "unlimited-0"))
     assert (await ns.grove("rollout", "restart", "kai")).code == 0
-    await eventually(lambda: are_protected("unlimited-0", "kai-0", "kai-0-g-0"))
+    await eventually(lambda: are_protected(ns, "unlimited-0", "kai-0", "kai-0-g-0"))
     await ns.progress("kai", "Complete")
 
 
@@ -371,16 +372,12 @@ async def test_running_gangs_in_the_only_queue_of_kai_are_protected_unless_they_
         await ns.api(kai.QUEUE).patch(Key("", "default-queue"), {"spec": no_quota})
         await release.install_crds(sandbox)
 
-        async def are_protected(*expected):
-            specs = {name: each["spec"] for name, each in (await ns.list(kai.POD_GROUP)).items()}
-            assert len(specs) == 2
-            assert [n for n in specs if specs[n].get(FIELD) == "non-preemptible"] == [*expected]
-
         try:
             await operator.start(**OPTIONS, released=True)
             await ns.deploy(on_kai(clique("w", 2), name="serving"))
             await ns.deploy(on_kai(clique("w", 2), name="batch", labels=opted_out))
-            await are_protected()
+            assert len(await ns.list(kai.POD_GROUP)) == 2
+            await are_protected(ns, opted_out=["batch-0"])
             operator.kill()
             before = await objects(ns)
 
@@ -389,7 +386,7 @@ async def test_running_gangs_in_the_only_queue_of_kai_are_protected_unless_they_
             await operator.start(**OPTIONS)
             await (await Namespace.create(sandbox, "bystander")).run_a_canary()
 
-            await eventually(lambda: are_protected("serving-0"))
+            await eventually(lambda: are_protected(ns, "serving-0", opted_out=["batch-0"]))
             assert await objects(ns) == before
         finally:
             operator.kill()

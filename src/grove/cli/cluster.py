@@ -19,7 +19,8 @@ from grove.api.scalars import printable
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.cli import KUBECONFIG_ADVICE, CommandError
 from grove.cli.flags import Target
-from grove.insight.snapshot import Snapshot, grouped
+from grove.insight.snapshot import Snapshot
+from grove.plan.core.grouping import grouped
 from grove.runtime import errors, logs
 from grove.runtime.api import MATCH_ALL, Api, Selector, named
 from grove.runtime.client import Client, Limits

@@ -13,7 +13,8 @@ from grove.cli.cluster import Session
 from grove.insight.causes import Selection, pods_to_read
 from grove.insight.causes.cause import Evidence
 from grove.insight.pod_details import Event, PodDetails
-from grove.insight.snapshot import Snapshot, grouped
+from grove.insight.snapshot import Snapshot
+from grove.plan.core.grouping import grouped
 from grove.plan.model.cluster_info import ClusterInfo
 from grove.plan.model.health import has_lost_its_node
 from grove.runtime.api import Selector, named

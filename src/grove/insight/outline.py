@@ -11,10 +11,11 @@ from grove.api.meta import Object
 from grove.api.podclique import PodClique
 from grove.api.podgang import HoldReason, PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
-from grove.insight.snapshot import Snapshot, grouped, replica_number
+from grove.insight.snapshot import Snapshot, replica_number
 from grove.insight.topology import Address, common
 from grove.insight.units import instance_name, moving_units
 from grove.plan.core.conditions import WAITING_FOR_ROOM, Reason
+from grove.plan.core.grouping import grouped
 from grove.plan.core.indices import Indices
 from grove.plan.core.keys import Replica, group_replica_of
 from grove.plan.core.layouts import Role, components_of

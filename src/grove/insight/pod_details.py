@@ -11,7 +11,7 @@ from itertools import chain, islice, zip_longest
 from grove.api.base import Manifest, View
 from grove.api.core import Pod
 from grove.api.scalars import EPOCH, Time
-from grove.insight.snapshot import grouped
+from grove.plan.core.grouping import grouped
 from grove.plan.core.pod_specs import containers_of
 from grove.plan.model.health import crash_of, failing_container, is_in_trouble
 

@@ -1,10 +1,8 @@
 """One set with everything that was made from it, as a user's own requests found them."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TypeVar
 
 from grove.api import labels
 from grove.api.core import Pod
@@ -14,6 +12,7 @@ from grove.api.podcliqueset import PodCliqueSet, Revision
 from grove.api.podgang import PodGang
 from grove.api.scalinggroup import PodCliqueScalingGroup
 from grove.plan.core.children import owned
+from grove.plan.core.grouping import grouped
 from grove.plan.core.keys import (
     GangKey,
     Replica,
@@ -29,17 +28,6 @@ from grove.plan.model.layout import recorded_layout
 from grove.plan.model.replicas import SetReplicaState
 from grove.plan.model.resolved import ResolvedSet
 from grove.plan.workload.scale_in import with_chosen_replicas
-
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
-
-
-def grouped(objects: Iterable[T], key_of: Callable[[T], K | None]) -> defaultdict[K, list[T]]:
-    groups: defaultdict[K, list[T]] = defaultdict(list)
-    for obj in objects:
-        if (key := key_of(obj)) is not None:
-            groups[key].append(obj)
-    return groups
 
 
 def replica_number(obj: Object) -> int | None:

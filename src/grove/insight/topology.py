@@ -9,7 +9,7 @@ from typing import NamedTuple
 from grove.api import labels
 from grove.api.core import HOSTNAME_LABEL, Node, Pod
 from grove.api.topology import DEFAULT_BINDING, BindingSpec
-from grove.insight.snapshot import grouped
+from grove.plan.core.grouping import grouped
 from grove.plan.placement.requirements import UNIT, amounts, requests_of
 
 _WELL_KNOWN = {"zone": "topology.kubernetes.io/zone", "nvlink": "nvidia.com/gpu.clique"}

@@ -12,9 +12,10 @@ from grove.api import labels
 from grove.api.core import ForeignPod, Node, Pod
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
 from grove.api.topology import TopologyConstraint
-from grove.insight.snapshot import Snapshot, grouped
+from grove.insight.snapshot import Snapshot
 from grove.offline.pod_changes import NewPod, ScheduledChange
 from grove.offline.room import Piece, Room
+from grove.plan.core.grouping import grouped
 from grove.plan.core.keys import group_replica_of, set_replica_of
 from grove.plan.model.environment import Environment
 from grove.plan.model.location import Location

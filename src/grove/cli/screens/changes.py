@@ -8,8 +8,8 @@ from typing import NamedTuple
 from grove.cli.screens import lines
 from grove.cli.screens.lines import BAD, GOOD, Line
 from grove.insight.history import FieldChange
-from grove.insight.snapshot import grouped
 from grove.plan.core.fields import CLIQUES, GROUPS
+from grove.plan.core.grouping import grouped
 
 _RESTARTS = "spec.restartedAt"
 _MOST_NAMED = 3

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from grove.cli.screens import lines
 from grove.cli.screens.lines import BAD, BOLD, DIM, GOOD, WARNING, Line, Row, Span
-from grove.insight.snapshot import grouped
 from grove.offline.capacity import Consequence, Fit
 from grove.offline.edit_forecast import Action, Forecast
 from grove.offline.unit_forecast import Low
 from grove.offline.whole_revisions import WholeRevision
 from grove.plan.core.conditions import count
+from grove.plan.core.grouping import grouped
 from grove.plan.core.indices import Indices
 
 _STYLES = {Action.CREATE: GOOD, Action.DELETE: BAD, Action.RESTART: WARNING}

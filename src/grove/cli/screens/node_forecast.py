@@ -5,7 +5,6 @@ from typing import TypeVar
 
 from grove.cli.screens import lines
 from grove.cli.screens.lines import BAD, BOLD, DIM, GOOD, WARNING, Line, Row, Span
-from grove.insight.snapshot import grouped
 from grove.insight.topology import Address, common
 from grove.offline.node_forecast.inputs import Action
 from grove.offline.node_forecast.outcome import (
@@ -19,6 +18,7 @@ from grove.offline.node_forecast.outcome import (
     State,
 )
 from grove.plan.core.conditions import count
+from grove.plan.core.grouping import grouped
 from grove.runtime.objects import Key
 
 T = TypeVar("T")

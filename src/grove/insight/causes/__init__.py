@@ -16,8 +16,9 @@ from grove.insight.causes.pods import is_suspect, of_pods
 from grove.insight.causes.updates import of_update
 from grove.insight.pod_details import MOST_PODS_READ, sample
 from grove.insight.progress import LeaseInfo, unreconciled
-from grove.insight.snapshot import Snapshot, grouped
+from grove.insight.snapshot import Snapshot
 from grove.plan.core.conditions import PROGRESSING, Reason
+from grove.plan.core.grouping import grouped
 from grove.plan.core.keys import gang_key_of
 from grove.plan.status.gang import is_troubled
 

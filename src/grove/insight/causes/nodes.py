@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from grove.api import labels
 from grove.api.core import UNREACHABLE_TAINT, Pod
 from grove.insight.causes.cause import Advice, Cause, Evidence, Why
-from grove.insight.snapshot import Snapshot, grouped
+from grove.insight.snapshot import Snapshot
 from grove.insight.topology import Address, addresses, common
 from grove.plan.core.conditions import abridged, count
+from grove.plan.core.grouping import grouped
 from grove.plan.core.keys import controller_uid
 from grove.plan.model.health import has_lost_its_node
 from grove.plan.model.topology import binding_of

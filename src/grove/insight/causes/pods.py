@@ -28,9 +28,10 @@ from grove.insight.causes.claims import (
 from grove.insight.causes.moves import move_advice
 from grove.insight.causes.preparation import of_preparation
 from grove.insight.pod_details import PodDetails, symptom_of
-from grove.insight.snapshot import Snapshot, grouped, replica_number
+from grove.insight.snapshot import Snapshot, replica_number
 from grove.insight.units import instance_name
 from grove.plan.core.conditions import count
+from grove.plan.core.grouping import grouped
 from grove.plan.core.keys import group_replica_of
 from grove.plan.model.health import (
     continues_a_streak,

@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 
 from grove.api import kinds
 from grove.api.core import Pod
-from grove.insight.snapshot import grouped
 from grove.offline.cluster import Cluster
 from grove.offline.driver import Driver
 from grove.offline.node_forecast.inputs import ClusterState
@@ -13,6 +12,7 @@ from grove.offline.node_forecast.other_workloads import belongs_to_its_node
 from grove.offline.node_forecast.outcome import Blocker
 from grove.offline.node_forecast.pod_budgets import Objection, PodBudgets
 from grove.plan.core.conditions import MOVING
+from grove.plan.core.grouping import grouped
 from grove.plan.core.keys import controlling_clique, group_key_of, set_key_of
 from grove.runtime.objects import key_of
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from grove.api import kueue
 from grove.api.meta import is_open
-from grove.insight.snapshot import Snapshot, grouped
+from grove.insight.snapshot import Snapshot
 from grove.offline.node_forecast.inputs import Action, ClusterState, Scenario
 from grove.offline.node_forecast.outcome import Cause, ComponentForecast, Note
 from grove.plan.core.conditions import count
+from grove.plan.core.grouping import grouped
 from grove.plan.model.environment import Environment
 from grove.plan.model.topology import binding_of
 from grove.plan.placement.requirements import template_requirements

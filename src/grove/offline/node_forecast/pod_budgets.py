@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from grove.api.core import Pod
 from grove.api.pod_budget import PodDisruptionBudget
-from grove.insight.snapshot import grouped
 from grove.plan.core.conditions import count
+from grove.plan.core.grouping import grouped
 from grove.runtime.objects import key_of
 from grove.runtime.store import Change, Store
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from grove.api import names
 from grove.api.core import Pod
 from grove.api.podcliqueset import GroupTemplate
-from grove.insight.snapshot import grouped
 from grove.insight.units import instance_name
 from grove.offline.driver import Driver
 from grove.offline.node_forecast.outcome import Cause, ComponentForecast, Exposure, Move, State
 from grove.offline.unit_forecast import Low
+from grove.plan.core.grouping import grouped
 from grove.plan.core.keys import Replica, gang_key_of, group_replica_of
 from grove.plan.core.layouts import Role
 from grove.plan.model.view import View

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from grove.api import labels
 from grove.api.core import Pod
 from grove.api.pod_budget import PodDisruptionBudget
+from grove.plan.core.grouping import grouped
 from grove.plan.core.keys import controller_uid, group_replica_of, set_key_of
 from grove.plan.placement.nodes import BoundPod, NodeSnapshot
 from grove.plan.placement.pod_tree import Assignment, PodTree
@@ -210,9 +211,8 @@ class Preemption:
         is_up_to_grove = self.preemptor.in_pod_group or any(
             map(self._has_wanted_dra_devices, victims)
         )
-        neighbours, uids = defaultdict[str, list[BoundPod]](list), {pod.uid for pod in chosen}
-        for pod in (pod for pod in self._lower if pod.node in demands):
-            neighbours[pod.node].append(pod)
+        neighbours = grouped((pod for pod in self._lower if pod.node in demands), lambda p: p.node)
+        uids = {pod.uid for pod in chosen}
         at_risk, is_uncertain = dict[str, BoundPod](), False
         for node, pods in neighbours.items():
             for planned, other in self._alternative_victims(

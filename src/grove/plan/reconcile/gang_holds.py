@@ -17,7 +17,7 @@ from grove.plan.rollout import is_stepping, step_hold
 class GangHolds:
     def __init__(self, context: Context) -> None:
         self.changed = Signal[Iterable[GangKey]]()
-        self.began = Signal[Iterable[GangKey]]()
+        self.base_gang_may_hold = Signal[Iterable[GangKey]]()
         """The scaled gangs that their base gang may hold again, and which must report that."""
         self._context = context
         # By set replica, the gangs whose gated pods wait for another gang's reconcile.
@@ -50,7 +50,7 @@ class GangHolds:
         if base is None or base.scheduled or is_tried:
             self.changed.send(self._awaiting_base_gang.pop(replica, ()))
         else:
-            self.began.send(self._past_base_gang.pop(replica, ()))
+            self.base_gang_may_hold.send(self._past_base_gang.pop(replica, ()))
 
     def forget(self, replica: Replica) -> None:
         self._awaiting_base_gang.pop(replica, None)

@@ -175,7 +175,7 @@ class GangReconciler(Reconciler[GangKey]):
             Trigger("set", self.sets.replicas_changed, self._gangs_in, priority=low),
             Trigger("cluster", view.cluster_changed, self._all, priority=low),
             Trigger("other gang", self._holds.changed, iter),
-            Trigger("new hold", self._holds.began, iter, priority=low, delay=DEBOUNCE),
+            Trigger("new hold", self._holds.base_gang_may_hold, iter, priority=low, delay=DEBOUNCE),
             *self._queueing.triggers(),
             *self._domains.triggers(),
             *VolumeTriggers(view).triggers(),

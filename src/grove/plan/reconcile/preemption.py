@@ -1,6 +1,5 @@
 """Carries out a planned preemption, and tells both sides of it in Events."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
@@ -10,6 +9,7 @@ from grove.api.core import Pod
 from grove.api.meta import Owner
 from grove.api.podclique import PodClique
 from grove.plan.core.conditions import count
+from grove.plan.core.grouping import grouped
 from grove.plan.core.keys import (
     GangKey,
     controlling_clique,
@@ -23,7 +23,6 @@ from grove.plan.core.pace import fewest_serving
 from grove.plan.core.writes import Delete, Update, annotating
 from grove.plan.model.location import component_of
 from grove.plan.model.view import View
-from grove.plan.placement.nodes import BoundPod
 from grove.plan.placement.preemption import PreemptionPlan, Protections, UnitBudget
 from grove.plan.placement.requests import PlacementRequest
 from grove.plan.reconcile.effects import MAX_WRITES, Apply, Event, Outcome, Steps
@@ -67,8 +66,8 @@ def preempt(
     An Event names nothing of another namespace, which its readers may not be allowed to see.
     """
     namespace, priority = gang.set_replica.namespace, request.priority
-    own, preempted, is_done = _by_set(plan.victims), list[Pod](), True
-    for key, pods in own.items():
+    own, preempted, is_done = filter(None, (v.own for v in plan.victims)), list[Pod](), True
+    for key, pods in grouped(own, set_key_of).items():
         # A set that has just been deleted leaves its pods to the garbage collector.
         if (owner := _owner(view, key)) is None:
             continue
@@ -96,11 +95,10 @@ def _holds(view: View, victims: Iterable[Pod]) -> Iterator[Update]:
 
     The annotation names one victim, so that it stays while the gang is still whole.
     """
-    by_pod_gang = defaultdict[Key, set[str]](set)
-    for pod in victims:
-        by_pod_gang[labelled_pod_gang(pod)].add(pod.metadata.uid)
+    by_pod_gang = grouped(victims, labelled_pod_gang)
     for pod_gang in filter(None, map(view.pod_gangs.get, sorted(by_pod_gang))):
-        metadata, uids = pod_gang.metadata, by_pod_gang[key_of(pod_gang)]
+        metadata = pod_gang.metadata
+        uids = {pod.metadata.uid for pod in by_pod_gang[key_of(pod_gang)]}
         is_ours = metadata.labels.get(labels.SCHEDULER) in KUBE_SCHEDULER_PROFILES
         if is_ours and metadata.annotations.get(labels.HELD) not in uids:
             hold = annotating({labels.HELD: min(uids)})
@@ -120,14 +118,6 @@ def delete_all(owner: Owner, pods: Iterable[Pod], *, guarded: bool = False) -> S
 def _owner(view: View, key: Key) -> Owner | None:
     pcs = view.sets.get(key)
     return Owner(kinds.SET, pcs.metadata) if pcs else None
-
-
-def _by_set(victims: Iterable[BoundPod]) -> dict[Key, list[Pod]]:
-    found = defaultdict[Key, list[Pod]](list)
-    for pod in filter(None, (victim.own for victim in victims)):
-        if key := set_key_of(pod):
-            found[key].append(pod)
-    return found
 
 
 def _units(pods: Sequence[Pod], namespace: str) -> str:
