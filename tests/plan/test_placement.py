@@ -662,6 +662,7 @@ def test_constraints_hold_in_any_order_of_passes_and_with_restarts(seed):
 
     for _ in range(3):
         site.settle(chance).wait(TIMEOUT).settle()
+        site.wait(5).settle()  # Requests may wait that long after a restart.
         for prefix in "app-0", "app-1":
             for key, names in (ZONE, [""]), (HOST, ["-front"]), (RACK, ["-g-0", "-g-1"]):
                 for name in names:

@@ -174,11 +174,12 @@ def test_on_shared_nodes_grove_deletes_the_victim_that_the_scheduler_would_spare
     assert (broken(site, before), all(high.nodes()), site.preempted) == (["a"], True, [])
 
 
+@pytest.mark.parametrize("later", [0, 10])
 @pytest.mark.parametrize("ended", [False, True], ids=["terminating", "ended"])
-def test_after_a_restart_there_is_no_second_round_and_the_victim_does_not_return(ended):
+def test_after_a_restart_there_is_no_second_round_and_the_victim_does_not_return(ended, later):
     site, before, high = shared_nodes()
     site.lingering = True
-    site.settle().wait(10).restart().lingering = not ended
+    site.settle().wait(later).restart().lingering = not ended
 
     site.settle(without="gang high").settle().wait(5).settle().lingering = False
     site.settle()

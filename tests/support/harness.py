@@ -50,7 +50,7 @@ class Harness(Driver):
         self.writes = []
         self._without_triggers, self._writes_left = without_triggers, None
         self.admit, self.on_write = self._admit, self._on_write
-        self.restart()
+        self.start_earlier(without_triggers)
 
     def restart(self):
         self.start(self._without_triggers)

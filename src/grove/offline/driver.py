@@ -118,6 +118,12 @@ class Driver:
                     trigger.subscribe(queue.add_items)
             queue.ready.update(dict.fromkeys(queue.reconciler.initial_keys()))
 
+    def start_earlier(self, without_triggers: Collection[tuple[str, str]] = ()) -> None:
+        """Starts a second ago, so that no pod which is made now counts as left by a restart."""
+        now, self.now = self.now, self.now - timedelta(seconds=1)
+        self.start(without_triggers)
+        self.now = now
+
     def reconcile(self, name: str, key: Hashable) -> Outcome:
         """Runs one reconcile, and queues its key again as its outcome and its result demand."""
         queue, outcome = self.queues[name], Outcome()

@@ -222,6 +222,6 @@ def _driver_with(
         cluster.add(kinds.GANG, snapshot.pod_gangs)
         cluster.add(kinds.POD, snapshot.pods)
     driver.admit = PodAdmission(cluster, cluster.stores[kinds.POD])
-    driver.start()
+    driver.start_earlier()
     del driver.queues[ResourceReconciler.name], driver.queues[BindingReconciler.name]
     return driver

@@ -133,7 +133,8 @@ class PlacementQueue:
 
     def note_gated_at_start(self, pods: Iterable[Pod]) -> None:
         """Room may have been made or kept for these before a restart, so others wait for them."""
-        earlier = (pod for pod in pods if pod.metadata.creation_timestamp < self._started)
+        # Timestamps are in whole seconds, so a pod of the start's own second may be older than it.
+        earlier = (pod for pod in pods if pod.metadata.creation_timestamp <= self._started)
         self._gated_priority = max((pod.spec.priority for pod in earlier), default=None)
 
     def note_room(self) -> None:
