@@ -5,6 +5,7 @@ import math
 from contextlib import suppress
 
 from grove.api import kinds, kueue, labels
+from grove.features.mnnvl import COMPUTE_DOMAIN
 from grove.plan.core.writes import annotating
 from grove.runtime.errors import ClientError, NotFound
 from tests.chaos import nodes
@@ -75,6 +76,11 @@ async def lose_a_rank(ns):
 
 async def delete(ns):
     await ns.delete(kinds.SET, "app")
+
+
+async def delete_the_domains(ns):
+    for name in await ns.list(COMPUTE_DOMAIN):
+        await ns.delete(COMPUTE_DOMAIN, name)
 
 
 async def evict_all(ns):

@@ -439,6 +439,14 @@ STORIES = {
                 ("lost-rank-on-restart", "RecreateOnPodRestart"),
             )
         ),
+        Story(
+            "lost-domains",
+            featured(),
+            acts.delete_the_domains,
+            6,
+            FIRST | SECOND,
+            budgets=[Budget(["app-0-g"], 1, 2, 2)],
+        ),
         Story("claims-create", None, applying(with_claims()), 6),
         Story(
             "claims-rollout",

@@ -9,26 +9,12 @@ from grove.plan.reconcile import effects
 from grove.sandbox import nodes
 from tests.plan.test_placement import workers
 from tests.plan.test_priority import MINUTE, engine
-from tests.support.datacenter import Datacenter
+from tests.support.datacenter import Datacenter, each_with_a_part
 from tests.support.manifests import clique, gpus, group, pcs
 
 
 def instance(name, pods=4):
     return engine(name, pods=pods, within=None)
-
-
-def each_with_a_part(*manifests, share=3):
-    """Each set gets `share` nodes, and is a second older than the next."""
-    site = Datacenter(share * len(manifests), config={})
-    names = list(site.nodes)
-    for number, manifest in enumerate(manifests):
-        own = names[number * share : (number + 1) * share]
-        site.refuses = lambda pod, node, own=own: (
-            node not in own or site.sets[-1].name != (pod.metadata.labels[labels.PART_OF])
-        )
-        site.add(manifest).settle().wait(1)
-    site.refuses = lambda pod, node: False
-    return site.settle()
 
 
 def bound(site):

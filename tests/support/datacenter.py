@@ -223,3 +223,17 @@ class Tenant(Simulation):
             self.patch(kinds.POD, pod.metadata.name, {"status": {"nominatedNodeName": node}})
         else:
             super().node_step(pod)
+
+
+def each_with_a_part(*manifests, share=3):
+    """Each set gets `share` nodes, and is a second older than the next."""
+    site = Datacenter(share * len(manifests), config={})
+    names = list(site.nodes)
+    for number, manifest in enumerate(manifests):
+        own = names[number * share : (number + 1) * share]
+        site.refuses = lambda pod, node, own=own: (
+            node not in own or site.sets[-1].name != (pod.metadata.labels[labels.PART_OF])
+        )
+        site.add(manifest).settle().wait(1)
+    site.refuses = lambda pod, node: False
+    return site.settle()

@@ -152,7 +152,7 @@ def _tell(trial, story):
 
 
 def _state(trial):
-    """Without the nodes that affinities name, and the annotations of superseded revisions."""
+    """Without the nodes in affinities, victims' UIDs, and superseded revisions' annotations."""
     cluster = trial.sim.harness.cluster
     state = state_of(
         [
@@ -168,6 +168,8 @@ def _state(trial):
     for name, each in state.items():
         if name.startswith("Pod ") and "affinity" in each["spec"]:
             each["spec"]["affinity"] = sorted(each["spec"]["affinity"])
+        if labels.HELD in each["annotations"]:
+            each["annotations"][labels.HELD] = "true"
     for superseded in sorted(trial.sim.all(kinds.REVISION), key=lambda r: r.revision)[:-1]:
         state[f"{kinds.REVISION.kind} {superseded.metadata.name}"]["annotations"] = {}
     return state

@@ -3,15 +3,17 @@
 from types import MappingProxyType
 
 from grove.backends.kai.objects import POD_GROUP
-from tests.support.datacenter import Datacenter
-from tests.support.gang_schedulers import Kai
-from tests.support.manifests import EVERY_SCHEDULER, RACK
+from tests.support.datacenter import Datacenter, each_with_a_part
+from tests.support.gang_schedulers import Kai, WorkloadApi
+from tests.support.manifests import EVERY_SCHEDULER, GANG_SCHEDULING, RACK, clique, gpus, group, pcs
 from tests.support.queues import QueuedDatacenter
 from tests.support.simulation import Simulation
 from tests.support.views import environment
+from tests.support.workload_api import V137
 
 DRAINED = "spare-0"
 _WITH_KAI = environment(EVERY_SCHEDULER, served=[POD_GROUP])
+_WITH_WORKLOADS = environment(GANG_SCHEDULING, served=V137.kinds)
 
 
 class Roomy:
@@ -42,6 +44,11 @@ class OnKai(Roomy):
         self.sim = Kai(manifest, _WITH_KAI)
 
 
+class OnWorkloadApi(Roomy):
+    def __init__(self, manifest):
+        self.sim = WorkloadApi(manifest, _WITH_WORKLOADS)
+
+
 class Racks(Roomy):
     """Racks of four nodes, on kube-scheduler."""
 
@@ -67,6 +74,15 @@ class Packed(Racks):
             )
             if len({self.datacenter.nodes[n]["metadata"]["labels"][RACK] for n in nodes}) > 1:
                 yield f"{instance} is in several racks"
+
+
+class Deadlocked(Racks):
+    """The set holds three of six nodes. An earlier one holds the others, and needs all six."""
+
+    def __init__(self, manifest):
+        earlier = pcs(clique("w", 6, podSpec=gpus(8)), name="earlier", groups=[group("g", "w")])
+        self.datacenter = each_with_a_part(earlier, manifest)
+        self.sim = self.datacenter.sets[-1]
 
 
 class Queued(Racks):

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 
 from grove.api import kinds
+from grove.api.core import HOSTNAME_LABEL
 from tests.chaos import stories as shared
 from tests.chaos.memory import acts
 from tests.chaos.memory.acts import (
@@ -20,7 +22,7 @@ from tests.chaos.memory.acts import (
     scaling_the_set,
     until_made,
 )
-from tests.chaos.memory.sites import OnKai, Packed, Queued, Roomy
+from tests.chaos.memory.sites import Deadlocked, OnKai, OnWorkloadApi, Packed, Queued, Roomy
 from tests.chaos.stories import (
     ALL,
     FIRST,
@@ -87,10 +89,21 @@ def two_replicas(image="model:1", partition=0):
     return pcs(web, replicas=2, strategy={"partition": partition})
 
 
-def engine(count, ranks=2, name="app", priority=0):
-    """Instances whose ranks each fill a node of one rack."""
-    member = clique("w", ranks, podSpec=gpus(8) | {"priority": priority})
+def engine(count, ranks=2, name="app", priority=0, size=8):
+    """Instances in one rack, whose ranks by default each fill a node."""
+    member = clique("w", ranks, podSpec=gpus(size) | {"priority": priority})
     return pcs(member, name=name, groups=[group("g", "w", replicas=count) | pack("rack")])
+
+
+def on_shared_nodes():
+    """An instance with a rank on each of the first two nodes, and a lone pod beside each."""
+
+    def half_of(number, role):
+        selector = {HOSTNAME_LABEL: f"rack0-node{number}"}
+        return clique(role, podSpec=gpus(4) | {"nodeSelector": selector})
+
+    cliques = starmap(half_of, (*enumerate("lw"), *enumerate("ab")))
+    return pcs(*cliques, groups=[group("g", "l", "w") | pack("rack")])
 
 
 def packed_on_kai(image):
@@ -118,6 +131,7 @@ _BEGIN_AN_UPDATE = in_turn(applying(plain("model:2")), until_made("app-0-web-0")
 _SIZES = (
     creating("create", plain(), 6),
     creating("create-featured", shared.featured(), 6, OnKai),
+    creating("workload-api-create", plain(), 6, OnWorkloadApi),
     like("scale-out", scaling(3)),
     like("scale-in", scaling(1)),
     like("scale-in-featured", scaling(1), site=OnKai),
@@ -174,6 +188,7 @@ _UPDATES = (
         site=OnKai,
     ),
     like("surge-all-components", applying(_LONE("model:2", strategy=_ALL_COMPONENTS))),
+    like("surge", applying(surging("model:2")), name="workload-api-surge", site=OnWorkloadApi),
     like("role-edit", applying(shared.with_other_roles())),
     updating(
         "coherent-surge",
@@ -301,15 +316,7 @@ _DISRUPTIONS = (
     like("lost-rank", losing("app-0-g-1-worker-0")),
     like("lost-rank-on-restart", losing("app-0-g-1-worker-0")),
     Story("lost-instance", plain(), losing(*sorted(SECOND)), 6, SECOND, evicts=True),
-    Story(
-        "lost-domains",
-        shared.featured(),
-        acts.delete_the_domains,
-        6,
-        FIRST | SECOND,
-        budgets=[instances_between(1, 2)],
-        site=OnKai,
-    ),
+    like("lost-domains", acts.delete_the_domains, site=OnKai),
 )
 _CLAIMS = (
     creating("claims-create", shared.with_claims(), 6),
@@ -357,6 +364,24 @@ _PLACEMENT = (
         stopgaps=_VICTIMS,
         evicts=True,
         site=partial(Packed, nodes=4),
+    ),
+    Story(
+        "preemption-on-shared-nodes",
+        on_shared_nodes(),
+        acts.adding_a_set(engine(1, name="high", priority=9, size=4)),
+        4,
+        ranks(0),
+        stopgaps=ranks(0),
+        evicts=True,
+        site=partial(Packed, nodes=2),
+    ),
+    Story(
+        "deadlock",
+        pcs(clique("w", 4, podSpec=gpus(8)), groups=[group("g", "w")]),
+        doing("wait", 60),
+        6,
+        {f"app-0-g-0-w-{rank}" for rank in range(4)},
+        site=Deadlocked,
     ),
     Story(
         "move-to-another-rack",

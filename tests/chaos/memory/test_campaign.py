@@ -98,7 +98,7 @@ def test_the_campaign_notices_the_loss_of_a_safeguard(weaken, fault, story, prob
 
 
 def test_the_command_prints_what_struck_and_fails_with_a_schedule(monkeypatch, capsys):
-    arguments = ["--story=repair", "--schedules=400", "--processes=1"]
+    arguments = ["--story=repair", f"--schedules={20 * len(STORIES)}", "--processes=1"]
     command.main(arguments)
     assert "| `crash` | " in capsys.readouterr().out
 
