@@ -161,6 +161,21 @@ async def test_an_object_may_be_gone_from_the_request_to_delete_it_unless_that_f
     assert not informer.may_be_gone(namesake)
 
 
+@pytest.mark.parametrize("commit", [True, False])
+async def test_after_a_deletion_times_out_the_store_shows_its_outcome_without_the_watch(
+    proxied_client, proxy, ns, commit
+):
+    informer = Informer(Api(proxied_client, CONFIG_MAP, Builtin), Selector({"test": ns.name}))
+    await informer.fill()
+    metadata = (await informer.create(selected(ns, "a"))).metadata
+    proxy.faults = [Fault("DELETE", "configmaps", status=504, commit=commit)]
+
+    with pytest.raises(errors.ApiError):
+        await informer.delete(metadata)
+
+    assert informer.may_be_gone(metadata) == commit
+
+
 async def test_a_404_from_a_proxy_is_not_a_deletion(informer, proxy, ns):
     obj = await informer.create(selected(ns, "a"))
     proxy.faults = [Fault("DELETE", "configmaps", status=404, body=b"no such upstream")]

@@ -243,8 +243,9 @@ class Informer(Store[T]):
             terminating = await self.api.delete(
                 key, uid=target.uid, resource_version=version, grace_seconds=grace_seconds
             )
-        except errors.Conflict:
-            await self._refresh(target)
+        except errors.ClientError as error:
+            if isinstance(error, errors.Conflict) or error.may_have_committed:
+                await self._refresh(target)
             raise
         finally:
             self._deleting.remove(target.uid)
