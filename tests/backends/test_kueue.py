@@ -210,6 +210,21 @@ def test_a_replacement_keeps_the_quota_of_its_predecessor(lost):
     assert {name: w.metadata.uid for name, w in site.workloads.items()} == before
 
 
+@pytest.mark.parametrize("lost", [FIRST, SECOND])
+def test_a_second_pod_for_an_index_costs_its_instance_no_quota(lost):
+    """A create request that has timed out may be stored after its retry."""
+    site, sim, rival = with_rival(32, instances(2))
+    sim.lose(*lost)
+    site.settle(without="gang")
+    original = sim.manifest(kinds.POD, sim.pods()[lost[0]].metadata.name)
+    metadata = {k: original["metadata"][k] for k in ("labels", "annotations", "ownerReferences")}
+    sim.add(kinds.POD, {"metadata": metadata | {"name": "twin"}, "spec": original["spec"]})
+
+    site.settle(without="clique").settle().wait(3).settle()
+
+    assert (ready(sim), rival.released()) == (FIRST + SECOND, [])
+
+
 def test_a_replacement_waits_for_its_predecessor_and_is_not_deleted():
     site, sim = running(8, on_kueue(role("w")))
     site.lingering = True

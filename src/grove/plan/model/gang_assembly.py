@@ -181,7 +181,8 @@ class _ObservedGang:
             capped = capped_clique(location.resolved, clique)
             spec, surplus = capped.spec, list[Pod]()
             if len(pods) > spec.replicas and any(pod.gated for pod in pods):
-                surplus = choose_pods(location.resolved, capped, pods).surplus
+                choice = choose_pods(location.resolved, capped, pods)
+                surplus = [*choice.surplus, *choice.duplicates]
             live = [p for p in pods if p.live and p.metadata.labels.get(labels.GANG) == gang]
             established = clique.status.established and clique.status.incarnation >= incarnation
             recreated = clique.status.fitted_at is not None and not established

@@ -101,8 +101,11 @@ def _pods_as_units(
 
 
 def _waiting(member: GangMember, signal_labels: Collection[str]) -> list[tuple[Role, Pod]]:
-    """Most pods of a clique are alike, and to compare them costs less than to hash them."""
-    pods, found = by_index(filter(kueue.awaits_admission, member.pods)), []
+    """Leaves out surplus pods, with which an instance would not fit the quota that it has."""
+    surplus = {pod.metadata.uid for pod in member.surplus}
+    staying = (pod for pod in member.pods if pod.metadata.uid not in surplus)
+    pods, found = by_index(filter(kueue.awaits_admission, staying)), []
+    # Most pods of a clique are alike, and to compare them costs less than to hash them.
     for _, run in groupby(pods, lambda pod: (replace(pod.spec, hostname=""), queue_labels(pod))):
         alike = list(run)
         role = role_of(component_of(member), alike[0], signal_labels)
