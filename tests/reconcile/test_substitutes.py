@@ -5,6 +5,8 @@ import pytest
 from grove.api import kinds, labels
 from grove.plan.core.keys import Replica
 from grove.plan.core.pod_specs import REQUIRED
+from grove.plan.disruption.report import moving_condition
+from grove.plan.reconcile import disruption
 from grove.plan.reconcile.effects import Outcome, StartWatch
 from grove.runtime.objects import key_of
 from tests.support.maintenance import KARPENTER, LAPSE, NO_DIP, Site, instances, pods, role
@@ -95,6 +97,19 @@ def test_the_status_names_a_quota(app):
 
     assert site.settle().moving().startswith("WaitingForRoom: ")
     assert "exceeded quota" in site.moving()
+
+
+def test_a_refusal_that_ends_during_a_reconcile_is_not_reported(app, monkeypatch):
+    site, observed = Site(app(1, 0)), []
+    Quota(site.sim, len(site.sim.pods()))
+    monkeypatch.setattr(disruption, "moving_condition", lambda *args: observed.append(args))
+    site.sim.drain(site.node(0))
+    site.settle()
+
+    for name in site.sim.names(kinds.CLIQUE):
+        site.sim.patch(kinds.CLIQUE, name, {"status": {"lastErrors": None}})
+
+    assert moving_condition(*observed[-1]).message.endswith("its pods have not been created")
 
 
 def test_the_status_names_a_substitute_that_fails(app):

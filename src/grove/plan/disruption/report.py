@@ -10,7 +10,7 @@ from grove.plan.core.surge import MoveCause
 from grove.plan.disruption.observe import Moves
 from grove.plan.disruption.recreations import exceeded_budget
 from grove.plan.disruption.requests import MOST_NAMED, URGENCY
-from grove.plan.model.health import is_in_trouble
+from grove.plan.model.health import is_in_trouble, pod_refusals
 from grove.plan.model.view import View
 from grove.plan.rollout.units import Unit
 from grove.plan.status.gang import hold_of
@@ -84,8 +84,10 @@ def _obstacle(moves: Moves, substitute: Unit, view: View) -> str:
     """What the API server, Grove's placement, the scheduler or the kubelet says."""
     namespace = moves.state.live.metadata.namespace
     cliques = [c for name in substitute.cliques if (c := view.cliques.get(Key(namespace, name)))]
-    if substitute.refused_since:
-        return next(e.description for clique in cliques for e in clique.status.last_errors)
+    # The cliques may have changed since the substitute was observed.
+    refusals = (error for clique in cliques for error in pod_refusals(clique))
+    if substitute.refused_since and (refusal := next(refusals, None)):
+        return refusal.description
     gangs = (g for key in map(gang_key_of, cliques) if key for g in view.pod_gangs_by_gang[key])
     for pod_gang in gangs if substitute.gated_since else ():
         if room := pod_gang.status.condition(WAITING_FOR_ROOM):
