@@ -162,17 +162,20 @@ async def test_an_object_may_be_gone_from_the_request_to_delete_it_unless_that_f
 
 
 @pytest.mark.parametrize("commit", [True, False])
-async def test_after_a_deletion_times_out_the_store_shows_its_outcome_without_the_watch(
+async def test_after_a_write_times_out_the_store_shows_its_outcome_without_the_watch(
     proxied_client, proxy, ns, commit
 ):
     informer = Informer(Api(proxied_client, CONFIG_MAP, Builtin), Selector({"test": ns.name}))
     await informer.fill()
     metadata = (await informer.create(selected(ns, "a"))).metadata
-    proxy.faults = [Fault("DELETE", "configmaps", status=504, commit=commit)]
+    proxy.faults = [Fault(verb, "configmaps", 504, commit=commit) for verb in ("PATCH", "DELETE")]
+
+    with pytest.raises(errors.ApiError):
+        await informer.patch(metadata, {"metadata": {"labels": {"new": ""}}})
+    assert ["new" in obj.metadata.labels for obj in informer] == [commit]
 
     with pytest.raises(errors.ApiError):
         await informer.delete(metadata)
-
     assert informer.may_be_gone(metadata) == commit
 
 

@@ -228,8 +228,9 @@ class Informer(Store[T]):
         api = self.api.through(client)
         try:
             obj = await api.patch(key, patch, type_=type_, subresource=subresource)
-        except (errors.Conflict, errors.NotFound):
-            await self._refresh(target, client)
+        except errors.ClientError as error:
+            if isinstance(error, errors.Conflict | errors.NotFound) or error.may_have_committed:
+                await self._refresh(target, client)
             raise
         return self._remember_if_selected(obj)
 
