@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 
 from grove.api import kinds, labels
+from grove.plan.core.conditions import Failure
 from grove.plan.core.keys import Replica
 from grove.plan.core.writes import Delete
 from grove.plan.rollout import plan_rollout
@@ -559,3 +560,28 @@ def test_malformed_labels_and_records_crash_nothing():
         sim.patch(kinds.CLIQUE, member.metadata.name, {"metadata": metadata})
 
     assert finish(sim).uids() == before
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_an_undo_takes_no_other_pod_while_a_deletion_may_yet_be_stored(is_stored, monkeypatch):
+    sim = slow(running(web(size=2))).apply(web("2", 2)).settle()
+    sim.starts = lambda pod: True
+    before, late = sim.settle(without="rollout").uids(), []
+
+    def time_out(owner, write, outcome):
+        late.append(write)
+        outcome.add_failure("", Failure("", "the request timed out"), refused=False)
+        outcome.uncertain = True
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sim.harness, "_write", time_out)
+        sim.harness.run("rollout", Replica(sim.pcs.metadata.namespace, "app", 0))
+    slow(sim).apply(web("1", 2)).settle(without="rollout").wait(29).settle()
+    assert (len(late), sim.uids()) == (1, before)
+
+    if is_stored:
+        sim.harness.cluster.apply(*late)
+    sim.settle().wait(1).settle()
+
+    assert sim.replaced_since(before) == [f"{WEB}-{int(is_stored)}"]
+    finish(sim)

@@ -13,6 +13,7 @@ from grove.plan.reconcile.context import Context, Reconciler
 from grove.plan.reconcile.effects import Apply, Outcome, Steps, When
 from grove.plan.reconcile.stuck_extras import reindex_stuck_extra
 from grove.plan.reconcile.triggers import DEBOUNCE, Trigger, pod_changed
+from grove.plan.reconcile.unanswered import UnansweredWrites
 from grove.plan.rollout import plan_rollout
 from grove.plan.rollout.repairs import components_with_repairs
 from grove.plan.status.gang import kept_out
@@ -27,6 +28,7 @@ class RolloutReconciler(Reconciler[Replica]):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
+        self._unanswered = UnansweredWrites(self.view)
         self._with_extras = [
             s.index(_set_if_surging) for s in (self.view.cliques, self.view.groups)
         ]
@@ -37,7 +39,11 @@ class RolloutReconciler(Reconciler[Replica]):
             set_replica = self.view.set_replica(resolved, key)
             rest = units.rest_of_set(resolved, key)
             plan = plan_rollout(set_replica, rest, units.of(key), self.now())
+            if until := self._unanswered.delay(key, plan.writes, self.now()):
+                return until
             yield Apply(resolved.owner, plan.writes)
+            if outcome.uncertain:
+                self._unanswered.note(key, plan.writes, self.now())
             if resolved.has_volume_claims and outcome.complete and not outcome.applied:
                 found = components_with_repairs(set_replica, rest, units.of(key), self.now())
                 for state, component in zip(set_replica.component_states, found, strict=True):
