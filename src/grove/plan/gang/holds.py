@@ -8,6 +8,7 @@ from grove.api import labels
 from grove.api.core import Pod
 from grove.api.podgang import HoldReason
 from grove.plan.core import incarnations
+from grove.plan.core.grouping import grouped
 from grove.plan.core.keys import controller_uid, controlling_clique, group_replica_of
 from grove.plan.model.gang import Gang
 from grove.plan.model.health import has_stopped, stops_at
@@ -116,9 +117,8 @@ def predecessor_holds(gang: Gang, now: datetime) -> Iterator[Hold]:
             yield _behind(old, "has stopped", by_unit.pop(unit), stops_at(old))
 
     named = {p.spec.hostname: p for p in gang.leaving if p.live or is_published(p)}
-    ranked: dict[Hashable, list[Pod]] = {}
-    for pod in (pod for pod in gang.pods if labels.GROUP_POD_INDEX in pod.metadata.labels):
-        ranked.setdefault(_rank_of(pod), []).append(pod)
+    with_rank = (pod for pod in gang.pods if labels.GROUP_POD_INDEX in pod.metadata.labels)
+    ranked = grouped(with_rank, _rank_of)
     for pod in (pod for pods in by_unit.values() for pod in pods):
         if rival := named.get(pod.spec.hostname):
             yield _behind(rival, "has left DNS", [pod])

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from grove.api.core import Pod
 from grove.api.podcliqueset import CliqueTemplate, GroupTemplate
+from grove.plan.core.grouping import grouped
 from grove.plan.core.incarnations import Recovery
 from grove.plan.core.keys import controlling_clique
 from grove.plan.model.accepted import SchedulerSubset
@@ -180,7 +181,5 @@ class Gang:
 
 def by_location(members: Iterable[GangMember]) -> list[list[GangMember]]:
     """Groups the standalone cliques together, and the members of each group replica."""
-    locations: dict[tuple[str, int], list[GangMember]] = {}
-    for m in members:
-        locations.setdefault((m.location.group_name, m.location.group_replica), []).append(m)
+    locations = grouped(members, lambda m: (m.location.group_name, m.location.group_replica))
     return list(locations.values())

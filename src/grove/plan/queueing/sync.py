@@ -12,6 +12,7 @@ from grove.api.core import Builtin, Pod
 from grove.api.kueue import Workload
 from grove.api.podgang import HoldReason
 from grove.plan.core.children import adoption, delete_stale, is_leftover, owned
+from grove.plan.core.grouping import grouped
 from grove.plan.core.keys import controlling_clique
 from grove.plan.core.writes import Create, Delete, Write, earliest
 from grove.plan.gang.holds import Hold
@@ -118,10 +119,8 @@ class _Sync:
         if gang is None:
             return []
         signals = {signal.label for signal in self._given.environment.disruption.node_signals}
-        grouped: dict[object, list[Unit]] = {}
-        for unit in units_of(gang, signals):
-            grouped.setdefault(unit.batch, []).append(unit)
-        batches = sorted(grouped.values(), key=lambda batch: not batch[0].joins)
+        by_batch = grouped(units_of(gang, signals), lambda unit: unit.batch)
+        batches = sorted(by_batch.values(), key=lambda batch: not batch[0].joins)
         extras = [c for c in batches if c[0].is_extra and not gang.location.scaled]
         for batch in (batch for batch in batches if batch not in extras):
             usage.assign(batch)
