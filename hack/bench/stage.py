@@ -160,9 +160,14 @@ class Stage:
 
 
 async def says(process: Process, words: str) -> None:
+    """Waits for words in a log. They may be the last that the process writes before it ends."""
+
     def check() -> bool:
-        process.check_running()
-        return words in process.log.read_text()
+        has_ended = process.popen.poll() is not None
+        is_said = words in process.log.read_text()
+        if has_ended and not is_said:
+            process.check_running()
+        return is_said
 
     await eventually(check, timeout=300)
 
